@@ -1,0 +1,54 @@
+"""GraphSAGE in DGL, with the graph and the features in memory."""
+
+import dgl
+import torch
+from dgl.nn import SAGEConv
+from sage_peer import BATCH_SIZE, DROPOUT, FANOUTS, HIDDEN, arguments, load, train
+from torch import nn
+
+
+class Sage(nn.Module):
+    """Three layers. With `means`, the input rows are [x, mean of x] and the first layer is linear."""
+
+    def __init__(self, width: int, classes: int, means: bool) -> None:
+        super().__init__()
+        self.means = means
+        self.first = nn.Linear(width, HIDDEN) if means else SAGEConv(width, HIDDEN, "mean")
+        self.rest = nn.ModuleList(SAGEConv(HIDDEN, out, "mean") for out in (HIDDEN, classes))
+        self.dropout = nn.Dropout(DROPOUT)
+
+    def forward(self, blocks: list, rows: torch.Tensor) -> torch.Tensor:
+        hidden = self.first(rows) if self.means else self.first(blocks[0], rows)
+        for layer, block in zip(self.rest, blocks[-2:], strict=True):
+            hidden = layer(block, self.dropout(hidden.relu_()))
+        return hidden
+
+
+def main() -> None:
+    parser = arguments()
+    parser.add_argument("--means", action="store_true", help="precompute the first layer's means")
+    args = parser.parse_args()
+    torch.manual_seed(0)
+    dgl.seed(0)
+    x, y = load(args.data, "x"), load(args.data, "y")
+    source, target = load(args.data, "edge_index").long()
+    graph = dgl.to_bidirected(dgl.graph((source, target), num_nodes=len(x)).remove_self_loop())
+    del source, target
+    graph = graph.formats("csc")
+    if args.means:
+        x = torch.cat([x, dgl.ops.copy_u_mean(graph, x)], dim=1)
+    model = Sage(x.shape[1], int(y.max()) + 1, args.means)
+    sampler = dgl.dataloading.NeighborSampler(FANOUTS[1:] if args.means else FANOUTS)
+
+    def batches(seeds, shuffle):
+        loader = dgl.dataloading.DataLoader(
+            graph, seeds, sampler, batch_size=BATCH_SIZE, shuffle=shuffle, num_workers=args.workers
+        )
+        for inputs, outputs, blocks in loader:
+            yield model(blocks, x.index_select(0, inputs)), y[outputs]
+
+    train(model, batches, args)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,28 @@
+"""One Prefect flow for each job."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graphmill.flows.sage import train_sage
+
+__all__ = ["train_sage"]
+
+_HOMES = {"train_sage": "sage"}
+
+# Prefect reports usage when it is imported, so this has to come first.
+for _name, _value in {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+}.items():
+    os.environ.setdefault(_name, _value)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'graphmill.flows' has no attribute {name!r}")
+    return getattr(import_module(f"graphmill.flows.{_HOMES[name]}"), name)

@@ -1,0 +1,59 @@
+"""The GraphSAGE job."""
+
+from pathlib import Path
+from typing import Any
+
+from graphmill.flows.job_flow import job_flow
+from graphmill.ingest.source import ReadOptions
+from graphmill.runtime.memory import watch_memory
+from graphmill.runtime.resources import Resources
+from graphmill.sage.config import SageConfig
+from graphmill.sage.prepared import Prepared, SamplerInputs, TrainingInputs
+from graphmill.tasks import graph, sage
+from graphmill.tasks.checks import check_sage_job, plan_sage_job
+from graphmill.tasks.summary import summarize_sage
+
+
+@job_flow("train-sage", check_sage_job)
+def train_sage(
+    data: Path | str | None = None,
+    config: SageConfig | None = None,
+    *,
+    name: str | None = None,
+    read: ReadOptions | None = None,
+    resources: Resources | None = None,
+) -> dict[str, Any]:
+    """Train GraphSAGE on the graph in the folder `data`, and register it as `name`."""
+    job, source, name = check_sage_job(data, config, name=name, read=read, resources=resources)
+    with watch_memory() as peak:
+        dataset = graph.ingest(job, source)
+        plan = plan_sage_job(job, dataset, config)
+
+        parts = graph.partition(job, dataset, plan.parts)
+        layout = graph.layout(job, dataset, parts, plan.config.layout)
+        features = graph.feature_layout(job, dataset, layout)
+        means = graph.neighbor_means(job, dataset, layout) if plan.config.neighbor_means else None
+        prepared = Prepared(layout, features, means)
+
+        lists = sage.neighbor_cache(job, dataset, parts, layout, plan)
+        sampler = SamplerInputs(dataset["split"], parts, layout, lists, plan.sampling)
+        caches = sage.profile(job, dataset, sampler, plan)
+        traces = sage.traces(job, sampler, caches, plan)
+
+        inputs = TrainingInputs(prepared, sampler, dataset["labels"], caches, traces)
+        trained = sage.train(job, inputs, plan)
+        scores = sage.evaluate(job, dataset, prepared, trained)
+        version = sage.register(job, name, source, dataset, prepared, trained, scores, plan)
+
+        stages = [
+            dataset.record,
+            parts,
+            *prepared.artifacts,
+            lists,
+            caches,
+            traces,
+            trained,
+            scores,
+            version,
+        ]
+        return summarize_sage(stages, peak.sample())

@@ -1,0 +1,39 @@
+"""graphmill trains graph models on graphs larger than memory.
+
+The public names are listed in docs/python.md. Each is imported on first use, so that the command
+line starts quickly.
+"""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graphmill.ingest.source import ReadOptions
+    from graphmill.models.model import Model, load_model
+    from graphmill.runtime.errors import InputError
+    from graphmill.runtime.resources import Resources
+    from graphmill.sage.config import SageConfig
+
+__all__ = ["InputError", "Model", "ReadOptions", "Resources", "SageConfig", "load_model"]
+
+_HOMES = {
+    "InputError": "runtime.errors",
+    "Model": "models.model",
+    "ReadOptions": "ingest.source",
+    "Resources": "runtime.resources",
+    "SageConfig": "sage.config",
+    "load_model": "models.model",
+}
+
+# torch's threads would otherwise spin for milliseconds after each product, on cores that our
+# kernels and the loader need. It is read once, when torch loads.
+os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+
+
+def __getattr__(name: str) -> Any:
+    if name == "flows":
+        return import_module("graphmill.flows")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'graphmill' has no attribute {name!r}")
+    return getattr(import_module(f"graphmill.{_HOMES[name]}"), name)

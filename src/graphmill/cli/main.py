@@ -1,0 +1,33 @@
+"""The entry point: parses the command, and turns errors into one message and an exit status."""
+
+import os
+import sys
+import traceback
+
+from cyclopts import CycloptsError
+
+from graphmill.cli.commands import app
+from graphmill.runtime.errors import InputError
+
+
+def main(arguments: list[str] | None = None) -> int:
+    # The command reports for itself. Prefect's logs still go to its server.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    try:
+        app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
+    except CycloptsError as error:
+        print(f"{error}\nSee graphmill --help.", file=sys.stderr)
+        return 2
+    except InputError as error:
+        print(error, file=sys.stderr)
+        return 2
+    except OSError as error:
+        print(error, file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted. Run the same command to go on from here.", file=sys.stderr)
+        return 1
+    except Exception:
+        traceback.print_exc()
+        return 1
+    return 0

@@ -1,0 +1,118 @@
+"""What the commands print. Results go to standard output; progress and notes to standard error."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from graphmill.runtime.memory import format_size
+from graphmill.runtime.progress import Listener, listening
+
+LOG_SECONDS = 10
+
+
+class _Bars(Listener):
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._tasks = progress, dict[str, TaskID]()
+
+    def update(self, name: str, done: float, total: float, detail: str) -> None:
+        if name not in self._tasks:
+            self._tasks[name] = self._progress.add_task(name, detail="")
+        self._progress.update(self._tasks[name], completed=done, total=total, detail=detail)
+
+    def finish(self, name: str) -> None:
+        if name in self._tasks:
+            self._progress.remove_task(self._tasks.pop(name))
+
+    def note(self, text: str) -> None:
+        self._progress.console.print(text, markup=False, highlight=False, emoji=False)
+
+
+class _Lines(Listener):
+    """For a log file: a line now and then, and none for work that ends quickly."""
+
+    def __init__(self) -> None:
+        self._last = time.monotonic()
+
+    def update(self, name: str, done: float, total: float, detail: str) -> None:
+        if done and time.monotonic() - self._last > LOG_SECONDS:
+            self._last = time.monotonic()
+            self.note(f"{name}: {min(1, done / max(total, 1)):.0%} {detail}".rstrip())
+
+    def note(self, text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress_bars() -> Iterator[None]:
+    if not sys.stderr.isatty():
+        with listening(_Lines()):
+            yield
+        return
+    name, detail = (
+        TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[detail]}")
+    )
+    columns = name, BarColumn(), TimeElapsedColumn(), detail
+    bars = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4)
+    with bars, listening(_Bars(bars)):
+        yield
+
+
+def say(text: str) -> None:
+    print(text, flush=True)
+
+
+def print_json(result: dict[str, Any]) -> None:
+    say(json.dumps(result))
+
+
+def _describe(dataset: dict[str, int]) -> str:
+    sizes = ", ".join(
+        f"{dataset[name]:,} {name}" for name in ("nodes", "edges", "features", "classes")
+    )
+    split = " / ".join(f"{dataset[name]:,}" for name in ("train", "valid", "test"))
+    return f"{sizes}; train / validation / test: {split}"
+
+
+def print_dataset(result: dict[str, Any]) -> None:
+    say(_describe(result["dataset"]))
+    say(
+        f"{result['repeated_edges']:,} repeated edges merged, {result['self_loops']:,} self-loops kept"
+    )
+    for text in result["notes"]:
+        say(text)
+
+
+def _print_stages(stages: list[dict[str, Any]]) -> None:
+    table = Table("stage", box=None, pad_edge=False)
+    table.add_column("seconds", justify="right")
+    table.add_column()
+    for stage in stages:
+        table.add_row(stage["name"], f"{stage['seconds']:.2f}", "cached" if stage["cached"] else "")
+    Console().print(table)
+
+
+def print_training(result: dict[str, Any]) -> None:
+    say(_describe(result["dataset"]) + "\n")
+    _print_stages(result["stages"])
+    seconds = result["epoch_seconds"]
+    rates = ", ".join(f"{cache} {rate:.0%}" for cache, rate in result["hit_rates"].items())
+    scores = {split: metrics["accuracy"] for split, metrics in result["metrics"].items()}
+    shown = {
+        split: "no nodes" if score is None else f"{score:.1%}" for split, score in scores.items()
+    }
+    lines = {
+        "epochs": f"{len(seconds)} of {sum(seconds) / len(seconds):.3g} s; the best was number {result['best_epoch']}",
+        "cache hits": rates,
+        "read": f"{format_size(result['bytes_read'])} of features in training",
+        "peak memory": format_size(result["peak_memory_bytes"]),
+        "accuracy": f"validation {shown['valid']}, test {shown['test']}",
+        "model": f"{result['model']} in {result['model_path']}",
+    }
+    say("\n" + "\n".join(f"{name:<13}{text}" for name, text in lines.items()))

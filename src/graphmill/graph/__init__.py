@@ -1,0 +1,1 @@
+"""Graphs and features on disk, and the streaming passes over them."""

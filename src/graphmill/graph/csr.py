@@ -1,0 +1,61 @@
+"""A graph on disk: each node's list of the neighbors that send to it, end to end."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from graphmill.graph.row_file import CHUNK_BYTES, RowFile
+from graphmill.runtime.arrays import Array, NodeIds, Offsets, cut_by_cost, offsets_of
+from graphmill.runtime.jit import kernel
+
+OFFSETS, NEIGHBORS = "offsets.npy", "neighbors.npy"
+CHUNK_EDGES = CHUNK_BYTES // 4
+
+
+@kernel
+def copy_lists(
+    source: NodeIds, starts: Offsets, lengths: Offsets, out: NodeIds, places: Offsets
+) -> None:
+    """Copy list i, `lengths[i]` entries from source[starts[i]], to out[places[i]]."""
+    for i in range(len(starts)):
+        for j in range(lengths[i]):
+            out[places[i] + j] = source[starts[i] + j]
+
+
+class Graph:
+    """The offsets are in memory, 8 bytes a node. The neighbors stay on disk."""
+
+    def __init__(self, folder: Path) -> None:
+        self.offsets: Offsets = np.load(folder / OFFSETS)
+        self.neighbors = RowFile(folder / NEIGHBORS)
+        self.nodes, self.entries = len(self.offsets) - 1, len(self.neighbors)
+
+    def degrees(self, nodes: Array) -> Offsets:
+        degrees: Offsets = self.offsets[1:][nodes] - self.offsets[nodes]
+        return degrees
+
+    def scan(self) -> Iterator[tuple[int, Offsets, NodeIds]]:
+        """(first node, offsets from zero, neighbors) for consecutive runs of nodes."""
+        runs = cut_by_cost(self.offsets, CHUNK_EDGES, longest=CHUNK_EDGES // 4)
+        spans = [(int(self.offsets[start]), int(self.offsets[stop])) for start, stop in runs]
+        for (start, stop), (first, neighbors) in zip(
+            runs, self.neighbors.read_ranges(spans), strict=True
+        ):
+            yield start, self.offsets[start : stop + 1] - first, neighbors
+
+    def lists(self, nodes: NodeIds) -> tuple[Offsets, NodeIds]:
+        """(offsets, neighbors) of some nodes, in the order given, from one ordered pass."""
+        lengths = self.degrees(nodes)
+        offsets = offsets_of(lengths)
+        out = np.empty(offsets[-1], np.int32)
+        order = np.argsort(nodes)
+        starts, lengths, places = self.offsets[nodes[order]], lengths[order], offsets[order]
+        # Lists that start in the same chunk of the file come from one read.
+        cuts = [0, *(np.flatnonzero(np.diff(starts // CHUNK_EDGES)) + 1).tolist(), len(nodes)]
+        groups = [slice(a, b) for a, b in pairwise(cuts) if b > a]
+        spans = [(int(starts[g][0]), int(starts[g][-1] + lengths[g][-1])) for g in groups]
+        for group, (first, chunk) in zip(groups, self.neighbors.read_ranges(spans), strict=True):
+            copy_lists(chunk, starts[group] - first, lengths[group], out, places[group])
+        return offsets, out

@@ -1,0 +1,53 @@
+"""Reads and writes that pass the page cache by.
+
+They cost no CPU copy, evict nobody's pages, and take the same time on a cold machine as on a warm one.
+"""
+
+import errno
+import mmap
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from graphmill.runtime.arrays import Array
+
+PAGE = 4096
+
+
+def round_up(size: int) -> int:
+    return -(-size // PAGE) * PAGE
+
+
+def page_buffer(size: int) -> Array:
+    """Page-aligned bytes, which take memory only once touched and go back to the system when freed."""
+    mapped = mmap.mmap(-1, max(PAGE, round_up(size)), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    with suppress(AttributeError, OSError):  # a hint, which only Linux takes
+        mapped.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(mapped, np.uint8)
+
+
+def open_direct(path: Path, flags: int) -> int:
+    try:
+        return os.open(path, flags | getattr(os, "O_DIRECT", 0), 0o666)
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        return os.open(path, flags, 0o666)  # this file system has no direct I/O
+
+
+def read_at(descriptor: int, buffer: Array, offset: int, needed: int) -> None:
+    """Fill at least `needed` bytes of an aligned buffer from an aligned offset."""
+    done, end = 0, round_up(needed)
+    while done < needed:
+        count = os.preadv(descriptor, [buffer[done:end].data], offset + done)
+        if count == 0 or (count % PAGE and done + count < needed):
+            raise OSError(errno.EIO, "the file is shorter than its header says")
+        done += count
+
+
+def write_at(descriptor: int, buffer: Array, offset: int) -> None:
+    done = 0
+    while done < len(buffer):
+        done += os.pwrite(descriptor, buffer[done:].data, offset + done)

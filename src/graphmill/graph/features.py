@@ -1,0 +1,131 @@
+"""The one interface to node features, and its dense forms."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from graphmill.graph.direct_io import page_buffer
+from graphmill.graph.row_copy import copy_rows
+from graphmill.graph.row_file import CHUNK_BYTES, RowFile
+from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows
+from graphmill.runtime.jit import kernel, prefetch_row
+
+FEATURES = "features.npy"
+
+
+class Features(Protocol):
+    """A float32 matrix with a row for each node, wherever and however it is kept."""
+
+    @property
+    def width(self) -> int: ...
+
+    @property
+    def bytes_read(self) -> int:
+        """From the disk, so far."""
+
+    def __len__(self) -> int: ...
+
+    def take(self, rows: Array, out: Rows, at: Array | None = None) -> None:
+        """out[at] = features[rows]. `out` may be a range of another matrix's columns."""
+
+    def scan(self, rows: int | None = None) -> Iterator[tuple[int, Rows]]:
+        """(first row, rows) in order, `rows` at a time. Each chunk is valid until the next."""
+
+
+@runtime_checkable
+class ResidentFeatures(Features, Protocol):
+    """Features held in memory, so that any row is cheap and no cache is needed."""
+
+    def mean(self, offsets: Offsets, rows: NodeIds, out: Rows, column: int) -> None:
+        """Put the mean of rows[offsets[i]:offsets[i + 1]] in out[i], from `column` on."""
+
+
+def empty_rows(count: int, width: int) -> Rows:
+    """A matrix that takes memory only as it is touched."""
+    size = int(count) * width * 4
+    return page_buffer(size)[:size].view(np.float32).reshape(count, width)
+
+
+def chunk_rows(width: int) -> int:
+    return max(1, CHUNK_BYTES // (4 * width))
+
+
+@kernel
+def gather_mean(
+    start: int, stop: int, source: Rows, offsets: Offsets, rows: NodeIds, out: Rows, column: int
+) -> None:
+    """out[i, column:column + F] = mean of source[rows[offsets[i]:offsets[i + 1]]], or zero.
+
+    source: (U, F)   offsets: (V + 1,)   out: (V, at least column + F)
+    """
+    width = source.shape[1]
+    for i in range(start, stop):
+        total = out[i, column : column + width]
+        for j in range(width):
+            total[j] = 0
+        for edge in range(offsets[i], offsets[i + 1]):
+            if edge + 3 < len(rows):
+                prefetch_row(source, rows[edge + 3])
+            row = source[rows[edge]]
+            for j in range(width):
+                total[j] += row[j]
+        scale = np.float32(1 / max(1, offsets[i + 1] - offsets[i]))
+        for j in range(width):
+            total[j] *= scale
+
+
+class DiskFeatures(RowFile):
+    """A float32 `.npy` file."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.width = int(self.shape[1])
+
+
+class MemoryFeatures:
+    """A float32 matrix in memory."""
+
+    bytes_read = 0
+
+    def __init__(self, matrix: Rows) -> None:
+        self.matrix, self.width = matrix, matrix.shape[1]
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+    def take(self, rows: Array, out: Rows, at: Array | None = None) -> None:
+        copy_rows(self.matrix, rows, out, at)
+
+    def scan(self, rows: int | None = None) -> Iterator[tuple[int, Rows]]:
+        step = rows or chunk_rows(self.width)
+        return ((at, self.matrix[at : at + step]) for at in range(0, len(self), step))
+
+    def mean(self, offsets: Offsets, rows: NodeIds, out: Rows, column: int) -> None:
+        gather_mean(0, len(offsets) - 1, self.matrix, offsets, rows, out, column)
+
+
+class JoinedFeatures:
+    """Several sets of features side by side."""
+
+    def __init__(self, parts: Sequence[Features]) -> None:
+        self.parts, self.width = parts, sum(part.width for part in parts)
+
+    def __len__(self) -> int:
+        return len(self.parts[0])
+
+    @property
+    def bytes_read(self) -> int:
+        return sum(part.bytes_read for part in self.parts)
+
+    def take(self, rows: Array, out: Rows, at: Array | None = None) -> None:
+        column = 0
+        for part in self.parts:
+            part.take(rows, out[:, column : column + part.width], at)
+            column += part.width
+
+    def scan(self, rows: int | None = None) -> Iterator[tuple[int, Rows]]:
+        step = rows or chunk_rows(self.width)
+        for chunks in zip(*(part.scan(step) for part in self.parts), strict=True):
+            yield chunks[0][0], np.hstack([chunk for _, chunk in chunks])

@@ -1,0 +1,1 @@
+"""From users' files to datasets in the store."""

@@ -1,0 +1,114 @@
+"""A dataset: the artifacts that one set of files became. Finding one imports no reader."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING
+
+from graphmill.ingest.source import NodeSource
+from graphmill.runtime.memory import MIB, Budget
+from graphmill.store.artifacts import Artifact, Draft
+from graphmill.store.inputs import InputFile
+from graphmill.store.store import Stage, Store
+
+if TYPE_CHECKING:
+    from graphmill.graph.features import DiskFeatures
+
+VERSION = 1
+NODE_BYTES = 48
+"""The most that any preparing stage holds for each node."""
+STREAM_BYTES = 96 * MIB
+"""The buffers of a stage's readers and writers."""
+LEAST_BLOCK = 32 * MIB
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What planning needs to know of a dataset before it is read."""
+
+    nodes: int
+    width: int
+    buffer_bytes: int = 0
+
+    @property
+    def least_bytes(self) -> int:
+        """To ingest it, and to stream over it afterwards."""
+        return NODE_BYTES * self.nodes + STREAM_BYTES + max(LEAST_BLOCK, self.buffer_bytes)
+
+    def block_bytes(self, budget: Budget) -> int:
+        """What a streaming stage may spend on its block of results."""
+        return max(LEAST_BLOCK, budget.working - NODE_BYTES * self.nodes - STREAM_BYTES)
+
+    def describe(self) -> str:
+        return f"{self.nodes:,} nodes with {self.width:,} features"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    record: Artifact
+    parts: dict[str, Artifact]
+    """ids, features, edges and, with labels, split, labels and test. Each is keyed by its content."""
+    matrix: InputFile | None
+    """The user's own float32 `.npy`, where it is read in place and not copied."""
+
+    def __getitem__(self, part: str) -> Artifact:
+        return self.parts[part]
+
+    @property
+    def cached(self) -> bool:
+        return self.record.cached
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self["features"]["nodes"], self["features"]["width"])
+
+    @contextmanager
+    def features(self) -> Iterator["DiskFeatures"]:
+        """The features in the input's order. Refuses on exit if the user's file changed meanwhile."""
+        from graphmill.graph.features import FEATURES, DiskFeatures
+
+        if self.matrix is None:
+            yield DiskFeatures(self["features"] / FEATURES)
+            return
+        self.matrix.check_unchanged()
+        try:
+            yield DiskFeatures(self.matrix.path)
+        finally:
+            self.matrix.check_unchanged()
+
+
+def _stage(store: Store, source: NodeSource, files: dict[str, InputFile], budget: Budget) -> Stage:
+    def build(draft: Draft) -> None:
+        from graphmill.ingest.build import build_dataset
+
+        build_dataset(store, source, files, budget, draft)
+
+    content = {role: [file.checksum, file.path.suffix.lower()] for role, file in files.items()}
+    settings = [content, asdict(source.options), source.labelled, source.feature_columns]
+    return Stage("ingest", VERSION, (), settings, build)
+
+
+def ingest(store: Store, source: NodeSource, budget: Budget) -> Dataset:
+    """Read the files into the store, unless they are there already."""
+    start = time.perf_counter()
+    files = {role: store.inputs.identify(path) for role, path in source.files.items()}
+    record = store.run(_stage(store, source, files, budget))
+    for file in files.values():
+        store.inputs.remember(file)
+    parts = {part: store.require(name) for part, name in record["parts"].items()}
+    matrix = files["x"] if parts["features"].facts.get("in_place") else None
+    return Dataset(replace(record, seconds=time.perf_counter() - start), parts, matrix)
+
+
+def survey(store: Store, source: NodeSource, budget: Budget) -> Shape:
+    """The dataset's shape, from the store or else from the files' headers, which are checked."""
+    known = {
+        role: file for role, path in source.files.items() if (file := store.inputs.recall(path))
+    }
+    if len(known) == len(source.files):
+        if record := store.find(_stage(store, source, known, budget).folder):
+            return Shape(**record["shape"])
+    from graphmill.ingest.build import open_reader, shape_of
+
+    return shape_of(open_reader(source))

@@ -1,0 +1,108 @@
+"""Labels and the split.
+
+Three artifacts come of them, so that each change repeats as little as it can and so that training
+cannot see a test label: `split` (which nodes train and validate), `labels` (their classes, and the
+list of classes) and `test` (the test nodes and their labels).
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from graphmill.ingest.cells import are_integers, without_zero_fraction
+from graphmill.ingest.name_index import hash_names
+from graphmill.runtime.arrays import Array
+from graphmill.runtime.errors import InputError
+from graphmill.store.artifacts import Draft, Facts
+
+TRAIN, VALID, TEST, UNUSED = range(4)
+SPLIT_NAMES = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST}
+SPLIT_NAMES |= dict.fromkeys(("valid", "val", "validation", "dev"), VALID)
+MOST_CLASSES = 10_000
+_MISSING_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none"}
+
+
+class LabelWriter:
+    """Collects the labelled nodes, a batch at a time, in 10 bytes each."""
+
+    def __init__(self, origin: Path, remedy: str) -> None:
+        self._origin, self._remedy = origin, remedy
+        self._codes: dict[str, int] = {}
+        self._batches: list[tuple[Array, Array, Array, Array]] = []
+
+    def add(self, first: int, ids: pl.Series, labels: pl.Series, splits: Array | None) -> None:
+        """ids and labels are text, null for no label. splits holds TRAIN and the like, if given."""
+        known = labels.is_not_null()
+        rows = known.arg_true().to_numpy().astype(np.int32)
+        labels = without_zero_fraction(labels.filter(known))
+        for label in labels.unique(maintain_order=True):
+            self._codes.setdefault(label, len(self._codes))
+        if len(self._codes) > MOST_CLASSES:
+            raise InputError(
+                f"{self._origin} has more than {MOST_CLASSES:,} different labels, too many for "
+                f"classes. {self._remedy}"
+            )
+        codes = labels.replace_strict(self._codes, return_dtype=pl.Int32) if len(rows) else rows
+        fifth = (hash_names(ids.filter(known)) % np.uint64(5)).astype(np.int8)
+        by_hash = np.array([TRAIN, TRAIN, TRAIN, VALID, TEST], np.int8)[fifth]
+        self._batches.append(
+            (rows + first, np.asarray(codes), by_hash if splits is None else splits[rows], by_hash)
+        )
+
+    def finish(self, given_split: bool, split: Draft, labels: Draft, test: Draft) -> Facts:
+        """Write the three artifacts. Returns the number of classes and notes for the user."""
+        nodes, codes, splits, by_hash = map(np.concatenate, zip(*self._batches, strict=True))
+        names, notes = list(self._codes), []
+        missing = self._missing_codes(names, np.unique(codes[splits != TEST]))
+        splits[np.isin(codes, missing)] = UNUSED
+        if len(missing) == len(names):
+            raise InputError(f"{self._origin} has no labels. {self._remedy}")
+        if not (splits == TRAIN).any():
+            if given_split:
+                raise InputError(
+                    f"{self._origin}: no labelled node is in the training split. "
+                    "Put some there, or leave the split out to have one made."
+                )
+            splits[splits != UNUSED] = TRAIN
+            notes.append("There are too few labels to hold any out, so all of them train.")
+        elif given_split and not (splits == VALID).any():
+            held = (splits == TRAIN) & (by_hash == VALID)
+            if 0 < held.sum() < (splits == TRAIN).sum():
+                splits[held] = VALID
+                notes.append(
+                    "The split has no validation nodes, so a fifth of training is held out."
+                )
+
+        classes, numbers = _classes(names, np.unique(codes[splits <= VALID]))
+        (labels / "classes.json").write_text(json.dumps(classes))
+        labels.facts["classes"] = len(classes)
+        for name, which, members, values in (
+            ("train", TRAIN, split, labels),
+            ("valid", VALID, split, labels),
+            ("test", TEST, test, test),
+        ):
+            np.save(members / f"{name}_nodes.npy", nodes[splits == which])
+            np.save(values / f"{name}_labels.npy", numbers[codes[splits == which]])
+            members.facts[name] = int((splits == which).sum())
+        return {"classes": len(names) - len(missing), "notes": notes}
+
+    @staticmethod
+    def _missing_codes(names: list[str], seen: Array) -> list[int]:
+        """Among numbers, NA and its like mean no label. Among words, NA may be North America."""
+        others = pl.Series(
+            [names[i] for i in seen if names[i].lower() not in _MISSING_NUMBER], dtype=pl.String
+        )
+        if not are_integers(others):
+            return []
+        return [code for code, name in enumerate(names) if name.lower() in _MISSING_NUMBER]
+
+
+def _classes(names: list[str], seen: Array) -> tuple[list[int] | list[str], Array]:
+    """The sorted classes among the `seen` codes, and each code's place among them, or -1."""
+    texts = pl.Series([names[code] for code in seen])
+    values = texts.cast(pl.Int64) if are_integers(texts) else texts
+    numbers = np.full(len(names), -1, np.int32)
+    numbers[seen[values.arg_sort().to_numpy()]] = np.arange(len(seen))
+    return values.sort().to_list(), numbers

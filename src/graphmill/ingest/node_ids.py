@@ -1,0 +1,82 @@
+"""The nodes' ids, kept so that results carry them."""
+
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet
+
+from graphmill.ingest.cells import are_integers, as_names, first_true
+from graphmill.ingest.name_index import NameIndex
+from graphmill.ingest.table_file import BATCH_ROWS, TableFile, quoted
+from graphmill.runtime.errors import InputError
+from graphmill.store.artifacts import Draft
+
+IDS = "ids.parquet"
+_SCHEMA = pa.schema({"id": pa.large_string()})
+
+
+def _stored(path: Path) -> Iterator[pl.Series]:
+    for batch in pa.parquet.ParquetFile(path).iter_batches(BATCH_ROWS):
+        yield pl.Series(batch.column(0))
+
+
+def _stored_name(path: Path, row: int) -> str:
+    for names in _stored(path):
+        if row < len(names):
+            break
+        row -= len(names)
+    return str(names[row])
+
+
+class IdWriter:
+    """Collects a table's ids, a batch at a time."""
+
+    def __init__(self, table: TableFile, draft: Draft, typed: bool) -> None:
+        """In a `typed` table, a text column stays text even if it holds only digits."""
+        self._table, self._draft, self._typed = table, draft, typed
+        self._writer = pa.parquet.ParquetWriter(draft / IDS, _SCHEMA, use_dictionary=False)
+        self.count, self._integers, self._row_numbers = 0, True, True
+
+    def add(self, column: pl.Series) -> pl.Series:
+        names = as_names(column, self._table)
+        if (row := first_true(names.is_null())) is not None:
+            raise InputError(
+                f"{self._table.place(self.count + row)}: column {column.name!r} is empty. "
+                "Give the node an id, or remove the row."
+            )
+        self._integers &= (column.dtype.is_numeric() or not self._typed) and are_integers(names)
+        self._row_numbers &= self._integers and np.array_equal(
+            names.cast(pl.Int64), np.arange(self.count, self.count + len(names))
+        )
+        self._writer.write_table(pa.table({"id": names.to_arrow()}).cast(_SCHEMA))
+        self.count += len(names)
+        return names
+
+    def finish(self) -> NameIndex:
+        """Describe the ids in the draft, and index them. Refuses a repeated id."""
+        self._writer.close()
+        index = next(filter(None, map(self._index, count())))
+        kind = "rows" if self._row_numbers else "integer" if self._integers else "text"
+        self._draft.facts |= {"nodes": self.count, "kind": kind}
+        if self._row_numbers:
+            (self._draft / IDS).unlink()
+        return index
+
+    def _index(self, seed: int) -> NameIndex | None:
+        """None in the rare case that two different ids share a hash under this seed."""
+        index, path = NameIndex(self.count, seed), self._draft / IDS
+        for names in _stored(path):
+            if clash := index.add(names):
+                first, second = (_stored_name(path, row) for row in clash)
+                if first != second:
+                    return None
+                earlier = self._table.place(clash[0]).rpartition(", ")[2]
+                raise InputError(
+                    f"{self._table.place(clash[1])}: id {quoted(first)} is repeated; it is also on "
+                    f"{earlier}.\nKeep one row for each node."
+                )
+        return index

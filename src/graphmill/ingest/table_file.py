@@ -1,0 +1,197 @@
+"""A user's CSV, TSV or Parquet file, read a batch at a time.
+
+pyarrow does the reading, because its readers hold a bounded amount and map nothing. Every text
+cell is read as text; what a column means is decided by the caller, never guessed from its first rows.
+"""
+
+import csv
+import difflib
+import io
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.memory import KIB, MIB
+
+TEXT_BLOCK = 2 * MIB
+BATCH_BYTES = 8 * MIB
+BATCH_ROWS = 1 << 17
+
+
+def quoted(value: object) -> str:
+    """A user's value, safe and short enough for a message."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+class TableFile(ABC):
+    columns: list[str]
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @abstractmethod
+    def rows_estimate(self) -> int:
+        """How many rows there are, cheaply, and so only roughly for text."""
+
+    @abstractmethod
+    def reader_bytes(self) -> int:
+        """What reading all the columns holds at once."""
+
+    @abstractmethod
+    def place(self, row: int) -> str:
+        """Where a user finds the row with this index, such as "edges.csv, line 12"."""
+
+    @abstractmethod
+    def _batches(self, columns: list[str], rows: int) -> Iterator[pl.DataFrame]: ...
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, UnicodeError, csv.Error, OSError) as error:
+            raise InputError(self._explain(error)) from None
+
+    def _explain(self, error: Exception) -> str:
+        return f"{self.path} cannot be read: {str(error).strip()[:300]}. Save it again."
+
+    def _check_columns(self) -> None:
+        for name, count in Counter(self.columns).items():
+            if count > 1:
+                raise InputError(
+                    f"{self.path} has {count} columns called {quoted(name)}. Rename one."
+                )
+
+    def batches(
+        self, columns: Sequence[str], rows: int = BATCH_ROWS
+    ) -> Iterator[tuple[int, pl.DataFrame]]:
+        """(index of the first row, rows) for some columns. `rows` is a hint at the batch's length."""
+        first = 0
+        with self._reading():
+            for frame in self._batches(list(dict.fromkeys(columns)), rows):
+                if len(frame):
+                    yield first, frame
+                first += len(frame)
+
+    def find(self, name: str) -> str | None:
+        """The column called `name`, in any letter case if no column has exactly that name."""
+        alike = [each for each in self.columns if each.lower() == name.lower()]
+        return name if name in self.columns else alike[0] if len(alike) == 1 else None
+
+    def require(self, name: str, remedy: str) -> str:
+        if found := self.find(name):
+            return found
+        near = difflib.get_close_matches(name, self.columns, 1)
+        shown = ", ".join(map(quoted, self.columns[:8])) + ", ..." * (len(self.columns) > 8)
+        hint = f" Did you mean {quoted(near[0])}?" if near else ""
+        raise InputError(
+            f"{self.path} has no column {name!r}. Its columns are {shown}.{hint}\n{remedy}"
+        )
+
+
+class ParquetFile(TableFile):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        with self._reading():
+            self._file = pa.parquet.ParquetFile(path, buffer_size=64 * KIB, pre_buffer=False)
+        self.columns = self._file.schema_arrow.names
+        self._check_columns()
+
+    def rows_estimate(self) -> int:
+        return int(self._file.metadata.num_rows)
+
+    def reader_bytes(self) -> int:
+        if not self._file.num_row_groups:
+            return 0
+        # Each column holds a dictionary, a compressed page and a plain one, of about 1 MiB each.
+        group = self._file.metadata.row_group(0)
+        sizes = (group.column(i).total_uncompressed_size for i in range(group.num_columns))
+        return sum(min(3 * MIB, 2 * size) for size in sizes)
+
+    def place(self, row: int) -> str:
+        return f"{self.path}, row {row + 1}"
+
+    def _batches(self, columns: list[str], rows: int) -> Iterator[pl.DataFrame]:
+        for batch in self._file.iter_batches(rows, columns=columns, use_threads=False):
+            yield pl.DataFrame(batch)
+
+
+class TextFile(TableFile):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        with self._reading(), self._open() as text:
+            self._sample = text.read(TEXT_BLOCK // 8)
+        header = self._sample.lstrip("\r\n").partition("\n")[0].partition("\r")[0]
+        if not header.strip():
+            raise InputError(f"{path} is empty. It needs a line of column names, then the rows.")
+        self.delimiter = max(",\t;", key=header.count)
+        with self._reading():
+            line, names = next(self._records())
+        self._header_lines, self.columns = line, [name.strip() for name in names]
+        # Spreadsheets and pandas leave some columns unnamed.
+        self.columns = [name or f"Unnamed: {i}" for i, name in enumerate(self.columns)]
+        self._check_columns()
+
+    def _open(self) -> io.TextIOWrapper:
+        return io.TextIOWrapper(pa.input_stream(self.path), "utf-8-sig", newline="")
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        """(last line, cells) of each record. Slow, so kept for the header and for messages."""
+        with self._open() as text:
+            reader = csv.reader(text, delimiter=self.delimiter)
+            yield from ((reader.line_num, cells) for cells in reader if cells)
+
+    def rows_estimate(self) -> int:
+        lines = len(self._sample.splitlines())
+        return max(
+            lines - 1, int(self.path.stat().st_size * (lines - 1) / len(self._sample.encode()))
+        )
+
+    def reader_bytes(self) -> int:
+        return min(self.path.stat().st_size, 32 * TEXT_BLOCK)  # pyarrow reads 32 blocks ahead
+
+    def place(self, row: int) -> str:
+        with self._reading():
+            return f"{self.path}, line {next(islice(self._records(), row + 1, None))[0]}"
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, UnicodeError) or "UTF8" in str(error):
+            return f"{self.path} is not UTF-8 text. Save it as UTF-8."
+        if "columns, got" in str(error):
+            with self._reading():
+                for line, cells in self._records():
+                    if len(cells) != len(self.columns):
+                        return (
+                            f"{self.path}, line {line}: {len(cells)} cells, but the first line names "
+                            f"{len(self.columns)} columns.\nMend the line; a cell that holds "
+                            f"{self.delimiter!r} needs quotes, and the column names must come first."
+                        )
+        return super()._explain(error)
+
+    def _batches(self, columns: list[str], rows: int) -> Iterator[pl.DataFrame]:
+        if len(self._sample) < TEXT_BLOCK // 8 and len(list(islice(self._records(), 2))) == 1:
+            return  # a header alone, which pyarrow refuses if no line break ends it
+        with pa.csv.open_csv(
+            self.path,
+            pa.csv.ReadOptions(
+                block_size=TEXT_BLOCK, skip_rows=self._header_lines, column_names=self.columns
+            ),
+            pa.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True),
+            pa.csv.ConvertOptions(
+                column_types=dict.fromkeys(columns, pa.string()), include_columns=columns
+            ),
+        ) as reader:
+            yield from map(pl.DataFrame, reader)
+
+
+def open_table(path: Path) -> TableFile:
+    return ParquetFile(path) if path.suffix.lower() == ".parquet" else TextFile(path)

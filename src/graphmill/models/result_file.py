@@ -1,0 +1,82 @@
+"""Results under the user's ids, as a Parquet or CSV file that appears whole or not at all."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from graphmill.store.artifacts import Artifact
+from graphmill.store.durable import publish, sibling
+
+Columns = dict[str, pa.Array]
+
+
+class IdReader:
+    """A dataset's ids, in order."""
+
+    def __init__(self, ids: Artifact) -> None:
+        self._kind, self._done = ids["kind"], 0
+        self._held = pa.chunked_array([], pa.large_string())
+        if self._kind != "rows":
+            self._batches = pa.parquet.ParquetFile(ids / "ids.parquet").iter_batches()
+
+    def take(self, count: int) -> pa.Array:
+        self._done += count
+        if self._kind == "rows":
+            return pa.array(np.arange(self._done - count, self._done))
+        while len(self._held) < count:
+            self._held = pa.chunked_array([*self._held.chunks, next(self._batches).column(0)])
+        taken, self._held = self._held[:count], self._held[count:]
+        return taken.combine_chunks().cast(pa.int64() if self._kind == "integer" else pa.string())
+
+
+def _for_csv(column: pa.Array) -> pa.Array:
+    if pa.types.is_fixed_size_list(column.type):
+        joined = pc.binary_join(column.cast(pa.list_(pa.string())), ",")
+        return pc.binary_join_element_wise("[", joined, "]", "")
+    if pa.types.is_string(column.type):
+        # A spreadsheet would run text that starts like a formula; the apostrophe keeps it text.
+        number = pc.match_substring_regex(column, r"^[-+][0-9]+(\.[0-9]+)?$")
+        return pc.if_else(
+            number, column, pc.replace_substring_regex(column, r"^([-+=@\t\r])", r"'\1")
+        )
+    return column
+
+
+def write_results(path: Path, ids: Artifact, chunks: Iterable[Columns], model: str) -> None:
+    """Write an `id` column, then the columns of each chunk, whose rows are in the dataset's order."""
+    reader, is_csv = IdReader(ids), path.suffix.lower() == ".csv"
+
+    def tables() -> Iterator[pa.Table]:
+        for chunk in chunks:
+            columns = {"id": reader.take(len(next(iter(chunk.values()))))} | chunk
+            if is_csv:
+                columns = {name: _for_csv(column) for name, column in columns.items()}
+            yield pa.table(columns, metadata={"graphmill.model": model})
+
+    rest, partial = tables(), sibling(path)
+    first = next(rest)
+    try:
+        if is_csv:
+            writer = pa.csv.CSVWriter(partial, first.schema)
+        else:
+            # Floats neither repeat nor compress, and trying takes most of the time.
+            packed = [name for name in first.column_names if name in ("id", "prediction")]
+            writer = pa.parquet.ParquetWriter(
+                partial,
+                first.schema,
+                use_dictionary=["prediction"],
+                compression=dict.fromkeys(packed, "snappy"),
+                write_statistics=packed,
+            )
+        with writer:
+            writer.write_table(first)
+            for table in rest:
+                writer.write_table(table)
+        publish(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,71 @@
+"""How CPU kernels are compiled, and the few primitives that numba lacks."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def kernel(function: F) -> F:
+    """Compile on first use, keep the code on disk, and run without the GIL."""
+    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+@kernel
+def mix(value: Any) -> Any:
+    """A well-scrambled 64-bit function of a 64-bit value (SplitMix64's output step)."""
+    bits = np.uint64(value) + np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+def random_key(*parts: int) -> np.uint64:
+    """The key of one random stream, from (seed, epoch, item) or the like."""
+    return np.uint64(np.random.SeedSequence([len(parts), *parts]).generate_state(1, np.uint64)[0])
+
+
+def _copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        to, origin = (builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2])
+        cgutils.raw_memcpy(builder, to, origin, args[2], 1)
+
+    return types.void(types.intp, types.intp, types.intp), emit
+
+
+def _prefetch(_: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        word = cgutils.int32_t
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        read, second_level_cache, data = word(0), word(2), word(1)
+        pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
+        builder.call(function, [pointer, read, second_level_cache, data])
+
+    return types.void(types.intp), emit
+
+
+copy_bytes: Callable[[int, int, int], None] = intrinsic(_copy_bytes)
+"""memcpy between two addresses, inside a kernel."""
+
+prefetch: Callable[[int], None] = intrinsic(_prefetch)
+"""Start loading the cache line at an address, inside a kernel. Any address is safe."""
+
+
+@kernel
+def address_of(array: Any, row: Any) -> int:
+    return np.intp(array.ctypes.data) + np.intp(row) * array.strides[0]  # type: ignore[no-any-return]
+
+
+@kernel
+def prefetch_row(rows: Any, row: Any) -> None:
+    """Ask for a row early. The processor follows on by itself after the first kilobyte."""
+    start = address_of(rows, row)
+    for offset in range(0, min(rows.shape[1] * rows.itemsize, 1024), 64):
+        prefetch(start + offset)

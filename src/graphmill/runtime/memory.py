@@ -1,0 +1,120 @@
+"""The memory budget: what it is, what the libraries take of it, and what was really used."""
+
+import ctypes
+import gc
+import re
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+import psutil
+
+from graphmill.runtime.errors import InputError
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+
+# Resident sizes measured on Linux, with a margin. They are constants so that plans repeat.
+READERS_BYTES = 300 * MIB  # Python, numpy, numba with its compiler, pyarrow and polars
+PREFECT_BYTES = 300 * MIB  # the client, and the embedded server
+TORCH_BYTES = 180 * MIB
+CUDA_LIBRARY_BYTES = 330 * MIB  # a CUDA build of torch maps these even when it runs on the CPU
+
+DEFAULT_SHARE = 0.5
+_UNITS = {"": 1, "b": 1}
+for _power, _letter in enumerate("kmgt", start=1):
+    _UNITS |= {f"{_letter}b": 1000**_power, f"{_letter}ib": 1024**_power, _letter: 1024**_power}
+
+
+def parse_size(text: str | int, setting: str) -> int:
+    """Bytes in a size such as 2GiB or 500MB."""
+    found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", str(text).lower())
+    if not found or found[2] not in _UNITS:
+        raise InputError(f"{setting} is {text!r}, which is not a size. Write it as 2GiB or 500MB.")
+    return int(float(found[1]) * _UNITS[found[2]])
+
+
+def format_size(size: float) -> str:
+    for unit, name in ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
+        if size >= unit:
+            return f"{size / unit:.4g}{name}"
+    return f"{size:.0f}B"
+
+
+def default_budget() -> int:
+    """A share of what the machine has, or of what the container allows."""
+    limits = [psutil.virtual_memory().total]
+    for name in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):  # absent, or "max"
+            limits.append(int(Path(name).read_text()))
+    return int(min(limits) * DEFAULT_SHARE)
+
+
+def torch_bytes() -> int:
+    needs = metadata.requires("torch") or []
+    cuda = sys.platform == "linux" and any(need.startswith(("nvidia", "cuda")) for need in needs)
+    return TORCH_BYTES + cuda * CUDA_LIBRARY_BYTES
+
+
+@dataclass(frozen=True)
+class Budget:
+    """`total` bytes for a whole job, of which the libraries that it loads take `fixed`."""
+
+    total: int
+    fixed: int
+
+    @property
+    def working(self) -> int:
+        return self.total - self.fixed
+
+    def require(self, working: int, what: str, remedy: str = "") -> None:
+        """Refuse a budget that leaves less than `working` bytes, and name the least that would do."""
+        if self.working < working:
+            least = -(-(self.fixed + working) // (16 * MIB)) * 16
+            raise InputError(
+                f"--memory {format_size(self.total)} is too small for {what}. "
+                f"Pass --memory {least}MiB or more{remedy}."
+            )
+
+
+def release_memory() -> None:
+    """Hand freed memory back to the system, so that each stage starts with the whole budget."""
+    gc.collect(1)
+    if arrow := sys.modules.get("pyarrow"):
+        arrow.default_memory_pool().release_unused()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
+class Peak:
+    """The most memory that this process and its children have been seen to hold together."""
+
+    def __init__(self) -> None:
+        self._bytes = 0
+        self._process = psutil.Process()
+
+    def sample(self) -> int:
+        total = 0
+        for process in (self._process, *self._process.children(recursive=True)):
+            with suppress(psutil.Error):
+                total += process.memory_info().rss
+        self._bytes = max(self._bytes, total)
+        return self._bytes
+
+
+@contextmanager
+def watch_memory() -> Iterator[Peak]:
+    peak, done = Peak(), threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.5):
+            peak.sample()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield peak
+    finally:
+        done.set()

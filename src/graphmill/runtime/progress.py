@@ -1,0 +1,55 @@
+"""Progress and notes from the engines, to whoever is listening. By default nobody is."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Listener:
+    """Ignores everything. The command line installs one that draws bars."""
+
+    def update(self, name: str, done: float, total: float, detail: str) -> None:
+        pass
+
+    def finish(self, name: str) -> None:
+        pass
+
+    def note(self, text: str) -> None:
+        pass
+
+
+_listeners: list[Listener] = []
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
+
+
+def note(text: str) -> None:
+    for listener in _listeners:
+        listener.note(text)
+
+
+class Bar:
+    """One piece of work of known size, as a context manager."""
+
+    def __init__(self, name: str, total: float) -> None:
+        self._name, self._total, self._done, self._detail = name, total, 0.0, ""
+
+    def __enter__(self) -> "Bar":
+        self.advance(0)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for listener in _listeners:
+            listener.finish(self._name)
+
+    def advance(self, amount: float = 1, detail: str | None = None) -> None:
+        self._done += amount
+        self._detail = self._detail if detail is None else detail
+        for listener in _listeners:
+            listener.update(self._name, self._done, self._total, self._detail)

@@ -1,0 +1,50 @@
+"""Settings: each is one dataclass field that carries its default, its check and its help."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from graphmill.runtime.errors import InputError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Check:
+    holds: Callable[[Any], bool]
+    expected: str
+
+
+def at_least(least: float) -> Check:
+    return Check(lambda value: least <= value < math.inf, f"at least {least}")
+
+
+def between(least: int, most: int) -> Check:
+    return Check(lambda value: least <= value <= most, f"from {least} to {most}")
+
+
+def one_of(*choices: str) -> Check:
+    return Check(lambda value: value in choices, "one of " + ", ".join(choices))
+
+
+POSITIVE = Check(lambda value: 0 < value < math.inf, "above 0")
+FRACTION = Check(lambda value: 0 <= value < 1, "at least 0 and below 1")
+SEED = between(0, 2**32 - 1)
+
+
+def setting(default: T, text: str, check: Check | None = None) -> T:
+    # The command line reads "help"; Prefect's parameter form reads "description".
+    return field(default=default, metadata={"help": text, "description": text, "check": check})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def check_settings(config: Any) -> None:
+    """Refuse the first field of a config that fails its check. None means "choose for me"."""
+    for each in fields(config):
+        value, check = getattr(config, each.name), each.metadata.get("check")
+        if check and value is not None and not check.holds(value):
+            raise InputError(f"{flag(each.name)} is {value!r}, but must be {check.expected}.")

@@ -1,0 +1,54 @@
+"""A sampled batch, and its form in a trace file."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from graphmill.runtime.arrays import NodeIds, offsets_of
+
+
+class Block(NamedTuple):
+    """One layer's edges: output row i averages the input rows neighbors[offsets[i]:offsets[i + 1]]."""
+
+    offsets: NodeIds
+    neighbors: NodeIds
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Each layer's output nodes are the first of its input nodes, so row i is also i's own input."""
+
+    examples: NodeIds
+    """The seeds, as places in the list of training or validation nodes."""
+    nodes: NodeIds
+    """The nodes that the first layer computes."""
+    outer: Block
+    """Their sampled neighbors, as node ids. Empty with precomputed means."""
+    blocks: list[Block]
+    """For the second layer onward."""
+    read_slots: NodeIds
+    """Historical embeddings that follow the computed rows in the last layer's input."""
+    write_rows: NodeIds
+    write_slots: NodeIds
+
+    @property
+    def last_layer_inputs(self) -> int:
+        """How many nodes the last layer reads. Those that are computed are the first of `nodes`."""
+        computed = len(self.blocks[-2].offsets) - 1 if len(self.blocks) > 1 else len(self.nodes)
+        return computed + len(self.read_slots)
+
+    def flatten(self) -> NodeIds:
+        """The number of arrays, their lengths, then the arrays."""
+        arrays = [self.examples, self.nodes, self.read_slots, self.write_rows, self.write_slots]
+        arrays += [array for block in (self.outer, *self.blocks) for array in block]
+        return np.concatenate([[len(arrays), *map(len, arrays)], *arrays], dtype=np.int32)
+
+    @staticmethod
+    def unflatten(flat: NodeIds) -> "Batch":
+        start = 1 + int(flat[0])
+        examples, nodes, reads, rows, slots, *rest = np.split(
+            flat[start:], offsets_of(flat[1:start])[1:-1]
+        )
+        outer, *blocks = map(Block, rest[::2], rest[1::2])
+        return Batch(examples, nodes, outer, blocks, reads, rows, slots)

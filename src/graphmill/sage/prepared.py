@@ -1,0 +1,66 @@
+"""The artifacts that training and inference start from. Importing this loads no kernel."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from graphmill.sage.plan import Sampling
+from graphmill.store.artifacts import Artifact
+
+if TYPE_CHECKING:
+    from graphmill.graph.features import Features
+
+WEIGHTS = "weights.safetensors"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A graph, its features and perhaps their neighbor means, all in the layout's order."""
+
+    layout: Artifact
+    features: Artifact
+    means: Artifact | None
+
+    @property
+    def artifacts(self) -> list[Artifact]:
+        return [each for each in (self.layout, self.features, self.means) if each]
+
+    def first_layer_rows(self) -> "Features":
+        """[features, means] where there are means, else the features."""
+        from graphmill.graph.features import FEATURES, DiskFeatures, JoinedFeatures
+
+        parts = [DiskFeatures(each / FEATURES) for each in self.artifacts[1:]]
+        return JoinedFeatures(parts) if self.means else parts[0]
+
+
+@dataclass(frozen=True)
+class SamplerInputs:
+    split: Artifact
+    partition: Artifact
+    layout: Artifact
+    neighbor_cache: Artifact
+    sampling: Sampling
+
+    @property
+    def decisive(self) -> list[Artifact]:
+        """Those that change what is sampled. The neighbor cache changes only how fast."""
+        return [self.split, self.partition, self.layout]
+
+
+@dataclass(frozen=True)
+class CacheRoom:
+    """The bytes that the two caches share, and what an entry of each takes."""
+
+    total: int
+    row_bytes: int
+    """0 where there is to be no feature cache."""
+    embedding_bytes: int
+    alpha: float | None
+
+
+@dataclass(frozen=True)
+class TrainingInputs:
+    prepared: Prepared
+    sampler: SamplerInputs
+    labels: Artifact
+    profile: Artifact
+    traces: Artifact

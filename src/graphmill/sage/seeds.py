@@ -1,0 +1,28 @@
+"""Which training nodes share a batch."""
+
+import numpy as np
+
+from graphmill.runtime.arrays import NodeIds
+
+
+def cut_batches(order: NodeIds, batch_size: int) -> list[NodeIds]:
+    """As few batches as `batch_size` allows, differing in size by one at most."""
+    return (
+        np.array_split(order.astype(np.int32), -(-len(order) // batch_size)) if len(order) else []
+    )
+
+
+def random_order(count: int, rng: np.random.Generator) -> NodeIds:
+    return rng.permutation(count).astype(np.int32)
+
+
+def partition_order(parts: NodeIds, parts_per_group: int, rng: np.random.Generator) -> NodeIds:
+    """Nodes part by part, with the groups, the parts in a group and the nodes in a part shuffled.
+
+    parts: (T,) the part of each training node
+    """
+    shuffled = random_order(len(parts), rng)
+    count = int(parts.max()) + 1
+    group_rank = rng.permutation(count // parts_per_group + 1)[parts // parts_per_group]
+    rank = group_rank * count + rng.permutation(count)[parts]
+    return shuffled[np.argsort(rank[shuffled], kind="stable")]

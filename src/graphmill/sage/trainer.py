@@ -1,0 +1,149 @@
+"""Training: traces and features in, the weights with the best validation score out."""
+
+import shutil
+from collections import Counter
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from graphmill.graph.features import Features, MemoryFeatures, ResidentFeatures, empty_rows
+from graphmill.runtime.arrays import NodeIds
+from graphmill.runtime.progress import Bar
+from graphmill.sage.epochs import DROPOUT_STREAM, EpochSampler
+from graphmill.sage.gather import Gatherer, MeansGatherer, ResidentGatherer, SampledGatherer
+from graphmill.sage.loader import Loaded, Loader
+from graphmill.sage.network import Network, initial_weights
+from graphmill.sage.plan import Plan, Sampling
+from graphmill.sage.prepared import WEIGHTS, TrainingInputs
+from graphmill.sage.profile import HOT, MEMBERS
+from graphmill.sage.traces import Trace, TraceSource
+from graphmill.store.artifacts import Draft
+from graphmill.training.adam import Adam
+from graphmill.training.loop import Epoch, best_epoch, fit
+
+
+def _gatherer(features: Features, hot: NodeIds, sampling: Sampling) -> Gatherer:
+    if isinstance(features, ResidentFeatures):
+        return ResidentGatherer(features)
+    if len(hot) == len(features):
+        matrix = empty_rows(len(hot), features.width)
+        features.take(hot, matrix)
+        return ResidentGatherer(MemoryFeatures(matrix))
+    if sampling.neighbor_means:
+        return MeansGatherer(features, hot)
+    return SampledGatherer(features, hot, sampling.fanouts[-1])
+
+
+class Trainer:
+    def __init__(self, inputs: TrainingInputs, plan: Plan, work: Path, scratch: Path) -> None:
+        self._inputs, self._plan, self._work, self._scratch = inputs, plan, work, scratch
+        self._features = inputs.prepared.first_layer_rows()
+        self._members = np.load(inputs.profile / MEMBERS)
+        self._labels = {
+            name: torch.from_numpy(np.load(inputs.labels / f"{name}_labels.npy"))
+            for name in ("train", "valid")
+        }
+        sampling, learning = plan.sampling, plan.learning
+        self._steps = -(-len(self._labels["train"]) // sampling.batch_size)
+        self._most_rows = sampling.most_rows(len(self._features))
+        self._width = self._features.width // (1 + sampling.neighbor_means)
+        widths = [self._width, *[learning.hidden] * (sampling.layers - 1), inputs.labels["classes"]]
+        self._weights = initial_weights(widths, sampling.seed)
+        self._network = Network(self._weights, self._most_rows, len(self._members))
+        self._optimizer = Adam(self._weights, learning.learning_rate, learning.weight_decay)
+
+    def _open(self) -> tuple[TraceSource, Loader]:
+        inputs, config, features = self._inputs, self._plan.config, self._features
+        hot, sampler, row_bytes = np.load(inputs.profile / HOT), None, 4 * features.width
+        if len(inputs.traces["epoch_seconds"]) < self._plan.learning.epochs:
+            # Sampling goes on beside training, on memory that the feature cache leaves or gives up.
+            spare, wanted = inputs.profile["spare_bytes"], inputs.sampler.neighbor_cache["bytes"]
+            given_up = min(len(hot) // 2, -(-max(0, wanted - spare) // row_bytes))
+            hot = hot[given_up:]
+            sampler = EpochSampler(inputs.sampler, min(wanted, spare + given_up * row_bytes))
+        gatherer = _gatherer(features, hot, self._plan.sampling)
+        packing = config.packing and not isinstance(gatherer, ResidentGatherer)
+        loader = Loader(
+            features,
+            gatherer,
+            input_shape=(self._most_rows[-1], 2 * self._width),
+            pack_folder=self._scratch if packing else None,
+            pack_rows=min(len(features), shutil.disk_usage(self._scratch).free // 4 // row_bytes),
+            overlap=config.overlap,
+        )
+        return TraceSource(inputs.traces, sampler, self._members, self._scratch), loader
+
+    def _step(self, loaded: Loaded, epoch: int, step: int) -> float:
+        """One update. Returns the summed loss."""
+        batch, dropout = loaded.batch, self._plan.learning.dropout
+        stream = (self._plan.sampling.seed, DROPOUT_STREAM, epoch, step)
+        logits = self._network.forward(loaded.inputs, batch, dropout, stream)
+        targets = self._labels["train"][batch.examples].long()[:, None]
+        log_odds = torch.log_softmax(logits, 1)
+        loss = -float(log_odds.gather(1, targets).sum())
+        gradient = log_odds.exp_().scatter_(1, targets, -1.0, reduce="add").div_(len(targets))
+        self._network.backward(gradient, batch, dropout)
+        self._optimizer.step(self._network.gradients)
+        return loss
+
+    def _validate(self, batches: Iterator[Loaded]) -> tuple[float | None, float | None]:
+        right, loss, seen = 0, 0.0, 0
+        for loaded in batches:
+            logits = self._network.forward(loaded.inputs, loaded.batch)
+            targets = self._labels["valid"][loaded.batch.examples].long()
+            right += int((logits.argmax(1) == targets).sum())
+            loss += float(torch.nn.functional.cross_entropy(logits, targets, reduction="sum"))
+            seen += len(targets)
+        return (right / seen, loss / seen) if seen else (None, None)
+
+    def _epochs(self, first: int, bar: Bar) -> Generator[Epoch]:
+        source, loader = self._open()
+        epochs, read_before = range(first, self._plan.learning.epochs), 0
+
+        def traces() -> Iterator[Trace]:
+            for epoch in epochs:
+                yield from source.epoch(epoch)
+                yield from source.validation()
+
+        with closing(loader.load(traces())) as batches:
+            for epoch in epochs:
+                loss, counts = 0.0, Counter[str]()
+                for step, loaded in enumerate(islice(batches, self._steps)):
+                    loss += self._step(loaded, epoch, step)
+                    batch = loaded.batch
+                    counts.update(
+                        first_layer_rows=len(batch.nodes),
+                        feature_hits=loaded.hits,
+                        feature_requests=loaded.hits + loaded.misses,
+                        embedding_hits=len(batch.read_slots),
+                        embedding_requests=batch.last_layer_inputs,
+                    )
+                    bar.advance(1 / self._steps)
+                valid = self._validate(islice(batches, self._inputs.traces["valid_batches"]))
+                read = loader.bytes_read
+                counts["bytes_read"], read_before = read - read_before, read
+                yield Epoch(loss / len(self._labels["train"]), *valid, dict(counts))
+
+    def train(self, draft: Draft) -> None:
+        learning = self._plan.learning
+        best, epochs = fit(
+            self._epochs,
+            self._weights,
+            self._optimizer.state,
+            learning.epochs,
+            learning.patience,
+            self._work,
+        )
+        for epoch, sampling in zip(epochs, self._inputs.traces["epoch_seconds"], strict=False):
+            epoch.seconds += sampling
+        (draft / WEIGHTS).write_bytes(safetensors.torch.save(best))
+        draft.facts |= {
+            "epochs": [asdict(each) for each in epochs],
+            "best_epoch": best_epoch(epochs) + 1,
+        }

@@ -1,0 +1,1 @@
+"""The store: keyed, immutable artifacts, work areas and the model registry."""

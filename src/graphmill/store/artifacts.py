@@ -1,0 +1,92 @@
+"""An artifact: an immutable folder whose manifest lists its facts and its files' checksums."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from graphmill.runtime.errors import InputError
+from graphmill.store.durable import read_json, sync, write_json
+from graphmill.store.keys import checksum, key_of
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+Facts = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A small reference to an artifact, which is what tasks pass to each other."""
+
+    stage: str
+    key: str
+    path: Path
+    facts: Facts
+    cached: bool = field(default=True, compare=False)
+    seconds: float = field(default=0.0, compare=False)
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+    def __getitem__(self, fact: str) -> Any:
+        return self.facts[fact]
+
+    def as_stage(self) -> Facts:
+        """Its entry in a job's list of stages."""
+        return {
+            "name": self.stage,
+            "cached": self.cached,
+            "seconds": self.seconds,
+            "path": str(self.path),
+        }
+
+
+@dataclass
+class Draft:
+    """The folder of an artifact that is being written."""
+
+    path: Path
+    facts: Facts = field(default_factory=dict)
+    checksums: dict[str, str] = field(default_factory=dict)
+    """By file name. A writer that hashes as it goes saves a second pass over a large file."""
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+    def _complete_checksums(self) -> dict[str, str]:
+        for file in self.path.iterdir():
+            if file.name not in self.checksums:
+                self.checksums[file.name] = checksum(file)
+        return self.checksums
+
+    def content_key(self) -> str:
+        return key_of(self.facts, self._complete_checksums())
+
+    def seal(self, stage: str, key: str, inputs: list[str]) -> None:
+        """Flush every file, and write the manifest."""
+        files = {}
+        for name, digest in sorted(self._complete_checksums().items()):
+            sync(self / name)
+            status = (self / name).stat()
+            files[name] = {"bytes": status.st_size, "mtime_ns": status.st_mtime_ns, "xxh3": digest}
+        record = {"format": FORMAT, "stage": stage, "key": key, "inputs": inputs}
+        write_json(self / MANIFEST, record | {"facts": self.facts, "files": files})
+
+
+def _is_intact(file: Path, expected: Facts) -> bool:
+    if not file.is_file() or (status := file.stat()).st_size != expected["bytes"]:
+        return False
+    return bool(status.st_mtime_ns == expected["mtime_ns"] or checksum(file) == expected["xxh3"])
+
+
+def open_artifact(path: Path) -> Artifact | None:
+    """The artifact in a folder, or None where it is missing or damaged."""
+    manifest = read_json(path / MANIFEST)
+    try:
+        if manifest["format"] > FORMAT:
+            raise InputError(f"{path} was written by a newer graphmill. Upgrade to open it.")
+        if all(_is_intact(path / name, file) for name, file in manifest["files"].items()):
+            return Artifact(manifest["stage"], manifest["key"], path, manifest["facts"])
+    except (KeyError, TypeError):
+        pass
+    return None

@@ -1,0 +1,58 @@
+"""Users' files, known by their content."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphmill.runtime.errors import InputError
+from graphmill.store.durable import read_json, write_json
+from graphmill.store.keys import checksum, key_of
+
+SETTLED_NS = 2 * 10**9
+"""A file this fresh could be edited again within one tick of a coarse file-system clock."""
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@dataclass(frozen=True)
+class InputFile:
+    path: Path
+    checksum: str
+    stamp: tuple[int, ...]
+    settled: bool
+
+    def check_unchanged(self) -> None:
+        if not self.path.exists() or _stamp(self.path) != self.stamp:
+            raise InputError(
+                f"{self.path} changed while it was being read. Run again once it is complete."
+            )
+
+
+class InputIndex:
+    """Checksums of users' files, remembered by inode, size, mtime and ctime."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def _record(self, path: Path) -> Path:
+        return self._folder / f"{key_of(str(path.resolve()))}.json"
+
+    def recall(self, path: Path) -> InputFile | None:
+        record, stamp = read_json(self._record(path)), _stamp(path)
+        if record and tuple(record["stamp"]) == stamp:
+            return InputFile(path, record["checksum"], stamp, True)
+        return None
+
+    def identify(self, path: Path) -> InputFile:
+        if known := self.recall(path):
+            return known
+        stamp = _stamp(path)
+        settled = time.time_ns() - stamp[-1] > SETTLED_NS
+        return InputFile(path, checksum(path), stamp, settled)
+
+    def remember(self, file: InputFile) -> None:
+        if file.settled and self.recall(file.path) is None:
+            write_json(self._record(file.path), {"stamp": file.stamp, "checksum": file.checksum})

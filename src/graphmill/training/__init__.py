@@ -1,0 +1,1 @@
+"""What trainers share: the loop, the optimizer and checkpoints."""

@@ -1,0 +1,34 @@
+"""Adam with L2 decay, equal to `torch.optim.Adam`.
+
+`torch.optim` imports the whole of torch's compiler, which takes seconds and a tenth of a small budget.
+"""
+
+import math
+
+import torch
+
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+
+Tensors = dict[str, torch.Tensor]
+
+
+class Adam:
+    def __init__(self, parameters: Tensors, learning_rate: float, weight_decay: float) -> None:
+        self._parameters, self._rate, self._decay = parameters, learning_rate, weight_decay
+        self.state: Tensors = {"steps": torch.zeros((), dtype=torch.int64)}
+        for name, value in parameters.items():
+            self.state |= {
+                f"{moment}.{name}": torch.zeros_like(value) for moment in ("mean", "square")
+            }
+
+    def step(self, gradients: Tensors) -> None:
+        """Update the parameters in place. The gradients are used as scratch space."""
+        steps = int(self.state["steps"].add_(1))
+        rate, correction = self._rate / (1 - BETA1**steps), math.sqrt(1 - BETA2**steps)
+        for name, value in self._parameters.items():
+            gradient = gradients[name].add_(value, alpha=self._decay)
+            mean = self.state[f"mean.{name}"].lerp_(gradient, 1 - BETA1)
+            square = self.state[f"square.{name}"].mul_(BETA2)
+            square.addcmul_(gradient, gradient, value=1 - BETA2)
+            spread = torch.sqrt(square, out=gradient).div_(correction).add_(EPSILON)
+            value.addcdiv_(mean, spread, value=-rate)

@@ -1,0 +1,60 @@
+"""The stages that prepare a graph, whatever is then trained on it."""
+
+from graphmill.ingest import dataset as datasets
+from graphmill.ingest.dataset import Dataset
+from graphmill.ingest.source import NodeSource
+from graphmill.runtime.progress import note
+from graphmill.store.artifacts import Artifact, Draft
+from graphmill.store.store import Stage
+from graphmill.tasks.stage_task import Job, cached_task, stage_task
+
+
+@cached_task
+def ingest(job: Job, source: NodeSource) -> Dataset:
+    dataset = datasets.ingest(job.store, source, job.budget)
+    for text in dataset.record["notes"]:
+        note(text)
+    return dataset
+
+
+@stage_task
+def partition(job: Job, dataset: Dataset, parts: int) -> Stage:
+    def build(draft: Draft) -> None:
+        from graphmill.graph.fennel import write_partition
+
+        write_partition(dataset["edges"], parts, draft)
+
+    return Stage("partition", 1, [dataset["edges"]], parts, build)
+
+
+@stage_task
+def layout(job: Job, dataset: Dataset, parts: Artifact, by_part: bool) -> Stage:
+    def build(draft: Draft) -> None:
+        from graphmill.graph.layout import write_layout
+
+        memory = dataset.shape.block_bytes(job.budget)
+        write_layout(dataset["edges"], parts if by_part else None, draft, memory)
+
+    return Stage("layout", 1, [dataset["edges"], parts], by_part, build)
+
+
+@stage_task
+def feature_layout(job: Job, dataset: Dataset, graph: Artifact) -> Stage:
+    def build(draft: Draft) -> None:
+        from graphmill.graph.layout import write_feature_layout
+
+        with dataset.features() as features:
+            write_feature_layout(features, graph, draft, dataset.shape.block_bytes(job.budget))
+
+    return Stage("feature-layout", 1, [dataset["features"], graph], None, build)
+
+
+@stage_task
+def neighbor_means(job: Job, dataset: Dataset, graph: Artifact) -> Stage:
+    def build(draft: Draft) -> None:
+        from graphmill.graph.aggregate import write_neighbor_means
+
+        with dataset.features() as features:
+            write_neighbor_means(features, graph, draft, dataset.shape.block_bytes(job.budget))
+
+    return Stage("neighbor-means", 1, [dataset["features"], graph], None, build)
