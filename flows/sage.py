@@ -31,8 +31,12 @@ def train_sage(
 
         parts = graph.partition(job, dataset, plan.parts)
         layout = graph.layout(job, dataset, parts, plan.config.layout)
-        features = graph.feature_layout(job, dataset, layout)
-        means = graph.neighbor_means(job, dataset, layout) if plan.config.neighbor_means else None
+        features = graph.feature_layout(job, dataset, layout, plan.feature_type)
+        means = (
+            graph.neighbor_means(job, dataset, layout, plan.feature_type)
+            if plan.config.neighbor_means
+            else None
+        )
         prepared = Prepared(layout, features, means)
 
         lists = sage.neighbor_cache(job, dataset, parts, layout, plan)

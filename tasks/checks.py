@@ -7,7 +7,7 @@ from graphmill.ingest.source import NodeSource, ReadOptions, locate
 from graphmill.runtime.memory import PREFECT_BYTES, READERS_BYTES, Budget, torch_bytes
 from graphmill.runtime.resources import Resources, budget_of, store_folder
 from graphmill.sage.config import SageConfig
-from graphmill.sage.plan import Plan, make_plan
+from graphmill.sage.plan import DataSize, Plan, make_plan
 from graphmill.store.registry import check_name
 from graphmill.store.store import Store
 from graphmill.tasks.stage_task import Job
@@ -33,12 +33,13 @@ def check_sage_job(
     budget = budget_of(resources, READERS_BYTES + PREFECT_BYTES + torch_bytes())
     store = Store(store_folder(resources.store))
     shape = survey(store, source, budget)
-    _require(budget, shape, make_plan(config or SageConfig(), shape.nodes, shape.width))
+    _require(budget, shape, make_plan(config or SageConfig(), DataSize(shape.nodes, shape.width)))
     return Job(store, budget), source, name
 
 
 def plan_sage_job(job: Job, dataset: Dataset, config: SageConfig | None) -> Plan:
     shape, train, classes = dataset.shape, dataset["split"]["train"], dataset["labels"]["classes"]
-    plan = make_plan(config or SageConfig(), shape.nodes, shape.width, train, classes)
+    size = DataSize(shape.nodes, shape.width, train, classes, dataset["features"]["largest"])
+    plan = make_plan(config or SageConfig(), size)
     _require(job.budget, shape, plan)
     return plan

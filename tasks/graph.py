@@ -39,22 +39,26 @@ def layout(job: Job, dataset: Dataset, parts: Artifact, by_part: bool) -> Stage:
 
 
 @stage_task
-def feature_layout(job: Job, dataset: Dataset, graph: Artifact) -> Stage:
+def feature_layout(job: Job, dataset: Dataset, graph: Artifact, dtype: str) -> Stage:
     def build(draft: Draft) -> None:
         from graphmill.graph.layout import write_feature_layout
 
         with dataset.features() as features:
-            write_feature_layout(features, graph, draft, dataset.shape.block_bytes(job.budget))
+            write_feature_layout(
+                features, graph, dtype, draft, dataset.shape.block_bytes(job.budget)
+            )
 
-    return Stage("feature-layout", 1, [dataset["features"], graph], None, build)
+    return Stage("feature-layout", 1, [dataset["features"], graph], dtype, build)
 
 
 @stage_task
-def neighbor_means(job: Job, dataset: Dataset, graph: Artifact) -> Stage:
+def neighbor_means(job: Job, dataset: Dataset, graph: Artifact, dtype: str) -> Stage:
     def build(draft: Draft) -> None:
         from graphmill.graph.aggregate import write_neighbor_means
 
         with dataset.features() as features:
-            write_neighbor_means(features, graph, draft, dataset.shape.block_bytes(job.budget))
+            write_neighbor_means(
+                features, graph, dtype, draft, dataset.shape.block_bytes(job.budget)
+            )
 
-    return Stage("neighbor-means", 1, [dataset["features"], graph], None, build)
+    return Stage("neighbor-means", 1, [dataset["features"], graph], dtype, build)

@@ -33,10 +33,9 @@ def neighbor_cache(
 
 @stage_task
 def profile(job: Job, dataset: Dataset, sampler: SamplerInputs, plan: Plan) -> Stage:
-    row_bytes = 4 * dataset.shape.width * (1 + plan.sampling.neighbor_means)
     room = CacheRoom(
         total=plan.cache_bytes(job.budget),
-        row_bytes=row_bytes if plan.config.feature_cache else 0,
+        row_bytes=plan.row_bytes(dataset.shape.width) if plan.config.feature_cache else 0,
         embedding_bytes=4 * plan.learning.hidden + 8,
         alpha=plan.config.alpha,
     )
@@ -80,7 +79,7 @@ def train(job: Job, inputs: TrainingInputs, plan: Plan) -> Stage:
     config = plan.config
     switches = [config.neighbor_cache, config.feature_cache, config.packing, config.overlap]
     sources = [*inputs.prepared.artifacts, inputs.labels, inputs.traces]
-    stage = Stage("train", 1, sources, [asdict(plan.learning), switches], build)
+    stage = Stage("train", 1, sources, [asdict(plan.learning), plan.shared_masks, switches], build)
     return stage
 
 
@@ -120,7 +119,7 @@ def register(
         "metrics": scores["metrics"],
         "settings": asdict(plan.sampling)
         | asdict(plan.learning)
-        | {"layers": plan.sampling.layers},
+        | {"layers": plan.sampling.layers, "feature_type": plan.feature_type},
         "read": {
             "id_column": options.id_column,
             "label_column": options.label_column,

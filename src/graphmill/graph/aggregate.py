@@ -16,7 +16,7 @@ from graphmill.graph.features import FEATURES, Features, chunk_rows, empty_rows
 from graphmill.graph.layout import INDEX_BYTES, ORDER
 from graphmill.graph.row_writer import write_rows
 from graphmill.runtime.arrays import NodeIds, Offsets, Rows, cut_by_cost, cut_evenly, offsets_of
-from graphmill.runtime.jit import kernel, prefetch_row
+from graphmill.runtime.jit import for_kernel, kernel, prefetch_row, widen
 from graphmill.runtime.memory import KIB
 from graphmill.runtime.progress import Bar
 from graphmill.runtime.threads import for_each, over_ranges, thread_count
@@ -58,7 +58,7 @@ def add_rows(edges: NodeIds, first: int, chunk: Rows, sums: Rows) -> None:
             prefetch_row(chunk, edges[i + 3, 1] - first)
         total, row = sums[edges[i, 0]], chunk[edges[i, 1] - first]
         for j in range(len(row)):
-            total[j] += row[j]
+            total[j] += widen(row[j])
 
 
 @kernel
@@ -101,7 +101,7 @@ def _block_means(offsets: Offsets, sources: NodeIds, features: Features, sums: R
 
     for_each(prepare, lanes)
     for first, chunk in features.scan(max(1, chunk_rows(features.width) >> shift) << shift):
-        for_each(partial(add, first, chunk), lanes)
+        for_each(partial(add, first, for_kernel(chunk)), lanes)
     over_ranges(divide_by_degree, len(sums), features.width, offsets, sums)
 
 
@@ -127,7 +127,9 @@ def neighbor_means(
         yield nodes[start:stop], sums[: stop - start]
 
 
-def write_neighbor_means(features: Features, layout: Artifact, draft: Draft, memory: int) -> None:
+def write_neighbor_means(
+    features: Features, layout: Artifact, dtype: str, draft: Draft, memory: int
+) -> None:
     """Write every node's mean in the layout's order, from `features` in the input's.
 
     Summing in the input's order makes the result the same to the bit under any layout.
@@ -141,4 +143,4 @@ def write_neighbor_means(features: Features, layout: Artifact, draft: Draft, mem
                 yield means
                 bar.advance(len(means))
 
-    write_rows(draft, FEATURES, np.float32, (graph.nodes, features.width), blocks())
+    write_rows(draft, FEATURES, dtype, (graph.nodes, features.width), blocks())

@@ -2,21 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graphmill.graph.direct_io import page_buffer
 from graphmill.graph.row_copy import copy_rows
 from graphmill.graph.row_file import CHUNK_BYTES, RowFile
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows
-from graphmill.runtime.jit import kernel, prefetch_row
+from graphmill.runtime.jit import for_kernel, kernel, prefetch_row, widen
 
 FEATURES = "features.npy"
 
 
 class Features(Protocol):
-    """A float32 matrix with a row for each node, wherever and however it is kept."""
+    """A matrix with a row for each node, wherever and however it is kept."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """float32, or float16 if that holds the values exactly, so that copies can be smaller."""
 
     @property
     def width(self) -> int: ...
@@ -28,10 +33,10 @@ class Features(Protocol):
     def __len__(self) -> int: ...
 
     def take(self, rows: Array, out: Rows, at: Array | None = None) -> None:
-        """out[at] = features[rows]. `out` may be a range of another matrix's columns."""
+        """out[at] = features[rows]. `out` is of either type, and may be some columns of a matrix."""
 
     def scan(self, rows: int | None = None) -> Iterator[tuple[int, Rows]]:
-        """(first row, rows) in order, `rows` at a time. Each chunk is valid until the next."""
+        """(first row, rows as `dtype`) in order, `rows` at a time. Each is valid until the next."""
 
 
 @runtime_checkable
@@ -42,14 +47,23 @@ class ResidentFeatures(Features, Protocol):
         """Put the mean of rows[offsets[i]:offsets[i + 1]] in out[i], from `column` on."""
 
 
-def empty_rows(count: int, width: int) -> Rows:
+def empty_rows(count: int, width: int, dtype: DTypeLike = np.float32) -> Array:
     """A matrix that takes memory only as it is touched."""
-    size = int(count) * width * 4
-    return page_buffer(size)[:size].view(np.float32).reshape(count, width)
+    size = int(count) * width * np.dtype(dtype).itemsize
+    return page_buffer(size)[:size].view(dtype).reshape(count, width)
 
 
 def chunk_rows(width: int) -> int:
     return max(1, CHUNK_BYTES // (4 * width))
+
+
+def as_float32(rows: Array) -> Rows:
+    """Several times faster than numpy's own cast from float16."""
+    if rows.dtype == np.float32:
+        return rows
+    out = np.empty(rows.shape, np.float32)
+    copy_rows(rows, np.arange(len(rows)), out)
+    return out
 
 
 @kernel
@@ -70,14 +84,14 @@ def gather_mean(
                 prefetch_row(source, rows[edge + 3])
             row = source[rows[edge]]
             for j in range(width):
-                total[j] += row[j]
+                total[j] += widen(row[j])
         scale = np.float32(1 / max(1, offsets[i + 1] - offsets[i]))
         for j in range(width):
             total[j] *= scale
 
 
 class DiskFeatures(RowFile):
-    """A float32 `.npy` file."""
+    """A float32 or float16 `.npy` file."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -85,12 +99,12 @@ class DiskFeatures(RowFile):
 
 
 class MemoryFeatures:
-    """A float32 matrix in memory."""
+    """A float32 or float16 matrix in memory."""
 
     bytes_read = 0
 
     def __init__(self, matrix: Rows) -> None:
-        self.matrix, self.width = matrix, matrix.shape[1]
+        self.matrix, self.width, self.dtype = matrix, matrix.shape[1], matrix.dtype
 
     def __len__(self) -> int:
         return len(self.matrix)
@@ -103,7 +117,7 @@ class MemoryFeatures:
         return ((at, self.matrix[at : at + step]) for at in range(0, len(self), step))
 
     def mean(self, offsets: Offsets, rows: NodeIds, out: Rows, column: int) -> None:
-        gather_mean(0, len(offsets) - 1, self.matrix, offsets, rows, out, column)
+        gather_mean(0, len(offsets) - 1, for_kernel(self.matrix), offsets, rows, out, column)
 
 
 class JoinedFeatures:
@@ -111,6 +125,7 @@ class JoinedFeatures:
 
     def __init__(self, parts: Sequence[Features]) -> None:
         self.parts, self.width = parts, sum(part.width for part in parts)
+        self.dtype = np.result_type(*(part.dtype for part in parts))
 
     def __len__(self) -> int:
         return len(self.parts[0])

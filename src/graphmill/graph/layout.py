@@ -45,11 +45,13 @@ def write_layout(edges: Artifact, partition: Artifact | None, draft: Draft, memo
     np.save(draft / ORDER, order)
 
 
-def reordered(features: Features, order: NodeIds, memory: int, name: str) -> Iterator[Rows]:
+def reordered(
+    features: Features, order: NodeIds, dtype: str, memory: int, name: str
+) -> Iterator[Rows]:
     """features[order], in blocks. Each takes one ordered pass, and is valid until the next."""
-    passes = -(-len(order) * (4 * features.width + INDEX_BYTES) // memory)
+    passes = -(-len(order) * (np.dtype(dtype).itemsize * features.width + INDEX_BYTES) // memory)
     step = -(-len(order) // passes)
-    block = empty_rows(step, features.width)
+    block = empty_rows(step, features.width, dtype)
     with Bar(name, len(order)) as bar:
         for start in range(0, len(order), step):
             rows = order[start : start + step]
@@ -58,6 +60,8 @@ def reordered(features: Features, order: NodeIds, memory: int, name: str) -> Ite
             bar.advance(len(rows))
 
 
-def write_feature_layout(features: Features, layout: Artifact, draft: Draft, memory: int) -> None:
-    blocks = reordered(features, np.load(layout / ORDER), memory, "lay out features")
-    write_rows(draft, FEATURES, np.float32, (len(features), features.width), blocks)
+def write_feature_layout(
+    features: Features, layout: Artifact, dtype: str, draft: Draft, memory: int
+) -> None:
+    blocks = reordered(features, np.load(layout / ORDER), dtype, memory, "lay out features")
+    write_rows(draft, FEATURES, dtype, (len(features), features.width), blocks)

@@ -1,34 +1,77 @@
-"""Copying scattered rows between matrices of any type."""
+"""Copying scattered rows between matrices, and between float16 and float32."""
 
 import numpy as np
 
 from graphmill.runtime.arrays import Array, Offsets
-from graphmill.runtime.jit import copy_bytes, kernel, prefetch
+from graphmill.runtime.jit import address_of, for_kernel, kernel, narrow, prefetch, widen
 
 
 @kernel
-def copy_pieces(source: int, starts: Offsets, target: int, places: Offsets, size: int) -> None:
-    """Copy `size` bytes from address source + starts[i] to address target + places[i], for each i."""
+def _piece(source: Array, starts: Offsets, i: int, width: int) -> Array:
+    """Piece i, having asked for a later one."""
+    if i + 3 < len(starts):
+        later = address_of(source, starts[i + 3])
+        for offset in range(0, min(width * source.itemsize, 1024), 64):
+            prefetch(later + offset)
+    return source[starts[i] : starts[i] + width]
+
+
+@kernel
+def copy_pieces(source: Array, starts: Offsets, out: Array, places: Offsets, width: int) -> None:
+    """Copy `width` values from source[starts[i]] to out[places[i]], for each i. All are flat."""
     for i in range(len(starts)):
-        if i + 4 < len(starts):
-            prefetch(source + starts[i + 4])
-            prefetch(target + places[i + 4])
-        copy_bytes(target + places[i], source + starts[i], size)
+        piece, target = _piece(source, starts, i, width), _piece(out, places, i, width)
+        for j in range(width):
+            target[j] = piece[j]
 
 
-def byte_offsets(matrix: Array, rows: Array | None, count: int, row_bytes: int) -> Offsets:
-    """Where `rows` (by default the first `count`) lie in a matrix. Checks what the kernel cannot."""
+@kernel
+def widen_pieces(source: Array, starts: Offsets, out: Array, places: Offsets, width: int) -> None:
+    for i in range(len(starts)):
+        piece, target = _piece(source, starts, i, width), _piece(out, places, i, width)
+        for j in range(width):
+            target[j] = widen(piece[j])
+
+
+@kernel
+def narrow_pieces(source: Array, starts: Offsets, out: Array, places: Offsets, width: int) -> None:
+    for i in range(len(starts)):
+        piece, target = _piece(source, starts, i, width), _piece(out, places, i, width)
+        for j in range(width):
+            target[j] = narrow(piece[j])
+
+
+def _locate(matrix: Array, rows: Array | None, count: int, width: int) -> tuple[Array, Offsets]:
+    """A matrix's memory as one flat array, and where `rows` (by default the first) start in it."""
     rows = np.arange(count) if rows is None else rows
-    if count and (len(rows) != count or rows.min() < 0 or rows.max() >= len(matrix)):
+    if len(rows) != count or rows.min() < 0 or rows.max() >= len(matrix):
         raise IndexError(f"rows out of range for a matrix of {len(matrix)}")
-    if count and (matrix[:1].nbytes != row_bytes or not matrix[:1].flags.c_contiguous):
-        raise ValueError(f"expected unbroken rows of {row_bytes} bytes")
-    return rows.astype(np.int64) * matrix.strides[0]
+    if matrix[:1].size != width or not matrix[:1].flags.c_contiguous:
+        raise ValueError(f"expected unbroken rows of {width} values")
+    step = matrix.strides[0] // matrix.itemsize
+    span = (len(matrix) - 1) * step + width
+    flat = np.lib.stride_tricks.as_strided(matrix, (span,), (matrix.itemsize,))
+    return flat, rows.astype(np.int64) * step
+
+
+def scatter_pieces(
+    source: Array, starts: Offsets, width: int, out: Array, at: Array | None
+) -> None:
+    """out[at[i]] = source[starts[i]:starts[i] + width], for a flat `source`."""
+    flat, places = _locate(out, at, len(starts), width)
+    if source.dtype == out.dtype:
+        # Only the size of a value matters here, and each type costs a compilation.
+        bits = f"u{source.itemsize}"
+        copy_pieces(source.view(bits), starts, flat.view(bits), places, width)
+    else:
+        convert = {("e", "f"): widen_pieces, ("f", "e"): narrow_pieces}[
+            source.dtype.char, out.dtype.char
+        ]
+        convert(for_kernel(source), starts, for_kernel(flat), places, width)
 
 
 def copy_rows(source: Array, rows: Array, out: Array, at: Array | None = None) -> None:
     """out[at] = source[rows], without the GIL. Either matrix may be a range of another's columns."""
-    size = source[:1].nbytes
-    starts = byte_offsets(source, rows, len(rows), size)
-    places = byte_offsets(out, at, len(rows), size)
-    copy_pieces(source.ctypes.data, starts, out.ctypes.data, places, size)
+    if len(rows):
+        width = source[:1].size
+        scatter_pieces(*_locate(source, rows, len(rows), width), width, out, at)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from graphmill.graph.direct_io import PAGE, open_direct, page_buffer, read_at
-from graphmill.graph.row_copy import byte_offsets, copy_pieces
+from graphmill.graph.row_copy import scatter_pieces
 from graphmill.runtime.arrays import Array, Offsets
 from graphmill.runtime.jit import kernel
 from graphmill.runtime.memory import KIB, MIB
@@ -103,23 +103,22 @@ class RowFile:
 
     def take(self, rows: Array, out: Array, at: Array | None = None) -> None:
         """out[at] = file[rows], in one ordered pass with neighboring reads merged."""
-        places = byte_offsets(out, at, len(rows), self.row_bytes)
         if not len(rows):
             return
+        at = np.arange(len(rows)) if at is None else at
         if (rows[1:] < rows[:-1]).any():
             order = np.argsort(rows)
-            rows, places = rows[order], places[order]
+            rows, at = rows[order], at[order]
         if rows[0] < 0 or rows[-1] >= len(self):
             raise IndexError(f"rows out of range for {self.path}")
         positions = rows.astype(np.int64) * self.row_bytes + self._start
-        bounce, done = self._bounce, 0
+        bounce, size, done = self._bounce, self.dtype.itemsize, 0
         starts = np.empty(len(rows), np.int64)
         reads = np.empty((len(bounce) // PAGE, 3), np.int64)
         while done < len(rows):
             taken, count = plan_reads(positions[done:], self.row_bytes, len(bounce), starts, reads)
-            for offset, size, place in reads[:count].tolist():
-                self._fill(bounce[place:], offset, size)
-            copy_pieces(
-                bounce.ctypes.data, starts[:taken], out.ctypes.data, places[done:], self.row_bytes
-            )
+            for offset, length, place in reads[:count].tolist():
+                self._fill(bounce[place:], offset, length)
+            values, width = bounce.view(self.dtype), self.row_bytes // size
+            scatter_pieces(values, starts[:taken] // size, width, out, at[done : done + taken])
             done += taken

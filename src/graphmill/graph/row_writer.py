@@ -11,6 +11,7 @@ import xxhash
 from numpy.typing import DTypeLike
 
 from graphmill.graph.direct_io import PAGE, open_direct, page_buffer, round_up, write_at
+from graphmill.graph.row_copy import copy_rows
 from graphmill.graph.row_file import CHUNK_BYTES
 from graphmill.runtime.arrays import Array
 from graphmill.store.artifacts import Draft
@@ -33,7 +34,12 @@ class RowWriter:
     """
 
     def __init__(
-        self, path: Path, dtype: DTypeLike, row_shape: tuple[int, ...] = (), rows: int | None = None
+        self,
+        path: Path,
+        dtype: DTypeLike,
+        row_shape: tuple[int, ...] = (),
+        rows: int | None = None,
+        buffer_bytes: int = CHUNK_BYTES,
     ) -> None:
         self.rows, self.checksum = 0, ""
         self._dtype, self._expected = np.dtype(dtype), rows
@@ -42,43 +48,57 @@ class RowWriter:
         if rows is not None:
             self._digest.update(_header(self._dtype, (int(rows), *self._row_shape)))
         self._descriptor = open_direct(path, os.O_WRONLY | os.O_CREAT)
-        self._buffers = [page_buffer(CHUNK_BYTES), page_buffer(CHUNK_BYTES)]
+        self._row_bytes = math.prod(self._row_shape) * self._dtype.itemsize
+        size = max(buffer_bytes, 2 * (self._row_bytes + PAGE))
+        self._buffers = [page_buffer(size), page_buffer(size)]
         self._filled, self._offset = 0, PAGE
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="graphmill-write")
         self._writing: Future[None] | None = None
 
-    def append(self, rows: Array) -> None:
-        if rows.shape[1:] != self._row_shape:
-            raise ValueError(f"expected rows of shape {self._row_shape}, got {rows.shape[1:]}")
-        data = np.ascontiguousarray(rows, self._dtype).reshape(-1).view(np.uint8)
-        self.rows += len(rows)
-        while len(data):
-            count = min(len(data), CHUNK_BYTES - self._filled)
-            self._buffers[0][self._filled : self._filled + count] = data[:count]
-            self._filled, data = self._filled + count, data[count:]
-            if self._filled == CHUNK_BYTES:
-                self._flush()
+    def room(self) -> Array:
+        """Where the next rows go, at least one. Fill some, then call `advance`: this saves a copy."""
+        count = (len(self._buffers[0]) - self._filled) // self._row_bytes
+        span = self._buffers[0][self._filled : self._filled + count * self._row_bytes]
+        return span.view(self._dtype).reshape(count, *self._row_shape)
 
-    def _flush(self) -> None:
-        buffer = self._buffers[0]
+    def advance(self, count: int) -> None:
+        self.rows += count
+        self._filled += count * self._row_bytes
+        if 2 * self._filled >= len(self._buffers[0]):
+            self._flush(self._filled // PAGE * PAGE)
+
+    def append(self, rows: Array) -> None:
+        while len(rows):
+            room = self.room()[: len(rows)]
+            if room.dtype == rows.dtype:
+                room[:] = rows[: len(room)]
+            else:
+                copy_rows(rows, np.arange(len(room)), room)
+            self.advance(len(room))
+            rows = rows[len(room) :]
+
+    def _flush(self, size: int) -> None:
+        """Start writing `size` bytes, and carry the rest over to the other buffer."""
+        buffer, other = self._buffers
         if self._expected is not None:
-            self._digest.update(buffer[: self._filled])
+            self._digest.update(buffer[:size])
         if self._writing:
             self._writing.result()
-        padded = buffer[: round_up(self._filled)]
-        self._writing = self._thread.submit(write_at, self._descriptor, padded, self._offset)
-        self._offset, self._filled = self._offset + self._filled, 0
+        self._writing = self._thread.submit(
+            write_at, self._descriptor, buffer[: round_up(size)], self._offset
+        )
+        other[: self._filled - size] = buffer[size : self._filled]
+        self._offset, self._filled = self._offset + size, self._filled - size
         self._buffers.reverse()
 
     def _finish(self) -> None:
         if self._expected not in (None, self.rows):
             raise ValueError(f"expected {self._expected} rows, got {self.rows}")
-        self._flush()
+        self._flush(self._filled)
         assert self._writing is not None
         self._writing.result()
         write_at(self._descriptor, _header(self._dtype, (self.rows, *self._row_shape)), 0)
-        size = self.rows * math.prod(self._row_shape) * self._dtype.itemsize
-        os.ftruncate(self._descriptor, PAGE + size)
+        os.ftruncate(self._descriptor, PAGE + self.rows * self._row_bytes)
         if self._expected is not None:
             self.checksum = self._digest.hexdigest()
 

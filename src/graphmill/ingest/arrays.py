@@ -25,20 +25,23 @@ def _refuse_shape(array: ArrayFile, expected: str) -> InputError:
     )
 
 
-def _finite_rows(x: ArrayFile) -> Iterator[Rows]:
+def _finite_rows(x: ArrayFile, facts: Facts) -> Iterator[Rows]:
+    """Checked chunks of rows. The largest magnitude is left in `facts`."""
     step = chunk_rows(x.shape[1])
     chunks = ((at, x[at : at + step]) for at in range(0, x.shape[0], step))
     with Bar("read features", x.shape[0]) as bar:
         for first, chunk in DiskFeatures(x.path).scan() if x.is_plain_float32 else chunks:
             with np.errstate(over="ignore"):
-                rows = chunk.astype(np.float32, copy=False)
-            if not np.isfinite(rows).all():
+                rows = np.ascontiguousarray(chunk, np.float32)
+            largest = float(np.maximum(rows.max(), -rows.min()))
+            if not np.isfinite(largest):
                 row, column = np.argwhere(~np.isfinite(rows))[0]
                 value = "NaN" if np.isnan(chunk[row, column]) else chunk[row, column]
                 raise InputError(
                     f"{x.path}, row {first + row}, column {column}: the feature is {value}.\n"
                     "Features must be finite float32 numbers. Mend or fill the value."
                 )
+            facts["largest"] = max(largest, facts.get("largest", 0.0))
             yield rows
             bar.advance(len(rows))
 
@@ -126,10 +129,10 @@ class ArrayReader:
             features.facts |= {"nodes": self.nodes, "width": self.width}
             if x.is_plain_float32:
                 features.facts["in_place"] = True
-                for _ in _finite_rows(x):
+                for _ in _finite_rows(x, features.facts):
                     pass
             else:
-                write_rows(features, FEATURES, np.float32, x.shape, _finite_rows(x))
+                write_rows(features, FEATURES, np.float32, x.shape, _finite_rows(x, features.facts))
         return {"feature_columns": None}
 
     def read_edges(self) -> Iterator[NodeIds]:

@@ -69,19 +69,22 @@ class TableReader:
         assert features is not None
         id_writer = IdWriter(self._nodes, ids, typed=isinstance(self._nodes, ParquetFile))
         rows = max(1, min(BATCH_ROWS, BATCH_BYTES // (4 * self.width)))
+        largest = 0.0
         with (
             Bar("read nodes", self.nodes) as bar,
             RowWriter(features / FEATURES, np.float32, (self.width,)) as matrix,
         ):
             for first, frame in self._nodes.batches(self._taken + self._features.names, rows):
                 names = id_writer.add(frame[self._id])
-                matrix.append(self._features.values(first, frame))
+                values = self._features.values(first, frame)
+                matrix.append(values)
+                largest = max(largest, float(values.max()), -float(values.min()))
                 if labels and self._label:
-                    values = as_names(frame[self._label], self._nodes)
-                    labels.add(first, names, values, self._splits(first, frame))
+                    classes = as_names(frame[self._label], self._nodes)
+                    labels.add(first, names, classes, self._splits(first, frame))
                 bar.advance(len(frame))
         self._index, self.nodes = id_writer.finish(), id_writer.count
-        features.facts |= {"nodes": self.nodes, "width": self.width}
+        features.facts |= {"nodes": self.nodes, "width": self.width, "largest": largest}
         return {"feature_columns": self._features.names if self._features.by_name else None}
 
     def read_edges(self) -> Iterator[NodeIds]:

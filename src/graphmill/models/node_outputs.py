@@ -78,7 +78,9 @@ def node_outputs(
                 None, embeddings
             )
     if source is None:
-        blocks = reordered(outputs, inverse(np.load(prepared.layout / ORDER)), memory, "write")
+        blocks = reordered(
+            outputs, inverse(np.load(prepared.layout / ORDER)), "float32", memory, "write"
+        )
     else:
         blocks = (chunk for _, chunk in outputs.scan())
     return ids, _in_chunks(blocks)

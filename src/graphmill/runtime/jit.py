@@ -26,17 +26,30 @@ def mix(value: Any) -> Any:
     return bits ^ (bits >> np.uint64(31))
 
 
+def for_kernel(array: Any) -> Any:
+    """An array as kernels take it: float16 as its bits."""
+    return array.view(np.uint16) if array.dtype == np.float16 else array
+
+
 def random_key(*parts: int) -> np.uint64:
     """The key of one random stream, from (seed, epoch, item) or the like."""
     return np.uint64(np.random.SeedSequence([len(parts), *parts]).generate_state(1, np.uint64)[0])
 
 
-def _copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        to, origin = (builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2])
-        cgutils.raw_memcpy(builder, to, origin, args[2], 1)
+def _narrow(_: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(builder.fptrunc(args[0], ir.HalfType()), ir.IntType(16))
 
-    return types.void(types.intp, types.intp, types.intp), emit
+    return types.uint16(types.float32), emit
+
+
+def _widen(_: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if value == types.float32:
+            return args[0]
+        return builder.fpext(builder.bitcast(args[0], ir.HalfType()), ir.FloatType())
+
+    return (types.float32(value), emit) if value in (types.uint16, types.float32) else None
 
 
 def _prefetch(_: Any, address: Any) -> Any:
@@ -51,8 +64,11 @@ def _prefetch(_: Any, address: Any) -> Any:
     return types.void(types.intp), emit
 
 
-copy_bytes: Callable[[int, int, int], None] = intrinsic(_copy_bytes)
-"""memcpy between two addresses, inside a kernel."""
+widen: Callable[[Any], Any] = intrinsic(_widen)
+"""A float32 as it is, or a float16 as a float32. numba has no float16, so it passes as uint16."""
+
+narrow: Callable[[Any], Any] = intrinsic(_narrow)
+"""A float32 as the bits of the nearest float16."""
 
 prefetch: Callable[[int], None] = intrinsic(_prefetch)
 """Start loading the cache line at an address, inside a kernel. Any address is safe."""

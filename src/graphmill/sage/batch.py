@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphmill.runtime.arrays import NodeIds, offsets_of
+from graphmill.runtime.arrays import Array, NodeIds, offsets_of
 
 
 class Block(NamedTuple):
@@ -13,6 +13,13 @@ class Block(NamedTuple):
 
     offsets: NodeIds
     neighbors: NodeIds
+
+
+class Inputs(NamedTuple):
+    """The first layer's input is table[rows], which is never made whole for a large batch."""
+
+    table: Array
+    rows: NodeIds
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,14 @@ class SageConfig:
     reuse_neighbors: bool = setting(
         True, "Within a batch, give a node the same sample at every hop."
     )
+    shared_masks: bool = setting(
+        True, "In a large batch, share the first layer's dropout masks and skip what they drop."
+    )
+    feature_type: Literal["auto", "float16", "float32"] = setting(
+        "auto",
+        "How features and their means are stored. auto is float16 on a large graph whose values it can hold.",
+        one_of("auto", "float16", "float32"),
+    )
     layout: bool = setting(True, "Store each part's nodes together on disk.")
     neighbor_cache: bool = setting(True, "Keep neighbor lists in memory while sampling.")
     feature_cache: bool = setting(True, "Keep the most used feature rows in memory.")

@@ -10,7 +10,7 @@ import torch
 
 from graphmill.graph.aggregate import neighbor_means
 from graphmill.graph.csr import Graph
-from graphmill.graph.features import DiskFeatures, Features, chunk_rows, empty_rows
+from graphmill.graph.features import DiskFeatures, Features, as_float32, chunk_rows, empty_rows
 from graphmill.graph.row_writer import RowWriter
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, inverse
 from graphmill.runtime.jit import kernel
@@ -90,7 +90,9 @@ class Inference:
         # The mean commutes with the product, so it is taken on the narrower side.
         narrows, averaged = len(weight) < source.width, source
         if narrows:
-            products = (torch.from_numpy(chunk) @ neighbor_weight for _, chunk in source.scan())
+            products = (
+                torch.from_numpy(as_float32(chunk)) @ neighbor_weight for _, chunk in source.scan()
+            )
             averaged = self._write("projected", len(weight), products)
         for block, means in neighbor_means(self.graph, nodes, averaged, row_of, self.memory):
             for span, own in _tiles(source, block if row_of is None else row_of[block]):

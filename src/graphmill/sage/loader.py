@@ -8,10 +8,10 @@ from itertools import cycle
 from pathlib import Path
 from typing import TypeVar
 
-from graphmill.graph.features import Features, empty_rows
-from graphmill.runtime.arrays import Array, NodeIds, Rows
+from graphmill.graph.features import Features
+from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.threads import ahead
-from graphmill.sage.batch import Batch
+from graphmill.sage.batch import Batch, Inputs
 from graphmill.sage.gather import Gatherer
 from graphmill.sage.packing import packing_pays, write_pack
 from graphmill.sage.traces import Trace
@@ -24,7 +24,7 @@ MOST_WINDOW_BATCHES = 512
 @dataclass(frozen=True)
 class Loaded:
     batch: Batch
-    inputs: Rows
+    inputs: Inputs
     """Valid until the next batch is asked for."""
     hits: int
     misses: int
@@ -44,7 +44,6 @@ class Loader:
         self,
         features: Features,
         gatherer: Gatherer,
-        input_shape: tuple[int, int],
         pack_folder: Path | None,
         pack_rows: int,
         overlap: bool,
@@ -52,7 +51,6 @@ class Loader:
         """Without a `pack_folder` nothing is packed. With one, it holds two packs of about `pack_rows`."""
         self._features, self._gatherer, self._overlap = features, gatherer, overlap
         self._folder, self._pack_rows = pack_folder, pack_rows
-        self._buffers = cycle([empty_rows(*input_shape) for _ in range(1 + overlap)])
         self._stop, self._pack_bytes_read = threading.Event(), 0
 
     @property
@@ -88,20 +86,20 @@ class Loader:
                 yield Window(window)
 
     def _gather(self, trace: Trace, pack: Features | None, places: Iterator[NodeIds]) -> Loaded:
-        batch, out, misses = trace.load(), next(self._buffers), 0
+        batch, misses = trace.load(), 0
 
-        def fetch(rows: NodeIds, into: Rows, at: Array) -> None:
+        def fetch(rows: NodeIds, into: Array) -> None:
             nonlocal misses
             misses += len(rows)
             if pack is None:
-                self._features.take(rows, into, at)
+                self._features.take(rows, into)
             else:
                 before = pack.bytes_read
-                pack.take(next(places), into, at)
+                pack.take(next(places), into)
                 self._pack_bytes_read += pack.bytes_read - before
 
-        hits = self._gatherer.fill(batch, fetch, out)
-        return Loaded(batch, out[: len(batch.nodes)], hits, misses)
+        inputs, hits = self._gatherer.gather(batch, fetch)
+        return Loaded(batch, inputs, hits, misses)
 
     def _gathered(self, traces: Iterator[Trace]) -> Generator[Loaded]:
         with closing(self._ahead(self._windows(traces))) as windows:

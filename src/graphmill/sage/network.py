@@ -13,11 +13,13 @@ import numpy as np
 import torch
 
 from graphmill.graph.features import empty_rows
-from graphmill.runtime.arrays import Rows
+from graphmill.graph.row_copy import copy_rows
 from graphmill.runtime.jit import random_key
 from graphmill.runtime.threads import over_ranges
-from graphmill.sage.batch import Batch
+from graphmill.sage.batch import Batch, Inputs
 from graphmill.sage.layer_kernels import activate, join_mean, spread_gradient, transpose
+from graphmill.sage.masked_layer import MaskedLayer
+from graphmill.sage.plan import LEAST_MASKED_ROWS
 from graphmill.training.adam import Tensors
 
 
@@ -42,7 +44,9 @@ def _buffer(rows: int, width: int) -> torch.Tensor:
 
 
 class Network:
-    def __init__(self, weights: Tensors, most_rows: list[int], history_slots: int) -> None:
+    def __init__(
+        self, weights: Tensors, most_rows: list[int], history_slots: int, shared_masks: bool
+    ) -> None:
         """`most_rows` bounds the rows that each layer computes, last layer first."""
         self._layers = layers_of(weights)
         self.gradients = {name: torch.empty_like(value) for name, value in weights.items()}
@@ -51,8 +55,10 @@ class Network:
             for rows, (weight, _) in zip(most_rows[::-1], self._layers, strict=True)
         ]
         self._output_room = [_buffer(rows, outputs) for rows, outputs, _ in shapes]
-        self._input_room = [_buffer(rows, inputs) for rows, _, inputs in shapes[1:]]
+        self._input_room = [_buffer(rows, inputs) for rows, _, inputs in shapes]
         self._history = _buffer(history_slots, shapes[-1][2] // 2)
+        self._shared_masks = shared_masks
+        self._masked: MaskedLayer | None = None
         self._inputs: list[torch.Tensor] = []
         self._hidden: list[torch.Tensor] = []
 
@@ -66,22 +72,37 @@ class Network:
         history[batch.write_slots] = rows[batch.write_rows]
         return end
 
+    def _hidden_layer(
+        self, layer: int, batch: Batch, dropout: float, key: np.uint64
+    ) -> torch.Tensor:
+        (weight, bias), room = self._layers[layer], self._output_room[layer]
+        inputs, count = self._inputs[layer], len(self._inputs[layer])
+        if layer == 0 and self._masked:
+            self._masked.forward(weight.numpy(), bias.numpy(), room.numpy())
+            return room[:count]
+        torch.mm(inputs, weight.T, out=room[:count])
+        if layer == len(batch.blocks) - 1:
+            count = self._swap_history(batch, room, count)
+        over_ranges(activate, count, len(bias), room.numpy(), bias.numpy(), dropout, key)
+        return room[:count]
+
     def forward(
-        self, inputs: Rows, batch: Batch, dropout: float = 0.0, stream: tuple[int, ...] = ()
+        self, inputs: Inputs, batch: Batch, dropout: float = 0.0, stream: tuple[int, ...] = ()
     ) -> torch.Tensor:
         """The seeds' logits, valid until the next call. `stream` names the dropout masks."""
-        self._inputs, self._hidden = [torch.from_numpy(inputs)], []
+        first, self._masked = self._input_room[0][: len(inputs.rows)], None
+        if self._shared_masks and len(first) >= LEAST_MASKED_ROWS:
+            self._masked = MaskedLayer(
+                inputs, len(self._layers[0][1]), dropout, int(random_key(*stream))
+            )
+        else:
+            copy_rows(*inputs, first.numpy())
+        self._inputs, self._hidden = [first], []
         for layer, block in enumerate(batch.blocks):
-            (weight, bias), room = self._layers[layer], self._output_room[layer]
-            count = len(self._inputs[-1])
-            torch.mm(self._inputs[-1], weight.T, out=room[:count])
-            if layer == len(batch.blocks) - 1:
-                count = self._swap_history(batch, room, count)
-            hidden, joined = room[:count], self._input_room[layer][: len(block.offsets) - 1]
-            key = random_key(*stream, layer)
-            over_ranges(activate, count, len(bias), hidden.numpy(), bias.numpy(), dropout, key)
+            hidden = self._hidden_layer(layer, batch, dropout, random_key(*stream, layer))
+            joined = self._input_room[layer + 1][: len(block.offsets) - 1]
             over_ranges(
-                join_mean, len(joined), 8 * len(bias), hidden.numpy(), *block, joined.numpy()
+                join_mean, len(joined), 8 * hidden.shape[1], hidden.numpy(), *block, joined.numpy()
             )
             self._hidden.append(hidden)
             self._inputs.append(joined)
@@ -93,10 +114,13 @@ class Network:
     def backward(self, gradient: torch.Tensor, batch: Batch, dropout: float) -> None:
         """Fill `gradients` from the gradient of the last `forward`'s logits."""
         for layer in reversed(range(len(self._layers))):
-            inputs = self._inputs[layer]
-            torch.sum(gradient, 0, out=self.gradients[f"layers.{layer}.bias"])
+            inputs, (weight_out, bias_out) = self._inputs[layer], layers_of(self.gradients)[layer]
+            if layer == 0 and self._masked:
+                self._masked.backward(gradient.numpy(), weight_out.numpy(), bias_out.numpy())
+                break
+            torch.sum(gradient, 0, out=bias_out)
             gradient = gradient[: len(inputs)]  # nothing lies behind a historical embedding
-            torch.mm(gradient.T, inputs, out=self.gradients[f"layers.{layer}.weight"])
+            torch.mm(gradient.T, inputs, out=weight_out)
             if layer:
                 joined = torch.mm(gradient, self._layers[layer][0], out=inputs).numpy()
                 gradient, block = self._hidden[layer - 1], batch.blocks[layer - 1]

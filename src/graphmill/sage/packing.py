@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from graphmill.graph.features import DiskFeatures, Features, empty_rows
+from graphmill.graph.features import DiskFeatures, Features
 from graphmill.graph.row_file import MERGE_GAP
 from graphmill.graph.row_writer import RowWriter
 from graphmill.runtime.arrays import NodeIds, cut_by_cost, offsets_of
 from graphmill.runtime.memory import MIB
 
-STRETCH_BYTES = 32 * MIB
+STRETCH_BYTES = 16 * MIB
 BUCKET_ROWS = 16
 
 
@@ -27,7 +27,7 @@ def _read_cost(rows: NodeIds, row_bytes: int) -> int:
 
 def packing_pays(features: Features, requests: list[NodeIds]) -> bool:
     """Whether one pass, a write and a read move fewer bytes than a pass for each request."""
-    row_bytes = 4 * features.width
+    row_bytes = features.dtype.itemsize * features.width
     direct = sum(_read_cost(rows, row_bytes) for rows in requests)
     return min(direct, len(features) * row_bytes) + 2 * sum(map(len, requests)) * row_bytes < direct
 
@@ -39,22 +39,23 @@ def write_pack(
     wanted = np.zeros(len(features) // BUCKET_ROWS + 1, np.int64)
     for rows in requests:
         np.add.at(wanted, rows // BUCKET_ROWS, 1)
-    totals = offsets_of(wanted)
-    stretches = cut_by_cost(totals, max(1, STRETCH_BYTES // (4 * features.width)))
+    totals, row_bytes = offsets_of(wanted), features.dtype.itemsize * features.width
+    stretches = cut_by_cost(totals, max(1, STRETCH_BYTES // row_bytes))
     edges = np.array([0] + [end for _, end in stretches]) * BUCKET_ROWS
     cuts = [np.searchsorted(rows, edges) for rows in requests]
-    staged = empty_rows(
-        max(totals[end] - totals[begin] for begin, end in stretches), features.width
-    )
-    with RowWriter(path, np.float32, (features.width,)) as writer:
+    longest = int(max(totals[end] - totals[begin] for begin, end in stretches))
+    # A writer's buffer is never more than half full, so a stretch always fits.
+    with RowWriter(
+        path, features.dtype, (features.width,), None, 2 * longest * row_bytes
+    ) as writer:
         for i in range(len(stretches)):
             if stop.is_set():
                 break
             runs = [rows[cut[i] : cut[i + 1]] for rows, cut in zip(requests, cuts, strict=True)]
-            features.take(np.concatenate(runs), staged)
+            features.take(np.concatenate(runs), writer.room())
             place = writer.rows
             for run in runs:
                 run[:] = np.arange(place, place + len(run))
                 place += len(run)
-            writer.append(staged[: place - writer.rows])
+            writer.advance(place - writer.rows)
     return DiskFeatures(path)

@@ -3,18 +3,24 @@
 Nothing here reads the clock or free memory, so the same job always gets the same plan.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import MIB, Budget
 from graphmill.sage.config import SageConfig
 
 T = TypeVar("T")
 
 LARGE_GRAPH = 100_000
-TRAINING_NODE_BYTES = 40
+MASK_LANES = 23
+LEAST_MASKED_ROWS = 256 * MASK_LANES
+"""In a smaller batch, setting the lanes up costs more than they save."""
+FLOAT16_RANGE = (2.0**-4, 65504.0)
+"""If the largest feature lies here, float16 holds every value to within 1/2000 of it."""
+TRAINING_NODE_BYTES = 24
 """Cache slots, the rows of two windows, and a sampler's tables."""
-LOADER_BYTES = 104 * MIB
+LOADER_BYTES = 96 * MIB
 """The packer's and the gatherer's buffers."""
 SLAB_BYTES = 64 * MIB
 """Room for the uncached rows of a sampled outer hop, a piece at a time."""
@@ -63,11 +69,32 @@ class Plan:
     parts: int
     sampling: Sampling
     learning: Learning
-    training_bytes: int
+    shared_masks: bool
+    feature_type: str
+    training_bytes: int = 0
     """What training holds apart from its caches."""
+
+    def row_bytes(self, width: int) -> int:
+        """Of a node in the feature cache."""
+        return (
+            width
+            * (2 if self.feature_type == "float16" else 4)
+            * (1 + self.sampling.neighbor_means)
+        )
 
     def cache_bytes(self, budget: Budget) -> int:
         return max(0, budget.working - self.training_bytes)
+
+
+@dataclass(frozen=True)
+class DataSize:
+    """The defaults are for a check before the data is read, and need the least memory."""
+
+    nodes: int
+    width: int
+    train: int = 1
+    classes: int = 2
+    largest_feature: float = 1.0
 
 
 def _or(value: T | None, default: T) -> T:
@@ -78,22 +105,41 @@ def _clip(value: int, least: int, most: int) -> int:
     return max(least, min(value, most))
 
 
-def _training_bytes(sampling: Sampling, hidden: int, nodes: int, width: int, classes: int) -> int:
+def _feature_type(named: str, large: bool, largest: float) -> str:
+    if named == "float16" and largest > FLOAT16_RANGE[1]:
+        raise InputError(
+            f"A feature is as large as {largest:g}, which --feature-type float16 cannot hold. "
+            "Scale the features, or use float32."
+        )
+    fits = large and FLOAT16_RANGE[0] <= largest <= FLOAT16_RANGE[1]
+    return named if named != "auto" else "float16" if fits else "float32"
+
+
+def _training_bytes(plan: Plan, size: DataSize) -> int:
+    sampling, hidden = plan.sampling, plan.learning.hidden
+    nodes, width, classes = size.nodes, size.width, size.classes
     rows = sampling.most_rows(nodes)
-    inputs = 2 * rows[-1] * 2 * width  # one being gathered, one being computed on
-    activations = hidden * (sum(rows[1:]) + 4 * sum(rows[:-1])) + 4 * classes * rows[0]
+    # One batch is being gathered while another is computed on, which may need a plain copy.
+    gathered = 2 * rows[-1] * (plan.row_bytes(width) if sampling.neighbor_means else 8 * width)
+    inputs = 2 * width * (min(rows[-1], LEAST_MASKED_ROWS) if plan.shared_masks else rows[-1])
+    activations = hidden * (sum(rows[1:]) + 2 * sum(rows[:-1])) + 4 * classes * rows[0]
     edges = sum(
         count * (fanout if fanout > 0 else 100)
         for count, fanout in zip(rows, sampling.fanouts, strict=False)
     )
     weights = 2 * hidden * (width + hidden * max(0, len(rows) - 2) + classes)
-    numbers = inputs + activations + 12 * edges + 10 * weights
+    numbers = (
+        inputs
+        + activations
+        + 12 * edges
+        + (10 + MASK_LANES * (plan.shared_masks and rows[-1] >= LEAST_MASKED_ROWS)) * weights
+    )
     slab = 0 if sampling.neighbor_means else SLAB_BYTES
-    return 4 * numbers + TRAINING_NODE_BYTES * nodes + LOADER_BYTES + slab
+    return gathered + 4 * numbers + TRAINING_NODE_BYTES * nodes + LOADER_BYTES + slab
 
 
-def make_plan(config: SageConfig, nodes: int, width: int, train: int = 1, classes: int = 2) -> Plan:
-    """`train` does not change the memory needed, and `classes` hardly, so a check may omit them."""
+def make_plan(config: SageConfig, size: DataSize) -> Plan:
+    nodes, train = size.nodes, size.train
     large = nodes >= LARGE_GRAPH
     given = config.fanouts or ()
     layers = config.layers or (len(given) if len(given) > 1 else 3 if large else 2)
@@ -119,5 +165,8 @@ def make_plan(config: SageConfig, nodes: int, width: int, train: int = 1, classe
         weight_decay=_or(config.weight_decay, min(0.01, 1 / train)),
     )
     parts = min(nodes, config.parts or max(1, nodes // _clip(nodes // 10_000, 16, 512)))
-    needed = _training_bytes(sampling, learning.hidden, nodes, width, classes)
-    return Plan(config, parts, sampling, learning, needed)
+    # A historical embedding is stored whole, so its layer has to compute every unit.
+    shared_masks = config.shared_masks and layers > 1 + bool(sampling.staleness)
+    feature_type = _feature_type(config.feature_type, large, size.largest_feature)
+    plan = Plan(config, parts, sampling, learning, shared_masks, feature_type)
+    return replace(plan, training_bytes=_training_bytes(plan, size))

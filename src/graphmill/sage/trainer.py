@@ -12,11 +12,17 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from graphmill.graph.features import Features, MemoryFeatures, ResidentFeatures, empty_rows
+from graphmill.graph.features import Features, MemoryFeatures, ResidentFeatures
 from graphmill.runtime.arrays import NodeIds
 from graphmill.runtime.progress import Bar
 from graphmill.sage.epochs import DROPOUT_STREAM, EpochSampler
-from graphmill.sage.gather import Gatherer, MeansGatherer, ResidentGatherer, SampledGatherer
+from graphmill.sage.gather import (
+    FeatureCache,
+    Gatherer,
+    MeansGatherer,
+    ResidentGatherer,
+    SampledGatherer,
+)
 from graphmill.sage.loader import Loaded, Loader
 from graphmill.sage.network import Network, initial_weights
 from graphmill.sage.plan import Plan, Sampling
@@ -29,15 +35,14 @@ from graphmill.training.loop import Epoch, best_epoch, fit
 
 
 def _gatherer(features: Features, hot: NodeIds, sampling: Sampling) -> Gatherer:
-    if isinstance(features, ResidentFeatures):
-        return ResidentGatherer(features)
-    if len(hot) == len(features):
-        matrix = empty_rows(len(hot), features.width)
-        features.take(hot, matrix)
-        return ResidentGatherer(MemoryFeatures(matrix))
+    most_rows = sampling.most_rows(len(features))[-1]
     if sampling.neighbor_means:
-        return MeansGatherer(features, hot)
-    return SampledGatherer(features, hot, sampling.fanouts[-1])
+        return MeansGatherer(features, hot, most_rows)
+    if not isinstance(features, ResidentFeatures) and len(hot) == len(features):
+        features = MemoryFeatures(FeatureCache(features, hot, 0).rows)
+    if isinstance(features, ResidentFeatures):
+        return ResidentGatherer(features, most_rows)
+    return SampledGatherer(features, hot, most_rows, sampling.fanouts[-1])
 
 
 class Trainer:
@@ -55,12 +60,18 @@ class Trainer:
         self._width = self._features.width // (1 + sampling.neighbor_means)
         widths = [self._width, *[learning.hidden] * (sampling.layers - 1), inputs.labels["classes"]]
         self._weights = initial_weights(widths, sampling.seed)
-        self._network = Network(self._weights, self._most_rows, len(self._members))
+        self._network = Network(
+            self._weights, self._most_rows, len(self._members), self._plan.shared_masks
+        )
         self._optimizer = Adam(self._weights, learning.learning_rate, learning.weight_decay)
 
     def _open(self) -> tuple[TraceSource, Loader]:
         inputs, config, features = self._inputs, self._plan.config, self._features
-        hot, sampler, row_bytes = np.load(inputs.profile / HOT), None, 4 * features.width
+        hot, sampler, row_bytes = (
+            np.load(inputs.profile / HOT),
+            None,
+            features.dtype.itemsize * features.width,
+        )
         if len(inputs.traces["epoch_seconds"]) < self._plan.learning.epochs:
             # Sampling goes on beside training, on memory that the feature cache leaves or gives up.
             spare, wanted = inputs.profile["spare_bytes"], inputs.sampler.neighbor_cache["bytes"]
@@ -68,11 +79,10 @@ class Trainer:
             hot = hot[given_up:]
             sampler = EpochSampler(inputs.sampler, min(wanted, spare + given_up * row_bytes))
         gatherer = _gatherer(features, hot, self._plan.sampling)
-        packing = config.packing and not isinstance(gatherer, ResidentGatherer)
+        packing = config.packing and len(hot) < len(features)
         loader = Loader(
             features,
             gatherer,
-            input_shape=(self._most_rows[-1], 2 * self._width),
             pack_folder=self._scratch if packing else None,
             pack_rows=min(len(features), shutil.disk_usage(self._scratch).free // 4 // row_bytes),
             overlap=config.overlap,
