@@ -1,97 +1,100 @@
 """Two-level Fennel partitioning, streamed from disk.
 
-A node joins the part P with the highest `neighbors already in P - penalty * |P|`, among the parts
-with room. Level one cuts the graph into groups, and level two cuts each group into parts. Each
-level streams the graph several times; from the second round on a node sees all its neighbors.
+An item joins the part P with the highest `neighbors in P - penalty * degree * |P| / mean size`,
+among the parts with room. Level one cuts the graph into groups, and level two cuts each group into
+parts. Both place whole clusters; a last round of level two then moves single nodes.
 """
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
+from graphmill.graph.clusters import ROUNDS as CLUSTER_ROUNDS
+from graphmill.graph.clusters import Clusters, find_clusters
 from graphmill.graph.csr import Graph
 from graphmill.runtime.arrays import Array, NodeIds, Offsets
 from graphmill.runtime.jit import address_of, kernel, prefetch
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Artifact, Draft
 
-SLACK = 1.1
-PENALTY = 1.0
-ROUNDS = (6, 3)
 PART = "part.npy"
+SLACK, PENALTY, ROUNDS = 1.1, 0.3, 6
 
 
 @kernel
-def stream_nodes(
+def stream_items(
     first: int,
     offsets: Offsets,
     neighbors: NodeIds,
+    weights: NodeIds,
     group: NodeIds,
     part: NodeIds,
     sizes: NodeIds,
-    limits: NodeIds,
-    penalties: Array,
-    lightest: NodeIds,
+    means: Array,
 ) -> int:
-    """Put each node of a run in the best part of its group, and return the edges kept inside parts.
+    """Put each item of a run in the best part of its group, and return the edges kept inside parts.
 
-    group, part: (V,), with part -1 before a node's first visit
-    sizes: (G, K)   limits, penalties: (G,)   lightest: (G,), each group's smallest part
-    Only parts that hold a neighbor and the smallest part can win, so a node costs its degree, not K.
+    weights, group, part: (V,), with part -1 before an item's first visit
+    sizes: (G, K) the weight in each part   means: (G,) a group's weight / K
+    Only a part that holds a neighbor or the lightest part can win, so an item costs its degree, not K.
+    The lightest is always admitted, so no item is left without a part.
     """
-    fan = sizes.shape[1]
+    fan, inside = sizes.shape[1], 0
     counts, touched = np.zeros(fan, np.int32), np.empty(fan, np.int32)
-    inside = 0
+    lightest = np.array([np.argmin(size) for size in sizes])
     for i in range(len(offsets) - 1):
-        node = first + i
-        home = group[node]
-        base, size = home * fan, sizes[home]
-        if part[node] >= 0:
-            size[part[node] - base] -= 1
-            if size[part[node] - base] < size[lightest[home]]:
-                lightest[home] = part[node] - base
-        found = 0
+        item, home = first + i, group[first + i]
+        base, size, found = home * fan, sizes[home], 0
+        if part[item] >= 0:
+            size[part[item] - base] -= weights[item]
+            if size[part[item] - base] <= size[lightest[home]]:
+                lightest[home] = part[item] - base
         for edge in range(offsets[i], offsets[i + 1]):
             if edge + 24 < len(neighbors):
                 prefetch(address_of(part, neighbors[edge + 24]))
             other = part[neighbors[edge]] - base
-            if 0 <= other < fan and neighbors[edge] != node:
+            if 0 <= other < fan:
                 if counts[other] == 0:
                     touched[found] = other
                     found += 1
                 counts[other] += 1
-        best = lightest[home]
-        best_score = counts[best] - penalties[home] * size[best]
+        cost = PENALTY * (offsets[i + 1] - offsets[i]) / means[home]
+        room, best = np.ceil(SLACK * means[home]) - weights[item], lightest[home]
         for other in touched[:found]:
-            score = counts[other] - penalties[home] * size[other]
-            if score > best_score and size[other] < limits[home]:
-                best, best_score = other, score
+            if size[other] <= room and counts[other] - counts[best] > cost * (
+                size[other] - size[best]
+            ):
+                best = other
         inside += counts[best]
         for other in touched[:found]:
             counts[other] = 0
-        part[node] = base + best
-        size[best] += 1
+        part[item] = base + best
+        size[best] += weights[item]
         if best == lightest[home]:
             lightest[home] = np.argmin(size)
     return inside
 
 
-def _level(graph: Graph, group: NodeIds, fan: int, rounds: int, bar: Bar) -> tuple[NodeIds, float]:
-    """Cut each group into `fan` parts. Returns the parts, and the share of edges that are cut."""
-    members = np.bincount(group)
-    # Rounding up leaves room for every node, so the smallest part can always take one more.
-    limits = np.ceil(SLACK * members / fan).astype(np.int32)
-    # Fennel's marginal cost with gamma = 2: a full part costs a node's mean degree.
-    penalties = PENALTY * graph.entries / graph.nodes / np.maximum(members / fan, 1)
-    part = np.full(graph.nodes, -1, np.int32)
-    sizes, lightest = np.zeros((len(members), fan), np.int32), np.zeros(len(members), np.int32)
-    for _ in range(rounds):
-        inside = sum(
-            stream_nodes(*run, group, part, sizes, limits, penalties, lightest)
-            for run in graph.scan()
-        )
-        bar.advance()
-    return part, 1 - inside / max(1, graph.entries)
+def _round(
+    runs: Iterable[tuple[int, Offsets, NodeIds]],
+    weights: NodeIds,
+    group: NodeIds,
+    part: NodeIds,
+    sizes: NodeIds,
+) -> int:
+    means = np.bincount(group, weights, len(sizes)) / sizes.shape[1]
+    return sum(stream_items(*run, weights, group, part, sizes, means) for run in runs)
+
+
+def _place_clusters(
+    clusters: Clusters, group: NodeIds, groups: int, fan: int
+) -> tuple[NodeIds, NodeIds]:
+    """Cut each group of clusters into `fan` parts. Returns each cluster's part, and the parts' sizes."""
+    part, sizes = np.full(len(group), -1, np.int32), np.zeros((groups, fan), np.int32)
+    for _ in range(ROUNDS):
+        _round([(0, clusters.offsets, clusters.neighbors)], clusters.sizes, group, part, sizes)
+    return part, sizes
 
 
 def write_partition(edges: Artifact, parts: int, draft: Draft) -> None:
@@ -99,8 +102,14 @@ def write_partition(edges: Artifact, parts: int, draft: Draft) -> None:
     graph = Graph(edges.path)
     groups = math.isqrt(min(parts, graph.nodes))
     fan = -(-min(parts, graph.nodes) // groups)
-    with Bar("partition", sum(ROUNDS)) as bar:
-        group, group_cut = _level(graph, np.zeros(graph.nodes, np.int32), groups, ROUNDS[0], bar)
-        part, cut = _level(graph, group, fan, ROUNDS[1], bar)
+    with Bar("partition", CLUSTER_ROUNDS + 2) as bar:
+        clusters = find_clusters(graph, math.ceil(SLACK * graph.nodes / (groups * fan)), bar)
+        group, _ = _place_clusters(clusters, np.zeros_like(clusters.sizes), 1, groups)
+        part, sizes = _place_clusters(clusters, group, groups, fan)
+        group, part = group[clusters.of_node], part[clusters.of_node]
+        del clusters
+        bar.advance()
+        inside = _round(graph.scan(), np.ones_like(part), group, part, sizes)
     np.save(draft / PART, part)
-    draft.facts |= {"groups": groups, "parts_per_group": fan, "group_cut": group_cut, "cut": cut}
+    cut = 1 - inside / graph.entries if graph.entries else 0.0
+    draft.facts |= {"groups": groups, "parts_per_group": fan, "cut": cut}
