@@ -12,6 +12,7 @@ from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from graphmill.flows.server import embedded_server, serving_url
+from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
 from graphmill.tasks.stage_task import task_runs
 
@@ -22,10 +23,23 @@ RECORDING_SECONDS = 30
 PAGE = 200
 
 
-def _wait_until_recorded(first: int) -> None:
-    """Task runs reach the server as events, which would be lost if it stopped now."""
+def flush_to_server() -> None:
     APILogWorker.drain_all()
     EventsWorker.drain_all()
+
+
+def _require_answer(url: str) -> None:
+    with get_client(sync_client=True) as client:
+        if error := client.api_healthcheck():
+            raise InputError(
+                f"Prefect's server at {url} does not answer ({error}). "
+                "Start it, or unset PREFECT_API_URL to use an embedded one."
+            )
+
+
+def _wait_until_recorded(first: int) -> None:
+    """Task runs reach the server as events, which would be lost if it stopped now."""
+    flush_to_server()
     waiting, deadline = set(task_runs[first:]), time.monotonic() + RECORDING_SECONDS
     with get_client(sync_client=True) as client:
         while waiting and time.monotonic() < deadline:
@@ -53,6 +67,7 @@ class JobFlow(Flow[P, R]):
         store = self.check(*args, **own)[0].store
         if url := get_current_settings().api.url or serving_url(store):
             with temporary_settings({PREFECT_API_URL: url}):
+                _require_answer(url)
                 return super().__call__(*args, **kwargs)
         first = len(task_runs)
         with embedded_server(store) as url, temporary_settings({PREFECT_API_URL: url}):

@@ -16,6 +16,10 @@ class Sage(nn.Module):
         self.first = nn.Linear(width, HIDDEN) if means else SAGEConv(width, HIDDEN, "mean")
         self.rest = nn.ModuleList(SAGEConv(HIDDEN, out, "mean") for out in (HIDDEN, classes))
         self.dropout = nn.Dropout(DROPOUT)
+        # SAGEConv's own starting weights are so large that the first epochs stay at chance.
+        for module in self.modules():
+            if isinstance(module, nn.Linear):
+                module.reset_parameters()
 
     def forward(self, blocks: list, rows: torch.Tensor) -> torch.Tensor:
         hidden = self.first(rows) if self.means else self.first(blocks[0], rows)
@@ -32,7 +36,7 @@ def main() -> None:
     dgl.seed(0)
     x, y = load(args.data, "x"), load(args.data, "y")
     source, target = load(args.data, "edge_index").long()
-    graph = dgl.to_bidirected(dgl.graph((source, target), num_nodes=len(x)).remove_self_loop())
+    graph = dgl.to_bidirected(dgl.graph((source, target), num_nodes=len(x)))
     del source, target
     graph = graph.formats("csc")
     if args.means:

@@ -5,7 +5,7 @@ from sage_peer import BATCH_SIZE, DROPOUT, FANOUTS, HIDDEN, arguments, load, tra
 from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
 from torch_geometric.nn import SAGEConv
-from torch_geometric.utils import remove_self_loops, to_undirected
+from torch_geometric.utils import to_undirected
 
 
 class Sage(torch.nn.Module):
@@ -38,7 +38,7 @@ def main() -> None:
     args = arguments().parse_args()
     torch.manual_seed(0)
     x, y = load(args.data, "x"), load(args.data, "y")
-    edges = to_undirected(remove_self_loops(load(args.data, "edge_index").long())[0])
+    edges = to_undirected(load(args.data, "edge_index").long())
     data = Data(x=x, y=y, edge_index=edges)
     model = Sage(x.shape[1], int(y.max()) + 1)
     loaders = {}

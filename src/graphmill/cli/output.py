@@ -102,13 +102,14 @@ def print_training(result: dict[str, Any]) -> None:
     say(_describe(result["dataset"]) + "\n")
     _print_stages(result["stages"])
     seconds = result["epoch_seconds"]
+    each = sum(seconds) / len(seconds)
     rates = ", ".join(f"{cache} {rate:.0%}" for cache, rate in result["hit_rates"].items())
     scores = {split: metrics["accuracy"] for split, metrics in result["metrics"].items()}
     shown = {
         split: "no nodes" if score is None else f"{score:.1%}" for split, score in scores.items()
     }
     lines = {
-        "epochs": f"{len(seconds)} of {sum(seconds) / len(seconds):.3g} s; the best was number {result['best_epoch']}",
+        "epochs": f"{len(seconds)}, of {each:.3g} s each; the best was number {result['best_epoch']}",
         "cache hits": rates,
         "read": f"{format_size(result['bytes_read'])} of features in training",
         "peak memory": format_size(result["peak_memory_bytes"]),

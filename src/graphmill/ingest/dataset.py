@@ -106,9 +106,9 @@ def survey(store: Store, source: NodeSource, budget: Budget) -> Shape:
     known = {
         role: file for role, path in source.files.items() if (file := store.inputs.recall(path))
     }
-    if len(known) == len(source.files):
-        if record := store.find(_stage(store, source, known, budget).folder):
-            return Shape(**record["shape"])
+    complete = len(known) == len(source.files)
+    if complete and (record := store.find(_stage(store, source, known, budget).folder)):
+        return Shape(**record["shape"])
     from graphmill.ingest.build import open_reader, shape_of
 
     return shape_of(open_reader(source))

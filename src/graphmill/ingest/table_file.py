@@ -74,7 +74,7 @@ class TableFile(ABC):
     def batches(
         self, columns: Sequence[str], rows: int = BATCH_ROWS
     ) -> Iterator[tuple[int, pl.DataFrame]]:
-        """(index of the first row, rows) for some columns. `rows` is a hint at the batch's length."""
+        """(index of the first row, about `rows` rows), with at least `columns`."""
         first = 0
         with self._reading():
             for frame in self._batches(list(dict.fromkeys(columns)), rows):
@@ -130,7 +130,7 @@ class TextFile(TableFile):
         super().__init__(path)
         with self._reading(), self._open() as text:
             self._sample = text.read(TEXT_BLOCK // 8)
-        header = self._sample.lstrip("\r\n").partition("\n")[0].partition("\r")[0]
+        header = self._sample.lstrip().partition("\n")[0].partition("\r")[0]
         if not header.strip():
             raise InputError(f"{path} is empty. It needs a line of column names, then the rows.")
         self.delimiter = max(",\t;", key=header.count)
@@ -148,7 +148,7 @@ class TextFile(TableFile):
         """(last line, cells) of each record. Slow, so kept for the header and for messages."""
         with self._open() as text:
             reader = csv.reader(text, delimiter=self.delimiter)
-            yield from ((reader.line_num, cells) for cells in reader if cells)
+            yield from ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
 
     def rows_estimate(self) -> int:
         lines = len(self._sample.splitlines())
@@ -177,6 +177,9 @@ class TextFile(TableFile):
                         )
         return super()._explain(error)
 
+    def _skip_if_blank(self, row: pa.csv.InvalidRow) -> str:
+        return "error" if row.text.replace(self.delimiter, "").strip() else "skip"
+
     def _batches(self, columns: list[str], rows: int) -> Iterator[pl.DataFrame]:
         if len(self._sample) < TEXT_BLOCK // 8 and len(list(islice(self._records(), 2))) == 1:
             return  # a header alone, which pyarrow refuses if no line break ends it
@@ -185,12 +188,19 @@ class TextFile(TableFile):
             pa.csv.ReadOptions(
                 block_size=TEXT_BLOCK, skip_rows=self._header_lines, column_names=self.columns
             ),
-            pa.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True),
-            pa.csv.ConvertOptions(
-                column_types=dict.fromkeys(columns, pa.string()), include_columns=columns
+            pa.csv.ParseOptions(
+                delimiter=self.delimiter,
+                newlines_in_values=True,
+                invalid_row_handler=self._skip_if_blank,
             ),
+            pa.csv.ConvertOptions(column_types=dict.fromkeys(self.columns, pa.string())),
         ) as reader:
-            yield from map(pl.DataFrame, reader)
+            for frame in map(pl.DataFrame, reader):
+                # Spreadsheets write a blank row as its delimiters.
+                if (frame[columns[0]].str.strip_chars() == "").any():
+                    yield frame.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
+                else:
+                    yield frame
 
 
 def open_table(path: Path) -> TableFile:

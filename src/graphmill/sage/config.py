@@ -32,7 +32,9 @@ class SageConfig:
 
     layers: int | None = setting(None, "Layers. Default: 2, or 3 on a large graph.", between(1, 8))
     hidden: int | None = setting(
-        None, "Width of the hidden layers. Default: 128, or 256 on a large graph.", at_least(1)
+        None,
+        "Width of the hidden layers. Default: 128; 64 with few labels; 256 on a large graph.",
+        at_least(1),
     )
     dropout: float = setting(0.5, "Share of hidden values dropped in training.", FRACTION)
     epochs: int | None = setting(
@@ -50,6 +52,12 @@ class SageConfig:
     weight_decay: float | None = setting(
         None, "L2 penalty. Default: 1 / training nodes, at most 0.01.", at_least(0)
     )
+    own_decay: float | None = setting(
+        None,
+        "The penalty on the weights for a node's own row, as a multiple of that for its neighbors'. "
+        "Default: 1, or 5 with few labels.",
+        at_least(0),
+    )
     batch_size: int = setting(1000, "The most training nodes in a batch.", at_least(1))
     fanouts: tuple[int, ...] | None = setting(
         None,
@@ -59,9 +67,10 @@ class SageConfig:
     )
     seed: int = setting(0, "Seed of the weights, the batches, sampling and dropout.", SEED)
 
-    batches: Literal["partition", "random"] = setting(
-        "partition",
-        "Fill a batch from a few parts of the graph, which needs fewer rows, or at random.",
+    batches: Literal["partition", "random"] | None = setting(
+        None,
+        "Fill a batch from a few parts of the graph, which needs fewer rows, or at random. "
+        "Default: random, or partition on a large graph.",
         one_of("partition", "random"),
     )
     parts: int | None = setting(
@@ -88,7 +97,8 @@ class SageConfig:
     )
     feature_type: Literal["auto", "float16", "float32"] = setting(
         "auto",
-        "How features and their means are stored. auto is float16 on a large graph whose values it can hold.",
+        "How features and their means are stored. "
+        "auto is float16 on a large graph whose values it can hold.",
         one_of("auto", "float16", "float32"),
     )
     layout: bool = setting(True, "Store each part's nodes together on disk.")

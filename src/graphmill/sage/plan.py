@@ -13,6 +13,7 @@ from graphmill.sage.config import SageConfig
 T = TypeVar("T")
 
 LARGE_GRAPH = 100_000
+FEW_LABELS = 1000
 MASK_LANES = 23
 LEAST_MASKED_ROWS = 256 * MASK_LANES
 """In a smaller batch, setting the lanes up costs more than they save."""
@@ -61,6 +62,7 @@ class Learning:
     patience: int
     learning_rate: float
     weight_decay: float
+    own_decay: float
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ def _training_bytes(plan: Plan, size: DataSize) -> int:
 
 def make_plan(config: SageConfig, size: DataSize) -> Plan:
     nodes, train = size.nodes, size.train
-    large = nodes >= LARGE_GRAPH
+    large, few = nodes >= LARGE_GRAPH, train < FEW_LABELS
     given = config.fanouts or ()
     layers = config.layers or (len(given) if len(given) > 1 else 3 if large else 2)
     fanouts = (
@@ -150,19 +152,20 @@ def make_plan(config: SageConfig, size: DataSize) -> Plan:
         fanouts=fanouts[: layers - config.neighbor_means],
         neighbor_means=config.neighbor_means,
         batch_size=config.batch_size,
-        batches=config.batches,
+        batches=config.batches or ("partition" if large else "random"),
         reuse_neighbors=config.reuse_neighbors,
         staleness=_or(config.staleness, 20 if large else 0) if layers > 1 else 0,
         seed=config.seed,
     )
     steps = -(-train // config.batch_size)
     learning = Learning(
-        hidden=config.hidden or (256 if large else 128),
+        hidden=config.hidden or (256 if large else 64 if few else 128),
         dropout=config.dropout,
         epochs=config.epochs or _clip(400 // steps, 10, 200),
         patience=_or(config.patience, _clip(200 // steps, 5, 100)),
         learning_rate=config.learning_rate or (0.003 if large else 0.01),
         weight_decay=_or(config.weight_decay, min(0.01, 1 / train)),
+        own_decay=_or(config.own_decay, 5.0 if few else 1.0),
     )
     parts = min(nodes, config.parts or max(1, nodes // _clip(nodes // 10_000, 16, 512)))
     # A historical embedding is stored whole, so its layer has to compute every unit.

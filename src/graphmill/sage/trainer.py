@@ -24,13 +24,13 @@ from graphmill.sage.gather import (
     SampledGatherer,
 )
 from graphmill.sage.loader import Loaded, Loader
-from graphmill.sage.network import Network, initial_weights
-from graphmill.sage.plan import Plan, Sampling
+from graphmill.sage.network import Network, initial_weights, layers_of
+from graphmill.sage.plan import Learning, Plan, Sampling
 from graphmill.sage.prepared import WEIGHTS, TrainingInputs
 from graphmill.sage.profile import HOT, MEMBERS
 from graphmill.sage.traces import Trace, TraceSource
 from graphmill.store.artifacts import Draft
-from graphmill.training.adam import Adam
+from graphmill.training.adam import Adam, Tensors
 from graphmill.training.loop import Epoch, best_epoch, fit
 
 
@@ -43,6 +43,17 @@ def _gatherer(features: Features, hot: NodeIds, sampling: Sampling) -> Gatherer:
     if isinstance(features, ResidentFeatures):
         return ResidentGatherer(features, most_rows)
     return SampledGatherer(features, hot, most_rows, sampling.fanouts[-1])
+
+
+def _decay(weights: Tensors, learning: Learning) -> Tensors:
+    """With few labels a node's own features are the easiest to overfit, so they can be held back."""
+    decay = {
+        name: torch.full(value.shape[-1:], float(learning.weight_decay))
+        for name, value in weights.items()
+    }
+    for weight, _ in layers_of(decay):
+        weight[: len(weight) // 2] *= learning.own_decay
+    return decay
 
 
 class Trainer:
@@ -63,7 +74,9 @@ class Trainer:
         self._network = Network(
             self._weights, self._most_rows, len(self._members), self._plan.shared_masks
         )
-        self._optimizer = Adam(self._weights, learning.learning_rate, learning.weight_decay)
+        self._optimizer = Adam(
+            self._weights, learning.learning_rate, _decay(self._weights, learning)
+        )
 
     def _open(self) -> tuple[TraceSource, Loader]:
         inputs, config, features = self._inputs, self._plan.config, self._features

@@ -13,7 +13,8 @@ Tensors = dict[str, torch.Tensor]
 
 
 class Adam:
-    def __init__(self, parameters: Tensors, learning_rate: float, weight_decay: float) -> None:
+    def __init__(self, parameters: Tensors, learning_rate: float, weight_decay: Tensors) -> None:
+        """`weight_decay` has a tensor for each parameter that broadcasts against it."""
         self._parameters, self._rate, self._decay = parameters, learning_rate, weight_decay
         self.state: Tensors = {"steps": torch.zeros((), dtype=torch.int64)}
         for name, value in parameters.items():
@@ -26,7 +27,7 @@ class Adam:
         steps = int(self.state["steps"].add_(1))
         rate, correction = self._rate / (1 - BETA1**steps), math.sqrt(1 - BETA2**steps)
         for name, value in self._parameters.items():
-            gradient = gradients[name].add_(value, alpha=self._decay)
+            gradient = gradients[name].addcmul_(value, self._decay[name])
             mean = self.state[f"mean.{name}"].lerp_(gradient, 1 - BETA1)
             square = self.state[f"square.{name}"].mul_(BETA2)
             square.addcmul_(gradient, gradient, value=1 - BETA2)

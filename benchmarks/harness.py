@@ -1,0 +1,79 @@
+"""What the benchmarks share: the large graph, the peers' environments, and the results' form."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from make_graph import make_graph
+
+from graphmill.flows.server import embedded_server
+from graphmill.store.store import Store
+
+PEERS = Path(__file__).parent / "peers"
+GRAPHMILL = (sys.executable, "-m", "graphmill")
+ENVIRONMENTS = {
+    # DGL does not import beside a current torch, and pyg-lib is not on PyPI.
+    "dgl": ("dgl=2.3.0", "pytorch=2.3.1=cpu*", "torchdata=0.7.1"),
+    "pyg": ("pyg-lib=0.4.0=cpu*", "pytorch=2.7.1=cpu*", "pytorch_geometric"),
+}
+
+
+def arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--work", type=Path, default=Path(".bench"), help="for data and results")
+    return parser
+
+
+def large_graph(work: Path) -> Path:
+    if not (work / "graph" / "test_idx.npy").exists():  # written last
+        make_graph(work / "graph")
+    return work / "graph"
+
+
+def peer_python(work: Path, name: str) -> Path:
+    home = work.resolve() / f"{name}-env"
+    if not (home / "bin" / "python").exists():
+        create = ["micromamba", "create", "-y", "-q", "-p", str(home), "-c", "conda-forge"]
+        subprocess.run([*create, "python=3.11", *ENVIRONMENTS[name]], check=True)
+    return home / "bin" / "python"
+
+
+@contextmanager
+def one_server(store: Path) -> Iterator[None]:
+    """Let many short jobs share a Prefect server. Enter it before Prefect is imported."""
+    os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
+    with embedded_server(Store(store.resolve())) as url:
+        os.environ["PREFECT_API_URL"] = url
+        try:
+            yield
+        finally:
+            del os.environ["PREFECT_API_URL"]
+
+
+class Results(dict):
+    """Saved after each entry, so that a long run can be read while it goes on."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+    def __setitem__(self, name: str, value: object) -> None:
+        super().__setitem__(name, value)
+        self._path.write_text(json.dumps(self, indent=1))
+        print(f"finished: {name}", file=sys.stderr, flush=True)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+    print()
+
+
+def gibibytes(size: int) -> str:
+    return f"{size / 2**30:.2f} GiB"

@@ -1,0 +1,63 @@
+"""Generate a large node-classification graph as x.npy, y.npy, edge_index.npy and split indices.
+
+Degrees are heavy-tailed, and ids are shuffled. Communities of 400 nodes lie inside fields of 40,000:
+60% of edges stay in the community, 25% in the field, and 15% go anywhere. A community has one of 32
+classes, and a tenth of the labels are noise, so about 90% is the best possible. 1% of nodes train.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from numpy.lib.format import open_memmap
+
+CLASSES, EDGES_PER_NODE, COMMUNITY, FIELD = 32, 8, 400, 40_000
+
+
+def write_edges(
+    folder: Path, weight: np.ndarray, ids: np.ndarray, rng: np.random.Generator
+) -> None:
+    nodes, step = len(ids), 4_000_000
+    edges = open_memmap(folder / "edge_index.npy", "w+", np.int32, (2, EDGES_PER_NODE * nodes))
+    for at in range(0, edges.shape[1], step):
+        source = np.arange(at, min(edges.shape[1], at + step)) // EDGES_PER_NODE
+        span = rng.choice([COMMUNITY, FIELD, nodes], len(source), p=[0.6, 0.25, 0.15])
+        low = source // span * span
+        drawn = rng.uniform(weight[low], weight[np.minimum(low + span, nodes)])
+        target = np.minimum(np.searchsorted(weight, drawn, "right") - 1, nodes - 1)
+        edges[:, at : at + step] = ids[source], ids[target]
+    edges.flush()
+
+
+def write_features(folder: Path, labels: np.ndarray, width: int, rng: np.random.Generator) -> None:
+    centers = (rng.standard_normal((CLASSES, width)) * 1.3 / width**0.5).astype(np.float32)
+    x, step = open_memmap(folder / "x.npy", "w+", np.float32, (len(labels), width)), 200_000
+    for at in range(0, len(labels), step):
+        rows = centers[labels[at : at + step]]
+        x[at : at + step] = rows + rng.standard_normal(rows.shape, np.float32)
+    x.flush()
+
+
+def make_graph(folder: Path, nodes: int = 4_000_000, width: int = 256) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(0)
+    weight = np.concatenate([[0], np.cumsum(np.minimum(rng.pareto(1.5, nodes) + 1, 3000))])
+    ids = rng.permutation(nodes).astype(np.int32)
+    write_edges(folder, weight, ids, rng)
+    true = rng.integers(CLASSES, size=nodes // COMMUNITY + 1)[np.arange(nodes) // COMMUNITY]
+    labels = np.empty(nodes, np.int64)
+    labels[ids] = np.where(rng.random(nodes) < 0.1, rng.integers(CLASSES, size=nodes), true)
+    np.save(folder / "y.npy", labels)
+    write_features(folder, labels, width, rng)
+    count = nodes // 100
+    splits = np.split(rng.permutation(nodes), [count, count + count // 8, count + count // 4])
+    for name, rows in zip(("train", "valid", "test"), splits, strict=False):
+        np.save(folder / f"{name}_idx.npy", np.sort(rows))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--nodes", type=int, default=4_000_000)
+    parser.add_argument("--width", type=int, default=256)
+    make_graph(**vars(parser.parse_args()))

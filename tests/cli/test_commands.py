@@ -1,0 +1,177 @@
+import json
+import re
+import socket
+import sqlite3
+import time
+import urllib.request
+from contextlib import closing
+
+import psutil
+import pytest
+from graphs import planted
+
+from graphmill.cli.main import main
+
+
+def recorded(store, query):
+    with closing(sqlite3.connect(store.root / "prefect" / "prefect.db")) as database:
+        return database.execute(query).fetchall()
+
+
+def imported(process):
+    return set(re.findall(r"^import time:.*\| +(\w+)$", process.stderr, re.MULTILINE))
+
+
+def servers_of(store):
+    found = psutil.process_iter(["cwd", "status"])
+    return [each for each in found if each.info["cwd"] == str(store.root / "prefect")]
+
+
+def test_the_demo_needs_no_set_up_and_its_second_run_is_cached(command, store, tmp_path):
+    first = command("demo")
+    assert first.returncode == 0, first.stderr
+    assert "Traceback" not in first.stderr
+    assert all(
+        text in first.stdout
+        for text in ("partition", "cache hits", "demo@1", "graphmill predict demo")
+    )
+
+    second = command("demo", "--json", python=("-X", "importtime"))
+    result = json.loads(second.stdout)
+    assert (result["model"], result["promoted"]) == ("demo@1", True)
+    assert result["metrics"]["test"]["accuracy"] > 0.8
+    assert result["peak_memory_bytes"] > 100 << 20
+    assert "prefect" in imported(second)
+    assert not imported(second) & {"torch", "numba"}
+
+    count = len(result["stages"])
+    assert recorded(store, "select state_name, count(*) from task_run group by 1") == [
+        ("Cached", count),
+        ("Completed", count),
+    ]
+    assert recorded(store, "select state_name from flow_run") == [("Completed",)] * 2
+    for (inputs,) in recorded(store, "select task_inputs from task_run where name = 'evaluate'"):
+        assert json.loads(inputs)["trained"], "the stage graph has lost an edge"
+    assert not servers_of(store)
+
+    for name in ("predict", "export"):
+        run = command(name, "demo", "--out", f"{name}.csv", python=("-X", "importtime"))
+        assert len((tmp_path / f"{name}.csv").read_text().splitlines()) == 1201
+        assert "torch" in imported(run)
+        assert "prefect" not in imported(run)
+
+
+def test_help_imports_nothing_heavy(command):
+    run = command("train", "sage", "--help", python=("-X", "importtime"))
+    assert "--fanouts" in run.stdout
+    assert "cyclopts" in imported(run)
+    assert not imported(run) & {"prefect", "torch", "numba", "numpy", "polars", "pyarrow"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "phrase"),
+    [
+        (["--epochs", "0"], "--epochs is 0"),
+        (["--epochs", "many"], "--epochs"),
+        (["--dropout", "1"], "--dropout"),
+        (["--lr", "nan"], "--learning-rate"),
+        (["--fanouts", "5,x"], "--fanouts"),
+        (["--fanouts", "-1,5", "--layers", "3"], "--layers is 3"),
+        (["--epoks", "3"], "--epoks"),
+        (["--memory", "much"], "not a size"),
+        (["--memory", "100MiB"], "Pass --memory"),
+        (["--label-column", "kind"], "no column 'kind'"),
+        (["--name", "../x"], "--name"),
+        (["--device", "cuda"], "--device cpu"),
+        (["--edges", "gone.csv"], "gone.csv"),
+    ],
+)
+def test_usage_errors_exit_2_before_anything_starts(store, tmp_path, capsys, arguments, phrase):
+    data = planted().write_tables(tmp_path / "data")
+    assert main(["train", "sage", str(data), "--store", str(store.root), *arguments]) == 2
+    printed = capsys.readouterr()
+    assert phrase in printed.err
+    assert not printed.out
+    assert not store.root.exists()
+
+
+def test_ingest_describes_files_named_otherwise(store, tmp_path, capsys):
+    (tmp_path / "people.csv").write_text("who,team,name,age\na,x,Ann,30\nb,y,Bo,40\n")
+    (tmp_path / "knows.tsv").write_text("source\ttarget\na\tb\nb\ta\n")
+    files = ["--nodes", str(tmp_path / "people.csv"), "--edges", str(tmp_path / "knows.tsv")]
+    columns = ["--id-column", "who", "--label-column", "team"]
+    assert main(["ingest", *files, *columns, "--store", str(store.root), "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert (
+        result["dataset"].items() >= {"nodes": 2, "edges": 1, "features": 1, "classes": 2}.items()
+    )
+    assert result["repeated_edges"] == 1
+    assert "'name'" in result["notes"][0]
+
+
+def test_bad_data_found_inside_the_flow_is_one_message(command, server, store, tmp_path):
+    data = planted().write_tables(tmp_path / "data")
+    with (data / "edges.csv").open("a") as edges:
+        edges.write("0,300\n")
+    run = command("train", "sage", data, url=server)
+    assert (run.returncode, run.stdout) == (2, "")
+    assert run.stderr.startswith(f"{data / 'edges.csv'}, line 1202: target '300'")
+    assert len(run.stderr.splitlines()) == 2
+    assert {each.name for each in store.root.iterdir()} == {"locks", "scratch"}
+
+
+def test_the_least_budget_that_is_named_is_accepted(command, server, tmp_path):
+    job = ("train", "sage", planted().write_tables(tmp_path / "data"), "--epochs", 1)
+    least = re.search(r"Pass --memory (\S+)", command(*job, "--memory", "1MiB").stderr)[1]
+    assert command(*job, "--memory", least, url=server).returncode == 0
+
+
+def test_a_killed_job_leaves_no_server_and_the_same_command_resumes(
+    command, server, store, tmp_path
+):
+    data = planted(3000).write_arrays(tmp_path / "data")
+    job = ("train", "sage", data, "--epochs", 150, "--patience", 0, "--batch-size", 100, "--json")
+    process = command(*job, wait=False)
+    while not list(store.root.glob("work/*/checkpoint.safetensors")):
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.02)
+    running = servers_of(store)
+    assert [each.laddr.ip for each in running[0].net_connections() if each.status == "LISTEN"] == [
+        "127.0.0.1"
+    ]
+    process.kill()
+    resumed = command(*job, url=server)
+    assert "Resuming after epoch" in resumed.stderr
+    assert not servers_of(store)
+    assert not list(store.root.glob("scratch/*"))
+    unbroken = command(*job, "--store", tmp_path / "other", url=server)
+    assert (
+        json.loads(resumed.stdout)["valid_by_epoch"]
+        == json.loads(unbroken.stdout)["valid_by_epoch"]
+    )
+
+
+def test_a_job_uses_the_server_that_serves_its_store(command, store):
+    serving = command("serve", "--port", 0, wait=False)
+    address = re.search(r"http://127\.0\.0\.1:\d+", serving.stdout.readline())[0]
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    assert b"<html" in direct.open(address).read()
+    job, most = command("demo", wait=False), 0
+    while job.poll() is None:
+        most = max(most, len(servers_of(store)))
+        time.sleep(0.2)
+    assert (job.returncode, most) == (0, 1)
+    assert recorded(store, "select state_name from flow_run") == [("Completed",)]
+    assert command("serve", "--port", 0).returncode == 2
+    serving.terminate()
+    assert serving.wait(30) == 0
+    assert not servers_of(store)
+
+
+def test_a_server_that_does_not_answer_is_one_message(command, tmp_path):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        run = command("demo", url=f"http://127.0.0.1:{unused.getsockname()[1]}/api")
+    assert run.returncode == 2
+    assert "PREFECT_API_URL" in run.stderr
+    assert "Traceback" not in run.stderr

@@ -1,0 +1,94 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import graphmill
+from graphmill.flows.server import embedded_server
+from graphmill.store.store import Store
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+for name in ("PREFECT_API_URL", "GRAPHMILL_STORE"):
+    os.environ.pop(name, None)
+os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"server", "command"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.server)
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """The address of one real Prefect server for the whole run."""
+    home = tmp_path_factory.mktemp("server")
+    os.environ["PREFECT_HOME"] = str(home / "client")
+    with embedded_server(Store(home)) as url:
+        yield url
+        if "prefect" in sys.modules:
+            from graphmill.flows.job_flow import flush_to_server
+
+            flush_to_server()
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "store")
+
+
+@pytest.fixture
+def train(server, store):
+    """The GraphSAGE flow in this process, with short defaults."""
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    def run(data, *, read=None, memory=None, store=store.root, name=None, **settings):
+        config = graphmill.SageConfig(**{"epochs": 4, "hidden": 16} | settings)
+        resources = graphmill.Resources(store=store, memory=memory)
+        with temporary_settings({PREFECT_API_URL: server}):
+            return graphmill.flows.train_sage(
+                data, config, name=name, read=read, resources=resources
+            )
+
+    return run
+
+
+@pytest.fixture
+def command(store, tmp_path):
+    """The command as a process. It uses the shared server only if given `url`."""
+
+    def start(*arguments, url=None, wait=True, python=()):
+        environment = os.environ | {"GRAPHMILL_STORE": str(store.root)}
+        environment |= {"PREFECT_HOME": str(tmp_path / "home")} | (
+            {"PREFECT_API_URL": url} if url else {}
+        )
+        del environment["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"]
+        line = [sys.executable, *python, "-m", "graphmill", *map(str, arguments)]
+        options = {"env": environment, "cwd": tmp_path, "text": True}
+        if wait:
+            return subprocess.run(line, capture_output=True, timeout=300, **options)
+        started.append(
+            subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+        )
+        return started[-1]
+
+    started = []
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = Path(
+        os.environ.get("GRAPHMILL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data")
+    )
+    if not (folder / "cora").is_dir():
+        pytest.skip("needs the public datasets: set GRAPHMILL_TEST_DATA to their folder")
+    return folder

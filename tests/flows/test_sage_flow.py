@@ -1,0 +1,214 @@
+import json
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from graphs import Sample, planted
+
+import graphmill
+from graphmill import SageConfig
+from graphmill.sage import network, plan, trainer
+from graphmill.training import loop
+
+STAGES = (
+    "ingest partition layout feature-layout neighbor-means neighbor-cache "
+    "profile traces train evaluate register"
+)
+SMALL_BATCHES = {"batches": "partition", "batch_size": 20, "layers": 3, "fanouts": (3,)}
+
+
+@pytest.fixture
+def data(tmp_path):
+    return planted().write_tables(tmp_path / "data")
+
+
+@pytest.fixture
+def cache_bytes(monkeypatch):
+    return lambda size: monkeypatch.setattr(plan.Plan, "cache_bytes", lambda *_: size)
+
+
+def repeated(result):
+    return " ".join(stage["name"] for stage in result["stages"] if not stage["cached"])
+
+
+def weights(result):
+    return (Path(result["model_path"]) / "weights.safetensors").read_bytes()
+
+
+def predictions(result, tmp_path):
+    graphmill.load_model(result["model_path"]).predict(tmp_path / "out.parquet", probabilities=True)
+    return pl.read_parquet(tmp_path / "out.parquet")
+
+
+def test_it_learns_from_the_edges(train, tmp_path):
+    sample = planted(900)
+    with_edges = train(sample.write_arrays(tmp_path / "a"), epochs=40)
+    sample.edges = sample.edges[:0]
+    without = train(sample.write_arrays(tmp_path / "b"), epochs=40)
+    assert (
+        with_edges["metrics"]["test"]["accuracy"]
+        > 0.9
+        > 0.75
+        > without["metrics"]["test"]["accuracy"]
+    )
+
+
+def test_each_change_repeats_only_what_depends_on_it(train, tmp_path):
+    sample, folder = planted(), tmp_path / "data"
+    sample.y[:30] = -1
+
+    def run(**settings):
+        return repeated(train(sample.write_tables(folder), **settings))
+
+    assert run() == STAGES
+    assert run() == ""
+    assert run(learning_rate=0.02) == "train evaluate register"
+    sample.y[30 + np.argmax(sample.split[30:] == "train")] += 1
+    assert run() == "ingest train evaluate register"
+    sample.y[30 + np.argmax(sample.split[30:] == "test")] += 1
+    assert run() == "ingest evaluate register"
+    sample.y[:30] = 0
+    assert run() == "ingest profile traces train evaluate register"
+    sample.x[0, 0] += 1
+    assert run() == "ingest feature-layout neighbor-means train evaluate register"
+
+
+def test_a_lost_artifact_is_built_again(train, data, store):
+    first = train(data)
+    next(store.root.glob("artifacts/edges-*/neighbors.npy")).unlink()
+    next(store.root.glob("artifacts/neighbor-means-*/features.npy")).write_bytes(b"")
+    again = train(data)
+    assert (repeated(again), again["model"]) == ("ingest neighbor-means", first["model"])
+
+
+OTHER_VALUES = {
+    "layers": 2, "hidden": 8, "dropout": 0.1, "epochs": 1, "patience": 1, "learning_rate": 0.1,
+    "weight_decay": 0.5, "batch_size": 30, "fanouts": (2,), "seed": 1, "batches": "random", "parts": 5,
+    "staleness": 1, "alpha": 0.0, "neighbor_means": False, "reuse_neighbors": False, "shared_masks": False,
+    "feature_type": "float16", "layout": False, "neighbor_cache": False, "feature_cache": False,
+    "own_decay": 0.0, "packing": False, "overlap": False, "trace_disk": "1B",
+}  # fmt: skip
+
+
+def test_no_setting_is_missing_from_the_keys(train, data, tmp_path, monkeypatch):
+    """With a store full of other settings' artifacts, each setting gives what it gives on a new store."""
+    monkeypatch.setattr(network, "LEAST_MASKED_ROWS", 1)
+    assert set(OTHER_VALUES) == {each.name for each in fields(SageConfig)}
+    base = SMALL_BATCHES | {"staleness": 4, "epochs": 2}
+    train(data, **base)
+    for name, value in OTHER_VALUES.items():
+        settings = base | {name: value}
+        assert weights(train(data, **settings)) == weights(
+            train(data, store=tmp_path / name, **settings)
+        ), name
+
+
+@pytest.mark.parametrize("means", [True, False])
+def test_caches_layout_and_overlap_change_no_weight(
+    train, data, tmp_path, cache_bytes, monkeypatch, means
+):
+    monkeypatch.setattr(network, "LEAST_MASKED_ROWS", 1)
+    base = SMALL_BATCHES | {"neighbor_means": means}
+    whole = train(data, **base)
+    assert whole["hit_rates"]["feature"] == 1
+    cache_bytes(3000)
+    variants = [
+        {},
+        {"layout": False, "neighbor_cache": False},
+        {"feature_cache": False, "overlap": False},
+        {"packing": False, "trace_disk": "30KB"},
+    ]
+    for i, settings in enumerate(variants):
+        tiny = train(data, store=tmp_path / str(i), **base | settings)
+        assert tiny["hit_rates"]["feature"] < 0.7
+        assert weights(tiny) == weights(whole), settings
+
+
+def test_historical_embeddings_prune_rows_and_still_learn(train, tmp_path):
+    data = planted(900).write_arrays(tmp_path / "data")
+    exact, cached = (
+        train(data, **SMALL_BATCHES | {"batches": "random"}, staleness=each, epochs=8)
+        for each in (0, 10)
+    )
+    assert exact["hit_rates"]["embedding"] == 0 < 0.1 < cached["hit_rates"]["embedding"]
+    assert cached["rows_per_epoch"] < 0.95 * exact["rows_per_epoch"]
+    assert cached["metrics"]["valid"]["accuracy"] > 0.9
+
+
+def test_resumed_run_ends_with_the_same_weights(train, data, tmp_path, monkeypatch, store):
+    settings = SMALL_BATCHES | {"staleness": 4, "epochs": 6, "trace_disk": "60KB"}
+    unbroken = train(data, store=tmp_path / "unbroken", **settings)
+    step, seen = trainer.Trainer._step, []
+
+    def failing_once(self, loaded, epoch, number):
+        seen.append((epoch, number))
+        if seen.count((3, 2)) == 1 and seen[-1] == (3, 2):
+            raise RuntimeError("power cut")
+        return step(self, loaded, epoch, number)
+
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(trainer.Trainer, "_step", failing_once)
+    with pytest.raises(RuntimeError, match="power cut"):
+        train(data, **settings)
+    resumed = train(data, **settings)
+    assert (seen.count((2, 0)), seen.count((3, 0))) == (1, 2)
+    assert weights(resumed) == weights(unbroken)
+    assert resumed["valid_by_epoch"] == unbroken["valid_by_epoch"]
+    assert not list(store.root.glob("work/*"))
+
+
+def test_changing_test_labels_changes_no_prediction(train, tmp_path):
+    sample = planted()
+    honest = train(sample.write_arrays(tmp_path / "a"))
+    sample.y[sample.split == "test"] = 77
+    scrambled = train(sample.write_arrays(tmp_path / "b"), store=tmp_path / "other")
+    assert predictions(honest, tmp_path).equals(predictions(scrambled, tmp_path))
+    assert scrambled["metrics"]["test"]["accuracy"] == 0
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"parts": 50, "staleness": 3, "batch_size": 1},
+        {"layers": 1, "neighbor_means": False},
+        {"layers": 1},
+    ],
+)
+@pytest.mark.parametrize("edges", ["a,b\nb,c\n", ""])
+def test_three_nodes(train, tmp_path, edges, settings):
+    (tmp_path / "nodes.csv").write_text("id,label,f\na,x,1\nb,y,2\nc,x,3\n")
+    (tmp_path / "edges.csv").write_text("source,target\n" + edges)
+    result = train(tmp_path, **settings)
+    assert predictions(result, tmp_path)["id"].to_list() == ["a", "b", "c"]
+    json.dumps(result, allow_nan=False)
+
+
+def test_a_hub_with_a_million_neighbors(train, tmp_path):
+    nodes = 1_000_001
+    y = np.arange(nodes) % 2
+    split = np.concatenate([np.repeat(["train", "valid", "test"], 200), np.full(nodes - 600, "")])
+    star = np.column_stack([np.zeros(nodes - 1, int), np.arange(1, nodes)])
+    sample = Sample(np.eye(2, dtype=np.float32)[y], y, star, split)
+    result = train(sample.write_arrays(tmp_path / "star"), epochs=30, learning_rate=0.05, hidden=8)
+    assert result["dataset"]["edges"] == 1_000_000
+    assert result["settings"]["feature_type"] == "float16"
+    assert (predictions(result, tmp_path)["prediction"].to_numpy() == y).mean() > 0.999
+
+
+def test_features_beyond_float16_stay_float32_or_are_refused():
+    size = plan.DataSize(10**6, 8, largest_feature=1e6)
+    assert plan.make_plan(SageConfig(), size).feature_type == "float32"
+    with pytest.raises(graphmill.InputError, match="float16 cannot hold"):
+        plan.make_plan(SageConfig(feature_type="float16"), size)
+
+
+def test_cora(train, public_data):
+    result = train(public_data / "cora", epochs=None, hidden=None)
+    assert (
+        result["dataset"].items()
+        >= {"nodes": 2708, "edges": 5278, "features": 1433, "classes": 7}.items()
+    )
+    assert result["metrics"]["test"]["accuracy"] > 0.78

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+from graphs import disk_graph, edge_artifact, lists_of, neighbor_sets, planted
+from hypothesis import given
+from hypothesis import strategies as st
+
+from graphmill.graph import aggregate, csr
+from graphmill.graph.aggregate import neighbor_means
+from graphmill.graph.csr import Graph
+from graphmill.graph.csr_build import build_graph
+from graphmill.graph.features import MemoryFeatures
+from graphmill.graph.fennel import PART, write_partition
+from graphmill.graph.layout import ORDER, reordered, write_layout
+from graphmill.store.artifacts import Artifact, Draft
+
+
+@st.composite
+def graphs(draw):
+    nodes = draw(st.integers(1, 60))
+    end = st.integers(0, nodes - 1)
+    return nodes, np.array(draw(st.lists(st.tuples(end, end), max_size=300)), np.int32).reshape(
+        -1, 2
+    )
+
+
+def partition(folder, edges, parts):
+    draft = Draft(folder)
+    write_partition(edges, parts, draft)
+    return Artifact("partition", "", folder, draft.facts), np.load(folder / PART)
+
+
+@given(graphs(), st.booleans(), st.sampled_from([50, 1 << 20]))
+def test_built_lists_are_the_sorted_distinct_neighbors(tmp_path_factory, graph, directed, memory):
+    (nodes, edges), folder = graph, tmp_path_factory.mktemp("graph")
+    counts = build_graph(np.array_split(edges, 3), nodes, directed, folder, folder, memory)
+    assert lists_of(Graph(folder)) == [
+        sorted(each) for each in neighbor_sets(edges, nodes, directed)
+    ]
+    distinct = {tuple(edge if directed else sorted(edge)) for edge in edges.tolist()}
+    assert (counts.distinct, counts.self_loops) == (len(distinct), sum(u == v for u, v in distinct))
+
+
+@given(graphs(), st.integers(1, 100))
+def test_any_partition_is_balanced_and_its_layout_is_the_same_graph(tmp_path_factory, graph, parts):
+    nodes, edges = graph
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(csr, "CHUNK_EDGES", 16)
+        source = edge_artifact(tmp_path_factory.mktemp("graph"), edges, nodes)
+        made, part = partition(tmp_path_factory.mktemp("parts"), source, parts)
+        layout = Draft(tmp_path_factory.mktemp("layout"))
+        write_layout(source, made, layout, 300)
+    fan = made["parts_per_group"]
+    sizes = np.bincount(part, minlength=made["groups"] * fan).reshape(made["groups"], fan)
+    assert (sizes.max(axis=1) <= np.ceil(1.1 * sizes.mean(axis=1) + 1e-9)).all()
+    order = np.load(layout / ORDER)
+    assert (np.diff(part[order]) >= 0).all()
+    original = lists_of(Graph(source.path))
+    assert [order[each].tolist() for each in lists_of(Graph(layout.path))] == [
+        original[v] for v in order
+    ]
+
+
+def test_planted_communities_and_their_groups_are_found(tmp_path):
+    rng = np.random.default_rng(0)
+    source = np.repeat(np.arange(10_000), 8)
+    span = rng.choice([100, 1000], len(source), p=[0.75, 0.25])
+    ids = rng.permutation(10_000)
+    edges = ids[np.column_stack([source, source // span * span + rng.integers(span)])]
+    made, part = partition(tmp_path, edge_artifact(tmp_path / "edges", edges, 10_000), 100)
+    assert np.mean(part[edges[:, 0]] != part[edges[:, 1]]) < 0.35  # 0.225 at best, 0.99 at random
+    group = part // made["parts_per_group"]
+    assert np.mean(group[edges[:, 0]] != group[edges[:, 1]]) < 0.12
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_means_equal_the_plain_ones_and_ignore_memory_and_threads(tmp_path, monkeypatch, dtype):
+    monkeypatch.setattr(aggregate, "BUCKET_BYTES", 256)
+    monkeypatch.setattr(aggregate, "chunk_rows", lambda width: 50)
+    sample = planted(degree=1)
+    graph, x = disk_graph(tmp_path, sample.edges, 300, directed=True), sample.x.astype(dtype)
+    nodes, row_of = (
+        np.random.default_rng(seed).permutation(300).astype(np.int32) for seed in (0, 1)
+    )
+    results = []
+    for memory, threads in ((1 << 30, "1"), (3000, "3")):
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        blocks = [
+            each.copy()
+            for _, each in neighbor_means(graph, nodes, MemoryFeatures(x), row_of, memory)
+        ]
+        assert (len(blocks) > 5) == (memory == 3000)
+        results.append(np.concatenate(blocks))
+    lists = lists_of(graph)
+    plain = [x[row_of[lists[v]]].astype(float).sum(0) / max(1, len(lists[v])) for v in nodes]
+    np.testing.assert_allclose(results[0], plain, atol=1e-6)
+    np.testing.assert_array_equal(*results)
+
+
+def test_reordering_in_blocks_equals_indexing():
+    x, order = planted().x, np.random.default_rng(0).permutation(300).astype(np.int32)
+    blocks = [each.copy() for each in reordered(MemoryFeatures(x), order, "float16", 4000, "")]
+    assert len(blocks) > 1
+    np.testing.assert_array_equal(np.concatenate(blocks), x[order].astype(np.float16))
