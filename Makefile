@@ -21,7 +21,9 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
+	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(BIN)/python benchmarks/sage.py
+	$(BIN)/python benchmarks/quantize.py
 
 # torch is held to the release that the benchmarks and tests were run with.
 $(READY): pyproject.toml

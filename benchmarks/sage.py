@@ -51,8 +51,7 @@ SLOW = ("packing", "neighbor means")
 
 # Keeping freed memory spares the peers a page fault for each 4 KiB of each batch. It is their
 # fastest setting here, ahead of huge pages and of sampler processes.
-PEER_SETTINGS = {
-    "DGLBACKEND": "pytorch",
+KEEP_MEMORY = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**36),
 }
@@ -71,11 +70,12 @@ class Runner:
             "train", "sage", self.graph, *MODEL, "--epochs", epochs, "--patience", 0, *flags
         )
 
-    def peer(self, name: str, epochs: int, *flags: str) -> dict:
+    def peer(self, name: str, epochs: int, *flags: str, keep_memory: bool = True) -> dict:
         script = PEERS / f"sage_{name}.py"
         return measure(
             [peer_python(self.work, name), script, self.graph, "--epochs", epochs, *flags],
-            **PEER_SETTINGS,
+            DGLBACKEND="pytorch",
+            **(KEEP_MEMORY if keep_memory else {}),
         )
 
 
@@ -92,14 +92,13 @@ def compile_kernels(work: Path) -> None:
 
 def against_peers(runner: Runner, results: Results, epochs: int) -> None:
     results["graphmill"] = runner.train(epochs)
-    for command in ("predict", "export"):
-        out = runner.work / "result.parquet"
-        results[command] = runner.graphmill(command, runner.graph.name, "--out", out)
-        out.unlink()
+    out = runner.work / "predictions.parquet"
+    results["predict"] = runner.graphmill("predict", runner.graph.name, "--out", out)
     results["DGL"] = runner.peer("dgl", epochs)
     results["graphmill, exact mode"] = runner.train(epochs, *EXACT)
-    results["DGL, precomputed means"] = runner.peer("dgl", max(1, epochs // 2), "--means")
-    results["PyG with pyg-lib"] = runner.peer("pyg", max(1, epochs // 5))
+    results["DGL, precomputed means"] = runner.peer("dgl", 3, "--means")
+    results["PyG with pyg-lib"] = runner.peer("pyg", 1)
+    results["DGL, default allocator"] = runner.peer("dgl", 1, keep_memory=False)
 
     ours = mean(results["graphmill"]["epoch_seconds"])
     print_table(
@@ -121,9 +120,8 @@ def against_peers(runner: Runner, results: Results, epochs: int) -> None:
     stages = [
         (each["name"], f"{each['seconds']:.1f}", "") for each in results["graphmill"]["stages"]
     ]
-    for command in ("predict", "export"):
-        outside = results[command]["outside"]
-        stages.append((command, f"{outside['seconds']:.1f}", gibibytes(outside["peak_bytes"])))
+    outside = results["predict"]["outside"]
+    stages.append(("predict", f"{outside['seconds']:.1f}", gibibytes(outside["peak_bytes"])))
     print_table(("stage", "seconds", "peak memory"), stages)
 
 

@@ -5,11 +5,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from graphmill.flows.quantization import quantize
     from graphmill.flows.sage import train_sage
 
-__all__ = ["train_sage"]
+__all__ = ["quantize", "train_sage"]
 
-_HOMES = {"train_sage": "sage"}
+_HOMES = {"quantize": "quantization", "train_sage": "sage"}
 
 # Prefect reports usage when it is imported, so this has to come first.
 for _name, _value in {

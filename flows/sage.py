@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from graphmill.flows.job_flow import job_flow
+from graphmill.flows.quantization import code_stages
 from graphmill.ingest.source import ReadOptions
+from graphmill.quantize.config import QuantizeConfig
 from graphmill.runtime.memory import watch_memory
 from graphmill.runtime.resources import Resources
 from graphmill.sage.config import SageConfig
@@ -20,18 +22,24 @@ def train_sage(
     config: SageConfig | None = None,
     *,
     name: str | None = None,
+    quantize: QuantizeConfig | None = None,
+    workers: int = 1,
     read: ReadOptions | None = None,
     resources: Resources | None = None,
 ) -> dict[str, Any]:
     """Train GraphSAGE on the graph in the folder `data`, and register it as `name`."""
-    job, source, name = check_sage_job(data, config, name=name, read=read, resources=resources)
+    job, source, name = check_sage_job(
+        data, config, name=name, quantize=quantize, workers=workers, read=read, resources=resources
+    )
     with watch_memory() as peak:
         dataset = graph.ingest(job, source)
-        plan = plan_sage_job(job, dataset, config)
+        coding = code_stages(job, dataset, quantize, workers) if quantize else []
+        codes = coding[-1] if coding else None
+        job, plan = plan_sage_job(job, dataset, config, codes)
 
         parts = graph.partition(job, dataset, plan.parts)
         layout = graph.layout(job, dataset, parts, plan.config.layout)
-        features = graph.feature_layout(job, dataset, layout, plan.feature_type)
+        features = codes or graph.feature_layout(job, dataset, layout, plan.feature_type)
         means = (
             graph.neighbor_means(job, dataset, layout, plan.feature_type)
             if plan.config.neighbor_means
@@ -49,15 +57,7 @@ def train_sage(
         scores = sage.evaluate(job, dataset, prepared, trained)
         version = sage.register(job, name, source, dataset, prepared, trained, scores, plan)
 
-        stages = [
-            dataset.record,
-            parts,
-            *prepared.artifacts,
-            lists,
-            caches,
-            traces,
-            trained,
-            scores,
-            version,
-        ]
-        return summarize_sage(stages, peak.sample())
+        preparing = [dataset.record, *coding, parts, *([layout] if codes else prepared.artifacts)]
+        return summarize_sage(
+            [*preparing, lists, caches, traces, trained, scores, version], peak.sample()
+        )

@@ -1,22 +1,49 @@
-"""What a job checks before it starts. Nothing here writes, or needs a server."""
+"""What a job checks before it starts. Nothing here writes to the store, or needs a server."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from graphmill.ingest.dataset import Dataset, Shape, survey
-from graphmill.ingest.source import NodeSource, ReadOptions, locate
+from graphmill.ingest.source import NodeSource, ReadOptions, locate, locate_features
+from graphmill.models.destination import destination
+from graphmill.quantize import footprint
+from graphmill.quantize.config import QuantizeConfig
+from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import PREFECT_BYTES, READERS_BYTES, Budget, torch_bytes
 from graphmill.runtime.resources import Resources, budget_of, store_folder
 from graphmill.sage.config import SageConfig
 from graphmill.sage.plan import DataSize, Plan, make_plan
+from graphmill.store.artifacts import Artifact
 from graphmill.store.registry import check_name
 from graphmill.store.store import Store
 from graphmill.tasks.stage_task import Job
 
 
-def _require(budget: Budget, shape: Shape, plan: Plan) -> None:
-    remedy = ", or lower --batch-size or --fanouts" * (plan.training_bytes > shape.least_bytes)
-    needed = max(plan.training_bytes, shape.least_bytes)
-    budget.require(needed, f"training on {shape.describe()}", remedy)
+def _job(resources: Resources | None, workers: int, libraries: int) -> Job:
+    if workers < 1:
+        raise InputError(f"--workers is {workers}, but must be at least 1.")
+    resources = resources or Resources()
+    budget = budget_of(resources, READERS_BYTES + PREFECT_BYTES + libraries)
+    return Job(Store(store_folder(resources.store)), budget)
+
+
+def _plan(
+    budget: Budget,
+    shape: Shape,
+    size: DataSize,
+    config: SageConfig | None,
+    quantized: bool,
+    least: int = 0,
+) -> Plan:
+    config = config or SageConfig()
+    if quantized:  # means would be a dense matrix, and codes need no cache
+        config = replace(
+            config, neighbor_means=False, feature_cache=False, packing=False, feature_type="float32"
+        )
+    plan, least = make_plan(config, size), max(least, shape.least_bytes)
+    remedy = ", or lower --batch-size or --fanouts" * (plan.training_bytes > least)
+    budget.require(max(plan.training_bytes, least), f"training on {shape.describe()}", remedy)
+    return plan
 
 
 def check_sage_job(
@@ -24,22 +51,48 @@ def check_sage_job(
     config: SageConfig | None = None,
     *,
     name: str | None = None,
+    quantize: QuantizeConfig | None = None,
+    workers: int = 1,
     read: ReadOptions | None = None,
     resources: Resources | None = None,
 ) -> tuple[Job, NodeSource, str]:
     """Find the files, check their headers and the budget, and name the model."""
-    resources, source = resources or Resources(), locate(data, read or ReadOptions())
+    job, source = _job(resources, workers, torch_bytes()), locate(data, read or ReadOptions())
     name = source.name if name is None else check_name(name)
-    budget = budget_of(resources, READERS_BYTES + PREFECT_BYTES + torch_bytes())
-    store = Store(store_folder(resources.store))
-    shape = survey(store, source, budget)
-    _require(budget, shape, make_plan(config or SageConfig(), DataSize(shape.nodes, shape.width)))
-    return Job(store, budget), source, name
+    shape, budget, least = survey(job.store, source, job.budget), job.budget, 0
+    if quantize:
+        budget = budget.holding(footprint.resident_bytes(quantize, shape.nodes, shape.width))
+        least = footprint.working_bytes(quantize, shape.nodes, shape.width, workers)
+    _plan(budget, shape, DataSize(shape.nodes, shape.width), config, bool(quantize), least)
+    return job, source, name
 
 
-def plan_sage_job(job: Job, dataset: Dataset, config: SageConfig | None) -> Plan:
+def plan_sage_job(
+    job: Job, dataset: Dataset, config: SageConfig | None, codes: Artifact | None
+) -> tuple[Job, Plan]:
+    """The plan, and the job with any codes' memory set aside."""
     shape, train, classes = dataset.shape, dataset["split"]["train"], dataset["labels"]["classes"]
     size = DataSize(shape.nodes, shape.width, train, classes, dataset["features"]["largest"])
-    plan = make_plan(config or SageConfig(), size)
-    _require(job.budget, shape, plan)
-    return plan
+    budget = job.budget.holding(codes["resident_bytes"] if codes else 0)
+    return Job(job.store, budget), _plan(budget, shape, size, config, bool(codes))
+
+
+def check_quantize_job(
+    data: Path | str | None = None,
+    config: QuantizeConfig | None = None,
+    *,
+    decode: Path | str | None = None,
+    workers: int = 1,
+    read: ReadOptions | None = None,
+    resources: Resources | None = None,
+) -> tuple[Job, NodeSource, Path | None]:
+    job, source = _job(resources, workers, 0), locate_features(data, read or ReadOptions())
+    shape = survey(job.store, source, job.budget)
+    needed = footprint.working_bytes(config or QuantizeConfig(), shape.nodes, shape.width, workers)
+    remedy = ", or fewer --workers" * (workers > 1)
+    job.budget.require(max(needed, shape.least_bytes), f"quantizing {shape.describe()}", remedy)
+    return (
+        job,
+        source,
+        None if decode is None else destination(decode, "--decode", (".npy",), source),
+    )

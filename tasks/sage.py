@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 
 from graphmill.ingest.dataset import Dataset
 from graphmill.ingest.source import NodeSource
+from graphmill.quantize.config import CODEBOOK_FILES
 from graphmill.runtime.memory import parse_size
 from graphmill.sage.plan import Plan
 from graphmill.sage.prepared import WEIGHTS, CacheRoom, Prepared, SamplerInputs, TrainingInputs
@@ -70,10 +71,12 @@ def traces(job: Job, sampler: SamplerInputs, caches: Artifact, plan: Plan) -> St
 @stage_task
 def train(job: Job, inputs: TrainingInputs, plan: Plan) -> Stage:
     def build(draft: Draft) -> None:
+        from graphmill.models.prepared_rows import first_layer_rows
         from graphmill.sage.trainer import Trainer
 
         with job.store.scratch() as scratch:
-            Trainer(inputs, plan, job.store.work_area(stage), scratch).train(draft)
+            rows = first_layer_rows(inputs.prepared)
+            Trainer(inputs, rows, plan, job.store.work_area(stage), scratch).train(draft)
 
     # The switches that change only speed are in the key too, since the artifact holds timings.
     config = plan.config
@@ -86,11 +89,14 @@ def train(job: Job, inputs: TrainingInputs, plan: Plan) -> Stage:
 @stage_task
 def evaluate(job: Job, dataset: Dataset, prepared: Prepared, trained: Artifact) -> Stage:
     def build(draft: Draft) -> None:
+        from graphmill.models.prepared_rows import first_layer_rows
         from graphmill.sage.evaluation import evaluate
 
         with job.store.scratch() as scratch:
-            memory = dataset.shape.block_bytes(job.budget)
-            draft.facts["metrics"] = evaluate(prepared, trained, dataset.parts, scratch, memory)
+            rows, memory = first_layer_rows(prepared), dataset.shape.block_bytes(job.budget)
+            draft.facts["metrics"] = evaluate(
+                prepared.layout, rows, trained, dataset.parts, scratch, memory
+            )
 
     return Stage("evaluate", 1, [trained, dataset["test"]], None, build)
 
@@ -126,12 +132,15 @@ def register(
             "directed": options.directed,
             "feature_columns": dataset.record["feature_columns"],
         },
+        "quantization": prepared.features.facts.get("scheme"),
         "graph": {role: each.path.name for role, each in graph.items() if each},
     }
 
     def fill(draft: Draft) -> None:
         shutil.copyfile(trained / WEIGHTS, draft / WEIGHTS)
         shutil.copyfile(dataset["labels"] / "classes.json", draft / "classes.json")
+        for file in CODEBOOK_FILES if facts["quantization"] else ():
+            shutil.copyfile(prepared.features / file, draft / file)
         draft.facts |= facts | trained.facts
 
     version = registry.register(job.store, name, key_of(scores.key, facts), fill)

@@ -4,15 +4,17 @@ The store decides what is cached, under its own lock and after checking the mani
 reports a hit as the state `Cached`. Prefect's result cache is off: it could disagree with the store.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
-from prefect import task
+from prefect import Task
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State
 from prefect.context import TaskRunContext
-from prefect.states import Completed, State
+from prefect.futures import wait
+from prefect.states import Completed
 
 from graphmill.runtime.memory import Budget
 from graphmill.store.artifacts import Artifact
@@ -37,36 +39,49 @@ class Job:
     budget: Budget
 
 
-def cached_task(function: Callable[P, R]) -> Callable[P, R]:
-    """Run `function` as a task named after it, which ends as `Cached` if its result says so."""
-    name = function.__name__.replace("_", "-")
+class CachedTask(Generic[P, R]):
+    """Runs a function as a task named after it, which ends as `Cached` if its result says so."""
 
-    @wraps(function)
-    def body(*args: P.args, **kwargs: P.kwargs) -> State[R]:
-        if context := TaskRunContext.get():
-            task_runs.append(context.task_run.id)
-        result = function(*args, **kwargs)
-        return Completed(name="Cached" if result.cached else "Completed", data=result)
+    def __init__(self, function: Callable[P, R]) -> None:
+        @wraps(function)
+        def body(*args: P.args, **kwargs: P.kwargs) -> State[R]:
+            if context := TaskRunContext.get():
+                task_runs.append(context.task_run.id)
+            result = function(*args, **kwargs)
+            return Completed(name="Cached" if result.cached else "Completed", data=result)
 
-    runner: Any = task(
-        body, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False
-    )
+        name = function.__name__.replace("_", "-")
+        self._task: Any = Task(
+            body, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False
+        )
 
-    @wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = runner(*args, **kwargs, return_state=True).result()
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = self._task(*args, **kwargs, return_state=True).result()
         return result
 
-    return call
+    def map(self, workers: int, shared: tuple[Any, ...], items: Iterable[Any]) -> list[R]:
+        """Call it with `shared` and each item, `workers` at a time. A failure starts no more."""
+        futures: list[Any] = []
+        try:
+            for item in items:
+                if len(futures) >= workers:
+                    futures[-workers].result()
+                futures.append(self._task.submit(*shared, item))
+        finally:
+            wait(futures)
+        return [future.result() for future in futures]
+
+
+cached_task = CachedTask
 
 
 def stage_task(
     describe: Callable[Concatenate[Job, P], Stage],
-) -> Callable[Concatenate[Job, P], Artifact]:
+) -> CachedTask[Concatenate[Job, P], Artifact]:
     """A task that finds or builds the stage that `describe` returns."""
 
     @wraps(describe)
-    def run(job: Job, *args: P.args, **kwargs: P.kwargs) -> Artifact:
+    def run(job: Job, /, *args: P.args, **kwargs: P.kwargs) -> Artifact:
         return job.store.run(describe(job, *args, **kwargs))
 
-    return cached_task(run)
+    return CachedTask(run)

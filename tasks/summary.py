@@ -7,6 +7,31 @@ from graphmill.store.artifacts import Artifact
 from graphmill.store.registry import reference
 
 
+def _describe_codes(codes: Artifact) -> dict[str, Any]:
+    dense, stored = (
+        4 * codes["rows"] * codes["scheme"]["width"],
+        sum(each.stat().st_size for each in codes.path.iterdir()),
+    )
+    return {
+        "codes_path": str(codes.path),
+        "metrics": {"compression_ratio": dense / stored, "relative_error": codes["relative_error"]},
+        "bytes": {
+            "dense": dense,
+            "codes": stored,
+            "lossless_sparse": codes["lossless_sparse_bytes"],
+        },
+        "settings": codes["scheme"] | {"sparse": codes["sparse"]},
+    }
+
+
+def summarize_codes(stages: list[Artifact], peak_bytes: int) -> dict[str, Any]:
+    return _describe_codes(stages[-1]) | {
+        "dataset": stages[0]["summary"],
+        "stages": [each.as_stage() for each in stages],
+        "peak_memory_bytes": peak_bytes,
+    }
+
+
 def summarize_sage(stages: list[Artifact], peak_bytes: int) -> dict[str, Any]:
     by_name = {each.stage: each for each in stages}
     version, epochs = by_name["register"], by_name["train"]["epochs"]
@@ -23,6 +48,7 @@ def summarize_sage(stages: list[Artifact], peak_bytes: int) -> dict[str, Any]:
         "metrics": version["metrics"],
         "stages": [each.as_stage() for each in stages],
         "epoch_seconds": [epoch["seconds"] for epoch in epochs],
+        "valid_seconds": [epoch["valid_seconds"] for epoch in epochs],
         "peak_memory_bytes": peak_bytes,
         "settings": version["settings"],
         "best_epoch": by_name["train"]["best_epoch"],
@@ -34,4 +60,5 @@ def summarize_sage(stages: list[Artifact], peak_bytes: int) -> dict[str, Any]:
         "alpha": by_name["profile"]["alpha"],
         "rows_per_epoch": counts["first_layer_rows"] // len(epochs),
         "bytes_read": counts["bytes_read"],
+        "quantization": _describe_codes(by_name["codes"]) if "codes" in by_name else None,
     }

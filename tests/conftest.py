@@ -47,12 +47,27 @@ def train(server, store):
     """The GraphSAGE flow in this process, with short defaults."""
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    def run(data, *, read=None, memory=None, store=store.root, name=None, **settings):
+    def run(data, *, read=None, memory=None, store=store.root, quantize=None, **settings):
         config = graphmill.SageConfig(**{"epochs": 4, "hidden": 16} | settings)
         resources = graphmill.Resources(store=store, memory=memory)
         with temporary_settings({PREFECT_API_URL: server}):
             return graphmill.flows.train_sage(
-                data, config, name=name, read=read, resources=resources
+                data, config, quantize=quantize, read=read, resources=resources
+            )
+
+    return run
+
+
+@pytest.fixture
+def quantize(server, store):
+    """The quantization flow in this process."""
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    def run(data, *, store=store.root, workers=1, decode=None, **settings):
+        config, resources = graphmill.QuantizeConfig(**settings), graphmill.Resources(store=store)
+        with temporary_settings({PREFECT_API_URL: server}):
+            return graphmill.flows.quantize(
+                data, config, workers=workers, decode=decode, resources=resources
             )
 
     return run

@@ -11,18 +11,32 @@ ROOT = Path(__file__).parents[1]
 def test_the_wheel_holds_every_module_and_runs_the_demo_outside_the_checkout(server, tmp_path):
     junk = shutil.ignore_patterns(".*", "build", "__pycache__", "*.egg-info")
     source = shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=junk)
-    subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, source], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-m", "build", "--outdir", tmp_path, source],
+        check=True,
+        capture_output=True,
+    )
     shutil.rmtree(source)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         packed = {name for name in wheel.namelist() if name.endswith(".py")}
     expected = {str(path.relative_to(ROOT / "src")) for path in ROOT.glob("src/graphmill/**/*.py")}
-    expected |= {f"graphmill/{path.relative_to(ROOT)}" for name in ("flows", "tasks", "data") for path in ROOT.glob(f"{name}/*.py")}
+    expected |= {
+        f"graphmill/{path.relative_to(ROOT)}"
+        for name in ("flows", "tasks", "data")
+        for path in ROOT.glob(f"{name}/*.py")
+    }
     assert packed == expected
 
     # -S leaves the editable install out, and the path puts the dependencies back.
     path = f"{tmp_path / 'site'}:{sysconfig.get_path('purelib')}"
     environment = {"PYTHONPATH": path, "PREFECT_API_URL": server, "HOME": str(tmp_path)}
-    run = subprocess.run([sys.executable, "-S", "-m", "graphmill", "demo"], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, "-S", "-m", "graphmill", "demo"],
+        cwd=tmp_path,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
     assert run.returncode == 0, run.stderr
     assert f"The sample is in {tmp_path / 'site'}" in run.stdout

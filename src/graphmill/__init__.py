@@ -11,15 +11,25 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from graphmill.ingest.source import ReadOptions
     from graphmill.models.model import Model, load_model
+    from graphmill.quantize.config import QuantizeConfig
     from graphmill.runtime.errors import InputError
     from graphmill.runtime.resources import Resources
     from graphmill.sage.config import SageConfig
 
-__all__ = ["InputError", "Model", "ReadOptions", "Resources", "SageConfig", "load_model"]
+__all__ = [
+    "InputError",
+    "Model",
+    "QuantizeConfig",
+    "ReadOptions",
+    "Resources",
+    "SageConfig",
+    "load_model",
+]
 
 _HOMES = {
     "InputError": "runtime.errors",
     "Model": "models.model",
+    "QuantizeConfig": "quantize.config",
     "ReadOptions": "ingest.source",
     "Resources": "runtime.resources",
     "SageConfig": "sage.config",

@@ -11,8 +11,25 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from graphmill.cli.flags import Json, ReadFlags, ResourceFlags, SageFlags, sage_config
-from graphmill.cli.output import print_dataset, print_json, print_training, progress_bars, say
+from graphmill.cli.flags import (
+    CodeFlags,
+    Json,
+    QuantizeFlags,
+    ReadFlags,
+    ResourceFlags,
+    SageFlags,
+    Workers,
+    code_config,
+    sage_config,
+)
+from graphmill.cli.output import (
+    print_codes,
+    print_dataset,
+    print_json,
+    print_training,
+    progress_bars,
+    say,
+)
 from graphmill.ingest import dataset as datasets
 from graphmill.ingest.source import ReadOptions, locate
 from graphmill.models.model import Model, load_model
@@ -67,7 +84,7 @@ def ingest(
         shape = datasets.survey(store, source, budget)
         budget.require(shape.least_bytes, shape.describe())
         record = datasets.ingest(store, source, budget).record
-    counts = record["edge_counts"]
+    counts = record["edges"]
     result = {
         "dataset": record["summary"],
         "self_loops": counts["self_loops"],
@@ -88,6 +105,8 @@ def train_sage(
     read: ReadFlags = None,
     resources: ResourceFlags = None,
     config: SageFlags = None,
+    codes: CodeFlags = None,
+    workers: Workers = 1,
     json: Json = False,
 ) -> None:
     """Train GraphSAGE to classify nodes.
@@ -99,14 +118,47 @@ def train_sage(
     from graphmill.flows import train_sage as flow
 
     with progress_bars():
-        result = flow(data, sage_config(config), name=name, read=read, resources=resources)
+        result = flow(
+            data,
+            sage_config(config),
+            name=name,
+            quantize=code_config(codes),
+            workers=workers,
+            read=read,
+            resources=resources,
+        )
     (print_json if json else print_training)(result)
+
+
+@app.command
+def quantize(
+    data: Path | None = None,
+    /,
+    *,
+    decode: Path | None = None,
+    workers: Workers = 1,
+    read: ReadFlags = None,
+    resources: ResourceFlags = None,
+    config: QuantizeFlags = None,
+    json: Json = False,
+) -> None:
+    """Compress node features by product quantization.
+
+    Args:
+        data: A dataset's folder, a node table, or a .npy matrix.
+        decode: Also write the reconstruction to this .npy file.
+    """
+    from graphmill.flows import quantize as flow
+
+    with progress_bars():
+        result = flow(data, config, decode=decode, workers=workers, read=read, resources=resources)
+    (print_json if json else print_codes)(result)
 
 
 def _write(
     model: str, resources: Resources | None, out: Path, json: bool, write: Callable[[Model], int]
 ) -> None:
-    opened = load_model(model, resources and resources.store)
+    opened = load_model(model, resources.store if resources else None)
     with progress_bars(), watch_memory() as peak:
         rows = write(opened)
     result: dict[str, Any] = {

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import asdict, dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter, Token
 
 from graphmill.ingest.source import ReadOptions
+from graphmill.quantize.config import QuantizeConfig
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.resources import Resources
+from graphmill.runtime.settings import setting
 from graphmill.sage.config import SageConfig
 
 
@@ -22,8 +24,8 @@ def _fanouts(_: Any, tokens: Sequence[Token]) -> tuple[int, ...]:
         ) from None
 
 
-def _same(name: str) -> Any:
-    return copy(SageConfig.__dataclass_fields__[name])
+def _same(name: str, config: Any = SageConfig) -> Any:
+    return copy(config.__dataclass_fields__[name])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,27 @@ def sage_config(flags: SageConfig | None) -> SageConfig:
     return SageConfig(**asdict(flags)) if flags else SageConfig()
 
 
+@dataclass(frozen=True, kw_only=True)
+class _CodeFlags:
+    """Those of quantization's settings that share no name with a trainer's."""
+
+    quantize: Annotated[bool, Parameter(negative=())] = setting(
+        False, "Train on product-quantized features. Any of the flags below implies it."
+    )
+    ratio: float | None = _same("ratio", QuantizeConfig)
+    block_size: int | None = _same("block_size", QuantizeConfig)
+    centroids: int | None = _same("centroids", QuantizeConfig)
+    codebook: Literal["shared", "position", "chunk"] | None = _same("codebook", QuantizeConfig)
+
+
+def code_config(flags: _CodeFlags | None) -> QuantizeConfig | None:
+    if flags is None or flags == _CodeFlags():
+        return None
+    return QuantizeConfig(
+        **{name: value for name, value in asdict(flags).items() if name != "quantize"}
+    )
+
+
 def _flags(title: str) -> Parameter:
     return Parameter(name="*", group=Group.create_ordered(title))
 
@@ -48,6 +71,11 @@ def _flags(title: str) -> Parameter:
 ReadFlags = Annotated[ReadOptions | None, _flags("Data")]
 ResourceFlags = Annotated[Resources | None, _flags("Resources")]
 SageFlags = Annotated[_SageFlags | None, _flags("GraphSAGE")]
+CodeFlags = Annotated[_CodeFlags | None, _flags("Quantized features")]
+QuantizeFlags = Annotated[QuantizeConfig | None, _flags("Quantization")]
+Workers = Annotated[
+    int, Parameter(help="Ranges of rows quantized at once. All cores are used in any case.")
+]
 Json = Annotated[
     bool,
     Parameter(

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import groupby
 from typing import Any
 
 from rich.console import Console
@@ -93,9 +94,34 @@ def _print_stages(stages: list[dict[str, Any]]) -> None:
     table = Table("stage", box=None, pad_edge=False)
     table.add_column("seconds", justify="right")
     table.add_column()
-    for stage in stages:
-        table.add_row(stage["name"], f"{stage['seconds']:.2f}", "cached" if stage["cached"] else "")
+    for name, runs in groupby(stages, lambda stage: stage["name"]):
+        seconds, cached = zip(*((each["seconds"], each["cached"]) for each in runs), strict=True)
+        state = "cached" if all(cached) else f"{sum(cached)} cached" if any(cached) else ""
+        table.add_row(name + f" x {len(cached)}" * (len(cached) > 1), f"{sum(seconds):.2f}", state)
     Console().print(table)
+
+
+def _print_lines(lines: dict[str, str]) -> None:
+    say("\n" + "\n".join(f"{name:<13}{text}" for name, text in lines.items()))
+
+
+def _code_lines(codes: dict[str, Any]) -> dict[str, str]:
+    scheme, metrics = codes["settings"], codes["metrics"]
+    size = {name: format_size(value) for name, value in codes["bytes"].items()}
+    form = ", reduced" * scheme["reduced"] + ", stored sparse" * scheme["sparse"]
+    return {
+        "scheme": f"blocks of {scheme['block_size']}, up to {scheme['centroids']} centroids, "
+        f"{scheme['codebook']} codebook{form}",
+        "on disk": f"{size['codes']}, against {size['dense']} dense or {size['lossless_sparse']} sparse",
+        "ratio": f"{metrics['compression_ratio']:.1f}, with relative error {metrics['relative_error']:.4f}",
+    }
+
+
+def print_codes(result: dict[str, Any]) -> None:
+    say(f"{result['dataset']['nodes']:,} rows of {result['dataset']['features']:,} features\n")
+    _print_stages(result["stages"])
+    peak = format_size(result["peak_memory_bytes"])
+    _print_lines(_code_lines(result) | {"peak memory": peak, "codes": result["codes_path"]})
 
 
 def print_training(result: dict[str, Any]) -> None:
@@ -116,4 +142,4 @@ def print_training(result: dict[str, Any]) -> None:
         "accuracy": f"validation {shown['valid']}, test {shown['test']}",
         "model": f"{result['model']} in {result['model_path']}",
     }
-    say("\n" + "\n".join(f"{name:<13}{text}" for name, text in lines.items()))
+    _print_lines((_code_lines(result["quantization"]) if result["quantization"] else {}) | lines)

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from graphmill.graph.direct_io import page_buffer
 from graphmill.graph.row_copy import copy_rows
 from graphmill.graph.row_file import CHUNK_BYTES, RowFile
-from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows
+from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.jit import for_kernel, kernel, prefetch_row, widen
 
 FEATURES = "features.npy"
@@ -43,7 +43,7 @@ class Features(Protocol):
 class ResidentFeatures(Features, Protocol):
     """Features held in memory, so that any row is cheap and no cache is needed."""
 
-    def mean(self, offsets: Offsets, rows: NodeIds, out: Rows, column: int) -> None:
+    def mean(self, offsets: Array, rows: NodeIds, out: Rows, column: int) -> None:
         """Put the mean of rows[offsets[i]:offsets[i + 1]] in out[i], from `column` on."""
 
 
@@ -68,7 +68,7 @@ def as_float32(rows: Array) -> Rows:
 
 @kernel
 def gather_mean(
-    start: int, stop: int, source: Rows, offsets: Offsets, rows: NodeIds, out: Rows, column: int
+    start: int, stop: int, source: Rows, offsets: Array, rows: NodeIds, out: Rows, column: int
 ) -> None:
     """out[i, column:column + F] = mean of source[rows[offsets[i]:offsets[i + 1]]], or zero.
 
@@ -116,7 +116,7 @@ class MemoryFeatures:
         step = rows or chunk_rows(self.width)
         return ((at, self.matrix[at : at + step]) for at in range(0, len(self), step))
 
-    def mean(self, offsets: Offsets, rows: NodeIds, out: Rows, column: int) -> None:
+    def mean(self, offsets: Array, rows: NodeIds, out: Rows, column: int) -> None:
         gather_mean(0, len(offsets) - 1, for_kernel(self.matrix), offsets, rows, out, column)
 
 

@@ -25,12 +25,9 @@ def write_layout(edges: Artifact, partition: Artifact | None, draft: Draft, memo
     A list keeps its order, so the same random picks give the same neighbors under any layout.
     """
     graph = Graph(edges.path)
-    order = (
-        np.argsort(np.load(partition / PART), kind="stable")
-        if partition
-        else np.arange(graph.nodes)
-    )
-    order = order.astype(np.int32)
+    part = np.load(partition / PART) if partition else np.zeros(graph.nodes, np.int32)
+    order = np.argsort(part, kind="stable").astype(np.int32)
+    del part
     position, degrees = inverse(order), graph.degrees(order)
 
     def blocks() -> Iterator[NodeIds]:

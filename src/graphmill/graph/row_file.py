@@ -83,7 +83,8 @@ class RowFile:
         lead = offset % PAGE
         if size:
             self._fill(buffer, offset - lead, lead + size)
-        return buffer[lead : lead + size].view(self.dtype).reshape(count, *self.shape[1:])
+        values: Array = buffer[lead : lead + size].view(self.dtype)
+        return values.reshape(count, *self.shape[1:])
 
     def read_ranges(self, ranges: list[tuple[int, int]]) -> Iterator[tuple[int, Array]]:
         """(first row, rows) for each range, read one ahead. Each is valid until the next."""

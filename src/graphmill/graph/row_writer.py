@@ -46,7 +46,7 @@ class RowWriter:
         self._row_shape = tuple(map(int, row_shape))
         self._digest = xxhash.xxh3_128()
         if rows is not None:
-            self._digest.update(_header(self._dtype, (int(rows), *self._row_shape)))
+            self._digest.update(_header(self._dtype, (int(rows), *self._row_shape)).data)
         self._descriptor = open_direct(path, os.O_WRONLY | os.O_CREAT)
         self._row_bytes = math.prod(self._row_shape) * self._dtype.itemsize
         size = max(buffer_bytes, 2 * (self._row_bytes + PAGE))
@@ -65,6 +65,11 @@ class RowWriter:
         self.rows += count
         self._filled += count * self._row_bytes
         if 2 * self._filled >= len(self._buffers[0]):
+            self.flush()
+
+    def flush(self) -> None:
+        """Start writing all whole pages, which leaves nearly a buffer of room."""
+        if self._filled >= PAGE:
             self._flush(self._filled // PAGE * PAGE)
 
     def append(self, rows: Array) -> None:
@@ -81,7 +86,7 @@ class RowWriter:
         """Start writing `size` bytes, and carry the rest over to the other buffer."""
         buffer, other = self._buffers
         if self._expected is not None:
-            self._digest.update(buffer[:size])
+            self._digest.update(buffer[:size].data)
         if self._writing:
             self._writing.result()
         self._writing = self._thread.submit(

@@ -7,7 +7,7 @@ from graphmill.graph.csr_build import build_graph
 from graphmill.ingest.arrays import ArrayReader
 from graphmill.ingest.dataset import VERSION, Shape
 from graphmill.ingest.reader import Reader
-from graphmill.ingest.source import NodeSource
+from graphmill.ingest.source import NodeSource, ReadOptions
 from graphmill.ingest.tables import TableReader
 from graphmill.runtime.memory import Budget
 from graphmill.store.artifacts import Artifact, Draft, Facts
@@ -24,77 +24,73 @@ def shape_of(reader: Reader) -> Shape:
     return Shape(reader.nodes, reader.width, reader.buffer_bytes)
 
 
-def _earlier(store: Store, recipe: str) -> Artifact | None:
-    """An earlier dataset with a part made by the same recipe, such as the edges before a relabelling."""
-    return next((each for each in store.all_of("ingest") if recipe in each["recipes"]), None)
+class _Build:
+    """The parts of one dataset: drafts, or artifacts that an earlier dataset made by the same recipe."""
+
+    def __init__(self, store: Store, stack: ExitStack, names: list[str]) -> None:
+        self._store, self._stack = store, stack
+        self.drafts = {name: stack.enter_context(store.draft()) for name in names}
+        self.parts: dict[str, Artifact] = {}
+        self.recipes: list[str] = []
+
+    def reuse(self, part: str, *recipe: object) -> Artifact | None:
+        """Take `part` from an earlier dataset, such as the edges from before a relabelling."""
+        self.recipes.append(key := key_of(VERSION, part, recipe))
+        earlier = next(
+            (each for each in self._store.all_of("ingest") if key in each["recipes"]), None
+        )
+        if earlier:
+            self.parts[part] = self._store.require(earlier["parts"][part])
+            del self.drafts[part]
+        return earlier
+
+    def edges(self, reader: Reader, file: InputFile, options: ReadOptions, memory: int) -> Facts:
+        recipe = self.drafts["ids"].content_key(), options.directed, options.unknown_nodes
+        if earlier := self.reuse("edges", file.checksum, *recipe):
+            return dict(earlier["edges"])
+        draft, noted = self.drafts["edges"], len(reader.notes)
+        scratch = self._stack.enter_context(self._store.scratch())
+        counts = build_graph(
+            reader.read_edges(), reader.nodes, options.directed, draft.path, scratch, memory
+        )
+        draft.facts |= {"nodes": reader.nodes, "entries": counts.entries}
+        return asdict(counts) | {"notes": reader.notes[noted:]}
+
+    def commit(self) -> dict[str, str]:
+        self.parts |= {name: self._store.add(name, draft) for name, draft in self.drafts.items()}
+        return {name: part.path.name for name, part in self.parts.items()}
 
 
 def build_dataset(
     store: Store, source: NodeSource, files: dict[str, InputFile], budget: Budget, record: Draft
 ) -> None:
-    reader, options = open_reader(source), source.options
-    parts: dict[str, Artifact] = {}
-    recipes = []
+    reader, edge_file = open_reader(source), files.get("edges") or files.get("edge_index")
+    label_parts = ["split", "labels", "test"] * source.labelled
     with ExitStack() as stack:
-        names = ["ids", "features", "edges"] + ["split", "labels", "test"] * source.labelled
-        drafts = {name: stack.enter_context(store.draft()) for name in names}
-
-        def reuse(part: str, *recipe: object) -> Artifact | None:
-            recipes.append(key_of(VERSION, part, recipe))
-            if earlier := _earlier(store, recipes[-1]):
-                parts[part] = store.require(earlier["parts"][part])
-                del drafts[part]
-            return earlier
-
+        build = _Build(
+            store, stack, ["ids", "features", *["edges"] * bool(edge_file), *label_parts]
+        )
+        drafts, labels = build.drafts, reader.label_writer() if source.labelled else None
         if "x" in files:
-            reuse("features", files["x"].checksum)
-        labels = reader.label_writer() if source.labelled else None
+            build.reuse("features", files["x"].checksum)
         facts = reader.read_nodes(drafts["ids"], drafts.get("features"), labels)
         if "features" in drafts and drafts["features"].facts.get("in_place"):
             drafts["features"].facts["xxh3"] = files["x"].checksum
-        summary: Facts = {"nodes": reader.nodes, "edges": 0, "features": reader.width}
+        summary: Facts = {"nodes": reader.nodes, "features": reader.width}
+        notes, shape = list(reader.notes), shape_of(reader)
         if labels:
-            found = labels.finish(reader.has_split, *(drafts[name] for name in names[3:]))
+            found = labels.finish(reader.has_split, *(drafts[name] for name in label_parts))
             summary |= {"classes": found["classes"]} | drafts["split"].facts | drafts["test"].facts
-            reader.notes += found["notes"]
+            notes += found["notes"]
             del labels
-        notes = list(reader.notes)
-
-        shape = shape_of(reader)
         budget.require(shape.least_bytes, shape.describe())
-        edge_file = files["edges" if source.is_table else "edge_index"]
-        recipe = (
-            edge_file.checksum,
-            drafts["ids"].content_key(),
-            options.directed,
-            options.unknown_nodes,
-        )
-        if earlier := reuse("edges", *recipe):
-            facts["edge_counts"], facts["edge_notes"] = (
-                earlier["edge_counts"],
-                earlier["edge_notes"],
+        if edge_file:
+            facts["edges"] = build.edges(
+                reader, edge_file, source.options, shape.block_bytes(budget)
             )
-        else:
-            edges, scratch = drafts["edges"], stack.enter_context(store.scratch())
-            counts = build_graph(
-                reader.read_edges(),
-                reader.nodes,
-                options.directed,
-                edges.path,
-                scratch,
-                shape.block_bytes(budget),
-            )
-            edges.facts |= {"nodes": reader.nodes, "entries": counts.entries}
-            facts["edge_counts"], facts["edge_notes"] = asdict(counts), reader.notes[len(notes) :]
-        summary["edges"] = facts["edge_counts"]["distinct"]
-
+            summary["edges"] = facts["edges"]["distinct"]
+            notes += facts["edges"]["notes"]
         for file in files.values():
             file.check_unchanged()
-        parts |= {name: store.add(name, draft) for name, draft in drafts.items()}
-    record.facts |= facts | {
-        "summary": summary,
-        "shape": asdict(shape),
-        "notes": notes + facts["edge_notes"],
-        "recipes": recipes,
-        "parts": {name: parts[name].path.name for name in names},
-    }
+        record.facts |= facts | {"summary": summary, "shape": asdict(shape), "notes": notes}
+        record.facts |= {"parts": build.commit(), "recipes": build.recipes}

@@ -46,7 +46,7 @@ def _slot(hashes: Array, rows: NodeIds, wanted: Array, i: int) -> int:
         prefetch(address_of(rows, wanted[i + 8] % size))
     slot = np.int64(wanted[i] % size)
     while rows[slot] >= 0 and hashes[slot] != wanted[i]:
-        slot = slot + 1 if slot + 1 < len(rows) else 0
+        slot = slot + 1 if slot + 1 < len(rows) else np.int64(0)
     return slot  # type: ignore[return-value]
 
 

@@ -64,7 +64,9 @@ def _table(folder: Path | None, role: str, named: Path | None) -> Path:
         if path := folder and _find(folder, role, TABLE_SUFFIXES):
             return path
         where = (
-            f"{folder} has no {role}.csv, .tsv or .parquet" if folder else f"No {role} were given"
+            f"{folder} has no {role}.csv, .tsv or .parquet"
+            if folder
+            else "No DATA folder was given"
         )
         raise InputError(f"{where}. Name the file with --{role} FILE.")
     path = Path(named).expanduser()
@@ -90,25 +92,54 @@ def _arrays(folder: Path, labelled: bool) -> dict[str, Path]:
     return {stem: path for stem, path in files.items() if path}
 
 
-def locate(data: str | Path | None, options: ReadOptions, labelled: bool = True) -> NodeSource:
-    """Find the files, without opening them."""
-    options = replace(
-        options, id_column=options.id_column or "id", label_column=options.label_column or "label"
-    )
+def _folder(data: str | Path | None) -> Path | None:
     folder = None if data is None else Path(data).expanduser()
     if folder and not folder.is_dir():
         problem = "is a file" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {problem}. Give the folder that holds the nodes and the edges.")
-    if not (options.nodes or options.edges):
-        if folder is None:
-            raise InputError("Give the folder that holds the data, or --nodes FILE --edges FILE.")
-        if not _find(folder, "nodes", TABLE_SUFFIXES):
-            if _find(folder, "x", ARRAY_SUFFIXES):
-                return NodeSource(name_for(folder), _arrays(folder, labelled), options, labelled)
+    return folder
+
+
+def _matrix(folder: Path) -> Path | None:
+    """x, or None where the folder has a node table instead."""
+    if _find(folder, "nodes", TABLE_SUFFIXES):
+        return None
+    if matrix := _find(folder, "x", ARRAY_SUFFIXES):
+        return matrix
+    raise InputError(
+        f"{folder} has neither a node table (nodes.csv, .tsv or .parquet) nor features "
+        "(x.npy or x.pt). Name the tables with --nodes FILE --edges FILE."
+    )
+
+
+def _settled(options: ReadOptions) -> ReadOptions:
+    """The options as they enter keys: with the columns' names, and without paths."""
+    id_column, label_column = options.id_column or "id", options.label_column or "label"
+    return replace(options, nodes=None, edges=None, id_column=id_column, label_column=label_column)
+
+
+def locate(data: str | Path | None, options: ReadOptions, labelled: bool = True) -> NodeSource:
+    """Find the files, without opening them."""
+    folder = _folder(data)
+    if folder and not (options.nodes or options.edges) and _matrix(folder):
+        files = _arrays(folder, labelled)
+    else:
+        files = {role: _table(folder, role, getattr(options, role)) for role in ("nodes", "edges")}
+    return NodeSource(name_for(folder or files["nodes"].parent), files, _settled(options), labelled)
+
+
+def locate_features(data: str | Path | None, options: ReadOptions) -> NodeSource:
+    """Find the node table or the matrix alone. `data` may be that file itself."""
+    path = None if data is None else Path(data).expanduser()
+    if path and path.is_file():
+        is_matrix = path.suffix.lower() in ARRAY_SUFFIXES
+        if not (is_matrix or path.name.lower().endswith(TABLE_SUFFIXES)):
             raise InputError(
-                f"{folder} has neither a node table (nodes.csv, .tsv or .parquet) nor features "
-                "(x.npy or x.pt). Name the tables with --nodes FILE --edges FILE."
+                f"{path} is neither a matrix (.npy, .pt) nor a table (.csv, .tsv, .parquet)."
             )
-    files = {role: _table(folder, role, getattr(options, role)) for role in ("nodes", "edges")}
-    name = name_for(folder or files["nodes"].parent)
-    return NodeSource(name, files, replace(options, nodes=None, edges=None), labelled)
+        files = {"x" if is_matrix else "nodes": path}
+    else:
+        folder = _folder(data)
+        matrix = folder and not options.nodes and _matrix(folder)
+        files = {"x": matrix} if matrix else {"nodes": _table(folder, "nodes", options.nodes)}
+    return NodeSource("", files, _settled(options), labelled=False)

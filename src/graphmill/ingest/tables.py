@@ -27,7 +27,7 @@ class TableReader:
     def __init__(self, source: NodeSource) -> None:
         self._options = options = source.options
         self._nodes = nodes = open_table(source.files["nodes"])
-        self._edges = edges = open_table(source.files["edges"])
+        self._edges = edges = open_table(source.files["edges"]) if "edges" in source.files else None
         assert options.id_column and options.label_column
         self._id = nodes.require(options.id_column, "Name the column of ids with --id-column.")
         self._label = nodes.find(options.label_column)
@@ -35,12 +35,12 @@ class TableReader:
             self._label = nodes.require(options.label_column, _NAME_LABELS)
         self._split = nodes.find("split")
         remedy = "The edge table needs a first line that names the columns 'source' and 'target'."
-        self._ends = [edges.require(end, remedy) for end in ("source", "target")]
+        self._ends = [edges.require(end, remedy) for end in ("source", "target")] if edges else []
         self._taken = [name for name in (self._id, self._label, self._split) if name]
         self._features = FeatureColumns(nodes, self._taken, source.feature_columns)
         self._index: NameIndex | None = None
         self.nodes, self.width = nodes.rows_estimate(), self._features.width
-        self.buffer_bytes = max(nodes.reader_bytes(), edges.reader_bytes())
+        self.buffer_bytes = max(nodes.reader_bytes(), edges.reader_bytes() if edges else 0)
         self.has_split = self._split is not None
         self.notes = []
         if left_out := self._features.left_out:
@@ -88,7 +88,7 @@ class TableReader:
         return {"feature_columns": self._features.names if self._features.by_name else None}
 
     def read_edges(self) -> Iterator[NodeIds]:
-        assert self._index is not None
+        assert self._index and self._edges
         table = self._edges
         unknown = UnknownEnds(table.path, self._options.unknown_nodes == "drop")
         with Bar("read edges", table.rows_estimate()) as bar:

@@ -6,23 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from graphmill.ingest.source import NodeSource, ReadOptions, locate
-from graphmill.runtime.errors import InputError
+from graphmill.models.destination import destination
 from graphmill.runtime.memory import READERS_BYTES, torch_bytes
 from graphmill.runtime.resources import Resources, budget_of, store_folder
 from graphmill.store.artifacts import Artifact
 from graphmill.store.registry import find_version, reference
 from graphmill.store.store import Store
-
-
-def _result_path(out: str | Path) -> Path:
-    path = Path(out).expanduser()
-    if path.suffix.lower() not in (".parquet", ".csv") or path.is_dir():
-        raise InputError(f"--out {path}: name a file that ends in .parquet or .csv.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"--out {path}: its folder cannot be made ({error.strerror}).") from None
-    return path
 
 
 class Model:
@@ -106,9 +95,7 @@ class Model:
         probabilities: bool,
     ) -> int:
         resources, source = resources or Resources(), self._source(data, read or ReadOptions())
-        path = _result_path(out)
-        if source and path.resolve() in [file.resolve() for file in source.files.values()]:
-            raise InputError(f"--out {path} is one of the input files. Name another file.")
+        path = destination(out, "--out", (".parquet", ".csv"), source)
         store = Store(store_folder(resources.store)) if resources.store else self._store
         budget = budget_of(resources, READERS_BYTES + torch_bytes())
 

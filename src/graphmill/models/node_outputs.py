@@ -10,9 +10,11 @@ import pyarrow as pa
 from graphmill.graph.csr import Graph
 from graphmill.graph.features import Features, chunk_rows
 from graphmill.graph.layout import ORDER, reordered
-from graphmill.ingest.dataset import Shape, ingest, survey
+from graphmill.ingest.dataset import Dataset, Shape, ingest, survey
 from graphmill.ingest.source import NodeSource
+from graphmill.models.prepared_rows import encode_like, first_layer_rows
 from graphmill.models.result_file import Columns
+from graphmill.quantize.code_features import CodeFeatures
 from graphmill.runtime.arrays import Rows, inverse
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
@@ -36,14 +38,26 @@ def _training_graph(store: Store, version: Artifact) -> tuple[Artifact, Prepared
     return found["ids"], Prepared(found["layout"], found["features"], found.get("means"))
 
 
-def _check_new_data(version: Artifact, source: NodeSource, shape: Shape, budget: Budget) -> None:
-    expected = version["dataset"]["features"]
+def _new_graph(store: Store, version: Artifact, source: NodeSource, budget: Budget) -> Dataset:
+    columns, expected = version["read"]["feature_columns"], version["dataset"]["features"]
+    source = replace(source, feature_columns=columns and tuple(columns))
+    shape = survey(store, source, budget)
     if shape.width != expected:
         raise InputError(
             f"{source.files.get('nodes') or source.files['x']} has {shape.width:,} features, but "
             f"{reference(version)} was trained on {expected:,}. Give it the same features."
         )
     budget.require(shape.least_bytes, shape.describe())
+    dataset = ingest(store, source, budget)
+    for text in dataset.record["notes"]:
+        note(text)
+    return dataset
+
+
+def _block_bytes(shape: Shape, features: Artifact, budget: Budget) -> int:
+    budget = budget.holding(features.facts.get("resident_bytes", 0))
+    budget.require(shape.least_bytes, shape.describe())
+    return shape.block_bytes(budget)
 
 
 def _in_chunks(blocks: Iterator[Rows]) -> Iterator[Rows]:
@@ -61,22 +75,18 @@ def node_outputs(
         if source is None:
             ids, prepared = _training_graph(store, version)
             shape = Shape(ids["nodes"], version["dataset"]["features"])
-            budget.require(shape.least_bytes, shape.describe())
-            graph, rows = Graph(prepared.layout.path), prepared.first_layer_rows()
+            memory = _block_bytes(shape, prepared.features, budget)
+            graph, rows = Graph(prepared.layout.path), first_layer_rows(prepared)
         else:
-            columns = version["read"]["feature_columns"]
-            source = replace(source, feature_columns=columns and tuple(columns))
-            _check_new_data(version, source, survey(store, source, budget), budget)
-            dataset = ingest(store, source, budget)
-            for text in dataset.record["notes"]:
-                note(text)
-            ids, shape, graph = dataset["ids"], dataset.shape, Graph(dataset["edges"].path)
-            rows = stack.enter_context(dataset.features())
-        memory = shape.block_bytes(budget)
-        with store.scratch() as scratch:
-            outputs = Inference(graph, rows, version / WEIGHTS, scratch, memory).run(
-                None, embeddings
-            )
+            dataset = _new_graph(store, version, source, budget)
+            codes = encode_like(store, version, dataset) if version["quantization"] else None
+            memory = _block_bytes(dataset.shape, codes or dataset["features"], budget)
+            ids, graph = dataset["ids"], Graph(dataset["edges"].path)
+            rows = CodeFeatures(codes) if codes else stack.enter_context(dataset.features())
+        inference = Inference(
+            graph, rows, version / WEIGHTS, stack.enter_context(store.scratch()), memory
+        )
+        outputs = inference.run(embeddings=embeddings)
     if source is None:
         blocks = reordered(
             outputs, inverse(np.load(prepared.layout / ORDER)), "float32", memory, "write"

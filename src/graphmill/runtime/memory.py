@@ -70,6 +70,10 @@ class Budget:
     def working(self) -> int:
         return self.total - self.fixed
 
+    def holding(self, size: int) -> "Budget":
+        """What is left while `size` more bytes are held."""
+        return Budget(self.total, self.fixed + size)
+
     def require(self, working: int, what: str, remedy: str = "") -> None:
         """Refuse a budget that leaves less than `working` bytes, and name the least that would do."""
         if self.working < working:

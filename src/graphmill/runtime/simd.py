@@ -1,18 +1,20 @@
-"""A strip of float32 held in vector registers, for kernels that the compiler cannot vectorize well.
+"""Vectors of float32 held in registers, for kernels that the compiler cannot vectorize well.
 
-Six strips of sums, and one of operands, just fit the registers. Addresses are raw, so the caller
-answers for the bounds.
+A strip is as wide as lets six of sums, and one of operands, just fit the registers. Addresses are
+raw, so the caller answers for the bounds.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, config, types
 from numba.extending import intrinsic, models, register_model
 
-from graphmill.runtime.jit import kernel
+from graphmill.runtime.arrays import Rows
+from graphmill.runtime.jit import address_of, kernel
 
 _FEATURES = config.CPU_FEATURES
 if _FEATURES is None:
@@ -20,69 +22,105 @@ if _FEATURES is None:
 
 STRIP = 64 if "+avx512f" in _FEATURES else 16
 
-_FLOATS = ir.VectorType(ir.FloatType(), STRIP)
-_INTEGERS = ir.VectorType(ir.IntType(32), STRIP)
+
+class VectorType(types.Type):
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(f"float32x{lanes}")
 
 
-class VectorType(types.Type):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__(f"float32x{STRIP}")
+def _floats(vector: VectorType) -> Any:
+    return ir.VectorType(ir.FloatType(), vector.lanes)
 
 
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _FLOATS)
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        super().__init__(manager, vector, _floats(vector))
 
 
 register_model(VectorType)(_VectorModel)
-_vector = VectorType()
+_STRIP, _EIGHT = VectorType(STRIP), VectorType(8)
 
 
-def _pointer(builder: Any, address: Any, kind: Any = _FLOATS) -> Any:
-    return builder.inttoptr(address, kind.as_pointer())
+def _operation(signature: Any, emit: Callable[..., Any]) -> Any:
+    return signature, lambda _, builder, __, args: emit(builder, *args)
 
 
-def _spread(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(_FLOATS(ir.Undefined), value, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, _FLOATS(ir.Undefined), _INTEGERS(None))
+def _read(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.load(builder.inttoptr(address, kind.as_pointer()), align=4)
+
+
+def _spread(builder: Any, number: Any) -> Any:
+    blank = _floats(_STRIP)(ir.Undefined)
+    first = builder.insert_element(blank, number, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, blank, ir.VectorType(cgutils.int32_t, STRIP)(None))
 
 
 def _load(_: Any, address: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        return builder.load(_pointer(builder, args[0]), align=4)
+    return _operation(_STRIP(types.intp), lambda builder, at: _read(builder, at, _floats(_STRIP)))
 
-    return _vector(types.intp), emit
+
+def _load_eight(_: Any, address: Any) -> Any:
+    return _operation(_EIGHT(types.intp), lambda builder, at: _read(builder, at, _floats(_EIGHT)))
 
 
 def _load_one(_: Any, address: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        return _spread(builder, builder.load(_pointer(builder, args[0], ir.FloatType())))
+    return _operation(
+        _STRIP(types.intp), lambda builder, at: _spread(builder, _read(builder, at, ir.FloatType()))
+    )
 
-    return _vector(types.intp), emit
+
+def _splat(_: Any, number: Any) -> Any:
+    return _operation(_STRIP(types.float32), _spread)
 
 
 def _store(_: Any, address: Any, value: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        builder.store(args[1], _pointer(builder, args[0]), align=4)
+    def emit(builder: Any, at: Any, vector: Any) -> None:
+        builder.store(vector, builder.inttoptr(at, vector.type.as_pointer()), align=4)
 
-    return types.void(types.intp, _vector), emit
+    return _operation(types.void(types.intp, value), emit)
+
+
+def _add(_: Any, left: Any, right: Any) -> Any:
+    return _operation(left(left, left), lambda builder, a, b: builder.fadd(a, b))
 
 
 def _fma(_: Any, left: Any, right: Any, total: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        shape = ir.FunctionType(_FLOATS, [_FLOATS] * 3)
-        name = f"llvm.fmuladd.v{STRIP}f32"
+    def emit(builder: Any, *args: Any) -> Any:
+        shape = ir.FunctionType(_floats(left), [_floats(left)] * 3)
+        name = f"llvm.fmuladd.v{left.lanes}f32"
         return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), args)
 
-    return _vector(_vector, _vector, _vector), emit
+    return _operation(left(left, left, left), emit)
+
+
+def _where_less(_: Any, left: Any, right: Any, yes: Any, no: Any) -> Any:
+    def emit(builder: Any, a: Any, b: Any, if_less: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", a, b), if_less, otherwise)
+
+    return _operation(left(left, left, left, left), emit)
 
 
 load: Callable[[int], Any] = intrinsic(_load)
+load_eight: Callable[[int], Any] = intrinsic(_load_eight)
 load_one: Callable[[int], Any] = intrinsic(_load_one)
 """The number at an address, all along a strip."""
+splat: Callable[[Any], Any] = intrinsic(_splat)
 store: Callable[[int, Any], None] = intrinsic(_store)
+add: Callable[[Any, Any], Any] = intrinsic(_add)
 fma: Callable[[Any, Any, Any], Any] = intrinsic(_fma)
 """left * right + total"""
+where_less: Callable[[Any, Any, Any, Any], Any] = intrinsic(_where_less)
+"""`yes` where left < right, and `no` elsewhere."""
+
+
+@kernel
+def aligned_zeros(rows: int, width: int) -> Rows:
+    """Rows that start on cache lines, an odd number apart so that they do not crowd one cache set."""
+    step = 16 * ((width + 15) // 16 | 1)
+    flat = np.zeros(rows * step + 16, np.float32)
+    lead = -address_of(flat, 0) % 64 // 4
+    return flat[lead : lead + rows * step].reshape(rows, step)
 
 
 @kernel

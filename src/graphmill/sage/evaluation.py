@@ -5,21 +5,27 @@ from pathlib import Path
 import numpy as np
 
 from graphmill.graph.csr import Graph
+from graphmill.graph.features import Features
 from graphmill.graph.layout import ORDER
 from graphmill.runtime.arrays import inverse
 from graphmill.sage.inference import Inference
-from graphmill.sage.prepared import WEIGHTS, Prepared
+from graphmill.sage.prepared import WEIGHTS
 from graphmill.store.artifacts import Artifact, Facts
 
 
 def evaluate(
-    prepared: Prepared, trained: Artifact, dataset: dict[str, Artifact], scratch: Path, memory: int
+    layout: Artifact,
+    rows: Features,
+    trained: Artifact,
+    dataset: dict[str, Artifact],
+    scratch: Path,
+    memory: int,
 ) -> Facts:
     """Accuracy by split; None for an empty split.
 
     A class that training never saw has the label -1, and always counts as wrong.
     """
-    position = inverse(np.load(prepared.layout / ORDER))
+    position = inverse(np.load(layout / ORDER))
     splits = {
         name: (
             position[np.load(dataset[nodes] / f"{name}_nodes.npy")],
@@ -28,8 +34,7 @@ def evaluate(
         for name, nodes, labels in (("valid", "split", "labels"), ("test", "test", "test"))
     }
     del position
-    graph, rows = Graph(prepared.layout.path), prepared.first_layer_rows()
-    inference = Inference(graph, rows, trained / WEIGHTS, scratch, memory)
+    inference = Inference(Graph(layout.path), rows, trained / WEIGHTS, scratch, memory)
     targets = np.sort(np.concatenate([nodes for nodes, _ in splits.values()]))
     predicted = np.empty(len(targets), np.int32)
     if len(targets):

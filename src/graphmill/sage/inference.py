@@ -86,7 +86,7 @@ class Inference:
         if source.width == weight.shape[1]:  # the means are there already
             yield from (torch.mm(tile, weight.T).add_(bias) for _, tile in _tiles(source, nodes))
             return
-        own_weight, neighbor_weight = weight.T.split(source.width)
+        own_weight, neighbor_weight = weight.T.chunk(2)
         # The mean commutes with the product, so it is taken on the narrower side.
         narrows, averaged = len(weight) < source.width, source
         if narrows:

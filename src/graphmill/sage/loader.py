@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
@@ -52,10 +52,19 @@ class Loader:
         self._features, self._gatherer, self._overlap = features, gatherer, overlap
         self._folder, self._pack_rows = pack_folder, pack_rows
         self._stop, self._pack_bytes_read = threading.Event(), 0
+        self._packing = threading.Lock()
 
     @property
     def bytes_read(self) -> int:
         return self._features.bytes_read + self._pack_bytes_read
+
+    def paused(self) -> AbstractContextManager[bool]:
+        """Holds packing back, so that none of an epoch's work hides in the time of something else."""
+        return self._packing
+
+    def _proceed(self) -> bool:
+        with self._packing:
+            return not self._stop.is_set()
 
     def _ahead(self, items: Generator[T]) -> Generator[T]:
         return ahead(items) if self._overlap else items
@@ -80,7 +89,7 @@ class Loader:
             limit = self._pack_rows
             if packing_pays(self._features, requests):
                 yield Window(
-                    window, write_pack(self._features, requests, path, self._stop), requests
+                    window, write_pack(self._features, requests, path, self._proceed), requests
                 )
             else:
                 yield Window(window)

@@ -8,20 +8,11 @@ import numpy as np
 
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.jit import address_of, kernel, prefetch, widen
-from graphmill.runtime.simd import STRIP, multiply_strip
+from graphmill.runtime.simd import STRIP, aligned_zeros, multiply_strip
 
-FORWARD_TILE, BACKWARD_TILE = 96, 60
-DEPTH = 64
+FORWARD_TILE, BACKWARD_TILE = 48, 36
+DEPTH = 96
 """A strip of weights this deep fits the first-level cache, beside the tile's rows."""
-
-
-@kernel
-def _aligned_zeros(rows: int, width: int) -> Rows:
-    """Rows that start on cache lines, an odd number apart so that they do not crowd one cache set."""
-    step = 16 * ((width + 15) // 16 | 1)
-    flat = np.zeros(rows * step + 16, np.float32)
-    lead = -address_of(flat, 0) % 64 // 4
-    return flat[lead : lead + rows * step].reshape(rows, step)
 
 
 @kernel
@@ -59,11 +50,11 @@ def forward_lane(
     table: (U, F) float32 or float16   rows, places: (N,)   weight: (H, F)   out: (V, H)
     """
     width, strips = table.shape[1], -(-len(kept) // STRIP)
-    packed, shift = _aligned_zeros(strips, width * STRIP), bias[kept]
+    packed, shift = aligned_zeros(strips, width * STRIP), bias[kept]
     for unit in range(len(kept)):
         for k in range(width):
             packed[unit // STRIP, k * STRIP + unit % STRIP] = weight[kept[unit], k]
-    tile, sums = _aligned_zeros(FORWARD_TILE, width), _aligned_zeros(FORWARD_TILE, strips * STRIP)
+    tile, sums = aligned_zeros(FORWARD_TILE, width), aligned_zeros(FORWARD_TILE, strips * STRIP)
     lines = np.empty(FORWARD_TILE * (width + len(bias) + 32) // 16, np.int64)
     for start in range(0, len(rows), FORWARD_TILE):
         stop = min(start + FORWARD_TILE, len(rows))
@@ -106,10 +97,10 @@ def backward_lane(
     """
     width, strips = table.shape[1], -(-len(kept) // STRIP)
     tile, right = (
-        _aligned_zeros(BACKWARD_TILE, width + 6),
-        _aligned_zeros(strips, BACKWARD_TILE * STRIP),
+        aligned_zeros(BACKWARD_TILE, width + 6),
+        aligned_zeros(strips, BACKWARD_TILE * STRIP),
     )
-    sums = _aligned_zeros(strips, (width + 6) * STRIP)
+    sums = aligned_zeros(strips, (width + 6) * STRIP)
     tile[:, width] = 1
     lines = np.empty(BACKWARD_TILE * (width + gradient.shape[1] + 32) // 16, np.int64)
     for start in range(0, len(rows), BACKWARD_TILE):

@@ -4,18 +4,20 @@ The pass goes a stretch of the matrix at a time, and writes each stretch's wante
 request. A batch then reads a few long runs of the pack, not a page for each row.
 """
 
-import threading
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
+from graphmill.graph.direct_io import PAGE
 from graphmill.graph.features import DiskFeatures, Features
 from graphmill.graph.row_file import MERGE_GAP
 from graphmill.graph.row_writer import RowWriter
 from graphmill.runtime.arrays import NodeIds, cut_by_cost, offsets_of
 from graphmill.runtime.memory import MIB
 
-STRETCH_BYTES = 16 * MIB
+STRETCH_BYTES = 48 * MIB
+"""Shared among a window's batches, this is the length of the runs that each reads."""
 BUCKET_ROWS = 16
 
 
@@ -33,9 +35,12 @@ def packing_pays(features: Features, requests: list[NodeIds]) -> bool:
 
 
 def write_pack(
-    features: Features, requests: list[NodeIds], path: Path, stop: threading.Event
+    features: Features, requests: list[NodeIds], path: Path, proceed: Callable[[], bool]
 ) -> DiskFeatures:
-    """Copy the rows of sorted `requests` to a pack, and overwrite each with its places there."""
+    """Copy the rows of sorted `requests` to a pack, and overwrite each with its places there.
+
+    `proceed` is asked before each stretch. It may wait, or end the pack unfinished.
+    """
     wanted = np.zeros(len(features) // BUCKET_ROWS + 1, np.int64)
     for rows in requests:
         np.add.at(wanted, rows // BUCKET_ROWS, 1)
@@ -44,12 +49,11 @@ def write_pack(
     edges = np.array([0] + [end for _, end in stretches]) * BUCKET_ROWS
     cuts = [np.searchsorted(rows, edges) for rows in requests]
     longest = int(max(totals[end] - totals[begin] for begin, end in stretches))
-    # A writer's buffer is never more than half full, so a stretch always fits.
     with RowWriter(
-        path, features.dtype, (features.width,), None, 2 * longest * row_bytes
+        path, features.dtype, (features.width,), None, longest * row_bytes + PAGE
     ) as writer:
         for i in range(len(stretches)):
-            if stop.is_set():
+            if not proceed():
                 break
             runs = [rows[cut[i] : cut[i + 1]] for rows, cut in zip(requests, cuts, strict=True)]
             features.take(np.concatenate(runs), writer.room())
@@ -58,4 +62,5 @@ def write_pack(
                 run[:] = np.arange(place, place + len(run))
                 place += len(run)
             writer.advance(place - writer.rows)
+            writer.flush()
     return DiskFeatures(path)

@@ -21,7 +21,7 @@ FLOAT16_RANGE = (2.0**-4, 65504.0)
 """If the largest feature lies here, float16 holds every value to within 1/2000 of it."""
 TRAINING_NODE_BYTES = 24
 """Cache slots, the rows of two windows, and a sampler's tables."""
-LOADER_BYTES = 96 * MIB
+LOADER_BYTES = 128 * MIB
 """The packer's and the gatherer's buffers."""
 SLAB_BYTES = 64 * MIB
 """Room for the uncached rows of a sampled outer hop, a piece at a time."""
@@ -90,11 +90,11 @@ class Plan:
 
 @dataclass(frozen=True)
 class DataSize:
-    """The defaults are for a check before the data is read, and need the least memory."""
+    """The defaults serve a check of the budget before the data is read."""
 
     nodes: int
     width: int
-    train: int = 1
+    train: int = FEW_LABELS
     classes: int = 2
     largest_feature: float = 1.0
 

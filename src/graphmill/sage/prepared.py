@@ -1,20 +1,16 @@
 """The artifacts that training and inference start from. Importing this loads no kernel."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from graphmill.sage.plan import Sampling
 from graphmill.store.artifacts import Artifact
-
-if TYPE_CHECKING:
-    from graphmill.graph.features import Features
 
 WEIGHTS = "weights.safetensors"
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """A graph, its features and perhaps their neighbor means, all in the layout's order."""
+    """A graph in the layout's order, with its features or their codes, and perhaps neighbor means."""
 
     layout: Artifact
     features: Artifact
@@ -23,13 +19,6 @@ class Prepared:
     @property
     def artifacts(self) -> list[Artifact]:
         return [each for each in (self.layout, self.features, self.means) if each]
-
-    def first_layer_rows(self) -> "Features":
-        """[features, means] where there are means, else the features."""
-        from graphmill.graph.features import FEATURES, DiskFeatures, JoinedFeatures
-
-        parts = [DiskFeatures(each / FEATURES) for each in self.artifacts[1:]]
-        return JoinedFeatures(parts) if self.means else parts[0]
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def _ranked(worth: Array, most: int) -> tuple[NodeIds, Array]:
 def split_cache(uses: Array, reads: Array, room: CacheRoom) -> tuple[NodeIds, NodeIds]:
     """The nodes for each cache, sorted, at the share alpha that saves the most rows."""
     hot, hot_worth = _ranked(uses, room.total // room.row_bytes if room.row_bytes else 0)
-    members, member_worth = _ranked(reads, np.count_nonzero(reads))
+    members, member_worth = _ranked(reads, int(np.count_nonzero(reads)))
     alphas = np.arange(100) / 100 if room.alpha is None else np.array([room.alpha])
     slots = np.minimum(alphas * room.total // room.embedding_bytes, len(members)).astype(int)
     left = room.total - slots * room.embedding_bytes

@@ -1,6 +1,7 @@
 """Training: traces and features in, the weights with the best validation score out."""
 
 import shutil
+import time
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -57,9 +58,11 @@ def _decay(weights: Tensors, learning: Learning) -> Tensors:
 
 
 class Trainer:
-    def __init__(self, inputs: TrainingInputs, plan: Plan, work: Path, scratch: Path) -> None:
+    def __init__(
+        self, inputs: TrainingInputs, features: Features, plan: Plan, work: Path, scratch: Path
+    ) -> None:
         self._inputs, self._plan, self._work, self._scratch = inputs, plan, work, scratch
-        self._features = inputs.prepared.first_layer_rows()
+        self._features = features
         self._members = np.load(inputs.profile / MEMBERS)
         self._labels = {
             name: torch.from_numpy(np.load(inputs.labels / f"{name}_labels.npy"))
@@ -115,15 +118,21 @@ class Trainer:
         self._optimizer.step(self._network.gradients)
         return loss
 
-    def _validate(self, batches: Iterator[Loaded]) -> tuple[float | None, float | None]:
-        right, loss, seen = 0, 0.0, 0
+    def _validate(
+        self, batches: Iterator[Loaded], loader: Loader
+    ) -> tuple[float | None, float | None, float]:
+        """The accuracy, the loss, and the seconds spent computing them."""
+        right, loss, seen, seconds = 0, 0.0, 0, 0.0
         for loaded in batches:
-            logits = self._network.forward(loaded.inputs, loaded.batch)
-            targets = self._labels["valid"][loaded.batch.examples].long()
-            right += int((logits.argmax(1) == targets).sum())
-            loss += float(torch.nn.functional.cross_entropy(logits, targets, reduction="sum"))
-            seen += len(targets)
-        return (right / seen, loss / seen) if seen else (None, None)
+            with loader.paused():
+                start = time.perf_counter()
+                logits = self._network.forward(loaded.inputs, loaded.batch)
+                targets = self._labels["valid"][loaded.batch.examples].long()
+                right += int((logits.argmax(1) == targets).sum())
+                loss += float(torch.nn.functional.cross_entropy(logits, targets, reduction="sum"))
+                seen += len(targets)
+                seconds += time.perf_counter() - start
+        return (right / seen, loss / seen, seconds) if seen else (None, None, seconds)
 
     def _epochs(self, first: int, bar: Bar) -> Generator[Epoch]:
         source, loader = self._open()
@@ -148,7 +157,9 @@ class Trainer:
                         embedding_requests=batch.last_layer_inputs,
                     )
                     bar.advance(1 / self._steps)
-                valid = self._validate(islice(batches, self._inputs.traces["valid_batches"]))
+                valid = self._validate(
+                    islice(batches, self._inputs.traces["valid_batches"]), loader
+                )
                 read = loader.bytes_read
                 counts["bytes_read"], read_before = read - read_before, read
                 yield Epoch(loss / len(self._labels["train"]), *valid, dict(counts))

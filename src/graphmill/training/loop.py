@@ -22,8 +22,10 @@ class Epoch:
     valid_score: float | None
     """Higher is better. None without validation data."""
     valid_loss: float | None
+    valid_seconds: float = 0.0
     counts: dict[str, int] = field(default_factory=dict)
     seconds: float = 0.0
+    """All the time since the last epoch, apart from `valid_seconds`."""
 
 
 def best_epoch(epochs: list[Epoch]) -> int:
@@ -72,7 +74,7 @@ def fit(
                     "Lower --learning-rate, or scale the features down."
                 )
             now = time.perf_counter()
-            epoch.seconds, clock = now - clock, now
+            epoch.seconds, clock = now - clock - epoch.valid_seconds, now
             epochs.append(epoch)
             if best_epoch(epochs) == len(epochs) - 1:
                 for name, value in parameters.items():

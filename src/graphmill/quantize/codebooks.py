@@ -1,0 +1,141 @@
+"""Codebooks: fitting them to a sample, keeping them, and encoding rows with them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from graphmill.graph.features import Features
+from graphmill.quantize.config import CODEBOOK_FILES, SAMPLE_BYTES, Scheme
+from graphmill.quantize.kmeans import fit_codebook
+from graphmill.quantize.nearest import distance, fill_strip, frame_of, nearest, score_table
+from graphmill.runtime.arrays import Array, Offsets, Rows, offsets_of
+from graphmill.runtime.jit import kernel
+from graphmill.runtime.simd import STRIP, aligned_zeros
+from graphmill.runtime.threads import for_each
+
+CENTROIDS, BOOKS = CODEBOOK_FILES
+ROWS_PER_CENTROID, BLOCKS_PER_CENTROID = 256, 1024
+SAMPLE_STREAM, FIT_STREAM, CHUNK_STREAM = range(3)
+
+
+@dataclass(frozen=True)
+class Codebooks:
+    """Codebook i is centroids[offsets[i]:offsets[i + 1]]."""
+
+    centroids: Rows
+    offsets: Offsets
+    exact: Array
+    """For each, whether it holds every block that it was fitted to."""
+
+    @staticmethod
+    def of(books: Sequence[tuple[Rows, bool]]) -> "Codebooks":
+        sizes, exact = zip(*((len(centroids), exact) for centroids, exact in books), strict=True)
+        return Codebooks(
+            np.concatenate([each for each, _ in books]),
+            offsets_of(np.array(sizes)),
+            np.array(exact),
+        )
+
+    @staticmethod
+    def load(folder: Path) -> "Codebooks":
+        sizes, exact = np.load(folder / BOOKS).T
+        return Codebooks(np.load(folder / CENTROIDS), offsets_of(sizes), exact.astype(bool))
+
+    def save(self, folder: Path) -> None:
+        np.save(folder / CENTROIDS, self.centroids)
+        np.save(
+            folder / BOOKS, np.column_stack([np.diff(self.offsets), self.exact]).astype(np.int16)
+        )
+
+
+def blocks_of(rows: Rows, block_size: int) -> Rows:
+    """(N, M, B): the rows, padded on the right with zeros."""
+    padding = -rows.shape[1] % block_size
+    return (np.pad(rows, ((0, 0), (0, padding))) if padding else rows).reshape(
+        len(rows), -1, block_size
+    )
+
+
+def sample_rows(features: Features, most: int, seed: int) -> Rows:
+    """Rows drawn from the whole matrix without replacement, in random order."""
+    count = min(len(features), most, max(1, SAMPLE_BYTES // (4 * features.width)))
+    rows = np.random.default_rng((seed, SAMPLE_STREAM)).choice(len(features), count, replace=False)
+    out = np.empty((count, features.width), np.float32)
+    features.take(rows, out)
+    return out
+
+
+def fit_to_sample(sample: Rows, scheme: Scheme) -> Codebooks:
+    """One codebook, or one for each block position."""
+    blocks = blocks_of(sample, scheme.block_size)
+    if scheme.codebook != "position":
+        pooled = (
+            blocks[blocks.any(axis=2)] if scheme.reduced else blocks.reshape(-1, scheme.block_size)
+        )
+        return Codebooks.of(
+            [fit_codebook(pooled[: BLOCKS_PER_CENTROID * scheme.centroids], scheme, (FIT_STREAM,))]
+        )
+    books = {}
+
+    def fit(position: int) -> None:
+        books[position] = fit_codebook(blocks[:, position], scheme, (FIT_STREAM, position))
+
+    for_each(fit, range(scheme.blocks))
+    return Codebooks.of([books[position] for position in range(scheme.blocks)])
+
+
+@kernel
+def encode_position(
+    rows: Rows,
+    position: int,
+    centroids: Rows,
+    table: Rows,
+    frame: Rows,
+    exact: bool,
+    reduced: bool,
+    codes: Array,
+) -> float:
+    """Set codes[:, position], and return the squared error."""
+    size, error = centroids.shape[1], 0.0
+    strip, chosen = aligned_zeros(1, size * STRIP)[0], np.empty(STRIP, np.float32)
+    for start in range(0, len(rows), STRIP):
+        fill_strip(rows[start : start + STRIP], position * size, frame, strip)
+        nearest(strip, table, chosen)
+        for i in range(start, min(len(rows), start + STRIP)):
+            code = np.int64(chosen[i - start])
+            gap = distance(rows[i], position * size, centroids[code])
+            # Rounding can pass over a centroid that equals the block, where one is promised.
+            for other in range(0 if gap == 0 else len(centroids) if exact else int(reduced)):
+                if distance(rows[i], position * size, centroids[other]) == 0:
+                    code, gap = np.int64(other), 0.0
+                    break
+            codes[i, position] = code
+            error += gap
+    return error
+
+
+class Encoder:
+    """Encodes with one codebook for all positions, or with one for each."""
+
+    def __init__(self, books: Codebooks, scheme: Scheme) -> None:
+        self._scheme, self._books = scheme, []
+        for centroids, exact in zip(
+            np.split(books.centroids, books.offsets[1:-1]), books.exact, strict=True
+        ):
+            frame = frame_of(centroids)
+            self._books.append((centroids, score_table(centroids, frame), frame, bool(exact)))
+
+    def encode(self, rows: Rows, codes: Array) -> float:
+        """Fill `codes`, (N, M) uint16. Returns the squared error."""
+        return sum(
+            encode_position(
+                rows,
+                position,
+                *self._books[position % len(self._books)],
+                self._scheme.reduced,
+                codes,
+            )
+            for position in range(self._scheme.blocks)
+        )

@@ -1,0 +1,82 @@
+"""Encoding one range of rows: a task's work."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+
+import numpy as np
+
+from graphmill.graph.features import DiskFeatures, chunk_rows
+from graphmill.graph.row_writer import write_rows
+from graphmill.quantize.bit_packing import pack
+from graphmill.quantize.codebooks import CHUNK_STREAM, Codebooks, Encoder, blocks_of
+from graphmill.quantize.config import Scheme
+from graphmill.quantize.kmeans import fit_codebook
+from graphmill.runtime.arrays import Array, Rows
+from graphmill.runtime.jit import kernel
+from graphmill.runtime.threads import for_each
+from graphmill.store.artifacts import Draft
+
+CODES = "codes.npy"
+TILE_VALUES = 1 << 17
+"""A tile of rows stays in the processor's cache while each position is encoded."""
+TOTALS = ("squared_error", "squared_norm", "nonzero_values", "nonzero_codes")
+
+
+@kernel
+def norm_and_count(rows: Rows) -> tuple[float, int]:
+    """The squared norm, and how many values are not zero."""
+    squares, count = np.zeros(rows.shape[1]), 0
+    for i in range(len(rows)):
+        row = rows[i]
+        for j in range(len(row)):
+            squares[j] += np.float64(row[j]) * row[j]
+            count += row[j] != 0
+    return squares.sum(), count
+
+
+def encode_range(
+    features: DiskFeatures,
+    start: int,
+    stop: int,
+    scheme: Scheme,
+    books: Codebooks | None,
+    draft: Draft,
+) -> None:
+    """Write the packed codes of some rows. Without `books`, each chunk is given a codebook of its own."""
+    shared = Encoder(books, scheme) if books else None
+    tile = max(1, TILE_VALUES // scheme.width // 64) * 64 if shared else scheme.chunk_rows
+    step = max(2, chunk_rows(scheme.width) // tile) * tile
+    fitted: dict[int, tuple[Rows, bool]] = {}
+    totals: dict[int, tuple[float, ...]] = {}
+
+    def encode_tile(first: int, rows: Rows, packed: Array, at: int) -> None:
+        rows, encoder = rows[at : at + tile], shared
+        if encoder is None:
+            blocks = blocks_of(rows, scheme.block_size).reshape(-1, scheme.block_size)
+            fitted[first + at] = fit_codebook(blocks, scheme, (CHUNK_STREAM, first + at))
+            encoder = Encoder(Codebooks.of([fitted[first + at]]), scheme)
+        codes = np.empty((len(rows), scheme.blocks), np.uint16)
+        error = encoder.encode(rows, codes)
+        totals[first + at] = error, *norm_and_count(rows), int(np.count_nonzero(codes))
+        packed[at : at + tile] = pack(codes, scheme.bits)
+
+    def packed_blocks() -> Iterator[Array]:
+        for first, rows in features.read_ranges(
+            [(at, min(at + step, stop)) for at in range(start, stop, step)]
+        ):
+            packed = np.empty((len(rows), scheme.row_bytes), np.uint8)
+            for_each(partial(encode_tile, first, rows, packed), range(0, len(rows), tile))
+            yield packed
+
+    write_rows(draft, CODES, np.uint8, (stop - start, scheme.row_bytes), packed_blocks())
+    if fitted:
+        Codebooks.of([fitted[first] for first in sorted(fitted)]).save(draft.path)
+    sums = np.sum(
+        [totals[first] for first in sorted(totals)], axis=0
+    )  # in a fixed order, so runs repeat
+    draft.facts |= {
+        "scheme": asdict(scheme),
+        "rows": stop - start,
+        **dict(zip(TOTALS, sums.tolist(), strict=True)),
+    }

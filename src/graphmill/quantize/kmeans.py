@@ -1,0 +1,116 @@
+"""Lloyd's k-means on blocks, with K as an upper limit."""
+
+import math
+
+import numpy as np
+
+from graphmill.quantize.config import Scheme
+from graphmill.quantize.nearest import distance, fill_strip, frame_of, nearest, score_table
+from graphmill.runtime.arrays import Array, Rows
+from graphmill.runtime.jit import kernel, mix
+from graphmill.runtime.simd import STRIP, aligned_zeros
+
+
+@kernel
+def first_distinct(blocks: Rows, start: int, stride: int, out: Rows) -> int:
+    """Fill `out` with the first distinct blocks on a walk that visits each once. Returns how many."""
+    hashes, found = np.empty(len(out), np.uint64), 0
+    for step in range(len(blocks)):
+        block, state = blocks[(start + step * stride) % len(blocks)], np.uint64(0)
+        for value in block:
+            state = mix(state ^ np.float32(value + np.float32(0)).view(np.uint32))  # -0 is 0
+        new = True
+        for k in range(found):
+            if hashes[k] == state and distance(block, 0, out[k]) == 0:
+                new = False
+                break
+        if new:
+            for j in range(len(block)):
+                out[found, j] = block[j]
+            hashes[found], found = state, found + 1
+            if found == len(out):
+                break
+    return found
+
+
+@kernel
+def repair(
+    blocks: Rows, owner: Array, counts: Array, centroids: Rows, fixed: int, attempts: int
+) -> int:
+    """Move up to `attempts` empty clusters, each onto the block then served worst. Returns how many."""
+    errors, moved = np.empty(len(blocks)), 0
+    for k in range(fixed, len(centroids)):
+        if counts[k] or moved == attempts:
+            continue
+        if moved == 0:
+            for i in range(len(blocks)):
+                errors[i] = distance(blocks[i], 0, centroids[owner[i]])
+        worst = np.argmax(errors)
+        if errors[worst] == 0:
+            break
+        for j in range(blocks.shape[1]):
+            centroids[k, j] = blocks[worst, j]
+        for i in range(len(blocks)):
+            errors[i] = min(errors[i], distance(blocks[i], 0, centroids[k]))
+        moved += 1
+    return moved
+
+
+@kernel
+def lloyd(blocks: Rows, centroids: Rows, fixed: int, rounds: int, repairs: int) -> Array:
+    """Improve all but the first `fixed` centroids in place. Returns the blocks that each last had.
+
+    Only a block that changes cluster touches the sums, and after a few rounds few do.
+    """
+    count, width = blocks.shape
+    frame, strips = frame_of(centroids), aligned_zeros(-(-count // STRIP), width * STRIP)
+    for s in range(len(strips)):
+        fill_strip(blocks[s * STRIP : (s + 1) * STRIP], 0, frame, strips[s])
+    owner, chosen = np.full(count, -1, np.int32), np.empty(STRIP, np.float32)
+    sums, counts = np.zeros((len(centroids), width)), np.zeros(len(centroids), np.int64)
+    for done in range(rounds):
+        table, changes = score_table(centroids, frame), 0
+        for s in range(len(strips)):
+            nearest(strips[s], table, chosen)
+            for i in range(s * STRIP, min(count, (s + 1) * STRIP)):
+                old, new = owner[i], np.int32(chosen[i - s * STRIP])
+                if old != new:
+                    owner[i], changes = new, changes + 1
+                    counts[new] += 1
+                    for j in range(width):
+                        sums[new, j] += blocks[i, j]
+                    if old >= 0:
+                        counts[old] -= 1
+                        for j in range(width):
+                            sums[old, j] -= blocks[i, j]
+        for k in range(fixed, len(centroids)):
+            for j in range(width if counts[k] else 0):
+                centroids[k, j] = sums[k, j] / counts[k]
+        if (
+            done + 1 < rounds
+            and changes + repair(blocks, owner, counts, centroids, fixed, repairs) == 0
+        ):
+            break
+    return counts
+
+
+def fit_codebook(blocks: Rows, scheme: Scheme, stream: tuple[int, ...]) -> tuple[Rows, bool]:
+    """At most `scheme.centroids` centroids, and whether they hold every block exactly.
+
+    In reduced mode the first is zero, and all-zero blocks take no part in the clustering.
+    """
+    fixed, rng = int(scheme.reduced), np.random.default_rng((scheme.seed, *stream))
+    blocks = np.ascontiguousarray(blocks[blocks.any(axis=1)] if scheme.reduced else blocks)
+    centroids, count = (
+        np.zeros((scheme.centroids + 1, scheme.block_size), np.float32),
+        max(1, len(blocks)),
+    )
+    start, stride = (int(each) for each in rng.integers(count, size=2))
+    while math.gcd(stride, count) != 1:
+        stride += 1
+    found = fixed + first_distinct(blocks, start, stride, centroids[fixed:])
+    if found <= scheme.centroids:
+        return centroids[:found], True
+    used = lloyd(blocks, centroids[:-1], fixed, scheme.rounds, scheme.repairs) > 0
+    used[:fixed] = True
+    return centroids[:-1][used], False

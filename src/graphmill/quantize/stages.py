@@ -1,0 +1,71 @@
+"""Quantization's stages. Importing this loads no kernel.
+
+They are here, and not only among the tasks, because `predict --data` runs them without Prefect.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
+
+from graphmill.quantize.config import QuantizeConfig, Scheme
+from graphmill.store.artifacts import Artifact, Draft
+from graphmill.store.store import Stage
+
+if TYPE_CHECKING:
+    from graphmill.graph.features import DiskFeatures
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Ingested features, and how to open them."""
+
+    artifact: Artifact
+    open: Callable[[], AbstractContextManager["DiskFeatures"]]
+
+
+def scheme_stage(matrix: Matrix, config: QuantizeConfig) -> Stage:
+    def build(draft: Draft) -> None:
+        from graphmill.quantize.choice import choose_scheme
+
+        with matrix.open() as features:
+            draft.facts["scheme"] = asdict(choose_scheme(features, config))
+
+    return Stage("scheme", 1, [matrix.artifact], asdict(config), build)
+
+
+def codebook_stage(matrix: Matrix, scheme: Scheme) -> Stage:
+    def build(draft: Draft) -> None:
+        from graphmill.quantize.codebooks import ROWS_PER_CENTROID, fit_to_sample, sample_rows
+
+        with matrix.open() as features:
+            sample = sample_rows(features, ROWS_PER_CENTROID * scheme.centroids, scheme.seed)
+        fit_to_sample(sample, scheme).save(draft.path)
+
+    return Stage("codebook", 1, [matrix.artifact], asdict(scheme), build)
+
+
+def encode_stage(
+    matrix: Matrix, scheme: Scheme, codebook: Artifact | None, rows: tuple[int, int]
+) -> Stage:
+    """`codebook` is any artifact that holds codebooks, such as a model. Chunks fit their own."""
+
+    def build(draft: Draft) -> None:
+        from graphmill.quantize.codebooks import Codebooks
+        from graphmill.quantize.encoding import encode_range
+
+        with matrix.open() as features:
+            books = Codebooks.load(codebook.path) if codebook else None
+            encode_range(features, *rows, scheme, books, draft)
+
+    inputs = [matrix.artifact, codebook] if codebook else [matrix.artifact]
+    return Stage("encode", 1, inputs, [asdict(scheme), rows], build)
+
+
+def merge_stage(parts: Sequence[Artifact], codebook: Artifact | None) -> Stage:
+    def build(draft: Draft) -> None:
+        from graphmill.quantize.code_files import merge_codes
+
+        merge_codes(parts, codebook.path if codebook else None, draft)
+
+    return Stage("codes", 1, parts, None, build)

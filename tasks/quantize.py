@@ -1,0 +1,42 @@
+"""Quantization's stages as tasks."""
+
+from pathlib import Path
+
+from graphmill.ingest.dataset import Dataset
+from graphmill.quantize import stages
+from graphmill.quantize.config import QuantizeConfig, Scheme
+from graphmill.store.artifacts import Artifact
+from graphmill.store.store import Stage
+from graphmill.tasks.stage_task import Job, stage_task
+
+
+def _matrix(dataset: Dataset) -> stages.Matrix:
+    return stages.Matrix(dataset["features"], dataset.features)
+
+
+@stage_task
+def scheme(job: Job, dataset: Dataset, config: QuantizeConfig) -> Stage:
+    return stages.scheme_stage(_matrix(dataset), config)
+
+
+@stage_task
+def codebook(job: Job, dataset: Dataset, chosen: Artifact) -> Stage:
+    return stages.codebook_stage(_matrix(dataset), Scheme(**chosen["scheme"]))
+
+
+@stage_task
+def encode(
+    job: Job, dataset: Dataset, chosen: Artifact, books: Artifact | None, rows: tuple[int, int]
+) -> Stage:
+    return stages.encode_stage(_matrix(dataset), Scheme(**chosen["scheme"]), books, rows)
+
+
+@stage_task
+def codes(job: Job, parts: list[Artifact], books: Artifact | None) -> Stage:
+    return stages.merge_stage(parts, books)
+
+
+def decode(merged: Artifact, path: Path) -> None:
+    from graphmill.quantize.code_features import write_decoded
+
+    write_decoded(merged, path)
