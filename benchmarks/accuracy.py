@@ -70,11 +70,14 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("data", type=Path, help="a folder that holds the public datasets' tables")
     parser.add_argument("--datasets", nargs="+", choices=HIGHER_RATIOS, default=list(HIGHER_RATIOS))
+    parser.add_argument("--raw-only", action="store_true", help="leave out the codes and the plot")
     args = parser.parse_args()
     store, results, rows = args.work / "accuracy-store", Results(args.work / "accuracy.json"), []
     for name in args.datasets:
         higher = [(graphmill.QuantizeConfig(ratio=ratio), 2) for ratio in HIGHER_RATIOS[name]]
-        points = [(None, 5), (graphmill.QuantizeConfig(), 5), *higher]
+        points = [(None, 5), (graphmill.QuantizeConfig(), 5), *higher][
+            : 1 if args.raw_only else None
+        ]
         if name == "generated":
             results[name] = [[large_run(args.work, codes)] for codes, _ in points]
         else:
@@ -99,7 +102,8 @@ def main() -> None:
     print_table(
         ("dataset", "ratio", "seeds", "validation", "test", "seconds an epoch", "peak memory"), rows
     )
-    plot(results, args.work / "accuracy.png")
+    if not args.raw_only:
+        plot(results, args.work / "accuracy.png")
 
 
 if __name__ == "__main__":

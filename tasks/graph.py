@@ -6,10 +6,10 @@ from graphmill.ingest.source import NodeSource
 from graphmill.runtime.progress import note
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.store import Stage
-from graphmill.tasks.stage_task import Job, cached_task, stage_task
+from graphmill.tasks.stage_task import CachedTask, Job, stage_task
 
 
-@cached_task
+@CachedTask
 def ingest(job: Job, source: NodeSource) -> Dataset:
     dataset = datasets.ingest(job.store, source, job.budget)
     for text in dataset.record["notes"]:

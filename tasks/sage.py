@@ -14,7 +14,7 @@ from graphmill.store import registry
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.keys import key_of
 from graphmill.store.store import Stage
-from graphmill.tasks.stage_task import Job, cached_task, stage_task
+from graphmill.tasks.stage_task import CachedTask, Job, stage_task
 
 
 @stage_task
@@ -101,7 +101,7 @@ def evaluate(job: Job, dataset: Dataset, prepared: Prepared, trained: Artifact) 
     return Stage("evaluate", 1, [trained, dataset["test"]], None, build)
 
 
-@cached_task
+@CachedTask
 def register(
     job: Job,
     name: str,

@@ -72,9 +72,6 @@ class CachedTask(Generic[P, R]):
         return [future.result() for future in futures]
 
 
-cached_task = CachedTask
-
-
 def stage_task(
     describe: Callable[Concatenate[Job, P], Stage],
 ) -> CachedTask[Concatenate[Job, P], Artifact]:

@@ -2,6 +2,7 @@ import json
 import re
 import socket
 import sqlite3
+import sys
 import time
 import urllib.request
 from contextlib import closing
@@ -11,6 +12,8 @@ import pytest
 from graphs import planted
 
 from graphmill.cli.main import main
+from graphmill.cli.output import progress_bars
+from graphmill.runtime.progress import Bar, note
 
 
 def recorded(store, query):
@@ -59,6 +62,17 @@ def test_the_demo_needs_no_set_up_and_its_second_run_is_cached(command, store, t
         assert len((tmp_path / f"{name}.csv").read_text().splitlines()) == 1201
         assert "torch" in imported(run)
         assert "prefect" not in imported(run)
+
+
+def test_progress_is_drawn_as_bars_on_a_terminal(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    with progress_bars(), Bar("train", 4) as bar:
+        bar.advance(2, "epoch [2]")
+        note("[bold]a user's text")
+    drawn = capsys.readouterr().err
+    assert "━" in drawn
+    assert "[bold]a user's text" in drawn
 
 
 def test_help_imports_nothing_heavy(command):

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from graphmill import InputError, ReadOptions
 from graphmill.graph.csr import Graph
-from graphmill.ingest import name_index
-from graphmill.ingest.dataset import ingest
+from graphmill.ingest import build, name_index
+from graphmill.ingest.dataset import ingest, survey
 from graphmill.ingest.name_index import hash_names
 from graphmill.ingest.source import locate
 from graphmill.models.result_file import IdReader
@@ -206,6 +206,7 @@ def assert_refused(store, folder, *phrases):
     [
         (NODES.replace("id,", "key,"), EDGES, ["nodes.csv", "no column 'id'", "--id-column"]),
         (NODES.replace("label", "labl"), EDGES, ["Did you mean 'labl'", "--label-column"]),
+        ("My export\n" + NODES, EDGES, ["'My export'", "first line"]),
         (NODES, "u,v\nv,w\n", ["edges.csv", "no column 'source'"]),
         (
             NODES,
@@ -307,6 +308,14 @@ def test_a_view_saved_by_torch_is_read_as_the_view(store, tmp_path):
     (folder / "x.npy").unlink()
     torch.save(view, folder / "x.pt")
     np.testing.assert_array_equal(matrix_of(read(store, folder)), view)
+
+
+def test_a_file_saved_again_unchanged_needs_no_reader(store, tmp_path, monkeypatch):
+    first = read(store, tables(tmp_path))
+    monkeypatch.setattr(build, "open_reader", None)
+    source = locate(tables(tmp_path), ReadOptions())
+    assert survey(store, source, Budget(1 << 30, 0)).nodes == first.shape.nodes
+    assert read(store, tmp_path).cached
 
 
 def test_a_matrix_read_in_place_may_not_change(store, tmp_path):

@@ -121,12 +121,7 @@ def test_reduced_mode_counts_zero_within_k():
         gaussian(2, 13),
         np.zeros((2100, 16), np.float32),
         np.tile(gaussian(1, 37), (1025, 1)),
-        np.float32(1)
-        + np.float32(2**-23)
-        * np.arange(60, dtype=np.float32).reshape(-1, 1)
-        * np.ones(8, np.float32)
-        * (np.arange(60)[:, None] < 59)
-        + np.eye(60, 8, -59, np.float32),
+        np.repeat(np.float32([*(1 + 2**-23 * np.arange(59)), 9])[:, None], 8, axis=1),
     ],
     ids=["two rows", "all zero", "identical rows, one past a chunk", "nearly equal blocks"],
 )

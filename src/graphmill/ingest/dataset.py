@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphmill.ingest.source import NodeSource
@@ -101,10 +102,17 @@ def ingest(store: Store, source: NodeSource, budget: Budget) -> Dataset:
     return Dataset(replace(record, seconds=time.perf_counter() - start), parts, matrix)
 
 
+def _if_small(store: Store, path: Path) -> InputFile | None:
+    """Hashing a small file again, after it was merely touched, is quicker than loading the readers."""
+    return store.inputs.identify(path) if path.stat().st_size <= 256 * MIB else None
+
+
 def survey(store: Store, source: NodeSource, budget: Budget) -> Shape:
     """The dataset's shape, from the store or else from the files' headers, which are checked."""
     known = {
-        role: file for role, path in source.files.items() if (file := store.inputs.recall(path))
+        role: file
+        for role, path in source.files.items()
+        if (file := store.inputs.recall(path) or _if_small(store, path))
     }
     complete = len(known) == len(source.files)
     if complete and (record := store.find(_stage(store, source, known, budget).folder)):

@@ -35,6 +35,7 @@ def quoted(value: object) -> str:
 
 class TableFile(ABC):
     columns: list[str]
+    header_hint = ""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -94,7 +95,7 @@ class TableFile(ABC):
         shown = ", ".join(map(quoted, self.columns[:8])) + ", ..." * (len(self.columns) > 8)
         hint = f" Did you mean {quoted(near[0])}?" if near else ""
         raise InputError(
-            f"{self.path} has no column {name!r}. Its columns are {shown}.{hint}\n{remedy}"
+            f"{self.path} has no column {name!r}. Its columns are {shown}.{hint}\n{remedy}{self.header_hint}"
         )
 
 
@@ -126,6 +127,8 @@ class ParquetFile(TableFile):
 
 
 class TextFile(TableFile):
+    header_hint = " The column names must be on the first line, with nothing above them."
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         with self._reading(), self._open() as text:

@@ -34,7 +34,7 @@ class TableReader:
         if source.labelled:
             self._label = nodes.require(options.label_column, _NAME_LABELS)
         self._split = nodes.find("split")
-        remedy = "The edge table needs a first line that names the columns 'source' and 'target'."
+        remedy = "Call the columns of an edge's ends 'source' and 'target'."
         self._ends = [edges.require(end, remedy) for end in ("source", "target")] if edges else []
         self._taken = [name for name in (self._id, self._label, self._split) if name]
         self._features = FeatureColumns(nodes, self._taken, source.feature_columns)

@@ -51,7 +51,10 @@ class InputIndex:
             return known
         stamp = _stamp(path)
         settled = time.time_ns() - stamp[-1] > SETTLED_NS
-        return InputFile(path, checksum(path), stamp, settled)
+        try:
+            return InputFile(path, checksum(path), stamp, settled)
+        except (PermissionError, IsADirectoryError) as error:
+            raise InputError(f"{path} cannot be read: {error.strerror}.") from None
 
     def remember(self, file: InputFile) -> None:
         if file.settled and self.recall(file.path) is None:
