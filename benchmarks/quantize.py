@@ -53,11 +53,9 @@ def quantize(matrix: Path, store: Path, *flags: object) -> dict:
 
 def main() -> None:
     work = arguments(__doc__).parse_args().work
-    large, store, results = (
-        large_graph(work) / "x.npy",
-        work / "quantize-store",
-        Results(work / "quantize.json"),
-    )
+    large = large_graph(work) / "x.npy"
+    store = work / "quantize-store"
+    results = Results(work / "quantize.json")
     (matrix := work / "matrix" / "x.npy").parent.mkdir(exist_ok=True)
     rows = []
     with one_server(work / "quantize-server"):

@@ -8,10 +8,8 @@ from graphmill.store.registry import reference
 
 
 def _describe_codes(codes: Artifact) -> dict[str, Any]:
-    dense, stored = (
-        4 * codes["rows"] * codes["scheme"]["width"],
-        sum(each.stat().st_size for each in codes.path.iterdir()),
-    )
+    dense = 4 * codes["rows"] * codes["scheme"]["width"]
+    stored = sum(each.stat().st_size for each in codes.path.iterdir())
     return {
         "codes_path": str(codes.path),
         "metrics": {"compression_ratio": dense / stored, "relative_error": codes["relative_error"]},

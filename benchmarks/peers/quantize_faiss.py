@@ -40,10 +40,8 @@ def product_quantizer(x: np.ndarray, args: argparse.Namespace) -> tuple[float, f
     # Faiss would cut the rows down to this many itself, but once for each position.
     quantizer.train(x[np.random.default_rng(0).choice(len(x), 256 * args.centroids, replace=False)])
     codes = quantizer.compute_codes(x)
-    seconds, spans = (
-        time.perf_counter() - start,
-        (slice(at, at + 65536) for at in range(0, len(x), 65536)),
-    )
+    seconds = time.perf_counter() - start
+    spans = (slice(at, at + 65536) for at in range(0, len(x), 65536))
     return seconds, sum(
         float(np.square(quantizer.decode(codes[span]) - x[span]).sum(dtype=float)) for span in spans
     )

@@ -36,10 +36,8 @@ def test_workers_and_threads_change_no_byte(quantize, matrix, tmp_path, monkeypa
     four = quantize(matrix, codebook=codebook, workers=4, store=tmp_path / "other")
     assert files(one) == files(four)
     assert one["metrics"]["relative_error"] == four["metrics"]["relative_error"]
-    x, stored = (
-        np.load(matrix),
-        sum(each.stat().st_size for each in Path(one["codes_path"]).iterdir()),
-    )
+    x = np.load(matrix)
+    stored = sum(each.stat().st_size for each in Path(one["codes_path"]).iterdir())
     error = np.linalg.norm(np.load(tmp_path / "out.npy") - x) / np.linalg.norm(x)
     assert one["metrics"] == pytest.approx(
         {"relative_error": error, "compression_ratio": x.nbytes / stored}, rel=1e-4
@@ -91,10 +89,8 @@ def test_a_value_that_is_not_finite_is_refused_with_its_place(quantize, matrix, 
 def test_a_model_trained_on_codes_predicts_from_the_decoded_features(
     train, quantize, store, tmp_path, codebook
 ):
-    sample, settings = (
-        planted(900, width=20),
-        {"block_size": 3, "centroids": 16, "codebook": codebook},
-    )
+    sample = planted(900, width=20)
+    settings = {"block_size": 3, "centroids": 16, "codebook": codebook}
     data, out = sample.write_arrays(tmp_path / "data"), tmp_path / "out.parquet"
     quantize(data, decode=tmp_path / "decoded.npy", **settings)
     result = train(data, quantize=QuantizeConfig(**settings), epochs=30)

@@ -131,10 +131,8 @@ def test_ids_keep_their_spelling_and_type(store, tmp_path, names):
     ],
 )
 def test_a_messy_file_equals_its_clean_twin(store, tmp_path, change):
-    clean, messy = (
-        tables(tmp_path / "clean"),
-        tables(tmp_path / "messy", change(NODES), change(EDGES)),
-    )
+    clean = tables(tmp_path / "clean")
+    messy = tables(tmp_path / "messy", change(NODES), change(EDGES))
     assert keys(read(store, messy)) == keys(read(store, clean))
 
 
@@ -301,10 +299,8 @@ def test_a_pt_file_with_code_is_refused_unrun(store, tmp_path, save):
 
 
 def test_a_view_saved_by_torch_is_read_as_the_view(store, tmp_path):
-    folder, view = (
-        planted().write_arrays(tmp_path / "data"),
-        torch.arange(4000.0).reshape(10, 400).T[50:350, ::2],
-    )
+    folder = planted().write_arrays(tmp_path / "data")
+    view = torch.arange(4000.0).reshape(10, 400).T[50:350, ::2]
     (folder / "x.npy").unlink()
     torch.save(view, folder / "x.pt")
     np.testing.assert_array_equal(matrix_of(read(store, folder)), view)

@@ -79,10 +79,8 @@ def test_values_and_gradients_match_pyg(data, monkeypatch, layers, masked):
 @pytest.mark.parametrize("masked", [False, True])
 def test_gradients_under_dropout_and_history_match_autograd(data, monkeypatch, masked):
     monkeypatch.setattr(network, "LEAST_MASKED_ROWS", 1)
-    weights, history = (
-        weights_for([8, 16, 16, 4]),
-        HistorySchedule(np.arange(0, NODES, 2, dtype=np.int32), 5),
-    )
+    weights = weights_for([8, 16, 16, 4])
+    history = HistorySchedule(np.arange(0, NODES, 2, dtype=np.int32), 5)
     ours = Network(weights, [NODES] * 3, NODES, masked)
     ours.forward(*whole_batch(data, 3, history), 0.25, (0,))
     inputs, batch = whole_batch(data, 3, history, step=1)
@@ -125,10 +123,8 @@ def test_masked_products_match_plain_ones(rows, width, units, dtype):
     rng = np.random.default_rng(0)
     table = rng.standard_normal((500, width)).astype(dtype)
     inputs = Inputs(table, rng.integers(500, size=rows).astype(np.int32))
-    weight, gradient = (
-        rng.standard_normal((units, width), np.float32),
-        rng.standard_normal((rows, units), np.float32),
-    )
+    weight = rng.standard_normal((units, width), np.float32)
+    gradient = rng.standard_normal((rows, units), np.float32)
     bias, layer = rng.standard_normal(units, np.float32), MaskedLayer(inputs, units, 0.4, 1)
     mask = np.array([np.isin(np.arange(units), kept) for kept in layer.kept])[
         np.arange(rows) % MASK_LANES
@@ -176,10 +172,8 @@ def test_layer_by_layer_equals_the_full_graph(data, tmp_path, widths, means):
         )
         rows = JoinedFeatures([rows, MemoryFeatures(block)])
     expected = [each.detach().numpy() for each in full_graph_outputs(pyg_layers(weights), x, edges)]
-    inference, targets = (
-        Inference(graph, rows, tmp_path / "weights", tmp_path, 10_000),
-        np.sort(SEEDS),
-    )
+    inference = Inference(graph, rows, tmp_path / "weights", tmp_path, 10_000)
+    targets = np.sort(SEEDS)
     np.testing.assert_allclose(inference.run().read(), expected[-1], atol=2e-6)
     np.testing.assert_allclose(inference.run(targets).read(), expected[-1][targets], atol=2e-6)
     np.testing.assert_allclose(inference.run(embeddings=True).read(), expected[-2:][0], atol=2e-6)

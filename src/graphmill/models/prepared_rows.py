@@ -23,10 +23,8 @@ def first_layer_rows(prepared: Prepared) -> Features:
 
 def encode_like(store: Store, version: Artifact, dataset: Dataset) -> Artifact:
     """New features' codes under a model's codebooks or, where chunks have their own, its scheme."""
-    scheme, matrix = (
-        Scheme(**version["quantization"]),
-        Matrix(dataset["features"], dataset.features),
-    )
+    scheme = Scheme(**version["quantization"])
+    matrix = Matrix(dataset["features"], dataset.features)
     books = None if scheme.codebook == "chunk" else version
     parts = [
         store.run(encode_stage(matrix, scheme, books, rows))

@@ -13,31 +13,8 @@ from graphmill.runtime.errors import InputError
 
 SAMPLE_ROWS, TRIAL_VALUES, MOST_TRIALS = 8192, 1 << 20, 6
 BLOCK_SIZES = (
-    1,
-    2,
-    3,
-    4,
-    5,
-    6,
-    7,
-    8,
-    10,
-    12,
-    14,
-    16,
-    20,
-    24,
-    28,
-    32,
-    40,
-    48,
-    64,
-    96,
-    128,
-    256,
-    512,
-    1024,
-)
+    1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 96, 128, 256, 512, 1024,
+)  # fmt: skip
 REDUCED_SHARE = 0.1
 HEADER_BYTES = 11_000
 """The files' headers, and the manifest."""

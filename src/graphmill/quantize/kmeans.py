@@ -101,10 +101,8 @@ def fit_codebook(blocks: Rows, scheme: Scheme, stream: tuple[int, ...]) -> tuple
     """
     fixed, rng = int(scheme.reduced), np.random.default_rng((scheme.seed, *stream))
     blocks = np.ascontiguousarray(blocks[blocks.any(axis=1)] if scheme.reduced else blocks)
-    centroids, count = (
-        np.zeros((scheme.centroids + 1, scheme.block_size), np.float32),
-        max(1, len(blocks)),
-    )
+    centroids = np.zeros((scheme.centroids + 1, scheme.block_size), np.float32)
+    count = max(1, len(blocks))
     start, stride = (int(each) for each in rng.integers(count, size=2))
     while math.gcd(stride, count) != 1:
         stride += 1

@@ -69,32 +69,22 @@ def nearest(strip: Array, table: Rows, out: Array) -> None:
     best, chosen = splat(np.float32(np.inf)), splat(np.float32(0))
     for k in range(0, len(table), 4):
         at = address_of(table, k) + 4 * width
-        a, b, c, d = (
-            load_one(at),
-            load_one(at + step),
-            load_one(at + 2 * step),
-            load_one(at + 3 * step),
-        )
+        a = load_one(at)
+        b = load_one(at + step)
+        c = load_one(at + 2 * step)
+        d = load_one(at + 3 * step)
         for j in range(width):
             line, at = load(blocks + 4 * STRIP * j), address_of(table, k) + 4 * j
             a, b = fma(load_one(at), line, a), fma(load_one(at + step), line, b)
             c, d = fma(load_one(at + 2 * step), line, c), fma(load_one(at + 3 * step), line, d)
-        chosen, best = (
-            where_less(a, best, splat(np.float32(k)), chosen),
-            where_less(a, best, a, best),
-        )
-        chosen, best = (
-            where_less(b, best, splat(np.float32(k + 1)), chosen),
-            where_less(b, best, b, best),
-        )
-        chosen, best = (
-            where_less(c, best, splat(np.float32(k + 2)), chosen),
-            where_less(c, best, c, best),
-        )
-        chosen, best = (
-            where_less(d, best, splat(np.float32(k + 3)), chosen),
-            where_less(d, best, d, best),
-        )
+        chosen = where_less(a, best, splat(np.float32(k)), chosen)
+        best = where_less(a, best, a, best)
+        chosen = where_less(b, best, splat(np.float32(k + 1)), chosen)
+        best = where_less(b, best, b, best)
+        chosen = where_less(c, best, splat(np.float32(k + 2)), chosen)
+        best = where_less(c, best, c, best)
+        chosen = where_less(d, best, splat(np.float32(k + 3)), chosen)
+        best = where_less(d, best, d, best)
     store(address_of(out, 0), chosen)
 
 

@@ -82,10 +82,8 @@ def spread_gradient(
             if edge + 2 < len(readers):
                 prefetch_row(joined[:, width:], readers[edge + 2])
             reader = readers[edge]
-            share, mean = (
-                np.float32(1 / (offsets[reader + 1] - offsets[reader])),
-                joined[reader, width:],
-            )
+            share = np.float32(1 / (offsets[reader + 1] - offsets[reader]))
+            mean = joined[reader, width:]
             for j in range(width):
                 total[j] += share * mean[j]
         row = rows[i]

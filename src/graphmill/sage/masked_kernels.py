@@ -69,10 +69,8 @@ def forward_lane(
                     for _ in range(min(share, waiting)):
                         waiting -= 1
                         prefetch(lines[waiting])
-                    left, target = (
-                        address_of(tile, i) + 4 * k,
-                        address_of(sums, i) + 4 * STRIP * strip,
-                    )
+                    left = address_of(tile, i) + 4 * k
+                    target = address_of(sums, i) + 4 * STRIP * strip
                     multiply_strip(left, tile.strides[0], 4, right, depth, target, sums.strides[0])
         for i in range(stop - start):
             values, row = sums[i], out[places[start + i]]
@@ -96,10 +94,8 @@ def backward_lane(
     Returns (len(kept), F + 1).
     """
     width, strips = table.shape[1], -(-len(kept) // STRIP)
-    tile, right = (
-        aligned_zeros(BACKWARD_TILE, width + 6),
-        aligned_zeros(strips, BACKWARD_TILE * STRIP),
-    )
+    tile = aligned_zeros(BACKWARD_TILE, width + 6)
+    right = aligned_zeros(strips, BACKWARD_TILE * STRIP)
     sums = aligned_zeros(strips, (width + 6) * STRIP)
     tile[:, width] = 1
     lines = np.empty(BACKWARD_TILE * (width + gradient.shape[1] + 32) // 16, np.int64)

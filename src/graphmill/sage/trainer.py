@@ -83,11 +83,9 @@ class Trainer:
 
     def _open(self) -> tuple[TraceSource, Loader]:
         inputs, config, features = self._inputs, self._plan.config, self._features
-        hot, sampler, row_bytes = (
-            np.load(inputs.profile / HOT),
-            None,
-            features.dtype.itemsize * features.width,
-        )
+        hot = np.load(inputs.profile / HOT)
+        sampler = None
+        row_bytes = features.dtype.itemsize * features.width
         if len(inputs.traces["epoch_seconds"]) < self._plan.learning.epochs:
             # Sampling goes on beside training, on memory that the feature cache leaves or gives up.
             spare, wanted = inputs.profile["spare_bytes"], inputs.sampler.neighbor_cache["bytes"]
