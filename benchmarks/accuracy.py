@@ -3,6 +3,7 @@
 Raw features and default codes are the mean of five seeds; higher ratios use fewer, as the table says.
 """
 
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import mean, pstdev
 
@@ -73,16 +74,18 @@ def main() -> None:
     parser.add_argument("--raw-only", action="store_true", help="leave out the codes and the plot")
     args = parser.parse_args()
     store, results, rows = args.work / "accuracy-store", Results(args.work / "accuracy.json"), []
-    for name in args.datasets:
+    server = ExitStack()
+    server.enter_context(one_server(store))
+    for name in sorted(args.datasets, key="generated".__eq__):
         higher = [(graphmill.QuantizeConfig(ratio=ratio), 2) for ratio in HIGHER_RATIOS[name]]
         points = [(None, 5), (graphmill.QuantizeConfig(), 5), *higher][
             : 1 if args.raw_only else None
         ]
         if name == "generated":
+            server.close()  # its jobs start their own, so that it counts in their memory
             results[name] = [[large_run(args.work, codes)] for codes, _ in points]
         else:
-            with one_server(store):
-                results[name] = [small_runs(args.data / name, store, *point) for point in points]
+            results[name] = [small_runs(args.data / name, store, *point) for point in points]
         for runs in results[name]:
             scores = (scores_of(runs, split) for split in ("valid", "test"))
             shown = [
@@ -99,6 +102,7 @@ def main() -> None:
                     peak,
                 )
             )
+    server.close()
     print_table(
         ("dataset", "ratio", "seeds", "validation", "test", "seconds an epoch", "peak memory"), rows
     )
