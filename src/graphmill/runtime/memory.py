@@ -17,7 +17,7 @@ from graphmill.runtime.errors import InputError
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 
-# Resident sizes measured on Linux, with a margin. They are constants so that plans repeat.
+# Estimated resident sizes on Linux, with a margin. They are constants so that plans repeat.
 READERS_BYTES = 300 * MIB  # Python, numpy, numba with its compiler, pyarrow and polars
 PREFECT_BYTES = 300 * MIB  # the client, and the embedded server
 TORCH_BYTES = 180 * MIB
