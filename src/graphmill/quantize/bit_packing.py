@@ -9,6 +9,8 @@ from graphmill.runtime.jit import kernel
 @kernel
 def pack(codes: Array, bits: int) -> Array:
     """(N, M) uint16 to (N, ceil(M * bits / 8)) uint8."""
+    if bits == 8:
+        return codes.astype(np.uint8)
     out = np.zeros((len(codes), -(-codes.shape[1] * bits // 8)), np.uint8)
     for i in range(len(codes)):
         held, count, place = 0, 0, 0

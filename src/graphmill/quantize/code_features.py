@@ -13,7 +13,7 @@ from graphmill.quantize.codebooks import Codebooks
 from graphmill.quantize.config import Scheme
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, inverse
 from graphmill.runtime.jit import address_of, kernel, prefetch_row
-from graphmill.runtime.simd import add, load_eight, store
+from graphmill.runtime.simd import load_eight, store
 from graphmill.runtime.threads import over_ranges
 from graphmill.store.artifacts import Artifact
 from graphmill.store.durable import publish, sibling
@@ -64,7 +64,7 @@ def decode_means(
                 for part in range(0, step, 32):
                     eight = load_eight(address_of(zeros, 0))
                     for member in range(count):
-                        eight = add(eight, load_eight(where[member, j] + part))
+                        eight += load_eight(where[member, j] + part)
                     store(address_of(total, j * size) + part, eight)
             for j in range(width):
                 target[j] += scale * total[j]

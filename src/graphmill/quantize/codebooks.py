@@ -11,12 +11,13 @@ from graphmill.quantize.config import CODEBOOK_FILES, SAMPLE_BYTES, Scheme
 from graphmill.quantize.kmeans import fit_codebook
 from graphmill.quantize.nearest import distance, fill_strip, frame_of, nearest, score_table
 from graphmill.runtime.arrays import Array, Offsets, Rows, offsets_of
-from graphmill.runtime.jit import kernel
-from graphmill.runtime.simd import STRIP, aligned_zeros
+from graphmill.runtime.jit import address_of, kernel
+from graphmill.runtime.simd import STRIP
+from graphmill.runtime.strips import aligned_zeros
 from graphmill.runtime.threads import for_each
 
 CENTROIDS, BOOKS = CODEBOOK_FILES
-ROWS_PER_CENTROID, BLOCKS_PER_CENTROID = 256, 1024
+ROWS_PER_CENTROID, BLOCKS_PER_CENTROID, LEAST_RUNS = 256, 1024, 1024
 SAMPLE_STREAM, FIT_STREAM, CHUNK_STREAM = range(3)
 
 
@@ -59,9 +60,15 @@ def blocks_of(rows: Rows, block_size: int) -> Rows:
 
 
 def sample_rows(features: Features, most: int, seed: int) -> Rows:
-    """Rows drawn from the whole matrix without replacement, in random order."""
+    """Rows drawn from the whole matrix without replacement, in random order.
+
+    A large matrix gives runs of neighboring rows, at least LEAST_RUNS, so that few reads are needed.
+    """
     count = min(len(features), most, max(1, SAMPLE_BYTES // (4 * features.width)))
-    rows = np.random.default_rng((seed, SAMPLE_STREAM)).choice(len(features), count, replace=False)
+    run = max(1, count // LEAST_RUNS) if len(features) > 8 * count else 1
+    rng = np.random.default_rng((seed, SAMPLE_STREAM))
+    starts = run * rng.choice(len(features) // run, -(-count // run), replace=False)
+    rows = rng.permutation((starts[:, None] + np.arange(run)).reshape(-1))[:count]
     out = np.empty((count, features.width), np.float32)
     features.take(rows, out)
     return out
@@ -99,16 +106,17 @@ def encode_position(
 ) -> float:
     """Set codes[:, position], and return the squared error."""
     size, error = centroids.shape[1], 0.0
-    strip, chosen = aligned_zeros(1, size * STRIP)[0], np.empty(STRIP, np.float32)
+    present = min(size, rows.shape[1] - position * size)
+    strip, chosen = aligned_zeros(1, (size + 7) * STRIP)[0], np.empty(STRIP, np.float32)
     for start in range(0, len(rows), STRIP):
         fill_strip(rows[start : start + STRIP], position * size, frame, strip)
-        nearest(strip, table, chosen)
+        nearest(strip, table, chosen, 0)
         for i in range(start, min(len(rows), start + STRIP)):
-            code = np.int64(chosen[i - start])
-            gap = distance(rows[i], position * size, centroids[code])
+            code, block = np.int64(chosen[i - start]), address_of(rows, i) + 4 * position * size
+            gap = distance(block, address_of(centroids, code), present)
             # Rounding can pass over a centroid that equals the block, where one is promised.
             for other in range(0 if gap == 0 else len(centroids) if exact else int(reduced)):
-                if distance(rows[i], position * size, centroids[other]) == 0:
+                if distance(block, address_of(centroids, other), present) == 0:
                     code, gap = np.int64(other), 0.0
                     break
             codes[i, position] = code

@@ -7,8 +7,9 @@ import numpy as np
 from graphmill.quantize.config import Scheme
 from graphmill.quantize.nearest import distance, fill_strip, frame_of, nearest, score_table
 from graphmill.runtime.arrays import Array, Rows
-from graphmill.runtime.jit import kernel, mix
-from graphmill.runtime.simd import STRIP, aligned_zeros
+from graphmill.runtime.jit import address_of, kernel, mix, prefetch_row
+from graphmill.runtime.simd import STRIP, add_wide
+from graphmill.runtime.strips import aligned_zeros
 
 
 @kernel
@@ -21,7 +22,7 @@ def first_distinct(blocks: Rows, start: int, stride: int, out: Rows) -> int:
             state = mix(state ^ np.float32(value + np.float32(0)).view(np.uint32))  # -0 is 0
         new = True
         for k in range(found):
-            if hashes[k] == state and distance(block, 0, out[k]) == 0:
+            if hashes[k] == state and distance(address_of(block, 0), address_of(out, k), len(block)) == 0:
                 new = False
                 break
         if new:
@@ -38,20 +39,20 @@ def repair(
     blocks: Rows, owner: Array, counts: Array, centroids: Rows, fixed: int, attempts: int
 ) -> int:
     """Move up to `attempts` empty clusters, each onto the block then served worst. Returns how many."""
-    errors, moved = np.empty(len(blocks)), 0
+    errors, width, moved = np.empty(len(blocks)), blocks.shape[1], 0
     for k in range(fixed, len(centroids)):
         if counts[k] or moved == attempts:
             continue
         if moved == 0:
             for i in range(len(blocks)):
-                errors[i] = distance(blocks[i], 0, centroids[owner[i]])
+                errors[i] = distance(address_of(blocks, i), address_of(centroids, owner[i]), width)
         worst = np.argmax(errors)
         if errors[worst] == 0:
             break
-        for j in range(blocks.shape[1]):
+        for j in range(width):
             centroids[k, j] = blocks[worst, j]
         for i in range(len(blocks)):
-            errors[i] = min(errors[i], distance(blocks[i], 0, centroids[k]))
+            errors[i] = min(errors[i], distance(address_of(blocks, i), address_of(centroids, k), width))
         moved += 1
     return moved
 
@@ -63,26 +64,30 @@ def lloyd(blocks: Rows, centroids: Rows, fixed: int, rounds: int, repairs: int) 
     Only a block that changes cluster touches the sums, and after a few rounds few do.
     """
     count, width = blocks.shape
-    frame, strips = frame_of(centroids), aligned_zeros(-(-count // STRIP), width * STRIP)
+    frame, strips = frame_of(centroids), aligned_zeros(-(-count // STRIP), (width + 7) * STRIP)
     for s in range(len(strips)):
         fill_strip(blocks[s * STRIP : (s + 1) * STRIP], 0, frame, strips[s])
-    owner, chosen = np.full(count, -1, np.int32), np.empty(STRIP, np.float32)
-    sums, counts = np.zeros((len(centroids), width)), np.zeros(len(centroids), np.int64)
+    nobody = len(centroids)
+    owner, chosen = np.full(count, nobody, np.int32), np.empty(STRIP, np.float32)
+    sums, counts = np.zeros((nobody + 1, -(-width // 8) * 8)), np.zeros(nobody + 1, np.int64)
+    moves = np.empty((count, 2), np.int32)
     for done in range(rounds):
         table, changes = score_table(centroids, frame), 0
         for s in range(len(strips)):
-            nearest(strips[s], table, chosen)
-            for i in range(s * STRIP, min(count, (s + 1) * STRIP)):
-                old, new = owner[i], np.int32(chosen[i - s * STRIP])
-                if old != new:
-                    owner[i], changes = new, changes + 1
-                    counts[new] += 1
-                    for j in range(width):
-                        sums[new, j] += blocks[i, j]
-                    if old >= 0:
-                        counts[old] -= 1
-                        for j in range(width):
-                            sums[old, j] -= blocks[i, j]
+            nearest(strips[s], table, chosen, address_of(strips, s + 1))
+            for i in range(min(STRIP, count - s * STRIP)):  # no branch: it would be a coin toss
+                moves[changes, 0], moves[changes, 1] = s * STRIP + i, np.int32(chosen[i])
+                changes += owner[s * STRIP + i] != np.int32(chosen[i])
+        for i in range(changes):
+            prefetch_row(blocks, moves[min(i + 8, changes - 1), 0])
+            block, new = moves[i, 0], moves[i, 1]
+            old, owner[block] = owner[block], new
+            counts[new] += 1
+            counts[old] -= 1
+            for j in range(0, width, 8):
+                values = address_of(blocks, block) + 4 * j
+                add_wide(address_of(sums, new) + 8 * j, values, width - j, 1.0)
+                add_wide(address_of(sums, old) + 8 * j, values, width - j, -1.0)
         for k in range(fixed, len(centroids)):
             for j in range(width if counts[k] else 0):
                 centroids[k, j] = sums[k, j] / counts[k]
@@ -91,7 +96,7 @@ def lloyd(blocks: Rows, centroids: Rows, fixed: int, rounds: int, repairs: int) 
             and changes + repair(blocks, owner, counts, centroids, fixed, repairs) == 0
         ):
             break
-    return counts
+    return counts[:nobody]
 
 
 def fit_codebook(blocks: Rows, scheme: Scheme, stream: tuple[int, ...]) -> tuple[Rows, bool]:

@@ -8,8 +8,9 @@ of distances is ever stored. Blocks and centroids are first moved and scaled to 
 import numpy as np
 
 from graphmill.runtime.arrays import Array, Rows
-from graphmill.runtime.jit import address_of, kernel
-from graphmill.runtime.simd import STRIP, fma, load, load_one, splat, store, where_less
+from graphmill.runtime.jit import address_of, kernel, prefetch
+from graphmill.runtime.simd import fma, load, load_one, splat, squared_gap, store, where_less
+from graphmill.runtime.strips import STRIP_BYTES, to_strips
 
 
 @kernel
@@ -46,35 +47,36 @@ def score_table(centroids: Rows, frame: Rows) -> Rows:
 def fill_strip(rows: Rows, column: int, frame: Rows, strip: Array) -> None:
     """Lay the blocks at `column` of up to STRIP rows out in the frame, padded with zeros.
 
-    strip: (at least B * STRIP,) out
+    strip: (at least (B + 7) * STRIP,) out
     """
-    width = len(frame) - 1
+    width, lines = len(frame) - 1, address_of(strip, 0)
+    present = min(width, rows.shape[1] - column)
+    to_strips(address_of(rows, 0) + 4 * column, rows.strides[0], len(rows), present, lines)
     for j in range(width):
-        center, scale, line = frame[j], frame[width], strip[j * STRIP :]
-        if column + j < rows.shape[1]:
-            for i in range(len(rows)):
-                line[i] = (rows[i, column + j] - center) * scale
-        else:
-            for i in range(len(rows)):
-                line[i] = -center * scale
+        line = load(lines + j * STRIP_BYTES) if j < present else splat(0)
+        store(lines + j * STRIP_BYTES, (line - frame[j]) * frame[width])
 
 
 @kernel
-def nearest(strip: Array, table: Rows, out: Array) -> None:
+def nearest(strip: Array, table: Rows, out: Array, later: int) -> None:
     """out[i] = the row of `table` nearest to block i of the strip; the first, among equals.
 
     out: (STRIP,) float32, which holds such small whole numbers exactly
+    later: the address of a strip to fetch meanwhile, or 0
     """
     width, step, blocks = table.shape[1] - 1, table.strides[0], address_of(strip, 0)
     best, chosen = splat(np.float32(np.inf)), splat(np.float32(0))
+    share = 64 * -(-width * STRIP_BYTES // (16 * len(table))) if later else 0
     for k in range(0, len(table), 4):
+        for offset in range(k // 4 * share, (k // 4 + 1) * share, 64):
+            prefetch(later + offset)
         at = address_of(table, k) + 4 * width
         a = load_one(at)
         b = load_one(at + step)
         c = load_one(at + 2 * step)
         d = load_one(at + 3 * step)
         for j in range(width):
-            line, at = load(blocks + 4 * STRIP * j), address_of(table, k) + 4 * j
+            line, at = load(blocks + STRIP_BYTES * j), address_of(table, k) + 4 * j
             a, b = fma(load_one(at), line, a), fma(load_one(at + step), line, b)
             c, d = fma(load_one(at + 2 * step), line, c), fma(load_one(at + 3 * step), line, d)
         chosen = where_less(a, best, splat(np.float32(k)), chosen)
@@ -89,10 +91,9 @@ def nearest(strip: Array, table: Rows, out: Array) -> None:
 
 
 @kernel
-def distance(row: Array, column: int, centroid: Array) -> float:
-    """The squared distance from the block at `column` of a row, over the columns that the row has."""
+def distance(block: int, centroid: int, width: int) -> float:
+    """The squared distance between the blocks at two addresses."""
     total = 0.0
-    for j in range(min(len(centroid), len(row) - column)):
-        gap = np.float64(row[column + j]) - centroid[j]
-        total += gap * gap
+    for j in range(0, width, 8):
+        total += squared_gap(block + 4 * j, centroid + 4 * j, width - j)
     return total

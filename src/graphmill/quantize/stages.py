@@ -31,7 +31,7 @@ def scheme_stage(matrix: Matrix, config: QuantizeConfig) -> Stage:
         with matrix.open() as features:
             draft.facts["scheme"] = asdict(choose_scheme(features, config))
 
-    return Stage("scheme", 1, [matrix.artifact], asdict(config), build)
+    return Stage("scheme", 2, [matrix.artifact], asdict(config), build)
 
 
 def codebook_stage(matrix: Matrix, scheme: Scheme) -> Stage:
@@ -42,7 +42,7 @@ def codebook_stage(matrix: Matrix, scheme: Scheme) -> Stage:
             sample = sample_rows(features, ROWS_PER_CENTROID * scheme.centroids, scheme.seed)
         fit_to_sample(sample, scheme).save(draft.path)
 
-    return Stage("codebook", 1, [matrix.artifact], asdict(scheme), build)
+    return Stage("codebook", 2, [matrix.artifact], asdict(scheme), build)
 
 
 def encode_stage(

@@ -1,26 +1,27 @@
 """Vectors of float32 held in registers, for kernels that the compiler cannot vectorize well.
 
-A strip is as wide as lets six of sums, and one of operands, just fit the registers. Addresses are
-raw, so the caller answers for the bounds.
+There are three sizes: eight numbers, LANES (one register) and STRIP (as wide as lets six of sums, and
+one of operands, just fit the registers). They take + - * / with each other and with a float32.
+Addresses are raw, so the caller answers for the bounds.
 """
 
+import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding
-import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, config, types
-from numba.extending import intrinsic, models, register_model
-
-from graphmill.runtime.arrays import Rows
-from graphmill.runtime.jit import address_of, kernel
+from numba.extending import intrinsic, models, overload, register_model
 
 _FEATURES = config.CPU_FEATURES
 if _FEATURES is None:
     _FEATURES = llvmlite.binding.get_host_cpu_features().flatten()
 
-STRIP = 64 if "+avx512f" in _FEATURES else 16
+LANES, STRIP = (16, 64) if "+avx512f" in _FEATURES else (8, 16)
+_FLOAT, _WORD = ir.FloatType(), cgutils.int32_t
+_CONTRACT = ("contract",)
 
 
 class VectorType(types.Type):
@@ -29,67 +30,134 @@ class VectorType(types.Type):
         super().__init__(f"float32x{lanes}")
 
 
-def _floats(vector: VectorType) -> Any:
-    return ir.VectorType(ir.FloatType(), vector.lanes)
+def _floats(lanes: int) -> Any:
+    return ir.VectorType(_FLOAT, lanes)
 
 
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, vector: VectorType) -> None:
-        super().__init__(manager, vector, _floats(vector))
+        super().__init__(manager, vector, _floats(vector.lanes))
 
 
 register_model(VectorType)(_VectorModel)
-_STRIP, _EIGHT = VectorType(STRIP), VectorType(8)
 
 
 def _operation(signature: Any, emit: Callable[..., Any]) -> Any:
     return signature, lambda _, builder, __, args: emit(builder, *args)
 
 
+def _call(builder: Any, name: str, result: Any, *args: Any, **options: Any) -> Any:
+    shape = ir.FunctionType(result, [each.type for each in args])
+    function = cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}")
+    return builder.call(function, args, **options)
+
+
+def _pick(builder: Any, first: Any, second: Any, places: Any) -> Any:
+    places = list(places)
+    return builder.shuffle_vector(first, second, ir.VectorType(_WORD, len(places))(places))
+
+
+def _spread(builder: Any, number: Any, lanes: int) -> Any:
+    if isinstance(number.type, ir.VectorType):
+        return number
+    blank = ir.VectorType(number.type, lanes)(ir.Undefined)
+    return _pick(builder, builder.insert_element(blank, number, _WORD(0)), blank, [0] * lanes)
+
+
 def _read(builder: Any, address: Any, kind: Any) -> Any:
     return builder.load(builder.inttoptr(address, kind.as_pointer()), align=4)
 
 
-def _spread(builder: Any, number: Any) -> Any:
-    blank = _floats(_STRIP)(ir.Undefined)
-    first = builder.insert_element(blank, number, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, blank, ir.VectorType(cgutils.int32_t, STRIP)(None))
+def _write(builder: Any, address: Any, value: Any) -> None:
+    builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=4)
 
 
-def _load(_: Any, address: Any) -> Any:
-    return _operation(_STRIP(types.intp), lambda builder, at: _read(builder, at, _floats(_STRIP)))
+def _first(builder: Any, count: Any, lanes: int) -> Any:
+    limit = _spread(builder, builder.trunc(count, _WORD), lanes)
+    return builder.icmp_signed("<", limit.type(list(range(lanes))), limit)
 
 
-def _load_eight(_: Any, address: Any) -> Any:
-    return _operation(_EIGHT(types.intp), lambda builder, at: _read(builder, at, _floats(_EIGHT)))
+def _read_some(builder: Any, address: Any, count: Any, lanes: int) -> Any:
+    at, kind = builder.inttoptr(address, cgutils.voidptr_t), _floats(lanes)
+    mask = _first(builder, count, lanes)
+    return _call(builder, f"masked.load.v{lanes}f32.p0", kind, at, _WORD(4), mask, kind(None))
+
+
+def _loader(lanes: int) -> Any:
+    def typed(_: Any, address: Any) -> Any:
+        signature = VectorType(lanes)(types.intp)
+        return _operation(signature, lambda builder, at: _read(builder, at, _floats(lanes)))
+
+    return intrinsic(typed)
+
+
+def _splatter(lanes: int) -> Any:
+    def typed(_: Any, number: Any) -> Any:
+        signature = VectorType(lanes)(types.float32)
+        return _operation(signature, lambda builder, each: _spread(builder, each, lanes))
+
+    return intrinsic(typed)
+
+
+load: Callable[[int], Any] = _loader(STRIP)
+load_eight: Callable[[int], Any] = _loader(8)
+splat: Callable[[Any], Any] = _splatter(STRIP)
+splat_lanes: Callable[[Any], Any] = _splatter(LANES)
 
 
 def _load_one(_: Any, address: Any) -> Any:
-    return _operation(
-        _STRIP(types.intp), lambda builder, at: _spread(builder, _read(builder, at, ir.FloatType()))
-    )
+    def emit(builder: Any, at: Any) -> Any:
+        return _spread(builder, _read(builder, at, _FLOAT), STRIP)
+
+    return _operation(VectorType(STRIP)(types.intp), emit)
 
 
-def _splat(_: Any, number: Any) -> Any:
-    return _operation(_STRIP(types.float32), _spread)
+def _load_some(_: Any, address: Any, count: Any) -> Any:
+    signature = VectorType(LANES)(types.intp, types.intp)
+    return _operation(signature, lambda builder, at, some: _read_some(builder, at, some, LANES))
 
 
 def _store(_: Any, address: Any, value: Any) -> Any:
-    def emit(builder: Any, at: Any, vector: Any) -> None:
-        builder.store(vector, builder.inttoptr(at, vector.type.as_pointer()), align=4)
-
-    return _operation(types.void(types.intp, value), emit)
+    return _operation(types.void(types.intp, value), _write)
 
 
-def _add(_: Any, left: Any, right: Any) -> Any:
-    return _operation(left(left, left), lambda builder, a, b: builder.fadd(a, b))
+def _store_some(_: Any, address: Any, count: Any, value: Any) -> Any:
+    def emit(builder: Any, at: Any, some: Any, vector: Any) -> None:
+        at, mask = builder.inttoptr(at, cgutils.voidptr_t), _first(builder, some, value.lanes)
+        name = f"masked.store.v{value.lanes}f32.p0"
+        _call(builder, name, ir.VoidType(), vector, at, _WORD(4), mask)
+
+    return _operation(types.void(types.intp, types.intp, value), emit)
+
+
+def _arithmetic(symbol: Any, instruction: str) -> None:
+    def typed(_: Any, left: Any, right: Any) -> Any:
+        vector = left if isinstance(left, VectorType) else right
+
+        def emit(builder: Any, *args: Any) -> Any:
+            operands = (_spread(builder, each, vector.lanes) for each in args)
+            return getattr(builder, instruction)(*operands, flags=_CONTRACT)
+
+        return _operation(vector(*(a if a == vector else types.float32 for a in (left, right))), emit)
+
+    operate = intrinsic(typed)
+
+    def choose(left, right):  # type: ignore[no-untyped-def]  # numba compares it with the lambda
+        if isinstance(left, VectorType) or isinstance(right, VectorType):
+            return lambda left, right: operate(left, right)
+        return None
+
+    overload(symbol)(choose)
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _arithmetic(getattr(operator, _name), _instruction)
+    _arithmetic(getattr(operator, f"i{_name}"), _instruction)
 
 
 def _fma(_: Any, left: Any, right: Any, total: Any) -> Any:
     def emit(builder: Any, *args: Any) -> Any:
-        shape = ir.FunctionType(_floats(left), [_floats(left)] * 3)
-        name = f"llvm.fmuladd.v{left.lanes}f32"
-        return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), args)
+        return _call(builder, f"fmuladd.v{left.lanes}f32", _floats(left.lanes), *args)
 
     return _operation(left(left, left, left), emit)
 
@@ -101,50 +169,106 @@ def _where_less(_: Any, left: Any, right: Any, yes: Any, no: Any) -> Any:
     return _operation(left(left, left, left, left), emit)
 
 
-load: Callable[[int], Any] = intrinsic(_load)
-load_eight: Callable[[int], Any] = intrinsic(_load_eight)
+def _where_id(_: Any, ids: Any, wanted: Any, yes: Any, no: Any) -> Any:
+    def emit(builder: Any, held: Any, number: Any, if_same: Any, otherwise: Any) -> Any:
+        number = _spread(builder, number, ids.lanes)
+        same = builder.icmp_signed("==", builder.bitcast(held, number.type), number)
+        return builder.select(same, if_same, otherwise)
+
+    return _operation(ids(ids, types.int32, ids, ids), emit)
+
+
+def _total(_: Any, value: Any) -> Any:
+    def emit(builder: Any, vector: Any) -> Any:
+        name = f"vector.reduce.fadd.v{value.lanes}f32"
+        return _call(builder, name, _FLOAT, _FLOAT(-0.0), vector, fastmath=("reassoc",))
+
+    return _operation(types.float32(value), emit)
+
+
+def _sqrt(_: Any, value: Any) -> Any:
+    name, kind = f"sqrt.v{value.lanes}f32", _floats(value.lanes)
+    return _operation(value(value), lambda builder, vector: _call(builder, name, kind, vector))
+
+
+def _exp(_: Any, value: Any) -> Any:
+    kind, words = _floats(value.lanes), ir.VectorType(_WORD, value.lanes)
+
+    def emit(builder: Any, x: Any) -> Any:
+        def fused(a: Any, b: Any, c: Any) -> Any:
+            return _call(builder, f"fmuladd.v{value.lanes}f32", kind, a, b, c)
+
+        # Adding 1.5 * 2^23 rounds x / ln 2 to a whole number, which then lies in the lowest bits.
+        rounded = fused(x, kind(1 / math.log(2)), kind(1.5 * 2**23))
+        rest = fused(builder.fsub(rounded, kind(1.5 * 2**23)), kind(-math.log(2)), x)
+        series = kind(1 / math.factorial(6))
+        for power in reversed(range(6)):
+            series = fused(series, rest, kind(1 / math.factorial(power)))
+        exponent = builder.shl(builder.bitcast(rounded, words), words(23))
+        result = builder.bitcast(builder.add(builder.bitcast(series, words), exponent), kind)
+        return builder.select(builder.fcmp_ordered("<", x, kind(-40.0)), kind(0.0), result)
+
+    return _operation(value(value), emit)
+
+
+def _transpose_eight(
+    _: Any, source: Any, step: Any, rows: Any, columns: Any, target: Any, target_step: Any
+) -> Any:
+    def emit(builder: Any, at: Any, down: Any, count: Any, some: Any, to: Any, along: Any) -> None:
+        parts = []
+        for i in map(at.type, range(8)):
+            wanted = builder.select(builder.icmp_signed("<", i, count), some, at.type(0))
+            parts.append(_read_some(builder, builder.add(at, builder.mul(i, down)), wanted, 8))
+        for _ in range(3):  # three perfect shuffles of 64 numbers swap row and column
+            halves = [[j + side for j in range(h, h + 4) for side in (0, 8)] for h in (0, 4)]
+            parts = [_pick(builder, parts[i], parts[i + 4], h) for i in range(4) for h in halves]
+        for j, line in enumerate(parts):
+            _write(builder, builder.add(to, builder.mul(at.type(j), along)), line)
+
+    return _operation(types.void(*[types.intp] * 6), emit)
+
+
+def _squared_gap(_: Any, first: Any, second: Any, count: Any) -> Any:
+    def emit(builder: Any, a: Any, b: Any, some: Any) -> Any:
+        double = ir.DoubleType()
+        wide = ir.VectorType(double, 8)
+        gap = builder.fsub(*(builder.fpext(_read_some(builder, at, some, 8), wide) for at in (a, b)))
+        args = double(-0.0), builder.fmul(gap, gap)
+        return _call(builder, "vector.reduce.fadd.v8f64", double, *args, fastmath=("reassoc",))
+
+    return _operation(types.float64(*[types.intp] * 3), emit)
+
+
+def _add_wide(_: Any, target: Any, source: Any, count: Any, factor: Any) -> Any:
+    def emit(builder: Any, to: Any, at: Any, some: Any, times: Any) -> None:
+        wide = ir.VectorType(ir.DoubleType(), 8)
+        term = builder.fpext(_read_some(builder, at, some, 8), wide)
+        term = builder.fmul(term, _spread(builder, times, 8), flags=_CONTRACT)
+        _write(builder, to, builder.fadd(_read(builder, to, wide), term, flags=_CONTRACT))
+
+    return _operation(types.void(*[types.intp] * 3, types.float64), emit)
+
+
 load_one: Callable[[int], Any] = intrinsic(_load_one)
 """The number at an address, all along a strip."""
-splat: Callable[[Any], Any] = intrinsic(_splat)
+load_some: Callable[[int, int], Any] = intrinsic(_load_some)
+"""(address, count): up to LANES numbers, then zeros."""
 store: Callable[[int, Any], None] = intrinsic(_store)
-add: Callable[[Any, Any], Any] = intrinsic(_add)
+store_some: Callable[[int, int, Any], None] = intrinsic(_store_some)
+"""(address, count, vector)"""
 fma: Callable[[Any, Any, Any], Any] = intrinsic(_fma)
 """left * right + total"""
 where_less: Callable[[Any, Any, Any, Any], Any] = intrinsic(_where_less)
-"""`yes` where left < right, and `no` elsewhere."""
-
-
-@kernel
-def aligned_zeros(rows: int, width: int) -> Rows:
-    """Rows that start on cache lines, an odd number apart so that they do not crowd one cache set."""
-    step = 16 * ((width + 15) // 16 | 1)
-    flat = np.zeros(rows * step + 16, np.float32)
-    lead = -address_of(flat, 0) % 64 // 4
-    return flat[lead : lead + rows * step].reshape(rows, step)
-
-
-@kernel
-def multiply_strip(
-    left: int, across: int, along: int, right: int, depth: int, out: int, step: int
-) -> None:
-    """out[i] += sum over k < depth of left[i, k] * right[k], for six rows i. All are addresses.
-
-    left[i, k] is the number at left + i * across + k * along; right is `depth` strips end to end;
-    out[i] is the strip at out + i * step.
-    """
-    a, b, c = load(out), load(out + step), load(out + 2 * step)
-    d, e, f = load(out + 3 * step), load(out + 4 * step), load(out + 5 * step)
-    for k in range(depth):
-        strip, at = load(right + 4 * STRIP * k), left + k * along
-        a = fma(load_one(at), strip, a)
-        b = fma(load_one(at + across), strip, b)
-        c = fma(load_one(at + 2 * across), strip, c)
-        d = fma(load_one(at + 3 * across), strip, d)
-        e = fma(load_one(at + 4 * across), strip, e)
-        f = fma(load_one(at + 5 * across), strip, f)
-    store(out, a)
-    store(out + step, b)
-    store(out + 2 * step, c)
-    store(out + 3 * step, d)
-    store(out + 4 * step, e)
-    store(out + 5 * step, f)
+"""(left, right, yes, no): `yes` where left < right, and `no` elsewhere."""
+where_id: Callable[[Any, Any, Any, Any], Any] = intrinsic(_where_id)
+"""(ids, wanted, yes, no), where `ids` was loaded from int32 numbers."""
+total: Callable[[Any], Any] = intrinsic(_total)
+sqrt: Callable[[Any], Any] = intrinsic(_sqrt)
+exp: Callable[[Any], Any] = intrinsic(_exp)
+"""For numbers up to 88. It is 0 below -40, so that no product with it is a slow subnormal number."""
+transpose_eight: Callable[[int, int, int, int, int, int], None] = intrinsic(_transpose_eight)
+"""(source, step, rows, columns, target, step): write 8 x 8 numbers, with zeros where the source ends."""
+squared_gap: Callable[[int, int, int], float] = intrinsic(_squared_gap)
+"""(address, address, count): the squared distance over up to eight numbers, in float64."""
+add_wide: Callable[[int, int, int, float], None] = intrinsic(_add_wide)
+"""(target, source, count, factor): add a multiple of up to eight float32 to eight float64."""

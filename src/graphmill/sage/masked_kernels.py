@@ -8,7 +8,8 @@ import numpy as np
 
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.jit import address_of, kernel, prefetch, widen
-from graphmill.runtime.simd import STRIP, aligned_zeros, multiply_strip
+from graphmill.runtime.simd import STRIP
+from graphmill.runtime.strips import aligned_zeros, multiply_strip
 
 FORWARD_TILE, BACKWARD_TILE = 48, 36
 DEPTH = 96
