@@ -17,7 +17,7 @@ HIGHER_RATIOS = {
     "citeseer": (400, 800),
     "pubmed": (100, 200),
     "amazon-photo": (64, 128),
-    "generated": (8, 64),
+    "generated": (128,),
 }
 
 
@@ -98,14 +98,11 @@ def main() -> None:
                     f"{ratio_of(runs):.1f}",
                     len(runs),
                     *shown,
-                    f"{mean(runs[0]['epoch_seconds']):.2f}",
                     peak,
                 )
             )
     server.close()
-    print_table(
-        ("dataset", "ratio", "seeds", "validation", "test", "seconds an epoch", "peak memory"), rows
-    )
+    print_table(("dataset", "ratio", "seeds", "validation", "test", "peak memory"), rows)
     if not args.raw_only:
         plot(results, args.work / "accuracy.png")
 

@@ -22,7 +22,10 @@ def first_distinct(blocks: Rows, start: int, stride: int, out: Rows) -> int:
             state = mix(state ^ np.float32(value + np.float32(0)).view(np.uint32))  # -0 is 0
         new = True
         for k in range(found):
-            if hashes[k] == state and distance(address_of(block, 0), address_of(out, k), len(block)) == 0:
+            if (
+                hashes[k] == state
+                and distance(address_of(block, 0), address_of(out, k), len(block)) == 0
+            ):
                 new = False
                 break
         if new:
@@ -52,7 +55,9 @@ def repair(
         for j in range(width):
             centroids[k, j] = blocks[worst, j]
         for i in range(len(blocks)):
-            errors[i] = min(errors[i], distance(address_of(blocks, i), address_of(centroids, k), width))
+            errors[i] = min(
+                errors[i], distance(address_of(blocks, i), address_of(centroids, k), width)
+            )
         moved += 1
     return moved
 

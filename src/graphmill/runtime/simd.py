@@ -138,7 +138,9 @@ def _arithmetic(symbol: Any, instruction: str) -> None:
             operands = (_spread(builder, each, vector.lanes) for each in args)
             return getattr(builder, instruction)(*operands, flags=_CONTRACT)
 
-        return _operation(vector(*(a if a == vector else types.float32 for a in (left, right))), emit)
+        return _operation(
+            vector(*(a if a == vector else types.float32 for a in (left, right))), emit
+        )
 
     operate = intrinsic(typed)
 
@@ -232,7 +234,9 @@ def _squared_gap(_: Any, first: Any, second: Any, count: Any) -> Any:
     def emit(builder: Any, a: Any, b: Any, some: Any) -> Any:
         double = ir.DoubleType()
         wide = ir.VectorType(double, 8)
-        gap = builder.fsub(*(builder.fpext(_read_some(builder, at, some, 8), wide) for at in (a, b)))
+        gap = builder.fsub(
+            *(builder.fpext(_read_some(builder, at, some, 8), wide) for at in (a, b))
+        )
         args = double(-0.0), builder.fmul(gap, gap)
         return _call(builder, "vector.reduce.fadd.v8f64", double, *args, fastmath=("reassoc",))
 

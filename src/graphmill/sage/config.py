@@ -50,7 +50,9 @@ class SageConfig:
         None, "Adam's step size. Default: 0.01, or 0.003 on a large graph.", POSITIVE
     )
     weight_decay: float | None = setting(
-        None, "L2 penalty. Default: 1 / training nodes, at most 0.01.", at_least(0)
+        None,
+        "L2 penalty. Default: 1 / training nodes up to 0.01, times features / 1,000 (from 1 to 4).",
+        at_least(0),
     )
     own_decay: float | None = setting(
         None,

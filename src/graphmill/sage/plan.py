@@ -164,7 +164,9 @@ def make_plan(config: SageConfig, size: DataSize) -> Plan:
         epochs=config.epochs or _clip(400 // steps, 10, 200),
         patience=_or(config.patience, _clip(200 // steps, 5, 100)),
         learning_rate=config.learning_rate or (0.003 if large else 0.01),
-        weight_decay=_or(config.weight_decay, min(0.01, 1 / train)),
+        weight_decay=_or(
+            config.weight_decay, min(0.01, 1 / train) * _clip(size.width, 1000, 4000) / 1000
+        ),
         own_decay=_or(config.own_decay, 5.0 if few else 1.0),
     )
     parts = min(nodes, config.parts or max(1, nodes // _clip(nodes // 10_000, 16, 512)))
