@@ -52,6 +52,8 @@ def one_server(store: Path) -> Iterator[None]:
         try:
             yield
         finally:
+            if flows := sys.modules.get("graphmill.flows.job_flow"):
+                flows.flush_to_server()
             del os.environ["PREFECT_API_URL"]
 
 

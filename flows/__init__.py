@@ -5,12 +5,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from graphmill.flows.kge import train_kge
     from graphmill.flows.quantization import quantize
     from graphmill.flows.sage import train_sage
 
-__all__ = ["quantize", "train_sage"]
+__all__ = ["quantize", "train_kge", "train_sage"]
 
-_HOMES = {"quantize": "quantization", "train_sage": "sage"}
+_HOMES = {"quantize": "quantization", "train_kge": "kge", "train_sage": "sage"}
 
 # Prefect reports usage when it is imported, so this has to come first.
 for _name, _value in {

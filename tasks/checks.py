@@ -5,11 +5,15 @@ from pathlib import Path
 
 from graphmill.ingest.dataset import Dataset, Shape, survey
 from graphmill.ingest.source import NodeSource, ReadOptions, locate, locate_features
+from graphmill.ingest.triple_dataset import survey_triples
+from graphmill.ingest.triple_source import TripleOptions, TripleSource, locate_triples
+from graphmill.kge import plan as kge_plan
+from graphmill.kge.config import KgeConfig
 from graphmill.models.destination import destination
 from graphmill.quantize import footprint
 from graphmill.quantize.config import QuantizeConfig
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.memory import PREFECT_BYTES, READERS_BYTES, Budget, torch_bytes
+from graphmill.runtime.memory import PREFECT_BYTES, READERS_BYTES, WORKER_BYTES, Budget, torch_bytes
 from graphmill.runtime.resources import Resources, budget_of, store_folder
 from graphmill.sage.config import SageConfig
 from graphmill.sage.plan import DataSize, Plan, make_plan
@@ -94,5 +98,35 @@ def check_quantize_job(
     return (
         job,
         source,
-        None if decode is None else destination(decode, "--decode", (".npy",), source),
+        None
+        if decode is None
+        else destination(decode, "--decode", (".npy",), source.files.values()),
     )
+
+
+def plan_kge_job(
+    job: Job, sizes: dict[str, int], config: KgeConfig | None, workers: int
+) -> kge_plan.Plan:
+    processes = workers * (WORKER_BYTES + torch_bytes()) * (workers > 1)
+    counts = sizes["entities"], sizes["relations"], sizes["train"]
+    return kge_plan.make_plan(
+        config or KgeConfig(), *counts, workers, job.budget.holding(processes)
+    )
+
+
+def check_kge_job(
+    data: Path | str,
+    config: KgeConfig | None = None,
+    *,
+    name: str | None = None,
+    workers: int = 1,
+    read: TripleOptions | None = None,
+    resources: Resources | None = None,
+) -> tuple[Job, TripleSource, str]:
+    """Triples that are not indexed yet have an unknown size, so the least one stands in for it."""
+    job, source = _job(resources, workers, 0), locate_triples(data, read or TripleOptions())
+    name = source.name if name is None else check_name(name)
+    index = survey_triples(job.store, source, job.budget)
+    least = {"entities": 1, "relations": 1, "train": 1}
+    plan_kge_job(job, index["summary"] if index else least, config, workers)
+    return job, source, name

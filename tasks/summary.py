@@ -30,12 +30,12 @@ def summarize_codes(stages: list[Artifact], peak_bytes: int) -> dict[str, Any]:
     }
 
 
-def summarize_sage(stages: list[Artifact], peak_bytes: int) -> dict[str, Any]:
-    by_name = {each.stage: each for each in stages}
-    version, epochs = by_name["register"], by_name["train"]["epochs"]
-    counts = Counter(
-        {name: by_name["traces"][name] for name in ("neighbor_hits", "neighbor_requests")}
-    )
+def _summarize_training(
+    stages: list[Artifact], peak_bytes: int
+) -> tuple[dict[str, Any], Counter[str]]:
+    """What every trainer reports, and its epochs' counts."""
+    version, counts = stages[-1], Counter[str]()
+    epochs = version["epochs"]
     for epoch in epochs:
         counts.update(epoch["counts"])
     return {
@@ -49,14 +49,34 @@ def summarize_sage(stages: list[Artifact], peak_bytes: int) -> dict[str, Any]:
         "valid_seconds": [epoch["valid_seconds"] for epoch in epochs],
         "peak_memory_bytes": peak_bytes,
         "settings": version["settings"],
-        "best_epoch": by_name["train"]["best_epoch"],
+        "best_epoch": version["best_epoch"],
         "valid_by_epoch": [epoch["valid_score"] for epoch in epochs],
+        "bytes_read": counts["bytes_read"],
+    }, counts
+
+
+def summarize_sage(stages: list[Artifact], peak_bytes: int) -> dict[str, Any]:
+    by_name = {each.stage: each for each in stages}
+    summary, counts = _summarize_training(stages, peak_bytes)
+    counts.update(
+        {name: by_name["traces"][name] for name in ("neighbor_hits", "neighbor_requests")}
+    )
+    return summary | {
         "hit_rates": {
             cache: counts[f"{cache}_hits"] / max(1, counts[f"{cache}_requests"])
             for cache in ("neighbor", "feature", "embedding")
         },
         "alpha": by_name["profile"]["alpha"],
-        "rows_per_epoch": counts["first_layer_rows"] // len(epochs),
-        "bytes_read": counts["bytes_read"],
+        "rows_per_epoch": counts["first_layer_rows"] // len(summary["epoch_seconds"]),
         "quantization": _describe_codes(by_name["codes"]) if "codes" in by_name else None,
+    }
+
+
+def summarize_kge(stages: list[Artifact], peak_bytes: int) -> dict[str, Any]:
+    summary, _ = _summarize_training(stages, peak_bytes)
+    seconds = summary["epoch_seconds"]
+    return summary | {
+        "evaluated_triples": stages[-1]["evaluated_triples"],
+        "triples_per_second": stages[0]["train"] * len(seconds) / sum(seconds),
+        "literals": stages[0]["literals"],
     }

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -43,34 +44,35 @@ def store(tmp_path):
 
 
 @pytest.fixture
-def train(server, store):
-    """The GraphSAGE flow in this process, with short defaults."""
+def run_flow(server, store):
+    """A flow in this process, on the shared server. Keywords that it does not take go to its config."""
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    def run(data, *, read=None, memory=None, store=store.root, quantize=None, **settings):
-        config = graphmill.SageConfig(**{"epochs": 4, "hidden": 16} | settings)
-        resources = graphmill.Resources(store=store, memory=memory)
+    def run(name, config, data, *, store=store.root, memory=None, **settings):
+        flow, resources = (
+            getattr(graphmill.flows, name),
+            graphmill.Resources(store=store, memory=memory),
+        )
+        own = {key: settings.pop(key) for key in flow.parameters.properties if key in settings}
         with temporary_settings({PREFECT_API_URL: server}):
-            return graphmill.flows.train_sage(
-                data, config, quantize=quantize, read=read, resources=resources
-            )
+            return flow(data, config(**settings), resources=resources, **own)
 
     return run
 
 
 @pytest.fixture
-def quantize(server, store):
-    """The quantization flow in this process."""
-    from prefect.settings import PREFECT_API_URL, temporary_settings
+def train(run_flow):
+    return partial(run_flow, "train_sage", graphmill.SageConfig, epochs=4, hidden=16)
 
-    def run(data, *, store=store.root, workers=1, decode=None, **settings):
-        config, resources = graphmill.QuantizeConfig(**settings), graphmill.Resources(store=store)
-        with temporary_settings({PREFECT_API_URL: server}):
-            return graphmill.flows.quantize(
-                data, config, workers=workers, decode=decode, resources=resources
-            )
 
-    return run
+@pytest.fixture
+def quantize(run_flow):
+    return partial(run_flow, "quantize", graphmill.QuantizeConfig)
+
+
+@pytest.fixture
+def train_kge(run_flow):
+    return partial(run_flow, "train_kge", graphmill.KgeConfig, epochs=3, width=16, batch_size=64)
 
 
 @pytest.fixture

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from graphmill.ingest.source import ReadOptions
+    from graphmill.ingest.triple_source import TripleOptions
+    from graphmill.kge.config import KgeConfig
     from graphmill.models.model import Model, load_model
     from graphmill.quantize.config import QuantizeConfig
     from graphmill.runtime.errors import InputError
@@ -18,21 +20,25 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "KgeConfig",
     "Model",
     "QuantizeConfig",
     "ReadOptions",
     "Resources",
     "SageConfig",
+    "TripleOptions",
     "load_model",
 ]
 
 _HOMES = {
     "InputError": "runtime.errors",
+    "KgeConfig": "kge.config",
     "Model": "models.model",
     "QuantizeConfig": "quantize.config",
     "ReadOptions": "ingest.source",
     "Resources": "runtime.resources",
     "SageConfig": "sage.config",
+    "TripleOptions": "ingest.triple_source",
     "load_model": "models.model",
 }
 

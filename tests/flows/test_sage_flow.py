@@ -10,7 +10,7 @@ from graphs import Sample, planted
 import graphmill
 from graphmill import SageConfig
 from graphmill.sage import network, plan, trainer
-from graphmill.training import loop
+from graphmill.training import checkpoint
 
 STAGES = (
     "ingest partition layout feature-layout neighbor-means neighbor-cache "
@@ -88,7 +88,7 @@ OTHER_VALUES = {
     "weight_decay": 0.5, "batch_size": 30, "fanouts": (2,), "seed": 1, "batches": "random", "parts": 5,
     "staleness": 1, "alpha": 0.0, "neighbor_means": False, "reuse_neighbors": False, "shared_masks": False,
     "feature_type": "float16", "layout": False, "neighbor_cache": False, "feature_cache": False,
-    "own_decay": 0.0, "packing": False, "overlap": False, "trace_disk": "1B",
+    "own_decay": 0.0, "packing": False, "overlap": False, "trace_disk": "1B", "label_smoothing": 0.5,
 }  # fmt: skip
 
 
@@ -148,7 +148,7 @@ def test_resumed_run_ends_with_the_same_weights(train, data, tmp_path, monkeypat
             raise RuntimeError("power cut")
         return step(self, loaded, epoch, number)
 
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(trainer.Trainer, "_step", failing_once)
     with pytest.raises(RuntimeError, match="power cut"):
         train(data, **settings)

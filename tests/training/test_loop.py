@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from graphmill import InputError
-from graphmill.training import loop
+from graphmill.training import checkpoint
 from graphmill.training.adam import Adam
 from graphmill.training.loop import Epoch, fit
 
@@ -24,16 +24,17 @@ def scripted(work, scores, patience=0, fail_at=None, loss=1.0):
     """Fit a weight that counts epochs. Returns the best count, the epochs, and the first one run."""
     weights, firsts = {"w": torch.zeros(1)}, []
 
-    def run(first, bar):
-        firsts.append(first)
-        for epoch in range(first, len(scores)):
+    def run(done, bar):
+        firsts.append(len(done))
+        for epoch in range(len(done), len(scores)):
             if epoch == fail_at:
                 raise KeyboardInterrupt
             weights["w"] += 1
             yield Epoch(loss, scores[epoch], 1.0 + epoch)
 
-    best, epochs = fit(run, weights, {}, len(scores), patience, work)
-    return int(best["w"]), len(epochs), firsts[0]
+    checkpoints = checkpoint.TensorCheckpoints(work, weights, {})
+    epochs = fit(run, checkpoints, len(scores), patience)
+    return int(checkpoints.best["w"]), len(epochs), firsts[0]
 
 
 def test_early_stopping_keeps_the_best_epoch(tmp_path):
@@ -42,7 +43,7 @@ def test_early_stopping_keeps_the_best_epoch(tmp_path):
 
 @pytest.mark.parametrize("damaged", [False, True])
 def test_a_checkpoint_is_resumed_unless_damaged(tmp_path, monkeypatch, damaged):
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
     scores = [0.1, 0.9, 0.2, 0.3, 0.4]
     with pytest.raises(KeyboardInterrupt):
         scripted(tmp_path, scores, fail_at=3)

@@ -2,40 +2,47 @@
 
 import shlex
 import signal
-from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from importlib import metadata
 from importlib import resources as package_files
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from cyclopts import App, Parameter
+from cyclopts import App
 
 from graphmill.cli.flags import (
     CodeFlags,
     Json,
+    KgeFlags,
     QuantizeFlags,
     ReadFlags,
     ResourceFlags,
     SageFlags,
+    TripleFlags,
     Workers,
     code_config,
-    sage_config,
+    config_of,
 )
+from graphmill.cli.model_commands import export, predict, query
 from graphmill.cli.output import (
     print_codes,
     print_dataset,
     print_json,
+    print_kge,
     print_training,
     progress_bars,
     say,
 )
 from graphmill.ingest import dataset as datasets
 from graphmill.ingest.source import ReadOptions, locate
-from graphmill.models.model import Model, load_model
+from graphmill.ingest.triple_dataset import index_triples, survey_triples
+from graphmill.ingest.triple_source import TripleOptions, holds_triples, locate_triples
+from graphmill.kge.config import KgeConfig
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import READERS_BYTES, watch_memory
 from graphmill.runtime.resources import Resources, budget_of, store_folder
+from graphmill.sage.config import SageConfig
 from graphmill.store.store import Store
 
 app = App(
@@ -46,7 +53,8 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 train = App(name="train", help="Train a model, as a Prefect flow of cached stages.")
-app.command(train)
+for _command in (train, predict, export, query):
+    app.command(_command)
 
 
 @app.command
@@ -70,25 +78,40 @@ def ingest(
     /,
     *,
     read: ReadFlags = None,
+    triples: TripleFlags = None,
     resources: ResourceFlags = None,
     json: Json = False,
 ) -> None:
     """Read, check and describe a dataset.
 
     Args:
-        data: The folder that holds nodes.* and edges.*, or x, y and edge_index.
+        data: The folder that holds nodes.* and edges.*, or x, y and edge_index; or triples.
     """
-    resources, source = resources or Resources(), locate(data, read or ReadOptions())
+    resources, of_triples = resources or Resources(), holds_triples(data)
+    if (read if of_triples else triples) not in (None, ReadOptions(), TripleOptions()):
+        kinds = ("triples", "nodes") if of_triples else ("nodes", "triples")
+        raise InputError(
+            f"{data} holds {kinds[0]}, but a flag for {kinds[1]} was given. Leave it out."
+        )
     store, budget = Store(store_folder(resources.store)), budget_of(resources, READERS_BYTES)
     with progress_bars(), watch_memory() as peak:
-        shape = datasets.survey(store, source, budget)
-        budget.require(shape.least_bytes, shape.describe())
-        record = datasets.ingest(store, source, budget).record
-    counts = record["edges"]
+        if of_triples:
+            files = locate_triples(data, triples or TripleOptions())
+            record = survey_triples(store, files, budget) or index_triples(store, files, budget)
+            counts = {"literals": record["literals"]}
+        else:
+            source = locate(data, read or ReadOptions())
+            shape = datasets.survey(store, source, budget)
+            budget.require(shape.least_bytes, shape.describe())
+            record = datasets.ingest(store, source, budget).record
+            edges = record["edges"]
+            counts = {
+                "self_loops": edges["self_loops"],
+                "repeated_edges": edges["rows"] - edges["distinct"],
+            }
     result = {
         "dataset": record["summary"],
-        "self_loops": counts["self_loops"],
-        "repeated_edges": counts["rows"] - counts["distinct"],
+        **counts,
         "notes": record["notes"],
         "stages": [record.as_stage()],
         "peak_memory_bytes": peak.sample(),
@@ -120,7 +143,7 @@ def train_sage(
     with progress_bars():
         result = flow(
             data,
-            sage_config(config),
+            config_of(config, SageConfig),
             name=name,
             quantize=code_config(codes),
             workers=workers,
@@ -128,6 +151,39 @@ def train_sage(
             resources=resources,
         )
     (print_json if json else print_training)(result)
+
+
+@train.command(name="kge")
+def train_kge(
+    data: Path,
+    /,
+    *,
+    name: str | None = None,
+    read: TripleFlags = None,
+    resources: ResourceFlags = None,
+    config: KgeFlags = None,
+    workers: int = 1,
+    json: Json = False,
+) -> None:
+    """Train knowledge-graph embeddings to predict links.
+
+    Args:
+        data: A file of triples, or a folder that holds train.*, and perhaps valid.* and test.*.
+        name: The model's name. Default: the file's or the folder's.
+        workers: Processes, each with its own columns of the table. One uses all cores.
+    """
+    from graphmill.flows import train_kge as flow
+
+    with progress_bars():
+        result = flow(
+            data,
+            config_of(config, KgeConfig),
+            name=name,
+            workers=workers,
+            read=read,
+            resources=resources,
+        )
+    (print_json if json else print_kge)(result)
 
 
 @app.command
@@ -155,78 +211,30 @@ def quantize(
     (print_json if json else print_codes)(result)
 
 
-def _write(
-    model: str, resources: Resources | None, out: Path, json: bool, write: Callable[[Model], int]
-) -> None:
-    opened = load_model(model, resources.store if resources else None)
-    with progress_bars(), watch_memory() as peak:
-        rows = write(opened)
-    result: dict[str, Any] = {
-        "model": f"{opened.name}@{opened.version}",
-        "out": str(out),
-        "rows": rows,
-    }
-    if json:
-        print_json(result | {"peak_memory_bytes": peak.sample()})
-    else:
-        say(f"Wrote {rows:,} rows from {result['model']} to {out}.")
-
-
 @app.command
-def predict(
-    model: str,
-    /,
-    *,
-    out: Path,
-    data: Path | None = None,
-    probabilities: Annotated[bool, Parameter(negative=())] = False,
-    read: ReadFlags = None,
-    resources: ResourceFlags = None,
-    json: Json = False,
+def run(
+    job: Path, /, *, data: Path | None = None, resources: ResourceFlags = None, json: Json = False
 ) -> None:
-    """Write each node's id, prediction and confidence.
+    """Run the job that a TOML file describes. Flags take the place of its keys.
 
     Args:
-        model: A name (its promoted version), name@3, or a model's folder.
-        out: A .parquet or .csv file.
-        data: A newer graph to score. Default: the one trained on.
-        probabilities: Add a column for each class.
+        job: The file. Paths in it are relative to it.
+        data: The job's data.
     """
-    options: dict[str, Any] = {"data": data, "read": read, "resources": resources}
-    _write(
-        model,
-        resources,
-        out,
-        json,
-        lambda each: each.predict(out, probabilities=probabilities, **options),
-    )
+    from graphmill import flows
+    from graphmill.cli.job_file import read_job_file
 
-
-@app.command
-def export(
-    model: str,
-    /,
-    *,
-    out: Path,
-    data: Path | None = None,
-    read: ReadFlags = None,
-    resources: ResourceFlags = None,
-    json: Json = False,
-) -> None:
-    """Write each node's id and embedding.
-
-    Args:
-        model: A name (its promoted version), name@3, or a model's folder.
-        out: A .parquet or .csv file.
-        data: A newer graph to embed. Default: the one trained on.
-    """
-    _write(
-        model,
-        resources,
-        out,
-        json,
-        lambda each: each.export(out, data=data, read=read, resources=resources),
-    )
+    file = read_job_file(job)
+    arguments: dict[str, Any] = file.arguments | ({"data": data} if data else {})
+    if resources:
+        named = {
+            key: value for key, value in vars(resources).items() if value != getattr(Resources, key)
+        }
+        arguments["resources"] = replace(arguments["resources"], **named)
+    with progress_bars():
+        result = getattr(flows, file.flow)(**arguments)
+    printers = {"sage": print_training, "kge": print_kge, "quantize": print_codes}
+    (print_json if json else printers[file.job])(result)
 
 
 @app.command

@@ -3,16 +3,20 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import asdict, dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from cyclopts import Group, Parameter, Token
 
 from graphmill.ingest.source import ReadOptions
+from graphmill.ingest.triple_source import TripleOptions
+from graphmill.kge.config import KgeConfig
 from graphmill.quantize.config import QuantizeConfig
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.resources import Resources
 from graphmill.runtime.settings import setting
 from graphmill.sage.config import SageConfig
+
+T = TypeVar("T")
 
 
 def _fanouts(_: Any, tokens: Sequence[Token]) -> tuple[int, ...]:
@@ -39,8 +43,16 @@ class _SageFlags(SageConfig):
     learning_rate: Annotated[float | None, Parameter(alias="--lr")] = _same("learning_rate")
 
 
-def sage_config(flags: SageConfig | None) -> SageConfig:
-    return SageConfig(**asdict(flags)) if flags else SageConfig()
+@dataclass(frozen=True, kw_only=True)
+class _KgeFlags(KgeConfig):
+    learning_rate: Annotated[float | None, Parameter(alias="--lr")] = _same(
+        "learning_rate", KgeConfig
+    )
+    width: Annotated[int | None, Parameter(alias="--dim")] = _same("width", KgeConfig)
+
+
+def config_of(flags: Any, config: type[T]) -> T:
+    return config(**asdict(flags)) if flags else config()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,13 +81,17 @@ def _flags(title: str) -> Parameter:
 
 
 ReadFlags = Annotated[ReadOptions | None, _flags("Data")]
+TripleFlags = Annotated[TripleOptions | None, _flags("Triples")]
 ResourceFlags = Annotated[Resources | None, _flags("Resources")]
 SageFlags = Annotated[_SageFlags | None, _flags("GraphSAGE")]
+KgeFlags = Annotated[_KgeFlags | None, _flags("Embeddings")]
 CodeFlags = Annotated[_CodeFlags | None, _flags("Quantized features")]
 QuantizeFlags = Annotated[QuantizeConfig | None, _flags("Quantization")]
 Workers = Annotated[
     int, Parameter(help="Ranges of rows quantized at once. All cores are used in any case.")
 ]
+Switch = Annotated[bool, Parameter(negative=())]
+Name = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
 Json = Annotated[
     bool,
     Parameter(

@@ -74,18 +74,18 @@ def print_json(result: dict[str, Any]) -> None:
 
 
 def _describe(dataset: dict[str, int]) -> str:
-    sizes = ", ".join(
-        f"{dataset[name]:,} {name}" for name in ("nodes", "edges", "features", "classes")
-    )
+    kinds = ("nodes", "edges", "features", "classes", "entities", "relations", "triples")
+    sizes = ", ".join(f"{dataset[name]:,} {name}" for name in kinds if name in dataset)
     split = " / ".join(f"{dataset[name]:,}" for name in ("train", "valid", "test"))
     return f"{sizes}; train / validation / test: {split}"
 
 
 def print_dataset(result: dict[str, Any]) -> None:
     say(_describe(result["dataset"]))
-    say(
-        f"{result['repeated_edges']:,} repeated edges merged, {result['self_loops']:,} self-loops kept"
-    )
+    if "self_loops" in result:
+        say(
+            f"{result['repeated_edges']:,} repeated edges merged, {result['self_loops']:,} self-loops kept"
+        )
     for text in result["notes"]:
         say(text)
 
@@ -124,22 +124,57 @@ def print_codes(result: dict[str, Any]) -> None:
     _print_lines(_code_lines(result) | {"peak memory": peak, "codes": result["codes_path"]})
 
 
-def print_training(result: dict[str, Any]) -> None:
+def _print_model(result: dict[str, Any], lines: dict[str, str]) -> None:
     say(_describe(result["dataset"]) + "\n")
     _print_stages(result["stages"])
     seconds = result["epoch_seconds"]
     each = sum(seconds) / len(seconds)
+    _print_lines(
+        {
+            "epochs": f"{len(seconds)}, of {each:.3g} s each; the best was number {result['best_epoch']}",
+            "peak memory": format_size(result["peak_memory_bytes"]),
+            **lines,
+            "model": f"{result['model']} in {result['model_path']}",
+        }
+    )
+
+
+def print_training(result: dict[str, Any]) -> None:
     rates = ", ".join(f"{cache} {rate:.0%}" for cache, rate in result["hit_rates"].items())
     scores = {split: metrics["accuracy"] for split, metrics in result["metrics"].items()}
     shown = {
         split: "no nodes" if score is None else f"{score:.1%}" for split, score in scores.items()
     }
     lines = {
-        "epochs": f"{len(seconds)}, of {each:.3g} s each; the best was number {result['best_epoch']}",
         "cache hits": rates,
         "read": f"{format_size(result['bytes_read'])} of features in training",
-        "peak memory": format_size(result["peak_memory_bytes"]),
         "accuracy": f"validation {shown['valid']}, test {shown['test']}",
-        "model": f"{result['model']} in {result['model_path']}",
     }
-    _print_lines((_code_lines(result["quantization"]) if result["quantization"] else {}) | lines)
+    _print_model(
+        result, (_code_lines(result["quantization"]) if result["quantization"] else {}) | lines
+    )
+
+
+def print_kge(result: dict[str, Any]) -> None:
+    settings = result["settings"]
+    parts = f", in {settings['partitions']} partitions" * (settings["partitions"] > 1)
+    lines = {
+        "table": f"width {settings['width']}{parts}",
+        "speed": f"{result['triples_per_second']:,.0f} triples a second",
+    }
+    for split, title in (("valid", "validation"), ("test", "test")):
+        ranked, held = result["evaluated_triples"][split], result["dataset"][split]
+        shown = (
+            f"{name.replace('mrr', 'MRR')} {value:.3f}"
+            for name, value in result["metrics"][split].items()
+        )
+        sample = f" (a sample of {ranked:,} triples)" * (ranked < held)
+        lines[title] = ", ".join(shown) + sample if ranked else "no triples"
+    _print_model(result, lines)
+
+
+def print_answers(result: dict[str, Any]) -> None:
+    for each in result["results"]:
+        say(
+            f"{each['score']:10.4f}  {each['id'] if each['id'].isprintable() else repr(each['id'])}"
+        )

@@ -56,7 +56,7 @@ class RowFile:
         self._start = int(header.offset)
         self._descriptor = open_direct(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
-        self._bounce = self._buffer(self.chunk_rows)
+        self._bounce = self.buffer(self.chunk_rows)
 
     def __len__(self) -> int:
         return int(self.shape[0])
@@ -65,7 +65,8 @@ class RowFile:
     def chunk_rows(self) -> int:
         return max(1, CHUNK_BYTES // int(self.row_bytes))
 
-    def _buffer(self, rows: int) -> Array:
+    def buffer(self, rows: int) -> Array:
+        """Room to `read` this many rows into."""
         return page_buffer(min(rows, len(self)) * self.row_bytes + 2 * PAGE)
 
     def _fill(self, buffer: Array, offset: int, size: int) -> None:
@@ -78,7 +79,7 @@ class RowFile:
     def read(self, start: int = 0, stop: int | None = None, buffer: Array | None = None) -> Array:
         """Rows start to stop, in new memory or as a view of `buffer`."""
         count = (len(self) if stop is None else stop) - start
-        buffer = self._buffer(count) if buffer is None else buffer
+        buffer = self.buffer(count) if buffer is None else buffer
         offset, size = self._start + start * self.row_bytes, count * self.row_bytes
         lead = offset % PAGE
         if size:
@@ -89,7 +90,7 @@ class RowFile:
     def read_ranges(self, ranges: list[tuple[int, int]]) -> Iterator[tuple[int, Array]]:
         """(first row, rows) for each range, read one ahead. Each is valid until the next."""
         longest = max((stop - start for start, stop in ranges), default=0)
-        buffers = [self._buffer(longest), self._buffer(longest)]
+        buffers = [self.buffer(longest), self.buffer(longest)]
         return ahead(
             (start, self.read(start, stop, buffers[i % 2]))
             for i, (start, stop) in enumerate(ranges)

@@ -17,7 +17,7 @@ from graphmill.runtime.arrays import Array
 from graphmill.store.artifacts import Draft
 
 
-def _header(dtype: np.dtype[np.generic], shape: tuple[int, ...]) -> Array:
+def npy_header(dtype: np.dtype[np.generic], shape: tuple[int, ...]) -> Array:
     """A version 1 header, padded so that the rows start on a page."""
     text = repr({"descr": dtype.str, "fortran_order": False, "shape": shape})
     lead = b"\x93NUMPY\x01\x00" + (PAGE - 10).to_bytes(2, "little")
@@ -46,7 +46,7 @@ class RowWriter:
         self._row_shape = tuple(map(int, row_shape))
         self._digest = xxhash.xxh3_128()
         if rows is not None:
-            self._digest.update(_header(self._dtype, (int(rows), *self._row_shape)).data)
+            self._digest.update(npy_header(self._dtype, (int(rows), *self._row_shape)).data)
         self._descriptor = open_direct(path, os.O_WRONLY | os.O_CREAT)
         self._row_bytes = math.prod(self._row_shape) * self._dtype.itemsize
         size = max(buffer_bytes, 2 * (self._row_bytes + PAGE))
@@ -102,7 +102,7 @@ class RowWriter:
         self._flush(self._filled)
         assert self._writing is not None
         self._writing.result()
-        write_at(self._descriptor, _header(self._dtype, (self.rows, *self._row_shape)), 0)
+        write_at(self._descriptor, npy_header(self._dtype, (self.rows, *self._row_shape)), 0)
         os.ftruncate(self._descriptor, PAGE + self.rows * self._row_bytes)
         if self._expected is not None:
             self.checksum = self._digest.hexdigest()
@@ -128,3 +128,22 @@ def write_rows(
         for block in blocks:
             writer.append(block)
     draft.checksums[name] = writer.checksum
+
+
+def write_aligned(path: Path, pages: Array, rows: Array, checksum: bool) -> str:
+    """Write rows from where they lie, at the start of `pages`. Returns the checksum, if asked for."""
+    header, descriptor = (
+        npy_header(rows.dtype, rows.shape),
+        open_direct(path, os.O_WRONLY | os.O_CREAT),
+    )
+    try:
+        write_at(descriptor, header, 0)
+        write_at(descriptor, pages, PAGE)
+        os.ftruncate(descriptor, PAGE + rows.nbytes)
+    finally:
+        os.close(descriptor)
+    if not checksum:
+        return ""
+    digest = xxhash.xxh3_128(header.data)
+    digest.update(pages[: rows.nbytes].data)
+    return digest.hexdigest()

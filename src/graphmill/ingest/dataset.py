@@ -102,20 +102,19 @@ def ingest(store: Store, source: NodeSource, budget: Budget) -> Dataset:
     return Dataset(replace(record, seconds=time.perf_counter() - start), parts, matrix)
 
 
-def _if_small(store: Store, path: Path) -> InputFile | None:
+def identify_if_quick(store: Store, paths: dict[str, Path]) -> dict[str, InputFile] | None:
     """Hashing a small file again, after it was merely touched, is quicker than loading the readers."""
-    return store.inputs.identify(path) if path.stat().st_size <= 256 * MIB else None
+    if any(
+        path.stat().st_size > 256 * MIB and not store.inputs.recall(path) for path in paths.values()
+    ):
+        return None
+    return {role: store.inputs.identify(path) for role, path in paths.items()}
 
 
 def survey(store: Store, source: NodeSource, budget: Budget) -> Shape:
     """The dataset's shape, from the store or else from the files' headers, which are checked."""
-    known = {
-        role: file
-        for role, path in source.files.items()
-        if (file := store.inputs.recall(path) or _if_small(store, path))
-    }
-    complete = len(known) == len(source.files)
-    if complete and (record := store.find(_stage(store, source, known, budget).folder)):
+    known = identify_if_quick(store, source.files)
+    if known and (record := store.find(_stage(store, source, known, budget).folder)):
         return Shape(**record["shape"])
     from graphmill.ingest.build import open_reader, shape_of
 

@@ -20,8 +20,13 @@ def hash_texts(start: int, stop: int, data: Array, offsets: Offsets, seed: int, 
         state = mix(np.uint64(offsets[i + 1] - offsets[i]) ^ mix(seed))
         for at in range(offsets[i], offsets[i + 1], 8):
             word = np.uint64(0)
-            for byte in range(at, min(at + 8, offsets[i + 1])):
-                word = (word << np.uint64(8)) | np.uint64(data[byte])
+            if at + 8 <= len(data):  # which compiles to one load
+                for byte in range(8):
+                    word = (word << np.uint64(8)) | np.uint64(data[np.uintp(at) + np.uintp(byte)])
+                word >>= np.uint64(8 * max(0, at + 8 - offsets[i + 1]))
+            else:
+                for byte in range(at, offsets[i + 1]):
+                    word = (word << np.uint64(8)) | np.uint64(data[byte])
             state = mix(state ^ word)
         out[i] = state
 

@@ -49,7 +49,7 @@ class NodeSource:
         return "nodes" in self.files
 
 
-def _find(folder: Path, stem: str, suffixes: tuple[str, ...]) -> Path | None:
+def find_file(folder: Path, stem: str, suffixes: tuple[str, ...]) -> Path | None:
     names = {stem + suffix for suffix in suffixes}
     found = sorted(each for each in folder.iterdir() if each.name.lower() in names)
     if len(found) > 1:
@@ -61,7 +61,7 @@ def _find(folder: Path, stem: str, suffixes: tuple[str, ...]) -> Path | None:
 
 def _table(folder: Path | None, role: str, named: Path | None) -> Path:
     if named is None:
-        if path := folder and _find(folder, role, TABLE_SUFFIXES):
+        if path := folder and find_file(folder, role, TABLE_SUFFIXES):
             return path
         where = (
             f"{folder} has no {role}.csv, .tsv or .parquet"
@@ -82,7 +82,7 @@ def _table(folder: Path | None, role: str, named: Path | None) -> Path:
 def _arrays(folder: Path, labelled: bool) -> dict[str, Path]:
     required = ["x", "edge_index"] + ["y"] * labelled
     optional = [f"{split}_idx" for split in SPLITS] * labelled
-    files = {stem: _find(folder, stem, ARRAY_SUFFIXES) for stem in required + optional}
+    files = {stem: find_file(folder, stem, ARRAY_SUFFIXES) for stem in required + optional}
     for stem in required:
         if files[stem] is None:
             holds = "the labels" if stem == "y" else "the edges, 2 x E"
@@ -102,9 +102,9 @@ def _folder(data: str | Path | None) -> Path | None:
 
 def _matrix(folder: Path) -> Path | None:
     """x, or None where the folder has a node table instead."""
-    if _find(folder, "nodes", TABLE_SUFFIXES):
+    if find_file(folder, "nodes", TABLE_SUFFIXES):
         return None
-    if matrix := _find(folder, "x", ARRAY_SUFFIXES):
+    if matrix := find_file(folder, "x", ARRAY_SUFFIXES):
         return matrix
     raise InputError(
         f"{folder} has neither a node table (nodes.csv, .tsv or .parquet) nor features "

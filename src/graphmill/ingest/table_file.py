@@ -27,15 +27,15 @@ BATCH_BYTES = 8 * MIB
 BATCH_ROWS = 1 << 17
 
 
-def quoted(value: object) -> str:
+def quoted(value: object, most: int = 60) -> str:
     """A user's value, safe and short enough for a message."""
     text = str(value)
-    return repr(text if len(text) <= 60 else text[:57] + "...")
+    return repr(text if len(text) <= most else text[: most - 3] + "...")
 
 
 class TableFile(ABC):
     columns: list[str]
-    header_hint = ""
+    header_hint, has_header = "", True
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -135,8 +135,8 @@ class TextFile(TableFile):
             self._sample = text.read(TEXT_BLOCK // 8)
         header = self._sample.lstrip().partition("\n")[0].partition("\r")[0]
         if not header.strip():
-            raise InputError(f"{path} is empty. It needs a line of column names, then the rows.")
-        self.delimiter = max(",\t;", key=header.count)
+            raise InputError(f"{path} is empty: it has no line of text.")
+        self.delimiter, self._quotes = self._dialect(header)
         with self._reading():
             line, names = next(self._records())
         self._header_lines, self.columns = line, [name.strip() for name in names]
@@ -144,13 +144,21 @@ class TextFile(TableFile):
         self.columns = [name or f"Unnamed: {i}" for i, name in enumerate(self.columns)]
         self._check_columns()
 
+    def _dialect(self, line: str) -> tuple[str, bool]:
+        """The delimiter, and whether quotes enclose cells."""
+        return max(",\t;", key=line.count), True
+
     def _open(self) -> io.TextIOWrapper:
         return io.TextIOWrapper(pa.input_stream(self.path), "utf-8-sig", newline="")
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         """(last line, cells) of each record. Slow, so kept for the header and for messages."""
         with self._open() as text:
-            reader = csv.reader(text, delimiter=self.delimiter)
+            reader = csv.reader(
+                text,
+                delimiter=self.delimiter,
+                quoting=csv.QUOTE_MINIMAL if self._quotes else csv.QUOTE_NONE,
+            )
             yield from ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
 
     def rows_estimate(self) -> int:
@@ -164,7 +172,9 @@ class TextFile(TableFile):
 
     def place(self, row: int) -> str:
         with self._reading():
-            return f"{self.path}, line {next(islice(self._records(), row + 1, None))[0]}"
+            return (
+                f"{self.path}, line {next(islice(self._records(), row + self.has_header, None))[0]}"
+            )
 
     def _explain(self, error: Exception) -> str:
         if isinstance(error, UnicodeError) or "UTF8" in str(error):
@@ -174,9 +184,9 @@ class TextFile(TableFile):
                 for line, cells in self._records():
                     if len(cells) != len(self.columns):
                         return (
-                            f"{self.path}, line {line}: {len(cells)} cells, but the first line names "
+                            f"{self.path}, line {line}: {len(cells)} cells, but the first line has "
                             f"{len(self.columns)} columns.\nMend the line; a cell that holds "
-                            f"{self.delimiter!r} needs quotes, and the column names must come first."
+                            f"{self.delimiter!r} needs quotes, and no title may stand above the table."
                         )
         return super()._explain(error)
 
@@ -184,16 +194,24 @@ class TextFile(TableFile):
         return "error" if row.text.replace(self.delimiter, "").strip() else "skip"
 
     def _batches(self, columns: list[str], rows: int) -> Iterator[pl.DataFrame]:
-        if len(self._sample) < TEXT_BLOCK // 8 and len(list(islice(self._records(), 2))) == 1:
-            return  # a header alone, which pyarrow refuses if no line break ends it
+        if (
+            len(self._sample) < TEXT_BLOCK // 8
+            and len(few := list(islice(self._records(), 2))) == 1
+        ):
+            if not self.has_header:  # pyarrow refuses a lone line that no line break ends
+                yield pl.DataFrame([few[0][1]], self.columns, orient="row")
+            return
         with pa.csv.open_csv(
             self.path,
             pa.csv.ReadOptions(
-                block_size=TEXT_BLOCK, skip_rows=self._header_lines, column_names=self.columns
+                block_size=TEXT_BLOCK,
+                skip_rows=self._header_lines * self.has_header,
+                column_names=self.columns,
             ),
             pa.csv.ParseOptions(
                 delimiter=self.delimiter,
-                newlines_in_values=True,
+                quote_char='"' if self._quotes else False,
+                newlines_in_values=self._quotes,
                 invalid_row_handler=self._skip_if_blank,
             ),
             pa.csv.ConvertOptions(column_types=dict.fromkeys(self.columns, pa.string())),

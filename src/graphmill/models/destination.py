@@ -1,18 +1,18 @@
 """Checking where a result is to go, before the work that makes it."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
-from graphmill.ingest.source import NodeSource
 from graphmill.runtime.errors import InputError
 
 
 def destination(
-    named: str | Path, flag: str, suffixes: tuple[str, ...], source: NodeSource | None
+    named: str | Path, flag: str, suffixes: tuple[str, ...], inputs: Iterable[Path]
 ) -> Path:
     path = Path(named).expanduser()
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise InputError(f"{flag} {path}: name a file that ends in {' or '.join(suffixes)}.")
-    if source and path.resolve() in [file.resolve() for file in source.files.values()]:
+    if path.resolve() in [file.resolve() for file in inputs]:
         raise InputError(f"{flag} {path} is one of the input files. Name another file.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -3,15 +3,27 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphmill.ingest.source import NodeSource, ReadOptions, locate
 from graphmill.models.destination import destination
+from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import READERS_BYTES, torch_bytes
 from graphmill.runtime.resources import Resources, budget_of, store_folder
 from graphmill.store.artifacts import Artifact
 from graphmill.store.registry import find_version, reference
 from graphmill.store.store import Store
+
+if TYPE_CHECKING:
+    from graphmill.models.links import Links
+
+TABLES = (".parquet", ".csv")
+
+
+def _candidates(links: "Links", path: str | Path | None, skip_unknown: bool) -> Any:
+    from graphmill.models.query_files import read_candidates
+
+    return None if path is None else read_candidates(links, Path(path).expanduser(), skip_unknown)
 
 
 class Model:
@@ -42,7 +54,10 @@ class Model:
 
     @property
     def classes(self) -> list[Any]:
-        return list(json.loads((self._version / "classes.json").read_bytes()))
+        """A knowledge-graph model has none."""
+        return (
+            [] if self._is_kge else list(json.loads((self._version / "classes.json").read_bytes()))
+        )
 
     def predict(
         self,
@@ -57,6 +72,8 @@ class Model:
 
         Returns the number of rows.
         """
+        if self._is_kge:
+            raise InputError(f"{reference(self._version)} predicts links, not classes. Use query.")
         return self._write(
             out, data, read, resources, embeddings=False, probabilities=probabilities
         )
@@ -67,10 +84,95 @@ class Model:
         *,
         data: str | Path | None = None,
         read: ReadOptions | None = None,
+        relations: str | Path | None = None,
         resources: Resources | None = None,
     ) -> int:
-        """Write id and embedding, the last hidden layer, for each node. Returns the number of rows."""
-        return self._write(out, data, read, resources, embeddings=True, probabilities=False)
+        """Write id and embedding for each node (its last hidden layer) or entity. Returns the rows.
+
+        `relations` is a second file, for a knowledge graph's.
+        """
+        if not self._is_kge and relations is None:
+            return self._write(out, data, read, resources, embeddings=True, probabilities=False)
+        if self._is_kge and (data is not None or read not in (None, ReadOptions())):
+            raise InputError(
+                f"{reference(self._version)} embeds only the entities it was trained on. Leave out --data."
+            )
+        links, path = self._links(resources), destination(out, "--out", TABLES, self.path.iterdir())
+        from graphmill.models.result_file import write_results
+
+        if relations is not None:
+            second = destination(relations, "--relations", TABLES, [path, *self.path.iterdir()])
+            write_results(second, [links.relation_rows()], reference(self._version))
+        return write_results(path, links.entity_rows(), reference(self._version))
+
+    def query(
+        self,
+        *,
+        subject: str | int | None = None,
+        relation: str | int | None = None,
+        object: str | int | None = None,
+        top: int = 10,
+        exclude_known: bool = False,
+        candidates: str | Path | None = None,
+        skip_unknown: bool = False,
+        resources: Resources | None = None,
+    ) -> list[dict[str, Any]]:
+        """The best tails for a subject, or heads for an object: each one's `id`, as text, and `score`."""
+        if (subject is None) == (object is None):
+            raise InputError(
+                "Give --subject to find tails, --object to find heads, or --queries for many."
+            )
+        links, heads = self._links(resources, top), subject is None
+        import numpy as np
+
+        source = np.array([links.number(links.entities, object if heads else subject)])
+        chosen = _candidates(links, candidates, skip_unknown)
+        ((_, found),) = links.answers(
+            source, np.array([links.relation(relation)]), heads, top, exclude_known, chosen
+        )
+        pairs = zip(found["id"].to_pylist(), found["score"].to_pylist(), strict=True)
+        return [{"id": str(name), "score": score} for name, score in pairs]
+
+    def query_file(
+        self,
+        queries: str | Path,
+        out: str | Path,
+        *,
+        relation: str | int | None = None,
+        top: int = 10,
+        exclude_known: bool = False,
+        candidates: str | Path | None = None,
+        skip_unknown: bool = False,
+        resources: Resources | None = None,
+    ) -> int:
+        """Write the best answers to each query in a file. Returns the number of rows."""
+        inputs = [Path(each).expanduser() for each in (queries, candidates) if each is not None]
+        links, path = (
+            self._links(resources, top),
+            destination(out, "--out", TABLES, [*inputs, *self.path.iterdir()]),
+        )
+        from graphmill.models.query_files import answer_file
+        from graphmill.models.result_file import write_results
+
+        chosen = _candidates(links, candidates, skip_unknown)
+        chunks = answer_file(links, inputs[0], relation, top, exclude_known, chosen, skip_unknown)
+        return write_results(path, chunks, reference(self._version))
+
+    @property
+    def _is_kge(self) -> bool:
+        return bool(self._version["engine"] == "kge")
+
+    def _links(self, resources: Resources | None, top: int = 1) -> "Links":
+        if not self._is_kge:
+            raise InputError(
+                f"{reference(self._version)} classifies nodes, and has no relations. "
+                "Use predict, or export without --relations."
+            )
+        if top < 1:
+            raise InputError(f"--top is {top}, but must be at least 1.")
+        from graphmill.models.links import Links
+
+        return Links(self._version, budget_of(resources or Resources(), READERS_BYTES))
 
     def _source(self, data: str | Path | None, read: ReadOptions) -> NodeSource | None:
         """New data is read as the training data was, wherever `read` does not say otherwise."""
@@ -95,16 +197,12 @@ class Model:
         probabilities: bool,
     ) -> int:
         resources, source = resources or Resources(), self._source(data, read or ReadOptions())
-        path = destination(out, "--out", (".parquet", ".csv"), source)
+        path = destination(out, "--out", TABLES, source.files.values() if source else ())
         store = Store(store_folder(resources.store)) if resources.store else self._store
         budget = budget_of(resources, READERS_BYTES + torch_bytes())
 
-        from graphmill.models.node_outputs import (
-            embedding_columns,
-            node_outputs,
-            prediction_columns,
-        )
-        from graphmill.models.result_file import write_results
+        from graphmill.models.node_outputs import node_outputs, prediction_columns
+        from graphmill.models.result_file import embedding_columns, with_ids, write_results
 
         ids, chunks = node_outputs(store, self._version, source, budget, embeddings)
         classes = self.classes
@@ -114,8 +212,7 @@ class Model:
             else prediction_columns(chunk, classes, probabilities)
             for chunk in chunks
         )
-        write_results(path, ids, columns, reference(self._version))
-        return int(ids["nodes"])
+        return write_results(path, with_ids(ids, columns), reference(self._version))
 
 
 def load_model(model: str | Path, store: str | Path | None = None) -> Model:

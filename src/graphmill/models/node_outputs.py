@@ -111,7 +111,3 @@ def prediction_columns(
             for name, each in zip(classes, odds.T, strict=True)
         }
     return columns
-
-
-def embedding_columns(rows: Rows) -> Columns:
-    return {"embedding": pa.FixedSizeListArray.from_arrays(rows.flatten(), rows.shape[1])}

@@ -1,6 +1,7 @@
 """Results under the user's ids, as a Parquet or CSV file that appears whole or not at all."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from graphmill.runtime.arrays import Rows
 from graphmill.store.artifacts import Artifact
-from graphmill.store.durable import publish, sibling
+from graphmill.store.durable import replacing
 
 Columns = dict[str, pa.Array]
+NAME_COLUMNS = ("id", "prediction", "subject", "relation", "object", "rank")
 
 
 class IdReader:
@@ -47,36 +50,39 @@ def _for_csv(column: pa.Array) -> pa.Array:
     return column
 
 
-def write_results(path: Path, ids: Artifact, chunks: Iterable[Columns], model: str) -> None:
-    """Write an `id` column, then the columns of each chunk, whose rows are in the dataset's order."""
-    reader, is_csv = IdReader(ids), path.suffix.lower() == ".csv"
+def embedding_columns(rows: Rows) -> Columns:
+    return {"embedding": pa.FixedSizeListArray.from_arrays(rows.flatten(), rows.shape[1])}
 
-    def tables() -> Iterator[pa.Table]:
-        for chunk in chunks:
-            columns = {"id": reader.take(len(next(iter(chunk.values()))))} | chunk
-            if is_csv:
-                columns = {name: _for_csv(column) for name, column in columns.items()}
-            yield pa.table(columns, metadata={"graphmill.model": model})
 
-    rest, partial = tables(), sibling(path)
-    first = next(rest)
-    try:
+def with_ids(ids: Artifact, chunks: Iterable[Columns]) -> Iterator[Columns]:
+    """Put an `id` column before chunks whose rows are in the dataset's order."""
+    reader = IdReader(ids)
+    for chunk in chunks:
+        yield {"id": reader.take(len(next(iter(chunk.values()))))} | chunk
+
+
+def write_results(path: Path, chunks: Iterable[Columns], model: str) -> int:
+    """Write at least one chunk. Returns the number of rows."""
+    is_csv, rows = path.suffix.lower() == ".csv", 0
+    if is_csv:
+        chunks = ({name: _for_csv(column) for name, column in each.items()} for each in chunks)
+    tables = (pa.table(columns, metadata={"graphmill.model": model}) for columns in chunks)
+    first = next(tables)
+    with replacing(path) as partial:
         if is_csv:
             writer = pa.csv.CSVWriter(partial, first.schema)
         else:
             # Floats neither repeat nor compress, and trying takes most of the time.
-            packed = [name for name in first.column_names if name in ("id", "prediction")]
+            packed = [name for name in first.column_names if name in NAME_COLUMNS]
             writer = pa.parquet.ParquetWriter(
                 partial,
                 first.schema,
-                use_dictionary=["prediction"],
+                use_dictionary=[name for name in packed if name != "id"],
                 compression=dict.fromkeys(packed, "snappy"),
                 write_statistics=packed,
             )
         with writer:
-            writer.write_table(first)
-            for table in rest:
+            for table in chain([first], tables):
                 writer.write_table(table)
-        publish(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+                rows += len(table)
+    return rows

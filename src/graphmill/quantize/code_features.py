@@ -16,7 +16,7 @@ from graphmill.runtime.jit import address_of, kernel, prefetch_row
 from graphmill.runtime.simd import load_eight, store
 from graphmill.runtime.threads import over_ranges
 from graphmill.store.artifacts import Artifact
-from graphmill.store.durable import publish, sibling
+from graphmill.store.durable import replacing
 
 GROUP = 32
 """Rows summed in one go. Their centroids' addresses stay in the first-level cache."""
@@ -143,16 +143,12 @@ class CodeFeatures:
 
 def write_decoded(codes: Artifact, path: Path) -> None:
     """Write the reconstruction as a float32 `.npy`, in the input's order, without holding the codes."""
-    scheme, partial = Scheme(**codes["scheme"]), sibling(path)
+    scheme = Scheme(**codes["scheme"])
     decoder, step = Decoder(codes.path, scheme), chunk_rows(scheme.width)
-    try:
-        with RowWriter(partial, np.float32, (scheme.width,)) as writer:
-            buffer = np.empty((step, scheme.width), np.float32)
-            for first, packed in scan_codes(codes.path, scheme):
-                rows = np.arange(len(packed))
-                books = decoder.row_books(first + rows)
-                for at in range(0, len(rows), step):
-                    writer.append(decoder.rows(packed, books, rows[at : at + step], buffer))
-        publish(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as partial, RowWriter(partial, np.float32, (scheme.width,)) as writer:
+        buffer = np.empty((step, scheme.width), np.float32)
+        for first, packed in scan_codes(codes.path, scheme):
+            rows = np.arange(len(packed))
+            books = decoder.row_books(first + rows)
+            for at in range(0, len(rows), step):
+                writer.append(decoder.rows(packed, books, rows[at : at + step], buffer))

@@ -1,7 +1,10 @@
 """Progress and notes from the engines, to whoever is listening. By default nobody is."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class Listener:
@@ -47,6 +50,12 @@ class Bar:
     def __exit__(self, *_: object) -> None:
         for listener in _listeners:
             listener.finish(self._name)
+
+    def counting(self, items: Iterable[T], size: Callable[[T], float] = len) -> Iterator[T]:  # type: ignore[assignment]
+        """The items, advancing by the size of each."""
+        for item in items:
+            yield item
+            self.advance(size(item))
 
     def advance(self, amount: float = 1, detail: str | None = None) -> None:
         self._done += amount

@@ -48,3 +48,7 @@ def check_settings(config: Any) -> None:
         value, check = getattr(config, each.name), each.metadata.get("check")
         if check and value is not None and not check.holds(value):
             raise InputError(f"{flag(each.name)} is {value!r}, but must be {check.expected}.")
+
+
+def given_or(value: T | None, default: T) -> T:
+    return default if value is None else value

@@ -60,6 +60,11 @@ class SageConfig:
         "Default: 1, or 5 with few labels.",
         at_least(0),
     )
+    label_smoothing: float | None = setting(
+        None,
+        "Share of each label spread over all classes. Default: 0, or 0.2 with few labels.",
+        FRACTION,
+    )
     batch_size: int = setting(1000, "The most training nodes in a batch.", at_least(1))
     fanouts: tuple[int, ...] | None = setting(
         None,

@@ -4,13 +4,11 @@ Nothing here reads the clock or free memory, so the same job always gets the sam
 """
 
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import MIB, Budget
+from graphmill.runtime.settings import given_or
 from graphmill.sage.config import SageConfig
-
-T = TypeVar("T")
 
 LARGE_GRAPH = 100_000
 FEW_LABELS = 1000
@@ -63,6 +61,7 @@ class Learning:
     learning_rate: float
     weight_decay: float
     own_decay: float
+    label_smoothing: float
 
 
 @dataclass(frozen=True)
@@ -97,10 +96,6 @@ class DataSize:
     train: int = FEW_LABELS
     classes: int = 2
     largest_feature: float = 1.0
-
-
-def _or(value: T | None, default: T) -> T:
-    return default if value is None else value
 
 
 def _clip(value: int, least: int, most: int) -> int:
@@ -154,7 +149,7 @@ def make_plan(config: SageConfig, size: DataSize) -> Plan:
         batch_size=config.batch_size,
         batches=config.batches or ("partition" if large else "random"),
         reuse_neighbors=config.reuse_neighbors,
-        staleness=_or(config.staleness, 20 if large else 0) if layers > 1 else 0,
+        staleness=given_or(config.staleness, 20 if large else 0) if layers > 1 else 0,
         seed=config.seed,
     )
     steps = -(-train // config.batch_size)
@@ -162,12 +157,13 @@ def make_plan(config: SageConfig, size: DataSize) -> Plan:
         hidden=config.hidden or (256 if large else 64 if few else 128),
         dropout=config.dropout,
         epochs=config.epochs or _clip(400 // steps, 10, 200),
-        patience=_or(config.patience, _clip(200 // steps, 5, 100)),
+        patience=given_or(config.patience, _clip(200 // steps, 5, 100)),
         learning_rate=config.learning_rate or (0.003 if large else 0.01),
-        weight_decay=_or(
+        weight_decay=given_or(
             config.weight_decay, min(0.01, 1 / train) * _clip(size.width, 1000, 4000) / 1000
         ),
-        own_decay=_or(config.own_decay, 5.0 if few else 1.0),
+        own_decay=given_or(config.own_decay, 5.0 if few else 1.0),
+        label_smoothing=given_or(config.label_smoothing, 0.2 if few else 0.0),
     )
     parts = min(nodes, config.parts or max(1, nodes // _clip(nodes // 10_000, 16, 512)))
     # A historical embedding is stored whole, so its layer has to compute every unit.

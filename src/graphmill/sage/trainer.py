@@ -32,6 +32,7 @@ from graphmill.sage.profile import HOT, MEMBERS
 from graphmill.sage.traces import Trace, TraceSource
 from graphmill.store.artifacts import Draft
 from graphmill.training.adam import Adam, Tensors
+from graphmill.training.checkpoint import TensorCheckpoints
 from graphmill.training.loop import Epoch, best_epoch, fit
 
 
@@ -111,7 +112,9 @@ class Trainer:
         targets = self._labels["train"][batch.examples].long()[:, None]
         log_odds = torch.log_softmax(logits, 1)
         loss = -float(log_odds.gather(1, targets).sum())
-        gradient = log_odds.exp_().scatter_(1, targets, -1.0, reduce="add").div_(len(targets))
+        spread = self._plan.learning.label_smoothing
+        gradient = log_odds.exp_().sub_(spread / logits.shape[1])
+        gradient.scatter_(1, targets, spread - 1, reduce="add").div_(len(targets))
         self._network.backward(gradient, batch, dropout)
         self._optimizer.step(self._network.gradients)
         return loss
@@ -132,9 +135,9 @@ class Trainer:
                 seconds += time.perf_counter() - start
         return (right / seen, loss / seen, seconds) if seen else (None, None, seconds)
 
-    def _epochs(self, first: int, bar: Bar) -> Generator[Epoch]:
+    def _epochs(self, done: list[Epoch], bar: Bar) -> Generator[Epoch]:
         source, loader = self._open()
-        epochs, read_before = range(first, self._plan.learning.epochs), 0
+        epochs, read_before = range(len(done), self._plan.learning.epochs), 0
 
         def traces() -> Iterator[Trace]:
             for epoch in epochs:
@@ -164,17 +167,11 @@ class Trainer:
 
     def train(self, draft: Draft) -> None:
         learning = self._plan.learning
-        best, epochs = fit(
-            self._epochs,
-            self._weights,
-            self._optimizer.state,
-            learning.epochs,
-            learning.patience,
-            self._work,
-        )
+        checkpoints = TensorCheckpoints(self._work, self._weights, self._optimizer.state)
+        epochs = fit(self._epochs, checkpoints, learning.epochs, learning.patience)
         for epoch, sampling in zip(epochs, self._inputs.traces["epoch_seconds"], strict=False):
             epoch.seconds += sampling
-        (draft / WEIGHTS).write_bytes(safetensors.torch.save(best))
+        (draft / WEIGHTS).write_bytes(safetensors.torch.save(checkpoints.best))
         draft.facts |= {
             "epochs": [asdict(each) for each in epochs],
             "best_epoch": best_epoch(epochs) + 1,

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from graphmill.runtime.errors import InputError
-from graphmill.store.durable import read_json, sync, write_json
+from graphmill.store.durable import link_or_copy, read_json, sync, write_json
 from graphmill.store.keys import checksum, key_of
 
 FORMAT = 1
@@ -52,6 +52,11 @@ class Draft:
 
     def __truediv__(self, name: str) -> Path:
         return self.path / name
+
+    def adopt(self, artifact: Artifact, name: str) -> None:
+        """Take in another artifact's file, without reading it again."""
+        link_or_copy(artifact / name, self / name)
+        self.checksums[name] = read_json(artifact / MANIFEST)["files"][name]["xxh3"]
 
     def _complete_checksums(self) -> dict[str, str]:
         for file in self.path.iterdir():

@@ -2,7 +2,10 @@
 
 import json
 import os
+import shutil
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,25 +19,31 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def sibling(path: Path) -> Path:
-    """An unused name beside `path`, to write under before `publish`."""
-    return path.with_name(f".{uuid.uuid4().hex}.partial")
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A name to write under. The file becomes `path` on success, and goes on failure."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+        sync(partial)
+        partial.replace(path)
+        sync(path.parent)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
-def publish(written: Path, path: Path) -> None:
-    sync(written)
-    written.replace(path)
-    sync(path.parent)
+def link_or_copy(source: Path, target: Path) -> None:
+    """For a file that never changes. Some file systems have no hard links."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
 
 
 def write_bytes(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = sibling(path)
-    try:
+    with replacing(path) as partial:
         partial.write_bytes(data)
-        publish(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:

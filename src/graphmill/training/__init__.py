@@ -1,1 +1,1 @@
-"""What trainers share: the loop, the optimizer and checkpoints."""
+"""What trainers share: the loop, the optimizer, checkpoints and worker processes."""

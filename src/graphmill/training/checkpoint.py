@@ -1,6 +1,8 @@
 """A checkpoint: one safetensors file, replaced atomically, so it is its own commit record."""
 
 import json
+import time
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,10 @@ import xxhash
 from graphmill.runtime.progress import note
 from graphmill.store.durable import write_bytes
 from graphmill.training.adam import Tensors
+from graphmill.training.loop import Epoch, best_epoch
+
+CHECKPOINT_SECONDS = 2.0
+"""Epochs shorter than this share a checkpoint."""
 
 
 def _digest(tensors: Tensors, record: str) -> str:
@@ -43,3 +49,29 @@ def restore_checkpoint(path: Path, tensors: Tensors) -> Any:
     for name, value in tensors.items():
         value.copy_(saved[name])
     return json.loads(extra["record"])
+
+
+class TensorCheckpoints:
+    """For a model whose `parameters` and optimizer state are trained in place."""
+
+    def __init__(self, work: Path, parameters: Tensors, optimizer_state: Tensors) -> None:
+        self._path, self._parameters = work / "checkpoint.safetensors", parameters
+        self.best = {name: value.clone() for name, value in parameters.items()}
+        groups = {"current": parameters, "best": self.best, "optimizer": optimizer_state}
+        self._state = {
+            f"{group}.{name}": value
+            for group, each in groups.items()
+            for name, value in each.items()
+        }
+        self._saved = time.perf_counter()
+
+    def restore(self) -> list[Epoch]:
+        return [Epoch(**record) for record in restore_checkpoint(self._path, self._state) or []]
+
+    def save(self, epochs: list[Epoch]) -> None:
+        if best_epoch(epochs) == len(epochs) - 1:
+            for name, value in self._parameters.items():
+                self.best[name].copy_(value)
+        if time.perf_counter() - self._saved >= CHECKPOINT_SECONDS:
+            save_checkpoint(self._path, self._state, [asdict(each) for each in epochs])
+            self._saved = time.perf_counter()

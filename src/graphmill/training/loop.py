@@ -4,16 +4,11 @@ import math
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field
+from typing import Protocol
 
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Bar, note
-from graphmill.training.adam import Tensors
-from graphmill.training.checkpoint import restore_checkpoint, save_checkpoint
-
-CHECKPOINT_SECONDS = 2.0
-"""Epochs shorter than this share a checkpoint."""
 
 
 @dataclass
@@ -37,25 +32,27 @@ def best_epoch(epochs: list[Epoch]) -> int:
     return max(range(len(epochs)), key=merit)
 
 
+class Checkpoints(Protocol):
+    """Keeps the state to resume from, and the best epoch's weights."""
+
+    def restore(self) -> list[Epoch]:
+        """Go back to the last sound checkpoint, and return its epochs."""
+
+    def save(self, epochs: list[Epoch]) -> None:
+        """Called after each epoch."""
+
+
 def fit(
-    run_epochs: Callable[[int, Bar], Generator[Epoch]],
-    parameters: Tensors,
-    optimizer_state: Tensors,
+    run_epochs: Callable[[list[Epoch], Bar], Generator[Epoch]],
+    checkpoints: Checkpoints,
     limit: int,
     patience: int,
-    work: Path,
-) -> tuple[Tensors, list[Epoch]]:
-    """Train until `limit` epochs, or `patience` without a better one. Returns the best weights.
+) -> list[Epoch]:
+    """Train until `limit` epochs, or `patience` without a better one.
 
-    `run_epochs(first, bar)` trains `parameters` in place and yields after each epoch from `first`.
+    `run_epochs(done, bar)` yields after each further epoch, which is then appended to `done`.
     """
-    best = {name: value.clone() for name, value in parameters.items()}
-    groups = {"current": parameters, "best": best, "optimizer": optimizer_state}
-    state = {
-        f"{group}.{name}": value for group, each in groups.items() for name, value in each.items()
-    }
-    path = work / "checkpoint.safetensors"
-    epochs = [Epoch(**record) for record in restore_checkpoint(path, state) or []]
+    epochs = checkpoints.restore()
     if epochs:
         note(f"Resuming after epoch {len(epochs)}.")
 
@@ -63,25 +60,20 @@ def fit(
         stalled = patience and epochs and len(epochs) - 1 - best_epoch(epochs) >= patience
         return len(epochs) >= limit or bool(stalled)
 
-    with Bar("train", limit) as bar, closing(run_epochs(len(epochs), bar)) as running:
+    with Bar("train", limit) as bar, closing(run_epochs(epochs, bar)) as running:
         bar.advance(len(epochs))
-        saved = clock = time.perf_counter()
+        clock = time.perf_counter()
         while not finished():
             epoch = next(running)
             if not math.isfinite(epoch.loss + (epoch.valid_loss or 0)):
                 raise InputError(
                     f"Training diverged in epoch {len(epochs) + 1}: the loss is not finite. "
-                    "Lower --learning-rate, or scale the features down."
+                    "Lower --learning-rate, or scale any features down."
                 )
             now = time.perf_counter()
             epoch.seconds, clock = now - clock - epoch.valid_seconds, now
             epochs.append(epoch)
-            if best_epoch(epochs) == len(epochs) - 1:
-                for name, value in parameters.items():
-                    best[name].copy_(value)
-            if clock - saved >= CHECKPOINT_SECONDS:
-                save_checkpoint(path, state, [asdict(each) for each in epochs])
-                saved = clock
+            checkpoints.save(epochs)
             score = "" if epoch.valid_score is None else f", validation {epoch.valid_score:.4f}"
             bar.advance(0, f"epoch {len(epochs)}: loss {epoch.loss:.3f}{score}")
-    return best, epochs
+    return epochs

@@ -1,0 +1,137 @@
+"""The commands that use a trained model. None needs Prefect."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from graphmill.cli.flags import Json, Name, ReadFlags, ResourceFlags, Switch
+from graphmill.cli.output import print_answers, print_json, progress_bars, say
+from graphmill.models.model import Model, load_model
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.memory import watch_memory
+from graphmill.runtime.resources import Resources
+
+
+def _write(
+    model: str, resources: Resources | None, out: Path, json: bool, write: Callable[[Model], int]
+) -> None:
+    opened = load_model(model, resources.store if resources else None)
+    with progress_bars(), watch_memory() as peak:
+        rows = write(opened)
+    result: dict[str, Any] = {
+        "model": f"{opened.name}@{opened.version}",
+        "out": str(out),
+        "rows": rows,
+    }
+    if json:
+        print_json(result | {"peak_memory_bytes": peak.sample()})
+    else:
+        say(f"Wrote {rows:,} rows from {result['model']} to {out}.")
+
+
+def predict(
+    model: str,
+    /,
+    *,
+    out: Path,
+    data: Path | None = None,
+    probabilities: Switch = False,
+    read: ReadFlags = None,
+    resources: ResourceFlags = None,
+    json: Json = False,
+) -> None:
+    """Write each node's id, prediction and confidence.
+
+    Args:
+        model: A name (its promoted version), name@3, or a model's folder.
+        out: A .parquet or .csv file.
+        data: A newer graph to score. Default: the one trained on.
+        probabilities: Add a column for each class.
+    """
+    options: dict[str, Any] = {"data": data, "read": read, "resources": resources}
+    _write(
+        model,
+        resources,
+        out,
+        json,
+        lambda each: each.predict(out, probabilities=probabilities, **options),
+    )
+
+
+def export(
+    model: str,
+    /,
+    *,
+    out: Path,
+    data: Path | None = None,
+    relations: Path | None = None,
+    read: ReadFlags = None,
+    resources: ResourceFlags = None,
+    json: Json = False,
+) -> None:
+    """Write each node's or entity's id and embedding.
+
+    Args:
+        model: A name (its promoted version), name@3, or a model's folder.
+        out: A .parquet or .csv file.
+        data: A newer graph to embed. Default: the one trained on.
+        relations: A second file, for a knowledge graph's relations.
+    """
+    _write(
+        model,
+        resources,
+        out,
+        json,
+        lambda each: each.export(
+            out, data=data, read=read, relations=relations, resources=resources
+        ),
+    )
+
+
+def query(
+    model: str,
+    /,
+    *,
+    subject: Name = None,
+    relation: Name = None,
+    object: Name = None,
+    top: int = 10,
+    exclude_known: Switch = False,
+    candidates: Path | None = None,
+    queries: Path | None = None,
+    out: Path | None = None,
+    skip_unknown: Switch = False,
+    resources: ResourceFlags = None,
+    json: Json = False,
+) -> None:
+    """Find the likeliest tails or heads in a knowledge graph.
+
+    Args:
+        model: A name (its promoted version), name@3, or a model's folder.
+        subject: Find tails for this entity.
+        relation: The relation, if the model has more than one.
+        object: Find heads for this entity.
+        top: Answers for each query.
+        exclude_known: Leave out the answers that the model's data holds already.
+        candidates: A file of names, one on each line. Only these are answers.
+        queries: A table with a column of subjects (or of objects), and perhaps one of relations.
+        out: A .parquet or .csv file, for the answers to --queries.
+        skip_unknown: Pass over names in those files that the model does not have.
+    """
+    options: dict[str, Any] = {
+        "relation": relation,
+        "top": top,
+        "exclude_known": exclude_known,
+        "candidates": candidates,
+        "skip_unknown": skip_unknown,
+        "resources": resources,
+    }
+    if queries is None and out is None:
+        opened = load_model(model, resources.store if resources else None)
+        with progress_bars():
+            results = opened.query(subject=subject, object=object, **options)
+        (print_json if json else print_answers)({"results": results})
+    elif queries and out and subject is None and object is None:
+        _write(model, resources, out, json, lambda each: each.query_file(queries, out, **options))
+    else:
+        raise InputError("--queries and --out go together, and without --subject or --object.")

@@ -1,0 +1,52 @@
+"""The `index` artifact that a set of triples became. Finding one imports no reader."""
+
+import time
+from dataclasses import asdict, replace
+
+from graphmill.ingest.dataset import identify_if_quick
+from graphmill.ingest.triple_source import TripleSource, kind_of
+from graphmill.runtime.memory import MIB, Budget
+from graphmill.store.artifacts import Artifact, Draft
+from graphmill.store.inputs import InputFile
+from graphmill.store.store import Stage, Store
+
+ENTITIES, RELATIONS = "entities.parquet", "relations.parquet"
+BUFFER_BYTES = 224 * MIB
+"""Batches of names being read, and piles of triples being sorted."""
+
+
+def _stage(
+    store: Store, source: TripleSource, files: dict[str, InputFile], budget: Budget
+) -> Stage:
+    def build(draft: Draft) -> None:
+        from graphmill.ingest.triple_index import build_index
+
+        with store.scratch() as scratch:
+            build_index(source, budget, scratch, draft)
+        for file in files.values():
+            file.check_unchanged()
+
+    content = {split: [file.checksum, kind_of(file.path)] for split, file in files.items()}
+    return Stage("index", 1, (), [content, asdict(source.options)], build)
+
+
+def survey_triples(store: Store, source: TripleSource, budget: Budget) -> Artifact | None:
+    """The index, if the store has it. Otherwise checks the files' first lines, and the budget."""
+    known = identify_if_quick(store, source.files)
+    if known and (index := store.find(_stage(store, source, known, budget).folder)):
+        return index
+    from graphmill.ingest.triple_index import open_files
+
+    open_files(source)
+    budget.require(BUFFER_BYTES + 16 * MIB, "reading triples")
+    return None
+
+
+def index_triples(store: Store, source: TripleSource, budget: Budget) -> Artifact:
+    """Read the files into the store, unless they are there already."""
+    start = time.perf_counter()
+    files = {split: store.inputs.identify(path) for split, path in source.files.items()}
+    index = store.run(_stage(store, source, files, budget))
+    for file in files.values():
+        store.inputs.remember(file)
+    return replace(index, seconds=time.perf_counter() - start)

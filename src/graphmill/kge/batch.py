@@ -1,0 +1,83 @@
+"""What the loss kernels read and write for one batch.
+
+A batch is cut into groups of triples. Each group writes gradients to rows of its own, so groups run on
+any thread in any order. Relation r has row 2r, and its inverse has row 2r + 1.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphmill.runtime.arrays import Array, NodeIds, Rows
+from graphmill.runtime.jit import address_of, kernel, mix
+from graphmill.runtime.simd import LANES, splat_lanes, store_some
+
+SCORES, GRADIENTS = 1, 2
+"""A kernel's two halves. Workers sum their partial scores between them; one alone runs both at once."""
+RECENT = 512
+
+
+class Weights(NamedTuple):
+    entities: Rows
+    relations: Rows
+    algebra: Rows
+    first_copy: int
+    slots: Array
+    """(resident partitions, 2): where each starts in `entities`, and its rows."""
+
+
+class Recipe(NamedTuple):
+    group_size: int
+    negatives: int
+    against_all: bool
+    negative_offset: float
+    """Added to a negative's score: the logarithm of how many entities it stands for."""
+    n3: float
+    dropout: float
+    learn_gates: bool
+
+
+class Gradients(NamedTuple):
+    """Rows of gradients, each for the table row that its id names, or for none if that is -1."""
+
+    entity_ids: NodeIds
+    """(groups, rows): head and tail of each triple, then the negatives."""
+    entities: Rows
+    relation_ids: NodeIds
+    relations: Rows
+    gates: Rows
+    """(groups, generators * LANES)"""
+    losses: Array
+    scores: Rows
+    """(groups, numbers), if workers have to sum them."""
+
+
+@kernel
+def draw_entity(slots: Array, key: np.uint64, number: int) -> int:
+    """One of the entities in memory, as its row."""
+    bits, half = mix(key + np.uint64(number)), np.uint64(32)
+    slot = ((bits >> half) * np.uint64(len(slots))) >> half
+    row = ((bits & np.uint64(0xFFFFFFFF)) * np.uint64(slots[slot, 1])) >> half
+    return slots[slot, 0] + np.int64(row)  # type: ignore[no-any-return]
+
+
+@kernel
+def clear(row: int, width: int) -> None:
+    for j in range(0, width, LANES):
+        store_some(row + 4 * j, width - j, splat_lanes(0))
+
+
+@kernel
+def relation_gradient(
+    relation: int, ids: NodeIds, rows: Rows, group: int, recent: NodeIds, width: int
+) -> int:
+    """The address of a group's row for a relation: one used before if it is in `recent`, or a new one.
+
+    recent: (RECENT + 1,) rows by relation, then how many are in use; zeros at first
+    """
+    row = recent[relation & (RECENT - 1)]
+    if ids[group, row] != relation:
+        row = recent[relation & (RECENT - 1)] = recent[RECENT]
+        ids[group, row], recent[RECENT] = relation, row + 1
+        clear(address_of(rows, group * ids.shape[1] + row), width)
+    return address_of(rows, group * ids.shape[1] + row)

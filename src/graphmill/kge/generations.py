@@ -1,0 +1,48 @@
+"""Checkpoints of tables too large to copy: each epoch writes a new folder, sealed by its manifest."""
+
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+from graphmill.runtime.progress import note
+from graphmill.store.artifacts import MANIFEST, Artifact, Draft, open_artifact
+from graphmill.training.loop import Epoch, best_epoch
+
+
+class Generations:
+    """Keeps the latest epoch's and the best one's."""
+
+    def __init__(self, work: Path) -> None:
+        self._work, self.draft = work, Draft(work)
+
+    def folder(self, epochs: int) -> Path:
+        """Of the tables after so many epochs."""
+        return self._work / str(epochs)
+
+    def begin(self, epochs: int) -> Draft:
+        self.draft = Draft(self.folder(epochs))
+        self.draft.path.mkdir()
+        return self.draft
+
+    def best(self, epochs: list[Epoch]) -> Artifact | None:
+        return open_artifact(self.folder(best_epoch(epochs) + 1))
+
+    def _keep(self, epochs: list[Epoch]) -> None:
+        kept = {self.folder(len(epochs)), self.folder(best_epoch(epochs) + 1)} if epochs else set()
+        for folder in set(self._work.iterdir()) - kept:
+            shutil.rmtree(folder)
+
+    def restore(self) -> list[Epoch]:
+        sealed = [int(each.parent.name) for each in self._work.glob(f"*/{MANIFEST}")]
+        latest = open_artifact(self.folder(max(sealed))) if sealed else None
+        epochs = [Epoch(**record) for record in latest["epochs"]] if latest else []
+        if sealed and not (epochs and self.best(epochs)):
+            note(f"The checkpoint in {self._work} is damaged, so training starts again.")
+            epochs = []
+        self._keep(epochs)
+        return epochs
+
+    def save(self, epochs: list[Epoch]) -> None:
+        self.draft.facts["epochs"] = [asdict(each) for each in epochs]
+        self.draft.seal("generation", str(len(epochs)), [])
+        self._keep(epochs)

@@ -1,0 +1,103 @@
+"""Optimizers that touch only the rows in a batch.
+
+Each id belongs to one thread, which sums its gradients in the batch's order. So nothing is locked, and
+the result is the same for any number of threads.
+"""
+
+import numpy as np
+
+from graphmill.kge.clifford import add_multiple, dot
+from graphmill.runtime.arrays import Array, NodeIds, Rows
+from graphmill.runtime.jit import address_of, kernel, mix, prefetch, prefetch_row
+from graphmill.runtime.simd import LANES, load_some, sqrt, store_some
+
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-10
+AHEAD = 6
+
+
+@kernel
+def sum_repeats(owner: int, owners: int, ids: NodeIds, gradients: Rows, width: int) -> NodeIds:
+    """Add the gradients for each of an owner's ids to its first, and return where those are."""
+    places, count = np.empty(len(ids), np.int32), 0
+    for i in range(len(ids)):
+        scrambled = np.uint64(np.uint32(np.uint32(ids[i]) * np.uint32(0x9E3779B1)))
+        places[count] = i
+        count += (ids[i] >= 0) & (np.int64(scrambled * np.uint64(owners) >> np.uint64(32)) == owner)
+    size = 16
+    while size < 4 * count:
+        size *= 2
+    seen, distinct = np.full(size, -1, np.int32), 0
+    for i in range(count):
+        place = places[i]
+        slot = np.int64(mix(ids[place]) & np.uint64(size - 1))
+        while seen[slot] >= 0 and ids[seen[slot]] != ids[place]:
+            slot = (slot + 1) & (size - 1)
+        if seen[slot] < 0:
+            seen[slot], places[distinct], distinct = place, place, distinct + 1
+        else:
+            add_multiple(
+                address_of(gradients, seen[slot]), address_of(gradients, place), 1.0, width
+            )
+    return places[:distinct]
+
+
+@kernel
+def square_rows(places: NodeIds, gradients: Rows, width: int, squares: Array) -> None:
+    for place in places:
+        squares[place] = dot(address_of(gradients, place), address_of(gradients, place), width)
+
+
+@kernel
+def adagrad(
+    places: NodeIds,
+    ids: NodeIds,
+    gradients: Rows,
+    table: Rows,
+    state: Rows,
+    squares: Array,
+    whole_width: int,
+    rate: float,
+) -> None:
+    """state: (rows, 1), the sum over updates of the gradient's mean square
+
+    squares: the gradients' squared norms over all workers, or empty if this is the only one
+    """
+    width, share = table.shape[1], np.float32(1 / whole_width)
+    for i in range(len(places)):
+        later = places[min(i + AHEAD, len(places) - 1)]
+        prefetch_row(table, ids[later])
+        prefetch_row(gradients, later)
+        prefetch(address_of(state, ids[later]))
+        row, gradient = ids[places[i]], address_of(gradients, places[i])
+        state[row, 0] += share * (
+            squares[places[i]] if len(squares) else dot(gradient, gradient, width)
+        )
+        step = np.float32(-rate) / (np.sqrt(state[row, 0]) + np.float32(EPSILON))
+        add_multiple(address_of(table, row), gradient, step, width)
+
+
+@kernel
+def adam(
+    places: NodeIds,
+    ids: NodeIds,
+    gradients: Rows,
+    table: Rows,
+    state: Rows,
+    steps: int,
+    rate: float,
+) -> None:
+    """As `torch.optim.SparseAdam`. state: (rows, 2 * width), the two moments"""
+    width, step = table.shape[1], rate * np.sqrt(1 - BETA2**steps) / (1 - BETA1**steps)
+    for i in range(len(places)):
+        later = ids[places[min(i + AHEAD, len(places) - 1)]]
+        prefetch_row(table, later)
+        prefetch_row(state, later)
+        row = ids[places[i]]
+        for j in range(0, width, LANES):
+            some, to, at = width - j, address_of(table, row) + 4 * j, address_of(state, row) + 4 * j
+            gradient = load_some(address_of(gradients, places[i]) + 4 * j, some)
+            mean = load_some(at, some) * BETA1 + gradient * (1 - BETA1)
+            square = load_some(at + 4 * width, some) * BETA2 + gradient * gradient * (1 - BETA2)
+            store_some(at, some, mean)
+            store_some(at + 4 * width, some, square)
+            store_some(to, some, load_some(to, some) - mean * step / (sqrt(square) + EPSILON))

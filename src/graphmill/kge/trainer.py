@@ -1,0 +1,60 @@
+"""Training: buckets in, the shards of the epoch with the best validation MRR out."""
+
+import math
+import time
+from collections.abc import Generator
+from dataclasses import asdict
+from pathlib import Path
+
+from graphmill.kge.evaluation import evaluate
+from graphmill.kge.generations import Generations
+from graphmill.kge.plan import RANKING_BYTES, Plan
+from graphmill.kge.shard import Shard
+from graphmill.kge.tables import Tables, weight_files
+from graphmill.runtime.progress import Bar
+from graphmill.store.artifacts import Artifact, Draft
+from graphmill.training.loop import Epoch, best_epoch, fit
+from graphmill.training.workers import start_workers
+
+
+def train(
+    index: Artifact, buckets: Artifact, plan: Plan, work: Path, scratch: Path, draft: Draft
+) -> None:
+    layout, learning, generations = plan.layout, plan.learning, Generations(work)
+    known = [index / "train.npy", index / "valid.npy"]  # the test split has no say in the choice
+
+    def run_epochs(done: list[Epoch], bar: Bar) -> Generator[Epoch]:
+        with start_workers(
+            layout.workers, scratch, Shard, buckets.path, layout, learning
+        ) as workers:
+            for epoch in range(len(done), learning.epochs):
+                old, new = (
+                    generations.folder(epoch) if epoch else None,
+                    generations.begin(epoch + 1),
+                )
+                steps = sum(each.counts["steps"] for each in done)
+                losses, counts, sums = zip(
+                    *workers.call("run_epoch", bar.advance, epoch, steps, old, new.path),
+                    strict=True,
+                )
+                if not math.isfinite(losses[0]):
+                    yield Epoch(losses[0], None, None)
+                for each in sums:
+                    new.checksums |= each
+                start, tables = time.perf_counter(), Tables(new.path, layout)
+                score = evaluate(tables, known[1], learning.valid_triples, known, RANKING_BYTES)[
+                    "mrr"
+                ]
+                totals = counts[0] | {"bytes_read": sum(each["bytes_read"] for each in counts)}
+                yield Epoch(losses[0], score, None, time.perf_counter() - start, totals)
+
+    epochs = fit(run_epochs, generations, learning.epochs, learning.patience)
+    best = generations.best(epochs)
+    if best is None:
+        raise OSError(f"The checkpoint in {work} was changed during training. Run the job again.")
+    for name in weight_files(layout):
+        draft.adopt(best, name)
+    draft.facts |= {
+        "epochs": [asdict(each) for each in epochs],
+        "best_epoch": best_epoch(epochs) + 1,
+    }

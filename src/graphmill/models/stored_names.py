@@ -1,0 +1,89 @@
+"""A model's entity or relation names, searched in their file so that none need stay in memory."""
+
+import difflib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet
+
+from graphmill.ingest.table_file import quoted
+from graphmill.runtime.arrays import Array, offsets_of
+
+SHORTLIST = 2000
+
+
+class StoredNames:
+    def __init__(self, path: Path, integers: bool) -> None:
+        self._file, self._type = (
+            pa.parquet.ParquetFile(path),
+            pa.int64() if integers else pa.string(),
+        )
+        groups = range(self._file.num_row_groups)
+        self._starts = offsets_of(
+            np.array([self._file.metadata.row_group(i).num_rows for i in groups])
+        )
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def _group(self, number: int) -> pa.Array:
+        return self._file.read_row_group(number, use_threads=False).column(0).combine_chunks()
+
+    def _groups(self) -> Iterator[tuple[int, pl.Series]]:
+        for number, start in enumerate(self._starts[:-1].tolist()):
+            yield start, pl.Series("name", self._group(number))
+
+    def numbers(self, names: pl.Series) -> Array:
+        """Each name's number, or -1."""
+        wanted, found = names.unique().rename("name").to_frame(), []
+        for start, group in self._groups():
+            found.append(group.to_frame().with_row_index(offset=start).join(wanted, "name", "semi"))
+            if sum(map(len, found)) == len(wanted):
+                break
+        known = pl.concat(found)
+        return names.replace_strict(
+            known["name"], known["index"], default=-1, return_dtype=pl.Int32
+        ).to_numpy()
+
+    def take(self, numbers: Array) -> pa.Array:
+        """The names, as integers if all of the model's are."""
+        distinct, places = np.unique(numbers, return_inverse=True)
+        cuts, pieces = np.searchsorted(distinct, self._starts), [pa.array([], pa.large_string())]
+        for group in np.flatnonzero(np.diff(cuts)).tolist():
+            pieces.append(
+                self._group(group).take(
+                    distinct[cuts[group] : cuts[group + 1]] - self._starts[group]
+                )
+            )
+        return pa.concat_arrays(pieces).cast(self._type).take(places)
+
+    def hint(self, name: str) -> str:
+        """A sentence that offers near matches, or nothing."""
+        # One slip leaves the start, the end and the length nearly whole, as a missing prefix leaves the end.
+        text, lower = name.lower(), pl.col("name").str.to_lowercase()
+        cuts = sorted({-(-len(text) * k // 8) for k in range(1, 9)})
+        shared = sum(
+            lower.str.starts_with(text[:n]).cast(pl.Int32) + lower.str.ends_with(text[-n:])
+            for n in cuts
+        )
+        gap = (pl.col("name").str.len_chars().cast(pl.Int32) - len(text)).abs().clip(upper_bound=3)
+        best = pl.DataFrame(schema={"name": pl.String})
+        for _, group in self._groups():
+            best = pl.concat([best, group.to_frame()]).top_k(
+                SHORTLIST, by=[2 * shared - gap, "name"]
+            )
+
+        def likeness(other: str) -> float:
+            forms = other.lower(), other.lower().replace("#", "/").rpartition("/")[2]
+            return max(difflib.SequenceMatcher(None, text, form).ratio() for form in forms)
+
+        scored = sorted((-likeness(each), each) for each in best["name"])
+        near = [
+            quoted(each, 200)
+            for score, each in scored[:3]
+            if score <= min(-0.6, 0.95 * scored[0][0])
+        ]
+        return f" Did you mean {' or '.join(near)}?" if near else ""

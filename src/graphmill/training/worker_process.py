@@ -1,0 +1,55 @@
+"""The program that a worker runs: join the others, make its object, then serve calls on it."""
+
+import os
+import sys
+import threading
+import traceback
+from multiprocessing.connection import Connection
+
+from graphmill.runtime.errors import InputError
+
+
+def _end_with_the_job() -> None:
+    sys.stdin.buffer.read()
+    os._exit(1)
+
+
+def _serve(job: Connection) -> None:
+    import torch.distributed
+
+    member, rendezvous, make, args = job.recv()
+    torch.distributed.init_process_group(
+        "gloo", f"file://{rendezvous}", rank=member.rank, world_size=member.workers
+    )
+    held, unsent = make(member, *args), 0.0
+
+    def advance(amount: float) -> None:
+        nonlocal unsent
+        unsent += amount * (member.rank == 0)
+        if unsent >= 0.01:
+            job.send(("progress", unsent))
+            unsent = 0.0
+
+    job.send(("result", None))
+    while True:
+        method, args = job.recv()
+        job.send(("result", getattr(held, method)(advance, *args)))
+
+
+def main() -> None:
+    watcher = threading.Thread(target=_end_with_the_job)
+    watcher.start()
+    job = Connection(int(sys.argv[1]))
+    try:
+        _serve(job)
+    except (EOFError, ConnectionError):
+        os._exit(1)
+    except InputError as error:
+        job.send(("input error", str(error)))
+    except Exception:
+        job.send(("error", traceback.format_exc()))
+    watcher.join()  # to leave now would make the others fail too, and hide the cause
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,244 @@
+import time
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from triples import all_scores, ring, write
+
+from graphmill import InputError, KgeConfig, load_model
+from graphmill.cli.main import main
+from graphmill.kge.evaluation import evaluate
+from graphmill.kge.plan import Layout
+from graphmill.kge.shard import Shard
+from graphmill.kge.tables import Tables
+from graphmill.runtime.memory import GIB
+
+ROWS = ring()
+
+
+@pytest.fixture
+def data(tmp_path):
+    return write(tmp_path / "ring.tsv", ROWS)
+
+
+def tables(result):
+    names = ("entities", "relations", "gates")
+    return np.concatenate([np.load(f"{result['model_path']}/{name}.npy").ravel() for name in names])
+
+
+def stage(result, name):
+    return next(Path(each["path"]) for each in result["stages"] if each["name"] == name)
+
+
+def repeated(result):
+    return " ".join(each["name"] for each in result["stages"] if not each["cached"])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"shared_negatives": 10, "group_size": 8, "p": 1, "q": 2, "learn_gates": True},
+        {"negatives": 8, "optimizer": "adam", "learning_rate": 0.05},
+        {"partitions": 7},
+    ],
+    ids=str,
+)
+def test_each_regime_learns_the_ring(train_kge, data, settings):
+    result = train_kge(data, epochs=25, width=32, **settings)
+    assert result["dataset"].items() >= {"entities": 60, "relations": 3, "triples": 720}.items()
+    assert result["metrics"]["test"]["mrr"] > 0.8
+    assert result["metrics"]["test"].keys() == {"mrr", "hits@1", "hits@3", "hits@10"}
+
+
+def test_only_what_changed_runs_again(train_kge, data):
+    assert repeated(train_kge(data)) == "index bucket train merge evaluate register"
+    assert repeated(train_kge(data)) == ""
+    assert repeated(train_kge(data, n3=0.1)) == "train merge evaluate register"
+    assert repeated(train_kge(data, eval_triples=5)) == "evaluate register"
+    assert repeated(train_kge(data, partitions=3)) == "bucket train merge evaluate register"
+
+
+OTHER_VALUES = {
+    "model": "distmult", "p": 2, "q": 3, "learn_gates": True, "width": 8, "shared_negatives": 5,
+    "group_size": 3, "batch_size": 9, "n3": 0.5, "dropout": 0.1, "optimizer": "adam", "learning_rate": 0.5,
+    "initial_scale": 0.1, "epochs": 1, "patience": 1, "seed": 1, "partitions": 5, "resident_partitions": 3,
+    "valid_triples": 2, "eval_triples": 2, "negatives": 2,
+}  # fmt: skip
+
+
+def test_every_setting_makes_a_new_version(train_kge, data):
+    assert set(OTHER_VALUES) == {each.name for each in fields(KgeConfig)}
+    base = {"epochs": 2, "partitions": 4}
+    runs = [
+        train_kge(data, **base | change)
+        for change in ({}, *({k: v} for k, v in OTHER_VALUES.items()))
+    ]
+    assert runs[-1]["model"] == f"ring@{len(runs)}"
+    assert len({tables(run).tobytes() for run in runs}) >= len(runs) - 3  # three only judge
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {
+            "p": 1,
+            "q": 1,
+            "width": 15,
+            "learn_gates": True,
+            "dropout": 0.2,
+            "partitions": 3,
+            "shared_negatives": 9,
+        },
+        {"p": 0, "q": 2, "width": 15, "negatives": 2, "optimizer": "adam"},
+    ],
+    ids=["softmax", "bce"],
+)
+def test_two_workers_match_one_and_the_merged_model_scores_as_its_shards(train_kge, data, settings):
+    one, two = (train_kge(data, workers=count, initial_scale=0.1, **settings) for count in (1, 2))
+    np.testing.assert_allclose(tables(two), tables(one), atol=2e-4)
+    layout = Layout(60, 3, settings["p"], settings["q"], 15, settings.get("partitions", 1), 2)
+    files = [stage(two, "index") / f"{split}.npy" for split in ("train", "valid", "test")]
+    assert (
+        evaluate(Tables(stage(two, "train"), layout), files[2], 99, files, GIB)
+        == two["metrics"]["test"]
+    )
+    assert not [
+        each for each in psutil.Process().children() if "worker_process" in str(each.cmdline())
+    ]
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+@pytest.mark.parametrize(
+    "settings", [{"partitions": 5, "learn_gates": True}, {"optimizer": "adam"}], ids=str
+)
+def test_a_resumed_run_ends_with_the_same_tables(
+    train_kge, data, store, tmp_path, monkeypatch, settings, damaged
+):
+    unbroken, run_epoch, begun = (
+        train_kge(data, store=tmp_path / "other", epochs=4, **settings),
+        Shard.run_epoch,
+        [],
+    )
+
+    def failing_once(self, advance, epoch, *args):
+        result = run_epoch(self, advance, epoch, *args)
+        begun.append(epoch)
+        if begun == [0, 1, 2]:
+            raise RuntimeError("power cut")
+        return result
+
+    monkeypatch.setattr(Shard, "run_epoch", failing_once)
+    with pytest.raises(RuntimeError, match="power cut"):
+        train_kge(data, epochs=4, **settings)
+    if damaged:
+        next(store.root.glob("work/*/2/entity-state*")).write_bytes(b"")
+    assert (tables(train_kge(data, epochs=4, **settings)) == tables(unbroken)).all()
+    assert begun[3:] == [0, 1, 2, 3][0 if damaged else 2 :]
+    assert not list(store.root.glob("work/*"))
+
+
+def test_test_triples_have_no_say_in_the_model(train_kge, tmp_path):
+    results = []
+    for name, test in (("a", ROWS[1::16]), ("b", ROWS[2::16])):
+        for split, rows in (
+            ("train", ROWS[3::4] + ROWS[4::8]),
+            ("valid", ROWS[::16]),
+            ("test", test),
+        ):
+            write(tmp_path / name / f"{split}.tsv", rows)
+        results.append(train_kge(tmp_path / name))
+    assert (tables(results[0]) == tables(results[1])).all()
+    assert results[0]["valid_by_epoch"] == results[1]["valid_by_epoch"]
+
+
+def test_a_reloaded_models_metrics_equal_pykeens_on_the_same_scores(
+    train_kge, data, store, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PYSTOW_HOME", str(tmp_path / "pystow"))
+    from pykeen.evaluation import RankBasedEvaluator
+    from pykeen.models import FixedModel
+    from pykeen.triples import KGInfo
+
+    result = train_kge(data, p=1, q=2, epochs=1, partitions=3)
+    model = load_model("ring", store.root)
+
+    class Saved(FixedModel):
+        def score_t(self, pairs, **_):
+            return all_scores(model.path, 1, pairs[:, 0], 2 * pairs[:, 1])
+
+        def score_h(self, pairs, **_):
+            return all_scores(model.path, 1, pairs[:, 1], 2 * pairs[:, 0] + 1)
+
+    splits = [
+        torch.from_numpy(np.load(model.path / f"{name}.npy")).long()
+        for name in ("train", "valid", "test")
+    ]
+    found = RankBasedEvaluator().evaluate(
+        Saved(triples_factory=KGInfo(60, 3, False)),
+        splits[2],
+        16,
+        use_tqdm=False,
+        additional_filter_triples=splits,
+    )
+    assert model.metrics == result["metrics"]
+    assert 0.05 < model.metrics["test"]["mrr"] < 0.9
+    for name, value in model.metrics["test"].items():
+        assert value == pytest.approx(found.get_metric(f"both.realistic.{name}"), rel=1e-6)
+
+
+@pytest.mark.parametrize("rate", [1e15, 1e38])
+def test_a_diverged_run_names_the_remedy_and_registers_nothing(train_kge, data, store, rate):
+    with pytest.raises(InputError, match=r"diverged.*--learning-rate"):
+        train_kge(data, learning_rate=rate)
+    assert not list(store.root.glob("models/*"))
+
+
+def test_a_killed_worker_fails_the_job_and_leaves_no_process(command, server, data):
+    job = command(
+        "train",
+        "kge",
+        data,
+        "--workers",
+        2,
+        "--epochs",
+        10**6,
+        "--patience",
+        0,
+        url=server,
+        wait=False,
+    )
+    while job.poll() is None and not list(data.parent.glob("store/work/*/*/manifest.json")):
+        time.sleep(0.1)
+    workers = psutil.Process(job.pid).children()
+    assert {link.laddr.ip for each in workers for link in each.net_connections()} == {"127.0.0.1"}
+    workers[1].kill()
+    _, errors = job.communicate(timeout=60)
+    assert (job.returncode, len(workers)) == (1, 2)
+    assert "of 2 was killed by signal 9" in errors
+    assert "Traceback" not in errors
+    assert not any(each.is_running() for each in workers)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--width 7", "Try 8"),
+        ("--model distmult --q 1", "--model keci"),
+        ("--negatives 1 --shared-negatives 5", "one of them"),
+        ("--width 2 --workers 2", "--workers is 2"),
+        ("--memory 100MiB", "Pass --memory"),
+    ],
+)
+def test_bad_settings_are_refused_before_anything_starts(data, store, capsys, flags, message):
+    assert main(["train", "kge", str(data), "--store", str(store.root), *flags.split()]) == 2
+    assert message in capsys.readouterr().err
+    assert not store.root.exists()
+
+
+@pytest.mark.parametrize(("name", "least"), [("umls", 0.92), ("kinship", 0.84)])
+def test_default_settings_reach_their_mrr(run_flow, public_data, name, least):
+    assert run_flow("train_kge", KgeConfig, public_data / name)["metrics"]["test"]["mrr"] >= least

@@ -1,0 +1,260 @@
+import gzip
+import io
+import tarfile
+
+import numpy as np
+import polars as pl
+import pyoxigraph as ox
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from triples import ring, write
+
+from graphmill import InputError, TripleOptions
+from graphmill.ingest import triple_split
+from graphmill.ingest.name_index import hash_names
+from graphmill.ingest.numbering import Numbering
+from graphmill.ingest.triple_dataset import index_triples
+from graphmill.ingest.triple_files import TripleFile
+from graphmill.ingest.triple_source import locate_triples
+from graphmill.runtime.jit import mix
+from graphmill.runtime.memory import GIB, Budget
+
+BUDGET = Budget(GIB, 0)
+ROWS = ring()
+IRIS = [tuple(f"urn:{name}" for name in row) for row in ROWS]
+
+
+@pytest.fixture
+def index(store):
+    return lambda data, **options: index_triples(
+        store, locate_triples(data, TripleOptions(**options)), BUDGET
+    )
+
+
+def named(artifact, split):
+    entities, relations = (
+        pl.read_parquet(artifact / f"{name}.parquet")["id"] for name in ("entities", "relations")
+    )
+    return [
+        (entities[s], relations[r], entities[o])
+        for s, r, o in np.load(artifact / f"{split}.npy").tolist()
+    ]
+
+
+def splits(artifact):
+    return [named(artifact, split) for split in ("train", "valid", "test")]
+
+
+def text(rows, delimiter="\t", end="\n", form="{}"):
+    return "".join(delimiter.join(map(form.format, row)) + end for row in rows).encode()
+
+
+def parquet(rows, names=("subject", "relation", "object")):
+    pl.DataFrame(rows, names, orient="row").write_parquet(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+FORMS = {
+    "a.tsv": text([("head", "relation", "tail"), *IRIS]),
+    "b.txt": text(IRIS, end="\r\n"),
+    "c.csv": text(IRIS, ","),
+    "d.csv": b"\xef\xbb\xbf"
+    + text([("Subject", "Predicate", "Object"), *IRIS], ";", "\r\n")
+    + b";;\r\n",
+    "e.csv": text(
+        [("object", "weight", "relation", "subject"), *((o, "1", r, s) for s, r, o in IRIS)], ","
+    ),
+    "f.tsv": text(IRIS, form='"{}"'),
+    "g.tsv": b"\n" + text(IRIS + IRIS[:9], form=" {} ", end="\n\n")[:-2],
+    "h.parquet": parquet(IRIS),
+    "i.parquet": parquet(IRIS, ("a", "b", "c")),
+    "j.nt": text(IRIS, " ", " .\n", "<{}>") + b'<urn:e1> <urn:name> "one"@en .\n',
+    "k.ttl": b"\xef\xbb\xbf@prefix u: <urn:> .\n" + text(ROWS, " ", " .\n", "u:{}"),
+    "l.csv": text([("", "s", "p", "o"), *((str(i), *row) for i, row in enumerate(IRIS))], ","),
+}
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_equals_the_clean_file(index, tmp_path, name, packed):
+    path = tmp_path / (name + ".gz" * packed)
+    path.write_bytes(gzip.compress(FORMS[name]) if packed else FORMS[name])
+    assert splits(index(path)) == splits(index(write(tmp_path / "clean.tsv", IRIS)))
+
+
+def test_an_array_equals_its_numbers_as_text(index, tmp_path):
+    numbers = np.array([[int(name[1:]) for name in row] for row in ROWS])
+    np.save(tmp_path / "a.npy", np.asfortranarray(numbers, ">u2"))
+    indexed = index(tmp_path / "a.npy")
+    assert splits(indexed) == splits(index(write(tmp_path / "a.tsv", numbers.astype(str))))
+    assert indexed["integer_names"]["entities"]
+
+
+def test_names_are_text(index, tmp_path):
+    names = [
+        "nan",
+        "NA",
+        "null",
+        "007",
+        "7",
+        "7.0",
+        "New York",
+        '"Heroes',
+        'a "b" c',
+        "#1",
+        "a,b",
+        "é",
+        "=1+1",
+    ]
+    rows = [(a, "NA", b) for a in names for b in names]
+    indexed = index(write(tmp_path / "a.tsv", rows), holdout=0)
+    assert sorted(named(indexed, "train")) == sorted(rows)
+    assert pl.read_parquet(indexed / "entities.parquet")["id"].to_list() == names
+
+
+@pytest.mark.parametrize("header", [[], [("user_id", "item_id")], [("userId", "movieId")]])
+def test_two_columns_are_one_relation(index, tmp_path, header):
+    pairs = [(s, o) for s, _, o in ROWS]
+    indexed = index(write(tmp_path / "a.csv", header + pairs, ","), holdout=0)
+    assert sorted(named(indexed, "train")) == sorted((s, "related_to", o) for s, o in pairs)
+
+
+def test_an_unusual_header_is_pointed_out_and_flags_settle_it(index, tmp_path):
+    path = write(tmp_path / "a.csv", [("wer", "wie", "was"), *ROWS], ",")
+    assert "--header" in index(path)["notes"][0]
+    clean = splits(index(write(tmp_path / "b.tsv", ROWS)))
+    assert splits(index(path, header=True)) == clean
+    assert (
+        splits(index(path, subject_column="wer", relation_column="wie", object_column="was"))
+        == clean
+    )
+
+
+@pytest.mark.parametrize("name", ["a.tsv", "h.parquet", "j.nt"])
+def test_a_limit_takes_the_first_triples(index, tmp_path, name):
+    (tmp_path / name).write_bytes(FORMS[name])
+    assert sorted(named(index(tmp_path / name, limit=50, holdout=0), "train")) == sorted(IRIS[:50])
+
+
+def test_literals_are_counted_and_anonymous_nodes_repeat(index, tmp_path):
+    (path := tmp_path / "a.ttl").write_text('<urn:a> <urn:r> [ <urn:r> <urn:b> ], _:x, "text", 3 .')
+    indexed = index(path, holdout=0)
+    assert indexed["literals"] == 2
+    assert {row[2] for row in named(indexed, "train")} == {"urn:b", "_:x", "_:a.ttl[1]"}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_lone_file_is_split_so_that_training_covers_everything(
+    index, tmp_path, seed, monkeypatch
+):
+    monkeypatch.setattr(triple_split, "PILE", 100)
+    numbers = np.random.default_rng(seed).zipf(1.3, (30 * 4**seed, 3)) % 500
+    rows = set(map(tuple, numbers.astype(str).tolist()))
+    train, valid, test = splits(index(write(tmp_path / "a.tsv", numbers.astype(str))))
+    assert sorted(train + valid + test) == sorted(rows)
+    assert min(len(valid), len(test)) > 0
+    assert {row[i] for row in train for i in (0, 2)} == {row[i] for row in rows for i in (0, 2)}
+    assert {row[1] for row in train} == {row[1] for row in rows}
+
+
+def test_a_triple_stays_in_its_split_as_the_file_grows(index, tmp_path):
+    before = splits(index(write(tmp_path / "a.tsv", ROWS)))
+    after = splits(index(write(tmp_path / "b.tsv", ring(relations=5)[::-1])))
+    assert all(set(old) <= set(new) for old, new in zip(before, after, strict=True))
+    assert len(before[1]) == pytest.approx(0.05 * len(ROWS), rel=0.4)
+
+
+def test_given_splits_are_kept_with_their_leaks_and_new_entities_noted(index, tmp_path):
+    write(tmp_path / "d" / "train.tsv", ROWS)
+    write(tmp_path / "d" / "test.csv", given := [ROWS[0], ("e1", "r0", "new")], ",")
+    indexed = index(tmp_path / "d")
+    assert sorted(named(indexed, "test")) == given
+    assert indexed["valid"] > 0
+    assert [note[:10] for note in indexed["notes"]] == ["1 test tri", "1 entities"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.tsv", b"", "is empty"),
+        ("a.tsv", b"\n \n", "is empty"),
+        ("a.csv", b"subject,relation,object", "no triples"),
+        ("a.tsv", text(ROWS[:5]) + b"e1\tr1\n" + text(ROWS), "line 6: 2 cells"),
+        ("a.tsv", text(ROWS[:5]) + b"e1\t\te2\n", "line 6: column 2 is empty"),
+        ("a.tsv", text(ROWS, " "), "(?s)1 column.*tabs or commas"),
+        ("a.csv", b"My export\n" + text(ROWS, ","), "no title"),
+        ("a.tsv", "é\tb\tc\n".encode("latin-1"), "UTF-8"),
+        (
+            "a.tsv",
+            text([("hub", "r", f"leaf{i}") for i in range(99)]),
+            "cannot be split.*each entity",
+        ),
+        ("a.tsv", b"a\tb\tc", "cannot be split"),
+        ("a.nt", b'<urn:a> <urn:b> "c" .\n', "only 1 whose object is a literal"),
+        ("a.nt", b"<urn:a> <urn:b> <urn:c> .\n<urn:a> <urn:b> .\n", "line 2"),
+        ("a.nt.gz", gzip.compress(FORMS["j.nt"])[:-40], "N-Triples"),
+        ("a.parquet.gz", b"not gzip", "cannot be read"),
+        ("a.parquet", parquet([("a", None, "c")]), "row 1: column relation is empty"),
+        ("a.npy", b"text", "not a whole .npy"),
+        ("a.json", b"{}", "must end in"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_names_the_file_and_the_cause(index, store, tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=message) as refusal:
+        index(tmp_path / name)
+    assert name in str(refusal.value)
+    assert not list(store.root.glob("artifacts/*"))
+
+
+def test_the_w3c_suite_passes(public_data, tmp_path):
+    with tarfile.open(public_data / "w3c-ntriples.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    (manifest,) = tmp_path.rglob("manifest.ttl")
+    quads = list(ox.parse(path=manifest, base_iri="file:///"))
+    kinds = {
+        each.subject: each.object.value for each in quads if each.predicate.value.endswith("#type")
+    }
+    outcomes = []
+    for each in (each for each in quads if each.predicate.value.endswith("#action")):
+        path = manifest.with_name(each.object.value.rpartition("/")[2])
+        try:
+            list(TripleFile(path, TripleOptions()).batches(tmp_path))
+            outcomes.append(True)
+        except InputError:
+            outcomes.append(False)
+        assert outcomes[-1] == ("Positive" in kinds[each.subject]), path.name
+    assert (outcomes.count(True), outcomes.count(False)) == (41, 29)
+
+
+@given(
+    st.lists(
+        st.lists(
+            st.tuples(st.text("abé", max_size=3), st.text("abé", max_size=3)),
+            min_size=1,
+            max_size=30,
+        ),
+        min_size=1,
+    )
+)
+def test_names_are_numbered_as_they_first_appear_in_any_batches(tmp_path_factory, batches):
+    path, seen = tmp_path_factory.mktemp("names") / "a.parquet", {}
+    with Numbering(path, "names", BUDGET) as numbering:
+        for rows in batches:
+            numbers, _ = numbering.add(*map(pl.Series, zip(*rows, strict=True)))
+            assert numbers.tolist() == [
+                [seen.setdefault(name, len(seen)) for name in row] for row in rows
+            ]
+    assert pl.read_parquet(path)["id"].to_list() == list(seen)
+
+
+@given(st.lists(st.text(min_size=1, max_size=30), min_size=1))
+def test_a_names_hash_is_its_words_mixed_in_turn(names):
+    for name, found in zip(names, hash_names(pl.Series(names)).tolist(), strict=True):
+        data = name.encode()
+        state = mix(np.uint64(len(data) ^ mix(0)))
+        for at in range(0, len(data), 8):
+            state = mix(np.uint64(state ^ int.from_bytes(data[at : at + 8])))
+        assert found == state
