@@ -8,10 +8,16 @@ if TYPE_CHECKING:
     from graphmill.flows.kge import train_kge
     from graphmill.flows.quantization import quantize
     from graphmill.flows.sage import train_sage
+    from graphmill.flows.transformer import train_transformer
 
-__all__ = ["quantize", "train_kge", "train_sage"]
+__all__ = ["quantize", "train_kge", "train_sage", "train_transformer"]
 
-_HOMES = {"quantize": "quantization", "train_kge": "kge", "train_sage": "sage"}
+_HOMES = {
+    "quantize": "quantization",
+    "train_kge": "kge",
+    "train_sage": "sage",
+    "train_transformer": "transformer",
+}
 
 # Prefect reports usage when it is imported, so this has to come first.
 for _name, _value in {

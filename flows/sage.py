@@ -13,6 +13,7 @@ from graphmill.sage.config import SageConfig
 from graphmill.sage.prepared import Prepared, SamplerInputs, TrainingInputs
 from graphmill.tasks import graph, sage
 from graphmill.tasks.checks import check_sage_job, plan_sage_job
+from graphmill.tasks.node_model import register
 from graphmill.tasks.summary import summarize_sage
 
 
@@ -55,7 +56,9 @@ def train_sage(
         inputs = TrainingInputs(prepared, sampler, dataset["labels"], caches, traces)
         trained = sage.train(job, inputs, plan)
         scores = sage.evaluate(job, dataset, prepared, trained)
-        version = sage.register(job, name, source, dataset, prepared, trained, scores, plan)
+        version = register(
+            job, name, source, dataset, prepared.by_role, trained, scores, sage.describe(plan)
+        )
 
         preparing = [dataset.record, *coding, parts, *([layout] if codes else prepared.artifacts)]
         return summarize_sage(

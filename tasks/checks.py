@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from graphmill.graph.defaults import DataSize
 from graphmill.ingest.dataset import Dataset, Shape, survey
 from graphmill.ingest.source import NodeSource, ReadOptions, locate, locate_features
 from graphmill.ingest.triple_dataset import survey_triples
@@ -16,11 +17,13 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import PREFECT_BYTES, READERS_BYTES, WORKER_BYTES, Budget, torch_bytes
 from graphmill.runtime.resources import Resources, budget_of, store_folder
 from graphmill.sage.config import SageConfig
-from graphmill.sage.plan import DataSize, Plan, make_plan
+from graphmill.sage.plan import Plan, make_plan
 from graphmill.store.artifacts import Artifact
 from graphmill.store.registry import check_name
 from graphmill.store.store import Store
 from graphmill.tasks.stage_task import Job
+from graphmill.transformer import plan as transformer_plan
+from graphmill.transformer.config import TransformerConfig
 
 
 def _job(resources: Resources | None, workers: int, libraries: int) -> Job:
@@ -29,6 +32,15 @@ def _job(resources: Resources | None, workers: int, libraries: int) -> Job:
     resources = resources or Resources()
     budget = budget_of(resources, READERS_BYTES + PREFECT_BYTES + libraries)
     return Job(Store(store_folder(resources.store)), budget)
+
+
+def _with_workers(budget: Budget, workers: int) -> Budget:
+    return budget.holding(workers * (WORKER_BYTES + torch_bytes()) * (workers > 1))
+
+
+def _size(dataset: Dataset) -> DataSize:
+    shape, train, classes = dataset.shape, dataset["split"]["train"], dataset["labels"]["classes"]
+    return DataSize(shape.nodes, shape.width, train, classes, dataset["features"]["largest"])
 
 
 def _plan(
@@ -75,10 +87,8 @@ def plan_sage_job(
     job: Job, dataset: Dataset, config: SageConfig | None, codes: Artifact | None
 ) -> tuple[Job, Plan]:
     """The plan, and the job with any codes' memory set aside."""
-    shape, train, classes = dataset.shape, dataset["split"]["train"], dataset["labels"]["classes"]
-    size = DataSize(shape.nodes, shape.width, train, classes, dataset["features"]["largest"])
     budget = job.budget.holding(codes["resident_bytes"] if codes else 0)
-    return Job(job.store, budget), _plan(budget, shape, size, config, bool(codes))
+    return Job(job.store, budget), _plan(budget, dataset.shape, _size(dataset), config, bool(codes))
 
 
 def check_quantize_job(
@@ -107,10 +117,9 @@ def check_quantize_job(
 def plan_kge_job(
     job: Job, sizes: dict[str, int], config: KgeConfig | None, workers: int
 ) -> kge_plan.Plan:
-    processes = workers * (WORKER_BYTES + torch_bytes()) * (workers > 1)
     counts = sizes["entities"], sizes["relations"], sizes["train"]
     return kge_plan.make_plan(
-        config or KgeConfig(), *counts, workers, job.budget.holding(processes)
+        config or KgeConfig(), *counts, workers, _with_workers(job.budget, workers)
     )
 
 
@@ -130,3 +139,43 @@ def check_kge_job(
     least = {"entities": 1, "relations": 1, "train": 1}
     plan_kge_job(job, index["summary"] if index else least, config, workers)
     return job, source, name
+
+
+def check_transformer_job(
+    data: Path | str | None = None,
+    config: TransformerConfig | None = None,
+    *,
+    name: str | None = None,
+    quantize: QuantizeConfig | None = None,
+    workers: int = 1,
+    read: ReadOptions | None = None,
+    resources: Resources | None = None,
+) -> tuple[Job, NodeSource, str]:
+    job, source = _job(resources, workers, torch_bytes()), locate(data, read or ReadOptions())
+    name = source.name if name is None else check_name(name)
+    shape, held, least = survey(job.store, source, job.budget), 0, 0
+    if quantize:
+        held = workers * footprint.resident_bytes(quantize, shape.nodes, shape.width)
+        least = footprint.working_bytes(quantize, shape.nodes, shape.width, workers)
+    budget = _with_workers(job.budget, workers).holding(held)
+    transformer_plan.make_plan(
+        config or TransformerConfig(), DataSize(shape.nodes, shape.width), 0, workers, budget
+    )
+    job.budget.require(max(least, shape.least_bytes), shape.describe())
+    return job, source, name
+
+
+def plan_transformer_job(
+    job: Job,
+    dataset: Dataset,
+    config: TransformerConfig | None,
+    codes: Artifact | None,
+    workers: int,
+) -> transformer_plan.Plan:
+    budget = _with_workers(job.budget, workers).holding(
+        workers * codes["resident_bytes"] if codes else 0
+    )
+    degree = dataset["edges"]["entries"] / dataset.shape.nodes
+    return transformer_plan.make_plan(
+        config or TransformerConfig(), _size(dataset), degree, workers, budget
+    )

@@ -1,5 +1,6 @@
 """The stages that prepare a graph, whatever is then trained on it."""
 
+from graphmill.graph.stages import feature_layout_stage, layout_stage, partition_stage
 from graphmill.ingest import dataset as datasets
 from graphmill.ingest.dataset import Dataset
 from graphmill.ingest.source import NodeSource
@@ -19,36 +20,17 @@ def ingest(job: Job, source: NodeSource) -> Dataset:
 
 @stage_task
 def partition(job: Job, dataset: Dataset, parts: int) -> Stage:
-    def build(draft: Draft) -> None:
-        from graphmill.graph.fennel import write_partition
-
-        write_partition(dataset["edges"], parts, draft)
-
-    return Stage("partition", 1, [dataset["edges"]], parts, build)
+    return partition_stage(dataset["edges"], parts)
 
 
 @stage_task
 def layout(job: Job, dataset: Dataset, parts: Artifact, by_part: bool) -> Stage:
-    def build(draft: Draft) -> None:
-        from graphmill.graph.layout import write_layout
-
-        memory = dataset.shape.block_bytes(job.budget)
-        write_layout(dataset["edges"], parts if by_part else None, draft, memory)
-
-    return Stage("layout", 1, [dataset["edges"], parts], by_part, build)
+    return layout_stage(dataset["edges"], parts, by_part, dataset.shape.block_bytes(job.budget))
 
 
 @stage_task
 def feature_layout(job: Job, dataset: Dataset, graph: Artifact, dtype: str) -> Stage:
-    def build(draft: Draft) -> None:
-        from graphmill.graph.layout import write_feature_layout
-
-        with dataset.features() as features:
-            write_feature_layout(
-                features, graph, dtype, draft, dataset.shape.block_bytes(job.budget)
-            )
-
-    return Stage("feature-layout", 1, [dataset["features"], graph], dtype, build)
+    return feature_layout_stage(dataset.rows, graph, dtype, dataset.shape.block_bytes(job.budget))
 
 
 @stage_task

@@ -10,25 +10,21 @@ from graphmill.store.store import Stage
 from graphmill.tasks.stage_task import Job, stage_task
 
 
-def _matrix(dataset: Dataset) -> stages.Matrix:
-    return stages.Matrix(dataset["features"], dataset.features)
-
-
 @stage_task
 def scheme(job: Job, dataset: Dataset, config: QuantizeConfig) -> Stage:
-    return stages.scheme_stage(_matrix(dataset), config)
+    return stages.scheme_stage(dataset.rows, config)
 
 
 @stage_task
 def codebook(job: Job, dataset: Dataset, chosen: Artifact) -> Stage:
-    return stages.codebook_stage(_matrix(dataset), Scheme(**chosen["scheme"]))
+    return stages.codebook_stage(dataset.rows, Scheme(**chosen["scheme"]))
 
 
 @stage_task
 def encode(
     job: Job, dataset: Dataset, chosen: Artifact, books: Artifact | None, rows: tuple[int, int]
 ) -> Stage:
-    return stages.encode_stage(_matrix(dataset), Scheme(**chosen["scheme"]), books, rows)
+    return stages.encode_stage(dataset.rows, Scheme(**chosen["scheme"]), books, rows)
 
 
 @stage_task

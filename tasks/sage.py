@@ -1,20 +1,15 @@
 """GraphSAGE's own stages."""
 
-import shutil
-import time
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from graphmill.ingest.dataset import Dataset
-from graphmill.ingest.source import NodeSource
-from graphmill.quantize.config import CODEBOOK_FILES
 from graphmill.runtime.memory import parse_size
 from graphmill.sage.plan import Plan
-from graphmill.sage.prepared import WEIGHTS, CacheRoom, Prepared, SamplerInputs, TrainingInputs
-from graphmill.store import registry
-from graphmill.store.artifacts import Artifact, Draft
-from graphmill.store.keys import key_of
+from graphmill.sage.prepared import CacheRoom, Prepared, SamplerInputs, TrainingInputs
+from graphmill.store.artifacts import Artifact, Draft, Facts
 from graphmill.store.store import Stage
-from graphmill.tasks.stage_task import CachedTask, Job, stage_task
+from graphmill.tasks.stage_task import Job, stage_task
+from graphmill.training.loop import WEIGHTS
 
 
 @stage_task
@@ -89,59 +84,28 @@ def train(job: Job, inputs: TrainingInputs, plan: Plan) -> Stage:
 @stage_task
 def evaluate(job: Job, dataset: Dataset, prepared: Prepared, trained: Artifact) -> Stage:
     def build(draft: Draft) -> None:
+        from graphmill.graph.csr import Graph
         from graphmill.models.prepared_rows import first_layer_rows
-        from graphmill.sage.evaluation import evaluate
+        from graphmill.sage.inference import Inference
+        from graphmill.training.metrics import score_splits
 
         with job.store.scratch() as scratch:
             rows, memory = first_layer_rows(prepared), dataset.shape.block_bytes(job.budget)
-            draft.facts["metrics"] = evaluate(
-                prepared.layout, rows, trained, dataset.parts, scratch, memory
+            inference = Inference(
+                Graph(prepared.layout.path), rows, trained / WEIGHTS, scratch, memory
+            )
+            draft.facts["metrics"] = score_splits(
+                prepared.layout,
+                dataset.parts,
+                lambda nodes: (each for _, each in inference.run(nodes).scan()),
             )
 
-    return Stage("evaluate", 1, [trained, dataset["test"]], None, build)
+    return Stage("evaluate", 2, [trained, dataset["test"]], None, build)
 
 
-@CachedTask
-def register(
-    job: Job,
-    name: str,
-    source: NodeSource,
-    dataset: Dataset,
-    prepared: Prepared,
-    trained: Artifact,
-    scores: Artifact,
-    plan: Plan,
-) -> Artifact:
-    start, options = time.perf_counter(), source.options
-    graph = {
-        "ids": dataset["ids"],
-        "layout": prepared.layout,
-        "features": prepared.features,
-        "means": prepared.means,
-    }
-    facts = {
+def describe(plan: Plan) -> Facts:
+    settings = asdict(plan.sampling) | asdict(plan.learning)
+    return {
         "engine": "sage",
-        "dataset": dataset.record["summary"],
-        "metrics": scores["metrics"],
-        "settings": asdict(plan.sampling)
-        | asdict(plan.learning)
-        | {"layers": plan.sampling.layers, "feature_type": plan.feature_type},
-        "read": {
-            "id_column": options.id_column,
-            "label_column": options.label_column,
-            "directed": options.directed,
-            "feature_columns": dataset.record["feature_columns"],
-        },
-        "quantization": prepared.features.facts.get("scheme"),
-        "graph": {role: each.path.name for role, each in graph.items() if each},
+        "settings": settings | {"layers": plan.sampling.layers, "feature_type": plan.feature_type},
     }
-
-    def fill(draft: Draft) -> None:
-        shutil.copyfile(trained / WEIGHTS, draft / WEIGHTS)
-        shutil.copyfile(dataset["labels"] / "classes.json", draft / "classes.json")
-        for file in CODEBOOK_FILES if facts["quantization"] else ():
-            shutil.copyfile(prepared.features / file, draft / file)
-        draft.facts |= facts | trained.facts
-
-    version = registry.register(job.store, name, key_of(scores.key, facts), fill)
-    return replace(version, seconds=time.perf_counter() - start)

@@ -51,7 +51,6 @@ def _summarize_training(
         "settings": version["settings"],
         "best_epoch": version["best_epoch"],
         "valid_by_epoch": [epoch["valid_score"] for epoch in epochs],
-        "bytes_read": counts["bytes_read"],
     }, counts
 
 
@@ -66,6 +65,7 @@ def summarize_sage(stages: list[Artifact], peak_bytes: int) -> dict[str, Any]:
             cache: counts[f"{cache}_hits"] / max(1, counts[f"{cache}_requests"])
             for cache in ("neighbor", "feature", "embedding")
         },
+        "bytes_read": counts["bytes_read"],
         "alpha": by_name["profile"]["alpha"],
         "rows_per_epoch": counts["first_layer_rows"] // len(summary["epoch_seconds"]),
         "quantization": _describe_codes(by_name["codes"]) if "codes" in by_name else None,
@@ -73,10 +73,25 @@ def summarize_sage(stages: list[Artifact], peak_bytes: int) -> dict[str, Any]:
 
 
 def summarize_kge(stages: list[Artifact], peak_bytes: int) -> dict[str, Any]:
-    summary, _ = _summarize_training(stages, peak_bytes)
+    summary, counts = _summarize_training(stages, peak_bytes)
     seconds = summary["epoch_seconds"]
     return summary | {
         "evaluated_triples": stages[-1]["evaluated_triples"],
         "triples_per_second": stages[0]["train"] * len(seconds) / sum(seconds),
+        "bytes_read": counts["bytes_read"],
         "literals": stages[0]["literals"],
+    }
+
+
+def summarize_transformer(stages: list[Artifact], peak_bytes: int) -> dict[str, Any]:
+    by_name = {each.stage: each for each in stages}
+    summary, counts = _summarize_training(stages, peak_bytes)
+    return summary | {
+        "steps": counts["steps"],
+        "dense_steps": counts["dense_steps"],
+        "edges_kept": {
+            "sequences": by_name["sequences"]["edges_kept"],
+            "reformation": counts["edges_kept"] / counts["edges"] if counts["edges"] else 1.0,
+        },
+        "quantization": _describe_codes(by_name["codes"]) if "codes" in by_name else None,
     }

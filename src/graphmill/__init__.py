@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from graphmill.runtime.errors import InputError
     from graphmill.runtime.resources import Resources
     from graphmill.sage.config import SageConfig
+    from graphmill.transformer.config import TransformerConfig
 
 __all__ = [
     "InputError",
@@ -26,6 +27,7 @@ __all__ = [
     "ReadOptions",
     "Resources",
     "SageConfig",
+    "TransformerConfig",
     "TripleOptions",
     "load_model",
 ]
@@ -38,6 +40,7 @@ _HOMES = {
     "ReadOptions": "ingest.source",
     "Resources": "runtime.resources",
     "SageConfig": "sage.config",
+    "TransformerConfig": "transformer.config",
     "TripleOptions": "ingest.triple_source",
     "load_model": "models.model",
 }

@@ -19,6 +19,7 @@ from graphmill.cli.flags import (
     ReadFlags,
     ResourceFlags,
     SageFlags,
+    TransformerFlags,
     TripleFlags,
     Workers,
     code_config,
@@ -31,6 +32,7 @@ from graphmill.cli.output import (
     print_json,
     print_kge,
     print_training,
+    print_transformer,
     progress_bars,
     say,
 )
@@ -44,6 +46,7 @@ from graphmill.runtime.memory import READERS_BYTES, watch_memory
 from graphmill.runtime.resources import Resources, budget_of, store_folder
 from graphmill.sage.config import SageConfig
 from graphmill.store.store import Store
+from graphmill.transformer.config import TransformerConfig
 
 app = App(
     name="graphmill",
@@ -153,6 +156,41 @@ def train_sage(
     (print_json if json else print_training)(result)
 
 
+@train.command(name="transformer")
+def train_transformer(
+    data: Path | None = None,
+    /,
+    *,
+    name: str | None = None,
+    read: ReadFlags = None,
+    resources: ResourceFlags = None,
+    config: TransformerFlags = None,
+    codes: CodeFlags = None,
+    workers: int = 1,
+    json: Json = False,
+) -> None:
+    """Train Graphormer or GT to classify nodes.
+
+    Args:
+        data: The folder that holds nodes.* and edges.*, or x, y and edge_index.
+        name: The model's name. Default: the folder's.
+        workers: Processes that share each sequence. One uses all cores.
+    """
+    from graphmill.flows import train_transformer as flow
+
+    with progress_bars():
+        result = flow(
+            data,
+            config_of(config, TransformerConfig),
+            name=name,
+            quantize=code_config(codes),
+            workers=workers,
+            read=read,
+            resources=resources,
+        )
+    (print_json if json else print_transformer)(result)
+
+
 @train.command(name="kge")
 def train_kge(
     data: Path,
@@ -233,7 +271,12 @@ def run(
         arguments["resources"] = replace(arguments["resources"], **named)
     with progress_bars():
         result = getattr(flows, file.flow)(**arguments)
-    printers = {"sage": print_training, "kge": print_kge, "quantize": print_codes}
+    printers = {
+        "sage": print_training,
+        "transformer": print_transformer,
+        "kge": print_kge,
+        "quantize": print_codes,
+    }
     (print_json if json else printers[file.job])(result)
 
 

@@ -15,6 +15,7 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.resources import Resources
 from graphmill.runtime.settings import setting
 from graphmill.sage.config import SageConfig
+from graphmill.transformer.config import TransformerConfig
 
 T = TypeVar("T")
 
@@ -51,6 +52,13 @@ class _KgeFlags(KgeConfig):
     width: Annotated[int | None, Parameter(alias="--dim")] = _same("width", KgeConfig)
 
 
+@dataclass(frozen=True, kw_only=True)
+class _TransformerFlags(TransformerConfig):
+    learning_rate: Annotated[float, Parameter(alias="--lr")] = _same(
+        "learning_rate", TransformerConfig
+    )
+
+
 def config_of(flags: Any, config: type[T]) -> T:
     return config(**asdict(flags)) if flags else config()
 
@@ -84,6 +92,7 @@ ReadFlags = Annotated[ReadOptions | None, _flags("Data")]
 TripleFlags = Annotated[TripleOptions | None, _flags("Triples")]
 ResourceFlags = Annotated[Resources | None, _flags("Resources")]
 SageFlags = Annotated[_SageFlags | None, _flags("GraphSAGE")]
+TransformerFlags = Annotated[_TransformerFlags | None, _flags("Transformer")]
 KgeFlags = Annotated[_KgeFlags | None, _flags("Embeddings")]
 CodeFlags = Annotated[_CodeFlags | None, _flags("Quantized features")]
 QuantizeFlags = Annotated[QuantizeConfig | None, _flags("Quantization")]

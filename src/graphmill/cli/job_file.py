@@ -16,6 +16,7 @@ from graphmill.quantize.config import QuantizeConfig
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.resources import Resources
 from graphmill.sage.config import SageConfig
+from graphmill.transformer.config import TransformerConfig
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class _Kind:
 
 KINDS = {
     "sage": _Kind("train_sage", SageConfig, ReadOptions, ("name", "quantize")),
+    "transformer": _Kind("train_transformer", TransformerConfig, ReadOptions, ("name", "quantize")),
     "kge": _Kind("train_kge", KgeConfig, TripleOptions, ("name",)),
     "quantize": _Kind("quantize", QuantizeConfig, ReadOptions, ("decode",)),
 }

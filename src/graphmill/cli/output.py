@@ -139,20 +139,33 @@ def _print_model(result: dict[str, Any], lines: dict[str, str]) -> None:
     )
 
 
-def print_training(result: dict[str, Any]) -> None:
-    rates = ", ".join(f"{cache} {rate:.0%}" for cache, rate in result["hit_rates"].items())
-    scores = {split: metrics["accuracy"] for split, metrics in result["metrics"].items()}
-    shown = {
-        split: "no nodes" if score is None else f"{score:.1%}" for split, score in scores.items()
-    }
-    lines = {
-        "cache hits": rates,
-        "read": f"{format_size(result['bytes_read'])} of features in training",
-        "accuracy": f"validation {shown['valid']}, test {shown['test']}",
-    }
+def _print_classifier(result: dict[str, Any], lines: dict[str, str]) -> None:
+    for name, title, form in (("accuracy", "accuracy", ".1%"), ("roc_auc", "ROC AUC", ".3f")):
+        if name in result["metrics"]["test"]:
+            scores = (result["metrics"][split][name] for split in ("valid", "test"))
+            shown = ["none" if score is None else format(score, form) for score in scores]
+            lines[title] = f"validation {shown[0]}, test {shown[1]}"
     _print_model(
         result, (_code_lines(result["quantization"]) if result["quantization"] else {}) | lines
     )
+
+
+def print_training(result: dict[str, Any]) -> None:
+    rates = ", ".join(f"{cache} {rate:.0%}" for cache, rate in result["hit_rates"].items())
+    read = f"{format_size(result['bytes_read'])} of features in training"
+    _print_classifier(result, {"cache hits": rates, "read": read})
+
+
+def print_transformer(result: dict[str, Any]) -> None:
+    settings, kept = result["settings"], result["edges_kept"]
+    lines = {
+        "sequences": f"{settings['sequences']:,} of up to {settings['sequence_length']:,} nodes, "
+        f"with {kept['sequences']:.1%} of the edges",
+        "steps": f"{result['steps']:,}, of which {result['dense_steps']:,} were dense",
+    }
+    if settings["reform"]:
+        lines["reformation"] = f"kept {kept['reformation']:.1%} of the sequences' edges"
+    _print_classifier(result, lines)
 
 
 def print_kge(result: dict[str, Any]) -> None:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from graphmill.graph.stages import Matrix
 from graphmill.ingest.source import NodeSource
 from graphmill.runtime.memory import MIB, Budget
 from graphmill.store.artifacts import Artifact, Draft
@@ -63,6 +64,10 @@ class Dataset:
     @property
     def shape(self) -> Shape:
         return Shape(self["features"]["nodes"], self["features"]["width"])
+
+    @property
+    def rows(self) -> Matrix:
+        return Matrix(self["features"], self.features)
 
     @contextmanager
     def features(self) -> Iterator["DiskFeatures"]:

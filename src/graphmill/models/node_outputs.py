@@ -14,19 +14,21 @@ from graphmill.ingest.dataset import Dataset, Shape, ingest, survey
 from graphmill.ingest.source import NodeSource
 from graphmill.models.prepared_rows import encode_like, first_layer_rows
 from graphmill.models.result_file import Columns
+from graphmill.models.sequence_outputs import cut_like, transformer_outputs
 from graphmill.quantize.code_features import CodeFeatures
 from graphmill.runtime.arrays import Rows, inverse
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
 from graphmill.runtime.progress import note
 from graphmill.sage.inference import Inference
-from graphmill.sage.prepared import WEIGHTS, Prepared
+from graphmill.sage.prepared import Prepared
 from graphmill.store.artifacts import Artifact
 from graphmill.store.registry import reference
 from graphmill.store.store import Store
+from graphmill.training.loop import WEIGHTS
 
 
-def _training_graph(store: Store, version: Artifact) -> tuple[Artifact, Prepared]:
+def _training_graph(store: Store, version: Artifact) -> dict[str, Artifact]:
     found = {
         role: artifact for role, name in version["graph"].items() if (artifact := store.find(name))
     }
@@ -35,7 +37,7 @@ def _training_graph(store: Store, version: Artifact) -> tuple[Artifact, Prepared
             f"The graph that {reference(version)} was trained on is not whole in {store.root}. "
             "Pass its files with --data, or the right --store."
         )
-    return found["ids"], Prepared(found["layout"], found["features"], found.get("means"))
+    return found
 
 
 def _new_graph(store: Store, version: Artifact, source: NodeSource, budget: Budget) -> Dataset:
@@ -54,46 +56,67 @@ def _new_graph(store: Store, version: Artifact, source: NodeSource, budget: Budg
     return dataset
 
 
-def _block_bytes(shape: Shape, features: Artifact, budget: Budget) -> int:
-    budget = budget.holding(features.facts.get("resident_bytes", 0))
-    budget.require(shape.least_bytes, shape.describe())
-    return shape.block_bytes(budget)
-
-
 def _in_chunks(blocks: Iterator[Rows]) -> Iterator[Rows]:
     for block in blocks:
         step = min(chunk_rows(block.shape[1]), 1 << 17)
         yield from (block[at : at + step] for at in range(0, len(block), step))
 
 
+def _sage_outputs(
+    store: Store,
+    version: Artifact,
+    graph: dict[str, Artifact],
+    dataset: Dataset | None,
+    memory: int,
+    embeddings: bool,
+) -> Features:
+    rows: Features
+    with ExitStack() as stack:
+        if dataset is None:
+            edges, rows = (
+                graph["layout"],
+                first_layer_rows(Prepared(graph["layout"], graph["features"], graph.get("means"))),
+            )
+        else:
+            edges = dataset["edges"]
+            rows = (
+                CodeFeatures(graph["features"])
+                if version["quantization"]
+                else stack.enter_context(dataset.features())
+            )
+        scratch = stack.enter_context(store.scratch())
+        return Inference(Graph(edges.path), rows, version / WEIGHTS, scratch, memory).run(
+            embeddings=embeddings
+        )
+
+
 def node_outputs(
     store: Store, version: Artifact, source: NodeSource | None, budget: Budget, embeddings: bool
 ) -> tuple[Artifact, Iterator[Rows]]:
     """(ids, chunks of logits or embeddings) for the graph in `source`, or else the one trained on."""
-    rows: Features
-    with ExitStack() as stack:
-        if source is None:
-            ids, prepared = _training_graph(store, version)
-            shape = Shape(ids["nodes"], version["dataset"]["features"])
-            memory = _block_bytes(shape, prepared.features, budget)
-            graph, rows = Graph(prepared.layout.path), first_layer_rows(prepared)
-        else:
-            dataset = _new_graph(store, version, source, budget)
-            codes = encode_like(store, version, dataset) if version["quantization"] else None
-            memory = _block_bytes(dataset.shape, codes or dataset["features"], budget)
-            ids, graph = dataset["ids"], Graph(dataset["edges"].path)
-            rows = CodeFeatures(codes) if codes else stack.enter_context(dataset.features())
-        inference = Inference(
-            graph, rows, version / WEIGHTS, stack.enter_context(store.scratch()), memory
-        )
-        outputs = inference.run(embeddings=embeddings)
     if source is None:
+        dataset, graph = None, _training_graph(store, version)
+    else:
+        dataset = _new_graph(store, version, source, budget)
+        codes = encode_like(store, version, dataset) if version["quantization"] else None
+        graph = {"ids": dataset["ids"], "features": codes or dataset["features"]}
+    shape = Shape(graph["ids"]["nodes"], version["dataset"]["features"])
+    budget = budget.holding(graph["features"].facts.get("resident_bytes", 0))
+    budget.require(shape.least_bytes, shape.describe())
+    memory = shape.block_bytes(budget)
+    if version["engine"] == "sage":
+        outputs = _sage_outputs(store, version, graph, dataset, memory, embeddings)
+    else:
+        if dataset and source:
+            graph |= cut_like(store, version, dataset, source.options.directed, budget)
+        outputs = transformer_outputs(store, version, graph, budget, embeddings)
+    if "layout" in graph:
         blocks = reordered(
-            outputs, inverse(np.load(prepared.layout / ORDER)), "float32", memory, "write"
+            outputs, inverse(np.load(graph["layout"] / ORDER)), "float32", memory, "write"
         )
     else:
         blocks = (chunk for _, chunk in outputs.scan())
-    return ids, _in_chunks(blocks)
+    return graph["ids"], _in_chunks(blocks)
 
 
 def prediction_columns(

@@ -3,25 +3,13 @@
 They are here, and not only among the tasks, because `predict --data` runs them without Prefect.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from dataclasses import asdict
 
+from graphmill.graph.stages import Matrix
 from graphmill.quantize.config import QuantizeConfig, Scheme
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.store import Stage
-
-if TYPE_CHECKING:
-    from graphmill.graph.features import DiskFeatures
-
-
-@dataclass(frozen=True)
-class Matrix:
-    """Ingested features, and how to open them."""
-
-    artifact: Artifact
-    open: Callable[[], AbstractContextManager["DiskFeatures"]]
 
 
 def scheme_stage(matrix: Matrix, config: QuantizeConfig) -> Stage:

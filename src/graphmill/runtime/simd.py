@@ -13,80 +13,35 @@ from typing import Any
 import llvmlite.binding
 from llvmlite import ir
 from numba.core import cgutils, config, types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, overload
+
+from graphmill.runtime.vector_ir import (
+    FLOAT,
+    WORD,
+    VectorType,
+    call_llvm,
+    first_lanes,
+    floats,
+    operation,
+    pick,
+    read,
+    read_some,
+    spread,
+    write,
+)
 
 _FEATURES = config.CPU_FEATURES
 if _FEATURES is None:
     _FEATURES = llvmlite.binding.get_host_cpu_features().flatten()
 
 LANES, STRIP = (16, 64) if "+avx512f" in _FEATURES else (8, 16)
-_FLOAT, _WORD = ir.FloatType(), cgutils.int32_t
 _CONTRACT = ("contract",)
-
-
-class VectorType(types.Type):
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
-        super().__init__(f"float32x{lanes}")
-
-
-def _floats(lanes: int) -> Any:
-    return ir.VectorType(_FLOAT, lanes)
-
-
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, vector: VectorType) -> None:
-        super().__init__(manager, vector, _floats(vector.lanes))
-
-
-register_model(VectorType)(_VectorModel)
-
-
-def _operation(signature: Any, emit: Callable[..., Any]) -> Any:
-    return signature, lambda _, builder, __, args: emit(builder, *args)
-
-
-def _call(builder: Any, name: str, result: Any, *args: Any, **options: Any) -> Any:
-    shape = ir.FunctionType(result, [each.type for each in args])
-    function = cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}")
-    return builder.call(function, args, **options)
-
-
-def _pick(builder: Any, first: Any, second: Any, places: Any) -> Any:
-    places = list(places)
-    return builder.shuffle_vector(first, second, ir.VectorType(_WORD, len(places))(places))
-
-
-def _spread(builder: Any, number: Any, lanes: int) -> Any:
-    if isinstance(number.type, ir.VectorType):
-        return number
-    blank = ir.VectorType(number.type, lanes)(ir.Undefined)
-    return _pick(builder, builder.insert_element(blank, number, _WORD(0)), blank, [0] * lanes)
-
-
-def _read(builder: Any, address: Any, kind: Any) -> Any:
-    return builder.load(builder.inttoptr(address, kind.as_pointer()), align=4)
-
-
-def _write(builder: Any, address: Any, value: Any) -> None:
-    builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=4)
-
-
-def _first(builder: Any, count: Any, lanes: int) -> Any:
-    limit = _spread(builder, builder.trunc(count, _WORD), lanes)
-    return builder.icmp_signed("<", limit.type(list(range(lanes))), limit)
-
-
-def _read_some(builder: Any, address: Any, count: Any, lanes: int) -> Any:
-    at, kind = builder.inttoptr(address, cgutils.voidptr_t), _floats(lanes)
-    mask = _first(builder, count, lanes)
-    return _call(builder, f"masked.load.v{lanes}f32.p0", kind, at, _WORD(4), mask, kind(None))
 
 
 def _loader(lanes: int) -> Any:
     def typed(_: Any, address: Any) -> Any:
         signature = VectorType(lanes)(types.intp)
-        return _operation(signature, lambda builder, at: _read(builder, at, _floats(lanes)))
+        return operation(signature, lambda builder, at: read(builder, at, floats(lanes)))
 
     return intrinsic(typed)
 
@@ -94,7 +49,7 @@ def _loader(lanes: int) -> Any:
 def _splatter(lanes: int) -> Any:
     def typed(_: Any, number: Any) -> Any:
         signature = VectorType(lanes)(types.float32)
-        return _operation(signature, lambda builder, each: _spread(builder, each, lanes))
+        return operation(signature, lambda builder, each: spread(builder, each, lanes))
 
     return intrinsic(typed)
 
@@ -107,27 +62,27 @@ splat_lanes: Callable[[Any], Any] = _splatter(LANES)
 
 def _load_one(_: Any, address: Any) -> Any:
     def emit(builder: Any, at: Any) -> Any:
-        return _spread(builder, _read(builder, at, _FLOAT), STRIP)
+        return spread(builder, read(builder, at, FLOAT), STRIP)
 
-    return _operation(VectorType(STRIP)(types.intp), emit)
+    return operation(VectorType(STRIP)(types.intp), emit)
 
 
 def _load_some(_: Any, address: Any, count: Any) -> Any:
     signature = VectorType(LANES)(types.intp, types.intp)
-    return _operation(signature, lambda builder, at, some: _read_some(builder, at, some, LANES))
+    return operation(signature, lambda builder, at, some: read_some(builder, at, some, LANES))
 
 
 def _store(_: Any, address: Any, value: Any) -> Any:
-    return _operation(types.void(types.intp, value), _write)
+    return operation(types.void(types.intp, value), write)
 
 
 def _store_some(_: Any, address: Any, count: Any, value: Any) -> Any:
     def emit(builder: Any, at: Any, some: Any, vector: Any) -> None:
-        at, mask = builder.inttoptr(at, cgutils.voidptr_t), _first(builder, some, value.lanes)
+        at, mask = builder.inttoptr(at, cgutils.voidptr_t), first_lanes(builder, some, value.lanes)
         name = f"masked.store.v{value.lanes}f32.p0"
-        _call(builder, name, ir.VoidType(), vector, at, _WORD(4), mask)
+        call_llvm(builder, name, ir.VoidType(), vector, at, WORD(4), mask)
 
-    return _operation(types.void(types.intp, types.intp, value), emit)
+    return operation(types.void(types.intp, types.intp, value), emit)
 
 
 def _arithmetic(symbol: Any, instruction: str) -> None:
@@ -135,10 +90,10 @@ def _arithmetic(symbol: Any, instruction: str) -> None:
         vector = left if isinstance(left, VectorType) else right
 
         def emit(builder: Any, *args: Any) -> Any:
-            operands = (_spread(builder, each, vector.lanes) for each in args)
+            operands = (spread(builder, each, vector.lanes) for each in args)
             return getattr(builder, instruction)(*operands, flags=_CONTRACT)
 
-        return _operation(
+        return operation(
             vector(*(a if a == vector else types.float32 for a in (left, right))), emit
         )
 
@@ -159,46 +114,56 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
 
 def _fma(_: Any, left: Any, right: Any, total: Any) -> Any:
     def emit(builder: Any, *args: Any) -> Any:
-        return _call(builder, f"fmuladd.v{left.lanes}f32", _floats(left.lanes), *args)
+        return call_llvm(builder, f"fmuladd.v{left.lanes}f32", floats(left.lanes), *args)
 
-    return _operation(left(left, left, left), emit)
+    return operation(left(left, left, left), emit)
 
 
 def _where_less(_: Any, left: Any, right: Any, yes: Any, no: Any) -> Any:
     def emit(builder: Any, a: Any, b: Any, if_less: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", a, b), if_less, otherwise)
 
-    return _operation(left(left, left, left, left), emit)
+    return operation(left(left, left, left, left), emit)
+
+
+def _any_less(_: Any, left: Any, right: Any) -> Any:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        bits = ir.IntType(left.lanes)
+        return builder.icmp_unsigned(
+            "!=", builder.bitcast(builder.fcmp_ordered("<", a, b), bits), bits(0)
+        )
+
+    return operation(types.boolean(left, left), emit)
 
 
 def _where_id(_: Any, ids: Any, wanted: Any, yes: Any, no: Any) -> Any:
     def emit(builder: Any, held: Any, number: Any, if_same: Any, otherwise: Any) -> Any:
-        number = _spread(builder, number, ids.lanes)
+        number = spread(builder, number, ids.lanes)
         same = builder.icmp_signed("==", builder.bitcast(held, number.type), number)
         return builder.select(same, if_same, otherwise)
 
-    return _operation(ids(ids, types.int32, ids, ids), emit)
+    return operation(ids(ids, types.int32, ids, ids), emit)
 
 
 def _total(_: Any, value: Any) -> Any:
     def emit(builder: Any, vector: Any) -> Any:
         name = f"vector.reduce.fadd.v{value.lanes}f32"
-        return _call(builder, name, _FLOAT, _FLOAT(-0.0), vector, fastmath=("reassoc",))
+        return call_llvm(builder, name, FLOAT, FLOAT(-0.0), vector, fastmath=("reassoc",))
 
-    return _operation(types.float32(value), emit)
+    return operation(types.float32(value), emit)
 
 
 def _sqrt(_: Any, value: Any) -> Any:
-    name, kind = f"sqrt.v{value.lanes}f32", _floats(value.lanes)
-    return _operation(value(value), lambda builder, vector: _call(builder, name, kind, vector))
+    name, kind = f"sqrt.v{value.lanes}f32", floats(value.lanes)
+    return operation(value(value), lambda builder, vector: call_llvm(builder, name, kind, vector))
 
 
 def _exp(_: Any, value: Any) -> Any:
-    kind, words = _floats(value.lanes), ir.VectorType(_WORD, value.lanes)
+    kind, words = floats(value.lanes), ir.VectorType(WORD, value.lanes)
 
     def emit(builder: Any, x: Any) -> Any:
         def fused(a: Any, b: Any, c: Any) -> Any:
-            return _call(builder, f"fmuladd.v{value.lanes}f32", kind, a, b, c)
+            return call_llvm(builder, f"fmuladd.v{value.lanes}f32", kind, a, b, c)
 
         # Adding 1.5 * 2^23 rounds x / ln 2 to a whole number, which then lies in the lowest bits.
         rounded = fused(x, kind(1 / math.log(2)), kind(1.5 * 2**23))
@@ -210,7 +175,7 @@ def _exp(_: Any, value: Any) -> Any:
         result = builder.bitcast(builder.add(builder.bitcast(series, words), exponent), kind)
         return builder.select(builder.fcmp_ordered("<", x, kind(-40.0)), kind(0.0), result)
 
-    return _operation(value(value), emit)
+    return operation(value(value), emit)
 
 
 def _transpose_eight(
@@ -220,37 +185,35 @@ def _transpose_eight(
         parts = []
         for i in map(at.type, range(8)):
             wanted = builder.select(builder.icmp_signed("<", i, count), some, at.type(0))
-            parts.append(_read_some(builder, builder.add(at, builder.mul(i, down)), wanted, 8))
+            parts.append(read_some(builder, builder.add(at, builder.mul(i, down)), wanted, 8))
         for _ in range(3):  # three perfect shuffles of 64 numbers swap row and column
             halves = [[j + side for j in range(h, h + 4) for side in (0, 8)] for h in (0, 4)]
-            parts = [_pick(builder, parts[i], parts[i + 4], h) for i in range(4) for h in halves]
+            parts = [pick(builder, parts[i], parts[i + 4], h) for i in range(4) for h in halves]
         for j, line in enumerate(parts):
-            _write(builder, builder.add(to, builder.mul(at.type(j), along)), line)
+            write(builder, builder.add(to, builder.mul(at.type(j), along)), line)
 
-    return _operation(types.void(*[types.intp] * 6), emit)
+    return operation(types.void(*[types.intp] * 6), emit)
 
 
 def _squared_gap(_: Any, first: Any, second: Any, count: Any) -> Any:
     def emit(builder: Any, a: Any, b: Any, some: Any) -> Any:
         double = ir.DoubleType()
         wide = ir.VectorType(double, 8)
-        gap = builder.fsub(
-            *(builder.fpext(_read_some(builder, at, some, 8), wide) for at in (a, b))
-        )
+        gap = builder.fsub(*(builder.fpext(read_some(builder, at, some, 8), wide) for at in (a, b)))
         args = double(-0.0), builder.fmul(gap, gap)
-        return _call(builder, "vector.reduce.fadd.v8f64", double, *args, fastmath=("reassoc",))
+        return call_llvm(builder, "vector.reduce.fadd.v8f64", double, *args, fastmath=("reassoc",))
 
-    return _operation(types.float64(*[types.intp] * 3), emit)
+    return operation(types.float64(*[types.intp] * 3), emit)
 
 
 def _add_wide(_: Any, target: Any, source: Any, count: Any, factor: Any) -> Any:
     def emit(builder: Any, to: Any, at: Any, some: Any, times: Any) -> None:
         wide = ir.VectorType(ir.DoubleType(), 8)
-        term = builder.fpext(_read_some(builder, at, some, 8), wide)
-        term = builder.fmul(term, _spread(builder, times, 8), flags=_CONTRACT)
-        _write(builder, to, builder.fadd(_read(builder, to, wide), term, flags=_CONTRACT))
+        term = builder.fpext(read_some(builder, at, some, 8), wide)
+        term = builder.fmul(term, spread(builder, times, 8), flags=_CONTRACT)
+        write(builder, to, builder.fadd(read(builder, to, wide), term, flags=_CONTRACT))
 
-    return _operation(types.void(*[types.intp] * 3, types.float64), emit)
+    return operation(types.void(*[types.intp] * 3, types.float64), emit)
 
 
 load_one: Callable[[int], Any] = intrinsic(_load_one)
@@ -264,6 +227,7 @@ fma: Callable[[Any, Any, Any], Any] = intrinsic(_fma)
 """left * right + total"""
 where_less: Callable[[Any, Any, Any, Any], Any] = intrinsic(_where_less)
 """(left, right, yes, no): `yes` where left < right, and `no` elsewhere."""
+any_less: Callable[[Any, Any], bool] = intrinsic(_any_less)
 where_id: Callable[[Any, Any, Any, Any], Any] = intrinsic(_where_id)
 """(ids, wanted, yes, no), where `ids` was loaded from int32 numbers."""
 total: Callable[[Any], Any] = intrinsic(_total)

@@ -5,18 +5,14 @@ Nothing here reads the clock or free memory, so the same job always gets the sam
 
 from dataclasses import dataclass, replace
 
-from graphmill.runtime.errors import InputError
+from graphmill.graph.defaults import FEW_LABELS, LARGE_GRAPH, DataSize, default_parts, feature_type
 from graphmill.runtime.memory import MIB, Budget
 from graphmill.runtime.settings import given_or
 from graphmill.sage.config import SageConfig
 
-LARGE_GRAPH = 100_000
-FEW_LABELS = 1000
 MASK_LANES = 23
 LEAST_MASKED_ROWS = 256 * MASK_LANES
 """In a smaller batch, setting the lanes up costs more than they save."""
-FLOAT16_RANGE = (2.0**-4, 65504.0)
-"""If the largest feature lies here, float16 holds every value to within 1/2000 of it."""
 TRAINING_NODE_BYTES = 24
 """Cache slots, the rows of two windows, and a sampler's tables."""
 LOADER_BYTES = 128 * MIB
@@ -87,29 +83,8 @@ class Plan:
         return max(0, budget.working - self.training_bytes)
 
 
-@dataclass(frozen=True)
-class DataSize:
-    """The defaults serve a check of the budget before the data is read."""
-
-    nodes: int
-    width: int
-    train: int = FEW_LABELS
-    classes: int = 2
-    largest_feature: float = 1.0
-
-
 def _clip(value: int, least: int, most: int) -> int:
     return max(least, min(value, most))
-
-
-def _feature_type(named: str, large: bool, largest: float) -> str:
-    if named == "float16" and largest > FLOAT16_RANGE[1]:
-        raise InputError(
-            f"A feature is as large as {largest:g}, which --feature-type float16 cannot hold. "
-            "Scale the features, or use float32."
-        )
-    fits = large and FLOAT16_RANGE[0] <= largest <= FLOAT16_RANGE[1]
-    return named if named != "auto" else "float16" if fits else "float32"
 
 
 def _training_bytes(plan: Plan, size: DataSize) -> int:
@@ -165,9 +140,10 @@ def make_plan(config: SageConfig, size: DataSize) -> Plan:
         own_decay=given_or(config.own_decay, 5.0 if few else 1.0),
         label_smoothing=given_or(config.label_smoothing, 0.2 if few else 0.0),
     )
-    parts = min(nodes, config.parts or max(1, nodes // _clip(nodes // 10_000, 16, 512)))
+    parts = min(nodes, config.parts or default_parts(nodes))
     # A historical embedding is stored whole, so its layer has to compute every unit.
     shared_masks = config.shared_masks and layers > 1 + bool(sampling.staleness)
-    feature_type = _feature_type(config.feature_type, large, size.largest_feature)
-    plan = Plan(config, parts, sampling, learning, shared_masks, feature_type)
+    plan = Plan(
+        config, parts, sampling, learning, shared_masks, feature_type(config.feature_type, size)
+    )
     return replace(plan, training_bytes=_training_bytes(plan, size))

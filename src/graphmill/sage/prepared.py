@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from graphmill.sage.plan import Sampling
 from graphmill.store.artifacts import Artifact
 
-WEIGHTS = "weights.safetensors"
-
 
 @dataclass(frozen=True)
 class Prepared:
@@ -17,8 +15,12 @@ class Prepared:
     means: Artifact | None
 
     @property
+    def by_role(self) -> dict[str, Artifact]:
+        return {role: each for role, each in vars(self).items() if each}
+
+    @property
     def artifacts(self) -> list[Artifact]:
-        return [each for each in (self.layout, self.features, self.means) if each]
+        return list(self.by_role.values())
 
 
 @dataclass(frozen=True)

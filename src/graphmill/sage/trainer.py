@@ -27,13 +27,13 @@ from graphmill.sage.gather import (
 from graphmill.sage.loader import Loaded, Loader
 from graphmill.sage.network import Network, initial_weights, layers_of
 from graphmill.sage.plan import Learning, Plan, Sampling
-from graphmill.sage.prepared import WEIGHTS, TrainingInputs
+from graphmill.sage.prepared import TrainingInputs
 from graphmill.sage.profile import HOT, MEMBERS
 from graphmill.sage.traces import Trace, TraceSource
 from graphmill.store.artifacts import Draft
 from graphmill.training.adam import Adam, Tensors
 from graphmill.training.checkpoint import TensorCheckpoints
-from graphmill.training.loop import Epoch, best_epoch, fit
+from graphmill.training.loop import WEIGHTS, Epoch, best_epoch, fit
 
 
 def _gatherer(features: Features, hot: NodeIds, sampling: Sampling) -> Gatherer:

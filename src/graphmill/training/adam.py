@@ -1,4 +1,4 @@
-"""Adam with L2 decay, equal to `torch.optim.Adam`.
+"""Adam with L2 decay, or AdamW, equal to those of `torch.optim`.
 
 `torch.optim` imports the whole of torch's compiler, which takes seconds and a tenth of a small budget.
 """
@@ -13,21 +13,33 @@ Tensors = dict[str, torch.Tensor]
 
 
 class Adam:
-    def __init__(self, parameters: Tensors, learning_rate: float, weight_decay: Tensors) -> None:
+    def __init__(
+        self,
+        parameters: Tensors,
+        learning_rate: float,
+        weight_decay: Tensors,
+        decoupled: bool = False,
+    ) -> None:
         """`weight_decay` has a tensor for each parameter that broadcasts against it."""
         self._parameters, self._rate, self._decay = parameters, learning_rate, weight_decay
+        self._decoupled = decoupled
         self.state: Tensors = {"steps": torch.zeros((), dtype=torch.int64)}
         for name, value in parameters.items():
             self.state |= {
                 f"{moment}.{name}": torch.zeros_like(value) for moment in ("mean", "square")
             }
 
-    def step(self, gradients: Tensors) -> None:
+    def step(self, gradients: Tensors, learning_rate: float | None = None) -> None:
         """Update the parameters in place. The gradients are used as scratch space."""
         steps = int(self.state["steps"].add_(1))
-        rate, correction = self._rate / (1 - BETA1**steps), math.sqrt(1 - BETA2**steps)
+        learning_rate = self._rate if learning_rate is None else learning_rate
+        rate, correction = learning_rate / (1 - BETA1**steps), math.sqrt(1 - BETA2**steps)
         for name, value in self._parameters.items():
-            gradient = gradients[name].addcmul_(value, self._decay[name])
+            gradient = gradients[name]
+            if self._decoupled:
+                value.mul_(1 - learning_rate * self._decay[name])
+            else:
+                gradient.addcmul_(value, self._decay[name])
             mean = self.state[f"mean.{name}"].lerp_(gradient, 1 - BETA1)
             square = self.state[f"square.{name}"].mul_(BETA2)
             square.addcmul_(gradient, gradient, value=1 - BETA2)

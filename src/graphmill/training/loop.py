@@ -10,6 +10,9 @@ from typing import Protocol
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Bar, note
 
+WEIGHTS = "weights.safetensors"
+"""Where a node model's best weights go."""
+
 
 @dataclass
 class Epoch:

@@ -1,0 +1,36 @@
+"""The choices that every node model makes alike from the size of its data."""
+
+from dataclasses import dataclass
+
+from graphmill.runtime.errors import InputError
+
+LARGE_GRAPH = 100_000
+FEW_LABELS = 1000
+FLOAT16_RANGE = (2.0**-4, 65504.0)
+"""If the largest feature lies here, float16 holds every value to within 1/2000 of it."""
+
+
+@dataclass(frozen=True)
+class DataSize:
+    """The defaults serve a check of the budget before the data is read."""
+
+    nodes: int
+    width: int
+    train: int = FEW_LABELS
+    classes: int = 2
+    largest_feature: float = 1.0
+
+
+def feature_type(named: str, size: DataSize) -> str:
+    large, largest = size.nodes >= LARGE_GRAPH, size.largest_feature
+    if named == "float16" and largest > FLOAT16_RANGE[1]:
+        raise InputError(
+            f"A feature is as large as {largest:g}, which --feature-type float16 cannot hold. "
+            "Scale the features, or use float32."
+        )
+    fits = large and FLOAT16_RANGE[0] <= largest <= FLOAT16_RANGE[1]
+    return named if named != "auto" else "float16" if fits else "float32"
+
+
+def default_parts(nodes: int) -> int:
+    return max(1, nodes // min(512, max(16, nodes // 10_000)))

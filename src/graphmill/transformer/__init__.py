@@ -1,0 +1,1 @@
+"""Graph transformers on long sequences, which workers can share."""

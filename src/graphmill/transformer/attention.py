@@ -1,0 +1,66 @@
+"""Attention over a whole sequence, for some heads. Each kind returns its output and its backward pass.
+
+qkv is (tokens, 3 * depth * heads), with the heads side by side.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from graphmill.runtime.threads import for_each
+from graphmill.transformer.buffers import Buffers
+from graphmill.transformer.edge_kernels import attend, key_gradients, query_gradients
+from graphmill.transformer.pattern import Pattern, Spans
+
+Backward = Callable[[torch.Tensor], torch.Tensor]
+
+
+def sparse_attention(
+    qkv: torch.Tensor, heads: int, pattern: Pattern, buffers: Buffers
+) -> tuple[torch.Tensor, Backward]:
+    tokens, width = len(qkv), qkv.shape[1] // 3
+    if tokens != pattern.tokens or not qkv.is_contiguous():
+        raise ValueError(f"expected {pattern.tokens} unbroken rows")
+    out, stats = buffers.take(tokens, width), buffers.take(tokens, 3 * heads)
+
+    def run(
+        kernel: Callable[..., None],
+        side: tuple[Spans, list[tuple[int, int]]],
+        *tensors: torch.Tensor,
+    ) -> None:
+        args: Any = (
+            side[0],
+            (0,) * heads,
+            (0,) * (width // heads),
+            *(each.numpy() for each in tensors),
+        )
+        for_each(lambda span: kernel(*span, *args), side[1])
+
+    def backward(d_out: torch.Tensor) -> torch.Tensor:
+        d_out, d_qkv = d_out.contiguous(), buffers.take(tokens, 3 * width)
+        run(query_gradients, pattern.by_query, qkv, out, stats, d_out, d_qkv)
+        run(key_gradients, pattern.by_key, qkv, stats, d_out, d_qkv)
+        return d_qkv
+
+    run(attend, pattern.by_query, qkv, out, stats)
+    return out, backward
+
+
+def dense_attention(qkv: torch.Tensor, heads: int, fused: bool) -> tuple[torch.Tensor, Backward]:
+    """Every token attends to all. It keeps nothing: the backward pass computes it again."""
+
+    def compute(source: torch.Tensor) -> torch.Tensor:
+        q, k, v = source.view(len(source), 3, -1, heads).permute(1, 3, 0, 2).contiguous()
+        if fused:
+            out = torch.nn.functional.scaled_dot_product_attention(q[None], k[None], v[None])[0]
+        else:
+            out = torch.softmax(q * q.shape[2] ** -0.5 @ k.mT, dim=2) @ v
+        return out.permute(1, 2, 0).reshape(len(source), -1).contiguous()
+
+    def backward(d_out: torch.Tensor) -> torch.Tensor:
+        with torch.enable_grad():
+            source = qkv.detach().requires_grad_()
+            return torch.autograd.grad(compute(source), source, d_out)[0]
+
+    return compute(qkv), backward

@@ -1,0 +1,23 @@
+"""Large matrices, used again once nothing refers to them: fresh pages cost as much as the arithmetic."""
+
+import weakref
+from collections import defaultdict
+
+import numpy as np
+import torch
+
+from graphmill.graph.direct_io import page_buffer
+from graphmill.runtime.arrays import Array
+
+
+class Buffers:
+    def __init__(self, most_rows: int) -> None:
+        self._most_rows, self._free = most_rows, defaultdict[int, list[Array]](list)
+
+    def take(self, rows: int, width: int) -> torch.Tensor:
+        """float32, with any content. Only the pages that are touched take memory."""
+        free = self._free[width]
+        pages = free.pop() if free else page_buffer(4 * self._most_rows * width)
+        matrix = pages[: 4 * rows * width].view(np.float32).reshape(rows, width)
+        weakref.finalize(matrix, free.append, pages)
+        return torch.from_numpy(matrix)

@@ -1,0 +1,144 @@
+"""Attention along a pattern, forward and backward, without any number stored for an edge.
+
+    out_i = sum_j p_ij v_j,   p_ij = softmax over j of q_i . k_j / sqrt(depth)
+
+qkv: (tokens, 3 * width)   out, d_out: (tokens, width)
+stats: (tokens, 3 * heads): the softmax's shift, its divisor's inverse, and out . d_out
+The backward pass walks the pattern once by query and once by key, so no two threads share a row.
+"""
+
+import numpy as np
+
+from graphmill.runtime.arrays import Rows
+from graphmill.runtime.jit import address_of, kernel, prefetch
+from graphmill.runtime.simd import any_less, exp, store, where_less
+from graphmill.transformer.head_vectors import (
+    Sizes,
+    load_heads,
+    load_token,
+    repeat,
+    splat_heads,
+    sum_by_head,
+)
+from graphmill.transformer.pattern import AHEAD, Spans, span, span_count
+
+HEADROOM = 16.0
+"""The shift follows the highest score only when passed by this much, which saves an exponential."""
+
+
+@kernel
+def _fetch(address: int, size: int) -> None:
+    for offset in range(0, size, 64):
+        prefetch(address + offset)
+
+
+@kernel
+def attend(
+    start: int,
+    stop: int,
+    spans: Spans,
+    heads: Sizes,
+    depth: Sizes,
+    qkv: Rows,
+    out: Rows,
+    stats: Rows,
+) -> None:
+    size, scale, ids = 4 * len(heads) * len(depth), len(depth) ** -0.5, spans.ids
+    keys, step = address_of(qkv, 0) + size, qkv.strides[0]
+    for i in range(start, stop):
+        query = load_token(address_of(qkv, i), heads, depth) * scale
+        shift, sums = splat_heads(-np.inf, heads), splat_heads(0, heads)
+        total = repeat(sums, depth)
+        for number in range(span_count(spans, i)):
+            first, last = span(spans, i, number)
+            for edge in range(first, last):
+                if number == 0:
+                    _fetch(keys + ids[np.uintp(edge + AHEAD)] * step, 2 * size)
+                key = keys + ids[np.uintp(edge)] * step
+                score = sum_by_head(query * load_token(key, heads, depth), heads)
+                if any_less(shift + HEADROOM, score):
+                    higher = where_less(shift, score, score, shift)
+                    shrink, shift = exp(shift - higher), higher
+                    sums, total = sums * shrink, total * repeat(shrink, depth)
+                odds = exp(score - shift)
+                sums += odds
+                total += repeat(odds, depth) * load_token(key + size, heads, depth)
+        store(address_of(out, i), total * repeat(1 / sums, depth))
+        store(address_of(stats, i), shift)
+        store(address_of(stats, i) + 4 * len(heads), 1 / sums)
+
+
+@kernel
+def query_gradients(
+    start: int,
+    stop: int,
+    spans: Spans,
+    heads: Sizes,
+    depth: Sizes,
+    qkv: Rows,
+    out: Rows,
+    stats: Rows,
+    d_out: Rows,
+    d_qkv: Rows,
+) -> None:
+    size, scale, ids = 4 * len(heads) * len(depth), len(depth) ** -0.5, spans.ids
+    keys, step = address_of(qkv, 0) + size, qkv.strides[0]
+    for i in range(start, stop):
+        query, at = load_token(address_of(qkv, i), heads, depth) * scale, address_of(stats, i)
+        gradient, shift = load_token(address_of(d_out, i), heads, depth), load_heads(at, heads)
+        mean = sum_by_head(gradient * load_token(address_of(out, i), heads, depth), heads)
+        store(at + 8 * len(heads), mean)
+        total = repeat(splat_heads(0, heads), depth)
+        for number in range(span_count(spans, i)):
+            first, last = span(spans, i, number)
+            for edge in range(first, last):
+                if number == 0:
+                    _fetch(keys + ids[np.uintp(edge + AHEAD)] * step, 2 * size)
+                other = keys + ids[np.uintp(edge)] * step
+                key = load_token(other, heads, depth)
+                odds = exp(sum_by_head(query * key, heads) - shift)
+                pull = sum_by_head(gradient * load_token(other + size, heads, depth), heads)
+                total += repeat(odds * (pull - mean), depth) * key
+        store(
+            address_of(d_qkv, i),
+            total * repeat(load_heads(at + 4 * len(heads), heads) * scale, depth),
+        )
+
+
+@kernel
+def key_gradients(
+    start: int,
+    stop: int,
+    spans: Spans,
+    heads: Sizes,
+    depth: Sizes,
+    qkv: Rows,
+    stats: Rows,
+    d_out: Rows,
+    d_qkv: Rows,
+) -> None:
+    """Runs after `query_gradients`, on the transposed pattern."""
+    size, scale, ids = 4 * len(heads) * len(depth), len(depth) ** -0.5, spans.ids
+    for j in range(start, stop):
+        key = load_token(address_of(qkv, j) + size, heads, depth) * scale
+        value = load_token(address_of(qkv, j) + 2 * size, heads, depth)
+        d_key = d_value = repeat(splat_heads(0, heads), depth)
+        for number in range(span_count(spans, j)):
+            first, last = span(spans, j, number)
+            for edge in range(first, last):
+                if number == 0:
+                    later = ids[np.uintp(edge + AHEAD)]
+                    _fetch(address_of(qkv, later), size)
+                    _fetch(address_of(d_out, later), size)
+                    _fetch(address_of(stats, later), 12 * len(heads))
+                i = ids[np.uintp(edge)]
+                query, at = load_token(address_of(qkv, i), heads, depth), address_of(stats, i)
+                gradient = load_token(address_of(d_out, i), heads, depth)
+                share = exp(sum_by_head(query * key, heads) - load_heads(at, heads)) * load_heads(
+                    at + 4 * len(heads), heads
+                )
+                pull = sum_by_head(gradient * value, heads) - load_heads(at + 8 * len(heads), heads)
+                d_value += repeat(share, depth) * gradient
+                d_key += repeat(share * pull, depth) * query
+        store(address_of(d_qkv, j) + size, d_key * scale)
+        store(address_of(d_qkv, j) + 2 * size, d_value)

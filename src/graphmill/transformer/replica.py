@@ -1,0 +1,153 @@
+"""One worker's copy of the model: an epoch of training, and its validation."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+
+from graphmill.graph.features import Features
+from graphmill.runtime.arrays import Array, inverse
+from graphmill.runtime.jit import random_key
+from graphmill.store.artifacts import Artifact
+from graphmill.training.adam import Adam, Tensors
+from graphmill.training.loop import Epoch
+from graphmill.training.metrics import class_metrics, judge
+from graphmill.training.workers import Advance, Member
+from graphmill.transformer.inference import attention_at_rest
+from graphmill.transformer.layers import initial_weights
+from graphmill.transformer.network import Network
+from graphmill.transformer.pattern import Pattern
+from graphmill.transformer.plan import Plan
+from graphmill.transformer.reformation import reform
+from graphmill.transformer.sequence import SequenceReader
+
+ORDER_STREAM, DROPOUT_STREAM = range(2)
+
+State = dict[str, Array]
+"""The weights and the optimizer's, as they pass between processes."""
+
+
+@dataclass(frozen=True)
+class TrainingInputs:
+    sequences: Artifact
+    layout: Artifact
+    split: Artifact
+    labels: Artifact
+    open_features: Callable[[], Features]
+
+
+def start_optimizer(plan: Plan) -> tuple[Tensors, Adam]:
+    weights, learning = initial_weights(plan.shape, plan.learning.seed), plan.learning
+    decay = {
+        name: torch.tensor(learning.weight_decay * (value.dim() > 1))
+        for name, value in weights.items()
+    }
+    return weights, Adam(weights, learning.learning_rate, decay, decoupled=True)
+
+
+class Replica:
+    def __init__(self, member: Member, inputs: TrainingInputs, plan: Plan) -> None:
+        self._member, self._plan = member, plan
+        self._reader = SequenceReader(
+            inputs.sequences,
+            inputs.layout,
+            inputs.open_features(),
+            plan.shape.global_tokens,
+            member,
+        )
+        self._weights, self._optimizer = start_optimizer(plan)
+        self._network = Network(plan.shape, self._weights, member, self._reader.most_tokens)
+        position, self._labelled = inverse(self._reader.order), {}
+        for split in ("train", "valid"):
+            nodes = position[np.load(inputs.split / f"{split}_nodes.npy")]
+            order = np.argsort(nodes)
+            self._labelled[split] = (
+                nodes[order],
+                np.load(inputs.labels / f"{split}_labels.npy")[order],
+            )
+        self._reformed: tuple[tuple[int, float], Pattern, int] | None = None
+
+    def _holding(self, split: str) -> dict[int, int]:
+        """The sequences with any of a split's nodes, and how many."""
+        cuts = np.searchsorted(self._labelled[split][0], self._reader.starts).tolist()
+        return {
+            number: stop - start
+            for number, (start, stop) in enumerate(pairwise(cuts))
+            if stop > start
+        }
+
+    def _attention(
+        self, number: int, step: int, beta: float | None, counts: Counter[str]
+    ) -> Pattern | str:
+        shape, pattern = self._plan.shape, self._reader.read(number).pattern
+        attention = attention_at_rest(shape, pattern)
+        if shape.attention == "hybrid" and (step + 1) % self._plan.learning.switch_freq == 0:
+            attention = "flash"
+        if isinstance(attention, str):
+            counts.update(dense_steps=1, pairs=pattern.nodes**2)
+            return attention
+        kept = edges = pattern.pairs - pattern.nodes
+        if beta:
+            if not self._reformed or self._reformed[0] != (number, beta):
+                self._reformed = (number, beta), *reform(pattern, beta)
+            _, attention, kept = self._reformed
+        counts.update(pairs=attention.pairs, edges=edges, edges_kept=kept)
+        return attention
+
+    def differentiate(
+        self, number: int, attention: Pattern | str, key: int
+    ) -> tuple[float, Tensors]:
+        sequence, (nodes, labels) = self._reader.read(number), self._labelled["train"]
+        span, rows = sequence.among(nodes)
+        return self._network.differentiate(
+            sequence, attention, rows, labels[span], self._plan.learning.label_smoothing, key
+        )
+
+    def _validate(self) -> tuple[float | None, float | None]:
+        nodes, labels = self._labelled["valid"]
+        verdicts = np.zeros((len(nodes), 3), np.float32)
+        for number in self._holding("valid"):
+            sequence = self._reader.read(number)
+            span, rows = sequence.among(nodes)
+            done = span.start
+            for logits in self._network.outputs(
+                sequence, attention_at_rest(self._plan.shape, sequence.pattern), rows
+            ):
+                verdicts[done : done + len(logits)] = judge(
+                    logits.numpy(), labels[done : done + len(logits)]
+                )
+                done += len(logits)
+            del sequence
+        if not len(nodes):
+            return None, None
+        self._member.sum(verdicts)
+        return class_metrics(verdicts, labels, self._plan.shape.classes)[
+            self._plan.learning.metric
+        ], float(verdicts[:, 1].mean())
+
+    def run_epoch(
+        self, advance: Advance, epoch: int, beta: float | None, state: State
+    ) -> tuple[Epoch, State]:
+        """Train on from `state`. A sequence without a training label takes no step."""
+        learning, own = self._plan.learning, self._weights | self._optimizer.state
+        for name, value in own.items():
+            value.copy_(torch.from_numpy(state[name]))
+        sizes, loss, counts = self._holding("train"), 0.0, Counter[str]()
+        order = np.random.default_rng((learning.seed, ORDER_STREAM, epoch)).permutation(list(sizes))
+        for step, number in enumerate(order.tolist(), epoch * len(sizes)):
+            key = int(random_key(learning.seed, DROPOUT_STREAM, step))
+            mean, gradients = self.differentiate(
+                number, self._attention(number, step, beta, counts), key
+            )
+            self._optimizer.step(gradients, learning.rate(step, learning.epochs * len(sizes)))
+            loss += mean * sizes[number] / sum(sizes.values())
+            advance(1 / len(sizes))
+        start, valid = time.perf_counter(), self._validate()
+        record = Epoch(loss, *valid, time.perf_counter() - start, dict(counts, steps=len(sizes)))
+        return record, {
+            name: value.numpy() for name, value in own.items() if self._member.rank == 0
+        }

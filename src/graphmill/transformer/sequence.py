@@ -1,0 +1,91 @@
+"""Sequences: runs of the partition's order, each read from disk when its turn comes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from graphmill.graph.csr import Graph
+from graphmill.graph.features import Features, MemoryFeatures, ResidentFeatures, empty_rows
+from graphmill.graph.layout import ORDER
+from graphmill.runtime.arrays import Array, NodeIds
+from graphmill.store.artifacts import Artifact
+from graphmill.training.workers import Member
+from graphmill.transformer.exchange import shard_of
+from graphmill.transformer.layers import degree_codes
+from graphmill.transformer.pattern import Pattern, induced_lists
+
+
+@dataclass(frozen=True)
+class Sequence:
+    """The pattern is the whole sequence's. The rest is for a worker's own tokens."""
+
+    pattern: Pattern
+    nodes: range
+    """In the layout's numbers."""
+    ids: NodeIds
+    """Each node's input row, then -1, -2... for global tokens."""
+    degrees: torch.Tensor
+    features: Features
+    first_row: int
+
+    def inputs(self, tile: slice) -> tuple[torch.Tensor, torch.Tensor]:
+        """Features and degree codes of a tile's nodes."""
+        rows = self.first_row + np.arange(tile.start, min(tile.stop, len(self.nodes)))
+        if isinstance(self.features, MemoryFeatures) and self.features.dtype == np.float32:
+            return torch.from_numpy(self.features.matrix[tile]), self.degrees[tile]
+        out = torch.empty(len(rows), self.features.width)
+        self.features.take(rows, out.numpy())
+        return out, self.degrees[tile]
+
+    def among(self, nodes: Array) -> tuple[slice, Array]:
+        """Which of some sorted nodes are this worker's, and their rows."""
+        span = slice(*np.searchsorted(nodes, [self.nodes.start, self.nodes.stop]))
+        return span, nodes[span].astype(np.int64) - self.nodes.start
+
+
+class SequenceReader:
+    def __init__(
+        self,
+        sequences: Artifact,
+        layout: Artifact,
+        features: Features,
+        global_tokens: int,
+        member: Member,
+    ) -> None:
+        self._graph, self._features, self._member = Graph(layout.path), features, member
+        self.starts, self._symmetric = sequences["starts"], not sequences["directed"]
+        self.order, self._global_tokens = np.load(layout / ORDER), global_tokens
+        self.most_tokens = sequences["longest"] + global_tokens
+        rows = -(-self.most_tokens // member.workers)
+        self._room = empty_rows(rows, features.width, features.dtype)
+        self._held: tuple[int, Sequence] | None = None
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def read(self, number: int) -> Sequence:
+        """It is valid until another is read."""
+        if self._held is None or self._held[0] != number:
+            self._held = None
+            self._held = number, self._read(*self.starts[number : number + 2])
+        return self._held[1]
+
+    def _read(self, start: int, stop: int) -> Sequence:
+        pattern = Pattern(
+            induced_lists(self._graph, start, stop), self._global_tokens, self._symmetric
+        )
+        own = shard_of(self._member.rank, self._member.workers, pattern.tokens)
+        nodes = range(min(stop, start + own.start), min(stop, start + own.stop))
+        numbers = np.arange(nodes.start, nodes.stop)
+        marks = (
+            pattern.nodes - 1 - np.arange(max(own.start, pattern.nodes), own.stop, dtype=np.int32)
+        )
+        ids, degrees = (
+            np.concatenate([self.order[numbers], marks]),
+            torch.from_numpy(degree_codes(self._graph.degrees(numbers))),
+        )
+        if isinstance(self._features, ResidentFeatures):
+            return Sequence(pattern, nodes, ids, degrees, self._features, nodes.start)
+        self._features.take(numbers, self._room)
+        return Sequence(pattern, nodes, ids, degrees, MemoryFeatures(self._room[: len(nodes)]), 0)

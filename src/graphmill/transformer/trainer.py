@@ -1,0 +1,44 @@
+"""Training: sequences in, the weights with the best validation score out."""
+
+from collections.abc import Generator
+from dataclasses import asdict
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+from graphmill.runtime.progress import Bar
+from graphmill.store.artifacts import Draft
+from graphmill.training.checkpoint import TensorCheckpoints
+from graphmill.training.loop import WEIGHTS, Epoch, best_epoch, fit
+from graphmill.training.workers import start_workers
+from graphmill.transformer.plan import Plan
+from graphmill.transformer.reformation import tuned_beta
+from graphmill.transformer.replica import Replica, TrainingInputs, start_optimizer
+
+
+def train(inputs: TrainingInputs, plan: Plan, work: Path, scratch: Path, draft: Draft) -> None:
+    learning, (weights, optimizer) = plan.learning, start_optimizer(plan)
+    state = weights | optimizer.state
+
+    def run_epochs(done: list[Epoch], bar: Bar) -> Generator[Epoch]:
+        with start_workers(plan.workers, scratch, Replica, inputs, plan) as workers:
+            while True:
+                beta = learning.beta
+                if learning.reform and beta is None:
+                    beta = tuned_beta(
+                        [each.loss for each in done], [each.counts["pairs"] for each in done]
+                    )
+                arrays = {name: value.numpy() for name, value in state.items()}
+                epoch, arrays = workers.call("run_epoch", bar.advance, len(done), beta, arrays)[0]
+                for name, value in state.items():
+                    value.copy_(torch.from_numpy(arrays[name]))
+                yield epoch
+
+    checkpoints = TensorCheckpoints(work, weights, optimizer.state)
+    epochs = fit(run_epochs, checkpoints, learning.epochs, learning.patience)
+    (draft / WEIGHTS).write_bytes(safetensors.torch.save(checkpoints.best))
+    draft.facts |= {
+        "epochs": [asdict(each) for each in epochs],
+        "best_epoch": best_epoch(epochs) + 1,
+    }

@@ -1,0 +1,67 @@
+"""The graph transformer's own stages."""
+
+from dataclasses import asdict
+from functools import partial
+
+from graphmill.graph.stages import sequences_stage
+from graphmill.ingest.dataset import Dataset
+from graphmill.store.artifacts import Artifact, Draft, Facts
+from graphmill.store.store import Stage
+from graphmill.tasks.stage_task import Job, stage_task
+from graphmill.training.loop import WEIGHTS
+from graphmill.transformer.plan import Plan
+
+
+@stage_task
+def sequences(job: Job, dataset: Dataset, parts: Artifact, plan: Plan, directed: bool) -> Stage:
+    return sequences_stage(dataset["edges"], parts, plan.sequences, directed)
+
+
+@stage_task
+def train(
+    job: Job, dataset: Dataset, runs: Artifact, layout: Artifact, features: Artifact, plan: Plan
+) -> Stage:
+    labelled = dataset["split"], dataset["labels"]
+
+    def build(draft: Draft) -> None:
+        from graphmill.models.prepared_rows import open_rows
+        from graphmill.transformer import trainer
+        from graphmill.transformer.replica import TrainingInputs
+
+        inputs = TrainingInputs(runs, layout, *labelled, partial(open_rows, layout, features))
+        with job.store.scratch() as scratch:
+            trainer.train(inputs, plan, job.store.work_area(stage), scratch, draft)
+
+    stage = Stage("train", 1, [runs, layout, features, *labelled], asdict(plan), build)
+    return stage
+
+
+@stage_task
+def evaluate(
+    job: Job,
+    dataset: Dataset,
+    runs: Artifact,
+    layout: Artifact,
+    features: Artifact,
+    trained: Artifact,
+    plan: Plan,
+) -> Stage:
+    def build(draft: Draft) -> None:
+        from graphmill.models.prepared_rows import open_rows
+        from graphmill.training.metrics import score_splits
+        from graphmill.transformer.inference import infer
+
+        logits_of = partial(
+            infer, plan.shape, trained / WEIGHTS, runs, layout, open_rows(layout, features)
+        )
+        draft.facts["metrics"] = score_splits(layout, dataset.parts, logits_of)
+
+    return Stage("evaluate", 1, [trained, dataset["test"]], None, build)
+
+
+def describe(plan: Plan, runs: Artifact) -> Facts:
+    cut = {"sequences": plan.sequences, "sequence_length": runs["longest"], "reorder": plan.reorder}
+    settings = (
+        asdict(plan.shape) | asdict(plan.learning) | cut | {"feature_type": plan.feature_type}
+    )
+    return {"engine": "transformer", "architecture": asdict(plan.shape), "settings": settings}
