@@ -1,7 +1,8 @@
-"""Quantization against Faiss on 1 GB of features, and of the whole large matrix under 1.5 GiB."""
+"""Quantization against Faiss on 1 GB and 4.1 GB of features, under 1.5 GiB."""
 
 import shutil
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -62,24 +63,20 @@ def main() -> None:
         np.save(matrix, np.load(large, mmap_mode="r")[:4096])
         quantize(matrix, store, "--codebook", "position")  # compiles the kernels
         np.save(matrix, np.load(large, mmap_mode="r")[:ROWS])
-        for name, flags in WORK.items():
-            ours = quantize(matrix, store, *flags)
-            faiss = measure([sys.executable, PEERS / "quantize_faiss.py", matrix, *flags])
-            results[name] = {"graphmill": ours, "faiss": faiss}
+        for (size, path), (name, flags) in product(
+            {"1 GB": matrix, "4.1 GB": large}.items(), WORK.items()
+        ):
+            ours = quantize(path, store, *flags)
+            faiss = measure([sys.executable, PEERS / "quantize_faiss.py", path, *flags])
+            results[f"{name}, {size}"] = {"graphmill": ours, "faiss": faiss}
             seconds = (f"{each['seconds']:.1f}" for each in (ours, faiss))
             errors = f"{ours['metrics']['relative_error']:.4f}", f"{faiss['relative_error']:.4f}"
-            rows.append(
-                (
-                    name,
-                    *seconds,
-                    f"{faiss['seconds'] / ours['seconds']:.2f}",
-                    *errors,
-                    f"{ours['outside']['seconds']:.1f}",
-                )
-            )
+            ratio = f"{faiss['seconds'] / ours['seconds']:.2f}"
+            rows.append((name, size, *seconds, ratio, *errors, f"{ours['outside']['seconds']:.1f}"))
     print_table(
         (
             "Faiss",
+            "features",
             "graphmill s",
             "Faiss s",
             "ratio",

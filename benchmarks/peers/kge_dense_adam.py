@@ -1,6 +1,7 @@
 """The dense-Adam recipe in plain torch: ComplEx, one negative, binary cross-entropy, very large batches.
 
-Each step updates every row. Heads, relations and both tails are gathered once each.
+Each step updates every row. The recipe scores a negative as a triple of its own; --share-queries goes
+beyond it, and reuses the positive's head and relation.
 """
 
 import argparse
@@ -25,6 +26,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--batch-size", type=int, default=1_000_000)
+    parser.add_argument("--share-queries", action="store_true")
     args = parser.parse_args()
     sizes = json.loads((args.index / "manifest.json").read_text())["facts"]["summary"]
     triples = torch.from_numpy(np.load(args.index / "train.npy")).long()
@@ -38,10 +40,21 @@ def main() -> None:
         for step, batch in enumerate(triples[torch.randperm(len(triples))].split(args.batch_size)):
             sign = 1 - 2 * (step % 2)  # tails are corrupted in one batch, and heads in the next
             source, kind, answer = batch.T if sign > 0 else batch.flip(1).T
-            ids = torch.cat([source, answer, torch.randint(len(entities), (len(batch),))])
-            sources, answers, negatives = entities.index_select(0, ids).chunk(3)
-            queries = query(sources, relations.index_select(0, kind), sign)
-            loss = softplus(-(queries * answers).sum(1)) + softplus((queries * negatives).sum(1))
+            drawn = torch.randint(len(entities), (len(batch),))
+            if args.share_queries:
+                sources, targets = entities.index_select(
+                    0, torch.cat([source, answer, drawn])
+                ).split([len(batch), 2 * len(batch)])
+                queries = query(sources, relations.index_select(0, kind), sign)
+            else:
+                sources, targets = entities.index_select(
+                    0, torch.cat([source, source, answer, drawn])
+                ).chunk(2)
+                queries = query(sources, relations.index_select(0, kind.repeat(2)), sign).view(
+                    2, -1, 64
+                )
+            right, wrong = (queries * targets.view(2, -1, 64)).sum(2)
+            loss = softplus(-right) + softplus(wrong)
             optimizer.zero_grad()
             loss.mean().backward()
             optimizer.step()

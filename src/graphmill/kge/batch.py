@@ -9,12 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from graphmill.runtime.arrays import Array, NodeIds, Rows
-from graphmill.runtime.jit import address_of, kernel, mix
+from graphmill.runtime.jit import address_of, inline, mix
 from graphmill.runtime.simd import LANES, splat_lanes, store_some
 
 SCORES, GRADIENTS = 1, 2
 """A kernel's two halves. Workers sum their partial scores between them; one alone runs both at once."""
 RECENT = 512
+
+Fixed = tuple[tuple[int, ...], tuple[int, ...]]
+"""Tuples as long as a row's components and copies, or empty. numba compiles a kernel for each length,
+and with the sizes known it unrolls the short loops over a row."""
 
 
 class Weights(NamedTuple):
@@ -24,6 +28,7 @@ class Weights(NamedTuple):
     first_copy: int
     slots: Array
     """(resident partitions, 2): where each starts in `entities`, and its rows."""
+    fixed: Fixed = ((), ())
 
 
 class Recipe(NamedTuple):
@@ -52,7 +57,15 @@ class Gradients(NamedTuple):
     """(groups, numbers), if workers have to sum them."""
 
 
-@kernel
+@inline
+def sizes_of(weights: Weights) -> tuple[int, int, int]:
+    """Components, copies and width."""
+    components = len(weights.fixed[0]) or weights.algebra.shape[1] + 1
+    copies = len(weights.fixed[1]) or weights.entities.shape[1] // components
+    return components, copies, components * copies
+
+
+@inline
 def draw_entity(slots: Array, key: np.uint64, number: int) -> int:
     """One of the entities in memory, as its row."""
     bits, half = mix(key + np.uint64(number)), np.uint64(32)
@@ -61,13 +74,13 @@ def draw_entity(slots: Array, key: np.uint64, number: int) -> int:
     return slots[slot, 0] + np.int64(row)  # type: ignore[no-any-return]
 
 
-@kernel
+@inline
 def clear(row: int, width: int) -> None:
     for j in range(0, width, LANES):
         store_some(row + 4 * j, width - j, splat_lanes(0))
 
 
-@kernel
+@inline
 def relation_gradient(
     relation: int, ids: NodeIds, rows: Rows, group: int, recent: NodeIds, width: int
 ) -> int:

@@ -16,6 +16,7 @@ from graphmill.kge.batch import (
     clear,
     draw_entity,
     relation_gradient,
+    sizes_of,
 )
 from graphmill.kge.clifford import (
     add_multiple,
@@ -27,7 +28,7 @@ from graphmill.kge.clifford import (
     set_multiple,
 )
 from graphmill.runtime.arrays import Array, NodeIds
-from graphmill.runtime.jit import address_of, kernel, mix, prefetch_row
+from graphmill.runtime.jit import address_of, lean, mix, prefetch_bytes
 from graphmill.runtime.simd import LANES, exp, load_some, splat_lanes, store_some, where_less
 from graphmill.runtime.strips import aligned_zeros
 
@@ -39,7 +40,18 @@ def score_numbers(group_size: int, negatives: int) -> int:
     return group_size * (negatives + 1)
 
 
-@kernel
+def make_room(width: int, group_size: int, negatives: int) -> tuple[Array, ...]:
+    """One thread's scratch space."""
+    return (
+        aligned_zeros(group_size + 1, width),
+        np.empty(score_numbers(group_size, negatives), np.float32),
+        np.empty(group_size, np.int32),
+        np.empty(RECENT + 1, np.int32),
+        np.empty(2 * LANES, np.float32),
+    )
+
+
+@lean
 def softplus(values: Array, scratch: Array) -> float:
     """The sum of log(1 + e^value). Each value becomes that term's slope."""
     zero, one = splat_lanes(0), splat_lanes(1)
@@ -59,7 +71,7 @@ def softplus(values: Array, scratch: Array) -> float:
     return loss + np.log(product)  # type: ignore[no-any-return]
 
 
-@kernel
+@lean
 def binary_groups(
     start: int,
     stop: int,
@@ -69,15 +81,18 @@ def binary_groups(
     weights: Weights,
     recipe: Recipe,
     out: Gradients,
+    room: tuple[Array, ...],
 ) -> None:
     """As `softmax_groups`. A triple's rows are its source, its answer and its negatives."""
-    entities, relations, algebra, first_copy, slots = weights
+    entities, relations, algebra, first_copy, slots, _ = weights
     ids, d_entities, relation_ids, d_relations, d_gates, losses, shared_scores = out
-    width, components, size = entities.shape[1], algebra.shape[1] + 1, recipe.group_size
-    copies, each = width // components, recipe.negatives + 1
-    queries, own_scores = aligned_zeros(size + 1, width), np.empty(size * each, np.float32)
-    numbers, recent = np.empty(size, np.int32), np.empty(RECENT + 1, np.int32)
-    scratch, d_query = np.empty(2 * LANES, np.float32), address_of(queries, size)
+    (components, copies, width), size, each = (
+        sizes_of(weights),
+        recipe.group_size,
+        recipe.negatives + 1,
+    )
+    queries, own_scores, numbers, recent, scratch = room
+    d_query = address_of(queries, size)
     for group in range(start, stop):
         first, base, stream = group * size, group * ids.shape[1], mix(key + np.uint64(group))
         members, gates = (
@@ -101,18 +116,22 @@ def binary_groups(
 
         last = members * (each + 1) - 1
         for k in range(min(AHEAD, last)):
-            prefetch_row(entities, ids[group, k])
+            prefetch_bytes(address_of(entities, ids[group, k]), 4 * width)
         for i in range(members):
             at, query = i * (each + 1), address_of(queries, i)
-            prefetch_row(entities, ids[group, min(at + AHEAD, last)])
+            prefetch_bytes(address_of(entities, ids[group, min(at + AHEAD, last)]), 4 * width)
             source = address_of(entities, ids[group, at])
-            bias = make_query(source, address_of(relations, numbers[i]), algebra, copies, query)
+            bias = make_query(
+                source, address_of(relations, numbers[i]), algebra, components, copies, query
+            )
             if recipe.dropout:
                 drop(
                     queries[i], components, copies, first_copy, recipe.dropout, mix(stream ^ mix(i))
                 )
             for k in range(each):
-                prefetch_row(entities, ids[group, min(at + 1 + k + AHEAD, last)])
+                prefetch_bytes(
+                    address_of(entities, ids[group, min(at + 1 + k + AHEAD, last)]), 4 * width
+                )
                 if halves & SCORES:
                     score = dot(query, address_of(entities, ids[group, at + 1 + k]), width) + bias
                     scores[i * each + k] = score if k else -score
@@ -147,7 +166,16 @@ def binary_groups(
                 numbers[i], relation_ids, d_relations, group, recent, width
             )
             add_query_gradient(
-                source, relation, algebra, copies, d_query, d_bias, d_source, d_relation, gates
+                source,
+                relation,
+                algebra,
+                components,
+                copies,
+                d_query,
+                d_bias,
+                d_source,
+                d_relation,
+                gates,
             )
             add_n3_gradient(relation, components, copies, recipe.n3, d_relation)
             for k in range(at, at + 2):

@@ -11,7 +11,7 @@ Rows are passed by address. `algebra` is (2, generators): the gates, then the sq
 import numpy as np
 
 from graphmill.runtime.arrays import Array, Rows
-from graphmill.runtime.jit import address_of, kernel, mix
+from graphmill.runtime.jit import address_of, inline, kernel, lean, mix
 from graphmill.runtime.simd import LANES, load_some, splat_lanes, sqrt, store_some, total
 
 
@@ -19,7 +19,7 @@ def algebra_of(gates: Array, p: int) -> Rows:
     return np.array([gates, np.where(np.arange(len(gates)) < p, 1, -1)], np.float32)
 
 
-@kernel
+@inline
 def dot(first: int, second: int, width: int) -> float:
     sums = splat_lanes(0)
     for j in range(0, width, LANES):
@@ -27,28 +27,30 @@ def dot(first: int, second: int, width: int) -> float:
     return total(sums)  # type: ignore[no-any-return]
 
 
-@kernel
+@inline
 def add_multiple(target: int, source: int, factor: float, width: int) -> None:
     for j in range(0, width, LANES):
         some, to = width - j, target + 4 * j
         store_some(to, some, load_some(to, some) + load_some(source + 4 * j, some) * factor)
 
 
-@kernel
+@inline
 def set_multiple(target: int, source: int, factor: float, width: int) -> None:
     for j in range(0, width, LANES):
         store_some(target + 4 * j, width - j, load_some(source + 4 * j, width - j) * factor)
 
 
-@kernel
-def make_query(head: int, relation: int, algebra: Rows, copies: int, query: int) -> float:
+@inline
+def make_query(
+    head: int, relation: int, algebra: Rows, components: int, copies: int, query: int
+) -> float:
     """Write the query, and return the bias."""
     bias = splat_lanes(0)
     for j in range(0, copies, LANES):
         some = copies - j
         h0, r0 = load_some(head + 4 * j, some), load_some(relation + 4 * j, some)
         scalar, heads, relations = h0 * r0, splat_lanes(0), splat_lanes(0)
-        for i in range(algebra.shape[1]):
+        for i in range(components - 1):
             at = 4 * (j + (i + 1) * copies)
             h = load_some(head + at, some) * algebra[0, i]
             r = load_some(relation + at, some) * algebra[0, i]
@@ -60,11 +62,12 @@ def make_query(head: int, relation: int, algebra: Rows, copies: int, query: int)
     return total(bias)  # type: ignore[no-any-return]
 
 
-@kernel
+@inline
 def add_query_gradient(
     head: int,
     relation: int,
     algebra: Rows,
+    components: int,
     copies: int,
     d_query: int,
     d_bias: float,
@@ -73,7 +76,7 @@ def add_query_gradient(
     d_gates: int,
 ) -> None:
     """d_gates: (generators, LANES) partial sums, or 0 where the gates are fixed."""
-    generators = algebra.shape[1]
+    generators = components - 1
     for j in range(0, copies, LANES):
         some, start = copies - j, 4 * j
         h0, r0 = load_some(head + start, some), load_some(relation + start, some)
@@ -103,7 +106,7 @@ def add_query_gradient(
         store_some(d_relation + start, some, d_r0)
 
 
-@kernel
+@inline
 def add_n3_gradient(row: int, components: int, copies: int, weight: float, gradient: int) -> None:
     """Of weight * the sum over copies of their modulus cubed."""
     for j in range(0, copies if weight else 0, LANES):
@@ -118,7 +121,7 @@ def add_n3_gradient(row: int, components: int, copies: int, weight: float, gradi
             store_some(gradient + at, some, load_some(gradient + at, some) + term)
 
 
-@kernel
+@lean
 def drop(row: Array, components: int, copies: int, first: int, rate: float, key: np.uint64) -> None:
     """Dropout in place. The mask follows the copy's number, from `first`, and so not the worker."""
     limit, scale = np.uint32(rate * 2.0**32), np.float32(1 / (1 - rate))
@@ -133,7 +136,8 @@ def drop(row: Array, components: int, copies: int, first: int, rate: float, key:
 @kernel
 def make_queries(heads: Rows, relations: Rows, algebra: Rows, out: Rows, biases: Array) -> None:
     """heads, relations, out: (N, width)"""
-    copies = out.shape[1] // (algebra.shape[1] + 1)
+    components = algebra.shape[1] + 1
+    copies = out.shape[1] // components
     for i in range(len(out)):
         rows = address_of(heads, i), address_of(relations, i)
-        biases[i] = make_query(rows[0], rows[1], algebra, copies, address_of(out, i))
+        biases[i] = make_query(rows[0], rows[1], algebra, components, copies, address_of(out, i))

@@ -49,7 +49,7 @@ class KgeConfig:
     group_size: int = setting(128, "Triples that share their negatives.", at_least(1))
     batch_size: int | None = setting(
         None,
-        "Triples for each update. Default: 256, 1,024 or 4,096 for a small, medium or large graph.",
+        "Triples for each update. Default: 256, 1,024 or 8,192 for a small, medium or large graph.",
         at_least(1),
     )
     n3: float | None = setting(

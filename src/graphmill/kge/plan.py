@@ -111,7 +111,7 @@ def _learning(config: KgeConfig, size: int, entities: int, train: int) -> Learni
     negatives = config.negatives or given_or(config.shared_negatives, (0, 1000, 100)[size])
     if not config.negatives and negatives >= entities:
         negatives = 0
-    batch_size = min(train, WINDOW, config.batch_size or (256, 1024, 4096)[size])
+    batch_size = min(train, WINDOW, config.batch_size or (256, 1024, 8192)[size])
     return Learning(
         loss="bce" if config.negatives else "softmax",
         negatives=negatives,

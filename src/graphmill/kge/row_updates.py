@@ -6,17 +6,46 @@ the result is the same for any number of threads.
 
 import numpy as np
 
+from graphmill.kge.batch import Weights, sizes_of
 from graphmill.kge.clifford import add_multiple, dot
 from graphmill.runtime.arrays import Array, NodeIds, Rows
-from graphmill.runtime.jit import address_of, kernel, mix, prefetch, prefetch_row
+from graphmill.runtime.jit import (
+    address_of,
+    kernel,
+    lean,
+    prefetch,
+    prefetch_bytes,
+    prefetch_row,
+)
 from graphmill.runtime.simd import LANES, load_some, sqrt, store_some
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-10
 AHEAD = 6
 
 
+@lean
+def _sum_repeats(
+    places: NodeIds, ids: NodeIds, gradients: Rows, seen: NodeIds, weights: Weights
+) -> int:
+    width, distinct = sizes_of(weights)[2], 0
+    for place in places:
+        slot = np.uintp(np.uint64(ids[place]) * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(33))
+        slot &= np.uintp(len(seen) - 1)
+        while seen[slot] >= 0 and ids[seen[slot]] != ids[place]:
+            slot = (slot + np.uintp(1)) & np.uintp(len(seen) - 1)
+        if seen[slot] < 0:
+            seen[slot], places[distinct], distinct = place, place, distinct + 1
+        else:
+            add_multiple(
+                address_of(gradients, seen[slot]), address_of(gradients, place), 1.0, width
+            )
+    return distinct
+
+
 @kernel
-def sum_repeats(owner: int, owners: int, ids: NodeIds, gradients: Rows, width: int) -> NodeIds:
+def sum_repeats(
+    owner: int, owners: int, ids: NodeIds, gradients: Rows, weights: Weights
+) -> NodeIds:
     """Add the gradients for each of an owner's ids to its first, and return where those are."""
     places, count = np.empty(len(ids), np.int32), 0
     for i in range(len(ids)):
@@ -24,30 +53,20 @@ def sum_repeats(owner: int, owners: int, ids: NodeIds, gradients: Rows, width: i
         places[count] = i
         count += (ids[i] >= 0) & (np.int64(scrambled * np.uint64(owners) >> np.uint64(32)) == owner)
     size = 16
-    while size < 4 * count:
+    while size < 6 * count:
         size *= 2
-    seen, distinct = np.full(size, -1, np.int32), 0
-    for i in range(count):
-        place = places[i]
-        slot = np.int64(mix(ids[place]) & np.uint64(size - 1))
-        while seen[slot] >= 0 and ids[seen[slot]] != ids[place]:
-            slot = (slot + 1) & (size - 1)
-        if seen[slot] < 0:
-            seen[slot], places[distinct], distinct = place, place, distinct + 1
-        else:
-            add_multiple(
-                address_of(gradients, seen[slot]), address_of(gradients, place), 1.0, width
-            )
-    return places[:distinct]
+    return places[
+        : _sum_repeats(places[:count], ids, gradients, np.full(size, -1, np.int32), weights)
+    ]
 
 
-@kernel
+@lean
 def square_rows(places: NodeIds, gradients: Rows, width: int, squares: Array) -> None:
     for place in places:
         squares[place] = dot(address_of(gradients, place), address_of(gradients, place), width)
 
 
-@kernel
+@lean
 def adagrad(
     places: NodeIds,
     ids: NodeIds,
@@ -57,16 +76,17 @@ def adagrad(
     squares: Array,
     whole_width: int,
     rate: float,
+    weights: Weights,
 ) -> None:
     """state: (rows, 1), the sum over updates of the gradient's mean square
 
     squares: the gradients' squared norms over all workers, or empty if this is the only one
     """
-    width, share = table.shape[1], np.float32(1 / whole_width)
+    width, share = sizes_of(weights)[2], np.float32(1 / whole_width)
     for i in range(len(places)):
         later = places[min(i + AHEAD, len(places) - 1)]
-        prefetch_row(table, ids[later])
-        prefetch_row(gradients, later)
+        prefetch_bytes(address_of(table, ids[later]), 4 * width)
+        prefetch_bytes(address_of(gradients, later), 4 * width)
         prefetch(address_of(state, ids[later]))
         row, gradient = ids[places[i]], address_of(gradients, places[i])
         state[row, 0] += share * (
@@ -76,7 +96,7 @@ def adagrad(
         add_multiple(address_of(table, row), gradient, step, width)
 
 
-@kernel
+@lean
 def adam(
     places: NodeIds,
     ids: NodeIds,

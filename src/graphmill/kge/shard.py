@@ -12,7 +12,7 @@ from graphmill.graph.row_writer import write_aligned
 from graphmill.kge.batch import Weights
 from graphmill.kge.buckets import WindowReader, plan_epoch
 from graphmill.kge.clifford import algebra_of
-from graphmill.kge.plan import SLOT_ROWS, Layout, Learning
+from graphmill.kge.plan import SLOT_ROWS, WINDOW, Layout, Learning
 from graphmill.kge.step import States, Stepper, SumOverWorkers
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.jit import kernel, mix, random_key
@@ -61,12 +61,15 @@ class Shard:
         state_width = 2 * width if learning.optimizer == "adam" else 1
         rows = learning.resident_partitions * layout.slot_rows
         relation_rows = -(-2 * layout.relations // SLOT_ROWS) * SLOT_ROWS
+        # Compiling for one shape takes seconds, which only narrow rows and many triples repay.
+        specialized = width <= 128 and self._windows.offsets[-1] >= WINDOW
         self._weights = Weights(
             empty_rows(rows, width),
             empty_rows(relation_rows, width),
             algebra_of(np.ones(layout.components - 1), layout.p),
             self._copies.start,
             np.zeros((learning.resident_partitions, 2), np.int64),
+            ((0,) * layout.components, (0,) * len(self._copies)) if specialized else ((), ()),
         )
         self._states = States(
             empty_rows(rows, state_width),

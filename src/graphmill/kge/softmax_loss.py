@@ -19,6 +19,7 @@ from graphmill.kge.batch import (
     clear,
     draw_entity,
     relation_gradient,
+    sizes_of,
 )
 from graphmill.kge.clifford import (
     add_multiple,
@@ -30,7 +31,7 @@ from graphmill.kge.clifford import (
     set_multiple,
 )
 from graphmill.runtime.arrays import Array, NodeIds, Rows
-from graphmill.runtime.jit import address_of, kernel, mix, prefetch_row
+from graphmill.runtime.jit import address_of, lean, mix, prefetch_bytes
 from graphmill.runtime.simd import STRIP, exp, load, splat, store, where_id, where_less
 from graphmill.runtime.strips import STRIP_BYTES, aligned_zeros, multiply, to_strips
 
@@ -45,15 +46,33 @@ def score_numbers(group_size: int, negatives: int) -> int:
     return -(-2 * group_size // STRIP) * (NEGATIVES + -(-negatives // 4) * 4) * STRIP
 
 
-@kernel
+def make_room(width: int, group_size: int, negatives: int) -> tuple[Array, ...]:
+    """One thread's scratch space."""
+    padded, lines = -(-width // STRIP) * STRIP, NEGATIVES + -(-negatives // 4) * 4
+    shapes = [
+        (lines, padded),
+        (STRIP, padded),
+        (STRIP, padded),
+        (1, (width + 7) * STRIP),
+        (1, lines * STRIP),
+    ]
+    small = (
+        np.zeros((2, STRIP), np.int32),
+        np.empty((3, STRIP), np.float32),
+        np.empty(RECENT + 1, np.int32),
+    )
+    return *(aligned_zeros(*shape) for shape in shapes), *small
+
+
+@lean
 def softmax_strip(
-    scores: Rows, ends: NodeIds, negatives: NodeIds, offset: float, used: int
+    scores: Rows, ends: NodeIds, negatives: NodeIds, offset: float, used: int, kept: Rows
 ) -> float:
     """Turn scores into the loss's gradient by them, and return the loss of the first `used` lanes.
 
-    ends: (2, STRIP) each lane's answer and source
+    ends: (2, STRIP) each lane's answer and source   kept: (3, STRIP) scratch
     """
-    never, kept = splat(-np.inf), np.empty((3, STRIP), np.float32)
+    never = splat(-np.inf)
     answers, sources = load(address_of(ends, ANSWER)), load(address_of(ends, SOURCE))
     for lane in range(STRIP):
         kept[2, lane] = lane < used
@@ -87,7 +106,7 @@ def softmax_strip(
     return loss + np.log(product)  # type: ignore[no-any-return]
 
 
-@kernel
+@lean
 def _list_negatives(slots: Array, against_all: bool, key: np.uint64, out: NodeIds) -> None:
     if against_all:
         k = 0
@@ -99,7 +118,7 @@ def _list_negatives(slots: Array, against_all: bool, key: np.uint64, out: NodeId
             out[k] = draw_entity(slots, key, k)
 
 
-@kernel
+@lean
 def _back_through_products(
     scores: Rows,
     rows: Rows,
@@ -123,7 +142,7 @@ def _back_through_products(
             multiply(left, 4, STRIP_BYTES, STRIP, right, step, some, out, query_step, k > 0)
 
 
-@kernel
+@lean
 def softmax_groups(
     start: int,
     stop: int,
@@ -133,24 +152,18 @@ def softmax_groups(
     weights: Weights,
     recipe: Recipe,
     out: Gradients,
+    room: tuple[Array, ...],
 ) -> None:
     """Fill `out` for some groups of a batch. triples: (N, 3), with entities as rows in memory."""
-    entities, relations, algebra, first_copy, slots = weights
+    entities, relations, algebra, first_copy, slots, _ = weights
     ids, d_entities, relation_ids, d_relations, d_gates, losses, shared_scores = out
-    width, components, size, count = (
-        entities.shape[1],
-        algebra.shape[1] + 1,
+    (components, copies, width), size, count = (
+        sizes_of(weights),
         recipe.group_size,
         recipe.negatives,
     )
-    copies, padded, lines = width // components, d_entities.shape[1], NEGATIVES + -(-count // 4) * 4
-    rows, queries, d_queries = (
-        aligned_zeros(lines, padded),
-        aligned_zeros(STRIP, padded),
-        aligned_zeros(STRIP, padded),
-    )
-    columns, own_scores = aligned_zeros(1, (width + 7) * STRIP), aligned_zeros(1, lines * STRIP)
-    ends, recent = np.zeros((2, STRIP), np.int32), np.empty(RECENT + 1, np.int32)
+    lines = NEGATIVES + -(-count // 4) * 4
+    rows, queries, d_queries, columns, own_scores, ends, kept, recent = room
     for group in range(start, stop):
         first, base, stream = group * size, group * ids.shape[1], mix(key + np.uint64(group))
         members = min(size, len(triples) - first)
@@ -163,7 +176,7 @@ def softmax_groups(
         for i in range(2 * members):
             ids[group, i] = triples[first + i // 2, 2 * (i % 2)]
         for k in range(count if group == start or not recipe.against_all else 0):
-            prefetch_row(entities, negatives[min(k + 8, count - 1)])
+            prefetch_bytes(address_of(entities, negatives[min(k + 8, count - 1)]), 4 * width)
             set_multiple(address_of(rows, k), address_of(entities, negatives[k]), 1.0, width)
 
         for at in range(0, 2 * members, STRIP):
@@ -176,11 +189,13 @@ def softmax_groups(
             scores = flat[: lines * STRIP].reshape(lines, STRIP)
             for lane in range(used):
                 i = at + lane
-                prefetch_row(entities, ids[group, min(i + 8, 2 * members - 1)])
+                prefetch_bytes(
+                    address_of(entities, ids[group, min(i + 8, 2 * members - 1)]), 4 * width
+                )
                 ends[SOURCE, lane], ends[ANSWER, lane] = ids[group, i], ids[group, i ^ 1]
                 source, query = address_of(entities, ids[group, i]), address_of(queries, lane)
                 relation = address_of(relations, 2 * triples[first + i // 2, 1] + i % 2)
-                make_query(source, relation, algebra, copies, query)
+                make_query(source, relation, algebra, components, copies, query)
                 if recipe.dropout:
                     drop(
                         queries[lane],
@@ -214,7 +229,9 @@ def softmax_groups(
             if not halves & GRADIENTS:
                 continue
 
-            losses[group] += softmax_strip(scores, ends, negatives, recipe.negative_offset, used)
+            losses[group] += softmax_strip(
+                scores, ends, negatives, recipe.negative_offset, used, kept
+            )
             _back_through_products(
                 scores,
                 rows,
@@ -262,7 +279,16 @@ def softmax_groups(
                     number, relation_ids, d_relations, group, recent, width
                 )
                 add_query_gradient(
-                    source, relation, algebra, copies, d_query, 0.0, d_source, d_relation, gates
+                    source,
+                    relation,
+                    algebra,
+                    components,
+                    copies,
+                    d_query,
+                    0.0,
+                    d_source,
+                    d_relation,
+                    gates,
                 )
                 # An entity is the source of one query and the answer to the other.
                 add_n3_gradient(source, components, copies, 2 * recipe.n3, d_source)

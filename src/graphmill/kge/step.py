@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -40,12 +41,17 @@ class Stepper:
         self._layout, self._learning = layout, learning
         size, self._width = learning.group_size, weights.entities.shape[1]
         groups, negatives = -(-learning.batch_size // size), learning.negative_rows(layout)
-        if learning.loss == "bce":
-            self._kernel, padded = binary_loss.binary_groups, self._width
-            numbers = binary_loss.score_numbers(size, learning.negatives)
-        else:
-            self._kernel, padded = softmax_loss.softmax_groups, -(-self._width // STRIP) * STRIP
-            numbers = softmax_loss.score_numbers(size, negatives)
+        binary = learning.loss == "bce"
+        loss, count = (binary_loss, learning.negatives) if binary else (softmax_loss, negatives)
+        self._kernel = binary_loss.binary_groups if binary else softmax_loss.softmax_groups
+        self._new_room, self._rooms = (
+            partial(loss.make_room, self._width, size, count),
+            list[tuple[Array, ...]](),
+        )
+        padded, numbers = (
+            self._width if binary else -(-self._width // STRIP) * STRIP,
+            loss.score_numbers(size, count),
+        )
         rows = 2 * size + -(-negatives // 4) * 4
         self.gradients = Gradients(
             np.empty((groups, rows), np.int32),
@@ -77,11 +83,26 @@ class Stepper:
         groups, recipe = -(-len(triples) // self._learning.group_size), self._recipe()
         step = -(-groups // (2 * thread_count()))
 
-        def run(halves: int) -> None:
-            rest = halves, triples, key, self._weights, recipe, self.gradients
-            for_each(
-                lambda at: self._kernel(at, min(at + step, groups), *rest), range(0, groups, step)
+        def piece(halves: int, at: int) -> None:
+            try:
+                room = self._rooms.pop()
+            except IndexError:
+                room = self._new_room()
+            self._kernel(
+                at,
+                min(at + step, groups),
+                halves,
+                triples,
+                key,
+                self._weights,
+                recipe,
+                self.gradients,
+                room,
             )
+            self._rooms.append(room)
+
+        def run(halves: int) -> None:
+            for_each(partial(piece, halves), range(0, groups, step))
 
         if self._summed is None:
             run(SCORES | GRADIENTS)
@@ -117,7 +138,7 @@ class Stepper:
 
         def gather(piece: tuple[int, int]) -> None:
             ids, gradients, *_ = tables[piece[0]]
-            places[piece] = sum_repeats(piece[1], owners, ids, gradients, self._width)
+            places[piece] = sum_repeats(piece[1], owners, ids, gradients, self._weights)
             if summed:
                 square_rows(places[piece], gradients, self._width, squares[piece[0]])
             else:
@@ -128,7 +149,12 @@ class Stepper:
                 adam(places[piece], *tables[piece[0]], steps, rate)
             else:
                 adagrad(
-                    places[piece], *tables[piece[0]], squares[piece[0]], self._layout.width, rate
+                    places[piece],
+                    *tables[piece[0]],
+                    squares[piece[0]],
+                    self._layout.width,
+                    rate,
+                    self._weights,
                 )
 
         pieces = [(table, owner) for table in range(2) for owner in range(owners)]

@@ -17,7 +17,19 @@ def kernel(function: F) -> F:
     return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
-@kernel
+def lean(function: F) -> F:
+    """A kernel that allocates nothing. It counts no references to arrays, which in a short loop costs
+    more than the arithmetic."""
+    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+
+
+def inline(function: F) -> F:
+    """A lean kernel that is always compiled into its callers."""
+    options = {"error_model": "numpy", "_nrt": False, "forceinline": True}
+    return cast(F, numba.njit(cache=True, nogil=True, **options)(function))
+
+
+@inline
 def mix(value: Any) -> Any:
     """A well-scrambled 64-bit function of a 64-bit value (SplitMix64's output step)."""
     bits = np.uint64(value) + np.uint64(0x9E3779B97F4A7C15)
@@ -74,14 +86,18 @@ prefetch: Callable[[int], None] = intrinsic(_prefetch)
 """Start loading the cache line at an address, inside a kernel. Any address is safe."""
 
 
-@kernel
+@inline
 def address_of(array: Any, row: Any) -> int:
     return np.intp(array.ctypes.data) + np.intp(row) * array.strides[0]  # type: ignore[no-any-return]
 
 
-@kernel
+@inline
+def prefetch_bytes(address: int, size: int) -> None:
+    """Ask for some memory early. The processor follows on by itself after the first kilobyte."""
+    for offset in range(0, min(size, 1024), 64):
+        prefetch(address + offset)
+
+
+@inline
 def prefetch_row(rows: Any, row: Any) -> None:
-    """Ask for a row early. The processor follows on by itself after the first kilobyte."""
-    start = address_of(rows, row)
-    for offset in range(0, min(rows.shape[1] * rows.itemsize, 1024), 64):
-        prefetch(start + offset)
+    prefetch_bytes(address_of(rows, row), rows.shape[1] * rows.itemsize)

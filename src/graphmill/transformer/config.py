@@ -57,6 +57,12 @@ class TransformerConfig:
     label_smoothing: float | None = setting(
         None, "Share of each label spread over all classes.", FRACTION
     )
+    consistency: float | None = setting(
+        None,
+        "Weight of a loss that holds every node, under dropout, to its prediction without. "
+        "Default: 0, or 1 with few labels.",
+        at_least(0),
+    )
     epochs: int | None = setting(
         None, "The most epochs. Default: about 200 steps' worth, at least 10.", at_least(1)
     )

@@ -24,6 +24,8 @@ from graphmill.transformer.sequence import Sequence
 
 Block = Callable[..., tuple[torch.Tensor, torch.Tensor]]
 """(a tile, its rows of each input) to its rows of x and qkv."""
+Loss = Callable[[slice, torch.Tensor], torch.Tensor]
+"""(a tile of the rows asked for, its logits) to its part of the loss."""
 
 
 @dataclass
@@ -120,15 +122,9 @@ class Network:
 
     @torch.no_grad()
     def differentiate(
-        self,
-        sequence: Sequence,
-        attention: Pattern | str,
-        rows: Array,
-        labels: Array,
-        smoothing: float,
-        key: int,
+        self, sequence: Sequence, attention: Pattern | str, rows: Array, loss_of: Loss, key: int
     ) -> tuple[float, Tensors]:
-        """The loss on labelled tokens and its gradients, both as means over those of all workers."""
+        """The loss on some of the worker's own tokens, and its gradients, both summed over all workers."""
         layers, exchange = (
             Layers(self._shape, self._weights, self._member.workers, key),
             self._exchange(sequence),
@@ -145,10 +141,7 @@ class Network:
                         self._shape.layers - 1, sequence.ids[rows[tile]], *leaves
                     )
                 )
-                targets = torch.from_numpy(labels[tile]).long()
-                part = torch.nn.functional.cross_entropy(
-                    logits, targets, reduction="sum", label_smoothing=smoothing
-                )
+                part = loss_of(tile, logits)
             torch.autograd.backward(part)
             loss += float(part)
             _keep_gradients(leaves, chosen, d_x, d_attended)
@@ -165,14 +158,10 @@ class Network:
             del step, d_qkv
 
         gradients = layers.gradients()
-        flat = torch.cat(
-            [torch.tensor([loss, len(rows)]), *(each.flatten() for each in gradients.values())]
-        )
+        flat = torch.cat([torch.tensor([loss]), *(each.flatten() for each in gradients.values())])
         self._member.sum(flat.numpy())
-        mean, _, *pieces = (flat / flat[1]).split(
-            [1, 1, *(each.numel() for each in gradients.values())]
-        )
-        return float(mean), {
+        total, *pieces = flat.split([1, *(each.numel() for each in gradients.values())])
+        return float(total), {
             name: piece.view_as(each)
             for (name, each), piece in zip(gradients.items(), pieces, strict=True)
         }

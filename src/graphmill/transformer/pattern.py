@@ -12,7 +12,7 @@ import numpy as np
 
 from graphmill.graph.csr import Graph
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, cut_by_cost, cut_evenly, offsets_of
-from graphmill.runtime.jit import kernel
+from graphmill.runtime.jit import inline, kernel
 from graphmill.runtime.threads import thread_count
 
 TILE, AHEAD = 16, 4
@@ -36,14 +36,14 @@ class Spans(NamedTuple):
     tokens: int
 
 
-@kernel
+@inline
 def span_count(spans: Spans, i: int) -> int:
     if i >= len(spans.offsets) - 1:
         return 1
     return 2 + spans.tile_offsets[i // TILE + 1] - spans.tile_offsets[i // TILE]  # type: ignore[no-any-return]
 
 
-@kernel
+@inline
 def span(spans: Spans, i: int, number: int) -> tuple[int, int]:
     """One range of `ids` that token i attends to."""
     nodes, counting = len(spans.offsets) - 1, spans.offsets[-1]

@@ -41,6 +41,7 @@ class Learning:
     decay_power: float
     weight_decay: float
     label_smoothing: float
+    consistency: float
     metric: str
     switch_freq: int
     reform: bool
@@ -80,7 +81,7 @@ def pass_bytes(
     """What all workers hold for a sequence of `length` nodes."""
     tokens, hidden = length + shape.global_tokens, shape.hidden
     layer = (5 + 4 * (workers > 1)) * hidden + 3 * shape.heads
-    numbers = shape.features + (shape.layers + 1.6 if training else 2) * layer
+    numbers = shape.features + 3 * shape.classes + (shape.layers + 1.6 if training else 2) * layer
     activations = (
         2 * shape.features
         + 2 * shape.classes
@@ -167,6 +168,7 @@ def make_plan(
         decay_power=config.decay_power,
         weight_decay=given_or(config.weight_decay, 0.01),
         label_smoothing=given_or(config.label_smoothing, 0.0),
+        consistency=given_or(config.consistency, 1.0 if few else 0.0),
         metric=config.metric,
         switch_freq=config.switch_freq,
         reform=config.reform,

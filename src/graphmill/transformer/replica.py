@@ -23,7 +23,7 @@ from graphmill.transformer.network import Network
 from graphmill.transformer.pattern import Pattern
 from graphmill.transformer.plan import Plan
 from graphmill.transformer.reformation import reform
-from graphmill.transformer.sequence import SequenceReader
+from graphmill.transformer.sequence import Sequence, SequenceReader
 
 ORDER_STREAM, DROPOUT_STREAM = range(2)
 
@@ -69,6 +69,8 @@ class Replica:
                 nodes[order],
                 np.load(inputs.labels / f"{split}_labels.npy")[order],
             )
+        counts = np.bincount(self._labelled["train"][1], minlength=plan.shape.classes)
+        self._shares = torch.from_numpy(counts / counts.sum()).float()
         self._reformed: tuple[tuple[int, float], Pattern, int] | None = None
 
     def _holding(self, split: str) -> dict[int, int]:
@@ -98,14 +100,35 @@ class Replica:
         counts.update(pairs=attention.pairs, edges=edges, edges_kept=kept)
         return attention
 
+    def _guesses(self, sequence: Sequence, attention: Pattern | str) -> torch.Tensor:
+        """Sharpened predictions without dropout, with each class held near its share of the labels."""
+        tiles = self._network.outputs(sequence, attention, np.arange(len(sequence.nodes)))
+        guesses = torch.cat([torch.empty(0, len(self._shares)), *tiles]).softmax(1)
+        totals = guesses.sum(0)
+        self._member.sum(totals.numpy())
+        guesses.mul_(self._shares * totals.sum() / (totals + 1e-6)).square_()
+        return guesses.div_(guesses.sum(1, keepdim=True) + 1e-30)
+
     def differentiate(
-        self, number: int, attention: Pattern | str, key: int
+        self, number: int, attention: Pattern | str, key: int, consistency: float
     ) -> tuple[float, Tensors]:
+        """The labelled nodes' mean cross-entropy, plus `consistency` times all nodes' against guesses."""
         sequence, (nodes, labels) = self._reader.read(number), self._labelled["train"]
-        span, rows = sequence.among(nodes)
-        return self._network.differentiate(
-            sequence, attention, rows, labels[span], self._plan.learning.label_smoothing, key
-        )
+        (span, rows), smoothing = sequence.among(nodes), self._plan.learning.label_smoothing
+        targets = torch.full((len(rows), len(self._shares)), smoothing / len(self._shares))
+        targets[np.arange(len(rows)), labels[span]] += 1 - smoothing
+        targets /= self._holding("train")[number]
+        if consistency:
+            guesses = self._guesses(sequence, attention).mul_(consistency / sequence.pattern.nodes)
+            targets, rows = (
+                guesses.index_add_(0, torch.from_numpy(rows), targets),
+                np.arange(len(guesses)),
+            )
+
+        def loss_of(tile: slice, logits: torch.Tensor) -> torch.Tensor:
+            return -(logits.log_softmax(1) * targets[tile]).sum()
+
+        return self._network.differentiate(sequence, attention, rows, loss_of, key)
 
     def _validate(self) -> tuple[float | None, float | None]:
         nodes, labels = self._labelled["valid"]
@@ -140,10 +163,14 @@ class Replica:
         order = np.random.default_rng((learning.seed, ORDER_STREAM, epoch)).permutation(list(sizes))
         for step, number in enumerate(order.tolist(), epoch * len(sizes)):
             key = int(random_key(learning.seed, DROPOUT_STREAM, step))
-            mean, gradients = self.differentiate(
-                number, self._attention(number, step, beta, counts), key
+            attention, steps = (
+                self._attention(number, step, beta, counts),
+                learning.epochs * len(sizes),
             )
-            self._optimizer.step(gradients, learning.rate(step, learning.epochs * len(sizes)))
+            # Early guesses are poor, so their weight rises over the first half.
+            consistency = learning.consistency * min(1, 2 * step / steps)
+            mean, gradients = self.differentiate(number, attention, key, consistency)
+            self._optimizer.step(gradients, learning.rate(step, steps))
             loss += mean * sizes[number] / sum(sizes.values())
             advance(1 / len(sizes))
         start, valid = time.perf_counter(), self._validate()
