@@ -15,11 +15,18 @@ from graphmill.flows.server import embedded_server
 from graphmill.store.store import Store
 
 PEERS = Path(__file__).parent / "peers"
+EXAMPLES = Path(__file__).parents[1] / "deployments"
 GRAPHMILL = (sys.executable, "-m", "graphmill")
 ENVIRONMENTS = {
     # DGL does not import beside a current torch, and pyg-lib is not on PyPI.
     "dgl": ("dgl=2.3.0", "pytorch=2.3.1=cpu*", "torchdata=0.7.1"),
     "pyg": ("pyg-lib=0.4.0=cpu*", "pytorch=2.7.1=cpu*", "pytorch_geometric"),
+}
+# Keeping freed memory spares the peers a page fault for each 4 KiB of each batch. It is their
+# fastest setting here, ahead of huge pages and of sampler processes.
+KEEP_MEMORY = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**36),
 }
 
 

@@ -12,6 +12,7 @@ import polars as pl
 import pyarrow.parquet
 
 GROUP, RING, RELATIONS, HELD, STEP = 10, 4, 32, 2000, 1 << 20
+ENTITY, RELATION = "http://example.org/resource/Entity_number_{}", "http://example.org/ontology/r{}"
 
 
 def draw(rng: np.random.Generator, ids: np.ndarray, count: int) -> np.ndarray:
@@ -26,8 +27,7 @@ def _packed(triples: np.ndarray) -> np.ndarray:
 
 
 def _as_urls(triples: np.ndarray) -> pyarrow.Table:
-    entity = "http://example.org/resource/Entity_number_{}"
-    forms = {"subject": entity, "relation": "http://example.org/ontology/r{}", "object": entity}
+    forms = {"subject": ENTITY, "relation": RELATION, "object": ENTITY}
     frame = pl.DataFrame(triples, list(forms), orient="row")
     return frame.select(
         pl.format(form, name).alias(name) for name, form in forms.items()

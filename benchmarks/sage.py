@@ -10,6 +10,7 @@ from statistics import mean
 
 from harness import (
     GRAPHMILL,
+    KEEP_MEMORY,
     PEERS,
     Results,
     arguments,
@@ -48,13 +49,6 @@ SWITCHES = {
     "neighbor means": ("--no-neighbor-means",),
 }
 SLOW = ("packing", "neighbor means")
-
-# Keeping freed memory spares the peers a page fault for each 4 KiB of each batch. It is their
-# fastest setting here, ahead of huge pages and of sampler processes.
-KEEP_MEMORY = {
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**36),
-}
 
 
 class Runner:

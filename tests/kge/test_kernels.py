@@ -159,7 +159,7 @@ def test_adagrad_keeps_one_sum_for_each_row_and_leaves_other_rows_alone():
     for step in (1, 2, 3):
         gradient = setup.gradients()[1][0]
         sums += (gradient**2).mean(1, keepdims=True)
-        expected -= 0.1 * gradient / (np.sqrt(sums) + EPSILON)
+        expected -= 0.2 * gradient / (np.sqrt(sums) + EPSILON)
         setup.stepper.step(setup.triples, KEY, step)
     assert (sums == 0).any()
     np.testing.assert_allclose(setup.weights.entities, expected, atol=1e-5)

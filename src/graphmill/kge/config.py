@@ -53,16 +53,22 @@ class KgeConfig:
         at_least(1),
     )
     n3: float | None = setting(
-        None, "Weight of the N3 penalty. Default: 0.02, or 0.001 on a large graph.", at_least(0)
+        None,
+        "Weight of the N3 penalty. Default: 0.005, 0.02 or 0.001 for a small, medium or large graph.",
+        at_least(0),
     )
-    dropout: float = setting(0.0, "Share of each query's numbers dropped in training.", FRACTION)
+    dropout: float | None = setting(
+        None,
+        "Share of each query's numbers dropped in training. Default: 0.3, or 0 on a large graph.",
+        FRACTION,
+    )
     optimizer: Literal["adagrad", "adam"] = setting(
         "adagrad",
         "Both update only the rows in a batch. Adam takes three times the memory.",
         one_of("adagrad", "adam"),
     )
     learning_rate: float | None = setting(
-        None, "The step size. Default: 0.1 for Adagrad, 0.01 for Adam.", POSITIVE
+        None, "The step size. Default: 0.2 for Adagrad, 0.01 for Adam.", POSITIVE
     )
     initial_scale: float = setting(0.001, "Standard deviation of the first weights.", POSITIVE)
     epochs: int | None = setting(

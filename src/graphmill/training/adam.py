@@ -23,6 +23,8 @@ class Adam:
         """`weight_decay` has a tensor for each parameter that broadcasts against it."""
         self._parameters, self._rate, self._decay = parameters, learning_rate, weight_decay
         self._decoupled = decoupled
+        self.factors: dict[str, float] = {}
+        """By parameter: how much larger its steps are than the others'."""
         self.state: Tensors = {"steps": torch.zeros((), dtype=torch.int64)}
         for name, value in parameters.items():
             self.state |= {
@@ -44,4 +46,4 @@ class Adam:
             square = self.state[f"square.{name}"].mul_(BETA2)
             square.addcmul_(gradient, gradient, value=1 - BETA2)
             spread = torch.sqrt(square, out=gradient).div_(correction).add_(EPSILON)
-            value.addcdiv_(mean, spread, value=-rate)
+            value.addcdiv_(mean, spread, value=-rate * self.factors.get(name, 1.0))

@@ -52,19 +52,25 @@ class TransformerConfig:
         "Default: 1, or 0 with few labels.",
         between(0, 1),
     )
-    dropout: float | None = setting(None, "Share of hidden values dropped in training.", FRACTION)
-    input_dropout: float | None = setting(None, "Share of features dropped in training.", FRACTION)
-    label_smoothing: float | None = setting(
-        None, "Share of each label spread over all classes.", FRACTION
+    dropout: float | None = setting(
+        None,
+        "Share of hidden values dropped in training. Default: 0.2, or 0.5 with few labels.",
+        FRACTION,
     )
+    input_dropout: float | None = setting(
+        None,
+        "Share of features dropped in training. Default: 0.2, or 0.8 with few labels.",
+        FRACTION,
+    )
+    label_smoothing: float = setting(0.0, "Share of each label spread over all classes.", FRACTION)
     consistency: float | None = setting(
         None,
         "Weight of a loss that holds every node, under dropout, to its prediction without. "
-        "Default: 0, or 1 with few labels.",
+        "Default: 0, or 0.5 with few labels.",
         at_least(0),
     )
     epochs: int | None = setting(
-        None, "The most epochs. Default: about 200 steps' worth, at least 10.", at_least(1)
+        None, "The most epochs. Default: about 100 steps' worth, at least 10.", at_least(1)
     )
     patience: int = setting(
         0,
@@ -74,7 +80,7 @@ class TransformerConfig:
     learning_rate: float = setting(0.005, "AdamW's highest step size.", POSITIVE)
     warmup: float = setting(0.1, "Share of the steps over which the step size rises.", FRACTION)
     decay_power: float = setting(1.0, "Power of its fall to zero; 0 holds it level.", at_least(0))
-    weight_decay: float | None = setting(None, "AdamW's decay of the matrices.", at_least(0))
+    weight_decay: float = setting(0.01, "AdamW's decay of the matrices.", at_least(0))
     metric: Literal["accuracy", "roc_auc"] = setting(
         "accuracy",
         "What validation picks the epoch by. roc_auc needs two classes.",

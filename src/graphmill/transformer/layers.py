@@ -29,8 +29,8 @@ def degree_codes(degrees: Array) -> Array:
 def initial_weights(shape: Architecture, seed: int) -> Tensors:
     rng, hidden, weights = np.random.default_rng(seed), shape.hidden, {}
 
-    def linear(name: str, outputs: int, inputs: int, gain: float = 1.0) -> None:
-        weights[f"{name}.weight"] = rng.uniform(-1, 1, (outputs, inputs)) * gain / math.sqrt(inputs)
+    def linear(name: str, outputs: int, inputs: int) -> None:
+        weights[f"{name}.weight"] = rng.uniform(-1, 1, (outputs, inputs)) / math.sqrt(inputs)
         weights[f"{name}.bias"] = np.zeros(outputs)
 
     def norm(name: str) -> None:
@@ -42,6 +42,8 @@ def initial_weights(shape: Architecture, seed: int) -> Tensors:
     for i in range(shape.layers):
         for name in ("query", "key", "value", "out"):
             linear(f"layers.{i}.{name}", hidden, hidden)
+        for name in ("value", "out") if shape.residual < 1 else ():  # then the only way through
+            weights[f"layers.{i}.{name}.weight"] = np.eye(hidden)
         linear(f"layers.{i}.widen", shape.feed_forward, hidden)
         linear(f"layers.{i}.narrow", hidden, shape.feed_forward)
         norm(f"layers.{i}.attention_norm")

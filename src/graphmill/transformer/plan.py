@@ -153,22 +153,22 @@ def make_plan(
         feed_forward=config.feed_forward or config.hidden * (1 + gt),
         global_tokens=given_or(config.global_tokens, int(not gt)),
         residual=given_or(config.residual, 0.0 if few else 1.0),
-        dropout=given_or(config.dropout, 0.3),
-        input_dropout=given_or(config.input_dropout, 0.5 if few else 0.2),
+        dropout=given_or(config.dropout, 0.5 if few else 0.2),
+        input_dropout=given_or(config.input_dropout, 0.8 if few else 0.2),
     )
     length = fitting_length(
         shape, size.nodes, degree, budget, workers, True, config.sequence_length, config.reform
     )
     sequences = -(-size.nodes // length)
     learning = Learning(
-        epochs=config.epochs or max(10, 200 // sequences),
+        epochs=config.epochs or max(10, 100 // sequences),
         patience=config.patience,
         learning_rate=config.learning_rate,
         warmup=config.warmup,
         decay_power=config.decay_power,
-        weight_decay=given_or(config.weight_decay, 0.01),
-        label_smoothing=given_or(config.label_smoothing, 0.0),
-        consistency=given_or(config.consistency, 1.0 if few else 0.0),
+        weight_decay=config.weight_decay,
+        label_smoothing=config.label_smoothing,
+        consistency=given_or(config.consistency, 0.5 if few else 0.0),
         metric=config.metric,
         switch_freq=config.switch_freq,
         reform=config.reform,

@@ -9,7 +9,8 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from graphmill.graph.features import Features
+from graphmill.graph.features import Features, chunk_rows
+from graphmill.graph.layout import ORDER
 from graphmill.runtime.arrays import Array, inverse
 from graphmill.runtime.jit import random_key
 from graphmill.store.artifacts import Artifact
@@ -26,6 +27,9 @@ from graphmill.transformer.reformation import reform
 from graphmill.transformer.sequence import Sequence, SequenceReader
 
 ORDER_STREAM, DROPOUT_STREAM = range(2)
+ROW_NORM = 5.0
+DEGREE_RATE = 0.1
+"""Many nodes share a degree's code, which at full speed would drown their features."""
 
 State = dict[str, Array]
 """The weights and the optimizer's, as they pass between processes."""
@@ -40,17 +44,31 @@ class TrainingInputs:
     open_features: Callable[[], Features]
 
 
-def start_optimizer(plan: Plan) -> tuple[Tensors, Adam]:
+def feature_scale(inputs: TrainingInputs) -> float:
+    """What would bring a typical row to ROW_NORM, from rows spread evenly over the input."""
+    position, features = inverse(np.load(inputs.layout / ORDER)), inputs.open_features()
+    rows = position[:: -(-len(position) // min(1024, chunk_rows(features.width)))]
+    features.take(rows, sample := np.empty((len(rows), features.width), np.float32))
+    return ROW_NORM / (
+        float(np.sqrt(np.square(sample, dtype=float).sum(axis=1).mean())) or ROW_NORM
+    )
+
+
+def start_optimizer(plan: Plan, scale: float) -> tuple[Tensors, Adam]:
+    """The input's weights start and move as if the features were `scale` times larger."""
     weights, learning = initial_weights(plan.shape, plan.learning.seed), plan.learning
     decay = {
         name: torch.tensor(learning.weight_decay * (value.dim() > 1))
         for name, value in weights.items()
     }
-    return weights, Adam(weights, learning.learning_rate, decay, decoupled=True)
+    weights["input.weight"] *= scale
+    optimizer = Adam(weights, learning.learning_rate, decay, decoupled=True)
+    optimizer.factors = {"input.weight": scale, "degrees": DEGREE_RATE}
+    return weights, optimizer
 
 
 class Replica:
-    def __init__(self, member: Member, inputs: TrainingInputs, plan: Plan) -> None:
+    def __init__(self, member: Member, inputs: TrainingInputs, plan: Plan, scale: float) -> None:
         self._member, self._plan = member, plan
         self._reader = SequenceReader(
             inputs.sequences,
@@ -59,7 +77,7 @@ class Replica:
             plan.shape.global_tokens,
             member,
         )
-        self._weights, self._optimizer = start_optimizer(plan)
+        self._weights, self._optimizer = start_optimizer(plan, scale)
         self._network = Network(plan.shape, self._weights, member, self._reader.most_tokens)
         position, self._labelled = inverse(self._reader.order), {}
         for split in ("train", "valid"):
@@ -69,8 +87,6 @@ class Replica:
                 nodes[order],
                 np.load(inputs.labels / f"{split}_labels.npy")[order],
             )
-        counts = np.bincount(self._labelled["train"][1], minlength=plan.shape.classes)
-        self._shares = torch.from_numpy(counts / counts.sum()).float()
         self._reformed: tuple[tuple[int, float], Pattern, int] | None = None
 
     def _holding(self, split: str) -> dict[int, int]:
@@ -101,13 +117,9 @@ class Replica:
         return attention
 
     def _guesses(self, sequence: Sequence, attention: Pattern | str) -> torch.Tensor:
-        """Sharpened predictions without dropout, with each class held near its share of the labels."""
+        """The model's predictions without dropout, sharpened."""
         tiles = self._network.outputs(sequence, attention, np.arange(len(sequence.nodes)))
-        guesses = torch.cat([torch.empty(0, len(self._shares)), *tiles]).softmax(1)
-        totals = guesses.sum(0)
-        self._member.sum(totals.numpy())
-        guesses.mul_(self._shares * totals.sum() / (totals + 1e-6)).square_()
-        return guesses.div_(guesses.sum(1, keepdim=True) + 1e-30)
+        return torch.cat([torch.empty(0, self._plan.shape.classes), *tiles]).mul_(2).softmax(1)
 
     def differentiate(
         self, number: int, attention: Pattern | str, key: int, consistency: float
@@ -115,7 +127,8 @@ class Replica:
         """The labelled nodes' mean cross-entropy, plus `consistency` times all nodes' against guesses."""
         sequence, (nodes, labels) = self._reader.read(number), self._labelled["train"]
         (span, rows), smoothing = sequence.among(nodes), self._plan.learning.label_smoothing
-        targets = torch.full((len(rows), len(self._shares)), smoothing / len(self._shares))
+        classes = self._plan.shape.classes
+        targets = torch.full((len(rows), classes), smoothing / classes)
         targets[np.arange(len(rows)), labels[span]] += 1 - smoothing
         targets /= self._holding("train")[number]
         if consistency:

@@ -14,15 +14,16 @@ from graphmill.training.loop import WEIGHTS, Epoch, best_epoch, fit
 from graphmill.training.workers import start_workers
 from graphmill.transformer.plan import Plan
 from graphmill.transformer.reformation import tuned_beta
-from graphmill.transformer.replica import Replica, TrainingInputs, start_optimizer
+from graphmill.transformer.replica import Replica, TrainingInputs, feature_scale, start_optimizer
 
 
 def train(inputs: TrainingInputs, plan: Plan, work: Path, scratch: Path, draft: Draft) -> None:
-    learning, (weights, optimizer) = plan.learning, start_optimizer(plan)
+    learning, scale = plan.learning, feature_scale(inputs)
+    weights, optimizer = start_optimizer(plan, scale)
     state = weights | optimizer.state
 
     def run_epochs(done: list[Epoch], bar: Bar) -> Generator[Epoch]:
-        with start_workers(plan.workers, scratch, Replica, inputs, plan) as workers:
+        with start_workers(plan.workers, scratch, Replica, inputs, plan, scale) as workers:
             while True:
                 beta = learning.beta
                 if learning.reform and beta is None:

@@ -1,0 +1,155 @@
+"""Knowledge-graph embeddings: speed against PyTorch-BigGraph and dense Adam, and a table larger than memory.
+
+Takes about 30 minutes on two cores, 12 GiB of memory and 35 GB of disk.
+"""
+
+import shutil
+import sys
+from pathlib import Path
+from statistics import mean
+
+from harness import GRAPHMILL, KEEP_MEMORY, PEERS, Results, arguments, gibibytes, print_table
+from make_triples import ENTITY, RELATION, make_triples
+from measure import measure
+
+from graphmill.kge.evaluation import evaluate
+from graphmill.kge.plan import Layout
+from graphmill.kge.tables import Tables
+
+EPOCHS = 2
+SPLITS = ("train", "valid", "test")
+
+
+def triples(folder: Path, entities: int, count: int, urls: bool) -> Path:
+    if not list(folder.glob("test.*")):
+        make_triples(folder, entities, count, urls)
+    return folder
+
+
+def train(data: Path, store: Path, *flags: object) -> dict:
+    return measure(
+        [*GRAPHMILL, "train", "kge", data, "--store", store, "--json", "--patience", 0, *flags],
+        cold=[data, store],
+    )
+
+
+def compile_kernels(work: Path, store: Path, *regimes: tuple) -> None:
+    data = triples(work / "few-triples", 210_000, 1_200_000, False)
+    for flags in regimes:
+        train(data, store, "--epochs", 1, "--eval-triples", 10, *flags)
+
+
+def peer(script: str, index: Path, sizes: dict, out: Path, *flags: object) -> dict:
+    run = measure([sys.executable, PEERS / script, index, out, *flags], **KEEP_MEMORY)
+    tables = Tables(out, Layout(sizes["entities"], sizes["relations"], 0, 1, 64))
+    files = [index / f"{split}.npy" for split in SPLITS]
+    metrics = {"test": evaluate(tables, files[2], sizes["test"], files, 1 << 30)}
+    shutil.rmtree(out)
+    return run | {"metrics": metrics}
+
+
+def speed(work: Path, store: Path, results: Results) -> None:
+    data, binary = triples(work / "triples", 2_000_000, 16_000_000, False), ("--negatives", 1)
+    compile_kernels(work, store, (), binary)
+    epochs, rows = ("--epochs", EPOCHS), []
+    contests = {
+        "softmax, 100 shared negatives": ((), "PyTorch-BigGraph", "kge_pbg.py"),
+        "cross-entropy, 1 negative": (binary, "dense Adam", "kge_dense_adam.py"),
+    }
+    for work_done, (flags, name, script) in contests.items():
+        results[work_done] = ours = train(data, store, *epochs, *flags)
+        index, sizes = Path(ours["stages"][0]["path"]), ours["dataset"]
+        results[name] = theirs = peer(script, index, sizes, work / "peer", *epochs)
+        # The peers' first epoch warms their allocator, so they are given their faster one.
+        sides = {
+            "graphmill": (ours, mean(ours["epoch_seconds"])),
+            name: (theirs, min(theirs["epoch_seconds"])),
+        }
+        for side, (run, seconds) in sides.items():
+            figures = f"{sizes['train'] / seconds:,.0f}", f"{seconds / sides['graphmill'][1]:.1f}"
+            rows.append(
+                (
+                    work_done,
+                    side,
+                    *figures,
+                    f"{run['metrics']['test']['mrr']:.3f}",
+                    gibibytes(run["outside"]["peak_bytes"]),
+                )
+            )
+    print_table(("work", "", "triples a second", "ratio", "test MRR", "peak memory"), rows)
+
+
+def memory(work: Path, store: Path, results: Results) -> None:
+    data, rows = triples(work / "many-triples", 20_000_000, 64_000_000, True), []
+    compile_kernels(work, store, ("--partitions", 4))
+    for budget in ("2GiB", "12GiB"):
+        results[budget] = run = train(
+            data, store, "--epochs", 1, "--memory", budget, "--name", budget
+        )
+        stages = ", ".join(
+            f"{each['name']} {each['seconds']:.0f}"
+            for each in run["stages"][:-1]
+            if not each["cached"]
+        )
+        figures = f"{run['triples_per_second']:,.0f}", f"{run['metrics']['test']['mrr']:.3f}"
+        rows.append(
+            (
+                budget,
+                run["settings"]["partitions"],
+                *figures,
+                gibibytes(run["outside"]["peak_bytes"]),
+                stages,
+            )
+        )
+    print_table(
+        (
+            "--memory",
+            "partitions",
+            "triples a second",
+            "test MRR",
+            "peak memory",
+            "seconds by stage",
+        ),
+        rows,
+    )
+    out = work / "entities.parquet"
+    uses = {
+        "export": ("--out", out),
+        "query": (
+            "--subject",
+            ENTITY.format(7),
+            "--relation",
+            RELATION.format(1),
+            "--exclude-known",
+        ),
+    }
+    for name, flags in uses.items():
+        results[name] = measure(
+            [*GRAPHMILL, name, "2GiB", "--store", store, "--memory", "2GiB", "--json", *flags],
+            cold=[store],
+        )
+    out.unlink()
+    outside = {name: results[name]["outside"] for name in uses}
+    print_table(
+        ("", "seconds", "peak memory"),
+        [
+            (name, f"{each['seconds']:.0f}", gibibytes(each["peak_bytes"]))
+            for name, each in outside.items()
+        ],
+    )
+
+
+def main() -> None:
+    parts = {"speed": speed, "memory": memory}
+    parser = arguments(__doc__)
+    parser.add_argument("--only", choices=parts)
+    args = parser.parse_args()
+    for name in [args.only] if args.only else parts:
+        store = args.work / "kge-store"
+        shutil.rmtree(store, ignore_errors=True)
+        parts[name](args.work, store, Results(args.work / f"kge-{name}.json"))
+        shutil.rmtree(store)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+"""Filtered MRR on public knowledge graphs, with partitions and without, and the time to match PyKEEN."""
+
+import sys
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from harness import EXAMPLES, KEEP_MEMORY, PEERS, Results, arguments, one_server, print_table
+from measure import measure
+
+import graphmill
+from graphmill.cli.job_file import read_job_file
+
+RUNS = {
+    "umls": ("umls", {}),
+    "kinship": ("kinship", {}),
+    "codex-s": ("codex-s", {}),
+    "wn18rr": ("wn18rr", {}),
+    "fb15k-237": ("fb15k-237", {}),
+    "fb15k-237-partitioned": ("fb15k-237", {"partitions": 8}),
+}
+
+
+def train(data: Path, store: Path, **changes: object) -> dict:
+    """With the example job file of the data's name, or else with default settings."""
+    example = EXAMPLES / f"{data.name}.toml"
+    config = (
+        read_job_file(example).arguments["config"] if example.exists() else graphmill.KgeConfig()
+    )
+    run = graphmill.flows.train_kge(
+        data, replace(config, **changes), resources=graphmill.Resources(store=store)
+    )
+    return run | {"seconds": sum(stage["seconds"] for stage in run["stages"])}
+
+
+def match_pykeen(data: Path, store: Path, results: Results) -> None:
+    """Our time is that of a whole job, cut short at the first epoch that reaches PyKEEN's validation MRR."""
+    index = train(data, store, epochs=1, seed=1)["stages"][0]["path"]
+    results["PyKEEN"] = theirs = measure(
+        [sys.executable, PEERS / "kge_pykeen.py", index], **KEEP_MEMORY
+    )
+    for epochs in count(2, 2):
+        ours = train(data, store, epochs=epochs)
+        if (
+            ours["metrics"]["valid"]["mrr"] >= theirs["valid"]
+            or len(ours["epoch_seconds"]) < epochs
+        ):
+            break
+    results["graphmill"] = ours
+    sides = {
+        "PyKEEN": (theirs["epoch"], theirs["seconds"], theirs["valid"], theirs["test"]),
+        "graphmill": (
+            epochs,
+            ours["seconds"],
+            *(ours["metrics"][split]["mrr"] for split in ("valid", "test")),
+        ),
+    }
+    rows = [
+        (name, done, f"{seconds:.1f}", *(f"{each:.3f}" for each in mrr))
+        for name, (done, seconds, *mrr) in sides.items()
+    ]
+    print_table(("", "epochs", "seconds", "validation MRR", "test MRR"), rows)
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("data", type=Path, help="a folder that holds the public datasets")
+    parser.add_argument("--runs", nargs="+", choices=[*RUNS, "pykeen"], default=[*RUNS, "pykeen"])
+    args = parser.parse_args()
+    store, results, rows = (
+        args.work / "kge-accuracy-store",
+        Results(args.work / "kge-accuracy.json"),
+        [],
+    )
+    with one_server(store):
+        for name in (each for each in args.runs if each in RUNS):
+            results[name] = run = train(args.data / RUNS[name][0], store, **RUNS[name][1])
+            scores = run["metrics"]["valid"]["mrr"], *run["metrics"]["test"].values()
+            rows.append(
+                (
+                    name,
+                    len(run["epoch_seconds"]),
+                    f"{run['seconds']:.0f}",
+                    *(f"{each:.3f}" for each in scores),
+                )
+            )
+        print_table(
+            ("", "epochs", "seconds", "validation MRR", "test MRR", "Hits@1", "Hits@3", "Hits@10"),
+            rows,
+        )
+        if "pykeen" in args.runs:
+            match_pykeen(args.data / "codex-s", store, results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,202 @@
+"""One side of the transformer's speed benchmark: edge attention, or a whole step, on saved inputs.
+
+It runs in the side's own environment, so each side imports its library inside its function.
+"""
+
+import argparse
+import json
+import resource
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+HEADS, DEPTH, LAYERS, CLASSES, DROPOUT = 8, 8, 4, 32, 0.1
+WIDTH = HEADS * DEPTH
+
+Work = Callable[[], float]
+"""Does the work once, and returns a number that the other sides should get too."""
+
+
+class Inputs:
+    def __init__(self, folder: Path) -> None:
+        self.offsets, self.ids = (np.load(folder / f"{name}.npy") for name in ("offsets", "ids"))
+        self.tokens, self._rng = len(self.offsets) - 1, np.random.default_rng(0)
+        self.labels = np.arange(self.tokens) % CLASSES
+
+    def normal(self, *shape: int) -> torch.Tensor:
+        return torch.from_numpy(self._rng.standard_normal((self.tokens, *shape), np.float32))
+
+    def ends(self) -> tuple[torch.Tensor, torch.Tensor]:
+        targets = np.repeat(np.arange(self.tokens), np.diff(self.offsets))
+        return torch.from_numpy(self.ids).long(), torch.from_numpy(targets)
+
+    def pattern(self) -> object:
+        from graphmill.transformer.pattern import Lists, Pattern
+
+        return Pattern(Lists(self.offsets, self.ids), 0, True)
+
+
+def with_autograd(inputs: Inputs, attend: Callable) -> Work:
+    leaves = [
+        each.contiguous().requires_grad_() for each in inputs.normal(3, HEADS, DEPTH).unbind(1)
+    ]
+    d_out = inputs.normal(HEADS, DEPTH)
+    return lambda: sum(
+        float(each[:4096].square().sum())
+        for each in torch.autograd.grad(attend(*leaves), leaves, d_out)
+    )
+
+
+def pyg_attention(inputs: Inputs) -> Work:
+    from torch_geometric.utils import scatter, softmax
+
+    (sources, targets), offsets = inputs.ends(), torch.from_numpy(inputs.offsets)
+
+    def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        scores = (q.index_select(0, targets) * k.index_select(0, sources)).sum(2) / DEPTH**0.5
+        shares = softmax(scores, targets, num_nodes=len(offsets) - 1)
+        return scatter(v.index_select(0, sources) * shares[:, :, None], targets, dim_size=len(q))
+
+    return with_autograd(inputs, attend)
+
+
+def dgl_attention(inputs: Inputs) -> Work:
+    import dgl
+
+    graph = dgl.graph(inputs.ends(), idtype=torch.int32)
+    graph.create_formats_()
+
+    def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        shares = dgl.ops.edge_softmax(graph, dgl.ops.u_dot_v(graph, k, q / DEPTH**0.5))
+        return dgl.ops.u_mul_e_sum(graph, v, shares)
+
+    return with_autograd(inputs, attend)
+
+
+def graphmill_attention(inputs: Inputs) -> Work:
+    from graphmill.transformer.attention import sparse_attention
+    from graphmill.transformer.buffers import Buffers
+
+    qkv, d_out = (
+        inputs.normal(*shape, HEADS, DEPTH).mT.flatten(1).contiguous() for shape in ((3,), ())
+    )
+    pattern, buffers = inputs.pattern(), Buffers(inputs.tokens)
+    return lambda: float(
+        sparse_attention(qkv, HEADS, pattern, buffers)[1](d_out)[:4096].square().sum()
+    )
+
+
+def pyg_step(inputs: Inputs) -> Work:
+    from torch import nn
+    from torch_geometric.nn import TransformerConv
+
+    def layer() -> nn.ModuleList:
+        attention = TransformerConv(WIDTH, DEPTH, HEADS, root_weight=False)
+        return nn.ModuleList(
+            [
+                nn.LayerNorm(WIDTH),
+                attention,
+                nn.LayerNorm(WIDTH),
+                *(nn.Linear(WIDTH, WIDTH) for _ in range(3)),
+            ]
+        )
+
+    ends = (
+        nn.Linear(WIDTH, WIDTH),
+        nn.Embedding(64, WIDTH),
+        nn.LayerNorm(WIDTH),
+        nn.Linear(WIDTH, CLASSES),
+    )
+    layers, edges, features = (
+        [layer() for _ in range(LAYERS)],
+        torch.stack(inputs.ends()),
+        inputs.normal(WIDTH),
+    )
+    optimizer = torch.optim.AdamW(nn.ModuleList([*ends, *layers]).parameters(), 1e-3, fused=True)
+    degrees, labels = (
+        torch.from_numpy(np.diff(inputs.offsets)).clamp(max=63),
+        torch.from_numpy(inputs.labels),
+    )
+
+    def step() -> float:
+        x = functional.dropout(ends[0](features) + ends[1](degrees), DROPOUT)
+        for first, attention, second, out, widen, narrow in layers:
+            x = x + functional.dropout(out(attention(first(x), edges)), DROPOUT)
+            x = x + functional.dropout(narrow(functional.gelu(widen(second(x)))), DROPOUT)
+        loss = functional.cross_entropy(ends[3](ends[2](x)), labels)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        return float(loss.detach())
+
+    return step
+
+
+def graphmill_step(inputs: Inputs) -> Work:
+    from graphmill.graph.features import MemoryFeatures
+    from graphmill.training.adam import Adam
+    from graphmill.training.workers import Member
+    from graphmill.transformer.layers import degree_codes, initial_weights
+    from graphmill.transformer.network import Network
+    from graphmill.transformer.plan import Architecture
+    from graphmill.transformer.sequence import Sequence
+
+    shape = Architecture(
+        "graphormer", "sparse", WIDTH, CLASSES, LAYERS, WIDTH, HEADS, WIDTH, 0, 1.0, DROPOUT, 0.0
+    )
+    weights, rows = initial_weights(shape, 0), np.arange(inputs.tokens)
+    optimizer = Adam(weights, 1e-3, dict.fromkeys(weights, torch.tensor(0.01)), decoupled=True)
+    degrees, features = (
+        torch.from_numpy(degree_codes(np.diff(inputs.offsets))),
+        MemoryFeatures(inputs.normal(WIDTH).numpy()),
+    )
+    sequence = Sequence(
+        inputs.pattern(), range(inputs.tokens), rows.astype(np.int32), degrees, features, 0
+    )
+    network, labels = (
+        Network(shape, weights, Member(), inputs.tokens),
+        torch.from_numpy(inputs.labels),
+    )
+
+    def loss_of(tile: slice, logits: torch.Tensor) -> torch.Tensor:
+        return functional.cross_entropy(logits, labels[tile], reduction="sum") / inputs.tokens
+
+    def step() -> float:
+        loss, gradients = network.differentiate(
+            sequence, sequence.pattern, rows, loss_of, int(optimizer.state["steps"])
+        )
+        optimizer.step(gradients)
+        return loss
+
+    return step
+
+
+def main() -> None:
+    sides = {
+        each.__name__: each
+        for each in (pyg_attention, dgl_attention, graphmill_attention, pyg_step, graphmill_step)
+    }
+    parser = argparse.ArgumentParser()
+    parser.add_argument("side", choices=sides)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--repeats", type=int, default=5)
+    args = parser.parse_args()
+    work, seconds = sides[args.side](Inputs(args.folder)), []
+    for _ in range(1 + args.repeats):
+        start, result = time.perf_counter(), work()
+        seconds.append(time.perf_counter() - start)
+    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(
+        json.dumps(
+            {"seconds": median(seconds[1:] or seconds), "result": result, "peak_bytes": peak}
+        )
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+"""The graph transformer: speed against PyG and DGL, each kind of attention, and two large runs."""
+
+import shutil
+import sys
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from harness import (
+    GRAPHMILL,
+    KEEP_MEMORY,
+    PEERS,
+    Results,
+    arguments,
+    gibibytes,
+    large_graph,
+    peer_python,
+    print_table,
+)
+from make_graph import make_graph
+from measure import measure
+
+from graphmill.graph.csr import Graph
+from graphmill.transformer.pattern import induced_lists
+
+TOKENS = 65_536
+
+
+def train(data: Path, store: Path, *flags: object) -> dict:
+    return measure(
+        [*GRAPHMILL, "train", "transformer", data, "--store", store, "--json", *flags],
+        cold=[data, store],
+    )
+
+
+def generated(work: Path, nodes: int) -> Path:
+    if not ((folder := work / f"graph-{nodes}") / "test_idx.npy").exists():
+        make_graph(folder, nodes, 64)
+    return folder
+
+
+def speed(work: Path, store: Path, results: Results) -> None:
+    """Every side gets the same edges, in the cluster order."""
+    stages = train(generated(work, TOKENS), store, "--epochs", 1)["stages"]
+    lists = induced_lists(
+        Graph(Path(next(each["path"] for each in stages if each["name"] == "layout"))), 0, TOKENS
+    )
+    for name, array in lists._asdict().items():
+        np.save(store / f"{name}.npy", array)
+    rows = []
+    for side in (
+        "graphmill_attention",
+        "pyg_attention",
+        "dgl_attention",
+        "graphmill_step",
+        "pyg_step",
+    ):
+        library, kind = side.split("_")
+        command = [
+            peer_python(work, "dgl") if library == "dgl" else sys.executable,
+            PEERS / "transformer_sides.py",
+            side,
+            store,
+        ]
+        results[side] = run = measure(command, **({} if library == "graphmill" else KEEP_MEMORY))
+        # Keeping freed memory makes the peers faster and larger, so their memory is taken without it.
+        peak = (
+            run["peak_bytes"]
+            if library == "graphmill"
+            else measure([*command, "--repeats", 0])["peak_bytes"]
+        )
+        ratio = run["seconds"] / results[f"graphmill_{kind}"]["seconds"]
+        rows.append(
+            (
+                kind,
+                library,
+                f"{run['seconds']:.3f}",
+                f"{ratio:.1f}",
+                gibibytes(peak),
+                f"{run['result']:.6g}",
+            )
+        )
+    print(f"{TOKENS:,} tokens, {len(lists.ids):,} edges")
+    print_table(("work", "", "seconds", "ratio", "peak memory", "result"), rows)
+
+
+def scale(work: Path, store: Path, results: Results) -> None:
+    runs = {
+        "one sequence": (generated(work, 1 << 20), "--sequence-length", 1 << 20, "--epochs", 2),
+        "large graph": (large_graph(work), "--memory", "3GiB", "--epochs", 3),
+    }
+    rows = []
+    for name, (data, *flags) in runs.items():
+        results[name] = run = train(data, store, *flags)
+        cut = (
+            run["settings"]["sequences"],
+            f"{run['settings']['sequence_length']:,}",
+            f"{run['edges_kept']['sequences']:.0%}",
+        )
+        figures = f"{median(run['epoch_seconds']):.0f}", f"{run['metrics']['test']['accuracy']:.1%}"
+        rows.append(
+            (
+                name,
+                *cut,
+                len(run["epoch_seconds"]),
+                *figures,
+                gibibytes(run["outside"]["peak_bytes"]),
+            )
+        )
+    print_table(
+        (
+            "",
+            "sequences",
+            "length",
+            "edges kept",
+            "epochs",
+            "seconds an epoch",
+            "test accuracy",
+            "peak memory",
+        ),
+        rows,
+    )
+
+
+def main() -> None:
+    parts = {"speed": speed, "scale": scale}
+    parser = arguments(__doc__)
+    parser.add_argument("--only", choices=parts)
+    args = parser.parse_args()
+    for name in [args.only] if args.only else parts:
+        store = args.work / "transformer-store"
+        shutil.rmtree(store, ignore_errors=True)
+        parts[name](args.work, store, Results(args.work / f"transformer-{name}.json"))
+        shutil.rmtree(store)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,245 @@
+"""The names that start with `test_fault` are for faults in TorchGT's released driver."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+import safetensors.torch
+import torch
+from graphs import planted
+from patterns import plain_logits
+from probes import Probe
+
+from graphmill import InputError, QuantizeConfig, TransformerConfig, load_model
+from graphmill.cli.main import main
+from graphmill.graph.defaults import DataSize
+from graphmill.models.prepared_rows import open_rows
+from graphmill.runtime.memory import GIB, Budget
+from graphmill.store.artifacts import open_artifact
+from graphmill.training import checkpoint
+from graphmill.training.workers import WorkerError, start_workers
+from graphmill.transformer.plan import make_plan
+from graphmill.transformer.replica import Replica, TrainingInputs
+
+
+@pytest.fixture
+def sample():
+    sample = planted(151)
+    sample.edges = sample.edges[sample.edges[:, 0] != sample.edges[:, 1]]
+    return sample
+
+
+@pytest.fixture
+def data(sample, tmp_path):
+    return sample.write_tables(tmp_path / "data", ids=[f"n{i}" for i in range(151)])
+
+
+@pytest.fixture
+def fit(run_flow):
+    return partial(run_flow, "train_transformer", TransformerConfig, epochs=3)
+
+
+def weights(result):
+    return safetensors.torch.load_file(Path(result["model_path"]) / "weights.safetensors")
+
+
+def probabilities(result, folder, **options):
+    load_model(Path(result["model_path"])).predict(
+        folder / "out.parquet", probabilities=True, **options
+    )
+    return pl.read_parquet(folder / "out.parquet").select("^probability.*$").to_numpy()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"model": "gt", "quantize": QuantizeConfig(block_size=2)}],
+    ids=["graphormer", "gt"],
+)
+def test_it_learns_from_the_edges_and_a_second_run_is_cached(fit, data, tmp_path, settings):
+    result = fit(data, epochs=40, **settings)
+    assert result["metrics"]["test"]["accuracy"] > 0.85  # the features alone give about 0.6
+    assert all(stage["cached"] for stage in fit(data, epochs=40, **settings)["stages"])
+    np.testing.assert_allclose(
+        probabilities(result, tmp_path, data=data), probabilities(result, tmp_path), atol=1e-5
+    )
+    assert load_model(Path(result["model_path"])).export(tmp_path / "e.parquet") == 151
+    assert pl.read_parquet(tmp_path / "e.parquet")["embedding"].to_numpy().shape == (151, 64)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"reorder": False, "global_tokens": 3}, {"attention": "flash"}], ids=str
+)
+def test_fault_predictions_equal_the_plain_model_and_repeat(fit, data, sample, tmp_path, settings):
+    """With one worker and default flags; with global tokens in place, reordered or not; no dropout."""
+    result = fit(data, **settings)
+    expected = plain_logits(weights(result), result["settings"], sample.x, sample.edges).softmax(1)
+    first, second = (probabilities(result, tmp_path) for _ in range(2))
+    np.testing.assert_allclose(first, expected, atol=1e-5)
+    assert (first == second).all()
+    right = first.argmax(1) == sample.y
+    assert result["metrics"]["test"]["accuracy"] == pytest.approx(
+        right[sample.split == "test"].mean()
+    )
+
+
+def test_reordering_changes_no_output(fit, data, tmp_path):
+    runs = [
+        fit(data, reorder=reorder, sequence_length=60, consistency=0) for reorder in (True, False)
+    ]
+    orders = [
+        np.load(Path(next(s["path"] for s in run["stages"] if s["name"] == "layout")) / "order.npy")
+        for run in runs
+    ]
+    assert (orders[0] != orders[1]).any()
+    np.testing.assert_allclose(*(probabilities(run, tmp_path) for run in runs), atol=2e-4)
+    np.testing.assert_allclose(
+        probabilities(runs[1], tmp_path, data=data), probabilities(runs[1], tmp_path), atol=1e-5
+    )
+    assert 0.3 < runs[0]["edges_kept"]["sequences"] < 1
+
+
+def test_fault_the_model_is_that_of_the_best_validation(fit, data):
+    result = fit(data, epochs=12, learning_rate=0.3, decay_power=0)
+    assert result["valid_by_epoch"][-1] < max(result["valid_by_epoch"])
+    assert result["metrics"]["valid"]["accuracy"] == pytest.approx(max(result["valid_by_epoch"]))
+
+
+def test_fault_hybrid_takes_dense_steps_at_set_points_and_when_conditions_fail(fit, data):
+    settings = {"attention": "hybrid", "epochs": 7, "switch_freq": 3}
+    assert [fit(data, global_tokens=count, **settings)["dense_steps"] for count in (1, 0)] == [2, 7]
+
+
+def test_fault_no_sequence_is_empty_and_the_loss_is_that_of_all(fit, tmp_path):
+    sample = planted(120)
+    sample.edges, sample.split[:] = sample.edges[:0], "train"
+    still = {
+        "dropout": 0,
+        "input_dropout": 0,
+        "label_smoothing": 0,
+        "consistency": 0,
+        "global_tokens": 0,
+    }
+    sample.split[::3] = "valid"
+    result = fit(
+        sample.write_arrays(tmp_path / "d"),
+        sequence_length=40,
+        epochs=1,
+        learning_rate=1e-12,
+        **still,
+    )
+    logits = plain_logits(weights(result), result["settings"], sample.x, sample.edges)
+    expected = torch.nn.functional.cross_entropy(
+        logits[sample.split == "train"], torch.from_numpy(sample.y[sample.split == "train"])
+    )
+    assert result["steps"] == 3
+    assert open_artifact(Path(result["model_path"]))["epochs"][0]["loss"] == pytest.approx(
+        float(expected), rel=1e-5
+    )
+
+
+def test_reformation_reports_the_edges_it_kept(fit, tmp_path):
+    data = planted(900).write_arrays(tmp_path / "d")
+    kept = [
+        fit(data, reform=True, beta=beta, epochs=1)["edges_kept"]["reformation"]
+        for beta in (0, None, 100)
+    ]
+    assert 1 == kept[0] > kept[1] > kept[2] > 0
+
+
+def test_1_2_and_4_workers_give_the_same_loss_and_gradients(
+    fit, sample, tmp_path, store, monkeypatch
+):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    config = TransformerConfig(hidden=8, heads=4, global_tokens=2, residual=1)
+    sample.split[:] = np.where(np.arange(151) % 10, "valid", "train")
+    stages = {
+        each["name"]: open_artifact(Path(each["path"]))
+        for each in fit(sample.write_arrays(tmp_path / "d"), epochs=1, sequence_length=80)["stages"]
+    }
+    labelled = (store.require(stages["ingest"]["parts"][name]) for name in ("split", "labels"))
+    inputs = TrainingInputs(
+        stages["sequences"],
+        stages["layout"],
+        *labelled,
+        partial(open_rows, stages["layout"], stages["feature-layout"]),
+    )
+    found = {}
+    for count in (1, 2, 4):  # 77 and 78 tokens
+        plan = make_plan(config, DataSize(151, 8, 16, 3), 8, count, Budget(4 * GIB, 0))
+        (tmp_path / str(count)).mkdir()
+        with start_workers(count, tmp_path / str(count), Probe, inputs, plan, 1.0) as workers:
+            found[count] = [
+                workers.call("gradients", None, *case)[-1] for case in ((0, None), (1, "flash"))
+            ]
+            if count == 4:
+                with pytest.raises(WorkerError, match=r"(?s)Worker 2 of 4 failed.*out of luck"):
+                    workers.call("fail", None)
+        torch.testing.assert_close(found[count], found[1], atol=1e-5, rtol=1e-4)
+
+
+def test_two_workers_train_as_one_does(fit, data, tmp_path):
+    runs = [fit(data, workers=count, hidden=8, heads=4, sequence_length=100) for count in (1, 2)]
+    np.testing.assert_allclose(*(probabilities(run, tmp_path) for run in runs), atol=1e-3)
+
+
+def test_a_resumed_run_ends_with_the_same_weights(fit, data, tmp_path, monkeypatch):
+    settings, run_epoch, begun = (
+        {"sequence_length": 80, "epochs": 12, "reform": True},
+        Replica.run_epoch,
+        [],
+    )
+    unbroken = fit(data, store=tmp_path / "other", **settings)
+
+    def failing_once(self, advance, epoch, *args):
+        begun.append(epoch)
+        if len(begun) == 3:
+            raise RuntimeError("power cut")
+        return run_epoch(self, advance, epoch, *args)
+
+    monkeypatch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(Replica, "run_epoch", failing_once)
+    with pytest.raises(RuntimeError, match="power cut"):
+        fit(data, **settings)
+    torch.testing.assert_close(weights(fit(data, **settings)), weights(unbroken), atol=0, rtol=0)
+    assert begun[:4] == [0, 1, 2, 2]
+
+
+def test_two_classes_can_be_judged_by_roc_auc(fit, data, tmp_path):
+    result = fit(planted(150, classes=2).write_arrays(tmp_path / "d"), metric="roc_auc")
+    assert result["metrics"]["valid"]["roc_auc"] == pytest.approx(max(result["valid_by_epoch"]))
+    with pytest.raises(InputError, match="two classes"):
+        fit(data, metric="roc_auc")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--workers 3", "Try --workers 2"),
+        ("--hidden 60", "Try --hidden 64"),
+        ("--beta 1", "--reform"),
+        ("--attention full --heads 64 --sequence-length 9000", "--sequence-length"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_anything_starts(
+    store, capsys, tmp_path, flags, message
+):
+    data = planted(9000).write_arrays(tmp_path / "d")
+    assert (
+        main(
+            [
+                "train",
+                "transformer",
+                str(data),
+                "--store",
+                str(store.root),
+                "--memory",
+                "4GiB",
+                *flags.split(),
+            ]
+        )
+        == 2
+    )
+    assert message in capsys.readouterr().err
+    assert not store.root.exists()

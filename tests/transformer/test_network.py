@@ -1,0 +1,132 @@
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+import torch
+from graphs import planted
+from patterns import pattern_of, plain_logits
+
+from graphmill import InputError, TransformerConfig
+from graphmill.graph.defaults import DataSize
+from graphmill.graph.features import MemoryFeatures
+from graphmill.runtime.memory import GIB, Budget
+from graphmill.training.adam import Adam
+from graphmill.training.metrics import roc_auc
+from graphmill.training.workers import Member
+from graphmill.transformer import network
+from graphmill.transformer.dropout import dropout
+from graphmill.transformer.inference import attention_at_rest
+from graphmill.transformer.layers import degree_codes, initial_weights
+from graphmill.transformer.plan import Architecture, make_plan
+from graphmill.transformer.sequence import Sequence
+
+SAMPLE = planted(60)
+EDGES = SAMPLE.edges[SAMPLE.edges[:, 0] != SAMPLE.edges[:, 1]]
+SHAPE = Architecture("graphormer", "sparse", 8, 3, 2, 15, 3, 7, 2, 0.6, 0.0, 0.0)
+ROWS = np.arange(0, 60, 2)
+
+
+def differentiate(shape):
+    rng, mask = torch.Generator().manual_seed(0), np.zeros((60, 60), bool)
+    weights = {
+        name: value + 0.2 * torch.randn(value.shape, generator=rng)
+        for name, value in initial_weights(shape, 0).items()
+    }
+    mask[tuple(EDGES.T)] = mask[tuple(EDGES.T[::-1])] = True
+    pattern = pattern_of(mask | np.eye(60, dtype=bool), shape.global_tokens)
+    ids = np.append(np.arange(60), -1 - np.arange(shape.global_tokens)).astype(np.int32)
+    sequence = Sequence(
+        pattern,
+        range(60),
+        ids,
+        torch.from_numpy(degree_codes(mask.sum(1))),
+        MemoryFeatures(SAMPLE.x),
+        0,
+    )
+
+    def loss_of(tile, logits):
+        return torch.nn.functional.cross_entropy(
+            logits, torch.from_numpy(SAMPLE.y[ROWS][tile]), reduction="sum"
+        )
+
+    model = network.Network(shape, weights, Member(), pattern.tokens)
+    return (
+        weights,
+        loss_of,
+        *model.differentiate(sequence, attention_at_rest(shape, pattern), ROWS, loss_of, 5),
+    )
+
+
+@pytest.mark.parametrize("kept", [0, 10**6])
+@pytest.mark.parametrize(
+    "changes", [{}, {"model": "gt", "global_tokens": 0}, {"attention": "flash"}], ids=str
+)
+def test_loss_and_gradients_equal_the_plain_model(changes, kept, monkeypatch):
+    monkeypatch.setattr(network, "TILE_TOKENS", 20)  # so the last tile has only global tokens
+    monkeypatch.setattr(network, "KEPT_TOKENS", kept)
+    shape = replace(SHAPE, **changes)
+    weights, loss_of, loss, gradients = differentiate(shape)
+    leaves = {name: value.clone().requires_grad_() for name, value in weights.items()}
+    expected = loss_of(slice(None), plain_logits(leaves, asdict(shape), SAMPLE.x, EDGES)[ROWS])
+    expected.backward()
+    assert loss == pytest.approx(expected.item(), rel=1e-5)
+    torch.testing.assert_close(
+        gradients, {name: each.grad for name, each in leaves.items()}, atol=5e-5, rtol=1e-4
+    )
+
+
+def test_dropout_is_the_same_in_any_tiles_and_when_computed_again(monkeypatch):
+    shape = replace(SHAPE, dropout=0.3, input_dropout=0.2)
+    whole = differentiate(shape)[2:]
+    monkeypatch.setattr(network, "TILE_TOKENS", 7)
+    monkeypatch.setattr(network, "KEPT_TOKENS", 0)
+    torch.testing.assert_close(differentiate(shape)[2:], whole, atol=5e-5, rtol=1e-4)
+    assert whole[0] != pytest.approx(differentiate(SHAPE)[2], rel=1e-3)
+
+
+def test_dropout_drops_its_share_with_its_own_mask_at_each_site():
+    rows, ids = torch.ones(500, 64, requires_grad=True), np.arange(500, dtype=np.int32)
+    first, second = (dropout(rows, ids, 0.25, 3, site) for site in (0, 1))
+    assert float((first == 0).float().mean()) == pytest.approx(0.25, abs=0.01)
+    assert float((first * second).detach().mean()) == pytest.approx(1, abs=0.02)
+    assert torch.equal(torch.autograd.grad(first.sum(), rows)[0], first)
+
+
+def test_adamw_with_its_schedule_equals_torchs():
+    config = TransformerConfig(learning_rate=0.1, warmup=0.2, decay_power=2)
+    learning = make_plan(config, DataSize(10, 8), 1, 1, Budget(GIB, 0)).learning
+    rates = [learning.rate(step, 10) for step in range(10)]
+    assert rates == pytest.approx([0.05, 0.1, *(0.1 * (k / 8) ** 2 for k in range(8, 0, -1))])
+    ours, theirs = {"w": torch.ones(5)}, torch.ones(5, requires_grad=True)
+    adam, reference = (
+        Adam(ours, 1, {"w": torch.tensor(0.3)}, decoupled=True),
+        torch.optim.AdamW([theirs], weight_decay=0.3),
+    )
+    for rate in rates:
+        theirs.grad, reference.param_groups[0]["lr"] = torch.arange(5.0) - 20 * rate, rate
+        adam.step({"w": theirs.grad.clone()}, rate)
+        reference.step()
+    torch.testing.assert_close(ours["w"], theirs.detach())
+
+
+def test_roc_auc_equals_counting_pairs():
+    rng = np.random.default_rng(0)
+    scores, positive = rng.integers(9, size=200), rng.random(200) < 0.2
+    leads = scores[positive][:, None] - scores[~positive]
+    assert roc_auc(scores, positive) == pytest.approx(np.mean((leads > 0) + (leads == 0) / 2))
+    assert roc_auc(scores, positive & False) is None
+
+
+def test_the_length_follows_the_budget_and_a_refusal_names_one_that_works():
+    def plan(size, **settings):
+        return make_plan(
+            TransformerConfig(**settings), DataSize(10**6, 100), 10, 1, Budget(size, 0)
+        )
+
+    assert plan(GIB).sequences > plan(2 * GIB).sequences > plan(16 * GIB).sequences == 1
+    with pytest.raises(
+        InputError, match=r"full attention over 50,000.*--attention flash"
+    ) as refusal:
+        plan(2 * GIB, attention="full", sequence_length=50_000)
+    fits = int(str(refusal.value).split("--sequence-length ")[1].split(",")[0])
+    assert plan(2 * GIB, attention="full", sequence_length=fits).sequences == -(-(10**6) // fits)
