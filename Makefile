@@ -9,7 +9,7 @@ demo: $(READY)
 	@echo 'First run `source .venv/bin/activate`, to put graphmill on your PATH.'
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 quick: $(READY)
 	$(BIN)/pytest -m "not server"
@@ -24,6 +24,8 @@ bench: $(READY)
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(BIN)/python benchmarks/sage.py
 	$(BIN)/python benchmarks/quantize.py
+	$(BIN)/python benchmarks/transformer.py
+	$(BIN)/python benchmarks/kge.py
 
 # torch is held to the release that the benchmarks and tests were run with.
 $(READY): pyproject.toml

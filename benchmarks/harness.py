@@ -3,9 +3,10 @@
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -86,3 +87,18 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 def gibibytes(size: int) -> str:
     return f"{size / 2**30:.2f} GiB"
+
+
+def run_parts(
+    engine: str, description: str | None, *parts: Callable[[Path, Path, Results], None]
+) -> None:
+    """Give each part the work folder, an empty store, and a place for its results."""
+    parser = arguments(description)
+    parser.add_argument("--only", choices=[part.__name__ for part in parts])
+    args = parser.parse_args()
+    store = args.work / f"{engine}-store"
+    for part in parts:
+        if args.only in (None, part.__name__):
+            shutil.rmtree(store, ignore_errors=True)
+            part(args.work, store, Results(args.work / f"{engine}-{part.__name__}.json"))
+            shutil.rmtree(store)

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from statistics import mean
 
-from harness import GRAPHMILL, KEEP_MEMORY, PEERS, Results, arguments, gibibytes, print_table
+from harness import GRAPHMILL, KEEP_MEMORY, PEERS, Results, gibibytes, print_table, run_parts
 from make_triples import ENTITY, RELATION, make_triples
 from measure import measure
 
@@ -139,17 +139,5 @@ def memory(work: Path, store: Path, results: Results) -> None:
     )
 
 
-def main() -> None:
-    parts = {"speed": speed, "memory": memory}
-    parser = arguments(__doc__)
-    parser.add_argument("--only", choices=parts)
-    args = parser.parse_args()
-    for name in [args.only] if args.only else parts:
-        store = args.work / "kge-store"
-        shutil.rmtree(store, ignore_errors=True)
-        parts[name](args.work, store, Results(args.work / f"kge-{name}.json"))
-        shutil.rmtree(store)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts("kge", __doc__, speed, memory)

@@ -1,6 +1,5 @@
 """The graph transformer: speed against PyG and DGL, each kind of attention, and two large runs."""
 
-import shutil
 import sys
 from pathlib import Path
 from statistics import median
@@ -11,11 +10,11 @@ from harness import (
     KEEP_MEMORY,
     PEERS,
     Results,
-    arguments,
     gibibytes,
     large_graph,
     peer_python,
     print_table,
+    run_parts,
 )
 from make_graph import make_graph
 from measure import measure
@@ -122,17 +121,5 @@ def scale(work: Path, store: Path, results: Results) -> None:
     )
 
 
-def main() -> None:
-    parts = {"speed": speed, "scale": scale}
-    parser = arguments(__doc__)
-    parser.add_argument("--only", choices=parts)
-    args = parser.parse_args()
-    for name in [args.only] if args.only else parts:
-        store = args.work / "transformer-store"
-        shutil.rmtree(store, ignore_errors=True)
-        parts[name](args.work, store, Results(args.work / f"transformer-{name}.json"))
-        shutil.rmtree(store)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts("transformer", __doc__, speed, scale)

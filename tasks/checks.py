@@ -1,5 +1,6 @@
 """What a job checks before it starts. Nothing here writes to the store, or needs a server."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -62,6 +63,28 @@ def _plan(
     return plan
 
 
+def _check_node_job(
+    data: Path | str | None,
+    name: str | None,
+    quantize: QuantizeConfig | None,
+    workers: int,
+    read: ReadOptions | None,
+    resources: Resources | None,
+    try_plan: Callable[[Budget, Shape, int, int], object],
+) -> tuple[Job, NodeSource, str]:
+    """Find the files, check their headers, and name the model.
+
+    `try_plan` gets the budget, the shape, the codes' bytes, and the most that another stage needs.
+    """
+    job, source = _job(resources, workers, torch_bytes()), locate(data, read or ReadOptions())
+    name = source.name if name is None else check_name(name)
+    shape = survey(job.store, source, job.budget)
+    held = footprint.resident_bytes(quantize, shape.nodes, shape.width) if quantize else 0
+    least = footprint.working_bytes(quantize, shape.nodes, shape.width, workers) if quantize else 0
+    try_plan(job.budget, shape, held, max(least, shape.least_bytes))
+    return job, source, name
+
+
 def check_sage_job(
     data: Path | str | None = None,
     config: SageConfig | None = None,
@@ -72,15 +95,17 @@ def check_sage_job(
     read: ReadOptions | None = None,
     resources: Resources | None = None,
 ) -> tuple[Job, NodeSource, str]:
-    """Find the files, check their headers and the budget, and name the model."""
-    job, source = _job(resources, workers, torch_bytes()), locate(data, read or ReadOptions())
-    name = source.name if name is None else check_name(name)
-    shape, budget, least = survey(job.store, source, job.budget), job.budget, 0
-    if quantize:
-        budget = budget.holding(footprint.resident_bytes(quantize, shape.nodes, shape.width))
-        least = footprint.working_bytes(quantize, shape.nodes, shape.width, workers)
-    _plan(budget, shape, DataSize(shape.nodes, shape.width), config, bool(quantize), least)
-    return job, source, name
+    def try_plan(budget: Budget, shape: Shape, held: int, least: int) -> None:
+        _plan(
+            budget.holding(held),
+            shape,
+            DataSize(shape.nodes, shape.width),
+            config,
+            bool(quantize),
+            least,
+        )
+
+    return _check_node_job(data, name, quantize, workers, read, resources, try_plan)
 
 
 def plan_sage_job(
@@ -151,18 +176,15 @@ def check_transformer_job(
     read: ReadOptions | None = None,
     resources: Resources | None = None,
 ) -> tuple[Job, NodeSource, str]:
-    job, source = _job(resources, workers, torch_bytes()), locate(data, read or ReadOptions())
-    name = source.name if name is None else check_name(name)
-    shape, held, least = survey(job.store, source, job.budget), 0, 0
-    if quantize:
-        held = workers * footprint.resident_bytes(quantize, shape.nodes, shape.width)
-        least = footprint.working_bytes(quantize, shape.nodes, shape.width, workers)
-    budget = _with_workers(job.budget, workers).holding(held)
-    transformer_plan.make_plan(
-        config or TransformerConfig(), DataSize(shape.nodes, shape.width), 0, workers, budget
-    )
-    job.budget.require(max(least, shape.least_bytes), shape.describe())
-    return job, source, name
+    def try_plan(budget: Budget, shape: Shape, held: int, least: int) -> None:
+        size, left = (
+            DataSize(shape.nodes, shape.width),
+            _with_workers(budget, workers).holding(workers * held),
+        )
+        transformer_plan.make_plan(config or TransformerConfig(), size, 0, workers, left)
+        budget.require(least, shape.describe())
+
+    return _check_node_job(data, name, quantize, workers, read, resources, try_plan)
 
 
 def plan_transformer_job(

@@ -67,6 +67,7 @@ FORMS = {
     ),
     "f.tsv": text(IRIS, form='"{}"'),
     "g.tsv": b"\n" + text(IRIS + IRIS[:9], form=" {} ", end="\n\n")[:-2],
+    "m.tsv": text(IRIS, end="\t\n"),
     "h.parquet": parquet(IRIS),
     "i.parquet": parquet(IRIS, ("a", "b", "c")),
     "j.nt": text(IRIS, " ", " .\n", "<{}>") + b'<urn:e1> <urn:name> "one"@en .\n',

@@ -3,36 +3,23 @@
 import shlex
 import signal
 from contextlib import suppress
-from dataclasses import replace
 from importlib import metadata
 from importlib import resources as package_files
 from pathlib import Path
-from typing import Any
 
 from cyclopts import App
 
 from graphmill.cli.flags import (
-    CodeFlags,
     Json,
-    KgeFlags,
-    QuantizeFlags,
     ReadFlags,
     ResourceFlags,
-    SageFlags,
-    TransformerFlags,
     TripleFlags,
-    Workers,
-    code_config,
-    config_of,
 )
+from graphmill.cli.job_commands import quantize, run, train, train_sage
 from graphmill.cli.model_commands import export, predict, query
 from graphmill.cli.output import (
-    print_codes,
     print_dataset,
     print_json,
-    print_kge,
-    print_training,
-    print_transformer,
     progress_bars,
     say,
 )
@@ -40,13 +27,10 @@ from graphmill.ingest import dataset as datasets
 from graphmill.ingest.source import ReadOptions, locate
 from graphmill.ingest.triple_dataset import index_triples, survey_triples
 from graphmill.ingest.triple_source import TripleOptions, holds_triples, locate_triples
-from graphmill.kge.config import KgeConfig
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import READERS_BYTES, watch_memory
 from graphmill.runtime.resources import Resources, budget_of, store_folder
-from graphmill.sage.config import SageConfig
 from graphmill.store.store import Store
-from graphmill.transformer.config import TransformerConfig
 
 app = App(
     name="graphmill",
@@ -55,8 +39,7 @@ app = App(
     help_format="plaintext",
     suppress_keyboard_interrupt=False,
 )
-train = App(name="train", help="Train a model, as a Prefect flow of cached stages.")
-for _command in (train, predict, export, query):
+for _command in (train, quantize, run, predict, export, query):
     app.command(_command)
 
 
@@ -120,164 +103,6 @@ def ingest(
         "peak_memory_bytes": peak.sample(),
     }
     (print_json if json else print_dataset)(result)
-
-
-@train.command(name="sage")
-def train_sage(
-    data: Path | None = None,
-    /,
-    *,
-    name: str | None = None,
-    read: ReadFlags = None,
-    resources: ResourceFlags = None,
-    config: SageFlags = None,
-    codes: CodeFlags = None,
-    workers: Workers = 1,
-    json: Json = False,
-) -> None:
-    """Train GraphSAGE to classify nodes.
-
-    Args:
-        data: The folder that holds nodes.* and edges.*, or x, y and edge_index.
-        name: The model's name. Default: the folder's.
-    """
-    from graphmill.flows import train_sage as flow
-
-    with progress_bars():
-        result = flow(
-            data,
-            config_of(config, SageConfig),
-            name=name,
-            quantize=code_config(codes),
-            workers=workers,
-            read=read,
-            resources=resources,
-        )
-    (print_json if json else print_training)(result)
-
-
-@train.command(name="transformer")
-def train_transformer(
-    data: Path | None = None,
-    /,
-    *,
-    name: str | None = None,
-    read: ReadFlags = None,
-    resources: ResourceFlags = None,
-    config: TransformerFlags = None,
-    codes: CodeFlags = None,
-    workers: int = 1,
-    json: Json = False,
-) -> None:
-    """Train Graphormer or GT to classify nodes.
-
-    Args:
-        data: The folder that holds nodes.* and edges.*, or x, y and edge_index.
-        name: The model's name. Default: the folder's.
-        workers: Processes that share each sequence. One uses all cores.
-    """
-    from graphmill.flows import train_transformer as flow
-
-    with progress_bars():
-        result = flow(
-            data,
-            config_of(config, TransformerConfig),
-            name=name,
-            quantize=code_config(codes),
-            workers=workers,
-            read=read,
-            resources=resources,
-        )
-    (print_json if json else print_transformer)(result)
-
-
-@train.command(name="kge")
-def train_kge(
-    data: Path,
-    /,
-    *,
-    name: str | None = None,
-    read: TripleFlags = None,
-    resources: ResourceFlags = None,
-    config: KgeFlags = None,
-    workers: int = 1,
-    json: Json = False,
-) -> None:
-    """Train knowledge-graph embeddings to predict links.
-
-    Args:
-        data: A file of triples, or a folder that holds train.*, and perhaps valid.* and test.*.
-        name: The model's name. Default: the file's or the folder's.
-        workers: Processes, each with its own columns of the table. One uses all cores.
-    """
-    from graphmill.flows import train_kge as flow
-
-    with progress_bars():
-        result = flow(
-            data,
-            config_of(config, KgeConfig),
-            name=name,
-            workers=workers,
-            read=read,
-            resources=resources,
-        )
-    (print_json if json else print_kge)(result)
-
-
-@app.command
-def quantize(
-    data: Path | None = None,
-    /,
-    *,
-    decode: Path | None = None,
-    workers: Workers = 1,
-    read: ReadFlags = None,
-    resources: ResourceFlags = None,
-    config: QuantizeFlags = None,
-    json: Json = False,
-) -> None:
-    """Compress node features by product quantization.
-
-    Args:
-        data: A dataset's folder, a node table, or a .npy matrix.
-        decode: Also write the reconstruction to this .npy file.
-    """
-    from graphmill.flows import quantize as flow
-
-    with progress_bars():
-        result = flow(data, config, decode=decode, workers=workers, read=read, resources=resources)
-    (print_json if json else print_codes)(result)
-
-
-@app.command
-def run(
-    job: Path, /, *, data: Path | None = None, resources: ResourceFlags = None, json: Json = False
-) -> None:
-    """Run the job that a TOML file describes. Flags take the place of its keys.
-
-    Args:
-        job: The file. Paths in it are relative to it.
-        data: The job's data.
-    """
-    from graphmill import flows
-    from graphmill.cli.job_file import read_job_file
-
-    file = read_job_file(job)
-    arguments: dict[str, Any] = file.arguments | ({"data": data} if data else {})
-    if resources:
-        named = {
-            key: value for key, value in vars(resources).items() if value != getattr(Resources, key)
-        }
-        arguments["resources"] = replace(arguments["resources"], **named)
-    with progress_bars():
-        result = getattr(flows, file.flow)(**arguments)
-    printers = {
-        "sage": print_training,
-        "transformer": print_transformer,
-        "kge": print_kge,
-        "quantize": print_codes,
-    }
-    (print_json if json else printers[file.job])(result)
 
 
 @app.command

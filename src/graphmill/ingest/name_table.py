@@ -76,8 +76,9 @@ def name_batches(table: TableFile, columns: Sequence[str]) -> Iterator[tuple[int
         names = [as_names(frame[column], table) for column in columns]
         for column, each in zip(columns, names, strict=True):
             if each.has_nulls():
+                row = first + (first_true(each.is_null()) or 0)
+                title = " No title may stand above the table." * (row == 0 and not table.has_header)
                 raise InputError(
-                    f"{table.place(first + (first_true(each.is_null()) or 0))}: column {column} is empty. "
-                    "Fill it in, or remove the row."
+                    f"{table.place(row)}: column {column} is empty. Fill it in, or remove the row.{title}"
                 )
         yield first, names

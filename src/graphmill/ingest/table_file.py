@@ -183,10 +183,11 @@ class TextFile(TableFile):
             with self._reading():
                 for line, cells in self._records():
                     if len(cells) != len(self.columns):
+                        rule = "needs quotes" if self._quotes else "cannot be read"
                         return (
                             f"{self.path}, line {line}: {len(cells)} cells, but the first line has "
                             f"{len(self.columns)} columns.\nMend the line; a cell that holds "
-                            f"{self.delimiter!r} needs quotes, and no title may stand above the table."
+                            f"{self.delimiter!r} {rule}, and no title may stand above the table."
                         )
         return super()._explain(error)
 

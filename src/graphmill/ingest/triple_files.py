@@ -61,6 +61,10 @@ def _columns(table: TableFile, options: TripleOptions) -> list[str]:
         ):
             found[role] = column
     names = [each for each in table.columns if not each.startswith(("Unnamed: ", "__index_level"))]
+    if isinstance(table, NameText) and all(
+        each.startswith("Unnamed: ") for each in table.first_line[3:]
+    ):
+        names = names if table.has_header else names[:3]  # the lines end in a delimiter
     if "subject" in found and "object" in found:
         if "relation" not in found and names == [found["subject"], *names[1:2], found["object"]]:
             return names

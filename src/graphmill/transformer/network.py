@@ -160,7 +160,7 @@ class Network:
         gradients = layers.gradients()
         flat = torch.cat([torch.tensor([loss]), *(each.flatten() for each in gradients.values())])
         self._member.sum(flat.numpy())
-        total, *pieces = flat.split([1, *(each.numel() for each in gradients.values())])
+        total, *pieces = torch.split(flat, [1, *(each.numel() for each in gradients.values())])
         return float(total), {
             name: piece.view_as(each)
             for (name, each), piece in zip(gradients.items(), pieces, strict=True)

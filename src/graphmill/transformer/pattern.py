@@ -83,7 +83,7 @@ def steps_to_reach_all(lists: Lists, start: int) -> int:
         for j in lists.ids[lists.offsets[i] : lists.offsets[i + 1]]:
             if steps[j] < 0:
                 steps[j], queue[queued], queued = steps[i] + 1, j, queued + 1
-    return steps[queue[queued - 1]] if queued == len(steps) else -1  # type: ignore[no-any-return]
+    return steps[queue[queued - 1]] if queued == len(steps) else -1
 
 
 @dataclass(frozen=True)
