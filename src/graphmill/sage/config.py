@@ -62,7 +62,8 @@ class SageConfig:
     )
     label_smoothing: float | None = setting(
         None,
-        "Share of each label spread over all classes. Default: 0, or 0.2 with few labels.",
+        "Share of each label spread over all classes. "
+        "Default: 0; with few labels, classes / 30, up to 0.2.",
         FRACTION,
     )
     batch_size: int = setting(1000, "The most training nodes in a batch.", at_least(1))

@@ -138,7 +138,9 @@ def make_plan(config: SageConfig, size: DataSize) -> Plan:
             config.weight_decay, min(0.01, 1 / train) * _clip(size.width, 1000, 4000) / 1000
         ),
         own_decay=given_or(config.own_decay, 5.0 if few else 1.0),
-        label_smoothing=given_or(config.label_smoothing, 0.2 if few else 0.0),
+        label_smoothing=given_or(
+            config.label_smoothing, min(0.2, size.classes / 30) if few else 0.0
+        ),
     )
     parts = min(nodes, config.parts or default_parts(nodes))
     # A historical embedding is stored whole, so its layer has to compute every unit.
