@@ -36,10 +36,11 @@ def train(data: Path, store: Path, **changes: object) -> dict:
 def match_pykeen(data: Path, store: Path, results: Results) -> None:
     """Our time is that of a whole job, cut short at the first epoch that reaches PyKEEN's validation MRR."""
     index = train(data, store, epochs=1, seed=1)["stages"][0]["path"]
-    results["PyKEEN"] = theirs = measure(
-        [sys.executable, PEERS / "kge_pykeen.py", index], **KEEP_MEMORY
-    )
-    for epochs in count(2, 2):
+    command = [sys.executable, PEERS / "kge_pykeen.py", index]
+    recipes = (), ("--optimizer", "Adam", "--learning-rate", 0.01)
+    results["PyKEEN"] = runs = [measure([*command, *flags], **KEEP_MEMORY) for flags in recipes]
+    theirs = max(runs, key=lambda run: run["valid"])
+    for epochs in count(4, 2):
         ours = train(data, store, epochs=epochs)
         if (
             ours["metrics"]["valid"]["mrr"] >= theirs["valid"]

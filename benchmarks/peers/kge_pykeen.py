@@ -1,4 +1,4 @@
-"""PyKEEN's ComplEx with inverse triples, softmax over all entities, N3 and Adagrad. Training is timed."""
+"""PyKEEN's ComplEx with inverse triples, softmax over all entities, and N3. Training is timed."""
 
 import argparse
 import json
@@ -16,13 +16,13 @@ from pykeen.triples import CoreTriplesFactory
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("index", type=Path)
-    parser.add_argument("--epochs", type=int, default=20)
-    parser.add_argument("--every", type=int, default=1, help="epochs between validations")
+    parser.add_argument("--epochs", type=int, default=32)
+    parser.add_argument("--every", type=int, default=4, help="epochs between validations")
     parser.add_argument("--width", type=int, default=256)
     parser.add_argument("--batch-size", type=int, default=512)
     parser.add_argument("--optimizer", default="Adagrad")
-    parser.add_argument("--learning-rate", type=float, default=0.1)
-    parser.add_argument("--n3", type=float, default=0.01)
+    parser.add_argument("--learning-rate", type=float, default=0.2)
+    parser.add_argument("--n3", type=float, default=0.005)
     args = parser.parse_args()
     sizes = json.loads((args.index / "manifest.json").read_text())["facts"]["summary"]
     splits = {
@@ -43,7 +43,12 @@ def main() -> None:
         regularizer_kwargs={"weight": args.n3, "p": 3.0, "normalize": False},
     )
     optimizer = getattr(torch.optim, args.optimizer)(model.parameters(), args.learning_rate)
-    loop = LCWATrainingLoop(model, factory, optimizer, automatic_memory_optimization=False)
+    loop = LCWATrainingLoop(
+        model=model,
+        triples_factory=factory,
+        optimizer=optimizer,
+        automatic_memory_optimization=False,
+    )
 
     def mrr(split: str) -> float:
         known = list(splits.values())
@@ -59,7 +64,7 @@ def main() -> None:
             factory,
             epoch,
             args.batch_size,
-            continue_training=True,
+            continue_training=bool(curve),
             use_tqdm=False,
             pin_memory=False,
         )
