@@ -1,4 +1,4 @@
-"""The graph transformer: speed against PyG and DGL, each kind of attention, and two large runs."""
+"""The graph transformer: speed against PyG and DGL, and two large runs."""
 
 import sys
 from pathlib import Path
@@ -81,6 +81,12 @@ def speed(work: Path, store: Path, results: Results) -> None:
         )
     print(f"{TOKENS:,} tokens, {len(lists.ids):,} edges")
     print_table(("work", "", "seconds", "ratio", "peak memory", "result"), rows)
+    for beta in (1, 1000):
+        command = [sys.executable, PEERS / "transformer_sides.py", "graphmill_attention", store]
+        results[f"beta {beta}"] = run = measure([*command, "--beta", beta])
+        print(
+            f"reformed at beta {beta}: {run['seconds']:.3f} s, {run['pairs']:,} pairs, {run['edges_kept']:.0%} of edges"
+        )
 
 
 def scale(work: Path, store: Path, results: Results) -> None:

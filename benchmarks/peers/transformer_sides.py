@@ -23,7 +23,8 @@ Work = Callable[[], float]
 
 
 class Inputs:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, beta: float) -> None:
+        self._beta, self.facts = beta, {}
         self.offsets, self.ids = (np.load(folder / f"{name}.npy") for name in ("offsets", "ids"))
         self.tokens, self._rng = len(self.offsets) - 1, np.random.default_rng(0)
         self.labels = np.arange(self.tokens) % CLASSES
@@ -37,8 +38,13 @@ class Inputs:
 
     def pattern(self) -> object:
         from graphmill.transformer.pattern import Lists, Pattern
+        from graphmill.transformer.reformation import reform
 
-        return Pattern(Lists(self.offsets, self.ids), 0, True)
+        pattern = Pattern(Lists(self.offsets, self.ids), 0, True)
+        if self._beta:
+            edges, (pattern, kept) = pattern.pairs - pattern.nodes, reform(pattern, self._beta)
+            self.facts = {"pairs": pattern.pairs, "edges_kept": kept / edges}
+        return pattern
 
 
 def with_autograd(inputs: Inputs, attend: Callable) -> Work:
@@ -185,8 +191,10 @@ def main() -> None:
     parser.add_argument("side", choices=sides)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--beta", type=float, default=0, help="reform graphmill's pattern")
     args = parser.parse_args()
-    work, seconds = sides[args.side](Inputs(args.folder)), []
+    inputs = Inputs(args.folder, args.beta)
+    work, seconds = sides[args.side](inputs), []
     for _ in range(1 + args.repeats):
         start, result = time.perf_counter(), work()
         seconds.append(time.perf_counter() - start)
@@ -194,6 +202,7 @@ def main() -> None:
     print(
         json.dumps(
             {"seconds": median(seconds[1:] or seconds), "result": result, "peak_bytes": peak}
+            | inputs.facts
         )
     )
 

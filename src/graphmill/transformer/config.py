@@ -93,10 +93,11 @@ class TransformerConfig:
         at_least(1),
     )
     reorder: bool = setting(
-        True, "Put each cluster's nodes side by side, which is faster and changes no output."
+        True,
+        "Put each cluster's nodes side by side, for the processor's cache. It changes no output.",
     )
     reform: bool = setting(
-        False, "In training, trade scattered edges for whole tiles. It is faster, and loses edges."
+        False, "In training, trade scattered edges for whole tiles. This loses edges."
     )
     beta: float | None = setting(
         None,
