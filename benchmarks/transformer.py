@@ -84,9 +84,8 @@ def speed(work: Path, store: Path, results: Results) -> None:
     for beta in (1, 1000):
         command = [sys.executable, PEERS / "transformer_sides.py", "graphmill_attention", store]
         results[f"beta {beta}"] = run = measure([*command, "--beta", beta])
-        print(
-            f"reformed at beta {beta}: {run['seconds']:.3f} s, {run['pairs']:,} pairs, {run['edges_kept']:.0%} of edges"
-        )
+        size = f"{run['pairs']:,} pairs, {run['edges_kept']:.0%} of edges"
+        print(f"reformed at beta {beta}: {run['seconds']:.3f} s, {size}")
 
 
 def scale(work: Path, store: Path, results: Results) -> None:

@@ -1,6 +1,6 @@
 """A worker's passes over one sequence.
 
-Between attentions the work runs a tile of tokens at a time, within the processor's cache. A long
+Between attentions the work runs a tile of tokens at a time, which bounds its temporaries. A long
 sequence keeps only each attention's inputs and output, and computes its tiles again going back.
 """
 

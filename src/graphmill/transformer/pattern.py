@@ -15,7 +15,7 @@ from graphmill.runtime.arrays import Array, NodeIds, Offsets, cut_by_cost, cut_e
 from graphmill.runtime.jit import inline, kernel
 from graphmill.runtime.threads import thread_count
 
-TILE, AHEAD = 16, 4
+TILE, AHEAD = 16, 10
 CHUNK_EDGES = 1 << 21
 
 

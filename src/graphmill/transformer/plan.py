@@ -9,7 +9,7 @@ from graphmill.runtime.memory import MIB, Budget
 from graphmill.runtime.settings import given_or
 from graphmill.transformer.config import TransformerConfig
 
-TILE_TOKENS = 2048
+TILE_TOKENS = 8192
 KEPT_TOKENS = 24_576
 """Up to this many tokens, a worker keeps every activation and computes none again."""
 DENSE_TOKENS, LEAST_TOKENS = 8192, 1024
