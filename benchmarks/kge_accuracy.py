@@ -68,11 +68,9 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder that holds the public datasets")
     parser.add_argument("--runs", nargs="+", choices=[*RUNS, "pykeen"], default=[*RUNS, "pykeen"])
     args = parser.parse_args()
-    store, results, rows = (
-        args.work / "kge-accuracy-store",
-        Results(args.work / "kge-accuracy.json"),
-        [],
-    )
+    store = args.work / "kge-accuracy-store"
+    results = Results(args.work / "kge-accuracy.json")
+    rows = []
     with one_server(store):
         for name in (each for each in args.runs if each in RUNS):
             results[name] = run = train(args.data / RUNS[name][0], store, **RUNS[name][1])

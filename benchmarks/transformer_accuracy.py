@@ -56,11 +56,9 @@ def main() -> None:
         "--kinds", choices=DATASETS, help="also compare the kinds of attention on this one"
     )
     args = parser.parse_args()
-    store, results, rows = (
-        args.work / "transformer-accuracy-store",
-        Results(args.work / "transformer-accuracy.json"),
-        [],
-    )
+    store = args.work / "transformer-accuracy-store"
+    results = Results(args.work / "transformer-accuracy.json")
+    rows = []
     with one_server(store):
         for name in args.datasets:
             for model in args.models:

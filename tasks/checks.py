@@ -177,10 +177,8 @@ def check_transformer_job(
     resources: Resources | None = None,
 ) -> tuple[Job, NodeSource, str]:
     def try_plan(budget: Budget, shape: Shape, held: int, least: int) -> None:
-        size, left = (
-            DataSize(shape.nodes, shape.width),
-            _with_workers(budget, workers).holding(workers * held),
-        )
+        size = DataSize(shape.nodes, shape.width)
+        left = _with_workers(budget, workers).holding(workers * held)
         transformer_plan.make_plan(config or TransformerConfig(), size, 0, workers, left)
         budget.require(least, shape.describe())
 

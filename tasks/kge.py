@@ -65,10 +65,8 @@ def evaluate(job: Job, indexed: Artifact, merged: Artifact, plan: Plan) -> Stage
         from graphmill.kge import evaluation
         from graphmill.kge.tables import Tables
 
-        tables, known = (
-            Tables(merged.path, plan.layout.merged()),
-            [indexed / name for name in SPLIT_FILES],
-        )
+        tables = Tables(merged.path, plan.layout.merged())
+        known = [indexed / name for name in SPLIT_FILES]
         draft.facts["evaluated_triples"] = counts
         draft.facts["metrics"] = {
             split: evaluation.evaluate(

@@ -49,10 +49,8 @@ def run_flow(server, store):
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     def run(name, config, data, *, store=store.root, memory=None, **settings):
-        flow, resources = (
-            getattr(graphmill.flows, name),
-            graphmill.Resources(store=store, memory=memory),
-        )
+        flow = getattr(graphmill.flows, name)
+        resources = graphmill.Resources(store=store, memory=memory)
         own = {key: settings.pop(key) for key in flow.parameters.properties if key in settings}
         with temporary_settings({PREFECT_API_URL: server}):
             return flow(data, config(**settings), resources=resources, **own)

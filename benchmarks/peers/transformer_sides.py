@@ -118,16 +118,12 @@ def pyg_step(inputs: Inputs) -> Work:
         nn.LayerNorm(WIDTH),
         nn.Linear(WIDTH, CLASSES),
     )
-    layers, edges, features = (
-        [layer() for _ in range(LAYERS)],
-        torch.stack(inputs.ends()),
-        inputs.normal(WIDTH),
-    )
+    layers = [layer() for _ in range(LAYERS)]
+    edges = torch.stack(inputs.ends())
+    features = inputs.normal(WIDTH)
     optimizer = torch.optim.AdamW(nn.ModuleList([*ends, *layers]).parameters(), 1e-3, fused=True)
-    degrees, labels = (
-        torch.from_numpy(np.diff(inputs.offsets)).clamp(max=63),
-        torch.from_numpy(inputs.labels),
-    )
+    degrees = torch.from_numpy(np.diff(inputs.offsets)).clamp(max=63)
+    labels = torch.from_numpy(inputs.labels)
 
     def step() -> float:
         x = functional.dropout(ends[0](features) + ends[1](degrees), DROPOUT)
@@ -157,17 +153,13 @@ def graphmill_step(inputs: Inputs) -> Work:
     )
     weights, rows = initial_weights(shape, 0), np.arange(inputs.tokens)
     optimizer = Adam(weights, 1e-3, dict.fromkeys(weights, torch.tensor(0.01)), decoupled=True)
-    degrees, features = (
-        torch.from_numpy(degree_codes(np.diff(inputs.offsets))),
-        MemoryFeatures(inputs.normal(WIDTH).numpy()),
-    )
+    degrees = torch.from_numpy(degree_codes(np.diff(inputs.offsets)))
+    features = MemoryFeatures(inputs.normal(WIDTH).numpy())
     sequence = Sequence(
         inputs.pattern(), range(inputs.tokens), rows.astype(np.int32), degrees, features, 0
     )
-    network, labels = (
-        Network(shape, weights, Member(), inputs.tokens),
-        torch.from_numpy(inputs.labels),
-    )
+    network = Network(shape, weights, Member(), inputs.tokens)
+    labels = torch.from_numpy(inputs.labels)
 
     def loss_of(tile: slice, logits: torch.Tensor) -> torch.Tensor:
         return functional.cross_entropy(logits, labels[tile], reduction="sum") / inputs.tokens

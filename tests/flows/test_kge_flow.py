@@ -8,7 +8,7 @@ import pytest
 import torch
 from triples import all_scores, ring, write
 
-from graphmill import InputError, KgeConfig, load_model
+from graphmill import InputError, KgeConfig, TripleOptions, load_model
 from graphmill.cli.main import main
 from graphmill.kge.evaluation import evaluate
 from graphmill.kge.plan import Layout
@@ -118,11 +118,9 @@ def test_two_workers_match_one_and_the_merged_model_scores_as_its_shards(train_k
 def test_a_resumed_run_ends_with_the_same_tables(
     train_kge, data, store, tmp_path, monkeypatch, settings, damaged
 ):
-    unbroken, run_epoch, begun = (
-        train_kge(data, store=tmp_path / "other", epochs=4, **settings),
-        Shard.run_epoch,
-        [],
-    )
+    unbroken = train_kge(data, store=tmp_path / "other", epochs=4, **settings)
+    run_epoch = Shard.run_epoch
+    begun = []
 
     def failing_once(self, advance, epoch, *args):
         result = run_epoch(self, advance, epoch, *args)
@@ -242,3 +240,17 @@ def test_bad_settings_are_refused_before_anything_starts(data, store, capsys, fl
 @pytest.mark.parametrize(("name", "least"), [("umls", 0.92), ("kinship", 0.84)])
 def test_default_settings_reach_their_mrr(run_flow, public_data, name, least):
     assert run_flow("train_kge", KgeConfig, public_data / name)["metrics"]["test"]["mrr"] >= least
+
+
+def test_one_triple_trains_without_a_split_and_its_only_relation_needs_no_name(
+    train_kge, tmp_path, store
+):
+    result = train_kge(
+        write(tmp_path / "one.csv", [("7", "007")], ","),
+        read=TripleOptions(holdout=0),
+        partitions=9,
+    )
+    assert (result["metrics"]["test"]["mrr"], result["best_epoch"]) == (None, 3)
+    model = load_model("one", store.root)
+    assert [each["id"] for each in model.query(subject=7)] == ["007", "7"]
+    assert [each["id"] for each in model.query(subject=7, exclude_known=True)] == ["7"]

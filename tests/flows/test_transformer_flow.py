@@ -185,11 +185,9 @@ def test_two_workers_train_as_one_does(fit, data, tmp_path):
 
 
 def test_a_resumed_run_ends_with_the_same_weights(fit, data, tmp_path, monkeypatch):
-    settings, run_epoch, begun = (
-        {"sequence_length": 80, "epochs": 12, "reform": True},
-        Replica.run_epoch,
-        [],
-    )
+    settings = {"sequence_length": 80, "epochs": 12, "reform": True}
+    run_epoch = Replica.run_epoch
+    begun = []
     unbroken = fit(data, store=tmp_path / "other", **settings)
 
     def failing_once(self, advance, epoch, *args):

@@ -186,3 +186,13 @@ def test_a_step_is_the_same_on_any_number_of_threads(regime, monkeypatch):
         setup.stepper.step(setup.triples, KEY, 1)
         results.append(b"".join(each.tobytes() for each in setup.weights[:3]))
     assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("regime", [{"shared_negatives": 13}, {"negatives": 3}], ids=str)
+def test_kernels_compiled_for_one_shape_equal_the_general_ones(regime):
+    general, fixed = (Setup(p=1, q=1, width=57, **regime) for _ in range(2))
+    weights = fixed.weights._replace(fixed=((0,) * 3, (0,) * 19))
+    Stepper(weights, fixed.states, fixed.layout, fixed.learning, None).step(fixed.triples, KEY, 1)
+    general.stepper.step(general.triples, KEY, 1)
+    for ours, plain in zip(weights[:3], general.weights[:3], strict=True):
+        np.testing.assert_allclose(ours, plain, atol=1e-5)

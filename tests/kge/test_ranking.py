@@ -33,10 +33,8 @@ def test_ranks_equal_plain_counting_with_ties_and_in_little_memory(tmp_path, mem
     tables, triples, files = model(
         tmp_path, lambda shape: np.random.default_rng(1).integers(-1, 2, shape)
     )
-    ranks, known = (
-        filtered_ranks(tables, triples[::3], files, memory),
-        set(map(tuple, triples.tolist())),
-    )
+    ranks = filtered_ranks(tables, triples[::3], files, memory)
+    known = set(map(tuple, triples.tolist()))
     for (h, r, t), found in zip(triples[::3].tolist(), ranks, strict=True):
         tails, heads = all_scores(tmp_path, 1, [h, t], [2 * r, 2 * r + 1]).numpy()
         rivals = (

@@ -98,10 +98,8 @@ def test_adamw_with_its_schedule_equals_torchs():
     rates = [learning.rate(step, 10) for step in range(10)]
     assert rates == pytest.approx([0.05, 0.1, *(0.1 * (k / 8) ** 2 for k in range(8, 0, -1))])
     ours, theirs = {"w": torch.ones(5)}, torch.ones(5, requires_grad=True)
-    adam, reference = (
-        Adam(ours, 1, {"w": torch.tensor(0.3)}, decoupled=True),
-        torch.optim.AdamW([theirs], weight_decay=0.3),
-    )
+    adam = Adam(ours, 1, {"w": torch.tensor(0.3)}, decoupled=True)
+    reference = torch.optim.AdamW([theirs], weight_decay=0.3)
     for rate in rates:
         theirs.grad, reference.param_groups[0]["lr"] = torch.arange(5.0) - 20 * rate, rate
         adam.step({"w": theirs.grad.clone()}, rate)

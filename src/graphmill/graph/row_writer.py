@@ -132,10 +132,8 @@ def write_rows(
 
 def write_aligned(path: Path, pages: Array, rows: Array, checksum: bool) -> str:
     """Write rows from where they lie, at the start of `pages`. Returns the checksum, if asked for."""
-    header, descriptor = (
-        npy_header(rows.dtype, rows.shape),
-        open_direct(path, os.O_WRONLY | os.O_CREAT),
-    )
+    header = npy_header(rows.dtype, rows.shape)
+    descriptor = open_direct(path, os.O_WRONLY | os.O_CREAT)
     try:
         write_at(descriptor, header, 0)
         write_at(descriptor, pages, PAGE)

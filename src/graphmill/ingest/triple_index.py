@@ -57,10 +57,8 @@ def build_index(source: TripleSource, budget: Budget, scratch: Path, draft: Draf
     ):
         for split, file in files.items():
             for subjects, predicates, objects in ahead(file.batches(scratch)):
-                (ends, end_hashes), (kinds, hashes) = (
-                    entities.add(subjects, objects),
-                    relations.add(predicates),
-                )
+                (ends, end_hashes) = entities.add(subjects, objects)
+                (kinds, hashes) = relations.add(predicates)
                 writer.append(
                     make_records(ends, kinds, end_hashes, hashes, SPLITS.index(split), bins)
                 )

@@ -63,12 +63,10 @@ def drop_repeats(
             if out[j, 0] == subject and out[j, 1] == relation and out[j, 2] == tail:
                 repeated, leaked = repeated or out[j, 3] == tag, leaked or out[j, 3] & 3 == 0
         if not repeated:
-            out[count, 0], out[count, 1], out[count, 2], out[count, 3] = (
-                subject,
-                relation,
-                tail,
-                tag,
-            )
+            out[count, 0] = subject
+            out[count, 1] = relation
+            out[count, 2] = tail
+            out[count, 3] = tag
             count, leaks[tag & 3] = count + 1, leaks[tag & 3] + leaked
     for j in range(count):
         if out[j, 3] & 3 == 0:
@@ -87,12 +85,10 @@ def hold_out(records: NodeIds, uses: NodeIds, entities: int, limit: int, wanted:
     """
     splits = np.empty(len(records), np.int8)
     for i in range(len(records)):
-        subject, relation, tail, tag = (
-            records[i, 0],
-            entities + records[i, 1],
-            records[i, 2],
-            records[i, 3],
-        )
+        subject = records[i, 0]
+        relation = entities + records[i, 1]
+        tail = records[i, 2]
+        tag = records[i, 3]
         splits[i] = tag & 3
         split = (
             1 + (tag >> 2 & 1)
@@ -142,10 +138,8 @@ def write_splits(
 ) -> None:
     """Write train.npy, valid.npy and test.npy, moving triples from the first to those in `held`."""
     uses, leaks = np.zeros(entities + relations, np.int32), np.zeros(3, np.int64)
-    distinct, wanted = (
-        raw.with_name("distinct.npy"),
-        np.array([split in held for split in SPLITS], np.int64),
-    )
+    distinct = raw.with_name("distinct.npy")
+    wanted = np.array([split in held for split in SPLITS], np.int64)
     with Bar("split", 3 * int(bins.sum())) as bar, ExitStack() as stack:
         with RowWriter(distinct, np.int32, (4,)) as writer:
             for records in _piles(raw, bins, raw.with_name("piles.npy"), bar):

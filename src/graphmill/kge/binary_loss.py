@@ -86,19 +86,15 @@ def binary_groups(
     """As `softmax_groups`. A triple's rows are its source, its answer and its negatives."""
     entities, relations, algebra, first_copy, slots, _ = weights
     ids, d_entities, relation_ids, d_relations, d_gates, losses, shared_scores = out
-    (components, copies, width), size, each = (
-        sizes_of(weights),
-        recipe.group_size,
-        recipe.negatives + 1,
-    )
+    (components, copies, width) = sizes_of(weights)
+    size = recipe.group_size
+    each = recipe.negatives + 1
     queries, own_scores, numbers, recent, scratch = room
     d_query = address_of(queries, size)
     for group in range(start, stop):
         first, base, stream = group * size, group * ids.shape[1], mix(key + np.uint64(group))
-        members, gates = (
-            min(size, len(triples) - first),
-            address_of(d_gates, group) * recipe.learn_gates,
-        )
+        members = min(size, len(triples) - first)
+        gates = address_of(d_gates, group) * recipe.learn_gates
         ids[group], relation_ids[group], d_gates[group], recent[:] = -1, -1, 0, 0
         scores = (own_scores if halves == SCORES | GRADIENTS else shared_scores[group])[
             : members * each
@@ -107,10 +103,8 @@ def binary_groups(
             at = i * (each + 1)
             inverse = np.int64(mix(stream + np.uint64(at)) & np.uint64(1))
             numbers[i] = 2 * triples[first + i, 1] + inverse
-            ids[group, at], ids[group, at + 1] = (
-                triples[first + i, 2 * inverse],
-                triples[first + i, 2 - 2 * inverse],
-            )
+            ids[group, at] = triples[first + i, 2 * inverse]
+            ids[group, at + 1] = triples[first + i, 2 - 2 * inverse]
             for k in range(at + 2, at + each + 1):
                 ids[group, k] = draw_entity(slots, stream, k)
 
@@ -141,10 +135,8 @@ def binary_groups(
         losses[group] = softplus(scores, scratch)
         for i in range(members):
             at, query, d_bias = i * (each + 1), address_of(queries, i), 0.0
-            source, d_source = (
-                address_of(entities, ids[group, at]),
-                address_of(d_entities, base + at),
-            )
+            source = address_of(entities, ids[group, at])
+            d_source = address_of(d_entities, base + at)
             clear(d_query, width)
             clear(d_source, width)
             for k in range(each):

@@ -36,11 +36,9 @@ def match(triples: NodeIds, keys: Array, sieve: Array, out: Array) -> int:
                 key = (np.int64(source) << 32) + 2 * triples[i, 1] + inverse
                 index = np.searchsorted(keys, key)
                 if index < len(keys) and keys[index] == key:
-                    out[count, 0], out[count, 1], count = (
-                        index,
-                        triples[i, 2 - 2 * inverse],
-                        count + 1,
-                    )
+                    out[count, 0] = index
+                    out[count, 1] = triples[i, 2 - 2 * inverse]
+                    count = count + 1
     return count
 
 

@@ -170,10 +170,8 @@ def ranks_of(rows: Rows, answers: Rows, known: Known, blocks: Blocks) -> Array:
 def best_of(rows: Rows, known: Known, blocks: Blocks, top: int) -> tuple[Rows, Array]:
     """Each query's best scores and their positions, which are -1 where candidates ran out."""
     queries = _prepare(rows, known)
-    best, found = (
-        np.full((len(rows), top), -np.inf, np.float32),
-        np.full((len(rows), top), -1, np.int32),
-    )
+    best = np.full((len(rows), top), -np.inf, np.float32)
+    found = np.full((len(rows), top), -1, np.int32)
     for position, block in blocks:
         over_ranges(
             keep_best, len(queries.strips), block.size, block, position, queries, best, found

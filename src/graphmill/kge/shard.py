@@ -85,10 +85,8 @@ class Shard:
         """A partition's rows, or else the relations': how many, and weights and state by file name."""
         layout, weights, states = self._layout, self._weights, self._states
         if partition is None:
-            count, kinds = (
-                2 * layout.relations,
-                {"relations": weights.relations, "relation-state": states.relations},
-            )
+            count = 2 * layout.relations
+            kinds = {"relations": weights.relations, "relation-state": states.relations}
         else:
             start, count = self._slots[partition], layout.rows_of(partition)
             kinds = {"entities": weights.entities[start:], "entity-state": states.entities[start:]}
@@ -174,10 +172,8 @@ class Shard:
                     -(-len(triples) // learning.batch_size), np.uint64
                 )
                 for number, key in enumerate(keys):
-                    batch, done = (
-                        triples[number * learning.batch_size :][: learning.batch_size],
-                        done + 1,
-                    )
+                    batch = triples[number * learning.batch_size :][: learning.batch_size]
+                    done = done + 1
                     loss += self._stepper.step(batch, key, steps + done)
                     if not np.isfinite(loss):
                         return loss, {}, {}

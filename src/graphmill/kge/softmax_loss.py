@@ -157,21 +157,17 @@ def softmax_groups(
     """Fill `out` for some groups of a batch. triples: (N, 3), with entities as rows in memory."""
     entities, relations, algebra, first_copy, slots, _ = weights
     ids, d_entities, relation_ids, d_relations, d_gates, losses, shared_scores = out
-    (components, copies, width), size, count = (
-        sizes_of(weights),
-        recipe.group_size,
-        recipe.negatives,
-    )
+    (components, copies, width) = sizes_of(weights)
+    size = recipe.group_size
+    count = recipe.negatives
     lines = NEGATIVES + -(-count // 4) * 4
     rows, queries, d_queries, columns, own_scores, ends, kept, recent = room
     for group in range(start, stop):
         first, base, stream = group * size, group * ids.shape[1], mix(key + np.uint64(group))
         members = min(size, len(triples) - first)
         ids[group], relation_ids[group], d_gates[group], losses[group], recent[:] = -1, -1, 0, 0, 0
-        negatives, gates = (
-            ids[group, 2 * size : 2 * size + count],
-            address_of(d_gates, group) * recipe.learn_gates,
-        )
+        negatives = ids[group, 2 * size : 2 * size + count]
+        gates = address_of(d_gates, group) * recipe.learn_gates
         _list_negatives(slots, recipe.against_all, stream, negatives)
         for i in range(2 * members):
             ids[group, i] = triples[first + i // 2, 2 * (i % 2)]
@@ -245,11 +241,9 @@ def softmax_groups(
             for lane in range(used):
                 clear(address_of(d_entities, base + at + lane), width)
             for lane in range(used):
-                i, query, d_query = (
-                    at + lane,
-                    address_of(queries, lane),
-                    address_of(d_queries, lane),
-                )
+                i = at + lane
+                query = address_of(queries, lane)
+                d_query = address_of(d_queries, lane)
                 for end in (ANSWER, SOURCE):
                     add_multiple(
                         d_query, address_of(entities, ends[end, lane]), scores[end, lane], width
@@ -270,10 +264,8 @@ def softmax_groups(
                         mix(stream ^ mix(i)),
                     )
                 number = 2 * triples[first + i // 2, 1] + i % 2
-                source, relation = (
-                    address_of(entities, ids[group, i]),
-                    address_of(relations, number),
-                )
+                source = address_of(entities, ids[group, i])
+                relation = address_of(relations, number)
                 d_source = address_of(d_entities, base + i)
                 d_relation = relation_gradient(
                     number, relation_ids, d_relations, group, recent, width

@@ -44,14 +44,10 @@ class Stepper:
         binary = learning.loss == "bce"
         loss, count = (binary_loss, learning.negatives) if binary else (softmax_loss, negatives)
         self._kernel = binary_loss.binary_groups if binary else softmax_loss.softmax_groups
-        self._new_room, self._rooms = (
-            partial(loss.make_room, self._width, size, count),
-            list[tuple[Array, ...]](),
-        )
-        padded, numbers = (
-            self._width if binary else -(-self._width // STRIP) * STRIP,
-            loss.score_numbers(size, count),
-        )
+        self._new_room = partial(loss.make_room, self._width, size, count)
+        self._rooms = list[tuple[Array, ...]]()
+        padded = self._width if binary else -(-self._width // STRIP) * STRIP
+        numbers = loss.score_numbers(size, count)
         rows = 2 * size + -(-negatives // 4) * 4
         self.gradients = Gradients(
             np.empty((groups, rows), np.int32),

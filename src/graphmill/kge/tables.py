@@ -44,10 +44,8 @@ class Tables:
         return [RowFile(self._folder / name) for name in names]
 
     def take(self, entities: Array) -> Rows:
-        out, partitions = (
-            np.empty((len(entities), self.layout.width), np.float32),
-            self.layout.partitions,
-        )
+        out = np.empty((len(entities), self.layout.width), np.float32)
+        partitions = self.layout.partitions
         for partition in np.unique(entities % partitions).tolist():
             at, slices = np.flatnonzero(entities % partitions == partition), []
             for file in self._files(partition):
@@ -87,10 +85,8 @@ class Tables:
 
     def queries(self, sources: Array, relations: Array) -> tuple[Rows, Array]:
         """(queries, biases), for relations by their row: 2r to find tails, 2r + 1 to find heads."""
-        out, biases = (
-            np.empty((len(sources), self.layout.width), np.float32),
-            np.empty(len(sources), np.float32),
-        )
+        out = np.empty((len(sources), self.layout.width), np.float32)
+        biases = np.empty(len(sources), np.float32)
         make_queries(self.take(sources), self.relations[relations], self.algebra, out, biases)
         return out, biases
 

@@ -28,10 +28,8 @@ def train(
             layout.workers, scratch, Shard, buckets.path, layout, learning
         ) as workers:
             for epoch in range(len(done), learning.epochs):
-                old, new = (
-                    generations.folder(epoch) if epoch else None,
-                    generations.begin(epoch + 1),
-                )
+                old = generations.folder(epoch) if epoch else None
+                new = generations.begin(epoch + 1)
                 steps = sum(each.counts["steps"] for each in done)
                 losses, counts, sums = zip(
                     *workers.call("run_epoch", bar.advance, epoch, steps, old, new.path),

@@ -31,10 +31,8 @@ class Links:
     def __init__(self, version: Artifact, budget: Budget) -> None:
         budget.require(RANKING_BYTES, f"using {reference(version)}")
         self._version, self._memory = version, budget.working - RANKING_BYTES // 2
-        self._tables, integers = (
-            Tables(version.path, Layout(**version["layout"])),
-            version["integer_names"],
-        )
+        self._tables = Tables(version.path, Layout(**version["layout"]))
+        integers = version["integer_names"]
         self.entities = StoredNames(version / ENTITIES, integers["entities"])
         self.relations = StoredNames(version / RELATIONS, integers["relations"])
 

@@ -147,10 +147,8 @@ class Model:
     ) -> int:
         """Write the best answers to each query in a file. Returns the number of rows."""
         inputs = [Path(each).expanduser() for each in (queries, candidates) if each is not None]
-        links, path = (
-            self._links(resources, top),
-            destination(out, "--out", TABLES, [*inputs, *self.path.iterdir()]),
-        )
+        links = self._links(resources, top)
+        path = destination(out, "--out", TABLES, [*inputs, *self.path.iterdir()])
         from graphmill.models.query_files import answer_file
         from graphmill.models.result_file import write_results
 

@@ -73,9 +73,9 @@ def _sage_outputs(
     rows: Features
     with ExitStack() as stack:
         if dataset is None:
-            edges, rows = (
-                graph["layout"],
-                first_layer_rows(Prepared(graph["layout"], graph["features"], graph.get("means"))),
+            edges = graph["layout"]
+            rows = first_layer_rows(
+                Prepared(graph["layout"], graph["features"], graph.get("means"))
             )
         else:
             edges = dataset["edges"]

@@ -31,10 +31,8 @@ def cut_like(
         False,
         named,
     )
-    parts, memory = (
-        store.run(stages.partition_stage(edges, default_parts(nodes))),
-        dataset.shape.block_bytes(budget),
-    )
+    parts = store.run(stages.partition_stage(edges, default_parts(nodes)))
+    memory = dataset.shape.block_bytes(budget)
     graph = {
         "sequences": store.run(stages.sequences_stage(edges, parts, -(-nodes // length), directed)),
         "layout": store.run(stages.layout_stage(edges, parts, True, memory)),
@@ -53,11 +51,9 @@ def transformer_outputs(
     store: Store, version: Artifact, graph: dict[str, Artifact], budget: Budget, embeddings: bool
 ) -> DiskFeatures:
     """In the layout's order."""
-    shape, sequences, layout = (
-        Architecture(**version["architecture"]),
-        graph["sequences"],
-        graph["layout"],
-    )
+    shape = Architecture(**version["architecture"])
+    sequences = graph["sequences"]
+    layout = graph["layout"]
     length = sequences["longest"]
     fitting_length(
         shape, sequences["starts"][-1], sequences["most_edges"] / length, budget, 1, False, length

@@ -17,10 +17,8 @@ SHORTLIST = 2000
 
 class StoredNames:
     def __init__(self, path: Path, integers: bool) -> None:
-        self._file, self._type = (
-            pa.parquet.ParquetFile(path),
-            pa.int64() if integers else pa.string(),
-        )
+        self._file = pa.parquet.ParquetFile(path)
+        self._type = pa.int64() if integers else pa.string()
         groups = range(self._file.num_row_groups)
         self._starts = offsets_of(
             np.array([self._file.metadata.row_group(i).num_rows for i in groups])

@@ -37,10 +37,8 @@ class Exchange:
         if self._workers == 1:
             return by_head
         count, width = len(self.own), by_head.shape[1]
-        received, out = (
-            self._buffers.take(self._workers * count, width),
-            self._buffers.take(count, self._workers * width),
-        )
+        received = self._buffers.take(self._workers * count, width)
+        out = self._buffers.take(count, self._workers * width)
         torch.distributed.all_to_all_single(
             received, by_head.contiguous(), [count] * self._workers, self._lengths
         )

@@ -43,10 +43,8 @@ def infer(
     with Bar("infer", len(wanted)) as bar:
         for number in wanted:
             sequence = reader.read(number)
-            attention, (_, rows) = (
-                attention_at_rest(shape, sequence.pattern),
-                sequence.among(targets),
-            )
+            attention = attention_at_rest(shape, sequence.pattern)
+            (_, rows) = sequence.among(targets)
             yield from (
                 tile.numpy() for tile in network.outputs(sequence, attention, rows, embeddings)
             )

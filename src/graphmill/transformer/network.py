@@ -85,11 +85,9 @@ class Network:
         count, hidden = len(exchange.own), self._shape.hidden
         inputs: Several[torch.Tensor] = ()
         for layer in range(self._shape.layers):
-            x, qkv, graphs = (
-                self._buffers.take(count, hidden),
-                self._buffers.take(count, 3 * hidden),
-                [],
-            )
+            x = self._buffers.take(count, hidden)
+            qkv = self._buffers.take(count, 3 * hidden)
+            graphs = []
             for tile in _tiles(count):
                 if steps is not None and count <= KEPT_TOKENS:
                     graphs.append(_traced(partial(block, layer), tile, inputs))
@@ -125,10 +123,8 @@ class Network:
         self, sequence: Sequence, attention: Pattern | str, rows: Array, loss_of: Loss, key: int
     ) -> tuple[float, Tensors]:
         """The loss on some of the worker's own tokens, and its gradients, both summed over all workers."""
-        layers, exchange = (
-            Layers(self._shape, self._weights, self._member.workers, key),
-            self._exchange(sequence),
-        )
+        layers = Layers(self._shape, self._weights, self._member.workers, key)
+        exchange = self._exchange(sequence)
         steps: list[_Step] = []
         last, loss = self._forward(layers, sequence, attention, exchange, steps), 0.0
         d_x, d_attended = (self._buffers.take(*each.shape).zero_() for each in last)

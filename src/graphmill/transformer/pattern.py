@@ -73,10 +73,8 @@ def transposed(lists: Lists) -> Lists:
 @kernel
 def steps_to_reach_all(lists: Lists, start: int) -> int:
     """By breadth-first search; -1 if some node is never reached."""
-    steps, queue = (
-        np.full(len(lists.offsets) - 1, -1, np.int32),
-        np.empty(len(lists.offsets), np.int32),
-    )
+    steps = np.full(len(lists.offsets) - 1, -1, np.int32)
+    queue = np.empty(len(lists.offsets), np.int32)
     steps[start], queue[0], done, queued = 0, start, 0, 1
     while done < queued:
         i, done = queue[done], done + 1

@@ -133,10 +133,8 @@ class Replica:
         targets /= self._holding("train")[number]
         if consistency:
             guesses = self._guesses(sequence, attention).mul_(consistency / sequence.pattern.nodes)
-            targets, rows = (
-                guesses.index_add_(0, torch.from_numpy(rows), targets),
-                np.arange(len(guesses)),
-            )
+            targets = guesses.index_add_(0, torch.from_numpy(rows), targets)
+            rows = np.arange(len(guesses))
 
         def loss_of(tile: slice, logits: torch.Tensor) -> torch.Tensor:
             return -(logits.log_softmax(1) * targets[tile]).sum()
@@ -176,10 +174,8 @@ class Replica:
         order = np.random.default_rng((learning.seed, ORDER_STREAM, epoch)).permutation(list(sizes))
         for step, number in enumerate(order.tolist(), epoch * len(sizes)):
             key = int(random_key(learning.seed, DROPOUT_STREAM, step))
-            attention, steps = (
-                self._attention(number, step, beta, counts),
-                learning.epochs * len(sizes),
-            )
+            attention = self._attention(number, step, beta, counts)
+            steps = learning.epochs * len(sizes)
             # Early guesses are poor, so their weight rises over the first half.
             consistency = learning.consistency * min(1, 2 * step / steps)
             mean, gradients = self.differentiate(number, attention, key, consistency)

@@ -81,10 +81,8 @@ class SequenceReader:
         marks = (
             pattern.nodes - 1 - np.arange(max(own.start, pattern.nodes), own.stop, dtype=np.int32)
         )
-        ids, degrees = (
-            np.concatenate([self.order[numbers], marks]),
-            torch.from_numpy(degree_codes(self._graph.degrees(numbers))),
-        )
+        ids = np.concatenate([self.order[numbers], marks])
+        degrees = torch.from_numpy(degree_codes(self._graph.degrees(numbers)))
         if isinstance(self._features, ResidentFeatures):
             return Sequence(pattern, nodes, ids, degrees, self._features, nodes.start)
         self._features.take(numbers, self._room)
