@@ -128,7 +128,7 @@ class TripleFile:
 
         def blank_name(node: Any) -> str:
             """The parser names a Turtle [] at random, so it is numbered here instead."""
-            if not (turtle and re.fullmatch("[a-f][0-9a-f]{31}", node.value)):
+            if not (turtle and re.fullmatch("[0-9a-f]{20,32}", node.value)):
                 return str(node)
             if node.value not in anonymous:
                 anonymous[node.value] = f"_:{self.path.name}[{next(numbers)}]"
