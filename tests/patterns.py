@@ -5,8 +5,8 @@ import torch
 from torch.nn import functional
 
 from graphmill.runtime.arrays import offsets_of
-from graphmill.transformer.layers import degree_codes
 from graphmill.transformer.pattern import TILE, Lists, Pattern
+from graphmill.transformer.weights import degree_codes
 
 
 def pattern_of(mask, global_tokens=0):

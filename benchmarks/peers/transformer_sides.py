@@ -88,10 +88,13 @@ def graphmill_attention(inputs: Inputs) -> Work:
     from graphmill.transformer.attention import sparse_attention
     from graphmill.transformer.buffers import Buffers
 
-    qkv, d_out = (
-        inputs.normal(*shape, HEADS, DEPTH).mT.flatten(1).contiguous() for shape in ((3,), ())
-    )
     pattern, buffers = inputs.pattern(), Buffers(inputs.tokens)
+    qkv, d_out = (
+        buffers.take(inputs.tokens, count * WIDTH).copy_(
+            inputs.normal(count, HEADS, DEPTH).mT.flatten(1)
+        )
+        for count in (3, 1)
+    )
     return lambda: float(
         sparse_attention(qkv, HEADS, pattern, buffers)[1](d_out)[:4096].square().sum()
     )
@@ -143,10 +146,10 @@ def graphmill_step(inputs: Inputs) -> Work:
     from graphmill.graph.features import MemoryFeatures
     from graphmill.training.adam import Adam
     from graphmill.training.workers import Member
-    from graphmill.transformer.layers import degree_codes, initial_weights
     from graphmill.transformer.network import Network
     from graphmill.transformer.plan import Architecture
     from graphmill.transformer.sequence import Sequence
+    from graphmill.transformer.weights import degree_codes, initial_weights
 
     shape = Architecture(
         "graphormer", "sparse", WIDTH, CLASSES, LAYERS, WIDTH, HEADS, WIDTH, 0, 1.0, DROPOUT, 0.0

@@ -14,11 +14,12 @@ from graphmill.training.adam import Adam
 from graphmill.training.metrics import roc_auc
 from graphmill.training.workers import Member
 from graphmill.transformer import network
-from graphmill.transformer.dropout import dropout
+from graphmill.transformer.blocks import DROP, Block, Operation
+from graphmill.transformer.fused_block import FusedBlock
 from graphmill.transformer.inference import attention_at_rest
-from graphmill.transformer.layers import degree_codes, initial_weights
 from graphmill.transformer.plan import Architecture, make_plan
 from graphmill.transformer.sequence import Sequence
+from graphmill.transformer.weights import degree_codes, initial_weights
 
 SAMPLE = planted(60)
 EDGES = SAMPLE.edges[SAMPLE.edges[:, 0] != SAMPLE.edges[:, 1]]
@@ -26,12 +27,13 @@ SHAPE = Architecture("graphormer", "sparse", 8, 3, 2, 15, 3, 7, 2, 0.6, 0.0, 0.0
 ROWS = np.arange(0, 60, 2)
 
 
-def differentiate(shape):
+def differentiate(shape, nudge=None):
     rng, mask = torch.Generator().manual_seed(0), np.zeros((60, 60), bool)
     weights = {
-        name: value + 0.2 * torch.randn(value.shape, generator=rng)
+        name: value + 0.8 / shape.hidden**0.5 * torch.randn(value.shape, generator=rng)
         for name, value in initial_weights(shape, 0).items()
     }
+    weights = {name: value + (nudge or {}).get(name, 0) for name, value in weights.items()}
     mask[tuple(EDGES.T)] = mask[tuple(EDGES.T[::-1])] = True
     pattern = pattern_of(mask | np.eye(60, dtype=bool), shape.global_tokens)
     ids = np.append(np.arange(60), -1 - np.arange(shape.global_tokens)).astype(np.int32)
@@ -57,13 +59,18 @@ def differentiate(shape):
     )
 
 
-@pytest.mark.parametrize("kept", [0, 10**6])
 @pytest.mark.parametrize(
-    "changes", [{}, {"model": "gt", "global_tokens": 0}, {"attention": "flash"}], ids=str
+    "changes",
+    [
+        {},
+        {"model": "gt", "global_tokens": 0},
+        {"attention": "flash"},
+        {"hidden": 66, "feed_forward": 130},
+    ],
+    ids=str,
 )
-def test_loss_and_gradients_equal_the_plain_model(changes, kept, monkeypatch):
-    monkeypatch.setattr(network, "TILE_TOKENS", 20)  # so the last tile has only global tokens
-    monkeypatch.setattr(network, "KEPT_TOKENS", kept)
+def test_loss_and_gradients_equal_the_plain_model(changes, monkeypatch):
+    monkeypatch.setattr(network, "TILE_TOKENS", 20)
     shape = replace(SHAPE, **changes)
     weights, loss_of, loss, gradients = differentiate(shape)
     leaves = {name: value.clone().requires_grad_() for name, value in weights.items()}
@@ -75,21 +82,26 @@ def test_loss_and_gradients_equal_the_plain_model(changes, kept, monkeypatch):
     )
 
 
-def test_dropout_is_the_same_in_any_tiles_and_when_computed_again(monkeypatch):
-    shape = replace(SHAPE, dropout=0.3, input_dropout=0.2)
-    whole = differentiate(shape)[2:]
+@pytest.mark.parametrize("model", ["graphormer", "gt"])
+def test_gradients_under_dropout_are_the_slope_of_the_loss(model, monkeypatch):
+    shape = replace(SHAPE, model=model, dropout=0.3, input_dropout=0.2)
+    loss, gradients = differentiate(shape)[2:]
+    assert loss != pytest.approx(differentiate(replace(SHAPE, model=model))[2], rel=1e-3)
     monkeypatch.setattr(network, "TILE_TOKENS", 7)
-    monkeypatch.setattr(network, "KEPT_TOKENS", 0)
-    torch.testing.assert_close(differentiate(shape)[2:], whole, atol=5e-5, rtol=1e-4)
-    assert whole[0] != pytest.approx(differentiate(SHAPE)[2], rel=1e-3)
+    for name in ("input.weight", "global_tokens", "layers.0.out.weight", "layers.1.widen.weight"):
+        step = 0.005 * gradients[name] / gradients[name].norm()
+        up, down = (differentiate(shape, {name: each})[2] for each in (step, -step))
+        assert (up - down) / 0.01 == pytest.approx(float(gradients[name].norm()), rel=0.02)
 
 
 def test_dropout_drops_its_share_with_its_own_mask_at_each_site():
-    rows, ids = torch.ones(500, 64, requires_grad=True), np.arange(500, dtype=np.int32)
-    first, second = (dropout(rows, ids, 0.25, 3, site) for site in (0, 1))
+    block = Block([Operation(DROP, 0, "", site, 0.25) for site in (1, 2)], (2, 3))
+    first, second, ids = torch.empty(900, 64), torch.empty(900, 64), np.arange(900, dtype=np.int32)
+    FusedBlock(block, {}, 64, 3).forward(
+        np.arange(900), ids, [torch.ones(900, 64)], (first, second)
+    )
     assert float((first == 0).float().mean()) == pytest.approx(0.25, abs=0.01)
-    assert float((first * second).detach().mean()) == pytest.approx(1, abs=0.02)
-    assert torch.equal(torch.autograd.grad(first.sum(), rows)[0], first)
+    assert float((first * second).mean()) == pytest.approx(1, abs=0.02)
 
 
 def test_adamw_with_its_schedule_equals_torchs():

@@ -11,7 +11,7 @@ Rows are passed by address. `algebra` is (2, generators): the gates, then the sq
 import numpy as np
 
 from graphmill.runtime.arrays import Array, Rows
-from graphmill.runtime.jit import address_of, inline, kernel, lean, mix
+from graphmill.runtime.jit import address_of, dropout_factor, inline, kernel, lean, mix
 from graphmill.runtime.simd import LANES, load_some, splat_lanes, sqrt, store_some, total
 
 
@@ -124,13 +124,10 @@ def add_n3_gradient(row: int, components: int, copies: int, weight: float, gradi
 @lean
 def drop(row: Array, components: int, copies: int, first: int, rate: float, key: np.uint64) -> None:
     """Dropout in place. The mask follows the copy's number, from `first`, and so not the worker."""
-    limit, scale = np.uint32(rate * 2.0**32), np.float32(1 / (1 - rate))
     for i in range(components):
         stream = np.uint32(mix(key + np.uint64(i)))
         for j in range(copies):
-            bits = np.uint32((stream + np.uint32(first + j)) * np.uint32(0x9E3779B1))
-            bits = np.uint32((bits ^ (bits >> np.uint32(15))) * np.uint32(0x85EBCA77))
-            row[np.uintp(i * copies + j)] *= scale if bits >= limit else np.float32(0)
+            row[np.uintp(i * copies + j)] *= dropout_factor(stream, first + j, rate)
 
 
 @kernel

@@ -38,6 +38,14 @@ def mix(value: Any) -> Any:
     return bits ^ (bits >> np.uint64(31))
 
 
+@inline
+def dropout_factor(stream: np.uint32, place: int, rate: float) -> np.float32:
+    """0 for a share `rate` of a stream's places, and 1 / (1 - rate) for the rest. It vectorizes."""
+    bits = np.uint32(np.uint32(stream + np.uint32(place)) * np.uint32(0x9E3779B1))
+    bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(15))) * np.uint32(0x85EBCA77))
+    return np.float32(1 / (1 - rate)) if bits >= np.uint32(rate * 2.0**32) else np.float32(0)
+
+
 def for_kernel(array: Any) -> Any:
     """An array as kernels take it: float16 as its bits."""
     return array.view(np.uint16) if array.dtype == np.float16 else array

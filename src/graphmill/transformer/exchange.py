@@ -16,14 +16,14 @@ class Exchange:
 
     def __init__(self, member: Member, tokens: int, buffers: Buffers) -> None:
         self._workers, self._tokens, self._buffers = member.workers, tokens, buffers
-        shards = [shard_of(rank, member.workers, tokens) for rank in range(member.workers)]
-        self._lengths, self.own = [len(each) for each in shards], shards[member.rank]
+        self._lengths = [len(shard_of(i, member.workers, tokens)) for i in range(member.workers)]
+        self._own = self._lengths[member.rank]
 
     def to_heads(self, by_token: torch.Tensor) -> torch.Tensor:
         """(own tokens, workers * width) to (all tokens, width)."""
         if self._workers == 1:
             return by_token
-        count, width = len(self.own), by_token.shape[1] // self._workers
+        count, width = self._own, by_token.shape[1] // self._workers
         sent, received = (
             self._buffers.take(rows, width) for rows in (self._workers * count, self._tokens)
         )
@@ -36,7 +36,7 @@ class Exchange:
     def to_tokens(self, by_head: torch.Tensor) -> torch.Tensor:
         if self._workers == 1:
             return by_head
-        count, width = len(self.own), by_head.shape[1]
+        count, width = self._own, by_head.shape[1]
         received = self._buffers.take(self._workers * count, width)
         out = self._buffers.take(count, self._workers * width)
         torch.distributed.all_to_all_single(

@@ -1,53 +1,44 @@
-"""A worker's passes over one sequence.
-
-Between attentions the work runs a tile of tokens at a time, which bounds its temporaries. A long
-sequence keeps only each attention's inputs and output, and computes its tiles again going back.
-"""
+"""A worker's passes over one sequence. For going back it keeps only each attention's inputs and output."""
 
 from collections.abc import Callable, Iterator
 from collections.abc import Sequence as Several
 from dataclasses import dataclass
-from functools import partial
 
+import numpy as np
 import torch
+from torch.nn.functional import linear
 
 from graphmill.runtime.arrays import Array
+from graphmill.runtime.threads import over_ranges
 from graphmill.training.adam import Tensors
 from graphmill.training.workers import Member
 from graphmill.transformer.attention import Backward, dense_attention, sparse_attention
+from graphmill.transformer.block_kernels import drop_features
+from graphmill.transformer.blocks import block_before
 from graphmill.transformer.buffers import Buffers
 from graphmill.transformer.exchange import Exchange
-from graphmill.transformer.layers import Layers
+from graphmill.transformer.fused_block import FusedBlock
 from graphmill.transformer.pattern import Pattern
-from graphmill.transformer.plan import KEPT_TOKENS, TILE_TOKENS, Architecture
+from graphmill.transformer.plan import TILE_TOKENS, Architecture
 from graphmill.transformer.sequence import Sequence
+from graphmill.transformer.weights import arranged, in_saved_order
 
-Block = Callable[..., tuple[torch.Tensor, torch.Tensor]]
-"""(a tile, its rows of each input) to its rows of x and qkv."""
 Loss = Callable[[slice, torch.Tensor], torch.Tensor]
 """(a tile of the rows asked for, its logits) to its part of the loss."""
 
 
-@dataclass
-class _Step:
-    """A block and the attention after it, with what going back through them needs."""
-
-    block: Block
-    inputs: Several[torch.Tensor]
-    graphs: list[tuple[list[torch.Tensor], Several[torch.Tensor]]]
-    backward: Backward
+@dataclass(frozen=True)
+class _Pass:
+    sequence: Sequence
+    weights: Tensors
+    blocks: list[FusedBlock]
+    exchange: Exchange
+    key: int | None
+    """Of the dropout masks. None outside training."""
 
 
 def _tiles(count: int) -> list[slice]:
     return [slice(at, min(at + TILE_TOKENS, count)) for at in range(0, count, TILE_TOKENS)]
-
-
-def _traced(
-    block: Block, tile: slice, inputs: Several[torch.Tensor]
-) -> tuple[list[torch.Tensor], Several[torch.Tensor]]:
-    with torch.enable_grad():
-        leaves = [each[tile].detach().requires_grad_() for each in inputs]
-        return leaves, block(tile, *leaves)
 
 
 class Network:
@@ -57,6 +48,47 @@ class Network:
         self._shape, self._weights, self._member = shape, weights, member
         self._buffers = Buffers(most_tokens + member.workers)
 
+    def _begin(self, sequence: Sequence, key: int | None) -> _Pass:
+        shape, weights = self._shape, arranged(self._shape, self._weights, self._member.workers)
+        blocks = [
+            FusedBlock(block_before(shape, layer, key is not None), weights, shape.hidden, key or 0)
+            for layer in range(shape.layers + 1)
+        ]
+        exchange = Exchange(self._member, sequence.pattern.tokens, self._buffers)
+        return _Pass(sequence, weights, blocks, exchange, key)
+
+    def _features(self, run: _Pass) -> Iterator[tuple[slice, torch.Tensor]]:
+        rate = self._shape.input_dropout
+        for tile in _tiles(len(run.sequence.nodes)):
+            rows = run.sequence.rows(tile)
+            if run.key is not None and rate:
+                whole, rows = rows, self._buffers.take(*rows.shape)
+                mask = run.sequence.ids[tile], float(rate), np.uint64(run.key)
+                over_ranges(drop_features, *rows.shape, whole.numpy(), *mask, rows.numpy())
+            yield tile, rows
+
+    def _embed(self, run: _Pass) -> torch.Tensor:
+        sequence, weights = run.sequence, run.weights
+        x = self._buffers.take(len(sequence.ids), self._shape.hidden)
+        by_degree = weights["degrees"] + weights["input.bias"]
+        for tile, rows in self._features(run):
+            torch.index_select(by_degree, 0, sequence.degrees[tile], out=x[tile])
+            x[tile].addmm_(rows, weights["input.weight"].T)
+        x[len(sequence.nodes) :] = weights["global_tokens"][sequence.global_tokens]
+        return x
+
+    def _embed_back(self, run: _Pass, d_x: torch.Tensor) -> Tensors:
+        sequence, names = run.sequence, ("input.weight", "degrees", "global_tokens")
+        found, nodes = (
+            {name: torch.zeros_like(run.weights[name]) for name in names},
+            len(sequence.nodes),
+        )
+        for tile, rows in self._features(run):
+            found["input.weight"].addmm_(d_x[tile].T, rows)
+        found["degrees"].index_add_(0, sequence.degrees, d_x[:nodes])
+        found["global_tokens"][sequence.global_tokens] = d_x[nodes:]
+        return found | {"input.bias": found["degrees"].sum(0)}
+
     def _attend(self, qkv: torch.Tensor, attention: Pattern | str) -> tuple[torch.Tensor, Backward]:
         heads = self._shape.heads // self._member.workers
         if isinstance(attention, Pattern):
@@ -65,95 +97,71 @@ class Network:
 
     def _forward(
         self,
-        layers: Layers,
-        sequence: Sequence,
+        run: _Pass,
         attention: Pattern | str,
-        exchange: Exchange,
-        steps: list[_Step] | None,
+        kept: list[tuple[Several[torch.Tensor], Backward]] | None,
     ) -> Several[torch.Tensor]:
         """x and the last attention's output, for the worker's own tokens."""
-
-        def block(
-            layer: int, tile: slice, *inputs: torch.Tensor
-        ) -> tuple[torch.Tensor, torch.Tensor]:
-            if layer:
-                x = layers.after_attention(layer - 1, sequence.ids[tile], *inputs)
-            else:
-                x = layers.embed(sequence.ids[tile], *sequence.inputs(tile))
-            return x, layers.before_attention(layer, x)
-
-        count, hidden = len(exchange.own), self._shape.hidden
-        inputs: Several[torch.Tensor] = ()
-        for layer in range(self._shape.layers):
-            x = self._buffers.take(count, hidden)
-            qkv = self._buffers.take(count, 3 * hidden)
-            graphs = []
-            for tile in _tiles(count):
-                if steps is not None and count <= KEPT_TOKENS:
-                    graphs.append(_traced(partial(block, layer), tile, inputs))
-                    x[tile], qkv[tile] = graphs[-1][1]
-                else:
-                    x[tile], qkv[tile] = block(layer, tile, *(each[tile] for each in inputs))
-            attended, backward = self._attend(exchange.to_heads(qkv), attention)
-            if steps is not None:
-                steps.append(_Step(partial(block, layer), inputs, graphs, backward))
-            inputs = x, exchange.to_tokens(attended)
+        ids, hidden = run.sequence.ids, self._shape.hidden
+        inputs: Several[torch.Tensor] = [self._embed(run)]
+        for block in run.blocks[:-1]:
+            x, qkv = (self._buffers.take(len(ids), width) for width in (hidden, 3 * hidden))
+            block.forward(np.arange(len(ids)), ids, inputs, (x, qkv))
+            attended, backward = self._attend(run.exchange.to_heads(qkv), attention)
+            if kept is not None:
+                kept.append((inputs, backward))
+            inputs = x, run.exchange.to_tokens(attended)
             del qkv, attended, backward
         return inputs
 
-    def _exchange(self, sequence: Sequence) -> Exchange:
-        return Exchange(self._member, sequence.pattern.tokens, self._buffers)
+    def _embeddings(self, run: _Pass, last: Several[torch.Tensor], rows: Array) -> torch.Tensor:
+        out = self._buffers.take(len(rows), self._shape.hidden)
+        run.blocks[-1].forward(rows, run.sequence.ids, last, [out])
+        return out
 
-    @torch.no_grad()
     def outputs(
         self, sequence: Sequence, attention: Pattern | str, rows: Array, embeddings: bool = False
     ) -> Iterator[torch.Tensor]:
         """Tiles of logits or embeddings for some of the worker's own tokens. All workers must call it."""
-        layers = Layers(self._shape, self._weights, self._member.workers, None)
-        last = self._forward(layers, sequence, attention, self._exchange(sequence), None)
+        run = self._begin(sequence, None)
+        found = self._embeddings(run, self._forward(run, attention, None), rows)
+        head = run.weights["classes.weight"], run.weights["classes.bias"]
         for tile in _tiles(len(rows)):
-            chosen = torch.from_numpy(rows[tile])
-            x = layers.after_attention(
-                self._shape.layers - 1, sequence.ids[rows[tile]], *(each[chosen] for each in last)
-            )
-            yield layers.embedding(x) if embeddings else layers.logits(x)
+            yield found[tile] if embeddings else linear(found[tile], *head)
 
-    @torch.no_grad()
+    def _loss(self, run: _Pass, embeddings: torch.Tensor, loss_of: Loss) -> tuple[float, Tensors]:
+        """The embeddings are replaced by their gradients."""
+        weight, bias, loss = run.weights["classes.weight"], run.weights["classes.bias"], 0.0
+        d_weight, d_bias = torch.zeros_like(weight), torch.zeros_like(bias)
+        for tile in _tiles(len(embeddings)):
+            logits = linear(embeddings[tile], weight, bias).requires_grad_()
+            (d_logits,) = torch.autograd.grad(part := loss_of(tile, logits), logits)
+            loss += float(part.detach())
+            d_weight.addmm_(d_logits.T, embeddings[tile])
+            d_bias += d_logits.sum(0)
+            torch.mm(d_logits, weight, out=embeddings[tile])
+        return loss, {"classes.weight": d_weight, "classes.bias": d_bias}
+
     def differentiate(
         self, sequence: Sequence, attention: Pattern | str, rows: Array, loss_of: Loss, key: int
     ) -> tuple[float, Tensors]:
         """The loss on some of the worker's own tokens, and its gradients, both summed over all workers."""
-        layers = Layers(self._shape, self._weights, self._member.workers, key)
-        exchange = self._exchange(sequence)
-        steps: list[_Step] = []
-        last, loss = self._forward(layers, sequence, attention, exchange, steps), 0.0
-        d_x, d_attended = (self._buffers.take(*each.shape).zero_() for each in last)
-        for tile in _tiles(len(rows)):
-            chosen = torch.from_numpy(rows[tile])
-            with torch.enable_grad():
-                leaves = [each[chosen].requires_grad_() for each in last]
-                logits = layers.logits(
-                    layers.after_attention(
-                        self._shape.layers - 1, sequence.ids[rows[tile]], *leaves
-                    )
-                )
-                part = loss_of(tile, logits)
-            torch.autograd.backward(part)
-            loss += float(part)
-            _keep_gradients(leaves, chosen, d_x, d_attended)
-        del last
-        while steps:
-            step = steps.pop()
-            d_qkv = exchange.to_tokens(step.backward(exchange.to_heads(d_attended)))
-            for tile in reversed(_tiles(len(d_x))):
-                leaves, results = (
-                    step.graphs.pop() if step.graphs else _traced(step.block, tile, step.inputs)
-                )
-                torch.autograd.backward(results, [d_x[tile], d_qkv[tile]])
-                _keep_gradients(leaves, tile, d_x, d_attended)
-            del step, d_qkv
+        run, ids = self._begin(sequence, key), sequence.ids
+        kept: list[tuple[Several[torch.Tensor], Backward]] = []
+        inputs = self._forward(run, attention, kept)
+        loss, found = self._loss(run, d_out := self._embeddings(run, inputs, rows), loss_of)
+        d_x, d_attended = (self._buffers.take(*each.shape).zero_() for each in inputs)
+        found |= run.blocks[-1].backward(rows, ids, inputs, [d_out], (d_x, d_attended))
+        for block in reversed(run.blocks[:-1]):
+            inputs, backward = kept.pop()
+            del d_out
+            d_out = run.exchange.to_tokens(backward(run.exchange.to_heads(d_attended)))
+            found |= block.backward(
+                np.arange(len(ids)), ids, inputs, (d_x, d_out), (d_x, d_attended)
+            )
+        found |= self._embed_back(run, d_x)
 
-        gradients = layers.gradients()
+        gradients = in_saved_order(self._shape, self._weights, self._member.workers, found)
         flat = torch.cat([torch.tensor([loss]), *(each.flatten() for each in gradients.values())])
         self._member.sum(flat.numpy())
         total, *pieces = torch.split(flat, [1, *(each.numel() for each in gradients.values())])
@@ -161,11 +169,3 @@ class Network:
             name: piece.view_as(each)
             for (name, each), piece in zip(gradients.items(), pieces, strict=True)
         }
-
-
-def _keep_gradients(
-    leaves: list[torch.Tensor], rows: slice | torch.Tensor, *targets: torch.Tensor
-) -> None:
-    for leaf, target in zip(leaves, targets, strict=False):
-        assert leaf.grad is not None
-        target[rows] = leaf.grad

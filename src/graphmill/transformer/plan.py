@@ -10,8 +10,7 @@ from graphmill.runtime.settings import given_or
 from graphmill.transformer.config import TransformerConfig
 
 TILE_TOKENS = 8192
-KEPT_TOKENS = 24_576
-"""Up to this many tokens, a worker keeps every activation and computes none again."""
+"""Of features and of logits, computed on at once."""
 DENSE_TOKENS, LEAST_TOKENS = 8192, 1024
 NODE_BYTES = 24
 
@@ -81,21 +80,15 @@ def pass_bytes(
     """What all workers hold for a sequence of `length` nodes."""
     tokens, hidden = length + shape.global_tokens, shape.hidden
     layer = (5 + 4 * (workers > 1)) * hidden + 3 * shape.heads
-    numbers = shape.features + 3 * shape.classes + (shape.layers + 1.6 if training else 2) * layer
-    activations = (
-        2 * shape.features
-        + 2 * shape.classes
-        + shape.layers * (12 * hidden + 3 * shape.feed_forward)
-    )
-    traced = min(tokens, workers * (KEPT_TOKENS if training else TILE_TOKENS))
+    numbers = shape.features + 3 * shape.classes + (shape.layers + 1.8 if training else 2) * layer
+    tiles = min(tokens, workers * TILE_TOKENS) * (3 * shape.features + 4 * shape.classes)
     dense = {"sparse": 0, "full": 4 * shape.heads * tokens}.get(shape.attention, 20 * hidden)
     weights = hidden * (
         shape.features + shape.classes + shape.layers * (4 * hidden + 2 * shape.feed_forward)
     )
     pattern = (edges + tokens) * (64 if reform else 16) + 80 * tokens
     return int(
-        4 * (tokens * (numbers + dense) + traced * activations)
-        + workers * (pattern + 48 * weights + 64 * MIB)
+        4 * (tokens * (numbers + dense) + tiles) + workers * (pattern + 80 * weights + 64 * MIB)
     )
 
 

@@ -19,12 +19,12 @@ from graphmill.training.loop import Epoch
 from graphmill.training.metrics import class_metrics, judge
 from graphmill.training.workers import Advance, Member
 from graphmill.transformer.inference import attention_at_rest
-from graphmill.transformer.layers import initial_weights
 from graphmill.transformer.network import Network
 from graphmill.transformer.pattern import Pattern
 from graphmill.transformer.plan import Plan
 from graphmill.transformer.reformation import reform
 from graphmill.transformer.sequence import Sequence, SequenceReader
+from graphmill.transformer.weights import initial_weights
 
 ORDER_STREAM, DROPOUT_STREAM = range(2)
 ROW_NORM = 5.0
@@ -87,6 +87,7 @@ class Replica:
                 nodes[order],
                 np.load(inputs.labels / f"{split}_labels.npy")[order],
             )
+        self._steps, self._checks = self._holding("train"), self._holding("valid")
         self._reformed: tuple[tuple[int, float], Pattern, int] | None = None
 
     def _holding(self, split: str) -> dict[int, int]:
@@ -130,7 +131,7 @@ class Replica:
         classes = self._plan.shape.classes
         targets = torch.full((len(rows), classes), smoothing / classes)
         targets[np.arange(len(rows)), labels[span]] += 1 - smoothing
-        targets /= self._holding("train")[number]
+        targets /= self._steps[number]
         if consistency:
             guesses = self._guesses(sequence, attention).mul_(consistency / sequence.pattern.nodes)
             targets = guesses.index_add_(0, torch.from_numpy(rows), targets)
@@ -144,7 +145,7 @@ class Replica:
     def _validate(self) -> tuple[float | None, float | None]:
         nodes, labels = self._labelled["valid"]
         verdicts = np.zeros((len(nodes), 3), np.float32)
-        for number in self._holding("valid"):
+        for number in self._checks:
             sequence = self._reader.read(number)
             span, rows = sequence.among(nodes)
             done = span.start
@@ -170,7 +171,7 @@ class Replica:
         learning, own = self._plan.learning, self._weights | self._optimizer.state
         for name, value in own.items():
             value.copy_(torch.from_numpy(state[name]))
-        sizes, loss, counts = self._holding("train"), 0.0, Counter[str]()
+        sizes, loss, counts = self._steps, 0.0, Counter[str]()
         order = np.random.default_rng((learning.seed, ORDER_STREAM, epoch)).permutation(list(sizes))
         for step, number in enumerate(order.tolist(), epoch * len(sizes)):
             key = int(random_key(learning.seed, DROPOUT_STREAM, step))

@@ -12,8 +12,8 @@ from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.store.artifacts import Artifact
 from graphmill.training.workers import Member
 from graphmill.transformer.exchange import shard_of
-from graphmill.transformer.layers import degree_codes
 from graphmill.transformer.pattern import Pattern, induced_lists
+from graphmill.transformer.weights import degree_codes
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,18 @@ class Sequence:
     features: Features
     first_row: int
 
-    def inputs(self, tile: slice) -> tuple[torch.Tensor, torch.Tensor]:
-        """Features and degree codes of a tile's nodes."""
-        rows = self.first_row + np.arange(tile.start, min(tile.stop, len(self.nodes)))
+    @property
+    def global_tokens(self) -> torch.Tensor:
+        """Which of them this worker has."""
+        return torch.from_numpy(-1 - self.ids[len(self.nodes) :])
+
+    def rows(self, tile: slice) -> torch.Tensor:
+        """The features of some of its nodes."""
         if isinstance(self.features, MemoryFeatures) and self.features.dtype == np.float32:
-            return torch.from_numpy(self.features.matrix[tile]), self.degrees[tile]
-        out = torch.empty(len(rows), self.features.width)
-        self.features.take(rows, out.numpy())
-        return out, self.degrees[tile]
+            return torch.from_numpy(self.features.matrix[tile])
+        out = torch.empty(tile.stop - tile.start, self.features.width)
+        self.features.take(self.first_row + np.arange(tile.start, tile.stop), out.numpy())
+        return out
 
     def among(self, nodes: Array) -> tuple[slice, Array]:
         """Which of some sorted nodes are this worker's, and their rows."""
