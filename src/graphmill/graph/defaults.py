@@ -34,3 +34,7 @@ def feature_type(named: str, size: DataSize) -> str:
 
 def default_parts(nodes: int) -> int:
     return max(1, nodes // min(512, max(16, nodes // 10_000)))
+
+
+def smoothing(size: DataSize) -> float:
+    return min(0.2, size.classes / 30) if size.train < FEW_LABELS else 0.0

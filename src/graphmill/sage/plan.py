@@ -5,7 +5,14 @@ Nothing here reads the clock or free memory, so the same job always gets the sam
 
 from dataclasses import dataclass, replace
 
-from graphmill.graph.defaults import FEW_LABELS, LARGE_GRAPH, DataSize, default_parts, feature_type
+from graphmill.graph.defaults import (
+    FEW_LABELS,
+    LARGE_GRAPH,
+    DataSize,
+    default_parts,
+    feature_type,
+    smoothing,
+)
 from graphmill.runtime.memory import MIB, Budget
 from graphmill.runtime.settings import given_or
 from graphmill.sage.config import SageConfig
@@ -138,9 +145,7 @@ def make_plan(config: SageConfig, size: DataSize) -> Plan:
             config.weight_decay, min(0.01, 1 / train) * _clip(size.width, 1000, 4000) / 1000
         ),
         own_decay=given_or(config.own_decay, 5.0 if few else 1.0),
-        label_smoothing=given_or(
-            config.label_smoothing, min(0.2, size.classes / 30) if few else 0.0
-        ),
+        label_smoothing=given_or(config.label_smoothing, smoothing(size)),
     )
     parts = min(nodes, config.parts or default_parts(nodes))
     # A historical embedding is stored whole, so its layer has to compute every unit.

@@ -54,7 +54,7 @@ class TransformerConfig:
     )
     dropout: float | None = setting(
         None,
-        "Share of hidden values dropped in training. Default: 0.2, or 0.5 with few labels.",
+        "Share of hidden values dropped in training. Default: 0.2, or 0.5 for Graphormer with few labels.",
         FRACTION,
     )
     input_dropout: float | None = setting(
@@ -62,7 +62,12 @@ class TransformerConfig:
         "Share of features dropped in training. Default: 0.2, or 0.8 with few labels.",
         FRACTION,
     )
-    label_smoothing: float = setting(0.0, "Share of each label spread over all classes.", FRACTION)
+    label_smoothing: float | None = setting(
+        None,
+        "Share of each label spread over all classes. "
+        "Default: 0; for GT with few labels, classes / 30, up to 0.2.",
+        FRACTION,
+    )
     consistency: float | None = setting(
         None,
         "Weight of a loss that holds every node, under dropout, to its prediction without. "

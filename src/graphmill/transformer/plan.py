@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from dataclasses import dataclass
 
-from graphmill.graph.defaults import FEW_LABELS, DataSize, default_parts, feature_type
+from graphmill.graph.defaults import FEW_LABELS, DataSize, default_parts, feature_type, smoothing
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import MIB, Budget
 from graphmill.runtime.settings import given_or
@@ -146,7 +146,7 @@ def make_plan(
         feed_forward=config.feed_forward or config.hidden * (1 + gt),
         global_tokens=given_or(config.global_tokens, int(not gt)),
         residual=given_or(config.residual, 0.0 if few else 1.0),
-        dropout=given_or(config.dropout, 0.5 if few else 0.2),
+        dropout=given_or(config.dropout, 0.5 if few and not gt else 0.2),
         input_dropout=given_or(config.input_dropout, 0.8 if few else 0.2),
     )
     length = fitting_length(
@@ -160,7 +160,7 @@ def make_plan(
         warmup=config.warmup,
         decay_power=config.decay_power,
         weight_decay=config.weight_decay,
-        label_smoothing=config.label_smoothing,
+        label_smoothing=given_or(config.label_smoothing, smoothing(size) if gt else 0.0),
         consistency=given_or(config.consistency, 0.5 if few else 0.0),
         metric=config.metric,
         switch_freq=config.switch_freq,

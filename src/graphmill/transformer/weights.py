@@ -34,14 +34,18 @@ def initial_weights(shape: Architecture, seed: int) -> Tensors:
     for i in range(shape.layers):
         for name in ("query", "key", "value", "out"):
             linear(f"layers.{i}.{name}", hidden, hidden)
-        for name in ("value", "out") if shape.residual < 1 else ():  # then the only way through
-            weights[f"layers.{i}.{name}.weight"] = np.eye(hidden)
         linear(f"layers.{i}.widen", shape.feed_forward, hidden)
         linear(f"layers.{i}.narrow", hidden, shape.feed_forward)
+        if shape.residual < 1:  # attention is then the way through, so a layer starts as a mean
+            weights[f"layers.{i}.narrow.weight"] *= 0
+            for name in ("value", "out"):
+                weights[f"layers.{i}.{name}.weight"] = np.eye(hidden)
         norm(f"layers.{i}.attention_norm")
         norm(f"layers.{i}.feed_forward_norm")
     if shape.model == "graphormer":
         norm("norm")
+    elif shape.residual < 1:  # no norm lifts GT's first tokens above the biases
+        weights["input.weight"] *= math.sqrt(shape.features) / 8
     linear("classes", shape.classes, hidden)
     return {name: torch.tensor(value, dtype=torch.float32) for name, value in weights.items()}
 
