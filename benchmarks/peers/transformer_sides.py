@@ -17,6 +17,7 @@ from torch.nn import functional
 
 HEADS, DEPTH, LAYERS, CLASSES, DROPOUT = 8, 8, 4, 32, 0.1
 WIDTH = HEADS * DEPTH
+LEAST_SECONDS = 10
 
 Work = Callable[[], float]
 """Does the work once, and returns a number that the other sides should get too."""
@@ -190,7 +191,7 @@ def main() -> None:
     args = parser.parse_args()
     inputs = Inputs(args.folder, args.beta)
     work, seconds = sides[args.side](inputs), []
-    for _ in range(1 + args.repeats):
+    while len(seconds) <= args.repeats or (args.repeats and sum(seconds[1:]) < LEAST_SECONDS):
         start, result = time.perf_counter(), work()
         seconds.append(time.perf_counter() - start)
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -2,7 +2,8 @@
 
 Three artifacts come of them, so that each change repeats as little as it can and so that training
 cannot see a test label: `split` (which nodes train and validate), `labels` (their classes, and the
-list of classes) and `test` (the test nodes and their labels).
+list of classes) and `test` (the test nodes and their labels). Half of validation, by the hash of
+the id, is the `holdout`: it has no say in training, and decides promotion.
 """
 
 import json
@@ -17,15 +18,19 @@ from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
 from graphmill.store.artifacts import Draft, Facts
 
-TRAIN, VALID, TEST, UNUSED = range(4)
+TRAIN, VALID, TEST, UNUSED, HOLDOUT = range(5)
 SPLIT_NAMES = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST}
 SPLIT_NAMES |= dict.fromkeys(("valid", "val", "validation", "dev"), VALID)
 MOST_CLASSES = 10_000
 _MISSING_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none"}
 
 
+def _by_hash(hashes: Array) -> Array:
+    return np.array([TRAIN, TRAIN, TRAIN, VALID, TEST], np.int8)[hashes % np.uint64(5)]  # type: ignore[no-any-return]
+
+
 class LabelWriter:
-    """Collects the labelled nodes, a batch at a time, in 10 bytes each."""
+    """Collects the labelled nodes, a batch at a time, in 17 bytes each."""
 
     def __init__(self, origin: Path, remedy: str) -> None:
         self._origin, self._remedy = origin, remedy
@@ -45,15 +50,13 @@ class LabelWriter:
                 f"classes. {self._remedy}"
             )
         codes = labels.replace_strict(self._codes, return_dtype=pl.Int32) if len(rows) else rows
-        fifth = (hash_names(ids.filter(known)) % np.uint64(5)).astype(np.int8)
-        by_hash = np.array([TRAIN, TRAIN, TRAIN, VALID, TEST], np.int8)[fifth]
-        self._batches.append(
-            (rows + first, np.asarray(codes), by_hash if splits is None else splits[rows], by_hash)
-        )
+        hashes = hash_names(ids.filter(known))
+        chosen = _by_hash(hashes) if splits is None else splits[rows]
+        self._batches.append((rows + first, np.asarray(codes), chosen, hashes))
 
     def finish(self, given_split: bool, split: Draft, labels: Draft, test: Draft) -> Facts:
         """Write the three artifacts. Returns the number of classes and notes for the user."""
-        nodes, codes, splits, by_hash = map(np.concatenate, zip(*self._batches, strict=True))
+        nodes, codes, splits, hashes = map(np.concatenate, zip(*self._batches, strict=True))
         names, notes = list(self._codes), []
         missing = self._missing_codes(names, np.unique(codes[splits != TEST]))
         splits[np.isin(codes, missing)] = UNUSED
@@ -68,7 +71,7 @@ class LabelWriter:
             splits[splits != UNUSED] = TRAIN
             notes.append("There are too few labels to hold any out, so all of them train.")
         elif given_split and not (splits == VALID).any():
-            held = (splits == TRAIN) & (by_hash == VALID)
+            held = (splits == TRAIN) & (_by_hash(hashes) == VALID)
             if 0 < held.sum() < (splits == TRAIN).sum():
                 splits[held] = VALID
                 notes.append(
@@ -78,12 +81,15 @@ class LabelWriter:
         classes, numbers = _classes(names, np.unique(codes[splits <= VALID]))
         (labels / "classes.json").write_text(json.dumps(classes))
         labels.facts["classes"] = len(classes)
+        splits[(splits == VALID) & (hashes >> np.uint64(63) == 1)] = HOLDOUT
         for name, which, members, values in (
             ("train", TRAIN, split, labels),
             ("valid", VALID, split, labels),
+            ("holdout", HOLDOUT, split, labels),
             ("test", TEST, test, test),
         ):
             np.save(members / f"{name}_nodes.npy", nodes[splits == which])
+            np.save(members / f"{name}_hashes.npy", hashes[splits == which])
             np.save(values / f"{name}_labels.npy", numbers[codes[splits == which]])
             members.facts[name] = int((splits == which).sum())
         return {"classes": len(names) - len(missing), "notes": notes}

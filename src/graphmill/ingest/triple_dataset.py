@@ -11,6 +11,7 @@ from graphmill.store.inputs import InputFile
 from graphmill.store.store import Stage, Store
 
 ENTITIES, RELATIONS = "entities.parquet", "relations.parquet"
+PARTS = ("train", "valid", "test", "stopping", "holdout")
 BUFFER_BYTES = 224 * MIB
 """Batches of names being read, and piles of triples being sorted."""
 

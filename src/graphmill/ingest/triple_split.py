@@ -15,6 +15,7 @@ from graphmill.graph.grouping import write_grouped
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.source import SPLITS
+from graphmill.ingest.triple_dataset import PARTS
 from graphmill.runtime.arrays import Array, NodeIds, cut_by_cost, offsets_of
 from graphmill.runtime.jit import kernel, mix
 from graphmill.runtime.progress import Bar
@@ -136,7 +137,10 @@ def write_splits(
     held: list[str],
     draft: Draft,
 ) -> None:
-    """Write train.npy, valid.npy and test.npy, moving triples from the first to those in `held`."""
+    """Write train.npy, valid.npy and test.npy, moving triples from the first to those in `held`.
+
+    Validation is also written in two halves: `stopping` picks the epoch, and `holdout` decides promotion.
+    """
     uses, leaks = np.zeros(entities + relations, np.int32), np.zeros(3, np.int64)
     distinct = raw.with_name("distinct.npy")
     wanted = np.array([split in held for split in SPLITS], np.int64)
@@ -151,14 +155,17 @@ def write_splits(
                 bar.advance(len(records))
         writers = [
             stack.enter_context(RowWriter(draft / f"{split}.npy", np.int32, (3,)))
-            for split in SPLITS
+            for split in PARTS
         ]
         for _, records in RowFile(distinct).scan():
             splits = hold_out(records, uses, entities, int(holdout * 2**HASH_BITS), wanted)
-            for split, each in enumerate(writers):
-                each.append(records.compress(splits == split, axis=0)[:, :3])
+            halves = ((splits == 1) & (records[:, 3] >> 3 & 1 == half) for half in range(2))
+            for each, chosen in zip(
+                writers, [*(splits == i for i in range(3)), *halves], strict=True
+            ):
+                each.append(records.compress(chosen, axis=0)[:, :3])
             bar.advance(len(records))
-    draft.facts |= {split: each.rows for split, each in zip(SPLITS, writers, strict=True)}
+    draft.facts |= {split: each.rows for split, each in zip(PARTS, writers, strict=True)}
     draft.facts |= {
         "leaks": dict(zip(SPLITS, leaks.tolist(), strict=True)),
         "untrained": int((uses[:entities] == 0).sum()),

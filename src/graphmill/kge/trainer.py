@@ -40,9 +40,9 @@ def train(
                 for each in sums:
                     new.checksums |= each
                 start, tables = time.perf_counter(), Tables(new.path, layout)
-                score = evaluate(tables, known[1], learning.valid_triples, known, RANKING_BYTES)[
-                    "mrr"
-                ]
+                score = evaluate(
+                    tables, index / "stopping.npy", learning.valid_triples, known, RANKING_BYTES
+                )["mrr"]
                 totals = counts[0] | {"bytes_read": sum(each["bytes_read"] for each in counts)}
                 yield Epoch(losses[0], score, None, time.perf_counter() - start, totals)
 

@@ -33,7 +33,7 @@ def score_splits(
     layout: Artifact, dataset: dict[str, Artifact], logits_of: Callable[[NodeIds], Iterable[Rows]]
 ) -> Facts:
     """Metrics for validation and test. `logits_of` takes sorted nodes, in the layout's numbers."""
-    homes = {"valid": ("split", "labels"), "test": ("test", "test")}
+    homes = {"valid": ("split", "labels"), "holdout": ("split", "labels"), "test": ("test", "test")}
     nodes = [np.load(dataset[home] / f"{name}_nodes.npy") for name, (home, _) in homes.items()]
     labels = np.concatenate(
         [np.load(dataset[home] / f"{name}_labels.npy") for name, (_, home) in homes.items()]
@@ -43,8 +43,8 @@ def score_splits(
     for logits in logits_of(targets[order]) if len(targets) else ():
         rows, done = order[done : done + len(logits)], done + len(logits)
         verdicts[rows] = judge(logits, labels[rows])
-    spans = slice(len(nodes[0])), slice(len(nodes[0]), None)
+    spans = slice(len(targets) - len(nodes[2])), slice(len(targets) - len(nodes[2]), None)
     return {
         name: class_metrics(verdicts[span], labels[span], dataset["labels"]["classes"])
-        for name, span in zip(homes, spans, strict=True)
+        for name, span in zip(("valid", "test"), spans, strict=True)
     }
