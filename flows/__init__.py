@@ -19,14 +19,16 @@ _HOMES = {
     "train_transformer": "transformer",
 }
 
-# Prefect reports usage when it is imported, so this has to come first.
-for _name, _value in {
+QUIET = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
-}.items():
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
+# Prefect reports usage when it is imported, so this has to come first.
+for _name, _value in QUIET.items():
     os.environ.setdefault(_name, _value)
 
 

@@ -1,23 +1,46 @@
-"""A flow that needs no set-up: calling it checks the job, then finds or starts a server."""
+"""What every job's flow has: checks before it starts, a server, live progress, a report and clean-up."""
 
+import errno
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from prefect import Flow, get_client
+from prefect.artifacts import create_markdown_artifact
 from prefect.client.schemas.filters import TaskRunFilter
-from prefect.context import FlowRunContext
+from prefect.context import FlowRunContext, TagsContext
 from prefect.events.worker import EventsWorker
+from prefect.flow_engine import run_flow
 from prefect.logging.handlers import APILogWorker
+from prefect.runtime import flow_run
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+from prefect.utilities.callables import get_call_parameters
 
+from graphmill.flows.cluster import ray_runner
+from graphmill.flows.guard import guarded
 from graphmill.flows.server import embedded_server, serving_url
+from graphmill.report.pages import REPORT, as_html, as_markdown
+from graphmill.report.sections import sections_of
 from graphmill.runtime.errors import InputError
+from graphmill.runtime.memory import format_size, watch_memory
 from graphmill.runtime.progress import note
-from graphmill.tasks.stage_task import task_runs
+from graphmill.store.artifacts import Artifact, Facts
+from graphmill.store.clean_up import clean
+from graphmill.store.durable import write_bytes
+from graphmill.store.inventory import record_run
+from graphmill.store.registry import name_for
+from graphmill.store.store import Store
+from graphmill.tasks.live import live_progress
+from graphmill.tasks.release import announce
+from graphmill.tasks.requests import Request
+from graphmill.tasks.stage_task import recording, task_runs
 
 P = ParamSpec("P")
-R = TypeVar("R")
+Q = TypeVar("Q", bound=Request[Any, Any])
+Summarize = Callable[[list[Artifact]], Facts]
 
 RECORDING_SECONDS = 30
 PAGE = 200
@@ -26,15 +49,6 @@ PAGE = 200
 def flush_to_server() -> None:
     APILogWorker.drain_all()
     EventsWorker.drain_all()
-
-
-def _require_answer(url: str) -> None:
-    with get_client(sync_client=True) as client:
-        if error := client.api_healthcheck():
-            raise InputError(
-                f"Prefect's server at {url} does not answer ({error}). "
-                "Start it, or unset PREFECT_API_URL to use an embedded one."
-            )
 
 
 def _wait_until_recorded(first: int) -> None:
@@ -53,35 +67,114 @@ def _wait_until_recorded(first: int) -> None:
         )
 
 
-class JobFlow(Flow[P, R]):
-    check: Callable[..., Any]
+@contextmanager
+def _a_server(store: Store) -> Iterator[None]:
+    if url := get_current_settings().api.url or serving_url(store):
+        with temporary_settings({PREFECT_API_URL: url}):
+            yield
+        return
+    first = len(task_runs)
+    with embedded_server(store) as url, temporary_settings({PREFECT_API_URL: url}):
+        try:
+            yield
+        finally:
+            _wait_until_recorded(first)
+
+
+def _names(parameters: dict[str, Any]) -> tuple[str, str]:
+    """The job's and the data's, from a run's parameters, however bad those are."""
+    data = Path(str(parameters.get("data") or "data"))
+    return parameters.get("name") or name_for(data), data.resolve().name
+
+
+def _run_name() -> str:
+    return " on ".join(_names(flow_run.parameters))
+
+
+class JobFlow(Flow[P, Facts]):
+    check: Callable[..., Request[Any, Any]]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        own = {
-            name: value
-            for name, value in kwargs.items()
-            if name not in ("return_state", "wait_for")
-        }
         if FlowRunContext.get():
             return super().__call__(*args, **kwargs)
-        store = self.check(*args, **own)[0].store
-        if url := get_current_settings().api.url or serving_url(store):
-            with temporary_settings({PREFECT_API_URL: url}):
-                _require_answer(url)
-                return super().__call__(*args, **kwargs)
-        first = len(task_runs)
-        with embedded_server(store) as url, temporary_settings({PREFECT_API_URL: url}):
+        return_state, wait_for = kwargs.pop("return_state", False), kwargs.pop("wait_for", None)
+        store, parameters = (
+            self.check(*args, **kwargs).job.store,
+            get_call_parameters(self.fn, args, kwargs),
+        )
+        with _a_server(store), get_client(sync_client=True) as client:
+            if error := client.api_healthcheck():
+                raise InputError(
+                    f"Prefect's server at {client.api_url} does not answer ({error}). "
+                    "Start it, or unset PREFECT_API_URL to use an embedded one."
+                )
+            # The run is made here, so that it is guarded for all the time that it shows as Running.
+            shown, tags = self.serialize_parameters(parameters), TagsContext.get().current_tags
+            run = client.create_flow_run(self, " on ".join(_names(parameters)), shown, tags=tags)
+            with guarded(store, run):
+                return run_flow(
+                    self, run, parameters, wait_for, "state" if return_state else "result"
+                )
+
+
+def _publish(flow: str, request: Request[Any, Any], result: Facts) -> None:
+    """A model's folder keeps the report of the run that made it."""
+    title, sections = result.get("model", request.name), sections_of(result)
+    create_markdown_artifact(as_markdown(title, sections), description=f"Report of {flow}")
+    if "model_path" in result:
+        result["report_path"] = str(page := Path(result["model_path"]) / REPORT)
+        if not page.exists():
+            write_bytes(page, as_html(title, sections).encode())
+
+
+def _run(flow: str, request: Q, body: Callable[[Q], None], summarize: Summarize) -> Facts:
+    store, context = request.job.store, FlowRunContext.get()
+    assert context and context.flow_run
+    with guarded(store, context.flow_run), live_progress(context.flow_run.id):
+        with (
+            store.running(),
+            watch_memory() as peak,
+            ray_runner(request.ray) as runner,
+            recording(runner) as stages,
+        ):
+            body(request)
+            result = summarize(stages) | {"peak_memory_bytes": peak.sample()}
+            record_run(
+                store,
+                f"{flow} {request.name}",
+                stages,
+                stages[-1:] if "model" not in result else [],
+            )
+            _publish(flow, request, result)
+        if request.gc:
+            result["gc"] = swept = clean(store, request.gc)
+            note(
+                f"Clean-up freed {format_size(swept['freed_bytes'])}, and left {format_size(swept['bytes'])}."
+            )
+    return result
+
+
+def job_flow(
+    name: str, check: Callable[P, Q], summarize: Summarize
+) -> Callable[[Callable[[Q], None]], Flow[P, Facts]]:
+    """The flow takes `check`'s arguments, runs the decorated stages, and returns their summary."""
+
+    def decorate(body: Callable[[Q], None]) -> Flow[P, Facts]:
+        @wraps(body, ("__module__", "__name__", "__qualname__", "__doc__"))
+        def run(*args: P.args, **kwargs: P.kwargs) -> Facts:
             try:
-                return super().__call__(*args, **kwargs)
-            finally:
-                _wait_until_recorded(first)
+                return _run(name, check(*args, **kwargs), body, summarize)
+            except Exception as error:
+                announce("job.failed", _names(flow_run.parameters)[0], {"reason": str(error)})
+                if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    remedy = "Free some, as `graphmill store gc` does, and run the same command."
+                    raise OSError(
+                        error.errno, f"The disk is full. {remedy}", error.filename
+                    ) from None
+                raise
 
-
-def job_flow(name: str, check: Callable[..., Any]) -> Callable[[Callable[P, R]], Flow[P, R]]:
-    """`check` takes the flow's arguments, and returns a tuple that starts with the `Job`."""
-
-    def decorate(function: Callable[P, R]) -> Flow[P, R]:
-        flow = JobFlow(function, name=name, persist_result=False)
+        run.__wrapped__, run.__annotations__ = check, check.__annotations__ | {"return": Facts}  # type: ignore[assignment]
+        flow = JobFlow(run, name=name, flow_run_name=_run_name, persist_result=False)
         flow.check = check
         return flow
 

@@ -1,38 +1,34 @@
 """The knowledge-graph embedding job."""
 
-from pathlib import Path
-from typing import Any
+from functools import partial
 
 from graphmill.flows.job_flow import job_flow
-from graphmill.ingest.triple_source import TripleOptions
+from graphmill.ingest.triple_source import TripleSource
 from graphmill.kge.config import KgeConfig
-from graphmill.runtime.memory import watch_memory
-from graphmill.runtime.resources import Resources
-from graphmill.tasks import kge
-from graphmill.tasks.checks import check_kge_job, plan_kge_job
+from graphmill.models.lineage import warmed
+from graphmill.tasks import kge, release
+from graphmill.tasks.parents import kge_parent
+from graphmill.tasks.plans import kge_plan
+from graphmill.tasks.requests import Request, kge_request
 from graphmill.tasks.summary import summarize_kge
 
 
-@job_flow("train-kge", check_kge_job)
-def train_kge(
-    data: Path | str,
-    config: KgeConfig | None = None,
-    *,
-    name: str | None = None,
-    workers: int = 1,
-    read: TripleOptions | None = None,
-    resources: Resources | None = None,
-) -> dict[str, Any]:
+@job_flow("train-kge", kge_request, summarize_kge)
+def train_kge(request: Request[TripleSource, KgeConfig]) -> None:
     """Train embeddings on the triples in the file or folder `data`, and register them as `name`."""
-    job, source, name = check_kge_job(
-        data, config, name=name, workers=workers, read=read, resources=resources
+    job, parent = request.job, kge_parent(request)
+    index = kge.index(job, request.source)
+    index = kge.align(job, index, parent) if parent else index
+    plan = kge_plan(job, warmed(request.config, parent), request.workers, index["summary"])
+
+    buckets = kge.bucket(job, index, plan.layout.partitions)
+    shards = kge.train(job, index, buckets, plan, parent)
+    merged = kge.merge(job, shards, plan)
+    scores = kge.evaluate(job, index, merged, plan)
+    version = kge.register(job, request.recipe("kge"), parent, index, shards, merged, scores, plan)
+
+    decision = release.promote(
+        job, version, request.retrain.margin, partial(kge.compare, job, index, plan, version)
     )
-    with watch_memory() as peak:
-        index = kge.index(job, source)
-        plan = plan_kge_job(job, index["summary"], config, workers)
-        buckets = kge.bucket(job, index, plan.layout.partitions)
-        shards = kge.train(job, index, buckets, plan)
-        merged = kge.merge(job, shards, plan)
-        scores = kge.evaluate(job, index, merged, plan)
-        version = kge.register(job, name, index, shards, merged, scores, plan)
-        return summarize_kge([index, buckets, shards, merged, scores, version], peak.sample())
+    if out := request.retrain.predictions:
+        release.predict(job, version, decision, out, partial(kge.embeddings, job))

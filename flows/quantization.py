@@ -1,50 +1,35 @@
 """The quantization job, whose stages a training job can chain too."""
 
-from pathlib import Path
-from typing import Any
-
 from graphmill.flows.job_flow import job_flow
 from graphmill.ingest.dataset import Dataset
-from graphmill.ingest.source import ReadOptions
+from graphmill.ingest.source import NodeSource
 from graphmill.quantize.config import QuantizeConfig, Scheme
-from graphmill.runtime.memory import watch_memory
-from graphmill.runtime.resources import Resources
 from graphmill.store.artifacts import Artifact
 from graphmill.tasks import graph
 from graphmill.tasks import quantize as tasks
-from graphmill.tasks.checks import check_quantize_job
+from graphmill.tasks.requests import Request, quantize_request
 from graphmill.tasks.stage_task import Job
 from graphmill.tasks.summary import summarize_codes
 
 
-def code_stages(job: Job, dataset: Dataset, config: QuantizeConfig, workers: int) -> list[Artifact]:
-    """Every stage's artifact. The merged codes are last."""
-    chosen = tasks.scheme(job, dataset, config)
-    scheme = Scheme(**chosen["scheme"])
-    books = None if scheme.codebook == "chunk" else tasks.codebook(job, dataset, chosen)
+def code_stages(
+    job: Job, dataset: Dataset, config: QuantizeConfig, workers: int, parent: Artifact | None = None
+) -> Artifact:
+    """The merged codes, under any parent's codebooks."""
+    chosen = tasks.scheme(job, dataset, config, parent)
+    scheme, books = Scheme(**chosen["scheme"]), None
+    if scheme.codebook != "chunk":
+        books = chosen if parent else tasks.codebook(job, dataset, chosen)
     parts = tasks.encode.map(
         workers, (job, dataset, chosen, books), scheme.ranges(dataset.shape.nodes)
     )
-    return [each for each in (chosen, books, *parts, tasks.codes(job, parts, books)) if each]
+    return tasks.codes(job, parts, books)
 
 
-@job_flow("quantize", check_quantize_job)
-def quantize(
-    data: Path | str | None = None,
-    config: QuantizeConfig | None = None,
-    *,
-    decode: Path | str | None = None,
-    workers: int = 1,
-    read: ReadOptions | None = None,
-    resources: Resources | None = None,
-) -> dict[str, Any]:
+@job_flow("quantize", quantize_request, summarize_codes)
+def quantize(request: Request[NodeSource, QuantizeConfig]) -> None:
     """Compress the node features in the folder or `.npy` file `data`, a range of rows per task."""
-    job, source, out = check_quantize_job(
-        data, config, decode=decode, workers=workers, read=read, resources=resources
-    )
-    with watch_memory() as peak:
-        dataset = graph.ingest(job, source)
-        stages = code_stages(job, dataset, config or QuantizeConfig(), workers)
-        if out:
-            tasks.decode(stages[-1], out)
-        return summarize_codes([dataset.record, *stages], peak.sample())
+    dataset = graph.ingest(request.job, request.source)
+    codes = code_stages(request.job, dataset, request.config, request.workers)
+    if request.decode:
+        tasks.decode(codes, request.decode)

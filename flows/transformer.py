@@ -1,60 +1,39 @@
 """The graph transformer job."""
 
-from pathlib import Path
-from typing import Any
-
 from graphmill.flows.job_flow import job_flow
-from graphmill.flows.quantization import code_stages
-from graphmill.ingest.source import ReadOptions
-from graphmill.quantize.config import QuantizeConfig
-from graphmill.runtime.memory import watch_memory
-from graphmill.runtime.resources import Resources
-from graphmill.tasks import graph, transformer
-from graphmill.tasks.checks import check_transformer_job, plan_transformer_job
-from graphmill.tasks.node_model import register
+from graphmill.flows.node_steps import read_nodes, release_nodes
+from graphmill.ingest.source import NodeSource
+from graphmill.models.lineage import warmed
+from graphmill.tasks import graph, node_model, transformer
+from graphmill.tasks.parents import node_parent
+from graphmill.tasks.plans import node_plan, transformer_plan
+from graphmill.tasks.requests import Request, transformer_request
 from graphmill.tasks.summary import summarize_transformer
+from graphmill.training.objective import choose_objective
 from graphmill.transformer.config import TransformerConfig
 
 
-@job_flow("train-transformer", check_transformer_job)
-def train_transformer(
-    data: Path | str | None = None,
-    config: TransformerConfig | None = None,
-    *,
-    name: str | None = None,
-    quantize: QuantizeConfig | None = None,
-    workers: int = 1,
-    read: ReadOptions | None = None,
-    resources: Resources | None = None,
-) -> dict[str, Any]:
+@job_flow("train-transformer", transformer_request, summarize_transformer)
+def train_transformer(request: Request[NodeSource, TransformerConfig]) -> None:
     """Train a graph transformer on the graph in the folder `data`, and register it as `name`."""
-    job, source, name = check_transformer_job(
-        data, config, name=name, quantize=quantize, workers=workers, read=read, resources=resources
+    job, source, parent = request.job, request.source, node_parent(request, "transformer")
+    dataset, codes = read_nodes(request, parent)
+    objective = choose_objective(dataset["labels"].facts, request.config.metric)
+    plan = node_plan(
+        transformer_plan, job, warmed(request.config, parent), request.workers, dataset, codes
     )
-    with watch_memory() as peak:
-        dataset = graph.ingest(job, source)
-        coding = code_stages(job, dataset, quantize, workers) if quantize else []
-        codes = coding[-1] if coding else None
-        plan = plan_transformer_job(job, dataset, config, codes, workers)
 
-        parts = graph.partition(job, dataset, plan.parts)
-        sequences = transformer.sequences(job, dataset, parts, plan, source.options.directed)
-        layout = graph.layout(job, dataset, parts if plan.reorder else sequences, True)
-        features = codes or graph.feature_layout(job, dataset, layout, plan.feature_type)
+    parts = graph.partition(job, dataset, plan.parts)
+    sequences = transformer.sequences(job, dataset, parts, plan, source.options.directed)
+    layout = graph.layout(job, dataset, parts if plan.reorder else sequences, True)
+    features = codes or graph.feature_layout(job, dataset, layout, plan.feature_type)
+    prepared = {"sequences": sequences, "layout": layout, "features": features}
 
-        trained = transformer.train(job, dataset, sequences, layout, features, plan)
-        scores = transformer.evaluate(job, dataset, sequences, layout, features, trained, plan)
-        kept = {"sequences": sequences, "layout": layout, "features": features}
-        version = register(
-            job, name, source, dataset, kept, trained, scores, transformer.describe(plan, sequences)
-        )
-
-        preparing = [
-            dataset.record,
-            *coding,
-            parts,
-            sequences,
-            layout,
-            *([] if codes else [features]),
-        ]
-        return summarize_transformer([*preparing, trained, scores, version], peak.sample())
+    trained = transformer.train(job, dataset, prepared, plan, objective, parent)
+    scores = transformer.evaluate(job, dataset, prepared, trained, plan, objective)
+    facts = transformer.describe(plan, sequences) | node_model.describe(
+        source, dataset, objective, request.features_from
+    )
+    recipe = request.recipe("transformer")
+    version = node_model.register(job, recipe, parent, dataset, prepared, trained, scores, facts)
+    release_nodes(request, dataset, version)

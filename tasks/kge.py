@@ -1,15 +1,19 @@
 """The stages of knowledge-graph embeddings."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import asdict, replace
+from typing import Any
 
 from graphmill.ingest.source import SPLITS
-from graphmill.ingest.triple_dataset import ENTITIES, RELATIONS, index_triples
+from graphmill.ingest.triple_dataset import ENTITIES, INHERITED, RELATIONS, index_triples
 from graphmill.ingest.triple_source import TripleSource
 from graphmill.kge.plan import Plan
+from graphmill.models.lineage import Recipe, provenance
+from graphmill.models.promotion import Comparison
 from graphmill.runtime.progress import note
 from graphmill.store import registry
-from graphmill.store.artifacts import Artifact, Draft
+from graphmill.store.artifacts import Artifact, Draft, Facts
 from graphmill.store.keys import key_of
 from graphmill.store.store import Stage
 from graphmill.tasks.stage_task import CachedTask, Job, stage_task
@@ -26,6 +30,20 @@ def index(job: Job, source: TripleSource) -> Artifact:
 
 
 @stage_task
+def align(job: Job, indexed: Artifact, parent: Artifact) -> Stage:
+    def build(draft: Draft) -> None:
+        from graphmill.models.triple_history import write_aligned_index
+
+        write_aligned_index(indexed, parent, job.budget, draft)
+        if count := draft.facts["set_aside"]:
+            learned = f"{registry.reference(parent)} has learned them"
+            note(text := f"{count:,} validation or test triples stay in training, since {learned}.")
+            draft.facts["notes"] = [*indexed["notes"], text]
+
+    return Stage("align", 1, [indexed, parent], None, build)
+
+
+@stage_task
 def bucket(job: Job, indexed: Artifact, partitions: int) -> Stage:
     def build(draft: Draft) -> None:
         from graphmill.kge.buckets import write_buckets
@@ -36,12 +54,23 @@ def bucket(job: Job, indexed: Artifact, partitions: int) -> Stage:
 
 
 @stage_task
-def train(job: Job, indexed: Artifact, buckets: Artifact, plan: Plan) -> Stage:
+def train(
+    job: Job, indexed: Artifact, buckets: Artifact, plan: Plan, parent: Artifact | None
+) -> Stage:
     def build(draft: Draft) -> None:
         from graphmill.kge import trainer
+        from graphmill.training.workers import Place
 
         with job.store.scratch() as scratch:
-            trainer.train(indexed, buckets, plan, job.store.work_area(stage), scratch, draft)
+            trainer.train(
+                indexed,
+                buckets,
+                plan,
+                parent,
+                job.store.work_area(stage),
+                Place(scratch, job.on_ray),
+                draft,
+            )
 
     stage = Stage("train", 1, [buckets], [asdict(plan.layout), asdict(plan.learning)], build)
     return stage
@@ -62,18 +91,29 @@ def evaluate(job: Job, indexed: Artifact, merged: Artifact, plan: Plan) -> Stage
     counts = {split: min(indexed[split], plan.eval_triples) for split in SPLITS[1:]}
 
     def build(draft: Draft) -> None:
+        import numpy as np
+
         from graphmill.kge import evaluation
         from graphmill.kge.tables import Tables
+        from graphmill.models.stored_names import StoredNames
 
         tables = Tables(merged.path, plan.layout.merged())
         known = [indexed / name for name in SPLIT_FILES]
         draft.facts["evaluated_triples"] = counts
-        draft.facts["metrics"] = {
+        found = {
             split: evaluation.evaluate(
                 tables, indexed / f"{split}.npy", count, known, job.budget.working
             )
             for split, count in counts.items()
         }
+        draft.facts["metrics"] = {split: metrics for split, (metrics, _) in found.items()}
+        rows = found["test"][1] or found["valid"][1]
+        names = (
+            StoredNames(indexed / RELATIONS, False).take(np.array(list(rows), np.int64)).to_pylist()
+        )
+        draft.facts["breakdown"] = [
+            {"relation": name} | row for name, row in zip(names, rows.values(), strict=True)
+        ]
 
     return Stage("evaluate", 1, [merged], counts, build)
 
@@ -81,7 +121,8 @@ def evaluate(job: Job, indexed: Artifact, merged: Artifact, plan: Plan) -> Stage
 @CachedTask
 def register(
     job: Job,
-    name: str,
+    recipe: Recipe,
+    parent: Artifact | None,
     indexed: Artifact,
     trained: Artifact,
     merged: Artifact,
@@ -90,7 +131,7 @@ def register(
 ) -> Artifact:
     start, layout = time.perf_counter(), plan.layout
     shape = {key: getattr(layout, key) for key in ("p", "q", "width", "partitions", "workers")}
-    facts = scores.facts | {
+    facts: Facts = scores.facts | {
         "engine": "kge",
         "dataset": indexed["summary"],
         "integer_names": indexed["integer_names"],
@@ -99,11 +140,28 @@ def register(
     }
 
     def fill(draft: Draft) -> None:
-        for file in (ENTITIES, RELATIONS, *SPLIT_FILES):
+        for file in (ENTITIES, RELATIONS, *SPLIT_FILES, *[INHERITED] * bool(parent)):
             draft.adopt(indexed, file)
-        for kind in ("entities", "relations", "gates"):
-            draft.adopt(merged, layout.merged().file(kind))
+        for file in merged.files:
+            draft.adopt(merged, file)
         draft.facts |= facts | trained.facts
+        draft.facts |= provenance(
+            job.store, recipe, indexed["files"], parent, trained, facts["settings"]
+        )
 
-    version = registry.register(job.store, name, key_of(scores.key, facts), fill)
+    version = registry.register(job.store, recipe.name, key_of(scores.key, facts), fill)
     return replace(version, seconds=time.perf_counter() - start)
+
+
+def compare(
+    job: Job, indexed: Artifact, plan: Plan, version: Artifact, rivals: list[Artifact]
+) -> Comparison:
+    from graphmill.models.comparison import compare_on_triples
+
+    return compare_on_triples(job.budget, indexed, plan.eval_triples, version, rivals)
+
+
+def embeddings(job: Job, current: Artifact) -> Iterable[Any]:
+    from graphmill.models.embeddings import embeddings_of
+
+    return embeddings_of(job.store, current, job.budget)

@@ -1,24 +1,58 @@
-"""Registering a model that classifies nodes, whichever engine trained it."""
+"""The stages of a model of nodes that are the same whichever engine trains it."""
 
-import shutil
 import time
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from typing import Any
 
 from graphmill.ingest.dataset import Dataset
 from graphmill.ingest.source import NodeSource
+from graphmill.models.joined_features import join_stage
+from graphmill.models.lineage import Recipe, provenance
+from graphmill.models.promotion import Comparison
 from graphmill.quantize.config import CODEBOOK_FILES
 from graphmill.store import registry
 from graphmill.store.artifacts import Artifact, Draft, Facts
 from graphmill.store.keys import key_of
-from graphmill.tasks.stage_task import CachedTask, Job
+from graphmill.store.store import Stage
+from graphmill.tasks.stage_task import CachedTask, Job, stage_task
 from graphmill.training.loop import WEIGHTS
+from graphmill.training.objective import Objective
+
+
+@stage_task
+def join(job: Job, dataset: Dataset, other: Artifact) -> Stage:
+    return join_stage(job.store, dataset, other, job.budget)
+
+
+@stage_task
+def set_aside(job: Job, dataset: Dataset, parent: Artifact) -> Stage:
+    from graphmill.models.node_history import set_aside_stage
+
+    return set_aside_stage(job.store, dataset, parent)
+
+
+def describe(
+    source: NodeSource, dataset: Dataset, objective: Objective, other: Artifact | None
+) -> Facts:
+    options = source.options
+    return {
+        "objective": asdict(objective),
+        "features_from": other and registry.link_to(other),
+        "read": {
+            "id_column": options.id_column,
+            "label_column": options.label_column,
+            "directed": options.directed,
+            "feature_columns": dataset.record["feature_columns"],
+        },
+    }
 
 
 @CachedTask
 def register(
     job: Job,
-    name: str,
-    source: NodeSource,
+    recipe: Recipe,
+    parent: Artifact | None,
     dataset: Dataset,
     graph: dict[str, Artifact],
     trained: Artifact,
@@ -26,26 +60,48 @@ def register(
     described: Facts,
 ) -> Artifact:
     """`graph` is what `predict` needs, by role. `described` has the engine and its settings."""
-    start, options, features = time.perf_counter(), source.options, graph["features"]
-    facts = described | {
-        "dataset": dataset.record["summary"],
-        "metrics": scores["metrics"],
-        "read": {
-            "id_column": options.id_column,
-            "label_column": options.label_column,
-            "directed": options.directed,
-            "feature_columns": dataset.record["feature_columns"],
-        },
-        "quantization": features.facts.get("scheme"),
-        "graph": {role: each.path.name for role, each in ({"ids": dataset["ids"]} | graph).items()},
-    }
+    start, features, split = time.perf_counter(), graph["features"], dataset["split"]
+    sizes = {"valid": split["valid"] + split["judging"], "test": dataset["test"]["test"]}
+    facts = (
+        described
+        | scores.facts
+        | {
+            "dataset": dataset.record["summary"] | sizes,
+            "quantization": features.facts.get("scheme"),
+            "graph": {
+                role: each.path.name for role, each in ({"ids": dataset["ids"]} | graph).items()
+            },
+        }
+    )
 
     def fill(draft: Draft) -> None:
-        shutil.copyfile(trained / WEIGHTS, draft / WEIGHTS)
-        shutil.copyfile(dataset["labels"] / "classes.json", draft / "classes.json")
-        for file in CODEBOOK_FILES if facts["quantization"] else ():
-            shutil.copyfile(features / file, draft / file)
-        draft.facts |= facts | trained.facts
+        from graphmill.models.node_history import write_trained
 
-    version = registry.register(job.store, name, key_of(scores.key, facts), fill)
+        draft.copy(trained, WEIGHTS)
+        draft.copy(dataset["labels"], "classes.json")
+        for file in CODEBOOK_FILES if facts["quantization"] else ():
+            draft.copy(features, file)
+        write_trained(split, parent, draft)
+        checksums = dataset.record["files"]
+        draft.facts |= facts | trained.facts
+        draft.facts |= provenance(
+            job.store, recipe, checksums, parent, trained, described["settings"]
+        )
+
+    known_by = facts | {"features_from": None}  # which holds a path, and is in the scores' key
+    version = registry.register(job.store, recipe.name, key_of(scores.key, known_by), fill)
     return replace(version, seconds=time.perf_counter() - start)
+
+
+def compare(
+    job: Job, source: NodeSource, dataset: Dataset, version: Artifact, rivals: list[Artifact]
+) -> Comparison:
+    from graphmill.models.comparison import compare_on_nodes
+
+    return compare_on_nodes(job.store, job.budget, source, dataset, version, rivals)
+
+
+def predictions(job: Job, source: NodeSource, today: Artifact, current: Artifact) -> Iterable[Any]:
+    from graphmill.models.node_outputs import scoring_beside
+
+    return scoring_beside(job.store, current, today, source, job.budget).predictions(False)

@@ -11,8 +11,8 @@ from graphmill.tasks.stage_task import Job, stage_task
 
 
 @stage_task
-def scheme(job: Job, dataset: Dataset, config: QuantizeConfig) -> Stage:
-    return stages.scheme_stage(dataset.rows, config)
+def scheme(job: Job, dataset: Dataset, config: QuantizeConfig, parent: Artifact | None) -> Stage:
+    return stages.carried_stage(parent) if parent else stages.scheme_stage(dataset.rows, config)
 
 
 @stage_task

@@ -10,6 +10,7 @@ from graphmill.store.artifacts import Artifact, Draft, Facts
 from graphmill.store.store import Stage
 from graphmill.tasks.stage_task import Job, stage_task
 from graphmill.training.loop import WEIGHTS
+from graphmill.training.objective import Objective
 
 
 @stage_task
@@ -76,25 +77,34 @@ def train(job: Job, inputs: TrainingInputs, plan: Plan) -> Stage:
     # The switches that change only speed are in the key too, since the artifact holds timings.
     config = plan.config
     switches = [config.neighbor_cache, config.feature_cache, config.packing, config.overlap]
-    sources = [*inputs.prepared.artifacts, inputs.labels, inputs.traces]
-    stage = Stage("train", 1, sources, [asdict(plan.learning), plan.shared_masks, switches], build)
+    sources = [
+        *inputs.prepared.artifacts,
+        inputs.labels,
+        inputs.traces,
+        *filter(None, [inputs.parent]),
+    ]
+    settings = [asdict(plan.learning), asdict(inputs.objective), plan.shared_masks, switches]
+    stage = Stage("train", 1, sources, settings, build)
     return stage
 
 
 @stage_task
-def evaluate(job: Job, dataset: Dataset, prepared: Prepared, trained: Artifact) -> Stage:
+def evaluate(
+    job: Job, dataset: Dataset, prepared: Prepared, trained: Artifact, objective: Objective
+) -> Stage:
     def build(draft: Draft) -> None:
         from graphmill.graph.csr import Graph
         from graphmill.models.prepared_rows import first_layer_rows
         from graphmill.sage.inference import Inference
-        from graphmill.training.metrics import score_splits
+        from graphmill.training.evaluation import score_splits
 
         with job.store.scratch() as scratch:
             rows, memory = first_layer_rows(prepared), dataset.shape.block_bytes(job.budget)
             inference = Inference(
                 Graph(prepared.layout.path), rows, trained / WEIGHTS, scratch, memory
             )
-            draft.facts["metrics"] = score_splits(
+            draft.facts |= score_splits(
+                objective,
                 prepared.layout,
                 dataset.parts,
                 lambda nodes: (each for _, each in inference.run(nodes).scan()),

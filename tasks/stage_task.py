@@ -4,10 +4,13 @@ The store decides what is cached, under its own lock and after checking the mani
 reports a hit as the state `Cached`. Prefect's result cache is off: it could disagree with the store.
 """
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import errno
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
@@ -15,19 +18,20 @@ from prefect.client.schemas.objects import State
 from prefect.context import TaskRunContext
 from prefect.futures import wait
 from prefect.states import Completed
+from prefect.utilities.callables import get_call_parameters
 
+from graphmill.ingest.dataset import Dataset
+from graphmill.runtime.errors import ChangedInputError
 from graphmill.runtime.memory import Budget
 from graphmill.store.artifacts import Artifact
 from graphmill.store.store import Stage, Store
 
-
-class Outcome(Protocol):
-    @property
-    def cached(self) -> bool: ...
-
-
 P = ParamSpec("P")
-R = TypeVar("R", bound=Outcome)
+R = TypeVar("R", bound=Artifact | Dataset)
+
+RETRY_SECONDS = [2.0, 15.0, 60.0]
+PASSING = {errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT, errno.ENOLCK}
+"""What a shared file system says when it is briefly away."""
 
 task_runs: list[Any] = []
 """The ids of this process's task runs, so that it can wait until the server has recorded them."""
@@ -37,6 +41,41 @@ task_runs: list[Any] = []
 class Job:
     store: Store
     budget: Budget
+    on_ray: bool = False
+
+
+@dataclass(frozen=True)
+class _Run:
+    runner: Any
+    stages: list[Artifact] = field(default_factory=list)
+
+
+_run = ContextVar[_Run]("run")
+
+
+@contextmanager
+def recording(runner: Any = None) -> Iterator[list[Artifact]]:
+    """Collects the stages' artifacts. Mapped stages go to `runner`, or else to the flow's threads."""
+    token = _run.set(_Run(runner))
+    try:
+        yield stages_so_far()
+    finally:
+        _run.reset(token)
+
+
+def stages_so_far() -> list[Artifact]:
+    return _run.get().stages
+
+
+def _artifact(result: Artifact | Dataset) -> Artifact:
+    return result.record if isinstance(result, Dataset) else result
+
+
+def _has_passed(task: Any, _: Any, state: Any) -> bool:
+    """Only a stage that starts from the user's files can go on after they change."""
+    if isinstance(state.data, ChangedInputError):
+        return task.name in ("ingest", "index")
+    return isinstance(state.data, OSError) and state.data.errno in PASSING
 
 
 class CachedTask(Generic[P, R]):
@@ -48,16 +87,31 @@ class CachedTask(Generic[P, R]):
             if context := TaskRunContext.get():
                 task_runs.append(context.task_run.id)
             result = function(*args, **kwargs)
-            return Completed(name="Cached" if result.cached else "Completed", data=result)
+            return Completed(
+                name="Cached" if _artifact(result).cached else "Completed", data=result
+            )
 
         name = function.__name__.replace("_", "-")
         self._task: Any = Task(
-            body, name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False
+            body,
+            name=name,
+            task_run_name=name,
+            cache_policy=NO_CACHE,
+            persist_result=False,
+            retries=len(RETRY_SECONDS),
+            retry_delay_seconds=RETRY_SECONDS,
+            retry_condition_fn=_has_passed,
         )
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self._task(*args, **kwargs, return_state=True).result()
+        stages_so_far().append(_artifact(result))
         return result
+
+    def _submit(self, *args: Any) -> Any:
+        if runner := _run.get().runner:
+            return runner.submit(self._task, get_call_parameters(self._task.fn, args, {}))
+        return self._task.submit(*args)
 
     def map(self, workers: int, shared: tuple[Any, ...], items: Iterable[Any]) -> list[R]:
         """Call it with `shared` and each item, `workers` at a time. A failure starts no more."""
@@ -66,10 +120,12 @@ class CachedTask(Generic[P, R]):
             for item in items:
                 if len(futures) >= workers:
                     futures[-workers].result()
-                futures.append(self._task.submit(*shared, item))
+                futures.append(self._submit(*shared, item))
         finally:
             wait(futures)
-        return [future.result() for future in futures]
+        results = [future.result() for future in futures]
+        stages_so_far().extend(map(_artifact, results))
+        return results
 
 
 def stage_task(

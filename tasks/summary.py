@@ -22,41 +22,49 @@ def _describe_codes(codes: Artifact) -> dict[str, Any]:
     }
 
 
-def summarize_codes(stages: list[Artifact], peak_bytes: int) -> dict[str, Any]:
-    return _describe_codes(stages[-1]) | {
-        "dataset": stages[0]["summary"],
+def _summarize_job(stages: list[Artifact]) -> dict[str, Any]:
+    read = stages[1] if stages[1].stage == "align" else stages[0]
+    return {
+        "dataset": read["summary"],
+        "notes": read["notes"],
         "stages": [each.as_stage() for each in stages],
-        "peak_memory_bytes": peak_bytes,
     }
 
 
-def _summarize_training(
-    stages: list[Artifact], peak_bytes: int
-) -> tuple[dict[str, Any], Counter[str]]:
+def summarize_codes(stages: list[Artifact]) -> dict[str, Any]:
+    return _describe_codes(stages[-1]) | _summarize_job(stages)
+
+
+def _summarize_training(stages: list[Artifact]) -> tuple[dict[str, Any], Counter[str]]:
     """What every trainer reports, and its epochs' counts."""
-    version, counts = stages[-1], Counter[str]()
+    by_name, counts = {each.stage: each for each in stages}, Counter[str]()
+    version, decision, written = by_name["register"], by_name["promote"], by_name.get("predict")
     epochs = version["epochs"]
     for epoch in epochs:
         counts.update(epoch["counts"])
-    return {
+    return _summarize_job(stages) | {
         "model": reference(version),
         "model_path": str(version.path),
-        "promoted": True,
+        "promoted": decision["current"] == version["version"],
+        "promotion": decision.facts,
+        "parent": version["parent"] and version["parent"]["model"],
+        "predictions": written and {"path": str(written.path), "model": written["model"]},
         "dataset": version["dataset"],
         "metrics": version["metrics"],
-        "stages": [each.as_stage() for each in stages],
+        "breakdown": version["breakdown"],
         "epoch_seconds": [epoch["seconds"] for epoch in epochs],
         "valid_seconds": [epoch["valid_seconds"] for epoch in epochs],
-        "peak_memory_bytes": peak_bytes,
-        "settings": version["settings"],
+        "settings": version["settings"]
+        | {"metric": version.facts.get("objective", {}).get("metric", "mrr")},
         "best_epoch": version["best_epoch"],
+        "loss_by_epoch": [epoch["loss"] for epoch in epochs],
         "valid_by_epoch": [epoch["valid_score"] for epoch in epochs],
     }, counts
 
 
-def summarize_sage(stages: list[Artifact], peak_bytes: int) -> dict[str, Any]:
+def summarize_sage(stages: list[Artifact]) -> dict[str, Any]:
     by_name = {each.stage: each for each in stages}
-    summary, counts = _summarize_training(stages, peak_bytes)
+    summary, counts = _summarize_training(stages)
     counts.update(
         {name: by_name["traces"][name] for name in ("neighbor_hits", "neighbor_requests")}
     )
@@ -72,20 +80,22 @@ def summarize_sage(stages: list[Artifact], peak_bytes: int) -> dict[str, Any]:
     }
 
 
-def summarize_kge(stages: list[Artifact], peak_bytes: int) -> dict[str, Any]:
-    summary, counts = _summarize_training(stages, peak_bytes)
+def summarize_kge(stages: list[Artifact]) -> dict[str, Any]:
+    summary, counts = _summarize_training(stages)
     seconds = summary["epoch_seconds"]
     return summary | {
-        "evaluated_triples": stages[-1]["evaluated_triples"],
-        "triples_per_second": stages[0]["train"] * len(seconds) / sum(seconds),
+        "evaluated_triples": next(each for each in stages if each.stage == "evaluate")[
+            "evaluated_triples"
+        ],
+        "triples_per_second": summary["dataset"]["train"] * len(seconds) / sum(seconds),
         "bytes_read": counts["bytes_read"],
         "literals": stages[0]["literals"],
     }
 
 
-def summarize_transformer(stages: list[Artifact], peak_bytes: int) -> dict[str, Any]:
+def summarize_transformer(stages: list[Artifact]) -> dict[str, Any]:
     by_name = {each.stage: each for each in stages}
-    summary, counts = _summarize_training(stages, peak_bytes)
+    summary, counts = _summarize_training(stages)
     return summary | {
         "steps": counts["steps"],
         "dense_steps": counts["dense_steps"],

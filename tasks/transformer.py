@@ -9,6 +9,7 @@ from graphmill.store.artifacts import Artifact, Draft, Facts
 from graphmill.store.store import Stage
 from graphmill.tasks.stage_task import Job, stage_task
 from graphmill.training.loop import WEIGHTS
+from graphmill.training.objective import Objective
 from graphmill.transformer.plan import Plan
 
 
@@ -19,20 +20,32 @@ def sequences(job: Job, dataset: Dataset, parts: Artifact, plan: Plan, directed:
 
 @stage_task
 def train(
-    job: Job, dataset: Dataset, runs: Artifact, layout: Artifact, features: Artifact, plan: Plan
+    job: Job,
+    dataset: Dataset,
+    graph: dict[str, Artifact],
+    plan: Plan,
+    objective: Objective,
+    parent: Artifact | None,
 ) -> Stage:
+    runs, layout, features = graph.values()
     labelled = dataset["split"], dataset["labels"]
 
     def build(draft: Draft) -> None:
         from graphmill.models.prepared_rows import open_rows
+        from graphmill.training.workers import Place
         from graphmill.transformer import trainer
         from graphmill.transformer.replica import TrainingInputs
 
-        inputs = TrainingInputs(runs, layout, *labelled, partial(open_rows, layout, features))
+        inputs = TrainingInputs(
+            runs, layout, *labelled, partial(open_rows, layout, features), objective, parent
+        )
         with job.store.scratch() as scratch:
-            trainer.train(inputs, plan, job.store.work_area(stage), scratch, draft)
+            trainer.train(
+                inputs, plan, job.store.work_area(stage), Place(scratch, job.on_ray), draft
+            )
 
-    stage = Stage("train", 1, [runs, layout, features, *labelled], asdict(plan), build)
+    sources = [*graph.values(), *labelled, *filter(None, [parent])]
+    stage = Stage("train", 1, sources, [asdict(plan), asdict(objective)], build)
     return stage
 
 
@@ -40,21 +53,21 @@ def train(
 def evaluate(
     job: Job,
     dataset: Dataset,
-    runs: Artifact,
-    layout: Artifact,
-    features: Artifact,
+    graph: dict[str, Artifact],
     trained: Artifact,
     plan: Plan,
+    objective: Objective,
 ) -> Stage:
     def build(draft: Draft) -> None:
         from graphmill.models.prepared_rows import open_rows
-        from graphmill.training.metrics import score_splits
+        from graphmill.training.evaluation import score_splits
         from graphmill.transformer.inference import infer
 
+        runs, layout, features = graph.values()
         logits_of = partial(
             infer, plan.shape, trained / WEIGHTS, runs, layout, open_rows(layout, features)
         )
-        draft.facts["metrics"] = score_splits(layout, dataset.parts, logits_of)
+        draft.facts |= score_splits(objective, layout, dataset.parts, logits_of)
 
     return Stage("evaluate", 1, [trained, dataset["test"]], None, build)
 

@@ -51,6 +51,9 @@ def run_flow(server, store):
     def run(name, config, data, *, store=store.root, memory=None, **settings):
         flow = getattr(graphmill.flows, name)
         resources = graphmill.Resources(store=store, memory=memory)
+        for argument, kind in (("retrain", graphmill.Retraining),):
+            if given := {key: settings.pop(key) for key in vars(kind()) if key in settings}:
+                settings[argument] = kind(**given)
         own = {key: settings.pop(key) for key in flow.parameters.properties if key in settings}
         with temporary_settings({PREFECT_API_URL: server}):
             return flow(data, config(**settings), resources=resources, **own)

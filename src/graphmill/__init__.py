@@ -13,19 +13,23 @@ if TYPE_CHECKING:
     from graphmill.ingest.triple_source import TripleOptions
     from graphmill.kge.config import KgeConfig
     from graphmill.models.model import Model, load_model
+    from graphmill.models.retraining import Retraining
     from graphmill.quantize.config import QuantizeConfig
     from graphmill.runtime.errors import InputError
     from graphmill.runtime.resources import Resources
     from graphmill.sage.config import SageConfig
+    from graphmill.store.clean_up import CleanUp
     from graphmill.transformer.config import TransformerConfig
 
 __all__ = [
+    "CleanUp",
     "InputError",
     "KgeConfig",
     "Model",
     "QuantizeConfig",
     "ReadOptions",
     "Resources",
+    "Retraining",
     "SageConfig",
     "TransformerConfig",
     "TripleOptions",
@@ -33,12 +37,14 @@ __all__ = [
 ]
 
 _HOMES = {
+    "CleanUp": "store.clean_up",
     "InputError": "runtime.errors",
     "KgeConfig": "kge.config",
     "Model": "models.model",
     "QuantizeConfig": "quantize.config",
     "ReadOptions": "ingest.source",
     "Resources": "runtime.resources",
+    "Retraining": "models.retraining",
     "SageConfig": "sage.config",
     "TransformerConfig": "transformer.config",
     "TripleOptions": "ingest.triple_source",

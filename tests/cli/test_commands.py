@@ -131,7 +131,7 @@ def test_bad_data_found_inside_the_flow_is_one_message(command, server, store, t
     assert (run.returncode, run.stdout) == (2, "")
     assert run.stderr.startswith(f"{data / 'edges.csv'}, line 1202: target '300'")
     assert len(run.stderr.splitlines()) == 2
-    assert {each.name for each in store.root.iterdir()} == {"locks", "scratch"}
+    assert {each.name for each in store.root.iterdir()} == {"locks", "runs", "scratch"}
 
 
 def test_the_least_budget_that_is_named_is_accepted(command, server, tmp_path):

@@ -14,7 +14,7 @@ from graphmill.training import checkpoint
 
 STAGES = (
     "ingest partition layout feature-layout neighbor-means neighbor-cache "
-    "profile traces train evaluate register"
+    "profile traces train evaluate register promote"
 )
 SMALL_BATCHES = {"batches": "partition", "batch_size": 20, "layers": 3, "fanouts": (3,)}
 
@@ -64,15 +64,15 @@ def test_each_change_repeats_only_what_depends_on_it(train, tmp_path):
 
     assert run() == STAGES
     assert run() == ""
-    assert run(learning_rate=0.02) == "train evaluate register"
+    assert run(learning_rate=0.02) == "train evaluate register promote"
     sample.y[30 + np.argmax(sample.split[30:] == "train")] += 1
-    assert run() == "ingest train evaluate register"
+    assert run() == "ingest train evaluate register promote"
     sample.y[30 + np.argmax(sample.split[30:] == "test")] += 1
-    assert run() == "ingest evaluate register"
+    assert run() == "ingest evaluate register promote"
     sample.y[:30] = 0
-    assert run() == "ingest profile traces train evaluate register"
+    assert run() == "ingest profile traces train evaluate register promote"
     sample.x[0, 0] += 1
-    assert run() == "ingest feature-layout neighbor-means train evaluate register"
+    assert run() == "ingest feature-layout neighbor-means train evaluate register promote"
 
 
 def test_a_lost_artifact_is_built_again(train, data, store):
@@ -89,6 +89,7 @@ OTHER_VALUES = {
     "staleness": 1, "alpha": 0.0, "neighbor_means": False, "reuse_neighbors": False, "shared_masks": False,
     "feature_type": "float16", "layout": False, "neighbor_cache": False, "feature_cache": False,
     "own_decay": 0.0, "packing": False, "overlap": False, "trace_disk": "1B", "label_smoothing": 0.5,
+    "metric": "macro_f1",
 }  # fmt: skip
 
 

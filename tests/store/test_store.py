@@ -9,6 +9,7 @@ import pytest
 from graphmill import InputError
 from graphmill.store import inputs
 from graphmill.store.registry import check_name, find_version, register
+from graphmill.store.standing import promote_by_hand
 from graphmill.store.store import Stage, Store
 
 
@@ -98,6 +99,7 @@ def test_an_edit_that_keeps_size_and_mtime_is_noticed(store, tmp_path, monkeypat
 def test_versions_are_found_by_name_number_and_folder(store):
     one, two, again = (register(store, "m", key, lambda draft: None) for key in "aba")
     assert [each["version"] for each in (one, two, again)] == [1, 2, 1]
+    promote_by_hand(store, one, False)
     assert find_version(store, "m") == one
     assert find_version(store, "m@2") == find_version(store, str(two.path)) == two
     for model, message in (("m@3", "versions are 1, 2"), ("n", "It holds m")):

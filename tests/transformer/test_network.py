@@ -106,7 +106,7 @@ def test_dropout_drops_its_share_with_its_own_mask_at_each_site():
 
 def test_adamw_with_its_schedule_equals_torchs():
     config = TransformerConfig(learning_rate=0.1, warmup=0.2, decay_power=2)
-    learning = make_plan(config, DataSize(10, 8), 1, 1, Budget(GIB, 0)).learning
+    learning = make_plan(config, DataSize(10, 8), 1, Budget(GIB, 0)).learning
     rates = [learning.rate(step, 10) for step in range(10)]
     assert rates == pytest.approx([0.05, 0.1, *(0.1 * (k / 8) ** 2 for k in range(8, 0, -1))])
     ours, theirs = {"w": torch.ones(5)}, torch.ones(5, requires_grad=True)
@@ -130,7 +130,7 @@ def test_roc_auc_equals_counting_pairs():
 def test_the_length_follows_the_budget_and_a_refusal_names_one_that_works():
     def plan(size, **settings):
         return make_plan(
-            TransformerConfig(**settings), DataSize(10**6, 100), 10, 1, Budget(size, 0)
+            TransformerConfig(**settings), DataSize(10**6, 100, degree=10), 1, Budget(size, 0)
         )
 
     assert plan(GIB).sequences > plan(2 * GIB).sequences > plan(16 * GIB).sequences == 1

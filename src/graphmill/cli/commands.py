@@ -1,8 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import shlex
-import signal
-from contextlib import suppress
 from importlib import metadata
 from importlib import resources as package_files
 from pathlib import Path
@@ -23,6 +21,8 @@ from graphmill.cli.output import (
     progress_bars,
     say,
 )
+from graphmill.cli.serve_command import serve
+from graphmill.cli.store_commands import models, store_app
 from graphmill.ingest import dataset as datasets
 from graphmill.ingest.source import ReadOptions, locate
 from graphmill.ingest.triple_dataset import index_triples, survey_triples
@@ -39,7 +39,7 @@ app = App(
     help_format="plaintext",
     suppress_keyboard_interrupt=False,
 )
-for _command in (train, quantize, run, predict, export, query):
+for _command in (train, quantize, run, serve, predict, export, query, models, store_app):
     app.command(_command)
 
 
@@ -103,23 +103,3 @@ def ingest(
         "peak_memory_bytes": peak.sample(),
     }
     (print_json if json else print_dataset)(result)
-
-
-@app.command
-def serve(*, port: int = 4200, store: Path | None = None) -> None:
-    """Run Prefect's server and UI for a store, on this machine only. Jobs on the store then use it.
-
-    Args:
-        port: The port to listen on; 0 takes a free one.
-        store: The store. Default: $GRAPHMILL_STORE, or .graphmill.
-    """
-    from graphmill.flows.server import store_server
-
-    if not 0 <= port < 2**16:
-        raise InputError(f"--port is {port}, but must be from 0 to 65535.")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    home = Store(store_folder(store))
-    with suppress(KeyboardInterrupt), store_server(home, port) as (url, process):
-        say(f"Prefect's UI is at {url.removesuffix('/api')}. Stop it with Ctrl-C.")
-        process.wait()
-        raise OSError(f"Prefect's server stopped. See {home.root / 'prefect' / 'server.log'}.")

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from cyclopts import Group, Parameter, Token
@@ -10,14 +11,17 @@ from cyclopts import Group, Parameter, Token
 from graphmill.ingest.source import ReadOptions
 from graphmill.ingest.triple_source import TripleOptions
 from graphmill.kge.config import KgeConfig
+from graphmill.models.retraining import Retraining
 from graphmill.quantize.config import QuantizeConfig
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.resources import Resources
 from graphmill.runtime.settings import setting
 from graphmill.sage.config import SageConfig
+from graphmill.store.clean_up import CleanUp
 from graphmill.transformer.config import TransformerConfig
 
 T = TypeVar("T")
+_Models = Annotated[list[str] | None, Parameter(consume_multiple=(0, 1), negative=())]
 
 
 def _fanouts(_: Any, tokens: Sequence[Token]) -> tuple[int, ...]:
@@ -59,6 +63,21 @@ class _TransformerFlags(TransformerConfig):
     )
 
 
+@dataclass(frozen=True, kw_only=True)
+class _RetrainingFlags(Retraining):
+    warm_start: _Models = _same("warm_start", Retraining)  # type: ignore[assignment]
+
+
+def retraining_of(flags: _RetrainingFlags | None) -> Retraining | None:
+    """--warm-start takes a model, or nothing."""
+    if flags is None:
+        return None
+    named = flags.warm_start
+    return replace(
+        config_of(flags, Retraining), warm_start=named[-1] if named else named is not None
+    )
+
+
 def config_of(flags: Any, config: type[T]) -> T:
     return config(**asdict(flags)) if flags else config()
 
@@ -96,6 +115,18 @@ TransformerFlags = Annotated[_TransformerFlags | None, _flags("Transformer")]
 KgeFlags = Annotated[_KgeFlags | None, _flags("Embeddings")]
 CodeFlags = Annotated[_CodeFlags | None, _flags("Quantized features")]
 QuantizeFlags = Annotated[QuantizeConfig | None, _flags("Quantization")]
+RetrainingFlags = Annotated[_RetrainingFlags | None, _flags("Retraining")]
+CleanUpFlags = Annotated[CleanUp | None, _flags("Clean-up")]
+StoreFlag = Annotated[
+    Path | None, Parameter(help="The store. Default: $GRAPHMILL_STORE, or .graphmill.")
+]
+FeaturesFrom = Annotated[
+    str | None, Parameter(help="Add another model's embeddings to the features, matched by id.")
+]
+Ray = Annotated[
+    str | None,
+    Parameter(help="Place mapped stages and workers on the Ray cluster at HOST:PORT, or auto."),
+]
 Workers = Annotated[
     int, Parameter(help="Ranges of rows quantized at once. All cores are used in any case.")
 ]

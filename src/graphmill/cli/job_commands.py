@@ -8,17 +8,21 @@ from cyclopts import App
 
 from graphmill.cli.flags import (
     CodeFlags,
+    FeaturesFrom,
     Json,
     KgeFlags,
     QuantizeFlags,
+    Ray,
     ReadFlags,
     ResourceFlags,
+    RetrainingFlags,
     SageFlags,
     TransformerFlags,
     TripleFlags,
     Workers,
     code_config,
     config_of,
+    retraining_of,
 )
 from graphmill.cli.output import (
     print_codes,
@@ -46,7 +50,10 @@ def train_sage(
     resources: ResourceFlags = None,
     config: SageFlags = None,
     codes: CodeFlags = None,
+    features_from: FeaturesFrom = None,
+    retrain: RetrainingFlags = None,
     workers: Workers = 1,
+    ray: Ray = None,
     json: Json = False,
 ) -> None:
     """Train GraphSAGE to classify nodes.
@@ -63,7 +70,10 @@ def train_sage(
             config_of(config, SageConfig),
             name=name,
             quantize=code_config(codes),
+            features_from=features_from,
             workers=workers,
+            ray=ray,
+            retrain=retraining_of(retrain),
             read=read,
             resources=resources,
         )
@@ -80,7 +90,10 @@ def train_transformer(
     resources: ResourceFlags = None,
     config: TransformerFlags = None,
     codes: CodeFlags = None,
+    features_from: FeaturesFrom = None,
+    retrain: RetrainingFlags = None,
     workers: int = 1,
+    ray: Ray = None,
     json: Json = False,
 ) -> None:
     """Train Graphormer or GT to classify nodes.
@@ -98,7 +111,10 @@ def train_transformer(
             config_of(config, TransformerConfig),
             name=name,
             quantize=code_config(codes),
+            features_from=features_from,
             workers=workers,
+            ray=ray,
+            retrain=retraining_of(retrain),
             read=read,
             resources=resources,
         )
@@ -114,7 +130,9 @@ def train_kge(
     read: TripleFlags = None,
     resources: ResourceFlags = None,
     config: KgeFlags = None,
+    retrain: RetrainingFlags = None,
     workers: int = 1,
+    ray: Ray = None,
     json: Json = False,
 ) -> None:
     """Train knowledge-graph embeddings to predict links.
@@ -132,6 +150,8 @@ def train_kge(
             config_of(config, KgeConfig),
             name=name,
             workers=workers,
+            ray=ray,
+            retrain=retraining_of(retrain),
             read=read,
             resources=resources,
         )
@@ -144,6 +164,7 @@ def quantize(
     *,
     decode: Path | None = None,
     workers: Workers = 1,
+    ray: Ray = None,
     read: ReadFlags = None,
     resources: ResourceFlags = None,
     config: QuantizeFlags = None,
@@ -158,12 +179,20 @@ def quantize(
     from graphmill.flows import quantize as flow
 
     with progress_bars():
-        result = flow(data, config, decode=decode, workers=workers, read=read, resources=resources)
+        result = flow(
+            data, config, decode=decode, workers=workers, ray=ray, read=read, resources=resources
+        )
     (print_json if json else print_codes)(result)
 
 
 def run(
-    job: Path, /, *, data: Path | None = None, resources: ResourceFlags = None, json: Json = False
+    job: Path,
+    /,
+    *,
+    data: Path | None = None,
+    ray: Ray = None,
+    resources: ResourceFlags = None,
+    json: Json = False,
 ) -> None:
     """Run the job that a TOML file describes. Flags take the place of its keys.
 
@@ -175,7 +204,9 @@ def run(
     from graphmill.cli.job_file import read_job_file
 
     file = read_job_file(job)
-    arguments: dict[str, Any] = file.arguments | ({"data": data} if data else {})
+    arguments: dict[str, Any] = file.arguments | {
+        key: value for key, value in (("data", data), ("ray", ray)) if value
+    }
     if resources:
         named = {
             key: value for key, value in vars(resources).items() if value != getattr(Resources, key)

@@ -3,6 +3,7 @@
 import difflib
 import json
 import tomllib
+import zoneinfo
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -12,41 +13,47 @@ from pydantic import TypeAdapter, ValidationError
 from graphmill.ingest.source import ReadOptions
 from graphmill.ingest.triple_source import TripleOptions
 from graphmill.kge.config import KgeConfig
+from graphmill.models.retraining import Retraining
 from graphmill.quantize.config import QuantizeConfig
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.resources import Resources
 from graphmill.sage.config import SageConfig
+from graphmill.store.clean_up import CleanUp
 from graphmill.transformer.config import TransformerConfig
 
 
 @dataclass(frozen=True)
 class _Kind:
     flow: str
-    config: type
-    read: type
-    own: tuple[str, ...]
+    groups: dict[str, type]
+    """The flow's arguments whose fields are keys."""
+    own: tuple[str, ...] = ()
 
 
+_NODES = {"read": ReadOptions, "retrain": Retraining}
 KINDS = {
-    "sage": _Kind("train_sage", SageConfig, ReadOptions, ("name", "quantize")),
-    "transformer": _Kind("train_transformer", TransformerConfig, ReadOptions, ("name", "quantize")),
-    "kge": _Kind("train_kge", KgeConfig, TripleOptions, ("name",)),
-    "quantize": _Kind("quantize", QuantizeConfig, ReadOptions, ("decode",)),
+    "sage": _Kind("train_sage", {"config": SageConfig} | _NODES, ("quantize", "features_from")),
+    "transformer": _Kind(
+        "train_transformer", {"config": TransformerConfig} | _NODES, ("quantize", "features_from")
+    ),
+    "kge": _Kind("train_kge", {"config": KgeConfig, "read": TripleOptions, "retrain": Retraining}),
+    "quantize": _Kind("quantize", {"config": QuantizeConfig, "read": ReadOptions}, ("decode",)),
 }
-_TYPES: dict[str, Any] = {
-    "data": Path,
-    "workers": int,
-    "name": str,
-    "decode": Path,
-    "quantize": bool | dict[str, Any],
-}
+_SWITCH_OR_TABLE = bool | dict[str, Any]
+_COMMON: dict[str, Any] = dict.fromkeys(("job", "name", "ray", "schedule", "timezone"), str)
+_COMMON |= {"data": Path, "workers": int, "gc": _SWITCH_OR_TABLE}
+_OWN = {"decode": Path, "quantize": _SWITCH_OR_TABLE, "features_from": str}
+_TABLES = {"quantize": QuantizeConfig, "gc": CleanUp}
 
 
 @dataclass(frozen=True)
 class JobFile:
+    path: Path
     job: str
     flow: str
     arguments: dict[str, Any]
+    schedule: str | None
+    timezone: str | None
 
 
 def _checked(values: dict[str, Any], types: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -71,30 +78,36 @@ def _types(config: type) -> dict[str, Any]:
     return {each.name: each.type for each in fields(config)}
 
 
-def _parse(table: dict[str, Any], folder: Path) -> JobFile:
-    job = table.pop("job", None)
+def _parse(table: dict[str, Any], path: Path) -> JobFile:
+    job, folder = table.get("job"), path.resolve().parent
     if not isinstance(job, str) or job not in KINDS:
         raise InputError(f"it needs job = one of {', '.join(map(repr, KINDS))}.")
     kind = KINDS[job]
-    groups = {"config": kind.config, "read": kind.read, "resources": Resources}
-    types = {key: _TYPES[key] for key in ("data", "workers", *kind.own)}
+    groups, types = (
+        kind.groups | {"resources": Resources},
+        _COMMON | {key: _OWN[key] for key in kind.own},
+    )
     types |= {key: each for group in groups.values() for key, each in _types(group).items()}
     values: dict[str, Any] = {"data": None} | _checked(table, types, folder)
+    _, schedule, timezone = (values.pop(key, None) for key in ("job", "schedule", "timezone"))
+    if timezone and timezone not in zoneinfo.available_timezones():
+        raise InputError(f"timezone is {timezone!r}. Write one such as 'Europe/Paris' or 'UTC'.")
+    if schedule and "retrain" in groups:
+        values.setdefault("warm_start", True)
+    for key in ("warm_start", "features_from"):
+        if isinstance(model := values.get(key), str) and "/" in model:
+            values[key] = str(folder / Path(model).expanduser())
     for name, group in groups.items():
         values[name] = group(**{key: values.pop(key) for key in _types(group) if key in values})
-    if "quantize" in values:
-        codes = {} if values["quantize"] is True else values["quantize"]
-        values["quantize"] = (
-            None
-            if codes is False
-            else QuantizeConfig(**_checked(codes, _types(QuantizeConfig), folder))
-        )
-    return JobFile(job, kind.flow, values)
+    for name, group in _TABLES.items():
+        if (given := values.pop(name, False)) is not False:
+            values[name] = group(**_checked({} if given is True else given, _types(group), folder))
+    return JobFile(path, job, kind.flow, values, schedule, timezone)
 
 
 def read_job_file(path: Path) -> JobFile:
     try:
-        return _parse(tomllib.loads(path.read_text("utf-8-sig")), path.resolve().parent)
+        return _parse(tomllib.loads(path.read_text("utf-8-sig")), path)
     except (InputError, tomllib.TOMLDecodeError, UnicodeError) as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:

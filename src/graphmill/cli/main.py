@@ -14,7 +14,9 @@ def main(arguments: list[str] | None = None) -> int:
     # The command reports for itself. Prefect's logs still go to its server.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     try:
-        app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
+        status = app(
+            arguments, exit_on_error=False, print_error=False, result_action="return_value"
+        )
     except CycloptsError as error:
         print(f"{error}\nSee graphmill --help.", file=sys.stderr)
         return 2
@@ -30,4 +32,4 @@ def main(arguments: list[str] | None = None) -> int:
     except Exception:
         traceback.print_exc()
         return 1
-    return 0
+    return int(status or 0)

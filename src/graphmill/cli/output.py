@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
@@ -11,11 +11,19 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Table
+from rich.text import Text
 
 from graphmill.runtime.memory import format_size
 from graphmill.runtime.progress import Listener, listening
 
 LOG_SECONDS = 10
+METRIC_TITLES = {
+    "macro_f1": "macro-F1",
+    "roc_auc": "ROC AUC",
+    "average_precision": "AP",
+    "rmse": "RMSE",
+    "mae": "MAE",
+}
 
 
 class _Bars(Listener):
@@ -90,6 +98,13 @@ def print_dataset(result: dict[str, Any]) -> None:
         say(text)
 
 
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(*header, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(str(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+
+
 def _print_stages(stages: list[dict[str, Any]]) -> None:
     table = Table("stage", box=None, pad_edge=False)
     table.add_column("seconds", justify="right")
@@ -101,8 +116,8 @@ def _print_stages(stages: list[dict[str, Any]]) -> None:
     Console().print(table)
 
 
-def _print_lines(lines: dict[str, str]) -> None:
-    say("\n" + "\n".join(f"{name:<13}{text}" for name, text in lines.items()))
+def print_lines(lines: dict[str, str]) -> None:
+    say("\n" + "\n".join(f"{name:<12} {text}" for name, text in lines.items()))
 
 
 def _code_lines(codes: dict[str, Any]) -> dict[str, str]:
@@ -121,30 +136,35 @@ def print_codes(result: dict[str, Any]) -> None:
     say(f"{result['dataset']['nodes']:,} rows of {result['dataset']['features']:,} features\n")
     _print_stages(result["stages"])
     peak = format_size(result["peak_memory_bytes"])
-    _print_lines(_code_lines(result) | {"peak memory": peak, "codes": result["codes_path"]})
+    print_lines(_code_lines(result) | {"peak memory": peak, "codes": result["codes_path"]})
 
 
 def _print_model(result: dict[str, Any], lines: dict[str, str]) -> None:
     say(_describe(result["dataset"]) + "\n")
     _print_stages(result["stages"])
     seconds = result["epoch_seconds"]
-    each = sum(seconds) / len(seconds)
-    _print_lines(
+    each, written = sum(seconds) / len(seconds), result["predictions"]
+    print_lines(
         {
             "epochs": f"{len(seconds)}, of {each:.3g} s each; the best was number {result['best_epoch']}",
             "peak memory": format_size(result["peak_memory_bytes"]),
             **lines,
             "model": f"{result['model']} in {result['model_path']}",
+            "promoted": "yes" if result["promoted"] else f"no. {result['promotion']['reason']}",
+            "report": result["report_path"],
         }
+        | ({"predictions": "{path}, from {model}".format(**written)} if written else {})
     )
 
 
 def _print_classifier(result: dict[str, Any], lines: dict[str, str]) -> None:
-    for name, title, form in (("accuracy", "accuracy", ".1%"), ("roc_auc", "ROC AUC", ".3f")):
-        if name in result["metrics"]["test"]:
-            scores = (result["metrics"][split][name] for split in ("valid", "test"))
-            shown = ["none" if score is None else format(score, form) for score in scores]
-            lines[title] = f"validation {shown[0]}, test {shown[1]}"
+    for name in result["metrics"]["test"]:
+        scores = (result["metrics"][split][name] for split in ("valid", "test"))
+        shown = [
+            "none" if each is None else format(each, ".1%" if name == "accuracy" else ".4g")
+            for each in scores
+        ]
+        lines[METRIC_TITLES.get(name, name)] = f"validation {shown[0]}, test {shown[1]}"
     _print_model(
         result, (_code_lines(result["quantization"]) if result["quantization"] else {}) | lines
     )

@@ -19,6 +19,7 @@ class DataSize:
     train: int = FEW_LABELS
     classes: int = 2
     largest_feature: float = 1.0
+    degree: float = 0.0
 
 
 def feature_type(named: str, size: DataSize) -> str:

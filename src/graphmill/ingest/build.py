@@ -81,7 +81,7 @@ def build_dataset(
         if labels:
             found = labels.finish(reader.has_split, *(drafts[name] for name in label_parts))
             summary |= {"classes": found["classes"]} | drafts["split"].facts | drafts["test"].facts
-            summary["valid"] += summary.pop("holdout")
+            summary["valid"] += summary.pop("judging")
             notes += found["notes"]
             del labels
         budget.require(shape.least_bytes, shape.describe())

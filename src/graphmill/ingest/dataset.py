@@ -11,7 +11,7 @@ from graphmill.graph.stages import Matrix
 from graphmill.ingest.source import NodeSource
 from graphmill.runtime.memory import MIB, Budget
 from graphmill.store.artifacts import Artifact, Draft
-from graphmill.store.inputs import InputFile
+from graphmill.store.inputs import InputFile, unchanging
 from graphmill.store.store import Stage, Store
 
 if TYPE_CHECKING:
@@ -57,9 +57,9 @@ class Dataset:
     def __getitem__(self, part: str) -> Artifact:
         return self.parts[part]
 
-    @property
-    def cached(self) -> bool:
-        return self.record.cached
+    def with_parts(self, store: Store, names: dict[str, str]) -> "Dataset":
+        found = {part: store.require(name) for part, name in names.items()}
+        return replace(self, parts=self.parts | found)
 
     @property
     def shape(self) -> Shape:
@@ -88,7 +88,9 @@ def _stage(store: Store, source: NodeSource, files: dict[str, InputFile], budget
     def build(draft: Draft) -> None:
         from graphmill.ingest.build import build_dataset
 
-        build_dataset(store, source, files, budget, draft)
+        with unchanging(files.values()):
+            build_dataset(store, source, files, budget, draft)
+        draft.facts["files"] = {role: file.checksum for role, file in files.items()}
 
     content = {role: [file.checksum, file.path.suffix.lower()] for role, file in files.items()}
     settings = [content, asdict(source.options), source.labelled, source.feature_columns]

@@ -3,7 +3,7 @@
 Three artifacts come of them, so that each change repeats as little as it can and so that training
 cannot see a test label: `split` (which nodes train and validate), `labels` (their classes, and the
 list of classes) and `test` (the test nodes and their labels). Half of validation, by the hash of
-the id, is the `holdout`: it has no say in training, and decides promotion.
+the id, is the `judging` half: it has no say in training, and decides promotion.
 """
 
 import json
@@ -18,7 +18,7 @@ from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
 from graphmill.store.artifacts import Draft, Facts
 
-TRAIN, VALID, TEST, UNUSED, HOLDOUT = range(5)
+TRAIN, VALID, TEST, UNUSED, JUDGING = range(5)
 SPLIT_NAMES = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST}
 SPLIT_NAMES |= dict.fromkeys(("valid", "val", "validation", "dev"), VALID)
 MOST_CLASSES = 10_000
@@ -26,7 +26,7 @@ _MISSING_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none"}
 
 
 def _by_hash(hashes: Array) -> Array:
-    return np.array([TRAIN, TRAIN, TRAIN, VALID, TEST], np.int8)[hashes % np.uint64(5)]  # type: ignore[no-any-return]
+    return np.array([TRAIN, TRAIN, TRAIN, VALID, TEST], np.int8)[hashes % np.uint64(5)]
 
 
 class LabelWriter:
@@ -80,12 +80,18 @@ class LabelWriter:
 
         classes, numbers = _classes(names, np.unique(codes[splits <= VALID]))
         (labels / "classes.json").write_text(json.dumps(classes))
-        labels.facts["classes"] = len(classes)
-        splits[(splits == VALID) & (hashes >> np.uint64(63) == 1)] = HOLDOUT
+        counts = np.bincount(numbers[codes[splits == TRAIN]], minlength=len(classes))
+        labels.facts |= {
+            "task": "classification",
+            "classes": len(classes),
+            "largest_share": float(counts.max() / counts.sum()),
+            "rarest": len(classes) - 1 - int(counts[::-1].argmin()),
+        }
+        splits[(splits == VALID) & (hashes >> np.uint64(63) == 1)] = JUDGING
         for name, which, members, values in (
             ("train", TRAIN, split, labels),
             ("valid", VALID, split, labels),
-            ("holdout", HOLDOUT, split, labels),
+            ("judging", JUDGING, split, labels),
             ("test", TEST, test, test),
         ):
             np.save(members / f"{name}_nodes.npy", nodes[splits == which])

@@ -13,23 +13,37 @@ from graphmill.ingest.cells import are_integers, as_names, first_true
 from graphmill.ingest.name_index import NameIndex
 from graphmill.ingest.table_file import BATCH_ROWS, TableFile, quoted
 from graphmill.runtime.errors import InputError
-from graphmill.store.artifacts import Draft
+from graphmill.store.artifacts import Artifact, Draft
 
 IDS = "ids.parquet"
 _SCHEMA = pa.schema({"id": pa.large_string()})
 
 
-def _stored(path: Path) -> Iterator[pl.Series]:
+def stored_names(path: Path) -> Iterator[pl.Series]:
     for batch in pa.parquet.ParquetFile(path).iter_batches(BATCH_ROWS):
         yield pl.Series(batch.column(0))
 
 
 def _stored_name(path: Path, row: int) -> str:
-    for names in _stored(path):
+    for names in stored_names(path):
         if row < len(names):
             break
         row -= len(names)
     return str(names[row])
+
+
+def index_of(ids: Artifact) -> NameIndex:
+    """Of a dataset's ids, which are known to differ."""
+    nodes = ids["nodes"]
+    for seed in count():
+        index, starts = NameIndex(nodes, seed), range(0, nodes, BATCH_ROWS)
+        rows = (
+            pl.int_range(at, min(nodes, at + BATCH_ROWS), eager=True).cast(pl.String)
+            for at in starts
+        )
+        if not any(map(index.add, rows if ids["kind"] == "rows" else stored_names(ids / IDS))):
+            break
+    return index
 
 
 class IdWriter:
@@ -69,7 +83,7 @@ class IdWriter:
     def _index(self, seed: int) -> NameIndex | None:
         """None in the rare case that two different ids share a hash under this seed."""
         index, path = NameIndex(self.count, seed), self._draft / IDS
-        for names in _stored(path):
+        for names in stored_names(path):
             if clash := index.add(names):
                 first, second = (_stored_name(path, row) for row in clash)
                 if first != second:

@@ -142,4 +142,4 @@ def locate_features(data: str | Path | None, options: ReadOptions) -> NodeSource
         folder = _folder(data)
         matrix = folder and not options.nodes and _matrix(folder)
         files = {"x": matrix} if matrix else {"nodes": _table(folder, "nodes", options.nodes)}
-    return NodeSource("", files, _settled(options), labelled=False)
+    return NodeSource(name_for(path or files["nodes"]), files, _settled(options), labelled=False)

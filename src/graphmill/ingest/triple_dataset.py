@@ -7,11 +7,13 @@ from graphmill.ingest.dataset import identify_if_quick
 from graphmill.ingest.triple_source import TripleSource, kind_of
 from graphmill.runtime.memory import MIB, Budget
 from graphmill.store.artifacts import Artifact, Draft
-from graphmill.store.inputs import InputFile
+from graphmill.store.inputs import InputFile, unchanging
 from graphmill.store.store import Stage, Store
 
 ENTITIES, RELATIONS = "entities.parquet", "relations.parquet"
-PARTS = ("train", "valid", "test", "stopping", "holdout")
+PARTS = ("train", "valid", "test", "stopping", "judging")
+INHERITED = "inherited.npy"
+"""The hashes of the triples that only a version's ancestors were trained on."""
 BUFFER_BYTES = 224 * MIB
 """Batches of names being read, and piles of triples being sorted."""
 
@@ -22,10 +24,11 @@ def _stage(
     def build(draft: Draft) -> None:
         from graphmill.ingest.triple_index import build_index
 
-        with store.scratch() as scratch:
+        with unchanging(files.values()), store.scratch() as scratch:
             build_index(source, budget, scratch, draft)
         for file in files.values():
             file.check_unchanged()
+        draft.facts["files"] = {split: file.checksum for split, file in files.items()}
 
     content = {split: [file.checksum, kind_of(file.path)] for split, file in files.items()}
     return Stage("index", 1, (), [content, asdict(source.options)], build)

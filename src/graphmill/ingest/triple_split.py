@@ -17,13 +17,29 @@ from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.source import SPLITS
 from graphmill.ingest.triple_dataset import PARTS
 from graphmill.runtime.arrays import Array, NodeIds, cut_by_cost, offsets_of
-from graphmill.runtime.jit import kernel, mix
+from graphmill.runtime.jit import inline, kernel, mix
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Draft
 
 HASH_BITS, BINS = 29, 1 << 16
 PILE = 1 << 20
 """Records sorted together."""
+
+
+@inline
+def _hash_of(subject: np.uint64, relation: np.uint64, tail: np.uint64) -> np.uint64:
+    return mix(mix(mix(subject) ^ relation) ^ tail)  # type: ignore[no-any-return]
+
+
+@kernel
+def hash_triples(triples: NodeIds, entities: Array, relations: Array) -> Array:
+    """From the hash of each entity's name, and each relation's."""
+    out = np.empty(len(triples), np.uint64)
+    for i in range(len(triples)):
+        out[i] = _hash_of(
+            entities[triples[i, 0]], relations[triples[i, 1]], entities[triples[i, 2]]
+        )
+    return out
 
 
 @kernel
@@ -38,7 +54,7 @@ def make_records(
     """Also counts them in `bins`, by the hash's highest bits."""
     out = np.empty((len(ends), 4), np.int32)
     for i in range(len(ends)):
-        bits = mix(mix(mix(end_hashes[i, 0]) ^ relation_hashes[i, 0]) ^ end_hashes[i, 1])
+        bits = _hash_of(end_hashes[i, 0], relation_hashes[i, 0], end_hashes[i, 1])
         out[i, 0], out[i, 1], out[i, 2] = ends[i, 0], relations[i, 0], ends[i, 1]
         out[i, 3] = 4 * np.int64(bits >> np.uint64(64 - HASH_BITS)) + split
         bins[out[i, 3] >> 15] += 1
@@ -139,7 +155,7 @@ def write_splits(
 ) -> None:
     """Write train.npy, valid.npy and test.npy, moving triples from the first to those in `held`.
 
-    Validation is also written in two halves: `stopping` picks the epoch, and `holdout` decides promotion.
+    Validation is also written in two halves: `stopping` picks the epoch, and `judging` decides promotion.
     """
     uses, leaks = np.zeros(entities + relations, np.int32), np.zeros(3, np.int64)
     distinct = raw.with_name("distinct.npy")

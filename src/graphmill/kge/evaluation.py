@@ -15,16 +15,30 @@ from graphmill.runtime.memory import MIB
 from graphmill.runtime.progress import Bar
 
 HITS = (1, 3, 10)
+RELATIONS_SHOWN = 50
 QUERY_BYTES = 4 * MIB
 """Of the queries that share a pass over the table."""
 
 
+Numbers = tuple[NodeIds, NodeIds]
+"""Each entity's and each relation's number in another model's tables, or -1."""
+
+
 def filtered_ranks(
-    tables: Tables, triples: NodeIds, known_files: Sequence[Path], memory: int
+    tables: Tables,
+    triples: NodeIds,
+    known_files: Sequence[Path],
+    memory: int,
+    numbers: Numbers | None = None,
 ) -> Array:
-    """(N, 2): the rank of each triple's tail, and of its head."""
+    """(N, 2): the rank of each triple's tail, and of its head. With `numbers`, the tables are merged."""
     sources, answers = triples[:, [0, 2]].reshape(-1), triples[:, [2, 0]].reshape(-1)
-    relations = (2 * triples[:, 1:2].astype(np.int64) + [0, 1]).reshape(-1)
+    relations: Array = (2 * triples[:, 1:2].astype(np.int64) + [0, 1]).reshape(-1)
+    locate = numbers[0].take if numbers else tables.positions
+    batches = known_answers(known_files, sources, relations, locate, memory // 2)
+    if numbers:
+        sources, answers = numbers[0][sources], numbers[0][answers]
+        relations = 2 * numbers[1][relations // 2] + relations % 2
     ranks = np.empty(len(sources))
     with Bar("rank", len(sources)) as bar:
 
@@ -33,27 +47,42 @@ def filtered_ranks(
                 yield position, rows
                 bar.advance(count * len(rows) / tables.layout.entities)
 
-        for span, known in known_answers(
-            known_files, sources, relations, tables.positions, memory // 2
-        ):
+        for span, known in batches:
             queries, _ = tables.queries(sources[span], relations[span])
             ranks[span] = ranks_of(queries, tables.take(answers[span]), known, blocks(len(queries)))
     return ranks.reshape(-1, 2)
 
 
+def ranks_in_steps(
+    tables: Tables,
+    triples: NodeIds,
+    known_files: Sequence[Path],
+    memory: int,
+    numbers: Numbers | None = None,
+) -> Array:
+    step = max(1, QUERY_BYTES // (8 * tables.layout.width))
+    pieces = (triples[at : at + step] for at in range(0, len(triples), step))
+    found = [filtered_ranks(tables, each, known_files, memory, numbers) for each in pieces]
+    return np.concatenate([np.empty((0, 2)), *found])
+
+
+def rank_metrics(ranks: Array) -> dict[str, Any]:
+    values = {"mrr": 1 / ranks} | {f"hits@{k}": ranks <= k for k in HITS}
+    return {name: float(each.mean()) if len(ranks) else None for name, each in values.items()}
+
+
 def evaluate(
     tables: Tables, split: Path, most: int, known_files: Sequence[Path], memory: int
-) -> dict[str, Any]:
-    """The metrics of a split's first triples, which are a random sample. `known_files` include it."""
-    file, step = RowFile(split), max(1, QUERY_BYTES // (8 * tables.layout.width))
-    count, sums = min(most, len(file)), np.zeros(1 + len(HITS))
-    for start in range(0, count, step):
-        ranks = filtered_ranks(
-            tables, file.read(start, min(start + step, count)), known_files, memory
-        )
-        sums += [(1 / ranks).sum(), *((ranks <= k).sum() for k in HITS)]
-    names = ["mrr", *(f"hits@{k}" for k in HITS)]
-    return {
-        name: float(each) / (2 * count) if count else None
-        for name, each in zip(names, sums, strict=True)
+) -> tuple[dict[str, Any], dict[int, dict[str, Any]]]:
+    """The metrics of a split's first triples, which are a random sample, and its commonest relations'.
+
+    `known_files` include the split.
+    """
+    file = RowFile(split)
+    triples = file.read(0, min(most, len(file)))
+    ranks, counts = ranks_in_steps(tables, triples, known_files, memory), np.bincount(triples[:, 1])
+    return rank_metrics(ranks), {
+        each: {"triples": int(counts[each])} | rank_metrics(ranks[triples[:, 1] == each])
+        for each in np.argsort(-counts, kind="stable")[:RELATIONS_SHOWN].tolist()
+        if counts[each]
     }

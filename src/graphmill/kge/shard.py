@@ -12,6 +12,7 @@ from graphmill.graph.row_writer import write_aligned
 from graphmill.kge.batch import Weights
 from graphmill.kge.buckets import WindowReader, plan_epoch
 from graphmill.kge.clifford import algebra_of
+from graphmill.kge.inheritance import Inheritance
 from graphmill.kge.plan import SLOT_ROWS, WINDOW, Layout, Learning
 from graphmill.kge.step import States, Stepper, SumOverWorkers
 from graphmill.runtime.arrays import Array, Rows
@@ -53,7 +54,15 @@ def _bytes_of(rows: Rows, count: int) -> Array:
 
 
 class Shard:
-    def __init__(self, member: Member, buckets: Path, layout: Layout, learning: Learning) -> None:
+    def __init__(
+        self,
+        member: Member,
+        buckets: Path,
+        layout: Layout,
+        learning: Learning,
+        inherited: Inheritance | None = None,
+    ) -> None:
+        self._inherited = inherited
         self._worker, self._layout, self._learning = member.rank, layout, learning
         self._summed: SumOverWorkers | None = member.sum if layout.workers > 1 else None
         self._windows, self._copies = WindowReader(buckets), layout.copies_of(member.rank)
@@ -107,6 +116,8 @@ class Shard:
         shape = layout.components, self._copies.start, float(learning.initial_scale)
         over_ranges(initialize, count, weights.shape[1], weights, *ids, *shape, key)
         state[:count] = 0
+        if self._inherited:
+            self._inherited.fill(layout, self._copies, partition, weights[:count], state[:count])
         return 0
 
     def _save(self, partition: int | None, folder: Path, final: bool) -> dict[str, str]:
@@ -155,6 +166,8 @@ class Shard:
             self._load(None, old)
             if old:
                 self._weights.algebra[0], self._states.gates[:] = np.load(old / gates)
+            elif self._inherited and learning.learn_gates:
+                self._weights.algebra[0] = np.load(self._inherited.parent / "gates.npy")[0]
         self._changed: set[int] = set()
         rng = np.random.default_rng((seed, ORDER_STREAM, epoch))
         plan = plan_epoch(

@@ -16,10 +16,19 @@ from graphmill.store.artifacts import Artifact, Draft
 
 
 def weight_files(layout: Layout) -> list[str]:
-    """A generation's files, without the optimizer's state for rows."""
+    """A generation's files, without the optimizer's state."""
     workers, partitions = range(layout.workers), range(layout.partitions)
     entities = [layout.file("entities", w, part) for w in workers for part in partitions]
     return [*entities, *(layout.file("relations", w) for w in workers), layout.file("gates")]
+
+
+STATES = "entity-state", "relation-state"
+"""Adagrad's sum for each row, which every worker has in full. A warm start goes on from it."""
+
+
+def state_files(layout: Layout) -> list[str]:
+    entities = [layout.file(STATES[0], 0, part) for part in range(layout.partitions)]
+    return [*entities, layout.file(STATES[1])]
 
 
 class Tables:
@@ -95,6 +104,13 @@ def merge_shards(trained: Artifact, layout: Layout, draft: Draft) -> None:
     tables, whole = Tables(trained.path, layout), layout.merged()
     np.save(draft / whole.file("relations"), tables.relations)
     np.save(draft / whole.file("gates"), tables.algebra[:1])
+    *by_partition, of_relations = (trained / name for name in state_files(layout))
+    if of_relations.exists():
+        sums = np.empty((layout.entities, 1), np.float32)
+        for partition, path in enumerate(by_partition):
+            sums[partition :: layout.partitions] = np.load(path)
+        np.save(draft / whole.file(STATES[0]), sums)
+        np.save(draft / whole.file(STATES[1]), np.load(of_relations))
     if layout == whole:
         draft.adopt(trained, whole.file("entities"))
         return

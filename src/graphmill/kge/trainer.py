@@ -3,29 +3,36 @@
 import math
 import time
 from collections.abc import Generator
-from dataclasses import asdict
 from pathlib import Path
 
 from graphmill.kge.evaluation import evaluate
 from graphmill.kge.generations import Generations
+from graphmill.kge.inheritance import Inheritance
 from graphmill.kge.plan import RANKING_BYTES, Plan
 from graphmill.kge.shard import Shard
-from graphmill.kge.tables import Tables, weight_files
+from graphmill.kge.tables import Tables, state_files, weight_files
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Artifact, Draft
-from graphmill.training.loop import Epoch, best_epoch, fit
-from graphmill.training.workers import start_workers
+from graphmill.training.loop import Epoch, fit, history
+from graphmill.training.workers import Place, start_workers
 
 
 def train(
-    index: Artifact, buckets: Artifact, plan: Plan, work: Path, scratch: Path, draft: Draft
+    index: Artifact,
+    buckets: Artifact,
+    plan: Plan,
+    parent: Artifact | None,
+    work: Path,
+    place: Place,
+    draft: Draft,
 ) -> None:
     layout, learning, generations = plan.layout, plan.learning, Generations(work)
     known = [index / "train.npy", index / "valid.npy"]  # the test split has no say in the choice
+    inherited = parent and Inheritance(parent.path, index.path)
 
     def run_epochs(done: list[Epoch], bar: Bar) -> Generator[Epoch]:
         with start_workers(
-            layout.workers, scratch, Shard, buckets.path, layout, learning
+            layout.workers, place, Shard, buckets.path, layout, learning, inherited
         ) as workers:
             for epoch in range(len(done), learning.epochs):
                 old = generations.folder(epoch) if epoch else None
@@ -40,9 +47,8 @@ def train(
                 for each in sums:
                     new.checksums |= each
                 start, tables = time.perf_counter(), Tables(new.path, layout)
-                score = evaluate(
-                    tables, index / "stopping.npy", learning.valid_triples, known, RANKING_BYTES
-                )["mrr"]
+                sample = index / "stopping.npy", learning.valid_triples
+                score = evaluate(tables, *sample, known, RANKING_BYTES)[0]["mrr"]
                 totals = counts[0] | {"bytes_read": sum(each["bytes_read"] for each in counts)}
                 yield Epoch(losses[0], score, None, time.perf_counter() - start, totals)
 
@@ -50,9 +56,6 @@ def train(
     best = generations.best(epochs)
     if best is None:
         raise OSError(f"The checkpoint in {work} was changed during training. Run the job again.")
-    for name in weight_files(layout):
+    for name in weight_files(layout) + state_files(layout) * (learning.optimizer == "adagrad"):
         draft.adopt(best, name)
-    draft.facts |= {
-        "epochs": [asdict(each) for each in epochs],
-        "best_epoch": best_epoch(epochs) + 1,
-    }
+    draft.facts |= history(epochs)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from graphmill.runtime.errors import InputError
 
+TABLES = (".parquet", ".csv")
+
 
 def destination(
     named: str | Path, flag: str, suffixes: tuple[str, ...], inputs: Iterable[Path]

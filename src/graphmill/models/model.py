@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphmill.ingest.source import NodeSource, ReadOptions, locate
-from graphmill.models.destination import destination
+from graphmill.models.destination import TABLES, destination
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import READERS_BYTES, torch_bytes
 from graphmill.runtime.resources import Resources, budget_of, store_folder
@@ -16,8 +16,6 @@ from graphmill.store.store import Store
 
 if TYPE_CHECKING:
     from graphmill.models.links import Links
-
-TABLES = (".parquet", ".csv")
 
 
 def _candidates(links: "Links", path: str | Path | None, skip_unknown: bool) -> Any:
@@ -199,18 +197,13 @@ class Model:
         store = Store(store_folder(resources.store)) if resources.store else self._store
         budget = budget_of(resources, READERS_BYTES + torch_bytes())
 
-        from graphmill.models.node_outputs import node_outputs, prediction_columns
-        from graphmill.models.result_file import embedding_columns, with_ids, write_results
+        from graphmill.models.node_outputs import scoring_on
+        from graphmill.models.result_file import write_results
 
-        ids, chunks = node_outputs(store, self._version, source, budget, embeddings)
-        classes = self.classes
-        columns = (
-            embedding_columns(chunk)
-            if embeddings
-            else prediction_columns(chunk, classes, probabilities)
-            for chunk in chunks
-        )
-        return write_results(path, with_ids(ids, columns), reference(self._version))
+        with store.running():
+            scoring = scoring_on(store, self._version, source, budget)
+            chunks = scoring.embeddings() if embeddings else scoring.predictions(probabilities)
+            return write_results(path, chunks, reference(self._version))
 
 
 def load_model(model: str | Path, store: str | Path | None = None) -> Model:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,22 +10,28 @@ import pyarrow as pa
 from graphmill.graph.csr import Graph
 from graphmill.graph.features import Features, chunk_rows
 from graphmill.graph.layout import ORDER, reordered
-from graphmill.ingest.dataset import Dataset, Shape, ingest, survey
+from graphmill.ingest.dataset import Dataset, Shape, ingest
 from graphmill.ingest.source import NodeSource
+from graphmill.models.joined_features import join_stage, with_features
 from graphmill.models.prepared_rows import encode_like, first_layer_rows
-from graphmill.models.result_file import Columns
+from graphmill.models.reading import as_trained, survey_as_trained
+from graphmill.models.result_file import Columns, embedding_columns, with_ids
 from graphmill.models.sequence_outputs import cut_like, transformer_outputs
 from graphmill.quantize.code_features import CodeFeatures
-from graphmill.runtime.arrays import Rows, inverse
+from graphmill.quantize.config import CODEBOOK_FILES
+from graphmill.runtime.arrays import NodeIds, Rows, inverse, offsets_of
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
 from graphmill.runtime.progress import note
 from graphmill.sage.inference import Inference
 from graphmill.sage.prepared import Prepared
 from graphmill.store.artifacts import Artifact
-from graphmill.store.registry import reference
+from graphmill.store.durable import read_json
+from graphmill.store.registry import follow, reference
 from graphmill.store.store import Store
+from graphmill.training.evaluation import CLASSES
 from graphmill.training.loop import WEIGHTS
+from graphmill.training.objective import Objective
 
 
 def _training_graph(store: Store, version: Artifact) -> dict[str, Artifact]:
@@ -40,97 +46,160 @@ def _training_graph(store: Store, version: Artifact) -> dict[str, Artifact]:
     return found
 
 
-def _new_graph(store: Store, version: Artifact, source: NodeSource, budget: Budget) -> Dataset:
-    columns, expected = version["read"]["feature_columns"], version["dataset"]["features"]
-    source = replace(source, feature_columns=columns and tuple(columns))
-    shape = survey(store, source, budget)
-    if shape.width != expected:
-        raise InputError(
-            f"{source.files.get('nodes') or source.files['x']} has {shape.width:,} features, but "
-            f"{reference(version)} was trained on {expected:,}. Give it the same features."
-        )
-    budget.require(shape.least_bytes, shape.describe())
-    dataset = ingest(store, source, budget)
-    for text in dataset.record["notes"]:
-        note(text)
-    return dataset
-
-
 def _in_chunks(blocks: Iterator[Rows]) -> Iterator[Rows]:
     for block in blocks:
         step = min(chunk_rows(block.shape[1]), 1 << 17)
         yield from (block[at : at + step] for at in range(0, len(block), step))
 
 
-def _sage_outputs(
+@dataclass(frozen=True)
+class Scoring:
+    """A version, and a graph that is ready for it: one that a job prepared, or else a plain `dataset`."""
+
+    store: Store
+    version: Artifact
+    graph: dict[str, Artifact]
+    dataset: Dataset | None
+    budget: Budget
+
+    @property
+    def _memory(self) -> int:
+        return Shape(self.graph["ids"]["nodes"], 0).block_bytes(self.budget)
+
+    def positions(self, rows: NodeIds) -> NodeIds:
+        """The graph's numbers for some input rows."""
+        return (
+            inverse(np.load(self.graph["layout"] / ORDER))[rows] if "layout" in self.graph else rows
+        )
+
+    def _outputs(self, targets: NodeIds | None, embeddings: bool) -> Features:
+        graph = self.graph
+        if self.version["engine"] == "transformer":
+            return transformer_outputs(
+                self.store, self.version, graph, self.budget, targets, embeddings
+            )
+        rows: Features
+        with ExitStack() as stack:
+            if self.dataset is None:
+                rows = first_layer_rows(
+                    Prepared(graph["layout"], graph["features"], graph.get("means"))
+                )
+            elif self.version["quantization"]:
+                rows = CodeFeatures(graph["features"])
+            else:
+                rows = stack.enter_context(self.dataset.features())
+            edges = Graph((self.dataset["edges"] if self.dataset else graph["layout"]).path)
+            scratch = stack.enter_context(self.store.scratch())
+            return Inference(edges, rows, self.version / WEIGHTS, scratch, self._memory).run(
+                targets, embeddings
+            )
+
+    def logits(self, targets: NodeIds) -> Iterator[Rows]:
+        """Of sorted `positions`."""
+        return (chunk for _, chunk in self._outputs(targets, False).scan())
+
+    def _for_all(self, embeddings: bool) -> Iterator[Rows]:
+        """In the order of the user's file."""
+        outputs = self._outputs(None, embeddings)
+        if "layout" not in self.graph:
+            return _in_chunks(chunk for _, chunk in outputs.scan())
+        order = inverse(np.load(self.graph["layout"] / ORDER))
+        return _in_chunks(reordered(outputs, order, "float32", self._memory, "write"))
+
+    def embeddings(self) -> Iterator[Columns]:
+        return with_ids(self.graph["ids"], map(embedding_columns, self._for_all(True)))
+
+    def predictions(self, probabilities: bool) -> Iterator[Columns]:
+        objective, classes = (
+            Objective(**self.version["objective"]),
+            read_json(self.version / CLASSES),
+        )
+        chunks = (
+            prediction_columns(each, objective, classes, probabilities)
+            for each in self._for_all(False)
+        )
+        return with_ids(self.graph["ids"], chunks)
+
+
+def _ready(
     store: Store,
     version: Artifact,
     graph: dict[str, Artifact],
     dataset: Dataset | None,
-    memory: int,
-    embeddings: bool,
-) -> Features:
-    rows: Features
-    with ExitStack() as stack:
-        if dataset is None:
-            edges = graph["layout"]
-            rows = first_layer_rows(
-                Prepared(graph["layout"], graph["features"], graph.get("means"))
-            )
-        else:
-            edges = dataset["edges"]
-            rows = (
-                CodeFeatures(graph["features"])
-                if version["quantization"]
-                else stack.enter_context(dataset.features())
-            )
-        scratch = stack.enter_context(store.scratch())
-        return Inference(Graph(edges.path), rows, version / WEIGHTS, scratch, memory).run(
-            embeddings=embeddings
-        )
-
-
-def node_outputs(
-    store: Store, version: Artifact, source: NodeSource | None, budget: Budget, embeddings: bool
-) -> tuple[Artifact, Iterator[Rows]]:
-    """(ids, chunks of logits or embeddings) for the graph in `source`, or else the one trained on."""
-    if source is None:
-        dataset, graph = None, _training_graph(store, version)
-    else:
-        dataset = _new_graph(store, version, source, budget)
-        codes = encode_like(store, version, dataset) if version["quantization"] else None
-        graph = {"ids": dataset["ids"], "features": codes or dataset["features"]}
+    budget: Budget,
+) -> Scoring:
     shape = Shape(graph["ids"]["nodes"], version["dataset"]["features"])
     budget = budget.holding(graph["features"].facts.get("resident_bytes", 0))
     budget.require(shape.least_bytes, shape.describe())
-    memory = shape.block_bytes(budget)
-    if version["engine"] == "sage":
-        outputs = _sage_outputs(store, version, graph, dataset, memory, embeddings)
-    else:
-        if dataset and source:
-            graph |= cut_like(store, version, dataset, source.options.directed, budget)
-        outputs = transformer_outputs(store, version, graph, budget, embeddings)
-    if "layout" in graph:
-        blocks = reordered(
-            outputs, inverse(np.load(graph["layout"] / ORDER)), "float32", memory, "write"
-        )
-    else:
-        blocks = (chunk for _, chunk in outputs.scan())
-    return graph["ids"], _in_chunks(blocks)
+    return Scoring(store, version, graph, dataset, budget)
+
+
+def _new_dataset(store: Store, version: Artifact, source: NodeSource, budget: Budget) -> Dataset:
+    shape = survey_as_trained(store, version, source, budget)
+    budget.require(shape.least_bytes, shape.describe())
+    dataset = ingest(store, as_trained(version, source), budget)
+    for text in dataset.record["notes"]:
+        note(text)
+    if link := version["features_from"]:
+        if not (other := follow(store, link)):
+            raise InputError(
+                f"{reference(version)} takes features from {link['model']}, which is not in {store.root}."
+            )
+        dataset = with_features(dataset, store.run(join_stage(store, dataset, other, budget)))
+    return dataset
+
+
+def scoring_on(
+    store: Store, version: Artifact, source: NodeSource | None, budget: Budget
+) -> Scoring:
+    """For the graph in `source`, or else the one trained on."""
+    if source is None:
+        return _ready(store, version, _training_graph(store, version), None, budget)
+    dataset = _new_dataset(store, version, source, budget)
+    codes = encode_like(store, version, dataset) if version["quantization"] else None
+    graph = {"ids": dataset["ids"], "features": codes or dataset["features"]}
+    ready = _ready(store, version, graph, dataset, budget)
+    if version["engine"] == "transformer":
+        graph |= cut_like(store, version, dataset, source.options.directed, ready.budget)
+    return ready
+
+
+def _input_form(version: Artifact) -> list[object]:
+    codebooks = [version.files.get(name, {}).get("xxh3") for name in CODEBOOK_FILES]
+    return [
+        *(version[name] for name in ("engine", "read", "quantization", "features_from")),
+        version["dataset"]["features"],
+        codebooks,
+    ]
+
+
+def scoring_beside(
+    store: Store, version: Artifact, today: Artifact, source: NodeSource, budget: Budget
+) -> Scoring:
+    """For the graph in `source`, which `today` was trained on. What was prepared for that may serve."""
+    if _input_form(version) == _input_form(today):
+        return _ready(store, version, _training_graph(store, today), None, budget)
+    options = replace(source.options, directed=version["read"]["directed"])
+    return scoring_on(store, version, replace(source, options=options, labelled=False), budget)
 
 
 def prediction_columns(
-    logits: Rows, classes: list[int] | list[str], probabilities: bool
+    logits: Rows, objective: Objective, classes: list[int] | list[str], probabilities: bool
 ) -> Columns:
-    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-    odds /= odds.sum(axis=1, keepdims=True)
-    columns = {
-        "prediction": pa.array(classes).take(logits.argmax(axis=1)),
-        "confidence": pa.array(odds.max(axis=1)),
-    }
-    if probabilities:
-        columns |= {
-            f"probability_{name}": pa.array(each)
-            for name, each in zip(classes, odds.T, strict=True)
+    if objective.task == "regression":
+        return {
+            "prediction": pa.array(logits[:, 0].astype(float) * objective.scale + objective.mean)
         }
-    return columns
+    if objective.task == "multilabel":
+        odds, chosen = np.exp(-np.logaddexp(0, -logits)), logits > 0
+        names = pa.array(classes).take(np.nonzero(chosen)[1])
+        prediction = pa.LargeListArray.from_arrays(offsets_of(chosen.sum(axis=1)), names)
+        confidence = np.maximum(odds, 1 - odds).min(axis=1)
+    else:
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        odds /= odds.sum(axis=1, keepdims=True)
+        prediction, confidence = pa.array(classes).take(logits.argmax(axis=1)), odds.max(axis=1)
+    each_class = zip(classes, odds.T, strict=True) if probabilities else ()
+    return {"prediction": prediction, "confidence": pa.array(confidence)} | {
+        f"probability_{name}": pa.array(each) for name, each in each_class
+    }

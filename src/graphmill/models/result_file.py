@@ -15,7 +15,7 @@ from graphmill.store.artifacts import Artifact
 from graphmill.store.durable import replacing
 
 Columns = dict[str, pa.Array]
-NAME_COLUMNS = ("id", "prediction", "subject", "relation", "object", "rank")
+NAME_COLUMNS = ("id", "prediction", "subject", "relation", "object", "rank", "model")
 
 
 class IdReader:
@@ -41,6 +41,8 @@ def _for_csv(column: pa.Array) -> pa.Array:
     if pa.types.is_fixed_size_list(column.type):
         joined = pc.binary_join(column.cast(pa.list_(pa.string())), ",")
         return pc.binary_join_element_wise("[", joined, "]", "")
+    if pa.types.is_large_list(column.type):
+        column = pc.binary_join(column.cast(pa.list_(pa.string())), "|")
     if pa.types.is_string(column.type):
         # A spreadsheet would run text that starts like a formula; the apostrophe keeps it text.
         number = pc.match_substring_regex(column, r"^[-+][0-9]+(\.[0-9]+)?$")
@@ -59,6 +61,10 @@ def with_ids(ids: Artifact, chunks: Iterable[Columns]) -> Iterator[Columns]:
     reader = IdReader(ids)
     for chunk in chunks:
         yield {"id": reader.take(len(next(iter(chunk.values()))))} | chunk
+
+
+def naming(model: str, chunks: Iterable[Columns]) -> Iterator[Columns]:
+    return (each | {"model": pa.repeat(model, len(each["id"]))} for each in chunks)
 
 
 def write_results(path: Path, chunks: Iterable[Columns], model: str) -> int:

@@ -8,6 +8,7 @@ from graphmill.graph.features import DiskFeatures
 from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.dataset import Dataset
 from graphmill.models.prepared_rows import open_rows
+from graphmill.runtime.arrays import NodeIds
 from graphmill.runtime.memory import Budget, release_memory
 from graphmill.store.artifacts import Artifact
 from graphmill.store.store import Store
@@ -48,7 +49,12 @@ def cut_like(
 
 
 def transformer_outputs(
-    store: Store, version: Artifact, graph: dict[str, Artifact], budget: Budget, embeddings: bool
+    store: Store,
+    version: Artifact,
+    graph: dict[str, Artifact],
+    budget: Budget,
+    targets: NodeIds | None,
+    embeddings: bool,
 ) -> DiskFeatures:
     """In the layout's order."""
     shape = Architecture(**version["architecture"])
@@ -68,7 +74,7 @@ def transformer_outputs(
                 sequences,
                 layout,
                 open_rows(layout, graph["features"]),
-                None,
+                targets,
                 embeddings,
             ):
                 writer.append(tile)

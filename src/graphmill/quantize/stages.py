@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from graphmill.graph.stages import Matrix
-from graphmill.quantize.config import QuantizeConfig, Scheme
+from graphmill.quantize.config import CODEBOOK_FILES, QuantizeConfig, Scheme
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.store import Stage
 
@@ -57,3 +57,15 @@ def merge_stage(parts: Sequence[Artifact], codebook: Artifact | None) -> Stage:
         merge_codes(parts, codebook.path if codebook else None, draft)
 
     return Stage("codes", 1, parts, None, build)
+
+
+def carried_stage(parent: Artifact) -> Stage:
+    """A model's scheme and codebooks, keyed by their content, so that its descendants share their codes."""
+    files = {name: parent.files[name]["xxh3"] for name in CODEBOOK_FILES}
+
+    def build(draft: Draft) -> None:
+        draft.facts["scheme"] = parent["quantization"]
+        for name in files:
+            draft.adopt(parent, name)
+
+    return Stage("scheme", 1, (), [parent["quantization"], files], build)

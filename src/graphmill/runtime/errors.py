@@ -1,5 +1,9 @@
-"""The error that a user can put right."""
+"""The errors that a user can put right."""
 
 
 class InputError(ValueError):
     """Bad input or usage. The message names the file, the place and the remedy."""
+
+
+class ChangedInputError(InputError):
+    """A file was still being written, so a later try may succeed."""

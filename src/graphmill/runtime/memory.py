@@ -21,6 +21,7 @@ KIB, MIB, GIB = 2**10, 2**20, 2**30
 READERS_BYTES = 300 * MIB  # Python, numpy, numba with its compiler, pyarrow and polars
 PREFECT_BYTES = 300 * MIB  # the client, and the embedded server
 WORKER_BYTES = 160 * MIB  # Python, numpy and numba in a worker's own process
+RAY_BYTES = 100 * MIB
 TORCH_BYTES = 180 * MIB
 CUDA_LIBRARY_BYTES = 330 * MIB  # a CUDA build of torch maps these even when it runs on the CPU
 

@@ -16,6 +16,7 @@ from graphmill.runtime.settings import (
     one_of,
     setting,
 )
+from graphmill.training.objective import Metric, metric_setting
 
 _FANOUTS = Check(
     lambda values: (
@@ -73,6 +74,7 @@ class SageConfig:
         "Default: 25 a hop, or 10 on a large graph or with more than two layers.",
         _FANOUTS,
     )
+    metric: Metric | None = metric_setting()
     seed: int = setting(0, "Seed of the weights, the batches, sampling and dropout.", SEED)
 
     batches: Literal["partition", "random"] | None = setting(

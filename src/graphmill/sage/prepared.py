@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from graphmill.sage.plan import Sampling
 from graphmill.store.artifacts import Artifact
+from graphmill.training.objective import Objective
 
 
 @dataclass(frozen=True)
@@ -55,3 +56,5 @@ class TrainingInputs:
     labels: Artifact
     profile: Artifact
     traces: Artifact
+    objective: Objective
+    parent: Artifact | None

@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 
@@ -33,7 +32,10 @@ from graphmill.sage.traces import Trace, TraceSource
 from graphmill.store.artifacts import Draft
 from graphmill.training.adam import Adam, Tensors
 from graphmill.training.checkpoint import TensorCheckpoints
-from graphmill.training.loop import WEIGHTS, Epoch, best_epoch, fit
+from graphmill.training.loop import WEIGHTS, Epoch, fit, history
+from graphmill.training.losses import Loss
+from graphmill.training.metrics import judge, validation_of, verdict_width
+from graphmill.training.warm_start import OutputMap, carry_over
 
 
 def _gatherer(features: Features, hot: NodeIds, sampling: Sampling) -> Gatherer:
@@ -65,16 +67,17 @@ class Trainer:
         self._inputs, self._plan, self._work, self._scratch = inputs, plan, work, scratch
         self._features = features
         self._members = np.load(inputs.profile / MEMBERS)
-        self._labels = {
-            name: torch.from_numpy(np.load(inputs.labels / f"{name}_labels.npy"))
-            for name in ("train", "valid")
-        }
         sampling, learning = plan.sampling, plan.learning
-        self._steps = -(-len(self._labels["train"]) // sampling.batch_size)
+        labels = np.load(inputs.labels / "train_labels.npy")
+        self._loss = Loss(inputs.objective, labels, learning.label_smoothing)
+        self._steps = -(-len(labels) // sampling.batch_size)
         self._most_rows = sampling.most_rows(len(self._features))
         self._width = self._features.width // (1 + sampling.neighbor_means)
         widths = [self._width, *[learning.hidden] * (sampling.layers - 1), inputs.labels["classes"]]
         self._weights = initial_weights(widths, sampling.seed)
+        if inputs.parent:
+            outputs = OutputMap(inputs.parent, inputs.labels, inputs.objective)
+            carry_over(self._weights, f"layers.{sampling.layers - 1}", inputs.parent, outputs)
         self._network = Network(
             self._weights, self._most_rows, len(self._members), self._plan.shared_masks
         )
@@ -109,31 +112,29 @@ class Trainer:
         batch, dropout = loaded.batch, self._plan.learning.dropout
         stream = (self._plan.sampling.seed, DROPOUT_STREAM, epoch, step)
         logits = self._network.forward(loaded.inputs, batch, dropout, stream)
-        targets = self._labels["train"][batch.examples].long()[:, None]
-        log_odds = torch.log_softmax(logits, 1)
-        loss = -float(log_odds.gather(1, targets).sum())
-        spread = self._plan.learning.label_smoothing
-        gradient = log_odds.exp_().sub_(spread / logits.shape[1])
-        gradient.scatter_(1, targets, spread - 1, reduce="add").div_(len(targets))
+        loss = self._loss(leaf := logits.detach().requires_grad_(), batch.examples)
+        (gradient,) = torch.autograd.grad(loss / len(logits), leaf)
         self._network.backward(gradient, batch, dropout)
         self._optimizer.step(self._network.gradients)
-        return loss
+        return float(loss.detach())
 
     def _validate(
         self, batches: Iterator[Loaded], loader: Loader
     ) -> tuple[float | None, float | None, float]:
-        """The accuracy, the loss, and the seconds spent computing them."""
-        right, loss, seen, seconds = 0, 0.0, 0, 0.0
+        """The score, the loss, and the seconds spent computing them."""
+        objective, labels = (
+            self._inputs.objective,
+            np.load(self._inputs.labels / "valid_labels.npy"),
+        )
+        verdicts, seconds = np.empty((len(labels), verdict_width(objective)), np.float32), 0.0
+        seen = np.zeros(len(labels), bool)
         for loaded in batches:
             with loader.paused():
-                start = time.perf_counter()
-                logits = self._network.forward(loaded.inputs, loaded.batch)
-                targets = self._labels["valid"][loaded.batch.examples].long()
-                right += int((logits.argmax(1) == targets).sum())
-                loss += float(torch.nn.functional.cross_entropy(logits, targets, reduction="sum"))
-                seen += len(targets)
+                start, rows = time.perf_counter(), loaded.batch.examples
+                logits = self._network.forward(loaded.inputs, loaded.batch).numpy()
+                verdicts[rows], seen[rows] = judge(objective, logits, labels[rows]), True
                 seconds += time.perf_counter() - start
-        return (right / seen, loss / seen, seconds) if seen else (None, None, seconds)
+        return *validation_of(objective, verdicts[seen], labels[seen]), seconds
 
     def _epochs(self, done: list[Epoch], bar: Bar) -> Generator[Epoch]:
         source, loader = self._open()
@@ -163,7 +164,7 @@ class Trainer:
                 )
                 read = loader.bytes_read
                 counts["bytes_read"], read_before = read - read_before, read
-                yield Epoch(loss / len(self._labels["train"]), *valid, dict(counts))
+                yield Epoch(loss / len(self._loss), *valid, dict(counts))
 
     def train(self, draft: Draft) -> None:
         learning = self._plan.learning
@@ -172,7 +173,4 @@ class Trainer:
         for epoch, sampling in zip(epochs, self._inputs.traces["epoch_seconds"], strict=False):
             epoch.seconds += sampling
         (draft / WEIGHTS).write_bytes(safetensors.torch.save(checkpoints.best))
-        draft.facts |= {
-            "epochs": [asdict(each) for each in epochs],
-            "best_epoch": best_epoch(epochs) + 1,
-        }
+        draft.facts |= history(epochs)

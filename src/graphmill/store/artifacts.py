@@ -1,5 +1,6 @@
 """An artifact: an immutable folder whose manifest lists its facts and its files' checksums."""
 
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ class Artifact:
     facts: Facts
     cached: bool = field(default=True, compare=False)
     seconds: float = field(default=0.0, compare=False)
+    peak_bytes: int | None = field(default=None, compare=False)
+    """Of the whole job, while this was built."""
 
     def __truediv__(self, name: str) -> Path:
         return self.path / name
@@ -31,12 +34,17 @@ class Artifact:
     def __getitem__(self, fact: str) -> Any:
         return self.facts[fact]
 
+    @property
+    def files(self) -> dict[str, Facts]:
+        return dict(read_json(self / MANIFEST)["files"])
+
     def as_stage(self) -> Facts:
         """Its entry in a job's list of stages."""
         return {
             "name": self.stage,
             "cached": self.cached,
             "seconds": self.seconds,
+            "peak_memory_bytes": self.peak_bytes,
             "path": str(self.path),
         }
 
@@ -56,7 +64,11 @@ class Draft:
     def adopt(self, artifact: Artifact, name: str) -> None:
         """Take in another artifact's file, without reading it again."""
         link_or_copy(artifact / name, self / name)
-        self.checksums[name] = read_json(artifact / MANIFEST)["files"][name]["xxh3"]
+        self.checksums[name] = artifact.files[name]["xxh3"]
+
+    def copy(self, artifact: Artifact, name: str) -> None:
+        """Unlike a link, it outlives damage to the artifact."""
+        shutil.copyfile(artifact / name, self / name)
 
     def _complete_checksums(self) -> dict[str, str]:
         for file in self.path.iterdir():
@@ -78,20 +90,21 @@ class Draft:
         write_json(self / MANIFEST, record | {"facts": self.facts, "files": files})
 
 
-def _is_intact(file: Path, expected: Facts) -> bool:
+def _is_intact(file: Path, expected: Facts, thorough: bool) -> bool:
     if not file.is_file() or (status := file.stat()).st_size != expected["bytes"]:
         return False
-    return bool(status.st_mtime_ns == expected["mtime_ns"] or checksum(file) == expected["xxh3"])
+    untouched = status.st_mtime_ns == expected["mtime_ns"] and not thorough
+    return bool(untouched or checksum(file) == expected["xxh3"])
 
 
-def open_artifact(path: Path) -> Artifact | None:
-    """The artifact in a folder, or None where it is missing or damaged."""
+def open_artifact(path: Path, thorough: bool = False) -> Artifact | None:
+    """The artifact in a folder, or None where it is missing or damaged. `thorough` reads every byte."""
     manifest = read_json(path / MANIFEST)
     try:
         if manifest["format"] > FORMAT:
             raise InputError(f"{path} was written by a newer graphmill. Upgrade to open it.")
-        if all(_is_intact(path / name, file) for name, file in manifest["files"].items()):
+        if all(_is_intact(path / name, file, thorough) for name, file in manifest["files"].items()):
             return Artifact(manifest["stage"], manifest["key"], path, manifest["facts"])
-    except (KeyError, TypeError):
+    except (KeyError, TypeError, FileNotFoundError):
         pass
     return None

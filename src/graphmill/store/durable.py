@@ -1,13 +1,16 @@
 """Writes that a crash leaves either whole or absent."""
 
+import fcntl
 import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from graphmill.store.keys import key_of
 
 
 def sync(path: Path) -> None:
@@ -22,14 +25,23 @@ def sync(path: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A name to write under. The file becomes `path` on success, and goes on failure."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    stem = f".{key_of(path.name)[:8]}"
+    for left in path.parent.glob(f"{stem}-*.partial"):  # by a writer that was killed
+        with suppress(OSError), left.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.fstat(file.fileno()).st_size:  # an empty one may be about to be locked
+                left.unlink()
+    partial = path.with_name(f"{stem}-{uuid.uuid4().hex}.partial")
+    claim = partial.open("wb")
     try:
+        fcntl.flock(claim, fcntl.LOCK_EX)
         yield partial
         sync(partial)
         partial.replace(path)
         sync(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+        claim.close()
 
 
 def link_or_copy(source: Path, target: Path) -> None:

@@ -1,10 +1,12 @@
 """Users' files, known by their content."""
 
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphmill.runtime.errors import InputError
+from graphmill.runtime.errors import ChangedInputError, InputError
 from graphmill.store.durable import read_json, write_json
 from graphmill.store.keys import checksum, key_of
 
@@ -26,9 +28,20 @@ class InputFile:
 
     def check_unchanged(self) -> None:
         if not self.path.exists() or _stamp(self.path) != self.stamp:
-            raise InputError(
+            raise ChangedInputError(
                 f"{self.path} changed while it was being read. Run again once it is complete."
             )
+
+
+@contextmanager
+def unchanging(files: Iterable[InputFile]) -> Iterator[None]:
+    """Reading that fails because a file changed under it says so, not that the file is bad."""
+    try:
+        yield
+    except Exception:
+        for file in files:
+            file.check_unchanged()
+        raise
 
 
 class InputIndex:

@@ -1,17 +1,18 @@
-"""Model versions: `models/NAME/3/` is one, and `models/NAME/promoted.json` names the current one."""
+"""Model versions: `models/NAME/3/` is one."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 from graphmill.runtime.errors import InputError
-from graphmill.store.artifacts import MANIFEST, Artifact, Draft, open_artifact
-from graphmill.store.durable import read_json, sync, write_json
+from graphmill.store.artifacts import MANIFEST, Artifact, Draft, Facts
+from graphmill.store.durable import sync
+from graphmill.store.standing import read_standing
 from graphmill.store.store import Store
 
 _NAME = re.compile(r"\w[\w.-]{0,59}")
-_PROMOTED = "promoted.json"
 
 
 def check_name(name: str) -> str:
@@ -32,34 +33,47 @@ def reference(version: Artifact) -> str:
     return f"{version['name']}@{version['version']}"
 
 
-def _numbers(folder: Path) -> list[int]:
-    return sorted(int(each.name) for each in folder.glob("*") if each.name.isdecimal())
+def model_names(store: Store) -> list[str]:
+    return sorted(
+        each.name for each in store.root.glob("models/*") if version_numbers(store, each.name)
+    )
+
+
+def version_numbers(store: Store, name: str) -> list[int]:
+    folders = (store.root / "models" / name).glob("*")
+    return sorted(int(each.name) for each in folders if each.name.isdecimal())
+
+
+def open_version(store: Store, name: str, number: int | str | None) -> Artifact | None:
+    """None where it is missing or damaged."""
+    return store.open(store.root / "models" / name / str(number))
+
+
+def newest_first(store: Store, name: str) -> Iterator[Artifact]:
+    numbers = reversed(version_numbers(store, name))
+    return filter(None, (open_version(store, name, number) for number in numbers))
 
 
 def register(store: Store, name: str, key: str, fill: Callable[[Draft], None]) -> Artifact:
-    """Promote the version of `name` that has this key, after making it if there is none."""
-    folder = store.folder("models") / name
+    """The version of `name` that has this key, made if there is none."""
     with store.lock(f"model-{name}"):
-        numbers = _numbers(folder)
-        kept = (open_artifact(folder / str(number)) for number in reversed(numbers))
-        version = next((each for each in kept if each and each.key == key), None)
-        if version is None:
-            path = folder / str(max(numbers, default=0) + 1)
-            with store.draft() as draft:
-                fill(draft)
-                draft.facts |= {"name": name, "version": int(path.name)}
-                draft.seal("register", key, [])
-                folder.mkdir(exist_ok=True)
-                draft.path.rename(path)
-                sync(folder)
-            version = replace(_open_version(path), cached=False)
-        if read_json(folder / _PROMOTED) != {"version": version["version"]}:
-            write_json(folder / _PROMOTED, {"version": version["version"]})
-    return version
+        if version := next((each for each in newest_first(store, name) if each.key == key), None):
+            return version
+        taken = [*version_numbers(store, name), *map(int, read_standing(store, name).decisions)]
+        path = store.folder("models") / name / str(max(taken, default=0) + 1)
+        with store.draft() as draft:
+            fill(draft)
+            made = datetime.now(UTC).isoformat(timespec="seconds")
+            draft.facts |= {"name": name, "version": int(path.name), "created": made}
+            draft.seal("register", key, [])
+            path.parent.mkdir(exist_ok=True)
+            draft.path.rename(path)
+            sync(path.parent)
+        return replace(_require_version(store, path), cached=False)
 
 
-def _open_version(path: Path) -> Artifact:
-    version = open_artifact(path)
+def _require_version(store: Store, path: Path) -> Artifact:
+    version = store.open(path)
     if version is None or version.stage != "register":
         raise InputError(f"{path} is damaged, or is not a model's folder. Train the model again.")
     return version
@@ -68,16 +82,38 @@ def _open_version(path: Path) -> Artifact:
 def find_version(store: Store, model: str | Path) -> Artifact:
     """The version that `name`, `name@3` or a folder stands for."""
     name, _, number = str(model).partition("@")
-    folder = store.root / "models" / name
-    if isinstance(model, str) and _NAME.fullmatch(name) and (numbers := _numbers(folder)):
-        promoted = read_json(folder / _PROMOTED) or {"version": numbers[-1]}
-        number = number or str(promoted["version"])
+    if (
+        isinstance(model, str)
+        and _NAME.fullmatch(name)
+        and (numbers := version_numbers(store, name))
+    ):
+        number, listed = (
+            number or str(read_standing(store, name).version or ""),
+            ", ".join(map(str, numbers)),
+        )
+        if not number:
+            raise InputError(
+                f"No version of {name} is promoted. Its versions are {listed}. "
+                f"Choose one with `graphmill models promote {name}@N`."
+            )
         if not number.isdecimal() or int(number) not in numbers:
-            listed = ", ".join(map(str, numbers))
             raise InputError(f"{name} has no version {number}. Its versions are {listed}.")
-        return _open_version(folder / str(int(number)))
+        return _require_version(store, store.root / "models" / name / str(int(number)))
     if (Path(model) / MANIFEST).exists():
-        return _open_version(Path(model).resolve())
-    names = sorted(each.name for each in (store.root / "models").glob("*"))
+        return _require_version(store, Path(model).resolve())
+    names = model_names(store)
     known = f"It holds {', '.join(names)}." if names else "Train one, or pass the right --store."
     raise InputError(f"There is no model {str(model)!r} in {store.root}. {known}")
+
+
+def link_to(version: Artifact) -> Facts:
+    """How one version names another that it was made from."""
+    return {"model": reference(version), "key": version.key, "path": str(version.path)}
+
+
+def follow(store: Store, link: Facts) -> Artifact | None:
+    """In this store, or else where it was."""
+    places = store.root.joinpath("models", *link["model"].split("@")), Path(link["path"])
+    return next(
+        (each for each in map(store.open, places) if each and each.key == link["key"]), None
+    )

@@ -1,5 +1,6 @@
 """Finding and building artifacts. Any number of processes may share one store."""
 
+import os
 import shutil
 import time
 import uuid
@@ -12,7 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.memory import release_memory
+from graphmill.runtime.memory import release_memory, watch_memory
 from graphmill.runtime.progress import note
 from graphmill.store.artifacts import Artifact, Draft, open_artifact
 from graphmill.store.durable import sync
@@ -60,9 +61,16 @@ class Store:
             ) from None
         return self.root / name
 
+    def open(self, path: Path) -> Artifact | None:
+        """Also marks it as used, so that clean-up spares it while this job is `running`."""
+        if path.is_relative_to(self.root) and path.exists():
+            with suppress(OSError, InputError), self.lock("use"):
+                os.utime(path)
+        return open_artifact(path)
+
     def find(self, name: str) -> Artifact | None:
         """The artifact whose folder is called `name`, if it and any `parts` that it names are intact."""
-        artifact = open_artifact(self.root / "artifacts" / name)
+        artifact = self.open(self.root / "artifacts" / name)
         parts = artifact.facts.get("parts", {}).values() if artifact else ()
         return artifact if all(map(self.find, parts)) else None
 
@@ -96,9 +104,10 @@ class Store:
         if not (artifact := self.find(name)):
             with self.lock(name):
                 if not (artifact := self.find(name)):
-                    with self.draft() as draft:
+                    with watch_memory() as peak, self.draft() as draft:
                         stage.build(draft)
                         artifact = self._commit(draft, stage.name, stage.key, stage.inputs)
+                    artifact = replace(artifact, peak_bytes=peak.sample())
                     shutil.rmtree(self.root / "work" / name, ignore_errors=True)
                     release_memory()
         return replace(artifact, seconds=time.perf_counter() - start)
@@ -139,9 +148,21 @@ class Store:
                 with suppress(Timeout, OSError), FileLock(other / "lease", timeout=0):
                     shutil.rmtree(other)
             path.mkdir()
+            (path / "began").touch()
             lease.acquire()
         try:
             yield path
         finally:
             shutil.rmtree(path, ignore_errors=True)
             lease.release()
+
+    running = scratch
+    """While this is held, clean-up removes nothing that has been opened since it began."""
+
+    def beginnings(self) -> list[int]:
+        """When each holder of scratch space began, by the file system's clock. Ask while holding some."""
+        found = []
+        for marker in self.root.glob("scratch/*/began"):
+            with suppress(FileNotFoundError):
+                found.append(marker.stat().st_mtime_ns)
+        return found

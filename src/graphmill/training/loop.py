@@ -4,8 +4,8 @@ import math
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass, field
-from typing import Protocol
+from dataclasses import asdict, dataclass, field
+from typing import Any, Protocol
 
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Bar, note
@@ -33,6 +33,11 @@ def best_epoch(epochs: list[Epoch]) -> int:
         return epochs[index].valid_score or 0, -(epochs[index].valid_loss or 0), index
 
     return max(range(len(epochs)), key=merit)
+
+
+def history(epochs: list[Epoch]) -> dict[str, Any]:
+    """As an artifact's facts."""
+    return {"epochs": [asdict(each) for each in epochs], "best_epoch": best_epoch(epochs) + 1}
 
 
 class Checkpoints(Protocol):

@@ -15,12 +15,8 @@ def _end_with_the_job() -> None:
 
 
 def _serve(job: Connection) -> None:
-    import torch.distributed
-
     member, rendezvous, make, args = job.recv()
-    torch.distributed.init_process_group(
-        "gloo", f"file://{rendezvous}", rank=member.rank, world_size=member.workers
-    )
+    member.join(rendezvous)
     held, unsent = make(member, *args), 0.0
 
     def advance(amount: float) -> None:

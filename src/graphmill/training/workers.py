@@ -18,6 +18,7 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.threads import thread_count
 
 Advance = Callable[[float], None]
+LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 
 
 class WorkerError(OSError):
@@ -31,6 +32,14 @@ class Member:
     rank: int = 0
     workers: int = 1
 
+    def join(self, rendezvous: Path) -> None:
+        if self.workers > 1:
+            import torch.distributed
+
+            torch.distributed.init_process_group(
+                "gloo", f"file://{rendezvous}", rank=self.rank, world_size=self.workers
+            )
+
     def sum(self, values: Array) -> None:
         """Replace contiguous values by their sum over all workers."""
         if self.workers > 1:
@@ -38,6 +47,14 @@ class Member:
             import torch.distributed
 
             torch.distributed.all_reduce(torch.from_numpy(values))
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where workers run, and a folder that all of them reach."""
+
+    scratch: Path
+    on_ray: bool = False
 
 
 class Workers(Protocol):
@@ -59,7 +76,6 @@ class _Processes:
 
     def start(self, threads: int) -> Connection:
         ours, theirs = Pipe()
-        loopback = "lo" if sys.platform == "linux" else "lo0"
         with theirs:
             self._processes[ours] = subprocess.Popen(
                 [
@@ -72,7 +88,7 @@ class _Processes:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | {"OMP_NUM_THREADS": str(threads), "GLOO_SOCKET_IFNAME": loopback},
+                env=os.environ | {"OMP_NUM_THREADS": str(threads), "GLOO_SOCKET_IFNAME": LOOPBACK},
                 start_new_session=True,  # Ctrl-C is for the job, which then stops its workers
             )
         return ours
@@ -125,9 +141,16 @@ class _Processes:
 
 @contextmanager
 def start_workers(
-    count: int, scratch: Path, make: Callable[..., Any], *args: Any
+    count: int, place: Place, make: Callable[..., Any], *args: Any
 ) -> Iterator[Workers]:
-    """Give each worker `make(member, *args)`. A lone worker is this process."""
+    """Give each worker `make(member, *args)`. Off a cluster, a lone worker is this process."""
+    rendezvous = place.scratch / "rendezvous"
+    if place.on_ray:
+        from graphmill.training.ray_workers import start_actors
+
+        with start_actors(count, rendezvous, make, args) as actors:
+            yield actors
+        return
     if count == 1:
         yield _InThisProcess(make(Member(), *args))
         return
@@ -135,7 +158,7 @@ def start_workers(
     try:
         connections = [processes.start(max(1, thread_count() // count)) for _ in range(count)]
         for rank, connection in enumerate(connections):
-            connection.send((Member(rank, count), scratch / "rendezvous", make, args))
+            connection.send((Member(rank, count), rendezvous, make, args))
         processes.results(lambda _: None)
         yield processes
     finally:

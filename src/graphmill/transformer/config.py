@@ -14,6 +14,7 @@ from graphmill.runtime.settings import (
     one_of,
     setting,
 )
+from graphmill.training.objective import Metric, metric_setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,11 +87,7 @@ class TransformerConfig:
     warmup: float = setting(0.1, "Share of the steps over which the step size rises.", FRACTION)
     decay_power: float = setting(1.0, "Power of its fall to zero; 0 holds it level.", at_least(0))
     weight_decay: float = setting(0.01, "AdamW's decay of the matrices.", at_least(0))
-    metric: Literal["accuracy", "roc_auc"] = setting(
-        "accuracy",
-        "What validation picks the epoch by. roc_auc needs two classes.",
-        one_of("accuracy", "roc_auc"),
-    )
+    metric: Metric | None = metric_setting()
     seed: int = setting(0, "Seed of the weights, the order of sequences and dropout.", SEED)
     sequence_length: int | None = setting(
         None,

@@ -19,7 +19,7 @@ Matrices = Sequence[torch.Tensor]
 
 
 def _zeros(count: int) -> Array:
-    return aligned_zeros(1, count)[0, :count]  # type: ignore[no-any-return]
+    return aligned_zeros(1, count)[0, :count]
 
 
 def _to_strips(matrix: Rows) -> Array:

@@ -41,7 +41,6 @@ class Learning:
     weight_decay: float
     label_smoothing: float
     consistency: float
-    metric: str
     switch_freq: int
     reform: bool
     beta: float | None
@@ -122,17 +121,11 @@ def fitting_length(
     return length
 
 
-def make_plan(
-    config: TransformerConfig, size: DataSize, degree: float, workers: int, budget: Budget
-) -> Plan:
+def make_plan(config: TransformerConfig, size: DataSize, workers: int, budget: Budget) -> Plan:
     if config.heads % workers:
         fewer = max(count for count in range(1, workers) if config.heads % count == 0)
         raise InputError(
             f"--workers {workers} does not divide --heads {config.heads}. Try --workers {fewer}."
-        )
-    if config.metric == "roc_auc" and size.classes != 2:
-        raise InputError(
-            f"--metric roc_auc needs two classes, and there are {size.classes}. Use accuracy."
         )
     few, gt = size.train < FEW_LABELS, config.model == "gt"
     shape = Architecture(
@@ -150,7 +143,7 @@ def make_plan(
         input_dropout=given_or(config.input_dropout, 0.8 if few else 0.2),
     )
     length = fitting_length(
-        shape, size.nodes, degree, budget, workers, True, config.sequence_length, config.reform
+        shape, size.nodes, size.degree, budget, workers, True, config.sequence_length, config.reform
     )
     sequences = -(-size.nodes // length)
     learning = Learning(
@@ -162,7 +155,6 @@ def make_plan(
         weight_decay=config.weight_decay,
         label_smoothing=given_or(config.label_smoothing, smoothing(size) if gt else 0.0),
         consistency=given_or(config.consistency, 0.5 if few else 0.0),
-        metric=config.metric,
         switch_freq=config.switch_freq,
         reform=config.reform,
         beta=config.beta,

@@ -16,7 +16,9 @@ from graphmill.runtime.jit import random_key
 from graphmill.store.artifacts import Artifact
 from graphmill.training.adam import Adam, Tensors
 from graphmill.training.loop import Epoch
-from graphmill.training.metrics import class_metrics, judge
+from graphmill.training.losses import Loss
+from graphmill.training.metrics import judge, validation_of, verdict_width
+from graphmill.training.objective import Objective
 from graphmill.training.workers import Advance, Member
 from graphmill.transformer.inference import attention_at_rest
 from graphmill.transformer.network import Network
@@ -42,6 +44,8 @@ class TrainingInputs:
     split: Artifact
     labels: Artifact
     open_features: Callable[[], Features]
+    objective: Objective
+    parent: Artifact | None = None
 
 
 def feature_scale(inputs: TrainingInputs) -> float:
@@ -87,6 +91,10 @@ class Replica:
                 nodes[order],
                 np.load(inputs.labels / f"{split}_labels.npy")[order],
             )
+        self._objective = inputs.objective
+        self._loss = Loss(
+            inputs.objective, self._labelled["train"][1], plan.learning.label_smoothing
+        )
         self._steps, self._checks = self._holding("train"), self._holding("valid")
         self._reformed: tuple[tuple[int, float], Pattern, int] | None = None
 
@@ -125,26 +133,28 @@ class Replica:
     def differentiate(
         self, number: int, attention: Pattern | str, key: int, consistency: float
     ) -> tuple[float, Tensors]:
-        """The labelled nodes' mean cross-entropy, plus `consistency` times all nodes' against guesses."""
-        sequence, (nodes, labels) = self._reader.read(number), self._labelled["train"]
-        (span, rows), smoothing = sequence.among(nodes), self._plan.learning.label_smoothing
-        classes = self._plan.shape.classes
-        targets = torch.full((len(rows), classes), smoothing / classes)
-        targets[np.arange(len(rows)), labels[span]] += 1 - smoothing
-        targets /= self._steps[number]
-        if consistency:
-            guesses = self._guesses(sequence, attention).mul_(consistency / sequence.pattern.nodes)
-            targets = guesses.index_add_(0, torch.from_numpy(rows), targets)
-            rows = np.arange(len(guesses))
+        """The labelled nodes' mean loss, plus `consistency` times all nodes' against guesses."""
+        sequence = self._reader.read(number)
+        span, labelled = sequence.among(self._labelled["train"][0])
+        guessing = consistency and self._objective.task == "classification"
+        guesses = self._guesses(sequence, attention) if guessing else None
+        rows = labelled if guesses is None else np.arange(len(guesses))
+        places = np.searchsorted(rows, labelled)
 
         def loss_of(tile: slice, logits: torch.Tensor) -> torch.Tensor:
-            return -(logits.log_softmax(1) * targets[tile]).sum()
+            first, last = np.searchsorted(places, [tile.start, tile.stop])
+            chosen = logits if guesses is None else logits[places[first:last] - tile.start]
+            loss = self._loss(chosen, span.start + np.arange(first, last)) / self._steps[number]
+            if guesses is None:
+                return loss
+            agreement = (logits.log_softmax(1) * guesses[tile]).sum()
+            return loss - consistency / sequence.pattern.nodes * agreement
 
         return self._network.differentiate(sequence, attention, rows, loss_of, key)
 
     def _validate(self) -> tuple[float | None, float | None]:
         nodes, labels = self._labelled["valid"]
-        verdicts = np.zeros((len(nodes), 3), np.float32)
+        verdicts = np.zeros((len(nodes), verdict_width(self._objective)), np.float32)
         for number in self._checks:
             sequence = self._reader.read(number)
             span, rows = sequence.among(nodes)
@@ -153,16 +163,14 @@ class Replica:
                 sequence, attention_at_rest(self._plan.shape, sequence.pattern), rows
             ):
                 verdicts[done : done + len(logits)] = judge(
-                    logits.numpy(), labels[done : done + len(logits)]
+                    self._objective, logits.numpy(), labels[done : done + len(logits)]
                 )
                 done += len(logits)
             del sequence
         if not len(nodes):
             return None, None
         self._member.sum(verdicts)
-        return class_metrics(verdicts, labels, self._plan.shape.classes)[
-            self._plan.learning.metric
-        ], float(verdicts[:, 1].mean())
+        return validation_of(self._objective, verdicts, labels)
 
     def run_epoch(
         self, advance: Advance, epoch: int, beta: float | None, state: State

@@ -1,7 +1,6 @@
 """Training: sequences in, the weights with the best validation score out."""
 
 from collections.abc import Generator
-from dataclasses import asdict
 from pathlib import Path
 
 import safetensors.torch
@@ -10,20 +9,24 @@ import torch
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Draft
 from graphmill.training.checkpoint import TensorCheckpoints
-from graphmill.training.loop import WEIGHTS, Epoch, best_epoch, fit
-from graphmill.training.workers import start_workers
+from graphmill.training.loop import WEIGHTS, Epoch, fit, history
+from graphmill.training.warm_start import OutputMap, carry_over
+from graphmill.training.workers import Place, start_workers
 from graphmill.transformer.plan import Plan
 from graphmill.transformer.reformation import tuned_beta
 from graphmill.transformer.replica import Replica, TrainingInputs, feature_scale, start_optimizer
 
 
-def train(inputs: TrainingInputs, plan: Plan, work: Path, scratch: Path, draft: Draft) -> None:
+def train(inputs: TrainingInputs, plan: Plan, work: Path, place: Place, draft: Draft) -> None:
     learning, scale = plan.learning, feature_scale(inputs)
     weights, optimizer = start_optimizer(plan, scale)
+    if inputs.parent:
+        outputs = OutputMap(inputs.parent, inputs.labels, inputs.objective)
+        carry_over(weights, "classes", inputs.parent, outputs)
     state = weights | optimizer.state
 
     def run_epochs(done: list[Epoch], bar: Bar) -> Generator[Epoch]:
-        with start_workers(plan.workers, scratch, Replica, inputs, plan, scale) as workers:
+        with start_workers(plan.workers, place, Replica, inputs, plan, scale) as workers:
             while True:
                 beta = learning.beta
                 if learning.reform and beta is None:
@@ -39,7 +42,4 @@ def train(inputs: TrainingInputs, plan: Plan, work: Path, scratch: Path, draft: 
     checkpoints = TensorCheckpoints(work, weights, optimizer.state)
     epochs = fit(run_epochs, checkpoints, learning.epochs, learning.patience)
     (draft / WEIGHTS).write_bytes(safetensors.torch.save(checkpoints.best))
-    draft.facts |= {
-        "epochs": [asdict(each) for each in epochs],
-        "best_epoch": best_epoch(epochs) + 1,
-    }
+    draft.facts |= history(epochs)

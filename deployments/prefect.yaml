@@ -1,0 +1,29 @@
+# The four flows, for a Prefect server of your own. graphmill must be installed where the worker runs.
+#
+#   prefect work-pool create graphmill --type process
+#   prefect --no-prompt deploy --prefect-file deployments/prefect.yaml --all
+#   prefect worker start --pool graphmill
+#   prefect deployment run train-sage/graphmill -p data=/data/papers -p 'resources={"store": "/data/store"}'
+#
+# A worker's runs start in an empty folder, so paths must be absolute. Give the store in each run, or
+# as GRAPHMILL_STORE in the worker's environment.
+name: graphmill
+pull: []
+
+definitions:
+  job: &job
+    name: graphmill
+    concurrency_limit: 1
+    work_pool:
+      name: graphmill
+      job_variables:
+        env:
+          DO_NOT_TRACK: "1"
+          PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY: "false"
+          PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS: "false"
+
+deployments:
+  - {<<: *job, entrypoint: graphmill.flows.sage.train_sage}
+  - {<<: *job, entrypoint: graphmill.flows.transformer.train_transformer}
+  - {<<: *job, entrypoint: graphmill.flows.kge.train_kge}
+  - {<<: *job, entrypoint: graphmill.flows.quantization.quantize}

@@ -1,0 +1,127 @@
+"""Making sure that a run ends, and shows as ended, however its process does.
+
+A running job holds a lock on `runs/ID` in its store. A lock that nobody holds marks a run whose
+process died. It is closed by a shell that waits for just that or, after a power cut, by the next job.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from pathlib import Path
+from uuid import UUID
+
+import httpx
+from filelock import FileLock, Timeout
+from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
+from prefect.client.schemas.objects import FlowRun
+from prefect.exceptions import PrefectException
+from prefect.settings import get_current_settings
+from prefect.states import Cancelled, Crashed
+
+from graphmill.store.store import Store
+
+SERVED_BY = "GRAPHMILL_SERVED_BY"
+"""The variable in which `graphmill serve` tells its runs its process id."""
+POLL_SECONDS = 2.0
+OPEN = {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}}
+_guarded: set[UUID] = set()
+
+
+def close_run(client: SyncPrefectClient, run_id: UUID, cancelled: bool = False) -> None:
+    """End a run that no process is working on, and its task runs."""
+    state, message = client.read_flow_run(run_id).state, "Its process has ended."
+    cancelled = cancelled or bool(state and (state.is_cancelling() or state.is_cancelled()))
+    ending = Cancelled if cancelled else Crashed
+    if not (state and state.is_final()) or cancelled != state.is_cancelled():
+        client.set_flow_run_state(run_id, ending(message=message), force=True)
+    for task in client.read_task_runs(
+        flow_run_filter=FlowRunFilter.model_validate({"id": {"any_": [run_id]}}),
+        task_run_filter=TaskRunFilter.model_validate(OPEN),
+    ):
+        client.set_task_run_state(task.id, ending(message=message), force=True)
+
+
+def close_dead_runs(store: Store) -> None:
+    """A run that this server does not know is left for its own."""
+    for mark in store.root.glob("runs/*"):
+        with (
+            suppress(Timeout, httpx.HTTPError, PrefectException),
+            FileLock(mark, timeout=0),
+            get_client(sync_client=True) as client,
+        ):
+            close_run(client, UUID(mark.name))
+            mark.unlink()
+
+
+def _watch(run: FlowRun, done: threading.Event, cancelled: threading.Event) -> None:
+    """Prefect stops only the runs that it started, and not even those once its runner is gone."""
+    while not done.wait(POLL_SECONDS):
+        if run.deployment_id:
+            if os.environ.get(SERVED_BY, str(os.getppid())) != str(os.getppid()):
+                os.kill(os.getpid(), signal.SIGKILL)
+            continue
+        with suppress(httpx.HTTPError, PrefectException), get_client(sync_client=True) as client:
+            state = client.read_flow_run(run.id).state
+            if state and state.is_cancelling() and not done.is_set():
+                cancelled.set()
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+                return
+
+
+def _start_watchman(store: Store) -> "subprocess.Popen[bytes]":
+    """Its streams are not ours, since Prefect's runner waits for those to close."""
+    closer = [sys.executable, "-P", "-m", "graphmill.flows.guard", str(store.root)]
+    return subprocess.Popen(
+        ["/bin/sh", "-c", 'read -r _ || exec "$@"', "sh", *closer],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env=os.environ
+        | {
+            "PREFECT_API_URL": get_current_settings().api.url or "",
+            "PREFECT_CLIENT_MAX_RETRIES": "0",
+        },
+        start_new_session=True,
+    )
+
+
+@contextmanager
+def guarded(store: Store, run: FlowRun) -> Iterator[None]:
+    if run.id in _guarded:
+        yield
+        return
+    close_dead_runs(store)
+    mark, done, cancelled = store.folder("runs") / str(run.id), threading.Event(), threading.Event()
+    with FileLock(mark):
+        watchman = _start_watchman(store)
+        _guarded.add(run.id)
+        if threading.current_thread() is threading.main_thread():
+            watch = [_watch, run, done, cancelled]
+            threading.Thread(target=copy_context().run, args=watch, daemon=True).start()
+        try:
+            yield
+        except KeyboardInterrupt:
+            with (
+                suppress(httpx.HTTPError, PrefectException),
+                get_client(sync_client=True) as client,
+            ):
+                close_run(client, run.id, cancelled=True)
+            raise
+        finally:
+            done.set()
+            _guarded.remove(run.id)
+            mark.unlink(missing_ok=True)
+            watchman.communicate(b"\n")
+
+
+if __name__ == "__main__":
+    time.sleep(1)  # the run's last task events may still be on their way into the database
+    close_dead_runs(Store(Path(sys.argv[1])))

@@ -1,0 +1,75 @@
+"""`graphmill serve`: Prefect's server and UI, and jobs on their schedules."""
+
+import os
+import signal
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from graphmill.cli.output import say
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.resources import store_folder
+from graphmill.store.store import Store
+
+if TYPE_CHECKING:
+    from graphmill.cli.job_file import JobFile
+    from graphmill.flows.schedules import Served
+
+
+def _served(file: "JobFile", home: Store) -> "Served":
+    """Checked now, so that a mistake does not wait for the night to show."""
+    from graphmill import flows
+    from graphmill.flows.schedules import Served, cron_schedule
+
+    flow, resources = getattr(flows, file.flow), file.arguments["resources"]
+    arguments = file.arguments | {
+        "resources": replace(resources, store=resources.store or home.root)
+    }
+    try:
+        schedule = cron_schedule(file.schedule, file.timezone) if file.schedule else None
+        return Served(flow, flow.check(**arguments).name, arguments, schedule)
+    except InputError as error:
+        raise InputError(f"{file.path}: {error}") from None
+
+
+def serve(*jobs: Path, port: int = 4200, store: Path | None = None) -> None:
+    """Run Prefect's server and UI on this machine only, and jobs on their schedules.
+
+    Args:
+        jobs: Job files. One without a schedule runs when you start it in the UI.
+        port: The port to listen on; 0 takes a free one.
+        store: The store. Default: the first job's, $GRAPHMILL_STORE, or .graphmill.
+    """
+    from graphmill.cli.job_file import read_job_file
+    from graphmill.flows.server import store_server
+
+    if not 0 <= port < 2**16:
+        raise InputError(f"--port is {port}, but must be from 0 to 65535.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    files = [read_job_file(each) for each in jobs]
+    home = Store(store_folder(store or (files[0].arguments["resources"].store if files else None)))
+    served = [_served(each, home) for each in files]
+    names = [(each.flow.name, each.name) for each in served]
+    for i, name in enumerate(names):
+        if name in names[:i]:
+            raise InputError(
+                f"{jobs[names.index(name)]} and {jobs[i]} are both called {name[1]}. Rename one."
+            )
+
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    from graphmill.flows.schedules import serve_jobs
+
+    with suppress(KeyboardInterrupt), store_server(home, port) as (url, server):
+
+        def ready() -> None:
+            say(f"Prefect's UI is at {url.removesuffix('/api')}. Stop it with Ctrl-C.")
+            for job, file in zip(served, files, strict=True):
+                say(f"  {job.name}: {file.schedule or 'no schedule'}")
+
+        os.environ["PREFECT_API_URL"] = url
+        with temporary_settings({PREFECT_API_URL: url}):
+            serve_jobs(home, served, ready, lambda: server.poll() is None)
+        if server.poll() is not None:
+            raise OSError(f"Prefect's server stopped. See {home.root / 'prefect' / 'server.log'}.")

@@ -1,0 +1,187 @@
+"""The commands that look after a store and its models."""
+
+from collections import Counter
+from pathlib import Path
+
+from cyclopts import App
+
+from graphmill.cli.flags import CleanUpFlags, Json, StoreFlag, Switch
+from graphmill.cli.output import print_json, print_lines, print_table, progress_bars, say
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.memory import format_size
+from graphmill.runtime.resources import store_folder
+from graphmill.store import inventory, registry, verification
+from graphmill.store.artifacts import Artifact, Facts
+from graphmill.store.clean_up import CleanUp, clean
+from graphmill.store.standing import promote_by_hand, read_standing
+from graphmill.store.store import Store
+
+models = App(name="models", help="List, inspect and promote model versions.")
+store_app = App(name="store", help="List, check and clean a store.")
+SHOWN = "engine", "created", "metrics", "dataset", "settings", "data", "code"
+
+
+def _existing(named: Path | None) -> Store:
+    if not (root := store_folder(named)).is_dir():
+        raise InputError(f"There is no store at {root}. Pass the right --store.")
+    return Store(root)
+
+
+def _described(store: Store, version: Artifact) -> Facts:
+    standing, number = read_standing(store, version["name"]), version["version"]
+    links = {
+        name: (version.facts.get(name) or {}).get("model") for name in ("parent", "features_from")
+    }
+    return links | {
+        "model": registry.reference(version),
+        "name": version["name"],
+        "version": number,
+        "model_path": str(version.path),
+        "promoted": standing.version == number,
+        "pinned": standing.version == number and standing.pinned,
+        "promotion": standing.decisions.get(str(number)),
+        **{name: version[name] for name in SHOWN},
+    }
+
+
+def _figures(values: Facts) -> str:
+    shown = {
+        name: f"{each:.4g}" if isinstance(each, float) else each for name, each in values.items()
+    }
+    return ", ".join(f"{name} {each}" for name, each in shown.items() if each is not None)
+
+
+@models.command(name="ls")
+def list_models(name: str | None = None, /, *, store: StoreFlag = None, json: Json = False) -> None:
+    """List the versions of one model, or of all."""
+    home = Store(store_folder(store))
+    if name and not registry.version_numbers(home, name):
+        raise InputError(f"There is no model {name!r} in {home.root}.")
+    names = [name] if name else registry.model_names(home)
+    found = [
+        _described(home, each)
+        for one in names
+        for each in list(registry.newest_first(home, one))[::-1]
+    ]
+    if json:
+        return print_json({"models": found})
+    rows = [
+        (
+            each["model"],
+            "pinned" if each["pinned"] else "promoted" * each["promoted"],
+            each["engine"],
+            each["created"],
+            _figures(dict(list(each["metrics"]["valid"].items())[:1])),
+        )
+        for each in found
+    ]
+    return print_table(("model", "", "engine", "created", "validation"), rows)
+
+
+@models.command
+def show(model: str, /, *, store: StoreFlag = None, json: Json = False) -> None:
+    """Show a version's metrics, and the data, settings and code that made it."""
+    home = Store(store_folder(store))
+    found = _described(home, registry.find_version(home, model))
+    if json:
+        return print_json(found)
+    lines = {
+        name: str(found[name])
+        for name in ("model", "model_path", "engine", "created", "parent")
+        if found[name]
+    }
+    lines["promoted"] = ("yes. " if found["promoted"] else "no. ") + (found["promotion"] or {}).get(
+        "reason", ""
+    )
+    lines |= {split: _figures(each) for split, each in found["metrics"].items()}
+    lines |= {name: _figures(found[name]) for name in ("dataset", "settings", "code")}
+    return print_lines(
+        lines | {f"{role} file": _figures(each) for role, each in found["data"].items()}
+    )
+
+
+@models.command
+def promote(
+    model: str, /, *, pin: Switch = False, store: StoreFlag = None, json: Json = False
+) -> None:
+    """Make a version the current one, as to roll back.
+
+    Args:
+        model: name@3.
+        pin: Also refuse new versions, until one is promoted without this flag.
+    """
+    home = _existing(store)
+    version = registry.find_version(home, model)
+    if version.path.parent != home.root / "models" / version["name"]:
+        raise InputError(f"{version.path} is not in the store {home.root}. Pass its own --store.")
+    promote_by_hand(home, version, pin)
+    if json:
+        return print_json(_described(home, version))
+    return say(f"{registry.reference(version)} is promoted{', and pinned' * pin}.")
+
+
+@store_app.command(name="ls")
+def list_store(*, store: StoreFlag = None, json: Json = False) -> None:
+    """Show what takes the store's space. --json lists each folder."""
+    found = inventory.listing(_existing(store))
+    if json:
+        return print_json(found)
+    counts, sizes = Counter[str](), Counter[str]()
+    for kind in ("artifacts", "models", "work"):
+        for each in found[kind]:
+            name = each["name"].rpartition("-")[0] if kind == "artifacts" else kind
+            counts[name], sizes[name] = counts[name] + 1, sizes[name] + each["bytes"]
+    print_table(
+        ("", "count", "size"),
+        [(name, counts[name], format_size(size)) for name, size in sizes.most_common()],
+    )
+    return say(f"{format_size(found['bytes'])} in {found['store']}")
+
+
+@store_app.command
+def verify(*, repair: Switch = False, store: StoreFlag = None, json: Json = False) -> int:
+    """Read everything against its checksum. The exit status is 1 if anything is damaged.
+
+    Args:
+        repair: Remove damaged artifacts and checkpoints, so that jobs build them again.
+    """
+    with progress_bars():
+        found = verification.verify(_existing(store), repair)
+    if json:
+        print_json(found)
+    else:
+        for each in found["problems"]:
+            say(f"{each['path']} {each['problem']}{', and was removed' * each['removed']}.")
+        remedy = " Pass --repair to remove what jobs can build again." * (
+            not found["ok"] and not repair
+        )
+        say(f"Checked {found['checked']:,} folders. Problems: {len(found['problems']):,}.{remedy}")
+    return int(not found["ok"])
+
+
+@store_app.command
+def gc(
+    *,
+    policy: CleanUpFlags = None,
+    dry_run: Switch = False,
+    store: StoreFlag = None,
+    json: Json = False,
+) -> None:
+    """Remove what no running job, kept model or job's last run uses.
+
+    Args:
+        dry_run: Only say what would be removed.
+    """
+    found = clean(_existing(store), policy or CleanUp(), dry_run)
+    if json:
+        return print_json(found)
+    for each in found["removed"] if dry_run else ():
+        say(f"{format_size(each['bytes']):>10}  {each['path']}")
+    over = (
+        " That is over --max-size: models and running jobs need it. Try --keep."
+        * found["over_max_size"]
+    )
+    return say(
+        f"{'Would free' if dry_run else 'Freed'} {format_size(found['freed_bytes'])} in "
+        f"{len(found['removed']):,} folders, leaving {format_size(found['bytes'])}.{over}"
+    )

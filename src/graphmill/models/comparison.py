@@ -1,0 +1,101 @@
+"""Scoring versions on the half of today's validation data that none of them has had any use of."""
+
+import numpy as np
+
+from graphmill.ingest.dataset import Dataset
+from graphmill.ingest.source import SPLITS, NodeSource
+from graphmill.models.promotion import Comparison
+from graphmill.runtime.arrays import NodeIds
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.memory import Budget, release_memory
+from graphmill.store.artifacts import Artifact
+from graphmill.store.registry import reference
+from graphmill.store.store import Store
+from graphmill.training.objective import Objective
+
+TRAINING_TRIPLES = 250
+
+
+def compare_on_nodes(
+    store: Store,
+    budget: Budget,
+    source: NodeSource,
+    dataset: Dataset,
+    version: Artifact,
+    rivals: list[Artifact],
+) -> Comparison:
+    from graphmill.models.node_history import unseen_by
+    from graphmill.models.node_outputs import Scoring, scoring_beside
+    from graphmill.training.evaluation import labelled, verdicts_at
+    from graphmill.training.metrics import evidence_in, score_of
+    from graphmill.training.warm_start import OutputMap
+
+    objective, unfit, ready = Objective(**version["objective"]), {}, list[Scoring]()
+    for each in (version, *rivals):
+        try:
+            if each.facts.get("objective", {}).get("task") != objective.task:
+                raise InputError("it was trained for another kind of task")
+            ready.append(scoring_beside(store, each, version, source, budget))
+        except InputError as error:
+            if each is version:
+                raise
+            unfit[reference(each)] = str(error)
+    unseen = unseen_by(
+        [each.version for each in ready], np.load(dataset["split"] / "judging_hashes.npy")
+    )
+    rows, labels = (each[unseen] for each in labelled(dataset.parts, "judging"))
+
+    def score(scoring: Scoring) -> float | None:
+        outputs = OutputMap(scoring.version, dataset["labels"], objective)
+        verdicts = verdicts_at(
+            objective,
+            scoring.positions(rows),
+            labels,
+            lambda nodes: map(outputs, scoring.logits(nodes)),
+        )
+        release_memory()
+        return score_of(objective, verdicts, labels)
+
+    scores = {reference(each.version): score(each) for each in ready}
+    metric = "1 - rmse / spread" if objective.metric == "rmse" else objective.metric
+    return Comparison(
+        metric, evidence_in(objective, labels), scores, version["training_score"], unfit
+    )
+
+
+def compare_on_triples(
+    budget: Budget, index: Artifact, most: int, version: Artifact, rivals: list[Artifact]
+) -> Comparison:
+    """Only triples whose names every version knows are ranked."""
+    from graphmill.graph.row_file import RowFile
+    from graphmill.kge.evaluation import rank_metrics, ranks_in_steps
+    from graphmill.kge.plan import RANKING_BYTES, Layout
+    from graphmill.kge.tables import Tables
+    from graphmill.models.triple_history import History
+
+    unfit = {reference(each): "it classifies nodes" for each in rivals if each["engine"] != "kge"}
+    rivals = [each for each in rivals if reference(each) not in unfit]
+    today, file, numbers = History(index), RowFile(index / "judging.npy"), {}
+    triples = file.read(0, min(len(file), 4 * most))
+    for rival in rivals:
+        history = History(rival)
+        entities, relations = numbers[reference(rival)] = today.numbers_in(history)
+        known = (entities[triples[:, ::2]] >= 0).all(axis=1) & (relations[triples[:, 1]] >= 0)
+        triples = triples[known & ~history.has_trained(today.hashes(triples))]
+        del history
+    del today
+
+    def score(each: Artifact, sample: NodeIds) -> float | None:
+        tables, files = (
+            Tables(each.path, Layout(**each["layout"])),
+            [index / f"{s}.npy" for s in SPLITS[:2]],
+        )
+        memory = max(RANKING_BYTES, budget.working // 4)
+        ranks = ranks_in_steps(tables, sample, files, memory, numbers.get(reference(each)))
+        return rank_metrics(ranks)["mrr"]  # type: ignore[no-any-return]
+
+    scores = {reference(each): score(each, triples[:most]) for each in (version, *rivals)}
+    fitted = score(
+        version, RowFile(index / "train.npy").read(0, min(TRAINING_TRIPLES, index["train"]))
+    )
+    return Comparison("mrr", len(triples[:most]), scores, fitted, unfit)

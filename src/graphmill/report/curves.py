@@ -1,0 +1,39 @@
+"""A learning curve as a small SVG. A plotting library would take longer to load than a cached job to run."""
+
+from base64 import b64encode
+
+WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 380, 210, 56, 364, 30, 174
+
+
+def curve(title: str, values: list[float], marked: int) -> str:
+    """A data: address. Epochs count from 1, and `marked` gets a dot."""
+    low, high = min(values), max(values)
+    points = [
+        (
+            LEFT + (RIGHT - LEFT) * i / max(1, len(values) - 1),
+            BOTTOM - (BOTTOM - TOP) * (value - low) / (high - low or 1),
+        )
+        for i, value in enumerate(values)
+    ]
+    labels = [
+        (LEFT, 18, "start", title),
+        (LEFT - 6, BOTTOM + 4, "end", f"{low:.3g}"),
+        (LEFT - 6, TOP + 4, "end", f"{high:.3g}" * (high > low)),
+        (LEFT, BOTTOM + 20, "middle", "1"),
+        ((LEFT + RIGHT) / 2, BOTTOM + 20, "middle", "epoch"),
+        (RIGHT, BOTTOM + 20, "middle", str(len(values))),
+    ]
+    line, (x, y) = " ".join(f"{x:.1f},{y:.1f}" for x, y in points), points[marked - 1]
+    text = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{HEIGHT}" '
+        'font-family="sans-serif" font-size="12"><rect width="100%" height="100%" fill="white"/>'
+        f'<path d="M{LEFT} {TOP}V{BOTTOM}H{RIGHT}" fill="none" stroke="#999"/>'
+        f'<polyline points="{line}" fill="none" stroke="#1f6feb" stroke-width="2"/>'
+        f'<circle cx="{x:.1f}" cy="{y:.1f}" r="4" fill="#d1242f"/>'
+        + "".join(
+            f'<text x="{x}" y="{y}" text-anchor="{end}">{words}</text>'
+            for x, y, end, words in labels
+        )
+        + "</svg>"
+    )
+    return "data:image/svg+xml;base64," + b64encode(text.encode()).decode()

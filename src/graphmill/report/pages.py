@@ -1,0 +1,56 @@
+"""A report's sections as HTML and as Markdown. In both, text stays text."""
+
+import re
+from html import escape
+
+from graphmill.report.sections import Section
+
+REPORT = "report.html"
+_STYLE = (
+    "body{font:15px/1.5 system-ui,sans-serif;max-width:60em;margin:2em auto;padding:0 1em}"
+    "table{border-collapse:collapse}"
+    "td,th{border-bottom:1px solid #ddd;padding:.2em 1.5em .2em 0;text-align:left}"
+)
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+def as_html(title: str, sections: list[Section]) -> str:
+    def tag(name: str, text: str) -> str:
+        return f"<{name}>{escape(text)}</{name}>"
+
+    parts = [
+        f'<!doctype html><html lang="en"><meta charset="utf-8">{tag("title", title)}',
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><style>{_STYLE}</style>',
+        tag("h1", title),
+    ]
+    for section in sections:
+        parts += [tag("h2", section.title), *(tag("p", line) for line in section.lines)]
+        parts += [
+            f'<img alt="{name}" src="{address}">' for name, address in section.pictures.items()
+        ]
+        if section.rows:
+            parts += ["<table><tr>", *(tag("th", name) for name in section.rows[0])]
+            parts += [
+                "<tr>" + "".join(tag("td", cell) for cell in row.values()) for row in section.rows
+            ]
+            parts.append("</table>")
+    return "\n".join(parts)
+
+
+def plain(text: str) -> str:
+    """A character that is written by its number has no meaning to Markdown."""
+    return re.sub(r"[^\w ,]|_", lambda found: f"&#{ord(found[0])};", text)
+
+
+def as_markdown(title: str, sections: list[Section]) -> str:
+    parts = [f"# {plain(title)}"]
+    for section in sections:
+        parts += [f"## {section.title}", *map(plain, section.lines)]
+        parts.append(
+            " ".join(f"![{name}]({address})" for name, address in section.pictures.items())
+        )
+        if section.rows:
+            lines = [map(plain, section.rows[0]), ["---"] * len(section.rows[0])]
+            lines += [map(plain, row.values()) for row in section.rows]
+            parts.append("\n".join("| " + " | ".join(cells) + " |" for cells in lines))
+    return "\n\n".join(filter(None, parts))

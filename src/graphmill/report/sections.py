@@ -1,0 +1,102 @@
+"""What a report says."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphmill.report.curves import curve
+from graphmill.runtime.memory import format_size
+from graphmill.store.artifacts import Facts
+
+MOST_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Section:
+    """All text is plain, and may be a user's."""
+
+    title: str
+    lines: list[str] = field(default_factory=list)
+    rows: list[dict[str, str]] = field(default_factory=list)
+    pictures: dict[str, str] = field(default_factory=dict)
+    """By caption: an SVG, as a data: address."""
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float):
+        return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
+    return "" if value is None else str(value)
+
+
+def _table(title: str, rows: list[Facts], *lines: str) -> Section:
+    more = [f"The first {MOST_ROWS} of {len(rows):,} rows."] * (len(rows) > MOST_ROWS)
+    cells = [{name: _shown(value) for name, value in row.items()} for row in rows[:MOST_ROWS]]
+    return Section(title, [*lines, *more], cells)
+
+
+def _promotion(result: Facts) -> Section:
+    decision = result["promotion"]
+    outcome = "was promoted" if decision["promoted"] else "was not promoted"
+    rows = [
+        {"version": name, decision["metric"]: score, "held-out items": decision["items"]}
+        for name, score in decision.get("scores", {}).items()
+    ]
+    start = f"It continued from {result['parent']}." if result["parent"] else "It started cold."
+    return _table("Comparison", rows, f"{result['model']} {outcome}. {decision['reason']}", start)
+
+
+def _learning(result: Facts) -> Section:
+    series = {
+        "training loss": result["loss_by_epoch"],
+        "validation score": result["valid_by_epoch"],
+    }
+    pictures = {
+        name: curve(name, values, result["best_epoch"])
+        for name, values in series.items()
+        if None not in values
+    }
+    line = f"Epoch {result['best_epoch']} of {len(result['epoch_seconds'])} was kept."
+    return Section("Learning curves", [line], pictures=pictures)
+
+
+def _stages(result: Facts) -> Section:
+    rows = [
+        {
+            "stage": each["name"],
+            "state": "cached" if each["cached"] else "built",
+            "seconds": f"{each['seconds']:.2f}",
+            "peak memory": each["peak_memory_bytes"] and format_size(each["peak_memory_bytes"]),
+        }
+        for each in result["stages"]
+    ]
+    return _table("Stages", rows)
+
+
+def sections_of(result: Facts) -> list[Section]:
+    """From what a job returns."""
+    dataset = _table("Dataset", [result["dataset"]], *result["notes"])
+    columns = [_table("Columns", result["columns"])] if result.get("columns") else []
+    settings = _table(
+        "Settings",
+        [{"setting": name, "value": value} for name, value in result["settings"].items()],
+    )
+    if "model" not in result:
+        return [_table("Metrics", [result["metrics"]]), dataset, _stages(result), settings]
+    metrics = _table(
+        "Metrics", [{"split": name} | each for name, each in result["metrics"].items()]
+    )
+    rows, split = result["breakdown"], "test" if result["dataset"]["test"] else "validation"
+    kind = next(iter(rows[0])) if rows else ""
+    texts = [row | {kind: str(row[kind])} for row in rows]
+    breakdown = [_table(f"By {kind}", texts, f"On the {split} split.")] if rows else []
+    return [
+        _promotion(result),
+        metrics,
+        _learning(result),
+        *breakdown,
+        dataset,
+        *columns,
+        _stages(result),
+        settings,
+    ]

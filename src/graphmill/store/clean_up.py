@@ -1,0 +1,115 @@
+"""Removing what no running job and no kept model needs."""
+
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from graphmill.runtime.memory import parse_size
+from graphmill.runtime.settings import at_least, check_settings, setting
+from graphmill.store import inventory
+from graphmill.store.artifacts import Facts
+from graphmill.store.registry import model_names, version_numbers
+from graphmill.store.standing import read_standing
+from graphmill.store.store import Store
+
+CHECKPOINT_DAYS = 7
+
+
+@dataclass(frozen=True, kw_only=True)
+class CleanUp:
+    """What to remove, beyond the artifacts that no model and no job's last run uses."""
+
+    keep: int | None = setting(
+        None,
+        "Remove each model's versions but the newest N, the promoted one and the best. Default: keep all.",
+        at_least(1),
+    )
+    max_size: str | None = setting(
+        None,
+        "Also remove checkpoints and cached stages, oldest first, down to a size such as 50GiB.",
+    )
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+        if self.max_size is not None:
+            parse_size(self.max_size, "--max-size")
+
+
+def _linked(store: Store, version: Path, fact: str) -> set[Path]:
+    link = inventory.facts_in(version).get(fact)
+    return {store.root.joinpath("models", *link["model"].split("@"))} if link else set()
+
+
+def _kept_versions(store: Store, keep: int | None) -> set[Path]:
+    kept = set()
+    for name in model_names(store):
+        numbers, standing = version_numbers(store, name), read_standing(store, name)
+        chosen = {*numbers[-(keep or len(numbers)) :], standing.version, standing.best}
+        kept |= {(folder := store.root / "models" / name) / str(each) for each in chosen if each}
+        # An unchanged job is recognized through the newest version's parent.
+        kept |= _linked(store, folder / str(numbers[-1]), "parent")
+    while more := {each for one in kept for each in _linked(store, one, "features_from")} - kept:
+        kept |= more
+    return kept
+
+
+def _used(folder: Path) -> int:
+    with suppress(FileNotFoundError):
+        return folder.stat().st_mtime_ns
+    return time.time_ns()
+
+
+class _Sweep:
+    def __init__(self, store: Store, trash: Path, dry_run: bool) -> None:
+        self._store, self._trash, self._dry_run = store, trash, dry_run
+        self._since = min(store.beginnings())
+        self.sizes, self.removed = inventory.Sizes.of_store(store), list[Facts]()
+
+    def remove(self, folder: Path) -> bool:
+        """Unless a running job has opened it, or is building it."""
+        with suppress(Timeout, FileNotFoundError), ExitStack() as locks:
+            if folder.parent.name in ("work", "artifacts"):
+                locks.enter_context(FileLock(self._store.folder("locks") / folder.name, timeout=0))
+            locks.enter_context(self._store.lock("use"))
+            if _used(folder) < self._since:
+                if not self._dry_run:
+                    folder.rename(self._trash / str(len(self.removed)))
+                self.removed.append({"path": str(folder), "bytes": self.sizes.remove(folder)})
+                return True
+        return False
+
+    def remove_idle_locks(self) -> None:
+        """No job can begin while the scratch lock is held, so none can be about to take another."""
+        with self._store.lock("scratch"):
+            if not self._dry_run and len(self._store.beginnings()) == 1:
+                for lock in self._store.root.glob("locks/*-" + "[0-9a-f]" * 32):
+                    lock.unlink()
+
+
+def clean(store: Store, policy: CleanUp, dry_run: bool = False) -> Facts:
+    cap = None if policy.max_size is None else parse_size(policy.max_size, "--max-size")
+    with store.scratch() as trash:
+        sweep, versions = _Sweep(store, trash, dry_run), inventory.version_folders(store)
+        kept = _kept_versions(store, policy.keep)
+        versions = [each for each in versions if each in kept or not sweep.remove(each)]
+        needed, cached = inventory.users(store, versions)
+        stale = time.time_ns() - CHECKPOINT_DAYS * 86_400 * 10**9
+        spare = [each for each in inventory.artifact_folders(store) if each.name not in needed]
+        wanted = {each for each in spare if each.name in cached}
+        wanted |= {each for each in inventory.work_folders(store) if _used(each) > stale}
+        for folder in sorted({*spare, *inventory.work_folders(store)} - wanted):
+            sweep.remove(folder)
+        for folder in sorted(wanted, key=_used):
+            if cap is not None and sweep.sizes.total > cap:
+                sweep.remove(folder)
+        sweep.remove_idle_locks()
+    return {
+        "removed": sweep.removed,
+        "freed_bytes": sum(each["bytes"] for each in sweep.removed),
+        "bytes": sweep.sizes.total,
+        "over_max_size": cap is not None and sweep.sizes.total > cap,
+        "dry_run": dry_run,
+    }

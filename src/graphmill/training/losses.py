@@ -1,0 +1,38 @@
+"""The training loss of each kind of task."""
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from graphmill.runtime.arrays import Array
+from graphmill.training.objective import Objective
+
+
+class Loss:
+    def __init__(self, objective: Objective, labels: Array, smoothing: float) -> None:
+        """`labels` are all the training nodes'."""
+        self._task, self._smoothing, self._weights = objective.task, smoothing, None
+        if objective.task == "regression":
+            labels = ((labels - objective.mean) / objective.scale).astype(np.float32)
+        self._labels = torch.from_numpy(labels)
+        if objective.weighted:
+            # The root of the odds: in full, a handful of nodes would decide every step.
+            weights = np.bincount(labels, minlength=objective.outputs).clip(1) ** -0.5
+            self._weights = torch.tensor(weights / weights[labels].mean(), dtype=torch.float32)
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def __call__(self, logits: torch.Tensor, examples: Array) -> torch.Tensor:
+        """Summed over some training nodes, given by their places in `labels`."""
+        labels = self._labels[examples]
+        if self._task == "regression":
+            return (logits[:, 0] - labels).square().sum() / 2
+        if self._task == "multilabel":
+            return functional.binary_cross_entropy_with_logits(
+                logits, labels.float(), reduction="sum"
+            )
+        losses = functional.cross_entropy(
+            logits, labels.long(), reduction="none", label_smoothing=self._smoothing
+        )
+        return (losses if self._weights is None else losses * self._weights[labels]).sum()

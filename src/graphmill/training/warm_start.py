@@ -1,0 +1,42 @@
+"""Carrying a node model's outputs over to today's labels, by name."""
+
+import numpy as np
+import safetensors.numpy
+import torch
+
+from graphmill.runtime.arrays import Array, Rows
+from graphmill.store.artifacts import Artifact
+from graphmill.store.durable import read_json
+from graphmill.training.adam import Tensors
+from graphmill.training.evaluation import CLASSES
+from graphmill.training.loop import WEIGHTS
+from graphmill.training.objective import Objective
+
+NEVER = -30.0
+"""The logit of a class that a model does not have."""
+
+
+class OutputMap:
+    """Today's output i is a version's output `places[i]`, times `factor`, plus `shift`. -1 is none."""
+
+    def __init__(self, version: Artifact, labels: Artifact, objective: Objective) -> None:
+        old, before = Objective(**version["objective"]), read_json(version / CLASSES)
+        known = {str(name): i for i, name in enumerate(before)}
+        places = [known.get(str(name), -1) for name in read_json(labels / CLASSES)]
+        self.places: Array = np.array(places or [0])
+        self.factor = old.scale / objective.scale
+        self.shift = (old.mean - objective.mean) / objective.scale
+
+    def __call__(self, logits: Rows) -> Rows:
+        return np.where(self.places < 0, NEVER, logits[:, self.places] * self.factor + self.shift)
+
+
+def carry_over(weights: Tensors, head: str, parent: Artifact, outputs: OutputMap) -> None:
+    """Put the parent's weights in place. In the layer `head`, a new class keeps its fresh row."""
+    known = outputs.places >= 0
+    for name, old in safetensors.numpy.load_file(parent / WEIGHTS).items():
+        if name.startswith(f"{head}."):
+            rows = old[outputs.places[known]] * outputs.factor + outputs.shift * (old.ndim == 1)
+            weights[name][torch.from_numpy(known)] = torch.from_numpy(rows)
+        else:
+            weights[name].copy_(torch.from_numpy(old))

@@ -1,0 +1,84 @@
+"""Each engine's plan within a job's budget. It is tried on the files' headers, then made from the data."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from graphmill.graph.defaults import DataSize
+from graphmill.ingest.dataset import Dataset, Shape
+from graphmill.kge import plan as kge
+from graphmill.kge.config import KgeConfig
+from graphmill.runtime.memory import WORKER_BYTES, Budget, torch_bytes
+from graphmill.sage import plan as sage
+from graphmill.sage.config import SageConfig
+from graphmill.store.artifacts import Artifact
+from graphmill.tasks.stage_task import Job
+from graphmill.transformer import plan as transformer
+from graphmill.transformer.config import TransformerConfig
+
+P = TypeVar("P")
+
+
+def _with_workers(job: Job, workers: int) -> Budget:
+    return job.budget.holding(
+        workers * (WORKER_BYTES + torch_bytes()) * (workers > 1 or job.on_ray)
+    )
+
+
+def sage_plan(
+    job: Job, config: SageConfig, workers: int, shape: Shape, size: DataSize, codes: int, least: int
+) -> sage.Plan:
+    """`codes` is the bytes of any codes, and `least` the most that another stage needs."""
+    if codes:  # means would be a dense matrix, and codes need no cache
+        config = replace(
+            config, neighbor_means=False, feature_cache=False, packing=False, feature_type="float32"
+        )
+    plan = sage.make_plan(config, size)
+    remedy = ", or lower --batch-size or --fanouts" * (plan.training_bytes > least)
+    needed = max(plan.training_bytes, least)
+    job.budget.holding(codes).require(needed, f"training on {shape.describe()}", remedy)
+    return plan
+
+
+def transformer_plan(
+    job: Job,
+    config: TransformerConfig,
+    workers: int,
+    shape: Shape,
+    size: DataSize,
+    codes: int,
+    least: int,
+) -> transformer.Plan:
+    left = _with_workers(job, workers).holding(workers * codes)
+    plan = transformer.make_plan(config, size, workers, left)
+    job.budget.require(least, shape.describe())
+    return plan
+
+
+def node_plan(
+    make: Callable[..., P],
+    job: Job,
+    config: Any,
+    workers: int,
+    dataset: Dataset,
+    codes: Artifact | None,
+) -> P:
+    shape, train, classes = dataset.shape, dataset["split"]["train"], dataset["labels"]["classes"]
+    degree = dataset["edges"]["entries"] / shape.nodes
+    size = DataSize(
+        shape.nodes, shape.width, train, classes, dataset["features"]["largest"], degree
+    )
+    return make(
+        job,
+        config,
+        workers,
+        shape,
+        size,
+        codes["resident_bytes"] if codes else 0,
+        shape.least_bytes,
+    )
+
+
+def kge_plan(job: Job, config: KgeConfig, workers: int, sizes: dict[str, int]) -> kge.Plan:
+    counts = sizes["entities"], sizes["relations"], sizes["train"]
+    return kge.make_plan(config, *counts, workers, _with_workers(job, workers))

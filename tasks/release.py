@@ -1,0 +1,81 @@
+"""What follows registering a version: promotion, and the promoted version's predictions."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from prefect.events import emit_event
+
+from graphmill.models.promotion import Compare, decide
+from graphmill.runtime.memory import watch_memory
+from graphmill.runtime.progress import note
+from graphmill.store.artifacts import Artifact, Facts
+from graphmill.store.durable import read_json, write_json
+from graphmill.store.keys import key_of
+from graphmill.store.registry import find_version, reference
+from graphmill.tasks.stage_task import CachedTask, Job
+
+
+def announce(event: str, name: str, details: Facts) -> None:
+    resource = {"prefect.resource.id": f"graphmill.job.{name}", "prefect.resource.name": name}
+    emit_event(f"graphmill.{event}", resource, payload=details)
+
+
+@CachedTask
+def promote(job: Job, version: Artifact, margin: float, compare: Compare) -> Artifact:
+    """Its facts are the decision."""
+    start = time.perf_counter()
+    with watch_memory() as peak:
+        decision, fresh = decide(job.store, version, margin, compare)
+    if fresh:
+        event = "version.promoted" if decision["promoted"] else "version.refused"
+        announce(
+            event, version["name"], {"model": reference(version), "reason": decision["reason"]}
+        )
+        if "scores" in decision and decision["promoted"]:
+            note(f"{reference(version)} is promoted. {decision['reason']}")
+        elif "scores" in decision:
+            note(f"{reference(version)} is not promoted. {decision['reason']}")
+    seconds = time.perf_counter() - start
+    return Artifact(
+        "promote",
+        version.key,
+        version.path,
+        decision,
+        not fresh,
+        seconds,
+        peak.sample() if fresh else None,
+    )
+
+
+def _stamp(path: Path) -> list[int] | None:
+    return [path.stat().st_size, path.stat().st_mtime_ns] if path.exists() else None
+
+
+@CachedTask
+def predict(
+    job: Job,
+    version: Artifact,
+    decision: Artifact,
+    out: Path,
+    rows_of: Callable[[Artifact], Iterable[Any]],
+) -> Artifact:
+    """Write what `rows_of` the promoted version gives, unless the file holds just that."""
+    start, record = (
+        time.perf_counter(),
+        job.store.root / "outputs" / f"{key_of(str(out.resolve()))}.json",
+    )
+    with job.store.lock(f"promotion-{version['name']}"), watch_memory() as peak:
+        current = find_version(job.store, version["name"])
+        made_from = [str(current.path), current.key, version.key]
+        if not (cached := read_json(record) == [*made_from, _stamp(out)]):
+            from graphmill.models.result_file import naming, write_results
+
+            write_results(out, naming(reference(current), rows_of(current)), reference(current))
+            write_json(record, [*made_from, _stamp(out)])
+    written = Artifact("predict", current.key, out, {"model": reference(current)}, cached)
+    return replace(
+        written, seconds=time.perf_counter() - start, peak_bytes=None if cached else peak.sample()
+    )
