@@ -81,14 +81,13 @@ def _a_server(store: Store) -> Iterator[None]:
             _wait_until_recorded(first)
 
 
-def _names(parameters: dict[str, Any]) -> tuple[str, str]:
-    """The job's and the data's, from a run's parameters, however bad those are."""
-    data = Path(str(parameters.get("data") or "data"))
-    return parameters.get("name") or name_for(data), data.resolve().name
+def _data_in(parameters: dict[str, Any]) -> Path:
+    """However bad a run's parameters are."""
+    return Path(str(parameters.get("data") or ".")).resolve()
 
 
-def _run_name() -> str:
-    return " on ".join(_names(flow_run.parameters))
+def _run_name(flow: str, parameters: dict[str, Any]) -> str:
+    return f"{parameters.get('name') or flow} on {_data_in(parameters).name}"
 
 
 class JobFlow(Flow[P, Facts]):
@@ -110,7 +109,7 @@ class JobFlow(Flow[P, Facts]):
                 )
             # The run is made here, so that it is guarded for all the time that it shows as Running.
             shown, tags = self.serialize_parameters(parameters), TagsContext.get().current_tags
-            run = client.create_flow_run(self, " on ".join(_names(parameters)), shown, tags=tags)
+            run = client.create_flow_run(self, _run_name(self.name, parameters), shown, tags=tags)
             with guarded(store, run):
                 return run_flow(
                     self, run, parameters, wait_for, "state" if return_state else "result"
@@ -165,7 +164,12 @@ def job_flow(
             try:
                 return _run(name, check(*args, **kwargs), body, summarize)
             except Exception as error:
-                announce("job.failed", _names(flow_run.parameters)[0], {"reason": str(error)})
+                given = flow_run.parameters
+                announce(
+                    "job.failed",
+                    given.get("name") or name_for(_data_in(given)),
+                    {"reason": str(error)},
+                )
                 if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                     remedy = "Free some, as `graphmill store gc` does, and run the same command."
                     raise OSError(
@@ -174,7 +178,12 @@ def job_flow(
                 raise
 
         run.__wrapped__, run.__annotations__ = check, check.__annotations__ | {"return": Facts}  # type: ignore[assignment]
-        flow = JobFlow(run, name=name, flow_run_name=_run_name, persist_result=False)
+        flow = JobFlow(
+            run,
+            name=name,
+            flow_run_name=lambda: _run_name(name, flow_run.parameters),
+            persist_result=False,
+        )
         flow.check = check
         return flow
 

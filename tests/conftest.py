@@ -48,12 +48,12 @@ def run_flow(server, store):
     """A flow in this process, on the shared server. Keywords that it does not take go to its config."""
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    def run(name, config, data, *, store=store.root, memory=None, **settings):
+    def run(name, config, data, /, *, store=store.root, memory=None, **settings):
         flow = getattr(graphmill.flows, name)
         resources = graphmill.Resources(store=store, memory=memory)
-        for argument, kind in (("retrain", graphmill.Retraining),):
-            if given := {key: settings.pop(key) for key in vars(kind()) if key in settings}:
-                settings[argument] = kind(**given)
+        retraining = vars(graphmill.Retraining())
+        if given := {key: settings.pop(key) for key in retraining if key in settings}:
+            settings["retrain"] = graphmill.Retraining(**given)
         own = {key: settings.pop(key) for key in flow.parameters.properties if key in settings}
         with temporary_settings({PREFECT_API_URL: server}):
             return flow(data, config(**settings), resources=resources, **own)

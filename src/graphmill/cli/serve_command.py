@@ -28,7 +28,8 @@ def _served(file: "JobFile", home: Store) -> "Served":
     }
     try:
         schedule = cron_schedule(file.schedule, file.timezone) if file.schedule else None
-        return Served(flow, flow.check(**arguments).name, arguments, schedule)
+        name = flow.check(**arguments).name
+        return Served(flow, name, arguments | {"name": name}, schedule)
     except InputError as error:
         raise InputError(f"{file.path}: {error}") from None
 

@@ -15,6 +15,10 @@ MANIFEST = "manifest.json"
 Facts = dict[str, Any]
 
 
+class _ReadFacts(Facts):
+    """Prefect searches every plain dict that a task is given, and these can be long."""
+
+
 @dataclass(frozen=True)
 class Artifact:
     """A small reference to an artifact, which is what tasks pass to each other."""
@@ -104,7 +108,7 @@ def open_artifact(path: Path, thorough: bool = False) -> Artifact | None:
         if manifest["format"] > FORMAT:
             raise InputError(f"{path} was written by a newer graphmill. Upgrade to open it.")
         if all(_is_intact(path / name, file, thorough) for name, file in manifest["files"].items()):
-            return Artifact(manifest["stage"], manifest["key"], path, manifest["facts"])
+            return Artifact(manifest["stage"], manifest["key"], path, _ReadFacts(manifest["facts"]))
     except (KeyError, TypeError, FileNotFoundError):
         pass
     return None

@@ -29,8 +29,7 @@ def replacing(path: Path) -> Iterator[Path]:
     for left in path.parent.glob(f"{stem}-*.partial"):  # by a writer that was killed
         with suppress(OSError), left.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if os.fstat(file.fileno()).st_size:  # an empty one may be about to be locked
-                left.unlink()
+            left.unlink()  # a writer that has yet to lock it will open it again by name
     partial = path.with_name(f"{stem}-{uuid.uuid4().hex}.partial")
     claim = partial.open("wb")
     try:

@@ -45,7 +45,9 @@ class TransformerConfig:
         at_least(1),
     )
     global_tokens: int | None = setting(
-        None, "Learned tokens that are joined to every node. Default: 1, or 0 for GT.", at_least(0)
+        None,
+        "Learned tokens that are joined to every node. Default: 1; 0 for GT, except with few labels.",
+        at_least(0),
     )
     residual: float | None = setting(
         None,
