@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from graphmill.ingest.source import SPLITS
@@ -150,7 +150,7 @@ def register(
         )
 
     version = registry.register(job.store, recipe.name, key_of(scores.key, facts), fill)
-    return replace(version, seconds=time.perf_counter() - start)
+    return version.since(start)
 
 
 def compare(

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from graphmill.ingest.dataset import Dataset
@@ -90,7 +90,7 @@ def register(
 
     known_by = facts | {"features_from": None}  # which holds a path, and is in the scores' key
     version = registry.register(job.store, recipe.name, key_of(scores.key, known_by), fill)
-    return replace(version, seconds=time.perf_counter() - start)
+    return version.since(start)
 
 
 def compare(

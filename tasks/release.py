@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -38,16 +37,8 @@ def promote(job: Job, version: Artifact, margin: float, compare: Compare) -> Art
             note(f"{reference(version)} is promoted. {decision['reason']}")
         elif "scores" in decision:
             note(f"{reference(version)} is not promoted. {decision['reason']}")
-    seconds = time.perf_counter() - start
-    return Artifact(
-        "promote",
-        version.key,
-        version.path,
-        decision,
-        not fresh,
-        seconds,
-        peak.sample() if fresh else None,
-    )
+    outcome = Artifact("promote", version.key, version.path, decision).since(start)
+    return outcome.built(peak.sample()) if fresh else outcome
 
 
 def _stamp(path: Path) -> list[int] | None:
@@ -75,7 +66,5 @@ def predict(
 
             write_results(out, naming(reference(current), rows_of(current)), reference(current))
             write_json(record, [*made_from, _stamp(out)])
-    written = Artifact("predict", current.key, out, {"model": reference(current)}, cached)
-    return replace(
-        written, seconds=time.perf_counter() - start, peak_bytes=None if cached else peak.sample()
-    )
+    written = Artifact("predict", current.key, out, {"model": reference(current)}).since(start)
+    return written if cached else written.built(peak.sample())

@@ -19,8 +19,8 @@ def _main(arguments, url, log):
 
     import_module("graphmill.training.checkpoint").CHECKPOINT_SECONDS = 0.05
     sys.stdout, sys.stderr = (
-        open(log.with_suffix(end), "w", buffering=1) for end in (".out", ".err")
-    )  # noqa: SIM115
+        log.with_suffix(end).open("w", buffering=1) for end in (".out", ".err")
+    )
     with temporary_settings({PREFECT_API_URL: url}):
         status = import_module("graphmill.cli.main").main(arguments)
         import_module("graphmill.flows.job_flow").flush_to_server()

@@ -106,7 +106,7 @@ def ingest(store: Store, source: NodeSource, budget: Budget) -> Dataset:
         store.inputs.remember(file)
     parts = {part: store.require(name) for part, name in record["parts"].items()}
     matrix = files["x"] if parts["features"].facts.get("in_place") else None
-    return Dataset(replace(record, seconds=time.perf_counter() - start), parts, matrix)
+    return Dataset(record.since(start), parts, matrix)
 
 
 def identify_if_quick(store: Store, paths: dict[str, Path]) -> dict[str, InputFile] | None:

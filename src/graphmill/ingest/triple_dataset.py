@@ -1,7 +1,7 @@
 """The `index` artifact that a set of triples became. Finding one imports no reader."""
 
 import time
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from graphmill.ingest.dataset import identify_if_quick
 from graphmill.ingest.triple_source import TripleSource, kind_of
@@ -53,4 +53,4 @@ def index_triples(store: Store, source: TripleSource, budget: Budget) -> Artifac
     index = store.run(_stage(store, source, files, budget))
     for file in files.values():
         store.inputs.remember(file)
-    return replace(index, seconds=time.perf_counter() - start)
+    return index.since(start)

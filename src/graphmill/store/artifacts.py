@@ -1,6 +1,7 @@
 """An artifact: an immutable folder whose manifest lists its facts and its files' checksums."""
 
 import shutil
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,22 +16,29 @@ MANIFEST = "manifest.json"
 Facts = dict[str, Any]
 
 
-class _ReadFacts(Facts):
-    """Prefect searches every plain dict that a task is given, and these can be long."""
-
-
-@dataclass(frozen=True)
 class Artifact:
-    """A small reference to an artifact, which is what tasks pass to each other."""
+    """A small reference to an artifact, which is what tasks pass to each other.
 
-    stage: str
-    key: str
-    path: Path
-    facts: Facts
-    cached: bool = field(default=True, compare=False)
-    seconds: float = field(default=0.0, compare=False)
-    peak_bytes: int | None = field(default=None, compare=False)
-    """Of the whole job, while this was built."""
+    It is no dataclass, since Prefect would search all its facts for each task that it is given to.
+    """
+
+    def __init__(self, stage: str, key: str, path: Path, facts: Facts) -> None:
+        self.stage, self.key, self.path, self.facts = stage, key, path, facts
+        self.cached, self.seconds = True, 0.0
+        self.peak_bytes: int | None = None
+        """Of the whole job, while this was built."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Artifact) and (self.key, self.path) == (other.key, other.path)
+
+    def since(self, start: float) -> "Artifact":
+        """Itself, with the time that it took from `start` by `time.perf_counter`."""
+        self.seconds = time.perf_counter() - start
+        return self
+
+    def built(self, peak_bytes: int | None = None) -> "Artifact":
+        self.cached, self.peak_bytes = False, peak_bytes
+        return self
 
     def __truediv__(self, name: str) -> Path:
         return self.path / name
@@ -108,7 +116,7 @@ def open_artifact(path: Path, thorough: bool = False) -> Artifact | None:
         if manifest["format"] > FORMAT:
             raise InputError(f"{path} was written by a newer graphmill. Upgrade to open it.")
         if all(_is_intact(path / name, file, thorough) for name, file in manifest["files"].items()):
-            return Artifact(manifest["stage"], manifest["key"], path, _ReadFacts(manifest["facts"]))
+            return Artifact(manifest["stage"], manifest["key"], path, manifest["facts"])
     except (KeyError, TypeError, FileNotFoundError):
         pass
     return None

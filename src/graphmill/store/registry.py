@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -69,7 +68,7 @@ def register(store: Store, name: str, key: str, fill: Callable[[Draft], None]) -
             path.parent.mkdir(exist_ok=True)
             draft.path.rename(path)
             sync(path.parent)
-        return replace(_require_version(store, path), cached=False)
+        return _require_version(store, path).built()
 
 
 def _require_version(store: Store, path: Path) -> Artifact:

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -107,10 +107,10 @@ class Store:
                     with watch_memory() as peak, self.draft() as draft:
                         stage.build(draft)
                         artifact = self._commit(draft, stage.name, stage.key, stage.inputs)
-                    artifact = replace(artifact, peak_bytes=peak.sample())
+                    artifact.built(peak.sample())
                     shutil.rmtree(self.root / "work" / name, ignore_errors=True)
                     release_memory()
-        return replace(artifact, seconds=time.perf_counter() - start)
+        return artifact.since(start)
 
     def work_area(self, stage: Stage) -> Path:
         """For a stage's `build`: a folder that outlives a crash, and goes once the stage is done."""
@@ -130,7 +130,7 @@ class Store:
         shutil.rmtree(path, ignore_errors=True)  # a damaged one
         draft.path.rename(path)
         sync(path.parent)
-        return replace(self.require(path.name), cached=False)
+        return self.require(path.name).built()
 
     @contextmanager
     def draft(self) -> Iterator[Draft]:
