@@ -12,6 +12,7 @@ import graphmill
 from graphmill.cli.job_file import read_job_file
 
 DATASETS = ("cora", "citeseer", "pubmed", "amazon-photo", "minesweeper")
+KIND_EPOCHS = 30
 KINDS = {
     "sparse": {},
     "sparse, reformed": {"reform": True},
@@ -74,7 +75,9 @@ def main() -> None:
         print_table(("dataset", "model", "validation", "test", "test without edges"), rows)
         rows = []
         for kind, changes in KINDS.items() if args.kinds else ():
-            results[kind] = run = train(args.data / args.kinds, store, **changes)
+            results[kind] = run = train(
+                args.data / args.kinds, store, epochs=KIND_EPOCHS, **changes
+            )
             figures = (
                 f"{mean(run['epoch_seconds'][1:]):.3f}",
                 run["dense_steps"],

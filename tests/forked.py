@@ -45,11 +45,12 @@ class Forked:
 
 
 def api(url, path, **body):
-    return (
-        httpx.post(f"{url}/{path}", json=body, trust_env=False, timeout=60)
-        .raise_for_status()
-        .json()
-    )
+    """SQLite's server answers 503 while its database is locked."""
+    while (
+        answer := httpx.post(f"{url}/{path}", json=body, trust_env=False, timeout=60)
+    ).status_code == 503:
+        time.sleep(0.2)
+    return answer.raise_for_status().json()
 
 
 def until(holds, seconds=120):

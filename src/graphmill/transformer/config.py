@@ -52,7 +52,7 @@ class TransformerConfig:
     residual: float | None = setting(
         None,
         "Weight of the path past each attention. Below 1, a node leans on its neighbors. "
-        "Default: 1, or 0 with few labels.",
+        "Default: 1, or 0 with few labels and attention along edges.",
         between(0, 1),
     )
     dropout: float | None = setting(

@@ -138,7 +138,9 @@ def make_plan(config: TransformerConfig, size: DataSize, workers: int, budget: B
         heads=config.heads,
         feed_forward=config.feed_forward or config.hidden * (1 + gt),
         global_tokens=given_or(config.global_tokens, int(few or not gt)),
-        residual=given_or(config.residual, 0.0 if few else 1.0),
+        residual=given_or(
+            config.residual, 0.0 if few and config.attention in ("sparse", "hybrid") else 1.0
+        ),
         dropout=given_or(config.dropout, 0.5 if few and not gt else 0.2),
         input_dropout=given_or(config.input_dropout, 0.8 if few else 0.2),
     )

@@ -1,0 +1,236 @@
+"""One `graphmill serve`, watched through its API and a real browser. The tests run in order."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from types import SimpleNamespace
+
+import polars as pl
+import psutil
+import pytest
+from forked import all_gone, api, until
+from graphs import planted
+from triples import ring, write
+
+pytestmark = pytest.mark.server
+DEPLOYMENTS = Path(__file__).parents[2] / "deployments"
+ODD = '<img src=x id="odd"> **b** | [l](x) `c`'
+
+
+def write_papers(folder, nodes):
+    """Whole, as an export should, with a class whose name is markup."""
+    sample, staging = planted(1200), folder.with_name("staging")
+    sample.edges = sample.edges[:nodes]
+    table = pl.read_csv(
+        sample.write_tables(staging) / "nodes.csv", schema_overrides={"label": pl.String}
+    )
+    table.with_columns(pl.col("label").replace("0", ODD)).write_csv(staging / "nodes.csv")
+    folder.mkdir(exist_ok=True)
+    for name in ("nodes.csv", "edges.csv"):
+        (staging / name).replace(folder / name)
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    home = tmp_path_factory.mktemp("served")
+    write_papers(home / "exports", 4700), write(home / "ring.tsv", ring())
+    (home / "papers.toml").write_text(
+        'job = "sage"\nname = "papers"\ndata = "exports/"\nschedule = "* * * * * */15"\n'
+        'epochs = 30\npredictions = "out.csv"\ngc = true'
+    )
+    (home / "endless.toml").write_text(
+        'job = "kge"\ndata = "ring.tsv"\nepochs = 1000000\npatience = 0\nwidth = 16'
+    )
+    environment = os.environ | {
+        "PREFECT_HOME": str(home / "client"),
+        "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    }
+    line = [
+        sys.executable,
+        "-m",
+        "graphmill",
+        "serve",
+        "papers.toml",
+        "endless.toml",
+        "--port",
+        "0",
+    ]
+    with subprocess.Popen(
+        line, cwd=home, env=environment, stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            address = re.search(r"http://127\.0\.0\.1:\d+", process.stdout.readline())[0]
+            url = f"{address}/api"
+            deployments = {each["name"]: each["id"] for each in api(url, "deployments/filter")}
+            yield SimpleNamespace(
+                home=home, address=address, url=url, process=process, deployments=deployments,
+                environment=environment | {"PREFECT_API_URL": url},
+            )  # fmt: skip
+        finally:
+            process.kill()
+
+
+def runs(served, name, *states):
+    wanted = {
+        "deployment_id": {"any_": [served.deployments[name]]},
+        "state": {"type": {"any_": states}},
+    }
+    return api(served.url, "flow_runs/filter", flow_runs=wanted, sort="START_TIME_ASC")
+
+
+def task_states(served, run):
+    tasks = api(served.url, "task_runs/filter", flow_runs={"id": {"any_": [run["id"]]}})
+    return {each["name"]: each["state_name"] for each in tasks}
+
+
+def test_a_schedule_fires_is_then_cached_and_makes_a_version_after_an_edit(served):
+    one, two = until(
+        lambda: len(found := runs(served, "papers", "COMPLETED")) > 1 and found[:2], 240
+    )
+    write_papers(served.home / "exports", 4800)
+    assert (one["name"], one["auto_scheduled"]) == ("papers on exports", True)
+    assert until(lambda: list(task_states(served, two).values()) == ["Cached"] * 13)
+    assert set(task_states(served, one).values()) == {"Completed"}
+    until(lambda: pl.read_csv(served.home / "out.csv")["model"][0] == "papers@2")
+    api(served.url, f"deployments/{served.deployments['papers']}/pause_deployment")
+    manifest = json.loads((served.home / ".graphmill/models/papers/2/manifest.json").read_text())
+    assert manifest["facts"]["parent"]["model"] == "papers@1"
+    assert not runs(served, "papers", "FAILED", "CRASHED")
+
+
+@pytest.fixture(scope="module")
+def page():
+    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        quiet = ["--disable-gpu", "--disable-quic", "--disable-component-update", "--disable-sync"]
+        yield playwright.chromium.launch(executable_path=browser, args=quiet).new_page()
+
+
+def test_a_browser_sees_the_states_and_the_report_with_text_as_text(served, page):
+    one, two = runs(served, "papers", "COMPLETED")[:2]
+    page.set_default_timeout(40_000)
+    page.goto(f"{served.address}/v2/runs/flow-run/{two['id']}?tab=TaskRuns")
+    page.get_by_text("papers on exports").first.wait_for()
+    page.get_by_text("(13 Cached)").wait_for()
+
+    wanted = {"type": {"any_": ["markdown"]}, "flow_run_id": {"any_": [one["id"]]}}
+    (report,) = api(served.url, "artifacts/filter", artifacts=wanted)
+    file = served.home / ".graphmill/models/papers/1/report.html"
+    for address in (f"{served.address}/v2/artifacts/artifact/{report['id']}", file.as_uri()):
+        page.goto(address)
+        page.get_by_role("cell", name=ODD, exact=True).wait_for()
+        for title in ("Comparison", "Learning curves", "By class", "Dataset", "Stages"):
+            assert page.get_by_role("heading", name=title).count() == 1
+        assert page.get_by_alt_text("training loss").evaluate("image => image.naturalWidth") == 380
+        assert not page.locator("#odd").count()
+
+
+def start_endless(served):
+    api(served.url, f"deployments/{served.deployments['ring']}/create_flow_run")
+    (run,) = until(lambda: runs(served, "ring", "RUNNING"))
+    until(lambda: task_states(served, run).get("train") == "Running")
+    return run
+
+
+def test_progress_shows_live_and_cancel_in_the_ui_ends_the_run(served, page):
+    run, ours = start_endless(served), {"any_": [runs(served, "ring", "RUNNING")[0]["id"]]}
+    assert (
+        until(lambda: api(served.url, "artifacts/filter", artifacts={"flow_run_id": ours}))[0][
+            "type"
+        ]
+        == "progress"
+    )
+    until(lambda: "epoch" in str(api(served.url, "logs/filter", logs={"flow_run_id": ours})))
+    page.goto(f"{served.address}/v2/runs/flow-run/{run['id']}")
+    page.get_by_text(re.compile(r"train: .*epoch \d+")).first.wait_for()
+    page.get_by_role("button", name="Open menu").first.click()
+    page.get_by_role("menuitem", name="Cancel").click()
+    page.get_by_role("button", name="Confirm").click()
+    until(
+        lambda: runs(served, "ring", "CANCELLED") and task_states(served, run)["train"] != "Running"
+    )
+    until(lambda: len(psutil.Process(served.process.pid).children(recursive=True)) == 1)
+
+
+def test_the_example_automation_turns_a_failure_into_a_notice(served):
+    notices = []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            notices.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
+            self.send_response(204), self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hook) as hook:
+        threading.Thread(target=hook.serve_forever, daemon=True).start()
+        line = [sys.executable, DEPLOYMENTS / "notices.py", f"http://127.0.0.1:{hook.server_port}"]
+        subprocess.run(line, env=served.environment, check=True)
+        api(
+            served.url,
+            f"deployments/{served.deployments['ring']}/create_flow_run",
+            parameters={"data": "/gone"},
+        )
+        assert until(lambda: notices)[0].startswith(
+            "graphmill.job.failed: ring\n/gone does not exist"
+        )
+        hook.shutdown()
+
+
+def test_the_flows_deploy_to_a_work_pool_and_run_with_parameters(served):
+    def prefect(*arguments):
+        line = [sys.executable, "-m", "prefect", "--no-prompt", *map(str, arguments)]
+        subprocess.run(
+            line, env=served.environment, cwd=served.home, check=True, stdout=subprocess.DEVNULL
+        )
+
+    api(
+        served.url,
+        "work_pools/",
+        name="graphmill",
+        type="process",
+        base_job_template=process_template(),
+    )
+    prefect("deploy", "--prefect-file", DEPLOYMENTS / "prefect.yaml", "--all")
+    assert (
+        len(api(served.url, "deployments/filter", deployments={"name": {"any_": ["graphmill"]}}))
+        == 4
+    )
+    given = {"data": str(served.home / "ring.tsv"), "config": {"epochs": 2, "width": 16}}
+    given |= {"resources": {"store": str(served.home / "pooled")}}
+    prefect("deployment", "run", "train-kge/graphmill", "--params", json.dumps(given))
+    prefect("worker", "start", "--pool", "graphmill", "--run-once")
+    manifest = json.loads((served.home / "pooled/models/ring/1/manifest.json").read_text())
+    assert len(manifest["facts"]["epochs"]) == 2
+
+
+def process_template():
+    from prefect.workers.process import ProcessWorker
+
+    return ProcessWorker.get_default_base_job_template()
+
+
+def test_killing_serve_leaves_no_process_and_the_next_job_closes_its_run(served, command):
+    run, children = (
+        start_endless(served),
+        psutil.Process(served.process.pid).children(recursive=True),
+    )
+    served.process.send_signal(signal.SIGKILL)
+    until(lambda: all_gone(children))
+    store = served.home / ".graphmill"
+    assert command("quantize", served.home / "exports", "--store", store).returncode == 0
+    with sqlite3.connect(store / "prefect" / "prefect.db") as database:
+        for table, column in (("flow_run", "id"), ("task_run", "flow_run_id")):
+            states = database.execute(
+                f"select state_type from {table} where {column} = ?", [run["id"]]
+            )
+            assert {state for (state,) in states} - {"COMPLETED"} == {"CRASHED"}
