@@ -22,11 +22,13 @@ from prefect.utilities.callables import get_call_parameters
 from graphmill.flows.cluster import ray_runner
 from graphmill.flows.guard import guarded
 from graphmill.flows.server import embedded_server, serving_url
+from graphmill.ingest.in_memory import is_in_memory, spool
 from graphmill.report.pages import REPORT, as_html, as_markdown
 from graphmill.report.sections import sections_of
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import format_size, watch_memory
 from graphmill.runtime.progress import note
+from graphmill.runtime.resources import Resources, store_folder
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.clean_up import clean
 from graphmill.store.durable import write_bytes
@@ -97,10 +99,16 @@ class JobFlow(Flow[P, Facts]):
         if FlowRunContext.get():
             return super().__call__(*args, **kwargs)
         return_state, wait_for = kwargs.pop("return_state", False), kwargs.pop("wait_for", None)
-        store, parameters = (
-            self.check(*args, **kwargs).job.store,
-            get_call_parameters(self.fn, args, kwargs),
-        )
+        parameters = get_call_parameters(self.fn, args, kwargs)
+        if is_in_memory(parameters["data"]):
+            store = Store(store_folder((parameters["resources"] or Resources()).store))
+            with store.running():
+                folder = spool(
+                    store, parameters["data"], "train" if self.name == "train-kge" else "nodes"
+                )
+                named = {"data": folder, "name": parameters["name"] or "graph"}
+                return self(**parameters | named, return_state=return_state, wait_for=wait_for)
+        store = self.check(**parameters).job.store
         with _a_server(store), get_client(sync_client=True) as client:
             if error := client.api_healthcheck():
                 raise InputError(

@@ -24,7 +24,7 @@ def train_transformer(request: Request[NodeSource, TransformerConfig]) -> None:
     )
 
     parts = graph.partition(job, dataset, plan.parts)
-    sequences = transformer.sequences(job, dataset, parts, plan, source.options.directed)
+    sequences = transformer.sequences(job, dataset, parts, plan)
     layout = graph.layout(job, dataset, parts if plan.reorder else sequences, True)
     features = codes or graph.feature_layout(job, dataset, layout, plan.feature_type)
     prepared = {"sequences": sequences, "layout": layout, "features": features}

@@ -35,16 +35,10 @@ def set_aside(job: Job, dataset: Dataset, parent: Artifact) -> Stage:
 def describe(
     source: NodeSource, dataset: Dataset, objective: Objective, other: Artifact | None
 ) -> Facts:
-    options = source.options
     return {
         "objective": asdict(objective),
         "features_from": other and registry.link_to(other),
-        "read": {
-            "id_column": options.id_column,
-            "label_column": options.label_column,
-            "directed": options.directed,
-            "feature_columns": dataset.record["feature_columns"],
-        },
+        "read": {"directed": source.options.directed, "encoders": dataset.record["encoders"]},
     }
 
 

@@ -15,6 +15,9 @@ from graphmill.store.artifacts import Artifact
 from graphmill.store.registry import follow
 from graphmill.tasks.requests import Request
 
+_MEANING = "label_column", "task", "directed", "feature_columns", "ignore_columns", "scale"
+"""The ways of reading that change what a model's inputs and outputs stand for."""
+
 
 def _node_misfit(request: Request[NodeSource, Any], engine: str, parent: Artifact) -> str | None:
     wanted, job, given = asdict(request.config), request.job, request.recipe(engine).settings
@@ -22,8 +25,8 @@ def _node_misfit(request: Request[NodeSource, Any], engine: str, parent: Artifac
         wanted["layers"] = len(wanted["fanouts"])
     if cause := shape_misfit(engine, wanted, parent):
         return cause
-    for name, value in given["read"].items():
-        if parent["given"]["read"].get(name, value) != value:
+    for name in _MEANING:
+        if parent["given"]["read"][name] != given["read"][name]:
             return f"it was trained with another {flag(name)}"
     if parent["given"]["quantize"] != given["quantize"]:
         return "its features were quantized otherwise"

@@ -66,7 +66,13 @@ def node_plan(
     shape, train, classes = dataset.shape, dataset["split"]["train"], dataset["labels"]["classes"]
     degree = dataset["edges"]["entries"] / shape.nodes
     size = DataSize(
-        shape.nodes, shape.width, train, classes, dataset["features"]["largest"], degree
+        shape.nodes,
+        shape.width,
+        train,
+        classes,
+        dataset["features"]["largest"],
+        degree,
+        dataset.record["timed"],
     )
     return make(
         job,

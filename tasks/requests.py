@@ -105,7 +105,7 @@ def _for_nodes(
     least = (
         footprint.working_bytes(codes, shape.nodes, shape.width, request.workers) if codes else 0
     )
-    size = DataSize(shape.nodes, shape.width)
+    size = DataSize(shape.nodes, shape.width, timed=bool(request.source.options.time_column))
     try_plan(job, request.config, request.workers, shape, size, held, max(least, shape.least_bytes))
     return replace(request, features_from=other)
 

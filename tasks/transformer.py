@@ -14,8 +14,8 @@ from graphmill.transformer.plan import Plan
 
 
 @stage_task
-def sequences(job: Job, dataset: Dataset, parts: Artifact, plan: Plan, directed: bool) -> Stage:
-    return sequences_stage(dataset["edges"], parts, plan.sequences, directed)
+def sequences(job: Job, dataset: Dataset, parts: Artifact, plan: Plan) -> Stage:
+    return sequences_stage(dataset["edges"], parts, plan.sequences)
 
 
 @stage_task

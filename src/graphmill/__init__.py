@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from graphmill.ingest.source import ReadOptions
     from graphmill.ingest.triple_source import TripleOptions
+    from graphmill.interop.graphs import load_dataset
     from graphmill.kge.config import KgeConfig
     from graphmill.models.model import Model, load_model
     from graphmill.models.retraining import Retraining
@@ -33,6 +34,7 @@ __all__ = [
     "SageConfig",
     "TransformerConfig",
     "TripleOptions",
+    "load_dataset",
     "load_model",
 ]
 
@@ -48,6 +50,7 @@ _HOMES = {
     "SageConfig": "sage.config",
     "TransformerConfig": "transformer.config",
     "TripleOptions": "ingest.triple_source",
+    "load_dataset": "interop.graphs",
     "load_model": "models.model",
 }
 

@@ -121,6 +121,8 @@ def test_ingest_describes_files_named_otherwise(store, tmp_path, capsys):
     )
     assert result["repeated_edges"] == 1
     assert "'name'" in result["notes"][0]
+    taken = [each["read as"].partition(",")[0].partition(":")[0] for each in result["columns"]]
+    assert taken == ["id", "label", "left out", "number", "source", "target"]
 
 
 def test_bad_data_found_inside_the_flow_is_one_message(command, server, store, tmp_path):

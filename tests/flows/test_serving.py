@@ -156,7 +156,7 @@ def test_progress_shows_live_and_cancel_in_the_ui_ends_the_run(served, page):
     page.get_by_text(re.compile(r"train: .*epoch \d+")).first.wait_for()
     page.get_by_role("button", name="Open menu").first.click()
     page.get_by_role("menuitem", name="Cancel").click()
-    page.get_by_role("button", name="Confirm").click()
+    page.get_by_role("button", name="Cancel Flow Run").click()
     until(
         lambda: runs(served, "ring", "CANCELLED") and task_states(served, run)["train"] != "Running"
     )

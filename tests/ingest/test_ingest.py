@@ -9,43 +9,16 @@ import torch
 from graphs import lists_of, neighbor_sets, planted
 from hypothesis import given
 from hypothesis import strategies as st
+from reading import EDGES, NODES, assert_refused, ids_of, keys, matrix_of, read, tables
 
 from graphmill import InputError, ReadOptions
 from graphmill.graph.csr import Graph
 from graphmill.ingest import build, name_index
-from graphmill.ingest.dataset import ingest, survey
+from graphmill.ingest.dataset import survey
 from graphmill.ingest.name_index import hash_names
 from graphmill.ingest.source import locate
-from graphmill.models.result_file import IdReader
 from graphmill.runtime.memory import Budget
 from graphmill.store.store import Store
-
-NODES = "id,label,split,a,b\nu,cat,train,1,2\nv,dog,train,3,4.5\nw,cat,valid,5,6\nx,,,7,8\n"
-EDGES = "source,target\nu,v\nv,w\n"
-
-
-def read(store, folder, **options):
-    return ingest(store, locate(folder, ReadOptions(**options)), Budget(1 << 30, 0))
-
-
-def tables(folder, nodes=NODES, edges=EDGES):
-    folder.mkdir(exist_ok=True)
-    for name, text in (("nodes.csv", nodes), ("edges.csv", edges)):
-        (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return folder
-
-
-def keys(dataset):
-    return {name: each.key for name, each in dataset.parts.items()}
-
-
-def ids_of(dataset):
-    return IdReader(dataset["ids"]).take(dataset.shape.nodes).to_pylist()
-
-
-def matrix_of(dataset):
-    with dataset.features() as features:
-        return features.read()
 
 
 def test_every_format_gives_the_same_dataset(store, tmp_path):
@@ -127,6 +100,11 @@ def test_ids_keep_their_spelling_and_type(store, tmp_path, names):
             f"{i - 1 if i else ''},{line}\n" for i, line in enumerate(text.splitlines())
         ),
         lambda text: "".join('"' + line.replace(",", '","') + '"\n' for line in text.splitlines()),
+        lambda text: "My export, March\n\n# made by a tool\n" * ("id," in text) + "Title\n" + text,
+        lambda text: text.replace(",", ";").replace(".", ","),
+        lambda text: "sep=|\n" + text.replace(",", "|"),
+        lambda text: "# " + text + "# the end\n",
+        lambda text: text.replace(",", "\t") + "Total\t\t\t16\t20.5\n" * ("id," in text),
         lambda text: text + "," * text.split()[0].count(",") + "\n",
     ],
 )
@@ -190,22 +168,11 @@ def test_labels_as_pandas_and_r_write_them(store, tmp_path):
     assert np.load(dataset["labels"] / "train_labels.npy").tolist() == [1, 0]
 
 
-def assert_refused(store, folder, *phrases):
-    with pytest.raises(InputError) as refusal:
-        read(store, folder)
-    assert all(phrase in str(refusal.value) for phrase in phrases), refusal.value
-    assert not [
-        each for name in ("artifacts", "scratch", "inputs") for each in store.root.glob(f"{name}/*")
-    ]
-
-
 @pytest.mark.parametrize(
     ("nodes", "edges", "phrases"),
     [
         (NODES.replace("id,", "key,"), EDGES, ["nodes.csv", "no column 'id'", "--id-column"]),
         (NODES.replace("label", "labl"), EDGES, ["Did you mean 'labl'", "--label-column"]),
-        ("My export\n" + NODES, EDGES, ["'My export'", "first line"]),
-        (NODES, "u,v\nv,w\n", ["edges.csv", "no column 'source'"]),
         (
             NODES,
             EDGES + "\nu,z\nq,v\n",
@@ -214,9 +181,7 @@ def assert_refused(store, folder, *phrases):
         (NODES, EDGES + "u,\n", ["edges.csv, line 4: target is empty"]),
         (NODES + "v,,,0,0\n", EDGES, ["nodes.csv, line 6: id 'v'", "line 3", "one row"]),
         (NODES + ",cat,,0,0\n", EDGES, ["line 6", "'id' is empty"]),
-        (NODES.replace("4.5", "NaN"), EDGES, ["line 3: column 'b' is 'NaN'", "finite"]),
-        (NODES.replace("4.5", ""), EDGES, ["line 3: column 'b' is empty"]),
-        (NODES.replace("4.5", "1e39"), EDGES, ["line 3: column 'b' is '1e39'"]),
+        (NODES.replace("4.5", "inf"), EDGES, ["line 3: column 'b' is 'inf'", "finite"]),
         (NODES.replace("4.5", "4,5"), EDGES, ["line 3: 6 cells"]),
         (
             NODES.replace("cat", "").replace("dog", ""),
@@ -226,10 +191,10 @@ def assert_refused(store, folder, *phrases):
         (NODES.replace("train", "test"), EDGES, ["no labelled node is in the training split"]),
         (NODES.replace("valid", "holdout"), EDGES, ["line 4: split 'holdout'"]),
         (NODES.replace(",b\n", ",a\n"), EDGES, ["2 columns called 'a'"]),
-        ("id,label\nu,1\n", EDGES, ["no features"]),
+        ("id,label\nu,1\n", "source,target", ["no features"]),
         ("id,label,a\n", EDGES, ["no rows"]),
         ("", EDGES, ["nodes.csv is empty"]),
-        (NODES.replace("dog", "dög").encode("cp1252"), EDGES, ["not UTF-8"]),
+        (NODES.replace("dog", "dög").encode("cp1252"), EDGES, ["not UTF-8", "--encoding"]),
     ],
 )
 def test_bad_tables_are_refused_with_place_and_remedy(store, tmp_path, nodes, edges, phrases):

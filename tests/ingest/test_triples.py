@@ -184,7 +184,6 @@ def test_given_splits_are_kept_with_their_leaks_and_new_entities_noted(index, tm
         ("a.tsv", text(ROWS[:5]) + b"e1\tr1\n" + text(ROWS), "line 6: 2 cells"),
         ("a.tsv", text(ROWS[:5]) + b"e1\t\te2\n", "line 6: column 2 is empty"),
         ("a.tsv", text(ROWS, " "), "(?s)1 column.*tabs or commas"),
-        ("a.csv", b"My export\n" + text(ROWS, ","), "no title"),
         ("a.tsv", "é\tb\tc\n".encode("latin-1"), "UTF-8"),
         (
             "a.tsv",

@@ -92,6 +92,7 @@ def ingest(
             record = datasets.ingest(store, source, budget).record
             edges = record["edges"]
             counts = {
+                "columns": record["columns"],
                 "self_loops": edges["self_loops"],
                 "repeated_edges": edges["rows"] - edges["distinct"],
             }

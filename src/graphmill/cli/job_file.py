@@ -108,7 +108,12 @@ def _parse(table: dict[str, Any], path: Path) -> JobFile:
 def read_job_file(path: Path) -> JobFile:
     try:
         return _parse(tomllib.loads(path.read_text("utf-8-sig")), path)
-    except (InputError, tomllib.TOMLDecodeError, UnicodeError) as error:
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = "Text needs straight quotes, and a path with backslashes 'single' ones."
+        raise InputError(f"{path}: {error}. {hint}") from None
+    except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None

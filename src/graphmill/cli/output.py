@@ -90,6 +90,8 @@ def _describe(dataset: dict[str, int]) -> str:
 
 def print_dataset(result: dict[str, Any]) -> None:
     say(_describe(result["dataset"]))
+    if columns := result.get("columns"):
+        print_table(list(columns[0]), (row.values() for row in columns))
     if "self_loops" in result:
         say(
             f"{result['repeated_edges']:,} repeated edges merged, {result['self_loops']:,} self-loops kept"
@@ -98,10 +100,12 @@ def print_dataset(result: dict[str, Any]) -> None:
         say(text)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     table = Table(*header, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(str(cell)) for cell in row))
+        table.add_row(
+            *(Text(text if (text := str(cell)).isprintable() else repr(text)) for cell in row)
+        )
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
 
 

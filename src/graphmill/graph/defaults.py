@@ -20,6 +20,8 @@ class DataSize:
     classes: int = 2
     largest_feature: float = 1.0
     degree: float = 0.0
+    timed: bool = False
+    """Whether the split is by time."""
 
 
 def feature_type(named: str, size: DataSize) -> str:

@@ -32,13 +32,13 @@ def partition_stage(edges: Artifact, parts: int) -> Stage:
     return Stage("partition", 1, [edges], parts, build)
 
 
-def sequences_stage(edges: Artifact, parts: Artifact, count: int, directed: bool) -> Stage:
+def sequences_stage(edges: Artifact, parts: Artifact, count: int) -> Stage:
     def build(draft: Draft) -> None:
         from graphmill.graph.cutting import write_sequences
 
-        write_sequences(edges, parts, count, directed, draft)
+        write_sequences(edges, parts, count, edges["directed"], draft)
 
-    return Stage("sequences", 1, [edges, parts], [count, directed], build)
+    return Stage("sequences", 1, [edges, parts], count, build)
 
 
 def layout_stage(edges: Artifact, parts: Artifact, by_part: bool, memory: int) -> Stage:

@@ -3,7 +3,11 @@
 import pickletools
 import struct
 import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +30,7 @@ class ArrayFile:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     start: int
+    held_bytes = 0
 
     @property
     def is_plain_float32(self) -> bool:
@@ -89,3 +94,41 @@ def open_array(path: Path) -> ArrayFile:
     if array.dtype.kind not in "biufU":
         raise InputError(f"{path} holds {array.dtype}. Save it as numbers.")
     return array
+
+
+class SparseFile:
+    """A matrix that `scipy.sparse.save_npz` wrote. It is held as it is, and made dense a slice at a time."""
+
+    is_plain_float32 = False
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.dtype = path, np.dtype(np.float32)
+        with self._reading(), np.load(path, allow_pickle=False) as archive:
+            self.shape = tuple(archive["shape"].tolist())
+            self.held_bytes = 2 * sum(each.file_size for each in archive.zip.infolist())
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
+            raise InputError(
+                f"{self.path} is not a sparse matrix. Save one with scipy.sparse.save_npz, or a "
+                "dense one with numpy.save."
+            ) from None
+
+    @cached_property
+    def _matrix(self) -> Any:
+        import scipy.sparse
+
+        with self._reading():
+            matrix = scipy.sparse.load_npz(self.path)
+            getattr(matrix, "check_format", lambda: None)()
+            return matrix.tocsr()
+
+    def __getitem__(self, rows: slice) -> Array:
+        return self._matrix[rows].toarray()  # type: ignore[no-any-return]
+
+
+def open_matrix(path: Path) -> ArrayFile | SparseFile:
+    return SparseFile(path) if path.suffix.lower() == ".npz" else open_array(path)

@@ -1,17 +1,24 @@
 """A graph as arrays: x, y, edge_index and the split's indices. A node's id is its row."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from graphmill.graph.features import FEATURES, DiskFeatures, chunk_rows
-from graphmill.graph.row_writer import write_rows
-from graphmill.ingest.array_file import ArrayFile, open_array
-from graphmill.ingest.labels import UNUSED, LabelWriter
-from graphmill.ingest.reader import MOST_NODES, UnknownEnds
+from graphmill.ingest.array_file import ArrayFile, open_array, open_matrix
+from graphmill.ingest.encoders import columns_of
+from graphmill.ingest.label_cells import Labels, from_flags
+from graphmill.ingest.labels import LabelWriter
+from graphmill.ingest.matrix_features import MatrixFeatures
+from graphmill.ingest.node_ids import all_names
+from graphmill.ingest.reader import MOST_NODES, FeatureWriter, UnknownEnds
 from graphmill.ingest.source import SPLITS, NodeSource
-from graphmill.runtime.arrays import Array, NodeIds, Rows
+from graphmill.ingest.splits import UNUSED, Splitter
+from graphmill.ingest.structure_features import ENCODER as STRUCTURE
+from graphmill.ingest.table_features import in_this_form
+from graphmill.ingest.table_file import listed
+from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Draft, Facts
@@ -25,53 +32,53 @@ def _refuse_shape(array: ArrayFile, expected: str) -> InputError:
     )
 
 
-def _finite_rows(x: ArrayFile, facts: Facts) -> Iterator[Rows]:
-    """Checked chunks of rows. The largest magnitude is left in `facts`."""
-    step = chunk_rows(x.shape[1])
-    chunks = ((at, x[at : at + step]) for at in range(0, x.shape[0], step))
-    with Bar("read features", x.shape[0]) as bar:
-        for first, chunk in DiskFeatures(x.path).scan() if x.is_plain_float32 else chunks:
-            with np.errstate(over="ignore"):
-                rows = np.ascontiguousarray(chunk, np.float32)
-            largest = float(np.maximum(rows.max(), -rows.min()))
-            if not np.isfinite(largest):
-                row, column = np.argwhere(~np.isfinite(rows))[0]
-                value = "NaN" if np.isnan(chunk[row, column]) else chunk[row, column]
-                raise InputError(
-                    f"{x.path}, row {first + row}, column {column}: the feature is {value}.\n"
-                    "Features must be finite float32 numbers. Mend or fill the value."
-                )
-            facts["largest"] = max(largest, facts.get("largest", 0.0))
-            yield rows
-            bar.advance(len(rows))
-
-
 class ArrayReader:
     buffer_bytes = 0
 
-    def __init__(self, source: NodeSource) -> None:
-        self._arrays = arrays = {role: open_array(path) for role, path in source.files.items()}
-        self._drop = source.options.unknown_nodes == "drop"
-        x, edges, y = arrays["x"], arrays.get("edge_index"), arrays.get("y")
-        if len(x.shape) != 2 or 0 in x.shape or x.shape[0] > MOST_NODES or x.dtype.kind == "U":
-            raise _refuse_shape(x, "a matrix of numbers with a row for each node")
-        self.nodes, self.width = x.shape
+    def __init__(self, source: NodeSource, nodes: int | None = None, in_place: bool = True) -> None:
+        """`nodes` is needed only with neither features nor labels."""
+        files, self._source, self._in_place = source.files, source, in_place
+        self._arrays = arrays = {
+            role: open_array(path) for role, path in files.items() if role != "x"
+        }
+        self._x = x = MatrixFeatures(open_matrix(files["x"])) if "x" in files else None
+        edges, y = arrays.get("edge_index"), arrays.get("y")
+        self.nodes = x.nodes if x else y.shape[0] if y and y.shape else nodes or 0
+        self.buffer_bytes, self._notes = x.matrix.held_bytes if x else 0, list[str]()
+        self.encoders = self._as_given([x.encoder() if x else STRUCTURE])
+        if not 0 < self.nodes <= MOST_NODES:
+            raise InputError(
+                f"{next(iter(files.values()))} has {self.nodes:,} rows. The limit is {MOST_NODES:,}."
+            )
         if edges and (
             len(edges.shape) != 2
             or 2 not in edges.shape
             or (edges.dtype.kind not in "iu" and 0 not in edges.shape)
         ):
             raise _refuse_shape(edges, "integers of shape (2, edges)")
-        if y and y.shape not in ((self.nodes,), (self.nodes, 1)):
+        if y and (y.shape[:1] != (self.nodes,) or len(y.shape) > 2):
             raise _refuse_shape(
-                y, f"one class for each of the {self.nodes:,} rows of {x.path.name}"
+                y, f"a label for each of the {self.nodes:,} rows of {files.get('x', y.path).name}"
             )
-        self.has_split = any(f"{split}_idx" in arrays for split in SPLITS)
-        self.notes: list[str] = []
+        given = any(f"{split}_idx" in arrays for split in SPLITS)
+        self.splitter = Splitter(files.get("y", Path()), given)
+
+    def _as_given(self, own: list[Facts]) -> list[Facts]:
+        given = self._source.encoders
+        if not given or given == [STRUCTURE]:
+            return given or own
+        if found := in_this_form(given, own):
+            return found
+        raise InputError(
+            f"{next(iter(self._source.files.values())).parent} holds arrays, which lack the features that "
+            f"the model was trained on ({listed(columns_of(given)) or 'x'}). Give them as they were."
+        )
 
     def label_writer(self) -> LabelWriter:
         remedy = "Give classes as whole numbers; a negative number or NaN means no label."
-        return LabelWriter(self._arrays["y"].path, remedy)
+        return LabelWriter(
+            self._source.files["y"], remedy, self._source.task or self._source.options.task
+        )
 
     def _split_rows(self, array: ArrayFile) -> Array:
         rows = array[...].reshape(-1)
@@ -87,7 +94,7 @@ class ArrayReader:
         return rows.astype(np.int64)
 
     def _splits(self) -> Array | None:
-        if not self.has_split:
+        if not self.splitter.given:
             return None
         splits = np.full(self.nodes, UNUSED, np.int8)
         for which, split in enumerate(SPLITS):
@@ -101,44 +108,71 @@ class ArrayReader:
                 splits[rows] = which
         return splits
 
-    def _read_labels(self, labels: LabelWriter) -> None:
-        y, splits = self._arrays["y"], self._splits()
-        for first in range(0, self.nodes, STEP):
-            values = y[first : first + STEP].reshape(-1)
-            if values.dtype.kind == "U":
-                known = values != ""
-            else:
-                known = values >= 0
-                whole = np.where(known & np.isfinite(values), values, 0).astype(np.int64)
-                if len(odd := np.flatnonzero(known & (whole != values))):
-                    raise InputError(
-                        f"{y.path}, row {first + odd[0]}: {values[odd[0]]} is not a class. "
-                        "Give classes as whole numbers."
-                    )
-                values = whole
-            names = pl.Series(values).cast(pl.String).set(pl.Series(~known), None)
-            ids = pl.int_range(first, first + len(values), eager=True).cast(pl.String)
-            labels.add(first, ids, names, None if splits is None else splits[first : first + STEP])
+    def _labels(self, values: Array) -> Labels:
+        y, task = self._arrays["y"], self._source.task or self._source.options.task
+        if values.ndim == 2 and (values.shape[1] > 1 or task == "multilabel"):
+            if (
+                task not in (None, "multilabel")
+                or values.dtype.kind == "U"
+                or ((values != 0) & (values != 1) & (values == values)).any()
+            ):
+                raise _refuse_shape(y, "one label for each node, or 0 and 1 for --task multilabel")
+            return from_flags(values.astype(float), [str(i) for i in range(values.shape[1])])
+        values, text = values.reshape(-1), values.dtype.kind in "Ub"
+        if task == "multilabel" or (text and task == "regression"):
+            raise _refuse_shape(y, f"numbers that suit --task {task}")
+        known = values != "" if values.dtype.kind == "U" else values >= 0
+        names = (
+            pl.Series(values.astype(values.dtype.newbyteorder("=")))
+            .cast(pl.String)
+            .set(pl.Series(~known), None)
+        )
+        return Labels(names, None if text else np.where(np.isfinite(values), values, np.nan))
 
-    def read_nodes(self, ids: Draft, features: Draft | None, labels: LabelWriter | None) -> Facts:
+    def read_nodes(
+        self, ids: Draft, features: Draft | None, labels: LabelWriter | None, scratch: Path
+    ) -> None:
         ids.facts |= {"nodes": self.nodes, "kind": "rows"}
-        if labels:
-            self._read_labels(labels)
-        if features:
-            x = self._arrays["x"]
-            features.facts |= {"nodes": self.nodes, "width": self.width}
-            if x.is_plain_float32:
-                features.facts["in_place"] = True
-                for _ in _finite_rows(x, features.facts):
-                    pass
-            else:
-                write_rows(features, FEATURES, np.float32, x.shape, _finite_rows(x, features.facts))
-        return {"feature_columns": None}
+        splits, first = self._splits(), 0
+        for names in all_names(ids.path, ids.facts) if labels else ():
+            span, first = slice(first, first + len(names)), first + len(names)
+            assert labels
+            labels.add(
+                span.start,
+                names,
+                self._labels(self._arrays["y"][span]),
+                None if splits is None else splits[span],
+            )
+        if not (features and (x := self._x)) or self.encoders == [STRUCTURE]:
+            return
+        fitted = x.fit(self._source.options.scale)
+        (encoder,) = self.encoders = self.encoders if self._source.encoders else [fitted]
+        if x.matrix.is_plain_float32 and self._in_place and not encoder["scale"]:
+            features.facts |= {
+                "nodes": self.nodes,
+                "width": x.width,
+                "largest": x.largest,
+                "in_place": True,
+            }
+            return
+        with FeatureWriter(features, x.width) as writer:
+            for rows in x.rows(encoder):
+                writer.append(rows)
 
-    def read_edges(self) -> Iterator[NodeIds]:
+    def describe_nodes(self) -> tuple[list[Facts], list[str]]:
+        scaled = self.encoders[0].get("scale")
+        return [], ["The features are on different scales, so each is standardized."] * bool(scaled)
+
+    def describe_edges(self) -> tuple[list[Facts], list[str]]:
+        return [], self._notes
+
+    def read_edges(self, last: bool) -> Iterator[tuple[NodeIds, Array | None]]:
         edges = self._arrays["edge_index"]
         by_column = edges.shape[0] == 2
-        unknown, count = UnknownEnds(edges.path, self._drop), edges.shape[by_column]
+        unknown, count = (
+            UnknownEnds(edges.path, self._source.options.unknown_nodes == "drop"),
+            edges.shape[by_column],
+        )
         with Bar("read edges", count) as bar:
             for first in range(0, count, STEP):
                 pairs = (
@@ -149,10 +183,10 @@ class ArrayReader:
                     edge, side = np.argwhere(outside)[0]
                     unknown.first = unknown.first or (
                         f"{edges.path}, edge {first + edge}: node {pairs[edge, side]} is not among "
-                        f"the {self.nodes:,} rows of {self._arrays['x'].path.name}"
+                        f"the {self.nodes:,} nodes"
                     )
                     unknown.count += int(outside.any(axis=1).sum())
                     pairs = pairs[~outside.any(axis=1)]
-                yield np.ascontiguousarray(pairs, np.int32)
+                yield np.ascontiguousarray(pairs, np.int32), None
                 bar.advance(STEP)
-        unknown.settle(self.notes)
+        unknown.settle(self._notes)

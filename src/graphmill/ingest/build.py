@@ -6,29 +6,38 @@ from dataclasses import asdict
 from graphmill.graph.csr_build import build_graph
 from graphmill.ingest.arrays import ArrayReader
 from graphmill.ingest.dataset import VERSION, Shape
-from graphmill.ingest.reader import Reader
+from graphmill.ingest.encoders import width_of
+from graphmill.ingest.node_ids import all_names
+from graphmill.ingest.ogb import OgbReader
+from graphmill.ingest.reader import FeatureWriter, Reader
 from graphmill.ingest.source import NodeSource, ReadOptions
+from graphmill.ingest.structure_features import ENCODER as STRUCTURE
+from graphmill.ingest.structure_features import structure_rows
 from graphmill.ingest.tables import TableReader
+from graphmill.ingest.times import as_seen_in_time
+from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
 from graphmill.store.artifacts import Artifact, Draft, Facts
 from graphmill.store.inputs import InputFile
 from graphmill.store.keys import key_of
 from graphmill.store.store import Store
 
+_EDGE_OPTIONS = "directed", "unknown_nodes", "source_column", "target_column", "header", "encoding"
+
 
 def open_reader(source: NodeSource) -> Reader:
-    return TableReader(source) if source.is_table else ArrayReader(source)
+    return {"tables": TableReader, "arrays": ArrayReader, "ogb": OgbReader}[source.form](source)  # type: ignore[no-any-return]
 
 
 def shape_of(reader: Reader) -> Shape:
-    return Shape(reader.nodes, reader.width, reader.buffer_bytes)
+    return Shape(reader.nodes, width_of(reader.encoders), reader.buffer_bytes)
 
 
 class _Build:
     """The parts of one dataset: drafts, or artifacts that an earlier dataset made by the same recipe."""
 
     def __init__(self, store: Store, stack: ExitStack, names: list[str]) -> None:
-        self._store, self._stack = store, stack
+        self._store, self.scratch = store, stack.enter_context(store.scratch())
         self.drafts = {name: stack.enter_context(store.draft()) for name in names}
         self.parts: dict[str, Artifact] = {}
         self.recipes: list[str] = []
@@ -45,16 +54,44 @@ class _Build:
         return earlier
 
     def edges(self, reader: Reader, file: InputFile, options: ReadOptions, memory: int) -> Facts:
-        recipe = self.drafts["ids"].content_key(), options.directed, options.unknown_nodes
-        if earlier := self.reuse("edges", file.checksum, *recipe):
-            return dict(earlier["edges"])
-        draft, noted = self.drafts["edges"], len(reader.notes)
-        scratch = self._stack.enter_context(self._store.scratch())
-        counts = build_graph(
-            reader.read_edges(), reader.nodes, options.directed, draft.path, scratch, memory
+        times, directed = reader.splitter.times, options.directed
+        recipe = (
+            self.drafts["ids"].content_key(),
+            [getattr(options, name) for name in _EDGE_OPTIONS],
         )
-        draft.facts |= {"nodes": reader.nodes, "entries": counts.entries}
-        return asdict(counts) | {"notes": reader.notes[noted:]}
+        if times is None and (earlier := self.reuse("edges", file.checksum, *recipe)):
+            return dict(earlier["edges"])
+        draft = self.drafts["edges"]
+        chunks = (pairs for pairs, _ in reader.read_edges(last=times is None))
+        counts = kept = build_graph(
+            chunks, reader.nodes, directed, draft.path, self.scratch, memory
+        )
+        if times is not None:  # the whole graph was built only to be counted
+            seen = as_seen_in_time(
+                reader.read_edges(last=True), times, reader.splitter.cutoffs, directed
+            )
+            kept = build_graph(seen, reader.nodes, True, draft.path, self.scratch, memory)
+        draft.facts |= {
+            "nodes": reader.nodes,
+            "entries": kept.entries,
+            "directed": directed or times is not None,
+        }
+        return asdict(counts) | dict(
+            zip(("columns", "notes"), reader.describe_edges(), strict=True)
+        )
+
+    def structure(self, source: NodeSource, memory: int) -> None:
+        edges, ids = self.parts.get("edges") or self.drafts.get("edges"), self.drafts["ids"]
+        if not (edges and edges.facts["entries"]):
+            origin = next(iter(source.files.values()))
+            raise InputError(
+                f"{origin} has no features, and there are no edges to derive them from. Add either."
+            )
+        with FeatureWriter(self.drafts["features"], width_of([STRUCTURE])) as writer:
+            for rows in structure_rows(
+                edges.path, all_names(ids.path, ids.facts), self.scratch, memory
+            ):
+                writer.append(rows)
 
     def commit(self) -> dict[str, str]:
         self.parts |= {name: self._store.add(name, draft) for name, draft in self.drafts.items()}
@@ -70,28 +107,48 @@ def build_dataset(
         build = _Build(
             store, stack, ["ids", "features", *["edges"] * bool(edge_file), *label_parts]
         )
-        drafts, labels = build.drafts, reader.label_writer() if source.labelled else None
-        if "x" in files:
-            build.reuse("features", files["x"].checksum)
-        facts = reader.read_nodes(drafts["ids"], drafts.get("features"), labels)
+        drafts, labels, earlier = (
+            build.drafts,
+            reader.label_writer() if source.labelled else None,
+            None,
+        )
+        if "x" in files and source.form == "arrays":
+            earlier = build.reuse(
+                "features", files["x"].checksum, source.options.scale, source.encoders
+            )
+        reader.read_nodes(drafts["ids"], drafts.get("features"), labels, build.scratch)
         if "features" in drafts and drafts["features"].facts.get("in_place"):
             drafts["features"].facts["xxh3"] = files["x"].checksum
-        summary: Facts = {"nodes": reader.nodes, "features": reader.width}
-        notes, shape = list(reader.notes), shape_of(reader)
+        facts: Facts = {"encoders": earlier["encoders"] if earlier else reader.encoders}
+        facts["timed"] = reader.splitter.times is not None
+        (columns, notes), shape = reader.describe_nodes(), shape_of(reader)
+        summary: Facts = {"nodes": shape.nodes, "features": shape.width}
         if labels:
-            found = labels.finish(reader.has_split, *(drafts[name] for name in label_parts))
+            found = labels.finish(reader.splitter, *(drafts[name] for name in label_parts))
             summary |= {"classes": found["classes"]} | drafts["split"].facts | drafts["test"].facts
             summary["valid"] += summary.pop("judging")
-            notes += found["notes"]
+            notes += reader.splitter.notes
+            if found["task"] != (source.options.task or "classification"):
+                notes.append(f"The labels are read as for --task {found['task']}.")
             del labels
         budget.require(shape.least_bytes, shape.describe())
         if edge_file:
-            facts["edges"] = build.edges(
+            facts["edges"] = edges = build.edges(
                 reader, edge_file, source.options, shape.block_bytes(budget)
             )
-            summary["edges"] = facts["edges"]["distinct"]
-            notes += facts["edges"]["notes"]
+            summary["edges"] = edges["distinct"]
+            columns, notes = columns + edges["columns"], notes + edges["notes"]
+        if reader.encoders == [STRUCTURE]:
+            build.structure(source, shape.block_bytes(budget))
+            notes.append(
+                "The nodes have no features, so some are derived from the graph's structure."
+            )
         for file in files.values():
             file.check_unchanged()
-        record.facts |= facts | {"summary": summary, "shape": asdict(shape), "notes": notes}
+        record.facts |= facts | {
+            "summary": summary,
+            "shape": asdict(shape),
+            "notes": notes,
+            "columns": columns,
+        }
         record.facts |= {"parts": build.commit(), "recipes": build.recipes}

@@ -32,12 +32,6 @@ def are_integers(names: pl.Series) -> bool:
     return bool(names.cast(pl.Int64, strict=False).cast(pl.String).eq_missing(names).all())
 
 
-def as_numbers(frame: pl.DataFrame) -> pl.DataFrame:
-    """Every cell as float32, or null where it is not a number."""
-    text = pl.col(pl.String)
-    return frame.with_columns(text.str.strip_chars()).cast(pl.Float32, strict=False)
-
-
 def first_true(mask: pl.Series) -> int | None:
     found = mask.arg_true()
     return int(found[0]) if len(found) else None

@@ -11,7 +11,7 @@ from graphmill.graph.stages import Matrix
 from graphmill.ingest.source import NodeSource
 from graphmill.runtime.memory import MIB, Budget
 from graphmill.store.artifacts import Artifact, Draft
-from graphmill.store.inputs import InputFile, unchanging
+from graphmill.store.inputs import InputFile, size_of, unchanging
 from graphmill.store.store import Stage, Store
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ def _stage(store: Store, source: NodeSource, files: dict[str, InputFile], budget
         draft.facts["files"] = {role: file.checksum for role, file in files.items()}
 
     content = {role: [file.checksum, file.path.suffix.lower()] for role, file in files.items()}
-    settings = [content, asdict(source.options), source.labelled, source.feature_columns]
+    settings = [content, asdict(source.options), source.labelled, source.encoders, source.task]
     return Stage("ingest", VERSION, (), settings, build)
 
 
@@ -111,9 +111,7 @@ def ingest(store: Store, source: NodeSource, budget: Budget) -> Dataset:
 
 def identify_if_quick(store: Store, paths: dict[str, Path]) -> dict[str, InputFile] | None:
     """Hashing a small file again, after it was merely touched, is quicker than loading the readers."""
-    if any(
-        path.stat().st_size > 256 * MIB and not store.inputs.recall(path) for path in paths.values()
-    ):
+    if any(size_of(path) > 256 * MIB and not store.inputs.recall(path) for path in paths.values()):
         return None
     return {role: store.inputs.identify(path) for role, path in paths.items()}
 

@@ -3,118 +3,177 @@
 Three artifacts come of them, so that each change repeats as little as it can and so that training
 cannot see a test label: `split` (which nodes train and validate), `labels` (their classes, and the
 list of classes) and `test` (the test nodes and their labels). Half of validation, by the hash of
-the id, is the `judging` half: it has no say in training, and decides promotion.
+the id, is for `judging`: it has no say in training, and decides promotion.
 """
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from graphmill.ingest.cells import are_integers, without_zero_fraction
+from graphmill.ingest.label_cells import Labels
 from graphmill.ingest.name_index import hash_names
+from graphmill.ingest.splits import JUDGING, TEST, TRAIN, UNUSED, VALID, Splitter
+from graphmill.ingest.table_file import quoted
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
 from graphmill.store.artifacts import Draft, Facts
 
-TRAIN, VALID, TEST, UNUSED, JUDGING = range(5)
-SPLIT_NAMES = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST}
-SPLIT_NAMES |= dict.fromkeys(("valid", "val", "validation", "dev"), VALID)
 MOST_CLASSES = 10_000
+FEW_VALUES = 20
 _MISSING_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none"}
-
-
-def _by_hash(hashes: Array) -> Array:
-    return np.array([TRAIN, TRAIN, TRAIN, VALID, TEST], np.int8)[hashes % np.uint64(5)]
+_TRUTHS = {"false", "true"}
 
 
 class LabelWriter:
-    """Collects the labelled nodes, a batch at a time, in 17 bytes each."""
+    """Collects the labelled nodes, a batch at a time, in 25 bytes each."""
 
-    def __init__(self, origin: Path, remedy: str) -> None:
-        self._origin, self._remedy = origin, remedy
+    def __init__(self, origin: Path, remedy: str, task: str | None) -> None:
+        self._origin, self._remedy, self._task = origin, remedy, task
         self._codes: dict[str, int] = {}
-        self._batches: list[tuple[Array, Array, Array, Array]] = []
+        self._numeric, self._several = task != "classification", False
+        self._batches: list[tuple[Array, ...]] = []
 
-    def add(self, first: int, ids: pl.Series, labels: pl.Series, splits: Array | None) -> None:
-        """ids and labels are text, null for no label. splits holds TRAIN and the like, if given."""
-        known = labels.is_not_null()
-        rows = known.arg_true().to_numpy().astype(np.int32)
-        labels = without_zero_fraction(labels.filter(known))
-        for label in labels.unique(maintain_order=True):
-            self._codes.setdefault(label, len(self._codes))
-        if len(self._codes) > MOST_CLASSES:
+    def _coded(self, names: pl.Series) -> Array:
+        """-1 for null. Numbers may turn out to be amounts, so too many of them are no error yet."""
+        names = without_zero_fraction(names)
+        if self._task != "regression" and len(self._codes) <= MOST_CLASSES:
+            for label in names.drop_nulls().unique(maintain_order=True).head(2 * MOST_CLASSES):
+                self._codes.setdefault(label, len(self._codes))
+        if len(self._codes) > MOST_CLASSES and not self._numeric:
+            raise self._too_many()
+        if not self._codes or len(self._codes) > MOST_CLASSES:
+            return np.zeros(len(names), np.int32)
+        return names.replace_strict(self._codes, default=-1, return_dtype=pl.Int32).to_numpy()
+
+    def _too_many(self) -> InputError:
+        return InputError(
+            f"{self._origin} has more than {MOST_CLASSES:,} different labels, the limit for classes. "
+            f"For amounts, pass --task regression. {self._remedy}"
+        )
+
+    def add(self, first: int, ids: pl.Series, labels: Labels, splits: Array | None) -> None:
+        """splits holds TRAIN and the like, if given."""
+        names, values = labels
+        self._several, self._numeric = names.dtype == pl.List, self._numeric and values is not None
+        known = names.is_not_null().to_numpy() | (False if values is None else ~np.isnan(values))
+        rows, names = np.flatnonzero(known).astype(np.int32), names.filter(known)
+        counts = names.list.len().to_numpy() if self._several else np.empty(0, np.uint32)
+        codes = self._coded(names.filter(counts > 0).explode() if self._several else names)
+        amounts = values[known] if self._numeric and values is not None else np.empty(0)
+        given = np.zeros(len(rows), np.int8) if splits is None else splits[rows]
+        self._batches.append(
+            (rows + first, hash_names(ids.filter(known)), given, codes, amounts, counts)
+        )
+
+    def _choose_task(self, codes: Array, values: Array, seen: Array) -> str:
+        """Where labels could be read in two ways, it asks."""
+        if self._task or self._several:
+            return self._task or "multilabel"
+        names, ask = list(self._codes), "Pass --task classification to take them as classes"
+        many = len(names) > MOST_CLASSES or len(np.unique(codes[seen])) > max(50, seen.sum() / 2)
+        if self._numeric and len(fractions := values[seen][values[seen] % 1 > 0]):
+            if len(np.unique(values[seen])) > FEW_VALUES:
+                return "regression"
             raise InputError(
-                f"{self._origin} has more than {MOST_CLASSES:,} different labels, too many for "
-                f"classes. {self._remedy}"
+                f"{self._origin}: {fractions[0]:g} is not a class. {ask}, or --task regression."
             )
-        codes = labels.replace_strict(self._codes, return_dtype=pl.Int32) if len(rows) else rows
-        hashes = hash_names(ids.filter(known))
-        chosen = _by_hash(hashes) if splits is None else splits[rows]
-        self._batches.append((rows + first, np.asarray(codes), chosen, hashes))
-
-    def finish(self, given_split: bool, split: Draft, labels: Draft, test: Draft) -> Facts:
-        """Write the three artifacts. Returns the number of classes and notes for the user."""
-        nodes, codes, splits, hashes = map(np.concatenate, zip(*self._batches, strict=True))
-        names, notes = list(self._codes), []
-        missing = self._missing_codes(names, np.unique(codes[splits != TEST]))
-        splits[np.isin(codes, missing)] = UNUSED
-        if len(missing) == len(names):
-            raise InputError(f"{self._origin} has no labels. {self._remedy}")
-        if not (splits == TRAIN).any():
-            if given_split:
-                raise InputError(
-                    f"{self._origin}: no labelled node is in the training split. "
-                    "Put some there, or leave the split out to have one made."
-                )
-            splits[splits != UNUSED] = TRAIN
-            notes.append("There are too few labels to hold any out, so all of them train.")
-        elif given_split and not (splits == VALID).any():
-            held = (splits == TRAIN) & (_by_hash(hashes) == VALID)
-            if 0 < held.sum() < (splits == TRAIN).sum():
-                splits[held] = VALID
-                notes.append(
-                    "The split has no validation nodes, so a fifth of training is held out."
-                )
-
-        classes, numbers = _classes(names, np.unique(codes[splits <= VALID]))
-        (labels / "classes.json").write_text(json.dumps(classes))
-        counts = np.bincount(numbers[codes[splits == TRAIN]], minlength=len(classes))
-        labels.facts |= {
-            "task": "classification",
-            "classes": len(classes),
-            "largest_share": float(counts.max() / counts.sum()),
-            "rarest": len(classes) - 1 - int(counts[::-1].argmin()),
-        }
-        splits[(splits == VALID) & (hashes >> np.uint64(63) == 1)] = JUDGING
-        for name, which, members, values in (
-            ("train", TRAIN, split, labels),
-            ("valid", VALID, split, labels),
-            ("judging", JUDGING, split, labels),
-            ("test", TEST, test, test),
+        if many and self._numeric:
+            raise InputError(
+                f"{self._origin}: nearly every node has its own label. {ask}, or --task regression."
+            )
+        if many:
+            raise InputError(
+                f"{self._origin}: nearly every node has its own label, such as "
+                f"{quoted(names[0])}. {self._remedy} {ask}."
+            )
+        if joined := next(
+            (each for each in names if re.search(r"\w ?[|;] ?\w|^\[.*\]$", each)), None
         ):
+            raise InputError(
+                f"{self._origin}: {quoted(joined)} may be several labels. {ask}, or --task multilabel."
+            )
+        return "classification"
+
+    def _classes(self, seen: Array) -> tuple[list[object], Array, int]:
+        """The `seen` codes' classes, sorted; each code's place, -1, or -2 for no label; all classes."""
+        names = pl.Series(list(self._codes), dtype=pl.String)
+        lower = names.str.to_lowercase()
+        blank = lower.is_in(_MISSING_NUMBER).to_numpy()
+        real = seen[seen >= 0][~blank[seen[seen >= 0]]]
+        if len(real) and lower[real].is_in(_TRUTHS).all():
+            values = lower.replace_strict({"false": False, "true": True}, default=None)
+        elif are_integers(names[real]):
+            values = names.cast(pl.Int64, strict=False)
+        else:  # among words, NA may be North America
+            values, real, blank = names, seen[seen >= 0], np.zeros(len(names), bool)
+        classes = values[real].unique().sort()
+        places = {each: i for i, each in enumerate(classes)}
+        numbers = np.array([*(places.get(each, -1) for each in values), -2], np.int32)
+        numbers[:-1][blank] = -2
+        return classes.to_list(), numbers, len(classes) + int((numbers == -1).sum())
+
+    def finish(self, splitter: Splitter, split: Draft, labels: Draft, test: Draft) -> Facts:
+        """Write the three artifacts. Returns the task, and the number of classes."""
+        nodes, hashes, given, codes, values, counts = map(
+            np.concatenate, zip(*self._batches, strict=True)
+        )
+        self._batches.clear()
+        seen = splitter.first_guess(hashes, given) != TEST
+        task = self._choose_task(codes, values, seen)
+        if task == "regression":
+            known = ~np.isnan(values)
+        elif task == "multilabel":
+            known = np.ones(len(nodes), bool)
+        else:
+            known = self._classes(np.unique(codes[seen]))[1][codes] != -2
+        if not known.any() or (task == "multilabel" and not len(codes)):
+            raise InputError(f"{self._origin} has no labels. {self._remedy}")
+        splits = np.full(len(nodes), UNUSED, np.int8)
+        splits[known] = splitter.split(nodes[known], hashes[known], given[known])
+        classes, total, training = list[object](), 0, splits == TRAIN
+        labels.facts["task"] = task
+        if task == "regression":
+            targets, spread = values, float(values[training].std())
+            labels.facts |= {
+                "classes": 1,
+                "mean": float(values[training].mean()),
+                "scale": spread or 1.0,
+            }
+        else:
+            owners = (
+                np.repeat(np.arange(len(nodes)), counts) if task == "multilabel" else slice(None)
+            )
+            classes, numbers, total = self._classes(
+                np.unique(codes[np.isin(splits, (TRAIN, VALID, JUDGING))[owners]])
+            )
+            targets = found = numbers[codes]
+            if task == "multilabel":
+                targets = np.zeros((len(nodes), len(classes)), np.uint8)
+                targets[owners[found >= 0], found[found >= 0]] = 1  # type: ignore[index]
+            sizes = np.bincount(found[training[owners] & (found >= 0)], minlength=len(classes))
+            if not sizes.any():
+                raise InputError(
+                    f"{self._origin} has no labels in the training split. {self._remedy}"
+                )
+            rarest, share = (
+                len(classes) - 1 - int(sizes[::-1].argmin()),
+                float(sizes.max() / training.sum()),
+            )
+            labels.facts |= {"classes": len(classes), "largest_share": share, "rarest": rarest}
+        (labels / "classes.json").write_text(json.dumps(classes))
+        for name, which in (
+            ("train", TRAIN),
+            ("valid", VALID),
+            ("judging", JUDGING),
+            ("test", TEST),
+        ):
+            members, home = (test, test) if which == TEST else (split, labels)
             np.save(members / f"{name}_nodes.npy", nodes[splits == which])
             np.save(members / f"{name}_hashes.npy", hashes[splits == which])
-            np.save(values / f"{name}_labels.npy", numbers[codes[splits == which]])
+            np.save(home / f"{name}_labels.npy", targets[splits == which])
             members.facts[name] = int((splits == which).sum())
-        return {"classes": len(names) - len(missing), "notes": notes}
-
-    @staticmethod
-    def _missing_codes(names: list[str], seen: Array) -> list[int]:
-        """Among numbers, NA and its like mean no label. Among words, NA may be North America."""
-        others = pl.Series(
-            [names[i] for i in seen if names[i].lower() not in _MISSING_NUMBER], dtype=pl.String
-        )
-        if not are_integers(others):
-            return []
-        return [code for code, name in enumerate(names) if name.lower() in _MISSING_NUMBER]
-
-
-def _classes(names: list[str], seen: Array) -> tuple[list[int] | list[str], Array]:
-    """The sorted classes among the `seen` codes, and each code's place among them, or -1."""
-    texts = pl.Series([names[code] for code in seen])
-    values = texts.cast(pl.Int64) if are_integers(texts) else texts
-    numbers = np.full(len(names), -1, np.int32)
-    numbers[seen[values.arg_sort().to_numpy()]] = np.arange(len(seen))
-    return values.sort().to_list(), numbers
+        return {"task": task, "classes": total}

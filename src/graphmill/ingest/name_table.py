@@ -1,6 +1,5 @@
 """A user's table of names: triples, queries or candidates. As text it may lack a header."""
 
-import csv
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,7 +7,11 @@ from pathlib import Path
 import polars as pl
 
 from graphmill.ingest.cells import as_names, first_true
-from graphmill.ingest.table_file import ParquetFile, TableFile, TextFile
+from graphmill.ingest.parquet_file import ParquetFile
+from graphmill.ingest.source import is_parquet
+from graphmill.ingest.table_file import TableFile
+from graphmill.ingest.text_file import TextFile
+from graphmill.ingest.text_layout import choose_delimiter
 from graphmill.ingest.triple_source import kind_of
 from graphmill.runtime.errors import InputError
 
@@ -41,33 +44,23 @@ def role_of(column: str) -> str | None:
 class NameText(TextFile):
     """Between tabs a quote is part of the name, unless the first line quotes every cell."""
 
-    has_header = False
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self.first_line = self.columns
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        super().__init__(path, encoding, lambda cells: False)
         self.use_header(False)
 
-    def _dialect(self, line: str) -> tuple[str, bool]:
-        if "\t" in line or (kind_of(self.path) != ".csv" and not re.search("[,;].*[,;]", line)):
-            cells = line.strip().split("\t")
-            return "\t", all(re.fullmatch('".*"', cell.strip()) for cell in cells)
-        return max(",;", key=lambda mark: len(next(csv.reader([line], delimiter=mark)))), True
-
-    def _check_columns(self) -> None:
-        if self.has_header:
-            super()._check_columns()
-
-    def use_header(self, has_header: bool) -> None:
-        self.has_header = has_header
-        self.columns = (
-            self.first_line if has_header else [str(i + 1) for i in range(len(self.first_line))]
-        )
-        self._check_columns()
+    def _dialect(self, lines: list[str]) -> tuple[str, bool]:
+        delimiter = choose_delimiter(lines)
+        line = next((each for each in lines if delimiter in each), "")
+        listing = kind_of(self.path) != ".csv" and not re.search("[,;].*[,;]", line)
+        if delimiter not in ",;" or listing:
+            return "\t", all(
+                re.fullmatch('".*"', cell.strip()) for cell in line.strip().split("\t")
+            )
+        return delimiter, True
 
 
-def open_names(path: Path) -> TableFile:
-    return ParquetFile(path) if kind_of(path) == ".parquet" else NameText(path)
+def open_names(path: Path, encoding: str | None = None) -> TableFile:
+    return ParquetFile(path) if is_parquet(path) else NameText(path, encoding)
 
 
 def name_batches(table: TableFile, columns: Sequence[str]) -> Iterator[tuple[int, list[pl.Series]]]:
@@ -77,8 +70,7 @@ def name_batches(table: TableFile, columns: Sequence[str]) -> Iterator[tuple[int
         for column, each in zip(columns, names, strict=True):
             if each.has_nulls():
                 row = first + (first_true(each.is_null()) or 0)
-                title = " No title may stand above the table." * (row == 0 and not table.has_header)
                 raise InputError(
-                    f"{table.place(row)}: column {column} is empty. Fill it in, or remove the row.{title}"
+                    f"{table.place(row)}: column {column} is empty. Fill it in, or remove the row."
                 )
         yield first, names

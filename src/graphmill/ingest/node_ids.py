@@ -13,9 +13,10 @@ from graphmill.ingest.cells import are_integers, as_names, first_true
 from graphmill.ingest.name_index import NameIndex
 from graphmill.ingest.table_file import BATCH_ROWS, TableFile, quoted
 from graphmill.runtime.errors import InputError
-from graphmill.store.artifacts import Artifact, Draft
+from graphmill.store.artifacts import Artifact, Draft, Facts
 
 IDS = "ids.parquet"
+LONGEST_ID = 65_536
 _SCHEMA = pa.schema({"id": pa.large_string()})
 
 
@@ -32,18 +33,21 @@ def _stored_name(path: Path, row: int) -> str:
     return str(names[row])
 
 
+def all_names(folder: Path, facts: Facts) -> Iterator[pl.Series]:
+    """A dataset's ids as text, in batches."""
+    if facts["kind"] != "rows":
+        return stored_names(folder / IDS)
+    nodes = facts["nodes"]
+    return (
+        pl.int_range(at, min(nodes, at + BATCH_ROWS), eager=True).cast(pl.String)
+        for at in range(0, nodes, BATCH_ROWS)
+    )
+
+
 def index_of(ids: Artifact) -> NameIndex:
     """Of a dataset's ids, which are known to differ."""
-    nodes = ids["nodes"]
-    for seed in count():
-        index, starts = NameIndex(nodes, seed), range(0, nodes, BATCH_ROWS)
-        rows = (
-            pl.int_range(at, min(nodes, at + BATCH_ROWS), eager=True).cast(pl.String)
-            for at in starts
-        )
-        if not any(map(index.add, rows if ids["kind"] == "rows" else stored_names(ids / IDS))):
-            break
-    return index
+    indexes = (NameIndex(ids["nodes"], seed) for seed in count())
+    return next(each for each in indexes if not any(map(each.add, all_names(ids.path, ids.facts))))
 
 
 class IdWriter:
@@ -61,6 +65,11 @@ class IdWriter:
             raise InputError(
                 f"{self._table.place(self.count + row)}: column {column.name!r} is empty. "
                 "Give the node an id, or remove the row."
+            )
+        if (row := first_true(names.str.len_bytes() > LONGEST_ID)) is not None:
+            raise InputError(
+                f"{self._table.place(self.count + row)}: the id {quoted(names[row])} is longer than "
+                f"{LONGEST_ID:,} bytes, the limit. Is a quote left open?"
             )
         self._integers &= (column.dtype.is_numeric() or not self._typed) and are_integers(names)
         self._row_numbers &= self._integers and np.array_equal(

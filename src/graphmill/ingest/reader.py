@@ -5,8 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
+
+from graphmill.graph.features import FEATURES
+from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.labels import LabelWriter
-from graphmill.runtime.arrays import NodeIds
+from graphmill.ingest.splits import Splitter
+from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.store.artifacts import Draft, Facts
 
@@ -14,22 +19,42 @@ MOST_NODES = 2**31 - 1
 
 
 class Reader(Protocol):
-    """Making one is quick, and refuses what a look at the files' headers can show to be wrong."""
+    """Making one is quick, and refuses what a look at the files' first rows can show to be wrong."""
 
     nodes: int
-    """Roughly, until `read_nodes` has run."""
-    width: int
     buffer_bytes: int
-    has_split: bool
-    notes: list[str]
+    splitter: Splitter
+
+    @property
+    def encoders(self) -> list[Facts]:
+        """A guess, as `nodes` is, until `read_nodes` has run."""
 
     def label_writer(self) -> LabelWriter: ...
 
-    def read_nodes(self, ids: Draft, features: Draft | None, labels: LabelWriter | None) -> Facts:
-        """Fill the drafts, and return facts about the columns. `features` may be None if known."""
+    def read_nodes(
+        self, ids: Draft, features: Draft | None, labels: LabelWriter | None, scratch: Path
+    ) -> None:
+        """Fill the drafts. `features` may be None if known."""
 
-    def read_edges(self) -> Iterator[NodeIds]:
-        """Chunks of (source, target) rows. Call it after `read_nodes`."""
+    def read_edges(self, last: bool) -> Iterator[tuple[NodeIds, Array | None]]:
+        """Chunks of (source, target) rows, with any times. Call it after `read_nodes`."""
+
+    def describe_nodes(self) -> tuple[list[Facts], list[str]]:
+        """What each column was taken to be, and notes for the user."""
+
+    def describe_edges(self) -> tuple[list[Facts], list[str]]: ...
+
+
+class FeatureWriter(RowWriter):
+    def __init__(self, draft: Draft, width: int) -> None:
+        super().__init__(draft / FEATURES, np.float32, (width,))
+        self._facts = draft.facts
+        self._facts |= {"nodes": 0, "width": width, "largest": 0.0}
+
+    def append(self, rows: Array) -> None:
+        super().append(rows)
+        largest = max(self._facts["largest"], float(rows.max()), -float(rows.min()))
+        self._facts |= {"nodes": self.rows, "largest": largest}
 
 
 @dataclass

@@ -5,11 +5,14 @@ from pathlib import Path
 from typing import Literal
 
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.settings import check_settings, one_of, setting
+from graphmill.runtime.settings import ENCODING, check_settings, one_of, setting
+from graphmill.store.artifacts import Facts
 from graphmill.store.registry import name_for
 
-TABLE_SUFFIXES = (".parquet", ".csv", ".tsv", ".csv.gz", ".tsv.gz")
+_TEXT = (".csv", ".tsv", ".txt", ".edgelist")
+TABLE_SUFFIXES = (".parquet", ".xlsx", *_TEXT, *(f"{each}.gz" for each in _TEXT))
 ARRAY_SUFFIXES = (".npy", ".pt")
+MATRIX_SUFFIXES = (*ARRAY_SUFFIXES, ".npz")
 SPLITS = ("train", "valid", "test")
 
 
@@ -19,9 +22,56 @@ class ReadOptions:
 
     nodes: Path | None = setting(None, "The node table, if it is not nodes.* in the data folder.")
     edges: Path | None = setting(None, "The edge table, if it is not edges.* in the data folder.")
-    id_column: str | None = setting(None, "The node table's column of ids, if it is not 'id'.")
+    features: Path | None = setting(
+        None,
+        "A .npy, .pt or sparse .npz matrix with a row for each of the node table's, if it is not "
+        "features.* or x.*.",
+    )
+    id_column: str | None = setting(None, "The column of ids, if it has an unusual name.")
     label_column: str | None = setting(
-        None, "The node table's column of labels, if it is not 'label'."
+        None,
+        "The column of labels, if it has an unusual name; or several of 0 and 1, between commas.",
+    )
+    split_column: str | None = setting(
+        None, "The column of train, valid and test, if it is not 'split'."
+    )
+    source_column: str | None = setting(
+        None, "The column of the edges' sources, if it has an unusual name."
+    )
+    target_column: str | None = setting(
+        None, "The column of the edges' targets, if it has an unusual name."
+    )
+    feature_columns: tuple[str, ...] | None = setting(
+        None, "Use only these columns as features, as in age,score,word_*."
+    )
+    ignore_columns: tuple[str, ...] | None = setting(
+        None, "Leave these columns out of the features."
+    )
+    time_column: str | None = setting(
+        None,
+        "Split by this column of the node table. Training sees nothing later, by the same column "
+        "of the edges.",
+    )
+    task: Literal["classification", "multilabel", "regression"] | None = setting(
+        None,
+        "What the labels are. Default: as they look.",
+        one_of("classification", "multilabel", "regression"),
+    )
+    scale: bool | None = setting(
+        None, "Standardize numeric features. Default: unless they are on one scale already."
+    )
+    header: bool | None = setting(
+        None,
+        "Whether a text file without usual column names has a header. Without one, columns are 1, 2, 3...",
+    )
+    encoding: str | None = setting(
+        None, "Of text files, such as cp1252 or utf-16. Default: UTF-8.", ENCODING
+    )
+    decimal_comma: bool | None = setting(
+        None, "Whether 1,234 is a fraction. Default: as the file's other numbers show."
+    )
+    day_first: bool | None = setting(
+        None, "Whether 01/02/2024 is in February. Default: as the file's other dates show."
     )
     directed: bool = setting(False, "Let information flow only from source to target.")
     unknown_nodes: Literal["refuse", "drop"] = setting(
@@ -30,6 +80,9 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         check_settings(self)
+        for name in ("feature_columns", "ignore_columns"):
+            if (names := getattr(self, name)) is not None:
+                object.__setattr__(self, name, (names,) if isinstance(names, str) else tuple(names))
 
 
 @dataclass(frozen=True)
@@ -41,17 +94,26 @@ class NodeSource:
     options: ReadOptions
     labelled: bool = True
     """Whether to read labels and the split. Prediction needs neither."""
-    feature_columns: tuple[str, ...] | None = None
-    """The columns that a trained model expects, in its order."""
+    form: Literal["tables", "arrays", "ogb"] = "tables"
+    encoders: list[Facts] | None = None
+    """A trained model's, in place of fitting new ones."""
+    task: str | None = None
+    """That model's."""
 
-    @property
-    def is_table(self) -> bool:
-        return "nodes" in self.files
+
+def is_parquet(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() == ".parquet"
 
 
 def find_file(folder: Path, stem: str, suffixes: tuple[str, ...]) -> Path | None:
+    """Where Parquet will do, so will a folder of its parts."""
     names = {stem + suffix for suffix in suffixes}
-    found = sorted(each for each in folder.iterdir() if each.name.lower() in names)
+    parts = {stem} if ".parquet" in suffixes else set()
+    found = sorted(
+        each
+        for each in folder.iterdir()
+        if each.name.lower() in (names | parts if each.is_dir() else names)
+    )
     if len(found) > 1:
         listed = " and ".join(each.name for each in found)
         flag = f", or name one with --{stem}" if suffixes == TABLE_SUFFIXES else ""
@@ -59,37 +121,86 @@ def find_file(folder: Path, stem: str, suffixes: tuple[str, ...]) -> Path | None
     return found[0] if found else None
 
 
-def _table(folder: Path | None, role: str, named: Path | None) -> Path:
-    if named is None:
-        if path := folder and find_file(folder, role, TABLE_SUFFIXES):
-            return path
-        where = (
-            f"{folder} has no {role}.csv, .tsv or .parquet"
-            if folder
-            else "No DATA folder was given"
-        )
-        raise InputError(f"{where}. Name the file with --{role} FILE.")
+def _named(folder: Path | None, role: str, named: Path, suffixes: tuple[str, ...]) -> Path:
     path = Path(named).expanduser()
-    if not path.is_file() and folder and (folder / path).is_file():
+    if not path.exists() and folder and (folder / path).exists():
         path = folder / path
-    if not path.is_file():
+    if not path.exists():
         raise InputError(f"--{role}: there is no file {path}.")
-    if not path.name.lower().endswith(TABLE_SUFFIXES):
-        raise InputError(f"{path} is not a table. Its name must end in .csv, .tsv or .parquet.")
+    if not (path.name.lower().endswith(suffixes) or (path.is_dir() and ".parquet" in suffixes)):
+        raise InputError(f"--{role} {path}: its name must end in one of {', '.join(suffixes)}.")
     return path
 
 
-def _arrays(folder: Path, labelled: bool) -> dict[str, Path]:
-    required = ["x", "edge_index"] + ["y"] * labelled
+def _table(folder: Path | None, role: str, named: Path | None) -> Path:
+    if named is not None:
+        return _named(folder, role, named, TABLE_SUFFIXES)
+    if path := folder and find_file(folder, role, TABLE_SUFFIXES):
+        return path
+    where = (
+        f"{folder} has no {role}.csv, .tsv, .txt, .xlsx or .parquet"
+        if folder
+        else "No DATA folder was given"
+    )
+    raise InputError(f"{where}. Name the file with --{role} FILE.")
+
+
+def _matrix(folder: Path | None, named: Path | None) -> dict[str, Path]:
+    if named:
+        return {"x": _named(folder, "features", named, MATRIX_SUFFIXES)}
+    found = [
+        each
+        for stem in ("x", "features")
+        if folder and (each := find_file(folder, stem, MATRIX_SUFFIXES))
+    ]
+    if len(found) > 1:
+        raise InputError(
+            f"{folder} holds both {found[0].name} and {found[1].name}. Name one with --features."
+        )
+    return {"x": found[0]} if found else {}
+
+
+def _arrays(folder: Path, matrix: dict[str, Path], labelled: bool) -> dict[str, Path]:
+    required = ["edge_index"] + ["y"] * (labelled or not matrix)
     optional = [f"{split}_idx" for split in SPLITS] * labelled
     files = {stem: find_file(folder, stem, ARRAY_SUFFIXES) for stem in required + optional}
+    if not (matrix or files["edge_index"]):
+        raise InputError(
+            f"{folder} has neither a node table (nodes.csv, .tsv, .xlsx or .parquet) nor arrays "
+            "(x, y and edge_index). Name the tables with --nodes FILE --edges FILE."
+        )
     for stem in required:
         if files[stem] is None:
             holds = "the labels" if stem == "y" else "the edges, 2 x E"
-            raise InputError(
-                f"{folder} has x but no {stem}.npy or {stem}.pt. Add it, with {holds}."
-            )
-    return {stem: path for stem, path in files.items() if path}
+            raise InputError(f"{folder} has no {stem}.npy or {stem}.pt. Add it, with {holds}.")
+    return matrix | {stem: path for stem, path in files.items() if path}
+
+
+def _ogb(folder: Path, labelled: bool) -> dict[str, Path]:
+    """Nothing, unless `folder` is laid out so."""
+    raw = folder / "raw"
+    if (raw / "data.npz").exists():
+        files = {"x": raw / "data.npz", "edge_index": raw / "data.npz", "y": raw / "node-label.npz"}
+    elif (raw / "edge.csv.gz").exists():
+        names = {
+            "x": "node-feat",
+            "edge_index": "edge",
+            "y": "node-label",
+            "count": "num-node-list",
+        }
+        files = {role: raw / f"{name}.csv.gz" for role, name in names.items()}
+    else:
+        return {}
+    if len(splits := sorted(folder.glob("split/*/train.csv.gz"))) > 1:
+        raise InputError(f"{folder / 'split'} holds several splits. Keep one.")
+    if labelled and not files["y"].exists():
+        raise InputError(f"{files['y']} is missing. Only OGB's node tasks can be read.")
+    files |= {f"{name}_idx": each.with_name(f"{name}.csv.gz") for each in splits for name in SPLITS}
+    return {
+        role: path
+        for role, path in files.items()
+        if path.exists() and (labelled or role in ("x", "edge_index", "count"))
+    }
 
 
 def _folder(data: str | Path | None) -> Path | None:
@@ -100,46 +211,54 @@ def _folder(data: str | Path | None) -> Path | None:
     return folder
 
 
-def _matrix(folder: Path) -> Path | None:
-    """x, or None where the folder has a node table instead."""
-    if find_file(folder, "nodes", TABLE_SUFFIXES):
-        return None
-    if matrix := find_file(folder, "x", ARRAY_SUFFIXES):
-        return matrix
-    raise InputError(
-        f"{folder} has neither a node table (nodes.csv, .tsv or .parquet) nor features "
-        "(x.npy or x.pt). Name the tables with --nodes FILE --edges FILE."
+def _has_tables(folder: Path | None, options: ReadOptions) -> bool:
+    return bool(
+        not folder or options.nodes or options.edges or find_file(folder, "nodes", TABLE_SUFFIXES)
     )
 
 
-def _settled(options: ReadOptions) -> ReadOptions:
-    """The options as they enter keys: with the columns' names, and without paths."""
-    id_column, label_column = options.id_column or "id", options.label_column or "label"
-    return replace(options, nodes=None, edges=None, id_column=id_column, label_column=label_column)
+def _without_paths(options: ReadOptions) -> ReadOptions:
+    """As they enter keys."""
+    return replace(options, nodes=None, edges=None, features=None)
 
 
 def locate(data: str | Path | None, options: ReadOptions, labelled: bool = True) -> NodeSource:
     """Find the files, without opening them."""
     folder = _folder(data)
-    if folder and not (options.nodes or options.edges) and _matrix(folder):
-        files = _arrays(folder, labelled)
-    else:
+    matrix, settled = _matrix(folder, options.features), _without_paths(options)
+    if not folder or _has_tables(folder, options):
         files = {role: _table(folder, role, getattr(options, role)) for role in ("nodes", "edges")}
-    return NodeSource(name_for(folder or files["nodes"].parent), files, _settled(options), labelled)
+        return NodeSource(
+            name_for(folder or files["nodes"].parent), files | matrix, settled, labelled
+        )
+    if options.time_column and labelled:
+        raise InputError(f"--time-column needs a node table, and {folder} holds arrays.")
+    if files := _ogb(folder, labelled):
+        return NodeSource(name_for(folder), files, settled, labelled, "ogb")
+    return NodeSource(
+        name_for(folder), _arrays(folder, matrix, labelled), settled, labelled, "arrays"
+    )
 
 
 def locate_features(data: str | Path | None, options: ReadOptions) -> NodeSource:
-    """Find the node table or the matrix alone. `data` may be that file itself."""
+    """The node table or the matrix alone, which `data` may be. Its numbers stay as they are."""
     path = None if data is None else Path(data).expanduser()
     if path and path.is_file():
-        is_matrix = path.suffix.lower() in ARRAY_SUFFIXES
-        if not (is_matrix or path.name.lower().endswith(TABLE_SUFFIXES)):
+        role = "x" if path.suffix.lower() in MATRIX_SUFFIXES else "nodes"
+        if not path.name.lower().endswith(MATRIX_SUFFIXES + TABLE_SUFFIXES):
             raise InputError(
-                f"{path} is neither a matrix (.npy, .pt) nor a table (.csv, .tsv, .parquet)."
+                f"{path} is neither a matrix (.npy, .pt, .npz) nor a table (.csv, .tsv, .xlsx, .parquet)."
             )
-        files = {"x" if is_matrix else "nodes": path}
+        files = {role: path}
     else:
-        folder = _folder(data)
-        matrix = folder and not options.nodes and _matrix(folder)
-        files = {"x": matrix} if matrix else {"nodes": _table(folder, "nodes", options.nodes)}
-    return NodeSource(name_for(path or files["nodes"]), files, _settled(options), labelled=False)
+        files = _matrix(folder := _folder(data), options.features)
+        if options.nodes or (folder and _has_tables(folder, options)) or not files:
+            files = {"nodes": _table(folder, "nodes", options.nodes)} | files
+    settled = replace(_without_paths(options), scale=bool(options.scale))
+    return NodeSource(
+        name_for(path or next(iter(files.values()))),
+        files,
+        settled,
+        False,
+        "tables" if "nodes" in files else "arrays",
+    )

@@ -1,108 +1,153 @@
-"""Which columns of a node table are features, and their values."""
+"""A node table's features: fitting encoders unless a model brings its own, and writing what they give."""
+
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import polars as pl
 
-from graphmill.ingest.cells import as_numbers, first_true
-from graphmill.ingest.table_file import TableFile, TextFile, quoted
+from graphmill.ingest.column_profile import Profile
+from graphmill.ingest.column_roles import NodeColumns
+from graphmill.ingest.encoders import columns_of, encode, is_one_block
+from graphmill.ingest.matrix_features import MatrixFeatures
+from graphmill.ingest.source import NodeSource
+from graphmill.ingest.structure_features import ENCODER as STRUCTURE
+from graphmill.ingest.table_file import TableFile
 from graphmill.runtime.arrays import Rows
 from graphmill.runtime.errors import InputError
+from graphmill.store.artifacts import Facts
 
 SAMPLE_ROWS = 1024
-_ROW_NUMBERS = ("Unnamed: ", "__index_level_")
+Batches = Callable[[list[str]], Iterator[tuple[int, pl.DataFrame]]]
 
 
-class FeatureColumns:
-    """Every column of numbers or of lists of numbers, apart from those `taken` for something else."""
+def in_this_form(given: list[Facts], own: list[Facts]) -> list[Facts] | None:
+    """A model's one block of numbers, where this data has them as columns, a vector or a matrix instead."""
+    if (
+        not (is_one_block(given) and is_one_block(own))
+        or given[0]["kind"] == own[0]["kind"] == "numbers"
+    ):
+        return None
+    return [own[0] | {key: given[0][key] for key in ("center", "scale")}]
+
+
+class TableFeatures:
+    """`encoders` is a guess from the first rows, until `settle` has been given them all."""
 
     def __init__(
-        self, table: TableFile, taken: list[str], expected: tuple[str, ...] | None
+        self,
+        table: TableFile,
+        roles: NodeColumns,
+        sample: pl.DataFrame,
+        source: NodeSource,
+        matrix: MatrixFeatures | None,
     ) -> None:
-        self._table = table
-        others = [name for name in table.columns if name not in taken]
-        sample = next(table.batches(table.columns, SAMPLE_ROWS), (0, None))[1]
-        if sample is None:
-            raise InputError(f"{table.path} has no rows. It needs one for each node.")
-        if expected is None:
-            self.names = [
-                name
-                for name in self._numeric(sample.select(others))
-                if not name.startswith(_ROW_NUMBERS)
-            ]
-        else:
-            remedy = "The model was trained with it, so add it."
-            self.names = [table.require(name, remedy) for name in expected]
-        chosen = set(self.names)
-        self.left_out = [name for name in others if name not in chosen]
-        self._lists = {
-            name: len(next(iter(sample[name].drop_nulls()), ()))
-            for name in self.names
-            if sample[name].dtype.is_nested()
+        self._table, self._matrix, self._options = table, matrix, source.options
+        self._given, self._candidates = source.encoders, roles.features
+        self._profile: Profile | None = None
+        given = source.encoders or []
+        lacking = [name for name in columns_of(given) if not table.find(name)]
+        has_matrix = any(each["kind"] == "matrix" for each in given)
+        if not given or lacking or has_matrix != bool(matrix):
+            self._profile = Profile(
+                table,
+                sample[roles.features],
+                self._options.scale,
+                bool(self._options.feature_columns),
+            )
+            self._profile.add(0, sample)
+            self.encoders = self._profile.encoders(final=False) + (
+                [matrix.encoder()] if matrix else []
+            )
+            self._profile.begin_again()
+        if given:
+            adapted = in_this_form(given, self.encoders) if self._profile else None
+            if has_matrix and not (matrix or adapted):
+                raise InputError(
+                    f"{table.path} has no matrix of features beside it, but the model was trained "
+                    "with one. Pass --features."
+                )
+            self.encoders, self._profile = adapted or [self._renamed(each) for each in given], None
+        self.encoders = self.encoders or [STRUCTURE]
+
+    def _renamed(self, encoder: Facts) -> Facts:
+        remedy = "The model was trained with it, so add it."
+        return encoder | {
+            key: [self._table.require(name, remedy) for name in encoder[key]]
+            for key in ("columns", "dates")
+            if key in encoder
         }
-        self.width = len(self.names) - len(self._lists) + sum(self._lists.values())
-        if not self.width:
-            seen = (
-                f" ({', '.join(map(quoted, self.left_out[:5]))} are not)" if self.left_out else ""
-            )
-            raise InputError(
-                f"{table.path} has no features. Add columns of numbers{seen}, "
-                "or a Parquet column of lists of numbers."
-            )
 
     @property
-    def by_name(self) -> bool:
-        """Whether each feature has a column, and so a name, of its own."""
-        return not self._lists
+    def columns(self) -> list[str]:
+        return self._profile.columns if self._profile else columns_of(self.encoders)
 
-    def _numeric(self, sample: pl.DataFrame) -> list[str]:
-        if isinstance(self._table, TextFile):
-            # One number makes a column numeric, so that its other cells are errors, not ignored.
-            number = r"^\s*[-+]?[0-9.,]*[0-9][0-9.,]*([eE][-+]?[0-9]+)?\s*$"
-            found = sample.select(pl.all().str.contains(number).any())
-            return [column.name for column in found if column[0]]
-        inner = {name: getattr(dtype, "inner", dtype) for name, dtype in sample.schema.items()}
-        return [name for name, dtype in inner.items() if dtype.is_numeric() or dtype == pl.Boolean]
-
-    def _list_values(self, first: int, column: pl.Series) -> pl.Series:
-        width = self._lists[column.name]
-        lengths = column.list.len() if column.dtype == pl.List else column.arr.len()
-        if (row := first_true(lengths.ne_missing(width))) is not None:
-            raise InputError(
-                f"{self._table.place(first + row)}: column {column.name!r} has "
-                f"{lengths[row] or 0} values, but the first row has {width}.\n"
-                "Give every node the same number of features."
-            )
-        return column.cast(pl.Array(pl.Float32, width))
-
-    def values(self, first: int, frame: pl.DataFrame) -> Rows:
-        """The features of a batch that starts at row `first`. Refuses all but finite numbers."""
-        if self.by_name:
-            matrix = as_numbers(frame.select(self.names)).to_numpy(order="c")
-        else:
-            matrix = np.column_stack(
-                [
-                    self._list_values(first, frame[name]).to_numpy()
-                    if name in self._lists
-                    else as_numbers(frame.select(name)).to_numpy()
-                    for name in self.names
-                ]
-            )
-        if not np.isfinite(matrix).all():
-            row, column = (int(i) for i in np.argwhere(~np.isfinite(matrix))[0])
-            raise InputError(
-                f"{self._table.place(first + row)}: {self._describe(frame, row, column)}.\n"
-                "Features must be finite numbers, with '.' for the decimal point. Mend or fill the cell."
-            )
-        return matrix
-
-    def _describe(self, frame: pl.DataFrame, row: int, column: int) -> str:
-        for name in self.names:
-            if column < self._lists.get(name, 1):
-                break
-            column -= self._lists.get(name, 1)
-        cell, where = frame[name][row], f"column {name!r}"
-        if name in self._lists:
-            cell, where = cell[column], f"value {column} of {where}"
-        return f"{where} is " + (
-            "empty" if cell in (None, "") else "NaN" if cell != cell else quoted(cell)
+    @property
+    def likely_settled(self) -> bool:
+        """Whether to write features while the table is first read."""
+        plain = (
+            each["kind"] in ("numbers", "vector") and not each["scale"] for each in self.encoders
         )
+        return (
+            not self._matrix and self.encoders != [STRUCTURE] and (not self._profile or all(plain))
+        )
+
+    def observe(self, first: int, frame: pl.DataFrame) -> bool:
+        """Returns whether the guess can still be right."""
+        if self._profile:
+            self._profile.add(first, frame)
+        return not (self._profile and self._profile.misread)
+
+    def settle(self, batches: Batches) -> None:
+        if self._profile and self._profile.misread:
+            self._profile.begin_again()
+            for first, frame in batches(self.columns):
+                self._profile.add(first, frame)
+        fitted = [self._matrix.fit(self._options.scale)] if self._matrix else []
+        if self._profile:
+            self.encoders = self._profile.encoders() + fitted or [STRUCTURE]
+
+    def encoded(self, first: int, frame: pl.DataFrame, beside: list[Rows] | None = None) -> Rows:
+        pieces = encode(self.encoders, frame, self._table, first) + (beside or [])
+        return pieces[0] if len(pieces) == 1 else np.hstack(pieces)
+
+    def rows(self, batches: Batches) -> Iterator[Rows]:
+        with_matrix = self._matrix and self.encoders[-1]["kind"] == "matrix"
+        chunks = self._matrix.rows(self.encoders[-1]) if self._matrix and with_matrix else iter(())
+        held: list[Rows] = []
+        for first, frame in batches(columns_of(self.encoders)):
+            while with_matrix and sum(map(len, held)) < len(frame):
+                held.append(next(chunks).copy())
+            beside, held = (
+                ([each] for each in np.split(np.vstack(held), [len(frame)])) if held else ([], [])
+            )
+            yield self.encoded(first, frame, beside)
+
+    def described(self) -> dict[str, str]:
+        """What each column was taken to be."""
+        why = self._profile.left_out if self._profile else {}
+        found = {
+            name: f"left out: {why.get(name, 'the model does not use it')}"
+            for name in self._candidates
+        }
+        for each in self.encoders:
+            names = each["columns"]
+            if each["kind"] == "category":
+                of = f" commonest of {each['of']:,}" * (each["of"] > each["width"])
+                found[names[0]] = f"category, {each['width']:,}{of} values"
+                continue
+            dates, missing = set(each.get("dates", ())), set(each.get("missing", ()))
+            for i, name in enumerate(names):
+                kind = (
+                    f"vector of {each['width']:,}"
+                    if each["kind"] == "vector"
+                    else "date"
+                    if name in dates
+                    else "number"
+                )
+                changed = each["scale"] and (
+                    each["kind"] == "vector" or (each["center"][i], each["scale"][i]) != (0, 1)
+                )
+                found[name] = (
+                    kind + ", scaled" * bool(changed) + ", with empty cells" * (i in missing)
+                )
+        return found

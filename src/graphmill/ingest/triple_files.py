@@ -77,8 +77,8 @@ def _columns(table: TableFile, options: TripleOptions) -> list[str]:
     )
     raise InputError(
         f"{table.path} starts with {len(table.columns)} column{'s' * (len(table.columns) > 1)}: {shown}.\n"
-        "Triples need three columns, or two for one relation, between tabs or commas and with no title "
-        "above them. Name any others with --subject-column, --relation-column and --object-column."
+        "Triples need three columns, or two for one relation, between tabs or commas. "
+        "Name any others with --subject-column, --relation-column and --object-column."
     )
 
 
@@ -114,8 +114,9 @@ class TripleFile:
                 _with_relation([pl.Series(each.astype(native)).cast(pl.String) for each in rows.T])
                 for rows in chunks
             )
-        table = open_names(path)
+        table = open_names(path, self._options.encoding)
         columns = _columns(table, self._options)
+        self.notes += table.notes()
         if unread := [each for each in table.columns if each not in columns]:
             self.notes.append(f"{self.path.name}: not read: {', '.join(map(quoted, unread[:8]))}.")
         self.doubtful_header = not table.has_header and self._options.header is None

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from graphmill.ingest.source import SPLITS, find_file
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.settings import Check, at_least, check_settings, setting
+from graphmill.runtime.settings import ENCODING, Check, at_least, check_settings, setting
 from graphmill.store.registry import name_for
 
-KINDS = (".parquet", ".tsv", ".csv", ".txt", ".nt", ".ttl", ".npy")
+KINDS = (".parquet", ".tsv", ".csv", ".txt", ".xlsx", ".nt", ".ttl", ".npy")
 SUFFIXES = tuple(kind + packed for kind in KINDS for packed in ("", ".gz"))
 
 
@@ -24,6 +24,9 @@ class TripleOptions:
     )
     header: bool | None = setting(
         None, "Whether a text file's first line names the columns. Default: if it has usual names."
+    )
+    encoding: str | None = setting(
+        None, "Of text files, such as cp1252 or utf-16. Default: UTF-8.", ENCODING
     )
     subject_column: str | None = setting(None, "The column of subjects, if it has an unusual name.")
     relation_column: str | None = setting(
@@ -75,6 +78,8 @@ def locate_triples(data: str | Path | None, options: TripleOptions) -> TripleSou
         raise InputError(
             f"{path} does not exist. Name a file of triples, or a folder with train.*."
         )
+    if path.suffix.lower() == ".parquet":
+        return TripleSource(name_for(path.with_suffix("")), {"train": path}, options)
     stems = {split: (split,) for split in SPLITS} | {"valid": ("valid", "validation", "val", "dev")}
     files = {
         split: file

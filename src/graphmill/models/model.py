@@ -1,10 +1,10 @@
 """A trained model, as users hold it."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from graphmill.ingest.in_memory import is_in_memory, spool
 from graphmill.ingest.source import NodeSource, ReadOptions, locate
 from graphmill.models.destination import TABLES, destination
 from graphmill.runtime.errors import InputError
@@ -61,7 +61,7 @@ class Model:
         self,
         out: str | Path,
         *,
-        data: str | Path | None = None,
+        data: Any = None,
         probabilities: bool = False,
         read: ReadOptions | None = None,
         resources: Resources | None = None,
@@ -80,7 +80,7 @@ class Model:
         self,
         out: str | Path,
         *,
-        data: str | Path | None = None,
+        data: Any = None,
         read: ReadOptions | None = None,
         relations: str | Path | None = None,
         resources: Resources | None = None,
@@ -154,6 +154,18 @@ class Model:
         chunks = answer_file(links, inputs[0], relation, top, exclude_known, chosen, skip_unknown)
         return write_results(path, chunks, reference(self._version))
 
+    def to_pyg(self) -> Any:
+        """A GraphSAGE model as PyG's `GraphSAGE`, in evaluation mode."""
+        from graphmill.interop.layers import pyg_sage
+
+        return pyg_sage(self._version)
+
+    def to_dgl(self) -> Any:
+        """A GraphSAGE model as a module of DGL's `SAGEConv` layers, called with a graph and its features."""
+        from graphmill.interop.layers import dgl_sage
+
+        return dgl_sage(self._version)
+
     @property
     def _is_kge(self) -> bool:
         return bool(self._version["engine"] == "kge")
@@ -174,27 +186,28 @@ class Model:
         """New data is read as the training data was, wherever `read` does not say otherwise."""
         if data is None and read == ReadOptions():
             return None
-        trained = self._version["read"]
-        read = replace(
-            read,
-            id_column=read.id_column or trained["id_column"],
-            label_column=read.label_column or trained["label_column"],
-            directed=read.directed or trained["directed"],
-        )
+        own = {
+            name: value for name, value in vars(read).items() if value != getattr(ReadOptions, name)
+        }
+        unused = dict.fromkeys(("feature_columns", "ignore_columns"))  # the model names its own
+        read = ReadOptions(**self._version["given"]["read"] | unused | own)
         return locate(data, read, labelled=False)
 
     def _write(
         self,
         out: str | Path,
-        data: str | Path | None,
+        data: Any,
         read: ReadOptions | None,
         resources: Resources | None,
         embeddings: bool,
         probabilities: bool,
     ) -> int:
-        resources, source = resources or Resources(), self._source(data, read or ReadOptions())
-        path = destination(out, "--out", TABLES, source.files.values() if source else ())
+        resources = resources or Resources()
         store = Store(store_folder(resources.store)) if resources.store else self._store
+        source = self._source(
+            spool(store, data, "nodes") if is_in_memory(data) else data, read or ReadOptions()
+        )
+        path = destination(out, "--out", TABLES, source.files.values() if source else ())
         budget = budget_of(resources, READERS_BYTES + torch_bytes())
 
         from graphmill.models.node_outputs import scoring_on

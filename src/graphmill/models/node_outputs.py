@@ -160,7 +160,7 @@ def scoring_on(
     graph = {"ids": dataset["ids"], "features": codes or dataset["features"]}
     ready = _ready(store, version, graph, dataset, budget)
     if version["engine"] == "transformer":
-        graph |= cut_like(store, version, dataset, source.options.directed, ready.budget)
+        graph |= cut_like(store, version, dataset, ready.budget)
     return ready
 
 
@@ -180,7 +180,9 @@ def scoring_beside(
     if _input_form(version) == _input_form(today):
         return _ready(store, version, _training_graph(store, today), None, budget)
     options = replace(source.options, directed=version["read"]["directed"])
-    return scoring_on(store, version, replace(source, options=options, labelled=False), budget)
+    return scoring_on(
+        store, version, replace(source, options=options, labelled=bool(options.time_column)), budget
+    )
 
 
 def prediction_columns(

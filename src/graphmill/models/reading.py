@@ -12,8 +12,7 @@ from graphmill.store.store import Store
 
 
 def as_trained(version: Artifact, source: NodeSource) -> NodeSource:
-    columns = version["read"]["feature_columns"]
-    return replace(source, feature_columns=columns and tuple(columns))
+    return replace(source, encoders=version["read"]["encoders"], task=version["objective"]["task"])
 
 
 def survey_as_trained(store: Store, version: Artifact, source: NodeSource, budget: Budget) -> Shape:
@@ -24,7 +23,7 @@ def survey_as_trained(store: Store, version: Artifact, source: NodeSource, budge
     )
     if shape.width != expected:
         raise InputError(
-            f"{source.files.get('nodes') or source.files['x']} has {shape.width:,} features, but "
+            f"{next(iter(source.files.values()))} has {shape.width:,} features, but "
             f"{reference(version)} was trained on {expected:,}. Give it the same features."
         )
     return shape

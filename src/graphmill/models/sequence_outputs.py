@@ -18,7 +18,7 @@ from graphmill.transformer.plan import Architecture, fitting_length
 
 
 def cut_like(
-    store: Store, version: Artifact, dataset: Dataset, directed: bool, budget: Budget
+    store: Store, version: Artifact, dataset: Dataset, budget: Budget
 ) -> dict[str, Artifact]:
     """A new graph's stages. A model that saw its whole graph at once gets as much of this one as fits."""
     settings, edges, nodes = version["settings"], dataset["edges"], dataset.shape.nodes
@@ -35,7 +35,7 @@ def cut_like(
     parts = store.run(stages.partition_stage(edges, default_parts(nodes)))
     memory = dataset.shape.block_bytes(budget)
     graph = {
-        "sequences": store.run(stages.sequences_stage(edges, parts, -(-nodes // length), directed)),
+        "sequences": store.run(stages.sequences_stage(edges, parts, -(-nodes // length))),
         "layout": store.run(stages.layout_stage(edges, parts, True, memory)),
     }
     if not version["quantization"]:

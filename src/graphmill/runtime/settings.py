@@ -28,8 +28,16 @@ def one_of(*choices: str) -> Check:
     return Check(lambda value: value in choices, "one of " + ", ".join(choices))
 
 
+def _is_encoding(name: str) -> bool:
+    try:
+        return isinstance("a".encode(name), bytes)
+    except (LookupError, UnicodeError):
+        return False
+
+
 POSITIVE = Check(lambda value: 0 < value < math.inf, "above 0")
 FRACTION = Check(lambda value: 0 <= value < 1, "at least 0 and below 1")
+ENCODING = Check(_is_encoding, "an encoding of text, such as utf-8, cp1252 or utf-16")
 SEED = between(0, 2**32 - 1)
 
 

@@ -14,9 +14,35 @@ SETTLED_NS = 2 * 10**9
 """A file this fresh could be edited again within one tick of a coarse file-system clock."""
 
 
+def parts_of(path: Path) -> list[Path]:
+    """The file, or a folder's Parquet files, apart from those that Spark and Hive take as hidden."""
+    if not path.is_dir():
+        return [path]
+    found = (each for each in path.rglob("*.parquet") if each.is_file())
+    return sorted(
+        each
+        for each in found
+        if not any(name[0] in "._" and "=" not in name for name in each.relative_to(path).parts)
+    )
+
+
+def size_of(path: Path) -> int:
+    return sum(each.stat().st_size for each in parts_of(path))
+
+
 def _stamp(path: Path) -> tuple[int, ...]:
-    status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    """It ends with the latest change."""
+    found = [each.stat() for each in {path: 0, **dict.fromkeys(parts_of(path))}]
+    sums = (
+        sum(getattr(each, name) for each in found) for name in ("st_ino", "st_size", "st_mtime_ns")
+    )
+    return *sums, max(each.st_ctime_ns for each in found)
+
+
+def _checksum(path: Path) -> str:
+    if not path.is_dir():
+        return checksum(path)
+    return key_of([(str(each.relative_to(path).parent), checksum(each)) for each in parts_of(path)])
 
 
 @dataclass(frozen=True)
@@ -65,8 +91,8 @@ class InputIndex:
         stamp = _stamp(path)
         settled = time.time_ns() - stamp[-1] > SETTLED_NS
         try:
-            return InputFile(path, checksum(path), stamp, settled)
-        except (PermissionError, IsADirectoryError) as error:
+            return InputFile(path, _checksum(path), stamp, settled)
+        except PermissionError as error:
             raise InputError(f"{path} cannot be read: {error.strerror}.") from None
 
     def remember(self, file: InputFile) -> None:

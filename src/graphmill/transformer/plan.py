@@ -127,6 +127,11 @@ def make_plan(config: TransformerConfig, size: DataSize, workers: int, budget: B
         raise InputError(
             f"--workers {workers} does not divide --heads {config.heads}. Try --workers {fewer}."
         )
+    if size.timed and (config.attention != "sparse" or config.global_tokens or config.consistency):
+        raise InputError(
+            "With --time-column, dense attention, --global-tokens and --consistency would show training "
+            "what is later than its cut-off. Leave them out."
+        )
     few, gt = size.train < FEW_LABELS, config.model == "gt"
     shape = Architecture(
         model=config.model,
@@ -137,7 +142,7 @@ def make_plan(config: TransformerConfig, size: DataSize, workers: int, budget: B
         hidden=config.hidden,
         heads=config.heads,
         feed_forward=config.feed_forward or config.hidden * (1 + gt),
-        global_tokens=given_or(config.global_tokens, int(few or not gt)),
+        global_tokens=given_or(config.global_tokens, int((few or not gt) and not size.timed)),
         residual=given_or(
             config.residual, 0.0 if few and config.attention in ("sparse", "hybrid") else 1.0
         ),
@@ -156,7 +161,7 @@ def make_plan(config: TransformerConfig, size: DataSize, workers: int, budget: B
         decay_power=config.decay_power,
         weight_decay=config.weight_decay,
         label_smoothing=given_or(config.label_smoothing, smoothing(size) if gt else 0.0),
-        consistency=given_or(config.consistency, 0.5 if few else 0.0),
+        consistency=given_or(config.consistency, 0.5 if few and not size.timed else 0.0),
         switch_freq=config.switch_freq,
         reform=config.reform,
         beta=config.beta,

@@ -1,0 +1,96 @@
+"""Data that a program holds, written into the store as the files that it stands for."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from graphmill.runtime.errors import InputError
+from graphmill.store.store import Store
+
+_NODE_DATA = {
+    "x": ("x", "feat", "feats", "feature", "features", "h"),
+    "y": ("y", "label", "labels"),
+    "train_idx": ("train_mask",),
+    "valid_idx": ("val_mask", "valid_mask"),
+    "test_idx": ("test_mask",),
+}
+
+
+def is_in_memory(data: object) -> bool:
+    return not (data is None or isinstance(data, str | Path))
+
+
+def _comes_from(data: object, *libraries: str) -> bool:
+    return any(kind.__module__.partition(".")[0] in libraries for kind in type(data).__mro__)
+
+
+def _write_frame(frame: Any, path: Path) -> None:
+    import polars as pl
+    import pyarrow as pa
+
+    if _comes_from(frame, "pandas"):
+        try:
+            table = pa.Table.from_pandas(
+                frame.rename(columns=str), preserve_index=any(frame.index.names)
+            )
+        except (pa.ArrowException, ValueError) as error:
+            raise InputError(
+                f"The frame of {path.stem} cannot be read: {'. '.join(map(str, error.args))}"
+            ) from None
+        frame = pl.DataFrame(table)
+    if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        raise InputError(
+            f"The {path.stem} are a {type(frame).__name__}. Give a polars or pandas frame."
+        )
+    frame.lazy().sink_parquet(path)
+
+
+def _write_graph(graph: Any, folder: Path) -> None:
+    import numpy as np
+    import torch
+
+    by_dgl = _comes_from(graph, "dgl")
+    if not graph.is_homogeneous if by_dgl else hasattr(graph, "node_types"):
+        raise InputError(
+            "The graph has several types of node or edge. Convert it with to_homogeneous first."
+        )
+    held = dict(graph.ndata) if by_dgl else graph.to_dict()
+    arrays = {"edge_index": torch.stack(graph.edges()) if by_dgl else held.get("edge_index")}
+    for role, names in _NODE_DATA.items():
+        if len(found := [name for name in names if name in held]) > 1:
+            raise InputError(f"The graph has both {found[0]!r} and {found[1]!r}. Keep one.")
+        arrays[role] = held[found[0]] if found else None
+    for role, tensor in arrays.items():
+        if tensor is not None:
+            tensor = tensor.detach().cpu().to_dense()
+            tensor = (
+                tensor.bool()
+                if role.endswith("_idx")
+                else tensor.float()
+                if tensor.dtype == torch.bfloat16
+                else tensor
+            )
+            np.save(folder / f"{role}.npy", tensor.numpy())
+
+
+def spool(store: Store, data: Any, lone: str) -> Path:
+    """A folder that holds `data`, named by its content. A frame alone is written as the file `lone`."""
+    with store.draft() as draft:
+        if _comes_from(data, "torch_geometric", "dgl"):
+            _write_graph(data, draft.path)
+        elif isinstance(data, Mapping | tuple | list):
+            frames = (
+                data
+                if isinstance(data, Mapping)
+                else dict(zip(("nodes", "edges"), data, strict=False))
+            )
+            for name, frame in frames.items():
+                if name not in ("nodes", "edges", "train", "valid", "test"):
+                    raise InputError(
+                        f"The data has a frame called {name!r}. Give nodes and edges, or train, "
+                        "valid and test."
+                    )
+                _write_frame(frame, draft / f"{name}.parquet")
+        else:
+            _write_frame(data, draft / f"{lone}.parquet")
+        return store.add("given", draft).path

@@ -1,0 +1,70 @@
+"""A table's or an array's labels, in the one form that the label writer takes."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from graphmill.ingest.cell_values import as_numbers
+from graphmill.ingest.cells import as_names
+from graphmill.ingest.encoders import refuse_cell
+from graphmill.ingest.table_file import TableFile, listed
+from graphmill.runtime.arrays import Array
+from graphmill.runtime.errors import InputError
+
+
+class Labels(NamedTuple):
+    names: pl.Series
+    """Text, or for several labels a list of texts. Null for none."""
+    values: Array | None = None
+    """The same as numbers, with NaN for none. None if any is not a number."""
+
+
+def from_flags(flags: Array, names: list[str]) -> Labels:
+    """From a column of 0 and 1 for each label. A row with NaN has no labels, not even none."""
+    known = ~np.isnan(flags).any(axis=1)
+    rows, places = np.nonzero(flags > 0)
+    offsets = np.searchsorted(rows, np.arange(len(flags) + 1))
+    lists = pa.LargeListArray.from_arrays(
+        offsets, pa.array(names).take(places), mask=pa.array(~known)
+    )
+    return Labels(pl.Series(lists))
+
+
+def from_columns(frame: pl.DataFrame, task: str | None, table: TableFile, first: int) -> Labels:
+    column = frame.to_series()
+    if frame.width > 1:
+        flags, strays = as_numbers(frame, table, first)
+        if (
+            strays
+            or task not in (None, "multilabel")
+            or not np.isin(flags[~np.isnan(flags)], (0, 1)).all()
+        ):
+            raise InputError(
+                f"{table.path}: several label columns ({listed(frame.columns)}) must each hold 0 or 1, "
+                "for --task multilabel. Name one with --label-column."
+            )
+        return from_flags(flags, frame.columns)
+    if column.dtype.is_nested() and task in (None, "multilabel"):
+        if (
+            column.dtype == pl.Array
+            and column.cast(pl.List(pl.String))
+            .explode()
+            .is_in(["0", "1", "0.0", "1.0", "true", "false"])
+            .all()
+        ):
+            flags = column.cast(pl.Array(pl.Float64, column.dtype.size)).to_numpy()  # type: ignore[attr-defined]
+            return from_flags(flags, [str(i) for i in range(flags.shape[1])])
+        return Labels(column.cast(pl.List(pl.String)))
+    names = as_names(column, table)
+    if task == "multilabel":
+        pieces = names.str.extract_all(r"[^,;|\[\]{}'\"\s]([^,;|\[\]{}'\"]*[^,;|\[\]{}'\"\s])?")
+        return Labels(pieces)
+    if task == "classification" or column.dtype == pl.Boolean:
+        return Labels(names)
+    values, strays = as_numbers(frame, table, first)
+    if task == "regression":
+        for row in [*strays.values(), *np.flatnonzero(np.isinf(values[:, 0])).tolist()]:
+            raise refuse_cell(table, first, row, column, "a finite number")
+    return Labels(names, None if strays else values[:, 0])

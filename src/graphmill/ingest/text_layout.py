@@ -1,0 +1,89 @@
+"""Where a table lies in a text file: its delimiter, and the titles and comments above it."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable
+from itertools import islice
+
+WHITESPACE = " "
+COMMENT = re.compile(r"\s*(#|%|//)")
+TITLE_LINES = 50
+
+Record = tuple[int, list[str]]
+"""Its last line's number, and its cells."""
+
+
+def is_blank(cells: list[str]) -> bool:
+    return not "".join(cells).strip()
+
+
+def _records(lines: list[str], delimiter: str, quotes: bool = True) -> list[Record]:
+    if delimiter == WHITESPACE:
+        return [(i, line.split()) for i, line in enumerate(lines, 1) if line.strip()]
+    reader = csv.reader(
+        lines, delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    )
+    return [(reader.line_num, cells) for cells in reader if not is_blank(cells)]
+
+
+def _usual_width(records: list[Record]) -> tuple[int, float]:
+    """And the share of records that have it. Comments count only if there is nothing else."""
+    rows = [cells for _, cells in records if not COMMENT.match(cells[0])] or [records[0][1]]
+    counts = Counter(map(len, rows))
+    width = max(counts, key=lambda each: (counts[each], each))
+    return width, counts[width] / len(rows)
+
+
+def choose_delimiter(lines: list[str]) -> str:
+    """The one that cuts the most lines alike."""
+    fits = {}
+    for delimiter in ",\t;|":
+        width, share = _usual_width(records) if (records := _records(lines, delimiter)) else (1, 0)
+        fits[delimiter] = width > 1, share, width
+    best = max(fits, key=fits.__getitem__)
+    return (
+        best
+        if fits[best][0]
+        else WHITESPACE
+        if _usual_width(_records(lines, WHITESPACE))[0] > 1
+        else ","
+    )
+
+
+def first_row(
+    lines: list[str], delimiter: str, quotes: bool, is_header: Callable[[list[str]], bool]
+) -> tuple[int, int, list[str]]:
+    """The lines above the table's first row, the lines down to its end, and its cells."""
+    records = _records(lines, delimiter, quotes) or [(1, [""])]
+    (width, _), top = _usual_width(records), list(islice(records, TITLE_LINES))
+
+    def named(cells: list[str]) -> list[str] | None:
+        if COMMENT.match(cells[0]):  # as numpy writes a header
+            cells = [cells[0].lstrip("#%/ "), *cells[1:]][
+                not cells[0].strip("#%/ ") and delimiter == WHITESPACE :
+            ]
+            return cells if len(cells) == width and is_header(cells) else None
+        return cells if is_header(cells) and sum(map(bool, cells)) >= min(2, width) else None
+
+    def full(cells: list[str]) -> list[str] | None:
+        comment = re.match(r"\s*(#|%|//)(\s|$)", cells[0])
+        titled = width > 1 and cells[0].strip() and is_blank(cells[1:])
+        return cells if len(cells) == width and not (comment or titled) else None
+
+    for test in (named, full):
+        for i, (line, cells) in enumerate(top):
+            if found := test(cells):
+                return top[i - 1][0] if i else 0, line, found
+    return 0, *top[0]
+
+
+def decimal_mark(lines: list[str], delimiter: str) -> str | None:
+    """The one that most unambiguous numbers have."""
+    cells = "\n".join(cell for _, row in _records(lines, delimiter) for cell in row[:1000])
+    votes = {}
+    for mark, other in (".,", ",."):
+        m, o = re.escape(mark), re.escape(other)
+        forms = rf"\d*{m}(\d{{1,2}}|\d{{4,}})|(0|\d{{4,}}){m}\d+|\d{{1,3}}({o}\d{{3}})+({m}\d+|{o}\d{{3}})"
+        votes[mark] = len(re.findall(rf"(?m)^[^\w\n.,]*({forms})([eE][-+]?\d+)?[^\w\n.,]*$", cells))
+    return max(votes, key=votes.__getitem__) if any(votes.values()) else None

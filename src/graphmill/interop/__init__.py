@@ -1,0 +1,1 @@
+"""Datasets and models as PyTorch Geometric and DGL have them."""

@@ -1,0 +1,23 @@
+"""Importing DGL."""
+
+import os
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+from graphmill.runtime.errors import InputError
+
+
+def import_dgl() -> Any:
+    """The releases on PyPI import `packaging` from a place in setuptools that is gone."""
+    if not find_spec("dgl"):
+        raise InputError("This needs the DGL extra: pip install 'graphmill[dgl]'.")
+    if "dgl" not in sys.modules and not find_spec("setuptools.extern"):
+        import_module("packaging.version")
+        sys.modules["setuptools.extern"] = ModuleType("setuptools.extern")
+        sys.modules["setuptools.extern.packaging"] = sys.modules["packaging"]
+    os.environ.setdefault("DGLBACKEND", "pytorch")
+    import_module("dgl.nn")
+    return sys.modules["dgl"]

@@ -1,0 +1,76 @@
+"""A dataset, whole in memory, as PyG's `Data` or as a `DGLGraph`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from graphmill.graph.csr import Graph
+from graphmill.ingest.dataset import Dataset, ingest
+from graphmill.ingest.in_memory import is_in_memory, spool
+from graphmill.ingest.node_ids import all_names
+from graphmill.ingest.source import ReadOptions, locate
+from graphmill.interop.dgl_library import import_dgl
+from graphmill.runtime.memory import READERS_BYTES
+from graphmill.runtime.resources import Resources, budget_of, store_folder
+from graphmill.store.durable import read_json
+from graphmill.store.registry import find_version
+from graphmill.store.store import Store
+from graphmill.training.evaluation import CLASSES, labelled
+
+_MASKS = {"train": "train_mask", "valid": "val_mask", "judging": "val_mask", "test": "test_mask"}
+
+
+class GraphData:
+    """Get it from `load_dataset`. Node i is `ids[i]`, and class i is `classes[i]`."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        ids, nodes, task = dataset["ids"], dataset.shape.nodes, dataset["labels"]["task"]
+        kind = str if ids["kind"] == "text" else int
+        self.ids: list[Any] = [
+            kind(name) for names in all_names(ids.path, ids.facts) for name in names
+        ]
+        self.classes: list[Any] = read_json(dataset["labels"] / CLASSES)
+        graph = Graph(dataset["edges"].path)
+        targets = np.repeat(np.arange(nodes), np.diff(graph.offsets))
+        self._edges = torch.from_numpy(np.stack([graph.neighbors.read(), targets]))
+        shape = (nodes, len(self.classes)) if task == "multilabel" else nodes
+        y = np.full(shape, -1) if task == "classification" else np.full(shape, np.nan, np.float32)
+        masks = {name: np.zeros(nodes, bool) for name in _MASKS.values()}
+        for split, name in _MASKS.items():
+            rows, labels = labelled(dataset.parts, split)
+            y[rows], masks[name][rows] = labels, True
+        with dataset.features() as features:
+            self._x, self._y = torch.from_numpy(features.read()), torch.from_numpy(y)
+        self._masks = {name: torch.from_numpy(mask) for name, mask in masks.items()}
+
+    def to_pyg(self) -> Any:
+        from torch_geometric.data import Data
+
+        return Data(self._x, self._edges, y=self._y, **self._masks)
+
+    def to_dgl(self) -> Any:
+        graph = import_dgl().graph(tuple(self._edges), num_nodes=len(self._x))
+        graph.ndata.update({"feat": self._x, "label": self._y} | self._masks)
+        return graph
+
+
+def load_dataset(
+    data: Any = None,
+    *,
+    like: str | Path | None = None,
+    read: ReadOptions | None = None,
+    resources: Resources | None = None,
+) -> GraphData:
+    """Read a graph as a training job would, or with the encoders of the model `like`."""
+    resources = resources or Resources()
+    store = Store(store_folder(resources.store))
+    with store.running():
+        source = locate(
+            spool(store, data, "nodes") if is_in_memory(data) else data, read or ReadOptions()
+        )
+        if like:
+            source = replace(source, encoders=find_version(store, like)["read"]["encoders"])
+        return GraphData(ingest(store, source, budget_of(resources, READERS_BYTES)))

@@ -1,0 +1,60 @@
+"""Reading users' files in tests, and looking at what came of them."""
+
+import json
+
+import numpy as np
+import pytest
+
+from graphmill import InputError, ReadOptions
+from graphmill.ingest.dataset import ingest
+from graphmill.ingest.source import locate
+from graphmill.models.result_file import IdReader
+from graphmill.runtime.memory import Budget
+from graphmill.training.evaluation import labelled
+
+NODES = "id,label,split,a,b\nu,cat,train,1,2\nv,dog,train,3,4.5\nw,cat,valid,5,6\nx,,,7,8\n"
+EDGES = "source,target\nu,v\nv,w\n"
+
+
+def read(store, folder, **options):
+    return ingest(store, locate(folder, ReadOptions(**options)), Budget(1 << 30, 0))
+
+
+def tables(folder, nodes=NODES, edges=EDGES):
+    folder.mkdir(exist_ok=True)
+    for name, text in (("nodes.csv", nodes), ("edges.csv", edges)):
+        (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return folder
+
+
+def keys(dataset):
+    return {name: each.key for name, each in dataset.parts.items()}
+
+
+def ids_of(dataset):
+    return IdReader(dataset["ids"]).take(dataset.shape.nodes).to_pylist()
+
+
+def matrix_of(dataset):
+    with dataset.features() as features:
+        return features.read()
+
+
+def assert_refused(store, folder, *phrases, **options):
+    with pytest.raises(InputError) as refusal:
+        read(store, folder, **options)
+    assert all(phrase in str(refusal.value) for phrase in phrases), refusal.value
+    assert not [
+        each for name in ("artifacts", "scratch", "inputs") for each in store.root.glob(f"{name}/*")
+    ]
+
+
+def classes_of(dataset):
+    return json.loads((dataset["labels"] / "classes.json").read_text())
+
+
+def labels_of(dataset):
+    """By row, from all splits."""
+    pairs = (labelled(dataset.parts, name) for name in ("train", "valid", "judging", "test"))
+    rows, labels = map(np.concatenate, zip(*pairs, strict=True))
+    return dict(zip(rows.tolist(), labels.tolist(), strict=True))
