@@ -108,7 +108,11 @@ class JobFlow(Flow[P, Facts]):
                 )
                 named = {"data": folder, "name": parameters["name"] or "graph"}
                 return self(**parameters | named, return_state=return_state, wait_for=wait_for)
-        store = self.check(**parameters).job.store
+        return self._start(self.check(**parameters).job.store, parameters, return_state, wait_for)
+
+    def _start(
+        self, store: Store, parameters: dict[str, Any], return_state: bool, wait_for: Any
+    ) -> Any:
         with _a_server(store), get_client(sync_client=True) as client:
             if error := client.api_healthcheck():
                 raise InputError(
@@ -134,10 +138,16 @@ def _publish(flow: str, request: Request[Any, Any], result: Facts) -> None:
             write_bytes(page, as_html(title, sections).encode())
 
 
-def _run(flow: str, request: Q, body: Callable[[Q], None], summarize: Summarize) -> Facts:
-    store, context = request.job.store, FlowRunContext.get()
+@contextmanager
+def _watched(store: Store) -> Iterator[None]:
+    context = FlowRunContext.get()
     assert context and context.flow_run
     with guarded(store, context.flow_run), live_progress(context.flow_run.id):
+        yield
+
+
+def _run(flow: str, request: Q, body: Callable[[Q], None], summarize: Summarize) -> Facts:
+    with _watched(store := request.job.store):
         with (
             store.running(),
             watch_memory() as peak,

@@ -1,8 +1,10 @@
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -44,9 +46,36 @@ def store(tmp_path):
 
 
 @pytest.fixture
-def run_flow(server, store):
-    """A flow in this process, on the shared server. Keywords that it does not take go to its config."""
+def without_prefect(monkeypatch):
+    """Stages as plain calls. Recording a flow on a server costs several times what a small job does."""
+    from graphmill.flows import job_flow
+    from graphmill.tasks import release, stage_task
+
+    def call(task, *args, return_state):
+        state = task.fn(*args)
+        return SimpleNamespace(result=lambda: state.data)
+
+    def in_turn(task, workers, shared, items):
+        return [task(*shared, each) for each in items]
+
+    monkeypatch.setattr(stage_task.Task, "__call__", call)
+    monkeypatch.setattr(stage_task.CachedTask, "map", in_turn)
+    monkeypatch.setattr(job_flow.JobFlow, "_start", lambda flow, _, given, *__: flow.fn(**given))
+    monkeypatch.setattr(job_flow, "_watched", lambda store: nullcontext())
+    monkeypatch.setattr(job_flow, "create_markdown_artifact", lambda *_, **__: None)
+    monkeypatch.setattr(release, "emit_event", lambda *_, **__: None)
+
+
+@pytest.fixture
+def run_flow(request, store):
+    """A flow in this process: on the shared server if the test is marked `server`, or else bare.
+
+    Keywords that the flow does not take go to its config.
+    """
     from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    served = request.node.get_closest_marker("server")
+    url = request.getfixturevalue("server" if served else "without_prefect")
 
     def run(name, config, data, /, *, store=store.root, memory=None, **settings):
         flow = getattr(graphmill.flows, name)
@@ -55,7 +84,7 @@ def run_flow(server, store):
         if given := {key: settings.pop(key) for key in retraining if key in settings}:
             settings["retrain"] = graphmill.Retraining(**given)
         own = {key: settings.pop(key) for key in flow.parameters.properties if key in settings}
-        with temporary_settings({PREFECT_API_URL: server}):
+        with temporary_settings({PREFECT_API_URL: url} if served else {}):
             return flow(data, config(**settings), resources=resources, **own)
 
     return run

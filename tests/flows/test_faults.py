@@ -155,7 +155,7 @@ def small_disk(tmp_path):
 def test_a_full_disk_is_a_clear_error_at_any_stage(train, small_disk, tmp_path):
     data, failures = planted().write_tables(tmp_path / "data"), 0
     expected = train(data)["metrics"]
-    for size in range(40, 4000, 100):
+    for size in range(40, 4000, 60):
         subprocess.run(["mount", "-o", f"remount,size={size}k", small_disk], check=True)
         try:
             assert train(data, store=small_disk)["metrics"] == expected
@@ -167,6 +167,7 @@ def test_a_full_disk_is_a_clear_error_at_any_stage(train, small_disk, tmp_path):
     assert verify(Store(small_disk))["ok"]
 
 
+@pytest.mark.server
 def test_an_input_that_changes_while_it_is_read_is_read_again(train, tmp_path, monkeypatch):
     data, read, calls = planted().write_tables(tmp_path / "data"), TableReader.read_edges, []
     whole = (data / "edges.csv").read_bytes()
@@ -194,6 +195,7 @@ def test_an_input_that_changes_while_it_is_read_is_read_again(train, tmp_path, m
         (InputError("bad"), 1),
     ],
 )
+@pytest.mark.server
 def test_only_a_passing_fault_is_retried(train, tmp_path, monkeypatch, fault, tries):
     write_partition, calls = fennel.write_partition, []
 

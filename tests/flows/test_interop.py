@@ -79,6 +79,7 @@ def test_a_model_and_its_dataset_give_the_same_outputs_in_pyg_and_dgl(
         np.testing.assert_allclose(logits.softmax(1).detach(), expected[:, 3:], atol=1e-5)
 
 
+@pytest.mark.server
 def test_a_frame_of_triples_trains(train_kge):
     result = train_kge(pl.DataFrame(ring(), ["head", "relation", "tail"], orient="row"))
     assert (result["model"], result["dataset"]["triples"]) == ("graph@1", len(ring()))

@@ -9,6 +9,8 @@ from triples import ring, write
 import graphmill
 from graphmill.quantize import config
 
+pytestmark = pytest.mark.server
+
 
 @pytest.fixture(scope="module")
 def cluster():

@@ -43,6 +43,7 @@ def embeddings(result, path):
     }
 
 
+@pytest.mark.server
 def test_a_nightly_job_makes_a_version_only_when_its_data_changes(train, tmp_path):
     sample, out = planted(1500), tmp_path / "out.csv"
 
@@ -61,7 +62,7 @@ def test_a_nightly_job_makes_a_version_only_when_its_data_changes(train, tmp_pat
     one, again, two, same = night(1400), night(1400), night(1450), night(1450)
     assert [each["model"] for each in (one, again, two, same)] == ["data@1"] * 2 + ["data@2"] * 2
     assert (built(again), built(same), two["parent"], two["promoted"]) == ([], [], "data@1", True)
-    assert len(two["epoch_seconds"]) <= len(one["epoch_seconds"]) / 4
+    assert len(two["epoch_seconds"]) <= len(one["epoch_seconds"]) / 3
     assert two["valid_by_epoch"][0] > 0.9 > 0.7 > one["valid_by_epoch"][0]
     assert list(two["promotion"]["scores"]) == ["data@2", "data@1"]
     assert pl.read_csv(out)["model"].to_list() == ["data@2"] * 1450

@@ -106,7 +106,7 @@ def test_a_schedule_fires_is_then_cached_and_makes_a_version_after_an_edit(serve
     assert not runs(served, "papers", "FAILED", "CRASHED")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def page():
     if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("needs chromium on the PATH")

@@ -157,7 +157,11 @@ def test_a_column_in_the_folders_names_is_read(store, tmp_path):
     for (name,), part in frame.group_by("split"):
         part.drop("split").write_parquet(folder / f"nodes/split={name}/0.parquet", mkdir=True)
     found = read(store, folder)
-    assert (ids_of(found), labels_of(found), found["split"].facts) == (ids_of(plain), labels_of(plain), plain["split"].facts)
+    assert (ids_of(found), labels_of(found), found["split"].facts) == (
+        ids_of(plain),
+        labels_of(plain),
+        plain["split"].facts,
+    )
     assert keys(found)["split"] == keys(plain)["split"]
 
 

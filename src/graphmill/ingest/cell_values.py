@@ -124,9 +124,9 @@ def as_dates(column: pl.Series, table: TableFile, first: int) -> tuple[Array, in
     text = as_text(column)
     hour, minute, second, half, zone, zone_minutes = text.str.extract_groups(_CLOCK).struct.unnest()
     hours, ahead = hour.cast(pl.Float64), zone.cast(pl.Float64).fill_null(0)
-    hours = (hours % 12 + 12 * (half.str.to_lowercase() == "pm").cast(pl.Int8)).fill_null(hours).fill_null(
-        0
-    ) - ahead
+    hours = (hours % 12 + 12 * (half.str.to_lowercase() == "pm").cast(pl.Int8)).fill_null(
+        hours
+    ).fill_null(0) - ahead
     minutes = minute.cast(pl.Float64).fill_null(0) - ahead.sign() * zone_minutes.cast(
         pl.Float64
     ).fill_null(0)

@@ -50,7 +50,7 @@ class TableFeatures:
         if not given or lacking or has_matrix != bool(matrix):
             self._profile = Profile(
                 table,
-                sample[roles.features],
+                pl.DataFrame([sample[name] for name in roles.features]),
                 self._options.scale,
                 bool(self._options.feature_columns),
             )

@@ -79,7 +79,7 @@ class KgeConfig:
     patience: int | None = setting(
         None,
         "Stop after this many epochs without a better validation MRR; 0 never stops early. "
-        "Default: 10, 5 or 2 for a small, medium or large graph.",
+        "Default: 10, 5 or 2 for a small, medium or large graph; 50 under 10,000 triples.",
         at_least(0),
     )
     seed: int = setting(0, "Seed of the weights, the order of triples and the negatives.", SEED)

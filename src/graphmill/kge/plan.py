@@ -8,6 +8,8 @@ from graphmill.runtime.memory import MIB, Budget
 from graphmill.runtime.settings import given_or
 
 SMALL_GRAPH, LARGE_GRAPH = 5_000, 200_000
+TINY_TRAINING = 10_000
+"""With fewer triples an epoch costs nothing, and its validation score is mostly noise."""
 WINDOW = 1 << 20
 """Triples shuffled together."""
 SLOT_ROWS = 1024
@@ -124,7 +126,7 @@ def _learning(config: KgeConfig, size: int, entities: int, train: int) -> Learni
         learning_rate=config.learning_rate or (0.2 if config.optimizer == "adagrad" else 0.01),
         initial_scale=config.initial_scale,
         epochs=config.epochs or (100, 50, 10)[size],
-        patience=given_or(config.patience, (10, 5, 2)[size]),
+        patience=given_or(config.patience, 50 if train < TINY_TRAINING else (10, 5, 2)[size]),
         seed=config.seed,
         resident_partitions=1,
         valid_triples=config.valid_triples
