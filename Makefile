@@ -26,6 +26,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/quantize.py
 	$(BIN)/python benchmarks/transformer.py
 	$(BIN)/python benchmarks/kge.py
+	$(BIN)/python benchmarks/retraining.py
 
 # torch is held to the release that the benchmarks and tests were run with.
 $(READY): pyproject.toml

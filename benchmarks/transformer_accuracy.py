@@ -42,8 +42,8 @@ def without_edges(data: Path, work: Path) -> Path:
     return folder
 
 
-def score(runs: list[dict], split: str) -> str:
-    values = [100 * run["metrics"][split][run["settings"]["metric"]] for run in runs]
+def score(runs: list[dict], split: str, metric: str | None = None) -> str:
+    values = [100 * run["metrics"][split][metric or run["settings"]["metric"]] for run in runs]
     return f"{mean(values):.1f}" + f" ± {pstdev(values):.1f}" * (len(values) > 1)
 
 

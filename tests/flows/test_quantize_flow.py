@@ -30,6 +30,7 @@ def encoded_again(result):
 
 
 @pytest.mark.parametrize("codebook", ["shared", "chunk"])
+@pytest.mark.server
 def test_workers_and_threads_change_no_byte(quantize, matrix, tmp_path, monkeypatch, codebook):
     one = quantize(matrix, codebook=codebook, decode=tmp_path / "out.npy")
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
@@ -44,6 +45,7 @@ def test_workers_and_threads_change_no_byte(quantize, matrix, tmp_path, monkeypa
     )
 
 
+@pytest.mark.server
 def test_a_failed_run_repeats_only_unfinished_ranges(quantize, matrix, monkeypatch):
     encode = encoding.encode_range
 
