@@ -9,7 +9,7 @@ demo: $(READY)
 	@echo 'First run `source .venv/bin/activate`, to put graphmill on your PATH.'
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 quick: $(READY)
 	$(BIN)/pytest -m "not server"
@@ -31,5 +31,5 @@ bench: $(READY)
 # torch is held to the release that the benchmarks and tests were run with.
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0 --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile torch==2.13.0 --editable '.[dev]'
 	touch $@

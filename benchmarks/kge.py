@@ -43,7 +43,7 @@ def peer(script: str, index: Path, sizes: dict, out: Path, *flags: object) -> di
     run = measure([sys.executable, PEERS / script, index, out, *flags], **KEEP_MEMORY)
     tables = Tables(out, Layout(sizes["entities"], sizes["relations"], 0, 1, 64))
     files = [index / f"{split}.npy" for split in SPLITS]
-    metrics = {"test": evaluate(tables, files[2], sizes["test"], files, 1 << 30)}
+    metrics = {"test": evaluate(tables, files[2], sizes["test"], files, 1 << 30)[0]}
     shutil.rmtree(out)
     return run | {"metrics": metrics}
 

@@ -7,13 +7,20 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 
 import graphmill
 from graphmill.flows.server import embedded_server
 from graphmill.store.store import Store
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=25,
+    database=None,
+    phases=[Phase.generate],
+)
 settings.load_profile("seeded")
 
 for name in ("PREFECT_API_URL", "GRAPHMILL_STORE"):
@@ -22,6 +29,9 @@ os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
 
 
 def pytest_collection_modifyitems(items):
+    """The longest files go first, so that parallel workers end together."""
+    longest = "test_serving.py", "test_sage_flow.py", "test_faults.py", "test_commands.py"
+    items.sort(key=lambda item: (*longest, item.path.name).index(item.path.name))
     for item in items:
         if {"server", "command"} & set(item.fixturenames):
             item.add_marker(pytest.mark.server)

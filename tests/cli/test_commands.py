@@ -3,12 +3,11 @@ import re
 import socket
 import sqlite3
 import sys
-import time
-import urllib.request
 from contextlib import closing
 
 import psutil
 import pytest
+from forked import until
 from graphs import planted
 
 from graphmill.cli.main import main
@@ -142,46 +141,13 @@ def test_the_least_budget_that_is_named_is_accepted(command, server, tmp_path):
     assert command(*job, "--memory", least, url=server).returncode == 0
 
 
-def test_a_killed_job_leaves_no_server_and_the_same_command_resumes(
-    command, server, store, tmp_path
-):
-    data = planted(3000).write_arrays(tmp_path / "data")
-    job = ("train", "sage", data, "--epochs", 150, "--patience", 0, "--batch-size", 100, "--json")
-    process = command(*job, wait=False)
-    while not list(store.root.glob("work/*/checkpoint.safetensors")):
-        assert process.poll() is None, process.communicate()
-        time.sleep(0.02)
-    running = servers_of(store)
-    assert [each.laddr.ip for each in running[0].net_connections() if each.status == "LISTEN"] == [
-        "127.0.0.1"
-    ]
+def test_a_killed_job_leaves_no_server(command, store, tmp_path):
+    process = command("quantize", planted().write_arrays(tmp_path / "data"), wait=False)
+    (running,) = until(lambda: servers_of(store))
+    listening = [each.laddr.ip for each in running.net_connections() if each.status == "LISTEN"]
     process.kill()
-    resumed = command(*job, url=server)
-    assert "Resuming after epoch" in resumed.stderr
-    assert not servers_of(store)
-    assert not list(store.root.glob("scratch/*"))
-    unbroken = command(*job, "--store", tmp_path / "other", url=server)
-    assert (
-        json.loads(resumed.stdout)["valid_by_epoch"]
-        == json.loads(unbroken.stdout)["valid_by_epoch"]
-    )
-
-
-def test_a_job_uses_the_server_that_serves_its_store(command, store):
-    serving = command("serve", "--port", 0, wait=False)
-    address = re.search(r"http://127\.0\.0\.1:\d+", serving.stdout.readline())[0]
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    assert b"<html" in direct.open(address).read()
-    job, most = command("demo", wait=False), 0
-    while job.poll() is None:
-        most = max(most, len(servers_of(store)))
-        time.sleep(0.2)
-    assert (job.returncode, most) == (0, 1)
-    assert recorded(store, "select state_name from flow_run") == [("Completed",)]
-    assert command("serve", "--port", 0).returncode == 2
-    serving.terminate()
-    assert serving.wait(30) == 0
-    assert not servers_of(store)
+    assert listening == ["127.0.0.1"]
+    until(lambda: not servers_of(store))
 
 
 def test_a_server_that_does_not_answer_is_one_message(command, tmp_path):

@@ -55,11 +55,11 @@ def test_each_regime_learns_the_ring(train_kge, data, settings):
 
 
 def test_only_what_changed_runs_again(train_kge, data):
-    assert repeated(train_kge(data)) == "index bucket train merge evaluate register"
+    assert repeated(train_kge(data)) == "index bucket train merge evaluate register promote"
     assert repeated(train_kge(data)) == ""
-    assert repeated(train_kge(data, n3=0.1)) == "train merge evaluate register"
-    assert repeated(train_kge(data, eval_triples=5)) == "evaluate register"
-    assert repeated(train_kge(data, partitions=3)) == "bucket train merge evaluate register"
+    assert repeated(train_kge(data, n3=0.1)) == "train merge evaluate register promote"
+    assert repeated(train_kge(data, eval_triples=5)) == "evaluate register promote"
+    assert repeated(train_kge(data, partitions=3)) == "bucket train merge evaluate register promote"
 
 
 OTHER_VALUES = {
@@ -103,7 +103,7 @@ def test_two_workers_match_one_and_the_merged_model_scores_as_its_shards(train_k
     layout = Layout(60, 3, settings["p"], settings["q"], 15, settings.get("partitions", 1), 2)
     files = [stage(two, "index") / f"{split}.npy" for split in ("train", "valid", "test")]
     assert (
-        evaluate(Tables(stage(two, "train"), layout), files[2], 99, files, GIB)
+        evaluate(Tables(stage(two, "train"), layout), files[2], 99, files, GIB)[0]
         == two["metrics"]["test"]
     )
     assert not [
@@ -211,7 +211,7 @@ def test_a_killed_worker_fails_the_job_and_leaves_no_process(command, server, da
     )
     while job.poll() is None and not list(data.parent.glob("store/work/*/*/manifest.json")):
         time.sleep(0.1)
-    workers = psutil.Process(job.pid).children()
+    workers = [each for each in psutil.Process(job.pid).children() if each.name() != "sh"]
     assert {link.laddr.ip for each in workers for link in each.net_connections()} == {"127.0.0.1"}
     workers[1].kill()
     _, errors = job.communicate(timeout=60)

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,6 +20,10 @@ import pytest
 from forked import all_gone, api, until
 from graphs import planted
 from triples import ring, write
+
+from graphmill import InputError, Resources, flows
+from graphmill.flows.server import store_server
+from graphmill.store.store import Store
 
 pytestmark = pytest.mark.server
 DEPLOYMENTS = Path(__file__).parents[2] / "deployments"
@@ -136,6 +141,15 @@ def test_a_browser_sees_the_states_and_the_report_with_text_as_text(served, page
         assert not page.locator("#odd").count()
 
 
+def test_a_job_uses_the_server_that_serves_its_store(served):
+    store = Store(served.home / ".graphmill")
+    with pytest.raises(InputError, match="served already"), store_server(store, 0):
+        pass
+    flows.quantize(served.home / "exports", name="by-hand", resources=Resources(store=store.root))
+    import_module("graphmill.flows.job_flow").flush_to_server()
+    assert api(served.url, "flow_runs/filter", flow_runs={"name": {"like_": "by-hand on exports"}})
+
+
 def start_endless(served):
     api(served.url, f"deployments/{served.deployments['ring']}/create_flow_run")
     (run,) = until(lambda: runs(served, "ring", "RUNNING"))
@@ -219,7 +233,7 @@ def process_template():
     return ProcessWorker.get_default_base_job_template()
 
 
-def test_killing_serve_leaves_no_process_and_the_next_job_closes_its_run(served, command):
+def test_killing_serve_leaves_no_process_and_the_next_one_closes_its_run(served, command):
     run, children = (
         start_endless(served),
         psutil.Process(served.process.pid).children(recursive=True),
@@ -227,7 +241,11 @@ def test_killing_serve_leaves_no_process_and_the_next_job_closes_its_run(served,
     served.process.send_signal(signal.SIGKILL)
     until(lambda: all_gone(children))
     store = served.home / ".graphmill"
-    assert command("quantize", served.home / "exports", "--store", store).returncode == 0
+    again = command("serve", "--port", 0, "--store", store, wait=False)
+    assert "UI is at" in again.stdout.readline()
+    children = psutil.Process(again.pid).children(recursive=True)
+    again.terminate()
+    assert (again.wait(60), all_gone(children)) == (0, True)
     with sqlite3.connect(store / "prefect" / "prefect.db") as database:
         for table, column in (("flow_run", "id"), ("task_run", "flow_run_id")):
             states = database.execute(

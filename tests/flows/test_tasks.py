@@ -3,10 +3,12 @@
 import numpy as np
 import polars as pl
 import pytest
+import torch
 from graphs import planted
 
 import graphmill
 from graphmill import InputError, ReadOptions
+from graphmill.sage import network, trainer
 from graphmill.training.metrics import metrics_of
 from graphmill.training.objective import Objective
 
@@ -66,7 +68,7 @@ def test_regression_and_several_labels(run_flow, tmp_path, engine):
     )
     amounts = 5e4 + 1e3 * (a - b).astype(float)
     result, found = run(amounts, "amounts", **more)
-    assert max(result["metrics"]["test"]["rmse"], np.std(found - amounts)) < 0.3 * amounts.std()
+    assert max(result["metrics"]["test"]["rmse"], (found - amounts).std()) < 0.3 * amounts.std()
     warm, _ = run(amounts * 1.01, "amounts", warm_start=True, **more)
     assert warm["promoted"]
     assert warm["promotion"]["scores"]["amounts@1"] < 0.5 < warm["promotion"]["scores"]["amounts@2"]
@@ -83,7 +85,7 @@ def test_regression_and_several_labels(run_flow, tmp_path, engine):
 
 
 def test_with_half_a_percent_of_positives_always_no_is_neither_selected_nor_promoted(
-    train, tmp_path
+    train, tmp_path, monkeypatch
 ):
     rng = np.random.default_rng(0)
     fraud, edges = rng.random(20_000) < 0.005, rng.integers(20_000, size=(9000, 2))
@@ -92,12 +94,17 @@ def test_with_half_a_percent_of_positives_always_no_is_neither_selected_nor_prom
     assert good["settings"]["metric"] == "average_precision"
     assert good["metrics"]["test"]["average_precision"] > 0.3
     assert predictions(good, tmp_path / "out.csv")["prediction"].to_numpy()[fraud].mean() > 0.3
-    blind = train(tmp_path / "data", epochs=12, weight_decay=1e3)
+
+    def zeros(widths, seed):
+        weights = {name: 0 * each for name, each in network.initial_weights(widths, seed).items()}
+        return weights | {"layers.1.bias": torch.tensor([9.0, -9.0])}
+
+    monkeypatch.setattr(trainer, "initial_weights", zeros)
+    blind = train(tmp_path / "data", epochs=1)
     assert not predictions(blind, tmp_path / "out.csv")["prediction"].any()
-    assert (
-        blind["metrics"]["test"]["accuracy"] > good["metrics"]["test"]["accuracy"],
-        blind["promoted"],
-    ) == (True, False)
+    assert blind["metrics"]["test"]["accuracy"] > good["metrics"]["test"]["accuracy"]
+    assert blind["valid_by_epoch"][0] < 0.02 < max(good["valid_by_epoch"])
+    assert not blind["promoted"]
 
 
 def test_encoders_are_the_models_in_predict_and_in_a_warm_start(train, tmp_path):

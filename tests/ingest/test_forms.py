@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 import scipy.sparse
 from graphs import Sample, lists_of, neighbor_sets
-from hypothesis import Phase, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from reading import EDGES, NODES, assert_refused, ids_of, keys, labels_of, matrix_of, read, tables
 
@@ -95,7 +95,7 @@ FORMS = {
 }
 
 
-@settings(max_examples=4, phases=[Phase.generate])
+@settings(max_examples=4)
 @given(st.integers(0, 2**32 - 1), st.booleans(), st.sampled_from([1, 1e4]))
 def test_a_random_graph_comes_through_every_form(tmp_path_factory, seed, directed, scale):
     rng, home = np.random.default_rng(seed), tmp_path_factory.mktemp("forms")
@@ -230,3 +230,10 @@ def test_columns_that_turn_to_text_late_and_one_long_id(store, tmp_path):
     assert ids_of(dataset)[-3:] == ["299999", "x" * 10_000, "NA"]
     assert matrix_of(dataset)[[0, 4, -1]].tolist() == [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 1]]
     assert dataset.record["summary"].items() >= {"classes": 3, "edges": 2}.items()
+
+
+def test_an_accent_matches_however_it_is_composed(store, tmp_path):
+    dataset = read(
+        store, tables(tmp_path, NODES.replace("\nu,", "\ne\u0308,"), "source,target\n\u00eb,v\n")
+    )
+    assert (ids_of(dataset)[0], dataset.record["summary"]["edges"]) == ("e\u0308", 1)

@@ -268,7 +268,7 @@ def test_a_view_saved_by_torch_is_read_as_the_view(store, tmp_path):
     view = torch.arange(4000.0).reshape(10, 400).T[50:350, ::2]
     (folder / "x.npy").unlink()
     torch.save(view, folder / "x.pt")
-    np.testing.assert_array_equal(matrix_of(read(store, folder)), view)
+    np.testing.assert_array_equal(matrix_of(read(store, folder, scale=False)), view)
 
 
 def test_a_file_saved_again_unchanged_needs_no_reader(store, tmp_path, monkeypatch):
@@ -276,7 +276,7 @@ def test_a_file_saved_again_unchanged_needs_no_reader(store, tmp_path, monkeypat
     monkeypatch.setattr(build, "open_reader", None)
     source = locate(tables(tmp_path), ReadOptions())
     assert survey(store, source, Budget(1 << 30, 0)).nodes == first.shape.nodes
-    assert read(store, tmp_path).cached
+    assert read(store, tmp_path).record.cached
 
 
 def test_a_matrix_read_in_place_may_not_change(store, tmp_path):

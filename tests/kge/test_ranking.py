@@ -47,7 +47,7 @@ def test_ranks_equal_plain_counting_with_ties_and_in_little_memory(tmp_path, mem
 
 def test_a_constant_model_scores_at_chance(tmp_path):
     tables, _, files = model(tmp_path, lambda shape: np.full(shape, 0.37))
-    metrics = evaluate(tables, files[0], 10**6, files, 1 << 30)
+    metrics, _ = evaluate(tables, files[0], 10**6, files, 1 << 30)
     assert metrics["mrr"] == pytest.approx(2 / 203, rel=0.03)
     assert metrics["hits@10"] == 0
 

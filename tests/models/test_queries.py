@@ -8,7 +8,7 @@ from triples import all_scores, ring, write
 
 from graphmill import InputError, load_model
 from graphmill.cli.main import main
-from graphmill.ingest import numbering, table_file
+from graphmill.ingest import numbering, text_file
 from graphmill.models import links
 
 ROWS = [
@@ -21,7 +21,7 @@ ROWS = [
 def model(train_kge, store, tmp_path, monkeypatch):
     """A copy of its folder, away from its store, with its names in several row groups."""
     monkeypatch.setattr(numbering, "GROUP_ROWS", 7)
-    monkeypatch.setattr(table_file, "TEXT_BLOCK", 1024)
+    monkeypatch.setattr(text_file, "LONGEST_LINE", 1024)
     result = train_kge(write(tmp_path / "ring.tsv", ROWS), p=1, q=2)
     shutil.copytree(result["model_path"], tmp_path / "copy")
     shutil.rmtree(store.root)

@@ -10,7 +10,7 @@ from graphmill.cli.output import print_json, print_lines, print_table, progress_
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import format_size
 from graphmill.runtime.resources import store_folder
-from graphmill.store import inventory, registry, verification
+from graphmill.store import inventory, registry
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.clean_up import CleanUp, clean
 from graphmill.store.standing import promote_by_hand, read_standing
@@ -145,6 +145,8 @@ def verify(*, repair: Switch = False, store: StoreFlag = None, json: Json = Fals
     Args:
         repair: Remove damaged artifacts and checkpoints, so that jobs build them again.
     """
+    from graphmill.store import verification
+
     with progress_bars():
         found = verification.verify(_existing(store), repair)
     if json:

@@ -38,7 +38,7 @@ def _kind(column: pl.Series) -> str:
     if len(text) and text.str.contains(DATE).mean() > 0.9:  # type: ignore[operator]
         return "date"
     spelled = text.str.contains(
-        r"^[-+]?\d{1,3}([ ,.]\d{3})*([.,]\d+)?$|^[-+]?\d+,\d+([eE][-+]?\d+)?$"
+        r"^[-+]?\d{1,3}([\s,.]\d{3})*([.,]\d+)?$|^[-+]?\d+,\d+([eE][-+]?\d+)?$"
     )
     if len(text) and text.str.contains(VECTOR).all() and not spelled.all():
         return "vector"

@@ -30,9 +30,6 @@ _SPELLINGS: dict[str, Callable[[pl.Series], list[pl.Series]]] = {
     "the files differ in the ids' letter case. Write them alike": (
         lambda names: [names.str.to_lowercase(), names.str.to_uppercase(), names.str.to_titlecase()]
     ),
-    "the files compose accents differently. Normalize both to Unicode NFC": (
-        lambda names: [names.str.normalize("NFC"), names.str.normalize("NFD")]
-    ),
 }
 
 

@@ -46,7 +46,7 @@ class LabelWriter:
         if len(self._codes) > MOST_CLASSES and not self._numeric:
             raise self._too_many()
         if not self._codes or len(self._codes) > MOST_CLASSES:
-            return np.zeros(len(names), np.int32)
+            return np.full(len(names), -1, np.int32)
         return names.replace_strict(self._codes, default=-1, return_dtype=pl.Int32).to_numpy()
 
     def _too_many(self) -> InputError:

@@ -12,6 +12,8 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Facts
 
+LARGEST = float(np.finfo(np.float32).max)
+
 
 class MatrixFeatures:
     def __init__(self, matrix: ArrayFile | SparseFile) -> None:
@@ -48,8 +50,8 @@ class MatrixFeatures:
         for first, chunk in self._chunks():
             moments.add(chunk)
             self.largest = float(moments.largest.max())
-            if self.largest > np.finfo(np.float32).max or moments.counts.min() < moments.rows:
-                raise self._refuse(first, chunk, ~(abs(chunk) <= np.finfo(np.float32).max))
+            if self.largest > LARGEST or moments.counts.min() < moments.rows:
+                raise self._refuse(first, chunk, ~(abs(chunk) <= LARGEST))
         return self.encoder() | moments.scaler(scale)
 
     def encoder(self) -> Facts:

@@ -74,6 +74,12 @@ def look_up(
         out[i] = rows[_slot(hashes, rows, wanted, i)]
 
 
+def composed(names: pl.Series) -> pl.Series:
+    """An accent may be saved as one character or as two."""
+    is_ascii = names.str.len_bytes().sum() == names.str.len_chars().sum()
+    return names if is_ascii else names.str.normalize("NFC")
+
+
 class NameIndex:
     def __init__(self, capacity: int, seed: int) -> None:
         slots = capacity * 7 // 5 + 1
@@ -82,13 +88,15 @@ class NameIndex:
 
     def add(self, names: pl.Series) -> tuple[int, int] | None:
         """Give names the next rows. If two have one hash, returns their rows instead."""
-        clash = insert(self._hashes, self._rows, hash_names(names, self._seed), self._count)
+        clash = insert(
+            self._hashes, self._rows, hash_names(composed(names), self._seed), self._count
+        )
         self._count += len(names)
         return None if clash[0] < 0 else clash
 
     def rows(self, names: pl.Series) -> NodeIds:
         """Each name's row, or -1."""
         out = np.empty(len(names), np.int32)
-        wanted = hash_names(names, self._seed)
+        wanted = hash_names(composed(names), self._seed)
         over_ranges(look_up, len(out), 16, self._hashes, self._rows, wanted, out)
         return out

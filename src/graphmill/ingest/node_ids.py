@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from graphmill.ingest.cells import are_integers, as_names, first_true
-from graphmill.ingest.name_index import NameIndex
+from graphmill.ingest.name_index import NameIndex, composed
 from graphmill.ingest.table_file import BATCH_ROWS, TableFile, quoted
 from graphmill.runtime.errors import InputError
 from graphmill.store.artifacts import Artifact, Draft, Facts
@@ -95,7 +95,7 @@ class IdWriter:
         for names in stored_names(path):
             if clash := index.add(names):
                 first, second = (_stored_name(path, row) for row in clash)
-                if first != second:
+                if composed(pl.Series([first, second])).n_unique() > 1:
                     return None
                 earlier = self._table.place(clash[0]).rpartition(", ")[2]
                 raise InputError(

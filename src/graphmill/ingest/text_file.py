@@ -94,10 +94,10 @@ class TextFile(TableFile):
             while len(lines) < SAMPLE_LINES and (size < MIB or len(lines) < 3):
                 if not (line := text.readline(LONGEST_LINE)):
                     return lines, True
-                if len(line) == LONGEST_LINE or "\0" in line:
-                    raise InputError(
-                        self._explain(UnicodeError() if "\0" in line else Exception("straddl"))
-                    )
+                if len(line) == LONGEST_LINE:
+                    raise pa.ArrowInvalid("straddling")
+                if "\0" in line and not lines:
+                    raise UnicodeError
                 lines.append(line if lines else line.removeprefix("\ufeff"))
                 size += len(line)
         return lines, False

@@ -107,7 +107,7 @@ def warmed(config: C, parent: Artifact | None) -> C:
         return config
     given: Any = config
     shape = {name: parent["settings"][name] for name in SHAPES[parent["engine"]]}
-    epochs = given.epochs or -(-parent["cold_start"]["epochs"] // WARM_SHARE)
+    epochs = given.epochs or max(1, parent["cold_start"]["epochs"] // WARM_SHARE)
     if parent["engine"] == "sage":  # Adam's first steps are full ones, and would undo much
         shape["learning_rate"] = given.learning_rate or parent["cold_start"]["learning_rate"] / 3
     return replace(given, epochs=epochs, **shape)  # type: ignore[no-any-return]

@@ -7,6 +7,9 @@ from torch.nn import functional
 from graphmill.runtime.arrays import Array
 from graphmill.training.objective import Objective
 
+MOST_WEIGHT = 1000
+"""Beyond this, a handful of nodes would decide every step."""
+
 
 class Loss:
     def __init__(self, objective: Objective, labels: Array, smoothing: float) -> None:
@@ -16,8 +19,8 @@ class Loss:
             labels = ((labels - objective.mean) / objective.scale).astype(np.float32)
         self._labels = torch.from_numpy(labels)
         if objective.weighted:
-            # The root of the odds: in full, a handful of nodes would decide every step.
-            weights = np.bincount(labels, minlength=objective.outputs).clip(1) ** -0.5
+            counts = np.bincount(labels, minlength=objective.outputs)
+            weights = 1 / counts.clip(counts.max() / MOST_WEIGHT)
             self._weights = torch.tensor(weights / weights[labels].mean(), dtype=torch.float32)
 
     def __len__(self) -> int:
