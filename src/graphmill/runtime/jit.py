@@ -72,16 +72,19 @@ def _widen(_: Any, value: Any) -> Any:
     return (types.float32(value), emit) if value in (types.uint16, types.float32) else None
 
 
-def _prefetch(_: Any, address: Any) -> Any:
+def _prefetcher(cache_level: int) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         word = cgutils.int32_t
         shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-        read, second_level_cache, data = word(0), word(2), word(1)
+        read, locality, data = word(0), word(4 - cache_level), word(1)
         pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
-        builder.call(function, [pointer, read, second_level_cache, data])
+        builder.call(function, [pointer, read, locality, data])
 
-    return types.void(types.intp), emit
+    def typed(_: Any, address: Any) -> Any:
+        return types.void(types.intp), emit
+
+    return intrinsic(typed)
 
 
 widen: Callable[[Any], Any] = intrinsic(_widen)
@@ -90,8 +93,9 @@ widen: Callable[[Any], Any] = intrinsic(_widen)
 narrow: Callable[[Any], Any] = intrinsic(_narrow)
 """A float32 as the bits of the nearest float16."""
 
-prefetch: Callable[[int], None] = intrinsic(_prefetch)
+prefetch: Callable[[int], None] = _prefetcher(2)
 """Start loading the cache line at an address, inside a kernel. Any address is safe."""
+_prefetch_near: Callable[[int], None] = _prefetcher(1)
 
 
 @inline
@@ -104,6 +108,13 @@ def prefetch_bytes(address: int, size: int) -> None:
     """Ask for some memory early. The processor follows on by itself after the first kilobyte."""
     for offset in range(0, min(size, 1024), 64):
         prefetch(address + offset)
+
+
+@inline
+def prefetch_near(address: int, size: int) -> None:
+    """As `prefetch_bytes`, into the first-level cache, for a loop that needs little else there."""
+    for offset in range(0, min(size, 1024), 64):
+        _prefetch_near(address + offset)
 
 
 @inline

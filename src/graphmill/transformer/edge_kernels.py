@@ -10,7 +10,7 @@ The backward pass walks the pattern once by query and once by key, so no two thr
 import numpy as np
 
 from graphmill.runtime.arrays import Rows
-from graphmill.runtime.jit import address_of, lean, prefetch_bytes
+from graphmill.runtime.jit import address_of, lean, prefetch_near
 from graphmill.runtime.simd import any_less, exp, store, where_less
 from graphmill.transformer.head_vectors import (
     Sizes,
@@ -47,7 +47,7 @@ def attend(
             first, last = span(spans, i, number)
             for edge in range(first, last):
                 if number == 0:
-                    prefetch_bytes(keys + ids[np.uintp(edge + AHEAD)] * step, 2 * size)
+                    prefetch_near(keys + ids[np.uintp(edge + AHEAD)] * step, 2 * size)
                 key = keys + ids[np.uintp(edge)] * step
                 score = sum_by_head(query * load_token(key, heads, depth), heads)
                 if any_less(shift + HEADROOM, score):
@@ -87,7 +87,7 @@ def query_gradients(
             first, last = span(spans, i, number)
             for edge in range(first, last):
                 if number == 0:
-                    prefetch_bytes(keys + ids[np.uintp(edge + AHEAD)] * step, 2 * size)
+                    prefetch_near(keys + ids[np.uintp(edge + AHEAD)] * step, 2 * size)
                 other = keys + ids[np.uintp(edge)] * step
                 key = load_token(other, heads, depth)
                 odds = exp(sum_by_head(query * key, heads) - shift)
@@ -122,9 +122,9 @@ def key_gradients(
             for edge in range(first, last):
                 if number == 0:
                     later = ids[np.uintp(edge + AHEAD)]
-                    prefetch_bytes(address_of(qkv, later), size)
-                    prefetch_bytes(address_of(d_out, later), size)
-                    prefetch_bytes(address_of(stats, later), 12 * len(heads))
+                    prefetch_near(address_of(qkv, later), size)
+                    prefetch_near(address_of(d_out, later), size)
+                    prefetch_near(address_of(stats, later), 12 * len(heads))
                 i = ids[np.uintp(edge)]
                 query, at = load_token(address_of(qkv, i), heads, depth), address_of(stats, i)
                 gradient = load_token(address_of(d_out, i), heads, depth)
