@@ -17,6 +17,7 @@ from pathlib import Path
 from uuid import UUID
 
 import httpx
+import psutil
 from filelock import FileLock, Timeout
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
@@ -65,7 +66,8 @@ def _watch(run: FlowRun, done: threading.Event, cancelled: threading.Event) -> N
     """Prefect stops only the runs that it started, and not even those once its runner is gone."""
     while not done.wait(POLL_SECONDS):
         if run.deployment_id:
-            if os.environ.get(SERVED_BY, str(os.getppid())) != str(os.getppid()):
+            above = [str(each.pid) for each in psutil.Process().parents()]
+            if SERVED_BY in os.environ and os.environ[SERVED_BY] not in above:
                 os.kill(os.getpid(), signal.SIGKILL)
             continue
         with suppress(httpx.HTTPError, PrefectException), get_client(sync_client=True) as client:

@@ -15,7 +15,15 @@ from graphmill.store.artifacts import Artifact
 from graphmill.store.registry import follow
 from graphmill.tasks.requests import Request
 
-_MEANING = "label_column", "task", "directed", "feature_columns", "ignore_columns", "scale"
+_MEANING = (
+    "label_column",
+    "task",
+    "directed",
+    "time_column",
+    "feature_columns",
+    "ignore_columns",
+    "scale",
+)
 """The ways of reading that change what a model's inputs and outputs stand for."""
 
 

@@ -33,7 +33,7 @@ class Forked:
         self.process = _context.Process(
             target=_main, args=(list(map(str, arguments)), url, log), daemon=True
         )
-        with mock.patch.dict(os.environ, PYTHONPATH=os.path.dirname(__file__)):
+        with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
             self.process.start()
 
     def finish(self):

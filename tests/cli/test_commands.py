@@ -10,6 +10,8 @@ import pytest
 from forked import until
 from graphs import planted
 
+from graphmill.cli.commands import app
+from graphmill.cli.flags import retraining_of
 from graphmill.cli.main import main
 from graphmill.cli.output import progress_bars
 from graphmill.runtime.progress import Bar, note
@@ -157,3 +159,27 @@ def test_a_server_that_does_not_answer_is_one_message(command, tmp_path):
     assert run.returncode == 2
     assert "PREFECT_API_URL" in run.stderr
     assert "Traceback" not in run.stderr
+
+
+def test_flags_for_reading_reach_either_kind_of_data(store, tmp_path, capsys):
+    (tmp_path / "nodes.csv").write_text("id,label,a,b,c\nä,x,1,2,3\nö,y,1,5,6\n", "cp1252")
+    (tmp_path / "edges.csv").write_text("ä,ö\n", "cp1252")
+    flags = ["--encoding", "cp1252", "--no-header", "--store", str(store.root)]
+    assert main(["ingest", str(tmp_path), "--feature-columns", "a,b", *flags]) == 0
+    assert re.search(r"1 edges, 2 features(?s:.*)c +left out: ignored", capsys.readouterr().out)
+    assert main(["ingest", str(tmp_path / "edges.csv"), "--holdout", "0", *flags]) == 0
+    assert "2 entities" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ([], None),
+        (["--warm-start"], True),
+        (["--warm-start", "m@2"], "m@2"),
+        (["--margin", "0"], False),
+    ],
+)
+def test_warm_start_takes_a_model_or_nothing(flags, expected):
+    given = app.parse_args(["train", "kge", "data", *flags, "--json"])[1].arguments.get("retrain")
+    assert getattr(retraining_of(given), "warm_start", None) == expected

@@ -189,6 +189,7 @@ def test_a_column_in_the_folders_names_is_read(store, tmp_path):
         ("id,label,a\n7.0,a,1\n8.0,b,2\n", "source,target\n7,8\n", ["decimal point"]),
         ("id,label,a\n007,a,1\n008,b,2\n", "source,target\n7,8\n", ["leading zeros"]),
         (NODES, EDGES.upper(), ["letter case"]),
+        ("id;label;a\nu;a;1.234\nv;b;5\n", EDGES, ["line 2", "--decimal-comma"]),
         ('id,label,a\nu,a,"1,234"\nv,b,5\n', EDGES, ["line 2", "--decimal-comma"]),
         ("id,label,a\nu,a,01/02/2024\nv,b,03/04/2024\n", EDGES, ["'01/02/2024'", "--day-first"]),
         (

@@ -1,9 +1,11 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import shlex
+from dataclasses import replace
 from importlib import metadata
 from importlib import resources as package_files
 from pathlib import Path
+from typing import Any
 
 from cyclopts import App
 
@@ -74,7 +76,13 @@ def ingest(
         data: The folder that holds nodes.* and edges.*, or x, y and edge_index; or triples.
     """
     resources, of_triples = resources or Resources(), holds_triples(data)
-    if (read if of_triples else triples) not in (None, ReadOptions(), TripleOptions()):
+    read, triples = read or ReadOptions(), triples or TripleOptions()
+    shared: dict[str, Any] = {
+        "header": read.header,
+        "encoding": read.encoding,
+    }  # one flag serves both kinds
+    triples = replace(triples, **shared)
+    if read != ReadOptions(**shared) if of_triples else triples != TripleOptions(**shared):
         kinds = ("triples", "nodes") if of_triples else ("nodes", "triples")
         raise InputError(
             f"{data} holds {kinds[0]}, but a flag for {kinds[1]} was given. Leave it out."
@@ -82,11 +90,11 @@ def ingest(
     store, budget = Store(store_folder(resources.store)), budget_of(resources, READERS_BYTES)
     with progress_bars(), watch_memory() as peak:
         if of_triples:
-            files = locate_triples(data, triples or TripleOptions())
+            files = locate_triples(data, triples)
             record = survey_triples(store, files, budget) or index_triples(store, files, budget)
             counts = {"literals": record["literals"]}
         else:
-            source = locate(data, read or ReadOptions())
+            source = locate(data, read)
             shape = datasets.survey(store, source, budget)
             budget.require(shape.least_bytes, shape.describe())
             record = datasets.ingest(store, source, budget).record

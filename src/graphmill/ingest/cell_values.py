@@ -50,13 +50,11 @@ def _spelled(text: pl.Series, table: TableFile, first: int) -> pl.Series:
     spaced = bare.str.contains(r"^[-+]?\d{1,3}([\s'\u2019]\d{3})+([.,]\d+)?$")
     bare = bare.str.replace_all(r"[\s'\u2019]", "").zip_with(spaced, bare)
     mark = table.decimal_mark
-    if (
-        mark is None
-        and (row := first_true(bare.str.contains(r"^[-+]?[1-9]\d{0,2},\d{3}$"))) is not None
-    ):
+    doubtful = rf"^[-+]?[1-9]\d{{0,2}}[{table.doubtful_marks}]\d{{3}}$"
+    if mark is None and (row := first_true(bare.str.contains(doubtful))) is not None:
         raise InputError(
             f"{table.place(first + row)}: in column {quoted(text.name)}, {quoted(text[row])} could have a "
-            "decimal comma or a thousands separator. Pass --decimal-comma or --no-decimal-comma."
+            "decimal mark or a thousands separator. Pass --decimal-comma or --no-decimal-comma."
         )
     group = r"\." if mark == "," else ","
     grouped = bare.str.contains(
@@ -84,8 +82,10 @@ def as_numbers(frame: pl.DataFrame, table: TableFile, first: int) -> tuple[Array
     )
     values, strays = frame.cast(pl.Float64, strict=False), {}
     failed = values.null_count().row(0, named=True) if texts else {}
+    mark = table.decimal_mark
+    points_doubtful = mark == "," or (mark is None and "." in table.doubtful_marks)
     for name in texts:
-        if failed[name] or table.decimal_mark == ",":
+        if failed[name] or points_doubtful:
             text = as_text(frame[name])
             values = values.with_columns(found := _spelled(text, table, first).alias(name))
             if (row := first_true(found.is_null() & text.is_not_null())) is not None:

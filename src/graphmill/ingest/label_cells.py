@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from graphmill.ingest.cell_values import as_numbers
+from graphmill.ingest.cell_values import as_numbers, as_text
 from graphmill.ingest.cells import as_names
 from graphmill.ingest.encoders import refuse_cell
 from graphmill.ingest.table_file import TableFile, listed
@@ -61,7 +61,8 @@ def from_columns(frame: pl.DataFrame, task: str | None, table: TableFile, first:
     if task == "multilabel":
         pieces = names.str.extract_all(r"[^,;|\[\]{}'\"\s]([^,;|\[\]{}'\"]*[^,;|\[\]{}'\"\s])?")
         return Labels(pieces)
-    if task == "classification" or column.dtype == pl.Boolean:
+    words = as_text(names.head(256)).str.contains(r"^\D+$").any()
+    if task == "classification" or (words and task is None):
         return Labels(names)
     values, strays = as_numbers(frame, table, first)
     if task == "regression":

@@ -35,7 +35,7 @@ class LabelWriter:
         self._origin, self._remedy, self._task = origin, remedy, task
         self._codes: dict[str, int] = {}
         self._numeric, self._several = task != "classification", False
-        self._batches: list[tuple[Array, ...]] = []
+        self._fields: list[list[Array]] = [[] for _ in range(6)]
 
     def _coded(self, names: pl.Series) -> Array:
         """-1 for null. Numbers may turn out to be amounts, so too many of them are no error yet."""
@@ -65,9 +65,9 @@ class LabelWriter:
         codes = self._coded(names.filter(counts > 0).explode() if self._several else names)
         amounts = values[known] if self._numeric and values is not None else np.empty(0)
         given = np.zeros(len(rows), np.int8) if splits is None else splits[rows]
-        self._batches.append(
-            (rows + first, hash_names(ids.filter(known)), given, codes, amounts, counts)
-        )
+        batch = rows + first, hash_names(ids.filter(known)), given, codes, amounts, counts
+        for field, values in zip(self._fields, batch, strict=True):
+            field.append(values)
 
     def _choose_task(self, codes: Array, values: Array, seen: Array) -> str:
         """Where labels could be read in two ways, it asks."""
@@ -118,10 +118,8 @@ class LabelWriter:
 
     def finish(self, splitter: Splitter, split: Draft, labels: Draft, test: Draft) -> Facts:
         """Write the three artifacts. Returns the task, and the number of classes."""
-        nodes, hashes, given, codes, values, counts = map(
-            np.concatenate, zip(*self._batches, strict=True)
-        )
-        self._batches.clear()
+        joined = (np.concatenate(self._fields.pop(0)) for _ in range(6))  # freeing each as it goes
+        nodes, hashes, given, codes, values, counts = joined
         seen = splitter.first_guess(hashes, given) != TEST
         task = self._choose_task(codes, values, seen)
         if task == "regression":

@@ -42,6 +42,8 @@ class TableFile(ABC):
     columns: list[str]
     typed, has_header, sure_of_header = False, True, True
     decimal_mark: str | None = "."
+    doubtful_marks = ","
+    """Where `decimal_mark` is None: those that could also stand between thousands."""
     day_first: bool | None = None
     skipped: Sequence[str] = ()
     """The lines above it."""

@@ -63,6 +63,7 @@ class TextFile(TableFile):
                 (",", True) if self._sheet else self._dialect(self._sample)
             )
             *self._starts, cells = first_row(self._sample, self.delimiter, self._quotes, is_header)
+        self.doubtful_marks = ",." if self.delimiter == ";" else ","
         self.skipped = [line.strip() for line in self._sample[: self._starts[0]] if line.strip()]
         # Spreadsheets and pandas leave some columns unnamed.
         self.first_line = [name.strip() or f"Unnamed: {i}" for i, name in enumerate(cells)]
