@@ -1,15 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test quick lint bench
+.PHONY: demo test test-all quick lint bench
 
 demo: $(READY)
 	$(BIN)/graphmill demo
 	@echo 'First run `source .venv/bin/activate`, to put graphmill on your PATH.'
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest $(PARALLEL) -m "not slow"
+
+test-all: $(READY)
+	$(BIN)/pytest $(PARALLEL)
 
 quick: $(READY)
 	$(BIN)/pytest -m "not server"
@@ -31,5 +35,5 @@ bench: $(READY)
 # torch is held to the release that the benchmarks and tests were run with.
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile torch==2.13.0 --editable '.[dev]'
+	$(BIN)/pip install --quiet torch==2.13.0 --editable '.[dev]'
 	touch $@

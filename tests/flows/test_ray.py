@@ -9,7 +9,7 @@ from triples import ring, write
 import graphmill
 from graphmill.quantize import config
 
-pytestmark = pytest.mark.server
+pytestmark = [pytest.mark.server, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

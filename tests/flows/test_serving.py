@@ -157,6 +157,7 @@ def start_endless(served):
     return run
 
 
+@pytest.mark.slow
 def test_progress_shows_live_and_cancel_in_the_ui_ends_the_run(served, page):
     run, ours = start_endless(served), {"any_": [runs(served, "ring", "RUNNING")[0]["id"]]}
     assert (
@@ -177,6 +178,7 @@ def test_progress_shows_live_and_cancel_in_the_ui_ends_the_run(served, page):
     until(lambda: len(psutil.Process(served.process.pid).children(recursive=True)) == 1)
 
 
+@pytest.mark.slow
 def test_the_example_automation_turns_a_failure_into_a_notice(served):
     notices = []
 
@@ -200,6 +202,7 @@ def test_the_example_automation_turns_a_failure_into_a_notice(served):
         hook.shutdown()
 
 
+@pytest.mark.slow
 def test_the_flows_deploy_to_a_work_pool_and_run_with_parameters(served):
     def prefect(*arguments):
         line = [sys.executable, "-m", "prefect", "--no-prompt", *map(str, arguments)]
@@ -233,6 +236,7 @@ def process_template():
     return ProcessWorker.get_default_base_job_template()
 
 
+@pytest.mark.slow
 def test_killing_serve_leaves_no_process_and_the_next_one_closes_its_run(served, command):
     run, children = (
         start_endless(served),
