@@ -172,12 +172,12 @@ def test_an_input_that_changes_while_it_is_read_is_read_again(train, tmp_path, m
     data, read, calls = planted().write_tables(tmp_path / "data"), TableReader.read_edges, []
     whole = (data / "edges.csv").read_bytes()
 
-    def while_rewritten(self):
+    def while_rewritten(self, last):
         calls.append(1)
         if len(calls) == 1:
             (data / "edges.csv").write_bytes(whole[:500] + b"\n1,2,3\n")
         try:
-            yield from read(self)
+            yield from read(self, last)
         finally:
             if len(calls) == 1:
                 (data / "edges.csv").write_bytes(whole)
