@@ -34,7 +34,7 @@ _TOTALS = ["total", "totals", "grand total", "sum"]
 
 class TableReader:
     def __init__(self, source: NodeSource) -> None:
-        self._options = options = source.options
+        options = source.options
         self._table = table = open_table(source.files["nodes"], options, of_edges=False)
         self._roles = roles = node_columns(table, options, source.labelled)
         self._edges = EdgeTable(source, table, roles.id) if "edges" in source.files else None
@@ -65,8 +65,7 @@ class TableReader:
         """Without a spreadsheet's last row of totals."""
         rows = rows or max(1, min(BATCH_ROWS, BATCH_BYTES // (4 * width_of(self.encoders))))
         roles, coming = self._roles, None
-        for batch in self._table.batches([roles.id, *roles.labels, *columns], rows):
-            first, frame = batch
+        for first, frame in self._table.batches([roles.id, *roles.labels, *columns], rows):
             if coming:
                 yield coming
             last = str(frame[roles.id][-1]).strip(" :").lower() in _TOTALS and not self._table.typed
@@ -145,19 +144,15 @@ class TableReader:
         )  # the graph is built next, and can use the memory
 
     def describe_nodes(self) -> tuple[list[Facts], list[str]]:
-        roles, name = self._roles, self._table.path.name
-        taken = {
-            name: f"left out: {why}" for name, why in roles.left_out.items()
-        } | self._features.described()
+        roles, name, features = self._roles, self._table.path.name, self._features.described()
+        taken = {name: f"left out: {why}" for name, why in roles.left_out.items()} | features
         taken |= {
             roles.id: "id",
             roles.split or "": "split",
             roles.time or "": "time",
         } | dict.fromkeys(roles.labels, "label")
         notes = [f"The last row of {name} holds totals, and is no node."] * self._totals
-        if unused := [
-            each for each, what in self._features.described().items() if what.startswith("left out")
-        ]:
+        if unused := [each for each, what in features.items() if what.startswith("left out")]:
             notes.append(f"Columns of {name} that are not used: {listed(unused)}.")
         return self._table.described(taken), self._table.notes() + notes
 
