@@ -14,6 +14,19 @@ from numpy.lib.format import open_memmap
 CLASSES, EDGES_PER_NODE, COMMUNITY, FIELD = 32, 8, 400, 40_000
 
 
+def popularity(nodes: int, rng: np.random.Generator) -> np.ndarray:
+    """A running total, over nodes numbered community by community."""
+    return np.concatenate([[0], np.cumsum(np.minimum(rng.pareto(1.5, nodes) + 1, 3000))])
+
+
+def draw_targets(source: np.ndarray, weight: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    nodes = len(weight) - 1
+    span = rng.choice([COMMUNITY, FIELD, nodes], len(source), p=[0.6, 0.25, 0.15])
+    low = source // span * span
+    drawn = rng.uniform(weight[low], weight[np.minimum(low + span, nodes)])
+    return np.minimum(np.searchsorted(weight, drawn, "right") - 1, nodes - 1)
+
+
 def write_edges(
     folder: Path, weight: np.ndarray, ids: np.ndarray, rng: np.random.Generator
 ) -> None:
@@ -21,11 +34,7 @@ def write_edges(
     edges = open_memmap(folder / "edge_index.npy", "w+", np.int32, (2, EDGES_PER_NODE * nodes))
     for at in range(0, edges.shape[1], step):
         source = np.arange(at, min(edges.shape[1], at + step)) // EDGES_PER_NODE
-        span = rng.choice([COMMUNITY, FIELD, nodes], len(source), p=[0.6, 0.25, 0.15])
-        low = source // span * span
-        drawn = rng.uniform(weight[low], weight[np.minimum(low + span, nodes)])
-        target = np.minimum(np.searchsorted(weight, drawn, "right") - 1, nodes - 1)
-        edges[:, at : at + step] = ids[source], ids[target]
+        edges[:, at : at + step] = ids[source], ids[draw_targets(source, weight, rng)]
     edges.flush()
 
 
@@ -41,7 +50,7 @@ def write_features(folder: Path, labels: np.ndarray, width: int, rng: np.random.
 def make_graph(folder: Path, nodes: int = 4_000_000, width: int = 256) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(0)
-    weight = np.concatenate([[0], np.cumsum(np.minimum(rng.pareto(1.5, nodes) + 1, 3000))])
+    weight = popularity(nodes, rng)
     ids = rng.permutation(nodes).astype(np.int32)
     write_edges(folder, weight, ids, rng)
     true = rng.integers(CLASSES, size=nodes // COMMUNITY + 1)[np.arange(nodes) // COMMUNITY]

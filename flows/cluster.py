@@ -23,7 +23,7 @@ def _require_answer(address: str) -> None:
 
 
 @contextmanager
-def ray_runner(address: str | None) -> Iterator[Any]:
+def ray_runner(address: str | None, gpus: bool) -> Iterator[Any]:
     """A task runner that spreads tasks over the cluster, or None without one."""
     if not address:
         yield None
@@ -40,5 +40,5 @@ def ray_runner(address: str | None) -> Iterator[Any]:
     }
     # Given "auto" as its own argument, the runner would start a cluster instead of finding one.
     runner: Any = RayTaskRunner(init_kwargs=options | {"address": address})
-    with runner, remote_options(scheduling_strategy="SPREAD"):
+    with runner, remote_options(scheduling_strategy="SPREAD", num_gpus=int(gpus)):
         yield runner

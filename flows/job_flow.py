@@ -25,6 +25,7 @@ from graphmill.flows.server import embedded_server, serving_url
 from graphmill.ingest.in_memory import is_in_memory, spool
 from graphmill.report.pages import REPORT, as_html, as_markdown
 from graphmill.report.sections import sections_of
+from graphmill.runtime.devices import on_best_device
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import format_size, watch_memory
 from graphmill.runtime.progress import note
@@ -151,11 +152,12 @@ def _run(flow: str, request: Q, body: Callable[[Q], None], summarize: Summarize)
         with (
             store.running(),
             watch_memory() as peak,
-            ray_runner(request.ray) as runner,
+            ray_runner(request.ray, bool(request.job.gpus)) as runner,
             recording(runner) as stages,
         ):
             body(request)
-            result = summarize(stages) | {"peak_memory_bytes": peak.sample()}
+            device = "cuda" if request.job.gpus else "cpu"
+            result = summarize(stages) | {"device": device, "peak_memory_bytes": peak.sample()}
             record_run(
                 store,
                 f"{flow} {request.name}",
@@ -176,11 +178,16 @@ def job_flow(
 ) -> Callable[[Callable[[Q], None]], Flow[P, Facts]]:
     """The flow takes `check`'s arguments, runs the decorated stages, and returns their summary."""
 
+    def checked(*args: Any, **kwargs: Any) -> Q:
+        given: Callable[..., Q] = check
+        named = kwargs.pop("resources", None) or Resources()
+        return on_best_device(named, lambda chosen: given(*args, resources=chosen, **kwargs))
+
     def decorate(body: Callable[[Q], None]) -> Flow[P, Facts]:
         @wraps(body, ("__module__", "__name__", "__qualname__", "__doc__"))
         def run(*args: P.args, **kwargs: P.kwargs) -> Facts:
             try:
-                return _run(name, check(*args, **kwargs), body, summarize)
+                return _run(name, checked(*args, **kwargs), body, summarize)
             except Exception as error:
                 given = flow_run.parameters
                 announce(
@@ -202,7 +209,7 @@ def job_flow(
             flow_run_name=lambda: _run_name(name, flow_run.parameters),
             persist_result=False,
         )
-        flow.check = check
+        flow.check = checked
         return flow
 
     return decorate

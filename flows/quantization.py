@@ -20,8 +20,9 @@ def code_stages(
     scheme, books = Scheme(**chosen["scheme"]), None
     if scheme.codebook != "chunk":
         books = chosen if parent else tasks.codebook(job, dataset, chosen)
+    at_once = 1 if job.gpus and not job.on_ray else workers  # a GPU is faster than the disk
     parts = tasks.encode.map(
-        workers, (job, dataset, chosen, books), scheme.ranges(dataset.shape.nodes)
+        at_once, (job, dataset, chosen, books), scheme.ranges(dataset.shape.nodes)
     )
     return tasks.codes(job, parts, books)
 

@@ -16,7 +16,7 @@ from graphmill.store import registry
 from graphmill.store.artifacts import Artifact, Draft, Facts
 from graphmill.store.keys import key_of
 from graphmill.store.store import Stage
-from graphmill.tasks.stage_task import CachedTask, Job, stage_task
+from graphmill.tasks.stage_task import CachedTask, Job, gpu_task, stage_task
 
 SPLIT_FILES = [f"{split}.npy" for split in SPLITS]
 
@@ -53,26 +53,21 @@ def bucket(job: Job, indexed: Artifact, partitions: int) -> Stage:
     return Stage("bucket", 1, [indexed], partitions, build)
 
 
+@gpu_task
 @stage_task
 def train(
     job: Job, indexed: Artifact, buckets: Artifact, plan: Plan, parent: Artifact | None
 ) -> Stage:
     def build(draft: Draft) -> None:
         from graphmill.kge import trainer
-        from graphmill.training.workers import Place
 
         with job.store.scratch() as scratch:
-            trainer.train(
-                indexed,
-                buckets,
-                plan,
-                parent,
-                job.store.work_area(stage),
-                Place(scratch, job.on_ray),
-                draft,
-            )
+            place = job.place(scratch, plan.layout.workers, "--gpu-memory or --batch-size")
+            trainer.train(indexed, buckets, plan, parent, job.store.work_area(stage), place, draft)
 
-    stage = Stage("train", 1, [buckets], [asdict(plan.layout), asdict(plan.learning)], build)
+    stage = Stage(
+        "train", 1, [buckets], [asdict(plan.layout), asdict(plan.learning), *job.rounding], build
+    )
     return stage
 
 
@@ -86,6 +81,7 @@ def merge(job: Job, trained: Artifact, plan: Plan) -> Stage:
     return Stage("merge", 1, [trained], None, build)
 
 
+@gpu_task
 @stage_task
 def evaluate(job: Job, indexed: Artifact, merged: Artifact, plan: Plan) -> Stage:
     counts = {split: min(indexed[split], plan.eval_triples) for split in SPLITS[1:]}
@@ -102,7 +98,7 @@ def evaluate(job: Job, indexed: Artifact, merged: Artifact, plan: Plan) -> Stage
         draft.facts["evaluated_triples"] = counts
         found = {
             split: evaluation.evaluate(
-                tables, indexed / f"{split}.npy", count, known, job.budget.working
+                tables, indexed / f"{split}.npy", count, known, job.budget.working, job.gpu()
             )
             for split, count in counts.items()
         }
@@ -158,7 +154,7 @@ def compare(
 ) -> Comparison:
     from graphmill.models.comparison import compare_on_triples
 
-    return compare_on_triples(job.budget, indexed, plan.eval_triples, version, rivals)
+    return compare_on_triples(job.budget, indexed, plan.eval_triples, version, rivals, job.gpu())
 
 
 def embeddings(job: Job, current: Artifact) -> Iterable[Any]:

@@ -92,10 +92,11 @@ def compare(
 ) -> Comparison:
     from graphmill.models.comparison import compare_on_nodes
 
-    return compare_on_nodes(job.store, job.budget, source, dataset, version, rivals)
+    return compare_on_nodes(job.store, job.budget, source, dataset, version, rivals, job.gpu())
 
 
 def predictions(job: Job, source: NodeSource, today: Artifact, current: Artifact) -> Iterable[Any]:
     from graphmill.models.node_outputs import scoring_beside
 
-    return scoring_beside(job.store, current, today, source, job.budget).predictions(False)
+    scoring = scoring_beside(job.store, current, today, source, job.budget)
+    return scoring.on(job.gpu()).predictions(False)

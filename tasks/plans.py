@@ -8,7 +8,7 @@ from graphmill.graph.defaults import DataSize
 from graphmill.ingest.dataset import Dataset, Shape
 from graphmill.kge import plan as kge
 from graphmill.kge.config import KgeConfig
-from graphmill.runtime.memory import WORKER_BYTES, Budget, torch_bytes
+from graphmill.runtime.memory import GPU_BYTES, WORKER_BYTES, Budget, torch_bytes
 from graphmill.sage import plan as sage
 from graphmill.sage.config import SageConfig
 from graphmill.store.artifacts import Artifact
@@ -20,9 +20,8 @@ P = TypeVar("P")
 
 
 def _with_workers(job: Job, workers: int) -> Budget:
-    return job.budget.holding(
-        workers * (WORKER_BYTES + torch_bytes()) * (workers > 1 or job.on_ray)
-    )
+    each = WORKER_BYTES + torch_bytes() + GPU_BYTES * bool(job.gpus)
+    return job.budget.holding(workers * each * (workers > 1 or job.on_ray))
 
 
 def sage_plan(
@@ -50,7 +49,8 @@ def transformer_plan(
     least: int,
 ) -> transformer.Plan:
     left = _with_workers(job, workers).holding(workers * codes)
-    plan = transformer.make_plan(config, size, workers, left)
+    on_gpu = job.gpus.share(workers) if job.gpus else None
+    plan = transformer.make_plan(config, size, workers, left, on_gpu)
     job.budget.require(least, shape.describe())
     return plan
 

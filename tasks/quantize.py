@@ -7,7 +7,7 @@ from graphmill.quantize import stages
 from graphmill.quantize.config import QuantizeConfig, Scheme
 from graphmill.store.artifacts import Artifact
 from graphmill.store.store import Stage
-from graphmill.tasks.stage_task import Job, stage_task
+from graphmill.tasks.stage_task import Job, gpu_task, stage_task
 
 
 @stage_task
@@ -15,16 +15,20 @@ def scheme(job: Job, dataset: Dataset, config: QuantizeConfig, parent: Artifact 
     return stages.carried_stage(parent) if parent else stages.scheme_stage(dataset.rows, config)
 
 
+@gpu_task
 @stage_task
 def codebook(job: Job, dataset: Dataset, chosen: Artifact) -> Stage:
-    return stages.codebook_stage(dataset.rows, Scheme(**chosen["scheme"]))
+    return stages.codebook_stage(dataset.rows, Scheme(**chosen["scheme"]), job.gpu("--centroids"))
 
 
+@gpu_task
 @stage_task
 def encode(
     job: Job, dataset: Dataset, chosen: Artifact, books: Artifact | None, rows: tuple[int, int]
 ) -> Stage:
-    return stages.encode_stage(dataset.rows, Scheme(**chosen["scheme"]), books, rows)
+    return stages.encode_stage(
+        dataset.rows, Scheme(**chosen["scheme"]), books, rows, job.gpu("--batch-size")
+    )
 
 
 @stage_task

@@ -14,7 +14,7 @@ from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.durable import read_json, write_json
 from graphmill.store.keys import key_of
 from graphmill.store.registry import find_version, reference
-from graphmill.tasks.stage_task import CachedTask, Job
+from graphmill.tasks.stage_task import CachedTask, Job, gpu_task
 
 
 def announce(event: str, name: str, details: Facts) -> None:
@@ -22,6 +22,7 @@ def announce(event: str, name: str, details: Facts) -> None:
     emit_event(f"graphmill.{event}", resource, payload=details)
 
 
+@gpu_task
 @CachedTask
 def promote(job: Job, version: Artifact, margin: float, compare: Compare) -> Artifact:
     """Its facts are the decision."""
@@ -45,6 +46,7 @@ def _stamp(path: Path) -> list[int] | None:
     return [path.stat().st_size, path.stat().st_mtime_ns] if path.exists() else None
 
 
+@gpu_task
 @CachedTask
 def predict(
     job: Job,

@@ -20,8 +20,9 @@ from graphmill.models.lineage import Recipe
 from graphmill.models.retraining import Retraining
 from graphmill.quantize import footprint
 from graphmill.quantize.config import QuantizeConfig
+from graphmill.runtime.devices import find_gpus
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.memory import PREFECT_BYTES, RAY_BYTES, READERS_BYTES, torch_bytes
+from graphmill.runtime.memory import GPU_BYTES, PREFECT_BYTES, RAY_BYTES, READERS_BYTES, torch_bytes
 from graphmill.runtime.resources import Resources, budget_of, store_folder
 from graphmill.sage.config import SageConfig
 from graphmill.store.artifacts import Artifact
@@ -72,8 +73,10 @@ def _job(resources: Resources | None, workers: int, ray: str | None, libraries: 
     if ray and not find_spec("prefect_ray"):
         raise InputError("--ray needs the Ray extra: pip install 'graphmill[ray]'.")
     resources = resources or Resources()
+    if gpus := find_gpus(resources, bool(ray)):
+        libraries = torch_bytes() + GPU_BYTES
     budget = budget_of(resources, READERS_BYTES + PREFECT_BYTES + libraries + RAY_BYTES * bool(ray))
-    return Job(Store(store_folder(resources.store)), budget, bool(ray))
+    return Job(Store(store_folder(resources.store)), budget, bool(ray), gpus, resources.precision)
 
 
 def _for_training(

@@ -8,7 +8,7 @@ from graphmill.sage.plan import Plan
 from graphmill.sage.prepared import CacheRoom, Prepared, SamplerInputs, TrainingInputs
 from graphmill.store.artifacts import Artifact, Draft, Facts
 from graphmill.store.store import Stage
-from graphmill.tasks.stage_task import Job, stage_task
+from graphmill.tasks.stage_task import Job, gpu_task, stage_task
 from graphmill.training.loop import WEIGHTS
 from graphmill.training.objective import Objective
 
@@ -30,11 +30,13 @@ def neighbor_cache(
 
 @stage_task
 def profile(job: Job, dataset: Dataset, sampler: SamplerInputs, plan: Plan) -> Stage:
+    row_bytes = plan.row_bytes(dataset.shape.width) if plan.config.feature_cache else 0
     room = CacheRoom(
         total=plan.cache_bytes(job.budget),
-        row_bytes=plan.row_bytes(dataset.shape.width) if plan.config.feature_cache else 0,
+        row_bytes=row_bytes,
         embedding_bytes=4 * plan.learning.hidden + 8,
         alpha=plan.config.alpha,
+        gpu_rows=job.gpus.memory // row_bytes if job.gpus and row_bytes else 0,
     )
 
     def build(draft: Draft) -> None:
@@ -64,6 +66,7 @@ def traces(job: Job, sampler: SamplerInputs, caches: Artifact, plan: Plan) -> St
     )
 
 
+@gpu_task
 @stage_task
 def train(job: Job, inputs: TrainingInputs, plan: Plan) -> Stage:
     def build(draft: Draft) -> None:
@@ -72,7 +75,8 @@ def train(job: Job, inputs: TrainingInputs, plan: Plan) -> Stage:
 
         with job.store.scratch() as scratch:
             rows = first_layer_rows(inputs.prepared)
-            Trainer(inputs, rows, plan, job.store.work_area(stage), scratch).train(draft)
+            gpu = job.gpu("--gpu-memory, --batch-size or --fanouts")
+            Trainer(inputs, rows, plan, scratch, gpu).train(job.store.work_area(stage), draft)
 
     # The switches that change only speed are in the key too, since the artifact holds timings.
     config = plan.config
@@ -84,10 +88,11 @@ def train(job: Job, inputs: TrainingInputs, plan: Plan) -> Stage:
         *filter(None, [inputs.parent]),
     ]
     settings = [asdict(plan.learning), asdict(inputs.objective), plan.shared_masks, switches]
-    stage = Stage("train", 1, sources, settings, build)
+    stage = Stage("train", 1, sources, settings + job.rounding, build)
     return stage
 
 
+@gpu_task
 @stage_task
 def evaluate(
     job: Job, dataset: Dataset, prepared: Prepared, trained: Artifact, objective: Objective
@@ -101,7 +106,12 @@ def evaluate(
         with job.store.scratch() as scratch:
             rows, memory = first_layer_rows(prepared), dataset.shape.block_bytes(job.budget)
             inference = Inference(
-                Graph(prepared.layout.path), rows, trained / WEIGHTS, scratch, memory
+                Graph(prepared.layout.path),
+                rows,
+                trained / WEIGHTS,
+                scratch,
+                memory,
+                job.gpu("--hidden"),
             )
             draft.facts |= score_splits(
                 objective,

@@ -5,26 +5,31 @@ reports a hit as the state `Cached`. Prefect's result cache is off: it could dis
 """
 
 import errno
+import socket
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import wraps
+from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from prefect import Task
+from prefect import Task, get_client, tags
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
-from prefect.context import TaskRunContext
+from prefect.context import FlowRunContext, TaskRunContext
+from prefect.exceptions import ObjectNotFound
 from prefect.futures import wait
 from prefect.states import Completed
 from prefect.utilities.callables import get_call_parameters
 
 from graphmill.ingest.dataset import Dataset
+from graphmill.runtime.devices import Gpu, Gpus
 from graphmill.runtime.errors import ChangedInputError
 from graphmill.runtime.memory import Budget
 from graphmill.store.artifacts import Artifact
 from graphmill.store.store import Stage, Store
+from graphmill.training.workers import Place
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=Artifact | Dataset)
@@ -42,6 +47,35 @@ class Job:
     store: Store
     budget: Budget
     on_ray: bool = False
+    gpus: Gpus | None = None
+    precision: str = "tf32"
+
+    def gpu(self, remedy: str = Gpu.remedy) -> Gpu | None:
+        """The freest one. `remedy` names the settings to lower if it runs out of memory."""
+        return self.gpus.assign(1, remedy)[0] if self.gpus else None
+
+    def place(self, scratch: Path, workers: int, remedy: str) -> Place:
+        return Place(scratch, self.on_ray, self.gpus.assign(workers, remedy) if self.gpus else ())
+
+    @property
+    def rounding(self) -> list[str]:
+        """For a trainer's key. The device is in no key, so that a job can go on on another."""
+        return [self.precision] * (self.precision != "tf32")
+
+
+def gpu_tag() -> str:
+    return f"gpu-{socket.gethostname()}"
+
+
+def _gpu_turn() -> AbstractContextManager[object]:
+    """Tags tasks so that one at a time has this machine's GPUs, unless the user has set another limit."""
+    if FlowRunContext.get():
+        with get_client(sync_client=True) as client:
+            try:
+                client.read_concurrency_limit_by_tag(gpu_tag())
+            except ObjectNotFound:
+                client.create_concurrency_limit(gpu_tag(), 1)
+    return tags(gpu_tag())
 
 
 @dataclass(frozen=True)
@@ -91,7 +125,7 @@ class CachedTask(Generic[P, R]):
                 name="Cached" if _artifact(result).cached else "Completed", data=result
             )
 
-        name = function.__name__.replace("_", "-")
+        self.uses_gpu, name = False, function.__name__.replace("_", "-")
         self._task: Any = Task(
             body,
             name=name,
@@ -103,15 +137,21 @@ class CachedTask(Generic[P, R]):
             retry_condition_fn=_has_passed,
         )
 
+    def _turn(self, job: Any) -> AbstractContextManager[object]:
+        """Ray shares out its own GPUs."""
+        return _gpu_turn() if self.uses_gpu and job.gpus and not job.on_ray else nullcontext()
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = self._task(*args, **kwargs, return_state=True).result()
+        with self._turn(args[0]):
+            result: R = self._task(*args, **kwargs, return_state=True).result()
         stages_so_far().append(_artifact(result))
         return result
 
     def _submit(self, *args: Any) -> Any:
         if runner := _run.get().runner:
             return runner.submit(self._task, get_call_parameters(self._task.fn, args, {}))
-        return self._task.submit(*args)
+        with self._turn(args[0]):
+            return self._task.submit(*args)
 
     def map(self, workers: int, shared: tuple[Any, ...], items: Iterable[Any]) -> list[R]:
         """Call it with `shared` and each item, `workers` at a time. A failure starts no more."""
@@ -126,6 +166,12 @@ class CachedTask(Generic[P, R]):
         results = [future.result() for future in futures]
         stages_so_far().extend(map(_artifact, results))
         return results
+
+
+def gpu_task(task: CachedTask[P, R]) -> CachedTask[P, R]:
+    """Marks a task that computes on its job's GPUs, if it has any."""
+    task.uses_gpu = True
+    return task
 
 
 def stage_task(

@@ -7,7 +7,7 @@ from graphmill.graph.stages import sequences_stage
 from graphmill.ingest.dataset import Dataset
 from graphmill.store.artifacts import Artifact, Draft, Facts
 from graphmill.store.store import Stage
-from graphmill.tasks.stage_task import Job, stage_task
+from graphmill.tasks.stage_task import Job, gpu_task, stage_task
 from graphmill.training.loop import WEIGHTS
 from graphmill.training.objective import Objective
 from graphmill.transformer.plan import Plan
@@ -18,6 +18,7 @@ def sequences(job: Job, dataset: Dataset, parts: Artifact, plan: Plan) -> Stage:
     return sequences_stage(dataset["edges"], parts, plan.sequences)
 
 
+@gpu_task
 @stage_task
 def train(
     job: Job,
@@ -32,7 +33,6 @@ def train(
 
     def build(draft: Draft) -> None:
         from graphmill.models.prepared_rows import open_rows
-        from graphmill.training.workers import Place
         from graphmill.transformer import trainer
         from graphmill.transformer.replica import TrainingInputs
 
@@ -40,15 +40,15 @@ def train(
             runs, layout, *labelled, partial(open_rows, layout, features), objective, parent
         )
         with job.store.scratch() as scratch:
-            trainer.train(
-                inputs, plan, job.store.work_area(stage), Place(scratch, job.on_ray), draft
-            )
+            place = job.place(scratch, plan.workers, "--sequence-length")
+            trainer.train(inputs, plan, job.store.work_area(stage), place, draft)
 
     sources = [*graph.values(), *labelled, *filter(None, [parent])]
-    stage = Stage("train", 1, sources, [asdict(plan), asdict(objective)], build)
+    stage = Stage("train", 1, sources, [asdict(plan), asdict(objective), *job.rounding], build)
     return stage
 
 
+@gpu_task
 @stage_task
 def evaluate(
     job: Job,
@@ -65,7 +65,13 @@ def evaluate(
 
         runs, layout, features = graph.values()
         logits_of = partial(
-            infer, plan.shape, trained / WEIGHTS, runs, layout, open_rows(layout, features)
+            infer,
+            plan.shape,
+            trained / WEIGHTS,
+            runs,
+            layout,
+            open_rows(layout, features),
+            gpu=job.gpu("--sequence-length"),
         )
         draft.facts |= score_splits(objective, layout, dataset.parts, logits_of)
 

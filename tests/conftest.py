@@ -10,7 +10,7 @@ import pytest
 from hypothesis import Phase, settings
 
 import graphmill
-from graphmill.flows.server import embedded_server
+from graphmill.runtime.devices import Gpu, interpreted, total_memory
 from graphmill.store.store import Store
 
 settings.register_profile(
@@ -28,6 +28,13 @@ for name in ("PREFECT_API_URL", "GRAPHMILL_STORE"):
 os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
 
 
+def pytest_configure(config):
+    """Triton reads this as each kernel is defined, so one process has either a GPU or the interpreter."""
+    if config.option.markexpr == "triton" or not any(total_memory()):
+        os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that parallel workers end together."""
     longest = "test_serving.py", "test_sage_flow.py", "test_faults.py", "test_commands.py"
@@ -35,11 +42,27 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"server", "command"} & set(item.fixturenames):
             item.add_marker(pytest.mark.server)
+        if interpreted() and item.get_closest_marker("gpu"):
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+        elif "gpu" in item.fixturenames:
+            item.add_marker(pytest.mark.triton if interpreted() else pytest.mark.gpu)
+
+
+@pytest.fixture
+def gpu():
+    """A real one, or Triton's interpreter."""
+    pytest.importorskip("triton")
+    from graphmill.runtime.gpu import using
+
+    with using(found := Gpu(0, 1 << 30)):
+        yield found
 
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """The address of one real Prefect server for the whole run."""
+    from graphmill.flows.server import embedded_server
+
     home = tmp_path_factory.mktemp("server")
     os.environ["PREFECT_HOME"] = str(home / "client")
     with embedded_server(Store(home)) as url:
@@ -80,16 +103,18 @@ def without_prefect(monkeypatch):
 def run_flow(request, store):
     """A flow in this process: on the shared server if the test is marked `server`, or else bare.
 
-    Keywords that the flow does not take go to its config.
+    Keywords that the flow does not take go to its config, or to its resources. It uses the CPU unless told.
     """
+    pytest.importorskip("prefect")
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     served = request.node.get_closest_marker("server")
     url = request.getfixturevalue("server" if served else "without_prefect")
 
-    def run(name, config, data, /, *, store=store.root, memory=None, **settings):
+    def run(name, config, data, /, *, store=store.root, device="cpu", **settings):
         flow = getattr(graphmill.flows, name)
-        resources = graphmill.Resources(store=store, memory=memory)
+        limits = {key: settings.pop(key) for key in vars(graphmill.Resources()) if key in settings}
+        resources = graphmill.Resources(store=store, device=device, **limits)
         retraining = vars(graphmill.Retraining())
         if given := {key: settings.pop(key) for key in retraining if key in settings}:
             settings["retrain"] = graphmill.Retraining(**given)
@@ -120,7 +145,7 @@ def command(store, tmp_path):
     """The command as a process. It uses the shared server only if given `url`."""
 
     def start(*arguments, url=None, wait=True, python=()):
-        environment = os.environ | {"GRAPHMILL_STORE": str(store.root)}
+        environment = os.environ | {"GRAPHMILL_STORE": str(store.root), "CUDA_VISIBLE_DEVICES": ""}
         environment |= {"PREFECT_HOME": str(tmp_path / "home")} | (
             {"PREFECT_API_URL": url} if url else {}
         )

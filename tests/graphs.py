@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 import torch
 
 from graphmill.graph.csr import Graph
@@ -28,6 +27,8 @@ class Sample:
         return folder
 
     def write_tables(self, folder, suffix=".csv", ids=None):
+        import polars as pl
+
         folder.mkdir(exist_ok=True, parents=True)
         ids = np.arange(len(self.x)) if ids is None else np.asarray(ids)
         columns = {

@@ -97,7 +97,9 @@ def test_help_imports_nothing_heavy(command):
         (["--memory", "100MiB"], "Pass --memory"),
         (["--label-column", "kind"], "no column 'kind'"),
         (["--name", "../x"], "--name"),
-        (["--device", "cuda"], "--device cpu"),
+        (["--gpus", "0,99"], "--gpus"),
+        (["--gpus", "first"], "numbers with commas"),
+        (["--gpu-memory", "all"], "not a size"),
         (["--edges", "gone.csv"], "gone.csv"),
     ],
 )

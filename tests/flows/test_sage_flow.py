@@ -9,7 +9,8 @@ from graphs import Sample, planted
 
 import graphmill
 from graphmill import SageConfig
-from graphmill.sage import network, plan, trainer
+from graphmill.sage import network, plan
+from graphmill.sage.learner import CpuLearner
 from graphmill.training import checkpoint
 
 STAGES = (
@@ -141,16 +142,16 @@ def test_historical_embeddings_prune_rows_and_still_learn(train, tmp_path):
 def test_resumed_run_ends_with_the_same_weights(train, data, tmp_path, monkeypatch, store):
     settings = SMALL_BATCHES | {"staleness": 4, "epochs": 6, "trace_disk": "60KB"}
     unbroken = train(data, store=tmp_path / "unbroken", **settings)
-    step, seen = trainer.Trainer._step, []
+    step, seen = CpuLearner.step, []
 
-    def failing_once(self, loaded, epoch, number):
-        seen.append((epoch, number))
+    def failing_once(self, loaded, stream):
+        seen.append(stream[2:])
         if seen.count((3, 2)) == 1 and seen[-1] == (3, 2):
             raise RuntimeError("power cut")
-        return step(self, loaded, epoch, number)
+        return step(self, loaded, stream)
 
     monkeypatch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(trainer.Trainer, "_step", failing_once)
+    monkeypatch.setattr(CpuLearner, "step", failing_once)
     with pytest.raises(RuntimeError, match="power cut"):
         train(data, **settings)
     resumed = train(data, **settings)

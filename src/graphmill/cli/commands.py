@@ -75,7 +75,7 @@ def ingest(
     Args:
         data: The folder that holds nodes.* and edges.*, or x, y and edge_index; or triples.
     """
-    resources, of_triples = resources or Resources(), holds_triples(data)
+    limits, of_triples = resources or Resources(), holds_triples(data)
     read, triples = read or ReadOptions(), triples or TripleOptions()
     shared: dict[str, Any] = {
         "header": read.header,
@@ -87,7 +87,7 @@ def ingest(
         raise InputError(
             f"{data} holds {kinds[0]}, but a flag for {kinds[1]} was given. Leave it out."
         )
-    store, budget = Store(store_folder(resources.store)), budget_of(resources, READERS_BYTES)
+    store, budget = Store(store_folder(limits.store)), budget_of(limits, READERS_BYTES)
     with progress_bars(), watch_memory() as peak:
         if of_triples:
             files = locate_triples(data, triples)

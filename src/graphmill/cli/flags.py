@@ -24,13 +24,12 @@ T = TypeVar("T")
 _Models = Annotated[list[str] | None, Parameter(consume_multiple=(0, 1), negative=())]
 
 
-def _fanouts(_: Any, tokens: Sequence[Token]) -> tuple[int, ...]:
+def _numbers(_: Any, tokens: Sequence[Token]) -> tuple[int, ...]:
     try:
         return tuple(int(each) for token in tokens for each in token.value.split(","))
     except ValueError:
-        raise InputError(
-            f"--fanouts is {tokens[0].value!r}. Write numbers, as in 10,10,10."
-        ) from None
+        name, value = tokens[0].keyword, tokens[0].value
+        raise InputError(f"{name} is {value!r}. Write numbers with commas between them.") from None
 
 
 def _same(name: str, config: Any = SageConfig) -> Any:
@@ -43,9 +42,16 @@ class _SageFlags(SageConfig):
 
     fanouts: Annotated[
         tuple[int, ...] | None,
-        Parameter(converter=_fanouts, negative=(), allow_leading_hyphen=True),
+        Parameter(converter=_numbers, negative=(), allow_leading_hyphen=True),
     ] = _same("fanouts")
     learning_rate: Annotated[float | None, Parameter(alias="--lr")] = _same("learning_rate")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ResourceFlags(Resources):
+    gpus: Annotated[tuple[int, ...] | None, Parameter(converter=_numbers, negative=())] = _same(
+        "gpus", Resources
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +115,7 @@ def _flags(title: str) -> Parameter:
 
 ReadFlags = Annotated[ReadOptions | None, _flags("Data")]
 TripleFlags = Annotated[TripleOptions | None, _flags("Triples")]
-ResourceFlags = Annotated[Resources | None, _flags("Resources")]
+ResourceFlags = Annotated[_ResourceFlags | None, _flags("Resources")]
 SageFlags = Annotated[_SageFlags | None, _flags("GraphSAGE")]
 TransformerFlags = Annotated[_TransformerFlags | None, _flags("Transformer")]
 KgeFlags = Annotated[_KgeFlags | None, _flags("Embeddings")]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,6 +12,8 @@ from graphmill.graph.row_copy import copy_rows
 from graphmill.graph.row_file import CHUNK_BYTES, RowFile
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.jit import for_kernel, kernel, prefetch_row, widen
+
+A = TypeVar("A")
 
 FEATURES = "features.npy"
 
@@ -45,6 +47,22 @@ class ResidentFeatures(Features, Protocol):
 
     def mean(self, offsets: Array, rows: NodeIds, out: Rows, column: int) -> None:
         """Put the mean of rows[offsets[i]:offsets[i + 1]] in out[i], from `column` on."""
+
+
+class Coding(NamedTuple, Generic[A]):
+    """Row r's block j is centroid row_books[r] + position_books[j] + its code, of `bits` bits."""
+
+    row_books: A | None
+    position_books: A
+    centroids: A
+    block_size: int
+    bits: int
+
+
+@runtime_checkable
+class CodedFeatures(ResidentFeatures, Protocol):
+    def codes(self) -> tuple[Array, Coding[Array]]:
+        """The packed rows and their meaning, for a kernel that decodes as it goes."""
 
 
 def empty_rows(count: int, width: int, dtype: DTypeLike = np.float32) -> Array:

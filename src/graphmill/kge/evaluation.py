@@ -1,6 +1,7 @@
 """Filtered link-prediction metrics, in both directions and against all entities."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from graphmill.kge.known import known_answers
 from graphmill.kge.ranking import ranks_of
 from graphmill.kge.tables import Tables
 from graphmill.runtime.arrays import Array, NodeIds, Rows
+from graphmill.runtime.devices import Gpu
 from graphmill.runtime.memory import MIB
 from graphmill.runtime.progress import Bar
 
@@ -24,14 +26,14 @@ Numbers = tuple[NodeIds, NodeIds]
 """Each entity's and each relation's number in another model's tables, or -1."""
 
 
-def filtered_ranks(
+def _ranks(
     tables: Tables,
     triples: NodeIds,
     known_files: Sequence[Path],
     memory: int,
-    numbers: Numbers | None = None,
+    numbers: Numbers | None,
+    rank: Callable[..., Array],
 ) -> Array:
-    """(N, 2): the rank of each triple's tail, and of its head. With `numbers`, the tables are merged."""
     sources, answers = triples[:, [0, 2]].reshape(-1), triples[:, [2, 0]].reshape(-1)
     relations: Array = (2 * triples[:, 1:2].astype(np.int64) + [0, 1]).reshape(-1)
     locate = numbers[0].take if numbers else tables.positions
@@ -49,20 +51,27 @@ def filtered_ranks(
 
         for span, known in batches:
             queries, _ = tables.queries(sources[span], relations[span])
-            ranks[span] = ranks_of(queries, tables.take(answers[span]), known, blocks(len(queries)))
+            ranks[span] = rank(queries, tables.take(answers[span]), known, blocks(len(queries)))
     return ranks.reshape(-1, 2)
 
 
-def ranks_in_steps(
+def filtered_ranks(
     tables: Tables,
     triples: NodeIds,
     known_files: Sequence[Path],
     memory: int,
     numbers: Numbers | None = None,
+    gpu: Gpu | None = None,
 ) -> Array:
+    """(N, 2): the rank of each triple's tail, and of its head. With `numbers`, the tables are merged."""
+    rank: Callable[..., Array] = ranks_of
+    if gpu:
+        from graphmill.kge import gpu_ranking
+
+        rank = partial(gpu_ranking.ranks_of, gpu)
     step = max(1, QUERY_BYTES // (8 * tables.layout.width))
     pieces = (triples[at : at + step] for at in range(0, len(triples), step))
-    found = [filtered_ranks(tables, each, known_files, memory, numbers) for each in pieces]
+    found = [_ranks(tables, each, known_files, memory, numbers, rank) for each in pieces]
     return np.concatenate([np.empty((0, 2)), *found])
 
 
@@ -72,7 +81,12 @@ def rank_metrics(ranks: Array) -> dict[str, Any]:
 
 
 def evaluate(
-    tables: Tables, split: Path, most: int, known_files: Sequence[Path], memory: int
+    tables: Tables,
+    split: Path,
+    most: int,
+    known_files: Sequence[Path],
+    memory: int,
+    gpu: Gpu | None = None,
 ) -> tuple[dict[str, Any], dict[int, dict[str, Any]]]:
     """The metrics of a split's first triples, which are a random sample, and its commonest relations'.
 
@@ -80,7 +94,10 @@ def evaluate(
     """
     file = RowFile(split)
     triples = file.read(0, min(most, len(file)))
-    ranks, counts = ranks_in_steps(tables, triples, known_files, memory), np.bincount(triples[:, 1])
+    ranks, counts = (
+        filtered_ranks(tables, triples, known_files, memory, gpu=gpu),
+        np.bincount(triples[:, 1]),
+    )
     return rank_metrics(ranks), {
         each: {"triples": int(counts[each])} | rank_metrics(ranks[triples[:, 1] == each])
         for each in np.argsort(-counts, kind="stable")[:RELATIONS_SHOWN].tolist()

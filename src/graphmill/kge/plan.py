@@ -106,7 +106,7 @@ class Plan:
         group = (4 * learning.group_size + 2 * negatives) * (padded + 16 * layout.workers)
         scores = negatives * (64 if layout.workers == 1 else 2 * learning.group_size + 64)
         batch = groups * (group + layout.workers * scores * (learning.loss == "softmax"))
-        return 4 * (rows * row + batch) + layout.workers * 40 * WINDOW + RANKING_BYTES
+        return 4 * (rows * row + batch) + layout.workers * 52 * WINDOW + RANKING_BYTES
 
 
 def _learning(config: KgeConfig, size: int, entities: int, train: int) -> Learning:

@@ -17,6 +17,7 @@ from graphmill.runtime.strips import STRIP_BYTES, aligned_zeros, multiply, to_st
 from graphmill.runtime.threads import over_ranges
 
 TILE = 64
+DIVERGED = "Training diverged: some scores are not finite. Lower --learning-rate."
 
 Blocks = Iterable[tuple[int, Rows]]
 """(first position, candidates), ascending."""
@@ -150,7 +151,7 @@ def _prepare(rows: Rows, known: Known) -> Queries:
 
 def _require_finite(queries: Queries) -> None:
     if np.isnan(queries.faults).any():
-        raise InputError("Training diverged: some scores are not finite. Lower --learning-rate.")
+        raise InputError(DIVERGED)
 
 
 def ranks_of(rows: Rows, answers: Rows, known: Known, blocks: Blocks) -> Array:

@@ -1,7 +1,9 @@
 """One worker's columns of the tables: training them for an epoch, from one generation to the next."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,15 +12,18 @@ from graphmill.graph.features import empty_rows
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_aligned
 from graphmill.kge.batch import Weights
-from graphmill.kge.buckets import WindowReader, plan_epoch
+from graphmill.kge.buckets import Piece, WindowReader, plan_epoch
 from graphmill.kge.clifford import algebra_of
 from graphmill.kge.inheritance import Inheritance
 from graphmill.kge.plan import SLOT_ROWS, WINDOW, Layout, Learning
-from graphmill.kge.step import States, Stepper, SumOverWorkers
-from graphmill.runtime.arrays import Array, Rows
+from graphmill.kge.step import States, Stepper
+from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.jit import kernel, mix, random_key
-from graphmill.runtime.threads import for_each, over_ranges
+from graphmill.runtime.threads import ahead, for_each, over_ranges
 from graphmill.training.workers import Member
+
+if TYPE_CHECKING:
+    from graphmill.kge.gpu_step import GpuStepper
 
 ENTITY_STREAM, RELATION_STREAM, ORDER_STREAM, WINDOW_STREAM, BATCH_STREAM = range(5)
 
@@ -64,7 +69,6 @@ class Shard:
     ) -> None:
         self._inherited = inherited
         self._worker, self._layout, self._learning = member.rank, layout, learning
-        self._summed: SumOverWorkers | None = member.sum if layout.workers > 1 else None
         self._windows, self._copies = WindowReader(buckets), layout.copies_of(member.rank)
         width = layout.components * len(self._copies)
         state_width = 2 * width if learning.optimizer == "adam" else 1
@@ -85,7 +89,15 @@ class Shard:
             empty_rows(relation_rows, state_width),
             np.zeros(layout.components - 1, np.float32),
         )
-        self._stepper = Stepper(self._weights, self._states, layout, learning, self._summed)
+        summed = member.sum if layout.workers > 1 else None
+        parts = self._weights, self._states, layout, learning, summed
+        self._stepper: Stepper | GpuStepper
+        if member.gpu:
+            from graphmill.kge import gpu_step
+
+            self._stepper = gpu_step.GpuStepper(*parts, member.gpu)
+        else:
+            self._stepper = Stepper(*parts)
         self._slots: dict[int, int] = {}
         """Where each partition in memory starts."""
         self._started = False
@@ -102,6 +114,13 @@ class Shard:
         return count, {
             layout.file(kind, self._worker, partition or 0): rows for kind, rows in kinds.items()
         }
+
+    def _span(self, partition: int | None) -> slice | None:
+        if partition is None:
+            return None
+        return slice(
+            self._slots[partition], self._slots[partition] + self._layout.rows_of(partition)
+        )
 
     def _load(self, partition: int | None, folder: Path | None) -> int:
         """Read from a generation or, without one, initialize. Returns the bytes read."""
@@ -123,6 +142,7 @@ class Shard:
     def _save(self, partition: int | None, folder: Path, final: bool) -> dict[str, str]:
         """Returns the checksums, if this is the last write of the epoch."""
         count, files = self._rows(partition)
+        self._stepper.saving(self._span(partition))
         sums = {
             name: write_aligned(folder / name, _bytes_of(rows, count), rows[:count], final)
             for name, rows in files.items()
@@ -148,9 +168,23 @@ class Shard:
             lambda each: read.append(self._load(each, new if each in self._changed else old)),
             coming,
         )
+        for each in coming:
+            self._stepper.loaded(self._span(each))
         self._changed |= set(members)
         self._weights.slots[:] = [(self._slots[each], layout.rows_of(each)) for each in members]
         return sum(read)
+
+    def _read(
+        self, windows: list[list[Piece]], epoch: int, done: int
+    ) -> Iterator[tuple[NodeIds, Array]]:
+        """Each window's triples, and a key for each of its batches."""
+        seed, size = self._learning.seed, self._learning.batch_size
+        for pieces in windows:
+            key = random_key(seed, WINDOW_STREAM, epoch, done)
+            triples = self._windows.read(pieces, self._slots, key)
+            source = np.random.SeedSequence([seed, BATCH_STREAM, epoch, done])
+            yield triples, (keys := source.generate_state(-(-len(triples) // size), np.uint64))
+            done += len(keys)
 
     def run_epoch(
         self, advance: Callable[[float], None], epoch: int, steps: int, old: Path | None, new: Path
@@ -168,6 +202,7 @@ class Shard:
                 self._weights.algebra[0], self._states.gates[:] = np.load(old / gates)
             elif self._inherited and learning.learn_gates:
                 self._weights.algebra[0] = np.load(self._inherited.parent / "gates.npy")[0]
+            self._stepper.loaded(None)
         self._changed: set[int] = set()
         rng = np.random.default_rng((seed, ORDER_STREAM, epoch))
         plan = plan_epoch(
@@ -177,20 +212,14 @@ class Shard:
         for turn, (members, windows) in enumerate(plan):
             later = {each for coming, _ in plan[turn:] for each in coming}
             read += self._bring_in(members, old, new, later, sums)
-            for pieces in windows:
-                triples = self._windows.read(
-                    pieces, self._slots, random_key(seed, WINDOW_STREAM, epoch, done)
-                )
-                keys = np.random.SeedSequence([seed, BATCH_STREAM, epoch, done]).generate_state(
-                    -(-len(triples) // learning.batch_size), np.uint64
-                )
-                for number, key in enumerate(keys):
-                    batch = triples[number * learning.batch_size :][: learning.batch_size]
-                    done = done + 1
-                    loss += self._stepper.step(batch, key, steps + done)
+            with closing(ahead(self._read(windows, epoch, done))) as coming:
+                for triples, keys in coming:
+                    loss += self._stepper.run(
+                        triples, keys, steps + done, lambda n: advance(n / total)
+                    )
+                    done += len(keys)
                     if not np.isfinite(loss):
                         return loss, {}, {}
-                    advance(len(batch) / total)
         for_each(lambda each: sums.update(self._save(each, new, True)), [None, *self._slots])
         np.save(new / gates, np.array([self._weights.algebra[0], self._states.gates]))
         return (

@@ -174,3 +174,22 @@ class Stepper:
         if self._learning.learn_gates and self._layout.components > 1:
             self._update_gates(groups)
         return float(self.gradients.losses[:groups].sum())
+
+    def run(
+        self, triples: NodeIds, keys: Array, steps: int, advance: Callable[[float], None]
+    ) -> float:
+        """An update for each key, after `steps` earlier ones. It stops once the loss is not finite."""
+        loss, size = 0.0, self._learning.batch_size
+        for number, key in enumerate(keys):
+            batch = triples[number * size :][:size]
+            loss += self.step(batch, key, steps + number + 1)
+            if not math.isfinite(loss):
+                break
+            advance(len(batch))
+        return loss
+
+    def loaded(self, entities: slice | None) -> None:
+        """Some entities' rows, or else all the other weights, have just been written in host memory."""
+
+    def saving(self, entities: slice | None) -> None:
+        """They are about to be read there."""

@@ -28,6 +28,7 @@ def train(
 ) -> None:
     layout, learning, generations = plan.layout, plan.learning, Generations(work)
     known = [index / "train.npy", index / "valid.npy"]  # the test split has no say in the choice
+    gpu = place.members(layout.workers)[0].gpu
     inherited = parent and Inheritance(parent.path, index.path)
 
     def run_epochs(done: list[Epoch], bar: Bar) -> Generator[Epoch]:
@@ -48,7 +49,7 @@ def train(
                     new.checksums |= each
                 start, tables = time.perf_counter(), Tables(new.path, layout)
                 sample = index / "stopping.npy", learning.valid_triples
-                score = evaluate(tables, *sample, known, RANKING_BYTES)[0]["mrr"]
+                score = evaluate(tables, *sample, known, RANKING_BYTES, gpu)[0]["mrr"]
                 totals = counts[0] | {"bytes_read": sum(each["bytes_read"] for each in counts)}
                 yield Epoch(losses[0], score, None, time.perf_counter() - start, totals)
 

@@ -6,6 +6,7 @@ from graphmill.ingest.dataset import Dataset
 from graphmill.ingest.source import SPLITS, NodeSource
 from graphmill.models.promotion import Comparison
 from graphmill.runtime.arrays import NodeIds
+from graphmill.runtime.devices import Gpu
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget, release_memory
 from graphmill.store.artifacts import Artifact
@@ -23,6 +24,7 @@ def compare_on_nodes(
     dataset: Dataset,
     version: Artifact,
     rivals: list[Artifact],
+    gpu: Gpu | None,
 ) -> Comparison:
     from graphmill.models.node_history import unseen_by
     from graphmill.models.node_outputs import Scoring, scoring_beside
@@ -35,7 +37,7 @@ def compare_on_nodes(
         try:
             if each.facts.get("objective", {}).get("task") != objective.task:
                 raise InputError("it was trained for another kind of task")
-            ready.append(scoring_beside(store, each, version, source, budget))
+            ready.append(scoring_beside(store, each, version, source, budget).on(gpu))
         except InputError as error:
             if each is version:
                 raise
@@ -64,11 +66,16 @@ def compare_on_nodes(
 
 
 def compare_on_triples(
-    budget: Budget, index: Artifact, most: int, version: Artifact, rivals: list[Artifact]
+    budget: Budget,
+    index: Artifact,
+    most: int,
+    version: Artifact,
+    rivals: list[Artifact],
+    gpu: Gpu | None,
 ) -> Comparison:
     """Only triples whose names every version knows are ranked."""
     from graphmill.graph.row_file import RowFile
-    from graphmill.kge.evaluation import rank_metrics, ranks_in_steps
+    from graphmill.kge.evaluation import filtered_ranks, rank_metrics
     from graphmill.kge.plan import RANKING_BYTES, Layout
     from graphmill.kge.tables import Tables
     from graphmill.models.triple_history import History
@@ -91,7 +98,7 @@ def compare_on_triples(
             [index / f"{s}.npy" for s in SPLITS[:2]],
         )
         memory = max(RANKING_BYTES, budget.working // 4)
-        ranks = ranks_in_steps(tables, sample, files, memory, numbers.get(reference(each)))
+        ranks = filtered_ranks(tables, sample, files, memory, numbers.get(reference(each)), gpu)
         return rank_metrics(ranks)["mrr"]  # type: ignore[no-any-return]
 
     scores = {reference(each): score(each, triples[:most]) for each in (version, *rivals)}

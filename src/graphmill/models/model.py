@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 from graphmill.ingest.in_memory import is_in_memory, spool
 from graphmill.ingest.source import NodeSource, ReadOptions, locate
 from graphmill.models.destination import TABLES, destination
+from graphmill.runtime.devices import find_gpus, on_best_device
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.memory import READERS_BYTES, torch_bytes
+from graphmill.runtime.memory import GPU_BYTES, READERS_BYTES, torch_bytes
 from graphmill.runtime.resources import Resources, budget_of, store_folder
 from graphmill.store.artifacts import Artifact
 from graphmill.store.registry import find_version, reference
@@ -208,13 +209,18 @@ class Model:
             spool(store, data, "nodes") if is_in_memory(data) else data, read or ReadOptions()
         )
         path = destination(out, "--out", TABLES, source.files.values() if source else ())
-        budget = budget_of(resources, READERS_BYTES + torch_bytes())
 
-        from graphmill.models.node_outputs import scoring_on
+        from graphmill.models.node_outputs import Scoring, scoring_on
         from graphmill.models.result_file import write_results
 
-        with store.running():
+        def ready(chosen: Resources) -> Scoring:
+            gpus = find_gpus(chosen)
+            budget = budget_of(chosen, READERS_BYTES + torch_bytes() + GPU_BYTES * bool(gpus))
             scoring = scoring_on(store, self._version, source, budget)
+            return scoring.on(gpus.assign(1)[0] if gpus else None)
+
+        with store.running():
+            scoring = on_best_device(resources, ready)
             chunks = scoring.embeddings() if embeddings else scoring.predictions(probabilities)
             return write_results(path, chunks, reference(self._version))
 

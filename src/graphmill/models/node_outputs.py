@@ -20,6 +20,7 @@ from graphmill.models.sequence_outputs import cut_like, transformer_outputs
 from graphmill.quantize.code_features import CodeFeatures
 from graphmill.quantize.config import CODEBOOK_FILES
 from graphmill.runtime.arrays import NodeIds, Rows, inverse, offsets_of
+from graphmill.runtime.devices import Gpu
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
 from graphmill.runtime.progress import note
@@ -61,6 +62,10 @@ class Scoring:
     graph: dict[str, Artifact]
     dataset: Dataset | None
     budget: Budget
+    gpu: Gpu | None = None
+
+    def on(self, gpu: Gpu | None) -> "Scoring":
+        return replace(self, gpu=gpu)
 
     @property
     def _memory(self) -> int:
@@ -76,7 +81,7 @@ class Scoring:
         graph = self.graph
         if self.version["engine"] == "transformer":
             return transformer_outputs(
-                self.store, self.version, graph, self.budget, targets, embeddings
+                self.store, self.version, graph, self.budget, targets, embeddings, self.gpu
             )
         rows: Features
         with ExitStack() as stack:
@@ -90,9 +95,9 @@ class Scoring:
                 rows = stack.enter_context(self.dataset.features())
             edges = Graph((self.dataset["edges"] if self.dataset else graph["layout"]).path)
             scratch = stack.enter_context(self.store.scratch())
-            return Inference(edges, rows, self.version / WEIGHTS, scratch, self._memory).run(
-                targets, embeddings
-            )
+            return Inference(
+                edges, rows, self.version / WEIGHTS, scratch, self._memory, self.gpu
+            ).run(targets, embeddings)
 
     def logits(self, targets: NodeIds) -> Iterator[Rows]:
         """Of sorted `positions`."""

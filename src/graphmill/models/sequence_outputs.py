@@ -9,6 +9,7 @@ from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.dataset import Dataset
 from graphmill.models.prepared_rows import open_rows
 from graphmill.runtime.arrays import NodeIds
+from graphmill.runtime.devices import Gpu
 from graphmill.runtime.memory import Budget, release_memory
 from graphmill.store.artifacts import Artifact
 from graphmill.store.store import Store
@@ -55,6 +56,7 @@ def transformer_outputs(
     budget: Budget,
     targets: NodeIds | None,
     embeddings: bool,
+    gpu: Gpu | None,
 ) -> DiskFeatures:
     """In the layout's order."""
     shape = Architecture(**version["architecture"])
@@ -76,6 +78,7 @@ def transformer_outputs(
                 open_rows(layout, graph["features"]),
                 targets,
                 embeddings,
+                gpu,
             ):
                 writer.append(tile)
         release_memory()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphmill.graph.features import chunk_rows
+from graphmill.graph.features import Coding, chunk_rows, empty_rows
 from graphmill.graph.row_writer import RowWriter
 from graphmill.quantize.bit_packing import unpack_row
 from graphmill.quantize.code_files import scan_codes
@@ -87,6 +87,11 @@ class Decoder:
         starts: NodeIds = self._offsets.astype(np.int32)[input_rows // self._scheme.chunk_rows]
         return starts
 
+    def coding(self, row_books: NodeIds) -> Coding[Array]:
+        size, own = self._scheme.block_size, row_books if len(row_books) else None
+        centroids = np.ascontiguousarray(self._centroids[:, :size])
+        return Coding(own, self._position_books, centroids, size, self._scheme.bits)
+
     def means(
         self, packed: Array, row_books: NodeIds, offsets: Array, rows: Array, out: Rows, column: int
     ) -> None:
@@ -114,13 +119,16 @@ class CodeFeatures:
         scheme = Scheme(**codes["scheme"])
         order = np.arange(codes["rows"], dtype=np.int32) if order is None else order
         self.width, self._decoder = scheme.width, Decoder(codes.path, scheme)
-        self._packed, position = np.empty((len(order), scheme.row_bytes), np.uint8), inverse(order)
+        self._packed, position = empty_rows(len(order), scheme.row_bytes, np.uint8), inverse(order)
         for first, packed in scan_codes(codes.path, scheme):
             self._packed[position[first : first + len(packed)]] = packed
         self._row_books = self._decoder.row_books(order)
 
     def __len__(self) -> int:
         return len(self._packed)
+
+    def codes(self) -> tuple[Array, Coding[Array]]:
+        return self._packed, self._decoder.coding(self._row_books)
 
     def take(self, rows: Array, out: Rows, at: Array | None = None) -> None:
         if at is None:

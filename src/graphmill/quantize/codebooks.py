@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
@@ -20,6 +21,9 @@ CENTROIDS, BOOKS = CODEBOOK_FILES
 ROWS_PER_CENTROID, BLOCKS_PER_CENTROID, LEAST_RUNS = 256, 1024, 1024
 SAMPLE_STREAM, FIT_STREAM, CHUNK_STREAM = range(3)
 
+Book = tuple[Rows, bool]
+"""Centroids, and whether they are exact."""
+
 
 @dataclass(frozen=True)
 class Codebooks:
@@ -31,7 +35,7 @@ class Codebooks:
     """For each, whether it holds every block that it was fitted to."""
 
     @staticmethod
-    def of(books: Sequence[tuple[Rows, bool]]) -> "Codebooks":
+    def of(books: Sequence[Book]) -> "Codebooks":
         sizes, exact = zip(*((len(centroids), exact) for centroids, exact in books), strict=True)
         return Codebooks(
             np.concatenate([each for each, _ in books]),
@@ -49,6 +53,16 @@ class Codebooks:
         np.save(
             folder / BOOKS, np.column_stack([np.diff(self.offsets), self.exact]).astype(np.int16)
         )
+
+
+class Coder(Protocol):
+    """A device that works on many codebooks at once. The CPU takes them one by one, in its cache."""
+
+    def fit(self, sets: Sequence[Rows], streams: Sequence[tuple[int, ...]]) -> list[Book]:
+        """A codebook for each set of blocks."""
+
+    def encode(self, rows: Rows, books: Codebooks) -> tuple[Array, float]:
+        """The codes, and the squared error."""
 
 
 def blocks_of(rows: Rows, block_size: int) -> Rows:
@@ -74,23 +88,23 @@ def sample_rows(features: Features, most: int, seed: int) -> Rows:
     return out
 
 
-def fit_to_sample(sample: Rows, scheme: Scheme) -> Codebooks:
+def fit_to_sample(sample: Rows, scheme: Scheme, coder: Coder | None = None) -> Codebooks:
     """One codebook, or one for each block position."""
     blocks = blocks_of(sample, scheme.block_size)
+    streams: list[tuple[int, ...]] = [(FIT_STREAM, position) for position in range(scheme.blocks)]
+    sets = list(blocks.swapaxes(0, 1))
     if scheme.codebook != "position":
         pooled = (
             blocks[blocks.any(axis=2)] if scheme.reduced else blocks.reshape(-1, scheme.block_size)
         )
-        return Codebooks.of(
-            [fit_codebook(pooled[: BLOCKS_PER_CENTROID * scheme.centroids], scheme, (FIT_STREAM,))]
-        )
+        sets, streams = [pooled[: BLOCKS_PER_CENTROID * scheme.centroids]], [(FIT_STREAM,)]
+    if coder:
+        return Codebooks.of(coder.fit(sets, streams))
     books = {}
-
-    def fit(position: int) -> None:
-        books[position] = fit_codebook(blocks[:, position], scheme, (FIT_STREAM, position))
-
-    for_each(fit, range(scheme.blocks))
-    return Codebooks.of([books[position] for position in range(scheme.blocks)])
+    for_each(
+        lambda i: books.update({i: fit_codebook(sets[i], scheme, streams[i])}), range(len(sets))
+    )
+    return Codebooks.of([books[i] for i in range(len(sets))])
 
 
 @kernel

@@ -96,6 +96,11 @@ class Scheme:
         """Of bit-packed codes."""
         return -(-self.blocks * self.bits // 8)
 
+    @property
+    def suits_a_gpu(self) -> bool:
+        """Whether a codebook and its sums fit one multiprocessor's registers."""
+        return self.centroids <= 256 and self.block_size < 64
+
     def ranges(self, rows: int) -> list[tuple[int, int]]:
         """Each task's rows: a whole number of chunks."""
         step = max(1, RANGE_BYTES // (4 * self.width * self.chunk_rows)) * self.chunk_rows

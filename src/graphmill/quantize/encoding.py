@@ -9,7 +9,7 @@ import numpy as np
 from graphmill.graph.features import DiskFeatures, chunk_rows
 from graphmill.graph.row_writer import write_rows
 from graphmill.quantize.bit_packing import pack
-from graphmill.quantize.codebooks import CHUNK_STREAM, Codebooks, Encoder, blocks_of
+from graphmill.quantize.codebooks import CHUNK_STREAM, Book, Codebooks, Coder, Encoder, blocks_of
 from graphmill.quantize.config import Scheme
 from graphmill.quantize.kmeans import fit_codebook
 from graphmill.runtime.arrays import Array, Rows
@@ -20,6 +20,8 @@ from graphmill.store.artifacts import Draft
 CODES = "codes.npy"
 TILE_VALUES = 1 << 17
 """A tile of rows stays in the processor's cache while each position is encoded."""
+CODER_CHUNKS = 8
+"""A GPU takes this many times as many rows at once."""
 TOTALS = ("squared_error", "squared_norm", "nonzero_values", "nonzero_codes")
 
 
@@ -42,22 +44,40 @@ def encode_range(
     scheme: Scheme,
     books: Codebooks | None,
     draft: Draft,
+    coder: Coder | None = None,
 ) -> None:
     """Write the packed codes of some rows. Without `books`, each chunk is given a codebook of its own."""
     shared = Encoder(books, scheme) if books else None
     tile = max(1, TILE_VALUES // scheme.width // 64) * 64 if shared else scheme.chunk_rows
-    step = max(2, chunk_rows(scheme.width) // tile) * tile
-    fitted: dict[int, tuple[Rows, bool]] = {}
+    step = max(2, chunk_rows(scheme.width) * (CODER_CHUNKS if coder else 1) // tile) * tile
+    fitted: dict[int, Book] = {}
     totals: dict[int, tuple[float, ...]] = {}
 
-    def encode_tile(first: int, rows: Rows, packed: Array, at: int) -> None:
-        rows, encoder = rows[at : at + tile], shared
-        if encoder is None:
+    def encode_all(coder: Coder, first: int, rows: Rows) -> tuple[Array, float]:
+        if books:
+            return coder.encode(rows, books)
+        starts, blocks = range(0, len(rows), tile), blocks_of(rows, scheme.block_size)
+        sets = [blocks[at : at + tile].reshape(-1, scheme.block_size) for at in starts]
+        found = coder.fit(sets, [(CHUNK_STREAM, first + at) for at in starts])
+        fitted.update((first + at, book) for at, book in zip(starts, found, strict=True))
+        return coder.encode(rows, Codebooks.of(found))
+
+    def encode_tile(first: int, rows: Rows) -> tuple[Array, float]:
+        if not (encoder := shared):
             blocks = blocks_of(rows, scheme.block_size).reshape(-1, scheme.block_size)
-            fitted[first + at] = fit_codebook(blocks, scheme, (CHUNK_STREAM, first + at))
-            encoder = Encoder(Codebooks.of([fitted[first + at]]), scheme)
+            fitted[first] = fit_codebook(blocks, scheme, (CHUNK_STREAM, first))
+            encoder = Encoder(Codebooks.of([fitted[first]]), scheme)
         codes = np.empty((len(rows), scheme.blocks), np.uint16)
-        error = encoder.encode(rows, codes)
+        return codes, encoder.encode(rows, codes)
+
+    def finish_tile(
+        first: int, rows: Rows, found: tuple[Array, float] | None, packed: Array, at: int
+    ) -> None:
+        rows = rows[at : at + tile]
+        if found:
+            codes, error = found[0][at : at + tile], found[1] * (at == 0)
+        else:
+            codes, error = encode_tile(first + at, rows)
         totals[first + at] = error, *norm_and_count(rows), int(np.count_nonzero(codes))
         packed[at : at + tile] = pack(codes, scheme.bits)
 
@@ -66,7 +86,8 @@ def encode_range(
             [(at, min(at + step, stop)) for at in range(start, stop, step)]
         ):
             packed = np.empty((len(rows), scheme.row_bytes), np.uint8)
-            for_each(partial(encode_tile, first, rows, packed), range(0, len(rows), tile))
+            found = encode_all(coder, first, rows) if coder else None
+            for_each(partial(finish_tile, first, rows, found, packed), range(0, len(rows), tile))
             yield packed
 
     write_rows(draft, CODES, np.uint8, (stop - start, scheme.row_bytes), packed_blocks())

@@ -104,10 +104,12 @@ def lloyd(blocks: Rows, centroids: Rows, fixed: int, rounds: int, repairs: int) 
     return counts[:nobody]
 
 
-def fit_codebook(blocks: Rows, scheme: Scheme, stream: tuple[int, ...]) -> tuple[Rows, bool]:
-    """At most `scheme.centroids` centroids, and whether they hold every block exactly.
+def first_centroids(
+    blocks: Rows, scheme: Scheme, stream: tuple[int, ...]
+) -> tuple[Rows, Rows, bool]:
+    """The blocks to cluster, distinct ones to start from, and whether those are all that there are.
 
-    In reduced mode the first is zero, and all-zero blocks take no part in the clustering.
+    In reduced mode the first centroid is zero, and all-zero blocks take no part in the clustering.
     """
     fixed, rng = int(scheme.reduced), np.random.default_rng((scheme.seed, *stream))
     blocks = np.ascontiguousarray(blocks[blocks.any(axis=1)] if scheme.reduced else blocks)
@@ -117,8 +119,14 @@ def fit_codebook(blocks: Rows, scheme: Scheme, stream: tuple[int, ...]) -> tuple
     while math.gcd(stride, count) != 1:
         stride += 1
     found = fixed + first_distinct(blocks, start, stride, centroids[fixed:])
-    if found <= scheme.centroids:
-        return centroids[:found], True
-    used = lloyd(blocks, centroids[:-1], fixed, scheme.rounds, scheme.repairs) > 0
-    used[:fixed] = True
-    return centroids[:-1][used], False
+    return blocks, centroids[: min(found, scheme.centroids)], found <= scheme.centroids
+
+
+def fit_codebook(blocks: Rows, scheme: Scheme, stream: tuple[int, ...]) -> tuple[Rows, bool]:
+    """At most `scheme.centroids` centroids, and whether they hold every block exactly."""
+    blocks, centroids, exact = first_centroids(blocks, scheme, stream)
+    if exact:
+        return centroids, True
+    used = lloyd(blocks, centroids, int(scheme.reduced), scheme.rounds, scheme.repairs) > 0
+    used[: int(scheme.reduced)] = True
+    return centroids[used], False

@@ -3,13 +3,19 @@
 They are here, and not only among the tasks, because `predict --data` runs them without Prefect.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from graphmill.graph.stages import Matrix
 from graphmill.quantize.config import CODEBOOK_FILES, QuantizeConfig, Scheme
+from graphmill.runtime.devices import Gpu
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.store import Stage
+
+if TYPE_CHECKING:
+    from graphmill.quantize.codebooks import Coder
 
 
 def scheme_stage(matrix: Matrix, config: QuantizeConfig) -> Stage:
@@ -22,19 +28,36 @@ def scheme_stage(matrix: Matrix, config: QuantizeConfig) -> Stage:
     return Stage("scheme", 2, [matrix.artifact], asdict(config), build)
 
 
-def codebook_stage(matrix: Matrix, scheme: Scheme) -> Stage:
+@contextmanager
+def coder_on(gpu: Gpu | None, scheme: Scheme) -> Iterator["Coder | None"]:
+    if gpu is None or not scheme.suits_a_gpu:
+        yield None
+        return
+    from graphmill.quantize.gpu_codes import GpuCoder
+    from graphmill.runtime.gpu import device_of, using
+
+    with using(gpu):
+        yield GpuCoder(scheme, device_of(gpu))
+
+
+def codebook_stage(matrix: Matrix, scheme: Scheme, gpu: Gpu | None = None) -> Stage:
     def build(draft: Draft) -> None:
         from graphmill.quantize.codebooks import ROWS_PER_CENTROID, fit_to_sample, sample_rows
 
         with matrix.open() as features:
             sample = sample_rows(features, ROWS_PER_CENTROID * scheme.centroids, scheme.seed)
-        fit_to_sample(sample, scheme).save(draft.path)
+        with coder_on(gpu, scheme) as coder:
+            fit_to_sample(sample, scheme, coder).save(draft.path)
 
     return Stage("codebook", 2, [matrix.artifact], asdict(scheme), build)
 
 
 def encode_stage(
-    matrix: Matrix, scheme: Scheme, codebook: Artifact | None, rows: tuple[int, int]
+    matrix: Matrix,
+    scheme: Scheme,
+    codebook: Artifact | None,
+    rows: tuple[int, int],
+    gpu: Gpu | None = None,
 ) -> Stage:
     """`codebook` is any artifact that holds codebooks, such as a model. Chunks fit their own."""
 
@@ -42,12 +65,14 @@ def encode_stage(
         from graphmill.quantize.codebooks import Codebooks
         from graphmill.quantize.encoding import encode_range
 
-        with matrix.open() as features:
+        with matrix.open() as features, coder_on(gpu, scheme) as coder:
             books = Codebooks.load(codebook.path) if codebook else None
-            encode_range(features, *rows, scheme, books, draft)
+            encode_range(features, *rows, scheme, books, draft, coder)
 
     inputs = [matrix.artifact, codebook] if codebook else [matrix.artifact]
-    return Stage("encode", 1, inputs, [asdict(scheme), rows], build)
+    # Fitted again on another device, a codebook has the same key and other centroids.
+    fitted = codebook and codebook.files[CODEBOOK_FILES[0]]["xxh3"]
+    return Stage("encode", 1, inputs, [asdict(scheme), rows, fitted], build)
 
 
 def merge_stage(parts: Sequence[Artifact], codebook: Artifact | None) -> Stage:

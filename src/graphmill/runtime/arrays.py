@@ -11,6 +11,8 @@ NodeIds: TypeAlias = NDArray[np.int32]
 Offsets: TypeAlias = NDArray[np.int64]
 Rows: TypeAlias = NDArray[np.float32]
 
+NO_NODES: NodeIds = np.empty(0, np.int32)
+
 
 def offsets_of(lengths: Array) -> Offsets:
     """Where each of several lists starts when they lie end to end, and then where the last ends."""

@@ -24,6 +24,7 @@ WORKER_BYTES = 160 * MIB  # Python, numpy and numba in a worker's own process
 RAY_BYTES = 100 * MIB
 TORCH_BYTES = 180 * MIB
 CUDA_LIBRARY_BYTES = 330 * MIB  # a CUDA build of torch maps these even when it runs on the CPU
+GPU_BYTES = 1536 * MIB  # the driver, the kernels that are loaded, Triton's compiler, and staging
 
 DEFAULT_SHARE = 0.5
 _UNITS = {"": 1, "b": 1}
@@ -55,10 +56,17 @@ def default_budget() -> int:
     return int(min(limits) * DEFAULT_SHARE)
 
 
-def torch_bytes() -> int:
+def has_cuda_build() -> bool:
     needs = metadata.requires("torch") or []
-    cuda = sys.platform == "linux" and any(need.startswith(("nvidia", "cuda")) for need in needs)
-    return TORCH_BYTES + cuda * CUDA_LIBRARY_BYTES
+    return sys.platform == "linux" and any(need.startswith(("nvidia", "cuda")) for need in needs)
+
+
+def torch_bytes() -> int:
+    return TORCH_BYTES + has_cuda_build() * CUDA_LIBRARY_BYTES
+
+
+class BudgetError(InputError):
+    """--memory is too small."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +88,7 @@ class Budget:
         """Refuse a budget that leaves less than `working` bytes, and name the least that would do."""
         if self.working < working:
             least = -(-(self.fixed + working) // (16 * MIB)) * 16
-            raise InputError(
+            raise BudgetError(
                 f"--memory {format_size(self.total)} is too small for {what}. "
                 f"Pass --memory {least}MiB or more{remedy}."
             )

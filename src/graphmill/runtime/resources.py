@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget, default_budget, parse_size
-from graphmill.runtime.settings import check_settings, one_of, setting
+from graphmill.runtime.settings import Check, check_settings, one_of, setting
+
+_NUMBERS = Check(lambda values: len(values) > 0 and min(values) >= 0, "the GPUs' numbers, from 0")
 
 
 def store_folder(named: str | Path | None) -> Path:
@@ -27,15 +28,27 @@ class Resources:
         "The most memory that the whole job may hold, such as 2GiB. Default: half of the machine's.",
     )
     device: Literal["auto", "cpu", "cuda"] = setting(
-        "auto", "Where to compute. Only the CPU is supported so far.", one_of("auto", "cpu", "cuda")
+        "auto",
+        "Where to compute. auto takes a GPU if there is one, and --memory has room for its libraries.",
+        one_of("auto", "cpu", "cuda"),
+    )
+    gpus: tuple[int, ...] | None = setting(
+        None, "The GPUs to choose from, such as 0,2. Default: all.", _NUMBERS
+    )
+    gpu_memory: str | None = setting(
+        None, "The most that caches and tables may hold on each GPU. Default: 70% of its memory."
+    )
+    precision: Literal["tf32", "bf16"] = setting(
+        "tf32", "Of the matrix products of training on a GPU.", one_of("tf32", "bf16")
     )
 
     def __post_init__(self) -> None:
+        if self.gpus is not None:
+            object.__setattr__(self, "gpus", tuple(self.gpus))
         check_settings(self)
-        if self.memory is not None:
-            parse_size(self.memory, "--memory")
-        if self.device == "cuda":
-            raise InputError("--device cuda: graphmill has no GPU path yet. Use --device cpu.")
+        for name, size in (("--memory", self.memory), ("--gpu-memory", self.gpu_memory)):
+            if size is not None:
+                parse_size(size, name)
 
 
 def budget_of(resources: Resources, fixed: int) -> Budget:

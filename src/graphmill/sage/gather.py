@@ -8,7 +8,7 @@ import numpy as np
 
 from graphmill.graph.features import Features, ResidentFeatures, empty_rows, gather_mean
 from graphmill.graph.row_copy import copy_rows
-from graphmill.runtime.arrays import Array, NodeIds, cut_by_cost, inverse
+from graphmill.runtime.arrays import NO_NODES, Array, NodeIds, cut_by_cost, inverse
 from graphmill.runtime.jit import for_kernel
 from graphmill.sage.batch import Batch, Inputs
 from graphmill.sage.plan import SLAB_BYTES
@@ -26,11 +26,14 @@ class Gatherer(Protocol):
 
 
 class FeatureCache:
-    """The profile's most used rows, and `spare` more places after them."""
+    """The profile's most used rows, and `spare` more places. Rows held `elsewhere` get the next slots."""
 
-    def __init__(self, features: Features, hot: NodeIds, spare: int) -> None:
+    def __init__(
+        self, features: Features, hot: NodeIds, spare: int, elsewhere: NodeIds = NO_NODES
+    ) -> None:
         self.size, self.slot_of = len(hot), inverse(hot, len(features))
         self.rows = empty_rows(len(hot) + spare, features.width, features.dtype)
+        self.slot_of[elsewhere] = np.arange(len(self.rows), len(self.rows) + len(elsewhere))
         features.take(hot, self.rows)
 
 
@@ -40,21 +43,23 @@ class MeansGatherer:
     Nothing is copied from the cache: the other rows are read into one of two slabs after it.
     """
 
-    def __init__(self, features: Features, hot: NodeIds, most_rows: int) -> None:
-        slab = min(most_rows, len(features) - len(hot))
-        self._cache = FeatureCache(features, hot, 2 * slab)
+    def __init__(
+        self, features: Features, hot: NodeIds, most_rows: int, elsewhere: NodeIds = NO_NODES
+    ) -> None:
+        slab = min(most_rows, len(features) - len(hot) - len(elsewhere))
+        self.cache = FeatureCache(features, hot, 2 * slab, elsewhere)
         self._slabs = cycle([len(hot), len(hot) + slab])
 
     def requests(self, batch: Batch) -> list[NodeIds]:
-        return [np.sort(batch.nodes[self._cache.slot_of[batch.nodes] < 0])]
+        return [np.sort(batch.nodes[self.cache.slot_of[batch.nodes] < 0])]
 
     def gather(self, batch: Batch, fetch: Fetch) -> tuple[Inputs, int]:
-        slots, slab = self._cache.slot_of[batch.nodes], next(self._slabs)
+        slots, slab = self.cache.slot_of[batch.nodes], next(self._slabs)
         misses = np.flatnonzero(slots < 0)
         misses = misses[np.argsort(batch.nodes[misses])]
         slots[misses] = np.arange(slab, slab + len(misses))
-        fetch(batch.nodes[misses], self._cache.rows[slab:])
-        return Inputs(self._cache.rows, slots), len(slots) - len(misses)
+        fetch(batch.nodes[misses], self.cache.rows[slab:])
+        return Inputs(self.cache.rows, slots), len(slots) - len(misses)
 
 
 def _input_buffers(most_rows: int, width: int) -> Iterator[Array]:

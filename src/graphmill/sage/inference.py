@@ -13,6 +13,8 @@ from graphmill.graph.csr import Graph
 from graphmill.graph.features import DiskFeatures, Features, as_float32, chunk_rows, empty_rows
 from graphmill.graph.row_writer import RowWriter
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, inverse
+from graphmill.runtime.devices import Gpu
+from graphmill.runtime.gpu import device_of, using
 from graphmill.runtime.jit import kernel
 from graphmill.runtime.progress import Bar
 from graphmill.runtime.threads import ahead
@@ -64,12 +66,14 @@ class Inference:
     weights: Path
     scratch: Path
     memory: int
+    gpu: Gpu | None = None
+    """For the products. The means follow the disk, and stay on the CPU."""
 
     def _write(self, name: str, width: int, tiles: Iterable[torch.Tensor]) -> DiskFeatures:
         path = self.scratch / f"{name}.npy"
         with RowWriter(path, np.float32, (width,)) as writer:
             for tile in tiles:
-                writer.append(tile.numpy())
+                writer.append(tile.cpu().numpy())
         features = DiskFeatures(path)
         path.unlink()  # its space is freed once the next layer has read it
         return features
@@ -84,28 +88,36 @@ class Inference:
     ) -> Iterator[torch.Tensor]:
         """One layer's output for sorted `nodes`, before the ReLU."""
         if source.width == weight.shape[1]:  # the means are there already
-            yield from (torch.mm(tile, weight.T).add_(bias) for _, tile in _tiles(source, nodes))
+            yield from (
+                torch.mm(tile.to(weight), weight.T).add_(bias) for _, tile in _tiles(source, nodes)
+            )
             return
         own_weight, neighbor_weight = weight.T.chunk(2)
         # The mean commutes with the product, so it is taken on the narrower side.
         narrows, averaged = len(weight) < source.width, source
         if narrows:
             products = (
-                torch.from_numpy(as_float32(chunk)) @ neighbor_weight for _, chunk in source.scan()
+                torch.from_numpy(as_float32(chunk)).to(weight) @ neighbor_weight
+                for _, chunk in source.scan()
             )
             averaged = self._write("projected", len(weight), products)
         for block, means in neighbor_means(self.graph, nodes, averaged, row_of, self.memory):
             for span, own in _tiles(source, block if row_of is None else row_of[block]):
-                out, mean = torch.mm(own, own_weight).add_(bias), torch.from_numpy(means[span])
+                out = torch.mm(own.to(weight), own_weight).add_(bias)
+                mean = torch.from_numpy(means[span]).to(weight)
                 yield out.add_(mean) if narrows else out.addmm_(mean, neighbor_weight)
 
     def run(self, targets: NodeIds | None = None, embeddings: bool = False) -> Features:
         """The logits of sorted `targets`, or of all nodes. Or the `embeddings` that the last layer reads."""
-        layers = layers_of(safetensors.torch.load(self.weights.read_bytes()))
+        saved = safetensors.torch.load(self.weights.read_bytes())
+        layers = layers_of({name: each.to(device_of(self.gpu)) for name, each in saved.items()})
         count = max(1, len(layers) - embeddings)
         masks = _needed(self.graph, targets, count)
         source, row_of = self.rows, None
-        with Bar("infer", sum(int(mask.sum()) for mask in masks)) as bar:
+        with (
+            using(self.gpu, exact=True),
+            Bar("infer", sum(int(mask.sum()) for mask in masks)) as bar,
+        ):
 
             def finished(tiles: Iterator[torch.Tensor], last: bool) -> Iterator[torch.Tensor]:
                 for tile in tiles:

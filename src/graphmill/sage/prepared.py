@@ -47,6 +47,7 @@ class CacheRoom:
     """0 where there is to be no feature cache."""
     embedding_bytes: int
     alpha: float | None
+    gpu_rows: int = 0
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from graphmill.store.artifacts import Draft
 from graphmill.store.keys import checksum
 
 HOT, MEMBERS = "hot_rows.npy", "embedding_members.npy"
+HOTTEST = "gpu_rows.npy"
 
 
 def count_uses(sampler: EpochSampler) -> tuple[Array, Array]:
@@ -58,7 +59,14 @@ def split_cache(uses: Array, reads: Array, room: CacheRoom) -> tuple[NodeIds, No
 
 
 def write_profile(inputs: SamplerInputs, room: CacheRoom, draft: Draft) -> None:
-    hot, members = split_cache(*count_uses(EpochSampler(inputs)), room)
+    """A GPU takes the most used rows, and the host as many of the next as it would have had of those."""
+    uses, reads = count_uses(EpochSampler(inputs))
+    hot, members = split_cache(uses, reads, room)
+    if room.gpu_rows:
+        ranked = np.split(_ranked(uses, room.gpu_rows + len(hot))[0], [room.gpu_rows])
+        hottest, hot = map(np.sort, ranked)
+        np.save(draft / HOTTEST, hottest)
+        draft.facts["gpu_rows"] = len(hottest)
     np.save(draft / HOT, hot)
     np.save(draft / MEMBERS, members)
     draft.facts |= {

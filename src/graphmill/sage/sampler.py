@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphmill.runtime.arrays import NodeIds, Offsets, inverse, offsets_of
+from graphmill.runtime.arrays import NO_NODES, NodeIds, Offsets, inverse, offsets_of
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.jit import kernel, mix, random_key
 from graphmill.runtime.threads import over_ranges
@@ -10,8 +10,6 @@ from graphmill.sage.batch import Batch, Block
 from graphmill.sage.history import HistorySchedule
 from graphmill.sage.neighbor_cache import NeighborLists
 from graphmill.sage.plan import Sampling
-
-_NONE = np.empty(0, np.int32)
 
 
 @kernel
@@ -93,7 +91,7 @@ class Sampler:
     ) -> Batch:
         """The batch around distinct `seeds`. `stream` names its randomness, and ends with its number."""
         nodes, blocks = seeds, list[Block]()
-        reads = write_rows = write_slots = _NONE
+        reads = write_rows = write_slots = NO_NODES
         for hop in range(self._sampling.layers - 1):
             offsets, neighbors = self._draw(nodes, hop, stream)
             grown = np.concatenate([nodes, neighbors])
@@ -106,5 +104,5 @@ class Sampler:
                 nodes = nodes[order[: len(order) - len(reads)]]  # what is read is not expanded
             blocks.insert(0, Block(offsets, neighbors))
         sampled = not self._sampling.neighbor_means
-        outer = self._draw(nodes, len(blocks), stream) if sampled else Block(_NONE, _NONE)
+        outer = self._draw(nodes, len(blocks), stream) if sampled else Block(NO_NODES, NO_NODES)
         return Batch(examples, nodes, outer, blocks, reads, write_rows, write_slots)

@@ -12,22 +12,17 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from graphmill.graph.features import Features, MemoryFeatures, ResidentFeatures
-from graphmill.runtime.arrays import NodeIds
+from graphmill.graph.features import Features
+from graphmill.runtime.arrays import NO_NODES
+from graphmill.runtime.devices import Gpu
 from graphmill.runtime.progress import Bar
 from graphmill.sage.epochs import DROPOUT_STREAM, EpochSampler
-from graphmill.sage.gather import (
-    FeatureCache,
-    Gatherer,
-    MeansGatherer,
-    ResidentGatherer,
-    SampledGatherer,
-)
+from graphmill.sage.learner import CpuLearner, Learner
 from graphmill.sage.loader import Loaded, Loader
-from graphmill.sage.network import Network, initial_weights, layers_of
-from graphmill.sage.plan import Learning, Plan, Sampling
+from graphmill.sage.network import initial_weights, layers_of
+from graphmill.sage.plan import Learning, Plan
 from graphmill.sage.prepared import TrainingInputs
-from graphmill.sage.profile import HOT, MEMBERS
+from graphmill.sage.profile import HOT, HOTTEST, MEMBERS
 from graphmill.sage.traces import Trace, TraceSource
 from graphmill.store.artifacts import Draft
 from graphmill.training.adam import Adam, Tensors
@@ -36,17 +31,6 @@ from graphmill.training.loop import WEIGHTS, Epoch, fit, history
 from graphmill.training.losses import Loss
 from graphmill.training.metrics import judge, validation_of, verdict_width
 from graphmill.training.warm_start import OutputMap, carry_over
-
-
-def _gatherer(features: Features, hot: NodeIds, sampling: Sampling) -> Gatherer:
-    most_rows = sampling.most_rows(len(features))[-1]
-    if sampling.neighbor_means:
-        return MeansGatherer(features, hot, most_rows)
-    if not isinstance(features, ResidentFeatures) and len(hot) == len(features):
-        features = MemoryFeatures(FeatureCache(features, hot, 0).rows)
-    if isinstance(features, ResidentFeatures):
-        return ResidentGatherer(features, most_rows)
-    return SampledGatherer(features, hot, most_rows, sampling.fanouts[-1])
 
 
 def _decay(weights: Tensors, learning: Learning) -> Tensors:
@@ -60,30 +44,42 @@ def _decay(weights: Tensors, learning: Learning) -> Tensors:
     return decay
 
 
+def start_optimizer(inputs: TrainingInputs, width: int, plan: Plan) -> Adam:
+    sampling, learning = plan.sampling, plan.learning
+    widths = [width, *[learning.hidden] * (sampling.layers - 1), inputs.labels["classes"]]
+    weights = initial_weights(widths, sampling.seed)
+    if inputs.parent:
+        outputs = OutputMap(inputs.parent, inputs.labels, inputs.objective)
+        carry_over(weights, f"layers.{sampling.layers - 1}", inputs.parent, outputs)
+    return Adam(weights, learning.learning_rate, _decay(weights, learning))
+
+
 class Trainer:
     def __init__(
-        self, inputs: TrainingInputs, features: Features, plan: Plan, work: Path, scratch: Path
+        self,
+        inputs: TrainingInputs,
+        features: Features,
+        plan: Plan,
+        scratch: Path,
+        gpu: Gpu | None = None,
     ) -> None:
-        self._inputs, self._plan, self._work, self._scratch = inputs, plan, work, scratch
-        self._features = features
+        self._inputs, self._features, self._plan, self._scratch = inputs, features, plan, scratch
         self._members = np.load(inputs.profile / MEMBERS)
-        sampling, learning = plan.sampling, plan.learning
         labels = np.load(inputs.labels / "train_labels.npy")
-        self._loss = Loss(inputs.objective, labels, learning.label_smoothing)
-        self._steps = -(-len(labels) // sampling.batch_size)
-        self._most_rows = sampling.most_rows(len(self._features))
-        self._width = self._features.width // (1 + sampling.neighbor_means)
-        widths = [self._width, *[learning.hidden] * (sampling.layers - 1), inputs.labels["classes"]]
-        self._weights = initial_weights(widths, sampling.seed)
-        if inputs.parent:
-            outputs = OutputMap(inputs.parent, inputs.labels, inputs.objective)
-            carry_over(self._weights, f"layers.{sampling.layers - 1}", inputs.parent, outputs)
-        self._network = Network(
-            self._weights, self._most_rows, len(self._members), self._plan.shared_masks
-        )
-        self._optimizer = Adam(
-            self._weights, learning.learning_rate, _decay(self._weights, learning)
-        )
+        self._examples, self._steps = len(labels), -(-len(labels) // plan.sampling.batch_size)
+        loss = Loss(inputs.objective, labels, plan.learning.label_smoothing)
+        width = features.width // (1 + plan.sampling.neighbor_means)
+        start = start_optimizer(inputs, width, plan), loss, plan, len(self._members)
+        self._learner: Learner
+        if gpu:
+            from graphmill.sage.gpu_learner import GpuLearner
+
+            hottest = (
+                np.load(inputs.profile / HOTTEST) if HOTTEST in inputs.profile.files else NO_NODES
+            )
+            self._learner = GpuLearner(*start, hottest, gpu)
+        else:
+            self._learner = CpuLearner(*start, len(features))
 
     def _open(self) -> tuple[TraceSource, Loader]:
         inputs, config, features = self._inputs, self._plan.config, self._features
@@ -96,27 +92,15 @@ class Trainer:
             given_up = min(len(hot) // 2, -(-max(0, wanted - spare) // row_bytes))
             hot = hot[given_up:]
             sampler = EpochSampler(inputs.sampler, min(wanted, spare + given_up * row_bytes))
-        gatherer = _gatherer(features, hot, self._plan.sampling)
-        packing = config.packing and len(hot) < len(features)
+        gatherer, complete = self._learner.gatherer(features, hot)
         loader = Loader(
             features,
             gatherer,
-            pack_folder=self._scratch if packing else None,
+            pack_folder=self._scratch if config.packing and not complete else None,
             pack_rows=min(len(features), shutil.disk_usage(self._scratch).free // 4 // row_bytes),
             overlap=config.overlap,
         )
         return TraceSource(inputs.traces, sampler, self._members, self._scratch), loader
-
-    def _step(self, loaded: Loaded, epoch: int, step: int) -> float:
-        """One update. Returns the summed loss."""
-        batch, dropout = loaded.batch, self._plan.learning.dropout
-        stream = (self._plan.sampling.seed, DROPOUT_STREAM, epoch, step)
-        logits = self._network.forward(loaded.inputs, batch, dropout, stream)
-        loss = self._loss(leaf := logits.detach().requires_grad_(), batch.examples)
-        (gradient,) = torch.autograd.grad(loss / len(logits), leaf)
-        self._network.backward(gradient, batch, dropout)
-        self._optimizer.step(self._network.gradients)
-        return float(loss.detach())
 
     def _validate(
         self, batches: Iterator[Loaded], loader: Loader
@@ -131,7 +115,7 @@ class Trainer:
         for loaded in batches:
             with loader.paused():
                 start, rows = time.perf_counter(), loaded.batch.examples
-                logits = self._network.forward(loaded.inputs, loaded.batch).numpy()
+                logits = self._learner.logits(loaded)
                 verdicts[rows], seen[rows] = judge(objective, logits, labels[rows]), True
                 seconds += time.perf_counter() - start
         return *validation_of(objective, verdicts[seen], labels[seen]), seconds
@@ -147,9 +131,11 @@ class Trainer:
 
         with closing(loader.load(traces())) as batches:
             for epoch in epochs:
-                loss, counts = 0.0, Counter[str]()
+                counts = Counter[str]()
                 for step, loaded in enumerate(islice(batches, self._steps)):
-                    loss += self._step(loaded, epoch, step)
+                    self._learner.step(
+                        loaded, (self._plan.sampling.seed, DROPOUT_STREAM, epoch, step)
+                    )
                     batch = loaded.batch
                     counts.update(
                         first_layer_rows=len(batch.nodes),
@@ -159,16 +145,17 @@ class Trainer:
                         embedding_requests=batch.last_layer_inputs,
                     )
                     bar.advance(1 / self._steps)
+                loss = self._learner.take_loss() / self._examples
                 valid = self._validate(
                     islice(batches, self._inputs.traces["valid_batches"]), loader
                 )
                 read = loader.bytes_read
                 counts["bytes_read"], read_before = read - read_before, read
-                yield Epoch(loss / len(self._loss), *valid, dict(counts))
+                yield Epoch(loss, *valid, dict(counts))
 
-    def train(self, draft: Draft) -> None:
-        learning = self._plan.learning
-        checkpoints = TensorCheckpoints(self._work, self._weights, self._optimizer.state)
+    def train(self, work: Path, draft: Draft) -> None:
+        learning, optimizer = self._plan.learning, self._learner.optimizer
+        checkpoints = TensorCheckpoints(work, optimizer.parameters, optimizer.state)
         epochs = fit(self._epochs, checkpoints, learning.epochs, learning.patience)
         for epoch, sampling in zip(epochs, self._inputs.traces["epoch_seconds"], strict=False):
             epoch.seconds += sampling

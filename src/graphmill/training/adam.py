@@ -4,12 +4,20 @@
 """
 
 import math
+from typing import Protocol
 
 import torch
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
 Tensors = dict[str, torch.Tensor]
+
+
+class Optimizer(Protocol):
+    parameters: Tensors
+    state: Tensors
+
+    def step(self, gradients: Tensors, learning_rate: float | None = None) -> None: ...
 
 
 class Adam:
@@ -21,8 +29,8 @@ class Adam:
         decoupled: bool = False,
     ) -> None:
         """`weight_decay` has a tensor for each parameter that broadcasts against it."""
-        self._parameters, self._rate, self._decay = parameters, learning_rate, weight_decay
-        self._decoupled = decoupled
+        self.parameters, self.rate, self.decay = parameters, learning_rate, weight_decay
+        self.decoupled = decoupled
         self.factors: dict[str, float] = {}
         """By parameter: how much larger its steps are than the others'."""
         self.state: Tensors = {"steps": torch.zeros((), dtype=torch.int64)}
@@ -34,14 +42,14 @@ class Adam:
     def step(self, gradients: Tensors, learning_rate: float | None = None) -> None:
         """Update the parameters in place. The gradients are used as scratch space."""
         steps = int(self.state["steps"].add_(1))
-        learning_rate = self._rate if learning_rate is None else learning_rate
+        learning_rate = self.rate if learning_rate is None else learning_rate
         rate, correction = learning_rate / (1 - BETA1**steps), math.sqrt(1 - BETA2**steps)
-        for name, value in self._parameters.items():
+        for name, value in self.parameters.items():
             gradient = gradients[name]
-            if self._decoupled:
-                value.mul_(1 - learning_rate * self._decay[name])
+            if self.decoupled:
+                value.mul_(1 - learning_rate * self.decay[name])
             else:
-                gradient.addcmul_(value, self._decay[name])
+                gradient.addcmul_(value, self.decay[name])
             mean = self.state[f"mean.{name}"].lerp_(gradient, 1 - BETA1)
             square = self.state[f"square.{name}"].mul_(BETA2)
             square.addcmul_(gradient, gradient, value=1 - BETA2)

@@ -43,6 +43,6 @@ class TensorCheckpoints:
             for name, value in self._parameters.items():
                 self.best[name].copy_(value)
         if time.perf_counter() - self._saved >= CHECKPOINT_SECONDS:
-            arrays = {name: value.numpy() for name, value in self._state.items()}
+            arrays = {name: value.cpu().numpy() for name, value in self._state.items()}
             write_checkpoint(self._path, arrays, [asdict(each) for each in epochs])
             self._saved = time.perf_counter()

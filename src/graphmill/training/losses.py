@@ -23,19 +23,24 @@ class Loss:
             weights = 1 / counts.clip(counts.max() / MOST_WEIGHT)
             self._weights = torch.tensor(weights / weights[labels].mean(), dtype=torch.float32)
 
-    def __len__(self) -> int:
-        return len(self._labels)
+    def to(self, device: torch.device) -> "Loss":
+        self._labels = self._labels.to(device)
+        self._weights = None if self._weights is None else self._weights.to(device)
+        return self
 
-    def __call__(self, logits: torch.Tensor, examples: Array) -> torch.Tensor:
-        """Summed over some training nodes, given by their places in `labels`."""
+    def each(self, logits: torch.Tensor, examples: Array | torch.Tensor) -> torch.Tensor:
+        """Of some training nodes, given by their places in `labels`."""
         labels = self._labels[examples]
         if self._task == "regression":
-            return (logits[:, 0] - labels).square().sum() / 2
+            return (logits[:, 0] - labels).square() / 2
         if self._task == "multilabel":
             return functional.binary_cross_entropy_with_logits(
-                logits, labels.float(), reduction="sum"
-            )
+                logits, labels.float(), reduction="none"
+            ).sum(1)
         losses = functional.cross_entropy(
             logits, labels.long(), reduction="none", label_smoothing=self._smoothing
         )
-        return (losses if self._weights is None else losses * self._weights[labels]).sum()
+        return losses if self._weights is None else losses * self._weights[labels]
+
+    def __call__(self, logits: torch.Tensor, examples: Array) -> torch.Tensor:
+        return self.each(logits, examples).sum()

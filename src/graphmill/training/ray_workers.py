@@ -16,14 +16,16 @@ from graphmill.training.workers import LOOPBACK, Advance, Member, WorkerError, W
 class _Holder:
     def start(self, member: Member, rendezvous: Path, make: Callable[..., Any], args: Any) -> str:
         if ray.util.get_node_ip_address().startswith("127."):  # type: ignore[no-untyped-call]
-            os.environ["GLOO_SOCKET_IFNAME"] = LOOPBACK
-        member.join(rendezvous)
-        self._held = make(member, *args)
+            os.environ.update(LOOPBACK)
+        with member.working():
+            member.join(rendezvous)
+            self._member, self._held = member, make(member, *args)
         return str(ray.get_runtime_context().get_node_id())
 
     def call(self, method: str, args: Any) -> tuple[Any, float]:
         amounts: list[float] = []
-        return getattr(self._held, method)(amounts.append, *args), sum(amounts)
+        with self._member.working():
+            return getattr(self._held, method)(amounts.append, *args), sum(amounts)
 
 
 def _results(calls: list[Any]) -> list[Any]:
@@ -54,19 +56,22 @@ class _Actors:
 
 @contextmanager
 def start_actors(
-    count: int, rendezvous: Path, make: Callable[..., Any], args: Any
+    members: list[Member], rendezvous: Path, make: Callable[..., Any], args: Any
 ) -> Iterator[Workers]:
-    """They share the cluster's cores equally."""
+    """They share the cluster's cores equally. Ray gives each a GPU of its own, if they need one."""
+    count, gpus = len(members), int(bool(members[0].gpu))
+    if (present := int(ray.cluster_resources().get("GPU", 0))) < count * gpus:
+        raise InputError(f"--workers is {count}, but the Ray cluster has {present} GPUs.")
     nodes = [int(each["Resources"].get("CPU", 0)) for each in ray.nodes() if each["Alive"]]  # type: ignore[no-untyped-call]
     if sum(nodes) < count:
         raise InputError(f"--workers is {count}, but the Ray cluster has {sum(nodes)} CPUs.")
     cores = max(each for each in range(1, max(nodes) + 1) if sum(n // each for n in nodes) >= count)
-    kind = ray.remote(_Holder).options(num_cpus=cores, scheduling_strategy="SPREAD")
+    kind = ray.remote(_Holder).options(num_cpus=cores, num_gpus=gpus, scheduling_strategy="SPREAD")
     actors: list[Any] = [kind.remote() for _ in range(count)]
     try:
         starts = [
-            each.start.remote(Member(rank, count), rendezvous, make, args)
-            for rank, each in enumerate(actors)
+            each.start.remote(member, rendezvous, make, args)
+            for member, each in zip(members, actors, strict=True)
         ]
         note(f"Training on {len(set(_results(starts)))} of the cluster's {len(nodes)} Ray nodes.")
         yield _Actors(actors)

@@ -5,8 +5,11 @@ import sys
 import threading
 import traceback
 from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
 
 from graphmill.runtime.errors import InputError
+from graphmill.training.workers import Member
 
 
 def _end_with_the_job() -> None:
@@ -14,8 +17,7 @@ def _end_with_the_job() -> None:
     os._exit(1)
 
 
-def _serve(job: Connection) -> None:
-    member, rendezvous, make, args = job.recv()
+def _serve(job: Connection, member: Member, rendezvous: Path, make: Any, args: Any) -> None:
     member.join(rendezvous)
     held, unsent = make(member, *args), 0.0
 
@@ -37,7 +39,9 @@ def main() -> None:
     watcher.start()
     job = Connection(int(sys.argv[1]))
     try:
-        _serve(job)
+        member, *rest = job.recv()
+        with member.working():
+            _serve(job, member, *rest)
     except (EOFError, ConnectionError):
         os._exit(1)
     except InputError as error:

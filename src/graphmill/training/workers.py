@@ -6,19 +6,21 @@ If one fails, all are killed and its error is raised. Each also ends by itself w
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from typing import Any, Protocol
 
-from graphmill.runtime.arrays import Array
+from graphmill.runtime.devices import Gpu, interpreted
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.threads import thread_count
 
 Advance = Callable[[float], None]
-LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
+LOOPBACK = dict.fromkeys(
+    ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo" if sys.platform == "linux" else "lo0"
+)
 
 
 class WorkerError(OSError):
@@ -31,22 +33,35 @@ class Member:
 
     rank: int = 0
     workers: int = 1
+    gpu: Gpu | None = None
+
+    def working(self) -> AbstractContextManager[None]:
+        if self.gpu is None:
+            return nullcontext()
+        from graphmill.runtime.gpu import using
+
+        return using(self.gpu)
 
     def join(self, rendezvous: Path) -> None:
         if self.workers > 1:
             import torch.distributed
 
+            # NCCL refuses two workers on one GPU. Gloo takes them, through host memory.
+            direct = self.gpu and not self.gpu.crowded and not interpreted()
             torch.distributed.init_process_group(
-                "gloo", f"file://{rendezvous}", rank=self.rank, world_size=self.workers
+                "cpu:gloo,cuda:nccl" if direct else "gloo",
+                f"file://{rendezvous}",
+                rank=self.rank,
+                world_size=self.workers,
             )
 
-    def sum(self, values: Array) -> None:
-        """Replace contiguous values by their sum over all workers."""
+    def sum(self, values: Any) -> None:
+        """Replace a contiguous array or tensor by its sum over all workers."""
         if self.workers > 1:
             import torch
             import torch.distributed
 
-            torch.distributed.all_reduce(torch.from_numpy(values))
+            torch.distributed.all_reduce(torch.as_tensor(values))
 
 
 @dataclass(frozen=True)
@@ -55,6 +70,11 @@ class Place:
 
     scratch: Path
     on_ray: bool = False
+    gpus: Sequence[Gpu] = ()
+    """One for each worker, or none."""
+
+    def members(self, count: int) -> list[Member]:
+        return [Member(rank, count, gpu) for rank, gpu in enumerate(self.gpus or [None] * count)]
 
 
 class Workers(Protocol):
@@ -88,7 +108,7 @@ class _Processes:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | {"OMP_NUM_THREADS": str(threads), "GLOO_SOCKET_IFNAME": LOOPBACK},
+                env=os.environ | LOOPBACK | {"OMP_NUM_THREADS": str(threads)},
                 start_new_session=True,  # Ctrl-C is for the job, which then stops its workers
             )
         return ours
@@ -144,21 +164,22 @@ def start_workers(
     count: int, place: Place, make: Callable[..., Any], *args: Any
 ) -> Iterator[Workers]:
     """Give each worker `make(member, *args)`. Off a cluster, a lone worker is this process."""
-    rendezvous = place.scratch / "rendezvous"
+    rendezvous, members = place.scratch / "rendezvous", place.members(count)
     if place.on_ray:
         from graphmill.training.ray_workers import start_actors
 
-        with start_actors(count, rendezvous, make, args) as actors:
+        with start_actors(members, rendezvous, make, args) as actors:
             yield actors
         return
     if count == 1:
-        yield _InThisProcess(make(Member(), *args))
+        with members[0].working():
+            yield _InThisProcess(make(members[0], *args))
         return
     processes = _Processes()
     try:
         connections = [processes.start(max(1, thread_count() // count)) for _ in range(count)]
-        for rank, connection in enumerate(connections):
-            connection.send((Member(rank, count), rendezvous, make, args))
+        for member, connection in zip(members, connections, strict=True):
+            connection.send((member, rendezvous, make, args))
         processes.results(lambda _: None)
         yield processes
     finally:

@@ -1,10 +1,11 @@
 """Sequence parallelism: a worker holds some tokens with all heads, or all tokens with some heads."""
 
+from collections.abc import Callable
+
 import torch
 import torch.distributed
 
 from graphmill.training.workers import Member
-from graphmill.transformer.buffers import Buffers
 
 
 def shard_of(rank: int, workers: int, tokens: int) -> range:
@@ -14,8 +15,11 @@ def shard_of(rank: int, workers: int, tokens: int) -> range:
 class Exchange:
     """Each direction is the other's backward pass. Shards may differ in length, or be empty."""
 
-    def __init__(self, member: Member, tokens: int, buffers: Buffers) -> None:
-        self._workers, self._tokens, self._buffers = member.workers, tokens, buffers
+    def __init__(
+        self, member: Member, tokens: int, take: Callable[[int, int], torch.Tensor]
+    ) -> None:
+        """`take(rows, width)` gives an empty matrix."""
+        self._workers, self._tokens, self._take = member.workers, tokens, take
         self._lengths = [len(shard_of(i, member.workers, tokens)) for i in range(member.workers)]
         self._own = self._lengths[member.rank]
 
@@ -24,9 +28,7 @@ class Exchange:
         if self._workers == 1:
             return by_token
         count, width = self._own, by_token.shape[1] // self._workers
-        sent, received = (
-            self._buffers.take(rows, width) for rows in (self._workers * count, self._tokens)
-        )
+        sent, received = (self._take(rows, width) for rows in (self._workers * count, self._tokens))
         sent.view(self._workers, count, width).copy_(
             by_token.view(count, self._workers, width).transpose(0, 1)
         )
@@ -37,8 +39,8 @@ class Exchange:
         if self._workers == 1:
             return by_head
         count, width = self._own, by_head.shape[1]
-        received = self._buffers.take(self._workers * count, width)
-        out = self._buffers.take(count, self._workers * width)
+        received = self._take(self._workers * count, width)
+        out = self._take(count, self._workers * width)
         torch.distributed.all_to_all_single(
             received, by_head.contiguous(), [count] * self._workers, self._lengths
         )

@@ -1,20 +1,28 @@
 """A trained transformer's outputs, a sequence at a time, on the real edges."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import safetensors.torch
 
 from graphmill.graph.features import Features
 from graphmill.runtime.arrays import NodeIds, Rows
+from graphmill.runtime.devices import Gpu
+from graphmill.runtime.gpu import using
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Artifact
+from graphmill.training.adam import Tensors
 from graphmill.training.workers import Member
 from graphmill.transformer.network import Network
 from graphmill.transformer.pattern import Pattern
 from graphmill.transformer.plan import Architecture
 from graphmill.transformer.sequence import SequenceReader
+
+if TYPE_CHECKING:
+    from graphmill.transformer.gpu_network import GpuNetwork
 
 
 def attention_at_rest(shape: Architecture, pattern: Pattern) -> Pattern | str:
@@ -22,6 +30,16 @@ def attention_at_rest(shape: Architecture, pattern: Pattern) -> Pattern | str:
     if shape.attention == "hybrid":
         return pattern if pattern.reaches_all_within(shape.layers) else "flash"
     return pattern if shape.attention == "sparse" else shape.attention
+
+
+def network_for(
+    shape: Architecture, weights: Tensors, member: Member, most_tokens: int
+) -> "Network | GpuNetwork":
+    if member.gpu is None:
+        return Network(shape, weights, member, most_tokens)
+    from graphmill.transformer.gpu_network import GpuNetwork
+
+    return GpuNetwork(shape, weights, member, member.gpu)
 
 
 def infer(
@@ -32,21 +50,25 @@ def infer(
     features: Features,
     targets: NodeIds | None,
     embeddings: bool = False,
+    gpu: Gpu | None = None,
 ) -> Iterator[Rows]:
     """Logits or embeddings of sorted `targets`, or of all nodes, in the layout's order."""
     reader = SequenceReader(sequences, layout, features, shape.global_tokens, Member())
-    network = Network(
-        shape, safetensors.torch.load(weights.read_bytes()), Member(), reader.most_tokens
+    saved, member = (
+        safetensors.torch.load(weights.read_bytes()),
+        Member(gpu=gpu and replace(gpu, precision="tf32")),
     )
+    network = network_for(shape, saved, member, reader.most_tokens)
     targets = np.arange(len(features), dtype=np.int32) if targets is None else targets
     wanted = np.flatnonzero(np.diff(np.searchsorted(targets, reader.starts))).tolist()
-    with Bar("infer", len(wanted)) as bar:
+    with using(gpu, exact=True), Bar("infer", len(wanted)) as bar:
         for number in wanted:
             sequence = reader.read(number)
             attention = attention_at_rest(shape, sequence.pattern)
             (_, rows) = sequence.among(targets)
             yield from (
-                tile.numpy() for tile in network.outputs(sequence, attention, rows, embeddings)
+                tile.cpu().numpy()
+                for tile in network.outputs(sequence, attention, rows, embeddings)
             )
             del sequence, attention
             bar.advance()

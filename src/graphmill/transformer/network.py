@@ -37,8 +37,20 @@ class _Pass:
     """Of the dropout masks. None outside training."""
 
 
-def _tiles(count: int) -> list[slice]:
+def tiles_of(count: int) -> list[slice]:
     return [slice(at, min(at + TILE_TOKENS, count)) for at in range(0, count, TILE_TOKENS)]
+
+
+def summed_over_workers(
+    member: Member, loss: torch.Tensor, gradients: Tensors
+) -> tuple[float, Tensors]:
+    flat = torch.cat([loss[None], *(each.flatten() for each in gradients.values())])
+    member.sum(flat)
+    total, *pieces = torch.split(flat, [1, *(each.numel() for each in gradients.values())])
+    return float(total), {
+        name: piece.view_as(each)
+        for (name, each), piece in zip(gradients.items(), pieces, strict=True)
+    }
 
 
 class Network:
@@ -54,12 +66,12 @@ class Network:
             FusedBlock(block_before(shape, layer, key is not None), weights, shape.hidden, key or 0)
             for layer in range(shape.layers + 1)
         ]
-        exchange = Exchange(self._member, sequence.pattern.tokens, self._buffers)
+        exchange = Exchange(self._member, sequence.pattern.tokens, self._buffers.take)
         return _Pass(sequence, weights, blocks, exchange, key)
 
     def _features(self, run: _Pass) -> Iterator[tuple[slice, torch.Tensor]]:
         rate = self._shape.input_dropout
-        for tile in _tiles(len(run.sequence.nodes)):
+        for tile in tiles_of(len(run.sequence.nodes)):
             rows = run.sequence.rows(tile)
             if run.key is not None and rate:
                 whole, rows = rows, self._buffers.take(*rows.shape)
@@ -126,14 +138,14 @@ class Network:
         run = self._begin(sequence, None)
         found = self._embeddings(run, self._forward(run, attention, None), rows)
         head = run.weights["classes.weight"], run.weights["classes.bias"]
-        for tile in _tiles(len(rows)):
+        for tile in tiles_of(len(rows)):
             yield found[tile] if embeddings else linear(found[tile], *head)
 
     def _loss(self, run: _Pass, embeddings: torch.Tensor, loss_of: Loss) -> tuple[float, Tensors]:
         """The embeddings are replaced by their gradients."""
         weight, bias, loss = run.weights["classes.weight"], run.weights["classes.bias"], 0.0
         d_weight, d_bias = torch.zeros_like(weight), torch.zeros_like(bias)
-        for tile in _tiles(len(embeddings)):
+        for tile in tiles_of(len(embeddings)):
             logits = linear(embeddings[tile], weight, bias).requires_grad_()
             (d_logits,) = torch.autograd.grad(part := loss_of(tile, logits), logits)
             loss += float(part.detach())
@@ -162,10 +174,4 @@ class Network:
         found |= self._embed_back(run, d_x)
 
         gradients = in_saved_order(self._shape, self._weights, self._member.workers, found)
-        flat = torch.cat([torch.tensor([loss]), *(each.flatten() for each in gradients.values())])
-        self._member.sum(flat.numpy())
-        total, *pieces = torch.split(flat, [1, *(each.numel() for each in gradients.values())])
-        return float(total), {
-            name: piece.view_as(each)
-            for (name, each), piece in zip(gradients.items(), pieces, strict=True)
-        }
+        return summed_over_workers(self._member, torch.tensor(loss), gradients)

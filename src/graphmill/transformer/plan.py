@@ -91,6 +91,14 @@ def pass_bytes(
     )
 
 
+def gpu_bytes(shape: Architecture, length: int, edges: float, workers: int) -> int:
+    """What one worker's GPU holds in training. Autograd keeps every block's values."""
+    tokens, layer = length + shape.global_tokens, 12 * shape.hidden + 3 * shape.feed_forward
+    numbers = 2 * shape.features + 5 * shape.classes + (shape.layers + 1) * layer
+    scores = (shape.layers + 3) * shape.heads * tokens * (shape.attention == "full")
+    return int(4 * tokens * (numbers + scores) / workers + 8 * edges + 160 * tokens)
+
+
 def fitting_length(
     shape: Architecture,
     nodes: int,
@@ -100,6 +108,7 @@ def fitting_length(
     training: bool,
     named: int | None,
     reform: bool = False,
+    gpu_memory: int | None = None,
 ) -> int:
     """The length that was named, or the longest that fits. Refuses if that does not."""
 
@@ -109,6 +118,10 @@ def fitting_length(
         )
 
     fits = bisect_right(range(1, nodes + 1), budget.working, key=needed)
+    if gpu_memory is not None:
+        fits = bisect_right(
+            range(1, fits + 1), gpu_memory, key=lambda n: gpu_bytes(shape, n, degree * n, workers)
+        )
     length = min(
         nodes,
         named
@@ -121,7 +134,13 @@ def fitting_length(
     return length
 
 
-def make_plan(config: TransformerConfig, size: DataSize, workers: int, budget: Budget) -> Plan:
+def make_plan(
+    config: TransformerConfig,
+    size: DataSize,
+    workers: int,
+    budget: Budget,
+    gpu_memory: int | None = None,
+) -> Plan:
     if config.heads % workers:
         fewer = max(count for count in range(1, workers) if config.heads % count == 0)
         raise InputError(
@@ -150,7 +169,15 @@ def make_plan(config: TransformerConfig, size: DataSize, workers: int, budget: B
         input_dropout=given_or(config.input_dropout, 0.8 if few else 0.2),
     )
     length = fitting_length(
-        shape, size.nodes, size.degree, budget, workers, True, config.sequence_length, config.reform
+        shape,
+        size.nodes,
+        size.degree,
+        budget,
+        workers,
+        True,
+        config.sequence_length,
+        config.reform,
+        gpu_memory,
     )
     sequences = -(-size.nodes // length)
     learning = Learning(

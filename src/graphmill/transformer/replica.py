@@ -12,16 +12,16 @@ import torch
 from graphmill.graph.features import Features, chunk_rows
 from graphmill.graph.layout import ORDER
 from graphmill.runtime.arrays import Array, inverse
+from graphmill.runtime.gpu import device_of
 from graphmill.runtime.jit import random_key
 from graphmill.store.artifacts import Artifact
-from graphmill.training.adam import Adam, Tensors
+from graphmill.training.adam import Adam, Optimizer, Tensors
 from graphmill.training.loop import Epoch
 from graphmill.training.losses import Loss
 from graphmill.training.metrics import judge, validation_of, verdict_width
 from graphmill.training.objective import Objective
 from graphmill.training.workers import Advance, Member
-from graphmill.transformer.inference import attention_at_rest
-from graphmill.transformer.network import Network
+from graphmill.transformer.inference import attention_at_rest, network_for
 from graphmill.transformer.pattern import Pattern
 from graphmill.transformer.plan import Plan
 from graphmill.transformer.reformation import reform
@@ -81,8 +81,14 @@ class Replica:
             plan.shape.global_tokens,
             member,
         )
-        self._weights, self._optimizer = start_optimizer(plan, scale)
-        self._network = Network(plan.shape, self._weights, member, self._reader.most_tokens)
+        self._device, (_, plain) = device_of(member.gpu), start_optimizer(plan, scale)
+        self._optimizer: Optimizer = plain
+        if member.gpu:
+            from graphmill.training.gpu_adam import GpuAdam
+
+            self._optimizer = GpuAdam(plain, self._device)
+        self._weights = self._optimizer.parameters
+        self._network = network_for(plan.shape, self._weights, member, self._reader.most_tokens)
         position, self._labelled = inverse(self._reader.order), {}
         for split in ("train", "valid"):
             nodes = position[np.load(inputs.split / f"{split}_nodes.npy")]
@@ -94,7 +100,7 @@ class Replica:
         self._objective = inputs.objective
         self._loss = Loss(
             inputs.objective, self._labelled["train"][1], plan.learning.label_smoothing
-        )
+        ).to(self._device)
         self._steps, self._checks = self._holding("train"), self._holding("valid")
         self._reformed: tuple[tuple[int, float], Pattern, int] | None = None
 
@@ -128,7 +134,11 @@ class Replica:
     def _guesses(self, sequence: Sequence, attention: Pattern | str) -> torch.Tensor:
         """The model's predictions without dropout, sharpened."""
         tiles = self._network.outputs(sequence, attention, np.arange(len(sequence.nodes)))
-        return torch.cat([torch.empty(0, self._plan.shape.classes), *tiles]).mul_(2).softmax(1)
+        return (
+            torch.cat([torch.empty(0, self._plan.shape.classes, device=self._device), *tiles])
+            .mul_(2)
+            .softmax(1)
+        )
 
     def differentiate(
         self, number: int, attention: Pattern | str, key: int, consistency: float
@@ -163,7 +173,7 @@ class Replica:
                 sequence, attention_at_rest(self._plan.shape, sequence.pattern), rows
             ):
                 verdicts[done : done + len(logits)] = judge(
-                    self._objective, logits.numpy(), labels[done : done + len(logits)]
+                    self._objective, logits.cpu().numpy(), labels[done : done + len(logits)]
                 )
                 done += len(logits)
             del sequence
@@ -194,5 +204,5 @@ class Replica:
         start, valid = time.perf_counter(), self._validate()
         record = Epoch(loss, *valid, time.perf_counter() - start, dict(counts, steps=len(sizes)))
         return record, {
-            name: value.numpy() for name, value in own.items() if self._member.rank == 0
+            name: value.cpu().numpy() for name, value in own.items() if self._member.rank == 0
         }

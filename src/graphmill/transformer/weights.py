@@ -50,10 +50,12 @@ def initial_weights(shape: Architecture, seed: int) -> Tensors:
     return {name: torch.tensor(value, dtype=torch.float32) for name, value in weights.items()}
 
 
-def arranged(shape: Architecture, saved: Tensors, workers: int) -> Tensors:
-    """With each layer's query, key and value as one map, in the kernels' order."""
-    weights, places = dict(saved), torch.arange(shape.hidden)
-    order = places.view(workers, shape.heads // workers, -1).mT.reshape(workers, -1)
+def arranged(shape: Architecture, saved: Tensors, workers: int, by_head: bool = False) -> Tensors:
+    """With each layer's query, key and value as one map: worker by worker, and within each either head
+    `by_head`, for a GPU, or with the heads side by side, for the CPU's vectors."""
+    weights, places = dict(saved), torch.arange(shape.hidden, device=saved["degrees"].device)
+    places = places.view(workers, shape.heads // workers, -1)
+    order = (places if by_head else places.mT).reshape(workers, -1)
     for i in range(shape.layers):
         for kind in ("weight", "bias"):
             three = [

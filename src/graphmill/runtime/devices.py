@@ -1,0 +1,118 @@
+"""Which GPUs a job may use, and which one each worker gets. Without a GPU, this never imports torch."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.memory import GIB, MIB, BudgetError, has_cuda_build, parse_size
+from graphmill.runtime.progress import note
+from graphmill.runtime.resources import Resources
+
+T = TypeVar("T")
+
+DEFAULT_SHARE = 0.7
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """A worker's share of one."""
+
+    number: int
+    memory: int
+    precision: str = "tf32"
+    remedy: str = "what else runs on it"
+    """The settings to lower if it runs out of memory."""
+    crowded: bool = False
+    """Whether any two of the job's workers have the same GPU."""
+
+
+@dataclass(frozen=True)
+class Gpus:
+    numbers: tuple[int, ...]
+    memory: int
+    """Of each."""
+    precision: str = "tf32"
+    on_ray: bool = False
+    """Ray shows each worker one GPU of its own, as number 0."""
+
+    def share(self, workers: int) -> int:
+        """The bytes of each worker."""
+        return self.memory // (1 if self.on_ray else -(-workers // len(self.numbers)))
+
+    def assign(self, workers: int, remedy: str = Gpu.remedy) -> list[Gpu]:
+        """Those with the most free memory first. Workers beyond their number share them."""
+        if self.on_ray:
+            return [Gpu(0, self.memory, self.precision, remedy)] * workers
+        order = list(self.numbers)
+        if len(order) > 1:
+            free = free_memory()
+            order.sort(key=lambda number: -free[number])
+        share, crowded = self.share(workers), workers > len(order)
+        return [
+            Gpu(order[rank % len(order)], share, self.precision, remedy, crowded)
+            for rank in range(workers)
+        ]
+
+
+def interpreted() -> bool:
+    """Whether Triton runs kernels slowly on the CPU, which then stands in for one GPU."""
+    return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def total_memory() -> list[int]:
+    """Of each GPU that torch can use and that Triton's kernels are built for."""
+    if not (has_cuda_build() and shutil.which("nvidia-smi")):
+        return []
+    import torch
+
+    cards = [torch.cuda.get_device_properties(i) for i in range(torch.cuda.device_count())]
+    return [each.total_memory * (each.major >= 8) for each in cards]
+
+
+def free_memory() -> list[int]:
+    """Asked of the driver, since asking CUDA would itself take memory on every GPU."""
+    import torch
+
+    query = ["nvidia-smi", "--query-gpu=uuid,memory.free", "--format=csv,noheader,nounits"]
+    lines = subprocess.run(query, capture_output=True, text=True, check=True).stdout.splitlines()
+    free = dict(line.split(", ") for line in lines)
+    cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    return [int(free.get(f"GPU-{each.uuid}", 0)) * MIB for each in cards]
+
+
+def find_gpus(resources: Resources, on_ray: bool = False) -> Gpus | None:
+    """None for the CPU. This machine's GPUs say nothing of a cluster's, so there they must be asked for."""
+    if resources.device == "cpu" or (on_ray and resources.device == "auto"):
+        return None
+    sizes = [GIB] if resources.device == "cuda" and interpreted() else total_memory()
+    usable = tuple(number for number, size in enumerate(sizes) if size)
+    if not usable:
+        if resources.device == "auto" and resources.gpus is None:
+            return None
+        cause = "no NVIDIA GPU from Ampere on" if has_cuda_build() else "a torch without CUDA"
+        asked = "--gpus" if resources.gpus else "--device cuda"
+        raise InputError(f"{asked}: this machine has {cause}. Use --device cpu.")
+    numbers = tuple(dict.fromkeys(resources.gpus or usable))
+    if unknown := set(numbers) - set(usable):
+        raise InputError(
+            f"--gpus names {min(unknown)}, but the usable GPUs are {','.join(map(str, usable))}."
+        )
+    least, named = min(sizes[number] for number in numbers), resources.gpu_memory
+    memory = int(DEFAULT_SHARE * least) if named is None else parse_size(named, "--gpu-memory")
+    return Gpus(numbers, min(memory, least), resources.precision, on_ray)
+
+
+def on_best_device(resources: Resources, attempt: Callable[[Resources], T]) -> T:
+    """Under `auto`, a budget with no room for a GPU's libraries gets the CPU."""
+    try:
+        return attempt(resources)
+    except BudgetError as error:
+        if resources.device != "auto" or not find_gpus(resources):
+            raise
+        found = attempt(replace(resources, device="cpu"))
+        note(f"Using the CPU, since with a GPU {error}")
+        return found

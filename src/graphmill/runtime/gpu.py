@@ -1,0 +1,115 @@
+"""Working on a GPU: its settings, pinned memory, a second stream, and steps replayed as one launch.
+
+In Triton's interpreter the device is the CPU, and everything here happens at once and in order.
+"""
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+import torch
+
+from graphmill.runtime.arrays import Array
+from graphmill.runtime.devices import Gpu, interpreted
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.memory import format_size
+
+
+def device_of(gpu: Gpu | None) -> torch.device:
+    return torch.device("cuda", gpu.number) if gpu and not interpreted() else torch.device("cpu")
+
+
+def dtype_of(gpu: Gpu) -> torch.dtype:
+    """Of the values that enter matrix products. Weights and their updates are always float32."""
+    return torch.bfloat16 if gpu.precision == "bf16" else torch.float32
+
+
+@contextmanager
+def using(gpu: Gpu | None, exact: bool = False) -> Iterator[None]:
+    """Make a GPU the current one. Products are rounded to TF32, unless they are to be `exact`."""
+    if gpu is None:
+        yield
+        return
+    products, device = torch.backends.cuda.matmul, device_of(gpu)
+    before, products.fp32_precision = products.fp32_precision, "ieee" if exact else "tf32"
+    try:
+        with torch.cuda.device(device.index if device.type == "cuda" else -1):
+            yield
+    except torch.OutOfMemoryError:
+        raise InputError(
+            f"GPU {gpu.number} ran out of memory. Lower {gpu.remedy}, or use --device cpu."
+        ) from None
+    finally:
+        products.fp32_precision = before
+        torch.cuda.empty_cache()
+
+
+def pinned(array: Array) -> torch.Tensor:
+    """Whole pages of host memory, as a tensor that kernels read and write in place, over the bus."""
+    tensor = torch.from_numpy(array)
+    if array.size and not interpreted() and not tensor.is_pinned():
+        driver = torch.cuda.cudart()  # type: ignore[no-untyped-call]
+        if int(driver.cudaHostRegister(array.ctypes.data, array.nbytes, 0)):
+            size = format_size(array.nbytes)
+            raise InputError(f"The system would not pin {size} of memory. Lower --memory.")
+        weakref.finalize(
+            array, _unpin, torch.cuda.current_device(), array.ctypes.data
+        ).atexit = False
+    return tensor
+
+
+def _unpin(number: int, address: int) -> None:
+    torch.cuda.synchronize(number)
+    torch.cuda.cudart().cudaHostUnregister(address)  # type: ignore[no-untyped-call]
+
+
+def side_stream(device: torch.device) -> Callable[[], AbstractContextManager[object]]:
+    """Work queued in this context runs beside the main stream's, and is started ahead of it."""
+    if device.type != "cuda":
+        return nullcontext
+    stream = torch.cuda.Stream(device, priority=-1)  # type: ignore[no-untyped-call]
+    return lambda: torch.cuda.stream(stream)
+
+
+class Mark:
+    """A point in a stream's work."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._event = torch.Event(device) if device.type == "cuda" else None
+
+    def set(self) -> None:
+        if self._event:
+            self._event.record()
+
+    def hold_stream(self) -> None:
+        """The current stream's further work waits for it. The host goes on."""
+        if self._event:
+            self._event.wait()
+
+    def hold_host(self) -> None:
+        if self._event:
+            self._event.synchronize()
+
+
+class Replayed:
+    """Work on tensors that never move. It is run once, then recorded, and from then on is one launch."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._warm = device, False
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def run(self, work: Callable[[], object]) -> None:
+        if not self._warm or self._device.type != "cuda":
+            self._warm = True
+            work()
+            return
+        if self._graph is None:
+            graph = torch.cuda.CUDAGraph()
+            with side_stream(self._device)():
+                graph.capture_begin(capture_error_mode="thread_local")
+                try:
+                    work()
+                finally:
+                    graph.capture_end()
+            self._graph = graph
+        self._graph.replay()

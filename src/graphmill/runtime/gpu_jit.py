@@ -1,0 +1,39 @@
+"""How GPU kernels are declared, and the random numbers that they share with the CPU's."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import triton
+import triton.language as tl
+
+Pointer: TypeAlias = tl.tensor
+Value: TypeAlias = tl.tensor
+"""A number, or a tile of them."""
+
+gpu_kernel: Callable[[Callable[..., Any]], Any] = triton.jit
+
+
+def tile_of(count: int, least: int = 1) -> int:
+    """The side of the smallest tile that holds `count`."""
+    return max(least, 1 << max(0, count - 1).bit_length())
+
+
+def tiles_in(count: int, side: int) -> int:
+    return -(-count // side)
+
+
+@gpu_kernel
+def mix(value: Value) -> Value:
+    """As `jit.mix`."""
+    bits = value.to(tl.uint64) + 0x9E3779B97F4A7C15
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
+    return bits ^ (bits >> 31)
+
+
+@gpu_kernel
+def dropout_factor(stream: Value, place: Value, rate: tl.constexpr) -> Value:
+    """As `jit.dropout_factor`."""
+    bits = (stream.to(tl.uint32) + place.to(tl.uint32)) * 0x9E3779B1
+    bits = (bits ^ (bits >> 15)) * 0x85EBCA77
+    return tl.where(bits >= int(rate * 4294967296.0), 1 / (1 - rate), 0.0)

@@ -1,0 +1,222 @@
+"""Whole jobs on a GPU, beside the same on the CPU. The smallest also run in Triton's interpreter."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from forked import api, until
+from graphs import planted
+from triples import ring, write
+
+pytest.importorskip("triton")
+
+import graphmill
+from graphmill import InputError, QuantizeConfig, Resources, load_model
+from graphmill.runtime.gpu import using
+from graphmill.runtime.progress import Bar
+from graphmill.training import checkpoint
+from graphmill.training.workers import Member
+
+needs_a_gpu = pytest.mark.gpu
+
+
+@pytest.fixture
+def fit(run_flow):
+    def run(engine, data, **settings):
+        config = getattr(graphmill, f"{engine.title()}Config")
+        return run_flow(f"train_{engine}", config, data, **settings)
+
+    return run
+
+
+def outputs(result, path, device):
+    import polars as pl
+
+    model = load_model(result["model_path"])
+    model.predict(path, probabilities=True, resources=Resources(device=device))
+    return pl.read_parquet(path).select("^probability.*$").to_numpy()
+
+
+@pytest.mark.parametrize("devices", [("cuda", "cpu"), ("cpu", "cuda")], ids="-".join)
+@pytest.mark.parametrize(
+    ("engine", "settings"),
+    [
+        ("sage", {"hidden": 8, "quantize": QuantizeConfig(block_size=4, centroids=4, rounds=1)}),
+        ("transformer", {"hidden": 8, "heads": 2, "layers": 1, "consistency": 0}),
+        ("kge", {"width": 8, "initial_scale": 0.3}),
+    ],
+    ids=["sage", "transformer", "kge"],
+)
+def test_a_job_goes_on_from_the_other_devices_checkpoint(
+    gpu, fit, tmp_path, monkeypatch, engine, settings, devices
+):
+    if engine == "kge":
+        data = write(tmp_path / "ring.tsv", ring(8, 1))
+    else:
+        data = planted(12, degree=1).write_arrays(tmp_path / "data")
+    run, advance, ended = partial(fit, engine, data, epochs=2, **settings), Bar.advance, []
+    unbroken = run(store=tmp_path / "other")
+
+    def failing_once(bar, amount=1, text=None):
+        if text and text.startswith("epoch"):
+            ended.append(text)
+            if len(ended) == 1:
+                raise RuntimeError("power cut")
+        advance(bar, amount, text)
+
+    monkeypatch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(Bar, "advance", failing_once)
+    with pytest.raises(RuntimeError, match="power cut"):
+        run(device=devices[0])
+    resumed = run(device=devices[1])
+    assert (len(ended), resumed["device"]) == (2, devices[1])
+    np.testing.assert_allclose(resumed["loss_by_epoch"], unbroken["loss_by_epoch"], 5e-3)
+    if engine != "kge":
+        found = (outputs(resumed, tmp_path / "out.parquet", each) for each in devices)
+        np.testing.assert_allclose(*found, atol=2e-3)
+
+
+@needs_a_gpu
+@pytest.mark.parametrize(
+    ("engine", "settings"),
+    [
+        ("sage", {}),
+        ("sage", {"precision": "bf16"}),
+        ("sage", {"gpu_memory": "10KB", "layers": 3, "staleness": 5, "batch_size": 100}),
+        ("sage", {"gpu_memory": "10KB", "neighbor_means": False}),
+        ("sage", {"feature_cache": False}),
+        ("sage", {"quantize": QuantizeConfig(block_size=2, codebook="chunk", centroids=32)}),
+        ("transformer", {}),
+        ("transformer", {"precision": "bf16", "model": "gt"}),
+        ("transformer", {"reform": True, "attention": "hybrid", "sequence_length": 500}),
+        ("transformer", {"workers": 2}),
+    ],
+    ids=str,
+)
+def test_a_model_of_nodes_learns_as_on_the_cpu(fit, tmp_path, engine, settings):
+    data = planted(900).write_tables(tmp_path / "data")
+    cpus, ours = (
+        fit(engine, data, epochs=30, device=each, store=tmp_path / each, **settings)
+        for each in ("cpu", "auto")
+    )
+    assert ours["device"] == "cuda"
+    assert ours["metrics"]["test"]["accuracy"] > cpus["metrics"]["test"]["accuracy"] - 0.03 > 0.8
+    found = (outputs(ours, tmp_path / "out.parquet", each) for each in ("cpu", "cuda"))
+    np.testing.assert_allclose(*found, atol=5e-3)
+
+
+@needs_a_gpu
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"precision": "bf16", "shared_negatives": 30, "p": 1, "q": 2, "learn_gates": True},
+        {"negatives": 8, "optimizer": "adam", "learning_rate": 0.05},
+        {"gpu_memory": "1KB"},
+        {"partitions": 7},
+        {"partitions": 3, "gpu_memory": "1KB", "workers": 2},
+    ],
+    ids=str,
+)
+def test_embeddings_learn_the_ring_from_any_memory(train_kge, tmp_path, settings):
+    data = write(tmp_path / "ring.tsv", ring())
+    result = train_kge(data, epochs=25, width=32, device="cuda", **settings)
+    assert result["metrics"]["test"]["mrr"] > 0.8
+    best = load_model(result["model_path"]).query(subject="e0", relation="r0", top=1)
+    assert best[0]["id"] in {"e4", "e5", "e6", "e7"}
+
+
+@needs_a_gpu
+@pytest.mark.parametrize("codebook", ["shared", "position", "chunk"])
+def test_codes_are_as_good_as_the_cpus(quantize, tmp_path, codebook):
+    np.save(data := tmp_path / "x.npy", planted(5000, width=21).x)
+    cpus, ours = (
+        quantize(data, codebook=codebook, centroids=50, device=each, store=tmp_path / each)
+        for each in ("cpu", "cuda")
+    )
+    assert ours["metrics"] == pytest.approx(cpus["metrics"], rel=0.01)
+
+
+@needs_a_gpu
+@pytest.mark.parametrize("engine", ["sage", "transformer", "kge"])
+def test_a_run_repeats_exactly(fit, tmp_path, engine):
+    data = planted(900).write_arrays(tmp_path / "data")
+    data = write(tmp_path / "ring.tsv", ring()) if engine == "kge" else data
+    first, second = (fit(engine, data, epochs=6, device="cuda", store=tmp_path / s) for s in "ab")
+    assert first["loss_by_epoch"] == second["loss_by_epoch"]
+
+
+@needs_a_gpu
+def test_a_step_of_graphsage_never_waits_for_the_gpu(train, tmp_path, monkeypatch):
+    """Apart from the first few, which size its buffers."""
+    from graphmill.sage.gpu_learner import GpuLearner
+
+    step, checked = GpuLearner.step, []
+
+    def strict(learner, loaded, stream):
+        checked.append(stream[2] > 2)
+        torch.cuda.set_sync_debug_mode("error" if checked[-1] else "default")
+        try:
+            step(learner, loaded, stream)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(GpuLearner, "step", strict)
+    train(planted(900).write_arrays(tmp_path / "data"), device="cuda", gpu_memory="10KB", epochs=9)
+    assert sum(checked) == 6
+
+
+@needs_a_gpu
+def test_running_out_of_memory_names_the_setting(train_kge, tmp_path):
+    data = write(tmp_path / "ring.tsv", ring(4000))
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(1e-3)
+    try:
+        with pytest.raises(InputError, match="Lower --gpu-memory or --batch-size"):
+            train_kge(data, device="cuda", width=4096, batch_size=8192, epochs=1)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+@needs_a_gpu
+def test_a_worker_with_a_gpu_of_its_own_joins_through_nccl(gpu, tmp_path, monkeypatch):
+    """A group of one, which is all that one GPU allows."""
+    join = torch.distributed.init_process_group
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
+    monkeypatch.setattr(
+        torch.distributed,
+        "init_process_group",
+        lambda *args, **_: join(*args, rank=0, world_size=1),
+    )
+    with using(gpu):
+        (member := Member(0, 2, gpu)).join(tmp_path / "rendezvous")
+        try:
+            member.sum(on_gpu := torch.ones(3, device="cuda")), member.sum(np.ones(3))
+            assert (torch.distributed.get_backend(), on_gpu.sum()) == ("cpu:gloo,cuda:nccl", 3)
+        finally:
+            torch.distributed.destroy_process_group()
+
+
+@pytest.mark.server
+def test_a_gpu_stage_holds_the_machines_only_slot_while_it_runs(
+    gpu, quantize, server, tmp_path, monkeypatch
+):
+    from graphmill.quantize.gpu_codes import GpuCoder
+    from graphmill.tasks.stage_task import gpu_tag
+
+    encode, held = GpuCoder.encode, []
+
+    def watched(*args):
+        limits = api(server, "concurrency_limits/filter")
+        held.extend(
+            (each["tag"], each["concurrency_limit"], len(each["active_slots"])) for each in limits
+        )
+        return encode(*args)
+
+    monkeypatch.setattr(GpuCoder, "encode", watched)
+    np.save(tmp_path / "x.npy", planted(12).x)
+    quantize(tmp_path / "x.npy", device="cuda", codebook="chunk", centroids=4, rounds=1)
+    assert held == [(gpu_tag(), 1, 1)]
+    until(lambda: not api(server, "concurrency_limits/filter")[0]["active_slots"])
