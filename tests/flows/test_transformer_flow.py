@@ -102,8 +102,8 @@ def test_reordering_changes_no_output(fit, data, tmp_path):
 
 
 def test_fault_the_model_is_that_of_the_best_validation(fit, data, sample, store, tmp_path):
-    result = fit(data, epochs=12, learning_rate=0.3, decay_power=0)
-    assert result["valid_by_epoch"][-1] < max(result["valid_by_epoch"])
+    runs = (fit(data, epochs=12, learning_rate=0.3, decay_power=0, seed=i) for i in range(9))
+    result = next(each for each in runs if each["valid_by_epoch"][-1] < max(each["valid_by_epoch"]))
     split = open_artifact(Path(result["stages"][0]["path"]))["parts"]["split"]
     rows = np.load(store.root / "artifacts" / split / "valid_nodes.npy")
     right = probabilities(result, tmp_path).argmax(1)[rows] == sample.y[rows]

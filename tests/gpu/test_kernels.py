@@ -412,9 +412,8 @@ def test_long_runs_of_one_row_are_summed_in_full(gpu, monkeypatch):
     ids, gradients = rng.choice(4, count, p=[0.1, 0.6, 0.3, 0]).astype(np.int32), normal(count, 3)
     given = on(gpu, ids, gradients, np.zeros((4, 3), "f"), np.zeros((4, 1), "f"))
     gpu_updates.update(*given, 1.0, 3, None, None)
-    assert_near(
-        -given[2] * given[3].sqrt(), [gradients[ids == row].sum(0) for row in range(4)], 1e-4
-    )
+    sums = np.stack([gradients[ids == row].sum(0) for row in range(4)])
+    assert_near(-given[2] * given[3].sqrt(), sums, 1e-4)
 
 
 def test_ranks_equal_the_cpus_with_ties(gpu, monkeypatch):

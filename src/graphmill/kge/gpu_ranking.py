@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from graphmill.kge.known import Known
 from graphmill.kge.ranking import DIVERGED, Blocks
@@ -12,6 +13,8 @@ from graphmill.runtime.gpu import device_of, using
 
 QUERIES, CANDIDATES = 1024, 1 << 16
 """The most of each in one matrix of scores."""
+TILE = 256
+"""A product may round the columns beyond its last whole tile in another way than the rest."""
 
 
 def _known_pairs(known: Known) -> tuple[Array, Array]:
@@ -41,7 +44,8 @@ def ranks_of(gpu: Gpu, rows: Rows, answers: Rows, known: Known, blocks: Blocks) 
             span = slice(*np.searchsorted(positions, [position, position + len(block)]))
             for at in range(0, len(rows), QUERIES):
                 some, mine = slice(at, at + QUERIES), askers[span] // QUERIES == at // QUERIES
-                scores = queries[some] @ torch.cat([candidates, marks[some]]).T
+                both = torch.cat([candidates, marks[some]])
+                scores = queries[some] @ functional.pad(both, (0, 0, 0, -len(both) % TILE)).T
                 fault += 0 * scores.sum()
                 gaps = scores[:, : len(block)] - scores[:, len(block) :].diagonal()[:, None]
                 gaps[askers[span][mine] - at, positions[span][mine] - position] = -1
