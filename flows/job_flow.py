@@ -25,6 +25,7 @@ from graphmill.flows.server import embedded_server, serving_url
 from graphmill.ingest.in_memory import is_in_memory, spool
 from graphmill.report.pages import REPORT, as_html, as_markdown
 from graphmill.report.sections import sections_of
+from graphmill.runtime import disk
 from graphmill.runtime.devices import on_best_device
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import format_size, watch_memory
@@ -196,10 +197,8 @@ def job_flow(
                     {"reason": str(error)},
                 )
                 if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                    remedy = "Free some, as `graphmill store gc` does, and run the same command."
-                    raise OSError(
-                        error.errno, f"The disk is full. {remedy}", error.filename
-                    ) from None
+                    text = f"The disk is full. {disk.REMEDY}"
+                    raise OSError(error.errno, text, error.filename) from None
                 raise
 
         run.__wrapped__, run.__annotations__ = check, check.__annotations__ | {"return": Facts}  # type: ignore[assignment]

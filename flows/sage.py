@@ -31,7 +31,9 @@ def train_sage(request: Request[NodeSource, SageConfig]) -> None:
     layout = graph.layout(job, dataset, parts, plan.config.layout)
     features = codes or graph.feature_layout(job, dataset, layout, plan.feature_type)
     wanted = plan.config.neighbor_means
-    means = graph.neighbor_means(job, dataset, layout, plan.feature_type) if wanted else None
+    means = (
+        graph.neighbor_means(job, dataset, layout, features, plan.feature_type) if wanted else None
+    )
     prepared = Prepared(layout, features, means)
 
     lists = sage.neighbor_cache(job, dataset, parts, layout, plan)

@@ -2,7 +2,7 @@
 
 from graphmill.graph.stages import feature_layout_stage, layout_stage, partition_stage
 from graphmill.ingest import dataset as datasets
-from graphmill.ingest.dataset import Dataset
+from graphmill.ingest.dataset import AVERAGING_BYTES, Dataset
 from graphmill.ingest.source import NodeSource
 from graphmill.runtime.progress import note
 from graphmill.store.artifacts import Artifact, Draft
@@ -34,13 +34,25 @@ def feature_layout(job: Job, dataset: Dataset, graph: Artifact, dtype: str) -> S
 
 
 @stage_task
-def neighbor_means(job: Job, dataset: Dataset, graph: Artifact, dtype: str) -> Stage:
+def neighbor_means(
+    job: Job, dataset: Dataset, graph: Artifact, laid_out: Artifact, dtype: str
+) -> Stage:
+    """In float16, from the laid-out rows, where neighbors lie together.
+
+    In float32, in the input's order, which is slower and gives the same bits under any layout.
+    """
+
     def build(draft: Draft) -> None:
+        import numpy as np
+
         from graphmill.graph.aggregate import write_neighbor_means
+        from graphmill.graph.layout import ORDER
+        from graphmill.models.prepared_rows import open_rows
 
+        rest = graph, dtype, draft, dataset.shape.block_bytes(job.budget, AVERAGING_BYTES)
+        if dtype == "float16":
+            return write_neighbor_means(open_rows(graph, laid_out), None, *rest)
         with dataset.features() as features:
-            write_neighbor_means(
-                features, graph, dtype, draft, dataset.shape.block_bytes(job.budget)
-            )
+            write_neighbor_means(features, np.load(graph / ORDER), *rest)
 
-    return Stage("neighbor-means", 1, [dataset["features"], graph], dtype, build)
+    return Stage("neighbor-means", 2, [dataset["features"], graph], dtype, build)

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from graphmill.ingest.dataset import Dataset
+from graphmill.ingest.dataset import AVERAGING_BYTES, SAMPLING_BYTES, Dataset
 from graphmill.runtime.memory import parse_size
 from graphmill.sage.plan import Plan
 from graphmill.sage.prepared import CacheRoom, Prepared, SamplerInputs, TrainingInputs
@@ -17,7 +17,7 @@ from graphmill.training.objective import Objective
 def neighbor_cache(
     job: Job, dataset: Dataset, parts: Artifact, graph: Artifact, plan: Plan
 ) -> Stage:
-    room = dataset.shape.block_bytes(job.budget) // 2 if plan.config.neighbor_cache else 0
+    room = dataset.shape.block_bytes(job.budget, SAMPLING_BYTES) * plan.config.neighbor_cache
     capacity = min(room, 4 * dataset["edges"]["entries"])
 
     def build(draft: Draft) -> None:
@@ -25,7 +25,7 @@ def neighbor_cache(
 
         write_neighbor_cache(parts, graph, capacity, draft)
 
-    return Stage("neighbor-cache", 1, [parts, graph], capacity, build)
+    return Stage("neighbor-cache", 2, [parts, graph], capacity, build)
 
 
 @stage_task
@@ -104,7 +104,8 @@ def evaluate(
         from graphmill.training.evaluation import score_splits
 
         with job.store.scratch() as scratch:
-            rows, memory = first_layer_rows(prepared), dataset.shape.block_bytes(job.budget)
+            rows = first_layer_rows(prepared)
+            memory = dataset.shape.block_bytes(job.budget, AVERAGING_BYTES)
             inference = Inference(
                 Graph(prepared.layout.path),
                 rows,

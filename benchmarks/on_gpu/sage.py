@@ -57,10 +57,9 @@ def prepare(store: Store, data: Path, nodes: int, plan: Plan) -> TrainingInputs:
     edges = made(store, "edges", lambda d: build_graph(chunks, nodes, False, d.path, data, MEMORY))
     parts = store.run(stages.partition_stage(edges, plan.parts))
     layout = store.run(stages.layout_stage(edges, parts, True, MEMORY))
-    rows, means = (
-        made(store, write.__name__, partial(write, x, layout, "float16", memory=MEMORY))
-        for write in (write_feature_layout, write_neighbor_means)
-    )
+    rows = made(store, "rows", partial(write_feature_layout, x, layout, "float16", memory=MEMORY))
+    laid_out = DiskFeatures(rows / FEATURES), None, layout, "float16"
+    means = made(store, "means", partial(write_neighbor_means, *laid_out, memory=MEMORY))
     lists = made(store, "lists", partial(write_neighbor_cache, parts, layout, 8 * pairs.size))
     sampler = SamplerInputs(labels, parts, layout, lists, plan.sampling)
     profile = made(store, "profile", partial(write_profile, sampler, CacheRoom(0, 0, 1, 0)))

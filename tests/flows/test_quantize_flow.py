@@ -69,13 +69,13 @@ def test_every_setting_reaches_the_codes(quantize, matrix):
         "codebook": "position",
         "batch_size": 500,
     }
-    others |= {"reduced": True, "rounds": 2, "repairs": 0, "seed": 1}
+    others |= {"reduced": True, "rounds": 2, "seed": 1}
     assert set(others) == {each.name for each in fields(QuantizeConfig)}
     base = quantize(matrix)
     for name, value in others.items():
         changed = quantize(matrix, **{name: value})
         assert changed["codes_path"] != base["codes_path"]
-        assert files(changed) != files(base) or name == "repairs"  # no cluster is empty here
+        assert files(changed) != files(base)
 
 
 @pytest.mark.parametrize("value", [np.nan, -np.inf])

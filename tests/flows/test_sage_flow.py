@@ -89,7 +89,7 @@ OTHER_VALUES = {
     "weight_decay": 0.5, "batch_size": 30, "fanouts": (2,), "seed": 1, "batches": "random", "parts": 5,
     "staleness": 1, "alpha": 0.0, "neighbor_means": False, "reuse_neighbors": False, "shared_masks": False,
     "feature_type": "float16", "layout": False, "neighbor_cache": False, "feature_cache": False,
-    "own_decay": 0.0, "packing": False, "overlap": False, "trace_disk": "1B", "label_smoothing": 0.5,
+    "packing": False, "overlap": False, "trace_disk": "1B", "label_smoothing": 0.5,
     "metric": "macro_f1",
 }  # fmt: skip
 

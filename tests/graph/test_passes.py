@@ -8,9 +8,10 @@ from graphmill.graph import aggregate, csr
 from graphmill.graph.aggregate import neighbor_means
 from graphmill.graph.csr import Graph
 from graphmill.graph.csr_build import build_graph
-from graphmill.graph.features import MemoryFeatures
+from graphmill.graph.features import DiskFeatures, MemoryFeatures
 from graphmill.graph.fennel import PART, write_partition
 from graphmill.graph.layout import ORDER, reordered, write_layout
+from graphmill.runtime.arrays import sorting
 from graphmill.store.artifacts import Artifact, Draft
 
 
@@ -96,8 +97,20 @@ def test_means_equal_the_plain_ones_and_ignore_memory_and_threads(tmp_path, monk
     np.testing.assert_array_equal(*results)
 
 
-def test_reordering_in_blocks_equals_indexing():
+@pytest.mark.parametrize("memory, passes", [(20_000, 2), (4000, 1)])
+def test_reordering_in_blocks_equals_indexing_and_many_take_one_pass(tmp_path, memory, passes):
     x, order = planted().x, np.random.default_rng(0).permutation(300).astype(np.int32)
-    blocks = [each.copy() for each in reordered(MemoryFeatures(x), order, "float16", 4000, "")]
-    assert len(blocks) > 1
+    np.save(tmp_path / "x.npy", x)
+    rows = DiskFeatures(tmp_path / "x.npy")
+    blocks = [each.copy() for each in reordered(rows, order, "float16", memory, tmp_path, "")]
+    assert len(blocks) > 1 and rows.bytes_read / x.nbytes == pytest.approx(passes, rel=0.1)
+    assert [each.name for each in tmp_path.iterdir()] == ["x.npy"]
     np.testing.assert_array_equal(np.concatenate(blocks), x[order].astype(np.float16))
+
+
+@given(st.lists(st.integers(0, 5) | st.integers(0, 2**63 - 1)))
+def test_sorting_equals_a_stable_argsort(numbers):
+    for keys in (np.array(numbers, np.int64), np.array(numbers, np.int64) % 7):
+        values, order = sorting(keys)
+        np.testing.assert_array_equal(order, np.argsort(keys, kind="stable"))
+        np.testing.assert_array_equal(values, keys[order])

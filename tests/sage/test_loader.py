@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from graphs import disk_graph, planted
 
+from graphmill.graph import packing
 from graphmill.graph.features import DiskFeatures
-from graphmill.sage import loader, packing
+from graphmill.sage import loader
 from graphmill.sage.gather import MeansGatherer, SampledGatherer
 from graphmill.sage.loader import Loader
 from graphmill.sage.neighbor_cache import NeighborLists

@@ -160,7 +160,7 @@ def test_dropout_keeps_its_share_independently():
     assert np.abs(np.bincount(np.concatenate(masks)) / len(masks) - 0.7).max() < 0.03
 
 
-@pytest.mark.parametrize("widths", [[8, 4], [8, 5, 6], [8, 16, 16, 4]])
+@pytest.mark.parametrize("widths", [[8, 4], [8, 5, 6], [8, 16, 16, 4], [8, 40, 40, 4], [8, 40, 30]])
 @pytest.mark.parametrize("means", [False, True])
 def test_layer_by_layer_equals_the_full_graph(data, tmp_path, widths, means):
     (x, edges, graph), weights = data, weights_for(widths)

@@ -94,6 +94,25 @@ def test_threads_and_the_neighbor_cache_change_no_sample(tmp_path, monkeypatch):
     assert all(0.1 < rate < 0.9 for rate in rates[2:])
 
 
+def test_a_window_of_batches_equals_one_at_a_time_and_reads_less(tmp_path):
+    graph, nodes = (
+        disk_graph(tmp_path, planted(20_000).edges, 20_000),
+        np.arange(20_000, dtype=np.int32),
+    )
+    window = [
+        (seeds, seeds, (0, step)) for step, seeds in enumerate(nodes.reshape(-1, 50).T[:10].copy())
+    ]
+    sampler, found, read = Sampler(NeighborLists(graph, tmp_path, 50_000), nodes, SAMPLING), [], []
+    for windows in ([window], [[each] for each in window]):
+        history, before = HistorySchedule(nodes[::2].copy(), 3), graph.neighbors.bytes_read
+        batches = [batch for each in windows for batch in sampler.sample_all(each, history)]
+        assert len(batches[-1].read_slots)
+        found.append(np.concatenate([batch.flatten() for batch in batches]))
+        read.append(graph.neighbors.bytes_read - before)
+    np.testing.assert_array_equal(*found)
+    assert read[0] < read[1] / 5
+
+
 def test_a_list_past_offset_2_31_is_read_rightly(tmp_path):
     far = 2**31 + 12_345
     neighbors = np.lib.format.open_memmap(

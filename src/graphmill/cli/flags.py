@@ -59,7 +59,6 @@ class _KgeFlags(KgeConfig):
     learning_rate: Annotated[float | None, Parameter(alias="--lr")] = _same(
         "learning_rate", KgeConfig
     )
-    width: Annotated[int | None, Parameter(alias="--dim")] = _same("width", KgeConfig)
 
 
 @dataclass(frozen=True, kw_only=True)

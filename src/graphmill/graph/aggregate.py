@@ -1,25 +1,27 @@
 """The mean of each node's neighbors' rows, for a matrix larger than memory.
 
-A block of nodes keeps its sums in memory while the matrix streams past once. The block's edges
+A block of nodes keeps its sums in memory while the rows that it wants stream past once. The block's edges
 are sorted into buckets of source rows, so that a bucket's rows stay in the processor's cache. Each
 sum is therefore taken in an order that depends on neither the block size nor the thread count.
 """
 
 import math
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from itertools import cycle
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from graphmill.graph.csr import Graph
+from graphmill.graph.csr import Graph, renumber
 from graphmill.graph.features import FEATURES, Features, chunk_rows, empty_rows
-from graphmill.graph.layout import INDEX_BYTES, ORDER
+from graphmill.graph.layout import INDEX_BYTES
 from graphmill.graph.row_writer import write_rows
 from graphmill.runtime.arrays import NodeIds, Offsets, Rows, cut_by_cost, cut_evenly, offsets_of
 from graphmill.runtime.jit import for_kernel, kernel, prefetch_row, widen
 from graphmill.runtime.memory import KIB
 from graphmill.runtime.progress import Bar
-from graphmill.runtime.threads import for_each, over_ranges, thread_count
+from graphmill.runtime.threads import ahead, for_each, over_ranges, thread_count
 from graphmill.store.artifacts import Artifact, Draft
 
 BUCKET_BYTES = 256 * KIB
@@ -27,6 +29,13 @@ EDGE_BYTES = 12
 
 Lane = tuple[int, int, Offsets, NodeIds]
 """One thread's first and last node, where its buckets start, and its edges."""
+
+
+class Mapping(NamedTuple):
+    """A function of float32 rows, whose results are averaged in their place and never stored."""
+
+    width: int
+    apply: Callable[[Rows], Rows]
 
 
 @kernel
@@ -50,13 +59,19 @@ def bucket_edges(
 
 
 @kernel
-def add_rows(edges: NodeIds, first: int, chunk: Rows, sums: Rows) -> None:
-    """sums[node] += chunk[source - first], for each (node, source) in edges."""
+def mark_sources(edges: NodeIds, first: int, slots: NodeIds) -> None:
     for i in range(len(edges)):
-        if i + 3 < len(edges):
-            prefetch_row(sums, edges[i + 3, 0])
-            prefetch_row(chunk, edges[i + 3, 1] - first)
-        total, row = sums[edges[i, 0]], chunk[edges[i, 1] - first]
+        slots[edges[i, 1] - first] = 1
+
+
+@kernel
+def add_rows(edges: NodeIds, first: int, slots: NodeIds, rows: Rows, sums: Rows) -> None:
+    """sums[node] += rows[slots[source - first]], for each (node, source) in edges."""
+    for i in range(len(edges)):
+        if i + 6 < len(edges):
+            prefetch_row(sums, edges[i + 6, 0])
+            prefetch_row(rows, slots[edges[i + 6, 1] - first])
+        total, row = sums[edges[i, 0]], rows[slots[edges[i, 1] - first]]
         for j in range(len(row)):
             total[j] += widen(row[j])
 
@@ -69,14 +84,27 @@ def divide_by_degree(start: int, stop: int, offsets: Offsets, sums: Rows) -> Non
             total[j] *= scale
 
 
-@kernel
-def renumber(start: int, stop: int, numbers: NodeIds, ids: NodeIds) -> None:
-    for i in range(start, stop):
-        ids[i] = numbers[ids[i]]
+def _wanted_rows(
+    features: Features, lanes: list[Lane], shift: int, step: int, dtype: DTypeLike
+) -> Iterator[tuple[int, list[NodeIds], NodeIds, Rows]]:
+    """For each `step` rows: (the first, each lane's edges from them, their slots, the rows wanted)."""
+    buffers = cycle([empty_rows(min(step, len(features)), features.width, dtype) for _ in range(2)])
+    for first in range(0, len(features), step):
+        slots = np.zeros(min(step, len(features) - first), np.int32)
+        low, high = first >> shift, ((first + len(slots) - 1) >> shift) + 1
+        edges = [own[starts[low] : starts[high]] for _, _, starts, own in lanes]
+        for own in edges:
+            mark_sources(own, first, slots)
+        if len(rows := np.flatnonzero(slots > 0)):
+            slots[rows] = np.arange(len(rows))
+            features.take(first + rows, buffer := next(buffers))
+            yield first, edges, slots, buffer[: len(rows)]
 
 
-def _block_means(offsets: Offsets, sources: NodeIds, features: Features, sums: Rows) -> None:
-    shift = max(1, BUCKET_BYTES // (4 * features.width)).bit_length() - 1
+def _block_means(
+    offsets: Offsets, sources: NodeIds, features: Features, mapping: Mapping | None, sums: Rows
+) -> None:
+    shift = max(1, BUCKET_BYTES // (4 * sums.shape[1])).bit_length() - 1
     buckets = (len(features) >> shift) + 1
     # Each thread owns a range of nodes, so that no two write one sum.
     lanes = [
@@ -94,52 +122,57 @@ def _block_means(offsets: Offsets, sources: NodeIds, features: Features, sums: R
         sums[start:stop] = 0
         bucket_edges(offsets[start : stop + 1], sources, start, shift, starts, edges)
 
-    def add(first: int, chunk: Rows, lane: Lane) -> None:
-        _, _, starts, edges = lane
-        last = (first + len(chunk) - 1) >> shift
-        add_rows(edges[starts[first >> shift] : starts[last + 1]], first, chunk, sums)
-
     for_each(prepare, lanes)
-    for first, chunk in features.scan(max(1, chunk_rows(features.width) >> shift) << shift):
-        for_each(partial(add, first, for_kernel(chunk)), lanes)
-    over_ranges(divide_by_degree, len(sums), features.width, offsets, sums)
+    step = max(1, chunk_rows(max(features.width, sums.shape[1] // 2)) >> shift) << shift
+    dtype = np.float32 if mapping else features.dtype
+    for first, edges, slots, rows in ahead(_wanted_rows(features, lanes, shift, step, dtype)):
+        rows = mapping.apply(rows) if mapping else for_kernel(rows)
+        for_each(lambda own: add_rows(own, first, slots, rows, sums), edges)  # noqa: B023
+    over_ranges(divide_by_degree, len(sums), sums.shape[1], offsets, sums)
 
 
 def neighbor_means(
-    graph: Graph, nodes: NodeIds, features: Features, row_of: NodeIds | None, memory: int
+    graph: Graph,
+    nodes: NodeIds,
+    features: Features,
+    row_of: NodeIds | None,
+    memory: int,
+    mapping: Mapping | None = None,
 ) -> Iterator[tuple[NodeIds, Rows]]:
     """(nodes, their means) in blocks, each valid until the next. A node without neighbors gets zeros.
 
     Node v's features are in row row_of[v], or in row v without `row_of`.
     """
-    edges = offsets_of(graph.degrees(nodes))
-    row_bytes = 4 * features.width + INDEX_BYTES
+    edges, width = offsets_of(graph.degrees(nodes)), (mapping or features).width
+    row_bytes = 4 * width + INDEX_BYTES
     passes = math.ceil((len(nodes) * row_bytes + 1.2 * EDGE_BYTES * edges[-1] + 1) / memory)
-    sums = empty_rows(-(-len(nodes) // passes), features.width)
+    sums = empty_rows(-(-len(nodes) // passes), width)
     blocks = cut_by_cost(edges, (memory - len(sums) * row_bytes) // EDGE_BYTES, len(sums))
     del edges
     for start, stop in blocks:
         offsets, sources = graph.lists(nodes[start:stop])
         if row_of is not None:
             over_ranges(renumber, len(sources), 1, row_of, sources)
-        _block_means(offsets, sources, features, sums[: stop - start])
+        _block_means(offsets, sources, features, mapping, sums[: stop - start])
         del offsets, sources
         yield nodes[start:stop], sums[: stop - start]
 
 
 def write_neighbor_means(
-    features: Features, layout: Artifact, dtype: str, draft: Draft, memory: int
+    features: Features,
+    row_of: NodeIds | None,
+    layout: Artifact,
+    dtype: str,
+    draft: Draft,
+    memory: int,
 ) -> None:
-    """Write every node's mean in the layout's order, from `features` in the input's.
-
-    Summing in the input's order makes the result the same to the bit under any layout.
-    """
-    graph, order = Graph(layout.path), np.load(layout / ORDER)
+    """Write every node's mean in the layout's order."""
+    graph = Graph(layout.path)
     nodes = np.arange(graph.nodes, dtype=np.int32)
 
     def blocks() -> Iterator[Rows]:
         with Bar("neighbor means", graph.nodes) as bar:
-            for _, means in neighbor_means(graph, nodes, features, order, memory):
+            for _, means in neighbor_means(graph, nodes, features, row_of, memory):
                 yield means
                 bar.advance(len(means))
 

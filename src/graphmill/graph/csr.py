@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from graphmill.graph.row_file import CHUNK_BYTES, RowFile
-from graphmill.runtime.arrays import Array, NodeIds, Offsets, cut_by_cost, offsets_of
-from graphmill.runtime.jit import kernel
+from graphmill.runtime.arrays import Array, NodeIds, Offsets, cut_by_cost, offsets_of, sorting
+from graphmill.runtime.jit import address_of, kernel, prefetch
 
 OFFSETS, NEIGHBORS = "offsets.npy", "neighbors.npy"
 CHUNK_EDGES = CHUNK_BYTES // 4
@@ -20,8 +20,17 @@ def copy_lists(
 ) -> None:
     """Copy list i, `lengths[i]` entries from source[starts[i]], to out[places[i]]."""
     for i in range(len(starts)):
+        prefetch(address_of(out, places[min(i + 8, len(starts) - 1)]))
+        piece, target = source[starts[i] :], out[places[i] :]
         for j in range(lengths[i]):
-            out[places[i] + j] = source[starts[i] + j]
+            target[j] = piece[j]
+
+
+@kernel
+def renumber(start: int, stop: int, numbers: NodeIds, ids: NodeIds) -> None:
+    for i in range(start, stop):
+        prefetch(address_of(numbers, ids[min(i + 32, stop - 1)]))
+        ids[i] = numbers[ids[i]]
 
 
 class Graph:
@@ -50,8 +59,8 @@ class Graph:
         lengths = self.degrees(nodes)
         offsets = offsets_of(lengths)
         out = np.empty(offsets[-1], np.int32)
-        order = np.argsort(nodes)
-        starts, lengths, places = self.offsets[nodes[order]], lengths[order], offsets[order]
+        starts, order = sorting(nodes)
+        starts, lengths, places = self.offsets[starts], lengths[order], offsets[order]
         # Lists that start in the same chunk of the file come from one read.
         cuts = [0, *(np.flatnonzero(np.diff(starts // CHUNK_EDGES)) + 1).tolist(), len(nodes)]
         groups = [slice(a, b) for a, b in pairwise(cuts) if b > a]

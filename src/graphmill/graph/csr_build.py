@@ -11,8 +11,11 @@ from graphmill.graph.csr import NEIGHBORS, OFFSETS
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter
 from graphmill.runtime.arrays import NodeIds, Offsets, cut_by_cost, cut_evenly, offsets_of
-from graphmill.runtime.jit import kernel
+from graphmill.runtime.disk import require_disk
+from graphmill.runtime.jit import address_of, kernel, prefetch
 from graphmill.runtime.threads import for_each, over_ranges, thread_count
+
+PLACED = 1 << 13
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,9 @@ class EdgeCounts:
 def count_ends(pairs: NodeIds, directed: bool, degrees: Offsets) -> None:
     """Add each (source, target) pair to its target's degree and, unless directed, its source's."""
     for i in range(len(pairs)):
+        later = min(i + 16, len(pairs) - 1)
+        prefetch(address_of(degrees, pairs[later, 0]))
+        prefetch(address_of(degrees, pairs[later, 1]))
         degrees[pairs[i, 1]] += 1
         if not directed:
             degrees[pairs[i, 0]] += 1
@@ -36,12 +42,18 @@ def count_ends(pairs: NodeIds, directed: bool, degrees: Offsets) -> None:
 @kernel
 def place_ends(pairs: NodeIds, directed: bool, first: int, ends: Offsets, out: NodeIds) -> None:
     """Append to the lists of the len(ends) nodes from `first`. ends[v] is where v's list ends so far."""
-    for i in range(len(pairs)):
-        for side in range(1 if directed else 2):
-            owner = pairs[i, 1 - side] - first
-            if 0 <= owner < len(ends):
-                out[ends[owner]] = pairs[i, side]
-                ends[owner] += 1
+    owners, others = np.empty(PLACED + 1, np.int32), np.empty(PLACED + 1, np.int32)
+    for start in range(0, len(pairs), PLACED // 2):
+        count = 0
+        for i in range(start, min(start + PLACED // 2, len(pairs))):
+            for side in range(1 if directed else 2):  # no branch: it would be a coin toss
+                owners[count], others[count] = pairs[i, 1 - side] - first, pairs[i, side]
+                count += np.uint32(owners[count]) < len(ends)
+        for i in range(count):
+            prefetch(address_of(ends, owners[min(i + 32, count - 1)]))
+            prefetch(address_of(out, ends[owners[min(i + 16, count - 1)]]))
+            out[ends[owners[i]]] = others[i]
+            ends[owners[i]] += 1
 
 
 @kernel
@@ -104,6 +116,7 @@ def build_graph(
             count_ends(chunk, directed, degrees)
             spill.append(chunk)
     pairs, loops = RowFile(scratch / "pairs.npy"), 0
+    require_disk(folder / NEIGHBORS, 4 * int(degrees.sum()) + 8 * nodes, "Building the graph")
     with RowWriter(folder / NEIGHBORS, np.int32) as writer:
         for start, stop in cut_by_cost(offsets_of(4 * degrees + 16), memory):
             offsets = offsets_of(degrees[start:stop])

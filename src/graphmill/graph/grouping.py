@@ -9,6 +9,7 @@ import numpy as np
 from graphmill.graph.direct_io import PAGE, write_at
 from graphmill.graph.row_writer import npy_header
 from graphmill.runtime.arrays import Array, Offsets, offsets_of
+from graphmill.runtime.disk import require_disk
 from graphmill.runtime.jit import kernel
 
 
@@ -30,6 +31,7 @@ def write_grouped(
     Returns where each group starts.
     """
     offsets = offsets_of(sizes)
+    require_disk(path, 4 * width * int(offsets[-1]), "Sorting the triples")
     places, descriptor = offsets[:-1].copy(), os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
     try:
         write_at(descriptor, npy_header(np.dtype(np.int32), (int(offsets[-1]), width)), 0)

@@ -4,13 +4,14 @@ import math
 import os
 import weakref
 from collections.abc import Iterator
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 
 from graphmill.graph.direct_io import PAGE, open_direct, page_buffer, read_at
 from graphmill.graph.row_copy import scatter_pieces
-from graphmill.runtime.arrays import Array, Offsets
+from graphmill.runtime.arrays import Array, Offsets, sorting
 from graphmill.runtime.jit import kernel
 from graphmill.runtime.memory import KIB, MIB
 from graphmill.runtime.threads import ahead
@@ -56,7 +57,7 @@ class RowFile:
         self._start = int(header.offset)
         self._descriptor = open_direct(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
-        self._bounce = self.buffer(self.chunk_rows)
+        self._bounces = [self.buffer(-(-self.chunk_rows // 2)) for _ in range(2)]
 
     def __len__(self) -> int:
         return int(self.shape[0])
@@ -103,24 +104,31 @@ class RowFile:
             [(at, min(at + step, len(self))) for at in range(0, len(self), step)]
         )
 
+    def _pieces(self, rows: Array) -> Iterator[tuple[slice, Array, Offsets]]:
+        """(which of the sorted `rows`, a buffer that holds them, where each starts in it)."""
+        positions = rows.astype(np.int64) * self.row_bytes + self._start
+        starts, done = np.empty(len(rows), np.int64), 0
+        reads = np.empty((len(self._bounces[0]) // PAGE, 3), np.int64)
+        for bounce in cycle(self._bounces):
+            own = starts[done:]
+            taken, count = plan_reads(positions[done:], self.row_bytes, len(bounce), own, reads)
+            for offset, length, place in reads[:count].tolist():
+                self._fill(bounce[place:], offset, length)
+            yield slice(done, done + taken), bounce, own[:taken]
+            if (done := done + taken) == len(rows):
+                return
+
     def take(self, rows: Array, out: Array, at: Array | None = None) -> None:
         """out[at] = file[rows], in one ordered pass with neighboring reads merged."""
         if not len(rows):
             return
-        at = np.arange(len(rows)) if at is None else at
         if (rows[1:] < rows[:-1]).any():
-            order = np.argsort(rows)
-            rows, at = rows[order], at[order]
+            rows, order = sorting(rows)
+            at = order if at is None else at[order]
         if rows[0] < 0 or rows[-1] >= len(self):
             raise IndexError(f"rows out of range for {self.path}")
-        positions = rows.astype(np.int64) * self.row_bytes + self._start
-        bounce, size, done = self._bounce, self.dtype.itemsize, 0
-        starts = np.empty(len(rows), np.int64)
-        reads = np.empty((len(bounce) // PAGE, 3), np.int64)
-        while done < len(rows):
-            taken, count = plan_reads(positions[done:], self.row_bytes, len(bounce), starts, reads)
-            for offset, length, place in reads[:count].tolist():
-                self._fill(bounce[place:], offset, length)
+        at, size = np.arange(len(rows)) if at is None else at, self.dtype.itemsize
+        pieces, long = self._pieces(rows), len(rows) * self.row_bytes > 2 * CHUNK_BYTES
+        for span, bounce, starts in ahead(pieces) if long else pieces:
             values, width = bounce.view(self.dtype), self.row_bytes // size
-            scatter_pieces(values, starts[:taken] // size, width, out, at[done : done + taken])
-            done += taken
+            scatter_pieces(values, starts // size, width, out, at[span])

@@ -14,6 +14,7 @@ from graphmill.graph.direct_io import PAGE, open_direct, page_buffer, round_up, 
 from graphmill.graph.row_copy import copy_rows
 from graphmill.graph.row_file import CHUNK_BYTES
 from graphmill.runtime.arrays import Array
+from graphmill.runtime.disk import require_disk
 from graphmill.store.artifacts import Draft
 
 
@@ -124,6 +125,7 @@ def write_rows(
     draft: Draft, name: str, dtype: DTypeLike, shape: tuple[int, ...], blocks: Iterable[Array]
 ) -> None:
     """Write a file of an artifact from consecutive blocks of rows."""
+    require_disk(draft / name, math.prod(shape) * np.dtype(dtype).itemsize, f"Writing {name}")
     with RowWriter(draft / name, dtype, shape[1:], shape[0]) as writer:
         for block in blocks:
             writer.append(block)

@@ -76,9 +76,7 @@ class ArrayReader:
 
     def label_writer(self) -> LabelWriter:
         remedy = "Give classes as whole numbers; a negative number or NaN means no label."
-        return LabelWriter(
-            self._source.files["y"], remedy, self._source.task or self._source.options.task
-        )
+        return LabelWriter(self._source.files["y"], remedy, self._source.known_task)
 
     def _split_rows(self, array: ArrayFile) -> Array:
         rows = array[...].reshape(-1)
@@ -109,7 +107,7 @@ class ArrayReader:
         return splits
 
     def _labels(self, values: Array) -> Labels:
-        y, task = self._arrays["y"], self._source.task or self._source.options.task
+        y, task = self._arrays["y"], self._source.known_task
         if values.ndim == 2 and (values.shape[1] > 1 or task == "multilabel"):
             if (
                 task not in (None, "multilabel")
@@ -155,7 +153,7 @@ class ArrayReader:
                 "in_place": True,
             }
             return
-        with FeatureWriter(features, x.width) as writer:
+        with FeatureWriter(features, self.nodes, x.width) as writer:
             for rows in x.rows(encoder):
                 writer.append(rows)
 

@@ -87,7 +87,9 @@ class _Build:
             raise InputError(
                 f"{origin} has no features, and there are no edges to derive them from. Add either."
             )
-        with FeatureWriter(self.drafts["features"], width_of([STRUCTURE])) as writer:
+        with FeatureWriter(
+            self.drafts["features"], ids.facts["nodes"], width_of([STRUCTURE])
+        ) as writer:
             for rows in structure_rows(
                 edges.path, all_names(ids.path, ids.facts), self.scratch, memory
             ):

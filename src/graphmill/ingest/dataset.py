@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 VERSION = 1
 NODE_BYTES = 48
 """The most that any preparing stage holds for each node."""
+AVERAGING_BYTES, SAMPLING_BYTES = 24, 28
+"""What those stages hold for each node beside their block, or their neighbor lists."""
 STREAM_BYTES = 96 * MIB
 """The buffers of a stage's readers and writers."""
 LEAST_BLOCK = 32 * MIB
@@ -38,9 +40,9 @@ class Shape:
         """To ingest it, and to stream over it afterwards."""
         return NODE_BYTES * self.nodes + STREAM_BYTES + max(LEAST_BLOCK, self.buffer_bytes)
 
-    def block_bytes(self, budget: Budget) -> int:
+    def block_bytes(self, budget: Budget, node_bytes: int = NODE_BYTES) -> int:
         """What a streaming stage may spend on its block of results."""
-        return max(LEAST_BLOCK, budget.working - NODE_BYTES * self.nodes - STREAM_BYTES)
+        return max(LEAST_BLOCK, budget.working - node_bytes * self.nodes - STREAM_BYTES)
 
     def describe(self) -> str:
         return f"{self.nodes:,} nodes with {self.width:,} features"

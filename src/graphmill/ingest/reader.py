@@ -12,6 +12,7 @@ from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.labels import LabelWriter
 from graphmill.ingest.splits import Splitter
 from graphmill.runtime.arrays import Array, NodeIds
+from graphmill.runtime.disk import require_disk
 from graphmill.runtime.errors import InputError
 from graphmill.store.artifacts import Draft, Facts
 
@@ -46,7 +47,8 @@ class Reader(Protocol):
 
 
 class FeatureWriter(RowWriter):
-    def __init__(self, draft: Draft, width: int) -> None:
+    def __init__(self, draft: Draft, nodes: int, width: int) -> None:
+        require_disk(draft / FEATURES, 4 * nodes * width, "Reading the features")
         super().__init__(draft / FEATURES, np.float32, (width,))
         self._facts = draft.facts
         self._facts |= {"nodes": 0, "width": width, "largest": 0.0}

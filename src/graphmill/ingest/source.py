@@ -100,6 +100,10 @@ class NodeSource:
     task: str | None = None
     """That model's."""
 
+    @property
+    def known_task(self) -> str | None:
+        return self.task or self.options.task
+
 
 def is_parquet(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() == ".parquet"

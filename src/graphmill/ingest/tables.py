@@ -42,7 +42,7 @@ class TableReader:
             MatrixFeatures(open_matrix(source.files["x"])) if "x" in source.files else None
         )
         self._index: NameIndex | None = None
-        self._totals, self._task = False, source.task or options.task
+        self._totals, self._task = False, source.known_task
         if (sample := next(self._batches(table.columns, SAMPLE_ROWS), (0, None))[1]) is None:
             raise InputError(f"{table.path} has no rows. It needs one for each node.")
         self._features = TableFeatures(table, roles, sample, source, self._matrix)
@@ -106,7 +106,7 @@ class TableReader:
         )
         with (
             Bar("read nodes", self.nodes) as bar,
-            FeatureWriter(features, width_of(guess)) as writer,
+            FeatureWriter(features, self.nodes, width_of(guess)) as writer,
         ):
             for first, frame in self._batches(
                 [*filter(None, (roles.split, roles.time)), *own.columns]
@@ -130,7 +130,7 @@ class TableReader:
         if self.encoders != [STRUCTURE] and not (writing and self.encoders == guess):
             with (
                 Bar("encode features", self.nodes) as bar,
-                FeatureWriter(features, width_of(self.encoders)) as writer,
+                FeatureWriter(features, self.nodes, width_of(self.encoders)) as writer,
             ):
                 for rows in bar.counting(own.rows(self._batches)):
                     writer.append(rows)

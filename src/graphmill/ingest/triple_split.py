@@ -17,7 +17,7 @@ from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.source import SPLITS
 from graphmill.ingest.triple_dataset import PARTS
 from graphmill.runtime.arrays import Array, NodeIds, cut_by_cost, offsets_of
-from graphmill.runtime.jit import inline, kernel, mix
+from graphmill.runtime.jit import address_of, inline, kernel, mix, prefetch
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Draft
 
@@ -36,6 +36,9 @@ def hash_triples(triples: NodeIds, entities: Array, relations: Array) -> Array:
     """From the hash of each entity's name, and each relation's."""
     out = np.empty(len(triples), np.uint64)
     for i in range(len(triples)):
+        later = triples[min(i + 16, len(triples) - 1)]
+        prefetch(address_of(entities, later[0]))
+        prefetch(address_of(entities, later[2]))
         out[i] = _hash_of(
             entities[triples[i, 0]], relations[triples[i, 1]], entities[triples[i, 2]]
         )
@@ -86,6 +89,8 @@ def drop_repeats(
             out[count, 3] = tag
             count, leaks[tag & 3] = count + 1, leaks[tag & 3] + leaked
     for j in range(count):
+        prefetch(address_of(uses, out[min(j + 16, count - 1), 0]))
+        prefetch(address_of(uses, out[min(j + 16, count - 1), 2]))
         if out[j, 3] & 3 == 0:
             uses[out[j, 0]] += 1
             uses[out[j, 2]] += 1

@@ -95,10 +95,15 @@ class Plan:
     eval_triples: int
 
     @property
+    def row_bytes(self) -> int:
+        """An entity's weights, with the optimizer's state."""
+        width, adam = self.layout.width, self.learning.optimizer == "adam"
+        return 4 * (3 * width if adam else width + self.layout.workers)
+
+    @property
     def training_bytes(self) -> int:
         layout, learning = self.layout, self.learning
         padded = layout.workers * -(-layout.width // (64 * layout.workers)) * 64
-        row = 3 * layout.width if learning.optimizer == "adam" else layout.width + layout.workers
         rows = learning.resident_partitions * layout.slot_rows + 2 * layout.relations
         groups = -(-learning.batch_size // learning.group_size)
         negatives = learning.negative_rows(layout)
@@ -106,7 +111,7 @@ class Plan:
         group = (4 * learning.group_size + 2 * negatives) * (padded + 16 * layout.workers)
         scores = negatives * (64 if layout.workers == 1 else 2 * learning.group_size + 64)
         batch = groups * (group + layout.workers * scores * (learning.loss == "softmax"))
-        return 4 * (rows * row + batch) + layout.workers * 52 * WINDOW + RANKING_BYTES
+        return rows * self.row_bytes + 4 * batch + layout.workers * 52 * WINDOW + RANKING_BYTES
 
 
 def _learning(config: KgeConfig, size: int, entities: int, train: int) -> Learning:

@@ -11,6 +11,7 @@ from graphmill.kge.inheritance import Inheritance
 from graphmill.kge.plan import RANKING_BYTES, Plan
 from graphmill.kge.shard import Shard
 from graphmill.kge.tables import Tables, state_files, weight_files
+from graphmill.runtime.disk import require_disk
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.training.loop import Epoch, fit, history
@@ -32,6 +33,9 @@ def train(
     inherited = parent and Inheritance(parent.path, index.path)
 
     def run_epochs(done: list[Epoch], bar: Bar) -> Generator[Epoch]:
+        # Each epoch writes the tables beside the last one's.
+        copies = 1 if done else min(2, learning.epochs)
+        require_disk(work, copies * plan.row_bytes * layout.entities, "Training")
         with start_workers(
             layout.workers, place, Shard, buckets.path, layout, learning, inherited
         ) as workers:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from graphmill.graph.csr import Graph
 from graphmill.graph.features import Features, chunk_rows
 from graphmill.graph.layout import ORDER, reordered
-from graphmill.ingest.dataset import Dataset, Shape, ingest
+from graphmill.ingest.dataset import AVERAGING_BYTES, Dataset, Shape, ingest
 from graphmill.ingest.source import NodeSource
 from graphmill.models.joined_features import join_stage, with_features
 from graphmill.models.prepared_rows import encode_like, first_layer_rows
@@ -69,7 +69,7 @@ class Scoring:
 
     @property
     def _memory(self) -> int:
-        return Shape(self.graph["ids"]["nodes"], 0).block_bytes(self.budget)
+        return Shape(self.graph["ids"]["nodes"], 0).block_bytes(self.budget, AVERAGING_BYTES)
 
     def positions(self, rows: NodeIds) -> NodeIds:
         """The graph's numbers for some input rows."""
@@ -108,8 +108,12 @@ class Scoring:
         outputs = self._outputs(None, embeddings)
         if "layout" not in self.graph:
             return _in_chunks(chunk for _, chunk in outputs.scan())
+        return _in_chunks(self._in_file_order(outputs))
+
+    def _in_file_order(self, outputs: Features) -> Iterator[Rows]:
         order = inverse(np.load(self.graph["layout"] / ORDER))
-        return _in_chunks(reordered(outputs, order, "float32", self._memory, "write"))
+        with self.store.scratch() as scratch:
+            yield from reordered(outputs, order, "float32", self._memory, scratch, "write")
 
     def embeddings(self) -> Iterator[Columns]:
         return with_ids(self.graph["ids"], map(embedding_columns, self._for_all(True)))

@@ -4,11 +4,12 @@ A triple is known by the hash of its three names.
 """
 
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
 
+from graphmill.graph.grouping import write_grouped
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.name_index import hash_names
@@ -17,11 +18,13 @@ from graphmill.ingest.triple_dataset import ENTITIES, INHERITED, PARTS, RELATION
 from graphmill.ingest.triple_split import hash_triples
 from graphmill.kge.inheritance import PARENT_NUMBERS
 from graphmill.runtime.arrays import Array, NodeIds
+from graphmill.runtime.jit import kernel
 from graphmill.runtime.memory import MIB, Budget
 from graphmill.store.artifacts import Artifact, Draft
 
 PILE = 1 << 22
 """Hashes compared at once."""
+SIEVE = 1 << 22
 NAME_BYTES = 20
 """For each entity of each side, while they are matched."""
 
@@ -31,6 +34,18 @@ def _places(ascending: Array, wanted: Array) -> Array:
     order, places = np.argsort(wanted), np.empty(len(wanted), np.int64)
     places[order] = np.searchsorted(ascending, wanted[order]).clip(max=len(ascending) - 1)
     return np.where(ascending[places] == wanted, places, -1) if len(ascending) else places
+
+
+@kernel
+def _lacking(before: Array, now: Array) -> Array:
+    """Those of `before` that are not in `now`. Both ascend."""
+    out, count, j = np.empty_like(before), 0, 0
+    for each in before:
+        while j < len(now) and now[j] < each:
+            j += 1
+        if j == len(now) or now[j] != each:
+            out[count], count = each, count + 1
+    return out[:count]
 
 
 class History:
@@ -53,8 +68,11 @@ class History:
             yield from (rows.copy() for _, rows in RowFile(inherited).scan())
 
     def has_trained(self, hashes: Array) -> Array:
-        ascending = np.sort(hashes)
-        found = (chunk[_places(ascending, chunk) >= 0] for chunk in self.trained())
+        """A sieve of their lowest bits leaves few of the training triples to be looked up."""
+        ascending, sieve = np.sort(hashes), np.zeros(SIEVE, bool)
+        sieve[hashes % SIEVE] = True
+        likely = (chunk[sieve[(chunk % SIEVE).view(np.int64)]] for chunk in self.trained())
+        found = (chunk[_places(ascending, chunk) >= 0] for chunk in likely)
         return np.isin(hashes, np.concatenate(list(found)))
 
     def numbers_in(self, other: "History") -> tuple[NodeIds, NodeIds]:
@@ -68,19 +86,34 @@ class History:
         return found[0], found[1]
 
 
+def _piles(history: History, count: int, path: Path) -> Iterator[Array]:
+    """What it was trained on, in `count` sorted piles by the hashes' remainders."""
+    sizes, plain = np.zeros(count, np.int64), path.with_suffix(".plain")
+
+    def piles_of(hashes: Array) -> Array:
+        return (hashes % np.uint64(count)).view(np.int64)  # type: ignore[no-any-return]
+
+    with RowWriter(plain, np.uint64) as writer:
+        for hashes in history.trained():
+            writer.append(hashes)
+            sizes += np.bincount(piles_of(hashes), minlength=count)
+    chunks = (
+        (each.view(np.int32).reshape(-1, 2), piles_of(each)) for _, each in RowFile(plain).scan()
+    )
+    offsets, file = write_grouped(path, 2, sizes, chunks).tolist(), RowFile(path)
+    plain.unlink()
+    path.unlink()
+    for span in pairwise(offsets):
+        (pile := file.read(*span).reshape(-1).view(np.uint64)).sort()
+        yield pile
+
+
 def _write_retired(path: Path, old: History, new: History, triples: int) -> None:
-    """What `old` was trained on and `new` is not, a pile of hashes at a time."""
-    piles = np.uint64(-(-triples // (2 * PILE)))
-
-    def pile_of(history: History, number: int) -> Array:
-        return np.sort(np.concatenate([each[each % piles == number] for each in history.trained()]))
-
+    """What `old` was trained on and `new` is not."""
+    piles = (_piles(each, -(-triples // PILE), path.with_name("piles.npy")) for each in (old, new))
     with RowWriter(path, np.uint64) as writer:
-        for number in range(piles):
-            before, now = pile_of(old, number), pile_of(new, number)
-            for at in range(0, len(before), PILE // 4):
-                some = before[at : at + PILE // 4]
-                writer.append(some[_places(now, some) < 0])
+        for before, now in zip(*piles, strict=True):
+            writer.append(_lacking(before, now))
 
 
 def write_aligned_index(index: Artifact, parent: Artifact, budget: Budget, draft: Draft) -> None:

@@ -7,7 +7,14 @@ import numpy as np
 
 from graphmill.graph.features import Features
 from graphmill.quantize.codebooks import Encoder, blocks_of, fit_to_sample, sample_rows
-from graphmill.quantize.config import BLOCK_SIZE, CENTROIDS, CHUNK_ROWS, QuantizeConfig, Scheme
+from graphmill.quantize.config import (
+    BLOCK_SIZE,
+    CENTROIDS,
+    CHUNK_ROWS,
+    REPAIRS,
+    QuantizeConfig,
+    Scheme,
+)
 from graphmill.runtime.arrays import Rows
 from graphmill.runtime.errors import InputError
 
@@ -39,7 +46,7 @@ def _scheme(
         chunk_rows=config.batch_size or CHUNK_ROWS,
         reduced=sparse if config.reduced is None else config.reduced,
         rounds=config.rounds,
-        repairs=config.repairs,
+        repairs=REPAIRS,
         seed=config.seed,
     )
     chosen_here = not (config.codebook or config.batch_size)

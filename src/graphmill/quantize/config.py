@@ -16,6 +16,8 @@ from graphmill.runtime.settings import (
 )
 
 BLOCK_SIZE, CENTROIDS, CHUNK_ROWS = 8, 256, 1024
+REPAIRS = 10
+"""The most empty clusters restarted in a round. The rest are dropped."""
 RANGE_BYTES = 256 * MIB
 """Of features for each task. It depends on neither workers nor memory, so that ranges stay cached."""
 SAMPLE_BYTES = 64 * MIB
@@ -49,9 +51,6 @@ class QuantizeConfig:
         "Keep all-zero blocks exact, as centroid 0. Default: if a tenth of the blocks are zero.",
     )
     rounds: int = setting(10, "The most rounds of k-means.", at_least(1))
-    repairs: int = setting(
-        10, "The most empty clusters restarted in a round; the rest are dropped.", at_least(0)
-    )
     seed: int = setting(0, "Seed of the sample and of the first centroids.", SEED)
 
     def __post_init__(self) -> None:

@@ -55,12 +55,6 @@ class SageConfig:
         "L2 penalty. Default: 1 / training nodes up to 0.01, times features / 1,000 (from 1 to 4).",
         at_least(0),
     )
-    own_decay: float | None = setting(
-        None,
-        "The penalty on the weights for a node's own row, as a multiple of that for its neighbors'. "
-        "Default: 1, or 5 with few labels.",
-        at_least(0),
-    )
     label_smoothing: float | None = setting(
         None,
         "Share of each label spread over all classes. "

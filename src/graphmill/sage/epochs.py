@@ -1,6 +1,7 @@
 """The batches of each epoch, and of validation."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from graphmill.graph.layout import ORDER
 from graphmill.runtime.arrays import NodeIds, inverse
 from graphmill.sage.batch import Batch
 from graphmill.sage.history import HistorySchedule
-from graphmill.sage.neighbor_cache import NeighborLists
+from graphmill.sage.neighbor_cache import NeighborLists, list_bytes
 from graphmill.sage.prepared import SamplerInputs
 from graphmill.sage.sampler import Sampler
 from graphmill.sage.seeds import cut_batches, partition_order, random_order
@@ -18,12 +19,14 @@ from graphmill.sage.seeds import cut_batches, partition_order, random_order
 TRAIN_STREAM, VALID_STREAM, PROFILE_STREAM, DROPOUT_STREAM = range(4)
 LEAST_VALIDATION = 20_000
 """Each epoch validates on all validation nodes up to this many, or a quarter as many as train."""
+PICK_BYTES = 80
+"""A sampled edge of a window, while it is sorted and read from disk."""
 
 
 class EpochSampler:
-    def __init__(self, inputs: SamplerInputs, cache_bytes: int | None = None) -> None:
-        """Loads the whole neighbor cache, or `cache_bytes` of it."""
-        cache_bytes = inputs.neighbor_cache["bytes"] if cache_bytes is None else cache_bytes
+    def __init__(self, inputs: SamplerInputs, room: int | None = None) -> None:
+        """Spends `room` on neighbor lists and a window of batches, or what the cache was made for."""
+        room = inputs.neighbor_cache["bytes"] if room is None else room
         self.sampling, self._parts_per_group = inputs.sampling, inputs.partition["parts_per_group"]
         order = np.load(inputs.layout / ORDER)
         position, part = inverse(order), np.load(inputs.partition / PART)
@@ -31,18 +34,24 @@ class EpochSampler:
         self._nodes = {name: position[each] for name, each in rows.items()}
         self._parts = {name: part[each] for name, each in rows.items()}
         del position, part
-        self.lists = NeighborLists(
-            Graph(inputs.layout.path), inputs.neighbor_cache.path, cache_bytes
+        graph = Graph(inputs.layout.path)
+        capacity = list_bytes(graph.entries, room)
+        self.lists = NeighborLists(graph, inputs.neighbor_cache.path, capacity)
+        picks = self.sampling.most_edges(graph.nodes) + 1
+        self._window = (
+            1 if -1 in self.sampling.fanouts else (room - capacity) // (PICK_BYTES * picks) or 1
         )
         self._sampler = Sampler(self.lists, order, self.sampling)
 
     def _batches(
         self, name: str, order: NodeIds, stream: tuple[int, ...], history: HistorySchedule | None
     ) -> Iterator[Batch]:
-        for step, examples in enumerate(cut_batches(order, self.sampling.batch_size)):
-            yield self._sampler.sample(
-                examples, self._nodes[name][examples], (*stream, step), history
-            )
+        seeds = (
+            (examples, self._nodes[name][examples], (*stream, step))
+            for step, examples in enumerate(cut_batches(order, self.sampling.batch_size))
+        )
+        while window := list(islice(seeds, self._window)):
+            yield from self._sampler.sample_all(window, history)
 
     def epoch(self, epoch: int, members: NodeIds, purpose: int = TRAIN_STREAM) -> Iterator[Batch]:
         """`members` are the nodes that have a slot in the embedding cache."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphmill.graph.features import Features, ResidentFeatures, empty_rows, gather_mean
 from graphmill.graph.row_copy import copy_rows
-from graphmill.runtime.arrays import NO_NODES, Array, NodeIds, cut_by_cost, inverse
+from graphmill.runtime.arrays import NO_NODES, Array, NodeIds, cut_by_cost, inverse, sorting
 from graphmill.runtime.jit import for_kernel
 from graphmill.sage.batch import Batch, Inputs
 from graphmill.sage.plan import SLAB_BYTES
@@ -56,7 +56,7 @@ class MeansGatherer:
     def gather(self, batch: Batch, fetch: Fetch) -> tuple[Inputs, int]:
         slots, slab = self.cache.slot_of[batch.nodes], next(self._slabs)
         misses = np.flatnonzero(slots < 0)
-        misses = misses[np.argsort(batch.nodes[misses])]
+        misses = misses[sorting(batch.nodes[misses])[1]]
         slots[misses] = np.arange(slab, slab + len(misses))
         fetch(batch.nodes[misses], self.cache.rows[slab:])
         return Inputs(self.cache.rows, slots), len(slots) - len(misses)

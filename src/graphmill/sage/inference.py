@@ -1,19 +1,23 @@
 """Exact inference: one layer at a time, over all neighbors, with each layer's output on disk."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import safetensors.torch
 import torch
+from torch import Tensor
 
-from graphmill.graph.aggregate import neighbor_means
+from graphmill.graph.aggregate import Mapping, neighbor_means
 from graphmill.graph.csr import Graph
 from graphmill.graph.features import DiskFeatures, Features, as_float32, chunk_rows, empty_rows
+from graphmill.graph.row_file import CHUNK_BYTES
 from graphmill.graph.row_writer import RowWriter
-from graphmill.runtime.arrays import Array, NodeIds, Offsets, inverse
+from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, inverse
 from graphmill.runtime.devices import Gpu
+from graphmill.runtime.disk import require_disk
 from graphmill.runtime.gpu import device_of, using
 from graphmill.runtime.jit import kernel
 from graphmill.runtime.progress import Bar
@@ -45,17 +49,54 @@ def _needed(graph: Graph, targets: NodeIds | None, layers: int) -> list[Array]:
     return masks
 
 
-def _tiles(source: Features, rows: NodeIds) -> Iterator[tuple[slice, torch.Tensor]]:
-    """source[rows] a tile at a time, read one ahead."""
-    step = chunk_rows(source.width)
+def _members(mask: Array) -> NodeIds:
+    return np.flatnonzero(mask).astype(np.int32)
+
+
+def _tiles(source: Features, rows: NodeIds, width: int) -> Iterator[tuple[slice, Rows]]:
+    """source[rows] a tile at a time, read one ahead. `width` is that of the tiles made from them."""
+    step = chunk_rows(max(width, source.width))
     buffers = [empty_rows(min(step, len(rows)), source.width) for _ in range(2)]
 
-    def read(at: int) -> tuple[slice, torch.Tensor]:
+    def read(at: int) -> tuple[slice, Rows]:
         wanted, buffer = rows[at : at + step], buffers[at // step % 2]
         source.take(wanted, buffer)
-        return slice(at, at + len(wanted)), torch.from_numpy(buffer[: len(wanted)])
+        return slice(at, at + len(wanted)), buffer[: len(wanted)]
 
     return ahead(map(read, range(0, len(rows), step)))
+
+
+def _tensor(rows: Rows, like: Tensor) -> Tensor:
+    return torch.from_numpy(rows).to(like)
+
+
+class _Product:
+    """rows @ matrix + bias, in a buffer that serves every call, since fresh memory costs as much again."""
+
+    def __init__(self, matrix: Tensor, bias: Tensor | None = None) -> None:
+        self._width, self._matrix = matrix.shape[1], matrix
+        self._bias = matrix.new_zeros(self._width) if bias is None else bias
+        self._out = matrix.new_empty(0, self._width)
+
+    def __call__(self, rows: Rows | Tensor) -> Tensor:
+        if len(rows) > len(self._out):
+            self._out = self._matrix.new_empty(len(rows), self._width)
+        left = torch.as_tensor(rows).to(self._matrix)
+        return torch.addmm(self._bias, left, self._matrix, out=self._out[: len(rows)])
+
+
+@dataclass(frozen=True)
+class _Input:
+    """What a layer reads. Node v is in row row_of[v], or in row v."""
+
+    own: Features
+    averaged: Features
+    row_of: NodeIds | None = None
+    mapping: Mapping | None = None
+    """The layer before, if it is computed again as each row is wanted."""
+    own_done: bool = False
+    averaged_done: bool = False
+    """Whether those rows have been through the layer's weights, with which a mean commutes."""
 
 
 @dataclass(frozen=True)
@@ -69,66 +110,97 @@ class Inference:
     gpu: Gpu | None = None
     """For the products. The means follow the disk, and stay on the CPU."""
 
-    def _write(self, name: str, width: int, tiles: Iterable[torch.Tensor]) -> DiskFeatures:
-        path = self.scratch / f"{name}.npy"
-        with RowWriter(path, np.float32, (width,)) as writer:
+    def _write(
+        self, tiles: Iterable[Tensor], count: int, width: int, *products: Callable[[Tensor], Tensor]
+    ) -> list[Features]:
+        """A file for each of `products` of the tiles, which have `count` rows."""
+        require_disk(self.scratch, 4 * count * width * len(products), "Inference")
+        paths = [self.scratch / f"layer-{i}.npy" for i in range(len(products))]
+        with ExitStack() as stack:
+            size = CHUNK_BYTES // len(paths)
+            writers = [
+                stack.enter_context(RowWriter(path, np.float32, (width,), None, size))
+                for path in paths
+            ]
             for tile in tiles:
-                writer.append(tile.cpu().numpy())
-        features = DiskFeatures(path)
-        path.unlink()  # its space is freed once the next layer has read it
-        return features
+                for writer, product in zip(writers, products, strict=True):
+                    writer.append(product(tile).cpu().numpy())
+        files: list[Features] = [DiskFeatures(path) for path in paths]
+        for path in paths:
+            path.unlink()  # its space is freed once the next layer has read it
+        return files
 
     def _layer(
-        self,
-        source: Features,
-        row_of: NodeIds | None,
-        nodes: NodeIds,
-        weight: torch.Tensor,
-        bias: torch.Tensor,
-    ) -> Iterator[torch.Tensor]:
+        self, source: _Input, nodes: NodeIds, weight: Tensor, bias: Tensor
+    ) -> Iterator[Tensor]:
         """One layer's output for sorted `nodes`, before the ReLU."""
-        if source.width == weight.shape[1]:  # the means are there already
-            yield from (
-                torch.mm(tile.to(weight), weight.T).add_(bias) for _, tile in _tiles(source, nodes)
-            )
-            return
         own_weight, neighbor_weight = weight.T.chunk(2)
-        # The mean commutes with the product, so it is taken on the narrower side.
-        narrows, averaged = len(weight) < source.width, source
+        row_of, mapping, product = source.row_of, source.mapping, _Product(own_weight, bias)
+        blocks = neighbor_means(self.graph, nodes, source.averaged, row_of, self.memory, mapping)
+        for block, means in blocks:
+            rows = block if row_of is None else row_of[block]
+            for span, own in _tiles(source.own, rows, max(len(bias), means.shape[1])):
+                own = mapping.apply(own) if mapping else own
+                out = _tensor(own, bias) if source.own_done else product(own)
+                mean = _tensor(means[span], bias)
+                yield out.add_(mean) if source.averaged_done else out.addmm_(mean, neighbor_weight)
+
+    def _first_layer(self, nodes: NodeIds, weight: Tensor, bias: Tensor) -> Iterator[Tensor]:
+        rows, source = self.rows, _Input(self.rows, self.rows)
+        if rows.width == weight.shape[1]:  # the means are there already
+            product = _Product(weight.T, bias)
+            return (product(tile) for _, tile in _tiles(rows, nodes, len(bias)))
+        if len(bias) < rows.width:
+            chunks = (torch.from_numpy(as_float32(chunk)) for _, chunk in rows.scan())
+            (averaged,) = self._write(chunks, len(rows), len(bias), _Product(weight.T.chunk(2)[1]))
+            source = _Input(rows, averaged, averaged_done=True)
+        return self._layer(source, nodes, weight, bias)
+
+    def _stored(self, tiles: Iterator[Tensor], mask: Array, weight: Tensor, bias: Tensor) -> _Input:
+        """The `tiles` of the nodes in `mask`, in the narrowest form that serves the layer with `weight`."""
+        own_weight, neighbor_weight = weight.T.chunk(2)
+        narrows, count = 2 * len(bias) <= len(own_weight), int(mask.sum())
         if narrows:
-            products = (
-                torch.from_numpy(as_float32(chunk)).to(weight) @ neighbor_weight
-                for _, chunk in source.scan()
-            )
-            averaged = self._write("projected", len(weight), products)
-        for block, means in neighbor_means(self.graph, nodes, averaged, row_of, self.memory):
-            for span, own in _tiles(source, block if row_of is None else row_of[block]):
-                out = torch.mm(own.to(weight), own_weight).add_(bias)
-                mean = torch.from_numpy(means[span]).to(weight)
-                yield out.add_(mean) if narrows else out.addmm_(mean, neighbor_weight)
+            products = _Product(own_weight, bias), _Product(neighbor_weight)
+            files = self._write(tiles, count, len(bias), *products)
+        else:
+            files = self._write(tiles, count, len(own_weight), torch.asarray)
+        row_of = None if mask.all() else inverse(_members(mask), len(mask))
+        return _Input(files[0], files[-1], row_of, None, narrows, narrows)
+
+    def _recomputed(self, layers: list[tuple[Tensor, Tensor]]) -> _Input | None:
+        """The first layer as a mapping, if it needs no neighbors and storing it would more than double it."""
+        (weight, bias), rows = layers[0], self.rows
+        stored = 4 * min(len(bias), 2 * len(layers[1][1]))
+        if rows.width != weight.shape[1] or stored <= 2 * rows.dtype.itemsize * rows.width:
+            return None
+        product = _Product(weight.T, bias)
+        mapping = Mapping(len(bias), lambda tile: product(tile).relu_().cpu().numpy())
+        return _Input(rows, rows, None, mapping)
 
     def run(self, targets: NodeIds | None = None, embeddings: bool = False) -> Features:
         """The logits of sorted `targets`, or of all nodes. Or the `embeddings` that the last layer reads."""
         saved = safetensors.torch.load(self.weights.read_bytes())
         layers = layers_of({name: each.to(device_of(self.gpu)) for name, each in saved.items()})
         count = max(1, len(layers) - embeddings)
-        masks = _needed(self.graph, targets, count)
-        source, row_of = self.rows, None
+        source = self._recomputed(layers) if count > 1 else None
+        first = int(source is not None)
+        masks = _needed(self.graph, targets, count - first)
         with (
             using(self.gpu, exact=True),
             Bar("infer", sum(int(mask.sum()) for mask in masks)) as bar,
         ):
 
-            def finished(tiles: Iterator[torch.Tensor], last: bool) -> Iterator[torch.Tensor]:
+            def finished(tiles: Iterator[Tensor], last: bool) -> Iterator[Tensor]:
                 for tile in tiles:
                     yield tile if last else tile.relu_()
                     bar.advance(len(tile))
 
-            for layer, mask in enumerate(masks):
-                nodes, (weight, bias) = np.flatnonzero(mask).astype(np.int32), layers[layer]
-                tiles = self._layer(source, row_of, nodes, weight, bias)
-                source = self._write(
-                    f"layer-{layer}", len(bias), finished(tiles, layer == len(layers) - 1)
-                )
-                row_of = None if len(nodes) == len(mask) else inverse(nodes, len(mask))
-        return source
+            for layer, mask in enumerate(masks, first):
+                rest = _members(mask), *layers[layer]
+                tiles = self._layer(source, *rest) if source else self._first_layer(*rest)
+                tiles = finished(tiles, layer == len(layers) - 1)
+                if layer + 1 < count:
+                    source = self._stored(tiles, mask, *layers[layer + 1])
+            shape = int(masks[-1].sum()), len(layers[count - 1][1])
+            return self._write(tiles, *shape, torch.asarray)[0]

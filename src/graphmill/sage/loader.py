@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from graphmill.graph.features import Features
+from graphmill.graph.packing import packing_pays, write_pack
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.threads import ahead
 from graphmill.sage.batch import Batch, Inputs
 from graphmill.sage.gather import Gatherer
-from graphmill.sage.packing import packing_pays, write_pack
 from graphmill.sage.traces import Trace
 
 T = TypeVar("T")
@@ -88,9 +88,9 @@ class Loader:
                 return
             limit = self._pack_rows
             if packing_pays(self._features, requests):
-                yield Window(
-                    window, write_pack(self._features, requests, path, self._proceed), requests
-                )
+                dtype = self._features.dtype
+                pack = write_pack(self._features, requests, path, dtype, self._proceed)
+                yield Window(window, pack, requests)
             else:
                 yield Window(window)
 

@@ -1,6 +1,8 @@
 """Neighbor lists for the sampler: the most wanted ones in memory, the rest on disk."""
 
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,12 +11,20 @@ from graphmill.graph.fennel import PART
 from graphmill.graph.layout import ORDER
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_rows
-from graphmill.runtime.arrays import NodeIds, Offsets, offsets_of
-from graphmill.runtime.jit import kernel
+from graphmill.runtime.arrays import NodeIds, Offsets, offsets_of, sorting
+from graphmill.runtime.jit import address_of, kernel, prefetch
 from graphmill.store.artifacts import Artifact, Draft
 
 MEMBERS = "members.npy"
 MEMBER_BYTES = 12
+
+
+class Picks(NamedTuple):
+    """Node i wants the entries at picks[offsets[i]:offsets[i + 1]] of its own list."""
+
+    nodes: NodeIds
+    offsets: Offsets
+    picks: NodeIds
 
 
 @kernel
@@ -27,19 +37,50 @@ def count_crossings(
             out[first + i] += part[neighbors[edge]] != part[first + i]
 
 
-def write_neighbor_cache(
-    partition: Artifact, layout: Artifact, capacity: int, draft: Draft
-) -> None:
-    """Pack the lists that other parts' batches ask for most. A graph that fits whole is not copied."""
+@kernel
+def pick_cached(
+    cache_starts: Offsets,
+    disk_starts: Offsets,
+    offsets: Offsets,
+    picks: NodeIds,
+    cached: NodeIds,
+    first: int,
+    out: NodeIds,
+    on_disk: Offsets,
+    places: Offsets,
+) -> int:
+    """Fill `out` from `first` with the picks that are cached. Lists the rest, and returns how many."""
+    missed = 0
+    for i in range(len(cache_starts)):
+        prefetch(address_of(cached, cache_starts[min(i + 8, len(cache_starts) - 1)]))
+        for edge in range(offsets[i], offsets[i + 1]):
+            if cache_starts[i] + picks[edge] < len(cached):
+                out[first + edge] = cached[cache_starts[i] + picks[edge]]
+            else:
+                on_disk[missed], places[missed] = disk_starts[i] + picks[edge], first + edge
+                missed += 1
+    return missed
+
+
+def list_bytes(entries: int, room: int) -> int:
+    """The lists' share of a sampler's `room`. Unless they all fit, the rest is for a window of batches."""
+    return room if room >= 4 * entries else room // 2
+
+
+def write_neighbor_cache(partition: Artifact, layout: Artifact, room: int, draft: Draft) -> None:
+    """Pack the lists that other parts' batches ask for most.
+
+    If a quarter of the graph fits, its start is cached instead, which needs no copy and shortens each pass.
+    """
     graph = Graph(layout.path)
-    draft.facts["bytes"] = min(capacity, 4 * graph.entries)
-    if capacity == 0 or capacity >= 4 * graph.entries:
+    draft.facts["bytes"], capacity = min(room, 4 * graph.entries), list_bytes(graph.entries, room)
+    if capacity == 0 or capacity >= graph.entries:
         return
     part = np.load(partition / PART)[np.load(layout / ORDER)]
     crossings = np.zeros(graph.nodes, np.int32)
     for run in graph.scan():
         count_crossings(*run, part, crossings)
-    ranked = np.argsort(-crossings, kind="stable").astype(np.int32)
+    ranked = sorting(crossings.max() - crossings)[1].astype(np.int32)
     sizes = 4 * graph.degrees(ranked) + MEMBER_BYTES
     sizes[sizes > capacity] = 0  # so that one hub does not keep all others out
     members = np.sort(ranked[(np.cumsum(sizes) <= capacity) & (sizes > MEMBER_BYTES)])
@@ -74,17 +115,17 @@ class NeighborLists:
         found[found] = self._members[slots[found]] == nodes[found]
         return np.where(found, self._starts[slots], len(self._cached))
 
-    def entries(self, nodes: NodeIds, counts: Offsets, picks: NodeIds) -> NodeIds:
-        """The neighbors at `picks`, where each node in turn has `counts` places in its own list."""
-        places = np.repeat(self._cache_starts(nodes), counts) + picks
-        missed = np.flatnonzero(places >= len(self._cached))
-        self.requests += len(picks)
-        self.hits += len(picks) - len(missed)
-        if len(missed) == len(picks):
-            out = np.empty(len(picks), np.int32)
-        else:
-            out = self._cached.take(places, mode="clip")
-        if len(missed):
-            on_disk = np.repeat(self.graph.offsets[nodes], counts) + picks
-            self.graph.neighbors.take(on_disk[missed], out, missed)
-        return out
+    def entries(self, requests: list[Picks]) -> list[NodeIds]:
+        """The neighbors that each request picks. Those that are not cached come from one ordered pass."""
+        ends = offsets_of(np.array([len(each.picks) for each in requests], np.int64))
+        out, missed = np.empty(ends[-1], np.int32), 0
+        on_disk, places = np.empty(ends[-1], np.int64), np.empty(ends[-1], np.int64)
+        for first, (nodes, offsets, picks) in zip(ends, requests, strict=False):
+            starts = self._cache_starts(nodes), self.graph.offsets[nodes]
+            missed += pick_cached(
+                *starts, offsets, picks, self._cached, first, out, on_disk[missed:], places[missed:]
+            )
+        self.graph.neighbors.take(on_disk[:missed], out, places[:missed])
+        self.requests += len(out)
+        self.hits += len(out) - missed
+        return [out[start:stop] for start, stop in pairwise(ends)]

@@ -52,6 +52,11 @@ class Sampling:
             rows.append(nodes if fanout < 0 else min(nodes, rows[-1] * (1 + fanout)))
         return rows
 
+    def most_edges(self, nodes: int) -> int:
+        """Of a batch, reckoning a whole list at 100."""
+        pairs = zip(self.most_rows(nodes), self.fanouts, strict=False)
+        return sum(count * (fanout if fanout > 0 else 100) for count, fanout in pairs)
+
 
 @dataclass(frozen=True)
 class Learning:
@@ -64,6 +69,7 @@ class Learning:
     learning_rate: float
     weight_decay: float
     own_decay: float
+    """The penalty on the weights for a node's own row, as a multiple of that for its neighbors'."""
     label_smoothing: float
 
 
@@ -102,15 +108,11 @@ def _training_bytes(plan: Plan, size: DataSize) -> int:
     gathered = 2 * rows[-1] * (plan.row_bytes(width) if sampling.neighbor_means else 8 * width)
     inputs = 2 * width * (min(rows[-1], LEAST_MASKED_ROWS) if plan.shared_masks else rows[-1])
     activations = hidden * (sum(rows[1:]) + 2 * sum(rows[:-1])) + 4 * classes * rows[0]
-    edges = sum(
-        count * (fanout if fanout > 0 else 100)
-        for count, fanout in zip(rows, sampling.fanouts, strict=False)
-    )
     weights = 2 * hidden * (width + hidden * max(0, len(rows) - 2) + classes)
     numbers = (
         inputs
         + activations
-        + 12 * edges
+        + 12 * sampling.most_edges(nodes)
         + (10 + MASK_LANES * (plan.shared_masks and rows[-1] >= LEAST_MASKED_ROWS)) * weights
     )
     slab = 0 if sampling.neighbor_means else SLAB_BYTES
@@ -144,7 +146,7 @@ def make_plan(config: SageConfig, size: DataSize) -> Plan:
         weight_decay=given_or(
             config.weight_decay, min(0.01, 1 / train) * _clip(size.width, 1000, 4000) / 1000
         ),
-        own_decay=given_or(config.own_decay, 5.0 if few else 1.0),
+        own_decay=5.0 if few else 1.0,
         label_smoothing=given_or(config.label_smoothing, smoothing(size)),
     )
     parts = min(nodes, config.parts or default_parts(nodes))

@@ -5,7 +5,7 @@ Worth is counted in feature rows not read, never in seconds, so the same job get
 
 import numpy as np
 
-from graphmill.runtime.arrays import Array, NodeIds
+from graphmill.runtime.arrays import Array, NodeIds, sorting
 from graphmill.sage.epochs import PROFILE_STREAM, EpochSampler
 from graphmill.sage.history import NEVER
 from graphmill.sage.prepared import CacheRoom, SamplerInputs
@@ -23,7 +23,8 @@ def count_uses(sampler: EpochSampler) -> tuple[Array, Array]:
     written = np.full(nodes, NEVER, np.int32)
     rows = inputs = 0
     for step, batch in enumerate(sampler.epoch(0, np.empty(0, np.int32), PROFILE_STREAM)):
-        needed = np.union1d(batch.nodes, batch.outer.neighbors)
+        outer = batch.outer.neighbors
+        needed = np.union1d(batch.nodes, outer) if len(outer) else batch.nodes
         uses[needed] += 1
         if staleness:
             last = batch.nodes[: batch.last_layer_inputs]
@@ -35,14 +36,17 @@ def count_uses(sampler: EpochSampler) -> tuple[Array, Array]:
     # A read prunes a subtree, whose mean size is the rows per input of the last layer.
     reads *= rows / max(1, inputs)
     # Between equal counts, the node with more neighbors is likelier to be drawn in other epochs.
-    degrees = np.diff(sampler.lists.graph.offsets).astype(np.float32)
+    graph = sampler.lists.graph
+    del sampler, written
+    degrees = np.diff(graph.offsets).astype(np.float32)
     uses += degrees / (degrees + 32)
     return uses, reads
 
 
 def _ranked(worth: Array, most: int) -> tuple[NodeIds, Array]:
     """The `most` worthiest nodes, best first, and the total worth of the first 0, 1, 2, ... of them."""
-    ranked = np.argsort(-worth, kind="stable")[:most].astype(np.int32)
+    bits = np.asarray(worth, np.float32).view(np.int32)  # which rise as the numbers do
+    ranked = sorting(bits.max() - bits)[1][:most].astype(np.int32)
     return ranked, np.concatenate([[0], np.cumsum(worth[ranked], dtype=np.float64)])
 
 

@@ -1,15 +1,23 @@
 """Node-wise neighbor sampling: uniform, without replacement, and a pure function of its key."""
 
+from collections.abc import Generator
+from typing import Any, TypeVar
+
 import numpy as np
 
 from graphmill.runtime.arrays import NO_NODES, NodeIds, Offsets, inverse, offsets_of
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.jit import kernel, mix, random_key
+from graphmill.runtime.jit import address_of, kernel, mix, prefetch, random_key
 from graphmill.runtime.threads import over_ranges
 from graphmill.sage.batch import Batch, Block
 from graphmill.sage.history import HistorySchedule
-from graphmill.sage.neighbor_cache import NeighborLists
+from graphmill.sage.neighbor_cache import NeighborLists, Picks
 from graphmill.sage.plan import Sampling
+
+T = TypeVar("T")
+
+Seeds = tuple[NodeIds, NodeIds, tuple[int, ...]]
+"""A batch's examples, their distinct nodes, and the name of its randomness, which ends with its number."""
 
 
 @kernel
@@ -55,6 +63,7 @@ def number_locally(nodes: NodeIds, count: int, neighbors: NodeIds, local: NodeId
     for row in range(count):
         local[nodes[row]] = row
     for edge in range(len(neighbors)):
+        prefetch(address_of(local, neighbors[min(edge + 16, len(neighbors) - 1)]))
         node = neighbors[edge]
         if local[node] < 0:
             local[node], nodes[count] = count, node
@@ -65,13 +74,17 @@ def number_locally(nodes: NodeIds, count: int, neighbors: NodeIds, local: NodeId
     return count
 
 
+Drawing = Generator[Picks, NodeIds, T]
+"""Work that stops to ask for entries of neighbor lists."""
+
+
 class Sampler:
     def __init__(self, lists: NeighborLists, names: NodeIds, sampling: Sampling) -> None:
         """`names` holds each node's input row, so that the layout does not change what is drawn."""
         self.lists, self._names, self._sampling = lists, names, sampling
         self._local = np.full(len(names), -1, np.int32)
 
-    def _draw(self, nodes: NodeIds, hop: int, stream: tuple[int, ...]) -> Block:
+    def _draw(self, nodes: NodeIds, hop: int, stream: tuple[int, ...]) -> Drawing[Block]:
         fanout, degrees = self._sampling.fanouts[hop], self.lists.graph.degrees(nodes)
         counts = degrees if fanout < 0 else np.minimum(degrees, fanout)
         offsets = offsets_of(counts)
@@ -80,7 +93,40 @@ class Sampler:
         picks = np.empty(offsets[-1], np.int32)
         key = random_key(*stream, 0 if self._sampling.reuse_neighbors else hop)
         over_ranges(draw_places, len(nodes), 100, self._names[nodes], degrees, offsets, key, picks)
-        return Block(offsets.astype(np.int32), self.lists.entries(nodes, counts, picks))
+        return Block(offsets.astype(np.int32), (yield Picks(nodes, offsets, picks)))
+
+    def _batch(self, seeds: Seeds, history: HistorySchedule | None) -> Drawing[Batch]:
+        (examples, nodes, stream), blocks = seeds, list[Block]()
+        reads = write_rows = write_slots = NO_NODES
+        for hop in range(self._sampling.layers - 1):
+            offsets, neighbors = yield from self._draw(nodes, hop, stream)
+            grown = np.concatenate([nodes, neighbors])
+            nodes = grown[: number_locally(grown, len(nodes), neighbors, self._local)]
+            if hop == 0 and history:
+                order, reads, write_rows, write_slots = history.settle(
+                    nodes, len(examples), stream[-1]
+                )
+                neighbors = inverse(order)[neighbors]
+                nodes = nodes[order[: len(order) - len(reads)]]  # what is read is not expanded
+            blocks.insert(0, Block(offsets, neighbors))
+        outer = Block(NO_NODES, NO_NODES)
+        if not self._sampling.neighbor_means:
+            outer = yield from self._draw(nodes, len(blocks), stream)
+        return Batch(examples, nodes, outer, blocks, reads, write_rows, write_slots)
+
+    def sample_all(self, window: list[Seeds], history: HistorySchedule | None) -> list[Batch]:
+        """Consecutive batches, hop by hop together, so that one pass over the disk serves each hop."""
+        drawings, batches = [self._batch(seeds, history) for seeds in window], list[Batch]()
+        answers: list[Any] = [None] * len(window)
+        while not batches:
+            asked = []
+            for drawing, answer in zip(drawings, answers, strict=True):
+                try:
+                    asked.append(drawing.send(answer))
+                except StopIteration as end:
+                    batches.append(end.value)
+            answers = self.lists.entries(asked)
+        return batches
 
     def sample(
         self,
@@ -89,20 +135,4 @@ class Sampler:
         stream: tuple[int, ...],
         history: HistorySchedule | None = None,
     ) -> Batch:
-        """The batch around distinct `seeds`. `stream` names its randomness, and ends with its number."""
-        nodes, blocks = seeds, list[Block]()
-        reads = write_rows = write_slots = NO_NODES
-        for hop in range(self._sampling.layers - 1):
-            offsets, neighbors = self._draw(nodes, hop, stream)
-            grown = np.concatenate([nodes, neighbors])
-            nodes = grown[: number_locally(grown, len(nodes), neighbors, self._local)]
-            if hop == 0 and history:
-                order, reads, write_rows, write_slots = history.settle(
-                    nodes, len(seeds), stream[-1]
-                )
-                neighbors = inverse(order)[neighbors]
-                nodes = nodes[order[: len(order) - len(reads)]]  # what is read is not expanded
-            blocks.insert(0, Block(offsets, neighbors))
-        sampled = not self._sampling.neighbor_means
-        outer = self._draw(nodes, len(blocks), stream) if sampled else Block(NO_NODES, NO_NODES)
-        return Batch(examples, nodes, outer, blocks, reads, write_rows, write_slots)
+        return self.sample_all([(examples, seeds, stream)], history)[0]

@@ -1,13 +1,14 @@
-"""Packing: one ordered pass over the features serves the uncached rows of many coming batches.
+"""Packing: one ordered pass over the features serves the rows of many coming requests.
 
 The pass goes a stretch of the matrix at a time, and writes each stretch's wanted rows grouped by
-request. A batch then reads a few long runs of the pack, not a page for each row.
+request. Each then reads a few long runs of the pack, not a page for each row.
 """
 
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graphmill.graph.direct_io import PAGE
 from graphmill.graph.features import DiskFeatures, Features
@@ -17,7 +18,7 @@ from graphmill.runtime.arrays import NodeIds, cut_by_cost, offsets_of
 from graphmill.runtime.memory import MIB
 
 STRETCH_BYTES = 48 * MIB
-"""Shared among a window's batches, this is the length of the runs that each reads."""
+"""Shared among the requests, this is the length of the runs that each reads."""
 BUCKET_ROWS = 16
 
 
@@ -35,7 +36,11 @@ def packing_pays(features: Features, requests: list[NodeIds]) -> bool:
 
 
 def write_pack(
-    features: Features, requests: list[NodeIds], path: Path, proceed: Callable[[], bool]
+    features: Features,
+    requests: list[NodeIds],
+    path: Path,
+    dtype: DTypeLike,
+    proceed: Callable[[], bool] = lambda: True,
 ) -> DiskFeatures:
     """Copy the rows of sorted `requests` to a pack, and overwrite each with its places there.
 
@@ -44,14 +49,12 @@ def write_pack(
     wanted = np.zeros(len(features) // BUCKET_ROWS + 1, np.int64)
     for rows in requests:
         np.add.at(wanted, rows // BUCKET_ROWS, 1)
-    totals, row_bytes = offsets_of(wanted), features.dtype.itemsize * features.width
+    totals, row_bytes = offsets_of(wanted), np.dtype(dtype).itemsize * features.width
     stretches = cut_by_cost(totals, max(1, STRETCH_BYTES // row_bytes))
     edges = np.array([0] + [end for _, end in stretches]) * BUCKET_ROWS
     cuts = [np.searchsorted(rows, edges) for rows in requests]
     longest = int(max(totals[end] - totals[begin] for begin, end in stretches))
-    with RowWriter(
-        path, features.dtype, (features.width,), None, longest * row_bytes + PAGE
-    ) as writer:
+    with RowWriter(path, dtype, (features.width,), None, longest * row_bytes + PAGE) as writer:
         for i in range(len(stretches)):
             if not proceed():
                 break
