@@ -26,11 +26,11 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/pip install --quiet --editable '.[bench]'
-	$(BIN)/python benchmarks/sage.py
+	$(BIN)/python benchmarks/sage.py --only peers
+	$(BIN)/python benchmarks/partition.py
 	$(BIN)/python benchmarks/quantize.py
-	$(BIN)/python benchmarks/transformer.py
-	$(BIN)/python benchmarks/kge.py
-	$(BIN)/python benchmarks/retraining.py
+	$(BIN)/python benchmarks/transformer.py --only speed
+	$(BIN)/python benchmarks/kge.py --only speed
 
 # torch is held to the release that the benchmarks and tests were run with.
 $(READY): pyproject.toml

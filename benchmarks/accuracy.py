@@ -7,8 +7,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import mean, pstdev
 
-from harness import GRAPHMILL, Results, arguments, gibibytes, large_graph, one_server, print_table
+from harness import GRAPHMILL, Results, arguments, large_graph, one_server, print_table
 from measure import measure
+from report import gibibytes
 
 import graphmill
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from make_graph import make_graph
+from report import as_table
 
 from graphmill.flows.server import embedded_server
 from graphmill.store.store import Store
@@ -80,13 +81,7 @@ class Results(dict):
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, row)) + " |", flush=True)
-    print()
-
-
-def gibibytes(size: int) -> str:
-    return f"{size / 2**30:.2f} GiB"
+    print(as_table(header, rows), flush=True)
 
 
 def run_parts(

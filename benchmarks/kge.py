@@ -5,12 +5,14 @@ Takes about 30 minutes on two cores, 12 GiB of memory and 35 GB of disk.
 
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from statistics import mean
 
-from harness import GRAPHMILL, KEEP_MEMORY, PEERS, Results, gibibytes, print_table, run_parts
+from harness import GRAPHMILL, KEEP_MEMORY, PEERS, Results, print_table, run_parts
 from make_triples import ENTITY, RELATION, make_triples
 from measure import measure
+from report import Side, gibibytes, record
 
 from graphmill.kge.evaluation import evaluate
 from graphmill.kge.plan import Layout
@@ -48,35 +50,26 @@ def peer(script: str, index: Path, sizes: dict, out: Path, *flags: object) -> di
     return run | {"metrics": metrics}
 
 
+def _side(run: dict, epoch_of: Callable) -> Side:
+    quality = f"{run['metrics']['test']['mrr']:.3f}"
+    return Side(epoch_of(run["epoch_seconds"]), run["outside"]["peak_bytes"], quality)
+
+
 def speed(work: Path, store: Path, results: Results) -> None:
     data, binary = triples(work / "triples", 2_000_000, 16_000_000, False), ("--negatives", 1)
     compile_kernels(work, store, (), binary)
-    epochs, rows = ("--epochs", EPOCHS), []
     contests = {
-        "softmax, 100 shared negatives": ((), "PyTorch-BigGraph", "kge_pbg.py"),
-        "cross-entropy, 1 negative": (binary, "dense Adam", "kge_dense_adam.py"),
+        "softmax": ((), "PyTorch-BigGraph 1.0", "kge_pbg.py", 6, 2 * 3 * 100 * 64),
+        "one negative": (binary, "dense Adam", "kge_dense_adam.py", 20, 2 * 3 * 64),
     }
-    for work_done, (flags, name, script) in contests.items():
-        results[work_done] = ours = train(data, store, *epochs, *flags)
+    for loss, (flags, name, script, target, products) in contests.items():
+        results[loss] = ours = train(data, store, "--epochs", EPOCHS, *flags)
         index, sizes = Path(ours["stages"][0]["path"]), ours["dataset"]
-        results[name] = theirs = peer(script, index, sizes, work / "peer", *epochs)
+        results[name] = theirs = peer(script, index, sizes, work / "peer", "--epochs", EPOCHS)
         # The peers' first epoch warms their allocator, so they are given their faster one.
-        sides = {
-            "graphmill": (ours, mean(ours["epoch_seconds"])),
-            name: (theirs, min(theirs["epoch_seconds"])),
-        }
-        for side, (run, seconds) in sides.items():
-            figures = f"{sizes['train'] / seconds:,.0f}", f"{seconds / sides['graphmill'][1]:.1f}"
-            rows.append(
-                (
-                    work_done,
-                    side,
-                    *figures,
-                    f"{run['metrics']['test']['mrr']:.3f}",
-                    gibibytes(run["outside"]["peak_bytes"]),
-                )
-            )
-    print_table(("work", "", "triples a second", "ratio", "test MRR", "peak memory"), rows)
+        sides = _side(ours, mean), _side(theirs, min)
+        least = {"float32": products * sizes["train"], "memory": 3 * 2 * 256 * sizes["train"]}
+        record(work, f"embeddings epoch, {loss}", name, *sides, target, **least)
 
 
 def memory(work: Path, store: Path, results: Results) -> None:

@@ -54,6 +54,21 @@ def make_triples(folder: Path, entities: int, triples: int, urls: bool) -> None:
                 writer.write_table(_as_urls(rows))
 
 
+def make_growing_triples(folder: Path, entities: int) -> None:
+    """Eight triples an entity, as Parquet with text ids. 1% more, among new entities, is set aside."""
+    (folder / "train.parquet").mkdir(parents=True)
+    make_triples(folder / "whole", entities, 8 * entities, True)
+    for file in (folder / "whole").iterdir():
+        file.rename(
+            folder / file.name / "part-0.parquet" if file.stem == "train" else folder / file.name
+        )
+    (folder / "whole").rmdir()
+    rng, count = np.random.default_rng(1), entities // 100 // (GROUP * RING) * GROUP * RING
+    growth = _as_urls(draw(rng, entities + rng.permutation(count), 8 * count))
+    (waiting := folder.with_name(f"{folder.name}-growth")).mkdir()
+    pyarrow.parquet.write_table(growth, waiting / "train.parquet")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)

@@ -1,10 +1,10 @@
 """GraphSAGE on the large generated graph: graphmill at 2 GiB and cold, against peers in memory.
 
-Takes about 45 minutes on two cores, 16 GiB of memory for the peers, and 35 GB of disk.
+Takes about 35 minutes on two cores, 16 GiB of memory for the peers, and 35 GB of disk.
 """
 
-import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 
@@ -13,16 +13,16 @@ from harness import (
     KEEP_MEMORY,
     PEERS,
     Results,
-    arguments,
-    gibibytes,
     large_graph,
     one_server,
     peer_python,
-    print_table,
+    run_parts,
 )
 from make_graph import make_graph
 from measure import measure
+from report import Side, gibibytes, publish, record
 
+EPOCHS = 10
 MODEL = ("--layers", 3, "--hidden", 256, "--fanouts", "10,10,10", "--batch-size", 1000)
 EXACT = (
     "--batches",
@@ -52,8 +52,9 @@ SLOW = ("packing", "neighbor means")
 
 
 class Runner:
-    def __init__(self, work: Path) -> None:
-        self.work, self.graph, self.store = work, large_graph(work), work / "sage-store"
+    def __init__(self, work: Path, store: Path) -> None:
+        self.work, self.graph, self.store = work, large_graph(work), store
+        compile_kernels(work)
 
     def graphmill(self, *command: object) -> dict:
         common = ("--store", self.store, "--memory", "2GiB", "--json")
@@ -64,96 +65,84 @@ class Runner:
             "train", "sage", self.graph, *MODEL, "--epochs", epochs, "--patience", 0, *flags
         )
 
-    def peer(self, name: str, epochs: int, *flags: str, keep_memory: bool = True) -> dict:
+    def peer(self, name: str, epochs: int, *flags: str) -> dict:
         script = PEERS / f"sage_{name}.py"
         return measure(
             [peer_python(self.work, name), script, self.graph, "--epochs", epochs, *flags],
             DGLBACKEND="pytorch",
-            **(KEEP_MEMORY if keep_memory else {}),
+            **KEEP_MEMORY,
         )
 
 
 def compile_kernels(work: Path) -> None:
     """Kernels are compiled once after installing, so that is left out of the timings."""
     with tempfile.TemporaryDirectory(dir=work) as folder:
-        make_graph(Path(folder) / "small", 120_000, 16)
-        store = ("--store", folder, "--json")
+        make_graph(small := Path(folder) / "small", 300_000, 16)
         for flags in (("--no-feature-cache",), EXACT):
-            measure(
-                [*GRAPHMILL, "train", "sage", Path(folder) / "small", "--epochs", 1, *flags, *store]
-            )
+            rest = "--epochs", 1, *flags, "--store", folder, "--json"
+            measure([*GRAPHMILL, "train", "sage", small, *rest])
 
 
-def against_peers(runner: Runner, results: Results, epochs: int) -> None:
-    results["graphmill"] = runner.train(epochs)
-    out = runner.work / "predictions.parquet"
-    results["predict"] = runner.graphmill("predict", runner.graph.name, "--out", out)
-    results["DGL"] = runner.peer("dgl", epochs)
-    results["graphmill, exact mode"] = runner.train(epochs, *EXACT)
-    results["DGL, precomputed means"] = runner.peer("dgl", 3, "--means")
-    results["PyG with pyg-lib"] = runner.peer("pyg", 1)
-    results["DGL, default allocator"] = runner.peer("dgl", 1, keep_memory=False)
+def _epoch(run: dict) -> Side:
+    quality = f"{run['valid_by_epoch'][-1]:.1%}"
+    return Side(mean(run["epoch_seconds"]), run["outside"]["peak_bytes"], quality)
 
-    ours = mean(results["graphmill"]["epoch_seconds"])
-    print_table(
-        ("", "epochs", "seconds an epoch", "ratio", "validation", "whole job", "peak memory"),
-        (
-            (
-                name,
-                len(run["epoch_seconds"]),
-                f"{mean(run['epoch_seconds']):.1f}",
-                f"{mean(run['epoch_seconds']) / ours:.2f}",
-                f"{run['valid_by_epoch'][-1]:.1%}",
-                f"{run['outside']['seconds']:.0f} s",
-                gibibytes(run["outside"]["peak_bytes"]),
-            )
-            for name, run in results.items()
-            if "epoch_seconds" in run
-        ),
+
+def _least(run: dict, products: float, kind: str) -> dict[str, float]:
+    """`products` for each of the first layer's rows, forward and back. Later layers are not counted."""
+    read = run["bytes_read"] / len(run["epoch_seconds"])
+    return {kind: 2 * products * run["rows_per_epoch"], "disk": read}
+
+
+def peers(work: Path, store: Path, results: Results) -> None:
+    runner = Runner(work, store)
+    results["graphmill"] = ours = runner.train(EPOCHS)
+    results["predict"] = runner.graphmill("predict", "graph", "--out", work / "predictions.parquet")
+    results["DGL"] = dgl = runner.peer("dgl", EPOCHS)
+    least, theirs = _least(ours, 512 * 128, "int16"), _epoch(dgl)
+    record(work, "GraphSAGE epoch", "DGL 2.3", _epoch(ours), theirs, 5, **least)
+
+    stages = {each["name"]: each for each in ours["stages"]}
+    before = [stages[name] for name in list(stages)[: list(stages).index("traces")]]
+    files = [*runner.graph.iterdir(), *(f for each in before for f in Path(each["path"]).iterdir())]
+    prepared = (
+        sum(each["seconds"] for each in before),
+        max(each["peak_memory_bytes"] for each in before),
     )
-    stages = [
-        (each["name"], f"{each['seconds']:.1f}", "") for each in results["graphmill"]["stages"]
-    ]
-    outside = results["predict"]["outside"]
-    stages.append(("predict", f"{outside['seconds']:.1f}", gibibytes(outside["peak_bytes"])))
-    print_table(("stage", "seconds", "peak memory"), stages)
+    sides, size = (
+        (Side(*prepared), replace(theirs, quality="")),
+        sum(f.stat().st_size for f in files),
+    )
+    record(work, "GraphSAGE preparation", "one epoch of DGL", *sides, 1, disk=size)
+    jobs = [replace(_epoch(run), seconds=run["outside"]["seconds"]) for run in (ours, dgl)]
+    record(work, "GraphSAGE job", "DGL 2.3", *jobs, 0, disk=size + ours["bytes_read"])
+    seconds = {name: each["seconds"] for name, each in stages.items() if each["seconds"] >= 0.5}
+    seconds["`predict`"] = results["predict"]["outside"]["seconds"]
+    publish("stages", ("stage", *seconds), [("seconds", *map("{:.1f}".format, seconds.values()))])
+
+    results["exact"] = exact = runner.train(EPOCHS, *EXACT)
+    exact_least = _least(exact, 512 * 256, "float32")
+    record(work, "GraphSAGE epoch, exact mode", "DGL 2.3", _epoch(exact), theirs, 0, **exact_least)
+    others = {"DGL, given means": ("dgl", 3, "--means"), "PyG with pyg-lib 0.4": ("pyg", 1)}
+    for name, (library, epochs, *flags) in others.items():
+        results[name] = run = runner.peer(library, epochs, *flags)
+        side = replace(
+            _epoch(ours), quality=f"after {epochs}: {ours['valid_by_epoch'][epochs - 1]:.1%}"
+        )
+        record(work, "GraphSAGE epoch", name, side, _epoch(run), 0, **least)
 
 
-def each_mechanism(runner: Runner, results: Results, epochs: int) -> None:
-    rows = []
-    with one_server(runner.store):
+def mechanisms(work: Path, store: Path, results: Results) -> None:
+    runner, rows = Runner(work, store), []
+    with one_server(store):
         for name, flags in SWITCHES.items():
-            results[f"without {name}"] = run = runner.train(1 if name in SLOW else epochs, *flags)
-            count = len(run["epoch_seconds"])
-            rows.append(
-                (
-                    name,
-                    count,
-                    f"{mean(run['epoch_seconds']):.1f}",
-                    f"{run['rows_per_epoch'] / 1e6:.2f}M",
-                    f"{run['bytes_read'] / count / 1e9:.1f} GB",
-                    f"{run['valid_by_epoch'][-1]:.1%}",
-                    gibibytes(run["outside"]["peak_bytes"]),
-                )
-            )
-    print_table(
-        ("without", "epochs", "seconds an epoch", "rows", "read", "validation", "peak memory"), rows
-    )
-
-
-def main() -> None:
-    parser = arguments(__doc__)
-    parser.add_argument("--epochs", type=int, default=10)
-    parser.add_argument("--only", choices=("peers", "mechanisms"))
-    args = parser.parse_args()
-    runner, results = Runner(args.work), Results(args.work / f"sage-{args.only or 'all'}.json")
-    shutil.rmtree(runner.store, ignore_errors=True)
-    compile_kernels(args.work)
-    if args.only != "mechanisms":
-        against_peers(runner, results, args.epochs)
-    if args.only != "peers":
-        each_mechanism(runner, results, 2)
+            results[name] = run = runner.train(count := 1 if name in SLOW else 2, *flags)
+            side, read = _epoch(run), f"{run['bytes_read'] / count / 1e9:.1f} GB"
+            figures = f"{side.seconds:.1f}", f"{run['rows_per_epoch'] / 1e6:.2f}M", read
+            rows.append((name, count, *figures, side.quality, gibibytes(side.peak_bytes)))
+    header = "without", "epochs", "seconds an epoch", "rows", "read", "validation", "peak memory"
+    publish("mechanisms", header, rows)
 
 
 if __name__ == "__main__":
-    main()
+    run_parts("sage", __doc__, peers, mechanisms)

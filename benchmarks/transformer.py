@@ -10,7 +10,6 @@ from harness import (
     KEEP_MEMORY,
     PEERS,
     Results,
-    gibibytes,
     large_graph,
     peer_python,
     print_table,
@@ -18,6 +17,7 @@ from harness import (
 )
 from make_graph import make_graph
 from measure import measure
+from report import Side, gibibytes, record
 
 from graphmill.graph.csr import Graph
 from graphmill.transformer.pattern import induced_lists
@@ -46,41 +46,27 @@ def speed(work: Path, store: Path, results: Results) -> None:
     )
     for name, array in lists._asdict().items():
         np.save(store / f"{name}.npy", array)
-    rows = []
-    for side in (
-        "graphmill_attention",
-        "pyg_attention",
-        "dgl_attention",
-        "graphmill_step",
-        "pyg_step",
-    ):
+    # Forward and back, an edge takes 7 products of 64, and a token's layer 18 of 64 x 64.
+    attention, sides = 7 * 64 * len(lists.ids), {}
+    least = {"attention": attention, "step": 4 * (attention + 18 * 64 * 64 * TOKENS)}
+    contests = {
+        "graphmill_attention": (),
+        "pyg_attention": ("PyG, gather and scatter", 12),
+        "dgl_attention": ("DGL 2.3, fused", 2),
+        "graphmill_step": (),
+        "pyg_step": ("PyG's `TransformerConv`", 6),
+    }
+    for side, peer in contests.items():
         library, kind = side.split("_")
-        command = [
-            peer_python(work, "dgl") if library == "dgl" else sys.executable,
-            PEERS / "transformer_sides.py",
-            side,
-            store,
-        ]
-        results[side] = run = measure(command, **({} if library == "graphmill" else KEEP_MEMORY))
+        python = peer_python(work, "dgl") if library == "dgl" else sys.executable
+        command = [python, PEERS / "transformer_sides.py", side, store]
+        results[side] = run = measure(command, **(KEEP_MEMORY if peer else {}))
         # Keeping freed memory makes the peers faster and larger, so their memory is taken without it.
-        peak = (
-            run["peak_bytes"]
-            if library == "graphmill"
-            else measure([*command, "--repeats", 0])["peak_bytes"]
-        )
-        ratio = run["seconds"] / results[f"graphmill_{kind}"]["seconds"]
-        rows.append(
-            (
-                kind,
-                library,
-                f"{run['seconds']:.3f}",
-                f"{ratio:.1f}",
-                gibibytes(peak),
-                f"{run['result']:.6g}",
-            )
-        )
-    print(f"{TOKENS:,} tokens, {len(lists.ids):,} edges")
-    print_table(("work", "", "seconds", "ratio", "peak memory", "result"), rows)
+        peak = (measure([*command, "--repeats", 0]) if peer else run)["peak_bytes"]
+        sides[side] = Side(run["seconds"], peak, f"{run['result']:.6g}" * (kind == "attention"))
+        if peer:
+            both = sides[f"graphmill_{kind}"], sides[side]
+            record(work, f"transformer {kind}", peer[0], *both, peer[1], float32=least[kind])
     for beta in (1, 1000):
         command = [sys.executable, PEERS / "transformer_sides.py", "graphmill_attention", store]
         results[f"beta {beta}"] = run = measure([*command, "--beta", beta])

@@ -27,12 +27,15 @@ def train_sage(request: Request[NodeSource, SageConfig]) -> None:
         request.job, budget=request.job.budget.holding(codes["resident_bytes"] if codes else 0)
     )
 
+    early = job.before_torch()
     parts = graph.partition(job, dataset, plan.parts)
-    layout = graph.layout(job, dataset, parts, plan.config.layout)
-    features = codes or graph.feature_layout(job, dataset, layout, plan.feature_type)
+    layout = graph.layout(early, dataset, parts, plan.config.layout)
+    features = codes or graph.feature_layout(early, dataset, layout, plan.feature_type)
     wanted = plan.config.neighbor_means
     means = (
-        graph.neighbor_means(job, dataset, layout, features, plan.feature_type) if wanted else None
+        graph.neighbor_means(early, dataset, layout, features, plan.feature_type)
+        if wanted
+        else None
     )
     prepared = Prepared(layout, features, means)
 

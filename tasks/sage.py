@@ -88,7 +88,7 @@ def train(job: Job, inputs: TrainingInputs, plan: Plan) -> Stage:
         *filter(None, [inputs.parent]),
     ]
     settings = [asdict(plan.learning), asdict(inputs.objective), plan.shared_masks, switches]
-    stage = Stage("train", 1, sources, settings + job.rounding, build)
+    stage = Stage("train", 2, sources, settings + job.rounding, build)
     return stage
 
 

@@ -6,10 +6,11 @@ reports a hit as the state `Cached`. Prefect's result cache is off: it could dis
 
 import errno
 import socket
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -26,7 +27,7 @@ from prefect.utilities.callables import get_call_parameters
 from graphmill.ingest.dataset import Dataset
 from graphmill.runtime.devices import Gpu, Gpus
 from graphmill.runtime.errors import ChangedInputError
-from graphmill.runtime.memory import Budget
+from graphmill.runtime.memory import Budget, torch_bytes
 from graphmill.store.artifacts import Artifact
 from graphmill.store.store import Stage, Store
 from graphmill.training.workers import Place
@@ -56,6 +57,11 @@ class Job:
 
     def place(self, scratch: Path, workers: int, remedy: str) -> Place:
         return Place(scratch, self.on_ray, self.gpus.assign(workers, remedy) if self.gpus else ())
+
+    def before_torch(self) -> "Job":
+        """For a stage that runs before torch is loaded, and can use the memory set aside for it."""
+        spare = 0 if "torch" in sys.modules else torch_bytes()
+        return replace(self, budget=self.budget.holding(-spare))
 
     @property
     def rounding(self) -> list[str]:

@@ -92,14 +92,24 @@ def test_each_block_gets_its_nearest_centroid_at_any_scale(rows, size, count, sc
     assert error == pytest.approx(((rebuilt - x) ** 2).sum(), rel=1e-6, abs=0)
 
 
-def test_rounds_equal_plain_lloyd():
-    blocks = gaussian(1000, 6)
-    ours, plain = blocks[:10].copy(), blocks[:10].astype(float)
-    lloyd(blocks, ours, 0, 5, 0)
-    for _ in range(5):
-        owner = distances(blocks, plain).argmin(axis=1)
-        plain = np.array([blocks[owner == k].mean(axis=0, dtype=float) for k in range(10)])
-    np.testing.assert_allclose(ours, plain, atol=1e-6)
+@pytest.mark.parametrize("outlier", [0, 1e4])
+def test_rounds_equal_plain_lloyd(outlier):
+    """An outlier rules rounding out. It may settle a near tie either way, so those are passed over."""
+    compared = 0
+    for seed in range(20):
+        blocks, margin = gaussian(200, 6, seed), 1
+        blocks[-1] += outlier
+        ours, plain = blocks[:10].copy(), blocks[:10].astype(float)
+        lloyd(blocks, ours, 0, 5, 0)
+        for _ in range(5):
+            found = distances(blocks, plain)
+            owner, margin = found.argmin(axis=1), min(margin, np.diff(np.sort(found)[:, :2]).min())
+            means = (blocks[owner == k].sum(0, float) / max(1, sum(owner == k)) for k in range(10))
+            plain = np.array([mean if k in owner else plain[k] for k, mean in enumerate(means)])
+        if margin > 0.002:
+            np.testing.assert_allclose(ours, plain, atol=1e-6, rtol=1e-6)
+            compared += 1
+    assert compared >= 3
 
 
 @pytest.mark.parametrize(("repairs", "used"), [(0, 3), (2, 5), (10, 10)])
@@ -181,3 +191,22 @@ def test_a_ratio_is_reached_and_not_wasted(tmp_path, make, ratio):
 def test_a_ratio_out_of_reach_names_the_most(tmp_path):
     with pytest.raises(InputError, match="The most is"):
         quantized(tmp_path, gaussian(50, 10), ratio=32)
+
+
+@pytest.mark.parametrize(("width", "count"), [(8, 256), (21, 63), (3, 5)])
+def test_rounding_finds_the_nearest_centroid_or_one_as_near_even_for_outliers(width, count):
+    x, centroids = 50 + gaussian(3000, width), 50 + gaussian(count, width, 1)
+    x[::500] *= 1e4
+    scheme = replace(SCHEME, width=width, block_size=width, centroids=count)
+    encoder = Encoder(Codebooks.of([(centroids, False)]), scheme)
+    assert encoder._books[0][4] > 0  # its radius
+    encoder.encode(x, codes := np.empty((3000, 1), np.uint16))
+    found = distances(x, centroids)
+    assert (np.take_along_axis(found, codes.astype(int), 1)[:, 0] <= 1.002 * found.min(1)).all()
+
+
+def test_an_outlier_does_not_blur_the_other_blocks():
+    x = gaussian(4000, 6)
+    plain = distances(x[1:], fit_codebook(x, SCHEME, (0,))[0]).min(1).mean()
+    x[0] = 1e6
+    assert distances(x[1:], fit_codebook(x, SCHEME, (0,))[0]).min(1).mean() < 1.1 * plain

@@ -35,6 +35,11 @@ def weights_for(widths):
     return weights
 
 
+def assert_close(found, expected, rounded):
+    """`rounded` products are of 16-bit integers."""
+    assert abs(found - expected).max() <= (1e-3 if rounded else 3e-6) * abs(expected).max()
+
+
 @pytest.fixture
 def data(tmp_path):
     x = np.random.default_rng(0).standard_normal((NODES, 8), np.float32)
@@ -62,18 +67,14 @@ def test_values_and_gradients_match_pyg(data, monkeypatch, layers, masked):
     ours, (inputs, batch) = Network(weights, [NODES] * layers, 0, masked), whole_batch(data, layers)
     theirs = pyg_layers(weights)
     expected = full_graph_outputs(theirs, *data[:2])[-1][SEEDS]
-    torch.testing.assert_close(ours.forward(inputs, batch), expected.detach(), atol=2e-6, rtol=1e-5)
+    assert_close(ours.forward(inputs, batch), expected.detach(), masked)
     gradient = torch.randn(expected.shape, generator=torch.Generator().manual_seed(0))
     expected.backward(gradient)
     ours.backward(gradient.clone(), batch, 0.0)
     for i, layer in enumerate(theirs):
         weight = torch.cat([layer.lin_r.weight.grad, layer.lin_l.weight.grad], dim=1)
-        torch.testing.assert_close(
-            ours.gradients[f"layers.{i}.weight"], weight, atol=2e-6, rtol=1e-5
-        )
-        torch.testing.assert_close(
-            ours.gradients[f"layers.{i}.bias"], layer.lin_l.bias.grad, atol=2e-6, rtol=1e-5
-        )
+        assert_close(ours.gradients[f"layers.{i}.weight"], weight, masked)
+        assert_close(ours.gradients[f"layers.{i}.bias"], layer.lin_l.bias.grad, masked)
 
 
 @pytest.mark.parametrize("masked", [False, True])
@@ -99,11 +100,11 @@ def test_gradients_under_dropout_and_history_match_autograd(data, monkeypatch, m
         ]
         joined = torch.cat([hidden[: len(means)], torch.stack(means)], dim=1)
     expected = joined @ leaves["layers.2.weight"].T + leaves["layers.2.bias"]
-    torch.testing.assert_close(logits, expected.detach())
+    assert_close(logits, expected.detach(), masked)
     expected.backward(logits)
     ours.backward(logits, batch, 0.25)
     for name, leaf in leaves.items():
-        torch.testing.assert_close(ours.gradients[name], leaf.grad)
+        assert_close(ours.gradients[name], leaf.grad, masked)
 
 
 def test_a_historical_embedding_equals_the_computed_one_while_the_weights_stand_still(data):
@@ -125,16 +126,32 @@ def test_masked_products_match_plain_ones(rows, width, units, dtype):
     inputs = Inputs(table, rng.integers(500, size=rows).astype(np.int32))
     weight = rng.standard_normal((units, width), np.float32)
     gradient = rng.standard_normal((rows, units), np.float32)
-    bias, layer = rng.standard_normal(units, np.float32), MaskedLayer(inputs, units, 0.4, 1)
+    bias, layer = rng.standard_normal(units, np.float32), MaskedLayer.drawn(inputs, units, 0.4, 1)
     mask = np.array([np.isin(np.arange(units), kept) for kept in layer.kept])[
         np.arange(rows) % MASK_LANES
     ]
     x, out = table[inputs.rows].astype(float), np.full((rows, units), np.nan, np.float32)
     layer.forward(weight, bias, out)
-    np.testing.assert_allclose(out, np.maximum(x @ weight.T + bias, 0) * mask / 0.6, atol=1e-4)
+    assert_close(out, np.maximum(x @ weight.T + bias, 0) * mask / 0.6, True)
+    MaskedLayer.whole(x.astype(np.float32), units).forward(weight, None, out)
+    assert_close(out, x @ weight.T, True)
     layer.backward(gradient, weight, bias)
-    np.testing.assert_allclose(weight, (gradient * mask).T @ x, atol=5e-4)
-    np.testing.assert_allclose(bias, (gradient * mask).sum(0), atol=5e-4)
+    assert_close(weight, (gradient * mask).T @ x, True)
+    assert_close(bias, (gradient * mask).sum(0), False)
+
+
+@pytest.mark.parametrize("size", [0, 1e-12, 1, 1e12])
+def test_rounded_products_of_aligned_rows_do_not_overflow_at_any_scale(size):
+    x, gradient = np.zeros((300, 70), np.float32), np.full((300, 5), -0.1, np.float32)
+    x[:, 3] = size
+    layer, weight, bias = MaskedLayer.whole(x, 5), np.sign(x[:5]), np.empty(5, np.float32)
+    layer.forward(weight, None, out := np.empty_like(gradient))
+    assert_close(out, x @ weight.T, True)
+    layer.backward(gradient, weight, bias)
+    assert_close(weight, gradient.T @ x, True)
+    x[7, 0] = np.nan
+    layer.forward(weight, bias, out)
+    assert np.isnan(out).any(axis=1).tolist() == [i == 7 for i in range(300)]
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="compiles for an x86 processor")
@@ -156,7 +173,7 @@ def test_dropout_keeps_its_share_independently():
     activate(0, 4000, rows, np.zeros(64, np.float32), 0.3, np.uint64(9))
     assert np.abs((rows > 0).mean(axis=0) - 0.7).max() < 0.03
     assert np.abs(np.corrcoef(rows.T) - np.eye(64)).max() < 0.075
-    masks = [kept for key in range(200) for kept in MaskedLayer(None, 5, 0.3, key).kept]
+    masks = [kept for key in range(200) for kept in MaskedLayer.drawn(None, 5, 0.3, key).kept]
     assert np.abs(np.bincount(np.concatenate(masks)) / len(masks) - 0.7).max() < 0.03
 
 

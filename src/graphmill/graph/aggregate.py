@@ -17,7 +17,7 @@ from graphmill.graph.csr import Graph, renumber
 from graphmill.graph.features import FEATURES, Features, chunk_rows, empty_rows
 from graphmill.graph.layout import INDEX_BYTES
 from graphmill.graph.row_writer import write_rows
-from graphmill.runtime.arrays import NodeIds, Offsets, Rows, cut_by_cost, cut_evenly, offsets_of
+from graphmill.runtime.arrays import NodeIds, Offsets, Rows, cut_by_cost, offsets_of
 from graphmill.runtime.jit import for_kernel, kernel, prefetch_row, widen
 from graphmill.runtime.memory import KIB
 from graphmill.runtime.progress import Bar
@@ -27,8 +27,11 @@ from graphmill.store.artifacts import Artifact, Draft
 BUCKET_BYTES = 256 * KIB
 EDGE_BYTES = 12
 
-Lane = tuple[int, int, Offsets, NodeIds]
-"""One thread's first and last node, where its buckets start, and its edges."""
+RUN = 64
+"""Nodes are dealt among threads in runs this long, so that each has its share of every bucket."""
+
+Lane = tuple[Offsets, NodeIds]
+"""Where one thread's buckets start, and its edges as (node, source row)."""
 
 
 class Mapping(NamedTuple):
@@ -40,22 +43,26 @@ class Mapping(NamedTuple):
 
 @kernel
 def bucket_edges(
-    offsets: Offsets, sources: NodeIds, first: int, shift: int, ends: Offsets, edges: NodeIds
-) -> None:
-    """Counting-sort the edges of the nodes from `first` by source row >> shift.
+    lane: int, lanes: int, offsets: Offsets, sources: NodeIds, shift: int, ends: Offsets
+) -> NodeIds:
+    """A lane's edges, counting-sorted by source row >> shift.
 
     offsets: (V + 1,) into sources   ends: (buckets + 1,) zeros, out: where each bucket starts
-    edges: (E, 2) out, as (node, source row)
     """
-    for edge in range(offsets[0], offsets[-1]):
-        ends[sources[edge] >> shift] += 1
+    nodes = len(offsets) - 1
+    for first in range(lane * RUN, nodes, lanes * RUN):
+        for edge in range(offsets[first], offsets[min(first + RUN, nodes)]):
+            ends[sources[edge] >> shift] += 1
     for bucket in range(1, len(ends)):
         ends[bucket] += ends[bucket - 1]
-    for node in range(len(offsets) - 2, -1, -1):  # backwards, which keeps the sort stable
-        for edge in range(offsets[node + 1] - 1, offsets[node] - 1, -1):
-            bucket = sources[edge] >> shift
-            ends[bucket] -= 1
-            edges[ends[bucket], 0], edges[ends[bucket], 1] = first + node, sources[edge]
+    edges = np.empty((ends[-1], 2), np.int32)
+    for node in range(nodes - 1, -1, -1):  # backwards, which keeps the sort stable
+        if node // RUN % lanes == lane:
+            for edge in range(offsets[node + 1] - 1, offsets[node] - 1, -1):
+                bucket = sources[edge] >> shift
+                ends[bucket] -= 1
+                edges[ends[bucket], 0], edges[ends[bucket], 1] = node, sources[edge]
+    return edges
 
 
 @kernel
@@ -92,7 +99,7 @@ def _wanted_rows(
     for first in range(0, len(features), step):
         slots = np.zeros(min(step, len(features) - first), np.int32)
         low, high = first >> shift, ((first + len(slots) - 1) >> shift) + 1
-        edges = [own[starts[low] : starts[high]] for _, _, starts, own in lanes]
+        edges = [own[starts[low] : starts[high]] for starts, own in lanes]
         for own in edges:
             mark_sources(own, first, slots)
         if len(rows := np.flatnonzero(slots > 0)):
@@ -105,24 +112,14 @@ def _block_means(
     offsets: Offsets, sources: NodeIds, features: Features, mapping: Mapping | None, sums: Rows
 ) -> None:
     shift = max(1, BUCKET_BYTES // (4 * sums.shape[1])).bit_length() - 1
-    buckets = (len(features) >> shift) + 1
-    # Each thread owns a range of nodes, so that no two write one sum.
-    lanes = [
-        (
-            start,
-            stop,
-            np.zeros(buckets + 1, np.int64),
-            np.empty((offsets[stop] - offsets[start], 2), np.int32),
-        )
-        for start, stop in cut_evenly(offsets, thread_count())
-    ]
+    count, lanes = thread_count(), list[Lane]()
 
-    def prepare(lane: Lane) -> None:
-        start, stop, starts, edges = lane
-        sums[start:stop] = 0
-        bucket_edges(offsets[start : stop + 1], sources, start, shift, starts, edges)
+    def prepare(lane: int) -> None:
+        sums[lane * len(sums) // count : (lane + 1) * len(sums) // count] = 0
+        starts = np.zeros((len(features) >> shift) + 2, np.int64)
+        lanes.append((starts, bucket_edges(lane, count, offsets, sources, shift, starts)))
 
-    for_each(prepare, lanes)
+    for_each(prepare, range(count))  # no two write one sum
     step = max(1, chunk_rows(max(features.width, sums.shape[1] // 2)) >> shift) << shift
     dtype = np.float32 if mapping else features.dtype
     for first, edges, slots, rows in ahead(_wanted_rows(features, lanes, shift, step, dtype)):

@@ -13,6 +13,7 @@ from graphmill.graph.csr_build import count_ends, place_ends
 from graphmill.runtime.arrays import NodeIds, Offsets, offsets_of
 from graphmill.runtime.jit import address_of, kernel, prefetch
 from graphmill.runtime.progress import Bar
+from graphmill.runtime.simd import LANES, load_lanes, splat_lanes, store, where_id
 
 ROUNDS = 4
 VOTERS = 64
@@ -33,27 +34,31 @@ def propagate(
     first: int, offsets: Offsets, neighbors: NodeIds, cluster: NodeIds, sizes: NodeIds, limit: int
 ) -> None:
     """Move each node of a run to the cluster with most of its neighbors, among those under `limit`."""
-    slots = 4 * VOTERS
-    names, votes = np.full(slots, -1, np.int32), np.zeros(slots, np.int32)
-    used = np.empty(VOTERS, np.int32)
+    names, votes = np.zeros(VOTERS, np.int32), np.zeros(VOTERS, np.float32)
+    one, zero = splat_lanes(1), splat_lanes(0)
     for i in range(len(offsets) - 1):
-        found, best, most = 0, cluster[first + i], 0
+        count, best = min(offsets[i + 1] - offsets[i], VOTERS), cluster[first + i]
+        prefetch(address_of(sizes, cluster[min(first + i + 8, len(cluster) - 1)]))
         sizes[best] -= 1
-        for edge in range(offsets[i], min(offsets[i + 1], offsets[i] + VOTERS)):
-            if edge + 24 < len(neighbors):
-                prefetch(address_of(cluster, neighbors[edge + 24]))
-            name = cluster[neighbors[edge]]
-            slot = name & (slots - 1)
-            while names[slot] not in (name, np.int32(-1)):
-                slot = (slot + 1) & (slots - 1)
-            if names[slot] < 0:
-                names[slot], used[found] = name, slot
-                found += 1
-            votes[slot] += 1
-        for slot in used[:found]:
-            if votes[slot] > most and sizes[names[slot]] < limit:
-                best, most = names[slot], votes[slot]
-            names[slot], votes[slot] = -1, 0
+        for j in range(count):
+            prefetch(address_of(cluster, neighbors[min(offsets[i] + j + 32, len(neighbors) - 1)]))
+            names[j] = cluster[neighbors[offsets[i] + j]]
+        # Comparing every pair of voters takes no branch, and so less time than a table would.
+        for at in range(0, count, LANES):
+            some, sums = load_lanes(address_of(names, at)), zero
+            for j in range(count):
+                sums += where_id(some, names[j], one, zero)
+            store(address_of(votes, at), sums)
+        for _ in range(count):
+            rank = 0
+            for j in range(count):
+                rank = max(rank, np.int32(votes[j]) * VOTERS + VOTERS - 1 - j)
+            name = names[VOTERS - 1 - rank % VOTERS]
+            if rank < VOTERS or sizes[name] < limit:
+                best = best if rank < VOTERS else name
+                break
+            for j in range(count):
+                votes[j] *= names[j] != name
         cluster[first + i] = best
         sizes[best] += 1
 

@@ -16,6 +16,7 @@ from graphmill.ingest.times import as_times
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Bar
+from graphmill.runtime.threads import ahead
 
 _SPELLINGS: dict[str, Callable[[pl.Series], list[pl.Series]]] = {
     "one file writes ids with a decimal point, as 7.0, and the other as 7. Save both as integers": (
@@ -87,7 +88,7 @@ class EdgeTable:
             UnknownEnds(self.table.path, self._options.unknown_nodes == "drop"),
         )
         with Bar("read edges", table.rows_estimate()) as bar:
-            for first, frame in table.batches([*ends, *filter(None, [self.time])]):
+            for first, frame in ahead(table.batches([*ends, *filter(None, [self.time])])):
                 names = [as_names(frame[name], table) for name in ends]
                 pairs = np.column_stack([index.rows(each) for each in names])
                 lost = (pairs[:, 0] < 0) | (pairs[:, 1] < 0)

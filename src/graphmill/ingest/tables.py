@@ -26,6 +26,7 @@ from graphmill.ingest.times import as_times
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Bar
+from graphmill.runtime.threads import ahead
 from graphmill.store.artifacts import Draft, Facts
 
 _NAME_LABELS = "Name the column of labels with --label-column."
@@ -108,9 +109,8 @@ class TableReader:
             Bar("read nodes", self.nodes) as bar,
             FeatureWriter(features, self.nodes, width_of(guess)) as writer,
         ):
-            for first, frame in self._batches(
-                [*filter(None, (roles.split, roles.time)), *own.columns]
-            ):
+            columns = [*filter(None, (roles.split, roles.time)), *own.columns]
+            for first, frame in ahead(self._batches(columns)):
                 names = id_writer.add(frame[roles.id])
                 if writing := own.observe(first, frame) and writing:
                     writer.append(own.encoded(first, frame))

@@ -11,6 +11,14 @@ from graphmill.graph.features import Features
 from graphmill.quantize.config import CODEBOOK_FILES, SAMPLE_BYTES, Scheme
 from graphmill.quantize.kmeans import fit_codebook
 from graphmill.quantize.nearest import distance, fill_strip, frame_of, nearest, score_table
+from graphmill.quantize.rounded import (
+    longest_in,
+    nearest_rounded,
+    radius_of,
+    round_strip,
+    round_table,
+    suits,
+)
 from graphmill.runtime.arrays import Array, Offsets, Rows, offsets_of
 from graphmill.runtime.jit import address_of, kernel
 from graphmill.runtime.simd import STRIP
@@ -68,9 +76,10 @@ class Coder(Protocol):
 def blocks_of(rows: Rows, block_size: int) -> Rows:
     """(N, M, B): the rows, padded on the right with zeros."""
     padding = -rows.shape[1] % block_size
-    return (np.pad(rows, ((0, 0), (0, padding))) if padding else rows).reshape(
-        len(rows), -1, block_size
-    )
+    if padding:
+        rows, given = np.empty((len(rows), rows.shape[1] + padding), np.float32), rows
+        rows[:, :-padding], rows[:, -padding:] = given, 0
+    return rows.reshape(len(rows), -1, block_size)
 
 
 def sample_rows(features: Features, most: int, seed: int) -> Rows:
@@ -114,17 +123,23 @@ def encode_position(
     centroids: Rows,
     table: Rows,
     frame: Rows,
+    words: Array,
+    radius: float,
     exact: bool,
     reduced: bool,
     codes: Array,
 ) -> float:
-    """Set codes[:, position], and return the squared error."""
+    """Set codes[:, position], and return the squared error. A strip within `radius` is rounded."""
     size, error = centroids.shape[1], 0.0
     present = min(size, rows.shape[1] - position * size)
     strip, chosen = aligned_zeros(1, (size + 7) * STRIP)[0], np.empty(STRIP, np.float32)
     for start in range(0, len(rows), STRIP):
         fill_strip(rows[start : start + STRIP], position * size, frame, strip)
-        nearest(strip, table, chosen, 0)
+        if longest_in(strip, size, min(STRIP, len(rows) - start), chosen) < radius:
+            round_strip(strip, size, radius)
+            nearest_rounded(strip, words, chosen, 0)
+        else:
+            nearest(strip, table, chosen, 0)
         for i in range(start, min(len(rows), start + STRIP)):
             code, block = np.int64(chosen[i - start]), address_of(rows, i) + 4 * position * size
             gap = distance(block, address_of(centroids, code), present)
@@ -147,7 +162,12 @@ class Encoder:
             np.split(books.centroids, books.offsets[1:-1]), books.exact, strict=True
         ):
             frame = frame_of(centroids)
-            self._books.append((centroids, score_table(centroids, frame), frame, bool(exact)))
+            table, count = score_table(centroids, frame), len(centroids)
+            rounded = suits(table, count, radius := 2 * radius_of(table, count))
+            words = round_table(table, count * rounded, radius if rounded else 1.0)
+            self._books.append(
+                (centroids, table, frame, words, radius if rounded else 0.0, bool(exact))
+            )
 
     def encode(self, rows: Rows, codes: Array) -> float:
         """Fill `codes`, (N, M) uint16. Returns the squared error."""

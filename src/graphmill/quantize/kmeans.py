@@ -3,11 +3,20 @@
 import math
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from graphmill.quantize.config import Scheme
 from graphmill.quantize.nearest import distance, fill_strip, frame_of, nearest, score_table
+from graphmill.quantize.rounded import (
+    longest_in,
+    nearest_rounded,
+    radius_of,
+    round_strip,
+    round_table,
+    suits,
+)
 from graphmill.runtime.arrays import Array, Rows
-from graphmill.runtime.jit import address_of, kernel, mix, prefetch_row
+from graphmill.runtime.jit import address_of, inline, kernel, lean, mix, prefetch_near
 from graphmill.runtime.simd import STRIP, add_wide
 from graphmill.runtime.strips import aligned_zeros
 
@@ -62,6 +71,36 @@ def repair(
     return moved
 
 
+@inline
+def _list_moves(chosen: Rows, owner: Array, first: int, moves: Array) -> int:
+    """List (block, new cluster) for each block of a strip that changes. Returns how many."""
+    changed, count = np.uint64(0), 0
+    for i in range(min(STRIP, len(owner))):  # no branch: it would be a coin toss
+        changed |= np.uint64(owner[i] != np.int32(chosen[i])) << np.uint64(i)
+    while changed:
+        i = trailing_zeros(changed)
+        moves[count, 0], moves[count, 1] = first + np.int64(i), np.int32(chosen[i])
+        changed, count = changed & (changed - np.uint64(1)), count + 1
+    return count
+
+
+@lean
+def _move(blocks: Rows, moves: Array, owner: Array, sums: Array, counts: Array) -> None:
+    """A block's first owner is -1."""
+    width = blocks.shape[1]
+    for i in range(len(moves)):
+        prefetch_near(address_of(blocks, moves[min(i + 8, len(moves) - 1), 0]), 4 * width + 60)
+        block, new = np.uint32(moves[i, 0]), np.uint32(moves[i, 1])
+        old, owner[block], values = owner[block], new, address_of(blocks, block)
+        counts[new] += 1
+        for j in range(0, width, 8):
+            add_wide(address_of(sums, new) + 8 * j, values + 4 * j, width - j, 1.0)
+        if old >= 0:
+            counts[np.uint32(old)] -= 1
+            for j in range(0, width, 8):
+                add_wide(address_of(sums, old) + 8 * j, values + 4 * j, width - j, -1.0)
+
+
 @kernel
 def lloyd(blocks: Rows, centroids: Rows, fixed: int, rounds: int, repairs: int) -> Array:
     """Improve all but the first `fixed` centroids in place. Returns the blocks that each last had.
@@ -72,27 +111,26 @@ def lloyd(blocks: Rows, centroids: Rows, fixed: int, rounds: int, repairs: int) 
     frame, strips = frame_of(centroids), aligned_zeros(-(-count // STRIP), (width + 7) * STRIP)
     for s in range(len(strips)):
         fill_strip(blocks[s * STRIP : (s + 1) * STRIP], 0, frame, strips[s])
-    nobody = len(centroids)
-    owner, chosen = np.full(count, nobody, np.int32), np.empty(STRIP, np.float32)
-    sums, counts = np.zeros((nobody + 1, -(-width // 8) * 8)), np.zeros(nobody + 1, np.int64)
-    moves = np.empty((count, 2), np.int32)
+    clusters = len(centroids)
+    owner, chosen = np.full(count, -1, np.int32), np.empty(STRIP, np.float32)
+    sums, counts = np.zeros((clusters, -(-width // 8) * 8)), np.zeros(clusters, np.int64)
+    moves, table = np.empty((count, 2), np.int32), score_table(centroids, frame)
+    radius = radius_of(table, clusters)  # which holds every mean of the blocks too
+    for s in range(len(strips)):
+        radius = max(radius, longest_in(strips[s], width, min(STRIP, count - s * STRIP), chosen))
+    rounded = suits(table, clusters, radius)
+    for s in range(len(strips) if rounded else 0):
+        round_strip(strips[s], width, radius)
     for done in range(rounds):
         table, changes = score_table(centroids, frame), 0
+        words = round_table(table, clusters * rounded, radius if rounded else 1.0)
         for s in range(len(strips)):
-            nearest(strips[s], table, chosen, address_of(strips, s + 1))
-            for i in range(min(STRIP, count - s * STRIP)):  # no branch: it would be a coin toss
-                moves[changes, 0], moves[changes, 1] = s * STRIP + i, np.int32(chosen[i])
-                changes += owner[s * STRIP + i] != np.int32(chosen[i])
-        for i in range(changes):
-            prefetch_row(blocks, moves[min(i + 8, changes - 1), 0])
-            block, new = moves[i, 0], moves[i, 1]
-            old, owner[block] = owner[block], new
-            counts[new] += 1
-            counts[old] -= 1
-            for j in range(0, width, 8):
-                values = address_of(blocks, block) + 4 * j
-                add_wide(address_of(sums, new) + 8 * j, values, width - j, 1.0)
-                add_wide(address_of(sums, old) + 8 * j, values, width - j, -1.0)
+            if rounded:
+                nearest_rounded(strips[s], words, chosen, address_of(strips, s + 1))
+            else:
+                nearest(strips[s], table, chosen, address_of(strips, s + 1))
+            changes += _list_moves(chosen, owner[s * STRIP :], s * STRIP, moves[changes:])
+        _move(blocks, moves[:changes], owner, sums, counts)
         for k in range(fixed, len(centroids)):
             for j in range(width if counts[k] else 0):
                 centroids[k, j] = sums[k, j] / counts[k]
@@ -101,7 +139,7 @@ def lloyd(blocks: Rows, centroids: Rows, fixed: int, rounds: int, repairs: int) 
             and changes + repair(blocks, owner, counts, centroids, fixed, repairs) == 0
         ):
             break
-    return counts[:nobody]
+    return counts
 
 
 def first_centroids(

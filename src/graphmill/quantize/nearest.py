@@ -8,8 +8,20 @@ of distances is ever stored. Blocks and centroids are first moved and scaled to 
 import numpy as np
 
 from graphmill.runtime.arrays import Array, Rows
-from graphmill.runtime.jit import address_of, kernel, prefetch
-from graphmill.runtime.simd import fma, load, load_one, splat, squared_gap, store, where_less
+from graphmill.runtime.jit import address_of, inline, kernel, prefetch
+from graphmill.runtime.simd import (
+    LANES,
+    fma,
+    load,
+    load_one,
+    load_some,
+    splat,
+    splat_lanes,
+    squared_gap,
+    store,
+    total,
+    where_less,
+)
 from graphmill.runtime.strips import STRIP_BYTES, to_strips
 
 
@@ -90,10 +102,17 @@ def nearest(strip: Array, table: Rows, out: Array, later: int) -> None:
     store(address_of(out, 0), chosen)
 
 
-@kernel
+@inline
 def distance(block: int, centroid: int, width: int) -> float:
-    """The squared distance between the blocks at two addresses."""
-    total = 0.0
+    """The squared distance between the blocks at two addresses, which is 0 only if they are equal."""
+    squares = splat_lanes(0)
+    for j in range(0, width, LANES):
+        gap = load_some(block + 4 * j, width - j) - load_some(centroid + 4 * j, width - j)
+        squares += gap * gap
+    found = np.float64(total(squares))
+    if 1e-30 < found < 1e30:
+        return found
+    found = np.float64(0)
     for j in range(0, width, 8):
-        total += squared_gap(block + 4 * j, centroid + 4 * j, width - j)
-    return total
+        found += squared_gap(block + 4 * j, centroid + 4 * j, width - j)
+    return found

@@ -25,7 +25,7 @@ def scheme_stage(matrix: Matrix, config: QuantizeConfig) -> Stage:
         with matrix.open() as features:
             draft.facts["scheme"] = asdict(choose_scheme(features, config))
 
-    return Stage("scheme", 2, [matrix.artifact], asdict(config), build)
+    return Stage("scheme", 3, [matrix.artifact], asdict(config), build)
 
 
 @contextmanager
@@ -49,7 +49,7 @@ def codebook_stage(matrix: Matrix, scheme: Scheme, gpu: Gpu | None = None) -> St
         with coder_on(gpu, scheme) as coder:
             fit_to_sample(sample, scheme, coder).save(draft.path)
 
-    return Stage("codebook", 2, [matrix.artifact], asdict(scheme), build)
+    return Stage("codebook", 3, [matrix.artifact], asdict(scheme), build)
 
 
 def encode_stage(
@@ -72,7 +72,7 @@ def encode_stage(
     inputs = [matrix.artifact, codebook] if codebook else [matrix.artifact]
     # Fitted again on another device, a codebook has the same key and other centroids.
     fitted = codebook and codebook.files[CODEBOOK_FILES[0]]["xxh3"]
-    return Stage("encode", 1, inputs, [asdict(scheme), rows, fitted], build)
+    return Stage("encode", 2, inputs, [asdict(scheme), rows, fitted], build)
 
 
 def merge_stage(parts: Sequence[Artifact], codebook: Artifact | None) -> Stage:

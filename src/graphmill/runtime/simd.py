@@ -27,14 +27,15 @@ from graphmill.runtime.vector_ir import (
     read,
     read_some,
     spread,
+    words,
     write,
 )
 
-_FEATURES = config.CPU_FEATURES
-if _FEATURES is None:
-    _FEATURES = llvmlite.binding.get_host_cpu_features().flatten()
+FEATURES = config.CPU_FEATURES
+if FEATURES is None:
+    FEATURES = llvmlite.binding.get_host_cpu_features().flatten()
 
-LANES, STRIP = (16, 64) if "+avx512f" in _FEATURES else (8, 16)
+LANES, STRIP = (16, 64) if "+avx512f" in FEATURES else (8, 16)
 _CONTRACT = ("contract",)
 
 
@@ -55,6 +56,7 @@ def _splatter(lanes: int) -> Any:
 
 
 load: Callable[[int], Any] = _loader(STRIP)
+load_lanes: Callable[[int], Any] = _loader(LANES)
 load_eight: Callable[[int], Any] = _loader(8)
 splat: Callable[[Any], Any] = _splatter(STRIP)
 splat_lanes: Callable[[Any], Any] = _splatter(LANES)
@@ -83,6 +85,18 @@ def _store_some(_: Any, address: Any, count: Any, value: Any) -> Any:
         call_llvm(builder, name, ir.VoidType(), vector, at, WORD(4), mask)
 
     return operation(types.void(types.intp, types.intp, value), emit)
+
+
+def _permute(_: Any, value: Any, places: Any) -> Any:
+    def emit(builder: Any, vector: Any, held: Any) -> Any:
+        whole, out = words(LANES), vector
+        held = builder.and_(builder.bitcast(held, whole), whole(LANES - 1))
+        for lane in map(WORD, range(LANES)):  # which LLVM makes one instruction
+            number = builder.extract_element(vector, builder.extract_element(held, lane))
+            out = builder.insert_element(out, number, lane)
+        return out
+
+    return operation(value(value, value), emit)
 
 
 def _arithmetic(symbol: Any, instruction: str) -> None:
@@ -159,7 +173,7 @@ def _sqrt(_: Any, value: Any) -> Any:
 
 
 def _exp(_: Any, value: Any) -> Any:
-    kind, words = floats(value.lanes), ir.VectorType(WORD, value.lanes)
+    kind, whole = floats(value.lanes), words(value.lanes)
 
     def emit(builder: Any, x: Any) -> Any:
         def fused(a: Any, b: Any, c: Any) -> Any:
@@ -171,8 +185,8 @@ def _exp(_: Any, value: Any) -> Any:
         series = kind(1 / math.factorial(6))
         for power in reversed(range(6)):
             series = fused(series, rest, kind(1 / math.factorial(power)))
-        exponent = builder.shl(builder.bitcast(rounded, words), words(23))
-        result = builder.bitcast(builder.add(builder.bitcast(series, words), exponent), kind)
+        exponent = builder.shl(builder.bitcast(rounded, whole), whole(23))
+        result = builder.bitcast(builder.add(builder.bitcast(series, whole), exponent), kind)
         return builder.select(builder.fcmp_ordered("<", x, kind(-40.0)), kind(0.0), result)
 
     return operation(value(value), emit)
@@ -220,6 +234,8 @@ load_one: Callable[[int], Any] = intrinsic(_load_one)
 """The number at an address, all along a strip."""
 load_some: Callable[[int, int], Any] = intrinsic(_load_some)
 """(address, count): up to LANES numbers, then zeros."""
+permute: Callable[[Any, Any], Any] = intrinsic(_permute)
+"""(vector, places): vector[places], where `places` was loaded from LANES int32 numbers."""
 store: Callable[[int, Any], None] = intrinsic(_store)
 store_some: Callable[[int, int, Any], None] = intrinsic(_store_some)
 """(address, count, vector)"""

@@ -28,33 +28,6 @@ def to_strips(source: int, step: int, rows: int, columns: int, target: int) -> N
 
 
 @kernel
-def multiply_strip(
-    left: int, across: int, along: int, right: int, depth: int, out: int, step: int
-) -> None:
-    """out[i] += sum over k < depth of left[i, k] * right[k], for six rows i.
-
-    left[i, k] is the number at left + i * across + k * along; right is `depth` strips end to end;
-    out[i] is the strip at out + i * step.
-    """
-    a, b, c = load(out), load(out + step), load(out + 2 * step)
-    d, e, f = load(out + 3 * step), load(out + 4 * step), load(out + 5 * step)
-    for k in range(depth):
-        strip, at = load(right + STRIP_BYTES * k), left + k * along
-        a = fma(load_one(at), strip, a)
-        b = fma(load_one(at + across), strip, b)
-        c = fma(load_one(at + 2 * across), strip, c)
-        d = fma(load_one(at + 3 * across), strip, d)
-        e = fma(load_one(at + 4 * across), strip, e)
-        f = fma(load_one(at + 5 * across), strip, f)
-    store(out, a)
-    store(out + step, b)
-    store(out + 2 * step, c)
-    store(out + 3 * step, d)
-    store(out + 4 * step, e)
-    store(out + 5 * step, f)
-
-
-@kernel
 def multiply(
     left: int,
     across: int,
@@ -67,7 +40,11 @@ def multiply(
     step: int,
     add: bool,
 ) -> None:
-    """As `multiply_strip`, for `rows` rounded up to four, with right[k] at right + k * right_step."""
+    """out[i] = sum over k < depth of left[i, k] * right[k], or `add` that, for `rows` rounded up to four.
+
+    left[i, k] is the number at left + i * across + k * along; right[k] is the strip at
+    right + k * right_step; out[i] is the strip at out + i * step.
+    """
     for i in range(0, rows, 4):
         to = out + i * step
         a = b = c = d = splat(0)

@@ -20,6 +20,10 @@ def floats(lanes: int) -> Any:
     return ir.VectorType(FLOAT, lanes)
 
 
+def words(lanes: int) -> Any:
+    return ir.VectorType(WORD, lanes)
+
+
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, vector: VectorType) -> None:
         super().__init__(manager, vector, floats(vector.lanes))

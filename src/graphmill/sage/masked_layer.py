@@ -1,4 +1,4 @@
-"""A first layer that never computes the values that dropout would discard.
+"""A layer on many rows, in 16-bit fixed point, that never computes the values that dropout would discard.
 
 The rows are dealt in turn into lanes, and a lane's rows share one dropout mask, so each lane is a
 dense product with the kept units' weights alone. Every value is still dropped with the same
@@ -11,32 +11,46 @@ from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.jit import for_kernel
 from graphmill.runtime.threads import for_each
 from graphmill.sage.batch import Inputs
-from graphmill.sage.masked_kernels import backward_lane, forward_lane
+from graphmill.sage.masked_kernels import add_lane, backward_lane, forward_lane
 from graphmill.sage.plan import MASK_LANES
+
+LANE_ROWS = 1024
+"""Without masks, a lane has this many rows or more, to repay rounding the weights."""
 
 
 class MaskedLayer:
     """One step's masks, with the forward and backward products under them."""
 
-    def __init__(self, inputs: Inputs, units: int, dropout: float, key: int) -> None:
-        self._inputs, self._scale = inputs, 1 / (1 - dropout)
+    def __init__(self, inputs: Inputs, kept: list[NodeIds], scale: float = 1.0) -> None:
+        self._inputs, self.kept, self._scale = inputs, kept, scale
+
+    @staticmethod
+    def drawn(inputs: Inputs, units: int, dropout: float, key: int) -> "MaskedLayer":
         rng = np.random.default_rng(key)
         # Rounding at random keeps each unit with probability exactly 1 - dropout.
         counts = ((1 - dropout) * units + rng.random(MASK_LANES)).astype(int)
-        self.kept = [np.sort(rng.permutation(units)[:count]).astype(np.uint32) for count in counts]
+        kept = [np.sort(rng.permutation(units)[:count]).astype(np.int32) for count in counts]
+        return MaskedLayer(inputs, kept, 1 / (1 - dropout))
+
+    @staticmethod
+    def whole(rows: Rows, units: int) -> "MaskedLayer":
+        lanes = min(MASK_LANES, max(1, len(rows) // (2 * LANE_ROWS)) * 2)
+        inputs = Inputs(rows, np.arange(len(rows), dtype=np.int32))
+        return MaskedLayer(inputs, [np.arange(units, dtype=np.int32)] * lanes)
 
     def _lane(self, lane: int) -> tuple[Array, NodeIds, NodeIds]:
         table, rows = self._inputs
-        places = np.arange(lane, len(rows), MASK_LANES, dtype=np.int32)
+        places = np.arange(lane, len(rows), len(self.kept), dtype=np.int32)
         return for_kernel(table), rows[places], places
 
-    def forward(self, weight: Rows, bias: Rows, out: Rows) -> None:
-        """out = dropout(relu(inputs @ weight.T + bias))"""
+    def forward(self, weight: Rows, bias: Rows | None, out: Rows) -> None:
+        """out = dropout(relu(inputs @ weight.T + bias)) or, without a bias, the product alone."""
+        rest = (np.zeros(len(weight), np.float32), -np.inf) if bias is None else (bias, 0.0)
 
         def work(lane: int) -> None:
-            forward_lane(*self._lane(lane), weight, bias, self.kept[lane], self._scale, out)
+            forward_lane(*self._lane(lane), weight, self.kept[lane], *rest, self._scale, out)
 
-        for_each(work, range(MASK_LANES))
+        for_each(work, range(len(self.kept)))
 
     def backward(self, gradient: Rows, weight_out: Rows, bias_out: Rows) -> None:
         """The weight's and the bias's gradients, from that of the product before the ReLU."""
@@ -45,8 +59,7 @@ class MaskedLayer:
         def work(lane: int) -> None:
             parts[lane] = backward_lane(*self._lane(lane), gradient, self.kept[lane])
 
-        for_each(work, range(MASK_LANES))
+        for_each(work, range(len(self.kept)))
         weight_out[:], bias_out[:] = 0, 0
         for lane, kept in enumerate(self.kept):  # in a fixed order, so that runs repeat
-            weight_out[kept] += parts[lane][:, :-1]
-            bias_out[kept] += parts[lane][:, -1]
+            add_lane(*parts[lane], kept, weight_out, bias_out)

@@ -72,6 +72,17 @@ class Network:
         history[batch.write_slots] = rows[batch.write_rows]
         return end
 
+    def _rounded(self, rows: torch.Tensor, units: int) -> MaskedLayer | None:
+        """For the products of a later layer that has many rows too."""
+        many = self._shared_masks and len(rows) >= LEAST_MASKED_ROWS
+        return MaskedLayer.whole(rows.numpy(), units) if many else None
+
+    def _multiply(self, rows: torch.Tensor, weight: torch.Tensor, out: torch.Tensor) -> None:
+        if rounded := self._rounded(rows, len(weight)):
+            rounded.forward(weight.contiguous().numpy(), None, out.numpy())
+        else:
+            torch.mm(rows, weight.T, out=out)
+
     def _hidden_layer(
         self, layer: int, batch: Batch, dropout: float, key: np.uint64
     ) -> torch.Tensor:
@@ -80,7 +91,7 @@ class Network:
         if layer == 0 and self._masked:
             self._masked.forward(weight.numpy(), bias.numpy(), room.numpy())
             return room[:count]
-        torch.mm(inputs, weight.T, out=room[:count])
+        self._multiply(inputs, weight, room[:count])
         if layer == len(batch.blocks) - 1:
             count = self._swap_history(batch, room, count)
         over_ranges(activate, count, len(bias), room.numpy(), bias.numpy(), dropout, key)
@@ -92,7 +103,7 @@ class Network:
         """The seeds' logits, valid until the next call. `stream` names the dropout masks."""
         first, self._masked = self._input_room[0][: len(inputs.rows)], None
         if self._shared_masks and len(first) >= LEAST_MASKED_ROWS:
-            self._masked = MaskedLayer(
+            self._masked = MaskedLayer.drawn(
                 inputs, len(self._layers[0][1]), dropout, int(random_key(*stream))
             )
         else:
@@ -115,14 +126,17 @@ class Network:
         """Fill `gradients` from the gradient of the last `forward`'s logits."""
         for layer in reversed(range(len(self._layers))):
             inputs, (weight_out, bias_out) = self._inputs[layer], layers_of(self.gradients)[layer]
-            if layer == 0 and self._masked:
-                self._masked.backward(gradient.numpy(), weight_out.numpy(), bias_out.numpy())
-                break
-            torch.sum(gradient, 0, out=bias_out)
-            gradient = gradient[: len(inputs)]  # nothing lies behind a historical embedding
-            torch.mm(gradient.T, inputs, out=weight_out)
+            # Only the bias lies behind a historical embedding.
+            gradient, historical = gradient[: len(inputs)], gradient[len(inputs) :]
+            if rounded := self._rounded(inputs, len(bias_out)) if layer else self._masked:
+                rounded.backward(gradient.numpy(), weight_out.numpy(), bias_out.numpy())
+            else:
+                torch.sum(gradient, 0, out=bias_out)
+                torch.mm(gradient.T, inputs, out=weight_out)
+            bias_out += historical.sum(0)
             if layer:
-                joined = torch.mm(gradient, self._layers[layer][0], out=inputs).numpy()
+                self._multiply(gradient, self._layers[layer][0].T, inputs)
+                joined = inputs.numpy()
                 gradient, block = self._hidden[layer - 1], batch.blocks[layer - 1]
                 readers = transpose(*block, len(gradient))
                 rows = gradient.numpy()

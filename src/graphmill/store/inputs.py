@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,7 +43,10 @@ def _stamp(path: Path) -> tuple[int, ...]:
 def _checksum(path: Path) -> str:
     if not path.is_dir():
         return checksum(path)
-    return key_of([(str(each.relative_to(path).parent), checksum(each)) for each in parts_of(path)])
+    parts = parts_of(path)
+    with ThreadPoolExecutor(4) as pool:  # several reads at once keep a disk busy
+        sums = list(pool.map(checksum, parts))
+    return key_of([(str(a.relative_to(path).parent), b) for a, b in zip(parts, sums, strict=True)])
 
 
 @dataclass(frozen=True)

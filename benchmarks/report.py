@@ -1,0 +1,124 @@
+"""Writing figures into docs/benchmarks.md, each table between a pair of comments that name it."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+CONTESTS = Path(__file__).with_name("contests.json")
+ORDER = ("GraphSAGE", "partition", "quantiz", "transformer", "embeddings")
+
+
+@dataclass(frozen=True)
+class Side:
+    seconds: float
+    peak_bytes: int
+    quality: str = ""
+
+
+def gibibytes(size: int) -> str:
+    return f"{size / 2**30:.2f} GiB"
+
+
+def as_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = (header, ["---"] * len(header), *rows)
+    return "".join("| " + " | ".join(map(str, line)) + " |\n" for line in lines)
+
+
+def _write(name: str, text: str) -> None:
+    print(text, flush=True)
+    pattern = f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
+    page, found = re.subn(pattern, lambda _: f"\n{text}\n", PAGE.read_text(), flags=re.DOTALL)
+    if found != 1:
+        raise SystemExit(f"{PAGE} has {found} places for the table {name!r}.")
+    PAGE.write_text(page)
+
+
+def publish(name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from machine import hardware
+
+    _write(name, f"{as_table(header, rows)}\nOn {hardware()}.\n")
+
+
+def _ratio(contest: dict) -> float:
+    return contest["theirs"]["seconds"] / contest["ours"]["seconds"]
+
+
+def _row(contest: dict) -> list[str]:
+    sides, ratio, target = (contest["ours"], contest["theirs"]), _ratio(contest), contest["target"]
+    floors = {kind: amount / contest["limits"][kind] for kind, amount in contest["least"].items()}
+    bound = max(floors, key=floors.get)
+    return [
+        contest["work"],
+        contest["peer"],
+        " / ".join(f"{each['seconds']:.3g}" for each in sides),
+        f"**{ratio:.1f}**" + ", the peer wins" * (ratio < 1),
+        f"{target}, {'met' if ratio >= target else 'missed'}" if target else "",
+        " / ".join(each["quality"] for each in sides if each["quality"]),
+        " / ".join(f"{each['peak_bytes'] / 2**30:.2f}" for each in sides),
+        f"{sides[0]['seconds'] / floors[bound]:.1f}, {bound}",
+    ]
+
+
+def contest_table(contests: list[dict]) -> str:
+    header = "work", "peer", "seconds", "ratio", "target", "quality", "peak GiB", "times the limit"
+    text = as_table(header, map(_row, contests))
+    for name in dict.fromkeys(each["hardware"] for each in contests):
+        own = [each for each in contests if each["hardware"] == name]
+        best = {kind: max(each["limits"][kind] for each in own) / 1e9 for kind in own[0]["limits"]}
+        which = "All" if own == contests else "; ".join(dict.fromkeys(each["work"] for each in own))
+        text += (
+            f"\n{which}: on {name}. At best, that did {best['float32']:.0f} billion multiply-adds a second "
+            f"in float32 and {best['int16']:.0f} in int16, moved {best['memory']:.0f} GB/s in memory, "
+            f"and read {best['disk']:.1f} GB/s from disk.\n"
+        )
+    return text
+
+
+def _plot(contests: list[dict]) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((10, 1 + 0.3 * len(contests)), layout="constrained")
+    shares = [each["theirs"]["peak_bytes"] / each["ours"]["peak_bytes"] for each in contests]
+    names = [f"{each['work']}: {each['peer']}" for each in contests]
+    panels = {"times as fast (| is the target)": map(_ratio, contests), "times less memory": shares}
+    for axes, (title, values) in zip(
+        figure.subplots(1, 2, sharey=True), panels.items(), strict=True
+    ):
+        bars = axes.barh(
+            names, values := list(values), color=["C0" if v >= 1 else "C3" for v in values]
+        )
+        axes.bar_label(bars, fmt="%.1f", label_type="center", color="white", fontsize=8)
+        axes.axvline(1, color="grey", linewidth=0.8)
+        axes.set_title(title, fontsize=10)
+        axes.spines[["top", "right"]].set_visible(False)
+    aimed = [(each["target"], row) for row, each in enumerate(contests) if each["target"]]
+    figure.axes[0].scatter(*zip(*aimed, strict=True), marker="|", color="black", s=200, zorder=3)
+    figure.axes[0].invert_yaxis()
+    figure.savefig(PAGE.with_name("speed.png"), dpi=90)
+
+
+def record(
+    folder: Path, work: str, peer: str, ours: Side, theirs: Side, target: float, **least: float
+) -> None:
+    """Add a row to the table and the plot of peers, or replace it.
+
+    least: what graphmill's method cannot do without, by kind of limit, in multiply-adds or bytes
+    """
+    from machine import hardware, limits
+
+    sides = {"work": work, "peer": peer, "ours": asdict(ours), "theirs": asdict(theirs)}
+    new = sides | {
+        "target": target,
+        "least": least,
+        "limits": limits(folder),
+        "hardware": hardware(),
+    }
+    old = json.loads(CONTESTS.read_text()) if CONTESTS.exists() else []
+    contests = list({(each["work"], each["peer"]): each for each in (*old, new)}.values())
+    contests.sort(key=lambda each: [each["work"].startswith(word) for word in ORDER].index(True))
+    CONTESTS.write_text("[\n" + ",\n".join(map(json.dumps, contests)) + "\n]\n")
+    _write("peers", contest_table(contests))
+    _plot(contests)
