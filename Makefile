@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-all quick lint bench
+.PHONY: demo test test-all quick lint docs bench
 
 demo: $(READY)
 	$(BIN)/graphmill demo
@@ -23,6 +23,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(READY)
+	$(BIN)/python docs/make_settings.py
 
 bench: $(READY)
 	$(BIN)/pip install --quiet --editable '.[bench]'

@@ -1,4 +1,4 @@
-"""Write the demo's sample: a made-up citation graph whose papers mostly cite their own field.
+"""Write the samples: a made-up citation graph whose papers mostly cite their own field, and some as triples.
 
 Run it from anywhere; it writes beside itself, and the same bytes each time.
 """
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 FIELDS = ("astronomy", "biology", "chemistry", "geology", "linguistics")
-PAPERS, WIDTH, CITATIONS = 1200, 12, 4
+PAPERS, WIDTH, CITATIONS, FACTS = 1200, 12, 4, 100
 
 
 def main() -> None:
@@ -31,6 +31,9 @@ def main() -> None:
     folder.mkdir(exist_ok=True)
     (folder / "nodes.csv").write_text("\n".join(nodes) + "\n")
     (folder / "edges.csv").write_text("\n".join(edges) + "\n")
+    facts = [f"{ids[paper]}\tabout\t{FIELDS[field[paper]]}" for paper in range(FACTS)]
+    facts += [edge.replace(",", "\tcites\t") for edge in edges[1 : 1 + CITATIONS * FACTS]]
+    folder.with_name("facts.tsv").write_text("\n".join(facts) + "\n")
 
 
 if __name__ == "__main__":

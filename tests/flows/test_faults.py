@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -17,6 +18,7 @@ from triples import ring, write
 from graphmill import InputError
 from graphmill.graph import fennel
 from graphmill.ingest.tables import TableReader
+from graphmill.runtime import disk
 from graphmill.store.store import Store
 from graphmill.store.verification import verify
 
@@ -211,3 +213,22 @@ def test_only_a_passing_fault_is_retried(train, tmp_path, monkeypatch, fault, tr
     except type(fault):
         finished = False
     assert (len(calls), finished) == (tries, tries == 2)
+
+
+@pytest.mark.parametrize("flow", ["train", "train_kge", "quantize"])
+def test_too_little_disk_is_refused_before_the_work_and_the_job_goes_on_later(
+    request, flow, store, tmp_path, monkeypatch
+):
+    data = (
+        write(tmp_path / "ring.tsv", ring())
+        if "kge" in flow
+        else planted().write_tables(tmp_path / "g")
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(disk.shutil, "disk_usage", lambda _: SimpleNamespace(free=1024))
+        with pytest.raises(
+            OSError, match=r"needs about \S+KiB of disk, but only 1KiB is free.*store gc"
+        ):
+            request.getfixturevalue(flow)(data)
+    assert not list(store.root.glob("scratch/*"))
+    assert request.getfixturevalue(flow)(data)["metrics"]

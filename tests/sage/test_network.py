@@ -194,3 +194,16 @@ def test_layer_by_layer_equals_the_full_graph(data, tmp_path, widths, means):
     np.testing.assert_allclose(inference.run().read(), expected[-1], atol=2e-6)
     np.testing.assert_allclose(inference.run(targets).read(), expected[-1][targets], atol=2e-6)
     np.testing.assert_allclose(inference.run(embeddings=True).read(), expected[-2:][0], atol=2e-6)
+
+
+def test_a_first_layer_computed_again_from_float16_rows_is_as_near_as_they_are(data, tmp_path):
+    (x, edges, graph), weights = data, weights_for([8, 40, 40, 4])
+    safetensors.torch.save_file(weights, tmp_path / "weights")
+    _, means = next(
+        neighbor_means(graph, np.arange(NODES, dtype=np.int32), MemoryFeatures(x), None, 1 << 30)
+    )
+    rows = MemoryFeatures(np.hstack([x, means]).astype(np.float16))
+    found = Inference(graph, rows, tmp_path / "weights", tmp_path, 10_000).run().read()
+    assert_close(
+        found, full_graph_outputs(pyg_layers(weights), x, edges)[-1].detach().numpy(), True
+    )

@@ -102,14 +102,15 @@ def test_a_window_of_batches_equals_one_at_a_time_and_reads_less(tmp_path):
     window = [
         (seeds, seeds, (0, step)) for step, seeds in enumerate(nodes.reshape(-1, 50).T[:10].copy())
     ]
-    sampler, found, read = Sampler(NeighborLists(graph, tmp_path, 50_000), nodes, SAMPLING), [], []
-    for windows in ([window], [[each] for each in window]):
+    found, read = [], []
+    for room in (1 << 30, 0, 100_000):
+        sampler = Sampler(NeighborLists(graph, tmp_path, 50_000), nodes, SAMPLING, room)
         history, before = HistorySchedule(nodes[::2].copy(), 3), graph.neighbors.bytes_read
-        batches = [batch for each in windows for batch in sampler.sample_all(each, history)]
+        batches = list(sampler.sample_all(window, history))
         assert len(batches[-1].read_slots)
         found.append(np.concatenate([batch.flatten() for batch in batches]))
         read.append(graph.neighbors.bytes_read - before)
-    np.testing.assert_array_equal(*found)
+    assert all(np.array_equal(found[0], each) for each in found)
     assert read[0] < read[1] / 5
 
 

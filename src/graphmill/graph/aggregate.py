@@ -11,7 +11,6 @@ from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from graphmill.graph.csr import Graph, renumber
 from graphmill.graph.features import FEATURES, Features, chunk_rows, empty_rows
@@ -35,7 +34,7 @@ Lane = tuple[Offsets, NodeIds]
 
 
 class Mapping(NamedTuple):
-    """A function of float32 rows, whose results are averaged in their place and never stored."""
+    """A function of rows, whose results are averaged in their place and never stored."""
 
     width: int
     apply: Callable[[Rows], Rows]
@@ -92,10 +91,12 @@ def divide_by_degree(start: int, stop: int, offsets: Offsets, sums: Rows) -> Non
 
 
 def _wanted_rows(
-    features: Features, lanes: list[Lane], shift: int, step: int, dtype: DTypeLike
+    features: Features, lanes: list[Lane], shift: int, step: int
 ) -> Iterator[tuple[int, list[NodeIds], NodeIds, Rows]]:
     """For each `step` rows: (the first, each lane's edges from them, their slots, the rows wanted)."""
-    buffers = cycle([empty_rows(min(step, len(features)), features.width, dtype) for _ in range(2)])
+    buffers = cycle(
+        [empty_rows(min(step, len(features)), features.width, features.dtype) for _ in range(2)]
+    )
     for first in range(0, len(features), step):
         slots = np.zeros(min(step, len(features) - first), np.int32)
         low, high = first >> shift, ((first + len(slots) - 1) >> shift) + 1
@@ -121,8 +122,7 @@ def _block_means(
 
     for_each(prepare, range(count))  # no two write one sum
     step = max(1, chunk_rows(max(features.width, sums.shape[1] // 2)) >> shift) << shift
-    dtype = np.float32 if mapping else features.dtype
-    for first, edges, slots, rows in ahead(_wanted_rows(features, lanes, shift, step, dtype)):
+    for first, edges, slots, rows in ahead(_wanted_rows(features, lanes, shift, step)):
         rows = mapping.apply(rows) if mapping else for_kernel(rows)
         for_each(lambda own: add_rows(own, first, slots, rows, sums), edges)  # noqa: B023
     over_ranges(divide_by_degree, len(sums), sums.shape[1], offsets, sums)

@@ -1,7 +1,6 @@
 """The batches of each epoch, and of validation."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 import numpy as np
 
@@ -19,8 +18,6 @@ from graphmill.sage.seeds import cut_batches, partition_order, random_order
 TRAIN_STREAM, VALID_STREAM, PROFILE_STREAM, DROPOUT_STREAM = range(4)
 LEAST_VALIDATION = 20_000
 """Each epoch validates on all validation nodes up to this many, or a quarter as many as train."""
-PICK_BYTES = 80
-"""A sampled edge of a window, while it is sorted and read from disk."""
 
 
 class EpochSampler:
@@ -37,11 +34,7 @@ class EpochSampler:
         graph = Graph(inputs.layout.path)
         capacity = list_bytes(graph.entries, room)
         self.lists = NeighborLists(graph, inputs.neighbor_cache.path, capacity)
-        picks = self.sampling.most_edges(graph.nodes) + 1
-        self._window = (
-            1 if -1 in self.sampling.fanouts else (room - capacity) // (PICK_BYTES * picks) or 1
-        )
-        self._sampler = Sampler(self.lists, order, self.sampling)
+        self._sampler = Sampler(self.lists, order, self.sampling, room - capacity)
 
     def _batches(
         self, name: str, order: NodeIds, stream: tuple[int, ...], history: HistorySchedule | None
@@ -50,8 +43,7 @@ class EpochSampler:
             (examples, self._nodes[name][examples], (*stream, step))
             for step, examples in enumerate(cut_batches(order, self.sampling.batch_size))
         )
-        while window := list(islice(seeds, self._window)):
-            yield from self._sampler.sample_all(window, history)
+        return self._sampler.sample_all(seeds, history)
 
     def epoch(self, epoch: int, members: NodeIds, purpose: int = TRAIN_STREAM) -> Iterator[Batch]:
         """`members` are the nodes that have a slot in the embedding cache."""

@@ -22,6 +22,7 @@ from graphmill.runtime.gpu import device_of, using
 from graphmill.runtime.jit import kernel
 from graphmill.runtime.progress import Bar
 from graphmill.runtime.threads import ahead
+from graphmill.sage.masked_layer import MaskedLayer
 from graphmill.sage.network import layers_of
 
 
@@ -174,9 +175,21 @@ class Inference:
         stored = 4 * min(len(bias), 2 * len(layers[1][1]))
         if rows.width != weight.shape[1] or stored <= 2 * rows.dtype.itemsize * rows.width:
             return None
-        product = _Product(weight.T, bias)
-        mapping = Mapping(len(bias), lambda tile: product(tile).relu_().cpu().numpy())
-        return _Input(rows, rows, None, mapping)
+        product, out = (
+            _Product(weight.T, bias),
+            empty_rows(0, len(bias)),
+        )
+
+        def apply(tile: Rows) -> Rows:
+            nonlocal out
+            if self.gpu or rows.dtype != np.float16:
+                return product(tile).relu_().cpu().numpy()
+            out = out if len(out) >= len(tile) else empty_rows(2 * len(tile), len(bias))
+            # These rows are rounded to 16 bits already.
+            MaskedLayer.whole(tile, len(bias)).forward(weight.numpy(), bias.numpy(), out)
+            return out[: len(tile)]
+
+        return _Input(rows, rows, None, Mapping(len(bias), apply))
 
     def run(self, targets: NodeIds | None = None, embeddings: bool = False) -> Features:
         """The logits of sorted `targets`, or of all nodes. Or the `embeddings` that the last layer reads."""

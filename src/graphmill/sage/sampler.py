@@ -1,6 +1,6 @@
 """Node-wise neighbor sampling: uniform, without replacement, and a pure function of its key."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +15,9 @@ from graphmill.sage.neighbor_cache import NeighborLists, Picks
 from graphmill.sage.plan import Sampling
 
 T = TypeVar("T")
+
+PICK_BYTES = 48
+"""A sampled edge, while it is sorted and read from disk. Each hop holds 16 more."""
 
 Seeds = tuple[NodeIds, NodeIds, tuple[int, ...]]
 """A batch's examples, their distinct nodes, and the name of its randomness, which ends with its number."""
@@ -74,15 +77,19 @@ def number_locally(nodes: NodeIds, count: int, neighbors: NodeIds, local: NodeId
     return count
 
 
-Drawing = Generator[Picks, NodeIds, T]
-"""Work that stops to ask for entries of neighbor lists."""
+Drawing = Generator[Any, NodeIds, T]
+"""Work that stops once a hop to ask for `Picks`, and at last yields its `Batch`."""
+Asking = tuple[Drawing[None], Any]
 
 
 class Sampler:
-    def __init__(self, lists: NeighborLists, names: NodeIds, sampling: Sampling) -> None:
+    def __init__(
+        self, lists: NeighborLists, names: NodeIds, sampling: Sampling, window_bytes: int = 0
+    ) -> None:
         """`names` holds each node's input row, so that the layout does not change what is drawn."""
         self.lists, self._names, self._sampling = lists, names, sampling
         self._local = np.full(len(names), -1, np.int32)
+        self._window_picks = window_bytes // (PICK_BYTES + 16 * len(sampling.fanouts))
 
     def _draw(self, nodes: NodeIds, hop: int, stream: tuple[int, ...]) -> Drawing[Block]:
         fanout, degrees = self._sampling.fanouts[hop], self.lists.graph.degrees(nodes)
@@ -95,7 +102,7 @@ class Sampler:
         over_ranges(draw_places, len(nodes), 100, self._names[nodes], degrees, offsets, key, picks)
         return Block(offsets.astype(np.int32), (yield Picks(nodes, offsets, picks)))
 
-    def _batch(self, seeds: Seeds, history: HistorySchedule | None) -> Drawing[Batch]:
+    def _batch(self, seeds: Seeds, history: HistorySchedule | None) -> Drawing[None]:
         (examples, nodes, stream), blocks = seeds, list[Block]()
         reads = write_rows = write_slots = NO_NODES
         for hop in range(self._sampling.layers - 1):
@@ -112,21 +119,32 @@ class Sampler:
         outer = Block(NO_NODES, NO_NODES)
         if not self._sampling.neighbor_means:
             outer = yield from self._draw(nodes, len(blocks), stream)
-        return Batch(examples, nodes, outer, blocks, reads, write_rows, write_slots)
+        yield Batch(examples, nodes, outer, blocks, reads, write_rows, write_slots)
 
-    def sample_all(self, window: list[Seeds], history: HistorySchedule | None) -> list[Batch]:
-        """Consecutive batches, hop by hop together, so that one pass over the disk serves each hop."""
-        drawings, batches = [self._batch(seeds, history) for seeds in window], list[Batch]()
-        answers: list[Any] = [None] * len(window)
-        while not batches:
-            asked = []
-            for drawing, answer in zip(drawings, answers, strict=True):
-                try:
-                    asked.append(drawing.send(answer))
-                except StopIteration as end:
-                    batches.append(end.value)
-            answers = self.lists.entries(asked)
-        return batches
+    def _answer(self, asking: Iterator[Asking]) -> Iterator[Asking]:
+        """Take each batch a hop further. One pass over the disk serves a window of them."""
+        while True:
+            window, picks = [], 0
+            for drawing, asked in asking:
+                window.append((drawing, asked))
+                if (picks := picks + len(asked.picks)) >= self._window_picks:
+                    break
+            if not window:
+                return
+            answers = self.lists.entries([asked for _, asked in window])[::-1]
+            window.reverse()
+            while window:
+                drawing = window.pop()[0]
+                yield drawing, drawing.send(answers.pop())
+
+    def sample_all(
+        self, seeds: Iterable[Seeds], history: HistorySchedule | None
+    ) -> Iterator[Batch]:
+        drawings = (self._batch(each, history) for each in seeds)
+        asking: Iterator[Asking] = ((each, next(each)) for each in drawings)
+        for _ in self._sampling.fanouts:
+            asking = self._answer(asking)
+        return (batch for _, batch in asking)
 
     def sample(
         self,
@@ -135,4 +153,4 @@ class Sampler:
         stream: tuple[int, ...],
         history: HistorySchedule | None = None,
     ) -> Batch:
-        return self.sample_all([(examples, seeds, stream)], history)[0]
+        return next(self.sample_all([(examples, seeds, stream)], history))

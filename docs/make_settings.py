@@ -1,0 +1,49 @@
+"""Write settings.md from the configs."""
+
+from dataclasses import Field, fields
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+import graphmill
+from graphmill.runtime.settings import flag
+
+PAGE = Path(__file__).with_name("settings.md")
+GROUPS = {
+    "Resources": (graphmill.Resources, "every job"),
+    "Data": (graphmill.ReadOptions, "tables and arrays"),
+    "Triples": (graphmill.TripleOptions, "`train kge`"),
+    "GraphSAGE": (graphmill.SageConfig, "`train sage`"),
+    "Transformers": (graphmill.TransformerConfig, "`train transformer`"),
+    "Knowledge graphs": (graphmill.KgeConfig, "`train kge`"),
+    "Quantization": (graphmill.QuantizeConfig, "`quantize`"),
+    "Retraining": (graphmill.Retraining, "`train`"),
+    "Clean-up": (graphmill.CleanUp, "`store gc`, and a job file's `[gc]`"),
+}
+HEAD = """# Settings
+
+<!-- `make docs` writes this page from the configs. -->
+
+With `_` for `-`, a flag is also a key of a [job file](scheduling.md#job-files) and a field of its
+[Python class](python.md). A switch is turned off with `--no-`, or `false`. `--help` also has each
+command's own flags, such as `--name` and `--workers`.
+"""
+
+
+def _row(field: Field) -> str:
+    kinds = (field.type, *get_args(field.type))
+    choices = [each for kind in kinds if get_origin(kind) is Literal for each in get_args(kind)]
+    default = {"None": "", "True": "on", "False": "off"}.get(repr(field.default), field.default)
+    usage = f"`{flag(field.name)}`" + "".join(f" `{each}`" for each in choices)
+    return f"| {usage} | {default} | {field.metadata['help'].replace('*', '&ast;')} |\n"
+
+
+def page() -> str:
+    text = HEAD
+    for title, (config, use) in GROUPS.items():
+        text += f"\n## {title}\n\n`{config.__name__}`, for {use}.\n\n"
+        text += "| flag | default | meaning |\n|---|---|---|\n" + "".join(map(_row, fields(config)))
+    return text
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

@@ -1,0 +1,52 @@
+"""Write released/format-N: generated data, a store with a model of each kind, and what they gave.
+
+Run it once for each format, and never again: later releases have to open it as it is.
+"""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from graphs import planted
+from triples import ring, write
+
+import graphmill
+from graphmill import KgeConfig, QuantizeConfig, Resources, SageConfig, TransformerConfig
+from graphmill.flows.server import embedded_server
+from graphmill.store.artifacts import FORMAT
+from graphmill.store.store import Store
+
+
+def main(home):
+    nodes, facts = home / "data" / "nodes", write(home / "data" / "facts.tsv", ring(24))
+    planted(60, 4).write_tables(nodes, ids=[f"n{i}" for i in range(60)])
+    flows, given = graphmill.flows, {"resources": Resources(store=home / "store", device="cpu")}
+    sage, codes = SageConfig(hidden=4, epochs=3), QuantizeConfig(block_size=2, centroids=8)
+    with embedded_server(Store(home / "server")) as url:
+        from prefect.settings import PREFECT_API_URL, temporary_settings
+
+        with temporary_settings({PREFECT_API_URL: url}):
+            flows.train_sage(nodes, sage, name="sage", **given)
+            flows.train_sage(nodes, sage, name="codes", quantize=codes, **given)
+            transformer = TransformerConfig(hidden=4, heads=2, layers=1, epochs=3)
+            flows.train_transformer(nodes, transformer, name="transformer", **given)
+            flows.train_kge(facts, KgeConfig(width=4, epochs=3), name="kge", **given)
+            flows.job_flow.flush_to_server()
+    (outputs := home / "outputs").mkdir()
+    for name in ("sage", "codes", "transformer"):
+        model = graphmill.load_model(name, home / "store")
+        model.predict(outputs / f"{name}.csv", probabilities=True)
+    write(asked := home / "data" / "queries.tsv", [("e0", "r0"), ("e5", "r2")])
+    graphmill.load_model("kge", home / "store").query_file(asked, outputs / "kge.csv", top=3)
+    left_out = shutil.ignore_patterns("server", "inputs", "locks", "scratch", "report.html")
+    shutil.copytree(
+        home, Path(__file__).with_name("released") / f"format-{FORMAT}", ignore=left_out
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))

@@ -1,0 +1,62 @@
+"""Stores as each release wrote them."""
+
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from graphmill import CleanUp, KgeConfig, QuantizeConfig, SageConfig, TransformerConfig, load_model
+from graphmill.store.artifacts import FORMAT
+from graphmill.store.clean_up import clean
+from graphmill.store.store import Store
+from graphmill.store.verification import verify
+
+SHAPE = {"hidden": 4, "heads": 2, "layers": 1}
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def home(request, tmp_path):
+    released = Path(__file__).with_name("released") / f"format-{request.param}"
+    return shutil.copytree(released, tmp_path / "released")
+
+
+def assert_as_then(home, name):
+    then = pl.read_csv(home / "outputs" / f"{name}.csv")
+    assert_frame_equal(pl.read_csv(home / "now.csv"), then, abs_tol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["sage", "codes", "transformer"])
+def test_a_node_model_predicts_as_it_did_even_after_clean_up(home, name):
+    clean(Store(home / "store"), CleanUp(max_size="1B"))
+    for data in (None, home / "data" / "nodes"):
+        load_model(name, home / "store").predict(home / "now.csv", data=data, probabilities=True)
+        assert_as_then(home, name)
+
+
+def test_embeddings_answer_as_they_did(home):
+    model = load_model("kge", home / "store")
+    model.query_file(home / "data" / "queries.tsv", home / "now.csv", top=3)
+    assert_as_then(home, "kge")
+
+
+def test_every_byte_is_sound(home):
+    found = verify(Store(home / "store"))
+    assert found["checked"] > 30 and not found["problems"]
+
+
+@pytest.mark.parametrize(
+    ("name", "flow", "config", "data", "more"),
+    [
+        ("sage", "train_sage", SageConfig, "nodes", {}),
+        ("codes", "train_sage", SageConfig, "nodes", {"quantize": QuantizeConfig()}),
+        ("transformer", "train_transformer", TransformerConfig, "nodes", SHAPE),
+        ("kge", "train_kge", KgeConfig, "facts.tsv", {}),
+    ],
+)
+def test_a_new_version_continues_from_each(home, run_flow, name, flow, config, data, more):
+    given = {"store": home / "store", "name": name, "warm_start": True, "epochs": 1}
+    result = run_flow(flow, config, home / "data" / data, **given, **more)
+    assert (result["model"], result["parent"]) == (f"{name}@2", f"{name}@1")
+    assert f"{name}@1" in result["promotion"]["scores"]
