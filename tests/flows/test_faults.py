@@ -227,7 +227,7 @@ def test_too_little_disk_is_refused_before_the_work_and_the_job_goes_on_later(
     with monkeypatch.context() as patch:
         patch.setattr(disk.shutil, "disk_usage", lambda _: SimpleNamespace(free=1024))
         with pytest.raises(
-            OSError, match=r"needs about \S+KiB of disk, but only 1KiB is free.*store gc"
+            OSError, match=r"needs about \S+KiB, but only 1KiB is free.*\n.*store gc"
         ):
             request.getfixturevalue(flow)(data)
     assert not list(store.root.glob("scratch/*"))

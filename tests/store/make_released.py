@@ -41,6 +41,8 @@ def main(home):
         model.predict(outputs / f"{name}.csv", probabilities=True)
     write(asked := home / "data" / "queries.tsv", [("e0", "r0"), ("e5", "r2")])
     graphmill.load_model("kge", home / "store").query_file(asked, outputs / "kge.csv", top=3)
+    for manifest in home.glob("store/models/*/*/manifest.json"):  # which say where the data lay
+        manifest.write_text(manifest.read_text().replace(f"{home}/", ""))
     left_out = shutil.ignore_patterns("server", "inputs", "locks", "scratch", "report.html")
     shutil.copytree(
         home, Path(__file__).with_name("released") / f"format-{FORMAT}", ignore=left_out

@@ -13,6 +13,7 @@ from graphmill.store.clean_up import clean
 from graphmill.store.store import Store
 from graphmill.store.verification import verify
 
+CODES = QuantizeConfig(block_size=2, centroids=8)
 SHAPE = {"hidden": 4, "heads": 2, "layers": 1}
 
 
@@ -50,7 +51,7 @@ def test_every_byte_is_sound(home):
     ("name", "flow", "config", "data", "more"),
     [
         ("sage", "train_sage", SageConfig, "nodes", {}),
-        ("codes", "train_sage", SageConfig, "nodes", {"quantize": QuantizeConfig()}),
+        ("codes", "train_sage", SageConfig, "nodes", {"quantize": CODES}),
         ("transformer", "train_transformer", TransformerConfig, "nodes", SHAPE),
         ("kge", "train_kge", KgeConfig, "facts.tsv", {}),
     ],

@@ -50,9 +50,9 @@ def propagate(
                 sums += where_id(some, names[j], one, zero)
             store(address_of(votes, at), sums)
         for _ in range(count):
-            rank = 0
+            rank = np.int64(0)
             for j in range(count):
-                rank = max(rank, np.int32(votes[j]) * VOTERS + VOTERS - 1 - j)
+                rank = max(rank, np.int64(votes[j]) * VOTERS + VOTERS - 1 - j)
             name = names[VOTERS - 1 - rank % VOTERS]
             if rank < VOTERS or sizes[name] < limit:
                 best = best if rank < VOTERS else name

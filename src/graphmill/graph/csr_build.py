@@ -48,7 +48,7 @@ def place_ends(pairs: NodeIds, directed: bool, first: int, ends: Offsets, out: N
         for i in range(start, min(start + PLACED // 2, len(pairs))):
             for side in range(1 if directed else 2):  # no branch: it would be a coin toss
                 owners[count], others[count] = pairs[i, 1 - side] - first, pairs[i, side]
-                count += np.uint32(owners[count]) < len(ends)
+                count += (owners[count] >= 0) & (owners[count] < len(ends))
         for i in range(count):
             prefetch(address_of(ends, owners[min(i + 32, count - 1)]))
             prefetch(address_of(out, ends[owners[min(i + 16, count - 1)]]))

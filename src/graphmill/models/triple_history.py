@@ -91,7 +91,7 @@ def _piles(history: History, count: int, path: Path) -> Iterator[Array]:
     sizes, plain = np.zeros(count, np.int64), path.with_suffix(".plain")
 
     def piles_of(hashes: Array) -> Array:
-        return (hashes % np.uint64(count)).view(np.int64)  # type: ignore[no-any-return]
+        return (hashes % np.uint64(count)).view(np.int64)
 
     with RowWriter(plain, np.uint64) as writer:
         for hashes in history.trained():

@@ -67,7 +67,7 @@ def round_table(table: Rows, count: int, radius: float) -> Array:
     out = np.zeros((len(table), (width + 1) // 2 + 2), np.int32)
     halves = out.view(np.int16)
     for k in range(len(table)):
-        squares = 0
+        squares = np.int64(0)
         for j in range(width if k < count else 0):
             halves[k, j] = np.int32(np.rint(table[k, j] * scale))
             squares += np.int64(halves[k, j]) ** 2

@@ -13,6 +13,6 @@ def require_disk(path: Path, size: int, what: str) -> None:
     free = shutil.disk_usage(path.parent).free + (path.stat().st_size if path.is_file() else 0)
     if free < size:
         raise OSError(
-            f"{what} needs about {format_size(size)} of disk, but only {format_size(free)} is free "
-            f"at {path.parent}. {REMEDY}"
+            f"The disk is full. {what} needs about {format_size(size)}, but only {format_size(free)} "
+            f"is free at {path.parent}.\n{REMEDY}"
         )

@@ -47,8 +47,8 @@ def _ranked(worth: Array, most: int) -> tuple[NodeIds, Array]:
     """The `most` worthiest nodes, best first, and the total worth of the first 0, 1, 2, ... of them."""
     nodes = None if most > np.count_nonzero(worth) or worth.all() else np.flatnonzero(worth)
     bits = np.asarray(worth if nodes is None else worth[nodes], np.float32).view(np.int32)
-    ranked = sorting(bits.max(initial=0) - bits)[1][:most]  # the bits rise as the numbers do
-    ranked = (ranked if nodes is None else nodes[ranked]).astype(np.int32)
+    order = sorting(bits.max(initial=0) - bits)[1][:most]  # the bits rise as the numbers do
+    ranked = (order if nodes is None else nodes[order]).astype(np.int32)
     return ranked, np.concatenate([[0], np.cumsum(worth[ranked], dtype=np.float64)])
 
 
