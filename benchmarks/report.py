@@ -30,9 +30,11 @@ def as_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 def _write(name: str, text: str) -> None:
     print(text, flush=True)
     pattern = f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-    page, found = re.subn(pattern, lambda _: f"\n{text}\n", PAGE.read_text(), flags=re.DOTALL)
-    if found != 1:
-        raise SystemExit(f"{PAGE} has {found} places for the table {name!r}.")
+    page, found = re.subn(
+        pattern, lambda _: f"\n{text}\n", PAGE.read_text(), count=1, flags=re.DOTALL
+    )
+    if not found:
+        raise SystemExit(f"{PAGE} has no place for the table {name!r}.")
     PAGE.write_text(page)
 
 

@@ -1,5 +1,7 @@
 """GraphSAGE in DGL, with the graph and the features in memory."""
 
+import ctypes
+
 import dgl
 import torch
 from dgl.nn import SAGEConv
@@ -40,7 +42,9 @@ def main() -> None:
     del source, target
     graph = graph.formats("csc")
     if args.means:
+        ctypes.CDLL(None).malloc_trim(0)  # or the memory kept from loading leaves too little
         x = torch.cat([x, dgl.ops.copy_u_mean(graph, x)], dim=1)
+        ctypes.CDLL(None).malloc_trim(0)
     model = Sage(x.shape[1], int(y.max()) + 1, args.means)
     sampler = dgl.dataloading.NeighborSampler(FANOUTS[1:] if args.means else FANOUTS)
 

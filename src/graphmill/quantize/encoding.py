@@ -12,8 +12,9 @@ from graphmill.quantize.bit_packing import pack
 from graphmill.quantize.codebooks import CHUNK_STREAM, Book, Codebooks, Coder, Encoder, blocks_of
 from graphmill.quantize.config import Scheme
 from graphmill.quantize.kmeans import fit_codebook
+from graphmill.quantize.nearest import distance
 from graphmill.runtime.arrays import Array, Rows
-from graphmill.runtime.jit import kernel
+from graphmill.runtime.jit import address_of, kernel
 from graphmill.runtime.threads import for_each
 from graphmill.store.artifacts import Draft
 
@@ -28,13 +29,14 @@ TOTALS = ("squared_error", "squared_norm", "nonzero_values", "nonzero_codes")
 @kernel
 def norm_and_count(rows: Rows) -> tuple[float, int]:
     """The squared norm, and how many values are not zero."""
-    squares, count = np.zeros(rows.shape[1]), 0
+    origin, squares, count = np.zeros(rows.shape[1], np.float32), 0.0, 0
     for i in range(len(rows)):
-        row = rows[i]
+        row, filled = rows[i], np.int32(0)
         for j in range(len(row)):
-            squares[j] += np.float64(row[j]) * row[j]
-            count += row[j] != 0
-    return squares.sum(), count
+            filled = np.int32(filled + np.int32(row[j] != 0))
+        squares += distance(address_of(rows, i), address_of(origin, 0), len(row))
+        count += int(filled)
+    return squares, count
 
 
 def encode_range(

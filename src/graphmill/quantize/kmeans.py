@@ -8,7 +8,6 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from graphmill.quantize.config import Scheme
 from graphmill.quantize.nearest import distance, fill_strip, frame_of, nearest, score_table
 from graphmill.quantize.rounded import (
-    longest_in,
     nearest_rounded,
     radius_of,
     round_strip,
@@ -17,7 +16,7 @@ from graphmill.quantize.rounded import (
 )
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.jit import address_of, inline, kernel, lean, mix, prefetch_near
-from graphmill.runtime.simd import STRIP, add_wide
+from graphmill.runtime.simd import STRIP, add_wide, load, store
 from graphmill.runtime.strips import aligned_zeros
 
 
@@ -71,6 +70,24 @@ def repair(
     return moved
 
 
+@kernel
+def _as_strips(blocks: Rows, frame: Rows, radius: float) -> Rows:
+    """Rounded if there is a `radius`, and then half as large."""
+    width = blocks.shape[1]
+    size, room = (
+        ((width + 1) // 2 if radius else width) * STRIP,
+        aligned_zeros(1, (width + 7) * STRIP)[0],
+    )
+    strips = aligned_zeros(-(-len(blocks) // STRIP), size)
+    for s in range(len(strips)):
+        fill_strip(blocks[s * STRIP : (s + 1) * STRIP], 0, frame, room)
+        if radius:
+            round_strip(room, width, radius)
+        for j in range(0, size, STRIP):
+            store(address_of(strips, s) + 4 * j, load(address_of(room, j)))
+    return strips
+
+
 @inline
 def _list_moves(chosen: Rows, owner: Array, first: int, moves: Array) -> int:
     """List (block, new cluster) for each block of a strip that changes. Returns how many."""
@@ -108,19 +125,18 @@ def lloyd(blocks: Rows, centroids: Rows, fixed: int, rounds: int, repairs: int) 
     Only a block that changes cluster touches the sums, and after a few rounds few do.
     """
     count, width = blocks.shape
-    frame, strips = frame_of(centroids), aligned_zeros(-(-count // STRIP), (width + 7) * STRIP)
-    for s in range(len(strips)):
-        fill_strip(blocks[s * STRIP : (s + 1) * STRIP], 0, frame, strips[s])
-    clusters = len(centroids)
+    frame, clusters = frame_of(centroids), len(centroids)
+    table, farthest = score_table(centroids, frame), 0.0
+    for i in range(count):
+        farthest = max(farthest, distance(address_of(blocks, i), address_of(frame, 0), width))
+    radius = max(
+        radius_of(table, clusters), np.sqrt(farthest) * frame[width]
+    )  # holds every mean too
+    rounded = suits(table, clusters, radius)
+    strips = _as_strips(blocks, frame, radius if rounded else 0.0)
     owner, chosen = np.full(count, -1, np.int32), np.empty(STRIP, np.float32)
     sums, counts = np.zeros((clusters, -(-width // 8) * 8)), np.zeros(clusters, np.int64)
-    moves, table = np.empty((count, 2), np.int32), score_table(centroids, frame)
-    radius = radius_of(table, clusters)  # which holds every mean of the blocks too
-    for s in range(len(strips)):
-        radius = max(radius, longest_in(strips[s], width, min(STRIP, count - s * STRIP), chosen))
-    rounded = suits(table, clusters, radius)
-    for s in range(len(strips) if rounded else 0):
-        round_strip(strips[s], width, radius)
+    moves = np.empty((count, 2), np.int32)
     for done in range(rounds):
         table, changes = score_table(centroids, frame), 0
         words = round_table(table, clusters * rounded, radius if rounded else 1.0)

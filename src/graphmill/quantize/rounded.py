@@ -9,7 +9,7 @@ import numpy as np
 from graphmill.quantize.nearest import distance
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.fixed_point import LONGEST, TAGS, add_pairs, join_pairs, least
-from graphmill.runtime.jit import address_of, kernel, lean, prefetch
+from graphmill.runtime.jit import address_of, kernel, lean, prefetch_near
 from graphmill.runtime.simd import load, load_one, splat, store
 from graphmill.runtime.strips import STRIP_BYTES
 
@@ -83,8 +83,8 @@ def nearest_rounded(strip: Array, table: Array, out: Rows, later: int) -> None:
     words[0] = NEVER
     best, share = load_one(address_of(out, 0)), -(-depth * STRIP_BYTES // (16 * len(table))) * 64
     for k in range(0, len(table), 4):
-        for offset in range(k // 4 * share, (k // 4 + 1) * share if later else 0, 64):
-            prefetch(later + offset)
+        if later:
+            prefetch_near(later + k // 4 * share, share)
         at = address_of(table, k) + 4 * depth
         a, b = load_one(at), load_one(at + step)
         c, d = load_one(at + 2 * step), load_one(at + 3 * step)
