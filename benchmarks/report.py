@@ -84,20 +84,23 @@ def _plot(contests: list[dict]) -> None:
 
     figure = Figure((10, 1 + 0.3 * len(contests)), layout="constrained")
     shares = [each["theirs"]["peak_bytes"] / each["ours"]["peak_bytes"] for each in contests]
-    names = [f"{each['work']}: {each['peer']}" for each in contests]
+    names = [f"{each['work']}: {each['peer']}".replace("`", "") for each in contests]
     panels = {"times as fast (| is the target)": map(_ratio, contests), "times less memory": shares}
     for axes, (title, values) in zip(
         figure.subplots(1, 2, sharey=True), panels.items(), strict=True
     ):
-        bars = axes.barh(
-            names, values := list(values), color=["C0" if v >= 1 else "C3" for v in values]
-        )
-        axes.bar_label(bars, fmt="%.1f", label_type="center", color="white", fontsize=8)
+        values = list(values)
+        colors = ["C0" if value >= 1 else "C3" for value in values]
+        bars = axes.barh(names, [value - 1 for value in values], left=1, color=colors)
+        axes.bar_label(bars, [f"{value:.1f}" for value in values], padding=3, fontsize=8)
+        axes.set_xscale("log")
+        axes.set_xlim(0.6 * min(1, *values), 1.6 * max(values))
+        axes.xaxis.set_major_formatter("{x:g}")
         axes.axvline(1, color="grey", linewidth=0.8)
         axes.set_title(title, fontsize=10)
         axes.spines[["top", "right"]].set_visible(False)
     aimed = [(each["target"], row) for row, each in enumerate(contests) if each["target"]]
-    figure.axes[0].scatter(*zip(*aimed, strict=True), marker="|", color="black", s=200, zorder=3)
+    figure.axes[0].scatter(*zip(*aimed, strict=True), marker="|", color="C1", s=250, zorder=3)
     figure.axes[0].invert_yaxis()
     figure.savefig(PAGE.with_name("speed.png"), dpi=90)
 

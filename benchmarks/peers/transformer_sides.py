@@ -5,7 +5,6 @@ It runs in the side's own environment, so each side imports its library inside i
 
 import argparse
 import json
-import resource
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -194,7 +193,8 @@ def main() -> None:
     while len(seconds) <= args.repeats or (args.repeats and sum(seconds[1:]) < LEAST_SECONDS):
         start, result = time.perf_counter(), work()
         seconds.append(time.perf_counter() - start)
-    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # getrusage would give the parent's peak, if that was higher.
+    peak = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
     print(
         json.dumps(
             {"seconds": median(seconds[1:] or seconds), "result": result, "peak_bytes": peak}
