@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,7 +8,8 @@ from hypothesis import strategies as st
 from graphmill.graph import row_file
 from graphmill.graph.row_copy import copy_rows
 from graphmill.graph.row_file import RowFile
-from graphmill.graph.row_writer import RowWriter
+from graphmill.graph.row_writer import RowWriter, write_rows
+from graphmill.store.artifacts import Draft
 from graphmill.store.keys import checksum
 
 
@@ -52,3 +55,15 @@ def test_rows_out_of_range_never_reach_a_kernel():
     for rows, at in (([3], [0]), ([-1], [0]), ([0], [3])):
         with pytest.raises(IndexError):
             copy_rows(matrix, np.array(rows), matrix.copy(), np.array(at))
+
+
+def test_writing_lets_each_block_go_before_the_next_is_made(tmp_path):
+    def blocks():
+        for _ in range(2):
+            held = weakref.ref(block := np.ones(5, np.int32))
+            yield block
+            del block
+            assert held() is None
+
+    write_rows(Draft(tmp_path), "rows.npy", np.int32, (10,), blocks())
+    assert np.load(tmp_path / "rows.npy").sum() == 10

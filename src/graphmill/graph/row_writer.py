@@ -129,6 +129,7 @@ def write_rows(
     with RowWriter(draft / name, dtype, shape[1:], shape[0]) as writer:
         for block in blocks:
             writer.append(block)
+            del block  # or it would be held while the next is made
     draft.checksums[name] = writer.checksum
 
 
