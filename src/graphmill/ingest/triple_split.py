@@ -16,7 +16,7 @@ from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.source import SPLITS
 from graphmill.ingest.triple_dataset import PARTS
-from graphmill.runtime.arrays import Array, NodeIds, cut_by_cost, offsets_of
+from graphmill.runtime.arrays import Array, NodeIds, cut_by_cost, offsets_of, sorting
 from graphmill.runtime.jit import address_of, inline, kernel, mix, prefetch
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Draft
@@ -168,10 +168,7 @@ def write_splits(
     with Bar("split", 3 * int(bins.sum())) as bar, ExitStack() as stack:
         with RowWriter(distinct, np.int32, (4,)) as writer:
             for records in _piles(raw, bins, raw.with_name("piles.npy"), bar):
-                order = (
-                    np.sort((records[:, 3].astype(np.int64) << 32) + np.arange(len(records)))
-                    & 0xFFFFFFFF
-                )
+                order = sorting(records[:, 3])[1]
                 writer.append(drop_repeats(records, order, uses, entities, leaks))
                 bar.advance(len(records))
         writers = [

@@ -18,7 +18,6 @@ from graphmill.ingest.triple_dataset import ENTITIES, INHERITED, PARTS, RELATION
 from graphmill.ingest.triple_split import hash_triples
 from graphmill.kge.inheritance import PARENT_NUMBERS
 from graphmill.runtime.arrays import Array, NodeIds
-from graphmill.runtime.jit import kernel
 from graphmill.runtime.memory import MIB, Budget
 from graphmill.store.artifacts import Artifact, Draft
 
@@ -34,18 +33,6 @@ def _places(ascending: Array, wanted: Array) -> Array:
     order, places = np.argsort(wanted), np.empty(len(wanted), np.int64)
     places[order] = np.searchsorted(ascending, wanted[order]).clip(max=len(ascending) - 1)
     return np.where(ascending[places] == wanted, places, -1) if len(ascending) else places
-
-
-@kernel
-def _lacking(before: Array, now: Array) -> Array:
-    """Those of `before` that are not in `now`. Both ascend."""
-    out, count, j = np.empty_like(before), 0, 0
-    for each in before:
-        while j < len(now) and now[j] < each:
-            j += 1
-        if j == len(now) or now[j] != each:
-            out[count], count = each, count + 1
-    return out[:count]
 
 
 class History:
@@ -113,7 +100,9 @@ def _write_retired(path: Path, old: History, new: History, triples: int) -> None
     piles = (_piles(each, -(-triples // PILE), path.with_name("piles.npy")) for each in (old, new))
     with RowWriter(path, np.uint64) as writer:
         for before, now in zip(*piles, strict=True):
-            writer.append(_lacking(before, now))
+            for at in range(0, len(before), PILE // 4):
+                some = before[at : at + PILE // 4]
+                writer.append(some[_places(now, some) < 0])
 
 
 def write_aligned_index(index: Artifact, parent: Artifact, budget: Budget, draft: Draft) -> None:

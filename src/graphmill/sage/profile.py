@@ -45,17 +45,17 @@ def count_uses(sampler: EpochSampler) -> tuple[Array, Array]:
 
 def _ranked(worth: Array, most: int) -> tuple[NodeIds, Array]:
     """The `most` worthiest nodes, best first, and the total worth of the first 0, 1, 2, ... of them."""
-    nodes = None if most > np.count_nonzero(worth) or worth.all() else np.flatnonzero(worth)
-    bits = np.asarray(worth if nodes is None else worth[nodes], np.float32).view(np.int32)
-    order = sorting(bits.max(initial=0) - bits)[1][:most]  # the bits rise as the numbers do
-    ranked = (order if nodes is None else nodes[order]).astype(np.int32)
+    bits = np.asarray(worth, np.float32).view(np.int32)  # which rise as the numbers do
+    ranked = sorting(bits.max(initial=0) - bits)[1][:most].astype(np.int32)
     return ranked, np.concatenate([[0], np.cumsum(worth[ranked], dtype=np.float64)])
 
 
 def split_cache(uses: Array, reads: Array, room: CacheRoom) -> tuple[NodeIds, NodeIds]:
     """The nodes for each cache, sorted, at the share alpha that saves the most rows."""
     hot, hot_worth = _ranked(uses, room.total // room.row_bytes if room.row_bytes else 0)
-    members, member_worth = _ranked(reads, int(np.count_nonzero(reads)))
+    ever_read = np.flatnonzero(reads).astype(np.int32)
+    places, member_worth = _ranked(reads[ever_read], len(ever_read))
+    members = ever_read[places]
     alphas = np.arange(100) / 100 if room.alpha is None else np.array([room.alpha])
     slots = np.minimum(alphas * room.total // room.embedding_bytes, len(members)).astype(int)
     left = room.total - slots * room.embedding_bytes
