@@ -22,18 +22,18 @@ def normal(*shape, seed=0):
 class Setup:
     """A stepper over random tables, and a batch that repeats rows and has a self-loop."""
 
-    def __init__(self, count=83, **settings):
+    def __init__(self, count=83, entities=ENTITIES, **settings):
         config = KgeConfig(**{"group_size": 40, "n3": 0.3, "learn_gates": True} | settings)
-        plan = make_plan(config, ENTITIES, RELATIONS, count, 1, Budget(2**32, 0))
+        plan = make_plan(config, entities, RELATIONS, count, 1, Budget(2**32, 0))
         self.layout, self.learning, width = plan.layout, plan.learning, plan.layout.width
         algebra = algebra_of(normal(self.layout.components - 1) + 1, self.layout.p)
-        tables = normal(ENTITIES, width, seed=1), normal(2 * RELATIONS, width, seed=2)
-        self.weights = Weights(*tables, algebra, 0, np.array([[0, ENTITIES]]))
+        tables = normal(entities, width, seed=1), normal(2 * RELATIONS, width, seed=2)
+        self.weights = Weights(*tables, algebra, 0, np.array([[0, entities]]))
         columns = 2 * width if config.optimizer == "adam" else 1
         states = (np.zeros((len(each), columns), np.float32) for each in tables)
         self.states = States(*states, np.zeros(algebra.shape[1], np.float32))
         self.stepper = Stepper(self.weights, self.states, self.layout, self.learning, None)
-        sizes = [ENTITIES, RELATIONS, ENTITIES]
+        sizes = [entities, RELATIONS, entities]
         self.triples = np.random.default_rng(3).integers(sizes, size=(count, 3), dtype=np.int32)
         self.triples[0, 2] = self.triples[0, 0]
 

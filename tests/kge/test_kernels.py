@@ -82,7 +82,7 @@ def test_a_step_is_the_same_on_any_number_of_threads(regime, monkeypatch):
     results = []
     for threads in ("1", "5"):
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
-        setup = Setup(width=6, group_size=8, **regime)
+        setup = Setup(width=6, group_size=8, entities=600, **regime)
         setup.stepper.step(setup.triples, KEY, 1)
         results.append(b"".join(each.tobytes() for each in setup.weights[:3]))
     assert results[0] == results[1]
@@ -96,3 +96,19 @@ def test_kernels_compiled_for_one_shape_equal_the_general_ones(regime):
     general.stepper.step(general.triples, KEY, 1)
     for ours, plain in zip(weights[:3], general.weights[:3], strict=True):
         np.testing.assert_allclose(ours, plain, atol=1e-5)
+
+
+@pytest.mark.parametrize("regime", [{"shared_negatives": 5}, {"negatives": 2}], ids=str)
+def test_updating_sole_rows_early_changes_nothing(regime):
+    early, late = (
+        Setup(count=21, width=38, group_size=18, entities=150, **regime) for _ in range(2)
+    )
+    late.stepper.early = False
+    for step in (1, 2):
+        assert early.stepper.step(early.triples, KEY, step) == late.stepper.step(
+            late.triples, KEY, step
+        )
+    waited = [(each.stepper.gradients.entity_ids >= 0).sum() for each in (early, late)]
+    assert 0 < waited[0] < waited[1] - 10
+    np.testing.assert_array_equal(early.weights.entities, late.weights.entities)
+    np.testing.assert_array_equal(early.states.entities, late.states.entities)

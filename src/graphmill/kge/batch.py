@@ -9,12 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from graphmill.runtime.arrays import Array, NodeIds, Rows
-from graphmill.runtime.jit import address_of, inline, mix
+from graphmill.runtime.jit import inline, mix
 from graphmill.runtime.simd import LANES, splat_lanes, store_some
 
 SCORES, GRADIENTS = 1, 2
 """A kernel's two halves. Workers sum their partial scores between them; one alone runs both at once."""
-RECENT = 512
 
 Fixed = tuple[tuple[int, ...], tuple[int, ...]]
 """Tuples as long as a row's components and copies, or empty. numba compiles a kernel for each length,
@@ -78,19 +77,3 @@ def draw_entity(slots: Array, key: np.uint64, number: int) -> int:
 def clear(row: int, width: int) -> None:
     for j in range(0, width, LANES):
         store_some(row + 4 * j, width - j, splat_lanes(0))
-
-
-@inline
-def relation_gradient(
-    relation: int, ids: NodeIds, rows: Rows, group: int, recent: NodeIds, width: int
-) -> int:
-    """The address of a group's row for a relation: one used before if it is in `recent`, or a new one.
-
-    recent: (RECENT + 1,) rows by relation, then how many are in use; zeros at first
-    """
-    row = recent[relation & (RECENT - 1)]
-    if ids[group, row] != relation:
-        row = recent[relation & (RECENT - 1)] = recent[RECENT]
-        ids[group, row], recent[RECENT] = relation, row + 1
-        clear(address_of(rows, group * ids.shape[1] + row), width)
-    return address_of(rows, group * ids.shape[1] + row)

@@ -107,8 +107,8 @@ class Plan:
         rows = learning.resident_partitions * layout.slot_rows + 2 * layout.relations
         groups = -(-learning.batch_size // learning.group_size)
         negatives = learning.negative_rows(layout)
-        # A group has gradients and, while it runs, its own copy of the negatives and their scores.
-        group = (4 * learning.group_size + 2 * negatives) * (padded + 16 * layout.workers)
+        # A group has gradients and, while it runs, its own copy of those, the negatives and their scores.
+        group = (6 * learning.group_size + 3 * negatives) * (padded + 16 * layout.workers)
         scores = negatives * (64 if layout.workers == 1 else 2 * learning.group_size + 64)
         batch = groups * (group + layout.workers * scores * (learning.loss == "softmax"))
         return rows * self.row_bytes + 4 * batch + layout.workers * 52 * WINDOW + RANKING_BYTES

@@ -11,6 +11,7 @@ from graphmill.kge.clifford import add_multiple, dot
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.jit import (
     address_of,
+    inline,
     kernel,
     lean,
     prefetch,
@@ -66,6 +67,13 @@ def square_rows(places: NodeIds, gradients: Rows, width: int, squares: Array) ->
         squares[place] = dot(address_of(gradients, place), address_of(gradients, place), width)
 
 
+@inline
+def adagrad_step(state: Rows, row: int, square: float, width: int, rate: float) -> float:
+    """Count a gradient with this squared norm, and return the multiple of it to add to the row."""
+    state[row, 0] += np.float32(1 / width) * square
+    return np.float32(-rate) / (np.sqrt(state[row, 0]) + np.float32(EPSILON))  # type: ignore[no-any-return]
+
+
 @lean
 def adagrad(
     places: NodeIds,
@@ -82,17 +90,15 @@ def adagrad(
 
     squares: the gradients' squared norms over all workers, or empty if this is the only one
     """
-    width, share = sizes_of(weights)[2], np.float32(1 / whole_width)
+    width = sizes_of(weights)[2]
     for i in range(len(places)):
         later = places[min(i + AHEAD, len(places) - 1)]
         prefetch_bytes(address_of(table, ids[later]), 4 * width)
         prefetch_bytes(address_of(gradients, later), 4 * width)
         prefetch(address_of(state, ids[later]))
         row, gradient = ids[places[i]], address_of(gradients, places[i])
-        state[row, 0] += share * (
-            squares[places[i]] if len(squares) else dot(gradient, gradient, width)
-        )
-        step = np.float32(-rate) / (np.sqrt(state[row, 0]) + np.float32(EPSILON))
+        square = squares[places[i]] if len(squares) else dot(gradient, gradient, width)
+        step = adagrad_step(state, row, square, whole_width, rate)
         add_multiple(address_of(table, row), gradient, step, width)
 
 

@@ -11,14 +11,11 @@ import numpy as np
 
 from graphmill.kge.batch import (
     GRADIENTS,
-    RECENT,
     SCORES,
     Gradients,
     Recipe,
     Weights,
-    clear,
     draw_entity,
-    relation_gradient,
     sizes_of,
 )
 from graphmill.kge.clifford import (
@@ -30,8 +27,10 @@ from graphmill.kge.clifford import (
     make_query,
     set_multiple,
 )
+from graphmill.kge.relation_gradients import make_recent, penalize_relations, relation_gradient
+from graphmill.kge.sole_rows import SoleRows, approach, fetch, settle
 from graphmill.runtime.arrays import Array, NodeIds, Rows
-from graphmill.runtime.jit import address_of, lean, mix, prefetch_bytes
+from graphmill.runtime.jit import address_of, inline, lean, mix, prefetch_row
 from graphmill.runtime.simd import STRIP, exp, load, splat, store, where_id, where_less
 from graphmill.runtime.strips import STRIP_BYTES, aligned_zeros, multiply, to_strips
 
@@ -39,6 +38,8 @@ ANSWER, SOURCE, NEGATIVES = range(3)
 """Rows of a strip's scores."""
 BLOCK = 64
 """Negatives whose rows and scores share the first-level cache."""
+Coming = tuple[NodeIds, Rows, Rows]
+"""Some of the next group's ids, the entities, and their state."""
 
 
 def score_numbers(group_size: int, negatives: int) -> int:
@@ -55,11 +56,12 @@ def make_room(width: int, group_size: int, negatives: int) -> tuple[Array, ...]:
         (STRIP, padded),
         (1, (width + 7) * STRIP),
         (1, lines * STRIP),
+        (2 * group_size + lines, padded),
     ]
     small = (
         np.zeros((2, STRIP), np.int32),
         np.empty((3, STRIP), np.float32),
-        np.empty(RECENT + 1, np.int32),
+        make_recent(group_size),
     )
     return *(aligned_zeros(*shape) for shape in shapes), *small
 
@@ -107,15 +109,45 @@ def softmax_strip(
 
 
 @lean
-def _list_negatives(slots: Array, against_all: bool, key: np.uint64, out: NodeIds) -> None:
-    if against_all:
-        k = 0
-        for start, rows in slots:
-            for row in range(start, start + rows):
-                out[k], k = row, k + 1
-    else:
-        for k in range(len(out)):
-            out[k] = draw_entity(slots, key, k)
+def list_rows(triples: NodeIds, key: np.uint64, slots: Array, recipe: Recipe, ids: NodeIds) -> None:
+    """Fill `Gradients.entity_ids` for a batch."""
+    size = recipe.group_size
+    for group in range(len(ids)):
+        own, stream, k = triples[group * size :][:size], mix(key + np.uint64(group)), 2 * size
+        ids[group] = -1
+        for i in range(len(own)):
+            ids[group, 2 * i], ids[group, 2 * i + 1] = own[i, 0], own[i, 2]
+        if recipe.against_all:
+            for start, rows in slots:
+                for row in range(start, start + rows):
+                    ids[group, k], k = row, k + 1
+        else:
+            for j in range(recipe.negatives):
+                ids[group, k + j] = draw_entity(slots, stream, j)
+
+
+@inline
+def _fetch_share(coming: Coming, done: int, more: int, whole: int) -> None:
+    """Ask for rows in step with some work. All at once they would stall it."""
+    ids, entities, state = coming
+    for k in range(done * len(ids) // whole, min((done + more) * len(ids) // whole, len(ids))):
+        if k % 8 == 0:
+            approach(ids[k : k + 8], entities, state)
+        fetch(ids[k], entities, entities.shape[1])
+
+
+@lean
+def _score_negatives(
+    rows: Rows, count: int, columns: Rows, width: int, scores: Rows, coming: Coming
+) -> None:
+    for k in range(0, count, 4):
+        _fetch_share(coming, k, 4, 2 * count)
+        left, right, to = (
+            address_of(rows, k),
+            address_of(columns, 0),
+            address_of(scores, NEGATIVES + k),
+        )
+        multiply(left, rows.strides[0], 4, 4, right, STRIP_BYTES, width, to, STRIP_BYTES, False)
 
 
 @lean
@@ -128,16 +160,22 @@ def _back_through_products(
     d_rows: Rows,
     d_queries: Rows,
     add: bool,
+    coming: Coming,
 ) -> None:
     """d_rows (+)= scores x queries, and d_queries = scores' x rows, for `count` negatives."""
     step, query_step = rows.strides[0], queries.strides[0]
     for k in range(0, count, BLOCK):
-        some, left = min(BLOCK, count - k), address_of(scores, NEGATIVES + k)
+        some = min(BLOCK, count - k)
         for at in range(0, 4 * width, STRIP_BYTES):
-            right, out = address_of(queries, 0) + at, address_of(d_rows, k) + at
-            multiply(
-                left, STRIP_BYTES, 4, some, right, query_step, STRIP, out, d_rows.strides[0], add
-            )
+            right = address_of(queries, 0) + at
+            for j in range(k, k + some, 4):
+                if at == 0:
+                    _fetch_share(coming, count + j, 4, 2 * count)
+                left, out = address_of(scores, NEGATIVES + j), address_of(d_rows, j) + at
+                multiply(
+                    left, STRIP_BYTES, 4, 4, right, query_step, STRIP, out, d_rows.strides[0], add
+                )
+            left = address_of(scores, NEGATIVES + k)
             right, out = address_of(rows, k) + at, address_of(d_queries, 0) + at
             multiply(left, 4, STRIP_BYTES, STRIP, right, step, some, out, query_step, k > 0)
 
@@ -151,32 +189,31 @@ def softmax_groups(
     key: np.uint64,
     weights: Weights,
     recipe: Recipe,
+    sole: SoleRows,
     out: Gradients,
     room: tuple[Array, ...],
 ) -> None:
     """Fill `out` for some groups of a batch. triples: (N, 3), with entities as rows in memory."""
-    entities, relations, algebra, first_copy, slots, _ = weights
-    ids, d_entities, relation_ids, d_relations, d_gates, losses, shared_scores = out
-    (components, copies, width) = sizes_of(weights)
-    size = recipe.group_size
-    count = recipe.negatives
-    lines = NEGATIVES + -(-count // 4) * 4
-    rows, queries, d_queries, columns, own_scores, ends, kept, recent = room
+    entities, relations, algebra, first_copy, _, _ = weights
+    ids, waiting, relation_ids, d_relations, d_gates, losses, shared_scores = out
+    components, copies, width = sizes_of(weights)
+    size, count, dropout = recipe.group_size, recipe.negatives, recipe.dropout
+    lines, share = NEGATIVES + -(-count // 4) * 4, -(-ids.shape[1] // -(-2 * size // STRIP))
+    rows, queries, d_queries, columns, own_scores, own_gradients, ends, kept, recent = room
     for group in range(start, stop):
-        first, base, stream = group * size, group * ids.shape[1], mix(key + np.uint64(group))
-        members = min(size, len(triples) - first)
-        ids[group], relation_ids[group], d_gates[group], losses[group], recent[:] = -1, -1, 0, 0, 0
+        own, stream = triples[group * size :][:size], mix(key + np.uint64(group))
+        relation_ids[group], d_gates[group], losses[group], recent[:] = -1, 0, 0, 0
         negatives = ids[group, 2 * size : 2 * size + count]
         gates = address_of(d_gates, group) * recipe.learn_gates
-        _list_negatives(slots, recipe.against_all, stream, negatives)
-        for i in range(2 * members):
-            ids[group, i] = triples[first + i // 2, 2 * (i % 2)]
+        d_entities = own_gradients if len(sole.marks) else waiting[group * ids.shape[1] :]
         for k in range(count if group == start or not recipe.against_all else 0):
-            prefetch_bytes(address_of(entities, negatives[min(k + 8, count - 1)]), 4 * width)
+            prefetch_row(entities, negatives[min(k + 8, count - 1)])
             set_multiple(address_of(rows, k), address_of(entities, negatives[k]), 1.0, width)
 
-        for at in range(0, 2 * members, STRIP):
-            used = min(STRIP, 2 * members - at)
+        for at in range(0, 2 * len(own), STRIP):
+            used = min(STRIP, 2 * len(own) - at)
+            later = ids[min(group + 1, stop - 1), at // STRIP * share :]
+            coming = later[: 0 if recipe.against_all else share], entities, sole.state
             flat = (
                 own_scores[0]
                 if halves == SCORES | GRADIENTS
@@ -185,88 +222,60 @@ def softmax_groups(
             scores = flat[: lines * STRIP].reshape(lines, STRIP)
             for lane in range(used):
                 i = at + lane
-                prefetch_bytes(
-                    address_of(entities, ids[group, min(i + 8, 2 * members - 1)]), 4 * width
-                )
+                if group == start:
+                    prefetch_row(entities, ids[group, min(i + 8, 2 * len(own) - 1)])
                 ends[SOURCE, lane], ends[ANSWER, lane] = ids[group, i], ids[group, i ^ 1]
                 source, query = address_of(entities, ids[group, i]), address_of(queries, lane)
-                relation = address_of(relations, 2 * triples[first + i // 2, 1] + i % 2)
+                relation = address_of(relations, 2 * own[i // 2, 1] + i % 2)
                 make_query(source, relation, algebra, components, copies, query)
-                if recipe.dropout:
+                if dropout:
                     drop(
-                        queries[lane],
-                        components,
-                        copies,
-                        first_copy,
-                        recipe.dropout,
-                        mix(stream ^ mix(i)),
+                        queries[lane], components, copies, first_copy, dropout, mix(stream ^ mix(i))
                     )
                 if halves & SCORES:
-                    scores[ANSWER, lane] = dot(
-                        query, address_of(entities, ids[group, i ^ 1]), width
-                    )
+                    answer = address_of(entities, ids[group, i ^ 1])
+                    scores[ANSWER, lane] = dot(query, answer, width)
                     scores[SOURCE, lane] = dot(query, source, width)
             if halves & SCORES:
-                right, to = address_of(columns, 0), address_of(scores, NEGATIVES)
                 scores[:NEGATIVES, used:] = 0
-                to_strips(address_of(queries, 0), queries.strides[0], used, width, right)
-                multiply(
-                    address_of(rows, 0),
-                    rows.strides[0],
-                    4,
-                    count,
-                    right,
-                    STRIP_BYTES,
-                    width,
-                    to,
-                    STRIP_BYTES,
-                    False,
-                )
+                to = address_of(columns, 0)
+                to_strips(address_of(queries, 0), queries.strides[0], used, width, to)
+                _score_negatives(rows, count, columns, width, scores, coming)
             if not halves & GRADIENTS:
                 continue
 
-            losses[group] += softmax_strip(
-                scores, ends, negatives, recipe.negative_offset, used, kept
-            )
+            offset, d_rows = recipe.negative_offset, d_entities[2 * size :]
+            losses[group] += softmax_strip(scores, ends, negatives, offset, used, kept)
             _back_through_products(
-                scores,
-                rows,
-                count,
-                queries,
-                width,
-                d_entities[base + 2 * size :],
-                d_queries,
-                at > 0,
+                scores, rows, count, queries, width, d_rows, d_queries, at > 0, coming
             )
-            for lane in range(used):
-                clear(address_of(d_entities, base + at + lane), width)
             for lane in range(used):
                 i = at + lane
-                query = address_of(queries, lane)
-                d_query = address_of(d_queries, lane)
-                for end in (ANSWER, SOURCE):
-                    add_multiple(
-                        d_query, address_of(entities, ends[end, lane]), scores[end, lane], width
-                    )
-                    add_multiple(
-                        address_of(d_entities, base + (i ^ (end == ANSWER))),
-                        query,
-                        scores[end, lane],
-                        width,
-                    )
-                if recipe.dropout:
+                query, d_query = address_of(queries, lane), address_of(d_queries, lane)
+                source, d_source = address_of(entities, ids[group, i]), address_of(d_entities, i)
+                answer, d_answer = (
+                    address_of(entities, ids[group, i ^ 1]),
+                    address_of(d_entities, i ^ 1),
+                )
+                add_multiple(d_query, answer, scores[ANSWER, lane], width)
+                add_multiple(d_query, source, scores[SOURCE, lane], width)
+                if i % 2:  # an entity is the source of one query and the answer to the other
+                    add_multiple(d_answer, query, scores[ANSWER, lane], width)
+                    add_multiple(d_source, query, scores[SOURCE, lane], width)
+                else:
+                    set_multiple(d_answer, query, scores[ANSWER, lane], width)
+                    set_multiple(d_source, query, scores[SOURCE, lane], width)
+                if dropout:
                     drop(
                         d_queries[lane],
                         components,
                         copies,
                         first_copy,
-                        recipe.dropout,
+                        dropout,
                         mix(stream ^ mix(i)),
                     )
-                number = 2 * triples[first + i // 2, 1] + i % 2
-                source = address_of(entities, ids[group, i])
+                number = 2 * own[i // 2, 1] + i % 2
                 relation = address_of(relations, number)
-                d_source = address_of(d_entities, base + i)
                 d_relation = relation_gradient(
                     number, relation_ids, d_relations, group, recent, width
                 )
@@ -282,6 +291,15 @@ def softmax_groups(
                     d_relation,
                     gates,
                 )
-                # An entity is the source of one query and the answer to the other.
                 add_n3_gradient(source, components, copies, 2 * recipe.n3, d_source)
-                add_n3_gradient(relation, components, copies, recipe.n3, d_relation)
+        if halves & GRADIENTS:
+            penalize_relations(weights, recipe.n3, relation_ids, d_relations, group, recent)
+        if len(sole.marks):
+            settle(
+                ids[group],
+                sole.marks[group],
+                d_entities,
+                weights,
+                sole,
+                waiting[group * ids.shape[1] :],
+            )

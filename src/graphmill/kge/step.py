@@ -12,6 +12,7 @@ from graphmill.kge import binary_loss, softmax_loss
 from graphmill.kge.batch import GRADIENTS, SCORES, Gradients, Recipe, Weights
 from graphmill.kge.plan import Layout, Learning
 from graphmill.kge.row_updates import EPSILON, adagrad, adam, square_rows, sum_repeats
+from graphmill.kge.sole_rows import SoleRows, make_sieve, mark_sole
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.simd import LANES, STRIP
 from graphmill.runtime.threads import for_each, thread_count
@@ -44,6 +45,7 @@ class Stepper:
         binary = learning.loss == "bce"
         loss, count = (binary_loss, learning.negatives) if binary else (softmax_loss, negatives)
         self._kernel = binary_loss.binary_groups if binary else softmax_loss.softmax_groups
+        self._list_rows = loss.list_rows
         self._new_room = partial(loss.make_room, self._width, size, count)
         self._rooms = list[tuple[Array, ...]]()
         padded = self._width if binary else -(-self._width // STRIP) * STRIP
@@ -58,6 +60,11 @@ class Stepper:
             np.zeros(groups),
             empty_rows(groups, numbers if summed else 0),
         )
+        # Workers must first sum a row's norm, and in a small table few rows are used only once.
+        self.early = learning.optimizer == "adagrad" and not summed
+        self.early &= len(weights.entities) >= groups * rows
+        self._marks = np.empty((groups * self.early, rows), np.bool_)
+        self._sieve = make_sieve(self._marks.size)
 
     def _recipe(self) -> Recipe:
         learning = self._learning
@@ -74,27 +81,23 @@ class Stepper:
             learning.learn_gates,
         )
 
-    def differentiate(self, triples: NodeIds, key: np.uint64) -> int:
-        """Fill `gradients`, and return how many groups there are."""
+    def differentiate(self, triples: NodeIds, key: np.uint64, early: bool = False) -> int:
+        """Fill `gradients`, and return how many groups there are. If `early`, update the sole rows."""
         groups, recipe = -(-len(triples) // self._learning.group_size), self._recipe()
-        step = -(-groups // (2 * thread_count()))
+        step, ids = -(-groups // (2 * thread_count())), self.gradients.entity_ids[:groups]
+        self._list_rows(triples, key, self._weights.slots, recipe, ids)
+        marks = self._marks[: groups * early]
+        if early:
+            mark_sole(ids.reshape(-1), self._sieve, marks.reshape(-1))
+        sole = SoleRows(marks, self._states.entities, float(self._learning.learning_rate))
+        batch = triples, key, self._weights, recipe, sole, self.gradients
 
         def piece(halves: int, at: int) -> None:
             try:
                 room = self._rooms.pop()
             except IndexError:
                 room = self._new_room()
-            self._kernel(
-                at,
-                min(at + step, groups),
-                halves,
-                triples,
-                key,
-                self._weights,
-                recipe,
-                self.gradients,
-                room,
-            )
+            self._kernel(at, min(at + step, groups), halves, *batch, room)
             self._rooms.append(room)
 
         def run(halves: int) -> None:
@@ -169,7 +172,7 @@ class Stepper:
 
     def step(self, triples: NodeIds, key: np.uint64, steps: int) -> float:
         """Make update number `steps`, counted from 1. Returns the summed loss, without the penalty."""
-        groups = self.differentiate(triples, key)
+        groups = self.differentiate(triples, key, self.early)
         self._update(groups, steps)
         if self._learning.learn_gates and self._layout.components > 1:
             self._update_gates(groups)
