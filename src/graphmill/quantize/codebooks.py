@@ -10,14 +10,21 @@ import numpy as np
 from graphmill.graph.features import Features
 from graphmill.quantize.config import CODEBOOK_FILES, SAMPLE_BYTES, Scheme
 from graphmill.quantize.kmeans import fit_codebook
-from graphmill.quantize.nearest import distance, fill_strip, frame_of, nearest, score_table
+from graphmill.quantize.nearest import (
+    distance,
+    distances,
+    fill_strip,
+    frame_of,
+    nearest,
+    score_table,
+)
 from graphmill.quantize.rounded import (
+    if_fine,
     longest_in,
     nearest_rounded,
     radius_of,
     round_strip,
     round_table,
-    suits,
 )
 from graphmill.runtime.arrays import Array, Offsets, Rows, offsets_of
 from graphmill.runtime.jit import address_of, kernel
@@ -140,16 +147,19 @@ def encode_position(
             nearest_rounded(strip, words, chosen, 0)
         else:
             nearest(strip, table, chosen, 0)
-        for i in range(start, min(len(rows), start + STRIP)):
-            code, block = np.int64(chosen[i - start]), address_of(rows, i) + 4 * position * size
-            gap = distance(block, address_of(centroids, code), present)
-            # Rounding can pass over a centroid that equals the block, where one is promised.
-            for other in range(0 if gap == 0 else len(centroids) if exact else int(reduced)):
-                if distance(block, address_of(centroids, other), present) == 0:
-                    code, gap = np.int64(other), 0.0
-                    break
-            codes[i, position] = code
-            error += gap
+        stop = min(len(rows), start + STRIP)
+        for i in range(start, stop):
+            codes[i, position] = np.int32(chosen[i - start])
+        # Rounding can pass over a centroid that equals the block, where one is promised.
+        for i in range(start, stop if exact or reduced else start):
+            block = address_of(rows, i) + 4 * position * size
+            if distance(block, address_of(centroids, codes[i, position]), present):
+                for other in range(len(centroids) if exact else 1):
+                    if distance(block, address_of(centroids, other), present) == 0:
+                        codes[i, position] = other
+                        break
+        own = rows[start:stop, position * size : position * size + present]
+        error += distances(own, centroids, codes[start:stop, position])
     return error
 
 
@@ -163,11 +173,9 @@ class Encoder:
         ):
             frame = frame_of(centroids)
             table, count = score_table(centroids, frame), len(centroids)
-            rounded = suits(table, count, radius := 2 * radius_of(table, count))
-            words = round_table(table, count * rounded, radius if rounded else 1.0)
-            self._books.append(
-                (centroids, table, frame, words, radius if rounded else 0.0, bool(exact))
-            )
+            radius = if_fine(2 * radius_of(table, count), table, count)
+            words = round_table(table, count, radius)
+            self._books.append((centroids, table, frame, words, radius, bool(exact)))
 
     def encode(self, rows: Rows, codes: Array) -> float:
         """Fill `codes`, (N, M) uint16. Returns the squared error."""

@@ -8,15 +8,16 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from graphmill.quantize.config import Scheme
 from graphmill.quantize.nearest import distance, fill_strip, frame_of, nearest, score_table
 from graphmill.quantize.rounded import (
+    if_fine,
+    longest_in,
     nearest_rounded,
     radius_of,
     round_strip,
     round_table,
-    suits,
 )
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.jit import address_of, inline, kernel, lean, mix, prefetch_near
-from graphmill.runtime.simd import STRIP, add_wide, load, store
+from graphmill.runtime.simd import STRIP, add_wide
 from graphmill.runtime.strips import aligned_zeros
 
 
@@ -71,21 +72,19 @@ def repair(
 
 
 @kernel
-def _as_strips(blocks: Rows, frame: Rows, radius: float) -> Rows:
-    """Rounded if there is a `radius`, and then half as large."""
-    width = blocks.shape[1]
-    size, room = (
-        ((width + 1) // 2 if radius else width) * STRIP,
-        aligned_zeros(1, (width + 7) * STRIP)[0],
-    )
-    strips = aligned_zeros(-(-len(blocks) // STRIP), size)
+def _as_strips(blocks: Rows, frame: Rows, centroids: Rows) -> tuple[Rows, float]:
+    """The strips, and the radius to which they are rounded, if they are. It holds every mean too."""
+    width, table, room = blocks.shape[1], score_table(centroids, frame), np.empty(STRIP, np.float32)
+    strips = aligned_zeros(-(-len(blocks) // STRIP), -(-width // 8) * 8 * STRIP)
+    radius = radius_of(table, len(centroids))
     for s in range(len(strips)):
-        fill_strip(blocks[s * STRIP : (s + 1) * STRIP], 0, frame, room)
-        if radius:
-            round_strip(room, width, radius)
-        for j in range(0, size, STRIP):
-            store(address_of(strips, s) + 4 * j, load(address_of(room, j)))
-    return strips
+        own = blocks[s * STRIP : (s + 1) * STRIP]
+        fill_strip(own, 0, frame, strips[s])
+        radius = max(radius, longest_in(strips[s], width, len(own), room))
+    radius = if_fine(radius, table, len(centroids))
+    for s in range(len(strips) if radius else 0):
+        round_strip(strips[s], width, radius)
+    return strips, radius
 
 
 @inline
@@ -126,22 +125,15 @@ def lloyd(blocks: Rows, centroids: Rows, fixed: int, rounds: int, repairs: int) 
     """
     count, width = blocks.shape
     frame, clusters = frame_of(centroids), len(centroids)
-    table, farthest = score_table(centroids, frame), 0.0
-    for i in range(count):
-        farthest = max(farthest, distance(address_of(blocks, i), address_of(frame, 0), width))
-    radius = max(
-        radius_of(table, clusters), np.sqrt(farthest) * frame[width]
-    )  # holds every mean too
-    rounded = suits(table, clusters, radius)
-    strips = _as_strips(blocks, frame, radius if rounded else 0.0)
+    strips, radius = _as_strips(blocks, frame, centroids)
     owner, chosen = np.full(count, -1, np.int32), np.empty(STRIP, np.float32)
     sums, counts = np.zeros((clusters, -(-width // 8) * 8)), np.zeros(clusters, np.int64)
     moves = np.empty((count, 2), np.int32)
     for done in range(rounds):
         table, changes = score_table(centroids, frame), 0
-        words = round_table(table, clusters * rounded, radius if rounded else 1.0)
+        words = round_table(table, clusters, radius)
         for s in range(len(strips)):
-            if rounded:
+            if radius:
                 nearest_rounded(strips[s], words, chosen, address_of(strips, s + 1))
             else:
                 nearest(strips[s], table, chosen, address_of(strips, s + 1))

@@ -59,7 +59,7 @@ def score_table(centroids: Rows, frame: Rows) -> Rows:
 def fill_strip(rows: Rows, column: int, frame: Rows, strip: Array) -> None:
     """Lay the blocks at `column` of up to STRIP rows out in the frame, padded with zeros.
 
-    strip: (at least (B + 7) * STRIP,) out
+    strip: out, with room for B lines rounded up to eight
     """
     width, lines = len(frame) - 1, address_of(strip, 0)
     present = min(width, rows.shape[1] - column)
@@ -115,4 +115,22 @@ def distance(block: int, centroid: int, width: int) -> float:
     found = np.float64(0)
     for j in range(0, width, 8):
         found += squared_gap(block + 4 * j, centroid + 4 * j, width - j)
+    return found
+
+
+@inline
+def distances(blocks: Rows, centroids: Rows, codes: Array) -> float:
+    """The sum of a few blocks' squared distances from their centroids."""
+    width, squares = blocks.shape[1], splat_lanes(0)
+    for j in range(0, width, LANES):
+        for i in range(len(blocks)):
+            block, centroid = address_of(blocks, i), address_of(centroids, codes[i])
+            gap = load_some(block + 4 * j, width - j) - load_some(centroid + 4 * j, width - j)
+            squares += gap * gap
+    found = np.float64(total(squares))
+    if 1e-30 < found < 1e30:
+        return found
+    found = np.float64(0)
+    for i in range(len(blocks)):
+        found += distance(address_of(blocks, i), address_of(centroids, codes[i]), width)
     return found

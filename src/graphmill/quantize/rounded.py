@@ -20,16 +20,16 @@ NEVER = 2**31 - TAGS
 
 
 @kernel
-def suits(table: Rows, count: int, radius: float) -> bool:
-    """Whether `count` centroids of a table can be told apart, when all lies within `radius`."""
+def if_fine(radius: float, table: Rows, count: int) -> float:
+    """`radius`, if `count` centroids of a table can be told apart when all lies within it, or else 0."""
     width, least_gap = table.shape[1] - 1, (radius / MOST_GAPS) ** 2
     if not (count <= TAGS and 0 < radius < 1e15):
-        return False
+        return 0.0
     for k in range(count):
         for other in range(k):
             if distance(address_of(table, k), address_of(table, other), width) < least_gap:
-                return False
-    return True
+                return 0.0
+    return radius
 
 
 @kernel
@@ -62,7 +62,9 @@ def round_strip(strip: Array, width: int, radius: float) -> None:
 
 @kernel
 def round_table(table: Rows, count: int, radius: float) -> Array:
-    """Rows of [the words of -c, |c|^2 / 2, the row's number]."""
+    """Rows of [the words of -c, |c|^2 / 2, the row's number]; none, without a radius."""
+    if not radius:
+        return np.empty((0, 0), np.int32)
     width, scale = table.shape[1] - 1, np.float32(LONGEST / radius)
     out = np.zeros((len(table), (width + 1) // 2 + 2), np.int32)
     halves = out.view(np.int16)
