@@ -27,22 +27,18 @@ def train_sage(request: Request[NodeSource, SageConfig]) -> None:
         request.job, budget=request.job.budget.holding(codes["resident_bytes"] if codes else 0)
     )
 
-    early = job.before_torch()
     parts = graph.partition(job, dataset, plan.parts)
-    layout = graph.layout(early, dataset, parts, plan.config.layout)
-    features = codes or graph.feature_layout(early, dataset, layout, plan.feature_type)
-    wanted = plan.config.neighbor_means
-    means = (
-        graph.neighbor_means(early, dataset, layout, features, plan.feature_type)
-        if wanted
-        else None
-    )
+    layout = graph.layout(job, dataset, parts, plan.config.layout)
+    features = codes or graph.feature_layout(job, dataset, layout, plan.feature_type)
+    means = None
+    if plan.config.neighbor_means:
+        means = graph.neighbor_means(job, dataset, layout, features, plan.feature_type)
     prepared = Prepared(layout, features, means)
 
     lists = sage.neighbor_cache(job, dataset, parts, layout, plan)
     sampler = SamplerInputs(dataset["split"], parts, layout, lists, plan.sampling)
     caches = sage.profile(job, dataset, sampler, plan)
-    traces = sage.traces(job, sampler, caches, plan)
+    traces = sage.traces(job, dataset, sampler, caches, plan)
 
     inputs = TrainingInputs(prepared, sampler, dataset["labels"], caches, traces, objective, parent)
     trained = sage.train(job, inputs, plan)

@@ -2,7 +2,7 @@
 
 from graphmill.graph.stages import feature_layout_stage, layout_stage, partition_stage
 from graphmill.ingest import dataset as datasets
-from graphmill.ingest.dataset import AVERAGING_BYTES, Dataset
+from graphmill.ingest.dataset import AVERAGING_BYTES, REORDERING_BYTES, Dataset
 from graphmill.ingest.source import NodeSource
 from graphmill.runtime.progress import note
 from graphmill.store.artifacts import Artifact, Draft
@@ -25,12 +25,14 @@ def partition(job: Job, dataset: Dataset, parts: int) -> Stage:
 
 @stage_task
 def layout(job: Job, dataset: Dataset, parts: Artifact, by_part: bool) -> Stage:
-    return layout_stage(dataset["edges"], parts, by_part, dataset.shape.block_bytes(job.budget))
+    memory = dataset.shape.block_bytes(job.before_torch)
+    return layout_stage(dataset["edges"], parts, by_part, memory)
 
 
 @stage_task
 def feature_layout(job: Job, dataset: Dataset, graph: Artifact, dtype: str) -> Stage:
-    return feature_layout_stage(dataset.rows, graph, dtype, dataset.shape.block_bytes(job.budget))
+    memory = dataset.shape.block_bytes(job.before_torch, REORDERING_BYTES)
+    return feature_layout_stage(dataset.rows, graph, dtype, memory)
 
 
 @stage_task
@@ -49,7 +51,7 @@ def neighbor_means(
         from graphmill.graph.layout import ORDER
         from graphmill.models.prepared_rows import open_rows
 
-        rest = graph, dtype, draft, dataset.shape.block_bytes(job.budget, AVERAGING_BYTES)
+        rest = graph, dtype, draft, dataset.shape.block_bytes(job.before_torch, AVERAGING_BYTES)
         if dtype == "float16":
             return write_neighbor_means(open_rows(graph, laid_out), None, *rest)
         with dataset.features() as features:

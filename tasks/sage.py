@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from graphmill.ingest.dataset import AVERAGING_BYTES, SAMPLING_BYTES, Dataset
+from graphmill.ingest.dataset import AVERAGING_BYTES, PROFILING_BYTES, SAMPLING_BYTES, Dataset
 from graphmill.runtime.memory import parse_size
 from graphmill.sage.plan import Plan
 from graphmill.sage.prepared import CacheRoom, Prepared, SamplerInputs, TrainingInputs
@@ -17,7 +17,7 @@ from graphmill.training.objective import Objective
 def neighbor_cache(
     job: Job, dataset: Dataset, parts: Artifact, graph: Artifact, plan: Plan
 ) -> Stage:
-    room = dataset.shape.block_bytes(job.budget, SAMPLING_BYTES) * plan.config.neighbor_cache
+    room = dataset.shape.block_bytes(job.budget, PROFILING_BYTES) * plan.config.neighbor_cache
     capacity = min(room, 4 * dataset["edges"]["entries"])
 
     def build(draft: Draft) -> None:
@@ -53,13 +53,16 @@ def _batch_settings(plan: Plan, caches: Artifact) -> list[object]:
 
 
 @stage_task
-def traces(job: Job, sampler: SamplerInputs, caches: Artifact, plan: Plan) -> Stage:
+def traces(
+    job: Job, dataset: Dataset, sampler: SamplerInputs, caches: Artifact, plan: Plan
+) -> Stage:
     epochs, disk = plan.learning.epochs, parse_size(plan.config.trace_disk, "--trace-disk")
+    room = dataset.shape.block_bytes(job.before_torch, SAMPLING_BYTES) * plan.config.neighbor_cache
 
     def build(draft: Draft) -> None:
         from graphmill.sage.traces import write_traces
 
-        write_traces(sampler, caches, epochs, disk, draft)
+        write_traces(sampler, caches, epochs, disk, room, draft)
 
     return Stage(
         "traces", 1, sampler.decisive, [_batch_settings(plan, caches), epochs, disk], build

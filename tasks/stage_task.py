@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -58,10 +58,10 @@ class Job:
     def place(self, scratch: Path, workers: int, remedy: str) -> Place:
         return Place(scratch, self.on_ray, self.gpus.assign(workers, remedy) if self.gpus else ())
 
-    def before_torch(self) -> "Job":
-        """For a stage that runs before torch is loaded, and can use the memory set aside for it."""
-        spare = 0 if "torch" in sys.modules else torch_bytes()
-        return replace(self, budget=self.budget.holding(-spare))
+    @property
+    def before_torch(self) -> Budget:
+        """For a stage that needs no torch: until that is loaded, it can use the memory set aside for it."""
+        return self.budget.holding(0 if "torch" in sys.modules else -torch_bytes())
 
     @property
     def rounding(self) -> list[str]:

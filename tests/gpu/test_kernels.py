@@ -150,7 +150,9 @@ class SageSetup:
         history = HistorySchedule(self.nodes[::2], 5) if config.staleness else None
         sizes = [3, 30, 28, 29] if interpreted() else [3, *[30, 28, 29] * 4]
         seeds = [self.nodes[7 * step :][:size] for step, size in enumerate(sizes)]
-        self.batches = [sampler.sample(each, each, (i,), history) for i, each in enumerate(seeds)]
+        self.batches = list(
+            sampler.sample_all([(each, each, (i,)) for i, each in enumerate(seeds)], history)
+        )
         self.weights = initial_weights([8, *[19] * (config.layers - 1), 3], 0)
 
     def steps(self, kind, hot, *rest):

@@ -97,12 +97,14 @@ def test_means_equal_the_plain_ones_and_ignore_memory_and_threads(tmp_path, monk
     np.testing.assert_array_equal(*results)
 
 
-@pytest.mark.parametrize("memory, passes", [(20_000, 2), (4000, 1)])
-def test_reordering_in_blocks_equals_indexing_and_many_take_one_pass(tmp_path, memory, passes):
+@pytest.mark.parametrize("share, passes", [(0.6, 2), (0.3, 1)])
+def test_reordering_in_blocks_equals_indexing_and_many_take_one_pass(tmp_path, share, passes):
     x, order = planted().x, np.random.default_rng(0).permutation(300).astype(np.int32)
     np.save(tmp_path / "x.npy", x)
-    rows = DiskFeatures(tmp_path / "x.npy")
-    blocks = [each.copy() for each in reordered(rows, order, "float16", memory, tmp_path, "")]
+    rows, memory = DiskFeatures(tmp_path / "x.npy"), int(share * x.nbytes / 2)
+    blocks = [
+        each.copy() for each in reordered(rows, np.argsort(order), "float16", memory, tmp_path)
+    ]
     assert len(blocks) > 1 and rows.bytes_read / x.nbytes == pytest.approx(passes, rel=0.1)
     assert [each.name for each in tmp_path.iterdir()] == ["x.npy"]
     np.testing.assert_array_equal(np.concatenate(blocks), x[order].astype(np.float16))

@@ -30,7 +30,8 @@ def setting_up(tmp_path, means, dtype="float32", hot=100, pack=True, overlap=Tru
         Sampling((3, 3), means, 20, "random", True, 0, 0),
     )
     batches = [
-        sampler.sample(seeds, seeds, (i,)) for i, seeds in enumerate(nodes.reshape(20, 30).T.copy())
+        next(sampler.sample_all([(seeds, seeds, (i,))], None))
+        for i, seeds in enumerate(nodes.reshape(20, 30).T.copy())
     ]
     hot = nodes[::-1][:hot][::-1].copy()
     gatherer = (

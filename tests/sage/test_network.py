@@ -54,7 +54,7 @@ def whole_batch(data, layers, history=None, step=0):
         np.arange(NODES, dtype=np.int32),
         sampling,
     )
-    batch = sampler.sample(SEEDS, SEEDS, (step,), history)
+    batch = next(sampler.sample_all([(SEEDS, SEEDS, (step,))], history))
     return ResidentGatherer(MemoryFeatures(x), NODES).gather(batch, None)[0], batch
 
 
@@ -173,7 +173,9 @@ def test_dropout_keeps_its_share_independently():
     activate(0, 4000, rows, np.zeros(64, np.float32), 0.3, np.uint64(9))
     assert np.abs((rows > 0).mean(axis=0) - 0.7).max() < 0.03
     assert np.abs(np.corrcoef(rows.T) - np.eye(64)).max() < 0.075
-    masks = [kept for key in range(200) for kept in MaskedLayer.drawn(None, 5, 0.3, key).kept]
+    masks = [
+        kept for key in range(200) for kept in MaskedLayer.drawn(Inputs(None, []), 5, 0.3, key).kept
+    ]
     assert np.abs(np.bincount(np.concatenate(masks)) / len(masks) - 0.7).max() < 0.03
 
 

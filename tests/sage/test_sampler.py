@@ -26,7 +26,8 @@ SAMPLING = Sampling((3, 3, 2), False, 1000, "random", True, 0, 0)
 def sample(graph, seeds, sampling=SAMPLING, cache=None, capacity=1 << 30, step=0, history=None):
     lists = NeighborLists(graph, cache or graph.neighbors.path.parent, capacity)
     seeds, names = np.asarray(seeds, np.int32), np.arange(graph.nodes, dtype=np.int32)
-    return Sampler(lists, names, sampling).sample(seeds, seeds, (0, step), history), lists
+    batches = Sampler(lists, names, sampling).sample_all([(seeds, seeds, (0, step))], history)
+    return next(batches), lists
 
 
 def drawn(batch, block):

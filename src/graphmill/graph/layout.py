@@ -9,6 +9,7 @@ from graphmill.graph.csr import NEIGHBORS, OFFSETS, Graph, renumber
 from graphmill.graph.features import FEATURES, Features, empty_rows
 from graphmill.graph.fennel import PART
 from graphmill.graph.packing import write_pack
+from graphmill.graph.row_copy import copy_rows
 from graphmill.graph.row_writer import write_rows
 from graphmill.runtime.arrays import NodeIds, Rows, cut_by_cost, inverse, offsets_of, sorting
 from graphmill.runtime.disk import require_disk
@@ -48,36 +49,57 @@ def write_layout(edges: Artifact, partition: Artifact | None, draft: Draft, memo
     np.save(draft / ORDER, order)
 
 
-def reordered(
-    features: Features, order: NodeIds, dtype: str, memory: int, scratch: Path, name: str
-) -> Iterator[Rows]:
-    """features[order], in blocks, each valid until the next.
+def _scatter(features: Features, position: NodeIds, start: int, block: Rows) -> None:
+    """Fill `block` with the rows whose positions follow `start`, from one pass over all."""
 
-    A block takes one ordered pass. Where there are many, one pass first packs the rows block by block.
-    """
+    def copy(low: int, high: int, chunk: Rows, at: NodeIds) -> None:
+        rows = low + np.flatnonzero((at[low:high] >= 0) & (at[low:high] < len(block)))
+        copy_rows(chunk, rows, block, at[rows])
+
+    for first, chunk in features.scan():
+        at = position[first : first + len(chunk)] - start
+        over_ranges(copy, len(chunk), features.width / 8, chunk, at)
+
+
+def _through_pack(
+    features: Features, position: NodeIds, dtype: str, memory: int, scratch: Path
+) -> Iterator[Rows]:
     row_bytes = np.dtype(dtype).itemsize * features.width
-    passes = -(-len(order) * (row_bytes + INDEX_BYTES) // memory)
-    step, pack = -(-len(order) // passes), None
-    spans = [order[start : start + step] for start in range(0, len(order), step)]
-    with Bar(name, len(order)) as bar:
-        if passes > MOST_PASSES:
-            require_disk(scratch, 2 * len(order) * row_bytes, "Reordering the rows")
-            places = [np.sort(rows) for rows in spans]
-            pack = write_pack(features, places, scratch / "pack.npy", dtype)
-            pack.path.unlink()  # its space is freed once it has been read
-        block = empty_rows(step, features.width, dtype)
-        for i, rows in enumerate(spans):
-            if pack:
-                pack.take(places[i], block, sorting(rows)[1])
-            else:
-                features.take(rows, block)
-            yield block[: len(rows)]
-            bar.advance(len(rows))
+    require_disk(scratch, 2 * len(position) * row_bytes, "Reordering the rows")
+    step = max(1, memory // (row_bytes + INDEX_BYTES))
+    spans = np.split(inverse(position), range(step, len(position), step))
+    targets = []
+    for rows in spans:
+        rows[:], at = sorting(rows)
+        targets.append(at.astype(np.int32))
+    pack = write_pack(features, spans, scratch / "pack.npy", dtype)
+    pack.path.unlink()  # its space is freed once it has been read
+    block = empty_rows(step, features.width, dtype)
+    for places, own in zip(spans, targets, strict=True):
+        pack.take(places, block, own)
+        yield block[: len(places)]
+
+
+def reordered(
+    features: Features, position: NodeIds, dtype: str, memory: int, scratch: Path
+) -> Iterator[Rows]:
+    """The rows with row i at position[i], in blocks, each valid until the next.
+
+    A block takes one pass. Where there are many, one pass first packs the rows block by block.
+    """
+    passes = -(-len(position) * np.dtype(dtype).itemsize * features.width // memory)
+    if passes > MOST_PASSES:
+        yield from _through_pack(features, position, dtype, memory, scratch)
+        return
+    block = empty_rows(-(-len(position) // passes), features.width, dtype)
+    for start in range(0, len(position), len(block)):
+        _scatter(features, position, start, block)
+        yield block[: len(position) - start]
 
 
 def write_feature_layout(
     features: Features, layout: Artifact, dtype: str, draft: Draft, memory: int
 ) -> None:
-    order = np.load(layout / ORDER)
-    blocks = reordered(features, order, dtype, memory, draft.path, "lay out features")
-    write_rows(draft, FEATURES, dtype, (len(features), features.width), blocks)
+    blocks = reordered(features, inverse(np.load(layout / ORDER)), dtype, memory, draft.path)
+    with Bar("lay out features", len(features)) as bar:
+        write_rows(draft, FEATURES, dtype, (len(features), features.width), bar.counting(blocks))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphmill.runtime.arrays import Array, Offsets
-from graphmill.runtime.jit import address_of, for_kernel, kernel, narrow, prefetch, widen
+from graphmill.runtime.jit import address_of, convert, for_kernel, kernel, prefetch
 
 
 @kernel
@@ -22,23 +22,7 @@ def copy_pieces(source: Array, starts: Offsets, out: Array, places: Offsets, wid
     for i in range(len(starts)):
         piece, target = _piece(source, starts, i, width), _piece(out, places, i, width)
         for j in range(width):
-            target[j] = piece[j]
-
-
-@kernel
-def widen_pieces(source: Array, starts: Offsets, out: Array, places: Offsets, width: int) -> None:
-    for i in range(len(starts)):
-        piece, target = _piece(source, starts, i, width), _piece(out, places, i, width)
-        for j in range(width):
-            target[j] = widen(piece[j])
-
-
-@kernel
-def narrow_pieces(source: Array, starts: Offsets, out: Array, places: Offsets, width: int) -> None:
-    for i in range(len(starts)):
-        piece, target = _piece(source, starts, i, width), _piece(out, places, i, width)
-        for j in range(width):
-            target[j] = narrow(piece[j])
+            target[j] = convert(piece[j], out)
 
 
 def _locate(matrix: Array, rows: Array | None, count: int, width: int) -> tuple[Array, Offsets]:
@@ -61,13 +45,10 @@ def scatter_pieces(
     flat, places = _locate(out, at, len(starts), width)
     if source.dtype == out.dtype:
         # Only the size of a value matters here, and each type costs a compilation.
-        bits = f"u{source.itemsize}"
-        copy_pieces(source.view(bits), starts, flat.view(bits), places, width)
-    else:
-        convert = {("e", "f"): widen_pieces, ("f", "e"): narrow_pieces}[
-            source.dtype.char, out.dtype.char
-        ]
-        convert(for_kernel(source), starts, for_kernel(flat), places, width)
+        source, flat = (each.view(f"u{each.itemsize}") for each in (source, flat))
+    elif {source.dtype.char, out.dtype.char} != {"e", "f"}:
+        raise TypeError(f"cannot copy {source.dtype} to {out.dtype}")
+    copy_pieces(for_kernel(source), starts, for_kernel(flat), places, width)
 
 
 def copy_rows(source: Array, rows: Array, out: Array, at: Array | None = None) -> None:

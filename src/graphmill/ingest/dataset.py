@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 VERSION = 1
 NODE_BYTES = 48
 """The most that any preparing stage holds for each node."""
-AVERAGING_BYTES, SAMPLING_BYTES = 24, 28
+REORDERING_BYTES, AVERAGING_BYTES, SAMPLING_BYTES, PROFILING_BYTES = 16, 24, 20, 28
 """What those stages hold for each node beside their block, or their neighbor lists."""
 STREAM_BYTES = 96 * MIB
 """The buffers of a stage's readers and writers."""

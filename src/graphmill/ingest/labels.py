@@ -75,7 +75,7 @@ class LabelWriter:
             return self._task or "multilabel"
         names, ask = list(self._codes), "Pass --task classification to take them as classes"
         many = len(names) > MOST_CLASSES or len(np.unique(codes[seen])) > max(50, seen.sum() / 2)
-        if self._numeric and len(fractions := values[seen][values[seen] % 1 > 0]):
+        if self._numeric and len(fractions := values[seen & (np.floor(values) < values)]):
             if len(np.unique(values[seen])) > FEW_VALUES:
                 return "regression"
             raise InputError(
@@ -122,6 +122,7 @@ class LabelWriter:
         nodes, hashes, given, codes, values, counts = joined
         seen = splitter.first_guess(hashes, given) != TEST
         task = self._choose_task(codes, values, seen)
+        values = values if task == "regression" else np.empty(0)
         if task == "regression":
             known = ~np.isnan(values)
         elif task == "multilabel":
@@ -131,7 +132,8 @@ class LabelWriter:
         if not known.any() or (task == "multilabel" and not len(codes)):
             raise InputError(f"{self._origin} has no labels. {self._remedy}")
         splits = np.full(len(nodes), UNUSED, np.int8)
-        splits[known] = splitter.split(nodes[known], hashes[known], given[known])
+        kept = slice(None) if known.all() else known  # a slice copies nothing
+        splits[kept] = splitter.split(nodes[kept], hashes[kept], given[kept])
         classes, total, training = list[object](), 0, splits == TRAIN
         labels.facts["task"] = task
         if task == "regression":

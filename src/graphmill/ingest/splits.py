@@ -14,7 +14,9 @@ SPLIT_NAMES |= dict.fromkeys(("valid", "val", "validation", "dev"), VALID)
 
 
 def _by_hash(hashes: Array) -> Array:
-    return np.array([TRAIN, TRAIN, TRAIN, VALID, TEST], np.int8)[hashes % np.uint64(5)]
+    return np.array([TRAIN, TRAIN, TRAIN, VALID, TEST], np.int8)[
+        (hashes % np.uint64(5)).astype(np.int8)
+    ]
 
 
 @dataclass
@@ -72,5 +74,5 @@ class Splitter:
                 self.notes.append(
                     "The split has no validation nodes, so a fifth of training is held out."
                 )
-        splits[(splits == VALID) & (hashes >> np.uint64(63) == 1)] = JUDGING
+        splits[(splits == VALID) & (hashes >= np.uint64(2**63))] = JUDGING
         return splits

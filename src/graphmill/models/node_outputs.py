@@ -23,7 +23,7 @@ from graphmill.runtime.arrays import NodeIds, Rows, inverse, offsets_of
 from graphmill.runtime.devices import Gpu
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import Bar, note
 from graphmill.sage.inference import Inference
 from graphmill.sage.prepared import Prepared
 from graphmill.store.artifacts import Artifact
@@ -111,9 +111,9 @@ class Scoring:
         return _in_chunks(self._in_file_order(outputs))
 
     def _in_file_order(self, outputs: Features) -> Iterator[Rows]:
-        order = inverse(np.load(self.graph["layout"] / ORDER))
-        with self.store.scratch() as scratch:
-            yield from reordered(outputs, order, "float32", self._memory, scratch, "write")
+        rows = np.load(self.graph["layout"] / ORDER)
+        with self.store.scratch() as scratch, Bar("write", len(rows)) as bar:
+            yield from bar.counting(reordered(outputs, rows, "float32", self._memory, scratch))
 
     def embeddings(self) -> Iterator[Columns]:
         return with_ids(self.graph["ids"], map(embedding_columns, self._for_all(True)))

@@ -56,18 +56,25 @@ def random_key(*parts: int) -> np.uint64:
     return np.uint64(np.random.SeedSequence([len(parts), *parts]).generate_state(1, np.uint64)[0])
 
 
-def _narrow(_: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(builder.fptrunc(args[0], ir.HalfType()), ir.IntType(16))
+def _converted(builder: Any, value: Any, source: Any, target: Any) -> Any:
+    if source == target:
+        return value
+    if target == types.float32:
+        return builder.fpext(builder.bitcast(value, ir.HalfType()), ir.FloatType())
+    return builder.bitcast(builder.fptrunc(value, ir.HalfType()), ir.IntType(16))
 
-    return types.uint16(types.float32), emit
+
+def _convert(_: Any, value: Any, array: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _converted(builder, args[0], value, array.dtype)
+
+    known = value == array.dtype or {value, array.dtype} == {types.uint16, types.float32}
+    return (array.dtype(value, array), emit) if known else None
 
 
 def _widen(_: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if value == types.float32:
-            return args[0]
-        return builder.fpext(builder.bitcast(args[0], ir.HalfType()), ir.FloatType())
+        return _converted(builder, args[0], value, types.float32)
 
     return (types.float32(value), emit) if value in (types.uint16, types.float32) else None
 
@@ -90,8 +97,8 @@ def _prefetcher(cache_level: int) -> Any:
 widen: Callable[[Any], Any] = intrinsic(_widen)
 """A float32 as it is, or a float16 as a float32. numba has no float16, so it passes as uint16."""
 
-narrow: Callable[[Any], Any] = intrinsic(_narrow)
-"""A float32 as the bits of the nearest float16."""
+convert: Callable[[Any, Any], Any] = intrinsic(_convert)
+"""(value, array): the value as the array holds it, rounded or widened between float32 and float16."""
 
 prefetch: Callable[[int], None] = _prefetcher(2)
 """Start loading the cache line at an address, inside a kernel. Any address is safe."""

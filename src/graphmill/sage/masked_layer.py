@@ -5,6 +5,8 @@ dense product with the kept units' weights alone. Every value is still dropped w
 probability. A node's neighbors mostly lie in consecutive rows, and so get different masks.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
 from graphmill.runtime.arrays import Array, NodeIds, Rows
@@ -15,14 +17,16 @@ from graphmill.sage.masked_kernels import add_lane, backward_lane, forward_lane
 from graphmill.sage.plan import MASK_LANES
 
 LANE_ROWS = 1024
-"""Without masks, a lane has this many rows or more, to repay rounding the weights."""
+"""Without masks, a lane is a run of this many rows or more, to repay rounding the weights."""
 
 
 class MaskedLayer:
     """One step's masks, with the forward and backward products under them."""
 
-    def __init__(self, inputs: Inputs, kept: list[NodeIds], scale: float = 1.0) -> None:
-        self._inputs, self.kept, self._scale = inputs, kept, scale
+    def __init__(
+        self, inputs: Inputs, kept: list[NodeIds], places: list[range], scale: float = 1.0
+    ) -> None:
+        self._inputs, self.kept, self._places, self._scale = inputs, kept, places, scale
 
     @staticmethod
     def drawn(inputs: Inputs, units: int, dropout: float, key: int) -> "MaskedLayer":
@@ -30,17 +34,19 @@ class MaskedLayer:
         # Rounding at random keeps each unit with probability exactly 1 - dropout.
         counts = ((1 - dropout) * units + rng.random(MASK_LANES)).astype(int)
         kept = [np.sort(rng.permutation(units)[:count]).astype(np.int32) for count in counts]
-        return MaskedLayer(inputs, kept, 1 / (1 - dropout))
+        places = [range(lane, len(inputs.rows), MASK_LANES) for lane in range(MASK_LANES)]
+        return MaskedLayer(inputs, kept, places, 1 / (1 - dropout))
 
     @staticmethod
     def whole(rows: Rows, units: int) -> "MaskedLayer":
         lanes = min(MASK_LANES, max(1, len(rows) // (2 * LANE_ROWS)) * 2)
         inputs = Inputs(rows, np.arange(len(rows), dtype=np.int32))
-        return MaskedLayer(inputs, [np.arange(units, dtype=np.int32)] * lanes)
+        places = [range(*ends) for ends in pairwise(np.arange(lanes + 1) * len(rows) // lanes)]
+        return MaskedLayer(inputs, [np.arange(units, dtype=np.int32)] * lanes, places)
 
     def _lane(self, lane: int) -> tuple[Array, NodeIds, NodeIds]:
-        table, rows = self._inputs
-        places = np.arange(lane, len(rows), len(self.kept), dtype=np.int32)
+        (table, rows), own = self._inputs, self._places[lane]
+        places = np.arange(own.start, own.stop, own.step, dtype=np.int32)
         return for_kernel(table), rows[places], places
 
     def forward(self, weight: Rows, bias: Rows | None, out: Rows) -> None:

@@ -145,12 +145,3 @@ class Sampler:
         for _ in self._sampling.fanouts:
             asking = self._answer(asking)
         return (batch for _, batch in asking)
-
-    def sample(
-        self,
-        examples: NodeIds,
-        seeds: NodeIds,
-        stream: tuple[int, ...],
-        history: HistorySchedule | None = None,
-    ) -> Batch:
-        return next(self.sample_all([(examples, seeds, stream)], history))

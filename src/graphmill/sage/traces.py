@@ -40,10 +40,10 @@ def _append(writer: RowWriter, batches: Iterable[Batch], starts: list[int]) -> N
 
 
 def write_traces(
-    inputs: SamplerInputs, profile: Artifact, epochs: int, disk: int, draft: Draft
+    inputs: SamplerInputs, profile: Artifact, epochs: int, disk: int, room: int, draft: Draft
 ) -> None:
     """Sample the validation batches, then as many of `epochs` as fit `disk` bytes."""
-    sampler, members = EpochSampler(inputs), np.load(profile / MEMBERS)
+    sampler, members = EpochSampler(inputs, room), np.load(profile / MEMBERS)
     starts, seconds = [0], list[float]()
     with RowWriter(draft / TRACES, np.int32) as writer, Bar("sample", epochs) as bar:
         _append(writer, sampler.validation(), starts)
