@@ -118,9 +118,11 @@ def multiply_pairs(
     time, since a burst of them would stall it.
     """
     a = b = c = d = e = f = splat(0)
+    due, done, pace = 0, 0, max(1, depth // max(1, len(lines)))
     for k in range(depth):
-        if k < len(lines):
-            prefetch(lines[k])
+        if k == due and done < len(lines):
+            prefetch(lines[done])
+            due, done = due + pace, done + 1
         strip, at = load(right + STRIP_BYTES * k), left + k * along
         a = add_pairs(load_one(at), strip, a)
         b = add_pairs(load_one(at + across), strip, b)

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.fixed_point import LONGEST, join_pairs, multiply_pairs
-from graphmill.runtime.jit import address_of, inline, kernel, lean, widen
+from graphmill.runtime.jit import address_of, inline, kernel, lean, prefetch, widen
 from graphmill.runtime.simd import (
     LANES,
     STRIP,
@@ -78,10 +78,15 @@ def _masks_of(kept: NodeIds, units: int) -> tuple[Array, Array, Array]:
 
 @lean
 def _list_lines(matrix: Array, rows: NodeIds, lines: Array, count: int) -> int:
-    """Append the address of each cache line of matrix[rows] to the first `count` of `lines`."""
+    """Append the address of each cache line of matrix[rows] to the first `count` of `lines`.
+
+    It asks for each row's start now: finding a page stalls the processor, but it finds several at once.
+    """
+    for row in rows:
+        prefetch(address_of(matrix, row))
     for row in rows:
         start = address_of(matrix, row)
-        for offset in range(0, matrix.strides[0], 64):
+        for offset in range(64, matrix.strides[0], 64):
             lines[count] = start + offset
             count += 1
     return count
