@@ -11,6 +11,7 @@ from uuid import UUID
 
 import httpx
 from prefect import get_client, get_run_logger
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.exceptions import PrefectException
 
@@ -47,7 +48,7 @@ class _Live(Listener):
     def note(self, text: str) -> None:
         self._log.info("%s", text)
 
-    def send(self) -> None:
+    def send(self, client: SyncPrefectClient) -> None:
         late = time.monotonic() - EVERY_SECONDS / 2
         self._shown += [
             each
@@ -58,10 +59,7 @@ class _Live(Listener):
             if (now := (work.share, work.detail)) != work.sent:
                 work.sent, shown = now, dict[str, Any](data=100.0 * now[0], description=work.name)
                 self._log.info("%s: %.0f%% %s", work.name, 100 * now[0], now[1])
-                with (
-                    suppress(httpx.HTTPError, PrefectException),
-                    get_client(sync_client=True) as client,
-                ):
+                with suppress(httpx.HTTPError, PrefectException):
                     if work.artifact:
                         client.update_artifact(work.artifact, ArtifactUpdate(**shown))
                     else:
@@ -74,8 +72,10 @@ def live_progress(run: UUID) -> Iterator[None]:
     live, done = _Live(run), threading.Event()
 
     def keep_sending() -> None:
-        while not done.wait(EVERY_SECONDS):
-            live.send()
+        with get_client(sync_client=True) as client:
+            while not done.wait(EVERY_SECONDS):
+                live.send(client)
+            live.send(client)
 
     sender = threading.Thread(target=copy_context().run, args=[keep_sending], daemon=True)
     sender.start()
@@ -85,4 +85,3 @@ def live_progress(run: UUID) -> Iterator[None]:
     finally:
         done.set()
         sender.join()
-    live.send()

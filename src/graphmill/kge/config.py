@@ -49,7 +49,8 @@ class KgeConfig:
     group_size: int = setting(128, "Triples that share their negatives.", at_least(1))
     batch_size: int | None = setting(
         None,
-        "Triples for each update. Default: 256, 1,024 or 8,192 for a small, medium or large graph.",
+        "Triples for each update. Default: 256 or 1,024 for a small or medium graph; "
+        "for a large one, about a sixtieth of the entities, from 8,192 to 32,768.",
         at_least(1),
     )
     n3: float | None = setting(

@@ -118,11 +118,14 @@ def _learning(config: KgeConfig, size: int, entities: int, train: int) -> Learni
     negatives = config.negatives or given_or(config.shared_negatives, (0, 1000, 100)[size])
     if not config.negatives and negatives >= entities:
         negatives = 0
-    batch_size = min(train, WINDOW, config.batch_size or (256, 1024, 8192)[size])
+    large = min(max(8192, entities // 60_000 * 1024), 32_768)  # so that few rows are read twice
+    batch_size = min(train, WINDOW, config.batch_size or (256, 1024, large)[size])
+    # Under "bce" a group shares only its relations' gradients, which a larger one sums sooner.
+    group_size = max(config.group_size, batch_size // 64 * bool(config.negatives))
     return Learning(
         loss="bce" if config.negatives else "softmax",
         negatives=negatives,
-        group_size=min(config.group_size, batch_size),
+        group_size=min(group_size, batch_size),
         batch_size=batch_size,
         n3=given_or(config.n3, (0.005, 0.02, 0.001)[size]),
         dropout=given_or(config.dropout, (0.3, 0.3, 0.0)[size]),

@@ -84,7 +84,7 @@ class Stepper:
     def differentiate(self, triples: NodeIds, key: np.uint64, early: bool = False) -> int:
         """Fill `gradients`, and return how many groups there are. If `early`, update the sole rows."""
         groups, recipe = -(-len(triples) // self._learning.group_size), self._recipe()
-        step, ids = -(-groups // (2 * thread_count())), self.gradients.entity_ids[:groups]
+        step, ids = -(-groups // (4 * thread_count())), self.gradients.entity_ids[:groups]
         self._list_rows(triples, key, self._weights.slots, recipe, ids)
         marks = self._marks[: groups * early]
         if early:
