@@ -63,7 +63,7 @@ def _compare(
     def row(title: str, figure: Callable[[dict], float], form: Callable, ratio: bool) -> list[str]:
         cells = [title]
         for small, large in (map(figure, pair) for pair in pairs):
-            times = f"{large / small:.1f}" if ratio and small else ""
+            times = f"{large / small:.1f}" if ratio and small >= 0.1 else ""
             cells += [form(small), form(large), times] if large else [""] * 3
         return cells
 

@@ -29,12 +29,12 @@ _TRUTHS = {"false", "true"}
 
 
 class LabelWriter:
-    """Collects the labelled nodes, a batch at a time, in 25 bytes each."""
+    """Collects the labelled nodes, a batch at a time, in 21 to 25 bytes each."""
 
     def __init__(self, origin: Path, remedy: str, task: str | None) -> None:
         self._origin, self._remedy, self._task = origin, remedy, task
         self._codes: dict[str, int] = {}
-        self._numeric, self._several = task != "classification", False
+        self._numeric, self._several, self._fractions = task != "classification", False, False
         self._fields: list[list[Array]] = [[] for _ in range(6)]
 
     def _coded(self, names: pl.Series) -> Array:
@@ -64,6 +64,7 @@ class LabelWriter:
         counts = names.list.len().to_numpy() if self._several else np.empty(0, np.uint32)
         codes = self._coded(names.filter(counts > 0).explode() if self._several else names)
         amounts = values[known] if self._numeric and values is not None else np.empty(0)
+        self._fractions |= bool((amounts % 1 > 0).any())
         given = np.zeros(len(rows), np.int8) if splits is None else splits[rows]
         batch = rows + first, hash_names(ids.filter(known)), given, codes, amounts, counts
         for field, values in zip(self._fields, batch, strict=True):
@@ -75,7 +76,7 @@ class LabelWriter:
             return self._task or "multilabel"
         names, ask = list(self._codes), "Pass --task classification to take them as classes"
         many = len(names) > MOST_CLASSES or len(np.unique(codes[seen])) > max(50, seen.sum() / 2)
-        if self._numeric and len(fractions := values[seen & (np.floor(values) < values)]):
+        if self._numeric and self._fractions and len(fractions := values[seen & (values % 1 > 0)]):
             if len(np.unique(values[seen])) > FEW_VALUES:
                 return "regression"
             raise InputError(

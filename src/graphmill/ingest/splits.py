@@ -14,9 +14,10 @@ SPLIT_NAMES |= dict.fromkeys(("valid", "val", "validation", "dev"), VALID)
 
 
 def _by_hash(hashes: Array) -> Array:
-    return np.array([TRAIN, TRAIN, TRAIN, VALID, TEST], np.int8)[
-        (hashes % np.uint64(5)).astype(np.int8)
-    ]
+    fifths = np.remainder(
+        hashes, np.uint64(5), out=np.empty(len(hashes), np.int8), casting="unsafe"
+    )
+    return np.array([TRAIN, TRAIN, TRAIN, VALID, TEST], np.int8)[fifths]
 
 
 @dataclass
