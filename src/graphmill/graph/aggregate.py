@@ -17,7 +17,7 @@ from graphmill.graph.features import FEATURES, Features, chunk_rows, empty_rows
 from graphmill.graph.layout import INDEX_BYTES
 from graphmill.graph.row_writer import write_rows
 from graphmill.runtime.arrays import NodeIds, Offsets, Rows, cut_by_cost, offsets_of
-from graphmill.runtime.jit import address_of, for_kernel, kernel, prefetch, prefetch_row, widen
+from graphmill.runtime.jit import for_kernel, kernel, prefetch_row, widen
 from graphmill.runtime.memory import KIB
 from graphmill.runtime.progress import Bar
 from graphmill.runtime.threads import ahead, for_each, over_ranges, thread_count
@@ -55,11 +55,9 @@ def bucket_edges(
     for bucket in range(1, len(ends)):
         ends[bucket] += ends[bucket - 1]
     edges = np.empty((ends[-1], 2), np.int32)
-    last = ((nodes - 1) // RUN - lane) // lanes * lanes + lane
-    for first in range(last * RUN, -1, -lanes * RUN):  # backwards, which keeps the sort stable
-        for node in range(min(first + RUN, nodes) - 1, first - 1, -1):
+    for node in range(nodes - 1, -1, -1):  # backwards, which keeps the sort stable
+        if node // RUN % lanes == lane:
             for edge in range(offsets[node + 1] - 1, offsets[node] - 1, -1):
-                prefetch(address_of(edges, ends[sources[max(0, edge - 16)] >> shift] - 1))
                 bucket = sources[edge] >> shift
                 ends[bucket] -= 1
                 edges[ends[bucket], 0], edges[ends[bucket], 1] = node, sources[edge]
@@ -77,9 +75,7 @@ def add_rows(edges: NodeIds, first: int, slots: NodeIds, rows: Rows, sums: Rows)
     """sums[node] += rows[slots[source - first]], for each (node, source) in edges."""
     for i in range(len(edges)):
         if i + 6 < len(edges):
-            prefetch(address_of(sums, edges[min(i + 16, len(edges) - 1), 0]))
-            if edges[i + 6, 0] != edges[i + 5, 0]:
-                prefetch_row(sums, edges[i + 6, 0])
+            prefetch_row(sums, edges[i + 6, 0])
             prefetch_row(rows, slots[edges[i + 6, 1] - first])
         total, row = sums[edges[i, 0]], rows[slots[edges[i, 1] - first]]
         for j in range(len(row)):
