@@ -147,7 +147,7 @@ def binary_groups(
             losses[group] += softplus(scores[: len(own) * each], scratch)
             d_entities = own_gradients if len(sole.marks) else waiting[base:]
             for i in range(len(own)):
-                at, query, d_bias = i * (each + 1), address_of(queries, i), np.float32(0)
+                at, query, d_bias = i * (each + 1), address_of(queries, i), 0.0
                 source, d_source = address_of(entities, rows[at]), address_of(d_entities, at)
                 clear(d_query, width)
                 clear(d_source, width)
