@@ -89,6 +89,7 @@ def graphmill_attention(inputs: Inputs) -> Work:
     from graphmill.transformer.buffers import Buffers
 
     pattern, buffers = inputs.pattern(), Buffers(inputs.tokens)
+    (roles,) = pattern.roles(np.ones(inputs.tokens, bool), 1)
     qkv, d_out = (
         buffers.take(inputs.tokens, count * WIDTH).copy_(
             inputs.normal(count, HEADS, DEPTH).mT.flatten(1)
@@ -96,7 +97,7 @@ def graphmill_attention(inputs: Inputs) -> Work:
         for count in (3, 1)
     )
     return lambda: float(
-        sparse_attention(qkv, HEADS, pattern, buffers)[1](d_out)[:4096].square().sum()
+        sparse_attention(qkv, HEADS, pattern, roles, buffers)[1](d_out)[:4096].square().sum()
     )
 
 

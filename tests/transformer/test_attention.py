@@ -32,7 +32,8 @@ def check(attend, mask, heads, depth, scale=1):
 
 
 def sparse(pattern, heads):
-    return lambda qkv: sparse_attention(qkv, heads, pattern, Buffers(len(qkv)))
+    (roles,) = pattern.roles(np.ones(pattern.tokens, bool), 1)
+    return lambda qkv: sparse_attention(qkv, heads, pattern, roles, Buffers(len(qkv)))
 
 
 @pytest.mark.parametrize(("heads", "depth"), [(8, 8), (3, 5)])
@@ -93,6 +94,17 @@ def test_the_tuner_follows_the_rate_of_descent_for_the_work_done():
     assert after(steady, [10**i for i in range(10)]) == 0
     assert after([float(i) for i in range(10)]) == 0
     assert after([99 - 0.1 * i for i in range(30)]) == math.inf
+
+
+@given(st.integers(1, 80), st.integers(0, 2), st.sampled_from([0, 5]), st.integers(0, 3))
+def test_roles_are_those_that_powers_of_the_mask_give(nodes, global_tokens, beta, seed):
+    pattern = reform(pattern_of(random_mask(nodes, 0.02, seed), global_tokens), beta)[0]
+    mask = np.pad(mask_of(pattern) > 0, (0, global_tokens), constant_values=True)
+    queries = np.random.default_rng(seed).random(len(mask)) < 0.05
+    for roles in reversed(pattern.roles(queries, 3)):
+        keys = mask[queries].any(axis=0)
+        np.testing.assert_array_equal(roles, keys.astype(int) + queries)
+        queries = keys
 
 
 def test_the_conditions_need_every_node_within_reach():

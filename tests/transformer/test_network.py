@@ -15,6 +15,7 @@ from graphmill.training.metrics import roc_auc
 from graphmill.training.workers import Member
 from graphmill.transformer import network
 from graphmill.transformer.blocks import DROP, Block, Operation
+from graphmill.transformer.buffers import Buffers
 from graphmill.transformer.fused_block import FusedBlock
 from graphmill.transformer.inference import attention_at_rest
 from graphmill.transformer.plan import Architecture, make_plan
@@ -27,7 +28,7 @@ SHAPE = Architecture("graphormer", "sparse", 8, 3, 2, 15, 3, 7, 2, 0.6, 0.0, 0.0
 ROWS = np.arange(0, 60, 2)
 
 
-def differentiate(shape, nudge=None):
+def differentiate(shape, nudge=None, rows=ROWS):
     rng, mask = torch.Generator().manual_seed(0), np.zeros((60, 60), bool)
     weights = {
         name: value + 0.8 / shape.hidden**0.5 * torch.randn(value.shape, generator=rng)
@@ -48,14 +49,14 @@ def differentiate(shape, nudge=None):
 
     def loss_of(tile, logits):
         return torch.nn.functional.cross_entropy(
-            logits, torch.from_numpy(SAMPLE.y[ROWS][tile]), reduction="sum"
+            logits, torch.from_numpy(SAMPLE.y[rows][tile]), reduction="sum"
         )
 
     model = network.Network(shape, weights, Member(), pattern.tokens)
     return (
         weights,
         loss_of,
-        *model.differentiate(sequence, attention_at_rest(shape, pattern), ROWS, loss_of, 5),
+        *model.differentiate(sequence, attention_at_rest(shape, pattern), rows, loss_of, 5),
     )
 
 
@@ -64,17 +65,22 @@ def differentiate(shape, nudge=None):
     [
         {},
         {"model": "gt", "global_tokens": 0},
+        {"layers": 3},
         {"attention": "flash"},
         {"hidden": 66, "feed_forward": 130},
     ],
     ids=str,
 )
-def test_loss_and_gradients_equal_the_plain_model(changes, monkeypatch):
+@pytest.mark.parametrize("rows", [ROWS, ROWS[3:5]], ids=len)
+def test_loss_and_gradients_equal_the_plain_model(changes, rows, monkeypatch):
+    """Whatever a layer leaves out stays NaN, and would show if it were read."""
+    take = Buffers.take
+    monkeypatch.setattr(Buffers, "take", lambda *args: take(*args).fill_(torch.nan))
     monkeypatch.setattr(network, "TILE_TOKENS", 20)
     shape = replace(SHAPE, **changes)
-    weights, loss_of, loss, gradients = differentiate(shape)
+    weights, loss_of, loss, gradients = differentiate(shape, rows=rows)
     leaves = {name: value.clone().requires_grad_() for name, value in weights.items()}
-    expected = loss_of(slice(None), plain_logits(leaves, asdict(shape), SAMPLE.x, EDGES)[ROWS])
+    expected = loss_of(slice(None), plain_logits(leaves, asdict(shape), SAMPLE.x, EDGES)[rows])
     expected.backward()
     assert loss == pytest.approx(expected.item(), rel=1e-5)
     torch.testing.assert_close(

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from graphmill.runtime.arrays import Array
 from graphmill.runtime.threads import for_each
 from graphmill.transformer.buffers import Buffers
 from graphmill.transformer.edge_kernels import attend, key_gradients, query_gradients
@@ -17,10 +18,10 @@ Backward = Callable[[torch.Tensor], torch.Tensor]
 
 
 def sparse_attention(
-    qkv: torch.Tensor, heads: int, pattern: Pattern, buffers: Buffers
+    qkv: torch.Tensor, heads: int, pattern: Pattern, roles: Array, buffers: Buffers
 ) -> tuple[torch.Tensor, Backward]:
     tokens, width = len(qkv), qkv.shape[1] // 3
-    if tokens != pattern.tokens or not qkv.is_contiguous():
+    if not tokens == len(roles) == pattern.tokens or not qkv.is_contiguous():
         raise ValueError(f"expected {pattern.tokens} unbroken rows")
     out, stats = buffers.take(tokens, width), buffers.take(tokens, 3 * heads)
 
@@ -31,6 +32,7 @@ def sparse_attention(
     ) -> None:
         args: Any = (
             side[0],
+            roles,
             (0,) * heads,
             (0,) * (width // heads),
             *(each.numpy() for each in tensors),

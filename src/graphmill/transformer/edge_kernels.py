@@ -5,11 +5,12 @@
 qkv: (tokens, 3 * width)   out, d_out: (tokens, width)
 stats: (tokens, 3 * heads): the softmax's shift, its divisor's inverse, and out . d_out
 The backward pass walks the pattern once by query and once by key, so no two threads share a row.
+Only the tokens whose role is QUERY get an output, and only those that have a role get gradients.
 """
 
 import numpy as np
 
-from graphmill.runtime.arrays import Rows
+from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.jit import address_of, lean, prefetch_near
 from graphmill.runtime.simd import any_less, exp, store, where_less
 from graphmill.transformer.head_vectors import (
@@ -20,7 +21,7 @@ from graphmill.transformer.head_vectors import (
     splat_heads,
     sum_by_head,
 )
-from graphmill.transformer.pattern import AHEAD, Spans, span, span_count
+from graphmill.transformer.pattern import AHEAD, KEY, QUERY, Spans, span, span_count
 
 HEADROOM = 16.0
 """The shift follows the highest score only when passed by this much, which saves an exponential."""
@@ -31,6 +32,7 @@ def attend(
     start: int,
     stop: int,
     spans: Spans,
+    roles: Array,
     heads: Sizes,
     depth: Sizes,
     qkv: Rows,
@@ -40,6 +42,8 @@ def attend(
     size, scale, ids = 4 * len(heads) * len(depth), len(depth) ** -0.5, spans.ids
     keys, step = address_of(qkv, 0) + size, qkv.strides[0]
     for i in range(start, stop):
+        if roles[i] < QUERY:
+            continue
         query = load_token(address_of(qkv, i), heads, depth) * scale
         shift, sums = splat_heads(-np.inf, heads), splat_heads(0, heads)
         total = repeat(sums, depth)
@@ -67,6 +71,7 @@ def query_gradients(
     start: int,
     stop: int,
     spans: Spans,
+    roles: Array,
     heads: Sizes,
     depth: Sizes,
     qkv: Rows,
@@ -78,11 +83,15 @@ def query_gradients(
     size, scale, ids = 4 * len(heads) * len(depth), len(depth) ** -0.5, spans.ids
     keys, step = address_of(qkv, 0) + size, qkv.strides[0]
     for i in range(start, stop):
+        total = repeat(splat_heads(0, heads), depth)
+        if roles[i] < QUERY:
+            if roles[i] == KEY:
+                store(address_of(d_qkv, i), total)
+            continue
         query, at = load_token(address_of(qkv, i), heads, depth) * scale, address_of(stats, i)
         gradient, shift = load_token(address_of(d_out, i), heads, depth), load_heads(at, heads)
         mean = sum_by_head(gradient * load_token(address_of(out, i), heads, depth), heads)
         store(at + 8 * len(heads), mean)
-        total = repeat(splat_heads(0, heads), depth)
         for number in range(span_count(spans, i)):
             first, last = span(spans, i, number)
             for edge in range(first, last):
@@ -104,6 +113,7 @@ def key_gradients(
     start: int,
     stop: int,
     spans: Spans,
+    roles: Array,
     heads: Sizes,
     depth: Sizes,
     qkv: Rows,
@@ -114,18 +124,21 @@ def key_gradients(
     """Runs after `query_gradients`, on the transposed pattern."""
     size, scale, ids = 4 * len(heads) * len(depth), len(depth) ** -0.5, spans.ids
     for j in range(start, stop):
+        if roles[j] < KEY:
+            continue
         key = load_token(address_of(qkv, j) + size, heads, depth) * scale
         value = load_token(address_of(qkv, j) + 2 * size, heads, depth)
         d_key = d_value = repeat(splat_heads(0, heads), depth)
         for number in range(span_count(spans, j)):
             first, last = span(spans, j, number)
             for edge in range(first, last):
-                if number == 0:
-                    later = ids[np.uintp(edge + AHEAD)]
+                i, later = ids[np.uintp(edge)], ids[np.uintp(edge + AHEAD)]
+                if number == 0 and roles[np.uint32(later)] == QUERY:
                     prefetch_near(address_of(qkv, later), size)
                     prefetch_near(address_of(d_out, later), size)
                     prefetch_near(address_of(stats, later), 12 * len(heads))
-                i = ids[np.uintp(edge)]
+                if roles[np.uint32(i)] < QUERY:
+                    continue
                 query, at = load_token(address_of(qkv, i), heads, depth), address_of(stats, i)
                 gradient = load_token(address_of(d_out, i), heads, depth)
                 share = exp(sum_by_head(query * key, heads) - load_heads(at, heads)) * load_heads(

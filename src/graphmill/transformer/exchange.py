@@ -21,7 +21,8 @@ class Exchange:
         """`take(rows, width)` gives an empty matrix."""
         self._workers, self._tokens, self._take = member.workers, tokens, take
         self._lengths = [len(shard_of(i, member.workers, tokens)) for i in range(member.workers)]
-        self._own = self._lengths[member.rank]
+        self.shard = shard_of(member.rank, member.workers, tokens)
+        self._own = len(self.shard)
 
     def to_heads(self, by_token: torch.Tensor) -> torch.Tensor:
         """(own tokens, workers * width) to (all tokens, width)."""

@@ -76,9 +76,12 @@ class FusedBlock:
         pieces = max(1, min(4 * thread_count(), count // (8 * self._hidden)))
         return [slice(*ends) for ends in pairwise(count * i // pieces for i in range(pieces + 1))]
 
+    def _places(self, rows: Array) -> Array:
+        """The last block's output has only the rows asked for. The others keep each token's place."""
+        return rows if len(self._block.outputs) > 1 else np.arange(len(rows))
+
     def forward(self, rows: Array, ids: NodeIds, inputs: Matrices, outputs: Matrices) -> None:
-        """outputs[i] = the block of inputs[rows[i]]"""
-        program, places, ends = self._program, np.arange(len(rows)), (_pair(inputs), _pair(outputs))
+        program, places, ends = self._program, self._places(rows), (_pair(inputs), _pair(outputs))
         for_each(
             lambda span: run_block(
                 program, rows[span], ids, *ends, places[span], _zeros(self._room)
@@ -90,7 +93,7 @@ class FusedBlock:
         self, rows: Array, ids: NodeIds, inputs: Matrices, d_outputs: Matrices, d_inputs: Matrices
     ) -> Tensors:
         """Fills d_inputs[rows], and returns the weights' gradients."""
-        program, places, pieces = self._program, np.arange(len(rows)), self._pieces(len(rows))
+        program, places, pieces = self._program, self._places(rows), self._pieces(len(rows))
         ends, sums = (
             (_pair(inputs), _pair(d_outputs)),
             aligned_zeros(len(pieces), len(program.weights)),

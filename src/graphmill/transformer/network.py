@@ -1,4 +1,7 @@
-"""A worker's passes over one sequence. For going back it keeps only each attention's inputs and output."""
+"""A worker's passes over one sequence. For going back it keeps only each attention's inputs and output.
+
+A layer leaves out the tokens that are too many edges away to matter to the rows asked for.
+"""
 
 from collections.abc import Callable, Iterator
 from collections.abc import Sequence as Several
@@ -18,7 +21,7 @@ from graphmill.transformer.blocks import block_before
 from graphmill.transformer.buffers import Buffers
 from graphmill.transformer.exchange import Exchange
 from graphmill.transformer.fused_block import FusedBlock
-from graphmill.transformer.pattern import Pattern
+from graphmill.transformer.pattern import KEY, QUERY, Pattern
 from graphmill.transformer.plan import TILE_TOKENS, Architecture
 from graphmill.transformer.sequence import Sequence
 from graphmill.transformer.weights import arranged, in_saved_order
@@ -33,8 +36,16 @@ class _Pass:
     weights: Tensors
     blocks: list[FusedBlock]
     exchange: Exchange
+    attention: Pattern | str
+    roles: list[Array]
+    """In each attention, of all the sequence's tokens."""
     key: int | None
     """Of the dropout masks. None outside training."""
+
+    def rows_before(self, layer: int) -> Array:
+        """Those of the worker's own tokens that a layer's attention reads."""
+        shard = self.exchange.shard
+        return np.flatnonzero(self.roles[layer][shard.start : shard.stop] >= KEY)
 
 
 def tiles_of(count: int) -> list[slice]:
@@ -60,14 +71,23 @@ class Network:
         self._shape, self._weights, self._member = shape, weights, member
         self._buffers = Buffers(most_tokens + member.workers)
 
-    def _begin(self, sequence: Sequence, key: int | None) -> _Pass:
+    def _begin(
+        self, sequence: Sequence, attention: Pattern | str, rows: Array, key: int | None
+    ) -> _Pass:
         shape, weights = self._shape, arranged(self._shape, self._weights, self._member.workers)
         blocks = [
             FusedBlock(block_before(shape, layer, key is not None), weights, shape.hidden, key or 0)
             for layer in range(shape.layers + 1)
         ]
         exchange = Exchange(self._member, sequence.pattern.tokens, self._buffers.take)
-        return _Pass(sequence, weights, blocks, exchange, key)
+        wanted = np.zeros(sequence.pattern.tokens, np.int8)
+        if isinstance(attention, Pattern):
+            wanted[exchange.shard.start + rows] = 1
+            self._member.sum(wanted)
+            roles = attention.roles(wanted, shape.layers)
+        else:
+            roles = [np.full_like(wanted, QUERY)] * shape.layers
+        return _Pass(sequence, weights, blocks, exchange, attention, roles, key)
 
     def _features(self, run: _Pass) -> Iterator[tuple[slice, torch.Tensor]]:
         rate = self._shape.input_dropout
@@ -101,25 +121,22 @@ class Network:
         found["global_tokens"][sequence.global_tokens] = d_x[nodes:]
         return found | {"input.bias": found["degrees"].sum(0)}
 
-    def _attend(self, qkv: torch.Tensor, attention: Pattern | str) -> tuple[torch.Tensor, Backward]:
-        heads = self._shape.heads // self._member.workers
+    def _attend(self, run: _Pass, layer: int, qkv: torch.Tensor) -> tuple[torch.Tensor, Backward]:
+        heads, attention = self._shape.heads // self._member.workers, run.attention
         if isinstance(attention, Pattern):
-            return sparse_attention(qkv, heads, attention, self._buffers)
+            return sparse_attention(qkv, heads, attention, run.roles[layer], self._buffers)
         return dense_attention(qkv, heads, attention == "flash")
 
     def _forward(
-        self,
-        run: _Pass,
-        attention: Pattern | str,
-        kept: list[tuple[Several[torch.Tensor], Backward]] | None,
+        self, run: _Pass, kept: list[tuple[Several[torch.Tensor], Backward]] | None
     ) -> Several[torch.Tensor]:
         """x and the last attention's output, for the worker's own tokens."""
         ids, hidden = run.sequence.ids, self._shape.hidden
         inputs: Several[torch.Tensor] = [self._embed(run)]
-        for block in run.blocks[:-1]:
+        for layer, block in enumerate(run.blocks[:-1]):
             x, qkv = (self._buffers.take(len(ids), width) for width in (hidden, 3 * hidden))
-            block.forward(np.arange(len(ids)), ids, inputs, (x, qkv))
-            attended, backward = self._attend(run.exchange.to_heads(qkv), attention)
+            block.forward(run.rows_before(layer), ids, inputs, (x, qkv))
+            attended, backward = self._attend(run, layer, run.exchange.to_heads(qkv))
             if kept is not None:
                 kept.append((inputs, backward))
             inputs = x, run.exchange.to_tokens(attended)
@@ -135,8 +152,8 @@ class Network:
         self, sequence: Sequence, attention: Pattern | str, rows: Array, embeddings: bool = False
     ) -> Iterator[torch.Tensor]:
         """Tiles of logits or embeddings for some of the worker's own tokens. All workers must call it."""
-        run = self._begin(sequence, None)
-        found = self._embeddings(run, self._forward(run, attention, None), rows)
+        run = self._begin(sequence, attention, rows, None)
+        found = self._embeddings(run, self._forward(run, None), rows)
         head = run.weights["classes.weight"], run.weights["classes.bias"]
         for tile in tiles_of(len(rows)):
             yield found[tile] if embeddings else linear(found[tile], *head)
@@ -158,18 +175,18 @@ class Network:
         self, sequence: Sequence, attention: Pattern | str, rows: Array, loss_of: Loss, key: int
     ) -> tuple[float, Tensors]:
         """The loss on some of the worker's own tokens, and its gradients, both summed over all workers."""
-        run, ids = self._begin(sequence, key), sequence.ids
+        run, ids = self._begin(sequence, attention, rows, key), sequence.ids
         kept: list[tuple[Several[torch.Tensor], Backward]] = []
-        inputs = self._forward(run, attention, kept)
+        inputs = self._forward(run, kept)
         loss, found = self._loss(run, d_out := self._embeddings(run, inputs, rows), loss_of)
         d_x, d_attended = (self._buffers.take(*each.shape).zero_() for each in inputs)
         found |= run.blocks[-1].backward(rows, ids, inputs, [d_out], (d_x, d_attended))
-        for block in reversed(run.blocks[:-1]):
+        for layer in reversed(range(self._shape.layers)):
             inputs, backward = kept.pop()
             del d_out
             d_out = run.exchange.to_tokens(backward(run.exchange.to_heads(d_attended)))
-            found |= block.backward(
-                np.arange(len(ids)), ids, inputs, (d_x, d_out), (d_x, d_attended)
+            found |= run.blocks[layer].backward(
+                run.rows_before(layer), ids, inputs, (d_x, d_out), (d_x, d_attended)
             )
         found |= self._embed_back(run, d_x)
 

@@ -12,11 +12,13 @@ import numpy as np
 
 from graphmill.graph.csr import Graph
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, cut_by_cost, cut_evenly, offsets_of
-from graphmill.runtime.jit import inline, kernel
+from graphmill.runtime.jit import inline, kernel, lean
 from graphmill.runtime.threads import thread_count
 
 TILE, AHEAD = 16, 10
 CHUNK_EDGES = 1 << 21
+UNUSED, KEY, QUERY = range(3)
+"""A token's role in one attention. A query is a key too, since it attends to itself."""
 
 
 class Lists(NamedTuple):
@@ -55,6 +57,15 @@ def span(spans: Spans, i: int, number: int) -> tuple[int, int]:
         return counting + nodes, counting + spans.tokens
     first = TILE * spans.tiles[spans.tile_offsets[i // TILE] + number - 2]
     return counting + first, counting + min(nodes, first + TILE)
+
+
+@lean
+def _take_hop(spans: Spans, hops: NodeIds, hop: int) -> None:
+    for i in range(spans.tokens):
+        for number in range(span_count(spans, i) if hops[i] == hop else 0):
+            first, last = span(spans, i, number)
+            for j in spans.ids[first:last]:
+                hops[j] = min(hops[j], hop + 1)
 
 
 @kernel
@@ -109,7 +120,9 @@ class Pattern:
         tiles = tiles or Lists(
             np.zeros(-(-self.nodes // TILE) + 1, np.int64), np.empty(0, np.int32)
         )
-        ids = np.concatenate([lists.ids, np.arange(self.tokens + AHEAD, dtype=np.int32)])
+        ids = np.concatenate(
+            [lists.ids, np.arange(self.tokens + AHEAD, dtype=np.int32) % self.tokens]
+        )
         costs = (
             np.diff(lists.offsets)
             + np.repeat(TILE * np.diff(tiles.offsets), TILE)[: self.nodes]
@@ -129,6 +142,16 @@ class Pattern:
         if self.symmetric:
             return self.by_query
         return self._spans(transposed(self.lists), transposed(self.tiles) if self.tiles else None)
+
+    def roles(self, wanted: Array, layers: int) -> list[Array]:
+        """For each layer, the least role of each token if only the `wanted` ones' outputs are read."""
+        hops = np.where(wanted, np.int32(0), np.int32(layers + 1))
+        for hop in range(layers):
+            if hops.max() > layers:
+                _take_hop(self.by_query[0], hops, hop)
+        return [(QUERY + hop - hops).clip(UNUSED, QUERY).astype(np.int8) for hop in range(layers)][
+            ::-1
+        ]
 
     def reaches_all_within(self, layers: int) -> bool:
         """Whether `layers` steps join every node, both ways, to the one with the fewest neighbors."""
