@@ -11,7 +11,7 @@ from graphmill.graph.csr_build import build_graph
 from graphmill.graph.features import DiskFeatures, MemoryFeatures
 from graphmill.graph.fennel import PART, write_partition
 from graphmill.graph.layout import ORDER, reordered, write_layout
-from graphmill.runtime.arrays import sorting
+from graphmill.runtime.radix import sorting
 from graphmill.store.artifacts import Artifact, Draft
 
 
@@ -76,6 +76,7 @@ def test_planted_communities_and_their_groups_are_found(tmp_path):
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_means_equal_the_plain_ones_and_ignore_memory_and_threads(tmp_path, monkeypatch, dtype):
     monkeypatch.setattr(aggregate, "BUCKET_BYTES", 256)
+    monkeypatch.setattr(aggregate, "LONGEST_STRETCH", 100)
     monkeypatch.setattr(aggregate, "chunk_rows", lambda width: 50)
     sample = planted(degree=1)
     graph, x = disk_graph(tmp_path, sample.edges, 300, directed=True), sample.x.astype(dtype)
@@ -112,7 +113,10 @@ def test_reordering_in_blocks_equals_indexing_and_many_take_one_pass(tmp_path, s
 
 @given(st.lists(st.integers(0, 5) | st.integers(0, 2**63 - 1)))
 def test_sorting_equals_a_stable_argsort(numbers):
-    for keys in (np.array(numbers, np.int64), np.array(numbers, np.int64) % 7):
+    for keys in (
+        np.array(numbers, np.int64),
+        *(np.array(numbers, np.int64) % n for n in (7, 3**25)),
+    ):
         values, order = sorting(keys)
         np.testing.assert_array_equal(order, np.argsort(keys, kind="stable"))
         np.testing.assert_array_equal(values, keys[order])

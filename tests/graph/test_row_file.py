@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from xxhash import xxh3_128_hexdigest
 
 from graphmill.graph import row_file
+from graphmill.graph.features import FEATURES
 from graphmill.graph.row_copy import copy_rows
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter, write_rows
+from graphmill.ingest.reader import FeatureWriter
 from graphmill.store.artifacts import Draft
 from graphmill.store.keys import checksum
 
@@ -41,6 +44,15 @@ def test_take_and_scan_equal_indexing(tmp_path_factory, rows, width, dtype, chun
         np.testing.assert_array_equal(
             np.concatenate([each.copy() for _, each in file.scan()]), matrix
         )
+
+
+def test_a_wrong_guess_of_the_rows_gives_no_wrong_checksum(tmp_path):
+    for guess in (4, 5):
+        (draft := Draft(tmp_path / str(guess))).path.mkdir()
+        with FeatureWriter(draft, guess, 3) as writer:
+            writer.append(np.ones((5, 3), np.float32))
+        draft.content_key()
+        assert draft.checksums[FEATURES] == xxh3_128_hexdigest((draft / FEATURES).read_bytes())
 
 
 def test_far_rows_are_read_alone(tmp_path):

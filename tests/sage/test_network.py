@@ -131,7 +131,7 @@ def test_masked_products_match_plain_ones(rows, width, units, dtype):
         np.arange(rows) % MASK_LANES
     ]
     x, out = table[inputs.rows].astype(float), np.full((rows, units), np.nan, np.float32)
-    layer.forward(weight, bias, out)
+    layer.forward(weight, bias, out, relu=True)
     assert_close(out, np.maximum(x @ weight.T + bias, 0) * mask / 0.6, True)
     MaskedLayer.whole(x.astype(np.float32), units).forward(weight, None, out)
     assert_close(out, x @ weight.T, True)
@@ -150,7 +150,7 @@ def test_rounded_products_of_aligned_rows_do_not_overflow_at_any_scale(size):
     layer.backward(gradient, weight, bias)
     assert_close(weight, gradient.T @ x, True)
     x[7, 0] = np.nan
-    layer.forward(weight, bias, out)
+    layer.forward(weight, bias, out, relu=True)
     assert np.isnan(out).any(axis=1).tolist() == [i == 7 for i in range(300)]
 
 
@@ -198,13 +198,15 @@ def test_layer_by_layer_equals_the_full_graph(data, tmp_path, widths, means):
     np.testing.assert_allclose(inference.run(embeddings=True).read(), expected[-2:][0], atol=2e-6)
 
 
-def test_a_first_layer_computed_again_from_float16_rows_is_as_near_as_they_are(data, tmp_path):
-    (x, edges, graph), weights = data, weights_for([8, 40, 40, 4])
+@pytest.mark.parametrize("widths", [[8, 40, 40, 4], [8, 5, 6]])
+@pytest.mark.parametrize("columns", [8, 16])
+def test_inference_from_float16_rows_is_as_near_as_they_are(data, tmp_path, widths, columns):
+    (x, edges, graph), weights = data, weights_for(widths)
     safetensors.torch.save_file(weights, tmp_path / "weights")
     _, means = next(
         neighbor_means(graph, np.arange(NODES, dtype=np.int32), MemoryFeatures(x), None, 1 << 30)
     )
-    rows = MemoryFeatures(np.hstack([x, means]).astype(np.float16))
+    rows = MemoryFeatures(np.hstack([x, means])[:, :columns].astype(np.float16))
     found = Inference(graph, rows, tmp_path / "weights", tmp_path, 10_000).run().read()
     assert_close(
         found, full_graph_outputs(pyg_layers(weights), x, edges)[-1].detach().numpy(), True

@@ -85,14 +85,15 @@ def test_threads_and_the_neighbor_cache_change_no_sample(tmp_path, monkeypatch):
         ("5", None, 0),
         ("2", None, 300_000),
         ("3", ranked, 200_000),
+        ("2", ranked, 4 * graph.entries),
     ):
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
         batch, lists = sample(graph, range(0, 20_000, 4), cache=cache, capacity=capacity)
         results.append(batch.flatten())
         rates.append(lists.hits / lists.requests)
     assert all(np.array_equal(results[0], each) for each in results)
-    assert rates[:2] == [1, 0]
-    assert all(0.1 < rate < 0.9 for rate in rates[2:])
+    assert [*rates[:2], rates[4]] == [1, 0, 1]
+    assert all(0.1 < rate < 0.9 for rate in rates[2:4])
 
 
 def test_a_window_of_batches_equals_one_at_a_time_and_reads_less(tmp_path):

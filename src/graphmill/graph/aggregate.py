@@ -25,6 +25,7 @@ from graphmill.store.artifacts import Artifact, Draft
 
 BUCKET_BYTES = 256 * KIB
 EDGE_BYTES = 12
+LONGEST_STRETCH = 1 << 19
 
 RUN = 64
 """Nodes are dealt among threads in runs this long, so that each has its share of every bucket."""
@@ -90,16 +91,21 @@ def divide_by_degree(start: int, stop: int, offsets: Offsets, sums: Rows) -> Non
             total[j] *= scale
 
 
+def _stretches(lanes: list[Lane], shift: int, width: int) -> tuple[list[tuple[int, int]], int]:
+    """Ranges of buckets, and the most rows wanted from one. Where few are wanted, a range is long."""
+    counts = np.minimum(np.diff(sum(starts for starts, _ in lanes)), 1 << shift)
+    most = max(chunk_rows(width), 1 << shift)
+    return cut_by_cost(offsets_of(counts), most, LONGEST_STRETCH >> shift), most
+
+
 def _wanted_rows(
-    features: Features, lanes: list[Lane], shift: int, step: int
+    features: Features, lanes: list[Lane], shift: int, width: int
 ) -> Iterator[tuple[int, list[NodeIds], NodeIds, Rows]]:
-    """For each `step` rows: (the first, each lane's edges from them, their slots, the rows wanted)."""
-    buffers = cycle(
-        [empty_rows(min(step, len(features)), features.width, features.dtype) for _ in range(2)]
-    )
-    for first in range(0, len(features), step):
-        slots = np.zeros(min(step, len(features) - first), np.int32)
-        low, high = first >> shift, ((first + len(slots) - 1) >> shift) + 1
+    """For each stretch of rows: (the first, each lane's edges from them, their slots, the rows wanted)."""
+    stretches, most = _stretches(lanes, shift, width)
+    buffers = cycle([empty_rows(most, features.width, features.dtype) for _ in range(2)])
+    for low, high in stretches:
+        first, slots = low << shift, np.zeros((high - low) << shift, np.int32)
         edges = [own[starts[low] : starts[high]] for starts, own in lanes]
         for own in edges:
             mark_sources(own, first, slots)
@@ -121,8 +127,8 @@ def _block_means(
         lanes.append((starts, bucket_edges(lane, count, offsets, sources, shift, starts)))
 
     for_each(prepare, range(count))  # no two write one sum
-    step = max(1, chunk_rows(max(features.width, sums.shape[1] // 2)) >> shift) << shift
-    for first, edges, slots, rows in ahead(_wanted_rows(features, lanes, shift, step)):
+    width = max(features.width, sums.shape[1] // 2)
+    for first, edges, slots, rows in ahead(_wanted_rows(features, lanes, shift, width)):
         rows = mapping.apply(rows) if mapping else for_kernel(rows)
         for_each(lambda own: add_rows(own, first, slots, rows, sums), edges)  # noqa: B023
     over_ranges(divide_by_degree, len(sums), sums.shape[1], offsets, sums)

@@ -7,10 +7,10 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkabl
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphmill.graph.direct_io import page_buffer
 from graphmill.graph.row_copy import copy_rows
 from graphmill.graph.row_file import CHUNK_BYTES, RowFile
 from graphmill.runtime.arrays import Array, NodeIds, Rows
+from graphmill.runtime.direct_io import page_buffer
 from graphmill.runtime.jit import for_kernel, kernel, prefetch_row, widen
 
 A = TypeVar("A")

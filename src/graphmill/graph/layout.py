@@ -11,9 +11,10 @@ from graphmill.graph.fennel import PART
 from graphmill.graph.packing import write_pack
 from graphmill.graph.row_copy import copy_rows
 from graphmill.graph.row_writer import write_rows
-from graphmill.runtime.arrays import NodeIds, Rows, cut_by_cost, inverse, offsets_of, sorting
+from graphmill.runtime.arrays import NodeIds, Rows, cut_by_cost, inverse, offsets_of
 from graphmill.runtime.disk import require_disk
 from graphmill.runtime.progress import Bar
+from graphmill.runtime.radix import sorting
 from graphmill.runtime.threads import over_ranges
 from graphmill.store.artifacts import Artifact, Draft
 

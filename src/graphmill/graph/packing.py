@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphmill.graph.direct_io import PAGE
 from graphmill.graph.features import DiskFeatures, Features
 from graphmill.graph.row_file import MERGE_GAP
 from graphmill.graph.row_writer import RowWriter
 from graphmill.runtime.arrays import NodeIds, cut_by_cost, offsets_of
+from graphmill.runtime.direct_io import PAGE
 from graphmill.runtime.memory import MIB
 
 STRETCH_BYTES = 48 * MIB

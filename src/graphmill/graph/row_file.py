@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from graphmill.graph.direct_io import PAGE, open_direct, page_buffer, read_at
 from graphmill.graph.row_copy import scatter_pieces
-from graphmill.runtime.arrays import Array, Offsets, sorting
+from graphmill.runtime.arrays import Array, Offsets
+from graphmill.runtime.direct_io import PAGE, open_direct, page_buffer, read_at
 from graphmill.runtime.jit import kernel
 from graphmill.runtime.memory import KIB, MIB
+from graphmill.runtime.radix import sorting
 from graphmill.runtime.threads import ahead
 
 CHUNK_BYTES = 8 * MIB
@@ -128,7 +129,10 @@ class RowFile:
         if rows[0] < 0 or rows[-1] >= len(self):
             raise IndexError(f"rows out of range for {self.path}")
         at, size = np.arange(len(rows)) if at is None else at, self.dtype.itemsize
-        pieces, long = self._pieces(rows), len(rows) * self.row_bytes > 2 * CHUNK_BYTES
-        for span, bounce, starts in ahead(pieces) if long else pieces:
+        span = (
+            min(int(rows[-1] - rows[0]), len(rows) * (1 + PAGE // self.row_bytes)) * self.row_bytes
+        )
+        pieces, long = self._pieces(rows), span > 2 * CHUNK_BYTES
+        for some, bounce, starts in ahead(pieces) if long else pieces:
             values, width = bounce.view(self.dtype), self.row_bytes // size
-            scatter_pieces(values, starts // size, width, out, at[span])
+            scatter_pieces(values, starts // size, width, out, at[some])

@@ -10,10 +10,10 @@ import numpy as np
 import xxhash
 from numpy.typing import DTypeLike
 
-from graphmill.graph.direct_io import PAGE, open_direct, page_buffer, round_up, write_at
 from graphmill.graph.row_copy import copy_rows
 from graphmill.graph.row_file import CHUNK_BYTES
 from graphmill.runtime.arrays import Array
+from graphmill.runtime.direct_io import PAGE, open_direct, page_buffer, round_up, write_at
 from graphmill.runtime.disk import require_disk
 from graphmill.store.artifacts import Draft
 
@@ -30,7 +30,7 @@ def npy_header(dtype: np.dtype[np.generic], shape: tuple[int, ...]) -> Array:
 class RowWriter:
     """Appends rows through two buffers: one fills while another thread writes the other.
 
-    Given the number of `rows` in advance, it also has the file's `checksum` at the end.
+    If `rows` foretold their number, it also has the file's `checksum` at the end.
     An existing file is overwritten in place, which is faster than making a new one.
     """
 
@@ -98,14 +98,12 @@ class RowWriter:
         self._buffers.reverse()
 
     def _finish(self) -> None:
-        if self._expected not in (None, self.rows):
-            raise ValueError(f"expected {self._expected} rows, got {self.rows}")
         self._flush(self._filled)
         assert self._writing is not None
         self._writing.result()
         write_at(self._descriptor, npy_header(self._dtype, (self.rows, *self._row_shape)), 0)
         os.ftruncate(self._descriptor, PAGE + self.rows * self._row_bytes)
-        if self._expected is not None:
+        if self._expected == self.rows:
             self.checksum = self._digest.hexdigest()
 
     def __enter__(self) -> "RowWriter":
@@ -130,6 +128,8 @@ def write_rows(
         for block in blocks:
             writer.append(block)
             del block  # or it would be held while the next is made
+    if writer.rows != shape[0]:
+        raise ValueError(f"expected {shape[0]} rows, got {writer.rows}")
     draft.checksums[name] = writer.checksum
 
 

@@ -10,10 +10,10 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet
 
-from graphmill.graph.direct_io import page_buffer
 from graphmill.ingest.cells import are_integers
 from graphmill.ingest.name_index import hash_names
 from graphmill.runtime.arrays import Array, NodeIds
+from graphmill.runtime.direct_io import page_buffer
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.jit import address_of, kernel, prefetch
 from graphmill.runtime.memory import Budget

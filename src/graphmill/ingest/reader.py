@@ -49,14 +49,18 @@ class Reader(Protocol):
 class FeatureWriter(RowWriter):
     def __init__(self, draft: Draft, nodes: int, width: int) -> None:
         require_disk(draft / FEATURES, 4 * nodes * width, "Reading the features")
-        super().__init__(draft / FEATURES, np.float32, (width,))
-        self._facts = draft.facts
+        super().__init__(draft / FEATURES, np.float32, (width,), nodes)
+        self._facts, self._checksums = draft.facts, draft.checksums
         self._facts |= {"nodes": 0, "width": width, "largest": 0.0}
 
     def append(self, rows: Array) -> None:
         super().append(rows)
         largest = max(self._facts["largest"], float(rows.max()), -float(rows.min()))
         self._facts |= {"nodes": self.rows, "largest": largest}
+
+    def _finish(self) -> None:
+        super()._finish()
+        self._checksums[FEATURES] = self.checksum
 
 
 @dataclass

@@ -16,9 +16,10 @@ from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.source import SPLITS
 from graphmill.ingest.triple_dataset import PARTS
-from graphmill.runtime.arrays import Array, NodeIds, cut_by_cost, offsets_of, sorting
+from graphmill.runtime.arrays import Array, NodeIds, cut_by_cost, offsets_of
 from graphmill.runtime.jit import address_of, inline, kernel, mix, prefetch
 from graphmill.runtime.progress import Bar
+from graphmill.runtime.radix import sorting
 from graphmill.store.artifacts import Draft
 
 HASH_BITS, BINS = 29, 1 << 16

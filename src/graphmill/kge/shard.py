@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphmill.graph.direct_io import round_up
 from graphmill.graph.features import empty_rows
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_aligned
@@ -18,6 +17,7 @@ from graphmill.kge.inheritance import Inheritance
 from graphmill.kge.plan import SLOT_ROWS, WINDOW, Layout, Learning
 from graphmill.kge.step import States, Stepper
 from graphmill.runtime.arrays import Array, NodeIds, Rows
+from graphmill.runtime.direct_io import round_up
 from graphmill.runtime.jit import kernel, mix, random_key
 from graphmill.runtime.threads import ahead, for_each, over_ranges
 from graphmill.training.workers import Member

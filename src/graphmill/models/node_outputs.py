@@ -207,9 +207,10 @@ def prediction_columns(
         prediction = pa.LargeListArray.from_arrays(offsets_of(chosen.sum(axis=1)), names)
         confidence = np.maximum(odds, 1 - odds).min(axis=1)
     else:
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        odds /= odds.sum(axis=1, keepdims=True)
-        prediction, confidence = pa.array(classes).take(logits.argmax(axis=1)), odds.max(axis=1)
+        best = logits.argmax(axis=1)
+        odds = np.exp(logits - np.take_along_axis(logits, best[:, None], axis=1))
+        prediction, confidence = pa.array(classes).take(best), 1 / np.einsum("ij->i", odds)
+        odds = odds * confidence[:, None] if probabilities else odds
     each_class = zip(classes, odds.T, strict=True) if probabilities else ()
     return {"prediction": prediction, "confidence": pa.array(confidence)} | {
         f"probability_{name}": pa.array(each) for name, each in each_class

@@ -102,8 +102,8 @@ def _write_retired(path: Path, old: History, new: History, triples: int) -> None
         for before, now in zip(*piles, strict=True):
             for at in range(0, len(before), PILE // 4):
                 some = before[at : at + PILE // 4]
-                found = np.searchsorted(now, some, "right") > np.searchsorted(now, some)
-                writer.append(some[~found])
+                nearest = now.take(np.searchsorted(now, some), mode="clip") if len(now) else ~some
+                writer.append(some[nearest != some])
 
 
 def write_aligned_index(index: Artifact, parent: Artifact, budget: Budget, draft: Draft) -> None:

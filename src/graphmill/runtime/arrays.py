@@ -28,24 +28,6 @@ def inverse(order: NodeIds, count: int | None = None) -> NodeIds:
     return places
 
 
-def sorting(keys: Array) -> tuple[Offsets, Offsets]:
-    """Whole numbers from zero in ascending order, and where each was. Equal ones keep their order.
-
-    Each key carries its place in its lowest bits, since sorting values is many times faster than `argsort`.
-    """
-    bits = len(keys).bit_length()
-    if len(keys) and int(keys.max()).bit_length() + bits > 63:
-        order = np.argsort(keys, kind="stable")
-        return keys[order].astype(np.int64), order
-    packed, order = keys.astype(np.int64), np.arange(len(keys))
-    packed <<= bits
-    packed |= order
-    packed.sort()
-    np.bitwise_and(packed, (1 << bits) - 1, out=order)
-    packed >>= bits
-    return packed, order
-
-
 def cut_by_cost(totals: Offsets, limit: int, longest: int | None = None) -> list[tuple[int, int]]:
     """Consecutive ranges of items that cost at most `limit`; a dearer item is a range of its own.
 

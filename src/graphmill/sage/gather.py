@@ -8,8 +8,9 @@ import numpy as np
 
 from graphmill.graph.features import Features, ResidentFeatures, empty_rows, gather_mean
 from graphmill.graph.row_copy import copy_rows
-from graphmill.runtime.arrays import NO_NODES, Array, NodeIds, cut_by_cost, inverse, sorting
+from graphmill.runtime.arrays import NO_NODES, Array, NodeIds, cut_by_cost, inverse
 from graphmill.runtime.jit import for_kernel
+from graphmill.runtime.radix import sorting
 from graphmill.sage.batch import Batch, Inputs
 from graphmill.sage.plan import SLAB_BYTES
 

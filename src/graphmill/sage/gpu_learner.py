@@ -6,10 +6,10 @@ from itertools import cycle
 import numpy as np
 import torch
 
-from graphmill.graph.direct_io import page_buffer
 from graphmill.graph.features import Features
 from graphmill.runtime.arrays import NodeIds, Rows
 from graphmill.runtime.devices import Gpu
+from graphmill.runtime.direct_io import page_buffer
 from graphmill.runtime.gpu import Mark, Replayed, device_of, dtype_of, pinned, side_stream
 from graphmill.runtime.jit import random_key
 from graphmill.sage.gather import Gatherer

@@ -1,6 +1,6 @@
 """Exact inference: one layer at a time, over all neighbors, with each layer's output on disk."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from graphmill.graph.aggregate import Mapping, neighbor_means
 from graphmill.graph.csr import Graph
-from graphmill.graph.features import DiskFeatures, Features, as_float32, chunk_rows, empty_rows
+from graphmill.graph.features import DiskFeatures, Features, chunk_rows, empty_rows
 from graphmill.graph.row_file import CHUNK_BYTES
 from graphmill.graph.row_writer import RowWriter
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, inverse
@@ -57,7 +57,7 @@ def _members(mask: Array) -> NodeIds:
 def _tiles(source: Features, rows: NodeIds, width: int) -> Iterator[tuple[slice, Rows]]:
     """source[rows] a tile at a time, read one ahead. `width` is that of the tiles made from them."""
     step = chunk_rows(max(width, source.width))
-    buffers = [empty_rows(min(step, len(rows)), source.width) for _ in range(2)]
+    buffers = [empty_rows(min(step, len(rows)), source.width, source.dtype) for _ in range(2)]
 
     def read(at: int) -> tuple[slice, Rows]:
         wanted, buffer = rows[at : at + step], buffers[at // step % 2]
@@ -72,18 +72,25 @@ def _tensor(rows: Rows, like: Tensor) -> Tensor:
 
 
 class _Product:
-    """rows @ matrix + bias, in a buffer that serves every call, since fresh memory costs as much again."""
+    """rows @ weight.T + bias, in a buffer that serves every call, since fresh memory costs as much again."""
 
-    def __init__(self, matrix: Tensor, bias: Tensor | None = None) -> None:
-        self._width, self._matrix = matrix.shape[1], matrix
-        self._bias = matrix.new_zeros(self._width) if bias is None else bias
-        self._out = matrix.new_empty(0, self._width)
+    def __init__(self, rounded: bool, weight: Tensor, bias: Tensor | None = None) -> None:
+        """If `rounded`, in 16-bit fixed point."""
+        self._rounded, self._weight, self._bias = rounded, weight.contiguous(), bias
+        self._out = weight.new_empty(0, len(weight))
 
-    def __call__(self, rows: Rows | Tensor) -> Tensor:
+    def __call__(self, rows: Rows | Tensor, relu: bool = False) -> Tensor:
+        weight, bias = self._weight, self._bias
         if len(rows) > len(self._out):
-            self._out = self._matrix.new_empty(len(rows), self._width)
-        left = torch.as_tensor(rows).to(self._matrix)
-        return torch.addmm(self._bias, left, self._matrix, out=self._out[: len(rows)])
+            self._out = weight.new_empty(len(rows) * 9 // 8, len(weight))
+        out = self._out[: len(rows)]
+        if self._rounded:
+            layer = MaskedLayer.whole(np.asarray(rows), len(weight))
+            layer.forward(weight.numpy(), None if bias is None else bias.numpy(), out.numpy(), relu)
+            return out
+        torch.mm(torch.as_tensor(rows).to(weight), weight.T, out=out)
+        out = out if bias is None else out.add_(bias)
+        return out.relu_() if relu else out
 
 
 @dataclass(frozen=True)
@@ -111,21 +118,24 @@ class Inference:
     gpu: Gpu | None = None
     """For the products. The means follow the disk, and stay on the CPU."""
 
-    def _write(
-        self, tiles: Iterable[Tensor], count: int, width: int, *products: Callable[[Tensor], Tensor]
-    ) -> list[Features]:
-        """A file for each of `products` of the tiles, which have `count` rows."""
-        require_disk(self.scratch, 4 * count * width * len(products), "Inference")
-        paths = [self.scratch / f"layer-{i}.npy" for i in range(len(products))]
+    def _product(self, weight: Tensor, bias: Tensor | None = None) -> _Product:
+        """Rounded, if the features are rounded to 16 bits already."""
+        return _Product(not self.gpu and self.rows.dtype == np.float16, weight, bias)
+
+    def _write(self, tiles: Iterable[Tensor], count: int, width: int, parts: int) -> list[Features]:
+        """A file for each of the `parts` that lie side by side in the tiles, which have `count` rows."""
+        require_disk(self.scratch, 4 * count * width * parts, "Inference")
+        paths = [self.scratch / f"layer-{i}.npy" for i in range(parts)]
         with ExitStack() as stack:
-            size = CHUNK_BYTES // len(paths)
             writers = [
-                stack.enter_context(RowWriter(path, np.float32, (width,), None, size))
+                stack.enter_context(
+                    RowWriter(path, np.float32, (width,), None, CHUNK_BYTES // parts)
+                )
                 for path in paths
             ]
             for tile in tiles:
-                for writer, product in zip(writers, products, strict=True):
-                    writer.append(product(tile).cpu().numpy())
+                for writer, part in zip(writers, tile.cpu().chunk(parts, 1), strict=True):
+                    writer.append(part.numpy())
         files: list[Features] = [DiskFeatures(path) for path in paths]
         for path in paths:
             path.unlink()  # its space is freed once the next layer has read it
@@ -135,37 +145,38 @@ class Inference:
         self, source: _Input, nodes: NodeIds, weight: Tensor, bias: Tensor
     ) -> Iterator[Tensor]:
         """One layer's output for sorted `nodes`, before the ReLU."""
-        own_weight, neighbor_weight = weight.T.chunk(2)
-        row_of, mapping, product = source.row_of, source.mapping, _Product(own_weight, bias)
+        own_weight, neighbor_weight = weight.chunk(2, 1)
+        of_own, of_mean = self._product(own_weight, bias), self._product(neighbor_weight)
+        row_of, mapping = source.row_of, source.mapping
         blocks = neighbor_means(self.graph, nodes, source.averaged, row_of, self.memory, mapping)
         for block, means in blocks:
             rows = block if row_of is None else row_of[block]
             for span, own in _tiles(source.own, rows, max(len(bias), means.shape[1])):
-                own = mapping.apply(own) if mapping else own
-                out = _tensor(own, bias) if source.own_done else product(own)
-                mean = _tensor(means[span], bias)
-                yield out.add_(mean) if source.averaged_done else out.addmm_(mean, neighbor_weight)
+                own, mean = mapping.apply(own) if mapping else own, means[span]
+                out = _tensor(own, bias) if source.own_done else of_own(own)
+                yield out.add_(_tensor(mean, bias) if source.averaged_done else of_mean(mean))
 
     def _first_layer(self, nodes: NodeIds, weight: Tensor, bias: Tensor) -> Iterator[Tensor]:
         rows, source = self.rows, _Input(self.rows, self.rows)
         if rows.width == weight.shape[1]:  # the means are there already
-            product = _Product(weight.T, bias)
+            product = self._product(weight, bias)
             return (product(tile) for _, tile in _tiles(rows, nodes, len(bias)))
         if len(bias) < rows.width:
-            chunks = (torch.from_numpy(as_float32(chunk)) for _, chunk in rows.scan())
-            (averaged,) = self._write(chunks, len(rows), len(bias), _Product(weight.T.chunk(2)[1]))
-            source = _Input(rows, averaged, averaged_done=True)
+            product = self._product(weight.chunk(2, 1)[1])
+            chunks = (product(chunk) for _, chunk in rows.scan(chunk_rows(rows.width)))
+            source = _Input(rows, *self._write(chunks, len(rows), len(bias), 1), averaged_done=True)
         return self._layer(source, nodes, weight, bias)
 
     def _stored(self, tiles: Iterator[Tensor], mask: Array, weight: Tensor, bias: Tensor) -> _Input:
         """The `tiles` of the nodes in `mask`, in the narrowest form that serves the layer with `weight`."""
-        own_weight, neighbor_weight = weight.T.chunk(2)
-        narrows, count = 2 * len(bias) <= len(own_weight), int(mask.sum())
-        if narrows:
-            products = _Product(own_weight, bias), _Product(neighbor_weight)
-            files = self._write(tiles, count, len(bias), *products)
+        width, count = weight.shape[1] // 2, int(mask.sum())
+        if narrows := 2 * len(bias) <= width:
+            both = self._product(
+                torch.cat(weight.chunk(2, 1)), torch.cat([bias, torch.zeros_like(bias)])
+            )
+            files = self._write(map(both, tiles), count, len(bias), 2)
         else:
-            files = self._write(tiles, count, len(own_weight), torch.asarray)
+            files = self._write(tiles, count, width, 1)
         row_of = None if mask.all() else inverse(_members(mask), len(mask))
         return _Input(files[0], files[-1], row_of, None, narrows, narrows)
 
@@ -175,21 +186,9 @@ class Inference:
         stored = 4 * min(len(bias), 2 * len(layers[1][1]))
         if rows.width != weight.shape[1] or stored <= 2 * rows.dtype.itemsize * rows.width:
             return None
-        product, out = (
-            _Product(weight.T, bias),
-            empty_rows(0, len(bias)),
-        )
-
-        def apply(tile: Rows) -> Rows:
-            nonlocal out
-            if self.gpu or rows.dtype != np.float16:
-                return product(tile).relu_().cpu().numpy()
-            out = out if len(out) >= len(tile) else empty_rows(2 * len(tile), len(bias))
-            # These rows are rounded to 16 bits already.
-            MaskedLayer.whole(tile, len(bias)).forward(weight.numpy(), bias.numpy(), out)
-            return out[: len(tile)]
-
-        return _Input(rows, rows, None, Mapping(len(bias), apply))
+        product = self._product(weight, bias)
+        mapping = Mapping(len(bias), lambda tile: product(tile, relu=True).cpu().numpy())
+        return _Input(rows, rows, None, mapping)
 
     def run(self, targets: NodeIds | None = None, embeddings: bool = False) -> Features:
         """The logits of sorted `targets`, or of all nodes. Or the `embeddings` that the last layer reads."""
@@ -216,4 +215,4 @@ class Inference:
                 if layer + 1 < count:
                     source = self._stored(tiles, mask, *layers[layer + 1])
             shape = int(masks[-1].sum()), len(layers[count - 1][1])
-            return self._write(tiles, *shape, torch.asarray)[0]
+            return self._write(tiles, *shape, 1)[0]

@@ -78,9 +78,9 @@ def _masks_of(kept: NodeIds, units: int) -> tuple[Array, Array, Array]:
 
 @lean
 def _list_lines(matrix: Array, rows: NodeIds, lines: Array, count: int) -> int:
-    """Append the address of each cache line of matrix[rows] to the first `count` of `lines`.
+    """Ask for the first cache line of each of matrix[rows], and list the others after `count` of `lines`.
 
-    It asks for each row's start now: finding a page stalls the processor, but it finds several at once.
+    Finding a page stalls the processor, but it finds several at once.
     """
     for row in rows:
         prefetch(address_of(matrix, row))

@@ -49,9 +49,9 @@ class MaskedLayer:
         places = np.arange(own.start, own.stop, own.step, dtype=np.int32)
         return for_kernel(table), rows[places], places
 
-    def forward(self, weight: Rows, bias: Rows | None, out: Rows) -> None:
-        """out = dropout(relu(inputs @ weight.T + bias)) or, without a bias, the product alone."""
-        rest = (np.zeros(len(weight), np.float32), -np.inf) if bias is None else (bias, 0.0)
+    def forward(self, weight: Rows, bias: Rows | None, out: Rows, relu: bool = False) -> None:
+        """out = dropout(inputs @ weight.T + bias), with any ReLU before the dropout."""
+        rest = np.zeros(len(weight), np.float32) if bias is None else bias, 0.0 if relu else -np.inf
 
         def work(lane: int) -> None:
             forward_lane(*self._lane(lane), weight, self.kept[lane], *rest, self._scale, out)

@@ -11,8 +11,9 @@ from graphmill.graph.fennel import PART
 from graphmill.graph.layout import ORDER
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_rows
-from graphmill.runtime.arrays import NodeIds, Offsets, offsets_of, sorting
+from graphmill.runtime.arrays import NodeIds, Offsets, offsets_of
 from graphmill.runtime.jit import address_of, kernel, prefetch
+from graphmill.runtime.radix import sorting
 from graphmill.store.artifacts import Artifact, Draft
 
 MEMBERS = "members.npy"

@@ -89,7 +89,7 @@ class Network:
         (weight, bias), room = self._layers[layer], self._output_room[layer]
         inputs, count = self._inputs[layer], len(self._inputs[layer])
         if layer == 0 and self._masked:
-            self._masked.forward(weight.numpy(), bias.numpy(), room.numpy())
+            self._masked.forward(weight.numpy(), bias.numpy(), room.numpy(), relu=True)
             return room[:count]
         self._multiply(inputs, weight, room[:count])
         if layer == len(batch.blocks) - 1:

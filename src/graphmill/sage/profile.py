@@ -5,7 +5,8 @@ Worth is counted in feature rows not read, never in seconds, so the same job get
 
 import numpy as np
 
-from graphmill.runtime.arrays import Array, NodeIds, sorting
+from graphmill.runtime.arrays import Array, NodeIds
+from graphmill.runtime.radix import sorting
 from graphmill.sage.epochs import PROFILE_STREAM, EpochSampler
 from graphmill.sage.history import NEVER
 from graphmill.sage.prepared import CacheRoom, SamplerInputs

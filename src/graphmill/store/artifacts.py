@@ -68,7 +68,7 @@ class Draft:
     path: Path
     facts: Facts = field(default_factory=dict)
     checksums: dict[str, str] = field(default_factory=dict)
-    """By file name. A writer that hashes as it goes saves a second pass over a large file."""
+    """By file name. A writer that hashes as it goes saves a second pass over a large file; "" is unknown."""
 
     def __truediv__(self, name: str) -> Path:
         return self.path / name
@@ -84,7 +84,7 @@ class Draft:
 
     def _complete_checksums(self) -> dict[str, str]:
         for file in self.path.iterdir():
-            if file.name not in self.checksums:
+            if not self.checksums.get(file.name):
                 self.checksums[file.name] = checksum(file)
         return self.checksums
 

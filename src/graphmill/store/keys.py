@@ -13,8 +13,11 @@ def key_of(*parts: Any) -> str:
 
 
 def checksum(path: Path) -> str:
-    digest, buffer = xxhash.xxh3_128(), memoryview(bytearray(4 << 20))
-    with path.open("rb", buffering=0) as file:
-        while count := file.readinto(buffer):
+    from graphmill.runtime.direct_io import open_direct, page_buffer
+
+    digest, buffer = xxhash.xxh3_128(), page_buffer(8 << 20).data
+    with open(path, "rb", buffering=0, opener=open_direct) as file:
+        size = path.stat().st_size
+        while file.tell() < size and (count := file.readinto(buffer)):
             digest.update(buffer[:count])
     return digest.hexdigest()

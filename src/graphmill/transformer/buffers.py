@@ -6,8 +6,8 @@ from collections import defaultdict
 import numpy as np
 import torch
 
-from graphmill.graph.direct_io import page_buffer
 from graphmill.runtime.arrays import Array
+from graphmill.runtime.direct_io import page_buffer
 
 
 class Buffers:

@@ -28,7 +28,7 @@ def page_buffer(size: int) -> Array:
     return np.frombuffer(mapped, np.uint8)
 
 
-def open_direct(path: Path, flags: int) -> int:
+def open_direct(path: Path | str, flags: int) -> int:
     try:
         return os.open(path, flags | getattr(os, "O_DIRECT", 0), 0o666)
     except OSError as error:
