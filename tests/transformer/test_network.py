@@ -28,7 +28,7 @@ SHAPE = Architecture("graphormer", "sparse", 8, 3, 2, 15, 3, 7, 2, 0.6, 0.0, 0.0
 ROWS = np.arange(0, 60, 2)
 
 
-def differentiate(shape, nudge=None, rows=ROWS):
+def differentiate(shape, nudge=None, rows=ROWS, x=SAMPLE.x):
     rng, mask = torch.Generator().manual_seed(0), np.zeros((60, 60), bool)
     weights = {
         name: value + 0.8 / shape.hidden**0.5 * torch.randn(value.shape, generator=rng)
@@ -43,7 +43,7 @@ def differentiate(shape, nudge=None, rows=ROWS):
         range(60),
         ids,
         torch.from_numpy(degree_codes(mask.sum(1))),
-        MemoryFeatures(SAMPLE.x),
+        MemoryFeatures(x),
         0,
     )
 
@@ -76,7 +76,7 @@ def test_loss_and_gradients_equal_the_plain_model(changes, rows, monkeypatch):
     """Whatever a layer leaves out stays NaN, and would show if it were read."""
     take = Buffers.take
     monkeypatch.setattr(Buffers, "take", lambda *args: take(*args).fill_(torch.nan))
-    monkeypatch.setattr(network, "TILE_TOKENS", 20)
+    monkeypatch.setattr("graphmill.transformer.sequence.TILE_TOKENS", 20)
     shape = replace(SHAPE, **changes)
     weights, loss_of, loss, gradients = differentiate(shape, rows=rows)
     leaves = {name: value.clone().requires_grad_() for name, value in weights.items()}
@@ -93,11 +93,17 @@ def test_gradients_under_dropout_are_the_slope_of_the_loss(model, monkeypatch):
     shape = replace(SHAPE, model=model, dropout=0.3, input_dropout=0.2)
     loss, gradients = differentiate(shape)[2:]
     assert loss != pytest.approx(differentiate(replace(SHAPE, model=model))[2], rel=1e-3)
-    monkeypatch.setattr(network, "TILE_TOKENS", 7)
+    monkeypatch.setattr("graphmill.transformer.sequence.TILE_TOKENS", 7)
     for name in ("input.weight", "global_tokens", "layers.0.out.weight", "layers.1.widen.weight"):
         step = 0.005 * gradients[name] / gradients[name].norm()
         up, down = (differentiate(shape, {name: each})[2] for each in (step, -step))
         assert (up - down) / 0.01 == pytest.approx(float(gradients[name].norm()), rel=0.02)
+
+
+def test_float16_features_give_what_their_values_would():
+    shape, x = replace(SHAPE, input_dropout=0.2), SAMPLE.x.astype(np.float16)
+    narrow, wide = (differentiate(shape, x=each)[2:] for each in (x, x.astype(np.float32)))
+    torch.testing.assert_close(narrow, wide, atol=0, rtol=0)
 
 
 def test_dropout_drops_its_share_with_its_own_mask_at_each_site():

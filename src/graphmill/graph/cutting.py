@@ -1,10 +1,38 @@
-"""The `sequences` stage: which nodes share a sequence."""
+"""The edges that a cut of the nodes severs, and the cut into a transformer's sequences."""
 
 import numpy as np
 
 from graphmill.graph.csr import Graph
 from graphmill.graph.fennel import PART
+from graphmill.runtime.arrays import NodeIds, Offsets
+from graphmill.runtime.jit import address_of, kernel, prefetch
+from graphmill.runtime.radix import sorting
+from graphmill.runtime.threads import over_ranges
 from graphmill.store.artifacts import Artifact, Draft
+
+
+@kernel
+def _count_crossings(
+    start: int,
+    stop: int,
+    first: int,
+    offsets: Offsets,
+    neighbors: NodeIds,
+    part: NodeIds,
+    out: NodeIds,
+) -> None:
+    for i in range(start, stop):
+        for edge in range(offsets[i], offsets[i + 1]):
+            prefetch(address_of(part, neighbors[min(edge + 32, len(neighbors) - 1)]))
+            out[first + i] += part[neighbors[edge]] != part[first + i]
+
+
+def crossings_of(graph: Graph, part: NodeIds) -> NodeIds:
+    """How many of each node's neighbors lie in another part."""
+    out = np.zeros(graph.nodes, np.int32)
+    for run in graph.scan():
+        over_ranges(_count_crossings, len(run[1]) - 1, 16, *run, part, out)
+    return out
 
 
 def write_sequences(
@@ -13,13 +41,9 @@ def write_sequences(
     """Cut the partition's order into `count` runs of equal length, labelled or not."""
     graph = Graph(edges.path)
     starts, sequence = np.arange(count + 1) * graph.nodes // count, np.empty(graph.nodes, np.int32)
-    sequence[np.argsort(np.load(partition / PART), kind="stable")] = np.repeat(
-        np.arange(count, dtype=np.int32), np.diff(starts)
-    )
-    inside = np.zeros(count, np.int64)
-    for first, offsets, neighbors in graph.scan():
-        owners = np.repeat(sequence[first : first + len(offsets) - 1], np.diff(offsets))
-        inside += np.bincount(owners[owners == sequence[neighbors]], minlength=count)
+    numbers = np.arange(count, dtype=np.int32)
+    sequence[sorting(np.load(partition / PART))[1]] = np.repeat(numbers, np.diff(starts))
+    inside = np.bincount(sequence, np.diff(graph.offsets) - crossings_of(graph, sequence), count)
     np.save(draft / PART, sequence)
     draft.facts |= {
         "starts": starts.tolist(),

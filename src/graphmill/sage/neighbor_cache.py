@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphmill.graph.csr import NEIGHBORS, Graph
+from graphmill.graph.cutting import crossings_of
 from graphmill.graph.fennel import PART
 from graphmill.graph.layout import ORDER
 from graphmill.graph.row_file import RowFile
@@ -26,16 +27,6 @@ class Picks(NamedTuple):
     nodes: NodeIds
     offsets: Offsets
     picks: NodeIds
-
-
-@kernel
-def count_crossings(
-    first: int, offsets: Offsets, neighbors: NodeIds, part: NodeIds, out: NodeIds
-) -> None:
-    """out[v] = how many of v's neighbors lie in another part, for a run of nodes from `first`."""
-    for i in range(len(offsets) - 1):
-        for edge in range(offsets[i], offsets[i + 1]):
-            out[first + i] += part[neighbors[edge]] != part[first + i]
 
 
 @kernel
@@ -78,9 +69,7 @@ def write_neighbor_cache(partition: Artifact, layout: Artifact, room: int, draft
     if capacity == 0 or capacity >= graph.entries:
         return
     part = np.load(partition / PART)[np.load(layout / ORDER)]
-    crossings = np.zeros(graph.nodes, np.int32)
-    for run in graph.scan():
-        count_crossings(*run, part, crossings)
+    crossings = crossings_of(graph, part)
     ranked = sorting(crossings.max() - crossings)[1].astype(np.int32)
     sizes = 4 * graph.degrees(ranked) + MEMBER_BYTES
     sizes[sizes > capacity] = 0  # so that one hub does not keep all others out

@@ -17,6 +17,7 @@ from graphmill.transformer.token_operations import (
     add,
     linear,
     linear_back,
+    linear_sums,
     norm,
     norm_back,
     product,
@@ -38,19 +39,9 @@ class Program(NamedTuple):
 
 
 @inline
-def _stream(key: np.uint64, site: int, node: int) -> np.uint32:
+def mask_stream(key: np.uint64, site: int, node: int) -> np.uint32:
     """A mask follows the node and the column, and so neither the group, the worker nor the order."""
     return np.uint32(mix(key + np.uint64(site << 40) + np.uint64(node)))
-
-
-@lean
-def drop_features(
-    start: int, stop: int, rows: Rows, ids: NodeIds, rate: float, key: np.uint64, out: Rows
-) -> None:
-    for i in range(start, stop):
-        stream = _stream(key, 0, ids[i])
-        for j in range(rows.shape[1]):
-            out[i, j] = rows[i, j] * dropout_factor(stream, j, rate)
 
 
 @lean
@@ -83,7 +74,7 @@ def _compute(
             add(at, base + places[other, 0], amount, to, count, width)
         elif kind == DROP:
             for row in range(count):
-                stream = _stream(program.key, other, ids[rows[row]])
+                stream = mask_stream(program.key, other, ids[rows[row]])
                 first = np.uintp((to + third - base + row * row_bytes(width)) // 4)
                 for j in range(width):
                     room[first + np.uintp(j)] = dropout_factor(stream, j, amount)
@@ -123,7 +114,8 @@ def _go_back(program: Program, count: int, room: Array, sums: Array) -> None:
         d_at, d_to = at + 2 * third, to + 2 * third
         weights, summed = address_of(program.weights, 0) + offset, address_of(sums, 0) + offset
         if kind == LINEAR:
-            linear_back(at, d_at, d_to, count, width, places[i + 2, 1], weights, summed)
+            linear_sums(at, d_to, count, width, places[i + 2, 1], summed)
+            linear_back(d_at, d_to, count, width, places[i + 2, 1], weights)
         elif kind == NORM:
             norm_back(d_at, d_to, to + third, count, width, weights, summed)
         elif kind == ADD:

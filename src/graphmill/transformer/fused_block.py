@@ -18,7 +18,7 @@ from graphmill.transformer.token_operations import NORM_ROWS, SPARE_ROWS, row_by
 Matrices = Sequence[torch.Tensor]
 
 
-def _zeros(count: int) -> Array:
+def flat_zeros(count: int) -> Array:
     return aligned_zeros(1, count)[0, :count]
 
 
@@ -28,16 +28,26 @@ def _to_strips(matrix: Rows) -> Array:
     return padded.reshape(len(matrix), -1, STRIP).swapaxes(0, 1).reshape(-1)
 
 
-def _from_strips(strips: Array, rows: int, width: int) -> torch.Tensor:
+def from_strips(strips: Array, rows: int, width: int) -> torch.Tensor:
     cut = strips[: rows * -(-width // STRIP) * STRIP].reshape(-1, rows, STRIP)
     return torch.from_numpy(cut.swapaxes(0, 1).reshape(rows, -1)[:, :width])
+
+
+def linear_strips(weight: Rows, bias: Array) -> Array:
+    spare = np.zeros((SPARE_ROWS, len(bias)), np.float32)
+    return _to_strips(np.vstack([bias, weight.T, spare]))
 
 
 def _laid_out(weight: Rows, bias: Array) -> Array:
     if weight.ndim == 1:
         return _to_strips(np.stack([bias, weight, np.ones_like(bias)]))
-    spare = np.zeros((SPARE_ROWS, len(bias)), np.float32)
-    return np.append(_to_strips(np.vstack([bias, weight.T, spare])), _to_strips(weight))
+    return np.append(linear_strips(weight, bias), _to_strips(weight))
+
+
+def pieces_of(count: int, hidden: int) -> list[slice]:
+    """Of some tokens, for threads. Going back each has its own sums, so none is short beside the weights."""
+    pieces = max(1, min(4 * thread_count(), count // (8 * hidden)))
+    return [slice(*ends) for ends in pairwise(count * i // pieces for i in range(pieces + 1))]
 
 
 def _pair(matrices: Matrices) -> tuple[Rows, Rows]:
@@ -55,7 +65,7 @@ class FusedBlock:
             widths.append(len(own[1]) if own else widths[each.source])
         starts = offsets_of(np.array([len(each) for each in pieces], np.int64))
         places = offsets_of(np.array([GROUP * row_bytes(width) for width in widths]))
-        flat, self._room = _zeros(starts[-1]), 3 * int(places[-1]) // 4
+        flat, self._room = flat_zeros(starts[-1]), 3 * int(places[-1]) // 4
         for start, piece in zip(starts, pieces, strict=False):
             flat[start : start + len(piece)] = piece
         table = [
@@ -71,11 +81,6 @@ class FusedBlock:
             np.uint64(key),
         )
 
-    def _pieces(self, count: int) -> list[slice]:
-        """Going back each has its own sums, so none is short beside the weights."""
-        pieces = max(1, min(4 * thread_count(), count // (8 * self._hidden)))
-        return [slice(*ends) for ends in pairwise(count * i // pieces for i in range(pieces + 1))]
-
     def _places(self, rows: Array) -> Array:
         """The last block's output has only the rows asked for. The others keep each token's place."""
         return rows if len(self._block.outputs) > 1 else np.arange(len(rows))
@@ -84,23 +89,27 @@ class FusedBlock:
         program, places, ends = self._program, self._places(rows), (_pair(inputs), _pair(outputs))
         for_each(
             lambda span: run_block(
-                program, rows[span], ids, *ends, places[span], _zeros(self._room)
+                program, rows[span], ids, *ends, places[span], flat_zeros(self._room)
             ),
-            self._pieces(len(rows)),
+            pieces_of(len(rows), self._hidden),
         )
 
     def backward(
         self, rows: Array, ids: NodeIds, inputs: Matrices, d_outputs: Matrices, d_inputs: Matrices
     ) -> Tensors:
         """Fills d_inputs[rows], and returns the weights' gradients."""
-        program, places, pieces = self._program, self._places(rows), self._pieces(len(rows))
+        program, places, pieces = (
+            self._program,
+            self._places(rows),
+            pieces_of(len(rows), self._hidden),
+        )
         ends, sums = (
             (_pair(inputs), _pair(d_outputs)),
             aligned_zeros(len(pieces), len(program.weights)),
         )
 
         def run(number: int) -> None:
-            span, room = pieces[number], _zeros(self._room)
+            span, room = pieces[number], flat_zeros(self._room)
             run_block_back(
                 program, rows[span], ids, *ends, places[span], _pair(d_inputs), sums[number], room
             )
@@ -111,7 +120,7 @@ class FusedBlock:
             if each.weights:
                 before, width = program.places[[each.source, i + 2], 1].tolist()
                 count = 1 + before + SPARE_ROWS if each.kind == LINEAR else NORM_ROWS
-                found = _from_strips(summed[program.operations[i, 3] // 4 :], count, width)
+                found = from_strips(summed[program.operations[i, 3] // 4 :], count, width)
                 gradients[f"{each.weights}.bias"] = found[0]
                 gradients[f"{each.weights}.weight"] = (
                     found[1:-SPARE_ROWS].T if each.kind == LINEAR else found[1]

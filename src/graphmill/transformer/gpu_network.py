@@ -19,10 +19,10 @@ from graphmill.transformer.exchange import Exchange
 from graphmill.transformer.gpu_attention import sparse_attention
 from graphmill.transformer.gpu_dropout import dropout
 from graphmill.transformer.gpu_pattern import GpuPattern
-from graphmill.transformer.network import Loss, summed_over_workers, tiles_of
+from graphmill.transformer.network import Loss, summed_over_workers
 from graphmill.transformer.pattern import Pattern
 from graphmill.transformer.plan import Architecture
-from graphmill.transformer.sequence import Sequence
+from graphmill.transformer.sequence import Sequence, tiles_of
 from graphmill.transformer.weights import arranged
 
 Move = Callable[[torch.Tensor], torch.Tensor]
@@ -50,7 +50,7 @@ class _Tokens:
         self.global_tokens = sequence.global_tokens.to(device)
         self.features = torch.empty(len(sequence.nodes), width, device=device)
         for tile in tiles_of(len(sequence.nodes)):
-            self.features[tile] = sequence.rows(tile)
+            self.features[tile] = torch.from_numpy(sequence.rows(tile)).to(device)
 
 
 def _run_block(

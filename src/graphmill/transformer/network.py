@@ -12,18 +12,17 @@ import torch
 from torch.nn.functional import linear
 
 from graphmill.runtime.arrays import Array
-from graphmill.runtime.threads import over_ranges
 from graphmill.training.adam import Tensors
 from graphmill.training.workers import Member
 from graphmill.transformer.attention import Backward, dense_attention, sparse_attention
-from graphmill.transformer.block_kernels import drop_features
 from graphmill.transformer.blocks import block_before
 from graphmill.transformer.buffers import Buffers
+from graphmill.transformer.embedding import Embedding
 from graphmill.transformer.exchange import Exchange
 from graphmill.transformer.fused_block import FusedBlock
 from graphmill.transformer.pattern import KEY, QUERY, Pattern
-from graphmill.transformer.plan import TILE_TOKENS, Architecture
-from graphmill.transformer.sequence import Sequence
+from graphmill.transformer.plan import Architecture
+from graphmill.transformer.sequence import Sequence, tiles_of
 from graphmill.transformer.weights import arranged, in_saved_order
 
 Loss = Callable[[slice, torch.Tensor], torch.Tensor]
@@ -34,22 +33,17 @@ Loss = Callable[[slice, torch.Tensor], torch.Tensor]
 class _Pass:
     sequence: Sequence
     weights: Tensors
+    embedding: Embedding
     blocks: list[FusedBlock]
     exchange: Exchange
     attention: Pattern | str
     roles: list[Array]
     """In each attention, of all the sequence's tokens."""
-    key: int | None
-    """Of the dropout masks. None outside training."""
 
     def rows_before(self, layer: int) -> Array:
         """Those of the worker's own tokens that a layer's attention reads."""
         shard = self.exchange.shard
         return np.flatnonzero(self.roles[layer][shard.start : shard.stop] >= KEY)
-
-
-def tiles_of(count: int) -> list[slice]:
-    return [slice(at, min(at + TILE_TOKENS, count)) for at in range(0, count, TILE_TOKENS)]
 
 
 def summed_over_workers(
@@ -74,7 +68,9 @@ class Network:
     def _begin(
         self, sequence: Sequence, attention: Pattern | str, rows: Array, key: int | None
     ) -> _Pass:
+        """`key` is that of the dropout masks, or None outside training."""
         shape, weights = self._shape, arranged(self._shape, self._weights, self._member.workers)
+        embedding = Embedding(sequence, weights, shape.input_dropout * (key is not None), key or 0)
         blocks = [
             FusedBlock(block_before(shape, layer, key is not None), weights, shape.hidden, key or 0)
             for layer in range(shape.layers + 1)
@@ -87,39 +83,7 @@ class Network:
             roles = attention.roles(wanted, shape.layers)
         else:
             roles = [np.full_like(wanted, QUERY)] * shape.layers
-        return _Pass(sequence, weights, blocks, exchange, attention, roles, key)
-
-    def _features(self, run: _Pass) -> Iterator[tuple[slice, torch.Tensor]]:
-        rate = self._shape.input_dropout
-        for tile in tiles_of(len(run.sequence.nodes)):
-            rows = run.sequence.rows(tile)
-            if run.key is not None and rate:
-                whole, rows = rows, self._buffers.take(*rows.shape)
-                mask = run.sequence.ids[tile], float(rate), np.uint64(run.key)
-                over_ranges(drop_features, *rows.shape, whole.numpy(), *mask, rows.numpy())
-            yield tile, rows
-
-    def _embed(self, run: _Pass) -> torch.Tensor:
-        sequence, weights = run.sequence, run.weights
-        x = self._buffers.take(len(sequence.ids), self._shape.hidden)
-        by_degree = weights["degrees"] + weights["input.bias"]
-        for tile, rows in self._features(run):
-            torch.index_select(by_degree, 0, sequence.degrees[tile], out=x[tile])
-            x[tile].addmm_(rows, weights["input.weight"].T)
-        x[len(sequence.nodes) :] = weights["global_tokens"][sequence.global_tokens]
-        return x
-
-    def _embed_back(self, run: _Pass, d_x: torch.Tensor) -> Tensors:
-        sequence, names = run.sequence, ("input.weight", "degrees", "global_tokens")
-        found, nodes = (
-            {name: torch.zeros_like(run.weights[name]) for name in names},
-            len(sequence.nodes),
-        )
-        for tile, rows in self._features(run):
-            found["input.weight"].addmm_(d_x[tile].T, rows)
-        found["degrees"].index_add_(0, sequence.degrees, d_x[:nodes])
-        found["global_tokens"][sequence.global_tokens] = d_x[nodes:]
-        return found | {"input.bias": found["degrees"].sum(0)}
+        return _Pass(sequence, weights, embedding, blocks, exchange, attention, roles)
 
     def _attend(self, run: _Pass, layer: int, qkv: torch.Tensor) -> tuple[torch.Tensor, Backward]:
         heads, attention = self._shape.heads // self._member.workers, run.attention
@@ -132,7 +96,8 @@ class Network:
     ) -> Several[torch.Tensor]:
         """x and the last attention's output, for the worker's own tokens."""
         ids, hidden = run.sequence.ids, self._shape.hidden
-        inputs: Several[torch.Tensor] = [self._embed(run)]
+        inputs: Several[torch.Tensor] = [self._buffers.take(len(ids), hidden)]
+        run.embedding.forward(inputs[0])
         for layer, block in enumerate(run.blocks[:-1]):
             x, qkv = (self._buffers.take(len(ids), width) for width in (hidden, 3 * hidden))
             block.forward(run.rows_before(layer), ids, inputs, (x, qkv))
@@ -179,7 +144,10 @@ class Network:
         kept: list[tuple[Several[torch.Tensor], Backward]] = []
         inputs = self._forward(run, kept)
         loss, found = self._loss(run, d_out := self._embeddings(run, inputs, rows), loss_of)
-        d_x, d_attended = (self._buffers.take(*each.shape).zero_() for each in inputs)
+        d_x, d_attended = (self._buffers.take(*each.shape) for each in inputs)
+        d_x.zero_()
+        if not isinstance(attention, Pattern):  # which reads every token's
+            d_attended.zero_()
         found |= run.blocks[-1].backward(rows, ids, inputs, [d_out], (d_x, d_attended))
         for layer in reversed(range(self._shape.layers)):
             inputs, backward = kept.pop()
@@ -188,7 +156,7 @@ class Network:
             found |= run.blocks[layer].backward(
                 run.rows_before(layer), ids, inputs, (d_x, d_out), (d_x, d_attended)
             )
-        found |= self._embed_back(run, d_x)
+        found |= run.embedding.backward(d_x)
 
         gradients = in_saved_order(self._shape, self._weights, self._member.workers, found)
         return summed_over_workers(self._member, torch.tensor(loss), gradients)

@@ -13,7 +13,12 @@ from graphmill.store.artifacts import Artifact
 from graphmill.training.workers import Member
 from graphmill.transformer.exchange import shard_of
 from graphmill.transformer.pattern import Pattern, induced_lists
+from graphmill.transformer.plan import TILE_TOKENS
 from graphmill.transformer.weights import degree_codes
+
+
+def tiles_of(count: int) -> list[slice]:
+    return [slice(at, min(at + TILE_TOKENS, count)) for at in range(0, count, TILE_TOKENS)]
 
 
 @dataclass(frozen=True)
@@ -34,12 +39,12 @@ class Sequence:
         """Which of them this worker has."""
         return torch.from_numpy(-1 - self.ids[len(self.nodes) :])
 
-    def rows(self, tile: slice) -> torch.Tensor:
+    def rows(self, tile: slice) -> Array:
         """The features of some of its nodes."""
-        if isinstance(self.features, MemoryFeatures) and self.features.dtype == np.float32:
-            return torch.from_numpy(self.features.matrix[tile])
-        out = torch.empty(tile.stop - tile.start, self.features.width)
-        self.features.take(self.first_row + np.arange(tile.start, tile.stop), out.numpy())
+        if isinstance(self.features, MemoryFeatures):
+            return self.features.matrix[tile]
+        out = np.empty((tile.stop - tile.start, self.features.width), np.float32)
+        self.features.take(self.first_row + np.arange(tile.start, tile.stop), out)
         return out
 
     def among(self, nodes: Array) -> tuple[slice, Array]:

@@ -47,17 +47,10 @@ def linear(source: int, target: int, count: int, inputs: int, outputs: int, weig
 
 
 @lean
-def linear_back(
-    source: int,
-    d_source: int,
-    d_target: int,
-    count: int,
-    inputs: int,
-    outputs: int,
-    weights: int,
-    sums: int,
+def linear_sums(
+    source: int, d_target: int, count: int, inputs: int, outputs: int, sums: int
 ) -> None:
-    """The map's transpose follows its `weights`."""
+    """The gradients of the bias and the map."""
     across, step, rows = row_bytes(inputs), row_bytes(outputs), 1 + inputs + SPARE_ROWS
     for j in range(0, 4 * outputs, STRIP_BYTES):
         bias, matrix = load(sums + j * rows), sums + j * rows + STRIP_BYTES
@@ -65,6 +58,14 @@ def linear_back(
             bias += load(at)
         store(sums + j * rows, bias)
         multiply(source, 4, across, inputs, d_target + j, step, count, matrix, STRIP_BYTES, True)
+
+
+@lean
+def linear_back(
+    d_source: int, d_target: int, count: int, inputs: int, outputs: int, weights: int
+) -> None:
+    """The map's transpose follows its `weights`."""
+    across, step, rows = row_bytes(inputs), row_bytes(outputs), 1 + inputs + SPARE_ROWS
     for j in range(0, 4 * inputs, STRIP_BYTES):
         matrix = weights + (step - 64) * rows + j * outputs
         multiply(d_target, step, 4, count, matrix, STRIP_BYTES, outputs, d_source + j, across, True)
