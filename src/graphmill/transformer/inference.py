@@ -62,7 +62,7 @@ def infer(
     targets = np.arange(len(features), dtype=np.int32) if targets is None else targets
     wanted = np.flatnonzero(np.diff(np.searchsorted(targets, reader.starts))).tolist()
     with using(gpu, exact=True), Bar("infer", len(wanted)) as bar:
-        for number in wanted:
+        for number in reader.in_turn(wanted):
             sequence = reader.read(number)
             attention = attention_at_rest(shape, sequence.pattern)
             (_, rows) = sequence.among(targets)

@@ -85,7 +85,7 @@ def pass_bytes(
     weights = hidden * (
         shape.features + shape.classes + shape.layers * (4 * hidden + 2 * shape.feed_forward)
     )
-    pattern = (edges + tokens) * (64 if reform else 16) + 80 * tokens
+    pattern = (edges + tokens) * (68 if reform else 20) + 80 * tokens
     return int(
         4 * (tokens * (numbers + dense) + tiles) + workers * (pattern + 80 * weights + 64 * MIB)
     )

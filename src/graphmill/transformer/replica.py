@@ -165,7 +165,7 @@ class Replica:
     def _validate(self) -> tuple[float | None, float | None]:
         nodes, labels = self._labelled["valid"]
         verdicts = np.zeros((len(nodes), verdict_width(self._objective)), np.float32)
-        for number in self._checks:
+        for number in self._reader.in_turn(self._checks):
             sequence = self._reader.read(number)
             span, rows = sequence.among(nodes)
             done = span.start
@@ -191,7 +191,7 @@ class Replica:
             value.copy_(torch.from_numpy(state[name]))
         sizes, loss, counts = self._steps, 0.0, Counter[str]()
         order = np.random.default_rng((learning.seed, ORDER_STREAM, epoch)).permutation(list(sizes))
-        for step, number in enumerate(order.tolist(), epoch * len(sizes)):
+        for step, number in enumerate(self._reader.in_turn(order.tolist()), epoch * len(sizes)):
             key = int(random_key(learning.seed, DROPOUT_STREAM, step))
             attention = self._attention(number, step, beta, counts)
             steps = learning.epochs * len(sizes)
@@ -200,6 +200,7 @@ class Replica:
             mean, gradients = self.differentiate(number, attention, key, consistency)
             self._optimizer.step(gradients, learning.rate(step, steps))
             loss += mean * sizes[number] / sum(sizes.values())
+            del attention
             advance(1 / len(sizes))
         start, valid = time.perf_counter(), self._validate()
         record = Epoch(loss, *valid, time.perf_counter() - start, dict(counts, steps=len(sizes)))

@@ -1,6 +1,8 @@
 """Sequences: runs of the partition's order, each read from disk when its turn comes."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from graphmill.graph.csr import Graph
 from graphmill.graph.features import Features, MemoryFeatures, ResidentFeatures, empty_rows
 from graphmill.graph.layout import ORDER
 from graphmill.runtime.arrays import Array, NodeIds
+from graphmill.runtime.threads import ahead
 from graphmill.store.artifacts import Artifact
 from graphmill.training.workers import Member
 from graphmill.transformer.exchange import shard_of
@@ -67,7 +70,11 @@ class SequenceReader:
         self.order, self._global_tokens = np.load(layout / ORDER), global_tokens
         self.most_tokens = sequences["longest"] + global_tokens
         rows = -(-self.most_tokens // member.workers)
-        self._room = empty_rows(rows, features.width, features.dtype)
+        # The plan has room for one sequence's rows in float32, and so for two in float16.
+        self._ahead = features.dtype == np.float16 and len(self) > 1
+        self._rooms = cycle(
+            [empty_rows(rows, features.width, features.dtype) for _ in range(1 + self._ahead)]
+        )
         self._held: tuple[int, Sequence] | None = None
 
     def __len__(self) -> int:
@@ -77,10 +84,21 @@ class SequenceReader:
         """It is valid until another is read."""
         if self._held is None or self._held[0] != number:
             self._held = None
-            self._held = number, self._read(*self.starts[number : number + 2])
+            self._held = number, self._read(number)
         return self._held[1]
 
-    def _read(self, start: int, stop: int) -> Sequence:
+    def in_turn(self, numbers: Iterable[int]) -> Iterator[int]:
+        """The `numbers`. The caller may `read` only the latest, since the next may be under way."""
+        if not self._ahead:
+            yield from numbers
+            return
+        self._held = None
+        for self._held in ahead((number, self._read(number)) for number in numbers):
+            yield self._held[0]
+            self._held = None
+
+    def _read(self, number: int) -> Sequence:
+        start, stop = self.starts[number : number + 2]
         pattern = Pattern(
             induced_lists(self._graph, start, stop), self._global_tokens, self._symmetric
         )
@@ -94,5 +112,5 @@ class SequenceReader:
         degrees = torch.from_numpy(degree_codes(self._graph.degrees(numbers)))
         if isinstance(self._features, ResidentFeatures):
             return Sequence(pattern, nodes, ids, degrees, self._features, nodes.start)
-        self._features.take(numbers, self._room)
-        return Sequence(pattern, nodes, ids, degrees, MemoryFeatures(self._room[: len(nodes)]), 0)
+        self._features.take(numbers, room := next(self._rooms))
+        return Sequence(pattern, nodes, ids, degrees, MemoryFeatures(room[: len(nodes)]), 0)

@@ -1,0 +1,27 @@
+import time
+
+import numpy as np
+import pytest
+from graphs import edge_artifact, planted
+
+from graphmill.graph.features import DiskFeatures
+from graphmill.graph.layout import write_layout
+from graphmill.store.artifacts import Artifact, Draft
+from graphmill.training.workers import Member
+from graphmill.transformer.sequence import SequenceReader
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_sequence_keeps_its_rows_while_the_next_is_read(tmp_path, dtype):
+    sample, numbers = planted(), [2, 0, 1, 2]
+    write_layout(edge_artifact(tmp_path / "edges", sample.edges, 300), None, Draft(tmp_path), 10**6)
+    np.save(tmp_path / "x.npy", x := sample.x.astype(dtype))
+    facts = {"starts": [0, 100, 200, 300], "directed": False, "longest": 100}
+    here, features = Artifact("", "", tmp_path, facts), DiskFeatures(tmp_path / "x.npy")
+    reader, seen = SequenceReader(here, here, features, 1, Member()), []
+    for number in reader.in_turn(numbers):
+        sequence = reader.read(number)
+        time.sleep(0.05)
+        np.testing.assert_array_equal(sequence.rows(slice(0, 100)), x[sequence.nodes])
+        seen.append(sequence.nodes.start // 100)
+    assert seen == numbers
