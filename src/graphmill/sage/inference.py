@@ -164,7 +164,8 @@ class Inference:
         if len(bias) < rows.width:
             product = self._product(weight.chunk(2, 1)[1])
             chunks = (product(chunk) for _, chunk in rows.scan(chunk_rows(rows.width)))
-            source = _Input(rows, *self._write(chunks, len(rows), len(bias), 1), averaged_done=True)
+            (averaged,) = self._write(chunks, len(rows), len(bias), 1)
+            source = _Input(rows, averaged, averaged_done=True)
         return self._layer(source, nodes, weight, bias)
 
     def _stored(self, tiles: Iterator[Tensor], mask: Array, weight: Tensor, bias: Tensor) -> _Input:

@@ -92,11 +92,12 @@ class Embedding:
         """Call `work` with each piece of each tile, and its number there."""
         sequence = self._sequence
         for tile in tiles_of(len(sequence.nodes)):
-            rest = sequence.ids, sequence.degrees.numpy(), x.numpy()
-            whole = for_kernel(sequence.rows(tile)), *(each[tile] for each in rest)
-            pieces = [
-                _Tokens(*(each[span] for each in whole), *self._mask) for span in self._pieces(tile)
-            ]
+            features, ids = for_kernel(sequence.rows(tile)), sequence.ids[tile]
+            degrees, tokens = sequence.degrees[tile].numpy(), x[tile].numpy()
+            pieces = (
+                _Tokens(features[span], ids[span], degrees[span], tokens[span], *self._mask)
+                for span in self._pieces(tile)
+            )
             for_each(lambda piece: work(*piece), enumerate(pieces))
 
     def forward(self, x: torch.Tensor) -> None:
