@@ -103,7 +103,7 @@ def test_updating_sole_rows_early_changes_nothing(regime):
     early, late = (
         Setup(count=21, width=38, group_size=18, entities=150, **regime) for _ in range(2)
     )
-    late.stepper._marks = late.stepper._marks[:0]
+    late.stepper.early = False
     for step in (1, 2):
         assert early.stepper.step(early.triples, KEY, step) == late.stepper.step(
             late.triples, KEY, step

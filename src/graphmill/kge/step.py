@@ -61,9 +61,9 @@ class Stepper:
             empty_rows(groups, numbers if summed else 0),
         )
         # Workers must first sum a row's norm, and in a small table few rows are used only once.
-        early = learning.optimizer == "adagrad" and not summed
-        early &= len(weights.entities) >= groups * rows
-        self._marks = np.empty((groups * early, rows), np.bool_)
+        self.early = learning.optimizer == "adagrad" and not summed
+        self.early &= len(weights.entities) >= groups * rows
+        self._marks = np.empty((groups * self.early, rows), np.bool_)
         self._sieve = make_sieve(self._marks.size)
 
     def _recipe(self) -> Recipe:
@@ -81,13 +81,13 @@ class Stepper:
             learning.learn_gates,
         )
 
-    def differentiate(self, triples: NodeIds, key: np.uint64) -> int:
-        """Fill `gradients`, and return how many groups there are. Marked rows are updated at once."""
+    def differentiate(self, triples: NodeIds, key: np.uint64, early: bool = False) -> int:
+        """Fill `gradients`, and return how many groups there are. If `early`, update the sole rows."""
         groups, recipe = -(-len(triples) // self._learning.group_size), self._recipe()
         step, ids = -(-groups // (4 * thread_count())), self.gradients.entity_ids[:groups]
         self._list_rows(triples, key, self._weights.slots, recipe, ids)
-        marks = self._marks[:groups]
-        if len(marks):
+        marks = self._marks[: groups * early]
+        if early:
             mark_sole(ids.reshape(-1), self._sieve, marks.reshape(-1))
         sole = SoleRows(marks, self._states.entities, float(self._learning.learning_rate))
         batch = triples, key, self._weights, recipe, sole, self.gradients
@@ -172,7 +172,7 @@ class Stepper:
 
     def step(self, triples: NodeIds, key: np.uint64, steps: int) -> float:
         """Make update number `steps`, counted from 1. Returns the summed loss, without the penalty."""
-        groups = self.differentiate(triples, key)
+        groups = self.differentiate(triples, key, self.early)
         self._update(groups, steps)
         if self._learning.learn_gates and self._layout.components > 1:
             self._update_gates(groups)

@@ -5,8 +5,6 @@ of distances is ever stored. Blocks and centroids are first moved and scaled to 
 |c|^2 / 2 - x.c ranks centroids as the distance does, but cancels badly far from the origin.
 """
 
-from typing import Any
-
 import numpy as np
 
 from graphmill.runtime.arrays import Array, Rows
@@ -105,23 +103,14 @@ def nearest(strip: Array, table: Rows, out: Array, later: int) -> None:
 
 
 @inline
-def _squared_gaps(block: int, centroid: int, count: int) -> Any:
-    gap = load_some(block, count) - load_some(centroid, count)
-    return gap * gap
-
-
-@inline
-def _suits_float32(squares: float) -> bool:
-    return 1e-30 < squares < 1e30
-
-
-@inline
 def distance(block: int, centroid: int, width: int) -> float:
     """The squared distance between the blocks at two addresses, which is 0 only if they are equal."""
     squares = splat_lanes(0)
     for j in range(0, width, LANES):
-        squares += _squared_gaps(block + 4 * j, centroid + 4 * j, width - j)
-    if _suits_float32(found := np.float64(total(squares))):
+        gap = load_some(block + 4 * j, width - j) - load_some(centroid + 4 * j, width - j)
+        squares += gap * gap
+    found = np.float64(total(squares))
+    if 1e-30 < found < 1e30:
         return found
     found = np.float64(0)
     for j in range(0, width, 8):
@@ -136,8 +125,10 @@ def distances(blocks: Rows, centroids: Rows, codes: Array) -> float:
     for j in range(0, width, LANES):
         for i in range(len(blocks)):
             block, centroid = address_of(blocks, i), address_of(centroids, codes[i])
-            squares += _squared_gaps(block + 4 * j, centroid + 4 * j, width - j)
-    if _suits_float32(found := np.float64(total(squares))):
+            gap = load_some(block + 4 * j, width - j) - load_some(centroid + 4 * j, width - j)
+            squares += gap * gap
+    found = np.float64(total(squares))
+    if 1e-30 < found < 1e30:
         return found
     found = np.float64(0)
     for i in range(len(blocks)):
