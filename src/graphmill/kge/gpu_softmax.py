@@ -6,9 +6,7 @@ ids: each query's source, so that ids[i ^ 1] is its answer   negative_ids: (grou
 
 import triton.language as tl
 
-from graphmill.runtime.gpu_jit import Pointer, Value, gpu_kernel
-
-LOG2_E = tl.constexpr(1.4426950408889634)
+from graphmill.runtime.gpu_jit import LOG2_E, Pointer, Value, gpu_kernel
 
 
 @gpu_kernel

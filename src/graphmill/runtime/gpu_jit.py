@@ -10,6 +10,8 @@ Pointer: TypeAlias = tl.tensor
 Value: TypeAlias = tl.tensor
 """A number, or a tile of them."""
 
+LOG2_E = tl.constexpr(1.4426950408889634)
+
 gpu_kernel: Callable[[Callable[..., Any]], Any] = triton.jit
 
 
@@ -20,6 +22,23 @@ def tile_of(count: int, least: int = 1) -> int:
 
 def tiles_in(count: int, side: int) -> int:
     return -(-count // side)
+
+
+def tiling(count: int, width: int) -> tuple[tuple[int, int], tuple[int, int, int]]:
+    """The grid of a kernel that takes a matrix cell by cell, and `own_cells`' last three arguments."""
+    columns = min(256, tile_of(width))
+    rows = 2048 // columns
+    return (tiles_in(count, rows), tiles_in(width, columns)), (width, rows, columns)
+
+
+@gpu_kernel
+def own_cells(
+    count: Value, width: tl.constexpr, tile_rows: tl.constexpr, tile_columns: tl.constexpr
+) -> Value:
+    """This program's rows and columns, and which of their cells the matrix has."""
+    i = tl.program_id(0).to(tl.int64) * tile_rows + tl.arange(0, tile_rows)[:, None]
+    j = tl.program_id(1) * tile_columns + tl.arange(0, tile_columns)[None, :]
+    return i, j, (i < count) & (j < width)
 
 
 @gpu_kernel

@@ -2,16 +2,7 @@
 
 import triton.language as tl
 
-from graphmill.runtime.gpu_jit import Pointer, Value, gpu_kernel, mix
-
-
-@gpu_kernel
-def _tile(
-    count: Value, width: tl.constexpr, tile_rows: tl.constexpr, tile_columns: tl.constexpr
-) -> Value:
-    i = tl.program_id(0).to(tl.int64) * tile_rows + tl.arange(0, tile_rows)[:, None]
-    j = tl.program_id(1) * tile_columns + tl.arange(0, tile_columns)[None, :]
-    return i, j, (i < count) & (j < width)
+from graphmill.runtime.gpu_jit import Pointer, Value, gpu_kernel, mix, own_cells
 
 
 @gpu_kernel
@@ -32,7 +23,7 @@ def activate(
 
     With `history`, a row that has a slot is first stored there if it was `computed`, or else read.
     """
-    i, j, live = _tile(count, width, tile_rows, tile_columns)
+    i, j, live = own_cells(count, width, tile_rows, tile_columns)
     values = tl.load(rows + i * width + j, live, 0.0).to(tl.float32)
     if history is not None:
         slot, fresh = tl.load(slots + i, i < count, -1).to(tl.int64), i < tl.load(computed)
@@ -68,7 +59,7 @@ def spread_gradient(
 
     Nothing lies behind a row beyond those `computed`, so its gradient reaches only the bias.
     """
-    i, j, live = _tile(count, width, tile_rows, tile_columns)
+    i, j, live = own_cells(count, width, tile_rows, tile_columns)
     total = tl.load(joined + i * (2 * width) + j, live & (i < outputs), 0.0).to(tl.float32)
     first = tl.load(starts + i, i < count, 0)
     lengths = tl.load(starts + i + 1, i < count, 0) - first

@@ -3,7 +3,7 @@
 import torch
 
 from graphmill.graph.gpu_rows import Table, gather_mean
-from graphmill.runtime.gpu_jit import tile_of, tiles_in
+from graphmill.runtime.gpu_jit import tiling
 from graphmill.sage.gpu_batch import Padded
 from graphmill.sage.gpu_kernels import activate, spread_gradient
 from graphmill.sage.network import layers_of
@@ -11,13 +11,6 @@ from graphmill.training.adam import Tensors
 
 PIECES = 32
 """A weight's gradient is a small sum over many rows. In pieces, it keeps the whole GPU busy."""
-
-
-def _tiling(rows: torch.Tensor) -> tuple[tuple[int, int], tuple[int, int, int]]:
-    """The grid, and the kernels' last three arguments."""
-    (count, width), columns = rows.shape, min(256, tile_of(rows.shape[1]))
-    tile = 2048 // columns
-    return (tiles_in(count, tile), tiles_in(width, columns)), (width, tile, columns)
 
 
 class GpuNetwork:
@@ -36,10 +29,8 @@ class GpuNetwork:
         kept, keys = [first], batch.keys.view(torch.int64)
         for layer, (weight, bias) in enumerate(self._layers[:-1]):
             hidden, offsets = kept[-1] @ weight.to(first.dtype).T, batch.offsets[layer + 1]
-            (grid, sizes), history = (
-                _tiling(hidden),
-                self._history if self._has_history(layer) else None,
-            )
+            grid, sizes = tiling(*hidden.shape)
+            history = self._history if self._has_history(layer) else None
             activate[grid](
                 hidden, bias, keys[layer:], history, batch.slots, batch.counts[1:],
                 len(hidden), float(dropout), *sizes,
@@ -77,7 +68,7 @@ class GpuNetwork:
             counting = torch.arange(len(gradient) + 1, dtype=torch.int32, device=sources.device)
             starts = torch.searchsorted(sources, counting, out_int32=True)
             readers = torch.searchsorted(offsets[1:], edges.int(), out_int32=True, right=True)
-            grid, sizes = _tiling(gradient)
+            grid, sizes = tiling(*gradient.shape)
             sums = weight.new_empty(grid[0], sizes[0])
             computed = batch.counts[1:] if self._has_history(layer - 1) else None
             spread_gradient[grid](

@@ -11,8 +11,8 @@ from graphmill.runtime.gpu_jit import (
     dropout_factor,
     gpu_kernel,
     mix,
-    tile_of,
-    tiles_in,
+    own_cells,
+    tiling,
 )
 
 
@@ -23,27 +23,20 @@ def drop_rows(
     key: Pointer,
     out: Pointer,
     count: Value,
-    width: tl.constexpr,
     rate: tl.constexpr,
+    width: tl.constexpr,
     tile_rows: tl.constexpr,
     tile_columns: tl.constexpr,
 ) -> None:
-    places = tl.program_id(0).to(tl.int64) * tile_rows + tl.arange(0, tile_rows)[:, None]
-    columns = tl.program_id(1) * tile_columns + tl.arange(0, tile_columns)[None, :]
-    live, cells = (places < count) & (columns < width), places * width + columns
-    streams = mix(tl.load(key) + tl.load(ids + places, places < count, 0))
-    tl.store(
-        out + cells, tl.load(rows + cells, live) * dropout_factor(streams, columns, rate), live
-    )
+    i, j, live = own_cells(count, width, tile_rows, tile_columns)
+    streams, cells = mix(tl.load(key) + tl.load(ids + i, i < count, 0)), i * width + j
+    tl.store(out + cells, tl.load(rows + cells, live) * dropout_factor(streams, j, rate), live)
 
 
 def _masked(rows: torch.Tensor, ids: torch.Tensor, key: torch.Tensor, rate: float) -> torch.Tensor:
-    (count, width), out = rows.shape, rows.new_empty(rows.shape)
-    columns = min(256, tile_of(width))
-    if count:
-        drop_rows[tiles_in(count, 2048 // columns), tiles_in(width, columns)](
-            rows.contiguous(), ids, key, out, count, width, rate, 2048 // columns, columns
-        )
+    (grid, sizes), out = tiling(*rows.shape), rows.new_empty(rows.shape)
+    if len(rows):
+        drop_rows[grid](rows.contiguous(), ids, key, out, len(rows), rate, *sizes)
     return out
 
 

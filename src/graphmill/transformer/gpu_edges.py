@@ -6,9 +6,7 @@ heads, depth). stats is (places, 2, heads): the base-2 logarithm of the softmax'
 
 import triton.language as tl
 
-from graphmill.runtime.gpu_jit import Pointer, Value, gpu_kernel
-
-LOG2_E = tl.constexpr(1.4426950408889634)
+from graphmill.runtime.gpu_jit import LOG2_E, Pointer, Value, gpu_kernel
 
 
 @gpu_kernel

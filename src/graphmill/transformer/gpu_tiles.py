@@ -5,8 +5,7 @@ A program takes one head of one run of nodes. runs: (N, 3): the run, and its ran
 
 import triton.language as tl
 
-from graphmill.runtime.gpu_jit import Pointer, Value, gpu_kernel
-from graphmill.transformer.gpu_edges import LOG2_E
+from graphmill.runtime.gpu_jit import LOG2_E, Pointer, Value, gpu_kernel
 
 
 @gpu_kernel
