@@ -124,7 +124,7 @@ def evaluate(
                 lambda nodes: (each for _, each in inference.run(nodes).scan()),
             )
 
-    return Stage("evaluate", 2, [trained, dataset["test"]], None, build)
+    return Stage("evaluate", 3, [trained, dataset["test"]], None, build)
 
 
 def describe(plan: Plan) -> Facts:

@@ -44,7 +44,7 @@ def train(
             trainer.train(inputs, plan, job.store.work_area(stage), place, draft)
 
     sources = [*graph.values(), *labelled, *filter(None, [parent])]
-    stage = Stage("train", 1, sources, [asdict(plan), asdict(objective), *job.rounding], build)
+    stage = Stage("train", 2, sources, [asdict(plan), asdict(objective), *job.rounding], build)
     return stage
 
 
@@ -75,7 +75,7 @@ def evaluate(
         )
         draft.facts |= score_splits(objective, layout, dataset.parts, logits_of)
 
-    return Stage("evaluate", 1, [trained, dataset["test"]], None, build)
+    return Stage("evaluate", 2, [trained, dataset["test"]], None, build)
 
 
 def describe(plan: Plan, runs: Artifact) -> Facts:
