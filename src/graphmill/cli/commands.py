@@ -77,10 +77,8 @@ def ingest(
     """
     limits, of_triples = resources or Resources(), holds_triples(data)
     read, triples = read or ReadOptions(), triples or TripleOptions()
-    shared: dict[str, Any] = {
-        "header": read.header,
-        "encoding": read.encoding,
-    }  # one flag serves both kinds
+    # One flag serves both kinds.
+    shared: dict[str, Any] = {"header": read.header, "encoding": read.encoding}
     triples = replace(triples, **shared)
     if read != ReadOptions(**shared) if of_triples else triples != TripleOptions(**shared):
         kinds = ("triples", "nodes") if of_triples else ("nodes", "triples")

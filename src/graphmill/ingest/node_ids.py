@@ -17,7 +17,18 @@ from graphmill.store.artifacts import Artifact, Draft, Facts
 
 IDS = "ids.parquet"
 LONGEST_ID = 65_536
-_SCHEMA = pa.schema({"id": pa.large_string()})
+
+
+class NameWriter:
+    """Writes what `stored_names` reads."""
+
+    def __init__(self, path: Path) -> None:
+        self._schema = pa.schema({"id": pa.large_string()})
+        self._writer = pa.parquet.ParquetWriter(path, self._schema, use_dictionary=False)
+        self.close = self._writer.close
+
+    def append(self, names: pl.Series) -> None:
+        self._writer.write_table(pa.table({"id": names.to_arrow()}).cast(self._schema))
 
 
 def stored_names(path: Path) -> Iterator[pl.Series]:
@@ -56,7 +67,7 @@ class IdWriter:
     def __init__(self, table: TableFile, draft: Draft, typed: bool) -> None:
         """In a `typed` table, a text column stays text even if it holds only digits."""
         self._table, self._draft, self._typed = table, draft, typed
-        self._writer = pa.parquet.ParquetWriter(draft / IDS, _SCHEMA, use_dictionary=False)
+        self._writer = NameWriter(draft / IDS)
         self.count, self._integers, self._row_numbers = 0, True, True
 
     def add(self, column: pl.Series) -> pl.Series:
@@ -75,7 +86,7 @@ class IdWriter:
         self._row_numbers &= self._integers and np.array_equal(
             names.cast(pl.Int64), np.arange(self.count, self.count + len(names))
         )
-        self._writer.write_table(pa.table({"id": names.to_arrow()}).cast(_SCHEMA))
+        self._writer.append(names)
         self.count += len(names)
         return names
 

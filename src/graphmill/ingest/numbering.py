@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
-import pyarrow.parquet
 
 from graphmill.ingest.cells import are_integers
 from graphmill.ingest.name_index import hash_names
+from graphmill.ingest.node_ids import NameWriter
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.direct_io import page_buffer
 from graphmill.runtime.errors import InputError
@@ -20,7 +19,6 @@ from graphmill.runtime.memory import Budget
 
 SLOT_BYTES, FULLEST, GROWTH = 16, 0.8, 1.5
 GROUP_ROWS = 1 << 16
-_SCHEMA = pa.schema({"id": pa.large_string()})
 _HALF, _LOW = np.uint64(32), np.uint64(0xFFFFFFFF)
 
 
@@ -59,7 +57,7 @@ class Numbering:
     """Writes the names to a Parquet file, in the order of their numbers."""
 
     def __init__(self, path: Path, what: str, budget: Budget) -> None:
-        self._writer = pa.parquet.ParquetWriter(path, _SCHEMA, use_dictionary=False)
+        self._writer = NameWriter(path)
         self._what, self._budget, self._slots = what, budget, np.zeros((0, 2), np.uint64)
         self._unwritten = pl.Series(dtype=pl.String)
         self.count, self.integers = 0, True
@@ -97,7 +95,7 @@ class Numbering:
         return numbers.reshape(firsts.shape), firsts
 
     def _write(self) -> None:
-        self._writer.write_table(pa.table({"id": self._unwritten.to_arrow()}).cast(_SCHEMA))
+        self._writer.append(self._unwritten)
         self._unwritten = self._unwritten.clear()
 
     def __enter__(self) -> "Numbering":

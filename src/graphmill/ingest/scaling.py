@@ -13,14 +13,8 @@ WIDE = 64
 @kernel
 def accumulate(rows: Array, origin: Array, sums: Array) -> None:
     """sums: (6, columns): values, nonzero ones, those not 0 or 1, two powers about `origin`, the largest"""
-    values, nonzero, other, first, second, largest = (
-        sums[0],
-        sums[1],
-        sums[2],
-        sums[3],
-        sums[4],
-        sums[5],
-    )
+    values, nonzero, other = sums[0], sums[1], sums[2]
+    first, second, largest = sums[3], sums[4], sums[5]
     for i in range(len(rows)):
         row = rows[i]
         for j in range(len(row)):

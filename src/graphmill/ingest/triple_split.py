@@ -113,15 +113,8 @@ def hold_out(records: NodeIds, uses: NodeIds, entities: int, limit: int, wanted:
         tail = records[i, 2]
         tag = records[i, 3]
         splits[i] = tag & 3
-        split = (
-            1 + (tag >> 2 & 1)
-            if tag >> 2 < limit
-            else 1
-            if wanted[1] == 1
-            else 2
-            if wanted[2] == 1
-            else 0
-        )
+        empty = 1 if wanted[1] == 1 else 2 * (wanted[2] == 1)
+        split = 1 + (tag >> 2 & 1) if tag >> 2 < limit else empty
         if (
             tag & 3 == 0
             and wanted[split]

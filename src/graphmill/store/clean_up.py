@@ -11,7 +11,7 @@ from graphmill.runtime.memory import parse_size
 from graphmill.runtime.settings import at_least, check_settings, setting
 from graphmill.store import inventory
 from graphmill.store.artifacts import Facts
-from graphmill.store.registry import model_names, version_numbers
+from graphmill.store.registry import linked_folder, model_names, version_numbers
 from graphmill.store.standing import read_standing
 from graphmill.store.store import Store
 
@@ -40,7 +40,7 @@ class CleanUp:
 
 def _linked(store: Store, version: Path, fact: str) -> set[Path]:
     link = inventory.facts_in(version).get(fact)
-    return {store.root.joinpath("models", *link["model"].split("@"))} if link else set()
+    return {linked_folder(store, link)} if link else set()
 
 
 def _kept_versions(store: Store, keep: int | None) -> set[Path]:

@@ -110,9 +110,13 @@ def link_to(version: Artifact) -> Facts:
     return {"model": reference(version), "key": version.key, "path": str(version.path)}
 
 
+def linked_folder(store: Store, link: Facts) -> Path:
+    return store.root.joinpath("models", *link["model"].split("@"))
+
+
 def follow(store: Store, link: Facts) -> Artifact | None:
     """In this store, or else where it was."""
-    places = store.root.joinpath("models", *link["model"].split("@")), Path(link["path"])
+    places = linked_folder(store, link), Path(link["path"])
     return next(
         (each for each in map(store.open, places) if each and each.key == link["key"]), None
     )
