@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from harness import GRAPHMILL, arguments, print_table
+from harness import GRAPHMILL, arguments
 from measure import measure
+from report import publish
 
 NODES = 1_000_000
 
@@ -42,9 +43,9 @@ def main() -> None:
         refusal = subprocess.run([*command, "1MiB"], capture_output=True, text=True).stderr
         (least,) = re.findall(r"Pass --memory (\S+)", refusal)
         peak = measure([*command, least], cold=[data, store])["outside"]["peak_bytes"]
-        rows.append((name, least, f"{peak >> 20}MiB"))
+        rows.append((f"`{name}`", least, f"{peak >> 20}MiB"))
     shutil.rmtree(store)
-    print_table(("command", "least budget", "peak memory"), rows)
+    publish("tables", ("command", "least budget", "peak memory"), rows)
 
 
 if __name__ == "__main__":

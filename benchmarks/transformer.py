@@ -5,19 +5,10 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from harness import (
-    GRAPHMILL,
-    KEEP_MEMORY,
-    PEERS,
-    Results,
-    large_graph,
-    peer_python,
-    print_table,
-    run_parts,
-)
+from harness import GRAPHMILL, KEEP_MEMORY, PEERS, Results, large_graph, peer_python, run_parts
 from make_graph import make_graph
 from measure import measure
-from report import Side, gibibytes, record
+from report import Side, gibibytes, publish, record
 
 from graphmill.graph.csr import Graph
 from graphmill.transformer.pattern import induced_lists
@@ -76,40 +67,25 @@ def speed(work: Path, store: Path, results: Results) -> None:
 
 def scale(work: Path, store: Path, results: Results) -> None:
     runs = {
-        "one sequence": (generated(work, 1 << 20), "--sequence-length", 1 << 20, "--epochs", 2),
-        "large graph": (large_graph(work), "--memory", "3GiB", "--epochs", 3),
+        "64 features": (generated(work, 1 << 20), "--sequence-length", 1 << 20, "--epochs", 2),
+        "GraphSAGE's, at 3 GiB": (large_graph(work), "--memory", "3GiB", "--epochs", 3),
     }
     rows = []
     for name, (data, *flags) in runs.items():
         results[name] = run = train(data, store, *flags)
-        cut = (
-            run["settings"]["sequences"],
-            f"{run['settings']['sequence_length']:,}",
-            f"{run['edges_kept']['sequences']:.0%}",
-        )
-        figures = f"{median(run['epoch_seconds']):.0f}", f"{run['metrics']['test']['accuracy']:.1%}"
+        settings, epochs = run["settings"], run["epoch_seconds"]
         rows.append(
-            (
-                name,
-                *cut,
-                len(run["epoch_seconds"]),
-                *figures,
-                gibibytes(run["outside"]["peak_bytes"]),
-            )
+            {
+                "generated graph": name,
+                "sequences": f"{settings['sequences']} of {settings['sequence_length']:,} nodes",
+                "edges kept": f"{run['edges_kept']['sequences']:.0%}",
+                "epochs": len(epochs),
+                "seconds an epoch": f"{median(epochs):.1f}",
+                "test accuracy": f"{run['metrics']['test']['accuracy']:.1%}",
+                "peak memory": gibibytes(run["outside"]["peak_bytes"]),
+            }
         )
-    print_table(
-        (
-            "",
-            "sequences",
-            "length",
-            "edges kept",
-            "epochs",
-            "seconds an epoch",
-            "test accuracy",
-            "peak memory",
-        ),
-        rows,
-    )
+    publish("scale of transformers", list(rows[0]), [list(row.values()) for row in rows])
 
 
 if __name__ == "__main__":
