@@ -20,7 +20,6 @@ from graphmill.runtime.vector_ir import (
     WORD,
     VectorType,
     call_llvm,
-    first_lanes,
     floats,
     operation,
     pick,
@@ -29,6 +28,7 @@ from graphmill.runtime.vector_ir import (
     spread,
     words,
     write,
+    write_some,
 )
 
 FEATURES = config.CPU_FEATURES
@@ -69,9 +69,23 @@ def _load_one(_: Any, address: Any) -> Any:
     return operation(VectorType(STRIP)(types.intp), emit)
 
 
+def _unless_whole(builder: Any, count: Any, lanes: int) -> Any:
+    """Branches (plain, masked). Without AVX-512, a mask costs AMD's processors more than a branch does."""
+    whole = builder.icmp_signed(">=", count, count.type(lanes))
+    return builder.if_else(builder.and_(whole, whole.type(LANES == 8)), likely=True)
+
+
 def _load_some(_: Any, address: Any, count: Any) -> Any:
-    signature = VectorType(LANES)(types.intp, types.intp)
-    return operation(signature, lambda builder, at, some: read_some(builder, at, some, LANES))
+    def emit(builder: Any, at: Any, some: Any) -> Any:
+        found = cgutils.alloca_once(builder, floats(LANES))
+        with _unless_whole(builder, some, LANES) as (plain, masked):
+            with plain:
+                builder.store(read(builder, at, floats(LANES)), found)
+            with masked:
+                builder.store(read_some(builder, at, some, LANES), found)
+        return builder.load(found)
+
+    return operation(VectorType(LANES)(types.intp, types.intp), emit)
 
 
 def _store(_: Any, address: Any, value: Any) -> Any:
@@ -80,9 +94,11 @@ def _store(_: Any, address: Any, value: Any) -> Any:
 
 def _store_some(_: Any, address: Any, count: Any, value: Any) -> Any:
     def emit(builder: Any, at: Any, some: Any, vector: Any) -> None:
-        at, mask = builder.inttoptr(at, cgutils.voidptr_t), first_lanes(builder, some, value.lanes)
-        name = f"masked.store.v{value.lanes}f32.p0"
-        call_llvm(builder, name, ir.VoidType(), vector, at, WORD(4), mask)
+        with _unless_whole(builder, some, value.lanes) as (plain, masked):
+            with plain:
+                write(builder, at, vector)
+            with masked:
+                write_some(builder, at, some, vector)
 
     return operation(types.void(types.intp, types.intp, value), emit)
 

@@ -62,12 +62,18 @@ def write(builder: Any, address: Any, value: Any) -> None:
     builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=4)
 
 
-def first_lanes(builder: Any, count: Any, lanes: int) -> Any:
+def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
     limit = spread(builder, builder.trunc(count, WORD), lanes)
     return builder.icmp_signed("<", limit.type(list(range(lanes))), limit)
 
 
 def read_some(builder: Any, address: Any, count: Any, lanes: int) -> Any:
     at, kind = builder.inttoptr(address, cgutils.voidptr_t), floats(lanes)
-    mask = first_lanes(builder, count, lanes)
+    mask = _first_lanes(builder, count, lanes)
     return call_llvm(builder, f"masked.load.v{lanes}f32.p0", kind, at, WORD(4), mask, kind(None))
+
+
+def write_some(builder: Any, address: Any, count: Any, value: Any) -> None:
+    at, lanes = builder.inttoptr(address, cgutils.voidptr_t), value.type.count
+    mask = _first_lanes(builder, count, lanes)
+    call_llvm(builder, f"masked.store.v{lanes}f32.p0", ir.VoidType(), value, at, WORD(4), mask)
