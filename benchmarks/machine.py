@@ -15,7 +15,7 @@ from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter
 from graphmill.runtime.fixed_point import multiply_pairs
 from graphmill.runtime.jit import address_of, kernel
-from graphmill.runtime.simd import STRIP
+from graphmill.runtime.simd import LANES, STRIP
 from graphmill.runtime.strips import aligned_zeros
 from graphmill.runtime.threads import for_each, thread_count
 
@@ -27,6 +27,7 @@ def hardware() -> str:
     name = next((each.split(": ")[1] for each in lines if each.startswith("model name")), "unnamed")
     for mark in ("(R)", "(TM)", " Processor", " CPU"):
         name = name.replace(mark, "")
+    name += " without AVX-512" * (LANES == 8)
     return f"{thread_count()} cores of {name}, {psutil.virtual_memory().total / 2**30:.0f} GiB"
 
 
