@@ -123,7 +123,10 @@ def page():
 
 
 def test_a_browser_sees_the_states_and_the_report_with_text_as_text(served, page):
+    from playwright.sync_api import expect  # it waits: Prefect draws a page again to pick its tab
+
     one, two = runs(served, "papers", "COMPLETED")[:2]
+    expect.set_options(timeout=40_000)
     page.set_default_timeout(40_000)
     page.goto(f"{served.address}/v2/runs/flow-run/{two['id']}?tab=TaskRuns")
     page.get_by_text("papers on exports").first.wait_for()
@@ -136,8 +139,8 @@ def test_a_browser_sees_the_states_and_the_report_with_text_as_text(served, page
         page.goto(address)
         page.get_by_role("cell", name=ODD, exact=True).wait_for()
         for title in ("Comparison", "Learning curves", "By class", "Dataset", "Stages"):
-            assert page.get_by_role("heading", name=title).count() == 1
-        assert page.get_by_alt_text("training loss").evaluate("image => image.naturalWidth") == 380
+            expect(page.get_by_role("heading", name=title)).to_have_count(1)
+        expect(page.get_by_alt_text("training loss")).to_have_js_property("naturalWidth", 380)
         assert not page.locator("#odd").count()
 
 
