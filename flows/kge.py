@@ -9,19 +9,21 @@ from graphmill.engines.kge.facts import RankingFacts
 from graphmill.engines.kge.plan import Plan, make_plan
 from graphmill.flows.request import Arguments, Request
 from graphmill.flows.training import Training, TrainingEngine, epoch_counts
-from graphmill.ingest.facts import Index
+from graphmill.ingest.facts import EntityTable, Index
 from graphmill.ingest.triples.source import TripleOptions, TripleSource, locate_triples
 from graphmill.ingest.triples.stage import survey_triples
 from graphmill.model_facts import KgeVersion
+from graphmill.prediction.destination import TABLES, destination
+from graphmill.prediction.own_outputs import is_own_output
 from graphmill.release.promotion import Comparison
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.version_facts import DataCounts, Version
 from graphmill.tasks import kge
-from graphmill.tasks.kge import Embeddings
+from graphmill.tasks.kge import Embeddings, Triples
 from graphmill.training.loop import epochs_of
 
 _Request = Request[TripleSource, KgeConfig]
-_Training = Training[TripleSource, KgeConfig, Index]
+_Training = Training[TripleSource, KgeConfig, Triples]
 
 
 def _plan(request: _Request, config: KgeConfig, index: Index | None) -> Plan:
@@ -32,7 +34,7 @@ def _plan(request: _Request, config: KgeConfig, index: Index | None) -> Plan:
     return make_plan(config, *counts, workers, request.job.beside_workers(workers))
 
 
-class Kge(TrainingEngine[TripleSource, KgeConfig, Index, Embeddings]):
+class Kge(TrainingEngine[TripleSource, KgeConfig, Triples, Embeddings]):
     name, title, config, read = "kge", "Knowledge graphs", KgeConfig, TripleOptions
     purpose = "Train knowledge-graph embeddings to predict links."
     help: ClassVar[dict[str, str]] = {
@@ -54,21 +56,30 @@ class Kge(TrainingEngine[TripleSource, KgeConfig, Index, Embeddings]):
             request.config,
             survey_triples(request.job.store, request.source, request.job.budget),
         )
+        store, table = request.job.store, request.source.entities
+        out = request.retrain.predictions
+        if out and table and (table.required or not is_own_output(store, table.path)):
+            destination(out, "--predictions", TABLES, [table.path], [store])
         return request
 
-    def read_data(self, request: _Request, parent: Version | None) -> Index:
-        index = kge.index(request.job, request.source)
-        return kge.align(request.job, index, parent) if parent else index
+    def read_data(self, request: _Request, parent: Version | None) -> Triples:
+        job, source = request.job, request.source
+        index = kge.index(job, source)
+        aligned = kge.align(job, index, parent) if parent else index
+        if not source.entities:
+            return Triples(aligned)
+        table = kge.entities(job, source.entities, source.options.encoding, index)
+        return Triples(aligned, table if table.facts["columns"] else None, source.entities.path)
 
     def fit(self, training: _Training, config: KgeConfig) -> Embeddings:
-        job, index = training.request.job, training.data
+        job, index = training.request.job, training.data.index
         plan = _plan(training.request, config, index)
         buckets = kge.bucket(job, index, plan.layout.partitions)
         shards = kge.train(job, index, buckets, plan, training.parent)
         return Embeddings(plan, shards, kge.merge(job, shards, plan))
 
     def evaluate(self, training: _Training, fitted: Embeddings) -> Artifact[RankingFacts]:
-        return kge.evaluate(training.request.job, training.data, fitted.merged, fitted.plan)
+        return kge.evaluate(training.request.job, training.data.index, fitted.merged, fitted.plan)
 
     def register(
         self, training: _Training, fitted: Embeddings, scores: Artifact[RankingFacts]
@@ -82,7 +93,7 @@ class Kge(TrainingEngine[TripleSource, KgeConfig, Index, Embeddings]):
         from graphmill.release.comparison import compare_on_triples
 
         job, most = training.request.job, fitted.plan.eval_triples
-        return compare_on_triples(job.budget, training.data, most, version, rivals, job.gpu())
+        return compare_on_triples(job.budget, training.data.index, most, version, rivals, job.gpu())
 
     def results(self, request: _Request, today: Version, current: Version) -> Iterable[Any]:
         from graphmill.prediction.node_outputs import embeddings_of
@@ -101,7 +112,16 @@ class Kge(TrainingEngine[TripleSource, KgeConfig, Index, Embeddings]):
             "triples_per_second": version.facts["dataset"]["train"] * len(seconds) / sum(seconds),
             "bytes_read": epoch_counts(version)["bytes_read"],
             "literals": index.facts["literals"],
-        }
+        } | ({"time_split": by_time} if (by_time := index.facts.get("time_split")) else {})
+
+    def summarize(self, stages: list[Artifact[Any]]) -> Facts:
+        summary = super().summarize(stages)
+        table: EntityTable | None = next((x for x in stages if x.stage == "entities"), None)
+        if table:
+            summary["notes"] = summary["notes"] + table.facts["notes"]
+            summary["rows"] = summary["rows"] + table.facts["rows"]
+            summary["entity_table"] = table.facts["counts"] or None
+        return summary
 
     def detail_lines(self, result: Facts) -> dict[str, str]:
         settings = result["settings"]

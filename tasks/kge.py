@@ -2,14 +2,15 @@
 
 import time
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 from graphmill.engines.kge.facts import RankingFacts
 from graphmill.engines.kge.plan import Plan
-from graphmill.ingest.facts import Index, IndexFacts
+from graphmill.ingest.facts import EntityTable, Index, IndexFacts
 from graphmill.ingest.source import SPLITS
 from graphmill.ingest.triples.layout import ENTITIES, INHERITED, RELATIONS
-from graphmill.ingest.triples.source import TripleSource
-from graphmill.ingest.triples.stage import index_triples
+from graphmill.ingest.triples.source import EntitySource, TripleSource
+from graphmill.ingest.triples.stage import describe_entities, index_triples
 from graphmill.model_facts import KgeModelFacts
 from graphmill.release.lineage import Recipe, with_provenance
 from graphmill.runtime.progress import note
@@ -21,6 +22,15 @@ from graphmill.store.version_facts import NewVersionFacts, Trained, TrainingFact
 from graphmill.tasks.stage_task import CachedTask, Job, gpu_task, stage_task
 
 SPLIT_FILES = [f"{split}.npy" for split in SPLITS]
+
+
+@dataclass(frozen=True)
+class Triples:
+    """The triples as they were read, with the table of entities if the job uses one."""
+
+    index: Index
+    table: EntityTable | None = None
+    table_path: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,14 @@ def index(job: Job, source: TripleSource) -> Index:
     for text in indexed.facts["notes"]:
         note(text)
     return indexed
+
+
+@CachedTask
+def entities(job: Job, table: EntitySource, encoding: str | None, indexed: Index) -> EntityTable:
+    described = describe_entities(job.store, table, encoding, indexed, job.budget)
+    for text in described.facts["notes"]:
+        note(text)
+    return described
 
 
 @stage_task
@@ -134,15 +152,18 @@ def register(
     job: Job,
     recipe: Recipe,
     parent: Version | None,
-    indexed: Index,
+    triples: Triples,
     fitted: Embeddings,
     scores: Artifact[RankingFacts],
 ) -> Version:
+    indexed, table = triples.index, triples.table
     plan, trained, merged = fitted.plan, fitted.shards, fitted.merged
     start, layout = time.perf_counter(), plan.layout
     shape = {key: getattr(layout, key) for key in ("p", "q", "width", "partitions", "workers")}
     facts: KgeModelFacts = {
-        **scores.facts,
+        "evaluated_triples": scores.facts["evaluated_triples"],
+        "metrics": scores.facts["metrics"],
+        "breakdown": scores.facts["breakdown"],
         "engine": "kge",
         "dataset": indexed.facts["summary"],
         "integer_names": indexed.facts["integer_names"],
@@ -150,13 +171,23 @@ def register(
         "layout": asdict(layout.merged()),
         "settings": shape | asdict(plan.learning),
     }
+    if table:
+        facts["entity_columns"] = table.facts["columns"]
 
     def fill(draft: Draft) -> NewVersionFacts:
         for file in (ENTITIES, RELATIONS, *SPLIT_FILES, *[INHERITED] * bool(parent)):
             draft.adopt(indexed, file)
         for file in merged.files:
             draft.adopt(merged, file)
-        return with_provenance(job.store, recipe, indexed.facts["files"], parent, trained, facts)
+        whole = with_provenance(job.store, recipe, indexed.facts["files"], parent, trained, facts)
+        if table and triples.table_path:
+            for file in table.files:
+                draft.adopt(table, file)
+            path = str(triples.table_path.resolve())
+            whole["data"]["entities"] = {"path": path, "xxh3": table.facts["checksum"]}
+        return whole
 
-    version = registry.register(job.store, recipe.name, key_of(scores.key, facts), fill)
+    # The table counts by what it gave the entities, so an edit that changes none makes no version.
+    described = [{name: file["xxh3"] for name, file in table.files.items()}] if table else []
+    version = registry.register(job.store, recipe.name, key_of(scores.key, facts, *described), fill)
     return version.since(start)

@@ -3,6 +3,7 @@
 from itertools import combinations
 
 import numpy as np
+import polars as pl
 import torch
 
 
@@ -21,6 +22,17 @@ def write(path, rows, delimiter="\t"):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(delimiter.join(row) + "\n" for row in rows))
     return path
+
+
+def named(artifact, split):
+    """Return a split of an index or of a version as triples of names."""
+    entities, relations = (
+        pl.read_parquet(artifact / f"{name}.parquet")["id"] for name in ("entities", "relations")
+    )
+    return [
+        (entities[s], relations[r], entities[o])
+        for s, r, o in np.load(artifact / f"{split}.npy").tolist()
+    ]
 
 
 def _blade_product(left, right, p):

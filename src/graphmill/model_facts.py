@@ -61,7 +61,9 @@ class KgeModelFacts(ModelFacts, RankingFacts):
     layout: Facts
     """These are the fields of a `Layout`."""
     kinds: NotRequired[Sequence[str] | None]
-    """Versions of format 1 lack it."""
+    """These are the two ends, such as user and item, if they have separate ids. Format 1 lacks it."""
+    entity_columns: NotRequired[list[str]]
+    """A table of entities gave them these: `name`, `kind` or both."""
 
 
 class NodeVersionFacts(VersionFacts, NodeModelFacts): ...

@@ -157,14 +157,25 @@ def test_no_setting_of_the_node_reader_is_missing_from_the_keys(store, tmp_path,
 
 def test_no_setting_of_the_triple_reader_is_missing_from_the_keys(store, tmp_path):
     rows = [
-        ("head", "relation", "tail", "x", "y"),
-        *((*row, row[2] + "é", row[1] + "é") for row in ring()),
+        ("head", "relation", "tail", "x", "y", "day", "step"),
+        *(
+            (
+                *row,
+                row[2] + "é",
+                row[1] + "é",
+                f"{i % 12 + 1}/{i % 7 + 1}/2024",
+                f"{i % 9 + 1},{i:03}",
+            )
+            for i, row in enumerate(ring())
+        ),
     ]
     path = write(tmp_path / "a.tsv", rows)
     others = {
         "limit": 300, "holdout": 0.3, "header": False, "encoding": "cp1252", "subject_column": "x",
-        "relation_column": "y", "object_column": "x", "separate_ids": True,
+        "relation_column": "y", "object_column": "x", "separate_ids": True, "time_column": "step",
+        "day_first": True, "decimal_comma": True, "entities": path,
     }  # fmt: skip
+    beside = {"day_first": {"time_column": "day"}, "decimal_comma": {"time_column": "step"}}
     assert set(others) == {each.name for each in fields(TripleOptions)}
 
     def index(where, **options):
@@ -175,8 +186,10 @@ def test_no_setting_of_the_triple_reader_is_missing_from_the_keys(store, tmp_pat
 
     index(store)
     for name, value in others.items():
+        if name in beside:
+            index(store, **beside[name], **{name: not value})
         both = [
-            read_or_refusal(index, each, **{name: value})
+            read_or_refusal(index, each, **beside.get(name, {}), **{name: value})
             for each in (store, Store(tmp_path / name))
         ]
         assert both[0] == both[1], name

@@ -1,3 +1,4 @@
+import json
 import time
 from dataclasses import fields
 from pathlib import Path
@@ -6,7 +7,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from triples import all_scores, ring, write
+from triples import all_scores, named, ring, write
 
 from graphmill import InputError, KgeConfig, TripleOptions, load_model
 from graphmill.cli.main import main
@@ -254,3 +255,62 @@ def test_one_triple_trains_without_a_split_and_its_only_relation_needs_no_name(
     model = load_model("one", store.root)
     assert [each["id"] for each in model.query(subject=7)] == ["007", "7"]
     assert [each["id"] for each in model.query(subject=7, exclude_known=True)] == ["7"]
+
+
+def test_keys_of_a_job_without_times_or_entities_are_those_of_the_released_store(
+    run_flow, tmp_path
+):
+    released = Path(__file__).parents[1] / "store/released/format-2"
+    then = json.loads((released / "store/models/kge/1/manifest.json").read_text())
+    config, read = (then["facts"]["given"][name] for name in ("config", "read"))
+    data = released / "data" / "facts.tsv"
+    result = run_flow("train_kge", KgeConfig, data, read=TripleOptions(**read), **config)
+    now = json.loads(Path(result["model_path"], "manifest.json").read_text())
+    assert now["facts"]["cold_start"]["key"] == then["facts"]["cold_start"]["key"]
+
+
+def history(path, until, rows=None):
+    """Write the triples of the days before `until`. Each day brings 36 more of a larger ring."""
+    rows = rows or [ring(120)[i] for i in np.random.default_rng(0).permutation(1440)]
+    dated = [(*row, str(i // 36)) for i, row in enumerate(rows[: 36 * until])]
+    return write(path, [("head", "relation", "tail", "day"), *dated])
+
+
+BY_DAY = {"read": TripleOptions(time_column="day", holdout=0.3), "warm_start": True, "margin": 0.05}
+
+
+def test_warm_starts_by_time_learn_what_was_held_out_and_are_judged_on_later_triples(
+    train_kge, tmp_path
+):
+    first, second = (
+        train_kge(history(tmp_path / "a.tsv", until), epochs=20, **BY_DAY) for until in (30, 40)
+    )
+    old, new = (Path(each["model_path"]) for each in (first, second))
+    assert (second["parent"], second["outcome"]) == ("a@1", "promoted")
+    assert second["time_split"]["starts"] == {"valid": "28", "test": "34"}
+    assert {*named(old, "train"), *named(old, "valid")} <= {*named(new, "train")}
+    assert second["promotion"]["items"] == len(named(stage(second, "align"), "judging")) > 50
+
+
+@pytest.mark.parametrize("warm_start", [False, True])
+def test_latest_triples_that_a_version_learned_at_random_do_not_judge_it(
+    train_kge, tmp_path, warm_start
+):
+    data = history(tmp_path / "a.tsv", 40)
+    learned = {*named(Path(train_kge(data)["model_path"]), "train")}
+    result = train_kge(data, **BY_DAY | {"warm_start": warm_start})
+    judging = {*named(stage(result, "index"), "judging")}
+    assert 0 < result["promotion"]["items"] == len(judging - learned) < len(judging) / 2
+    held = {x for split in ("valid", "test") for x in named(Path(result["model_path"]), split)}
+    assert bool(held & learned) != warm_start
+
+
+def test_a_version_that_has_only_grown_old_is_replaced(train_kge, tmp_path):
+    """The entities that it first met in its held-out days make up most of the later triples."""
+    old = [ring(120)[i] for i in np.random.default_rng(0).permutation(1440)]
+    new = [(f"n{s}", r, f"n{o}") for s, r, o in old]
+    rows = old + new
+    train_kge(history(tmp_path / "a.tsv", 46, rows), epochs=20, **BY_DAY)
+    result = train_kge(history(tmp_path / "a.tsv", 80, rows), epochs=20, **BY_DAY)
+    assert result["promotion"]["scores"]["a@1"] < 0.2
+    assert result["outcome"] == "promoted", result["verdict"]

@@ -8,7 +8,7 @@ import pyoxigraph as ox
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from triples import ring, write
+from triples import named, ring, write
 
 from graphmill import InputError, TripleOptions
 from graphmill.ingest.ids.name_index import hash_names
@@ -30,16 +30,6 @@ def index(store):
     return lambda data, **options: index_triples(
         store, locate_triples(data, TripleOptions(**options)), BUDGET
     )
-
-
-def named(artifact, split):
-    entities, relations = (
-        pl.read_parquet(artifact / f"{name}.parquet")["id"] for name in ("entities", "relations")
-    )
-    return [
-        (entities[s], relations[r], entities[o])
-        for s, r, o in np.load(artifact / f"{split}.npy").tolist()
-    ]
 
 
 def splits(artifact):

@@ -33,11 +33,11 @@ from graphmill.ingest.database.source import (
     spelling_in,
 )
 from graphmill.ingest.database.stage import ingest_database
-from graphmill.ingest.facts import DatasetFacts, IndexFacts
+from graphmill.ingest.facts import DatasetFacts, EntityTable, IndexFacts
 from graphmill.ingest.nodes import stage as datasets
 from graphmill.ingest.source import NodeSource, ReadOptions, locate
 from graphmill.ingest.triples.source import TripleOptions, holds_triples, locate_triples
-from graphmill.ingest.triples.stage import index_triples, survey_triples
+from graphmill.ingest.triples.stage import describe_entities, index_triples, survey_triples
 from graphmill.runtime.errors import DisplayNamesError, InputError
 from graphmill.runtime.memory import READERS_BYTES, Budget, torch_bytes, watch_memory
 from graphmill.runtime.resources import Resources, budget_of, store_folder
@@ -96,7 +96,8 @@ def ingest(
         not of_database and holds_triples(data) and not (read.nodes and data and data.is_dir())
     )
     # One flag serves both kinds.
-    shared: dict[str, Any] = {"header": read.header, "encoding": read.encoding}
+    both = "header", "encoding", "time_column", "day_first", "decimal_comma"
+    shared: dict[str, Any] = {name: getattr(read, name) for name in both}
     triples = replace(triples, **shared)
     if read != ReadOptions(**shared) if of_triples else triples != TripleOptions(**shared):
         kinds = ("triples", "nodes") if of_triples else ("nodes", "triples")
@@ -105,6 +106,7 @@ def ingest(
         )
     store, budget = Store(store_folder(limits.store)), budget_of(limits, READERS_BYTES)
     record: Artifact[IndexFacts] | Artifact[DatasetFacts] | Artifact[DatabaseFacts]
+    tables: list[EntityTable] = []
     with progress_bars(), watch_memory() as peak:
         if of_database:
             source = locate_database(
@@ -119,6 +121,8 @@ def ingest(
             files = locate_triples(data, triples)
             record = survey_triples(store, files, budget) or index_triples(store, files, budget)
             counts = {"literals": record.facts["literals"]}
+            if table := files.entities:
+                tables.append(describe_entities(store, table, triples.encoding, record, budget))
         else:
             record = _ingest_nodes(store, locate(data, read), budget)
             edges = record.facts["edges"]
@@ -130,9 +134,9 @@ def ingest(
     result = {
         "dataset": record.facts["summary"],
         **counts,
-        "rows": record.facts["rows"],
-        "notes": record.facts["notes"],
-        "stages": [record.as_stage()],
+        "rows": record.facts["rows"] + [row for each in tables for row in each.facts["rows"]],
+        "notes": record.facts["notes"] + [text for each in tables for text in each.facts["notes"]],
+        "stages": [record.as_stage(), *(each.as_stage() for each in tables)],
         "peak_memory_bytes": peak.sample(),
     }
     (print_json if json else print_dataset)(result)

@@ -48,23 +48,28 @@ def predict(
     out: Path,
     data: Path | None = None,
     ids: Path | None = None,
+    pairs: Path | None = None,
+    skip_unknown: Switch = False,
     probabilities: Switch = False,
     network: str | None = None,
     read: ReadFlags = None,
     resources: ResourceFlags = None,
     json: Json = False,
 ) -> None:
-    """Write each node's or entity's id, prediction and confidence.
+    """Write each node's or entity's id, prediction and confidence, or the scores of given links.
 
     Args:
         model: A name (its promoted version), name@3, or a model's folder.
         out: A .parquet or .csv file.
         data: A newer graph or database to score. Default: the one trained on.
         ids: For a database, a table of the entity's key (or id) and perhaps time. Default: all, now.
+        pairs: For a knowledge graph, a table of triples to score: source, relation and target.
+        skip_unknown: Pass over the rows of --pairs that have a name which the model does not have.
         probabilities: Add a column for each class.
         network: The class of a model of your own network, as package.module:Class.
     """
     options: dict[str, Any] = {"data": data, "read": config_of(read), "resources": resources}
+    options |= {"pairs": pairs, "skip_unknown": skip_unknown}
     _write(
         model,
         resources,
@@ -116,6 +121,7 @@ def query(
     relation: Name = None,
     object: Name = None,
     top: int = 10,
+    kind: Name = None,
     exclude_known: Switch = False,
     known: str | None = None,
     candidates: Path | None = None,
@@ -129,10 +135,11 @@ def query(
 
     Args:
         model: A name (its promoted version), name@3, or a model's folder.
-        subject: Find tails for this entity.
+        subject: Find tails for this entity. Give its id, or a name that no other entity has.
         relation: The relation, if the model has more than one.
         object: Find heads for this entity.
         top: Answers for each query.
+        kind: Rank only the entities of this kind, as the table of --entities gave it in training.
         exclude_known: Leave out the answers that the model's data holds already, in any split.
         known: Leave out only the answers of these splits, as in train,valid, to score the rest yourself.
         candidates: A file of names, one on each line. Only these are answers.
@@ -143,6 +150,7 @@ def query(
     options: dict[str, Any] = {
         "relation": relation,
         "top": top,
+        "kind": kind,
         "exclude_known": exclude_known,
         "known": known,
         "candidates": candidates,

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.progress import (
     BarColumn,
@@ -114,12 +115,14 @@ def print_dataset(result: dict[str, Any]) -> None:
         say(text)
 
 
+def _printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
+
+
 def print_table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     table = Table(*header, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(
-            *(Text(text if (text := str(cell)).isprintable() else repr(text)) for cell in row)
-        )
+        table.add_row(*(Text(_printable(str(cell))) for cell in row))
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
 
 
@@ -145,7 +148,12 @@ def print_job(result: dict[str, Any], lines: dict[str, str]) -> None:
 
 
 def print_answers(result: dict[str, Any]) -> None:
-    for each in result["results"]:
-        say(
-            f"{each['score']:10.4f}  {each['id'] if each['id'].isprintable() else repr(each['id'])}"
-        )
+    """Print each answer's score and id, and any name and kind, in columns."""
+    rows = [
+        [_printable(each[key] or "") for key in ("id", "name", "kind") if key in each]
+        for each in result["results"]
+    ]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for each, row in zip(result["results"], rows, strict=True):
+        cells = "  ".join(map(set_cell_size, row, widths))
+        say(f"{each['score']:10.4f}  {cells.rstrip(' ')}")

@@ -97,6 +97,13 @@ class SplitSizes(TypedDict):
     test: int
 
 
+class TimeSplitFacts(TypedDict):
+    starts: dict[str, str]
+    """Each split that was held out by time begins at this one."""
+    unseen: dict[str, int]
+    """Each held-out split has this many triples with an entity or a relation that training lacks."""
+
+
 class IndexFacts(SourceFacts, SplitSizes):
     stopping: int
     judging: int
@@ -106,7 +113,20 @@ class IndexFacts(SourceFacts, SplitSizes):
     integer_names: dict[str, bool]
     set_aside: NotRequired[int]
     """An index that is aligned with a parent counts the held-out triples that the parent learned."""
+    time_split: NotRequired[TimeSplitFacts | None]
+
+
+class EntityTableFacts(TypedDict):
+    """A table of entities gives them names, kinds or both."""
+
+    columns: list[str]
+    """This has `name`, `kind` or both. It is empty if the table turned out to be of no use."""
+    checksum: str
+    counts: dict[str, int]
+    notes: list[str]
+    rows: list[RowCount]
 
 
 Ids = Artifact[IdFacts]
 Index = Artifact[IndexFacts]
+EntityTable = Artifact[EntityTableFacts]

@@ -1,4 +1,4 @@
-"""Using knowledge-graph embeddings by name: the best answers to queries, and the tables themselves."""
+"""Using knowledge-graph embeddings by name: answers to queries, scores of triples, and the tables."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,9 +11,10 @@ from graphmill.engines.kge.kernels.ranking import best_of
 from graphmill.engines.kge.plan import RANKING_BYTES, Layout
 from graphmill.engines.kge.tables import Tables
 from graphmill.graph.features import chunk_rows
-from graphmill.ingest.sources.table_file import quoted
+from graphmill.ingest.sources.table_file import listed, quoted
 from graphmill.ingest.triples.layout import ENTITIES, RELATIONS
 from graphmill.model_facts import KgeVersion
+from graphmill.prediction.entity_details import UNKNOWN, EntityDetails
 from graphmill.prediction.result_file import Columns, embedding_columns
 from graphmill.prediction.stored_names import StoredNames
 from graphmill.runtime.arrays import Array, Rows
@@ -39,24 +40,44 @@ class Links:
             for at in range(2)
         ]
         self.relations = StoredNames(version / RELATIONS, integers["relations"])
+        self.details = EntityDetails(version)
 
     def ends(self, heads: bool) -> tuple[StoredNames, StoredNames]:
         """Return the names that a query starts from, and those that answer it."""
         return self._ends[heads], self._ends[not heads]
 
+    def numbers(self, names: StoredNames, given: pl.Series) -> Array:
+        """Return the number of each id or, failing that, of the only entity with that name.
+
+        A text that is neither gets UNKNOWN, and a name that several entities have gets AMBIGUOUS.
+        """
+        found = names.numbers(given).copy()
+        if names is not self.relations and (missing := found == UNKNOWN).any():
+            found[missing] = self.details.numbers(given.filter(missing), names)
+        return found
+
     def unknown(self, names: StoredNames, name: str) -> str:
+        """Say why `numbers` found nothing for a text."""
         kind = "relation" if names is self.relations else "entity"
         if self.kinds and names in self._ends:
             kind = self.kinds[self._ends.index(names)]
-        return f"{reference(self._version)} has no {kind} {quoted(name, 200)}.{names.hint(name)}"
+        model, hint = reference(self._version), names.hint(name)
+        if names is not self.relations:
+            if len(several := self.details.called(name, names)):
+                return (
+                    f"{model} has {len(several):,} entities called {quoted(name, 200)}: "
+                    f"{listed(names.take(several[:9]).to_pylist())}. Give the id of one."
+                )
+            hint = self.details.hint(name) or hint
+        return f"{model} has no {kind} {quoted(name, 200)}.{hint}"
 
     def number(self, names: StoredNames, name: object) -> int:
-        (found,) = names.numbers(pl.Series([text := str(name).strip()]))
+        (found,) = self.numbers(names, pl.Series([text := str(name).strip()]))
         if found < 0:
             raise InputError(self.unknown(names, text))
         return int(found)
 
-    def relation(self, name: object | None) -> int:
+    def relation(self, name: object | None, remedy: str = "Name one with --relation.") -> int:
         """Return a relation's number. A model's only relation need not be named."""
         if name is not None:
             return self.number(self.relations, name)
@@ -67,8 +88,30 @@ class Links:
         )
         raise InputError(
             f"{reference(self._version)} has {len(self.relations):,} relations, such as {some}. "
-            "Name one with --relation."
+            + remedy
         )
+
+    def of_kind(self, kind: str, heads: bool) -> Array:
+        """Return the entities of a kind that can answer a query, in ascending order."""
+        entities = self.details.of_kind(kind)
+        found: Array = entities[self.ends(heads)[1].holds(entities)]
+        if not len(found):
+            raise InputError(
+                f"This query's answers are {self.kinds[not heads]}s, and none is of the kind "
+                f"{quoted(kind)}. Choose another, or leave out --kind."
+            )
+        return found
+
+    def scores(self, triples: Array) -> Array:
+        """Return the score that each (subject, relation, object) has in a query for its tail."""
+        out, step = np.empty(len(triples), np.float32), chunk_rows(self._tables.layout.width)
+        for at in range(0, len(triples), step):
+            subjects, relations, objects = triples[at : at + step].astype(np.int64).T
+            queries, biases = self._tables.queries(subjects, 2 * relations)
+            out[at : at + step] = (
+                np.einsum("ij,ij->i", queries, self._tables.take(objects)) + biases
+            )
+        return out
 
     def _candidate_blocks(self, candidates: Array | None) -> Iterator[tuple[int, Rows]]:
         if candidates is None:
@@ -88,9 +131,9 @@ class Links:
         known_splits: Sequence[str],
         candidates: Array | None,
     ) -> Iterator[tuple[Array, Columns]]:
-        """Yield each row's query with its rank, id and score, in the queries' order. `candidates` ascend.
+        """Yield each row's query with its rank, id, any name and kind, and score, in the queries' order.
 
-        The answers that `known_splits` hold are left out.
+        `candidates` ascend. The answers that `known_splits` hold are left out.
         """
         if self.kinds and candidates is None:  # an id alone would not say which kind it is
             candidates = self.ends(heads)[1].all_numbers()
@@ -129,6 +172,7 @@ class Links:
                         {
                             "rank": pa.array(place + 1),
                             "id": self.entities.take(ids),
+                            **self.details.columns(ids),
                             "score": pa.array(scores[query, place] + biases[query]),
                         },
                     )
@@ -138,7 +182,12 @@ class Links:
         with Bar("export", len(self.entities)) as bar:
             for first, rows in self._tables.scan(4):
                 numbers = np.arange(first, first + len(rows))
-                yield self.entities.columns(numbers) | embedding_columns(rows)
+                details = self.details.columns(numbers)
+                if (
+                    self.kinds and "kind" in details
+                ):  # `kind` says whether an id is a user's or an item's
+                    details["table_kind"] = details.pop("kind")
+                yield self.entities.columns(numbers) | details | embedding_columns(rows)
                 bar.advance(len(rows))
 
     def relation_rows(self) -> Columns:

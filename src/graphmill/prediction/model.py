@@ -1,7 +1,7 @@
 """A trained model, as users hold it."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from graphmill.engines.gnn.user_code import NetworkCode, import_network, naming
 from graphmill.ingest.database.source import DatabaseSource, locate_database, spelling_in
 from graphmill.ingest.source import NodeSource, ReadOptions, locate
 from graphmill.ingest.sources.companions import SPLITS, split_named
-from graphmill.ingest.sources.in_memory import ANY_TABLES, as_files
+from graphmill.ingest.sources.in_memory import ANY_TABLES, as_files, is_in_memory
 from graphmill.ingest.sources.text_encoder import ENCODER_BYTES, uses_sentences
 from graphmill.model_facts import as_kge, as_node_model, as_relational, is_kge, is_relational
 from graphmill.prediction.database_outputs import OpenDatabase, open_database, options_of
@@ -22,6 +22,7 @@ from graphmill.runtime.engines import engine_named
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import GPU_BYTES, READERS_BYTES, Budget, torch_bytes
 from graphmill.runtime.resources import Resources, budget_of, store_folder
+from graphmill.store.inputs import parts_of
 from graphmill.store.marker import is_working_store
 from graphmill.store.registry import find_version, reference
 from graphmill.store.store import Store
@@ -29,6 +30,22 @@ from graphmill.store.version_facts import Version
 
 if TYPE_CHECKING:
     from graphmill.prediction.links import Links
+
+PairScorer = Callable[[Path, ReadOptions, bool, Budget], Iterable[Any]]
+"""Yields the scores of a file of pairs, given how to read it and whether to skip unknown names."""
+
+
+def _pair_scorer(version: Version) -> PairScorer:
+    """Return what answers `--pairs` for this kind of model."""
+    if is_kge(version):
+        from graphmill.prediction.triple_scores import score_triples
+
+        return partial(score_triples, version)
+    subject = "the rows of a database" if is_relational(version) else "nodes"
+    raise InputError(
+        f"--pairs is for a model that predicts links, and {reference(version)} predicts for "
+        f"{subject}. Leave it out."
+    )
 
 
 def _known_splits(exclude_known: bool, known: str | Sequence[str] | None) -> list[str]:
@@ -90,6 +107,8 @@ class Model:
         *,
         data: Any = None,
         ids: str | Path | None = None,
+        pairs: Any = None,
+        skip_unknown: bool = False,
         probabilities: bool = False,
         read: ReadOptions | None = None,
         resources: Resources | None = None,
@@ -97,8 +116,16 @@ class Model:
         """Write id, prediction and confidence for each node of `data`, or of the graph trained on.
 
         A model of a database predicts for each entity now, or for each id and time in the file `ids`.
+        A model of a knowledge graph scores each triple in `pairs`, which is a file or a frame.
         Returns the number of rows.
         """
+        if pairs is not None:
+            scorer = _pair_scorer(self._version)
+            if data is not None or ids is not None or probabilities:
+                raise InputError("--pairs does not go with --data, --ids or --probabilities.")
+            return self._write_pairs(out, scorer, pairs, skip_unknown, read, resources)
+        if skip_unknown:
+            raise InputError("--skip-unknown is for the names in --pairs. Leave it out.")
         if is_relational(self._version):
             return self._write_entities(out, data, _path(ids), read, resources, probabilities)
         if ids is not None:
@@ -106,7 +133,10 @@ class Model:
                 f"--ids is for a model of a database, and {reference(self._version)} is none."
             )
         if self._is_kge:
-            raise InputError(f"{reference(self._version)} predicts links, not classes. Use query.")
+            raise InputError(
+                f"{reference(self._version)} predicts links, not classes. Use query, or give the "
+                "triples to score with --pairs."
+            )
         return self._write(
             out, data, read, resources, embeddings=False, probabilities=probabilities
         )
@@ -147,6 +177,7 @@ class Model:
         relation: str | int | None = None,
         object: str | int | None = None,
         top: int = 10,
+        kind: str | None = None,
         exclude_known: bool = False,
         known: str | Sequence[str] | None = None,
         candidates: str | Path | None = None,
@@ -156,7 +187,8 @@ class Model:
         """Return the best tails for a subject, or heads for an object, each with a text `id` and a `score`.
 
         `exclude_known` leaves out the answers that any split holds, and `known` those of the splits
-        that it names.
+        that it names. If the model has a table of entities, each answer also has its `name` and its
+        `kind`, and `kind` allows only the entities of that one.
         """
         if (subject is None) == (object is None):
             raise InputError(
@@ -168,13 +200,14 @@ class Model:
         from graphmill.prediction.query_files import read_candidates
 
         source = np.array([links.number(links.ends(heads)[0], object if heads else subject)])
-        chosen = read_candidates(links, _path(candidates), heads, skip_unknown)
+        chosen = read_candidates(links, _path(candidates), heads, skip_unknown, kind)
         splits = _known_splits(exclude_known, known)
         ((_, found),) = links.answers(
             source, np.array([links.relation(relation)]), heads, top, splits, chosen
         )
-        pairs = zip(found["id"].to_pylist(), found["score"].to_pylist(), strict=True)
-        return [{"id": str(name), "score": score} for name, score in pairs]
+        columns = {name: column.to_pylist() for name, column in found.items() if name != "rank"}
+        columns["id"] = list(map(str, columns["id"]))
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def query_file(
         self,
@@ -183,6 +216,7 @@ class Model:
         *,
         relation: str | int | None = None,
         top: int = 10,
+        kind: str | None = None,
         exclude_known: bool = False,
         known: str | Sequence[str] | None = None,
         candidates: str | Path | None = None,
@@ -196,7 +230,7 @@ class Model:
         from graphmill.prediction.query_files import answer_file
 
         splits, allowed = _known_splits(exclude_known, known), _path(candidates)
-        chunks = answer_file(links, inputs[0], relation, top, splits, allowed, skip_unknown)
+        chunks = answer_file(links, inputs[0], relation, top, splits, allowed, skip_unknown, kind)
         return self._save(path, chunks)
 
     def to_pyg(self) -> Any:
@@ -263,6 +297,23 @@ class Model:
         encoder = ENCODER_BYTES * uses_sentences(facts["given"]["read"].get("text_encoder"))
         libraries = READERS_BYTES + torch_bytes() + engine_named(facts["engine"]).library_bytes
         return budget_of(resources, libraries + encoder + GPU_BYTES * bool(gpus))
+
+    def _write_pairs(
+        self,
+        out: str | Path,
+        scorer: PairScorer,
+        pairs: Any,
+        skip_unknown: bool,
+        read: ReadOptions | None,
+        resources: Resources | None,
+    ) -> int:
+        budget = budget_of(resources or Resources(), READERS_BYTES)
+        with as_files(self._store_for(resources), pairs, "pairs") as given:
+            file = given / "pairs.parquet" if is_in_memory(pairs) else Path(given).expanduser()
+            if not (file.is_file() or (file.is_dir() and parts_of(file))):
+                raise InputError(f"--pairs: there is no file {file}.")
+            path = self._destination(out, "--out", [file], resources)
+            return self._save(path, scorer(file, read or ReadOptions(), skip_unknown, budget))
 
     def _write_entities(
         self,

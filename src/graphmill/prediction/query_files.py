@@ -9,16 +9,14 @@ import polars as pl
 from graphmill.ingest.sources.file_kinds import require_table
 from graphmill.ingest.sources.name_table import NameText, filled_names, open_names, role_of
 from graphmill.ingest.sources.row_counts import notes_on
-from graphmill.ingest.sources.table_file import TableFile
+from graphmill.ingest.sources.table_file import TableFile, quoted
 from graphmill.prediction.links import Links
+from graphmill.prediction.name_lookup import NameLookup
 from graphmill.prediction.result_file import Columns
 from graphmill.prediction.stored_names import StoredNames
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
-
-LOOKUP_ROWS = 1 << 18
-"""Names looked up in one pass over the model's."""
 
 
 def _open(links: Links, path: Path, flag: str) -> TableFile:
@@ -39,56 +37,39 @@ def _numbers(
     links: Links, table: TableFile, columns: dict[str, StoredNames], skip_unknown: bool
 ) -> Array:
     """Return the names' numbers as (rows, columns), without the rows that have an unknown name."""
-    done: list[Array] = [np.empty((0, len(columns)), np.int32)]
-    waiting: list[pl.DataFrame] = []
-    problem = ""
-
-    def look_up() -> None:
-        nonlocal problem
-        frame = pl.concat(waiting)
-        numbers = np.column_stack(
-            [names.numbers(frame[column]) for column, names in columns.items()]
-        )
-        if not problem and (numbers < 0).any():
-            row, at = np.argwhere(numbers < 0)[0].tolist()
-            cause = links.unknown(list(columns.values())[at], frame[row, at])
-            problem = f"{table.place(sum(map(len, done)) + row)}: {cause}"
-        done.append(numbers)
-        waiting.clear()
-
-    for first, frame in table.batches(list(columns)):
-        waiting.append(pl.DataFrame(filled_names(table, frame, list(columns), first)))
-        if sum(map(len, waiting)) >= LOOKUP_ROWS:
-            look_up()
-    if waiting:
-        look_up()
-    numbers = np.concatenate(done)
-    kept: Array = numbers[(numbers >= 0).all(axis=1)]
-    count = f"Rows with an unknown name: {len(numbers) - len(kept):,} of {len(numbers):,}."
-    if problem and not (skip_unknown and len(kept)):
-        raise InputError(
-            f"{problem}\n{count} Mend them{', or pass --skip-unknown' * bool(len(kept))}."
-        )
-    if problem:
-        note(f"{problem}\n{count} They are skipped.")
-    rows = table.row_count(len(kept), {"unknown name": len(numbers) - len(kept)})
-    for text in table.notes + notes_on([rows]):
+    lookup, names = NameLookup(links, table.path, table.place, skip_unknown), list(columns)
+    batches = (filled_names(table, frame, names, first) for first, frame in table.batches(names))
+    numbers = np.concatenate(list(lookup.numbers(batches, list(columns.values()))))
+    for text in table.notes + notes_on([table.row_count(lookup.used, lookup.left_out)]):
         note(text)
-    if not len(kept):
-        raise InputError(f"{table.path} has no rows. Give a name on each line.")
-    return kept
+    return numbers
 
 
-def read_candidates(
-    links: Links, path: Path | None, heads: bool, skip_unknown: bool
-) -> Array | None:
-    if path is None:
-        return None
+def _read_candidates(links: Links, path: Path, heads: bool, skip_unknown: bool) -> Array:
     table = _open(links, path, "--candidates")
     roles = _by_role(table)
     own = roles.get("subject") if heads and links.kinds else None
     column = own or roles.get("entity") or roles.get("object") or table.columns[0]
     return np.unique(_numbers(links, table, {column: links.ends(heads)[1]}, skip_unknown))
+
+
+def read_candidates(
+    links: Links, path: Path | None, heads: bool, skip_unknown: bool, kind: str | None = None
+) -> Array | None:
+    """Return in ascending order the entities that are in the file and of the kind, or None for all."""
+    of_kind = None if kind is None else links.of_kind(kind, heads)
+    if path is None:
+        return of_kind
+    named = _read_candidates(links, path, heads, skip_unknown)
+    if of_kind is None:
+        return named
+    if not len(both := np.intersect1d(named, of_kind)):
+        raise InputError(
+            f"No entity in {path} is of the kind {quoted(kind)}. Leave out --kind or --candidates."
+        )
+    if others := len(named) - len(both):
+        note(f"Candidates that are not of the kind {quoted(kind)}: {others:,}. They are left out.")
+    return both
 
 
 def answer_file(
@@ -99,6 +80,7 @@ def answer_file(
     known_splits: Sequence[str],
     candidates: Path | None,
     skip_unknown: bool,
+    kind: str | None = None,
 ) -> Iterator[Columns]:
     """Answer a file of queries. A column of subjects asks for tails, and one of objects for heads."""
     table = _open(links, path, "--queries")
@@ -109,7 +91,8 @@ def answer_file(
     relations = roles.get("relation") or unnamed
     if relations and relation is not None:
         raise InputError(f"{path} has a column of relations. Leave out --relation.")
-    starts, chosen = links.ends(heads)[0], read_candidates(links, candidates, heads, skip_unknown)
+    starts = links.ends(heads)[0]
+    chosen = read_candidates(links, candidates, heads, skip_unknown, kind)
     if relations:
         numbers = _numbers(links, table, {source: starts, relations: links.relations}, skip_unknown)
     else:

@@ -16,7 +16,10 @@ from graphmill.runtime.arrays import Rows
 from graphmill.store.durable import replacing
 
 Columns = dict[str, pa.Array]
-NAME_COLUMNS = ("id", "prediction", "subject", "relation", "object", "rank", "model")
+NAME_COLUMNS = (
+    *("id", "prediction", "subject", "relation", "object", "rank", "model"),
+    *("source", "target", "name", "kind"),
+)
 
 
 class IdReader:

@@ -47,14 +47,24 @@ class StoredNames:
             np.int32
         )
 
+    def holds(self, numbers: Array) -> Array:
+        """Return a mask of the numbers whose names are searched."""
+        if not (self._kinds and len(numbers)):
+            return np.ones(len(numbers), bool)
+        return np.isin(numbers, self.all_numbers())
+
+    def namesakes(self, names: pl.Series) -> Iterator[pl.DataFrame]:
+        """Yield the `index` of each stored name that is among `names`, and its composed spelling, `alike`."""
+        wanted = composed(names).unique().rename("alike").to_frame()
+        for group in self._groups():
+            yield group.select("index", alike=composed(group["name"])).join(wanted, "alike", "semi")
+
     def numbers(self, names: pl.Series) -> Array:
         """Return each name's number, or -1. A name whose accents are composed otherwise matches too."""
-        wanted, found = composed(names).unique().rename("alike").to_frame(), []
-        for group in self._groups():
-            found.append(
-                group.with_columns(alike=composed(group["name"])).join(wanted, "alike", "semi")
-            )
-            if sum(map(len, found)) >= len(wanted):
+        wanted, found = composed(names).n_unique(), []
+        for group in self.namesakes(names):
+            found.append(group)
+            if sum(map(len, found)) >= wanted:
                 break
         known = pl.concat(found).unique("alike", keep="first", maintain_order=True)
         return (
@@ -98,7 +108,7 @@ class StoredNames:
         gap = (pl.col("name").str.len_chars().cast(pl.Int32) - len(text)).abs().clip(upper_bound=3)
         best = pl.DataFrame(schema={"name": pl.String})
         for group in self._groups():
-            best = pl.concat([best, group.select("name")]).top_k(
+            best = pl.concat([best, group.select("name").drop_nulls()]).top_k(
                 SHORTLIST, by=[2 * shared - gap, "name"]
             )
 
@@ -106,7 +116,7 @@ class StoredNames:
             forms = other.lower(), other.lower().replace("#", "/").rpartition("/")[2]
             return max(difflib.SequenceMatcher(None, text, form).ratio() for form in forms)
 
-        scored = sorted((-likeness(each), each) for each in best["name"])
+        scored = sorted((-likeness(each), each) for each in {*best["name"]})
         near = [
             quoted(each, 200)
             for score, each in scored[:3]

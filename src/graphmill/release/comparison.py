@@ -145,8 +145,9 @@ def compare_on_triples(
     from graphmill.engines.kge.plan import RANKING_BYTES, Layout
     from graphmill.engines.kge.tables import Tables
     from graphmill.graph.row_file import RowFile
-    from graphmill.release.triple_history import History
+    from graphmill.release.triple_history import History, only_renames
 
+    renames = only_renames(version, rivals[0])
     unfit = {
         reference(each): "it classifies nodes" for each in rivals if each.facts["engine"] != "kge"
     }
@@ -174,4 +175,5 @@ def compare_on_triples(
     fitted = score(
         version, RowFile(index / "train.npy").read(0, min(TRAINING_TRIPLES, index.facts["train"]))
     )
-    return Comparison("mrr", len(triples[:most]), scores, fitted, unfit)
+    ages = bool(index.facts.get("time_split"))
+    return Comparison("mrr", len(triples[:most]), scores, fitted, unfit, ages, renames)

@@ -36,6 +36,10 @@ class Comparison:
     training_score: float | None
     unfit: dict[str, str] = field(default_factory=dict)
     """This says why a version cannot be run on today's data."""
+    ages: bool = False
+    """Whether the held-out data moves on with time, so that any version's score falls as it ages."""
+    only_renames: bool = False
+    """Whether the new version is the current one with other names or kinds for its entities."""
 
 
 Compare = Callable[[list[Version]], Comparison]
@@ -73,6 +77,9 @@ def _changes(found: Comparison, current: Version, version: Version) -> list[str]
     if (score := found.scores[name]) is None:
         return changes
     floor = max(0, chance.expected) if (chance := chance_of(version)) else 0
+    own = found.scores[reference(version)]
+    if found.ages and own is not None and not collapse(current, version, own, found.items, floor):
+        return changes  # the current version has only grown old, since the new one does well
     return changes + collapse(current, version, score, found.items, floor)
 
 
@@ -110,6 +117,8 @@ def _against_rivals(
 def _promote_or_refuse(
     found: Comparison, current: Version, version: Version, changes: list[str], rules: Retraining
 ) -> tuple[bool, str]:
+    if found.only_renames:
+        return True, f"It differs from {reference(current)} only in its table of entities."
     changed = f"The data has changed beyond belief: {'; '.join(changes)}."
     chance = _no_better_than_chance(version)
     if changes and not rules.accept_changes:

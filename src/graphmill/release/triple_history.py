@@ -16,7 +16,13 @@ from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.facts import Index, IndexFacts, SplitSizes
 from graphmill.ingest.ids.name_index import composed, hash_names
 from graphmill.ingest.ids.node_ids import stored_names
-from graphmill.ingest.triples.layout import ENTITIES, INHERITED, PARTS, RELATIONS
+from graphmill.ingest.triples.layout import (
+    ENTITIES,
+    ENTITY_TABLE_FILES,
+    INHERITED,
+    PARTS,
+    RELATIONS,
+)
 from graphmill.ingest.triples.split import hash_triples
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.memory import MIB, Budget
@@ -73,6 +79,15 @@ class History:
             pieces = (ours[at : at + PILE] for at in range(0, len(ours), PILE))
             found.append(np.concatenate([order[_places(ascending, each)] for each in pieces]))
         return found[0], found[1]
+
+
+def only_renames(version: Version, other: Version) -> bool:
+    """Return whether two versions differ in their tables of entities, and in no weight or triple."""
+    ours, theirs = (
+        {name: x["xxh3"] for name, x in each.files.items()} for each in (version, other)
+    )
+    differing = {name for name, _ in ours.items() ^ theirs.items()}
+    return bool(differing) and differing <= {*ENTITY_TABLE_FILES}
 
 
 def _piles(history: History, count: int, path: Path) -> Iterator[Array]:

@@ -48,14 +48,24 @@ ENCODING = Check(_is_encoding, "an encoding of text, such as utf-8, cp1252 or ut
 SEED = between(0, 2**32 - 1)
 
 
-def setting(default: T, text: str, check: Check | None = None, speed_only: bool = False) -> T:
-    """Declare a field. It is in the key of each stage that is given its config, unless it is `speed_only`."""
+def setting(
+    default: T,
+    text: str,
+    check: Check | None = None,
+    speed_only: bool = False,
+    keyed_if_set: bool = False,
+) -> T:
+    """Declare a field. It is in the key of each stage that is given its config, unless it is `speed_only`.
+
+    A field that is `keyed_if_set` is in no key while it has its default, so adding one changes no key.
+    """
     # The command line reads "help"; Prefect's parameter form reads "description" and the schema.
     about: dict[str, Any] = {
         "help": text,
         "description": text,
         "check": check,
         "speed_only": speed_only,
+        "keyed_if_set": keyed_if_set,
     }
     if check and check.schema:
         about["json_schema_extra"] = check.schema

@@ -90,10 +90,10 @@ def _spool(store: Store, data: Any, lone: str) -> Path:
                         raise InputError(
                             f"A table is called {name!r}. Name it with letters and digits."
                         )
-                elif name not in ("nodes", "edges", "train", "valid", "test"):
+                elif name not in ("nodes", "edges", "train", "valid", "test", "entities"):
                     raise InputError(
                         f"The data has a frame called {name!r}. Give nodes and edges, or train, "
-                        "valid and test."
+                        "valid, test and entities."
                     )
                 _write_frame(frame, draft / f"{name}.parquet")
         else:

@@ -6,7 +6,7 @@ import polars as pl
 
 from graphmill.ingest.sources.cells import are_integers
 from graphmill.ingest.sources.name_table import ITEMS, USERS, NameText, role_of, word_of
-from graphmill.ingest.sources.table_file import UNNAMED, TableFile, listed
+from graphmill.ingest.sources.table_file import UNNAMED, TableFile, listed, plain_name, quoted
 from graphmill.ingest.triples.source import TripleOptions
 from graphmill.runtime.errors import InputError
 
@@ -24,6 +24,8 @@ def _has_header(first_line: list[str], options: TripleOptions) -> bool:
     if options.header is not None:
         return options.header
     named = any(not name.isdecimal() for name in named_columns(options).values())
+    if (time := options.time_column) and not time.isdecimal():
+        named = named or plain_name(time) in map(plain_name, first_line)
     roles = [role_of(cell) for cell in first_line]
     letters = {cell.lower() for cell in first_line if len(cell) == 1 and role_of(cell)}
     usual = {"subject", "object"} <= {*roles} or (
@@ -32,28 +34,45 @@ def _has_header(first_line: list[str], options: TripleOptions) -> bool:
     return named or (usual and (not letters or letters in ({*"spo"}, {*"hrt"}, {*"sro"})))
 
 
-def triple_columns(table: TableFile, options: TripleOptions) -> tuple[list[str], bool]:
-    """Return the columns of subject, perhaps relation, and object; and whether only their order says so."""
+def _time_column(table: TableFile, name: str | None, needed: bool) -> str | None:
+    if not (name and needed):
+        return table.find(name) if name else None
+    by_number = " The file has no header, so give the column's number." * (not table.has_header)
+    return table.require(name, f"Mend --time-column.{by_number}")
+
+
+def triple_columns(
+    table: TableFile, options: TripleOptions, needs_times: bool = False
+) -> tuple[list[str], bool]:
+    """Return the columns of subject, perhaps relation, and object; and whether only their order says so.
+
+    The column of times is none of them. It may be missing, unless the caller `needs_times`.
+    """
     if isinstance(table, NameText):
         table.use_header(_has_header(table.first_line, options))
     found = {
         role: table.require(name, f"Mend --{role}-column.")
         for role, name in named_columns(options).items()
     }
+    time = _time_column(table, options.time_column, needs_times)
+    columns = [each for each in table.columns if each != time]
     for role in ROLES:
-        usual = [
-            each for each in table.columns if role_of(each) == role and each not in found.values()
-        ]
+        usual = [each for each in columns if role_of(each) == role and each not in found.values()]
         if role not in found and (
             column := table.find(role) or (usual[0] if len(usual) == 1 else None)
         ):
             found[role] = column
+    for role in (role for role, column in found.items() if column == time):
+        raise InputError(
+            f"{table.path}: column {quoted(time)} holds the {role}s, so it cannot hold the times "
+            "too. Mend --time-column."
+        )
     if table.twin_columns and len({found.get("subject"), found.get("object")} - {None}) < 2:
         found |= dict(zip(ROLES[::2], table.twin_columns, strict=True))
-    names = [each for each in table.columns if not each.startswith(UNNAMED)]
+    names = [each for each in columns if not each.startswith(UNNAMED)]
     names = [each for each in names if each in found.values() or word_of(each) != "split"]
     if isinstance(table, NameText) and all(
-        each.startswith(UNNAMED) for each in table.first_line[3:]
+        each.startswith(UNNAMED) for each in table.first_line[3 + bool(time) :]
     ):
         names = names if table.has_header else names[:3]  # the lines end in a delimiter
     if "subject" in found and "object" in found:

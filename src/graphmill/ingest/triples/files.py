@@ -1,8 +1,9 @@
 """One file of triples, in any format, as batches of names."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
@@ -11,35 +12,46 @@ from graphmill.ingest.sources.array_file import open_array
 from graphmill.ingest.sources.file_kinds import RDF, compression_of, kind_of
 from graphmill.ingest.sources.name_table import filled_names, open_names, word_of
 from graphmill.ingest.sources.rdf_file import RdfFile
-from graphmill.ingest.sources.row_counts import LIMIT, LITERALS, REPEATS, row_count
+from graphmill.ingest.sources.row_counts import LIMIT, LITERALS, row_count
 from graphmill.ingest.sources.table_file import BATCH_ROWS, TableFile, Tally, listed, open_bytes
 from graphmill.ingest.splits.columns import as_splits
 from graphmill.ingest.splits.splitter import TRAIN, UNUSED
 from graphmill.ingest.triples.columns import check_order, kinds_of, triple_columns
 from graphmill.ingest.triples.source import TripleOptions
+from graphmill.ingest.triples.times import TimeColumn
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
 
 ONLY_RELATION = "related_to"
 
-Batch = tuple[list[pl.Series], Array | None]
-"""Subjects, relations and objects; and each triple's split, if the file has a column of them."""
+
+class Batch(NamedTuple):
+    names: list[pl.Series]
+    """These are the subjects, the relations and the objects."""
+    splits: Array | None = None
+    """Each triple has a split if the file has a column of them."""
+    times: Array | None = None
+
+    def head(self, count: int | None) -> "Batch":
+        others = (None if each is None else each[:count] for each in (self.splits, self.times))
+        return Batch([each[:count] for each in self.names], *others)
 
 
 class _ArrayTable(TableFile):
-    """An array of triples, whose columns are called 1, 2 and 3."""
+    """An array of triples, whose columns are called 1, 2 and 3. One that is `timed` may have a fourth."""
 
     typed, has_header = True, False
 
-    def __init__(self, path: Path, shown: Path) -> None:
+    def __init__(self, path: Path, shown: Path, timed: bool) -> None:
         super().__init__(shown, twins=False)
         self._array = array = open_array(path)
-        if len(array.shape) != 2 or array.shape[1] not in (2, 3) or array.dtype.kind not in "iuU":
+        widths = range(2, 4 + timed)
+        if len(array.shape) != 2 or array.shape[1] not in widths or array.dtype.kind not in "iuU":
             raise InputError(
                 f"{shown} holds {array.dtype} in the shape {array.shape}. "
                 "Triples are integers, n x 3: subject, relation and object."
             )
-        self._name_columns(["1", "2", "3"][: array.shape[1]], text_only=False)
+        self._name_columns(["1", "2", "3", "4"][: array.shape[1]], text_only=False)
 
     def rows_estimate(self) -> int:
         return self._array.shape[0]
@@ -60,14 +72,20 @@ class _ArrayTable(TableFile):
 class TripleFile:
     """A file of triples. Opening it checks what is quick to check."""
 
-    def __init__(self, path: Path, options: TripleOptions, alone: bool = True) -> None:
-        """Only a file that is `alone` may give the split in a column."""
+    def __init__(
+        self, path: Path, options: TripleOptions, alone: bool = True, timed: bool = False
+    ) -> None:
+        """Only a file that is `alone` may give the split in a column. Only a `timed` one's times are read."""
         self.path, self._options, self._alone, self._beyond = path, options, alone, 0
         self.kinds: tuple[str, str] | None = None
         """What the subjects and the objects are, if the header says that they differ."""
         self.doubtful_header = False
         """Whether its first line was taken as a triple only because it has no usual names."""
         self.checks_order = True
+        self.has_relations = True
+        """Whether it has a column of relations. Otherwise each triple has `ONLY_RELATION`."""
+        self.times: TimeColumn | None = None
+        self._timed = timed and bool(options.time_column)
         self._notes: list[str] = []
         self._file: TableFile | RdfFile
         self._needs_unpacking = kind_of(path) in (".parquet", ".npy", ".xlsx") and compression_of(
@@ -78,15 +96,24 @@ class TripleFile:
 
     def _open(self, path: Path) -> None:
         if kind_of(path) in RDF:
+            if self._timed:
+                raise InputError(
+                    f"{path} is RDF, which has no column of times. Leave out --time-column, or save "
+                    "the triples and their times as a table."
+                )
             self._file = RdfFile(path)
             return
         self._file = table = (
-            _ArrayTable(path, self.path)
+            _ArrayTable(path, self.path, bool(self._options.time_column))
             if kind_of(path) == ".npy"
             else open_names(path, self._options.encoding, spaced=True)
         )
-        self._columns, self._by_position = triple_columns(table, self._options)
-        others = [each for each in table.columns if each not in self._columns]
+        self._columns, self._by_position = triple_columns(table, self._options, self._timed)
+        self.has_relations = len(self._columns) == 3
+        time = table.find(self._options.time_column or "")
+        if time and self._timed:
+            self.times = TimeColumn(table, time, self._options)
+        others = [each for each in table.columns if each not in (*self._columns, time)]
         self._split = [each for each in others if word_of(each) == "split" and self._alone][:1]
         if unread := [each for each in others if each not in self._split]:
             self._notes.append(f"{self.path.name}: not read: {listed(unread)}.")
@@ -103,14 +130,22 @@ class TripleFile:
     def notes(self) -> list[str]:
         return self._notes if isinstance(self._file, RdfFile) else self._file.notes + self._notes
 
-    def row_count(self, used: int, repeated: int) -> RowCount:
-        file, left_out = self._file, {LIMIT: self._beyond, REPEATS: repeated}
+    def place(self, row: int) -> str:
+        """Say where a user finds the triple with this index."""
+        if isinstance(self._file, RdfFile):
+            return f"{self.path}, triple {row + 1:,}"
+        return self._file.place(row)
+
+    def row_count(self, used: int, reasons: Mapping[str, int]) -> RowCount:
+        """Account for every row, given how many the caller used, and why it left the others out."""
+        file, left_out = self._file, {LIMIT: self._beyond, **reasons}
         if isinstance(file, RdfFile):
             return row_count(self.path, file.read, used, left_out | {LITERALS: file.literals})
         return file.row_count(used, left_out) | {"file": self.path.name}
 
     def _table_batches(self, table: TableFile) -> Iterator[Batch]:
-        for first, frame in table.batches([*self._columns, *self._split]):
+        time = [self.times.name] if self.times else []
+        for first, frame in table.batches([*self._columns, *self._split, *time]):
             names = filled_names(table, frame, self._columns, first)
             if not first and self._by_position and self.checks_order:
                 check_order(self.path, self._columns, names)
@@ -119,7 +154,7 @@ class TripleFile:
             splits = as_splits(frame[self._split[0]], table, first).copy() if self._split else None
             if splits is not None:
                 splits[splits == UNUSED] = TRAIN
-            yield names, splits
+            yield Batch(names, splits, self.times.read(frame, first) if self.times else None)
 
     def _unpack(self, scratch: Path) -> None:
         """Decompress the file, since Parquet, spreadsheets and arrays are read out of order."""
@@ -133,18 +168,21 @@ class TripleFile:
         self._open(scratch / self.path.stem)
 
     def batches(self, scratch: Path) -> Iterator[Batch]:
-        """Yield the triples up to the limit."""
+        """Return the triples up to the limit. Once this returns, a compressed file is open too."""
         if self._needs_unpacking:
             self._unpack(scratch)
+        return self._batches()
+
+    def _batches(self) -> Iterator[Batch]:
         file, left = self._file, self._options.limit
         found: Iterator[Batch] = (
-            ((names, None) for names in file.batches(min(BATCH_ROWS, left or BATCH_ROWS)))
+            map(Batch, file.batches(min(BATCH_ROWS, left or BATCH_ROWS)))
             if isinstance(file, RdfFile)
             else self._table_batches(file)
         )
-        for names, splits in found:
-            yield [each[:left] for each in names], None if splits is None else splits[:left]
-            if left and (left := left - len(names[0])) <= 0:
+        for batch in found:
+            yield batch.head(left)
+            if left and (left := left - len(batch.names[0])) <= 0:
                 self._beyond = -left
                 self._notes.append(f"--limit ends the reading of {self.path.name}.")
                 return

@@ -6,15 +6,18 @@ from pathlib import Path
 import numpy as np
 
 from graphmill.graph.row_writer import RowWriter
-from graphmill.ingest.facts import IndexFacts, RowCount
+from graphmill.ingest.facts import IndexFacts, RowCount, TimeSplitFacts
 from graphmill.ingest.ids.numbering import Numbering
 from graphmill.ingest.source import SPLITS
 from graphmill.ingest.sources.cells import are_integers
-from graphmill.ingest.sources.row_counts import notes_on
+from graphmill.ingest.sources.row_counts import REPEATS, notes_on
+from graphmill.ingest.sources.table_file import quoted
 from graphmill.ingest.triples.files import TripleFile
 from graphmill.ingest.triples.layout import BUFFER_BYTES, ENTITIES, RELATIONS
 from graphmill.ingest.triples.source import TripleSource
 from graphmill.ingest.triples.split import BINS, Splits, make_records, write_splits
+from graphmill.ingest.triples.time_split import with_times
+from graphmill.ingest.triples.times import TimeColumn
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
@@ -28,7 +31,10 @@ Kinds = tuple[str, str]
 
 def open_files(source: TripleSource) -> dict[str, TripleFile]:
     alone = len(source.files) == 1
-    files = {split: TripleFile(path, source.options, alone) for split, path in source.files.items()}
+    files = {
+        split: TripleFile(path, source.options, alone, timed=split == "train")
+        for split, path in source.files.items()
+    }
     for split, file in files.items():  # a sample of held-out triples may look like anything
         file.checks_order = split == "train"
     return files
@@ -44,6 +50,8 @@ class _Records:
     """If set, each subject's and each object's name has its kind in front, as in `user:7`."""
     bins: Array = field(default_factory=lambda: np.zeros(BINS, np.int64))
     by_split: Array = field(default_factory=lambda: np.zeros(len(SPLITS), np.int64))
+    undated: int = 0
+    """This many rows have an empty cell in the column of times."""
     sizes: dict[str, int] = field(default_factory=dict)
     integers: dict[str, bool] = field(default_factory=dict)
 
@@ -67,15 +75,16 @@ def _read(
     """Number the names, and write the records. It stops early if users and items turn out to share ids."""
     found = _Records(scratch / "records.npy", open_files(source), kinds)
     watched, integers = not kinds and source.options.separate_ids is None, True
+    timed = bool(source.options.time_column)
     with (
         Numbering(draft / ENTITIES, "entities", budget.holding(BUFFER_BYTES)) as entities,
         Numbering(draft / RELATIONS, "relations", budget.holding(BUFFER_BYTES)) as relations,
-        RowWriter(found.path, np.int32, (4,)) as writer,
+        RowWriter(found.path, np.int32, (6 if timed else 4,)) as writer,
         Bar("index", len(found.files)) as bar,
     ):
         seen = _Ends()
         for split, file in found.files.items():
-            for (subjects, predicates, objects), splits in ahead(file.batches(scratch)):
+            for (subjects, predicates, objects), splits, times in ahead(file.batches(scratch)):
                 if kinds:
                     integers = integers and are_integers(subjects) and are_integers(objects)
                     subjects, objects = f"{kinds[0]}:" + subjects, f"{kinds[1]}:" + objects
@@ -90,7 +99,9 @@ def _read(
                 if splits is None:
                     splits = np.full(len(ends), SPLITS.index(split), np.int8)
                 found.by_split += np.bincount(splits, minlength=len(SPLITS))
-                writer.append(make_records(ends, numbers, end_hashes, hashes, splits, found.bins))
+                records = make_records(ends, numbers, end_hashes, hashes, splits, found.bins)
+                writer.append(with_times(records, times) if timed else records)
+                found.undated += 0 if times is None else int(np.isinf(times).sum())
                 bar.advance(0, f"{writer.rows:,} triples, {entities.count:,} entities")
             if not found.by_split[0]:
                 cause = (
@@ -130,12 +141,56 @@ def _notes(found: _Records, splits: Splits) -> list[str]:
     return notes
 
 
+def _time_split(times: TimeColumn, splits: Splits) -> TimeSplitFacts | None:
+    if not splits.boundaries:
+        return None
+    starts = splits.boundaries._asdict().items()
+    shown = {split: times.shown(start) for split, start in starts if np.isfinite(start)}
+    return {"starts": shown, "unseen": splits.unseen}
+
+
+def _time_notes(times: TimeColumn, found: _Records, splits: Splits) -> list[str]:
+    if not (facts := _time_split(times, splits)):
+        return [
+            "--time-column has no effect, since the data has its own validation triples or "
+            "--holdout is 0."
+        ]
+    sizes, unseen = splits.sizes, facts["unseen"]
+    periods = (f"{sizes[x]:,} {x} triples from {start}" for x, start in facts["starts"].items())
+    notes = [f"The latest triples by {quoted(times.name)} are held out: {', and '.join(periods)}."]
+    if any(unseen.values()):
+        counts = (f"{count:,} of {sizes[x]:,} {x} triples" for x, count in unseen.items())
+        notes.append(
+            f"{' and '.join(counts)} have an entity or a relation that no training triple has. "
+            "They are kept, and lower the figures."
+        )
+    if count := found.undated:
+        notes.append(f"Rows without a time: {count:,}. Their triples stay in training.")
+    if count := times.partial_dates:
+        notes.append(f"Dates that are only a year or a month: {count:,}. Each is its first day.")
+    return notes
+
+
+def _unsplittable(train: TripleFile) -> InputError:
+    cause = (
+        f"its triples first appear at too few different times in column {quoted(train.times.name)}, "
+        "and each split needs a time of its own.\nLeave out --time-column"
+        if train.times
+        else "too few of its triples can leave training while each entity and relation keeps one "
+        "there.\nAdd triples"
+    )
+    return InputError(
+        f"{train.path} cannot be split: {cause}, give valid.* and test.* files beside a train.*, "
+        "or pass --holdout 0 to train without evaluating."
+    )
+
+
 def _row_counts(found: _Records, distinct: Array) -> list[RowCount]:
     counts = []
     for split, file in found.files.items():
         own = slice(None) if len(found.files) == 1 else [SPLITS.index(split)]
         used = int(distinct[own].sum())
-        counts.append(file.row_count(used, int(found.by_split[own].sum()) - used))
+        counts.append(file.row_count(used, {REPEATS: int(found.by_split[own].sum()) - used}))
     return counts
 
 
@@ -155,15 +210,11 @@ def build_index(
     entities, relations = found.sizes.values()
     splits = write_splits(found.path, found.bins, entities, relations, holdout, held, draft)
     if any(not splits.sizes[split] for split in held):
-        raise InputError(
-            f"{source.files['train']} cannot be split: too few of its triples can leave training while "
-            "each entity and relation keeps one there.\nAdd triples, give valid.* and test.* files "
-            "beside a train.*, or pass --holdout 0 to train without evaluating."
-        )
+        raise _unsplittable(found.files["train"])
     train, valid, test, stopping, judging = splits.sizes.values()
     rows, triples = _row_counts(found, splits.distinct), train + valid + test
     summary: DataCounts = {"entities": entities, "relations": relations, "triples": triples}
-    return {
+    facts: IndexFacts = {
         "train": train,
         "valid": valid,
         "test": test,
@@ -178,3 +229,7 @@ def build_index(
         "summary": summary | {"train": train, "valid": valid, "test": test},
         "files": checksums,
     }
+    if times := found.files["train"].times:
+        facts["time_split"] = _time_split(times, splits)
+        facts["notes"] += _time_notes(times, found, splits)
+    return facts

@@ -1,4 +1,4 @@
-"""The files of an `index` artifact."""
+"""The files of the `index` and `entities` artifacts."""
 
 from graphmill.runtime.memory import MIB
 
@@ -6,5 +6,10 @@ ENTITIES, RELATIONS = "entities.parquet", "relations.parquet"
 PARTS = ("train", "valid", "test", "stopping", "judging")
 INHERITED = "inherited.npy"
 """The hashes of the triples that only a version's ancestors were trained on."""
+NAMES = "entity-names.parquet"
+"""Each entity's name from the user's table, or null, in the order of `ENTITIES`."""
+KINDS, KIND_NUMBERS = "kinds.parquet", "entity-kinds.npy"
+"""The kinds in the user's table, and each entity's row among them, or -1."""
+ENTITY_TABLE_FILES = NAMES, KINDS, KIND_NUMBERS
 BUFFER_BYTES = 224 * MIB
 """Batches of names being read, and piles of triples being sorted."""

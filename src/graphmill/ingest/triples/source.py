@@ -1,12 +1,22 @@
 """Which of the user's files hold triples, and how to read them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from graphmill.ingest.sources.companions import SPLITS, split_named, unread_notes
-from graphmill.ingest.sources.file_kinds import RDF, is_leftover, kind_of, may_be_table, stem_of
+from graphmill.ingest.sources.file_kinds import (
+    JSON,
+    RDF,
+    TEXT,
+    is_leftover,
+    kind_of,
+    may_be_table,
+    require_table,
+    stem_of,
+)
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.settings import ENCODING, at_least, between, check_settings, setting
+from graphmill.store.inputs import parts_of
 from graphmill.store.registry import name_for
 
 _USUAL = (".parquet", ".tsv", ".csv", ".txt", ".xlsx", ".nt", ".ttl", ".npy")
@@ -39,9 +49,40 @@ class TripleOptions:
         "Whether subject 7 and object 7 are two entities. Default: if the columns are called user "
         "and item, or the like.",
     )
+    entities: Path | None = setting(
+        None,
+        "A table of the entities' ids with their names, their kinds or both. Default: entities.* in "
+        "the data's folder.",
+        keyed_if_set=True,
+    )
+    time_column: str | None = setting(
+        None,
+        "The column of dates or numbers by which the latest triples are held out, in place of "
+        "random ones.",
+        keyed_if_set=True,
+    )
+    day_first: bool | None = setting(
+        None,
+        "Whether 01/02/2024 is in February. Default: as the file's other dates show.",
+        keyed_if_set=True,
+    )
+    decimal_comma: bool | None = setting(
+        None,
+        "Whether the time 1,234 is a fraction. Default: as the file's other numbers show.",
+        keyed_if_set=True,
+    )
 
     def __post_init__(self) -> None:
         check_settings(self)
+
+
+@dataclass(frozen=True)
+class EntitySource:
+    """The user's table of entities."""
+
+    path: Path
+    required: bool
+    """A table that was found, and not named by the user, is passed over if it is of no use."""
 
 
 @dataclass(frozen=True)
@@ -52,10 +93,22 @@ class TripleSource:
     options: TripleOptions
     notes: tuple[str, ...] = ()
     """They are about the files' surroundings, so they are in no key."""
+    entities: EntitySource | None = None
+    """It is in neither `files` nor `options`, since it has no say in training."""
 
 
 def _may_hold_triples(path: Path) -> bool:
     return kind_of(path) in (*RDF, ".npy") or may_be_table(path)
+
+
+def require_triples(path: Path) -> Path:
+    """Refuse a file whose name shows that it has a format in which triples are not read."""
+    if not _may_hold_triples(path):
+        raise InputError(
+            f"{path} is a {kind_of(path)} file, which cannot be read as triples. Save them as "
+            f"one of {_LISTED}."
+        )
+    return path
 
 
 def _file_of(folder: Path, split: str) -> Path | None:
@@ -87,17 +140,10 @@ def holds_triples(data: Path | None) -> bool:
     return "train" in map(split_named, stems) and not stems & {"nodes", "x", "edge_index"}
 
 
-def locate_triples(data: str | Path | None, options: TripleOptions) -> TripleSource:
-    """Find the files, without opening them."""
-    if data is None:
-        raise InputError("No DATA was given. Name a file of triples, or a folder with train.*.")
-    path = Path(data).expanduser()
+def _locate_splits(path: Path, options: TripleOptions, others: list[Path]) -> TripleSource:
+    """Find the files of triples. The job also reads the files in `others`."""
     if path.is_file():
-        if not _may_hold_triples(path):
-            raise InputError(
-                f"{path} is a {kind_of(path)} file, which cannot be read as triples. Save them as "
-                f"one of {_LISTED}."
-            )
+        require_triples(path)
         name = name_for(path.with_name(path.name.partition(".")[0] or "model"))
         beside = [
             each.name for each in path.parent.iterdir() if split_named(stem_of(each)) in SPLITS[1:]
@@ -114,4 +160,30 @@ def locate_triples(data: str | Path | None, options: TripleOptions) -> TripleSou
     files = {split: file for split in SPLITS if (file := _file_of(path, split))}
     if "train" not in files:
         raise InputError(f"{path} has no train.* ({_LISTED}). Add it, or name one file of triples.")
-    return TripleSource(name_for(path), files, options, unread_notes(path, files.values()))
+    return TripleSource(
+        name_for(path), files, options, unread_notes(path, [*files.values(), *others])
+    )
+
+
+def locate_triples(data: str | Path | None, options: TripleOptions) -> TripleSource:
+    """Find the files, without opening them."""
+    if data is None:
+        raise InputError("No DATA was given. Name a file of triples, or a folder with train.*.")
+    named = [Path(options.entities).expanduser()] if options.entities else []
+    source = _locate_splits(Path(data).expanduser(), replace(options, entities=None), named)
+    for path in named:
+        if not (path.is_file() or (path.is_dir() and parts_of(path))):
+            raise InputError(f"--entities: there is no file {path}.")
+        return replace(source, entities=EntitySource(require_table(path), required=True))
+    train = source.files["train"]
+    found = [
+        each
+        for each in sorted(train.parent.iterdir())
+        if stem_of(each) == "entities" and kind_of(each) in (*TEXT, *JSON, ".parquet", ".xlsx")
+        if each != train and each.exists()
+    ]
+    if len(found) > 1:
+        names = " and ".join(each.name for each in found)
+        note = f"{names} beside {train.name}: not read. To use one, name it with --entities."
+        return replace(source, notes=(*source.notes, note))
+    return replace(source, entities=EntitySource(found[0], required=False)) if found else source

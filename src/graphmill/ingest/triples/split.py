@@ -2,6 +2,7 @@
 
 A record is (subject, relation, object, tag). The tag is 29 bits of a hash of the three names, then two
 for the split. Triples are ordered and held out by that hash, so neither depends on the file's order.
+Timed records are held out by their times, as `time_split` describes.
 """
 
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from graphmill.graph.grouping import write_grouped
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.source import SPLITS
+from graphmill.ingest.triples import time_split
 from graphmill.ingest.triples.layout import PARTS
 from graphmill.runtime.arrays import Array, NodeIds, cut_by_cost, offsets_of
 from graphmill.runtime.kernels.jit import address_of, inline, kernel, mix, prefetch
@@ -85,10 +87,8 @@ def drop_repeats(
             if out[j, 0] == subject and out[j, 1] == relation and out[j, 2] == tail:
                 repeated, leaked = repeated or out[j, 3] == tag, leaked or out[j, 3] & 3 == 0
         if not repeated:
-            out[count, 0] = subject
-            out[count, 1] = relation
-            out[count, 2] = tail
-            out[count, 3] = tag
+            for word in range(records.shape[1]):
+                out[count, word] = records[i, word]
             count, leaks[tag & 3] = count + 1, leaks[tag & 3] + leaked
     for j in range(count):
         prefetch(address_of(uses, out[min(j + 16, count - 1), 0]))
@@ -138,10 +138,18 @@ def _piles(raw: Path, bins: Array, path: Path, bar: Bar) -> Iterator[NodeIds]:
         (rows, pile_of_bin[rows[:, 3] >> 15])
         for rows in bar.counting(each for _, each in file.scan(PILE))
     )
-    offsets = write_grouped(path, 4, np.diff(totals[cuts]), chunks).tolist()
+    offsets = write_grouped(path, file.shape[1], np.diff(totals[cuts]), chunks).tolist()
     raw.unlink()
     yield from (rows for _, rows in RowFile(path).read_ranges(list(pairwise(offsets))))
     path.unlink()
+
+
+def _order(records: NodeIds, timed: bool) -> Array:
+    """Order records by tag and then by time, so that a repeated triple keeps its earliest time."""
+    if not timed:
+        return sorting(records[:, 3])[1]
+    by_time = np.argsort(time_split.times_of(records))
+    return by_time.take(sorting(records[by_time, 3])[1])
 
 
 class Splits(NamedTuple):
@@ -152,6 +160,10 @@ class Splits(NamedTuple):
     leaks: dict[str, int]
     untrained: int
     uses_of_first: list[int]
+    boundaries: time_split.Boundaries | None
+    """They are set if triples were held out by time."""
+    unseen: dict[str, int]
+    """After a split by time, each held-out split has this many triples with a name that training lacks."""
 
 
 def write_splits(
@@ -171,19 +183,26 @@ def write_splits(
     uses, leaks = np.zeros(entities + relations, np.int32), np.zeros(3, np.int64)
     distinct, given = raw.with_name("distinct.npy"), np.zeros(3, np.int64)
     wanted = np.array([split in held for split in SPLITS], np.int64)
+    words, starts = RowFile(raw).shape[1], None
+    timed = words > 4
     with Bar("split", 3 * int(bins.sum())) as bar, ExitStack() as stack:
-        with RowWriter(distinct, np.int32, (4,)) as writer:
+        with RowWriter(distinct, np.int32, (words,)) as writer:
             for records in _piles(raw, bins, raw.with_name("piles.npy"), bar):
-                order = sorting(records[:, 3])[1]
+                order = _order(records, timed)
                 writer.append(drop_repeats(records, order, uses, entities, leaks))
                 bar.advance(len(records))
+        if timed and held:
+            starts = time_split.choose_boundaries(RowFile(distinct), holdout / 2, held)
         writers = [
             stack.enter_context(RowWriter(draft / f"{split}.npy", np.int32, (3,)))
             for split in PARTS
         ]
         for _, records in RowFile(distinct).scan():
             given += np.bincount(records[:, 3] & 3, minlength=3)
-            splits = hold_out(records, uses, entities, int(holdout * 2**HASH_BITS), wanted)
+            if starts:
+                splits = time_split.hold_out_latest(records, uses, entities, starts)
+            else:
+                splits = hold_out(records, uses, entities, int(holdout * 2**HASH_BITS), wanted)
             halves = ((splits == 1) & (records[:, 3] >> 3 & 1 == half) for half in range(2))
             for each, chosen in zip(
                 writers, [*(splits == i for i in range(3)), *halves], strict=True
@@ -196,4 +215,10 @@ def write_splits(
         dict(zip(SPLITS, leaks.tolist(), strict=True)),
         int((uses[:entities] == 0).sum()),
         uses[[0, min(1, entities - 1), entities]].tolist(),
+        starts,
+        {
+            split: time_split.count_unseen(RowFile(draft / f"{split}.npy"), uses, entities)
+            for split in SPLITS[1:]
+            if starts
+        },
     )

@@ -1,12 +1,12 @@
-"""The `index` artifact that a set of triples became. Finding one imports no reader."""
+"""The artifacts that triples and their table of entities became. Finding one imports no reader."""
 
 import time
 
 from graphmill.ingest.dataset import identify_if_quick
-from graphmill.ingest.facts import Index, IndexFacts
+from graphmill.ingest.facts import EntityTable, EntityTableFacts, Index, IndexFacts
 from graphmill.ingest.sources.file_kinds import kind_of
 from graphmill.ingest.triples.layout import BUFFER_BYTES
-from graphmill.ingest.triples.source import TripleSource
+from graphmill.ingest.triples.source import EntitySource, TripleSource
 from graphmill.runtime.memory import MIB, Budget
 from graphmill.store.artifacts import Draft
 from graphmill.store.inputs import InputFile, unchanging
@@ -43,6 +43,10 @@ def survey_triples(store: Store, source: TripleSource, budget: Budget) -> Index 
     from graphmill.ingest.triples.index import open_files
 
     open_files(source)
+    if source.entities and source.entities.required:
+        from graphmill.ingest.triples.entity_file import EntityFile
+
+        EntityFile(source.entities.path, source.options.encoding)
     budget.require(BUFFER_BYTES + 16 * MIB, "reading triples")
     return None
 
@@ -55,3 +59,25 @@ def index_triples(store: Store, source: TripleSource, budget: Budget) -> Index:
     for file in files.values():
         store.inputs.remember(file)
     return _with_notes(index, source).since(start)
+
+
+def describe_entities(
+    store: Store, table: EntitySource, encoding: str | None, index: Index, budget: Budget
+) -> EntityTable:
+    """Give the index's entities their names and kinds from the user's table, unless the store has them."""
+    start, file = time.perf_counter(), store.inputs.identify(table.path)
+
+    def build(draft: Draft) -> EntityTableFacts:
+        from graphmill.ingest.triples.entity_table import build_entity_table
+
+        with unchanging([file]), store.scratch() as scratch:
+            facts = build_entity_table(
+                table, encoding, file.checksum, index, budget, scratch, draft
+            )
+        file.check_unchanged()
+        return facts
+
+    content = [file.checksum, table.path.name, table.required, encoding]
+    described = store.run(Stage("entities", 1, [index], content, build))
+    store.inputs.remember(file)
+    return described.since(start)
