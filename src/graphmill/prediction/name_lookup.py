@@ -12,18 +12,20 @@ from graphmill.prediction.links import Links
 from graphmill.prediction.stored_names import StoredNames
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
+from graphmill.runtime.memory import MIB
 from graphmill.runtime.progress import note
 
-LOOKUP_ROWS = 1 << 18
-"""Names looked up in one pass over the model's."""
+LOOKUP_ROWS, LOOKUP_BYTES = 1 << 18, 12 * MIB
+"""One pass over the model's names looks up this many rows, or this much text."""
 
 
 def _gathered(batches: Iterable[list[pl.Series]]) -> Iterator[list[pl.Series]]:
-    """Join small batches of columns until they have LOOKUP_ROWS rows."""
+    """Join small batches of columns until they are enough for one pass."""
     waiting: list[list[pl.Series]] = []
     for batch in batches:
         waiting.append(batch)
-        if sum(len(each[0]) for each in waiting) >= LOOKUP_ROWS:
+        size = sum(column.estimated_size() for each in waiting for column in each)
+        if sum(len(each[0]) for each in waiting) >= LOOKUP_ROWS or size >= LOOKUP_BYTES:
             yield [pl.concat(pieces) for pieces in zip(*waiting, strict=True)]
             waiting.clear()
     if waiting:

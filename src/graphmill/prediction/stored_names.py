@@ -57,7 +57,9 @@ class StoredNames:
         """Yield the `index` of each stored name that is among `names`, and its composed spelling, `alike`."""
         wanted = composed(names).unique().rename("alike").to_frame()
         for group in self._groups():
-            yield group.select("index", alike=composed(group["name"])).join(wanted, "alike", "semi")
+            own = group.select("index", alike=composed(group["name"]))
+            # The names that are kept are the caller's, since the group's would keep it all in memory.
+            yield wanted.join(own, "alike")
 
     def numbers(self, names: pl.Series) -> Array:
         """Return each name's number, or -1. A name whose accents are composed otherwise matches too."""

@@ -13,15 +13,18 @@ from graphmill.ingest.source import ReadOptions
 from graphmill.ingest.sources.row_counts import notes_on
 from graphmill.ingest.triples.columns import ROLES
 from graphmill.ingest.triples.files import TripleFile
+from graphmill.ingest.triples.layout import BUFFER_BYTES
 from graphmill.ingest.triples.source import TripleOptions, require_triples
 from graphmill.model_facts import KgeVersion
 from graphmill.prediction.links import Links
 from graphmill.prediction.name_lookup import NameLookup
 from graphmill.prediction.result_file import Columns
 from graphmill.runtime.errors import InputError, reword
-from graphmill.runtime.memory import Budget
+from graphmill.runtime.memory import MIB, Budget, release_memory
 from graphmill.runtime.progress import Bar, note
 
+STREAM_BYTES = BUFFER_BYTES + 64 * MIB
+"""The batches being read, and the results being written, take this much memory."""
 _USED = "source_column", "target_column", "header", "encoding"
 _FLAGS = {
     "Name any others with --subject-column, --relation-column and --object-column.": (
@@ -77,7 +80,8 @@ def score_triples(
     version: KgeVersion, path: Path, read: ReadOptions, skip_unknown: bool, budget: Budget
 ) -> Iterator[Columns]:
     """Yield source, relation, target and score for the file's rows, in their order."""
-    links, file = Links(version, budget), _open(version, require_triples(path), read)
+    links = Links(version, budget.holding(STREAM_BYTES))
+    file = _open(version, require_triples(path), read)
     file.checks_order = False  # columns in another order give unknown names
     lookup = NameLookup(links, path, file.place, skip_unknown)
     (subjects, objects), remedy = links.ends(False), f"Give {path} a column of relations."
@@ -96,6 +100,7 @@ def score_triples(
                 "target": links.entities.take(triples[:, 2]),
                 "score": pa.array(links.scores(triples)),
             }
+            release_memory()
             bar.advance(0, f"{lookup.used:,} triples")
     for text in file.notes + notes_on([file.row_count(lookup.used, lookup.left_out)]):
         note(text)
