@@ -164,7 +164,7 @@ def test_bad_times_name_the_file_and_the_cause(index, tmp_path, times, options, 
 
 
 def test_files_that_cannot_have_such_a_column_say_why(index, tmp_path):
-    with pytest.raises(InputError, match="has no header, so give the column's number"):
+    with pytest.raises(InputError, match="without a header, give the column's number"):
         index(write(tmp_path / "a.tsv", timed_rows()))
     with pytest.raises(InputError, match=r"a\.nt is RDF"):
         index(write(tmp_path / "a.nt", [("<urn:a>", "<urn:b>", "<urn:c>", ".")], " "))

@@ -165,6 +165,14 @@ def test_rows_that_fit_no_entity_are_counted(train_kge, data, tmp_path):
         model.export(shutil.copy(table, tmp_path / "nodes.csv"))
 
 
+def test_kinds_that_are_spelled_almost_alike_are_pointed_out(train_kge, data):
+    kinds = ("Side effect", "Gene", "side_effect", "")
+    write(data / "entities.tsv", [("id", "type"), *((f"e{i}", x) for i, x in enumerate(kinds))])
+    notes = train_kge(data)["notes"]
+    assert notes[-1].endswith("stay apart: 'Side effect', 'side_effect'.")
+    assert "Entities whose kind is empty in entities.tsv: 1." in notes
+
+
 @pytest.mark.parametrize("warm_start", [False, True])
 def test_editing_a_name_retrains_nothing_and_is_promoted(train_kge, data, store, warm_start):
     train_kge(data)

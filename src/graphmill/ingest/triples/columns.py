@@ -37,8 +37,13 @@ def _has_header(first_line: list[str], options: TripleOptions) -> bool:
 def _time_column(table: TableFile, name: str | None, needed: bool) -> str | None:
     if not (name and needed):
         return table.find(name) if name else None
-    by_number = " The file has no header, so give the column's number." * (not table.has_header)
-    return table.require(name, f"Mend --time-column.{by_number}")
+    remedy = "Mend --time-column."
+    if isinstance(table, NameText) and not table.has_header:
+        remedy += (
+            " In a file without a header, give the column's number. "
+            f"This one starts with {listed(table.first_line)}."
+        )
+    return table.require(name, remedy)
 
 
 def triple_columns(

@@ -15,7 +15,7 @@ from graphmill.ingest.ids.name_index import NameIndex
 from graphmill.ingest.ids.node_ids import NameWriter, stored_names
 from graphmill.ingest.ids.numbering import GROUP_ROWS, Numbering
 from graphmill.ingest.sources.row_counts import notes_on
-from graphmill.ingest.sources.table_file import quoted
+from graphmill.ingest.sources.table_file import listed, quoted
 from graphmill.ingest.triples.entity_file import EntityFile
 from graphmill.ingest.triples.layout import BUFFER_BYTES, ENTITIES, KIND_NUMBERS, KINDS, NAMES
 from graphmill.ingest.triples.source import EntitySource
@@ -167,6 +167,14 @@ def _notes(file: EntityFile, matcher: _Matcher, index: Index, filled: dict[str, 
     return notes
 
 
+def _notes_on_kinds(path: Path) -> list[str]:
+    """Point out kinds that differ only in case, spaces or punctuation, since `--kind` tells them apart."""
+    kinds = pl.concat(stored_names(path))
+    bare = kinds.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s._-]", "")
+    alike = kinds.filter(bare.is_duplicated()).to_list()
+    return [f"These kinds are spelled almost alike, and stay apart: {listed(alike)}."] * bool(alike)
+
+
 def _two_sided(file: EntityFile, matcher: _Matcher, index: Index) -> str:
     (first, second), example = index.facts["kinds"] or ("", ""), matcher.examples[AMBIGUOUS]
     return (
@@ -202,6 +210,7 @@ def _describe(
         raise _unusable(file, matcher, index)
     described = int(matcher.has_row.sum())
     rows = [file.table.row_count(described, matcher.left_out)]
+    notes = file.notes + notes_on(rows) + _notes(file, matcher, index, filled)
     return {
         "columns": [role for role, number in filled.items() if number],
         "checksum": checksum,
@@ -211,7 +220,7 @@ def _describe(
             "in_no_triple": matcher.left_out[UNUSED],
             "repeated": matcher.left_out[REPEATED],
         },
-        "notes": file.notes + notes_on(rows) + _notes(file, matcher, index, filled),
+        "notes": notes + _notes_on_kinds(draft / KINDS) if filled["kind"] else notes,
         "rows": rows,
     }
 
