@@ -27,5 +27,6 @@ deployments:
   - {<<: *job, entrypoint: graphmill.flows.train_gnn}
   - {<<: *job, entrypoint: graphmill.flows.transformer.train_transformer}
   - {<<: *job, entrypoint: graphmill.flows.train_relational}
+  - {<<: *job, entrypoint: graphmill.flows.train_links}
   - {<<: *job, entrypoint: graphmill.flows.kge.train_kge}
   - {<<: *job, entrypoint: graphmill.flows.quantization.quantize}

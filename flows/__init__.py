@@ -12,6 +12,7 @@ __all__ = [
     "quantize",
     "train_gnn",
     "train_kge",
+    "train_links",
     "train_relational",
     "train_sage",
     "train_transformer",

@@ -82,11 +82,8 @@ class Relational(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitt
     def request(self, given: Arguments) -> _Request:
         request = super().request(given)
         request.job.budget.require(2 * STREAM_BYTES + LEAST_BLOCK, "a database")
-        if (out := request.retrain.predictions) and out.parent.samefile(request.source.folder):
-            raise InputError(
-                f"--predictions {out} lies among the tables, so the next run would read it as one. "
-                "Name a file in another folder."
-            )
+        if out := request.retrain.predictions:
+            request.source.refuse_among_tables(out)
         if (options := request.source.options).outcome is not None:
             from graphmill.ingest.database.questions.outcome_sql import checked_outcome
 

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from graphmill.engines.quantize.config import QuantizeConfig
 from graphmill.ingest.database.source import DatabaseSource
+from graphmill.ingest.pairs.source import LinkSource
 from graphmill.ingest.source import NodeSource
 from graphmill.ingest.triples.source import TripleSource
 from graphmill.release.retraining import Retraining
@@ -21,7 +22,7 @@ from graphmill.store.version_facts import Version
 from graphmill.tasks.stage_task import Job
 
 C = TypeVar("C")
-S = TypeVar("S", bound=NodeSource | TripleSource | DatabaseSource)
+S = TypeVar("S", bound=NodeSource | TripleSource | DatabaseSource | LinkSource)
 
 
 @dataclass(frozen=True, kw_only=True)

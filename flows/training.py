@@ -61,10 +61,8 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         return "train", self.name
 
     def run(self, request: Request[S, C]) -> None:
-        job, recipe, retrain = request.job, self.recipe(request), request.retrain
-        parent = choose_parent(job.store, recipe, retrain, partial(self.incompatibility, request))
-        training = Training(request, self.read_data(request, parent), parent)
-
+        job, retrain, training = request.job, request.retrain, self.start(request)
+        parent = training.parent
         fitted = self.fit(
             training, self.warmed(request.config, parent) if parent else request.config
         )
@@ -76,6 +74,12 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         )
         if out := retrain.predictions:
             release.predict(job, version, decision, out, partial(self.results, request, version))
+
+    def start(self, request: Request[S, C]) -> Training[S, C, D]:
+        """Choose the version to continue from, and read the data as that one did."""
+        store, unfit = request.job.store, partial(self.incompatibility, request)
+        parent = choose_parent(store, self.recipe(request), request.retrain, unfit)
+        return Training(request, self.read_data(request, parent), parent)
 
     @abstractmethod
     def read_data(self, request: Request[S, C], parent: Version | None) -> D: ...

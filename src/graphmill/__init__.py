@@ -13,11 +13,13 @@ from graphmill.runtime.threads import obey_cpu_quota
 if TYPE_CHECKING:
     from graphmill.engines.gnn.config import GnnConfig
     from graphmill.engines.kge.config import KgeConfig
+    from graphmill.engines.links.config import LinkConfig
     from graphmill.engines.quantize.config import QuantizeConfig
     from graphmill.engines.relational.config import RelationalConfig
     from graphmill.engines.sage.config import SageConfig
     from graphmill.engines.transformer.config import TransformerConfig
     from graphmill.ingest.database.source import DatabaseOptions
+    from graphmill.ingest.pairs.source import LinkOptions
     from graphmill.ingest.source import ReadOptions
     from graphmill.ingest.triples.source import TripleOptions
     from graphmill.interop.graphs import load_dataset
@@ -34,6 +36,8 @@ __all__ = [
     "GnnConfig",
     "InputError",
     "KgeConfig",
+    "LinkConfig",
+    "LinkOptions",
     "Model",
     "QuantizeConfig",
     "ReadOptions",
@@ -54,6 +58,8 @@ _HOMES = {
     "GnnConfig": "engines.gnn.config",
     "InputError": "runtime.errors",
     "KgeConfig": "engines.kge.config",
+    "LinkConfig": "engines.links.config",
+    "LinkOptions": "ingest.pairs.source",
     "Model": "prediction.model",
     "QuantizeConfig": "engines.quantize.config",
     "ReadOptions": "ingest.source",

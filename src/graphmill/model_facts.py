@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict, TypeGuard
 
 from graphmill.engines.kge.facts import RankingFacts
+from graphmill.engines.links.facts import JUDGED_BY, LinkScoreFacts
 from graphmill.engines.relational.facts import RelationalScoreFacts
+from graphmill.graph.pair_facts import PairShape
 from graphmill.ingest.database.facts import SnapshotFacts
 from graphmill.ingest.facts import Encoder, ExtraFacts
 from graphmill.objectives.facts import NodeScoreFacts, ObjectiveFacts
 from graphmill.objectives.objective import Objective
 from graphmill.sampling.temporal.facts import ViewFacts
+from graphmill.search.facts import SearchFacts
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.version_facts import Link, ModelFacts, Version, VersionFacts
 
@@ -66,6 +69,22 @@ class KgeModelFacts(ModelFacts, RankingFacts):
     """A table of entities gave them these: `name`, `kind` or both."""
 
 
+class LinkModelFacts(ModelFacts, LinkScoreFacts):
+    shape: PairShape
+    content: list[str]
+    """These sides have features."""
+    columns: list[str | None]
+    """These columns held the sources, the targets and the times."""
+    walk_entries: int | None
+    ranking: Facts
+    """These are the fields of a `Ranking`."""
+    search: SearchFacts | None
+    """It is None if the model has no index."""
+
+
+class LinkVersionFacts(VersionFacts, LinkModelFacts): ...
+
+
 class NodeVersionFacts(VersionFacts, NodeModelFacts): ...
 
 
@@ -81,6 +100,7 @@ class KgeVersionFacts(VersionFacts, KgeModelFacts): ...
 Roles = dict[str, Artifact[Any]]
 """A graph's artifacts are listed by role. Give one its type before reading its facts."""
 NodeVersion = Artifact[NodeVersionFacts]
+LinkVersion = Artifact[LinkVersionFacts]
 KgeVersion = Artifact[KgeVersionFacts]
 RelationalVersion = Artifact[RelationalVersionFacts]
 
@@ -99,6 +119,16 @@ def is_node_model(version: Version) -> TypeGuard[NodeVersion]:
 
 def is_kge(version: Version) -> TypeGuard[KgeVersion]:
     return version.facts["engine"] == "kge"
+
+
+def is_link_model(version: Version) -> TypeGuard[LinkVersion]:
+    return version.facts["engine"] == "links"
+
+
+def as_link_model(version: Version) -> LinkVersion:
+    """Narrow the type of a version that is known to be a model of links."""
+    assert is_link_model(version)
+    return version
 
 
 def as_node_model(version: Version) -> NodeVersion:
@@ -122,5 +152,5 @@ def as_kge(version: Version) -> KgeVersion:
 def judged_by(version: Version) -> tuple[str, object]:
     """Return the metric that a version is judged by, and its positive class if it has one."""
     if not predicts_labels(version):
-        return "mrr", None
+        return JUDGED_BY if is_link_model(version) else "mrr", None
     return Objective(**version.facts["objective"]).metric, version.facts.get("positive_label")

@@ -16,7 +16,7 @@ from graphmill.cli.flags import (
     config_of,
 )
 from graphmill.cli.job_commands import add_engines, run
-from graphmill.cli.model_commands import export, predict, query
+from graphmill.cli.model_commands import export, predict, query, recommend, similar
 from graphmill.cli.output import (
     print_dataset,
     print_json,
@@ -52,7 +52,19 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 add_engines(app)
-for _command in (demo, run, schema_command, serve, predict, export, query, models, store_app):
+for _command in (
+    demo,
+    run,
+    schema_command,
+    serve,
+    predict,
+    recommend,
+    similar,
+    export,
+    query,
+    models,
+    store_app,
+):
     app.command(_command)
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from cyclopts import Group, Parameter, Token
 
 from graphmill.ingest.database.source import SPELLING, DatabaseOptions
+from graphmill.ingest.pairs.source import LinkOptions
 from graphmill.ingest.source import ReadOptions
 from graphmill.ingest.triples.source import TripleOptions
 from graphmill.runtime.errors import InputError
@@ -21,6 +22,7 @@ T = TypeVar("T")
 _TITLES = {
     ReadOptions: "Data",
     DatabaseOptions: "Database",
+    LinkOptions: "Pairs",
     TripleOptions: "Triples",
     CleanUp: "Clean-up",
 }

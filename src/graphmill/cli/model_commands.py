@@ -3,7 +3,9 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from cyclopts import Parameter
 
 from graphmill.cli.flags import Json, Name, ReadFlags, ResourceFlags, Switch, config_of
 from graphmill.cli.output import print_answers, print_json, progress_bars, say
@@ -63,7 +65,7 @@ def predict(
         out: A .parquet or .csv file.
         data: A newer graph or database to score. Default: the one trained on.
         ids: For a database, a table of the entity's key (or id) and perhaps time. Default: all, now.
-        pairs: For a knowledge graph, a table of triples to score: source, relation and target.
+        pairs: A table of links to score: source, target and perhaps time, or a knowledge graph's triples.
         skip_unknown: Pass over the rows of --pairs that have a name which the model does not have.
         probabilities: Add a column for each class.
         network: The class of a model of your own network, as package.module:Class.
@@ -78,6 +80,66 @@ def predict(
         lambda each: each.predict(out, ids=ids, probabilities=probabilities, **options),
         network,
     )
+
+
+def recommend(
+    model: str,
+    /,
+    *,
+    out: Path,
+    ids: Path | None = None,
+    top: int = 10,
+    candidates: Path | None = None,
+    exclude_known: bool | None = None,
+    encoding: str | None = None,
+    resources: ResourceFlags = None,
+    json: Json = False,
+) -> None:
+    """Write each user's best items, as id, rank, item and score.
+
+    Args:
+        model: A name (its promoted version), name@3, or a model's folder.
+        out: A .parquet or .csv file.
+        ids: A file of users, one on each line. Default: all.
+        top: Items for each user.
+        candidates: A file of items, one on each line. Only these are recommended.
+        exclude_known: Whether to leave out the items that a user already has. Default: as in training.
+        encoding: Of those files, such as cp1252 or utf-16. Default: UTF-8.
+    """
+    options: dict[str, Any] = {
+        "ids": ids,
+        "top": top,
+        "candidates": candidates,
+        "encoding": encoding,
+    }
+    options |= {"exclude_known": exclude_known, "resources": resources}
+    _write(model, resources, out, json, lambda each: each.recommend(out, **options))
+
+
+def similar(
+    model: str,
+    /,
+    *,
+    id: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    top: int = 10,
+    kind: Name = None,
+    network: str | None = None,
+    resources: ResourceFlags = None,
+    json: Json = False,
+) -> None:
+    """Find the nodes, entities or items whose embeddings are most like one's.
+
+    Args:
+        model: A name (its promoted version), name@3, or a model's folder.
+        id: The node, entity or item.
+        top: How many to find.
+        kind: With separate ids, user or item. In a knowledge graph, the only kind of entity to find.
+        network: The class of a model of your own network, as package.module:Class.
+    """
+    opened = load_model(model, resources.store if resources else None, network=network)
+    with progress_bars(), collecting_notes() as notes:
+        results = opened.similar(id, top=top, kind=kind, resources=resources)
+    (print_json if json else print_answers)({"results": results, "notes": notes})
 
 
 def export(

@@ -91,7 +91,16 @@ def print_json(result: dict[str, Any]) -> None:
 
 
 def _describe(dataset: dict[str, Any]) -> str:
-    kinds = ("nodes", "edges", "features", "classes", "entities", "relations", "triples")
+    kinds: tuple[str, ...] = (
+        "nodes",
+        "edges",
+        "features",
+        "classes",
+        "entities",
+        "relations",
+        "triples",
+    )
+    kinds += "users", "items", "pairs"
     counts = [f"{dataset[name]:,} {name}" for name in kinds if name in dataset]
     if tables := dataset.get("tables"):
         links = sum(dataset["links"].values())

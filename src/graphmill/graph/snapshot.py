@@ -4,6 +4,7 @@ A row is a record of 32-bit words, which holds its cells as they were read. Scal
 sampler, so one snapshot serves every question and every version of a model.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -97,6 +98,13 @@ class Snapshot:
             for link, leads_to in table["links"].items()
             if leads_to == target
         ]
+
+    def joined_to(self, tables: Iterable[str]) -> set[str]:
+        """Return some tables, with those that one or two of their links lead to."""
+        found = set(tables)
+        for _ in range(2):
+            found |= {target for name in found for target in self.tables[name]["links"].values()}
+        return found
 
     @property
     def timed(self) -> bool:

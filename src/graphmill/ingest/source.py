@@ -132,7 +132,7 @@ def settle_names(options: Any, *lists: str) -> None:
         if (names := getattr(options, name)) is not None:
             several = isinstance(names, Iterable) and not isinstance(names, str)
             object.__setattr__(options, name, tuple(map(str, names if several else [names])))
-    if options.positive_label is not None:
+    if getattr(options, "positive_label", None) is not None:
         object.__setattr__(options, "positive_label", str(options.positive_label))
 
 
@@ -154,6 +154,8 @@ class NodeSource:
     """This is the task of the model that the encoders come from."""
     notes: tuple[str, ...] = ()
     """They are about the files' surroundings, so they are in no key."""
+    may_be_bare: bool = False
+    """Whether a table that comes without edges may also lack features. They are then zeros."""
 
     @property
     def split_files(self) -> dict[str, Path]:

@@ -6,8 +6,9 @@ from itertools import chain
 from typing import Any
 
 from graphmill.graph.facts import FeatureFacts, JoinFacts
+from graphmill.graph.pair_facts import KINDS
 from graphmill.ingest.dataset import Dataset
-from graphmill.model_facts import is_kge
+from graphmill.model_facts import is_kge, is_link_model
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
 from graphmill.runtime.progress import note
@@ -40,6 +41,7 @@ def _write_joined(
     places, scale, largest = np.full(nodes, -1, np.int32), 0.0, dataset.features.facts["largest"]
     chunks = embeddings_of(store, other, budget.holding(24 * nodes))
     first, kinds = next(chunks), other.facts.get("kinds") if is_kge(other) else None
+    kinds = KINDS if is_link_model(other) and not other.facts["shape"]["shared"] else kinds
     width = first["embedding"].type.list_size
     with store.scratch() as scratch:
         with RowWriter(scratch / "matched.npy", np.float32, (width,)) as writer:

@@ -11,9 +11,17 @@ from graphmill.engines.gnn.user_code import NetworkCode, import_network, naming
 from graphmill.ingest.database.source import DatabaseSource, locate_database, spelling_in
 from graphmill.ingest.source import NodeSource, ReadOptions, locate
 from graphmill.ingest.sources.companions import SPLITS, split_named
-from graphmill.ingest.sources.in_memory import ANY_TABLES, as_files, is_in_memory
+from graphmill.ingest.sources.in_memory import ANY_TABLES, PAIRS, as_files, is_in_memory
 from graphmill.ingest.sources.text_encoder import ENCODER_BYTES, uses_sentences
-from graphmill.model_facts import as_kge, as_node_model, as_relational, is_kge, is_relational
+from graphmill.model_facts import (
+    as_kge,
+    as_node_model,
+    as_relational,
+    is_kge,
+    is_link_model,
+    is_relational,
+    predicts_labels,
+)
 from graphmill.prediction.database_outputs import OpenDatabase, open_database, options_of
 from graphmill.prediction.destination import TABLES, destination
 from graphmill.prediction.own_outputs import remember_output
@@ -30,6 +38,7 @@ from graphmill.store.version_facts import Version
 
 if TYPE_CHECKING:
     from graphmill.prediction.links import Links
+    from graphmill.prediction.pairs.opened import OpenLinks
 
 PairScorer = Callable[[Path, ReadOptions, bool, Budget], Iterable[Any]]
 """Yields the scores of a file of pairs, given how to read it and whether to skip unknown names."""
@@ -41,6 +50,10 @@ def _pair_scorer(version: Version) -> PairScorer:
         from graphmill.prediction.triple_scores import score_triples
 
         return partial(score_triples, version)
+    if is_link_model(version):
+        from graphmill.prediction.pairs.scores import score_pairs
+
+        return partial(score_pairs, version)
     subject = "the rows of a database" if is_relational(version) else "nodes"
     raise InputError(
         f"--pairs is for a model that predicts links, and {reference(version)} predicts for "
@@ -62,6 +75,11 @@ def _known_splits(exclude_known: bool, known: str | Sequence[str] | None) -> lis
             f"--known {odd[0]!r} is not a split. Use train, valid or test, as in train,valid."
         )
     return [split for split in SPLITS if split in map(split_named, names)]
+
+
+def _check_top(top: int) -> None:
+    if top < 1:
+        raise InputError(f"--top is {top}, but must be at least 1.")
 
 
 def _path(named: str | Path | None) -> Path | None:
@@ -96,10 +114,9 @@ class Model:
 
     @property
     def classes(self) -> list[Any]:
-        """Return the classes in the order of the outputs. A knowledge-graph model has none."""
-        return (
-            [] if self._is_kge else list(json.loads((self._version / "classes.json").read_bytes()))
-        )
+        """Return the classes in the order of the outputs. A model that predicts links has none."""
+        has_any = predicts_labels(self._version)
+        return list(json.loads((self._version / "classes.json").read_bytes())) if has_any else []
 
     def predict(
         self,
@@ -116,7 +133,7 @@ class Model:
         """Write id, prediction and confidence for each node of `data`, or of the graph trained on.
 
         A model of a database predicts for each entity now, or for each id and time in the file `ids`.
-        A model of a knowledge graph scores each triple in `pairs`, which is a file or a frame.
+        A model of links or of a knowledge graph scores each row of `pairs`, which is a file or a frame.
         Returns the number of rows.
         """
         if pairs is not None:
@@ -126,6 +143,11 @@ class Model:
             return self._write_pairs(out, scorer, pairs, skip_unknown, read, resources)
         if skip_unknown:
             raise InputError("--skip-unknown is for the names in --pairs. Leave it out.")
+        if is_link_model(self._version):
+            raise InputError(
+                f"{reference(self._version)} predicts links, not classes. Use recommend, or give the "
+                "pairs to score with --pairs."
+            )
         if is_relational(self._version):
             return self._write_entities(out, data, _path(ids), read, resources, probabilities)
         if ids is not None:
@@ -156,12 +178,17 @@ class Model:
         """
         if is_relational(self._version) and relations is None:
             return self._write_entities(out, data, None, read, resources, probabilities=None)
-        if not self._is_kge and relations is None:
+        if predicts_labels(self._version) and relations is None:
             return self._write(out, data, read, resources, embeddings=True, probabilities=False)
-        if self._is_kge and (data is not None or read not in (None, ReadOptions())):
+        if not predicts_labels(self._version) and (
+            data is not None or read not in (None, ReadOptions())
+        ):
             raise InputError(
                 f"{reference(self._version)} embeds only the entities it was trained on. Leave out --data."
             )
+        if is_link_model(self._version) and relations is None:
+            path = self._destination(out, "--out", (), resources)
+            return self._save(path, self._open_links(resources).embeddings())
         links, path = self._links(resources), self._destination(out, "--out", (), resources)
         if relations is not None:
             if Path(relations).expanduser().resolve() == path.resolve():
@@ -233,6 +260,57 @@ class Model:
         chunks = answer_file(links, inputs[0], relation, top, splits, allowed, skip_unknown, kind)
         return self._save(path, chunks)
 
+    def recommend(
+        self,
+        out: str | Path,
+        *,
+        ids: Any = None,
+        top: int = 10,
+        candidates: Any = None,
+        exclude_known: bool | None = None,
+        encoding: str | None = None,
+        resources: Resources | None = None,
+    ) -> int:
+        """Write id, rank, item and score for each user's `top` items. Returns the number of rows.
+
+        `ids` names some users, and `candidates` the only items to choose from. Each is a file, a frame
+        or a list. `exclude_known` leaves out a user's own items; by default it is as in training.
+        """
+        opened = self._open_links(resources)
+        _check_top(top)
+        named = {"--ids": (ids, "sources"), "--candidates": (candidates, "targets")}
+        files = [Path(x).expanduser() for x, _ in named.values() if isinstance(x, str | Path)]
+        path, store = self._destination(out, "--out", files, resources), self._store_for(resources)
+        users, items = (
+            None if given is None else opened.side(side).given(store, given, flag, encoding)
+            for flag, (given, side) in named.items()
+        )
+        return self._save(path, opened.recommendations(users, top, items, exclude_known))
+
+    def similar(
+        self,
+        id: str | int,
+        *,
+        top: int = 10,
+        kind: str | None = None,
+        resources: Resources | None = None,
+    ) -> list[dict[str, Any]]:
+        """Return the others whose embeddings have the largest cosines with one's, as `query` does.
+
+        With separate ids, `id` is an item's, unless `kind` is `user`. In a knowledge graph, `kind`
+        allows only the entities of that one.
+        """
+        from graphmill.prediction.node_outputs import embeddings_of
+        from graphmill.prediction.similar import most_similar
+
+        _check_top(top)
+        store, limits = self._store_for(resources), resources or Resources()
+        needs_torch = predicts_labels(self._version)
+        budget = self._budget(limits, None) if needs_torch else budget_of(limits, READERS_BYTES)
+        embed = partial(embeddings_of, store, self._version, budget)
+        with store.running(), naming(self._network):
+            return most_similar(store, self._version, str(id), top, kind, budget, embed)
+
     def to_pyg(self) -> Any:
         """Return a GraphSAGE model as PyG's `GraphSAGE`, in evaluation mode."""
         from graphmill.interop.layers import pyg_sage
@@ -249,14 +327,29 @@ class Model:
     def _is_kge(self) -> bool:
         return is_kge(self._version)
 
+    def _open_links(self, resources: Resources | None) -> "OpenLinks":
+        if not is_link_model(self._version):
+            remedy = "Use query" if self._is_kge else "Use predict"
+            raise InputError(
+                f"{reference(self._version)} was not trained to recommend. {remedy}, or train a model "
+                "with `graphmill train links`."
+            )
+        from graphmill.prediction.pairs.opened import OpenLinks
+
+        return OpenLinks.of(self._version, budget_of(resources or Resources(), READERS_BYTES))
+
     def _links(self, resources: Resources | None, top: int = 1) -> "Links":
+        if is_link_model(self._version):
+            raise InputError(
+                f"{reference(self._version)} was trained on pairs, and has no relations. Use recommend, "
+                "or export without --relations."
+            )
         if not self._is_kge:
             raise InputError(
                 f"{reference(self._version)} classifies nodes, and has no relations. "
                 "Use predict, or export without --relations."
             )
-        if top < 1:
-            raise InputError(f"--top is {top}, but must be at least 1.")
+        _check_top(top)
         from graphmill.prediction.links import Links
 
         return Links(as_kge(self._version), budget_of(resources or Resources(), READERS_BYTES))
@@ -308,7 +401,7 @@ class Model:
         resources: Resources | None,
     ) -> int:
         budget = budget_of(resources or Resources(), READERS_BYTES)
-        with as_files(self._store_for(resources), pairs, "pairs") as given:
+        with as_files(self._store_for(resources), pairs, PAIRS) as given:
             file = given / "pairs.parquet" if is_in_memory(pairs) else Path(given).expanduser()
             if not (file.is_file() or (file.is_dir() and parts_of(file))):
                 raise InputError(f"--pairs: there is no file {file}.")

@@ -27,6 +27,7 @@ from graphmill.model_facts import (
     Roles,
     as_node_model,
     is_kge,
+    is_link_model,
     is_relational,
 )
 from graphmill.objectives.label_files import CLASSES
@@ -244,6 +245,10 @@ def embeddings_of(store: Store, version: Version, budget: Budget) -> Iterator[Co
         from graphmill.prediction.links import Links
 
         return Links(version, budget).entity_rows()
+    if is_link_model(version):
+        from graphmill.prediction.pairs.opened import OpenLinks
+
+        return OpenLinks.of(version, budget).embeddings()
     if is_relational(version):
         return open_database(store, version, None, budget, None).embeddings(None)
     return scoring_on(store, as_node_model(version), None, budget).embeddings()

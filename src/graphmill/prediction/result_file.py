@@ -18,7 +18,7 @@ from graphmill.store.durable import replacing
 Columns = dict[str, pa.Array]
 NAME_COLUMNS = (
     *("id", "prediction", "subject", "relation", "object", "rank", "model"),
-    *("source", "target", "name", "kind"),
+    *("source", "target", "name", "kind", "item"),
 )
 
 
@@ -87,7 +87,7 @@ def write_results(path: Path, chunks: Iterable[Columns], model: str) -> int:
             writer = pa.parquet.ParquetWriter(
                 partial,
                 first.schema,
-                use_dictionary=[name for name in packed if name != "id"],
+                use_dictionary=[name for name in packed if name not in ("id", "item")],
                 compression=dict.fromkeys(packed, "snappy"),
                 write_statistics=packed,
             )

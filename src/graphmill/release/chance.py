@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from graphmill.model_facts import KgeVersion, is_kge, predicts_labels
+from graphmill.engines.links.facts import JUDGED_BY
+from graphmill.model_facts import KgeVersion, is_kge, is_link_model, predicts_labels
 from graphmill.store.version_facts import Version
 
 DEVIATIONS = 2.33
@@ -41,5 +42,9 @@ def chance_of(version: Version) -> Chance | None:
     """Return None where there is no validation data, or the version is too old to have the figures."""
     if is_kge(version):
         return _of_random_ranks(version)
+    if is_link_model(version):
+        facts, by_chance = version.facts, version.facts["ndcg_by_chance"]
+        score, users = facts["metrics"]["valid"][JUDGED_BY], facts["evaluated"]["valid"]["users"]
+        return Chance(users, score, *by_chance) if by_chance and score is not None else None
     found = version.facts.get("chance") if predicts_labels(version) else None
     return Chance(**found) if found else None

@@ -149,7 +149,11 @@ def compare_on_triples(
 
     renames = only_renames(version, rivals[0])
     unfit = {
-        reference(each): "it classifies nodes" for each in rivals if each.facts["engine"] != "kge"
+        reference(each): "it classifies nodes"
+        if predicts_labels(each)
+        else "it was trained on pairs"
+        for each in rivals
+        if each.facts["engine"] != "kge"
     }
     rivals = [each for each in rivals if reference(each) not in unfit]
     today, file, numbers = History(index), RowFile(index / "judging.npy"), {}

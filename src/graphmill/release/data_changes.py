@@ -23,9 +23,8 @@ SHOWN = 3
 
 def _counts(version: Version) -> dict[str, int]:
     sizes = version.facts["dataset"]
-    found: dict[str, int] = {
-        name: sizes[name] for name in ("nodes", "edges", "entities", "triples") if name in sizes
-    }
+    names = "nodes", "edges", "entities", "triples", "users", "items", "pairs"
+    found: dict[str, int] = {name: sizes[name] for name in names if name in sizes}  # type: ignore[literal-required]
     if predicts_labels(version):
         labelled = "labelled nodes" if "nodes" in sizes else "examples"
         found[labelled] = sizes["train"] + sizes["valid"] + sizes["test"]

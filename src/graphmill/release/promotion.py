@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from graphmill.model_facts import judged_by, predicts_labels
+from graphmill.model_facts import is_link_model, judged_by, predicts_labels
 from graphmill.objectives.objective import class_scored
 from graphmill.release.chance import chance_of
 from graphmill.release.data_changes import changes_in_data, collapse
@@ -63,7 +63,7 @@ def _no_better_than_chance(version: Version) -> str | None:
     return (
         f"It does not beat chance: it scores {chance.score:.4f} on {chance.items:,} held-out items, where "
         f"guessing scores {chance.expected:.4f}, give or take {chance.spread:.4f} "
-        f"({_metric(version)}). Check the labels."
+        f"({_metric(version)}). Check the {'pairs' if is_link_model(version) else 'labels'}."
     )
 
 

@@ -29,7 +29,7 @@ class Retraining:
     )
     predictions: Path | None = setting(
         None,
-        "A .parquet or .csv file for the promoted version's predictions, or its entities' embeddings.",
+        "A .parquet or .csv file for the promoted version's predictions, lists or entities' embeddings.",
     )
 
     def __post_init__(self) -> None:

@@ -59,6 +59,23 @@ def _metrics(result: Facts) -> Section:
     return _table("Metrics", rows)
 
 
+def _baselines(result: Facts) -> list[Section]:
+    if "evaluated" not in result:
+        return []
+    split = "test" if result["evaluated"]["test"]["users"] else "valid"
+    scored = {"the model": result["metrics"]} | result["baselines"]
+    rows = [
+        {"metric": x} | {name: y[split][x] for name, y in scored.items()}
+        for x in result["metrics"][split]
+    ]
+    counts = result["evaluated"][split]
+    line = (
+        f"On the {'test' if split == 'test' else 'validation'} split: lists for {counts['users']:,} users, "
+        f"of whom {counts['new_users']:,} are new, and {counts['pairs']:,} pairs against random ones."
+    )
+    return [_table("Against simple rules", rows, line, result["split"])]
+
+
 def _candidates(result: Facts) -> list[Section]:
     metric = result["settings"]["metric"]
     rows = [
@@ -132,7 +149,7 @@ def sections_of(result: Facts) -> list[Section]:
     breakdown = [_table(f"By {kind}", texts, f"On the {split} split.")] if rows else []
     return [
         _promotion(result),
-        _metrics(result),
+        *(_baselines(result) or [_metrics(result)]),
         *_candidates(result),
         _learning(result),
         *breakdown,

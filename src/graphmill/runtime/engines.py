@@ -15,6 +15,7 @@ BUILT_IN = {
     "gnn": "graphmill.flows.gnn",
     "transformer": "graphmill.flows.transformer",
     "relational": "graphmill.flows.relational",
+    "links": "graphmill.flows.links",
     "kge": "graphmill.flows.kge",
     "quantize": "graphmill.flows.quantization",
 }

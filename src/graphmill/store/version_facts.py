@@ -6,7 +6,7 @@ from graphmill.store.artifacts import Artifact, Facts
 
 
 class DataCounts(TypedDict, total=False):
-    """Nodes have the first four counts, a knowledge graph the next three, and a database two more."""
+    """Nodes have the first four counts, a knowledge graph the next three, a database two, and pairs three."""
 
     nodes: int
     features: int
@@ -17,6 +17,9 @@ class DataCounts(TypedDict, total=False):
     triples: int
     tables: dict[str, int]
     links: dict[str, int]
+    users: int
+    items: int
+    pairs: int
     train: int
     valid: int
     test: int

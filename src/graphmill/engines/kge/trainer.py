@@ -6,7 +6,6 @@ from collections.abc import Generator
 from pathlib import Path
 
 from graphmill.engines.kge.evaluation import evaluate
-from graphmill.engines.kge.generations import Generations
 from graphmill.engines.kge.inheritance import Inheritance
 from graphmill.engines.kge.plan import RANKING_BYTES, Plan
 from graphmill.engines.kge.shard import Shard
@@ -15,6 +14,7 @@ from graphmill.runtime.disk import require_disk
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.version_facts import TrainingFacts
+from graphmill.training.generations import Generations
 from graphmill.training.loop import Epoch, fit, history
 from graphmill.training.workers.group import start_workers
 from graphmill.training.workers.member import Place

@@ -6,10 +6,6 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from graphmill.ingest.columns.moments import are_steps as are_steps
-from graphmill.ingest.columns.moments import as_moments as as_moments
-from graphmill.ingest.columns.moments import read_times as read_times
-from graphmill.ingest.columns.moments import shown_time as shown_time
 from graphmill.ingest.database.names import is_named_as_id
 from graphmill.ingest.ids.hash_table import HashTable
 from graphmill.ingest.ids.name_index import composed, hash_names

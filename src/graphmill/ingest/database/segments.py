@@ -11,13 +11,8 @@ import polars as pl
 from graphmill.graph.row_writer import RowWriter
 from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, Record, TableFacts
 from graphmill.ingest.columns.cell_values import as_vectors, numbers_and_strays
-from graphmill.ingest.database.cells import (
-    are_steps,
-    as_moments,
-    column_codes,
-    key_codes,
-    read_times,
-)
+from graphmill.ingest.columns.moments import are_steps, as_moments, read_times
+from graphmill.ingest.database.cells import column_codes, key_codes
 from graphmill.ingest.database.facts import KEYS, LINKS, ReadTableFacts, vector_file
 from graphmill.ingest.database.linking import keys_in
 from graphmill.ingest.database.schema import TableSchema

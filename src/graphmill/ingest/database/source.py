@@ -28,8 +28,18 @@ from graphmill.store.registry import name_for
 SCHEMA = "schema.toml"
 _UNITS = {"s": 1000, "min": 60_000, "h": 3_600_000, "d": DAY, "w": 7 * DAY}
 _SPAN = rf"\s*([1-9]\d{{0,4}})\s*({'|'.join(_UNITS)})\s*"
+SPAN = Check(
+    lambda text: bool(re.fullmatch(_SPAN, str(text))),
+    "a whole number with s, min, h, d or w, such as 30d",
+    {"pattern": f"^{_SPAN}$"},
+)
 _TABLE = "table/"
 SPELLING = "encoding", "decimal_comma", "day_first"
+
+
+def milliseconds_in(span: str | None) -> int:
+    found = re.fullmatch(_SPAN, span or "")
+    return int(found[1]) * _UNITS[found[2]] if found else 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,13 +67,7 @@ class DatabaseOptions:
         None, "The table that --outcome reads; TABLE.LINK if it links to the entity twice."
     )
     horizon: str | None = setting(
-        None,
-        "How far ahead a label looks, such as 30d, 2w or 12h.",
-        Check(
-            lambda text: bool(re.fullmatch(_SPAN, str(text))),
-            "a whole number with s, min, h, d or w, such as 30d",
-            {"pattern": f"^{_SPAN}$"},
-        ),
+        None, "How far ahead a label looks, such as 30d, 2w or 12h.", SPAN
     )
     valid_from: str | None = setting(None, "The time at which validation starts, as 2024-01-31.")
     test_from: str | None = setting(None, "The time at which the test starts.")
@@ -97,8 +101,7 @@ class DatabaseOptions:
 
     @property
     def horizon_ms(self) -> int:
-        found = re.fullmatch(_SPAN, self.horizon or "")
-        return int(found[1]) * _UNITS[found[2]] if found else 0
+        return milliseconds_in(self.horizon)
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,13 @@ class DatabaseSource:
     def entity(self) -> str:
         assert self.options.entity
         return self.options.entity
+
+    def refuse_among_tables(self, predictions: Path) -> None:
+        if predictions.parent.samefile(self.folder):
+            raise InputError(
+                f"--predictions {predictions} lies among the tables, so the next run would read it as "
+                "one. Name a file in another folder."
+            )
 
 
 def spelling_in(read: ReadOptions, why: str) -> dict[str, Any]:

@@ -45,11 +45,18 @@ def _given(database: Database, table: str, number: int) -> Stage[VectorFacts]:
 
 
 def with_vectors(
-    store: Store, database: Database, hidden: Collection[str], embed: Embed, run: Run
+    store: Store,
+    database: Database,
+    hidden: Collection[str],
+    embed: Embed,
+    run: Run,
+    only: Collection[str] | None = None,
 ) -> Snapshot:
-    """Return the whole snapshot, apart from the entity's `hidden` columns."""
+    """Return the snapshot with the vectors of all tables or `only` some, but no `hidden` column's."""
     snapshot, options, parts = database.snapshot, database.source.options, {}
     for name, table in snapshot.tables.items():
+        if only is not None and name not in only:
+            continue
         skipped = hidden if name == options.entity else ()
         for number, column in enumerate(table["vectors"]):
             if column not in skipped:

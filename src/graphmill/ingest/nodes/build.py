@@ -128,6 +128,10 @@ class _Build:
 
     def structure(self, source: NodeSource, ids: IdFacts, memory: int) -> FeatureFacts:
         edges = self.parts.get("edges") or self.drafts.get("edges")
+        if source.may_be_bare:
+            with FeatureWriter(self.drafts["features"], ids["nodes"], 1) as writer:
+                writer.append(np.zeros((ids["nodes"], 1), np.float32))
+            return writer.facts
         if not (edges and (self._entries or "texts" in self.drafts)):
             origin = next(iter(source.files.values()))
             raise InputError(
@@ -189,7 +193,7 @@ def build_dataset(
         if reader.encoders == [STRUCTURE]:
             build.facts["features"] = build.structure(source, ids, shape.block_bytes(budget))
             derived = "The nodes have no features, so some are derived from the graph's structure."
-            told.notes += [derived] * (not extras["texts"])
+            told.notes += [derived] * (not (extras["texts"] or source.may_be_bare))
         for file in files.values():
             file.check_unchanged()
         told.notes += notes_on(told.rows)

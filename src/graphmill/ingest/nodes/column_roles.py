@@ -45,7 +45,7 @@ def usual_id(columns: list[str]) -> str | None:
     return next(iter(_usual(columns, IDS)), None)
 
 
-def _usual_ends(columns: list[str]) -> list[tuple[str, str]]:
+def usual_ends(columns: list[str]) -> list[tuple[str, str]]:
     words = {
         re.sub(r"^(?!:)(.{2,}?)(node)?(id)?$", r"\1", plain_name(each)): each for each in columns
     }
@@ -60,7 +60,7 @@ def open_table(path: Path, options: ReadOptions, of_edges: bool) -> TableFile:
 
     def is_header(cells: list[str]) -> bool:
         by_flag = flags and not flags.isdecimal() and plain_name(flags) in map(plain_name, cells)
-        return bool(by_flag or (_usual_ends(cells) if of_edges else _usual(cells, IDS)))
+        return bool(by_flag or (usual_ends(cells) if of_edges else _usual(cells, IDS)))
 
     table: TableFile
     if is_parquet(path):
@@ -185,7 +185,7 @@ def edge_columns(table: TableFile, options: ReadOptions) -> list[str] | None:
             table.require(str(name), f"Mend --{end}-column.")
             for name, end in zip(named, ("source", "target"), strict=True)
         ]
-    pairs = _usual_ends(table.columns)
+    pairs = usual_ends(table.columns)
     remedy = "Name them with --source-column and --target-column."
     if len(pairs) > 1:
         readings = " or ".join(listed(pair, " and ") for pair in pairs)

@@ -35,6 +35,7 @@ def _stage(
         source.encoders,
         source.extras,
         source.task,
+        *["bare"] * source.may_be_bare,
     ]
     return Stage("ingest", VERSION, (), settings, build)
 

@@ -18,6 +18,8 @@ _NODE_DATA = {
 }
 ANY_TABLES = "table"
 """With this as the name of a lone frame, the frames are a database's tables, under any names."""
+PAIRS = "pairs"
+"""With this, a lone frame holds pairs, and several may have any names."""
 _SPOOLED = re.compile(r"/artifacts/given-[0-9a-f]{32}$")
 
 
@@ -85,7 +87,7 @@ def _spool(store: Store, data: Any, lone: str) -> Path:
                 else dict(zip(("nodes", "edges"), data, strict=False))
             )
             for name, frame in frames.items():
-                if lone == ANY_TABLES:
+                if lone in (ANY_TABLES, PAIRS):
                     if not re.fullmatch(r"[^\W_][\w -]*", str(name)):
                         raise InputError(
                             f"A table is called {name!r}. Name it with letters and digits."

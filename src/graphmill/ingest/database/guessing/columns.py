@@ -9,8 +9,9 @@ import polars as pl
 from graphmill.graph.snapshot import NEVER
 from graphmill.ingest.columns.cell_values import as_text, numbers_and_strays
 from graphmill.ingest.columns.kinds import id_like, kind_of_cells, vector_width
+from graphmill.ingest.columns.moments import are_steps, read_times
 from graphmill.ingest.columns.profile import ANOTHER_ID
-from graphmill.ingest.database.cells import are_steps, key_codes, open_file, read_times
+from graphmill.ingest.database.cells import key_codes, open_file
 from graphmill.ingest.database.names import is_named_as_id, is_named_as_time
 from graphmill.ingest.source import ReadOptions
 from graphmill.ingest.sources.table_file import UNNAMED

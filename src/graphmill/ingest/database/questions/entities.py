@@ -5,14 +5,8 @@ import polars as pl
 
 from graphmill.graph.row_writer import write_rows
 from graphmill.graph.snapshot import NEVER, Snapshot
-from graphmill.ingest.database.cells import (
-    are_steps,
-    as_moments,
-    key_codes,
-    key_names,
-    open_file,
-    scrambled,
-)
+from graphmill.ingest.columns.moments import are_steps, as_moments
+from graphmill.ingest.database.cells import key_codes, key_names, open_file, scrambled
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import KEYS, SnapshotFacts
 from graphmill.ingest.database.linking import index_keys, keys_in, times_in

@@ -13,7 +13,8 @@ import pyarrow.parquet
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, Record, role_of
 from graphmill.ingest.columns.cell_values import numbers_and_strays
-from graphmill.ingest.database.cells import KeyIndex, key_names, read_times, scrambled
+from graphmill.ingest.columns.moments import read_times
+from graphmill.ingest.database.cells import KeyIndex, key_names, scrambled
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import KEYS, end_of
 from graphmill.ingest.database.guessing.columns import Table

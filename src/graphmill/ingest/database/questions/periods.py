@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from graphmill.graph.snapshot import DAY, NEVER
-from graphmill.ingest.database.cells import are_steps, read_times, shown_time
+from graphmill.ingest.columns.moments import are_steps, read_times, shown_time
 from graphmill.ingest.database.source import DatabaseOptions
 from graphmill.ingest.sources.table_file import TableFile
 from graphmill.ingest.splits.splitter import TEST, TRAIN, UNUSED, VALID

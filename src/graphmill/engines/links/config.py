@@ -1,0 +1,75 @@
+"""The settings of link prediction."""
+
+from dataclasses import dataclass
+
+from graphmill.runtime.settings import (
+    POSITIVE,
+    SEED,
+    Check,
+    at_least,
+    between,
+    check_settings,
+    setting,
+)
+
+_WIDTH = Check(
+    lambda value: 0 < value <= 1024 and value % 64 == 0,
+    "a multiple of 64, up to 1024",
+    {"minimum": 64, "maximum": 1024, "multipleOf": 64},
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkConfig:
+    """How to train and judge a model of links."""
+
+    width: int | None = setting(
+        None, "Numbers in each item's vector. Default: 128, or 64 for over 250,000 items.", _WIDTH
+    )
+    epochs: int | None = setting(
+        None,
+        "The most passes over the pairs. Default: 30, and fewer for millions of pairs.",
+        at_least(1),
+    )
+    patience: int = setting(
+        2, "Stop after this many epochs without a better one. 0 never stops early.", at_least(0)
+    )
+    learning_rate: float = setting(2.0, "Adagrad's step size for the vectors.", POSITIVE)
+    negatives: int | None = setting(
+        None,
+        "Items drawn to compare each pair with. Default: 512, or 256 for over ten million pairs.",
+        between(4, 8192),
+    )
+    temperature: float = setting(
+        0.1, "Cosines are divided by this before the softmax.", between(0.05, 1)
+    )
+    neighbors: int | None = setting(
+        None,
+        "Items remembered as chosen along with each item. Default: 128, and fewer for a large catalogue.",
+        between(1, 1024),
+    )
+    shortlist: int | None = setting(
+        None,
+        "Items that the vectors, and the walks, each offer to be ranked. Default: 100, or 30 for over a "
+        "million users.",
+        between(1, 10_000),
+    )
+    exclude_known: bool | None = setting(
+        None,
+        "Whether a user's own items are left out. Default: unless a tenth of the pairs are repeats.",
+    )
+    top: int = setting(
+        20, "Recall, NDCG and MAP are reported at 10, at 20, and at this.", between(1, 1000)
+    )
+    eval_users: int = setting(
+        50_000, "The most users, and pairs, that a split is scored on.", at_least(1)
+    )
+    search_recall: float = setting(
+        0.95,
+        "The share of the vectors' exact best that an index should find. With 1, no index is built.",
+        between(0.1, 1),
+    )
+    seed: int = setting(0, "Seed of all randomness but the split's.", SEED)
+
+    def __post_init__(self) -> None:
+        check_settings(self)

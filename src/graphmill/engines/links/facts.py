@@ -1,0 +1,32 @@
+"""The facts of what training a model of links writes. Importing this loads no kernel."""
+
+from typing import TypedDict
+
+from graphmill.store.version_facts import ScoreFacts
+
+JUDGED_TOP = 20
+JUDGED_BY = f"ndcg@{JUDGED_TOP}"
+Metrics = dict[str, float | None]
+RANKERS = "lists", "events"
+"""One ranker scores pairs for the time to come. With times, another scores a pair at a moment of its own."""
+
+
+def ranker_file(name: str) -> str:
+    return f"ranker-{name}.npy"
+
+
+class SplitScores(TypedDict):
+    metrics: Metrics
+    baselines: dict[str, Metrics]
+    counts: dict[str, int]
+    chance: tuple[float, float] | None
+    """Random lists would have this NDCG, give or take this."""
+
+
+class LinkScoreFacts(ScoreFacts):
+    baselines: dict[str, dict[str, Metrics]]
+    """They are listed by rule, and then by split."""
+    evaluated: dict[str, dict[str, int]]
+    """This counts, by split, the users and pairs that the metrics rest on."""
+    ndcg_by_chance: tuple[float, float] | None
+    set_aside: int

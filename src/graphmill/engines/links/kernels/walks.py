@@ -1,0 +1,95 @@
+"""Which items are chosen along with each item: walks of two steps, from an item to its users and on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graphmill.graph.pair_facts import WEAK
+from graphmill.graph.pair_lists import Lists
+from graphmill.runtime.arrays import NodeIds, Offsets, Rows
+from graphmill.runtime.kernels.jit import address_of, kernel, lean, prefetch, prefetch_bytes
+from graphmill.search.selection import keep_best, ordered
+
+MOST_USERS = 1024
+"""A walk starts from at most this many of an item's users, evenly spaced."""
+USER_POWER, START_POWER, END_POWER = 0.7, 0.7, 0.5
+"""A walk's weight is divided by these powers of the counts of its user, its first item and its last."""
+
+
+class Graph(NamedTuple):
+    offsets: Offsets
+    ends: NodeIds
+
+
+@lean
+def distinct_latest(lists: Lists, most: int, stamps: Offsets, first: int, out: Graph) -> None:
+    """Append up to `most` different targets of each list, latest first, for the sources from `first`."""
+    count = out.offsets[first]
+    for i in range(len(lists.offsets) - 1):
+        for at in range(lists.offsets[i + 1] - 1, lists.offsets[i] - 1, -1):
+            target = lists.targets[at]
+            if count - out.offsets[first + i] == most:
+                break
+            if not lists.tags[at] & WEAK and stamps[target] != first + i:
+                stamps[target], out.ends[count] = first + i, target
+                count += 1
+        out.offsets[first + i + 1] = count
+
+
+@lean
+def fill_transpose(low: int, high: int, graph: Graph, places: Offsets, out: NodeIds) -> None:
+    """List the sources of the targets from `low` to `high`. places: where each target's list goes on"""
+    for source in range(len(graph.offsets) - 1):
+        for at in range(graph.offsets[source], graph.offsets[source + 1]):
+            prefetch(address_of(out, places[graph.ends[min(at + 16, len(graph.ends) - 1)]]))
+            target = graph.ends[at]
+            if low <= target < high:
+                out[places[target]] = source
+                places[target] += 1
+
+
+@kernel
+def count_walks(
+    start: int, stop: int, items: Graph, users: Graph, damping: Rows, ids: NodeIds, weights: Rows
+) -> None:
+    """Fill each item's row with the items that most weight walks to from it, and then with -1.
+
+    items: each user's   users: each item's   damping: each item's count to the power of -END_POWER
+    """
+    sums, reached = np.zeros(len(ids), np.float32), np.empty(len(ids) + 1, np.int32)
+    keys, shares = np.empty(len(ids), np.int32), np.arange(1025).astype(np.float32) ** -USER_POWER
+    for item in range(start, stop):
+        own, count = users.ends[users.offsets[item] : users.offsets[item + 1]], np.uintp(0)
+        stride = max(1, -(-len(own) // MOST_USERS))
+        for i in range(0, len(own), stride):
+            prefetch(address_of(items.offsets, own[min(i + 16 * stride, len(own) - 1)]))
+            later = items.offsets[own[min(i + 8 * stride, len(own) - 1)]]
+            prefetch_bytes(address_of(items.ends, later), 128)
+            low, high = items.offsets[own[i]], items.offsets[own[i] + 1]
+            share = np.float32(shares[high - low])
+            for at in range(np.uintp(low), np.uintp(high)):
+                reached[count] = other = items.ends[at]
+                count += np.uintp(sums[np.uintp(other)] == 0 and other != item)
+                sums[np.uintp(other)] += share
+        for i in range(count):
+            other = np.uintp(reached[i])
+            keys[i], sums[other] = ordered(sums[other] * damping[other]), 0
+        sums[item] = 0
+        kept, _ = keep_best(keys, reached, int(np.intp(count)), ids.shape[1], 0)
+        scale = np.float32(stride * max(1, len(own)) ** -START_POWER)
+        ids[item, :kept], ids[item, kept:] = reached[:kept], -1
+        weights[item, :kept], weights[item, kept:] = keys[:kept].view(np.float32) * scale, 0
+
+
+@lean
+def spread_rows(start: int, stop: int, graph: Graph, rows: Rows, out: Rows) -> None:
+    """out = the sum of `rows` over each node and its neighbors, each over the root of both ends' degrees."""
+    for node in range(start, stop):
+        low, high = graph.offsets[node], graph.offsets[node + 1]
+        for j in range(rows.shape[1]):
+            out[node, j] = rows[node, j] / np.float32(1 + high - low)
+        for other in graph.ends[low:high]:
+            degree = graph.offsets[other + 1] - graph.offsets[other]
+            share = np.float32(1 / np.sqrt((1 + high - low) * (1 + degree)))
+            for j in range(np.uintp(rows.shape[1])):
+                out[node, j] += share * rows[other, j]

@@ -1,0 +1,120 @@
+"""From the settings and the data's counts to what is trained, and whether it fits the budget."""
+
+from dataclasses import dataclass
+
+from graphmill.engines.links.config import LinkConfig
+from graphmill.graph.pair_facts import FOLDS, PairShape
+from graphmill.runtime.memory import MIB, Budget
+from graphmill.runtime.settings import given_or
+
+POPULARITY_POWER = 0.5
+"""Negatives are drawn in proportion to this power of an item's count, so a score adds it back."""
+RANKED_PAIRS = 40_000
+"""Folds are held out in turn until the ranker has about this many pairs to learn from."""
+PAIR_PASSES = 200_000_000
+"""By default, the epochs together go over no more pairs than this, but there are at least two."""
+REPEATS = 0.1
+STREAM_BYTES = 384 * MIB
+"""Blocks of lists, batches of users, and the ranker's examples together take this much."""
+
+
+@dataclass(frozen=True)
+class Learning:
+    """How the vectors are trained."""
+
+    width: int
+    epochs: int
+    patience: int
+    learning_rate: float
+    negatives: int
+    temperature: float
+    seed: int
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """How candidates are found and described."""
+
+    temperature: float
+    neighbors: int
+    shortlist: int
+    exclude_known: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    learning: Learning
+    ranking: Ranking
+    folds: tuple[int, ...]
+    """The ranker learns from these, each predicted by a model that has not seen it."""
+    tops: tuple[int, ...]
+    eval_users: int
+    search_recall: float
+
+
+def refit_epochs(best: int) -> int:
+    """Return the epochs on all training pairs that follow `best` epochs without a fold of them."""
+    return max(1, round(best / 4))
+
+
+def content_width(nodes: int) -> int:
+    """Return the most columns that a side's features are reduced to."""
+    return 256 if nodes <= 50_000 else 128 if nodes <= 250_000 else 32
+
+
+def _folds(shape: PairShape) -> tuple[int, ...]:
+    folds, pairs = list[int](), 0
+    for fold in range(FOLDS - 1, 0 if shape["timed"] else -1, -1):
+        if (
+            pairs < RANKED_PAIRS
+            and shape["pairs"][fold]
+            and sum(shape["pairs"][:FOLDS]) > shape["pairs"][fold]
+        ):
+            folds.append(fold)
+            pairs += shape["pairs"][fold]
+    return tuple(folds)
+
+
+def make_plan(config: LinkConfig, shape: PairShape) -> Plan:
+    """Only the training pairs have a say, so that held-out pairs change no weight."""
+    pairs, (users, items) = sum(shape["pairs"][:FOLDS]), shape["trained"]
+    learning = Learning(
+        given_or(config.width, 128 if items <= 250_000 else 64),
+        given_or(config.epochs, max(2, min(30, PAIR_PASSES // pairs))),
+        config.patience,
+        config.learning_rate,
+        -(-given_or(config.negatives, 512 if pairs <= 10**7 else 256) // 4) * 4,
+        config.temperature,
+        config.seed,
+    )
+    ranking = Ranking(
+        config.temperature,
+        given_or(config.neighbors, max(16, min(128, 2**24 // items))),
+        given_or(config.shortlist, 100 if users <= 10**6 else 30),
+        given_or(config.exclude_known, shape["repeats"] < REPEATS),
+    )
+    tops = tuple(sorted({10, 20, config.top}))
+    return Plan(learning, ranking, _folds(shape), tops, config.eval_users, config.search_recall)
+
+
+def use_bytes(shape: PairShape, width: int, content: int, neighbors: int) -> tuple[int, int]:
+    """Return what is held for all items while users are scored, and the least that the batches need."""
+    copies = 3 if shape["shared"] else 1
+    each = 4 * (copies * (width + content) + 2 * neighbors) + 3 * width + 96
+    stream = STREAM_BYTES // (1 if sum(shape["pairs"]) > 10**6 else 3)
+    return each * shape["targets"] + 12 * shape["sources"], stream
+
+
+def check_budget(plan: Plan, shape: PairShape, content: int, budget: Budget) -> int | None:
+    """Refuse a budget that is too small. Return how many entries the walks may use, unless all fit."""
+    width, items = plan.learning.width, shape["targets"]
+    held, stream = use_bytes(shape, width, content, plan.ranking.neighbors)
+    held += 4 * width * items * shape["shared"]
+    least = 8 * min((1 + shape["shared"]) * sum(shape["pairs"]), 2 * shape["sources"])
+    budget.require(
+        held + least + stream,
+        f"{shape['sources']:,} sources and {items:,} targets at width {width}",
+        ", or lower --width or --neighbors",
+    )
+    entries = max(least, budget.working - held - stream) // 8
+    return None if entries >= (1 + shape["shared"]) * sum(shape["pairs"]) else entries

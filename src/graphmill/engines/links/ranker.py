@@ -1,0 +1,144 @@
+"""The small network that turns a pair's features into the log-odds that the pair will occur."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from graphmill.engines.links.kernels.network import run_network
+from graphmill.runtime.arrays import Array, Rows
+
+HIDDEN = 32
+"""The first of these units is linear, and starts as the score that a model without examples has."""
+BATCH, STEPS, CHECKS = 512, 4000, 20
+RATE, DECAY = 0.01, 0.02
+FEWEST_PAIRS, MOST_PULL = 30, 30
+CHECKED_SHARE = 8
+"""One example in this many is kept aside, to choose when to stop."""
+
+
+@dataclass(frozen=True)
+class Examples:
+    features: Rows
+    """It has a row for each pair."""
+    occurred: Array
+    weights: Rows
+    """Each pair stands for this many that were not drawn."""
+
+    def write(self, path: Path) -> None:
+        np.save(path, np.column_stack([self.features, self.occurred, self.weights]))
+
+    @staticmethod
+    def read(path: Path) -> "Examples":
+        rows = np.load(path)
+        return Examples(rows[:, :-2], rows[:, -2] > 0, rows[:, -1])
+
+    @staticmethod
+    def joined(parts: list["Examples"]) -> "Examples":
+        columns = zip(*((x.features, x.occurred, x.weights) for x in parts), strict=True)
+        return Examples(*map(np.concatenate, columns))
+
+
+@dataclass(frozen=True)
+class Ranker:
+    first: Rows
+    second: Rows
+
+    def __call__(self, features: Rows, count: int | None = None) -> Rows:
+        """Score the first `count` columns, which must be followed by room for a strip; or else all."""
+        if count is None:
+            count, features = features.shape[1], np.pad(features, ((0, 0), (0, 64)))
+        run_network(
+            features, count, self.first, self.second, out := np.empty(count + 64, np.float32)
+        )
+        return out[:count]
+
+    def write(self, path: Path) -> None:
+        np.save(path, np.column_stack([self.first, self.second]))
+
+    @staticmethod
+    def read(path: Path) -> "Ranker":
+        both = np.load(path)
+        return Ranker(np.ascontiguousarray(both[:, :-1]), np.ascontiguousarray(both[:, -1]))
+
+
+def logits_of(first: Rows, second: Rows, features: Rows) -> tuple[Rows, Rows]:
+    """Return the logits of rows of features, and the hidden units."""
+    hidden = features @ first.T
+    np.maximum(hidden[:, 1:], 0, out=hidden[:, 1:])
+    return hidden @ second, hidden
+
+
+def gradients_of(first: Rows, second: Rows, batch: Examples) -> tuple[Rows, Rows]:
+    """Return the gradients of the weighted logistic loss, with each example's pull capped at MOST_PULL."""
+    logits, hidden = logits_of(first, second, batch.features)
+    slopes = (batch.weights * (0.5 + 0.5 * np.tanh(0.5 * logits) - batch.occurred)).clip(
+        max=MOST_PULL
+    )
+    back = np.outer(slopes, second)
+    back[:, 1:] *= hidden[:, 1:] > 0
+    return back.T @ batch.features, slopes @ hidden
+
+
+def _loss(logits: Rows, examples: Examples) -> float:
+    return float(examples.weights @ (np.logaddexp(0, logits) - logits * examples.occurred))
+
+
+def fit_ranker(examples: Examples | None, prior: Rows, seed: int) -> Ranker:
+    """Train with AdamW, and keep the weights that did best on the examples kept aside.
+
+    prior: the weights of a linear score to start from. Column 0 of the features is all ones.
+    """
+    first, second = np.zeros((HIDDEN, len(prior)), np.float32), np.zeros(HIDDEN, np.float32)
+    first[0], second[0] = prior, 1
+    if not examples or min(examples.occurred.sum(), (~examples.occurred).sum()) < FEWEST_PAIRS:
+        return Ranker(first, second)
+    random, rows = np.random.default_rng(seed), examples.features
+    center, spread = rows.mean(axis=0, dtype=float), rows.std(axis=0, dtype=float)
+    scale = np.where(spread > 1e-4, 1 / np.maximum(spread, 0.05), 0)
+    center[0], scale[0] = 0, 1
+    order = random.permutation(len(rows))
+    checked, order = order[: len(order) // CHECKED_SHARE], order[len(order) // CHECKED_SHARE :]
+    rows = (rows - center.astype(np.float32)) * scale.astype(np.float32)
+    aside = Examples(rows[checked], examples.occurred[checked], examples.weights[checked])
+    groups = order[examples.occurred[order]], order[~examples.occurred[order]]
+    # The pairs that occurred are few, so they are drawn more often, and weigh less for it.
+    sizes = BATCH // 4, BATCH - BATCH // 4
+    shares = np.repeat(
+        [len(groups[k]) / sizes[k] * sizes[0] / len(groups[0]) for k in range(2)], sizes
+    )
+    first[0, 1:] = (prior * spread)[1:]
+    first[0, 0] = -np.log(
+        examples.weights @ np.exp(rows @ first[0] - first[0, 0]) / examples.occurred.sum()
+    )
+    first[1:] = random.standard_normal(first[1:].shape) / np.sqrt(len(prior))
+    steps = min(STEPS, max(CHECKS * 20, 30 * len(groups[0]) // sizes[0]))
+    drawn = np.hstack(
+        [random.choice(x, (steps, size)) for x, size in zip(groups, sizes, strict=True)]
+    )
+    weights, moments = (
+        [first, second],
+        [np.zeros((2, *x.shape), np.float32) for x in (first, second)],
+    )
+    best = _loss(logits_of(first, second, aside.features)[0], aside), first.copy(), second.copy()
+    for step, some in enumerate(drawn, 1):
+        batch = Examples(
+            rows[some], examples.occurred[some], examples.weights[some] * shares.astype(np.float32)
+        )
+        rate = RATE * min(1, step / 50) * (1 - (step - 1) / steps)
+        for own, (mean, square), gradient in zip(
+            weights, moments, gradients_of(first, second, batch), strict=True
+        ):
+            mean += 0.1 * (gradient - mean)
+            square += 0.01 * (gradient * gradient - square)
+            own -= rate * mean / (np.sqrt(square / (1 - 0.99**step)) + 1e-6)
+            own[1:] *= 1 - rate * DECAY
+        second[0] = 1
+        if (
+            step % (steps // CHECKS) == 0
+            and (loss := _loss(logits_of(first, second, aside.features)[0], aside)) < best[0]
+        ):
+            best = loss, first.copy(), second.copy()
+    first = best[1] * scale
+    first[:, 0] -= first @ center
+    return Ranker(first.astype(np.float32), best[2])

@@ -1,0 +1,67 @@
+"""The stages that training shares with running a version on newer pairs. Finding them loads no kernel."""
+
+from typing import Any
+
+from graphmill.engines.links.plan import Learning, Ranking
+from graphmill.engines.links.problem import Problem
+from graphmill.search.facts import INDEXED_FROM, SearchFacts
+from graphmill.store.artifacts import Artifact, Draft
+from graphmill.store.store import Stage
+
+TUNING_USERS = 2000
+
+
+def inherit_stage(problem: Problem, version: Artifact[Any], plan: Learning) -> Stage:
+    """Give each item the vector that a version has for it, and the others a fresh one."""
+
+    def build(draft: Draft) -> None:
+        import numpy as np
+
+        from graphmill.engines.links.towers import Towers
+
+        towers = Towers.fresh(problem, plan)
+        towers.inherit(version.path, np.load(problem.pairs / "targets-hashes.npy"))
+        towers.write(draft)
+
+    return Stage("inherit", 1, [*problem.inputs, version], [plan.width, plan.seed], build)
+
+
+def scene_stage(problem: Problem, towers: Artifact[Any], neighbors: int) -> Stage:
+    """Prepare the items for use, with all the pairs that are then seen."""
+
+    def build(draft: Draft) -> None:
+        from graphmill.engines.links.scene import build_scene
+        from graphmill.engines.links.towers import Towers
+
+        build_scene(problem, problem.shape["served"], Towers.read(towers.path), neighbors).write(
+            draft
+        )
+
+    return Stage("scene", 1, [*problem.inputs, towers], [neighbors, problem.scales], build)
+
+
+def index_stage(
+    problem: Problem, scene: Artifact[Any], plan: Ranking, recall: float, memory: int
+) -> Stage[SearchFacts] | None:
+    """Return the stage, or None if an exact search is asked for, or is as quick."""
+
+    def build(draft: Draft) -> SearchFacts:
+        import numpy as np
+
+        from graphmill.engines.links.describer import Describer
+        from graphmill.engines.links.scene import Scene
+        from graphmill.search.building import write_index
+
+        describer = Describer(problem, problem.shape["served"], Scene.open(scene.path), plan)
+        users = describer.users(
+            np.arange(min(TUNING_USERS, problem.shape["sources"]), dtype=np.int32)
+        )
+        items = np.flatnonzero(describer.scene.eligible).astype(np.int32)
+        asked = users.queries[0], describer.known(users) if plan.exclude_known else None
+        biases = describer.biases[items]
+        return write_index(
+            draft, lambda: describer.vectors_of(items), items, biases, asked, recall, memory
+        )
+
+    wanted = recall < 1 and problem.shape["trained"][1] >= INDEXED_FROM
+    return Stage("search-index", 1, [scene], [plan, recall], build) if wanted else None

@@ -1,0 +1,99 @@
+"""Epochs of the items' vectors, with checkpoints, and with a fold held out to say when to stop."""
+
+import time
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from graphmill.engines.links.facts import JUDGED_TOP
+from graphmill.engines.links.held_out import HeldOut, among, keys_of
+from graphmill.engines.links.kernels.activity import Form
+from graphmill.engines.links.plan import POPULARITY_POWER, Learning
+from graphmill.engines.links.problem import Problem
+from graphmill.engines.links.scene import CHUNK, entry_weights, summed
+from graphmill.engines.links.towers import Epochs, Towers
+from graphmill.graph.pair_facts import TRAINING, seen_before
+from graphmill.graph.pair_lists import PairLists
+from graphmill.objectives.metrics import mean_of
+from graphmill.objectives.ranking import list_metrics
+from graphmill.runtime.arrays import Array, Rows
+from graphmill.runtime.progress import Bar
+from graphmill.search.building import unit_rows
+from graphmill.search.index import Index
+from graphmill.store.artifacts import Draft
+from graphmill.store.version_facts import TrainingFacts
+from graphmill.training.generations import Generations
+from graphmill.training.loop import Epoch, fit, history
+
+WATCHED_USERS, WATCHED_ENTRIES = 5000, 1024
+
+
+class Watch:
+    """Scores the vectors alone, by the NDCG with which some users' new items in a fold are found."""
+
+    def __init__(self, problem: Problem, fold: int, temperature: float) -> None:
+        pairs, self._temperature = PairLists(problem.pairs, problem.shape), temperature
+        held = HeldOut.of(pairs, fold, WATCHED_USERS)
+        self._own = held.users if problem.shape["shared"] else None
+        self._lists = pairs.take(
+            held.users, seen_before(problem.shape, fold), None, WATCHED_ENTRIES
+        )
+        self._weights = entry_weights(self._lists, Form.of(problem.shape))
+        known = np.sort(keys_of(self._lists.owners, self._lists.targets))
+        self._known = self._lists.offsets, known.astype(np.int32)
+        wanted = np.unique(keys_of(held.lists.owners, held.lists.targets))
+        self._wanted = wanted[~among(wanted, known)]
+
+    def __call__(self, vectors: Rows, counts: Array) -> float | None:
+        items = np.flatnonzero(counts).astype(np.int32)
+
+        def blocks() -> Iterator[Rows]:
+            return (
+                unit_rows(vectors[items[at : at + CHUNK]]) for at in range(0, len(items), CHUNK)
+            )
+
+        biases = (self._temperature * POPULARITY_POWER * np.log1p(counts[items])).astype(np.float32)
+        queries = summed(self._lists, self._weights, vectors)[0]
+        queries = unit_rows(queries if self._own is None else queries + vectors[self._own])
+        found = Index.exact(blocks, vectors.shape[1], items, biases).search(
+            queries, JUDGED_TOP, self._known
+        )[0]
+        hits = among(keys_of(np.arange(len(found))[:, None], found).ravel(), self._wanted).reshape(
+            found.shape
+        )
+        wanted = np.bincount(self._wanted >> 32, minlength=len(found))
+        return mean_of(list_metrics(hits[wanted > 0], wanted[wanted > 0], JUDGED_TOP)["ndcg"])
+
+
+def train_towers(
+    problem: Problem,
+    plan: Learning,
+    fold: int | None,
+    start: Callable[[], Towers],
+    work: Path,
+    draft: Draft,
+) -> TrainingFacts:
+    """Train on all that is seen before `fold`, or without one on all training pairs."""
+    generations, mask = (
+        Generations(work),
+        TRAINING if fold is None else seen_before(problem.shape, fold),
+    )
+
+    def run_epochs(done: list[Epoch], bar: Bar) -> Generator[Epoch]:
+        towers = Towers.read(generations.folder(len(done))) if done else start()
+        epochs = Epochs(problem, mask, plan, towers)
+        watch = None if fold is None else Watch(problem, fold, plan.temperature)
+        while True:
+            loss, began = epochs.run(len(done), bar.advance), time.perf_counter()
+            score = watch(towers.vectors, epochs.counts) if watch else None
+            seconds = time.perf_counter() - began
+            towers.write(generations.begin(len(done) + 1))
+            yield Epoch(loss, score, None, seconds)
+
+    epochs = fit(run_epochs, generations, plan.epochs, plan.patience)
+    best = generations.best(epochs)
+    assert best
+    for name in best.files:
+        draft.adopt(best, name)
+    return history(epochs)

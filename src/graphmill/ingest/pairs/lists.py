@@ -1,0 +1,177 @@
+"""Grouping spilled pairs into each source's list, a block of sources at a time."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from graphmill.graph.csr_build import count_ends
+from graphmill.graph.pair_facts import FOLDS, PART, REVERSE, TEST, VALID, WEAK
+from graphmill.graph.pair_lists import TYPES, Lists
+from graphmill.graph.row_writer import RowWriter
+from graphmill.graph.snapshot import ALWAYS, NEVER
+from graphmill.ingest.pairs.spill import Chunk
+from graphmill.runtime.arrays import Array, NodeIds, Offsets, cut_by_cost, cut_evenly, offsets_of
+from graphmill.runtime.disk import require_disk
+from graphmill.runtime.kernels.jit import address_of, inline, lean, prefetch
+from graphmill.runtime.memory import MIB
+from graphmill.runtime.threads import ahead, for_each, over_ranges, thread_count
+from graphmill.store.artifacts import Draft
+
+REPEATED, LEAKED, LAST_FOLD_REPEATS, TRAINED_SOURCES, TRAINED_TARGETS = range(5)
+
+
+@dataclass
+class Tally:
+    """What the lists hold. An undirected pair is counted at both of its ends."""
+
+    parts: Offsets = field(default_factory=lambda: np.zeros(TEST + 1, np.int64))
+    latest: Offsets = field(default_factory=lambda: np.full(TEST + 1, ALWAYS))
+    earliest: Offsets = field(default_factory=lambda: np.full(1, NEVER))
+    events: Offsets = field(default_factory=lambda: np.zeros(5, np.int64))
+
+
+@lean
+def _place(chunk: Chunk, side: int, flag: int, first: int, ends: Offsets, out: Lists) -> None:
+    """Append pairs to the lists of their `side`, for the len(ends) sources from `first`."""
+    count = len(chunk.tags)
+    for i in range(count):
+        later = chunk.ends[min(i + 24, count - 1), side] - first
+        prefetch(address_of(ends, min(max(later, 0), len(ends) - 1)))
+        later = min(max(chunk.ends[min(i + 12, count - 1), side] - first, 0), len(ends) - 1)
+        prefetch(address_of(out.targets, ends[later]))
+        prefetch(address_of(out.tags, ends[later]))
+        prefetch(address_of(out.times, ends[later]))
+        owner = chunk.ends[i, side] - first
+        if 0 <= owner < len(ends):
+            at = ends[owner]
+            ends[owner] += 1
+            out.targets[at], out.tags[at] = chunk.ends[i, 1 - side], chunk.tags[i] | flag
+            if len(out.times):
+                out.times[at] = chunk.times[i]
+            if len(out.weights):
+                out.weights[at] = chunk.weights[i]
+
+
+@inline
+def _rank(lists: Lists, at: int) -> tuple[int, int, float]:
+    """Order entries by time, target, direction and part, and then the heaviest first."""
+    tag = np.int64(lists.tags[at])
+    key = np.int64(lists.targets[at]) << 8 | (tag & REVERSE) << 1 | (tag & PART) << 1 | tag >> 5
+    time = lists.times[at] if len(lists.times) else 0
+    return time, key, -lists.weights[at] if len(lists.weights) else np.float32(0)  # type: ignore[return-value]
+
+
+@inline
+def _swap(lists: Lists, a: int, b: int) -> None:
+    lists.targets[a], lists.targets[b] = lists.targets[b], lists.targets[a]
+    lists.tags[a], lists.tags[b] = lists.tags[b], lists.tags[a]
+    if len(lists.times):
+        lists.times[a], lists.times[b] = lists.times[b], lists.times[a]
+    if len(lists.weights):
+        lists.weights[a], lists.weights[b] = lists.weights[b], lists.weights[a]
+
+
+@lean
+def _sort(start: int, stop: int, lists: Lists) -> None:
+    """Sort each list in place: a Shell sort, which suits lists that are mostly short."""
+    for owner in range(start, stop):
+        low, high, gap = lists.offsets[owner], lists.offsets[owner + 1], 1
+        while gap < (high - low) // 9:
+            gap = 3 * gap + 1
+        while gap:
+            for i in range(low + gap, high):
+                at, own = i, _rank(lists, i)
+                while at - gap >= low and _rank(lists, at - gap) > own:
+                    _swap(lists, at - gap, at)
+                    at -= gap
+            gap //= 3
+
+
+@lean
+def _settle(
+    lists: Lists,
+    first: int,
+    last_owner: NodeIds,
+    lengths: Offsets,
+    tally: tuple[Array, Array, Array, Array],
+) -> int:
+    """Count the sorted entries. Without times, keep only the first entry of each pair. Returns how many."""
+    parts, latest, earliest, events = tally
+    kept, timed = 0, len(lists.times) > 0
+    for owner in range(len(lengths)):
+        before, is_trained = kept, False
+        for at in range(lists.offsets[owner], lists.offsets[owner + 1]):
+            target, tag = lists.targets[at], lists.tags[at]
+            part = tag & PART
+            if timed:
+                latest[part] = max(latest[part], lists.times[at])
+                earliest[0] = min(earliest[0], lists.times[at]) if part < VALID else earliest[0]
+            elif kept > before and lists.targets[kept - 1] == target:
+                earlier = lists.tags[kept - 1]
+                if earlier & REVERSE == tag & REVERSE:
+                    events[REPEATED if earlier & PART == part else LEAKED] += not tag & REVERSE
+                    continue
+            if part < VALID and not tag & (REVERSE | WEAK):
+                events[LAST_FOLD_REPEATS] += (
+                    part == FOLDS - 1 and last_owner[target] == first + owner
+                )
+                events[TRAINED_TARGETS] += last_owner[target] < 0
+                last_owner[target], is_trained = first + owner, True
+            parts[part] += not tag & (REVERSE | WEAK)
+            _swap(lists, kept, at)
+            kept += 1
+        lengths[owner] = kept - before
+        events[TRAINED_SOURCES] += is_trained
+    return kept
+
+
+def write_lists(
+    draft: Draft,
+    chunks: Callable[[bool], Iterator[Chunk]],
+    counts: tuple[int, int],
+    reverse: int | None,
+    has: tuple[bool, bool],
+    memory: int,
+) -> Tally:
+    """Write the files of `Lists`. `chunks(tagged)` yields the pairs, and is called once for each block.
+
+    reverse: the flag of the entries that list a pair at its target too, or None if none do
+    has: whether the pairs have times, and weights
+    """
+    degrees, tally = np.zeros(counts[0], np.int64), Tally()
+    for chunk in ahead(chunks(False)):
+        count_ends(np.ascontiguousarray(chunk.ends[:, ::-1]), reverse is None, degrees)
+    size, last_owner = 5 + 8 * has[0] + 4 * has[1], np.full(counts[1], -1, np.int32)
+    require_disk(draft / "targets.npy", size * int(degrees.sum()), "Grouping the pairs")
+    wanted = True, True, *has
+
+    def place(chunk: Chunk, lists: Lists, first: int, ends: Offsets, lane: tuple[int, int]) -> None:
+        for side, flag in enumerate([0] if reverse is None else [0, reverse]):
+            _place(chunk, side, flag, first + lane[0], ends[lane[0] : lane[1]], lists)
+
+    with ExitStack() as stack:
+        writers = [
+            stack.enter_context(RowWriter(draft / f"{name}.npy", kind, buffer_bytes=2 * MIB))
+            for name, kind in zip(Lists._fields[1:], TYPES, strict=True)
+        ]
+        for start, stop in cut_by_cost(offsets_of(size * degrees + 24), memory):
+            offsets = offsets_of(degrees[start:stop])
+            columns = (
+                np.empty(offsets[-1] * x, kind) for x, kind in zip(wanted, TYPES, strict=True)
+            )
+            lists, ends = Lists(offsets, *columns), offsets[:-1].copy()
+            # Each thread reads every pair and owns a range of sources, so that no two write one list.
+            lanes = cut_evenly(offsets, thread_count())
+            for chunk in ahead(chunks(True)):
+                for_each(partial(place, chunk, lists, start, ends), lanes)
+            over_ranges(_sort, stop - start, 256, lists)
+            counters = tally.parts, tally.latest, tally.earliest, tally.events
+            kept = _settle(lists, start, last_owner, degrees[start:stop], counters)
+            for writer, column in zip(writers, lists[1:], strict=True):
+                writer.append(column[:kept])
+            del lists, column
+    np.save(draft / "offsets.npy", offsets_of(degrees))
+    return tally

@@ -1,0 +1,210 @@
+"""Which columns hold a pair's ends, time and weight, and whether the ends share their ids."""
+
+import re
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import polars as pl
+
+from graphmill.ingest.nodes.column_roles import edge_columns, open_table, usual_ends, usual_id
+from graphmill.ingest.pairs.facts import Columns, RoleFacts
+from graphmill.ingest.pairs.source import NONE, LinkOptions, LinkSource
+from graphmill.ingest.source import ReadOptions
+from graphmill.ingest.sources.cells import are_integers, as_names
+from graphmill.ingest.sources.name_table import ITEMS, USERS, word_of
+from graphmill.ingest.sources.table_file import UNNAMED, TableFile, listed, plain_name, quoted
+from graphmill.ingest.sources.text_file import TextFile
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.settings import flag
+from graphmill.store.artifacts import Facts
+
+_USUAL = {
+    "time": ("time", "timestamp", "date", "datetime", "ts", "createdat", "eventtime"),
+    "weight": ("weight", "rating"),
+    "split": ("split",),
+}
+_CHOICES = "feature_columns", "ignore_columns", "text_columns"
+
+
+def _reading(options: LinkOptions) -> ReadOptions:
+    names = "source_column", "target_column", "header"
+    return replace(options.spelling, **{name: getattr(options, name) for name in names})
+
+
+def _first_rows(table: TableFile, columns: list[str]) -> pl.DataFrame:
+    for _, frame in table.batches(columns):
+        return frame
+    return pl.DataFrame(schema=dict.fromkeys(columns, pl.String))
+
+
+def _looks_like_header(table: TextFile) -> bool:
+    """Return whether line 1 has a usual name, or has text above a column of integers."""
+    usual = USERS | ITEMS | {name for names in _USUAL.values() for name in names}
+    if any(word_of(cell) in usual for cell in table.first_line):
+        return True
+    rows = _first_rows(table, table.columns[:2])
+    names = (as_names(rows[column], table) for column in table.columns[:2])
+    return any(len(x) > 1 and are_integers(x[1:]) and not are_integers(x[:1]) for x in names)
+
+
+def open_pairs(path: Path, options: LinkOptions, header: bool | None = None) -> TableFile:
+    table = open_table(path, _reading(options), of_edges=True)
+    if isinstance(table, TextFile) and not table.sure_of_header:
+        table.use_header(_looks_like_header(table) if header is None else header)
+        table.sure_of_header = True
+    return table
+
+
+def _other(table: TableFile, role: str, options: LinkOptions, taken: list[str]) -> str | None:
+    if named := getattr(options, f"{role}_column"):
+        return None if named == NONE else table.require(named, f"Mend --{role}-column.")
+    found = [x for x in table.columns if plain_name(x) in _USUAL[role] and x not in taken]
+    if len(found) > 1:
+        raise InputError(
+            f"{table.path} could have its {role}s in {listed(found, ' or ')}. Name one with --{role}-column."
+        )
+    return found[0] if found else None
+
+
+def _ends(table: TableFile, options: LinkOptions) -> list[str]:
+    if len(table.columns) < 2:
+        raise InputError(
+            f"{table.path} has one column. A pair needs two, between commas, tabs or spaces."
+        )
+    if not (options.source_column or usual_ends(table.columns) or table.twin_columns):
+        users, items = (_named_like(table.columns, words) for words in (USERS, ITEMS))
+        if len(users) == len(items) == 1:
+            return users + items
+        others = {_other(table, role, options, []) for role in _USUAL}
+        rest = [x for x in table.columns if x not in others and not x.startswith(UNNAMED)]
+        if len(rest) == 2:
+            return rest
+    ends = edge_columns(table, _reading(options))
+    assert ends
+    if ends[0] == ends[1]:
+        raise InputError(f"--source-column and --target-column both name {quoted(ends[0])}.")
+    return ends
+
+
+def _named_like(columns: list[str], words: set[str]) -> list[str]:
+    """Return the columns named after one of `words`. Of `user_id` and `user_name`, it is the first."""
+    found = [each for each in columns if word_of(each) in words]
+    return [each for each in found if each.strip().lower().endswith("id")] or found
+
+
+def pair_columns(table: TableFile, options: LinkOptions) -> Columns:
+    ends = _ends(table, options)
+    time, weight, split = (_other(table, role, options, ends) for role in _USUAL)
+    return {"source": ends[0], "target": ends[1], "time": time, "weight": weight, "split": split}
+
+
+def _shares_ids(table: TableFile, ends: list[str]) -> tuple[bool, bool]:
+    """Return whether the ends seem to be of one kind, and whether their names settle that."""
+    words = [set(re.findall("[a-z]+", word_of(each))) for each in ends]
+    if usual_ends(ends) or table.twin_columns or (words[0] & words[1]) - {"id"}:
+        return True, True
+    if (words[0] | words[1]) & USERS and (words[0] | words[1]) & ITEMS:
+        return False, True
+    rows = _first_rows(table, ends)
+    first, second = (as_names(rows[each], table) for each in ends)
+    if are_integers(first) and are_integers(second):  # which overlap by chance
+        return not table.has_header, False
+    return bool(first.is_in(second.implode()).any()), False
+
+
+def _side(path: Path, options: LinkOptions, ends: list[str], unused: set[str]) -> Facts:
+    """Return the options that read a side's table: its ids, and those of the named columns that it has."""
+    table = open_table(path, options.spelling, of_edges=False)
+    alike = [x for x in table.columns for end in ends if word_of(x) == word_of(end)]
+    ids = [
+        table.find(options.id_column or ""),
+        *map(table.find, ends),
+        usual_id(table.columns),
+        *alike,
+    ]
+    read: Facts = {"id_column": next(filter(None, ids), None)}
+    unused -= {options.id_column} if table.find(options.id_column or "") else set()
+    for choice in _CHOICES:
+        names = [x.strip() for each in getattr(options, choice) or () for x in each.split(",")]
+        own = [x for x in names if table.find(x) or any(fnmatchcase(y, x) for y in table.columns)]
+        read[choice] = own or None
+        unused -= {*own}
+    return read
+
+
+def _check_alike(files: dict[str, Path], columns: dict[str, Columns]) -> None:
+    for split, own in columns.items():
+        if own["split"] and len(files) > 1:
+            own["split"] = None
+        if bool(own["time"]) != bool(columns["train"]["time"]):
+            has, lacks = (split, "train") if own["time"] else ("train", split)
+            raise InputError(
+                f"{files[has]} has times, and {files[lacks]} has none. Add them, or pass --time-column none."
+            )
+
+
+def find_roles(source: LinkSource, checksums: dict[str, str]) -> RoleFacts:
+    """Look at the first rows of each table."""
+    options, files = source.options, source.pair_files
+    tables = {split: open_pairs(path, options) for split, path in files.items()}
+    # Held-out pairs need no weights.
+    optional = replace(options, weight_column=None)
+    columns = {
+        split: pair_columns(
+            table,
+            options if split == "train" or table.find(options.weight_column or "") else optional,
+        )
+        for split, table in tables.items()
+    }
+    _check_alike(files, columns)
+    train, own = tables["train"], columns["train"]
+    for name, role in (("horizon", "time"), ("min_weight", "weight")):
+        if getattr(options, name) and not own.get(role):
+            raise InputError(
+                f"{flag(name)} needs the pairs' {role}s, and {train.path} shows none. Name them with "
+                f"--{role}-column."
+            )
+    ends, sides = [own["source"], own["target"]], source.side_files
+    notes = [
+        f"The pairs' {role}s are taken from {quoted(name)}. To leave them out, pass --{role}-column none."
+        for role, name in (("time", own["time"]), ("weight", own["weight"]))
+        if name and not getattr(options, f"{role}_column")
+    ]
+    if not train.has_header and options.header is None:
+        notes.append(f"{train.path.name} seems to have no header. If it has one, pass --header.")
+    if options.separate_ids is not None or sides:
+        shared = "nodes" in sides if options.separate_ids is None else not options.separate_ids
+        if sides and shared != ("nodes" in sides):
+            remedy = "Name it with --nodes" if shared else "Give --users and --items in its place"
+            raise InputError(
+                f"{next(iter(sides.values()))} does not suit --separate-ids. {remedy}."
+            )
+    else:
+        shared, sure = _shares_ids(train, ends)
+        guess = (
+            "one kind of thing. If not, pass --"
+            if shared
+            else "two kinds of thing. If not, pass --no-"
+        )
+        notes += [f"Columns {listed(ends, ' and ')} are taken to name {guess}separate-ids."] * (
+            not sure
+        )
+    named = [getattr(options, choice) or () for choice in _CHOICES]
+    unused = {x.strip() for each in named for y in each for x in y.split(",")}
+    unused |= {options.id_column} if options.id_column else set()
+    hints = {"nodes": ends, "users": ends[:1], "items": ends[1:]}
+    read = {role: _side(path, options, hints[role], unused) for role, path in sides.items()}
+    if unused:
+        raise InputError(
+            f"No table of nodes, users or items has a column {listed(sorted(unused))}."
+        )
+    headers = {split: table.has_header for split, table in tables.items()}
+    return {
+        "columns": columns,
+        "headers": headers,
+        "shared": shared,
+        "sides": read,
+        "notes": notes,
+        "files": checksums,
+    }

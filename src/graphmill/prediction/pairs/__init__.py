@@ -1,0 +1,1 @@
+"""Using a model of links: recommendations, and the scores of given pairs."""

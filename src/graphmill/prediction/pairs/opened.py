@@ -1,0 +1,180 @@
+"""A model of links, ready to recommend."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from graphmill.engines.links import stages
+from graphmill.engines.links.plan import Learning, Ranking, use_bytes
+from graphmill.engines.links.problem import Problem
+from graphmill.engines.links.recommender import Recommender, probabilities
+from graphmill.engines.links.scene import CHUNK, Scene
+from graphmill.graph.pair_facts import SIDES
+from graphmill.model_facts import LinkVersion
+from graphmill.prediction.pairs.names import Side, as_column, unknown_among
+from graphmill.prediction.result_file import Columns, embedding_columns
+from graphmill.runtime.arrays import NodeIds
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.memory import Budget
+from graphmill.runtime.progress import Bar, note
+from graphmill.runtime.threads import ahead
+from graphmill.search.facts import SearchFacts, describe_search
+from graphmill.search.index import Index
+from graphmill.store.registry import reference
+from graphmill.store.store import Store
+
+RESULT_BYTES = 160
+"""A user's place in a list takes this much while it is found, ranked and written."""
+MOST_USERS = 1 << 15
+
+
+def _problem(version: LinkVersion) -> Problem:
+    return Problem(
+        version, version.facts["shape"], dict.fromkeys(version.facts["content"], version)
+    )
+
+
+@dataclass(frozen=True)
+class OpenLinks:
+    version: LinkVersion
+    problem: Problem
+    scene: Scene
+    index: tuple[Path, SearchFacts] | None
+    memory: int
+    """This much is left for batches of users."""
+
+    @staticmethod
+    def of(version: LinkVersion, budget: Budget) -> "OpenLinks":
+        scene, search = Scene.open(version.path), version.facts["search"]
+        sizes = scene.vectors.shape[1], scene.content.shape[1], scene.walk_ids.shape[1]
+        held, least = use_bytes(version.facts["shape"], *sizes)
+        budget.require(held + least, f"using {reference(version)}")
+        index = (version.path, search) if search else None
+        return OpenLinks(version, _problem(version), scene, index, budget.working - held)
+
+    @staticmethod
+    def on_newer(
+        store: Store, version: LinkVersion, today: LinkVersion, budget: Budget
+    ) -> "OpenLinks":
+        """Open a version with the pairs and the features that another was trained on."""
+        opened, facts = OpenLinks.of(today, budget), version.facts
+        if version == today:
+            return opened
+        if cause := opened.problem.mismatch(facts["shape"], facts["content"]):
+            note(
+                f"{reference(version)} recommends from its own data, and not today's, since {cause}."
+            )
+            return OpenLinks.of(version, budget)
+        problem = replace(
+            opened.problem.scaled_as(facts["shape"]), walk_entries=today.facts["walk_entries"]
+        )
+        learning = Learning(**{name: facts["settings"][name] for name in Learning.__annotations__})
+        plan, recall = Ranking(**facts["ranking"]), facts["settings"]["search_recall"]
+        towers = store.run(stages.inherit_stage(problem, version, learning))
+        scene = store.run(stages.scene_stage(problem, towers, plan.neighbors))
+        stage = stages.index_stage(problem, scene, plan, recall, budget.working // 4)
+        index = ((built := store.run(stage)).path, built.facts) if stage else None
+        return OpenLinks(version, problem, Scene.open(scene.path), index, opened.memory)
+
+    def side(self, side: str) -> Side:
+        named = self.version.facts["columns"][SIDES.index(side)]
+        return Side(self.problem.pairs, self.problem.shape, side, named)
+
+    def recommender(
+        self, exclude_known: bool | None = None, candidates: NodeIds | None = None
+    ) -> Recommender:
+        plan, scene = Ranking(**self.version.facts["ranking"]), self.scene
+        plan = plan if exclude_known is None else replace(plan, exclude_known=exclude_known)
+        index = Index.open(self.index[0], self.index[1]["probes"]) if self.index else None
+        if candidates is not None:
+            scene, index = (
+                replace(scene, eligible=np.bincount(candidates, minlength=len(scene.eligible)) > 0),
+                None,
+            )
+        return Recommender.of(
+            self.problem, self.problem.shape["served"], scene, plan, self.version.path, index
+        )
+
+    def _candidates(self, names: pl.Series) -> NodeIds:
+        numbers, model = self.side(SIDES[1]).numbers(names), reference(self.version)
+        if (numbers < 0).all():
+            raise InputError(
+                f"--candidates: {model} knows none of the items: {unknown_among(names, numbers)}."
+            )
+        if (numbers < 0).any():
+            note(
+                f"--candidates: {model} does not know {unknown_among(names, numbers)}. They are left out."
+            )
+        return numbers[numbers >= 0]
+
+    def recommendations(
+        self,
+        ids: pl.Series | None,
+        top: int,
+        candidates: pl.Series | None = None,
+        exclude_known: bool | None = None,
+    ) -> Iterator[Columns]:
+        """Return id, rank, item and score for the users that `ids` names in order, or else for all."""
+        users, items = self.side(SIDES[0]), self.side(SIDES[1])
+        model = self.recommender(
+            exclude_known, None if candidates is None else self._candidates(candidates)
+        )
+        numbers = np.arange(len(users), dtype=np.int32) if ids is None else users.numbers(ids)
+        if ids is not None and (numbers < 0).any():
+            note(
+                f"--ids: {reference(self.version)} does not know {unknown_among(ids, numbers)}. They get "
+                "what suits a new user."
+            )
+        if self.index and candidates is None:
+            note(f"In the index, {describe_search(self.index[1])}.")
+        given = None if ids is None else as_column(ids, users.keeps_integers(ids))
+        places = max(1, min(top, int(model.describer.scene.eligible.sum())))
+        each = (
+            RESULT_BYTES * max(places, model.describer.plan.shortlist)
+            + 32 * self.scene.vectors.shape[1]
+        )
+        step = max(1, min(MOST_USERS, self.memory // 4 // each))
+
+        def chunks() -> Iterator[Columns]:
+            short = 0
+            with Bar("recommend", len(numbers)) as bar:
+                for some in model.describer.batches(numbers, step):
+                    found, logits = model.recommend(numbers[some], places)
+                    short += int((found[:, -1] < 0).sum()) if places == top else len(found)
+                    owners, ranks = np.nonzero(kept := found >= 0)
+                    own = users.stored.take(numbers[some]) if given is None else given[some]
+                    yield {
+                        "id": own.take(owners),
+                        "rank": pa.array(ranks + 1),
+                        "item": items.whole.take(found[kept]),
+                        "score": pa.array(probabilities(logits[kept])),
+                    }
+                    bar.advance(len(found))
+            if short:
+                note(
+                    f"{short:,} of {len(numbers):,} users get fewer than {top:,} items: no more are left."
+                )
+
+        return ahead(chunks())
+
+    def embeddings(self, sides: tuple[str, ...] = SIDES) -> Iterator[Columns]:
+        """Yield each node's vector. With separate ids, a `kind` says whose it is."""
+        shared, describer = self.problem.shape["shared"], self.recommender().describer
+        integers = all(self.problem.shape["integers"].values())
+        for side in SIDES[1:] if shared else sides:
+            names = self.side(side)
+            numbers = np.arange(len(names), dtype=np.int32)
+            for some in describer.batches(
+                numbers if side == SIDES[0] else np.full_like(numbers, -1), CHUNK
+            ):
+                if side == SIDES[0]:
+                    rows = describer.users(numbers[some]).queries[0]
+                else:
+                    rows = (self.scene.spread[0] if shared else self.scene.vectors)[some]
+                ids = names.stored.take(numbers[some]).cast(pa.int64() if integers else pa.string())
+                kind = {} if shared else {"kind": pa.repeat(names.kind, len(ids))}
+                yield {"id": ids} | kind | embedding_columns(rows)

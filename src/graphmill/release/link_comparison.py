@@ -1,0 +1,51 @@
+"""Scoring versions of a model of links on today's validation pairs, apart from any that one has learned."""
+
+from dataclasses import replace
+
+from graphmill.engines.links.evaluation import mean_ndcg, ranked_lists
+from graphmill.engines.links.facts import JUDGED_BY, JUDGED_TOP
+from graphmill.engines.links.held_out import HeldOut
+from graphmill.engines.links.plan import Plan, Ranking
+from graphmill.engines.links.problem import Problem
+from graphmill.engines.links.recommender import Recommender
+from graphmill.engines.links.scene import build_scene
+from graphmill.engines.links.towers import Towers
+from graphmill.graph.pair_facts import TRAINING, VALID
+from graphmill.graph.pair_lists import PairLists
+from graphmill.model_facts import LinkVersion, is_link_model
+from graphmill.release.promotion import Comparison
+from graphmill.store.registry import reference
+from graphmill.store.version_facts import Version
+
+
+def compare_on_pairs(
+    problem: Problem, plan: Plan, version: LinkVersion, rivals: list[Version]
+) -> Comparison:
+    """Each version brings its vectors and its ranker, and sees today's training pairs."""
+    unfit, fit = {}, [version]
+    for rival in rivals:
+        if not is_link_model(rival):
+            unfit[reference(rival)] = "it was not trained on pairs"
+        elif cause := problem.mismatch(rival.facts["shape"], rival.facts["content"]):
+            unfit[reference(rival)] = cause
+        else:
+            fit.append(rival)
+    pairs = PairLists(problem.pairs, problem.shape)
+    held = HeldOut.of(
+        pairs, VALID, plan.eval_users, [PairLists(x.path, x.facts["shape"]) for x in fit[1:]]
+    )
+    scores, users = {}, 0
+    for each in fit:
+        ranking = replace(
+            Ranking(**each.facts["ranking"]), exclude_known=plan.ranking.exclude_known
+        )
+        own = problem.scaled_as(each.facts["shape"])
+        towers = Towers.fresh(own, replace(plan.learning, width=each.facts["settings"]["width"]))
+        towers.inherit(each.path, pairs.hashes("targets"))
+        model = Recommender.of(
+            own, TRAINING, build_scene(own, TRAINING, towers, ranking.neighbors), ranking, each.path
+        )
+        lists = ranked_lists(model.describer, [model.rankers["lists"]], held, JUDGED_TOP)
+        scores[reference(each)], users = mean_ndcg(lists), len(lists.wanted)
+        del towers, model
+    return Comparison(JUDGED_BY, users, scores, None, unfit, ages=problem.shape["timed"])

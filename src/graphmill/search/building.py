@@ -1,0 +1,108 @@
+"""Building an index in bounded memory, and choosing how many of its lists a query reads."""
+
+import numpy as np
+
+from graphmill.graph.row_writer import write_rows
+from graphmill.runtime.arrays import Array, NodeIds, Rows
+from graphmill.search.facts import RECALL_TOP, SearchFacts
+from graphmill.search.index import Blocks, Index, Known, Layout
+from graphmill.search.scan import TILE
+from graphmill.store.artifacts import Draft
+
+SAMPLE_A_LIST, ROUNDS = 48, 8
+
+
+def unit_rows(rows: Array) -> Rows:
+    """Return rows of length 1. A row of zeros stays as it is."""
+    rows = np.asarray(rows, np.float32)
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    return rows / np.maximum(lengths, np.float32(1e-20))[:, None]  # type: ignore[no-any-return]
+
+
+def _sample(blocks: Blocks, stride: int) -> Rows:
+    kept, seen = [], 0
+    for rows in blocks():
+        kept.append(rows[-seen % stride :: stride].copy())
+        seen += len(rows)
+    return np.concatenate(kept)
+
+
+def _centers(sample: Rows, count: int) -> Rows:
+    """Run spherical k-means. A center that loses all its vectors starts again at a random one."""
+    random = np.random.default_rng(0)
+    centers = sample[random.choice(len(sample), count, replace=False)]
+    for _ in range(ROUNDS):
+        nearest = Index.of_rows(centers).search(sample, 1)[0][:, 0]
+        sums = np.column_stack([np.bincount(nearest, column, count) for column in sample.T])
+        empty = ~sums.any(axis=1)
+        sums[empty] = sample[random.choice(len(sample), empty.sum())]
+        centers = unit_rows(sums)
+    return centers
+
+
+def exact_best(
+    blocks: Blocks, biases: Rows, queries: Rows, top: int, known: Known | None, ids: NodeIds
+) -> NodeIds:
+    """Return each query's best ids, from one pass over the vectors."""
+    found, scores = np.empty((len(queries), 0), np.int32), np.empty((len(queries), 0), np.float32)
+    done = 0
+    for rows in blocks():
+        some = slice(done, done := done + len(rows))
+        index = Index.exact(lambda: [rows], rows.shape[1], ids[some], biases[some])  # noqa: B023
+        more, theirs = index.search(queries, top, known)
+        found, scores = np.hstack([found, more]), np.hstack([scores, theirs])
+        best = np.argsort(-scores, axis=1, kind="stable")[:, :top]
+        found, scores = np.take_along_axis(found, best, 1), np.take_along_axis(scores, best, 1)
+    return found
+
+
+def _tuned(index: Index, homes: NodeIds, queries: Rows, recall: float) -> tuple[int, float]:
+    """Choose the probes on half of the queries, and return them with the recall on the other half.
+
+    homes: (queries, top), the list that holds each of a query's exact best, or -1
+    """
+    assert index.centers
+    lists = len(index.starts) - 1
+    turns = np.argsort(index.centers.search(queries, lists)[0], axis=1)
+    needed = np.take_along_axis(turns, homes, 1) + 1
+    first, second = (needed[half::2][homes[half::2] >= 0] for half in range(2))
+    if not (len(first) and len(second)):
+        return 0, 1.0
+    probes = int(np.quantile(first, recall, method="higher"))
+    return (probes, float(np.mean(second <= probes))) if 2 * probes < lists else (0, 1.0)
+
+
+def write_index(
+    draft: Draft,
+    blocks: Blocks,
+    ids: NodeIds,
+    biases: Rows,
+    asked: tuple[Rows, Known | None],
+    recall: float,
+    memory: int,
+) -> SearchFacts:
+    """Write an index that finds the share `recall` of the best ids for queries like those `asked`.
+
+    `ids` must rise. If half of the lists would have to be read, the index is searched exactly.
+    """
+    count = max(1, min(len(ids) // TILE, round(2 * len(ids) ** 0.5)))
+    width = asked[0].shape[1]
+    sampled = max(count, min(SAMPLE_A_LIST * count, memory // (8 * width)))
+    centers = _centers(_sample(blocks, max(1, len(ids) // sampled)), count)
+    finder = Index.of_rows(centers)
+    lists = np.concatenate([finder.search(rows, 1)[0][:, 0] for rows in blocks()])
+    # A list is wanted for its best vectors, so its bias lies between their mean and their largest.
+    sizes, largest = np.bincount(lists, minlength=count), np.full(count, biases.min())
+    np.maximum.at(largest, lists, biases)
+    usual = (largest + np.bincount(lists, biases, count) / np.maximum(1, sizes)) / 2
+    np.save(draft / "index-centers.npy", np.column_stack([centers, usual]).astype(np.float32))
+
+    layout = Layout.of(ids, biases, lists, count)
+    shape = int(layout.starts[-1]), -(-width // 2), TILE
+    write_rows(draft, "index-tiles.npy", np.int32, shape, layout.tiles(blocks, width, memory))
+    for name in ("biases", "members", "starts"):
+        np.save(draft / f"index-{name}.npy", getattr(layout, name))
+    best = exact_best(blocks, biases, asked[0], RECALL_TOP, asked[1], ids)
+    homes = np.where(best >= 0, lists[np.searchsorted(ids, best)], -1)
+    probes, found = _tuned(Index.open(draft.path, 0), homes, asked[0], recall)
+    return {"vectors": len(ids), "lists": count, "probes": probes, "recall": found}

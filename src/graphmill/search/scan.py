@@ -1,0 +1,217 @@
+"""The kernel of search: many queries against one list of vectors at a time, in 16-bit integers.
+
+A tile holds TILE vectors side by side, as (pairs of columns, TILE) words of two integers each. The
+layout is the same on every processor, so a stored index opens anywhere.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import types
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
+
+from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows
+from graphmill.runtime.kernels.fixed_point import add_pairs
+from graphmill.runtime.kernels.jit import address_of, inline, kernel, lean, prefetch_row
+from graphmill.runtime.kernels.simd import STRIP, load, load_one, store
+from graphmill.runtime.kernels.vector_ir import operation, spread, words
+from graphmill.search.selection import LOWEST, holds, keep_best, sort_best
+
+TILE = 64
+LENGTH = 16_000
+"""A vector of length 1 is scaled to this length, so a score of 1 is the integer LENGTH ** 2."""
+MOST_BIAS = 3.0
+PADDING = -7 * LENGTH**2
+"""This is the bias of an empty place in a tile. No vector scores below FLOOR, and no such place above."""
+FLOOR = -5 * LENGTH**2
+TOGETHER = 6
+
+
+def _lanes_above(_: Any, sums: Any, bound: Any) -> Any:
+    def emit(builder: Any, vector: Any, number: Any) -> Any:
+        held = builder.bitcast(vector, words(sums.lanes))
+        above = builder.icmp_signed(">", held, spread(builder, number, sums.lanes))
+        return builder.zext(builder.bitcast(above, ir.IntType(sums.lanes)), ir.IntType(64))
+
+    return operation(types.uint64(sums, types.int32), emit)
+
+
+lanes_above: Callable[[Any, Any], Any] = intrinsic(_lanes_above)
+"""(sums, bound): a bit for each lane whose integer exceeds the bound."""
+
+
+@lean
+def round_rows(rows: Rows, out: Array) -> None:
+    """Write vectors no longer than 1 as int16."""
+    for i in range(len(rows)):
+        for j in range(rows.shape[1]):
+            out[i, j] = np.int16(np.rint(rows[i, j] * np.float32(LENGTH)))
+
+
+@lean
+def _prune(
+    keys: Array,
+    ids: NodeIds,
+    state: NodeIds,
+    known: NodeIds,
+    low: int,
+    high: int,
+    top: int,
+    slack: int,
+) -> None:
+    """Drop a query's known ids and all but its best. state: its bound, count and entries checked"""
+    count = state[1]
+    if high > low:
+        count = state[2]
+        for i in range(state[2], state[1]):
+            own = ids[i]
+            keys[count], ids[count] = keys[i], own
+            count += not holds(known, low, high, own)
+    count, bound = keep_best(keys, ids, count, top, slack)
+    state[0], state[1], state[2] = max(state[0], bound), count, count
+
+
+@inline
+def _offer(
+    sums: Any,
+    query: Any,
+    members: NodeIds,
+    at: int,
+    spare: Array,
+    best: tuple[Array, NodeIds, NodeIds],
+) -> None:
+    keys, ids, states = best
+    bits = lanes_above(sums, states[query, 0])
+    if bits:
+        store(address_of(spare, 0), sums)
+        count = np.uintp(states[query, 1])
+        while bits:
+            lane = np.uintp(trailing_zeros(bits))
+            keys[query, count], ids[query, count] = spare[lane], members[np.uintp(at) + lane]
+            count, bits = count + np.uintp(1), bits & (bits - np.uint64(1))
+        states[query, 1] = count
+
+
+@lean
+def _scan(
+    tiles: Array,
+    biases: Array,
+    members: NodeIds,
+    first: int,
+    last: int,
+    queries: Array,
+    askers: NodeIds,
+    known: tuple[Offsets, NodeIds],
+    top: int,
+    spare: Array,
+    best: tuple[Array, NodeIds, NodeIds],
+) -> None:
+    """Offer the vectors of a range of tiles to the queries that `askers` names."""
+    keys, ids, states = best
+    full, nobody, count = keys.shape[1] - TILE, len(queries) - 1, len(askers)
+    for i in range(0, count, TOGETHER):
+        for later in range(i + TOGETHER, min(i + 2 * TOGETHER, count)):
+            prefetch_row(queries, askers[later])
+            prefetch_row(states, askers[later])
+        q0 = np.uintp(askers[i])
+        q1 = np.uintp(askers[i + 1] if i + 1 < count else nobody)
+        q2 = np.uintp(askers[i + 2] if i + 2 < count else nobody)
+        q3 = np.uintp(askers[i + 3] if i + 3 < count else nobody)
+        q4 = np.uintp(askers[i + 4] if i + 4 < count else nobody)
+        q5 = np.uintp(askers[i + 5] if i + 5 < count else nobody)
+        r0, r1, r2 = address_of(queries, q0), address_of(queries, q1), address_of(queries, q2)
+        r3, r4, r5 = address_of(queries, q3), address_of(queries, q4), address_of(queries, q5)
+        for at in range(first * TILE, last * TILE, STRIP):
+            column = address_of(tiles, at // TILE) + 4 * (at % TILE)
+            a = b = c = d = e = f = load(address_of(biases, at))
+            for k in range(tiles.shape[1]):
+                strip = load(column + 4 * TILE * k)
+                a = add_pairs(load_one(r0 + 4 * k), strip, a)
+                b = add_pairs(load_one(r1 + 4 * k), strip, b)
+                c = add_pairs(load_one(r2 + 4 * k), strip, c)
+                d = add_pairs(load_one(r3 + 4 * k), strip, d)
+                e = add_pairs(load_one(r4 + 4 * k), strip, e)
+                f = add_pairs(load_one(r5 + 4 * k), strip, f)
+            _offer(a, q0, members, at, spare, best)
+            _offer(b, q1, members, at, spare, best)
+            _offer(c, q2, members, at, spare, best)
+            _offer(d, q3, members, at, spare, best)
+            _offer(e, q4, members, at, spare, best)
+            _offer(f, q5, members, at, spare, best)
+            for j in range(i, min(i + TOGETHER, count)):
+                q = np.uintp(askers[j])
+                if states[q, 1] >= full:
+                    low, high = known[0][q], known[0][q + np.uintp(1)]
+                    _prune(keys[q], ids[q], states[q], known[1], low, high, top, top // 8)
+
+
+@kernel
+def _by_list(probes: NodeIds, lists: int) -> tuple[Offsets, NodeIds]:
+    """Return, for each list, the queries that probe it."""
+    ends = np.zeros(lists + 2, np.int64)
+    for probe in probes.flat:
+        ends[probe + 2] += probe >= 0
+    ends = np.cumsum(ends)
+    askers = np.empty(ends[-1], np.int32)
+    for query in range(len(probes)):
+        for probe in probes[query]:
+            if probe >= 0:
+                askers[ends[probe + 1]] = query
+                ends[probe + 1] += 1
+    return ends[:-1], askers
+
+
+@kernel
+def search_lists(
+    tiles: Array,
+    biases: Array,
+    members: NodeIds,
+    starts: Offsets,
+    rows: Rows,
+    probes: NodeIds,
+    known: tuple[Offsets, NodeIds],
+    in_order: bool,
+    found: NodeIds,
+    scores: Rows,
+) -> None:
+    """Fill each row of `found` with a query's best ids, and then with -1.
+
+    starts: each list's first tile   probes: each query's lists, best first, or no columns for all
+    known: the sorted ids that each query must not get
+    """
+    count, top = found.shape
+    queries = np.zeros((count + 1, 2 * tiles.shape[1]), np.int16)
+    round_rows(rows, queries)
+    room = top + max(top // 2, TILE // 2) + TILE
+    keys, ids = np.empty((count, room), np.int32), np.empty((count, room), np.int32)
+    states, spare = np.zeros((count + 1, 4), np.int32), np.empty(TILE, np.int32)
+    states[:, 0], states[count, 0] = FLOOR, -(LOWEST + 1)  # the last query only fills up a group
+    best, lists = (keys, ids, states), len(starts) - 1
+    # Each query meets its best list first, which sets a bound that spares it most of the others' vectors.
+    for turn in range(2 if probes.shape[1] else 1):
+        ends, askers = _by_list(probes[:, 1:] if turn else probes[:, :1], lists)
+        everyone = np.arange(count).astype(np.int32)
+        for i in range(lists):
+            some = askers[ends[i] : ends[i + 1]] if probes.shape[1] else everyone
+            first, last = starts[i], starts[i + 1]
+            _scan(tiles, biases, members, first, last, queries, some, known, top, spare, best)
+    for q in range(count):
+        _prune(keys[q], ids[q], states[q], known[1], known[0][q], known[0][q + 1], top, 0)
+        if in_order:
+            sort_best(keys[q], ids[q], states[q, 1])
+        for i in range(top):
+            found[q, i] = ids[q, i] if i < states[q, 1] else -1
+            scores[q, i] = keys[q, i] / LENGTH**2 if i < states[q, 1] else -np.inf
+
+
+@lean
+def fill_tiles(words: NodeIds, places: Offsets, first: int, tiles: Array) -> None:
+    """Put each row of `words` at its place, if that lies in `tiles`, which start at the tile `first`."""
+    for i in range(len(places)):
+        tile, lane = places[i] // TILE - first, places[i] % TILE
+        if 0 <= tile < len(tiles):
+            for k in range(words.shape[1]):
+                tiles[tile, k, lane] = words[i, k]

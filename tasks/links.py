@@ -1,0 +1,233 @@
+"""The stages of a model of links."""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from graphmill.engines.links import stages
+from graphmill.engines.links.facts import RANKERS, LinkScoreFacts, ranker_file
+from graphmill.engines.links.plan import Learning, Plan, Ranking
+from graphmill.engines.links.problem import Problem
+from graphmill.graph.pair_facts import TEST, VALID, PairShape, seen_before
+from graphmill.ingest.pairs.facts import ReadPairs
+from graphmill.model_facts import LinkModelFacts, LinkVersion
+from graphmill.release.lineage import Recipe, with_provenance
+from graphmill.search.facts import SearchFacts
+from graphmill.store import registry
+from graphmill.store.artifacts import Artifact, Draft
+from graphmill.store.keys import key_of
+from graphmill.store.store import Stage
+from graphmill.store.version_facts import NewVersionFacts, Trained, TrainingFacts, Version
+from graphmill.tasks.stage_task import CachedTask, Job, stage_task
+
+if TYPE_CHECKING:
+    from graphmill.engines.links.towers import Towers
+
+
+@dataclass(frozen=True)
+class Fitted:
+    problem: Problem
+    plan: Plan
+    epochs: Trained
+    """Its epochs are the ones that the version reports."""
+    towers: Artifact[Any]
+    rankers: Artifact[Any]
+    scene: Artifact[Any]
+    index: Artifact[SearchFacts] | None
+
+
+@stage_task
+def inherit(job: Job, problem: Problem, parent: LinkVersion, plan: Learning) -> Stage:
+    return stages.inherit_stage(problem, parent, plan)
+
+
+def _towers_stage(
+    name: str,
+    job: Job,
+    problem: Problem,
+    plan: Learning,
+    fold: int | None,
+    start: Artifact[Any] | None,
+) -> Stage[TrainingFacts]:
+    def build(draft: Draft) -> TrainingFacts:
+        from graphmill.engines.links.towers import Towers
+        from graphmill.engines.links.trainer import train_towers
+
+        first: Callable[[], Towers] = (
+            partial(Towers.read, start.path) if start else partial(Towers.fresh, problem, plan)
+        )
+        return train_towers(problem, plan, fold, first, job.store.work_area(stage), draft)
+
+    stage = Stage(name, 1, [*problem.inputs, *filter(None, [start])], ["links", plan, fold], build)
+    return stage
+
+
+@stage_task
+def train(
+    job: Job, problem: Problem, plan: Learning, fold: int | None, start: Artifact[Any] | None
+) -> Stage[TrainingFacts]:
+    """Train the vectors without a fold, or on all training pairs."""
+    return _towers_stage("train", job, problem, plan, fold, start)
+
+
+@stage_task
+def refit(job: Job, problem: Problem, plan: Learning, trained: Trained) -> Stage[TrainingFacts]:
+    """Go on with the fold that was held out."""
+    return _towers_stage("refit", job, problem, plan, None, trained)
+
+
+def _without_fold(problem: Problem, plan: Plan, trained: Trained, fold: int) -> "Towers":
+    """Return vectors that have not seen a fold. Those of `train` serve for the first."""
+    from graphmill.engines.links.towers import Epochs, Towers
+
+    if fold == plan.folds[0]:
+        return Towers.read(trained.path)
+    towers = Towers.fresh(problem, plan.learning)
+    epochs = Epochs(problem, seen_before(problem.shape, fold), plan.learning, towers)
+    for epoch in range(trained.facts["best_epoch"]):
+        epochs.run(epoch)
+    return towers
+
+
+@stage_task
+def examples(job: Job, problem: Problem, plan: Plan, trained: Trained) -> Stage:
+    def build(draft: Draft) -> None:
+        from graphmill.engines.links.describer import Describer
+        from graphmill.engines.links.examples import fold_examples
+        from graphmill.engines.links.ranker import Examples
+        from graphmill.engines.links.scene import build_scene
+
+        found = []
+        for fold in plan.folds:
+            mask, towers = (
+                seen_before(problem.shape, fold),
+                _without_fold(problem, plan, trained, fold),
+            )
+            describer = Describer(
+                problem,
+                mask,
+                build_scene(problem, mask, towers, plan.ranking.neighbors),
+                plan.ranking,
+            )
+            found.append(fold_examples(describer, fold, len(plan.folds), plan.learning.seed))
+        for name in found[0]:
+            Examples.joined([each[name] for each in found]).write(draft / f"{name}.npy")
+
+    return Stage(
+        "examples", 1, [trained], ["links", plan.ranking, plan.folds, problem.scales], build
+    )
+
+
+@stage_task
+def ranker(
+    job: Job, problem: Problem, plan: Ranking, seed: int, drawn: Artifact[Any] | None
+) -> Stage:
+    def build(draft: Draft) -> None:
+        from graphmill.engines.links.describer import FeatureRows
+        from graphmill.engines.links.examples import prior_of
+        from graphmill.engines.links.kernels.activity import Form
+        from graphmill.engines.links.ranker import Examples, fit_ranker
+
+        prior = prior_of(FeatureRows(Form.of(problem.shape), "targets" in problem.content), plan)
+        for name in RANKERS[: 1 + problem.shape["timed"]]:
+            own = Examples.read(drawn / f"{name}.npy") if drawn else None
+            fit_ranker(own, prior, seed).write(draft / ranker_file(name))
+
+    return Stage("ranker", 1, [drawn] if drawn else problem.inputs, [plan, seed], build)
+
+
+@stage_task
+def scene(job: Job, problem: Problem, towers: Artifact[Any], neighbors: int) -> Stage:
+    return stages.scene_stage(problem, towers, neighbors)
+
+
+@stage_task
+def search_index(job: Job, stage: Stage[SearchFacts]) -> Stage[SearchFacts]:
+    return stage
+
+
+@stage_task
+def evaluate(job: Job, fitted: Fitted, parent: LinkVersion | None) -> Stage[LinkScoreFacts]:
+    problem, plan = fitted.problem, fitted.plan
+
+    def build(_: Draft) -> LinkScoreFacts:
+        from graphmill.engines.links import evaluation
+        from graphmill.engines.links.held_out import HeldOut
+        from graphmill.engines.links.recommender import Recommender
+        from graphmill.engines.links.scene import Scene, build_scene
+        from graphmill.engines.links.towers import Towers
+        from graphmill.graph.pair_lists import PairLists
+
+        earlier = [PairLists(parent.path, parent.facts["shape"])] if parent else []
+        found, set_aside = {}, 0
+        for split, part in (("valid", VALID), ("test", TEST)):
+            mask = seen_before(problem.shape, part)
+            if mask == problem.shape["served"] or not problem.shape["pairs"][part]:
+                own = Scene.open(fitted.scene.path)
+            else:
+                own = build_scene(
+                    problem, mask, Towers.read(fitted.towers.path), plan.ranking.neighbors
+                )
+            model = Recommender.of(problem, mask, own, plan.ranking, fitted.rankers.path)
+            held = HeldOut.of(model.describer.pairs, part, plan.eval_users, earlier)
+            found[split] = evaluation.evaluate(model, held, part, plan.tops, plan.eval_users)
+            set_aside += held.set_aside
+            del own, model
+        return {
+            "metrics": {split: each["metrics"] for split, each in found.items()},
+            "baselines": {
+                rule: {split: each["baselines"][rule] for split, each in found.items()}
+                for rule in found["test"]["baselines"]
+            },
+            "breakdown": [],
+            "evaluated": {split: each["counts"] for split, each in found.items()},
+            "ndcg_by_chance": found["valid"]["chance"],
+            "set_aside": set_aside,
+        }
+
+    inputs = [fitted.scene, fitted.rankers, *filter(None, [parent])]
+    return Stage("evaluate", 1, inputs, ["links", plan.ranking, plan.tops, plan.eval_users], build)
+
+
+@CachedTask
+def register(
+    job: Job,
+    recipe: Recipe,
+    parent: Version | None,
+    read: ReadPairs,
+    fitted: Fitted,
+    scores: Artifact[LinkScoreFacts],
+) -> Version:
+    start, problem, plan = time.perf_counter(), fitted.problem, fitted.plan
+    shape: Any = {name: dict(problem.shape)[name] for name in PairShape.__annotations__}
+    facts: LinkModelFacts = {
+        **scores.facts,
+        "engine": recipe.engine,
+        "dataset": read.facts["summary"],
+        "settings": asdict(plan.learning)
+        | asdict(plan.ranking)
+        | {"search_recall": plan.search_recall},
+        "shape": shape,
+        "content": list(problem.described),
+        "columns": read.facts["named"],
+        "walk_entries": problem.walk_entries,
+        "ranking": asdict(plan.ranking),
+        "search": fitted.index.facts if fitted.index else None,
+    }
+
+    def fill(draft: Draft) -> NewVersionFacts:
+        for artifact in (
+            *problem.inputs,
+            fitted.towers,
+            fitted.scene,
+            *filter(None, [fitted.index]),
+        ):
+            for file in artifact.files:
+                draft.adopt(artifact, file)
+        for name in RANKERS[: 1 + shape["timed"]]:
+            draft.copy(fitted.rankers, ranker_file(name))
+        return with_provenance(job.store, recipe, read.facts["files"], parent, fitted.epochs, facts)
+
+    return registry.register(job.store, recipe.name, key_of(scores.key, facts), fill).since(start)
