@@ -145,6 +145,11 @@ def train_kge(run_flow):
 
 
 @pytest.fixture
+def train_links(run_flow):
+    return partial(run_flow, "train_links", graphmill.LinkConfig, epochs=4, width=64)
+
+
+@pytest.fixture
 def command(store, tmp_path):
     """The command as a process. It uses the shared server only if given `url`."""
 

@@ -28,6 +28,7 @@ JOBS = {
     "sage": "epochs = 40\nhidden = 16\nbatch_size = 200",
     "transformer": "epochs = 25\nhidden = 16\nheads = 2",
     "kge": "epochs = 12\nwidth = 16\nbatch_size = 64\npartitions = 3",
+    "links": "epochs = 12\npatience = 0\nwidth = 64",
     "quantize": "decode = 'out.npy'\ncentroids = 16\nblock_size = 2",
 }
 

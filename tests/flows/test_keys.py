@@ -12,10 +12,11 @@ import polars as pl
 import pytest
 from databases import CHURN, save, store_tables
 from graphs import planted
+from pairs import tastes
 from reading import keys, read
 from triples import ring, write
 
-from graphmill import DatabaseOptions, InputError, ReadOptions, TripleOptions
+from graphmill import DatabaseOptions, InputError, LinkOptions, ReadOptions, TripleOptions
 from graphmill.engines.sage import network
 from graphmill.ingest.triples.source import locate_triples
 from graphmill.ingest.triples.stage import index_triples
@@ -30,6 +31,7 @@ BASES = {
     "transformer": {"epochs": 2, "hidden": 8, "heads": 2},
     "relational": {"epochs": 2, "hidden": 8},
     "kge": {"epochs": 2, "partitions": 4, "width": 16, "batch_size": 64},
+    "links": {"epochs": 3, "width": 64},
     "quantize": {"centroids": 16},
 }  # fmt: skip
 OTHERS = {
@@ -65,6 +67,11 @@ OTHERS = {
         "learning_rate": 0.5, "initial_scale": 0.1, "epochs": 1, "patience": 1, "seed": 1,
         "partitions": 5, "resident_partitions": 3, "valid_triples": 2, "eval_triples": 2, "negatives": 2,
     },
+    "links": {
+        "width": 128, "epochs": 1, "patience": 1, "learning_rate": 0.5, "negatives": 8, "temperature": 0.3,
+        "neighbors": 3, "shortlist": 5, "exclude_known": False, "top": 3, "eval_users": 9,
+        "search_recall": 0.5, "seed": 1,
+    },
     "quantize": {
         "ratio": 4.0, "block_size": 2, "centroids": 4, "codebook": "position", "batch_size": 100,
         "reduced": True, "rounds": 1, "seed": 1,
@@ -86,6 +93,7 @@ def test_no_setting_of_an_engine_is_missing_from_the_keys(run_flow, tmp_path, mo
     engine = engine_named(name)
     data = planted(2000 if name == "quantize" else 300, 16).write_arrays(tmp_path / "data")
     data = write(tmp_path / "a.tsv", ring()) if name == "kge" else data
+    data = save(tmp_path / "pairs", {"pairs": tastes()}) if name == "links" else data
     question = {"read": DatabaseOptions(**CHURN)} if name == "relational" else {}
     data = save(tmp_path / "shop", store_tables()) if question else data
 
@@ -193,3 +201,48 @@ def test_no_setting_of_the_triple_reader_is_missing_from_the_keys(store, tmp_pat
             for each in (store, Store(tmp_path / name))
         ]
         assert both[0] == both[1], name
+
+
+def test_no_setting_of_the_pair_reader_is_missing_from_the_keys(train_links, tmp_path):
+    rows = pl.int_range(pl.len())
+    pairs = tastes(40, 60, 6, timed=True).with_columns(
+        rating=rows % 5 + 1,
+        other=rows % 7,
+        fold=pl.when(rows % 9 == 0).then(pl.lit("test")).otherwise(pl.lit("train")),
+    )
+    items = pl.DataFrame({"item": [f"i{i}" for i in range(60)]})
+    items = items.with_columns(
+        mirror=pl.col("item").reverse(), size=rows % 4, shelf="é" + (rows % 3).cast(str)
+    )
+    folder = save(tmp_path / "data", {"pairs": pairs, "items": items})
+    other = save(
+        tmp_path / "other",
+        {"pairs": pairs[9:], "items": items[5:], "users": {"user": ["u1", "new"]}},
+    )
+    others = {
+        "source_column": "other", "target_column": "other", "time_column": "none", "weight_column": "other",
+        "min_weight": 2, "split_column": "fold", "holdout": 0.3, "horizon": "9d", "separate_ids": False,
+        "directed": True, "edges": other / "pairs.csv", "nodes": other / "items.csv",
+        "users": other / "users.csv", "items": other / "items.csv", "features": other / "x.npy",
+        "id_column": "mirror", "feature_columns": "size", "ignore_columns": "size", "text_columns": "shelf",
+        "text_encoder": "none", "entity": "items", "item": "items", "events": "pairs",
+        "schema": other / "schema.toml", "header": False, "encoding": "cp1252", "decimal_comma": True,
+        "day_first": True,
+    }  # fmt: skip
+    beside = {
+        "source_column": {"target_column": "item"},
+        "target_column": {"source_column": "user"},
+    }
+    assert set(others) == {each.name for each in fields(LinkOptions)}
+
+    def run(where, **options):
+        return outcome(
+            train_links(folder, epochs=1, store=tmp_path / where, read=LinkOptions(**options))
+        )
+
+    found = [run("store")]
+    for name, value in others.items():
+        options = beside.get(name, {}) | {name: value}
+        found.append(read_or_refusal(run, "store", **options))
+        assert found[-1] == read_or_refusal(run, name, **options), name
+    assert sum(each != found[0] and not isinstance(each, str) for each in found) > 12

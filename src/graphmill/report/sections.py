@@ -65,7 +65,7 @@ def _baselines(result: Facts) -> list[Section]:
     split = "test" if result["evaluated"]["test"]["users"] else "valid"
     scored = {"the model": result["metrics"]} | result["baselines"]
     rows = [
-        {"metric": x} | {name: y[split][x] for name, y in scored.items()}
+        {"metric": x} | {name.replace("_", " "): y[split][x] for name, y in scored.items()}
         for x in result["metrics"][split]
     ]
     counts = result["evaluated"][split]

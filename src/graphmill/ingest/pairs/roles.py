@@ -173,6 +173,11 @@ def find_roles(source: LinkSource, checksums: dict[str, str]) -> RoleFacts:
     ]
     if not train.has_header and options.header is None:
         notes.append(f"{train.path.name} seems to have no header. If it has one, pass --header.")
+    if unread := [x for x in train.columns if x not in own.values() and not x.startswith(UNNAMED)]:
+        notes.append(
+            f"{train.path.name}: {listed(unread)} {'is' if len(unread) == 1 else 'are'} not read. A pair "
+            "has only its ends, a --time-column and a --weight-column."
+        )
     if options.separate_ids is not None or sides:
         shared = "nodes" in sides if options.separate_ids is None else not options.separate_ids
         if sides and shared != ("nodes" in sides):

@@ -191,6 +191,11 @@ def _pair_files(path: Path | None, folder: Path | None, named: Path | None) -> d
     if folder is None:
         return {"train": require_table(path)}
     table = _first_table(folder, _PAIR_TABLES)
+    if not table and any(stem_of(each) == "edge_index" for each in folder.iterdir()):
+        raise InputError(
+            f"{folder} holds a graph as arrays, and `train links` reads tables. Give its edges as a "
+            "table or a frame with the columns source and target."
+        )
     if "train" in (split_named(stem_of(each)) for each in folder.iterdir()) and not table:
         return {
             x: require_table(y) for x, y in locate_triples(folder, TripleOptions()).files.items()
