@@ -13,6 +13,7 @@ GROUPS = {
     "Resources": (graphmill.Resources, "every job"),
     "Data": (graphmill.ReadOptions, "tables and arrays"),
     "Database": (graphmill.DatabaseOptions, "`train relational`"),
+    "Pairs": (graphmill.LinkOptions, "`train links`"),
     "Triples": (graphmill.TripleOptions, "`train kge`"),
     **{each.title: (each.config, f"`{' '.join(each.command)}`") for each in all_engines().values()},
     "Retraining": (graphmill.Retraining, "`train`"),
