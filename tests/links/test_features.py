@@ -11,7 +11,7 @@ from pairs import stored_pairs, tastes
 from sklearn.metrics import ndcg_score
 
 from graphmill import LinkOptions
-from graphmill.engines.links.kernels import activity, pairs, walks
+from graphmill.engines.links.kernels import activity, candidates, walks
 from graphmill.engines.links.kernels.walks import END_POWER, START_POWER, USER_POWER, Graph
 from graphmill.engines.links.scene import _walks
 from graphmill.graph.pair_facts import EVERYTHING, SIDES
@@ -66,7 +66,7 @@ def numbered(model, frame):
 
 def assert_logs(describer, features, row, expected):
     floor = describer.rows.floors[row]
-    wanted = [pairs.fast_log(np.float32(each + floor)) for each in expected]
+    wanted = [candidates.fast_log(np.float32(each + floor)) for each in expected]
     np.testing.assert_allclose(features[row], wanted, atol=2e-3, err_msg=f"row {row}")
 
 
@@ -83,11 +83,11 @@ def test_a_pair_of_nodes_is_described_by_its_common_neighbors_and_walks(train_li
     found = np.hstack([*describer.of_pairs(*numbered(model, pl.DataFrame(asked.astype(str))))])
     degrees, steps, rows = matrix.sum(axis=1), plain_walks(matrix), describer.rows
     expected = {
-        pairs.COMMON: matrix @ matrix.astype(int),
-        pairs.ALLOCATED: matrix / degrees @ matrix,
-        pairs.WALKS: matrix @ steps,
-        pairs.BEST_WALK: (matrix[:, :, None] * steps).max(axis=1),
-        pairs.WALK_COUNT: matrix.astype(int) @ (steps > 0),
+        candidates.COMMON: matrix @ matrix.astype(int),
+        candidates.ALLOCATED: matrix / degrees @ matrix,
+        candidates.WALKS: matrix @ steps,
+        candidates.BEST_WALK: (matrix[:, :, None] * steps).max(axis=1),
+        candidates.WALK_COUNT: matrix.astype(int) @ (steps > 0),
         rows.pair: matrix,
         rows.source: np.outer(degrees, np.ones(50)),
         rows.target: np.outer(np.ones(50), degrees),

@@ -10,15 +10,13 @@ from graphmill.runtime.arrays import NO_NODES, Array, NodeIds, Offsets, Rows, of
 from graphmill.runtime.memory import MIB
 from graphmill.runtime.threads import for_each, thread_count
 from graphmill.search import scan
-from graphmill.search.scan import LENGTH, MOST_BIAS, PADDING, TILE
+from graphmill.search.scan import LENGTH, MOST_BIAS, PADDING, PIECE, TILE
 
 Blocks = Callable[[], Iterable[Rows]]
 """Gives the same vectors, in consecutive blocks, each time it is called."""
 Known = tuple[Offsets, NodeIds]
 """Each query has a sorted list of ids that it must not get."""
 
-PIECE = 1024
-"""Without clusters, lists are of this many vectors, which stay in the processor's cache."""
 STATE_BYTES = 16 * MIB
 """A thread searches for as many queries at once as keep their best ids in this much."""
 FILES = "tiles", "biases", "members", "starts"

@@ -15,12 +15,14 @@ from numba.extending import intrinsic
 
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows
 from graphmill.runtime.kernels.fixed_point import add_pairs
-from graphmill.runtime.kernels.jit import address_of, inline, kernel, lean, prefetch_row
+from graphmill.runtime.kernels.jit import address_of, inline, kernel, lean, prefetch, prefetch_row
 from graphmill.runtime.kernels.simd import STRIP, load, load_one, store
 from graphmill.runtime.kernels.vector_ir import operation, spread, words
-from graphmill.search.selection import LOWEST, holds, keep_best, sort_best
+from graphmill.search.selection import blank_out, bound_below, keep_best, sort_best
 
 TILE = 64
+PIECE = 1024
+"""Queries meet this many vectors at a time, which stay in the processor's cache."""
 LENGTH = 16_000
 """A vector of length 1 is scaled to this length, so a score of 1 is the integer LENGTH ** 2."""
 MOST_BIAS = 3.0
@@ -57,42 +59,85 @@ def _prune(
     ids: NodeIds,
     state: NodeIds,
     known: NodeIds,
-    low: int,
-    high: int,
     top: int,
     slack: int,
 ) -> None:
     """Drop a query's known ids and all but its best. state: its bound, count and entries checked"""
     count = state[1]
-    if high > low:
+    if len(known):
+        blank_out(ids[state[2] : count], known)
         count = state[2]
         for i in range(state[2], state[1]):
-            own = ids[i]
-            keys[count], ids[count] = keys[i], own
-            count += not holds(known, low, high, own)
+            keys[count], ids[count] = keys[i], ids[i]
+            count += ids[i] >= 0
     count, bound = keep_best(keys, ids, count, top, slack)
     state[0], state[1], state[2] = max(state[0], bound), count, count
 
 
 @inline
-def _offer(
-    sums: Any,
-    query: Any,
-    members: NodeIds,
-    at: int,
-    spare: Array,
-    best: tuple[Array, NodeIds, NodeIds],
+def _multiply(
+    tiles: Array,
+    biases: Array,
+    first: int,
+    last: int,
+    queries: Array,
+    askers: NodeIds,
+    sums: NodeIds,
 ) -> None:
-    keys, ids, states = best
-    bits = lanes_above(sums, states[query, 0])
-    if bits:
-        store(address_of(spare, 0), sums)
-        count = np.uintp(states[query, 1])
+    """Write the scores of up to TOGETHER queries for a range of tiles, each in a row of `sums`."""
+    end, out, step = len(askers) - 1, address_of(sums, 0), sums.strides[0]
+    r0, r1 = address_of(queries, askers[0]), address_of(queries, askers[min(1, end)])
+    r2, r3 = address_of(queries, askers[min(2, end)]), address_of(queries, askers[min(3, end)])
+    r4, r5 = address_of(queries, askers[min(4, end)]), address_of(queries, askers[min(5, end)])
+    for at in range(first * TILE, last * TILE, STRIP):
+        column = address_of(tiles, at // TILE) + 4 * (at % TILE)
+        a = b = c = d = e = f = load(address_of(biases, at))
+        for k in range(tiles.shape[1]):
+            strip = load(column + 4 * TILE * k)
+            a = add_pairs(load_one(r0 + 4 * k), strip, a)
+            b = add_pairs(load_one(r1 + 4 * k), strip, b)
+            c = add_pairs(load_one(r2 + 4 * k), strip, c)
+            d = add_pairs(load_one(r3 + 4 * k), strip, d)
+            e = add_pairs(load_one(r4 + 4 * k), strip, e)
+            f = add_pairs(load_one(r5 + 4 * k), strip, f)
+        store(out, a)
+        store(out + step, b)
+        store(out + 2 * step, c)
+        store(out + 3 * step, d)
+        store(out + 4 * step, e)
+        store(out + 5 * step, f)
+        out += 4 * STRIP
+
+
+@inline
+def _offer(
+    sums: NodeIds,
+    members: NodeIds,
+    keys: Array,
+    ids: NodeIds,
+    state: NodeIds,
+    known: NodeIds,
+    top: int,
+) -> None:
+    """Add to a query's best those of some vectors that beat its bound."""
+    if state[0] == FLOOR:  # a first bound from all these spares most of them a place
+        state[0] = max(FLOOR, bound_below(sums, top + len(known), top // 4))
+    bound, count = state[0], np.uintp(state[1])
+    for at in range(0, len(sums), TILE):
+        bits = np.uint64(0)
+        for lane in range(0, TILE, STRIP):
+            bits |= lanes_above(load(address_of(sums, at + lane)), bound) << np.uint64(lane)
+        if not bits:
+            continue
         while bits:
-            lane = np.uintp(trailing_zeros(bits))
-            keys[query, count], ids[query, count] = spare[lane], members[np.uintp(at) + lane]
+            place = np.uintp(at) + np.uintp(trailing_zeros(bits))
+            keys[count], ids[count] = sums[place], members[place]
             count, bits = count + np.uintp(1), bits & (bits - np.uint64(1))
-        states[query, 1] = count
+        if np.intp(count) >= len(keys) - TILE:
+            state[1] = count
+            _prune(keys, ids, state, known, top, top // 8)
+            bound, count = state[0], np.uintp(state[1])
+    state[1] = count
 
 
 @lean
@@ -106,46 +151,27 @@ def _scan(
     askers: NodeIds,
     known: tuple[Offsets, NodeIds],
     top: int,
-    spare: Array,
+    sums: NodeIds,
     best: tuple[Array, NodeIds, NodeIds],
 ) -> None:
     """Offer the vectors of a range of tiles to the queries that `askers` names."""
     keys, ids, states = best
-    full, nobody, count = keys.shape[1] - TILE, len(queries) - 1, len(askers)
-    for i in range(0, count, TOGETHER):
-        for later in range(i + TOGETHER, min(i + 2 * TOGETHER, count)):
-            prefetch_row(queries, askers[later])
-            prefetch_row(states, askers[later])
-        q0 = np.uintp(askers[i])
-        q1 = np.uintp(askers[i + 1] if i + 1 < count else nobody)
-        q2 = np.uintp(askers[i + 2] if i + 2 < count else nobody)
-        q3 = np.uintp(askers[i + 3] if i + 3 < count else nobody)
-        q4 = np.uintp(askers[i + 4] if i + 4 < count else nobody)
-        q5 = np.uintp(askers[i + 5] if i + 5 < count else nobody)
-        r0, r1, r2 = address_of(queries, q0), address_of(queries, q1), address_of(queries, q2)
-        r3, r4, r5 = address_of(queries, q3), address_of(queries, q4), address_of(queries, q5)
-        for at in range(first * TILE, last * TILE, STRIP):
-            column = address_of(tiles, at // TILE) + 4 * (at % TILE)
-            a = b = c = d = e = f = load(address_of(biases, at))
-            for k in range(tiles.shape[1]):
-                strip = load(column + 4 * TILE * k)
-                a = add_pairs(load_one(r0 + 4 * k), strip, a)
-                b = add_pairs(load_one(r1 + 4 * k), strip, b)
-                c = add_pairs(load_one(r2 + 4 * k), strip, c)
-                d = add_pairs(load_one(r3 + 4 * k), strip, d)
-                e = add_pairs(load_one(r4 + 4 * k), strip, e)
-                f = add_pairs(load_one(r5 + 4 * k), strip, f)
-            _offer(a, q0, members, at, spare, best)
-            _offer(b, q1, members, at, spare, best)
-            _offer(c, q2, members, at, spare, best)
-            _offer(d, q3, members, at, spare, best)
-            _offer(e, q4, members, at, spare, best)
-            _offer(f, q5, members, at, spare, best)
-            for j in range(i, min(i + TOGETHER, count)):
-                q = np.uintp(askers[j])
-                if states[q, 1] >= full:
-                    low, high = known[0][q], known[0][q + np.uintp(1)]
-                    _prune(keys[q], ids[q], states[q], known[1], low, high, top, top // 8)
+    for low in range(first, last, PIECE // TILE):
+        high = min(last, low + PIECE // TILE)
+        own = members[low * TILE : high * TILE]
+        for i in range(0, len(askers), TOGETHER):
+            some = askers[i : i + TOGETHER]
+            for later in askers[i + TOGETHER : i + 2 * TOGETHER]:
+                prefetch_row(queries, later)
+                prefetch_row(states, later)
+            for q in some:
+                prefetch(address_of(known[0], q))
+                prefetch(address_of(keys, q) + 4 * states[q, 1])
+                prefetch(address_of(ids, q) + 4 * states[q, 1])
+            _multiply(tiles, biases, low, high, queries, some, sums)
+            for j, q in enumerate(some):
+                barred = known[1][known[0][q] : known[0][q + 1]]
+                _offer(sums[j, : len(own)], own, keys[q], ids[q], states[q], barred, top)
 
 
 @kernel
@@ -183,23 +209,23 @@ def search_lists(
     known: the sorted ids that each query must not get
     """
     count, top = found.shape
-    queries = np.zeros((count + 1, 2 * tiles.shape[1]), np.int16)
+    queries = np.zeros((count, 2 * tiles.shape[1]), np.int16)
     round_rows(rows, queries)
     room = top + max(top // 2, TILE // 2) + TILE
     keys, ids = np.empty((count, room), np.int32), np.empty((count, room), np.int32)
-    states, spare = np.zeros((count + 1, 4), np.int32), np.empty(TILE, np.int32)
-    states[:, 0], states[count, 0] = FLOOR, -(LOWEST + 1)  # the last query only fills up a group
+    states, sums = np.zeros((count, 4), np.int32), np.empty((TOGETHER, PIECE + 16), np.int32)
+    states[:, 0] = FLOOR
     best, lists = (keys, ids, states), len(starts) - 1
     # Each query meets its best list first, which sets a bound that spares it most of the others' vectors.
+    everyone = np.arange(count).astype(np.int32)
     for turn in range(2 if probes.shape[1] else 1):
         ends, askers = _by_list(probes[:, 1:] if turn else probes[:, :1], lists)
-        everyone = np.arange(count).astype(np.int32)
         for i in range(lists):
             some = askers[ends[i] : ends[i + 1]] if probes.shape[1] else everyone
             first, last = starts[i], starts[i + 1]
-            _scan(tiles, biases, members, first, last, queries, some, known, top, spare, best)
+            _scan(tiles, biases, members, first, last, queries, some, known, top, sums, best)
     for q in range(count):
-        _prune(keys[q], ids[q], states[q], known[1], known[0][q], known[0][q + 1], top, 0)
+        _prune(keys[q], ids[q], states[q], known[1][known[0][q] : known[0][q + 1]], top, 0)
         if in_order:
             sort_best(keys[q], ids[q], states[q, 1])
         for i in range(top):

@@ -8,6 +8,8 @@ from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.kernels.jit import inline, lean
 
 LOWEST = -(2**31)
+FEW = 96
+"""Comparing with each of this many numbers, which vectorizes, is as quick as a binary search."""
 
 
 @inline
@@ -25,6 +27,31 @@ def _count_above(keys: Array, count: int, bound: Any) -> int:
     return int(above)
 
 
+@inline
+def _bracket(keys: Array, count: int, wanted: int, slack: int) -> tuple[int, int, int, int]:
+    """Narrow (low, high), where at least `wanted` keys exceed `low`, and fewer than that exceed `high`.
+
+    Also returns how many exceed `low`, and how many more than those above `high` are wanted.
+    """
+    least, most = keys[0], keys[0]
+    for i in range(np.uintp(count)):
+        least, most = min(least, keys[i]), max(most, keys[i])
+    low, high, above, ties = np.int64(least) - 1, np.int64(most), count, wanted
+    while above > wanted + slack and high - low > 1:
+        middle = (low + high) >> 1
+        found = _count_above(keys, count, np.int32(middle))
+        is_enough = found >= wanted
+        low, above = middle if is_enough else low, found if is_enough else above
+        high, ties = high if is_enough else middle, ties if is_enough else wanted - found
+    return int(low), int(high), above, ties
+
+
+@lean
+def bound_below(keys: Array, wanted: int, slack: int) -> int:
+    """Return a number that the `wanted` largest keys exceed and, but for ties, at most `slack` more."""
+    return _bracket(keys, len(keys), wanted, slack)[0] if len(keys) > wanted else LOWEST
+
+
 @lean
 def keep_best(keys: Array, ids: NodeIds, count: int, wanted: int, slack: int) -> tuple[int, int]:
     """Close up the first `count` entries to the `wanted` largest, and at most `slack` more.
@@ -34,18 +61,7 @@ def keep_best(keys: Array, ids: NodeIds, count: int, wanted: int, slack: int) ->
     """
     if count <= wanted:
         return count, LOWEST
-    least, most = keys[0], keys[0]
-    for i in range(np.uintp(count)):
-        least, most = min(least, keys[i]), max(most, keys[i])
-    # At least `wanted` keys exceed `low`, and fewer than that exceed `high`.
-    low, high, above, ties = np.int64(least) - 1, np.int64(most), count, wanted
-    while above > wanted + slack and high - low > 1:
-        middle = (low + high) >> 1
-        found = _count_above(keys, count, np.int32(middle))
-        if found >= wanted:
-            low, above = middle, found
-        else:
-            high, ties = middle, wanted - found
+    low, high, above, ties = _bracket(keys, count, wanted, slack)
     kept = np.uintp(0)
     if above <= wanted + slack:
         for i in range(np.uintp(count)):
@@ -80,11 +96,23 @@ def sort_best(keys: Array, ids: NodeIds, count: int) -> None:
 
 
 @inline
-def holds(ascending: NodeIds, start: int, stop: int, value: Any) -> bool:
-    """Return whether a sorted range holds a value. The search has no branch to mispredict."""
-    at, size = start, stop - start
+def _holds(ascending: NodeIds, value: Any) -> bool:
+    """Return whether a sorted array holds a value. The search has no branch to mispredict."""
+    at, size = 0, len(ascending)
     while size > 1:
         half = size >> 1
         at += half * (ascending[np.uintp(at + half)] <= value)
         size -= half
     return size > 0 and bool(ascending[np.uintp(at)] == value)
+
+
+@lean
+def blank_out(ids: NodeIds, ascending: NodeIds) -> None:
+    """Replace with -1 the ids that a sorted array holds."""
+    if len(ascending) > FEW:
+        for i in range(np.uintp(len(ids))):
+            ids[i] = -1 if _holds(ascending, ids[i]) else ids[i]
+        return
+    for barred in ascending:
+        for i in range(np.uintp(len(ids))):
+            ids[i] |= -np.int32(ids[i] == barred)

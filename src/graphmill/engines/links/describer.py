@@ -8,9 +8,10 @@ from typing import TypeVar
 import numpy as np
 
 from graphmill.engines.links.kernels import activity
-from graphmill.engines.links.kernels import pairs as kernels
+from graphmill.engines.links.kernels import candidates as kernels
 from graphmill.engines.links.kernels.activity import Form
-from graphmill.engines.links.kernels.pairs import STARTS, Offer, Tables
+from graphmill.engines.links.kernels.candidates import STARTS, Offer, Tables
+from graphmill.engines.links.kernels.pairs import fill_products
 from graphmill.engines.links.kernels.walks import Graph
 from graphmill.engines.links.plan import POPULARITY_POWER, Ranking
 from graphmill.engines.links.problem import Problem
@@ -214,7 +215,7 @@ class Describer:
             for queries, rows, out in zip(
                 users.queries, self.matrices, features[self.rows.cosine :], strict=False
             ):
-                kernels.fill_products(offsets, items, queries[some], rows, out)
+                fill_products(offsets, items, queries[some], rows, out)
             features[-1, :count], features[:, count : count + 64] = (
                 users.agreement[some].repeat(np.diff(offsets)),
                 0,

@@ -4,7 +4,7 @@ import numpy as np
 
 from graphmill.engines.links.describer import Described, Describer, FeatureRows, Users
 from graphmill.engines.links.held_out import HeldOut, among, keys_of
-from graphmill.engines.links.kernels.pairs import COMMON, WALKS
+from graphmill.engines.links.kernels.candidates import COMMON, WALKS
 from graphmill.engines.links.plan import POPULARITY_POWER, Ranking
 from graphmill.engines.links.ranker import Examples
 from graphmill.graph.pair_facts import TRAINING

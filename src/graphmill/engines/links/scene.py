@@ -8,7 +8,8 @@ import numpy as np
 
 from graphmill.engines.links.kernels import activity, walks
 from graphmill.engines.links.kernels.activity import Form
-from graphmill.engines.links.kernels.pairs import STARTS, sum_rows, weigh_entries
+from graphmill.engines.links.kernels.candidates import STARTS
+from graphmill.engines.links.kernels.pairs import sum_rows, weigh_entries
 from graphmill.engines.links.kernels.walks import Graph
 from graphmill.engines.links.problem import Problem
 from graphmill.engines.links.towers import Towers
