@@ -26,6 +26,7 @@ from graphmill.store.registry import find_version
 from graphmill.store.store import Stage, Store
 
 PAIRS, TOP, BLOCK, CHECKED = 10**8, 20, 1 << 16, 4000
+SIZES = 5000, 10_000, 20_000, 50_000, 100_000
 
 
 def pairs_in(work: Path, count: int) -> Path:
@@ -85,7 +86,7 @@ def search_alone(describer: Describer, folder: Path) -> dict:
 
 def scale(work: Path, store: Path, results: Results) -> None:
     out, vectors = work / "lists.parquet", work / "vectors"
-    job(pairs_in(work, PAIRS // 100), store, out)  # which compiles the kernels
+    job(pairs_in(work, 10**5), store, out)  # which compiles the kernels
     results["job"] = trained, served = job(pairs_in(work, PAIRS), store, out)
     stages = {each["name"]: each["seconds"] for each in trained["stages"]}
     scored = {"the model": trained["metrics"]} | trained["baselines"]
@@ -111,7 +112,8 @@ def scale(work: Path, store: Path, results: Results) -> None:
             ),
         ],
     )
-    results["search"] = ours = search_alone(describer_of(store, trained["model"]), vectors)
+    threshold(describer := describer_of(store, trained["model"]), store)
+    results["search"] = ours = search_alone(describer, vectors)
     results["faiss"] = theirs = measure(
         [sys.executable, PEERS / "links_faiss.py", vectors, ours["recall"]]
     )
@@ -141,11 +143,10 @@ def scale(work: Path, store: Path, results: Results) -> None:
     )
 
 
-def threshold(work: Path, store: Path, results: Results) -> None:
-    """Time a shortlist for as many users as there are items, among more and more of one model's items."""
-    model = job(pairs_in(work, PAIRS // 10), store, work / "lists.parquet")[0]["model"]
-    describer, rows = describer_of(store, model), []
-    for count in (5000, 10_000, 20_000, 50_000, 100_000):
+def threshold(describer: Describer, store: Path) -> None:
+    """Time a shortlist for as many users as there are items, among more and more of a model's items."""
+    rows = []
+    for count in (x for x in SIZES if x <= len(describer.biases)):
         queries = describer.users(np.arange(count, dtype=np.int32)).queries[0]
         vectors, biases = np.array(describer.scene.vectors[:count]), describer.biases[:count]
         given = (
@@ -172,7 +173,6 @@ def threshold(work: Path, store: Path, results: Results) -> None:
                 f"{exact / (built.seconds + probing):.1f}",
             )
         )
-    results["rows"] = rows
     header = (
         "items, and users",
         "exact search",
@@ -185,4 +185,4 @@ def threshold(work: Path, store: Path, results: Results) -> None:
 
 
 if __name__ == "__main__":
-    run_parts("links", __doc__, scale, threshold)
+    run_parts("links", __doc__, scale)

@@ -240,7 +240,7 @@ def test_a_large_catalogue_gets_a_cached_index_whose_recall_is_said(
     assert len(lists[0].join(lists[1], on=["id", "item"])) > 0.9 * len(lists[1])
 
 
-def test_a_budget_is_refused_with_the_least_and_the_least_shortens_the_walks(
+def test_a_budget_is_refused_with_the_least_and_the_least_gives_a_good_model(
     train_links, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(plan, "STREAM_BYTES", 3 << 30)
