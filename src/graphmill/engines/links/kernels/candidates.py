@@ -164,7 +164,7 @@ def _choose(
             met.keys[found], met.places[found] = ordered(score), place
             is_open = not met.flags[place] & closed
             found += np.uintp((score > 0) & is_open & tables.eligible[np.uintp(met.members[place])])
-        for at in range(keep_best(met.keys, met.places, np.intp(found), offer.by_walks, 0)[0]):
+        for at in range(keep_best(met.keys, met.places, int(np.intp(found)), offer.by_walks, 0)[0]):
             place = np.uintp(met.places[at])
             prefetch(address_of(tables.activity, met.members[place]))
             taken = _take(place, TAKEN, met, taken)
@@ -191,9 +191,9 @@ def _write_pairs(
     for place in range(np.uintp(count)):
         peak = max(peak, met.sums[place, WALKS])
     for at in range(np.uintp(taken)):
-        place = np.uintp(chosen[at])
-        items[at], out[ONE, at] = met.members[place], 1
-        met.sums[place, WALK_SHARE] = met.sums[place, WALKS] / peak
+        slot = np.uintp(chosen[at])
+        items[at], out[ONE, at] = met.members[slot], 1
+        met.sums[slot, WALK_SHARE] = met.sums[slot, WALKS] / peak
     for row in range(np.uintp(WALKS), np.uintp(first)):
         for at in range(np.uintp(taken)):
             out[row, at] = met.sums[np.uintp(chosen[at]), row]
