@@ -14,7 +14,7 @@ from make_triples import ENTITY, RELATION, make_triples
 from measure import measure
 from report import Side, gibibytes, record
 
-from graphmill.engines.kge.evaluation import evaluate
+from graphmill.engines.kge.evaluation import evaluate, rank_metrics
 from graphmill.engines.kge.plan import Layout
 from graphmill.engines.kge.tables import Tables
 
@@ -45,7 +45,7 @@ def peer(script: str, index: Path, sizes: dict, out: Path, *flags: object) -> di
     run = measure([sys.executable, PEERS / script, index, out, *flags], **KEEP_MEMORY)
     tables = Tables(out, Layout(sizes["entities"], sizes["relations"], 0, 1, 64))
     files = [index / f"{split}.npy" for split in SPLITS]
-    metrics = {"test": evaluate(tables, files[2], sizes["test"], files, 1 << 30)[0]}
+    metrics = {"test": rank_metrics(evaluate(tables, files[2], sizes["test"], files, 1 << 30)[0])}
     shutil.rmtree(out)
     return run | {"metrics": metrics}
 

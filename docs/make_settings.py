@@ -25,7 +25,7 @@ HEAD = """# Settings
 
 With `_` for `-`, a flag is also a key of a [job file](scheduling.md#job-files) and a field of its
 [Python class](python.md). A switch is turned off with `--no-`, or `false`. `--help` also has each
-command's own flags, such as `--name` and `--workers`.
+command's own flags, such as `--name`, `--workers`, [`--no-blend`, `--threshold` and `--tune`](quality.md).
 """
 
 
@@ -34,7 +34,8 @@ def _row(field: Field) -> str:
     choices = [each for kind in kinds if get_origin(kind) is Literal for each in get_args(kind)]
     default = {"None": "", "True": "on", "False": "off"}.get(repr(field.default), field.default)
     usage = f"`{flag(field.name)}`" + "".join(f" `{each}`" for each in choices)
-    return f"| {usage} | {default} | {field.metadata['help'].replace('*', '&ast;')} |\n"
+    tuned = f" `--tune` tries {each}." if (each := field.metadata["tuned"]) else ""
+    return f"| {usage} | {default} | {field.metadata['help'].replace('*', '&ast;')}{tuned} |\n"
 
 
 def page() -> str:

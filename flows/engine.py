@@ -118,6 +118,10 @@ class Engine(ABC, Generic[S, C]):
             "stages": [each.as_stage() for each in stages],
         }
 
+    def context(self, request: Request[S, C], summary: Facts) -> Facts:
+        """Return the keys of the summary that come from the request or the store, and not from a stage."""
+        return {}
+
     @abstractmethod
     def lines(self, result: Facts) -> dict[str, str]:
         """Return the lines that the command prints of a summary, by their labels."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 from graphmill.engines.gnn.blueprint import blueprint_of
-from graphmill.engines.gnn.config import GnnConfig
+from graphmill.engines.gnn.config import BUILT_IN, GnnConfig
 from graphmill.engines.gnn.facts import GnnModel
 from graphmill.engines.gnn.plan import Plan, TrainingInputs, make_plan
 from graphmill.engines.gnn.user_code import import_network, naming
@@ -27,6 +27,7 @@ from graphmill.tasks.stage_task import Job
 from graphmill.training.loop import WEIGHTS
 
 if TYPE_CHECKING:
+    from graphmill.graph.neighborhood import Neighborhood, Slopes
     from graphmill.prediction.node_outputs import Scoring
     from graphmill.runtime.arrays import NodeIds, Rows
 
@@ -100,6 +101,11 @@ class Gnn(NodeEngine[GnnConfig, Plan]):
             )
         return scoring
 
+    def slopes(self, scoring: "Scoring", around: "Neighborhood") -> "Slopes":
+        from graphmill.engines.gnn.slopes import slopes_of
+
+        return slopes_of(cast(GnnModel, scoring.version), around)
+
     def outputs(
         self, scoring: "Scoring", targets: "NodeIds | None", embeddings: bool
     ) -> "Iterator[Rows]":
@@ -111,6 +117,9 @@ class Gnn(NodeEngine[GnnConfig, Plan]):
                 cast(GnnModel, scoring.version), edges, rows, order, memory, scoring.gpu
             )
             yield from inference.run(targets, embeddings)
+
+    def tunes(self, config: GnnConfig, setting: str) -> bool:
+        return config.network in BUILT_IN or setting not in ("hidden", "dropout")
 
     def wanted_shape(self, config: GnnConfig) -> Facts:
         return super().wanted_shape(config) | {"layers": config.hops}

@@ -1,9 +1,11 @@
 """The knowledge-graph embedding job."""
 
 from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar
 
+from graphmill.assessment.facts import AssessedFacts
 from graphmill.engines.kge.config import KgeConfig, generators
 from graphmill.engines.kge.facts import RankingFacts
 from graphmill.engines.kge.plan import Plan, make_plan
@@ -17,7 +19,7 @@ from graphmill.prediction.destination import TABLES, destination
 from graphmill.prediction.own_outputs import is_own_output
 from graphmill.release.promotion import Comparison
 from graphmill.store.artifacts import Artifact, Facts
-from graphmill.store.version_facts import DataCounts, Version
+from graphmill.store.version_facts import DataCounts, Trained, Version
 from graphmill.tasks import kge
 from graphmill.tasks.kge import Embeddings, Triples
 from graphmill.training.loop import epochs_of
@@ -80,6 +82,15 @@ class Kge(TrainingEngine[TripleSource, KgeConfig, Triples, Embeddings]):
 
     def evaluate(self, training: _Training, fitted: Embeddings) -> Artifact[RankingFacts]:
         return kge.evaluate(training.request.job, training.data.index, fitted.merged, fitted.plan)
+
+    def trained(self, fitted: Embeddings) -> tuple[Trained, Facts]:
+        return fitted.shards, asdict(fitted.plan.learning) | {"width": fitted.plan.layout.width}
+
+    def assess(
+        self, training: _Training, fitted: Embeddings, scores: Artifact[RankingFacts]
+    ) -> Artifact[AssessedFacts]:
+        job, index = training.request.job, training.data.index
+        return kge.assess(job, index, scores, kge.baselines(job, index, fitted.plan))
 
     def register(
         self, training: _Training, fitted: Embeddings, scores: Artifact[RankingFacts]

@@ -1,14 +1,14 @@
 """The job that recommends items and predicts links."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from graphmill.engines.links.config import LinkConfig
 from graphmill.engines.links.facts import JUDGED_TOP, LinkScoreFacts
-from graphmill.engines.links.plan import check_budget, make_plan, refit_epochs
+from graphmill.engines.links.plan import Plan, check_budget, make_plan, refit_epochs
 from graphmill.engines.links.problem import Problem
 from graphmill.engines.links.stages import index_stage
 from graphmill.flows.request import Arguments, Request
@@ -34,7 +34,7 @@ from graphmill.runtime.progress import note
 from graphmill.search.facts import describe_search
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.registry import reference
-from graphmill.store.version_facts import Version
+from graphmill.store.version_facts import Trained, Version
 from graphmill.tasks import graph, links, node_model, pairs, relational
 from graphmill.tasks.links import Fitted
 from graphmill.tasks.pairs import SIDE_OF, PairData
@@ -89,6 +89,13 @@ def _problem(data: PairData) -> Problem:
     return Problem(data.pairs, data.pairs.facts, dict(described))
 
 
+def _planned(training: _Training, config: LinkConfig) -> tuple[Problem, Plan]:
+    problem, content = _problem(training.data), training.data.content.get(SIDES[1])
+    plan, width = make_plan(config, problem.shape), content.facts["width"] if content else 0
+    entries = check_budget(plan, problem.shape, width, training.request.job.budget)
+    return replace(problem, walk_entries=entries), plan
+
+
 class Links(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
     name, title, config, read = "links", "Links", LinkConfig, LinkOptions
     purpose = "Train a model that recommends items and predicts links."
@@ -132,14 +139,25 @@ class Links(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
         database = request.source.database
         return _read_database(request, database) if database else _read_tables(request)
 
-    def fit(self, training: _Training, config: LinkConfig) -> Fitted:
-        job, problem = training.request.job, _problem(training.data)
-        plan, content = make_plan(config, problem.shape), training.data.content.get(SIDES[1])
-        entries = check_budget(
-            plan, problem.shape, content.facts["width"] if content else 0, job.budget
+    def trial(self, training: _Training, config: LinkConfig) -> tuple[Trained, Facts]:
+        """Train the vectors alone, since all the settings that are tuned are theirs."""
+        if training.parent:
+            raise InputError(
+                "--tune cannot choose settings for a warm start. Run it once without one."
+            )
+        problem, plan = _planned(training, config)
+        first = links.train(
+            training.request.job, problem, plan.learning, next(iter(plan.folds), None), None
         )
-        problem, learning = replace(problem, walk_entries=entries), plan.learning
-        if entries:
+        return first, asdict(plan.learning)
+
+    def trained(self, fitted: Fitted) -> tuple[Trained, Facts]:
+        return fitted.epochs, asdict(fitted.plan.learning)
+
+    def fit(self, training: _Training, config: LinkConfig) -> Fitted:
+        job, (problem, plan) = training.request.job, _planned(training, config)
+        learning = plan.learning
+        if entries := problem.walk_entries:
             note(
                 f"To fit --memory, the walks use only each user's latest pairs: {entries:,} in all."
             )
@@ -220,7 +238,7 @@ class Links(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
 
     def details(self, stages: dict[str, Artifact[Any]]) -> Facts:
         version: LinkVersion = stages["register"]
-        return {name: dict(version.facts)[name] for name in ("baselines", "evaluated", "search")}
+        return {name: dict(version.facts)[name] for name in ("evaluated", "search")}
 
     def detail_lines(self, result: Facts) -> dict[str, str]:
         split = "test" if result["evaluated"]["test"]["users"] else "valid"

@@ -6,8 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+from graphmill.assessment.facts import AssessedFacts
+from graphmill.blending.facts import ScoredFacts
+from graphmill.blending.plan import TREE_BYTES, TREE_OUTPUTS
 from graphmill.engines.quantize import footprint
 from graphmill.engines.quantize.facts import Codes
+from graphmill.flows.assessing import blend_lines, check_threshold, metric_lines, threshold_of
 from graphmill.flows.quantization import code_lines, code_stages, describe_codes
 from graphmill.flows.request import Arguments, C, Request
 from graphmill.flows.training import Training, TrainingEngine
@@ -17,9 +21,8 @@ from graphmill.ingest.nodes.extras import extras_stage
 from graphmill.ingest.nodes.stage import survey
 from graphmill.ingest.source import NodeSource, ReadOptions, locate
 from graphmill.model_facts import NodeVersion, as_node_model
-from graphmill.objectives.facts import NodeScores
 from graphmill.objectives.footprint import scoring_bytes, tag_bytes, weight_bytes
-from graphmill.objectives.objective import Objective, choose_objective, class_scored
+from graphmill.objectives.objective import Objective, choose_objective
 from graphmill.prediction.joined_features import with_features
 from graphmill.prediction.reading import as_trained, survey_as_trained
 from graphmill.release.promotion import Comparison
@@ -28,8 +31,8 @@ from graphmill.runtime.progress import note
 from graphmill.runtime.settings import flag
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.registry import find_version, follow, reference
-from graphmill.store.version_facts import Version
-from graphmill.tasks import graph, node_model
+from graphmill.store.version_facts import Trained, Version
+from graphmill.tasks import assessment, graph, node_model
 from graphmill.tasks.node_model import Fitted
 from graphmill.tasks.stage_task import Job
 from graphmill.tasks.text import embedding
@@ -37,10 +40,12 @@ from graphmill.training.loop import WEIGHTS
 
 if TYPE_CHECKING:
     from graphmill.graph.features import Features
+    from graphmill.graph.neighborhood import Neighborhood, Slopes
     from graphmill.prediction.node_outputs import Scoring
     from graphmill.runtime.arrays import NodeIds, Rows
 
 P = TypeVar("P")
+_Scores = Artifact[ScoredFacts]
 
 MANY_CLASSES = 100
 """From this many on, a refusal of the budget mentions them."""
@@ -49,26 +54,6 @@ _MEANING = (
     *("feature_columns", "ignore_columns", "scale", "edge_columns", "text_columns", "text_encoder"),
 )
 """These ways of reading change what a model's inputs and outputs stand for."""
-_METRIC_TITLES = {
-    "macro_f1": "macro-F1",
-    "roc_auc": "ROC AUC",
-    "average_precision": "AP",
-    "rmse": "RMSE",
-    "mae": "MAE",
-}
-
-
-def metric_lines(result: Facts) -> dict[str, str]:
-    """Return a printed line for each metric of a model that predicts labels."""
-    lines = {}
-    for name in result["metrics"]["test"]:
-        valid, test = (
-            "none" if each is None else format(each, ".1%" if name == "accuracy" else ".4g")
-            for each in (result["metrics"][split][name] for split in ("valid", "test"))
-        )
-        scored = class_scored(name, result["positive_label"])
-        lines[_METRIC_TITLES.get(name, name)] = f"validation {valid}, test {test}{scored}"
-    return lines
 
 
 @dataclass(frozen=True)
@@ -100,13 +85,15 @@ class NodeData:
     """These stand in for the features, if those are quantized."""
     objective: Objective
     parent: NodeVersion | None
+    own_width: int
+    """There were this many features before those of `--features-from`."""
 
 
 class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P]):
     """The config needs a `metric`, and `plan` gives a plan of the type P."""
 
     read = ReadOptions
-    arguments = ("retrain", "quantize", "features_from")
+    arguments = ("retrain", "quantize", "features_from", "blend", "threshold", "tune")
     help: ClassVar[dict[str, str]] = {
         "data": "The folder that holds nodes.* and edges.*, or x, y and edge_index."
     }
@@ -124,6 +111,13 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         self, scoring: "Scoring", targets: "NodeIds | None", embeddings: bool
     ) -> "Features | Iterable[Rows]":
         """Return the logits or the embeddings of sorted `targets`, or of all nodes, on disk or in tiles."""
+
+    def slopes(self, scoring: "Scoring", around: "Neighborhood") -> "Slopes | None":
+        """Return the network's gradients on a neighborhood. Without them, a model cannot be explained."""
+        return None
+
+    def trained(self, fitted: Fitted) -> tuple[Trained, Facts]:
+        return fitted.trained, fitted.facts["settings"]
 
     def held_bytes(self, version: Artifact) -> int:
         """Return what `outputs` holds whatever the graph, which the budget sets aside for it."""
@@ -183,6 +177,7 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
             job.store, dataset, source.options.text_encoder, job.budget, embed
         ):
             dataset = with_features(dataset, node_model.extras(job, stage))
+        own_width = dataset.shape.width
         if other := request.features_from:
             dataset = with_features(dataset, joined := node_model.join(job, dataset, other))
             matched = f"{joined.facts['matched']:,} of {joined.facts['nodes']:,} nodes"
@@ -197,7 +192,8 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         if given.quantize:
             codes = code_stages(job, dataset, given.quantize, given.workers, parent)
         objective = choose_objective(dataset.labels.facts, vars(request.config)["metric"])
-        return NodeData(dataset, codes, objective, parent)
+        check_threshold(given, objective, dataset)
+        return NodeData(dataset, codes, objective, parent, own_width)
 
     def fit(self, training: Training[NodeSource, C, NodeData], config: C) -> Fitted:
         request, dataset, codes = training.request, training.data.dataset, training.data.codes
@@ -216,19 +212,57 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         needs = Needs(size, request.given.workers, held, dataset.shape.least_bytes)
         return self.train(request.job, training.data, self.plan(request.job, config, needs))
 
-    def evaluate(self, training: Training[NodeSource, C, NodeData], fitted: Fitted) -> NodeScores:
-        data = training.data
-        return node_model.evaluate(training.request.job, self, data.dataset, fitted, data.objective)
+    def _after_training(
+        self, training: Training[NodeSource, C, NodeData], fitted: Fitted
+    ) -> tuple[Job, bool]:
+        """Return whether the budget has room for trees, and the job with that room set aside."""
+        job, dataset, codes = training.request.job, training.data.dataset, training.data.codes
+        held = (codes.facts["resident_bytes"] if codes else 0) + self.held_bytes(fitted.trained)
+        least = dataset.shape.least_bytes + scoring_bytes(dataset) + held
+        has_room = job.budget.working >= least + TREE_BYTES
+        uses = has_room and training.data.objective.outputs <= TREE_OUTPUTS
+        return replace(job, budget=job.budget.holding(TREE_BYTES * uses)), has_room
+
+    def evaluate(self, training: Training[NodeSource, C, NodeData], fitted: Fitted) -> _Scores:
+        (job, has_room), given = self._after_training(training, fitted), training.request.given
+        model = self, training.data.dataset, fitted, training.data.objective
+        members = node_model.members(job, *model, has_room) if given.blend else None
+        return node_model.evaluate(job, *model, members, threshold_of(given))
+
+    def assess(
+        self, training: Training[NodeSource, C, NodeData], fitted: Fitted, scores: _Scores
+    ) -> Artifact[AssessedFacts]:
+        (job, has_room), dataset = self._after_training(training, fitted), training.data.dataset
+
+        def naming(rows: "NodeIds") -> list[Facts]:
+            from graphmill.prediction.known_labels import ids_at
+
+            return [{"id": each} for each in ids_at(dataset.ids, rows)]
+
+        rules = assessment.baselines(job, dataset, training.data.objective, has_room)
+        for text in rules.facts["left_out"]:
+            note(text)
+        threshold = threshold_of(training.request.given)
+        return assessment.assess(job, dataset, scores, rules, [], threshold, naming, dataset.ids)
 
     def register(
-        self, training: Training[NodeSource, C, NodeData], fitted: Fitted, scores: NodeScores
+        self, training: Training[NodeSource, C, NodeData], fitted: Fitted, scores: _Scores
     ) -> Version:
         request, data = training.request, training.data
         facts = node_model.describe(
-            request.source, data.dataset, data.objective, request.features_from
+            request.source, data.dataset, data.own_width, request.features_from
         )
+        job = self._after_training(training, fitted)[0]
+        ranked = node_model.importance(job, self, data.dataset, fitted, scores, facts)
         return node_model.register(
-            request.job, self.recipe(request), data.parent, data.dataset, fitted, scores, facts
+            request.job,
+            self.recipe(request),
+            data.parent,
+            data.dataset,
+            fitted,
+            scores,
+            facts,
+            ranked,
         )
 
     def compare(
@@ -240,8 +274,8 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
     ) -> Comparison:
         from graphmill.release.comparison import compare_on_nodes
 
-        job, source, dataset = training.request.job, training.request.source, training.data.dataset
-        version = as_node_model(version)
+        job, source = self._after_training(training, fitted)[0], training.request.source
+        dataset, version = training.data.dataset, as_node_model(version)
         return compare_on_nodes(job.store, job.budget, source, dataset, version, rivals, job.gpu())
 
     def results(
@@ -254,7 +288,11 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         return scoring.on(job.gpu()).predictions(False)
 
     def details(self, stages: dict[str, Artifact[Any]]) -> Facts:
-        return {"quantization": describe_codes(stages["codes"]) if "codes" in stages else None}
+        blend = as_node_model(stages["register"]).facts.get("blend")
+        return {
+            "quantization": describe_codes(stages["codes"]) if "codes" in stages else None,
+            "blend": blend["whole"]["weights"] if blend else {},
+        }
 
     def work_lines(self, result: Facts) -> dict[str, str]:
         """Return the printed lines that say how this engine did its work."""
@@ -262,4 +300,4 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
 
     def detail_lines(self, result: Facts) -> dict[str, str]:
         lines = code_lines(result["quantization"]) if result["quantization"] else {}
-        return lines | self.work_lines(result) | metric_lines(result)
+        return lines | self.work_lines(result) | blend_lines(result) | metric_lines(result)

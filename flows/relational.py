@@ -3,18 +3,19 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
+from graphmill.assessment.facts import AssessedFacts
+from graphmill.blending.plan import TREE_OUTPUTS
 from graphmill.engines.relational.config import RelationalConfig
 from graphmill.engines.relational.facts import RelationalScoreFacts, SummaryFacts
 from graphmill.engines.relational.plan import (
     FANOUTS,
-    TREE_OUTPUTS,
     Problem,
     objective_of,
     plan_learning,
 )
-from graphmill.flows.node_engine import metric_lines
+from graphmill.flows.assessing import blend_lines, check_threshold, metric_lines, threshold_of
 from graphmill.flows.request import Arguments, Request
 from graphmill.flows.training import Training, TrainingEngine
 from graphmill.ingest.database.database import Database
@@ -31,17 +32,25 @@ from graphmill.ingest.dataset import LEAST_BLOCK, STREAM_BYTES
 from graphmill.ingest.sources.in_memory import ANY_TABLES
 from graphmill.model_facts import RelationalVersion, as_relational
 from graphmill.objectives.facts import Labelled
-from graphmill.prediction.database_outputs import LIBRARY_BYTES, as_trained, open_database
+from graphmill.prediction.database_outputs import (
+    LIBRARY_BYTES,
+    as_trained,
+    name_examples,
+    open_database,
+)
 from graphmill.release.promotion import Comparison
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note, warn
 from graphmill.runtime.settings import flag
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.registry import reference
-from graphmill.store.version_facts import Version
-from graphmill.tasks import node_model, relational
+from graphmill.store.version_facts import Trained, Version
+from graphmill.tasks import assessment, node_model, relational
 from graphmill.tasks.relational import Models, Question
 from graphmill.tasks.text import embedding
+
+if TYPE_CHECKING:
+    from graphmill.runtime.arrays import NodeIds
 
 _Request = Request[DatabaseSource, RelationalConfig]
 _Training = Training[DatabaseSource, RelationalConfig, Question]
@@ -73,6 +82,7 @@ class Relational(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitt
         "data": "The folder that holds a file, or a folder of Parquet parts, for each table.",
         "workers": "Pieces of text that are encoded at once, on Ray. All cores are used in any case.",
     }
+    arguments = ("retrain", "threshold", "tune")
     shape, lone_frame, library_bytes = ("links", "fanouts", "hidden"), ANY_TABLES, LIBRARY_BYTES
 
     def locate(self, data: Path | str | None, read: DatabaseOptions) -> DatabaseSource:
@@ -150,6 +160,7 @@ class Relational(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitt
         fanouts, labelled = config.fanouts or FANOUTS, question.labelled
         parent = as_relational(training.parent) if training.parent else None
         objective = objective_of(labelled.labels.facts, config.metric)
+        check_threshold(training.request.given, objective, labelled)
         has_trees = objective.outputs <= TREE_OUTPUTS
         if not has_trees and config.model in ("trees", "blend"):
             raise InputError(
@@ -178,8 +189,33 @@ class Relational(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitt
         shape = {"model": chosen, "links": config.links, "fanouts": list(fanouts)}
         return Fitted(models, shape | asdict(plan) | {"tree_examples": summaries.facts["train"]})
 
+    def trained(self, fitted: Fitted) -> tuple[Trained, Facts]:
+        return fitted.models.gnn, fitted.settings
+
     def evaluate(self, training: _Training, fitted: Fitted) -> Artifact[RelationalScoreFacts]:
-        return relational.evaluate(training.request.job, fitted.models, fitted.settings["model"])
+        job, threshold = training.request.job, threshold_of(training.request.given)
+        return relational.evaluate(job, fitted.models, fitted.settings["model"], threshold)
+
+    def assess(
+        self, training: _Training, fitted: Fitted, scores: Artifact[RelationalScoreFacts]
+    ) -> Artifact[AssessedFacts]:
+        job, question, problem = training.request.job, training.data, fitted.models.problem
+
+        def naming(numbers: "NodeIds") -> list[Facts]:
+            from graphmill.engines.relational.feed import examples_of
+
+            (rows, times), read = examples_of(problem, numbers), question.database.record.facts
+            return name_examples(
+                read, question.ids, rows, times if problem.snapshot.timed else None
+            )
+
+        relational.importance(job, fitted.models, fitted.settings["model"], scores)
+        rules = assessment.baselines(job, question.labelled, problem.objective, False)
+        trees = ["trees"] * (bool(fitted.models.trees) and fitted.settings["model"] != "trees")
+        threshold = threshold_of(training.request.given)
+        return assessment.assess(
+            job, question.labelled, scores, rules, trees, threshold, naming, question.ids
+        )
 
     def register(
         self, training: _Training, fitted: Fitted, scores: Artifact[RelationalScoreFacts]
@@ -229,8 +265,13 @@ class Relational(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitt
             "schema": version.facts["database"]["schema"],
             "chosen": version.facts["settings"]["model"],
             "candidates": candidates,
-            "baselines": {name: each for name, each in candidates.items() if name == "trees"},
         }
+
+    def summarize(self, stages: list[Artifact[Any]]) -> Facts:
+        """The trees were scored on the whole of each split, and are listed even if they are the model."""
+        summary = super().summarize(stages)
+        trees = {x: y for x, y in summary["candidates"].items() if x == "trees"}
+        return summary | {"baselines": summary["baselines"] | trees}
 
     def detail_lines(self, result: Facts) -> dict[str, str]:
         metric = result["settings"]["metric"]
@@ -240,7 +281,11 @@ class Relational(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitt
             if (score := each["valid"][metric]) is not None
         )
         compared = f" (validation {metric}: {', '.join(scores)})" * bool(result["dataset"]["valid"])
-        return {"kept": _TITLES[result["chosen"]] + compared, **metric_lines(result)}
+        return (
+            {"kept": _TITLES[result["chosen"]] + compared}
+            | blend_lines(result)
+            | metric_lines(result)
+        )
 
 
 ENGINE = Relational()

@@ -16,6 +16,7 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import GPU_BYTES, PREFECT_BYTES, RAY_BYTES, READERS_BYTES, torch_bytes
 from graphmill.runtime.resources import Resources, budget_of, store_folder
 from graphmill.runtime.settings import setting
+from graphmill.store.artifacts import Facts
 from graphmill.store.clean_up import CleanUp
 from graphmill.store.store import Store
 from graphmill.store.version_facts import Version
@@ -41,10 +42,22 @@ class Arguments:
     features_from: str | None = setting(
         None, "Add another model's embeddings to the features, matched by id."
     )
+    blend: bool = setting(
+        True,
+        "Blend the network with trees, a linear model and nearby training labels, where validation gains.",
+    )
+    threshold: str | None = setting(
+        None,
+        "When to flag the positive class or a tag: from a probability such as 0.3, or so as to reach "
+        "precision=0.8, recall=0.9 or share=0.02 on validation. Default: as suits --metric.",
+    )
+    tune: int | None = setting(
+        None, "Try this many settings, and keep the best on validation. The first is the defaults."
+    )
     decode: Path | str | None = setting(None, "Also write the reconstruction to this .npy file.")
     workers: int = setting(1, "Ranges of rows quantized at once. All cores are used in any case.")
     ray: str | None = setting(
-        None, "Place mapped stages and workers on the Ray cluster at HOST:PORT, or auto."
+        None, "Place mapped stages, trials and workers on the Ray cluster at HOST:PORT, or auto."
     )
     read: Any = setting(None, "How the data is read, where its usual names and forms do not say.")
     retrain: Retraining | None = setting(
@@ -56,6 +69,8 @@ class Arguments:
     def job(self, needs_torch: bool) -> Job:
         if self.workers < 1:
             raise InputError(f"--workers is {self.workers}, but must be at least 1.")
+        if self.tune is not None and self.tune < 1:
+            raise InputError(f"--tune is {self.tune}, but must be at least 1.")
         if self.ray and not find_spec("prefect_ray"):
             raise InputError("--ray needs the Ray extra: pip install 'graphmill[ray]'.")
         resources, on_ray = self.resources or Resources(), bool(self.ray)
@@ -79,3 +94,5 @@ class Request(Generic[S, C]):
     retrain: Retraining = Retraining()
     features_from: Version | None = None
     decode: Path | None = None
+    tuned: Facts | None = None
+    """These are the settings that `--tune` chose, once it has."""

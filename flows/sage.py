@@ -22,6 +22,7 @@ from graphmill.training.loop import WEIGHTS
 
 if TYPE_CHECKING:
     from graphmill.graph.features import Features
+    from graphmill.graph.neighborhood import Neighborhood, Slopes
     from graphmill.prediction.node_outputs import Scoring
     from graphmill.runtime.arrays import NodeIds
 
@@ -75,6 +76,11 @@ class GraphSage(NodeEngine[SageConfig, Plan]):
         settings |= {"layers": plan.sampling.layers, "feature_type": plan.feature_type}
         return Fitted(prepared.by_role, sage.train(job, inputs, plan), {"settings": settings})
 
+    def slopes(self, scoring: "Scoring", around: "Neighborhood") -> "Slopes":
+        from graphmill.engines.sage.slopes import slopes_of
+
+        return slopes_of(scoring.version / WEIGHTS, around)
+
     def outputs(
         self, scoring: "Scoring", targets: "NodeIds | None", embeddings: bool
     ) -> "Features":
@@ -86,6 +92,9 @@ class GraphSage(NodeEngine[SageConfig, Plan]):
             weights = scoring.version / WEIGHTS
             inference = Inference(edges, rows, weights, scratch, scoring.block_bytes(), scoring.gpu)
             return inference.run(targets, embeddings)
+
+    def tunes(self, config: SageConfig, setting: str) -> bool:
+        return setting != "layers" or len(config.fanouts or ()) < 2
 
     def wanted_shape(self, config: SageConfig) -> Facts:
         counted = len(config.fanouts) if config.fanouts and len(config.fanouts) > 1 else None

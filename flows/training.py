@@ -3,30 +3,42 @@
 Fitting is apart from evaluation and release, so that it can be called more than once in a job.
 """
 
+import os
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
+from graphmill.assessment.facts import AssessedFacts
+from graphmill.flows.assessing import baseline_lines, threshold_of
 from graphmill.flows.engine import Engine
 from graphmill.flows.request import Arguments, C, Request, S
+from graphmill.flows.tuning import best_settings, earlier_winner, tuning_lines
 from graphmill.model_facts import judged_by
 from graphmill.prediction.destination import TABLES, destination
+from graphmill.release.drift import drift_of
 from graphmill.release.facts import PredictionFacts
 from graphmill.release.lineage import Recipe, choose_parent
 from graphmill.release.outcome import outcome_of
 from graphmill.release.promotion import Comparison
 from graphmill.release.retraining import Retraining
+from graphmill.runtime.engines import engine_named
+from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import format_size
+from graphmill.runtime.progress import note
+from graphmill.runtime.ranges import Range
 from graphmill.runtime.settings import flag
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.promotion_state import check_promotion_state
 from graphmill.store.registry import find_version, reference
-from graphmill.store.version_facts import PromotionFacts, ScoreFacts, Version
-from graphmill.tasks import release
+from graphmill.store.version_facts import PromotionFacts, ScoreFacts, Trained, Version
+from graphmill.tasks import release, report
+from graphmill.tasks.tuning import Search
 from graphmill.training.loop import epochs_of
+from graphmill.tuning.facts import ranges_of
 
 D = TypeVar("D")
 F = TypeVar("F")
@@ -49,10 +61,26 @@ def epoch_counts(version: Version) -> Counter[str]:
     return sum((Counter(each.counts) for each in epochs_of(version.facts)), Counter[str]())
 
 
+def _run_trial(
+    engine: str, training: Training[Any, Any, Any], config: Any, changes: Facts
+) -> Trained:
+    return engine_named(engine).trial(training, replace(config, **changes))[0]  # type: ignore[no-any-return]
+
+
+def _findings(stages: dict[str, Artifact[Any]]) -> Facts:
+    """Return the summary's keys on the baselines, on what matters, and on any tuning."""
+    found = dict(stages.get("assess", stages["evaluate"]).facts["assessment"])
+    found["worst_errors"] = found.pop("diagnosis", {}).get("errors", [])
+    facts = {name: each.facts for name, each in stages.items()}
+    found["baselines_left_out"] = facts.get("baselines", {}).get("left_out", [])
+    found["importance"] = facts.get("importance", {}).get("importance")
+    return found | dict(facts.get("tune", {}))
+
+
 class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
     """`read_data` gives data of the type D, and `fit` a fitted model of the type F."""
 
-    arguments: ClassVar[tuple[str, ...]] = ("retrain",)
+    arguments: ClassVar[tuple[str, ...]] = ("retrain", "tune")
     shape: ClassVar[tuple[str, ...]] = ()
     """A version must share these settings with the one that it continues from."""
 
@@ -62,11 +90,11 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
 
     def run(self, request: Request[S, C]) -> None:
         job, retrain, training = request.job, request.retrain, self.start(request)
-        parent = training.parent
-        fitted = self.fit(
-            training, self.warmed(request.config, parent) if parent else request.config
-        )
+        training, fitted = self._fit_best(training)
         scores = self.evaluate(training, fitted)
+        assessed = self.assess(training, fitted, scores)
+        diagnosis = assessed.facts["assessment"].get("diagnosis", {})
+        report.plots(job, self.trained(fitted)[0], assessed, diagnosis)
         version = self.register(training, fitted, scores)
 
         decision = release.promote(
@@ -74,6 +102,62 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         )
         if out := retrain.predictions:
             release.predict(job, version, decision, out, partial(self.results, request, version))
+
+    def _fit_best(self, training: Training[S, C, D]) -> tuple[Training[S, C, D], F]:
+        """Fit with the given settings or, with `--tune`, with the best that are found or were before."""
+        request, parent = training.request, training.parent
+        given: Any = request.config
+        config: Any = self.warmed(given, parent) if parent else given
+        if not request.given.tune:
+            return training, self.fit(training, config)
+        # What a warm start has set stays as it is.
+        ranges = {
+            x: y for x, y in ranges_of(given).items() if getattr(config, x) == getattr(given, x)
+        }
+        ranges = {x: y for x, y in ranges.items() if not (parent and x in self.shape)}
+        if earlier := earlier_winner(request, self.recipe(request)):
+            winner = earlier.facts["tuned"]
+            note(f"The settings are those that --tune chose for {reference(earlier)}.")
+        else:
+            winner = self._search(training, config, ranges)
+        fitted = self.fit(
+            training, replace(config, **{x: winner[x] for x in winner if x in ranges})
+        )
+        return replace(training, request=replace(request, tuned=winner)), fitted
+
+    def _search(self, training: Training[S, C, D], config: Any, ranges: dict[str, Range]) -> Facts:
+        job, (first, settings) = training.request.job, self.trial(training, config)
+        ranges = {
+            x: y for x, y in ranges.items() if settings.get(x) is not None and self.tunes(config, x)
+        }
+        if not ranges:
+            raise InputError(
+                "--tune has no setting to choose, since all that it tries are given. Leave it out."
+            )
+        if epochs_of(first.facts)[0].valid_score is None:
+            raise InputError(
+                "--tune chooses by validation, and this job has no validation score. Leave it out."
+            )
+        # A trial on Ray keeps its own workers beside it.
+        alone = replace(training, request=replace(training.request, job=replace(job, on_ray=False)))
+        usual, train = (
+            {name: settings[name] for name in ranges},
+            partial(_run_trial, self.name, alone, config),
+        )
+        search = Search(first, ranges, usual, getattr(config, "seed", 0), train)
+        return best_settings(job, search, training.request.given.tune or 1)
+
+    def tunes(self, config: C, setting: str) -> bool:
+        """Return whether a setting that has a range can be changed in this job."""
+        return True
+
+    def trial(self, training: Training[S, C, D], config: C) -> tuple[Trained, Facts]:
+        """Train as much as gives a validation score, and return what `trained` does."""
+        return self.trained(self.fit(training, config))
+
+    @abstractmethod
+    def trained(self, fitted: F) -> tuple[Trained, Facts]:
+        """Return the stage that has the epochs, and the settings with their defaults filled in."""
 
     def start(self, request: Request[S, C]) -> Training[S, C, D]:
         """Choose the version to continue from, and read the data as that one did."""
@@ -90,6 +174,12 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
 
     @abstractmethod
     def evaluate(self, training: Training[S, C, D], fitted: F) -> Artifact[ScoreFacts]: ...
+
+    def assess(
+        self, training: Training[S, C, D], fitted: F, scores: Artifact[Any]
+    ) -> Artifact[AssessedFacts]:
+        """Run the stages that set the model against its baselines, unless `evaluate` has done so."""
+        return scores
 
     @abstractmethod
     def register(
@@ -112,6 +202,7 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         if isinstance(retrain.warm_start, str) and retrain.warm_start != request.name:
             find_version(store, retrain.warm_start)
         check_promotion_state(store, request.name)
+        threshold_of(given)
         if retrain.predictions:
             out = destination(retrain.predictions, "--predictions", TABLES, files, [store])
             retrain = replace(retrain, predictions=out)
@@ -125,7 +216,10 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
             "workers": request.given.workers,
             "features_from": request.features_from and request.features_from.key,
         }
-        return Recipe(self.name, request.name, request.source.files, settings)
+        for name in ("blend", "threshold", "tune"):
+            if (value := getattr(request.given, name)) != getattr(Arguments, name):
+                settings[name] = value
+        return Recipe(self.name, request.name, request.source.files, settings, request.tuned)
 
     def wanted_shape(self, config: C) -> Facts:
         """Return the settings in `shape`, with None for each that the user leaves open."""
@@ -135,7 +229,11 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         """Say why this job cannot continue from `parent`, or return None if it can."""
         if parent.facts["engine"] != self.name:
             return f"it is a {parent.facts['engine']} model"
-        for name, wanted in self.wanted_shape(request.config).items():
+        earlier = earlier_winner(request, self.recipe(request))
+        config: Any = request.config
+        for name, wanted in self.wanted_shape(
+            replace(config, **earlier.facts["tuned"] if earlier else {})
+        ).items():
             if wanted not in (None, parent.facts["settings"][name]):
                 return f"it has {flag(name)} {parent.facts['settings'][name]}"
         return None
@@ -185,8 +283,26 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
             "best_epoch": version.facts["best_epoch"],
             "loss_by_epoch": [epoch.loss for epoch in epochs],
             "valid_by_epoch": [epoch.valid_score for epoch in epochs],
+            "engine": self.name,
+            "created": version.facts["created"],
+            **_findings(by_name),
             **self.details(by_name),
         }
+
+    def context(self, request: Request[S, C], summary: Facts) -> Facts:
+        store, files = request.job.store, request.source.files
+        found = {
+            "data": str(request.given.data or os.path.commonpath(list(files.values()))),
+            "drift": drift_of(store, find_version(store, Path(summary["model_path"]))),
+        }
+        if "tuning" not in summary and (earlier := earlier_winner(request, self.recipe(request))):
+            reused = {
+                "trials": [],
+                "settings": earlier.facts["tuned"],
+                "reused_from": reference(earlier),
+            }
+            return found | {"tuning": reused}
+        return found
 
     def detail_lines(self, result: Facts) -> dict[str, str]:
         """Return this engine's own lines of the printed summary."""
@@ -201,6 +317,8 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
             + f"; resumed after {stops}" * bool(stops),
             "peak memory": format_size(result["peak_memory_bytes"]),
             **self.detail_lines(result),
+            **tuning_lines(result),
+            **baseline_lines(result),
             "model": f"{result['model']} in {result['model_path']}",
             "promoted": "yes" if result["promoted"] else "no",
             "outcome": result["verdict"],

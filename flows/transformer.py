@@ -21,6 +21,7 @@ from graphmill.tasks.stage_task import Job
 from graphmill.training.loop import WEIGHTS
 
 if TYPE_CHECKING:
+    from graphmill.graph.neighborhood import Neighborhood, Slopes
     from graphmill.prediction.node_outputs import Scoring
     from graphmill.runtime.arrays import NodeIds, Rows
 
@@ -98,6 +99,11 @@ class Transformer(NodeEngine[TransformerConfig, Plan]):
         degree = runs["most_edges"] / length
         fitting_length(shape, nodes, degree, scoring.budget, 1, False, length)
         return replace(scoring, graph=cut)
+
+    def slopes(self, scoring: "Scoring", around: "Neighborhood") -> "Slopes":
+        from graphmill.engines.transformer.slopes import slopes_of
+
+        return slopes_of(_architecture(scoring.version), scoring.version / WEIGHTS, around)
 
     def outputs(
         self, scoring: "Scoring", targets: "NodeIds | None", embeddings: bool

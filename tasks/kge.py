@@ -4,6 +4,8 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from graphmill.assessment.facts import AssessedFacts
+from graphmill.blending.facts import MODEL, sample_file
 from graphmill.engines.kge.facts import RankingFacts
 from graphmill.engines.kge.plan import Plan
 from graphmill.ingest.facts import EntityTable, Index, IndexFacts
@@ -22,6 +24,8 @@ from graphmill.store.version_facts import NewVersionFacts, Trained, TrainingFact
 from graphmill.tasks.stage_task import CachedTask, Job, gpu_task, stage_task
 
 SPLIT_FILES = [f"{split}.npy" for split in SPLITS]
+COMPARED = 1 << 14
+"""The model and its baseline are compared on this many triples of a split at most."""
 
 
 @dataclass(frozen=True)
@@ -136,15 +140,47 @@ def evaluate(job: Job, indexed: Index, merged: Artifact, plan: Plan) -> Stage[Ra
         names = (
             StoredNames(indexed / RELATIONS, False).take(np.array(list(rows), np.int64)).to_pylist()
         )
+        for split, (ranks, _) in found.items():
+            np.save(draft / sample_file(MODEL, split), ranks[:COMPARED])
         return {
             "evaluated_triples": counts,
-            "metrics": {split: metrics for split, (metrics, _) in found.items()},
+            "metrics": {x: evaluation.rank_metrics(ranks) for x, (ranks, _) in found.items()},
             "breakdown": [
                 {"relation": name} | row for name, row in zip(names, rows.values(), strict=True)
             ],
         }
 
-    return Stage("evaluate", 1, [merged], counts, build)
+    return Stage("evaluate", 2, [merged], counts, build)
+
+
+@stage_task
+def baselines(job: Job, indexed: Index, plan: Plan) -> Stage:
+    most = min(COMPARED, plan.eval_triples)
+
+    def build(draft: Draft) -> None:
+        import numpy as np
+
+        from graphmill.engines.kge.counting import Counting
+
+        counting = Counting(indexed / "train.npy", indexed.facts["summary"]["entities"])
+        for split in SPLITS[1:]:
+            triples = np.array(np.load(indexed / f"{split}.npy", mmap_mode="r")[:most])
+            ranks = counting.ranks(triples, [indexed / x for x in SPLIT_FILES], job.budget.working)
+            np.save(draft / sample_file("counting", split), ranks)
+
+    return Stage("baselines", 1, [indexed], ["counting", most], build)
+
+
+@stage_task
+def assess(
+    job: Job, indexed: Index, scores: Artifact[RankingFacts], rules: Artifact
+) -> Stage[AssessedFacts]:
+    def build(_: Draft) -> AssessedFacts:
+        from graphmill.prediction.triple_assessment import assess_triples
+
+        return {"assessment": assess_triples(indexed, scores, rules)}
+
+    return Stage("assess", 1, [scores, rules], None, build)
 
 
 @CachedTask

@@ -177,9 +177,16 @@ def evaluate(job: Job, fitted: Fitted, parent: LinkVersion | None) -> Stage[Link
             del own, model
         return {
             "metrics": {split: each["metrics"] for split, each in found.items()},
-            "baselines": {
-                rule: {split: each["baselines"][rule] for split, each in found.items()}
-                for rule in found["test"]["baselines"]
+            "assessment": {
+                "baselines": {
+                    rule: {split: each["baselines"][rule] for split, each in found.items()}
+                    for rule in found["test"]["baselines"]
+                },
+                "intervals": {
+                    name: {split: each["intervals"][name] for split, each in found.items()}
+                    for name in found["test"]["intervals"]
+                },
+                "against_baselines": found["test"]["verdict"] or found["valid"]["verdict"],
             },
             "breakdown": [],
             "evaluated": {split: each["counts"] for split, each in found.items()},
@@ -188,7 +195,7 @@ def evaluate(job: Job, fitted: Fitted, parent: LinkVersion | None) -> Stage[Link
         }
 
     inputs = [fitted.scene, fitted.rankers, *filter(None, [parent])]
-    return Stage("evaluate", 1, inputs, ["links", plan.ranking, plan.tops, plan.eval_users], build)
+    return Stage("evaluate", 2, inputs, ["links", plan.ranking, plan.tops, plan.eval_users], build)
 
 
 @CachedTask

@@ -16,8 +16,9 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.exceptions import PrefectException
 
+from graphmill.report.curves import learning_curves
 from graphmill.report.pages import as_markdown
-from graphmill.report.sections import Section, learning_curves
+from graphmill.report.section import Section
 from graphmill.runtime.progress import Listener, listening
 from graphmill.tasks.server_link import if_server_answers
 

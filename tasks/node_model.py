@@ -4,6 +4,7 @@ import time
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
+from graphmill.blending.facts import MODEL, MemberFacts, Members, ScoredFacts
 from graphmill.engines.quantize.config import CODEBOOK_FILES
 from graphmill.engines.quantize.facts import is_codes
 from graphmill.graph.facts import FeatureFacts, JoinFacts
@@ -16,22 +17,27 @@ from graphmill.model_facts import (
     PredictorFacts,
     Roles,
 )
-from graphmill.objectives.facts import Labelled, NodeScoreFacts, NodeScores
+from graphmill.objectives.facts import Labelled
 from graphmill.objectives.footprint import scoring_bytes
 from graphmill.objectives.objective import Objective
+from graphmill.objectives.threshold import Threshold
+from graphmill.prediction.explain.facts import ImportanceFacts
 from graphmill.prediction.joined_features import join_stage
+from graphmill.release.drift import PROFILE
 from graphmill.release.facts import SetAsideFacts
 from graphmill.release.lineage import Recipe, with_provenance
 from graphmill.store import registry
 from graphmill.store.artifacts import Artifact, Draft
+from graphmill.store.durable import write_json
 from graphmill.store.keys import key_of
 from graphmill.store.store import Stage
 from graphmill.store.version_facts import NewVersionFacts, Trained, Version
+from graphmill.tasks.assessment import sizes_of
 from graphmill.tasks.stage_task import CachedTask, Job, gpu_task, stage_task
 from graphmill.training.loop import WEIGHTS
 
 if TYPE_CHECKING:
-    from graphmill.prediction.node_outputs import Predictor
+    from graphmill.prediction.node_outputs import Predictor, Scoring
 
 
 @dataclass(frozen=True)
@@ -67,42 +73,96 @@ def set_aside(job: Job, dataset: Labelled, parent: Artifact) -> Stage[SetAsideFa
     return set_aside_stage(job.store, dataset, parent)
 
 
+def _scoring(
+    job: Job, engine: "Predictor", dataset: Dataset, fitted: Fitted, objective: Objective
+) -> "Scoring":
+    from graphmill.prediction.node_outputs import Scoring
+
+    facts: PredictorFacts = {**fitted.facts, "objective": asdict(objective), "blend": None}
+    model = Artifact("train", fitted.trained.key, fitted.trained.path, facts)
+    graph, budget = fitted.graph | {"ids": dataset.ids}, job.budget.holding(scoring_bytes(dataset))
+    return Scoring.of(engine, job.store, model, graph, None, budget)
+
+
+@stage_task
+def members(
+    job: Job,
+    engine: "Predictor",
+    dataset: Dataset,
+    fitted: Fitted,
+    objective: Objective,
+    has_room_for_trees: bool,
+) -> Stage[MemberFacts]:
+    """Train the simple models that may be blended with the network. They do not depend on its weights."""
+    sizes = sizes_of(dataset)
+    offered = sizes.offered(has_room_for_trees)
+
+    def build(draft: Draft) -> MemberFacts:
+        from graphmill.blending.members import write_members
+        from graphmill.objectives.task import BlendedTask, task_of
+
+        if not (offered and isinstance(task := task_of(objective), BlendedTask)):
+            return {"offered": [], "hops": 0}
+        scoring = _scoring(job, engine, dataset, fitted, objective)
+        with scoring.surroundings(sizes.hops) as around:
+            write_members(task, around, dataset, scoring.positions, sizes, offered, draft.path)
+        return {"offered": offered, "hops": sizes.hops}
+
+    inputs = [fitted.graph["layout"], fitted.graph["features"], dataset.split, dataset.labels]
+    return Stage("members", 1, inputs, [objective, offered], build)
+
+
 @gpu_task
 @stage_task
 def evaluate(
-    job: Job, engine: "Predictor", dataset: Dataset, fitted: Fitted, objective: Objective
-) -> Stage[NodeScoreFacts]:
-    def build(draft: Draft) -> NodeScoreFacts:
-        from graphmill.objectives.evaluation import score_splits
-        from graphmill.prediction.node_outputs import Scoring
+    job: Job,
+    engine: "Predictor",
+    dataset: Dataset,
+    fitted: Fitted,
+    objective: Objective,
+    others: Members | None,
+    threshold: Threshold | None,
+) -> Stage[ScoredFacts]:
+    def build(draft: Draft) -> ScoredFacts:
+        from graphmill.prediction.evaluation import evaluate_nodes
 
-        facts: PredictorFacts = {**fitted.facts, "objective": asdict(objective)}
-        model = Artifact("train", fitted.trained.key, fitted.trained.path, facts)
-        graph, budget = (
-            fitted.graph | {"ids": dataset.ids},
-            job.budget.holding(scoring_bytes(dataset)),
-        )
-        scoring = Scoring.of(engine, job.store, model, graph, None, budget).on(
-            job.gpu(fitted.gpu_remedy)
-        )
+        scoring = _scoring(job, engine, dataset, fitted, objective).on(job.gpu(fitted.gpu_remedy))
         with job.store.scratch() as scratch:
-            return score_splits(objective, graph["layout"], dataset, scoring.logits, scratch)
+            return evaluate_nodes(scoring, dataset, others, threshold, scratch, draft)
 
-    settings = {"engine": engine.name, **fitted.facts}
-    return Stage("evaluate", 5, [fitted.trained, dataset.test], settings, build)
+    inputs = [fitted.trained, dataset.test, *filter(None, [others])]
+    settings = {"engine": engine.name, "threshold": threshold, **fitted.facts}
+    return Stage("evaluate", 6, inputs, settings, build)
 
 
-def describe(
-    source: NodeSource, dataset: Dataset, objective: Objective, other: Version | None
-) -> InputFacts:
+@stage_task
+def importance(
+    job: Job,
+    engine: "Predictor",
+    dataset: Dataset,
+    fitted: Fitted,
+    scores: Artifact[ScoredFacts],
+    read: InputFacts,
+) -> Stage[ImportanceFacts]:
+    def build(_: Draft) -> ImportanceFacts:
+        from graphmill.prediction.explain.of_nodes import rank_columns
+
+        scoring = _scoring(job, engine, dataset, fitted, Objective(**scores.facts["objective"]))
+        return rank_columns(scoring, dataset, scores, read)
+
+    other = read["features_from"] and read["features_from"]["model"]
+    return Stage("importance", 1, [scores], [read["read"], other], build)
+
+
+def describe(source: NodeSource, dataset: Dataset, width: int, other: Version | None) -> InputFacts:
     return {
-        "objective": asdict(objective),
         "empty": dataset.record.facts["empty"],
         "features_from": registry.link_to(other) if other else None,
         "read": {
             "directed": source.options.directed,
             "encoders": dataset.record.facts["encoders"],
             "extras": dataset.record.facts["extras"],
+            "width": width,
         },
     }
 
@@ -114,8 +174,9 @@ def register(
     parent: Version | None,
     dataset: Dataset,
     fitted: Fitted,
-    scores: NodeScores,
+    scores: Artifact[ScoredFacts],
     described: InputFacts,
+    ranked: Artifact[ImportanceFacts],
 ) -> Version:
     graph, trained = {"ids": dataset.ids} | fitted.graph, fitted.trained
     start, features, split = time.perf_counter(), graph["features"], dataset.split
@@ -137,6 +198,9 @@ def register(
         draft.copy(dataset.labels, "classes.json")
         for file in CODEBOOK_FILES if facts["quantization"] else ():
             draft.copy(features, file)
+        for file in (each for each in scores.files if not each.startswith(MODEL)):
+            draft.copy(scores, file)
+        write_json(draft / PROFILE, ranked.facts["profile"])
         write_trained(split, parent, draft)
         checksums = dataset.record.facts["files"]
         return with_provenance(job.store, recipe, checksums, parent, trained, facts)

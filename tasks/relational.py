@@ -1,7 +1,7 @@
 """The stages of `train relational` as tasks."""
 
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from graphmill.engines.relational.facts import (
@@ -29,6 +29,8 @@ from graphmill.model_facts import RelationalModelFacts, RelationalVersion
 from graphmill.objectives.facts import Labelled
 from graphmill.objectives.footprint import scoring_bytes
 from graphmill.objectives.objective import Objective
+from graphmill.objectives.threshold import Threshold
+from graphmill.prediction.explain.facts import ImportanceFacts
 from graphmill.release.lineage import Recipe, with_provenance
 from graphmill.runtime.progress import note
 from graphmill.store import registry
@@ -142,13 +144,14 @@ def trees(
     job: Job, summarized: Artifact[SummaryFacts], objective: Objective, seed: int
 ) -> Stage[TreeFacts]:
     def build(draft: Draft) -> TreeFacts:
-        from graphmill.engines.relational.trees import train_trees
+        from graphmill.engines.relational.trees import write_trees
+        from graphmill.objectives.task import blended_task
 
         rows, width = summarized.facts["train"], summarized.facts["width"]
         job.budget.require(
             TREE_CELL_BYTES * rows * width, f"trees on {rows:,} examples of {width:,} columns"
         )
-        return train_trees(summarized, objective, seed, draft)
+        return write_trees(summarized, blended_task(objective), seed, draft)
 
     return Stage("trees", 1, [summarized], [objective, seed], build)
 
@@ -185,15 +188,31 @@ def choose(job: Job, models: Models) -> Stage[ChoiceFacts]:
 
 @gpu_task
 @stage_task
-def evaluate(job: Job, models: Models, chosen: str) -> Stage[RelationalScoreFacts]:
-    def build(_: Draft) -> RelationalScoreFacts:
+def evaluate(
+    job: Job, models: Models, chosen: str, threshold: Threshold | None
+) -> Stage[RelationalScoreFacts]:
+    def build(draft: Draft) -> RelationalScoreFacts:
         from graphmill.engines.relational import scoring
 
         with job.store.scratch() as scratch:
-            return scoring.evaluate(models.problem, models.predictor(job), chosen, scratch)
+            predictor = models.predictor(job)
+            return scoring.evaluate(models.problem, predictor, chosen, threshold, scratch, draft)
 
     inputs = [*models.artifacts, models.problem.labelled.test]
-    return Stage("evaluate", 1, inputs, ["relational", chosen], build)
+    return Stage("evaluate", 2, inputs, ["relational", chosen, threshold], build)
+
+
+@gpu_task
+@stage_task
+def importance(
+    job: Job, models: Models, chosen: str, scores: Artifact[RelationalScoreFacts]
+) -> Stage[ImportanceFacts]:
+    def build(_: Draft) -> ImportanceFacts:
+        from graphmill.prediction.explain.of_databases import rank_columns
+
+        return rank_columns(models.problem, models.predictor(job), chosen, scores)
+
+    return Stage("importance", 1, [scores], None, build)
 
 
 @CachedTask
@@ -212,7 +231,6 @@ def register(
     facts: RelationalModelFacts = {
         "engine": recipe.engine,
         "settings": settings,
-        "objective": asdict(models.problem.objective),
         **scores.facts,
         "dataset": {
             **read["summary"],

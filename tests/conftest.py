@@ -68,6 +68,13 @@ def server(tmp_path_factory):
         yield url
 
 
+@pytest.fixture(autouse=True)
+def few_plots(request, monkeypatch):
+    """Drawing takes longer than most jobs here, so in this process only the marked tests do it."""
+    if not {"plots", "server"} & {each.name for each in request.node.iter_markers()}:
+        monkeypatch.setattr("graphmill.report.plots.as_svg", lambda title, draw: "<svg/>")
+
+
 @pytest.fixture
 def store(tmp_path):
     return Store(tmp_path / "store")
@@ -173,6 +180,17 @@ def command(store, tmp_path):
     for process in started:
         process.kill()
         process.communicate()
+
+
+@pytest.fixture
+def page():
+    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        quiet = ["--disable-gpu", "--disable-quic", "--disable-component-update", "--disable-sync"]
+        yield playwright.chromium.launch(executable_path=browser, args=quiet).new_page()
 
 
 @pytest.fixture(scope="session")

@@ -23,11 +23,19 @@ def mask_of(pattern):
     return times
 
 
-def plain_attention(q, k, v, mask):
+def plain_attention(q, k, v, mask, bias=0):
     """q, k, v: (tokens, heads, depth)"""
-    scores = torch.einsum("ihd,jhd->hij", q, k) / q.shape[2] ** 0.5
+    scores = torch.einsum("ihd,jhd->hij", q, k) / q.shape[2] ** 0.5 + bias
     shares = scores.masked_fill(~torch.as_tensor(mask), -torch.inf).softmax(2)
     return torch.einsum("hij,jhd->ihd", shares, v)
+
+
+def plain_structure(mask, global_tokens):
+    """Return the distances and the random-walk encoding, given who attends to whom."""
+    steps, powers = mask / mask.sum(1, keepdims=True), range(5)
+    walks = [np.linalg.matrix_power(steps, power) for power in powers]
+    distances = np.pad(sum(each == 0 for each in walks[:4]), (0, global_tokens), constant_values=5)
+    return distances, np.column_stack([each.diagonal() for each in walks[1:]]).astype(np.float32)
 
 
 def plain_logits(weights, settings, features, edges):
@@ -35,7 +43,14 @@ def plain_logits(weights, settings, features, edges):
     nodes, before = len(features), settings["model"] == "graphormer"
     mask = np.zeros((nodes, nodes), bool)
     mask[tuple(edges.T)] = mask[tuple(edges.T[::-1])] = True
-    degrees = degree_codes(mask.sum(1))
+    degrees, bias, encoded = degree_codes(mask.sum(1)), 0, 0
+    if settings["structural"]:
+        distances, walks = plain_structure(
+            mask | np.eye(nodes, dtype=bool), settings["global_tokens"]
+        )
+        encoded = torch.from_numpy(walks) @ weights["walks"]
+        if settings["attention"] in ("full", "flash"):
+            bias = weights["distances"][distances].permute(2, 0, 1)
     mask = np.pad(
         mask | np.eye(nodes, dtype=bool), (0, settings["global_tokens"]), constant_values=True
     )
@@ -51,7 +66,7 @@ def plain_logits(weights, settings, features, edges):
 
     x = torch.cat(
         [
-            linear("input", torch.as_tensor(features)) + weights["degrees"][degrees],
+            linear("input", torch.as_tensor(features)) + weights["degrees"][degrees] + encoded,
             weights["global_tokens"],
         ]
     )
@@ -61,7 +76,9 @@ def plain_logits(weights, settings, features, edges):
             linear(f"{name}.{each}", source).view(len(x), settings["heads"], -1)
             for each in ("query", "key", "value")
         )
-        x = settings["residual"] * x + linear(f"{name}.out", plain_attention(*qkv, mask).flatten(1))
+        x = settings["residual"] * x + linear(
+            f"{name}.out", plain_attention(*qkv, mask, bias).flatten(1)
+        )
         if before:
             x = x + linear(
                 f"{name}.narrow",

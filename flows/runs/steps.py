@@ -1,13 +1,15 @@
 """The steps that every job takes, with or without a server. Importing this does not load Prefect."""
 
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from graphmill.flows.engine import Engine
 from graphmill.flows.request import Arguments, Request
+from graphmill.flows.tuning import job_file
 from graphmill.release.retraining import Retraining
-from graphmill.report.pages import REPORT, as_html, as_markdown
+from graphmill.report.pages import PLOTS, as_address, as_html, as_markdown
 from graphmill.report.sections import sections_of
 from graphmill.runtime.devices import on_best_device
 from graphmill.runtime.memory import format_size, watch_memory
@@ -15,8 +17,9 @@ from graphmill.runtime.progress import note
 from graphmill.runtime.resources import Resources
 from graphmill.store.artifacts import Facts
 from graphmill.store.clean_up import clean
-from graphmill.store.durable import write_bytes
+from graphmill.store.durable import read_json, write_bytes
 from graphmill.store.job_records import record_run
+from graphmill.store.ownership import JOB_FILE, REPORT
 from graphmill.tasks.stage_task import recording
 
 AnyEngine = Engine[Any, Any]
@@ -40,22 +43,30 @@ def job_name(engine: AnyEngine, request: AnyRequest) -> str:
 
 def run_stages(engine: AnyEngine, request: AnyRequest, runner: Any = None) -> Facts:
     """Run the stages, note which the job used, and return its summary. Hold the store's `running`."""
+    start = time.perf_counter()
     with watch_memory() as peak, recording(runner) as stages:
         engine.run(request)
         result = engine.summarize(stages)
+        result |= engine.context(request, result)
         result |= {"device": "cuda" if request.job.gpus else "cpu"}
-        result |= {"peak_memory_bytes": peak.sample()}
+        result |= {"peak_memory_bytes": peak.sample(), "seconds": time.perf_counter() - start}
     record_run(request.job.store, job_name(engine, request), stages, result.get("model"))
     return result
 
 
 def write_report(request: AnyRequest, result: Facts) -> str:
     """Return the report as Markdown. A model's folder keeps the report of the run that made it."""
-    title, sections = result.get("model", request.name), sections_of(result)
+    drawn = [read_json(Path(x["path"], PLOTS)) for x in result["stages"] if x["name"] == "plots"]
+    pictures = {name: as_address(svg) for each in drawn for name, svg in (each or {}).items()}
+    title, sections = result.get("model", request.name), sections_of(result, pictures)
     if "model_path" in result:
         result["report_path"] = str(page := Path(result["model_path"]) / REPORT)
         if not page.exists():
             write_bytes(page, as_html(title, sections).encode())
+    if tuning := result.get("tuning"):
+        result["job_file"] = str(file := Path(result["model_path"]) / JOB_FILE)
+        if not file.exists():
+            write_bytes(file, job_file(result["engine"], request, tuning["settings"]).encode())
     return as_markdown(title, sections)
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict, TypeGuard
 
+from graphmill.blending.facts import BlendedFacts, ScoredFacts
 from graphmill.engines.kge.facts import RankingFacts
 from graphmill.engines.links.facts import JUDGED_BY, LinkScoreFacts
 from graphmill.engines.relational.facts import RelationalScoreFacts
 from graphmill.graph.pair_facts import PairShape
 from graphmill.ingest.database.facts import SnapshotFacts
 from graphmill.ingest.facts import Encoder, ExtraFacts
-from graphmill.objectives.facts import NodeScoreFacts, ObjectiveFacts
+from graphmill.objectives.facts import ObjectiveFacts
 from graphmill.objectives.objective import Objective
 from graphmill.sampling.temporal.facts import ViewFacts
 from graphmill.search.facts import SearchFacts
@@ -22,6 +23,8 @@ class ReadFacts(TypedDict):
     encoders: list[Encoder]
     extras: NotRequired[ExtraFacts]
     """Versions of format 1 lack it. They were also trained on a whole period's edges at once."""
+    width: NotRequired[int]
+    """There were this many features before those of `--features-from`."""
 
 
 class FittedFacts(TypedDict):
@@ -30,7 +33,7 @@ class FittedFacts(TypedDict):
     settings: Facts
 
 
-class PredictorFacts(FittedFacts, ObjectiveFacts):
+class PredictorFacts(FittedFacts, ObjectiveFacts, BlendedFacts):
     """A model has these facts even before it is registered."""
 
 
@@ -39,19 +42,19 @@ class GapFacts(TypedDict):
     """This has the share of each column's cells that are empty. Versions of format 1 lack it."""
 
 
-class InputFacts(ObjectiveFacts, GapFacts):
+class InputFacts(GapFacts):
     read: ReadFacts
     features_from: Link | None
 
 
-class NodeModelFacts(ModelFacts, FittedFacts, InputFacts, NodeScoreFacts):
+class NodeModelFacts(ModelFacts, FittedFacts, InputFacts, ScoredFacts):
     quantization: Facts | None
     """These are the fields of a `Scheme`."""
     graph: dict[str, str]
     """The artifacts that `predict` needs are named by role."""
 
 
-class RelationalModelFacts(ModelFacts, ObjectiveFacts, GapFacts, RelationalScoreFacts):
+class RelationalModelFacts(ModelFacts, GapFacts, RelationalScoreFacts):
     database: SnapshotFacts
     view: ViewFacts
     hidden: list[str]
@@ -91,7 +94,7 @@ class NodeVersionFacts(VersionFacts, NodeModelFacts): ...
 class RelationalVersionFacts(VersionFacts, RelationalModelFacts): ...
 
 
-class LabelVersionFacts(VersionFacts, ObjectiveFacts, GapFacts, NodeScoreFacts): ...
+class LabelVersionFacts(VersionFacts, GapFacts, ScoredFacts): ...
 
 
 class KgeVersionFacts(VersionFacts, KgeModelFacts): ...

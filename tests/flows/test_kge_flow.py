@@ -11,7 +11,7 @@ from triples import all_scores, named, ring, write
 
 from graphmill import InputError, KgeConfig, TripleOptions, load_model
 from graphmill.cli.main import main
-from graphmill.engines.kge.evaluation import evaluate
+from graphmill.engines.kge.evaluation import evaluate, rank_metrics
 from graphmill.engines.kge.plan import Layout
 from graphmill.engines.kge.shard import Shard
 from graphmill.engines.kge.tables import Tables
@@ -56,11 +56,20 @@ def test_each_regime_learns_the_ring(train_kge, data, settings):
 
 
 def test_only_what_changed_runs_again(train_kge, data):
-    assert repeated(train_kge(data)) == "index bucket train merge evaluate register promote"
+    assert (
+        repeated(train_kge(data))
+        == "index bucket train merge evaluate baselines assess plots register promote"
+    )
     assert repeated(train_kge(data)) == ""
-    assert repeated(train_kge(data, n3=0.1)) == "train merge evaluate register promote"
-    assert repeated(train_kge(data, eval_triples=5)) == "evaluate register promote"
-    assert repeated(train_kge(data, partitions=3)) == "bucket train merge evaluate register promote"
+    assert repeated(train_kge(data, n3=0.1)) == "train merge evaluate assess plots register promote"
+    assert (
+        repeated(train_kge(data, eval_triples=5))
+        == "evaluate baselines assess plots register promote"
+    )
+    assert (
+        repeated(train_kge(data, partitions=3))
+        == "bucket train merge evaluate assess plots register promote"
+    )
 
 
 OTHER_VALUES = {
@@ -104,7 +113,7 @@ def test_two_workers_match_one_and_the_merged_model_scores_as_its_shards(train_k
     layout = Layout(60, 3, settings["p"], settings["q"], 15, settings.get("partitions", 1), 2)
     files = [stage(two, "index") / f"{split}.npy" for split in ("train", "valid", "test")]
     assert (
-        evaluate(Tables(stage(two, "train"), layout), files[2], 99, files, GIB)[0]
+        rank_metrics(evaluate(Tables(stage(two, "train"), layout), files[2], 99, files, GIB)[0])
         == two["metrics"]["test"]
     )
     assert not [

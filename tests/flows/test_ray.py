@@ -52,3 +52,16 @@ def test_an_address_that_does_not_answer_is_refused(train_kge, tmp_path):
     with socket.socket() as unused, pytest.raises(graphmill.InputError, match="does not answer"):
         unused.bind(("127.0.0.1", 0))
         train_kge(write(tmp_path / "ring.tsv", ring()), ray=f"127.0.0.1:{unused.getsockname()[1]}")
+
+
+def test_trials_run_on_the_cluster_and_choose_what_they_do_here(
+    train_kge, cluster, tmp_path, monkeypatch
+):
+    data = write(tmp_path / "ring.tsv", ring())
+    here = train_kge(data, tune=4, store=tmp_path / "here")["tuning"]
+    monkeypatch.setattr(sys.modules["graphmill.tasks.tuning"], "stops_after", None)
+    there = train_kge(data, tune=4, ray=cluster)["tuning"]
+    assert [x["settings"] for x in there["trials"]] == [x["settings"] for x in here["trials"]]
+    assert [x["score"] for x in there["trials"]] == pytest.approx(
+        [x["score"] for x in here["trials"]], abs=0.01
+    )

@@ -139,6 +139,9 @@ def test_predictions_give_the_scores_that_the_job_reported(train, store, tmp_pat
         )
     assert [each["name"] for each in result["stages"] if not each["cached"]] == [
         "evaluate",
+        "importance",
+        "assess",
+        "plots",
         "register",
         "promote",
     ]

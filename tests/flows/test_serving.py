@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import re
-import shutil
 import signal
 import sqlite3
 import subprocess
@@ -204,17 +203,6 @@ def test_an_edited_job_file_is_picked_up_and_a_broken_one_changes_nothing(served
     assert deployment()["parameters"]["config"]["epochs"] == 31
 
 
-@pytest.fixture
-def page():
-    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("needs chromium on the PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        quiet = ["--disable-gpu", "--disable-quic", "--disable-component-update", "--disable-sync"]
-        yield playwright.chromium.launch(executable_path=browser, args=quiet).new_page()
-
-
 def test_a_browser_sees_the_states_and_the_report_with_text_as_text(served, page):
     from playwright.sync_api import expect  # it waits: Prefect draws a page again to pick its tab
 
@@ -223,7 +211,7 @@ def test_a_browser_sees_the_states_and_the_report_with_text_as_text(served, page
     page.set_default_timeout(40_000)
     page.goto(f"{served.address}/v2/runs/flow-run/{two['id']}?tab=TaskRuns")
     page.get_by_text("papers on exports").first.wait_for()
-    page.get_by_text("(13 Cached)").wait_for()
+    page.get_by_text("(18 Cached)").wait_for()
 
     wanted = {"type": {"any_": ["markdown"]}, "flow_run_id": {"any_": [one["id"]]}}
     (report,) = api(served.url, "artifacts/filter", artifacts=wanted)

@@ -308,7 +308,9 @@ def test_attention_equals_a_masked_softmax(
 def test_a_transformer_has_the_cpus_loss_and_gradients(gpu, model, attention, heads, dropout):
     """GT drops attention's output, whose columns the devices order alike only with one head."""
     shape, sample = (
-        Architecture(model, attention, 8, 3, 1, 16, heads, 7, 1, 0.6, dropout, dropout),
+        Architecture(
+            model, attention, 8, 3, 1, 16, heads, 7, 1, 0.6, dropout, dropout, attention != "sparse"
+        ),
         planted(12),
     )
     edges, mask = sample.edges[sample.edges[:, 0] != sample.edges[:, 1]], np.zeros((12, 12), bool)

@@ -8,7 +8,7 @@ from triples import all_scores
 
 from graphmill import InputError, KgeConfig
 from graphmill.engines.kge import buckets
-from graphmill.engines.kge.evaluation import evaluate, filtered_ranks
+from graphmill.engines.kge.evaluation import evaluate, filtered_ranks, rank_metrics
 from graphmill.engines.kge.kernels.known import known_answers, nothing_known
 from graphmill.engines.kge.kernels.ranking import best_of
 from graphmill.engines.kge.plan import Layout, make_plan
@@ -47,7 +47,7 @@ def test_ranks_equal_plain_counting_with_ties_and_in_little_memory(tmp_path, mem
 
 def test_a_constant_model_scores_at_chance(tmp_path):
     tables, _, files = model(tmp_path, lambda shape: np.full(shape, 0.37))
-    metrics, _ = evaluate(tables, files[0], 10**6, files, 1 << 30)
+    metrics = rank_metrics(evaluate(tables, files[0], 10**6, files, 1 << 30)[0])
     assert metrics["mrr"] == pytest.approx(2 / 203, rel=0.03)
     assert metrics["hits@10"] == 0
 

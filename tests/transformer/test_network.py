@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import torch
 from graphs import planted
-from patterns import pattern_of, plain_logits
+from hypothesis import given
+from hypothesis import strategies as st
+from patterns import pattern_of, plain_logits, plain_structure
 
 from graphmill import InputError, TransformerConfig
 from graphmill.engines.transformer import network
@@ -12,6 +14,7 @@ from graphmill.engines.transformer.buffers import Buffers
 from graphmill.engines.transformer.fused_block import FusedBlock
 from graphmill.engines.transformer.inference import attention_at_rest
 from graphmill.engines.transformer.kernels.blocks import DROP, Block, Operation
+from graphmill.engines.transformer.kernels.structure import distance_matrix, return_chances
 from graphmill.engines.transformer.plan import Architecture, make_plan
 from graphmill.engines.transformer.sequence import Sequence
 from graphmill.engines.transformer.weights import degree_codes, initial_weights
@@ -67,6 +70,8 @@ def differentiate(shape, nudge=None, rows=ROWS, x=SAMPLE.x):
         {"model": "gt", "global_tokens": 0},
         {"layers": 3},
         {"attention": "flash"},
+        {"attention": "flash", "structural": True},
+        {"attention": "full", "structural": True, "model": "gt"},
         {"hidden": 66, "feed_forward": 130},
     ],
     ids=str,
@@ -98,6 +103,15 @@ def test_gradients_under_dropout_are_the_slope_of_the_loss(model, monkeypatch):
         step = 0.005 * gradients[name] / gradients[name].norm()
         up, down = (differentiate(shape, {name: each})[2] for each in (step, -step))
         assert (up - down) / 0.01 == pytest.approx(float(gradients[name].norm()), rel=0.02)
+
+
+@given(st.integers(0, 99), st.booleans())
+def test_distances_and_walks_equal_powers_of_the_adjacency(seed, symmetric):
+    mask = (np.random.default_rng(seed).random((40, 40)) < 0.04) | np.eye(40, dtype=bool)
+    mask |= mask.T & symmetric
+    distances, walks = plain_structure(mask, 2)
+    np.testing.assert_array_equal(distance_matrix(pattern_of(mask, 2)), distances)
+    np.testing.assert_allclose(return_chances(pattern_of(mask, 2)), walks, atol=1e-6)
 
 
 def test_float16_features_give_what_their_values_would():

@@ -8,6 +8,7 @@ from typing import Any
 from cyclopts import App
 
 from graphmill.cli.demo_command import demo
+from graphmill.cli.explain_command import explain
 from graphmill.cli.flags import (
     Json,
     ReadFlags,
@@ -60,6 +61,7 @@ for _command in (
     predict,
     recommend,
     similar,
+    explain,
     export,
     query,
     models,

@@ -12,11 +12,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from graphmill.engines.gnn.user_code import make_importable
 from graphmill.flows.engine import Engine
+from graphmill.flows.tuning import TABLES
 from graphmill.runtime.engines import all_engines, engine_named
 from graphmill.runtime.errors import InputError
-
-_TABLES = ("quantize", "gc")
-"""These groups of settings are `true`, or a table of their own. The others' keys stand at the top."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +53,8 @@ def _with_labels_as_text(table: dict[str, Any]) -> dict[str, Any]:
     table = dict(table)
     if (values := table.get("no_label")) is not None:
         table["no_label"] = list(map(as_text, values if isinstance(values, list) else [values]))
-    if "positive_label" in table:
-        table["positive_label"] = as_text(table["positive_label"])
+    for key in table.keys() & {"positive_label", "threshold"}:
+        table[key] = as_text(table[key])
     return table
 
 
@@ -72,7 +70,7 @@ def _parse(table: dict[str, Any], path: Path) -> JobFile:
     types: dict[str, Any] = dict.fromkeys(("job", "schedule", "timezone"), str)
     types |= {name: next(iter(get_args(kind)), kind) for name, kind in engine.parameters.items()}
     groups = {name: types.pop(name) for name, kind in list(types.items()) if is_dataclass(kind)}
-    tables = {name: groups.pop(name) for name in _TABLES if name in groups}
+    tables = {name: groups.pop(name) for name in TABLES if name in groups}
     types |= dict.fromkeys(tables, bool | dict[str, Any])
     types |= {key: each for group in groups.values() for key, each in _types(group).items()}
     values: dict[str, Any] = {"data": None} | _checked(_with_labels_as_text(table), types, folder)

@@ -5,9 +5,12 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from graphmill.blending.facts import NETWORK
 from graphmill.engines.sage.network import layers_of
 from graphmill.interop.dgl_library import import_dgl
+from graphmill.model_facts import as_node_model
 from graphmill.runtime.errors import InputError
+from graphmill.runtime.progress import note
 from graphmill.store.registry import reference
 from graphmill.store.version_facts import Version
 from graphmill.training.loop import WEIGHTS
@@ -20,6 +23,14 @@ def _layers(version: Version) -> list[tuple[torch.Tensor, ...]]:
             f"{reference(version)} is a {version.facts['engine']} model. Only GraphSAGE converts."
         )
     layers = layers_of(safetensors.torch.load_file(version / WEIGHTS))
+    if blend := as_node_model(version).facts.get("blend"):
+        (weight, bias), scale = layers[-1], blend["alone"]["weights"][NETWORK]
+        layers[-1] = scale * weight, scale * bias + torch.tensor(blend["alone"]["bias"])
+        if len(blend["whole"]["weights"]) > 1:
+            note(
+                f"{reference(version)} is a blend, and only its network converts, so the outputs differ "
+                "from those of predict. Train with --no-blend to make them equal."
+            )
     return [(*weight.chunk(2, dim=1), bias) for weight, bias in layers]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphmill.objectives.facts import LabelFacts
 from graphmill.objectives.metrics import RANKERS, Figures, macro_f1, mean_of
-from graphmill.objectives.task import LossOf, Task
+from graphmill.objectives.task import WORST_ERRORS, BlendedTask, LossOf
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.store.artifacts import Facts
 
@@ -24,7 +24,7 @@ def class_weights(labels: Array, classes: int) -> Array:
     return rarity / rarity[labels].mean()  # type: ignore[no-any-return]
 
 
-class Classification(Task):
+class Classification(BlendedTask):
     reads_as, exclusive_classes, summary_width = "classification", True, 3
 
     @classmethod
@@ -70,11 +70,19 @@ class Classification(Task):
         others = largest + np.log(np.exp(rest - largest[:, None]).sum(axis=1))
         return logits[:, self.positive] - others  # type: ignore[no-any-return]
 
+    def choose(self, logits: Rows) -> Array:
+        """Return each node's predicted class."""
+        merits = logits if self.offsets is None else logits + np.array(self.offsets, np.float32)
+        if self.cut is None:
+            return merits.argmax(axis=1)  # type: ignore[no-any-return]
+        rest = np.where(np.arange(self.outputs) == self.positive, -np.inf, merits)
+        return np.where(self._lead(logits) >= self.cut, self.positive, rest.argmax(axis=1))
+
     def summarize(self, logits: Rows, labels: Array) -> Rows:
         """Return each node's chosen class, its loss, and the positive class's log-odds."""
         shifted = logits - logits.max(axis=1, keepdims=True)
         losses = np.log(np.exp(shifted).sum(axis=1)) - shifted[np.arange(len(labels)), labels]
-        columns = [logits.argmax(axis=1), losses, self._lead(logits)]
+        columns = [self.choose(logits), losses, self._lead(logits)]
         return np.column_stack(columns).astype(np.float32)
 
     def figures(self, summaries: Rows, labels: Array, wanted: Collection[str]) -> Figures:
@@ -94,11 +102,74 @@ class Classification(Task):
     def columns(self, logits: Rows, classes: list[Any], probabilities: bool) -> tuple[Facts, Rows]:
         import pyarrow as pa
 
-        best = logits.argmax(axis=1)
-        odds = np.exp(logits - np.take_along_axis(logits, best[:, None], axis=1))
-        confidence = 1 / np.einsum("ij->i", odds)
+        best, odds = self.choose(logits), np.exp(logits - logits.max(axis=1, keepdims=True))
+        scale = 1 / np.einsum("ij->i", odds)
+        confidence = scale * odds[np.arange(len(best)), best]
         columns = {"prediction": pa.array(classes).take(best), "confidence": pa.array(confidence)}
-        return columns, odds * confidence[:, None] if probabilities else odds
+        return columns, odds * scale[:, None] if probabilities else odds
 
     def unlabelled(self, nodes: int) -> Array:
         return np.full(nodes, -1)
+
+    def as_rows(self, labels: Array) -> Rows:
+        return (labels[:, None] == np.arange(self.outputs)).astype(np.float32)  # type: ignore[no-any-return]
+
+    def commonest(self, labels: Array) -> Array:
+        counts = np.bincount(labels, minlength=self.outputs) + 0.5
+        return np.log(counts / counts.sum())  # type: ignore[no-any-return]
+
+    def weighting(self, labels: Array) -> Array:
+        return np.log(class_weights(labels, self.outputs)) * self.weighted
+
+    def usable(self, labels: Array) -> Array:
+        return labels >= 0
+
+    @property
+    def tree_loss(self) -> str:
+        return "multiclass" if self.outputs > 2 else "binary"
+
+    def tree_targets(self, labels: Array) -> list[tuple[Array, Array]]:
+        known = labels >= 0
+        weighted = self.weighted and known.any()
+        weights = class_weights(labels[known], self.outputs)[labels] if weighted else 1
+        return [(labels.clip(0), known * weights)]
+
+    def estimates(self, logits: Rows) -> Rows:
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
+
+    def events(self, logits: Rows, labels: Array) -> tuple[Array, Array] | None:
+        flags = "roc_auc" in self.metrics
+        return (self._lead(logits), labels == self.positive) if flags else None
+
+    def offsets_for(self, logits: Rows) -> list[float] | None:
+        """Favor the rare classes by as much as gives the best macro-F1, if the probabilities are true.
+
+        That needs no labels, so it is steady even where a class has only a few.
+        """
+        odds = self.estimates(logits)
+        expected = odds.sum(axis=0) + 0.5
+        is_even = expected.max() < (1 - UNEVEN) * expected.sum()
+        if self.metric == "accuracy" or (is_even and self.metric != "macro_f1"):
+            return None
+        rarity = np.log(expected.max() / expected).astype(np.float32)
+
+        def expected_f1(power: float) -> float:
+            chosen = (logits + np.float32(power) * rarity).argmax(axis=1)
+            right = np.bincount(chosen, odds[np.arange(len(odds)), chosen], self.outputs)
+            return float(np.mean(right / (np.bincount(chosen, None, self.outputs) + expected)))
+
+        return list((max(np.linspace(0, 1, 21), key=expected_f1) * rarity).tolist())
+
+    def errors(self, logits: Rows, labels: Array, classes: list[Any]) -> tuple[Array, list[Facts]]:
+        chosen, odds = self.choose(logits), self.estimates(logits)
+        wrong = np.flatnonzero((chosen != labels) & (labels >= 0))
+        worst = wrong[np.argsort(odds[wrong, labels[wrong]], kind="stable")[:WORST_ERRORS]]
+        return worst, [
+            {
+                "label": classes[labels[row]],
+                "prediction": classes[chosen[row]],
+                "confidence": float(odds[row, chosen[row]]),
+            }
+            for row in worst
+        ]

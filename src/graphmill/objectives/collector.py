@@ -112,7 +112,7 @@ class _TagCollector(Collector):
 
     def _figures(self, seen: Array, wanted: Collection[str], pool: Pool) -> Figures:
         with self._file:
-            return tag_figures(self._columns(seen, pool), wanted)
+            return tag_figures(self._columns(seen, pool), wanted, self._task.cut)
 
 
 def collector_for(objective: Objective, labels: Any, scratch: Path | None) -> Collector:

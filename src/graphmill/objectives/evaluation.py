@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from graphmill.graph.features import chunk_rows
-from graphmill.graph.layout import ORDER
 from graphmill.objectives.chance import Chance
 from graphmill.objectives.collector import collector_for
 from graphmill.objectives.facts import Labelled, NodeScoreFacts
 from graphmill.objectives.label_files import CLASSES, Labels, joined, labelled
 from graphmill.objectives.objective import Objective
-from graphmill.runtime.arrays import Array, NodeIds, Rows, inverse
+from graphmill.objectives.samples import SampledLogits, in_layout
+from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.durable import read_json
 
@@ -30,6 +30,14 @@ def logits_at(nodes: NodeIds, logits_of: LogitsOf, outputs: int) -> Iterator[tup
             count = min(step, len(tile) - at)
             yield order[done : done + count], tile[at : at + count]
             done += count
+
+
+def gathered(nodes: NodeIds, logits_of: LogitsOf, outputs: int) -> Rows:
+    """Return the logits of a few nodes, in their order."""
+    out = np.empty((len(nodes), outputs), np.float32)
+    for places, logits in logits_at(nodes, logits_of, outputs):
+        out[places] = logits
+    return out
 
 
 def _by_class(classes: list[object], counts: Array) -> list[Facts]:
@@ -52,14 +60,25 @@ def _training_sample(objective: Objective, dataset: Labelled) -> tuple[NodeIds, 
     return nodes[rows], labels[rows]
 
 
+def scored_nodes(objective: Objective, layout: Artifact | None, dataset: Labelled) -> NodeIds:
+    """Return the sorted nodes whose logits `score_splits` asks for."""
+    others = (labelled(dataset, name)[0] for name in ("valid", "judging", "test"))
+    nodes = np.concatenate([_training_sample(objective, dataset)[0], *others])
+    return np.sort(in_layout(nodes, layout))
+
+
 def score_splits(
     objective: Objective,
     layout: Artifact | None,
     dataset: Labelled,
     logits_of: LogitsOf,
     scratch: Path,
+    kept: Callable[[str], Path],
 ) -> NodeScoreFacts:
-    """Score every split from one run of `logits_of`, which takes nodes in the numbers of any `layout`."""
+    """Score every split from one run of `logits_of`, which takes nodes in the numbers of any `layout`.
+
+    The logits of each held-out split's sample go to the file that `kept` names.
+    """
     others = (labelled(dataset, name) for name in ("valid", "judging", "test"))
     rows, labels = zip(_training_sample(objective, dataset), *others, strict=True)
     fitted, valid, test = (
@@ -68,19 +87,27 @@ def score_splits(
     )
     chance = Chance(objective, labels[2])
     valid_at, judging_at, test_at, end = np.cumsum([len(each) for each in rows]).tolist()
+    samples = {
+        "valid": SampledLogits(test_at - valid_at, objective.outputs),
+        "test": SampledLogits(end - test_at, objective.outputs),
+    }
     takers = [
+        (samples["valid"].add, valid_at, test_at),
+        (samples["test"].add, test_at, end),
         (fitted.add, 0, valid_at),
         (valid.add, valid_at, test_at),
         (chance.add, judging_at, test_at),
         (test.add, test_at, end),
     ]
-    nodes = np.concatenate(rows)
-    nodes = inverse(np.load(layout / ORDER))[nodes] if layout else nodes
+    nodes = in_layout(np.concatenate(rows), layout)
     del rows, labels
     for places, logits in logits_at(nodes, logits_of, objective.outputs):
         for take, start, stop in takers:
             if (own := (start <= places) & (places < stop)).any():
                 take(places[own] - start, logits[own])
+    for split, sample in samples.items():
+        np.save(kept(split), sample.logits)
+    del samples, takers
     figures = {"valid": valid.figures(), "test": test.figures()}
     counts = figures["test" if end > test_at else "valid"].counts
     classes = read_json(dataset.labels / CLASSES)

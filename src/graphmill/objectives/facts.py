@@ -72,6 +72,3 @@ class NodeScoreFacts(ScoreFacts):
 class ObjectiveFacts(TypedDict):
     objective: Facts
     """These are the fields of an `Objective`."""
-
-
-NodeScores = Artifact[NodeScoreFacts]

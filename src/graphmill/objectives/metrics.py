@@ -50,7 +50,13 @@ def macro_f1(counts: Array) -> float | None:
     return mean_of(2 * right[seen] / (chosen + true)[seen])
 
 
-def tag_figures(columns: Iterable[tuple[Array, Array]], wanted: Collection[str]) -> Figures:
+def flagged(logits: Array, cut: float | None) -> Array:
+    return logits > 0 if cut is None else logits >= cut
+
+
+def tag_figures(
+    columns: Iterable[tuple[Array, Array]], wanted: Collection[str], cut: float | None = None
+) -> Figures:
     """Score a multi-label model from each tag's logits and flags in turn, leaving out unknown flags.
 
     The loss and the ranking metrics are costly, so they are computed only if they are `wanted`.
@@ -60,7 +66,7 @@ def tag_figures(columns: Iterable[tuple[Array, Array]], wanted: Collection[str])
     for scores, flags in columns:
         if not (known := flags != UNKNOWN).all():
             scores, flags = scores[known], flags[known]
-        chosen, true = scores > 0, flags > 0
+        chosen, true = flagged(scores, cut), flags > 0
         tallies.append([np.count_nonzero(each) for each in (chosen & true, chosen, true)])
         cells += len(flags)
         for name, values in ranks.items():

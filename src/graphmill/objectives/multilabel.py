@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphmill.objectives.facts import LabelFacts
-from graphmill.objectives.metrics import RANKERS, UNKNOWN, Figures, tag_figures
-from graphmill.objectives.task import LossOf, Task
+from graphmill.objectives.metrics import RANKERS, UNKNOWN, Figures, flagged, tag_figures
+from graphmill.objectives.task import WORST_ERRORS, BlendedTask, LossOf, Task
 from graphmill.runtime.arrays import Array, Rows, offsets_of
 from graphmill.store.artifacts import Artifact, Facts
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 CHANCE_TAGS = 20
 
 
-class MultiLabel(Task):
+class MultiLabel(BlendedTask):
     reads_as, chance_nodes, scored_by_tag = "multilabel", 10_000, True
     metrics = "accuracy", "macro_f1", *RANKERS
 
@@ -56,7 +56,7 @@ class MultiLabel(Task):
         return each
 
     def figures(self, summaries: Rows, labels: Array, wanted: Collection[str]) -> Figures:
-        return tag_figures(zip(summaries.T, labels.T, strict=True), wanted)
+        return tag_figures(zip(summaries.T, labels.T, strict=True), wanted, self.cut)
 
     def chance_sample(self, labels: "Tags") -> tuple[Task, Array, Array]:
         """Keep the commonest tags. A tag that nearly all nodes have counts as rare."""
@@ -77,10 +77,10 @@ class MultiLabel(Task):
     def columns(self, logits: Rows, classes: list[Any], probabilities: bool) -> tuple[Facts, Rows]:
         import pyarrow as pa
 
-        odds, chosen = np.exp(-np.logaddexp(0, -logits)), logits > 0
+        odds, chosen = self.estimates(logits), flagged(logits, self.cut)
         names = pa.array(classes).take(np.nonzero(chosen)[1])
         prediction = pa.LargeListArray.from_arrays(offsets_of(chosen.sum(axis=1)), names)
-        confidence = pa.array(np.maximum(odds, 1 - odds).min(axis=1))
+        confidence = pa.array(np.where(chosen, odds, 1 - odds).min(axis=1))
         return {"prediction": prediction, "confidence": confidence}, odds
 
     def unlabelled(self, nodes: int) -> Array:
@@ -89,3 +89,42 @@ class MultiLabel(Task):
     def dense(self, labels: "Tags") -> Array:
         flags = labels.flags(np.arange(len(labels)))
         return np.where(flags == UNKNOWN, np.float32(np.nan), flags)
+
+    def as_rows(self, labels: "Tags") -> Rows:
+        return self.dense(labels)
+
+    def commonest(self, labels: "Tags") -> Array:
+        present, unknown = np.bincount(labels.entries, None, 2 * self.outputs).reshape(-1, 2).T
+        return np.log((present + 0.5) / (len(labels) - unknown - present + 0.5))  # type: ignore[no-any-return]
+
+    @property
+    def tree_loss(self) -> str:
+        return "binary"
+
+    def tree_targets(self, labels: "Tags") -> list[tuple[Array, Array]]:
+        return [(x == 1, x != UNKNOWN) for x in labels.flags(np.arange(len(labels))).T]
+
+    def estimates(self, logits: Rows) -> Rows:
+        return np.exp(-np.logaddexp(0, -logits))
+
+    def events(self, logits: Rows, labels: "Tags") -> tuple[Array, Array] | None:
+        flags = labels.flags(np.arange(len(labels)))
+        return logits[flags != UNKNOWN], flags[flags != UNKNOWN] == 1
+
+    def sample_for_intervals(self, logits: Rows, labels: "Tags") -> tuple[Task, Rows, Array]:
+        task, kept, flags = self.chance_sample(labels)
+        return task, logits[:, kept], flags
+
+    def errors(self, logits: Rows, labels: "Tags", classes: list[Any]) -> tuple[Array, list[Facts]]:
+        flags = labels.flags(np.arange(len(labels)))
+        wrong = np.abs(logits) * ((flagged(logits, self.cut) != flags) & (flags != UNKNOWN))
+        tags, amounts = wrong.argmax(axis=1), wrong.max(axis=1)
+        worst = np.argsort(-amounts, kind="stable")[: min(WORST_ERRORS, np.count_nonzero(amounts))]
+        return worst, [
+            {
+                "tag": classes[tags[row]],
+                "has it": bool(flags[row, tags[row]]),
+                "probability": float(self.estimates(logits[row])[tags[row]]),
+            }
+            for row in worst
+        ]

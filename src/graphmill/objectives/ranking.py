@@ -39,18 +39,17 @@ def ndcg_by_chance(wanted: Array, choices: Array, top: int) -> tuple[float, floa
     )
 
 
-def pair_metrics(real: Array, random: Array) -> dict[str, float | None]:
-    """Compare the scores of real pairs with those of random ones.
-
-    Hits is the share of real pairs above the HITS-th best random one, so it needs more than that many.
-    """
-    scores, positive = (
-        np.concatenate([real, random]),
-        np.arange(len(real) + len(random)) < len(real),
-    )
+def hits_among(real: Array, random: Array) -> dict[str, float | None]:
+    """Return the share of real pairs above the HITS-th best random one, if there are more than that."""
     enough = len(random) > HITS and len(real)
-    return {
-        f"hits@{HITS}": float(np.mean(real > np.sort(random)[-HITS])) if enough else None,
+    return {f"hits@{HITS}": float(np.mean(real > np.sort(random)[-HITS])) if enough else None}
+
+
+def pair_metrics(real: Array, random: Array) -> dict[str, float | None]:
+    """Compare the scores of real pairs with those of random ones."""
+    scores = np.concatenate([real, random])
+    positive = np.arange(len(scores)) < len(real)
+    return hits_among(real, random) | {
         "roc_auc": roc_auc(scores, positive),
         "average_precision": average_precision(scores, positive) if len(random) else None,
     }

@@ -8,13 +8,13 @@ import numpy as np
 from graphmill.objectives.facts import LabelFacts
 from graphmill.objectives.metrics import Figures, mean_of
 from graphmill.objectives.objective import Objective
-from graphmill.objectives.task import LossOf, Task
+from graphmill.objectives.task import WORST_ERRORS, BlendedTask, LossOf
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.store.artifacts import Facts
 
 
-class Regression(Task):
-    reads_as, metrics = "regression", ("rmse", "mae")
+class Regression(BlendedTask):
+    reads_as, metrics, gives_probabilities = "regression", ("rmse", "mae"), False
 
     @property
     def score_name(self) -> str:
@@ -52,3 +52,22 @@ class Regression(Task):
         import pyarrow as pa
 
         return {"prediction": pa.array(logits[:, 0].astype(float) * self.scale + self.mean)}, logits
+
+    def as_rows(self, labels: Array) -> Rows:
+        return self.targets(labels)[:, None]
+
+    def commonest(self, labels: Array) -> Array:
+        rows = self.as_rows(labels)
+        return np.median(rows, axis=0) if self.metric == "mae" else rows.mean(axis=0, dtype=float)
+
+    @property
+    def tree_loss(self) -> str:
+        return "l1" if self.metric == "mae" else "l2"
+
+    def tree_targets(self, labels: Array) -> list[tuple[Array, Array]]:
+        return [(self.targets(labels), np.ones(len(labels)))]
+
+    def errors(self, logits: Rows, labels: Array, classes: list[Any]) -> tuple[Array, list[Facts]]:
+        amounts = logits[:, 0].astype(float) * self.scale + self.mean
+        worst = np.argsort(-np.abs(amounts - labels), kind="stable")[:WORST_ERRORS]
+        return worst, [{"label": float(labels[x]), "prediction": float(amounts[x])} for x in worst]

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 LossOf = Callable[["torch.Tensor", "Array | torch.Tensor"], "torch.Tensor"]
 """Takes some training nodes' logits and their places in the labels, and returns each one's loss."""
+WORST_ERRORS = 10
 
 
 class Task(Objective, ABC):
@@ -104,6 +105,64 @@ class Task(Objective, ABC):
     def dense(self, labels: Any) -> Array:
         """Return labels as rows of PyG's `y`."""
         return np.asarray(labels)
+
+
+class BlendedTask(Task):
+    """A task whose logits can be calibrated, and blended or compared with those of simple rules."""
+
+    gives_probabilities: ClassVar[bool] = True
+
+    @abstractmethod
+    def as_rows(self, labels: Any) -> Rows:
+        """Return labels with a number for each output, which is NaN where it is unknown."""
+
+    @abstractmethod
+    def commonest(self, labels: Any) -> Array:
+        """Return the best logits that are the same for every node, given the training labels."""
+
+    def weighting(self, labels: Any) -> Array:
+        """Return what the weights of the training loss have added to each logit."""
+        return np.zeros(self.outputs)
+
+    def usable(self, labels: Any) -> Array:
+        """Return which of the labels the loss can take."""
+        return np.ones(len(labels), bool)
+
+    @property
+    @abstractmethod
+    def tree_loss(self) -> str:
+        """Name the loss in LightGBM."""
+
+    @abstractmethod
+    def tree_targets(self, labels: Any) -> list[tuple[Array, Array]]:
+        """Return the targets and the weights for each set of trees."""
+
+    def estimates(self, logits: Rows) -> Rows:
+        """Return what the logits expect of `as_rows`: probabilities, or amounts."""
+        return logits
+
+    def events(self, logits: Rows, labels: Any) -> tuple[Array, Array] | None:
+        """Return the log-odds and the truth of whatever is flagged, or None if the task flags nothing."""
+        return None
+
+    def offsets_for(self, logits: Rows) -> list[float] | None:
+        """Return the `offsets` that suit the metric, given some nodes' calibrated logits."""
+        return None
+
+    def sample_for_intervals(self, logits: Rows, labels: Any) -> tuple[Task, Rows, Array]:
+        """Return a task, logits and labels that are quick to score many times."""
+        return self, logits, labels
+
+    @abstractmethod
+    def errors(self, logits: Rows, labels: Any, classes: list[Any]) -> tuple[Array, list[Facts]]:
+        """Return the rows of the worst errors, the worst first, and what was wrong in each."""
+
+
+def blended_task(objective: Objective) -> BlendedTask:
+    """Return the task of an objective that is known to have baselines."""
+    task = task_of(objective)
+    assert isinstance(task, BlendedTask)
+    return task
 
 
 def task_of(objective: Objective) -> Task:

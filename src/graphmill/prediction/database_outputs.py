@@ -4,10 +4,11 @@ import time
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from graphmill.graph.snapshot import ALWAYS, NEVER, Snapshot
+from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, Snapshot
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import SnapshotFacts
 from graphmill.ingest.database.source import DatabaseOptions, DatabaseSource
@@ -20,6 +21,7 @@ from graphmill.runtime.devices import Gpu
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import MIB, Budget
 from graphmill.runtime.progress import Bar, note
+from graphmill.store.artifacts import Facts
 from graphmill.store.durable import read_json
 from graphmill.store.registry import reference
 from graphmill.store.store import Store
@@ -27,6 +29,7 @@ from graphmill.store.store import Store
 if TYPE_CHECKING:
     from graphmill.engines.relational.predictor import Predictor
     from graphmill.prediction.asked_rows import AskedRows
+    from graphmill.runtime.arrays import Array, NodeIds, Rows
 
 LIBRARY_BYTES = 160 * MIB
 """LightGBM and DuckDB take about this much, with the libraries that they load if those are installed."""
@@ -54,7 +57,15 @@ class OpenDatabase:
         trees = None if self.version.facts["settings"]["model"] == "gnn" else path
         return Predictor(self.snapshot, view, path, trees, self.budget, self.gpu)
 
-    def _asked(self, file: Path | None) -> "AskedRows":
+    def logits(self, rows: "NodeIds", times: "Array") -> Iterator["Rows"]:
+        """Yield the calibrated logits of the model that the version kept."""
+        from graphmill.blending.members import blended
+
+        facts = self.version.facts
+        tiles = self.predictor().logits(rows, times, [facts["settings"]["model"]])
+        return blended(blend["whole"], tiles, {}) if (blend := facts.get("blend")) else tiles
+
+    def asked(self, file: Path | None) -> "AskedRows":
         """Return the rows of `file`, or else every entity. One without a time is asked for now."""
         import numpy as np
 
@@ -86,11 +97,11 @@ class OpenDatabase:
         from graphmill.objectives.objective import Objective
         from graphmill.prediction.predictions import Predictions, in_groups
 
-        asked, facts = self._asked(file), self.version.facts
+        asked, facts = self.asked(file), self.version.facts
         classes, count = read_json(self.version / CLASSES), len(asked.rows)
         results = Predictions(Objective(**facts["objective"]), classes, count, probabilities)
         opened = replace(self, budget=self.budget.holding(results.held_bytes))
-        logits = opened.predictor().logits(asked.rows, asked.times, [facts["settings"]["model"]])
+        logits = opened.logits(asked.rows, asked.times)
         with Bar("predict", count) as bar:
             yield from asked.named(results.columns(in_groups(bar.counting(logits))))
 
@@ -98,10 +109,29 @@ class OpenDatabase:
         from graphmill.prediction.predictions import in_groups
         from graphmill.prediction.result_file import embedding_columns
 
-        asked = self._asked(file)
+        asked = self.asked(file)
         with Bar("embed", len(asked.rows)) as bar:
             tiles = bar.counting(self.predictor().embeddings(asked.rows, asked.times))
             yield from asked.named(map(embedding_columns, in_groups(tiles)))
+
+
+def describe_time(database: SnapshotFacts, moment: int) -> str | float:
+    if database["steps"]:
+        return moment / DAY
+    date = datetime(1970, 1, 1) + timedelta(milliseconds=moment)
+    return date.isoformat(" ", "seconds").removesuffix(" 00:00:00")
+
+
+def name_examples(
+    database: SnapshotFacts, ids: Ids, rows: "NodeIds", times: "Array | None"
+) -> list[Facts]:
+    """Return the id of each example's entity, with the example's time if the data has times."""
+    from graphmill.prediction.known_labels import ids_at
+
+    named: list[Facts] = [{"id": each} for each in ids_at(ids, rows)]
+    for each, moment in zip(named, [] if times is None else times.tolist(), strict=False):
+        each["time"] = None if moment in (ALWAYS, NEVER) else describe_time(database, moment)
+    return named
 
 
 def as_trained(

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from graphmill.blending.facts import TREES, kept_members
+from graphmill.blending.plan import TREE_BYTES
 from graphmill.engines.gnn.user_code import NetworkCode, import_network, naming
 from graphmill.ingest.database.source import DatabaseSource, locate_database, spelling_in
 from graphmill.ingest.source import NodeSource, ReadOptions, locate
@@ -19,6 +21,7 @@ from graphmill.model_facts import (
     as_relational,
     is_kge,
     is_link_model,
+    is_node_model,
     is_relational,
     predicts_labels,
 )
@@ -311,6 +314,51 @@ class Model:
         with store.running(), naming(self._network):
             return most_similar(store, self._version, str(id), top, kind, budget, embed)
 
+    def explain(
+        self,
+        id: str | int,
+        *,
+        time: object = None,
+        top: int = 10,
+        data: Any = None,
+        read: ReadOptions | None = None,
+        resources: Resources | None = None,
+    ) -> dict[str, Any]:
+        """Return one prediction, with the `features` and the `neighbors` that weigh most in it.
+
+        A model of a database explains its prediction at `time`, or now, and its neighbors are rows.
+        `data` is a newer graph or database, as for `predict`.
+        """
+        _check_top(top)
+        version, resources = self._version, resources or Resources()
+        store, budget = self._store_for(resources), self._budget(resources, None)
+        if not predicts_labels(version):
+            raise InputError(
+                f"{reference(version)} predicts links, and explain is for models of nodes and of "
+                "databases. Use similar, to see what it takes to be alike."
+            )
+        if is_relational(version):
+            from graphmill.prediction.explain.of_databases import explain_entity
+
+            with as_files(store, data, ANY_TABLES) as folder, store.running():
+                source = self._database_source(folder, read)
+                opened = open_database(store, version, source, budget, None)
+                moment, tables = (
+                    None if time is None else str(time),
+                    source.tables if source else {},
+                )
+                return explain_entity(store, opened, tables, str(id), moment, top)
+        if time is not None:
+            raise InputError(
+                f"--time is for a model of a database, and {reference(version)} is none."
+            )
+        from graphmill.prediction.explain.of_nodes import explain_node
+        from graphmill.prediction.node_outputs import scoring_on
+
+        with as_files(store, data) as files, store.running(), naming(self._network):
+            nodes, model = self._source(files, read or ReadOptions()), as_node_model(self._version)
+            return explain_node(scoring_on(store, model, nodes, budget), model, str(id), top)
+
     def to_pyg(self) -> Any:
         """Return a GraphSAGE model as PyG's `GraphSAGE`, in evaluation mode."""
         from graphmill.interop.layers import pyg_sage
@@ -385,10 +433,19 @@ class Model:
         read = ReadOptions(**self._version.facts["given"]["read"] | unused | own)
         return locate(data, read, labelled=False)
 
+    def _database_source(
+        self, data: Path | str | None, read: ReadOptions | None
+    ) -> DatabaseSource | None:
+        version = as_relational(self._version)
+        spelling = spelling_in(read or ReadOptions(), f"{reference(version)} reads a database")
+        return locate_database(data, replace(options_of(version), **spelling)) if data else None
+
     def _budget(self, resources: Resources, gpus: Gpus | None) -> Budget:
         facts = self._version.facts
         encoder = ENCODER_BYTES * uses_sentences(facts["given"]["read"].get("text_encoder"))
         libraries = READERS_BYTES + torch_bytes() + engine_named(facts["engine"]).library_bytes
+        if is_node_model(self._version) and TREES in kept_members(self._version.facts.get("blend")):
+            libraries += TREE_BYTES
         return budget_of(resources, libraries + encoder + GPU_BYTES * bool(gpus))
 
     def _write_pairs(
@@ -420,7 +477,6 @@ class Model:
         """Write a relational model's predictions or, if `probabilities` is None, its embeddings."""
         version, resources = as_relational(self._version), resources or Resources()
         store = self._store_for(resources)
-        spelling = spelling_in(read or ReadOptions(), f"{reference(version)} reads a database")
         if ids and not ids.exists():
             raise InputError(f"--ids: there is no file {ids}.")
 
@@ -429,11 +485,7 @@ class Model:
             return open_database(store, version, source, self._budget(chosen, gpus), gpu)
 
         with as_files(store, data, ANY_TABLES) as folder:
-            source = (
-                locate_database(folder, replace(options_of(version), **spelling))
-                if folder
-                else None
-            )
+            source = self._database_source(folder, read)
             inputs = [*(source.files.values() if source else ()), *filter(None, [ids])]
             path = self._destination(out, "--out", inputs, resources)
             with store.running():

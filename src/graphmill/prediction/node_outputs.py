@@ -1,19 +1,26 @@
 """A node model's output for every node of a graph, in the order of the user's file."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain
+from pathlib import Path
 from typing import ClassVar, Protocol
 
 import numpy as np
 
+from graphmill.blending.facts import LABELLED, SMOOTHED, BlendFacts, Mix, kept_members
+from graphmill.blending.members import blended
+from graphmill.blending.propagation import KnownLabels
+from graphmill.blending.scoring import remembered, with_mix
+from graphmill.blending.surroundings import Surroundings
 from graphmill.engines.quantize.code_features import CodeFeatures
 from graphmill.engines.quantize.config import CODEBOOK_FILES, Scheme
 from graphmill.engines.quantize.facts import is_codes
 from graphmill.graph.csr import Graph
 from graphmill.graph.features import DiskFeatures, Features
 from graphmill.graph.layout import ORDER, reordered
+from graphmill.graph.neighborhood import Neighborhood, Slopes
 from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.dataset import AVERAGING_BYTES, Dataset, Shape
 from graphmill.ingest.facts import Ids
@@ -30,10 +37,14 @@ from graphmill.model_facts import (
     is_link_model,
     is_relational,
 )
+from graphmill.objectives.evaluation import LogitsOf
 from graphmill.objectives.label_files import CLASSES
 from graphmill.objectives.objective import Objective
+from graphmill.objectives.task import blended_task
 from graphmill.prediction.database_outputs import open_database
+from graphmill.prediction.graph_members import GraphMembers, surroundings
 from graphmill.prediction.joined_features import join_stage, with_features
+from graphmill.prediction.known_labels import known_labels
 from graphmill.prediction.predictions import Predictions, in_chunks
 from graphmill.prediction.prepared_rows import encode_like, first_layer_rows
 from graphmill.prediction.reading import as_trained, survey_as_trained
@@ -81,6 +92,8 @@ class Predictor(Protocol):
     def held_bytes(self, version: Artifact) -> int: ...
 
     def prepare(self, scoring: "Scoring") -> "Scoring": ...
+
+    def slopes(self, scoring: "Scoring", around: Neighborhood) -> Slopes | None: ...
 
 
 @dataclass(frozen=True)
@@ -143,9 +156,55 @@ class Scoring:
         ):
             yield Graph(self.dataset.edges.path), rows
 
+    @property
+    def objective(self) -> Objective:
+        return Objective(**self.version.facts["objective"])
+
+    def network_logits(self, targets: NodeIds) -> Iterable[Rows]:
+        """Return the network's own logits for sorted `positions`, in tiles."""
+        everyone = len(targets) == self._ids.facts["nodes"]
+        return _tiles(self.engine.outputs(self, None if everyone else targets, False))
+
+    def surroundings(self, hops: int) -> AbstractContextManager[Surroundings]:
+        return surroundings(self.store, self.opened, hops, self.block_bytes() // 2)
+
+    def members(
+        self, names: list[str], hops: int, home: Path, known: KnownLabels | None, network: LogitsOf
+    ) -> GraphMembers:
+        task = blended_task(self.objective)
+        return GraphMembers(task, names, hops, home, known, network, self.surroundings)
+
+    def mix(self, blend: BlendFacts) -> tuple[Mix, KnownLabels | None]:
+        """Return the mix that suits this graph, with the training labels if it uses them."""
+        if not {*LABELLED} & blend["whole"]["weights"].keys():
+            return blend["whole"], None
+        with self.opened() as (graph, _):
+            outputs = self.objective.outputs
+            if known := known_labels(self.version, outputs, self._ids, self.positions, graph):
+                return blend["whole"], known
+        note(
+            "This graph shares few edges with the one trained on, so the training labels are not used."
+        )
+        return blend["unlabelled"], None
+
     def logits(self, targets: NodeIds) -> Iterable[Rows]:
-        """Return the logits of sorted `positions`, in tiles."""
-        return _tiles(self.engine.outputs(self, targets, False))
+        """Return the model's logits for sorted `positions`, in tiles."""
+        if not (blend := self.version.facts.get("blend")):
+            return self.network_logits(targets)
+        return self.mixed_logits(*self.mix(blend), targets)
+
+    def mixed_logits(self, mix: Mix, known: KnownLabels | None, targets: NodeIds) -> Iterable[Rows]:
+        network: LogitsOf = self.network_logits
+        if SMOOTHED in mix["weights"]:
+            everyone = np.arange(self._ids.facts["nodes"], dtype=np.int32)
+            with self.store.scratch() as scratch:
+                network = remembered(network, everyone, self.objective.outputs, scratch)
+        others = None
+        if len(mix["weights"]) > 1 and (blend := self.version.facts.get("blend")):
+            others = self.members(
+                [*mix["weights"]], blend["hops"], self.version.path, known, network
+            )
+        return with_mix(mix, network, others)(targets)
 
     def _on_disk(self, outputs: Features | Iterable[Rows]) -> Features:
         if not isinstance(outputs, Iterable):
@@ -160,10 +219,20 @@ class Scoring:
 
     def _for_all(self, embeddings: bool, held: int = 0) -> Iterator[Rows]:
         """Return the outputs in the order of the user's file, to a writer that takes `held` bytes."""
-        outputs = self._on_disk(self.engine.outputs(self, None, embeddings))
-        if "layout" not in self.graph:
-            return in_chunks(iter(_tiles(outputs)))
-        return in_chunks(self._in_file_order(outputs, self.block_bytes(held)))
+        blend = None if embeddings else self.version.facts.get("blend")
+        if has_members := len(kept_members(blend)) > 1:
+            outputs = self._on_disk(
+                self.logits(np.arange(self._ids.facts["nodes"], dtype=np.int32))
+            )
+        else:
+            outputs = self._on_disk(self.engine.outputs(self, None, embeddings))
+        tiles = in_chunks(
+            self._in_file_order(outputs, self.block_bytes(held))
+            if "layout" in self.graph
+            else iter(_tiles(outputs))
+        )
+        # Calibration alone is applied on the way out, which saves a copy on disk.
+        return blended(blend["whole"], tiles, {}) if blend and not has_members else tiles
 
     def _in_file_order(self, outputs: Features, memory: int) -> Iterator[Rows]:
         rows = np.load(self.graph["layout"] / ORDER)
@@ -175,12 +244,8 @@ class Scoring:
 
     def predictions(self, probabilities: bool) -> Iterator[Columns]:
         """Return the columns of predictions. Refuse at once if the `probabilities` exceed the budget."""
-        objective, classes = (
-            Objective(**self.version.facts["objective"]),
-            read_json(self.version / CLASSES),
-        )
-        shape = Shape(self._ids.facts["nodes"], 0)
-        results = Predictions(objective, classes, shape.nodes, probabilities)
+        shape, classes = Shape(self._ids.facts["nodes"], 0), read_json(self.version / CLASSES)
+        results = Predictions(self.objective, classes, shape.nodes, probabilities)
         self.budget.holding(results.held_bytes).require(
             shape.least_bytes,
             f"the probabilities of {len(classes):,} classes on {shape.nodes:,} nodes",
@@ -257,7 +322,8 @@ def embeddings_of(store: Store, version: Version, budget: Budget) -> Iterator[Co
 def _input_form(version: NodeVersion) -> list[object]:
     facts, files = version.facts, version.files
     codebooks = [files[name]["xxh3"] for name in CODEBOOK_FILES if name in files]
-    inputs = facts["read"], facts["features_from"], facts["dataset"]["features"]
+    read = {name: each for name, each in facts["read"].items() if name != "width"}
+    inputs = read, facts["features_from"], facts["dataset"]["features"]
     encoder = facts["given"]["read"].get("text_encoder")
     return [facts["engine"], encoder, *inputs, facts["quantization"], codebooks]
 

@@ -1,6 +1,7 @@
 """Scoring versions on the half of today's validation data that none of them has had any use of."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from graphmill.model_facts import (
 )
 from graphmill.objectives.facts import Labelled, ObjectiveFacts
 from graphmill.objectives.footprint import scoring_bytes
-from graphmill.objectives.objective import Objective
+from graphmill.objectives.objective import RANKING_METRICS, Objective
 from graphmill.release.promotion import Comparison
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.devices import Gpu
@@ -38,6 +39,16 @@ LogitsAt = Callable[[NodeIds], Iterable[tuple[Array, Rows]]]
 """Runs a version on some of the labels' rows, and yields places among those with their logits."""
 
 
+def _only_threshold_differs(version: Version, current: Version) -> bool:
+    def all_else(each: Version) -> list[object]:
+        files = {name: file["xxh3"] for name, file in each.files.items()}
+        data = {role: file["xxh3"] for role, file in each.facts["data"].items()}
+        return [files, data, each.facts["given"] | {"threshold": None}]
+
+    given = [each.facts["given"].get("threshold") for each in (version, current)]
+    return given[0] != given[1] and all_else(version) == all_else(current)
+
+
 def _compare_on_labels(
     store: Store,
     data: Labelled,
@@ -52,7 +63,9 @@ def _compare_on_labels(
     from graphmill.training.warm_start import OutputMap
 
     assert predicts_labels(version)
-    objective, unfit, ready = Objective(**version.facts["objective"]), {}, []
+    # Each version decides by its own offsets. A threshold is the user's choice, and no merit or fault.
+    objective = replace(Objective(**version.facts["objective"]), offsets=None, cut=None)
+    unfit, ready = {}, []
     for each in (version, *rivals):
         try:
             if (
@@ -72,16 +85,19 @@ def _compare_on_labels(
 
     def score(each: Artifact[ObjectiveFacts], run: LogitsAt) -> float | None:
         outputs = OutputMap(each, data.labels, objective)
+        offsets = np.array(Objective(**each.facts["objective"]).offsets or 0, np.float32)
+        offsets *= objective.metric not in RANKING_METRICS
         with store.scratch() as scratch:
             collector = collector_for(objective, labels, scratch)
             for places, logits in run(rows):
-                collector.add(places, outputs(logits))
+                collector.add(places, outputs(logits + offsets))
             release_memory()
             return collector.score()
 
     scores = {reference(each): score(each, run) for each, run in ready}
     task, fitted = task_of(objective), version.facts["training_score"]
-    return Comparison(task.score_name, task.evidence(labels), scores, fitted, unfit)
+    only = "its threshold" if _only_threshold_differs(version, rivals[0]) else None
+    return Comparison(task.score_name, task.evidence(labels), scores, fitted, unfit, False, only)
 
 
 def compare_on_nodes(
@@ -124,9 +140,8 @@ def compare_on_examples(
         if (entity := each.facts["given"]["read"]["entity"]) != source.entity:
             raise InputError(f"it predicts for the rows of {entity}")
         opened = open_database(store, as_relational(each), source, budget, gpu, version)
-        models = [each.facts["settings"]["model"]]
         return lambda rows: logits_at(
-            rows, lambda x: opened.predictor().logits(*examples_of(problem, x), models), outputs
+            rows, lambda x: opened.logits(*examples_of(problem, x)), outputs
         )
 
     return _compare_on_labels(store, problem.labelled, version, rivals, prepare)
@@ -147,7 +162,7 @@ def compare_on_triples(
     from graphmill.graph.row_file import RowFile
     from graphmill.release.triple_history import History, only_renames
 
-    renames = only_renames(version, rivals[0])
+    renames = "its table of entities" if only_renames(version, rivals[0]) else None
     unfit = {
         reference(each): "it classifies nodes"
         if predicts_labels(each)

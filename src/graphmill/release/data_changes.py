@@ -21,7 +21,7 @@ FEWEST_CELLS = 20
 SHOWN = 3
 
 
-def _counts(version: Version) -> dict[str, int]:
+def counts_of(version: Version) -> dict[str, int]:
     sizes = version.facts["dataset"]
     names = "nodes", "edges", "entities", "triples", "users", "items", "pairs"
     found: dict[str, int] = {name: sizes[name] for name in names if name in sizes}  # type: ignore[literal-required]
@@ -34,7 +34,7 @@ def _counts(version: Version) -> dict[str, int]:
 
 
 def _sizes(current: Version, version: Version) -> list[str]:
-    before, now = _counts(current), _counts(version)
+    before, now = counts_of(current), counts_of(version)
     return [
         f"the {name} went from {before[name]:,} to {count:,}"
         for name, count in now.items()
@@ -43,7 +43,7 @@ def _sizes(current: Version, version: Version) -> list[str]:
     ]
 
 
-def _labels_by_class(version: Version) -> Counter[str]:
+def labels_by_class(version: Version) -> Counter[str]:
     counts = Counter[str]()
     for row in version.facts["breakdown"]:
         if "class" in row:
@@ -58,7 +58,7 @@ def _some(names: list[str]) -> str:
 
 
 def _classes(current: Version, version: Version) -> list[str]:
-    before, now = _labels_by_class(current), _labels_by_class(version)
+    before, now = labels_by_class(current), labels_by_class(version)
     if not (before.total() and now.total()):
         return []
     lost = [name for name, _ in before.most_common() if name not in now]

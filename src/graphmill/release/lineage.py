@@ -27,6 +27,7 @@ from graphmill.store.version_facts import (
     ModelFacts,
     NewVersionFacts,
     Trained,
+    TunedFacts,
     Version,
 )
 
@@ -39,6 +40,8 @@ class Recipe:
     name: str
     files: dict[str, Path]
     settings: Facts
+    tuned: Facts | None = None
+    """`--tune` chose these settings. They follow from the rest, so they are in no key."""
 
     @property
     def given(self) -> Facts:
@@ -104,8 +107,10 @@ def with_provenance(
         "learning_rate": model["settings"].get("learning_rate"),
     }
     libraries = {name: metadata.version(name) for name in ("graphmill", "torch", "numba", "numpy")}
+    tuned: TunedFacts = {} if recipe.tuned is None else {"tuned": recipe.tuned}
     return {
         **model,
+        **tuned,
         **trained.facts,
         "recipe": recipe.key(checksums),
         "given": recipe.given,

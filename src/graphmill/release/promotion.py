@@ -38,8 +38,8 @@ class Comparison:
     """This says why a version cannot be run on today's data."""
     ages: bool = False
     """Whether the held-out data moves on with time, so that any version's score falls as it ages."""
-    only_renames: bool = False
-    """Whether the new version is the current one with other names or kinds for its entities."""
+    differs_only_in: str | None = None
+    """If the new version is the current one but for something that no score judges, this names it."""
 
 
 Compare = Callable[[list[Version]], Comparison]
@@ -117,8 +117,8 @@ def _against_rivals(
 def _promote_or_refuse(
     found: Comparison, current: Version, version: Version, changes: list[str], rules: Retraining
 ) -> tuple[bool, str]:
-    if found.only_renames:
-        return True, f"It differs from {reference(current)} only in its table of entities."
+    if found.differs_only_in:
+        return True, f"It differs from {reference(current)} only in {found.differs_only_in}."
     changed = f"The data has changed beyond belief: {'; '.join(changes)}."
     chance = _no_better_than_chance(version)
     if changes and not rules.accept_changes:

@@ -1,6 +1,8 @@
-"""A learning curve as a small SVG. A plotting library would take longer to load than a cached job to run."""
+"""The learning curves of a running job. They are redrawn so often that a plotting library would slow it."""
 
-from base64 import b64encode
+from typing import Any
+
+from graphmill.report.pages import as_address
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 380, 210, 56, 364, 30, 174
 
@@ -37,4 +39,10 @@ def curve(title: str, values: list[float], marked: int) -> str:
         )
         + "</svg>"
     )
-    return "data:image/svg+xml;base64," + b64encode(text.encode()).decode()
+    return as_address(text)
+
+
+def learning_curves(losses: list[float], scores: list[Any], marked: int) -> dict[str, str]:
+    """Draw the loss and, if there is one, the validation score, with a dot at the epoch `marked`."""
+    series = {"training loss": losses, "validation score": scores}
+    return {name: curve(name, each, marked) for name, each in series.items() if None not in each}

@@ -1,17 +1,23 @@
 """A report's sections as HTML and as Markdown. In both, text stays text."""
 
 import re
+from base64 import b64encode
 from html import escape
 
-from graphmill.report.sections import Section
+from graphmill.report.section import Section
 
-REPORT = "report.html"
+PLOTS = "plots.json"
 _STYLE = (
     "body{font:15px/1.5 system-ui,sans-serif;max-width:60em;margin:2em auto;padding:0 1em}"
-    "table{border-collapse:collapse}"
-    "td,th{border-bottom:1px solid #ddd;padding:.2em 1.5em .2em 0;text-align:left}"
+    "h1,p,td{overflow-wrap:anywhere}img{max-width:100%}div{overflow-x:auto}"
+    "table{border-collapse:collapse}td{min-width:4em}h2:first-of-type+p{font-weight:600}"
+    "td,th{border-bottom:1px solid #ddd;padding:.2em 1em .2em 0;text-align:left;vertical-align:top}"
 )
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+def as_address(svg: str) -> str:
+    return "data:image/svg+xml;base64," + b64encode(svg.encode()).decode()
 
 
 def as_html(title: str, sections: list[Section]) -> str:
@@ -21,6 +27,7 @@ def as_html(title: str, sections: list[Section]) -> str:
     parts = [
         f'<!doctype html><html lang="en"><meta charset="utf-8">{tag("title", title)}',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><style>{_STYLE}</style>',
+        '<meta name="viewport" content="width=device-width,initial-scale=1">',
         tag("h1", title),
     ]
     for section in sections:
@@ -29,11 +36,11 @@ def as_html(title: str, sections: list[Section]) -> str:
             f'<img alt="{name}" src="{address}">' for name, address in section.pictures.items()
         ]
         if section.rows:
-            parts += ["<table><tr>", *(tag("th", name) for name in section.rows[0])]
+            parts += ["<div><table><tr>", *(tag("th", name) for name in section.rows[0])]
             parts += [
                 "<tr>" + "".join(tag("td", cell) for cell in row.values()) for row in section.rows
             ]
-            parts.append("</table>")
+            parts.append("</table></div>")
     return "\n".join(parts)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
 from graphmill.runtime.errors import InputError
+from graphmill.runtime.ranges import Range
 
 T = TypeVar("T")
 
@@ -54,10 +55,12 @@ def setting(
     check: Check | None = None,
     speed_only: bool = False,
     keyed_if_set: bool = False,
+    tuned: Range | None = None,
 ) -> T:
     """Declare a field. It is in the key of each stage that is given its config, unless it is `speed_only`.
 
     A field that is `keyed_if_set` is in no key while it has its default, so adding one changes no key.
+    `--tune` tries the values in `tuned`.
     """
     # The command line reads "help"; Prefect's parameter form reads "description" and the schema.
     about: dict[str, Any] = {
@@ -66,6 +69,7 @@ def setting(
         "check": check,
         "speed_only": speed_only,
         "keyed_if_set": keyed_if_set,
+        "tuned": tuned,
     }
     if check and check.schema:
         about["json_schema_extra"] = check.schema

@@ -18,7 +18,7 @@ RECORD_NAME = re.compile(rf"{KEY.pattern}\.json")
 RUN_NAME = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(\.completed)?")
 VERSION_NUMBER = re.compile(r"[1-9][0-9]*")
 PROMOTION_STATE = "promoted.json"
-REPORT = "report.html"
+REPORT, JOB_FILE = "report.html", "job.toml"
 BEGAN = "began"
 
 
@@ -109,4 +109,4 @@ def is_removable(folder: Path) -> bool:
         return False
     if manifest["stage"] == "register" and folder.parent.is_symlink():  # another store's model
         return False
-    return holds_only(folder, {*manifest["files"], MANIFEST, REPORT})
+    return holds_only(folder, {*manifest["files"], MANIFEST, REPORT, JOB_FILE})

@@ -31,6 +31,10 @@ class NotCachedError(Exception):
     """A job that was only looking for its results would have to compute something."""
 
 
+class AbandonedError(Exception):
+    """A stage was given up for good, so its work area is of no more use."""
+
+
 @dataclass(frozen=True)
 class Stage(Generic[F]):
     """How to make one artifact. `inputs` and `settings` hold all that changes its content.
@@ -140,13 +144,20 @@ class Store:
             with self.lock(name):
                 if not (artifact := self.find(name)):
                     with watch_memory() as peak, self.draft() as draft:
-                        facts = stage.build(draft)
+                        try:
+                            facts = stage.build(draft)
+                        except AbandonedError:
+                            self._drop_work(name)
+                            raise
                         artifact = self._commit(draft, stage.name, stage.key, stage.inputs, facts)
                     artifact.built(peak.sample())
-                    if is_removable(work := self.root / "work" / name):
-                        shutil.rmtree(work, ignore_errors=True)
+                    self._drop_work(name)
                     release_memory()
         return artifact.since(start)
+
+    def _drop_work(self, name: str) -> None:
+        if is_removable(work := self.root / "work" / name):
+            shutil.rmtree(work, ignore_errors=True)
 
     def work_area(self, stage: Stage) -> Path:
         """Return a folder for a stage's `build` that outlives a crash, and goes once the stage is done."""

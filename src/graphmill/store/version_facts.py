@@ -61,7 +61,12 @@ class ModelFacts(ScoreFacts):
     dataset: DataCounts
 
 
-class NewVersionFacts(ModelFacts, TrainingFacts):
+class TunedFacts(TypedDict):
+    tuned: NotRequired[Facts]
+    """With `--tune`, these settings won."""
+
+
+class NewVersionFacts(ModelFacts, TrainingFacts, TunedFacts):
     """A job gives these facts to the registry."""
 
     recipe: str

@@ -2,13 +2,16 @@
 
 import math
 import time
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field
+from itertools import accumulate
 from typing import Protocol
 
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Bar, learned, note
+from graphmill.store.store import AbandonedError
 from graphmill.store.version_facts import EpochFacts, TrainingFacts
 
 WEIGHTS = "weights.safetensors"
@@ -57,6 +60,32 @@ class Checkpoints(Protocol):
         """Save the state. It is called after each epoch."""
 
 
+class StoppedEarlyError(AbandonedError):
+    """A trial of `--tune` fell behind the others."""
+
+    def __init__(self, scores: list[float]) -> None:
+        self.scores = scores
+
+
+_marks = ContextVar[Sequence[float | None]]("marks", default=())
+
+
+@contextmanager
+def stopping_below(marks: Sequence[float | None]) -> Iterator[None]:
+    """Give up any training whose best score after some epoch is below that epoch's mark."""
+    token = _marks.set(marks)
+    try:
+        yield
+    finally:
+        _marks.reset(token)
+
+
+def stops_after(scores: list[float], marks: Sequence[float | None]) -> int | None:
+    """Return the number of the first epoch that misses its mark."""
+    both = enumerate(zip(accumulate(scores, max), marks, strict=False), 1)
+    return next((epoch for epoch, (best, mark) in both if mark is not None and best < mark), None)
+
+
 def fit(
     run_epochs: Callable[[list[Epoch], Bar], Generator[Epoch]],
     checkpoints: Checkpoints,
@@ -89,6 +118,8 @@ def fit(
             now = time.perf_counter()
             epoch.seconds, clock = now - clock - epoch.valid_seconds, now
             epochs.append(epoch)
+            if stops_after(scores := [each.valid_score or 0 for each in epochs], _marks.get()):
+                raise StoppedEarlyError(scores)
             checkpoints.save(epochs)
             learned([each.loss for each in epochs], [each.valid_score for each in epochs])
             score = "" if epoch.valid_score is None else f", validation {epoch.valid_score:.4f}"

@@ -50,5 +50,5 @@ def carry_over(weights: Tensors, head: str, parent: Artifact, outputs: OutputMap
         if name.startswith(f"{head}."):
             rows = old[outputs.places[known]] * outputs.factor + outputs.shift * (old.ndim == 1)
             weights[name][torch.from_numpy(known)] = torch.from_numpy(rows)
-        else:
+        elif name in weights:  # a transformer has some only under dense attention
             weights[name].copy_(torch.from_numpy(old))

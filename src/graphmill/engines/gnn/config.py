@@ -7,6 +7,7 @@ from typing import Literal
 from graphmill.objectives.objective import Metric, metric_setting
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import parse_size
+from graphmill.runtime.ranges import Around, Doublings, Within
 from graphmill.runtime.settings import (
     FRACTION,
     POSITIVE,
@@ -48,12 +49,14 @@ class GnnConfig:
         None,
         "Width of a built-in network's hidden layers. Default: 128, or 64 with few labels.",
         at_least(1),
+        tuned=Doublings(0, 1),
     )
     dropout: float | None = setting(
         None,
         "Share of a built-in network's values dropped in training. "
         "Default: 0.5, or 0.75 for gcn with few labels.",
         FRACTION,
+        tuned=Within(0.35, 0.85),
     )
     epochs: int | None = setting(
         None, "The most epochs. Default: about 400 steps' worth, from 10 to 200.", at_least(1)
@@ -65,12 +68,16 @@ class GnnConfig:
         at_least(0),
     )
     learning_rate: float | None = setting(
-        None, "Adam's step size. Default: 0.01, or 0.003 on a large graph.", POSITIVE
+        None,
+        "Adam's step size. Default: 0.01, or 0.003 on a large graph.",
+        POSITIVE,
+        tuned=Around(4),
     )
     weight_decay: float | None = setting(
         None,
         "L2 penalty. Default: 1 / training nodes up to 0.01, times features / 1,000 (from 1 to 4).",
         at_least(0),
+        tuned=Around(10),
     )
     label_smoothing: float | None = setting(
         None,

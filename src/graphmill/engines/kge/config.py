@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from graphmill.runtime.errors import InputError
+from graphmill.runtime.ranges import Around, Doublings, Within
 from graphmill.runtime.settings import (
     FRACTION,
     POSITIVE,
@@ -34,6 +35,7 @@ class KgeConfig:
         "Numbers for each entity, a multiple of p + q + 1. "
         "Default: 256, 128 or 64 for a small, medium or large graph.",
         at_least(1),
+        tuned=Doublings(0, 2),
     )
     shared_negatives: int | None = setting(
         None,
@@ -57,11 +59,13 @@ class KgeConfig:
         None,
         "Weight of the N3 penalty. Default: 0.005, 0.02 or 0.001 for a small, medium or large graph.",
         at_least(0),
+        tuned=Around(8),
     )
     dropout: float | None = setting(
         None,
         "Share of each query's numbers dropped in training. Default: 0.3, or 0 on a large graph.",
         FRACTION,
+        tuned=Within(0.3, 0.6),
     )
     optimizer: Literal["adagrad", "adam"] = setting(
         "adagrad",
@@ -69,7 +73,7 @@ class KgeConfig:
         one_of("adagrad", "adam"),
     )
     learning_rate: float | None = setting(
-        None, "The step size. Default: 0.2 for Adagrad, 0.01 for Adam.", POSITIVE
+        None, "The step size. Default: 0.2 for Adagrad, 0.01 for Adam.", POSITIVE, tuned=Around(4)
     )
     initial_scale: float = setting(0.001, "Standard deviation of the first weights.", POSITIVE)
     epochs: int | None = setting(

@@ -26,6 +26,12 @@ Numbers = tuple[NodeIds, NodeIds]
 """Each entity's and each relation's number in another model's tables, or -1."""
 
 
+def queries_of(triples: NodeIds) -> tuple[Array, Array, Array]:
+    """Return the sources, relations and answers of each triple's two queries. Inverses have odd numbers."""
+    relations = (2 * triples[:, 1:2].astype(np.int64) + [0, 1]).reshape(-1)
+    return triples[:, [0, 2]].reshape(-1), relations, triples[:, [2, 0]].reshape(-1)
+
+
 def _ranks(
     tables: Tables,
     triples: NodeIds,
@@ -34,8 +40,7 @@ def _ranks(
     numbers: Numbers | None,
     rank: Callable[..., Array],
 ) -> Array:
-    sources, answers = triples[:, [0, 2]].reshape(-1), triples[:, [2, 0]].reshape(-1)
-    relations: Array = (2 * triples[:, 1:2].astype(np.int64) + [0, 1]).reshape(-1)
+    sources, relations, answers = queries_of(triples)
     locate = numbers[0].take if numbers else tables.positions
     batches = known_answers(known_files, sources, relations, locate, memory // 2)
     if numbers:
@@ -87,8 +92,8 @@ def evaluate(
     known_files: Sequence[Path],
     memory: int,
     gpu: Gpu | None = None,
-) -> tuple[dict[str, Any], dict[int, dict[str, Any]]]:
-    """Return the metrics of a split's first triples, a random sample, and of its commonest relations.
+) -> tuple[Array, dict[int, dict[str, Any]]]:
+    """Return the ranks of a split's first triples, a random sample, and its commonest relations' metrics.
 
     `known_files` include the split.
     """
@@ -96,7 +101,7 @@ def evaluate(
     triples = file.read(0, min(most, len(file)))
     ranks = filtered_ranks(tables, triples, known_files, memory, gpu=gpu)
     counts = np.bincount(triples[:, 1])
-    return rank_metrics(ranks), {
+    return ranks, {
         each: {"triples": int(counts[each])} | rank_metrics(ranks[triples[:, 1] == each])
         for each in np.argsort(-counts, kind="stable")[:RELATIONS_SHOWN].tolist()
         if counts[each]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Generator
 from pathlib import Path
 
-from graphmill.engines.kge.evaluation import evaluate
+from graphmill.engines.kge.evaluation import evaluate, rank_metrics
 from graphmill.engines.kge.inheritance import Inheritance
 from graphmill.engines.kge.plan import RANKING_BYTES, Plan
 from graphmill.engines.kge.shard import Shard
@@ -55,7 +55,7 @@ def train(
                     new.checksums |= each
                 start, tables = time.perf_counter(), Tables(new.path, layout)
                 sample = index / "stopping.npy", learning.valid_triples
-                score = evaluate(tables, *sample, known, RANKING_BYTES, gpu)[0]["mrr"]
+                score = rank_metrics(evaluate(tables, *sample, known, RANKING_BYTES, gpu)[0])["mrr"]
                 totals = counts[0] | {"bytes_read": sum(each["bytes_read"] for each in counts)}
                 yield Epoch(losses[0], score, None, time.perf_counter() - start, totals)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from graphmill.runtime.ranges import Around, Doublings
 from graphmill.runtime.settings import (
     POSITIVE,
     SEED,
@@ -24,7 +25,10 @@ class LinkConfig:
     """How to train and judge a model of links."""
 
     width: int | None = setting(
-        None, "Numbers in each item's vector. Default: 128, or 64 for over 250,000 items.", _WIDTH
+        None,
+        "Numbers in each item's vector. Default: 128, or 64 for over 250,000 items.",
+        _WIDTH,
+        tuned=Doublings(0, 1),
     )
     epochs: int | None = setting(
         None,
@@ -34,14 +38,20 @@ class LinkConfig:
     patience: int = setting(
         2, "Stop after this many epochs without a better one. 0 never stops early.", at_least(0)
     )
-    learning_rate: float = setting(2.0, "Adagrad's step size for the vectors.", POSITIVE)
+    learning_rate: float = setting(
+        2.0, "Adagrad's step size for the vectors.", POSITIVE, tuned=Around(4)
+    )
     negatives: int | None = setting(
         None,
         "Items drawn to compare each pair with. Default: 512, or 256 for over ten million pairs.",
         between(4, 8192),
+        tuned=Doublings(1, 1),
     )
     temperature: float = setting(
-        0.1, "Cosines are divided by this before the softmax.", between(0.05, 1)
+        0.1,
+        "Cosines are divided by this before the softmax.",
+        between(0.05, 1),
+        tuned=Around(2, 0.05, 1),
     )
     neighbors: int | None = setting(
         None,

@@ -4,16 +4,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphmill.assessment.facts import Metrics
+from graphmill.assessment.intervals import Figures, Jackknife
+from graphmill.assessment.verdict import verdict_on
+from graphmill.blending.facts import MODEL
 from graphmill.engines.links.describer import Describer
-from graphmill.engines.links.facts import JUDGED_TOP, Metrics, SplitScores
+from graphmill.engines.links.facts import JUDGED_BY, JUDGED_TOP, SplitScores
 from graphmill.engines.links.held_out import HeldOut, among, are_pairs, keys_of
 from graphmill.engines.links.recommender import Recommender, Scorer, best_lists, pair_scores
-from graphmill.graph.pair_facts import EVERYTHING
+from graphmill.graph.pair_facts import EVERYTHING, TEST
 from graphmill.objectives.metrics import mean_of
-from graphmill.objectives.ranking import list_metrics, ndcg_by_chance, pair_metrics
+from graphmill.objectives.ranking import hits_among, list_metrics, ndcg_by_chance, pair_metrics
+from graphmill.objectives.samples import sample_places
 from graphmill.runtime.arrays import Array, NodeIds
 
 TIE = 1e-4
+RESAMPLED_PAIRS = 4096
+"""The intervals of the metrics of pairs are found on this many, and then scaled."""
 
 
 def baselines(describer: Describer, ties: float) -> dict[str, Scorer]:
@@ -66,24 +73,29 @@ def mean_ndcg(lists: Lists) -> float | None:
     return mean_of(list_metrics(lists.hits[0], lists.wanted, JUDGED_TOP)["ndcg"])
 
 
-def _of_lists(describer: Describer, lists: Lists, scorer: int, tops: tuple[int, ...]) -> Metrics:
-    items, hits = lists.items[scorer, :, :JUDGED_TOP], lists.hits[scorer]
+def _list_scorer(describer: Describer, lists: Lists, scorer: int, tops: tuple[int, ...]) -> Figures:
+    hits = lists.hits[scorer]
     each = {
         f"{name}@{top}": x
         for top in tops
         for name, x in list_metrics(hits, lists.wanted, top).items()
     }
-    new_hits = (hits[:, :JUDGED_TOP] & describer.scene.unused[items]).sum(axis=1)
-    has_new, at = lists.wanted_new > 0, f"@{JUDGED_TOP}"
-    shown = np.count_nonzero(np.bincount(items[items >= 0]))
-    return {name: mean_of(values) for name, values in each.items()} | {
-        "coverage" + at: float(shown / max(1, describer.scene.eligible.sum()))
-        if len(items)
-        else None,
-        "new_users_recall" + at: mean_of(each["recall" + at][lists.history == 0]),
-        "new_users_ndcg" + at: mean_of(each["ndcg" + at][lists.history == 0]),
-        "new_items_recall" + at: mean_of(new_hits[has_new] / lists.wanted_new[has_new]),
+    is_new = describer.scene.unused[lists.items[scorer, :, :JUDGED_TOP]]
+    new_hits, at = (hits[:, :JUDGED_TOP] & is_new).sum(axis=1), f"@{JUDGED_TOP}"
+    everyone, newcomers = np.ones(len(hits), bool), lists.history == 0
+    counted = {name: (values, everyone) for name, values in each.items()} | {
+        "new_users_recall" + at: (each["recall" + at], newcomers),
+        "new_users_ndcg" + at: (each["ndcg" + at], newcomers),
+        "new_items_recall" + at: (new_hits / lists.wanted_new.clip(1), lists.wanted_new > 0),
     }
+    return lambda kept: {x: mean_of(values[own & kept]) for x, (values, own) in counted.items()}
+
+
+def _coverage(describer: Describer, items: NodeIds) -> Metrics:
+    """It has no interval, since it grows with the number of users."""
+    shown = np.count_nonzero(np.bincount(items[items >= 0]))
+    share = float(shown / max(1, describer.scene.eligible.sum()))
+    return {f"coverage@{JUDGED_TOP}": share if len(items) else None}
 
 
 def _random_pairs(
@@ -113,7 +125,8 @@ def _random_pairs(
     )
 
 
-def _of_pairs(model: Recommender, held: HeldOut, part: int, most: int) -> tuple[list[Metrics], int]:
+def _of_pairs(model: Recommender, held: HeldOut, part: int, most: int) -> list[tuple[Array, Array]]:
+    """Return the scores of real pairs and of random ones, by the model and by each rule."""
     describer, shape = model.describer, model.describer.shape
     real = held.sample(most, shape["shared"] and not shape["directed"])
     others = _random_pairs(describer, real, np.random.default_rng(part))
@@ -124,7 +137,17 @@ def _of_pairs(model: Recommender, held: HeldOut, part: int, most: int) -> tuple[
     ]
     pairs, count = (sources, targets, times if shape["timed"] else None), len(real[0])
     scores = pair_scores(describer, scorers, pairs, (2 << part) - 1 if shape["timed"] else None)
-    return [pair_metrics(each[:count], each[count:]) for each in scores], count
+    return [(each[:count], each[count:]) for each in scores]
+
+
+def _pair_scorer(real: Array, random: Array) -> Figures:
+    """Score some of the real pairs, each beside a random one. Hits keeps all those, which set its mark."""
+
+    def score(kept: Array) -> Metrics:
+        own, beside = real[np.resize(kept, len(real))], random[np.resize(kept, len(random))]
+        return pair_metrics(own, beside) | hits_among(own, random)
+
+    return score
 
 
 def evaluate(
@@ -138,12 +161,30 @@ def evaluate(
             lists.items[1 + list(rules).index("repeats")],
             lists.hits[1 + list(rules).index("repeats")],
         ) = -1, False
-    of_pairs, pairs = _of_pairs(model, held, part, most)
-    own, *theirs = (_of_lists(describer, lists, i, tops) | each for i, each in enumerate(of_pairs))
+    names, scores = [MODEL, *rules], _of_pairs(model, held, part, most)
+    by_user = Jackknife.of(
+        {name: _list_scorer(describer, lists, i, tops) for i, name in enumerate(names)},
+        len(lists.wanted),
+    )
+    pairs, metrics, intervals = len(scores[0][0]), {}, {}
+    some = sample_places(pairs, RESAMPLED_PAIRS)
+    few = {
+        x: _pair_scorer(y[some], z[some[some < len(z)]])
+        for x, (y, z) in zip(names, scores, strict=True)
+    }
+    by_pair = Jackknife.of(few, len(some))
+    for i, name in enumerate(names):
+        of_lists = by_user.whole[name] | _coverage(describer, lists.items[i, :, :JUDGED_TOP])
+        metrics[name] = of_lists | (of_pairs := pair_metrics(*scores[i]))
+        intervals[name] = by_user.intervals(name, of_lists, by_user.items)
+        intervals[name] |= by_pair.intervals(name, of_pairs, pairs)
+    split = "test" if part == TEST else "valid"
     choices = describer.scene.eligible.sum() - lists.history * describer.plan.exclude_known
     return {
-        "metrics": own,
-        "baselines": dict(zip(rules, theirs, strict=True)),
+        "metrics": metrics.pop(MODEL),
+        "baselines": metrics,
+        "intervals": intervals,
+        "verdict": verdict_on(by_user, JUDGED_BY, split, by_user.items, "users"),
         "counts": {
             "users": len(lists.wanted),
             "pairs": pairs,

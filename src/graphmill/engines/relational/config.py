@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from graphmill.objectives.objective import Metric
+from graphmill.runtime.ranges import Around, Doublings, Within
 from graphmill.runtime.settings import (
     FRACTION,
     POSITIVE,
@@ -40,11 +41,12 @@ class RelationalConfig:
         "How many of the newest rows that link to a row are read, at each depth. Default: 16,8.",
         _FANOUTS,
     )
-    hidden: int = setting(64, "Width of the GNN's messages.", at_least(1))
+    hidden: int = setting(64, "Width of the GNN's messages.", at_least(1), tuned=Doublings(1, 1))
     dropout: float | None = setting(
         None,
         "Share of values dropped in training. Default: 0.5 with few examples, 0 with many, or 0.1.",
         FRACTION,
+        tuned=Within(0.3, 0.7),
     )
     epochs: int | None = setting(
         None,
@@ -56,9 +58,12 @@ class RelationalConfig:
         "Stop after this many epochs without a better one; 0 never stops. Default: a fifth of the epochs.",
         at_least(0),
     )
-    learning_rate: float = setting(0.003, "Adam's step size.", POSITIVE)
+    learning_rate: float = setting(0.003, "Adam's step size.", POSITIVE, tuned=Around(4))
     weight_decay: float | None = setting(
-        None, "L2 penalty. Default: 3 divided by the examples, and at most 0.003.", at_least(0)
+        None,
+        "L2 penalty. Default: 3 divided by the examples, and at most 0.003.",
+        at_least(0),
+        tuned=Around(10),
     )
     batch_size: int | None = setting(
         None, "Examples in a step. Default: from 32 to 256, by their number.", at_least(1)

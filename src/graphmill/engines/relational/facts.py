@@ -2,7 +2,7 @@
 
 from typing import TypedDict
 
-from graphmill.objectives.facts import NodeScoreFacts
+from graphmill.blending.facts import ScoredFacts
 from graphmill.sampling.temporal.facts import ViewFacts
 from graphmill.store.artifacts import Facts
 
@@ -33,6 +33,6 @@ class ChoiceFacts(TypedDict):
     scores: dict[str, float | None]
 
 
-class RelationalScoreFacts(NodeScoreFacts):
+class RelationalScoreFacts(ScoredFacts):
     candidates: dict[str, Facts]
     """The GNN, the trees and their blend each have their metrics, by split."""

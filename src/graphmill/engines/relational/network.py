@@ -69,12 +69,13 @@ class Network(nn.Module):
             for buffer, values in zip(layer.buffers(), _standardizing(block, rows), strict=True):
                 buffer.copy_(torch.from_numpy(values))
 
-    def embed(self, sample: Sample) -> Tensor:
+    def embed(self, sample: Sample, blocks: list[Tensor] | None = None) -> Tensor:
+        """`blocks` may stand for the sample's own, to take gradients in them."""
         device, rates = self.head.weight.device, (self.input_dropout, self.dropout)
         inputs, inner = rates if self.training else (0.0, 0.0)
         sums: list[Tensor] = [
-            layer(torch.from_numpy(rows).to(device), inputs)
-            for layer, rows in zip(self.layers, sample.blocks, strict=True)
+            layer(torch.as_tensor(rows).to(device), inputs)
+            for layer, rows in zip(self.layers, blocks or sample.blocks, strict=True)
         ]
         for at in range(len(sums) - 1, 0, -1):
             owner = sample.owners[at]

@@ -18,8 +18,8 @@ EPOCH_EXAMPLES, VALID_EXAMPLES = 1 << 15, 1 << 14
 FEW_EXAMPLES, MANY_EXAMPLES = 2000, 100_000
 STEPS = 1500
 BATCH_BYTES = 16 * MIB
-TREE_CELLS, TREE_EXAMPLES, TREE_OUTPUTS = 1 << 24, 100_000, 32
-"""The trees learn from this much at most. With more classes or tags there are none."""
+TREE_CELLS, TREE_EXAMPLES = 1 << 24, 100_000
+"""The trees learn from this much at most."""
 TREE_CELL_BYTES = 10
 LEAST_MAPPED = 32 * MIB
 

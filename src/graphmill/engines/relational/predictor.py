@@ -7,11 +7,11 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from graphmill.blending.trees import Trees
 from graphmill.engines.relational.facts import SHARES, TREES
 from graphmill.engines.relational.feed import Feed
 from graphmill.engines.relational.network import Network
 from graphmill.engines.relational.plan import Memory, fitting_batch
-from graphmill.engines.relational.trees import Trees
 from graphmill.graph.snapshot import Snapshot
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.devices import Gpu
@@ -42,11 +42,12 @@ class Predictor:
             self._network = Network(blocks_of(view), width // 2, outputs).eval()
         self._network.load_state_dict(weights)
         self._network.to(device_of(gpu)).requires_grad_(False)
-        self._trees = Trees(trees / TREES, outputs) if trees and (trees / TREES).exists() else None
+        has_trees = trees and (trees / TREES).exists()
+        self.trees = Trees.read(trees / TREES, outputs) if trees and has_trees else None
         self._snapshot, self._view, self._budget, self._gpu = snapshot, view, budget, gpu
-        self.models = list(SHARES) if self._trees else ["gnn"]
+        self.models = list(SHARES) if self.trees else ["gnn"]
 
-    def _samples(self, rows: NodeIds, times: Array, branches: bool) -> Iterator[Sample]:
+    def samples(self, rows: NodeIds, times: Array, branches: bool) -> Iterator[Sample]:
         size = fitting_batch(self._view, BATCH)
         memory = Memory.of(self._budget, self._snapshot, self._view, len(rows), size)
         return Feed(self._snapshot, self._view, memory, branches).batches(rows, times, size)
@@ -56,13 +57,27 @@ class Predictor:
             run = self._network.embed if embeddings else self._network
             return run(sample).cpu().numpy()
 
+    def usual_rows(self) -> list[Rows]:
+        """Return the mean training row of each block."""
+        return [
+            x.cpu().numpy() for name, x in self._network.named_buffers() if name.endswith("center")
+        ]
+
+    def slopes(self, sample: Sample, direction: Rows) -> list[Rows]:
+        """Return the gradient of the GNN's logits, weighted by `direction`, in each block."""
+        leaves = [torch.from_numpy(each).requires_grad_() for each in sample.blocks]
+        with using(self._gpu, exact=True):
+            logits = self._network.head(self._network.embed(sample, leaves))
+            found = torch.autograd.grad(logits, leaves, torch.from_numpy(direction).to(logits))
+        return [each.numpy() for each in found]
+
     def logits(self, rows: NodeIds, times: Array, models: list[str]) -> Iterator[Rows]:
         """Yield the examples' logits in order, with those of each of `models` side by side."""
         shares = [np.float32(SHARES[name]) for name in models]
-        for sample in self._samples(rows, times, branches=any(shares)):
+        for sample in self.samples(rows, times, branches=any(shares)):
             gnn = self._of_network(sample) if any(shares) else 0
-            trees = self._trees(sample.blocks[0]) if self._trees and min(shares) < 1 else 0
+            trees = self.trees(sample.blocks[0]) if self.trees and min(shares) < 1 else 0
             yield np.hstack([share * gnn + (1 - share) * trees for share in shares])
 
     def embeddings(self, rows: NodeIds, times: Array) -> Iterator[Rows]:
-        return (self._of_network(x, embeddings=True) for x in self._samples(rows, times, True))
+        return (self._of_network(x, embeddings=True) for x in self.samples(rows, times, True))

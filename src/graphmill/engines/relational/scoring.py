@@ -1,21 +1,22 @@
 """Choosing among the GNN, the trees and their blend on validation data, and scoring each on every split."""
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from graphmill.blending.facts import MODEL, ScoredFacts, sample_file
+from graphmill.blending.scoring import Evaluation, remembered
 from graphmill.engines.relational.facts import ChoiceFacts, RelationalScoreFacts
 from graphmill.engines.relational.feed import examples_of, some_of
 from graphmill.engines.relational.plan import VALID_EXAMPLES, Problem
 from graphmill.engines.relational.predictor import Predictor
-from graphmill.graph.row_file import RowFile
-from graphmill.graph.row_writer import RowWriter
 from graphmill.objectives.collector import collector_for
-from graphmill.objectives.evaluation import score_splits
+from graphmill.objectives.evaluation import scored_nodes
+from graphmill.objectives.threshold import Threshold
 from graphmill.runtime.arrays import NodeIds, Rows
 from graphmill.runtime.progress import Bar
+from graphmill.store.artifacts import Draft
 
 NOISE = 0.1
 """A lead over the blend of less than this, divided by the root of the examples' number, is luck."""
@@ -37,26 +38,31 @@ def choose(problem: Problem, predictor: Predictor, scratch: Path) -> ChoiceFacts
 
 
 def evaluate(
-    problem: Problem, predictor: Predictor, chosen: str, scratch: Path
+    problem: Problem,
+    predictor: Predictor,
+    chosen: str,
+    threshold: Threshold | None,
+    scratch: Path,
+    draft: Draft,
 ) -> RelationalScoreFacts:
-    """Sample each example once, and score all the models from the logits that this leaves on disk."""
-    names, outputs, path = predictor.models, problem.objective.outputs, scratch / "logits.npy"
+    """Sample each example once, and calibrate and score all the models from the logits that this leaves."""
+    names, objective = predictor.models, problem.objective
 
-    def logits_of(at: int, numbers: NodeIds) -> Iterator[Rows]:
-        if not path.exists():
-            tiles = predictor.logits(*examples_of(problem, numbers), names)
-            with (
-                Bar("evaluate", len(numbers)) as bar,
-                RowWriter(path, np.float32, (len(names) * outputs,)) as writer,
-            ):
-                for tile in bar.counting(tiles):
-                    writer.append(tile)
-        return (np.hsplit(tile, len(names))[at] for _, tile in RowFile(path).scan())
+    def run(numbers: NodeIds) -> Iterator[Rows]:
+        with Bar("evaluate", len(numbers)) as bar:
+            yield from bar.counting(predictor.logits(*examples_of(problem, numbers), names))
 
-    asked = problem.objective, None, problem.labelled
-    scores = {
-        x: score_splits(*asked, partial(logits_of, at), scratch) for at, x in enumerate(names)
-    }
+    numbers = scored_nodes(objective, None, problem.labelled)
+    side_by_side = remembered(run, numbers, len(names) * objective.outputs, scratch)
+
+    def score(at: int, name: str) -> ScoredFacts:
+        return Evaluation(objective, problem.labelled, None, threshold, scratch).run(
+            lambda some: (np.hsplit(tile, len(names))[at] for tile in side_by_side(some)),
+            None,
+            lambda split: draft / sample_file(MODEL if name == chosen else name, split),
+        )
+
+    scores = {name: score(at, name) for at, name in enumerate(names)}
     return {
         **scores[chosen],
         "candidates": {name: each["metrics"] for name, each in scores.items()},

@@ -5,6 +5,7 @@ from typing import Literal
 
 from graphmill.objectives.objective import Metric, metric_setting
 from graphmill.runtime.memory import parse_size
+from graphmill.runtime.ranges import Around, Doublings, Plus, Within
 from graphmill.runtime.settings import (
     FRACTION,
     POSITIVE,
@@ -22,13 +23,18 @@ from graphmill.sampling.plan import FANOUTS, check_fanouts
 class SageConfig:
     """GraphSAGE's settings. One left at None is chosen from the size of the data."""
 
-    layers: int | None = setting(None, "Layers. Default: 2, or 3 on a large graph.", between(1, 8))
+    layers: int | None = setting(
+        None, "Layers. Default: 2, or 3 on a large graph.", between(1, 8), tuned=Plus(1)
+    )
     hidden: int | None = setting(
         None,
         "Width of the hidden layers. Default: 128; 64 with few labels; 256 on a large graph.",
         at_least(1),
+        tuned=Doublings(0, 1),
     )
-    dropout: float = setting(0.5, "Share of hidden values dropped in training.", FRACTION)
+    dropout: float = setting(
+        0.5, "Share of hidden values dropped in training.", FRACTION, tuned=Within(0.35, 0.85)
+    )
     epochs: int | None = setting(
         None, "The most epochs. Default: about 400 steps' worth, from 10 to 200.", at_least(1)
     )
@@ -39,12 +45,16 @@ class SageConfig:
         at_least(0),
     )
     learning_rate: float | None = setting(
-        None, "Adam's step size. Default: 0.01, or 0.003 on a large graph.", POSITIVE
+        None,
+        "Adam's step size. Default: 0.01, or 0.003 on a large graph.",
+        POSITIVE,
+        tuned=Around(4),
     )
     weight_decay: float | None = setting(
         None,
         "L2 penalty. Default: 1 / training nodes up to 0.01, times features / 1,000 (from 1 to 4).",
         at_least(0),
+        tuned=Around(10),
     )
     label_smoothing: float | None = setting(
         None,

@@ -14,44 +14,16 @@ from graphmill.engines.sage.masked_layer import MaskedLayer
 from graphmill.engines.sage.network import layers_of
 from graphmill.graph.aggregate import Mapping, neighbor_means
 from graphmill.graph.csr import Graph
+from graphmill.graph.diffusion import members_of, needed_by
 from graphmill.graph.features import DiskFeatures, Features, chunk_rows, empty_rows
 from graphmill.graph.row_file import CHUNK_BYTES
 from graphmill.graph.row_writer import RowWriter
-from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, inverse
+from graphmill.runtime.arrays import Array, NodeIds, Rows, inverse
 from graphmill.runtime.devices import Gpu
 from graphmill.runtime.disk import require_disk
 from graphmill.runtime.gpu import device_of, using
-from graphmill.runtime.kernels.jit import kernel
 from graphmill.runtime.progress import Bar
 from graphmill.runtime.threads import ahead
-
-
-@kernel
-def mark_neighbors(
-    first: int, offsets: Offsets, neighbors: NodeIds, wanted: Array, out: Array
-) -> None:
-    """Set out[u] for each neighbor u of a wanted node, in a run of nodes from `first`."""
-    for i in range(len(offsets) - 1):
-        if wanted[first + i]:
-            for edge in range(offsets[i], offsets[i + 1]):
-                out[neighbors[edge]] = True
-
-
-def _needed(graph: Graph, targets: NodeIds | None, layers: int) -> list[Array]:
-    """Return, for each layer, a mask of the nodes that it must compute for the last to give `targets`."""
-    if targets is None:
-        return [np.ones(graph.nodes, bool)] * layers
-    masks = [np.zeros(graph.nodes, bool)]
-    masks[0][targets] = True
-    while len(masks) < layers:
-        masks.insert(0, masks[0].copy())
-        for run in graph.scan():
-            mark_neighbors(*run, masks[1], masks[0])
-    return masks
-
-
-def _members(mask: Array) -> NodeIds:
-    return np.flatnonzero(mask).astype(np.int32)
 
 
 def _tiles(source: Features, rows: NodeIds, width: int) -> Iterator[tuple[slice, Rows]]:
@@ -178,7 +150,7 @@ class Inference:
             files = self._write(map(both, tiles), count, len(bias), 2)
         else:
             files = self._write(tiles, count, width, 1)
-        row_of = None if mask.all() else inverse(_members(mask), len(mask))
+        row_of = None if mask.all() else inverse(members_of(mask), len(mask))
         return _Input(files[0], files[-1], row_of, None, narrows, narrows)
 
     def _recomputed(self, layers: list[tuple[Tensor, Tensor]]) -> _Input | None:
@@ -198,7 +170,7 @@ class Inference:
         count = max(1, len(layers) - embeddings)
         source = self._recomputed(layers) if count > 1 else None
         first = int(source is not None)
-        masks = _needed(self.graph, targets, count - first)
+        masks = needed_by(self.graph, targets, count - first)
         with (
             using(self.gpu, exact=True),
             Bar("infer", sum(int(mask.sum()) for mask in masks)) as bar,
@@ -210,7 +182,7 @@ class Inference:
                     bar.advance(len(tile))
 
             for layer, mask in enumerate(masks, first):
-                rest = _members(mask), *layers[layer]
+                rest = members_of(mask), *layers[layer]
                 tiles = self._layer(source, *rest) if source else self._first_layer(*rest)
                 tiles = finished(tiles, layer == len(layers) - 1)
                 if layer + 1 < count:

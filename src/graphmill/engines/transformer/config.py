@@ -5,6 +5,7 @@ from typing import Literal
 
 from graphmill.objectives.objective import Metric, metric_setting
 from graphmill.runtime.errors import InputError
+from graphmill.runtime.ranges import Around, Plus, Within
 from graphmill.runtime.settings import (
     FRACTION,
     POSITIVE,
@@ -34,7 +35,7 @@ class TransformerConfig:
     switch_freq: int = setting(
         5, "Under hybrid attention, one step in this many is dense.", at_least(1)
     )
-    layers: int = setting(2, "Layers.", between(1, 64))
+    layers: int = setting(2, "Layers.", between(1, 64), tuned=Plus(2))
     hidden: int = setting(64, "Width of each token.", between(1, 1024))
     heads: int = setting(
         8, "Attention heads. They divide --hidden, and --workers divides them.", at_least(1)
@@ -52,18 +53,20 @@ class TransformerConfig:
     residual: float | None = setting(
         None,
         "Weight of the path past each attention. Below 1, a node leans on its neighbors. "
-        "Default: 1, or 0 with few labels and attention along edges.",
+        "Default: 1, or 0 with few labels.",
         between(0, 1),
     )
     dropout: float | None = setting(
         None,
         "Share of hidden values dropped in training. Default: 0.2, or 0.5 for Graphormer with few labels.",
         FRACTION,
+        tuned=Within(0.25, 0.8),
     )
     input_dropout: float | None = setting(
         None,
         "Share of features dropped in training. Default: 0.2, or 0.8 with few labels.",
         FRACTION,
+        tuned=Within(0.25, 0.9),
     )
     label_smoothing: float | None = setting(
         None,
@@ -76,19 +79,32 @@ class TransformerConfig:
         "Weight of a loss that holds every node, under dropout, to its prediction without. "
         "Default: 0, or 0.5 with few labels.",
         at_least(0),
+        tuned=Around(3),
     )
     epochs: int | None = setting(
-        None, "The most epochs. Default: about 100 steps' worth, at least 10.", at_least(1)
+        None,
+        "The most epochs. Default: about 100 steps' worth, or 60 with few labels; at least 10.",
+        at_least(1),
     )
     patience: int = setting(
         0,
         "Stop after this many epochs without a better validation score; 0 never stops early.",
         at_least(0),
     )
-    learning_rate: float = setting(0.005, "AdamW's highest step size.", POSITIVE)
+    learning_rate: float | None = setting(
+        None,
+        "AdamW's highest step size. Default: 0.005, or 0.003 with few labels.",
+        POSITIVE,
+        tuned=Around(3),
+    )
     warmup: float = setting(0.1, "Share of the steps over which the step size rises.", FRACTION)
     decay_power: float = setting(1.0, "Power of its fall to zero; 0 holds it level.", at_least(0))
-    weight_decay: float = setting(0.01, "AdamW's decay of the matrices.", at_least(0))
+    weight_decay: float | None = setting(
+        None,
+        "AdamW's decay of the matrices. Default: 0.01, or 3 with few labels.",
+        at_least(0),
+        tuned=Around(5),
+    )
     metric: Metric | None = metric_setting()
     seed: int = setting(0, "Seed of the weights, the order of sequences and dropout.", SEED)
     sequence_length: int | None = setting(

@@ -119,6 +119,8 @@ class Embedding:
         sequence, strips = self._sequence, flat_zeros(len(self._strips))
         strips[:], by_degree = self._strips, self._weights["degrees"].numpy()
         self._run(x, lambda _, tokens: embed(tokens, strips, by_degree))
+        if "walks" in self._weights:
+            x[: len(sequence.nodes)].addmm_(sequence.walks, self._weights["walks"])
         x[len(sequence.nodes) :] = self._weights["global_tokens"][sequence.global_tokens]
 
     def backward(self, d_x: torch.Tensor) -> Tensors:
@@ -130,7 +132,8 @@ class Embedding:
         found = from_strips(sums.sum(axis=0), 1 + width + SPARE_ROWS, hidden)
         d_global = torch.zeros_like(self._weights["global_tokens"])
         d_global[sequence.global_tokens] = d_x[len(sequence.nodes) :]
-        return {
+        has_walks = "walks" in self._weights
+        return ({"walks": sequence.walks.T @ d_x[: len(sequence.nodes)]} if has_walks else {}) | {
             "input.bias": found[0],
             "input.weight": found[1:-SPARE_ROWS].T,
             "degrees": torch.from_numpy(by_degree.sum(axis=0)),

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from graphmill.engines.transformer.attention import attend_to_all
+from graphmill.engines.transformer.attention import attend_to_all, by_distance
 from graphmill.engines.transformer.exchange import Exchange
 from graphmill.engines.transformer.gpu_attention import sparse_attention
 from graphmill.engines.transformer.kernels.blocks import (
@@ -23,6 +23,7 @@ from graphmill.engines.transformer.kernels.blocks import (
 from graphmill.engines.transformer.kernels.gpu_dropout import dropout
 from graphmill.engines.transformer.kernels.gpu_pattern import GpuPattern
 from graphmill.engines.transformer.kernels.pattern import Pattern
+from graphmill.engines.transformer.kernels.structure import distance_matrix
 from graphmill.engines.transformer.network import Loss, summed_over_workers
 from graphmill.engines.transformer.plan import Architecture
 from graphmill.engines.transformer.sequence import Sequence, tiles_of
@@ -57,6 +58,10 @@ class _Tokens:
         self.features = torch.empty(len(sequence.nodes), width, device=device)
         for tile in tiles_of(len(sequence.nodes)):
             self.features[tile] = torch.from_numpy(sequence.rows(tile)).to(device)
+
+
+def _distances(_: Array, pattern: Pattern, device: torch.device) -> torch.Tensor:
+    return torch.from_numpy(distance_matrix(pattern)).to(device)
 
 
 def _run_block(
@@ -97,14 +102,27 @@ class GpuNetwork:
             weakref.finalize(original, self._copies.pop, id(original))
         return self._copies[id(original)]
 
-    def _attend(self, qkv: torch.Tensor, attention: Pattern | str, tokens: int) -> torch.Tensor:
+    def _bias(
+        self, weights: Tensors, sequence: Sequence, attention: Pattern | str
+    ) -> torch.Tensor | None:
+        """Return the bias of this worker's heads for each pair of tokens, if the attention has one."""
+        if isinstance(attention, Pattern) or not self._shape.structural:
+            return None
+        own = weights["distances"].chunk(self._member.workers, 1)[self._member.rank]
+        return by_distance(
+            own, self._copy_of(sequence.pattern.lists.offsets, _distances, sequence.pattern)
+        )
+
+    def _attend(
+        self, qkv: torch.Tensor, attention: Pattern | str, tokens: int, bias: torch.Tensor | None
+    ) -> torch.Tensor:
         heads = self._shape.heads // self._member.workers
 
         def attend(rows: torch.Tensor) -> torch.Tensor:
             if isinstance(attention, Pattern):
                 return sparse_attention(rows, heads, self._copy_of(attention, GpuPattern))
             q, k, v = rows.view(tokens, 3, heads, -1).permute(1, 2, 0, 3)
-            return attend_to_all(q, k, v, attention == "flash").transpose(0, 1).flatten(1)
+            return attend_to_all(q, k, v, attention == "flash", bias).transpose(0, 1).flatten(1)
 
         if self._member.workers == 1:
             return attend(qkv)
@@ -131,11 +149,14 @@ class GpuNetwork:
         with torch.autocast(self._device.type, torch.bfloat16, self._dtype == torch.bfloat16):
             x = functional.linear(features, weights["input.weight"], weights["input.bias"])
             x = x + functional.embedding(tokens.degrees, weights["degrees"])
+            if shape.structural:
+                x = x + sequence.walks.to(self._device) @ weights["walks"]
+            bias = self._bias(weights, sequence, attention)
             x = attended = torch.cat([x, weights["global_tokens"][tokens.global_tokens]])
             for layer in range(shape.layers):
                 block = block_before(shape, layer, key is not None)
                 x, qkv = _run_block(block, weights, [x, attended], ids, keys)
-                attended = self._attend(qkv, attention, sequence.pattern.tokens)
+                attended = self._attend(qkv, attention, sequence.pattern.tokens, bias)
             wanted = torch.from_numpy(rows).to(self._device)
             block = block_before(shape, shape.layers, key is not None)
             (x,) = _run_block(block, weights, [x[wanted], attended[wanted]], ids[wanted], keys)

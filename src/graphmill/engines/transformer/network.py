@@ -11,7 +11,12 @@ import numpy as np
 import torch
 from torch.nn.functional import linear
 
-from graphmill.engines.transformer.attention import Backward, dense_attention, sparse_attention
+from graphmill.engines.transformer.attention import (
+    Backward,
+    biased_attention,
+    dense_attention,
+    sparse_attention,
+)
 from graphmill.engines.transformer.buffers import Buffers
 from graphmill.engines.transformer.embedding import Embedding
 from graphmill.engines.transformer.exchange import Exchange
@@ -39,6 +44,8 @@ class _Pass:
     attention: Pattern | str
     roles: list[Array]
     """Each attention layer has a role for each of the sequence's tokens."""
+    d_distances: torch.Tensor
+    """Going back, each layer of dense attention adds its part of the bias's gradient here."""
 
     def rows_before(self, layer: int) -> Array:
         """Return the rows of the worker's own tokens that a layer's attention reads."""
@@ -77,19 +84,29 @@ class Network:
         ]
         exchange = Exchange(self._member, sequence.pattern.tokens, self._buffers.take)
         wanted = np.zeros(sequence.pattern.tokens, np.int8)
+        wanted[exchange.shard.start + rows] = 1
+        self._member.sum(wanted)
         if isinstance(attention, Pattern):
-            wanted[exchange.shard.start + rows] = 1
-            self._member.sum(wanted)
             roles = attention.roles(wanted, shape.layers)
         else:
-            roles = [np.full_like(wanted, QUERY)] * shape.layers
-        return _Pass(sequence, weights, embedding, blocks, exchange, attention, roles)
+            roles = [np.full_like(wanted, QUERY)] * (shape.layers - 1) + [wanted + np.int8(KEY)]
+        d_distances = torch.zeros_like(weights.get("distances", torch.empty(0)))
+        return _Pass(sequence, weights, embedding, blocks, exchange, attention, roles, d_distances)
 
     def _attend(self, run: _Pass, layer: int, qkv: torch.Tensor) -> tuple[torch.Tensor, Backward]:
         heads, attention = self._shape.heads // self._member.workers, run.attention
         if isinstance(attention, Pattern):
             return sparse_attention(qkv, heads, attention, run.roles[layer], self._buffers)
-        return dense_attention(qkv, heads, attention == "flash")
+        if not self._shape.structural:
+            return dense_attention(qkv, heads, attention == "flash")
+        own, pattern = (
+            slice(heads * self._member.rank, heads * (self._member.rank + 1)),
+            run.sequence.pattern,
+        )
+        bias = run.weights["distances"][:, own], run.d_distances[:, own]
+        if attention == "flash":
+            return biased_attention(qkv, pattern, run.roles[layer], *bias)
+        return dense_attention(qkv, heads, False, (pattern, *bias))
 
     def _forward(
         self, run: _Pass, kept: list[tuple[Several[torch.Tensor], Backward]] | None
@@ -136,11 +153,11 @@ class Network:
             torch.mm(d_logits, weight, out=embeddings[tile])
         return loss, {"classes.weight": d_weight, "classes.bias": d_bias}
 
-    def differentiate(
-        self, sequence: Sequence, attention: Pattern | str, rows: Array, loss_of: Loss, key: int
-    ) -> tuple[float, Tensors]:
-        """Return the loss on some of this worker's tokens, and its gradients, summed over all workers."""
-        run, ids = self._begin(sequence, attention, rows, key), sequence.ids
+    def _backward(
+        self, run: _Pass, rows: Array, loss_of: Loss
+    ) -> tuple[float, Tensors, torch.Tensor]:
+        """Return the loss, the gradients of the layers' weights, and those of the embedded tokens."""
+        attention, ids = run.attention, run.sequence.ids
         kept: list[tuple[Several[torch.Tensor], Backward]] = []
         inputs = self._forward(run, kept)
         loss, found = self._loss(run, d_out := self._embeddings(run, inputs, rows), loss_of)
@@ -156,7 +173,21 @@ class Network:
             found |= run.blocks[layer].backward(
                 run.rows_before(layer), ids, inputs, (d_x, d_out), (d_x, d_attended)
             )
-        found |= run.embedding.backward(d_x)
+        return loss, found | {"distances": run.d_distances}, d_x
 
+    def feature_gradients(
+        self, sequence: Sequence, attention: Pattern | str, rows: Array, loss_of: Loss
+    ) -> torch.Tensor:
+        """Return the gradient of a loss in the nodes' features. The shape must have no dropout."""
+        d_x = self._backward(self._begin(sequence, attention, rows, None), rows, loss_of)[2]
+        return d_x[: len(sequence.nodes)] @ self._weights["input.weight"]
+
+    def differentiate(
+        self, sequence: Sequence, attention: Pattern | str, rows: Array, loss_of: Loss, key: int
+    ) -> tuple[float, Tensors]:
+        """Return the loss on some of this worker's tokens, and its gradients, summed over all workers."""
+        run = self._begin(sequence, attention, rows, key)
+        loss, found, d_x = self._backward(run, rows, loss_of)
+        found |= run.embedding.backward(d_x)
         gradients = in_saved_order(self._shape, self._weights, self._member.workers, found)
         return summed_over_workers(self._member, torch.tensor(loss), gradients)

@@ -1,7 +1,7 @@
 """From settings, counts and the budget to every value that the stages use."""
 
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from graphmill.engines.transformer.config import TransformerConfig
 from graphmill.graph.defaults import FEW_LABELS, DataSize, default_parts, feature_type, smoothing
@@ -29,6 +29,8 @@ class Architecture:
     residual: float
     dropout: float
     input_dropout: float
+    structural: bool = field(default=False, metadata={"keyed_if_set": True})
+    """Whether tokens have a random-walk encoding, and dense attention a bias by distance."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def pass_bytes(
     layer = (5 + 4 * (workers > 1)) * hidden + 3 * shape.heads
     numbers = shape.features + 3 * shape.classes + (shape.layers + 1.8 if training else 2) * layer
     tiles = min(tokens, workers * TILE_TOKENS) * (3 * shape.features + 4 * shape.classes)
-    dense = {"sparse": 0, "full": 4 * shape.heads * tokens}.get(shape.attention, 20 * hidden)
+    dense = {"sparse": 0, "full": (5 * shape.heads + 3) * tokens}.get(shape.attention, 20 * hidden)
     weights = hidden * (
         shape.features + shape.classes + shape.layers * (4 * hidden + 2 * shape.feed_forward)
     )
@@ -96,6 +98,7 @@ def gpu_bytes(shape: Architecture, length: int, edges: float, workers: int) -> i
     tokens, layer = length + shape.global_tokens, 12 * shape.hidden + 3 * shape.feed_forward
     numbers = 2 * shape.features + 5 * shape.classes + (shape.layers + 1) * layer
     scores = (shape.layers + 3) * shape.heads * tokens * (shape.attention == "full")
+    scores += ((shape.layers + 2) * shape.heads + 2 * workers) * tokens * shape.structural
     return int(4 * tokens * (numbers + scores) / workers + 8 * edges + 160 * tokens)
 
 
@@ -162,11 +165,10 @@ def make_plan(
         heads=config.heads,
         feed_forward=config.feed_forward or config.hidden * (1 + gt),
         global_tokens=given_or(config.global_tokens, int((few or not gt) and not size.timed)),
-        residual=given_or(
-            config.residual, 0.0 if few and config.attention in ("sparse", "hybrid") else 1.0
-        ),
+        residual=given_or(config.residual, 0.0 if few else 1.0),
         dropout=given_or(config.dropout, 0.5 if few and not gt else 0.2),
         input_dropout=given_or(config.input_dropout, 0.8 if few else 0.2),
+        structural=config.attention != "sparse",
     )
     length = fitting_length(
         shape,
@@ -181,12 +183,12 @@ def make_plan(
     )
     sequences = -(-size.nodes // length)
     learning = Learning(
-        epochs=config.epochs or max(10, 100 // sequences),
+        epochs=config.epochs or max(10, (60 if few else 100) // sequences),
         patience=config.patience,
-        learning_rate=config.learning_rate,
+        learning_rate=config.learning_rate or (0.003 if few else 0.005),
         warmup=config.warmup,
         decay_power=config.decay_power,
-        weight_decay=config.weight_decay,
+        weight_decay=given_or(config.weight_decay, 3.0 if few else 0.01),
         label_smoothing=given_or(config.label_smoothing, smoothing(size) if gt else 0.0),
         consistency=given_or(config.consistency, 0.5 if few and not size.timed else 0.0),
         switch_freq=config.switch_freq,

@@ -37,6 +37,8 @@ ORDER_STREAM, DROPOUT_STREAM = range(2)
 ROW_NORM = 5.0
 DEGREE_RATE = 0.1
 """Many nodes share a degree's code, which at full speed would drown their features."""
+DISTANCE_RATE = 10.0
+"""The bias by distance must be able to move by several units in a hundred steps."""
 
 State = dict[str, Array]
 """The weights and the optimizer's, as they pass between processes."""
@@ -69,12 +71,13 @@ def start_optimizer(plan: Plan, scale: float) -> tuple[Tensors, Adam]:
     """Return the weights and Adam. Input weights start and move as if features were `scale` times larger."""
     weights, learning = initial_weights(plan.shape, plan.learning.seed), plan.learning
     decay = {
-        name: torch.tensor(learning.weight_decay * (value.dim() > 1))
+        name: torch.tensor(learning.weight_decay * (value.dim() > 1 and name != "distances"))
         for name, value in weights.items()
     }
     weights["input.weight"] *= scale
     optimizer = Adam(weights, learning.learning_rate, decay, decoupled=True)
-    optimizer.factors = {"input.weight": scale, "degrees": DEGREE_RATE}
+    optimizer.factors = {"input.weight": scale, "degrees": DEGREE_RATE, "walks": DEGREE_RATE}
+    optimizer.factors["distances"] = DISTANCE_RATE
     return weights, optimizer
 
 

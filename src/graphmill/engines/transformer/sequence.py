@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import cycle
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 
 from graphmill.engines.transformer.exchange import shard_of
 from graphmill.engines.transformer.kernels.pattern import Pattern, induced_lists
+from graphmill.engines.transformer.kernels.structure import return_chances
 from graphmill.engines.transformer.plan import TILE_TOKENS
 from graphmill.engines.transformer.weights import degree_codes
 from graphmill.graph.csr import Graph
@@ -37,11 +39,17 @@ class Sequence:
     degrees: torch.Tensor
     features: Features
     first_row: int
+    first_token: int = 0
 
     @property
     def global_tokens(self) -> torch.Tensor:
         """Return the numbers of the global tokens that this worker has."""
         return torch.from_numpy(-1 - self.ids[len(self.nodes) :])
+
+    @cached_property
+    def walks(self) -> torch.Tensor:
+        """Return the random-walk encoding of this worker's nodes."""
+        return torch.from_numpy(return_chances(self.pattern)[self.first_token :][: len(self.nodes)])
 
     def rows(self, tile: slice) -> Array:
         """Return the features of some of the sequence's nodes."""
@@ -112,6 +120,8 @@ class SequenceReader:
         ids = np.concatenate([self.order[numbers], marks])
         degrees = torch.from_numpy(degree_codes(self._graph.degrees(numbers)))
         if isinstance(self._features, ResidentFeatures):
-            return Sequence(pattern, nodes, ids, degrees, self._features, nodes.start)
+            return Sequence(pattern, nodes, ids, degrees, self._features, nodes.start, own.start)
         self._features.take(numbers, room := next(self._rooms))
-        return Sequence(pattern, nodes, ids, degrees, MemoryFeatures(room[: len(nodes)]), 0)
+        return Sequence(
+            pattern, nodes, ids, degrees, MemoryFeatures(room[: len(nodes)]), 0, own.start
+        )

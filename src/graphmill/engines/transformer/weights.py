@@ -5,11 +5,14 @@ import math
 import numpy as np
 import torch
 
+from graphmill.engines.transformer.kernels.structure import WALK_STEPS
 from graphmill.engines.transformer.plan import Architecture
 from graphmill.runtime.arrays import Array
 from graphmill.training.adam import Tensors
 
 DEGREES = 64
+NEAR_BIAS = 12.0
+"""At first, a node attends almost only along its edges, and each head falls off at its own rate."""
 
 
 def degree_codes(degrees: Array) -> Array:
@@ -31,6 +34,10 @@ def initial_weights(shape: Architecture, seed: int) -> Tensors:
     linear("input", hidden, shape.features)
     weights["degrees"] = np.zeros((DEGREES, hidden))
     weights["global_tokens"] = 0.02 * rng.standard_normal((shape.global_tokens, hidden))
+    if shape.structural:
+        weights["walks"] = np.zeros((WALK_STEPS, hidden))
+        beyond = np.array([0, 0, 1, 2, np.inf, 0])[:, None] * np.linspace(2, 5, shape.heads)
+        weights["distances"] = np.maximum(0, NEAR_BIAS - beyond)
     for i in range(shape.layers):
         for name in ("query", "key", "value", "out"):
             linear(f"layers.{i}.{name}", hidden, hidden)

@@ -55,6 +55,8 @@ class Span(NamedTuple):
     column: str
     kind: Literal["seen", "number", "category", "vector"]
     width: int
+    link: str = ""
+    """The last link on the way to the row is named as `table.column`. The example's own row has none."""
 
 
 def spans_of(table: str, encoder: TableEncoder) -> list[Span]:
@@ -83,15 +85,19 @@ def has_vectors(visit: Visit, rows: int) -> bool:
     return rows == visit["rows"][-2:][0]
 
 
-def row_spans(visit: Visit, encoders: dict[str, TableEncoder], vectors: bool = True) -> list[Span]:
+def row_spans(
+    visit: Visit, encoders: dict[str, TableEncoder], vectors: bool = True, joined_from: str = ""
+) -> list[Span]:
     """List the columns of a visited row, followed by those of all that lies beside it."""
     own = spans_of(visit["table"], encoders[visit["table"]])
-    spans = [each for each in own if vectors or each.kind != "vector"]
+    link = visit["link"] and f"{joined_from or visit['table']}.{visit['link']}"
+    spans = [each._replace(link=link) for each in own if vectors or each.kind != "vector"]
     for step in visit["next"]:
         if step["kind"] == "join":
-            spans += row_spans(step, encoders)
+            spans += row_spans(step, encoders, True, visit["table"])
         else:
-            spans.append(Span(step["table"], "(count)", "number", counts_of(step, encoders)))
+            counts, back = counts_of(step, encoders), f"{step['table']}.{step['link']}"
+            spans.append(Span(step["table"], "(count)", "number", counts, back))
             for rows in step["rows"] if step["kind"] != "branch" else ():
                 spans += row_spans(step, encoders, has_vectors(step, rows))
     return spans

@@ -1,0 +1,90 @@
+"""What the engines that predict labels share: the check of `--threshold`, and their printed lines."""
+
+from graphmill.assessment.facts import title_of
+from graphmill.blending.facts import MODEL, TITLES
+from graphmill.flows.request import Arguments
+from graphmill.objectives.facts import Labelled
+from graphmill.objectives.objective import Objective, class_scored, task_class
+from graphmill.objectives.threshold import Threshold
+from graphmill.runtime.errors import InputError
+from graphmill.store.artifacts import Facts
+
+METRIC_TITLES = {
+    "macro_f1": "macro-F1",
+    "roc_auc": "ROC AUC",
+    "average_precision": "AP",
+    "rmse": "RMSE",
+    "mae": "MAE",
+}
+
+
+def threshold_of(given: Arguments) -> Threshold | None:
+    return None if given.threshold is None else Threshold.parse(given.threshold)
+
+
+def check_threshold(given: Arguments, objective: Objective, dataset: Labelled) -> None:
+    """Refuse a threshold that these labels cannot have, before any training."""
+    if not (threshold := threshold_of(given)):
+        return
+    task, split = task_class(objective.task)(**vars(objective)), dataset.split.facts
+    if not getattr(task, "gives_probabilities", False):
+        raise InputError(f"--threshold does not suit {objective.task}. Leave it out.")
+    if "roc_auc" not in task.metrics:
+        raise InputError(
+            f"--threshold needs one class to flag, and there are {objective.outputs:,}. "
+            "Name it with --positive-label."
+        )
+    if threshold.rule != "probability" and not split["valid"] + split["judging"]:
+        raise InputError(
+            f"--threshold {given.threshold} is found on validation data, and there is none. "
+            "Give a probability, such as --threshold 0.3."
+        )
+
+
+def shown(metric: str, value: float | None) -> str:
+    return "none" if value is None else format(value, ".1%" if metric == "accuracy" else ".4g")
+
+
+def with_interval(result: Facts, name: str, split: str, metric: str) -> str:
+    """Return a figure of the model or of a baseline, with its 95% interval."""
+    value = (result["metrics"] if name == MODEL else result["baselines"][name])[split][metric]
+    ends = result.get("intervals", {}).get(name, {}).get(split, {}).get(metric)
+    return shown(metric, value) + (
+        " ({} to {})".format(*(shown(metric, x) for x in ends)) if ends else ""
+    )
+
+
+def metric_lines(result: Facts) -> dict[str, str]:
+    """Return a printed line for each metric of a model that predicts labels."""
+    return {
+        METRIC_TITLES.get(
+            name, name
+        ): f"validation {shown(name, result['metrics']['valid'][name])}, "
+        f"test {with_interval(result, MODEL, 'test', name)}{class_scored(name, result['positive_label'])}"
+        for name in result["metrics"]["test"]
+    }
+
+
+def blend_lines(result: Facts) -> dict[str, str]:
+    """Say what the network was blended with, and what is flagged."""
+    lines, kept = {}, [TITLES[name] for name in result.get("blend", {})]
+    if len(kept) > 1:
+        lines["blend"] = ", ".join(kept)
+    if flags := (result.get("calibration") or {}).get("threshold"):
+        found = [
+            f"{x} {flags[x]:.1%}" for x in ("share", "precision", "recall") if flags[x] is not None
+        ]
+        on_validation = f"; on validation, {', '.join(found)}" * bool(found)
+        lines["threshold"] = f"a probability of {flags['probability']:.3g}{on_validation}"
+    return lines
+
+
+def baseline_lines(result: Facts) -> dict[str, str]:
+    """Return each baseline's figure by the metric that judges, and the verdict."""
+    if not (verdict := result.get("against_baselines")):
+        return {}
+    figures = (
+        f"{title_of(name)} {with_interval(result, name, verdict['split'], verdict['metric'])}"
+        for name in result["baselines"]
+    )
+    return {"baselines": "; ".join(figures), "verdict": verdict["text"]}

@@ -1,0 +1,78 @@
+"""Intervals for any metric, and for the lead of a model over a baseline, by a grouped jackknife.
+
+The items are dealt into twenty groups, and every figure is computed again without each group in turn.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from graphmill.assessment.facts import Lead, Metrics, Verdict
+from graphmill.blending.facts import MODEL
+from graphmill.runtime.arrays import Array
+
+GROUPS, LEAST_ITEMS = 20, 20
+ERRORS = "rmse", "mae"
+"""These metrics have no upper bound, and lower is better. All others lie between 0 and 1."""
+CLOSE = 0.02
+"""A lead that is known to within this, and may be zero, is a tie. A vaguer one tells nothing."""
+
+Figures = Callable[[Array], Metrics]
+"""Scores the items that a mask keeps."""
+
+
+@dataclass(frozen=True)
+class Jackknife:
+    items: int
+    whole: dict[str, Metrics]
+    partial: dict[str, list[Metrics]]
+    """Each scorer has its metrics without each group."""
+
+    @staticmethod
+    def of(scorers: dict[str, Figures], items: int) -> "Jackknife":
+        groups = np.random.default_rng(0).permutation(items) % GROUPS
+        masks = [groups != group for group in range(min(items, GROUPS) * (items > 1))]
+        return Jackknife(
+            items,
+            {name: score(np.ones(items, bool)) for name, score in scorers.items()},
+            {name: list(map(score, masks)) for name, score in scorers.items()},
+        )
+
+    def _values(self, name: str, metric: str) -> Array:
+        return np.array([each[metric] for each in self.partial[name]], float)
+
+    def _margin(self, values: Array, metric: str) -> float | None:
+        """Return half of a 95% interval. Items that all agree still leave room for three that do not."""
+        if (count := len(values)) < 2 or np.isnan(values).any():
+            return None
+        margin = float(stdtrit(count - 1, 0.975) * np.sqrt((count - 1) * values.var()))
+        return margin if metric in ERRORS else max(margin, 3 / self.items)
+
+    def intervals(self, name: str, figures: Metrics, total: int) -> dict[str, list[float] | None]:
+        """Put an interval around figures that rest on `total` items, of which these are a sample."""
+        found: dict[str, list[float] | None] = dict.fromkeys(figures)
+        for metric, value in figures.items():
+            if value is None or metric not in self.whole[name]:
+                continue
+            if (margin := self._margin(self._values(name, metric), metric)) is not None:
+                margin *= (self.items / total) ** 0.5
+                most = np.inf if metric in ERRORS else 1.0
+                found[metric] = [max(0.0, value - margin), min(most, value + margin)]
+        return found
+
+    def lead(self, baseline: str, metric: str, evidence: int) -> Lead | None:
+        """Compare the model with a baseline, by a metric that rests on `evidence` of the items."""
+        ours, theirs = self.whole[MODEL][metric], self.whole[baseline][metric]
+        if ours is None or theirs is None:
+            return None
+        lead = theirs - ours if metric in ERRORS else ours - theirs
+        margin = self._margin(self._values(MODEL, metric) - self._values(baseline, metric), metric)
+        close = CLOSE * (theirs if metric in ERRORS else 1)
+        verdict: Verdict = "too_small"
+        if margin is not None and evidence >= LEAST_ITEMS:
+            unclear: Verdict = "ties" if margin <= close else "too_small"
+            verdict = "beats" if lead > margin else "loses" if lead < -margin else unclear
+        interval = None if margin is None else [lead - margin, lead + margin]
+        return {"lead": lead, "interval": interval, "verdict": verdict}

@@ -1,0 +1,41 @@
+"""One plain sentence on whether a model is better than its baselines."""
+
+from graphmill.assessment.facts import VerdictFacts, title_of
+from graphmill.assessment.intervals import Jackknife
+from graphmill.blending.facts import MODEL
+
+_WORST_FIRST = "loses", "ties", "too_small", "beats"
+
+
+def verdict_on(
+    found: Jackknife, metric: str, split: str, evidence: int, unit: str
+) -> VerdictFacts | None:
+    """Judge by the baseline that fares best. `unit` names the items, of which `evidence` count."""
+    names = [name for name in found.whole if name != MODEL]
+    leads = {name: lead for name in names if (lead := found.lead(name, metric, evidence))}
+    if not leads:
+        return None
+    rival = min(leads, key=lambda x: (_WORST_FIRST.index(leads[x]["verdict"]), leads[x]["lead"]))
+    title, verdict = title_of(rival), leads[rival]["verdict"]
+    where = "test" if split == "test" else "validation"
+    figures = (
+        f"{metric} {found.whole[MODEL][metric]:.4g} against {found.whole[rival][metric]:.4g}, "
+        f"on {found.items:,} {where} {unit}"
+    )
+    if interval := leads[rival]["interval"]:
+        figures += f"; the lead is between {interval[0]:+.2g} and {interval[1]:+.2g}"
+    beaten = f"every baseline. The best is {title}" if len(leads) > 1 else title
+    text = {
+        "beats": f"The model beats {beaten}",
+        "ties": f"The model does not beat {title}. The two are level",
+        "loses": f"The model is worse than {title}",
+        "too_small": f"The {where} split is too small to tell whether the model beats {title}",
+    }
+    return {
+        "verdict": verdict,
+        "text": f"{text[verdict]} ({figures}).",
+        "metric": metric,
+        "split": split,
+        "items": found.items,
+        "leads": leads,
+    }

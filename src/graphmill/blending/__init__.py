@@ -1,0 +1,1 @@
+"""Calibrating a model on validation data, and blending in what simple rules know."""

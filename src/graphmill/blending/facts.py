@@ -1,0 +1,69 @@
+"""The members of a blend, and what a version records of it. Importing this loads no kernel."""
+
+from typing import NotRequired, TypedDict
+
+from graphmill.objectives.facts import NodeScoreFacts, ObjectiveFacts
+from graphmill.store.artifacts import Artifact
+
+NETWORK, SMOOTHED, LINEAR, TREES, NEAR, FAR = (
+    "network",
+    "smoothed",
+    "linear",
+    "trees",
+    "near_labels",
+    "far_labels",
+)
+TITLES = {
+    NETWORK: "the network",
+    SMOOTHED: "its outputs nearby",
+    LINEAR: "a linear model",
+    TREES: "trees with structure",
+    NEAR: "neighbors' labels",
+    FAR: "labels further off",
+}
+LABELLED = NEAR, FAR
+FILES = {TREES: "trees.json", LINEAR: "linear.npy"}
+KNOWN, MODEL = "known", "model"
+KNOWN_HASHES, KNOWN_EDGES = "known_hashes.npy", "known_edges.npy"
+
+
+def sample_file(model: str, split: str) -> str:
+    """Name the file of a model's or a baseline's logits on the sample of a held-out split."""
+    return f"{model}-{split}.npy"
+
+
+class Mix(TypedDict):
+    """A model's logits are the sum of its members' outputs, each times its weight, plus `bias`."""
+
+    weights: dict[str, float]
+    bias: list[float]
+
+
+class BlendFacts(TypedDict):
+    whole: Mix
+    unlabelled: Mix
+    """This serves a graph that the training labels do not belong to."""
+    alone: Mix
+    """This calibrates the network alone."""
+    hops: int
+
+
+class BlendedFacts(TypedDict):
+    blend: NotRequired[BlendFacts | None]
+    """Versions of format 1 lack it, and their logits are the network's."""
+
+
+class ScoredFacts(NodeScoreFacts, BlendedFacts, ObjectiveFacts):
+    """The objective here has the offsets and the cut that validation chose."""
+
+
+class MemberFacts(TypedDict):
+    offered: list[str]
+    hops: int
+
+
+Members = Artifact[MemberFacts]
+
+
+def kept_members(blend: BlendFacts | None) -> set[str]:
+    return {*blend["whole"]["weights"], *blend["unlabelled"]["weights"]} if blend else {NETWORK}

@@ -1,0 +1,112 @@
+"""Fitting a mix on validation nodes. With one member that is calibration by a temperature and a bias.
+
+The loss is the task's own, without class weights, so the result is a probability that means what it says.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+
+from graphmill.blending.facts import LABELLED, Mix
+from graphmill.objectives.label_files import Labels
+from graphmill.objectives.task import BlendedTask
+from graphmill.runtime.arrays import Array, Rows
+
+LEAST_NODES = 20
+LEAST_GAIN = 0.005
+"""A member must lower the loss by this share, and by more than the standard error of that gain."""
+LEAST_WEIGHT = 0.05
+"""The first member keeps this much weight, so that its ranking survives."""
+
+
+def mixed(mix: Mix, members: dict[str, Rows]) -> Rows:
+    terms = (np.float32(weight) * members[name] for name, weight in mix["weights"].items())
+    return sum(terms, np.array(mix["bias"], np.float32))
+
+
+@dataclass(frozen=True)
+class _Fit:
+    weights: dict[str, float]
+    bias: Array | None
+    losses: Array
+
+
+class Fitter:
+    def __init__(
+        self, task: BlendedTask, members: dict[str, Rows], labels: Labels, shift: Array
+    ) -> None:
+        """The first member is always kept. Without any fitting, its logits lack `shift`."""
+        usable, plain = task.usable(labels), replace(task, weighted=False)
+        self._task, self._shift, self._count = task, shift, int(usable.sum())
+        self._loss = plain.loss(plain.targets(labels[usable]), 0.0, torch.device("cpu"))
+        self._first, *others = members
+        self._rows = {name: rows[usable] for name, rows in members.items()}
+        self._rows[self._first] += shift.astype(np.float32)
+        # In units of its own spread, each member meets the same penalty.
+        self._scales = {self._first: 1.0}
+        for name in others if self._count else ():
+            if spread := float(self._rows[name].var(axis=0).mean() ** 0.5):
+                self._scales[name] = 1 / spread
+
+    def _fit(self, names: list[str], biased: bool) -> _Fit:
+        scales, places = np.array([self._scales[x] for x in names]), np.arange(self._count)
+        start = np.zeros(len(names) + self._task.outputs * biased)
+        start[0] = 1
+
+        def losses_at(point: Array) -> tuple[torch.Tensor, torch.Tensor]:
+            weights = dict(zip(names, point[: len(names)] * scales, strict=True))
+            mix: Mix = {"weights": weights, "bias": list(point[len(names) :]) or [0.0]}
+            logits = torch.from_numpy(mixed(mix, self._rows)).requires_grad_()
+            return logits, self._loss(logits, places)
+
+        def cost(point: Array) -> tuple[float, Array]:
+            """Return the mean loss, with a pull toward the start that weighs as much as one node."""
+            logits, losses = losses_at(point)
+            slopes = torch.autograd.grad(losses.sum(), logits)[0].numpy()
+            by_weight = scales * [(slopes * self._rows[x]).sum(dtype=float) for x in names]
+            gradient = np.concatenate([by_weight, slopes.sum(axis=0, dtype=float)])[: len(point)]
+            total = float(losses.detach().double().sum()) + np.square(point - start).sum() / 2
+            return total / self._count, (gradient + point - start) / self._count
+
+        # Only labels may count against their class, as they do where opposites are linked.
+        least = [LEAST_WEIGHT, *(None if name in LABELLED else 0 for name in names[1:])]
+        bounds = [(each, None) for each in least + [None] * (len(start) - len(least))]
+        limits = {"maxiter": 50, "ftol": 1e-7}
+        with torch.enable_grad():
+            point = minimize(cost, start, jac=True, bounds=bounds, options=limits).x
+        weights = dict(zip(names, (point[: len(names)] * scales).tolist(), strict=True))
+        losses = losses_at(point)[1].detach().numpy().astype(float)
+        return _Fit(weights, point[len(names) :] if biased else None, losses)
+
+    def _gains(self, before: _Fit, after: _Fit) -> bool:
+        gains = before.losses - after.losses
+        least = max(LEAST_GAIN * before.losses.mean(), gains.std() / self._count**0.5)
+        return bool(gains.mean() > least)
+
+    def _first_fit(self) -> _Fit:
+        """Among many classes a bias for each can learn the noise, so it must gain more than that."""
+        task, biased = self._task, self._fit([self._first], True)
+        if task.outputs <= 2 or not task.exclusive_classes:
+            return biased
+        plain = self._fit([self._first], False)
+        return biased if (plain.losses - biased.losses).sum() > 2 * task.outputs else plain
+
+    def mix(self, candidates: list[str]) -> Mix:
+        """Add the candidate that lowers the loss most, for as long as validation gains."""
+        unfitted = _Fit({self._first: 1.0}, None, np.empty(0))
+        best, waiting = unfitted, [name for name in candidates if name in self._scales]
+        if self._count >= LEAST_NODES:
+            best = self._first_fit()
+            while waiting:
+                fits = {x: self._fit([*best.weights, x], best.bias is not None) for x in waiting}
+                name = min(fits, key=lambda each: fits[each].losses.sum())
+                if not self._gains(best, fits[name]):
+                    break
+                best = fits[name]
+                waiting.remove(name)
+        if len(best.weights) == 1 and not self._task.gives_probabilities:
+            best = unfitted
+        bias = best.weights[self._first] * self._shift + (0 if best.bias is None else best.bias)
+        return {"weights": {x: y for x, y in best.weights.items() if y}, "bias": bias.tolist()}

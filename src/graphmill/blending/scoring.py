@@ -1,0 +1,100 @@
+"""Calibrating or blending a model on validation data, and then scoring it on every split."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from graphmill.blending.deciding import decided
+from graphmill.blending.facts import LABELLED, NETWORK, BlendFacts, Mix, ScoredFacts
+from graphmill.blending.fitting import Fitter, mixed
+from graphmill.blending.members import blended
+from graphmill.blending.propagation import Member
+from graphmill.blending.surroundings import spans
+from graphmill.graph.diffusion import rows_at, spilled
+from graphmill.objectives.evaluation import LogitsOf, gathered, score_splits
+from graphmill.objectives.facts import Labelled
+from graphmill.objectives.label_files import load_labels
+from graphmill.objectives.objective import Objective
+from graphmill.objectives.samples import sample_of
+from graphmill.objectives.task import BlendedTask, task_of
+from graphmill.objectives.threshold import Threshold
+from graphmill.runtime.arrays import NodeIds, Rows
+from graphmill.store.artifacts import Artifact
+
+
+class Others(Protocol):
+    """The members beside a network, on one graph."""
+
+    @property
+    def offered(self) -> list[str]: ...
+
+    @property
+    def hops(self) -> int: ...
+
+    def prepared(self, names: Iterable[str], targets: NodeIds) -> dict[str, Member]:
+        """Compute some members for sorted `targets`."""
+
+
+def remembered(logits_of: LogitsOf, nodes: NodeIds, outputs: int, scratch: Path) -> LogitsOf:
+    """Run a model once on the sorted `nodes`, and return what looks up any of them afterwards."""
+    kept = spilled(logits_of(nodes), len(nodes), outputs, scratch)
+
+    def look_up(targets: NodeIds) -> Iterator[Rows]:
+        for span in spans(len(targets), outputs):
+            yield rows_at(kept, np.searchsorted(nodes, targets[span]))
+
+    return look_up
+
+
+def with_mix(mix: Mix, network: LogitsOf, others: Others | None) -> LogitsOf:
+    names = [name for name in mix["weights"] if name != NETWORK]
+
+    def logits_of(targets: NodeIds) -> Iterable[Rows]:
+        members = others.prepared(names, targets) if others and names else {}
+        return blended(mix, network(targets), members)
+
+    return logits_of
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    objective: Objective
+    dataset: Labelled
+    layout: Artifact | None
+    threshold: Threshold | None
+    scratch: Path
+
+    def _fit(
+        self, task: BlendedTask, network: LogitsOf, others: Others | None
+    ) -> tuple[BlendFacts, Objective]:
+        """Fit the mixes on the half of validation that has no say in promotion."""
+        valid, offered = sample_of(self.dataset, "valid").under(self.layout), []
+        rows = {NETWORK: gathered(valid.nodes, network, task.outputs)}
+        if others and (offered := others.offered):
+            ranks, everyone = np.argsort(np.argsort(valid.nodes)), slice(0, len(valid.nodes))
+            for name, member in others.prepared(offered, np.sort(valid.nodes)).items():
+                rows[name] = member(everyone)[ranks]
+        shift = -task.weighting(load_labels(self.dataset.labels, "train", task.outputs))
+        stopping = {name: each[valid.stopping] for name, each in rows.items()}
+        fitter = Fitter(task, stopping, valid.labels[valid.stopping], shift)
+        whole = unlabelled = fitter.mix(offered)
+        if set(LABELLED) & set(whole["weights"]):
+            unlabelled = fitter.mix([name for name in offered if name not in LABELLED])
+        alone = whole if len(whole["weights"]) == 1 else fitter.mix([])
+        hops, logits = others.hops if others else 0, mixed(whole, rows)
+        blend: BlendFacts = {"whole": whole, "unlabelled": unlabelled, "alone": alone, "hops": hops}
+        return blend, decided(task, logits, valid.labels, self.threshold)
+
+    def run(
+        self, network: LogitsOf, others: Others | None, kept: Callable[[str], Path]
+    ) -> ScoredFacts:
+        """`network` is called twice. `kept` names the file for each held-out sample's logits."""
+        objective, blend = self.objective, None
+        if isinstance(task := task_of(objective), BlendedTask):
+            blend, objective = self._fit(task, network, others)
+            network = with_mix(blend["whole"], network, others)
+        scores = score_splits(objective, self.layout, self.dataset, network, self.scratch, kept)
+        return {**scores, "blend": blend, "objective": asdict(objective)}

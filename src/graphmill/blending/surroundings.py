@@ -1,0 +1,91 @@
+"""A graph with its features, and the passes over it that the members of a blend share."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from graphmill.blending.plan import AVERAGED_WIDTH
+from graphmill.graph.csr import Graph
+from graphmill.graph.diffusion import diffused, members_of, needed_by, rows_at, spilled
+from graphmill.graph.features import Features, chunk_rows
+from graphmill.runtime.arrays import NodeIds, Rows, inverse
+
+DAMPING = 0.9
+STRUCTURE = (
+    "degree",
+    "neighbors' degrees",
+    "neighbors' inverse degrees",
+    "degrees two hops away",
+)
+"""The trees get these columns after the features, and then perhaps the neighbors' mean features."""
+
+
+def spans(count: int, width: int) -> Iterator[slice]:
+    """Cut `count` rows of this width into pieces that are small in memory."""
+    step = chunk_rows(width)
+    return (slice(at, min(count, at + step)) for at in range(0, count, step))
+
+
+def rows_in(features: Features, span: slice) -> Rows:
+    return rows_at(features, np.arange(span.start, span.stop))
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    graph: Graph
+    features: Features
+    hops: int
+    scratch: Path
+    memory: int
+
+    def keep(self, blocks: Iterable[Rows], count: int, width: int) -> Features:
+        return spilled(blocks, count, width, self.scratch)
+
+    def spread(
+        self, start: Features, targets: NodeIds, hops: int, row_of: NodeIds | None = None
+    ) -> Features:
+        """Return the damped sum of `start`'s means over 1 to `hops` hops, for sorted `targets`."""
+        rest = hops, DAMPING, self.scratch, self.memory
+        return diffused(self.graph, start, row_of, targets, *rest)
+
+    @property
+    def smoothing(self) -> np.float32:
+        """Return the factor that makes the weights of a node and of its hops sum to 1."""
+        return np.float32((1 - DAMPING) / (1 - DAMPING ** (self.hops + 1)))
+
+    def smoothed(self, start: Features, targets: NodeIds) -> Iterator[Rows]:
+        """Yield each target's own row of `start` plus those spread to it, scaled to a weighted mean."""
+        around, scale = self.spread(start, targets, self.hops), self.smoothing
+        for span in spans(len(targets), start.width):
+            yield scale * (rows_at(start, targets[span]) + DAMPING * rows_in(around, span))
+
+    def _structure(self, targets: NodeIds) -> tuple[Features, NodeIds, Features]:
+        """Return the first hop's means of degrees, each node's row in them, and the second hop's."""
+        graph = self.graph
+
+        def of_degrees(span: slice) -> Rows:
+            degrees = np.diff(graph.offsets[span.start : span.stop + 1]).astype(np.float32)
+            return np.column_stack([np.log1p(degrees), 1 / np.maximum(degrees, 1)])
+
+        own = self.keep(map(of_degrees, spans(graph.nodes, 8)), graph.nodes, 2)
+        reached = members_of(needed_by(graph, targets, 2)[0])
+        near, row_of = self.spread(own, reached, 1), inverse(reached, graph.nodes)
+        return near, row_of, self.spread(near, targets, 1, row_of)
+
+    def tree_rows(self, targets: NodeIds) -> Iterator[Rows]:
+        """Yield the features of sorted `targets`, with the structure of the graph around each."""
+        features = self.features
+        near, row_of, far = self._structure(targets)
+        means = [self.spread(features, targets, 1)] if features.width <= AVERAGED_WIDTH else []
+        for span in spans(len(targets), 4 * features.width + 16):
+            nodes = targets[span]
+            columns = [
+                rows_at(features, nodes),
+                np.log1p(self.graph.degrees(nodes), dtype=np.float32),
+                rows_at(near, row_of[nodes]),
+                rows_in(far, span)[:, 0],
+                *(rows_in(each, span) for each in means),
+            ]
+            yield np.column_stack(columns)

@@ -1,0 +1,102 @@
+"""Gradient-boosted trees. Their outputs are logits, on the same scale as a network's."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphmill.objectives.label_files import Labels
+from graphmill.objectives.task import BlendedTask
+from graphmill.runtime.arrays import Rows
+from graphmill.runtime.progress import Bar
+from graphmill.runtime.threads import thread_count
+from graphmill.store.artifacts import Facts
+from graphmill.store.durable import read_json
+
+BLIND_ROUNDS = 100
+"""There are this many rounds at most where there is no validation data to stop by."""
+
+Examples = tuple[Rows, Labels]
+
+
+def _lightgbm() -> Any:
+    import_module("torch")  # which brings the OpenMP library that LightGBM needs
+    return import_module("lightgbm")
+
+
+def _settings(task: BlendedTask, examples: int, width: int) -> Facts:
+    return {
+        "objective": task.tree_loss,
+        "num_class": task.outputs if task.tree_loss == "multiclass" else 1,
+        "learning_rate": 0.1,
+        "num_leaves": 16,
+        "min_data_in_leaf": min(20, max(3, examples // 40)),
+        "feature_fraction": min(1, max(0.2, 20 / width)),
+        "bagging_fraction": 0.8 if examples > 10 else 1,
+        "bagging_freq": 1,
+        "lambda_l2": 1.0,
+        "max_bin": 63,
+        "bin_construct_sample_cnt": 20_000,
+        "early_stopping_round": 10,
+        "deterministic": True,
+        "force_col_wise": True,
+        "num_threads": thread_count(),
+        "verbosity": -1,
+    }
+
+
+def train_trees(
+    task: BlendedTask, train: Examples, valid: Examples, rounds: int, changes: Facts | None = None
+) -> list[Any]:
+    """Return a booster for each set of trees. `changes` take the place of the usual settings."""
+    lightgbm, boosters = _lightgbm(), []
+    settings = _settings(task, *train[0].shape) | (changes or {})
+    targets = task.tree_targets(train[1]), task.tree_targets(valid[1])
+    with Bar("trees", rounds * len(targets[0])) as bar:
+        for own, held in zip(*targets, strict=True):
+            rows = lightgbm.Dataset(train[0], own[0] * 1.0, weight=own[1] * 1.0, params=settings)
+            stopping = (
+                [rows.create_valid(valid[0], held[0] * 1.0, weight=held[1] * 1.0)]
+                if held[1].any()
+                else []
+            )
+            booster = lightgbm.train(
+                settings | ({} if stopping else {"early_stopping_round": 0}),
+                rows,
+                rounds if stopping else min(rounds, BLIND_ROUNDS),
+                stopping,
+                callbacks=[lambda _: bar.advance()],
+            )
+            boosters.append(booster)
+    return boosters
+
+
+class Trees:
+    def __init__(self, boosters: list[Any], outputs: int) -> None:
+        self._boosters, self._outputs = boosters, outputs
+
+    @staticmethod
+    def read(path: Path, outputs: int) -> "Trees":
+        return Trees([_lightgbm().Booster(model_str=each) for each in read_json(path)], outputs)
+
+    def as_text(self) -> list[str]:
+        return [each.model_to_string() for each in self._boosters]
+
+    def _by_output(self, scores: Rows) -> Rows:
+        """Two classes have one set of trees, whose score they share."""
+        halved = scores.shape[-1] < self._outputs
+        return (scores * [-0.5, 0.5] if halved else scores).astype(np.float32)
+
+    def __call__(self, rows: Rows) -> Rows:
+        if not len(rows):
+            return np.empty((0, self._outputs), np.float32)
+        options = {"raw_score": True, "num_threads": thread_count()}
+        return self._by_output(
+            np.column_stack([x.predict(rows, **options) for x in self._boosters])
+        )
+
+    def contributions(self, row: Rows) -> Rows:
+        """Return (columns, outputs): each column's Shapley value in each logit of one row."""
+        shares = [x.predict(row[None], pred_contrib=True) for x in self._boosters]
+        return self._by_output(np.concatenate(shares).reshape(-1, len(row) + 1).T[:-1])

@@ -1,0 +1,139 @@
+"""Attention between all tokens with a bias by distance, forward and backward, in linear memory.
+
+    out_i = sum_j p_ij v_j,   p_ij = softmax over j of q_i . k_j / sqrt(depth) + bias[distance(i, j)]
+
+qkv: (tokens, 3 * width)   out, d_out: (tokens, width)   bias: (DISTANCES, heads)
+stats: (tokens, 2 * heads): the softmax's shift, and its divisor's inverse
+Only the given `queries` get an output.
+"""
+
+import numpy as np
+
+from graphmill.engines.transformer.kernels.edges import HEADROOM
+from graphmill.engines.transformer.kernels.head_vectors import (
+    Sizes,
+    load_heads,
+    load_token,
+    repeat,
+    splat_heads,
+    sum_by_head,
+)
+from graphmill.engines.transformer.kernels.pattern import Lists
+from graphmill.engines.transformer.kernels.structure import FAR, mark_distances
+from graphmill.runtime.arrays import Array, NodeIds, Rows
+from graphmill.runtime.kernels.jit import address_of, lean
+from graphmill.runtime.kernels.simd import any_less, exp, store, where_less
+
+QUERIES, KEYS = 32, 32
+"""This many queries pass over this many keys while those lie in the first-level cache."""
+
+
+@lean
+def attend_all(
+    queries: NodeIds,
+    lists: Lists,
+    heads: Sizes,
+    depth: Sizes,
+    qkv: Rows,
+    bias: Rows,
+    distances: Array,
+    queue: NodeIds,
+    out: Rows,
+    stats: Rows,
+) -> None:
+    """distances: (QUERIES, tokens) and queue: (tokens,) are scratch space."""
+    size, scale, tokens = 4 * len(heads) * len(depth), len(depth) ** -0.5, len(qkv)
+    for first in range(0, len(queries), QUERIES):
+        some = queries[first : first + QUERIES]
+        for at in range(len(some)):
+            mark_distances(lists, some[at], distances[at], queue)
+            store(address_of(out, some[at]), repeat(splat_heads(0, heads), depth))
+            store(address_of(stats, some[at]), splat_heads(-np.inf, heads))
+            store(address_of(stats, some[at]) + 4 * len(heads), splat_heads(0, heads))
+        for low in range(0, tokens, KEYS):
+            for at in range(len(some)):
+                i, own = some[at], distances[at]
+                query, held = (
+                    load_token(address_of(qkv, i), heads, depth) * scale,
+                    address_of(stats, i),
+                )
+                shift, sums = load_heads(held, heads), load_heads(held + 4 * len(heads), heads)
+                total = load_token(address_of(out, i), heads, depth)
+                for j in range(low, min(tokens, low + KEYS)):
+                    key = address_of(qkv, j) + size
+                    score = sum_by_head(query * load_token(key, heads, depth), heads)
+                    score += load_heads(address_of(bias, own[np.uintp(j)]), heads)
+                    if any_less(shift + HEADROOM, score):
+                        higher = where_less(shift, score, score, shift)
+                        shrink, shift = exp(shift - higher), higher
+                        sums, total = sums * shrink, total * repeat(shrink, depth)
+                    odds = exp(score - shift)
+                    sums += odds
+                    total += repeat(odds, depth) * load_token(key + size, heads, depth)
+                if low + KEYS >= tokens:
+                    sums = 1 / sums
+                    total *= repeat(sums, depth)
+                store(address_of(out, i), total)
+                store(held, shift)
+                store(held + 4 * len(heads), sums)
+
+
+@lean
+def all_gradients(
+    queries: NodeIds,
+    lists: Lists,
+    heads: Sizes,
+    depth: Sizes,
+    qkv: Rows,
+    bias: Rows,
+    distances: Array,
+    queue: NodeIds,
+    out: Rows,
+    stats: Rows,
+    d_out: Rows,
+    d_qkv: Rows,
+    d_kv: Rows,
+    d_bias: Rows,
+) -> None:
+    """Add the queries' gradients to `d_qkv`, and their part of the others' to `d_kv` and `d_bias`.
+
+    d_kv: (tokens, 2 * width). No other thread may write to it, or to `d_bias`.
+    """
+    size, scale, tokens = 4 * len(heads) * len(depth), len(depth) ** -0.5, len(qkv)
+    for first in range(0, len(queries), QUERIES):
+        some = queries[first : first + QUERIES]
+        for at in range(len(some)):
+            mark_distances(lists, some[at], distances[at], queue)
+        for low in range(0, tokens, KEYS):
+            for at in range(len(some)):
+                i, own = some[at], distances[at]
+                query, held = (
+                    load_token(address_of(qkv, i), heads, depth) * scale,
+                    address_of(stats, i),
+                )
+                shift, inverse = load_heads(held, heads), load_heads(held + 4 * len(heads), heads)
+                gradient = load_token(address_of(d_out, i), heads, depth)
+                mean = sum_by_head(gradient * load_token(address_of(out, i), heads, depth), heads)
+                total = repeat(splat_heads(0, heads), depth)
+                for j in range(low, min(tokens, low + KEYS)):
+                    other, sums, distance = (
+                        address_of(qkv, j) + size,
+                        address_of(d_kv, j),
+                        own[np.uintp(j)],
+                    )
+                    key = load_token(other, heads, depth)
+                    score = sum_by_head(query * key, heads) + load_heads(
+                        address_of(bias, distance), heads
+                    )
+                    share = exp(score - shift) * inverse
+                    pull = sum_by_head(gradient * load_token(other + size, heads, depth), heads)
+                    slope = share * (pull - mean)
+                    total += repeat(slope, depth) * key
+                    store(sums, load_token(sums, heads, depth) + repeat(slope, depth) * query)
+                    value = load_token(sums + size, heads, depth) + repeat(share, depth) * gradient
+                    store(sums + size, value)
+                    if distance != FAR:  # whose gradient is what makes them all sum to zero
+                        cell = address_of(d_bias, distance)
+                        store(cell, load_heads(cell, heads) + slope)
+                target = address_of(d_qkv, i)
+                store(target, load_token(target, heads, depth) + total * scale)

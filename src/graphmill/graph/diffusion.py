@@ -1,0 +1,96 @@
+"""Spreading rows along a graph's edges, hop by hop, with each hop's result on disk."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from uuid import uuid4
+
+import numpy as np
+
+from graphmill.graph.aggregate import neighbor_means
+from graphmill.graph.csr import Graph
+from graphmill.graph.features import DiskFeatures, Features, MemoryFeatures, chunk_rows
+from graphmill.graph.row_writer import RowWriter
+from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, inverse
+from graphmill.runtime.disk import require_disk
+from graphmill.runtime.kernels.jit import kernel
+
+
+@kernel
+def mark_neighbors(
+    first: int, offsets: Offsets, neighbors: NodeIds, wanted: Array, out: Array
+) -> None:
+    """Set out[u] for each neighbor u of a wanted node, in a run of nodes from `first`."""
+    for i in range(len(offsets) - 1):
+        if wanted[first + i]:
+            for edge in range(offsets[i], offsets[i + 1]):
+                out[neighbors[edge]] = True
+
+
+def needed_by(graph: Graph, targets: NodeIds | None, steps: int) -> list[Array]:
+    """Return, for each step, a mask of the nodes that it must compute for the last to give `targets`."""
+    if targets is None:
+        return [np.ones(graph.nodes, bool)] * steps
+    masks = [np.zeros(graph.nodes, bool)]
+    masks[0][targets] = True
+    while len(masks) < steps:
+        masks.insert(0, masks[0].copy())
+        for run in graph.scan():
+            mark_neighbors(*run, masks[1], masks[0])
+    return masks
+
+
+def members_of(mask: Array) -> NodeIds:
+    return np.flatnonzero(mask).astype(np.int32)
+
+
+def rows_at(features: Features, rows: Array) -> Rows:
+    """Copy some rows into a new float32 matrix."""
+    features.take(rows, out := np.empty((len(rows), features.width), np.float32))
+    return out
+
+
+def spilled(blocks: Iterable[Rows], count: int, width: int, scratch: Path) -> Features:
+    """Keep `count` rows: a few in memory, or else in a file that goes when nothing holds it any more."""
+    if count <= chunk_rows(width):
+        copies = [np.array(block, np.float32) for block in blocks]
+        return MemoryFeatures(np.concatenate([np.empty((0, width), np.float32), *copies]))
+    require_disk(scratch, 4 * count * width, "Inference")
+    with RowWriter(path := scratch / f"{uuid4().hex}.npy", np.float32, (width,)) as writer:
+        for block in blocks:
+            writer.append(block)
+    rows = DiskFeatures(path)
+    path.unlink()
+    return rows
+
+
+def diffused(
+    graph: Graph,
+    start: Features,
+    row_of: NodeIds | None,
+    targets: NodeIds | None,
+    hops: int,
+    damping: float,
+    scratch: Path,
+    memory: int,
+) -> Features:
+    """Return the rows of (P + damping P² + damping² P³ + ...) start, for sorted `targets` or all nodes.
+
+    P takes the mean over a node's neighbors, and the sum has `hops` terms. Node v's row of `start` is
+    row_of[v], or else v.
+    """
+    masks, step = needed_by(graph, targets, hops), chunk_rows(start.width)
+
+    def blocks(nodes: NodeIds, rows: Features, places: NodeIds | None) -> Iterator[Rows]:
+        for block, means in neighbor_means(graph, nodes, rows, places, memory):
+            for at in range(0, len(block), step):
+                some, own = block[at : at + step], means[at : at + step]
+                if masks:  # by Horner's rule, each hop but the last adds the start again
+                    own = damping * own + rows_at(start, some if row_of is None else row_of[some])
+                yield own
+
+    rows, places = start, row_of
+    while masks:
+        nodes = members_of(masks.pop(0))
+        rows = spilled(blocks(nodes, rows, places), len(nodes), start.width, scratch)
+        places = inverse(nodes, graph.nodes) if masks and len(nodes) < graph.nodes else None
+    return rows

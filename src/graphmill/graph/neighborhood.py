@@ -1,0 +1,72 @@
+"""The part of a graph around some nodes, sampled down to a size that fits in memory."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphmill.graph.csr import Graph
+from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, offsets_of
+
+
+@dataclass(frozen=True)
+class Neighborhood:
+    """Node i receives from sources[offsets[i]:offsets[i + 1]]. The targets come first."""
+
+    nodes: NodeIds
+    """These are the numbers in the whole graph."""
+    hops: Array
+    degrees: Array
+    """These are the degrees in the whole graph."""
+    offsets: Offsets
+    sources: NodeIds
+    is_sampled: bool
+    """Whether some neighbors within the network's reach were left out."""
+
+    @property
+    def receivers(self) -> Array:
+        return np.repeat(np.arange(len(self.nodes)), np.diff(self.offsets))
+
+    @property
+    def shares(self) -> Rows:
+        """Return each edge's weight in its receiver's mean."""
+        return (1 / np.diff(self.offsets)[self.receivers]).astype(np.float32)
+
+
+Slopes = Callable[[Rows, Rows], Rows]
+"""Takes a neighborhood's features and a weight for each logit, and returns the features' gradients."""
+
+
+def _some_neighbors(graph: Graph, node: int, most: int) -> NodeIds:
+    neighbors = graph.neighbors.read(int(graph.offsets[node]), int(graph.offsets[node + 1]))
+    count = min(most, len(neighbors))
+    return neighbors[np.arange(count) * len(neighbors) // max(1, count)]
+
+
+def neighborhood_of(
+    graph: Graph, targets: NodeIds, layers: int, hops: int, most_nodes: int
+) -> Neighborhood:
+    """Go out `layers` hops, with fewer neighbors where need be, and on to `hops` while there is room."""
+    layered, lists, is_sampled = [targets], list[NodeIds](), False
+    for hop in range(max(layers, hops)):
+        seen, degrees = np.concatenate(layered), graph.degrees(layered[-1])
+        room = (most_nodes - len(seen)) // max(1, layers - hop)
+        widths = range(1, int(degrees.max(initial=0)) + 1)
+        most = bisect_right(widths, room, key=lambda x: np.minimum(degrees, x).sum())
+        if not most and hop >= layers:
+            break
+        is_sampled |= hop < layers and max(1, most) < len(widths)
+        found = [_some_neighbors(graph, node, max(1, most)) for node in layered[-1].tolist()]
+        lists += found
+        layered.append(np.setdiff1d(np.concatenate([targets[:0], *found]), seen))
+    nodes, lengths = np.concatenate(layered), [len(each) for each in lists]
+    order, sources = np.argsort(nodes), np.concatenate([targets[:0], *lists])
+    return Neighborhood(
+        nodes,
+        np.repeat(np.arange(len(layered)), [len(each) for each in layered]),
+        graph.degrees(nodes),
+        offsets_of(np.pad(np.array(lengths, np.int64), (0, len(nodes) - len(lengths)))),
+        order[np.searchsorted(nodes, sources, sorter=order)].astype(np.int32),
+        is_sampled,
+    )

@@ -1,0 +1,1 @@
+"""Which columns, neighbors and rows lie behind a prediction."""

@@ -1,0 +1,53 @@
+"""Knowledge-graph embeddings against counting, and the triples that they rank worst."""
+
+from functools import partial
+
+import numpy as np
+
+from graphmill.assessment.facts import AssessmentFacts, Metrics
+from graphmill.assessment.intervals import Jackknife
+from graphmill.assessment.ranks import assess_rankings
+from graphmill.blending.facts import MODEL, sample_file
+from graphmill.engines.kge.evaluation import rank_metrics
+from graphmill.engines.kge.facts import RankingFacts
+from graphmill.ingest.facts import Index
+from graphmill.ingest.triples.layout import ENTITIES, RELATIONS
+from graphmill.objectives.samples import HELD_OUT
+from graphmill.objectives.task import WORST_ERRORS
+from graphmill.prediction.stored_names import StoredNames
+from graphmill.runtime.arrays import Array
+from graphmill.store.artifacts import Artifact, Facts
+
+
+def _metrics(ranks: Array, kept: Array) -> Metrics:
+    return rank_metrics(ranks[kept])
+
+
+def _worst(index: Index, split: str, ranks: Array) -> list[Facts]:
+    worst = np.argsort(-ranks.max(axis=1), kind="stable")[:WORST_ERRORS]
+    triples = np.load(index / f"{split}.npy", mmap_mode="r")[worst].astype(np.int64)
+    columns = {
+        name: StoredNames(index / file, False).take(triples[:, at]).to_pylist()
+        for at, (name, file) in enumerate(
+            [("subject", ENTITIES), ("relation", RELATIONS), ("object", ENTITIES)]
+        )
+    } | {"rank": ranks[worst].max(axis=1).astype(int).tolist()}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def assess_triples(
+    index: Index, scores: Artifact[RankingFacts], rules: Artifact
+) -> AssessmentFacts:
+    homes, found = {MODEL: scores, "counting": rules}, {}
+    for split in HELD_OUT:
+        ranks = {name: np.load(home / sample_file(name, split)) for name, home in homes.items()}
+        found[split] = Jackknife.of(
+            {x: partial(_metrics, y) for x, y in ranks.items()}, len(ranks[MODEL])
+        )
+    facts = assess_rankings(
+        found, scores.facts["metrics"], scores.facts["evaluated_triples"], "mrr", "triples"
+    )
+    if verdict := facts["against_baselines"]:
+        own = np.load(scores / sample_file(MODEL, verdict["split"]))
+        facts["diagnosis"] = {"errors": _worst(index, verdict["split"], own)}
+    return facts

@@ -1,0 +1,1 @@
+"""Choosing settings on validation data. The flows run the trials, and this chooses them."""

@@ -1,0 +1,88 @@
+"""The stages that set a model of labels against simple rules."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from graphmill.assessment.facts import AssessedFacts, BaselineFacts
+from graphmill.blending.facts import ScoredFacts
+from graphmill.blending.plan import TREE_OUTPUTS, Sizes, TreeWork
+from graphmill.ingest.dataset import AVERAGING_BYTES, Dataset
+from graphmill.objectives.facts import Labelled
+from graphmill.objectives.objective import Objective
+from graphmill.objectives.threshold import Threshold
+from graphmill.store.artifacts import Artifact, Draft, Facts
+from graphmill.store.store import Stage
+from graphmill.tasks.stage_task import Job, stage_task
+
+if TYPE_CHECKING:
+    from graphmill.runtime.arrays import NodeIds
+
+Baselines = Artifact[BaselineFacts]
+
+
+def sizes_of(dataset: Dataset) -> Sizes:
+    shape, split = dataset.shape, dataset.split.facts
+    graph = shape.nodes, dataset.edges.facts["entries"], shape.width
+    return Sizes(*graph, dataset.labels.facts["classes"], split["train"], split["valid"])
+
+
+def _why_no_trees(outputs: int, has_room: bool) -> str | None:
+    if outputs > TREE_OUTPUTS:
+        return f"Trees are not trained for more than {TREE_OUTPUTS} classes or tags."
+    return None if has_room else "Trees were not trained, since --memory has no room for them."
+
+
+@stage_task
+def baselines(
+    job: Job, dataset: Labelled, objective: Objective, has_room_for_trees: bool
+) -> Stage[BaselineFacts]:
+    """A graph of nodes gets every baseline. A database has trees already, and gets the commonest answer."""
+    graph = dataset if isinstance(dataset, Dataset) else None
+    no_trees = graph and _why_no_trees(objective.outputs, has_room_for_trees)
+
+    def build(draft: Draft) -> BaselineFacts:
+        from graphmill.assessment.baselines import Baselines
+        from graphmill.blending.surroundings import Surroundings
+        from graphmill.graph.csr import Graph
+        from graphmill.objectives.task import BlendedTask, task_of
+
+        if not isinstance(task := task_of(objective), BlendedTask):
+            return {"names": [], "left_out": [f"The task {objective.task} has no baselines."]}
+        rules = Baselines(task, dataset, draft)
+        rules.add_commonest()
+        if graph:
+            sizes, memory = sizes_of(graph), graph.shape.block_bytes(job.budget, AVERAGING_BYTES)
+            with graph.open_features() as rows, job.store.scratch() as scratch:
+                if not no_trees:
+                    rules.add_trees(rows, TreeWork.of(sizes.train, sizes.width, sizes.outputs))
+                edges = Graph(graph.edges.path)
+                rules.add_propagation(Surroundings(edges, rows, sizes.hops, scratch, memory))
+        return {"names": rules.names, "left_out": [no_trees] if no_trees else []}
+
+    inputs: list[Artifact] = [dataset.split, dataset.labels, dataset.test]
+    inputs += [graph.features, graph.edges] if graph else []
+    return Stage("baselines", 1, inputs, [objective, no_trees], build)
+
+
+@stage_task
+def assess(
+    job: Job,
+    dataset: Labelled,
+    scores: Artifact[ScoredFacts],
+    rules: Baselines,
+    others: list[str],
+    threshold: Threshold | None,
+    naming: Callable[["NodeIds"], list[Facts]],
+    names: Artifact,
+) -> Stage[AssessedFacts]:
+    """`others` are baselines that were scored with the model. `naming` reads the artifact `names`."""
+
+    def build(_: Draft) -> AssessedFacts:
+        from graphmill.assessment.labels import Assessor
+
+        homes: dict[str, Artifact] = dict.fromkeys(rules.facts["names"], rules)
+        assessor = Assessor(dataset, scores, homes | dict.fromkeys(others, scores), threshold)
+        unit = "nodes" if isinstance(dataset, Dataset) else "examples"
+        return {"assessment": assessor.assess(unit, naming)}
+
+    return Stage("assess", 1, [scores, rules, names], [others, threshold], build)
