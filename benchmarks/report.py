@@ -27,7 +27,7 @@ def as_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "".join("| " + " | ".join(map(str, line)) + " |\n" for line in lines)
 
 
-def _write(name: str, text: str) -> None:
+def write_table(name: str, text: str) -> None:
     print(text, flush=True)
     pattern = f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
     page, found = re.subn(
@@ -41,7 +41,7 @@ def _write(name: str, text: str) -> None:
 def publish(name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from machine import hardware
 
-    _write(name, f"{as_table(header, rows)}\nOn {hardware()}.\n")
+    write_table(name, f"{as_table(header, rows)}\nOn {hardware()}.\n")
 
 
 def _ratio(contest: dict) -> float:
@@ -125,5 +125,5 @@ def record(
     contests = list({(each["work"], each["peer"]): each for each in (*old, new)}.values())
     contests.sort(key=lambda each: [each["work"].startswith(word) for word in ORDER].index(True))
     CONTESTS.write_text("[\n" + ",\n".join(map(json.dumps, contests)) + "\n]\n")
-    _write("peers", contest_table(contests))
+    write_table("peers", contest_table(contests))
     _plot(contests)

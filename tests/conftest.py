@@ -69,10 +69,12 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def few_plots(request, monkeypatch):
-    """Drawing takes longer than most jobs here, so in this process only the marked tests do it."""
-    if not {"plots", "server"} & {each.name for each in request.node.iter_markers()}:
+def abridged(request, monkeypatch):
+    """Plots and trees take longer than most jobs here, so only the marked tests have them in full."""
+    if not {"unabridged", "server"} & {each.name for each in request.node.iter_markers()}:
         monkeypatch.setattr("graphmill.report.plots.as_svg", lambda title, draw: "<svg/>")
+        for name in ("LEAST_ROUNDS", "MOST_ROUNDS"):
+            monkeypatch.setattr(f"graphmill.blending.plan.{name}", 3)
 
 
 @pytest.fixture

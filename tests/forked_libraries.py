@@ -19,3 +19,5 @@ for name in [
     "prediction.links",
 ]:
     import_module(f"graphmill.{name}")
+for name in ("lightgbm", "matplotlib.figure", "scipy.optimize"):
+    import_module(name)

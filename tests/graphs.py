@@ -1,5 +1,6 @@
 """Small graphs for tests, in memory, as users' files and as artifacts."""
 
+import json
 from dataclasses import dataclass
 
 import numpy as np
@@ -117,3 +118,9 @@ def full_graph_outputs(layers, x, edges, directed=False):
         out = layer(outputs[-1], index)
         outputs.append(out if layer is layers[-1] else out.relu())
     return outputs[1:]
+
+
+def calibrated(logits, model):
+    """Return the probabilities that a model without a blend makes of its network's logits."""
+    mix = json.loads((model.path / "manifest.json").read_text())["facts"]["blend"]["whole"]
+    return (mix["weights"]["network"] * logits + torch.tensor(mix["bias"])).softmax(1).detach()

@@ -5,12 +5,12 @@ import pytest
 from graphs import disk_graph, neighbor_sets, planted
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 
 from graphmill import InputError
 from graphmill.assessment.intervals import Jackknife
 from graphmill.assessment.verdict import verdict_on
-from graphmill.blending import propagation
+from graphmill.blending import members, propagation
 from graphmill.blending.fitting import Fitter, mixed
 from graphmill.blending.propagation import KnownLabels, Propagation
 from graphmill.blending.surroundings import DAMPING, Surroundings
@@ -51,13 +51,16 @@ def around(folder, directed=False):
 def test_diffusion_equals_powers_of_the_mean(tmp_path, monkeypatch, directed, on_disk):
     if on_disk:
         monkeypatch.setattr(diffusion, "chunk_rows", lambda width: 2)
+        monkeypatch.setattr(diffusion, "IN_MEMORY", 0)
     graph = around(tmp_path, directed)
     for targets in (EVERYONE, EVERYONE[5:40:7]):
         found = all_rows(graph.spread(graph.features, targets, 3))
         np.testing.assert_allclose(found, (spreading(3, directed) @ SAMPLE.x)[targets], atol=1e-5)
 
 
-def test_the_trees_rows_hold_the_features_and_the_structure(tmp_path):
+@pytest.mark.parametrize("in_memory", [0, 1 << 20])
+def test_the_trees_rows_hold_the_features_and_the_structure(tmp_path, monkeypatch, in_memory):
+    monkeypatch.setattr(diffusion, "IN_MEMORY", in_memory)
     degrees, steps = (means() > 0).sum(axis=1), means()
     columns = [
         SAMPLE.x,
@@ -69,6 +72,21 @@ def test_the_trees_rows_hold_the_features_and_the_structure(tmp_path):
     ]
     found = np.concatenate(list(around(tmp_path).tree_rows(EVERYONE[::4])))
     np.testing.assert_allclose(found, np.column_stack(columns)[::4], atol=1e-5)
+
+
+def test_the_linear_member_is_ridge_regression_on_smoothed_features(tmp_path):
+    graph, task, train = around(tmp_path, True), Classification(outputs=3), EVERYONE[40:10:-1]
+    members._write_linear(task, graph, (train, SAMPLE.y[train]), tmp_path / "linear.npy")
+    smoothing = graph.smoothing * (np.eye(90) + DAMPING * spreading(3, True))
+    rows, targets = (
+        smoothing @ (SAMPLE.x - SAMPLE.x[train].mean(0)),
+        np.eye(3)[SAMPLE.y[train]] - 1 / 3,
+    )
+    ridge = Ridge(members.RIDGE * np.square(rows[train]).sum(1).mean(), fit_intercept=False)
+    found = members.MemberSource(task, graph, tmp_path, None, None).member("linear", EVERYONE)
+    np.testing.assert_allclose(
+        found(slice(0, 90)), ridge.fit(rows[train], targets).predict(rows), atol=1e-4
+    )
 
 
 def propagated(folder, labels, hops, targets=EVERYONE):
@@ -113,14 +131,14 @@ def test_calibration_equals_logistic_regression_and_noise_is_left_out():
     random = np.random.default_rng(0)
     signal, extra, noise = random.standard_normal((3, 4000, 1), np.float32)
     labels = (random.logistic(size=4000) < (signal + extra / 2 - 2)[:, 0]).astype(np.int64)
-    members = {
+    rows = {
         x: y * np.float32([-0.5, 0.5])
         for x, y in (("network", 3 * signal), ("a", noise), ("b", extra))
     }
-    fitter = Fitter(Classification(), members, labels, np.zeros(2))
+    fitter = Fitter(Classification(), rows, labels, np.zeros(2))
     assert list(fitter.mix(["a", "b"])["weights"]) == ["network", "b"]
     expected = LogisticRegression(C=1e6).fit(signal, labels).decision_function(signal)
-    np.testing.assert_allclose(np.diff(mixed(fitter.mix([]), members))[:, 0], expected, atol=0.03)
+    np.testing.assert_allclose(np.diff(mixed(fitter.mix([]), rows))[:, 0], expected, atol=0.03)
 
 
 def test_too_few_nodes_only_take_the_class_weights_off():

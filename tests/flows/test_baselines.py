@@ -12,6 +12,8 @@ from triples import ring, write
 import graphmill
 from graphmill import InputError
 
+pytestmark = pytest.mark.unabridged
+
 
 def predicted(result, out, **options):
     graphmill.load_model(result["model_path"]).predict(out, probabilities=True, **options)

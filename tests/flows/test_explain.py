@@ -13,6 +13,7 @@ from triples import ring, write
 import graphmill
 from graphmill import InputError
 
+pytestmark = pytest.mark.unabridged
 NODES = 1200
 
 

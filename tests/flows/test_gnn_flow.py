@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 import safetensors.torch
 import torch
-from graphs import planted
+from graphs import calibrated, planted
 
 import graphmill
 from graphmill.engines.gnn import plan
@@ -106,7 +106,7 @@ def test_a_built_in_network_learns_and_predicts_alike_on_the_same_data_given_ane
 
 @pytest.mark.parametrize("settings", [{}, {"fanouts": (-1,)}])
 def test_predictions_and_embeddings_equal_those_of_the_class_itself(train, data, store, settings):
-    result = train(data, network=NET, **settings)
+    result = train(data, network=NET, blend=False, **settings)
     module = sys.modules["mine.model"].Net(8, 3).eval()
     module.load_state_dict(safetensors.torch.load(weights(result)))
     assert module.norm.num_batches_tracked > 0
@@ -115,7 +115,7 @@ def test_predictions_and_embeddings_equal_those_of_the_class_itself(train, data,
     model.export("embeddings.parquet")
     with torch.no_grad():
         expected = (
-            module(whole.x, whole.edge_index).softmax(1),
+            calibrated(module(whole.x, whole.edge_index), model),
             module.embed(whole.x, whole.edge_index),
         )
     np.testing.assert_allclose(probabilities(model, "out.csv"), expected[0], atol=1e-4)

@@ -96,6 +96,7 @@ def test_no_setting_of_an_engine_is_missing_from_the_keys(run_flow, tmp_path, mo
     data = save(tmp_path / "pairs", {"pairs": tastes()}) if name == "links" else data
     question = {"read": DatabaseOptions(**CHURN)} if name == "relational" else {}
     data = save(tmp_path / "shop", store_tables()) if question else data
+    question |= {"blend": False} if name in ("sage", "transformer") else {}  # gnn has the blend
 
     def run(changes, **where):
         config = engine.config(**BASES[name] | changes)

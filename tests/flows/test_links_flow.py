@@ -274,7 +274,8 @@ def test_a_node_model_takes_features_from_a_model_of_links(train_links, train, t
     data = sample.write_tables(tmp_path / "data")
     train_links(data / "edges.csv", name="edges", epochs=20, patience=0)
     alone, joined = (
-        train(data, epochs=30, name=f"m{bool(x)}", features_from=x) for x in (None, "edges")
+        train(data, epochs=30, name=f"m{bool(x)}", features_from=x, blend=False)
+        for x in (None, "edges")
     )
     assert joined["metrics"]["test"]["accuracy"] > alone["metrics"]["test"]["accuracy"] + 0.1
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 import safetensors.torch
-from graphs import full_graph_outputs, planted, pyg_layers
+from graphs import calibrated, full_graph_outputs, planted, pyg_layers
 
 from graphmill import InputError, QuantizeConfig, load_model
 from graphmill.engines.quantize import config, encoding
@@ -95,7 +95,7 @@ def test_a_model_trained_on_codes_predicts_from_the_decoded_features(
     settings = {"block_size": 3, "centroids": 16, "codebook": codebook}
     data, out = sample.write_arrays(tmp_path / "data"), tmp_path / "out.parquet"
     quantize(data, decode=tmp_path / "decoded.npy", **settings)
-    result = train(data, quantize=QuantizeConfig(**settings), epochs=30)
+    result = train(data, quantize=QuantizeConfig(**settings), epochs=30, blend=False)
     assert encoded_again(result) == [False]
     assert result["metrics"]["test"]["accuracy"] > 0.85
     assert result["bytes_read"] == 0
@@ -103,11 +103,8 @@ def test_a_model_trained_on_codes_predicts_from_the_decoded_features(
 
     model = load_model(result["model"], store.root)
     layers = pyg_layers(safetensors.torch.load_file(model.path / "weights.safetensors"))
-    expected = (
-        full_graph_outputs(layers, np.load(tmp_path / "decoded.npy"), sample.edges)[-1]
-        .softmax(1)
-        .detach()
-    )
+    logits = full_graph_outputs(layers, np.load(tmp_path / "decoded.npy"), sample.edges)[-1]
+    expected = calibrated(logits, model)
     model.predict(out, probabilities=True)
     np.testing.assert_allclose(pl.read_parquet(out)[:, 3:], expected, atol=1e-5)
 

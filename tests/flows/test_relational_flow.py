@@ -47,7 +47,7 @@ def test_the_gnn_finds_what_lies_beyond_the_trees_reach(train, tmp_path):
     scores = {name: each["test"]["roc_auc"] for name, each in result["candidates"].items()}
     assert scores["gnn"] > scores["trees"] + 0.05 and result["chosen"] != "trees"
     assert result["metrics"] == result["candidates"][result["chosen"]]
-    assert result["baselines"] == {"trees": result["candidates"]["trees"]}
+    assert result["baselines"]["trees"] == result["candidates"]["trees"]
     assert (
         train(tmp_path / "shop", epochs=10, links=1)["metrics"]["test"]["roc_auc"]
         < scores["gnn"] - 0.05

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 from graphs import planted
 
-pytestmark = pytest.mark.plots
+pytestmark = pytest.mark.unabridged
 ODD = "$x^{2 <img src=x onerror=alert(1)> 日本 " + "long" * 30
 
 

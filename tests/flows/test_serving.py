@@ -108,7 +108,7 @@ def test_a_schedule_fires_is_then_cached_and_makes_a_version_after_an_edit(serve
     assert one["name"] == "papers on exports: papers@1 promoted" and one["auto_scheduled"]
     assert two["name"] == "papers on exports: papers@1 unchanged"
     assert {"papers@1", "unchanged"} <= set(two["tags"])
-    assert until(lambda: list(task_states(served, two).values()) == ["Cached"] * 13)
+    assert until(lambda: list(task_states(served, two).values()) == ["Cached"] * 18)
     assert set(task_states(served, one).values()) == {"Completed"}
     until(lambda: pl.read_csv(served.home / "out.csv")["model"][0] == "papers@2")
     api(served.url, f"deployments/{served.deployments['papers']}/pause_deployment")
@@ -219,9 +219,9 @@ def test_a_browser_sees_the_states_and_the_report_with_text_as_text(served, page
     for address in (f"{served.address}/v2/artifacts/artifact/{report['id']}", file.as_uri()):
         page.goto(address)
         page.get_by_role("cell", name=ODD, exact=True).wait_for()
-        for title in ("Comparison", "Learning curves", "By class", "Dataset", "Stages"):
+        for title in ("Verdict", "Baselines", "Learning curves", "By class", "Dataset", "Stages"):
             expect(page.get_by_role("heading", name=title)).to_have_count(1)
-        expect(page.get_by_alt_text("training loss")).to_have_js_property("naturalWidth", 380)
+        expect(page.get_by_alt_text("training loss")).to_have_js_property("naturalWidth", 355)
         assert not page.locator("#odd").count()
 
 

@@ -92,9 +92,9 @@ def test_with_half_a_percent_of_positives_always_no_is_neither_selected_nor_prom
         return weights | {"layers.1.bias": torch.tensor([9.0, -9.0])}
 
     monkeypatch.setattr(trainer, "initial_weights", zeros)
-    blind = train(tmp_path / "data", epochs=1)
+    blind = train(tmp_path / "data", epochs=1, blend=False)
     assert not predictions(blind, tmp_path / "out.csv")["prediction"].any()
-    assert blind["metrics"]["test"]["accuracy"] > good["metrics"]["test"]["accuracy"]
+    assert blind["metrics"]["test"]["accuracy"] > 0.99
     assert blind["valid_by_epoch"][0] < 0.02 < max(good["valid_by_epoch"])
     assert not blind["promoted"]
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 import safetensors.torch
-from graphs import full_graph_outputs, planted, pyg_layers
+from graphs import calibrated, full_graph_outputs, planted, pyg_layers
 
 from graphmill import InputError, ReadOptions, load_model
 from graphmill.cli.main import main
@@ -20,7 +20,7 @@ def names(count):
 def reference(model, sample, directed):
     layers = pyg_layers(safetensors.torch.load_file(model.path / "weights.safetensors"))
     *_, hidden, logits = full_graph_outputs(layers, sample.x, sample.edges, directed)
-    return hidden.detach().numpy(), logits.softmax(1).detach().numpy()
+    return hidden.detach().numpy(), calibrated(logits, model).numpy()
 
 
 @pytest.mark.parametrize(("directed", "means"), [(False, True), (True, True), (False, False)])
@@ -30,7 +30,7 @@ def test_results_are_the_full_graphs_under_the_users_ids(
     monkeypatch.setattr(inference, "chunk_rows", lambda width: 64)
     old, new, out = planted(300), planted(360, seed=1), tmp_path / "out.parquet"
     folder = old.write_tables(tmp_path / "old", ids=names(300))
-    result = train(folder, read=ReadOptions(directed=directed), neighbor_means=means)
+    result = train(folder, read=ReadOptions(directed=directed), neighbor_means=means, blend=False)
     model = load_model("old", store.root)
     newer = new.write_tables(tmp_path / "new", ".parquet", names(360))
     shuffled = pl.read_parquet(newer / "nodes.parquet").drop("label", "split")

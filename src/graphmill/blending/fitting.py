@@ -50,7 +50,8 @@ class Fitter:
             if spread := float(self._rows[name].var(axis=0).mean() ** 0.5):
                 self._scales[name] = 1 / spread
 
-    def _fit(self, names: list[str], biased: bool) -> _Fit:
+    def _fit(self, names: list[str], biased: bool, near: _Fit | None = None) -> _Fit:
+        """The search begins at the fit `near`, which has all but the last of these members."""
         scales, places = np.array([self._scales[x] for x in names]), np.arange(self._count)
         start = np.zeros(len(names) + self._task.outputs * biased)
         start[0] = 1
@@ -73,9 +74,12 @@ class Fitter:
         # Only labels may count against their class, as they do where opposites are linked.
         least = [LEAST_WEIGHT, *(None if name in LABELLED else 0 for name in names[1:])]
         bounds = [(each, None) for each in least + [None] * (len(start) - len(least))]
-        limits = {"maxiter": 50, "ftol": 1e-7}
+        limits, point = {"maxiter": 50, "ftol": 1e-5, "gtol": 1e-4}, start
+        if near:
+            known = [weight / self._scales[name] for name, weight in near.weights.items()]
+            point = np.concatenate([known, [0], [] if near.bias is None else near.bias])
         with torch.enable_grad():
-            point = minimize(cost, start, jac=True, bounds=bounds, options=limits).x
+            point = minimize(cost, point, jac=True, bounds=bounds, options=limits).x
         weights = dict(zip(names, (point[: len(names)] * scales).tolist(), strict=True))
         losses = losses_at(point)[1].detach().numpy().astype(float)
         return _Fit(weights, point[len(names) :] if biased else None, losses)
@@ -94,18 +98,18 @@ class Fitter:
         return biased if (plain.losses - biased.losses).sum() > 2 * task.outputs else plain
 
     def mix(self, candidates: list[str]) -> Mix:
-        """Add the candidate that lowers the loss most, for as long as validation gains."""
+        """Add the candidate that gains most and drop those that gain nothing, until none is left."""
         unfitted = _Fit({self._first: 1.0}, None, np.empty(0))
         best, waiting = unfitted, [name for name in candidates if name in self._scales]
         if self._count >= LEAST_NODES:
             best = self._first_fit()
             while waiting:
-                fits = {x: self._fit([*best.weights, x], best.bias is not None) for x in waiting}
-                name = min(fits, key=lambda each: fits[each].losses.sum())
-                if not self._gains(best, fits[name]):
-                    break
-                best = fits[name]
-                waiting.remove(name)
+                biased = best.bias is not None
+                fits = {name: self._fit([*best.weights, name], biased, best) for name in waiting}
+                waiting = [name for name in waiting if self._gains(best, fits[name])]
+                if waiting:
+                    waiting.sort(key=lambda name: fits[name].losses.sum())
+                    best = fits[waiting.pop(0)]
         if len(best.weights) == 1 and not self._task.gives_probabilities:
             best = unfitted
         bias = best.weights[self._first] * self._shift + (0 if best.bias is None else best.bias)

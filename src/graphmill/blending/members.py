@@ -19,7 +19,7 @@ from graphmill.blending.facts import (
 from graphmill.blending.fitting import mixed
 from graphmill.blending.plan import Sizes
 from graphmill.blending.propagation import KnownLabels, Member, Propagation
-from graphmill.blending.surroundings import Surroundings, rows_in, spans
+from graphmill.blending.surroundings import DAMPING, Surroundings, reach_of, rows_in, spans
 from graphmill.blending.trees import Trees, train_trees
 from graphmill.graph.diffusion import rows_at
 from graphmill.graph.features import Features
@@ -58,9 +58,12 @@ def _write_linear(task: BlendedTask, around: Surroundings, train: _Nodes, path: 
     """
     features, (nodes, labels) = around.features, train
     center = rows_at(features, nodes).mean(axis=0)
-    blocks = (rows - center for _, rows in features.scan())
-    centered = around.keep(blocks, len(features), features.width)
-    rows = _in_order(nodes, around.smoothed(centered, np.sort(nodes)))
+    graph, own = around.graph, np.zeros((len(features), len(nodes)), np.float32)
+    own[nodes, np.arange(len(nodes))] = 1
+    own += DAMPING * reach_of(graph.offsets, graph.neighbors.read(), own, around.hops)
+    rows = np.zeros((len(nodes), features.width), np.float32)
+    for first, block in features.scan():
+        rows += around.smoothing * own[first : first + len(block)].T @ (block - center)
     targets = task.as_rows(labels)
     known = np.maximum(1, (~np.isnan(targets)).sum(axis=0))
     targets = np.nan_to_num(targets - np.nansum(targets, axis=0) / known)

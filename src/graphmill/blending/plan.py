@@ -63,7 +63,7 @@ class Sizes:
             SMOOTHED: linked and small and self.nodes * self.outputs <= 1 << 22,
             LINEAR: small
             and self.train < FEW_LABELS
-            and self.nodes * self.width <= 1 << 25
+            and max(self.nodes * self.train, self.entries) <= 1 << 22
             and max(self.train * self.width, self.width * self.outputs) <= 1 << 22
             and self.nodes * self.outputs <= 1 << 22,
             TREES: has_room_for_trees

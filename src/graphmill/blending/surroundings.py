@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from graphmill.blending.plan import AVERAGED_WIDTH
 from graphmill.graph.csr import Graph
 from graphmill.graph.diffusion import diffused, members_of, needed_by, rows_at, spilled
 from graphmill.graph.features import Features, chunk_rows
-from graphmill.runtime.arrays import NodeIds, Rows, inverse
+from graphmill.runtime.arrays import NodeIds, Offsets, Rows, inverse
 
 DAMPING = 0.9
 STRUCTURE = (
@@ -30,6 +31,20 @@ def spans(count: int, width: int) -> Iterator[slice]:
 
 def rows_in(features: Features, span: slice) -> Rows:
     return rows_at(features, np.arange(span.start, span.stop))
+
+
+def reach_of(offsets: Offsets, sources: NodeIds, start: Rows, hops: int) -> Rows:
+    """Return how much of each node's row `Surroundings.spread` brings to each of some targets.
+
+    start: (nodes, targets), with a 1 at each target's own node
+    """
+    degrees, total = np.diff(offsets), np.zeros_like(start)
+    shares = np.repeat(1 / degrees.clip(1).astype(np.float32), degrees)
+    back = csc_array((shares, sources, offsets), shape=(len(start), len(start)))
+    for hop in range(hops):
+        start = back @ start
+        total += np.float32(DAMPING**hop) * start
+    return total
 
 
 @dataclass(frozen=True)

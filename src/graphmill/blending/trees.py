@@ -10,7 +10,7 @@ from graphmill.objectives.label_files import Labels
 from graphmill.objectives.task import BlendedTask
 from graphmill.runtime.arrays import Rows
 from graphmill.runtime.progress import Bar
-from graphmill.runtime.threads import thread_count
+from graphmill.runtime.threads import SMALL_WORK, thread_count
 from graphmill.store.artifacts import Facts
 from graphmill.store.durable import read_json
 
@@ -23,6 +23,10 @@ Examples = tuple[Rows, Labels]
 def _lightgbm() -> Any:
     import_module("torch")  # which brings the OpenMP library that LightGBM needs
     return import_module("lightgbm")
+
+
+def _threads(work: int) -> int:
+    return thread_count() if work > SMALL_WORK else 1
 
 
 def _settings(task: BlendedTask, examples: int, width: int) -> Facts:
@@ -41,7 +45,7 @@ def _settings(task: BlendedTask, examples: int, width: int) -> Facts:
         "early_stopping_round": 10,
         "deterministic": True,
         "force_col_wise": True,
-        "num_threads": thread_count(),
+        "num_threads": _threads(examples * width),
         "verbosity": -1,
     }
 
@@ -91,12 +95,14 @@ class Trees:
     def __call__(self, rows: Rows) -> Rows:
         if not len(rows):
             return np.empty((0, self._outputs), np.float32)
-        options = {"raw_score": True, "num_threads": thread_count()}
+        options = {"raw_score": True, "num_threads": _threads(100 * len(rows))}
         return self._by_output(
             np.column_stack([x.predict(rows, **options) for x in self._boosters])
         )
 
-    def contributions(self, row: Rows) -> Rows:
-        """Return (columns, outputs): each column's Shapley value in each logit of one row."""
-        shares = [x.predict(row[None], pred_contrib=True) for x in self._boosters]
-        return self._by_output(np.concatenate(shares).reshape(-1, len(row) + 1).T[:-1])
+    def contributions(self, rows: Rows, direction: Rows) -> Rows:
+        """Return each cell's Shapley value in its row's logits, which are weighted by `direction`."""
+        options = {"pred_contrib": True, "num_threads": thread_count()}
+        shares = np.hstack([each.predict(rows, **options) for each in self._boosters])
+        by_set = shares.reshape(len(rows), -1, rows.shape[1] + 1)[:, :, :-1]
+        return np.einsum("ijk,ik->ij", self._by_output(by_set.swapaxes(1, 2)), direction)  # type: ignore[no-any-return]

@@ -8,11 +8,15 @@ import numpy as np
 
 from graphmill.graph.aggregate import neighbor_means
 from graphmill.graph.csr import Graph
-from graphmill.graph.features import DiskFeatures, Features, MemoryFeatures, chunk_rows
+from graphmill.graph.features import DiskFeatures, Features, MemoryFeatures, chunk_rows, gather_mean
 from graphmill.graph.row_writer import RowWriter
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, inverse
 from graphmill.runtime.disk import require_disk
 from graphmill.runtime.kernels.jit import kernel
+from graphmill.runtime.threads import over_ranges
+
+IN_MEMORY = 1 << 21
+"""With no more edges or cells than this, streaming would cost more than the arithmetic."""
 
 
 @kernel
@@ -63,6 +67,15 @@ def spilled(blocks: Iterable[Rows], count: int, width: int, scratch: Path) -> Fe
     return rows
 
 
+def _in_memory(graph: Graph, start: Rows, hops: int, damping: float) -> Rows:
+    neighbors, means = graph.neighbors.read(), np.zeros_like(start)
+    for _ in range(hops):
+        rows = start + np.float32(damping) * means
+        cost = (1 + graph.entries / graph.nodes) * start.shape[1]
+        over_ranges(gather_mean, graph.nodes, cost, rows, graph.offsets, neighbors, means, 0)
+    return means
+
+
 def diffused(
     graph: Graph,
     start: Features,
@@ -78,6 +91,10 @@ def diffused(
     P takes the mean over a node's neighbors, and the sum has `hops` terms. Node v's row of `start` is
     row_of[v], or else v.
     """
+    if max(graph.entries, graph.nodes * start.width) <= IN_MEMORY:
+        first = rows_at(start, np.arange(graph.nodes) if row_of is None else row_of.clip(0))
+        total = _in_memory(graph, first, hops, damping)
+        return MemoryFeatures(total if targets is None else total[targets])
     masks, step = needed_by(graph, targets, hops), chunk_rows(start.width)
 
     def blocks(nodes: NodeIds, rows: Features, places: NodeIds | None) -> Iterator[Rows]:

@@ -38,10 +38,15 @@ Slopes = Callable[[Rows, Rows], Rows]
 """Takes a neighborhood's features and a weight for each logit, and returns the features' gradients."""
 
 
-def _some_neighbors(graph: Graph, node: int, most: int) -> NodeIds:
-    neighbors = graph.neighbors.read(int(graph.offsets[node]), int(graph.offsets[node + 1]))
-    count = min(most, len(neighbors))
-    return neighbors[np.arange(count) * len(neighbors) // max(1, count)]
+def _some_neighbors(graph: Graph, nodes: NodeIds, most: int) -> list[NodeIds]:
+    """Return at most `most` of each node's neighbors, spread evenly over its list."""
+    degrees = graph.degrees(nodes)
+    ends = offsets_of(counts := np.minimum(degrees, most))
+    owners = np.repeat(np.arange(len(nodes)), counts)
+    steps = (np.arange(len(owners)) - ends[owners]) * degrees[owners] // counts[owners]
+    found = np.empty((len(owners), 1), np.int32)
+    graph.neighbors.take(graph.offsets[nodes][owners] + steps, found)
+    return np.split(found[:, 0], ends[1:])[:-1]
 
 
 def neighborhood_of(
@@ -57,7 +62,7 @@ def neighborhood_of(
         if not most and hop >= layers:
             break
         is_sampled |= hop < layers and max(1, most) < len(widths)
-        found = [_some_neighbors(graph, node, max(1, most)) for node in layered[-1].tolist()]
+        found = _some_neighbors(graph, layered[-1], max(1, most))
         lists += found
         layered.append(np.setdiff1d(np.concatenate([targets[:0], *found]), seen))
     nodes, lengths = np.concatenate(layered), [len(each) for each in lists]

@@ -180,6 +180,10 @@ def evaluate(
         intervals[name] |= by_pair.intervals(name, of_pairs, pairs)
     split = "test" if part == TEST else "valid"
     choices = describer.scene.eligible.sum() - lists.history * describer.plan.exclude_known
+    chance = ndcg_by_chance(lists.wanted, choices, JUDGED_TOP) if len(lists.wanted) else None
+    if chance and describer.shape["shared"] and not describer.shape["directed"]:
+        # Each pair counts for both its ends, which tend to find each other together.
+        chance = chance[0], chance[1] * 2**0.5
     return {
         "metrics": metrics.pop(MODEL),
         "baselines": metrics,
@@ -191,5 +195,5 @@ def evaluate(
             "new_users": int((lists.history == 0).sum()),
             "pairs_with_new_items": int(lists.wanted_new.sum()),
         },
-        "chance": ndcg_by_chance(lists.wanted, choices, JUDGED_TOP) if len(lists.wanted) else None,
+        "chance": chance,
     }

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphmill.blending.facts import FAR, FILES, LINEAR, NEAR, NETWORK, SMOOTHED, TREES, Mix
 from graphmill.blending.propagation import KnownLabels, Propagation
-from graphmill.blending.surroundings import DAMPING, STRUCTURE, Surroundings
+from graphmill.blending.surroundings import DAMPING, STRUCTURE, Surroundings, reach_of
 from graphmill.blending.trees import Trees
 from graphmill.graph.diffusion import rows_at
 from graphmill.graph.neighborhood import Neighborhood, neighborhood_of
@@ -85,15 +85,6 @@ class Tracer:
         self._weights, self._task = mix["weights"], task_of(scoring.objective)
         self.sample = usual_rows(graph)
 
-    def _reach(self, around: Neighborhood, start: Rows, hops: int) -> Rows:
-        """Return how much of each node's row arrives at the targets, as `Surroundings.spread` spreads it."""
-        total, shares, receivers = np.zeros_like(start), around.shares[:, None], around.receivers
-        for hop in range(hops):
-            sent, start = shares * start[receivers], np.zeros_like(start)
-            np.add.at(start, around.sources, sent)
-            total += np.float32(DAMPING**hop) * start
-        return total
-
     def _of_labels(self, around: Neighborhood, own: Rows, direction: Rows) -> Array:
         parts, known = np.zeros(len(around.nodes)), self._known
         if not (known and isinstance(self._task, BlendedTask)):
@@ -110,7 +101,7 @@ class Tracer:
             loudness[:, here[at]] = 2 * (known.halves[places] != known.halves[places[at]])
         for name, hops in ((NEAR, 1), (FAR, self._graph.hops)):
             if name in self._weights:
-                reach = self._reach(around, own, hops)[here] * loudness
+                reach = reach_of(around.offsets, around.sources, own, hops)[here] * loudness
                 reach /= reach.sum(axis=0) + spreading.doubt(targets, hops)[:, 0]
                 parts[here] += self._weights[name] * (reach * merits).sum(axis=1)
         return parts
@@ -120,8 +111,8 @@ class Tracer:
         targets, width = around.nodes[: len(direction)], cells.shape[1]
         trees = Trees.read(self._folder / FILES[TREES], self._task.outputs)
         structure = np.zeros((len(targets), len(STRUCTURE)), np.float32)
-        for at, row in enumerate(np.concatenate(list(self._graph.tree_rows(targets)))):
-            parts = self._weights[TREES] * trees.contributions(row) @ direction[at]
+        rows = np.concatenate(list(self._graph.tree_rows(targets)))
+        for at, parts in enumerate(self._weights[TREES] * trees.contributions(rows, direction)):
             own, structure[at], of_means = np.split(parts, [width, width + len(STRUCTURE)])
             cells[at] += own
             if len(of_means):
@@ -139,7 +130,9 @@ class Tracer:
         if not (slopes := scoring.engine.slopes(scoring, around)):
             return None
         own = np.eye(len(around.nodes), len(targets), dtype=np.float32)
-        smoothed = (own + DAMPING * self._reach(around, own, far)) * graph.smoothing
+        smoothed = (
+            own + DAMPING * reach_of(around.offsets, around.sources, own, far)
+        ) * graph.smoothing
         wanted = (weights[NETWORK] * own + weights.get(SMOOTHED, 0) * smoothed) @ direction
         rows, usual = rows_at(graph.features, around.nodes), self.sample.mean(axis=0)
         (cells,) = integrated(lambda x: [slopes(x[0], wanted)], [usual], [rows], steps)

@@ -66,8 +66,7 @@ def _parts(
             steps,
         )
     if share < 1 and predictor.trees:
-        for row, own, weights in zip(sample.blocks[0], parts[0], direction, strict=True):
-            own += (1 - share) * predictor.trees.contributions(row) @ weights
+        parts[0] += (1 - share) * predictor.trees.contributions(sample.blocks[0], direction)
     return parts
 
 
