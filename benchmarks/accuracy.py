@@ -28,7 +28,11 @@ def small_runs(
     resources = graphmill.Resources(store=store)
     return [
         graphmill.flows.train_sage(
-            folder, graphmill.SageConfig(seed=seed), quantize=codes, resources=resources
+            folder,
+            graphmill.SageConfig(seed=seed),
+            quantize=codes,
+            blend=False,
+            resources=resources,
         )
         for seed in range(seeds)
     ]
@@ -37,7 +41,7 @@ def small_runs(
 def large_run(work: Path, codes: graphmill.QuantizeConfig | None) -> dict:
     graph, store = large_graph(work), work / "sage-store"
     flags = ("--ratio", codes.ratio) if codes and codes.ratio else ("--quantize",) * bool(codes)
-    settings = ("--epochs", 10, "--patience", 0, "--memory", "2GiB", "--json")
+    settings = ("--epochs", 10, "--patience", 0, "--memory", "2GiB", "--no-blend", "--json")
     return measure(
         [*GRAPHMILL, "train", "sage", graph, "--store", store, *settings, *flags],
         cold=[graph, store],

@@ -1,4 +1,4 @@
-"""graphmill's encoders against scikit-learn's on a table of mixed columns, and GraphSAGE on Tolokers."""
+"""graphmill's encoders against scikit-learn's on a table of mixed columns."""
 
 from pathlib import Path
 
@@ -53,9 +53,7 @@ def write_mixed(raw: Path, encoded: Path) -> None:
 
 
 def main() -> None:
-    parser = arguments(__doc__)
-    parser.add_argument("data", type=Path, help="a folder that holds the public datasets' tables")
-    args = parser.parse_args()
+    args = arguments(__doc__).parse_args()
     store, raw, encoded = (args.work / f"columns-{name}" for name in ("store", "raw", "encoded"))
     write_mixed(raw, encoded)
     sides = {
@@ -65,14 +63,13 @@ def main() -> None:
             graphmill.ReadOptions(scale=False),
             "accuracy",
         ),
-        "Tolokers": (args.data / "tolokers", None, "roc_auc"),
     }
     rows, resources = [], graphmill.Resources(store=store)
     with one_server(store):
         for name, (data, read, metric) in sides.items():
             configs = (graphmill.SageConfig(seed=seed) for seed in range(3))
             runs = [
-                graphmill.flows.train_sage(data, each, read=read, resources=resources)
+                graphmill.flows.train_sage(data, each, read=read, blend=False, resources=resources)
                 for each in configs
             ]
             rows.append((name, metric, score(runs, "valid", metric), score(runs, "test", metric)))

@@ -42,6 +42,7 @@ def accuracy(args: Namespace, store: Path, results: Results) -> None:
                 graphmill.flows.train_gnn(
                     args.data / "cora",
                     graphmill.GnnConfig(network=network, seed=seed),
+                    blend=False,
                     name=f"{network}-{seed}",
                     resources=resources,
                 )

@@ -1,35 +1,22 @@
-"""Filtered MRR on public knowledge graphs, with partitions and without, and the time to match PyKEEN."""
+"""Filtered MRR on FB15k-237, with partitions and without, and the time to match PyKEEN."""
 
 import sys
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from harness import EXAMPLES, KEEP_MEMORY, PEERS, Results, arguments, one_server, print_table
+from harness import KEEP_MEMORY, PEERS, Results, arguments, one_server, print_table
 from measure import measure
 
 import graphmill
-from graphmill.cli.job_file import read_job_file
 
-RUNS = {
-    "umls": ("umls", {}),
-    "kinship": ("kinship", {}),
-    "codex-s": ("codex-s", {}),
-    "wn18rr": ("wn18rr", {}),
-    "fb15k-237": ("fb15k-237", {}),
-    "fb15k-237-partitioned": ("fb15k-237", {"partitions": 8}),
-}
+_LEVEL = {"shared_negatives": 500, "batch_size": 2048, "optimizer": "adam", "learning_rate": 0.007}
+_LEVEL |= {"n3": 0.05, "decay": False, "epochs": 24, "patience": 0, "valid_triples": 8000}
+RUNS = {"whole": ("fb15k-237", _LEVEL), "partitioned": ("fb15k-237", _LEVEL | {"partitions": 8})}
 
 
-def train(data: Path, store: Path, **changes: object) -> dict:
-    """With the example job file of the data's name, or else with default settings."""
-    example = EXAMPLES / f"{data.name}.toml"
-    config = (
-        read_job_file(example).arguments["config"] if example.exists() else graphmill.KgeConfig()
-    )
-    run = graphmill.flows.train_kge(
-        data, replace(config, **changes), resources=graphmill.Resources(store=store)
-    )
+def train(data: Path, store: Path, **settings: object) -> dict:
+    config, resources = graphmill.KgeConfig(**settings), graphmill.Resources(store=store)
+    run = graphmill.flows.train_kge(data, config, resources=resources)
     return run | {"seconds": sum(stage["seconds"] for stage in run["stages"])}
 
 
@@ -41,7 +28,7 @@ def match_pykeen(data: Path, store: Path, results: Results) -> None:
     results["PyKEEN"] = runs = [measure([*command, *flags], **KEEP_MEMORY) for flags in recipes]
     theirs = max(runs, key=lambda run: run["valid"])
     for epochs in count(4, 2):
-        ours = train(data, store, epochs=epochs)
+        ours = train(data, store, epochs=epochs, optimizer="adagrad")
         if (
             ours["metrics"]["valid"]["mrr"] >= theirs["valid"]
             or len(ours["epoch_seconds"]) < epochs

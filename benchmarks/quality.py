@@ -156,7 +156,7 @@ def thinned(data: Path, work: Path, seed: int) -> tuple[Path, pl.DataFrame]:
         < THINNED_RATE / (1 - THINNED_RATE) * (1 - share) / share
     )
     nodes = nodes.with_columns(
-        pl.when((nodes["label"] == 0) | kept).then(pl.col("label", "split")).name.keep()
+        pl.when((nodes["label"] == 0) | pl.Series(kept)).then(pl.col("label", "split")).name.keep()
     )
     (folder := work / "thinned").mkdir(exist_ok=True)
     nodes.write_parquet(folder / "nodes.parquet")

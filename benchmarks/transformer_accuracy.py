@@ -31,7 +31,7 @@ def train(data: Path, store: Path, **changes: object) -> dict:
         else graphmill.TransformerConfig()
     )
     return graphmill.flows.train_transformer(
-        data, replace(config, **changes), resources=graphmill.Resources(store=store)
+        data, replace(config, **changes), blend=False, resources=graphmill.Resources(store=store)
     )
 
 
@@ -50,7 +50,7 @@ def score(runs: list[dict], split: str, metric: str | None = None) -> str:
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("data", type=Path, help="a folder that holds the public datasets' tables")
-    parser.add_argument("--datasets", nargs="*", choices=DATASETS, default=DATASETS)
+    parser.add_argument("--datasets", nargs="*", choices=DATASETS, default=DATASETS[3:])
     parser.add_argument("--models", nargs="+", default=("graphormer", "gt"))
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument(

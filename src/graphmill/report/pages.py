@@ -9,8 +9,8 @@ from graphmill.report.section import Section
 PLOTS = "plots.json"
 _STYLE = (
     "body{font:15px/1.5 system-ui,sans-serif;max-width:60em;margin:2em auto;padding:0 1em}"
-    "h1,p,td{overflow-wrap:anywhere}img{max-width:100%}div{overflow-x:auto}"
-    "table{border-collapse:collapse}td{min-width:4em}h2:first-of-type+p{font-weight:600}"
+    "h1,p{overflow-wrap:anywhere}img{max-width:100%}div{overflow-x:auto}"
+    "table{border-collapse:collapse}td{max-width:16em;overflow-wrap:break-word}h2:first-of-type+p{font-weight:600}"
     "td,th{border-bottom:1px solid #ddd;padding:.2em 1em .2em 0;text-align:left;vertical-align:top}"
 )
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

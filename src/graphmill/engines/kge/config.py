@@ -33,14 +33,14 @@ class KgeConfig:
     width: int | None = setting(
         None,
         "Numbers for each entity, a multiple of p + q + 1. "
-        "Default: 256, 128 or 64 for a small, medium or large graph.",
+        "Default: 256, or 64 on a large graph.",
         at_least(1),
         tuned=Doublings(0, 2),
     )
     shared_negatives: int | None = setting(
         None,
         "Train by softmax against this many entities, drawn for each group of triples; 0 takes all. "
-        "Default: all, 1,000 or 100 for a small, medium or large graph.",
+        "Default: all, 500 or 100 for a small, medium or large graph.",
         at_least(0),
     )
     negatives: int | None = setting(
@@ -57,34 +57,39 @@ class KgeConfig:
     )
     n3: float | None = setting(
         None,
-        "Weight of the N3 penalty. Default: 0.005, 0.02 or 0.001 for a small, medium or large graph.",
+        "Weight of the N3 penalty. Default: 0.005, 0.06 or 0.001 for a small, medium or large graph.",
         at_least(0),
         tuned=Around(8),
     )
     dropout: float | None = setting(
         None,
-        "Share of each query's numbers dropped in training. Default: 0.3, or 0 on a large graph.",
+        "Share of each query's numbers dropped in training. Default: 0.3 on a small graph, or else 0.",
         FRACTION,
         tuned=Within(0.3, 0.6),
     )
-    optimizer: Literal["adagrad", "adam"] = setting(
-        "adagrad",
-        "Both update only the rows in a batch. Adam takes three times the memory.",
+    optimizer: Literal["adagrad", "adam"] | None = setting(
+        None,
+        "Both update only the rows in a batch. Adam takes three times the memory. Default: adam; adagrad "
+        "on a large graph, under 10,000 triples, with --negatives, or with a step size of 0.05 or more.",
         one_of("adagrad", "adam"),
     )
     learning_rate: float | None = setting(
-        None, "The step size. Default: 0.2 for Adagrad, 0.01 for Adam.", POSITIVE, tuned=Around(4)
+        None, "The step size. Default: 0.2 for Adagrad, 0.012 for Adam.", POSITIVE, tuned=Around(4)
+    )
+    decay: bool | None = setting(
+        None, "Lower the step size evenly after each epoch, toward zero. Default: with Adam."
     )
     initial_scale: float = setting(0.001, "Standard deviation of the first weights.", POSITIVE)
     epochs: int | None = setting(
         None,
-        "The most epochs. Default: 100, 50 or 10 for a small, medium or large graph.",
+        "The most epochs. Default: 100, 50 or 10 for a small, medium or large graph; "
+        "with --decay on the first two, 14 to 40 by the number of triples.",
         at_least(1),
     )
     patience: int | None = setting(
         None,
         "Stop after this many epochs without a better validation MRR; 0 never stops early. "
-        "Default: 10, 5 or 2 for a small, medium or large graph; 50 under 10,000 triples.",
+        "Default: 10, 5 or 2 for a small, medium or large graph; 50 under 10,000 triples; 0 with --decay.",
         at_least(0),
     )
     seed: int = setting(0, "Seed of the weights, the order of triples and the negatives.", SEED)

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -153,6 +154,11 @@ class GpuStepper:
             self._summed(gradient)
         spread = self._gate_state.addcmul_(gradient, gradient).sqrt() + EPSILON
         self._algebra[0].addcdiv_(gradient, spread, value=-self._learning.learning_rate)
+
+    def set_rate(self, rate: float) -> None:
+        if rate != self._learning.learning_rate:
+            self._learning = replace(self._learning, learning_rate=rate)
+            self._replays.clear()  # a recorded step has the old rate in it
 
     @property
     def _resident(self) -> int:

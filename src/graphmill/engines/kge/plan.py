@@ -1,6 +1,6 @@
 """From settings, counts and the budget to every value that the stages use."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from graphmill.engines.kge.config import MOST_PARTITIONS, KgeConfig, generators
 from graphmill.runtime.errors import InputError
@@ -10,6 +10,8 @@ from graphmill.runtime.settings import given_or
 SMALL_GRAPH, LARGE_GRAPH = 5_000, 200_000
 TINY_TRAINING = 10_000
 """With fewer triples an epoch costs nothing, and its validation score is mostly noise."""
+ADAGRAD_RATE = 0.05
+"""A step size from this on is far too large for Adam, so it is taken to be meant for Adagrad."""
 WINDOW = 1 << 20
 """Triples shuffled together."""
 SLOT_ROWS = 1024
@@ -80,6 +82,11 @@ class Learning:
     seed: int
     resident_partitions: int
     valid_triples: int
+    decay: bool = field(default=False, metadata={"keyed_if_set": True})
+
+    def rate(self, epoch: int) -> float:
+        """Return the step size of an epoch, counted from 0."""
+        return self.learning_rate * (1 - self.decay * epoch / self.epochs)
 
     def negative_rows(self, layout: Layout) -> int:
         """Return the most rows of negatives that a group can have."""
@@ -115,26 +122,33 @@ class Plan:
 
 
 def _learning(config: KgeConfig, size: int, entities: int, train: int) -> Learning:
-    negatives = config.negatives or given_or(config.shared_negatives, (0, 1000, 100)[size])
+    negatives = config.negatives or given_or(config.shared_negatives, (0, 500, 100)[size])
     if not config.negatives and negatives >= entities:
         negatives = 0
     large = min(max(8192, entities // 60_000 * 1024), 32_768)  # so that few rows are read twice
     batch_size = min(train, WINDOW, config.batch_size or (256, 1024, large)[size])
     # Under "bce" a group shares only its relations' gradients, which a larger one sums sooner.
     group_size = max(config.group_size, batch_size // 64 * bool(config.negatives))
+    suits_adam = size < 2 and train >= TINY_TRAINING and not config.negatives
+    suits_adam &= (config.learning_rate or 0) < ADAGRAD_RATE
+    optimizer = config.optimizer or ("adam" if suits_adam else "adagrad")
+    decay = given_or(config.decay, optimizer == "adam")
+    epochs = min(40, max(14, 3_500_000 // train)) if decay and size < 2 else (100, 50, 10)[size]
+    patience = 0 if decay else 50 if train < TINY_TRAINING else (10, 5, 2)[size]
     return Learning(
         loss="bce" if config.negatives else "softmax",
         negatives=negatives,
         group_size=min(group_size, batch_size),
         batch_size=batch_size,
-        n3=given_or(config.n3, (0.005, 0.02, 0.001)[size]),
-        dropout=given_or(config.dropout, (0.3, 0.3, 0.0)[size]),
+        n3=given_or(config.n3, (0.005, 0.06, 0.001)[size]),
+        dropout=given_or(config.dropout, (0.3, 0.0, 0.0)[size]),
         learn_gates=config.learn_gates,
-        optimizer=config.optimizer,
-        learning_rate=config.learning_rate or (0.2 if config.optimizer == "adagrad" else 0.01),
+        optimizer=optimizer,
+        decay=decay,
+        learning_rate=config.learning_rate or (0.2 if optimizer == "adagrad" else 0.012),
         initial_scale=config.initial_scale,
-        epochs=config.epochs or (100, 50, 10)[size],
-        patience=given_or(config.patience, 50 if train < TINY_TRAINING else (10, 5, 2)[size]),
+        epochs=config.epochs or epochs,
+        patience=given_or(config.patience, patience),
         seed=config.seed,
         resident_partitions=1,
         valid_triples=config.valid_triples
@@ -159,7 +173,7 @@ def make_plan(
 ) -> Plan:
     size = (entities > SMALL_GRAPH) + (entities > LARGE_GRAPH)
     p, q = generators(config)
-    width = config.width or -(-(256, 128, 64)[size] // (p + q + 1)) * (p + q + 1)
+    width = config.width or -(-(256, 256, 64)[size] // (p + q + 1)) * (p + q + 1)
     layout = Layout(entities, relations, p, q, width, workers=workers)
     if workers > layout.copies:
         raise InputError(

@@ -204,6 +204,7 @@ class Shard:
                 self._weights.algebra[0] = np.load(self._inherited.parent / "gates.npy")[0]
             self._stepper.loaded(None)
         self._changed: set[int] = set()
+        self._stepper.set_rate(learning.rate(epoch))
         rng = np.random.default_rng((seed, ORDER_STREAM, epoch))
         plan = plan_epoch(
             self._windows.offsets, layout.partitions, learning.resident_partitions, rng

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -196,6 +196,9 @@ class Stepper:
                 break
             advance(len(batch))
         return loss
+
+    def set_rate(self, rate: float) -> None:
+        self._learning = replace(self._learning, learning_rate=rate)
 
     def loaded(self, entities: slice | None) -> None:
         """Note that some entities' rows, or else all other weights, were just written in host memory."""
