@@ -31,6 +31,7 @@ docs: $(READY)
 bench: $(READY)
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(BIN)/python benchmarks/sage.py --only peers
+	$(BIN)/python benchmarks/sage.py --only identical
 	$(BIN)/python benchmarks/partition.py
 	$(BIN)/python benchmarks/quantize.py
 	$(BIN)/python benchmarks/transformer.py --only speed

@@ -45,7 +45,7 @@ def _blocks_read() -> int:
 def measure(command: Sequence[object], cold: Sequence[Path] = (), **environment: str) -> dict:
     """The JSON object that the command prints, with the measurements under "outside"."""
     _evict(cold)
-    start, blocks, peak = time.perf_counter(), _blocks_read(), 0
+    began, start, blocks, peak = time.time(), time.perf_counter(), _blocks_read(), 0
     with tempfile.TemporaryFile() as output:
         process = psutil.Popen(list(map(str, command)), stdout=output, env=os.environ | environment)
         while process.poll() is None:
@@ -59,4 +59,5 @@ def measure(command: Sequence[object], cold: Sequence[Path] = (), **environment:
         output.seek(0)
         result = json.loads(output.read().splitlines()[-1])
     read = 512 * (_blocks_read() - blocks)
-    return result | {"outside": {"seconds": seconds, "peak_bytes": peak, "disk_read_bytes": read}}
+    outside = {"began": began, "seconds": seconds, "peak_bytes": peak, "disk_read_bytes": read}
+    return result | {"outside": outside}

@@ -23,17 +23,31 @@ from make_graph import make_graph
 from measure import measure
 from report import Side, gibibytes, publish, record
 
-EPOCHS = 10
-MODEL = ("--layers", 3, "--hidden", 256, "--fanouts", "10,10,10", "--batch-size", 1000)
-EXACT = (
-    "--batches",
-    "random",
-    "--staleness",
-    0,
+from graphmill.store.artifacts import MANIFEST
+
+GOAL, STEPS = 0.85, 40
+RACES = {
+    "DGL 2.3": (5,),
+    "DGL, given means": (3, "--means"),
+    "DGL, given means and the head start": (0, "--means", "--head-start"),
+}
+"""Each peer has a target, and then its flags."""
+IDENTICAL = [
+    "--no-neighbor-means",
     "--no-reuse-neighbors",
     "--no-shared-masks",
     "--feature-type",
     "float32",
+]
+EVERY_MECHANISM = (
+    "--batches",
+    "partition",
+    "--staleness",
+    20,
+    "--parts",
+    10_000,
+    "--head-start",
+    0,
 )
 SWITCHES = {
     "nothing": (),
@@ -58,28 +72,33 @@ class Runner:
         compile_kernels(work)
 
     def graphmill(self, *command: object) -> dict:
-        common = ("--store", self.store, "--memory", "2GiB", "--json")
+        common = (
+            "--store",
+            self.store,
+            "--json",
+            *("--memory", "2GiB") * ("--memory" not in command),
+        )
         return measure([*GRAPHMILL, *command, *common], cold=[self.graph, self.store])
 
     def train(self, epochs: int, *flags: object) -> dict:
         return self.graphmill(
-            "train", "sage", self.graph, *MODEL, "--epochs", epochs, "--patience", 0, *flags
+            "train", "sage", self.graph, "--epochs", epochs, "--patience", 0, *flags
         )
 
-    def peer(self, name: str, epochs: int, *flags: str) -> dict:
-        script = PEERS / f"sage_{name}.py"
-        return measure(
-            [peer_python(self.work, name), script, self.graph, "--epochs", epochs, *flags],
-            DGLBACKEND="pytorch",
-            **KEEP_MEMORY,
-        )
+    def peer(self, name: str, *flags: object, allocator: dict = KEEP_MEMORY) -> dict:
+        command = [peer_python(self.work, name), PEERS / f"sage_{name}.py", self.graph, *flags]
+        return measure(command, DGLBACKEND="pytorch", **allocator)
+
+    def peak(self, name: str, *flags: object) -> int:
+        """Return a peer's peak memory with its ordinary allocator, which is slower and holds less."""
+        return self.peer(name, "--steps", 3, *flags, allocator={})["outside"]["peak_bytes"]
 
 
 def compile_kernels(work: Path) -> None:
     """Kernels are compiled once after installing, so that is left out of the timings."""
     with tempfile.TemporaryDirectory(dir=work) as folder:
         make_graph(small := Path(folder) / "small", 300_000, 16)
-        for flags in (("--no-feature-cache",), EXACT):
+        for flags in (("--no-feature-cache",), IDENTICAL):
             rest = "--epochs", 1, *flags, "--store", folder, "--json"
             measure([*GRAPHMILL, "train", "sage", small, *rest])
 
@@ -89,48 +108,53 @@ def _epoch(run: dict) -> Side:
     return Side(mean(run["epoch_seconds"]), run["outside"]["peak_bytes"], quality)
 
 
-def _least(run: dict, products: float, kind: str) -> dict[str, float]:
-    """`products` for each of the first layer's rows, forward and back. Later layers are not counted."""
-    read = run["bytes_read"] / len(run["epoch_seconds"])
-    return {kind: 2 * products * run["rows_per_epoch"], "disk": read}
+def _reached(run: dict) -> Side:
+    """Return the time from the start of the command until the weights that reached the goal were stored."""
+    last = [each for each in run["stages"] if each["name"] in ("head-start", "train")][-1]
+    stored, accuracy = (Path(last["path"]) / MANIFEST).stat().st_mtime, run["valid_by_epoch"][-1]
+    if accuracy < GOAL:
+        raise SystemExit(f"graphmill ended at {accuracy:.1%}, short of {GOAL:.0%}.")
+    return Side(stored - run["outside"]["began"], run["outside"]["peak_bytes"], f"{accuracy:.1%}")
 
 
 def peers(work: Path, store: Path, results: Results) -> None:
+    """Time each side from the files to the same validation accuracy."""
     runner = Runner(work, store)
-    results["graphmill"] = ours = runner.train(EPOCHS)
+    results["graphmill"] = ours = runner.graphmill("train", "sage", runner.graph, "--stop-at", GOAL)
+    side, seconds = _reached(ours), {each["name"]: each["seconds"] for each in ours["stages"]}
+    seconds["whole command"] = ours["outside"]["seconds"]
+    results["default"] = default = runner.graphmill("train", "sage", runner.graph)
+    seconds["an epoch"] = mean(default["epoch_seconds"])
     results["predict"] = runner.graphmill("predict", "graph", "--out", work / "predictions.parquet")
-    results["DGL"] = dgl = runner.peer("dgl", EPOCHS)
-    least, theirs = _least(ours, 512 * 128, "int16"), _epoch(dgl)
-    record(work, "GraphSAGE epoch", "DGL 2.3", _epoch(ours), theirs, 5, **least)
-
-    stages = {each["name"]: each for each in ours["stages"]}
-    before = [stages[name] for name in list(stages)[: list(stages).index("traces")]]
-    files = [*runner.graph.iterdir(), *(f for each in before for f in Path(each["path"]).iterdir())]
-    prepared = (
-        sum(each["seconds"] for each in before),
-        max(each["peak_memory_bytes"] for each in before),
-    )
-    sides, size = (
-        (Side(*prepared), replace(theirs, quality="")),
-        sum(f.stat().st_size for f in files),
-    )
-    record(work, "GraphSAGE preparation", "one epoch of DGL", *sides, 1, disk=size)
-    jobs = [replace(_epoch(run), seconds=run["outside"]["seconds"]) for run in (ours, dgl)]
-    record(work, "GraphSAGE job", "DGL 2.3", *jobs, 0, disk=size + ours["bytes_read"])
-    seconds = {name: each["seconds"] for name, each in stages.items() if each["seconds"] >= 0.5}
     seconds["`predict`"] = results["predict"]["outside"]["seconds"]
-    publish("stages", ("stage", *seconds), [("seconds", *map("{:.1f}".format, seconds.values()))])
+    shown = {name: f"{each:.1f}" for name, each in seconds.items() if each >= 0.5}
+    publish("stages", ("stage", *shown), [("seconds", *shown.values())])
 
-    results["exact"] = exact = runner.train(EPOCHS, *EXACT)
-    exact_least = _least(exact, 512 * 256, "float32")
-    record(work, "GraphSAGE epoch, exact mode", "DGL 2.3", _epoch(exact), theirs, 0, **exact_least)
-    others = {"DGL, given means": ("dgl", 3, "--means"), "PyG with pyg-lib 0.4": ("pyg", 1)}
-    for name, (library, epochs, *flags) in others.items():
-        results[name] = run = runner.peer(library, epochs, *flags)
-        side = replace(
-            _epoch(ours), quality=f"after {epochs}: {ours['valid_by_epoch'][epochs - 1]:.1%}"
+    size = sum(file.stat().st_size for file in runner.graph.iterdir())
+    for name, (target, *flags) in RACES.items():
+        results[name] = run = runner.peer("dgl", "--stop-at", GOAL, *flags)
+        quality = f"{run['accuracy']:.1%}, {run['steps']} steps" + f" at {run['rate']}" * bool(
+            run["steps"]
         )
-        record(work, "GraphSAGE epoch", name, side, _epoch(run), 0, **least)
+        reached = run["loaded"] - run["outside"]["began"] + run["seconds"]
+        theirs = Side(reached, runner.peak("dgl", *flags[:1]), quality)
+        record(
+            work, f"GraphSAGE, from the files to {GOAL:.0%}", name, side, theirs, target, disk=size
+        )
+
+
+def identical(work: Path, store: Path, results: Results) -> None:
+    """Time one epoch that samples three hops and computes in float32, as the peer does."""
+    runner = Runner(work, store)
+    results["DGL"] = peer = runner.peer("dgl", "--steps", STEPS)
+    theirs = Side(peer["seconds"], runner.peak("dgl"))
+    for name, memory in {"in 2 GiB": "2GiB", "in memory": "8GiB"}.items():
+        for made in (*store.glob("artifacts/train-*"), *store.glob("models")):
+            shutil.rmtree(made)
+        results[name] = run = runner.train(1, *IDENTICAL, "--memory", memory)
+        side, products = replace(_epoch(run), quality=""), 2 * 512 * 256 * run["rows_per_epoch"]
+        least = {"float32": products, "disk": run["bytes_read"]}
+        record(work, f"GraphSAGE, an identical epoch {name}", "DGL 2.3", side, theirs, 1, **least)
 
 
 def mechanisms(work: Path, store: Path, results: Results) -> None:
@@ -140,7 +164,9 @@ def mechanisms(work: Path, store: Path, results: Results) -> None:
             # A switch that changes only speed is in no key, so its run would be found in the store.
             for made in (*store.glob("artifacts/tra*"), *store.glob("models")):
                 shutil.rmtree(made)
-            results[name] = run = runner.train(count := 1 if name in SLOW else 2, *flags)
+            results[name] = run = runner.train(
+                count := 1 if name in SLOW else 2, *EVERY_MECHANISM, *flags
+            )
             side, read = _epoch(run), f"{run['bytes_read'] / count / 1e9:.1f} GB"
             figures = f"{side.seconds:.1f}", f"{run['rows_per_epoch'] / 1e6:.2f}M", read
             rows.append((name, count, *figures, side.quality, gibibytes(side.peak_bytes)))
@@ -149,4 +175,4 @@ def mechanisms(work: Path, store: Path, results: Results) -> None:
 
 
 if __name__ == "__main__":
-    run_parts("sage", __doc__, peers, mechanisms)
+    run_parts("sage", __doc__, peers, identical, mechanisms)

@@ -11,12 +11,13 @@ from graphmill.engines.gnn.plan import Plan, TrainingInputs, make_plan
 from graphmill.engines.gnn.user_code import import_network, naming
 from graphmill.flows.node_engine import Needs, NodeData, NodeEngine
 from graphmill.flows.request import Request
-from graphmill.flows.training import epoch_counts
+from graphmill.flows.training import Training, epoch_counts
 from graphmill.ingest.source import NodeSource
 from graphmill.release.lineage import Recipe
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import PYG_BYTES
 from graphmill.runtime.progress import note
+from graphmill.runtime.settings import when, without_effect
 from graphmill.sampling.plan import SampledBatches, SamplerInputs
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.registry import reference
@@ -51,6 +52,12 @@ class Gnn(NodeEngine[GnnConfig, Plan]):
             config = replace(config, feature_cache=False, feature_type="float32")
         budget, what = job.budget.holding(needs.code_bytes), f"training on {needs.describe()}"
         return make_plan(config, needs.size, budget, job.gpus, needs.least_with, what)
+
+    def idle_settings(self, training: Training[NodeSource, GnnConfig, NodeData]) -> list[str]:
+        batches = self.plan_for(training, self.config_for(training)).sampling.batches
+        whole = when(batches == "whole", "the whole graph is trained on at once")
+        causes = dict.fromkeys(("feature_cache", "trace_disk"), whole)
+        return super().idle_settings(training) + without_effect(training.request.config, causes)
 
     def train(self, job: Job, data: NodeData, plan: Plan) -> Fitted:
         dataset, codes, samples = data.dataset, data.codes, None

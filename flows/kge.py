@@ -18,6 +18,7 @@ from graphmill.model_facts import KgeVersion
 from graphmill.prediction.destination import TABLES, destination
 from graphmill.prediction.own_outputs import is_own_output
 from graphmill.release.promotion import Comparison
+from graphmill.runtime.settings import when, without_effect
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.version_facts import DataCounts, Trained, Version
 from graphmill.tasks import kge
@@ -72,6 +73,14 @@ class Kge(TrainingEngine[TripleSource, KgeConfig, Triples, Embeddings]):
             return Triples(aligned)
         table = kge.entities(job, source.entities, source.options.encoding, index)
         return Triples(aligned, table if table.facts["columns"] else None, source.entities.path)
+
+    def idle_settings(self, training: _Training) -> list[str]:
+        layout = _plan(training.request, self.config_for(training), training.data.index).layout
+        causes = {
+            "learn_gates": when(layout.components == 1, "the model has no generators"),
+            "resident_partitions": when(layout.partitions == 1, "the whole table fits in memory"),
+        }
+        return without_effect(training.request.config, causes)
 
     def fit(self, training: _Training, config: KgeConfig) -> Embeddings:
         job, index = training.request.job, training.data.index

@@ -23,12 +23,13 @@ from graphmill.ingest.source import NodeSource, ReadOptions, locate
 from graphmill.model_facts import NodeVersion, as_node_model
 from graphmill.objectives.footprint import scoring_bytes, tag_bytes, weight_bytes
 from graphmill.objectives.objective import Objective, choose_objective
+from graphmill.objectives.task import task_of
 from graphmill.prediction.joined_features import with_features
 from graphmill.prediction.reading import as_trained, survey_as_trained
 from graphmill.release.promotion import Comparison
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
-from graphmill.runtime.settings import flag
+from graphmill.runtime.settings import flag, when, without_effect
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.registry import find_version, follow, reference
 from graphmill.store.version_facts import Trained, Version
@@ -195,7 +196,20 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         check_threshold(given, objective, dataset)
         return NodeData(dataset, codes, objective, parent, own_width)
 
+    def idle_settings(self, training: Training[NodeSource, C, NodeData]) -> list[str]:
+        data, config = training.data, training.request.config
+        causes = {
+            "label_smoothing": when(
+                not task_of(data.objective).smooths_labels, "the labels are amounts"
+            ),
+            "feature_type": when(data.codes, "the features are quantized"),
+        }
+        return without_effect(config, causes)
+
     def fit(self, training: Training[NodeSource, C, NodeData], config: C) -> Fitted:
+        return self.train(training.request.job, training.data, self.plan_for(training, config))
+
+    def plan_for(self, training: Training[NodeSource, C, NodeData], config: C) -> P:
         request, dataset, codes = training.request, training.data.dataset, training.data.codes
         size = DataSize(
             dataset.shape.nodes,
@@ -210,7 +224,7 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         )
         held = codes.facts["resident_bytes"] if codes else 0
         needs = Needs(size, request.given.workers, held, dataset.shape.least_bytes)
-        return self.train(request.job, training.data, self.plan(request.job, config, needs))
+        return self.plan(request.job, config, needs)
 
     def _after_training(
         self, training: Training[NodeSource, C, NodeData], fitted: Fitted

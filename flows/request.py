@@ -1,6 +1,6 @@
 """A job's arguments, as the user gives them and once they are checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -96,3 +96,5 @@ class Request(Generic[S, C]):
     decode: Path | None = None
     tuned: Facts | None = None
     """These are the settings that `--tune` chose, once it has."""
+    notes: list[str] = field(default_factory=list)
+    """A run adds what it has to say about the settings, and its summary repeats that."""

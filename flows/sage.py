@@ -5,10 +5,11 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from graphmill.engines.sage.config import SageConfig
-from graphmill.engines.sage.plan import Plan, make_plan
+from graphmill.engines.sage.plan import Plan, idle_settings, make_plan
 from graphmill.engines.sage.prepared import Prepared, TrainingInputs
 from graphmill.flows.node_engine import Needs, NodeData, NodeEngine
-from graphmill.flows.training import epoch_counts
+from graphmill.flows.training import Training, epoch_counts
+from graphmill.ingest.source import NodeSource
 from graphmill.objectives.footprint import weight_bytes
 from graphmill.runtime.memory import format_size
 from graphmill.sampling.facts import ProfileFacts, TraceFacts
@@ -18,7 +19,7 @@ from graphmill.store.version_facts import Version
 from graphmill.tasks import graph, sage, sampling
 from graphmill.tasks.node_model import Fitted
 from graphmill.tasks.stage_task import Job
-from graphmill.training.loop import WEIGHTS
+from graphmill.training.loop import WEIGHTS, epochs_of, reaches
 
 if TYPE_CHECKING:
     from graphmill.graph.features import Features
@@ -49,31 +50,41 @@ class GraphSage(NodeEngine[SageConfig, Plan]):
         )
         return plan
 
+    def idle_settings(self, training: Training[NodeSource, SageConfig, NodeData]) -> list[str]:
+        config, plan = training.request.config, self.plan_for(training, self.config_for(training))
+        own = idle_settings(config, plan, bool(training.data.codes), bool(training.parent))
+        return super().idle_settings(training) + own
+
     def train(self, job: Job, data: NodeData, plan: Plan) -> Fitted:
         dataset, codes = data.dataset, data.codes
         job = replace(job, budget=job.budget.holding(codes.facts["resident_bytes"] if codes else 0))
 
         parts = graph.partition(job, dataset, plan.parts)
-        layout = graph.layout(job, dataset, parts, plan.config.layout)
+        layout = graph.layout(job, dataset, parts, plan.layout)
         features = codes or graph.feature_layout(job, dataset, layout, plan.feature_type)
         means = None
         if plan.config.neighbor_means:
-            means = graph.neighbor_means(job, dataset, layout, features, plan.feature_type)
+            means = graph.neighbor_means(job, dataset, layout, features)
         prepared = Prepared(layout, features, means)
 
         config, room = plan.config, plan.cache_room(dataset.shape.width, job.budget, job.gpus)
         lists = sampling.neighbor_cache(job, dataset, parts, layout, config.neighbor_cache)
         sampler = SamplerInputs(dataset.split, parts, layout, lists, plan.sampling)
         caches = sampling.profile(job, sampler, room)
-        traces = sampling.traces(
-            job, dataset, sampler, caches, plan.learning.epochs, config.trace_disk
-        )
+        ahead = plan.learning.epochs if config.stop_at is None else 1
+        traces = sampling.traces(job, dataset, sampler, caches, ahead, config.trace_disk)
 
         inputs = TrainingInputs(
             prepared, sampler, dataset.labels, caches, traces, data.objective, data.parent
         )
         settings = asdict(plan.sampling) | asdict(plan.learning)
         settings |= {"layers": plan.sampling.layers, "feature_type": plan.feature_type}
+        settings |= {"head_start": plan.head_start.steps if plan.head_start else 0}
+        if plan.head_start:
+            start = sage.head_start(job, inputs, plan, plan.head_start)
+            if reaches(epochs_of(start.facts), config.stop_at):
+                return Fitted(prepared.by_role, start, {"settings": settings})
+            inputs = replace(inputs, head_start=start)
         return Fitted(prepared.by_role, sage.train(job, inputs, plan), {"settings": settings})
 
     def slopes(self, scoring: "Scoring", around: "Neighborhood") -> "Slopes":
@@ -104,13 +115,13 @@ class GraphSage(NodeEngine[SageConfig, Plan]):
         """Default to a third of the rate, since Adam's first steps are full ones and would undo much."""
         cold = parent.facts["cold_start"]["learning_rate"]
         rate = config.learning_rate or (cold and cold / 3)
-        return replace(super().warmed(config, parent), learning_rate=rate)
+        return replace(super().warmed(config, parent), learning_rate=rate, head_start=0)
 
     def details(self, stages: dict[str, Artifact[Any]]) -> Facts:
         version: Version = stages["register"]
         traces: TraceFacts = stages["traces"].facts
         profile: ProfileFacts = stages["profile"].facts
-        counts = epoch_counts(version)
+        counts, start = epoch_counts(version), stages.get("head-start")
         counts.update(
             neighbor_hits=traces["neighbor_hits"], neighbor_requests=traces["neighbor_requests"]
         )
@@ -121,6 +132,8 @@ class GraphSage(NodeEngine[SageConfig, Plan]):
             },
             "bytes_read": counts["bytes_read"],
             "alpha": profile["alpha"],
+            "head_start": start
+            and {"seconds": start.seconds, "valid": epochs_of(start.facts)[0].valid_score},
             "rows_per_epoch": counts["first_layer_rows"] // len(version.facts["epochs"]),
         }
 

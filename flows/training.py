@@ -90,6 +90,9 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
 
     def run(self, request: Request[S, C]) -> None:
         job, retrain, training = request.job, request.retrain, self.start(request)
+        for text in self.idle_settings(training):
+            request.notes.append(text)
+            note(text)
         training, fitted = self._fit_best(training)
         scores = self.evaluate(training, fitted)
         assessed = self.assess(training, fitted, scores)
@@ -103,11 +106,19 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         if out := retrain.predictions:
             release.predict(job, version, decision, out, partial(self.results, request, version))
 
+    def config_for(self, training: Training[S, C, D]) -> C:
+        config = training.request.config
+        return self.warmed(config, training.parent) if training.parent else config
+
+    def idle_settings(self, training: Training[S, C, D]) -> list[str]:
+        """Return a sentence for each setting that the user gave, and that this job will not use."""
+        return []
+
     def _fit_best(self, training: Training[S, C, D]) -> tuple[Training[S, C, D], F]:
         """Fit with the given settings or, with `--tune`, with the best that are found or were before."""
         request, parent = training.request, training.parent
         given: Any = request.config
-        config: Any = self.warmed(given, parent) if parent else given
+        config: Any = self.config_for(training)
         if not request.given.tune:
             return training, self.fit(training, config)
         # What a warm start has set stays as it is.

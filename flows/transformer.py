@@ -8,12 +8,14 @@ from graphmill.engines.quantize.facts import is_codes
 from graphmill.engines.transformer.config import TransformerConfig
 from graphmill.engines.transformer.plan import Architecture, Plan, fitting_length, make_plan
 from graphmill.flows.node_engine import Needs, NodeData, NodeEngine
-from graphmill.flows.training import epoch_counts
+from graphmill.flows.training import Training, epoch_counts
 from graphmill.graph import stages as graph_stages
 from graphmill.graph.defaults import DataSize, default_parts, feature_type
 from graphmill.graph.facts import SequenceFacts
 from graphmill.ingest.dataset import Dataset
+from graphmill.ingest.source import NodeSource
 from graphmill.model_facts import FittedFacts, Roles
+from graphmill.runtime.settings import when, without_effect
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.tasks import graph, transformer
 from graphmill.tasks.node_model import Fitted
@@ -70,6 +72,13 @@ class Transformer(NodeEngine[TransformerConfig, Plan]):
         plan = make_plan(config, size, workers, left, job.gpus.share(workers) if job.gpus else None)
         job.budget.require(needs.least_bytes, needs.describe())
         return plan
+
+    def idle_settings(
+        self, training: Training[NodeSource, TransformerConfig, NodeData]
+    ) -> list[str]:
+        config = training.request.config
+        causes = {"switch_freq": when(config.attention != "hybrid", "the attention is not hybrid")}
+        return super().idle_settings(training) + without_effect(config, causes)
 
     def train(self, job: Job, data: NodeData, plan: Plan) -> Fitted:
         dataset = data.dataset

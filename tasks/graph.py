@@ -37,25 +37,13 @@ def feature_layout(job: Job, dataset: Dataset, graph: Artifact, dtype: str) -> S
 
 
 @stage_task
-def neighbor_means(
-    job: Job, dataset: Dataset, graph: Artifact, laid_out: Artifact, dtype: str
-) -> Stage:
-    """Average each node's neighbors. In float16 it reads the laid-out rows, where neighbors lie together.
-
-    In float32 it reads in the input's order, which is slower and gives the same bits under any layout.
-    """
-
+def neighbor_means(job: Job, dataset: Dataset, graph: Artifact, laid_out: Artifact) -> Stage:
     def build(draft: Draft) -> None:
-        import numpy as np
-
-        from graphmill.graph.aggregate import write_neighbor_means
-        from graphmill.graph.layout import ORDER
+        from graphmill.graph.column_means import write_neighbor_means
         from graphmill.prediction.prepared_rows import open_rows
 
-        rest = graph, dtype, draft, dataset.shape.block_bytes(job.before_torch, AVERAGING_BYTES)
-        if dtype == "float16":
-            return write_neighbor_means(open_rows(graph, laid_out), None, *rest)
-        with dataset.open_features() as features:
-            write_neighbor_means(features, np.load(graph / ORDER), *rest)
+        memory = dataset.shape.block_bytes(job.before_torch, AVERAGING_BYTES)
+        with job.store.scratch() as scratch:
+            write_neighbor_means(open_rows(graph, laid_out), graph, draft, memory, scratch)
 
-    return Stage("neighbor-means", 2, [dataset.features, graph], dtype, build)
+    return Stage("neighbor-means", 3, [laid_out, graph], None, build)

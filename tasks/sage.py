@@ -1,12 +1,29 @@
 """GraphSAGE's own stage."""
 
-from graphmill.engines.sage.plan import Plan
+from graphmill.engines.sage.plan import HeadStart, Plan
 from graphmill.engines.sage.prepared import TrainingInputs
 from graphmill.sampling.stages import batch_settings
 from graphmill.store.artifacts import Draft
 from graphmill.store.store import Stage
 from graphmill.store.version_facts import TrainingFacts
 from graphmill.tasks.stage_task import Job, gpu_task, stage_task
+
+
+@stage_task
+def head_start(
+    job: Job, inputs: TrainingInputs, plan: Plan, settings: HeadStart
+) -> Stage[TrainingFacts]:
+    def build(draft: Draft) -> TrainingFacts:
+        from graphmill.engines.sage.head_start import write_head_start
+        from graphmill.prediction.prepared_rows import first_layer_rows
+
+        with job.store.scratch() as scratch:
+            rows = first_layer_rows(inputs.prepared.by_role)
+            return write_head_start(inputs, rows, plan, settings, scratch, draft)
+
+    sources = [*inputs.prepared.artifacts, *inputs.sampler.decisive, inputs.labels]
+    decisive = [plan.sampling, settings, inputs.objective, plan.shared_masks]
+    return Stage("head-start", 1, sources, decisive, build)
 
 
 @gpu_task
@@ -29,7 +46,7 @@ def train(job: Job, inputs: TrainingInputs, plan: Plan) -> Stage[TrainingFacts]:
         *inputs.prepared.artifacts,
         *sampler.decisive,
         inputs.labels,
-        *filter(None, [inputs.parent]),
+        *filter(None, [inputs.parent, inputs.head_start]),
     ]
     settings = [
         *batch_settings(sampler, inputs.profile),

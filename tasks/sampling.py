@@ -1,5 +1,6 @@
 """The stages that sample batches, whichever network is then trained on them."""
 
+from graphmill.graph.facts import Partition
 from graphmill.ingest.dataset import PROFILING_BYTES, SAMPLING_BYTES, Dataset
 from graphmill.runtime.memory import parse_size
 from graphmill.sampling.facts import NeighborCacheFacts, ProfileFacts, TraceFacts
@@ -12,7 +13,7 @@ from graphmill.tasks.stage_task import Job, stage_task
 
 @stage_task
 def neighbor_cache(
-    job: Job, dataset: Dataset, parts: Artifact, layout: Artifact, wanted: bool
+    job: Job, dataset: Dataset, parts: Partition, layout: Artifact, wanted: bool
 ) -> Stage[NeighborCacheFacts]:
     room = dataset.shape.block_bytes(job.budget, PROFILING_BYTES) * wanted
     return neighbor_cache_stage(parts, layout, min(room, 4 * dataset.edges.facts["entries"]))

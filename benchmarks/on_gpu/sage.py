@@ -18,7 +18,7 @@ from graphmill.engines.sage.plan import Plan, make_plan
 from graphmill.engines.sage.prepared import Prepared, TrainingInputs
 from graphmill.engines.sage.trainer import Trainer
 from graphmill.graph import stages
-from graphmill.graph.aggregate import write_neighbor_means
+from graphmill.graph.column_means import write_neighbor_means
 from graphmill.graph.csr_build import build_graph
 from graphmill.graph.defaults import DataSize
 from graphmill.graph.features import FEATURES, DiskFeatures, Features, JoinedFeatures
@@ -62,8 +62,8 @@ def prepare(store: Store, data: Path, nodes: int, plan: Plan) -> TrainingInputs:
     parts = store.run(stages.partition_stage(edges, plan.parts))
     layout = store.run(stages.layout_stage(edges, parts, True, MEMORY))
     rows = made(store, "rows", partial(write_feature_layout, x, layout, "float16", memory=MEMORY))
-    laid_out = DiskFeatures(rows / FEATURES), None, layout, "float16"
-    means = made(store, "means", partial(write_neighbor_means, *laid_out, memory=MEMORY))
+    laid_out, rest = (DiskFeatures(rows / FEATURES), layout), {"memory": MEMORY, "scratch": data}
+    means = made(store, "means", partial(write_neighbor_means, *laid_out, **rest))
     lists = made(store, "lists", partial(write_neighbor_cache, parts, layout, 8 * pairs.size))
     sampler = SamplerInputs(labels, parts, layout, lists, plan.sampling)
     profile = made(store, "profile", partial(write_profile, sampler, CacheRoom(0, 0, 1, 0)))

@@ -30,9 +30,31 @@ class Sage(nn.Module):
         return hidden
 
 
+def give_head_start(model: Sage, rows: torch.Tensor, labels: torch.Tensor, steps: int = 80) -> None:
+    """Train the layers as a perceptron on the training nodes' rows, then give neighbors 85% of each."""
+    own = [layer.fc_self for layer in model.rest]
+    perceptron = nn.Sequential(model.first, nn.ReLU(), own[0], nn.ReLU(), own[1])
+    optimizer = torch.optim.Adam(perceptron.parameters(), weight_decay=3e-4)
+    order = torch.cat(
+        [torch.randperm(len(rows)) for _ in range(-(-steps * BATCH_SIZE // len(rows)))]
+    )
+    for step, some in enumerate(order.split(BATCH_SIZE)[:steps]):
+        optimizer.param_groups[0]["lr"] = 0.01 * (1 - step / steps)
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(perceptron(rows[some]), labels[some]).backward()
+        optimizer.step()
+    with torch.no_grad():
+        for layer in model.rest:
+            layer.fc_neigh.weight.copy_(0.85 * layer.fc_self.weight)
+            layer.fc_self.weight.mul_(0.15)
+
+
 def main() -> None:
     parser = arguments()
     parser.add_argument("--means", action="store_true", help="precompute the first layer's means")
+    parser.add_argument(
+        "--head-start", action="store_true", help="with --means, start as graphmill does"
+    )
     args = parser.parse_args()
     torch.manual_seed(0)
     dgl.seed(0)
@@ -45,17 +67,23 @@ def main() -> None:
         ctypes.CDLL(None).malloc_trim(0)  # or the memory kept from loading leaves too little
         x = torch.cat([x, dgl.ops.copy_u_mean(graph, x)], dim=1)
         ctypes.CDLL(None).malloc_trim(0)
-    model = Sage(x.shape[1], int(y.max()) + 1, args.means)
     sampler = dgl.dataloading.NeighborSampler(FANOUTS[1:] if args.means else FANOUTS)
 
-    def batches(seeds, shuffle):
+    def batches(model, seeds, shuffle):
         loader = dgl.dataloading.DataLoader(
             graph, seeds, sampler, batch_size=BATCH_SIZE, shuffle=shuffle, num_workers=args.workers
         )
         for inputs, outputs, blocks in loader:
             yield model(blocks, x.index_select(0, inputs)), y[outputs]
 
-    train(model, batches, args)
+    def make():
+        model = Sage(x.shape[1], int(y.max()) + 1, args.means)
+        if args.head_start:
+            nodes = load(args.data, "train_idx")
+            give_head_start(model, x[nodes], y[nodes])
+        return model
+
+    train(make, batches, args)
 
 
 if __name__ == "__main__":

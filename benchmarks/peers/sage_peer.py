@@ -7,7 +7,8 @@ import argparse
 import json
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -15,16 +16,20 @@ import torch
 from torch.nn import functional
 
 HIDDEN, FANOUTS, BATCH_SIZE, DROPOUT = 256, [10, 10, 10], 1000, 0.5
+RATES = 0.003, 0.01, 0.001
 
-Batches = Callable[[torch.Tensor, bool], Iterable[tuple[torch.Tensor, torch.Tensor]]]
-"""(seed nodes, shuffle) -> (logits, labels) of each batch."""
+Maker = Callable[[], torch.nn.Module]
+Batches = Callable[
+    [torch.nn.Module, torch.Tensor, bool], Iterable[tuple[torch.Tensor, torch.Tensor]]
+]
+"""(model, seed nodes, shuffle) -> (logits, labels) of each batch."""
 
 
 def arguments() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser()
     parser.add_argument("data", type=Path)
-    parser.add_argument("--epochs", type=int, default=10)
-    parser.add_argument("--lr", type=float, default=0.003)
+    parser.add_argument("--steps", type=int, default=400, help="the most training steps")
+    parser.add_argument("--stop-at", type=float, help="a validation accuracy")
     parser.add_argument("--workers", type=int, default=0, help="sampler processes")
     return parser
 
@@ -33,22 +38,57 @@ def load(folder: Path, name: str) -> torch.Tensor:
     return torch.from_numpy(np.load(folder / f"{name}.npy"))
 
 
-def train(model: torch.nn.Module, batches: Batches, args: argparse.Namespace) -> None:
-    """Train, validate after each epoch, and print the report. Validation is not in an epoch's time."""
-    optimizer = torch.optim.Adam(model.parameters(), lr=args.lr)
-    train_nodes, valid_nodes = load(args.data, "train_idx"), load(args.data, "valid_idx")
-    seconds, accuracy = [], []
-    for epoch in range(args.epochs):
-        start = time.perf_counter()
-        model.train()
-        for logits, labels in batches(train_nodes, True):
+def _steps(
+    model: torch.nn.Module, batches: Batches, nodes: torch.Tensor, rate: float
+) -> Iterator[float]:
+    """Train without end, and yield the seconds that each step took."""
+    optimizer, start = torch.optim.Adam(model.parameters(), lr=rate), time.perf_counter()
+    while True:
+        for logits, labels in batches(model.train(), nodes, True):
             optimizer.zero_grad()
             functional.cross_entropy(logits, labels).backward()
             optimizer.step()
-        seconds.append(time.perf_counter() - start)
-        model.eval()
-        with torch.no_grad():
-            right = sum(int((out.argmax(1) == y).sum()) for out, y in batches(valid_nodes, False))
-        accuracy.append(right / len(valid_nodes))
-        print(f"epoch {epoch + 1}: {seconds[-1]:.1f} s, {accuracy[-1]:.4f}", file=sys.stderr)
-    print(json.dumps({"epoch_seconds": seconds, "valid_by_epoch": accuracy}))
+            yield time.perf_counter() - start
+            model.train()
+            start = time.perf_counter()
+
+
+@torch.no_grad()
+def _accuracy(model: torch.nn.Module, batches: Batches, nodes: torch.Tensor) -> float:
+    found = batches(model.eval(), nodes, False)
+    return sum(int((out.argmax(1) == y).sum()) for out, y in found) / len(nodes)
+
+
+def _race(make: Maker, batches: Batches, args: argparse.Namespace, rate: float, most: int) -> dict:
+    """Train until validation reaches the goal, or for `most` steps. Only the last validation is timed."""
+    train_nodes, valid_nodes = load(args.data, "train_idx"), load(args.data, "valid_idx")
+    start = time.perf_counter()
+    model = make()
+    steps, done, seconds = _steps(model, batches, train_nodes, rate), 0, time.perf_counter() - start
+    while True:
+        start, accuracy = time.perf_counter(), _accuracy(model, batches, valid_nodes)
+        last = time.perf_counter() - start
+        print(f"rate {rate}, step {done}: {seconds:.0f} s, {accuracy:.4f}", file=sys.stderr)
+        if accuracy >= args.stop_at or done >= most:
+            return {"rate": rate, "steps": done, "seconds": seconds + last, "accuracy": accuracy}
+        more = min(most - done, 5 if args.stop_at - accuracy < 0.01 else 20)
+        done, seconds = done + more, seconds + sum(islice(steps, more))
+
+
+def train(make: Maker, batches: Batches, args: argparse.Namespace) -> None:
+    """Print the time of `--steps` steps or, with `--stop-at`, the learning rate that gets there soonest."""
+    loaded = time.time()
+    if args.stop_at is None:
+        model, nodes = make(), load(args.data, "train_idx")
+        seconds = sum(islice(_steps(model, batches, nodes, RATES[0]), args.steps))
+        print(json.dumps({"seconds": seconds}))
+        return
+    best = None
+    for rate in RATES:
+        run = _race(make, batches, args, rate, best["steps"] - 5 if best else args.steps)
+        best = run if run["accuracy"] >= args.stop_at else best
+        if best and not best["steps"]:
+            break
+    if not best:
+        sys.exit(f"No learning rate reached {args.stop_at} in {args.steps} steps.")
+    print(json.dumps(best | {"loaded": loaded}))

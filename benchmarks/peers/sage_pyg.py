@@ -40,10 +40,9 @@ def main() -> None:
     x, y = load(args.data, "x"), load(args.data, "y")
     edges = to_undirected(load(args.data, "edge_index").long())
     data = Data(x=x, y=y, edge_index=edges)
-    model = Sage(x.shape[1], int(y.max()) + 1)
     loaders = {}
 
-    def batches(seeds, shuffle):
+    def batches(model, seeds, shuffle):
         for batch in loaders[shuffle]:
             yield model(batch), batch.y[: batch.batch_size]
 
@@ -59,7 +58,7 @@ def main() -> None:
             neighbor_sampler=sampler,
         )
         sampler = loaders[shuffle].node_sampler
-    train(model, batches, args)
+    train(lambda: Sage(x.shape[1], int(y.max()) + 1), batches, args)
 
 
 if __name__ == "__main__":

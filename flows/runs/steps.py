@@ -43,11 +43,11 @@ def job_name(engine: AnyEngine, request: AnyRequest) -> str:
 
 def run_stages(engine: AnyEngine, request: AnyRequest, runner: Any = None) -> Facts:
     """Run the stages, note which the job used, and return its summary. Hold the store's `running`."""
-    start = time.perf_counter()
+    start, request = time.perf_counter(), replace(request, notes=[])
     with watch_memory() as peak, recording(runner) as stages:
         engine.run(request)
         result = engine.summarize(stages)
-        result |= engine.context(request, result)
+        result |= engine.context(request, result) | {"notes": result["notes"] + request.notes}
         result |= {"device": "cuda" if request.job.gpus else "cpu"}
         result |= {"peak_memory_bytes": peak.sample(), "seconds": time.perf_counter() - start}
     record_run(request.job.store, job_name(engine, request), stages, result.get("model"))

@@ -41,7 +41,7 @@ OTHERS = {
         "parts": 5, "staleness": 1, "alpha": 0.0, "neighbor_means": False, "reuse_neighbors": False,
         "shared_masks": False, "feature_type": "float16", "layout": False, "neighbor_cache": False,
         "feature_cache": False, "packing": False, "overlap": False, "trace_disk": "1B",
-        "label_smoothing": 0.5, "metric": "macro_f1",
+        "label_smoothing": 0.5, "metric": "macro_f1", "head_start": 3, "stop_at": 0.1,
     },
     "gnn": {
         "network": "gin", "layers": 1, "hidden": 4, "dropout": 0.1, "epochs": 1, "patience": 1,

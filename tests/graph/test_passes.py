@@ -4,7 +4,7 @@ from graphs import disk_graph, edge_artifact, lists_of, neighbor_sets, planted
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphmill.graph import aggregate, csr
+from graphmill.graph import aggregate, column_means, csr
 from graphmill.graph.aggregate import neighbor_means
 from graphmill.graph.csr import Graph
 from graphmill.graph.csr_build import build_graph
@@ -97,6 +97,51 @@ def test_means_equal_the_plain_ones_and_ignore_memory_and_threads(tmp_path, monk
     plain = [x[row_of[lists[v]]].astype(float).sum(0) / max(1, len(lists[v])) for v in nodes]
     np.testing.assert_allclose(results[0], plain, atol=1e-6)
     np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("mapped", [False, True])
+@pytest.mark.parametrize("step", [1, 2])
+def test_means_by_columns_equal_the_plain_ones_under_any_budget(
+    tmp_path, monkeypatch, dtype, mapped, step
+):
+    monkeypatch.setattr(column_means, "CHUNK_EDGES", 40)
+    sample, rng = planted(width=70, degree=1), np.random.default_rng(0)
+    graph, x = disk_graph(tmp_path, sample.edges, 300, directed=True), sample.x.astype(dtype)
+    nodes, row_of = np.arange(0, 300, step, dtype=np.int32), rng.permutation(300).astype(np.int32)
+    mapping = aggregate.Mapping(70, x.dtype, np.negative) if mapped else None
+    (scratch := tmp_path / "scratch").mkdir()
+    results = []
+    for columns, threads in ((70, "1"), (40, "3"), (9, "2"), (0, "1")):
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        given = (
+            graph,
+            nodes,
+            MemoryFeatures(x),
+            row_of,
+            columns * 300 * x.itemsize,
+            scratch,
+            mapping,
+        )
+        blocks = [(some, each.copy()) for some, each in column_means.column_means(*given)]
+        np.testing.assert_array_equal(np.concatenate([some for some, _ in blocks]), nodes)
+        results.append(np.concatenate([each for _, each in blocks]))
+        np.testing.assert_array_equal(results[0], results[-1])
+    lists = lists_of(graph)
+    plain = np.array(
+        [x[row_of[lists[v]]].astype(float).sum(0) / max(1, len(lists[v])) for v in nodes]
+    )
+    assert results[0].dtype == dtype and not list(scratch.iterdir())
+    np.testing.assert_allclose(
+        results[0], -plain if mapped else plain, 2 * np.finfo(dtype).eps, 1e-6
+    )
+
+
+@given(st.integers(1, 600), st.integers(0, 700))
+def test_slices_cover_the_columns_and_the_first_is_the_widest(width, most):
+    sizes = np.diff(ends := column_means._slice_ends(width, most))
+    assert (ends[0], ends[-1]) == (0, width)
+    assert 0 < sizes.min() <= sizes.max() == sizes[0] <= max(1, most)
 
 
 @pytest.mark.parametrize("share, passes", [(0.6, 2), (0.3, 1)])

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from graphmill.engines.sage.kernels.layers import activate
 from graphmill.engines.sage.masked_layer import MaskedLayer
 from graphmill.engines.sage.network import Network, initial_weights
 from graphmill.engines.sage.plan import MASK_LANES
+from graphmill.graph import diffusion
 from graphmill.graph.aggregate import neighbor_means
 from graphmill.graph.features import JoinedFeatures, MemoryFeatures
 from graphmill.sampling.batch import Inputs
@@ -212,3 +214,29 @@ def test_inference_from_float16_rows_is_as_near_as_they_are(data, tmp_path, widt
     assert_close(
         found, full_graph_outputs(pyg_layers(weights), x, edges)[-1].detach().numpy(), True
     )
+
+
+def test_hidden_values_too_large_for_float16_are_kept_in_float32(data, tmp_path):
+    (x, edges, graph), weights = data, weights_for([8, 16, 16, 4])
+    weights["layers.0.weight"] *= 1e6
+    safetensors.torch.save_file(weights, tmp_path / "weights")
+    rows = MemoryFeatures(x.astype(np.float16))
+    found = Inference(graph, rows, tmp_path / "weights", tmp_path, 10_000).run().read()
+    assert_close(
+        found, full_graph_outputs(pyg_layers(weights), x, edges)[-1].detach().numpy(), True
+    )
+
+
+def test_some_nodes_get_the_outputs_that_they_get_among_all(data, tmp_path, monkeypatch):
+    (x, _, graph), weights = data, weights_for([8, 40, 40, 4])
+    safetensors.torch.save_file(weights, tmp_path / "weights")
+    rows, few = MemoryFeatures(np.hstack([x, x]).astype(np.float16)), np.sort(SEEDS)[:2]
+    inference = Inference(graph, rows, tmp_path / "weights", tmp_path, 10_000)
+    whole = inference.run().read()
+    np.testing.assert_allclose(inference.run(few).read(), whole[few], atol=1e-6)
+    monkeypatch.setattr(
+        diffusion, "shutil", SimpleNamespace(disk_usage=lambda _: SimpleNamespace(free=0))
+    )
+    monkeypatch.setattr(diffusion, "column_means", None)
+    inference = Inference(graph, rows, tmp_path / "weights", tmp_path, 1000)
+    np.testing.assert_allclose(inference.run().read(), whole, atol=1e-6)

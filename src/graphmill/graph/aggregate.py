@@ -1,4 +1,4 @@
-"""The mean of each node's neighbors' rows, for a matrix larger than memory.
+"""The mean of some nodes' neighbors' rows, for a matrix larger than memory.
 
 A block of nodes keeps its sums in memory while the rows that it wants stream past once. The block's edges
 are sorted into buckets of source rows, so that a bucket's rows stay in the processor's cache. Each
@@ -8,20 +8,17 @@ sum is therefore taken in an order that depends on neither the block size nor th
 import math
 from collections.abc import Callable, Iterator
 from itertools import cycle
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphmill.graph.csr import Graph, renumber
-from graphmill.graph.features import FEATURES, Features, chunk_rows, empty_rows
+from graphmill.graph.features import Features, chunk_rows, empty_rows
 from graphmill.graph.layout import INDEX_BYTES
-from graphmill.graph.row_writer import write_rows
 from graphmill.runtime.arrays import NodeIds, Offsets, Rows, cut_by_cost, offsets_of
 from graphmill.runtime.kernels.jit import for_kernel, kernel, prefetch_row, widen
 from graphmill.runtime.memory import KIB
-from graphmill.runtime.progress import Bar
 from graphmill.runtime.threads import ahead, for_each, over_ranges, thread_count
-from graphmill.store.artifacts import Artifact, Draft
 
 BUCKET_BYTES = 256 * KIB
 EDGE_BYTES = 12
@@ -38,6 +35,7 @@ class Mapping(NamedTuple):
     """A function of rows, whose results are averaged in their place and never stored."""
 
     width: int
+    dtype: np.dtype[Any]
     apply: Callable[[Rows], Rows]
 
 
@@ -129,7 +127,7 @@ def _block_means(
     for_each(prepare, range(count))  # no two write one sum
     width = max(features.width, sums.shape[1] // 2)
     for first, edges, slots, rows in ahead(_wanted_rows(features, lanes, shift, width)):
-        rows = mapping.apply(rows) if mapping else for_kernel(rows)
+        rows = for_kernel(mapping.apply(rows) if mapping else rows)
         for_each(lambda own: add_rows(own, first, slots, rows, sums), edges)  # noqa: B023
     over_ranges(divide_by_degree, len(sums), sums.shape[1], offsets, sums)
 
@@ -159,24 +157,3 @@ def neighbor_means(
         _block_means(offsets, sources, features, mapping, sums[: stop - start])
         del offsets, sources
         yield nodes[start:stop], sums[: stop - start]
-
-
-def write_neighbor_means(
-    features: Features,
-    row_of: NodeIds | None,
-    layout: Artifact,
-    dtype: str,
-    draft: Draft,
-    memory: int,
-) -> None:
-    """Write every node's mean in the layout's order."""
-    graph = Graph(layout.path)
-    nodes = np.arange(graph.nodes, dtype=np.int32)
-
-    def blocks() -> Iterator[Rows]:
-        with Bar("neighbor means", graph.nodes) as bar:
-            for _, means in neighbor_means(graph, nodes, features, row_of, memory):
-                yield means
-                bar.advance(len(means))
-
-    write_rows(draft, FEATURES, dtype, (graph.nodes, features.width), blocks())

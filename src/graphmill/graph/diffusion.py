@@ -1,17 +1,17 @@
 """Spreading rows along a graph's edges, hop by hop, with each hop's result on disk."""
 
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from uuid import uuid4
 
 import numpy as np
 
-from graphmill.graph.aggregate import neighbor_means
+from graphmill.graph.aggregate import Mapping, neighbor_means
+from graphmill.graph.column_means import column_means
 from graphmill.graph.csr import Graph
-from graphmill.graph.features import DiskFeatures, Features, MemoryFeatures, chunk_rows, gather_mean
-from graphmill.graph.row_writer import RowWriter
+from graphmill.graph.features import Features, MemoryFeatures, chunk_rows, gather_mean
+from graphmill.graph.spill import spill_columns
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, inverse
-from graphmill.runtime.disk import require_disk
 from graphmill.runtime.kernels.jit import kernel
 from graphmill.runtime.threads import over_ranges
 
@@ -58,13 +58,28 @@ def spilled(blocks: Iterable[Rows], count: int, width: int, scratch: Path) -> Fe
     if count <= chunk_rows(width):
         copies = [np.array(block, np.float32) for block in blocks]
         return MemoryFeatures(np.concatenate([np.empty((0, width), np.float32), *copies]))
-    require_disk(scratch, 4 * count * width, "Inference")
-    with RowWriter(path := scratch / f"{uuid4().hex}.npy", np.float32, (width,)) as writer:
-        for block in blocks:
-            writer.append(block)
-    rows = DiskFeatures(path)
-    path.unlink()
-    return rows
+    return spill_columns(blocks, count, [0, width], np.float32, scratch)[0]
+
+
+def means_of(
+    graph: Graph,
+    nodes: NodeIds,
+    rows: Features,
+    row_of: NodeIds | None,
+    memory: int,
+    scratch: Path,
+    mapping: Mapping | None = None,
+) -> Iterator[tuple[NodeIds, Rows]]:
+    """Yield blocks of sorted `nodes` with their neighbors' means, by the method that suits their number.
+
+    Slices of columns are quicker for many nodes, but may need the disk for a copy of the rows.
+    """
+    shape = mapping or rows
+    size = len(rows) * shape.width * shape.dtype.itemsize
+    has_room = size <= memory or 1.5 * size <= shutil.disk_usage(scratch).free
+    if 2 * len(nodes) >= graph.nodes and has_room:
+        return column_means(graph, nodes, rows, row_of, memory, scratch, mapping)
+    return neighbor_means(graph, nodes, rows, row_of, memory, mapping)
 
 
 def _in_memory(graph: Graph, start: Rows, hops: int, damping: float) -> Rows:
@@ -98,9 +113,9 @@ def diffused(
     masks, step = needed_by(graph, targets, hops), chunk_rows(start.width)
 
     def blocks(nodes: NodeIds, rows: Features, places: NodeIds | None) -> Iterator[Rows]:
-        for block, means in neighbor_means(graph, nodes, rows, places, memory):
+        for block, means in means_of(graph, nodes, rows, places, memory, scratch):
             for at in range(0, len(block), step):
-                some, own = block[at : at + step], means[at : at + step]
+                some, own = block[at : at + step], np.asarray(means[at : at + step], np.float32)
                 if masks:  # by Horner's rule, each hop but the last adds the start again
                     own = damping * own + rows_at(start, some if row_of is None else row_of[some])
                 yield own

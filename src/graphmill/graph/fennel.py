@@ -101,6 +101,9 @@ def _place_clusters(
 def write_partition(edges: Artifact, parts: int, draft: Draft) -> PartitionFacts:
     """Write each node's part, out of about `parts`. Part p lies in group p // parts_per_group."""
     graph = Graph(edges.path)
+    if parts == 1:
+        np.save(draft / PART, np.zeros(graph.nodes, np.int32))
+        return {"groups": 1, "parts_per_group": 1, "cut": 0.0}
     groups = math.isqrt(min(parts, graph.nodes))
     fan = -(-min(parts, graph.nodes) // groups)
     with Bar("partition", CLUSTER_ROUNDS + 2) as bar:

@@ -33,9 +33,12 @@ def write_layout(edges: Artifact, partition: Artifact | None, draft: Draft, memo
     A list keeps its order, so the same random picks give the same neighbors under any layout.
     """
     graph = Graph(edges.path)
-    part = np.load(partition / PART) if partition else np.zeros(graph.nodes, np.int32)
-    order = sorting(part)[1].astype(np.int32)
-    del part
+    if not partition:
+        draft.adopt(edges, NEIGHBORS)
+        draft.adopt(edges, OFFSETS)
+        np.save(draft / ORDER, np.arange(graph.nodes, dtype=np.int32))
+        return
+    order = sorting(np.load(partition / PART))[1].astype(np.int32)
     position, degrees = inverse(order), graph.degrees(order)
 
     def blocks() -> Iterator[NodeIds]:
@@ -86,8 +89,12 @@ def reordered(
 ) -> Iterator[Rows]:
     """Yield the rows with row i at position[i], in blocks, each valid until the next.
 
-    A block takes one pass. Where there are many, one pass first packs the rows block by block.
+    Rows that have to move become `dtype`. A block takes one pass. Where there are many, one pass first
+    packs the rows block by block.
     """
+    if (position[1:] > position[:-1]).all():
+        yield from (chunk for _, chunk in features.scan())
+        return
     passes = -(-len(position) * np.dtype(dtype).itemsize * features.width // memory)
     if passes > MOST_PASSES:
         yield from _through_pack(features, position, dtype, memory, scratch)

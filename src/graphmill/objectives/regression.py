@@ -15,6 +15,7 @@ from graphmill.store.artifacts import Facts
 
 class Regression(BlendedTask):
     reads_as, metrics, gives_probabilities = "regression", ("rmse", "mae"), False
+    smooths_labels = False
 
     @property
     def score_name(self) -> str:

@@ -32,6 +32,7 @@ class Task(Objective, ABC):
     """The size of the sample that chance is measured on: it has 100 nodes of a class of one in 1,000."""
     exclusive_classes: ClassVar[bool] = False
     """Whether a softmax of the logits gives probabilities, as consistency training needs."""
+    smooths_labels: ClassVar[bool] = True
     scored_by_tag: ClassVar[bool] = False
     """Whether there are too many logits to hold, so that they are scored one column at a time."""
 

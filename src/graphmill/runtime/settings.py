@@ -88,5 +88,21 @@ def check_settings(config: Any) -> None:
             raise InputError(f"{flag(each.name)} is {value!r}, but must be {check.expected}.")
 
 
+def without_effect(config: Any, causes: dict[str, str | None]) -> list[str]:
+    """Return a sentence for each setting that has a cause to be ignored, unless it has its default."""
+    given = {
+        x.name: value for x in fields(config) if (value := getattr(config, x.name)) != x.default
+    }
+    return [
+        f"{flag('no_' * (given[name] is False) + name)} has no effect, since {cause}."
+        for name, cause in causes.items()
+        if cause and name in given
+    ]
+
+
+def when(holds: object, cause: str) -> str | None:
+    return cause if holds else None
+
+
 def given_or(value: T | None, default: T) -> T:
     return default if value is None else value

@@ -16,6 +16,7 @@ from graphmill.sampling.sampler import Sampler
 from graphmill.sampling.seeds import cut_batches, partition_order, random_order
 
 TRAIN_STREAM, VALID_STREAM, PROFILE_STREAM, DROPOUT_STREAM, PREDICT_STREAM = range(5)
+HEAD_START_STREAM = 5
 LEAST_VALIDATION = 20_000
 """Each epoch validates on all validation nodes up to this many, or a quarter as many as train."""
 

@@ -25,6 +25,16 @@ FillCache = Callable[[Features, NodeIds], tuple[Gatherer, bool]]
 """Caches the given rows, and returns their gatherer and whether it holds every row."""
 
 
+def loader_for(
+    features: Features, gatherer: Gatherer, scratch: Path, packing: bool, overlap: bool
+) -> Loader:
+    """Return a loader whose packs are no larger than the features, or a quarter of the free disk."""
+    room = shutil.disk_usage(scratch).free // 4 // (features.dtype.itemsize * features.width)
+    return Loader(
+        features, gatherer, scratch if packing else None, min(len(features), room), overlap
+    )
+
+
 def open_feed(
     samples: SampledBatches,
     features: Features,
@@ -47,13 +57,7 @@ def open_feed(
         hot = hot[given_up:]
         sampler = EpochSampler(samples.sampler, min(wanted, spare + given_up * row_bytes))
     gatherer, complete = fill_cache(features, hot)
-    loader = Loader(
-        features,
-        gatherer,
-        pack_folder=scratch if packing and not complete else None,
-        pack_rows=min(len(features), shutil.disk_usage(scratch).free // 4 // row_bytes),
-        overlap=overlap,
-    )
+    loader = loader_for(features, gatherer, scratch, packing and not complete, overlap)
     return TraceSource(samples.traces, sampler, np.load(samples.profile / MEMBERS), scratch), loader
 
 

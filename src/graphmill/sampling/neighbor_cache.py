@@ -8,6 +8,7 @@ import numpy as np
 
 from graphmill.graph.csr import NEIGHBORS, Graph
 from graphmill.graph.cutting import crossings_of
+from graphmill.graph.facts import Partition
 from graphmill.graph.fennel import PART
 from graphmill.graph.layout import ORDER
 from graphmill.graph.row_file import RowFile
@@ -61,16 +62,17 @@ def list_bytes(entries: int, room: int) -> int:
 
 
 def write_neighbor_cache(
-    partition: Artifact, layout: Artifact, room: int, draft: Draft
+    partition: Partition, layout: Artifact, room: int, draft: Draft
 ) -> NeighborCacheFacts:
     """Pack the lists that other parts' batches ask for most.
 
-    If a quarter of the graph fits, its start is cached instead, which needs no copy and shortens each pass.
+    If a quarter of the graph fits, or it is not cut, its start is cached instead. That needs no copy, and
+    shortens each pass.
     """
     graph = Graph(layout.path)
     facts: NeighborCacheFacts = {"bytes": min(room, 4 * graph.entries)}
     capacity = list_bytes(graph.entries, room)
-    if capacity == 0 or capacity >= graph.entries:
+    if capacity == 0 or capacity >= graph.entries or not partition.facts["cut"]:
         return facts
     part = np.load(partition / PART)[np.load(layout / ORDER)]
     crossings = crossings_of(graph, part)

@@ -3,6 +3,7 @@
 They are here, and not only among the tasks, because `graphmill.loader` runs them without Prefect.
 """
 
+from graphmill.graph.facts import Partition
 from graphmill.sampling.facts import NeighborCacheFacts, ProfileFacts, TraceFacts
 from graphmill.sampling.plan import CacheRoom, SamplerInputs
 from graphmill.store.artifacts import Artifact, Draft
@@ -10,7 +11,7 @@ from graphmill.store.store import Stage
 
 
 def neighbor_cache_stage(
-    parts: Artifact, layout: Artifact, capacity: int
+    parts: Partition, layout: Artifact, capacity: int
 ) -> Stage[NeighborCacheFacts]:
     def build(draft: Draft) -> NeighborCacheFacts:
         from graphmill.sampling.neighbor_cache import write_neighbor_cache

@@ -86,13 +86,28 @@ def stops_after(scores: list[float], marks: Sequence[float | None]) -> int | Non
     return next((epoch for epoch, (best, mark) in both if mark is not None and best < mark), None)
 
 
+def check_finite(epoch: Epoch, name: str) -> None:
+    if not math.isfinite(epoch.loss + (epoch.valid_loss or 0)):
+        raise InputError(
+            f"Training diverged in {name}: the loss is not finite. "
+            "Lower --learning-rate, or scale any features down."
+        )
+
+
+def reaches(epochs: list[Epoch], score: float | None) -> bool:
+    """Return whether the last epoch's validation score is at least `score`."""
+    latest = epochs[-1].valid_score if epochs else None
+    return score is not None and latest is not None and latest >= score
+
+
 def fit(
     run_epochs: Callable[[list[Epoch], Bar], Generator[Epoch]],
     checkpoints: Checkpoints,
     limit: int,
     patience: int,
+    stop_at: float | None = None,
 ) -> list[Epoch]:
-    """Train until `limit` epochs, or `patience` without a better one.
+    """Train until `limit` epochs, `patience` without a better one, or a validation score of `stop_at`.
 
     `run_epochs(done, bar)` yields after each further epoch, which is then appended to `done`.
     """
@@ -103,18 +118,14 @@ def fit(
 
     def finished() -> bool:
         stalled = patience and epochs and len(epochs) - 1 - best_epoch(epochs) >= patience
-        return len(epochs) >= limit or bool(stalled)
+        return len(epochs) >= limit or bool(stalled) or reaches(epochs, stop_at)
 
     with Bar("train", limit) as bar, closing(run_epochs(epochs, bar)) as running:
         bar.advance(len(epochs))
         clock = time.perf_counter()
         while not finished():
             epoch = next(running)
-            if not math.isfinite(epoch.loss + (epoch.valid_loss or 0)):
-                raise InputError(
-                    f"Training diverged in epoch {len(epochs) + 1}: the loss is not finite. "
-                    "Lower --learning-rate, or scale any features down."
-                )
+            check_finite(epoch, f"epoch {len(epochs) + 1}")
             now = time.perf_counter()
             epoch.seconds, clock = now - clock - epoch.valid_seconds, now
             epochs.append(epoch)

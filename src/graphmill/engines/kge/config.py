@@ -32,8 +32,7 @@ class KgeConfig:
     learn_gates: bool = setting(False, "Learn a factor for each generator, in place of 1.")
     width: int | None = setting(
         None,
-        "Numbers for each entity, a multiple of p + q + 1. "
-        "Default: 256, or 64 on a large graph.",
+        "Numbers for each entity, a multiple of p + q + 1. Default: 256, or 64 on a large graph.",
         at_least(1),
         tuned=Doublings(0, 2),
     )

@@ -44,9 +44,14 @@ class SageConfig:
         "Default: about 200 steps' worth, from 5 to 100.",
         at_least(0),
     )
+    stop_at: float | None = setting(
+        None,
+        "Stop as soon as the validation score reaches this, even if that is after the head start.",
+        between(-1, 1),
+    )
     learning_rate: float | None = setting(
         None,
-        "Adam's step size. Default: 0.01, or 0.003 on a large graph.",
+        "Adam's step size. Default: 0.01, or 0.003 on a large graph; a third of that after a head start.",
         POSITIVE,
         tuned=Around(4),
     )
@@ -72,10 +77,16 @@ class SageConfig:
     metric: Metric | None = metric_setting()
     seed: int = setting(0, "Seed of the weights, the batches, sampling and dropout.", SEED)
 
+    head_start: int | None = setting(
+        None,
+        "Steps without sampling, which give a cold start its first weights. "
+        "Default: 0; on a large graph without few labels, two epochs' worth, from 80 to 400.",
+        at_least(0),
+    )
     batches: Literal["partition", "random"] | None = setting(
         None,
         "Fill a batch from a few parts of the graph, which needs fewer rows, or at random. "
-        "Default: random, or partition on a large graph.",
+        "Default: random, or partition on a large graph with dense labels.",
         one_of("partition", "random"),
     )
     parts: int | None = setting(
@@ -84,7 +95,7 @@ class SageConfig:
     staleness: int | None = setting(
         None,
         "Reuse a historical embedding for this many batches; 0 turns the embedding cache off. "
-        "Default: 0, or 20 on a large graph.",
+        "Default: 0, or 20 on a large graph with dense labels.",
         at_least(0),
     )
     alpha: float | None = setting(
@@ -106,7 +117,11 @@ class SageConfig:
         "auto is float16 on a large graph whose values it can hold.",
         one_of("auto", "float16", "float32"),
     )
-    layout: bool = setting(True, "Store each part's nodes together on disk.")
+    layout: bool | None = setting(
+        None,
+        "Store each part's nodes together on disk. "
+        "Default: on, but off on a large graph with random batches and no --parts.",
+    )
     neighbor_cache: bool = setting(
         True, "Keep neighbor lists in memory while sampling.", speed_only=True
     )

@@ -1,42 +1,73 @@
 """Exact inference: one layer at a time, over all neighbors, with each layer's output on disk."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
 import torch
+from numpy.typing import DTypeLike
 from torch import Tensor
 
 from graphmill.engines.sage.masked_layer import MaskedLayer
 from graphmill.engines.sage.network import layers_of
-from graphmill.graph.aggregate import Mapping, neighbor_means
+from graphmill.graph.aggregate import Mapping
 from graphmill.graph.csr import Graph
-from graphmill.graph.diffusion import members_of, needed_by
+from graphmill.graph.diffusion import means_of, members_of, needed_by
 from graphmill.graph.features import DiskFeatures, Features, chunk_rows, empty_rows
-from graphmill.graph.row_file import CHUNK_BYTES
-from graphmill.graph.row_writer import RowWriter
+from graphmill.graph.row_copy import copy_rows
+from graphmill.graph.spill import spill_columns
 from graphmill.runtime.arrays import Array, NodeIds, Rows, inverse
 from graphmill.runtime.devices import Gpu
-from graphmill.runtime.disk import require_disk
 from graphmill.runtime.gpu import device_of, using
 from graphmill.runtime.progress import Bar
-from graphmill.runtime.threads import ahead
+from graphmill.runtime.threads import ahead, over_ranges
 
 
-def _tiles(source: Features, rows: NodeIds, width: int) -> Iterator[tuple[slice, Rows]]:
+def _tiles(source: Features, rows: NodeIds, width: int) -> Iterator[Rows]:
     """Yield source[rows] a tile at a time, read one ahead. `width` is that of the tiles' results."""
     step = chunk_rows(max(width, source.width))
     buffers = [empty_rows(min(step, len(rows)), source.width, source.dtype) for _ in range(2)]
 
-    def read(at: int) -> tuple[slice, Rows]:
+    def read(at: int) -> Rows:
         wanted, buffer = rows[at : at + step], buffers[at // step % 2]
         source.take(wanted, buffer)
-        return slice(at, at + len(wanted)), buffer[: len(wanted)]
+        return buffer[: len(wanted)]
 
     return ahead(map(read, range(0, len(rows), step)))
+
+
+def _paired(tiles: Iterator[Rows], blocks: Iterable[Rows]) -> Iterator[tuple[Rows, Rows]]:
+    """Yield equally long pieces of two streams of the same rows, which are cut at different places."""
+    tile = np.empty((0, 0), np.float32)
+    for block in blocks:
+        while len(block):
+            tile = tile if len(tile) else next(tiles)
+            count = min(len(tile), len(block))
+            yield tile[:count], block[:count]
+            tile, block = tile[count:], block[count:]
+
+
+class _Narrowing:
+    """Rounds rows to a type, in one buffer."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self._out = np.empty((0, 0), dtype)
+
+    def __call__(self, rows: Rows) -> Rows:
+        if rows.dtype == self._out.dtype:
+            return rows
+        if len(rows) > len(self._out):
+            self._out = empty_rows(len(rows) * 9 // 8, rows.shape[1], self._out.dtype)
+
+        def copy(start: int, stop: int) -> None:
+            copy_rows(rows, np.arange(start, stop), self._out[start:stop])
+
+        over_ranges(copy, len(rows), rows.shape[1] / 4)
+        return self._out[: len(rows)]
 
 
 def _tensor(rows: Rows, like: Tensor) -> Tensor:
@@ -89,29 +120,26 @@ class Inference:
     memory: int
     gpu: Gpu | None = None
     """The GPU computes the products. The means follow the disk, and stay on the CPU."""
+    exact: bool = False
+    """Whether the layers' outputs stay float32, even if the features are float16."""
+
+    @property
+    def _rounded(self) -> bool:
+        """Products are of 16-bit integers if the features are already that coarse."""
+        return not self.gpu and self.rows.dtype == np.float16
+
+    @property
+    def _dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float16 if self._rounded and not self.exact else np.float32)
 
     def _product(self, weight: Tensor, bias: Tensor | None = None) -> _Product:
-        """Return a product that is rounded to 16 bits if the features already are."""
-        return _Product(not self.gpu and self.rows.dtype == np.float16, weight, bias)
+        return _Product(self._rounded, weight, bias)
 
-    def _write(self, tiles: Iterable[Tensor], count: int, width: int, parts: int) -> list[Features]:
-        """Write a file for each of the `parts` that lie side by side in the tiles, of `count` rows."""
-        require_disk(self.scratch, 4 * count * width * parts, "Inference")
-        paths = [self.scratch / f"layer-{i}.npy" for i in range(parts)]
-        with ExitStack() as stack:
-            writers = [
-                stack.enter_context(
-                    RowWriter(path, np.float32, (width,), None, CHUNK_BYTES // parts)
-                )
-                for path in paths
-            ]
-            for tile in tiles:
-                for writer, part in zip(writers, tile.cpu().chunk(parts, 1), strict=True):
-                    writer.append(part.numpy())
-        files: list[Features] = [DiskFeatures(path) for path in paths]
-        for path in paths:
-            path.unlink()  # its space is freed once the next layer has read it
-        return files
+    def _write(
+        self, tiles: Iterable[Tensor], count: int, ends: list[int], dtype: DTypeLike
+    ) -> list[DiskFeatures]:
+        rows = (tile.cpu().numpy() for tile in tiles)
+        return spill_columns(rows, count, ends, dtype, self.scratch)
 
     def _layer(
         self, source: _Input, nodes: NodeIds, weight: Tensor, bias: Tensor
@@ -120,23 +148,34 @@ class Inference:
         own_weight, neighbor_weight = weight.chunk(2, 1)
         of_own, of_mean = self._product(own_weight, bias), self._product(neighbor_weight)
         row_of, mapping = source.row_of, source.mapping
-        blocks = neighbor_means(self.graph, nodes, source.averaged, row_of, self.memory, mapping)
-        for block, means in blocks:
-            rows = block if row_of is None else row_of[block]
-            for span, own in _tiles(source.own, rows, max(len(bias), means.shape[1])):
-                own, mean = mapping.apply(own) if mapping else own, means[span]
-                out = _tensor(own, bias) if source.own_done else of_own(own)
-                yield out.add_(_tensor(mean, bias) if source.averaged_done else of_mean(mean))
+        averaged, rest = mapping or source.averaged, (self.memory, self.scratch, mapping)
+        as_stored, width = _Narrowing(averaged.dtype), max(len(bias), averaged.width)
+        blocks = means_of(self.graph, nodes, source.averaged, row_of, *rest)
+        pairs: Iterable[tuple[Rows, Rows]]
+        if len(nodes) == len(source.own):
+            tiles = (tile for _, tile in source.own.scan(chunk_rows(max(width, source.own.width))))
+            pairs = _paired(tiles, (means for _, means in blocks))
+        else:  # a block's own rows are read between two blocks, since both may come from one file
+            pairs = chain.from_iterable(
+                _paired(
+                    _tiles(source.own, block if row_of is None else row_of[block], width), [means]
+                )
+                for block, means in blocks
+            )
+        for own, mean in pairs:
+            own, mean = mapping.apply(own) if mapping else own, as_stored(mean)
+            out = _tensor(own, bias) if source.own_done else of_own(own)
+            yield out.add_(_tensor(mean, bias) if source.averaged_done else of_mean(mean))
 
     def _first_layer(self, nodes: NodeIds, weight: Tensor, bias: Tensor) -> Iterator[Tensor]:
         rows, source = self.rows, _Input(self.rows, self.rows)
         if rows.width == weight.shape[1]:  # the means are there already
             product = self._product(weight, bias)
-            return (product(tile) for _, tile in _tiles(rows, nodes, len(bias)))
+            return map(product, _tiles(rows, nodes, len(bias)))
         if len(bias) < rows.width:
             product = self._product(weight.chunk(2, 1)[1])
             chunks = (product(chunk) for _, chunk in rows.scan(chunk_rows(rows.width)))
-            (averaged,) = self._write(chunks, len(rows), len(bias), 1)
+            (averaged,) = self._write(chunks, len(rows), [0, len(bias)], self._dtype)
             source = _Input(rows, averaged, averaged_done=True)
         return self._layer(source, nodes, weight, bias)
 
@@ -147,9 +186,9 @@ class Inference:
             both = self._product(
                 torch.cat(weight.chunk(2, 1)), torch.cat([bias, torch.zeros_like(bias)])
             )
-            files = self._write(map(both, tiles), count, len(bias), 2)
+            files = self._write(map(both, tiles), count, [0, len(bias), 2 * len(bias)], self._dtype)
         else:
-            files = self._write(tiles, count, width, 1)
+            files = self._write(tiles, count, [0, width], self._dtype)
         row_of = None if mask.all() else inverse(members_of(mask), len(mask))
         return _Input(files[0], files[-1], row_of, None, narrows, narrows)
 
@@ -159,12 +198,28 @@ class Inference:
         stored = 4 * min(len(bias), 2 * len(layers[1][1]))
         if rows.width != weight.shape[1] or stored <= 2 * rows.dtype.itemsize * rows.width:
             return None
-        product = self._product(weight, bias)
-        mapping = Mapping(len(bias), lambda tile: product(tile, relu=True).cpu().numpy())
-        return _Input(rows, rows, None, mapping)
+        product, as_stored = self._product(weight, bias), _Narrowing(self._dtype)
+
+        def apply(tile: Rows) -> Rows:
+            return as_stored(product(tile, relu=True).cpu().numpy())
+
+        return _Input(rows, rows, None, Mapping(len(bias), self._dtype, apply))
 
     def run(self, targets: NodeIds | None = None, embeddings: bool = False) -> Features:
         """Return the logits, or the last layer's input `embeddings`, of sorted `targets` or all nodes."""
+        try:
+            return self._run(targets, embeddings)
+        except OverflowError:
+            return replace(self, exact=True)._run(targets, embeddings)
+
+    def _checked(self, tiles: Iterator[Tensor]) -> Iterator[Tensor]:
+        """A hidden value that was too large for float16 leaves the outputs that read it infinite or NaN."""
+        for tile in tiles:
+            if self._dtype == np.float16 and not tile.sum().isfinite():
+                raise OverflowError
+            yield tile
+
+    def _run(self, targets: NodeIds | None, embeddings: bool) -> Features:
         saved = safetensors.torch.load(self.weights.read_bytes())
         layers = layers_of({name: each.to(device_of(self.gpu)) for name, each in saved.items()})
         count = max(1, len(layers) - embeddings)
@@ -187,5 +242,5 @@ class Inference:
                 tiles = finished(tiles, layer == len(layers) - 1)
                 if layer + 1 < count:
                     source = self._stored(tiles, mask, *layers[layer + 1])
-            shape = int(masks[-1].sum()), len(layers[count - 1][1])
-            return self._write(tiles, *shape, 1)[0]
+            shape = int(masks[-1].sum()), [0, len(layers[count - 1][1])]
+            return self._write(self._checked(tiles), *shape, np.float32)[0]

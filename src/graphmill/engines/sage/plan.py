@@ -3,7 +3,7 @@
 Nothing here reads the clock or free memory, so the same job always gets the same plan.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from graphmill.engines.sage.config import SageConfig
 from graphmill.graph.defaults import (
@@ -20,12 +20,14 @@ from graphmill.graph.defaults import (
 from graphmill.objectives.footprint import beyond_allowance
 from graphmill.runtime.devices import Gpus
 from graphmill.runtime.memory import Budget
-from graphmill.runtime.settings import given_or
+from graphmill.runtime.settings import given_or, when, without_effect
 from graphmill.sampling.plan import LOADER_BYTES, SLAB_BYTES, CacheRoom, Sampling, fanouts_for
 
 MASK_LANES = 23
 LEAST_MASKED_ROWS = 256 * MASK_LANES
 """In a smaller batch, setting the lanes up costs more than they save."""
+DENSE_LABELS = 0.05
+"""Where this share of the nodes train, a batch can be filled with nodes that share their neighbors."""
 TRAINING_NODE_BYTES = 24
 """Cache slots, the rows of two windows, and a sampler's tables."""
 
@@ -43,16 +45,29 @@ class Learning:
     own_decay: float
     """The penalty on the weights for a node's own row, as a multiple of that for its neighbors'."""
     label_smoothing: float
+    stop_at: float | None = field(default=None, metadata={"keyed_if_set": True})
+
+
+@dataclass(frozen=True)
+class HeadStart:
+    """All that decides the weights that training begins from, given the features and the labels."""
+
+    steps: int
+    hidden: int
+    weight_decay: float
+    label_smoothing: float
 
 
 @dataclass(frozen=True)
 class Plan:
     config: SageConfig
     parts: int
+    layout: bool
     sampling: Sampling
     learning: Learning
     shared_masks: bool
     feature_type: str
+    head_start: HeadStart | None
     training_bytes: int = 0
     """What training holds apart from its caches."""
 
@@ -106,33 +121,73 @@ def _training_bytes(plan: Plan, size: DataSize) -> int:
 def make_plan(config: SageConfig, size: DataSize) -> Plan:
     nodes, train = size.nodes, size.train
     large, few = nodes >= LARGE_GRAPH, train < FEW_LABELS
-    given = config.fanouts or ()
+    dense, given = large and train >= DENSE_LABELS * nodes, config.fanouts or ()
     layers = config.layers or (len(given) if len(given) > 1 else 3 if large else 2)
     fanouts = fanouts_for(given, layers, large)
     sampling = Sampling(
         fanouts=fanouts[: layers - config.neighbor_means],
         neighbor_means=config.neighbor_means,
         batch_size=config.batch_size,
-        batches=config.batches or ("partition" if large else "random"),
+        batches=config.batches or ("partition" if dense else "random"),
         reuse_neighbors=config.reuse_neighbors,
-        staleness=given_or(config.staleness, 20 if large else 0) if layers > 1 else 0,
+        staleness=given_or(config.staleness, 20 if dense else 0) if layers > 1 else 0,
         seed=config.seed,
     )
     steps = -(-train // config.batch_size)
+    first_steps = given_or(config.head_start, min(max(80, 2 * steps), 400) * (large and not few))
+    first_steps *= config.neighbor_means
     learning = Learning(
         hidden=config.hidden or (256 if large else 64 if few else 128),
         dropout=config.dropout,
         epochs=config.epochs or default_epochs(steps),
         patience=given_or(config.patience, default_patience(steps)),
-        learning_rate=config.learning_rate or (0.003 if large else 0.01),
+        learning_rate=config.learning_rate
+        or ((0.003 if large else 0.01) / (3 if first_steps else 1)),
         weight_decay=given_or(config.weight_decay, default_decay(size)),
         own_decay=5.0 if few else 1.0,
         label_smoothing=given_or(config.label_smoothing, smoothing(size)),
+        stop_at=config.stop_at,
     )
-    parts = min(nodes, config.parts or default_parts(nodes))
+    has_parts = not large or sampling.batches == "partition" or bool(config.parts or config.layout)
+    parts = min(nodes, config.parts or default_parts(nodes)) if has_parts else 1
     # A historical embedding is stored whole, so its layer has to compute every unit.
     shared_masks = config.shared_masks and layers > 1 + bool(sampling.staleness)
+    layout, dtype = given_or(config.layout, has_parts), feature_type(config.feature_type, size)
+    start = HeadStart(first_steps, learning.hidden, learning.weight_decay, learning.label_smoothing)
     plan = Plan(
-        config, parts, sampling, learning, shared_masks, feature_type(config.feature_type, size)
+        config,
+        parts,
+        layout,
+        sampling,
+        learning,
+        shared_masks,
+        dtype,
+        start if first_steps else None,
     )
     return replace(plan, training_bytes=_training_bytes(plan, size))
+
+
+def idle_settings(config: SageConfig, plan: Plan, is_quantized: bool, is_warm: bool) -> list[str]:
+    """Return a sentence for each setting in `config` that `plan` does not use."""
+    sampling = plan.sampling
+    one_layer = when(sampling.layers == 1, "the network has one layer")
+    unsampled = when(not sampling.fanouts, "one layer on neighbor means samples nothing")
+    coded = when(is_quantized, "quantized features lie in memory, and have no neighbor means")
+    causes = {
+        **dict.fromkeys(("hidden", "dropout", "shared_masks"), one_layer),
+        **dict.fromkeys(("neighbor_means", "feature_cache", "packing"), coded),
+        "fanouts": unsampled,
+        "staleness": one_layer if config.staleness else None,
+        "reuse_neighbors": when(len(sampling.fanouts) < 2, "fewer than two hops are sampled"),
+        "alpha": when(not sampling.staleness, "there is no embedding cache without --staleness"),
+        "head_start": when(
+            config.head_start and not plan.head_start and not is_warm, "it needs neighbor means"
+        ),
+    }
+    notes = without_effect(config, causes)
+    if sampling.fanouts and len(config.fanouts or ()) > len(sampling.fanouts):
+        notes.append(
+            "The last number of --fanouts has no effect, since the first layer averages over all "
+            "neighbors. To sample them instead, pass --no-neighbor-means."
+        )
+    return notes

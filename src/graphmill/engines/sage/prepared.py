@@ -35,3 +35,5 @@ class TrainingInputs:
     traces: Artifact[TraceFacts]
     objective: Objective
     parent: Artifact[ObjectiveFacts] | None
+    head_start: Artifact | None = None
+    """Without a parent, training begins from these weights."""

@@ -50,6 +50,9 @@ def start_optimizer(inputs: TrainingInputs, width: int, plan: Plan) -> Adam:
     sampling, learning = plan.sampling, plan.learning
     widths = [width, *[learning.hidden] * (sampling.layers - 1), inputs.labels.facts["classes"]]
     weights = initial_weights(widths, sampling.seed)
+    if inputs.head_start:
+        saved = safetensors.torch.load((inputs.head_start / WEIGHTS).read_bytes())
+        weights = {name: saved[name].clone() for name in weights}
     if inputs.parent:
         outputs = OutputMap(inputs.parent, inputs.labels, inputs.objective)
         carry_over(weights, f"layers.{sampling.layers - 1}", inputs.parent, outputs)
@@ -134,7 +137,9 @@ class Trainer:
     def train(self, work: Path, draft: Draft) -> TrainingFacts:
         learning, optimizer = self._plan.learning, self._learner.optimizer
         checkpoints = TensorCheckpoints(work, optimizer.parameters, optimizer.state)
-        epochs = fit(self._epochs, checkpoints, learning.epochs, learning.patience)
+        epochs = fit(
+            self._epochs, checkpoints, learning.epochs, learning.patience, learning.stop_at
+        )
         for epoch, sampling in zip(
             epochs, self._inputs.traces.facts["epoch_seconds"], strict=False
         ):

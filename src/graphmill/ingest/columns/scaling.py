@@ -5,21 +5,23 @@ import numpy as np
 from graphmill.ingest.facts import Scaler
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.kernels.jit import kernel
+from graphmill.runtime.threads import for_each
 
 WIDE = 64
 """More columns than this are taken to be one thing, such as an embedding or a bag of words."""
 
 
 @kernel
-def accumulate(rows: Array, origin: Array, sums: Array) -> None:
-    """Add rows to `sums`, whose shape is (6, columns).
+def accumulate(start: int, stop: int, rows: Array, origins: Array, sums: Array) -> None:
+    """Add a range of the rows' columns to `sums`, whose shape is (6, columns).
 
     Its rows: values, nonzero ones, those not 0 or 1, two powers about `origin`, the largest.
     """
-    values, nonzero, other = sums[0], sums[1], sums[2]
-    first, second, largest = sums[3], sums[4], sums[5]
+    own, origin = sums[:, start:stop].copy(), origins[start:stop]
+    values, nonzero, other = own[0], own[1], own[2]
+    first, second, largest = own[3], own[4], own[5]
     for i in range(len(rows)):
-        row = rows[i]
+        row = rows[i][start:stop]
         for j in range(len(row)):
             known = row[j] == row[j]
             x = np.float64(row[j]) if known else 0.0
@@ -30,6 +32,9 @@ def accumulate(rows: Array, origin: Array, sums: Array) -> None:
             first[j] += gap
             second[j] += gap * gap
             largest[j] = max(largest[j], abs(x))
+    for i in range(len(own)):
+        for j in range(start, stop):
+            sums[i, j] = own[i, j - start]
 
 
 class Moments:
@@ -40,7 +45,9 @@ class Moments:
         if len(rows) and len(fresh := np.flatnonzero(self._sums[0] == 0)):
             firsts = np.isfinite(rows[:, fresh]).argmax(axis=0)
             self._origin[fresh] = np.nan_to_num(rows[firsts, fresh], posinf=0, neginf=0)
-        accumulate(np.ascontiguousarray(rows), self._origin, self._sums)
+        given, step = (np.ascontiguousarray(rows), self._origin, self._sums), 2 * WIDE
+        width = len(self._origin)
+        for_each(lambda at: accumulate(at, min(width, at + step), *given), range(0, width, step))
         self.rows += len(rows)
 
     @property

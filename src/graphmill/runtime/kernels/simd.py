@@ -1,8 +1,8 @@
 """Vectors of float32 held in registers, for kernels that the compiler cannot vectorize well.
 
-There are three sizes: eight numbers, LANES (one register) and STRIP (as wide as lets six of sums, and
-one of operands, just fit the registers). They take + - * / with each other and with a float32.
-Addresses are raw, so the caller answers for the bounds.
+There are four sizes: eight numbers, LANES (one register), SPAN (a cache line of float16) and STRIP (as wide
+as lets six of sums, and one of operands, just fit the registers). They take + - * / with each other and with
+a float32. Addresses are raw, so the caller answers for the bounds.
 """
 
 import math
@@ -36,6 +36,7 @@ if FEATURES is None:
     FEATURES = llvmlite.binding.get_host_cpu_features().flatten()
 
 LANES, STRIP = (16, 64) if "+avx512f" in FEATURES else (8, 16)
+SPAN = 32
 _CONTRACT = ("contract",)
 
 
@@ -60,6 +61,17 @@ load_lanes: Callable[[int], Any] = _loader(LANES)
 load_eight: Callable[[int], Any] = _loader(8)
 splat: Callable[[Any], Any] = _splatter(STRIP)
 splat_lanes: Callable[[Any], Any] = _splatter(LANES)
+splat_span: Callable[[Any], Any] = _splatter(SPAN)
+
+
+def _load_span(_: Any, array: Any, address: Any) -> Any:
+    def emit(builder: Any, _: Any, at: Any) -> Any:
+        if array.dtype == types.float32:
+            return read(builder, at, floats(SPAN))
+        halves = builder.inttoptr(at, ir.VectorType(ir.HalfType(), SPAN).as_pointer())
+        return builder.fpext(builder.load(halves, align=2), floats(SPAN))
+
+    return operation(VectorType(SPAN)(array, types.intp), emit)
 
 
 def _load_one(_: Any, address: Any) -> Any:
@@ -248,6 +260,8 @@ def _add_wide(_: Any, target: Any, source: Any, count: Any, factor: Any) -> Any:
 
 load_one: Callable[[int], Any] = intrinsic(_load_one)
 """The number at an address, all along a strip."""
+load_span: Callable[[Any, int], Any] = intrinsic(_load_span)
+"""(array, address): SPAN numbers, which are float32 or float16 as the array's are."""
 load_some: Callable[[int, int], Any] = intrinsic(_load_some)
 """(address, count): up to LANES numbers, then zeros."""
 permute: Callable[[Any, Any], Any] = intrinsic(_permute)

@@ -1,0 +1,141 @@
+"""The head start: weights for GraphSAGE, learned without sampling.
+
+If each node is its own only neighbor, a layer multiplies its row by the sum of its two matrices. So
+the network is a multilayer perceptron on [x, mean of x], and a step needs one row for each training
+node and not a hundred. This is MLPInit (Han et al., 2023). Any way of dividing each learned matrix
+between a node and its neighbors fits equally well, and one batch of validation chooses among them.
+"""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import chain, count, islice
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch.nn import functional
+
+from graphmill.engines.sage.network import Network, initial_weights, layers_of
+from graphmill.engines.sage.plan import HeadStart, Plan
+from graphmill.engines.sage.prepared import TrainingInputs
+from graphmill.graph.diffusion import rows_at
+from graphmill.graph.features import Features, MemoryFeatures
+from graphmill.graph.layout import ORDER
+from graphmill.objectives.collector import collector_for
+from graphmill.objectives.label_files import load_labels
+from graphmill.objectives.losses import Loss
+from graphmill.runtime.arrays import NO_NODES, inverse
+from graphmill.runtime.progress import Bar
+from graphmill.sampling.batch import Batch, Block
+from graphmill.sampling.epochs import HEAD_START_STREAM
+from graphmill.sampling.feed import loader_for
+from graphmill.sampling.gather import MeansGatherer
+from graphmill.sampling.loader import Loaded
+from graphmill.sampling.seeds import cut_batches, random_order
+from graphmill.sampling.traces import HeldTrace, TraceSource
+from graphmill.store.artifacts import Draft
+from graphmill.store.version_facts import TrainingFacts
+from graphmill.training.adam import Adam, Tensors
+from graphmill.training.loop import WEIGHTS, Epoch, check_finite, history
+
+RATE, LEAST_DECAY = 0.01, 3e-4
+"""The step size falls evenly from RATE to zero. So few steps need no dropout, and would be slowed by it."""
+OWN_SHARES = (0.5, 0.15, 0.85)
+"""The first is taken if there is no validation."""
+
+
+def _lone_nodes(inputs: TrainingInputs, steps: int) -> Iterator[HeldTrace]:
+    """Yield batches of training nodes without their neighbors."""
+    sampler, nothing = inputs.sampler, (NO_NODES, NO_NODES, NO_NODES)
+    rng = np.random.default_rng((sampler.sampling.seed, HEAD_START_STREAM))
+    train = inverse(np.load(sampler.layout / ORDER))[np.load(sampler.split / "train_nodes.npy")]
+    size = sampler.sampling.batch_size
+    passes = (cut_batches(random_order(len(train), rng), size) for _ in count())
+    for examples in islice(chain.from_iterable(passes), steps):
+        yield HeldTrace(Batch(examples, train[examples], Block(NO_NODES, NO_NODES), [], *nothing))
+
+
+def _is_divided(name: str) -> bool:
+    return name.endswith("weight") and name != "layers.0.weight"
+
+
+def divided(perceptron: Tensors, own_share: float) -> Tensors:
+    """Return GraphSAGE's weights, which equal the perceptron's if a node's neighbors are like it."""
+    return {
+        name: torch.cat([own_share * each, (1 - own_share) * each], 1)
+        if _is_divided(name)
+        else each
+        for name, each in perceptron.items()
+    }
+
+
+def fit_perceptron(
+    start: Tensors, batches: Iterable[Loaded], loss: Loss, settings: HeadStart
+) -> tuple[Tensors, float]:
+    """Return the perceptron, and its mean loss. `start` has the shape of GraphSAGE's weights."""
+    weights = {
+        name: torch.add(*each.chunk(2, 1)) if _is_divided(name) else each
+        for name, each in start.items()
+    }
+    decay = torch.tensor(max(LEAST_DECAY, settings.weight_decay))
+    optimizer, total = Adam(weights, RATE, dict.fromkeys(weights, decay)), 0.0
+    for step, loaded in enumerate(batches):
+        leaves = {name: each.detach().requires_grad_() for name, each in weights.items()}
+        rows = torch.from_numpy(rows_at(MemoryFeatures(loaded.inputs.table), loaded.inputs.rows))
+        for layer, (weight, bias) in enumerate(layers_of(leaves)):
+            rows = functional.linear(rows.relu_() if layer else rows, weight, bias)
+        mean = loss(rows, loaded.batch.examples) / len(rows)
+        gradients = torch.autograd.grad(mean, [*leaves.values()])
+        optimizer.step(
+            dict(zip(leaves, gradients, strict=True)), RATE * (1 - step / settings.steps)
+        )
+        total += float(mean.detach())
+    return weights, total / settings.steps
+
+
+def write_head_start(
+    inputs: TrainingInputs,
+    features: Features,
+    plan: Plan,
+    settings: HeadStart,
+    scratch: Path,
+    draft: Draft,
+) -> TrainingFacts:
+    """Write the weights, and describe them as one epoch, with a score on the usual validation batches."""
+    began, objective, sampling = time.perf_counter(), inputs.objective, plan.sampling
+    train, valid = (load_labels(inputs.labels, x, objective.outputs) for x in ("train", "valid"))
+    most_rows = sampling.most_rows(len(features))
+    gatherer = MeansGatherer(features, NO_NODES, most_rows[-1])
+    loader = loader_for(features, gatherer, scratch, plan.config.packing, plan.config.overlap)
+    validation = TraceSource(inputs.traces, None, NO_NODES, scratch).validation()
+    widths = [features.width // 2, *[settings.hidden] * (sampling.layers - 1), objective.outputs]
+
+    def scored(weights: Tensors, some: Iterable[Loaded]) -> tuple[float | None, float | None]:
+        network = Network(weights, most_rows, 0, plan.shared_masks)
+        collector = collector_for(objective, valid, scratch)
+        for each in some:
+            collector.add(each.batch.examples, network.forward(each.inputs, each.batch).numpy())
+        return collector.validation()
+
+    with (
+        closing(loader.load(chain(_lone_nodes(inputs, settings.steps), validation))) as batches,
+        Bar("head start", settings.steps) as bar,
+    ):
+        perceptron, loss = fit_perceptron(
+            initial_weights(widths, sampling.seed),
+            bar.counting(islice(batches, settings.steps), lambda _: 1),
+            Loss(objective, train, settings.label_smoothing),
+            settings,
+        )
+        fitted, first = time.perf_counter(), list(islice(batches, 1))
+        # Averaging makes the outputs less confident, so the loss would favor the node's own row.
+        share = max(OWN_SHARES, key=lambda each: scored(divided(perceptron, each), first)[0] or 0)
+        weights = divided(perceptron, share)
+        epoch = Epoch(loss, *scored(weights, chain(first, batches)))
+    check_finite(epoch, "the head start")
+    epoch.seconds, epoch.valid_seconds = fitted - began, time.perf_counter() - fitted
+    epoch.counts["bytes_read"] = loader.bytes_read
+    (draft / WEIGHTS).write_bytes(safetensors.torch.save(weights))
+    return history([epoch])

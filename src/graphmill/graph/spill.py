@@ -1,0 +1,36 @@
+"""Rows that are too many for memory, in files that go once nothing holds them."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from itertools import pairwise
+from pathlib import Path
+from uuid import uuid4
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from graphmill.graph.features import DiskFeatures
+from graphmill.graph.row_file import CHUNK_BYTES
+from graphmill.graph.row_writer import RowWriter
+from graphmill.runtime.arrays import Rows
+from graphmill.runtime.disk import require_disk
+
+
+def spill_columns(
+    tiles: Iterable[Rows], count: int, ends: Sequence[int], dtype: DTypeLike, scratch: Path
+) -> list[DiskFeatures]:
+    """Write `count` rows as a file for each range of columns between two of `ends`."""
+    require_disk(scratch, count * ends[-1] * np.dtype(dtype).itemsize, "Passing over the graph")
+    paths = [scratch / f"{uuid4().hex}.npy" for _ in ends[1:]]
+    with ExitStack() as stack:
+        writers = [
+            stack.enter_context(RowWriter(path, dtype, (width,), None, CHUNK_BYTES // len(paths)))
+            for path, width in zip(paths, np.diff(ends), strict=True)
+        ]
+        for tile in tiles:
+            for writer, (low, high) in zip(writers, pairwise(ends), strict=True):
+                writer.append(tile[:, low:high])
+    files = [DiskFeatures(path) for path in paths]
+    for path in paths:
+        path.unlink()
+    return files
