@@ -68,12 +68,16 @@ ROWS = {
 }
 
 
+def _job_file(row: Row) -> Path:
+    return EXAMPLES / f"{row.data}.toml"
+
+
 def runs_of(name: str, data: Path, store: Path, tuned: bool) -> list[dict]:
     row, resources = ROWS[name], graphmill.Resources(store=store)
     engine, question = engine_named(row.engine), dict(row.question)
     config, trials = engine.config(**row.settings), TRIALS if tuned else None
     if tuned and row.engine == "kge":
-        config, trials = read_job_file(EXAMPLES / f"{row.data}.toml").arguments["config"], None
+        config, trials = read_job_file(_job_file(row)).arguments["config"], None
     if "labels" in question:
         question["labels"] = data / row.data / "labels" / f"{question['labels']}.csv"
     given = {"tune": trials, "read": engine.read(**question), "resources": resources}
@@ -81,6 +85,10 @@ def runs_of(name: str, data: Path, store: Path, tuned: bool) -> list[dict]:
         engine.flow(data / row.data, replace(config, seed=seed), name=f"{name}-{seed}", **given)
         for seed in range(row.seeds)
     ]
+
+
+def _is_tuned(row: Row) -> bool:
+    return len(row.targets) > 1 and (row.engine != "kge" or _job_file(row).exists())
 
 
 def figures_of(runs: list[dict]) -> dict:
@@ -110,6 +118,8 @@ def table_of(figures: dict) -> str:
         best = (min if found["metric"] in ERRORS else max)(
             found["baselines"], key=found["baselines"].get
         )
+        if len(row.targets) > 1 and not _is_tuned(row):
+            tuned = found  # no other settings did better on validation
         verdicts = ", ".join(
             f"{found['verdicts'].count(x)} {x}" for x in dict.fromkeys(found["verdicts"])
         )
@@ -233,7 +243,7 @@ def main() -> None:
         for name in args.rows:
             if name == "thinned" and not args.tuned:
                 probabilities(args.data, args.work, store)
-            elif name in ROWS and len(ROWS[name].targets) >= 2 * args.tuned:
+            elif name in ROWS and (not args.tuned or _is_tuned(ROWS[name])):
                 found = figures_of(runs_of(name, args.data, store, args.tuned))
                 record(name + ", tuned" * args.tuned, found, args.work)
     shutil.rmtree(store)
