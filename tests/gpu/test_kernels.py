@@ -122,12 +122,13 @@ def test_rows_decoded_on_the_way_equal_a_lookup(gpu, bits, by_row):
 def test_adam_equals_torchs(gpu, decoupled):
     start = {"a": torch.tensor(normal(70, 21)), "b": torch.tensor(normal(3))}
     ours = GpuAdam(
-        Adam(start, 0.1, dict.fromkeys(start, torch.tensor(0.3)), decoupled), device_of(gpu)
+        Adam(start, 0.1, dict.fromkeys(start, torch.tensor(0.3)), decoupled, 2), device_of(gpu)
     )
     theirs = torch.optim.Adam(
         start.values(), 0.1, weight_decay=0.3, decoupled_weight_decay=decoupled
     )
     for step in range(3):
+        theirs.param_groups[0]["lr"] = 0.1 if step else 0.05
         for value in start.values():
             value.grad = torch.tensor(normal(*value.shape, seed=step + 1))
         ours.step({name: on(gpu, value.grad)[0] for name, value in start.items()})

@@ -11,9 +11,10 @@ def test_adam_equals_torchs():
     generator = torch.Generator().manual_seed(0)
     ours = {"w": torch.randn(5, 3, generator=generator)}
     theirs = ours["w"].clone().requires_grad_()
-    adam = Adam(ours, 0.01, {"w": torch.tensor(0.1)})
+    adam = Adam(ours, 0.01, {"w": torch.tensor(0.1)}, warmup=5)
     reference = torch.optim.Adam([theirs], 0.01, weight_decay=0.1)
-    for _ in range(20):
+    for step in range(1, 21):
+        reference.param_groups[0]["lr"] = 0.01 * min(1, step / 5)
         theirs.grad = torch.randn(5, 3, generator=generator)
         adam.step({"w": theirs.grad.clone()})
         reference.step()

@@ -25,7 +25,7 @@ def spill_columns(
     with ExitStack() as stack:
         writers = [
             stack.enter_context(RowWriter(path, dtype, (width,), None, CHUNK_BYTES // len(paths)))
-            for path, width in zip(paths, np.diff(ends), strict=True)
+            for path, width in zip(paths, np.diff(ends).tolist(), strict=True)
         ]
         for tile in tiles:
             for writer, (low, high) in zip(writers, pairwise(ends), strict=True):

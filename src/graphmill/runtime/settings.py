@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
@@ -88,7 +88,7 @@ def check_settings(config: Any) -> None:
             raise InputError(f"{flag(each.name)} is {value!r}, but must be {check.expected}.")
 
 
-def without_effect(config: Any, causes: dict[str, str | None]) -> list[str]:
+def without_effect(config: Any, causes: Mapping[str, str | None]) -> list[str]:
     """Return a sentence for each setting that has a cause to be ignored, unless it has its default."""
     given = {
         x.name: value for x in fields(config) if (value := getattr(config, x.name)) != x.default

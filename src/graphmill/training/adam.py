@@ -27,10 +27,14 @@ class Adam:
         learning_rate: float,
         weight_decay: Tensors,
         decoupled: bool = False,
+        warmup: int = 1,
     ) -> None:
-        """`weight_decay` has a tensor for each parameter that broadcasts against it."""
+        """`weight_decay` has a tensor for each parameter that broadcasts against it.
+
+        The step size rises evenly over the first `warmup` steps.
+        """
         self.parameters, self.rate, self.decay = parameters, learning_rate, weight_decay
-        self.decoupled = decoupled
+        self.decoupled, self.warmup = decoupled, warmup
         self.factors: dict[str, float] = {}
         """This says how much larger a parameter's steps are than the others'."""
         self.state: Tensors = {"steps": torch.zeros((), dtype=torch.int64)}
@@ -43,6 +47,7 @@ class Adam:
         """Update the parameters in place. The gradients are used as scratch space."""
         steps = int(self.state["steps"].add_(1))
         learning_rate = self.rate if learning_rate is None else learning_rate
+        learning_rate *= min(1, steps / self.warmup)
         rate, correction = learning_rate / (1 - BETA1**steps), math.sqrt(1 - BETA2**steps)
         for name, value in self.parameters.items():
             gradient = gradients[name]

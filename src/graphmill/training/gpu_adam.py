@@ -17,6 +17,7 @@ def adam_step(
     steps: Pointer,
     rate: Value,
     count: Value,
+    warmup: tl.constexpr,
     decoupled: tl.constexpr,
     beta1: tl.constexpr,
     beta2: tl.constexpr,
@@ -28,6 +29,7 @@ def adam_step(
     at, live = vectors + places, places < count
     value, gradient = tl.load(at, live), tl.load(at + count, live)
     decay, done = tl.load(at + 4 * count, live), tl.load(steps).to(tl.float32)
+    rate = rate * tl.minimum(done / warmup, 1.0)
     if decoupled:
         value *= 1 - rate * decay
     else:
@@ -45,7 +47,7 @@ class GpuAdam:
     """A copy of an optimizer and its parameters. Its `state` has the same names, so checkpoints do too."""
 
     def __init__(self, plain: Adam, device: torch.device) -> None:
-        self._rate, self._decoupled = plain.rate, plain.decoupled
+        self._rate, self._decoupled, self._warmup = plain.rate, plain.decoupled, plain.warmup
         sizes = [ALIGNED * tiles_in(each.numel(), ALIGNED) for each in plain.parameters.values()]
         self._vectors = torch.zeros(6, sum(sizes), device=device)
         self.parameters: Tensors = {}
@@ -70,5 +72,5 @@ class GpuAdam:
         count, rate = self._vectors.shape[1], self._rate if learning_rate is None else learning_rate
         adam_step[(tiles_in(count, TILE),)](
             self._vectors, self.state["steps"].add_(1), float(rate), count,
-            self._decoupled, BETA1, BETA2, EPSILON, TILE,
+            self._warmup, self._decoupled, BETA1, BETA2, EPSILON, TILE,
         )  # fmt: skip

@@ -51,7 +51,7 @@ class SageConfig:
     )
     learning_rate: float | None = setting(
         None,
-        "Adam's step size. Default: 0.01, or 0.003 on a large graph; a third of that after a head start.",
+        "Adam's step size. Default: 0.01, or 0.003 on a large graph.",
         POSITIVE,
         tuned=Around(4),
     )

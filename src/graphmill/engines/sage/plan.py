@@ -141,8 +141,7 @@ def make_plan(config: SageConfig, size: DataSize) -> Plan:
         dropout=config.dropout,
         epochs=config.epochs or default_epochs(steps),
         patience=given_or(config.patience, default_patience(steps)),
-        learning_rate=config.learning_rate
-        or ((0.003 if large else 0.01) / (3 if first_steps else 1)),
+        learning_rate=config.learning_rate or (0.003 if large else 0.01),
         weight_decay=given_or(config.weight_decay, default_decay(size)),
         own_decay=5.0 if few else 1.0,
         label_smoothing=given_or(config.label_smoothing, smoothing(size)),

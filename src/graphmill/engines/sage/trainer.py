@@ -34,6 +34,9 @@ from graphmill.training.checkpoint import TensorCheckpoints
 from graphmill.training.loop import WEIGHTS, Epoch, fit, history
 from graphmill.training.warm_start import OutputMap, carry_over
 
+WARMUP = 100
+"""Adam's first steps are full ones, which would undo a head start. So its step size rises over this many."""
+
 
 def _decay(weights: Tensors, learning: Learning) -> Tensors:
     """Return each weight's decay. A node's own features overfit first, so theirs can be larger."""
@@ -56,7 +59,8 @@ def start_optimizer(inputs: TrainingInputs, width: int, plan: Plan) -> Adam:
     if inputs.parent:
         outputs = OutputMap(inputs.parent, inputs.labels, inputs.objective)
         carry_over(weights, f"layers.{sampling.layers - 1}", inputs.parent, outputs)
-    return Adam(weights, learning.learning_rate, _decay(weights, learning))
+    warmup = WARMUP if inputs.head_start else 1
+    return Adam(weights, learning.learning_rate, _decay(weights, learning), warmup=warmup)
 
 
 class Trainer:
