@@ -1,6 +1,6 @@
 """GraphSAGE on the large generated graph: graphmill at 2 GiB and cold, against peers in memory.
 
-Takes about 35 minutes on two cores, 16 GiB of memory for the peers, and 35 GB of disk.
+Takes about 50 minutes on two cores, 22 GiB of memory for the peers, and 35 GB of disk.
 """
 
 import shutil
@@ -99,7 +99,7 @@ def compile_kernels(work: Path) -> None:
     with tempfile.TemporaryDirectory(dir=work) as folder:
         make_graph(small := Path(folder) / "small", 300_000, 16)
         for flags in (("--no-feature-cache",), IDENTICAL):
-            rest = "--epochs", 1, *flags, "--store", folder, "--json"
+            rest = "--epochs", 1, *flags, "--store", Path(folder) / "store", "--json"
             measure([*GRAPHMILL, "train", "sage", small, *rest])
 
 

@@ -324,7 +324,8 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         each, best = sum(seconds) / len(seconds), result["best_epoch"]
         stops = ", ".join(map(str, result["resumed_after"]))
         return {
-            "epochs": f"{len(seconds)}, of {each:.3g} s each; the best was number {best}"
+            "epochs": f"{len(seconds)}, of {each:.3g} s each; the best was "
+            + (f"number {best}" if best else "the head start before them")
             + f"; resumed after {stops}" * bool(stops),
             "peak memory": format_size(result["peak_memory_bytes"]),
             **self.detail_lines(result),

@@ -111,3 +111,13 @@ def test_a_large_graph_without_a_layout_predicts_what_was_evaluated(
     assert right[np.load(data / "test_idx.npy")].mean() == pytest.approx(
         result["metrics"]["test"]["accuracy"]
     )
+
+
+def test_the_head_start_is_kept_if_the_epochs_spoil_it(train, data):
+    spoiled = train(data, head_start=60, learning_rate=50.0)
+    assert (
+        spoiled["best_epoch"] == 0
+        and max(spoiled["valid_by_epoch"]) < spoiled["head_start"]["valid"]
+    )
+    assert spoiled["metrics"] == train(data, head_start=60, stop_at=0.0)["metrics"]
+    assert train(data, head_start=1)["best_epoch"] > 0

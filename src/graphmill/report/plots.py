@@ -27,7 +27,8 @@ Draw = Callable[[Any], None]
 def _curve(values: list[float], marked: int) -> Draw:
     def draw(axes: Any) -> None:
         axes.plot(range(1, len(values) + 1), values, color=BLUE)
-        axes.plot([marked], [values[marked - 1]], "o", color=RED)
+        if marked:
+            axes.plot([marked], [values[marked - 1]], "o", color=RED)
         axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
         axes.set_xlabel("epoch")
 

@@ -76,6 +76,9 @@ def _tuning(result: Facts) -> list[Section]:
 def _learning(result: Facts, drawn: dict[str, str]) -> Section:
     pictures = {x: y for x, y in drawn.items() if x in ("training loss", "validation score")}
     line = f"Epoch {result['best_epoch']} of {len(result['epoch_seconds'])} was kept."
+    line = (
+        line if result["best_epoch"] else "No epoch beat the head start, so its weights were kept."
+    )
     metric = result["settings"]["metric"]
     if scored := class_scored(metric, result["positive_label"]):
         line += f" The validation score is {metric}{scored}."

@@ -7,6 +7,7 @@ from graphmill.objectives.objective import Objective
 from graphmill.sampling.facts import ProfileFacts, TraceFacts
 from graphmill.sampling.plan import SamplerInputs
 from graphmill.store.artifacts import Artifact
+from graphmill.store.version_facts import TrainingFacts
 
 
 @dataclass(frozen=True)
@@ -35,5 +36,5 @@ class TrainingInputs:
     traces: Artifact[TraceFacts]
     objective: Objective
     parent: Artifact[ObjectiveFacts] | None
-    head_start: Artifact | None = None
+    head_start: Artifact[TrainingFacts] | None = None
     """Without a parent, training begins from these weights."""

@@ -31,7 +31,7 @@ from graphmill.store.artifacts import Draft
 from graphmill.store.version_facts import TrainingFacts
 from graphmill.training.adam import Adam, Tensors
 from graphmill.training.checkpoint import TensorCheckpoints
-from graphmill.training.loop import WEIGHTS, Epoch, fit, history
+from graphmill.training.loop import WEIGHTS, Epoch, best_epoch, epochs_of, fit, history
 from graphmill.training.warm_start import OutputMap, carry_over
 
 WARMUP = 100
@@ -148,5 +148,9 @@ class Trainer:
             epochs, self._inputs.traces.facts["epoch_seconds"], strict=False
         ):
             epoch.seconds += sampling
+        start = self._inputs.head_start
+        if start and best_epoch(epochs_of(start.facts) + epochs) == 0:
+            draft.copy(start, WEIGHTS)
+            return history(epochs) | {"best_epoch": 0}
         (draft / WEIGHTS).write_bytes(safetensors.torch.save(checkpoints.best))
         return history(epochs)
