@@ -23,7 +23,6 @@ from graphmill.ingest.source import NodeSource, ReadOptions, locate
 from graphmill.model_facts import NodeVersion, as_node_model
 from graphmill.objectives.footprint import scoring_bytes, tag_bytes, weight_bytes
 from graphmill.objectives.objective import Objective, choose_objective
-from graphmill.objectives.task import task_of
 from graphmill.prediction.joined_features import with_features
 from graphmill.prediction.reading import as_trained, survey_as_trained
 from graphmill.release.promotion import Comparison
@@ -197,6 +196,8 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         return NodeData(dataset, codes, objective, parent, own_width)
 
     def idle_settings(self, training: Training[NodeSource, C, NodeData]) -> list[str]:
+        from graphmill.objectives.task import task_of
+
         data, config = training.data, training.request.config
         causes = {
             "label_smoothing": when(

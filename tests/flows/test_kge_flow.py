@@ -76,7 +76,7 @@ OTHER_VALUES = {
     "model": "distmult", "p": 2, "q": 3, "learn_gates": True, "width": 8, "shared_negatives": 5,
     "group_size": 3, "batch_size": 9, "n3": 0.5, "dropout": 0.1, "optimizer": "adam", "learning_rate": 0.5,
     "initial_scale": 0.1, "epochs": 1, "patience": 1, "seed": 1, "partitions": 5, "resident_partitions": 3,
-    "valid_triples": 2, "eval_triples": 2, "negatives": 2,
+    "valid_triples": 2, "eval_triples": 2, "negatives": 2, "decay": True,
 }  # fmt: skip
 
 

@@ -158,7 +158,7 @@ def test_the_log_names_each_stage_and_then_the_outcome(served):
 
 def test_a_typed_name_is_kept_and_a_refusal_is_a_warning(served):
     config = {"epochs": 1, "learning_rate": 1e-9}
-    given = {"config": config, "retrain": {"warm_start": False}}
+    given = {"config": config, "blend": False, "retrain": {"warm_start": False}}
     run = run_to_its_end(served, "papers", name="my-trial", parameters=given)
     assert run["name"] == "my-trial" and "refused" in run["tags"]
     warnings = [text for level, text in log_of(served, run, "report") if level == logging.WARNING]
@@ -256,7 +256,9 @@ def test_progress_shows_live_and_cancel_in_the_ui_ends_the_run(served, page):
     until(lambda: len(psutil.Process(served.process.pid).children(recursive=True)) == 1)
     kept, log = artifacts_of(served, run), str(log_of(served, run, "train: cancelled"))
     assert kept["train"] < 50 and "![validation score](data:" in kept["Learning curves"]
-    assert "Finished in state Running" not in log and "100%" not in log and "Crash" not in log
+    assert (
+        "Finished in state Running" not in log and "train: 100%" not in log and "Crash" not in log
+    )
 
 
 def test_the_example_automation_turns_a_failure_into_a_notice(served):

@@ -66,7 +66,7 @@ def test_adagrad_keeps_one_sum_for_each_row_and_leaves_other_rows_alone():
 
 
 def test_adam_equals_torchs_sparse_adam():
-    setup = Setup(count=20, width=6, negatives=2, optimizer="adam")
+    setup = Setup(count=20, width=6, negatives=2, optimizer="adam", learning_rate=0.01)
     table = torch.tensor(setup.weights.entities, requires_grad=True)
     optimizer = torch.optim.SparseAdam([table], 0.01, eps=EPSILON)
     for step in (1, 2, 3):

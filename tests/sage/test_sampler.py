@@ -74,7 +74,7 @@ def test_threads_and_the_neighbor_cache_change_no_sample(tmp_path, monkeypatch):
     np.save(tmp_path / PART, np.arange(20_000, dtype=np.int32) // 50)
     np.save(tmp_path / ORDER, np.arange(20_000, dtype=np.int32))
     (ranked := tmp_path / "ranked").mkdir()
-    here = Artifact("", "", tmp_path, {})
+    here = Artifact("", "", tmp_path, {"cut": 0.5})
     write_neighbor_cache(here, here, 200_000, Draft(ranked))
     assert sum(each.stat().st_size for each in ranked.iterdir()) < 200_000 + 4224
 

@@ -2,19 +2,20 @@ import time
 
 import numpy as np
 import pytest
-from graphs import edge_artifact, planted
+from graphs import disk_graph, planted
 
 from graphmill.engines.transformer.sequence import SequenceReader
 from graphmill.graph.features import DiskFeatures
-from graphmill.graph.layout import write_layout
-from graphmill.store.artifacts import Artifact, Draft
+from graphmill.graph.layout import ORDER
+from graphmill.store.artifacts import Artifact
 from graphmill.training.workers.member import Member
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_a_sequence_keeps_its_rows_while_the_next_is_read(tmp_path, dtype):
     sample, numbers = planted(), [2, 0, 1, 2]
-    write_layout(edge_artifact(tmp_path / "edges", sample.edges, 300), None, Draft(tmp_path), 10**6)
+    disk_graph(tmp_path, sample.edges, 300)
+    np.save(tmp_path / ORDER, np.arange(300, dtype=np.int32))
     np.save(tmp_path / "x.npy", x := sample.x.astype(dtype))
     facts = {"starts": [0, 100, 200, 300], "directed": False, "longest": 100}
     here, features = Artifact("", "", tmp_path, facts), DiskFeatures(tmp_path / "x.npy")
