@@ -55,6 +55,7 @@ def test_regression_and_several_labels(run_flow, tmp_path, engine):
 
     more = (
         {"residual": 1.0, "input_dropout": 0.0, "consistency": 0.0}
+        | {"learning_rate": 0.005, "weight_decay": 0.01}
         if engine == "Transformer"
         else {}
     )
