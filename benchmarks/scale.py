@@ -58,7 +58,7 @@ def _compare(
             set_growth(data := folder_for(size), bool(night))
             results[f"{size}, {night}"] = _run(data, store, command, flags)
         set_growth(data, False)
-    pairs = [[results[f"{size}, {night}"] for size in SIZES] for night in range(2)]
+    pairs = [[results[f"{size}, {night}"] for size in SIZES] for night in range(len(nights))]
 
     def row(title: str, figure: Callable[[dict], float], form: Callable, ratio: bool) -> list[str]:
         cells = [title]
@@ -67,7 +67,7 @@ def _compare(
             cells += [form(small), form(large), times] if large else [""] * 3
         return cells
 
-    stages = [each for run in (pairs[1][1], pairs[0][1]) for each in run["seconds"].items()]
+    stages = [each for _, run in reversed(pairs) for each in run["seconds"].items()]
     shown = dict.fromkeys(stage for stage, seconds in stages if seconds >= 2)
     rows = [
         row(each, lambda run, s=each: run["seconds"][s], "{:.1f} s".format, True) for each in shown
@@ -77,7 +77,8 @@ def _compare(
         row("store / input", lambda run: run["stored"] / run["input"], "{:.2f}".format, False),
         row("quality", _quality, "{:.3f}".format, False),
     ]
-    publish(name, ("", "small", "large", "times", "grown small", "grown large", "times"), rows)
+    header = "", "small", "large", "times", "grown small", "grown large", "times"
+    publish(name, header[: len(rows[0])], rows)
 
 
 def _quality(run: dict) -> float:
