@@ -6,7 +6,7 @@ from typing import Any
 
 from graphmill.flows.request import Arguments, Request
 from graphmill.release.lineage import Recipe
-from graphmill.runtime.settings import flag
+from graphmill.runtime.settings import changed_settings, flag
 from graphmill.store.artifacts import Facts
 from graphmill.store.registry import newest_first
 from graphmill.store.version_facts import Version
@@ -47,7 +47,7 @@ def _plain(value: Any) -> Any:
 
 
 def _changed(group: Any) -> Facts:
-    return {x.name: _plain(y) for x in fields(group) if (y := getattr(group, x.name)) != x.default}
+    return {name: _plain(value) for name, value in changed_settings(group).items()}
 
 
 def job_file(engine: str, request: Request[Any, Any], winner: Facts) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 from graphmill.graph.aggregate import Mapping
 from graphmill.graph.csr import CHUNK_EDGES, Graph, renumber
 from graphmill.graph.features import FEATURES, Features, chunk_rows, empty_rows
-from graphmill.graph.row_copy import copy_rows
+from graphmill.graph.row_copy import copy_all, copy_rows
 from graphmill.graph.row_writer import write_rows
 from graphmill.graph.spill import spill_columns
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, cut_by_cost
@@ -89,12 +89,8 @@ def _sources(
 
 def _loaded(tiles: Iterable[Rows], room: Array, rows: int, width: int) -> Array:
     table, done = room[: rows * width].reshape(rows, width), 0
-
-    def copy(start: int, stop: int, tile: Rows, out: Rows) -> None:
-        copy_rows(tile, np.arange(start, stop), out[start:stop])
-
     for tile in tiles:
-        over_ranges(copy, len(tile), width / 8, tile, table[done:])
+        copy_all(tile, table[done:])
         done += len(tile)
     return table
 

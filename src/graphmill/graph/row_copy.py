@@ -11,6 +11,7 @@ from graphmill.runtime.kernels.jit import (
     prefetch,
     prefetch_bytes,
 )
+from graphmill.runtime.threads import over_ranges
 
 
 @kernel
@@ -71,3 +72,12 @@ def copy_rows(source: Array, rows: Array, out: Array, at: Array | None = None) -
     if len(rows):
         width = source[:1].size
         scatter_pieces(*_locate(source, rows, len(rows), width), width, out, at)
+
+
+def copy_all(source: Array, out: Array) -> None:
+    """out[:len(source)] = source, on all threads."""
+
+    def copy(start: int, stop: int) -> None:
+        copy_rows(source, np.arange(start, stop), out[start:stop])
+
+    over_ranges(copy, len(source), source.shape[1] / 8)

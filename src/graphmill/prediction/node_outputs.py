@@ -18,10 +18,10 @@ from graphmill.engines.quantize.code_features import CodeFeatures
 from graphmill.engines.quantize.config import CODEBOOK_FILES, Scheme
 from graphmill.engines.quantize.facts import is_codes
 from graphmill.graph.csr import Graph
-from graphmill.graph.features import DiskFeatures, Features
+from graphmill.graph.features import Features
 from graphmill.graph.layout import ORDER, reordered
 from graphmill.graph.neighborhood import Neighborhood, Slopes
-from graphmill.graph.row_writer import RowWriter
+from graphmill.graph.spill import spill_columns
 from graphmill.ingest.dataset import AVERAGING_BYTES, Dataset, Shape
 from graphmill.ingest.facts import Ids
 from graphmill.ingest.nodes.extras import extras_stage
@@ -210,12 +210,11 @@ class Scoring:
         if not isinstance(outputs, Iterable):
             return outputs
         first = next(tiles := iter(outputs))
-        with self.store.scratch() as scratch:
-            with RowWriter(scratch / "out.npy", np.float32, first.shape[1:]) as writer:
-                for tile in chain([first], tiles):
-                    writer.append(tile)
-            release_memory()
-            return DiskFeatures(scratch / "out.npy")  # it stays open after its folder goes
+        shape = self._ids.facts["nodes"], [0, first.shape[1]]
+        with self.store.scratch() as scratch:  # the file stays open after its folder goes
+            (rows,) = spill_columns(chain([first], tiles), *shape, np.float32, scratch)
+        release_memory()
+        return rows
 
     def _for_all(self, embeddings: bool, held: int = 0) -> Iterator[Rows]:
         """Return the outputs in the order of the user's file, to a writer that takes `held` bytes."""

@@ -88,11 +88,16 @@ def check_settings(config: Any) -> None:
             raise InputError(f"{flag(each.name)} is {value!r}, but must be {check.expected}.")
 
 
-def without_effect(config: Any, causes: Mapping[str, str | None]) -> list[str]:
-    """Return a sentence for each setting that has a cause to be ignored, unless it has its default."""
-    given = {
+def changed_settings(config: Any) -> dict[str, Any]:
+    """Return the fields that do not have their defaults."""
+    return {
         x.name: value for x in fields(config) if (value := getattr(config, x.name)) != x.default
     }
+
+
+def without_effect(config: Any, causes: Mapping[str, str | None]) -> list[str]:
+    """Return a sentence for each setting that has a cause to be ignored, unless it has its default."""
+    given = changed_settings(config)
     return [
         f"{flag('no_' * (given[name] is False) + name)} has no effect, since {cause}."
         for name, cause in causes.items()

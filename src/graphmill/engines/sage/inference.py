@@ -18,13 +18,13 @@ from graphmill.graph.aggregate import Mapping
 from graphmill.graph.csr import Graph
 from graphmill.graph.diffusion import means_of, members_of, needed_by
 from graphmill.graph.features import DiskFeatures, Features, chunk_rows, empty_rows
-from graphmill.graph.row_copy import copy_rows
+from graphmill.graph.row_copy import copy_all
 from graphmill.graph.spill import spill_columns
 from graphmill.runtime.arrays import Array, NodeIds, Rows, inverse
 from graphmill.runtime.devices import Gpu
 from graphmill.runtime.gpu import device_of, using
 from graphmill.runtime.progress import Bar
-from graphmill.runtime.threads import ahead, over_ranges
+from graphmill.runtime.threads import ahead
 
 
 def _tiles(source: Features, rows: NodeIds, width: int) -> Iterator[Rows]:
@@ -62,11 +62,7 @@ class _Narrowing:
             return rows
         if len(rows) > len(self._out):
             self._out = empty_rows(len(rows) * 9 // 8, rows.shape[1], self._out.dtype)
-
-        def copy(start: int, stop: int) -> None:
-            copy_rows(rows, np.arange(start, stop), self._out[start:stop])
-
-        over_ranges(copy, len(rows), rows.shape[1] / 4)
+        copy_all(rows, self._out)
         return self._out[: len(rows)]
 
 

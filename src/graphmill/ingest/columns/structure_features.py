@@ -12,8 +12,7 @@ import polars as pl
 
 from graphmill.graph.aggregate import neighbor_means
 from graphmill.graph.csr import Graph
-from graphmill.graph.features import DiskFeatures
-from graphmill.graph.row_writer import RowWriter
+from graphmill.graph.spill import spill_columns
 from graphmill.ingest.facts import Encoder
 from graphmill.ingest.ids.name_index import hash_names
 from graphmill.runtime.arrays import Rows
@@ -21,13 +20,6 @@ from graphmill.runtime.progress import Bar
 
 SIGNS, HOPS = 64, 4
 ENCODER: Encoder = {"kind": "structure", "columns": [], "width": SIGNS + 2}
-
-
-def _spilled(path: Path, blocks: Iterable[Rows]) -> DiskFeatures:
-    with RowWriter(path, np.float32, (SIGNS + 1,)) as writer:
-        for block in blocks:
-            writer.append(block)
-    return DiskFeatures(path)
 
 
 def structure_rows(
@@ -47,11 +39,11 @@ def structure_rows(
                 [bits * np.float32(2) - 1, np.log1p(degrees, dtype=np.float32) / 2]
             )
 
-    hops = [_spilled(scratch / "hop-0.npy", starts())]
+    hops = spill_columns(starts(), graph.nodes, [0, SIGNS + 1], np.float32, scratch)
     with Bar("structure", HOPS) as bar:
-        for hop in bar.counting(range(1, HOPS + 1), lambda _: 1):
+        for _ in bar.counting(range(HOPS), lambda _: 1):
             means = (block for _, block in neighbor_means(graph, nodes, hops[-1], None, memory))
-            hops.append(_spilled(scratch / f"hop-{hop}.npy", means))
+            hops += spill_columns(means, graph.nodes, [0, SIGNS + 1], np.float32, scratch)
     for (_, own), (_, near), *far in zip(*(each.scan(1 << 13) for each in hops), strict=True):
         signs = [rows[:, :SIGNS] for _, rows in far]
         mixed = sum(
