@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from functools import partial
@@ -171,7 +172,9 @@ def command(store, tmp_path):
         line = [sys.executable, *python, "-m", "graphmill", *map(str, arguments)]
         options = {"env": environment, "cwd": tmp_path, "text": True}
         if wait:
-            return subprocess.run(line, capture_output=True, timeout=300, **options)
+            run = subprocess.run(line, capture_output=True, timeout=300, **options)
+            assert run.returncode != -signal.SIGABRT, run.stderr
+            return run
         started.append(
             subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
         )

@@ -2,6 +2,7 @@ import json
 import re
 import socket
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
 
@@ -148,6 +149,29 @@ def test_bad_data_found_inside_the_flow_is_one_message(command, server, store, t
     assert run.stderr.startswith(f"{data / 'edges.csv'}, line 1202: target '300'")
     assert len(run.stderr.splitlines()) == 2
     assert {each.name for each in store.root.iterdir()} == {MARKER, "locks", "runs", "scratch"}
+
+
+BUSY_AT_EXIT = """
+import atexit, sys, threading, torch
+from graphmill.cli import main
+
+def work():
+    while True:
+        torch.ones(64, 64).sum()
+
+def run(_):
+    atexit.register(print, "the handlers ran", end="")
+    threading.Thread(target=work, daemon=True).start()
+    return 2
+
+main._run = run
+sys.exit(main.main())
+"""
+
+
+def test_a_background_thread_does_not_abort_the_command_as_it_ends():
+    run = subprocess.run([sys.executable, "-c", BUSY_AT_EXIT], capture_output=True)
+    assert (run.returncode, run.stdout) == (2, b"the handlers ran")
 
 
 def test_the_least_budget_that_is_named_is_accepted(command, server, tmp_path):

@@ -1,9 +1,12 @@
 """The entry point: parses the command, and turns errors into one message and an exit status."""
 
+import atexit
 import gc
+import logging
 import os
 import sys
 import traceback
+from contextlib import suppress
 
 from cyclopts import CycloptsError
 
@@ -38,13 +41,27 @@ def _run(arguments: list[str] | None) -> int:
     return int(status or 0)
 
 
+def _end_process(statuses: list[int]) -> None:
+    """End the process once all other exit handlers have run, before Python takes itself apart.
+
+    Python stops a library's background thread wherever it then is, and inside compiled code that
+    aborts the process, whatever the command's own status was.
+    """
+    if statuses:
+        logging.shutdown()
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(statuses[0])
+
+
 def main(arguments: list[str] | None = None) -> int:
     """Run a command. Without `arguments` it is this process's own, and the process is about to end."""
     if arguments is not None:
         return _run(arguments)
-    # Loading the libraries makes a million objects and no garbage. Searching them again and again,
-    # and once more as Python exits, would take a second.
+    # Loading the libraries makes a million objects and no garbage. Searching them again and again
+    # would take a second.
     gc.set_threshold(100_000)
-    status = _run(None)
-    gc.freeze()
-    return status
+    atexit.register(_end_process, statuses := list[int]())  # the first handler runs last
+    statuses.append(_run(None))
+    return statuses[0]
