@@ -52,6 +52,9 @@ class Engine(ABC, Generic[S, C]):
         """The flow has this name in Prefect."""
         return "-".join(self.command)
 
+    def job_name(self, request: Request[S, C]) -> str:
+        return f"{self.run_title} {request.name}"
+
     @property
     def flow(self) -> Any:
         return getattr(import_module("graphmill.flows"), self.flow_name)
@@ -114,6 +117,7 @@ class Engine(ABC, Generic[S, C]):
             "dataset": read.facts["summary"],
             "notes": read.facts["notes"],
             "rows": read.facts["rows"],
+            "rows_kept": read.facts.get("kept", {}),
             "columns": read.facts.get("columns", []),
             "stages": [each.as_stage() for each in stages],
         }

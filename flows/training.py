@@ -32,6 +32,7 @@ from graphmill.runtime.progress import note
 from graphmill.runtime.ranges import Range
 from graphmill.runtime.settings import flag
 from graphmill.store.artifacts import Artifact, Facts
+from graphmill.store.job_records import with_last_run
 from graphmill.store.promotion_state import check_promotion_state
 from graphmill.store.registry import find_version, reference
 from graphmill.store.version_facts import PromotionFacts, ScoreFacts, Trained, Version
@@ -89,7 +90,10 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         return "train", self.name
 
     def run(self, request: Request[S, C]) -> None:
-        job, retrain, training = request.job, request.retrain, self.start(request)
+        training = self.start(
+            self._after_last_run(request) if request.retrain.warm_start else request
+        )
+        job, retrain = request.job, request.retrain
         for text in self.idle_settings(training):
             request.notes.append(text)
             note(text)
@@ -105,6 +109,10 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         )
         if out := retrain.predictions:
             release.predict(job, version, decision, out, partial(self.results, request, version))
+
+    def _after_last_run(self, request: Request[S, C]) -> Request[S, C]:
+        store = with_last_run(request.job.store, self.job_name(request))
+        return replace(request, job=replace(request.job, store=store))
 
     def config_for(self, training: Training[S, C, D]) -> C:
         config = training.request.config
@@ -174,6 +182,8 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         """Choose the version to continue from, and read the data as that one did."""
         store, unfit = request.job.store, partial(self.incompatibility, request)
         parent = choose_parent(store, self.recipe(request), request.retrain, unfit)
+        if not parent:  # a cold start builds on nothing, and so leaves no patches
+            request = replace(request, job=replace(request.job, store=replace(store, last_run=())))
         return Training(request, self.read_data(request, parent), parent)
 
     @abstractmethod

@@ -53,7 +53,9 @@ def _cut_like(scoring: "Scoring", dataset: Dataset, shape: Architecture) -> Role
             "auto", DataSize(nodes, 0, largest_feature=dataset.features.facts["largest"])
         )
         cut["features"] = run(
-            graph_stages.feature_layout_stage(dataset.rows, cut["layout"], dtype, memory)
+            graph_stages.feature_layout_stage(
+                scoring.store, dataset.rows, cut["layout"], dtype, memory
+            )
         )
     return cut
 
@@ -84,7 +86,7 @@ class Transformer(NodeEngine[TransformerConfig, Plan]):
         dataset = data.dataset
         parts = graph.partition(job, dataset, plan.parts)
         sequences = transformer.sequences(job, dataset, parts, plan)
-        layout = graph.layout(job, dataset, parts if plan.reorder else sequences, True)
+        layout = graph.layout(job, dataset, parts if plan.reorder else sequences, True, True)
         features = data.codes or graph.feature_layout(job, dataset, layout, plan.feature_type)
         prepared: Roles = {"sequences": sequences, "layout": layout, "features": features}
 

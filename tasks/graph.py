@@ -1,6 +1,9 @@
 """The stages that prepare a graph, whatever is then trained on it."""
 
-from graphmill.graph.facts import PartitionFacts
+from itertools import chain
+from typing import Any
+
+from graphmill.graph.facts import Partition
 from graphmill.graph.stages import feature_layout_stage, layout_stage, partition_stage
 from graphmill.ingest.dataset import AVERAGING_BYTES, REORDERING_BYTES, Dataset
 from graphmill.ingest.nodes import stage as datasets
@@ -19,31 +22,42 @@ def ingest(job: Job, source: NodeSource) -> Dataset:
     return dataset
 
 
-@stage_task
-def partition(job: Job, dataset: Dataset, parts: int) -> Stage[PartitionFacts]:
-    return partition_stage(dataset.edges, parts)
+@CachedTask
+def partition(job: Job, dataset: Dataset, parts: int) -> Partition:
+    """Cut the graph or, in a warm start, let the last run's parts grow unless these edges have some."""
+    last = job.store.earlier("partition")[:1]
+    for each in chain(last, job.store.all_of("partition")) if last else ():
+        if each.facts.get("made_for") == [dataset.edges.key, parts]:
+            return each
+    return job.store.run(partition_stage(dataset.edges, parts, *last))
 
 
 @stage_task
-def layout(job: Job, dataset: Dataset, parts: Artifact, by_part: bool) -> Stage:
-    memory = dataset.shape.block_bytes(job.before_torch)
-    return layout_stage(dataset.edges, parts, by_part, memory)
+def layout(
+    job: Job, dataset: Dataset, parts: Artifact[Any], by_part: bool, in_one_run: bool = False
+) -> Stage:
+    """Lay the graph out. Nodes that joined a part lie at the end, unless each must be `in_one_run`."""
+    memory, fitted = dataset.shape.block_bytes(job.before_torch), parts.facts.get("fitted")
+    settled = fitted["nodes"] if fitted and not in_one_run else None
+    return layout_stage(dataset.edges, parts, by_part, memory, settled)
 
 
 @stage_task
 def feature_layout(job: Job, dataset: Dataset, graph: Artifact, dtype: str) -> Stage:
     memory = dataset.shape.block_bytes(job.before_torch, REORDERING_BYTES)
-    return feature_layout_stage(dataset.rows, graph, dtype, memory)
+    return feature_layout_stage(job.store, dataset.rows, graph, dtype, memory)
 
 
 @stage_task
 def neighbor_means(job: Job, dataset: Dataset, graph: Artifact, laid_out: Artifact) -> Stage:
     def build(draft: Draft) -> None:
         from graphmill.graph.column_means import write_neighbor_means
+        from graphmill.graph.refreshing import refresh_means
         from graphmill.prediction.prepared_rows import open_rows
 
         memory = dataset.shape.block_bytes(job.before_torch, AVERAGING_BYTES)
         with job.store.scratch() as scratch:
-            write_neighbor_means(open_rows(graph, laid_out), graph, draft, memory, scratch)
+            if not refresh_means(job.store, laid_out, graph, draft, memory, scratch):
+                write_neighbor_means(open_rows(graph, laid_out), graph, draft, memory, scratch)
 
     return Stage("neighbor-means", 3, [laid_out, graph], None, build)

@@ -29,7 +29,8 @@ def tables(folder, nodes=NODES, edges=EDGES):
 
 
 def keys(dataset):
-    return {name: each.key for name, each in dataset.parts.items()}
+    """Return the keys of the parts that a job uses. `cells` records the files as they were saved."""
+    return {name: each.key for name, each in dataset.parts.items() if name != "cells"}
 
 
 def ids_of(dataset):

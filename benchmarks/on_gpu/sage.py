@@ -21,7 +21,8 @@ from graphmill.graph import stages
 from graphmill.graph.column_means import write_neighbor_means
 from graphmill.graph.csr_build import build_graph
 from graphmill.graph.defaults import DataSize
-from graphmill.graph.features import FEATURES, DiskFeatures, Features, JoinedFeatures
+from graphmill.graph.facts import FEATURES
+from graphmill.graph.features import DiskFeatures, Features, JoinedFeatures
 from graphmill.graph.layout import write_feature_layout
 from graphmill.objectives.facts import LabelFacts
 from graphmill.objectives.objective import Objective

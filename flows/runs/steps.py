@@ -37,10 +37,6 @@ def check(engine: AnyEngine, given: Arguments, scheduled: bool = False) -> AnyRe
     )
 
 
-def job_name(engine: AnyEngine, request: AnyRequest) -> str:
-    return f"{engine.run_title} {request.name}"
-
-
 def run_stages(engine: AnyEngine, request: AnyRequest, runner: Any = None) -> Facts:
     """Run the stages, note which the job used, and return its summary. Hold the store's `running`."""
     start, request = time.perf_counter(), replace(request, notes=[])
@@ -50,7 +46,7 @@ def run_stages(engine: AnyEngine, request: AnyRequest, runner: Any = None) -> Fa
         result |= engine.context(request, result) | {"notes": result["notes"] + request.notes}
         result |= {"device": "cuda" if request.job.gpus else "cpu"}
         result |= {"peak_memory_bytes": peak.sample(), "seconds": time.perf_counter() - start}
-    record_run(request.job.store, job_name(engine, request), stages, result.get("model"))
+    record_run(request.job.store, engine.job_name(request), stages, result.get("model"))
     return result
 
 

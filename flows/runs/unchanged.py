@@ -24,7 +24,7 @@ def try_cached(
 ) -> tuple[Facts, list[str]] | None:
     """Return the job's summary and its notes, or None as soon as it would have to compute anything."""
     store = request.job.store
-    if request.decode or not has_run(store, steps.job_name(engine, request)):
+    if request.decode or not has_run(store, engine.job_name(request)):
         return None
     job = replace(request.job, store=replace(store, cached_only=True))
     try:

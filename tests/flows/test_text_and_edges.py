@@ -199,12 +199,12 @@ def test_means_over_messages_equal_the_plain_ones(tmp_path, monkeypatch, memory)
     np.save(tmp_path / "messages.npy", np.hstack([ends.view(np.float32), values]))
     np.save(tmp_path / "x.npy", x := random.standard_normal((20, 4), np.float32))
     into = (ends[:, 1] == np.arange(20)[:, None]) * 1.0
-    blocks = message_means.means_of_values(tmp_path / "messages.npy", 20, memory)
+    blocks = message_means.means_of_values([tmp_path / "messages.npy"], 20, memory)
     expected = into @ values[:, 1:] / into.sum(axis=1, keepdims=True).clip(1)
     np.testing.assert_allclose(np.vstack([each.copy() for each in blocks]), expected, atol=1e-5)
     blocks, into = (
         message_means.weighted_means(
-            tmp_path / "messages.npy", DiskFeatures(tmp_path / "x.npy"), memory
+            [tmp_path / "messages.npy"], DiskFeatures(tmp_path / "x.npy"), memory
         ),
         into * values[:, 0],
     )

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from xxhash import xxh3_128_hexdigest
 
 from graphmill.graph import row_file
-from graphmill.graph.features import FEATURES
+from graphmill.graph.facts import FEATURES
 from graphmill.graph.row_copy import copy_rows
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter, write_rows

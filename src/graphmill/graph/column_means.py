@@ -13,7 +13,8 @@ import numpy as np
 
 from graphmill.graph.aggregate import Mapping
 from graphmill.graph.csr import CHUNK_EDGES, Graph, renumber
-from graphmill.graph.features import FEATURES, Features, chunk_rows, empty_rows
+from graphmill.graph.facts import FEATURES
+from graphmill.graph.features import Features, chunk_rows, empty_rows
 from graphmill.graph.row_copy import copy_all, copy_rows
 from graphmill.graph.row_writer import write_rows
 from graphmill.graph.spill import spill_columns

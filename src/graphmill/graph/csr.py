@@ -35,14 +35,13 @@ class Graph:
         degrees: Offsets = self.offsets[1:][nodes] - self.offsets[nodes]
         return degrees
 
-    def scan(self) -> Iterator[tuple[int, Offsets, NodeIds]]:
-        """Yield (first node, offsets from zero, neighbors) for consecutive runs of nodes."""
-        runs = cut_by_cost(self.offsets, CHUNK_EDGES, longest=CHUNK_EDGES // 4)
-        spans = [(int(self.offsets[start]), int(self.offsets[stop])) for start, stop in runs]
-        for (start, stop), (first, neighbors) in zip(
-            runs, self.neighbors.read_ranges(spans), strict=True
-        ):
-            yield start, self.offsets[start : stop + 1] - first, neighbors
+    def scan(self, start: int = 0) -> Iterator[tuple[int, Offsets, NodeIds]]:
+        """Yield (first node, offsets from zero, neighbors) for consecutive runs of nodes from `start`."""
+        cuts = cut_by_cost(self.offsets[start:], CHUNK_EDGES, longest=CHUNK_EDGES // 4)
+        runs = [(start + a, start + b) for a, b in cuts]
+        spans = [(int(self.offsets[a]), int(self.offsets[b])) for a, b in runs]
+        for (a, b), (first, neighbors) in zip(runs, self.neighbors.read_ranges(spans), strict=True):
+            yield a, self.offsets[a : b + 1] - first, neighbors
 
     def lists(self, nodes: NodeIds) -> tuple[Offsets, NodeIds]:
         """Return the offsets and neighbors of some nodes, in the order given, from one ordered pass."""

@@ -3,13 +3,16 @@
 import numpy as np
 
 from graphmill.graph.csr import Graph
-from graphmill.graph.facts import SequenceFacts
-from graphmill.graph.fennel import PART
+from graphmill.graph.facts import Partition, PartitionFacts, SequenceFacts
+from graphmill.graph.fennel import PART, with_new_nodes
 from graphmill.runtime.arrays import NodeIds, Offsets
 from graphmill.runtime.kernels.jit import address_of, kernel, prefetch
 from graphmill.runtime.kernels.radix import sorting
 from graphmill.runtime.threads import over_ranges
 from graphmill.store.artifacts import Artifact, Draft
+
+WORSE_CUT = 0.1
+"""A partition is made anew once it severs this much more of the edges than it did at first."""
 
 
 @kernel
@@ -53,3 +56,16 @@ def write_sequences(
         "edges_kept": int(inside.sum()) / graph.entries if graph.entries else 1.0,
         "directed": directed,
     }
+
+
+def grow_partition(edges: Artifact, earlier: Partition, draft: Draft) -> PartitionFacts | None:
+    """Write the earlier parts with the new nodes in them, or return None if they no longer suit the graph."""
+    graph = Graph(edges.path)
+    if graph.nodes < len(np.load(earlier / PART, "r")):
+        return None
+    part = with_new_nodes(graph, earlier)
+    cut = int(crossings_of(graph, part).sum(dtype=np.int64)) / max(1, graph.entries)
+    if cut > earlier.facts["fitted"]["cut"] + WORSE_CUT:
+        return None
+    np.save(draft / PART, part)
+    return earlier.facts | {"cut": cut}

@@ -4,6 +4,8 @@ from typing import NotRequired, TypedDict
 
 from graphmill.store.artifacts import Artifact
 
+FEATURES, PATCH, PATCHED = "features.npy", "patch.npy", "patched_rows.npy"
+
 
 class EdgeFacts(TypedDict):
     nodes: int
@@ -25,10 +27,21 @@ class JoinFacts(FeatureFacts):
     """This many nodes have an embedding in the model of `--features-from`."""
 
 
+class FittedPartition(TypedDict):
+    """A partition was first made for so many nodes and parts, with this cut. Later nodes only joined it."""
+
+    nodes: int
+    parts: int
+    cut: float
+
+
 class PartitionFacts(TypedDict):
     groups: int
     parts_per_group: int
     cut: float
+    fitted: NotRequired[FittedPartition]
+    made_for: NotRequired[list[object]]
+    """This has the key of the edges, and the number of parts that was asked for."""
 
 
 class SequenceFacts(TypedDict):

@@ -15,8 +15,6 @@ from graphmill.runtime.kernels.jit import for_kernel, kernel, prefetch_row, wide
 
 A = TypeVar("A")
 
-FEATURES = "features.npy"
-
 
 class Features(Protocol):
     """A matrix with a row for each node, wherever and however it is kept."""

@@ -13,7 +13,7 @@ import numpy as np
 from graphmill.graph.clusters import ROUNDS as CLUSTER_ROUNDS
 from graphmill.graph.clusters import Clusters, find_clusters
 from graphmill.graph.csr import Graph
-from graphmill.graph.facts import PartitionFacts
+from graphmill.graph.facts import FittedPartition, Partition, PartitionFacts
 from graphmill.runtime.arrays import Array, NodeIds, Offsets
 from graphmill.runtime.kernels.jit import address_of, kernel, prefetch
 from graphmill.runtime.progress import Bar
@@ -116,4 +116,23 @@ def write_partition(edges: Artifact, parts: int, draft: Draft) -> PartitionFacts
         inside = _round(graph.scan(), np.ones_like(part), group, part, sizes)
     np.save(draft / PART, part)
     cut = 1 - inside / graph.entries if graph.entries else 0.0
-    return {"groups": groups, "parts_per_group": fan, "cut": cut}
+    fitted: FittedPartition = {"nodes": graph.nodes, "parts": parts, "cut": cut}
+    return {"groups": groups, "parts_per_group": fan, "cut": cut, "fitted": fitted}
+
+
+def with_new_nodes(graph: Graph, earlier: Partition) -> NodeIds:
+    """Return each node's part: its earlier one or, for a new node, the best part of the best group."""
+    groups, fan, old = (
+        earlier.facts["groups"],
+        earlier.facts["parts_per_group"],
+        np.load(earlier / PART),
+    )
+    sizes = np.bincount(old, minlength=groups * fan).astype(np.int32).reshape(groups, fan)
+    part, ones = (
+        np.pad(old, (0, graph.nodes - len(old)), constant_values=-1),
+        np.ones(graph.nodes, np.int32),
+    )
+    group, group_sizes = part // np.int32(fan), sizes.sum(axis=1, dtype=np.int32)[None]
+    _round(graph.scan(len(old)), ones, np.zeros_like(ones), group, group_sizes)
+    _round(graph.scan(len(old)), ones, group, part, sizes)
+    return part

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from graphmill.graph.csr import NEIGHBORS, OFFSETS, Graph, renumber
-from graphmill.graph.features import FEATURES, Features, empty_rows
+from graphmill.graph.facts import FEATURES
+from graphmill.graph.features import Features, empty_rows
 from graphmill.graph.fennel import PART
 from graphmill.graph.packing import write_pack
 from graphmill.graph.row_copy import copy_rows
@@ -27,9 +28,16 @@ MOST_PASSES = 2
 """A pack costs about as much as two more."""
 
 
-def write_layout(edges: Artifact, partition: Artifact | None, draft: Draft, memory: int) -> None:
+def write_layout(
+    edges: Artifact,
+    partition: Artifact | None,
+    draft: Draft,
+    memory: int,
+    settled: int | None = None,
+) -> None:
     """Write the graph numbered part by part or, without a partition, as it came.
 
+    Nodes after the first `settled` stay last, so that growth moves no row.
     A list keeps its order, so the same random picks give the same neighbors under any layout.
     """
     graph = Graph(edges.path)
@@ -38,7 +46,8 @@ def write_layout(edges: Artifact, partition: Artifact | None, draft: Draft, memo
         draft.adopt(edges, OFFSETS)
         np.save(draft / ORDER, np.arange(graph.nodes, dtype=np.int32))
         return
-    order = sorting(np.load(partition / PART))[1].astype(np.int32)
+    order = np.arange(graph.nodes, dtype=np.int32)
+    order[:settled] = sorting(np.load(partition / PART)[:settled])[1]
     position, degrees = inverse(order), graph.degrees(order)
 
     def blocks() -> Iterator[NodeIds]:

@@ -50,22 +50,25 @@ def _means(sums: Rows) -> Rows:
     return sums[:, :-1]
 
 
-def means_of_values(path: Path, nodes: int, memory: int) -> Iterator[Rows]:
+def _scan(paths: list[Path]) -> Iterator[Rows]:
+    return (values for path in paths for _, values in RowFile(path).scan())
+
+
+def means_of_values(paths: list[Path], nodes: int, memory: int) -> Iterator[Rows]:
     """Yield the mean of each node's messages' values, in blocks that are valid until the next."""
-    file = RowFile(path)
-    for first, sums in _sums(nodes, file.shape[1] - 3, memory):
-        for _, values in file.scan():
+    for first, sums in _sums(nodes, RowFile(paths[0]).shape[1] - 3, memory):
+        for values in _scan(paths):
             _add_values(values.view(np.int32), values, first, sums)
         yield _means(sums)
 
 
-def weighted_means(path: Path, features: Features, memory: int) -> Iterator[Rows]:
+def weighted_means(paths: list[Path], features: Features, memory: int) -> Iterator[Rows]:
     """Yield the weighted mean of each node's neighbors' features. A negative weight counts against."""
-    file, nodes, step = RowFile(path), len(features), max(1, SOURCE_BYTES // (4 * features.width))
+    nodes, step = len(features), max(1, SOURCE_BYTES // (4 * features.width))
     rows = empty_rows(min(step, nodes), features.width)
     for first, sums in _sums(nodes, features.width, memory):
         for start in range(0, nodes, step):
             features.take(some := np.arange(start, min(nodes, start + step)), rows)
-            for _, values in file.scan():
+            for values in _scan(paths):
                 _add_neighbors(values.view(np.int32), values, first, sums, start, rows[: len(some)])
         yield _means(sums)

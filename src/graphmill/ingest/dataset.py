@@ -18,7 +18,7 @@ from graphmill.store.store import Store
 if TYPE_CHECKING:
     from graphmill.graph.features import DiskFeatures
 
-VERSION = 3
+VERSION = 4
 NODE_BYTES = 48
 """The most that any preparing stage holds for each node."""
 REORDERING_BYTES, AVERAGING_BYTES, SAMPLING_BYTES, PROFILING_BYTES = 16, 24, 20, 28
@@ -78,10 +78,11 @@ class Dataset(Labelled):
     @contextmanager
     def open_features(self) -> Iterator["DiskFeatures"]:
         """Open the features in the input's order. Refuse on exit if the user's file changed meanwhile."""
-        from graphmill.graph.features import FEATURES, DiskFeatures
+        from graphmill.graph.features import DiskFeatures
+        from graphmill.graph.patches import open_features
 
         if self.matrix is None:
-            yield DiskFeatures(self.features / FEATURES)
+            yield open_features(self.features)
             return
         self.matrix.check_unchanged()
         try:

@@ -28,7 +28,9 @@ class Encoder(Scaler):
     names: NotRequired[list[str]]
 
 
-MESSAGES = "messages.npy"
+def messages_file(number: int) -> str:
+    """Name a file of messages. Each growth of the edges adds one."""
+    return f"messages-{number:06}.npy"
 
 
 class ExtraFacts(TypedDict):
@@ -55,6 +57,25 @@ class RowCount(TypedDict):
     left_out: dict[str, int]
 
 
+class PieceFacts(TypedDict):
+    name: str
+    checksum: str
+    parsed: int
+    unparsed: dict[str, int]
+    dropped: dict[str, int]
+
+
+class Coverage(TypedDict):
+    """What a reading of a table covered, so that a later one can go on from there."""
+
+    form: str
+    """This is a hash of the columns, and of how the file spells them."""
+    bytes: int
+    pieces: list[PieceFacts]
+    day_first: bool | None
+    remarks: dict[str, str]
+
+
 class IdFacts(TypedDict):
     nodes: int
     kind: Literal["rows", "integer", "text"]
@@ -67,6 +88,35 @@ class EdgeFindings(TypedDict):
     entries: int
     found: Facts
     """These are the fields of the reader's `Description`."""
+    table: NotRequired["EdgeTableFacts"]
+
+
+class EdgeTableFacts(TypedDict):
+    coverage: Coverage
+    unknown: int
+    comments: int
+
+
+class GapFacts(TypedDict):
+    """The piece of a table from the row `first` has, by column, these empty cells and unseen categories."""
+
+    first: int
+    empty: dict[str, int]
+    unseen: dict[str, int]
+
+
+class CellFacts(TypedDict):
+    coverage: Coverage
+    reading: str
+    """This is a hash of the settings, and of the columns' roles."""
+    gaps: list[GapFacts]
+    times: str | None
+    """This is a hash of the nodes' times."""
+
+
+class TextFacts(TypedDict):
+    groups: list[list[int]]
+    """Each group of a dataset's texts has its first row, its length, its file and its number in that."""
 
 
 class SourceFacts(TypedDict):
@@ -78,6 +128,8 @@ class SourceFacts(TypedDict):
     columns: NotRequired[list[dict[str, str]]]
     files: dict[str, str]
     """The checksums of the user's files are listed by role."""
+    kept: NotRequired[dict[str, int]]
+    """So many of each file's rows were taken from the job's last run, and not read again."""
 
 
 class DatasetFacts(SourceFacts):

@@ -13,8 +13,8 @@ from torch_geometric.data import Data
 from graphmill.engines.gnn.config import GnnConfig
 from graphmill.graph import defaults
 from graphmill.graph.csr import Graph
-from graphmill.graph.features import FEATURES, DiskFeatures
 from graphmill.graph.layout import ORDER
+from graphmill.graph.patches import open_features
 from graphmill.graph.stages import feature_layout_stage, layout_stage, partition_stage
 from graphmill.ingest.dataset import PROFILING_BYTES, REORDERING_BYTES, Dataset
 from graphmill.ingest.nodes.stage import ingest, survey
@@ -78,7 +78,7 @@ class BatchLoader:
         self._layout = layout = store.run(
             layout_stage(edges, parts, True, shape.block_bytes(budget))
         )
-        self._features = store.run(feature_layout_stage(dataset.rows, layout, dtype, memory))
+        self._features = store.run(feature_layout_stage(store, dataset.rows, layout, dtype, memory))
         self._samples = None
         if split == "train":
             room = min(shape.block_bytes(budget, PROFILING_BYTES), 4 * edges.facts["entries"])
@@ -102,7 +102,7 @@ class BatchLoader:
         return -(-len(self._nodes) // self._sampling.batch_size)
 
     def _open(self, scratch: Path) -> tuple[Iterator[Trace], Loader]:
-        features, epoch = DiskFeatures(self._features / FEATURES), self.epoch
+        features, epoch = open_features(self._features), self.epoch
         self.epoch += 1
         if not self._samples:
             graph = Graph(self._layout.path)

@@ -31,7 +31,8 @@ def _write_joined(
     import numpy as np
     import polars as pl
 
-    from graphmill.graph.features import FEATURES, DiskFeatures, empty_rows
+    from graphmill.graph.facts import FEATURES
+    from graphmill.graph.features import DiskFeatures, empty_rows
     from graphmill.graph.row_writer import RowWriter, write_rows
     from graphmill.ingest.ids.node_ids import index_of
     from graphmill.runtime.arrays import Rows

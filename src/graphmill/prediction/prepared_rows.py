@@ -6,8 +6,9 @@ from graphmill.engines.quantize.code_features import CodeFeatures
 from graphmill.engines.quantize.config import Scheme
 from graphmill.engines.quantize.facts import Codes, is_codes
 from graphmill.engines.quantize.stages import encode_stage, merge_stage
-from graphmill.graph.features import FEATURES, DiskFeatures, Features, JoinedFeatures
+from graphmill.graph.features import Features, JoinedFeatures
 from graphmill.graph.layout import ORDER
+from graphmill.graph.patches import open_features
 from graphmill.ingest.dataset import Dataset
 from graphmill.store.artifacts import Artifact
 from graphmill.store.store import Store
@@ -17,7 +18,7 @@ def open_rows(layout: Artifact, features: Artifact) -> Features:
     """Open the features or their codes in the layout's order."""
     if is_codes(features):
         return CodeFeatures(features, np.load(layout / ORDER))
-    return DiskFeatures(features / FEATURES)
+    return open_features(features)
 
 
 def first_layer_rows(graph: dict[str, Artifact]) -> Features:

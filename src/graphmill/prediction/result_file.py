@@ -11,6 +11,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from graphmill.ingest.facts import Ids
+from graphmill.ingest.ids.node_ids import NameReader
 from graphmill.prediction.own_outputs import MODEL_KEY
 from graphmill.runtime.arrays import Rows
 from graphmill.store.durable import replacing
@@ -27,18 +28,14 @@ class IdReader:
 
     def __init__(self, ids: Ids) -> None:
         self._kind, self._done = ids.facts["kind"], 0
-        self._held = pa.chunked_array([], pa.large_string())
-        if self._kind != "rows":
-            self._batches = pa.parquet.ParquetFile(ids / "ids.parquet").iter_batches()
+        self._names = NameReader(ids)
 
     def take(self, count: int) -> pa.Array:
         self._done += count
         if self._kind == "rows":
             return pa.array(np.arange(self._done - count, self._done))
-        while len(self._held) < count:
-            self._held = pa.chunked_array([*self._held.chunks, next(self._batches).column(0)])
-        taken, self._held = self._held[:count], self._held[count:]
-        return taken.combine_chunks().cast(pa.int64() if self._kind == "integer" else pa.string())
+        taken = self._names.take(count).rechunk().to_arrow()
+        return taken.cast(pa.int64() if self._kind == "integer" else pa.string())
 
 
 def _for_csv(column: pa.Array) -> pa.Array:

@@ -98,6 +98,12 @@ class Draft:
         """Copy an artifact's file. Unlike a link, the copy outlives damage to the artifact."""
         shutil.copyfile(artifact / name, self / name)
 
+    def clear(self) -> None:
+        """Remove all files. One that was adopted must not be written over."""
+        for file in self.path.iterdir():
+            file.unlink()
+        self.checksums.clear()
+
     def _complete_checksums(self) -> dict[str, str]:
         for file in self.path.iterdir():
             if not self.checksums.get(file.name):

@@ -1,11 +1,13 @@
 """Users' files, known by their content."""
 
+import codecs
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from graphmill.runtime.errors import ChangedInputError, InputError
 from graphmill.store.durable import read_json, write_json
@@ -40,21 +42,52 @@ def _stamp(path: Path) -> tuple[int, ...]:
     return *sums, max(each.st_ctime_ns for each in found)
 
 
-def _checksum(path: Path) -> str:
-    if not path.is_dir():
-        return checksum(path)
-    parts = parts_of(path)
+class Part(NamedTuple):
+    checksum: str
+    stamp: list[int]
+
+
+def _parts(path: Path, known: dict[str, Part]) -> dict[str, Part]:
+    """Hash the parts, apart from those that are `known` and untouched."""
+
+    def identified(part: Path) -> tuple[str, Part]:
+        name, stamp = str(part.relative_to(path)), list(_stamp(part))
+        same = name in known and known[name].stamp == stamp
+        return name, known[name] if same else Part(checksum(part), stamp)
+
     with ThreadPoolExecutor(4) as pool:  # several reads at once keep a disk busy
-        sums = list(pool.map(checksum, parts))
-    return key_of([(str(a.relative_to(path).parent), b) for a, b in zip(parts, sums, strict=True)])
+        return dict(pool.map(identified, parts_of(path)))
 
 
 @dataclass(frozen=True)
 class InputFile:
     path: Path
-    checksum: str
+    parts: dict[str, Part]
+    """A folder's parts are listed by their paths within it. A file is its own part, called "."."""
     stamp: tuple[int, ...]
     settled: bool
+
+    @property
+    def checksum(self) -> str:
+        if "." in self.parts:
+            return self.parts["."].checksum
+        return key_of([(str(Path(name).parent), x.checksum) for name, x in self.parts.items()])
+
+    @property
+    def size(self) -> int:
+        return sum(each.stamp[1] for each in self.parts.values())
+
+    def adds_lines_to(self, earlier: str, size: int, encoding: str) -> bool:
+        """Return whether this text begins with `size` bytes of whole lines, whose checksum is `earlier`."""
+        name = codecs.lookup(encoding).name
+        if not (0 < size < self.size and name.startswith(("utf-8", "ascii", "cp125", "iso8859"))):
+            return False
+        with self.path.open("rb") as file:
+            file.seek(size - 1)
+            seam = file.read(4)
+        # A parser drops a byte order mark at the start of what it is given, and nowhere else.
+        whole = seam[:1] == b"\n" and seam[1:] != codecs.BOM_UTF8
+        return whole and checksum(self.path, size) == earlier
 
     def check_unchanged(self) -> None:
         if not self.path.exists() or _stamp(self.path) != self.stamp:
@@ -83,11 +116,16 @@ class InputIndex:
     def _record(self, path: Path) -> Path:
         return self._folder / f"{key_of(str(path.resolve()))}.json"
 
+    def _read(self, path: Path) -> tuple[Any, dict[str, Part]]:
+        record = read_json(self._record(path))
+        try:
+            return record["stamp"], {name: Part(*each) for name, each in record["parts"].items()}
+        except (KeyError, TypeError, AttributeError):
+            return None, {}
+
     def recall(self, path: Path) -> InputFile | None:
-        record, stamp = read_json(self._record(path)), _stamp(path)
-        if isinstance(record, dict) and record.get("stamp") == list(stamp) and "checksum" in record:
-            return InputFile(path, record["checksum"], stamp, True)
-        return None
+        (then, parts), stamp = self._read(path), _stamp(path)
+        return InputFile(path, parts, stamp, True) if then == list(stamp) else None
 
     def identify(self, path: Path) -> InputFile:
         if known := self.recall(path):
@@ -95,10 +133,10 @@ class InputIndex:
         stamp = _stamp(path)
         settled = time.time_ns() - stamp[-1] > SETTLED_NS
         try:
-            return InputFile(path, _checksum(path), stamp, settled)
+            return InputFile(path, _parts(path, self._read(path)[1]), stamp, settled)
         except PermissionError as error:
             raise InputError(f"{path} cannot be read: {error.strerror}.") from None
 
     def remember(self, file: InputFile) -> None:
         if file.settled and self.recall(file.path) is None:
-            write_json(self._record(file.path), {"stamp": file.stamp, "checksum": file.checksum})
+            write_json(self._record(file.path), {"stamp": file.stamp, "parts": file.parts})

@@ -1,5 +1,6 @@
 """What each job's last run used. Clean-up keeps that, so that the next run finds it cached."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,12 @@ def _is_sound(record: Any) -> bool:
         and isinstance(versions := record.get("versions", {}), dict)
         and all(map(_are_names, versions.values()))
     )
+
+
+def with_last_run(store: Store, job: str) -> Store:
+    """Return the store, told what the job's last run used."""
+    record = read_json(_path(store, job))
+    return replace(store, last_run=tuple(record["used"])) if _is_sound(record) else store
 
 
 def _is_small_training(folder: Path) -> bool:

@@ -24,12 +24,13 @@ def key_of(*parts: Any) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(parts, sort_keys=True, default=_declared).encode())
 
 
-def checksum(path: Path) -> str:
+def checksum(path: Path, size: int | None = None) -> str:
+    """Return the hash of a file, or of its first `size` bytes."""
     from graphmill.runtime.direct_io import open_direct, page_buffer
 
     digest, buffer = xxhash.xxh3_128(), page_buffer(8 << 20).data
     with open(path, "rb", buffering=0, opener=open_direct) as file:
-        size = path.stat().st_size
-        while file.tell() < size and (count := file.readinto(buffer)):
-            digest.update(buffer[:count])
+        size = path.stat().st_size if size is None else size
+        while (left := size - file.tell()) > 0 and (count := file.readinto(buffer)):
+            digest.update(buffer[: min(count, left)])
     return digest.hexdigest()

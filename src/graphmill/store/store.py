@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic
 
@@ -19,7 +19,7 @@ from graphmill.runtime.memory import release_memory, watch_memory
 from graphmill.runtime.progress import note
 from graphmill.store import marker, scratch
 from graphmill.store.artifacts import MANIFEST, Artifact, Draft, F, SomeFacts, open_artifact
-from graphmill.store.durable import sync
+from graphmill.store.durable import read_json, sync
 from graphmill.store.inputs import InputIndex
 from graphmill.store.keys import key_of
 from graphmill.store.ownership import holds_only, is_removable
@@ -64,6 +64,8 @@ class Store:
     """A store, or a folder that is empty or absent. It becomes a store when first written to."""
     cached_only: bool = False
     """If this is set, any work raises `NotCachedError` before it begins."""
+    last_run: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """A warm start has the artifacts of its job's last run here, and its stages build on them."""
 
     def __post_init__(self) -> None:
         marker.check_folder(self.root)
@@ -117,6 +119,18 @@ class Store:
             return artifact
         raise InputError(
             f"{self.root / 'artifacts' / name} is missing or damaged. Run the job again."
+        )
+
+    def earlier(self, stage: str) -> list[Artifact[Any]]:
+        """Return those of a stage's artifacts in `last_run` that are still intact."""
+        names = (each for each in self.last_run if each.rpartition("-")[0] == stage)
+        return list(filter(None, map(self.find, names)))
+
+    def inputs_of(self, artifact: Artifact) -> list[Artifact[Any]] | None:
+        """Return the artifacts that one was made from, if all are still intact."""
+        names = read_json(artifact / MANIFEST)["inputs"]
+        return (
+            found if len(found := list(filter(None, map(self.find, names)))) == len(names) else None
         )
 
     def all_of(self, stage: str) -> Iterator[Artifact[Any]]:

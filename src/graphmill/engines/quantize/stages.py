@@ -74,10 +74,9 @@ def encode_stage(
             books = Codebooks.load(codebook.path) if codebook else None
             return encode_range(features, *rows, scheme, books, draft, coder)
 
-    inputs = [matrix.artifact, codebook] if codebook else [matrix.artifact]
-    # Fitted again on another device, a codebook has the same key and other centroids.
-    fitted = codebook and codebook.files[CODEBOOK_FILES[0]]["xxh3"]
-    return Stage("encode", 2, inputs, [asdict(scheme), rows, fitted], build)
+    # Codebooks count by content: fitted again on another device, they have the same key and other centroids.
+    fitted = codebook and [codebook.files[name]["xxh3"] for name in CODEBOOK_FILES]
+    return Stage("encode", 3, (), [matrix.key_of_rows(*rows), asdict(scheme), rows, fitted], build)
 
 
 def merge_stage(parts: Sequence[CodedRange], codebook: Artifact | None) -> Stage[CodeFacts]:

@@ -1,5 +1,7 @@
 """A node table's features: fitting encoders unless a model brings its own, and writing what they give."""
 
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -10,7 +12,7 @@ from graphmill.ingest.columns.gap_notes import gap_notes
 from graphmill.ingest.columns.matrix_features import MatrixFeatures
 from graphmill.ingest.columns.profile import Profile
 from graphmill.ingest.columns.structure_features import ENCODER as STRUCTURE
-from graphmill.ingest.facts import Encoder
+from graphmill.ingest.facts import Encoder, GapFacts
 from graphmill.ingest.source import NodeSource
 from graphmill.ingest.sources.table_file import TableFile
 from graphmill.runtime.arrays import Rows
@@ -43,7 +45,8 @@ class TableFeatures:
         """`sample` has the first rows of each column that may be a feature."""
         self._table, self.matrix, self._options = table, matrix, source.options
         self._given, self._candidates = source.encoders, [each.name for each in sample]
-        self._gaps = Gaps()
+        self._piece_gaps = defaultdict[int, Gaps](Gaps)
+        """These are listed by the first row of each piece of the table."""
         self._profile: Profile | None = None
         given = source.encoders or []
         for each in (each for each in given if each["kind"] == "numbers"):
@@ -109,13 +112,15 @@ class TableFeatures:
             self.encoders = self._profile.encoders() + fitted or [STRUCTURE]
 
     def encoded(self, first: int, frame: pl.DataFrame, beside: list[Rows] | None = None) -> Rows:
-        pieces = encode(self.encoders, frame, self._table, first, self._gaps) + (beside or [])
+        gaps = self._piece_gaps[self._table.piece_start(first)]
+        pieces = encode(self.encoders, frame, self._table, first, gaps) + (beside or [])
         return pieces[0] if len(pieces) == 1 else np.hstack(pieces)
 
     def rows(self, batches: Batches) -> Iterator[Rows]:
         with_matrix = self.matrix and self.encoders[-1]["kind"] == "matrix"
         chunks = self.matrix.rows(self.encoders[-1]) if self.matrix and with_matrix else iter(())
-        held, self._gaps = list[Rows](), Gaps()
+        held = list[Rows]()
+        self._piece_gaps.clear()
         for first, frame in batches(columns_of(self.encoders)):
             while with_matrix and sum(map(len, held)) < len(frame):
                 held.append(next(chunks).copy())
@@ -123,6 +128,27 @@ class TableFeatures:
                 ([each] for each in np.split(np.vstack(held), [len(frame)])) if held else ([], [])
             )
             yield self.encoded(first, frame, beside)
+
+    @property
+    def _gaps(self) -> Gaps:
+        total = Gaps()
+        for each in self._piece_gaps.values():
+            total.empty.update(each.empty)
+            total.unseen.update(each.unseen)
+        return total
+
+    def gap_facts(self) -> list[GapFacts]:
+        found = ((first, +each.empty, +each.unseen) for first, each in self._piece_gaps.items())
+        return [{"first": x, "empty": dict(y), "unseen": dict(z)} for x, y, z in found if y or z]
+
+    def keep_gaps(self, earlier: list[GapFacts], known: list[range]) -> None:
+        """Count the gaps of an earlier reading that lie in the `known` rows, which are not read again."""
+        starts = sorted(rows.start for rows in known)
+        stops = sorted(rows.stop for rows in known)
+        for each in earlier:
+            if (at := bisect_right(starts, each["first"]) - 1) >= 0 and each["first"] < stops[at]:
+                self._piece_gaps[starts[at]].empty.update(each["empty"])
+                self._piece_gaps[starts[at]].unseen.update(each["unseen"])
 
     def notes(self, rows: int) -> list[str]:
         if self._profile:

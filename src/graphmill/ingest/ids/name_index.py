@@ -64,6 +64,15 @@ class NameIndex:
         clash = int(np.argmax(rows != np.arange(first, first + len(rows))))
         return int(rows[clash]), first + clash
 
+    def hashes(self, names: pl.Series) -> Array:
+        """Return what `has_any` knows the names by, in this index or a later one."""
+        return hash_names(composed(names))
+
+    def has_any(self, hashes: Array) -> bool:
+        """Return whether one of some names may be in the index."""
+        keys = hashes.view(np.uint32).reshape(-1, 2)
+        return bool(self._seed or (self._table.look_up(keys) >= 0).any())
+
     def rows(self, names: pl.Series) -> NodeIds:
         """Return each name's row, or -1."""
         return self._table.look_up(self._keys(names))

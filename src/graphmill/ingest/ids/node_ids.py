@@ -15,9 +15,11 @@ from graphmill.ingest.sources.cells import are_integers, as_names, first_true
 from graphmill.ingest.sources.parquet_file import bounded_batches
 from graphmill.ingest.sources.table_file import BATCH_ROWS, TableFile, quoted
 from graphmill.runtime.errors import InputError
+from graphmill.runtime.threads import ahead
 from graphmill.store.artifacts import Draft
 
-IDS = "ids.parquet"
+IDS, MORE_IDS = "ids.parquet", "more_ids.parquet"
+"""A grown dataset shares the first file with those before it, and has all later ids in the second."""
 LONGEST_ID = 65_536
 
 
@@ -38,8 +40,8 @@ def stored_names(path: Path) -> Iterator[pl.Series]:
         yield pl.Series(batch.column(0))
 
 
-def _stored_name(path: Path, row: int) -> str:
-    for names in stored_names(path):
+def _name_at(batches: Iterator[pl.Series], row: int) -> str:
+    for names in batches:
         if row < len(names):
             break
         row -= len(names)
@@ -48,13 +50,35 @@ def _stored_name(path: Path, row: int) -> str:
 
 def all_names(folder: Path, facts: IdFacts) -> Iterator[pl.Series]:
     """Return a dataset's ids as text, in batches."""
-    if facts["kind"] != "rows":
-        return stored_names(folder / IDS)
-    nodes = facts["nodes"]
-    return (
-        pl.int_range(at, min(nodes, at + BATCH_ROWS), eager=True).cast(pl.String)
-        for at in range(0, nodes, BATCH_ROWS)
-    )
+    more = [folder / MORE_IDS] * (folder / MORE_IDS).exists()
+    if (folder / IDS).exists():
+        yield from stored_names(folder / IDS)
+    else:
+        nodes = facts["nodes"] - sum(pa.parquet.read_metadata(each).num_rows for each in more)
+        for at in range(0, nodes, BATCH_ROWS):
+            yield pl.int_range(at, min(nodes, at + BATCH_ROWS), eager=True).cast(pl.String)
+    for path in more:
+        yield from stored_names(path)
+
+
+class NameReader:
+    """Gives a dataset's ids as text, so many at a time."""
+
+    def __init__(self, ids: Ids) -> None:
+        self._batches, self._held = (
+            ahead(all_names(ids.path, ids.facts)),
+            pl.Series(dtype=pl.String),
+        )
+
+    def take(self, count: int) -> pl.Series:
+        while len(self._held) < count:
+            self._held = pl.concat([self._held, next(self._batches)])
+        taken, self._held = self._held[:count], self._held[count:]
+        return taken
+
+
+class RenumberedError(Exception):
+    """A table cannot go on from its earlier reading, with the rows under the numbers that they had."""
 
 
 def index_of(ids: Ids) -> NameIndex:
@@ -66,11 +90,22 @@ def index_of(ids: Ids) -> NameIndex:
 class IdWriter:
     """Collects a table's ids, a batch at a time."""
 
-    def __init__(self, table: TableFile, draft: Draft, typed: bool) -> None:
-        """In a `typed` table, a text column stays text even if it holds only digits."""
-        self._table, self._draft, self._typed = table, draft, typed
-        self._writer = NameWriter(draft / IDS)
-        self.count, self._integers, self._row_numbers = 0, True, True
+    def __init__(self, table: TableFile, draft: Draft, earlier: Ids | None = None) -> None:
+        """The table must begin with any `earlier` ids. In a typed table, digits may be text."""
+        self._table, self._draft, self._earlier = table, draft, earlier
+        self._path = draft / (MORE_IDS if earlier else IDS)
+        self._writer, kind = NameWriter(self._path), earlier.facts["kind"] if earlier else "rows"
+        self.count, self._integers, self._row_numbers = 0, kind != "text", kind == "rows"
+        self._kept = earlier.facts["nodes"] if earlier else 0
+        if earlier:
+            self._old = NameReader(earlier)
+            for names in stored_names(earlier / MORE_IDS) if MORE_IDS in earlier.files else ():
+                self._writer.append(names)
+
+    def keep(self, count: int) -> pl.Series:
+        """Pass over the next of the earlier ids, and return them."""
+        self.count += count
+        return self._old.take(count)
 
     def add(self, column: pl.Series) -> pl.Series:
         names = as_names(column, self._table)
@@ -84,12 +119,18 @@ class IdWriter:
                 f"{self._table.place(self.count + row)}: the id {quoted(names[row])} is longer than "
                 f"{LONGEST_ID:,} bytes, the limit. Is a quote left open?"
             )
-        self._integers &= (column.dtype.is_numeric() or not self._typed) and are_integers(names)
+        self._integers &= (column.dtype.is_numeric() or not self._table.typed) and are_integers(
+            names
+        )
         self._row_numbers &= self._integers and np.array_equal(
             names.cast(pl.Int64), np.arange(self.count, self.count + len(names))
         )
-        self._writer.append(names)
-        self.count += len(names)
+        old = max(0, min(len(names), self._kept - self.count))
+        if old and not (self.keep(old) == names[:old]).all():
+            raise RenumberedError
+        if old < len(names):
+            self._writer.append(names[old:])
+        self.count += len(names) - old
         return names
 
     @property
@@ -101,17 +142,21 @@ class IdWriter:
     def finish(self) -> NameIndex:
         """Describe the ids in the draft, and index them. Refuses a repeated id."""
         self._writer.close()
-        index = next(filter(None, map(self._index, count())))
-        if self._row_numbers:
-            (self._draft / IDS).unlink()
-        return index
+        if self.count < self._kept:
+            raise RenumberedError
+        if self._row_numbers or self.count == self._kept:
+            self._path.unlink()
+        for name in self._earlier.files if self._earlier else ():
+            if self._earlier and not (self._draft / name).exists():
+                self._draft.adopt(self._earlier, name)
+        return next(filter(None, map(self._index, count())))
 
     def _index(self, seed: int) -> NameIndex | None:
         """Index the ids. Return None in the rare case that two different ids share a hash under this seed."""
-        index, path = NameIndex(self.count, seed), self._draft / IDS
-        for names in stored_names(path):
+        index, stored = NameIndex(self.count, seed), (self._draft.path, self.facts)
+        for names in ahead(all_names(*stored)):
             if clash := index.add(names):
-                first, second = (_stored_name(path, row) for row in clash)
+                first, second = (_name_at(all_names(*stored), row) for row in clash)
                 if composed(pl.Series([first, second])).n_unique() > 1:
                     return None
                 earlier = self._table.place(clash[0]).rpartition(", ")[2]

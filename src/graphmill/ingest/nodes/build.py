@@ -1,21 +1,23 @@
 """Reading a source into its artifacts. None is committed until all of the input has passed."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from graphmill.graph.csr_build import build_graph
+from graphmill.graph.csr_build import EdgeCounts, build_graph
+from graphmill.graph.csr_growth import add_edges
 from graphmill.graph.facts import EdgeFacts, FeatureFacts
 from graphmill.ingest.columns.encoders import width_of
 from graphmill.ingest.columns.structure_features import ENCODER as STRUCTURE
 from graphmill.ingest.columns.structure_features import structure_rows
 from graphmill.ingest.dataset import VERSION, Shape
-from graphmill.ingest.facts import DatasetFacts, EdgeFindings, ExtraFacts, IdFacts, SegmentFacts
-from graphmill.ingest.ids.node_ids import all_names
+from graphmill.ingest.facts import DatasetFacts, EdgeFindings, ExtraFacts, IdFacts
+from graphmill.ingest.ids.node_ids import RenumberedError, all_names
 from graphmill.ingest.nodes.arrays import ArrayReader
+from graphmill.ingest.nodes.grown_tables import GrownTableReader
 from graphmill.ingest.nodes.ogb import OgbReader
 from graphmill.ingest.nodes.reader import Description, FeatureWriter, Reader
 from graphmill.ingest.nodes.tables import TableReader
@@ -23,9 +25,10 @@ from graphmill.ingest.source import NodeSource, ReadOptions
 from graphmill.ingest.sources.file_kinds import kind_of
 from graphmill.ingest.sources.row_counts import notes_on
 from graphmill.ingest.splits.times import as_seen_in_time
+from graphmill.runtime.arrays import NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
-from graphmill.store.artifacts import Artifact, SomeFacts
+from graphmill.store.artifacts import Artifact, Draft, SomeFacts
 from graphmill.store.inputs import InputFile
 from graphmill.store.keys import key_of
 from graphmill.store.store import Store
@@ -61,6 +64,9 @@ class _Build:
         self._entries, self._stack = 0, stack
         self.recipes: list[str] = []
 
+    def draft(self) -> Draft:
+        return self._stack.enter_context(self._store.draft())
+
     def reuse(self, part: str, *recipe: object) -> DatasetFacts | None:
         """Take `part` from an earlier dataset, such as the edges from before a relabelling."""
         self.recipes.append(key := key_of(VERSION, part, recipe))
@@ -75,14 +81,30 @@ class _Build:
         """Add the parts `texts` and `messages`, for a dataset that has those."""
         if not isinstance(reader, TableReader):
             return {"texts": {}, "edges": [], "weight": None}
-        texts, messages = (self._stack.enter_context(self._store.draft()) for _ in range(2))
-        extras, pieces = reader.read_extras(texts, messages)
+        texts, messages = self.draft(), self.draft()
+        extras, facts = reader.read_extras(texts, messages)
         if extras["texts"]:
-            facts: SegmentFacts = {"rows": reader.nodes, "pieces": pieces}
             self.drafts["texts"], self.facts["texts"] = texts, facts
         if extras["edges"]:
             self.drafts["messages"], self.facts["messages"] = messages, None
         return extras
+
+    def _graph(
+        self, reader: Reader, part: str, pairs: Iterable[NodeIds], directed: bool, memory: int
+    ) -> EdgeCounts:
+        """Write a graph as a part, from all its pairs or from those that the earlier dataset lacks."""
+        rest = pairs, reader.nodes, directed, self.drafts[part].path, self.scratch, memory
+        if isinstance(reader, GrownTableReader) and reader.adds_edges:
+            before = (
+                reader.earlier["edges"][name]
+                for name in ("rows", "distinct", "self_loops", "entries")
+            )
+            counts = add_edges(reader.parts[part].path, EdgeCounts(*before), *rest)
+        else:
+            counts = build_graph(*rest)
+        facts: EdgeFacts = {"nodes": reader.nodes, "entries": counts.entries, "directed": directed}
+        self.facts[part] = facts
+        return counts
 
     def edges(
         self, reader: Reader, file: InputFile, options: ReadOptions, memory: int
@@ -96,20 +118,15 @@ class _Build:
         if times is None and (earlier := self.reuse("edges", file.checksum, *recipe)):
             self._entries = earlier["edges"]["entries"]
             return earlier["edges"]
-        draft = self.drafts["edges"]
         chunks = (pairs for pairs, _ in reader.read_edges(last=times is None))
-        counts = kept = build_graph(
-            chunks, reader.nodes, directed, draft.path, self.scratch, memory
-        )
-        if times is not None:  # the whole graph was built only to be counted
+        if times is None:
+            counts = kept = self._graph(reader, "edges", chunks, directed, memory)
+        else:  # the whole graph is built only to be counted, now and as it grows
+            self.drafts["all-edges"] = self.draft()
+            counts = self._graph(reader, "all-edges", chunks, directed, memory)
             seen = as_seen_in_time(reader.read_edges(last=True), times, directed)
-            kept = build_graph(seen, reader.nodes, True, draft.path, self.scratch, memory)
-        facts: EdgeFacts = {
-            "nodes": reader.nodes,
-            "entries": kept.entries,
-            "directed": directed or times is not None,
-        }
-        self.facts["edges"], self._entries = facts, kept.entries
+            kept = self._graph(reader, "edges", seen, True, memory)
+        self._entries = kept.entries
         found = reader.describe_edges(counts.distinct, counts.rows - counts.distinct)
         if times is not None and (hidden := counts.entries - kept.entries):
             found.notes.append(
@@ -118,13 +135,18 @@ class _Build:
                 + " A node without a time hears no node that has one, as it does in `train relational`."
                 * bool(np.isinf(times).any())
             )
-        return {
+        findings: EdgeFindings = {
             "rows": counts.rows,
             "distinct": counts.distinct,
             "self_loops": counts.self_loops,
             "entries": counts.entries,
             "found": asdict(found),
         }
+        return (
+            findings | {"table": reader.edge_facts()}
+            if isinstance(reader, TableReader)
+            else findings
+        )
 
     def structure(self, source: NodeSource, ids: IdFacts, memory: int) -> FeatureFacts:
         edges = self.parts.get("edges") or self.drafts.get("edges")
@@ -152,13 +174,29 @@ class _Build:
 def build_dataset(
     store: Store, source: NodeSource, files: dict[str, InputFile], budget: Budget
 ) -> DatasetFacts:
-    reader, edge_file = open_reader(source), files.get("edges") or files.get("edge_index")
+    """Read the source. With a model's encoders, go on from the job's last run where that is possible."""
+    may_grow = source.form == "tables" and source.encoders and source.labelled and "x" not in files
+    for earlier in store.earlier("ingest") if may_grow else ():
+        if "cells" in earlier.facts["parts"]:
+            with suppress(RenumberedError):
+                return _build(
+                    store, source, files, budget, GrownTableReader(source, store, earlier)
+                )
+    return _build(store, source, files, budget, open_reader(source))
+
+
+def _build(
+    store: Store, source: NodeSource, files: dict[str, InputFile], budget: Budget, reader: Reader
+) -> DatasetFacts:
+    edge_file = files.get("edges") or files.get("edge_index")
     label_parts = ["split", "labels", "test"] * source.labelled
     with ExitStack() as stack:
         build = _Build(
             store, stack, ["ids", "features", *["edges"] * bool(edge_file), *label_parts]
         )
         drafts = build.drafts
+        if isinstance(reader, TableReader):
+            reader.track(files, cells := build.draft())
         labels = reader.label_writer() if source.labelled else None
         earlier = None
         if "x" in files and source.form == "arrays":
@@ -194,6 +232,8 @@ def build_dataset(
             build.facts["features"] = build.structure(source, ids, shape.block_bytes(budget))
             derived = "The nodes have no features, so some are derived from the graph's structure."
             told.notes += [derived] * (not (extras["texts"] or source.may_be_bare))
+        if isinstance(reader, TableReader) and source.labelled and "x" not in files:
+            drafts["cells"], build.facts["cells"] = cells, reader.finish_cells()
         for file in files.values():
             file.check_unchanged()
         told.notes += notes_on(told.rows)
@@ -210,5 +250,6 @@ def build_dataset(
             "parts": build.commit(),
             "recipes": build.recipes,
             "files": {role: file.checksum for role, file in files.items()},
+            "kept": reader.kept_rows() if isinstance(reader, TableReader) else {},
         }
         return facts | {"edges": edges} if edges else facts

@@ -6,7 +6,7 @@ from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.columns.cell_values import as_numbers
 from graphmill.ingest.columns.encoders import Gaps, columns_of, encode, width_of
 from graphmill.ingest.columns.profile import Profile
-from graphmill.ingest.facts import MESSAGES, Encoder, ExtraFacts
+from graphmill.ingest.facts import Encoder, ExtraFacts, messages_file
 from graphmill.ingest.ids.name_index import NameIndex
 from graphmill.ingest.nodes.column_roles import chosen_columns
 from graphmill.ingest.nodes.edge_table import EdgeTable
@@ -15,7 +15,7 @@ from graphmill.ingest.sources.table_file import UNNAMED, listed, plain_name
 from graphmill.ingest.splits.times import heard
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
-from graphmill.store.artifacts import Draft
+from graphmill.store.artifacts import Artifact, Draft
 
 WEIGHTS = "weight", "weights", "w", "strength", "edgeweight"
 WIDEST = 64
@@ -75,11 +75,14 @@ class EdgeCells:
         ]
         self.weight = next((name for name in numbers if plain_name(name) in WEIGHTS), None)
 
-    def write(self, draft: Draft, times: Array | None) -> ExtraFacts:
+    def write(self, draft: Draft, times: Array | None, earlier: Artifact | None) -> ExtraFacts:
         """Write the messages, and return what a model has to keep. Columns that never vary count as none."""
         table, width, varied = self._table, width_of(self.encoders), np.zeros(2, bool)
         firsts: Array | None = None
-        with RowWriter(draft / MESSAGES, np.float32, (3 + width,)) as writer:
+        kept_files = [*earlier.files] if earlier and self._edges.continues else []
+        with RowWriter(
+            path := draft / messages_file(len(kept_files)), np.float32, (3 + width,)
+        ) as writer:
             for first, frame, kept, pairs, own in self._edges.batches(
                 self._index, columns_of(self.encoders)
             ):
@@ -104,6 +107,10 @@ class EdgeCells:
                 for ends in (pairs, pairs[:, ::-1])[: 1 if self._source.options.directed else 2]:
                     rows = np.hstack([np.ascontiguousarray(ends).view(np.float32), values])
                     writer.append(rows if times is None else rows[heard(ends, own, times)])
+        if kept_files and not writer.rows:
+            path.unlink()
+        for name in kept_files if earlier else ():
+            draft.adopt(earlier, name)  # type: ignore[arg-type]
         if self._source.extras is None:
             self.encoders, self.weight = (
                 self.encoders * bool(varied[1]),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import polars as pl
 
+from graphmill.ingest.facts import EdgeTableFacts
 from graphmill.ingest.ids.name_index import NameIndex
 from graphmill.ingest.nodes.column_roles import edge_columns, open_table
 from graphmill.ingest.nodes.reader import Description, UnknownEnds
@@ -19,7 +20,9 @@ from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Bar
 from graphmill.runtime.threads import ahead
+from graphmill.store.inputs import InputFile
 
+MOST_LOST = 1 << 21
 _SPELLINGS: dict[str, Callable[[pl.Series], list[pl.Series]]] = {
     "one file writes ids with a decimal point, as 7.0, and the other as 7. Save both as integers": (
         lambda names: [without_zero_fraction(names), names + ".0", names + ",0"]
@@ -42,6 +45,36 @@ class EdgeTable:
         self.table = table = open_table(source.files["edges"], source.options, of_edges=True)
         self.ends, self._notes = edge_columns(table, source.options), list[str]()
         self.time = table.find(source.options.time_column or "")
+        self.continues = False
+        """Whether `batches` gives only the edges that were added since an earlier reading."""
+        self._before, self._lost_before = (0, 0), [np.empty(0, np.uint64)]
+        self._lost: list[Array] | None = None
+
+    def track(
+        self, file: InputFile, index: NameIndex, earlier: EdgeTableFacts | None, lost: Array | None
+    ) -> None:
+        """Go on from an `earlier` reading if rows were only added. `lost` has its `lost_ends`."""
+        self.settled_ends(index)
+        self.table.continue_from(file, earlier["coverage"] if earlier else None)
+        if earlier and self.table.only_added:
+            self.continues, self._before = True, (earlier["unknown"], earlier["comments"])
+            self._lost_before = (
+                [lost] if lost is not None else [] if any(self._before) else self._lost_before
+            )
+
+    def facts(self) -> EdgeTableFacts:
+        counts = self._unknown.count, self._comments
+        return {"coverage": self.table.coverage(), "unknown": counts[0], "comments": counts[1]}
+
+    def lost_ends(self) -> Array | None:
+        """Return the hashes of the ends that named no node, if the edges were read and those were few."""
+        return np.unique(np.concatenate(self._lost)) if self._lost else None
+
+    def _note_lost(self, index: NameIndex, names: pl.Series) -> None:
+        if self._lost and sum(map(len, self._lost)) < MOST_LOST:
+            self._lost.append(np.unique(index.hashes(names)))
+        else:
+            self._lost = None
 
     def _settle_header(self, index: NameIndex) -> list[str]:
         """Decide on the header. A first line without usual names is an edge if it names a node."""
@@ -96,10 +129,18 @@ class EdgeTable:
         self, index: NameIndex, columns: Sequence[str] = ()
     ) -> Iterator[tuple[int, pl.DataFrame, Array, NodeIds, Array | None]]:
         """Yield each batch's first row, its cells, a mask of its edges, their pairs, and any times."""
-        ends, table, self._comments = self.settled_ends(index), self.table, 0
-        self._unknown = unknown = UnknownEnds(table.path, self._options.unknown_nodes == "drop")
-        with Bar("read edges", table.rows_estimate()) as bar:
-            for first, frame in ahead(table.batches([*ends, *filter(None, [self.time]), *columns])):
+        ends, table, drop = (
+            self.settled_ends(index),
+            self.table,
+            self._options.unknown_nodes == "drop",
+        )
+        self._unknown = unknown = UnknownEnds(table.path, drop, self._before[0])
+        self._comments, self._lost = self._before[1], [*self._lost_before]
+        wanted = [*ends, *filter(None, [self.time]), *columns]
+        with Bar(
+            "read edges", max(1, table.rows_estimate() - table.known_rows * self.continues)
+        ) as bar:
+            for first, frame in ahead(table.batches(wanted, skip_known=self.continues)):
                 names = [as_names(frame[name], table) for name in ends]
                 pairs = np.column_stack([index.rows(each) for each in names])
                 lost = (pairs[:, 0] < 0) | (pairs[:, 1] < 0)
@@ -115,6 +156,8 @@ class EdgeTable:
                     most = len(strays) >= len(frame)
                     if (most or not unknown.drop) and (cause := self._cause(index, strays, most)):
                         raise InputError(f"{unknown.first}.\n{cause}")
+                for side in range(2 * lost.any()):
+                    self._note_lost(index, names[side].filter(pairs[:, side] < 0))
                 self._comments += int(comments.sum())
                 unknown.count += int((lost & ~comments).sum())
                 times = as_times(frame[self.time], table, first)[~lost] if self.time else None

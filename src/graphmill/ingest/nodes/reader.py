@@ -7,8 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from graphmill.graph.facts import FeatureFacts
-from graphmill.graph.features import FEATURES
+from graphmill.graph.facts import FEATURES, FeatureFacts
 from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.facts import Encoder, IdFacts, RowCount
 from graphmill.ingest.labels.writer import LabelWriter
@@ -71,6 +70,10 @@ class Reader(Protocol):
         """Describe the edges, given the graph builder's counts of the rows that `read_edges` gave it."""
 
 
+def largest_of(rows: Array) -> float:
+    return max(float(rows.max()), -float(rows.min()))
+
+
 class FeatureWriter(RowWriter):
     def __init__(self, draft: Draft, nodes: int, width: int) -> None:
         require_disk(draft / FEATURES, 4 * nodes * width, "Reading the features")
@@ -80,7 +83,7 @@ class FeatureWriter(RowWriter):
 
     def append(self, rows: Array) -> None:
         super().append(rows)
-        largest = max(self.facts["largest"], float(rows.max()), -float(rows.min()))
+        largest = max(self.facts["largest"], largest_of(rows))
         self.facts |= {"nodes": self.rows, "largest": largest}
 
     def _finish(self) -> None:

@@ -3,23 +3,27 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
+import xxhash
 
+from graphmill.graph.facts import FeatureFacts
 from graphmill.ingest.columns.categories import OWN_TEXT
 from graphmill.ingest.columns.encoders import columns_of, width_of
 from graphmill.ingest.columns.keyed_features import KeyedFeatures, NotByIdError
 from graphmill.ingest.columns.matrix_features import MatrixFeatures
 from graphmill.ingest.columns.structure_features import ENCODER as STRUCTURE
 from graphmill.ingest.columns.table_features import SAMPLE_ROWS, TableFeatures
-from graphmill.ingest.facts import Encoder, ExtraFacts
+from graphmill.ingest.facts import CellFacts, EdgeTableFacts, Encoder, ExtraFacts, TextFacts
 from graphmill.ingest.ids.name_index import NameIndex
 from graphmill.ingest.ids.node_ids import IdWriter
 from graphmill.ingest.labels.writer import LabelWriter
 from graphmill.ingest.nodes.column_roles import node_columns, open_table
 from graphmill.ingest.nodes.edge_cells import EdgeCells
 from graphmill.ingest.nodes.edge_table import EdgeTable
+from graphmill.ingest.nodes.kept_cells import LOST_ENDS, Cells, CellWriter
 from graphmill.ingest.nodes.reader import Description, FeatureWriter, NodeFacts
 from graphmill.ingest.nodes.split_files import SplitFiles
 from graphmill.ingest.source import NodeSource
@@ -32,13 +36,15 @@ from graphmill.ingest.sources.text_encoder import NONE
 from graphmill.ingest.splits.columns import SplitColumns, find_split
 from graphmill.ingest.splits.splitter import Splitter
 from graphmill.ingest.splits.times import as_times
-from graphmill.ingest.text.files import TextWriter
+from graphmill.ingest.text.files import write_texts
 from graphmill.ingest.text.ngrams import hashed_width, is_prose
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Bar
 from graphmill.runtime.threads import ahead
-from graphmill.store.artifacts import Draft
+from graphmill.store.artifacts import Artifact, Draft
+from graphmill.store.inputs import InputFile
+from graphmill.store.keys import key_of
 
 _NAME_LABELS = "Name the column of labels with --label-column."
 
@@ -101,54 +107,140 @@ class TableReader:
         return self._features.encoders
 
     def _batches(
-        self, columns: list[str], rows: int | None = None
+        self, columns: list[str], rows: int | None = None, skip_known: bool = False
     ) -> Iterator[tuple[int, pl.DataFrame]]:
         rows = rows or max(1, min(BATCH_ROWS, BATCH_BYTES // (4 * width_of(self.encoders))))
         roles, step = self._roles, 4 * rows
-        for first, frame in self._table.batches([roles.id, *roles.labels, *columns], rows):
+        for first, frame in self._table.batches(
+            [roles.id, *roles.labels, *columns], rows, skip_known
+        ):
             yield from ((first + at, frame[at : at + step]) for at in range(0, len(frame), step))
 
     def label_writer(self) -> LabelWriter:
         remedy = f"The labels were taken from {listed(self._roles.labels)}. {_NAME_LABELS}"
         return LabelWriter(self._table.path, remedy, self._source)
 
+    def track(self, files: dict[str, InputFile], cells: Draft) -> None:
+        """Call this first. `cells` is given what a later reading needs in order to go on from this one."""
+        self._files, self._cells = files, cells
+        self._table.continue_from(files["nodes"], None)
+
+    def _earlier_part(self, name: str) -> Artifact[Any] | None:
+        return None
+
+    def _track_edges(self) -> None:
+        assert self._edges and self._index
+        self._edges.track(self._files["edges"], self._index, None, None)
+
+    @property
+    def adds_edges(self) -> bool:
+        """Return whether `read_edges` gives only the edges that the earlier dataset lacks."""
+        return bool(self._edges and self._edges.continues)
+
+    @property
+    def _known(self) -> list[range]:
+        return [each.was for each in self._table.pieces if each.known and each.was]
+
+    @property
+    def _reading(self) -> str:
+        source, roles = self._source, self._roles
+        kinds = {role: kind_of(source.files[role]) for role in {"nodes", "edges"} & {*source.files}}
+        return key_of(source.options, kinds, roles.id, roles.labels, roles.time, self._split)
+
+    @staticmethod
+    def _times_key(times: Array | None) -> str | None:
+        return None if times is None else xxhash.xxh3_128_hexdigest(times.data)
+
+    @property
+    def _first_columns(self) -> list[str]:
+        return [*self._split.columns, *filter(None, [self._roles.time]), *self._features.columns]
+
+    def _cells_of(self, first: int, frame: pl.DataFrame) -> Cells:
+        table, roles, labelled = self._table, self._roles, self._source.labelled
+        splits = self._split.read(frame, table, first) if labelled else None
+        times = as_times(frame[roles.time], table, first) if roles.time else None
+        return Cells(first, frame[roles.labels] if labelled else pl.DataFrame(), splits, times)
+
+    def _take(self, cells: Cells, names: pl.Series, labels: LabelWriter | None) -> None:
+        if labels:
+            labels.add_cells(cells.first, names, cells.labels, self._table, cells.splits)
+        self._times += [] if cells.times is None else [cells.times]
+
+    def _read_rows(
+        self, ids: IdWriter, features: Draft, labels: LabelWriter | None, kept: CellWriter
+    ) -> FeatureFacts | None:
+        """Read the nodes. Write their features too, if the first rows foretold the encoders."""
+        own, writing = self._features, self._features.likely_settled
+        with (
+            Bar("read nodes", self.nodes) as bar,
+            FeatureWriter(features, self.nodes, width_of(self.encoders)) as writer,
+        ):
+            for first, frame in ahead(self._batches(self._first_columns)):
+                names = ids.add(frame[self._roles.id])
+                if writing := own.observe(first, frame) and writing:
+                    writer.append(own.encoded(first, frame))
+                self._take(cells := self._cells_of(first, frame), names, labels)
+                if labels:
+                    kept.append(cells)
+                bar.advance(len(frame))
+        return writer.facts if writing else None
+
+    def _settle_features(
+        self, features: Draft, written: FeatureFacts | None
+    ) -> FeatureFacts | None:
+        own, guess = self._features, self.encoders
+        own.settle(self._batches)
+        if self.encoders == [STRUCTURE]:
+            features.clear()
+            return None
+        if written and self.encoders == guess:
+            return written
+        with (
+            Bar("encode features", self.nodes) as bar,
+            FeatureWriter(features, self.nodes, width_of(self.encoders)) as writer,
+        ):
+            for rows in bar.counting(own.rows(self._batches)):
+                writer.append(rows)
+        return writer.facts
+
     def read_nodes(
         self, ids: Draft, features: Draft | None, labels: LabelWriter | None, scratch: Path
     ) -> NodeFacts:
-        """Read the nodes in one pass if the first rows were a fair guide to the encoders, or else two."""
         assert features is not None
-        table, roles, own, times = self._table, self._roles, self._features, []
-        id_writer = IdWriter(table, ids, table.typed)
-        guess = self.encoders
-        writing = own.likely_settled
-        with (
-            Bar("read nodes", self.nodes) as bar,
-            FeatureWriter(features, self.nodes, width_of(guess)) as writer,
-        ):
-            columns = [*self._split.columns, *filter(None, [roles.time]), *own.columns]
-            for first, frame in ahead(self._batches(columns)):
-                names = id_writer.add(frame[roles.id])
-                if writing := own.observe(first, frame) and writing:
-                    writer.append(own.encoded(first, frame))
-                if labels:
-                    splits = self._split.read(frame, table, first)
-                    labels.add_cells(first, names, frame[roles.labels], table, splits)
-                times += [as_times(frame[roles.time], table, first)] if roles.time else []
-                bar.advance(len(frame))
+        id_writer, self._times = (
+            IdWriter(self._table, ids, self._earlier_part("ids")),
+            list[Array](),
+        )
+        with CellWriter(self._cells.path) as kept:
+            written = self._read_rows(id_writer, features, labels, kept)
         self._index, self.nodes = id_writer.finish(), id_writer.count
-        self._found.rows.append(table.row_count(self.nodes, {}))
-        self.splitter.times = np.concatenate(times) if times else None
+        self._coverage = self._table.coverage()
+        self._found.rows.append(self._table.row_count(self.nodes, {}))
+        self.splitter.times, self._times = np.concatenate(self._times) if self._times else None, []
         self._match_matrix(self._index)
         self._read_split_files(self._index, id_writer.facts["kind"] == "rows")
-        own.settle(self._batches)
-        if self.encoders != [STRUCTURE] and not (writing and self.encoders == guess):
-            with (
-                Bar("encode features", self.nodes) as bar,
-                FeatureWriter(features, self.nodes, width_of(self.encoders)) as writer,
-            ):
-                for rows in bar.counting(own.rows(self._batches)):
-                    writer.append(rows)
-        return id_writer.facts, writer.facts
+        facts = self._settle_features(features, written)
+        if self._edges:
+            self._track_edges()
+        return id_writer.facts, facts
+
+    def finish_cells(self) -> CellFacts:
+        if self._edges and (lost := self._edges.lost_ends()) is not None and len(lost):
+            np.save(self._cells / LOST_ENDS, lost)
+        return {
+            "coverage": self._coverage | {"day_first": self._table.day_first},
+            "reading": self._reading,
+            "gaps": self._features.gap_facts(),
+            "times": self._times_key(self.splitter.times),
+        }
+
+    def edge_facts(self) -> EdgeTableFacts:
+        assert self._edges
+        return self._edges.facts()
+
+    def kept_rows(self) -> dict[str, int]:
+        tables = [self._table, *([self._edges.table] if self._edges and self.adds_edges else [])]
+        return {each.path.name: each.known_rows for each in tables if each.known_rows}
 
     def _text_widths(self) -> dict[str, int]:
         if self._source.extras is not None:
@@ -161,20 +253,20 @@ class TableReader:
         wanted = [*self._roles.texts, *found] * (self._source.options.text_encoder != NONE)
         return {name: hashed_width(self._sample[name], self.nodes) for name in wanted}
 
-    def read_extras(self, texts: Draft, messages: Draft) -> tuple[ExtraFacts, int]:
-        """Write any free text, and the edges' further columns. Also returns the text's pieces."""
+    def read_extras(self, texts: Draft, messages: Draft) -> tuple[ExtraFacts, TextFacts]:
+        """Write any free text, and the edges' further columns."""
         widths, remedy = self._text_widths(), "The model was trained with it, so add it."
         self._texts = [self._table.require(name, remedy) for name in widths]
-        with TextWriter(texts) as writer:
-            for _, frame in self._batches(self._texts, BATCH_ROWS) if widths else ():
-                writer.append([frame[name] for name in self._texts])
+        batches = self._batches(self._texts, BATCH_ROWS, skip_known=True) if widths else ()
+        groups = write_texts(texts, self._texts, batches, self._earlier_part("texts"), self._known)
         extras: ExtraFacts = {"texts": widths, "edges": [], "weight": None}
         if self._edges and self._index:
             cells = EdgeCells(self._edges, self._source, self._index)
-            extras = cells.write(messages, self.splitter.times) if cells.encoders else extras
+            if cells.encoders:
+                extras = cells.write(messages, self.splitter.times, self._earlier_part("messages"))
             self._found.notes += cells.notes
             self._edge_columns = columns_of(extras["edges"])
-        return {**extras, "texts": widths}, writer.pieces
+        return {**extras, "texts": widths}, groups
 
     def _match_matrix(self, index: NameIndex) -> None:
         matrix = self._matrix.matrix if self._matrix else None

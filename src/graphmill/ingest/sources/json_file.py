@@ -14,7 +14,8 @@ import polars as pl
 import pyarrow as pa
 
 from graphmill.ingest.sources.file_kinds import kind_of
-from graphmill.ingest.sources.table_file import BATCH_ROWS, TableFile, Tally, not_text, open_bytes
+from graphmill.ingest.sources.pieces import Tally
+from graphmill.ingest.sources.table_file import BATCH_ROWS, TableFile, not_text, open_bytes
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import MIB
 

@@ -10,10 +10,11 @@ import pyarrow.parquet
 
 from graphmill.ingest.sources.arrow_types import as_series, is_text
 from graphmill.ingest.sources.file_kinds import is_leftover
-from graphmill.ingest.sources.table_file import BATCH_BYTES, TableFile, Tally, listed
+from graphmill.ingest.sources.pieces import Piece, Tally, arranged
+from graphmill.ingest.sources.table_file import BATCH_BYTES, TableFile, listed
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import KIB, MIB
-from graphmill.store.inputs import parts_of
+from graphmill.store.inputs import InputFile, parts_of
 
 FIRST_ROWS = 1024
 
@@ -67,13 +68,14 @@ class ParquetFile(TableFile):
                     f"{part} and {first.name} differ in their columns: only one has {odd[0]!r}."
                 )
         self._name_columns(self._stored, all(map(is_text, schema.types)) and not self._keys(first))
+        self.pieces = [Piece(str(part.relative_to(path))) for part in self._parts]
         if strays := [
             str(each.relative_to(path))
             for each in (sorted(path.rglob("*")) if path.is_dir() else ())
             if each.is_file() and each not in self._parts
             if not (is_leftover(each) or each.name.startswith("_"))
         ]:
-            self.notes.append(
+            self._notes.append(
                 f"Files in {path.name} that are not taken for Parquet parts, and so are not read: "
                 f"{listed(strays)} ({len(strays):,} in all)."
             )
@@ -108,23 +110,39 @@ class ParquetFile(TableFile):
             parsed -= each.num_rows
         return str(self.path)
 
+    def _form(self) -> list[object]:
+        """Whichever part comes first gives the columns their order, and that changes no row."""
+        return [sorted(self.columns), self.twin_columns, self._header]
+
+    def _cut(self, file: InputFile, earlier: list[Piece], size: int) -> list[Piece]:
+        names = [str(part.relative_to(self.path)) for part in self._parts]
+        if set(names) != set(file.parts):
+            file.check_unchanged()
+        sizes = [each.num_rows for each in self._parts.values()]
+        pieces = arranged([Piece(x, file.parts[x].checksum) for x in names], sizes, earlier)
+        self._parts = {self.path / x.name: self._parts[self.path / x.name] for x in pieces}
+        return pieces
+
     def _batches(self, columns: list[str], rows: int, tally: Tally) -> Iterator[pl.DataFrame]:
+        for piece in self.pieces:
+            yield from self._batches_of(piece, columns, rows)
+
+    def _batches_of(self, piece: Piece, columns: list[str], rows: int) -> Iterator[pl.DataFrame]:
         stored_as = dict(zip(self.columns, self._stored, strict=True))
         twins = {stored: name for name, stored in stored_as.items() if name != stored}
-        for part, metadata in self._parts.items():
-            keys = self._keys(part)
-            own = list(dict.fromkeys(stored_as[name] for name in columns if name not in keys))
-            with (
-                self._reading(part),
-                pa.parquet.ParquetFile(
-                    part, metadata=metadata, buffer_size=64 * KIB, pre_buffer=False
-                ) as file,
-            ):
-                for batch in bounded_batches(file, rows, own or file.schema_arrow.names[:1]):
-                    found = {
-                        name: pl.repeat(value, len(batch), dtype=pl.String, eager=True)
-                        for name, value in keys.items()
-                    }
-                    for name, column in zip(batch.schema.names, batch.columns, strict=True):
-                        found[twins[name] if name in found else name] = as_series(column)
-                    yield pl.DataFrame(found)
+        keys = self._keys(part := self.path / piece.name)
+        own = list(dict.fromkeys(stored_as[name] for name in columns if name not in keys))
+        with (
+            self._reading(part),
+            pa.parquet.ParquetFile(
+                part, metadata=self._parts[part], buffer_size=64 * KIB, pre_buffer=False
+            ) as file,
+        ):
+            for batch in bounded_batches(file, rows, own or file.schema_arrow.names[:1]):
+                found = {
+                    name: pl.repeat(value, len(batch), dtype=pl.String, eager=True)
+                    for name, value in keys.items()
+                }
+                for name, column in zip(batch.schema.names, batch.columns, strict=True):
+                    found[twins[name] if name in found else name] = as_series(column)
+                yield pl.DataFrame(found)

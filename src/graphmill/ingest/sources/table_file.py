@@ -5,10 +5,11 @@ import difflib
 import re
 import unicodedata
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
@@ -17,12 +18,15 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from graphmill.ingest.facts import RowCount
+from graphmill.ingest.facts import Coverage, RowCount
 from graphmill.ingest.sources.file_kinds import compression_of
+from graphmill.ingest.sources.pieces import Piece, Tally, pieces_of
 from graphmill.ingest.sources.row_counts import HEADERS, TOTALS, row_count
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import MIB
+from graphmill.store.inputs import InputFile
+from graphmill.store.keys import key_of
 
 MOST_COLUMNS = 50_000
 BATCH_BYTES = 8 * MIB
@@ -64,18 +68,6 @@ def not_text(path: Path, encoding: str) -> InputError:
     )
 
 
-@dataclass
-class Tally:
-    """What one pass over a table has met so far."""
-
-    parsed: int = 0
-    """The rows that the parser cut into cells."""
-    unparsed: Counter[str] = field(default_factory=Counter)
-    """This counts, by reason, the lines that the parser passed over."""
-    dropped: Counter[str] = field(default_factory=Counter)
-    """This counts, by reason, the parsed rows that hold no data."""
-
-
 class TableFile(ABC):
     columns: list[str]
     typed, has_header, sure_of_header = False, True, True
@@ -90,9 +82,17 @@ class TableFile(ABC):
 
     def __init__(self, path: Path, twins: bool) -> None:
         """With `twins`, two columns may share a name, as an edge's ends often do."""
-        self.path, self._twins, self._tally = path, twins, Tally()
-        self.notes: list[str] = []
+        self.path, self._twins, self.pieces = path, twins, [Piece()]
+        self._notes: list[str] = []
+        self._remarks: dict[str, str] = {}
+        """These are notes, by kind, on what reading has met."""
+        self._earlier_rows: int | None = None
+        self._firsts = [0]
         self.twin_columns: list[str] = []
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self._notes, *self._remarks.values()]
 
     @abstractmethod
     def rows_estimate(self) -> int:
@@ -109,6 +109,57 @@ class TableFile(ABC):
     @abstractmethod
     def _batches(self, columns: list[str], rows: int, tally: Tally) -> Iterator[pl.DataFrame]:
         """Parse the file, and count in `tally.unparsed` each line that is passed over."""
+
+    def _batches_of(self, piece: Piece, columns: list[str], rows: int) -> Iterator[pl.DataFrame]:
+        return self._batches(columns, rows, piece.tally)
+
+    def _form(self) -> list[object]:
+        """Return all that decides how a piece's bytes become rows."""
+        return [self.columns, self.has_header, self.typed, self.totals_column]
+
+    def _cut(self, file: InputFile, earlier: list[Piece], size: int) -> list[Piece]:
+        """Cut the file into pieces, given those of an earlier reading that covered `size` bytes."""
+        if len(earlier) == 1 and earlier[0].checksum == file.checksum:
+            return earlier
+        was = range(sum(each.tally.rows for each in earlier)) if earlier else None
+        return [Piece(checksum=file.checksum, was=was)]
+
+    def continue_from(self, file: InputFile, earlier: Coverage | None) -> None:
+        """Find which pieces an earlier reading covered. Call it, even with none, before `coverage`."""
+        earlier = earlier if earlier and earlier["form"] == key_of(self._form()) else None
+        before, self._file = pieces_of(earlier) if earlier else [], file
+        self._earlier_rows = sum(each.tally.rows for each in before) if earlier else None
+        self._firsts = [0]
+        self.pieces = self._cut(file, before, earlier["bytes"] if earlier else 0)
+        if earlier and any(each.known for each in self.pieces):
+            self._remarks = earlier["remarks"] | self._remarks
+            self.day_first = earlier["day_first"] if self.day_first is None else self.day_first
+
+    @property
+    def only_added(self) -> bool:
+        """Return whether every row of the earlier reading is still there as it was."""
+        return self.known_rows == self._earlier_rows
+
+    @property
+    def known_rows(self) -> int:
+        return sum(each.tally.rows for each in self.pieces if each.known)
+
+    def coverage(self) -> Coverage:
+        """Describe the pieces, once each has been read or is known."""
+        pieces = self.pieces
+        if pieces[0].span:  # a text file's are one from now on
+            pieces = [Piece(checksum=self._file.checksum, tally=self._tally)]
+        return {
+            "form": key_of(self._form()),
+            "bytes": self._file.size,
+            "pieces": [each.facts() for each in pieces],
+            "day_first": self.day_first,
+            "remarks": self._remarks,
+        }
+
+    @property
+    def _tally(self) -> Tally:
+        return sum((each.tally for each in self.pieces), Tally())
 
     @contextmanager
     def _reading(self, part: Path | None = None) -> Iterator[None]:
@@ -167,14 +218,32 @@ class TableFile(ABC):
         return kept
 
     def batches(
-        self, columns: Sequence[str], rows: int = BATCH_ROWS
+        self, columns: Sequence[str], rows: int = BATCH_ROWS, skip_known: bool = False
     ) -> Iterator[tuple[int, pl.DataFrame]]:
         """Yield (index of the first row, about `rows` rows), with at least `columns`."""
-        first, self._tally = 0, (tally := Tally())
-        totals, held = self.totals_column, None
-        wanted = [*columns, *self._header, *filter(None, [totals])]
+        first = 0
+        for piece in (each for each in self.pieces if not each.known):
+            piece.tally = Tally()
+        for number, piece in enumerate(self.pieces):
+            self._firsts[number : number + 1] = [first]
+            if not (skip_known and piece.known):
+                yield from self.piece_batches(piece, first, columns, rows)
+            first += piece.tally.rows
+
+    def piece_start(self, row: int) -> int:
+        """Return the first row of the piece in which `batches` has given this row."""
+        return self._firsts[bisect_right(self._firsts, row) - 1]
+
+    def piece_batches(
+        self, piece: Piece, first: int, columns: Sequence[str], rows: int = BATCH_ROWS
+    ) -> Iterator[tuple[int, pl.DataFrame]]:
+        """Do as `batches` for one piece, whose first row has the index `first`."""
+        totals, held = self.totals_column if piece is self.pieces[-1] else None, None
+        wanted = [*columns, *self._header, *filter(None, [self.totals_column])]
+        reading = replace(piece, tally=(tally := Tally()))
+        piece.tally = piece.tally if piece.known else tally
         with self._reading():
-            for frame in self._batches(list(dict.fromkeys(wanted)), rows, tally):
+            for frame in self._batches_of(reading, list(dict.fromkeys(wanted)), rows):
                 kept = self._data_rows(frame, tally)
                 frame = frame if kept.all() else frame.filter(kept)
                 if len(frame) and held is not None:

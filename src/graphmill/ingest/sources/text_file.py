@@ -19,12 +19,12 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from graphmill.ingest.sources.file_kinds import kind_of
-from graphmill.ingest.sources.row_counts import BLANK, COMMENTS, TITLES
+from graphmill.ingest.sources.file_kinds import compression_of, kind_of
+from graphmill.ingest.sources.pieces import Piece, Tally
+from graphmill.ingest.sources.row_counts import BLANK, COMMENTS, TITLES, TOTALS
 from graphmill.ingest.sources.spreadsheet import sheet_as_csv
 from graphmill.ingest.sources.table_file import (
     TableFile,
-    Tally,
     listed,
     not_text,
     open_bytes,
@@ -50,6 +50,7 @@ from graphmill.ingest.sources.text_lines import (
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import MIB
+from graphmill.store.inputs import InputFile
 
 SAMPLE_LINES = 500
 WIDE, WIDE_CELLS = 4096, 3 << 19
@@ -78,9 +79,9 @@ class TextFile(TableFile):
     ) -> None:
         """`is_header` knows a header by its names. Call `use_header` before reading."""
         super().__init__(path, twins)
-        self._sheet, self._ready, self._quotes_checked, self._remarked = None, False, False, False
+        self._sheet, self._ready, self._quotes_checked = None, False, False
         if path.suffix.lower() == ".xlsx":
-            self._sheet, self.notes = sheet_as_csv(path)
+            self._sheet, self._notes = sheet_as_csv(path)
         self._encoding = "utf-8" if self._sheet or not encoding else encoding
         with self._reading():
             self._sample, self._whole = self._read_sample()
@@ -96,7 +97,7 @@ class TextFile(TableFile):
         self._titles = [line.strip() for line in self._sample[: self._starts[0]] if line.strip()]
         self._titles = [line for line in self._titles if line.strip(self.delimiter)]
         if self._titles:
-            self.notes.append(
+            self._notes.append(
                 f"Above the table in {path.name}, and not read: {listed(self._titles)}."
             )
         # Spreadsheets and pandas leave some columns unnamed.
@@ -192,7 +193,7 @@ class TextFile(TableFile):
             count, some = count + 1, [*some, record][:20]
         if count:
             check_joined_lines(self.path, some, self.delimiter)
-            self.notes.append(
+            self._remarks["line breaks"] = (
                 f"Rows of {self.path.name} with a line break inside a quoted cell: {count:,}. "
                 f"The first begins on line {some[0].line}."
             )
@@ -239,19 +240,39 @@ class TextFile(TableFile):
         cells = cells.filter(fitting)
         return pl.DataFrame({name: cells.list.get(i) for i, name in enumerate(self.columns)})
 
-    def _parsed(self, names: list[str], tally: Tally) -> Iterator[pa.RecordBatch]:
+    def _form(self) -> list[object]:
+        return [*super()._form(), self.delimiter, self._quotes, self.decimal_mark, self._comment]
+
+    def _cut(self, file: InputFile, earlier: list[Piece], size: int) -> list[Piece]:
+        """Cut the file in two if it begins with what was read before, and lines were added to that."""
+        plain = not (self._sheet or self._whole or compression_of(self.path))
+        if not (plain and len(earlier) == 1 and len(self.columns) <= WIDE):
+            return super()._cut(file, earlier, size)
+        (old,) = earlier
+        if old.tally.dropped[TOTALS] or not file.adds_lines_to(old.checksum, size, self._encoding):
+            return super()._cut(file, earlier, size)
+        old.span = 0, size
+        return [old, Piece(span=(size, file.size - size))]
+
+    def _source(self, span: tuple[int, int] | None) -> tuple[pa.NativeFile, int, str]:
+        """Return the bytes to parse, the number of lines above their rows, and their encoding."""
+        above = self._starts[self.has_header] if not (span and span[0]) else 0
+        # pyarrow refuses a file without rows, and a lone row that no line break ends.
+        if self._whole:
+            return pa.BufferReader("".join([*self._sample[above:], "\n"]).encode()), 0, "utf-8"
+        source = pa.OSFile(str(self.path)).get_stream(*span) if span else self._bytes()
+        if span and span[1] < LONGEST_LINE:
+            source = pa.BufferReader(source.read(span[1]) + b"\n")
+        return source, above, self._encoding
+
+    def _parsed(self, names: list[str], piece: Piece) -> Iterator[pa.RecordBatch]:
         def on_invalid_row(row: pa.csv.InvalidRow) -> str:
             if reason := self._reason_to_skip(row.text):
-                tally.unparsed[reason] += 1
+                piece.tally.unparsed[reason] += 1
             return "skip" if reason else "error"
 
         _hush_undecodable_rows()
-        source, above, encoding = self._bytes(), self._starts[self.has_header], self._encoding
-        if (
-            self._whole
-        ):  # pyarrow refuses a file without rows, and a lone row that no line break ends
-            source = pa.BufferReader("".join([*self._sample[above:], "\n"]).encode())
-            above, encoding = 0, "utf-8"
+        source, above, encoding = self._source(piece.span)
         try:
             with pa.csv.open_csv(
                 source,
@@ -271,9 +292,8 @@ class TextFile(TableFile):
             raise not_text(self.path, self._encoding) from None
 
     def _note_remarks(self, firsts: pl.Series) -> None:
-        if not self._remarked and len(found := firsts.filter(firsts.str.starts_with("# "))):
-            self._remarked = True
-            self.notes.append(
+        if "#" not in self._remarks and len(found := firsts.filter(firsts.str.starts_with("# "))):
+            self._remarks["#"] = (
                 f"A line of {self.path.name} that begins {quoted(found[0])} has a cell for each "
                 "column, so it is not taken for a comment. If it is one, remove it."
             )
@@ -290,11 +310,15 @@ class TextFile(TableFile):
         return pl.Series(record.cells, dtype=pl.String)
 
     def _batches(self, columns: list[str], rows: int, tally: Tally) -> Iterator[pl.DataFrame]:
-        spaced, tally.unparsed[TITLES] = self.delimiter == WHITESPACE, len(self._titles)
+        return self._batches_of(Piece(tally=tally), columns, rows)
+
+    def _batches_of(self, piece: Piece, columns: list[str], rows: int) -> Iterator[pl.DataFrame]:
+        spaced, tally = self.delimiter == WHITESPACE, piece.tally
+        tally.unparsed[TITLES] = 0 if piece.span and piece.span[0] else len(self._titles)
         if len(self.columns) > WIDE:
             yield from self._wide_batches(tally)
             return
-        for batch in self._parsed(["line"] if spaced else self.columns, tally):
+        for batch in self._parsed(["line"] if spaced else self.columns, piece):
             # pyarrow lets an open quote take the rest of the file, as one cell with line breaks.
             if self._quotes and not self._quotes_checked and _has_line_breaks(batch):
                 self._check_lines()

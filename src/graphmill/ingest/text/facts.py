@@ -5,8 +5,9 @@ from typing import TypedDict
 EMBEDDINGS, HASHES = "embeddings.npy", "hashes.npy"
 
 
-def text_file(number: int) -> str:
-    return f"text-{number}.parquet"
+def text_file(column: int, file: int = 0) -> str:
+    """Name one of a column's files. Each growth of a node table adds one."""
+    return f"text-{column}{f'-{file}' * bool(file)}.parquet"
 
 
 class EmbedFacts(TypedDict):

@@ -1,5 +1,7 @@
 """Columns of text as an artifact keeps them until they are encoded: a Parquet file each, in pieces."""
 
+from bisect import bisect_right
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
@@ -8,9 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from graphmill.ingest.columns.cell_values import as_text
+from graphmill.ingest.facts import TextFacts
 from graphmill.ingest.ids.name_index import composed
 from graphmill.ingest.text.facts import text_file
-from graphmill.store.artifacts import Draft
+from graphmill.store.artifacts import Artifact, Draft
 
 PIECE_ROWS = 1 << 13
 LONGEST = 20_000
@@ -30,7 +33,8 @@ def read_piece(path: Path, piece: int) -> pl.Series:
 
 
 class TextWriter:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: Draft, file: int = 0) -> None:
+        self._file = file
         self._draft, self._writers, self.pieces = draft, list[pa.parquet.ParquetWriter](), 0
 
     def append(self, columns: list[pl.Series]) -> list[int]:
@@ -39,7 +43,7 @@ class TextWriter:
         for i, texts in enumerate(map(as_prose, columns)):
             table = pa.table({"text": texts.to_arrow().cast(pa.large_string())})
             if i == len(self._writers):
-                path = self._draft / text_file(i)
+                path = self._draft / text_file(i, self._file)
                 self._writers.append(
                     pa.parquet.ParquetWriter(path, table.schema, write_statistics=False)
                 )
@@ -54,3 +58,28 @@ class TextWriter:
     def __exit__(self, *_: object) -> None:
         for writer in self._writers:
             writer.close()
+
+
+def write_texts(
+    draft: Draft,
+    columns: list[str],
+    batches: Iterable[tuple[int, pl.DataFrame]],
+    earlier: Artifact[TextFacts] | None,
+    known: list[range],
+) -> TextFacts:
+    """Write a node table's texts: those of `batches`, and the `earlier` ones of the `known` rows."""
+    starts = [rows.start for rows in known]
+    groups = [
+        group
+        for group in (earlier.facts["groups"] if earlier and known else ())
+        if group[0] in known[bisect_right(starts, group[0]) - 1]
+    ]
+    files = {group[2] for group in groups}
+    for name in (text_file(column, file) for column in range(len(columns)) for file in files):
+        draft.adopt(earlier, name)  # type: ignore[arg-type]
+    with TextWriter(draft, file := max(files, default=-1) + 1) as writer:
+        for first, frame in batches:
+            for number, at in enumerate(range(0, len(frame), PIECE_ROWS), writer.pieces):
+                groups.append([first + at, min(PIECE_ROWS, len(frame) - at), file, number])
+            writer.append([frame[name] for name in columns])
+    return {"groups": sorted(groups)}

@@ -1,7 +1,8 @@
 """A column of text as vectors, and the stage that runs a sentence encoder on one of its pieces."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from graphmill.ingest.sources.text_encoder import SentenceEncoder, sentence_encoder, uses_sentences
@@ -26,6 +27,11 @@ class Piece:
     home: Artifact
     column: int
     number: int
+    file: int = 0
+
+    @property
+    def name(self) -> str:
+        return text_file(self.column, self.file)
 
 
 Embedded = Artifact[EmbedFacts]
@@ -39,10 +45,10 @@ def embed_stage(
         from graphmill.ingest.text.files import read_piece
         from graphmill.ingest.text.sentences import write_embeddings
 
-        texts = read_piece(piece.home / text_file(piece.column), piece.number)
+        texts = read_piece(piece.home / piece.name, piece.number)
         return write_embeddings(store, encoder, texts, gpu, draft)
 
-    content = piece.home.files[text_file(piece.column)]["xxh3"]
+    content = piece.home.files[piece.name]["xxh3"]
     return Stage("embed", 1, (), [encoder.key, content, piece.number], build)
 
 
@@ -63,20 +69,32 @@ class TextColumn:
             pieces, width, embed(sentence_encoder(store, str(named)), pieces) if uses else []
         )
 
+    @cached_property
+    def piece_keys(self) -> list[str]:
+        """Return, for each piece, a hash of all that decides its vectors."""
+        files = {
+            home.key: home.files for home in {x.home.key: x.home for x in self.pieces}.values()
+        }
+        embedded = [each.key for each in self.embedded] or [""] * len(self.pieces)
+        return [
+            key_of(files[x.home.key][x.name]["xxh3"], x.number, self.width, encoded)
+            for x, encoded in zip(self.pieces, embedded, strict=True)
+        ]
+
     @property
     def key(self) -> str:
-        files = {x.home.key: (x.home, text_file(x.column)) for x in self.pieces}.values()
-        content = [home.files[name]["xxh3"] for home, name in files]
-        return key_of(content, self.width, [each.key for each in self.embedded])
+        return key_of(self.piece_keys)
 
-    def blocks(self) -> Iterator["Rows"]:
+    def blocks(self, numbers: Iterable[int] | None = None) -> Iterator["Rows"]:
+        """Yield the vectors of all pieces, or of those with these numbers."""
         import numpy as np
 
         from graphmill.ingest.text.files import read_piece
         from graphmill.ingest.text.ngrams import hashed_ngrams
 
-        for number, piece in enumerate(self.pieces):
-            texts = read_piece(piece.home / text_file(piece.column), piece.number)
+        for number in range(len(self.pieces)) if numbers is None else numbers:
+            piece = self.pieces[number]
+            texts = read_piece(piece.home / piece.name, piece.number)
             embedded = np.load(self.embedded[number] / EMBEDDINGS) if self.embedded else None
             for own in (slice(at, at + 2048) for at in range(0, len(texts), 2048)):
                 rows = hashed_ngrams(texts[own], self.width)

@@ -11,9 +11,10 @@ from graphmill.ingest.facts import RowCount
 from graphmill.ingest.sources.array_file import open_array
 from graphmill.ingest.sources.file_kinds import RDF, compression_of, kind_of
 from graphmill.ingest.sources.name_table import filled_names, open_names, word_of
+from graphmill.ingest.sources.pieces import Tally
 from graphmill.ingest.sources.rdf_file import RdfFile
 from graphmill.ingest.sources.row_counts import LIMIT, LITERALS, row_count
-from graphmill.ingest.sources.table_file import BATCH_ROWS, TableFile, Tally, listed, open_bytes
+from graphmill.ingest.sources.table_file import BATCH_ROWS, TableFile, listed, open_bytes
 from graphmill.ingest.splits.columns import as_splits
 from graphmill.ingest.splits.splitter import TRAIN, UNUSED
 from graphmill.ingest.triples.columns import check_order, kinds_of, triple_columns
