@@ -231,6 +231,7 @@ class Links(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
         return super().summarize([read, *(each for each in stages if each is not read)]) | {
             "notes": [text for each in told for text in each["notes"]],
             "rows": [row for each in told for row in each.get("rows", [])],
+            "rows_kept": {x: y for each in told for x, y in each.get("kept", {}).items()},
             "columns": [row for each in told if "rows" in each for row in each.get("columns", [])],
             "stages": [each.as_stage() for each in stages],
             "split": read.facts["split"],

@@ -333,7 +333,9 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         seconds, written = result["epoch_seconds"], result["predictions"]
         each, best = sum(seconds) / len(seconds), result["best_epoch"]
         stops = ", ".join(map(str, result["resumed_after"]))
+        kept = ", ".join(f"{count:,} rows of {file}" for file, count in result["rows_kept"].items())
         return {
+            **({"not read again": kept} if kept else {}),
             "epochs": f"{len(seconds)}, of {each:.3g} s each; the best was "
             + (f"number {best}" if best else "the head start before them")
             + f"; resumed after {stops}" * bool(stops),

@@ -61,7 +61,7 @@ def pairs(
     job: Job, source: LinkSource, origin: Artifact[RoleFacts] | Database, ids: dict[str, Ids]
 ) -> ReadPairs:
     files = stages.identify(job.store, source)
-    read = job.store.run(stages.pairs_stage(job.store, source, files, origin, ids, job.budget))
+    read = stages.read_pairs(job.store, source, files, origin, ids, job.budget)
     for file in files.values():
         job.store.inputs.remember(file)
     note(read.facts["split"])

@@ -1,17 +1,21 @@
 """Nights that build on the last one's stages."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
-from histories import FORMS, GrowingGraph, stage_folder
+from histories import FORMS, GrowingGraph, GrowingTable, stage_folder
+from pairs import stored_pairs, tastes
+from triples import named, ring, write
 
 import graphmill
 from graphmill import CleanUp, QuantizeConfig, Resources, TransformerConfig
 from graphmill.engines.quantize import config as quantize_config
 from graphmill.graph.column_means import write_neighbor_means
 from graphmill.graph.patches import open_features
+from graphmill.ingest.source import SPLITS
 from graphmill.store.artifacts import Draft, open_artifact
 from graphmill.store.inventory import Sizes
 
@@ -99,6 +103,46 @@ def test_only_the_codes_of_changed_ranges_are_made(train, store, tmp_path, monke
     result = night()
     assert [x["cached"] for x in result["stages"] if x["name"] == "encode"] == [True] * 3 + [False]
     assert_predicts_as_afresh(result, graph, tmp_path, store)
+
+
+def test_embeddings_go_on_from_added_triples(train_kge, tmp_path):
+    rows, path = ring(120), tmp_path / "facts.tsv"
+    night = partial(train_kge, path, warm_start=True, margin=1.0)
+    write(path, rows[:1300])
+    first = night()
+    write(path, rows)
+    second, again = night(), night()
+    assert second["rows_kept"] == {"facts.tsv": 1300} and again["outcome"] == "unchanged"
+    old, new = (Path(each["model_path"]) for each in (first, second))
+    assert set(named(old, "train")) < set(named(new, "train"))
+    assert sorted(x for split in SPLITS for x in named(new, split)) == sorted(rows)
+
+
+@pytest.mark.parametrize("form", FORMS[:2])
+def test_added_pairs_give_the_lists_of_a_fresh_reading(train_links, tmp_path, form):
+    timed, rng = form == "csv", np.random.default_rng(0)
+    frame, folder = tastes(110, 60, 8, timed=timed), tmp_path / "data"
+    pairs, items = (
+        GrowingTable(folder, "train", form, rng),
+        GrowingTable(folder, "items", "csv", rng),
+    )
+    frame = frame.with_columns(rating=rng.integers(0, 5, len(frame)))
+    night = partial(train_links, folder, epochs=1, warm_start=True, margin=1.0)
+    pairs.append(frame[:700])
+    items.append(pl.DataFrame({"id": [f"i{x}" for x in range(5, 64)], "size": rng.random(59)}))
+    night()
+    pairs.append(frame[690:])
+    items.change(lambda each: each[3:-2])  # some that have pairs, and some that have none
+    grown, fresh = night(), night(store=tmp_path / "fresh")
+    assert grown["rows_kept"][pairs.path.name] == 700 and night()["outcome"] == "unchanged"
+    assert stored_pairs(grown).equals(stored_pairs(fresh))
+    assert [grown[x] for x in ("dataset", "rows", "notes")] == [
+        fresh[x] for x in ("dataset", "rows", "notes")
+    ]
+    pairs.change(lambda each: each[1:], 0)
+    edited = night()
+    assert pairs.path.name not in edited["rows_kept"]
+    assert edited["rows"][-1]["read"] + 1 == grown["rows"][-1]["read"]
 
 
 def test_a_transformer_keeps_its_parts_as_the_graph_grows(run_flow, store, tmp_path):

@@ -6,7 +6,7 @@ sampler, so one snapshot serves every question and every version of a model.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from graphmill.store.artifacts import Artifact
 
@@ -46,6 +46,8 @@ class VectorFacts(TypedDict):
 
     width: int
     type: str
+    pieces: NotRequired[list[tuple[str, int]]]
+    """Each piece of the column has a hash of all that decides its vectors, and this many rows."""
 
 
 @dataclass(frozen=True)

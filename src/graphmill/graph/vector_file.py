@@ -1,17 +1,27 @@
 """Writing a column of vectors as the temporal sampler reads it: a factor, and then small values."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
+from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_rows
 from graphmill.graph.snapshot import VECTORS, VectorFacts
 from graphmill.runtime.arrays import Array
-from graphmill.store.artifacts import Draft
+from graphmill.store.artifacts import Artifact, Draft
 
 
-def _packed(values: Array, kind: str, size: int) -> Array:
+class VectorPiece(NamedTuple):
+    key: str
+    """This is a hash of all that decides its vectors."""
+    blocks: Callable[[], Iterable[Array]]
+    """It gives at least one block. A row of NaN has no vector, and becomes zeros."""
+
+
+def _packed(values: Array, kind: str) -> Array:
+    size = 4 + -(-values.shape[1] * np.dtype(kind).itemsize // 4) * 4
     values = np.nan_to_num(values.astype(np.float32))
     factors = np.abs(values).max(axis=1, keepdims=True) / (127 if kind == "int8" else 1)
     np.divide(values, factors, out=values, where=factors > 0)
@@ -21,10 +31,40 @@ def _packed(values: Array, kind: str, size: int) -> Array:
     return packed
 
 
-def write_vectors(draft: Draft, blocks: Iterable[Array], rows: int, kind: str) -> VectorFacts:
-    """Write at least one block. A row of NaN has no vector, and becomes zeros."""
-    first = next(blocks := iter(blocks))
-    size = 4 + -(-first.shape[1] * np.dtype(kind).itemsize // 4) * 4
-    packed = (_packed(each, kind, size) for each in chain([first], blocks))
-    write_rows(draft, VECTORS, np.uint8, (rows, size), packed)
-    return {"width": first.shape[1], "type": kind}
+def write_vectors(
+    draft: Draft,
+    pieces: list[VectorPiece],
+    rows: int,
+    kind: str,
+    earlier: list[Artifact[VectorFacts]],
+) -> VectorFacts:
+    """Write a column's pieces. One that an `earlier` column has is copied, and not computed."""
+    facts: VectorFacts = {"width": 0, "type": kind, "pieces": []}
+    known = dict[str, tuple[Artifact[VectorFacts], int, int]]()
+    for column in (each for each in earlier if each.facts["type"] == kind):
+        end = 0
+        for key, count in column.facts.get("pieces", []):
+            known[key] = column, end, (end := end + count)
+
+    def blocks_of(piece: VectorPiece) -> Iterator[Array]:
+        if piece.key not in known:
+            for values in piece.blocks():
+                facts["width"] = values.shape[1]
+                yield _packed(values, kind)
+            return
+        column, start, stop = known[piece.key]
+        facts["width"], file = column.facts["width"], RowFile(column / VECTORS)
+        for at in range(start, stop, file.chunk_rows):
+            yield file.read(at, min(stop, at + file.chunk_rows))
+
+    def blocks() -> Iterator[Array]:
+        for piece in pieces:
+            count = 0
+            for block in blocks_of(piece):
+                count += len(block)
+                yield block
+            facts["pieces"].append((piece.key, count))
+
+    first = next(packed := blocks())
+    write_rows(draft, VECTORS, np.uint8, (rows, first.shape[1]), chain([first], packed))
+    return facts

@@ -156,7 +156,27 @@ class TimeSplitFacts(TypedDict):
     """Each held-out split has this many triples with an entity or a relation that training lacks."""
 
 
+class TripleFileFacts(TypedDict):
+    coverage: Coverage
+    dated: bool | None
+    partial_dates: int
+
+
+class TripleReading(TypedDict):
+    """What a later index needs in order to go on from this one."""
+
+    key: str
+    """This is a hash of the settings, and of the files' formats."""
+    files: dict[str, TripleFileFacts]
+    by_split: list[int]
+    """The user's files have this many triples for each split, with the repeats."""
+    held: list[str]
+    """These splits were taken out of training."""
+    undated: int
+
+
 class IndexFacts(SourceFacts, SplitSizes):
+    reading: NotRequired[TripleReading]
     stopping: int
     judging: int
     untrained: int

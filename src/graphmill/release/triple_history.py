@@ -4,13 +4,12 @@ A triple is known by the hash of its three names.
 """
 
 from collections.abc import Iterator
-from itertools import chain, pairwise
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from graphmill.engines.kge.inheritance import PARENT_NUMBERS
-from graphmill.graph.grouping import write_grouped
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.facts import Index, IndexFacts, SplitSizes
@@ -23,15 +22,16 @@ from graphmill.ingest.triples.layout import (
     PARTS,
     RELATIONS,
 )
-from graphmill.ingest.triples.split import hash_triples
+from graphmill.ingest.triples.records import hash_triples
 from graphmill.runtime.arrays import Array, NodeIds
+from graphmill.runtime.kernels.jit import kernel
 from graphmill.runtime.memory import MIB, Budget
+from graphmill.runtime.threads import ahead
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.version_facts import Version
 
-PILE = 1 << 22
+PILE = 1 << 20
 """Hashes compared at once."""
-SIEVE = 1 << 22
 NAME_BYTES = 20
 """Each entity of each side takes this much memory while they are matched."""
 
@@ -43,37 +43,75 @@ def _places(ascending: Array, wanted: Array) -> Array:
     return np.where(ascending[places] == wanted, places, -1) if len(ascending) else places
 
 
+@kernel
+def _mark_shared(ours: Array, theirs: Array, found: Array) -> None:
+    """Set `found` for each of `ours` that is among `theirs`. Both ascend, and ours end no later."""
+    at = 0
+    for i in range(len(ours)):
+        while theirs[at] < ours[i]:
+            at += 1
+        found[i] |= theirs[at] == ours[i]
+
+
 class History:
-    """The names and the training triples of an index or of a version, as hashes."""
+    """The names and the training triples of an index or of a version, as hashes.
+
+    Triples are stored nearly in the order of their hashes, so a chunk of them covers a narrow range.
+    """
 
     def __init__(self, artifact: Artifact) -> None:
-        self._artifact = artifact
         self._names = [
-            np.concatenate([hash_names(composed(each)) for each in stored_names(artifact / file)])
+            np.concatenate([hash_names(composed(x)) for x in ahead(stored_names(artifact / file))])
             for file in (ENTITIES, RELATIONS)
         ]
+        paths = [x for name in ("train.npy", INHERITED) if (x := artifact / name).exists()]
+        self._chunks = [(x, at) for x in map(RowFile, paths) for at in range(0, len(x), PILE)]
+        self._ranges: dict[int, Array] = {}
+        self._last = -1, np.empty(0, np.uint64)
 
     def hashes(self, triples: NodeIds) -> Array:
         return hash_triples(triples, *self._names)
 
+    def _chunk(self, number: int) -> Array:
+        if self._last[0] != number:
+            file, first = self._chunks[number]
+            rows = file.read(first, min(len(file), first + PILE))
+            (ascending := self.hashes(rows) if rows.ndim > 1 else rows).sort()
+            self._last, self._ranges[number] = (number, ascending), ascending[[0, -1]]
+        return self._last[1]
+
     def trained(self) -> Iterator[Array]:
-        """Yield the hashes of the training triples, with those that only its ancestors had."""
-        yield from (self.hashes(rows) for _, rows in RowFile(self._artifact / "train.npy").scan())
-        if (inherited := self._artifact / INHERITED).exists():
-            yield from (rows.copy() for _, rows in RowFile(inherited).scan())
+        """Yield the training triples' hashes in sorted chunks, with those that only its ancestors had."""
+        return map(self._chunk, range(len(self._chunks)))
+
+    def has_trained_sorted(self, ascending: Array) -> Array:
+        """Do as `has_trained` for sorted hashes. A chunk is read only while its range is unknown, or fits."""
+        found = np.zeros(len(ascending), bool)
+        for number in range(len(self._chunks)):
+            if number not in self._ranges:
+                self._chunk(number)
+            least, most = self._ranges[number]
+            own = slice(
+                np.searchsorted(ascending, least), np.searchsorted(ascending, most, "right")
+            )
+            if own.start < own.stop:
+                _mark_shared(ascending[own], self._chunk(number), found[own])
+        return found
 
     def has_trained(self, hashes: Array) -> Array:
-        """Return a mask of the hashes that were trained on. A filter on their low bits saves look-ups."""
-        ascending, sieve = np.sort(hashes), np.zeros(SIEVE, bool)
-        sieve[hashes % SIEVE] = True
-        likely = (chunk[sieve[(chunk % SIEVE).view(np.int64)]] for chunk in self.trained())
-        found = (chunk[_places(ascending, chunk) >= 0] for chunk in likely)
-        return np.isin(hashes, np.concatenate(list(found)))
+        """Return a mask of the hashes that were trained on."""
+        order, found = np.argsort(hashes), np.empty(len(hashes), bool)
+        found[order] = self.has_trained_sorted(hashes[order])
+        return found
 
     def numbers_in(self, other: "History") -> tuple[NodeIds, NodeIds]:
         """Return the other's number for each entity and each relation, or -1."""
         found = []
         for ours, theirs in zip(self._names, other._names, strict=True):
+            if np.array_equal(ours[: len(theirs)], theirs):  # an index that has only grown
+                found.append(np.arange(len(ours), dtype=np.int32))
+                found[-1][len(theirs) :] = -1
+                continue
             order = np.append(np.argsort(theirs).astype(np.int32), np.int32(-1))
             ascending = theirs[order[:-1]]
             pieces = (ours[at : at + PILE] for at in range(0, len(ours), PILE))
@@ -90,37 +128,11 @@ def only_renames(version: Version, other: Version) -> bool:
     return bool(differing) and differing <= {*ENTITY_TABLE_FILES}
 
 
-def _piles(history: History, count: int, path: Path) -> Iterator[Array]:
-    """Yield the hashes of the training triples, in `count` sorted piles by their remainders."""
-    sizes, plain = np.zeros(count, np.int64), path.with_suffix(".plain")
-
-    def piles_of(hashes: Array) -> Array:
-        return (hashes % np.uint64(count)).view(np.int64)
-
-    with RowWriter(plain, np.uint64) as writer:
-        for hashes in history.trained():
-            writer.append(hashes)
-            sizes += np.bincount(piles_of(hashes), minlength=count)
-    chunks = (
-        (each.view(np.int32).reshape(-1, 2), piles_of(each)) for _, each in RowFile(plain).scan()
-    )
-    offsets, file = write_grouped(path, 2, sizes, chunks).tolist(), RowFile(path)
-    plain.unlink()
-    path.unlink()
-    for span in pairwise(offsets):
-        (pile := file.read(*span).reshape(-1).view(np.uint64)).sort()
-        yield pile
-
-
-def _write_retired(path: Path, old: History, new: History, triples: int) -> None:
+def _write_retired(path: Path, old: History, new: History) -> None:
     """Write the hashes of the triples that `old` was trained on and `new` is not."""
-    piles = (_piles(each, -(-triples // PILE), path.with_name("piles.npy")) for each in (old, new))
     with RowWriter(path, np.uint64) as writer:
-        for before, now in zip(*piles, strict=True):
-            for at in range(0, len(before), PILE // 4):
-                some = before[at : at + PILE // 4]
-                nearest = now.take(np.searchsorted(now, some), mode="clip") if len(now) else ~some
-                writer.append(some[nearest != some])
+        for ascending in ahead(old.trained()):
+            writer.append(ascending[~new.has_trained_sorted(ascending)])
 
 
 def write_aligned_index(index: Index, parent: Version, budget: Budget, draft: Draft) -> IndexFacts:
@@ -151,8 +163,7 @@ def write_aligned_index(index: Index, parent: Version, budget: Budget, draft: Dr
                 (rows for _, rows in RowFile(index / "train.npy").scan()), [moved]
             ):
                 writer.append(triples)
-    most = max(index.facts["train"], parent.facts["dataset"]["train"])
-    _write_retired(draft / INHERITED, old, new, most)
+    _write_retired(draft / INHERITED, old, new)
     valid, test, stopping, judging = (int((~mask).sum()) for mask in masks.values())
     sizes: SplitSizes = {"train": index.facts["train"] + len(moved), "valid": valid, "test": test}
     return {

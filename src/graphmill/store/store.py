@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic
 
@@ -168,6 +168,24 @@ class Store:
                     self._drop_work(name)
                     release_memory()
         return artifact.since(start)
+
+    def grow(
+        self, stage: Stage[F], earlier: Artifact[Any] | None, build: Callable[[Draft, Any], F]
+    ) -> Artifact[F]:
+        """Do as `run`, but let `build` go on from an `earlier` artifact, if there is one.
+
+        The result may number its rows otherwise than the stage would, so it has a key of its own.
+        """
+        if earlier and earlier.facts.get("stands_for") == stage.key:
+            return earlier
+        if not earlier or self.find(stage.folder):
+            return self.run(stage)
+
+        def grown(draft: Draft) -> Any:
+            facts: Any = build(draft, earlier)
+            return facts | {"stands_for": stage.key}
+
+        return self.run(replace(stage, settings=[stage.settings, earlier.key], build=grown))
 
     def _drop_work(self, name: str) -> None:
         if is_removable(work := self.root / "work" / name):

@@ -11,8 +11,8 @@ from graphmill.ingest.database.facts import DatabaseFacts, ReadTable, RowsFacts,
 from graphmill.ingest.database.guessing.inference import in_time_order, infer_schema
 from graphmill.ingest.database.linking import Dating, write_table
 from graphmill.ingest.database.schema import Reasons, Schema, times_of
-from graphmill.ingest.database.segments import cells_at, read_table
 from graphmill.ingest.database.source import DatabaseSource, role_of_table
+from graphmill.ingest.database.tables import cells_at, read_table
 from graphmill.ingest.dataset import LEAST_BLOCK, STREAM_BYTES
 from graphmill.ingest.sources.file_kinds import kind_of
 from graphmill.ingest.sources.row_counts import notes_on
@@ -22,6 +22,7 @@ from graphmill.runtime.memory import Budget
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Artifact
 from graphmill.store.inputs import InputFile
+from graphmill.store.keys import key_of
 from graphmill.store.store import Stage, Store
 
 KEY_BYTES, TARGET_BYTES = 9, 28
@@ -58,16 +59,27 @@ class _Build:
         schema, spelling = self._schema[name], self._source.options.spelling
         settings = [name, file.path.name, file.checksum, kind_of(file.path), spelling]
         settings += [schema | {"ignore": []}, list(schema["kinds"]), list(schema["links"])]
+        key = key_of([each for each in settings if each != file.checksum])
         stage = Stage(
             "table",
             1,
             (),
             settings,
-            lambda _: read_table(self._store, name, self.open(name), schema),
+            lambda _: read_table(self._store, name, self.open(name), file, schema, key),
         )
         self.read[name] = self.parts[role_of("table", name)] = read = self._store.run(stage)
         for number, segment in read.facts["parts"].items():
             self.parts[role_of("segment", name, number)] = self._store.require(segment)
+
+    def kept_rows(self) -> dict[str, int]:
+        """Count, by file, the rows that were taken from the job's last run."""
+        kept = {
+            each.facts["count"]["file"]: each.facts["table"]["rows"]
+            if each.path.name in self._store.last_run
+            else each.facts.get("kept", 0)
+            for each in self.read.values()
+        }
+        return {file: count for file, count in kept.items() if count}
 
     def _dating(self, name: str, link: str, column: str) -> Dating:
         target = self._schema[name]["links"][link]["table"]
@@ -249,4 +261,5 @@ def build_snapshot(
         },
         "parts": {role: each.path.name for role, each in build.parts.items()},
         "files": {role: file.checksum for role, file in files.items()},
+        "kept": build.kept_rows(),
     }

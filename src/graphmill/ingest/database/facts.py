@@ -1,10 +1,10 @@
 """The facts of what reading a database writes."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from graphmill.graph.snapshot import DAY, TableFacts
 from graphmill.ingest.database.schema import Schema
-from graphmill.ingest.facts import RowCount, SourceFacts
+from graphmill.ingest.facts import Coverage, PieceFacts, RowCount, SourceFacts
 from graphmill.store.artifacts import Artifact
 from graphmill.store.version_facts import DataCounts
 
@@ -16,7 +16,32 @@ def vector_file(number: int) -> str:
     return f"vector-{number}.npy"
 
 
+class RunFacts(TypedDict):
+    """A run is some of a file's pieces, one after another. It is read as a whole, or not at all."""
+
+    pieces: list[PieceFacts]
+    segments: list[str]
+    rows: int
+    texts: dict[str, int]
+    empty: dict[str, int]
+    strays: dict[str, int]
+    first_strays: dict[str, str]
+    steps: bool
+
+
+class TableReading(TypedDict):
+    """What a later reading needs in order to keep this one's runs."""
+
+    key: str
+    """This is a hash of the table's name, its schema and the settings."""
+    coverage: Coverage
+    runs: list[RunFacts]
+
+
 class ReadTableFacts(TypedDict):
+    reading: NotRequired[TableReading]
+    kept: NotRequired[int]
+    """This many rows were not read again."""
     parts: dict[str, str]
     """These are its segments, in order."""
     table: TableFacts

@@ -1,4 +1,4 @@
-"""Reading one table into segments. Rows that are added to its file leave the earlier segments as they are."""
+"""Reading some of a table's rows into segments."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,10 +13,10 @@ from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, Record, TableFacts
 from graphmill.ingest.columns.cell_values import as_vectors, numbers_and_strays
 from graphmill.ingest.columns.moments import are_steps, as_moments, read_times
 from graphmill.ingest.database.cells import column_codes, key_codes
-from graphmill.ingest.database.facts import KEYS, LINKS, ReadTableFacts, vector_file
-from graphmill.ingest.database.linking import keys_in
+from graphmill.ingest.database.facts import KEYS, LINKS, RunFacts, vector_file
 from graphmill.ingest.database.schema import TableSchema
 from graphmill.ingest.facts import SegmentFacts
+from graphmill.ingest.sources.pieces import Piece
 from graphmill.ingest.sources.table_file import BATCH_BYTES, BATCH_ROWS, TableFile, listed, quoted
 from graphmill.ingest.text.files import TextWriter
 from graphmill.runtime.arrays import Array
@@ -49,13 +49,7 @@ def facts_of(schema: TableSchema) -> TableFacts:
     }
 
 
-def cells_at(file: TableFile, columns: list[str], row: int) -> str:
-    """Return some cells of one row, for a message."""
-    first, frame = next(x for x in file.batches(columns) if row < x[0] + len(x[1]))
-    return listed([frame[name][row - first] for name in columns])
-
-
-class _Reader:
+class RunReader:
     def __init__(self, name: str, file: TableFile, schema: TableSchema) -> None:
         self._name, self._file, self._schema = name, file, schema
         self.table = facts_of(schema)
@@ -67,15 +61,18 @@ class _Reader:
         self._first_strays: dict[str, str] = {}
         self.steps = False
 
-    def batches(self) -> Iterator[tuple[int, dict[str, pl.Series], int]]:
+    def _batches(
+        self, pieces: list[Piece], start: int
+    ) -> Iterator[tuple[int, dict[str, pl.Series], int]]:
         width = self._record.words + sum(self.table["vectors"].values())
         rows = max(1, min(BATCH_ROWS, BATCH_BYTES // (4 * width)))
-        for first, frame in self._file.batches(
-            list(self._own.values()) or self._file.columns[:1], rows
-        ):
-            if first + len(frame) > MOST_ROWS:
-                raise InputError(f"{self._file.path} has over {MOST_ROWS:,} rows, the limit.")
-            yield first, {name: frame[own] for name, own in self._own.items()}, len(frame)
+        columns = list(self._own.values()) or self._file.columns[:1]
+        for piece in pieces:
+            for first, frame in self._file.piece_batches(piece, start, columns, rows):
+                if first + len(frame) > MOST_ROWS:
+                    raise InputError(f"{self._file.path} has over {MOST_ROWS:,} rows, the limit.")
+                yield first, {name: frame[own] for name, own in self._own.items()}, len(frame)
+            start += piece.tally.rows
 
     def _note_strays(self, column: pl.Series, name: str, rows: Array) -> None:
         if len(rows):
@@ -131,7 +128,7 @@ class _Reader:
             columns.append(codes)
         return np.column_stack(columns)
 
-    def write(
+    def _write(
         self, draft: Draft, batches: Iterator[tuple[int, dict[str, pl.Series], int]], bar: Bar
     ) -> SegmentFacts:
         """Write batches until the segment is full, or there are no more."""
@@ -161,57 +158,20 @@ class _Reader:
                     break
         return {"rows": rows, "pieces": texts.pieces}
 
-    def notes(self, rows: int) -> list[str]:
-        kinds = self._schema["kinds"]
-        return self._file.notes + [
-            f"In {self._name}.{name}, {count:,} of {rows:,} cells are no {kinds[name]}, such as "
-            f"{self._first_strays[name]}, and are read as empty."
-            for name, count in self._strays.items()
-        ]
-
-
-def _refuse_repeats(
-    name: str, file: TableFile, key: list[str], segments: list[Artifact[SegmentFacts]]
-) -> None:
-    codes, at = np.empty(sum(each.facts["rows"] for each in segments), np.uint64), 0
-    for piece in keys_in(segments):
-        codes[at : (at := at + len(piece))] = piece
-    codes.sort()
-    if not len(repeated := codes[1:][codes[1:] == codes[:-1]]):
-        return
-    seen, at = dict[int, int](), 0
-    for piece in keys_in(segments):
-        for row in np.flatnonzero(np.isin(piece, repeated)).tolist():
-            if (earlier := seen.setdefault(int(piece[row]), at + row)) != at + row:
-                raise InputError(
-                    f"{file.place(at + row)}: in table {name}, the key {listed(key)} is "
-                    f"{cells_at(file, key, at + row)}, which is repeated; it is also on "
-                    f"{file.place(earlier).rpartition(', ')[2]}.\nKeep one row for each key or, in "
-                    f"the schema, give [tables.{name}] another key, or key = false."
-                )
-        at += len(piece)
-
-
-def read_table(store: Store, name: str, file: TableFile, schema: TableSchema) -> ReadTableFacts:
-    reader, segments = _Reader(name, file, schema), list[Artifact[SegmentFacts]]()
-    with Bar(f"read {name}", file.rows_estimate()) as bar:
-        for batch in (batches := ahead(reader.batches())):
+    def read(self, store: Store, pieces: list[Piece], first: int, bar: Bar) -> RunFacts:
+        """Read pieces, of which the first begins at the row `first`, into segments."""
+        segments = list[Artifact[SegmentFacts]]()
+        for batch in (batches := ahead(self._batches(pieces, first))):
             with store.draft() as draft:
-                facts = reader.write(draft, chain([batch], batches), bar)
+                facts = self._write(draft, chain([batch], batches), bar)
                 segments.append(store.add("segment", draft, facts))
-    if not (rows := sum(each.facts["rows"] for each in segments)):
-        raise InputError(
-            f"{file.path} has no rows. Remove it, or give it skip = true in the schema."
-        )
-    count = file.row_count(rows, {})
-    if schema["key"]:
-        _refuse_repeats(name, file, [str(file.find(each)) for each in schema["key"]], segments)
-    return {
-        "parts": {str(i): each.path.name for i, each in enumerate(segments)},
-        "table": {**reader.table, "rows": rows},
-        "count": count,
-        "notes": reader.notes(rows),
-        "empty": {f"{name}.{x}": reader.empty[x] / rows for x in schema["kinds"]},
-        "texts": dict(reader.texts),
-        "steps": reader.steps,
-    }
+        return {
+            "pieces": [each.facts() for each in pieces],
+            "segments": [each.path.name for each in segments],
+            "rows": sum(each.facts["rows"] for each in segments),
+            "texts": self.texts,
+            "empty": self.empty,
+            "strays": self._strays,
+            "first_strays": self._first_strays,
+            "steps": self.steps,
+        }

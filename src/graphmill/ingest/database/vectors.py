@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from graphmill.graph.snapshot import Snapshot, VectorFacts, role_of
@@ -19,29 +20,29 @@ Run = Callable[[Stage[VectorFacts]], Artifact[VectorFacts]]
 
 
 def _stage(
-    content: object, blocks: Callable[[], Iterator["Rows"]], rows: int, kind: str
+    store: Store, keys: list[str], blocks: Callable[[int], Iterator["Rows"]], rows: int, kind: str
 ) -> Stage[VectorFacts]:
+    """`blocks` gives the vectors of the piece with this number."""
+
     def build(draft: Draft) -> VectorFacts:
-        from graphmill.graph.vector_file import write_vectors
+        from graphmill.graph.vector_file import VectorPiece, write_vectors
 
-        return write_vectors(draft, blocks(), rows, kind)
+        pieces = [VectorPiece(key, partial(blocks, i)) for i, key in enumerate(keys)]
+        return write_vectors(draft, pieces, rows, kind, store.earlier("vectors"))
 
-    return Stage("vectors", 1, (), [content, kind], build)
+    return Stage("vectors", 1, (), [keys, kind], build)
 
 
-def _given(database: Database, table: str, number: int) -> Stage[VectorFacts]:
+def _given(store: Store, database: Database, table: str, number: int) -> Stage[VectorFacts]:
     segments, file = database.segments(table), vector_file(number)
 
-    def blocks() -> Iterator["Rows"]:
+    def blocks(segment: int) -> Iterator["Rows"]:
         from graphmill.graph.row_file import RowFile
 
-        return (rows for each in segments for _, rows in RowFile(each / file).scan())
+        return (rows for _, rows in RowFile(segments[segment] / file).scan())
 
-    content, rows = (
-        [each.files[file]["xxh3"] for each in segments],
-        database.snapshot.tables[table]["rows"],
-    )
-    return _stage(content, blocks, rows, database.source.options.vector_type)
+    keys, rows = [x.files[file]["xxh3"] for x in segments], database.snapshot.tables[table]["rows"]
+    return _stage(store, keys, blocks, rows, database.source.options.vector_type)
 
 
 def with_vectors(
@@ -60,7 +61,7 @@ def with_vectors(
         skipped = hidden if name == options.entity else ()
         for number, column in enumerate(table["vectors"]):
             if column not in skipped:
-                parts[role_of("vectors", name, column)] = run(_given(database, name, number))
+                parts[role_of("vectors", name, column)] = run(_given(store, database, name, number))
         for number, (column, width) in enumerate(table["texts"].items()):
             if column not in skipped and options.text_encoder != NONE:
                 pieces = [
@@ -69,6 +70,8 @@ def with_vectors(
                     for i in range(x.facts["pieces"])
                 ]
                 text = TextColumn.of(store, pieces, width, options.text_encoder, embed)
-                stage = _stage(text.key, text.blocks, table["rows"], options.vector_type)
+                stage = _stage(
+                    store, text.piece_keys, text.blocks, table["rows"], options.vector_type
+                )
                 parts[role_of("vectors", name, column)] = run(stage)
     return replace(snapshot, parts=snapshot.parts | parts)

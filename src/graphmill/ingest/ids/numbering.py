@@ -7,15 +7,18 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet
 
 from graphmill.ingest.ids.hash_table import HashTable
 from graphmill.ingest.ids.name_index import composed, hash_names
-from graphmill.ingest.ids.node_ids import NameWriter
+from graphmill.ingest.ids.node_ids import NameWriter, stored_names
 from graphmill.ingest.sources.cells import are_integers
 from graphmill.ingest.sources.table_file import BATCH_BYTES
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
+from graphmill.runtime.threads import ahead
 
 SLOT_BYTES, FULLEST, GROWTH = 16, 0.8, 1.5
 GROUP_ROWS = 1 << 16
@@ -63,6 +66,11 @@ class Numbering:
             if len(self._unwritten) >= GROUP_ROWS or self._unwritten.estimated_size() > BATCH_BYTES:
                 self._write()
         return numbers.reshape(firsts.shape), firsts
+
+    def add_stored(self, path: Path) -> Array:
+        """Number the names that an earlier numbering wrote, and return their hashes."""
+        self._make_room(self.count + pa.parquet.read_metadata(path).num_rows)
+        return np.concatenate([self.add(names)[1][:, 0] for names in ahead(stored_names(path))])
 
     def _write(self) -> None:
         self._writer.append(self._unwritten)

@@ -117,8 +117,7 @@ def extras_stage(
         starts = range(first, first + count, own.chunk_rows)
         ranges = [(at, min(first + count, at + own.chunk_rows)) for at in starts]
         streams: list[Iterator[Rows]] = [(x for _, x in own.read_ranges(ranges))] * has_own
-        numbers = None if number is None else [number]
-        return streams + [(length * rows for rows in each.blocks(numbers)) for each in texts]
+        return streams + [(length * rows for rows in each.blocks(number)) for each in texts]
 
     def with_messages(own: "DiskFeatures", home: Artifact, step: Draft) -> list[Iterator["Rows"]]:
         from graphmill.graph.facts import FEATURES

@@ -1,21 +1,18 @@
 """From the user's pairs to lists on disk, with each pair's part."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
 from graphmill.graph.pair_facts import FOLDS, PART, REVERSE, SIDES, TEST, VALID
 from graphmill.graph.snapshot import ALWAYS, NEVER
 from graphmill.ingest.database.database import Database
-from graphmill.ingest.database.linking import times_in
 from graphmill.ingest.dataset import LEAST_BLOCK, STREAM_BYTES
-from graphmill.ingest.facts import Ids, RowCount
+from graphmill.ingest.facts import Ids
 from graphmill.ingest.ids.node_ids import all_names
-from graphmill.ingest.pairs.events import Events
-from graphmill.ingest.pairs.facts import PairFacts, RoleFacts
+from graphmill.ingest.pairs.earlier import EarlierPairs, numbers_file
+from graphmill.ingest.pairs.facts import PairFacts, RoleFacts, SpillFacts
 from graphmill.ingest.pairs.lists import (
     LAST_FOLD_REPEATS,
     LEAKED,
@@ -25,76 +22,18 @@ from graphmill.ingest.pairs.lists import (
     write_lists,
 )
 from graphmill.ingest.pairs.parts import Parts, training_sample
-from graphmill.ingest.pairs.roles import open_pairs
-from graphmill.ingest.pairs.source import LinkOptions, LinkSource
+from graphmill.ingest.pairs.reading import SpilledPairs, from_database, from_files
+from graphmill.ingest.pairs.source import LinkSource
 from graphmill.ingest.pairs.spill import Chunk, Names, Spill
-from graphmill.ingest.pairs.tables import read_pairs
 from graphmill.ingest.sources.row_counts import notes_on
 from graphmill.runtime.arrays import inverse
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget, release_memory
 from graphmill.store.artifacts import Draft
+from graphmill.store.inputs import InputFile
 from graphmill.store.version_facts import DataCounts
 
 NODE_BYTES = 40
-
-
-@dataclass
-class _Read:
-    """The pairs once they are spilled."""
-
-    spill: Spill
-    names: list[Names]
-    origin: str
-    rows: list[RowCount] = field(default_factory=list)
-    columns: list[dict[str, str]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    steps: bool = False
-    named: list[str | None] = field(default_factory=list)
-
-
-NamesOf = Callable[[bool], list[Names]]
-"""Given whether the ends share their ids, it returns each side's names, starting with its table's."""
-
-
-def _from_files(source: LinkSource, roles: RoleFacts, names_of: NamesOf, scratch: Path) -> _Read:
-    train, options = roles["columns"]["train"], source.options
-    with Spill(scratch, bool(train["time"]), bool(train["weight"]), options.min_weight) as spill:
-        read = _Read(spill, names_of(roles["shared"]), str(source.files["train"]))
-        read.named = [train["source"], train["target"], train["time"]]
-        for split, path in source.pair_files.items():
-            table, columns = (
-                open_pairs(path, options, roles["headers"][split]),
-                roles["columns"][split],
-            )
-            count, steps = read_pairs(table, split, columns, read.names, spill)
-            if split != "train" and steps not in (None, read.steps):
-                raise InputError(
-                    f"Of {path} and {read.origin}, one has dates and the other small numbers. Write "
-                    "their times alike."
-                )
-            read.steps = bool(steps) if split == "train" else read.steps
-            read.rows.append(count)
-            taken = {str(name): role for role, name in columns.items() if name}
-            read.columns += table.described(dict.fromkeys(table.columns, "not read") | taken)
-            read.notes += table.notes
-    return read
-
-
-def _from_database(
-    options: LinkOptions, database: Database, names_of: NamesOf, scratch: Path
-) -> _Read:
-    events, shared = Events.of(database.snapshot, options), options.entity == options.item
-    with Spill(
-        scratch, events.time is not None, events.weight is not None, options.min_weight
-    ) as spill:
-        read = _Read(spill, names_of(shared), f"the table {events.table}")
-        read.rows.append(events.read(spill, shared))
-    read.steps = database.record.facts["steps"]
-    read.named = [events.chains[0][-1][1], events.chains[1][-1][1], None]
-    for names, table in zip(read.names, (options.entity, options.item), strict=False):
-        names.listed = times_in(database.snapshot.rows(str(table))).clip(max=NEVER - 1)
-    return read
 
 
 def _is_one_way(spill: Spill, count: int) -> bool:
@@ -106,7 +45,7 @@ def _is_one_way(spill: Spill, count: int) -> bool:
     return not roles.all(axis=0).any()
 
 
-def _notes(read: _Read, tally: Tally, each_end: int) -> list[str]:
+def _notes(read: SpilledPairs, tally: Tally, each_end: int) -> list[str]:
     spill, events = read.spill, tally.events // each_end
     counted = {
         "repeat an earlier pair, and count once, at their largest weight": events[REPEATED],
@@ -134,13 +73,14 @@ def build_pairs(
     source: LinkSource,
     origin: RoleFacts | Database,
     ids: dict[str, Ids],
-    checksums: dict[str, str],
+    files: dict[str, InputFile],
+    earlier: EarlierPairs | None,
     budget: Budget,
-    scratch: Path,
+    kept: Draft,
     draft: Draft,
-) -> PairFacts:
-    """`ids` has, by side, the ids in a table of that side's own."""
-    options, stack = source.options, ExitStack()
+) -> tuple[PairFacts, SpillFacts | None]:
+    """`ids` has, by side, the ids in a table of that side's own. The pairs are spilled into `kept`."""
+    options, stack, scratch = source.options, ExitStack(), kept.path.parent
 
     def names_of(shared: bool) -> list[Names]:
         found = [
@@ -154,9 +94,9 @@ def build_pairs(
 
     with stack:
         if isinstance(origin, Database):
-            read = _from_database(options, origin, names_of, scratch)
+            read = from_database(options, origin, names_of, scratch)
         else:
-            read = _from_files(source, origin, names_of, scratch)
+            read = from_files(source, origin, files, earlier, names_of, kept.path)
         spill, shared = read.spill, len(read.names) == 1
         if 0 not in spill.given:
             raise InputError(
@@ -166,6 +106,7 @@ def build_pairs(
         for names in read.names:
             order, own = names.finish(draft)
             numbers.append(inverse(order))
+            np.save(kept / numbers_file(names.side), numbers[-1])
             hashes.append(own)
             if len(names.listed):
                 rows = np.where(order < len(names.listed), order, -1)
@@ -201,7 +142,7 @@ def build_pairs(
     ends = np.maximum.accumulate(tally.latest) + 1 if spill.timed else np.zeros(TEST + 1, np.int64)
     sizes: DataCounts = {"nodes": counts[0]} if shared else {"users": counts[0], "items": counts[1]}
     tested, served = parts.masks()
-    return {
+    facts: PairFacts = {
         "sources": counts[0],
         "targets": counts[1],
         "trained": tally.events[TRAINED_SOURCES:].tolist(),
@@ -233,5 +174,7 @@ def build_pairs(
         "notes": _notes(read, tally, each_end),
         "rows": read.rows,
         "columns": read.columns,
-        "files": checksums,
+        "files": {role: file.checksum for role, file in files.items()},
+        "kept": read.known_rows,
     }
+    return facts, read.facts

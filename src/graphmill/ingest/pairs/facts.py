@@ -1,9 +1,9 @@
 """The facts of what reading pairs writes."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from graphmill.graph.pair_facts import PairShape
-from graphmill.ingest.facts import SourceFacts
+from graphmill.ingest.facts import Coverage, SourceFacts
 from graphmill.store.artifacts import Artifact, Facts
 
 
@@ -29,7 +29,24 @@ class RoleFacts(TypedDict):
     """The checksums of the user's files are listed by role."""
 
 
+class PairFileFacts(TypedDict):
+    coverage: Coverage
+    used: int
+    left_out: dict[str, int]
+    steps: bool | None
+
+
+class SpillFacts(TypedDict):
+    """The pairs are kept as they were read, so that a later job need read only the rows added since."""
+
+    reading: str
+    """This is a hash of the settings, and of the columns' roles."""
+    files: dict[str, PairFileFacts]
+
+
 class PairFacts(PairShape, SourceFacts):
+    parts: NotRequired[dict[str, str]]
+    """Pairs that came from files have a `spill`."""
     named: list[str | None]
     """These columns held the sources, the targets and the times."""
     split: str

@@ -79,12 +79,24 @@ class Names:
         return order, hashes
 
 
+def _paths(folder: Path) -> list[Path]:
+    return [folder / f"spilled-{name}.npy" for name in Chunk._fields]
+
+
+def spilled(folder: Path, start: int, end: int) -> Iterator[Chunk]:
+    """Yield a range of the pairs in a spill's folder."""
+    files = [RowFile(path) for path in _paths(folder)]
+    for at in range(start, end, CHUNK_ROWS):
+        stop = min(end, at + CHUNK_ROWS)
+        yield Chunk(*(x.read(at, stop) if len(x) else np.empty(0, x.dtype) for x in files))
+
+
 class Spill:
     """Takes chunks until it is closed, and then gives them back as often as asked."""
 
-    def __init__(self, scratch: Path, timed: bool, weighted: bool, least: float | None) -> None:
+    def __init__(self, folder: Path, timed: bool, weighted: bool, least: float | None) -> None:
         self.timed, self.weighted, self._least = timed, weighted, least
-        self._paths = [scratch / f"spilled-{name}.npy" for name in Chunk._fields]
+        self._paths = _paths(folder)
         self._stack = ExitStack()
         self._writers = [
             self._stack.enter_context(RowWriter(path, kind, shape, buffer_bytes=2 * MIB))
@@ -114,7 +126,4 @@ class Spill:
         self._stack.__exit__(*error)  # type: ignore[arg-type]
 
     def chunks(self) -> Iterator[Chunk]:
-        files = [RowFile(path) for path in self._paths]
-        for at in range(0, len(self), CHUNK_ROWS):
-            stop = min(len(self), at + CHUNK_ROWS)
-            yield Chunk(*(x.read(at, stop) if len(x) else np.empty(0, x.dtype) for x in files))
+        return spilled(self._paths[0].parent, 0, len(self))

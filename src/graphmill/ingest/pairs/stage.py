@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.dataset import identify_if_quick
 from graphmill.ingest.facts import Ids
-from graphmill.ingest.pairs.facts import PairFacts, RoleFacts
+from graphmill.ingest.pairs.facts import PairFacts, ReadPairs, RoleFacts
 from graphmill.ingest.pairs.source import LinkSource
 from graphmill.ingest.sources.file_kinds import kind_of
 from graphmill.runtime.memory import Budget
@@ -41,26 +41,31 @@ def survey_pairs(store: Store, source: LinkSource) -> None:
         find_roles(source, {})
 
 
-def pairs_stage(
+def read_pairs(
     store: Store,
     source: LinkSource,
     files: dict[str, InputFile],
     origin: Artifact[RoleFacts] | Database,
     ids: dict[str, Ids],
     budget: Budget,
-) -> Stage[PairFacts]:
-    """`ids` has, by side, the ids in a table of that side's own."""
+) -> ReadPairs:
+    """Read the pairs into the store. `ids` has, by side, the ids in a table of that side's own."""
 
-    def build(draft: Draft) -> PairFacts:
+    def build(draft: Draft, last: ReadPairs | None = None) -> PairFacts:
         from graphmill.ingest.pairs.build import build_pairs
+        from graphmill.ingest.pairs.earlier import EarlierPairs
 
-        checksums = {role: file.checksum for role, file in files.items()}
+        earlier = EarlierPairs(store, last) if last else None
         told = origin if isinstance(origin, Database) else origin.facts
-        with unchanging(files.values()), store.scratch() as scratch:
-            facts = build_pairs(source, told, ids, checksums, budget, scratch, draft)
-        for file in files.values():
-            file.check_unchanged()
+        with unchanging(files.values()), store.draft() as kept:
+            facts, spill = build_pairs(source, told, ids, files, earlier, budget, kept, draft)
+            for file in files.values():
+                file.check_unchanged()
+            if spill:
+                facts["parts"] = {"spill": store.add("spill", kept, spill).path.name}
         return facts
 
     first = origin.record if isinstance(origin, Database) else origin
-    return Stage("pairs", 1, [first, *ids.values()], source.options, build)
+    stage = Stage("pairs", 1, [first, *ids.values()], source.options, build)
+    kept = (x for x in store.earlier("pairs") if "parts" in x.facts and not source.database)
+    return store.grow(stage, next(kept, None), build)

@@ -8,8 +8,7 @@ import polars as pl
 from graphmill.graph.snapshot import NEVER
 from graphmill.ingest.columns.cell_values import as_numbers
 from graphmill.ingest.columns.moments import are_steps, as_moments
-from graphmill.ingest.facts import RowCount
-from graphmill.ingest.pairs.facts import Columns
+from graphmill.ingest.pairs.facts import Columns, PairFileFacts
 from graphmill.ingest.pairs.spill import GIVEN, Chunk, Names, Spill
 from graphmill.ingest.sources.name_table import filled_names
 from graphmill.ingest.sources.table_file import TableFile, quoted
@@ -51,12 +50,18 @@ def _numbered(names: list[Names], columns: list[pl.Series]) -> Array:
 
 
 def read_pairs(
-    table: TableFile, split: str, columns: Columns, names: list[Names], spill: Spill
-) -> tuple[RowCount, bool | None]:
-    """Spill a file's pairs. Return the count of its rows, and whether its times are counted steps."""
-    used, left_out, steps = 0, Counter[str](), None
+    table: TableFile,
+    split: str,
+    columns: Columns,
+    names: list[Names],
+    spill: Spill,
+    before: PairFileFacts | None,
+) -> PairFileFacts:
+    """Spill those of a file's pairs that were not read `before`."""
+    used, steps = (before["used"], before["steps"]) if before else (0, None)
+    left_out = Counter(before["left_out"] if before else {})
     wanted = [str(each) for each in columns.values() if each]
-    for first, frame in ahead(table.batches(wanted)):
+    for first, frame in ahead(table.batches(wanted, skip_known=True)):
         ends = _numbered(names, filled_names(table, frame, wanted[:2], first))
         tags, kept = np.full(len(frame), GIVEN[split], np.uint8), np.ones(len(frame), bool)
         times, weights = (
@@ -78,4 +83,4 @@ def read_pairs(
         arrays: list[Array] = [ends, tags, times, weights]
         spill.append(Chunk(*(x[kept] if len(x) and not kept.all() else x for x in arrays)))
         used += int(kept.sum())
-    return table.row_count(used, left_out), steps
+    return {"coverage": table.coverage(), "used": used, "left_out": left_out, "steps": steps}

@@ -91,7 +91,10 @@ class ParquetFile(TableFile):
         }
 
     def rows_estimate(self) -> int:
-        return sum(each.num_rows for each in self._parts.values())
+        return sum(self.piece_sizes())
+
+    def piece_sizes(self) -> list[int]:
+        return [each.num_rows for each in self._parts.values()]
 
     def reader_bytes(self) -> int:
         groups = (each.row_group(0) for each in self._parts.values() if each.num_row_groups)
@@ -118,8 +121,8 @@ class ParquetFile(TableFile):
         names = [str(part.relative_to(self.path)) for part in self._parts]
         if set(names) != set(file.parts):
             file.check_unchanged()
-        sizes = [each.num_rows for each in self._parts.values()]
-        pieces = arranged([Piece(x, file.parts[x].checksum) for x in names], sizes, earlier)
+        parts = [Piece(x, file.parts[x].checksum) for x in names]
+        pieces = arranged(parts, self.piece_sizes(), earlier)
         self._parts = {self.path / x.name: self._parts[self.path / x.name] for x in pieces}
         return pieces
 

@@ -55,11 +55,15 @@ class Piece:
         }
 
 
+def tally_of(piece: PieceFacts) -> Tally:
+    return Tally(piece["parsed"], Counter(piece["unparsed"]), Counter(piece["dropped"]))
+
+
 def pieces_of(earlier: Coverage) -> list[Piece]:
     """Return the pieces of an earlier reading, all of them known."""
     pieces, first = [], 0
     for each in earlier["pieces"]:
-        tally = Tally(each["parsed"], Counter(each["unparsed"]), Counter(each["dropped"]))
+        tally = tally_of(each)
         was = range(first, first := first + tally.rows)
         pieces.append(Piece(each["name"], each["checksum"], None, was, True, tally))
     return pieces

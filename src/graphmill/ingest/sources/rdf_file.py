@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
@@ -10,9 +11,13 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from graphmill.ingest.sources.file_kinds import kind_of
+from graphmill.ingest.facts import Coverage
+from graphmill.ingest.sources.file_kinds import compression_of, kind_of
+from graphmill.ingest.sources.pieces import Piece, Tally, pieces_of
+from graphmill.ingest.sources.row_counts import LITERALS
 from graphmill.ingest.sources.table_file import BATCH_BYTES, BATCH_ROWS, open_bytes
 from graphmill.runtime.errors import InputError
+from graphmill.store.inputs import InputFile
 
 _BASE = "x-relative:///"
 """Stands in for the base of relative IRIs and is then cut off, so names do not depend on a path."""
@@ -23,6 +28,29 @@ class RdfFile:
         self.path, self._turtle = path, kind_of(path) == ".ttl"
         self.read = self.literals = 0
         self._anonymous, self._numbers = dict[str, str](), count(1)
+        self.only_added, self.known_rows, self._start = False, 0, 0
+
+    def continue_from(self, file: InputFile, earlier: Coverage | None) -> None:
+        """Pass over what an earlier reading covered, if the file is the same, or N-Triples were added."""
+        self._file = file
+        for old in pieces_of(earlier) if earlier else ():
+            assert earlier
+            has_lines = not (self._turtle or compression_of(self.path))
+            if old.checksum == file.checksum or (
+                has_lines and file.adds_lines_to(old.checksum, earlier["bytes"], "utf-8")
+            ):
+                self.only_added, self.known_rows, self._start = (
+                    True,
+                    old.tally.rows,
+                    earlier["bytes"],
+                )
+                self.read, self.literals = old.tally.parsed, old.tally.dropped[LITERALS]
+
+    def coverage(self) -> Coverage:
+        tally = Tally(self.read, dropped=Counter({LITERALS: self.literals}))
+        pieces = [Piece(checksum=self._file.checksum, tally=tally).facts()]
+        size = self._file.size
+        return {"form": "", "bytes": size, "pieces": pieces, "day_first": None, "remarks": {}}
 
     def _blank_name(self, node: Any) -> str:
         """Name a blank node. The parser names a Turtle [] at random, so it is numbered here instead."""
@@ -40,14 +68,21 @@ class RdfFile:
             frame = frame.select(pl.all().str.strip_prefix(_BASE).replace("", "<>"))
         return frame.get_columns()
 
+    def _bytes(self) -> pa.NativeFile:
+        if not self._start:
+            return open_bytes(self.path)
+        return pa.OSFile(str(self.path)).get_stream(self._start, self._file.size - self._start)
+
     def batches(self, most: int) -> Iterator[list[pl.Series]]:
         """Yield subjects, relations and objects, at most `most` at a time."""
         import pyoxigraph as ox
 
+        if self._start and self._start == self._file.size:
+            return
         rows, size = list[tuple[str, str, str]](), 0
         form = (ox.RdfFormat.TURTLE, _BASE) if self._turtle else (ox.RdfFormat.N_TRIPLES, None)
         try:
-            with pa.BufferedInputStream(open_bytes(self.path), 1 << 20) as stream:
+            with pa.BufferedInputStream(self._bytes(), 1 << 20) as stream:
                 text = io.TextIOWrapper(stream, "utf-8-sig", newline="")
                 for quad in ox.parse(text, form[0], base_iri=form[1]):
                     head, tail, self.read = quad.subject, quad.object, self.read + 1
@@ -64,6 +99,8 @@ class RdfFile:
                         yield self._columns(rows)
                         rows, size = [], 0
         except (SyntaxError, OSError, UnicodeError, pa.ArrowException) as error:
+            for _ in RdfFile(self.path).batches(most) if self._start else ():
+                pass  # reading from the start fails too, and with the line's true number
             cause = error.msg if isinstance(error, SyntaxError) else error
             raise InputError(
                 f"{self.path} is not valid {'Turtle' if self._turtle else 'N-Triples'}: {cause}"

@@ -98,6 +98,10 @@ class TableFile(ABC):
     def rows_estimate(self) -> int:
         """Count the rows cheaply, and so only roughly for text."""
 
+    def piece_sizes(self) -> list[int]:
+        """Do as `rows_estimate` for each Parquet part, or for the whole of another table."""
+        return [self.rows_estimate()]
+
     @abstractmethod
     def reader_bytes(self) -> int:
         """Return the memory that reading all the columns holds at once."""

@@ -1,6 +1,6 @@
 """A column of text as vectors, and the stage that runs a sentence encoder on one of its pieces."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -85,14 +85,14 @@ class TextColumn:
     def key(self) -> str:
         return key_of(self.piece_keys)
 
-    def blocks(self, numbers: Iterable[int] | None = None) -> Iterator["Rows"]:
-        """Yield the vectors of all pieces, or of those with these numbers."""
+    def blocks(self, only: int | None = None) -> Iterator["Rows"]:
+        """Yield the vectors of all pieces, or of the one with this number."""
         import numpy as np
 
         from graphmill.ingest.text.files import read_piece
         from graphmill.ingest.text.ngrams import hashed_ngrams
 
-        for number in range(len(self.pieces)) if numbers is None else numbers:
+        for number in range(len(self.pieces)) if only is None else [only]:
             piece = self.pieces[number]
             texts = read_piece(piece.home / piece.name, piece.number)
             embedded = np.load(self.embedded[number] / EMBEDDINGS) if self.embedded else None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from graphmill.ingest.facts import RowCount
+from graphmill.ingest.facts import RowCount, TripleFileFacts
 from graphmill.ingest.sources.array_file import open_array
 from graphmill.ingest.sources.file_kinds import RDF, compression_of, kind_of
 from graphmill.ingest.sources.name_table import filled_names, open_names, word_of
@@ -22,6 +22,7 @@ from graphmill.ingest.triples.source import TripleOptions
 from graphmill.ingest.triples.times import TimeColumn
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
+from graphmill.store.inputs import InputFile
 
 ONLY_RELATION = "related_to"
 
@@ -124,6 +125,25 @@ class TripleFile:
         )
 
     @property
+    def can_grow(self) -> bool:
+        return not (self._needs_unpacking or self._options.limit)
+
+    def continue_from(self, file: InputFile, earlier: TripleFileFacts | None) -> bool:
+        """Pass over what an earlier reading covered. If this returns False, the file has not only grown."""
+        self._file.continue_from(file, earlier and earlier["coverage"])
+        if self.times and earlier:
+            self.times.dated, self.times.partial_dates = earlier["dated"], earlier["partial_dates"]
+        return self._file.only_added
+
+    def facts(self) -> TripleFileFacts:
+        dated, partial = (self.times.dated, self.times.partial_dates) if self.times else (None, 0)
+        return {"coverage": self._file.coverage(), "dated": dated, "partial_dates": partial}
+
+    @property
+    def known_rows(self) -> int:
+        return self._file.known_rows
+
+    @property
     def literals(self) -> int:
         return self._file.literals if isinstance(self._file, RdfFile) else 0
 
@@ -146,7 +166,7 @@ class TripleFile:
 
     def _table_batches(self, table: TableFile) -> Iterator[Batch]:
         time = [self.times.name] if self.times else []
-        for first, frame in table.batches([*self._columns, *self._split, *time]):
+        for first, frame in table.batches([*self._columns, *self._split, *time], skip_known=True):
             names = filled_names(table, frame, self._columns, first)
             if not first and self._by_position and self.checks_order:
                 check_order(self.path, self._columns, names)

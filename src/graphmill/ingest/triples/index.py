@@ -5,17 +5,21 @@ from pathlib import Path
 
 import numpy as np
 
+from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter
-from graphmill.ingest.facts import IndexFacts, RowCount, TimeSplitFacts
+from graphmill.ingest.facts import Index, IndexFacts, RowCount, TimeSplitFacts
 from graphmill.ingest.ids.numbering import Numbering
 from graphmill.ingest.source import SPLITS
 from graphmill.ingest.sources.cells import are_integers
+from graphmill.ingest.sources.file_kinds import kind_of
 from graphmill.ingest.sources.row_counts import REPEATS, notes_on
 from graphmill.ingest.sources.table_file import quoted
+from graphmill.ingest.triples.earlier import EarlierSplit
 from graphmill.ingest.triples.files import TripleFile
 from graphmill.ingest.triples.layout import BUFFER_BYTES, ENTITIES, RELATIONS
+from graphmill.ingest.triples.records import BINS, make_records
 from graphmill.ingest.triples.source import TripleSource
-from graphmill.ingest.triples.split import BINS, Splits, make_records, write_splits
+from graphmill.ingest.triples.split import Splits, write_splits
 from graphmill.ingest.triples.time_split import with_times
 from graphmill.ingest.triples.times import TimeColumn
 from graphmill.runtime.arrays import Array, NodeIds
@@ -24,6 +28,8 @@ from graphmill.runtime.memory import Budget
 from graphmill.runtime.progress import Bar
 from graphmill.runtime.threads import ahead
 from graphmill.store.artifacts import Draft
+from graphmill.store.inputs import InputFile
+from graphmill.store.keys import key_of
 from graphmill.store.version_facts import DataCounts
 
 Kinds = tuple[str, str]
@@ -40,6 +46,24 @@ def open_files(source: TripleSource) -> dict[str, TripleFile]:
     return files
 
 
+def _reading_key(source: TripleSource) -> str:
+    return key_of(source.options, {split: kind_of(path) for split, path in source.files.items()})
+
+
+def _tracked(
+    source: TripleSource, inputs: dict[str, InputFile], earlier: Index | None
+) -> tuple[dict[str, TripleFile], Index | None]:
+    """Open the files. Return `earlier` too if they have only grown, and will then pass over its rows."""
+    files, reading = open_files(source), earlier.facts.get("reading") if earlier else None
+    if not all(each.can_grow for each in files.values()):
+        return files, None
+    before = reading["files"] if reading and reading["key"] == _reading_key(source) else {}
+    grown = [file.continue_from(inputs[x], before.get(x)) for x, file in files.items()]
+    if before and not all(grown):
+        return _tracked(source, inputs, None)
+    return files, earlier if before else None
+
+
 @dataclass
 class _Records:
     """The triples as they were read, in the file `path`."""
@@ -54,6 +78,8 @@ class _Records:
     """This many rows have an empty cell in the column of times."""
     sizes: dict[str, int] = field(default_factory=dict)
     integers: dict[str, bool] = field(default_factory=dict)
+    earlier: list[EarlierSplit] = field(default_factory=list)
+    """These have the triples of the rows that were not read again."""
 
 
 class _Ends:
@@ -70,12 +96,12 @@ class _Ends:
 
 
 def _read(
-    source: TripleSource, kinds: Kinds | None, budget: Budget, scratch: Path, draft: Draft
-) -> _Records:
-    """Number the names, and write the records. It stops early if users and items turn out to share ids."""
-    found = _Records(scratch / "records.npy", open_files(source), kinds)
-    watched, integers = not kinds and source.options.separate_ids is None, True
-    timed = bool(source.options.time_column)
+    source: TripleSource, found: _Records, earlier: Index | None, budget: Budget, draft: Draft
+) -> Kinds | None:
+    """Number the names, and write the records. If users and items share ids, stop and return the kinds."""
+    kinds, scratch, timed = found.kinds, found.path.parent, bool(source.options.time_column)
+    watched = not kinds and source.options.separate_ids is None
+    integers = earlier.facts["integer_names"]["entities"] if earlier else True
     with (
         Numbering(draft / ENTITIES, "entities", budget.holding(BUFFER_BYTES)) as entities,
         Numbering(draft / RELATIONS, "relations", budget.holding(BUFFER_BYTES)) as relations,
@@ -83,6 +109,17 @@ def _read(
         Bar("index", len(found.files)) as bar,
     ):
         seen = _Ends()
+        if earlier:
+            names = (
+                entities.add_stored(earlier / ENTITIES),
+                relations.add_stored(earlier / RELATIONS),
+            )
+            found.earlier = [EarlierSplit(earlier, split, *names) for split in SPLITS]
+            found.by_split += earlier.facts["reading"]["by_split"]
+            found.undated = earlier.facts["reading"]["undated"]
+            for split in SPLITS if watched and found.files["train"].kinds else ():
+                for _, triples in RowFile(earlier / f"{split}.npy").scan():
+                    seen.overlap(triples[:, ::2], entities.count)
         for split, file in found.files.items():
             for (subjects, predicates, objects), splits, times in ahead(file.batches(scratch)):
                 if kinds:
@@ -94,7 +131,7 @@ def _read(
                     and (named := found.files["train"].kinds)
                     and seen.overlap(ends, entities.count)
                 ):
-                    return _Records(found.path, {}, named)
+                    return named
                 numbers, hashes = relations.add(predicates)
                 if splits is None:
                     splits = np.full(len(ends), SPLITS.index(split), np.int8)
@@ -114,7 +151,7 @@ def _read(
         "entities": integers if kinds else entities.integers,
         "relations": relations.integers,
     }
-    return found
+    return None
 
 
 def _notes(found: _Records, splits: Splits) -> list[str]:
@@ -195,20 +232,31 @@ def _row_counts(found: _Records, distinct: Array) -> list[RowCount]:
 
 
 def build_index(
-    source: TripleSource, checksums: dict[str, str], budget: Budget, scratch: Path, draft: Draft
+    source: TripleSource,
+    inputs: dict[str, InputFile],
+    earlier: Index | None,
+    budget: Budget,
+    scratch: Path,
+    draft: Draft,
 ) -> IndexFacts:
-    kinds = None
+    """Read the files or, if rows were only added since the `earlier` index, just those."""
+    (files, earlier), kinds = _tracked(source, inputs, earlier), None
     if source.options.separate_ids:
         kinds = TripleFile(source.files["train"], source.options).kinds or ("subject", "object")
-    found = _read(source, kinds, budget, scratch, draft)
-    if found.kinds != kinds:
-        found = _read(source, found.kinds, budget, scratch, draft)
+    elif earlier and (known := earlier.facts["kinds"]):
+        kinds = known[0], known[1]
+    found = _Records(scratch / "records.npy", files, kinds)
+    if kinds := _read(source, found, earlier, budget, draft):
+        found = _Records(found.path, _tracked(source, inputs, None)[0], kinds)
+        _read(source, found, None, budget, draft)
 
     given = {*found.files, *(SPLITS[at] for at in np.flatnonzero(found.by_split))}
     holdout = 0 if "valid" in given else source.options.holdout
     held = [split for split in SPLITS if holdout and split not in given]
     entities, relations = found.sizes.values()
-    splits = write_splits(found.path, found.bins, entities, relations, holdout, held, draft)
+    splits = write_splits(
+        found.path, found.bins, found.earlier, entities, relations, holdout, held, draft
+    )
     if any(not splits.sizes[split] for split in held):
         raise _unsplittable(found.files["train"])
     train, valid, test, stopping, judging = splits.sizes.values()
@@ -227,8 +275,17 @@ def build_index(
         "notes": _notes(found, splits) + notes_on(rows),
         "integer_names": found.integers,
         "summary": summary | {"train": train, "valid": valid, "test": test},
-        "files": checksums,
+        "files": {split: file.checksum for split, file in inputs.items()},
     }
+    if all(each.can_grow for each in found.files.values()):
+        facts["kept"] = {x.path.name: x.known_rows for x in found.files.values() if x.known_rows}
+        facts["reading"] = {
+            "key": _reading_key(source),
+            "files": {split: file.facts() for split, file in found.files.items()},
+            "by_split": found.by_split.tolist(),
+            "held": held,
+            "undated": found.undated,
+        }
     if times := found.files["train"].times:
         facts["time_split"] = _time_split(times, splits)
         facts["notes"] += _time_notes(times, found, splits)

@@ -4,6 +4,8 @@ from graphmill.runtime.memory import MIB
 
 ENTITIES, RELATIONS = "entities.parquet", "relations.parquet"
 PARTS = ("train", "valid", "test", "stopping", "judging")
+TIMES = "{}-times.npy"
+"""An index with `--time-column` has each split's times, for a later one that goes on from it."""
 INHERITED = "inherited.npy"
 """The hashes of the triples that only a version's ancestors were trained on."""
 NAMES = "entity-names.parquet"

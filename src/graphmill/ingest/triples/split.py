@@ -1,7 +1,5 @@
 """Numbered triples in, distinct and shuffled ones out, with some held out if need be.
 
-A record is (subject, relation, object, tag). The tag is 29 bits of a hash of the three names, then two
-for the split. Triples are ordered and held out by that hash, so neither depends on the file's order.
 Timed records are held out by their times, as `time_split` describes.
 """
 
@@ -18,54 +16,17 @@ from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.source import SPLITS
 from graphmill.ingest.triples import time_split
-from graphmill.ingest.triples.layout import PARTS
+from graphmill.ingest.triples.earlier import EarlierSplit
+from graphmill.ingest.triples.layout import PARTS, TIMES
+from graphmill.ingest.triples.records import BIN_SHIFT, BINS, HASH_BITS
 from graphmill.runtime.arrays import Array, NodeIds, cut_by_cost, offsets_of
-from graphmill.runtime.kernels.jit import address_of, inline, kernel, mix, prefetch
+from graphmill.runtime.kernels.jit import address_of, kernel, prefetch
 from graphmill.runtime.kernels.radix import sorting
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Draft
 
-HASH_BITS, BINS = 29, 1 << 16
 PILE = 1 << 20
 """Records sorted together."""
-
-
-@inline
-def _hash_of(subject: np.uint64, relation: np.uint64, tail: np.uint64) -> np.uint64:
-    return mix(mix(mix(subject) ^ relation) ^ tail)  # type: ignore[no-any-return]
-
-
-@kernel
-def hash_triples(triples: NodeIds, entities: Array, relations: Array) -> Array:
-    """Hash each triple, from the hashes of its entities' and its relation's names."""
-    out = np.empty(len(triples), np.uint64)
-    for i in range(len(triples)):
-        later = triples[min(i + 16, len(triples) - 1)]
-        prefetch(address_of(entities, later[0]))
-        prefetch(address_of(entities, later[2]))
-        out[i] = _hash_of(
-            entities[triples[i, 0]], relations[triples[i, 1]], entities[triples[i, 2]]
-        )
-    return out
-
-
-@kernel
-def make_records(
-    ends: NodeIds,
-    relations: NodeIds,
-    end_hashes: Array,
-    relation_hashes: Array,
-    splits: Array,
-    bins: Array,
-) -> NodeIds:
-    """Return a record for each triple, and count them in `bins` by the hash's highest bits."""
-    out = np.empty((len(ends), 4), np.int32)
-    for i in range(len(ends)):
-        bits = _hash_of(end_hashes[i, 0], relation_hashes[i, 0], end_hashes[i, 1])
-        out[i, 0], out[i, 1], out[i, 2] = ends[i, 0], relations[i, 0], ends[i, 1]
-        out[i, 3] = 4 * np.int64(bits >> np.uint64(64 - HASH_BITS)) + splits[i]
-        bins[out[i, 3] >> 15] += 1
-    return out
 
 
 @kernel
@@ -129,18 +90,22 @@ def hold_out(records: NodeIds, uses: NodeIds, entities: int, limit: int, wanted:
     return splits
 
 
-def _piles(raw: Path, bins: Array, path: Path, bar: Bar) -> Iterator[NodeIds]:
-    """Yield the records in ranges of their hashes, rising."""
-    file, totals = RowFile(raw), offsets_of(bins)
-    cuts = np.array([start for start, _ in cut_by_cost(totals, PILE)] + [BINS])
+def _piles(raw: Path, bins: Array, earlier: list[EarlierSplit], bar: Bar) -> Iterator[NodeIds]:
+    """Yield the records, with any `earlier` ones, in ranges of their hashes, rising."""
+    file, totals, path = RowFile(raw), offsets_of(bins), raw.with_name("piles.npy")
+    expected = totals + np.arange(BINS + 1) * sum(map(len, earlier)) // BINS
+    cuts = np.array([start for start, _ in cut_by_cost(expected, PILE)] + [BINS])
     pile_of_bin = np.repeat(np.arange(len(cuts) - 1, dtype=np.int32), np.diff(cuts))
     chunks = (
-        (rows, pile_of_bin[rows[:, 3] >> 15])
+        (rows, pile_of_bin[rows[:, 3] >> BIN_SHIFT])
         for rows in bar.counting(each for _, each in file.scan(PILE))
     )
     offsets = write_grouped(path, file.shape[1], np.diff(totals[cuts]), chunks).tolist()
     raw.unlink()
-    yield from (rows for _, rows in RowFile(path).read_ranges(list(pairwise(offsets))))
+    ranges = RowFile(path).read_ranges(list(pairwise(offsets)))
+    for end, (_, rows) in zip(cuts[1:].tolist(), ranges, strict=True):
+        old = [piece for each in earlier for piece in each.take_below(end)]
+        yield np.concatenate([*old, rows]) if old else rows
     path.unlink()
 
 
@@ -169,6 +134,7 @@ class Splits(NamedTuple):
 def write_splits(
     raw: Path,
     bins: Array,
+    earlier: list[EarlierSplit],
     entities: int,
     relations: int,
     holdout: float,
@@ -185,9 +151,10 @@ def write_splits(
     wanted = np.array([split in held for split in SPLITS], np.int64)
     words, starts = RowFile(raw).shape[1], None
     timed = words > 4
-    with Bar("split", 3 * int(bins.sum())) as bar, ExitStack() as stack:
+    steps = 3 * int(bins.sum()) + 2 * sum(map(len, earlier))
+    with Bar("split", steps) as bar, ExitStack() as stack:
         with RowWriter(distinct, np.int32, (words,)) as writer:
-            for records in _piles(raw, bins, raw.with_name("piles.npy"), bar):
+            for records in _piles(raw, bins, earlier, bar):
                 order = _order(records, timed)
                 writer.append(drop_repeats(records, order, uses, entities, leaks))
                 bar.advance(len(records))
@@ -196,6 +163,10 @@ def write_splits(
         writers = [
             stack.enter_context(RowWriter(draft / f"{split}.npy", np.int32, (3,)))
             for split in PARTS
+        ]
+        dates = [
+            stack.enter_context(RowWriter(draft / TIMES.format(split), np.float64))
+            for split in SPLITS * timed
         ]
         for _, records in RowFile(distinct).scan():
             given += np.bincount(records[:, 3] & 3, minlength=3)
@@ -208,6 +179,8 @@ def write_splits(
                 writers, [*(splits == i for i in range(3)), *halves], strict=True
             ):
                 each.append(records.compress(chosen, axis=0)[:, :3])
+            for number, each in enumerate(dates):
+                each.append(time_split.times_of(records)[splits == number])
             bar.advance(len(records))
     return Splits(
         {split: each.rows for split, each in zip(PARTS, writers, strict=True)},

@@ -1,6 +1,7 @@
 """The artifacts that triples and their table of entities became. Finding one imports no reader."""
 
 import time
+from functools import partial
 
 from graphmill.ingest.dataset import identify_if_quick
 from graphmill.ingest.facts import EntityTable, EntityTableFacts, Index, IndexFacts
@@ -13,19 +14,27 @@ from graphmill.store.inputs import InputFile, unchanging
 from graphmill.store.store import Stage, Store
 
 
+def _build(
+    store: Store,
+    source: TripleSource,
+    files: dict[str, InputFile],
+    budget: Budget,
+    draft: Draft,
+    earlier: Index | None = None,
+) -> IndexFacts:
+    from graphmill.ingest.triples.index import build_index
+
+    with unchanging(files.values()), store.scratch() as scratch:
+        facts = build_index(source, files, earlier, budget, scratch, draft)
+    for file in files.values():
+        file.check_unchanged()
+    return facts
+
+
 def _stage(
     store: Store, source: TripleSource, files: dict[str, InputFile], budget: Budget
 ) -> Stage[IndexFacts]:
-    def build(draft: Draft) -> IndexFacts:
-        from graphmill.ingest.triples.index import build_index
-
-        checksums = {split: file.checksum for split, file in files.items()}
-        with unchanging(files.values()), store.scratch() as scratch:
-            facts = build_index(source, checksums, budget, scratch, draft)
-        for file in files.values():
-            file.check_unchanged()
-        return facts
-
+    build = partial(_build, store, source, files, budget)
     content = {split: [file.checksum, kind_of(file.path)] for split, file in files.items()}
     return Stage("index", 2, (), [content, source.options], build)
 
@@ -55,7 +64,8 @@ def index_triples(store: Store, source: TripleSource, budget: Budget) -> Index:
     """Read the files into the store, unless they are there already."""
     start = time.perf_counter()
     files = {split: store.inputs.identify(path) for split, path in source.files.items()}
-    index = store.run(_stage(store, source, files, budget))
+    given, earlier = (store, source, files, budget), next(iter(store.earlier("index")), None)
+    index = store.grow(_stage(*given), earlier, partial(_build, *given))
     for file in files.values():
         store.inputs.remember(file)
     return _with_notes(index, source).since(start)

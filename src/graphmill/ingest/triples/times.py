@@ -25,7 +25,7 @@ class TimeColumn:
         self._table, self.name = table, name
         self.partial_dates = 0
         """This many dates were only a year or a month, and stand for its first day."""
-        self._dated: bool | None = None
+        self.dated: bool | None = None
         table.day_first = options.day_first
         if options.decimal_comma is not None:
             table.decimal_mark = "," if options.decimal_comma else "."
@@ -44,9 +44,9 @@ class TimeColumn:
             )
         text = as_text(column)
         dates = text.str.contains(f"{DATE}|{_MONTH}")
-        if self._dated is None and text.count():
-            self._dated = dates.any()
-        if not self._dated:
+        if self.dated is None and text.count():
+            self.dated = dates.any()
+        if not self.dated:
             return self._numbers(text, first)
         for row in (~(dates | text.str.contains(_YEAR))).arg_true()[:1]:
             raise self._no_time(text, first, row)
@@ -55,7 +55,7 @@ class TimeColumn:
         return self._dates(whole, first)
 
     def _dates(self, column: pl.Series, first: int) -> Array:
-        self._dated, moments = True, as_moments(column, self._table, first)
+        self.dated, moments = True, as_moments(column, self._table, first)
         return np.where(moments == NEVER, -np.inf, moments)
 
     def _numbers(self, column: pl.Series, first: int) -> Array:
@@ -67,12 +67,12 @@ class TimeColumn:
     def _no_time(self, column: pl.Series, first: int, row: int) -> InputError:
         return InputError(
             f"{self._table.place(first + row)}: column {quoted(self.name)} is {quoted(column[row])}, "
-            f"which is not a {'date' if self._dated else 'number'}.\nThe times of --time-column must "
+            f"which is not a {'date' if self.dated else 'number'}.\nThe times of --time-column must "
             "be all dates, such as 2024-01-31 or 2024-01-31 09:30:00, or all numbers."
         )
 
     def shown(self, time: float) -> str:
         """Write a time that `read` returned as a date or a number."""
-        if self._dated:
+        if self.dated:
             return shown_time(int(time), steps=False)
         return np.format_float_positional(time, trim="-")

@@ -16,7 +16,7 @@ from graphmill.ingest.database.linking import times_in
 from graphmill.ingest.database.questions.entities import EntityFile, notes_on_early
 from graphmill.ingest.database.questions.outcome import label_by_outcome
 from graphmill.ingest.database.questions.periods import Periods, given_starts, starts_among
-from graphmill.ingest.database.segments import cells_at
+from graphmill.ingest.database.tables import cells_at
 from graphmill.ingest.dataset import STREAM_BYTES
 from graphmill.ingest.facts import Ids
 from graphmill.ingest.labels.writer import LabelWriter

@@ -1,0 +1,62 @@
+"""The pairs that the job's last run read, for a reading that parses only the rows added since."""
+
+from itertools import accumulate, pairwise
+
+import numpy as np
+import polars as pl
+
+from graphmill.graph.pair_facts import PART
+from graphmill.ingest.ids.node_ids import stored_names
+from graphmill.ingest.pairs.facts import ReadPairs, SpillFacts
+from graphmill.ingest.pairs.spill import Names, Spill, spilled
+from graphmill.ingest.source import SPLITS
+from graphmill.runtime.arrays import Array, NodeIds
+from graphmill.runtime.threads import ahead
+from graphmill.store.artifacts import Artifact
+from graphmill.store.store import Store
+
+
+def numbers_file(side: str) -> str:
+    """Name the spill's file that leads from the numbers of its ends to those of the lists."""
+    return f"{side}-numbers.npy"
+
+
+class EarlierPairs:
+    def __init__(self, store: Store, pairs: ReadPairs) -> None:
+        kept: Artifact[SpillFacts] = store.require(pairs.facts["parts"]["spill"])
+        self._pairs, self._kept, self.facts = pairs, kept, kept.facts
+        files = kept.facts["files"]
+        splits = [each for each in SPLITS if each in files]
+        ends = accumulate((files[each]["used"] for each in splits), initial=0)
+        self._ranges = dict(zip(splits, pairwise(ends), strict=True))
+        self._numbers: list[NodeIds] = []
+
+    def _are_needed(self, side: str, numbers: NodeIds, ends: slice) -> Array:
+        """Return a mask of the names that came from pairs. The others last only as long as their rows."""
+        if not (listed := self._pairs / f"{side}-rows.npy").exists():
+            return np.ones(len(numbers), bool)
+        needed = np.load(listed)[numbers] < 0
+        for chunk in spilled(self._kept.path, 0, max(stop for _, stop in self._ranges.values())):
+            needed[chunk.ends[:, ends]] = True
+        by_list = np.empty(len(needed), bool)
+        by_list[numbers] = needed
+        return by_list
+
+    def add_names(self, sides: list[Names]) -> None:
+        for number, names in enumerate(sides):
+            numbers = np.load(self._kept / numbers_file(names.side))
+            ends = slice(number, number + 1) if len(sides) > 1 else slice(None)
+            needed = self._are_needed(names.side, numbers, ends)
+            now, at = np.full(len(numbers), -1, np.int32), 0
+            for batch in ahead(stored_names(self._pairs / f"{names.side}.parquet")):
+                own = slice(at, at := at + len(batch))
+                if needed[own].any():
+                    now[own][needed[own]] = names.add(batch.filter(pl.Series(needed[own])))[:, 0]
+            self._numbers.append(now[numbers])
+
+    def copy(self, split: str, spill: Spill) -> None:
+        """Spill the pairs of one of the user's files again. Call `add_names` first."""
+        for chunk in ahead(spilled(self._kept.path, *self._ranges[split])):
+            for side in (0, -1):
+                chunk.ends[:, side] = self._numbers[side].take(chunk.ends[:, side])
+            spill.append(chunk._replace(tags=chunk.tags & PART))

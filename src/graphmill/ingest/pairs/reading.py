@@ -1,0 +1,116 @@
+"""Spilling the pairs of the user's files, or of a database."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from graphmill.graph.snapshot import NEVER
+from graphmill.ingest.database.database import Database
+from graphmill.ingest.database.linking import times_in
+from graphmill.ingest.facts import RowCount
+from graphmill.ingest.pairs.earlier import EarlierPairs
+from graphmill.ingest.pairs.events import Events
+from graphmill.ingest.pairs.facts import RoleFacts, SpillFacts
+from graphmill.ingest.pairs.roles import open_pairs
+from graphmill.ingest.pairs.source import LinkOptions, LinkSource
+from graphmill.ingest.pairs.spill import Names, Spill
+from graphmill.ingest.pairs.tables import read_pairs
+from graphmill.ingest.sources.file_kinds import kind_of
+from graphmill.ingest.sources.table_file import TableFile
+from graphmill.runtime.errors import InputError
+from graphmill.store.inputs import InputFile
+from graphmill.store.keys import key_of
+
+
+@dataclass
+class SpilledPairs:
+    """The pairs once they are spilled."""
+
+    spill: Spill
+    names: list[Names]
+    origin: str
+    rows: list[RowCount] = field(default_factory=list)
+    columns: list[dict[str, str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    steps: bool = False
+    named: list[str | None] = field(default_factory=list)
+    facts: SpillFacts | None = None
+    """Only pairs that came from files have these."""
+    known_rows: dict[str, int] = field(default_factory=dict)
+
+
+NamesOf = Callable[[bool], list[Names]]
+"""Given whether the ends share their ids, it returns each side's names, starting with its table's."""
+
+
+def _tables(
+    source: LinkSource, roles: RoleFacts, inputs: dict[str, InputFile], before: SpillFacts | None
+) -> dict[str, TableFile]:
+    tables = {}
+    for split, path in source.pair_files.items():
+        tables[split] = open_pairs(path, source.options, roles["headers"][split])
+        tables[split].continue_from(inputs[split], before and before["files"][split]["coverage"])
+    return tables
+
+
+def from_files(
+    source: LinkSource,
+    roles: RoleFacts,
+    inputs: dict[str, InputFile],
+    earlier: EarlierPairs | None,
+    names_of: NamesOf,
+    folder: Path,
+) -> SpilledPairs:
+    """Read the files or, if rows were only added since the `earlier` pairs, just those."""
+    train, options = roles["columns"]["train"], source.options
+    kinds = {split: kind_of(path) for split, path in source.pair_files.items()}
+    facts: SpillFacts = {
+        "reading": key_of(options, kinds, roles["columns"], roles["shared"]),
+        "files": {},
+    }
+    earlier = earlier if earlier and earlier.facts["reading"] == facts["reading"] else None
+    tables = _tables(source, roles, inputs, earlier.facts if earlier else None)
+    if earlier and not all(each.only_added for each in tables.values()):
+        earlier, tables = None, _tables(source, roles, inputs, None)
+    with Spill(folder, bool(train["time"]), bool(train["weight"]), options.min_weight) as spill:
+        read = SpilledPairs(spill, names_of(roles["shared"]), str(source.files["train"]))
+        read.named, read.facts = [train["source"], train["target"], train["time"]], facts
+        if earlier:
+            earlier.add_names(read.names)
+        for split, table in tables.items():
+            columns, before = roles["columns"][split], None
+            if earlier:
+                earlier.copy(split, spill)
+                before = earlier.facts["files"][split]
+                read.known_rows[table.path.name] = table.known_rows
+            own = facts["files"][split] = read_pairs(
+                table, split, columns, read.names, spill, before
+            )
+            count, steps = table.row_count(own["used"], own["left_out"]), own["steps"]
+            if split != "train" and steps not in (None, read.steps):
+                raise InputError(
+                    f"Of {table.path} and {read.origin}, one has dates and the other small numbers. Write "
+                    "their times alike."
+                )
+            read.steps = bool(steps) if split == "train" else read.steps
+            read.rows.append(count)
+            taken = {str(name): role for role, name in columns.items() if name}
+            read.columns += table.described(dict.fromkeys(table.columns, "not read") | taken)
+            read.notes += table.notes
+    return read
+
+
+def from_database(
+    options: LinkOptions, database: Database, names_of: NamesOf, scratch: Path
+) -> SpilledPairs:
+    events, shared = Events.of(database.snapshot, options), options.entity == options.item
+    with Spill(
+        scratch, events.time is not None, events.weight is not None, options.min_weight
+    ) as spill:
+        read = SpilledPairs(spill, names_of(shared), f"the table {events.table}")
+        read.rows.append(events.read(spill, shared))
+    read.steps = database.record.facts["steps"]
+    read.named = [events.chains[0][-1][1], events.chains[1][-1][1], None]
+    for names, table in zip(read.names, (options.entity, options.item), strict=False):
+        names.listed = times_in(database.snapshot.rows(str(table))).clip(max=NEVER - 1)
+    return read
