@@ -47,7 +47,10 @@ def write_features(folder: Path, labels: np.ndarray, width: int, rng: np.random.
     x.flush()
 
 
-def make_graph(folder: Path, nodes: int = 4_000_000, width: int = 256) -> None:
+def make_graph(
+    folder: Path, nodes: int = 4_000_000, width: int = 256, share: float = 0.01, region: float = 1.0
+) -> None:
+    """A `share` of the nodes train. All labelled nodes lie in the first `region` of the fields."""
     folder.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(0)
     weight = popularity(nodes, rng)
@@ -58,8 +61,9 @@ def make_graph(folder: Path, nodes: int = 4_000_000, width: int = 256) -> None:
     labels[ids] = np.where(rng.random(nodes) < 0.1, rng.integers(CLASSES, size=nodes), true)
     np.save(folder / "y.npy", labels)
     write_features(folder, labels, width, rng)
-    count = nodes // 100
-    splits = np.split(rng.permutation(nodes), [count, count + count // 8, count + count // 4])
+    count = round(share * nodes)
+    labelled = rng.permutation(nodes if region == 1 else ids[: round(region * nodes)])
+    splits = np.split(labelled, [count, count + count // 8, count + count // 4])
     for name, rows in zip(("train", "valid", "test"), splits, strict=False):
         np.save(folder / f"{name}_idx.npy", np.sort(rows))
 

@@ -1,4 +1,4 @@
-"""GraphSAGE's own stage."""
+"""GraphSAGE's own stages."""
 
 from graphmill.engines.sage.plan import HeadStart, Plan
 from graphmill.engines.sage.prepared import TrainingInputs

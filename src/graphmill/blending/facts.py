@@ -25,6 +25,8 @@ LABELLED = NEAR, FAR
 FILES = {TREES: "trees.json", LINEAR: "linear.npy"}
 KNOWN, MODEL = "known", "model"
 KNOWN_HASHES, KNOWN_EDGES = "known_hashes.npy", "known_edges.npy"
+JUDGED = "judged.npy"
+"""A version may keep its logits on the half of its own validation data that decides promotion."""
 
 
 def sample_file(model: str, split: str) -> str:

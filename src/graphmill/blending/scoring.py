@@ -66,6 +66,8 @@ class Evaluation:
     layout: Artifact | None
     threshold: Threshold | None
     scratch: Path
+    judged: Path | None = None
+    """This file is given the logits of the nodes that decide promotion."""
 
     def _fit(
         self, task: BlendedTask, network: LogitsOf, others: Others | None
@@ -96,5 +98,7 @@ class Evaluation:
         if isinstance(task := task_of(objective), BlendedTask):
             blend, objective = self._fit(task, network, others)
             network = with_mix(blend["whole"], network, others)
-        scores = score_splits(objective, self.layout, self.dataset, network, self.scratch, kept)
+        scores = score_splits(
+            objective, self.layout, self.dataset, network, self.scratch, kept, self.judged
+        )
         return {**scores, "blend": blend, "objective": asdict(objective)}

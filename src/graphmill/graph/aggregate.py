@@ -16,7 +16,7 @@ from graphmill.graph.csr import Graph, renumber
 from graphmill.graph.features import Features, chunk_rows, empty_rows
 from graphmill.graph.layout import INDEX_BYTES
 from graphmill.runtime.arrays import NodeIds, Offsets, Rows, cut_by_cost, offsets_of
-from graphmill.runtime.kernels.jit import for_kernel, kernel, prefetch_row, widen
+from graphmill.runtime.kernels.jit import for_kernel, kernel, lean, prefetch_row, widen
 from graphmill.runtime.memory import KIB
 from graphmill.runtime.threads import ahead, for_each, over_ranges, thread_count
 
@@ -69,7 +69,7 @@ def mark_sources(edges: NodeIds, first: int, slots: NodeIds) -> None:
         slots[edges[i, 1] - first] = 1
 
 
-@kernel
+@lean
 def add_rows(edges: NodeIds, first: int, slots: NodeIds, rows: Rows, sums: Rows) -> None:
     """sums[node] += rows[slots[source - first]], for each (node, source) in edges."""
     for i in range(len(edges)):

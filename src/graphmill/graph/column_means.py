@@ -15,11 +15,12 @@ from graphmill.graph.aggregate import Mapping
 from graphmill.graph.csr import CHUNK_EDGES, Graph, renumber
 from graphmill.graph.facts import FEATURES
 from graphmill.graph.features import Features, chunk_rows, empty_rows
-from graphmill.graph.row_copy import copy_all, copy_rows
+from graphmill.graph.row_copy import copy_all
 from graphmill.graph.row_writer import write_rows
 from graphmill.graph.spill import spill_columns
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, cut_by_cost
-from graphmill.runtime.kernels.jit import address_of, convert, for_kernel, kernel, prefetch
+from graphmill.runtime.kernels.jit import address_of, for_kernel, kernel, prefetch
+from graphmill.runtime.kernels.moves import move, store_span
 from graphmill.runtime.kernels.simd import SPAN, load_span, splat_span, store
 from graphmill.runtime.progress import Bar
 from graphmill.runtime.threads import over_ranges
@@ -55,10 +56,12 @@ def mean_lists(
                 prefetch(later)
                 prefetch(later + count * table.itemsize - 1)
                 total += load_span(table, address_of(table, neighbors[edge]) + offset)
-            store(address_of(means, 0), total * scale)
-            row = out[i, column + j :]
-            for k in range(count):
-                row[k] = convert(means[k], out)
+            place = address_of(out, i) + (column + j) * out.itemsize
+            if count == SPAN:
+                store_span(out, place, total * scale)
+            else:
+                store(address_of(means, 0), total * scale)
+                move(means, address_of(means, 0), out, place, count)
 
 
 def _slice_ends(width: int, most: int) -> list[int]:
@@ -142,7 +145,7 @@ def column_means(
     pieces = [each.read_ranges(blocks) for each in earlier]
     for (a, b), out in zip(blocks, _means(graph, nodes, table, row_of, shape.width), strict=True):
         for (low, high), piece in zip(pairwise(ends), pieces, strict=False):
-            copy_rows(next(piece)[1], np.arange(b - a), out[:, low:high])
+            copy_all(next(piece)[1], out[:, low:high])
         yield nodes[a:b], out
 
 

@@ -27,7 +27,7 @@ class Graph:
     """The offsets are in memory, 8 bytes a node. The neighbors stay on disk."""
 
     def __init__(self, folder: Path) -> None:
-        self.offsets: Offsets = np.load(folder / OFFSETS)
+        self.offsets: Offsets = RowFile(folder / OFFSETS).read()
         self.neighbors = RowFile(folder / NEIGHBORS)
         self.nodes, self.entries = len(self.offsets) - 1, len(self.neighbors)
 

@@ -7,11 +7,11 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkabl
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphmill.graph.row_copy import copy_rows
+from graphmill.graph.row_copy import copy_all, copy_rows
 from graphmill.graph.row_file import CHUNK_BYTES, RowFile
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.direct_io import page_buffer
-from graphmill.runtime.kernels.jit import for_kernel, kernel, prefetch_row, widen
+from graphmill.runtime.kernels.jit import for_kernel, lean, prefetch_row, widen
 
 A = TypeVar("A")
 
@@ -73,7 +73,7 @@ def all_rows(features: Features) -> Rows:
     """Read every row into one float32 matrix."""
     out = np.empty((len(features), features.width), np.float32)
     for first, rows in features.scan():
-        copy_rows(rows, np.arange(len(rows)), out[first:])
+        copy_all(rows, out[first:])
     return out
 
 
@@ -81,7 +81,7 @@ def chunk_rows(width: int) -> int:
     return max(1, CHUNK_BYTES // (4 * width))
 
 
-@kernel
+@lean
 def gather_mean(
     start: int, stop: int, source: Rows, offsets: Array, rows: NodeIds, out: Rows, column: int
 ) -> None:
@@ -157,5 +157,9 @@ class JoinedFeatures:
 
     def scan(self, rows: int | None = None) -> Iterator[tuple[int, Rows]]:
         step = rows or chunk_rows(self.width)
+        out = empty_rows(min(step, len(self)), self.width, self.dtype)
         for chunks in zip(*(part.scan(step) for part in self.parts), strict=True):
-            yield chunks[0][0], np.hstack([chunk for _, chunk in chunks])
+            (first, own), column = chunks[0], 0
+            for _, chunk in chunks:
+                copy_all(chunk, out[:, column : (column := column + chunk.shape[1])])
+            yield first, out[: len(own)]

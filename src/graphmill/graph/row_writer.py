@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 from numpy.typing import DTypeLike
 
-from graphmill.graph.row_copy import copy_rows
+from graphmill.graph.row_copy import copy_all
 from graphmill.graph.row_file import CHUNK_BYTES
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.direct_io import PAGE, open_direct, page_buffer, round_up, write_at
@@ -80,7 +80,7 @@ class RowWriter:
             if room.dtype == rows.dtype:
                 room[:] = rows[: len(room)]
             else:
-                copy_rows(rows, np.arange(len(room)), room)
+                copy_all(rows[: len(room)], room)
             self.advance(len(room))
             rows = rows[len(room) :]
 

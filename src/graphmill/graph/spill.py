@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from itertools import pairwise
+from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
@@ -14,6 +14,7 @@ from graphmill.graph.row_file import CHUNK_BYTES
 from graphmill.graph.row_writer import RowWriter
 from graphmill.runtime.arrays import Rows
 from graphmill.runtime.disk import require_disk
+from graphmill.runtime.threads import for_each
 
 
 def spill_columns(
@@ -27,9 +28,12 @@ def spill_columns(
             stack.enter_context(RowWriter(path, dtype, (width,), None, CHUNK_BYTES // len(paths)))
             for path, width in zip(paths, np.diff(ends).tolist(), strict=True)
         ]
+
+        def append(tile: Rows, number: int) -> None:
+            writers[number].append(tile[:, ends[number] : ends[number + 1]])
+
         for tile in tiles:
-            for writer, (low, high) in zip(writers, pairwise(ends), strict=True):
-                writer.append(tile[:, low:high])
+            for_each(partial(append, tile), range(len(writers)))
     files = [DiskFeatures(path) for path in paths]
     for path in paths:
         path.unlink()

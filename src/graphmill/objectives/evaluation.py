@@ -74,10 +74,12 @@ def score_splits(
     logits_of: LogitsOf,
     scratch: Path,
     kept: Callable[[str], Path],
+    judged: Path | None = None,
 ) -> NodeScoreFacts:
     """Score every split from one run of `logits_of`, which takes nodes in the numbers of any `layout`.
 
-    The logits of each held-out split's sample go to the file that `kept` names.
+    The logits of each held-out split's sample go to the file that `kept` names, and all those of the
+    half of validation that decides promotion to any `judged`.
     """
     others = (labelled(dataset, name) for name in ("valid", "judging", "test"))
     rows, labels = zip(_training_sample(objective, dataset), *others, strict=True)
@@ -99,6 +101,12 @@ def score_splits(
         (chance.add, judging_at, test_at),
         (test.add, test_at, end),
     ]
+    judging = np.empty(((test_at - judging_at) * bool(judged), objective.outputs), np.float32)
+
+    def keep_judged(rows: Array, logits: Rows) -> None:
+        judging[rows] = logits
+
+    takers += [(keep_judged, judging_at, test_at)] if judged else []
     nodes = in_layout(np.concatenate(rows), layout)
     del rows, labels
     for places, logits in logits_at(nodes, logits_of, objective.outputs):
@@ -107,6 +115,8 @@ def score_splits(
                 take(places[own] - start, logits[own])
     for split, sample in samples.items():
         np.save(kept(split), sample.logits)
+    if judged:
+        np.save(judged, judging)
     del samples, takers
     figures = {"valid": valid.figures(), "test": test.figures()}
     counts = figures["test" if end > test_at else "valid"].counts

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphmill.blending.facts import (
     FILES,
+    JUDGED,
     LABELLED,
     MODEL,
     SMOOTHED,
@@ -15,6 +16,7 @@ from graphmill.blending.facts import (
     sample_file,
 )
 from graphmill.blending.scoring import Evaluation, remembered
+from graphmill.graph.defaults import LARGE_GRAPH
 from graphmill.ingest.dataset import Dataset
 from graphmill.objectives.evaluation import LogitsOf, scored_nodes
 from graphmill.objectives.threshold import Threshold
@@ -24,6 +26,8 @@ from graphmill.store.artifacts import Draft
 
 REMEMBERED_LOGITS = 1 << 28
 """With more logits than this, the network runs again on validation's sample, to spare the disk."""
+JUDGED_LOGITS = 1 << 22
+"""On a large graph a version keeps up to this many logits, which saves promotion a pass over the graph."""
 
 
 def evaluate_nodes(
@@ -49,7 +53,9 @@ def evaluate_nodes(
     if members and offered:
         known = training_labels(dataset, scoring.positions)
         others = scoring.members(offered, members.facts["hops"], members.path, known, network)
-    facts = Evaluation(objective, dataset, layout, threshold, scratch).run(
+    is_small = dataset.split.facts["judging"] * objective.outputs <= JUDGED_LOGITS
+    judged = draft / JUDGED if is_small and dataset.shape.nodes >= LARGE_GRAPH else None
+    facts = Evaluation(objective, dataset, layout, threshold, scratch, judged).run(
         network, others, lambda split: draft / sample_file(MODEL, split)
     )
     kept = kept_members(facts["blend"])

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphmill.blending.facts import JUDGED
 from graphmill.engines.relational.plan import Problem
 from graphmill.ingest.database.source import DatabaseSource
 from graphmill.ingest.dataset import Dataset
@@ -110,11 +111,19 @@ def compare_on_nodes(
     gpu: Gpu | None,
 ) -> Comparison:
     from graphmill.objectives.evaluation import logits_at
+    from graphmill.objectives.label_files import labelled
     from graphmill.prediction.node_outputs import scoring_beside
 
     budget, outputs = budget.holding(scoring_bytes(dataset)), dataset.labels.facts["classes"]
 
+    def recalled(rows: NodeIds) -> list[tuple[Array, Rows]]:
+        order = np.argsort(judging := labelled(dataset, "judging")[0])
+        places = order[np.searchsorted(judging[order], rows)]
+        return [(np.arange(len(rows)), np.load(version / JUDGED)[places])] if len(rows) else []
+
     def prepare(each: Version) -> LogitsAt:
+        if each is version and JUDGED in version.files:
+            return recalled
         scoring = scoring_beside(store, as_node_model(each), version, source, budget).on(gpu)
         return lambda rows: logits_at(scoring.positions(rows), scoring.logits, outputs)
 

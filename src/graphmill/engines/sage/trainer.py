@@ -15,6 +15,7 @@ from graphmill.engines.sage.learner import CpuLearner, Learner
 from graphmill.engines.sage.network import initial_weights, layers_of
 from graphmill.engines.sage.plan import Learning, Plan
 from graphmill.engines.sage.prepared import TrainingInputs
+from graphmill.graph.defaults import LARGE_GRAPH
 from graphmill.graph.features import Features
 from graphmill.objectives.collector import collector_for
 from graphmill.objectives.label_files import load_labels
@@ -35,7 +36,10 @@ from graphmill.training.loop import WEIGHTS, Epoch, best_epoch, epochs_of, fit, 
 from graphmill.training.warm_start import OutputMap, carry_over
 
 WARMUP = 100
-"""Adam's first steps are full ones, which would undo a head start. So its step size rises over this many."""
+"""Adam's first steps are full ones, which would undo a head start or a large graph's parent.
+
+So its step size then rises over this many.
+"""
 
 
 def _decay(weights: Tensors, learning: Learning) -> Tensors:
@@ -49,7 +53,7 @@ def _decay(weights: Tensors, learning: Learning) -> Tensors:
     return decay
 
 
-def start_optimizer(inputs: TrainingInputs, width: int, plan: Plan) -> Adam:
+def start_optimizer(inputs: TrainingInputs, nodes: int, width: int, plan: Plan) -> Adam:
     sampling, learning = plan.sampling, plan.learning
     widths = [width, *[learning.hidden] * (sampling.layers - 1), inputs.labels.facts["classes"]]
     weights = initial_weights(widths, sampling.seed)
@@ -59,7 +63,7 @@ def start_optimizer(inputs: TrainingInputs, width: int, plan: Plan) -> Adam:
     if inputs.parent:
         outputs = OutputMap(inputs.parent, inputs.labels, inputs.objective)
         carry_over(weights, f"layers.{sampling.layers - 1}", inputs.parent, outputs)
-    warmup = WARMUP if inputs.head_start else 1
+    warmup = WARMUP if inputs.head_start or (inputs.parent and nodes >= LARGE_GRAPH) else 1
     return Adam(weights, learning.learning_rate, _decay(weights, learning), warmup=warmup)
 
 
@@ -78,7 +82,7 @@ class Trainer:
         self._examples, self._steps = len(labels), -(-len(labels) // plan.sampling.batch_size)
         loss = Loss(inputs.objective, labels, plan.learning.label_smoothing)
         width = features.width // (1 + plan.sampling.neighbor_means)
-        start = start_optimizer(inputs, width, plan), loss, plan, len(self._members)
+        start = start_optimizer(inputs, len(features), width, plan), loss, plan, len(self._members)
         self._learner: Learner
         if gpu:
             from graphmill.engines.sage.gpu_learner import GpuLearner

@@ -1,6 +1,7 @@
 """The nodes' ids, kept so that results carry them."""
 
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
 
@@ -87,6 +88,26 @@ def index_of(ids: Ids) -> NameIndex:
     return next(each for each in indexes if not any(map(each.add, all_names(ids.path, ids.facts))))
 
 
+class _EarlyIndex:
+    """Indexes a grown table's ids on another thread as they pass, which saves reading them again."""
+
+    def __init__(self, capacity: int) -> None:
+        self._index: NameIndex | None = NameIndex(capacity, 0)
+        self._room, self._thread = capacity, ThreadPoolExecutor(1)
+        self._adding: Future[tuple[int, int] | None] | None = None
+
+    def add(self, names: pl.Series) -> None:
+        self._room -= len(names)
+        if index := self.finished():
+            self._adding = self._thread.submit(index.add, names)
+
+    def finished(self) -> NameIndex | None:
+        """Return the index, unless it had no room or two ids had one hash."""
+        if (self._adding and self._adding.result()) or self._room < 0:
+            self._index = None
+        return self._index
+
+
 class IdWriter:
     """Collects a table's ids, a batch at a time."""
 
@@ -97,6 +118,7 @@ class IdWriter:
         self._writer, kind = NameWriter(self._path), earlier.facts["kind"] if earlier else "rows"
         self.count, self._integers, self._row_numbers = 0, kind != "text", kind == "rows"
         self._kept = earlier.facts["nodes"] if earlier else 0
+        self._early = _EarlyIndex(table.rows_estimate() * 21 // 20) if earlier else None
         if earlier:
             self._old = NameReader(earlier)
             for names in stored_names(earlier / MORE_IDS) if MORE_IDS in earlier.files else ():
@@ -104,8 +126,10 @@ class IdWriter:
 
     def keep(self, count: int) -> pl.Series:
         """Pass over the next of the earlier ids, and return them."""
+        assert self._early
         self.count += count
-        return self._old.take(count)
+        self._early.add(names := self._old.take(count))
+        return names
 
     def add(self, column: pl.Series) -> pl.Series:
         names = as_names(column, self._table)
@@ -130,6 +154,8 @@ class IdWriter:
             raise RenumberedError
         if old < len(names):
             self._writer.append(names[old:])
+            if self._early:
+                self._early.add(names[old:])
         self.count += len(names) - old
         return names
 
@@ -149,7 +175,8 @@ class IdWriter:
         for name in self._earlier.files if self._earlier else ():
             if self._earlier and not (self._draft / name).exists():
                 self._draft.adopt(self._earlier, name)
-        return next(filter(None, map(self._index, count())))
+        early = self._early.finished() if self._early else None
+        return early or next(filter(None, map(self._index, count())))
 
     def _index(self, seed: int) -> NameIndex | None:
         """Index the ids. Return None in the rare case that two different ids share a hash under this seed."""

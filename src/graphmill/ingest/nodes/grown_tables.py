@@ -50,17 +50,17 @@ class GrownTableReader(TableReader):
     ) -> FeatureFacts:
         table, own, earlier = self._table, self._features, self.parts["features"]
         stored, largest = (
-            kept_cells(self.parts["cells"].path, self._known),
+            ahead(kept_cells(self.parts["cells"].path, self._known)),
             earlier.facts["largest"],
         )
 
         def replay(stop: int) -> None:
             while ids.count < stop:
                 cells, packed = next(stored, (None, None))
-                if cells is None or cells.first != ids.count:
+                if cells is None or packed is None or cells.first != ids.count:
                     raise RenumberedError
                 self._take(cells, ids.keep(len(cells.labels)), labels)
-                kept.append(cells, packed)
+                kept.copy(cells, packed)
                 bar.advance(len(cells.labels))
 
         with Bar("read nodes", self.nodes) as bar, PatchWriter(earlier, features) as writer:
@@ -71,7 +71,7 @@ class GrownTableReader(TableReader):
                     writer.put_if_changed(first, rows := own.encoded(first, frame))
                     largest = max(largest, largest_of(rows))
                 self._take(cells := self._cells_of(first, frame), names, labels)
-                kept.append(cells)
+                kept.append(cells, table.piece_start(first))
                 bar.advance(len(frame))
             replay(sum(each.tally.rows for each in table.pieces))
         return {"nodes": ids.count, "width": earlier.facts["width"], "largest": largest}

@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
+from graphmill.ingest.sources.table_file import BATCH_BYTES, BATCH_ROWS
 from graphmill.runtime.arrays import Array
 
 CELLS = "cells.bin"
@@ -42,18 +43,43 @@ class Cells(NamedTuple):
 
 
 class CellWriter:
-    def __init__(self, folder: Path) -> None:
-        self._file = (folder / CELLS).open("wb")
+    """Joins the batches of one piece of the table, since each costs as much to read as many rows do."""
 
-    def append(self, cells: Cells, packed: Array | None = None) -> None:
+    def __init__(self, folder: Path) -> None:
+        self._file, self._held = (folder / CELLS).open("wb"), list[Cells]()
+
+    def append(self, cells: Cells, piece_start: int) -> None:
+        if self._held and not (
+            piece_start <= self._held[0].first
+            and cells.labels.schema == self._held[0].labels.schema
+            and cells.first - self._held[0].first < BATCH_ROWS
+            and sum(each.labels.estimated_size() for each in self._held) < BATCH_BYTES
+        ):
+            self._flush()
+        self._held.append(cells)
+
+    def copy(self, cells: Cells, packed: Array) -> None:
+        """Append a batch that `kept_cells` gave."""
+        self._flush()
+        self._write(cells, packed)
+
+    def _write(self, cells: Cells, packed: Array) -> None:
         np.save(self._file, np.array([cells.first, len(cells.labels)]))
-        np.save(self._file, cells.packed() if packed is None else packed)
+        np.save(self._file, packed)
+
+    def _flush(self) -> None:
+        if self._held:
+            firsts, labels, *others = zip(*self._held, strict=True)
+            arrays = (None if each[0] is None else np.concatenate(each) for each in others)
+            joined, self._held = Cells(firsts[0], pl.concat(labels), *arrays), []
+            self._write(joined, joined.packed())
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._file.close()
+        with self._file:
+            self._flush()
 
 
 def kept_cells(folder: Path, ranges: list[range]) -> Iterator[tuple[Cells, Array]]:

@@ -181,7 +181,7 @@ class TableReader:
                     writer.append(own.encoded(first, frame))
                 self._take(cells := self._cells_of(first, frame), names, labels)
                 if labels:
-                    kept.append(cells)
+                    kept.append(cells, self._table.piece_start(first))
                 bar.advance(len(frame))
         return writer.facts if writing else None
 
