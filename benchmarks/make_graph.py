@@ -19,22 +19,24 @@ def popularity(nodes: int, rng: np.random.Generator) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(np.minimum(rng.pareto(1.5, nodes) + 1, 3000))])
 
 
-def draw_targets(source: np.ndarray, weight: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def draw_targets(
+    source: np.ndarray, weight: np.ndarray, rng: np.random.Generator, far: float = 0.15
+) -> np.ndarray:
     nodes = len(weight) - 1
-    span = rng.choice([COMMUNITY, FIELD, nodes], len(source), p=[0.6, 0.25, 0.15])
+    span = rng.choice([COMMUNITY, FIELD, nodes], len(source), p=[0.6, 0.4 - far, far])
     low = source // span * span
     drawn = rng.uniform(weight[low], weight[np.minimum(low + span, nodes)])
     return np.minimum(np.searchsorted(weight, drawn, "right") - 1, nodes - 1)
 
 
 def write_edges(
-    folder: Path, weight: np.ndarray, ids: np.ndarray, rng: np.random.Generator
+    folder: Path, weight: np.ndarray, ids: np.ndarray, rng: np.random.Generator, far: float
 ) -> None:
     nodes, step = len(ids), 4_000_000
     edges = open_memmap(folder / "edge_index.npy", "w+", np.int32, (2, EDGES_PER_NODE * nodes))
     for at in range(0, edges.shape[1], step):
         source = np.arange(at, min(edges.shape[1], at + step)) // EDGES_PER_NODE
-        edges[:, at : at + step] = ids[source], ids[draw_targets(source, weight, rng)]
+        edges[:, at : at + step] = ids[source], ids[draw_targets(source, weight, rng, far)]
     edges.flush()
 
 
@@ -48,14 +50,22 @@ def write_features(folder: Path, labels: np.ndarray, width: int, rng: np.random.
 
 
 def make_graph(
-    folder: Path, nodes: int = 4_000_000, width: int = 256, share: float = 0.01, region: float = 1.0
+    folder: Path,
+    nodes: int = 4_000_000,
+    width: int = 256,
+    share: float = 0.01,
+    region: float = 1.0,
+    far: float = 0.15,
 ) -> None:
-    """A `share` of the nodes train. All labelled nodes lie in the first `region` of the fields."""
+    """A `share` of the nodes train. All labelled nodes lie in the first `region` of the fields.
+
+    The share `far` of the edges may go anywhere.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(0)
     weight = popularity(nodes, rng)
     ids = rng.permutation(nodes).astype(np.int32)
-    write_edges(folder, weight, ids, rng)
+    write_edges(folder, weight, ids, rng, far)
     true = rng.integers(CLASSES, size=nodes // COMMUNITY + 1)[np.arange(nodes) // COMMUNITY]
     labels = np.empty(nodes, np.int64)
     labels[ids] = np.where(rng.random(nodes) < 0.1, rng.integers(CLASSES, size=nodes), true)

@@ -21,7 +21,7 @@ from graphmill.flows.request import Arguments
 from graphmill.flows.sage import ENGINE
 from graphmill.tasks.stage_task import recording, without_prefect
 
-NODES, MEMORY, EPOCHS, REPEATS, SLOW_DISK = 1_000_000, "1280MiB", 2, 3, 500e6
+NODES, MEMORY, EPOCHS, REPEATS, SLOW_DISK = 1_000_000, "1664MiB", 2, 3, 500e6
 WORKLOADS = {
     "sparse labels": (0.01, 1.0, False),
     "dense labels": (0.1, 1.0, False),
@@ -78,7 +78,7 @@ def train(data: Path, store: Path, **settings: object) -> dict:
 
 def graph_of(work: Path, share: float, region: float) -> Path:
     if not ((folder := work / f"labels-{share}-{region}") / "test_idx.npy").exists():
-        make_graph(folder, NODES, 256, share, region)
+        make_graph(folder, NODES, 256, share, region, 0.15 if region == 1 else 0.0)
     return folder
 
 

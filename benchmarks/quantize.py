@@ -17,8 +17,8 @@ from measure import measure
 from report import Side, record
 
 WORK = {
-    "quantizing by chunk": ("Faiss `Kmeans`", 22, 64, "--batch-size", 1024),
-    "quantizing by position": ("Faiss `ProductQuantizer`", 8, 256),
+    "quantizing by chunk": ("Faiss `Kmeans`", 6, 22, 64, "--batch-size", 1024),
+    "quantizing by position": ("Faiss `ProductQuantizer`", 4, 8, 256),
 }
 ROUNDS = 10
 
@@ -36,7 +36,7 @@ def speed(work: Path, store: Path, results: Results) -> None:
     np.save(small, x[:4096])
     with one_server(work / "quantize-server"):
         quantize(small, store, "--codebook", "position")  # compiles the kernels
-        for name, (peer, size, centroids, *chunks) in WORK.items():
+        for name, (peer, target, size, centroids, *chunks) in WORK.items():
             flags = "--block-size", size, "--centroids", centroids, "--rounds", ROUNDS, *chunks
             results[name] = ours = quantize(matrix, store, *flags)
             results[peer] = faiss = measure(
@@ -50,7 +50,7 @@ def speed(work: Path, store: Path, results: Results) -> None:
                 for run in (ours, faiss)
             )
             products = x.size * centroids * (1 + ROUNDS * bool(chunks))
-            record(work, name, peer, *sides, 6, int16=products, disk=x.nbytes)
+            record(work, name, peer, *sides, target, int16=products, disk=x.nbytes)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from graphs import disk_graph, full_graph_outputs, planted, pyg_layers
 
 from graphmill.engines.sage import network
 from graphmill.engines.sage.inference import Inference
+from graphmill.engines.sage.kernels import exact
 from graphmill.engines.sage.kernels.layers import activate
 from graphmill.engines.sage.masked_layer import MaskedLayer
 from graphmill.engines.sage.network import Network, initial_weights
@@ -240,3 +241,20 @@ def test_some_nodes_get_the_outputs_that_they_get_among_all(data, tmp_path, monk
     monkeypatch.setattr(diffusion, "column_means", None)
     inference = Inference(graph, rows, tmp_path / "weights", tmp_path, 1000)
     np.testing.assert_allclose(inference.run().read(), whole, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("width", "units", "kind"), [(130, 67, "f4"), (5, 3, "f4"), (64, 128, "f2")]
+)
+def test_the_exact_products_equal_numpys(width, units, kind):
+    rng = np.random.default_rng(0)
+    table, rows = (
+        rng.normal(size=(300, width)).astype(kind),
+        rng.integers(300, size=1003, dtype="i4"),
+    )
+    weight, gradient = (rng.normal(size=x).astype("f4") for x in ((units, width), (1003, units)))
+    out, slope, plain = np.empty_like(gradient), np.empty_like(weight), table[rows].astype(float)
+    exact.forward(Inputs(table, rows), weight, out)
+    exact.backward(Inputs(table, rows), gradient, slope)
+    np.testing.assert_allclose(out, plain @ weight.T, atol=1e-4)
+    np.testing.assert_allclose(slope, gradient.T @ plain, atol=3e-4)

@@ -122,10 +122,12 @@ class SampledGatherer:
         width = cache.rows.shape[1]
         for start, stop, rows in self._pieces(batch):
             slots, count = cache.slot_of[rows], stop - start
-            cold, places = np.unique(rows[slots < 0], return_inverse=True)
-            hits += len(rows) - len(places)
-            slots[slots < 0] = cache.size + places
-            fetch(cold, cache.rows[cache.size :])
+            misses = np.flatnonzero(slots < 0)
+            cold, order = sorting(rows[misses])
+            is_new = np.diff(cold, prepend=-1) > 0
+            slots[misses[order]] = cache.size - 1 + np.cumsum(is_new)
+            hits += len(rows) - len(misses)
+            fetch(cold[is_new].astype(np.int32), cache.rows[cache.size :])
             copy_rows(cache.rows, slots[:count], out[start:stop, :width])
             offsets = batch.outer.offsets[start : stop + 1] - batch.outer.offsets[start]
             gather_mean(

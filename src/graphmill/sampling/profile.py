@@ -16,6 +16,8 @@ from graphmill.store.keys import checksum
 
 HOT, MEMBERS = "hot_rows.npy", "embedding_members.npy"
 HOTTEST = "gpu_rows.npy"
+LEAST_HITS = 0.1
+"""A feature cache that would serve less than this share of the rows does not repay its filling."""
 
 
 def count_uses(sampler: EpochSampler) -> tuple[Array, Array]:
@@ -36,7 +38,8 @@ def count_uses(sampler: EpochSampler) -> tuple[Array, Array]:
             written[last[~fresh]] = step
             rows, inputs = rows + len(needed), inputs + len(last)
     # A read prunes a subtree, whose mean size is the rows per input of the last layer.
-    reads *= rows / max(1, inputs)
+    # Those rows are then neither read nor computed, and the two cost about the same.
+    reads *= 2 * rows / max(1, inputs)
     # Between equal counts, the node with more neighbors is likelier to be drawn in other epochs.
     graph = sampler.lists.graph
     del sampler, written
@@ -70,6 +73,10 @@ def write_profile(inputs: SamplerInputs, room: CacheRoom, draft: Draft) -> Profi
     """Write the nodes to cache. A GPU takes the most used rows, and the host its usual count of the next."""
     uses, reads = count_uses(EpochSampler(inputs))
     hot, members = split_cache(uses, reads, room)
+    # Without means, a batch is gathered in pieces, and so wants a hub's row more often than it counts.
+    is_counted = inputs.sampling.neighbor_means and not room.gpu_rows
+    if is_counted and np.floor(uses[hot]).sum() < LEAST_HITS * np.floor(uses).sum():
+        hot = hot[:0]
     if room.gpu_rows:
         ranked = np.split(_ranked(uses, room.gpu_rows + len(hot))[0], [room.gpu_rows])
         hottest, hot = map(np.sort, ranked)

@@ -27,7 +27,7 @@ def profile_stage(sampler: SamplerInputs, room: CacheRoom) -> Stage[ProfileFacts
 
         return write_profile(sampler, room, draft)
 
-    return Stage("profile", 1, sampler.decisive, [sampler.sampling, room], build)
+    return Stage("profile", 2, sampler.decisive, [sampler.sampling, room], build)
 
 
 def batch_settings(sampler: SamplerInputs, profile: Artifact[ProfileFacts]) -> list[object]:

@@ -95,7 +95,7 @@ class SageConfig:
     staleness: int | None = setting(
         None,
         "Reuse a historical embedding for this many batches; 0 turns the embedding cache off. "
-        "Default: 0, or 20 on a large graph with dense labels.",
+        "Default: 0, or 100 with random batches on a large graph with dense labels.",
         at_least(0),
     )
     alpha: float | None = setting(
@@ -120,7 +120,7 @@ class SageConfig:
     layout: bool | None = setting(
         None,
         "Store each part's nodes together on disk. "
-        "Default: on, but off on a large graph with random batches and no --parts.",
+        "Default: on, but off on a large graph without --parts.",
     )
     neighbor_cache: bool = setting(
         True, "Keep neighbor lists in memory while sampling.", speed_only=True

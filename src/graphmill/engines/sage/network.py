@@ -12,8 +12,9 @@ from itertools import pairwise
 import numpy as np
 import torch
 
+from graphmill.engines.sage.kernels import exact
 from graphmill.engines.sage.kernels.layers import activate, join_mean, spread_gradient, transpose
-from graphmill.engines.sage.masked_layer import MaskedLayer
+from graphmill.engines.sage.masked_layer import LANE_ROWS, MaskedLayer
 from graphmill.engines.sage.plan import LEAST_MASKED_ROWS
 from graphmill.graph.features import empty_rows
 from graphmill.graph.row_copy import copy_rows
@@ -59,6 +60,8 @@ class Network:
         self._history = _buffer(history_slots, shapes[-1][2] // 2)
         self._shared_masks = shared_masks
         self._masked: MaskedLayer | None = None
+        self._in_place: Inputs | None = None
+        """Many rows that have no masks are multiplied where they lie."""
         self._inputs: list[torch.Tensor] = []
         self._hidden: list[torch.Tensor] = []
 
@@ -74,7 +77,7 @@ class Network:
 
     def _rounded(self, rows: torch.Tensor, units: int) -> MaskedLayer | None:
         """Return a fixed-point form of a later layer's products, if that layer has many rows too."""
-        many = self._shared_masks and len(rows) >= LEAST_MASKED_ROWS
+        many = self._masked and len(rows) >= 2 * LANE_ROWS
         return MaskedLayer.whole(rows.numpy(), units) if many else None
 
     def _multiply(self, rows: torch.Tensor, weight: torch.Tensor, out: torch.Tensor) -> None:
@@ -91,7 +94,10 @@ class Network:
         if layer == 0 and self._masked:
             self._masked.forward(weight.numpy(), bias.numpy(), room.numpy(), relu=True)
             return room[:count]
-        self._multiply(inputs, weight, room[:count])
+        if layer == 0 and self._in_place:
+            exact.forward(self._in_place, weight.numpy(), room.numpy())
+        else:
+            self._multiply(inputs, weight, room[:count])
         if layer == len(batch.blocks) - 1:
             count = self._swap_history(batch, room, count)
         over_ranges(activate, count, len(bias), room.numpy(), bias.numpy(), dropout, key)
@@ -102,11 +108,13 @@ class Network:
     ) -> torch.Tensor:
         """Return the seeds' logits, valid until the next call. `stream` names the dropout masks."""
         first, self._masked = self._input_room[0][: len(inputs.rows)], None
-        if self._shared_masks and len(first) >= LEAST_MASKED_ROWS:
+        many = len(first) >= LEAST_MASKED_ROWS
+        self._in_place = inputs if many and batch.blocks and not self._shared_masks else None
+        if many and self._shared_masks:
             self._masked = MaskedLayer.drawn(
                 inputs, len(self._layers[0][1]), dropout, int(random_key(*stream))
             )
-        else:
+        elif not self._in_place:
             copy_rows(*inputs, first.numpy())
         self._inputs, self._hidden = [first], []
         for layer, block in enumerate(batch.blocks):
@@ -132,7 +140,10 @@ class Network:
                 rounded.backward(gradient.numpy(), weight_out.numpy(), bias_out.numpy())
             else:
                 torch.sum(gradient, 0, out=bias_out)
-                torch.mm(gradient.T, inputs, out=weight_out)
+                if layer == 0 and self._in_place:
+                    exact.backward(self._in_place, gradient.numpy(), weight_out.numpy())
+                else:
+                    torch.mm(gradient.T, inputs, out=weight_out)
             bias_out += historical.sum(0)
             if layer:
                 self._multiply(gradient, self._layers[layer][0].T, inputs)

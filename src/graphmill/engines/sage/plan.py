@@ -28,6 +28,7 @@ LEAST_MASKED_ROWS = 256 * MASK_LANES
 """In a smaller batch, setting the lanes up costs more than they save."""
 DENSE_LABELS = 0.05
 """Where this share of the nodes train, a batch can be filled with nodes that share their neighbors."""
+STALENESS = 100
 TRAINING_NODE_BYTES = 24
 """Cache slots, the rows of two windows, and a sampler's tables."""
 
@@ -124,13 +125,16 @@ def make_plan(config: SageConfig, size: DataSize) -> Plan:
     dense, given = large and train >= DENSE_LABELS * nodes, config.fanouts or ()
     layers = config.layers or (len(given) if len(given) > 1 else 3 if large else 2)
     fanouts = fanouts_for(given, layers, large)
+    batches = config.batches or ("partition" if dense else "random")
+    # Partition batches leave little for historical embeddings to save, since both use shared neighbors.
+    staleness = given_or(config.staleness, STALENESS * (dense and batches == "random"))
     sampling = Sampling(
         fanouts=fanouts[: layers - config.neighbor_means],
         neighbor_means=config.neighbor_means,
         batch_size=config.batch_size,
-        batches=config.batches or ("partition" if dense else "random"),
+        batches=batches,
         reuse_neighbors=config.reuse_neighbors,
-        staleness=given_or(config.staleness, 20 if dense else 0) if layers > 1 else 0,
+        staleness=staleness if layers > 1 else 0,
         seed=config.seed,
     )
     steps = -(-train // config.batch_size)
@@ -151,7 +155,8 @@ def make_plan(config: SageConfig, size: DataSize) -> Plan:
     parts = min(nodes, config.parts or default_parts(nodes)) if has_parts else 1
     # A historical embedding is stored whole, so its layer has to compute every unit.
     shared_masks = config.shared_masks and layers > 1 + bool(sampling.staleness)
-    layout, dtype = given_or(config.layout, has_parts), feature_type(config.feature_type, size)
+    layout = given_or(config.layout, not large or bool(config.parts))
+    dtype = feature_type(config.feature_type, size)
     start = HeadStart(first_steps, learning.hidden, learning.weight_decay, learning.label_smoothing)
     plan = Plan(
         config,

@@ -13,6 +13,8 @@ TILE_TOKENS = 8192
 """Features and logits are computed for this many tokens at once."""
 DENSE_TOKENS, LEAST_TOKENS = 8192, 1024
 NODE_BYTES = 24
+REFORMED_DEGREE = 0.2
+"""With fewer edges a node than this share of a token's width, attention is too small a part of a step."""
 
 
 @dataclass(frozen=True)
@@ -182,6 +184,8 @@ def make_plan(
         gpu_memory,
     )
     sequences = -(-size.nodes // length)
+    # With several sequences, each is reformed again at every step.
+    pays = sequences == 1 and size.degree >= REFORMED_DEGREE * shape.hidden
     learning = Learning(
         epochs=config.epochs or max(10, (60 if few else 100) // sequences),
         patience=config.patience,
@@ -192,7 +196,7 @@ def make_plan(
         label_smoothing=given_or(config.label_smoothing, smoothing(size) if gt else 0.0),
         consistency=given_or(config.consistency, 0.5 if few and not size.timed else 0.0),
         switch_freq=config.switch_freq,
-        reform=config.reform,
+        reform=config.reform and (pays or config.beta is not None),
         beta=config.beta,
         seed=config.seed,
     )

@@ -1,0 +1,90 @@
+"""The first layer's products in float32, straight from the rows where they lie.
+
+torch's own need a copy of the rows first, and on AMD's processors leave AVX-512 unused.
+"""
+
+import numpy as np
+
+from graphmill.runtime.arrays import Array, NodeIds, Rows
+from graphmill.runtime.kernels.jit import address_of, for_kernel, kernel, lean, prefetch_row
+from graphmill.runtime.kernels.moves import move
+from graphmill.runtime.kernels.simd import STRIP
+from graphmill.runtime.kernels.strips import STRIP_BYTES, aligned_zeros, multiply, to_strips
+from graphmill.runtime.threads import for_each, over_ranges
+from graphmill.sampling.batch import Inputs
+
+TILE, DEPTH = 96, 128
+RUNS = 8
+"""The gradient is summed in this many runs of rows, whatever the threads, so that training repeats."""
+
+
+@lean
+def _fetch(table: Array, rows: NodeIds, start: int, stop: int, tile: Rows) -> None:
+    for i in range(start, stop):
+        prefetch_row(table, rows[min(i + 2, len(rows) - 1)])
+        move(table, address_of(table, rows[i]), tile, address_of(tile, i - start), table.shape[1])
+
+
+@kernel
+def forward_rows(
+    start: int, stop: int, table: Array, rows: NodeIds, weight: Rows, out: Rows
+) -> None:
+    """out[start:stop] = table[rows[start:stop]] @ weight.T"""
+    (units, width), strips = weight.shape, -(-len(weight) // STRIP)
+    packed = aligned_zeros(strips, (width + 8) * STRIP)
+    for strip in range(strips):
+        some, step = units - strip * STRIP, weight.strides[0]
+        to_strips(address_of(weight, strip * STRIP), step, some, width, address_of(packed, strip))
+    tile, sums = aligned_zeros(TILE, width), aligned_zeros(TILE, strips * STRIP)
+    for first in range(start, stop, TILE):
+        count = min(TILE, stop - first)
+        _fetch(table, rows, first, first + count, tile)
+        for strip in range(strips):
+            to = address_of(sums, 0) + STRIP_BYTES * strip
+            for k in range(0, width, DEPTH):
+                left, right = (
+                    address_of(tile, 0) + 4 * k,
+                    address_of(packed, strip) + STRIP_BYTES * k,
+                )
+                depth, step = min(DEPTH, width - k), sums.strides[0]
+                multiply(
+                    left, tile.strides[0], 4, count, right, STRIP_BYTES, depth, to, step, k > 0
+                )
+        for i in range(count):
+            move(sums, address_of(sums, i), out, address_of(out, first + i), units)
+
+
+@kernel
+def backward_rows(start: int, stop: int, table: Array, rows: NodeIds, gradient: Rows) -> Rows:
+    """Return gradient[start:stop].T @ table[rows[start:stop]], padded."""
+    units, strips = gradient.shape[1], -(-table.shape[1] // STRIP)
+    tile, own = aligned_zeros(TILE, strips * STRIP), aligned_zeros(TILE, units + 3)
+    sums = aligned_zeros(units + 3, strips * STRIP)
+    for first in range(start, stop, TILE):
+        count = min(TILE, stop - first)
+        _fetch(table, rows, first, first + count, tile)
+        for i in range(count):
+            move(gradient, address_of(gradient, first + i), own, address_of(own, i), units)
+        for strip in range(strips):
+            left, right = address_of(own, 0), address_of(tile, 0) + STRIP_BYTES * strip
+            to, step = address_of(sums, 0) + STRIP_BYTES * strip, sums.strides[0]
+            multiply(left, 4, own.strides[0], units, right, tile.strides[0], count, to, step, True)
+    return sums
+
+
+def forward(inputs: Inputs, weight: Rows, out: Rows) -> None:
+    table, rows = inputs
+    over_ranges(forward_rows, len(rows), weight.size, for_kernel(table), rows, weight, out)
+
+
+def backward(inputs: Inputs, gradient: Rows, weight_out: Rows) -> None:
+    (table, rows), parts = inputs, dict[int, Rows]()
+    ends = (np.arange(RUNS + 1) * len(rows) // RUNS).tolist()
+
+    def work(run: int) -> None:
+        parts[run] = backward_rows(ends[run], ends[run + 1], for_kernel(table), rows, gradient)
+
+    for_each(work, range(RUNS))
+    weight_out[:] = 0
+    for run in range(RUNS):
+        weight_out += parts[run][: len(weight_out), : weight_out.shape[1]]
