@@ -16,7 +16,7 @@ def _names(numbers: np.ndarray) -> pl.Series:
     return pl.select(pl.format("user-{}", pl.Series(numbers))).to_series()
 
 
-def _write_nodes(
+def write_nodes(
     path: Path, first: int, features: np.ndarray, labels: np.ndarray, splits: np.ndarray
 ) -> None:
     """A node outside the splits, whose number there is 3, has no label."""
@@ -29,7 +29,7 @@ def _write_nodes(
     pl.DataFrame(columns).write_parquet(path, row_group_size=1 << 17)
 
 
-def _write_edges(path: Path, sources: np.ndarray, targets: np.ndarray) -> None:
+def write_edges(path: Path, sources: np.ndarray, targets: np.ndarray) -> None:
     pl.DataFrame({"source": _names(sources), "target": _names(targets)}).write_parquet(path)
 
 
@@ -44,8 +44,8 @@ def make_tables(folder: Path, nodes: int, width: int) -> None:
         (folder / f"{name}.parquet").mkdir()
     for at in range(0, nodes, PART_ROWS):
         rows, part = slice(at, at + PART_ROWS), f"part-{at // PART_ROWS:03}.parquet"
-        _write_nodes(folder / "nodes.parquet" / part, at, x[rows], y[rows], splits[rows])
-        _write_edges(
+        write_nodes(folder / "nodes.parquet" / part, at, x[rows], y[rows], splits[rows])
+        write_edges(
             folder / "edges.parquet" / part,
             *np.array(ends[:, EDGES_PER_NODE * at : EDGES_PER_NODE * rows.stop]),
         )
@@ -53,9 +53,9 @@ def make_tables(folder: Path, nodes: int, width: int) -> None:
     waiting.mkdir(exist_ok=True)
     models, neighbors = np.array(ends[:, : EDGES_PER_NODE * count])
     like = models[::EDGES_PER_NODE]
-    _write_nodes(waiting / "nodes.parquet", nodes, x[like], y[like], splits[like])
+    write_nodes(waiting / "nodes.parquet", nodes, x[like], y[like], splits[like])
     new = np.repeat(np.arange(nodes, nodes + count), EDGES_PER_NODE)
-    _write_edges(waiting / "edges.parquet", new, neighbors)
+    write_edges(waiting / "edges.parquet", new, neighbors)
     shutil.rmtree(arrays)
 
 

@@ -21,24 +21,31 @@ from graphmill.flows.request import Arguments
 from graphmill.flows.sage import ENGINE
 from graphmill.tasks.stage_task import recording, without_prefect
 
-NODES, MEMORY, EPOCHS, REPEATS, SLOW_DISK = 1_000_000, "1664MiB", 2, 3, 500e6
-WORKLOADS = {
-    "sparse labels": (0.01, 1.0, False),
-    "dense labels": (0.1, 1.0, False),
-    "a few regions": (0.02, 0.08, False),
-    "a few regions, slow disk": (0.02, 0.08, True),
-}
-"""Each has the share of nodes that train, the share of the graph that they lie in, and a slow disk or not."""
-EVERY = {"batches": "partition", "staleness": 20, "layout": True}
-SWITCHES = {
-    "partition batches": {"batches": "random"},
-    "historical embeddings": {"staleness": 0},
-    "layout": {"layout": False},
+NODES, MEMORY, REPEATS, SLOW_DISK = 1_000_000, "1536MiB", 3, 500e6
+PLAIN = {"batches": "random", "staleness": 0, "layout": False}
+FOR_CLOSE_LABELS = {
+    "partition batches": {"batches": "partition"},
+    "historical embeddings": {"staleness": 100},
+    "layout": {"layout": True},
     "feature cache": {"feature_cache": False},
-    "neighbor cache": {"neighbor_cache": False},
-    "neighbor reuse": {"reuse_neighbors": False},
-    "overlap": {"overlap": False},
 }
+"""Each mechanism has the settings that switch it on, or off if PLAIN has it."""
+OTHERS = {
+    "neighbor cache": {"neighbor_cache": False},
+    "packing": {"packing": False},
+    "overlap": {"overlap": False},
+    "neighbor means": {"neighbor_means": False},
+    "shared masks": {"shared_masks": False},
+    "float16": {"feature_type": "float32"},
+    "neighbor reuse": {"reuse_neighbors": False},
+}
+WORKLOADS = {
+    "sparse labels": (0.01, 1.0, 2, False, FOR_CLOSE_LABELS | OTHERS),
+    "dense labels": (0.1, 1.0, 1, False, FOR_CLOSE_LABELS),
+    "a few regions": (0.04, 0.24, 1, False, FOR_CLOSE_LABELS),
+    "the same, on a slow disk": (0.04, 0.24, 1, True, FOR_CLOSE_LABELS),
+}
+"""Each has the share of nodes that train, the share of the graph that they lie in, and its epochs."""
 TIMED = "profile", "traces", "train"
 
 
@@ -67,13 +74,13 @@ def train(data: Path, store: Path, **settings: object) -> dict:
     """Run a job up to the end of training. A switch that changes only speed is in no key, so stages go."""
     for made in (each for name in TIMED for each in store.glob(f"artifacts/{name}-*")):
         shutil.rmtree(made)
-    config = SageConfig(**{"epochs": EPOCHS, "patience": 0, "head_start": 0} | settings)
+    config = SageConfig(**PLAIN | settings)
     resources = Resources(store=store, memory=MEMORY, device="cpu")
     with without_prefect(), recording() as stages:
         request = ENGINE.request(Arguments(data=data, config=config, resources=resources))
         fitted = ENGINE.fit(ENGINE.start(request), config)
     seconds = sum(each.seconds for each in stages if each.stage in TIMED)
-    return {"seconds": seconds, "epochs": fitted.trained.facts["epochs"], **fitted.facts}
+    return {"seconds": seconds, "score": fitted.trained.facts["epochs"][-1]["valid_score"]}
 
 
 def graph_of(work: Path, share: float, region: float) -> Path:
@@ -82,22 +89,30 @@ def graph_of(work: Path, share: float, region: float) -> Path:
     return folder
 
 
+def _shown(rounds: list[dict], name: str, is_added: bool) -> str:
+    """Give the time that the mechanism saves, with its range over the rounds, and the two scores."""
+    on, off = (name, "plain") if is_added else ("plain", name)
+    saved = [1 - each[on]["seconds"] / each[off]["seconds"] for each in rounds]
+    scores = " / ".join(f"{rounds[0][x]['score']:.1%}" for x in (on, off))
+    return f"**{median(saved):.0%}** ({min(saved):.0%} to {max(saved):.0%}); {scores}"
+
+
 def mechanisms(work: Path, store: Path, results: Results) -> None:
-    runs = {"all on": EVERY} | {x: EVERY | y for x, y in SWITCHES.items()} | {"the plan's": {}}
-    rows = {name: [f"without {name}" if name in SWITCHES else name] for name in runs}
-    for workload, (share, region, is_slow) in WORKLOADS.items():
-        data = graph_of(work, share, region)
-        for settings in (EVERY, EVERY | {"layout": False}, {}):  # prepares, and compiles
-            train(data, store, **settings, epochs=1, batch_size=1000)
+    rows = {name: [name] for name in FOR_CLOSE_LABELS | OTHERS}
+    plain = ["seconds of the plain run"]
+    for workload, (share, region, epochs, is_slow, switches) in WORKLOADS.items():
+        data, runs = graph_of(work, share, region), {"plain": {}} | switches
         with slow_disk() if is_slow else nullcontext():
-            rounds = [{x: train(data, store, **y) for x, y in runs.items()} for _ in range(REPEATS)]
+            rounds = [
+                {name: train(data, store, epochs=epochs, **each) for name, each in runs.items()}
+                for _ in range(REPEATS + (not results))  # the very first compiles the kernels
+            ][-REPEATS:]
         results[workload] = rounds
+        plain.append(f"{median(each['plain']['seconds'] for each in rounds):.1f}")
         for name, row in rows.items():
-            seconds = [each[name]["seconds"] for each in rounds]
-            ratio = median(seconds) / median(each["all on"]["seconds"] for each in rounds)
-            score = rounds[0][name]["epochs"][-1]["valid_score"]
-            row.append(f"{ratio:.2f} ({min(seconds):.1f} to {max(seconds):.1f} s; {score:.0%})")
-    publish("mechanisms", ("", *WORKLOADS), rows.values())
+            is_added = name in switches and switches[name].keys() <= PLAIN.keys()
+            row.append(_shown(rounds, name, is_added) if name in switches else "")
+    publish("mechanisms", ("", *WORKLOADS), [*rows.values(), plain])
 
 
 if __name__ == "__main__":

@@ -15,13 +15,12 @@ from harness import (
     PEERS,
     Results,
     large_graph,
-    one_server,
     peer_python,
     run_parts,
 )
 from make_graph import make_graph
 from measure import measure
-from report import Side, gibibytes, publish, record
+from report import Side, publish, record
 
 from graphmill.store.artifacts import MANIFEST
 
@@ -39,31 +38,6 @@ IDENTICAL = [
     "--feature-type",
     "float32",
 ]
-EVERY_MECHANISM = (
-    "--batches",
-    "partition",
-    "--staleness",
-    20,
-    "--parts",
-    10_000,
-    "--head-start",
-    0,
-)
-SWITCHES = {
-    "nothing": (),
-    "partition batches": ("--batches", "random"),
-    "historical embeddings": ("--staleness", 0),
-    "neighbor reuse": ("--no-reuse-neighbors",),
-    "shared masks": ("--no-shared-masks",),
-    "float16": ("--feature-type", "float32"),
-    "feature cache": ("--no-feature-cache",),
-    "neighbor cache": ("--no-neighbor-cache",),
-    "overlap": ("--no-overlap",),
-    "layout": ("--no-layout",),
-    "packing": ("--no-packing",),
-    "neighbor means": ("--no-neighbor-means",),
-}
-SLOW = ("packing", "neighbor means")
 
 
 class Runner:
@@ -157,22 +131,5 @@ def identical(work: Path, store: Path, results: Results) -> None:
         record(work, f"GraphSAGE, an identical epoch {name}", "DGL 2.3", side, theirs, 1, **least)
 
 
-def mechanisms(work: Path, store: Path, results: Results) -> None:
-    runner, rows = Runner(work, store), []
-    with one_server(store):
-        for name, flags in SWITCHES.items():
-            # A switch that changes only speed is in no key, so its run would be found in the store.
-            for made in (*store.glob("artifacts/tra*"), *store.glob("models")):
-                shutil.rmtree(made)
-            results[name] = run = runner.train(
-                count := 1 if name in SLOW else 2, *EVERY_MECHANISM, *flags
-            )
-            side, read = _epoch(run), f"{run['bytes_read'] / count / 1e9:.1f} GB"
-            figures = f"{side.seconds:.1f}", f"{run['rows_per_epoch'] / 1e6:.2f}M", read
-            rows.append((name, count, *figures, side.quality, gibibytes(side.peak_bytes)))
-    header = "without", "epochs", "seconds an epoch", "rows", "read", "validation", "peak memory"
-    publish("mechanisms", header, rows)
-
-
 if __name__ == "__main__":
-    run_parts("sage", __doc__, peers, identical, mechanisms)
+    run_parts("sage", __doc__, peers, identical)

@@ -17,9 +17,10 @@ from report import gibibytes, publish
 from graphmill.store.inputs import size_of
 
 SIZES = (1, 10)
+PREPARATION = "ingest", "set-aside", "partition", "layout", "feature-layout", "neighbor-means"
 
 
-def _stored(store: Path) -> int:
+def stored(store: Path) -> int:
     """Hard links count once."""
     files = (each.stat() for each in store.rglob("*") if each.is_file())
     return sum({each.st_ino: each.st_size for each in files}.values())
@@ -31,8 +32,12 @@ def _run(data: Path, store: Path, command: tuple, flags: tuple) -> dict:
     seconds = Counter()
     for stage in run["stages"]:
         seconds[stage["name"]] += stage["seconds"]
-    seconds["whole command"] = run["outside"]["seconds"]
-    return run | {"seconds": seconds, "input": size_of(data), "stored": _stored(store)}
+    whole = run["outside"]["seconds"]
+    if "predict" in seconds:
+        seconds["preparation"] = sum(seconds[name] for name in PREPARATION)
+        seconds["without `predict`"] = whole - seconds["predict"]
+    seconds["whole command"] = whole
+    return run | {"seconds": seconds, "input": size_of(data), "stored": stored(store)}
 
 
 def _compare(
@@ -51,10 +56,6 @@ def _compare(
     for size in SIZES:
         shutil.rmtree(store)
         for night, flags in enumerate(nights):
-            if (
-                night
-            ):  # yesterday's stages are of no use after growth, so the disk need not hold them
-                measure([*GRAPHMILL, "store", "gc", "--max-size", "1B", "--store", store, "--json"])
             set_growth(data := folder_for(size), bool(night))
             results[f"{size}, {night}"] = _run(data, store, command, flags)
         set_growth(data, False)
@@ -74,6 +75,7 @@ def _compare(
     ]
     rows += [
         row("peak memory", lambda run: run["outside"]["peak_bytes"], gibibytes, False),
+        row("store", lambda run: run["stored"], gibibytes, False),
         row("store / input", lambda run: run["stored"] / run["input"], "{:.2f}".format, False),
         row("quality", _quality, "{:.3f}".format, False),
     ]
@@ -117,8 +119,7 @@ def quantize(work: Path, store: Path, results: Results) -> None:
 def kge(work: Path, store: Path, results: Results) -> None:
     folders = _generated(work, "triples", make_growing_triples, 210_000, 2_000_000)
     flags = "--epochs", 1, "--eval-triples", 500
-    nights = flags, (*flags, "--warm-start")
-    _compare("scale of embeddings", folders, store, results, ("train", "kge"), *nights)
+    _compare("scale of embeddings", folders, store, results, ("train", "kge"), flags)
 
 
 if __name__ == "__main__":

@@ -65,6 +65,25 @@ def speed(work: Path, store: Path, results: Results) -> None:
         print(f"reformed at beta {beta}: {run['seconds']:.3f} s, {size}")
 
 
+def reformation(work: Path, store: Path, results: Results) -> None:
+    """Train with and without it, three times in turn, on a graph where the plan lets it run."""
+    data, runs = generated(work, TOKENS), {"without": [], "with `--reform`": []}
+    for seed in range(3):
+        for own, flags in zip(runs.values(), ((), ("--reform",)), strict=True):
+            own.append(train(data, store, "--epochs", 20, "--seed", seed, *flags))
+    results["runs"] = runs
+    rows = [
+        (
+            name,
+            f"{median(median(x['epoch_seconds']) for x in own):.3f}",
+            f"{median(x['edges_kept']['reformation'] for x in own):.0%}",
+            f"{median(x['metrics']['valid']['accuracy'] for x in own):.1%}",
+        )
+        for name, own in runs.items()
+    ]
+    publish("reformation", ("", "seconds a step", "edges kept", "validation"), rows)
+
+
 def scale(work: Path, store: Path, results: Results) -> None:
     runs = {
         "64 features": (generated(work, 1 << 20), "--sequence-length", 1 << 20, "--epochs", 2),
@@ -89,4 +108,4 @@ def scale(work: Path, store: Path, results: Results) -> None:
 
 
 if __name__ == "__main__":
-    run_parts("transformer", __doc__, speed, scale)
+    run_parts("transformer", __doc__, speed, reformation, scale)

@@ -79,7 +79,14 @@ class Transformer(NodeEngine[TransformerConfig, Plan]):
         self, training: Training[NodeSource, TransformerConfig, NodeData]
     ) -> list[str]:
         config = training.request.config
-        causes = {"switch_freq": when(config.attention != "hybrid", "the attention is not hybrid")}
+        reforms = self.plan_for(training, self.config_for(training)).learning.reform
+        causes = {
+            "switch_freq": when(config.attention != "hybrid", "the attention is not hybrid"),
+            "reform": when(
+                not reforms,
+                "it saves time only on one sequence with many edges. To reform anyway, add --beta 1",
+            ),
+        }
         return super().idle_settings(training) + without_effect(config, causes)
 
     def train(self, job: Job, data: NodeData, plan: Plan) -> Fitted:

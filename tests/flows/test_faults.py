@@ -46,10 +46,10 @@ def open_tasks(server, run):
 
 def write_data(job, folder, grown):
     if job == "kge":
-        write(folder / "data" / "train.tsv", ring(120)[None if grown else 40 :])
+        write(folder / "data" / "train.tsv", ring(120)[: None if grown else -40])
     else:
         sample = planted(1500)
-        sample.edges = sample.edges[None if grown else 200 :]
+        sample.edges = sample.edges[: None if grown else -200]
         sample.write_tables(folder / "data")
 
 
@@ -57,7 +57,7 @@ def write_data(job, folder, grown):
 def test_after_a_kill_at_any_moment_the_same_command_gives_the_unbroken_result(
     job, server, tmp_path
 ):
-    """Every other kill is of a warm start, with its comparison and promotion."""
+    """Every other kill is of a warm start on added rows, with its comparison and promotion."""
     store, rng, file = (
         tmp_path / "store",
         np.random.default_rng(list(job.encode())),

@@ -117,7 +117,9 @@ class TransformerConfig:
         "Put each cluster's nodes side by side, for the processor's cache. It changes no output.",
     )
     reform: bool = setting(
-        False, "In training, trade scattered edges for whole tiles. This loses edges."
+        False,
+        "In training, trade scattered edges for whole tiles. This loses edges, "
+        "so without --beta it is done only where it saves time.",
     )
     beta: float | None = setting(
         None,

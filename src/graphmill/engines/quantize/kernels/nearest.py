@@ -8,7 +8,7 @@ of distances is ever stored. Blocks and centroids are first moved and scaled to 
 import numpy as np
 
 from graphmill.runtime.arrays import Array, Rows
-from graphmill.runtime.kernels.jit import address_of, inline, kernel, prefetch
+from graphmill.runtime.kernels.jit import address_of, inline, kernel, lean, prefetch
 from graphmill.runtime.kernels.simd import (
     LANES,
     fma,
@@ -55,7 +55,7 @@ def score_table(centroids: Rows, frame: Rows) -> Rows:
     return table
 
 
-@kernel
+@lean
 def fill_strip(rows: Rows, column: int, frame: Rows, strip: Array) -> None:
     """Lay the blocks at `column` of up to STRIP rows out in the frame, padded with zeros.
 
@@ -69,7 +69,7 @@ def fill_strip(rows: Rows, column: int, frame: Rows, strip: Array) -> None:
         store(lines + j * STRIP_BYTES, (line - frame[j]) * frame[width])
 
 
-@kernel
+@lean
 def nearest(strip: Array, table: Rows, out: Array, later: int) -> None:
     """out[i] = the row of `table` nearest to block i of the strip; the first, among equals.
 

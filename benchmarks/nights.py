@@ -1,0 +1,143 @@
+"""Scheduled retraining: thirty nights in a row, and one night of each kind of data after 1% growth.
+
+Takes about 15 minutes on two cores, and 10 GB of disk.
+"""
+
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import polars as pl
+from harness import GRAPHMILL, Results, one_server, run_parts
+from links import pairs_in
+from make_graph import make_graph
+from make_tables import SPLITS, write_edges, write_nodes
+from make_triples import make_triples
+from measure import measure
+from relational import CHURN, shop
+from report import publish
+from scale import stored
+
+import graphmill
+
+NIGHTS, GROWTH, NODES, ENTITIES = 30, 1.01, 160_000, 12_000
+COMPARED = 6, 13, 20, 27, 30
+"""Each but the last is the last warm start before a cold one."""
+PREPARATION = "ingest", "columns", "pairs", "content", "entities", "vectors", "index", "align"
+
+
+def _ends(count: int) -> Iterator[tuple[int, slice]]:
+    """Yield each night, from 0, with the range of `count` things that it adds."""
+    ends = [0, *(round(count / GROWTH ** (NIGHTS - night)) for night in range(NIGHTS + 1))]
+    return ((night, slice(*ends[night : night + 2])) for night in range(NIGHTS + 1))
+
+
+def growing_graph(folder: Path) -> Iterator[int]:
+    """Add nodes, each with its edges to the earlier ones. A twentieth each train, validate and test."""
+    make_graph(arrays := folder.with_name("arrays"), NODES, 64)
+    x, y, ends = (np.load(arrays / f"{name}.npy") for name in ("x", "y", "edge_index"))
+    splits = np.random.default_rng(0).choice(len(SPLITS) + 1, NODES, p=[0.05, 0.05, 0.05, 0.85])
+    for name in ("nodes", "edges"):
+        (folder / f"{name}.parquet").mkdir(parents=True)
+    for night, new in _ends(NODES):
+        part, is_new = f"{night:02}.parquet", (new.start <= ends.max(0)) & (ends.max(0) < new.stop)
+        write_nodes(folder / "nodes.parquet" / part, new.start, x[new], y[new], splits[new])
+        write_edges(folder / "edges.parquet" / part, *ends[:, is_new])
+        yield night
+
+
+def growing_triples(folder: Path) -> Iterator[int]:
+    make_triples(whole := folder.with_name("whole"), ENTITIES, 8 * ENTITIES, urls=True)
+    triples = pl.read_parquet(whole / "train.parquet")
+    (folder / "train.parquet").mkdir(parents=True)
+    for split in SPLITS[1:]:
+        shutil.copy(whole / f"{split}.parquet", folder)
+    for night, new in _ends(len(triples)):
+        triples[new].write_parquet(folder / "train.parquet" / f"{night:02}.parquet")
+        yield night
+
+
+def _thirty(flow: Callable, data: Path, days: Iterator[int], metric: str) -> list[dict]:
+    nightly, apart = (graphmill.Resources(store=data.with_name(x)) for x in ("nightly", "cold"))
+    retrain, gc, runs = graphmill.Retraining(warm_start=True), graphmill.CleanUp(keep=2), []
+    for night in days:
+        start, run = time.perf_counter(), flow(data, retrain=retrain, gc=gc, resources=nightly)
+        found = {"seconds": time.perf_counter() - start, "is_warm": bool(run["parent"])}
+        found |= {"store": stored(Path(nightly.store)) / stored(data)}
+        found |= {"score": run["metrics"]["test"][metric]}
+        if night in COMPARED:
+            found["cold"] = flow(data, resources=apart)["metrics"]["test"][metric]
+        runs.append(found)
+    return runs
+
+
+def thirty(work: Path, store: Path, results: Results) -> None:
+    jobs = {
+        "GraphSAGE, accuracy": ("train_sage", growing_graph, "accuracy"),
+        "embeddings, MRR": ("train_kge", growing_triples, "mrr"),
+    }
+    rows = []
+    with one_server(store / "server"):
+        for name, (flow, days, metric) in jobs.items():
+            (store / flow).mkdir()
+            data = store / flow / "data"
+            results[name] = runs = _thirty(getattr(graphmill.flows, flow), data, days(data), metric)
+            weeks = [runs[night - 5 : night + 1] for night in COMPARED]
+            seconds = (median(x["seconds"] for x in week if x["is_warm"]) for week in weeks)
+            rows += [
+                (name, *("{score:.3f} / {cold:.3f}".format(**runs[night]) for night in COMPARED)),
+                ("seconds of a warm night", *(f"{each:.1f}" for each in seconds)),
+                ("store / input", *(f"{max(x['store'] for x in week):.1f}" for week in weeks)),
+            ]
+    publish("thirty nights", ("", *(f"night {each}" for each in COMPARED)), rows)
+
+
+def _held_back(source: Path, folder: Path, tables: list[str]) -> Callable[[], None]:
+    """Copy a folder without the last 1% of some tables' rows. Return what adds those as new parts."""
+    shutil.copytree(source, folder)
+    waiting = {}
+    for parts in (sorted((folder / each).glob("*.parquet")) for each in tables):
+        count = pl.scan_parquet(parts).select(pl.len()).collect().item() // 101
+        last = pl.read_parquet(parts[-1])
+        last[:-count].write_parquet(parts[-1])
+        waiting[parts[-1].with_name("tonight.parquet")] = last[-count:]
+    return lambda: [rows.write_parquet(path) for path, rows in waiting.items()] and None
+
+
+def _triples(work: Path) -> Path:
+    if not (folder := work / "triples-in-parts").exists():
+        make_triples(made := work / "unfinished", 2_000_000, 16_000_000, urls=True)
+        (parts := made / "parts").mkdir()
+        (made / "train.parquet").rename(parts / "part-0.parquet")
+        parts.rename(made / "train.parquet")
+        made.rename(folder)
+    return folder
+
+
+def growth(work: Path, store: Path, results: Results) -> None:
+    jobs = {
+        "a database of 11M rows": ("relational", shop(work, 10), ["orders"], "--entity", "customers", *CHURN),
+        "10M pairs": ("links", pairs_in(work, 10**7), ["."]),
+        "16M triples": ("kge", _triples(work), ["train.parquet"], "--eval-triples", 500),
+    }  # fmt: skip
+    rows = []
+    for name, (engine, source, tables, *flags) in jobs.items():
+        grow, runs = _held_back(source, data := store / engine, tables), []
+        flags += "--store", (own := store / f"{engine}-store"), "--epochs", 1, "--warm-start"
+        for _ in range(2):
+            time.sleep(2)  # the checksum of a fresher file is not remembered
+            run = measure([*GRAPHMILL, "train", engine, data, *flags, "--json"], cold=[data, own])
+            prepared = sum(x["seconds"] for x in run["stages"] if x["name"] in PREPARATION)
+            runs.append((prepared, run["outside"]["seconds"], stored(own) / 1e9))
+            results[f"{name}, {len(runs)}"] = run
+            grow()
+        rows.append((name, *(f"{a:.1f} / {b:.1f}" for a, b in zip(*runs, strict=True))))
+        shutil.rmtree(data), shutil.rmtree(own)
+    publish("a night", ("", "preparation, s", "whole job, s", "store, GB"), rows)
+
+
+if __name__ == "__main__":
+    run_parts("nights", __doc__, thirty, growth)
