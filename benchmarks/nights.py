@@ -1,6 +1,6 @@
 """Scheduled retraining: thirty nights in a row, and one night of each kind of data after 1% growth.
 
-Takes about 15 minutes on two cores, and 10 GB of disk.
+Takes about 25 minutes on two cores, and 10 GB of disk.
 """
 
 import shutil
@@ -23,7 +23,7 @@ from scale import stored
 
 import graphmill
 
-NIGHTS, GROWTH, NODES, ENTITIES = 30, 1.01, 160_000, 12_000
+NIGHTS, GROWTH, NODES, ENTITIES = 30, 1.01, 160_000, 3000
 COMPARED = 6, 13, 20, 27, 30
 """Each but the last is the last warm start before a cold one."""
 PREPARATION = "ingest", "columns", "pairs", "content", "entities", "vectors", "index", "align"
@@ -74,25 +74,29 @@ def _thirty(flow: Callable, data: Path, days: Iterator[int], metric: str) -> lis
     return runs
 
 
-def thirty(work: Path, store: Path, results: Results) -> None:
-    jobs = {
-        "GraphSAGE, accuracy": ("train_sage", growing_graph, "accuracy"),
-        "embeddings, MRR": ("train_kge", growing_triples, "mrr"),
-    }
-    rows = []
+def publish_thirty(name: str, runs: list[dict]) -> None:
+    weeks = [runs[night - 5 : night + 1] for night in COMPARED]
+    seconds = (median(x["seconds"] for x in week if x["is_warm"]) for week in weeks)
+    rows = [
+        ("test, warm / cold", *("{score:.3f} / {cold:.3f}".format(**runs[x]) for x in COMPARED)),
+        ("seconds of a warm night", *(f"{each:.1f}" for each in seconds)),
+        ("store / input", *(f"{max(x['store'] for x in week):.1f}" for week in weeks)),
+    ]
+    publish(f"thirty nights of {name}", (name, *(f"night {each}" for each in COMPARED)), rows)
+
+
+def sage(work: Path, store: Path, results: Results) -> None:
     with one_server(store / "server"):
-        for name, (flow, days, metric) in jobs.items():
-            (store / flow).mkdir()
-            data = store / flow / "data"
-            results[name] = runs = _thirty(getattr(graphmill.flows, flow), data, days(data), metric)
-            weeks = [runs[night - 5 : night + 1] for night in COMPARED]
-            seconds = (median(x["seconds"] for x in week if x["is_warm"]) for week in weeks)
-            rows += [
-                (name, *("{score:.3f} / {cold:.3f}".format(**runs[night]) for night in COMPARED)),
-                ("seconds of a warm night", *(f"{each:.1f}" for each in seconds)),
-                ("store / input", *(f"{max(x['store'] for x in week):.1f}" for week in weeks)),
-            ]
-    publish("thirty nights", ("", *(f"night {each}" for each in COMPARED)), rows)
+        days = growing_graph(data := store / "data")
+        results["runs"] = _thirty(graphmill.flows.train_sage, data, days, "accuracy")
+    publish_thirty("GraphSAGE", results["runs"])
+
+
+def kge(work: Path, store: Path, results: Results) -> None:
+    with one_server(store / "server"):
+        days = growing_triples(data := store / "data")
+        results["runs"] = _thirty(graphmill.flows.train_kge, data, days, "mrr")
+    publish_thirty("embeddings", results["runs"])
 
 
 def _held_back(source: Path, folder: Path, tables: list[str]) -> Callable[[], None]:
@@ -140,4 +144,4 @@ def growth(work: Path, store: Path, results: Results) -> None:
 
 
 if __name__ == "__main__":
-    run_parts("nights", __doc__, thirty, growth)
+    run_parts("nights", __doc__, sage, kge, growth)

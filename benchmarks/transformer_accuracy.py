@@ -15,7 +15,6 @@ DATASETS = ("cora", "citeseer", "pubmed", "amazon-photo", "minesweeper")
 KIND_EPOCHS = 30
 KINDS = {
     "sparse": {},
-    "sparse, reformed": {"reform": True},
     "hybrid": {"attention": "hybrid"},
     "flash": {"attention": "flash"},
     "full": {"attention": "full"},
@@ -81,10 +80,9 @@ def main() -> None:
             figures = (
                 f"{mean(run['epoch_seconds'][1:]):.3f}",
                 run["dense_steps"],
-                f"{run['edges_kept']['reformation']:.0%}",
             )
             rows.append((kind, *figures, score([run], "test")))
-        print_table(("attention", "seconds a step", "dense steps", "edges kept", "test"), rows)
+        print_table(("attention", "seconds a step", "dense steps", "test"), rows)
 
 
 if __name__ == "__main__":

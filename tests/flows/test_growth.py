@@ -84,6 +84,17 @@ def test_a_night_goes_on_when_the_last_ones_stages_are_gone_or_damaged(train, st
     assert_predicts_as_afresh(third, graph, tmp_path, store)
 
 
+def test_promotion_recalls_the_logits_that_it_would_compute(train, tmp_path, monkeypatch):
+    graph, scores = GrowingGraph(tmp_path / "data", "csv"), []
+    nights = [partial(train, graph.folder, store=tmp_path / x, **NIGHT) for x in "ab"]
+    [night() for night in nights], graph.grow()
+    for night, large in zip(nights, (10**9, 0), strict=True):
+        monkeypatch.setattr("graphmill.prediction.evaluation.LARGE_GRAPH", large)
+        scores.append((result := night())["promotion"]["scores"])
+        assert (Path(result["model_path"]) / "judged.npy").exists() == (not large)
+    assert scores[0] == scores[1] and len(scores[0]) == 2
+
+
 def test_the_store_stays_bounded_with_clean_up(train, store, tmp_path):
     graph, sizes = GrowingGraph(tmp_path / "data", "csv"), []
     for _ in range(8):

@@ -105,6 +105,24 @@ def test_caches_layout_and_overlap_change_no_weight(
         assert weights(tiny) == weights(whole), settings
 
 
+def test_a_feature_cache_that_would_serve_few_rows_stays_empty(train, data, cache_bytes):
+    rates = []
+    for size in (200, 8000):
+        cache_bytes(size)
+        rates.append(train(data, **SMALL_BATCHES, epochs=1, name=f"n{size}", seed=size)["hit_rates"])
+    assert rates[0]["feature"] == 0 < rates[1]["feature"]
+
+
+def test_the_plan_takes_only_the_mechanisms_that_pay():
+    def chosen(train, **settings):
+        made = plan.make_plan(SageConfig(**settings), DataSize(10**6, 8, train))
+        return made.sampling.batches, made.sampling.staleness, made.layout
+
+    assert chosen(10**4) == ("random", 0, False)
+    assert chosen(10**5) == ("partition", 0, False)
+    assert chosen(10**5, batches="random", parts=50) == ("random", 100, True)
+
+
 def test_historical_embeddings_prune_rows_and_still_learn(train, tmp_path):
     data = planted(900).write_arrays(tmp_path / "data")
     exact, cached = (

@@ -148,9 +148,21 @@ def test_reformation_reports_the_edges_it_kept(fit, tmp_path):
     data = planted(900).write_arrays(tmp_path / "d")
     kept = [
         fit(data, reform=True, beta=beta, epochs=1)["edges_kept"]["reformation"]
-        for beta in (0, None, 100)
+        for beta in (0, 1, 100)
     ]
     assert 1 == kept[0] > kept[1] > kept[2] > 0
+
+
+def test_reformation_is_left_off_where_it_would_save_no_time(fit, data):
+    def reforms(degree, **settings):
+        config, size = TransformerConfig(reform=True, **settings), DataSize(10**5, 8, degree=degree)
+        return make_plan(config, size, 1, Budget(8 * GIB, 0)).learning.reform
+
+    assert reforms(16) and reforms(4, beta=1.0)
+    assert not (reforms(4) or reforms(16, sequence_length=5000))
+    result = fit(data, reform=True, epochs=1)
+    assert result["edges_kept"]["reformation"] == 1
+    assert any(text.startswith("--reform has no effect") for text in result["notes"])
 
 
 def test_1_2_and_4_workers_give_the_same_loss_and_gradients(
@@ -194,8 +206,9 @@ def test_two_workers_train_as_one_does(fit, data, tmp_path):
     np.testing.assert_allclose(*(probabilities(run, tmp_path) for run in runs), atol=1e-3)
 
 
-def test_a_resumed_run_ends_with_the_same_weights(fit, data, tmp_path, monkeypatch):
-    settings = {"sequence_length": 80, "epochs": 12, "reform": True}
+@pytest.mark.parametrize("cut", [{"sequence_length": 80, "beta": 1.0}, {"hidden": 8}])
+def test_a_resumed_run_ends_with_the_same_weights(fit, data, tmp_path, monkeypatch, cut):
+    settings = {"epochs": 12, "reform": True} | cut
     run_epoch = Replica.run_epoch
     begun = []
     unbroken = fit(data, store=tmp_path / "other", **settings)
@@ -211,7 +224,7 @@ def test_a_resumed_run_ends_with_the_same_weights(fit, data, tmp_path, monkeypat
     with pytest.raises(RuntimeError, match="power cut"):
         fit(data, **settings)
     torch.testing.assert_close(weights(fit(data, **settings)), weights(unbroken), atol=0, rtol=0)
-    assert begun[:4] == [0, 1, 2, 2]
+    assert begun[:4] == [0, 1, 2, 2] and unbroken["settings"]["reform"]
 
 
 def test_two_classes_can_be_judged_by_roc_auc(fit, data, tmp_path):

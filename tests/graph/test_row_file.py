@@ -8,7 +8,7 @@ from xxhash import xxh3_128_hexdigest
 
 from graphmill.graph import row_file
 from graphmill.graph.facts import FEATURES
-from graphmill.graph.row_copy import copy_rows
+from graphmill.graph.row_copy import copy_all, copy_rows
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter, write_rows
 from graphmill.ingest.nodes.reader import FeatureWriter
@@ -79,3 +79,16 @@ def test_writing_lets_each_block_go_before_the_next_is_made(tmp_path):
 
     write_rows(Draft(tmp_path), "rows.npy", np.int32, (10,), blocks())
     assert np.load(tmp_path / "rows.npy").sum() == 10
+
+
+@pytest.mark.parametrize("kinds", ["f4 f2", "f2 f4", "f2 f2", "u1 u1", "i8 i8"])
+def test_rows_of_any_width_are_copied_into_some_columns_and_no_others(kinds):
+    rng, (source_kind, kind) = np.random.default_rng(0), kinds.split()
+    for width in (1, 7, 8, 9, 31, 32, 33, 100):
+        source = (50 * rng.random((40, width + 3))).astype(source_kind)[:, 2:-1]
+        at, expected = rng.permutation(40), np.zeros((41, width + 2), kind)
+        out, scattered = expected.copy(), expected.copy()
+        expected[:40, 1:-1] = source
+        copy_all(source, out[:, 1:-1])
+        copy_rows(source, at, scattered[:, 1:-1], at)
+        assert np.array_equal(out, expected) and np.array_equal(scattered, expected)
