@@ -55,7 +55,7 @@ def warm_start(work: Path, store: Path, results: Results) -> None:
         "train_kge": (store / "triples", earlier_triples, "mrr"),
     }
     rows = []
-    with one_server(store):
+    with one_server(store := store / "store"):
         for name, (today, earlier, metric) in jobs.items():
             flow, resources = getattr(graphmill.flows, name), graphmill.Resources(store=store)
             before = flow(earlier(today, today.with_suffix(".old")), name=name, resources=resources)
