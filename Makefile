@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 READY := .venv/.ready
 PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-all quick lint docs bench
+.PHONY: servers demo test test-all quick lint docs bench
 
 demo: $(INSTALLED)
 	@echo 'To put graphmill on your PATH, run `source .venv/bin/activate`.'
@@ -18,6 +18,9 @@ test-all: $(READY)
 
 quick: $(READY)
 	$(BIN)/pytest -m "not server"
+
+servers:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.servers --channel conda-forge postgresql minio-server
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -29,7 +29,7 @@ def _memory(process: psutil.Process) -> int:
     return total
 
 
-def _evict(folders: Sequence[Path]) -> None:
+def evict(folders: Sequence[Path]) -> None:
     for folder in folders:
         for root, _, names in os.walk(folder):
             for name in names:
@@ -44,13 +44,13 @@ def _blocks_read() -> int:
 
 def measure(command: Sequence[object], cold: Sequence[Path] = (), **environment: str) -> dict:
     """The JSON object that the command prints, with the measurements under "outside"."""
-    _evict(cold)
+    evict(cold)
     began, start, blocks, peak = time.time(), time.perf_counter(), _blocks_read(), 0
     with tempfile.TemporaryFile() as output:
         process = psutil.Popen(list(map(str, command)), stdout=output, env=os.environ | environment)
         while process.poll() is None:
             peak = max(peak, _memory(process))
-            _evict(cold)
+            evict(cold)
             with suppress(subprocess.TimeoutExpired):
                 process.communicate(timeout=0.5)
         if process.returncode:

@@ -22,6 +22,8 @@ from graphmill.flows.sage import ENGINE
 from graphmill.tasks.stage_task import recording, without_prefect
 
 NODES, MEMORY, REPEATS, SLOW_DISK = 1_000_000, "1536MiB", 3, 500e6
+WITHOUT_MEANS = "1728MiB"
+"""A third hop does not fit MEMORY, and this is the least that it does."""
 PLAIN = {"batches": "random", "staleness": 0, "layout": False}
 FOR_CLOSE_LABELS = {
     "partition batches": {"batches": "partition"},
@@ -75,7 +77,11 @@ def train(data: Path, store: Path, **settings: object) -> dict:
     for made in (each for name in TIMED for each in store.glob(f"artifacts/{name}-*")):
         shutil.rmtree(made)
     config = SageConfig(**PLAIN | settings)
-    resources = Resources(store=store, memory=MEMORY, device="cpu")
+    resources = Resources(
+        store=store,
+        memory=MEMORY if config.neighbor_means is not False else WITHOUT_MEANS,
+        device="cpu",
+    )
     with without_prefect(), recording() as stages:
         request = ENGINE.request(Arguments(data=data, config=config, resources=resources))
         fitted = ENGINE.fit(ENGINE.start(request), config)

@@ -10,11 +10,15 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic
 
 from graphmill.flows.request import Arguments, C, Request, S
+from graphmill.ingest.database.source import skipped_tables
 from graphmill.ingest.facts import SourceFacts
+from graphmill.ingest.fetching.local import local, with_local_files
 from graphmill.ingest.sources.text_encoder import ENCODER_BYTES, uses_sentences
+from graphmill.runtime.resources import Resources
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.clean_up import check_records
 from graphmill.store.registry import check_name
+from graphmill.store.store import Store
 
 
 class Engine(ABC, Generic[S, C]):
@@ -74,6 +78,7 @@ class Engine(ABC, Generic[S, C]):
             "name",
             "workers",
             "ray",
+            "credentials",
             "read",
             "gc",
             "resources",
@@ -96,7 +101,10 @@ class Engine(ABC, Generic[S, C]):
 
     def request(self, given: Arguments) -> Request[S, C]:
         """Check all that is quick to check. This needs no server, and runs no stage."""
-        source = self.locate(given.data, given.read or self.read())
+        store = Store.named((resources := given.resources or Resources()).store, resources.remote)
+        read = with_local_files(store, given.read or self.read())
+        data = local(store, given.data, skipped_tables(getattr(read, "schema", None)))
+        source = self.locate(data, read)
         name = source.name if given.name is None else check_name(given.name)
         job = given.job(self.needs_torch(source))
         encoder = ENCODER_BYTES * uses_sentences(getattr(source.options, "text_encoder", None))

@@ -28,7 +28,7 @@ from graphmill.tasks.stage_task import Job
 from graphmill.training.loop import WEIGHTS
 
 if TYPE_CHECKING:
-    from graphmill.graph.neighborhood import Neighborhood, Slopes
+    from graphmill.graph.neighborhood import LocalNetwork, Neighborhood, Slopes
     from graphmill.prediction.node_outputs import Scoring
     from graphmill.runtime.arrays import NodeIds, Rows
 
@@ -112,6 +112,11 @@ class Gnn(NodeEngine[GnnConfig, Plan]):
         from graphmill.engines.gnn.slopes import slopes_of
 
         return slopes_of(cast(GnnModel, scoring.version), around)
+
+    def local(self, scoring: "Scoring") -> "LocalNetwork":
+        from graphmill.engines.gnn.local import local_network
+
+        return local_network(cast(GnnModel, scoring.version))
 
     def outputs(
         self, scoring: "Scoring", targets: "NodeIds | None", embeddings: bool

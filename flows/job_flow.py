@@ -16,7 +16,9 @@ from graphmill.flows.runs.form import name_fields, present_as_flow, signature_of
 from graphmill.flows.runs.launch import Launch, keeping_outcome
 from graphmill.flows.runs.showing import show_outcome, watched
 from graphmill.flows.runs.start import start_job
+from graphmill.ingest.fetching.local import fetching
 from graphmill.ingest.sources.in_memory import as_files, is_in_memory, naming_frames
+from graphmill.runtime.addresses import without_password
 from graphmill.runtime.disk import explaining_failed_writes
 from graphmill.runtime.resources import Resources, store_folder
 from graphmill.store.artifacts import Facts
@@ -55,6 +57,7 @@ class JobFlow(Flow[..., Facts]):
         parameters = get_call_parameters(self.fn, args, kwargs)
         if isinstance(parameters["data"], PrefectFuture):
             parameters["data"] = parameters["data"].result()
+        parameters["data"] = without_password(parameters["data"])
         if is_in_memory(parameters["data"]):
             store = Store(store_folder((parameters["resources"] or Resources()).store))
             with as_files(store, parameters["data"], self.engine.lone_frame) as folder:
@@ -114,7 +117,7 @@ def job_flow(engine: steps.AnyEngine) -> JobFlow:
         named = signature_of(engine).bind(*args, **kwargs).arguments
         try:
             with naming_frames(named.get("data")):
-                return keeping_outcome(lambda: _run(engine, flow.check(**named)))
+                return keeping_outcome(fetching()(lambda: _run(engine, flow.check(**named))))
         except Exception as error:
             if (
                 (context := FlowRunContext.get())

@@ -30,7 +30,7 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
 from graphmill.runtime.settings import flag, when, without_effect
 from graphmill.store.artifacts import Artifact, Facts
-from graphmill.store.registry import find_version, follow, reference
+from graphmill.store.registry import find_newest, follow, reference
 from graphmill.store.version_facts import Trained, Version
 from graphmill.tasks import assessment, graph, node_model
 from graphmill.tasks.node_model import Fitted
@@ -40,7 +40,7 @@ from graphmill.training.loop import WEIGHTS
 
 if TYPE_CHECKING:
     from graphmill.graph.features import Features
-    from graphmill.graph.neighborhood import Neighborhood, Slopes
+    from graphmill.graph.neighborhood import LocalNetwork, Neighborhood, Slopes
     from graphmill.prediction.node_outputs import Scoring
     from graphmill.runtime.arrays import NodeIds, Rows
 
@@ -116,6 +116,10 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         """Return the network's gradients on a neighborhood. Without them, a model cannot be explained."""
         return None
 
+    def local(self, scoring: "Scoring") -> "LocalNetwork | None":
+        """Return the network as it runs on a neighborhood. Without that, a model cannot score live."""
+        return None
+
     def trained(self, fitted: Fitted) -> tuple[Trained, Facts]:
         return fitted.trained, fitted.facts["settings"]
 
@@ -133,7 +137,7 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
     def request(self, given: Arguments) -> Request[NodeSource, C]:
         request, codes, named = super().request(given), given.quantize, given.features_from
         job, source = request.job, request.source
-        other = find_version(job.store, named) if named else None
+        other = find_newest(job.store, named) if named else None
         same_name = other and other.facts["name"] == request.name
         if other and same_name and other.path.is_relative_to(job.store.root):
             raise InputError(f"--features-from {named} is this job's own model. Name another.")

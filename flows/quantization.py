@@ -100,7 +100,7 @@ class Quantization(Engine[NodeSource, QuantizeConfig]):
         dataset = graph.ingest(request.job, request.source)
         codes = code_stages(request.job, dataset, request.config, request.given.workers)
         if request.decode:
-            tasks.decode(codes, request.decode)
+            tasks.decode(request.job, codes, request.decode)
 
     def summarize(self, stages: list[Artifact[Any]]) -> Facts:
         return describe_codes(stages[-1]) | super().summarize(stages)

@@ -97,7 +97,11 @@ class Relational(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitt
         if (options := request.source.options).outcome is not None:
             from graphmill.ingest.database.questions.outcome_sql import checked_outcome
 
-            checked_outcome(options.outcome, str(options.events).partition(".")[0])
+            events = str(options.events)
+            checked_outcome(
+                options.outcome,
+                events if events in request.source.tables else events.partition(".")[0],
+            )
         return request
 
     def wanted_shape(self, config: RelationalConfig) -> Facts:

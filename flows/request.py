@@ -14,7 +14,7 @@ from graphmill.release.retraining import Retraining
 from graphmill.runtime.devices import find_gpus
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import GPU_BYTES, PREFECT_BYTES, RAY_BYTES, READERS_BYTES, torch_bytes
-from graphmill.runtime.resources import Resources, budget_of, store_folder
+from graphmill.runtime.resources import Resources, budget_of
 from graphmill.runtime.settings import setting
 from graphmill.store.artifacts import Facts
 from graphmill.store.clean_up import CleanUp
@@ -59,6 +59,10 @@ class Arguments:
     ray: str | None = setting(
         None, "Place mapped stages, trials and workers on the Ray cluster at HOST:PORT, or auto."
     )
+    credentials: str | None = setting(
+        None,
+        "A Prefect Secret block with the variables that buckets and databases need, as a JSON object.",
+    )
     read: Any = setting(None, "How the data is read, where its usual names and forms do not say.")
     retrain: Retraining | None = setting(
         None, "How a new version follows the earlier ones: warm starts, promotion and predictions."
@@ -79,7 +83,13 @@ class Arguments:
         budget = budget_of(
             resources, READERS_BYTES + PREFECT_BYTES + libraries + RAY_BYTES * on_ray
         )
-        return Job(Store(store_folder(resources.store)), budget, on_ray, gpus, resources.precision)
+        return Job(
+            Store.named(resources.store, resources.remote, True),
+            budget,
+            on_ray,
+            gpus,
+            resources.precision,
+        )
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from graphmill.training.loop import WEIGHTS, epochs_of, reaches
 
 if TYPE_CHECKING:
     from graphmill.graph.features import Features
-    from graphmill.graph.neighborhood import Neighborhood, Slopes
+    from graphmill.graph.neighborhood import LocalNetwork, Neighborhood, Slopes
     from graphmill.prediction.node_outputs import Scoring
     from graphmill.runtime.arrays import NodeIds
 
@@ -91,6 +91,11 @@ class GraphSage(NodeEngine[SageConfig, Plan]):
         from graphmill.engines.sage.slopes import slopes_of
 
         return slopes_of(scoring.version / WEIGHTS, around)
+
+    def local(self, scoring: "Scoring") -> "LocalNetwork":
+        from graphmill.engines.sage.local import local_network
+
+        return local_network(scoring.version / WEIGHTS)
 
     def outputs(
         self, scoring: "Scoring", targets: "NodeIds | None", embeddings: bool

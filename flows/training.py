@@ -25,6 +25,7 @@ from graphmill.release.lineage import Recipe, choose_parent
 from graphmill.release.outcome import outcome_of
 from graphmill.release.promotion import Comparison
 from graphmill.release.retraining import Retraining
+from graphmill.runtime.addresses import shown
 from graphmill.runtime.engines import engine_named
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import format_size
@@ -34,7 +35,7 @@ from graphmill.runtime.settings import flag
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.job_records import with_last_run
 from graphmill.store.promotion_state import check_promotion_state
-from graphmill.store.registry import find_version, reference
+from graphmill.store.registry import find_newest, find_version, reference, share_model
 from graphmill.store.version_facts import PromotionFacts, ScoreFacts, Trained, Version
 from graphmill.tasks import release, report
 from graphmill.tasks.tuning import Search
@@ -220,8 +221,9 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
     def request(self, given: Arguments) -> Request[S, C]:
         request, retrain = super().request(given), given.retrain or Retraining()
         store, files = request.job.store, request.source.files.values()
+        share_model(store, request.name)
         if isinstance(retrain.warm_start, str) and retrain.warm_start != request.name:
-            find_version(store, retrain.warm_start)
+            find_newest(store, retrain.warm_start)
         check_promotion_state(store, request.name)
         threshold_of(given)
         if retrain.predictions:
@@ -293,7 +295,8 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
             "promoted": decision.facts["current"] == version.facts["version"],
             "promotion": decision.facts,
             "parent": parent and parent["model"],
-            "predictions": written and {"path": str(written.path), "model": written.facts["model"]},
+            "predictions": written
+            and {"path": shown(written.path), "model": written.facts["model"]},
             "dataset": version.facts["dataset"],
             "metrics": version.facts["metrics"],
             "positive_label": positive,

@@ -23,7 +23,7 @@ from graphmill.tasks.stage_task import Job
 from graphmill.training.loop import WEIGHTS
 
 if TYPE_CHECKING:
-    from graphmill.graph.neighborhood import Neighborhood, Slopes
+    from graphmill.graph.neighborhood import LocalNetwork, Neighborhood, Slopes
     from graphmill.prediction.node_outputs import Scoring
     from graphmill.runtime.arrays import NodeIds, Rows
 
@@ -119,9 +119,18 @@ class Transformer(NodeEngine[TransformerConfig, Plan]):
         return replace(scoring, graph=cut)
 
     def slopes(self, scoring: "Scoring", around: "Neighborhood") -> "Slopes":
-        from graphmill.engines.transformer.slopes import slopes_of
+        from graphmill.engines.transformer.local import slopes_of
 
         return slopes_of(_architecture(scoring.version), scoring.version / WEIGHTS, around)
+
+    def local(self, scoring: "Scoring") -> "LocalNetwork":
+        from graphmill.engines.transformer.local import local_network
+
+        return local_network(
+            _architecture(scoring.version),
+            scoring.version / WEIGHTS,
+            scoring.version.facts["settings"]["sequences"] == 1,
+        )
 
     def outputs(
         self, scoring: "Scoring", targets: "NodeIds | None", embeddings: bool

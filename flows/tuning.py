@@ -6,6 +6,7 @@ from typing import Any
 
 from graphmill.flows.request import Arguments, Request
 from graphmill.release.lineage import Recipe
+from graphmill.runtime.addresses import address_of
 from graphmill.runtime.settings import changed_settings, flag
 from graphmill.store.artifacts import Facts
 from graphmill.store.registry import newest_first
@@ -59,7 +60,9 @@ def job_file(engine: str, request: Request[Any, Any], winner: Facts) -> str:
         if (value := getattr(given, each.name)) is None or value == each.default:
             continue
         if not is_dataclass(value):
-            table[each.name] = _plain(Path(value) if each.name == "data" else value)
+            table[each.name] = address_of(value) or _plain(
+                Path(value) if each.name == "data" else value
+            )
         else:
             table |= (
                 {each.name: _changed(value) or True} if each.name in TABLES else _changed(value)

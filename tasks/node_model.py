@@ -179,6 +179,7 @@ def register(
     ranked: Artifact[ImportanceFacts],
 ) -> Version:
     graph, trained = {"ids": dataset.ids} | fitted.graph, fitted.trained
+    graph |= {role: dataset.parts[role] for role in ("times", "messages") if role in dataset.parts}
     start, features, split = time.perf_counter(), graph["features"], dataset.split
     valid = split.facts["valid"] + split.facts["judging"]
     facts: NodeModelFacts = {

@@ -7,6 +7,7 @@ from graphmill.engines.quantize.config import QuantizeConfig, Scheme
 from graphmill.engines.quantize.facts import CodedRange, CodeFacts, Codes, RangeFacts, SchemeFacts
 from graphmill.ingest.dataset import Dataset
 from graphmill.model_facts import NodeVersion
+from graphmill.prediction.bucket_outputs import delivering
 from graphmill.store.artifacts import Artifact
 from graphmill.store.store import Stage
 from graphmill.tasks.stage_task import Job, gpu_task, stage_task
@@ -48,7 +49,8 @@ def codes(job: Job, parts: list[CodedRange], books: Artifact | None) -> Stage[Co
     return stages.merge_stage(parts, books)
 
 
-def decode(merged: Codes, path: Path) -> None:
+def decode(job: Job, merged: Codes, out: Path) -> None:
     from graphmill.engines.quantize.code_features import write_decoded
 
-    write_decoded(merged, path)
+    with delivering(job.store, out, []) as path:
+        write_decoded(merged, path)

@@ -227,7 +227,8 @@ def register(
 ) -> Version:
     start, read, labelled = time.perf_counter(), question.database.record.facts, question.labelled
     valid = labelled.split.facts["valid"] + labelled.split.facts["judging"]
-    graph = question.snapshot.parts | {"ids": question.ids}
+    keys = {x: y for x, y in question.database.parts.items() if x.startswith("keys/")}
+    graph = question.snapshot.parts | keys | {"ids": question.ids}
     facts: RelationalModelFacts = {
         "engine": recipe.engine,
         "settings": settings,

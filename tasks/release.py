@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from graphmill.prediction.own_outputs import recall_output, remember_output
+from graphmill.prediction.bucket_outputs import delivering, holds
 from graphmill.release.facts import PredictionFacts
 from graphmill.release.outcome import outcome_of
 from graphmill.release.promotion import Compare, decide
@@ -55,13 +55,15 @@ def predict(
     start = time.perf_counter()
     with job.store.lock(f"promotion-{version.facts['name']}"), watch_memory() as peak:
         current = find_version(job.store, version.facts["name"])
-        made_from = [str(current.path), current.key, version.key]
-        if not (cached := recall_output(job.store, out) == made_from):
+        made_from = [reference(current), current.key, version.key]
+        if not (cached := holds(job.store, out, made_from)):
             job.store.begin_work()
             from graphmill.prediction.result_file import naming, write_results
 
-            write_results(out, naming(reference(current), rows_of(current)), reference(current))
-            remember_output(job.store, out, made_from)
+            with delivering(job.store, out, made_from) as file:
+                write_results(
+                    file, naming(reference(current), rows_of(current)), reference(current)
+                )
     facts: PredictionFacts = {"model": reference(current)}
     written = Artifact("predict", current.key, out, facts).since(start)
     return written if cached else written.built(peak.sample())

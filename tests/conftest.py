@@ -23,8 +23,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-for name in ("PREFECT_API_URL", "GRAPHMILL_STORE"):
-    os.environ.pop(name, None)
+pytest_plugins = ["servers"]
+
+for name in [*os.environ]:
+    if name.startswith(
+        ("AWS_", "PG", "PREFECT_API_URL", "GRAPHMILL_STORE", "GRAPHMILL_REMOTE", "GRAPHMILL_API")
+    ):
+        del os.environ[name]
 os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
 
 
@@ -122,7 +127,7 @@ def run_flow(request, store):
     pytest.importorskip("prefect")
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    served = request.node.get_closest_marker("server")
+    served = request.node.get_closest_marker("server") and "bare" not in request.keywords
     url = request.getfixturevalue("server" if served else "without_prefect")
 
     def run(name, config, data, /, *, store=store.root, device="cpu", **settings):

@@ -14,9 +14,10 @@ _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["forked_libraries"])
 
 
-def _main(arguments, url, log):
+def _main(arguments, url, log, environment):
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
+    os.environ.update(environment)
     import_module("graphmill.training.checkpoint").CHECKPOINT_SECONDS = 0.05
     sys.stdout, sys.stderr = (
         log.with_suffix(end).open("w", buffering=1) for end in (".out", ".err")
@@ -27,10 +28,10 @@ def _main(arguments, url, log):
 
 
 class Forked:
-    def __init__(self, url, log, *arguments):
+    def __init__(self, url, log, *arguments, environment=()):
         self._log = log
         self.process = _context.Process(
-            target=_main, args=(list(map(str, arguments)), url, log), daemon=True
+            target=_main, args=(list(map(str, arguments)), url, log, environment), daemon=True
         )
         with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
             self.process.start()

@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from graphmill.ingest.sources.in_memory import is_spooled
+from graphmill.runtime.addresses import without_password
 from graphmill.store.artifacts import Facts
 
 
 def data_in(parameters: dict[str, Any]) -> Path:
     """Return the data path, even if the other parameters are invalid."""
-    return Path(str(parameters.get("data") or ".")).resolve()
+    return Path(str(without_password(parameters.get("data")) or ".").partition("?")[0]).resolve()
 
 
 def first_name(flow: str, parameters: dict[str, Any]) -> str:

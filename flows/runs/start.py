@@ -10,6 +10,7 @@ from graphmill.flows.request import Arguments
 from graphmill.flows.runs import steps
 from graphmill.flows.runs.unchanged import finish_unchanged, try_cached
 from graphmill.flows.server import early_server, serving_url
+from graphmill.ingest.fetching.local import fetching
 
 
 def _named_server() -> str | None:
@@ -19,6 +20,7 @@ def _named_server() -> str | None:
     return get_current_settings().api.url
 
 
+@fetching()
 def start_job(
     engine: steps.AnyEngine,
     parameters: dict[str, Any],

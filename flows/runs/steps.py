@@ -7,10 +7,12 @@ from typing import Any
 
 from graphmill.flows.engine import Engine
 from graphmill.flows.request import Arguments, Request
+from graphmill.flows.runs.credentials import block_variables
 from graphmill.flows.tuning import job_file
 from graphmill.release.retraining import Retraining
 from graphmill.report.pages import PLOTS, as_address, as_html, as_markdown
 from graphmill.report.sections import sections_of
+from graphmill.runtime.addresses import use_credentials, without_password
 from graphmill.runtime.devices import on_best_device
 from graphmill.runtime.memory import format_size, watch_memory
 from graphmill.runtime.progress import note
@@ -18,7 +20,7 @@ from graphmill.runtime.resources import Resources
 from graphmill.store.artifacts import Facts
 from graphmill.store.clean_up import clean
 from graphmill.store.durable import read_json, write_bytes
-from graphmill.store.job_records import record_run
+from graphmill.store.job_records import pull_last_run, record_run
 from graphmill.store.ownership import JOB_FILE, REPORT
 from graphmill.tasks.stage_task import recording
 
@@ -31,10 +33,14 @@ def check(engine: AnyEngine, given: Arguments, scheduled: bool = False) -> AnyRe
     retrain = given.retrain or Retraining()
     if scheduled and retrain.warm_start is None:
         given = replace(given, retrain=replace(retrain, warm_start=True))
-    return on_best_device(
+    resources, given = (
         given.resources or Resources(),
-        lambda chosen: engine.request(replace(given, resources=chosen)),
+        replace(given, data=without_password(given.data)),
     )
+    use_credentials(block_variables(given.credentials, resources) if given.credentials else {})
+    request = on_best_device(resources, lambda x: engine.request(replace(given, resources=x)))
+    pull_last_run(request.job.store, engine.job_name(request))
+    return request
 
 
 def run_stages(engine: AnyEngine, request: AnyRequest, runner: Any = None) -> Facts:

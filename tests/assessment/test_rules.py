@@ -91,9 +91,11 @@ def test_the_linear_member_is_ridge_regression_on_smoothed_features(tmp_path):
 
 def propagated(folder, labels, hops, targets=EVERYONE):
     known = KnownLabels(EVERYONE[:45], EVERYONE[:45] % 2 == 0, labels)
-    spread = Propagation(Classification(outputs=3), known, around(folder))
+    spread = Propagation(Classification(outputs=3), known)
     spread._usual = np.full((1, 3), 1 / 3, np.float32)
-    return spread.member(targets, hops)(slice(0, len(targets))), spread.doubt(targets, hops)
+    graph = (surroundings := around(folder)).graph
+    means = spread.member(surroundings, targets, hops)(slice(0, len(targets)))
+    return means, spread.doubt(graph.degrees(targets), graph.nodes, hops)
 
 
 @pytest.mark.parametrize("hops", [1, 3])
@@ -121,7 +123,7 @@ def test_sketched_labels_mostly_choose_what_exact_ones_do(tmp_path, monkeypatch)
     for width in (200, 64):
         monkeypatch.setattr(propagation, "SKETCH", width)
         rows.append(
-            Propagation(task, known, around(tmp_path)).member(EVERYONE[45:], 1)(slice(0, 45))
+            Propagation(task, known).member(around(tmp_path), EVERYONE[45:], 1)(slice(0, 45))
         )
     chosen = rows[0][np.arange(45), rows[1].argmax(axis=1)]
     assert np.isclose(chosen, rows[0].max(axis=1), atol=0.02).mean() > 0.9

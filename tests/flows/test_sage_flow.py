@@ -10,6 +10,7 @@ import graphmill
 from graphmill import SageConfig
 from graphmill.engines.sage import network, plan
 from graphmill.engines.sage.learner import CpuLearner
+from graphmill.graph.defaults import DataSize
 from graphmill.training import checkpoint
 
 STAGES = (
@@ -109,7 +110,9 @@ def test_a_feature_cache_that_would_serve_few_rows_stays_empty(train, data, cach
     rates = []
     for size in (200, 8000):
         cache_bytes(size)
-        rates.append(train(data, **SMALL_BATCHES, epochs=1, name=f"n{size}", seed=size)["hit_rates"])
+        rates.append(
+            train(data, **SMALL_BATCHES, epochs=1, name=f"n{size}", seed=size)["hit_rates"]
+        )
     assert rates[0]["feature"] == 0 < rates[1]["feature"]
 
 

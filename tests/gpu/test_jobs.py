@@ -89,7 +89,10 @@ def test_a_job_goes_on_from_the_other_devices_checkpoint(
         ("sage", {"quantize": QuantizeConfig(block_size=2, codebook="chunk", centroids=32)}),
         ("transformer", {}),
         ("transformer", {"precision": "bf16", "model": "gt"}),
-        ("transformer", {"reform": True, "beta": 1.0, "attention": "hybrid", "sequence_length": 500}),
+        (
+            "transformer",
+            {"reform": True, "beta": 1.0, "attention": "hybrid", "sequence_length": 500},
+        ),
         ("transformer", {"workers": 2}),
     ],
     ids=str,

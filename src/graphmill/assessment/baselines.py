@@ -70,7 +70,7 @@ class Baselines:
             KnownLabels(nodes, np.zeros(len(nodes), bool), labels),
             np.argsort(self._nodes),
         )
-        member = Propagation(self._task, known, around).member(self._nodes[order], around.hops)
+        member = Propagation(self._task, known).member(around, self._nodes[order], around.hops)
         members = {"usual": self._constant(), FAR: member(slice(0, len(order)))[np.argsort(order)]}
         mix = self._mix(members)
         if FAR not in mix["weights"]:

@@ -124,7 +124,7 @@ class MemberSource:
         if name in (NEAR, FAR):
             assert self.known
             hops = 1 if name == NEAR else self.around.hops
-            return Propagation(self.task, self.known, self.around).member(targets, hops)
+            return Propagation(self.task, self.known).member(self.around, targets, hops)
         kept = self.around.keep(self._tiles(name, targets), len(targets), self.task.outputs)
         return lambda span: rows_in(kept, span)
 

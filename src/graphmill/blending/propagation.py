@@ -4,8 +4,9 @@ The labelled nodes are dealt into two halves, whose labels spread apart. A label
 other half, twice as loudly, and any other node hears both.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -30,8 +31,8 @@ class KnownLabels:
 
 
 class Propagation:
-    def __init__(self, task: BlendedTask, known: KnownLabels, around: Surroundings) -> None:
-        self._task, self._known, self._around = task, known, around
+    def __init__(self, task: BlendedTask, known: KnownLabels) -> None:
+        self._task, self._known = task, known
         self._usual = task.estimates(task.commonest(known.labels)[None].astype(np.float32))
         self._signs: Rows | None = None
         if task.outputs > SKETCH:
@@ -42,41 +43,53 @@ class Propagation:
         """Return how some known labels differ from the usual, with zero for what is unknown."""
         return np.nan_to_num(self._task.as_rows(self._known.labels[places]) - self._usual)
 
-    def _starts(self, width: int, halved: bool) -> Iterator[Rows]:
-        """Yield a row of zeros, and then each known node's label beside a 1 that counts it."""
-        yield np.zeros((1, width * (1 + halved)), np.float32)
-        for span in spans(len(self._known.nodes), max(self._task.outputs, 4 * width)):
-            rows = self.surprises(span)
-            rows = rows if self._signs is None else rows @ self._signs
-            rows = np.column_stack([rows, np.ones(len(rows), np.float32)])
-            second = self._known.halves[span, None]
-            yield np.hstack([rows * ~second, rows * second]) if halved else rows
+    def starts(self, places: Array | slice, halved: bool) -> Rows:
+        """Return what spreads from some known nodes: each one's label, beside a 1 that counts it."""
+        rows = self.surprises(places)
+        rows = rows if self._signs is None else rows @ self._signs
+        rows = np.column_stack([rows, np.ones(len(rows), np.float32)])
+        second = self._known.halves[places, None]
+        return np.hstack([rows * ~second, rows * second]) if halved else rows
 
-    def doubt(self, nodes: NodeIds, hops: int) -> Array:
+    def rows_of(self, nodes: int) -> NodeIds:
+        """Return each node's place among the known ones, counted from 1, or else 0."""
+        present, row_of = np.flatnonzero(self._known.nodes >= 0), np.zeros(nodes, np.int32)
+        row_of[self._known.nodes[present]] = present + 1
+        return row_of
+
+    def doubt(self, degrees: Array, nodes: int, hops: int) -> Array:
         """Return the weight of the usual answer: that of one neighbor, or a trace of all labels'."""
-        graph = self._around.graph
         if hops == 1:
-            return 1 / np.maximum(graph.degrees(nodes), 1).astype(np.float32)[:, None]
-        trace = 0.01 * len(self._known.nodes) / graph.nodes / (1 - DAMPING)
-        return np.full((len(nodes), 1), trace, np.float32)
+            return 1 / np.maximum(degrees, 1).astype(np.float32)[:, None]
+        trace = 0.01 * len(self._known.nodes) / nodes / (1 - DAMPING)
+        return np.full((len(degrees), 1), trace, np.float32)
 
-    def member(self, targets: NodeIds, hops: int) -> Member:
+    def means(self, heard: Rows, own: NodeIds, halved: bool, doubt: Array) -> Rows:
+        """Turn what some targets `heard` into weighted means. `own` has their entries of `rows_of`."""
+        if halved:
+            first = np.where(own > 0, 2 * self._known.halves[own - 1], 1).astype(np.float32)[
+                :, None
+            ]
+            width = heard.shape[1] // 2
+            heard = first * heard[:, :width] + (2 - first) * heard[:, width:]
+        return heard[:, :-1] / (heard[:, -1:] + doubt)
+
+    def by_output(self, means: Rows) -> Rows:
+        return means if self._signs is None else means @ self._signs.T
+
+    def member(self, around: Surroundings, targets: NodeIds, hops: int) -> Member:
         """Spread the labels to sorted `targets`. The result is the weighted mean of their surprises."""
-        known, around, signs = self._known, self._around, self._signs
-        width, row_of = min(self._task.outputs, SKETCH) + 1, np.zeros(around.graph.nodes, np.int32)
-        present = np.flatnonzero(known.nodes >= 0)
-        row_of[known.nodes[present]] = present + 1
+        graph, count = around.graph, len(self._known.nodes)
+        width, row_of = min(self._task.outputs, SKETCH) + 1, self.rows_of(graph.nodes)
         halved = bool(row_of[targets].any())
-        starts = self._starts(width, halved)
-        start = around.keep(starts, len(known.nodes) + 1, width * (1 + halved))
+        nothing = np.zeros((1, width * (1 + halved)), np.float32)
+        starts = (self.starts(x, halved) for x in spans(count, max(self._task.outputs, 4 * width)))
+        start = around.keep(chain([nothing], starts), count + 1, nothing.shape[1])
         heard = around.spread(start, targets, hops, row_of)
 
         def means(span: slice) -> Rows:
-            rows, own = rows_in(heard, span), row_of[targets[span]]
-            if halved:
-                first = np.where(own > 0, 2 * known.halves[own - 1], 1).astype(np.float32)[:, None]
-                rows = first * rows[:, :width] + (2 - first) * rows[:, width:]
-            return rows[:, :-1] / (rows[:, -1:] + self.doubt(targets[span], hops))
+            doubt = self.doubt(graph.degrees(targets[span]), graph.nodes, hops)
+            return self.means(rows_in(heard, span), row_of[targets[span]], halved, doubt)
 
         kept = around.keep(map(means, spans(len(targets), 4 * width)), len(targets), width - 1)
-        return lambda span: rows_in(kept, span) if signs is None else rows_in(kept, span) @ signs.T
+        return lambda span: self.by_output(rows_in(kept, span))

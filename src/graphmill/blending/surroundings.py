@@ -47,6 +47,16 @@ def reach_of(offsets: Offsets, sources: NodeIds, start: Rows, hops: int) -> Rows
     return total
 
 
+def smoothing_of(hops: int) -> np.float32:
+    """Return the factor that makes the weights of a node and of its hops sum to 1."""
+    return np.float32((1 - DAMPING) / (1 - DAMPING ** (hops + 1)))
+
+
+def degree_columns(degrees: Offsets) -> Rows:
+    values = degrees.astype(np.float32)
+    return np.column_stack([np.log1p(values), 1 / np.maximum(values, 1)])
+
+
 @dataclass(frozen=True)
 class Surroundings:
     graph: Graph
@@ -67,8 +77,7 @@ class Surroundings:
 
     @property
     def smoothing(self) -> np.float32:
-        """Return the factor that makes the weights of a node and of its hops sum to 1."""
-        return np.float32((1 - DAMPING) / (1 - DAMPING ** (self.hops + 1)))
+        return smoothing_of(self.hops)
 
     def smoothed(self, start: Features, targets: NodeIds) -> Iterator[Rows]:
         """Yield each target's own row of `start` plus those spread to it, scaled to a weighted mean."""
@@ -81,8 +90,7 @@ class Surroundings:
         graph = self.graph
 
         def of_degrees(span: slice) -> Rows:
-            degrees = np.diff(graph.offsets[span.start : span.stop + 1]).astype(np.float32)
-            return np.column_stack([np.log1p(degrees), 1 / np.maximum(degrees, 1)])
+            return degree_columns(np.diff(graph.offsets[span.start : span.stop + 1]))
 
         own = self.keep(map(of_degrees, spans(graph.nodes, 8)), graph.nodes, 2)
         reached = members_of(needed_by(graph, targets, 2)[0])

@@ -7,6 +7,7 @@ from typing import Any
 
 from cyclopts import App
 
+from graphmill.cli.api_command import api
 from graphmill.cli.demo_command import demo
 from graphmill.cli.explain_command import explain
 from graphmill.cli.flags import (
@@ -31,10 +32,12 @@ from graphmill.ingest.database.source import (
     DatabaseOptions,
     holds_database,
     locate_database,
+    skipped_tables,
     spelling_in,
 )
 from graphmill.ingest.database.stage import ingest_database
 from graphmill.ingest.facts import DatasetFacts, EntityTable, IndexFacts
+from graphmill.ingest.fetching.local import fetching, local, with_local_files
 from graphmill.ingest.nodes import stage as datasets
 from graphmill.ingest.source import NodeSource, ReadOptions, locate
 from graphmill.ingest.triples.source import TripleOptions, holds_triples, locate_triples
@@ -58,6 +61,7 @@ for _command in (
     run,
     schema_command,
     serve,
+    api,
     predict,
     recommend,
     similar,
@@ -84,8 +88,9 @@ def _ingest_nodes(store: Store, source: NodeSource, budget: Budget) -> Artifact[
 
 
 @app.command
+@fetching()
 def ingest(
-    data: Path | None = None,
+    data: str | None = None,
     /,
     *,
     schema: Path | None = None,
@@ -105,9 +110,17 @@ def ingest(
         config_of(read) or ReadOptions(),
         config_of(triples) or TripleOptions(),
     )
-    of_database = bool(schema) or (not (read.nodes or read.edges) and holds_database(data))
+    store, budget = Store(store_folder(limits.store)), budget_of(limits, READERS_BYTES)
+    with progress_bars():
+        read, triples, schema = (
+            with_local_files(store, read),
+            with_local_files(store, triples),
+            local(store, schema),
+        )
+        place = Path(local(store, data, skipped_tables(schema))) if data else None
+    of_database = bool(schema) or (not (read.nodes or read.edges) and holds_database(place))
     of_triples = (
-        not of_database and holds_triples(data) and not (read.nodes and data and data.is_dir())
+        not of_database and holds_triples(place) and not (read.nodes and place and place.is_dir())
     )
     # One flag serves both kinds.
     both = "header", "encoding", "time_column", "day_first", "decimal_comma"
@@ -116,29 +129,28 @@ def ingest(
     if read != ReadOptions(**shared) if of_triples else triples != TripleOptions(**shared):
         kinds = ("triples", "nodes") if of_triples else ("nodes", "triples")
         raise InputError(
-            f"{data} holds {kinds[0]}, but a flag for {kinds[1]} was given. Leave it out."
+            f"{place} holds {kinds[0]}, but a flag for {kinds[1]} was given. Leave it out."
         )
-    store, budget = Store(store_folder(limits.store)), budget_of(limits, READERS_BYTES)
     record: Artifact[IndexFacts] | Artifact[DatasetFacts] | Artifact[DatabaseFacts]
     tables: list[EntityTable] = []
     with progress_bars(), watch_memory() as peak:
         if of_database:
             source = locate_database(
-                data,
+                place,
                 replace(
-                    DatabaseOptions(schema=schema), **spelling_in(read, f"{data} holds a database")
+                    DatabaseOptions(schema=schema), **spelling_in(read, f"{place} holds a database")
                 ),
             )
             record = ingest_database(store, source, budget)
             counts: Facts = {"columns": record.facts["columns"]}
         elif of_triples:
-            files = locate_triples(data, triples)
+            files = locate_triples(place, triples)
             record = survey_triples(store, files, budget) or index_triples(store, files, budget)
             counts = {"literals": record.facts["literals"]}
             if table := files.entities:
                 tables.append(describe_entities(store, table, triples.encoding, record, budget))
         else:
-            record = _ingest_nodes(store, locate(data, read), budget)
+            record = _ingest_nodes(store, locate(place, read), budget)
             edges = record.facts["edges"]
             counts = {
                 "columns": record.facts["columns"],

@@ -1,11 +1,10 @@
 """The command that explains one prediction."""
 
-from pathlib import Path
 from typing import Any
 
 from graphmill.cli.flags import Json, Name, ReadFlags, ResourceFlags, config_of
+from graphmill.cli.model_commands import open_model
 from graphmill.cli.output import print_json, print_table, progress_bars, say
-from graphmill.prediction.model import load_model
 from graphmill.runtime.progress import collecting_notes
 
 
@@ -46,7 +45,7 @@ def explain(
     id: Name,
     time: str | None = None,
     top: int = 10,
-    data: Path | None = None,
+    data: str | None = None,
     network: str | None = None,
     read: ReadFlags = None,
     resources: ResourceFlags = None,
@@ -64,7 +63,7 @@ def explain(
     """
     assert id is not None
     with progress_bars(), collecting_notes() as notes:
-        opened = load_model(model, resources.store if resources else None, network=network)
+        opened = open_model(model, resources, network)
         found = opened.explain(
             id, time=time, top=top, data=data, read=config_of(read), resources=resources
         )

@@ -89,6 +89,9 @@ else:
 StoreFlag = Annotated[
     Path | None, Parameter(help="The store. Default: $GRAPHMILL_STORE, or .graphmill.")
 ]
+RemoteFlag = Annotated[
+    str | None, Parameter(help="The s3:// address of a remote store. Default: $GRAPHMILL_REMOTE.")
+]
 Switch = Annotated[bool, Parameter(negative=())]
 Name = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
 Json = Annotated[

@@ -14,6 +14,7 @@ from graphmill.engines.quantize.config import QuantizeConfig
 from graphmill.flows.engine import Engine
 from graphmill.flows.request import Arguments
 from graphmill.flows.runs.start import start_job
+from graphmill.runtime.addresses import without_password
 from graphmill.runtime.engines import all_engines
 from graphmill.runtime.resources import Resources
 from graphmill.store.artifacts import Facts
@@ -25,6 +26,7 @@ _QUANTIZE = "Train on product-quantized features. Any flag under Quantized featu
 
 def run_job(engine: Engine[Any, Any], arguments: dict[str, Any], json: bool) -> Facts:
     parameters = {name: getattr(Arguments, name) for name in engine.parameters} | arguments
+    parameters["data"] = without_password(parameters["data"])
     with progress_bars():
         result: Facts = start_job(
             engine, parameters, lambda request: engine.flow.launch(request, parameters)
@@ -42,7 +44,7 @@ def _slots(engine: Engine[Any, Any]) -> list[Slot]:
             types[name] = Annotated[bool, Parameter(negative=(), help=_QUANTIZE)]
             types["codes"] = flags_of(QuantizeConfig, "Quantized features", _CODE_SETTINGS)
         elif not is_dataclass(first):
-            kind = Path | None if first is Path else kind
+            kind = str | None if first is Path else kind
             types[name] = Annotated[kind, Parameter(help=engine.argument_help[name])]
         elif name != "gc":
             types[name] = flags_of(first, engine.title) if name == "config" else flags_of(first)  # type: ignore[arg-type]
@@ -59,7 +61,7 @@ def _slots(engine: Engine[Any, Any]) -> list[Slot]:
 
 
 def _command(engine: Engine[Any, Any]) -> Any:
-    def command(data: Path | None = None, /, *, json: bool = False, **given: Any) -> None:
+    def command(data: str | None = None, /, *, json: bool = False, **given: Any) -> None:
         given = {name: config_of(each) for name, each in given.items()}
         if (codes := given.pop("codes", None)) or given.pop("quantize", False):
             given["quantize"] = codes or QuantizeConfig()
@@ -82,7 +84,7 @@ def run(
     job: Path,
     /,
     *,
-    data: Path | None = None,
+    data: str | None = None,
     ray: str | None = None,
     resources: ResourceFlags = None,
     json: Json = False,

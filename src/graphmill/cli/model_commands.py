@@ -10,6 +10,7 @@ from cyclopts import Parameter
 from graphmill.cli.flags import Json, Name, ReadFlags, ResourceFlags, Switch, config_of
 from graphmill.cli.output import print_answers, print_json, progress_bars, say
 from graphmill.prediction.model import Model, load_model
+from graphmill.runtime.addresses import shown
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import watch_memory
 from graphmill.runtime.progress import collecting_notes
@@ -21,6 +22,11 @@ _ALL_KNOWN = (
 )
 
 
+def open_model(model: str, resources: Resources | None, network: str | None = None) -> Model:
+    limits = resources or Resources()
+    return load_model(model, limits.store, network=network, remote=limits.remote)
+
+
 def _write(
     model: str,
     resources: Resources | None,
@@ -30,17 +36,17 @@ def _write(
     network: str | None = None,
 ) -> None:
     with progress_bars(), collecting_notes() as notes, watch_memory() as peak:
-        opened = load_model(model, resources.store if resources else None, network=network)
+        opened = open_model(model, resources, network)
         rows = write(opened)
     result: dict[str, Any] = {
         "model": f"{opened.name}@{opened.version}",
-        "out": str(out),
+        "out": shown(out),
         "rows": rows,
     }
     if json:
         print_json(result | {"notes": notes, "peak_memory_bytes": peak.sample()})
     else:
-        say(f"Wrote {rows:,} rows from {result['model']} to {out}.")
+        say(f"Wrote {rows:,} rows from {result['model']} to {shown(out)}.")
 
 
 def predict(
@@ -48,7 +54,7 @@ def predict(
     /,
     *,
     out: Path,
-    data: Path | None = None,
+    data: str | None = None,
     ids: Path | None = None,
     pairs: Path | None = None,
     skip_unknown: Switch = False,
@@ -64,7 +70,7 @@ def predict(
         model: A name (its promoted version), name@3, or a model's folder.
         out: A .parquet or .csv file.
         data: A newer graph or database to score. Default: the one trained on.
-        ids: For a database, a table of the entity's key (or id) and perhaps time. Default: all, now.
+        ids: A table of the ids to score or, for a database, of its key and perhaps time. Default: all, now.
         pairs: A table of links to score: source, target and perhaps time, or a knowledge graph's triples.
         skip_unknown: Pass over the rows of --pairs that have a name which the model does not have.
         probabilities: Add a column for each class.
@@ -136,7 +142,7 @@ def similar(
         kind: With separate ids, user or item. In a knowledge graph, the only kind of entity to find.
         network: The class of a model of your own network, as package.module:Class.
     """
-    opened = load_model(model, resources.store if resources else None, network=network)
+    opened = open_model(model, resources, network)
     with progress_bars(), collecting_notes() as notes:
         results = opened.similar(id, top=top, kind=kind, resources=resources)
     (print_json if json else print_answers)({"results": results, "notes": notes})
@@ -147,7 +153,7 @@ def export(
     /,
     *,
     out: Path,
-    data: Path | None = None,
+    data: str | None = None,
     relations: Path | None = None,
     network: str | None = None,
     read: ReadFlags = None,
@@ -220,7 +226,7 @@ def query(
         "resources": resources,
     }
     if queries is None and out is None:
-        opened = load_model(model, resources.store if resources else None)
+        opened = open_model(model, resources)
         with progress_bars():
             results = opened.query(subject=subject, object=object, **options)
         (print_json if json else print_answers)({"results": results})

@@ -9,9 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphmill.cli.output import say
+from graphmill.flows.runs.labels import data_in
+from graphmill.ingest.fetching.local import fetching
+from graphmill.runtime.addresses import address_of
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Listener, listening
 from graphmill.runtime.resources import store_folder
+from graphmill.store.registry import check_name, name_for
 from graphmill.store.store import Store
 
 if TYPE_CHECKING:
@@ -35,7 +39,13 @@ def _served(path: Path, home: Store) -> "Served":
     }
     try:
         schedule = cron_schedule(file.schedule, file.timezone) if file.schedule else None
-        name = flow.check(**arguments).name
+        if address_of(arguments["data"]) or arguments.get(
+            "credentials"
+        ):  # only a run asks for those
+            name = check_name(arguments.get("name") or name_for(Path(data_in(arguments).stem)))
+        else:
+            with fetching():
+                name = flow.check(**arguments).name
         return Served(path, flow, name, arguments | {"name": name}, schedule)
     except InputError as error:
         raise InputError(f"{file.path}: {error}") from None

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from cyclopts import App
 
-from graphmill.cli.flags import CleanUpFlags, Json, StoreFlag, Switch
+from graphmill.cli.flags import CleanUpFlags, Json, RemoteFlag, StoreFlag, Switch
 from graphmill.cli.output import print_json, print_lines, print_table, progress_bars, say
 from graphmill.model_facts import is_node_model
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import format_size
-from graphmill.runtime.resources import store_folder
+from graphmill.runtime.resources import remote_address, store_folder
 from graphmill.store import inventory, registry
 from graphmill.store.artifacts import Facts
 from graphmill.store.clean_up import CleanUp, clean
@@ -64,9 +64,18 @@ def _figures(values: Facts) -> str:
 
 
 @models.command(name="ls")
-def list_models(name: str | None = None, /, *, store: StoreFlag = None, json: Json = False) -> None:
-    """List the versions of one model, or of all."""
-    home = Store(store_folder(store))
+def list_models(
+    name: str | None = None,
+    /,
+    *,
+    store: StoreFlag = None,
+    remote: RemoteFlag = None,
+    json: Json = False,
+) -> None:
+    """List the versions of one model, or of all. A remote store adds its current, best and newest."""
+    home = Store.named(store, remote)
+    for each in ([name] if name else mirror.model_names()) if (mirror := home.mirror) else ():
+        registry.pull_model(home, registry.check_name(each))
     if name and not registry.version_numbers(home, name):
         raise InputError(f"There is no model {name!r} in {home.root}.")
     names = [name] if name else registry.model_names(home)
@@ -91,10 +100,12 @@ def list_models(name: str | None = None, /, *, store: StoreFlag = None, json: Js
 
 
 @models.command
-def show(model: str, /, *, store: StoreFlag = None, json: Json = False) -> None:
+def show(
+    model: str, /, *, store: StoreFlag = None, remote: RemoteFlag = None, json: Json = False
+) -> None:
     """Show a version's metrics, and the data, settings and code that made it."""
-    home = Store(store_folder(store))
-    found = _described(home, registry.find_version(home, model))
+    home = Store.named(store, remote)
+    found = _described(home, registry.find_newest(home, model))
     if json:
         return print_json(found)
     lines = {
@@ -116,7 +127,13 @@ def show(model: str, /, *, store: StoreFlag = None, json: Json = False) -> None:
 
 @models.command
 def promote(
-    model: str, /, *, pin: Switch = False, store: StoreFlag = None, json: Json = False
+    model: str,
+    /,
+    *,
+    pin: Switch = False,
+    store: StoreFlag = None,
+    remote: RemoteFlag = None,
+    json: Json = False,
 ) -> None:
     """Make a version the current one, as to roll back.
 
@@ -124,10 +141,11 @@ def promote(
         model: name@3.
         pin: Also refuse new versions, until one is promoted without this flag.
     """
-    home = _existing(store)
-    version = registry.find_version(home, model)
+    home = Store.named(store, remote, shares=True) if remote_address(remote) else _existing(store)
+    version = registry.find_newest(home, model)
     if version.path != home.root / "models" / version.facts["name"] / str(version.facts["version"]):
         raise InputError(f"{version.path} is not in the store {home.root}. Pass its own --store.")
+    registry.share_model(home, version.facts["name"])
     promote_by_hand(home, version, pin)
     if json:
         return print_json(_described(home, version))
@@ -141,7 +159,7 @@ def list_store(*, store: StoreFlag = None, json: Json = False) -> None:
     if json:
         return print_json(found)
     counts, sizes = Counter[str](), Counter[str]()
-    for kind in ("artifacts", "models", "work"):
+    for kind in ("artifacts", "models", "work", "sources"):
         for each in found[kind]:
             name = each["name"].rpartition("-")[0] if kind == "artifacts" else kind
             counts[name], sizes[name] = counts[name] + 1, sizes[name] + each["bytes"]

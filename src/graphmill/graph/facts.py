@@ -5,6 +5,7 @@ from typing import NotRequired, TypedDict
 from graphmill.store.artifacts import Artifact
 
 FEATURES, PATCH, PATCHED = "features.npy", "patch.npy", "patched_rows.npy"
+TIMES = "times.npy"
 
 
 class EdgeFacts(TypedDict):

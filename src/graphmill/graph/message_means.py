@@ -54,6 +54,15 @@ def _scan(paths: list[Path]) -> Iterator[Rows]:
     return (values for path in paths for _, values in RowFile(path).scan())
 
 
+def message_totals(paths: list[Path], nodes: int) -> Rows:
+    """Return the number of each node's messages, beside the sum of their weights' sizes."""
+    totals = np.zeros((2, nodes), np.float32)
+    for values in _scan(paths):
+        np.add.at(totals[0], targets := values.view(np.int32)[:, 1], np.float32(1))
+        np.add.at(totals[1], targets, np.abs(values[:, 2]))
+    return totals.T
+
+
 def means_of_values(paths: list[Path], nodes: int, memory: int) -> Iterator[Rows]:
     """Yield the mean of each node's messages' values, in blocks that are valid until the next."""
     for first, sums in _sums(nodes, RowFile(paths[0]).shape[1] - 3, memory):

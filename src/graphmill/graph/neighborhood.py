@@ -3,10 +3,12 @@
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from graphmill.graph.csr import Graph
+from graphmill.graph.features import gather_mean
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, offsets_of
 
 
@@ -23,6 +25,21 @@ class Neighborhood:
     sources: NodeIds
     is_sampled: bool
     """Whether some neighbors within the network's reach were left out."""
+    is_whole: bool = False
+    """Whether this is the whole graph, in which case every node has its list."""
+
+    def within(self, hops: int) -> int:
+        """Return how many nodes are at most so many hops out."""
+        return int(self.hops.searchsorted(hops, "right"))
+
+    def means(self, rows: Rows, count: int, row_of: NodeIds | None = None) -> Rows:
+        """Return the neighbors' mean for each of the first `count` nodes. Node i has rows[row_of[i]]."""
+        sources = self.sources[: self.offsets[count]]
+        out = np.empty((count, rows.shape[1]), np.float32)
+        gather_mean(
+            0, count, rows, self.offsets, sources if row_of is None else row_of[sources], out, 0
+        )
+        return out
 
     @property
     def receivers(self) -> Array:
@@ -36,6 +53,25 @@ class Neighborhood:
 
 Slopes = Callable[[Rows, Rows], Rows]
 """Takes a neighborhood's features and a weight for each logit, and returns the features' gradients."""
+
+
+class Fanout(NamedTuple):
+    most: int
+    keys: list[np.uint64]
+    """Each hop draws its neighbors with one of these."""
+
+
+@dataclass(frozen=True)
+class LocalNetwork:
+    """A trained network that gives the logits of a neighborhood's targets, from its nodes' features."""
+
+    hops: int
+    run: Callable[[Neighborhood, Rows], Rows]
+    reads_all: bool = False
+    """Whether a node's logits depend on the whole graph, and not only on so many `hops`."""
+    fanout: Fanout | None = None
+    is_local: bool = True
+    """If not, they depend on other nodes than these, and cannot be those of a pass over the graph."""
 
 
 def _some_neighbors(graph: Graph, nodes: NodeIds, most: int) -> list[NodeIds]:

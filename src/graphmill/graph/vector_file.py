@@ -20,7 +20,7 @@ class VectorPiece(NamedTuple):
     """It gives at least one block. A row of NaN has no vector, and becomes zeros."""
 
 
-def _packed(values: Array, kind: str) -> Array:
+def packed_vectors(values: Array, kind: str) -> Array:
     size = 4 + -(-values.shape[1] * np.dtype(kind).itemsize // 4) * 4
     values = np.nan_to_num(values.astype(np.float32))
     factors = np.abs(values).max(axis=1, keepdims=True) / (127 if kind == "int8" else 1)
@@ -50,7 +50,7 @@ def write_vectors(
         if piece.key not in known:
             for values in piece.blocks():
                 facts["width"] = values.shape[1]
-                yield _packed(values, kind)
+                yield packed_vectors(values, kind)
             return
         column, start, stop = known[piece.key]
         facts["width"], file = column.facts["width"], RowFile(column / VECTORS)

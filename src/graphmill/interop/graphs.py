@@ -9,10 +9,10 @@ import torch
 
 from graphmill.graph.csr import Graph
 from graphmill.ingest.dataset import Dataset
+from graphmill.ingest.fetching.local import as_local
 from graphmill.ingest.ids.node_ids import all_names
 from graphmill.ingest.nodes.stage import ingest
 from graphmill.ingest.source import ReadOptions, locate
-from graphmill.ingest.sources.in_memory import as_files
 from graphmill.interop.dgl_library import import_dgl
 from graphmill.model_facts import is_node_model
 from graphmill.objectives.label_files import CLASSES, labelled
@@ -72,7 +72,7 @@ def load_dataset(
     """Read a graph as a training job would, or with the encoders of the model `like`."""
     resources = resources or Resources()
     store = Store(store_folder(resources.store))
-    with store.running(), as_files(store, data) as files:
+    with store.running(), as_local(store, data) as files:
         source = locate(files, read or ReadOptions())
         if like:
             if not is_node_model(version := find_version(store, like)):

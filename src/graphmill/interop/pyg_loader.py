@@ -17,9 +17,9 @@ from graphmill.graph.layout import ORDER
 from graphmill.graph.patches import open_features
 from graphmill.graph.stages import feature_layout_stage, layout_stage, partition_stage
 from graphmill.ingest.dataset import PROFILING_BYTES, REORDERING_BYTES, Dataset
+from graphmill.ingest.fetching.local import as_local
 from graphmill.ingest.nodes.stage import ingest, survey
 from graphmill.ingest.source import ReadOptions, locate
-from graphmill.ingest.sources.in_memory import as_files
 from graphmill.objectives.label_files import CLASSES, joined, labelled
 from graphmill.objectives.objective import choose_objective
 from graphmill.objectives.task import task_of
@@ -163,7 +163,7 @@ def loader(
     resources = resources or Resources()
     store = Store(store_folder(resources.store))
     budget = budget_of(resources, READERS_BYTES + torch_bytes() + PYG_BYTES)
-    with store.running(), as_files(store, data) as files:
+    with store.running(), as_local(store, data) as files:
         source = locate(files, read or ReadOptions())
         shape = survey(store, source, budget)
         budget.require(shape.least_bytes, shape.describe())

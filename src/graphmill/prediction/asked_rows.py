@@ -20,6 +20,12 @@ from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 
 
+def time_column(times: Array, form: str | None) -> Columns:
+    return (
+        {"time": pa.array(times / DAY if form == "step" else times.view("M8[ms]"))} if form else {}
+    )
+
+
 @dataclass(frozen=True)
 class AskedRows:
     rows: NodeIds
@@ -37,11 +43,7 @@ class AskedRows:
                 {"id": self.ids(done, count)},
                 self.times[done : (done := done + count)],
             )
-            if self.form:
-                columns["time"] = pa.array(
-                    times / DAY if self.form == "step" else times.view("M8[ms]")
-                )
-            yield columns | chunk
+            yield columns | time_column(times, self.form) | chunk
 
 
 def every_entity(ids: Ids) -> AskedRows:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, Snapshot
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import SnapshotFacts
+from graphmill.ingest.database.schema import Schema
 from graphmill.ingest.database.source import DatabaseOptions, DatabaseSource
 from graphmill.ingest.database.stage import entities_stage, ingest_database
 from graphmill.ingest.database.vectors import with_vectors
@@ -65,6 +66,18 @@ class OpenDatabase:
         tiles = self.predictor().logits(rows, times, [facts["settings"]["model"]])
         return blended(blend["whole"], tiles, {}) if (blend := facts.get("blend")) else tiles
 
+    @property
+    def time_form(self) -> str | None:
+        return ("step" if self.facts["steps"] else "date") if self.snapshot.timed else None
+
+    def default_times(self, own: "Array", end: int) -> "Array":
+        """Return when to predict for rows with these `own` times, if the data reaches to `end`."""
+        import numpy as np
+
+        now = min(end, int(time.time() * 1000)) if self.time_form == "date" else end
+        is_dated = self.version.facts["own_time"] & (own != ALWAYS) & (own != NEVER)
+        return np.where(is_dated, own, now)
+
     def asked(self, file: Path | None) -> "AskedRows":
         """Return the rows of `file`, or else every entity. One without a time is asked for now."""
         import numpy as np
@@ -74,10 +87,7 @@ class OpenDatabase:
         from graphmill.prediction.asked_rows import every_entity, named_entities
 
         options, facts = options_of(self.version), self.facts
-        entity, now = str(options.entity), facts["end"]
-        now = (
-            min(now, int(time.time() * 1000)) if self.snapshot.timed and not facts["steps"] else now
-        )
+        entity = str(options.entity)
         asked = named_entities(file, options, facts, self.ids) if file else every_entity(self.ids)
         unset = np.flatnonzero(asked.times == NEVER)
         own = (
@@ -85,12 +95,10 @@ class OpenDatabase:
             if self.version.facts["own_time"]
             else np.array(NEVER)
         )
-        asked.times[unset] = np.where((own == ALWAYS) | (own == NEVER), now, own)
+        asked.times[unset] = self.default_times(own, facts["end"])
         for text in notes_on_early(self.snapshot, entity, asked.rows, asked.times) if file else ():
             note(text)
-        return replace(
-            asked, form=("step" if facts["steps"] else "date") if self.snapshot.timed else None
-        )
+        return replace(asked, form=self.time_form)
 
     def predictions(self, file: Path | None, probabilities: bool) -> Iterator[dict[str, Any]]:
         from graphmill.objectives.label_files import CLASSES
@@ -134,13 +142,18 @@ def name_examples(
     return named
 
 
+def schema_as_trained(version: RelationalVersion, labelled: bool) -> Schema:
+    schema = deepcopy(version.facts["database"]["schema"])
+    for column in () if labelled else version.facts["hidden"]:
+        del schema[str(options_of(version).entity)]["kinds"][column]
+    return schema
+
+
 def as_trained(
     version: RelationalVersion, source: DatabaseSource, labelled: bool
 ) -> DatabaseSource:
     """Return a source that is read with a version's schema, and with its way of encoding text."""
-    own, schema = options_of(version), deepcopy(version.facts["database"]["schema"])
-    for column in () if labelled else version.facts["hidden"]:
-        del schema[str(own.entity)]["kinds"][column]
+    own, schema = options_of(version), schema_as_trained(version, labelled)
     task = version.facts["objective"]["task"]
     options = replace(source.options, entity=own.entity, text_encoder=own.text_encoder, task=task)
     return replace(source, options=options, known=schema)

@@ -10,7 +10,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from graphmill.prediction.bucket_outputs import check_address
 from graphmill.prediction.own_outputs import is_own_output
+from graphmill.runtime.addresses import address_of, is_bucket, without_password
 from graphmill.runtime.errors import InputError
 from graphmill.store import inventory
 from graphmill.store.artifacts import read_manifest
@@ -91,7 +93,14 @@ def destination(
     """
     path = Path(named).expanduser()
     if path.suffix.lower() not in suffixes or os.path.isdir(path):
-        raise InputError(f"{flag} {path}: name a file that ends in {' or '.join(suffixes)}.")
+        raise InputError(
+            f"{flag} {without_password(path)}: name a file that ends in {' or '.join(suffixes)}."
+        )
+    if address_of(named):
+        if not is_bucket(named):
+            raise InputError(f"{flag} names a database. Name a file, or an s3:// address.")
+        check_address(str(without_password(named)), flag, stores[0].remote)
+        return path
     weights = [model / name for name in model.files] if model else []
     for data in (*inputs, *weights):
         if _is_part_of(path, data):

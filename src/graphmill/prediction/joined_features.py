@@ -1,11 +1,11 @@
 """`--features-from`: another model's embeddings beside each node's own features, matched by id."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from graphmill.graph.facts import FeatureFacts, JoinFacts
+from graphmill.graph.facts import FEATURES, FeatureFacts, JoinFacts
 from graphmill.graph.pair_facts import KINDS
 from graphmill.ingest.dataset import Dataset
 from graphmill.model_facts import is_kge, is_link_model
@@ -17,7 +17,71 @@ from graphmill.store.registry import reference
 from graphmill.store.store import Stage, Store
 from graphmill.store.version_facts import Version
 
+if TYPE_CHECKING:
+    import polars as pl
+
+    from graphmill.runtime.arrays import Rows
+
 Embed = Callable[[Store, Version, Budget], Iterator[dict[str, Any]]]
+
+
+def _scaled_chunks(
+    store: Store, other: Version, budget: Budget, embeddings_of: Embed
+) -> Iterator[tuple["pl.Series", list["pl.Series"], "Rows"]]:
+    """Yield some of a model's ids, the names that a node may have each under, and their embeddings."""
+    import numpy as np
+    import polars as pl
+
+    scale, kinds = 0.0, _kinds_of(other)
+    for chunk in embeddings_of(store, other, budget):
+        values = chunk["embedding"].flatten().to_numpy().reshape(len(chunk["id"]), -1)
+        # From the other model alone, so that every graph gets the same numbers.
+        scale = scale or 1 / (float(np.sqrt(np.square(values[:4096]).mean())) or 1)
+        names = [ids := pl.Series(chunk["id"]).cast(pl.String)]
+        if kinds:
+            kind = pl.Series(chunk["kind"])
+            names = [ids.zip_with(kind == kinds[0], kind + ":" + ids), kind + ":" + ids]
+        yield ids, names, values * np.float32(scale)
+
+
+def _kinds_of(other: Version) -> Sequence[str] | None:
+    if is_link_model(other) and not other.facts["shape"]["shared"]:
+        return KINDS
+    return other.facts.get("kinds") if is_kge(other) else None
+
+
+class EmbeddingTable:
+    """Another model's embeddings on disk, for nodes that come one by one."""
+
+    def __init__(self, store: Store, other: Version, budget: Budget, embeddings_of: Embed) -> None:
+        import numpy as np
+
+        from graphmill.graph.row_writer import RowWriter
+        from graphmill.graph.scattered import ScatteredRows
+        from graphmill.ingest.ids.name_index import composed, hash_names
+
+        def build(draft: Draft) -> None:
+            first, hashes = next(chunks := _scaled_chunks(store, other, budget, embeddings_of)), []
+            with RowWriter(draft / FEATURES, np.float32, first[2].shape[1:]) as writer:
+                for _, names, values in chain([first], chunks):
+                    hashes.append(np.column_stack([hash_names(composed(x)) for x in names]))
+                    writer.append(values)
+            order = np.argsort(flat := np.concatenate(hashes).ravel())
+            np.save(draft / "hashes.npy", flat[order])
+            np.save(draft / "rows.npy", (order // len(first[1])).astype(np.int32))
+
+        with store.running():
+            table = store.run(Stage("embedding-table", 1, [other], None, build))
+            self._hashes, self._places = (np.load(table / x) for x in ("hashes.npy", "rows.npy"))
+            self._values = ScatteredRows(table / FEATURES, False)
+
+    def rows(self, names: "pl.Series") -> "Rows":
+        """Return each name's embedding, or zeros."""
+        from graphmill.graph.pair_lists import find_hashes
+        from graphmill.ingest.ids.name_index import composed, hash_names
+
+        found = find_hashes(self._hashes, hash_names(composed(names)))
+        return self._values.take(self._places[found]) * (found >= 0)[:, None]
 
 
 def _write_joined(
@@ -29,40 +93,29 @@ def _write_joined(
     draft: Draft,
 ) -> JoinFacts:
     import numpy as np
-    import polars as pl
 
-    from graphmill.graph.facts import FEATURES
     from graphmill.graph.features import DiskFeatures, empty_rows
     from graphmill.graph.row_writer import RowWriter, write_rows
     from graphmill.ingest.ids.node_ids import index_of
-    from graphmill.runtime.arrays import Rows
 
     nodes, own_width = dataset.shape.nodes, dataset.shape.width
     index = index_of(dataset.ids)
-    places, scale, largest = np.full(nodes, -1, np.int32), 0.0, dataset.features.facts["largest"]
-    chunks = embeddings_of(store, other, budget.holding(24 * nodes))
-    first, kinds = next(chunks), other.facts.get("kinds") if is_kge(other) else None
-    kinds = KINDS if is_link_model(other) and not other.facts["shape"]["shared"] else kinds
-    width = first["embedding"].type.list_size
+    places, largest = np.full(nodes, -1, np.int32), dataset.features.facts["largest"]
+    chunks = _scaled_chunks(store, other, budget.holding(24 * nodes), embeddings_of)
+    first, kinds = next(chunks), _kinds_of(other)
+    width = first[2].shape[1]
     with store.scratch() as scratch:
         with RowWriter(scratch / "matched.npy", np.float32, (width,)) as writer:
-            for chunk in chain([first], chunks):
-                values = chunk["embedding"].flatten().to_numpy().reshape(-1, width)
-                # From the other model alone, so that every graph gets the same numbers.
-                scale = scale or 1 / (float(np.sqrt(np.square(values[:4096]).mean())) or 1)
-                rows = index.rows(ids := pl.Series(chunk["id"]).cast(pl.String))
-                if kinds:
-                    kind = pl.Series(chunk["kind"])
-                    plain = np.where(kind == kinds[0], rows, -1)
-                    rows = np.maximum(plain, index.rows(kind + ":" + ids))
-                matched = values[rows >= 0] * np.float32(scale)
+            for _, names, values in chain([first], chunks):
+                rows = np.max([index.rows(each) for each in names], axis=0)
+                matched = values[rows >= 0]
                 places[rows[rows >= 0]] = writer.rows + np.arange(len(matched))
                 writer.append(matched)
                 largest = max(largest, float(np.abs(matched).max(initial=0)))
         if not writer.rows:
             raise InputError(
                 f"--features-from: no node's id is among those of {reference(other)}, "
-                f"such as {first['id'][0].as_py()!r}. The two must name things alike."
+                f"such as {first[0][0]!r}. The two must name things alike."
             )
         if kinds:
             note(
@@ -74,7 +127,7 @@ def _write_joined(
         found = DiskFeatures(scratch / "matched.npy")
         block = empty_rows(min(step, nodes), own_width + width)
 
-        def blocks(own: DiskFeatures) -> Iterator[Rows]:
+        def blocks(own: DiskFeatures) -> Iterator["Rows"]:
             for start in range(0, nodes, step):
                 some = places[start : start + step]
                 own.take(np.arange(start, start + len(some)), block[:, :own_width])

@@ -11,6 +11,7 @@ from graphmill.engines.kge.kernels.ranking import best_of
 from graphmill.engines.kge.plan import RANKING_BYTES, Layout
 from graphmill.engines.kge.tables import Tables
 from graphmill.graph.features import chunk_rows
+from graphmill.ingest.sources.companions import SPLITS, split_named
 from graphmill.ingest.sources.table_file import listed, quoted
 from graphmill.ingest.triples.layout import ENTITIES, RELATIONS
 from graphmill.model_facts import KgeVersion
@@ -27,6 +28,22 @@ ANSWER_BYTES = 400
 """An answer while it is written, with three long names."""
 
 
+def known_splits(exclude_known: bool, known: str | Sequence[str] | None) -> list[str]:
+    """Return the splits whose answers are left out."""
+    if known is None:
+        return list(SPLITS) if exclude_known else []
+    names = [
+        name.strip()
+        for each in ([known] if isinstance(known, str) else known)
+        for name in each.split(",")
+    ]
+    if odd := [name for name in names if not split_named(name)]:
+        raise InputError(
+            f"--known {odd[0]!r} is not a split. Use train, valid or test, as in train,valid."
+        )
+    return [split for split in SPLITS if split in map(split_named, names)]
+
+
 class Links:
     def __init__(self, version: KgeVersion, budget: Budget) -> None:
         budget.require(RANKING_BYTES, f"using {reference(version)}")
@@ -41,6 +58,17 @@ class Links:
         ]
         self.relations = StoredNames(version / RELATIONS, integers["relations"])
         self.details = EntityDetails(version)
+
+    def hold(self) -> None:
+        """Keep the names in memory, and then the table, as far as half of the spare memory goes."""
+        layout, room = self._tables.layout, self._memory // 2
+        for names in (self.relations, *(self._ends if self.kinds else ()), self.entities):
+            room -= names.hold(room)
+        self._ends = self._ends if self.kinds else [self.entities] * 2
+        if (size := 4 * layout.entities * layout.width) <= room and layout == layout.merged():
+            self._tables.hold()
+            room -= size
+        self._memory = self._memory // 2 + room
 
     def ends(self, heads: bool) -> tuple[StoredNames, StoredNames]:
         """Return the names that a query starts from, and those that answer it."""

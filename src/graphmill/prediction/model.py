@@ -11,9 +11,9 @@ from graphmill.blending.facts import TREES, kept_members
 from graphmill.blending.plan import TREE_BYTES
 from graphmill.engines.gnn.user_code import NetworkCode, import_network, naming
 from graphmill.ingest.database.source import DatabaseSource, locate_database, spelling_in
+from graphmill.ingest.fetching.local import as_local, fetching, local, with_local_files
 from graphmill.ingest.source import NodeSource, ReadOptions, locate
-from graphmill.ingest.sources.companions import SPLITS, split_named
-from graphmill.ingest.sources.in_memory import ANY_TABLES, PAIRS, as_files, is_in_memory
+from graphmill.ingest.sources.in_memory import ANY_TABLES, PAIRS, is_in_memory
 from graphmill.ingest.sources.text_encoder import ENCODER_BYTES, uses_sentences
 from graphmill.model_facts import (
     as_kge,
@@ -25,22 +25,23 @@ from graphmill.model_facts import (
     is_relational,
     predicts_labels,
 )
+from graphmill.prediction.bucket_outputs import delivering
 from graphmill.prediction.database_outputs import OpenDatabase, open_database, options_of
 from graphmill.prediction.destination import TABLES, destination
-from graphmill.prediction.own_outputs import remember_output
 from graphmill.runtime.devices import Gpus, find_gpus, on_best_device
 from graphmill.runtime.engines import engine_named
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import GPU_BYTES, READERS_BYTES, Budget, torch_bytes
-from graphmill.runtime.resources import Resources, budget_of, store_folder
+from graphmill.runtime.resources import Resources, budget_of
 from graphmill.store.inputs import parts_of
 from graphmill.store.marker import is_working_store
-from graphmill.store.registry import find_version, reference
+from graphmill.store.registry import find_newest, reference
 from graphmill.store.store import Store
 from graphmill.store.version_facts import Version
 
 if TYPE_CHECKING:
     from graphmill.prediction.links import Links
+    from graphmill.prediction.live.model import LiveModel
     from graphmill.prediction.pairs.opened import OpenLinks
 
 PairScorer = Callable[[Path, ReadOptions, bool, Budget], Iterable[Any]]
@@ -64,29 +65,20 @@ def _pair_scorer(version: Version) -> PairScorer:
     )
 
 
-def _known_splits(exclude_known: bool, known: str | Sequence[str] | None) -> list[str]:
-    """Return the splits whose answers are left out."""
-    if known is None:
-        return list(SPLITS) if exclude_known else []
-    names = [
-        name.strip()
-        for each in ([known] if isinstance(known, str) else known)
-        for name in each.split(",")
-    ]
-    if odd := [name for name in names if not split_named(name)]:
-        raise InputError(
-            f"--known {odd[0]!r} is not a split. Use train, valid or test, as in train,valid."
-        )
-    return [split for split in SPLITS if split in map(split_named, names)]
-
-
 def _check_top(top: int) -> None:
     if top < 1:
         raise InputError(f"--top is {top}, but must be at least 1.")
 
 
-def _path(named: str | Path | None) -> Path | None:
-    return None if named is None else Path(named).expanduser()
+def library_bytes(version: Version) -> int:
+    """Return the memory of the libraries that running a version loads."""
+    if not predicts_labels(version):
+        return READERS_BYTES
+    facts = version.facts
+    encoder = ENCODER_BYTES * uses_sentences(facts["given"]["read"].get("text_encoder"))
+    trees = TREE_BYTES * (is_node_model(version) and TREES in kept_members(facts.get("blend")))
+    own: int = engine_named(facts["engine"]).library_bytes
+    return READERS_BYTES + torch_bytes() + own + trees + encoder
 
 
 class Model:
@@ -121,6 +113,7 @@ class Model:
         has_any = predicts_labels(self._version)
         return list(json.loads((self._version / "classes.json").read_bytes())) if has_any else []
 
+    @fetching()
     def predict(
         self,
         out: str | Path,
@@ -135,7 +128,7 @@ class Model:
     ) -> int:
         """Write id, prediction and confidence for each node of `data`, or of the graph trained on.
 
-        A model of a database predicts for each entity now, or for each id and time in the file `ids`.
+        With the file `ids`, it predicts for just those nodes or, in a database, entities and times.
         A model of links or of a knowledge graph scores each row of `pairs`, which is a file or a frame.
         Returns the number of rows.
         """
@@ -151,21 +144,20 @@ class Model:
                 f"{reference(self._version)} predicts links, not classes. Use recommend, or give the "
                 "pairs to score with --pairs."
             )
+        if (asked := self._file(ids, resources)) and not asked.exists():
+            raise InputError(f"--ids: there is no file {asked}.")
         if is_relational(self._version):
-            return self._write_entities(out, data, _path(ids), read, resources, probabilities)
-        if ids is not None:
-            raise InputError(
-                f"--ids is for a model of a database, and {reference(self._version)} is none."
-            )
+            return self._write_entities(out, data, asked, read, resources, probabilities)
         if self._is_kge:
             raise InputError(
                 f"{reference(self._version)} predicts links, not classes. Use query, or give the "
                 "triples to score with --pairs."
             )
         return self._write(
-            out, data, read, resources, embeddings=False, probabilities=probabilities
+            out, data, read, resources, embeddings=False, probabilities=probabilities, ids=asked
         )
 
+    @fetching()
     def export(
         self,
         out: str | Path,
@@ -200,6 +192,7 @@ class Model:
             self._save(second, [links.relation_rows()])
         return self._save(path, links.entity_rows())
 
+    @fetching()
     def query(
         self,
         *,
@@ -227,11 +220,14 @@ class Model:
         links, heads = self._links(resources, top), subject is None
         import numpy as np
 
+        from graphmill.prediction.links import known_splits
         from graphmill.prediction.query_files import read_candidates
 
         source = np.array([links.number(links.ends(heads)[0], object if heads else subject)])
-        chosen = read_candidates(links, _path(candidates), heads, skip_unknown, kind)
-        splits = _known_splits(exclude_known, known)
+        chosen = read_candidates(
+            links, self._file(candidates, resources), heads, skip_unknown, kind
+        )
+        splits = known_splits(exclude_known, known)
         ((_, found),) = links.answers(
             source, np.array([links.relation(relation)]), heads, top, splits, chosen
         )
@@ -239,6 +235,7 @@ class Model:
         columns["id"] = list(map(str, columns["id"]))
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
+    @fetching()
     def query_file(
         self,
         queries: str | Path,
@@ -254,15 +251,17 @@ class Model:
         resources: Resources | None = None,
     ) -> int:
         """Write the best answers to each query in a file. Returns the number of rows."""
-        inputs = [Path(each).expanduser() for each in (queries, candidates) if each is not None]
+        inputs = [x for each in (queries, candidates) if (x := self._file(each, resources))]
         links = self._links(resources, top)
         path = self._destination(out, "--out", inputs, resources)
+        from graphmill.prediction.links import known_splits
         from graphmill.prediction.query_files import answer_file
 
-        splits, allowed = _known_splits(exclude_known, known), _path(candidates)
+        splits, allowed = known_splits(exclude_known, known), self._file(candidates, resources)
         chunks = answer_file(links, inputs[0], relation, top, splits, allowed, skip_unknown, kind)
         return self._save(path, chunks)
 
+    @fetching()
     def recommend(
         self,
         out: str | Path,
@@ -281,6 +280,7 @@ class Model:
         """
         opened = self._open_links(resources)
         _check_top(top)
+        ids, candidates = (local(self._store_for(resources), each) for each in (ids, candidates))
         named = {"--ids": (ids, "sources"), "--candidates": (candidates, "targets")}
         files = [Path(x).expanduser() for x, _ in named.values() if isinstance(x, str | Path)]
         path, store = self._destination(out, "--out", files, resources), self._store_for(resources)
@@ -308,8 +308,7 @@ class Model:
 
         _check_top(top)
         store, limits = self._store_for(resources), resources or Resources()
-        needs_torch = predicts_labels(self._version)
-        budget = self._budget(limits, None) if needs_torch else budget_of(limits, READERS_BYTES)
+        budget = self._budget(limits, None)
         embed = partial(embeddings_of, store, self._version, budget)
         with store.running(), naming(self._network):
             return most_similar(store, self._version, str(id), top, kind, budget, embed)
@@ -340,7 +339,7 @@ class Model:
         if is_relational(version):
             from graphmill.prediction.explain.of_databases import explain_entity
 
-            with as_files(store, data, ANY_TABLES) as folder, store.running():
+            with as_local(store, data, ANY_TABLES) as folder, store.running():
                 source = self._database_source(folder, read)
                 opened = open_database(store, version, source, budget, None)
                 moment, tables = (
@@ -355,9 +354,20 @@ class Model:
         from graphmill.prediction.explain.of_nodes import explain_node
         from graphmill.prediction.node_outputs import scoring_on
 
-        with as_files(store, data) as files, store.running(), naming(self._network):
+        with as_local(store, data) as files, store.running(), naming(self._network):
             nodes, model = self._source(files, read or ReadOptions()), as_node_model(self._version)
             return explain_node(scoring_on(store, model, nodes, budget), model, str(id), top)
+
+    def open(self, resources: Resources | None = None) -> "LiveModel":
+        """Keep this version open on the CPU, to score a few ids or new rows at a time.
+
+        Args:
+            resources: The store that holds its graph, and the memory that it may use.
+        """
+        from graphmill.prediction.live.model import LiveModel, OpenVersion
+
+        store, budget = self._store_for(resources), self._budget(resources or Resources(), None)
+        return LiveModel(OpenVersion(store, self._version, budget, self._network))
 
     def to_pyg(self) -> Any:
         """Return a GraphSAGE model as PyG's `GraphSAGE`, in evaluation mode."""
@@ -403,8 +413,12 @@ class Model:
         return Links(as_kge(self._version), budget_of(resources or Resources(), READERS_BYTES))
 
     def _store_for(self, resources: Resources | None) -> Store:
+        root, remote = (resources.store, resources.remote) if resources else (None, None)
+        return Store.named(root or self._store.root, remote or self._store.remote)
+
+    def _file(self, named: str | Path | None, resources: Resources | None) -> Path | None:
         return (
-            Store(store_folder(resources.store)) if resources and resources.store else self._store
+            None if named is None else Path(local(self._store_for(resources), named)).expanduser()
         )
 
     def _destination(
@@ -416,14 +430,14 @@ class Model:
     def _save(self, path: Path, chunks: Iterable[Any]) -> int:
         from graphmill.prediction.result_file import write_results
 
-        rows = write_results(path, chunks, reference(self._version))
-        remember_output(self._store, path, [])
-        return rows
+        with delivering(self._store, path, []) as file:
+            return write_results(file, chunks, reference(self._version))
 
     def _source(self, data: str | Path | None, read: ReadOptions) -> NodeSource | None:
         """Locate new data, to be read as the training data was wherever `read` does not say otherwise."""
         if data is None and read == ReadOptions():
             return None
+        read = with_local_files(self._store, read)
         own = {
             name: value for name, value in vars(read).items() if value != getattr(ReadOptions, name)
         }
@@ -441,12 +455,7 @@ class Model:
         return locate_database(data, replace(options_of(version), **spelling)) if data else None
 
     def _budget(self, resources: Resources, gpus: Gpus | None) -> Budget:
-        facts = self._version.facts
-        encoder = ENCODER_BYTES * uses_sentences(facts["given"]["read"].get("text_encoder"))
-        libraries = READERS_BYTES + torch_bytes() + engine_named(facts["engine"]).library_bytes
-        if is_node_model(self._version) and TREES in kept_members(self._version.facts.get("blend")):
-            libraries += TREE_BYTES
-        return budget_of(resources, libraries + encoder + GPU_BYTES * bool(gpus))
+        return budget_of(resources, library_bytes(self._version) + GPU_BYTES * bool(gpus))
 
     def _write_pairs(
         self,
@@ -458,7 +467,7 @@ class Model:
         resources: Resources | None,
     ) -> int:
         budget = budget_of(resources or Resources(), READERS_BYTES)
-        with as_files(self._store_for(resources), pairs, PAIRS) as given:
+        with as_local(self._store_for(resources), pairs, PAIRS) as given:
             file = given / "pairs.parquet" if is_in_memory(pairs) else Path(given).expanduser()
             if not (file.is_file() or (file.is_dir() and parts_of(file))):
                 raise InputError(f"--pairs: there is no file {file}.")
@@ -477,14 +486,12 @@ class Model:
         """Write a relational model's predictions or, if `probabilities` is None, its embeddings."""
         version, resources = as_relational(self._version), resources or Resources()
         store = self._store_for(resources)
-        if ids and not ids.exists():
-            raise InputError(f"--ids: there is no file {ids}.")
 
         def ready(source: DatabaseSource | None, chosen: Resources) -> OpenDatabase:
             gpu = gpus.assign(1)[0] if (gpus := find_gpus(chosen)) else None
             return open_database(store, version, source, self._budget(chosen, gpus), gpu)
 
-        with as_files(store, data, ANY_TABLES) as folder:
+        with as_local(store, data, ANY_TABLES) as folder:
             source = self._database_source(folder, read)
             inputs = [*(source.files.values() if source else ()), *filter(None, [ids])]
             path = self._destination(out, "--out", inputs, resources)
@@ -502,6 +509,7 @@ class Model:
         resources: Resources | None,
         embeddings: bool,
         probabilities: bool,
+        ids: Path | None = None,
     ) -> int:
         resources = resources or Resources()
         store = self._store_for(resources)
@@ -513,28 +521,43 @@ class Model:
             scoring = scoring_on(store, as_node_model(self._version), source, budget)
             return scoring.on(gpus.assign(1)[0] if gpus else None)
 
-        with as_files(store, data) as files:
-            source = self._source(files, read or ReadOptions())
-            path = self._destination(
-                out, "--out", source.files.values() if source else (), resources
+        with as_local(store, data) as files:
+            source = (
+                None
+                if ids and not files and not (read and read.nodes)
+                else self._source(files, read or ReadOptions())
             )
+            inputs = [*(source.files.values() if source else ()), *filter(None, [ids])]
+            path = self._destination(out, "--out", inputs, resources)
             with store.running(), naming(self._network):
                 scoring = on_best_device(resources, partial(ready, source))
+                if ids:
+                    from graphmill.prediction.asked_nodes import asked_predictions
+
+                    version, options = as_node_model(self._version), read or ReadOptions()
+                    return self._save(
+                        path, asked_predictions(scoring, version, ids, options, probabilities)
+                    )
                 chunks = scoring.embeddings() if embeddings else scoring.predictions(probabilities)
                 return self._save(path, chunks)
 
 
 def load_model(
-    model: str | Path, store: str | Path | None = None, *, network: str | type | None = None
+    model: str | Path,
+    store: str | Path | None = None,
+    *,
+    network: str | type | None = None,
+    remote: str | None = None,
 ) -> Model:
     """Open `name` (its promoted version), `name@3`, or a model's folder.
 
     To run a model of your own `network`, pass that class, or its name as `package.module:Class`.
+    What the store lacks is fetched from the `remote` one.
     """
-    home = Store(store_folder(store))
-    version = find_version(home, model)
+    home = Store.named(store, remote)
+    version = find_newest(home, model)
     if store is None and version.path.parent.parent.name == "models":
         # A model's folder may be a copy in a project of the user's, which is no store.
         root = version.path.parents[2]
-        home = Store(root) if is_working_store(root) else home
+        home = replace(home, root=root) if is_working_store(root) else home
     return Model(home, version, None if network is None else import_network(network))

@@ -20,7 +20,7 @@ from graphmill.engines.quantize.facts import is_codes
 from graphmill.graph.csr import Graph
 from graphmill.graph.features import Features
 from graphmill.graph.layout import ORDER, reordered
-from graphmill.graph.neighborhood import Neighborhood, Slopes
+from graphmill.graph.neighborhood import LocalNetwork, Neighborhood, Slopes
 from graphmill.graph.spill import spill_columns
 from graphmill.ingest.dataset import AVERAGING_BYTES, Dataset, Shape
 from graphmill.ingest.facts import Ids
@@ -94,6 +94,8 @@ class Predictor(Protocol):
     def prepare(self, scoring: "Scoring") -> "Scoring": ...
 
     def slopes(self, scoring: "Scoring", around: Neighborhood) -> Slopes | None: ...
+
+    def local(self, scoring: "Scoring") -> LocalNetwork | None: ...
 
 
 @dataclass(frozen=True)
@@ -269,6 +271,16 @@ def _ready(
     return scoring.engine.prepare(scoring)
 
 
+def source_of_features(store: Store, version: NodeVersion) -> Version:
+    link = version.facts["features_from"]
+    assert link
+    if not (other := follow(store, link)):
+        raise InputError(
+            f"{reference(version)} takes features from {link['model']}, which is not in {store.root}."
+        )
+    return other
+
+
 def _new_dataset(store: Store, version: NodeVersion, source: NodeSource, budget: Budget) -> Dataset:
     shape = survey_as_trained(store, version, source, budget)
     budget.require(shape.least_bytes, shape.describe())
@@ -279,11 +291,8 @@ def _new_dataset(store: Store, version: NodeVersion, source: NodeSource, budget:
         store, dataset, source.options.text_encoder, budget, embed_here(store, None)
     ):
         dataset = with_features(dataset, store.run(stage))
-    if link := version.facts["features_from"]:
-        if not (other := follow(store, link)):
-            raise InputError(
-                f"{reference(version)} takes features from {link['model']}, which is not in {store.root}."
-            )
+    if version.facts["features_from"]:
+        other = source_of_features(store, version)
         dataset = with_features(
             dataset, store.run(join_stage(store, dataset, other, budget, embeddings_of))
         )

@@ -78,6 +78,9 @@ class Predictions:
             yield decided | dict(zip(names, map(pa.array, table), strict=True))
         next(chunks, None)  # lets their source finish, and clean up
 
+    def of_few(self, logits: Rows) -> Columns:
+        return next(self.columns(iter([logits])))
+
     def columns(self, chunks: Iterator[Rows]) -> Iterator[Columns]:
         """Turn the nodes' logits, which come in order, into groups of rows."""
         if self.probabilities and self.classes:

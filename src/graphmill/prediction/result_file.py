@@ -1,5 +1,6 @@
 """Results under the user's ids, as a Parquet or CSV file that appears whole or not at all."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -36,6 +37,13 @@ class IdReader:
             return pa.array(np.arange(self._done - count, self._done))
         taken = self._names.take(count).rechunk().to_arrow()
         return taken.cast(pa.int64() if self._kind == "integer" else pa.string())
+
+
+def id_column(names: list[str], integers: bool) -> pa.Array:
+    """Return ids that a user gave: as integers if the model's are, and these can be."""
+    if integers and all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", each) for each in names):
+        return pa.array(map(int, names), pa.int64())
+    return pa.array(names, pa.string())
 
 
 def _for_csv(column: pa.Array) -> pa.Array:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from graphmill.ingest.ids.name_index import composed
+from graphmill.ingest.ids.name_index import NameIndex, composed
 from graphmill.ingest.sources.table_file import quoted
 from graphmill.runtime.arrays import Array, offsets_of
 
@@ -26,11 +26,28 @@ class StoredNames:
         self._starts = offsets_of(
             np.array([self._file.metadata.row_group(i).num_rows for i in groups])
         )
+        self._held = list[pa.Array]()
+        self._index: tuple[NameIndex, Array] | None = None
 
     def __len__(self) -> int:
         return int(self._starts[-1])
 
+    def hold(self, room: int) -> int:
+        """Keep the names in memory with an index, if they fit `room`. Returns the memory taken."""
+        groups = range(self._file.num_row_groups)
+        size = sum(self._file.metadata.row_group(i).total_byte_size for i in groups) + 32 * len(
+            self
+        )
+        if size > room:
+            return 0
+        self._held, index = list(map(self._group, groups)), NameIndex(len(self), 0)
+        if not any(index.add(each["name"]) for each in self._groups()):
+            self._index = index, self.all_numbers()
+        return size
+
     def _group(self, number: int) -> pa.Array:
+        if self._held:
+            return self._held[number]
         return self._file.read_row_group(number, use_threads=False).column(0).combine_chunks()
 
     def _groups(self) -> Iterator[pl.DataFrame]:
@@ -43,6 +60,8 @@ class StoredNames:
             yield group
 
     def all_numbers(self) -> Array:
+        if self._index:
+            return self._index[1]
         return np.concatenate([group["index"].to_numpy() for group in self._groups()]).astype(
             np.int32
         )
@@ -63,6 +82,9 @@ class StoredNames:
 
     def numbers(self, names: pl.Series) -> Array:
         """Return each name's number, or -1. A name whose accents are composed otherwise matches too."""
+        if self._index:
+            rows = self._index[0].rows(names)
+            return np.where(rows < 0, -1, self._index[1][rows])
         wanted, found = composed(names).n_unique(), []
         for group in self.namesakes(names):
             found.append(group)

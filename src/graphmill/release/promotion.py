@@ -11,8 +11,8 @@ from graphmill.release.data_changes import changes_in_data, collapse
 from graphmill.release.retraining import Retraining
 from graphmill.store.promotion_state import (
     PromotionState,
+    change_promotion_state,
     read_promotion_state,
-    write_promotion_state,
 )
 from graphmill.store.registry import open_version, reference
 from graphmill.store.store import Store
@@ -189,16 +189,22 @@ def decide(
 ) -> tuple[PromotionFacts, bool]:
     """Return the decision on a version, with the `current` one's number, and whether it was made just now."""
     name, number = version.facts["name"], str(version.facts["version"])
-    with store.lock(f"promotion-{name}"):
+    state, fresh = PromotionState(), False
+
+    def changed() -> PromotionState | None:
+        nonlocal state, fresh
         state = read_promotion_state(store, name)
         lost = bool(state.version) and not open_version(store, name, state.version)
         earlier = state.decisions.get(number)
-        if fresh := lost or not earlier or _should_reconsider(earlier, state, rules):
-            store.begin_work()
-            state.decisions[number] = _judge(store, version, state, rules, compare)
-            if state.decisions[number]["promoted"]:
-                state.version = int(number)
-            elif lost:
-                state.version = state.best
-            write_promotion_state(store, name, state)
+        if not (fresh := lost or not earlier or _should_reconsider(earlier, state, rules)):
+            return None
+        store.begin_work()
+        state.decisions[number] = _judge(store, version, state, rules, compare)
+        if state.decisions[number]["promoted"]:
+            state.version = int(number)
+        elif lost:
+            state.version = state.best
+        return state
+
+    change_promotion_state(store, name, changed)
     return {**state.decisions[number], "current": state.version}, fresh

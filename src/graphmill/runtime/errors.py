@@ -16,6 +16,14 @@ class ChangedInputError(InputError):
     """A file was still being written, so a later try may succeed."""
 
 
+class FieldError(InputError):
+    """One argument of a call, or one field of a request, is bad."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(message)
+        self.field = field
+
+
 class DamagedRecordError(InputError):
     """One of a store's records cannot be read, and going on without it could lose something."""
 

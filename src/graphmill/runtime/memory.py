@@ -73,19 +73,21 @@ class Budget:
 
     total: int
     fixed: int
+    shares: int = 1
+    """The rest is shared equally by this many users, of which this is one."""
 
     @property
     def working(self) -> int:
-        return self.total - self.fixed
+        return (self.total - self.fixed) // self.shares
 
     def holding(self, size: int) -> "Budget":
         """Return the budget that is left while `size` more bytes are held."""
-        return Budget(self.total, self.fixed + size)
+        return Budget(self.total, self.fixed + size * self.shares, self.shares)
 
     def require(self, working: int, what: str, remedy: str = "") -> None:
         """Refuse a budget that leaves less than `working` bytes, and name the least that would do."""
         if self.working < working:
-            least = -(-(self.fixed + working) // (16 * MIB)) * 16
+            least = -(-(self.fixed + working * self.shares) // (16 * MIB)) * 16
             raise BudgetError(
                 f"--memory {format_size(self.total)} is too small for {what}. "
                 f"Pass --memory {least}MiB or more{remedy}."

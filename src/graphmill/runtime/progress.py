@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -28,6 +29,7 @@ class Listener:
 
 
 _listeners: list[Listener] = []
+_kept = ContextVar[list[str] | None]("kept notes", default=None)
 
 
 @contextmanager
@@ -64,6 +66,16 @@ def holding_notes() -> Iterator[list[str]]:
         _listeners[:] = others
 
 
+@contextmanager
+def keeping_notes() -> Iterator[list[str]]:
+    """Collect this thread's notes, which nobody else is then told."""
+    token = _kept.set(texts := list[str]())
+    try:
+        yield texts
+    finally:
+        _kept.reset(token)
+
+
 def learned(losses: list[float], scores: list[float | None]) -> None:
     for listener in _listeners:
         listener.learned(losses, scores)
@@ -79,6 +91,8 @@ def warn(text: str) -> None:
 
 def note(text: str) -> None:
     """Tell the user something. In a program where nobody listens, it goes to the log `graphmill`."""
+    if (kept := _kept.get()) is not None:
+        return kept.append(text)
     if not _listeners:
         logging.getLogger("graphmill").warning("%s", text)
     for listener in _listeners:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from graphmill.runtime.addresses import is_bucket, without_password
+from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget, default_budget, parse_size
 from graphmill.runtime.settings import Check, check_settings, one_of, setting
 
@@ -15,6 +17,12 @@ def store_folder(named: str | Path | None) -> Path:
     return Path(named or os.environ.get("GRAPHMILL_STORE") or ".graphmill").expanduser().resolve()
 
 
+def remote_address(named: str | None) -> str | None:
+    if (named := named or os.environ.get("GRAPHMILL_REMOTE")) and not is_bucket(named):
+        raise InputError("--remote must be an address such as s3://BUCKET/PATH.")
+    return str(without_password(named)).rstrip("/") if named else None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Resources:
     """Where a job runs and what it may use."""
@@ -22,6 +30,10 @@ class Resources:
     store: Path | None = setting(
         None,
         "Folder for artifacts, models and run history. Default: $GRAPHMILL_STORE, or .graphmill.",
+    )
+    remote: str | None = setting(
+        None,
+        "An s3:// address that mirrors the store, for other machines. Default: $GRAPHMILL_REMOTE.",
     )
     memory: str | None = setting(
         None,
@@ -46,6 +58,8 @@ class Resources:
         if self.gpus is not None:
             object.__setattr__(self, "gpus", tuple(self.gpus))
         check_settings(self)
+        if self.remote:
+            remote_address(self.remote)
         for name, size in (("--memory", self.memory), ("--gpu-memory", self.gpu_memory)):
             if size is not None:
                 parse_size(size, name)

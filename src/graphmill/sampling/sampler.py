@@ -30,7 +30,7 @@ def draw_places(
     names: NodeIds,
     degrees: Offsets,
     offsets: Offsets,
-    key: int,
+    key: int | np.uint64,
     out: NodeIds,
 ) -> None:
     """out[offsets[i]:offsets[i + 1]] = that many distinct places in a list of degrees[i] entries.

@@ -83,7 +83,7 @@ def _used(folder: Path) -> int:
 class _Sweep:
     def __init__(self, store: Store, trash: Path, dry_run: bool) -> None:
         self._store, self._trash, self._dry_run = store, trash, dry_run
-        self._since = min(store.beginnings())
+        self._since, self.held = min(store.beginnings()), store.held()
         self.sizes, self.removed = inventory.Sizes.of_store(store), list[Facts]()
 
     def remove(self, folder: Path) -> bool:
@@ -92,7 +92,7 @@ class _Sweep:
             if folder.parent.name in ("work", "artifacts"):
                 locks.enter_context(FileLock(self._store.folder("locks") / folder.name, timeout=0))
             locks.enter_context(self._store.lock("use"))
-            if _used(folder) < self._since and is_removable(folder):
+            if _used(folder) < self._since and folder not in self.held and is_removable(folder):
                 if not self._dry_run:
                     folder.rename(self._trash / str(len(self.removed)))
                 self.removed.append({"path": str(folder), "bytes": self.sizes.remove(folder)})
@@ -118,8 +118,9 @@ def clean(store: Store, policy: CleanUp, dry_run: bool = False) -> Facts:
         stale = time.time_ns() - CHECKPOINT_DAYS * 86_400 * 10**9
         spare = [each for each in inventory.artifact_folders(store) if each.name not in needed]
         wanted = {each for each in spare if each.name in cached}
-        wanted |= {each for each in inventory.work_folders(store) if _used(each) > stale}
-        for folder in sorted({*spare, *inventory.work_folders(store)} - wanted):
+        passing = [*inventory.work_folders(store), *inventory.copy_folders(store)]
+        wanted |= {each for each in passing if _used(each) > stale}
+        for folder in sorted({*spare, *passing} - wanted):
             sweep.remove(folder)
         for folder in sorted(wanted, key=_used):
             if cap is not None and sweep.sizes.total > cap:

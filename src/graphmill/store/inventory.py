@@ -32,6 +32,10 @@ def work_folders(store: Store) -> list[Path]:
     return _stage_folders(store.root / "work")
 
 
+def copy_folders(store: Store) -> list[Path]:
+    return _stage_folders(store.root / "sources")
+
+
 def foreign_paths(store: Store) -> list[Path]:
     """List what lies where clean-up works, but is not provably ours alone. It is never removed."""
     models = entries(store.root / "models")
@@ -40,7 +44,7 @@ def foreign_paths(store: Store) -> list[Path]:
         for model in models
         if (model / ownership.PROMOTION_STATE).exists() or ownership.versions_in(model)
     ]
-    found = [*entries(store.root / "artifacts"), *entries(store.root / "work")]
+    found = [x for name in ("artifacts", "work", "sources") for x in entries(store.root / name)]
     found += [
         each for model in ours for each in entries(model) if each.name != ownership.PROMOTION_STATE
     ]
@@ -76,7 +80,8 @@ class Sizes:
 
     @classmethod
     def of_store(cls, store: Store) -> "Sizes":
-        return cls([*artifact_folders(store), *version_folders(store), *work_folders(store)])
+        kinds = artifact_folders, version_folders, work_folders, copy_folders
+        return cls(folder for kind in kinds for folder in kind(store))
 
     @property
     def total(self) -> int:
@@ -124,5 +129,6 @@ def listing(store: Store) -> Facts:
         ],
         "models": [entry(each, name=f"{each.parent.name}@{each.name}") for each in versions],
         "work": [entry(each, name=each.name) for each in work_folders(store)],
+        "sources": [entry(each, name=each.name) for each in copy_folders(store)],
         "foreign": list(map(str, foreign_paths(store))),
     }

@@ -8,7 +8,7 @@ from graphmill.runtime.errors import DamagedRecordError
 from graphmill.runtime.memory import MIB
 from graphmill.store import ownership
 from graphmill.store.artifacts import Artifact, Facts
-from graphmill.store.durable import read_json, write_json
+from graphmill.store.durable import read_json, write_bytes, write_json
 from graphmill.store.keys import key_of
 from graphmill.store.store import Store
 
@@ -22,6 +22,14 @@ def _path(store: Store, job: str) -> Path:
 
 def has_run(store: Store, job: str) -> bool:
     return _path(store, job).exists()
+
+
+def pull_last_run(store: Store, job: str) -> None:
+    """Take from any mirror what the job's last run used, whichever worker that was on."""
+    if (mirror := store.mirror) and (
+        found := mirror.bucket.read(mirror.name_of(_path(store, job)))
+    ):
+        write_bytes(store.folder("jobs") / _path(store, job).name, found[0])
 
 
 def _are_names(value: Any) -> bool:
@@ -81,6 +89,8 @@ def record_run(store: Store, job: str, used: list[Artifact[Any]], version: str |
     }
     if before != record:
         write_json(path, record)
+    if mirror := store.mirror:
+        mirror.bucket.write(mirror.name_of(path), path.read_bytes())
 
 
 def job_records(store: Store) -> dict[Path, Facts | None]:

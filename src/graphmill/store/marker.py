@@ -19,6 +19,7 @@ FOLDERS = (
     "prefect",
     "runs",
     "scratch",
+    "sources",
     "work",
 )
 IGNORED = ("lost+found", ".DS_Store", ".gitignore", ".gitkeep")

@@ -19,7 +19,7 @@ RUN_NAME = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(\.completed)?"
 VERSION_NUMBER = re.compile(r"[1-9][0-9]*")
 PROMOTION_STATE = "promoted.json"
 REPORT, JOB_FILE = "report.html", "job.toml"
-BEGAN = "began"
+BEGAN, COPY_RECORD = "began", "copy.json"
 
 
 def entries(folder: Path, pattern: re.Pattern[str] | None = None) -> list[Path]:
@@ -101,10 +101,22 @@ def _is_work_area(folder: Path) -> bool:
     )
 
 
+def _is_copy(folder: Path) -> bool:
+    """Return whether a folder holds a copy of a source, and nothing that its record does not list."""
+    record = read_json(folder / COPY_RECORD)
+    listed = {*record.get("files", ()), COPY_RECORD} if isinstance(record, dict) else None
+    inside = (each for each in folder.rglob("*") if not _is_plain_folder(each))
+    return bool(listed and _is_plain_folder(folder)) and all(
+        str(each.relative_to(folder)) in (listed or ()) and not each.is_symlink() for each in inside
+    )
+
+
 def is_removable(folder: Path) -> bool:
-    """Return whether we provably made all of this artifact, model version or work area."""
+    """Return whether we provably made all of this artifact, model version, work area or copy."""
     if folder.parent.name == "work" and STAGE_NAME.fullmatch(folder.name):
         return _is_work_area(folder)
+    if folder.parent.name == "sources" and STAGE_NAME.fullmatch(folder.name):
+        return _is_copy(folder)
     if not (manifest_names_folder(folder) and (manifest := read_manifest(folder))):
         return False
     if manifest["stage"] == "register" and folder.parent.is_symlink():  # another store's model

@@ -1,12 +1,15 @@
 """Which version of a model is the current one, and why. It is one record, so it changes at once."""
 
+import json
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from graphmill.runtime.errors import DamagedRecordError
 from graphmill.store.artifacts import MANIFEST, open_artifact, read_manifest
-from graphmill.store.durable import read_json, write_json
+from graphmill.store.durable import read_json, write_bytes
 from graphmill.store.ownership import PROMOTION_STATE, REPORT, VERSION_NUMBER, versions_in
 from graphmill.store.store import Store
 from graphmill.store.version_facts import Decision, Version
@@ -95,9 +98,34 @@ def check_promotion_state(store: Store, name: str) -> PromotionState:
     return state
 
 
-def write_promotion_state(store: Store, name: str, state: PromotionState) -> None:
-    """Hold the lock `promotion-NAME` from reading to writing."""
-    write_json(state_path(store, name), asdict(state))
+def pull_promotion_state(store: Store, name: str) -> str | None:
+    """Take the mirror's record, with the versions that it names, and return its tag. Hold its lock."""
+    mirror, path = store.mirror, state_path(store, name)
+    if not (mirror and (found := mirror.bucket.read(mirror.name_of(path)))):
+        return None
+    with suppress(ValueError):
+        state = _parse(json.loads(found[0])) or PromotionState()
+        for number in filter(None, {state.version, state.best}):
+            store.open(path.with_name(str(number)))
+    if not path.exists() or path.read_bytes() != found[0]:
+        write_bytes(path, found[0])
+    return found[1]
+
+
+def change_promotion_state(
+    store: Store, name: str, changed: Callable[[], PromotionState | None]
+) -> None:
+    """Write what `changed` makes of the record, if anything. If another worker writes the mirror's
+    record meanwhile, `changed` is called again on that."""
+    mirror, path = store.mirror, state_path(store, name)
+    with store.lock(f"promotion-{name}"):
+        while True:
+            tag = pull_promotion_state(store, name)
+            if (state := changed()) is None:
+                return
+            record = json.dumps(asdict(state), indent=1).encode()
+            if not mirror or mirror.bucket.write_if(mirror.name_of(path), record, tag):
+                return write_bytes(path, record)
 
 
 def promote_by_hand(store: Store, version: Version, pinned: bool) -> None:
@@ -106,9 +134,12 @@ def promote_by_hand(store: Store, version: Version, pinned: bool) -> None:
     This is also the repair for a damaged record, which it replaces.
     """
     name, number = version.facts["name"], version.facts["version"]
-    with store.lock(f"promotion-{name}"):
+
+    def changed() -> PromotionState:
         decisions = (_parse(read_json(state_path(store, name))) or PromotionState()).decisions
         for each in versions_in(store.root / "models" / name):
             reason = f"Version {number} was promoted by hand."
             decisions.setdefault(each.name, {"promoted": each == version.path, "reason": reason})
-        write_promotion_state(store, name, PromotionState(number, number, pinned, decisions))
+        return PromotionState(number, number, pinned, decisions)
+
+    change_promotion_state(store, name, changed)

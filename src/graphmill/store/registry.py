@@ -3,14 +3,15 @@
 import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from itertools import count
 from pathlib import Path
 
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
-from graphmill.store.artifacts import MANIFEST, Draft
-from graphmill.store.durable import sync
+from graphmill.store.artifacts import MANIFEST, Draft, open_artifact
+from graphmill.store.durable import read_json, sync
 from graphmill.store.ownership import VERSION_NUMBER, entries, is_version, versions_in
-from graphmill.store.promotion_state import read_promotion_state
+from graphmill.store.promotion_state import pull_promotion_state, read_promotion_state, state_path
 from graphmill.store.store import Store
 from graphmill.store.version_facts import Link, NewVersionFacts, Version, VersionFacts
 
@@ -55,25 +56,70 @@ def newest_first(store: Store, name: str) -> Iterator[Version]:
     return filter(None, (open_version(store, name, number) for number in numbers))
 
 
+def pull_model(store: Store, name: str) -> None:
+    """Take from the mirror a model's record of promotions, and its current, best and newest versions."""
+    if not (mirror := store.mirror):
+        return
+    for number in mirror.version_numbers(name)[-1:]:
+        own = open_version(store, name, number)
+        theirs = own and mirror.bucket.read(mirror.name_of(own.path))
+        if own and theirs and own.key.encode() not in theirs[0]:
+            raise InputError(
+                f"{store.root} and {store.remote} hold different models as {name}@{number}. "
+                "Pass a new --store, or another --name."
+            )
+    with store.lock(f"promotion-{name}"):
+        pull_promotion_state(store, name)
+
+
+def _share(store: Store, source: Path, path: Path) -> bool:
+    """Give the mirror a version after its graph. Returns False if its number is taken there."""
+    if not (store.shares and (mirror := store.mirror)):
+        return True
+    graph = read_json(source / MANIFEST)["facts"].get("graph", {})
+    for artifact in filter(None, map(store.find, graph.values())):
+        store.share(artifact)
+    return mirror.push(source, path)
+
+
+def share_model(store: Store, name: str) -> None:
+    """Agree with the mirror on a model. Versions that were trained without it are given to it."""
+    if not (mirror := store.mirror):
+        return
+    pull_model(store, name)
+    theirs = mirror.version_numbers(name)
+    for number in (each for each in version_numbers(store, name) if each not in theirs):
+        if version := open_version(store, name, number):
+            _share(store, version.path, version.path)
+    if (path := state_path(store, name)).exists() and not mirror.has(path):
+        mirror.bucket.write_if(mirror.name_of(path), path.read_bytes(), None)
+
+
 def register(
     store: Store, name: str, key: str, fill: Callable[[Draft], NewVersionFacts]
 ) -> Version:
     """Return the version of `name` that has this key, and make it if there is none."""
     with store.lock(f"model-{name}"):
+        pull_model(store, name)
         if version := next((each for each in newest_first(store, name) if each.key == key), None):
             return version
         folder = store.folder("models") / name
         taken = [each.name for each in entries(folder, VERSION_NUMBER)]
         taken += read_promotion_state(store, name).decisions
-        path = folder / str(max(map(int, taken), default=0) + 1)
         with store.draft() as draft:
-            given, number = fill(draft), int(path.name)
-            made = datetime.now(UTC).isoformat(timespec="seconds")
-            facts: VersionFacts = {**given, "name": name, "version": number, "created": made}
-            draft.seal("register", key, [], facts)
-            path.parent.mkdir(exist_ok=True)
-            draft.path.rename(path)
-            sync(path.parent)
+            given, made = fill(draft), datetime.now(UTC).isoformat(timespec="seconds")
+            for number in count(max(map(int, taken), default=0) + 1):
+                facts: VersionFacts = {**given, "name": name, "version": number, "created": made}
+                draft.seal("register", key, [], facts)
+                if _share(store, draft.path, path := folder / str(number)):
+                    break
+                if (theirs := store.open(path)) and theirs.key == key:
+                    return theirs
+                (draft / MANIFEST).unlink()
+            folder.mkdir(exist_ok=True)
+            if not store.remote or not open_artifact(path):  # another process may have pulled it
+                draft.path.rename(path)
+            sync(folder)
         return _require_version(store, path).built()
 
 
@@ -116,6 +162,15 @@ def find_version(store: Store, model: str | Path) -> Version:
     names = model_names(store)
     known = f"It holds {', '.join(names)}." if names else "Train one, or pass the right --store."
     raise InputError(f"There is no model {str(model)!r} in {store.root}. {known}")
+
+
+def find_newest(store: Store, model: str | Path) -> Version:
+    """Do as `find_version`, after asking any mirror for news of that model."""
+    name, _, number = str(model).partition("@")
+    if store.remote and isinstance(model, str) and _NAME.fullmatch(name):
+        pull_model(store, name)
+        open_version(store, name, number or None)
+    return find_version(store, model)
 
 
 def link_to(version: Version) -> Link:

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
+from graphmill.store.durable import read_json
 from graphmill.store.ownership import BEGAN, entries, is_scratch
 
-LEASE = "lease"
+LEASE, HELD = "lease", "held.json"
+"""A folder that lists what is `held` keeps just that from clean-up, and not all that is opened later."""
 
 
 def begin(home: Path) -> tuple[Path, BaseFileLock]:
@@ -55,5 +57,12 @@ def beginnings(home: Path) -> list[int]:
     found = []
     for path in filter(is_scratch, entries(home)):
         with suppress(FileNotFoundError):
-            found.append((path / BEGAN).stat().st_mtime_ns)
+            found += [(path / BEGAN).stat().st_mtime_ns] * (not (path / HELD).exists())
     return found
+
+
+def held(home: Path) -> set[str]:
+    """Return the folders that open models hold, by their paths within the store."""
+    return {
+        name for path in filter(is_scratch, entries(home)) for name in read_json(path / HELD) or ()
+    }

@@ -17,12 +17,14 @@ from graphmill.runtime.disk import explaining_failed_writes
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import release_memory, watch_memory
 from graphmill.runtime.progress import note
+from graphmill.runtime.resources import remote_address, store_folder
 from graphmill.store import marker, scratch
 from graphmill.store.artifacts import MANIFEST, Artifact, Draft, F, SomeFacts, open_artifact
-from graphmill.store.durable import read_json, sync
+from graphmill.store.durable import read_json, sync, write_json
 from graphmill.store.inputs import InputIndex
 from graphmill.store.keys import key_of
-from graphmill.store.ownership import holds_only, is_removable
+from graphmill.store.mirror import Mirror
+from graphmill.store.ownership import STAGE_NAME, VERSION_NUMBER, holds_only, is_removable
 
 _UNUSABLE = errno.ENOTDIR, errno.EEXIST, errno.EACCES, errno.EPERM, errno.EROFS
 
@@ -66,6 +68,21 @@ class Store:
     """If this is set, any work raises `NotCachedError` before it begins."""
     last_run: tuple[str, ...] = field(default=(), compare=False, repr=False)
     """A warm start has the artifacts of its job's last run here, and its stages build on them."""
+    remote: str | None = None
+    """What this store lacks is looked for in the mirror at this address."""
+    shares: bool = False
+    """Whether the mirror is also given each stage that is run."""
+
+    @staticmethod
+    def named(
+        folder: str | Path | None, remote: str | None = None, shares: bool = False
+    ) -> "Store":
+        """Return the store that a user's flags, or else the environment, name."""
+        return Store(store_folder(folder), remote=remote_address(remote), shares=shares)
+
+    @property
+    def mirror(self) -> Mirror | None:
+        return Mirror(self.root, self.remote) if self.remote else None
 
     def __post_init__(self) -> None:
         marker.check_folder(self.root)
@@ -106,7 +123,32 @@ class Store:
         if path.is_relative_to(self.root) and path.exists():
             with suppress(OSError, InputError), self.lock("use"):
                 os.utime(path)
+        if not (mirror := self.mirror):
+            return open_artifact(path)
+        if artifact := open_artifact(path) or self._pull(mirror, path):
+            mirror.remember(artifact)
+        return artifact
+
+    def _pull(self, mirror: Mirror, path: Path) -> Artifact[Any] | None:
+        named = STAGE_NAME.fullmatch(path.name) or VERSION_NUMBER.fullmatch(path.name)
+        if not (named and path.is_relative_to(self.root) and mirror.has(path)):
+            return None
+        with self.lock(f"pull-{key_of(str(path))}"), self.scratch() as folder:
+            (folder / "draft").mkdir()
+            if not open_artifact(path) and mirror.pull(path, folder / "draft"):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                _clear_damaged(path, {each.name for each in (folder / "draft").iterdir()})
+                (folder / "draft").rename(path)
         return open_artifact(path)
+
+    def share(self, artifact: Artifact[F]) -> Artifact[F]:
+        """Give the mirror an artifact, after its parts, unless it has that one."""
+        if self.shares and (mirror := self.mirror) and not mirror.has(artifact.path):
+            facts: Any = artifact.facts
+            for name in facts.get("parts", {}).values():
+                self.share(self.require(name))
+            mirror.push(artifact.path, artifact.path)
+        return artifact
 
     def find(self, name: str) -> Artifact[Any] | None:
         """Return the artifact in the folder `name`, if it and any `parts` that it names are intact."""
@@ -167,7 +209,7 @@ class Store:
                     artifact.built(peak.sample())
                     self._drop_work(name)
                     release_memory()
-        return artifact.since(start)
+        return self.share(artifact).since(start)
 
     def grow(
         self, stage: Stage[F], earlier: Artifact[Any] | None, build: Callable[[Draft, Any], F]
@@ -177,7 +219,7 @@ class Store:
         The result may number its rows otherwise than the stage would, so it has a key of its own.
         """
         if earlier and earlier.facts.get("stands_for") == stage.key:
-            return earlier
+            return self.share(earlier)
         if not earlier or self.find(stage.folder):
             return self.run(stage)
 
@@ -208,7 +250,7 @@ class Store:
     ) -> Artifact[Any]:
         draft.seal(stage, key, [each.path.name for each in inputs], facts)
         path = self.folder("artifacts") / f"{stage}-{key}"
-        _clear_damaged(path, draft)
+        _clear_damaged(path, {*draft.checksums, MANIFEST})
         draft.path.rename(path)
         sync(path.parent)
         return self.require(path.name).built()
@@ -235,14 +277,30 @@ class Store:
     running = scratch
     """While this is held, clean-up removes nothing that has been opened since it began."""
 
+    @contextmanager
+    def holding(self, folders: Sequence[Path]) -> Iterator[None]:
+        """Keep some folders from clean-up for a long time. Nobody cleans a store that is read-only."""
+        own = [str(x.relative_to(self.root)) for x in folders if x.is_relative_to(self.root)]
+        if not (marker.is_working_store(self.root) and os.access(self.root, os.W_OK)):
+            yield
+            return
+        with self.scratch() as folder:
+            for each in own:  # a clean-up that has begun already spares what is marked as used
+                self.open(self.root / each)
+            write_json(folder / scratch.HELD, own)
+            yield
+
+    def held(self) -> set[Path]:
+        return {self.root / each for each in scratch.held(self.root / "scratch")}
+
     def beginnings(self) -> list[int]:
         """Return when each holder of scratch space began, by the disk's clock. Call it while holding some."""
         return scratch.beginnings(self.root / "scratch")
 
 
-def _clear_damaged(path: Path, draft: Draft) -> None:
+def _clear_damaged(path: Path, files: set[str]) -> None:
     """Make room for a rebuilt artifact. A folder that holds anything else is set aside, not removed."""
-    if is_removable(path) or holds_only(path, {*draft.checksums, MANIFEST}):
+    if is_removable(path) or holds_only(path, files):
         shutil.rmtree(path)
     elif os.path.lexists(path):
         path.rename(aside := path.with_name(f"{path.name}.damaged-{uuid.uuid4().hex[:8]}"))

@@ -26,6 +26,14 @@ from graphmill.store.artifacts import Artifact
 from graphmill.training.loop import WEIGHTS
 
 
+def sampling_of(model: GnnModel) -> SubgraphSampling:
+    """With one fan-out for all hops, a node's sample does not depend on the hop that reaches it."""
+    settings = {name: model.facts["settings"][name] for name in SAMPLING_SETTINGS}
+    fanouts = settings.pop("fanouts")
+    widest = -1 if -1 in fanouts else max(fanouts)
+    return SubgraphSampling(fanouts=(widest,) * len(fanouts), **settings)
+
+
 class Inference:
     def __init__(
         self,
@@ -39,11 +47,7 @@ class Inference:
         """The nodes are numbered as in `layout` or, without one, as in the user's file."""
         self.model, self.graph, self.features, self.layout = model, graph, features, layout
         self.blueprint, self.memory, self.gpu = blueprint_of(model), memory, gpu
-        settings = {name: model.facts["settings"][name] for name in SAMPLING_SETTINGS}
-        # With one fan-out for all hops, a node's sample does not depend on the hop that reaches it.
-        fanouts = settings.pop("fanouts")
-        widest = -1 if -1 in fanouts else max(fanouts)
-        self.sampling = SubgraphSampling(fanouts=(widest,) * len(fanouts), **settings)
+        self.sampling = sampling_of(model)
 
     def _forward(
         self, runner: Runner, x: Rows, graph: Subgraph, degrees: Array, embeddings: bool

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphmill.engines.kge.kernels.clifford import algebra_of, make_queries
 from graphmill.engines.kge.plan import Layout
-from graphmill.graph.features import chunk_rows
+from graphmill.graph.features import MemoryFeatures, chunk_rows
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_rows
 from graphmill.runtime.arrays import Array, Rows
@@ -34,6 +34,7 @@ def state_files(layout: Layout) -> list[str]:
 class Tables:
     def __init__(self, folder: Path, layout: Layout) -> None:
         self._folder, self.layout = folder, layout
+        self._held: Rows | None = None
         self.relations = self._join(
             [np.load(folder / layout.file("relations", w)) for w in range(layout.workers)]
         )
@@ -52,7 +53,13 @@ class Tables:
         names = (self.layout.file("entities", w, partition) for w in range(self.layout.workers))
         return [RowFile(self._folder / name) for name in names]
 
+    def hold(self) -> None:
+        """Read a merged table into memory."""
+        self._held = self._files(0)[0].read()
+
     def take(self, entities: Array) -> Rows:
+        if self._held is not None:
+            return self._held[entities]
         out = np.empty((len(entities), self.layout.width), np.float32)
         partitions = self.layout.partitions
         for partition in np.unique(entities % partitions).tolist():
@@ -71,6 +78,9 @@ class Tables:
     def scan(self, chunks: int = 1) -> Iterator[tuple[int, Rows]]:
         """Yield (first position, rows) in ascending order. Each is valid until the next."""
         step = chunks * chunk_rows(self.layout.width)
+        if self._held is not None:
+            yield from MemoryFeatures(self._held).scan(step)
+            return
         for partition in range(self.layout.partitions):
             for slices in zip(*(file.scan(step) for file in self._files(partition)), strict=True):
                 yield (

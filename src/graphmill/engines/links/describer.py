@@ -1,7 +1,8 @@
 """From users, and perhaps some items, to candidates and their features."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -132,13 +133,29 @@ class Describer:
             scene.activity, scene.walk_ids, scene.walk_weights, onward, scene.eligible, popular
         )
 
-    def users(self, numbers: NodeIds, times: Array | None = None, mask: int | None = None) -> Users:
+    def excluding(self, known: bool | None) -> "Describer":
+        """Return one that leaves out each user's own items, or does not. None keeps this one's rule."""
+        if known in (None, self.plan.exclude_known):
+            return self
+        _ = self.index, self._tables  # which the copy then shares
+        other = copy(self)
+        other.plan = replace(self.plan, exclude_known=bool(known))
+        return other
+
+    def users(
+        self,
+        numbers: NodeIds,
+        times: Array | None = None,
+        mask: int | None = None,
+        added: Lists | None = None,
+    ) -> Users:
         """Read some users. With `times`, each sees its earlier entries in the parts of `mask`.
 
-        The number -1 stands for a user of whom nothing is known.
+        The number -1 stands for a user of whom nothing is known. `added` has further entries.
         """
         scene, seen = self.scene, self.mask if mask is None else mask
         lists = self.pairs.take(numbers, seen, times, 2**62 if times is None else EVENT_ENTRIES)
+        lists = lists.with_added(added) if added else lists
         weights, known = entry_weights(lists, self.form), (numbers >= 0)[:, None]
         sums, totals = summed(lists, weights, scene.vectors, scene.lengths)
         agreement = np.sqrt(np.einsum("ij,ij->i", sums, sums)) / np.maximum(
@@ -152,6 +169,8 @@ class Describer:
         sums /= np.sqrt(np.einsum("ij,ij->i", sums, sums)).clip(min=1)[:, None]
         tastes = [unit_rows(summed(lists, weights, x)[0]) for x in [scene.content] if x.shape[1]]
         nows = np.full(len(numbers), end_of(self.shape, self.mask)) if times is None else times
+        if added and self.form.timed:
+            np.maximum.at(nows, lists.owners, lists.times + 1)
         return Users(numbers, lists, nows, weights, [sums, *tastes, *own], agreement)
 
     def known(self, users: Users) -> Known:

@@ -1,15 +1,16 @@
 """Codes behind the feature interface: rows are decoded as they are asked for, and never kept."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from graphmill.engines.quantize.code_files import scan_codes
-from graphmill.engines.quantize.codebooks import Codebooks
+from graphmill.engines.quantize.codebooks import Codebooks, Encoder
 from graphmill.engines.quantize.config import Scheme
 from graphmill.engines.quantize.facts import Codes
-from graphmill.engines.quantize.kernels.bit_packing import unpack_row
+from graphmill.engines.quantize.kernels.bit_packing import pack, unpack_row
 from graphmill.graph.features import Coding, chunk_rows, empty_rows
 from graphmill.graph.row_writer import RowWriter
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, inverse
@@ -122,7 +123,19 @@ class CodeFeatures:
         self._packed, position = empty_rows(len(order), scheme.row_bytes, np.uint8), inverse(order)
         for first, packed in scan_codes(codes.path, scheme):
             self._packed[position[first : first + len(packed)]] = packed
-        self._row_books = self._decoder.row_books(order)
+        self._row_books, self._codes, self._scheme = self._decoder.row_books(order), codes, scheme
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder(Codebooks.load(self._codes.path), self._scheme)
+
+    def as_decoded(self, rows: Rows) -> Rows:
+        """Return what new rows would be decoded to. Where each chunk has its own codebook, they stay."""
+        if self._scheme.codebook == "chunk":
+            return rows
+        self._encoder.encode(rows, codes := np.empty((len(rows), self._scheme.blocks), np.uint16))
+        packed, out = pack(codes, self._scheme.bits), np.empty_like(rows)
+        return self._decoder.rows(packed, self._row_books, np.arange(len(rows)), out)
 
     def __len__(self) -> int:
         return len(self._packed)

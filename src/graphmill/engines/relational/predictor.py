@@ -71,13 +71,17 @@ class Predictor:
             found = torch.autograd.grad(logits, leaves, torch.from_numpy(direction).to(logits))
         return [each.numpy() for each in found]
 
-    def logits(self, rows: NodeIds, times: Array, models: list[str]) -> Iterator[Rows]:
-        """Yield the examples' logits in order, with those of each of `models` side by side."""
+    def logits_of(self, sample: Sample, models: list[str]) -> Rows:
+        """Return a sample's logits, with those of each of `models` side by side."""
         shares = [np.float32(SHARES[name]) for name in models]
-        for sample in self.samples(rows, times, branches=any(shares)):
-            gnn = self._of_network(sample) if any(shares) else 0
-            trees = self.trees(sample.blocks[0]) if self.trees and min(shares) < 1 else 0
-            yield np.hstack([share * gnn + (1 - share) * trees for share in shares])
+        gnn = self._of_network(sample) if any(shares) else 0
+        trees = self.trees(sample.blocks[0]) if self.trees and min(shares) < 1 else 0
+        return np.hstack([share * gnn + (1 - share) * trees for share in shares])
+
+    def logits(self, rows: NodeIds, times: Array, models: list[str]) -> Iterator[Rows]:
+        """Yield the examples' logits in order."""
+        branches = any(SHARES[name] for name in models)
+        return (self.logits_of(each, models) for each in self.samples(rows, times, branches))
 
     def embeddings(self, rows: NodeIds, times: Array) -> Iterator[Rows]:
         return (self._of_network(x, embeddings=True) for x in self.samples(rows, times, True))

@@ -15,11 +15,28 @@ from graphmill.graph.csr import Graph
 from graphmill.graph.spill import spill_columns
 from graphmill.ingest.facts import Encoder
 from graphmill.ingest.ids.name_index import hash_names
-from graphmill.runtime.arrays import Rows
+from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.progress import Bar
 
 SIGNS, HOPS = 64, 4
 ENCODER: Encoder = {"kind": "structure", "columns": [], "width": SIGNS + 2}
+
+
+def sign_hashes(names: pl.Series) -> Array:
+    return hash_names(names, 1)
+
+
+def first_rows(hashes: Array, degrees: Array) -> Rows:
+    """Return the rows that are averaged: a node's signs, and the logarithm of its degree."""
+    bits = np.unpackbits(hashes.astype("<u8").view(np.uint8)).reshape(-1, SIGNS)
+    return np.column_stack([bits * np.float32(2) - 1, np.log1p(degrees, dtype=np.float32) / 2])
+
+
+def features_from(hops: list[Rows]) -> Rows:
+    """Return some nodes' features, given their first rows and those rows' means at each hop."""
+    signs = [rows[:, :SIGNS] for rows in hops[2:]]
+    mixed = sum(x / np.sqrt(np.square(x).mean(axis=1, keepdims=True) + 1e-12) for x in signs)
+    return np.column_stack([hops[0][:, -1], hops[1][:, -1], mixed / np.float32(len(signs))])
 
 
 def structure_rows(
@@ -31,22 +48,13 @@ def structure_rows(
     def starts() -> Iterator[Rows]:
         done = 0
         for names in ids:
-            bits = np.unpackbits(hash_names(names, 1).astype("<u8").view(np.uint8)).reshape(
-                -1, SIGNS
-            )
             degrees, done = graph.degrees(nodes[done : done + len(names)]), done + len(names)
-            yield np.column_stack(
-                [bits * np.float32(2) - 1, np.log1p(degrees, dtype=np.float32) / 2]
-            )
+            yield first_rows(sign_hashes(names), degrees)
 
     hops = spill_columns(starts(), graph.nodes, [0, SIGNS + 1], np.float32, scratch)
     with Bar("structure", HOPS) as bar:
         for _ in bar.counting(range(HOPS), lambda _: 1):
             means = (block for _, block in neighbor_means(graph, nodes, hops[-1], None, memory))
             hops += spill_columns(means, graph.nodes, [0, SIGNS + 1], np.float32, scratch)
-    for (_, own), (_, near), *far in zip(*(each.scan(1 << 13) for each in hops), strict=True):
-        signs = [rows[:, :SIGNS] for _, rows in far]
-        mixed = sum(
-            each / np.sqrt(np.square(each).mean(axis=1, keepdims=True) + 1e-12) for each in signs
-        )
-        yield np.column_stack([own[:, -1], near[:, -1], mixed / np.float32(len(signs))])
+    for blocks in zip(*(each.scan(1 << 13) for each in hops), strict=True):
+        yield features_from([rows for _, rows in blocks])

@@ -32,6 +32,24 @@ def in_this_form(given: list[Encoder], own: list[Encoder]) -> list[Encoder] | No
     return [own[0] | {"center": given[0]["center"], "scale": given[0]["scale"]}]
 
 
+def spell_as_trained(table: TableFile, encoders: list[Encoder]) -> None:
+    """What the table itself shows, or a flag says, comes before what training found."""
+    for each in (each for each in encoders if each["kind"] == "numbers"):
+        table.usual_day_first = each.get("day_first")
+        table.decimal_mark = table.decimal_mark or each.get("decimal_mark")
+
+
+def renamed(encoder: Encoder, table: TableFile, remedy: str) -> Encoder:
+    """Return a model's encoder, with its columns spelled as this table spells them."""
+    own = {name: table.require(name, remedy) for name in encoder["columns"]}
+    found = encoder | {"columns": list(own.values())}
+    if "dates" in encoder:
+        found["dates"] = [own[name] for name in encoder["dates"]]
+    if "blanks" in encoder:
+        found["blanks"] = {own.get(name, name): each for name, each in encoder["blanks"].items()}
+    return found
+
+
 class TableFeatures:
     """`encoders` is a guess from the first rows, until `settle` has been given them all."""
 
@@ -49,10 +67,7 @@ class TableFeatures:
         """These are listed by the first row of each piece of the table."""
         self._profile: Profile | None = None
         given = source.encoders or []
-        for each in (each for each in given if each["kind"] == "numbers"):
-            # What the file itself shows, or a flag says, comes before what training found.
-            table.usual_day_first = each.get("day_first")
-            table.decimal_mark = table.decimal_mark or each.get("decimal_mark")
+        spell_as_trained(table, given)
         lacking = [name for name in columns_of(given) if not table.find(name)]
         has_matrix = any(each["kind"] == "matrix" for each in given)
         if not given or lacking or has_matrix != bool(matrix):
@@ -67,20 +82,9 @@ class TableFeatures:
                     f"{table.path} has no matrix of features beside it, but the model was trained "
                     "with one. Pass --features."
                 )
-            self.encoders, self._profile = adapted or [self._renamed(each) for each in given], None
+            remedy, self._profile = "The model was trained with it, so add it.", None
+            self.encoders = adapted or [renamed(each, table, remedy) for each in given]
         self.encoders = self.encoders or [STRUCTURE]
-
-    def _renamed(self, encoder: Encoder) -> Encoder:
-        remedy = "The model was trained with it, so add it."
-        own = {name: self._table.require(name, remedy) for name in encoder["columns"]}
-        renamed = encoder | {"columns": list(own.values())}
-        if "dates" in encoder:
-            renamed["dates"] = [own[name] for name in encoder["dates"]]
-        if "blanks" in encoder:
-            renamed["blanks"] = {
-                own.get(name, name): each for name, each in encoder["blanks"].items()
-            }
-        return renamed
 
     @property
     def columns(self) -> list[str]:

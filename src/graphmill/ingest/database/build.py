@@ -2,25 +2,29 @@
 
 from typing import Any
 
+import numpy as np
+
 from graphmill.graph.row_file import RowFile
+from graphmill.graph.row_writer import write_rows
 from graphmill.graph.snapshot import ALWAYS, DAY, RECORDS, ListFacts, Record, role_of
 from graphmill.graph.time_lists import write_lists
 from graphmill.ingest.database.cells import open_file
 from graphmill.ingest.database.database import segments_in
-from graphmill.ingest.database.facts import DatabaseFacts, ReadTable, RowsFacts, end_of
+from graphmill.ingest.database.facts import KEYS, DatabaseFacts, ReadTable, RowsFacts, end_of
 from graphmill.ingest.database.guessing.inference import in_time_order, infer_schema
-from graphmill.ingest.database.linking import Dating, write_table
+from graphmill.ingest.database.linking import Dating, keys_in, write_table
 from graphmill.ingest.database.schema import Reasons, Schema, times_of
 from graphmill.ingest.database.source import DatabaseSource, role_of_table
 from graphmill.ingest.database.tables import cells_at, read_table
 from graphmill.ingest.dataset import LEAST_BLOCK, STREAM_BYTES
+from graphmill.ingest.facts import SegmentFacts
 from graphmill.ingest.sources.file_kinds import kind_of
 from graphmill.ingest.sources.row_counts import notes_on
 from graphmill.ingest.sources.table_file import TableFile, listed
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
 from graphmill.runtime.progress import Bar
-from graphmill.store.artifacts import Artifact
+from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.inputs import InputFile
 from graphmill.store.keys import key_of
 from graphmill.store.store import Stage, Store
@@ -137,6 +141,16 @@ class _Build:
         )
         self.parts[role_of("lists", name, link)] = self._store.run(stage)
 
+    def keys(self, name: str) -> None:
+        """Keep a table's keys, by which rows that come later can be linked to it."""
+        own, rows = segments_in(self.parts, name), self.read[name].facts["table"]["rows"]
+
+        def build(draft: Draft) -> SegmentFacts:
+            write_rows(draft, KEYS, np.uint64, (rows,), keys_in(own))
+            return {"rows": rows, "pieces": 0}
+
+        self.parts[role_of("keys", name)] = self._store.run(Stage("keys", 1, own, None, build))
+
     def counts_steps(self) -> bool:
         own = {x: self.read[x].facts["steps"] for x, each in self._schema.items() if each["time"]}
         if len(set(own.values())) > 1:
@@ -228,6 +242,8 @@ def build_snapshot(
             build.link(name)
         for name, link in bar.counting(links, lambda _: 1):
             build.lists(name, link)
+    for name in {schema[x]["links"][y]["table"]: 0 for x, y in links}:
+        build.keys(name)
     read = {name: each.facts for name, each in build.read.items()}
     counts = [each["count"] for each in read.values()]
     columns = [row for name in schema for row in build.described(name, reasons)]

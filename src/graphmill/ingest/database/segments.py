@@ -56,9 +56,11 @@ class RunReader:
         self._record = Record.of(self.table)
         linked = (column for link in schema["links"].values() for column in link["columns"])
         used = [*schema["key"], *linked, *filter(None, [schema["time"]]), *schema["kinds"]]
-        self._own = {x: file.require(x, "The model was trained with it, so add it.") for x in used}
+        self.columns = {
+            x: file.require(x, "The model was trained with it, so add it.") for x in used
+        }
         self.texts, self.empty, self._strays = Counter[str](), Counter[str](), Counter[str]()
-        self._first_strays: dict[str, str] = {}
+        self.first_strays: dict[str, str] = {}
         self.steps = False
 
     def _batches(
@@ -66,18 +68,18 @@ class RunReader:
     ) -> Iterator[tuple[int, dict[str, pl.Series], int]]:
         width = self._record.words + sum(self.table["vectors"].values())
         rows = max(1, min(BATCH_ROWS, BATCH_BYTES // (4 * width)))
-        columns = list(self._own.values()) or self._file.columns[:1]
+        columns = list(self.columns.values()) or self._file.columns[:1]
         for piece in pieces:
             for first, frame in self._file.piece_batches(piece, start, columns, rows):
                 if first + len(frame) > MOST_ROWS:
                     raise InputError(f"{self._file.path} has over {MOST_ROWS:,} rows, the limit.")
-                yield first, {name: frame[own] for name, own in self._own.items()}, len(frame)
+                yield first, {name: frame[own] for name, own in self.columns.items()}, len(frame)
             start += piece.tally.rows
 
     def _note_strays(self, column: pl.Series, name: str, rows: Array) -> None:
         if len(rows):
             self._strays[name] += len(rows)
-            self._first_strays.setdefault(name, quoted(column[int(rows[0])]))
+            self.first_strays.setdefault(name, quoted(column[int(rows[0])]))
 
     def records(self, first: int, cells: dict[str, pl.Series], count: int) -> Array:
         record, file = self._record, self._file
@@ -172,6 +174,6 @@ class RunReader:
             "texts": self.texts,
             "empty": self.empty,
             "strays": self._strays,
-            "first_strays": self._first_strays,
+            "first_strays": self.first_strays,
             "steps": self.steps,
         }

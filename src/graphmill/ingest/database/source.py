@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from graphmill.graph.snapshot import DAY
-from graphmill.ingest.database.schema import Schema
+from graphmill.ingest.database.schema import Schema, read_given
+from graphmill.ingest.fetching.catalogue import CATALOGUE, read_catalogue
 from graphmill.ingest.source import (
     TABLE_SUFFIXES,
     ReadOptions,
@@ -20,6 +21,7 @@ from graphmill.ingest.sources.file_kinds import compression_of, is_leftover, kin
 from graphmill.ingest.sources.text_encoder import settled_name
 from graphmill.ingest.triples.source import holds_triples
 from graphmill.objectives.objective import TASKS
+from graphmill.runtime.addresses import is_bucket
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.settings import Check, at_least, check_settings, flag, one_of, setting
 from graphmill.store.inputs import parts_of
@@ -106,7 +108,7 @@ class DatabaseOptions:
 
 @dataclass(frozen=True)
 class DatabaseSource:
-    """A database's files by role: `table/NAME` for each table, and perhaps `schema` and `labels`."""
+    """A database's files by role: each `table/NAME`, and perhaps `schema`, `labels` and `catalogue`."""
 
     name: str
     folder: Path
@@ -131,7 +133,7 @@ class DatabaseSource:
         return self.options.entity
 
     def refuse_among_tables(self, predictions: Path) -> None:
-        if predictions.parent.samefile(self.folder):
+        if not is_bucket(predictions) and predictions.parent.samefile(self.folder):
             raise InputError(
                 f"--predictions {predictions} lies among the tables, so the next run would read it as "
                 "one. Name a file in another folder."
@@ -202,7 +204,7 @@ def holds_database(data: Path | None) -> bool:
         return True
     stems = {each.name.lower().partition(".")[0] for each in top.iterdir()}
     is_graph = stems & {"nodes", "edges", "x", "edge_index", "raw"} or holds_triples(top)
-    return not is_graph and len(_tables(folder, ())[0]) > 1
+    return not is_graph and len(_tables(folder, ())[0]) > (not read_catalogue(folder))
 
 
 def locate_database(data: str | Path | None, options: DatabaseOptions) -> DatabaseSource:
@@ -211,7 +213,8 @@ def locate_database(data: str | Path | None, options: DatabaseOptions) -> Databa
         problem = "is a file" if data and top.exists() else "does not exist"
         said = "No DATABASE was given" if data is None else f"{data} {problem}"
         raise InputError(
-            f"{said}. Give a folder with a file, or a folder of parts, for each table."
+            f"{said}. Give a folder with a file, or a folder of parts, for each table; a SQLite file; "
+            "or a postgresql:// or s3:// address."
         )
     folder = _home(top)
     files = {
@@ -220,6 +223,9 @@ def locate_database(data: str | Path | None, options: DatabaseOptions) -> Databa
     if "schema" not in files and (folder / SCHEMA).exists():
         files["schema"] = folder / SCHEMA
     tables, unread = _tables(folder, files.values())
+    if catalogue := read_catalogue(folder):
+        tables = {name: folder / each["file"] for name, each in catalogue["tables"].items()}
+        files["catalogue"] = folder / CATALOGUE
     if not tables:
         raise InputError(
             f"{folder} holds no tables. Save each as .csv, .tsv, .jsonl, .xlsx or .parquet."
@@ -237,8 +243,14 @@ def locate_database(data: str | Path | None, options: DatabaseOptions) -> Databa
             entity=entity,
             text_encoder=settled_name(options.text_encoder),
         ),
-        notes=tuple(notes * bool(unread)),
+        notes=tuple(catalogue["notes"] if catalogue else notes * bool(unread)),
     )
+
+
+def skipped_tables(schema: Path | None) -> set[str]:
+    """Return in lower case the names of the tables that a schema file leaves out."""
+    given = read_given(path) if schema and (path := schema.expanduser()).is_file() else {}
+    return {name.lower() for name, table in given.items() if table.get("skip")}
 
 
 def check_question(source: DatabaseSource) -> None:

@@ -31,7 +31,7 @@ def ingest_database(
 
     content = {role: [file.checksum, file.path.name] for role, file in read.items()}
     record = store.run(
-        Stage("database", 1, (), [content, source.options.spelling, source.known], build)
+        Stage("database", 2, (), [content, source.options.spelling, source.known], build)
     )
     for file in files.values():
         store.inputs.remember(file)

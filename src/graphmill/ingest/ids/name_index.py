@@ -4,6 +4,9 @@ Only a 64-bit hash of each name is kept. The names are checked to have distinct 
 name always finds its row; an unknown one is mistaken with probability (names / 2^64).
 """
 
+import unicodedata
+from itertools import accumulate
+
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -76,3 +79,11 @@ class NameIndex:
     def rows(self, names: pl.Series) -> NodeIds:
         """Return each name's row, or -1."""
         return self._table.look_up(self._keys(names))
+
+    def rows_of_few(self, names: list[str]) -> NodeIds:
+        """Do as `rows`, without the fixed cost of a column."""
+        texts = [unicodedata.normalize("NFC", each).encode() for each in names]
+        data, hashes = np.frombuffer(b"".join(texts), np.uint8), np.empty(len(texts), np.uint64)
+        ends = np.array([0, *accumulate(map(len, texts))])
+        hash_texts(0, len(texts), data, ends, self._seed, hashes)
+        return self._table.look_up(hashes.view(np.uint32).reshape(-1, 2))

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphmill.graph.csr_build import EdgeCounts, build_graph
 from graphmill.graph.csr_growth import add_edges
-from graphmill.graph.facts import EdgeFacts, FeatureFacts
+from graphmill.graph.facts import TIMES, EdgeFacts, FeatureFacts
 from graphmill.ingest.columns.encoders import width_of
 from graphmill.ingest.columns.structure_features import ENCODER as STRUCTURE
 from graphmill.ingest.columns.structure_features import structure_rows
@@ -210,6 +210,9 @@ def _build(
             features["xxh3"] = files["x"].checksum
         build.facts |= {"ids": ids, "features": features}
         extras = build.extras(reader)
+        if reader.splitter.times is not None:
+            drafts["times"], build.facts["times"] = build.draft(), None
+            np.save(drafts["times"] / TIMES, reader.splitter.times)
         told, shape, edges = reader.describe_nodes(), shape_of(reader), None
         summary: DataCounts = {"nodes": shape.nodes, "features": shape.width}
         if labels:

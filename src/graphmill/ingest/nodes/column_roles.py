@@ -120,19 +120,17 @@ class NodeColumns:
     """The user has named these as free text."""
 
 
+def id_column(table: TableFile, named: str | None, remedy: str) -> str:
+    suffixed = [x for x in table.columns if re.search(r"[ _-][iI][dD]$|[a-z]I[dD]$", x)]
+    found = _one(table, named, _usual(table.columns, IDS) or suffixed, "--id-column", "ids")
+    return found or (table.require("id", remedy) if table.has_header else "1")
+
+
 def node_columns(table: TableFile, options: ReadOptions, labelled: bool) -> NodeColumns:
-    columns = table.columns
-    suffixed = [each for each in columns if re.search(r"[ _-][iI][dD]$|[a-z]I[dD]$", each)]
-    id_column = _one(
-        table, options.id_column, _usual(columns, IDS) or suffixed, "--id-column", "ids"
-    )
-    if not id_column:
-        remedy = "Name the column of ids with --id-column" + ", or pass --no-header" * (
-            not table.typed
-        )
-        id_column = table.require("id", f"{remedy}.") if table.has_header else "1"
+    remedy = "Name the column of ids with --id-column" + ", or pass --no-header" * (not table.typed)
+    columns, key = table.columns, id_column(table, options.id_column, f"{remedy}.")
     coordinate = table.find("x") and table.find("y")
-    others = [each for each in columns if each not in (id_column, coordinate)]
+    others = [each for each in columns if each not in (key, coordinate)]
     if not labelled:
         labels = (
             [found] if (found := table.find(options.label_column or "")) else _usual(others, LABELS)
@@ -154,9 +152,9 @@ def node_columns(table: TableFile, options: ReadOptions, labelled: bool) -> Node
         if labelled
         else table.find(options.time_column or "")
     )
-    roles = NodeColumns(id_column, labels, split, time, [])
+    roles = NodeColumns(key, labels, split, time, [])
     roles.texts = chosen_columns(table, options.text_columns, "--text-columns")
-    taken = {id_column, *labels, split, time, *roles.texts}
+    taken = {key, *labels, split, time, *roles.texts}
     ignored = set(chosen_columns(table, options.ignore_columns, "--ignore-columns"))
     wanted = chosen_columns(table, options.feature_columns, "--feature-columns")
     if given_away := {*wanted, *roles.texts} & set(labels):

@@ -213,7 +213,12 @@ def _pair_files(path: Path | None, folder: Path | None, named: Path | None) -> d
 def _holds_parts(folder: Path) -> bool:
     """Return whether a folder's files are the Parquet parts of one table."""
     names = [each.name.lower() for each in folder.iterdir() if each.name[0] not in "._"]
-    unnamed = all(re.match(r"part|data|chunk|\d|.*=", name) for name in names)
+    named = [name for name in names if not re.match(r"part|data|chunk|\d|.*=", name)]
+    # A part that was added by hand may be called anything but a table's name.
+    tables = {*_PAIR_TABLES, *(x for each in _SIDE_TABLES.values() for x in each)}
+    stems = [name.removesuffix(".parquet") for name in named if name.endswith(".parquet")]
+    added = [each for each in stems if each not in tables and not split_named(each)]
+    unnamed = len(added) == len(named) < len(names)
     return bool(parts_of(folder)) and (folder.suffix.lower() == ".parquet" or unnamed)
 
 

@@ -31,7 +31,7 @@ def pair_times(column: pl.Series, table: TableFile, first: int) -> Array:
     return times
 
 
-def _weights(frame: pl.DataFrame, column: str, table: TableFile, first: int) -> Rows:
+def pair_weights(frame: pl.DataFrame, column: str, table: TableFile, first: int) -> Rows:
     values, strays = as_numbers(frame[[column]], table, first)
     for row in [*strays.values(), *np.flatnonzero(np.abs(values) > 1e30)[:1].tolist()]:
         raise InputError(
@@ -72,7 +72,7 @@ def read_pairs(
             times = pair_times(frame[column], table, first)
             steps = are_steps(times, frame[column]) if steps is None else steps
         if spill.weighted and (column := columns["weight"]):
-            weights = _weights(frame, column, table, first)
+            weights = pair_weights(frame, column, table, first)
         if column := columns["split"]:
             splits = as_splits(frame[column], table, first)
             tags, kept = np.array([*GIVEN.values(), 0], np.uint8)[splits], splits != UNUSED

@@ -4,10 +4,13 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphmill.runtime.errors import InputError, reword
 from graphmill.store.store import Store
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _NODE_DATA = {
     "x": ("x", "feat", "feats", "feature", "features", "h"),
@@ -31,7 +34,7 @@ def _comes_from(data: object, *libraries: str) -> bool:
     return any(kind.__module__.partition(".")[0] in libraries for kind in type(data).__mro__)
 
 
-def _write_frame(frame: Any, path: Path) -> None:
+def as_polars(frame: Any, name: str) -> "pl.DataFrame | pl.LazyFrame":
     import polars as pl
     import pyarrow as pa
 
@@ -42,14 +45,16 @@ def _write_frame(frame: Any, path: Path) -> None:
             )
         except (pa.ArrowException, ValueError) as error:
             raise InputError(
-                f"The frame of {path.stem} cannot be read: {'. '.join(map(str, error.args))}"
+                f"The frame of {name} cannot be read: {'. '.join(map(str, error.args))}"
             ) from None
         frame = pl.DataFrame(table)
     if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        raise InputError(
-            f"The {path.stem} are a {type(frame).__name__}. Give a polars or pandas frame."
-        )
-    frame.lazy().sink_parquet(path)
+        raise InputError(f"The {name} are a {type(frame).__name__}. Give a polars or pandas frame.")
+    return frame
+
+
+def _write_frame(frame: Any, path: Path) -> None:
+    as_polars(frame, path.stem).lazy().sink_parquet(path)
 
 
 def _write_graph(graph: Any, folder: Path) -> None:

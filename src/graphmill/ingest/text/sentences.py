@@ -73,6 +73,14 @@ def _load(encoder: SentenceEncoder, device: str) -> Any:
         ) from None
 
 
+def embeddings_of_few(encoder: SentenceEncoder, texts: pl.Series) -> Array:
+    with _one_at_a_time:
+        found = _load(encoder, "cpu").encode(
+            texts.to_list(), batch_size=BATCH, normalize_embeddings=True
+        )
+    return found.astype(np.float16) * (texts != "").to_numpy()[:, None]  # type: ignore[no-any-return]
+
+
 def _recall(store: Store, encoder: SentenceEncoder, hashes: Array) -> tuple[Array | None, Array]:
     """Return the vectors of the sorted `hashes` that earlier pieces hold, and a mask of those."""
     vectors, known = None, np.zeros(len(hashes), bool)

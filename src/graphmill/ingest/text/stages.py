@@ -13,6 +13,8 @@ from graphmill.store.keys import key_of
 from graphmill.store.store import Stage, Store
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from graphmill.runtime.arrays import Rows
 
 
@@ -99,6 +101,18 @@ class TextColumn:
             for own in (slice(at, at + 2048) for at in range(0, len(texts), 2048)):
                 rows = hashed_ngrams(texts[own], self.width)
                 yield rows if embedded is None else np.hstack([embedded[own], NGRAM_WEIGHT * rows])
+
+
+def text_vectors(cells: "pl.Series", width: int, encoder: SentenceEncoder | None) -> "Rows":
+    """Return the vectors that a `TextColumn` would give a few texts. Nothing is stored."""
+    import numpy as np
+
+    from graphmill.ingest.text.files import as_prose
+    from graphmill.ingest.text.ngrams import hashed_ngrams
+    from graphmill.ingest.text.sentences import embeddings_of_few
+
+    rows = hashed_ngrams(texts := as_prose(cells), width)
+    return np.hstack([embeddings_of_few(encoder, texts), NGRAM_WEIGHT * rows]) if encoder else rows
 
 
 def embed_here(store: Store, gpu: Gpu | None) -> Embed:

@@ -90,10 +90,7 @@ class Tracer:
         if not (known and isinstance(self._task, BlendedTask)):
             return parts
         _, here, places = np.intersect1d(around.nodes, known.nodes, return_indices=True)
-        spreading, targets = (
-            Propagation(self._task, known, self._graph),
-            around.nodes[: own.shape[1]],
-        )
+        spreading, targets = Propagation(self._task, known), around.nodes[: own.shape[1]]
         merits = spreading.surprises(places) @ direction.T
         # A labelled target hears only the other half, twice as loudly.
         loudness = np.ones_like(merits)
@@ -102,7 +99,12 @@ class Tracer:
         for name, hops in ((NEAR, 1), (FAR, self._graph.hops)):
             if name in self._weights:
                 reach = reach_of(around.offsets, around.sources, own, hops)[here] * loudness
-                reach /= reach.sum(axis=0) + spreading.doubt(targets, hops)[:, 0]
+                reach /= (
+                    reach.sum(axis=0)
+                    + spreading.doubt(
+                        around.degrees[: len(targets)], self._graph.graph.nodes, hops
+                    )[:, 0]
+                )
                 parts[here] += self._weights[name] * (reach * merits).sum(axis=1)
         return parts
 

@@ -99,15 +99,15 @@ class OpenLinks:
             self.problem, self.problem.shape["served"], scene, plan, self.version.path, index
         )
 
-    def _candidates(self, names: pl.Series) -> NodeIds:
+    def candidates(self, names: pl.Series, flag: str) -> NodeIds:
         numbers, model = self.side(SIDES[1]).numbers(names), reference(self.version)
         if (numbers < 0).all():
             raise InputError(
-                f"--candidates: {model} knows none of the items: {unknown_among(names, numbers)}."
+                f"{flag}: {model} knows none of the items: {unknown_among(names, numbers)}."
             )
         if (numbers < 0).any():
             note(
-                f"--candidates: {model} does not know {unknown_among(names, numbers)}. They are left out."
+                f"{flag}: {model} does not know {unknown_among(names, numbers)}. They are left out."
             )
         return numbers[numbers >= 0]
 
@@ -121,7 +121,8 @@ class OpenLinks:
         """Return id, rank, item and score for the users that `ids` names in order, or else for all."""
         users, items = self.side(SIDES[0]), self.side(SIDES[1])
         model = self.recommender(
-            exclude_known, None if candidates is None else self._candidates(candidates)
+            exclude_known,
+            None if candidates is None else self.candidates(candidates, "--candidates"),
         )
         numbers = np.arange(len(users), dtype=np.int32) if ids is None else users.numbers(ids)
         if ids is not None and (numbers < 0).any():

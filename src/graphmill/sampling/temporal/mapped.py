@@ -40,7 +40,10 @@ class MappedFile(Held):
             return
         for first in range(0, len(self.rows) + 1, self._step):
             yield first, first + self._step
-            self._map.madvise(mmap.MADV_DONTNEED)
+            self.release()
+
+    def release(self) -> None:
+        self._map.madvise(mmap.MADV_DONTNEED)
 
 
 def map_files(paths: Iterable[Path], memory: int) -> tuple[dict[Path, MappedFile], bool]:

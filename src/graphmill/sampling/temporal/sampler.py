@@ -1,6 +1,6 @@
 """From examples to blocks of encoded rows. Each example has its own cutoff at every step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from graphmill.sampling.temporal.facts import (
     spans_of,
     width_of,
 )
-from graphmill.sampling.temporal.mapped import Held, map_files
+from graphmill.sampling.temporal.mapped import Held, MappedFile, map_files
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,11 @@ class Sample:
             offsets.append(part - part[0])
         blocks = [block[a:b] for block, (a, b) in zip(self.blocks, ranges, strict=True)]
         return Sample(blocks, offsets, self.owners)
+
+
+def spans_before(counts: int) -> list[int]:
+    """Return how long before its cutoff each count of a list ends or, after the first, begins."""
+    return [days * DAY for days in (0, *RECENT_DAYS[: counts - 1])]
 
 
 def _each_alone(count: int) -> NodeIds:
@@ -73,7 +78,14 @@ class TemporalSampler:
         lists = {path for path in paths if path.name == OFFSETS}
         self._lists = {path: np.load(path) for path in lists}
         room = max(1 << 20, memory - sum(each.nbytes for each in self._lists.values()))
-        self._files, self.resident = map_files(sorted(paths - lists), room)
+        self._files, self.resident = self._map(sorted(paths - lists), room)
+
+    def _map(self, paths: Iterable[Path], memory: int) -> tuple[dict[Path, MappedFile], bool]:
+        return map_files(paths, memory)
+
+    def _holding(self, file: Held, places: NodeIds) -> tuple[Held, NodeIds]:
+        """Return where to find some rows of a file. An overlay has some that the file lacks."""
+        return file, places
 
     def _folder(self, visit: Visit) -> Path:
         if visit["kind"] in ("root", "join"):
@@ -134,7 +146,7 @@ class TemporalSampler:
         to. Under None is the place's own row number.
         """
         table, items = visit["table"], len(out)
-        encoding = self._encodings[table]
+        encoding, (file, places) = self._encodings[table], self._holding(file, places)
         wanted: dict[str | None, int] = {
             step["link"]: encoding.record.links[step["link"]]
             for step in visit["next"]
@@ -154,9 +166,12 @@ class TemporalSampler:
             rows = _in_order(offsets, linked[None])
             for column, (first, width, gain) in encoding.vectors.items():
                 part = self._snapshot.vectors(table, column)
-                file, end = self._files[part / VECTORS], at + first + width
+                (file, own), end = (
+                    self._holding(self._files[part / VECTORS], rows),
+                    at + first + width,
+                )
                 forms = [file.rows.view(kind) for kind in (np.float32, np.uint16, np.int8)]
-                tail = part.facts["type"] == "int8", offsets, rows, out, at + first, width, gain
+                tail = part.facts["type"] == "int8", offsets, own, out, at + first, width, gain
                 for window in file.windows():
                     over_ranges(
                         kernels.add_vectors, items, each * width / 8, *window, *forms, *tail
@@ -172,15 +187,15 @@ class TemporalSampler:
         """
         folder, most = self._folder(visit), max(visit["rows"])
         file, lists = self._files[folder / RECORDS], self._lists[folder / OFFSETS]
-        spans = [0, *RECENT_DAYS[: counts.shape[1] - 1]]
+        spans = spans_before(counts.shape[1])
         firsts, sizes, *ends = np.zeros((2 + len(spans), len(rows)), np.int32)
         copied = np.empty(
             (0 if file.is_resident else most * len(rows), file.rows.shape[1]), np.int32
         )
         starts, done = np.zeros(len(rows), np.int32), 0
         for low, high in file.windows():
-            for days, own in zip(spans, ends, strict=True):
-                rest = file.rows.view(np.int64), rows, cutoffs, days * DAY, firsts, own, sizes
+            for span, own in zip(spans, ends, strict=True):
+                rest = file.rows.view(np.int64), rows, cutoffs, span, firsts, own, sizes
                 over_ranges(kernels.find_ends, len(rows), 32, low, high, lists, *rest)
             if not file.is_resident:
                 here = np.flatnonzero((firsts >= low) & (firsts < high))

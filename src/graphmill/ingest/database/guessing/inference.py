@@ -13,6 +13,7 @@ from graphmill.ingest.database.guessing.link_guesses import (
 from graphmill.ingest.database.names import time_rank, words_of
 from graphmill.ingest.database.schema import Reasons, Schema, TableSchema, read_given, times_of
 from graphmill.ingest.database.source import DatabaseSource, find_name
+from graphmill.ingest.fetching.catalogue import read_catalogue
 from graphmill.ingest.sources.table_file import listed, quoted
 from graphmill.ingest.text.ngrams import hashed_width
 from graphmill.runtime.errors import InputError
@@ -40,6 +41,7 @@ class _Inference:
             if not self._given[name].get("skip")
         }
         self.notes: list[str] = []
+        self._declared = found["tables"] if (found := read_catalogue(source.folder)) else {}
         for table in list(self._tables.values()):
             self._skip_if_useless(table)
         if not self._tables:
@@ -89,6 +91,8 @@ class _Inference:
     def _key(self, table: Table, own: TableSchema, given: dict[str, Any]) -> None:
         if "key" in given:
             own["key"] = self._columns(table, given["key"], "key")
+        elif table.name in self._declared and (key := self._declared[table.name]["key"]):
+            own["key"], self.reasons[table.name]["key"] = key, "the database's primary key"
         else:
             own["key"], self.reasons[table.name]["key"] = guess_key(table, self._tables)
 
@@ -111,6 +115,23 @@ class _Inference:
             )
         return target
 
+    def _foreign_keys(self, table: Table) -> dict[tuple[str, ...], tuple[str, str]]:
+        """Return the links that the database declares, each with its table and why it is one."""
+        links = {}
+        for link in self._declared[table.name]["links"] if table.name in self._declared else ():
+            key = self.schema[target]["key"] if (target := link["table"]) in self.schema else None
+            sources = dict(zip(map(str.lower, link["to"]), link["columns"], strict=False))
+            if key and sources.keys() == set(map(str.lower, key)):
+                columns = tuple(self._columns(table, [sources[x.lower()] for x in key], "links"))
+                if not {*columns} & {*self.schema[table.name]["ignore"]}:
+                    links[columns] = target, "a foreign key in the database"
+            elif key is not None:
+                self.notes.append(
+                    f"The foreign key {table.name}.{','.join(link['columns'])} does not lead to the key "
+                    f"of {target}, so it is not followed. To follow it, set that key in the schema."
+                )
+        return links
+
     def _links(self, table: Table, own: TableSchema, given: dict[str, Any]) -> None:
         why, settled = self.reasons[table.name], {*own["ignore"]}
         settled |= {*self._columns(table, list(given.get("kinds", {})), "kinds")}
@@ -128,9 +149,14 @@ class _Inference:
                     "table": self._given_link(table, columns, target),
                 }
         keys = {name: each["key"] for name, each in self.schema.items()}
-        open_columns = [name for name in table.columns if name not in settled]
+        declared = self._foreign_keys(table)
+        open_columns = [x for x in table.columns if x not in settled and (x,) not in declared]
         links, doubtful = guess_links(table, open_columns, self._tables, keys)
-        for names, (target, reason) in links.items():
+        # Declared links take the places that guessed ones would, so that both give one model.
+        for names, (target, reason) in sorted(
+            (links | declared).items(),
+            key=lambda link: table.columns.index(link[0][0]) if len(link[0]) == 1 else -1,
+        ):
             if (link := ",".join(names)) not in settled:
                 own["links"][link], why[f"link {link}"] = (
                     {"columns": list(names), "table": target},

@@ -33,6 +33,13 @@ def joined_ids(columns: list[pl.Series], file: TableFile) -> pl.Series:
     )
 
 
+def codes_of_ids(columns: list[pl.Series], key: list[str], file: TableFile) -> Array:
+    """Return the hashes of some keys. One column may hold all the parts of a longer key."""
+    if len(columns) < len(key):
+        columns = list(key_names(columns[0], file).str.splitn(JOINER, len(key)).struct.unnest())
+    return key_codes(columns, file)[0]
+
+
 def write_entities(database: Database, draft: Draft) -> IdFacts:
     """Write the ids and their hashes. In a table without a key, a row's id is its number, from 0."""
     source, facts = database.source, database.record.facts
@@ -90,12 +97,7 @@ class EntityFile:
 
     def rows(self, frame: pl.DataFrame) -> NodeIds:
         """Return each line's row of the entity, or -1."""
-        columns = [frame[name] for name in self.key]
-        if len(columns) < len(self._key):
-            columns = list(
-                key_names(columns[0], self.file).str.splitn(JOINER, len(self._key)).struct.unnest()
-            )
-        return self._index.rows(key_codes(columns, self.file)[0])
+        return self._index.rows(codes_of_ids([frame[x] for x in self.key], self._key, self.file))
 
     def times(self, frame: pl.DataFrame, first: int) -> Array:
         """Return each line's time, or NEVER."""

@@ -1,0 +1,37 @@
+"""Credentials from a Prefect block. Importing this does not load Prefect."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from graphmill.flows.server import serving_url
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.resources import Resources
+from graphmill.store.store import Store
+
+
+def block_variables(name: str, resources: Resources) -> dict[str, str]:
+    """Return the variables in a Secret block, on the named server or on that of `graphmill serve`."""
+    import httpx
+    from prefect.blocks.system import Secret
+    from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+
+    if not (url := get_current_settings().api.url or serving_url(Store.named(resources.store))):
+        raise InputError(
+            f"--credentials {name} needs the Prefect server that holds that block. Set PREFECT_API_URL."
+        )
+    try:
+        with temporary_settings({PREFECT_API_URL: url}):
+            block: Any = Secret.load(name, _sync=True)  # type: ignore[call-arg]
+    except (ValueError, httpx.HTTPError):
+        raise InputError(
+            f"--credentials: the server at {url} gives no Secret block {name!r}."
+        ) from None
+    value = block.get()
+    with suppress(ValueError, TypeError):
+        value = json.loads(value)
+    if not (isinstance(value, dict) and all(isinstance(each, str) for each in value.values())):
+        raise InputError(
+            f'--credentials: the block {name!r} must hold an object such as {{"PGPASSWORD": "..."}}.'
+        )
+    return value

@@ -1,0 +1,1 @@
+"""The HTTP service. It loads no Prefect."""

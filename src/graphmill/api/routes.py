@@ -1,0 +1,134 @@
+"""The service's routes."""
+
+import asyncio
+from collections.abc import Callable
+from importlib import metadata
+from typing import Any
+
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from graphmill.api import bodies
+from graphmill.api.gate import Gate, Metrics, answer, refusal
+from graphmill.api.limits import Service
+from graphmill.api.page import page_of
+from graphmill.api.served import Models, Served
+from graphmill.ingest.sources.given_rows import about, as_name
+from graphmill.prediction.result_file import Columns
+from graphmill.runtime.errors import FieldError, InputError
+from graphmill.runtime.memory import BudgetError
+from graphmill.runtime.progress import keeping_notes
+
+
+def _results(columns: Columns) -> dict[str, Any]:
+    rows = zip(*(each.to_pylist() for each in columns.values()), strict=True)
+    return {"results": [dict(zip(columns, row, strict=True)) for row in rows]}
+
+
+def _bad_input(_: Request, error: Exception) -> Response:
+    """Both kinds of error get FastAPI's form, without the input itself, which may be large."""
+    if isinstance(error, RequestValidationError):
+        found = [{x: each[x] for x in ("loc", "msg", "type")} for each in error.errors()[:20]]
+    elif isinstance(error, BudgetError):
+        return refusal(503, f"The service has too little memory for this. {error}")
+    else:
+        field = error.field.split(".", 1) if isinstance(error, FieldError) else []
+        found = [{"loc": ["body", *field], "msg": str(error), "type": "value_error"}]
+    return answer({"detail": found}, 422)
+
+
+def application(models: Models, service: Service) -> Gate:
+    app = FastAPI(
+        title="graphmill", version=metadata.version("graphmill"), docs_url=None, redoc_url=None
+    )
+    metrics = Metrics()
+    for kind in (RequestValidationError, InputError):
+        app.add_exception_handler(kind, _bad_input)
+    for name, each in models.by_name.items():
+        metrics.version.labels(name).set_function(lambda x=each: x.current.version.facts["version"])  # type: ignore[misc]
+
+    async def run(
+        request: Request, name: str, body: bodies.Body, work: Callable[[Served], dict[str, Any]]
+    ) -> Response:
+        if not (served := models.find(name)):
+            raise HTTPException(
+                404, f"No model has this name. These are served: {', '.join(models.by_name)}."
+            )
+        request.scope["labels"] = name, request.scope["path"].rpartition("/")[2]
+        if body.size() > service.max_rows:
+            return refusal(
+                413,
+                f"The request has {body.size():,} ids and rows, and --max-rows is {service.max_rows:,}.",
+            )
+
+        def answered() -> Response:
+            with keeping_notes() as notes:
+                found = {"model": served.current.name} | work(served)
+            return answer(found | ({"notes": notes} if notes else {}))
+
+        is_slow = isinstance(body, bodies.Similar | bodies.Explain)
+        lane = models.slow_lane if is_slow else served.lane
+        return await asyncio.get_running_loop().run_in_executor(lane, answered)
+
+    @app.post("/models/{name}/predict", response_model=bodies.Results)
+    async def predict(name: str, body: bodies.Predict, request: Request) -> Response:
+        """Score stored or new nodes or entities, or some links. New rows are not stored."""
+        return await run(request, name, body, lambda x: _results(x.current.predict(**vars(body))))
+
+    @app.post("/models/{name}/recommend", response_model=bodies.Results)
+    async def recommend(name: str, body: bodies.Recommend, request: Request) -> Response:
+        """Find each user's best items."""
+        return await run(request, name, body, lambda x: _results(x.current.recommend(**vars(body))))
+
+    @app.post("/models/{name}/query", response_model=bodies.Results)
+    async def query(name: str, body: bodies.Query, request: Request) -> Response:
+        """Find the likeliest tails or heads in a knowledge graph."""
+        return await run(request, name, body, lambda x: _results(x.current.query(**vars(body))))
+
+    @app.post("/models/{name}/similar", response_model=bodies.Results)
+    async def similar(name: str, body: bodies.Similar, request: Request) -> Response:
+        """Find the others whose embeddings are most like one's."""
+
+        def work(served: Served) -> dict[str, Any]:
+            model, resources = models.slow_model(served)
+            with about("id"):
+                own = as_name(body.id, "id")
+                return {
+                    "results": model.similar(own, top=body.top, kind=body.kind, resources=resources)
+                }
+
+        return await run(request, name, body, work)
+
+    @app.post("/models/{name}/explain", response_model=bodies.Explanation)
+    async def explain(name: str, body: bodies.Explain, request: Request) -> Response:
+        """Show the columns, and the neighbors or rows, behind one prediction."""
+
+        def work(served: Served) -> dict[str, Any]:
+            model, resources = models.slow_model(served)
+            with about("id"):
+                own = as_name(body.id, "id")
+                return model.explain(own, time=body.time, top=body.top, resources=resources)
+
+        return await run(request, name, body, work)
+
+    @app.get("/health")
+    async def health(request: Request) -> Response:
+        """Say that the service answers, which versions it serves, and why any is not the promoted one."""
+        served = models.by_name.items() if request.scope["trusted"] else ()
+        found = {"status": "ok", "models": {name: each.current.name for name, each in served}}
+        problems = {name: each.problem for name, each in served if each.problem}
+        return answer(found | ({"problems": problems} if problems else {}))
+
+    @app.get("/metrics", response_class=Response)
+    async def prometheus_metrics() -> Response:
+        """Give the counts of requests, their times and the memory in use, for Prometheus."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/", include_in_schema=False)
+    @app.get("/docs", include_in_schema=False)
+    async def page(request: Request) -> HTMLResponse:
+        return HTMLResponse(page_of(app.openapi(), [*models.by_name] * request.scope["trusted"]))
+
+    return Gate(app, service, metrics)

@@ -1,0 +1,119 @@
+"""The models that the service holds open, and following their promotions."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from graphmill.engines.gnn.user_code import NetworkCode
+from graphmill.prediction.live.model import OpenVersion
+from graphmill.prediction.model import Model, library_bytes
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.memory import MIB
+from graphmill.runtime.progress import keeping_notes
+from graphmill.runtime.resources import Resources, budget_of
+from graphmill.store.registry import find_newest, reference
+from graphmill.store.store import Store
+from graphmill.store.version_facts import Version
+
+POLL_SECONDS, REMOTE_POLL_SECONDS = 0.5, 5.0
+SERVER_BYTES = 64 * MIB
+BODY_FACTOR = 24
+"""The requests that are under way take this many times the largest body, once they are parsed."""
+
+log = logging.getLogger("graphmill")
+
+
+class Served:
+    """One model. Its requests run in turn on its `lane`, and so does the change to another version."""
+
+    def __init__(self, named: str, opened: OpenVersion) -> None:
+        self.named, self.current = named, opened
+        self.lane = ThreadPoolExecutor(1, thread_name_prefix="graphmill-requests")
+        self.problem: str | None = None
+        """This says why the promoted version is not the one that is served."""
+        self.refused: str | None = None
+        """The version with this key could not be opened, and is not tried again."""
+
+    def replace(self, opened: OpenVersion) -> OpenVersion:
+        old, self.current = self.current, opened
+        return old
+
+
+class Models:
+    """The budget has an equal share for each model, and one more for the `slow_lane`.
+
+    That lane opens the next version beside the current one, and runs `explain` and `similar`.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        named: Sequence[str],
+        resources: Resources,
+        network: NetworkCode | None,
+        body_bytes: int,
+    ) -> None:
+        self._store, self._network = store, network
+        versions = {each: find_newest(store, each) for each in named}
+        fixed = max(map(library_bytes, versions.values())) + SERVER_BYTES + BODY_FACTOR * body_bytes
+        self._budget = replace(budget_of(resources, fixed), shares=len(versions) + 1)
+        self.slow_lane = ThreadPoolExecutor(1, thread_name_prefix="graphmill-slow")
+        self.by_name, self._stopped = dict[str, Served](), threading.Event()
+        for each, version in versions.items():
+            name = version.facts["name"]
+            name = name if each == name else reference(version)
+            if name in self.by_name:
+                raise InputError(f"{name} is named twice. Name each model once.")
+            self.by_name[name] = Served(each, self._open(version))
+
+    def find(self, name: str) -> Served | None:
+        """A fixed version also answers under its model's name, if nothing else does."""
+        alike = [each for own, each in self.by_name.items() if own.partition("@")[0] == name]
+        return self.by_name.get(name) or (alike[0] if len(alike) == 1 else None)
+
+    def _open(self, version: Version) -> OpenVersion:
+        opened = OpenVersion(self._store, version, self._budget, self._network)
+        with keeping_notes():
+            opened.warm_up()
+        return opened
+
+    def slow_model(self, served: Served) -> tuple[Model, Resources]:
+        """Return the current version, with the resources that the slow lane may use on it."""
+        version = served.current.version
+        memory = library_bytes(version) + self._budget.working
+        return Model(self._store, version, self._network), Resources(memory=f"{memory}B")
+
+    def _follow(self, served: Served) -> None:
+        """Change to the promoted version. If that fails, the current one goes on answering."""
+        key = served.refused
+        try:
+            with keeping_notes():
+                version = find_newest(self._store, served.named)
+            if version == served.current.version:
+                served.problem = served.refused = None
+            elif version.key != served.refused:
+                key = version.key
+                served.lane.submit(served.replace, self._open(version)).result().close()
+                served.problem = served.refused = None
+                log.warning("Serving %s.", served.current.name)
+        except Exception as error:
+            if str(error) != served.problem:
+                log.warning("Still serving %s: %s", served.current.name, error)
+            served.problem, served.refused = (
+                str(error),
+                key if isinstance(error, InputError) else None,
+            )
+
+    def follow(self) -> None:
+        """Look for promotions and roll-backs, until `close` is called."""
+        while not self._stopped.wait(REMOTE_POLL_SECONDS if self._store.remote else POLL_SECONDS):
+            for name, served in self.by_name.items():
+                if name == served.named and "@" not in name:
+                    self.slow_lane.submit(self._follow, served).result()
+
+    def close(self) -> None:
+        self._stopped.set()
+        for served in self.by_name.values():
+            served.current.close()

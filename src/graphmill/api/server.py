@@ -1,0 +1,71 @@
+"""Running the service until it is told to stop."""
+
+import gc
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+
+import uvicorn
+
+from graphmill.api.limits import Service
+from graphmill.api.routes import application
+from graphmill.api.served import Models
+from graphmill.engines.gnn.user_code import NetworkCode
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.resources import Resources
+from graphmill.store.store import Store
+
+SWITCH_SECONDS = 0.0005
+"""While a new version is opened, a request waits this long at most for its turn at the interpreter."""
+
+
+def _bound(service: Service) -> socket.socket:
+    """Take the port at once, so that a busy one is an error before any model is opened."""
+    family = socket.AF_INET6 if ":" in service.host else socket.AF_INET
+    listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((service.host, service.port))
+    except OSError as error:
+        listener.close()
+        raise InputError(
+            f"{service.host}:{service.port}: {error.strerror}. Pass another --port or --host."
+        ) from None
+    return listener
+
+
+def serve(
+    named: Sequence[str],
+    service: Service,
+    resources: Resources,
+    network: NetworkCode | None,
+    ready: Callable[[str, list[str]], None],
+) -> None:
+    """`ready` is given the address and the versions, once requests are taken."""
+    store = Store.named(resources.store, resources.remote)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        _bound(service) as listener,
+        closing(Models(store, named, resources, network, service.body_bytes)) as models,
+        suppress(KeyboardInterrupt),
+    ):
+        config = uvicorn.Config(
+            application(models, service),
+            log_level="warning",
+            access_log=False,
+            lifespan="off",
+            ws="none",
+            server_header=False,
+            timeout_keep_alive=75,
+        )
+        gc.freeze()  # a search of the libraries' objects for garbage would hold up every request
+        sys.setswitchinterval(SWITCH_SECONDS)
+        threading.Thread(target=models.follow, daemon=True).start()
+        listener.listen(config.backlog)
+        host = f"[{service.host}]" if ":" in service.host else service.host
+        versions = [each.current.name for each in models.by_name.values()]
+        ready(f"http://{host}:{listener.getsockname()[1]}", versions)
+        uvicorn.Server(config).run([listener])

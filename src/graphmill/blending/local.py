@@ -1,0 +1,88 @@
+"""The members of a blend for a few nodes, computed on their neighborhood."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from graphmill.blending.facts import FAR, FILES, LINEAR, NEAR, NETWORK, SMOOTHED, TREES, Mix
+from graphmill.blending.fitting import mixed
+from graphmill.blending.plan import AVERAGED_WIDTH
+from graphmill.blending.propagation import KnownLabels, Propagation
+from graphmill.blending.surroundings import DAMPING, degree_columns, smoothing_of
+from graphmill.blending.trees import Trees
+from graphmill.graph.neighborhood import Neighborhood
+from graphmill.objectives.task import BlendedTask
+from graphmill.runtime.arrays import NodeIds, Rows
+
+RowsOf = Callable[[NodeIds], Rows]
+
+
+def _spread(around: Neighborhood, start: Rows, hops: int, row_of: NodeIds | None = None) -> Rows:
+    """Do as `Surroundings.spread` for a neighborhood's targets."""
+    means = around.means(start, around.within(hops - 1), row_of)
+    for left in reversed(range(hops - 1)):
+        own = start[: len(means)] if row_of is None else start[row_of[: len(means)]]
+        means = around.means(own + np.float32(DAMPING) * means, around.within(left))
+    return means
+
+
+class LocalBlend:
+    def __init__(
+        self,
+        task: BlendedTask,
+        mix: Mix,
+        hops: int,
+        folder: Path,
+        known: KnownLabels | None,
+        nodes: int,
+    ) -> None:
+        """`folder` has the members' files, and the stored graph has this many `nodes`."""
+        self._mix, self._hops, names = mix, hops, mix["weights"].keys()
+        self._trees = Trees.read(folder / FILES[TREES], task.outputs) if TREES in names else None
+        self._linear = np.load(folder / FILES[LINEAR]) if LINEAR in names else None
+        self._labels = Propagation(task, known) if known else None
+        self._row_of = self._labels.rows_of(nodes + 1) if self._labels else None
+        self.reach = max({NETWORK: 0, NEAR: 1, TREES: 2}.get(name, hops) for name in names)
+        """The members look this many hops out."""
+
+    def _of_labels(self, around: Neighborhood, hops: int, nodes: int) -> Rows:
+        assert self._labels and self._row_of is not None
+        reached, count = around.nodes[: around.within(hops)], around.within(0)
+        own = self._row_of[np.minimum(reached, len(self._row_of) - 1)]
+        labelled, halved = np.flatnonzero(own), bool(own[:count].any())
+        rows = self._labels.starts(own[labelled] - 1, halved)
+        start = np.concatenate([np.zeros((1, rows.shape[1]), np.float32), rows])
+        row_of = np.zeros(len(own), np.int32)
+        row_of[labelled] = np.arange(1, len(start))
+        doubt = self._labels.doubt(around.degrees[:count], nodes, hops)
+        heard = self._labels.means(_spread(around, start, hops, row_of), own[:count], halved, doubt)
+        return self._labels.by_output(heard)
+
+    def _tree_rows(self, around: Neighborhood, features: RowsOf) -> Rows:
+        count, degrees = around.within(0), degree_columns(around.degrees[: around.within(2)])
+        own, near = features(around.nodes[:count]), around.means(degrees, around.within(1))
+        columns = [own, degrees[:count, :1], near[:count], around.means(near, count)[:, :1]]
+        if own.shape[1] <= AVERAGED_WIDTH:
+            columns.append(around.means(features(around.nodes[: around.within(1)]), count))
+        return np.hstack(columns)
+
+    def _smoothed(self, around: Neighborhood, start: Rows) -> Rows:
+        spread = _spread(around, np.ascontiguousarray(start), self._hops)
+        return smoothing_of(self._hops) * (start[: len(spread)] + DAMPING * spread)
+
+    def logits(self, around: Neighborhood, network: RowsOf, features: RowsOf, nodes: int) -> Rows:
+        """Return the targets' logits. The whole graph has this many `nodes`."""
+        names, count = self._mix["weights"].keys(), around.within(0)
+        own = network(around.nodes if SMOOTHED in names else around.nodes[:count])
+        members = {NETWORK: own[:count]}
+        if SMOOTHED in names:
+            members[SMOOTHED] = self._smoothed(around, own)
+        if self._linear is not None:
+            fitted = features(around.nodes) @ self._linear[:-1] + self._linear[-1]
+            members[LINEAR] = self._smoothed(around, fitted)
+        if self._trees:
+            members[TREES] = self._trees(self._tree_rows(around, features))
+        for name in names & {NEAR, FAR}:
+            members[name] = self._of_labels(around, 1 if name == NEAR else self._hops, nodes)
+        return mixed(self._mix, members)

@@ -1,0 +1,99 @@
+"""Reading a few scattered rows of a `.npy` file with the least delay.
+
+The reads go through the system's page cache, which is not this process's memory. All of them are
+announced first, so that the disk works on those that are not cached at the same time.
+"""
+
+import errno
+import math
+import os
+import weakref
+from pathlib import Path
+
+import numpy as np
+from numba import types
+
+from graphmill.graph.facts import FEATURES, PATCH
+from graphmill.graph.patches import patched_rows
+from graphmill.graph.row_copy import copy_all
+from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows
+from graphmill.runtime.kernels.jit import address_of, inline, lean
+from graphmill.store.artifacts import Artifact
+
+_pread = types.ExternalFunction(
+    "pread", types.intp(types.intc, types.intp, types.intp, types.int64)
+)
+_advise = types.ExternalFunction(
+    "posix_fadvise", types.intc(types.intc, types.int64, types.int64, types.intc)
+)
+
+
+@inline
+def _end_of_run(rows: Offsets, at: int) -> int:
+    end = at + 1
+    while end < len(rows) and rows[end] == rows[end - 1] + 1:
+        end += 1
+    return end
+
+
+@lean
+def _announce(descriptor: int, first: int, size: int, rows: Offsets, advice: int) -> None:
+    at = 0
+    while at < len(rows):
+        end = _end_of_run(rows, at)
+        _advise(descriptor, first + rows[at] * size, (end - at) * size, advice)
+        at = end
+
+
+@lean
+def _read(descriptor: int, first: int, rows: Offsets, out: Array) -> bool:
+    """out[i] = the file's row rows[i], as bytes. Returns whether every read was whole."""
+    at, size = 0, out.shape[1]
+    while at < len(rows):
+        end = _end_of_run(rows, at)
+        wanted = (end - at) * size
+        if _pread(descriptor, address_of(out, at), wanted, first + rows[at] * size) != wanted:
+            return False
+        at = end
+    return True
+
+
+class ScatteredRows:
+    def __init__(self, path: Path, resident: bool) -> None:
+        """A `resident` file is read into memory at once."""
+        header = np.load(path, mmap_mode="r")
+        self._path, self._first, self._dtype = path, int(header.offset), header.dtype
+        self.shape, self._held = header.shape, np.load(path) if resident else None
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+
+    def take(self, rows: Array) -> Array:
+        if self._held is not None:
+            return self._held[rows]  # type: ignore[no-any-return]
+        size = self._dtype.itemsize * math.prod(self.shape[1:])
+        rows, out = rows.astype(np.int64, copy=False), np.empty((len(rows), size), np.uint8)
+        if hasattr(os, "posix_fadvise"):
+            _announce(self._descriptor, self._first, size, rows, os.POSIX_FADV_WILLNEED)
+        if not _read(self._descriptor, self._first, rows, out):
+            raise OSError(errno.EIO, "some of the file cannot be read", str(self._path))
+        return out.view(self._dtype).reshape(len(rows), *self.shape[1:])  # type: ignore[no-any-return]
+
+
+class ScatteredFeatures:
+    """An artifact's features, with its patch if it has one."""
+
+    def __init__(self, artifact: Artifact, resident: bool) -> None:
+        self._base = ScatteredRows(artifact / FEATURES, resident)
+        self._patched = patched_rows(artifact)
+        self._patch = ScatteredRows(artifact / PATCH, resident) if len(self._patched) else None
+
+    def take(self, rows: NodeIds, out: Rows) -> None:
+        """out[i] = the features of rows[i], as float32."""
+        values = self._base.take(rows.clip(max=self._base.shape[0] - 1) if self._patch else rows)
+        if self._patch:
+            places = np.searchsorted(self._patched, rows).clip(max=len(self._patched) - 1)
+            found = self._patched[places] == rows
+            values[found] = self._patch.take(places[found])
+        copy_all(values, out)

@@ -1,0 +1,1 @@
+"""Copying data from buckets and SQL databases into the store, where the readers find it as files."""

@@ -1,0 +1,83 @@
+"""`predict --ids` for a model of nodes: one row for each of a file's, in order."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from graphmill.graph.diffusion import rows_at, spilled
+from graphmill.graph.features import chunk_rows
+from graphmill.ingest.ids.node_ids import index_of
+from graphmill.ingest.nodes.column_roles import id_column, usual_id
+from graphmill.ingest.source import ReadOptions
+from graphmill.ingest.sources.file_kinds import require_table
+from graphmill.ingest.sources.name_table import NameText, filled_names, open_names
+from graphmill.ingest.sources.table_file import quoted
+from graphmill.model_facts import NodeVersion
+from graphmill.objectives.label_files import CLASSES
+from graphmill.prediction.live.nodes import LiveNodes
+from graphmill.prediction.node_outputs import Scoring
+from graphmill.prediction.predictions import Predictions
+from graphmill.prediction.result_file import Columns
+from graphmill.runtime.arrays import NodeIds, Rows
+from graphmill.runtime.errors import InputError
+from graphmill.store.durable import read_json
+
+NODES_FOR_EACH_ID = 500
+"""With more ids than one for this many nodes, passes over the files cost less than scattered reads."""
+
+
+def _read(scoring: Scoring, path: Path, read: ReadOptions) -> tuple[pl.Series, NodeIds]:
+    """Return a file's ids, and their input rows. Its first line is a header if it has no node's id."""
+    table, index = open_names(require_table(path), read.encoding), index_of(scoring.graph["ids"])
+    if isinstance(table, NameText):
+        first = table.first_line
+        is_named = usual_id(first) or read.id_column in first or first[0].lower().endswith("id")
+        table.use_header(bool(is_named and (index.rows(pl.Series(first)) < 0).all()))
+    column = table.columns[0]
+    if table.has_header and len(table.columns) > 1:
+        column = table.find(read.id_column or "") or id_column(table, None, "")
+    batches = [filled_names(table, x, [column], first)[0] for first, x in table.batches([column])]
+    if not batches:
+        raise InputError(f"--ids: {path} has no rows. Give an id on each line.")
+    rows = index.rows(names := pl.concat(batches))
+    for row in (lost := np.flatnonzero(rows < 0))[:1].tolist():
+        raise InputError(
+            f"{table.place(row)}: {quoted(names[row])} is not a node of the graph ({len(lost):,} of "
+            f"{len(rows):,} ids). Remove the row, or pass a graph that has it with --data."
+        )
+    return names, rows
+
+
+def _from_neighborhoods(scoring: Scoring, version: NodeVersion, names: pl.Series) -> Rows | None:
+    """Return the logits of a few nodes, unless their neighborhoods would not give them exactly."""
+    if scoring.dataset or len(names) * NODES_FOR_EACH_ID > scoring.graph["ids"].facts["nodes"]:
+        return None
+    network = scoring.engine.local(scoring)
+    if not (network and network.is_local and not network.reads_all and LiveNodes.fits(scoring)):
+        return None
+    live = LiveNodes(scoring, version, network, exact=True)
+    logits = live.stored_logits(names.to_list())
+    return None if live.sampled else logits
+
+
+def asked_predictions(
+    scoring: Scoring, version: NodeVersion, path: Path, read: ReadOptions, probabilities: bool
+) -> Iterator[Columns]:
+    names, rows = _read(scoring, path, read)
+    results = Predictions(scoring.objective, read_json(version / CLASSES), len(rows), probabilities)
+    if (logits := _from_neighborhoods(scoring, version, names)) is not None:
+        tiles = iter([logits])
+    else:
+        targets, places = np.unique(scoring.positions(rows), return_inverse=True)
+        with scoring.store.scratch() as scratch:
+            kept = spilled(
+                scoring.logits(targets), len(targets), results.objective.outputs, scratch
+            )
+        step = chunk_rows(kept.width)
+        tiles = (rows_at(kept, places[at : at + step]) for at in range(0, len(places), step))
+    is_text, done = scoring.graph["ids"].facts["kind"] == "text", 0
+    for chunk in results.columns(tiles):
+        own = names[done : (done := done + len(chunk["prediction"]))].rechunk().to_arrow()
+        yield {"id": own.cast("string" if is_text else "int64")} | chunk

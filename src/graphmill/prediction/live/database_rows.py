@@ -1,0 +1,163 @@
+"""Reading the new rows of a request as a snapshot holds its own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from graphmill.graph.scattered import ScatteredRows
+from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, RECORDS, Record, role_of
+from graphmill.graph.vector_file import packed_vectors
+from graphmill.ingest.columns.cell_values import as_vectors
+from graphmill.ingest.database.cells import KeyIndex, scrambled
+from graphmill.ingest.database.guessing.inference import in_time_order
+from graphmill.ingest.database.linking import index_keys
+from graphmill.ingest.database.questions.entities import joined_ids
+from graphmill.ingest.database.schema import times_of
+from graphmill.ingest.database.segments import RunReader
+from graphmill.ingest.database.source import find_name
+from graphmill.ingest.sources.given_rows import GivenRows, about
+from graphmill.ingest.sources.table_file import listed
+from graphmill.ingest.sources.text_encoder import sentence_encoder, uses_sentences
+from graphmill.ingest.text.stages import text_vectors
+from graphmill.prediction.database_outputs import OpenDatabase, options_of, schema_as_trained
+from graphmill.runtime.arrays import Array, NodeIds
+from graphmill.runtime.errors import FieldError, InputError
+from graphmill.runtime.progress import note
+from graphmill.sampling.temporal.overlay import NewRows
+from graphmill.store.store import Store
+
+
+def _widened(words: Array, own: Record, stored: Record) -> Array:
+    """Lay records out as the stored ones, which also have room for the label and the split."""
+    out = np.zeros((len(words), stored.words), np.int32)
+    out[:, :2] = words[:, :2]
+    for name, word in own.dates.items():
+        out[:, stored.dates[name] :][:, :2] = words[:, word : word + 2]
+    for name, word in (own.categories | own.numbers).items():
+        out[:, (stored.categories | stored.numbers)[name]] = words[:, word]
+    return out
+
+
+class StoredKeys:
+    """What new rows need to know of the stored ones: their keys, and their times."""
+
+    def __init__(self, store: Store, opened: OpenDatabase) -> None:
+        self.opened, self.options = opened, options_of(opened.version)
+        self.schema, snapshot = schema_as_trained(opened.version, False), opened.snapshot
+        homes = {x: snapshot.parts.get(role_of("keys", x)) for x in snapshot.tables}
+        self.indexes = {
+            name: index_keys([home], snapshot.tables[name]["rows"])
+            for name, home in (homes | {str(self.options.entity): opened.ids}).items()
+            if home
+        }
+        self.records = {
+            x: ScatteredRows(snapshot.rows(x) / RECORDS, False) for x in snapshot.tables
+        }
+        named = self.options.text_encoder
+        self.sentences = sentence_encoder(store, str(named)) if uses_sentences(named) else None
+
+
+class GivenTables:
+    """The new rows of one request. Each table's are numbered after its stored ones."""
+
+    def __init__(self, stored: StoredKeys, given: Mapping[str, Any]) -> None:
+        self._stored, self._snapshot, self._schema = stored, stored.opened.snapshot, stored.schema
+        self.new, self.entities = NewRows(), list[str]()
+        self._indexes, self._links = dict[str, KeyIndex](), dict[str, Array]()
+        for named, rows in given.items():
+            with about(f"rows.{named}"):
+                name = find_name(named, self._schema, "rows has")
+                if name in self.new.records:
+                    raise InputError(f"rows has the table {name} twice. Give its rows in one list.")
+                if len(table := GivenRows(f"rows.{named}", rows)):
+                    self._read(name, table)
+        for name in (each for each in in_time_order(self._schema) if each in self._links):
+            self._resolve(name)
+
+    def _read(self, name: str, table: GivenRows) -> None:
+        stored, schema, facts = self._stored, self._schema[name], self._snapshot.tables[name]
+        table.day_first = stored.options.day_first
+        table.decimal_mark = "," if stored.options.decimal_comma else "."
+        reader, first = RunReader(name, table, schema), facts["rows"]
+        cells = {column: table.column(own) for column, own in reader.columns.items()}
+        own = reader.records(0, cells, len(table))
+        self.new.records[name] = words = _widened(own, Record.of(reader.table), Record.of(facts))
+        words[:, Record.of(facts).row] = numbers = np.arange(first, first + len(table))
+        for column, value in reader.first_strays.items():
+            raise InputError(
+                f"{table.field}: {column} is {value}, which is no {schema['kinds'][column]}."
+            )
+        dated = (words.view(np.int64)[:, 0] != ALWAYS).any()
+        if dated and reader.steps != stored.opened.facts["steps"]:
+            theirs = "dates" if reader.steps else "small numbers"
+            raise InputError(
+                f"{table.field}: write {schema['time']} like the stored times, which are {theirs}."
+            )
+        codes = reader.keys(0, cells) if schema["key"] else scrambled(numbers)
+        known = stored.indexes[name].rows(codes) >= 0 if name in stored.indexes else codes == 0
+        known[np.delete(np.arange(len(codes)), np.unique(codes, return_index=True)[1])] = True
+        for row in np.flatnonzero(known)[:1].tolist():
+            key = listed([cells[column][row] for column in schema["key"]])
+            raise InputError(f"{table.place(row)}: {name} has a row with the key {key} already.")
+        self._indexes[name] = KeyIndex(len(codes)).add(codes)
+        if name == stored.options.entity:
+            key_cells = [cells[column] for column in schema["key"]]
+            self.entities = list(joined_ids(key_cells, table) if key_cells else map(str, numbers))
+        if facts["links"]:
+            self._links[name] = reader.links(cells)
+        for column, width in (facts["vectors"] | facts["texts"]).items():
+            if part := self._snapshot.parts.get(role_of("vectors", name, column)):
+                values = (
+                    as_vectors(cells[column], width, table, 0)
+                    if column in facts["vectors"]
+                    else text_vectors(cells[column], width, stored.sentences)
+                )
+                self.new.vectors[name, column] = packed_vectors(values, part.facts["type"])
+
+    def rows_of(self, table: str, codes: Array) -> NodeIds:
+        """Return the row that has each key, or -1."""
+        if not (index := self._stored.indexes.get(table)):
+            raise FieldError(
+                "rows", f"rows: this version has not kept the keys of {table}. Train it again."
+            )
+        rows = index.rows(codes)
+        if table in self._indexes:
+            new = self._indexes[table].rows(codes)
+            rows = np.where(new < 0, rows, new + self._snapshot.tables[table]["rows"])
+        return rows
+
+    def times_of(self, table: str, rows: NodeIds, word: int = 0) -> Array:
+        """Return some rows' times, or their dates at another `word`."""
+        count = self._snapshot.tables[table]["rows"]
+        records = self._stored.records[table].take(rows.clip(0, count - 1))
+        if (rows >= count).any():
+            records[rows >= count] = self.new.records[table][rows[rows >= count] - count]
+        return records.view(np.int64)[:, word // 2].copy()
+
+    def _resolve(self, name: str) -> None:
+        """Turn each link into a row number, and take any time that it brings, as ingest does."""
+        facts, words = self._snapshot.tables[name], self.new.records[name]
+        own, places = words.view(np.int64)[:, 0], Record.of(facts).links
+        for codes, (link, target) in zip(self._links[name].T, facts["links"].items(), strict=True):
+            rows = words[:, places[link]] = self.rows_of(target, codes)
+            if (dangling := (rows < 0) & (codes != 0)).any():
+                note(f"In {dangling.sum():,} new rows of {name}, {link} is no key of {target}.")
+            if column := self._schema[name]["through"].get(link):
+                dates = Record.of(self._snapshot.tables[target]).dates
+                word = 0 if column in times_of(self._schema[target]) else dates[column]
+                brought = self.times_of(target, rows, word)
+                brought[rows < 0], brought[dangling] = ALWAYS, NEVER
+                np.maximum(own, brought, out=own)
+
+    @property
+    def end(self) -> int:
+        """Return when the data ends, with the new rows. A last day without a clock counts whole."""
+        end = self._snapshot.end
+        for name, words in self.new.records.items():
+            times = words.view(np.int64)[:, 0]
+            if len(dated := times[(times != ALWAYS) & (times != NEVER)]):
+                stored: Any = self._snapshot.rows(name).facts
+                whole_days = stored["whole_days"] and not (dated % DAY).any()
+                end = max(end, int(dated.max()) + (DAY if whole_days else 1))
+        return end

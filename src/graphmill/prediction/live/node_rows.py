@@ -1,0 +1,161 @@
+"""Reading the new nodes and edges of a request, with a model's own encoders."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from graphmill.ingest.columns.cell_values import as_numbers
+from graphmill.ingest.columns.encoders import Gaps, encode, is_one_block, width_of
+from graphmill.ingest.columns.gap_notes import gap_notes
+from graphmill.ingest.columns.scaling import scaled
+from graphmill.ingest.columns.table_features import renamed, spell_as_trained
+from graphmill.ingest.facts import Encoder, ExtraFacts
+from graphmill.ingest.nodes.column_roles import edge_columns, id_column
+from graphmill.ingest.nodes.extras import TEXT_LENGTH
+from graphmill.ingest.source import ReadOptions
+from graphmill.ingest.sources.given_rows import GivenRows, about, as_matrix
+from graphmill.ingest.sources.table_file import quoted
+from graphmill.ingest.sources.text_encoder import sentence_encoder, uses_sentences
+from graphmill.ingest.splits.times import as_times
+from graphmill.ingest.text.stages import text_vectors
+from graphmill.model_facts import NodeVersion
+from graphmill.runtime.arrays import Array, Rows
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.progress import note
+from graphmill.store.store import Store
+
+NEEDED = "The model was trained with it, so add it. It may be null."
+
+
+@dataclass(frozen=True)
+class NewNodes:
+    names: list[str]
+    rows: Rows
+    """These are the features that need no edges. Those that come from the structure are zeros."""
+    times: Array
+
+
+@dataclass(frozen=True)
+class NewEdges:
+    columns: list[str]
+    names: list[str]
+    """All the sources come first, and then all the targets."""
+    times: Array | None
+    values: Rows
+    """Each edge has its weight, followed by its encoded columns."""
+
+
+def _vectors(table: GivenRows, encoder: Encoder, others: set[str]) -> Array:
+    """Return the rows of a matrix of features: each node's one list, or else its columns of numbers."""
+    width, names = encoder["width"], encoder.get("names", [])
+    free = [name for name in table.columns if name not in others]
+    listed = [name for name in free if isinstance(table.rows[0].get(name), list)]
+    name = next((x for x in ("features", "x") if x in free), listed[0] if listed else "features")
+    if names:  # each node has a list of names, or a number for some
+        cells = [
+            dict.fromkeys(map(str, row[name]), 1)
+            if isinstance(row.get(name), list)
+            else {x.removeprefix(f"{name}."): y for x, y in row.items()}
+            for row in table.rows
+        ]
+        found = as_matrix([[each.get(x, 0) for x in names] for each in cells], width)
+    elif name in free:
+        found = as_matrix([row.get(name) for row in table.rows], width)
+    else:
+        found = table.plain_numbers(free) if len(free) == width else None
+    if found is None:
+        raise InputError(f"{table.field}: each needs {quoted(name)}, a list of {width:,} numbers.")
+    return found
+
+
+class NodeRowReader:
+    def __init__(self, store: Store, version: NodeVersion) -> None:
+        facts, read = version.facts, version.facts["read"]
+        self.options = ReadOptions(**facts["given"]["read"])
+        if "extras" not in read:  # format 1 predicted from every edge
+            self.options = replace(self.options, time_column=None)
+        self.extras = read.get("extras", ExtraFacts(texts={}, edges=[], weight=None))
+        is_bare = read["encoders"][0]["kind"] == "structure"
+        self.from_structure = is_bare and not self.extras["texts"]
+        self._encoders = read["encoders"] * (not is_bare or self.from_structure)
+        named = self.options.text_encoder
+        uses = named and self.extras["texts"] and uses_sentences(named)
+        self._sentences = sentence_encoder(store, str(named)) if uses else None
+        self.total_width = read.get("width", facts["dataset"]["features"])
+        """The features of `--features-from` follow this many."""
+        own = self.total_width - width_of(self.extras["edges"])
+        self.width = own // (2 if self.extras["weight"] else 1)
+
+    def _open(self, field: str, given: Any, encoders: list[Encoder]) -> GivenRows:
+        table = GivenRows(field, given)
+        table.day_first = self.options.day_first
+        spell_as_trained(table, encoders)
+        return table
+
+    def _encoded(
+        self, table: GivenRows, encoders: list[Encoder], taken: set[str]
+    ) -> Iterator[Rows]:
+        gaps = Gaps()
+        if is_one_block(encoders) and not all(map(table.find, encoders[0]["columns"])):
+            others = [x for x in table.columns if x not in taken]
+            if any(isinstance(table.rows[0].get(name), list) for name in others):
+                encoders = [encoders[0] | {"kind": "matrix", "columns": []}]
+        encoders = [renamed(each, table, NEEDED) for each in encoders]
+        taken = taken | {name for each in encoders for name in each["columns"]}
+        for each in encoders:
+            if each["kind"] == "structure":
+                yield np.zeros((len(table), each["width"]), np.float32)
+            elif each["kind"] == "matrix":
+                yield scaled(_vectors(table, each, taken), each)
+            elif (
+                each["kind"] == "numbers"
+                and not each["dates"]
+                and (values := table.plain_numbers(each["columns"])) is not None
+            ):
+                yield scaled(values, each)
+                yield np.zeros((len(table), len(each["missing"])), np.float32)
+            else:
+                frame = pl.DataFrame([table.column(name) for name in each["columns"]])
+                yield from encode([each], frame, table, 0, gaps)
+        for text in gap_notes(table.field, encoders, gaps, len(table)) if +gaps.unseen else ():
+            note(text)
+
+    def nodes(self, given: Any) -> NewNodes:
+        with about("nodes"):
+            table = self._open("nodes", () if given is None else given, self._encoders)
+            if not len(table):
+                return NewNodes([], np.empty((0, self.width), np.float32), np.empty(0))
+            key = table.find(self.options.id_column or "") or id_column(table, None, "")
+            names, times = table.names(key), np.zeros(len(table))
+            if column := self.options.time_column:
+                times = as_times(table.column(table.require(column, NEEDED)), table, 0)
+            pieces = list(self._encoded(table, self._encoders, {key}))
+            length = TEXT_LENGTH if self._encoders else 1.0
+            for name, width in self.extras["texts"].items():
+                texts = table.column(table.require(name, NEEDED))
+                pieces.append(length * text_vectors(texts, width, self._sentences))
+            return NewNodes(names, np.hstack(pieces, dtype=np.float32), times)
+
+    def edges(self, given: Any) -> NewEdges:
+        with about("edges"):
+            encoders, options = self.extras["edges"], self.options
+            table = self._open("edges", () if given is None else given, encoders)
+            if not len(table):
+                return NewEdges([], [], None, np.empty((0, 1 + width_of(encoders)), np.float32))
+            ends = [table.find(x or "") for x in (options.source_column, options.target_column)]
+            columns = list(filter(None, ends)) if all(ends) else edge_columns(table, ReadOptions())
+            assert columns
+            time, weights = table.find(options.time_column or ""), np.ones((len(table), 1))
+            if weight := self.extras["weight"]:
+                cells = table.column(table.require(weight, NEEDED)).to_frame()
+                weights = np.nan_to_num(as_numbers(cells, table, 0)[0], nan=1)
+            values = self._encoded(table, encoders, {*columns}) if encoders else ()
+            return NewEdges(
+                columns,
+                table.names(columns[0]) + table.names(columns[1]),
+                as_times(table.column(time), table, 0) if time else None,
+                np.hstack([weights, *values], dtype=np.float32),
+            )

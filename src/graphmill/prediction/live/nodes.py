@@ -1,0 +1,207 @@
+"""An open model of nodes. It reads only the neighborhoods of the nodes that it is asked about."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from graphmill.blending.local import LocalBlend
+from graphmill.graph.csr import NEIGHBORS
+from graphmill.graph.facts import TIMES
+from graphmill.graph.layout import ORDER
+from graphmill.graph.neighborhood import Fanout, LocalNetwork, Neighborhood
+from graphmill.graph.scattered import ScatteredRows
+from graphmill.ingest.ids.node_ids import all_names, index_of
+from graphmill.ingest.sources.given_rows import as_names
+from graphmill.ingest.sources.table_file import quoted
+from graphmill.ingest.splits.times import heard
+from graphmill.model_facts import NodeVersion
+from graphmill.objectives.label_files import CLASSES
+from graphmill.objectives.task import blended_task
+from graphmill.prediction.live.node_features import MergedFeatures, Messages, StoredFeatures
+from graphmill.prediction.live.node_rows import NewEdges, NewNodes, NodeRowReader
+from graphmill.prediction.node_outputs import Scoring
+from graphmill.prediction.predictions import Predictions
+from graphmill.prediction.result_file import Columns, id_column
+from graphmill.runtime.arrays import NodeIds, Rows, inverse
+from graphmill.runtime.errors import FieldError, InputError
+from graphmill.runtime.memory import MIB
+from graphmill.runtime.progress import note
+from graphmill.sampling.overlay import OverlaidGraph
+from graphmill.store.durable import read_json
+from graphmill.store.registry import reference
+
+NODE_BYTES, WORK_BYTES = 56, 96 * MIB
+"""An open graph holds this much for each node, and a request works in this much."""
+SMALL_NODES, SMALL_EDGES, SMALL_CELLS = 1 << 17, 1 << 22, 1 << 25
+"""A graph within these is held in memory if the budget allows, and is never sampled."""
+NETWORK_EDGES, MEMBER_EDGES = 1 << 13, 1 << 18
+"""In a larger graph, the network and the blend's members see this many edges around a node at most."""
+GROUP = 32
+
+
+class LiveNodes:
+    def __init__(
+        self, scoring: Scoring, version: NodeVersion, network: LocalNetwork, exact: bool = False
+    ) -> None:
+        """If it is to be `exact`, the network sees as many edges as the memory holds."""
+        layout, ids, facts = scoring.graph["layout"], scoring.graph["ids"], version.facts
+        nodes, width = ids.facts["nodes"], facts["dataset"]["features"]
+        edges, budget = layout.files[NEIGHBORS]["bytes"] // 4, scoring.budget
+        budget.require(NODE_BYTES * nodes + WORK_BYTES, f"keeping {reference(version)} open")
+        self._row_bytes = 16 * (width + (facts["settings"].get("hidden") or 256))
+        self._is_small = (
+            nodes <= SMALL_NODES
+            and edges <= SMALL_EDGES
+            and nodes * width <= SMALL_CELLS
+            and (self._row_bytes + 8 * width) * nodes + 32 * edges + WORK_BYTES <= budget.working
+        )
+        spare = budget.working - NODE_BYTES * nodes if exact else WORK_BYTES
+        self._most_edges = max(64, spare // self._row_bytes)
+        self._most_edges = self._most_edges if exact else min(self._most_edges, NETWORK_EDGES)
+        self._ids = ids
+        self._version, self._network, self._objective = version, network, scoring.objective
+        self._classes, self._integers = read_json(version / CLASSES), ids.facts["kind"] != "text"
+        self._blend = None
+        if blend := facts.get("blend"):
+            (mix, known), task = scoring.mix(blend), blended_task(self._objective)
+            self._blend = LocalBlend(task, mix, blend["hops"], version.path, known, nodes)
+        self._index, order = index_of(ids), np.load(layout / ORDER)
+        self._positions, self._reader = inverse(order), NodeRowReader(scoring.store, version)
+        self._few_edges = edges <= SMALL_EDGES
+        self._graph = OverlaidGraph.open(layout.path, order, self._few_edges)
+        self._features = StoredFeatures(scoring, version, self._reader, order, self._is_small)
+        times = scoring.graph.get("times")
+        self._times = ScatteredRows(times / TIMES, False) if times else None
+        self.sampled = 0
+        """This many neighborhoods have been sampled so far."""
+
+    @staticmethod
+    def fits(scoring: Scoring) -> bool:
+        nodes: int = scoring.graph["ids"].facts["nodes"]
+        return NODE_BYTES * nodes + WORK_BYTES <= scoring.budget.working
+
+    @staticmethod
+    def of(scoring: Scoring, version: NodeVersion) -> "LiveNodes":
+        if not (network := scoring.engine.local(scoring)):
+            raise InputError(f"The engine of {reference(version)} cannot score live. Use predict.")
+        return LiveNodes(scoring, version, network)
+
+    def _numbers(self, new: NewNodes, edges: NewEdges, asked: list[str]) -> list[NodeIds]:
+        """Return the numbers of the edges' ends, and of the ids. An end that is no node may get -1."""
+        names = [*new.names, *edges.names, *asked]
+        rows, count = self._index.rows_of_few(names), len(new.names)
+        numbers, own = np.where(rows < 0, -1, self._positions[rows]), dict[str, int]()
+        for at, name in enumerate(new.names):
+            if rows[at] >= 0 or own.setdefault(name, at) != at:
+                where = "is in the graph already" if rows[at] >= 0 else "is repeated"
+                raise FieldError("nodes", f"nodes[{at}]: the id {quoted(name)} {where}.")
+        drops = self._reader.options.unknown_nodes == "drop"
+        for at in (count + np.flatnonzero(numbers[count:] < 0)).tolist():
+            lost, place = f"{quoted(names[at])} is not a node of the graph", at - count
+            if names[at] in own:
+                numbers[at] = self._graph.stored + own[names[at]]
+            elif place >= len(edges.names):
+                place -= len(edges.names)
+                raise FieldError("ids", f"ids[{place}]: {lost}, and is not among the new nodes.")
+            elif not drops:
+                side, row = divmod(place, len(edges.values))
+                text = f"edges[{row}].{edges.columns[side]}: {lost}. Give it among the new nodes."
+                raise FieldError("edges", text)
+        return [numbers[count : (end := count + len(edges.names))], numbers[end:]]
+
+    def _messages(self, new: NewNodes, edges: NewEdges, ends: NodeIds) -> Messages:
+        pairs, graph = ends.reshape(2, -1).T, self._graph
+        kept = np.flatnonzero(pairs.min(axis=1, initial=0) >= 0)
+        if lost := len(pairs) - len(kept):
+            note(f"{lost:,} edges to unknown nodes were dropped, as they were in training.")
+        pairs = pairs[kept]
+        if not self._version.facts["read"]["directed"]:
+            pairs, kept = np.concatenate([pairs, pairs[:, ::-1]]), np.concatenate([kept, kept])
+        if self._reader.options.time_column and len(pairs):
+            nodes, places = np.unique(pairs, return_inverse=True)
+            stored = graph.input_rows[nodes[nodes < graph.stored]]
+            before = self._times.take(stored) if self._times else np.full(len(stored), -1e300)
+            times = np.concatenate([before, new.times[nodes[len(stored) :] - graph.stored]])
+            own = None if edges.times is None else edges.times[kept]
+            pairs, kept = pairs[mask := heard(places.reshape(-1, 2).astype(np.int32), own, times)], kept[mask]
+        return Messages(pairs, edges.values[kept])
+
+    def _neighborhoods(
+        self,
+        graph: OverlaidGraph,
+        targets: NodeIds,
+        hops: int,
+        most: int | None,
+        fanout: Fanout | None,
+    ) -> Iterator[Neighborhood]:
+        """Cover the targets in order. Only a node that is too much by itself is sampled, so that no
+        answer depends on what else was asked."""
+        step = GROUP if most else len(targets)
+        waiting = [targets[at : at + step] for at in reversed(range(0, len(targets), step))]
+        while waiting:
+            around = graph.around(some := waiting.pop(), hops, most or 2**62, False, fanout)
+            if not around and len(some) > 1:
+                waiting += some[len(some) // 2 :], some[: len(some) // 2]
+                continue
+            self.sampled += not around
+            around = around or graph.around(some, hops, most or 0, True, fanout)
+            assert around
+            yield around
+
+    def _network_logits(self, features: MergedFeatures, targets: NodeIds) -> Rows:
+        network, graph = self._network, features.graph
+        rows_of: Callable[[NodeIds], Rows] = (
+            features.with_means if features.has_means else features.own
+        )
+        hops, most = network.hops - features.has_means, None if self._is_small else self._most_edges
+        if network.reads_all and self._is_small:
+            found = iter([graph.whole(targets)])
+        elif network.reads_all or not network.is_local:
+            self.sampled += len(targets)
+            alone = (targets[at : at + 1] for at in range(len(targets)))
+            found = (x for one in alone for x in self._neighborhoods(graph, one, hops, most, None))
+        else:
+            found = self._neighborhoods(graph, targets, hops, most, network.fanout)
+        return np.concatenate([network.run(each, rows_of(each.nodes)) for each in found])
+
+    def _logits(self, features: MergedFeatures, targets: NodeIds) -> Rows:
+        def network(nodes: NodeIds) -> Rows:
+            return self._network_logits(features, nodes)
+
+        if not (blend := self._blend):
+            return network(targets)
+        most = None if self._few_edges or not blend.reach else MEMBER_EDGES
+        found = self._neighborhoods(features.graph, targets, blend.reach, most, None)
+        nodes = features.graph.nodes
+        return np.concatenate([blend.logits(x, network, features.own, nodes) for x in found])
+
+    def logits(self, asked: list[str], new: NewNodes, edges: NewEdges) -> Rows:
+        ends, numbers = self._numbers(new, edges, asked)
+        messages = self._messages(new, edges, ends)
+        graph = self._graph.with_added(len(new.names), messages.pairs)
+        targets, places = np.unique(numbers, return_inverse=True)
+        return self._logits(self._features.merged(graph, new, messages), targets)[places]
+
+    def stored_logits(self, asked: list[str]) -> Rows:
+        return self.logits(asked, self._reader.nodes(None), self._reader.edges(None))
+
+    def warm_up(self) -> None:
+        first, none = next(all_names(self._ids.path, self._ids.facts))[0], self._reader.edges(None)
+        new = NewNodes(["\0"], np.zeros((1, self._reader.width), np.float32), np.zeros(1))
+        values = np.ones((1, none.values.shape[1]), np.float32)
+        self.logits(["\0", first], new, NewEdges([], [first, "\0"], None, values))
+
+    def predict(self, ids: Any, nodes: Any, edges: Any, probabilities: bool) -> Columns:
+        new, before = self._reader.nodes(nodes), self.sampled
+        if not (asked := new.names if ids is None else as_names("ids", ids)):
+            raise FieldError("ids", "ids is empty. Give some ids, or some new nodes.")
+        logits = self.logits(asked, new, self._reader.edges(edges))
+        if not np.isfinite(logits).all():
+            raise FieldError("nodes", "nodes: some of the numbers are too large to be scored.")
+        if self.sampled > before:
+            note(
+                "Some answers rest on a part of the graph around their node, and not on all of it."
+            )
+        results = Predictions(self._objective, self._classes, len(asked), probabilities)
+        return {"id": id_column(asked, self._integers)} | results.of_few(logits)

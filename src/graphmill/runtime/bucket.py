@@ -1,0 +1,174 @@
+"""The objects under one `s3://` address. A failure becomes an error that names its cause, and no secret."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import xxhash
+
+from graphmill.runtime.addresses import credentials, require_extra
+from graphmill.runtime.errors import ChangedInputError, InputError
+from graphmill.runtime.memory import MIB
+
+CHUNK_BYTES, MOST_CHUNKS, RETRIES = 8 * MIB, 9000, 6
+_SETTINGS = {
+    "AWS_ACCESS_KEY_ID": "access_key_id",
+    "AWS_SECRET_ACCESS_KEY": "secret_access_key",
+    "AWS_SESSION_TOKEN": "session_token",
+    "AWS_DEFAULT_REGION": "region",
+    "AWS_REGION": "region",
+    "AWS_ENDPOINT": "endpoint",
+    "AWS_ENDPOINT_URL": "endpoint",
+    "AWS_ENDPOINT_URL_S3": "endpoint",
+}
+_WAYS_IN = {
+    *("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_SKIP_SIGNATURE"),
+    *("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"),
+    "AWS_METADATA_ENDPOINT",
+}
+"""Without any of these the client would ask a cloud's metadata service, which nobody told it to."""
+
+
+class Listed(NamedTuple):
+    name: str
+    size: int
+    tag: str
+    """It changes whenever the content does."""
+
+
+@lru_cache(8)
+def _client(bucket: str, settings: tuple[tuple[str, str], ...], process: int) -> Any:
+    from obstore.store import S3Store
+
+    config: Any = dict(settings)
+    options: Any = {
+        "allow_http": config.get("endpoint", "").startswith("http://"),
+        "timeout": timedelta(minutes=5),
+    }
+    retries: Any = {"max_retries": RETRIES, "retry_timeout": timedelta(minutes=15)}
+    return S3Store(bucket, config=config, client_options=options, retry_config=retries)
+
+
+class Bucket:
+    """Names are relative to the address. The name "" is the object at the address itself."""
+
+    def __init__(self, address: str) -> None:
+        require_extra("obstore", "s3", address)
+        self.address, given = address.rstrip("/"), credentials("AWS_")
+        bucket, _, self._prefix = self.address.removeprefix("s3://").partition("/")
+        if not re.fullmatch(r"[\w.-]+", bucket):
+            raise InputError(f"{address} names no bucket. Write it as s3://BUCKET/PATH.")
+        if not _WAYS_IN & given.keys():
+            raise InputError(
+                f"{address} needs credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or, "
+                "for a public bucket, AWS_SKIP_SIGNATURE=true."
+            )
+        settings = {own: given[name] for name, own in _SETTINGS.items() if name in given}
+        with self._asking(""):
+            self._client = _client(bucket, tuple(settings.items()), os.getpid())
+
+    def _key(self, name: str) -> str:
+        return f"{self._prefix}/{name}".strip("/")
+
+    @contextmanager
+    def _asking(self, name: str) -> Iterator[None]:
+        """A server's answer can quote the request's token, so only its code is passed on."""
+        from obstore import exceptions
+
+        place = f"{self.address}/{name}".rstrip("/")
+        try:
+            yield
+        except (exceptions.BaseError, FileNotFoundError, ValueError) as error:
+            if isinstance(error, InputError):
+                raise
+            code = found[1] if (found := re.search(r"<Code>(\w+)", text := str(error))) else ""
+            if code == "NoSuchBucket":
+                raise InputError(f"{place}: there is no such bucket.") from None
+            if isinstance(error, exceptions.PreconditionError | FileNotFoundError):
+                raise ChangedInputError(
+                    f"{place} changed while it was being read. Run again."
+                ) from None
+            if isinstance(error, exceptions.InvalidPathError | ValueError):
+                raise InputError(f"{place} is no valid name of an object.") from None
+            if re.search(r"\b40[013] [A-Z]|without LOCATION", text):
+                raise InputError(
+                    f"{place}: access was refused{f' ({code})' * bool(code)}. Check AWS_ACCESS_KEY_ID, "
+                    "AWS_SECRET_ACCESS_KEY and AWS_REGION, and what that key may do."
+                ) from None
+            cause = (
+                f"the server answered {code}" if code else "the connection failed or was dropped"
+            )
+            raise OSError(f"{place}: {cause}. Check AWS_ENDPOINT_URL, and run again.") from None
+
+    def listing(self, folder: str = "") -> list[Listed]:
+        """Return every object below a folder, by its name within that."""
+        key = self._key(folder)
+        with self._asking(folder):
+            found = [each for page in self._client.list(key or None) for each in page]
+        return [Listed(x["path"][len(key) :].lstrip("/"), x["size"], x["e_tag"]) for x in found]
+
+    def find(self, name: str) -> Listed | None:
+        with self._asking(name):
+            try:
+                found = self._client.head(self._key(name)) if self._key(name) else None
+            except FileNotFoundError:
+                return None
+        return found and Listed(name, found["size"], found["e_tag"])
+
+    def marks(self, name: str) -> dict[str, str] | None:
+        """Return an object's metadata, or None if there is no such object."""
+        with self._asking(name):
+            try:
+                return dict(self._client.get(self._key(name), options={"head": True}).attributes)
+            except FileNotFoundError:
+                return None
+
+    def read(self, name: str) -> tuple[bytes, str] | None:
+        """Return a small object's content and tag, or None if there is no such object."""
+        with self._asking(name):
+            try:
+                found = self._client.get(self._key(name))
+            except FileNotFoundError as error:
+                if "NoSuchBucket" in str(error):
+                    raise
+                return None
+            tag = found.meta["e_tag"]
+            return bytes(found.bytes()), tag
+
+    def download(self, name: str, path: Path, tag: str | None = None) -> str:
+        """Copy an object, which must still have any `tag` that is given. Returns its checksum."""
+        digest = xxhash.xxh3_128()
+        with path.open("wb") as file, self._asking(name):
+            found = self._client.get(self._key(name), options={"if_match": tag} if tag else {})
+            for chunk in found.stream(CHUNK_BYTES):
+                file.write(chunk)
+                digest.update(chunk)
+        return digest.hexdigest()
+
+    def upload(self, name: str, path: Path, marks: dict[str, str] | None = None) -> None:
+        """Copy a file, which appears whole or not at all."""
+        chunk = max(CHUNK_BYTES, path.stat().st_size // MOST_CHUNKS)
+        with self._asking(name):
+            self._client.put(
+                self._key(name), path, attributes=marks, chunk_size=chunk, max_concurrency=2
+            )
+
+    def write(self, name: str, data: bytes) -> None:
+        with self._asking(name):
+            self._client.put(self._key(name), data, use_multipart=False)
+
+    def write_if(self, name: str, data: bytes, tag: str | None) -> bool:
+        """Write an object only if it still has this `tag` or, given none, does not exist."""
+        from obstore import exceptions
+
+        with self._asking(name):
+            try:
+                self._client.put(self._key(name), data, mode={"e_tag": tag} if tag else "create")
+            except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+                return False
+        return True

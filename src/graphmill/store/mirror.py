@@ -1,0 +1,111 @@
+"""A store's copy in a bucket.
+
+    files/CHECKSUM               the content of every file, once
+    artifacts/STAGE-KEY.json     an artifact's manifest
+    models/NAME/3.json           a version's manifest
+    models/NAME/promoted.json    and jobs/KEY.json, as in the store
+
+A manifest is written after its files, and only if none is there. So whatever has one is whole, and of
+two workers that race for a version's number, one is told that it lost.
+"""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from graphmill.runtime.bucket import Bucket
+from graphmill.runtime.disk import require_disk
+from graphmill.runtime.errors import ChangedInputError, InputError
+from graphmill.runtime.progress import note
+from graphmill.store.artifacts import MANIFEST, Artifact, FileFacts, open_artifact, read_manifest
+from graphmill.store.durable import link_or_copy, sync
+from graphmill.store.keys import checksum
+from graphmill.store.ownership import KEY, VERSION_NUMBER
+
+AT_ONCE = 2
+"""This many files are on their way at a time."""
+
+_damaged: set[tuple[str, str]] = set()
+"""The files of these manifests turned out to be lost or changed, so they are written again."""
+_at_hand: dict[tuple[Path, str], Path] = {}
+"""This has where a store was last seen to hold the file with some checksum."""
+
+
+class Mirror:
+    def __init__(self, root: Path, address: str) -> None:
+        self._root, self.bucket = root, Bucket(address)
+
+    def name_of(self, path: Path) -> str:
+        """Return the name of a folder's manifest, or of a record."""
+        return path.relative_to(self._root).as_posix().removesuffix(".json") + ".json"
+
+    def has(self, folder: Path) -> bool:
+        name = self.name_of(folder)
+        return (self.bucket.address, name) not in _damaged and bool(self.bucket.find(name))
+
+    def version_numbers(self, model: str) -> list[int]:
+        names = (each.name.removesuffix(".json") for each in self.bucket.listing(f"models/{model}"))
+        return sorted(int(each) for each in names if VERSION_NUMBER.fullmatch(each))
+
+    def model_names(self) -> list[str]:
+        return sorted({each.name.partition("/")[0] for each in self.bucket.listing("models")})
+
+    def remember(self, artifact: Artifact) -> None:
+        """Note an artifact's files, so that another which shares them need not fetch them."""
+        _at_hand.update({(self._root, y["xxh3"]): artifact / x for x, y in artifact.files.items()})
+
+    def _fetch(self, path: Path, file: FileFacts) -> bool:
+        own = _at_hand.get((self._root, file["xxh3"]))
+        if own and own.is_file() and checksum(own) == file["xxh3"]:
+            link_or_copy(own, path)
+            return True
+        try:
+            found = self.bucket.download(f"files/{file['xxh3']}", path)
+        except ChangedInputError:
+            return False
+        sync(path)
+        os.utime(path, ns=(file["mtime_ns"], file["mtime_ns"]))  # or each use would hash it again
+        return found == file["xxh3"]
+
+    def pull(self, folder: Path, staging: Path) -> bool:
+        """Copy an artifact or a version into `staging`. Returns whether the bucket has all of it."""
+        name = self.name_of(folder)
+        if (self.bucket.address, name) in _damaged or not (found := self.bucket.read(name)):
+            return False
+        (staging / MANIFEST).write_bytes(found[0])
+        files = manifest["files"] if (manifest := read_manifest(staging)) else None
+        if files is not None and all(
+            Path(x).name == x and x not in ("..", MANIFEST) and KEY.fullmatch(y["xxh3"])
+            for x, y in files.items()
+        ):
+            require_disk(
+                staging, sum(x["bytes"] for x in files.values()), f"Fetching {folder.name}"
+            )
+            with ThreadPoolExecutor(AT_ONCE) as pool:
+                fetched = list(pool.map(lambda x: self._fetch(staging / x, files[x]), files))
+            if all(fetched) and open_artifact(staging):
+                sync(staging / MANIFEST)
+                return True
+        note(f"{self.bucket.address}/{name} is damaged, or has lost a file, so it is not used.")
+        _damaged.add((self.bucket.address, name))
+        return False
+
+    def push(self, source: Path, folder: Path) -> bool:
+        """Copy what lies in `source`, as `folder`. Returns False if another worker was first."""
+        name, manifest = self.name_of(folder), read_manifest(source)
+        if not manifest:
+            raise InputError(f"{source} is damaged. Run the job again.")
+        mends = (self.bucket.address, name) in _damaged and manifest["stage"] != "register"
+
+        def send(file: str) -> None:
+            content = f"files/{manifest['files'][file]['xxh3']}"
+            if mends or not self.bucket.find(content):
+                self.bucket.upload(content, source / file)
+
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            list(pool.map(send, manifest["files"]))
+        if not mends:
+            return self.bucket.write_if(name, (source / MANIFEST).read_bytes(), None)
+        self.bucket.write(name, (source / MANIFEST).read_bytes())
+        _damaged.remove((self.bucket.address, name))
+        return True
