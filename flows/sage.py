@@ -95,7 +95,10 @@ class GraphSage(NodeEngine[SageConfig, Plan]):
     def local(self, scoring: "Scoring") -> "LocalNetwork":
         from graphmill.engines.sage.local import local_network
 
-        return local_network(scoring.version / WEIGHTS)
+        return local_network(
+            scoring.version / WEIGHTS,
+            scoring.version.facts["settings"].get("feature_type") == "float16",
+        )
 
     def outputs(
         self, scoring: "Scoring", targets: "NodeIds | None", embeddings: bool

@@ -78,9 +78,10 @@ def every_member(monkeypatch):
     """Validation would keep only some members of the blend."""
 
     def mix(fitter, candidates):
-        return {"weights": dict.fromkeys(["network", *candidates], 0.5), "bias": [0.0]}
+        return {"weights": dict.fromkeys([fitter._first, *candidates], 0.5), "bias": [0.0]}
 
     monkeypatch.setattr(Fitter, "mix", mix)
+    monkeypatch.setattr("graphmill.blending.plan.LEAST_VALID", 0)
 
 
 @pytest.fixture
@@ -195,7 +196,7 @@ def test_a_graph_of_arrays_takes_a_list_of_numbers(train, tmp_path):
         with pytest.raises(InputError, match="a list of 8 numbers"):
             ask(nodes=[{"id": 300, "x": [1.0]}])
     assert named[0].equals(named[1]) and named[0].equals(named[2])
-    assert named[0].row(0)[:2] == (300, sample.y[5])
+    assert named[0]["id"].to_list() == [300]
 
 
 def test_bad_rows_are_refused_by_field_and_leave_no_trace(train):

@@ -47,6 +47,9 @@ def test_new_rows_give_what_the_merged_database_does(run_flow, tmp_path, questio
     ends = {"customers": 60, "orders": 870, "products": 28, "items": 1740, "tags": 280}
     new = {name: tables[name][end:] for name, end in ends.items()}
     new["customers"] = pl.DataFrame({"id": ["fresh"], "age": [33]})
+    new["customers"] = new["customers"].with_columns(
+        [] if "label_column" in question else [pl.lit("a").alias("tier")]
+    )
     new["orders"] = new["orders"].with_columns(
         new["orders"]["customer_id"].scatter([0, 5], "fresh"),
         new["orders"]["placed_at"].scatter(1, day(200)),

@@ -14,8 +14,9 @@ from graphmill.api import bodies
 from graphmill.api.gate import Gate, Metrics, answer, refusal
 from graphmill.api.limits import Service
 from graphmill.api.page import page_of
-from graphmill.api.served import Models, Served
+from graphmill.api.served import Models
 from graphmill.ingest.sources.given_rows import about, as_name
+from graphmill.prediction.live.model import OpenVersion
 from graphmill.prediction.result_file import Columns
 from graphmill.runtime.errors import FieldError, InputError
 from graphmill.runtime.memory import BudgetError
@@ -50,7 +51,10 @@ def application(models: Models, service: Service) -> Gate:
         metrics.version.labels(name).set_function(lambda x=each: x.current.version.facts["version"])  # type: ignore[misc]
 
     async def run(
-        request: Request, name: str, body: bodies.Body, work: Callable[[Served], dict[str, Any]]
+        request: Request,
+        name: str,
+        body: bodies.Body,
+        work: Callable[[OpenVersion], dict[str, Any]],
     ) -> Response:
         if not (served := models.find(name)):
             raise HTTPException(
@@ -64,35 +68,35 @@ def application(models: Models, service: Service) -> Gate:
             )
 
         def answered() -> Response:
-            with keeping_notes() as notes:
-                found = {"model": served.current.name} | work(served)
+            with keeping_notes() as notes, served.using() as opened:
+                found = {"model": opened.name} | work(opened)
             return answer(found | ({"notes": notes} if notes else {}))
 
         is_slow = isinstance(body, bodies.Similar | bodies.Explain)
-        lane = models.slow_lane if is_slow else served.lane
+        lane = models.slow_lane if is_slow else served.lanes
         return await asyncio.get_running_loop().run_in_executor(lane, answered)
 
     @app.post("/models/{name}/predict", response_model=bodies.Results)
     async def predict(name: str, body: bodies.Predict, request: Request) -> Response:
         """Score stored or new nodes or entities, or some links. New rows are not stored."""
-        return await run(request, name, body, lambda x: _results(x.current.predict(**vars(body))))
+        return await run(request, name, body, lambda x: _results(x.predict(**vars(body))))
 
     @app.post("/models/{name}/recommend", response_model=bodies.Results)
     async def recommend(name: str, body: bodies.Recommend, request: Request) -> Response:
         """Find each user's best items."""
-        return await run(request, name, body, lambda x: _results(x.current.recommend(**vars(body))))
+        return await run(request, name, body, lambda x: _results(x.recommend(**vars(body))))
 
     @app.post("/models/{name}/query", response_model=bodies.Results)
     async def query(name: str, body: bodies.Query, request: Request) -> Response:
         """Find the likeliest tails or heads in a knowledge graph."""
-        return await run(request, name, body, lambda x: _results(x.current.query(**vars(body))))
+        return await run(request, name, body, lambda x: _results(x.query(**vars(body))))
 
     @app.post("/models/{name}/similar", response_model=bodies.Results)
     async def similar(name: str, body: bodies.Similar, request: Request) -> Response:
         """Find the others whose embeddings are most like one's."""
 
-        def work(served: Served) -> dict[str, Any]:
-            model, resources = models.slow_model(served)
+        def work(opened: OpenVersion) -> dict[str, Any]:
+            model, resources = models.slow_model(opened)
             with about("id"):
                 own = as_name(body.id, "id")
                 return {
@@ -105,8 +109,8 @@ def application(models: Models, service: Service) -> Gate:
     async def explain(name: str, body: bodies.Explain, request: Request) -> Response:
         """Show the columns, and the neighbors or rows, behind one prediction."""
 
-        def work(served: Served) -> dict[str, Any]:
-            model, resources = models.slow_model(served)
+        def work(opened: OpenVersion) -> dict[str, Any]:
+            model, resources = models.slow_model(opened)
             with about("id"):
                 own = as_name(body.id, "id")
                 return model.explain(own, time=body.time, top=body.top, resources=resources)

@@ -1,9 +1,11 @@
 """The models that the service holds open, and following their promotions."""
 
 import logging
+import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 
 from graphmill.engines.gnn.user_code import NetworkCode
@@ -25,20 +27,43 @@ BODY_FACTOR = 24
 log = logging.getLogger("graphmill")
 
 
+def _one_thread_for_products() -> None:
+    """Requests run side by side, so a product that took every core would only wait for one."""
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+
+
 class Served:
-    """One model. Its requests run in turn on its `lane`, and so does the change to another version."""
+    """One model. Its requests run on its `lanes`."""
 
     def __init__(self, named: str, opened: OpenVersion) -> None:
         self.named, self.current = named, opened
-        self.lane = ThreadPoolExecutor(1, thread_name_prefix="graphmill-requests")
+        self.lanes = ThreadPoolExecutor(
+            opened.lanes, "graphmill-requests", _one_thread_for_products
+        )
         self.problem: str | None = None
         """This says why the promoted version is not the one that is served."""
         self.refused: str | None = None
         """The version with this key could not be opened, and is not tried again."""
+        self._users, self._changed = list[OpenVersion](), threading.Condition()
 
-    def replace(self, opened: OpenVersion) -> OpenVersion:
-        old, self.current = self.current, opened
-        return old
+    @contextmanager
+    def using(self) -> Iterator[OpenVersion]:
+        with self._changed:
+            self._users.append(opened := self.current)
+        try:
+            yield opened
+        finally:
+            with self._changed:
+                self._users.remove(opened)
+                self._changed.notify()
+
+    def replace(self, opened: OpenVersion) -> None:
+        """Give new requests another version, and close the old one once its last has been answered."""
+        with self._changed:
+            old, self.current = self.current, opened
+            self._changed.wait_for(lambda: old not in self._users)
+        old.close()
 
 
 class Models:
@@ -79,9 +104,9 @@ class Models:
             opened.warm_up()
         return opened
 
-    def slow_model(self, served: Served) -> tuple[Model, Resources]:
-        """Return the current version, with the resources that the slow lane may use on it."""
-        version = served.current.version
+    def slow_model(self, opened: OpenVersion) -> tuple[Model, Resources]:
+        """Return a version as a model, with the resources that the slow lane may use on it."""
+        version = opened.version
         memory = library_bytes(version) + self._budget.working
         return Model(self._store, version, self._network), Resources(memory=f"{memory}B")
 
@@ -95,7 +120,7 @@ class Models:
                 served.problem = served.refused = None
             elif version.key != served.refused:
                 key = version.key
-                served.lane.submit(served.replace, self._open(version)).result().close()
+                served.replace(self._open(version))
                 served.problem = served.refused = None
                 log.warning("Serving %s.", served.current.name)
         except Exception as error:

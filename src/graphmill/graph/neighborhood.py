@@ -72,6 +72,8 @@ class LocalNetwork:
     fanout: Fanout | None = None
     is_local: bool = True
     """If not, they depend on other nodes than these, and cannot be those of a pass over the graph."""
+    is_parallel: bool = False
+    """Whether several threads may `run` it at once."""
 
 
 def _some_neighbors(graph: Graph, nodes: NodeIds, most: int) -> list[NodeIds]:

@@ -1,12 +1,13 @@
 """Reading a few scattered rows of a `.npy` file with the least delay.
 
-The reads go through the system's page cache, which is not this process's memory. All of them are
-announced first, so that the disk works on those that are not cached at the same time.
+The reads go through the system's page cache, which is not this process's memory. The rows that it
+lacks are all asked for before any is waited for, so that the disk works on them at the same time.
 """
 
 import errno
 import math
 import os
+import sys
 import weakref
 from pathlib import Path
 
@@ -20,8 +21,14 @@ from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows
 from graphmill.runtime.kernels.jit import address_of, inline, lean
 from graphmill.store.artifacts import Artifact
 
+NO_WAIT, WILL_NEED = 8, 3
+"""Linux calls these RWF_NOWAIT and POSIX_FADV_WILLNEED."""
+
 _pread = types.ExternalFunction(
     "pread", types.intp(types.intc, types.intp, types.intp, types.int64)
+)
+_preadv = types.ExternalFunction(
+    "preadv2", types.intp(types.intc, types.intp, types.intc, types.int64, types.intc)
 )
 _advise = types.ExternalFunction(
     "posix_fadvise", types.intc(types.intc, types.int64, types.int64, types.intc)
@@ -37,22 +44,31 @@ def _end_of_run(rows: Offsets, at: int) -> int:
 
 
 @lean
-def _announce(descriptor: int, first: int, size: int, rows: Offsets, advice: int) -> None:
-    at = 0
+def _read_cached(
+    descriptor: int, first: int, rows: Offsets, out: Array, piece: Offsets, missed: Array
+) -> None:
+    """Do as `_read` for the rows that are cached. Mark the others as `missed`, and ask for them."""
+    at, size = 0, out.shape[1]
     while at < len(rows):
-        end = _end_of_run(rows, at)
-        _advise(descriptor, first + rows[at] * size, (end - at) * size, advice)
+        end, offset = _end_of_run(rows, at), first + rows[at] * size
+        piece[0], piece[1] = address_of(out, at), (end - at) * size
+        missed[at] = _preadv(descriptor, address_of(piece, 0), 1, offset, NO_WAIT) != piece[1]
+        if missed[at]:
+            _advise(descriptor, offset, piece[1], WILL_NEED)
         at = end
 
 
 @lean
-def _read(descriptor: int, first: int, rows: Offsets, out: Array) -> bool:
-    """out[i] = the file's row rows[i], as bytes. Returns whether every read was whole."""
+def _read(descriptor: int, first: int, rows: Offsets, out: Array, wanted: Array) -> bool:
+    """out[i] = the file's row rows[i], as bytes, for each run that starts at a `wanted` place.
+
+    Returns whether every read was whole.
+    """
     at, size = 0, out.shape[1]
     while at < len(rows):
-        end = _end_of_run(rows, at)
-        wanted = (end - at) * size
-        if _pread(descriptor, address_of(out, at), wanted, first + rows[at] * size) != wanted:
+        end, offset = _end_of_run(rows, at), first + rows[at] * size
+        count = (end - at) * size
+        if wanted[at] and _pread(descriptor, address_of(out, at), count, offset) != count:
             return False
         at = end
     return True
@@ -66,7 +82,7 @@ class ScatteredRows:
         self.shape, self._held = header.shape, np.load(path) if resident else None
         self._descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
-        if hasattr(os, "posix_fadvise"):
+        if sys.platform == "linux":
             os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_RANDOM)
 
     def take(self, rows: Array) -> Array:
@@ -74,9 +90,10 @@ class ScatteredRows:
             return self._held[rows]  # type: ignore[no-any-return]
         size = self._dtype.itemsize * math.prod(self.shape[1:])
         rows, out = rows.astype(np.int64, copy=False), np.empty((len(rows), size), np.uint8)
-        if hasattr(os, "posix_fadvise"):
-            _announce(self._descriptor, self._first, size, rows, os.POSIX_FADV_WILLNEED)
-        if not _read(self._descriptor, self._first, rows, out):
+        given, missed = (self._descriptor, self._first, rows, out), np.ones(len(rows), bool)
+        if sys.platform == "linux":
+            _read_cached(*given, np.empty(2, np.int64), missed)
+        if not _read(*given, missed):
             raise OSError(errno.EIO, "some of the file cannot be read", str(self._path))
         return out.view(self._dtype).reshape(len(rows), *self.shape[1:])  # type: ignore[no-any-return]
 
@@ -86,7 +103,7 @@ class ScatteredFeatures:
 
     def __init__(self, artifact: Artifact, resident: bool) -> None:
         self._base = ScatteredRows(artifact / FEATURES, resident)
-        self._patched = patched_rows(artifact)
+        self.width, self._patched = self._base.shape[1], patched_rows(artifact)
         self._patch = ScatteredRows(artifact / PATCH, resident) if len(self._patched) else None
 
     def take(self, rows: NodeIds, out: Rows) -> None:

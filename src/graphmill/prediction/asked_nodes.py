@@ -57,9 +57,7 @@ def _from_neighborhoods(scoring: Scoring, version: NodeVersion, names: pl.Series
     network = scoring.engine.local(scoring)
     if not (network and network.is_local and not network.reads_all and LiveNodes.fits(scoring)):
         return None
-    live = LiveNodes(scoring, version, network, exact=True)
-    logits = live.stored_logits(names.to_list())
-    return None if live.sampled else logits
+    return LiveNodes(scoring, version, network, exact=True).exact_logits(names.to_list())
 
 
 def asked_predictions(

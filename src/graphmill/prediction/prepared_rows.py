@@ -21,6 +21,14 @@ def open_rows(layout: Artifact, features: Artifact) -> Features:
     return open_features(features)
 
 
+def width_of_rows(features: Artifact) -> int:
+    return (
+        Scheme(**features.facts["scheme"]).width
+        if is_codes(features)
+        else open_features(features).width
+    )
+
+
 def first_layer_rows(graph: dict[str, Artifact]) -> Features:
     """Return a prepared graph's features, with their neighbor means beside them if it has those."""
     parts = [

@@ -1,5 +1,6 @@
 """A stored graph with some new nodes and edges laid over it, and neighborhoods in the two together."""
 
+import threading
 from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -62,24 +63,22 @@ def _locate(
 
 @dataclass(frozen=True)
 class OverlaidGraph:
-    """New nodes are numbered after the stored ones. One thread at a time may use it."""
+    """New nodes are numbered after the stored ones."""
 
     offsets: Offsets
     neighbors: ScatteredRows
     input_rows: NodeIds
     """A stored node's random sample depends on its row in the user's file."""
-    local: NodeIds
-    """This scratch space has -1 for each node."""
+    scratch: threading.local = field(default_factory=threading.local)
     new: int = 0
     receivers: NodeIds = field(default_factory=lambda: NO_NODES)
     senders: NodeIds = field(default_factory=lambda: NO_NODES)
-    """The added edges are sorted by receiver, and then by sender."""
+    """The added edges are sorted by receiver, and then as the senders are in the file."""
 
     @staticmethod
     def open(folder: Path, input_rows: NodeIds, resident: bool) -> "OverlaidGraph":
         lists = ScatteredRows(folder / NEIGHBORS, resident)
-        local = np.full(len(input_rows) + (1 << 16), -1, np.int32)
-        return OverlaidGraph(np.load(folder / OFFSETS), lists, input_rows, local)
+        return OverlaidGraph(np.load(folder / OFFSETS), lists, input_rows)
 
     @property
     def stored(self) -> int:
@@ -89,20 +88,28 @@ class OverlaidGraph:
     def nodes(self) -> int:
         return self.stored + self.new
 
+    @property
+    def local(self) -> NodeIds:
+        """Return this thread's scratch space, which has -1 for each node."""
+        if len(getattr(self.scratch, "local", ())) < self.nodes:
+            self.scratch.local = np.full(self.nodes + (1 << 16), -1, np.int32)
+        return self.scratch.local  # type: ignore[no-any-return]
+
+    def _rows_in_file(self, nodes: NodeIds) -> NodeIds:
+        is_new = nodes >= self.stored
+        return np.where(is_new, nodes, self.input_rows[nodes * ~is_new])
+
     def with_added(self, new: int, pairs: NodeIds) -> "OverlaidGraph":
         """Add nodes, and (sender, receiver) pairs. A pair that is there already is not added again."""
         codes = np.unique(pairs[:, 1].astype(np.int64) << 32 | pairs[:, 0])
         receivers, senders = (codes >> 32).astype(np.int32), codes.astype(np.int32)
+        senders = senders[np.lexsort((self._rows_in_file(senders), receivers))]
         fresh = (receivers >= self.stored) | (senders >= self.stored)
         for node in set(receivers[~fresh].tolist()):
             own = receivers == node
             stored = self.neighbors.take(np.arange(*self.offsets[node : node + 2]))
             fresh[own] = ~np.isin(senders[own], stored)
-        has_room = self.stored + new <= len(self.local)
-        local = self.local if has_room else np.full(self.stored + new, -1, np.int32)
-        return replace(
-            self, local=local, new=new, receivers=receivers[fresh], senders=senders[fresh]
-        )
+        return replace(self, new=new, receivers=receivers[fresh], senders=senders[fresh])
 
     def degrees(self, nodes: NodeIds) -> Offsets:
         return _lengths(self.offsets, self.receivers, nodes)
@@ -116,9 +123,7 @@ class OverlaidGraph:
         if key is None:
             _spread_places(degrees, ends, places)
         else:
-            is_new = nodes >= self.stored
-            names = np.where(is_new, nodes, self.input_rows[nodes * ~is_new])
-            draw_places(0, len(nodes), names, degrees, ends, key, places)
+            draw_places(0, len(nodes), self._rows_in_file(nodes), degrees, ends, key, places)
         positions = _locate(self.offsets, self.receivers, self.senders, nodes, ends, places)
         places[places < 0] = self.neighbors.take(positions)
         return places

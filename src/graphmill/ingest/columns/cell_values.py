@@ -91,6 +91,10 @@ def numbers_and_strays(
     height, texts, plain = len(columns[0]), list[int](), list[pl.Series]()
     for at, column in enumerate(columns):
         if not ((dtype := column.dtype).is_numeric() or isinstance(dtype, pl.Boolean)):
+            if dtype.is_nested():
+                raise InputError(
+                    f"{table.path}: column {quoted(column.name)} holds lists, and needs numbers."
+                )
             texts.append(at)
             plain.append(column if isinstance(dtype, pl.String) else column.cast(pl.String))
     names, none = pl.Series([columns[at].name for at in texts], dtype=pl.String), np.empty(0)

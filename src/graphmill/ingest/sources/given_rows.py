@@ -25,6 +25,9 @@ def about(field: str) -> Iterator[None]:
         yield
     except FieldError:
         raise
+    except pl.exceptions.PolarsError as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise FieldError(field, f"{field} holds a value of the wrong kind: {cause}.") from None
     except InputError as error:
         cause, *advice = str(error).splitlines()
         raise FieldError(field, " ".join([cause, *(x for x in advice if "--" not in x)])) from None

@@ -53,12 +53,12 @@ def _check_top(top: int) -> None:
 
 
 class OpenVersion:
-    """One version with its data open. It answers in columns, one call at a time."""
+    """One version with its data open. It answers in columns, to `lanes` callers at a time."""
 
     def __init__(
         self, store: Store, version: Version, budget: Budget, network: NetworkCode | None
     ) -> None:
-        self.version, self.name, self._lock = version, reference(version), threading.Lock()
+        self.version, self.name = version, reference(version)
         graph = dict[str, Any](version.facts).get("graph", {})
         used = [version.path, *(store.root / "artifacts" / each for each in graph.values())]
         with ExitStack() as stack:
@@ -66,6 +66,8 @@ class OpenVersion:
             with naming(network):
                 self._opened: Any = _open(store, version, budget)
             self._held = stack.pop_all()
+        self.lanes: int = getattr(self._opened, "lanes", 1)
+        self._lock = threading.Semaphore(self.lanes)
         release_memory()
 
     def warm_up(self) -> None:
@@ -74,7 +76,9 @@ class OpenVersion:
             opened.warm_up()
 
     def close(self) -> None:
-        with self._lock:
+        with ExitStack() as every_lane:
+            for _ in range(self.lanes):
+                every_lane.enter_context(self._lock)
             self._opened = None
             self._held.close()
         release_memory()

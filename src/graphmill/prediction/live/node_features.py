@@ -99,7 +99,7 @@ class StoredFeatures:
             else ScatteredFeatures(features, is_small)
         )
         self.means = ScatteredFeatures(means, is_small) if means else None
-        self.width = version.facts["dataset"]["features"]
+        self.width = self.own.width
         self._dtype = (
             np.float32 if is_codes(features) else np.load(features / FEATURES, mmap_mode="r").dtype
         )

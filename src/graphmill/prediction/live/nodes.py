@@ -22,11 +22,13 @@ from graphmill.prediction.live.node_features import MergedFeatures, Messages, St
 from graphmill.prediction.live.node_rows import NewEdges, NewNodes, NodeRowReader
 from graphmill.prediction.node_outputs import Scoring
 from graphmill.prediction.predictions import Predictions
+from graphmill.prediction.prepared_rows import width_of_rows
 from graphmill.prediction.result_file import Columns, id_column
 from graphmill.runtime.arrays import NodeIds, Rows, inverse
 from graphmill.runtime.errors import FieldError, InputError
 from graphmill.runtime.memory import MIB
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import keeping_notes, note
+from graphmill.runtime.threads import thread_count
 from graphmill.sampling.overlay import OverlaidGraph
 from graphmill.store.durable import read_json
 from graphmill.store.registry import reference
@@ -37,7 +39,8 @@ SMALL_NODES, SMALL_EDGES, SMALL_CELLS = 1 << 17, 1 << 22, 1 << 25
 """A graph within these is held in memory if the budget allows, and is never sampled."""
 NETWORK_EDGES, MEMBER_EDGES = 1 << 13, 1 << 18
 """In a larger graph, the network and the blend's members see this many edges around a node at most."""
-GROUP = 32
+SAMPLED = "Some answers rest on a part of the graph around their node, and not on all of it."
+GROUP, MOST_LANES = 32, 4
 
 
 class LiveNodes:
@@ -46,7 +49,7 @@ class LiveNodes:
     ) -> None:
         """If it is to be `exact`, the network sees as many edges as the memory holds."""
         layout, ids, facts = scoring.graph["layout"], scoring.graph["ids"], version.facts
-        nodes, width = ids.facts["nodes"], facts["dataset"]["features"]
+        nodes, width = ids.facts["nodes"], width_of_rows(scoring.graph["features"])
         edges, budget = layout.files[NEIGHBORS]["bytes"] // 4, scoring.budget
         budget.require(NODE_BYTES * nodes + WORK_BYTES, f"keeping {reference(version)} open")
         self._row_bytes = 16 * (width + (facts["settings"].get("hidden") or 256))
@@ -73,8 +76,12 @@ class LiveNodes:
         self._features = StoredFeatures(scoring, version, self._reader, order, self._is_small)
         times = scoring.graph.get("times")
         self._times = ScatteredRows(times / TIMES, False) if times else None
-        self.sampled = 0
-        """This many neighborhoods have been sampled so far."""
+        affordable = 1 + (budget.working - NODE_BYTES * nodes - WORK_BYTES) // (
+            WORK_BYTES + 4 * nodes
+        )
+        is_parallel = network.is_parallel and not self._is_small
+        self.lanes = min(thread_count(), MOST_LANES, affordable) if is_parallel else 1
+        """This many threads may ask at once."""
 
     @staticmethod
     def fits(scoring: Scoring) -> bool:
@@ -124,7 +131,10 @@ class LiveNodes:
             before = self._times.take(stored) if self._times else np.full(len(stored), -1e300)
             times = np.concatenate([before, new.times[nodes[len(stored) :] - graph.stored]])
             own = None if edges.times is None else edges.times[kept]
-            pairs, kept = pairs[mask := heard(places.reshape(-1, 2).astype(np.int32), own, times)], kept[mask]
+            pairs, kept = (
+                pairs[mask := heard(places.reshape(-1, 2).astype(np.int32), own, times)],
+                kept[mask],
+            )
         return Messages(pairs, edges.values[kept])
 
     def _neighborhoods(
@@ -144,7 +154,8 @@ class LiveNodes:
             if not around and len(some) > 1:
                 waiting += some[len(some) // 2 :], some[: len(some) // 2]
                 continue
-            self.sampled += not around
+            if not around:
+                note(SAMPLED)
             around = around or graph.around(some, hops, most or 0, True, fanout)
             assert around
             yield around
@@ -158,7 +169,7 @@ class LiveNodes:
         if network.reads_all and self._is_small:
             found = iter([graph.whole(targets)])
         elif network.reads_all or not network.is_local:
-            self.sampled += len(targets)
+            note(SAMPLED)
             alone = (targets[at : at + 1] for at in range(len(targets)))
             found = (x for one in alone for x in self._neighborhoods(graph, one, hops, most, None))
         else:
@@ -183,25 +194,36 @@ class LiveNodes:
         targets, places = np.unique(numbers, return_inverse=True)
         return self._logits(self._features.merged(graph, new, messages), targets)[places]
 
-    def stored_logits(self, asked: list[str]) -> Rows:
-        return self.logits(asked, self._reader.nodes(None), self._reader.edges(None))
+    def exact_logits(self, asked: list[str]) -> Rows | None:
+        """Return the logits of some stored nodes, unless any has to be sampled."""
+        with keeping_notes() as notes:
+            logits = self.logits(asked, self._reader.nodes(None), self._reader.edges(None))
+        return None if notes else logits
 
     def warm_up(self) -> None:
         first, none = next(all_names(self._ids.path, self._ids.facts))[0], self._reader.edges(None)
         new = NewNodes(["\0"], np.zeros((1, self._reader.width), np.float32), np.zeros(1))
         values = np.ones((1, none.values.shape[1]), np.float32)
-        self.logits(["\0", first], new, NewEdges([], [first, "\0"], None, values))
+        logits = self.logits(["\0", first], new, NewEdges([], [first, "\0"], None, values))
+        Predictions(self._objective, self._classes, 2, False).of_few(logits)
+        many = np.arange(min(self._graph.stored, 4 * GROUP), dtype=np.int32)
+        if self._network.is_local:  # many rows take other kernels
+            self._network_logits(
+                self._features.merged(
+                    self._graph, self._reader.nodes(None), Messages(many[:0], values)
+                ),
+                many,
+            )
 
     def predict(self, ids: Any, nodes: Any, edges: Any, probabilities: bool) -> Columns:
-        new, before = self._reader.nodes(nodes), self.sampled
+        new = self._reader.nodes(nodes)
         if not (asked := new.names if ids is None else as_names("ids", ids)):
             raise FieldError("ids", "ids is empty. Give some ids, or some new nodes.")
-        logits = self.logits(asked, new, self._reader.edges(edges))
+        with keeping_notes() as notes:
+            logits = self.logits(asked, new, self._reader.edges(edges))
         if not np.isfinite(logits).all():
             raise FieldError("nodes", "nodes: some of the numbers are too large to be scored.")
-        if self.sampled > before:
-            note(
-                "Some answers rest on a part of the graph around their node, and not on all of it."
-            )
+        for text in dict.fromkeys(notes):
+            note(text)
         results = Predictions(self._objective, self._classes, len(asked), probabilities)
         return {"id": id_column(asked, self._integers)} | results.of_few(logits)
