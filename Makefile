@@ -30,6 +30,7 @@ lint: $(READY)
 
 docs: $(READY)
 	$(BIN)/python docs/make_settings.py
+	$(BIN)/python docs/transcripts.py
 
 bench: $(READY)
 	$(BIN)/pip install --quiet --editable '.[bench]'

@@ -94,4 +94,4 @@ def run_parts(
         if args.only in (None, part.__name__):
             shutil.rmtree(store, ignore_errors=True)
             part(args.work, store, Results(args.work / f"{engine}-{part.__name__}.json"))
-            shutil.rmtree(store)
+            shutil.rmtree(store, ignore_errors=True)

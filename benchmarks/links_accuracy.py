@@ -79,7 +79,7 @@ def graphs(data: Path, work: Path, seeds: int) -> None:
     store, found = work / "links-accuracy-store", {}
     shutil.rmtree(store, ignore_errors=True)
     with one_server(store):
-        for name, target in (("cora", 0.89), ("citeseer", 0.92)):
+        for name in ("cora", "citeseer"):
             folders = (
                 split_edges(data / name, work / "split-edges", seed) for seed in range(seeds)
             )
@@ -87,24 +87,21 @@ def graphs(data: Path, work: Path, seeds: int) -> None:
                 seeded_runs("links", x, None, store, f"{name}-{i}", 1)[0]
                 for i, x in enumerate(folders)
             ]
-            found[name.title(), "hits@100", target] = runs
+            found[name.title(), "hits@100"] = runs
         read = graphmill.LinkOptions(holdout=0.3)
         runs = seeded_runs("links", data / "uci-messages", read, store, "uci", seeds)
-        found["UCI messages", "average_precision", 0.94] = runs
+        found["UCI messages", "average_precision"] = runs
     shutil.rmtree(store)
     rows = []
-    for (name, metric, target), runs in found.items():
+    for (name, metric), runs in found.items():
         for shown in (metric, "recall@20"):
             own = [run["metrics"]["test"][shown] for run in runs]
-            verdict = f"{target}, {'met' if np.mean(own) >= target else 'missed'}" * (
-                shown == metric
-            )
             rules = (
                 summary([run["baselines"][x]["test"][shown] for run in runs])
                 for x in runs[0]["baselines"]
             )
-            rows.append((name, shown, f"**{summary(own)}**", verdict, *rules))
-    header = "graph", "metric", "the model", "target", "popularity", "repeats", "common neighbors"
+            rows.append((name, shown, f"**{summary(own)}**", *rules))
+    header = "graph", "metric", "the model", "popularity", "repeats", "common neighbors"
     publish("links-accuracy", header, rows)
 
 

@@ -8,7 +8,7 @@ import shutil
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from statistics import median
 
@@ -19,11 +19,12 @@ from report import publish
 from graphmill import Resources, SageConfig
 from graphmill.flows.request import Arguments
 from graphmill.flows.sage import ENGINE
+from graphmill.runtime.memory import BudgetError
 from graphmill.tasks.stage_task import recording, without_prefect
 
 NODES, MEMORY, REPEATS, SLOW_DISK = 1_000_000, "1536MiB", 3, 500e6
-WITHOUT_MEANS = "1728MiB"
-"""A third hop does not fit MEMORY, and this is the least that it does."""
+WIDER = "1728MiB"
+"""A run whose batches do not fit MEMORY, such as one with a third hop, gets this."""
 PLAIN = {"batches": "random", "staleness": 0, "layout": False}
 FOR_CLOSE_LABELS = {
     "partition batches": {"batches": "partition"},
@@ -77,13 +78,12 @@ def train(data: Path, store: Path, **settings: object) -> dict:
     for made in (each for name in TIMED for each in store.glob(f"artifacts/{name}-*")):
         shutil.rmtree(made)
     config = SageConfig(**PLAIN | settings)
-    resources = Resources(
-        store=store,
-        memory=MEMORY if config.neighbor_means is not False else WITHOUT_MEANS,
-        device="cpu",
-    )
     with without_prefect(), recording() as stages:
-        request = ENGINE.request(Arguments(data=data, config=config, resources=resources))
+        for memory in (MEMORY, WIDER):
+            with suppress(BudgetError):
+                resources = Resources(store=store, memory=memory, device="cpu")
+                request = ENGINE.request(Arguments(data=data, config=config, resources=resources))
+                break
         fitted = ENGINE.fit(ENGINE.start(request), config)
     seconds = sum(each.seconds for each in stages if each.stage in TIMED)
     return {"seconds": seconds, "score": fitted.trained.facts["epochs"][-1]["valid_score"]}

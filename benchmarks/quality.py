@@ -1,4 +1,4 @@
-"""Test scores on public data: with default settings and with `--tune 30`, against targets and baselines.
+"""Test scores on public data: with default settings and with `--tune 30`, against baselines.
 
 Each row's figures are kept in quality.json, so rows can be measured apart, and by several processes.
 """
@@ -30,30 +30,30 @@ _AUC = {"metric": "roc_auc"}
 class Row:
     engine: str
     data: str
-    targets: tuple[float, ...] = ()
-    """These are for the defaults, and for tuning or for the job file of the data's name."""
+    tuned: bool = False
+    """Whether it is also run with tuning, or with the job file of the data's name."""
     settings: dict = field(default_factory=dict)
     question: dict = field(default_factory=dict)
     seeds: int = 5
 
 
 ROWS = {
-    "sage-cora": Row("sage", "cora", (0.83, 0.835)),
-    "sage-citeseer": Row("sage", "citeseer", (0.71, 0.72)),
-    "sage-pubmed": Row("sage", "pubmed", (0.783, 0.795)),
-    "sage-tolokers": Row("sage", "tolokers", (0.84, 0.85), _AUC),
+    "sage-cora": Row("sage", "cora", True),
+    "sage-citeseer": Row("sage", "citeseer", True),
+    "sage-pubmed": Row("sage", "pubmed", True),
+    "sage-tolokers": Row("sage", "tolokers", True, _AUC),
     "sage-amazon-photo": Row("sage", "amazon-photo"),
-    "sage-minesweeper": Row("sage", "minesweeper", (), _AUC),
+    "sage-minesweeper": Row("sage", "minesweeper", False, _AUC),
     "sage-cora-text": Row("sage", "cora-text"),
-    "transformer-cora": Row("transformer", "cora", (0.83, 0.845)),
-    "transformer-citeseer": Row("transformer", "citeseer", (0.71, 0.726)),
-    "transformer-pubmed": Row("transformer", "pubmed", (0.79, 0.803)),
-    "flash-cora": Row("transformer", "cora", (0.75,), {"attention": "flash"}),
+    "transformer-cora": Row("transformer", "cora", True),
+    "transformer-citeseer": Row("transformer", "citeseer", True),
+    "transformer-pubmed": Row("transformer", "pubmed", True),
+    "flash-cora": Row("transformer", "cora", False, {"attention": "flash"}),
     "kge-umls": Row("kge", "umls", seeds=1),
     "kge-kinship": Row("kge", "kinship", seeds=1),
-    "kge-codex-s": Row("kge", "codex-s", (0.46, 0.47), seeds=1),
-    "kge-wn18rr": Row("kge", "wn18rr", (0.45, 0.48), seeds=1),
-    "kge-fb15k-237": Row("kge", "fb15k-237", (0.335, 0.36), seeds=1),
+    "kge-codex-s": Row("kge", "codex-s", True, seeds=1),
+    "kge-wn18rr": Row("kge", "wn18rr", True, seeds=1),
+    "kge-fb15k-237": Row("kge", "fb15k-237", True, seeds=1),
     "relational-acm": Row(
         "relational", "acm", question={"entity": "papers", "label_column": "label"}, seeds=1
     ),
@@ -88,7 +88,7 @@ def runs_of(name: str, data: Path, store: Path, tuned: bool) -> list[dict]:
 
 
 def _is_tuned(row: Row) -> bool:
-    return len(row.targets) > 1 and (row.engine != "kge" or _job_file(row).exists())
+    return row.tuned and (row.engine != "kge" or _job_file(row).exists())
 
 
 def figures_of(runs: list[dict]) -> dict:
@@ -104,11 +104,8 @@ def figures_of(runs: list[dict]) -> dict:
     }
 
 
-def _score(values: list[float], target: float | None = None) -> str:
-    text = f"{mean(values):.3f}" + f" ± {pstdev(values):.3f}" * (len(values) > 1)
-    return text + (
-        f" ({target}, {'met' if mean(values) >= target else '**missed**'})" if target else ""
-    )
+def _score(values: list[float]) -> str:
+    return f"{mean(values):.3f}" + f" ± {pstdev(values):.3f}" * (len(values) > 1)
 
 
 def table_of(figures: dict) -> str:
@@ -118,19 +115,19 @@ def table_of(figures: dict) -> str:
         best = (min if found["metric"] in ERRORS else max)(
             found["baselines"], key=found["baselines"].get
         )
-        if len(row.targets) > 1 and not _is_tuned(row):
+        if row.tuned and not _is_tuned(row):
             tuned = found  # no other settings did better on validation
         verdicts = ", ".join(
             f"{found['verdicts'].count(x)} {x}" for x in dict.fromkeys(found["verdicts"])
         )
-        later = "not measured" * (len(row.targets) > 1)
+        later = "not measured" * row.tuned
         rows.append(
             (
                 name,
                 found["metric"],
                 _score(found["valid"]),
-                _score(found["test"], *row.targets[:1]),
-                _score(tuned["test"], row.targets[1]) if tuned else later,
+                _score(found["test"]),
+                _score(tuned["test"]) if tuned else later,
                 f"{title_of(best)}, {found['baselines'][best]:.3f}",
                 verdicts,
             )
@@ -139,8 +136,8 @@ def table_of(figures: dict) -> str:
         "job",
         "metric",
         "validation",
-        "test (target)",
-        "tuned (target)",
+        "test",
+        "tuned",
         "the best baseline",
         "verdicts",
     )

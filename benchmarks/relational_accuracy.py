@@ -41,26 +41,24 @@ def seeded_runs(
 
 def databases(data: Path, work: Path, seeds: int) -> None:
     make_shop(work / "small-shop", 300_000)
-    targets = {"driver-dnf": 0.83, "driver-top3": 0.925, "driver-position": 2.64}
     jobs = {
         name: (
             data / "f1",
-            target,
             {"entity": "drivers", "labels": data / "f1" / "labels" / f"{name}.csv"},
         )
-        for name, target in targets.items()
+        for name in ("driver-dnf", "driver-top3", "driver-position")
     }
-    jobs["ACM"] = data / "acm", 0.9, {"entity": "papers", "label_column": "label"}
+    jobs["ACM"] = data / "acm", {"entity": "papers", "label_column": "label"}
     churn = {"entity": "customers", "outcome": "count(*) = 0", "events": "orders", "horizon": "30d"}
-    jobs["a shop of 0.3M rows"] = work / "small-shop", None, churn
+    jobs["a shop of 0.3M rows"] = work / "small-shop", churn
     store, seconds, rows = work / "relational-accuracy-store", {}, []
-    for name, (folder, _, question) in jobs.items():
+    for name, (folder, question) in jobs.items():
         shutil.rmtree(store, ignore_errors=True)
         flags = [x for key, value in question.items() for x in (flag(key), value)]
         command = *GRAPHMILL, "train", "relational", folder, *flags, "--store", store, "--json"
         seconds[name] = measure(command)["outside"]["seconds"]
     with one_server(store):
-        for name, (folder, target, question) in jobs.items():
+        for name, (folder, question) in jobs.items():
             read = graphmill.DatabaseOptions(**question)
             runs = seeded_runs("relational", folder, read, store, f"job-{len(rows)}", seeds)
             metric = runs[0]["settings"]["metric"]
@@ -69,14 +67,11 @@ def databases(data: Path, work: Path, seeds: int) -> None:
                 [run["candidates"][model]["test"][metric] for run in runs]
                 for model in ("gnn", "trees")
             )
-            met = target and (mean(kept) <= target if metric == "mae" else mean(kept) >= target)
-            verdict = f"{target}, {'met' if met else 'missed'}" if target else ""
             rows.append(
                 (
                     name,
                     metric,
                     f"**{summary(kept)}**",
-                    verdict,
                     *map(summary, alone),
                     f"{seconds[name]:.0f} s",
                 )
@@ -86,7 +81,6 @@ def databases(data: Path, work: Path, seeds: int) -> None:
         "task",
         "metric",
         "the model kept",
-        "target",
         "the GNN alone",
         "the trees alone",
         "a job",

@@ -7,8 +7,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+README = PAGE.parents[1] / "README.md"
 CONTESTS = Path(__file__).with_name("contests.json")
 ORDER = ("GraphSAGE", "partition", "quantiz", "transformer", "embeddings")
+DETAILS = "partition", "transformer attention", "embeddings epoch, one negative"
+"""The README leaves out the rows of these kinds of work."""
 
 
 @dataclass(frozen=True)
@@ -27,15 +30,15 @@ def as_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "".join("| " + " | ".join(map(str, line)) + " |\n" for line in lines)
 
 
-def write_table(name: str, text: str) -> None:
+def write_table(name: str, text: str, file: Path = PAGE) -> None:
     print(text, flush=True)
     pattern = f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
     page, found = re.subn(
-        pattern, lambda _: f"\n{text}\n", PAGE.read_text(), count=1, flags=re.DOTALL
+        pattern, lambda _: f"\n{text}\n", file.read_text(), count=1, flags=re.DOTALL
     )
     if not found:
-        raise SystemExit(f"{PAGE} has no place for the table {name!r}.")
-    PAGE.write_text(page)
+        raise SystemExit(f"{file} has no place for the table {name!r}.")
+    file.write_text(page)
 
 
 def publish(name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -49,7 +52,7 @@ def _ratio(contest: dict) -> float:
 
 
 def _row(contest: dict) -> list[str]:
-    sides, ratio, target = (contest["ours"], contest["theirs"]), _ratio(contest), contest["target"]
+    sides, ratio = (contest["ours"], contest["theirs"]), _ratio(contest)
     floors = {kind: amount / contest["limits"][kind] for kind, amount in contest["least"].items()}
     bound = max(floors, key=floors.get)
     return [
@@ -57,7 +60,6 @@ def _row(contest: dict) -> list[str]:
         contest["peer"],
         " / ".join(f"{each['seconds']:.3g}" for each in sides),
         f"**{ratio:.1f}**" + ", the peer wins" * (ratio < 1),
-        f"{target}, {'met' if ratio >= target else 'missed'}" if target else "",
         " / ".join(each["quality"] for each in sides if each["quality"]),
         " / ".join(f"{each['peak_bytes'] / 2**30:.2f}" for each in sides),
         f"{sides[0]['seconds'] / floors[bound]:.1f}, {bound}",
@@ -65,7 +67,7 @@ def _row(contest: dict) -> list[str]:
 
 
 def contest_table(contests: list[dict]) -> str:
-    header = "work", "peer", "seconds", "ratio", "target", "quality", "peak GiB", "times the limit"
+    header = "work", "peer", "seconds", "ratio", "quality", "peak GiB", "times the limit"
     text = as_table(header, map(_row, contests))
     for name in dict.fromkeys(each["hardware"] for each in contests):
         own = [each for each in contests if each["hardware"] == name]
@@ -85,7 +87,7 @@ def _plot(contests: list[dict]) -> None:
     figure = Figure((10, 1 + 0.3 * len(contests)), layout="constrained")
     shares = [each["theirs"]["peak_bytes"] / each["ours"]["peak_bytes"] for each in contests]
     names = [f"{each['work']}: {each['peer']}".replace("`", "") for each in contests]
-    panels = {"times as fast (| is the target)": map(_ratio, contests), "times less memory": shares}
+    panels = {"times as fast": map(_ratio, contests), "times less memory": shares}
     for axes, (title, values) in zip(
         figure.subplots(1, 2, sharey=True), panels.items(), strict=True
     ):
@@ -99,10 +101,28 @@ def _plot(contests: list[dict]) -> None:
         axes.axvline(1, color="grey", linewidth=0.8)
         axes.set_title(title, fontsize=10)
         axes.spines[["top", "right"]].set_visible(False)
-    aimed = [(each["target"], row) for row, each in enumerate(contests) if each["target"]]
-    figure.axes[0].scatter(*zip(*aimed, strict=True), marker="|", color="C1", s=250, zorder=3)
     figure.axes[0].invert_yaxis()
     figure.savefig(PAGE.with_name("speed.png"), dpi=90)
+
+
+def headline_table(contests: list[dict]) -> str:
+    rows = (
+        (
+            each["work"][0].upper() + each["work"][1:],
+            each["peer"],
+            f"{_ratio(each):.1f}",
+            " / ".join(f"{each[x]['peak_bytes'] / 2**30:.1f}" for x in ("ours", "theirs")),
+        )
+        for each in contests
+        if not each["work"].startswith(DETAILS)
+    )
+    return as_table(("Work", "Peer", "Times as fast", "Peak GiB, graphmill / peer"), rows)
+
+
+def show(contests: list[dict]) -> None:
+    write_table("peers", contest_table(contests))
+    write_table("headline", headline_table(contests), README)
+    _plot(contests)
 
 
 def record(
@@ -115,8 +135,11 @@ def record(
     from machine import hardware, limits
 
     sides = {"work": work, "peer": peer, "ours": asdict(ours), "theirs": asdict(theirs)}
+    if target and (ratio := theirs.seconds / ours.seconds) < target:
+        print(
+            f"{work} is {ratio:.1f} times as fast as {peer}, which is short of the goal of {target}."
+        )
     new = sides | {
-        "target": target,
         "least": least,
         "limits": limits(folder),
         "hardware": hardware(),
@@ -125,5 +148,4 @@ def record(
     contests = list({(each["work"], each["peer"]): each for each in (*old, new)}.values())
     contests.sort(key=lambda each: [each["work"].startswith(word) for word in ORDER].index(True))
     CONTESTS.write_text("[\n" + ",\n".join(map(json.dumps, contests)) + "\n]\n")
-    write_table("peers", contest_table(contests))
-    _plot(contests)
+    show(contests)

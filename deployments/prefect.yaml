@@ -7,6 +7,9 @@
 #
 # A worker's runs start in an empty folder, so paths must be absolute. Give the store in each run, or
 # as GRAPHMILL_STORE in the worker's environment.
+#
+# A worker that keeps no disk can mirror its store in a bucket, as the last deployment does. Its
+# credentials are in a Secret block that holds {"AWS_ACCESS_KEY_ID": "...", "AWS_SECRET_ACCESS_KEY": "..."}.
 name: graphmill
 pull: []
 
@@ -30,3 +33,11 @@ deployments:
   - {<<: *job, entrypoint: graphmill.flows.train_links}
   - {<<: *job, entrypoint: graphmill.flows.kge.train_kge}
   - {<<: *job, entrypoint: graphmill.flows.quantization.quantize}
+  - <<: *job
+    name: from-a-bucket
+    entrypoint: graphmill.flows.train_sage
+    parameters:
+      data: s3://my-bucket/graph/
+      credentials: my-bucket
+      resources: {remote: "s3://my-bucket/store"}
+      retrain: {warm_start: true, predictions: "s3://my-bucket/out/predictions.parquet"}

@@ -23,6 +23,11 @@ HEAD = """# Settings
 
 <!-- `make docs` writes this page from the configs. -->
 
+```sh
+graphmill train sage data/papers --hidden 128 --no-neighbor-means
+```
+
+This page lists every setting. An empty default depends on the data, as its meaning explains.
 With `_` for `-`, a flag is also a key of a [job file](scheduling.md#job-files) and a field of its
 [Python class](python.md). A switch is turned off with `--no-`, or `false`. `--help` also has each
 command's own flags, such as `--name`, `--workers`, [`--no-blend`, `--threshold` and `--tune`](quality.md).

@@ -26,7 +26,6 @@ from graphmill.ingest.database.source import (
     check_question,
     locate_database,
 )
-from graphmill.ingest.database.stage import ingest_database
 from graphmill.ingest.database.vectors import with_vectors
 from graphmill.ingest.dataset import LEAST_BLOCK, STREAM_BYTES
 from graphmill.ingest.sources.in_memory import ANY_TABLES
@@ -128,9 +127,9 @@ class Relational(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitt
         if {*parent.facts["data"]} != {*source.files}:
             return "it was trained on other tables"
         try:
-            ingest_database(
-                request.job.store, as_trained(parent, source, True), request.job.before_torch
-            )
+            if parent.key not in request.ingested:
+                alike = as_trained(parent, source, True)
+                request.ingested[parent.key] = relational.ingest(request.job, alike)
         except InputError as error:
             return str(error).splitlines()[0].rstrip(".")
         return None
@@ -138,7 +137,8 @@ class Relational(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitt
     def read_data(self, request: _Request, parent: Version | None) -> Question:
         job, source = request.job, request.source
         source = as_trained(as_relational(parent), source, True) if parent else source
-        database = Database.of(job.store, source, relational.ingest(job, source))
+        record = request.ingested.get(parent.key) if parent else None
+        database = Database.of(job.store, source, record or relational.ingest(job, source))
         ids = relational.entities(job, database)
         examples = relational.examples(job, database, ids)
         for text in examples.facts["notes"]:

@@ -16,7 +16,7 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import GPU_BYTES, PREFECT_BYTES, RAY_BYTES, READERS_BYTES, torch_bytes
 from graphmill.runtime.resources import Resources, budget_of
 from graphmill.runtime.settings import setting
-from graphmill.store.artifacts import Facts
+from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.clean_up import CleanUp
 from graphmill.store.store import Store
 from graphmill.store.version_facts import Version
@@ -106,5 +106,7 @@ class Request(Generic[S, C]):
     decode: Path | None = None
     tuned: Facts | None = None
     """These are the settings that `--tune` chose, once it has."""
+    ingested: dict[str, Artifact[Any]] = field(default_factory=dict)
+    """A run keeps here the data that it read to see whether a parent fits, by that parent's key."""
     notes: list[str] = field(default_factory=list)
     """A run adds what it has to say about the settings, and its summary repeats that."""

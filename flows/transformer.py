@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from graphmill.engines.quantize.facts import is_codes
 from graphmill.engines.transformer.config import TransformerConfig
-from graphmill.engines.transformer.plan import Architecture, Plan, fitting_length, make_plan
+from graphmill.engines.transformer.plan import (
+    LEAST_TOKENS,
+    Architecture,
+    Plan,
+    fitting_length,
+    gpu_bytes,
+    gpu_length,
+    make_plan,
+)
 from graphmill.flows.node_engine import Needs, NodeData, NodeEngine
 from graphmill.flows.training import Training, epoch_counts
 from graphmill.graph import stages as graph_stages
@@ -15,8 +23,12 @@ from graphmill.graph.facts import SequenceFacts
 from graphmill.ingest.dataset import Dataset
 from graphmill.ingest.source import NodeSource
 from graphmill.model_facts import FittedFacts, Roles
+from graphmill.runtime.memory import GPU_BYTES, Budget, BudgetError, format_size
 from graphmill.runtime.settings import when, without_effect
 from graphmill.store.artifacts import Artifact, Facts
+from graphmill.store.durable import read_json, write_json
+from graphmill.store.keys import key_of
+from graphmill.store.ownership import SEQUENCE_COUNT
 from graphmill.tasks import graph, transformer
 from graphmill.tasks.node_model import Fitted
 from graphmill.tasks.stage_task import Job
@@ -42,7 +54,10 @@ def _cut_like(scoring: "Scoring", dataset: Dataset, shape: Architecture) -> Role
     settings, run, budget = scoring.version.facts["settings"], scoring.store.run, scoring.budget
     edges, nodes, memory = dataset.edges, dataset.shape.nodes, dataset.shape.block_bytes(budget)
     named = settings["sequence_length"] if settings["sequences"] > 1 else None
-    length = fitting_length(shape, nodes, edges.facts["entries"] / nodes, budget, 1, False, named)
+    degree, room = edges.facts["entries"] / nodes, scoring.gpu.memory if scoring.gpu else None
+    length = fitting_length(shape, nodes, degree, budget, 1, False, named, gpu_memory=room)
+    if room:
+        length = min(length, max(LEAST_TOKENS, gpu_length(shape, nodes, degree, 1, room)))
     parts = run(graph_stages.partition_stage(edges, default_parts(nodes)))
     cut: Roles = {
         "sequences": run(graph_stages.sequences_stage(edges, parts, -(-nodes // length))),
@@ -60,6 +75,25 @@ def _cut_like(scoring: "Scoring", dataset: Dataset, shape: Architecture) -> Role
     return cut
 
 
+def _plan_for_any_device(
+    job: Job, config: TransformerConfig, size: DataSize, workers: int, budget: Budget
+) -> Plan:
+    """Plan as for the CPU. If a GPU needs shorter sequences, record that for a run on another device."""
+    gpus, processes = job.gpus, 1 + workers * (workers > 1 or job.on_ray)
+    room = gpus.share(workers) if gpus else None
+    if config.sequence_length:
+        return make_plan(config, size, workers, budget, room)
+    usual = make_plan(config, size, workers, budget.holding(-processes * GPU_BYTES * bool(gpus)))
+    record = job.store.root / "work" / f"sequence-count-{key_of(usual, size)}"
+    earlier = read_json(record / SEQUENCE_COUNT) or 1
+    least = max(usual.sequences, 1 if gpus and gpus.is_named else earlier)
+    plan = make_plan(config, size, workers, budget, room, least)
+    if gpus and plan.sequences != max(usual.sequences, earlier):
+        (job.store.folder("work") / record.name).mkdir(exist_ok=True)
+        write_json(record / SEQUENCE_COUNT, plan.sequences)
+    return plan
+
+
 class Transformer(NodeEngine[TransformerConfig, Plan]):
     name, title, config = "transformer", "Transformers", TransformerConfig
     purpose = "Train Graphormer or GT to classify nodes."
@@ -71,7 +105,7 @@ class Transformer(NodeEngine[TransformerConfig, Plan]):
         # Each worker sorts its own copy of the tags, which takes no more than evaluating them does.
         labels = size.scoring_bytes if size.tag_bytes else 0
         left = job.beside_workers(workers).holding(workers * (needs.code_bytes + labels))
-        plan = make_plan(config, size, workers, left, job.gpus.share(workers) if job.gpus else None)
+        plan = _plan_for_any_device(job, config, size, workers, left)
         job.budget.require(needs.least_bytes, needs.describe())
         return plan
 
@@ -115,7 +149,14 @@ class Transformer(NodeEngine[TransformerConfig, Plan]):
         runs: SequenceFacts = cut["sequences"].facts
         nodes, length = runs["starts"][-1], runs["longest"]
         degree = runs["most_edges"] / length
-        fitting_length(shape, nodes, degree, scoring.budget, 1, False, length)
+        room = scoring.gpu.memory if scoring.gpu else None
+        fitting_length(shape, nodes, degree, scoring.budget, 1, False, length, gpu_memory=room)
+        needed = gpu_bytes(shape, length, runs["most_edges"], 1, training=False)
+        if room and not scoring.dataset and length > LEAST_TOKENS and needed > room:
+            raise BudgetError(
+                f"--gpu-memory is too small for the model's sequences of {length:,} nodes, "
+                f"which need {format_size(needed)}."
+            )
         return replace(scoring, graph=cut)
 
     def slopes(self, scoring: "Scoring", around: "Neighborhood") -> "Slopes":

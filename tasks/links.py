@@ -20,10 +20,12 @@ from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.keys import key_of
 from graphmill.store.store import Stage
 from graphmill.store.version_facts import NewVersionFacts, Trained, TrainingFacts, Version
-from graphmill.tasks.stage_task import CachedTask, Job, stage_task
+from graphmill.tasks.stage_task import CachedTask, Job, gpu_task, stage_task
 
 if TYPE_CHECKING:
     from graphmill.engines.links.towers import Towers
+
+GPU_REMEDY = "--gpu-memory or --negatives"
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,14 @@ def _towers_stage(
         first: Callable[[], Towers] = (
             partial(Towers.read, start.path) if start else partial(Towers.fresh, problem, plan)
         )
-        return train_towers(problem, plan, fold, first, job.store.work_area(stage), draft)
+        work, gpu = job.store.work_area(stage), job.gpu(GPU_REMEDY)
+        return train_towers(problem, plan, fold, first, work, draft, gpu)
 
     stage = Stage(name, 1, [*problem.inputs, *filter(None, [start])], ["links", plan, fold], build)
     return stage
 
 
+@gpu_task
 @stage_task
 def train(
     job: Job, problem: Problem, plan: Learning, fold: int | None, start: Artifact[Any] | None
@@ -72,25 +76,29 @@ def train(
     return _towers_stage("train", job, problem, plan, fold, start)
 
 
+@gpu_task
 @stage_task
 def refit(job: Job, problem: Problem, plan: Learning, trained: Trained) -> Stage[TrainingFacts]:
     """Go on with the fold that was held out."""
     return _towers_stage("refit", job, problem, plan, None, trained)
 
 
-def _without_fold(problem: Problem, plan: Plan, trained: Trained, fold: int) -> "Towers":
+def _without_fold(job: Job, problem: Problem, plan: Plan, trained: Trained, fold: int) -> "Towers":
     """Return vectors that have not seen a fold. Those of `train` serve for the first."""
     from graphmill.engines.links.towers import Epochs, Towers
 
     if fold == plan.folds[0]:
         return Towers.read(trained.path)
     towers = Towers.fresh(problem, plan.learning)
-    epochs = Epochs(problem, seen_before(problem.shape, fold), plan.learning, towers)
+    epochs = Epochs(
+        problem, seen_before(problem.shape, fold), plan.learning, towers, job.gpu(GPU_REMEDY)
+    )
     for epoch in range(trained.facts["best_epoch"]):
         epochs.run(epoch)
     return towers
 
 
+@gpu_task
 @stage_task
 def examples(job: Job, problem: Problem, plan: Plan, trained: Trained) -> Stage:
     def build(draft: Draft) -> None:
@@ -103,7 +111,7 @@ def examples(job: Job, problem: Problem, plan: Plan, trained: Trained) -> Stage:
         for fold in plan.folds:
             mask, towers = (
                 seen_before(problem.shape, fold),
-                _without_fold(problem, plan, trained, fold),
+                _without_fold(job, problem, plan, trained, fold),
             )
             describer = Describer(
                 problem,

@@ -6,19 +6,18 @@ reports a hit as the state `Cached`. Prefect's result cache is off: it could dis
 
 import errno
 import logging
-import socket
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from functools import wraps
 from typing import Any
 
 import httpx
-from prefect import Task, get_client, get_run_logger, tags
+from prefect import Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
-from prefect.context import FlowRunContext, TaskRunContext
+from prefect.context import TaskRunContext
 from prefect.events import emit_event
-from prefect.exceptions import ObjectNotFound, TerminationSignal
+from prefect.exceptions import TerminationSignal
 from prefect.futures import wait
 from prefect.states import Cancelled, Completed
 from prefect.utilities.callables import get_call_parameters
@@ -41,21 +40,6 @@ _ENDINGS = tuple(f"Finished in state {each}" for each in ("Completed", "Cached",
 def announce(event: str, name: str, details: Facts) -> None:
     resource = {"prefect.resource.id": f"graphmill.job.{name}", "prefect.resource.name": name}
     if_server_answers(lambda: emit_event(f"graphmill.{event}", resource, payload=details))
-
-
-def gpu_tag() -> str:
-    return f"gpu-{socket.gethostname()}"
-
-
-def _gpu_turn() -> AbstractContextManager[object]:
-    """Tag tasks so that one at a time has this machine's GPUs, unless the user has set another limit."""
-    if FlowRunContext.get():
-        with get_client(sync_client=True) as client:
-            try:
-                client.read_concurrency_limit_by_tag(gpu_tag())
-            except ObjectNotFound:
-                client.create_concurrency_limit(gpu_tag(), 1)
-    return tags(gpu_tag())
 
 
 def _should_retry(task: Any, _: Any, state: Any) -> bool:
@@ -85,7 +69,7 @@ def _is_cancelled(stop: BaseException, context: TaskRunContext) -> bool:
 
 class PrefectTask:
     def __init__(
-        self, function: Callable[..., Any], artifact_of: Callable[[Any], Artifact], uses_gpu: bool
+        self, function: Callable[..., Any], artifact_of: Callable[[Any], Artifact]
     ) -> None:
         name = function.__name__.replace("_", "-")
 
@@ -110,7 +94,7 @@ class PrefectTask:
             context.task_run.name = task_label(name, made.cached)
             return Completed(name="Cached" if made.cached else "Completed", data=result)
 
-        self._function, self._uses_gpu = function, uses_gpu
+        self._function = function
         self._task: Any = Task(
             body,
             name=name,
@@ -122,18 +106,13 @@ class PrefectTask:
             retry_condition_fn=_should_retry,
         )
 
-    def _turn(self, job: Any) -> AbstractContextManager[object]:
-        """Wait for this machine's GPUs if the task needs them. Ray shares out its own."""
-        return _gpu_turn() if self._uses_gpu and job.gpus and not job.on_ray else nullcontext()
-
     def _run(self, args: tuple[Any, ...]) -> Any:
-        with self._turn(args[0]):
-            try:
-                state = self._task(*args, return_state=True)
-            finally:
-                if _stops:
-                    raise _stops.pop() from None
-            return state.result()
+        try:
+            state = self._task(*args, return_state=True)
+        finally:
+            if _stops:
+                raise _stops.pop() from None
+        return state.result()
 
     def run(self, args: tuple[Any, ...]) -> Any:
         """Run the task or, without a server, the plain function. A stage is safe to run twice."""
@@ -142,8 +121,7 @@ class PrefectTask:
     def _submit(self, runner: Any, args: tuple[Any, ...]) -> Any:
         if runner:
             return runner.submit(self._task, get_call_parameters(self._task.fn, args, {}))
-        with self._turn(args[0]):
-            return self._task.submit(*args)
+        return self._task.submit(*args)
 
     def _run_all(self, runner: Any, workers: int, calls: list[tuple[Any, ...]]) -> list[Any]:
         futures: list[Any] = []

@@ -32,10 +32,11 @@ def train(job: Job, inputs: TrainingInputs, plan: Plan) -> Stage[TrainingFacts]:
     def build(draft: Draft) -> TrainingFacts:
         from graphmill.engines.sage.trainer import Trainer
         from graphmill.prediction.prepared_rows import first_layer_rows
+        from graphmill.runtime.gpu import using
 
-        with job.store.scratch() as scratch:
+        gpu = job.gpu("--gpu-memory, --batch-size or --fanouts")
+        with job.store.scratch() as scratch, using(gpu):
             rows = first_layer_rows(inputs.prepared.by_role)
-            gpu = job.gpu("--gpu-memory, --batch-size or --fanouts")
             return Trainer(inputs, rows, plan, scratch, gpu).train(
                 job.store.work_area(stage), draft
             )

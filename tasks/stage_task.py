@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from itertools import starmap
 from pathlib import Path
@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from graphmill.ingest.dataset import Dataset
 from graphmill.runtime.devices import Gpu, Gpus
+from graphmill.runtime.gpu_turns import turn_at
 from graphmill.runtime.memory import GPU_BYTES, WORKER_BYTES, Budget, torch_bytes
 from graphmill.store.artifacts import Artifact, F
-from graphmill.store.store import Stage, Store
+from graphmill.store.store import NotCachedError, Stage, Store
 from graphmill.training.workers.member import Place
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class Job:
 
     def gpu(self, remedy: str = Gpu.remedy) -> Gpu | None:
         """Return the freest GPU. `remedy` names the settings to lower if it runs out of memory."""
-        return self.gpus.assign(1, remedy)[0] if self.gpus else None
+        return self.gpus.here(remedy) if self.gpus else None
 
     def place(self, scratch: Path, workers: int, remedy: str) -> Place:
         return Place(scratch, self.on_ray, self.gpus.assign(workers, remedy) if self.gpus else ())
@@ -97,13 +98,13 @@ class CachedTask(Generic[P, R]):
     """Runs a function as a task named after it, which ends as `Cached` if its result says so."""
 
     def __init__(self, function: Callable[P, R]) -> None:
-        self.function, self.uses_gpu = function, False
+        self.function = function
 
     @cached_property
     def _task(self) -> "PrefectTask":
         from graphmill.tasks.prefect_task import PrefectTask
 
-        return PrefectTask(self.function, _artifact, self.uses_gpu)
+        return PrefectTask(self.function, _artifact)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         assert not kwargs, "a task takes its arguments by position"
@@ -123,10 +124,23 @@ class CachedTask(Generic[P, R]):
         return results
 
 
-def gpu_task(task: CachedTask[P, R]) -> CachedTask[P, R]:
-    """Mark a task that computes on its job's GPUs, if it has any."""
-    task.uses_gpu = True
-    return task
+def gpu_task(task: CachedTask[Concatenate[Job, P], R]) -> CachedTask[Concatenate[Job, P], R]:
+    """Have a task wait for its turn at its job's GPUs, unless it is cached. Ray shares out its own.
+
+    The turn is taken before any stage's lock, so that two jobs never wait for each other.
+    """
+
+    @wraps(task.function)
+    def run(job: Job, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if not job.gpus or job.on_ray or job.store.cached_only:
+            return task.function(job, *args, **kwargs)
+        with suppress(NotCachedError):
+            idle = replace(job, store=replace(job.store, cached_only=True))
+            return task.function(idle, *args, **kwargs)
+        with turn_at(job.gpus.numbers):
+            return task.function(job, *args, **kwargs)
+
+    return CachedTask(run)
 
 
 def stage_task(

@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 from hypothesis import Phase, settings
 
 import graphmill
-from graphmill.runtime.devices import Gpu, interpreted, total_memory
+from graphmill.runtime.devices import DriverError, Gpu, interpreted, total_memory
 from graphmill.store.store import Store
 
 settings.register_profile(
@@ -35,8 +36,10 @@ os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
 
 def pytest_configure(config):
     """Triton reads this as each kernel is defined, so one process has either a GPU or the interpreter."""
-    if config.option.markexpr == "triton" or not any(total_memory()):
-        os.environ["TRITON_INTERPRET"] = "1"
+    with suppress(DriverError):
+        if config.option.markexpr != "triton" and any(total_memory()):
+            return
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.hookimpl(tryfirst=True)

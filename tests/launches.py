@@ -4,35 +4,55 @@ import importlib
 import json
 import sys
 
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.runtime.jit import mangle_type
+from triton.runtime.jit import create_function_from_signature
 
-SHARED_BYTES = {80: 99 * 1024, 90: 227 * 1024}
-"""The least among the cards that run code for sm_80, and an H100's."""
+SHARED_BYTES = {75: 64 * 1024, 80: 163 * 1024, 86: 99 * 1024, 89: 99 * 1024, 90: 227 * 1024}
+"""A block of threads may have this much shared memory on each architecture."""
 
 
 def describe(kernel, args, options):
-    """A launch as JSON."""
-    function, signature, constants = kernel.fn, {}, {}
-    for name, value in zip(kernel.arg_names, args, strict=True):
-        if value is None or function.__annotations__[name] is triton.language.constexpr:
-            signature[name], constants[name] = "constexpr", value
-        else:
-            signature[name] = mangle_type(value)
+    """A launch as JSON. A tensor is its type and its address's alignment, which is all that Triton reads."""
+    values = [
+        {"dtype": str(each.dtype).removeprefix("torch."), "offset": each.data_ptr() % 16}
+        if torch.is_tensor(each)
+        else each
+        for each in args
+    ]
     tuning = {key: value for key, value in options.items() if key.startswith("num_")}
-    return json.dumps([function.__module__, function.__name__, signature, constants, tuning])
+    return json.dumps([kernel.fn.__module__, kernel.fn.__name__, values, tuning])
 
 
-def compile_launch(module, name, signature, constants, tuning):
-    source = triton.compiler.ASTSource(
-        getattr(importlib.import_module(module), name), signature, constants
+def _argument(value):
+    if not isinstance(value, dict):
+        return value
+    return torch.empty(80, dtype=torch.uint8)[value["offset"] :][:8].view(
+        getattr(torch, value["dtype"])
     )
-    for architecture, most in SHARED_BYTES.items():
-        built = triton.compile(source, GPUTarget("cuda", architecture, 32), tuning)
-        assert built.asm["cubin"] and built.metadata.shared <= most, (name, built.metadata.shared)
+
+
+def shared_bytes(architecture, module, name, values, tuning):
+    """Compile a launch with the specialization that Triton's own launcher would give it."""
+    kernel, target = (
+        getattr(importlib.import_module(module), name),
+        GPUTarget("cuda", architecture, 32),
+    )
+    backend = triton.compiler.make_backend(target)
+    bind = create_function_from_signature(kernel.signature, kernel.params, backend)
+    options, *form = kernel._pack_args(backend, tuning, *bind(*map(_argument, values), **tuning))
+    built = triton.compile(triton.compiler.ASTSource(kernel, *form), target, vars(options))
+    assert built.asm["cubin"]
+    return built.metadata.shared
 
 
 if __name__ == "__main__":
-    for line in sys.stdin:
-        compile_launch(*json.loads(line))
+    launches = list(map(json.loads, sys.stdin))
+    faults = [
+        f"sm_{architecture} has less than the {size:,} bytes of shared memory that {each} needs."
+        for architecture in map(int, sys.argv[1:])
+        for each in launches
+        if (size := shared_bytes(architecture, *each)) > SHARED_BYTES[architecture]
+    ]
+    sys.exit("\n".join(faults) or None)

@@ -1,6 +1,9 @@
 """Reading users' files in tests, and looking at what came of them."""
 
 import json
+import re
+import shlex
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -63,3 +66,10 @@ def labels_of(dataset):
         labels = labels.flags(np.arange(len(rows))) if isinstance(labels, Tags) else labels
         found |= zip(rows.tolist(), labels.tolist(), strict=True)
     return found
+
+
+def readme_commands():
+    """The README's commands in order, after the one that copies the samples."""
+    blocks = (Path(__file__).parents[1] / "README.md").read_text().split("```")[1::2]
+    shown = re.findall(r"(?m)^(?:\$ )?graphmill (.*)", "".join(blocks))
+    return [["samples"], *(shlex.split(line, comments=True) for line in shown)]

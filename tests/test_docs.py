@@ -1,19 +1,27 @@
+import inspect
 import json
+import os
 import re
-import shlex
-import shutil
 from pathlib import Path
 
 import httpx
 import make_settings
 import pytest
 import report
+import transcripts
+from reading import readme_commands
+from servers import free_port
 
 import graphmill
+from graphmill.cli.commands import app
 from graphmill.cli.main import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FLAG = r"(?<![\w-])--[a-z][a-z-]*"
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
+OTHER_PROGRAMS = re.compile(
+    r"(?:^|`)(?:\$ )?(?:prefect|curl|pytest|python benchmarks)[^`\n]*", re.M
+)
 
 
 def test_the_settings_page_is_current_and_has_every_public_config():
@@ -31,7 +39,84 @@ def test_the_python_page_has_every_public_name():
 
 
 def test_the_table_of_peers_is_the_one_measured():
-    assert report.contest_table(json.loads(report.CONTESTS.read_text())) in report.PAGE.read_text()
+    contests = json.loads(report.CONTESTS.read_text())
+    assert report.contest_table(contests) in report.PAGE.read_text()
+    assert report.headline_table(contests) in report.README.read_text()
+
+
+def test_public_functions_describe_each_argument():
+    owners = graphmill.Model, graphmill.LiveModel
+    functions = [getattr(graphmill, name) for name in graphmill.__all__]
+    functions += [y for each in owners for x, y in vars(each).items() if not x.startswith("_")]
+    functions += [getattr(graphmill.flows, name).fn for name in graphmill.flows.__all__]
+    missing = [
+        (each.__name__, name)
+        for each in filter(inspect.isfunction, functions)
+        for name in inspect.signature(each).parameters
+        if name != "self" and f" {name}: " not in each.__doc__
+    ]
+    assert missing == []
+
+
+def flags_by_command(node=app, words=()):
+    found = {}
+    for name in (each for each in node if not each.startswith("-")):
+        found |= flags_by_command(node[name], (*words, name))
+    arguments = node.assemble_argument_collection() if node.default_command else ()
+    return found | {words: {"--help", "--version"} | {x for each in arguments for x in each.names}}
+
+
+def unknown_words(text, flags):
+    """Return the commands that do not exist, and the flags that their command, or any, lacks."""
+    text, found = OTHER_PROGRAMS.sub("", text), []
+    for line in re.findall(r"(?m)(?:^(?:\$ )?|`)graphmill ([^`#\n]*)", code_of(text)):
+        words = tuple(line.split())
+        command = max((each for each in flags if words[: len(each)] == each), key=len)
+        has_more = any(each[:-1] == command for each in flags if each)
+        if has_more and words[len(command) :] and words[len(command)][0].islower():
+            found.append(" ".join(words[: len(command) + 1]))
+        found += [each for each in re.findall(FLAG, line) if each not in flags[command]]
+    anywhere = set().union(*flags.values())
+    return found + [each for each in re.findall(FLAG, code_of(text)) if each not in anywhere]
+
+
+def code_of(text):
+    return "\n".join(re.findall(r"(?s)```.*?```|`[^`\n]*`", text))
+
+
+def test_every_command_and_flag_in_the_manual_exists():
+    flags = flags_by_command()
+    planted = "`graphmill train sag` `graphmill predict m --top 3` `--memroy`"
+    assert unknown_words(planted, flags) == ["train sag", "--top", "--memroy"]
+    benchmarks = "".join(each.read_text() for each in ROOT.glob("benchmarks/*.py"))
+    flags[()] |= set(re.findall(r'add_argument\(\s*"(--[a-z-]+)"', benchmarks)) | {"--no-"}
+    found = {page.name: unknown_words(page.read_text(), flags) for page in PAGES}
+    assert {name: words for name, words in found.items() if words} == {}
+
+
+def test_samples_never_replaces_a_file(tmp_path, capsys):
+    (tmp_path / "facts.tsv").write_text("mine")
+    assert main(["samples", str(tmp_path)]) == 0
+    assert "1 were there already" in capsys.readouterr().out
+    assert (tmp_path / "facts.tsv").read_text() == "mine"
+    assert (tmp_path / "shop/orders.csv").read_bytes() == (
+        ROOT / "data/shop/orders.csv"
+    ).read_bytes()
+
+
+def outline(page):
+    """Return the words that begin the lines of output, which do not depend on the processor."""
+    blocks = "".join(body for kind, body in transcripts.BLOCK.findall(page) if kind == "console")
+    return set(re.findall(r"(?m)^[a-zA-Z{][a-z\",_]+(?=[ ,:])", blocks))
+
+
+@pytest.mark.parametrize("page", transcripts.TUTORIALS, ids=lambda page: page.name)
+def test_a_tutorial_runs_and_prints_what_it_shows(server, tmp_path, page):
+    text = page.read_text().replace("1_000_000", "20_000").replace("--port 4200", "--port 0")
+    text = re.sub(r"(--port |localhost:)8000", rf"\g<1>{free_port()}", text)
+    environment = os.environ | {"PREFECT_API_URL": server, "PREFECT_HOME": str(tmp_path / "home")}
+    shown, printed = outline(text), outline(transcripts.replayed(text, tmp_path, environment))
+    assert "verdict" in shown and len(shown & printed) >= 0.8 * len(shown), shown - printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -46,12 +131,9 @@ def test_links_lead_somewhere(page):
 def test_the_readmes_commands_run(server, command, store, tmp_path, monkeypatch, capsys):
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    for folder in ("data", "deployments"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GRAPHMILL_STORE", str(store.root))
-    shown = re.findall("^graphmill (.*)", "".join(PAGES[0].read_text().split("```")[1::2]), re.M)
-    *jobs, serve = (shlex.split(line, comments=True) for line in shown)
+    *jobs, serve = readme_commands()
     with temporary_settings({PREFECT_API_URL: server}):
         for line in jobs:
             capsys.readouterr()

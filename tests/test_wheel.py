@@ -5,10 +5,19 @@ import sysconfig
 import zipfile
 from pathlib import Path
 
+import pytest
+from reading import readme_commands
+
 ROOT = Path(__file__).parents[1]
 
 
-def test_the_wheel_holds_every_module_and_runs_the_demo_outside_the_checkout(server, tmp_path):
+@pytest.mark.parametrize(
+    "jobs",
+    [[], pytest.param(readme_commands()[1:-1], marks=pytest.mark.slow)],
+    ids=["demo", "readme"],
+)
+def test_the_wheel_holds_every_module_and_runs_outside_the_checkout(server, tmp_path, jobs):
+    """Each kind of job compiles its kernels afresh there, so running them all is slow."""
     junk = shutil.ignore_patterns(".*", "build", "__pycache__", "*.egg-info")
     source = shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=junk)
     subprocess.run(
@@ -31,12 +40,15 @@ def test_the_wheel_holds_every_module_and_runs_the_demo_outside_the_checkout(ser
     # -S leaves the editable install out, and the path puts the dependencies back.
     path = f"{tmp_path / 'site'}:{sysconfig.get_path('purelib')}"
     environment = {"PYTHONPATH": path, "PREFECT_API_URL": server, "HOME": str(tmp_path)}
-    run = subprocess.run(
-        [sys.executable, "-S", "-m", "graphmill", "demo"],
-        cwd=tmp_path,
-        env=environment,
-        capture_output=True,
-        text=True,
-    )
-    assert run.returncode == 0, run.stderr
+    for line in (["samples"], *jobs, ["demo"]):
+        run = subprocess.run(
+            [sys.executable, "-S", "-m", "graphmill", *line],
+            cwd=tmp_path,
+            env=environment,
+            capture_output=True,
+            text=True,
+        )
+        assert run.returncode == 0, run.stderr
+    samples = {each.name for each in ROOT.glob("data/**/*.[ct]sv")}
+    assert {each.name for each in tmp_path.glob("data/**/*.*")} == samples
     assert f"The sample is in {tmp_path / 'site'}" in run.stdout

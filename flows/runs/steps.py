@@ -38,14 +38,19 @@ def check(engine: AnyEngine, given: Arguments, scheduled: bool = False) -> AnyRe
         replace(given, data=without_password(given.data)),
     )
     use_credentials(block_variables(given.credentials, resources) if given.credentials else {})
-    request = on_best_device(resources, lambda x: engine.request(replace(given, resources=x)))
+    if given.ray and resources.device == "auto":
+        resources = replace(resources, device="cpu")
+    engines = [engine.name, *["quantize"] * bool(given.quantize)]
+    request = on_best_device(
+        resources, lambda x: engine.request(replace(given, resources=x)), engines
+    )
     pull_last_run(request.job.store, engine.job_name(request))
     return request
 
 
 def run_stages(engine: AnyEngine, request: AnyRequest, runner: Any = None) -> Facts:
     """Run the stages, note which the job used, and return its summary. Hold the store's `running`."""
-    start, request = time.perf_counter(), replace(request, notes=[])
+    start, request = time.perf_counter(), replace(request, ingested={}, notes=[])
     with watch_memory() as peak, recording(runner) as stages:
         engine.run(request)
         result = engine.summarize(stages)

@@ -1,5 +1,6 @@
 import json
 from copy import deepcopy
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -202,7 +203,7 @@ def test_the_models_commands_list_show_and_roll_back(train, store, tmp_path, cap
     assert (shown["model"], set(shown["data"]), shown["code"]["graphmill"]) == (
         "data@2",
         {"nodes", "edges"},
-        "0.1.0",
+        metadata.version("graphmill"),
     )
     assert "data@1 is promoted" in ask("promote", "data@1")
     assert not train(data, epochs=30)["promoted"]

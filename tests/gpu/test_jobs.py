@@ -1,11 +1,12 @@
 """Whole jobs on a GPU, beside the same on the CPU. The smallest also run in Triton's interpreter."""
 
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from forked import api, until
 from graphs import planted
 from triples import ring, write
 
@@ -13,8 +14,15 @@ pytest.importorskip("triton")
 
 import graphmill
 from graphmill import InputError, QuantizeConfig, Resources, load_model
+from graphmill.flows.transformer import _plan_for_any_device
+from graphmill.graph.defaults import DataSize
+from graphmill.runtime import gpu_turns
+from graphmill.runtime.devices import Gpus, interpreted
 from graphmill.runtime.gpu import using
+from graphmill.runtime.memory import GIB, GPU_BYTES, Budget
 from graphmill.runtime.progress import Bar
+from graphmill.store.inventory import foreign_paths
+from graphmill.tasks.stage_task import Job
 from graphmill.training import checkpoint
 from graphmill.training.workers.member import Member
 
@@ -202,24 +210,70 @@ def test_a_worker_with_a_gpu_of_its_own_joins_through_nccl(gpu, tmp_path, monkey
             torch.distributed.destroy_process_group()
 
 
-@pytest.mark.server
-def test_a_gpu_stage_holds_the_machines_only_slot_while_it_runs(
-    gpu, quantize, server, tmp_path, monkeypatch
+HOLDER = """
+import time
+from graphmill.runtime.gpu_turns import turn_at
+with turn_at([0]):
+    print(flush=True)
+    time.sleep(100)
+"""
+
+
+def test_a_job_waits_for_the_gpu_unless_it_is_cached_and_until_the_holder_is_killed(
+    gpu, quantize, tmp_path, monkeypatch
 ):
-    from graphmill.engines.quantize.gpu_codes import GpuCoder
-    from graphmill.tasks.prefect_task import gpu_tag
-
-    encode, held = GpuCoder.encode, []
-
-    def watched(*args):
-        limits = api(server, "concurrency_limits/filter")
-        held.extend(
-            (each["tag"], each["concurrency_limit"], len(each["active_slots"])) for each in limits
-        )
-        return encode(*args)
-
-    monkeypatch.setattr(GpuCoder, "encode", watched)
     np.save(tmp_path / "x.npy", planted(12).x)
-    quantize(tmp_path / "x.npy", device="cuda", codebook="chunk", centroids=4, rounds=1)
-    assert held == [(gpu_tag(), 1, 1)]
-    until(lambda: not api(server, "concurrency_limits/filter")[0]["active_slots"])
+    run = partial(quantize, tmp_path / "x.npy", device="cuda", codebook="chunk", rounds=1)
+    run(centroids=4)
+    with subprocess.Popen([sys.executable, "-c", HOLDER], stdout=subprocess.PIPE) as holder:
+        try:
+            holder.stdout.readline()
+            notes = []
+            monkeypatch.setattr(gpu_turns, "note", lambda x: (notes.append(x), holder.kill()))
+            run(centroids=4)
+            assert not notes
+            assert run(centroids=5)["device"] == "cuda"
+            assert notes == ["Waiting for another job that is using GPU 0."]
+        finally:
+            holder.kill()
+
+
+def test_a_transformer_keeps_its_sequences_on_another_device(store):
+    size, config = DataSize(10**6, 64, 10**5, 5, degree=10), graphmill.TransformerConfig()
+
+    def sequences(gpus):
+        job = Job(store, Budget(6 * GIB, GIB + GPU_BYTES * bool(gpus)), gpus=gpus)
+        return _plan_for_any_device(job, config, size, 1, job.budget).sequences
+
+    assert (usual := sequences(None)) == sequences(Gpus((0,), 50 * GIB)) > 1
+    assert (more := sequences(Gpus((0,), GIB))) > usual
+    assert sequences(None) == sequences(Gpus((0,), 50 * GIB)) == more
+    assert sequences(Gpus((0,), 50 * GIB, is_named=True)) == sequences(None) == usual
+    assert not foreign_paths(store)
+
+
+@pytest.mark.parametrize("attention", ["flash", "hybrid"])
+def test_dense_attention_repeats_and_asks_torch_for_that(
+    gpu, fit, tmp_path, monkeypatch, attention
+):
+    fused, modes = torch.nn.functional.scaled_dot_product_attention, set()
+
+    def watched(q, *args):
+        modes.update([torch.get_deterministic_debug_mode()] * q.requires_grad)
+        return fused(q, *args)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
+    data = planted(12 if interpreted() else 3000, degree=1).write_arrays(tmp_path / "data")
+    settings = {"hidden": 8, "heads": 2, "layers": 1, "epochs": 2, "attention": attention}
+    first, second = (
+        fit("transformer", data, device="cuda", store=tmp_path / s, **settings) for s in "ab"
+    )
+    assert first["loss_by_epoch"] == second["loss_by_epoch"]
+    assert (modes, torch.get_deterministic_debug_mode()) == ({2}, 0)
+
+
+@needs_a_gpu
+def test_doctor_finds_that_every_engine_agrees_with_the_cpu():
+    from graphmill.cli.main import main
+
+    assert main(["doctor"]) == 0

@@ -15,6 +15,10 @@ from graphs import disk_graph, planted
 from patterns import mask_of, pattern_of, plain_attention, plain_logits
 from steppers import KEY, Setup
 
+from graphmill.engines.links.kernels.towers import cut_examples
+from graphmill.engines.links.plan import Learning
+from graphmill.engines.links.towers import Towers, _steps_on
+
 pytest.importorskip("triton")
 
 import launches
@@ -263,6 +267,13 @@ def test_codes_name_the_nearest_centroids(gpu, codebook, books):
     assert error == pytest.approx(expected, rel=1e-6)
 
 
+def test_a_codebook_is_searched_a_part_at_a_time(gpu):
+    x, table = normal(70, 5), normal(150, 5, seed=1)
+    scheme = replace(SCHEME, codebook="shared", width=5, centroids=200)
+    codes, _ = gpu_codes.GpuCoder(scheme, device_of(gpu)).encode(x, Codebooks.of([(table, False)]))
+    np.testing.assert_array_equal(codes[:, 0], np.square(x[:, None] - table).sum(2).argmin(1))
+
+
 def test_few_distinct_blocks_are_kept_exactly_however_close(gpu):
     values = np.float32([0, 1, 1 + 2**-23, 1e6])
     x = np.repeat(values[np.arange(60) % 4], 5).reshape(20, 15)
@@ -440,9 +451,68 @@ def test_ranks_equal_the_cpus_with_ties(gpu, monkeypatch):
         gpu_ranking.ranks_of(gpu, *given)
 
 
+def tower_steps(gpu, width, negatives, examples=200):
+    """The vectors, Adagrad's sums and the losses after two steps on each device."""
+    rng = np.random.default_rng(0)
+    offsets = offsets_of(rng.integers(1, 60, size=40))
+    items = rng.zipf(1.3, offsets[-1]).astype(np.int32) % 90
+    owners = np.where(np.arange(40) % 2, np.arange(40), -1).astype(np.int32)
+    cut = cut_examples(offsets, items, owners, False, np.uint64(1))[:examples]
+    fields = dict.fromkeys(Learning.__dataclass_fields__, 1) | {"temperature": 0.2}
+    plan = Learning(**fields | {"width": width, "negatives": negatives, "learning_rate": 0.1})
+    for device in (gpu, None):
+        (vectors := empty_rows(90, width))[:] = normal(90, width) / width**0.5
+        towers = Towers(vectors, np.ones(90, "f"), np.zeros(90, np.int32))
+        steps = _steps_on(device, towers, np.arange(91.0), 2, plan)
+        steps.step(items, cut, 5), steps.step(items, cut[:70], 9)
+        yield steps.end_epoch(), vectors, towers.state
+
+
+def test_the_vectors_of_items_take_the_cpus_steps(gpu):
+    for found, expected in zip(*tower_steps(gpu, 64, 16), strict=True):
+        assert_near(found, expected, ROUNDED)
+
+
+def launch_at_extremes(gpu):
+    """Launch each kernel whose tiles grow with a setting, at the largest that it is given."""
+    for size, clusters in ((48, 256), (63, 256), (63, 64), (1, 256)):
+        scheme = replace(SCHEME, block_size=size, centroids=clusters, rounds=1, reduced=True)
+        gpu_codes.lloyd(*on(gpu, normal(1, 512, size), normal(1, clusters, size)), scheme)
+        books = np.int32([[clusters, 0]])
+        gpu_codes._encode(*on(gpu, normal(64, size), normal(1, clusters, size), books), 64, True)
+    pattern = pattern_of(np.eye(32, dtype=bool) | (np.arange(32) < 12), 1)
+    for form in (pattern, reform(pattern, 1.2)[0]):
+        for heads, depth in ((1, 256), (64, 16)):
+            qkv = torch.zeros(33, 3 * heads * depth, requires_grad=True)
+            sparse_attention(qkv, heads, gpu_pattern.GpuPattern(form, qkv.device)).sum().backward()
+    for precision, width in (("tf32", 128), ("tf32", 256), ("bf16", 256), ("tf32", 2048)):
+        for negatives in ({"shared_negatives": 1024}, {"negatives": 64}):
+            setup = Setup(256, width=width, group_size=128, **negatives)
+            twin(setup, replace(gpu, precision=precision))[2](setup.triples, np.array([KEY]))
+    next(tower_steps(gpu, 1024, 16))
+
+
+def compile_for(architectures, lines, folder):
+    done = subprocess.run(
+        [sys.executable, launches.__file__, *map(str, architectures)],
+        input="\n".join(lines),
+        env=os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(folder)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr[-6000:]
+
+
 @pytest.mark.skipif(not interpreted(), reason="the tests above have compiled them for this GPU")
-def test_every_kernel_ran_above_and_compiles_for_ampere_and_hopper(gpu, request, tmp_path):
-    """Each as it was last launched. GRAPHMILL_TEST_COMPILE=all takes every form of each."""
+@pytest.mark.parametrize(
+    "architectures",
+    [[86], pytest.param([75, 80, 89, 90], marks=pytest.mark.slow)],
+    ids=["tightest", "others"],
+)
+def test_every_kernel_ran_above_and_fits_a_real_gpu_at_its_extremes(
+    gpu, request, tmp_path, monkeypatch, architectures
+):
+    """Of the cards that graphmill takes, sm_86 has the least shared memory."""
     root = Path(graphmill.__file__).parent
     kernels = {
         (".".join(file.relative_to(root.parent).with_suffix("").parts), name)
@@ -452,14 +522,13 @@ def test_every_kernel_ran_above_and_compiles_for_ampere_and_hopper(gpu, request,
     }
     if not request.config.option.keyword:
         assert set(launched) == kernels
-    first = 0 if os.environ.get("GRAPHMILL_TEST_COMPILE") == "all" else -1
-    lines = [line for forms in launched.values() for line in list(forms)[first:]]
-    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    done = subprocess.run(
-        [sys.executable, launches.__file__],
-        input="\n".join(lines),
-        env=environment,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
+    extremes = {}
+
+    def record(kernel, *args, **options):
+        name = kernel.fn.__module__, kernel.fn.__name__
+        extremes.setdefault(name, {})[launches.describe(kernel, args, options)] = None
+
+    monkeypatch.setattr(InterpretedFunction, "run", record)
+    launch_at_extremes(gpu)
+    forms = {name: list(each)[-1:] for name, each in launched.items()} | extremes
+    compile_for(architectures, [line for each in forms.values() for line in each], tmp_path)

@@ -1,11 +1,14 @@
+import json
 from dataclasses import replace
 
 import pytest
 
 from graphmill import InputError, Resources
-from graphmill.runtime import devices
+from graphmill.cli.main import main
+from graphmill.runtime import devices, gpu_checks
 from graphmill.runtime.devices import find_gpus, on_best_device
 from graphmill.runtime.memory import GIB, BudgetError
+from graphmill.runtime.progress import keeping_notes
 
 
 @pytest.fixture
@@ -46,3 +49,74 @@ def test_without_a_gpu_auto_takes_the_cpu_and_cuda_is_refused(cards, monkeypatch
     assert find_gpus(Resources()) is None
     with pytest.raises(InputError, match="Use --device cpu"):
         find_gpus(Resources(device="cuda"))
+
+
+def test_a_ray_clusters_gpus_need_none_on_this_machine(cards, monkeypatch):
+    monkeypatch.setattr(devices, "total_memory", list)
+    gpus = find_gpus(Resources(device="cuda", gpu_memory="30GiB"), on_ray=True)
+    assert [(each.number, each.memory) for each in gpus.assign(2)] == [(0, 30 * GIB)] * 2
+    assert gpus.here() is None
+    monkeypatch.setattr(devices, "total_memory", lambda: [GIB])  # as a worker of Ray's sees it
+    assert gpus.here().number == 0
+
+
+def test_an_old_driver_sends_auto_to_the_cpu_with_torchs_reason(monkeypatch, capsys):
+    import torch
+
+    def refuse(_):
+        raise RuntimeError("The NVIDIA driver on your system is too old (found version 11040).")
+
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    monkeypatch.setattr(devices, "has_cuda_build", lambda: True)
+    monkeypatch.setattr(devices.shutil, "which", str)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", refuse)
+    with keeping_notes() as notes:
+        assert on_best_device(Resources(), find_gpus, ["sage"]) is None
+    assert "Using the CPU" in notes[0] and "too old" in notes[0]
+    with pytest.raises(InputError, match="too old"):
+        on_best_device(Resources(device="cuda"), find_gpus)
+    assert main(["doctor"]) == 0 and "too old" in capsys.readouterr().out
+
+
+@pytest.fixture
+def checker(cards, monkeypatch, tmp_path):
+    """The program that checks a GPU, as a script that a test writes. Each run adds a line to `runs`."""
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setattr(gpu_checks, "CHECKER", "checker")
+    monkeypatch.setattr(gpu_checks, "card_of", lambda _: "a card with driver 1")
+    monkeypatch.setattr(gpu_checks, "cache_beside", lambda _: tmp_path / "cache")
+    counting = f"import os, sys\nprint(1, file=open({str(tmp_path / 'runs')!r}, 'a'), flush=True)\n"
+    return lambda ending: (tmp_path / "checker.py").write_text(counting + ending)
+
+
+def test_auto_takes_a_gpu_only_after_a_check_and_remembers_a_pass(checker, monkeypatch, tmp_path):
+    def chosen():
+        with keeping_notes() as notes:
+            found = on_best_device(Resources(), find_gpus, ["sage"])
+        return bool(found), len((tmp_path / "runs").read_text().split()), "".join(notes[1:])
+
+    checker("print('RuntimeError: Failed to find C compiler.'); sys.exit(1)")
+    failed = "Using the CPU, since sage failed its check on GPU 0. "
+    assert chosen() == (False, 1, failed + "RuntimeError: Failed to find C compiler.")
+    checker("os.kill(os.getpid(), 9)")
+    assert chosen() == (False, 2, failed + "It was killed by signal 9.")
+    checker("")
+    assert chosen() == chosen() == (True, 3, "")
+    monkeypatch.setattr(gpu_checks, "card_of", lambda _: "a card with driver 2")
+    assert chosen() == (True, 4, "")
+
+
+def test_doctor_names_the_engine_that_fails(checker, capsys):
+    checker("sys.exit(sys.argv[1:] == ['kge', '2'])")
+    assert main(["doctor", "--json"]) == 1
+    gpus = json.loads(capsys.readouterr().out)["gpus"]
+    faults = [(x["number"], name) for x in gpus for name, fault in x["faults"].items() if fault]
+    assert (len(gpus), faults) == (3, [(2, "kge")])
+
+
+@pytest.mark.server
+def test_the_real_check_runs_in_its_own_process(gpu):
+    assert gpu_checks.run_check("quantize", 0) is None
+    assert "--gpus names 99" in gpu_checks.run_check("quantize", 99)

@@ -9,6 +9,7 @@ from cyclopts import App
 
 from graphmill.cli.api_command import api
 from graphmill.cli.demo_command import demo
+from graphmill.cli.doctor_command import doctor
 from graphmill.cli.explain_command import explain
 from graphmill.cli.flags import (
     Json,
@@ -24,6 +25,7 @@ from graphmill.cli.output import (
     print_json,
     progress_bars,
 )
+from graphmill.cli.samples_command import samples
 from graphmill.cli.schema_command import schema as schema_command
 from graphmill.cli.serve_command import serve
 from graphmill.cli.store_commands import models, store_app
@@ -58,6 +60,8 @@ app = App(
 add_engines(app)
 for _command in (
     demo,
+    samples,
+    doctor,
     run,
     schema_command,
     serve,

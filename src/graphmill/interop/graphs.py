@@ -69,7 +69,14 @@ def load_dataset(
     read: ReadOptions | None = None,
     resources: Resources | None = None,
 ) -> GraphData:
-    """Read a graph as a training job would, or with the encoders of the model `like`."""
+    """Read a graph into memory, as a training job would read it.
+
+    Args:
+        data: A folder with the nodes and the edges, or their frames.
+        like: A model whose encoders to use, so that the features suit it.
+        read: How to read the files, where their usual names and forms do not say.
+        resources: The store, the memory budget and the device.
+    """
     resources = resources or Resources()
     store = Store(store_folder(resources.store))
     with store.running(), as_local(store, data) as files:

@@ -154,7 +154,15 @@ def loader(
 ) -> BatchLoader:
     """Return PyG `Data` batches around the nodes of a split, as `NeighborLoader` gives them.
 
-    `fanouts` has a number for each hop. The graph is read and prepared as a training job would.
+    Args:
+        data: A folder with the nodes and the edges, or their frames.
+        split: The nodes that the batches are built around.
+        fanouts: The number of neighbors to sample at each hop.
+        batch_size: The number of the split's nodes in each batch.
+        batches: Whether a batch's nodes come from the same parts of the graph, or at random.
+        seed: The seed of the sampling.
+        read: How to read the files, where their usual names and forms do not say.
+        resources: The store, the memory budget and the device.
     """
     if split not in ("train", "valid", "test"):
         raise InputError(f"split is {split!r}, but must be train, valid or test.")

@@ -126,11 +126,17 @@ class Model:
         read: ReadOptions | None = None,
         resources: Resources | None = None,
     ) -> int:
-        """Write id, prediction and confidence for each node of `data`, or of the graph trained on.
+        """Write each id with its prediction, or each pair with its score. Return the number of rows.
 
-        With the file `ids`, it predicts for just those nodes or, in a database, entities and times.
-        A model of links or of a knowledge graph scores each row of `pairs`, which is a file or a frame.
-        Returns the number of rows.
+        Args:
+            out: The file to write, as .csv or .parquet.
+            data: Newer data, as a path or as frames. Default: what the model was trained on.
+            ids: A file with the only nodes, or entities and times, to score.
+            pairs: For a model of links or of triples, a file or a frame of the links to score.
+            skip_unknown: Leave out names that the model does not know, instead of refusing them.
+            probabilities: Add a column for each class.
+            read: How to read the files, where their usual names and forms do not say.
+            resources: The store, the memory budget and the device.
         """
         if pairs is not None:
             scorer = _pair_scorer(self._version)
@@ -167,9 +173,14 @@ class Model:
         relations: str | Path | None = None,
         resources: Resources | None = None,
     ) -> int:
-        """Write id and embedding for each node (its last hidden layer) or entity. Returns the rows.
+        """Write each id with its embedding. Return the number of rows.
 
-        `relations` is a second file, for a knowledge graph's.
+        Args:
+            out: The file to write, as .csv or .parquet.
+            data: Newer data, as a path or as frames. Default: what the model was trained on.
+            read: How to read the files, where their usual names and forms do not say.
+            relations: For a knowledge graph, a second file for the relations' embeddings.
+            resources: The store, the memory budget and the device.
         """
         if is_relational(self._version) and relations is None:
             return self._write_entities(out, data, None, read, resources, probabilities=None)
@@ -207,11 +218,19 @@ class Model:
         skip_unknown: bool = False,
         resources: Resources | None = None,
     ) -> list[dict[str, Any]]:
-        """Return the best tails for a subject, or heads for an object, each with a text `id` and a `score`.
+        """Return the best answers in a knowledge graph, with `id`, `score` and any `name` and `kind`.
 
-        `exclude_known` leaves out the answers that any split holds, and `known` those of the splits
-        that it names. If the model has a table of entities, each answer also has its `name` and its
-        `kind`, and `kind` allows only the entities of that one.
+        Args:
+            subject: Find tails for this entity.
+            relation: The relation, if the model has more than one.
+            object: Find heads for this entity.
+            top: The number of answers.
+            kind: Allow only the entities of this kind.
+            exclude_known: Leave out the answers that the model's data holds already.
+            known: Leave out only the answers of these splits, such as ["train"].
+            candidates: A file with the only entities that may be answers.
+            skip_unknown: Leave out names that the model does not know, instead of refusing them.
+            resources: The store, the memory budget and the device.
         """
         if (subject is None) == (object is None):
             raise InputError(
@@ -250,7 +269,20 @@ class Model:
         skip_unknown: bool = False,
         resources: Resources | None = None,
     ) -> int:
-        """Write the best answers to each query in a file. Returns the number of rows."""
+        """Write the best answers to each query in a file. Return the number of rows.
+
+        Args:
+            queries: A file with a subject or an object, and perhaps a relation, in each row.
+            out: The file to write, as .csv or .parquet.
+            relation: The relation of the queries that name none.
+            top: The number of answers.
+            kind: Allow only the entities of this kind.
+            exclude_known: Leave out the answers that the model's data holds already.
+            known: Leave out only the answers of these splits, such as ["train"].
+            candidates: A file with the only entities that may be answers.
+            skip_unknown: Leave out names that the model does not know, instead of refusing them.
+            resources: The store, the memory budget and the device.
+        """
         inputs = [x for each in (queries, candidates) if (x := self._file(each, resources))]
         links = self._links(resources, top)
         path = self._destination(out, "--out", inputs, resources)
@@ -273,10 +305,16 @@ class Model:
         encoding: str | None = None,
         resources: Resources | None = None,
     ) -> int:
-        """Write id, rank, item and score for each user's `top` items. Returns the number of rows.
+        """Write id, rank, item and score for each user's best items. Return the number of rows.
 
-        `ids` names some users, and `candidates` the only items to choose from. Each is a file, a frame
-        or a list. `exclude_known` leaves out a user's own items; by default it is as in training.
+        Args:
+            out: The file to write, as .csv or .parquet.
+            ids: The users, as a file, a frame or a list. Default: all of them.
+            top: The number of items for each user.
+            candidates: The only items to choose from, in the same forms.
+            exclude_known: Whether to leave out a user's own items. Default: as in training.
+            encoding: The encoding of those files. Default: UTF-8.
+            resources: The store, the memory budget and the device.
         """
         opened = self._open_links(resources)
         _check_top(top)
@@ -300,8 +338,11 @@ class Model:
     ) -> list[dict[str, Any]]:
         """Return the others whose embeddings have the largest cosines with one's, as `query` does.
 
-        With separate ids, `id` is an item's, unless `kind` is `user`. In a knowledge graph, `kind`
-        allows only the entities of that one.
+        Args:
+            id: The node, entity or item to compare the others with.
+            top: The number of answers.
+            kind: With separate ids, user or item. In a knowledge graph, the only kind to allow.
+            resources: The store, the memory budget and the device.
         """
         from graphmill.prediction.node_outputs import embeddings_of
         from graphmill.prediction.similar import most_similar
@@ -325,8 +366,13 @@ class Model:
     ) -> dict[str, Any]:
         """Return one prediction, with the `features` and the `neighbors` that weigh most in it.
 
-        A model of a database explains its prediction at `time`, or now, and its neighbors are rows.
-        `data` is a newer graph or database, as for `predict`.
+        Args:
+            id: The node, or the key of the entity.
+            time: For a database, the moment of the prediction. Default: now.
+            top: The number of features, and of neighbors or rows, to list.
+            data: Newer data, as a path or as frames. Default: what the model was trained on.
+            read: How to read the files, where their usual names and forms do not say.
+            resources: The store, the memory budget and the device.
         """
         _check_top(top)
         version, resources = self._version, resources or Resources()
@@ -488,7 +534,7 @@ class Model:
         store = self._store_for(resources)
 
         def ready(source: DatabaseSource | None, chosen: Resources) -> OpenDatabase:
-            gpu = gpus.assign(1)[0] if (gpus := find_gpus(chosen)) else None
+            gpu = gpus.here() if (gpus := find_gpus(chosen)) else None
             return open_database(store, version, source, self._budget(chosen, gpus), gpu)
 
         with as_local(store, data, ANY_TABLES) as folder:
@@ -496,7 +542,7 @@ class Model:
             inputs = [*(source.files.values() if source else ()), *filter(None, [ids])]
             path = self._destination(out, "--out", inputs, resources)
             with store.running():
-                opened = on_best_device(resources, partial(ready, source))
+                opened = on_best_device(resources, partial(ready, source), ["relational"])
                 if probabilities is None:
                     return self._save(path, opened.embeddings(ids))
                 return self._save(path, opened.predictions(ids, probabilities))
@@ -518,8 +564,8 @@ class Model:
         def ready(source: NodeSource | None, chosen: Resources) -> Scoring:
             gpus = find_gpus(chosen)
             budget = self._budget(chosen, gpus)
-            scoring = scoring_on(store, as_node_model(self._version), source, budget)
-            return scoring.on(gpus.assign(1)[0] if gpus else None)
+            gpu = gpus.here() if gpus else None
+            return scoring_on(store, as_node_model(self._version), source, budget, gpu)
 
         with as_local(store, data) as files:
             source = (
@@ -530,7 +576,8 @@ class Model:
             inputs = [*(source.files.values() if source else ()), *filter(None, [ids])]
             path = self._destination(out, "--out", inputs, resources)
             with store.running(), naming(self._network):
-                scoring = on_best_device(resources, partial(ready, source))
+                engine = as_node_model(self._version).facts["engine"]
+                scoring = on_best_device(resources, partial(ready, source), [engine])
                 if ids:
                     from graphmill.prediction.asked_nodes import asked_predictions
 
@@ -549,10 +596,13 @@ def load_model(
     network: str | type | None = None,
     remote: str | None = None,
 ) -> Model:
-    """Open `name` (its promoted version), `name@3`, or a model's folder.
+    """Open one version of a trained model.
 
-    To run a model of your own `network`, pass that class, or its name as `package.module:Class`.
-    What the store lacks is fetched from the `remote` one.
+    Args:
+        model: A name, for its current version, or name@3, or a model's folder.
+        store: The store that holds it. Default: $GRAPHMILL_STORE, or .graphmill.
+        network: For a model of your own network, that class or its name as package.module:Class.
+        remote: An s3:// mirror of the store, from which whatever is missing is fetched.
     """
     home = Store.named(store, remote)
     version = find_newest(home, model)

@@ -261,12 +261,13 @@ def _ready(
     graph: Roles,
     dataset: Dataset | None,
     budget: Budget,
+    gpu: Gpu | None = None,
 ) -> Scoring:
     ids: Ids = graph["ids"]
     shape = Shape(ids.facts["nodes"], version.facts["dataset"]["features"])
     scoring = Scoring.of(
         engine_named(version.facts["engine"]), store, version, graph, dataset, budget
-    )
+    ).on(gpu)
     scoring.budget.require(shape.least_bytes, shape.describe())
     return scoring.engine.prepare(scoring)
 
@@ -300,16 +301,20 @@ def _new_dataset(store: Store, version: NodeVersion, source: NodeSource, budget:
 
 
 def scoring_on(
-    store: Store, version: NodeVersion, source: NodeSource | None, budget: Budget
+    store: Store,
+    version: NodeVersion,
+    source: NodeSource | None,
+    budget: Budget,
+    gpu: Gpu | None = None,
 ) -> Scoring:
     """Prepare a version to score the graph in `source`, or else the one that it was trained on."""
     if source is None:
-        return _ready(store, version, _training_graph(store, version), None, budget)
+        return _ready(store, version, _training_graph(store, version), None, budget, gpu)
     dataset = _new_dataset(store, version, source, budget)
     scheme = version.facts["quantization"]
     codes = encode_like(store, version, Scheme(**scheme), dataset) if scheme else None
     graph: Roles = {"ids": dataset.ids, "features": codes or dataset.features}
-    return _ready(store, version, graph, dataset, budget)
+    return _ready(store, version, graph, dataset, budget, gpu)
 
 
 def embeddings_of(store: Store, version: Version, budget: Budget) -> Iterator[Columns]:

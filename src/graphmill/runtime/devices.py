@@ -3,11 +3,13 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from graphmill.runtime.errors import InputError
+from graphmill.runtime.gpu_checks import fault_of
 from graphmill.runtime.memory import GIB, MIB, BudgetError, has_cuda_build, parse_size
 from graphmill.runtime.progress import note
 from graphmill.runtime.resources import Resources
@@ -15,6 +17,12 @@ from graphmill.runtime.resources import Resources
 T = TypeVar("T")
 
 DEFAULT_SHARE = 0.7
+CLUSTER_CARD = 16 * GIB
+"""A Ray cluster's GPUs are taken to have this much, unless --gpu-memory is given."""
+
+
+class DriverError(InputError):
+    """The machine has a GPU, and torch cannot use its driver."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,17 @@ class Gpus:
     precision: str = "tf32"
     on_ray: bool = False
     """Ray shows each worker one GPU of its own, as number 0."""
+    is_named: bool = False
+    """Whether the user named `memory`."""
+
+    def here(self, remedy: str = Gpu.remedy) -> Gpu | None:
+        """Return the freest GPU for this process. The machine that submits to Ray may have none."""
+        if self.on_ray and not interpreted():
+            with suppress(DriverError):
+                if any(total_memory()[:1]):
+                    return self.assign(1, remedy)[0]
+            return None
+        return self.assign(1, remedy)[0]
 
     def share(self, workers: int) -> int:
         """Return the GPU memory that each worker may use."""
@@ -69,7 +88,11 @@ def total_memory() -> list[int]:
         return []
     import torch
 
-    cards = [torch.cuda.get_device_properties(i) for i in range(torch.cuda.device_count())]
+    try:
+        cards = [torch.cuda.get_device_properties(i) for i in range(torch.cuda.device_count())]
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        raise DriverError(f"torch cannot use this machine's GPU driver. It says: {cause}") from None
     return [each.total_memory * (each.major >= 8) for each in cards]
 
 
@@ -88,6 +111,10 @@ def find_gpus(resources: Resources, on_ray: bool = False) -> Gpus | None:
     """Return the GPUs to use, or None for the CPU. A Ray cluster's are used only if asked for."""
     if resources.device == "cpu" or (on_ray and resources.device == "auto"):
         return None
+    named = parse_size(resources.gpu_memory, "--gpu-memory") if resources.gpu_memory else None
+    if on_ray:
+        memory = named or int(DEFAULT_SHARE * CLUSTER_CARD)
+        return Gpus((0,), memory, resources.precision, True, bool(named))
     sizes = [GIB] if resources.device == "cuda" and interpreted() else total_memory()
     usable = tuple(number for number, size in enumerate(sizes) if size)
     if not usable:
@@ -101,17 +128,34 @@ def find_gpus(resources: Resources, on_ray: bool = False) -> Gpus | None:
         raise InputError(
             f"--gpus names {min(unknown)}, but the usable GPUs are {','.join(map(str, usable))}."
         )
-    least, named = min(sizes[number] for number in numbers), resources.gpu_memory
-    memory = int(DEFAULT_SHARE * least) if named is None else parse_size(named, "--gpu-memory")
-    return Gpus(numbers, min(memory, least), resources.precision, on_ray)
+    least = min(sizes[number] for number in numbers)
+    memory = min(named or int(DEFAULT_SHARE * least), least)
+    return Gpus(numbers, memory, resources.precision, False, bool(named))
 
 
-def on_best_device(resources: Resources, attempt: Callable[[Resources], T]) -> T:
-    """Run `attempt`. Under `auto`, a budget with no room for a GPU's libraries gets the CPU."""
+def _fault(resources: Resources, engines: Sequence[str]) -> str | None:
+    """Return why `auto` should leave this machine's GPUs alone, if it should."""
+    try:
+        gpus = find_gpus(resources)
+    except DriverError as error:
+        return str(error)
+    faults = (fault_of(x, number) for x in engines for number in (gpus.numbers if gpus else ()))
+    return next(filter(None, faults), None)
+
+
+def on_best_device(
+    resources: Resources, attempt: Callable[[Resources], T], engines: Sequence[str] = ()
+) -> T:
+    """Run `attempt`. Under `auto`, it gets a GPU only if that has room and passes the engines' checks."""
+    if resources.device != "auto":
+        return attempt(resources)
+    if fault := _fault(resources, engines):
+        note(f"Using the CPU, since {fault}")
+        return attempt(replace(resources, device="cpu"))
     try:
         return attempt(resources)
     except BudgetError as error:
-        if resources.device != "auto" or not find_gpus(resources):
+        if not find_gpus(resources):
             raise
         found = attempt(replace(resources, device="cpu"))
         note(f"Using the CPU, since with a GPU {error}")

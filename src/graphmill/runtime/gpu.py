@@ -6,6 +6,7 @@ In Triton's interpreter the device is the CPU, and everything here happens at on
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 import torch
 
@@ -42,6 +43,23 @@ def using(gpu: Gpu | None, exact: bool = False) -> Iterator[None]:
     finally:
         products.fp32_precision = before
         torch.cuda.empty_cache()
+
+
+@contextmanager
+def repeatable(wanted: bool = True, strictly: bool = True) -> Iterator[None]:
+    """Have torch add up gradients in a fixed order. Fused attention does so only `strictly`.
+
+    Strictly, an operation that cannot is an error, and otherwise a warning.
+    """
+    before = torch.get_deterministic_debug_mode()
+    flags: Any = torch.utils.deterministic
+    filling, flags.fill_uninitialized_memory = flags.fill_uninitialized_memory, False
+    torch.set_deterministic_debug_mode(max(before, wanted * (1 + strictly)))
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(before)
+        flags.fill_uninitialized_memory = filling
 
 
 def pinned(array: Array) -> torch.Tensor:

@@ -13,6 +13,7 @@ from graphmill.store.artifacts import MANIFEST, read_manifest
 from graphmill.store.durable import PARTIAL, read_json
 
 KEY = re.compile(r"[0-9a-f]{32}")
+SEQUENCE_COUNT = "sequence-count.json"
 STAGE_NAME = re.compile(rf"[a-z][a-z0-9_-]*-{KEY.pattern}")
 RECORD_NAME = re.compile(rf"{KEY.pattern}\.json")
 RUN_NAME = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(\.completed)?")
@@ -96,7 +97,7 @@ def _is_work_area(folder: Path) -> bool:
     return _is_plain_folder(folder) and all(
         _is_generation(each)
         if each.is_dir()
-        else each.name == "checkpoint.safetensors" or PARTIAL.fullmatch(each.name)
+        else each.name in ("checkpoint.safetensors", SEQUENCE_COUNT) or PARTIAL.fullmatch(each.name)
         for each in entries(folder)
     )
 

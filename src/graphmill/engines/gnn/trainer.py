@@ -1,9 +1,8 @@
 """Training a network with autograd, on the whole graph or on sampled subgraphs."""
 
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Generator
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 import torch
@@ -17,7 +16,7 @@ from graphmill.objectives.collector import collector_for
 from graphmill.objectives.label_files import load_labels
 from graphmill.objectives.losses import Loss
 from graphmill.runtime.devices import Gpu
-from graphmill.runtime.gpu import device_of, using
+from graphmill.runtime.gpu import device_of, repeatable, using
 from graphmill.runtime.memory import keeping_freed_memory
 from graphmill.runtime.progress import Bar
 from graphmill.sampling.epochs import DROPOUT_STREAM
@@ -27,21 +26,6 @@ from graphmill.training.adam import Adam
 from graphmill.training.checkpoint import TensorCheckpoints
 from graphmill.training.loop import WEIGHTS, Epoch, fit, history
 from graphmill.training.warm_start import OutputMap
-
-
-@contextmanager
-def _repeatable(device: torch.device) -> Iterator[None]:
-    """Have torch add up gradients in a fixed order on the CPU, where that costs little."""
-    before = torch.get_deterministic_debug_mode()
-    flags: Any = torch.utils.deterministic
-    filling = flags.fill_uninitialized_memory
-    torch.set_deterministic_debug_mode(before or int(device.type == "cpu"))
-    flags.fill_uninitialized_memory = False
-    try:
-        yield
-    finally:
-        torch.set_deterministic_debug_mode(before)
-        flags.fill_uninitialized_memory = filling
 
 
 class Trainer:
@@ -129,7 +113,7 @@ class Trainer:
     def train(self, work: Path, draft: Draft) -> TrainingFacts:
         learning = self._plan.learning
         checkpoints = TensorCheckpoints(work, self._state, self._optimizer.state)
-        with using(self._gpu), _repeatable(self._runner.device), keeping_freed_memory():
+        with using(self._gpu), repeatable(strictly=False), keeping_freed_memory():
             epochs = fit(self._epochs, checkpoints, learning.epochs, learning.patience)
         if samples := self._inputs.samples:
             for epoch, sampling in zip(epochs, samples.traces.facts["epoch_seconds"], strict=False):

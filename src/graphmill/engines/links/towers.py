@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,9 +18,15 @@ from graphmill.graph.pair_lists import BLOCK_ENTRIES, Lists, PairLists, find_has
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_rows
 from graphmill.runtime.arrays import Array, NodeIds, Rows, cut_by_cost, offsets_of
+from graphmill.runtime.devices import Gpu
 from graphmill.runtime.kernels.jit import mix, random_key
+from graphmill.runtime.progress import note
 from graphmill.runtime.threads import ahead, for_each, over_ranges, thread_count
 from graphmill.store.artifacts import Draft
+from graphmill.training.workers.member import Member
+
+if TYPE_CHECKING:
+    from graphmill.engines.links.gpu_steps import GpuSteps
 
 FIRST_STATE = 1.0
 STEPS, MOST_GROUPS = 64, 16
@@ -79,12 +86,54 @@ class Towers:
         )
 
 
+class CpuSteps:
+    def __init__(self, towers: Towers, cumulative: Array, groups: int, plan: Learning) -> None:
+        self._towers, self._cumulative, self._plan = towers, cumulative, plan
+        self._work, self._totals = kernels.work_for(groups, plan.negatives, plan.width), np.zeros(2)
+
+    def step(self, items: NodeIds, examples: NodeIds, key: int) -> None:
+        towers, work, plan = self._towers, self._work, self._plan
+        groups = -(-len(examples) // GROUP)
+        owners = min(thread_count(), groups)
+
+        def learn(group: int) -> None:
+            some = examples[GROUP * group : GROUP * (group + 1)]
+            own = np.uint64(mix(np.uint64(key + group)))
+            kernels.learn_group(
+                towers.vectors, items, some, self._cumulative, plan.temperature, own, work, group
+            )
+
+        for_each(learn, range(groups))
+        update = partial(kernels.apply_updates, towers.vectors, towers.state, work, groups)
+        for_each(lambda owner: update(plan.learning_rate, owner, owners), range(owners))
+        self._totals += work.losses[:groups].sum(axis=0)
+
+    def end_epoch(self) -> Array:
+        """Return the sum and the count of the epoch's losses."""
+        totals, self._totals = self._totals, np.zeros(2)
+        return totals
+
+
+def _steps_on(
+    gpu: Gpu | None, towers: Towers, cumulative: Array, groups: int, plan: Learning
+) -> "CpuSteps | GpuSteps":
+    if gpu and towers.vectors.nbytes <= gpu.memory:
+        from graphmill.engines.links.gpu_steps import GpuSteps
+
+        return GpuSteps(towers.vectors, towers.state, cumulative, groups, plan, gpu)
+    if gpu:
+        note("The items' vectors do not fit in --gpu-memory, so the CPU trains them.")
+    return CpuSteps(towers, cumulative, groups, plan)
+
+
 class Epochs:
     """Goes over the pairs of some parts, a block of users at a time."""
 
-    def __init__(self, problem: Problem, mask: int, plan: Learning, towers: Towers) -> None:
+    def __init__(
+        self, problem: Problem, mask: int, plan: Learning, towers: Towers, gpu: Gpu | None = None
+    ) -> None:
         self._pairs, self._mask = PairLists(problem.pairs, problem.shape), mask
-        self._plan, self._towers = plan, towers
+        self._plan, self._member = plan, Member(gpu=gpu)
         lengths, counts = self._pairs.lengths(mask), np.zeros(problem.shape["targets"], np.int64)
         self._users = np.flatnonzero(lengths).astype(np.int32)
         self._blocks = cut_by_cost(offsets_of(lengths[self._users]), BLOCK_ENTRIES)
@@ -92,11 +141,11 @@ class Epochs:
             counts += np.bincount(self._lists(block).targets, minlength=len(counts))
         self.counts = counts
         towers.counts[:] = np.maximum(towers.counts, counts)
-        self._cumulative = np.append(
-            0, np.cumsum(np.where(counts, (1 + counts) ** POPULARITY_POWER, 0))
-        )
+        cumulative = np.append(0, np.cumsum(np.where(counts, (1 + counts) ** POPULARITY_POWER, 0)))
         groups = int(counts.sum()) // (kernels.TARGETS * GROUP * STEPS)
-        self._work = kernels.work_for(max(1, min(MOST_GROUPS, groups)), plan.negatives, plan.width)
+        self._groups = max(1, min(MOST_GROUPS, groups))
+        with self._member.working():
+            self._steps = _steps_on(gpu, towers, cumulative, self._groups, plan)
 
     def _lists(self, block: tuple[int, int]) -> Lists:
         lists = self._pairs.take(self._users[slice(*block)], self._mask)
@@ -113,29 +162,13 @@ class Epochs:
         order = np.random.default_rng(int(key)).permutation(len(examples))
         return int(key), lists.targets, examples.take(order, axis=0)
 
-    def _learn(self, items: NodeIds, examples: NodeIds, key: int, group: int) -> None:
-        some, own = (
-            examples[GROUP * group : GROUP * (group + 1)],
-            np.uint64(mix(np.uint64(key + group))),
-        )
-        vectors, temperature = self._towers.vectors, self._plan.temperature
-        kernels.learn_group(
-            vectors, items, some, self._cumulative, temperature, own, self._work, group
-        )
-
     def run(self, epoch: int, advance: Callable[[float], object] = float) -> float:
         """Train for one epoch, and return its mean loss. `advance` is told each share of it that is done."""
-        towers, work, totals, owners = self._towers, self._work, np.zeros(2), thread_count()
-        order = (
-            np.random.default_rng([self._plan.seed, epoch]).permutation(len(self._blocks)).tolist()
-        )
-        for key, items, examples in ahead(self._examples(epoch, number) for number in order):
-            for at in range(0, len(examples), step := GROUP * len(work.counts)):
-                groups = -(-len(some := examples[at : at + step]) // GROUP)
-                for_each(partial(self._learn, items, some, key // 2 + at), range(groups))
-                update = partial(kernels.apply_updates, towers.vectors, towers.state, work, groups)
-                rate, share = self._plan.learning_rate, min(owners, groups)
-                for_each(lambda owner: update(rate, owner, share), range(share))  # noqa: B023
-                totals += work.losses[:groups].sum(axis=0)
-            advance(1 / len(order))
-        return float(totals[0] / max(1, totals[1]))
+        shuffled = np.random.default_rng([self._plan.seed, epoch]).permutation(len(self._blocks))
+        with self._member.working():
+            for key, items, examples in ahead(self._examples(epoch, x) for x in shuffled.tolist()):
+                for at in range(0, len(examples), step := GROUP * self._groups):
+                    self._steps.step(items, examples[at : at + step], key // 2 + at)
+                advance(1 / len(shuffled))
+            total, count = self._steps.end_epoch()
+        return float(total / max(1, count))

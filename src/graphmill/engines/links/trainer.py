@@ -18,6 +18,7 @@ from graphmill.graph.pair_lists import PairLists
 from graphmill.objectives.metrics import mean_of
 from graphmill.objectives.ranking import list_metrics
 from graphmill.runtime.arrays import Array, Rows
+from graphmill.runtime.devices import Gpu
 from graphmill.runtime.progress import Bar
 from graphmill.search.building import unit_rows
 from graphmill.search.index import Index
@@ -73,6 +74,7 @@ def train_towers(
     start: Callable[[], Towers],
     work: Path,
     draft: Draft,
+    gpu: Gpu | None = None,
 ) -> TrainingFacts:
     """Train on all that is seen before `fold`, or without one on all training pairs."""
     generations, mask = (
@@ -82,7 +84,7 @@ def train_towers(
 
     def run_epochs(done: list[Epoch], bar: Bar) -> Generator[Epoch]:
         towers = Towers.read(generations.folder(len(done))) if done else start()
-        epochs = Epochs(problem, mask, plan, towers)
+        epochs = Epochs(problem, mask, plan, towers, gpu)
         watch = None if fold is None else Watch(problem, fold, plan.temperature)
         while True:
             loss, began = epochs.run(len(done), bar.advance), time.perf_counter()

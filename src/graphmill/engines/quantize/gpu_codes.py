@@ -13,6 +13,7 @@ from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.kernels.gpu_jit import tile_of, tiles_in
 from graphmill.runtime.threads import for_each
 
+CENTROIDS_AT_ONCE = 64
 REACH = 1024.0
 """Blocks are scaled to within this of zero, which leaves float16 most of its range below."""
 
@@ -32,6 +33,7 @@ def _encode(
     encode_blocks[(positions * tiles_in(rows_each, tile) * tiles_in(count, rows_each),)](
         rows, centroids, books, codes, errors, count, rows_each, width, positions, chunk is None,
         clusters, size, reduced, tile, tile_of(clusters, 16), tile_of(size, 16),
+        min(CENTROIDS_AT_ONCE, tile_of(clusters, 16)),
     )  # fmt: skip
     return codes, errors
 

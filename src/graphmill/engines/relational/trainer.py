@@ -24,7 +24,7 @@ from graphmill.objectives.collector import collector_for
 from graphmill.objectives.facts import ObjectiveFacts
 from graphmill.objectives.losses import Loss
 from graphmill.runtime.devices import Gpu
-from graphmill.runtime.gpu import device_of, using
+from graphmill.runtime.gpu import device_of, repeatable, using
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.version_facts import TrainingFacts
@@ -105,7 +105,7 @@ class Trainer:
     def train(self, work: Path, draft: Draft) -> TrainingFacts:
         device = device_of(self._gpu)
         seeded = torch.random.fork_rng([device] if device.type == "cuda" else [])
-        with using(self._gpu), seeded:
+        with using(self._gpu), repeatable(bool(self._gpu)), seeded:
             return self._train(work, draft)
 
     def _train(self, work: Path, draft: Draft) -> TrainingFacts:

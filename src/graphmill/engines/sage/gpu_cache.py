@@ -50,6 +50,8 @@ class GpuCache:
         """`hottest` rows go to the GPU, and `hot` ones to the host."""
         device, most_rows = device_of(gpu), sampling.most_rows(len(features))[-1]
         self._near: list[Table] = []
+        self.spare_bytes = gpu.memory
+        """The rows leave this much of the GPU's share."""
         self.complete = isinstance(features, CodedFeatures) or len(hottest) + len(hot) == len(
             features
         )
@@ -66,6 +68,7 @@ class GpuCache:
                 else pinned(packed)
             )
             self._near = [Table(table, 0, Coding._make([*arrays, size, bits]))]
+            self.spare_bytes -= packed.nbytes * (packed.nbytes <= gpu.memory)
             self.gatherer = _Slots(nothing, None)
             return
         if sampling.neighbor_means:
@@ -78,7 +81,8 @@ class GpuCache:
             most_used = np.sort(np.concatenate([hottest, hot])[: len(hot)])
             self.gatherer = SampledGatherer(features, most_used, most_rows, sampling.fanouts[-1])
             return
-        self._near = [Table(_upload(features, hottest, device), len(cache.rows))]
+        self._near = [Table(table := _upload(features, hottest, device), len(cache.rows))]
+        self.spare_bytes = max(0, gpu.memory - table.nbytes)
         pinned(cache.rows)
 
     def fill(self, host: Array, batch: Padded[torch.Tensor], out: torch.Tensor) -> None:

@@ -53,7 +53,8 @@ class GpuLearner:
         self._plan, self._gpu, self._hottest, device = plan, gpu, hottest, device_of(gpu)
         self.optimizer, self._loss = GpuAdam(optimizer, device), loss.to(device)
         weights = self.optimizer.parameters
-        self._network = GpuNetwork(weights, self.optimizer.gradients, history_slots)
+        self._network = GpuNetwork(weights, self.optimizer.gradients)
+        self._history_slots = history_slots
         self._width, self._beside = weights["layers.0.weight"].shape[1], side_stream(device)
         self._total = torch.zeros((), dtype=torch.float64, device=device)
         self._sizes = Sizes((0,) * plan.sampling.layers, (0,) * plan.sampling.layers)
@@ -61,6 +62,7 @@ class GpuLearner:
 
     def gatherer(self, features: Features, hot: NodeIds) -> tuple[Gatherer, bool]:
         self._cache = GpuCache(features, self._hottest, hot, self._plan.sampling, self._gpu)
+        self._network.keep_history(self._history_slots, self._cache.spare_bytes)
         return self._cache.gatherer, self._cache.complete
 
     def _feed(self, loaded: Loaded, keys: list[np.uint64]) -> _Lane:

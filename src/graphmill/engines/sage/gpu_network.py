@@ -5,7 +5,9 @@ import torch
 from graphmill.engines.sage.gpu_batch import Padded
 from graphmill.engines.sage.kernels.gpu_layers import activate, spread_gradient
 from graphmill.engines.sage.network import layers_of
+from graphmill.graph.features import empty_rows
 from graphmill.graph.gpu_rows import Table, gather_mean
+from graphmill.runtime.gpu import pinned
 from graphmill.runtime.kernels.gpu_jit import tiling
 from graphmill.training.adam import Tensors
 
@@ -14,10 +16,18 @@ PIECES = 32
 
 
 class GpuNetwork:
-    def __init__(self, weights: Tensors, gradients: Tensors, history_slots: int) -> None:
+    def __init__(self, weights: Tensors, gradients: Tensors) -> None:
         self._layers, self._gradients = layers_of(weights), layers_of(gradients)
+        self._history: torch.Tensor | None = None
+
+    def keep_history(self, slots: int, room: int) -> None:
+        """Hold the embedding cache on the GPU if it fits in `room` bytes, and otherwise in pinned memory."""
         last = self._layers[-1][0]
-        self._history = last.new_zeros(history_slots, last.shape[1] // 2) if history_slots else None
+        width = last.shape[1] // 2
+        if 4 * slots * width > room:
+            self._history = pinned(empty_rows(slots, width)).zero_()
+        elif slots:
+            self._history = last.new_zeros(slots, width)
 
     def _has_history(self, layer: int) -> bool:
         return self._history is not None and layer == len(self._layers) - 2

@@ -30,7 +30,7 @@ from graphmill.engines.transformer.sequence import Sequence, tiles_of
 from graphmill.engines.transformer.weights import arranged
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.devices import Gpu
-from graphmill.runtime.gpu import device_of, dtype_of
+from graphmill.runtime.gpu import device_of, dtype_of, repeatable
 from graphmill.training.adam import Tensors
 from graphmill.training.workers.member import Member
 
@@ -173,8 +173,10 @@ class GpuNetwork:
         self, sequence: Sequence, attention: Pattern | str, rows: Array, loss_of: Loss, key: int
     ) -> tuple[float, Tensors]:
         leaves = {name: value.detach().requires_grad_() for name, value in self._weights.items()}
-        loss = loss_of(slice(0, len(rows)), self._forward(leaves, sequence, attention, rows, key))
-        found = torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True)
+        with repeatable():
+            logits = self._forward(leaves, sequence, attention, rows, key)
+            loss = loss_of(slice(0, len(rows)), logits)
+            found = torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True)
         return summed_over_workers(
             self._member, loss.detach(), dict(zip(leaves, found, strict=True))
         )

@@ -79,8 +79,9 @@ def pass_bytes(
     workers: int,
     training: bool,
     reform: bool = False,
+    on_gpu: bool = False,
 ) -> int:
-    """Return the memory that all workers hold for a sequence of `length` nodes."""
+    """Return the host's memory that all workers hold for a sequence of `length` nodes."""
     tokens, hidden = length + shape.global_tokens, shape.hidden
     layer = (5 + 4 * (workers > 1)) * hidden + 3 * shape.heads
     numbers = shape.features + 3 * shape.classes + (shape.layers + 1.8 if training else 2) * layer
@@ -90,18 +91,30 @@ def pass_bytes(
         shape.features + shape.classes + shape.layers * (4 * hidden + 2 * shape.feed_forward)
     )
     pattern = (edges + tokens) * (68 if reform else 20) + 80 * tokens
+    if on_gpu:  # the host keeps only the features, and each pair's distance
+        numbers, dense = shape.features, tokens * shape.structural
     return int(
         4 * (tokens * (numbers + dense) + tiles) + workers * (pattern + 80 * weights + 64 * MIB)
     )
 
 
-def gpu_bytes(shape: Architecture, length: int, edges: float, workers: int) -> int:
-    """Return the memory that one worker's GPU holds in training. Autograd keeps every block's values."""
+def gpu_bytes(
+    shape: Architecture, length: int, edges: float, workers: int, training: bool = True
+) -> int:
+    """Return the memory that one worker's GPU holds. In training, autograd keeps every block's values."""
+    layers = shape.layers if training else 0
     tokens, layer = length + shape.global_tokens, 12 * shape.hidden + 3 * shape.feed_forward
-    numbers = 2 * shape.features + 5 * shape.classes + (shape.layers + 1) * layer
-    scores = (shape.layers + 3) * shape.heads * tokens * (shape.attention == "full")
-    scores += ((shape.layers + 2) * shape.heads + 2 * workers) * tokens * shape.structural
+    numbers = 2 * shape.features + 5 * shape.classes + (layers + 1) * layer
+    scores = (layers + 3) * shape.heads * tokens * (shape.attention == "full")
+    scores += ((layers + 2) * shape.heads + 2 * workers) * tokens * shape.structural
     return int(4 * tokens * (numbers + scores) / workers + 8 * edges + 160 * tokens)
+
+
+def gpu_length(shape: Architecture, nodes: int, degree: float, workers: int, memory: int) -> int:
+    """Return the length of the longest sequence that fits in `memory` bytes of each worker's GPU."""
+    return bisect_right(
+        range(1, nodes + 1), memory, key=lambda n: gpu_bytes(shape, n, degree * n, workers)
+    )
 
 
 def fitting_length(
@@ -119,14 +132,12 @@ def fitting_length(
 
     def needed(length: int) -> int:
         return workers * NODE_BYTES * nodes + pass_bytes(
-            shape, length, degree * length, workers, training, reform
+            shape, length, degree * length, workers, training, reform, gpu_memory is not None
         )
 
     fits = bisect_right(range(1, nodes + 1), budget.working, key=needed)
     if gpu_memory is not None:
-        fits = bisect_right(
-            range(1, fits + 1), gpu_memory, key=lambda n: gpu_bytes(shape, n, degree * n, workers)
-        )
+        fits = min(fits, gpu_length(shape, nodes, degree, workers, gpu_memory))
     length = min(
         nodes,
         named
@@ -145,6 +156,7 @@ def make_plan(
     workers: int,
     budget: Budget,
     gpu_memory: int | None = None,
+    least_sequences: int = 1,
 ) -> Plan:
     if config.heads % workers:
         fewer = max(count for count in range(1, workers) if config.heads % count == 0)
@@ -183,7 +195,7 @@ def make_plan(
         config.reform,
         gpu_memory,
     )
-    sequences = -(-size.nodes // length)
+    sequences = max(least_sequences, -(-size.nodes // length))
     # With several sequences, each is reformed again at every step.
     pays = sequences == 1 and size.degree >= REFORMED_DEGREE * shape.hidden
     learning = Learning(

@@ -266,3 +266,41 @@ def apply_updates(
             factor = np.float32(rate) / np.sqrt(state[item])
             for j in range(np.uintp(vectors.shape[1])):
                 vectors[item, j] -= factor * gradients[row, j]
+
+
+@kernel
+def lay_out(
+    items: NodeIds,
+    examples: NodeIds,
+    cumulative: Array,
+    key: np.uint64,
+    ids: NodeIds,
+    updates: NodeIds,
+) -> None:
+    """Write a group's items in the fixed places that a GPU needs, with -1 where there is none.
+
+    ids: the negatives, then each example's TARGETS, and then each example's CONTEXT and owner
+    updates: (item, row) in `learn_group`'s order. The negatives have the first rows, then come the
+    targets, and then one for each example's context.
+    """
+    drawn = len(ids) - GROUP * (TARGETS + CONTEXT + 1)
+    contexts, count = drawn + GROUP * TARGETS, drawn
+    ids[:], updates[:] = -1, -1
+    for n in range(drawn):
+        ids[n] = _drawn(cumulative, mix(key + np.uint64(n)))
+        updates[n, 0], updates[n, 1] = ids[n], n
+    for first in range(0, len(examples), STRIP):
+        for i in range(first, min(first + STRIP, len(examples))):
+            for j in range(examples[i, COUNT]):
+                row = drawn + TARGETS * i + j
+                ids[row] = items[examples[i, FIRST] + j]
+                updates[count, 0], updates[count, 1] = ids[row], row
+                count += 1
+        for i in range(first, min(first + STRIP, len(examples))):
+            place = contexts + (CONTEXT + 1) * i
+            for at in range(examples[i, LOW], examples[i, HIGH] + 1):
+                item = items[at] if at < examples[i, HIGH] else examples[i, OWNER]
+                if item >= 0 and _is_context(at, examples[i]):
+                    ids[place] = item
+                    updates[count, 0], updates[count, 1] = item, contexts + i
+                    place, count = place + 1, count + 1

@@ -104,6 +104,7 @@ def encode_blocks(
     tile: tl.constexpr,
     tile_clusters: tl.constexpr,
     tile_size: tl.constexpr,
+    at_once: tl.constexpr,
 ) -> None:
     """Find each block's nearest centroid and squared distance. A book serves a position or a chunk.
 
@@ -122,13 +123,20 @@ def encode_blocks(
     real = (k < held)[:, None] & (columns < size)
     table = tl.load(own + k[:, None] * size + columns, real, 0.0)
     center = tl.sum(table / held, 0, keep_dims=True)
-    table = tl.where(real, center - table, 0.0)
-    reach = tl.max(tl.abs(table))
+    reach = tl.max(tl.abs(tl.where(real, center - table, 0.0)))
     scale = tl.where(reach > 1e-30, 1 / tl.maximum(reach, 1e-30), 1.0)
-    table *= scale
-    halves = tl.where(k < held, tl.sum(table * table, 1) / 2, float("inf"))
-    scores = tl.dot((x - center) * scale, tl.trans(table), input_precision="tf32x3")
-    code = tl.minimum(tl.argmin(scores + halves[None, :], 1), held - 1)
+    code, least = tl.zeros((tile,), tl.int32), tl.full((tile,), float("inf"), tl.float32)
+    # A whole codebook of the largest size would not fit the shared memory of most cards.
+    for first in tl.range(0, held, at_once, num_stages=1):
+        some = first + tl.arange(0, at_once)
+        there = (some < held)[:, None] & (columns < size)
+        part = tl.load(own + some[:, None] * size + columns, there, 0.0)
+        part = tl.where(there, center - part, 0.0) * scale
+        halves = tl.where(some < held, tl.sum(part * part, 1) / 2, float("inf"))
+        scores = tl.dot((x - center) * scale, tl.trans(part), input_precision="tf32x3")
+        lowest, place = tl.min(scores + halves[None, :], 1, return_indices=True)
+        code = tl.where(lowest < least, first + place, code)
+        least = tl.minimum(lowest, least)
     # Rounding can pass over a centroid that equals the block, where one is promised.
     for other in range(
         tl.where(tl.load(books + 2 * book + 1) > 0, held, 1 if reduced else 0), 0, -1
