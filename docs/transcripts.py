@@ -30,7 +30,7 @@ class Shell:
         server = subprocess.Popen(
             ["bash", "-c", f"exec {command}"], stdout=subprocess.PIPE, **self._how
         )
-        self._servers.enter_context(server)
+        self._servers.callback(server.communicate)
         self._servers.callback(server.send_signal, signal.SIGTERM)
         if not (line := server.stdout.readline()):
             raise RuntimeError(f"`{command}` did not start.")
@@ -44,7 +44,7 @@ class Shell:
         if done.returncode:
             raise RuntimeError(f"`{command}` failed: {done.stderr}")
         shown = STAGES.sub("...\n", done.stdout).replace(f"{self._folder}/", "")
-        return shown.rstrip("\n") + "\n" * bool(shown)
+        return "".join(line.rstrip() + "\n" for line in shown.rstrip().splitlines())
 
 
 def replayed(page: str, folder: Path, environment: Mapping[str, str]) -> str:

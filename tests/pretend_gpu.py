@@ -119,6 +119,10 @@ class PretendGpus(TorchDispatchMode):
                 raise DeviceFault(f"A tensor on {tensor.device} was read as an array.")
             return as_array(tensor, force=force)
 
+        def deep_copy(tensor, memo, original=torch.Tensor.__deepcopy__):
+            (copy := original(tensor, memo)).untyped_storage().pretended = tag_of(tensor)
+            return copy
+
         driver = SimpleNamespace(
             cudaHostRegister=lambda at, size, _: self.pinned.update({at: size}) or 0,
             cudaHostUnregister=lambda at: self.pinned.pop(at, None),
@@ -130,6 +134,7 @@ class PretendGpus(TorchDispatchMode):
                 "to": self._to(torch.Tensor.to),
                 "cpu": lambda tensor: tensor.to(HOST),
                 "numpy": numpy,
+                "__deepcopy__": deep_copy,
                 "is_pinned": lambda tensor: self._is_pinned(tensor),
             },
             torch.cuda: {

@@ -468,7 +468,9 @@ def tower_steps(gpu, width, negatives, examples=200):
         yield steps.end_epoch(), vectors, towers.state
 
 
-def test_the_vectors_of_items_take_the_cpus_steps(gpu):
+def test_the_vectors_of_items_take_the_cpus_steps(gpu, monkeypatch):
+    if interpreted():  # it takes as long for a small program as for a large one
+        monkeypatch.setattr("graphmill.engines.links.gpu_steps.CELLS", 1 << 16)
     for found, expected in zip(*tower_steps(gpu, 64, 16), strict=True):
         assert_near(found, expected, ROUNDED)
 
@@ -489,7 +491,7 @@ def launch_at_extremes(gpu):
         for negatives in ({"shared_negatives": 1024}, {"negatives": 64}):
             setup = Setup(256, width=width, group_size=128, **negatives)
             twin(setup, replace(gpu, precision=precision))[2](setup.triples, np.array([KEY]))
-    next(tower_steps(gpu, 1024, 16))
+    next(tower_steps(gpu, 1024, 16)), next(tower_steps(gpu, 64, 16))
 
 
 def compile_for(architectures, lines, folder):

@@ -80,7 +80,8 @@ def kernels_of(engine):
 
 
 @pytest.mark.parametrize("engine", gpu_check.SETTINGS)
-def test_each_engines_check_passes_and_launches_its_kernels(machine, tmp_path, engine):
+def test_each_engines_check_passes_and_launches_its_kernels(machine, tmp_path, monkeypatch, engine):
+    monkeypatch.setattr("graphmill.engines.links.gpu_steps.CELLS", 1 << 16)  # for fewer programs
     gpu_check.compare(engine, 1, tmp_path, 15)
     assert machine.operations > 10
     assert kernels_of(engine) <= machine.launched

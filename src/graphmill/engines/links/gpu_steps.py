@@ -13,6 +13,9 @@ from graphmill.runtime.kernels.gpu_jit import tile_of, tiles_in
 from graphmill.runtime.kernels.jit import mix
 from graphmill.runtime.threads import for_each
 
+CELLS = 1024
+"""One program of the update holds this many numbers of the vectors."""
+
 
 def _unit(rows: torch.Tensor) -> torch.Tensor:
     return rows * (rows.square().sum(-1, keepdim=True) + 1e-12).rsqrt()
@@ -56,7 +59,7 @@ class GpuSteps:
         items, order = self._updates[..., 0].flatten().sort(stable=True)
         rows, tile = (
             (self._updates[..., 1] + firsts).flatten()[order],
-            max(1, 1024 // tile_of(width)),
+            max(1, CELLS // tile_of(width)),
         )
         apply_runs[(tiles_in(len(items), tile),)](
             items, rows, gradients, self._vectors, self._state, float(self._plan.learning_rate),

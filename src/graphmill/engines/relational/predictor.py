@@ -69,7 +69,7 @@ class Predictor:
         with using(self._gpu, exact=True):
             logits = self._network.head(self._network.embed(sample, leaves))
             found = torch.autograd.grad(logits, leaves, torch.from_numpy(direction).to(logits))
-        return [each.numpy() for each in found]
+        return [each.cpu().numpy() for each in found]
 
     def logits_of(self, sample: Sample, models: list[str]) -> Rows:
         """Return a sample's logits, with those of each of `models` side by side."""
