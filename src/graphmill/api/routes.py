@@ -42,7 +42,11 @@ def _bad_input(_: Request, error: Exception) -> Response:
 
 def application(models: Models, service: Service) -> Gate:
     app = FastAPI(
-        title="graphmill", version=metadata.version("graphmill"), docs_url=None, redoc_url=None
+        title="graphmill",
+        version=metadata.version("graphmill"),
+        docs_url=None,
+        redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     metrics = Metrics()
     for kind in (RequestValidationError, InputError):
