@@ -50,4 +50,5 @@ $(INSTALLED): pyproject.toml
 # The tools for working on graphmill, which a user does not need.
 $(READY): $(INSTALLED)
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m compileall -q src flows tasks
 	touch $@

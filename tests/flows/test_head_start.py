@@ -93,7 +93,8 @@ def test_a_large_graph_is_partitioned_only_where_something_uses_the_parts():
         return made.parts > 1, made.layout, made.sampling.batches, made.sampling.staleness
 
     assert planned(10_000) == (False, False, "random", 0)
-    assert planned(100_000) == (True, True, "partition", 20)
+    assert planned(100_000) == (True, False, "partition", 0)
+    assert planned(100_000, batches="random") == (False, False, "random", 100)
     assert planned(10_000, layout=True) == planned(10_000, parts=50) == (True, True, "random", 0)
     assert planned(10_000, batches="partition", layout=False) == (True, False, "partition", 0)
 
