@@ -101,7 +101,7 @@ class ReadOptions:
         "Whether a text file without usual column names has a header. Without one, columns are 1, 2, 3...",
     )
     encoding: str | None = setting(
-        None, "Of text files, such as cp1252 or utf-16. Default: UTF-8.", ENCODING
+        None, "The encoding of text files, such as cp1252 or utf-16. Default: UTF-8.", ENCODING
     )
     decimal_comma: bool | None = setting(
         None, "Whether 1,234 is a fraction. Default: as the file's other numbers show."

@@ -119,7 +119,7 @@ def _promote_or_refuse(
 ) -> tuple[bool, str]:
     if found.differs_only_in:
         return True, f"It differs from {reference(current)} only in {found.differs_only_in}."
-    changed = f"The data has changed beyond belief: {'; '.join(changes)}."
+    changed = f"The data has changed implausibly: {'; '.join(changes)}."
     chance = _no_better_than_chance(version)
     if changes and not rules.accept_changes:
         remedy = "Check the data. If the change is meant, run again with --accept-changes."

@@ -25,7 +25,7 @@ class Retraining:
     )
     accept_changes: bool = setting(
         False,
-        "Judge a version even though its data has changed beyond belief from the current one's.",
+        "Judge a version even though its data differs implausibly from the current one's.",
     )
     predictions: Path | None = setting(
         None,

@@ -41,7 +41,7 @@ class Resources:
     )
     device: Literal["auto", "cpu", "cuda"] = setting(
         "auto",
-        "Where to compute. auto takes a GPU if there is one, and --memory has room for its libraries.",
+        "Where to compute. auto takes a GPU if it passes a check, and --memory has room for its libraries.",
         one_of("auto", "cpu", "cuda"),
     )
     gpus: tuple[int, ...] | None = setting(
@@ -51,7 +51,7 @@ class Resources:
         None, "The most that caches and tables may hold on each GPU. Default: 70% of its memory."
     )
     precision: Literal["tf32", "bf16"] = setting(
-        "tf32", "Of the matrix products of training on a GPU.", one_of("tf32", "bf16")
+        "tf32", "The precision of matrix products in training on a GPU.", one_of("tf32", "bf16")
     )
 
     def __post_init__(self) -> None:

@@ -27,8 +27,12 @@ class KgeConfig:
     model: Literal["keci", "complex", "distmult"] = setting(
         "keci", "complex is Keci with p 0 and q 1; distmult has both 0.", one_of(*GENERATORS)
     )
-    p: int | None = setting(None, "Generators that square to 1. Default: 0.", between(0, 63))
-    q: int | None = setting(None, "Generators that square to -1. Default: 1.", between(0, 63))
+    p: int | None = setting(
+        None, "Generators of the Clifford algebra that square to 1. Default: 0.", between(0, 63)
+    )
+    q: int | None = setting(
+        None, "Generators of the Clifford algebra that square to -1. Default: 1.", between(0, 63)
+    )
     learn_gates: bool = setting(False, "Learn a factor for each generator, in place of 1.")
     width: int | None = setting(
         None,
@@ -47,7 +51,7 @@ class KgeConfig:
         "Train by binary cross-entropy instead, with this many negatives for each triple.",
         between(1, 10_000),
     )
-    group_size: int = setting(128, "Triples that share their negatives.", at_least(1))
+    group_size: int = setting(128, "The number of triples that share their negatives.", at_least(1))
     batch_size: int | None = setting(
         None,
         "Triples for each update. Default: 256 or 1,024 for a small or medium graph; "

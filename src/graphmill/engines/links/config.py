@@ -55,12 +55,13 @@ class LinkConfig:
     )
     neighbors: int | None = setting(
         None,
-        "Items remembered as chosen along with each item. Default: 128, and fewer for a large catalogue.",
+        "For each item, how many items that its users also chose are kept. "
+        "Default: 128, and fewer for a large catalogue.",
         between(1, 1024),
     )
     shortlist: int | None = setting(
         None,
-        "Items that the vectors, and the walks, each offer to be ranked. Default: 100, or 30 for over a "
+        "Candidates that the vectors and the walks each offer to the ranker. Default: 100, or 30 for over a "
         "million users.",
         between(1, 10_000),
     )
@@ -69,7 +70,9 @@ class LinkConfig:
         "Whether a user's own items are left out. Default: unless a tenth of the pairs are repeats.",
     )
     top: int = setting(
-        20, "Recall, NDCG and MAP are reported at 10, at 20, and at this.", between(1, 1000)
+        20,
+        "Recall, NDCG and MAP are reported for lists of 10, of 20, and of this length.",
+        between(1, 1000),
     )
     eval_users: int = setting(
         50_000, "The most users, and pairs, that a split is scored on.", at_least(1)

@@ -24,7 +24,10 @@ class SageConfig:
     """GraphSAGE's settings. One left at None is chosen from the size of the data."""
 
     layers: int | None = setting(
-        None, "Layers. Default: 2, or 3 on a large graph.", between(1, 8), tuned=Plus(1)
+        None,
+        "The number of layers. Default: 2, or 3 on a large graph.",
+        between(1, 8),
+        tuned=Plus(1),
     )
     hidden: int | None = setting(
         None,
@@ -94,7 +97,7 @@ class SageConfig:
     )
     staleness: int | None = setting(
         None,
-        "Reuse a historical embedding for this many batches; 0 turns the embedding cache off. "
+        "Reuse a node's hidden embedding for this many batches; 0 turns the embedding cache off. "
         "Default: 0, or 100 with random batches on a large graph with dense labels.",
         at_least(0),
     )

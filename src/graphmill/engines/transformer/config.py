@@ -29,13 +29,13 @@ class TransformerConfig:
     )
     attention: Literal["sparse", "full", "flash", "hybrid"] = setting(
         "sparse",
-        "Along edges; between all tokens, plainly or fused; or along edges, with some flash steps.",
+        "sparse attends along edges, full and flash to all nodes, and hybrid mixes sparse and flash steps.",
         one_of("sparse", "full", "flash", "hybrid"),
     )
     switch_freq: int = setting(
         5, "Under hybrid attention, one step in this many is dense.", at_least(1)
     )
-    layers: int = setting(2, "Layers.", between(1, 64), tuned=Plus(2))
+    layers: int = setting(2, "The number of layers.", between(1, 64), tuned=Plus(2))
     hidden: int = setting(64, "Width of each token.", between(1, 1024))
     heads: int = setting(
         8, "Attention heads. They divide --hidden, and --workers divides them.", at_least(1)
@@ -47,12 +47,13 @@ class TransformerConfig:
     )
     global_tokens: int | None = setting(
         None,
-        "Learned tokens that are joined to every node. Default: 1; 0 for GT, except with few labels.",
+        "Extra learned tokens that attend to and from every node. "
+        "Default: 1; 0 for GT, except with few labels.",
         at_least(0),
     )
     residual: float | None = setting(
         None,
-        "Weight of the path past each attention. Below 1, a node leans on its neighbors. "
+        "Weight of the residual connection around each attention. Below 1, a node leans on its neighbors. "
         "Default: 1, or 0 with few labels.",
         between(0, 1),
     )
@@ -76,7 +77,7 @@ class TransformerConfig:
     )
     consistency: float | None = setting(
         None,
-        "Weight of a loss that holds every node, under dropout, to its prediction without. "
+        "Weight of a penalty on the gap between a node's outputs with and without dropout. "
         "Default: 0, or 0.5 with few labels.",
         at_least(0),
         tuned=Around(3),
@@ -98,7 +99,11 @@ class TransformerConfig:
         tuned=Around(3),
     )
     warmup: float = setting(0.1, "Share of the steps over which the step size rises.", FRACTION)
-    decay_power: float = setting(1.0, "Power of its fall to zero; 0 holds it level.", at_least(0))
+    decay_power: float = setting(
+        1.0,
+        "The step size falls to zero as a polynomial of this power; 0 keeps it level.",
+        at_least(0),
+    )
     weight_decay: float | None = setting(
         None,
         "AdamW's decay of the matrices. Default: 0.01, or 3 with few labels.",

@@ -99,7 +99,9 @@ class LinkOptions:
     text_encoder: str | None = shared_setting("text_encoder")
     entity: str | None = setting(None, "In a database, the table whose rows get recommendations.")
     item: str | None = setting(None, "In a database, the table whose rows are recommended.")
-    events: str | None = setting(None, "In a database, the table that leads to both of those.")
+    events: str | None = setting(
+        None, "In a database, the table of events, which links to both --entity and --item."
+    )
     schema: Path | None = setting(
         None,
         "A file of keys, links and times. Default: schema.toml among the tables, if it is there.",

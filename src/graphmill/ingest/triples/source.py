@@ -37,7 +37,7 @@ class TripleOptions:
         None, "Whether a text file's first line names the columns. Default: if it has usual names."
     )
     encoding: str | None = setting(
-        None, "Of text files, such as cp1252 or utf-16. Default: UTF-8.", ENCODING
+        None, "The encoding of text files, such as cp1252 or utf-16. Default: UTF-8.", ENCODING
     )
     subject_column: str | None = setting(None, "The column of subjects, if it has an unusual name.")
     relation_column: str | None = setting(
