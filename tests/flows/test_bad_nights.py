@@ -118,8 +118,7 @@ def test_amounts_that_change_their_unit_are_refused(run, tmp_path):
 
     run(night(tmp_path / "data", amounts(1)))
     assert (
-        "changed implausibly"
-        in run(night(tmp_path / "data", amounts(100)))["promotion"]["reason"]
+        "changed implausibly" in run(night(tmp_path / "data", amounts(100)))["promotion"]["reason"]
     )
 
 
