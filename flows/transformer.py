@@ -79,7 +79,7 @@ def _plan_for_any_device(
     job: Job, config: TransformerConfig, size: DataSize, workers: int, budget: Budget
 ) -> Plan:
     """Plan as for the CPU. If a GPU needs shorter sequences, record that for a run on another device."""
-    gpus, processes = job.gpus, 1 + workers * (workers > 1 or job.on_ray)
+    gpus, processes = job.gpus, 1 + job.processes_for(workers)
     room = gpus.share(workers) if gpus else None
     if config.sequence_length:
         return make_plan(config, size, workers, budget, room)

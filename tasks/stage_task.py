@@ -42,10 +42,14 @@ class Job:
     def place(self, scratch: Path, workers: int, remedy: str) -> Place:
         return Place(scratch, self.on_ray, self.gpus.assign(workers, remedy) if self.gpus else ())
 
+    def processes_for(self, workers: int) -> int:
+        """Return the number of processes that these workers add. A lone one runs in the job's own."""
+        return workers * (workers > 1 or self.on_ray)
+
     def beside_workers(self, workers: int) -> Budget:
         """Return what is left of the budget once the workers' processes have loaded their libraries."""
         each = WORKER_BYTES + torch_bytes() + GPU_BYTES * bool(self.gpus)
-        return self.budget.holding(workers * each * (workers > 1 or self.on_ray))
+        return self.budget.holding(each * self.processes_for(workers))
 
     @property
     def before_torch(self) -> Budget:

@@ -7,7 +7,7 @@ from graphmill.cli.flags import Json
 from graphmill.cli.output import print_json, print_lines, progress_bars
 from graphmill.runtime import devices, gpu_checks
 from graphmill.runtime.engines import BUILT_IN
-from graphmill.runtime.memory import default_budget, format_size, has_cuda_build
+from graphmill.runtime.memory import default_budget, format_size
 from graphmill.runtime.threads import thread_count
 from graphmill.store.artifacts import Facts
 
@@ -28,8 +28,7 @@ def _gpus() -> tuple[list[Facts], str | None]:
         for number, size in enumerate(sizes)
         if size
     ]
-    cause = "no NVIDIA GPU from Ampere on" if has_cuda_build() else "a torch without CUDA"
-    return found, None if found else f"This machine has {cause}."
+    return found, None if found else f"This machine has {devices.why_no_gpu()}."
 
 
 def doctor(*, json: Json = False) -> int:

@@ -96,6 +96,11 @@ def total_memory() -> list[int]:
     return [each.total_memory * (each.major >= 8) for each in cards]
 
 
+def why_no_gpu() -> str:
+    """Return what this machine has in place of a usable GPU."""
+    return "no NVIDIA GPU from Ampere on" if has_cuda_build() else "a torch without CUDA"
+
+
 def free_memory() -> list[int]:
     """Ask the driver for each GPU's free memory, since asking CUDA would itself take some on each."""
     import torch
@@ -120,9 +125,8 @@ def find_gpus(resources: Resources, on_ray: bool = False) -> Gpus | None:
     if not usable:
         if resources.device == "auto" and resources.gpus is None:
             return None
-        cause = "no NVIDIA GPU from Ampere on" if has_cuda_build() else "a torch without CUDA"
         asked = "--gpus" if resources.gpus else "--device cuda"
-        raise InputError(f"{asked}: this machine has {cause}. Use --device cpu.")
+        raise InputError(f"{asked}: this machine has {why_no_gpu()}. Use --device cpu.")
     numbers = tuple(dict.fromkeys(resources.gpus or usable))
     if unknown := set(numbers) - set(usable):
         raise InputError(
