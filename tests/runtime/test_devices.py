@@ -24,6 +24,7 @@ def test_workers_go_to_the_freest_gpus_and_share_them_when_too_many(cards):
         found = find_gpus(Resources(**settings)).assign(workers)
         return [each.number for each in found], found[0].memory // GIB, found[0].crowded
 
+    assert given(1, gpu_memory="0B") == ([3], 0, False)
     assert given(2) == ([3, 2], 28, False)
     assert given(1, gpus=[0, 2], gpu_memory="1000GiB") == ([2], 40, False)
     assert given(3, gpus=[0, 3], gpu_memory="10GiB") == ([3, 0, 3], 5, True)

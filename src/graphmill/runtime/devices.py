@@ -118,8 +118,8 @@ def find_gpus(resources: Resources, on_ray: bool = False) -> Gpus | None:
         return None
     named = parse_size(resources.gpu_memory, "--gpu-memory") if resources.gpu_memory else None
     if on_ray:
-        memory = named or int(DEFAULT_SHARE * CLUSTER_CARD)
-        return Gpus((0,), memory, resources.precision, True, bool(named))
+        memory = int(DEFAULT_SHARE * CLUSTER_CARD) if named is None else named
+        return Gpus((0,), memory, resources.precision, True, named is not None)
     sizes = [GIB] if resources.device == "cuda" and interpreted() else total_memory()
     usable = tuple(number for number, size in enumerate(sizes) if size)
     if not usable:
@@ -133,8 +133,8 @@ def find_gpus(resources: Resources, on_ray: bool = False) -> Gpus | None:
             f"--gpus names {min(unknown)}, but the usable GPUs are {','.join(map(str, usable))}."
         )
     least = min(sizes[number] for number in numbers)
-    memory = min(named or int(DEFAULT_SHARE * least), least)
-    return Gpus(numbers, memory, resources.precision, False, bool(named))
+    memory = int(DEFAULT_SHARE * least) if named is None else min(named, least)
+    return Gpus(numbers, memory, resources.precision, False, named is not None)
 
 
 def _fault(resources: Resources, engines: Sequence[str]) -> str | None:
