@@ -232,7 +232,7 @@ class Relational(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitt
     def compare(
         self, training: _Training, fitted: Fitted, version: Version, rivals: list[Version]
     ) -> Comparison:
-        from graphmill.release.comparison import compare_on_examples
+        from graphmill.release.example_comparison import compare_on_examples
 
         job, source = training.request.job, training.request.source
         return compare_on_examples(

@@ -119,6 +119,10 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         config = training.request.config
         return self.warmed(config, training.parent) if training.parent else config
 
+    def faults(self, training: Training[S, C, D]) -> list[str]:
+        """Return a sentence for each way in which the data's last days look broken."""
+        return []
+
     def idle_settings(self, training: Training[S, C, D]) -> list[str]:
         """Return a sentence for each setting that the user gave, and that this job will not use."""
         return []

@@ -130,6 +130,8 @@ class SourceFacts(TypedDict):
     """The checksums of the user's files are listed by role."""
     kept: NotRequired[dict[str, int]]
     """So many of each file's rows were taken from the job's last run, and not read again."""
+    faults: NotRequired[list[str]]
+    """Each sentence says how a table's last days differ from its own past."""
 
 
 class DatasetFacts(SourceFacts):

@@ -6,9 +6,9 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
-from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, Snapshot
+from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, Snapshot, role_of
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import SnapshotFacts
 from graphmill.ingest.database.schema import Schema
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 LIBRARY_BYTES = 160 * MIB
 """LightGBM and DuckDB take about this much, with the libraries that they load if those are installed."""
+_LAYOUT: Final = "key", "links", "time", "through"
 
 
 def options_of(version: RelationalVersion) -> DatabaseOptions:
@@ -50,6 +51,8 @@ class OpenDatabase:
     ids: Ids
     budget: Budget
     gpu: Gpu | None
+    faults: tuple[str, ...] = ()
+    """These say what looks broken in data that was read for this call."""
 
     def predictor(self) -> "Predictor":
         from graphmill.engines.relational.predictor import Predictor
@@ -159,9 +162,24 @@ def as_trained(
     return replace(source, options=options, known=schema)
 
 
-def _form(version: RelationalVersion) -> list[object]:
-    options, facts = options_of(version), version.facts
-    return [facts["database"]["schema"], facts["hidden"], options.entity, options.text_encoder]
+def reads_snapshot_of(version: RelationalVersion, other: RelationalVersion) -> bool:
+    """Return whether the snapshot of `other` holds all that `version` reads, in the same form."""
+    own, theirs = options_of(version), options_of(other)
+    if (own.entity, own.text_encoder) != (theirs.entity, theirs.text_encoder):
+        return False
+    tables = other.facts["database"]["schema"]
+    for name, table in version.facts["database"]["schema"].items():
+        if name not in tables or any(table[x] != tables[name][x] for x in _LAYOUT):
+            return False
+        encoder = version.facts["view"]["encoders"][name]
+        for column in (*encoder["numbers"], *encoder["dates"], *encoder["categories"]):
+            if table["kinds"][column] != tables[name]["kinds"].get(column):
+                return False
+        for column in encoder["vectors"]:
+            stored = role_of("vectors", name, column) in other.facts["graph"]
+            if not stored or table["widths"][column] != tables[name]["widths"][column]:
+                return False
+    return True
 
 
 def open_database(
@@ -174,15 +192,11 @@ def open_database(
 ) -> OpenDatabase:
     """Open the database in `source`, or else the version's own.
 
-    If `beside` was trained on `source`, and read it as this version would, its snapshot is used.
+    The snapshot of `beside` takes the place of either, if this version can read it.
     """
-    stored = (
-        version
-        if source is None
-        else beside
-        if beside and _form(beside) == _form(version)
-        else None
-    )
+    stored = version if source is None else None
+    if beside and reads_snapshot_of(version, beside):
+        stored = beside
     if stored:
         parts = {
             x: found for x, name in stored.facts["graph"].items() if (found := store.find(name))

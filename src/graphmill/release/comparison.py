@@ -6,17 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from graphmill.blending.facts import JUDGED
-from graphmill.engines.relational.plan import Problem
-from graphmill.ingest.database.source import DatabaseSource
 from graphmill.ingest.dataset import Dataset
 from graphmill.ingest.facts import Index
 from graphmill.ingest.source import SPLITS, NodeSource
 from graphmill.model_facts import (
     NodeVersion,
-    RelationalVersion,
     as_kge,
     as_node_model,
-    as_relational,
     is_relational,
     predicts_labels,
 )
@@ -50,13 +46,15 @@ def _only_threshold_differs(version: Version, current: Version) -> bool:
     return given[0] != given[1] and all_else(version) == all_else(current)
 
 
-def _compare_on_labels(
+def compare_on_labels(
     store: Store,
     data: Labelled,
     version: Version,
     rivals: list[Version],
     prepare: Callable[[Version], LogitsAt],
+    among: Callable[[NodeIds], Array] | None = None,
 ) -> Comparison:
+    """`among` says which of the labels' rows may count at all."""
     from graphmill.objectives.collector import collector_for
     from graphmill.objectives.label_files import labelled
     from graphmill.objectives.task import task_of
@@ -82,6 +80,8 @@ def _compare_on_labels(
             unfit[reference(each)] = str(error)
     unseen = unseen_by([each for each, _ in ready], np.load(data.split / "judging_hashes.npy"))
     rows, labels = labelled(data, "judging")
+    if among:
+        unseen &= among(rows)
     rows, labels = rows[unseen], labels[unseen]
 
     def score(each: Artifact[ObjectiveFacts], run: LogitsAt) -> float | None:
@@ -127,33 +127,7 @@ def compare_on_nodes(
         scoring = scoring_beside(store, as_node_model(each), version, source, budget).on(gpu)
         return lambda rows: logits_at(scoring.positions(rows), scoring.logits, outputs)
 
-    return _compare_on_labels(store, dataset, version, rivals, prepare)
-
-
-def compare_on_examples(
-    store: Store,
-    budget: Budget,
-    source: DatabaseSource,
-    problem: Problem,
-    version: RelationalVersion,
-    rivals: list[Version],
-    gpu: Gpu | None,
-) -> Comparison:
-    from graphmill.engines.relational.feed import examples_of
-    from graphmill.objectives.evaluation import logits_at
-    from graphmill.prediction.database_outputs import open_database
-
-    budget, outputs = budget.holding(scoring_bytes(problem.labelled)), problem.objective.outputs
-
-    def prepare(each: Version) -> LogitsAt:
-        if (entity := each.facts["given"]["read"]["entity"]) != source.entity:
-            raise InputError(f"it predicts for the rows of {entity}")
-        opened = open_database(store, as_relational(each), source, budget, gpu, version)
-        return lambda rows: logits_at(
-            rows, lambda x: opened.logits(*examples_of(problem, x)), outputs
-        )
-
-    return _compare_on_labels(store, problem.labelled, version, rivals, prepare)
+    return compare_on_labels(store, dataset, version, rivals, prepare)
 
 
 def compare_on_triples(

@@ -40,6 +40,8 @@ class Comparison:
     """Whether the held-out data moves on with time, so that any version's score falls as it ages."""
     differs_only_in: str | None = None
     """If the new version is the current one but for something that no score judges, this names it."""
+    leaking: dict[str, str] = field(default_factory=dict)
+    """This says what each of these rivals reads that was filled in later. Their scores mean nothing."""
 
 
 Compare = Callable[[list[Version]], Comparison]
