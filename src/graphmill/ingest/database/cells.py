@@ -1,6 +1,6 @@
 """A database's cells as keys and as times."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +9,13 @@ import polars as pl
 from graphmill.ingest.database.names import is_named_as_id
 from graphmill.ingest.ids.hash_table import HashTable
 from graphmill.ingest.ids.name_index import composed, hash_names
+from graphmill.ingest.ids.reading import read_ids
+from graphmill.ingest.ids.spellings import Respelled, Spellings, loose_form
 from graphmill.ingest.nodes.column_roles import open_table
 from graphmill.ingest.source import ReadOptions
-from graphmill.ingest.sources.cells import as_names, without_zero_fraction
 from graphmill.ingest.sources.table_file import TableFile
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.kernels.jit import lean, mix
-
-NULLS = ["\\N", "NULL", "null", "nan", "NaN", "<NA>"]
-"""Databases and pandas write an empty key like this."""
 
 
 def open_file(path: Path, spelling: ReadOptions) -> TableFile:
@@ -41,13 +39,7 @@ def scrambled(values: Array) -> Array:
     return out
 
 
-def key_names(column: pl.Series, table: TableFile) -> pl.Series:
-    """Return keys as text, with null for an empty one."""
-    names = as_names(column, table)
-    if column.dtype != pl.String:
-        return names
-    names = without_zero_fraction(names)
-    return names.zip_with(~names.is_in(NULLS), pl.Series([None], dtype=pl.String))
+key_names = read_ids
 
 
 def _as_integers(column: pl.Series) -> pl.Series:
@@ -64,11 +56,11 @@ def column_codes(column: pl.Series, table: TableFile) -> tuple[Array, int]:
     The integer 7 and the text "7" have one hash, so a Parquet table can link to a CSV one.
     """
     plain = column.dtype.is_integer() or column.dtype == pl.String
-    integers = _as_integers(column if plain else (column := key_names(column, table)))
+    integers = _as_integers(column if plain else (column := read_ids(column, table)))
     codes = scrambled(integers.fill_null(0).to_numpy())
     if not len(others := integers.is_null().arg_true().to_numpy()):
         return codes, 0
-    names = key_names(column.gather(others), table)
+    names = read_ids(column.gather(others), table)
     integers, hashes = _as_integers(names), hash_names(composed(names))
     is_text = (integers.is_null() & names.is_not_null()).to_numpy()
     own = np.where(is_text, hashes, scrambled(integers.fill_null(0).to_numpy()))
@@ -76,13 +68,41 @@ def column_codes(column: pl.Series, table: TableFile) -> tuple[Array, int]:
     return codes, int(is_text.sum())
 
 
-def key_codes(columns: Sequence[pl.Series], table: TableFile) -> tuple[Array, int]:
-    """Do as `column_codes` for a key of several columns, which is empty if any of them is."""
+def key_codes(
+    columns: Sequence[pl.Series], table: TableFile, loose: bool = False
+) -> tuple[Array, int]:
+    """Do as `column_codes` for a key of several columns, which is empty if any of them is.
+
+    If `loose`, all spellings of a key have one hash.
+    """
+    if loose:
+        columns = [x if x.dtype.is_integer() else loose_form(read_ids(x, table)) for x in columns]
     codes, texts = column_codes(columns[0], table)
     for column in columns[1:]:
         own, more = column_codes(column, table)
         codes, texts = (scrambled(codes) + own) * ((codes != 0) & (own != 0)), texts + more
     return codes, texts
+
+
+def respelled_links(
+    unmatched: Iterable[Sequence[pl.Series]],
+    file: TableFile,
+    keys: Callable[[], Iterable[Sequence[pl.Series]]],
+    target: TableFile,
+    link: str,
+) -> Respelled:
+    """Join a link's `unmatched` cells to the `keys` of its target under another spelling, or refuse them.
+
+    Both come as batches of columns. The result leads from the cells' `key_codes` to the target's rows.
+    """
+    spellings = Spellings(
+        lambda: ([read_ids(x, target) for x in batch] for batch in keys()), target.path.name
+    )
+    return spellings.join(
+        ([read_ids(x, file) for x in batch] for batch in unmatched),
+        f"{file.path.name}, column {link}",
+        lambda columns: key_codes(columns, file)[0],
+    )
 
 
 class KeyIndex:

@@ -24,7 +24,10 @@ def as_names(column: pl.Series, table: TableFile) -> pl.Series:
 
 
 def without_zero_fraction(names: pl.Series) -> pl.Series:
-    return names.str.replace(r"^(-?[0-9]+)[.,]0+$", "${1}")
+    """Write 12.0 and 12,0 as 12. The comma in 12,000 is more likely one between thousands."""
+    if not names.str.contains("[.,]0").any():
+        return names
+    return names.str.replace(r"^(-?[0-9]+)(\.0+|,00?|,0{4,})$", "${1}")
 
 
 def are_integers(names: pl.Series) -> bool:
