@@ -146,6 +146,7 @@ def test_no_setting_of_the_node_reader_is_missing_from_the_keys(store, tmp_path,
         "task": "regression", "no_label": "2", "positive_label": "0", "scale": True, "header": False,
         "encoding": "cp1252", "decimal_comma": False, "day_first": False, "directed": True,
         "unknown_nodes": "drop", "edge_columns": "none", "text_columns": "é", "text_encoder": "none",
+        "separator": "0",
     }  # fmt: skip
     assert set(others) == {each.name for each in fields(ReadOptions)}
     ends = {name: others[name] for name in ("source_column", "target_column", "directed")}
@@ -228,7 +229,7 @@ def test_no_setting_of_the_pair_reader_is_missing_from_the_keys(train_links, tmp
         "id_column": "mirror", "feature_columns": "size", "ignore_columns": "size", "text_columns": "shelf",
         "text_encoder": "none", "entity": "items", "item": "items", "events": "pairs",
         "schema": other / "schema.toml", "header": False, "encoding": "cp1252", "decimal_comma": True,
-        "day_first": True,
+        "day_first": True, "separator": "u",
     }  # fmt: skip
     beside = {
         "source_column": {"target_column": "item"},

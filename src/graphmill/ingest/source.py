@@ -24,13 +24,17 @@ from graphmill.ingest.sources.file_kinds import (
 from graphmill.ingest.sources.text_encoder import NONE, settled_name
 from graphmill.objectives.objective import TASKS
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.settings import ENCODING, check_settings, one_of, setting
+from graphmill.runtime.settings import ENCODING, Check, check_settings, one_of, setting
 from graphmill.store.registry import name_for
 
 TABLE_SUFFIXES = (
     ".parquet",
     ".xlsx",
     *(kind + packed for kind in (*TEXT, *JSON[:2]) for packed in ("", *COMPRESSIONS)),
+)
+_SEPARATOR = Check(
+    lambda text: bool(text) and not set(text) & set('"\r\n'),
+    "one or more characters other than a quote or a line break",
 )
 
 
@@ -102,6 +106,13 @@ class ReadOptions:
     )
     encoding: str | None = setting(
         None, "The encoding of text files, such as cp1252 or utf-16. Default: UTF-8.", ENCODING
+    )
+    separator: str | None = setting(
+        None,
+        "What stands between the cells of text files, such as ';', '::', tab or space. Default: as "
+        "each file's lines show.",
+        _SEPARATOR,
+        keyed_if_set=True,
     )
     decimal_comma: bool | None = setting(
         None, "Whether 1,234 is a fraction. Default: as the file's other numbers show."

@@ -108,6 +108,7 @@ class LinkOptions:
     )
     header: bool | None = shared_setting("header")
     encoding: str | None = shared_setting("encoding")
+    separator: str | None = shared_setting("separator")
     decimal_comma: bool | None = shared_setting("decimal_comma")
     day_first: bool | None = shared_setting("day_first")
 
@@ -120,7 +121,7 @@ class LinkOptions:
     @property
     def spelling(self) -> ReadOptions:
         """Return the options that say how any table's cells are written."""
-        return ReadOptions(**{name: getattr(self, name) for name in SPELLING})
+        return ReadOptions(**{name: getattr(self, name) for name in (*SPELLING, "separator")})
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from graphmill.ingest.sources.json_file import JsonFile
 from graphmill.ingest.sources.parquet_file import ParquetFile
 from graphmill.ingest.sources.table_file import TableFile
 from graphmill.ingest.sources.text_file import TextFile
-from graphmill.ingest.sources.text_layout import WHITESPACE, choose_delimiter
+from graphmill.ingest.sources.text_layout import choose_delimiter, is_parsed_as_csv
 from graphmill.runtime.errors import InputError
 
 USERS = {"user", "customer", "client", "member", "buyer", "shopper", "visitor", "reader", "student"}
@@ -38,30 +38,37 @@ USUAL_NAMES = {
 _LESS_USUAL = {"subject": USERS, "object": ITEMS}
 
 
+def without_type(column: str) -> str:
+    """Return the name in lower case. A header may give a type too, as in `user_id:token`."""
+    return re.sub(r"(?<=.):[a-z_]+(\[\])?$", "", column.strip().lower())
+
+
 def word_of(column: str) -> str:
     """Return the name in lower case, without an ending such as `_id`."""
-    return re.sub(r"(?<=.)[ _-]?(id|name|entity|type)$", "", column.strip().lower())
+    return re.sub(r"(?<=.)[ _-]?(id|name|entity|type)$", "", without_type(column))
 
 
 def role_of(column: str) -> str | None:
     """Return what a column of this name usually holds. A word like `book` counts only as `book_id`."""
     word = word_of(column)
-    tiers = [USUAL_NAMES, _LESS_USUAL] if column.strip().lower().endswith("id") else [USUAL_NAMES]
+    tiers = [USUAL_NAMES, _LESS_USUAL] if without_type(column).endswith("id") else [USUAL_NAMES]
     return next((role for tier in tiers for role, names in tier.items() if word in names), None)
 
 
 class NameText(TextFile):
     """A text file of names. Between tabs a quote is part of one, unless line 1 quotes every cell."""
 
-    def __init__(self, path: Path, encoding: str | None, spaced: bool) -> None:
+    def __init__(
+        self, path: Path, encoding: str | None, spaced: bool, separator: str | None
+    ) -> None:
         """If it may be `spaced`, a file that no other delimiter cuts is cut at whitespace."""
         self._spaced = spaced and kind_of(path) not in (".csv", ".tsv")
-        super().__init__(path, encoding, lambda cells: False, twins=True)
+        super().__init__(path, encoding, lambda cells: False, twins=True, separator=separator)
         self.use_header(False)
 
     def _dialect(self, lines: list[str]) -> tuple[str, bool]:
         delimiter = choose_delimiter(lines, kind_of(self.path))
-        if self._spaced and delimiter == WHITESPACE:
+        if self._spaced and not is_parsed_as_csv(delimiter):
             return delimiter, False
         line = next((each for each in lines if delimiter in each), "")
         listing = kind_of(self.path) != ".csv" and not re.search("[,;].*[,;]", line)
@@ -73,10 +80,16 @@ class NameText(TextFile):
         return delimiter, delimiter != "|"
 
 
-def open_names(path: Path, encoding: str | None = None, spaced: bool = False) -> TableFile:
+def open_names(
+    path: Path, encoding: str | None = None, spaced: bool = False, separator: str | None = None
+) -> TableFile:
     if is_parquet(path):
         return ParquetFile(path, twins=True)
-    return JsonFile(path, encoding) if kind_of(path) in JSON else NameText(path, encoding, spaced)
+    return (
+        JsonFile(path, encoding)
+        if kind_of(path) in JSON
+        else NameText(path, encoding, spaced, separator)
+    )
 
 
 def filled_names(

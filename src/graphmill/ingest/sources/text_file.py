@@ -20,10 +20,12 @@ import pyarrow as pa
 import pyarrow.csv
 
 from graphmill.ingest.sources.file_kinds import compression_of, kind_of
+from graphmill.ingest.sources.header_evidence import header_evidence
 from graphmill.ingest.sources.pieces import Piece, Tally
 from graphmill.ingest.sources.row_counts import BLANK, COMMENTS, TITLES, TOTALS
 from graphmill.ingest.sources.spreadsheet import sheet_as_csv
 from graphmill.ingest.sources.table_file import (
+    UNNAMED,
     TableFile,
     listed,
     not_text,
@@ -38,7 +40,9 @@ from graphmill.ingest.sources.text_layout import (
     cut,
     decimal_mark,
     first_row,
+    given_delimiter,
     is_blank,
+    is_parsed_as_csv,
 )
 from graphmill.ingest.sources.text_lines import (
     LONGEST_LINE,
@@ -75,7 +79,12 @@ def _hush_undecodable_rows(hook: Callable[[Any], object] = sys.unraisablehook) -
 
 class TextFile(TableFile):
     def __init__(
-        self, path: Path, encoding: str | None, is_header: Callable[[list[str]], bool], twins: bool
+        self,
+        path: Path,
+        encoding: str | None,
+        is_header: Callable[[list[str]], bool],
+        twins: bool,
+        separator: str | None = None,
     ) -> None:
         """`is_header` knows a header by its names. Call `use_header` before reading."""
         super().__init__(path, twins)
@@ -87,9 +96,12 @@ class TextFile(TableFile):
             self._sample, self._whole = self._read_sample()
             if is_blank(self._sample):
                 raise InputError(f"{path} is empty: it has no line of text.")
-            self.delimiter, self._quotes = (
-                (",", True) if self._sheet else self._dialect(self._sample)
-            )
+            if self._sheet:
+                self.delimiter, self._quotes = ",", True
+            elif given := given_delimiter(self._sample, separator):
+                self.delimiter, self._quotes = given, is_parsed_as_csv(given)
+            else:
+                self.delimiter, self._quotes = self._dialect(self._sample)
             *self._starts, cells = first_row(self._sample, self.delimiter, self._quotes, is_header)
             # A stray quote in a title or the header would hide the rows that it swallows.
             next(self._records(self._starts[1] - 1), None)
@@ -110,10 +122,26 @@ class TextFile(TableFile):
         numbers = [str(i + 1) for i in range(len(self.first_line))]
         self._name_columns(self.first_line if has_header else numbers, text_only=True)
 
+    @cached_property
+    def header_evidence(self) -> int:
+        """This is above 0 if the first line's cells look like names, and below 0 if they look like data."""
+        rows = cut(self._sample[self._starts[1] :], self.delimiter, self._quotes)
+        cells = ["" if each.startswith(UNNAMED) else each for each in self.first_line]
+        return header_evidence(cells, [row for row in rows if len(row) == len(cells)])
+
+    def keep_first_row(self) -> None:
+        """Read the table without a header if its first line has no usual name, and looks like data."""
+        if not self.sure_of_header and self.header_evidence < 0:
+            self.use_header(False)
+            self._notes.append(
+                f"The first line of {self.path.name} is like the others, so it is read as a row, and "
+                "the columns are called 1, 2, 3... To name them, add a header."
+            )
+
     def _dialect(self, lines: list[str]) -> tuple[str, bool]:
         """Return the delimiter, and whether quotes enclose cells."""
         delimiter = choose_delimiter(lines, kind_of(self.path))
-        return delimiter, delimiter != WHITESPACE
+        return delimiter, is_parsed_as_csv(delimiter)
 
     def _bytes(self) -> pa.NativeFile:
         return open_bytes(self.path) if self._sheet is None else pa.BufferReader(self._sheet)
@@ -230,9 +258,12 @@ class TextFile(TableFile):
         return super()._without_data(frame) | {BLANK: blank}
 
     def _split(self, lines: pl.Series, tally: Tally) -> pl.DataFrame:
-        """Cut lines at whitespace, which pyarrow cannot do."""
-        cells = lines.str.extract_all(r"\S+")
-        fitting = (cells.list.len() == len(self.columns)) & ~lines.str.contains(COMMENT)
+        """Cut lines at whitespace or at a longer delimiter, which pyarrow cannot do."""
+        spaced = self.delimiter == WHITESPACE
+        cells = lines.str.extract_all(r"\S+") if spaced else lines.str.split(self.delimiter)
+        fitting = cells.list.len() == len(self.columns)
+        if spaced:
+            fitting &= ~lines.str.contains(COMMENT)
         for line in lines.filter(~fitting):
             if not (reason := self._reason_to_skip(line)):
                 raise pa.ArrowInvalid("a line has another number of cells")
@@ -280,7 +311,7 @@ class TextFile(TableFile):
                     block_size=LONGEST_LINE, skip_rows=above, column_names=names, encoding=encoding
                 ),
                 pa.csv.ParseOptions(
-                    delimiter="\x1f" if self.delimiter == WHITESPACE else self.delimiter,
+                    delimiter=self.delimiter if is_parsed_as_csv(self.delimiter) else "\x1f",
                     quote_char='"' if self._quotes else False,
                     newlines_in_values=self._quotes,
                     invalid_row_handler=on_invalid_row,
@@ -313,15 +344,15 @@ class TextFile(TableFile):
         return self._batches_of(Piece(tally=tally), columns, rows)
 
     def _batches_of(self, piece: Piece, columns: list[str], rows: int) -> Iterator[pl.DataFrame]:
-        spaced, tally = self.delimiter == WHITESPACE, piece.tally
+        by_line, tally = not is_parsed_as_csv(self.delimiter), piece.tally
         tally.unparsed[TITLES] = 0 if piece.span and piece.span[0] else len(self._titles)
         if len(self.columns) > WIDE:
             yield from self._wide_batches(tally)
             return
-        for batch in self._parsed(["line"] if spaced else self.columns, piece):
+        for batch in self._parsed(["line"] if by_line else self.columns, piece):
             # pyarrow lets an open quote take the rest of the file, as one cell with line breaks.
             if self._quotes and not self._quotes_checked and _has_line_breaks(batch):
                 self._check_lines()
             frame = pl.DataFrame(batch)
-            self._note_remarks(frame.to_series().clear() if spaced else frame.to_series())
-            yield self._split(frame["line"], tally) if spaced else frame
+            self._note_remarks(frame.to_series().clear() if by_line else frame.to_series())
+            yield self._split(frame["line"], tally) if by_line else frame

@@ -6,7 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
-WHITESPACE = " "
+from graphmill.ingest.sources.header_evidence import header_evidence, is_like_rows
+
+WHITESPACE, DOUBLE_COLON = " ", "::"
+_SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": WHITESPACE}
 MARKED = r"^\s*(#|%|//)"
 """A line that begins so may be a comment, or a row whose id is a hashtag or the like."""
 COMMENT = r"^\s*(#|%|//)[#%/=*-]*(\s|$)"
@@ -21,9 +24,16 @@ def is_blank(cells: list[str]) -> bool:
     return not "".join(cells).strip()
 
 
+def is_parsed_as_csv(delimiter: str) -> bool:
+    """Return whether CSV parsers take a delimiter. With any other, a quote is a plain character."""
+    return delimiter != WHITESPACE and len(delimiter.encode()) == 1
+
+
 def cut(lines: Iterable[str], delimiter: str, quotes: bool) -> Iterator[list[str]]:
     if delimiter == WHITESPACE:
         return (line.split() for line in lines)
+    if not is_parsed_as_csv(delimiter):
+        return (line.rstrip("\r\n").split(delimiter) for line in lines)
     quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
     return csv.reader(lines, delimiter=delimiter, quoting=quoting)  # type: ignore[arg-type]
 
@@ -46,20 +56,34 @@ def _usual_width(records: list[Record]) -> tuple[int, float]:
     return width, counts[width] / len(rows)
 
 
+def _fit(lines: list[str], delimiter: str) -> tuple[int, float]:
+    return _usual_width(records) if (records := _records(lines, delimiter)) else (1, 0)
+
+
+def given_delimiter(lines: list[str], separator: str | None) -> str | None:
+    """Return the user's separator if it cuts these lines. A job's other files may have another."""
+    delimiter = _SPELLED_OUT.get(separator or "", separator)
+    return delimiter if delimiter and _fit(lines, delimiter)[0] > 1 else None
+
+
 def choose_delimiter(lines: list[str], suffix: str) -> str:
     """Return the one that cuts the most lines alike. In a `.tsv` file, the tab wins a tie."""
+    # A double colon may be part of a name, as in Gene::17, but hardly after a number.
+    numbered = sum(bool(re.match(rf"\d+{DOUBLE_COLON}", line)) for line in lines)
+    if 2 * numbered > len(lines) and suffix not in (".csv", ".tsv"):
+        return DOUBLE_COLON
     fits = {}
     for delimiter in ",\t;|":
-        width, share = _usual_width(records) if (records := _records(lines, delimiter)) else (1, 0)
+        width, share = _fit(lines, delimiter)
         fits[delimiter] = width > 1, share, (delimiter, suffix) == ("\t", ".tsv"), width
     best = max(fits, key=fits.__getitem__)
-    return (
-        best
-        if fits[best][0]
-        else WHITESPACE
-        if _usual_width(_records(lines, WHITESPACE))[0] > 1
-        else ","
-    )
+    if fits[best][0]:
+        return best
+    if _fit(lines, WHITESPACE)[0] > 1:
+        # The space in a time of day does not separate columns.
+        has_more = _fit(lines, DOUBLE_COLON)[0] > _fit(lines, WHITESPACE)[0] + 1
+        return DOUBLE_COLON if has_more else WHITESPACE
+    return DOUBLE_COLON if _fit(lines, DOUBLE_COLON)[0] > 2 else ","
 
 
 def first_row(
@@ -82,9 +106,18 @@ def first_row(
         titled = width > 1 and cells[0].strip() and is_blank(cells[1:])
         return cells if len(cells) == width and not (comment or titled) else None
 
+    def is_row(at: int) -> bool:
+        """A line amid the table may hold a usual name too, as one does that has ID for Idaho."""
+        if not (above := [cells for _, cells in top[:at] if full(cells)]):
+            return False
+        below = [cells for _, cells in records[at + 1 :] if len(cells) == width]
+        if evidence := header_evidence(top[at][1], below):
+            return evidence < 0
+        return is_like_rows(above[-1], below) or header_evidence(above[0], below) > 0
+
     for test in (named, full):
         for i, (line, cells) in enumerate(top):
-            if found := test(cells):
+            if (found := test(cells)) and not is_row(i):
                 return top[i - 1][0] if i else 0, line, found
     return 0, *top[0]
 

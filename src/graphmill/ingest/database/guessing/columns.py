@@ -1,5 +1,6 @@
 """A table's first rows, and what they show each column to hold."""
 
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 
@@ -7,15 +8,18 @@ import numpy as np
 import polars as pl
 
 from graphmill.graph.snapshot import NEVER
-from graphmill.ingest.columns.cell_values import as_text, numbers_and_strays
+from graphmill.ingest.columns.cell_values import as_lists, as_text, numbers_and_strays
+from graphmill.ingest.columns.codes import are_codes
 from graphmill.ingest.columns.kinds import id_like, kind_of_cells, vector_width
 from graphmill.ingest.columns.moments import are_steps, read_times
 from graphmill.ingest.columns.profile import ANOTHER_ID
+from graphmill.ingest.columns.stray_words import NO_VALUE
 from graphmill.ingest.database.cells import key_codes, open_file
 from graphmill.ingest.database.names import is_named_as_id, is_named_as_time
 from graphmill.ingest.source import ReadOptions
 from graphmill.ingest.sources.table_file import UNNAMED
 from graphmill.ingest.text.ngrams import is_prose
+from graphmill.runtime.arrays import Array
 from graphmill.runtime.memory import MIB
 
 SAMPLE_ROWS, SAMPLE_BYTES = 50_000, 8 * MIB
@@ -30,6 +34,8 @@ class Table:
     def __init__(self, name: str, path: Path, spelling: ReadOptions) -> None:
         self.name, self.file = name, open_file(path, spelling)
         self.columns, self._cells = self.file.columns, dict[str, pl.Series]()
+        self._codes: dict[tuple[bool, *tuple[str, ...]], Array] = {}
+        self.notes: list[str] = []
 
     @cached_property
     def sample(self) -> pl.DataFrame:
@@ -52,6 +58,14 @@ class Table:
         """Return whether each of the first rows has its own value in these columns."""
         codes = key_codes([self.sample[name] for name in columns], self.file)[0]
         return bool(codes.all()) and len(np.unique(codes)) == len(codes)
+
+    def distinct_codes(self, columns: list[str], loose: bool = False) -> Array:
+        """Return the hashes of the keys in some of the rows, ascending."""
+        if (loose, *columns) not in self._codes:
+            cells = [self.cells(x) if len(columns) == 1 else self.sample[x] for x in columns]
+            codes = np.unique(key_codes(cells, self.file, loose)[0])
+            self._codes[loose, *columns] = codes[codes != 0]
+        return self._codes[loose, *columns]
 
     def is_mostly_filled(self, column: str) -> bool:
         return len(_filled(self.sample[column])) >= MOSTLY * len(self.sample)
@@ -97,13 +111,22 @@ class Table:
         is_duration = text.str.contains(r"^[-+]?[\d:.,]+\s*[a-zA-Z]{0,7}$")
         return 2 * int((text.str.contains(r"\d") & ~is_duration).sum()) > len(cells)
 
+    def holds_numbers(self, column: str) -> bool:
+        """Return whether a column holds numbers, apart from a few cells that stand for none."""
+        cells = self.cells(column)
+        values, strays = numbers_and_strays([cells], self.file, 0)
+        words = Counter(strays["text"])
+        odd = sum(count for word, count in words.items() if word.lower() not in NO_VALUE)
+        is_mostly_numbers = odd <= (1 - MOSTLY) * (np.isfinite(values).sum() + odd)
+        return bool(is_mostly_numbers and not are_codes(words, values[:, 0]))
+
     def kind(self, column: str) -> tuple[str | None, str]:
         """Return a column's kind and why, or None and why it is no feature."""
         cells = self.cells(column)
         if cells.dtype.is_nested():
             inner = getattr(cells.dtype, "inner", cells.dtype)
             if (inner.is_numeric() or inner == pl.Boolean) and vector_width(cells):
-                return "vector", "lists of numbers"
+                return _kind_of_lists(cells)
             return (
                 ("text", "lists of words")
                 if inner == pl.String
@@ -125,14 +148,28 @@ class Table:
                 if repeats
                 else (None, "an id of each row's own")
             )
-        strays = numbers_and_strays([cells], self.file, 0)[1]
-        if len(strays) <= (1 - MOSTLY) * len(filled):
+        if self.holds_numbers(column):
             return (None, ANOTHER_ID) if id_like([cells], self.file) else ("number", "")
         if cells.dtype == pl.String and kind_of_cells(cells) == "vector":
-            return "vector", "lists of numbers"
+            return _kind_of_lists(cells)
         if distinct > FEW_VALUES and is_prose(filled) and distinct > len(filled) // 20:
             return "text", "several words in each cell"
         return ("category", "") if repeats else (None, "nearly every row has its own value")
+
+
+def _kind_of_lists(cells: pl.Series) -> tuple[str | None, str]:
+    """Lists of numbers are vectors only if they have one length. Integers are otherwise a row's tags."""
+    lists = as_lists(cells)
+    lengths = lists.list.len() if lists.dtype == pl.List else lists.arr.len()
+    lengths = lengths.filter(lengths > 0)
+    if lengths.n_unique() == 1:
+        return "vector", "lists of numbers"
+    if (lists.explode().cast(pl.Float64, strict=False) % 1 == 0).all():
+        return "text", "lists of integers of varying length, which are read as words"
+    # An embedding with a few broken cells stays a vector, so that those are refused by line.
+    if (lengths == lengths.median()).sum() >= MOSTLY * len(lengths):
+        return "vector", "lists of numbers"
+    return None, "lists of numbers of varying length"
 
 
 def _filled(cells: pl.Series) -> pl.Series:

@@ -1,10 +1,12 @@
 """Guessing each table's key, and which of its columns link to another's: by names, and then by values."""
 
-from itertools import combinations
+from collections.abc import Iterator
+from itertools import combinations, islice
 
 import numpy as np
 import polars as pl
 
+from graphmill.graph.pair_lists import find_hashes
 from graphmill.ingest.database.cells import column_codes, key_codes
 from graphmill.ingest.database.guessing.columns import MOSTLY, Table
 from graphmill.ingest.database.names import (
@@ -24,22 +26,24 @@ COVERED = 0.8
 """Small integers lie among any table's keys, so they link to one only if they span this much of it."""
 
 
+def _holds_codes(table: Table, column: str) -> bool:
+    cells = table.sample[column]
+    if cells.dtype != pl.String or not column_codes(cells[:100], table.file)[1]:
+        return False
+    return not is_prose(cells)
+
+
 def _may_be_key(table: Table, column: str, others: list[Table], is_named: bool) -> bool:
     if any(id_of(column, thing_of(each.name)) for each in others) or table.times_in(column):
         return False
-    cells, is_first = table.sample[column], column == table.columns[0]
+    is_first, is_code = column == table.columns[0], _holds_codes(table, column)
     shared = any(each.file.find(column) for each in others)
-    is_code = (
-        cells.dtype == pl.String
-        and column_codes(cells[:100], table.file)[1]
-        and not is_prose(cells)
-    )
     likely = is_named or (is_first and (shared or is_named_as_id(column)))
     return bool(likely or (is_code and (shared or is_first))) and table.is_unique([column])
 
 
-def guess_key(table: Table, tables: dict[str, Table]) -> tuple[list[str], str]:
-    """Return a key of one column and why, or none.
+def _own_key(table: Table, tables: dict[str, Table]) -> tuple[list[str], str]:
+    """Return the column that looks most like a table's key and why, or none.
 
     A column that is named as the key is one even with some repeats, which are then refused. With
     mostly repeats, it numbers rows within something else.
@@ -57,23 +61,111 @@ def guess_key(table: Table, tables: dict[str, Table]) -> tuple[list[str], str]:
     return [], "no column is named as one, and the table needs none unless another links to it"
 
 
-def _all_codes(table: Table, columns: list[str], wanted: Array) -> tuple[float, bool]:
-    """Return the share of the `wanted` keys that a table has, and whether it has none of them twice."""
-    counts = np.zeros(len(wanted), np.int64)
+def _is_linked_to(table: Table, key: str, tables: dict[str, Table]) -> bool:
+    """Return whether some column seems to lead to a table's `key`, by its name or by its role."""
+    for other in tables.values():
+        for column in filter(other.is_plain, other.columns):
+            has_role = {*words_of(column)} & (OWN_KIND | ENDS)
+            is_alike = flat(column) == flat(key) != "id" and other is not table
+            if (
+                (other, column) != (table, key)
+                and (has_role or is_alike or id_of(column, thing_of(table.name)))
+                and _overlap(other, [column], table, [key], True)
+            ):
+                return True
+    return False
+
+
+def _are_fractions(table: Table, column: str) -> bool:
+    return bool(table.sample[column].str.contains(r"^-?\d*[.,]\d+$").any())
+
+
+def _named_codes(table: Table, key: str, tables: dict[str, Table]) -> Iterator[tuple[str, str]]:
+    """Yield each further column of codes by which another table names a table's rows, and who does."""
+    for column in (each for each in table.columns if each != key and _holds_codes(table, each)):
+        if table.is_unique([column]) and not (
+            table.times_in(column) or _are_fractions(table, column)
+        ):
+            for other in (each for each in tables.values() if each is not table):
+                for theirs in (each for each in other.columns if _holds_codes(other, each)):
+                    if (
+                        _overlap(other, [theirs], table, [column], False)
+                        and (OWN_KIND & {*words_of(theirs)} or not other.is_unique([theirs]))
+                        and _lie_among(other, [theirs], table, [column])
+                    ):
+                        yield column, f"{other.name}.{theirs}"
+
+
+def guess_key(table: Table, tables: dict[str, Table]) -> tuple[list[str], str]:
+    """Return a key of one column and why, or none. Of two that would do, it is the one that links use."""
+    key, why = _own_key(table, tables)
+    for column, link in islice(_named_codes(table, "".join(key), tables), 1):
+        if not (key and _is_linked_to(table, key[0], tables)):
+            return [column], f"each row has its own value, and {link} names the rows by it"
+        table.notes.append(
+            f"{link} names the rows of {table.name} by {column}, but a link must lead to the key, "
+            f"{key[0]}. So it is not followed."
+        )
+    return key, why
+
+
+def _all_codes(table: Table, columns: list[str], loose: bool) -> Iterator[Array]:
     for _, frame in table.file.batches(columns):
-        codes = key_codes([frame[name] for name in columns], table.file)[0]
-        places = np.searchsorted(wanted, codes).clip(max=len(wanted) - 1)
-        counts += np.bincount(places[wanted[places] == codes], minlength=len(wanted))
-    return float((counts > 0).mean()), bool(counts.max() <= 1)
+        yield key_codes([frame[name] for name in columns], table.file, loose)[0]
+
+
+def _overlap(table: Table, columns: list[str], target: Table, key: list[str], loose: bool) -> int:
+    """Count the keys that the first rows of two tables have in common."""
+    own, theirs = table.distinct_codes(columns, loose), target.distinct_codes(key, loose)
+    return len(np.intersect1d(own, theirs, assume_unique=True))
 
 
 def _lie_among(table: Table, columns: list[str], target: Table, key: list[str]) -> bool:
-    cells = [table.cells(columns[0])] if len(columns) == 1 else [table.sample[x] for x in columns]
-    codes = np.unique(key_codes(cells, table.file)[0])
-    if not len(codes := codes[codes != 0][:2000]):
+    """Return whether most of some columns' values name exactly one row of the target."""
+    # The loose form is slow to make, so the whole key is read in it only if that finds more.
+    exactly, loosely = (_overlap(table, columns, target, key, loose) for loose in (False, True))
+    loose = exactly < MOSTLY * loosely
+    if not len(wanted := table.distinct_codes(columns, loose)[:2000]):
         return False
-    share, once = _all_codes(target, key, codes)
-    return share >= MOSTLY and once
+    counts = np.zeros(len(wanted), np.int64)
+    for codes in _all_codes(target, key, loose):
+        places = find_hashes(wanted, codes)
+        counts += np.bincount(places[places >= 0], minlength=len(wanted))
+    return bool((counts > 0).mean() >= MOSTLY and (loose or counts.max() <= 1))
+
+
+def _matches_nothing(table: Table, column: str, target: Table, key: list[str]) -> bool:
+    """Return whether a column has values, and not one of them is the target's key in any spelling."""
+    if not len(table.distinct_codes([column])):
+        return False
+    if any(_overlap(table, [column], target, key, loose) for loose in (False, True)):
+        return False
+    keys = np.concatenate(list(_all_codes(target, key, True)))
+    keys.sort()
+    batches = _all_codes(table, [column], True)
+    return not any((find_hashes(keys, codes[codes != 0]) >= 0).any() for codes in batches)
+
+
+def _has_text(table: Table, column: str) -> bool:
+    """Return whether a column has ids that are no integers, however those are spelled."""
+    return bool(key_codes([table.cells(column)], table.file, loose=True)[1])
+
+
+def _is_link_by_name(table: Table, column: str, target: Table, key: list[str]) -> bool:
+    """A column that has the name of a key links to it, unless it matches nothing.
+
+    If it is named after the table and only its type differs, it stays a link, which is then refused.
+    """
+    if not _matches_nothing(table, column, target, key):
+        return True
+    if target is not table and id_of(column, thing_of(target.name)):
+        if _has_text(table, column) != _has_text(target, key[0]):
+            return True
+        table.notes.append(
+            f"{table.name}.{column} is named as a link to {target.name}, but none of its values is a "
+            "key of that table. So it is not read as a link."
+        )
+    return False
 
 
 def guess_composite_key(table: Table, tables: dict[str, Table]) -> list[str]:
@@ -126,11 +218,12 @@ def _by_values(table: Table, column: str, tables: dict[str, Table], keys: Keys) 
     )
     if len(np.unique(codes)) < 2 or not (is_text or has_role or is_named_as_id(column)):
         return []
+    has_text = _has_text(table, column)
     found = [
         name
         for name, key in keys.items()
         if len(key) == 1
-        and bool(texts) == bool(column_codes(tables[name].sample[key[0]], tables[name].file)[1])
+        and has_text == _has_text(tables[name], key[0])
         and _lie_among(table, [column], tables[name], key)
     ]
     if words & OWN_KIND and table.name in found:
@@ -157,7 +250,7 @@ def guess_links(
             links[tuple(own)] = name, f"its values are those of the key of {name}"
     for column in filter(table.is_plain, columns):
         names, sure = _by_name(table, column, keys)
-        if sure:
+        if sure and _is_link_by_name(table, column, tables[names[0]], keys[names[0]]):
             links[column,] = names[0], f"named as the key of {names[0]}"
             continue
         if [column] == keys[table.name]:
