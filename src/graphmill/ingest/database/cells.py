@@ -53,10 +53,11 @@ def _as_integers(column: pl.Series) -> pl.Series:
     return integers.zip_with(integers.cast(pl.String) == column, pl.Series([None], dtype=pl.Int64))
 
 
-def column_codes(column: pl.Series, table: TableFile) -> tuple[Array, int]:
+def column_codes(column: pl.Series, table: TableFile, loose: bool = False) -> tuple[Array, int]:
     """Return a hash of each cell, with 0 for an empty one, and how many cells are not integers.
 
-    The integer 7 and the text "7" have one hash, so a Parquet table can link to a CSV one.
+    The integer 7 and the text "7" have one hash, so a Parquet table can link to a CSV one. If
+    `loose`, all spellings of an id have one hash.
     """
     plain = column.dtype.is_integer() or column.dtype == pl.String
     integers = _as_integers(column if plain else (column := read_ids(column, table)))
@@ -64,6 +65,7 @@ def column_codes(column: pl.Series, table: TableFile) -> tuple[Array, int]:
     if not len(others := integers.is_null().arg_true().to_numpy()):
         return codes, 0
     names = read_ids(column.gather(others), table)
+    names = loose_form(names) if loose else names
     integers, hashes = _as_integers(names), hash_names(composed(names))
     is_text = (integers.is_null() & names.is_not_null()).to_numpy()
     own = np.where(is_text, hashes, scrambled(integers.fill_null(0).to_numpy()))
@@ -74,15 +76,10 @@ def column_codes(column: pl.Series, table: TableFile) -> tuple[Array, int]:
 def key_codes(
     columns: Sequence[pl.Series], table: TableFile, loose: bool = False
 ) -> tuple[Array, int]:
-    """Do as `column_codes` for a key of several columns, which is empty if any of them is.
-
-    If `loose`, all spellings of a key have one hash.
-    """
-    if loose:
-        columns = [x if x.dtype.is_integer() else loose_form(read_ids(x, table)) for x in columns]
-    codes, texts = column_codes(columns[0], table)
+    """Do as `column_codes` for a key of several columns, which is empty if any of them is."""
+    codes, texts = column_codes(columns[0], table, loose)
     for column in columns[1:]:
-        own, more = column_codes(column, table)
+        own, more = column_codes(column, table, loose)
         codes, texts = (scrambled(codes) + own) * ((codes != 0) & (own != 0)), texts + more
     return codes, texts
 

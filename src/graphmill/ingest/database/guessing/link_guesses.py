@@ -148,7 +148,8 @@ def _matches_nothing(table: Table, column: str, target: Table, key: list[str]) -
 
 def _has_text(table: Table, column: str) -> bool:
     """Return whether a column has ids that are no integers, however those are spelled."""
-    return bool(key_codes([table.cells(column)], table.file, loose=True)[1])
+    cells = table.cells(column)
+    return any(column_codes(each, table.file, loose=True)[1] for each in (cells[:100], cells))
 
 
 def _is_link_by_name(table: Table, column: str, target: Table, key: list[str]) -> bool:
