@@ -11,7 +11,9 @@ from polars.testing import assert_frame_equal
 from graphmill import (
     CleanUp,
     DatabaseOptions,
+    GnnConfig,
     KgeConfig,
+    LinkConfig,
     QuantizeConfig,
     RelationalConfig,
     SageConfig,
@@ -20,6 +22,7 @@ from graphmill import (
 )
 from graphmill.store.artifacts import FORMAT
 from graphmill.store.clean_up import clean
+from graphmill.store.durable import read_json
 from graphmill.store.store import Store
 from graphmill.store.verification import verify
 
@@ -27,10 +30,22 @@ CODES = QuantizeConfig(block_size=2, centroids=8)
 SHAPE = {"hidden": 4, "heads": 2, "layers": 1}
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+RELEASED = sorted(Path(__file__).with_name("released").iterdir())
+
+
+@pytest.fixture(params=RELEASED, ids=lambda folder: folder.name)
 def home(request, tmp_path):
-    released = Path(__file__).with_name("released") / f"format-{request.param}"
-    return shutil.copytree(released, tmp_path / "released")
+    return shutil.copytree(request.param, tmp_path / "released")
+
+
+def require_model(home, name):
+    if not (home / "store" / "models" / name).exists():
+        pytest.skip(f"this store has no model {name}")
+
+
+def test_a_store_of_every_format_is_kept():
+    manifests = (each for home in RELEASED for each in home.glob("store/models/*/*/manifest.json"))
+    assert {read_json(each)["format"] for each in manifests} == set(range(1, FORMAT + 1))
 
 
 def assert_as_then(home, name):
@@ -38,8 +53,9 @@ def assert_as_then(home, name):
     assert_frame_equal(pl.read_csv(home / "now.csv"), then, abs_tol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["sage", "codes", "transformer"])
+@pytest.mark.parametrize("name", ["sage", "codes", "transformer", "gnn"])
 def test_a_node_model_predicts_as_it_did_even_after_clean_up(home, name):
+    require_model(home, name)
     clean(Store(home / "store"), CleanUp(max_size="1B"))
     for data in (None, home / "data" / "nodes"):
         load_model(name, home / "store").predict(home / "now.csv", data=data, probabilities=True)
@@ -47,8 +63,8 @@ def test_a_node_model_predicts_as_it_did_even_after_clean_up(home, name):
 
 
 def test_a_model_of_a_database_predicts_as_it_did_and_is_continued(home, run_flow):
-    if not (shop := home / "data" / "shop").exists():
-        pytest.skip("format 1 has no models of databases")
+    require_model(home, "relational")
+    shop = home / "data" / "shop"
     clean(Store(home / "store"), CleanUp(max_size="1B"))
     for data in (None, shop):
         load_model("relational", home / "store").predict(
@@ -69,10 +85,16 @@ def test_embeddings_answer_as_they_did(home):
 
 
 def test_users_and_items_are_exported_as_they_were(home):
-    if not (home / "outputs" / "pairs.csv").exists():
-        pytest.skip("format 1 does not tell users from items")
+    require_model(home, "pairs")
     load_model("pairs", home / "store").export(home / "now.csv")
     assert_as_then(home, "pairs")
+
+
+def test_a_recommender_gives_the_lists_that_it_did_even_after_clean_up(home):
+    require_model(home, "links")
+    clean(Store(home / "store"), CleanUp(max_size="1B"))
+    load_model("links", home / "store").recommend(home / "now.csv", top=3)
+    assert_as_then(home, "links")
 
 
 def test_every_byte_is_sound(home):
@@ -86,10 +108,13 @@ def test_every_byte_is_sound(home):
         ("sage", "train_sage", SageConfig, "nodes", {}),
         ("codes", "train_sage", SageConfig, "nodes", {"quantize": CODES}),
         ("transformer", "train_transformer", TransformerConfig, "nodes", SHAPE),
+        ("gnn", "train_gnn", GnnConfig, "nodes", {"network": "gcn"}),
+        ("links", "train_links", LinkConfig, "ratings.csv", {}),
         ("kge", "train_kge", KgeConfig, "facts.tsv", {}),
     ],
 )
 def test_a_new_version_continues_from_each(home, run_flow, name, flow, config, data, more):
+    require_model(home, name)
     given = {"store": home / "store", "name": name, "warm_start": True, "epochs": 1}
     result = run_flow(flow, config, home / "data" / data, **given, **more)
     assert (result["model"], result["parent"]) == (f"{name}@2", f"{name}@1")
