@@ -6,7 +6,7 @@ sampler, so one snapshot serves every question and every version of a model.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from graphmill.store.artifacts import Artifact
 
@@ -14,6 +14,18 @@ ALWAYS, NEVER = -(2**63), 2**63 - 1
 """A time is milliseconds since 1970. A row with one of these is seen by every example, or by none."""
 DAY = 86_400_000
 RECORDS, OFFSETS, VECTORS = "records.npy", "offsets.npy", "vectors.npy"
+
+Unit = Literal["moment", "month", "year", "step"]
+"""A moment is a date, with or without a clock. A step is a small number, which stands for a day."""
+Resolution = Literal["clock", "day", "month", "year"]
+
+
+class TimeForm(TypedDict):
+    """How a column's times are written."""
+
+    unit: Unit
+    zoned: bool
+    """Whether they are fixed in UTC, and are not readings of a clock in an unknown zone."""
 
 
 class TableFacts(TypedDict):

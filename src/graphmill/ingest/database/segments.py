@@ -11,7 +11,6 @@ import polars as pl
 from graphmill.graph.row_writer import RowWriter
 from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, Record, TableFacts
 from graphmill.ingest.columns.cell_values import as_vectors, numbers_and_strays
-from graphmill.ingest.columns.moments import are_steps, as_moments, read_times
 from graphmill.ingest.database.cells import column_codes, key_codes
 from graphmill.ingest.database.facts import KEYS, LINKS, RunFacts, vector_file
 from graphmill.ingest.database.schema import TableSchema
@@ -19,6 +18,7 @@ from graphmill.ingest.facts import SegmentFacts
 from graphmill.ingest.sources.pieces import Piece
 from graphmill.ingest.sources.table_file import BATCH_BYTES, BATCH_ROWS, TableFile, listed, quoted
 from graphmill.ingest.text.files import TextWriter
+from graphmill.ingest.times.parsing import are_steps, as_moments, read_times
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import MIB

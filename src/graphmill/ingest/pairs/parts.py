@@ -10,10 +10,10 @@ import numpy as np
 
 from graphmill.graph.pair_facts import FOLDS, PART, TEST, TRAINING, VALID, WEAK
 from graphmill.graph.snapshot import DAY, NEVER
-from graphmill.ingest.columns.moments import shown_time
 from graphmill.ingest.database.source import milliseconds_in
 from graphmill.ingest.pairs.source import LinkOptions
 from graphmill.ingest.pairs.spill import Chunk, Spill
+from graphmill.ingest.times.parsing import shown_time
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.kernels.jit import lean, mix

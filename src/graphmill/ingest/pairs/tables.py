@@ -7,13 +7,13 @@ import polars as pl
 
 from graphmill.graph.snapshot import NEVER
 from graphmill.ingest.columns.cell_values import as_numbers
-from graphmill.ingest.columns.moments import are_steps, as_moments
 from graphmill.ingest.pairs.facts import Columns, PairFileFacts
 from graphmill.ingest.pairs.spill import GIVEN, Chunk, Names, Spill
 from graphmill.ingest.sources.name_table import filled_names
 from graphmill.ingest.sources.table_file import TableFile, quoted
 from graphmill.ingest.splits.columns import as_splits
 from graphmill.ingest.splits.splitter import UNUSED
+from graphmill.ingest.times.parsing import are_steps, as_moments
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.threads import ahead, for_each

@@ -5,8 +5,8 @@ import polars as pl
 
 from graphmill.graph.snapshot import NEVER
 from graphmill.ingest.columns.cell_values import DATE, as_text, numbers_and_strays
-from graphmill.ingest.columns.moments import as_moments, shown_time
 from graphmill.ingest.sources.table_file import TableFile, quoted
+from graphmill.ingest.times.parsing import as_moments, shown_time
 from graphmill.ingest.triples.source import TripleOptions
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError

@@ -9,11 +9,11 @@ from graphmill.blending.facts import NETWORK
 from graphmill.blending.fitting import mixed
 from graphmill.engines.relational.facts import SHARES
 from graphmill.graph.snapshot import NEVER, OFFSETS
-from graphmill.ingest.columns.moments import are_steps, as_moments
 from graphmill.ingest.database.questions.entities import codes_of_ids
 from graphmill.ingest.ids.node_ids import all_names
 from graphmill.ingest.sources.given_rows import GivenRows, about, as_names
 from graphmill.ingest.sources.table_file import quoted
+from graphmill.ingest.times.parsing import are_steps, as_moments
 from graphmill.objectives.label_files import CLASSES
 from graphmill.objectives.objective import Objective
 from graphmill.prediction.asked_rows import time_column

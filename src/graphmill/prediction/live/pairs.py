@@ -9,12 +9,12 @@ import pyarrow as pa
 from graphmill.engines.links.recommender import best_lists, probabilities
 from graphmill.graph.pair_facts import REVERSE, SIDES, WEAK, end_of
 from graphmill.graph.pair_lists import Lists
-from graphmill.ingest.columns.moments import are_steps
 from graphmill.ingest.pairs.facts import Columns as Roles
 from graphmill.ingest.pairs.roles import pair_columns
 from graphmill.ingest.pairs.source import NONE, LinkOptions
 from graphmill.ingest.pairs.tables import pair_times, pair_weights
 from graphmill.ingest.sources.given_rows import GivenRows, about, as_names
+from graphmill.ingest.times.parsing import are_steps
 from graphmill.prediction.pairs.names import unknown_among
 from graphmill.prediction.pairs.opened import OpenLinks
 from graphmill.prediction.result_file import Columns, id_column

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from graphmill.engines.links.recommender import probabilities
 from graphmill.graph.pair_facts import SIDES
-from graphmill.ingest.columns.moments import are_steps
 from graphmill.ingest.pairs.facts import Columns as Roles
 from graphmill.ingest.pairs.roles import open_pairs, pair_columns
 from graphmill.ingest.pairs.source import NONE, LinkOptions
@@ -20,6 +19,7 @@ from graphmill.ingest.sources.file_kinds import require_table
 from graphmill.ingest.sources.name_table import filled_names
 from graphmill.ingest.sources.row_counts import notes_on
 from graphmill.ingest.sources.table_file import TableFile, quoted
+from graphmill.ingest.times.parsing import are_steps
 from graphmill.model_facts import LinkVersion
 from graphmill.prediction.pairs.names import as_column
 from graphmill.prediction.pairs.opened import OpenLinks

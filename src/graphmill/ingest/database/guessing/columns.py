@@ -11,7 +11,6 @@ from graphmill.graph.snapshot import NEVER
 from graphmill.ingest.columns.cell_values import as_lists, as_text, numbers_and_strays
 from graphmill.ingest.columns.codes import are_codes
 from graphmill.ingest.columns.kinds import id_like, kind_of_cells, vector_width
-from graphmill.ingest.columns.moments import are_steps, read_times
 from graphmill.ingest.columns.profile import ANOTHER_ID
 from graphmill.ingest.columns.stray_words import NO_VALUE
 from graphmill.ingest.database.cells import key_codes, open_file
@@ -19,6 +18,7 @@ from graphmill.ingest.database.names import is_named_as_id, is_named_as_time
 from graphmill.ingest.source import ReadOptions
 from graphmill.ingest.sources.table_file import UNNAMED
 from graphmill.ingest.text.ngrams import is_prose
+from graphmill.ingest.times.parsing import are_steps, read_times
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.memory import MIB
 

@@ -5,7 +5,6 @@ import polars as pl
 
 from graphmill.graph.row_writer import write_rows
 from graphmill.graph.snapshot import NEVER, Snapshot
-from graphmill.ingest.columns.moments import are_steps, as_moments
 from graphmill.ingest.database.cells import key_codes, key_names, open_file, scrambled
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import KEYS, SnapshotFacts
@@ -15,6 +14,7 @@ from graphmill.ingest.facts import IdFacts, Ids
 from graphmill.ingest.ids.node_ids import IDS, NameWriter
 from graphmill.ingest.sources.cells import are_integers
 from graphmill.ingest.sources.table_file import TableFile, listed
+from graphmill.ingest.times.parsing import are_steps, as_moments
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.store.artifacts import Draft

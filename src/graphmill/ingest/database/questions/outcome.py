@@ -13,7 +13,6 @@ import pyarrow.parquet
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, Record, role_of
 from graphmill.ingest.columns.cell_values import numbers_and_strays
-from graphmill.ingest.columns.moments import read_times
 from graphmill.ingest.database.cells import KeyIndex, key_names, scrambled
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import KEYS, end_of
@@ -30,6 +29,7 @@ from graphmill.ingest.database.source import find_name
 from graphmill.ingest.facts import Ids
 from graphmill.ingest.sources.table_file import listed
 from graphmill.ingest.splits.splitter import TEST, TRAIN, VALID
+from graphmill.ingest.times.parsing import read_times
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.kernels.jit import kernel, lean, mix

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from graphmill.graph.snapshot import DAY, NEVER
-from graphmill.ingest.columns.moments import are_steps, read_times, shown_time
 from graphmill.ingest.database.source import DatabaseOptions
 from graphmill.ingest.sources.table_file import TableFile
 from graphmill.ingest.splits.splitter import TEST, TRAIN, UNUSED, VALID
+from graphmill.ingest.times.parsing import are_steps, read_times, shown_time
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.settings import flag

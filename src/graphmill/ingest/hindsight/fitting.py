@@ -1,0 +1,70 @@
+"""How well some features explain many columns at once, by ridge regression on held-out groups."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphmill.runtime.arrays import Array
+
+FOLDS = 5
+PENALTIES = 0.003, 0.05, 1.0
+"""Each column gets the best of these, as a share of the number of rows."""
+BENDS = 48
+"""This many random ramps over pairs of features stand in for their interactions."""
+
+
+def ranks_of(values: Array) -> Array:
+    """Return each value's mean rank, from -1 to 1. NaN ranks last."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return ((2 * np.cumsum(counts) - counts) / max(1, len(values)) - 1)[places]  # type: ignore[no-any-return]
+
+
+def _design(features: Array) -> Array:
+    ranks = np.column_stack([ranks_of(each) for each in features.T])
+    ramps = [np.maximum(ranks - knot, 0) for knot in (-0.8, -0.4, 0.0, 0.4, 0.8)]
+    random, count = np.random.default_rng(0), BENDS if ranks.shape[1] > 1 else 0
+    pairs = random.integers(ranks.shape[1], size=(2, count))
+    slopes, offsets = random.standard_normal((2, count)), random.uniform(-0.7, 0.7, count)
+    bends = np.maximum(ranks[:, pairs[0]] * slopes[0] + ranks[:, pairs[1]] * slopes[1] + offsets, 0)
+    design = np.hstack([ranks, *ramps, bends])
+    design -= design.mean(axis=0)
+    return design / design.std(axis=0).clip(0.1)  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Errors:
+    """The squared error of each column, summed in each group, as (groups, columns)."""
+
+    sums: Array
+
+    @property
+    def total(self) -> Array:
+        return self.sums.sum(axis=0).clip(1e-9)  # type: ignore[no-any-return]
+
+    def share_of(self, other: "Errors") -> tuple[Array, Array]:
+        """Return the share of the other's error that is left here, and that share's standard error."""
+        share = self.total / other.total
+        noise = np.sqrt(np.square(self.sums - share * other.sums).sum(axis=0)) / other.total
+        return np.where(other.total > 1e-6, share, 1), noise.clip(1e-3)
+
+
+def errors_of(features: Array | None, targets: Array, groups: Array) -> Errors:
+    """Predict each row's targets from a fit to other groups. Without features, predict the mean."""
+    groups = np.unique(groups, return_inverse=True)[1]
+    targets = targets - targets.mean(axis=0)
+    best = np.square(targets)
+    if features is not None:
+        design = _design(features)
+        gram, moments = design.T @ design, design.T @ targets
+        errors = np.empty((len(PENALTIES), *targets.shape))
+        for fold in range(FOLDS):
+            held = np.flatnonzero(groups % FOLDS == fold)
+            own, wanted = design[held], targets[held]
+            left, right = gram - own.T @ own, moments - own.T @ wanted
+            for at, penalty in enumerate(PENALTIES):
+                ridge = left + penalty * len(design) * np.eye(len(left))
+                errors[at, held] = np.square(wanted - own @ np.linalg.solve(ridge, right))
+        for each in errors:
+            best = np.where(each.sum(axis=0) < best.sum(axis=0), each, best)
+    order = np.argsort(groups, kind="stable")
+    return Errors(np.add.reduceat(best[order], np.unique(groups[order], return_index=True)[1]))
