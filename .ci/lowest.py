@@ -5,7 +5,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-EXTRAS = "api", "postgres", "s3"
+EXTRAS = "api", "delta", "postgres", "s3"
 
 project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
 extras = (line for name in EXTRAS for line in project["optional-dependencies"][name])
