@@ -12,34 +12,44 @@ from typing import Any, NamedTuple
 from graphmill.runtime.errors import ChangedInputError, InputError
 from graphmill.store.durable import read_json, write_json
 from graphmill.store.keys import checksum, key_of
+from graphmill.store.table_formats import logged_parts
 
 SETTLED_NS = 2 * 10**9
 """A file this fresh could be edited again within one tick of a coarse file-system clock."""
 
 
 def parts_of(path: Path) -> list[Path]:
-    """List the file, or a folder's Parquet files apart from those that Spark and Hive take as hidden."""
-    if not path.is_dir():
-        return [path]
-    found = (each for each in path.rglob("*.parquet") if each.is_file())
-    return sorted(
-        each
-        for each in found
-        if not any(name[0] in "._" and "=" not in name for name in each.relative_to(path).parts)
-    )
+    """List the file, or those of a folder's Parquet files that hold its current rows."""
+    return list(logged_parts(path))
+
+
+def _part_stamps(path: Path) -> dict[Path, list[int]]:
+    """Return numbers that change when a part does, or what a Delta table's log says about it."""
+    stamps = {}
+    for part, log in logged_parts(path).items():
+        if log and not part.is_file():
+            raise InputError(
+                f"{part} is missing, although the Delta table's log lists it. Copy the whole table again."
+            )
+        stamps[part] = _file_stamp(part) + ([int(log.file(part).key, 16)] if log else [])
+    return stamps
 
 
 def size_of(path: Path) -> int:
-    return sum(each.stat().st_size for each in parts_of(path))
+    return sum(each[1] for each in _part_stamps(path).values())
+
+
+def _file_stamp(path: Path) -> list[int]:
+    found = path.stat()
+    return [found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns]
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
     """Return numbers that change when a file or its parts do. The last is the time of the latest change."""
-    found = [each.stat() for each in {path: 0, **dict.fromkeys(parts_of(path))}]
-    sums = (
-        sum(getattr(each, name) for each in found) for name in ("st_ino", "st_size", "st_mtime_ns")
-    )
-    return *sums, max(each.st_ctime_ns for each in found)
+    found = ({path: _file_stamp(path)} | _part_stamps(path)).values()
+    inodes, sizes, times = (sum(each[i] for each in found) for i in range(3))
+    logged = sum(sum(each[4:]) for each in found)
+    return inodes + logged, sizes, times, max(each[3] for each in found)
 
 
 class Part(NamedTuple):
@@ -50,13 +60,16 @@ class Part(NamedTuple):
 def _parts(path: Path, known: dict[str, Part]) -> dict[str, Part]:
     """Hash the parts, apart from those that are `known` and untouched."""
 
-    def identified(part: Path) -> tuple[str, Part]:
-        name, stamp = str(part.relative_to(path)), list(_stamp(part))
-        same = name in known and known[name].stamp == stamp
-        return name, known[name] if same else Part(checksum(part), stamp)
+    def identified(part: Path, stamp: list[int]) -> tuple[str, Part]:
+        name = str(part.relative_to(path))
+        if name in known and known[name].stamp == stamp:
+            return name, known[name]
+        content, logged = checksum(part), stamp[4:]
+        return name, Part(key_of(content, str(logged)) if logged else content, stamp)
 
+    stamps = _part_stamps(path)
     with ThreadPoolExecutor(4) as pool:  # several reads at once keep a disk busy
-        return dict(pool.map(identified, parts_of(path)))
+        return dict(pool.map(identified, stamps, stamps.values()))
 
 
 @dataclass(frozen=True)

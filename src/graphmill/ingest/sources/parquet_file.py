@@ -1,9 +1,10 @@
-"""A Parquet file, or a folder of its parts."""
+"""A Parquet file, a folder of its parts, or a Delta table."""
 
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet
@@ -14,9 +15,14 @@ from graphmill.ingest.sources.pieces import Piece, Tally, arranged
 from graphmill.ingest.sources.table_file import BATCH_BYTES, TableFile, listed
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import KIB, MIB
-from graphmill.store.inputs import InputFile, parts_of
+from graphmill.store.inputs import InputFile
+from graphmill.store.table_formats import logged_parts, refuse_other_formats
 
 FIRST_ROWS = 1024
+DELTA_BYTES = 128 * MIB
+"""What the deltalake library holds once it has read a log and its deletion vectors."""
+INT96_UNIT = "us"
+"""Spark's timestamps are read in this unit. In nanoseconds, years after 2262 would wrap round."""
 
 
 def bounded_batches(
@@ -53,12 +59,14 @@ class ParquetFile(TableFile):
 
     def __init__(self, path: Path, twins: bool) -> None:
         super().__init__(path, twins)
-        self._parts, names = {}, {}
-        for part in parts_of(path):
+        if path.is_dir():
+            refuse_other_formats(path)
+        self._parts, self._logs, names = {}, logged_parts(path), {}
+        for part, log in self._logs.items():
             with self._reading(part):
                 self._parts[part] = pa.parquet.read_metadata(part)
                 schema = self._parts[part].schema.to_arrow_schema()
-            names[part] = [*schema.names, *self._keys(part)]
+            names[part] = log.schema.names if log else [*schema.names, *self._keys(part)]
         if not self._parts:
             raise InputError(f"{path} has no Parquet files.")
         (first, self._stored), *others = names.items()
@@ -67,11 +75,15 @@ class ParquetFile(TableFile):
                 raise InputError(
                     f"{part} and {first.name} differ in their columns: only one has {odd[0]!r}."
                 )
-        self._name_columns(self._stored, all(map(is_text, schema.types)) and not self._keys(first))
+        self.folder_columns = list(self._keys(first))
+        """The columns by which the table is partitioned."""
+        self._is_delta = any(self._logs.values())
+        text_only = all(map(is_text, schema.types)) and not (self.folder_columns or self._is_delta)
+        self._name_columns(self._stored, text_only)
         self.pieces = [Piece(str(part.relative_to(path))) for part in self._parts]
         if strays := [
             str(each.relative_to(path))
-            for each in (sorted(path.rglob("*")) if path.is_dir() else ())
+            for each in (sorted(path.rglob("*")) if path.is_dir() and not self._is_delta else ())
             if each.is_file() and each not in self._parts
             if not (is_leftover(each) or each.name.startswith("_"))
         ]:
@@ -80,13 +92,18 @@ class ParquetFile(TableFile):
                 f"{listed(strays)} ({len(strays):,} in all)."
             )
 
-    def _keys(self, part: Path) -> dict[str, str | None]:
-        """Return the columns that Spark and Hive keep in the folders' names, as in split=train."""
+    def _keys(self, part: Path) -> dict[str, pa.Scalar]:
+        """Return the columns that a Delta log gives, or the folders' names, as in split=train."""
+        if log := self._logs[part]:
+            values = log.file(part).partition
+            return {x: pa.scalar(y, log.schema.field(x).type) for x, y in values.items()}
         pairs = (
             each.split("=", 1) for each in part.relative_to(self.path).parts[:-1] if "=" in each
         )
         return {
-            name: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+            name: pa.scalar(
+                None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value), pa.string()
+            )
             for name, value in pairs
         }
 
@@ -94,11 +111,16 @@ class ParquetFile(TableFile):
         return sum(self.piece_sizes())
 
     def piece_sizes(self) -> list[int]:
-        return [each.num_rows for each in self._parts.values()]
+        deleted = {part: log.file(part).deleted for part, log in self._logs.items() if log}
+        return [each.num_rows - deleted.get(part, 0) for part, each in self._parts.items()]
+
+    def _kept(self, part: Path) -> pa.Array | None:
+        log = self._logs[part]
+        return log.kept(part, self._parts[part].num_rows) if log else None
 
     def reader_bytes(self) -> int:
         groups = (each.row_group(0) for each in self._parts.values() if each.num_row_groups)
-        return max(
+        return (DELTA_BYTES if self._is_delta else 0) + max(
             (
                 sum(_held_bytes(group.column(i)) for i in range(group.num_columns))
                 for group in groups
@@ -107,15 +129,17 @@ class ParquetFile(TableFile):
         )
 
     def _place(self, parsed: int) -> str:
-        for part, each in self._parts.items():
-            if parsed < each.num_rows:
-                return f"{part}, row {parsed + 1}"
-            parsed -= each.num_rows
+        for part, size in zip(self._parts, self.piece_sizes(), strict=True):
+            if parsed < size:
+                kept = self._kept(part)
+                row = parsed if kept is None else np.flatnonzero(kept)[parsed]
+                return f"{part}, row {row + 1}"
+            parsed -= size
         return str(self.path)
 
     def _form(self) -> list[object]:
         """Whichever part comes first gives the columns their order, and that changes no row."""
-        return [sorted(self.columns), self.twin_columns, self._header]
+        return [sorted(self.columns), self.twin_columns, self._header, INT96_UNIT]
 
     def _cut(self, file: InputFile, earlier: list[Piece], size: int) -> list[Piece]:
         names = [str(part.relative_to(self.path)) for part in self._parts]
@@ -130,22 +154,38 @@ class ParquetFile(TableFile):
         for piece in self.pieces:
             yield from self._batches_of(piece, columns, rows)
 
-    def _batches_of(self, piece: Piece, columns: list[str], rows: int) -> Iterator[pl.DataFrame]:
-        stored_as = dict(zip(self.columns, self._stored, strict=True))
-        twins = {stored: name for name, stored in stored_as.items() if name != stored}
-        keys = self._keys(part := self.path / piece.name)
-        own = list(dict.fromkeys(stored_as[name] for name in columns if name not in keys))
-        with (
-            self._reading(part),
-            pa.parquet.ParquetFile(
-                part, metadata=self._parts[part], buffer_size=64 * KIB, pre_buffer=False
-            ) as file,
-        ):
+    def _stored_batches(self, part: Path, own: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+        """Yield the columns `own`, or some other if there are none, without any deleted rows."""
+        with pa.parquet.ParquetFile(
+            part,
+            metadata=self._parts[part],
+            buffer_size=64 * KIB,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit=INT96_UNIT,
+        ) as file:
+            kept, first = self._kept(part), 0
             for batch in bounded_batches(file, rows, own or file.schema_arrow.names[:1]):
-                found = {
-                    name: pl.repeat(value, len(batch), dtype=pl.String, eager=True)
-                    for name, value in keys.items()
-                }
-                for name, column in zip(batch.schema.names, batch.columns, strict=True):
-                    found[twins[name] if name in found else name] = as_series(column)
+                yield batch if kept is None else batch.filter(kept[first : first + len(batch)])
+                first += len(batch)
+
+    def _batches_of(self, piece: Piece, columns: list[str], rows: int) -> Iterator[pl.DataFrame]:
+        keys = self._keys(part := self.path / piece.name)
+        if log := self._logs[part]:
+            present = set(self._parts[part].schema.to_arrow_schema().names)
+            stored_as = log.stored_as
+            added = (x for x in columns if x not in keys and stored_as[x] not in present)
+            keys |= {name: pa.scalar(None, log.schema.field(name).type) for name in added}
+        else:
+            stored_as = dict(zip(self.columns, self._stored, strict=True))
+        renamed = {stored: name for name, stored in stored_as.items() if name != stored}
+        own = list(dict.fromkeys(stored_as[name] for name in columns if name not in keys))
+        with self._reading(part):
+            for batch in self._stored_batches(part, own, rows):
+                found = {x: as_series(pa.repeat(value, len(batch))) for x, value in keys.items()}
+                for name, column in (
+                    zip(batch.schema.names, batch.columns, strict=True) if own else ()
+                ):
+                    # Of two columns with one name, only the second is renamed.
+                    is_renamed = name in renamed and (log or name in found)
+                    found[renamed[name] if is_renamed else name] = as_series(column)
                 yield pl.DataFrame(found)
