@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic
 
 from graphmill.flows.request import Arguments, C, Request, S
-from graphmill.ingest.database.source import skipped_tables
+from graphmill.ingest.database.wanted import wanted_tables
 from graphmill.ingest.facts import SourceFacts
 from graphmill.ingest.fetching.local import local, with_local_files
 from graphmill.ingest.sources.text_encoder import ENCODER_BYTES, uses_sentences
@@ -103,7 +103,7 @@ class Engine(ABC, Generic[S, C]):
         """Check all that is quick to check. This needs no server, and runs no stage."""
         store = Store.named((resources := given.resources or Resources()).store, resources.remote)
         read = with_local_files(store, given.read or self.read())
-        data = local(store, given.data, skipped_tables(getattr(read, "schema", None)))
+        data = local(store, given.data, wanted_tables(getattr(read, "schema", None), read))
         source = self.locate(data, read)
         name = source.name if given.name is None else check_name(given.name)
         job = given.job(self.needs_torch(source))

@@ -18,7 +18,7 @@ from graphmill.flows.runs.showing import show_outcome, watched
 from graphmill.flows.runs.start import start_job
 from graphmill.ingest.fetching.local import fetching
 from graphmill.ingest.sources.in_memory import as_files, is_in_memory, naming_frames
-from graphmill.runtime.addresses import without_password
+from graphmill.runtime.addresses import refuse_password, without_password
 from graphmill.runtime.disk import explaining_failed_writes
 from graphmill.runtime.resources import Resources, store_folder
 from graphmill.store.artifacts import Facts
@@ -38,6 +38,8 @@ class JobFlow(Flow[..., Facts]):
     def check(self, data: Any = None, config: Any = None, **parameters: Any) -> steps.AnyRequest:
         """Check a run's parameters, and choose its device."""
         run = context.flow_run if (context := FlowRunContext.get()) else None
+        if run and run.deployment_id:  # The server keeps a deployment's parameters.
+            refuse_password(data, "data")
         given = Arguments(data=data, config=config, **parameters)
         return steps.check(self.engine, given, bool(run and run.auto_scheduled))
 

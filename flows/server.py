@@ -109,7 +109,9 @@ def _server(home: Path, port: int, with_ui: bool) -> Iterator[_Server]:
     _bypass_proxies()
     # The user's own Prefect settings could name another database.
     environment = {
-        name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("PREFECT_") or name == "PREFECT_SERVER_ENCRYPTION_KEY"
     }
     environment |= {
         "PREFECT_HOME": str(home),
@@ -196,6 +198,14 @@ class StoreServer:
         return not self.has_stopped()
 
 
+def _keep_from_readers(home: Path) -> None:
+    """Let only those who may write the database read it, since it can hold Secret blocks."""
+    for file in home.glob("prefect.db*"):
+        with suppress(OSError):  # It is another user's, who shares it.
+            mode = file.stat().st_mode
+            file.chmod(mode & ~0o044 | (mode & 0o022) << 1)
+
+
 @contextmanager
 def store_server(store: Store, port: int) -> Iterator[StoreServer]:
     """Run a server with the UI, which other jobs on this store find and use."""
@@ -212,6 +222,7 @@ def store_server(store: Store, port: int) -> Iterator[StoreServer]:
         for lease in (home / LEASES).glob("*.json"):
             lease.unlink()
         server = StoreServer(home, port, stack)
+        _keep_from_readers(home)
         write_json(home / "serving.json", {"url": server.url})
         try:
             yield server

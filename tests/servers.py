@@ -1,5 +1,7 @@
 """Real PostgreSQL and MinIO servers on loopback, and a proxy that breaks connections."""
 
+import hmac
+import json
 import os
 import shutil
 import socket
@@ -7,7 +9,9 @@ import subprocess
 import tempfile
 import threading
 import uuid
+from base64 import b64encode
 from contextlib import contextmanager, suppress
+from email.utils import formatdate
 from pathlib import Path
 
 import httpx
@@ -107,6 +111,15 @@ def bucket(minio_server, monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "tester")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET_KEY)
     return Bucket(f"s3://bucket/{uuid.uuid4().hex[:8]}")
+
+
+def set_policy(port, policy):
+    """Give the test bucket a policy. Version 2 of S3's signatures, which MinIO takes, is one hash."""
+    now, path = formatdate(usegmt=True), "/bucket?policy"
+    digest = hmac.digest(SECRET_KEY.encode(), f"PUT\n\n\n{now}\n{path}".encode(), "sha1")
+    headers = {"Date": now, "Authorization": f"AWS tester:{b64encode(digest).decode()}"}
+    url, body = f"http://127.0.0.1:{port}{path}", json.dumps(policy)
+    httpx.put(url, content=body, headers=headers, trust_env=False).raise_for_status()
 
 
 def upload(bucket, folder, prefix):

@@ -5,6 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from graphmill.flows.server import serving_url
+from graphmill.ingest.fetching.pg_settings import PG_VARIABLES
+from graphmill.runtime.aws_settings import AWS_VARIABLES
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.resources import Resources
 from graphmill.store.store import Store
@@ -33,5 +35,10 @@ def block_variables(name: str, resources: Resources) -> dict[str, str]:
     if not (isinstance(value, dict) and all(isinstance(each, str) for each in value.values())):
         raise InputError(
             f'--credentials: the block {name!r} must hold an object such as {{"PGPASSWORD": "..."}}.'
+        )
+    if unknown := sorted(value.keys() - {*AWS_VARIABLES, *PG_VARIABLES}):
+        raise InputError(
+            f"--credentials: the block {name!r} holds {', '.join(unknown)}, which graphmill cannot "
+            "take from a block. Remove that from the block, and set it in the job's environment."
         )
     return value

@@ -5,12 +5,17 @@ from typing import Any
 
 from graphmill.ingest.sources.in_memory import is_spooled
 from graphmill.runtime.addresses import without_password
+from graphmill.runtime.errors import InputError
 from graphmill.store.artifacts import Facts
 
 
 def data_in(parameters: dict[str, Any]) -> Path:
     """Return the data path, even if the other parameters are invalid."""
-    return Path(str(without_password(parameters.get("data")) or ".").partition("?")[0]).resolve()
+    try:
+        data = without_password(parameters.get("data"))
+    except InputError:  # It may hold a secret, and the run's own check will refuse it.
+        data = "data"
+    return Path(str(data or ".").partition("?")[0]).resolve()
 
 
 def first_name(flow: str, parameters: dict[str, Any]) -> str:

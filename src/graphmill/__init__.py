@@ -8,6 +8,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from graphmill.runtime.systems import avoid_openmp_clash, unsupported_system
 from graphmill.runtime.threads import obey_cpu_quota
 
 if TYPE_CHECKING:
@@ -80,10 +81,13 @@ _HOMES = {
 # torch's threads would otherwise spin for milliseconds after each product, on cores that our
 # kernels and the loader need. It is read once, when torch loads.
 os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+avoid_openmp_clash()
 obey_cpu_quota()
 
 
 def __getattr__(name: str) -> Any:
+    if name in (*_HOMES, "flows") and (problem := unsupported_system()):
+        raise ImportError(problem)
     if name == "flows":
         return import_module("graphmill.flows")
     if name not in _HOMES:

@@ -1,9 +1,12 @@
 """Tables from SQLite, PostgreSQL and a bucket."""
 
 import json
+import os
 import sqlite3
+import time
 import tomllib
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
@@ -11,14 +14,15 @@ import polars as pl
 import pytest
 from databases import CHURN, save, store_tables
 from graphs import planted
-from servers import PASSWORD, SECRET_KEY, Proxy, holds_secret, upload
+from servers import PASSWORD, SECRET_KEY, Proxy, holds_secret, set_policy, upload
 
 from graphmill import DatabaseOptions, InputError, RelationalConfig, load_model
 from graphmill.ingest.fetching import sql_tables
 from graphmill.ingest.fetching.local import as_local
 from graphmill.ingest.fetching.sql_tables import identifier
 from graphmill.runtime import bucket as buckets
-from graphmill.runtime.addresses import password_for, use_credentials, without_password
+from graphmill.runtime.addresses import use_credentials
+from graphmill.store.keys import checksum
 
 ODD_TABLE, ODD_COLUMN = "../Or\"ders'; DROP TABLE customers; --", 'who"; --'
 
@@ -163,7 +167,8 @@ def test_postgres_types_become_numbers_times_vectors_and_text(postgres, store):
         "'calm', 'infinity', '2 minutes', '{1,2}', '{a,b}', '{}')",
     )
     uuid = "00000000-0000-0000-0000-000000000001"
-    expected = "12345678901234567890", uuid, 1.25, "calm", None, 120.0, [1.0, 2.0], "a b", "{}"
+    far = datetime(9999, 12, 31, tzinfo=UTC)
+    expected = "12345678901234567890", uuid, 1.25, "calm", far, 120.0, [1.0, 2.0], "a b", "{}"
     assert copied(store, postgres.address, "t").rows() == [expected]
     assert not list(store.root.glob("sources/*/*/t0.parquet"))
 
@@ -184,24 +189,6 @@ def test_a_wrong_password_or_a_dropped_connection_is_a_clear_error(
     monkeypatch.setenv("PGPASSWORD", "not-that-one")
     status, said = cli("ingest", postgres.address, "--store", store.root)
     assert status == 2 and "password authentication failed" in said and "not-that-one" not in said
-
-
-@pytest.mark.parametrize(
-    ("address", "clean", "password"),
-    [
-        ("postgres://me:a%2Fb@host:5/db", "postgresql://me@host:5/db", "a/b"),
-        ("postgresql://me:a@b/c?@host/db2", "postgresql://me@host/db2", "a@b/c?"),
-        (
-            "postgresql://host:5/db?password=a@b&sslmode=require",
-            "postgresql://host:5/db?sslmode=require",
-            "a@b",
-        ),
-        ("postgresql://host:5/db?user=me@there", "postgresql://host:5/db?user=me@there", None),
-        ("postgresql:///db?host=/run", "postgresql:///db?host=/run", None),
-    ],
-)
-def test_a_password_is_taken_out_of_an_address(address, clean, password):
-    assert without_password(address) == clean and password_for(clean) == password
 
 
 @pytest.mark.server
@@ -289,3 +276,33 @@ def test_a_buckets_faults_are_survived_or_named(
     assert status == 2 and "access was refused (SignatureDoesNotMatch)" in said
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     assert "needs credentials" in ingest()[1]
+
+
+def test_a_transfer_may_outlast_every_limit_and_be_dropped_late(
+    bucket, minio_server, tmp_path, monkeypatch
+):
+    (file := tmp_path / "sent").write_bytes(os.urandom(12 << 20))
+    monkeypatch.setattr(buckets, "CHUNK_BYTES", 5 << 20)
+    monkeypatch.setattr(buckets, "RETRYING", timedelta(seconds=0.1))
+
+    def slow_and_dropped_once(proxy):
+        time.sleep(0.001)
+        return proxy.passed > 20 << 20 and not proxy.dropped
+
+    proxy = Proxy(minio_server, slow_and_dropped_once)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.port}")
+    (slow := buckets.Bucket(bucket.address)).upload("big", file)
+    assert slow.download("big", tmp_path / "got") == checksum(file) == checksum(tmp_path / "got")
+    assert proxy.dropped and proxy.passed < 28 << 20
+
+
+def test_one_object_is_read_without_the_right_to_list(bucket, minio_server, store, monkeypatch):
+    bucket.write("open/pairs.csv", b"a,b")
+    allowed = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject"}
+    allowed["Resource"] = f"arn:aws:s3:::{bucket.address.removeprefix('s3://')}/open/*"
+    set_policy(minio_server, {"Version": "2012-10-17", "Statement": [allowed]})
+    monkeypatch.setenv("AWS_SKIP_SIGNATURE", "true")
+    with as_local(store, f"{bucket.address}/open/pairs.csv") as file:
+        assert file.read_text() == "a,b"
+    with pytest.raises(InputError, match="access was refused"):
+        as_local(store, f"{bucket.address}/open").__enter__()

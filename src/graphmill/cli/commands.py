@@ -34,10 +34,10 @@ from graphmill.ingest.database.source import (
     DatabaseOptions,
     holds_database,
     locate_database,
-    skipped_tables,
     spelling_in,
 )
 from graphmill.ingest.database.stage import ingest_database
+from graphmill.ingest.database.wanted import wanted_tables
 from graphmill.ingest.facts import DatasetFacts, EntityTable, IndexFacts
 from graphmill.ingest.fetching.local import fetching, local, with_local_files
 from graphmill.ingest.nodes import stage as datasets
@@ -121,7 +121,7 @@ def ingest(
             with_local_files(store, triples),
             local(store, schema),
         )
-        place = Path(local(store, data, skipped_tables(schema))) if data else None
+        place = Path(local(store, data, wanted_tables(schema))) if data else None
     of_database = bool(schema) or (not (read.nodes or read.edges) and holds_database(place))
     of_triples = (
         not of_database and holds_triples(place) and not (read.nodes and place and place.is_dir())

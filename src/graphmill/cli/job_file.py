@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from graphmill.engines.gnn.user_code import make_importable
 from graphmill.flows.engine import Engine
 from graphmill.flows.tuning import TABLES
-from graphmill.runtime.addresses import address_of, without_password
+from graphmill.runtime.addresses import address_of, refuse_password
 from graphmill.runtime.engines import all_engines, engine_named
 from graphmill.runtime.errors import InputError
 
@@ -34,6 +34,8 @@ def _checked(values: dict[str, Any], types: dict[str, Any], folder: Path) -> dic
         if key not in types:
             (near,) = difflib.get_close_matches(key, types, 1, 0)
             raise InputError(f"there is no key {key!r}. The nearest is {near!r}.")
+        if key == "data" or address_of(value):
+            refuse_password(value, key)
         try:
             out[key] = TypeAdapter(types[key]).validate_json(
                 json.dumps(value, default=str), strict=True
@@ -41,10 +43,6 @@ def _checked(values: dict[str, Any], types: dict[str, Any], folder: Path) -> dic
         except ValidationError as error:
             raise InputError(f"{key} is {value!r}. {error.errors()[0]['msg']}.") from None
         if address := address_of(value):
-            if without_password(address) != address:
-                raise InputError(
-                    f"{key} holds a password. Give that in PGPASSWORD, or in a Prefect block."
-                )
             out[key] = address if key == "data" else out[key]
         elif isinstance(out[key], Path):
             out[key] = folder / out[key].expanduser()

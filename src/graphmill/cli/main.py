@@ -10,12 +10,18 @@ from contextlib import suppress
 
 from cyclopts import CycloptsError
 
-from graphmill.cli.commands import app
-from graphmill.runtime.disk import explaining_failed_writes
+from graphmill.runtime.addresses import redacted
 from graphmill.runtime.errors import InputError
+from graphmill.runtime.systems import unsupported_system
 
 
 def _run(arguments: list[str] | None) -> int:
+    if problem := unsupported_system():
+        print(problem, file=sys.stderr)
+        return 2
+    from graphmill.cli.commands import app
+    from graphmill.runtime.disk import explaining_failed_writes
+
     # The command reports for itself. Prefect's logs still go to its server.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     try:
@@ -24,10 +30,10 @@ def _run(arguments: list[str] | None) -> int:
                 arguments, exit_on_error=False, print_error=False, result_action="return_value"
             )
     except CycloptsError as error:
-        print(f"{error}\nSee graphmill --help.", file=sys.stderr)
+        print(f"{redacted(str(error))}\nSee graphmill --help.", file=sys.stderr)
         return 2
     except InputError as error:
-        print(error, file=sys.stderr)
+        print(redacted(str(error)), file=sys.stderr)
         return 2
     except OSError as error:
         print(error, file=sys.stderr)

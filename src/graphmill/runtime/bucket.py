@@ -11,27 +11,18 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from graphmill.runtime.addresses import credentials, require_extra
+from graphmill.runtime.addresses import require_extra
+from graphmill.runtime.aws_settings import aws_settings
 from graphmill.runtime.errors import ChangedInputError, InputError
 from graphmill.runtime.memory import MIB
 
 CHUNK_BYTES, MOST_CHUNKS, RETRIES = 8 * MIB, 9000, 6
-_SETTINGS = {
-    "AWS_ACCESS_KEY_ID": "access_key_id",
-    "AWS_SECRET_ACCESS_KEY": "secret_access_key",
-    "AWS_SESSION_TOKEN": "session_token",
-    "AWS_DEFAULT_REGION": "region",
-    "AWS_REGION": "region",
-    "AWS_ENDPOINT": "endpoint",
-    "AWS_ENDPOINT_URL": "endpoint",
-    "AWS_ENDPOINT_URL_S3": "endpoint",
-}
-_WAYS_IN = {
-    *("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_SKIP_SIGNATURE"),
-    *("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"),
-    "AWS_METADATA_ENDPOINT",
-}
-"""Without any of these the client would ask a cloud's metadata service, which nobody told it to."""
+STALL, RETRYING = timedelta(minutes=5), timedelta(minutes=15)
+"""A request fails if nothing arrives for the first span, and is tried again within the second."""
+
+
+class AccessError(InputError):
+    """The server refused the credentials, or what was asked with them."""
 
 
 class Listed(NamedTuple):
@@ -48,9 +39,10 @@ def _client(bucket: str, settings: tuple[tuple[str, str], ...], process: int) ->
     config: Any = dict(settings)
     options: Any = {
         "allow_http": config.get("endpoint", "").startswith("http://"),
-        "timeout": timedelta(minutes=5),
+        "read_timeout": STALL,
+        "timeout": timedelta(days=7),  # It covers a whole body, which may take any time.
     }
-    retries: Any = {"max_retries": RETRIES, "retry_timeout": timedelta(minutes=15)}
+    retries: Any = {"max_retries": RETRIES, "retry_timeout": RETRYING}
     return S3Store(bucket, config=config, client_options=options, retry_config=retries)
 
 
@@ -59,16 +51,11 @@ class Bucket:
 
     def __init__(self, address: str) -> None:
         require_extra("obstore", "s3", address)
-        self.address, given = address.rstrip("/"), credentials("AWS_")
+        self.address = address.rstrip("/")
         bucket, _, self._prefix = self.address.removeprefix("s3://").partition("/")
         if not re.fullmatch(r"[\w.-]+", bucket):
             raise InputError(f"{address} names no bucket. Write it as s3://BUCKET/PATH.")
-        if not _WAYS_IN & given.keys():
-            raise InputError(
-                f"{address} needs credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or, "
-                "for a public bucket, AWS_SKIP_SIGNATURE=true."
-            )
-        settings = {own: given[name] for name, own in _SETTINGS.items() if name in given}
+        settings = aws_settings(address)
         with self._asking(""):
             self._client = _client(bucket, tuple(settings.items()), os.getpid())
 
@@ -96,14 +83,16 @@ class Bucket:
             if isinstance(error, exceptions.InvalidPathError | ValueError):
                 raise InputError(f"{place} is no valid name of an object.") from None
             if re.search(r"\b40[013] [A-Z]|without LOCATION", text):
-                raise InputError(
+                raise AccessError(
                     f"{place}: access was refused{f' ({code})' * bool(code)}. Check AWS_ACCESS_KEY_ID, "
                     "AWS_SECRET_ACCESS_KEY and AWS_REGION, and what that key may do."
                 ) from None
             cause = (
                 f"the server answered {code}" if code else "the connection failed or was dropped"
             )
-            raise OSError(f"{place}: {cause}. Check AWS_ENDPOINT_URL, and run again.") from None
+            raise ConnectionError(
+                f"{place}: {cause}. Check AWS_ENDPOINT_URL, and run again."
+            ) from None
 
     def listing(self, folder: str = "") -> list[Listed]:
         """Return every object below a folder, by its name within that."""
@@ -141,14 +130,26 @@ class Bucket:
             return bytes(found.bytes()), tag
 
     def download(self, name: str, path: Path, tag: str | None = None) -> str:
-        """Copy an object, which must still have any `tag` that is given. Returns its checksum."""
-        digest = xxhash.xxh3_128()
-        with path.open("wb") as file, self._asking(name):
-            found = self._client.get(self._key(name), options={"if_match": tag} if tag else {})
-            for chunk in found.stream(CHUNK_BYTES):
-                file.write(chunk)
-                digest.update(chunk)
-        return digest.hexdigest()
+        """Copy an object, which must still have any `tag` that is given. Returns its checksum.
+
+        The client resumes a dropped download only for a while after it began. Later, it goes on here.
+        """
+        digest, options = xxhash.xxh3_128(), dict[str, Any]({"if_match": tag} if tag else {})
+        with path.open("wb") as file:
+            while True:
+                start = file.tell()
+                try:
+                    with self._asking(name):
+                        found = self._client.get(self._key(name), options=options)
+                        options = {"if_match": found.meta["e_tag"]}
+                        for chunk in found.stream(MIB):
+                            file.write(chunk)
+                            digest.update(chunk)
+                    return digest.hexdigest()
+                except ConnectionError:
+                    if file.tell() == start:
+                        raise
+                    options["range"] = {"offset": file.tell()}
 
     def upload(self, name: str, path: Path, marks: dict[str, str] | None = None) -> None:
         """Copy a file, which appears whole or not at all."""

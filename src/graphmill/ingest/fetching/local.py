@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from graphmill.ingest.fetching.catalogue import PART_ROWS, read_catalogue
+from graphmill.ingest.fetching.wanted import Wanted
 from graphmill.ingest.sources.in_memory import as_files
 from graphmill.runtime.addresses import address_of, is_bucket, lies_in, without_password
 from graphmill.runtime.errors import InputError, reword
@@ -67,11 +68,11 @@ def is_sqlite(data: object) -> bool:
     return False
 
 
-def _fetch(store: Store, origin: str, skipped: Collection[str]) -> Path:
+def _fetch(store: Store, origin: str, wanted: Wanted | None) -> Path:
     if origin.startswith("postgresql://"):
         from graphmill.ingest.fetching.postgres import fetch_postgres
 
-        return fetch_postgres(store, origin, skipped)
+        return fetch_postgres(store, origin, wanted)
     path = Path(origin).expanduser()
     if is_bucket(origin):
         from graphmill.ingest.fetching.objects import fetch_objects
@@ -84,22 +85,24 @@ def _fetch(store: Store, origin: str, skipped: Collection[str]) -> Path:
     if is_sqlite(path):
         from graphmill.ingest.fetching.sqlite import fetch_sqlite
 
-        return fetch_sqlite(store, path, origin, skipped)
+        return fetch_sqlite(store, path, origin, wanted)
     return path
 
 
-def local(store: Store, data: Any, skipped: Collection[str] = ()) -> Any:
+def local(store: Store, data: Any, wanted: Wanted | set[str] | None = None) -> Any:
     """Return the copy of an address or of a SQLite file, and any other data as it is.
 
-    A database's tables are not copied if their names, in lower case, are `skipped`.
+    Without `wanted`, all of a database's tables and views are copied.
     """
-    if not (address_of(data) or is_sqlite(data)):
+    origin = without_password(data)
+    if not (address_of(origin) or is_sqlite(origin)):
         return data
-    origin = str(without_password(data))
+    origin = str(origin)
+    wanted = Wanted(frozenset(wanted)) if isinstance(wanted, set) else wanted
     with fetching() as fetched:
         if origin not in fetched.places:
             fetched.held.enter_context(store.running())
-            fetched.places[origin] = _fetch(store, origin, skipped)
+            fetched.places[origin] = _fetch(store, origin, wanted)
         return fetched.places[origin]
 
 
@@ -111,7 +114,14 @@ def with_local_files(store: Store, options: T) -> T:
 
 
 @contextmanager
-def as_local(store: Store, data: Any, lone: str = "nodes") -> Iterator[Any]:
-    """Yield a path for `data`: its own, a copy's, or that of the files that its frames were written to."""
-    with fetching(), as_files(store, local(store, data), lone) as files:
+def as_local(
+    store: Store, data: Any, lone: str = "nodes", tables: Collection[str] | None = None
+) -> Iterator[Any]:
+    """Yield a path for `data`: its own, a copy's, or that of the files that its frames were written to.
+
+    `tables` names all that is needed of a database.
+    """
+    named = frozenset(map(str.lower, tables or ()))
+    wanted = Wanted(named=named, only_named=True) if named else None
+    with fetching(), as_files(store, local(store, data, wanted), lone) as files:
         yield files

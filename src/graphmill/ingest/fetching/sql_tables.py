@@ -1,7 +1,8 @@
 """Writing a SQL database's tables as Parquet parts, a batch at a time."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+import shutil
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,13 +17,39 @@ from graphmill.store.durable import write_json
 from graphmill.store.keys import checksum, key_of
 
 
+class ViewError(Exception):
+    """A view's query failed, although the database itself can be read."""
+
+
+@dataclass(frozen=True)
+class View:
+    """Where a view's rows come from."""
+
+    reads: frozenset[tuple[str, str]]
+    """Each table or view that it reads, directly or not, with a column's name or with ""."""
+    bases: frozenset[str]
+    """Those of them that hold rows of their own."""
+    summarizes: bool
+    """Whether it groups rows."""
+    filters: bool
+    """Whether it may leave rows out."""
+
+    @property
+    def sources(self) -> set[str]:
+        return {name for name, _ in self.reads}
+
+
 @dataclass(frozen=True)
 class SqlTable:
     name: str
+    columns: list[str]
     key: list[str]
     links: list[ForeignKey]
     batches: Callable[[], Iterator[pa.RecordBatch]]
     """It gives at least one, which may be empty."""
+    view: View | None = None
+    is_named: bool = False
+    """Whether the job needs it. Any other view that fails is left out."""
 
 
 def identifier(name: str) -> str:
@@ -49,19 +76,28 @@ def _write_parts(batches: Iterator[pa.RecordBatch], folder: Path) -> None:
         number += 1
 
 
-def write_tables(
-    origin: str, tables: list[SqlTable], notes: list[str], skipped: Collection[str], folder: Path
-) -> Copy:
+def write_tables(origin: str, tables: list[SqlTable], notes: list[str], folder: Path) -> Copy:
     """Write the tables and their catalogue into `folder`. The copy is the folder that holds that one."""
-    tables = [each for each in tables if each.name.lower() not in skipped]
-    if not tables:
-        raise InputError(" ".join([f"{origin} has no table to read.", *notes]))
-    catalogue: Catalogue = {"tables": {}, "notes": notes}
-    with Bar("fetch", len(tables)) as bar:
+    catalogue: Catalogue = {"tables": {}, "notes": [*notes]}
+    with Bar("fetch", max(1, len(tables))) as bar:
         for table in sorted(tables, key=lambda each: each.name + "."):
-            _write_parts(table.batches(), folder / (file := _file_name(table.name)))
-            catalogue["tables"][table.name] = {"file": file, "key": table.key, "links": table.links}
+            file = _file_name(table.name)
+            try:
+                _write_parts(table.batches(), folder / file)
+                catalogue["tables"][table.name] = {
+                    "file": file,
+                    "key": table.key,
+                    "links": table.links,
+                }
+            except ViewError as error:
+                problem = f"The view {table.name} cannot be read: {error}."
+                if table.is_named:
+                    raise InputError(f"{origin}: {problem} Mend the view.") from None
+                shutil.rmtree(folder / file)
+                catalogue["notes"].append(f"{problem} It is left out.")
             bar.advance(1, table.name)
+    if not catalogue["tables"]:
+        raise InputError(" ".join([f"{origin} has no table to read.", *catalogue["notes"]]))
     write_json(folder / CATALOGUE, catalogue)
     files = (each for each in sorted(folder.rglob("*")) if each.is_file())
     found = {str(x.relative_to(folder.parent)): (x.stat().st_size, checksum(x)) for x in files}

@@ -1,0 +1,21 @@
+"""What a job's options say about the tables of a SQL database, before any is copied."""
+
+from pathlib import Path
+
+from graphmill.ingest.database.schema import read_given
+from graphmill.ingest.fetching.wanted import Wanted
+
+
+def wanted_tables(schema: Path | None, options: object = None) -> Wanted:
+    """`options` are those of any kind of job, and so may name no table."""
+    given = read_given(path) if schema and (path := schema.expanduser()).is_file() else {}
+    skipped = frozenset(name.lower() for name, table in given.items() if table.get("skip"))
+    entity, item, events, label = (
+        (getattr(options, name, None) or "").lower()
+        for name in ("entity", "item", "events", "label_column")
+    )
+    named = {*map(str.lower, given), entity, item, events, events.rpartition(".")[0]} - skipped
+    columns = [] if getattr(options, "labels", None) else [label, *label.split(",")]
+    return Wanted(
+        skipped, frozenset(named - {""}), entity, frozenset(map(str.strip, columns)) - {""}
+    )
