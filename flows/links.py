@@ -139,6 +139,9 @@ class Links(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
         database = request.source.database
         return _read_database(request, database) if database else _read_tables(request)
 
+    def faults(self, training: _Training) -> list[str]:
+        return training.data.pairs.facts.get("faults", [])
+
     def trial(self, training: _Training, config: LinkConfig) -> tuple[Trained, Facts]:
         """Train the vectors alone, since all the settings that are tuned are theirs."""
         if training.parent:
@@ -210,7 +213,8 @@ class Links(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
     ) -> Comparison:
         from graphmill.release.link_comparison import compare_on_pairs
 
-        return compare_on_pairs(fitted.problem, fitted.plan, as_link_model(version), rivals)
+        store = training.request.job.store
+        return compare_on_pairs(store, fitted.problem, fitted.plan, as_link_model(version), rivals)
 
     def results(self, request: _Request, today: Version, current: Version) -> Iterable[Any]:
         from graphmill.prediction.pairs.opened import OpenLinks

@@ -20,11 +20,13 @@ from graphmill.flows.tuning import best_settings, earlier_winner, tuning_lines
 from graphmill.model_facts import judged_by
 from graphmill.prediction.destination import TABLES, destination
 from graphmill.release.drift import drift_of
+from graphmill.release.extent import Extent
 from graphmill.release.facts import PredictionFacts
 from graphmill.release.lineage import Recipe, choose_parent
 from graphmill.release.outcome import outcome_of
 from graphmill.release.promotion import Comparison
 from graphmill.release.retraining import Retraining
+from graphmill.release.soundness import breakage_before_training, withhold_predictions
 from graphmill.runtime.addresses import shown
 from graphmill.runtime.engines import engine_named
 from graphmill.runtime.errors import InputError
@@ -38,6 +40,7 @@ from graphmill.store.promotion_state import check_promotion_state
 from graphmill.store.registry import find_newest, find_version, reference, share_model
 from graphmill.store.version_facts import PromotionFacts, ScoreFacts, Trained, Version
 from graphmill.tasks import release, report
+from graphmill.tasks.stage_task import stages_so_far
 from graphmill.tasks.tuning import Search
 from graphmill.training.loop import epochs_of
 from graphmill.tuning.facts import ranges_of
@@ -69,6 +72,12 @@ def _run_trial(
     return engine_named(engine).trial(training, replace(config, **changes))[0]  # type: ignore[no-any-return]
 
 
+def _extent(request: Request[Any, Any]) -> Extent:
+    """Return the extent of the data that has just been read. Any tables beside it were read before."""
+    read = [each.facts for each in stages_so_far() if {"summary", "files"} <= each.facts.keys()][-1]
+    return Extent.of(read["summary"], read, read["files"], vars(request.source.options))
+
+
 def _findings(stages: dict[str, Artifact[Any]]) -> Facts:
     """Return the summary's keys on the baselines, on what matters, and on any tuning."""
     found = dict(stages.get("assess", stages["evaluate"]).facts["assessment"])
@@ -98,6 +107,10 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         for text in self.idle_settings(training):
             request.notes.append(text)
             note(text)
+        faults, out = self.faults(training), retrain.predictions
+        if out and not retrain.accept_changes:
+            cause = breakage_before_training(job.store, request.name, faults, _extent(request))
+            withhold_predictions(out, cause)
         training, fitted = self._fit_best(training)
         scores = self.evaluate(training, fitted)
         assessed = self.assess(training, fitted, scores)
@@ -105,10 +118,10 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         report.plots(job, self.trained(fitted)[0], assessed, diagnosis)
         version = self.register(training, fitted, scores)
 
-        decision = release.promote(
-            job, version, retrain, partial(self.compare, training, fitted, version)
-        )
-        if out := retrain.predictions:
+        compare = partial(self.compare, training, fitted, version)
+        decision = release.promote(job, version, retrain, compare, faults)
+        if out:
+            withhold_predictions(out, decision.facts["broken"])
             release.predict(job, version, decision, out, partial(self.results, request, version))
 
     def _after_last_run(self, request: Request[S, C]) -> Request[S, C]:

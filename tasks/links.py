@@ -13,7 +13,7 @@ from graphmill.engines.links.problem import Problem
 from graphmill.graph.pair_facts import TEST, VALID, PairShape, seen_before
 from graphmill.ingest.pairs.facts import ReadPairs
 from graphmill.model_facts import LinkModelFacts, LinkVersion
-from graphmill.release.lineage import Recipe, with_provenance
+from graphmill.release.lineage import Recipe, with_ancestors, with_provenance
 from graphmill.search.facts import SearchFacts
 from graphmill.store import registry
 from graphmill.store.artifacts import Artifact, Draft
@@ -159,6 +159,7 @@ def search_index(job: Job, stage: Stage[SearchFacts]) -> Stage[SearchFacts]:
 @stage_task
 def evaluate(job: Job, fitted: Fitted, parent: LinkVersion | None) -> Stage[LinkScoreFacts]:
     problem, plan = fitted.problem, fitted.plan
+    ancestors = with_ancestors(job.store, parent) if parent else []
 
     def build(_: Draft) -> LinkScoreFacts:
         from graphmill.engines.links import evaluation
@@ -168,7 +169,7 @@ def evaluate(job: Job, fitted: Fitted, parent: LinkVersion | None) -> Stage[Link
         from graphmill.engines.links.towers import Towers
         from graphmill.graph.pair_lists import PairLists
 
-        earlier = [PairLists(parent.path, parent.facts["shape"])] if parent else []
+        earlier = [PairLists(each.path, each.facts["shape"]) for each in ancestors]
         found, set_aside = {}, 0
         for split, part in (("valid", VALID), ("test", TEST)):
             mask = seen_before(problem.shape, part)
@@ -202,7 +203,7 @@ def evaluate(job: Job, fitted: Fitted, parent: LinkVersion | None) -> Stage[Link
             "set_aside": set_aside,
         }
 
-    inputs = [fitted.scene, fitted.rankers, *filter(None, [parent])]
+    inputs = [fitted.scene, fitted.rankers, *ancestors]
     return Stage("evaluate", 2, inputs, ["links", plan.ranking, plan.tops, plan.eval_users], build)
 
 

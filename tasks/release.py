@@ -22,14 +22,14 @@ from graphmill.tasks.stage_task import CachedTask, Job, gpu_task
 @gpu_task
 @CachedTask
 def promote(
-    job: Job, version: Version, rules: Retraining, compare: Compare
+    job: Job, version: Version, rules: Retraining, compare: Compare, faults: list[str]
 ) -> Artifact[PromotionFacts]:
     """Decide whether to promote a version. The returned artifact's facts are the decision."""
     start = time.perf_counter()
     # This was checked at the start too, but training may have taken hours.
     check_promotion_state(job.store, version.facts["name"])
     with watch_memory() as peak:
-        decision, fresh = decide(job.store, version, rules, compare)
+        decision, fresh = decide(job.store, version, rules, compare, faults)
     decided = Artifact("promote", version.key, version.path, decision).since(start)
     if fresh:
         from graphmill.tasks.prefect_task import announce

@@ -81,6 +81,11 @@ def recording(runner: Any = None) -> Iterator[list[Artifact[Any]]]:
         _run.reset(token)
 
 
+def stages_so_far() -> list[Artifact[Any]]:
+    """Return the artifacts of the stages that the running job has finished, in their order."""
+    return list(_run.get().stages)
+
+
 _direct = ContextVar[bool]("direct", default=False)
 
 

@@ -122,9 +122,9 @@ def test_a_nightly_job_continues_and_a_scrambled_night_is_refused(train_links, t
     frame, out = tastes(1500, 600, timed=timed), tmp_path / "out.parquet"
     frame = frame.sort("time") if timed else frame.sample(fraction=1, shuffle=True, seed=0)
 
-    def night(pairs):
-        data = save(tmp_path / "data", {"pairs": pairs})
-        return train_links(data, epochs=None, warm_start=True, margin=0.03, predictions=out, top=5)
+    def night(pairs, **more):
+        data, nightly = save(tmp_path / "data", {"pairs": pairs}), {"predictions": out, "top": 5}
+        return train_links(data, epochs=None, warm_start=True, margin=0.03, **nightly, **more)
 
     one, two = night(frame[:14_000]), night(frame)
     assert (two["parent"], two["promoted"], list(two["promotion"]["scores"])) == (
@@ -133,7 +133,10 @@ def test_a_nightly_job_continues_and_a_scrambled_night_is_refused(train_links, t
     assert len(two["epoch_seconds"]) < len(one["epoch_seconds"]) and "examples" not in built(two)
     assert built(night(frame)) == []
     newcomers = tastes(1520, 600, 4, timed=timed)[-80:]
-    bad = night(pl.concat([frame.with_columns(pl.col("item").shuffle(0))[::3], newcomers]))
+    scrambled = pl.concat([frame.with_columns(pl.col("item").shuffle(0))[::3], newcomers])
+    with pytest.raises(InputError, match="the pairs went from 15,000"):
+        night(scrambled)
+    bad = night(scrambled, accept_changes=True)
     assert (bad["promoted"], bad["predictions"]["model"]) == (False, "data@2")
     lists = pl.read_parquet(out).filter(pl.col("id").is_in(newcomers["user"].implode()))
     assert len(lists) == 20 * 5 and in_own_group(lists) > 0.7

@@ -168,7 +168,8 @@ def test_the_margin_does_not_compound_and_a_rollback_stands(store):
     scores = {}
 
     def describe(draft):
-        return {"engine": "sage", "dataset": {}, "breakdown": [], "metrics": {"valid": {}}}
+        read = {"data": {}, "given": {"read": {}}, "dataset": {}}
+        return {"engine": "sage", **read, "breakdown": [], "metrics": {"valid": {}}}
 
     def release(score, key=None):
         version = registry.register(store, "m", key or str(len(scores)), describe)

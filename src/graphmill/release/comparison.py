@@ -97,7 +97,7 @@ def compare_on_labels(
 
     scores = {reference(each): score(each, run) for each, run in ready}
     task, fitted = task_of(objective), version.facts["training_score"]
-    only = "its threshold" if _only_threshold_differs(version, rivals[0]) else None
+    only = "its threshold" if rivals and _only_threshold_differs(version, rivals[0]) else None
     return Comparison(task.score_name, task.evidence(labels), scores, fitted, unfit, False, only)
 
 

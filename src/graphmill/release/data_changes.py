@@ -1,4 +1,4 @@
-"""How today's data differs from the current version's by more than a night can explain.
+"""How today's data differs from the last sound night's by more than a night can explain.
 
 Versions are compared on today's data, so a comparison cannot notice that this data is itself broken.
 """
@@ -10,36 +10,34 @@ from dataclasses import replace
 
 from graphmill.model_facts import as_relational, is_node_model, judged_by, predicts_labels
 from graphmill.objectives.objective import Objective, class_scored
+from graphmill.release.extent import SHRINKING, Extent, changes_in_extent, counts_in, is_plausible
 from graphmill.store.registry import reference
 from graphmill.store.version_facts import Version
 
-SHRINKING, GROWTH = 2, 10
-"""A count may fall to a half, or grow tenfold."""
 LOST_SHARE, MOVED_SHARE = 0.1, 0.5
 """Classes with under LOST_SHARE of the labels may vanish, and MOVED_SHARE may move between classes."""
 FEWEST_CELLS = 20
 SHOWN = 3
 
 
-def counts_of(version: Version) -> dict[str, int]:
+def _label_counts(version: Version) -> dict[str, int]:
+    if not predicts_labels(version):
+        return {}
     sizes = version.facts["dataset"]
-    names = "nodes", "edges", "entities", "triples", "users", "items", "pairs"
-    found: dict[str, int] = {name: sizes[name] for name in names if name in sizes}  # type: ignore[literal-required]
-    if predicts_labels(version):
-        labelled = "labelled nodes" if "nodes" in sizes else "examples"
-        found[labelled] = sizes["train"] + sizes["valid"] + sizes["test"]
-    found |= {f"rows of {name}": count for name, count in sizes.get("tables", {}).items()}
-    found |= {f"links in {name}": count for name, count in sizes.get("links", {}).items()}
-    return found | ({"relations": sizes["relations"]} if "relations" in sizes else {})
+    name = "labelled nodes" if "nodes" in sizes else "examples"
+    return {name: sizes["train"] + sizes["valid"] + sizes["test"]}
 
 
-def _sizes(current: Version, version: Version) -> list[str]:
-    before, now = counts_of(current), counts_of(version)
+def counts_of(version: Version) -> dict[str, int]:
+    return counts_in(version.facts["dataset"]) | _label_counts(version)
+
+
+def _labels(sound: Version, version: Version) -> list[str]:
+    before = _label_counts(sound)
     return [
         f"the {name} went from {before[name]:,} to {count:,}"
-        for name, count in now.items()
-        if name in before
-        and not before[name] <= SHRINKING * count <= SHRINKING * GROWTH * before[name]
+        for name, count in _label_counts(version).items()
+        if not is_plausible(before.get(name, count), count)
     ]
 
 
@@ -57,8 +55,8 @@ def _some(names: list[str]) -> str:
     )
 
 
-def _classes(current: Version, version: Version) -> list[str]:
-    before, now = labels_by_class(current), labels_by_class(version)
+def _classes(sound: Version, version: Version) -> list[str]:
+    before, now = labels_by_class(sound), labels_by_class(version)
     if not (before.total() and now.total()):
         return []
     lost = [name for name, _ in before.most_common() if name not in now]
@@ -86,13 +84,13 @@ def _cells(version: Version) -> dict[str, int]:
     return {f"{x}.{column}": sizes["tables"][x] for x in schema for column in schema[x]["kinds"]}
 
 
-def _columns(current: Version, version: Version) -> list[str]:
+def _columns(sound: Version, version: Version) -> list[str]:
     """Report emptied columns. Format 1 did not record empty cells, so there only all empty counts."""
-    if not (predicts_labels(current) and predicts_labels(version)):
+    if not (predicts_labels(sound) and predicts_labels(version)):
         return []
-    before, now = current.facts.get("empty"), version.facts.get("empty", {})
+    before, now = sound.facts.get("empty"), version.facts.get("empty", {})
     emptied = []
-    for name, cells in (each for each in _cells(current).items() if each[0] in now):
+    for name, cells in (each for each in _cells(sound).items() if each[0] in now):
         filled = 1 - (before or {}).get(name, 0)
         halved = before is not None and SHRINKING * (1 - now[name]) < filled
         if (halved or now[name] == 1) and filled * cells >= FEWEST_CELLS:
@@ -105,11 +103,12 @@ def _columns(current: Version, version: Version) -> list[str]:
     ]
 
 
-def changes_in_data(current: Version, version: Version) -> list[str]:
-    return [each for check in (_sizes, _classes, _columns) for each in check(current, version)]
+def changes_in_data(sound: Version, version: Version) -> list[str]:
+    changes = changes_in_extent(sound, Extent.of_version(version))
+    return changes + [x for check in (_labels, _classes, _columns) for x in check(sound, version)]
 
 
-def _recorded_score(current: Version, version: Version) -> float | None:
+def recorded_score(current: Version, version: Version) -> float | None:
     """Return what the current version scored on its own validation data, by today's metric."""
     from graphmill.objectives.task import task_of
 
@@ -130,7 +129,7 @@ def collapse(
     current: Version, version: Version, score: float, items: int, floor: float
 ) -> list[str]:
     """Say so if the current version has lost over half of its lead on `floor`, and not by sampling noise."""
-    if (recorded := _recorded_score(current, version)) is None or recorded <= floor:
+    if (recorded := recorded_score(current, version)) is None or recorded <= floor:
         return []
     noise = 3 * math.sqrt(max(recorded * (1 - recorded), 0.01) / max(1, items))
     fall = (

@@ -5,8 +5,10 @@ import platform
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from importlib import metadata
+from itertools import takewhile
 from pathlib import Path
 
+from graphmill.model_facts import LinkVersion, as_link_model
 from graphmill.release.retraining import Retraining
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
@@ -61,6 +63,20 @@ def _repeated(store: Store, recipe: Recipe) -> Version | None:
     return next((each for each in versions if each.facts["recipe"] == key), None)
 
 
+def with_ancestors(store: Store, version: LinkVersion) -> list[LinkVersion]:
+    """Return a model of links, and those of its ancestors that learned pairs which it held out."""
+    link = version.facts["parent"] if version.facts["set_aside"] else None
+    parent = link and follow(store, link)
+    return [version, *(with_ancestors(store, as_link_model(parent)) if parent else [])]
+
+
+def _warm_starts(store: Store, name: str) -> int:
+    """Count the warm starts since the last cold one that was promoted. A refused one does not count."""
+    current = read_promotion_state(store, name).version or 0
+    since = takewhile(lambda each: each.facts["version"] >= current, newest_first(store, name))
+    return max((each.facts["warm_starts"] for each in since), default=0)
+
+
 def choose_parent(
     store: Store,
     recipe: Recipe,
@@ -81,7 +97,7 @@ def choose_parent(
         parent := open_version(store, recipe.name, read_promotion_state(store, recipe.name).version)
     ):
         return None
-    elif retraining.cold_every and newest.facts["warm_starts"] + 1 >= retraining.cold_every:
+    elif retraining.cold_every and _warm_starts(store, recipe.name) + 1 >= retraining.cold_every:
         note(f"Starting cold, as one version in {retraining.cold_every} does.")
         return None
     elif cause := incompatibility(parent):
@@ -100,7 +116,6 @@ def with_provenance(
     model: ModelFacts,
 ) -> NewVersionFacts:
     """Return what a version records of how it came to be."""
-    newest = next(newest_first(store, recipe.name), None)
     cold: ColdStart = {
         "key": trained.key,
         "epochs": len(trained.facts["epochs"]),
@@ -120,6 +135,6 @@ def with_provenance(
         },
         "code": libraries | {"python": platform.python_version()},
         "parent": link_to(parent) if parent else None,
-        "warm_starts": 1 + (newest.facts["warm_starts"] if newest else 0) if parent else 0,
+        "warm_starts": 1 + _warm_starts(store, recipe.name) if parent else 0,
         "cold_start": parent.facts["cold_start"] if parent else cold,
     }

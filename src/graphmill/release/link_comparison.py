@@ -13,13 +13,15 @@ from graphmill.engines.links.towers import Towers
 from graphmill.graph.pair_facts import TRAINING, VALID
 from graphmill.graph.pair_lists import PairLists
 from graphmill.model_facts import LinkVersion, is_link_model
+from graphmill.release.lineage import with_ancestors
 from graphmill.release.promotion import Comparison
 from graphmill.store.registry import reference
+from graphmill.store.store import Store
 from graphmill.store.version_facts import Version
 
 
 def compare_on_pairs(
-    problem: Problem, plan: Plan, version: LinkVersion, rivals: list[Version]
+    store: Store, problem: Problem, plan: Plan, version: LinkVersion, rivals: list[Version]
 ) -> Comparison:
     """Each version brings its vectors and its ranker, and sees today's training pairs."""
     unfit, fit = {}, [version]
@@ -31,9 +33,9 @@ def compare_on_pairs(
         else:
             fit.append(rival)
     pairs = PairLists(problem.pairs, problem.shape)
-    held = HeldOut.of(
-        pairs, VALID, plan.eval_users, [PairLists(x.path, x.facts["shape"]) for x in fit[1:]]
-    )
+    learners = {x.key: x for each in fit for x in with_ancestors(store, each) if x is not version}
+    earlier = [PairLists(each.path, each.facts["shape"]) for each in learners.values()]
+    held = HeldOut.of(pairs, VALID, plan.eval_users, earlier)
     scores, users = {}, 0
     for each in fit:
         ranking = replace(

@@ -1,14 +1,15 @@
 """Whether a new version replaces the current one."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from graphmill.model_facts import is_link_model, judged_by, predicts_labels
 from graphmill.objectives.objective import class_scored
 from graphmill.release.chance import chance_of
-from graphmill.release.data_changes import changes_in_data, collapse
+from graphmill.release.data_changes import collapse, recorded_score
 from graphmill.release.retraining import Retraining
+from graphmill.release.soundness import REMEDY, breakage, changes_since_sound
 from graphmill.store.promotion_state import (
     PromotionState,
     change_promotion_state,
@@ -69,20 +70,36 @@ def _no_better_than_chance(version: Version) -> str | None:
     )
 
 
-def _changes(found: Comparison, current: Version, version: Version) -> list[str]:
-    changes, name = changes_in_data(current, version), reference(current)
+def _without_score(version: Version) -> str | None:
+    """Say so if validation gave no score, unless the version was trained with nothing held out."""
+    sizes, holdout = version.facts["dataset"], version.facts["given"]["read"].get("holdout")
+    is_validated = sizes.get("valid") or (sizes.get("test") and holdout != 0)
+    if not is_validated or recorded_score(version, version) is not None:
+        return None
+    if not sizes["valid"]:
+        cause = "no data was left to validate on"
+    elif predicts_labels(version):
+        cause = "the validation labels are all alike"
+    else:
+        cause = "no validation pair could be ranked"
+    return (
+        f"Its validation gives no {_metric(version)}, since {cause}, so nothing shows that it has "
+        "learned anything. Check the data and its split."
+    )
+
+
+def _failings(found: Comparison, current: Version, version: Version) -> list[str]:
+    """Say how the current version fails on today's data, which casts doubt on that data."""
+    name = reference(current)
     if name in found.unfit:
-        return [
-            *changes,
-            f"{name} cannot be run on it ({found.unfit[name].splitlines()[0].rstrip('.')})",
-        ]
-    if (score := found.scores[name]) is None:
-        return changes
+        return [f"{name} cannot be run on it ({found.unfit[name].splitlines()[0].rstrip('.')})"]
+    if (score := found.scores.get(name)) is None:
+        return []
     floor = max(0, chance.expected) if (chance := chance_of(version)) else 0
     own = found.scores[reference(version)]
     if found.ages and own is not None and not collapse(current, version, own, found.items, floor):
-        return changes  # the current version has only grown old, since the new one does well
-    return changes + collapse(current, version, score, found.items, floor)
+        return []  # the current version has only grown old, since the new one does well
+    return collapse(current, version, score, found.items, floor)
 
 
 def _against_rivals(
@@ -116,62 +133,90 @@ def _against_rivals(
     return True, figures
 
 
-def _promote_or_refuse(
-    found: Comparison, current: Version, version: Version, changes: list[str], rules: Retraining
+def _alone(version: Version, why: str) -> tuple[bool, str]:
+    """Judge a version that has no rival. `why` says why it has none."""
+    chance, cause = chance_of(version), _no_better_than_chance(version)
+    if chance and cause and chance.items >= PLENTY:
+        return False, cause
+    return True, f"{why} {cause}" if cause else why
+
+
+def _on_merit(
+    found: Comparison, current: Version, version: Version, rules: Retraining
 ) -> tuple[bool, str]:
+    name = reference(current)
+    if leak := found.leaking.get(name):
+        why = f"It is not compared with {name}, which reads what was filled in later ({leak})."
+        return _alone(version, why)
     if found.differs_only_in:
-        return True, f"It differs from {reference(current)} only in {found.differs_only_in}."
-    changed = f"The data has changed implausibly: {'; '.join(changes)}."
-    chance = _no_better_than_chance(version)
-    if changes and not rules.accept_changes:
-        remedy = "Check the data. If the change is meant, run again with --accept-changes."
-        return False, " ".join(filter(None, [changed, chance, remedy]))
+        return True, f"It differs from {name} only in {found.differs_only_in}."
     promoted, reason = _against_rivals(found, current, version, rules.margin)
-    if chance:
+    if chance := _no_better_than_chance(version):
         return False, f"{chance} {reason}"
-    if rules.accept_changes and None in (
-        found.scores.get(reference(current)),
-        found.scores[reference(version)],
-    ):
-        return (
-            True,
-            f"It cannot be compared with {reference(current)}, and --accept-changes allows that.",
-        )
+    if rules.accept_changes and None in (found.scores.get(name), found.scores[reference(version)]):
+        return True, f"It cannot be compared with {name}, and --accept-changes allows that."
     return promoted, reason
 
 
+def _compared(compare: Compare, rivals: list[Version]) -> Comparison:
+    """Compare the versions, and forget whatever was found of a rival that reads a leak."""
+    found = compare(rivals)
+    scores = {name: each for name, each in found.scores.items() if name not in found.leaking}
+    unfit = {name: each for name, each in found.unfit.items() if name not in found.leaking}
+    return replace(found, scores=scores, unfit=unfit)
+
+
 def _judge(
-    store: Store, version: Version, state: PromotionState, rules: Retraining, compare: Compare
+    store: Store,
+    version: Version,
+    state: PromotionState,
+    rules: Retraining,
+    compare: Compare,
+    faults: list[str],
 ) -> Decision:
+    """Decide on a version, and note in `state` which one is then the best."""
+    name, best = version.facts["name"], version.facts["version"]
     numbers = dict.fromkeys(each for each in (state.version, state.best) if each)
-    rivals = [each for n in numbers if (each := open_version(store, version.facts["name"], n))]
-    by_hand = f"To use it all the same, run `graphmill models promote {reference(version)}`."
-    if not rivals:
-        chance, cause = chance_of(version), _no_better_than_chance(version)
-        if chance and cause and chance.items >= PLENTY:
-            return {"promoted": False, "reason": f"{cause} {by_hand}"}
-        state.best = version.facts["version"]
-        reason = "There is no current version to compare it with."
-        return {"promoted": True, "reason": f"{reason} {cause}" if cause else reason}
-    found, current = compare(rivals), rivals[0]
-    changes = _changes(found, current, version)
-    promoted, reason = _promote_or_refuse(found, current, version, changes, rules)
-    if state.pinned:
-        promoted, reason = False, f"{reference(current)} is pinned. {reason}"
+    rivals = [each for n in numbers if (each := open_version(store, name, n))]
+    changes = changes_since_sound(store, state, version)
+    decision: Decision = {"promoted": False, "reason": "", "against": None}
+    if rivals:
+        found, current = _compared(compare, rivals), rivals[0]
+        changes += _failings(found, current, version)
+        promoted, reason = _on_merit(found, current, version, rules)
+        if reference(current) not in found.leaking:
+            winner = max(found.scores, key=lambda each: found.scores[each] or 0)
+            best = int(winner.rpartition("@")[2])
+        if f"{name}@{state.best}" in found.leaking:
+            state.best = current.facts["version"]
+        decision |= {
+            "metric": found.metric,
+            "items": found.items,
+            "scores": found.scores,
+            "training_score": found.training_score,
+            "unfit": found.unfit,
+            "leaking": found.leaking,
+            "too_small": _too_few(found.items, rules.margin),
+            "against": current.facts["version"],
+        }
+    else:
+        promoted, reason = _alone(version, "There is no current version to compare it with.")
+    if not rules.accept_changes and (broken := breakage(faults, changes)):
+        causes = broken, _without_score(version) or _no_better_than_chance(version), REMEDY
+        promoted, reason = False, " ".join(filter(None, causes))
+    elif unscored := _without_score(version):
+        promoted, reason = False, unscored
+    if rivals and state.pinned:
+        promoted, reason = False, f"{reference(rivals[0])} is pinned. {reason}"
     if promoted:
-        best = max(found.scores, key=lambda name: found.scores[name] or 0)
-        state.best = int(best.rpartition("@")[2])
-    return {
-        "metric": found.metric,
-        "items": found.items,
-        "scores": found.scores,
-        "training_score": found.training_score,
-        "unfit": found.unfit,
+        state.best = best
+    else:
+        reason += f" To use it all the same, run `graphmill models promote {reference(version)}`."
+    return decision | {
         "promoted": promoted,
-        "reason": reason if promoted else f"{reason} {by_hand}",
+        "reason": reason,
+        "faults": faults,
         "changes": changes,
-        "too_small": _too_few(found.items, rules.margin),
-        "against": current.facts["version"],
         "margin": rules.margin,
         "accept_changes": rules.accept_changes,
     }
@@ -186,27 +231,50 @@ def _should_reconsider(decision: Decision, state: PromotionState, rules: Retrain
     )
 
 
+def _changes_when_repeated(store: Store, state: PromotionState, version: Version) -> list[str]:
+    """Data that comes again keeps the changes that it was refused for, and may have grown stale."""
+    number = version.facts["version"]
+    if number == (state.sound or state.version):
+        return []
+    earlier = state.decisions[str(number)]
+    refused_for = [] if earlier.get("accept_changes") else earlier.get("changes", [])
+    return changes_since_sound(store, state, version) or refused_for
+
+
 def decide(
-    store: Store, version: Version, rules: Retraining, compare: Compare
+    store: Store,
+    version: Version,
+    rules: Retraining,
+    compare: Compare,
+    faults: Sequence[str] = (),
 ) -> tuple[PromotionFacts, bool]:
-    """Return the decision on a version, with the `current` one's number, and whether it was made just now."""
-    name, number = version.facts["name"], str(version.facts["version"])
+    """Return the decision on a version and on its data, and whether the former was made just now.
+
+    Data that is not broken becomes the job's newest sound data, whether or not its version is promoted.
+    """
+    name, number = version.facts["name"], version.facts["version"]
     state, fresh = PromotionState(), False
+    broken: str | None = None
 
     def changed() -> PromotionState | None:
-        nonlocal state, fresh
+        nonlocal state, fresh, broken
         state = read_promotion_state(store, name)
         lost = bool(state.version) and not open_version(store, name, state.version)
-        earlier = state.decisions.get(number)
-        if not (fresh := lost or not earlier or _should_reconsider(earlier, state, rules)):
-            return None
-        store.begin_work()
-        state.decisions[number] = _judge(store, version, state, rules, compare)
-        if state.decisions[number]["promoted"]:
-            state.version = int(number)
-        elif lost:
-            state.version = state.best
-        return state
+        earlier, sound = state.decisions.get(str(number)), state.sound or state.version
+        fresh = lost or not earlier or _should_reconsider(earlier, state, rules)
+        if fresh:
+            store.begin_work()
+            decision = _judge(store, version, state, rules, compare, list(faults))
+            state.decisions[str(number)], changes = decision, decision["changes"]
+            if decision["promoted"]:
+                state.version = number
+            elif lost:
+                state.version = state.best
+        else:
+            changes = _changes_when_repeated(store, state, version)
+        broken = None if rules.accept_changes else breakage(list(faults), changes)
+        state.sound = sound if broken else number
+        return state if fresh or state.sound != sound else None
 
     change_promotion_state(store, name, changed)
-    return {**state.decisions[number], "current": state.version}, fresh
+    return {**state.decisions[str(number)], "current": state.version, "broken": broken}, fresh

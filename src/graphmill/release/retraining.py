@@ -25,7 +25,7 @@ class Retraining:
     )
     accept_changes: bool = setting(
         False,
-        "Judge a version even though its data differs implausibly from the current one's.",
+        "Take the data as sound, even though it looks broken or has changed implausibly.",
     )
     predictions: Path | None = setting(
         None,

@@ -27,7 +27,7 @@ class CleanUp:
 
     keep: int | None = setting(
         None,
-        "Remove each model's versions but the newest N, the promoted one and the best. Default: keep all.",
+        "Remove each model's versions but the newest N, and those that are still in use. Default: keep all.",
         at_least(1),
     )
     max_size: str | None = setting(
@@ -46,16 +46,22 @@ def _linked(store: Store, version: Path, fact: str) -> set[Path]:
     return {linked_folder(store, link)} if link else set()
 
 
+def _relied_on(store: Store, version: Path) -> set[Path]:
+    """Return the version that supplies one's features, or that learned some of its held-out pairs."""
+    has_overlap = inventory.facts_in(version).get("set_aside")
+    return _linked(store, version, "parent" if has_overlap else "features_from")
+
+
 def _kept_versions(store: Store, keep: int | None) -> set[Path]:
     kept = set()
     for name in model_names(store):
         numbers, state = version_numbers(store, name), check_promotion_state(store, name)
-        chosen = {*numbers[-(keep or len(numbers)) :], state.version, state.best}
+        chosen = {*numbers[-(keep or len(numbers)) :], state.version, state.best, state.sound}
         folder = store.root / "models" / name
         kept |= {folder / str(each) for each in chosen if each}
         # An unchanged job is recognized through the newest version's parent.
         kept |= _linked(store, folder / str(numbers[-1]), "parent")
-    while more := {each for one in kept for each in _linked(store, one, "features_from")} - kept:
+    while more := {each for one in kept for each in _relied_on(store, one)} - kept:
         kept |= more
     for folder in sorted(kept):
         if not read_manifest(folder) and folder.exists():

@@ -23,6 +23,8 @@ class PromotionState:
     pinned: bool = False
     decisions: dict[str, Decision] = field(default_factory=dict)
     """This holds the decision on each version, which is judged once."""
+    sound: int | None = None
+    """This version was trained on the job's newest sound data. Without one, the current version was."""
 
 
 def state_path(store: Store, name: str) -> Path:
@@ -32,6 +34,7 @@ def state_path(store: Store, name: str) -> Path:
 def _parse(record: Any) -> PromotionState | None:
     """Return the state that a record holds, or None if the record has another shape."""
     try:
+        record = {"sound": None} | record
         found = PromotionState(**{each.name: record[each.name] for each in fields(PromotionState)})
         # The first release also listed strays such as `1.bak`, when promoting by hand.
         found.decisions = {
@@ -39,17 +42,17 @@ def _parse(record: Any) -> PromotionState | None:
             for number, decision in found.decisions.items()
             if VERSION_NUMBER.fullmatch(number)
         }
-        sound = (
+        is_valid = (
             all(
                 each is None or (type(each) is int and each > 0)
-                for each in (found.version, found.best)
+                for each in (found.version, found.best, found.sound)
             )
             and isinstance(found.pinned, bool)
             and all({"promoted", "reason"} <= each.keys() for each in found.decisions.values())
         )
     except (TypeError, KeyError, AttributeError):
         return None
-    return found if sound else None
+    return found if is_valid else None
 
 
 def _repair(store: Store, name: str) -> str:
@@ -105,7 +108,7 @@ def pull_promotion_state(store: Store, name: str) -> str | None:
         return None
     with suppress(ValueError):
         state = _parse(json.loads(found[0])) or PromotionState()
-        for number in filter(None, {state.version, state.best}):
+        for number in filter(None, {state.version, state.best, state.sound}):
             store.open(path.with_name(str(number)))
     if not path.exists() or path.read_bytes() != found[0]:
         write_bytes(path, found[0])
@@ -131,15 +134,17 @@ def change_promotion_state(
 def promote_by_hand(store: Store, version: Version, pinned: bool) -> None:
     """Make a version current over all that exist. Unless `pinned`, a new one that is no worse replaces it.
 
+    The data of a version that is newer than the last sound night is thereby accepted.
     This is also the repair for a damaged record, which it replaces.
     """
     name, number = version.facts["name"], version.facts["version"]
 
     def changed() -> PromotionState:
-        decisions = (_parse(read_json(state_path(store, name))) or PromotionState()).decisions
+        before = _parse(read_json(state_path(store, name))) or PromotionState()
+        decisions, sound = before.decisions, max(number, before.sound or before.version or 0)
         for each in versions_in(store.root / "models" / name):
             reason = f"Version {number} was promoted by hand."
             decisions.setdefault(each.name, {"promoted": each == version.path, "reason": reason})
-        return PromotionState(number, number, pinned, decisions)
+        return PromotionState(number, number, pinned, decisions, sound)
 
     change_promotion_state(store, name, changed)

@@ -85,7 +85,7 @@ class VersionFacts(NewVersionFacts):
 
 
 class Decision(TypedDict):
-    """The optional facts are there if the version was compared with another."""
+    """The scores are there if the version had a rival. A decision by hand has no optional fact."""
 
     promoted: bool
     reason: str
@@ -94,15 +94,19 @@ class Decision(TypedDict):
     scores: NotRequired[dict[str, float | None]]
     training_score: NotRequired[float | None]
     unfit: NotRequired[dict[str, str]]
+    leaking: NotRequired[dict[str, str]]
+    faults: NotRequired[list[str]]
     changes: NotRequired[list[str]]
     too_small: NotRequired[bool]
-    against: NotRequired[int]
+    against: NotRequired[int | None]
     margin: NotRequired[float]
     accept_changes: NotRequired[bool]
 
 
 class PromotionFacts(Decision):
     current: int | None
+    broken: str | None
+    """This says why the run's data may not be used for predictions."""
 
 
 Version = Artifact[VersionFacts]

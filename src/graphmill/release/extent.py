@@ -1,0 +1,90 @@
+"""How much data a night has and how far it reaches. Both are known as soon as the data is read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from graphmill.graph.snapshot import DAY
+from graphmill.prediction.database_outputs import describe_time
+from graphmill.store.registry import reference
+from graphmill.store.version_facts import DataCounts, Version
+
+SHRINKING, GROWTH = 2, 10
+"""A count may fall to a half, or grow tenfold."""
+LOST_HISTORY, FEWEST_LOST = 0.2, 20
+"""Rows with times may lose this share of their number, as a rolling window does, or this many."""
+SLACK = DAY // 2
+"""The data's end may move back this far, as it does when the last row is cancelled."""
+_COUNTED = "nodes", "edges", "entities", "relations", "triples", "users", "items", "pairs"
+_SELECTING = "time_column", "weight_column", "min_weight", "events", "limit"
+"""These options decide which of the files' rows count, and when they are dated."""
+
+
+def counts_in(sizes: DataCounts) -> dict[str, int]:
+    """Return the counts of what was read, under the names that messages give them."""
+    found: dict[str, int] = {name: sizes[name] for name in _COUNTED if name in sizes}  # type: ignore[literal-required]
+    found |= {f"rows of {name}": count for name, count in sizes.get("tables", {}).items()}
+    return found | {f"links in {name}": count for name, count in sizes.get("links", {}).items()}
+
+
+def is_plausible(before: int, now: int) -> bool:
+    return before <= SHRINKING * now <= SHRINKING * GROWTH * before
+
+
+@dataclass(frozen=True)
+class Extent:
+    counts: dict[str, int]
+    timed: list[str]
+    """These counts are of rows with times, which pile up."""
+    end: int | None
+    """Every row is dated before this, if the data records it."""
+    steps: bool
+    checksums: dict[str, str]
+    selection: list[object]
+
+    @staticmethod
+    def of(
+        sizes: DataCounts,
+        facts: Mapping[str, Any],
+        checksums: dict[str, str],
+        options: Mapping[str, Any],
+    ) -> "Extent":
+        """`facts` describe a database's snapshot or the shape of pairs, if the data is either."""
+        end = None
+        if "tables" in facts:
+            timed = [f"rows of {name}" for name, table in facts["tables"].items() if table["timed"]]
+            end = facts["end"] if timed else None
+        elif "ends" in facts:
+            timed, end = (["pairs"], max(facts["ends"])) if facts["timed"] else ([], None)
+        else:
+            timed = ["nodes", "edges", "triples"] if options.get("time_column") else []
+        selection = [options.get(name) for name in _SELECTING]
+        return Extent(counts_in(sizes), timed, end, facts.get("steps", False), checksums, selection)
+
+    @staticmethod
+    def of_version(version: Version) -> "Extent":
+        facts = dict[str, Any](version.facts)
+        checksums = {role: file["xxh3"] for role, file in facts["data"].items()}
+        described = facts.get("database") or facts.get("shape") or {}
+        return Extent.of(facts["dataset"], described, checksums, facts["given"]["read"])
+
+
+def _time(extent: Extent, moment: int) -> str | float:
+    return describe_time({"steps": extent.steps}, moment)  # type: ignore[typeddict-item]
+
+
+def changes_in_extent(sound: Version, now: Extent) -> list[str]:
+    """Say how the data has changed by more than time explains since `sound` was trained on it."""
+    before, changes = Extent.of_version(sound), []
+    is_history = before.selection == now.selection and before.checksums != now.checksums
+    for name, count in now.counts.items():
+        earlier = before.counts.get(name, count)
+        is_cut = name in now.timed and earlier - count > max(LOST_HISTORY * earlier, FEWEST_LOST)
+        if (is_history and is_cut) or not is_plausible(earlier, count):
+            changes.append(f"the {name} went from {earlier:,} to {count:,}")
+    if is_history and before.end and now.end and now.end < before.end - SLACK:
+        changes.append(
+            f"it ends at {_time(now, now.end)}, and that of {reference(sound)} ended at "
+            f"{_time(before, before.end)}"
+        )
+    return changes

@@ -1,0 +1,46 @@
+"""Whether a night's data is sound, or broken and so kept from every prediction."""
+
+from pathlib import Path
+
+from graphmill.release.data_changes import changes_in_data
+from graphmill.release.extent import Extent, changes_in_extent
+from graphmill.runtime.addresses import shown
+from graphmill.runtime.errors import InputError
+from graphmill.store.promotion_state import PromotionState, read_promotion_state
+from graphmill.store.registry import open_version
+from graphmill.store.store import Store
+from graphmill.store.version_facts import Version
+
+REMEDY = "Check the data. If the change is meant, run again with --accept-changes."
+
+
+def _baseline(store: Store, name: str, state: PromotionState) -> Version | None:
+    """Return the version of the last sound night. Until one is promoted, any data may follow."""
+    current = open_version(store, name, state.version) if state.version else None
+    return current and ((state.sound and open_version(store, name, state.sound)) or current)
+
+
+def changes_since_sound(store: Store, state: PromotionState, version: Version) -> list[str]:
+    """Say how a version's data differs implausibly from that of the last sound night."""
+    sound = _baseline(store, version.facts["name"], state)
+    return changes_in_data(sound, version) if sound else []
+
+
+def breakage(faults: list[str], changes: list[str]) -> str | None:
+    """Say in whole sentences why the data is broken, or return None if it is sound."""
+    causes = ["The data looks broken.", *faults] if faults else []
+    if changes:
+        causes.append(f"The data has changed implausibly: {'; '.join(changes)}.")
+    return " ".join(causes) or None
+
+
+def breakage_before_training(store: Store, name: str, faults: list[str], now: Extent) -> str | None:
+    """Say why data is broken, as far as reading it has shown."""
+    sound = _baseline(store, name, read_promotion_state(store, name))
+    return breakage(faults, changes_in_extent(sound, now) if sound else [])
+
+
+def withhold_predictions(out: Path, cause: str | None) -> None:
+    """Stop a job that was to write `out`, if there is a `cause` why its data is broken."""
+    if cause:
+        raise InputError(f"{cause} So no predictions are written to {shown(out)}. {REMEDY}")
