@@ -5,7 +5,8 @@ import sys
 from graphmill.cli.flags import SchemaFlags, StoreFlag, config_of
 from graphmill.cli.output import say
 from graphmill.ingest.database.schema import as_toml
-from graphmill.ingest.database.source import DatabaseOptions, locate_database, skipped_tables
+from graphmill.ingest.database.source import DatabaseOptions, locate_database
+from graphmill.ingest.database.wanted import wanted_tables
 from graphmill.ingest.fetching.local import fetching, is_sqlite, local
 from graphmill.runtime.addresses import address_of
 from graphmill.store.store import Store
@@ -22,7 +23,7 @@ def schema(database: str, /, *, read: SchemaFlags = None, store: StoreFlag = Non
 
     home = Store.named(store) if address_of(database) or is_sqlite(database) else None
     options = config_of(read) or DatabaseOptions()
-    place = local(home, database, skipped_tables(options.schema)) if home else database
+    place = local(home, database, wanted_tables(options.schema, options)) if home else database
     source = locate_database(place, options)
     found, reasons, notes = infer_schema(source)
     for text in (*source.notes, *notes):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from graphmill.graph.snapshot import DAY
-from graphmill.ingest.database.schema import Schema, read_given
+from graphmill.ingest.database.schema import Schema
 from graphmill.ingest.fetching.catalogue import CATALOGUE, read_catalogue
 from graphmill.ingest.source import (
     TABLE_SUFFIXES,
@@ -245,12 +245,6 @@ def locate_database(data: str | Path | None, options: DatabaseOptions) -> Databa
         ),
         notes=tuple(catalogue["notes"] if catalogue else notes * bool(unread)),
     )
-
-
-def skipped_tables(schema: Path | None) -> set[str]:
-    """Return in lower case the names of the tables that a schema file leaves out."""
-    given = read_given(path) if schema and (path := schema.expanduser()).is_file() else {}
-    return {name.lower() for name, table in given.items() if table.get("skip")}
 
 
 def check_question(source: DatabaseSource) -> None:

@@ -89,7 +89,7 @@ def _fetch(store: Store, origin: str, wanted: Wanted | None) -> Path:
     return path
 
 
-def local(store: Store, data: Any, wanted: Wanted | set[str] | None = None) -> Any:
+def local(store: Store, data: Any, wanted: Wanted | None = None) -> Any:
     """Return the copy of an address or of a SQLite file, and any other data as it is.
 
     Without `wanted`, all of a database's tables and views are copied.
@@ -98,7 +98,6 @@ def local(store: Store, data: Any, wanted: Wanted | set[str] | None = None) -> A
     if not (address_of(origin) or is_sqlite(origin)):
         return data
     origin = str(origin)
-    wanted = Wanted(frozenset(wanted)) if isinstance(wanted, set) else wanted
     with fetching() as fetched:
         if origin not in fetched.places:
             fetched.held.enter_context(store.running())
