@@ -7,10 +7,14 @@ from typing import Any
 import numba
 from numba.core.caching import FunctionCache, NullCache
 
+from graphmill.runtime.kernels.fingerprint import fingerprint
 from graphmill.runtime.user_folders import private_folder
 
 
 class _OptionalCache(FunctionCache):  # type: ignore[misc]
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return *super()._index_key(signature, codegen), fingerprint(self._py_func)
+
     def save_overload(self, signature: Any, compiled: Any) -> None:
         try:
             super().save_overload(signature, compiled)

@@ -12,9 +12,9 @@ from numba.extending import intrinsic
 
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.kernels.jit import lean, prefetch
-from graphmill.runtime.kernels.simd import FEATURES, LANES, load, load_one, splat, store
+from graphmill.runtime.kernels.simd import LANES, load, load_one, splat, store
 from graphmill.runtime.kernels.strips import STRIP_BYTES
-from graphmill.runtime.kernels.vector_ir import call_llvm, floats, operation, pick, words
+from graphmill.runtime.kernels.vector_ir import FEATURES, call_llvm, floats, operation, pick, words
 
 LONGEST = 32_000
 """Scaled to this length, a vector fits 16 bits, and its product with another such fits 32."""

@@ -11,6 +11,7 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from graphmill.runtime.kernels.cache import cache_for
+from graphmill.runtime.kernels.halves import rounded, widened
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -77,9 +78,7 @@ def random_key(*parts: int) -> np.uint64:
 def _converted(builder: Any, value: Any, source: Any, target: Any) -> Any:
     if source == target:
         return value
-    if target == types.float32:
-        return builder.fpext(builder.bitcast(value, ir.HalfType()), ir.FloatType())
-    return builder.bitcast(builder.fptrunc(value, ir.HalfType()), ir.IntType(16))
+    return (widened if target == types.float32 else rounded)(builder, value)
 
 
 def _convert(_: Any, value: Any, array: Any) -> Any:

@@ -7,20 +7,20 @@ from numba.core import types
 from numba.extending import intrinsic
 
 from graphmill.runtime.arrays import Array
+from graphmill.runtime.kernels.halves import rounded, widened
 from graphmill.runtime.kernels.jit import inline
 from graphmill.runtime.kernels.simd import SPAN
 from graphmill.runtime.kernels.vector_ir import FLOAT, VectorType, operation
 
 
 def _pointer(builder: Any, address: Any, array: Any, converts: bool, lanes: int) -> Any:
-    number = FLOAT if array.dtype == types.float32 else ir.HalfType()
-    kind = number if converts else ir.IntType(array.dtype.bitwidth)
+    kind = FLOAT if converts and array.dtype == types.float32 else ir.IntType(array.dtype.bitwidth)
     return builder.inttoptr(address, ir.VectorType(kind, lanes).as_pointer())
 
 
 def _store(builder: Any, vector: Any, pointer: Any) -> None:
     if vector.type != (kind := pointer.type.pointee):
-        vector = (builder.fpext if kind.element == FLOAT else builder.fptrunc)(vector, kind)
+        vector = (widened if kind.element == FLOAT else rounded)(builder, vector)
     builder.store(vector, pointer, align=1)
 
 

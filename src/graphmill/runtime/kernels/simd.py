@@ -10,12 +10,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import llvmlite.binding
 from llvmlite import ir
-from numba.core import cgutils, config, types
+from numba.core import cgutils, types
 from numba.extending import intrinsic, overload
 
+from graphmill.runtime.kernels.halves import widened
 from graphmill.runtime.kernels.vector_ir import (
+    FEATURES,
     FLOAT,
     WORD,
     VectorType,
@@ -30,10 +31,6 @@ from graphmill.runtime.kernels.vector_ir import (
     write,
     write_some,
 )
-
-FEATURES = config.CPU_FEATURES
-if FEATURES is None:
-    FEATURES = llvmlite.binding.get_host_cpu_features().flatten()
 
 LANES, STRIP = (16, 64) if "+avx512f" in FEATURES else (8, 16)
 SPAN = 32
@@ -68,8 +65,8 @@ def _load_span(_: Any, array: Any, address: Any) -> Any:
     def emit(builder: Any, _: Any, at: Any) -> Any:
         if array.dtype == types.float32:
             return read(builder, at, floats(SPAN))
-        halves = builder.inttoptr(at, ir.VectorType(ir.HalfType(), SPAN).as_pointer())
-        return builder.fpext(builder.load(halves, align=2), floats(SPAN))
+        halves = builder.inttoptr(at, ir.VectorType(ir.IntType(16), SPAN).as_pointer())
+        return widened(builder, builder.load(halves, align=2))
 
     return operation(VectorType(SPAN)(array, types.intp), emit)
 

@@ -3,9 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import llvmlite.binding
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils, config, types
 from numba.extending import models, register_model
+
+FEATURES = config.CPU_FEATURES
+if FEATURES is None:
+    FEATURES = llvmlite.binding.get_host_cpu_features().flatten()
 
 FLOAT, WORD = ir.FloatType(), cgutils.int32_t
 
