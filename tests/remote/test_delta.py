@@ -120,6 +120,16 @@ def test_a_damaged_delta_table_is_refused(tmp_path, store):
         read(tmp_path)
 
 
+@pytest.mark.parametrize("feature", ["catalogManaged", "somethingNew"])
+def test_a_delta_table_with_an_unknown_feature_is_refused(tmp_path, feature):
+    write(tmp_path, ROWS)
+    protocol = {"minReaderVersion": 3, "minWriterVersion": 7}
+    protocol |= {"readerFeatures": [feature], "writerFeatures": [feature]}
+    (tmp_path / f"_delta_log/{1:020}.json").write_text(json.dumps({"protocol": protocol}))
+    with pytest.raises(InputError, match=f"(?i){feature[:7]}"):
+        read(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("mark", "name"),
     [

@@ -1,6 +1,8 @@
 """Secrets stay out of addresses, and a block's variables all take effect."""
 
 import json
+import sqlite3
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -146,3 +148,22 @@ def test_a_block_overrules_the_environment_and_a_profile_is_read(bucket, tmp_pat
     monkeypatch.setenv("AWS_PROFILE", "sso")
     with pytest.raises(InputError, match=r"AWS_PROFILE is 'sso'.*export-credentials"):
         Bucket(bucket.address)
+
+
+@pytest.mark.server
+def test_a_served_store_keeps_its_blocks_from_other_users(store, monkeypatch):
+    from cryptography.fernet import Fernet
+    from prefect.blocks.system import Secret
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    from graphmill.flows.server import store_server
+
+    key = Fernet.generate_key()
+    monkeypatch.setenv("PREFECT_SERVER_ENCRYPTION_KEY", key.decode())
+    with store_server(store, 0) as server, temporary_settings({PREFECT_API_URL: server.url}):
+        Secret(value={"PGPASSWORD": PASSWORD}).save("keys")
+        files = list(store.root.glob("prefect/prefect.db*"))
+        assert files and not any(each.stat().st_mode & 0o004 for each in files)
+    with closing(sqlite3.connect(store.root / "prefect/prefect.db")) as database:
+        ((data,),) = database.execute("SELECT data FROM block_document")
+    assert PASSWORD in Fernet(key).decrypt(json.loads(data)).decode()

@@ -198,6 +198,7 @@ def test_credentials_reach_no_record(postgres, bucket, server, cli, store, tmp_p
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     address = to_postgres(postgres, store_tables()).replace("me@", "me:p%40ss%2Fword%207731@")
+    address += "?sslpassword=key-phrase"
     monkeypatch.delenv("PGPASSWORD"), monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     flags = [x for name, value in CHURN.items() for x in (f"--{name}", value)]
     flags += "--epochs", 1, "--store", store.root, "--credentials", "keys", "--json"
@@ -211,7 +212,7 @@ def test_credentials_reach_no_record(postgres, bucket, server, cli, store, tmp_p
     recorded = said + "".join(
         json.dumps(api(server, f"{x}/filter")) for x in ("flow_runs", "logs", "artifacts")
     )
-    secrets = PASSWORD, "7731@", "%207731", SECRET_KEY
+    secrets = PASSWORD, "7731@", "%207731", "key-phrase", SECRET_KEY
     assert postgres.address in recorded and not any(each in recorded for each in secrets)
     assert not holds_secret(store.root, *secrets)
     (job := tmp_path / "job.toml").write_text(f'job = "relational"\ndata = "{address}"')

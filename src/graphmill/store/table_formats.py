@@ -22,11 +22,11 @@ def table_format(folder: Path) -> str | None:
 
 
 def _top_of(folder: Path) -> Path:
-    """Return the table's own folder, given that of one of its partitions or of Iceberg's data."""
+    """Return the table's own folder, given that of one of its partitions or another directly in it."""
     top = Path(os.path.abspath(folder))
     while "=" in top.name and not table_format(top):
         top = top.parent
-    return top.parent if top.name == "data" and not table_format(top) else top
+    return top.parent if table_format(top.parent) and not table_format(top) else top
 
 
 def _is_hidden(name: str) -> bool:
