@@ -5,11 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from databases import day
+from databases import BUDGET, day
 
 from graphmill import load_model
 from graphmill.graph.pair_facts import EVERYTHING, PART, REVERSE, TEST, VALID, side_of
 from graphmill.graph.pair_lists import PairLists
+from graphmill.ingest.pairs import stage
+from graphmill.ingest.pairs.source import LinkOptions, locate_pairs
 
 GROUPS = 6
 
@@ -25,6 +27,14 @@ def tastes(users=240, items=120, each=10, seed=0, timed=False):
     frame = pl.DataFrame(chosen, ["user", "item"], orient="row")
     times = pl.Series([day(x) for x in random.integers(300 * 24, size=len(frame)) / 24])
     return frame.with_columns(time=times) if timed else frame
+
+
+def read_pairs_of(store, data, **options):
+    """Read a table of pairs without any table beside it, and train nothing."""
+    source = locate_pairs(data, LinkOptions(**options))
+    files = stage.identify(store, source)
+    roles = store.run(stage.roles_stage(source, files))
+    return stage.read_pairs(store, source, files, roles, {}, BUDGET)
 
 
 def group_of(column):

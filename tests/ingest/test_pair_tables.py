@@ -69,7 +69,7 @@ def test_a_file_without_a_header_loses_no_row_and_says_what_was_guessed(read, tm
     assert "edges.txt: '3' is not read" in " ".join(result["notes"])
 
 
-def test_repeats_count_once_without_times_and_each_time_with_them(read):
+def test_repeats_count_once_without_times_and_once_at_each_time_with_them(read):
     frame = tastes(30, timed=True)
     thrice = pl.concat(
         [frame, frame[:40], frame[:40].with_columns(time=day(1))], how="vertical_relaxed"
@@ -77,7 +77,7 @@ def test_repeats_count_once_without_times_and_each_time_with_them(read):
     untimed = read(thrice, time_column="none")
     assert rows_of(untimed) == rows_of(read(frame, time_column="none"))
     assert "80 rows repeat an earlier pair, and count once." in untimed["notes"]
-    assert read(thrice)["dataset"]["pairs"] == len(thrice)
+    assert read(thrice)["dataset"]["pairs"] == len(thrice.unique()) == len(frame) + 40
 
 
 def test_an_edge_and_its_reverse_are_in_one_split(read):
@@ -145,9 +145,13 @@ def test_a_light_pair_is_known_but_neither_learned_nor_predicted(read):
     [
         ("user,item\n", {}, "has no pairs to train on|has no rows"),
         ("user\nu1\n", {}, "has one column"),
-        ("user,item\nu1,i1\nu2,\n", {}, r"line 3: column item is empty"),
+        ("user,item\nu1,\nu2,\n", {}, r"no pairs to train on.* 2 \(no user or no item"),
         ("user,item,time\nu1,i1,2024-01-01\nu2,i1,soon\n", {}, r"line 3: .*'soon'"),
-        ("user,item,time\nu1,i1,2024-01-01\nu2,i1,\n", {}, "line 3: column 'time' is empty"),
+        (
+            "user,item,time\nu1,i1,2024-01-01\nu2,i1,\nu3,i1,\n",
+            {},
+            "2 of the 3 pairs .* have no time",
+        ),
         ("user,item,rating\nu1,i1,4\nu2,i1,good\n", {}, "line 3: the weight 'good'"),
         ("user,item,date,time\nu1,i1,1,2\n", {}, "Name one with --time-column"),
         ("a,b,c\n1,2,3\n4,5,6\n", {}, "--source-column"),

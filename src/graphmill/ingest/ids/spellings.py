@@ -62,6 +62,15 @@ def loose_form(names: pl.Series) -> pl.Series:
     return composed(names)
 
 
+def refuse_rounded(names: pl.Series, where: str) -> None:
+    """Refuse ids that have lost their last digits, since many different ones then look the same."""
+    if (row := first_true(names.str.contains(_ROUNDED))) is not None:
+        raise InputError(
+            f"{where}: {quoted(names[row])} seems to be a long id that a spreadsheet has rounded. "
+            "Export the ids again, as text."
+        )
+
+
 def _columns(batch: Batch) -> list[pl.Series]:
     return [batch] if isinstance(batch, pl.Series) else list(batch)
 
@@ -171,14 +180,6 @@ class Spellings:
             f"{self._table} does."
         )
 
-    def _refuse_rounded(self, columns: list[pl.Series], where: str) -> None:
-        for names in columns:
-            if (row := first_true(names.str.contains(_ROUNDED))) is not None:
-                raise InputError(
-                    f"{where}: {quoted(names[row])} is not in {self._table}. It seems to be a long id "
-                    "that a spreadsheet has rounded. Export the ids again, as text."
-                )
-
     def join(
         self,
         unmatched: Iterable[Batch],
@@ -197,7 +198,8 @@ class Spellings:
             if frame.is_empty():
                 continue
             *columns, counts = frame.group_by(frame.columns, maintain_order=True).len()
-            self._refuse_rounded(columns, where)
+            for names in columns:
+                refuse_rounded(names, where)
             found = self.rows(columns)
             distinct, alike = distinct + len(found), alike + int((found != UNKNOWN).sum())
             for at in np.flatnonzero(found == SEVERAL)[:1].tolist():

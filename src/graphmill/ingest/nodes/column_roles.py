@@ -68,7 +68,7 @@ def open_table(path: Path, options: ReadOptions, of_edges: bool) -> TableFile:
     elif kind_of(path) in JSON:
         table = JsonFile(path, options.encoding)
     else:
-        table = text = TextFile(path, options.encoding, is_header, twins=of_edges)
+        table = text = TextFile(path, options.encoding, is_header, of_edges, options.separator)
         text.sure_of_header = is_header(text.first_line) or options.header is not None
         text.use_header(
             is_header(text.first_line) or options.header is not False

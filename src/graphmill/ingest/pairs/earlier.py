@@ -5,10 +5,10 @@ from itertools import accumulate, pairwise
 import numpy as np
 import polars as pl
 
-from graphmill.graph.pair_facts import PART
 from graphmill.ingest.ids.node_ids import stored_names
 from graphmill.ingest.pairs.facts import ReadPairs, SpillFacts
-from graphmill.ingest.pairs.spill import Names, Spill, spilled
+from graphmill.ingest.pairs.names import EMPTY, Names
+from graphmill.ingest.pairs.spill import Spill, spilled
 from graphmill.ingest.source import SPLITS
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.threads import ahead
@@ -34,24 +34,24 @@ class EarlierPairs:
     def _are_needed(self, side: str, numbers: NodeIds, ends: slice) -> Array:
         """Return a mask of the names that came from pairs. The others last only as long as their rows."""
         if not (listed := self._pairs / f"{side}-rows.npy").exists():
-            return np.ones(len(numbers), bool)
-        needed = np.load(listed)[numbers] < 0
+            return np.ones(numbers.max() + 1, bool)
+        needed = np.append(np.load(listed) < 0, False)  # the last place is for an empty id
         for chunk in spilled(self._kept.path, 0, max(stop for _, stop in self._ranges.values())):
-            needed[chunk.ends[:, ends]] = True
-        by_list = np.empty(len(needed), bool)
-        by_list[numbers] = needed
-        return by_list
+            needed[numbers[chunk.ends[:, ends]]] = True
+        return needed[:-1]
 
     def add_names(self, sides: list[Names]) -> None:
         for number, names in enumerate(sides):
             numbers = np.load(self._kept / numbers_file(names.side))
             ends = slice(number, number + 1) if len(sides) > 1 else slice(None)
             needed = self._are_needed(names.side, numbers, ends)
-            now, at = np.full(len(numbers), -1, np.int32), 0
+            now, at = np.full(len(needed) + 1, -1, np.int32), 0
             for batch in ahead(stored_names(self._pairs / f"{names.side}.parquet")):
                 own = slice(at, at := at + len(batch))
                 if needed[own].any():
                     now[own][needed[own]] = names.add(batch.filter(pl.Series(needed[own])))[:, 0]
+            if (numbers < 0).any():
+                now[-1] = names.add(pl.Series([EMPTY]))[0, 0]
             self._numbers.append(now[numbers])
 
     def copy(self, split: str, spill: Spill) -> None:
@@ -59,4 +59,4 @@ class EarlierPairs:
         for chunk in ahead(spilled(self._kept.path, *self._ranges[split])):
             for side in (0, -1):
                 chunk.ends[:, side] = self._numbers[side].take(chunk.ends[:, side])
-            spill.append(chunk._replace(tags=chunk.tags & PART))
+            spill.append(chunk)

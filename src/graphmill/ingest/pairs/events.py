@@ -9,9 +9,8 @@ import numpy as np
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, Record, Snapshot
 from graphmill.ingest.facts import RowCount
-from graphmill.ingest.pairs.source import NONE, LinkOptions
+from graphmill.ingest.pairs.source import NEED_TIMES, NONE, LinkOptions
 from graphmill.ingest.pairs.spill import Chunk, Spill
-from graphmill.ingest.pairs.tables import SELF
 from graphmill.ingest.sources.row_counts import row_count
 from graphmill.ingest.sources.table_file import listed, quoted
 from graphmill.runtime.arrays import NodeIds
@@ -90,9 +89,9 @@ class Events:
                 f"{listed([*record.numbers]) or 'none'}."
             )
         weight = record.numbers.get(named or next(iter(usual), ""))
-        if options.horizon and not timed:
+        for setting in (each for each in NEED_TIMES if getattr(options, each) and not timed):
             raise InputError(
-                f"--horizon needs times, and {name} has none. Name them in schema.toml."
+                f"{flag(setting)} needs times, and {name} has none. Name them in schema.toml."
             )
         if options.min_weight and weight is None:
             raise InputError(
@@ -108,7 +107,7 @@ class Events:
             [*(words[:, word].copy() for _, words in file.scan()), [-1]], dtype=np.int32
         )
 
-    def read(self, spill: Spill, shared: bool) -> RowCount:
+    def read(self, spill: Spill) -> RowCount:
         record = Record.of(self.snapshot.tables[self.table])
         onward = [[self._link(*step) for step in chain[1:]] for chain in self.chains]
         file, left_out = RowFile(self.snapshot.rows(self.table) / RECORDS), Counter[str]()
@@ -121,7 +120,6 @@ class Events:
             faults = {
                 "no entity or no item": (ends < 0).any(axis=1),
                 "no time": ((times == ALWAYS) | (times == NEVER)) & spill.timed,
-                SELF: (ends[:, 0] == ends[:, 1]) & shared,
             }
             for reason, rows in faults.items():
                 left_out[reason] += int((rows & kept).sum())

@@ -3,6 +3,7 @@
 from typing import NotRequired, TypedDict
 
 from graphmill.graph.pair_facts import PairShape
+from graphmill.graph.snapshot import TimeForm
 from graphmill.ingest.facts import Coverage, SourceFacts
 from graphmill.store.artifacts import Artifact, Facts
 
@@ -15,6 +16,12 @@ class Columns(TypedDict):
     split: str | None
 
 
+class PairTimes(TimeForm):
+    """How the first rows of training write their times."""
+
+    clocks: bool
+
+
 class RoleFacts(TypedDict):
     """What the columns of the user's tables were taken to be."""
 
@@ -22,6 +29,7 @@ class RoleFacts(TypedDict):
     """Each file of pairs is listed by its split."""
     headers: dict[str, bool]
     shared: bool
+    times: PairTimes | None
     sides: dict[str, Facts]
     """These options read each table of nodes, users or items."""
     notes: list[str]
@@ -33,7 +41,6 @@ class PairFileFacts(TypedDict):
     coverage: Coverage
     used: int
     left_out: dict[str, int]
-    steps: bool | None
 
 
 class SpillFacts(TypedDict):

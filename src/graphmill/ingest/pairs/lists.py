@@ -20,7 +20,12 @@ from graphmill.runtime.memory import MIB
 from graphmill.runtime.threads import ahead, for_each, over_ranges, thread_count
 from graphmill.store.artifacts import Draft
 
-REPEATED, LEAKED, LAST_FOLD_REPEATS, TRAINED_SOURCES, TRAINED_TARGETS = range(5)
+REPEATED, LEAKED, LAST_FOLD_REPEATS, MOST_REPEATS, OF_PAIRS, TRAINED_SOURCES, TRAINED_TARGETS = (
+    range(7)
+)
+"""In the last fold of training, one source has the MOST_REPEATS, among its so many pairs there."""
+FEW_SOURCES = 20
+UNTRAINED, ONLY_LATE = -2, -1
 
 
 @dataclass
@@ -30,7 +35,17 @@ class Tally:
     parts: Offsets = field(default_factory=lambda: np.zeros(TEST + 1, np.int64))
     latest: Offsets = field(default_factory=lambda: np.full(TEST + 1, ALWAYS))
     earliest: Offsets = field(default_factory=lambda: np.full(1, NEVER))
-    events: Offsets = field(default_factory=lambda: np.zeros(5, np.int64))
+    events: Offsets = field(default_factory=lambda: np.zeros(7, np.int64))
+
+    def share_of_repeats(self) -> float:
+        """Return the share of the last fold's pairs that an earlier fold has too.
+
+        It decides for every user whether known items are recommended, so no single one may tip it.
+        """
+        repeats, pairs = self.events[LAST_FOLD_REPEATS], self.parts[FOLDS - 1]
+        if self.events[TRAINED_SOURCES] >= FEW_SOURCES:
+            repeats, pairs = repeats - self.events[MOST_REPEATS], pairs - self.events[OF_PAIRS]
+        return float(repeats / max(1, pairs))
 
 
 @lean
@@ -98,33 +113,42 @@ def _settle(
     lengths: Offsets,
     tally: tuple[Array, Array, Array, Array],
 ) -> int:
-    """Count the sorted entries. Without times, keep only the first entry of each pair. Returns how many."""
+    """Count the sorted entries, and keep only the first of each pair at each time. Returns how many.
+
+    last_owner: (targets,) the last source that had each before the last fold, or UNTRAINED or ONLY_LATE
+    """
     parts, latest, earliest, events = tally
     kept, timed = 0, len(lists.times) > 0
     for owner in range(len(lengths)):
-        before, is_trained = kept, False
+        before, is_trained, late, repeats = kept, False, 0, 0
         for at in range(lists.offsets[owner], lists.offsets[owner + 1]):
             target, tag = lists.targets[at], lists.tags[at]
             part = tag & PART
+            if kept > before and lists.targets[kept - 1] == target:
+                earlier = lists.tags[kept - 1]
+                is_at_once = not timed or lists.times[kept - 1] == lists.times[at]
+                if is_at_once and earlier & REVERSE == tag & REVERSE:
+                    events[REPEATED if earlier & PART == part else LEAKED] += not tag & REVERSE
+                    continue
             if timed:
                 latest[part] = max(latest[part], lists.times[at])
                 earliest[0] = min(earliest[0], lists.times[at]) if part < VALID else earliest[0]
-            elif kept > before and lists.targets[kept - 1] == target:
-                earlier = lists.tags[kept - 1]
-                if earlier & REVERSE == tag & REVERSE:
-                    events[REPEATED if earlier & PART == part else LEAKED] += not tag & REVERSE
-                    continue
             if part < VALID and not tag & (REVERSE | WEAK):
-                events[LAST_FOLD_REPEATS] += (
-                    part == FOLDS - 1 and last_owner[target] == first + owner
-                )
-                events[TRAINED_TARGETS] += last_owner[target] < 0
-                last_owner[target], is_trained = first + owner, True
+                events[TRAINED_TARGETS] += last_owner[target] == UNTRAINED
+                is_trained = True
+                if part < FOLDS - 1:
+                    last_owner[target] = first + owner
+                else:
+                    late, repeats = late + 1, repeats + (last_owner[target] == first + owner)
+                    last_owner[target] = max(last_owner[target], ONLY_LATE)
             parts[part] += not tag & (REVERSE | WEAK)
             _swap(lists, kept, at)
             kept += 1
         lengths[owner] = kept - before
         events[TRAINED_SOURCES] += is_trained
+        events[LAST_FOLD_REPEATS] += repeats
+        if repeats > events[MOST_REPEATS]:
+            events[MOST_REPEATS], events[OF_PAIRS] = repeats, late
     return kept
 
 
@@ -144,7 +168,7 @@ def write_lists(
     degrees, tally = np.zeros(counts[0], np.int64), Tally()
     for chunk in ahead(chunks(False)):
         count_ends(np.ascontiguousarray(chunk.ends[:, ::-1]), reverse is None, degrees)
-    size, last_owner = 5 + 8 * has[0] + 4 * has[1], np.full(counts[1], -1, np.int32)
+    size, last_owner = 5 + 8 * has[0] + 4 * has[1], np.full(counts[1], UNTRAINED, np.int32)
     require_disk(draft / "targets.npy", size * int(degrees.sum()), "Grouping the pairs")
     wanted = True, True, *has
 

@@ -8,18 +8,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphmill.graph.pair_facts import FOLDS, PART, TEST, TRAINING, VALID, WEAK
-from graphmill.graph.snapshot import DAY, NEVER
+from graphmill.graph.pair_facts import FOLDS, PART, TEST, TRAINING, VALID
+from graphmill.graph.snapshot import NEVER
 from graphmill.ingest.database.source import milliseconds_in
+from graphmill.ingest.pairs.cleaning import CleanPairs
+from graphmill.ingest.pairs.reading import SpilledPairs
+from graphmill.ingest.pairs.sampling import Hashes, Sample, pair_hash
 from graphmill.ingest.pairs.source import LinkOptions
-from graphmill.ingest.pairs.spill import Chunk, Spill
+from graphmill.ingest.pairs.spill import Chunk
+from graphmill.ingest.times.cutoffs import (
+    check_order,
+    describe_starts,
+    split_starts,
+    start_of_latest,
+)
 from graphmill.ingest.times.parsing import shown_time
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.kernels.jit import lean, mix
+from graphmill.runtime.kernels.jit import lean
 from graphmill.runtime.threads import over_ranges
 
-SAMPLE = 1 << 22
 FOLD_SHARE = 0.05
 """In time, each fold but the first has this share of the training pairs."""
 
@@ -29,62 +37,78 @@ def _draw(
     start: int,
     stop: int,
     ends: NodeIds,
-    hashes: tuple[Array, Array],
+    hashes: Hashes,
     ordered: bool,
     shares: tuple[float, float],
     tags: Array,
 ) -> None:
     for i in range(start, stop):
-        first, second = hashes[0][ends[i, 0]], hashes[1][ends[i, 1]]
-        bits = mix(mix(first) + (second if ordered else mix(second)))
+        bits = pair_hash(ends, i, hashes, ordered)
         draw = (bits >> np.uint64(11)) / 2.0**53
         if tags[i] & PART == 0:
             fold = np.int64(bits & np.uint64(0xFFFFFF)) % FOLDS
             tags[i] |= VALID if draw < shares[0] else TEST if draw > 1 - shares[1] else fold
 
 
-def training_sample(spill: Spill, column: str) -> Array:
-    """Return evenly spaced values of the pairs that the user has not held out, sorted."""
-    kept, stride, seen = getattr(next(spill.chunks()), column)[:0], 1, 0
-    for chunk in spill.chunks():
-        values = getattr(chunk, column)[chunk.tags & (PART | WEAK) == 0]
-        while seen + len(values) > SAMPLE * stride:
-            kept, stride = kept[::2], 2 * stride
-        kept, seen = np.concatenate([kept, values[-seen % stride :: stride]]), seen + len(values)
-    return np.sort(kept)
-
-
-def _cut(times: Array, count: float) -> int:
-    """Return where the last `count` or so of some sorted times start. Equal times stay together."""
-    if not count or not len(times):
-        return len(times)
-    at = int(np.searchsorted(times, times[-max(1, min(len(times), round(count)))]))
-    return at or int(np.searchsorted(times, times[0], "right"))
-
-
-def _starts(spill: Spill, options: LinkOptions, held: list[int], origin: str) -> Array:
-    """Return the time at which each part after the first starts, or NEVER for one that is not cut off."""
-    times, starts = training_sample(spill, "times"), np.full(TEST + 1, NEVER)
-    if len(times) and times[0] == times[-1]:
-        raise InputError(f"Every pair in {origin} has the same time. Pass --time-column none.")
-    horizon, total = milliseconds_in(options.horizon), len(times)
-    last = max(int(x.times[x.tags & PART == 0].max(initial=-NEVER)) for x in spill.chunks())
-    start = last + (1 if (times % DAY).any() else DAY)
-    for part in [*held[::-1], *range(FOLDS - 1, 0, -1)]:
-        if part == FOLDS - 1:
-            total = len(times)
-        if horizon and len(times) and start - horizon > times[0]:
-            start -= horizon
-        elif horizon and part >= VALID:
+def _check_given(read: SpilledPairs, held: list[int], first: int, last: int) -> None:
+    """Refuse a start of validation or of the test that would leave a split empty, or replace the user's."""
+    for flag, part, start in zip(
+        ("--valid-from", "--test-from"), (VALID, TEST), read.starts, strict=True
+    ):
+        if start is not None and part not in held:
+            raise InputError(f"The pairs come with a split of their own. Leave out {flag}.")
+        if start is not None and not first < start <= last:
+            shown = [shown_time(each, read.steps) for each in (start, first, last)]
             raise InputError(
-                f"--horizon {options.horizon} is too long: the pairs in {origin} must span more than "
-                f"{len(held)} times that. Shorten it."
+                f"{flag} is {shown[0]}, but the pairs in {read.origin} run from {shown[1]} to "
+                f"{shown[2]}. Give a time between those."
             )
-        elif (
-            at := _cut(times, total * (options.holdout / 2 if part >= VALID else FOLD_SHARE))
-        ) < len(times):
-            start = int(times[at])
-        starts[part], times = start, times[: np.searchsorted(times, start)]
+
+
+def _held_starts(
+    read: SpilledPairs, times: Array, end: int, options: LinkOptions, held: list[int]
+) -> tuple[int, int]:
+    """Return where validation and the test start, or NEVER for one that is not cut off."""
+    horizon, (valid, test) = milliseconds_in(options.horizon), read.starts
+    if not (horizon and held):
+        share = options.holdout / 2
+        return split_starts(times, (share * (VALID in held), share * (TEST in held)), read.starts)
+    if test is None:
+        test = end - horizon if TEST in held else NEVER
+    if valid is None:
+        valid = min(test, end) - horizon
+    if valid <= times[0]:
+        raise InputError(
+            f"--horizon {options.horizon} is too long: the pairs in {read.origin} must span more than "
+            f"{len(held)} times that. Shorten it."
+        )
+    check_order(valid, test, read.steps)
+    return valid, test
+
+
+def _starts(
+    read: SpilledPairs, pairs: CleanPairs, sample: Sample, options: LinkOptions, held: list[int]
+) -> Array:
+    """Return the time at which each part after the first starts, or NEVER for one that is not cut off."""
+    times, starts = np.sort(sample.training.times), np.full(TEST + 1, NEVER)
+    if not len(times):
+        return starts[1:]
+    if times[0] == times[-1]:
+        raise InputError(f"Every pair in {read.origin} has the same time. Pass --time-column none.")
+    _check_given(read, held, times[0], sample.last)
+    end, horizon = (
+        int(pairs.known_from(np.array([sample.last]))[0]),
+        milliseconds_in(options.horizon),
+    )
+    starts[VALID:] = _held_starts(read, times, end, options, held)
+    start = min(end, int(starts[VALID]))
+    size = FOLD_SHARE * np.searchsorted(times, start)
+    for fold in range(FOLDS - 1, 0, -1):
+        if horizon and start - horizon > times[0]:
+            start -= horizon
+        else:
+            start = min(start, start_of_latest(times[: np.searchsorted(times, start)], size))
+        starts[fold] = start
     return starts[1:]
 
 
@@ -97,13 +121,16 @@ class Parts:
     ordered: bool
 
     @staticmethod
-    def of(spill: Spill, options: LinkOptions, shared: bool, origin: str) -> "Parts":
-        held = [] if VALID in spill.given else [VALID] if TEST in spill.given else [VALID, TEST]
-        held = held if options.holdout or options.horizon else []
-        starts = _starts(spill, options, held, origin) if spill.timed else None
-        return Parts(held, options.holdout / 2, starts, not shared or bool(options.directed))
+    def of(
+        read: SpilledPairs, pairs: CleanPairs, sample: Sample, options: LinkOptions, ordered: bool
+    ) -> "Parts":
+        held = [] if VALID in pairs.given else [VALID] if TEST in pairs.given else [VALID, TEST]
+        if not (options.holdout or options.horizon or read.starts != (None, None)):
+            held = []
+        starts = _starts(read, pairs, sample, options, held) if pairs.timed else None
+        return Parts(held, options.holdout / 2, starts, ordered)
 
-    def tags(self, chunk: Chunk, hashes: tuple[Array, Array]) -> Array:
+    def tags(self, chunk: Chunk, hashes: Hashes) -> Array:
         """Return the tags of a chunk whose ends are numbered as `hashes` are."""
         tags = chunk.tags.copy()
         if self.starts is not None:
@@ -129,7 +156,5 @@ class Parts:
         if self.starts is None:
             each = " and ".join(f"{100 * self.share:g}% for {titles[x]}" for x in self.held)
             return f"Pairs are held out at random: {each}."
-        each = ", and ".join(
-            f"{titles[x]} starts at {shown_time(self.starts[x - 1], steps)}" for x in self.held
-        )
-        return f"The pairs are split by time: {each}."
+        valid_from, test_from = self.starts[-2:]
+        return f"The pairs are split by time. {describe_starts(valid_from, test_from, steps)}"

@@ -5,16 +5,17 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-import polars as pl
-
+from graphmill.graph.snapshot import DAY, NEVER
+from graphmill.ingest.database.names import words_of
 from graphmill.ingest.nodes.column_roles import edge_columns, open_table, usual_ends, usual_id
-from graphmill.ingest.pairs.facts import Columns, RoleFacts
-from graphmill.ingest.pairs.source import NONE, LinkOptions, LinkSource
+from graphmill.ingest.pairs.facts import Columns, PairTimes, RoleFacts
+from graphmill.ingest.pairs.guesses import best_time, cells_share_ids, guess_time, guess_weight
+from graphmill.ingest.pairs.source import NEED_TIMES, NONE, LinkOptions, LinkSource
 from graphmill.ingest.source import ReadOptions
-from graphmill.ingest.sources.cells import are_integers, as_names
-from graphmill.ingest.sources.name_table import ITEMS, USERS, word_of
+from graphmill.ingest.sources.name_table import ITEMS, USERS, without_type, word_of
 from graphmill.ingest.sources.table_file import UNNAMED, TableFile, listed, plain_name, quoted
 from graphmill.ingest.sources.text_file import TextFile
+from graphmill.ingest.times.parsing import form_of, read_times
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.settings import flag
 from graphmill.store.artifacts import Facts
@@ -24,6 +25,12 @@ _USUAL = {
     "weight": ("weight", "rating"),
     "split": ("split",),
 }
+_ID_WORDS = {
+    *("id", "ids", "idx", "index", "key", "code", "no", "nr", "num", "number", "name", "ref"),
+    *("uuid", "guid", "hash", "token", "fk", "sk", "int", "str", "raw", "hashed", "encoded"),
+}
+"""Two columns that have only these words in common need not name one kind of thing."""
+_WARES = {"stock", "sku", "asin", "isbn", "ean", "upc"}
 _CHOICES = "feature_columns", "ignore_columns", "text_columns"
 
 
@@ -32,20 +39,12 @@ def _reading(options: LinkOptions) -> ReadOptions:
     return replace(options.spelling, **{name: getattr(options, name) for name in names})
 
 
-def _first_rows(table: TableFile, columns: list[str]) -> pl.DataFrame:
-    for _, frame in table.batches(columns):
-        return frame
-    return pl.DataFrame(schema=dict.fromkeys(columns, pl.String))
-
-
 def _looks_like_header(table: TextFile) -> bool:
-    """Return whether line 1 has a usual name, or has text above a column of integers."""
+    """Return whether line 1 is unlike the rows below it or, where that does not tell, has a usual name."""
+    if table.header_evidence:
+        return table.header_evidence > 0
     usual = USERS | ITEMS | {name for names in _USUAL.values() for name in names}
-    if any(word_of(cell) in usual for cell in table.first_line):
-        return True
-    rows = _first_rows(table, table.columns[:2])
-    names = (as_names(rows[column], table) for column in table.columns[:2])
-    return any(len(x) > 1 and are_integers(x[1:]) and not are_integers(x[:1]) for x in names)
+    return any(word_of(cell) in usual for cell in table.first_line)
 
 
 def open_pairs(path: Path, options: LinkOptions, header: bool | None = None) -> TableFile:
@@ -60,6 +59,8 @@ def _other(table: TableFile, role: str, options: LinkOptions, taken: list[str]) 
     if named := getattr(options, f"{role}_column"):
         return None if named == NONE else table.require(named, f"Mend --{role}-column.")
     found = [x for x in table.columns if plain_name(x) in _USUAL[role] and x not in taken]
+    if len(found) > 1 and role == "time":
+        return best_time(table, found)
     if len(found) > 1:
         raise InputError(
             f"{table.path} could have its {role}s in {listed(found, ' or ')}. Name one with --{role}-column."
@@ -90,7 +91,7 @@ def _ends(table: TableFile, options: LinkOptions) -> list[str]:
 def _named_like(columns: list[str], words: set[str]) -> list[str]:
     """Return the columns named after one of `words`. Of `user_id` and `user_name`, it is the first."""
     found = [each for each in columns if word_of(each) in words]
-    return [each for each in found if each.strip().lower().endswith("id")] or found
+    return [each for each in found if without_type(each).endswith("id")] or found
 
 
 def pair_columns(table: TableFile, options: LinkOptions) -> Columns:
@@ -99,23 +100,51 @@ def pair_columns(table: TableFile, options: LinkOptions) -> Columns:
     return {"source": ends[0], "target": ends[1], "time": time, "weight": weight, "split": split}
 
 
-def _shares_ids(table: TableFile, ends: list[str]) -> tuple[bool, bool]:
+def _with_guesses(table: TableFile, options: LinkOptions) -> LinkOptions:
+    """Name the columns of times and of weights that have no usual name, as their cells show them."""
+    own = pair_columns(table, options)
+    others = [x for x in table.columns if x not in own.values() and not x.startswith(UNNAMED)]
+    if others and not (own["time"] or options.time_column):
+        own["time"] = guess_time(table, [own["source"], own["target"]], others)
+        options = replace(options, time_column=own["time"])
+    if not (own["weight"] or options.weight_column):
+        others = [each for each in others if each != own["time"]]
+        options = replace(options, weight_column=guess_weight(table, others, bool(own["time"])))
+    return options
+
+
+def _times(table: TableFile, column: str | None) -> PairTimes | None:
+    if not column:
+        return None
+    for first, frame in table.batches([column]):
+        if form := form_of(frame[column], table):
+            times = read_times(frame[column], table, first, form["unit"])[0]
+            return {**form, "clocks": bool((times[times != NEVER] % DAY).any())}
+    return None
+
+
+def _shares_ids(table: TableFile, columns: Columns) -> tuple[bool, bool]:
     """Return whether the ends seem to be of one kind, and whether their names settle that."""
-    words = [set(re.findall("[a-z]+", word_of(each))) for each in ends]
-    if usual_ends(ends) or table.twin_columns or (words[0] & words[1]) - {"id"}:
+    ends = [columns["source"], columns["target"]]
+    if usual_ends(ends) or table.twin_columns:
         return True, True
-    if (words[0] | words[1]) & USERS and (words[0] | words[1]) & ITEMS:
+    words = [
+        {*re.findall("[a-z]+", word_of(" ".join(words_of(x.partition(":")[0]))))} for x in ends
+    ]
+    if (words[0] & words[1]) - _ID_WORDS:
+        return True, True
+    if (words[0] | words[1]) & USERS and (words[0] | words[1]) & (ITEMS | _WARES):
         return False, True
-    rows = _first_rows(table, ends)
-    first, second = (as_names(rows[each], table) for each in ends)
-    if are_integers(first) and are_integers(second):  # which overlap by chance
-        return not table.has_header, False
-    return bool(first.is_in(second.implode()).any()), False
+    return cells_share_ids(table, ends, bool(columns["weight"])), False
 
 
-def _side(path: Path, options: LinkOptions, ends: list[str], unused: set[str]) -> Facts:
+def _side(
+    path: Path, options: LinkOptions, ends: list[str], unused: set[str], notes: list[str]
+) -> Facts:
     """Return the options that read a side's table: its ids, and those of the named columns that it has."""
     table = open_table(path, options.spelling, of_edges=False)
+    if isinstance(table, TextFile):
+        table.keep_first_row()
     alike = [x for x in table.columns for end in ends if word_of(x) == word_of(end)]
     ids = [
         table.find(options.id_column or ""),
@@ -124,6 +153,9 @@ def _side(path: Path, options: LinkOptions, ends: list[str], unused: set[str]) -
         *alike,
     ]
     read: Facts = {"id_column": next(filter(None, ids), None)}
+    if not table.has_header:
+        read["header"] = False
+        notes += table.notes
     unused -= {options.id_column} if table.find(options.id_column or "") else set()
     for choice in _CHOICES:
         names = [x.strip() for each in getattr(options, choice) or () for x in each.split(",")]
@@ -148,18 +180,18 @@ def find_roles(source: LinkSource, checksums: dict[str, str]) -> RoleFacts:
     """Look at the first rows of each table."""
     options, files = source.options, source.pair_files
     tables = {split: open_pairs(path, options) for split, path in files.items()}
-    # Held-out pairs need no weights.
-    optional = replace(options, weight_column=None)
-    columns = {
-        split: pair_columns(
-            table,
-            options if split == "train" or table.find(options.weight_column or "") else optional,
+    guessed = _with_guesses(tables["train"], options)
+    columns = {"train": pair_columns(tables["train"], guessed)}
+    for split, table in list(tables.items())[1:]:
+        # Held-out pairs need no weights, and any times that they lack are refused below.
+        time = guessed.time_column if table.find(guessed.time_column or "") else options.time_column
+        weight = guessed.weight_column if table.find(guessed.weight_column or "") else None
+        columns[split] = pair_columns(
+            table, replace(options, time_column=time, weight_column=weight)
         )
-        for split, table in tables.items()
-    }
     _check_alike(files, columns)
     train, own = tables["train"], columns["train"]
-    for name, role in (("horizon", "time"), ("min_weight", "weight")):
+    for name, role in (dict.fromkeys(NEED_TIMES, "time") | {"min_weight": "weight"}).items():
         if getattr(options, name) and not own.get(role):
             raise InputError(
                 f"{flag(name)} needs the pairs' {role}s, and {train.path} shows none. Name them with "
@@ -186,7 +218,7 @@ def find_roles(source: LinkSource, checksums: dict[str, str]) -> RoleFacts:
                 f"{next(iter(sides.values()))} does not suit --separate-ids. {remedy}."
             )
     else:
-        shared, sure = _shares_ids(train, ends)
+        shared, sure = _shares_ids(train, own)
         guess = (
             "one kind of thing. If not, pass --"
             if shared
@@ -199,7 +231,7 @@ def find_roles(source: LinkSource, checksums: dict[str, str]) -> RoleFacts:
     unused = {x.strip() for each in named for y in each for x in y.split(",")}
     unused |= {options.id_column} if options.id_column else set()
     hints = {"nodes": ends, "users": ends[:1], "items": ends[1:]}
-    read = {role: _side(path, options, hints[role], unused) for role, path in sides.items()}
+    read = {role: _side(path, options, hints[role], unused, notes) for role, path in sides.items()}
     if unused:
         raise InputError(
             f"No table of nodes, users or items has a column {listed(sorted(unused))}."
@@ -209,6 +241,7 @@ def find_roles(source: LinkSource, checksums: dict[str, str]) -> RoleFacts:
         "columns": columns,
         "headers": headers,
         "shared": shared,
+        "times": _times(train, own["time"]),
         "sides": read,
         "notes": notes,
         "files": checksums,

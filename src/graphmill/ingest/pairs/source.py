@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
+from graphmill.graph.pair_facts import SIDES
 from graphmill.ingest.database.source import (
     SPAN,
     SPELLING,
@@ -31,8 +32,11 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.settings import Check, between, check_settings, flag, setting
 from graphmill.store.inputs import parts_of
 from graphmill.store.registry import name_for
+from graphmill.store.table_formats import table_format
 
 NONE = "none"
+SIDE_OF = {"nodes": SIDES[1], "users": SIDES[0], "items": SIDES[1]}
+NEED_TIMES = "horizon", "valid_from", "test_from"
 _PAIR_TABLES = "edges", "pairs", "interactions", "ratings"
 _SIDE_TABLES = {
     "nodes": ("nodes",),
@@ -57,7 +61,9 @@ class LinkOptions:
         None, "The column of items or targets, if it has an unusual name."
     )
     time_column: str | None = setting(
-        None, "The pairs' times, or none. Default: a column called time, timestamp or date."
+        None,
+        "The pairs' times, or none. Default: a column called time, timestamp or date, or else the one "
+        "that holds dates.",
     )
     weight_column: str | None = setting(
         None, "The pairs' weights, or none. Default: a column called weight or rating."
@@ -77,6 +83,13 @@ class LinkOptions:
         None,
         "How far ahead to predict, such as 7d. The last two such spans are held out, in place of a share.",
         SPAN,
+    )
+    valid_from: str | None = setting(None, "The time at which validation starts, as 2024-01-31.")
+    test_from: str | None = setting(None, "The time at which the test starts.")
+    guest_ids: tuple[str, ...] | None = setting(
+        None,
+        "Users' ids that each stand for many people, or none. Their pairs are left out. Default: an id "
+        "with a tenth of the pairs and far more than any other, or a busy one called guest or the like.",
     )
     separate_ids: bool | None = setting(
         None,
@@ -114,7 +127,10 @@ class LinkOptions:
 
     def __post_init__(self) -> None:
         check_settings(self)
-        settle_names(self, "feature_columns", "ignore_columns", "text_columns")
+        settle_names(self, "feature_columns", "ignore_columns", "text_columns", "guest_ids")
+        for name in ("valid_from", "test_from"):  # a program may give a date
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, str(value))
         if bool(self.source_column) != bool(self.target_column):
             raise InputError("--source-column and --target-column go together. Give both.")
 
@@ -215,6 +231,8 @@ def _pair_files(path: Path | None, folder: Path | None, named: Path | None) -> d
 
 def _holds_parts(folder: Path) -> bool:
     """Return whether a folder's files are the Parquet parts of one table."""
+    if table_format(folder):
+        return True
     names = [each.name.lower() for each in folder.iterdir() if each.name[0] not in "._"]
     named = [name for name in names if not re.match(r"part|data|chunk|\d|.*=", name)]
     # A part that was added by hand may be called anything but a table's name.

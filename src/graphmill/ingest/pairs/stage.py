@@ -29,7 +29,7 @@ def roles_stage(source: LinkSource, files: dict[str, InputFile]) -> Stage[RoleFa
         with unchanging(files.values()):
             return find_roles(source, {role: file.checksum for role, file in files.items()})
 
-    return Stage("columns", 1, (), [_content(files, files), source.options], build)
+    return Stage("columns", 2, (), [_content(files, files), source.options], build)
 
 
 def survey_pairs(store: Store, source: LinkSource) -> None:
@@ -66,6 +66,6 @@ def read_pairs(
         return facts
 
     first = origin.record if isinstance(origin, Database) else origin
-    stage = Stage("pairs", 1, [first, *ids.values()], source.options, build)
+    stage = Stage("pairs", 2, [first, *ids.values()], source.options, build)
     kept = (x for x in store.earlier("pairs") if "parts" in x.facts and not source.database)
     return store.grow(stage, next(kept, None), build)

@@ -5,20 +5,19 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from graphmill.graph.snapshot import NEVER
+from graphmill.graph.snapshot import DAY, NEVER
 from graphmill.ingest.columns.cell_values import as_numbers
-from graphmill.ingest.pairs.facts import Columns, PairFileFacts
-from graphmill.ingest.pairs.spill import GIVEN, Chunk, Names, Spill
-from graphmill.ingest.sources.name_table import filled_names
+from graphmill.ingest.ids.reading import read_ids
+from graphmill.ingest.pairs.facts import Columns, PairFileFacts, PairTimes
+from graphmill.ingest.pairs.names import Names
+from graphmill.ingest.pairs.spill import GIVEN, Chunk, Spill
 from graphmill.ingest.sources.table_file import TableFile, quoted
 from graphmill.ingest.splits.columns import as_splits
 from graphmill.ingest.splits.splitter import UNUSED
-from graphmill.ingest.times.parsing import are_steps, as_moments
+from graphmill.ingest.times.parsing import as_moments, form_of
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.threads import ahead, for_each
-
-SELF = "links a node to itself"
 
 
 def pair_times(column: pl.Series, table: TableFile, first: int) -> Array:
@@ -41,6 +40,27 @@ def pair_weights(frame: pl.DataFrame, column: str, table: TableFile, first: int)
     return values[:, 0].astype(np.float32)
 
 
+def _times(column: pl.Series, table: TableFile, first: int, form: PairTimes | None) -> Array:
+    """Read times that are written as the first rows of training are. An empty one is NEVER."""
+    unit = form["unit"] if form else None
+    times = as_moments(column, table, first, ", or pass --time-column none", unit)
+    if not (form and (own := form_of(column, table))):
+        return times
+    dated = times[times != NEVER]
+    # A few placeholders, such as 0 for 1970, may fill a short batch.
+    if (own["unit"] == "moment") != (unit == "moment") and len(np.unique(dated)) > 1:
+        raise InputError(
+            f"{table.place(first)}: of column {quoted(column.name)} from here on and the first pairs of "
+            "training, one has dates and the other small numbers. Write their times alike."
+        )
+    if own["zoned"] != form["zoned"] and (dated % DAY).any() and form["clocks"]:
+        raise InputError(
+            f"{table.place(first)}: of column {quoted(column.name)} from here on and the first pairs of "
+            "training, only one has a time zone. Their order is unknown, so write their times alike."
+        )
+    return times
+
+
 def _numbered(names: list[Names], columns: list[pl.Series]) -> Array:
     if len(names) == 1:
         return names[0].add(*columns)
@@ -56,31 +76,28 @@ def read_pairs(
     names: list[Names],
     spill: Spill,
     before: PairFileFacts | None,
+    form: PairTimes | None,
 ) -> PairFileFacts:
     """Spill those of a file's pairs that were not read `before`."""
-    used, steps = (before["used"], before["steps"]) if before else (0, None)
+    used = before["used"] if before else 0
     left_out = Counter(before["left_out"] if before else {})
     wanted = [str(each) for each in columns.values() if each]
     for first, frame in ahead(table.batches(wanted, skip_known=True)):
-        ends = _numbered(names, filled_names(table, frame, wanted[:2], first))
+        ends = _numbered(names, [read_ids(frame[name], table) for name in wanted[:2]])
         tags, kept = np.full(len(frame), GIVEN[split], np.uint8), np.ones(len(frame), bool)
         times, weights = (
             np.empty(0, np.int64),
             np.full(len(frame) * spill.weighted, np.nan, np.float32),
         )
         if column := columns["time"]:
-            times = pair_times(frame[column], table, first)
-            steps = are_steps(times, frame[column]) if steps is None else steps
+            times = _times(frame[column], table, first, form)
         if spill.weighted and (column := columns["weight"]):
             weights = pair_weights(frame, column, table, first)
         if column := columns["split"]:
             splits = as_splits(frame[column], table, first)
             tags, kept = np.array([*GIVEN.values(), 0], np.uint8)[splits], splits != UNUSED
             left_out["in no split"] += int((~kept).sum())
-        if len(names) == 1:
-            left_out[SELF] += int((loops := kept & (ends[:, 0] == ends[:, 1])).sum())
-            kept &= ~loops
-        arrays: list[Array] = [ends, tags, times, weights]
-        spill.append(Chunk(*(x[kept] if len(x) and not kept.all() else x for x in arrays)))
+        chunk = Chunk(ends, tags, times, weights)
+        spill.append(chunk if kept.all() else chunk.where(kept))
         used += int(kept.sum())
-    return {"coverage": table.coverage(), "used": used, "left_out": left_out, "steps": steps}
+    return {"coverage": table.coverage(), "used": used, "left_out": left_out}

@@ -1,0 +1,118 @@
+"""The spilled pairs as the lists take them: under their final numbers, and without what would mislead."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphmill.graph.pair_facts import WEAK
+from graphmill.graph.resolution import known_from
+from graphmill.graph.snapshot import DAY, NEVER
+from graphmill.ingest.facts import RowCount
+from graphmill.ingest.pairs.reading import SpilledPairs
+from graphmill.ingest.pairs.sides import Side
+from graphmill.ingest.pairs.source import LinkOptions
+from graphmill.ingest.pairs.spill import Chunk
+from graphmill.ingest.times.timeline import Timeline, describe_strays
+from graphmill.runtime.arrays import Array
+from graphmill.runtime.errors import InputError
+
+NO_END, GUEST, SELF = "no user or no item", "guest id", "links a node to itself"
+
+
+class CleanPairs:
+    """Passes over the spill once to count what is left out, and then gives the rest as often as asked."""
+
+    def __init__(self, read: SpilledPairs, sides: list[Side], options: LinkOptions) -> None:
+        self._read, self._sides, self._least = read, sides, options.min_weight
+        self.timed, self.weighted = read.spill.timed, read.spill.weighted
+        self.rows: list[RowCount] = []
+        self.given: set[int] = set()
+        """The user has put pairs into these parts."""
+        self.count = self.light = self.unweighed = self._undated = 0
+        timeline = Timeline.of((each.times for each in self._counted()), read.unit)
+        self.span = timeline.span()
+        if 2 * self._undated > self.count:
+            raise InputError(
+                f"{self._undated:,} of the {self.count:,} pairs in {read.origin} have no time. Fill them "
+                "in, or pass --time-column none."
+            )
+        is_mixed = self.span["resolution"] == "day" and (timeline.lasts % DAY).any()
+        starts_the_day = timeline.firsts % DAY == 0
+        self._whole_days = timeline.days[starts_the_day & is_mixed & (not read.steps)]
+        """These days have pairs without a clock beside some with one, so their order is unknown."""
+
+    def numbered(self, chunk: Chunk) -> Chunk:
+        """Give a chunk of the spill its final numbers, in place."""
+        for end in (0, -1):
+            chunk.ends[:, end] = self._sides[end].numbers.take(chunk.ends[:, end])
+        return chunk
+
+    def _kept(self, chunk: Chunk, left_out: Counter[str]) -> Chunk:
+        sources, targets = self.numbered(chunk).ends.T
+        reasons = {NO_END: (sources < 0) | (targets < 0)}
+        if len(guests := self._sides[0].guests):
+            reasons[GUEST] = np.isin(sources, guests)
+        if len(self._sides) == 1:
+            reasons[SELF] = sources == targets
+        kept = np.ones(len(sources), bool)
+        for reason, rows in reasons.items():
+            left_out[reason] += int(np.count_nonzero(rows & kept))
+            kept &= ~rows
+        return chunk if kept.all() else chunk.where(kept)
+
+    def _are_light(self, weights: Array) -> Array:
+        return weights < self._least if self._least else weights <= 0
+
+    def _counted(self) -> Iterator[Chunk]:
+        start = 0
+        for rows in self._read.rows:
+            left_out, before = Counter(rows["left_out"]), self.count
+            for chunk in self._read.spill.chunks(start, start + rows["used"]):
+                chunk = self._kept(chunk, left_out)
+                self.count += len(chunk.tags)
+                self.given |= set(np.flatnonzero(np.bincount(chunk.tags)).tolist())
+                self._undated += int(np.count_nonzero(chunk.times == NEVER))
+                if self.weighted:
+                    self.light += int(self._are_light(chunk.weights).sum())
+                    self.unweighed += int((np.isnan(chunk.weights) & (chunk.tags == 0)).sum())
+                yield chunk
+            start += rows["used"]
+            self.rows.append(rows | {"used": self.count - before, "left_out": dict(+left_out)})
+
+    def chunks(self) -> Iterator[Chunk]:
+        """Yield the pairs. One whose time is unknown counts only as known, from the start."""
+        for chunk in self._read.spill.chunks():
+            _, tags, times, weights = chunk = self._kept(chunk, Counter())
+            if self.weighted:
+                tags |= np.uint8(WEAK) * self._are_light(weights)
+            if self._undated or self.span["strays"]:
+                unknown = (times < self.span["first"]) | (times > self.span["last"])
+                tags[unknown] |= WEAK
+                times[unknown] = self.span["first"]
+            if len(self._whole_days):
+                times -= times % DAY * np.isin(times // DAY, self._whole_days)
+            yield chunk
+
+    def known_from(self, times: Array) -> Array:
+        """Return the first moment at which each time is known. A date is known when its day is over."""
+        ends = known_from(times, self.span["resolution"])
+        return np.where(times % DAY == 0, ends, known_from(times, "clock"))
+
+    def notes(self) -> list[str]:
+        only_known = "are not learned or predicted, and count only as known"
+        counted = {
+            "pairs weigh too little to be learned or predicted, and count only as known": self.light,
+            "pairs have no weight, and get the usual one": self.unweighed,
+            f"pairs have no time. They {only_known}": self._undated,
+        }
+        notes = [f"{count:,} {text}." for text, count in counted.items() if count]
+        if self.span["strays"]:
+            strays = describe_strays(self.span, self._read.title, self._read.steps)
+            notes.append(f"{strays}. Those pairs {only_known}.")
+        if len(self._whole_days):
+            notes.append(
+                f"On {len(self._whole_days):,} days some pairs have a clock and others only a date, so "
+                "the pairs of each such day are taken to be at one time."
+            )
+        return notes
