@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,11 +13,7 @@ from graphmill.engines.links.stages import index_stage
 from graphmill.flows.request import Arguments, Request
 from graphmill.flows.training import Training, TrainingEngine
 from graphmill.graph.pair_facts import SIDES
-from graphmill.ingest.database.database import Database
-from graphmill.ingest.database.source import DatabaseSource
-from graphmill.ingest.database.vectors import with_vectors
 from graphmill.ingest.dataset import LEAST_BLOCK, STREAM_BYTES
-from graphmill.ingest.nodes.extras import extras_stage
 from graphmill.ingest.pairs.facts import ReadPairs
 from graphmill.ingest.pairs.source import LinkOptions, LinkSource, locate_pairs
 from graphmill.ingest.pairs.stage import survey_pairs
@@ -26,7 +21,9 @@ from graphmill.ingest.sources.file_kinds import kind_of
 from graphmill.ingest.sources.in_memory import PAIRS
 from graphmill.ingest.sources.text_encoder import uses_sentences
 from graphmill.model_facts import LinkVersion, as_link_model
-from graphmill.prediction.joined_features import with_features
+from graphmill.prediction.data.choice import Choice
+from graphmill.prediction.data.pairs import PairData
+from graphmill.prediction.data.scored import open_scored
 from graphmill.release.lineage import choose_parent
 from graphmill.release.promotion import Comparison
 from graphmill.runtime.errors import InputError
@@ -35,10 +32,8 @@ from graphmill.search.facts import describe_search
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.registry import reference
 from graphmill.store.version_facts import Trained, Version
-from graphmill.tasks import graph, links, node_model, pairs, relational
+from graphmill.tasks import links, pairs
 from graphmill.tasks.links import Fitted
-from graphmill.tasks.pairs import SIDE_OF, PairData
-from graphmill.tasks.text import embedding
 
 _Request = Request[LinkSource, LinkConfig]
 _Training = Training[LinkSource, LinkConfig, PairData]
@@ -50,47 +45,8 @@ _SHOWN = {
 }
 
 
-def _read_tables(request: _Request) -> PairData:
-    job, source = request.job, request.source
-    roles, embed = pairs.columns(job, source), embedding(job, request.given.workers)
-    tables = {
-        SIDE_OF[x]: graph.ingest(job, source.side(x, read))
-        for x, read in roles.facts["sides"].items()
-    }
-    for side, table in tables.items():
-        if stage := extras_stage(job.store, table, source.options.text_encoder, job.budget, embed):
-            tables[side] = with_features(table, node_model.extras(job, stage))
-    read = pairs.pairs(job, source, roles, {side: table.ids for side, table in tables.items()})
-    return PairData(
-        read, {side: pairs.content(job, read, side, table) for side, table in tables.items()}
-    )
-
-
-def _read_database(request: _Request, source: DatabaseSource) -> PairData:
-    job, options = request.job, request.source.options
-    database = Database.of(job.store, source, pairs.ingest(job, source))
-    named = dict(zip(SIDES, (str(options.entity), str(options.item)), strict=True))
-    tables = {SIDES[1]: named[SIDES[1]]} if options.entity == options.item else named
-    ids = {
-        side: relational.entities(job, pairs.seen_from(database, x)) for side, x in tables.items()
-    }
-    read = pairs.pairs(job, request.source, database, ids)
-    embed, run = embedding(job, request.given.workers), partial(relational.vectors, job)
-    snapshot = with_vectors(
-        job.store, database, (), embed, run, database.snapshot.joined_to(tables.values())
-    )
-    return PairData(
-        read, {side: pairs.content(job, read, side, (snapshot, x)) for side, x in tables.items()}
-    )
-
-
-def _problem(data: PairData) -> Problem:
-    described = {side: each for side, each in data.content.items() if each.facts["width"]}
-    return Problem(data.pairs, data.pairs.facts, dict(described))
-
-
 def _planned(training: _Training, config: LinkConfig) -> tuple[Problem, Plan]:
-    problem, content = _problem(training.data), training.data.content.get(SIDES[1])
+    problem, content = training.data.problem, training.data.content.get(SIDES[1])
     plan, width = make_plan(config, problem.shape), content.facts["width"] if content else 0
     entries = check_budget(plan, problem.shape, width, training.request.job.budget)
     return replace(problem, walk_entries=entries), plan
@@ -130,17 +86,16 @@ class Links(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
             if cause := self.incompatibility(request, parent):
                 return cause
             facts = as_link_model(parent).facts
-            return _problem(data).mismatch(facts["shape"], facts["content"])
+            return data.problem.mismatch(facts["shape"], facts["content"])
 
         parent = choose_parent(request.job.store, self.recipe(request), request.retrain, unfit)
         return Training(request, data, parent)
 
     def read_data(self, request: _Request, parent: Version | None) -> PairData:
-        database = request.source.database
-        return _read_database(request, database) if database else _read_tables(request)
+        return pairs.read(request.job, request.source, request.given.workers)
 
     def faults(self, training: _Training) -> list[str]:
-        return training.data.pairs.facts.get("faults", [])
+        return training.data.faults
 
     def trial(self, training: _Training, config: LinkConfig) -> tuple[Trained, Facts]:
         """Train the vectors alone, since all the settings that are tuned are theirs."""
@@ -217,17 +172,13 @@ class Links(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
         return compare_on_pairs(store, fitted.problem, fitted.plan, as_link_model(version), rivals)
 
     def results(self, request: _Request, today: Version, current: Version) -> Iterable[Any]:
-        from graphmill.prediction.pairs.opened import OpenLinks
-
         if current.facts["engine"] != self.name:
             raise InputError(
                 f"{reference(current)} is the current version, and recommends nothing."
             )
         job = request.job
-        opened = OpenLinks.on_newer(
-            job.store, as_link_model(current), as_link_model(today), job.budget
-        )
-        return opened.recommendations(None, request.config.top)
+        opened = open_scored(job.store, Choice.on(current, today), None, job.budget).opened
+        return opened.recommendations(None, request.config.top)  # type: ignore[no-any-return]
 
     def summarize(self, stages: list[Artifact[Any]]) -> Facts:
         read: ReadPairs = next(each for each in stages if each.stage == "pairs")

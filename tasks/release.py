@@ -2,21 +2,33 @@
 
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from graphmill.prediction.bucket_outputs import delivering, holds
+from graphmill.prediction.data.choice import Choice
+from graphmill.prediction.data.scored import open_scored
 from graphmill.release.facts import PredictionFacts
 from graphmill.release.outcome import outcome_of
 from graphmill.release.promotion import Compare, decide
 from graphmill.release.retraining import Retraining
+from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import watch_memory
-from graphmill.runtime.progress import warn
+from graphmill.runtime.progress import keeping_notes, warn
 from graphmill.store.artifacts import Artifact
 from graphmill.store.promotion_state import check_promotion_state
 from graphmill.store.registry import find_version, reference
 from graphmill.store.version_facts import PromotionFacts, Version
 from graphmill.tasks.stage_task import CachedTask, Job, gpu_task
+
+
+def _ready_current(job: Job, refused: Version) -> None:
+    """Have the current version read tonight's sound data now, before an export replaces the files."""
+    with keeping_notes(), suppress(InputError):
+        current = find_version(job.store, refused.facts["name"])
+        if (choice := Choice.on(current, refused)).night != current:
+            open_scored(job.store, choice, None, job.budget)
 
 
 @gpu_task
@@ -30,6 +42,8 @@ def promote(
     check_promotion_state(job.store, version.facts["name"])
     with watch_memory() as peak:
         decision, fresh = decide(job.store, version, rules, compare, faults)
+        if fresh and not decision["broken"] and decision["current"] != version.facts["version"]:
+            _ready_current(job, version)
     decided = Artifact("promote", version.key, version.path, decision).since(start)
     if fresh:
         from graphmill.tasks.prefect_task import announce

@@ -16,7 +16,7 @@ from graphmill.store import registry
 from graphmill.store.promotion_state import read_promotion_state
 
 LOG = tastes(600, 240, timed=True).sort("time")
-FAULT = "In its last 7 days, pairs.csv has a tenth of its usual rows."
+FAULT = "pairs.csv has a tenth of its usual rows in its last 7 days"
 
 
 def days(first, last, frame=LOG, column="time"):

@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
+from databases import save
 from forked import until
 from graphs import planted
 from pairs import tastes
@@ -154,3 +155,31 @@ def test_a_token_guards_every_answer_and_any_other_address_needs_one(
         answers = client.post("/models/graph/query", json={"subject": "u1"}, headers=headers)
         assert answers.status_code == client.get("/metrics", headers=headers).status_code == status
         assert bool(client.get("/health", headers=headers).json()["models"]) == (status == 200)
+
+
+def test_the_service_follows_sound_data_while_its_version_stays(
+    start, train_links, store, cli, tmp_path
+):
+    pairs = tastes(300)
+
+    def night(users):
+        return train_links(save(tmp_path / "shop", {"pairs": pairs[: 10 * users]}), epochs=1)
+
+    def ask(client):
+        return client.post("/models/shop/recommend", json={"ids": ["u299"]}).json()
+
+    night(280)
+    cli("models", "promote", "shop@1", "--pin", "--store", store.root)
+    _, client = start("shop")
+    assert "data" not in ask(client) and "new user" in ask(client)["notes"][0]
+    night(300)
+    until(lambda: client.get("/health").json()["data"] == {"shop": "shop@2"}, 60)
+    night(50)
+    cli("store", "gc", "--keep", 1, "--max-size", "1B", "--store", store.root)
+    followed = ask(client)
+    assert (followed["model"], followed["data"], "notes" in followed) == ("shop@1", "shop@2", False)
+
+    pairs.write_csv(given := tmp_path / "given.csv")
+    _, client = start("shop@1", "--data", given)
+    assert ask(client) == followed | {"data": str(given)}
+    assert client.post("/models/shop/similar", json={"id": "u299", "kind": "user"}).is_success

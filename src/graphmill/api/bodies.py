@@ -80,6 +80,9 @@ class Explain(Ranked):
 
 class Answer(BaseModel):
     model: str = _field("The version that answered, as name@3.", ...)
+    data: str | None = _field(
+        "Unless it scored its own data, the version whose data it scored, or the place of --data."
+    )
     notes: list[str] = _field("What was dropped, guessed or sampled, if anything was.", [])
 
 

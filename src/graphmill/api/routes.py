@@ -73,7 +73,8 @@ def application(models: Models, service: Service) -> Gate:
 
         def answered() -> Response:
             with keeping_notes() as notes, served.using() as opened:
-                found = {"model": opened.name} | work(opened)
+                data = {} if opened.is_own else {"data": opened.origin}
+                found = {"model": opened.name} | data | work(opened)
             return answer(found | ({"notes": notes} if notes else {}))
 
         is_slow = isinstance(body, bodies.Similar | bodies.Explain)
@@ -100,12 +101,8 @@ def application(models: Models, service: Service) -> Gate:
         """Find the others whose embeddings are most like one's."""
 
         def work(opened: OpenVersion) -> dict[str, Any]:
-            model, resources = models.slow_model(opened)
             with about("id"):
-                own = as_name(body.id, "id")
-                return {
-                    "results": model.similar(own, top=body.top, kind=body.kind, resources=resources)
-                }
+                return {"results": opened.similar(as_name(body.id, "id"), body.top, body.kind)}
 
         return await run(request, name, body, work)
 
@@ -114,18 +111,17 @@ def application(models: Models, service: Service) -> Gate:
         """Show the columns, and the neighbors or rows, behind one prediction."""
 
         def work(opened: OpenVersion) -> dict[str, Any]:
-            model, resources = models.slow_model(opened)
             with about("id"):
-                own = as_name(body.id, "id")
-                return model.explain(own, time=body.time, top=body.top, resources=resources)
+                return opened.explain(as_name(body.id, "id"), body.time, body.top)
 
         return await run(request, name, body, work)
 
     @app.get("/health")
     async def health(request: Request) -> Response:
-        """Say that the service answers, which versions it serves, and why any is not the promoted one."""
+        """Say that the service answers, which versions it serves on which data, and why any is behind."""
         served = models.by_name.items() if request.scope["trusted"] else ()
         found = {"status": "ok", "models": {name: each.current.name for name, each in served}}
+        found["data"] = {name: each.current.origin for name, each in served}
         problems = {name: each.problem for name, each in served if each.problem}
         return answer(found | ({"problems": problems} if problems else {}))
 

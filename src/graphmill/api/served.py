@@ -1,4 +1,4 @@
-"""The models that the service holds open, and following their promotions."""
+"""The models that the service holds open, and following their promotions and their data."""
 
 import logging
 import sys
@@ -6,18 +6,20 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from graphmill.engines.gnn.user_code import NetworkCode
+from graphmill.ingest.source import ReadOptions
+from graphmill.prediction.data.choice import Choice, choose
+from graphmill.prediction.data.given import given_source
 from graphmill.prediction.live.model import OpenVersion
-from graphmill.prediction.model import Model, library_bytes
+from graphmill.prediction.model import library_bytes
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import MIB
 from graphmill.runtime.progress import keeping_notes
 from graphmill.runtime.resources import Resources, budget_of
-from graphmill.store.registry import find_newest, reference
+from graphmill.store.registry import reference
 from graphmill.store.store import Store
-from graphmill.store.version_facts import Version
 
 POLL_SECONDS, REMOTE_POLL_SECONDS = 0.5, 5.0
 SERVER_BYTES = 64 * MIB
@@ -33,6 +35,15 @@ def _one_thread_for_products() -> None:
         torch.set_num_threads(1)
 
 
+@dataclass(frozen=True)
+class Given:
+    """The data that the user gives the service, in place of a model's stored data."""
+
+    data: str | None
+    read: ReadOptions | None
+    accept_changes: bool
+
+
 class Served:
     """One model. Its requests run on its `lanes`."""
 
@@ -43,8 +54,8 @@ class Served:
         )
         self.problem: str | None = None
         """This says why the promoted version is not the one that is served."""
-        self.refused: str | None = None
-        """The version with this key could not be opened, and is not tried again."""
+        self.refused: Choice | None = None
+        """This could not be opened, and is not tried again."""
         self._users, self._changed = list[OpenVersion](), threading.Condition()
 
     @contextmanager
@@ -79,60 +90,62 @@ class Models:
         resources: Resources,
         network: NetworkCode | None,
         body_bytes: int,
+        given: Given,
     ) -> None:
-        self._store, self._network = store, network
-        versions = {each: find_newest(store, each) for each in named}
-        fixed = max(map(library_bytes, versions.values())) + SERVER_BYTES + BODY_FACTOR * body_bytes
-        self._budget = replace(budget_of(resources, fixed), shares=len(versions) + 1)
+        self._store, self._network, self._given = store, network, given
+        choices = {each: self._choose(each) for each in named}
+        libraries = max(library_bytes(each.version) for each in choices.values())
+        fixed = libraries + SERVER_BYTES + BODY_FACTOR * body_bytes
+        self._budget = replace(budget_of(resources, fixed), shares=len(choices) + 1)
         self.slow_lane = ThreadPoolExecutor(1, thread_name_prefix="graphmill-slow")
         self.by_name, self._stopped = dict[str, Served](), threading.Event()
-        for each, version in versions.items():
-            name = version.facts["name"]
-            name = name if each == name else reference(version)
+        for each, choice in choices.items():
+            name = choice.version.facts["name"]
+            name = name if each == name else reference(choice.version)
             if name in self.by_name:
                 raise InputError(f"{name} is named twice. Name each model once.")
-            self.by_name[name] = Served(each, self._open(version))
+            self.by_name[name] = Served(each, self._open(choice))
 
     def find(self, name: str) -> Served | None:
         """A fixed version also answers under its model's name, if nothing else does."""
         alike = [each for own, each in self.by_name.items() if own.partition("@")[0] == name]
         return self.by_name.get(name) or (alike[0] if len(alike) == 1 else None)
 
-    def _open(self, version: Version) -> OpenVersion:
-        opened = OpenVersion(self._store, version, self._budget, self._network)
+    def _choose(self, named: str) -> Choice:
+        choice = choose(self._store, named)
+        return Choice(choice.version, choice.version) if self._given.data else choice
+
+    def _open(self, choice: Choice) -> OpenVersion:
+        store, given = self._store, self._given
+        with given_source(store, choice.version, given.data, given.read) as source:
+            opened = OpenVersion(
+                store, choice, self._budget, self._network, source, given.accept_changes
+            )
         with keeping_notes():
             opened.warm_up()
         return opened
 
-    def slow_model(self, opened: OpenVersion) -> tuple[Model, Resources]:
-        """Return a version as a model, with the resources that the slow lane may use on it."""
-        version = opened.version
-        memory = library_bytes(version) + self._budget.working
-        return Model(self._store, version, self._network), Resources(memory=f"{memory}B")
-
     def _follow(self, served: Served) -> None:
-        """Change to the promoted version. If that fails, the current one goes on answering."""
-        key = served.refused
+        """Change to the promoted version and the newest sound data. If that fails, nothing changes."""
+        tried = served.refused
         try:
             with keeping_notes():
-                version = find_newest(self._store, served.named)
-            if version == served.current.version:
+                choice = self._choose(served.named)
+            if choice == served.current.choice:
                 served.problem = served.refused = None
-            elif version.key != served.refused:
-                key = version.key
-                served.replace(self._open(version))
+            elif choice != served.refused:
+                tried = choice
+                served.replace(self._open(choice))
                 served.problem = served.refused = None
-                log.warning("Serving %s.", served.current.name)
+                log.warning("Serving %s.", served.current.description)
         except Exception as error:
             if str(error) != served.problem:
-                log.warning("Still serving %s: %s", served.current.name, error)
-            served.problem, served.refused = (
-                str(error),
-                key if isinstance(error, InputError) else None,
-            )
+                log.warning("Still serving %s: %s", served.current.description, error)
+            served.problem = str(error)
+            served.refused = tried if isinstance(error, InputError) else None
 
     def follow(self) -> None:
-        """Look for promotions and roll-backs, until `close` is called."""
+        """Look for promotions, roll-backs and newer sound data, until `close` is called."""
         while not self._stopped.wait(REMOTE_POLL_SECONDS if self._store.remote else POLL_SECONDS):
             for name, served in self.by_name.items():
                 if name == served.named and "@" not in name:

@@ -12,7 +12,7 @@ import uvicorn
 
 from graphmill.api.limits import Service
 from graphmill.api.routes import application
-from graphmill.api.served import Models
+from graphmill.api.served import Given, Models
 from graphmill.engines.gnn.user_code import NetworkCode
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.resources import Resources
@@ -42,6 +42,7 @@ def serve(
     service: Service,
     resources: Resources,
     network: NetworkCode | None,
+    given: Given,
     ready: Callable[[str, list[str]], None],
 ) -> None:
     """`ready` is given the address and the versions, once requests are taken."""
@@ -49,7 +50,7 @@ def serve(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         _bound(service) as listener,
-        closing(Models(store, named, resources, network, service.body_bytes)) as models,
+        closing(Models(store, named, resources, network, service.body_bytes, given)) as models,
         suppress(KeyboardInterrupt),
     ):
         config = uvicorn.Config(
@@ -66,6 +67,6 @@ def serve(
         threading.Thread(target=models.follow, daemon=True).start()
         listener.listen(config.backlog)
         host = f"[{service.host}]" if ":" in service.host else service.host
-        versions = [each.current.name for each in models.by_name.values()]
+        versions = [each.current.description for each in models.by_name.values()]
         ready(f"http://{host}:{listener.getsockname()[1]}", versions)
         uvicorn.Server(config).run([listener])

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from graphmill.cli.flags import Json, Name, ReadFlags, ResourceFlags, config_of
+from graphmill.cli.flags import Json, Name, ReadFlags, ResourceFlags, Switch, config_of
 from graphmill.cli.model_commands import open_model
 from graphmill.cli.output import print_json, print_table, progress_bars, say
 from graphmill.runtime.progress import collecting_notes
@@ -46,6 +46,7 @@ def explain(
     time: str | None = None,
     top: int = 10,
     data: str | None = None,
+    accept_changes: Switch = False,
     network: str | None = None,
     read: ReadFlags = None,
     resources: ResourceFlags = None,
@@ -58,14 +59,16 @@ def explain(
         id: The node, or the key of a database's entity.
         time: For a database, the moment of the prediction. Default: now.
         top: Columns and neighbors to show.
-        data: A newer graph or database. Default: the one trained on.
+        data: A newer graph or database. Default: the model's stored data.
+        accept_changes: Score the data even though it looks broken.
         network: The class of a model of your own network, as package.module:Class.
     """
     assert id is not None
     with progress_bars(), collecting_notes() as notes:
         opened = open_model(model, resources, network)
+        given: dict[str, Any] = {"data": data, "accept_changes": accept_changes}
         found = opened.explain(
-            id, time=time, top=top, data=data, read=config_of(read), resources=resources
+            id, time=time, top=top, read=config_of(read), resources=resources, **given
         )
     result = {"model": f"{opened.name}@{opened.version}", **found, "notes": notes}
     (print_json if json else _print)(result)

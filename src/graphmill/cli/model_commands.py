@@ -59,6 +59,7 @@ def predict(
     pairs: Path | None = None,
     skip_unknown: Switch = False,
     probabilities: Switch = False,
+    accept_changes: Switch = False,
     network: str | None = None,
     read: ReadFlags = None,
     resources: ResourceFlags = None,
@@ -69,15 +70,16 @@ def predict(
     Args:
         model: A name (its promoted version), name@3, or a model's folder.
         out: A .parquet or .csv file.
-        data: A newer graph or database to score. Default: the one trained on.
+        data: A newer graph or database to score. Default: the model's stored data.
         ids: A table of the ids to score or, for a database, of its key and perhaps time. Default: all, now.
         pairs: A table of links to score: source, target and perhaps time, or a knowledge graph's triples.
         skip_unknown: Pass over the rows of --pairs that have a name which the model does not have.
         probabilities: Add a column for each class.
+        accept_changes: Score the data even though it looks broken.
         network: The class of a model of your own network, as package.module:Class.
     """
     options: dict[str, Any] = {"data": data, "read": config_of(read), "resources": resources}
-    options |= {"pairs": pairs, "skip_unknown": skip_unknown}
+    options |= {"pairs": pairs, "skip_unknown": skip_unknown, "accept_changes": accept_changes}
     _write(
         model,
         resources,
@@ -93,11 +95,14 @@ def recommend(
     /,
     *,
     out: Path,
+    data: str | None = None,
     ids: Path | None = None,
     top: int = 10,
     candidates: Path | None = None,
     exclude_known: bool | None = None,
+    accept_changes: Switch = False,
     encoding: str | None = None,
+    separator: str | None = None,
     resources: ResourceFlags = None,
     json: Json = False,
 ) -> None:
@@ -106,17 +111,23 @@ def recommend(
     Args:
         model: A name (its promoted version), name@3, or a model's folder.
         out: A .parquet or .csv file.
+        data: Newer pairs, in the form that training read. Default: the model's stored data.
         ids: A file of users, one on each line. Default: all.
         top: Items for each user.
         candidates: A file of items, one on each line. Only these are recommended.
         exclude_known: Whether to leave out the items that a user already has. Default: as in training.
-        encoding: Of those files, such as cp1252 or utf-16. Default: UTF-8.
+        accept_changes: Use the data even though it looks broken.
+        encoding: Of the files of ids, such as cp1252 or utf-16. Default: UTF-8.
+        separator: The text between their cells. Default: found from the files.
     """
     options: dict[str, Any] = {
         "ids": ids,
         "top": top,
         "candidates": candidates,
         "encoding": encoding,
+        "separator": separator,
+        "data": data,
+        "accept_changes": accept_changes,
     }
     options |= {"exclude_known": exclude_known, "resources": resources}
     _write(model, resources, out, json, lambda each: each.recommend(out, **options))
@@ -155,6 +166,7 @@ def export(
     out: Path,
     data: str | None = None,
     relations: Path | None = None,
+    accept_changes: Switch = False,
     network: str | None = None,
     read: ReadFlags = None,
     resources: ResourceFlags = None,
@@ -165,8 +177,9 @@ def export(
     Args:
         model: A name (its promoted version), name@3, or a model's folder.
         out: A .parquet or .csv file.
-        data: A newer graph to embed. Default: the one trained on.
+        data: Newer data to embed. Default: the model's stored data.
         relations: A second file, for a knowledge graph's relations.
+        accept_changes: Embed the data even though it looks broken.
         network: The class of a model of your own network, as package.module:Class.
     """
     _write(
@@ -175,7 +188,12 @@ def export(
         out,
         json,
         lambda each: each.export(
-            out, data=data, read=config_of(read), relations=relations, resources=resources
+            out,
+            data=data,
+            read=config_of(read),
+            relations=relations,
+            accept_changes=accept_changes,
+            resources=resources,
         ),
         network,
     )

@@ -3,22 +3,19 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphmill.blending.facts import TREES, kept_members
 from graphmill.blending.plan import TREE_BYTES
 from graphmill.engines.gnn.user_code import NetworkCode, import_network, naming
-from graphmill.ingest.database.source import DatabaseSource, locate_database, spelling_in
-from graphmill.ingest.fetching.local import as_local, fetching, local, with_local_files
-from graphmill.ingest.source import NodeSource, ReadOptions, locate
-from graphmill.ingest.sources.in_memory import ANY_TABLES, PAIRS, is_in_memory
+from graphmill.ingest.fetching.local import as_local, fetching, local
+from graphmill.ingest.source import ReadOptions
+from graphmill.ingest.sources.in_memory import PAIRS, is_in_memory
 from graphmill.ingest.sources.text_encoder import ENCODER_BYTES, uses_sentences
 from graphmill.model_facts import (
     as_kge,
     as_node_model,
-    as_relational,
     is_kge,
     is_link_model,
     is_node_model,
@@ -26,8 +23,12 @@ from graphmill.model_facts import (
     predicts_labels,
 )
 from graphmill.prediction.bucket_outputs import delivering
-from graphmill.prediction.database_outputs import OpenDatabase, open_database, options_of
+from graphmill.prediction.data.choice import Choice, choice_for, choose
+from graphmill.prediction.data.given import given_source
+from graphmill.prediction.data.scored import Scored, open_scored
+from graphmill.prediction.database_outputs import OpenDatabase
 from graphmill.prediction.destination import TABLES, destination
+from graphmill.prediction.explain.any_model import check_explainable, explain_scored
 from graphmill.runtime.devices import Gpus, find_gpus, on_best_device
 from graphmill.runtime.engines import engine_named
 from graphmill.runtime.errors import InputError
@@ -35,34 +36,15 @@ from graphmill.runtime.memory import GPU_BYTES, READERS_BYTES, Budget, torch_byt
 from graphmill.runtime.resources import Resources, budget_of
 from graphmill.store.inputs import parts_of
 from graphmill.store.marker import is_working_store
-from graphmill.store.registry import find_newest, reference
+from graphmill.store.registry import reference
 from graphmill.store.store import Store
 from graphmill.store.version_facts import Version
 
 if TYPE_CHECKING:
     from graphmill.prediction.links import Links
     from graphmill.prediction.live.model import LiveModel
+    from graphmill.prediction.node_outputs import Scoring
     from graphmill.prediction.pairs.opened import OpenLinks
-
-PairScorer = Callable[[Path, ReadOptions, bool, Budget], Iterable[Any]]
-"""Yields the scores of a file of pairs, given how to read it and whether to skip unknown names."""
-
-
-def _pair_scorer(version: Version) -> PairScorer:
-    """Return what answers `--pairs` for this kind of model."""
-    if is_kge(version):
-        from graphmill.prediction.triple_scores import score_triples
-
-        return partial(score_triples, version)
-    if is_link_model(version):
-        from graphmill.prediction.pairs.scores import score_pairs
-
-        return partial(score_pairs, version)
-    subject = "the rows of a database" if is_relational(version) else "nodes"
-    raise InputError(
-        f"--pairs is for a model that predicts links, and {reference(version)} predicts for "
-        f"{subject}. Leave it out."
-    )
 
 
 def _check_top(top: int) -> None:
@@ -84,8 +66,9 @@ def library_bytes(version: Version) -> int:
 class Model:
     """One version of a trained model. Get it from `load_model`."""
 
-    def __init__(self, store: Store, version: Version, network: NetworkCode | None = None) -> None:
-        self._store, self._version, self._network = store, version, network
+    def __init__(self, store: Store, choice: Choice, network: NetworkCode | None = None) -> None:
+        self._store, self._choice, self._network = store, choice, network
+        self._version = choice.version
 
     def __repr__(self) -> str:
         return f"<Model {reference(self._version)}>"
@@ -123,6 +106,7 @@ class Model:
         pairs: Any = None,
         skip_unknown: bool = False,
         probabilities: bool = False,
+        accept_changes: bool = False,
         read: ReadOptions | None = None,
         resources: Resources | None = None,
     ) -> int:
@@ -130,19 +114,25 @@ class Model:
 
         Args:
             out: The file to write, as .csv or .parquet.
-            data: Newer data, as a path or as frames. Default: what the model was trained on.
+            data: Newer data, as a path or as frames. Default: the model's stored data.
             ids: A file with the only nodes, or entities and times, to score.
             pairs: For a model of links or of triples, a file or a frame of the links to score.
             skip_unknown: Leave out names that the model does not know, instead of refusing them.
             probabilities: Add a column for each class.
+            accept_changes: Score the data even though it looks broken.
             read: How to read the files, where their usual names and forms do not say.
             resources: The store, the memory budget and the device.
         """
         if pairs is not None:
-            scorer = _pair_scorer(self._version)
+            if predicts_labels(self._version):
+                subject = "the rows of a database" if is_relational(self._version) else "nodes"
+                raise InputError(
+                    f"--pairs is for a model that predicts links, and {reference(self._version)} "
+                    f"predicts for {subject}. Leave it out."
+                )
             if data is not None or ids is not None or probabilities:
                 raise InputError("--pairs does not go with --data, --ids or --probabilities.")
-            return self._write_pairs(out, scorer, pairs, skip_unknown, read, resources)
+            return self._write_pairs(out, pairs, skip_unknown, accept_changes, read, resources)
         if skip_unknown:
             raise InputError("--skip-unknown is for the names in --pairs. Leave it out.")
         if is_link_model(self._version):
@@ -152,16 +142,28 @@ class Model:
             )
         if (asked := self._file(ids, resources)) and not asked.exists():
             raise InputError(f"--ids: there is no file {asked}.")
-        if is_relational(self._version):
-            return self._write_entities(out, data, asked, read, resources, probabilities)
         if self._is_kge:
             raise InputError(
                 f"{reference(self._version)} predicts links, not classes. Use query, or give the "
                 "triples to score with --pairs."
             )
-        return self._write(
-            out, data, read, resources, embeddings=False, probabilities=probabilities, ids=asked
-        )
+        # Without other data, a graph's options say only how to read the ids.
+        only_ids = asked and data is None and is_node_model(self._version)
+        of_data = None if only_ids and not (read and read.nodes) else read
+
+        def rows_of(scored: Scored) -> Iterable[Any]:
+            opened: OpenDatabase | Scoring = scored.opened
+            if isinstance(opened, OpenDatabase):
+                return opened.predictions(asked, probabilities)
+            if not asked:
+                return opened.predictions(probabilities)
+            from graphmill.prediction.asked_nodes import asked_predictions
+
+            version, options = as_node_model(self._version), read or ReadOptions()
+            return asked_predictions(opened, version, asked, options, probabilities)
+
+        inputs = [asked] if asked else []
+        return self._write(out, rows_of, inputs, data, of_data, accept_changes, resources)
 
     @fetching()
     def export(
@@ -171,30 +173,25 @@ class Model:
         data: Any = None,
         read: ReadOptions | None = None,
         relations: str | Path | None = None,
+        accept_changes: bool = False,
         resources: Resources | None = None,
     ) -> int:
         """Write each id with its embedding. Return the number of rows.
 
         Args:
             out: The file to write, as .csv or .parquet.
-            data: Newer data, as a path or as frames. Default: what the model was trained on.
+            data: Newer data, as a path or as frames. Default: the model's stored data.
             read: How to read the files, where their usual names and forms do not say.
             relations: For a knowledge graph, a second file for the relations' embeddings.
+            accept_changes: Embed the data even though it looks broken.
             resources: The store, the memory budget and the device.
         """
-        if is_relational(self._version) and relations is None:
-            return self._write_entities(out, data, None, read, resources, probabilities=None)
-        if predicts_labels(self._version) and relations is None:
-            return self._write(out, data, read, resources, embeddings=True, probabilities=False)
-        if not predicts_labels(self._version) and (
-            data is not None or read not in (None, ReadOptions())
-        ):
+        if not self._is_kge and relations is None:
+            return self._write(out, Scored.embeddings, [], data, read, accept_changes, resources)
+        if self._is_kge and (data is not None or read not in (None, ReadOptions())):
             raise InputError(
                 f"{reference(self._version)} embeds only the entities it was trained on. Leave out --data."
             )
-        if is_link_model(self._version) and relations is None:
-            path = self._destination(out, "--out", (), resources)
-            return self._save(path, self._open_links(resources).embeddings())
         links, path = self._links(resources), self._destination(out, "--out", (), resources)
         if relations is not None:
             if Path(relations).expanduser().resolve() == path.resolve():
@@ -298,35 +295,50 @@ class Model:
         self,
         out: str | Path,
         *,
+        data: Any = None,
         ids: Any = None,
         top: int = 10,
         candidates: Any = None,
         exclude_known: bool | None = None,
+        accept_changes: bool = False,
         encoding: str | None = None,
+        separator: str | None = None,
         resources: Resources | None = None,
     ) -> int:
         """Write id, rank, item and score for each user's best items. Return the number of rows.
 
         Args:
             out: The file to write, as .csv or .parquet.
+            data: Newer pairs, as a path or as frames. Default: the model's stored data.
             ids: The users, as a file, a frame or a list. Default: all of them.
             top: The number of items for each user.
             candidates: The only items to choose from, in the same forms.
             exclude_known: Whether to leave out a user's own items. Default: as in training.
-            encoding: The encoding of those files. Default: UTF-8.
+            accept_changes: Use the data even though it looks broken.
+            encoding: The encoding of the files of ids. Default: UTF-8.
+            separator: The text between their cells. Default: found from the files.
             resources: The store, the memory budget and the device.
         """
-        opened = self._open_links(resources)
+        if not is_link_model(self._version):
+            raise InputError(
+                f"{reference(self._version)} was not trained to recommend. Use "
+                f"{'query' if self._is_kge else 'predict'}, or train a model with `graphmill train links`."
+            )
         _check_top(top)
-        ids, candidates = (local(self._store_for(resources), each) for each in (ids, candidates))
+        store = self._store_for(resources)
+        ids, candidates = (local(store, each) for each in (ids, candidates))
         named = {"--ids": (ids, "sources"), "--candidates": (candidates, "targets")}
         files = [Path(x).expanduser() for x, _ in named.values() if isinstance(x, str | Path)]
-        path, store = self._destination(out, "--out", files, resources), self._store_for(resources)
-        users, items = (
-            None if given is None else opened.side(side).given(store, given, flag, encoding)
-            for flag, (given, side) in named.items()
-        )
-        return self._save(path, opened.recommendations(users, top, items, exclude_known))
+
+        def rows_of(scored: Scored) -> Iterable[Any]:
+            opened: OpenLinks = scored.opened
+            users, items = (
+                None if x is None else opened.side(side).given(store, x, flag, encoding, separator)
+                for flag, (x, side) in named.items()
+            )
+            return opened.recommendations(users, top, items, exclude_known)
+
+        return self._write(out, rows_of, files, data, None, accept_changes, resources)
 
     def similar(
         self,
@@ -344,15 +356,12 @@ class Model:
             kind: With separate ids, user or item. In a knowledge graph, the only kind to allow.
             resources: The store, the memory budget and the device.
         """
-        from graphmill.prediction.node_outputs import embeddings_of
         from graphmill.prediction.similar import most_similar
 
         _check_top(top)
-        store, limits = self._store_for(resources), resources or Resources()
-        budget = self._budget(limits, None)
-        embed = partial(embeddings_of, store, self._version, budget)
+        store, budget = self._store_for(resources), self._budget(resources or Resources(), None)
         with store.running(), naming(self._network):
-            return most_similar(store, self._version, str(id), top, kind, budget, embed)
+            return most_similar(open_scored(store, self._choice, None, budget), str(id), top, kind)
 
     def explain(
         self,
@@ -361,6 +370,7 @@ class Model:
         time: object = None,
         top: int = 10,
         data: Any = None,
+        accept_changes: bool = False,
         read: ReadOptions | None = None,
         resources: Resources | None = None,
     ) -> dict[str, Any]:
@@ -370,50 +380,45 @@ class Model:
             id: The node, or the key of the entity.
             time: For a database, the moment of the prediction. Default: now.
             top: The number of features, and of neighbors or rows, to list.
-            data: Newer data, as a path or as frames. Default: what the model was trained on.
+            data: Newer data, as a path or as frames. Default: the model's stored data.
+            accept_changes: Score the data even though it looks broken.
             read: How to read the files, where their usual names and forms do not say.
             resources: The store, the memory budget and the device.
         """
         _check_top(top)
-        version, resources = self._version, resources or Resources()
-        store, budget = self._store_for(resources), self._budget(resources, None)
-        if not predicts_labels(version):
-            raise InputError(
-                f"{reference(version)} predicts links, and explain is for models of nodes and of "
-                "databases. Use similar, to see what it takes to be alike."
-            )
-        if is_relational(version):
-            from graphmill.prediction.explain.of_databases import explain_entity
+        check_explainable(self._version, time)
+        store, budget = self._store_for(resources), self._budget(resources or Resources(), None)
+        with (
+            given_source(store, self._version, data, read) as source,
+            store.running(),
+            naming(self._network),
+        ):
+            scored = open_scored(store, self._choice, source, budget, None, accept_changes)
+            return explain_scored(scored, str(id), time, top)
 
-            with as_local(store, data, ANY_TABLES) as folder, store.running():
-                source = self._database_source(folder, read)
-                opened = open_database(store, version, source, budget, None)
-                moment, tables = (
-                    None if time is None else str(time),
-                    source.tables if source else {},
-                )
-                return explain_entity(store, opened, tables, str(id), moment, top)
-        if time is not None:
-            raise InputError(
-                f"--time is for a model of a database, and {reference(version)} is none."
-            )
-        from graphmill.prediction.explain.of_nodes import explain_node
-        from graphmill.prediction.node_outputs import scoring_on
-
-        with as_local(store, data) as files, store.running(), naming(self._network):
-            nodes, model = self._source(files, read or ReadOptions()), as_node_model(self._version)
-            return explain_node(scoring_on(store, model, nodes, budget), model, str(id), top)
-
-    def open(self, resources: Resources | None = None) -> "LiveModel":
+    def open(
+        self,
+        resources: Resources | None = None,
+        *,
+        data: Any = None,
+        accept_changes: bool = False,
+        read: ReadOptions | None = None,
+    ) -> "LiveModel":
         """Keep this version open on the CPU, to score a few ids or new rows at a time.
 
         Args:
             resources: The store that holds its graph, and the memory that it may use.
+            data: Newer data, as a path or as frames. Default: the model's stored data.
+            accept_changes: Score the data even though it looks broken.
+            read: How to read the files, where their usual names and forms do not say.
         """
         from graphmill.prediction.live.model import LiveModel, OpenVersion
 
         store, budget = self._store_for(resources), self._budget(resources or Resources(), None)
-        return LiveModel(OpenVersion(store, self._version, budget, self._network))
+        with given_source(store, self._version, data, read) as source:
+            return LiveModel(
+                OpenVersion(store, self._choice, budget, self._network, source, accept_changes)
+            )
 
     def to_pyg(self) -> Any:
         """Return a GraphSAGE model as PyG's `GraphSAGE`, in evaluation mode."""
@@ -430,17 +435,6 @@ class Model:
     @property
     def _is_kge(self) -> bool:
         return is_kge(self._version)
-
-    def _open_links(self, resources: Resources | None) -> "OpenLinks":
-        if not is_link_model(self._version):
-            remedy = "Use query" if self._is_kge else "Use predict"
-            raise InputError(
-                f"{reference(self._version)} was not trained to recommend. {remedy}, or train a model "
-                "with `graphmill train links`."
-            )
-        from graphmill.prediction.pairs.opened import OpenLinks
-
-        return OpenLinks.of(self._version, budget_of(resources or Resources(), READERS_BYTES))
 
     def _links(self, resources: Resources | None, top: int = 1) -> "Links":
         if is_link_model(self._version):
@@ -479,114 +473,63 @@ class Model:
         with delivering(self._store, path, []) as file:
             return write_results(file, chunks, reference(self._version))
 
-    def _source(self, data: str | Path | None, read: ReadOptions) -> NodeSource | None:
-        """Locate new data, to be read as the training data was wherever `read` does not say otherwise."""
-        if data is None and read == ReadOptions():
-            return None
-        read = with_local_files(self._store, read)
-        own = {
-            name: value for name, value in vars(read).items() if value != getattr(ReadOptions, name)
-        }
-        unused = dict.fromkeys(
-            ("feature_columns", "ignore_columns", "text_columns")
-        )  # the model names its own
-        read = ReadOptions(**self._version.facts["given"]["read"] | unused | own)
-        return locate(data, read, labelled=False)
-
-    def _database_source(
-        self, data: Path | str | None, read: ReadOptions | None
-    ) -> DatabaseSource | None:
-        version = as_relational(self._version)
-        spelling = spelling_in(read or ReadOptions(), f"{reference(version)} reads a database")
-        return locate_database(data, replace(options_of(version), **spelling)) if data else None
-
     def _budget(self, resources: Resources, gpus: Gpus | None) -> Budget:
         return budget_of(resources, library_bytes(self._version) + GPU_BYTES * bool(gpus))
 
     def _write_pairs(
         self,
         out: str | Path,
-        scorer: PairScorer,
         pairs: Any,
         skip_unknown: bool,
+        accept_changes: bool,
         read: ReadOptions | None,
         resources: Resources | None,
     ) -> int:
-        budget = budget_of(resources or Resources(), READERS_BYTES)
         with as_local(self._store_for(resources), pairs, PAIRS) as given:
             file = given / "pairs.parquet" if is_in_memory(pairs) else Path(given).expanduser()
             if not (file.is_file() or (file.is_dir() and parts_of(file))):
                 raise InputError(f"--pairs: there is no file {file}.")
-            path = self._destination(out, "--out", [file], resources)
-            return self._save(path, scorer(file, read or ReadOptions(), skip_unknown, budget))
 
-    def _write_entities(
-        self,
-        out: str | Path,
-        data: Any,
-        ids: Path | None,
-        read: ReadOptions | None,
-        resources: Resources | None,
-        probabilities: bool | None,
-    ) -> int:
-        """Write a relational model's predictions or, if `probabilities` is None, its embeddings."""
-        version, resources = as_relational(self._version), resources or Resources()
-        store = self._store_for(resources)
+            def rows_of(scored: Scored) -> Iterable[Any]:
+                options = read or ReadOptions()
+                if is_kge(self._version):
+                    from graphmill.prediction.triple_scores import score_triples
 
-        def ready(source: DatabaseSource | None, chosen: Resources) -> OpenDatabase:
-            gpu = gpus.here() if (gpus := find_gpus(chosen)) else None
-            return open_database(store, version, source, self._budget(chosen, gpus), gpu)
+                    return score_triples(self._version, file, options, skip_unknown, scored.budget)
+                from graphmill.prediction.pairs.scores import score_pairs
 
-        with as_local(store, data, ANY_TABLES) as folder:
-            source = self._database_source(folder, read)
-            inputs = [*(source.files.values() if source else ()), *filter(None, [ids])]
-            path = self._destination(out, "--out", inputs, resources)
-            with store.running():
-                opened = on_best_device(resources, partial(ready, source), ["relational"])
-                if probabilities is None:
-                    return self._save(path, opened.embeddings(ids))
-                return self._save(path, opened.predictions(ids, probabilities))
+                return score_pairs(scored.opened, file, options, skip_unknown)
+
+            return self._write(out, rows_of, [file], None, None, accept_changes, resources)
 
     def _write(
         self,
         out: str | Path,
+        rows_of: Callable[[Scored], Iterable[Any]],
+        inputs: list[Path],
         data: Any,
         read: ReadOptions | None,
+        accept_changes: bool,
         resources: Resources | None,
-        embeddings: bool,
-        probabilities: bool,
-        ids: Path | None = None,
     ) -> int:
-        resources = resources or Resources()
-        store = self._store_for(resources)
-        from graphmill.prediction.node_outputs import Scoring, scoring_on
+        """Open the data, and write the `rows_of` it. `inputs` are any other files that are read."""
+        store, version, limits = self._store_for(resources), self._version, resources or Resources()
 
-        def ready(source: NodeSource | None, chosen: Resources) -> Scoring:
-            gpus = find_gpus(chosen)
-            budget = self._budget(chosen, gpus)
-            gpu = gpus.here() if gpus else None
-            return scoring_on(store, as_node_model(self._version), source, budget, gpu)
+        def ready(chosen: Resources) -> Scored:
+            gpus = find_gpus(chosen) if predicts_labels(version) else None
+            budget, gpu = self._budget(chosen, gpus), gpus.here() if gpus else None
+            return open_scored(store, self._choice, source, budget, gpu, accept_changes)
 
-        with as_local(store, data) as files:
-            source = (
-                None
-                if ids and not files and not (read and read.nodes)
-                else self._source(files, read or ReadOptions())
-            )
-            inputs = [*(source.files.values() if source else ()), *filter(None, [ids])]
+        with given_source(store, version, data, read) as source:
+            inputs = [*(source.files.values() if source else ()), *inputs]
             path = self._destination(out, "--out", inputs, resources)
-            with store.running(), naming(self._network):
-                engine = as_node_model(self._version).facts["engine"]
-                scoring = on_best_device(resources, partial(ready, source), [engine])
-                if ids:
-                    from graphmill.prediction.asked_nodes import asked_predictions
-
-                    version, options = as_node_model(self._version), read or ReadOptions()
-                    return self._save(
-                        path, asked_predictions(scoring, version, ids, options, probabilities)
-                    )
-                chunks = scoring.embeddings() if embeddings else scoring.predictions(probabilities)
-                return self._save(path, chunks)
+            # A model of links holds its own data, so its folder can be used without any store.
+            in_use = store.running() if source or predicts_labels(version) else store.reading()
+            with in_use, naming(self._network):
+                if not predicts_labels(version):
+                    return self._save(path, rows_of(ready(limits)))
+                scored = on_best_device(limits, ready, [version.facts["engine"]])
+                return self._save(path, rows_of(scored))
 
 
 def load_model(
@@ -599,15 +542,17 @@ def load_model(
     """Open one version of a trained model.
 
     Args:
-        model: A name, for its current version, or name@3, or a model's folder.
+        model: A name, for its current version on its job's newest sound data; or name@3 or a model's
+            folder, for that version on the data that it was trained on.
         store: The store that holds it. Default: $GRAPHMILL_STORE, or .graphmill.
         network: For a model of your own network, that class or its name as package.module:Class.
         remote: An s3:// mirror of the store, from which whatever is missing is fetched.
     """
     home = Store.named(store, remote)
-    version = find_newest(home, model)
+    version = (choice := choose(home, model)).version
     if store is None and version.path.parent.parent.name == "models":
         # A model's folder may be a copy in a project of the user's, which is no store.
         root = version.path.parents[2]
         home = replace(home, root=root) if is_working_store(root) else home
-    return Model(home, version, None if network is None else import_network(network))
+        choice = choice_for(home, version, follows=model == version.facts["name"])
+    return Model(home, choice, None if network is None else import_network(network))

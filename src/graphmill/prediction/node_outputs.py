@@ -18,10 +18,12 @@ from graphmill.engines.quantize.code_features import CodeFeatures
 from graphmill.engines.quantize.config import CODEBOOK_FILES, Scheme
 from graphmill.engines.quantize.facts import is_codes
 from graphmill.graph.csr import Graph
+from graphmill.graph.defaults import DataSize, default_parts, feature_type
 from graphmill.graph.features import Features
 from graphmill.graph.layout import ORDER, reordered
 from graphmill.graph.neighborhood import LocalNetwork, Neighborhood, Slopes
 from graphmill.graph.spill import spill_columns
+from graphmill.graph.stages import feature_layout_stage, layout_stage, partition_stage
 from graphmill.ingest.dataset import AVERAGING_BYTES, Dataset, Shape
 from graphmill.ingest.facts import Ids
 from graphmill.ingest.nodes.extras import extras_stage
@@ -300,6 +302,33 @@ def _new_dataset(store: Store, version: NodeVersion, source: NodeSource, budget:
     return dataset
 
 
+def scoring_stored(
+    store: Store, version: NodeVersion, holder: NodeVersion, budget: Budget, gpu: Gpu | None = None
+) -> Scoring:
+    """Prepare a version to score the graph that `holder` names, which is in a form that it reads."""
+    return _ready(store, version, _training_graph(store, holder), None, budget, gpu)
+
+
+def laid_out(scoring: Scoring) -> Scoring:
+    """Store a graph that was read for this call as a job would. Live scoring needs that form."""
+    if not (dataset := scoring.dataset):
+        return scoring
+    store, graph, shape = scoring.store, dict(scoring.graph), dataset.shape
+    if "layout" not in graph:
+        memory = shape.block_bytes(scoring.budget)
+        parts = store.run(partition_stage(dataset.edges, default_parts(shape.nodes)))
+        graph["layout"] = layout = store.run(layout_stage(dataset.edges, parts, True, memory))
+        if not is_codes(graph["features"]):
+            size = DataSize(shape.nodes, 0, largest_feature=dataset.features.facts["largest"])
+            graph["features"] = store.run(
+                feature_layout_stage(
+                    store, dataset.rows, layout, feature_type("auto", size), memory
+                )
+            )
+    graph |= {role: dataset.parts[role] for role in ("times", "messages") if role in dataset.parts}
+    return replace(scoring, graph=graph, dataset=None)
+
+
 def scoring_on(
     store: Store,
     version: NodeVersion,
@@ -309,7 +338,7 @@ def scoring_on(
 ) -> Scoring:
     """Prepare a version to score the graph in `source`, or else the one that it was trained on."""
     if source is None:
-        return _ready(store, version, _training_graph(store, version), None, budget, gpu)
+        return scoring_stored(store, version, version, budget, gpu)
     dataset = _new_dataset(store, version, source, budget)
     scheme = version.facts["quantization"]
     codes = encode_like(store, version, Scheme(**scheme), dataset) if scheme else None
@@ -341,12 +370,17 @@ def _input_form(version: NodeVersion) -> list[object]:
     return [facts["engine"], encoder, *inputs, facts["quantization"], codebooks]
 
 
+def reads_graph_of(version: NodeVersion, other: NodeVersion) -> bool:
+    """Return whether the graph that `other` was trained on is stored in the form that `version` reads."""
+    return _input_form(version) == _input_form(other)
+
+
 def scoring_beside(
     store: Store, version: NodeVersion, today: NodeVersion, source: NodeSource, budget: Budget
 ) -> Scoring:
     """Prepare a version to score the graph that `today` was trained on, reusing its stages if they fit."""
-    if _input_form(version) == _input_form(today):
-        return _ready(store, version, _training_graph(store, today), None, budget)
+    if reads_graph_of(version, today):
+        return scoring_stored(store, version, today, budget)
     options = replace(source.options, directed=version.facts["read"]["directed"])
     # With its labels, the graph keeps to --time-column even for a version of format 1.
     source = replace(source, options=options, labelled=bool(options.time_column))

@@ -13,7 +13,8 @@ from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.ids.node_ids import IDS, NameWriter
 from graphmill.ingest.sources.table_file import quoted
-from graphmill.model_facts import KgeVersion, is_kge, is_link_model
+from graphmill.model_facts import as_kge, is_kge, is_link_model
+from graphmill.prediction.data.scored import Scored
 from graphmill.prediction.result_file import Columns
 from graphmill.prediction.stored_names import StoredNames
 from graphmill.runtime.arrays import Array, Rows
@@ -26,7 +27,6 @@ from graphmill.search.index import Index
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.registry import reference
 from graphmill.store.store import Stage, Store
-from graphmill.store.version_facts import Version
 
 VECTORS = "vectors.npy"
 RECALL, TUNING_QUERIES = 0.98, 1000
@@ -49,9 +49,7 @@ class _Space:
     describe: Callable[[Array], Columns]
 
 
-def _embeddings(
-    store: Store, version: Version, side: str | None, embed: Embed
-) -> Artifact[_EmbeddingFacts]:
+def _embeddings(scored: Scored, side: str | None, embed: Embed) -> Artifact[_EmbeddingFacts]:
     def build(draft: Draft) -> _EmbeddingFacts:
         chunk, names = next(chunks := embed()), NameWriter(draft / IDS)
         width = chunk["embedding"].type.list_size
@@ -63,15 +61,14 @@ def _embeddings(
         names.close()
         return {"rows": writer.rows}
 
-    return store.run(Stage("embeddings", 1, [version], side, build))
+    inputs = [scored.version, *([] if scored.is_own else scored.artifacts)]
+    return scored.store.run(Stage("embeddings", 1, inputs, side, build))
 
 
-def _of_entities(
-    store: Store, version: KgeVersion, name: str, kind: str | None, budget: Budget
-) -> _Space:
+def _of_entities(scored: Scored, name: str, kind: str | None) -> _Space:
     from graphmill.prediction.links import Links
 
-    links = Links(version, budget)
+    links = Links(as_kge(scored.version), scored.budget)
     first = kind in links.kinds[:1]
     names = links.ends(first)[1]
     allowed = names.all_numbers() if links.kinds else None
@@ -81,25 +78,21 @@ def _of_entities(
     def describe(rows: Array) -> Columns:
         return {"id": links.entities.take(rows), **links.details.columns(rows)}
 
-    return _Space(_embeddings(store, version, None, links.entity_rows), row, allowed, describe)
+    return _Space(_embeddings(scored, None, links.entity_rows), row, allowed, describe)
 
 
-def _space(
-    store: Store, version: Version, name: str, kind: str | None, budget: Budget, embed: Embed
-) -> _Space:
-    if is_kge(version):
-        return _of_entities(store, version, name, kind, budget)
-    side, what, remedy = None, "id", ""
+def _space(scored: Scored, name: str, kind: str | None) -> _Space:
+    if is_kge(version := scored.version):
+        return _of_entities(scored, name, kind)
+    side, what, remedy, embed = None, "id", "", scored.embeddings
     if is_link_model(version) and not version.facts["shape"]["shared"]:
-        from graphmill.prediction.pairs.opened import OpenLinks
-
         if (what := kind or KINDS[1]) not in KINDS:
             raise InputError(f"--kind is {quoted(kind)}, but must be user or item.")
         side, remedy = SIDES[KINDS.index(what)], "" if kind else " For a user, pass --kind user."
-        embed = partial(OpenLinks.of(version, budget).embeddings, (side,))
+        embed = partial(scored.opened.embeddings, (side,))
     elif kind is not None:
         raise InputError(f"{reference(version)} has only one kind of id. Leave out --kind.")
-    vectors = _embeddings(store, version, side, embed)
+    vectors = _embeddings(scored, side, embed)
     names = StoredNames(vectors / IDS, False)
     if (row := int(names.numbers(pl.Series([name]))[0])) < 0:
         raise InputError(
@@ -146,17 +139,10 @@ def _scanned(file: RowFile, query: Rows, count: int, allowed: Array | None) -> A
     return best
 
 
-def most_similar(
-    store: Store,
-    version: Version,
-    name: str,
-    top: int,
-    kind: str | None,
-    budget: Budget,
-    embed: Embed,
-) -> list[dict[str, Any]]:
+def most_similar(scored: Scored, name: str, top: int, kind: str | None) -> list[dict[str, Any]]:
     """Return the others with the largest cosines, each with a text `id` and its `score`."""
-    space = _space(store, version, name.strip(), kind, budget, embed)
+    store, version, budget = scored.store, scored.version, scored.budget
+    space = _space(scored, name.strip(), kind)
     file, count = RowFile(space.vectors / VECTORS), min(top + 1, space.vectors.facts["rows"])
     query = file.read(space.row, space.row + 1)[0].copy()
     if not query.any():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphmill.graph.snapshot import DAY
-from graphmill.prediction.database_outputs import describe_time
+from graphmill.prediction.data.choice import checksums_of
 from graphmill.store.registry import reference
 from graphmill.store.version_facts import DataCounts, Version
 
@@ -64,13 +64,8 @@ class Extent:
     @staticmethod
     def of_version(version: Version) -> "Extent":
         facts = dict[str, Any](version.facts)
-        checksums = {role: file["xxh3"] for role, file in facts["data"].items()}
         described = facts.get("database") or facts.get("shape") or {}
-        return Extent.of(facts["dataset"], described, checksums, facts["given"]["read"])
-
-
-def _time(extent: Extent, moment: int) -> str | float:
-    return describe_time({"steps": extent.steps}, moment)  # type: ignore[typeddict-item]
+        return Extent.of(facts["dataset"], described, checksums_of(version), facts["given"]["read"])
 
 
 def changes_in_extent(sound: Version, now: Extent) -> list[str]:
@@ -83,8 +78,10 @@ def changes_in_extent(sound: Version, now: Extent) -> list[str]:
         if (is_history and is_cut) or not is_plausible(earlier, count):
             changes.append(f"the {name} went from {earlier:,} to {count:,}")
     if is_history and before.end and now.end and now.end < before.end - SLACK:
+        from graphmill.ingest.times.parsing import shown_time
+
         changes.append(
-            f"it ends at {_time(now, now.end)}, and that of {reference(sound)} ended at "
-            f"{_time(before, before.end)}"
+            f"it ends at {shown_time(now.end, now.steps)}, and that of {reference(sound)} ended at "
+            f"{shown_time(before.end, before.steps)}"
         )
     return changes

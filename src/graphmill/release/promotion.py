@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 
 from graphmill.model_facts import is_link_model, judged_by, predicts_labels
 from graphmill.objectives.objective import class_scored
+from graphmill.prediction.data.choice import REMEDY
 from graphmill.release.chance import chance_of
 from graphmill.release.data_changes import collapse, recorded_score
 from graphmill.release.retraining import Retraining
-from graphmill.release.soundness import REMEDY, breakage, changes_since_sound
+from graphmill.release.soundness import breakage, changes_since_sound
 from graphmill.store.promotion_state import (
     PromotionState,
     change_promotion_state,

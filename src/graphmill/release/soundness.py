@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from graphmill.prediction.data.choice import REMEDY, describe_faults
 from graphmill.release.data_changes import changes_in_data
 from graphmill.release.extent import Extent, changes_in_extent
 from graphmill.runtime.addresses import shown
@@ -10,8 +11,6 @@ from graphmill.store.promotion_state import PromotionState, read_promotion_state
 from graphmill.store.registry import open_version
 from graphmill.store.store import Store
 from graphmill.store.version_facts import Version
-
-REMEDY = "Check the data. If the change is meant, run again with --accept-changes."
 
 
 def _baseline(store: Store, name: str, state: PromotionState) -> Version | None:
@@ -28,7 +27,7 @@ def changes_since_sound(store: Store, state: PromotionState, version: Version) -
 
 def breakage(faults: list[str], changes: list[str]) -> str | None:
     """Say in whole sentences why the data is broken, or return None if it is sound."""
-    causes = ["The data looks broken.", *faults] if faults else []
+    causes = [describe_faults(faults)] if faults else []
     if changes:
         causes.append(f"The data has changed implausibly: {'; '.join(changes)}.")
     return " ".join(causes) or None

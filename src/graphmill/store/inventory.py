@@ -8,10 +8,13 @@ from pathlib import Path
 
 from graphmill.store import ownership
 from graphmill.store.artifacts import Facts, read_manifest
-from graphmill.store.durable import PARTIAL
+from graphmill.store.durable import PARTIAL, read_json
 from graphmill.store.job_records import job_records
 from graphmill.store.ownership import entries
 from graphmill.store.store import Store
+
+REREADING = "rereading"
+"""The artifacts of this stage name the `parts` in which a `model` reads the data of a `night`."""
 
 
 def _stage_folders(home: Path) -> list[Path]:
@@ -97,6 +100,12 @@ class Sizes:
         return sum(file[1] for file in set(files) if not self._links[file])
 
 
+def _is_newest_sound(store: Store, night: str) -> bool:
+    name, _, number = night.partition("@")
+    state = read_json(store.root / "models" / name / ownership.PROMOTION_STATE)
+    return isinstance(state, dict) and str(state.get("sound")) == number
+
+
 def users(store: Store, versions: Iterable[Path]) -> tuple[dict[str, str], dict[str, str]]:
     """Return, by artifact, who cannot do without it, and which job would have to build it again."""
     needed, cached = dict[str, str](), dict[str, str]()
@@ -110,6 +119,10 @@ def users(store: Store, versions: Iterable[Path]) -> tuple[dict[str, str], dict[
     for folder in versions:
         names = facts_in(folder).get("graph", {}).values()
         needed |= dict.fromkeys(names, f"{folder.parent.name}@{folder.name}")
+    for folder in (store.root / "artifacts").glob(f"{REREADING}-*"):
+        facts = facts_in(folder)
+        if facts.get("model") in kept and _is_newest_sound(store, facts["night"]):
+            needed |= dict.fromkeys([folder.name, *facts["parts"].values()], facts["model"])
     return needed, cached
 
 

@@ -6,7 +6,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic
@@ -277,11 +277,20 @@ class Store:
     running = scratch
     """While this is held, clean-up removes nothing that has been opened since it began."""
 
+    @property
+    def _may_be_cleaned(self) -> bool:
+        """Nobody cleans a store that is read-only, or that is not there yet."""
+        return marker.is_working_store(self.root) and os.access(self.root, os.W_OK)
+
+    def reading(self) -> AbstractContextManager[object]:
+        """Do as `running`, for work that may need no store, or only one that is read-only."""
+        return self.running() if self._may_be_cleaned else nullcontext()
+
     @contextmanager
     def holding(self, folders: Sequence[Path]) -> Iterator[None]:
-        """Keep some folders from clean-up for a long time. Nobody cleans a store that is read-only."""
+        """Keep some folders from clean-up for a long time."""
         own = [str(x.relative_to(self.root)) for x in folders if x.is_relative_to(self.root)]
-        if not (marker.is_working_store(self.root) and os.access(self.root, os.W_OK)):
+        if not self._may_be_cleaned:
             yield
             return
         with self.scratch() as folder:

@@ -3,13 +3,18 @@
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import polars as pl
 import pyarrow as pa
 
 from graphmill.engines.gnn.user_code import NetworkCode, naming
-from graphmill.model_facts import as_node_model, is_kge, is_link_model, is_relational
+from graphmill.model_facts import as_node_model, is_kge, is_link_model, is_node_model, is_relational
+from graphmill.prediction.data.choice import Choice
+from graphmill.prediction.data.given import Source
+from graphmill.prediction.data.scored import Scored, open_scored
+from graphmill.prediction.explain.any_model import check_explainable, explain_scored
 from graphmill.prediction.live.pairs import LivePairs
 from graphmill.prediction.live.triples import LiveTriples
 from graphmill.prediction.result_file import Columns
@@ -17,34 +22,26 @@ from graphmill.runtime.errors import FieldError, InputError
 from graphmill.runtime.memory import Budget, release_memory
 from graphmill.store.registry import reference
 from graphmill.store.store import Store
-from graphmill.store.version_facts import Version
 
 if TYPE_CHECKING:
     from graphmill.prediction.live.database import LiveDatabase
     from graphmill.prediction.live.nodes import LiveNodes
 
 
-def _open(
-    store: Store, version: Version, budget: Budget
-) -> "LiveNodes | LiveDatabase | LivePairs | LiveTriples":
-    if is_kge(version):
+def _live(scored: Scored) -> "LiveNodes | LiveDatabase | LivePairs | LiveTriples":
+    if is_kge(version := scored.version):
         from graphmill.prediction.links import Links
 
-        return LiveTriples(Links(version, budget))
+        return LiveTriples(Links(version, scored.budget))
     if is_link_model(version):
-        from graphmill.prediction.pairs.opened import OpenLinks
-
-        return LivePairs(OpenLinks.of(version, budget))
+        return LivePairs(scored.opened)
     if is_relational(version):
-        from graphmill.prediction.database_outputs import open_database
         from graphmill.prediction.live.database import LiveDatabase
 
-        return LiveDatabase(store, open_database(store, version, None, budget, None))
+        return LiveDatabase(scored.store, scored.opened)
     from graphmill.prediction.live.nodes import LiveNodes
-    from graphmill.prediction.node_outputs import scoring_on
 
-    nodes = as_node_model(version)
-    return LiveNodes.of(scoring_on(store, nodes, None, budget), nodes)
+    return LiveNodes.of(scored.opened, as_node_model(version))
 
 
 def _check_top(top: int) -> None:
@@ -56,19 +53,35 @@ class OpenVersion:
     """One version with its data open. It answers in columns, to `lanes` callers at a time."""
 
     def __init__(
-        self, store: Store, version: Version, budget: Budget, network: NetworkCode | None
+        self,
+        store: Store,
+        choice: Choice,
+        budget: Budget,
+        network: NetworkCode | None,
+        source: Source | None = None,
+        accept_changes: bool = False,
     ) -> None:
-        self.version, self.name = version, reference(version)
-        graph = dict[str, Any](version.facts).get("graph", {})
-        used = [version.path, *(store.root / "artifacts" / each for each in graph.values())]
-        with ExitStack() as stack:
-            stack.enter_context(store.holding(used))
-            with naming(network):
-                self._opened: Any = _open(store, version, budget)
+        self.choice, self.version, self._network = choice, choice.version, network
+        self.name = reference(choice.version)
+        with ExitStack() as stack, store.reading(), naming(network):
+            stack.enter_context(store.holding([choice.version.path, choice.night.path]))
+            scored = open_scored(store, choice, source, budget, None, accept_changes)
+            if is_node_model(choice.version):
+                from graphmill.prediction.node_outputs import laid_out
+
+                scored = replace(scored, opened=laid_out(scored.opened))
+            stack.enter_context(store.holding([each.path for each in scored.artifacts]))
+            self._opened: Any = _live(scored)
+            self._scored: Scored | None = scored
             self._held = stack.pop_all()
+        self.origin, self.is_own = scored.origin, scored.is_own
         self.lanes: int = getattr(self._opened, "lanes", 1)
         self._lock = threading.Semaphore(self.lanes)
         release_memory()
+
+    @property
+    def description(self) -> str:
+        return self.name if self.is_own else f"{self.name} on the data of {self.origin}"
 
     def warm_up(self) -> None:
         """Load or compile the kernels, so that the first request need not wait for them."""
@@ -79,7 +92,7 @@ class OpenVersion:
         with ExitStack() as every_lane:
             for _ in range(self.lanes):
                 every_lane.enter_context(self._lock)
-            self._opened = None
+            self._opened = self._scored = None
             self._held.close()
         release_memory()
 
@@ -136,6 +149,20 @@ class OpenVersion:
             if not isinstance(opened, LivePairs):
                 raise InputError(f"{self.name} was not trained to recommend.")
             return opened.recommend(ids, edges, top, candidates, exclude_known)
+
+    def similar(self, name: str, top: int, kind: str | None) -> list[dict[str, Any]]:
+        """This and `explain` take no lane, so the caller must keep the version open meanwhile."""
+        from graphmill.prediction.similar import most_similar
+
+        assert self._scored
+        with self._scored.store.running(), naming(self._network):
+            return most_similar(self._scored, name, top, kind)
+
+    def explain(self, name: str, time: object, top: int) -> dict[str, Any]:
+        check_explainable(self.version, time)
+        assert self._scored
+        with self._scored.store.running(), naming(self._network):
+            return explain_scored(self._scored, name, time, top)
 
     def query(
         self,

@@ -73,7 +73,9 @@ class Side:
             )
         return found or columns[0]
 
-    def given(self, store: Store, ids: Any, flag: str, encoding: str | None) -> pl.Series:
+    def given(
+        self, store: Store, ids: Any, flag: str, encoding: str | None, separator: str | None
+    ) -> pl.Series:
         """Return the ids in a file, a frame or a list."""
         if isinstance(ids, list | tuple | range | np.ndarray | pl.Series):
             ids = pl.DataFrame({"id": [str(each) for each in ids]}, {"id": pl.String})
@@ -81,11 +83,13 @@ class Side:
             path = place / "ids.parquet" if is_in_memory(ids) else Path(place).expanduser()
             if not path.exists():
                 raise InputError(f"{flag}: there is no file {path}.")
-            return self._read(path, flag, encoding)
+            return self._read(path, flag, encoding, separator)
 
-    def _read(self, path: Path, flag: str, encoding: str | None) -> pl.Series:
+    def _read(
+        self, path: Path, flag: str, encoding: str | None, separator: str | None
+    ) -> pl.Series:
         """Return the ids in a file. Its first line is a header if it has a usual name, and no known id."""
-        table = open_names(require_table(path), encoding)
+        table = open_names(require_table(path), encoding, separator=separator)
         if isinstance(table, NameText):
             words = self._words | {"id", "node", word_of(self._column or "id")}
             is_usual = any(

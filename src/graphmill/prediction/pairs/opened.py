@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,7 +14,7 @@ from graphmill.engines.links.plan import Learning, Ranking, use_bytes
 from graphmill.engines.links.problem import Problem
 from graphmill.engines.links.recommender import Recommender, probabilities
 from graphmill.engines.links.scene import CHUNK, Scene
-from graphmill.graph.pair_facts import SIDES
+from graphmill.graph.pair_facts import SIDES, PairShape
 from graphmill.model_facts import LinkVersion
 from graphmill.prediction.pairs.names import Side, as_column, unknown_among
 from graphmill.prediction.result_file import Columns, embedding_columns
@@ -24,6 +25,7 @@ from graphmill.runtime.progress import Bar, note
 from graphmill.runtime.threads import ahead
 from graphmill.search.facts import SearchFacts, describe_search
 from graphmill.search.index import Index
+from graphmill.store.artifacts import Artifact
 from graphmill.store.registry import reference
 from graphmill.store.store import Store
 
@@ -38,6 +40,15 @@ def _problem(version: LinkVersion) -> Problem:
     )
 
 
+def _spare_memory(version: LinkVersion, shape: PairShape, budget: Budget) -> int:
+    """Return what is left while a version is used on pairs of this shape, and refuse too little."""
+    scene = Scene.open(version.path)
+    sizes = scene.vectors.shape[1], scene.content.shape[1], scene.walk_ids.shape[1]
+    held, least = use_bytes(shape, *sizes)
+    budget.require(held + least, f"using {reference(version)}")
+    return budget.working - held
+
+
 @dataclass(frozen=True)
 class OpenLinks:
     version: LinkVersion
@@ -46,39 +57,44 @@ class OpenLinks:
     index: tuple[Path, SearchFacts] | None
     memory: int
     """This much is left for batches of users."""
+    built: tuple[Artifact[Any], ...] = ()
+    """On other pairs than the version's own, these hold the scene and any index."""
 
     @staticmethod
     def of(version: LinkVersion, budget: Budget) -> "OpenLinks":
-        scene, search = Scene.open(version.path), version.facts["search"]
-        sizes = scene.vectors.shape[1], scene.content.shape[1], scene.walk_ids.shape[1]
-        held, least = use_bytes(version.facts["shape"], *sizes)
-        budget.require(held + least, f"using {reference(version)}")
+        search = version.facts["search"]
         index = (version.path, search) if search else None
-        return OpenLinks(version, _problem(version), scene, index, budget.working - held)
+        memory = _spare_memory(version, version.facts["shape"], budget)
+        return OpenLinks(version, _problem(version), Scene.open(version.path), index, memory)
 
     @staticmethod
-    def on_newer(
-        store: Store, version: LinkVersion, today: LinkVersion, budget: Budget
+    def on_night(
+        store: Store, version: LinkVersion, night: LinkVersion, budget: Budget
     ) -> "OpenLinks":
-        """Open a version with the pairs and the features that another was trained on."""
-        opened, facts = OpenLinks.of(today, budget), version.facts
-        if version == today:
-            return opened
-        if cause := opened.problem.mismatch(facts["shape"], facts["content"]):
-            note(
-                f"{reference(version)} recommends from its own data, and not today's, since {cause}."
-            )
+        """Open a version with the pairs and the features that another may have been trained on."""
+        if version == night:
             return OpenLinks.of(version, budget)
-        problem = replace(
-            opened.problem.scaled_as(facts["shape"]), walk_entries=today.facts["walk_entries"]
-        )
+        problem = replace(_problem(night), walk_entries=night.facts["walk_entries"])
+        if cause := problem.mismatch(version.facts["shape"], version.facts["content"]):
+            raise InputError(cause)
+        return OpenLinks.on_pairs(store, version, problem, budget)
+
+    @staticmethod
+    def on_pairs(
+        store: Store, version: LinkVersion, problem: Problem, budget: Budget
+    ) -> "OpenLinks":
+        """Open a version with other pairs and features, of the kind that it was trained on."""
+        facts, memory = version.facts, _spare_memory(version, problem.shape, budget)
+        problem = problem.scaled_as(facts["shape"])
         learning = Learning(**{name: facts["settings"][name] for name in Learning.__annotations__})
         plan, recall = Ranking(**facts["ranking"]), facts["settings"]["search_recall"]
         towers = store.run(stages.inherit_stage(problem, version, learning))
         scene = store.run(stages.scene_stage(problem, towers, plan.neighbors))
         stage = stages.index_stage(problem, scene, plan, recall, budget.working // 4)
-        index = ((built := store.run(stage)).path, built.facts) if stage else None
-        return OpenLinks(version, problem, Scene.open(scene.path), index, opened.memory)
+        built = store.run(stage) if stage else None
+        index = (built.path, built.facts) if built else None
+        parts = (scene, built) if built else (scene,)
+        return OpenLinks(version, problem, Scene.open(scene.path), index, memory, parts)
 
     def side(self, side: str) -> Side:
         named = self.version.facts["columns"][SIDES.index(side)]

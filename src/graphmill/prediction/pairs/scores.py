@@ -25,7 +25,6 @@ from graphmill.prediction.pairs.names import as_column
 from graphmill.prediction.pairs.opened import OpenLinks
 from graphmill.prediction.result_file import Columns
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.memory import Budget
 from graphmill.runtime.progress import Bar, note
 from graphmill.runtime.settings import flag
 from graphmill.store.registry import reference
@@ -71,10 +70,11 @@ def _open(version: LinkVersion, path: Path, read: ReadOptions) -> tuple[TableFil
 
 
 def score_pairs(
-    version: LinkVersion, path: Path, read: ReadOptions, skip_unknown: bool, budget: Budget
+    opened: OpenLinks, path: Path, read: ReadOptions, skip_unknown: bool
 ) -> Iterator[Columns]:
     """Yield source, target and score for the file's rows, in their order."""
-    opened, (table, roles) = OpenLinks.of(version, budget), _open(version, path, read)
+    version = opened.version
+    table, roles = _open(version, path, read)
     sides, ends, time = (
         [opened.side(side) for side in SIDES],
         [roles["source"], roles["target"]],
