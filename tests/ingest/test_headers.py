@@ -59,3 +59,8 @@ def test_a_given_separator_cuts_the_files_that_have_it(tmp_path, given, between)
     tables = (open_names(each, separator=given) for each in (path, other))
     rows = [next(table.batches(table.columns))[1].row(0) for table in tables]
     assert rows == [("a,b,c", "d"), ("a", "b")]
+
+
+def test_a_line_that_names_groups_of_columns_is_no_header(tmp_path):
+    found = read(tmp_path, "Who,,Sizes,\ncode,land,height,width\na1,Peru,3,4\na2,Mali,5,6\n")
+    assert (found.columns, len(found)) == (["code", "land", "height", "width"], 2)

@@ -196,3 +196,13 @@ def test_the_last_days_are_checked_against_the_past(store, tmp_path, change, fau
     pairs = pl.concat([pairs.filter(~is_late), change(pairs.filter(is_late))])
     faults = read_pairs_of(store, save(tmp_path / "data", {"pairs": pairs})).facts["faults"]
     assert any(fault in each for each in faults) if fault else not faults
+
+
+def test_a_row_of_totals_is_no_user(store, tmp_path):
+    (path := tmp_path / "a.csv").write_text("user_id,item_id,rating\nu,i,4\nv,j,5\nTotal,,9\n")
+    assert read_pairs_of(store, path, holdout=0).facts["summary"]["users"] == 2
+
+
+def test_numbers_without_a_header_whose_ranges_lie_apart_are_users_and_items(store, tmp_path):
+    np.savetxt(path := tmp_path / "a.txt", numbered()[:, :2].to_numpy() + np.array([0, 500]), "%d")
+    assert read_pairs_of(store, path).facts["summary"]["items"] == 60

@@ -1,6 +1,8 @@
 """What a table's cells show where its columns' names do not: times, ratings, and whether ids are shared."""
 
 from collections import Counter
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,6 +12,7 @@ from graphmill.ingest.columns.cell_values import DATE, numbers_and_strays
 from graphmill.ingest.database.names import is_named_as_id, is_named_as_time, time_rank, words_of
 from graphmill.ingest.ids.reading import read_ids
 from graphmill.ingest.ids.spellings import loose_form
+from graphmill.ingest.pairs.facts import Columns
 from graphmill.ingest.sources.cells import are_integers
 from graphmill.ingest.sources.table_file import TableFile, listed
 from graphmill.ingest.times.parsing import form_of, read_times
@@ -96,7 +99,7 @@ def guess_weight(table: TableFile, others: list[str], timed: bool) -> str | None
         return None
     values, strays = numbers_and_strays([cells], table, 0)
     distinct = np.unique(values[np.isfinite(values)])
-    if len(strays) or not 1 < len(distinct) <= MOST_RATINGS:
+    if len(strays) > (1 - MOSTLY) * len(cells) or not 1 < len(distinct) <= MOST_RATINGS:
         return None
     # Small integers that come last and rise from row to row may as well be steps in time.
     are_stars = distinct[0] > 0 and distinct[-1] <= 10 and (np.diff(values[:, 0]) < 0).any()
@@ -109,18 +112,20 @@ def _loops_by_chance(first: pl.Series, second: pl.Series) -> float:
     return sum(count * counts[1][name] for name, count in counts[0].items()) / max(1, len(first))
 
 
-def _largest_ids(table: TableFile, ends: list[str]) -> list[int]:
-    largest = [0, 0]
-    for _, frame in table.batches(ends):
-        own = (read_ids(frame[end], table).cast(pl.Int64, strict=False) for end in ends)
-        largest = [
-            max(x, y.fill_null(0).to_numpy().max()) for x, y in zip(largest, own, strict=True)
-        ]
-    return largest
+def _ranges(frames: Iterable[pl.DataFrame], table: TableFile, ends: list[str]) -> list[range]:
+    """Return the range of each end's integer ids, the one that stops first before the other."""
+    bounds = {end: list[Any]() for end in ends}
+    for frame in frames:
+        for end in ends:
+            if len(ids := read_ids(frame[end], table).cast(pl.Int64, strict=False).drop_nulls()):
+                bounds[end] += [ids.min(), ids.max()]
+    found = (range(min(each, default=0), max(each, default=0) + 1) for each in bounds.values())
+    return sorted(found, key=lambda each: each.stop)
 
 
-def cells_share_ids(table: TableFile, ends: list[str], rated: bool) -> bool:
+def cells_share_ids(table: TableFile, columns: Columns) -> bool:
     """Return whether the ends' ids seem to name one kind of thing. A doubtful table is refused."""
+    ends = [columns["source"], columns["target"]]
     rows = first_rows(table, ends)
     first, second = (loose_form(read_ids(rows[each], table)) for each in ends)
     if not (are_integers(first) and are_integers(second)):
@@ -132,13 +137,16 @@ def cells_share_ids(table: TableFile, ends: list[str], rated: bool) -> bool:
         return False
     # A graph has hardly any loops, or many. Users and items have those that chance gives them.
     loops, by_chance = int((first == second).sum()), _loops_by_chance(first, second)
-    is_graph = 4 * loops < by_chance - 3 or loops > 20 * (by_chance + 1)
-    if is_graph or not (loops or rated):
+    if 4 * loops < by_chance - 3 or loops > 20 * (by_chance + 1):
         return True
-    low, high = sorted(_largest_ids(table, ends))
-    if low < ALIKE * high:
+    low, high = _ranges([rows], table, ends)
+    is_like_log = bool(loops or columns["weight"] or columns["time"])
+    if not (is_like_log or low.stop <= high.start):
+        return True
+    low, high = _ranges((frame for _, frame in table.batches(ends)), table, ends)
+    if low.stop <= high.start or (is_like_log and low.stop < ALIKE * high.stop):
         return False
-    if rated and loops:
+    if columns["weight"] and loops:
         raise InputError(
             f"{table.path} has no header, and its numbers do not show whether columns 1 and 2 are users "
             "and items, or nodes of one graph. Pass --separate-ids for the first, or --no-separate-ids."

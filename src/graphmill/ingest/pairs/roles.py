@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from graphmill.graph.snapshot import DAY, NEVER
-from graphmill.ingest.database.names import words_of
+from graphmill.ingest.database.names import is_named_as_id, words_of
 from graphmill.ingest.nodes.column_roles import edge_columns, open_table, usual_ends, usual_id
 from graphmill.ingest.pairs.facts import Columns, PairTimes, RoleFacts
 from graphmill.ingest.pairs.guesses import best_time, cells_share_ids, guess_time, guess_weight
@@ -52,6 +52,8 @@ def open_pairs(path: Path, options: LinkOptions, header: bool | None = None) -> 
     if isinstance(table, TextFile) and not table.sure_of_header:
         table.use_header(_looks_like_header(table) if header is None else header)
         table.sure_of_header = True
+    if not table.typed and is_named_as_id(table.columns[0]):
+        table.totals_column = table.columns[0]
     return table
 
 
@@ -135,7 +137,7 @@ def _shares_ids(table: TableFile, columns: Columns) -> tuple[bool, bool]:
         return True, True
     if (words[0] | words[1]) & USERS and (words[0] | words[1]) & (ITEMS | _WARES):
         return False, True
-    return cells_share_ids(table, ends, bool(columns["weight"])), False
+    return cells_share_ids(table, columns), False
 
 
 def _side(

@@ -115,9 +115,17 @@ def first_row(
             return evidence < 0
         return is_like_rows(above[-1], below) or header_evidence(above[0], below) > 0
 
+    def names_groups(at: int) -> bool:
+        """A spreadsheet may have a line of merged cells above its header, each over a few columns."""
+        rows = [cells for _, cells in records[at + 1 :] if len(cells) == width]
+        has_gaps = not all(map(str.strip, top[at][1][1:]))
+        if not (has_gaps and rows and all(map(str.strip, rows[0]))):
+            return False
+        return header_evidence(rows[0], rows[1:]) > 0
+
     for test in (named, full):
         for i, (line, cells) in enumerate(top):
-            if (found := test(cells)) and not is_row(i):
+            if (found := test(cells)) and not is_row(i) and not (test is full and names_groups(i)):
                 return top[i - 1][0] if i else 0, line, found
     return 0, *top[0]
 
