@@ -47,15 +47,14 @@ class Lists(NamedTuple):
         return Lists(offsets_of(kept)[self.offsets], *columns)
 
     def with_added(self, added: "Lists") -> "Lists":
-        """Merge in more entries of the same sources. Without times, a pair stays in its list once."""
+        """Merge in more entries of the same sources. Of a pair at one time, only the heaviest stays."""
         own = slice(added.offsets[0], added.offsets[-1])
         owners = np.concatenate([self.owners, added.owners])
         columns = [np.concatenate([x, y[own]]) for x, y in zip(self[1:], added[1:], strict=True)]
-        targets, tags, times, _ = columns
-        order = np.lexsort((tags & REVERSE, targets, *[times] * bool(len(times)), owners))
-        if not len(times):
-            keys = np.stack([owners, targets, tags & REVERSE])[:, order]
-            order = order[np.diff(keys, prepend=-1).any(axis=0)]
+        targets, tags, times, weights = columns
+        keys = np.stack([x for x in (tags & REVERSE, targets, times, owners) if len(x)] or [owners])
+        order = np.lexsort((-weights, *keys) if len(weights) else keys)
+        order = order[np.diff(keys[:, order], prepend=-1).any(axis=0)]
         offsets = offsets_of(np.bincount(owners[order], minlength=len(self.offsets) - 1))
         return Lists(offsets, *(each[order] if len(each) else each for each in columns))
 

@@ -20,16 +20,6 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.threads import ahead, for_each
 
 
-def pair_times(column: pl.Series, table: TableFile, first: int) -> Array:
-    times = as_moments(column, table, first, ", or pass --time-column none")
-    for row in np.flatnonzero(times == NEVER)[:1].tolist():
-        raise InputError(
-            f"{table.place(first + row)}: column {quoted(column.name)} is empty. Give the pair a time, "
-            "or remove the row."
-        )
-    return times
-
-
 def pair_weights(frame: pl.DataFrame, column: str, table: TableFile, first: int) -> Rows:
     values, strays = as_numbers(frame[[column]], table, first)
     for row in [*strays.values(), *np.flatnonzero(np.abs(values) > 1e30)[:1].tolist()]:

@@ -6,16 +6,17 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from graphmill.engines.links.held_out import are_pairs
 from graphmill.engines.links.recommender import best_lists, probabilities
 from graphmill.graph.pair_facts import REVERSE, SIDES, WEAK, end_of
 from graphmill.graph.pair_lists import Lists
+from graphmill.ingest.ids.reading import normal_ids
 from graphmill.ingest.pairs.facts import Columns as Roles
 from graphmill.ingest.pairs.roles import pair_columns
 from graphmill.ingest.pairs.source import NONE, LinkOptions
-from graphmill.ingest.pairs.tables import pair_times, pair_weights
+from graphmill.ingest.pairs.tables import pair_weights
 from graphmill.ingest.sources.given_rows import GivenRows, about, as_names
-from graphmill.ingest.times.parsing import are_steps
-from graphmill.prediction.pairs.names import unknown_among
+from graphmill.prediction.pairs.names import times_in, unknown_among
 from graphmill.prediction.pairs.opened import OpenLinks
 from graphmill.prediction.result_file import Columns, id_column
 from graphmill.runtime.arrays import Array, NodeIds, offsets_of
@@ -26,14 +27,20 @@ from graphmill.store.registry import reference
 GROUP = 64
 
 
+def _identities(names: list[str], numbers: NodeIds) -> list[int | str]:
+    """Return the number of each id that the model knows, however it is spelled, and else its name."""
+    return [name if x < 0 else x for name, x in zip(names, numbers.tolist(), strict=True)]
+
+
 class LivePairs:
     def __init__(self, opened: OpenLinks) -> None:
         self._opened, self._shape = opened, opened.problem.shape
         self._sides, self._model = [opened.side(side) for side in SIDES], opened.recommender()
         self._name, self._items = reference(opened.version), self._sides[1].whole
 
-    def _numbers(self, side: int, names: list[str]) -> NodeIds:
-        return self._sides[side].numbers(pl.Series(names, dtype=pl.String))
+    def _numbers(self, side: int, names: list[str], field: str) -> NodeIds:
+        with about(field):
+            return self._sides[side].numbers(normal_ids(pl.Series(names, dtype=pl.String)), field)
 
     def _read(self, table: GivenRows) -> tuple[Roles, list[list[str]], Array | None]:
         """Return a table's columns, its two ends, and any times. Training's column names come first."""
@@ -48,62 +55,78 @@ class LivePairs:
         )
         roles, times = pair_columns(table, options), None
         if column := roles["time"]:
-            times = pair_times(cells := table.column(column), table, 0)
-            if are_steps(times, cells) != self._shape["steps"]:
-                raise InputError(f"{table.field}: write {column} like the times of training.")
+            times = times_in(table.column(column), table, 0, self._shape)
         return roles, [table.names(roles["source"]), table.names(roles["target"])], times
 
-    def _added(self, edges: Any, users: list[str]) -> Lists:
-        """Return each user's entries among the new pairs. A pair without a time is the newest."""
-        shape, table = self._shape, GivenRows("edges", edges)
-        (roles, ends, times), count = self._read(table), len(table)
-        times = np.full(count, end_of(shape, shape["served"])) if times is None else times
-        weights = np.full(count, np.nan, np.float32)
-        if column := roles["weight"]:
+    def _weights(self, table: GivenRows, column: str | None) -> tuple[Array, Array]:
+        """Return each new pair's weight, and the tag that says if it is too low to count."""
+        weights = np.full(len(table), np.nan, np.float32)
+        if column:
             weights = pair_weights(table.column(column).to_frame(), column, table, 0)
-        weights[np.isnan(weights)] = shape["usual_weight"]
+        weights[np.isnan(weights)] = self._shape["usual_weight"]
         least = self._opened.version.facts["given"]["read"]["min_weight"]
-        tags = (WEAK * ((weights <= 0) | (weights < (least or 0)))).astype(np.uint8) * shape[
-            "weighted"
-        ]
-        owners, others, rows = ends[0], ends[1], np.arange(count)
+        is_weak = ((weights <= 0) | (weights < (least or 0))) & self._shape["weighted"]
+        return weights, np.where(is_weak, WEAK, 0).astype(np.uint8)
+
+    def _added(self, edges: Any, users: list[str], numbers: NodeIds) -> Lists:
+        """Return each user's entries among the new pairs. A pair without a time is the newest."""
+        shape, table, describer = self._shape, GivenRows("edges", edges), self._model.describer
+        (roles, names, times), rows = self._read(table), np.arange(len(table))
+        sources, targets = (self._numbers(side, names[side], "edges") for side in range(2))
+        weights, tags = self._weights(table, roles["weight"])
+        is_stored = np.zeros(len(table), bool)
+        if times is None:
+            times = np.full(len(table), end_of(shape, shape["served"]))
+            # Where pairs seldom recur, one that comes without its time is the stored event.
+            if shape["timed"] and describer.plan.exclude_known:
+                is_stored = are_pairs(describer.pairs, describer.mask, sources, targets)
+        owners, others = _identities(names[0], sources), _identities(names[1], targets)
         if shape["shared"]:
             owners, others, rows = owners + others, others + owners, np.tile(rows, 2)
             tags = np.concatenate([tags, tags | np.uint8(REVERSE * shape["directed"])])
-        targets, by_user = self._numbers(1, others), {user: list[int]() for user in users}
+            targets = np.concatenate([targets, sources])
+        asked = _identities(users, numbers)
+        by_user = {user: list[int]() for user in asked}
         entries = [
-            at for at, owner in enumerate(owners) if owner in by_user and owner != others[at]
+            at
+            for at, owner in enumerate(owners)
+            if owner in by_user and not (shape["shared"] and owner == others[at])
         ]
-        for at in (each for each in entries if targets[each] >= 0):
+        for at in (each for each in entries if targets[each] >= 0 and not is_stored[rows[each]]):
             by_user[owners[at]].append(at)
         if lost := int((targets[entries] < 0).sum()):
             note(f"{lost:,} new pairs are left out, since {self._name} does not know their item.")
-        kept = np.array([at for user in users for at in by_user[user]], np.int64)
-        return Lists(
-            offsets_of(np.array([len(by_user[user]) for user in users])),
+        kept = np.array([at for user in asked for at in by_user[user]], np.int64)
+        added = Lists(
+            offsets_of(np.array([len(by_user[user]) for user in asked])),
             targets[kept],
             tags[kept],
             times[rows[kept]][: None if shape["timed"] else 0],
             weights[rows[kept]][: None if shape["weighted"] else 0],
         )
+        stored = describer.pairs.take(numbers, describer.mask)
+        gained = len(stored.with_added(added).targets) - len(stored.targets)
+        if (repeats := len(entries) - lost - gained) > 0:
+            note(f"{repeats:,} new pairs are stored already or are sent twice, and count once.")
+        return added
 
     def warm_up(self) -> None:
-        self.recommend(["\0"], None, 1, None, None)
+        self.recommend(["-1"], None, 1, None, None)
 
     def recommend(
         self, ids: Any, edges: Any, top: int, candidates: Any, exclude_known: bool | None
     ) -> Columns:
         if not (users := as_names("ids", ids)):
             raise FieldError("ids", "ids is empty. Give some users.")
-        model, numbers = self._model, self._numbers(0, users)
+        model, numbers = self._model, self._numbers(0, users, "ids")
         if candidates is not None:
             with about("candidates"):
-                names = pl.Series(as_names("candidates", candidates), dtype=pl.String)
+                names = normal_ids(pl.Series(as_names("candidates", candidates), dtype=pl.String))
                 model = self._opened.recommender(None, self._opened.candidates(names, "candidates"))
         describer = model.describer.excluding(exclude_known)
         top, found = max(1, min(top, len(self._items))), []
         with about("edges"):
-            added = self._added(edges, users) if edges is not None and len(edges) else None
+            added = self._added(edges, users, numbers) if edges is not None and len(edges) else None
         if (lost := (numbers < 0) & (True if added is None else added.lengths == 0)).any():
             unknown = unknown_among(pl.Series(users), -lost.astype(np.int32))
             note(f"{self._name} does not know {unknown}. They get what suits a new user.")
@@ -125,7 +148,7 @@ class LivePairs:
             if not len(table := GivenRows("pairs", pairs)):
                 raise InputError("pairs is empty. Give some.")
             _, ends, times = self._read(table)
-        sources, targets = (self._numbers(side, ends[side]) for side in range(2))
+        sources, targets = (self._numbers(side, ends[side], "pairs") for side in range(2))
         if lost := int(((sources < 0) | (targets < 0)).sum()):
             note(
                 f"{lost:,} pairs have an id that {self._name} does not know, and are scored as such."

@@ -1,6 +1,6 @@
-"""The ids of one side of a model of links, and a user's file of some."""
+"""The ids of one side of a model of links, and the ids and times in a user's file."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,11 @@ import pyarrow.parquet
 
 from graphmill.graph.pair_facts import KINDS, SIDES, PairShape, side_of
 from graphmill.graph.pair_lists import Mapped, find_hashes
+from graphmill.graph.snapshot import NEVER
 from graphmill.ingest.ids.name_index import composed, hash_names
+from graphmill.ingest.ids.node_ids import stored_names
+from graphmill.ingest.ids.reading import filled_ids
+from graphmill.ingest.ids.spellings import Spellings
 from graphmill.ingest.sources.cells import are_integers
 from graphmill.ingest.sources.file_kinds import require_table
 from graphmill.ingest.sources.in_memory import as_files, is_in_memory
@@ -19,14 +23,14 @@ from graphmill.ingest.sources.name_table import (
     ITEMS,
     USERS,
     NameText,
-    filled_names,
     open_names,
     word_of,
 )
 from graphmill.ingest.sources.row_counts import notes_on
-from graphmill.ingest.sources.table_file import UNNAMED, TableFile, listed
+from graphmill.ingest.sources.table_file import UNNAMED, TableFile, listed, quoted
+from graphmill.ingest.times.parsing import times_like
 from graphmill.prediction.stored_names import StoredNames
-from graphmill.runtime.arrays import NodeIds
+from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
 from graphmill.store.store import Store
@@ -45,13 +49,23 @@ class Side:
         self._words = {"sources": USERS | {"source"}, "targets": ITEMS | {"target", "candidate"}}[
             side
         ]
+        self._spellings = Spellings(partial(stored_names, self._path), f"the model's {self.kind}s")
 
     def __len__(self) -> int:
         return len(self._hashes)
 
-    def numbers(self, names: pl.Series) -> NodeIds:
-        """Return each name's number, or -1."""
+    def _exact(self, names: pl.Series) -> NodeIds:
         return find_hashes(self._hashes, hash_names(composed(names)))
+
+    def numbers(self, names: pl.Series, where: str = "ids") -> NodeIds:
+        """Return each name's number, under any spelling, or -1. `where` names their place in a note."""
+        numbers = self._exact(names)
+        if numbers.min(initial=0) >= 0 or self.keeps_integers(names):
+            return numbers
+        numbers, notes = self._spellings.complete(names, numbers, where)
+        for text in notes:
+            note(text)
+        return numbers
 
     @cached_property
     def whole(self) -> pa.Array:
@@ -96,12 +110,11 @@ class Side:
                 word_of(x) in words or x.lower().endswith("_id") for x in table.first_line
             )
             table.use_header(
-                is_usual and bool((self.numbers(pl.Series(table.first_line)) < 0).all())
+                is_usual and bool((self._exact(pl.Series(table.first_line)) < 0).all())
             )
         column = self._column_of(table, flag)
         batches = [
-            filled_names(table, frame, [column], first)[0]
-            for first, frame in table.batches([column])
+            filled_ids(table, frame, [column], first)[0] for first, frame in table.batches([column])
         ]
         if not batches:
             raise InputError(f"{flag}: {path} has no rows. Give an id on each line.")
@@ -111,6 +124,17 @@ class Side:
         for text in table.notes + notes_on([count]):
             note(text)
         return names.filter(first)
+
+
+def times_in(column: pl.Series, table: TableFile, first: int, shape: PairShape) -> Array:
+    """Read the times of some given pairs, which must be written like those of training."""
+    times = times_like(column, table, first, shape["steps"])
+    for row in np.flatnonzero(times == NEVER)[:1].tolist():
+        raise InputError(
+            f"{table.place(first + row)}: column {quoted(column.name)} is empty. Give the pair a time, "
+            "or remove the row."
+        )
+    return times
 
 
 def as_column(names: pl.Series, integers: bool) -> pa.Array:

@@ -116,7 +116,7 @@ class OpenLinks:
         )
 
     def candidates(self, names: pl.Series, flag: str) -> NodeIds:
-        numbers, model = self.side(SIDES[1]).numbers(names), reference(self.version)
+        numbers, model = self.side(SIDES[1]).numbers(names, flag), reference(self.version)
         if (numbers < 0).all():
             raise InputError(
                 f"{flag}: {model} knows none of the items: {unknown_among(names, numbers)}."
@@ -140,7 +140,8 @@ class OpenLinks:
             exclude_known,
             None if candidates is None else self.candidates(candidates, "--candidates"),
         )
-        numbers = np.arange(len(users), dtype=np.int32) if ids is None else users.numbers(ids)
+        everyone = np.arange(len(users), dtype=np.int32)
+        numbers = everyone if ids is None else users.numbers(ids, "--ids")
         if ids is not None and (numbers < 0).any():
             note(
                 f"--ids: {reference(self.version)} does not know {unknown_among(ids, numbers)}. They get "

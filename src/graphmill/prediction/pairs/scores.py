@@ -6,26 +6,26 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from graphmill.engines.links.recommender import probabilities
 from graphmill.graph.pair_facts import SIDES
+from graphmill.ingest.ids.reading import filled_ids
 from graphmill.ingest.pairs.facts import Columns as Roles
 from graphmill.ingest.pairs.roles import open_pairs, pair_columns
 from graphmill.ingest.pairs.source import NONE, LinkOptions
-from graphmill.ingest.pairs.tables import pair_times
 from graphmill.ingest.source import ReadOptions
 from graphmill.ingest.sources.file_kinds import require_table
-from graphmill.ingest.sources.name_table import filled_names
 from graphmill.ingest.sources.row_counts import notes_on
 from graphmill.ingest.sources.table_file import TableFile, quoted
-from graphmill.ingest.times.parsing import are_steps
 from graphmill.model_facts import LinkVersion
-from graphmill.prediction.pairs.names import as_column
+from graphmill.prediction.pairs.names import as_column, times_in
 from graphmill.prediction.pairs.opened import OpenLinks
 from graphmill.prediction.result_file import Columns
+from graphmill.runtime.arrays import NodeIds
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.progress import Bar, note
+from graphmill.runtime.progress import Bar, keeping_notes, note
 from graphmill.runtime.settings import flag
 from graphmill.store.registry import reference
 
@@ -35,6 +35,7 @@ _USED = (
     "time_column",
     "header",
     "encoding",
+    "separator",
     "day_first",
     "decimal_comma",
 )
@@ -80,11 +81,17 @@ def score_pairs(
         [roles["source"], roles["target"]],
         roles["time"],
     )
+
+    def numbers_of(names: list[pl.Series]) -> list[NodeIds]:
+        places = (f"{path.name}, column {each}" for each in ends)
+        return [side.numbers(own, x) for side, own, x in zip(sides, names, places, strict=True)]
+
     integers, known, total = [True, True], [0, 0, 0], 0
     problem: tuple[str, int] | None = None
     for first, frame in table.batches(ends):
-        names = filled_names(table, frame, ends, first)
-        found = np.stack([side.numbers(own) >= 0 for side, own in zip(sides, names, strict=True)])
+        names = filled_ids(table, frame, ends, first)
+        with keeping_notes():  # the second pass says them
+            found = np.stack(numbers_of(names)) >= 0
         integers = [
             x and side.keeps_integers(own)
             for x, side, own in zip(integers, sides, names, strict=True)
@@ -113,16 +120,11 @@ def score_pairs(
     model, used = opened.recommender(), 0
     with Bar("predict", total) as bar:
         for first, frame in table.batches([*ends, *filter(None, [time])], TIMED_ROWS):
-            names, times = filled_names(table, frame, ends, first), None
-            sources, targets = (side.numbers(own) for side, own in zip(sides, names, strict=True))
+            names, times = filled_ids(table, frame, ends, first), None
+            sources, targets = numbers_of(names)
             kept = np.flatnonzero(((sources >= 0) & (targets >= 0)) | (not skip_unknown))
             if time:
-                times = pair_times(frame[time], table, first)
-                if are_steps(times, frame[time]) != version.facts["shape"]["steps"]:
-                    raise InputError(
-                        f"{table.place(first)}: of column {quoted(time)} and the training pairs, one "
-                        "has dates and the other small numbers. Write them alike."
-                    )
+                times = times_in(frame[time], table, first, opened.problem.shape)
             logits = model.score(
                 sources[kept], targets[kept], None if times is None else times[kept]
             )
