@@ -206,3 +206,16 @@ def test_a_row_of_totals_is_no_user(store, tmp_path):
 def test_numbers_without_a_header_whose_ranges_lie_apart_are_users_and_items(store, tmp_path):
     np.savetxt(path := tmp_path / "a.txt", numbered()[:, :2].to_numpy() + np.array([0, 500]), "%d")
     assert read_pairs_of(store, path).facts["summary"]["items"] == 60
+
+
+def test_tables_of_users_and_items_need_no_header_either(read, tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    tables = {
+        "ratings": numbered().select("user", "item").rows(),
+        "users": [(user, user % 3, "FM"[user % 2]) for user in range(95)],
+        "movies": [(item, f"Film {item}, The", item % 6) for item in range(62)],
+    }
+    for name, rows in tables.items():
+        (folder / f"{name}.dat").write_text("\n".join("::".join(map(str, row)) for row in rows))
+    sizes = read(folder)["dataset"]
+    assert (sizes["users"], sizes["items"], sizes["pairs"]) == (95, 62, 540)

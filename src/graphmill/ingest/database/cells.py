@@ -14,7 +14,6 @@ from graphmill.ingest.ids.spellings import Respelled, Spellings, loose_form
 from graphmill.ingest.nodes.column_roles import open_table
 from graphmill.ingest.source import ReadOptions
 from graphmill.ingest.sources.table_file import TableFile
-from graphmill.ingest.sources.text_file import TextFile
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.kernels.jit import lean, mix
 
@@ -22,8 +21,6 @@ from graphmill.runtime.kernels.jit import lean, mix
 def open_file(path: Path, spelling: ReadOptions) -> TableFile:
     """Open one of a database's tables. A spreadsheet's row of totals has that word in place of an id."""
     file = open_table(path, spelling, of_edges=False)
-    if isinstance(file, TextFile):
-        file.keep_first_row()
     if not file.typed and is_named_as_id(file.columns[0]):
         file.totals_column = file.columns[0]
     return file

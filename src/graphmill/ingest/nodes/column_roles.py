@@ -70,11 +70,12 @@ def open_table(path: Path, options: ReadOptions, of_edges: bool) -> TableFile:
     else:
         table = text = TextFile(path, options.encoding, is_header, of_edges, options.separator)
         text.sure_of_header = is_header(text.first_line) or options.header is not None
-        text.use_header(
-            is_header(text.first_line) or options.header is not False
-            if text.sure_of_header
-            else not of_edges
-        )
+        if text.sure_of_header:
+            text.use_header(is_header(text.first_line) or options.header is not False)
+        elif of_edges:
+            text.use_header(False)
+        else:
+            text.keep_first_row()
     if options.decimal_comma is not None:
         table.decimal_mark = "," if options.decimal_comma else "."
     table.day_first = options.day_first

@@ -140,13 +140,9 @@ def _shares_ids(table: TableFile, columns: Columns) -> tuple[bool, bool]:
     return cells_share_ids(table, columns), False
 
 
-def _side(
-    path: Path, options: LinkOptions, ends: list[str], unused: set[str], notes: list[str]
-) -> Facts:
+def _side(path: Path, options: LinkOptions, ends: list[str], unused: set[str]) -> Facts:
     """Return the options that read a side's table: its ids, and those of the named columns that it has."""
     table = open_table(path, options.spelling, of_edges=False)
-    if isinstance(table, TextFile):
-        table.keep_first_row()
     alike = [x for x in table.columns for end in ends if word_of(x) == word_of(end)]
     ids = [
         table.find(options.id_column or ""),
@@ -155,9 +151,6 @@ def _side(
         *alike,
     ]
     read: Facts = {"id_column": next(filter(None, ids), None)}
-    if not table.has_header:
-        read["header"] = False
-        notes += table.notes
     unused -= {options.id_column} if table.find(options.id_column or "") else set()
     for choice in _CHOICES:
         names = [x.strip() for each in getattr(options, choice) or () for x in each.split(",")]
@@ -232,8 +225,9 @@ def find_roles(source: LinkSource, checksums: dict[str, str]) -> RoleFacts:
     named = [getattr(options, choice) or () for choice in _CHOICES]
     unused = {x.strip() for each in named for y in each for x in y.split(",")}
     unused |= {options.id_column} if options.id_column else set()
+    ends = ends if train.has_header else []  # numbers of columns say nothing of another table's
     hints = {"nodes": ends, "users": ends[:1], "items": ends[1:]}
-    read = {role: _side(path, options, hints[role], unused, notes) for role, path in sides.items()}
+    read = {role: _side(path, options, hints[role], unused) for role, path in sides.items()}
     if unused:
         raise InputError(
             f"No table of nodes, users or items has a column {listed(sorted(unused))}."

@@ -130,9 +130,12 @@ class TextFile(TableFile):
         return header_evidence(cells, [row for row in rows if len(row) == len(cells)])
 
     def keep_first_row(self) -> None:
-        """Read the table without a header if its first line has no usual name, and looks like data."""
-        if not self.sure_of_header and self.header_evidence < 0:
-            self.use_header(False)
+        """Take the first line for a header, unless it looks like data."""
+        if self.sure_of_header:
+            return
+        self.use_header(self.header_evidence >= 0)
+        self.sure_of_header = True
+        if not self.has_header:
             self._notes.append(
                 f"The first line of {self.path.name} is like the others, so it is read as a row, and "
                 "the columns are called 1, 2, 3... To name them, add a header."
