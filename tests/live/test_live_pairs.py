@@ -40,10 +40,10 @@ def test_an_id_in_another_spelling_is_the_same_user(train_links, tmp_path):
     with model.open() as live, keeping_notes() as notes:
         exact = live.recommend(["u7"], edges=[{"user": "u7", "item": "i2"}])
         loose = live.recommend(["U7"], edges=[{"user": "u7", "item": "I2"}])
-        assert_frame_equal(loose, exact.with_columns(id=pl.lit("U7")))
+        assert_frame_equal(loose, exact)
         assert len(notes) == 2 and "letter case" in notes[0]
         assert len(live.recommend(["new"], edges=[{"user": "new", "item": "unheard of"}])) == 10
         model.recommend(out, ids=["U7"])
-        assert pl.read_parquet(out)["item"].equals(live.recommend(["u7"])["item"])
+        assert pl.read_parquet(out)[:, :3].equals(live.recommend(["u7"])[:, :3])
         model.predict(out, pairs=pl.DataFrame({"user": ["U7", "u7"], "item": ["I2", "i2"]}))
-        assert pl.read_parquet(out)["score"].n_unique() == 1
+        assert pl.read_parquet(out).n_unique() == 1

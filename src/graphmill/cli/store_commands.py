@@ -50,6 +50,7 @@ def _described(store: Store, version: Version) -> Facts:
         "model_path": str(version.path),
         "promoted": state.version == number,
         "pinned": state.version == number and state.pinned,
+        "newest_sound_data": (state.sound or state.version) == number,
         "positive_label": facts.get("positive_label"),
         "promotion": state.decisions.get(str(number)),
         **{name: facts[name] for name in SHOWN},
@@ -116,6 +117,8 @@ def show(
     lines["promoted"] = ("yes. " if found["promoted"] else "no. ") + (found["promotion"] or {}).get(
         "reason", ""
     )
+    if found["newest_sound_data"]:
+        lines["data"] = "It was trained on its job's newest sound data."
     if found["positive_label"] is not None:
         lines["scored"] = f"ROC AUC and average precision are for class {found['positive_label']!r}"
     lines |= {split: _figures(each) for split, each in found["metrics"].items()}

@@ -80,8 +80,6 @@ def changes_in_extent(sound: Version, now: Extent) -> list[str]:
     if is_history and before.end and now.end and now.end < before.end - SLACK:
         from graphmill.ingest.times.parsing import shown_time
 
-        changes.append(
-            f"it ends at {shown_time(now.end, now.steps)}, and that of {reference(sound)} ended at "
-            f"{shown_time(before.end, before.steps)}"
-        )
+        ends, ended = (shown_time(x // 1000 * 1000, now.steps) for x in (now.end, before.end))
+        changes.append(f"it ends at {ends}, and that of {reference(sound)} ended at {ended}")
     return changes

@@ -120,11 +120,10 @@ def _lost_history(version: LinkVersion, problem: "Problem") -> list[str]:
 
     then, now, name = version.facts["shape"], problem.shape, reference(version)
     learned, given = sum(then["pairs"][:FOLDS]), sum(now["pairs"])
-    if then["timed"] and max(now["ends"]) < end_of(then, TRAINING):
-        ends = (shown_time(x, then["steps"]) for x in (max(now["ends"]), end_of(then, TRAINING)))
-        return [
-            "its pairs end at {}, and {name} learned from pairs up to {}".format(*ends, name=name)
-        ]
+    ends = max(now["ends"]), end_of(then, TRAINING)
+    if then["timed"] and ends[0] < ends[1]:
+        last, needed = (shown_time(each // 1000 * 1000, then["steps"]) for each in ends)
+        return [f"its pairs end at {last}, and {name} learned from pairs up to {needed}"]
     if 2 * given < learned:
         return [f"it has {given:,} pairs, and {name} learned from {learned:,}"]
     return []

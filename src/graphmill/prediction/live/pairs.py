@@ -27,20 +27,17 @@ from graphmill.store.registry import reference
 GROUP = 64
 
 
-def _identities(names: list[str], numbers: NodeIds) -> list[int | str]:
-    """Return the number of each id that the model knows, however it is spelled, and else its name."""
-    return [name if x < 0 else x for name, x in zip(names, numbers.tolist(), strict=True)]
-
-
 class LivePairs:
     def __init__(self, opened: OpenLinks) -> None:
         self._opened, self._shape = opened, opened.problem.shape
         self._sides, self._model = [opened.side(side) for side in SIDES], opened.recommender()
         self._name, self._items = reference(opened.version), self._sides[1].whole
 
-    def _numbers(self, side: int, names: list[str], field: str) -> NodeIds:
+    def _look_up(self, side: int, names: list[str], field: str) -> tuple[list[str], NodeIds]:
         with about(field):
-            return self._sides[side].numbers(normal_ids(pl.Series(names, dtype=pl.String)), field)
+            given = normal_ids(pl.Series(names, dtype=pl.String))
+            spelled, numbers = self._sides[side].look_up(given, field)
+        return spelled.to_list(), numbers
 
     def _read(self, table: GivenRows) -> tuple[Roles, list[list[str]], Array | None]:
         """Return a table's columns, its two ends, and any times. Training's column names come first."""
@@ -72,7 +69,7 @@ class LivePairs:
         """Return each user's entries among the new pairs. A pair without a time is the newest."""
         shape, table, describer = self._shape, GivenRows("edges", edges), self._model.describer
         (roles, names, times), rows = self._read(table), np.arange(len(table))
-        sources, targets = (self._numbers(side, names[side], "edges") for side in range(2))
+        (owners, sources), (others, targets) = (self._look_up(x, names[x], "edges") for x in (0, 1))
         weights, tags = self._weights(table, roles["weight"])
         is_stored = np.zeros(len(table), bool)
         if times is None:
@@ -80,13 +77,11 @@ class LivePairs:
             # Where pairs seldom recur, one that comes without its time is the stored event.
             if shape["timed"] and describer.plan.exclude_known:
                 is_stored = are_pairs(describer.pairs, describer.mask, sources, targets)
-        owners, others = _identities(names[0], sources), _identities(names[1], targets)
         if shape["shared"]:
             owners, others, rows = owners + others, others + owners, np.tile(rows, 2)
             tags = np.concatenate([tags, tags | np.uint8(REVERSE * shape["directed"])])
             targets = np.concatenate([targets, sources])
-        asked = _identities(users, numbers)
-        by_user = {user: list[int]() for user in asked}
+        by_user = {user: list[int]() for user in users}
         entries = [
             at
             for at, owner in enumerate(owners)
@@ -96,9 +91,9 @@ class LivePairs:
             by_user[owners[at]].append(at)
         if lost := int((targets[entries] < 0).sum()):
             note(f"{lost:,} new pairs are left out, since {self._name} does not know their item.")
-        kept = np.array([at for user in asked for at in by_user[user]], np.int64)
+        kept = np.array([at for user in users for at in by_user[user]], np.int64)
         added = Lists(
-            offsets_of(np.array([len(by_user[user]) for user in asked])),
+            offsets_of(np.array([len(by_user[user]) for user in users])),
             targets[kept],
             tags[kept],
             times[rows[kept]][: None if shape["timed"] else 0],
@@ -118,7 +113,7 @@ class LivePairs:
     ) -> Columns:
         if not (users := as_names("ids", ids)):
             raise FieldError("ids", "ids is empty. Give some users.")
-        model, numbers = self._model, self._numbers(0, users, "ids")
+        model, (users, numbers) = self._model, self._look_up(0, users, "ids")
         if candidates is not None:
             with about("candidates"):
                 names = normal_ids(pl.Series(as_names("candidates", candidates), dtype=pl.String))
@@ -148,7 +143,9 @@ class LivePairs:
             if not len(table := GivenRows("pairs", pairs)):
                 raise InputError("pairs is empty. Give some.")
             _, ends, times = self._read(table)
-        sources, targets = (self._numbers(side, ends[side], "pairs") for side in range(2))
+        (ends[0], sources), (ends[1], targets) = (
+            self._look_up(x, ends[x], "pairs") for x in (0, 1)
+        )
         if lost := int(((sources < 0) | (targets < 0)).sum()):
             note(
                 f"{lost:,} pairs have an id that {self._name} does not know, and are scored as such."

@@ -54,18 +54,22 @@ class Side:
     def __len__(self) -> int:
         return len(self._hashes)
 
-    def _exact(self, names: pl.Series) -> NodeIds:
+    def numbers(self, names: pl.Series) -> NodeIds:
+        """Return each name's number, or -1."""
         return find_hashes(self._hashes, hash_names(composed(names)))
 
-    def numbers(self, names: pl.Series, where: str = "ids") -> NodeIds:
-        """Return each name's number, under any spelling, or -1. `where` names their place in a note."""
-        numbers = self._exact(names)
-        if numbers.min(initial=0) >= 0 or self.keeps_integers(names):
-            return numbers
-        numbers, notes = self._spellings.complete(names, numbers, where)
+    def look_up(self, names: pl.Series, where: str) -> tuple[pl.Series, NodeIds]:
+        """Return a user's ids as the model spells them, and their numbers. A note says `where` they were."""
+        exact = self.numbers(names)
+        if exact.min(initial=0) >= 0 or self.keeps_integers(names):
+            return names, exact
+        numbers, notes = self._spellings.complete(names, exact, where)
         for text in notes:
             note(text)
-        return numbers
+        if len(joined := np.flatnonzero(numbers != exact)):
+            own = pl.Series(self.stored.take(numbers[joined])).cast(pl.String)
+            names = names.clone().scatter(joined, own)
+        return names, numbers
 
     @cached_property
     def whole(self) -> pa.Array:
@@ -110,7 +114,7 @@ class Side:
                 word_of(x) in words or x.lower().endswith("_id") for x in table.first_line
             )
             table.use_header(
-                is_usual and bool((self._exact(pl.Series(table.first_line)) < 0).all())
+                is_usual and bool((self.numbers(pl.Series(table.first_line)) < 0).all())
             )
         column = self._column_of(table, flag)
         batches = [

@@ -116,7 +116,7 @@ class OpenLinks:
         )
 
     def candidates(self, names: pl.Series, flag: str) -> NodeIds:
-        numbers, model = self.side(SIDES[1]).numbers(names, flag), reference(self.version)
+        numbers, model = self.side(SIDES[1]).look_up(names, flag)[1], reference(self.version)
         if (numbers < 0).all():
             raise InputError(
                 f"{flag}: {model} knows none of the items: {unknown_among(names, numbers)}."
@@ -140,8 +140,10 @@ class OpenLinks:
             exclude_known,
             None if candidates is None else self.candidates(candidates, "--candidates"),
         )
-        everyone = np.arange(len(users), dtype=np.int32)
-        numbers = everyone if ids is None else users.numbers(ids, "--ids")
+        if ids is None:
+            numbers = np.arange(len(users), dtype=np.int32)
+        else:
+            ids, numbers = users.look_up(ids, "--ids")
         if ids is not None and (numbers < 0).any():
             note(
                 f"--ids: {reference(self.version)} does not know {unknown_among(ids, numbers)}. They get "

@@ -82,16 +82,17 @@ def score_pairs(
         roles["time"],
     )
 
-    def numbers_of(names: list[pl.Series]) -> list[NodeIds]:
-        places = (f"{path.name}, column {each}" for each in ends)
-        return [side.numbers(own, x) for side, own, x in zip(sides, names, places, strict=True)]
+    def look_up(frame: pl.DataFrame, first: int) -> tuple[list[pl.Series], list[NodeIds]]:
+        given = zip(sides, ends, filled_ids(table, frame, ends, first), strict=True)
+        found = [side.look_up(own, f"{path.name}, column {end}") for side, end, own in given]
+        return [names for names, _ in found], [numbers for _, numbers in found]
 
     integers, known, total = [True, True], [0, 0, 0], 0
     problem: tuple[str, int] | None = None
     for first, frame in table.batches(ends):
-        names = filled_ids(table, frame, ends, first)
         with keeping_notes():  # the second pass says them
-            found = np.stack(numbers_of(names)) >= 0
+            names, numbers = look_up(frame, first)
+        found = np.stack(numbers) >= 0
         integers = [
             x and side.keeps_integers(own)
             for x, side, own in zip(integers, sides, names, strict=True)
@@ -120,8 +121,8 @@ def score_pairs(
     model, used = opened.recommender(), 0
     with Bar("predict", total) as bar:
         for first, frame in table.batches([*ends, *filter(None, [time])], TIMED_ROWS):
-            names, times = filled_ids(table, frame, ends, first), None
-            sources, targets = numbers_of(names)
+            names, (sources, targets) = look_up(frame, first)
+            times = None
             kept = np.flatnonzero(((sources >= 0) & (targets >= 0)) | (not skip_unknown))
             if time:
                 times = times_in(frame[time], table, first, opened.problem.shape)
