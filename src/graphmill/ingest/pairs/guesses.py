@@ -21,7 +21,7 @@ from graphmill.runtime.errors import InputError
 MOSTLY = 0.9
 EARLIEST, LATEST = 20 * 365 * DAY, 80 * 365 * DAY
 """A number in a column without a telling name is a time only if it lies from about 1990 to 2050."""
-MOST_RATINGS = 25
+MOST_RATINGS, FEWEST_ROWS = 25, 50
 ALIKE = 0.9
 """Two ends that share their ids reach at least this far towards each other's largest."""
 _PERIODS = {"year", "month", "period", "yearmonth", "ym"}
@@ -91,6 +91,24 @@ def guess_time(table: TableFile, ends: list[str], others: list[str]) -> str | No
         and not _describes_an_end(rows, name, ends)
     ]
     return best_time(table, found) if found else None
+
+
+def refuse_false_ends(table: TableFile) -> None:
+    """Without a header, the first two columns are the ends, unless one plainly holds something else."""
+    rows = first_rows(table, table.columns[:2])
+    for name in table.columns[:2] if len(table.columns) > 2 and len(rows) >= FEWEST_ROWS else ():
+        numbers = rows[name].cast(pl.Int64, strict=False)
+        are_distinct = rows[name].n_unique() > MOSTLY * len(rows)
+        if _holds_times(rows[name], table) and (are_distinct or not numbers.count()):
+            held = "times"
+        elif len(table.columns) > 3 and (numbers.diff() == 1).sum() == len(rows) - 1:
+            held = "the rows' numbers"
+        else:
+            continue
+        raise InputError(
+            f"{table.path} has no header, and column {name} seems to hold {held}. Name the two columns "
+            "of ids, as in --source-column 2 --target-column 3."
+        )
 
 
 def guess_weight(table: TableFile, others: list[str], timed: bool) -> str | None:

@@ -9,7 +9,13 @@ from graphmill.graph.snapshot import DAY, NEVER
 from graphmill.ingest.database.names import is_named_as_id, words_of
 from graphmill.ingest.nodes.column_roles import edge_columns, open_table, usual_ends, usual_id
 from graphmill.ingest.pairs.facts import Columns, PairTimes, RoleFacts
-from graphmill.ingest.pairs.guesses import best_time, cells_share_ids, guess_time, guess_weight
+from graphmill.ingest.pairs.guesses import (
+    best_time,
+    cells_share_ids,
+    guess_time,
+    guess_weight,
+    refuse_false_ends,
+)
 from graphmill.ingest.pairs.source import NEED_TIMES, NONE, LinkOptions, LinkSource
 from graphmill.ingest.source import ReadOptions
 from graphmill.ingest.sources.name_table import ITEMS, USERS, without_type, word_of
@@ -104,6 +110,8 @@ def pair_columns(table: TableFile, options: LinkOptions) -> Columns:
 
 def _with_guesses(table: TableFile, options: LinkOptions) -> LinkOptions:
     """Name the columns of times and of weights that have no usual name, as their cells show them."""
+    if not (table.has_header or options.source_column):
+        refuse_false_ends(table)
     own = pair_columns(table, options)
     others = [x for x in table.columns if x not in own.values() and not x.startswith(UNNAMED)]
     if others and not (own["time"] or options.time_column):

@@ -40,7 +40,7 @@ _LESS_USUAL = {"subject": USERS, "object": ITEMS}
 
 def without_type(column: str) -> str:
     """Return the name in lower case. A header may give a type too, as in `user_id:token`."""
-    return re.sub(r"(?<=.):[a-z_]+(\[\])?$", "", column.strip().lower())
+    return re.sub(r"(?<=.):[a-z]\w*(\[\])?$", "", column.strip().lower())
 
 
 def word_of(column: str) -> str:

@@ -53,7 +53,7 @@ def plain_name(column: str) -> str:
     """Return a name in lower case, without spaces. Neo4j's `a:type` is `a`, and `a:ID(group)` is `:id`."""
     name = re.sub(r"[ _-]", "", unicodedata.normalize("NFC", column).strip().lower())
     name = re.sub(r".*(:(id|startid|endid|label|ignore))(\(.*\))?$", r"\1", name)
-    return re.sub(r"(?<=.):[a-z]+(\[\]|\(.*\))?$", "", name)
+    return re.sub(r"(?<=.):[a-z]+\d*(\[\]|\(.*\))?$", "", name)
 
 
 def open_bytes(path: Path) -> pa.NativeFile:
