@@ -8,7 +8,7 @@ from typing import Any
 
 from graphmill.prediction.bucket_outputs import delivering, holds
 from graphmill.prediction.data.choice import Choice
-from graphmill.prediction.data.scored import open_scored
+from graphmill.prediction.data.rereading import keep_readable
 from graphmill.release.facts import PredictionFacts
 from graphmill.release.outcome import outcome_of
 from graphmill.release.promotion import Compare, decide
@@ -23,12 +23,17 @@ from graphmill.store.version_facts import PromotionFacts, Version
 from graphmill.tasks.stage_task import CachedTask, Job, gpu_task
 
 
-def _ready_current(job: Job, refused: Version) -> None:
-    """Have the current version read tonight's sound data now, before an export replaces the files."""
-    with keeping_notes(), suppress(InputError):
-        current = find_version(job.store, refused.facts["name"])
-        if (choice := Choice.on(current, refused)).night != current:
-            open_scored(job.store, choice, None, job.budget)
+def _keep_tonight(job: Job, version: Version, decision: PromotionFacts) -> None:
+    """Keep tonight's sound data as each rival reads it, before the next export replaces the files.
+
+    The comparison has read it so already. One of them is current, or the likeliest to be rolled back to.
+    """
+    name = version.facts["name"]
+    for each in {*decision.get("scores", {}), f"{name}@{decision['current']}"}:
+        with keeping_notes(), suppress(InputError):
+            rival = find_version(job.store, each)
+            if Choice.on(rival, version).night != rival:
+                keep_readable(job.store, rival, version, job.budget)
 
 
 @gpu_task
@@ -42,8 +47,8 @@ def promote(
     check_promotion_state(job.store, version.facts["name"])
     with watch_memory() as peak:
         decision, fresh = decide(job.store, version, rules, compare, faults)
-        if fresh and not decision["broken"] and decision["current"] != version.facts["version"]:
-            _ready_current(job, version)
+        if fresh and not decision["broken"]:
+            _keep_tonight(job, version, decision)
     decided = Artifact("promote", version.key, version.path, decision).since(start)
     if fresh:
         from graphmill.tasks.prefect_task import announce

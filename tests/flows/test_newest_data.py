@@ -135,19 +135,23 @@ def test_a_node_model_keeps_the_newest_sound_graph_once_its_files_are_broken(
     assert len(written(load_model("data@1", store.root).predict)) == 600
 
 
-def test_a_rolled_back_node_model_reads_the_files_or_says_that_it_cannot(
+def test_a_rolled_back_node_model_reads_the_files_only_if_it_was_no_rival(
     train, store, cli, tmp_path, written
 ):
-    for nodes in (600, 650, 700):
-        train(first(nodes).write_tables(tmp_path / "data"), epochs=1, read=SCALED)
-    cli("models", "promote", "data@2", "--store", store.root)
-    assert len(written(load_model("data", store.root).predict)) == 700
-    cli("models", "promote", "data@1", "--store", store.root)
-    for folder in store.root.glob("artifacts/rereading-*"):
-        shutil.rmtree(folder)
+    def rows_after_rolling_back_to(number):
+        cli("models", "promote", f"data@{number}", "--store", store.root)
+        return len(written(load_model("data", store.root).predict))
+
+    for nodes in (550, 600, 650, 700):
+        train(first(nodes).write_tables(tmp_path / "data"), epochs=1, margin=1, read=SCALED)
+        cli("models", "promote", f"data@{(nodes - 500) // 50}", "--store", store.root)
+    assert len(list(store.root.glob("artifacts/ingest-*"))) == 4 + 3
+    assert rows_after_rolling_back_to(2) == 700
     first(100).write_tables(tmp_path / "data")
+    clean(store, CleanUp(max_size="1B"))
+    assert [rows_after_rolling_back_to(number) for number in (3, 2)] == [700, 700]
     with keeping_notes() as notes:
-        assert len(written(load_model("data", store.root).predict)) == 600
+        assert rows_after_rolling_back_to(1) == 550
     assert "which has changed since" in notes[0]
 
 

@@ -339,7 +339,15 @@ def scoring_on(
     """Prepare a version to score the graph in `source`, or else the one that it was trained on."""
     if source is None:
         return scoring_stored(store, version, version, budget, gpu)
-    dataset = _new_dataset(store, version, source, budget)
+    return scoring_dataset(
+        store, version, _new_dataset(store, version, source, budget), budget, gpu
+    )
+
+
+def scoring_dataset(
+    store: Store, version: NodeVersion, dataset: Dataset, budget: Budget, gpu: Gpu | None
+) -> Scoring:
+    """Prepare a version to score a dataset that was read with its own encoders."""
     scheme = version.facts["quantization"]
     codes = encode_like(store, version, Scheme(**scheme), dataset) if scheme else None
     graph: Roles = {"ids": dataset.ids, "features": codes or dataset.features}

@@ -6,12 +6,26 @@ own way, it no longer needs them, and the next export may overwrite them.
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphmill.ingest.database.source import DatabaseSource
+from graphmill.ingest.dataset import Dataset
 from graphmill.ingest.source import NodeSource, ReadOptions
-from graphmill.model_facts import NodeVersion, as_node_model, as_relational, is_relational
-from graphmill.prediction.database_outputs import open_database, options_of
+from graphmill.model_facts import (
+    NodeVersion,
+    RelationalVersion,
+    as_node_model,
+    as_relational,
+    is_node_model,
+    is_relational,
+)
+from graphmill.prediction.database_outputs import (
+    OpenDatabase,
+    open_database,
+    options_of,
+    reads_snapshot_of,
+)
+from graphmill.runtime.devices import Gpu
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
 from graphmill.store.artifacts import Artifact, Draft, Facts
@@ -19,6 +33,15 @@ from graphmill.store.inventory import REREADING
 from graphmill.store.registry import reference
 from graphmill.store.store import Stage, Store
 from graphmill.store.version_facts import Version
+
+if TYPE_CHECKING:
+    from graphmill.prediction.node_outputs import Scoring
+
+_RECORD = "record"
+
+
+def _names(parts: dict[str, Artifact[Any]]) -> dict[str, str]:
+    return {role: each.path.name for role, each in parts.items()}
 
 
 def is_unchanged(store: Store, file: dict[str, str]) -> bool:
@@ -42,19 +65,24 @@ def _graph(store: Store, version: NodeVersion, night: NodeVersion, budget: Budge
     if "nodes" not in files:
         is_ogb = files["edge_index"].name in ("data.npz", "edge.csv.gz")
         source = replace(source, form="ogb" if is_ogb else "arrays")
-    graph = laid_out(scoring_beside(store, version, night, source, budget)).graph
-    return {"parts": {role: each.path.name for role, each in graph.items()}}
+    scoring = scoring_beside(store, version, night, source, budget)
+    dataset = scoring.dataset
+    assert dataset
+    if dataset.matrix:  # the features lie in the user's own file, and so need a copy
+        return {"parts": _names(laid_out(scoring).graph)}
+    # The record is whole only with its own parts, of which further features may have replaced one.
+    recorded = {f"{_RECORD}/{x}": name for x, name in dataset.record.facts["parts"].items()}
+    return {"parts": _names(dataset.parts | {_RECORD: dataset.record}) | recorded}
 
 
 def _database(store: Store, version: Version, night: Version, budget: Budget) -> Facts:
     files, options = _files_of(store, night), options_of(as_relational(night))
     source = DatabaseSource(night.facts["name"], next(iter(files.values())).parent, files, options)
     opened = open_database(store, as_relational(version), source, budget, None)
-    parts = opened.snapshot.parts | {"ids": opened.ids}
-    return {"parts": {role: x.path.name for role, x in parts.items()}, "database": opened.facts}
+    return {"parts": _names(opened.snapshot.parts | {"ids": opened.ids}), "database": opened.facts}
 
 
-def reread(store: Store, version: Version, night: Version, budget: Budget) -> Artifact[Any]:
+def _reread(store: Store, version: Version, night: Version, budget: Budget) -> Artifact[Any]:
     """Return a model of nodes or of a database, with the data of `night` in place of its own."""
 
     def build(_: Draft) -> Any:
@@ -69,3 +97,42 @@ def reread(store: Store, version: Version, night: Version, budget: Budget) -> Ar
     if "database" in read:
         facts["database"] = read["database"]
     return Artifact(version.stage, version.key, version.path, facts)
+
+
+def _holder(store: Store, version: Version, night: Version, budget: Budget) -> Artifact[Any]:
+    """Return what names the data of `night` in a form that `version` reads."""
+    if is_relational(version):
+        fits = night == version or reads_snapshot_of(version, as_relational(night))
+    else:
+        from graphmill.prediction.node_outputs import reads_graph_of
+
+        fits = reads_graph_of(as_node_model(version), as_node_model(night))
+    return night if fits else _reread(store, version, night, budget)
+
+
+def keep_readable(store: Store, version: Version, night: Version, budget: Budget) -> None:
+    """Make sure that a version can score the data of `night` even once its files are gone."""
+    if any(is_kind(version) and is_kind(night) for is_kind in (is_node_model, is_relational)):
+        _holder(store, version, night, budget)
+
+
+def database_of_night(
+    store: Store, version: RelationalVersion, night: Version, budget: Budget, gpu: Gpu | None
+) -> OpenDatabase:
+    if (holder := _holder(store, version, night, budget)) == night:
+        return open_database(store, version, None, budget, gpu, holder)
+    return open_database(store, holder, None, budget, gpu)
+
+
+def graph_of_night(
+    store: Store, version: NodeVersion, night: Version, budget: Budget, gpu: Gpu | None
+) -> "Scoring":
+    from graphmill.prediction.node_outputs import scoring_dataset, scoring_stored
+
+    holder = _holder(store, version, night, budget)
+    if _RECORD not in (names := holder.facts["graph"]):
+        return scoring_stored(store, version, holder, budget, gpu)
+    parts = {x: store.require(name) for x, name in names.items() if not x.startswith(_RECORD)}
+    return scoring_dataset(
+        store, version, Dataset(parts, store.require(names[_RECORD]), None), budget, gpu
+    )

@@ -21,8 +21,8 @@ from graphmill.model_facts import (
 )
 from graphmill.prediction.data.choice import Choice, refuse_broken
 from graphmill.prediction.data.given import Source
-from graphmill.prediction.data.rereading import reread
-from graphmill.prediction.database_outputs import open_database, reads_snapshot_of
+from graphmill.prediction.data.rereading import database_of_night, graph_of_night
+from graphmill.prediction.database_outputs import open_database
 from graphmill.runtime.devices import Gpu
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget, BudgetError
@@ -61,7 +61,10 @@ class Scored:
             return [*self.opened.problem.inputs, *self.opened.built]
         if is_relational(self.version):
             return [*self.opened.snapshot.parts.values(), self.opened.ids]
-        return list(self.opened.graph.values()) if self.opened else []
+        if not self.opened:
+            return []
+        edges = [self.opened.dataset.edges] if self.opened.dataset else []
+        return [*self.opened.graph.values(), *edges]
 
     def embeddings(self) -> Iterator[dict[str, Any]]:
         arguments = [None] if is_relational(self.version) else []
@@ -83,15 +86,8 @@ def _open_night(
 
         return OpenLinks.on_night(store, version, as_link_model(night), budget)
     if is_relational(version):
-        if night == version or reads_snapshot_of(version, as_relational(night)):
-            return open_database(store, version, None, budget, gpu, as_relational(night))
-        return open_database(store, reread(store, version, night, budget), None, budget, gpu)
-    from graphmill.prediction.node_outputs import reads_graph_of, scoring_stored
-
-    nodes, holder = as_node_model(version), as_node_model(night)
-    if not reads_graph_of(nodes, holder):
-        holder = reread(store, version, night, budget)
-    return scoring_stored(store, nodes, holder, budget, gpu)
+        return database_of_night(store, version, night, budget, gpu)
+    return graph_of_night(store, as_node_model(version), night, budget, gpu)
 
 
 def _stored(store: Store, choice: Choice, budget: Budget, gpu: Gpu | None) -> Scored:
