@@ -107,6 +107,7 @@ def test_one_users_repeats_do_not_decide_for_all_even_if_that_user_is_kept(read)
         ("", "::", {}),
         ("", "<>", {"separator": "<>"}),
         ("user_id:token item_id:token rating:float timestamp:float", "\t", {}),
+        ("user:int64 item:int64 rating:float32 time:int64", ",", {}),
         ("a_key b_key rating rated_at", ",", {"source_column": "a_key", "target_column": "b_key"}),
     ],
 )  # fmt: skip
@@ -219,3 +220,13 @@ def test_tables_of_users_and_items_need_no_header_either(read, tmp_path):
         (folder / f"{name}.dat").write_text("\n".join("::".join(map(str, row)) for row in rows))
     sizes = read(folder)["dataset"]
     assert (sizes["users"], sizes["items"], sizes["pairs"]) == (95, 62, 540)
+
+
+def test_a_first_column_of_times_is_not_taken_for_users(store, tmp_path):
+    numbered().select("time", "user", "item").write_csv(
+        path := tmp_path / "a.csv", include_header=False
+    )
+    with pytest.raises(InputError, match="column 1 seems to hold times"):
+        read_pairs_of(store, path)
+    found = read_pairs_of(store, path, source_column="2", target_column="3").facts
+    assert found["timed"] and found["summary"]["users"] == 90
