@@ -161,7 +161,7 @@ class Links(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
         self, training: _Training, fitted: Fitted, scores: Artifact[LinkScoreFacts]
     ) -> Version:
         job, recipe = training.request.job, self.recipe(training.request)
-        return links.register(job, recipe, training.parent, training.data.pairs, fitted, scores)
+        return links.register(job, recipe, training.parent, training.data, fitted, scores)
 
     def compare(
         self, training: _Training, fitted: Fitted, version: Version, rivals: list[Version]

@@ -26,7 +26,7 @@ from graphmill.release.lineage import Recipe, choose_parent
 from graphmill.release.outcome import outcome_of
 from graphmill.release.promotion import Comparison
 from graphmill.release.retraining import Retraining
-from graphmill.release.soundness import breakage_before_training, withhold_predictions
+from graphmill.release.soundness import Reading, breakage_before_training, withhold_predictions
 from graphmill.runtime.addresses import shown
 from graphmill.runtime.engines import engine_named
 from graphmill.runtime.errors import InputError
@@ -107,10 +107,9 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         for text in self.idle_settings(training):
             request.notes.append(text)
             note(text)
-        faults, out = self.faults(training), retrain.predictions
+        reading, out = Reading(self.faults(training), _extent(request)), retrain.predictions
         if out and not retrain.accept_changes:
-            cause = breakage_before_training(job.store, request.name, faults, _extent(request))
-            withhold_predictions(out, cause)
+            withhold_predictions(out, breakage_before_training(job.store, request.name, reading))
         training, fitted = self._fit_best(training)
         scores = self.evaluate(training, fitted)
         assessed = self.assess(training, fitted, scores)
@@ -119,7 +118,7 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         version = self.register(training, fitted, scores)
 
         compare = partial(self.compare, training, fitted, version)
-        decision = release.promote(job, version, retrain, compare, faults)
+        decision = release.promote(job, version, retrain, compare, reading)
         if out:
             withhold_predictions(out, decision.facts["broken"])
             release.predict(job, version, decision, out, partial(self.results, request, version))

@@ -11,8 +11,8 @@ from graphmill.engines.links.facts import RANKERS, LinkScoreFacts, ranker_file
 from graphmill.engines.links.plan import Learning, Plan, Ranking
 from graphmill.engines.links.problem import Problem
 from graphmill.graph.pair_facts import TEST, VALID, PairShape, seen_before
-from graphmill.ingest.pairs.facts import ReadPairs
 from graphmill.model_facts import LinkModelFacts, LinkVersion
+from graphmill.prediction.data.pairs import PairData
 from graphmill.release.lineage import Recipe, with_ancestors, with_provenance
 from graphmill.search.facts import SearchFacts
 from graphmill.store import registry
@@ -212,11 +212,12 @@ def register(
     job: Job,
     recipe: Recipe,
     parent: Version | None,
-    read: ReadPairs,
+    data: PairData,
     fitted: Fitted,
     scores: Artifact[LinkScoreFacts],
 ) -> Version:
     start, problem, plan = time.perf_counter(), fitted.problem, fitted.plan
+    read = data.pairs
     shape: Any = {name: dict(problem.shape)[name] for name in PairShape.__annotations__}
     facts: LinkModelFacts = {
         **scores.facts,
@@ -228,6 +229,8 @@ def register(
         "shape": shape,
         "content": list(problem.described),
         "columns": read.facts["named"],
+        "features": data.features,
+        "late": data.late,
         "walk_entries": problem.walk_entries,
         "ranking": asdict(plan.ranking),
         "search": fitted.index.facts if fitted.index else None,

@@ -13,6 +13,7 @@ from graphmill.release.facts import PredictionFacts
 from graphmill.release.outcome import outcome_of
 from graphmill.release.promotion import Compare, decide
 from graphmill.release.retraining import Retraining
+from graphmill.release.soundness import Reading
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import watch_memory
 from graphmill.runtime.progress import keeping_notes, warn
@@ -39,14 +40,14 @@ def _keep_tonight(job: Job, version: Version, decision: PromotionFacts) -> None:
 @gpu_task
 @CachedTask
 def promote(
-    job: Job, version: Version, rules: Retraining, compare: Compare, faults: list[str]
+    job: Job, version: Version, rules: Retraining, compare: Compare, reading: Reading
 ) -> Artifact[PromotionFacts]:
     """Decide whether to promote a version. The returned artifact's facts are the decision."""
     start = time.perf_counter()
     # This was checked at the start too, but training may have taken hours.
     check_promotion_state(job.store, version.facts["name"])
     with watch_memory() as peak:
-        decision, fresh = decide(job.store, version, rules, compare, faults)
+        decision, fresh = decide(job.store, version, rules, compare, reading)
         if fresh and not decision["broken"]:
             _keep_tonight(job, version, decision)
     decided = Artifact("promote", version.key, version.path, decision).since(start)

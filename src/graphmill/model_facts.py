@@ -78,6 +78,10 @@ class LinkModelFacts(ModelFacts, LinkScoreFacts):
     """These sides have features."""
     columns: list[str | None]
     """These columns held the sources, the targets and the times."""
+    features: NotRequired[list[str]]
+    """The sides' features came from these, each as TABLE.COLUMN. Versions of release 0.2 lack it."""
+    late: NotRequired[list[str]]
+    """These columns were left out of the features, since they were filled in later."""
     walk_entries: int | None
     ranking: Facts
     """These are the fields of a `Ranking`."""

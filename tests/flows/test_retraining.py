@@ -168,8 +168,7 @@ def test_the_margin_does_not_compound_and_a_rollback_stands(store):
     scores = {}
 
     def describe(draft):
-        read = {"data": {}, "given": {"read": {}}, "dataset": {}}
-        return {"engine": "sage", **read, "breakdown": [], "metrics": {"valid": {}}}
+        return {"engine": "sage", "dataset": {}, "breakdown": [], "metrics": {"valid": {}}}
 
     def release(score, key=None):
         version = registry.register(store, "m", key or str(len(scores)), describe)

@@ -1,5 +1,7 @@
 """Broken data reaches no predictions, and promotion trusts only scores that mean something."""
 
+from dataclasses import replace
+
 import polars as pl
 import pytest
 from databases import CHURN, day, save, store_tables
@@ -10,8 +12,10 @@ from triples import ring, write
 import graphmill
 from graphmill import InputError, LinkOptions
 from graphmill.flows import links
+from graphmill.prediction.data.pairs import PairReader
 from graphmill.release import promotion
 from graphmill.release.promotion import Comparison
+from graphmill.release.soundness import Reading
 from graphmill.store import registry
 from graphmill.store.promotion_state import read_promotion_state
 
@@ -116,6 +120,14 @@ def test_a_change_that_only_promotion_sees_stops_the_job_each_time(train, tmp_pa
     assert out.read_bytes() == yesterday
 
 
+def test_an_emptied_column_stops_a_job_before_it_trains(train, store, tmp_path):
+    train(data := planted().write_tables(tmp_path / "data"), epochs=25)
+    pl.read_csv(data / "nodes.csv").with_columns(f7=None).write_csv(data / "nodes.csv")
+    with pytest.raises(InputError, match="all of the cells of 'f7' are empty"):
+        train(data, predictions=tmp_path / "out.csv")
+    assert registry.version_numbers(store, "data") == [1]
+
+
 def test_broken_triples_leave_yesterdays_embeddings(train_kge, tmp_path):
     rows, out = ring(200), tmp_path / "out.csv"
     train_kge(write(tmp_path / "facts.tsv", rows), epochs=10, predictions=out)
@@ -139,8 +151,12 @@ def test_a_rival_that_reads_a_leak_is_not_compared(store):
     scores, leaking = {}, {}
 
     def describe(draft):
-        read = {"data": {}, "given": {"read": {}}, "dataset": {}}
-        return {"engine": "sage", **read, "breakdown": [], "metrics": {"valid": {"mrr": 0.99}}}
+        return {
+            "engine": "sage",
+            "dataset": {},
+            "breakdown": [],
+            "metrics": {"valid": {"mrr": 0.99}},
+        }
 
     def release(score, faults=()):
         version = registry.register(store, "m", str(len(scores)), describe)
@@ -150,7 +166,8 @@ def test_a_rival_that_reads_a_leak_is_not_compared(store):
             own = {x: scores[x] for x in map(registry.reference, (version, *rivals))}
             return Comparison("mrr", 500, own, None, leaking=leaking)
 
-        decision = promotion.decide(store, version, graphmill.Retraining(), compare, faults)[0]
+        rules, reading = graphmill.Retraining(), Reading(list(faults))
+        decision = promotion.decide(store, version, rules, compare, reading)[0]
         return decision["current"], read_promotion_state(store, "m").best, decision["reason"]
 
     assert [release(score)[:2] for score in (0.99, 0.985)] == [(1, 1), (2, 1)]
@@ -177,3 +194,13 @@ def test_pairs_that_an_ancestor_learned_are_never_held_out(night, store):
     assert [each["parent"] for each in results] == [f"data@{each}" for each in (1, 2, 3, 4)]
     unlearned = results[-1]["evaluated"]["valid"]["users"]
     assert cold["promotion"]["items"] == unlearned < 0.7 * cold["evaluated"]["valid"]["users"]
+
+
+def test_a_recommender_that_read_a_late_column_is_no_rival(train_links, monkeypatch):
+    items = pl.DataFrame({"item": [f"i{i}" for i in range(240)], "sales": [0, 1, 5] * 80})
+    read = PairReader.read
+    train_links({"pairs": LOG, "items": items}, epochs=2)
+    monkeypatch.setattr(PairReader, "read", lambda x: replace(read(x), late=["items.sales"]))
+    mended, later = (train_links({"pairs": LOG, "items": items}, epochs=1, seed=x) for x in (1, 2))
+    assert mended["promoted"] and mended["promotion"]["leaking"] == {"graph@1": "items.sales"}
+    assert list(later["promotion"]["scores"]) == ["graph@3", "graph@2"]

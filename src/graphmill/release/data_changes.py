@@ -84,12 +84,11 @@ def _cells(version: Version) -> dict[str, int]:
     return {f"{x}.{column}": sizes["tables"][x] for x in schema for column in schema[x]["kinds"]}
 
 
-def _columns(sound: Version, version: Version) -> list[str]:
+def _columns(sound: Version, now: dict[str, float]) -> list[str]:
     """Report emptied columns. Format 1 did not record empty cells, so there only all empty counts."""
-    if not (predicts_labels(sound) and predicts_labels(version)):
+    if not predicts_labels(sound):
         return []
-    before, now = sound.facts.get("empty"), version.facts.get("empty", {})
-    emptied = []
+    before, emptied = sound.facts.get("empty"), []
     for name, cells in (each for each in _cells(sound).items() if each[0] in now):
         filled = 1 - (before or {}).get(name, 0)
         halved = before is not None and SHRINKING * (1 - now[name]) < filled
@@ -103,9 +102,13 @@ def _columns(sound: Version, version: Version) -> list[str]:
     ]
 
 
-def changes_in_data(sound: Version, version: Version) -> list[str]:
-    changes = changes_in_extent(sound, Extent.of_version(version))
-    return changes + [x for check in (_labels, _classes, _columns) for x in check(sound, version)]
+def changes_as_read(sound: Version, now: Extent) -> list[str]:
+    """Return the changes that show as soon as the data is read."""
+    return changes_in_extent(sound, now) + _columns(sound, now.empty)
+
+
+def changes_in_labels(sound: Version, version: Version) -> list[str]:
+    return _labels(sound, version) + _classes(sound, version)
 
 
 def recorded_score(current: Version, version: Version) -> float | None:

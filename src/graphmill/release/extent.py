@@ -41,6 +41,8 @@ class Extent:
     steps: bool
     checksums: dict[str, str]
     selection: list[object]
+    empty: dict[str, float]
+    """This has the share of each column's cells that are empty."""
 
     @staticmethod
     def of(
@@ -49,7 +51,7 @@ class Extent:
         checksums: dict[str, str],
         options: Mapping[str, Any],
     ) -> "Extent":
-        """`facts` describe a database's snapshot or the shape of pairs, if the data is either."""
+        """`facts` are those of the data's record, or what a version keeps of a snapshot or of pairs."""
         end = None
         if "tables" in facts:
             timed = [f"rows of {name}" for name, table in facts["tables"].items() if table["timed"]]
@@ -59,18 +61,19 @@ class Extent:
         else:
             timed = ["nodes", "edges", "triples"] if options.get("time_column") else []
         selection = [options.get(name) for name in _SELECTING]
-        return Extent(counts_in(sizes), timed, end, facts.get("steps", False), checksums, selection)
+        steps, empty = facts.get("steps", False), facts.get("empty", {})
+        return Extent(counts_in(sizes), timed, end, steps, checksums, selection, empty)
 
-    @staticmethod
-    def of_version(version: Version) -> "Extent":
-        facts = dict[str, Any](version.facts)
-        described = facts.get("database") or facts.get("shape") or {}
-        return Extent.of(facts["dataset"], described, checksums_of(version), facts["given"]["read"])
+
+def _extent_of(version: Version) -> Extent:
+    facts = dict[str, Any](version.facts)
+    described = facts.get("database") or facts.get("shape") or {}
+    return Extent.of(facts["dataset"], described, checksums_of(version), facts["given"]["read"])
 
 
 def changes_in_extent(sound: Version, now: Extent) -> list[str]:
     """Say how the data has changed by more than time explains since `sound` was trained on it."""
-    before, changes = Extent.of_version(sound), []
+    before, changes = _extent_of(sound), []
     is_history = before.selection == now.selection and before.checksums != now.checksums
     for name, count in now.counts.items():
         earlier = before.counts.get(name, count)

@@ -20,14 +20,24 @@ from graphmill.store.store import Store
 from graphmill.store.version_facts import Version
 
 
+def _leak_read_by(rival: LinkVersion, version: LinkVersion) -> str | None:
+    """Name the columns that a rival's features came from, and that today's version found to be late."""
+    late = version.facts.get("late", [])
+    # A version that has features, but no record of their columns, read every column.
+    read = rival.facts.get("features", late if rival.facts["content"] else [])
+    return ", ".join(x for x in late if x in read and x not in rival.facts.get("late", [])) or None
+
+
 def compare_on_pairs(
     store: Store, problem: Problem, plan: Plan, version: LinkVersion, rivals: list[Version]
 ) -> Comparison:
     """Each version brings its vectors and its ranker, and sees today's training pairs."""
-    unfit, fit = {}, [version]
+    unfit, leaking, fit = {}, {}, [version]
     for rival in rivals:
         if not is_link_model(rival):
             unfit[reference(rival)] = "it was not trained on pairs"
+        elif leak := _leak_read_by(rival, version):
+            leaking[reference(rival)] = leak
         elif cause := problem.mismatch(rival.facts["shape"], rival.facts["content"]):
             unfit[reference(rival)] = cause
         else:
@@ -50,4 +60,5 @@ def compare_on_pairs(
         lists = ranked_lists(model.describer, [model.rankers["lists"]], held, JUDGED_TOP)
         scores[reference(each)], users = mean_ndcg(lists), len(lists.wanted)
         del towers, model
-    return Comparison(JUDGED_BY, users, scores, None, unfit, ages=problem.shape["timed"])
+    ages = problem.shape["timed"]
+    return Comparison(JUDGED_BY, users, scores, None, unfit, ages, leaking=leaking)

@@ -1,7 +1,7 @@
 """Whether a new version replaces the current one."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from graphmill.model_facts import is_link_model, judged_by, predicts_labels
@@ -10,7 +10,7 @@ from graphmill.prediction.data.choice import REMEDY
 from graphmill.release.chance import chance_of
 from graphmill.release.data_changes import collapse, recorded_score
 from graphmill.release.retraining import Retraining
-from graphmill.release.soundness import breakage, changes_since_sound
+from graphmill.release.soundness import Reading, breakage, changes_since_sound
 from graphmill.store.promotion_state import (
     PromotionState,
     change_promotion_state,
@@ -73,8 +73,10 @@ def _no_better_than_chance(version: Version) -> str | None:
 
 def _without_score(version: Version) -> str | None:
     """Say so if validation gave no score, unless the version was trained with nothing held out."""
-    sizes, holdout = version.facts["dataset"], version.facts["given"]["read"].get("holdout")
-    is_validated = sizes.get("valid") or (sizes.get("test") and holdout != 0)
+    sizes = version.facts["dataset"]
+    is_validated = sizes.get("valid") or (
+        sizes.get("test") and version.facts["given"]["read"].get("holdout") != 0
+    )
     if not is_validated or recorded_score(version, version) is not None:
         return None
     if not sizes["valid"]:
@@ -173,13 +175,13 @@ def _judge(
     state: PromotionState,
     rules: Retraining,
     compare: Compare,
-    faults: list[str],
+    reading: Reading,
 ) -> Decision:
     """Decide on a version, and note in `state` which one is then the best."""
     name, best = version.facts["name"], version.facts["version"]
     numbers = dict.fromkeys(each for each in (state.version, state.best) if each)
     rivals = [each for n in numbers if (each := open_version(store, name, n))]
-    changes = changes_since_sound(store, state, version)
+    faults, changes = reading.faults, changes_since_sound(store, state, version, reading)
     decision: Decision = {"promoted": False, "reason": "", "against": None}
     if rivals:
         found, current = _compared(compare, rivals), rivals[0]
@@ -232,14 +234,16 @@ def _should_reconsider(decision: Decision, state: PromotionState, rules: Retrain
     )
 
 
-def _changes_when_repeated(store: Store, state: PromotionState, version: Version) -> list[str]:
+def _changes_when_repeated(
+    store: Store, state: PromotionState, version: Version, reading: Reading
+) -> list[str]:
     """Data that comes again keeps the changes that it was refused for, and may have grown stale."""
     number = version.facts["version"]
     if number == (state.sound or state.version):
         return []
     earlier = state.decisions[str(number)]
     refused_for = [] if earlier.get("accept_changes") else earlier.get("changes", [])
-    return changes_since_sound(store, state, version) or refused_for
+    return changes_since_sound(store, state, version, reading) or refused_for
 
 
 def decide(
@@ -247,14 +251,14 @@ def decide(
     version: Version,
     rules: Retraining,
     compare: Compare,
-    faults: Sequence[str] = (),
+    reading: Reading | None = None,
 ) -> tuple[PromotionFacts, bool]:
     """Return the decision on a version and on its data, and whether the former was made just now.
 
     Data that is not broken becomes the job's newest sound data, whether or not its version is promoted.
     """
     name, number = version.facts["name"], version.facts["version"]
-    state, fresh = PromotionState(), False
+    state, fresh, reading = PromotionState(), False, reading or Reading()
     broken: str | None = None
 
     def changed() -> PromotionState | None:
@@ -265,15 +269,15 @@ def decide(
         fresh = lost or not earlier or _should_reconsider(earlier, state, rules)
         if fresh:
             store.begin_work()
-            decision = _judge(store, version, state, rules, compare, list(faults))
+            decision = _judge(store, version, state, rules, compare, reading)
             state.decisions[str(number)], changes = decision, decision["changes"]
             if decision["promoted"]:
                 state.version = number
             elif lost:
                 state.version = state.best
         else:
-            changes = _changes_when_repeated(store, state, version)
-        broken = None if rules.accept_changes else breakage(list(faults), changes)
+            changes = _changes_when_repeated(store, state, version, reading)
+        broken = None if rules.accept_changes else breakage(reading.faults, changes)
         state.sound = sound if broken else number
         return state if fresh or state.sound != sound else None
 

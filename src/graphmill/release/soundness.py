@@ -1,10 +1,11 @@
 """Whether a night's data is sound, or broken and so kept from every prediction."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from graphmill.prediction.data.choice import REMEDY, describe_faults
-from graphmill.release.data_changes import changes_in_data
-from graphmill.release.extent import Extent, changes_in_extent
+from graphmill.release.data_changes import changes_as_read, changes_in_labels
+from graphmill.release.extent import Extent
 from graphmill.runtime.addresses import shown
 from graphmill.runtime.errors import InputError
 from graphmill.store.promotion_state import PromotionState, read_promotion_state
@@ -13,16 +14,29 @@ from graphmill.store.store import Store
 from graphmill.store.version_facts import Version
 
 
+@dataclass(frozen=True)
+class Reading:
+    """What reading a night's data has shown."""
+
+    faults: list[str] = field(default_factory=list)
+    extent: Extent | None = None
+
+    def changes_since(self, sound: Version | None) -> list[str]:
+        return changes_as_read(sound, self.extent) if sound and self.extent else []
+
+
 def _baseline(store: Store, name: str, state: PromotionState) -> Version | None:
     """Return the version of the last sound night. Until one is promoted, any data may follow."""
     current = open_version(store, name, state.version) if state.version else None
     return current and ((state.sound and open_version(store, name, state.sound)) or current)
 
 
-def changes_since_sound(store: Store, state: PromotionState, version: Version) -> list[str]:
+def changes_since_sound(
+    store: Store, state: PromotionState, version: Version, reading: Reading
+) -> list[str]:
     """Say how a version's data differs implausibly from that of the last sound night."""
     sound = _baseline(store, version.facts["name"], state)
-    return changes_in_data(sound, version) if sound else []
+    return reading.changes_since(sound) + changes_in_labels(sound, version) if sound else []
 
 
 def breakage(faults: list[str], changes: list[str]) -> str | None:
@@ -33,10 +47,10 @@ def breakage(faults: list[str], changes: list[str]) -> str | None:
     return " ".join(causes) or None
 
 
-def breakage_before_training(store: Store, name: str, faults: list[str], now: Extent) -> str | None:
+def breakage_before_training(store: Store, name: str, reading: Reading) -> str | None:
     """Say why data is broken, as far as reading it has shown."""
     sound = _baseline(store, name, read_promotion_state(store, name))
-    return breakage(faults, changes_in_extent(sound, now) if sound else [])
+    return breakage(reading.faults, reading.changes_since(sound))
 
 
 def withhold_predictions(out: Path, cause: str | None) -> None:

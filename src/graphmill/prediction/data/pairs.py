@@ -1,7 +1,7 @@
 """Reading pairs and the features of their ends, alike for a job and for a trained model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -18,7 +18,7 @@ from graphmill.ingest.facts import Ids
 from graphmill.ingest.nodes.extras import extras_stage
 from graphmill.ingest.nodes.stage import ingest
 from graphmill.ingest.pairs.facts import ContentFacts, ReadPairs, RoleFacts
-from graphmill.ingest.pairs.source import LinkSource
+from graphmill.ingest.pairs.source import SIDE_OF, LinkSource
 from graphmill.ingest.pairs.stage import identify, read_pairs, roles_stage
 from graphmill.ingest.text.stages import Embed
 from graphmill.prediction.joined_features import with_features
@@ -31,8 +31,6 @@ R = TypeVar("R")
 Step = Callable[[str, Callable[[], Any]], Any]
 """Does the work of the stage with this name, and returns its result. A job makes a task of it."""
 
-SIDE_OF = {"nodes": SIDES[1], "users": SIDES[0], "items": SIDES[1]}
-
 
 @dataclass(frozen=True)
 class PairData:
@@ -41,6 +39,10 @@ class PairData:
     pairs: ReadPairs
     content: dict[str, Artifact[ContentFacts]]
     faults: list[str]
+    features: list[str]
+    """The features came from these columns, each as TABLE.COLUMN."""
+    late: list[str] = field(default_factory=list)
+    """These were left out of the features, since they were filled in later."""
 
     @property
     def problem(self) -> Problem:
@@ -52,6 +54,12 @@ def _seen_from(database: Database, table: str) -> Database:
     """Return the database with another of its tables as the entity."""
     options = replace(database.source.options, entity=table)
     return replace(database, source=replace(database.source, options=options))
+
+
+def _read_of(table: Dataset) -> list[str]:
+    """Return the columns that a side's features came from."""
+    facts = table.record.facts
+    return [*(x for each in facts["encoders"] for x in each["columns"]), *facts["extras"]["texts"]]
 
 
 def _noted(result: R) -> R:
@@ -102,7 +110,8 @@ class PairReader:
         ids = {side: table.ids for side, table in tables.items()}
         read: ReadPairs = self.step("pairs", partial(self._pairs, roles, ids))
         content = {side: self._content(read, side, table) for side, table in tables.items()}
-        return PairData(read, content, read.facts.get("faults", []))
+        features = [f"{x}.{y}" for x in roles.facts["sides"] for y in _read_of(tables[SIDE_OF[x]])]
+        return PairData(read, content, read.facts.get("faults", []), features)
 
     def _from_database(self, source: DatabaseSource) -> PairData:
         store, options = self.store, self.source.options
@@ -115,8 +124,9 @@ class PairReader:
         described = database.snapshot.joined_to(tables.values())
         snapshot = with_vectors(store, database, (), self.embed, self._run, described)
         content = {side: self._content(read, side, (snapshot, x)) for side, x in tables.items()}
-        faults = [*database.record.facts.get("faults", []), *read.facts.get("faults", [])]
-        return PairData(read, content, list(dict.fromkeys(faults)))
+        schema = database.record.facts["schema"]
+        features = [f"{x}.{column}" for x in sorted(described) for column in schema[x]["kinds"]]
+        return PairData(read, content, read.facts.get("faults", []), features)
 
     def _content(
         self, read: ReadPairs, side: str, table: Dataset | tuple[Snapshot, str]
