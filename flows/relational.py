@@ -16,21 +16,20 @@ from graphmill.engines.relational.plan import (
     plan_learning,
 )
 from graphmill.flows.assessing import blend_lines, check_threshold, metric_lines, threshold_of
+from graphmill.flows.database_question import read_question, unfit_parent
 from graphmill.flows.request import Arguments, Request
 from graphmill.flows.training import Training, TrainingEngine
-from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import ExampleFacts
 from graphmill.ingest.database.source import (
     DatabaseOptions,
     DatabaseSource,
     check_question,
+    events_table,
     locate_database,
 )
-from graphmill.ingest.database.vectors import with_vectors
 from graphmill.ingest.dataset import LEAST_BLOCK, STREAM_BYTES
 from graphmill.ingest.sources.in_memory import ANY_TABLES
 from graphmill.model_facts import RelationalVersion, as_relational
-from graphmill.objectives.facts import Labelled
 from graphmill.prediction.database_outputs import (
     LIBRARY_BYTES,
     as_trained,
@@ -44,9 +43,8 @@ from graphmill.runtime.settings import flag
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.registry import reference
 from graphmill.store.version_facts import Trained, Version
-from graphmill.tasks import assessment, node_model, relational
+from graphmill.tasks import assessment, relational
 from graphmill.tasks.relational import Models, Question
-from graphmill.tasks.text import embedding
 
 if TYPE_CHECKING:
     from graphmill.runtime.arrays import NodeIds
@@ -67,10 +65,10 @@ class Fitted:
     settings: Facts
 
 
-def _leak_warning(column: str) -> str:
+def _leak_warning(what: str) -> str:
     return (
-        f"{column} alone predicts the label almost perfectly. If it is filled in only once the label "
-        "is known, it is a leak: list it under ignore in the schema."
+        f"{what} alone predicts the label almost perfectly. If that is known only afterwards, give its "
+        "table a later time in the schema, or list the column under known_after."
     )
 
 
@@ -96,11 +94,7 @@ class Relational(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitt
         if (options := request.source.options).outcome is not None:
             from graphmill.ingest.database.questions.outcome_sql import checked_outcome
 
-            events = str(options.events)
-            checked_outcome(
-                options.outcome,
-                events if events in request.source.tables else events.partition(".")[0],
-            )
+            checked_outcome(options.outcome, events_table(options, request.source.tables)[0])
         return request
 
     def wanted_shape(self, config: RelationalConfig) -> Facts:
@@ -135,29 +129,19 @@ class Relational(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitt
         return None
 
     def read_data(self, request: _Request, parent: Version | None) -> Question:
-        job, source = request.job, request.source
-        source = as_trained(as_relational(parent), source, True) if parent else source
-        record = request.ingested.get(parent.key) if parent else None
-        database = Database.of(job.store, source, record or relational.ingest(job, source))
-        ids = relational.entities(job, database)
-        examples = relational.examples(job, database, ids)
-        for text in examples.facts["notes"]:
-            note(text)
-        labelled = Labelled({}).with_parts(job.store, examples.facts["parts"])
-        if parent and (aside := node_model.set_aside(job, labelled, parent)).facts["set_aside"]:
-            labelled = labelled.with_parts(job.store, aside.facts["parts"])
-            note(
-                f"{aside.facts['set_aside']:,} validation or test examples are set aside: "
-                f"{reference(parent)} learned them."
-            )
-        snapshot = with_vectors(
-            job.store,
-            database,
-            examples.facts["hidden"],
-            embedding(job, request.given.workers),
-            lambda stage: relational.vectors(job, stage),
-        )
-        return Question(database, ids, examples, labelled, snapshot)
+        return read_question(request, as_relational(parent) if parent else None)
+
+    def start(self, request: _Request) -> _Training:
+        training = super().start(request)
+        if training.parent and (
+            cause := unfit_parent(as_relational(training.parent), training.data)
+        ):
+            note(f"Starting cold after all, and not from {reference(training.parent)}: {cause}.")
+            return Training(training.request, self.read_data(training.request, None), None)
+        return training
+
+    def faults(self, training: _Training) -> list[str]:
+        return training.data.checked.faults
 
     def fit(self, training: _Training, config: RelationalConfig) -> Fitted:
         job, question = training.request.job, training.data
@@ -240,6 +224,7 @@ class Relational(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitt
             job.budget,
             source,
             fitted.models.problem,
+            training.data.masks,
             as_relational(version),
             rivals,
             job.gpu(),
@@ -264,7 +249,7 @@ class Relational(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitt
         read, candidates = stages["ingest"].facts, version.facts["candidates"]
         warnings = map(_leak_warning, summaries.facts["leaks"])
         return {
-            "notes": [*read["notes"], *examples.facts["notes"], *warnings],
+            "notes": [*read["notes"], *version.facts["notes"], *warnings],
             "rows": read["rows"] + examples.facts["rows"],
             "schema": version.facts["database"]["schema"],
             "chosen": version.facts["settings"]["model"],

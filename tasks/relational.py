@@ -22,7 +22,14 @@ from graphmill.engines.relational.plan import (
 from graphmill.graph.snapshot import Snapshot, VectorFacts
 from graphmill.ingest.database import stage as databases
 from graphmill.ingest.database.database import Database
-from graphmill.ingest.database.facts import DatabaseFacts, ExampleFacts
+from graphmill.ingest.database.facts import (
+    ChangeFacts,
+    DatabaseFacts,
+    ExampleFacts,
+    GiveawayFacts,
+    KeptCellFacts,
+)
+from graphmill.ingest.database.schema import Schema
 from graphmill.ingest.database.source import DatabaseSource
 from graphmill.ingest.facts import IdFacts, Ids
 from graphmill.model_facts import RelationalModelFacts, RelationalVersion
@@ -31,8 +38,10 @@ from graphmill.objectives.footprint import scoring_bytes
 from graphmill.objectives.objective import Objective
 from graphmill.objectives.threshold import Threshold
 from graphmill.prediction.explain.facts import ImportanceFacts
+from graphmill.release.database_history import KEPT_CELLS
 from graphmill.release.lineage import Recipe, with_provenance
 from graphmill.runtime.progress import note
+from graphmill.sampling.temporal.facts import Mask
 from graphmill.store import registry
 from graphmill.store.artifacts import Artifact, Draft, Facts
 from graphmill.store.keys import key_of
@@ -48,6 +57,14 @@ GPU_REMEDY = "--batch-size or --fanouts"
 
 
 @dataclass(frozen=True)
+class Checked:
+    faults: list[str]
+    cells: Artifact[KeptCellFacts]
+    proved: dict[str, dict[str, str]]
+    """Two nights have shown these columns of each table to be overwritten. Each has the reason."""
+
+
+@dataclass(frozen=True)
 class Question:
     """A database as it was read, with the examples that are asked of it."""
 
@@ -56,6 +73,11 @@ class Question:
     examples: Artifact[ExampleFacts]
     labelled: Labelled
     snapshot: Snapshot
+    checked: Checked
+    schema: Schema
+    """This is the database's, with all that was found to be filled in later."""
+    masks: dict[str, Mask]
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -92,8 +114,34 @@ def entities(job: Job, database: Database) -> Stage[IdFacts]:
 
 
 @stage_task
-def examples(job: Job, database: Database, ids: Ids) -> Stage[ExampleFacts]:
-    return databases.examples_stage(job.store, database, ids, job.before_torch)
+def kept_cells(job: Job, database: Database) -> Stage[KeptCellFacts]:
+    return databases.kept_cells_stage(database)
+
+
+@stage_task
+def changed_cells(
+    job: Job, database: Database, earlier: Artifact[KeptCellFacts], today: Artifact[KeptCellFacts]
+) -> Stage[ChangeFacts]:
+    return databases.changed_cells_stage(database, earlier, today)
+
+
+@stage_task
+def examples(
+    job: Job, database: Database, ids: Ids, learned_until: int | None
+) -> Stage[ExampleFacts]:
+    return databases.examples_stage(job.store, database, ids, job.before_torch, learned_until)
+
+
+@stage_task
+def giveaways(
+    job: Job, database: Database, asked: Artifact[ExampleFacts], labelled: Labelled
+) -> Stage[GiveawayFacts]:
+    def build(_: Draft) -> GiveawayFacts:
+        from graphmill.ingest.database.checking.own_row import find_giveaways
+
+        return find_giveaways(database.snapshot, database.source.entity, asked.facts, labelled)
+
+    return Stage("giveaways", 1, [asked], None, build)
 
 
 @stage_task
@@ -115,11 +163,12 @@ def paths(job: Job, question: Question, links: int, fanouts: tuple[int, ...]) ->
     def build(_: Draft) -> PathFacts:
         from graphmill.sampling.temporal.paths import fit_view
 
-        view, skipped = fit_view(snapshot, entity, before, hidden, links, fanouts)
+        view, skipped = fit_view(snapshot, entity, before, hidden, links, fanouts, question.masks)
         return {"view": {**view, "calendar": calendar}, "skipped": skipped}
 
     parts = {role: each.key for role, each in snapshot.parts.items()}
-    return Stage("paths", 1, (), [parts, entity, before, hidden, calendar, links, fanouts], build)
+    settings = [parts, entity, before, hidden, calendar, links, fanouts, question.masks]
+    return Stage("paths", 2, (), settings, build)
 
 
 def _memory(job: Job, problem: Problem, batch: int) -> Memory:
@@ -136,7 +185,7 @@ def summaries(job: Job, problem: Problem) -> Stage[SummaryFacts]:
             problem, _memory(job, problem, fitting_batch(problem.view, 2048)), draft
         )
 
-    return Stage("summaries", 1, problem.inputs, problem.view, build)
+    return Stage("summaries", 2, problem.inputs, problem.view, build)
 
 
 @stage_task
@@ -228,7 +277,9 @@ def register(
     start, read, labelled = time.perf_counter(), question.database.record.facts, question.labelled
     valid = labelled.split.facts["valid"] + labelled.split.facts["judging"]
     keys = {x: y for x, y in question.database.parts.items() if x.startswith("keys/")}
-    graph = question.snapshot.parts | keys | {"ids": question.ids}
+    graph = (
+        question.snapshot.parts | keys | {"ids": question.ids, KEPT_CELLS: question.checked.cells}
+    )
     facts: RelationalModelFacts = {
         "engine": recipe.engine,
         "settings": settings,
@@ -240,14 +291,19 @@ def register(
             **labelled.test.facts,
         },
         "database": {
-            "schema": read["schema"],
+            "schema": question.schema,
             "tables": read["tables"],
             "end": read["end"],
             "steps": read["steps"],
+            "health": read["health"],
         },
         "view": models.problem.view,
         "hidden": question.examples.facts["hidden"],
         "own_time": question.examples.facts["own_time"],
+        "learned_until": question.examples.facts["learned_until"],
+        "faults": question.checked.faults,
+        "proved": question.checked.proved,
+        "notes": question.notes,
         "empty": read["empty"],
         "graph": {role: each.path.name for role, each in graph.items()},
     }

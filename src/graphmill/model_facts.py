@@ -59,6 +59,11 @@ class RelationalModelFacts(ModelFacts, GapFacts, RelationalScoreFacts):
     view: ViewFacts
     hidden: list[str]
     own_time: bool
+    learned_until: NotRequired[int | None]
+    """Its last window of training ended here. Format 2 lacks this and the next three."""
+    faults: NotRequired[list[str]]
+    proved: NotRequired[dict[str, dict[str, str]]]
+    notes: NotRequired[list[str]]
     graph: dict[str, str]
 
 

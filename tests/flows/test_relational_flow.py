@@ -98,7 +98,9 @@ def test_predictions_are_for_now_or_for_the_times_asked(train, store, shop, tmp_
     )
 
     orders.filter(pl.col("time") < day(200)).reverse().write_csv(shop / "orders.csv")
-    model.predict(out, ids=ids, data=shop, probabilities=True)
+    with pytest.raises(InputError, match="orders ends on 2024-07-18, while reviews goes on"):
+        model.predict(out, ids=ids, data=shop)
+    model.predict(out, ids=ids, data=shop, probabilities=True, accept_changes=True)
     earlier = pl.read_parquet(out)["probability_True"].to_numpy()
     assert earlier[:2] == pytest.approx(odds[:2], abs=1e-5) and earlier[2] != pytest.approx(
         odds[2], abs=1e-5
@@ -126,7 +128,7 @@ def test_predictions_give_the_scores_that_the_job_reported(train, store, tmp_pat
     labels.write_csv(path := tmp_path / "labels.csv")
     for model in ("gnn", "trees", "blend"):
         result = train(
-            save(tmp_path / "db", tables),
+            save(tmp_path / "db", tables, "[tables.customers]\nfixed = ['age']"),
             {"entity": "customers", "labels": path},
             model=model,
             epochs=15,
@@ -213,9 +215,12 @@ def test_a_gpu_learns_as_the_cpu_does(train, shop, tmp_path):
 def test_a_night_continues_from_the_last_and_a_broken_one_is_refused(train, store, shop, tmp_path):
     orders, out = pl.read_csv(shop / "orders.csv", try_parse_dates=True), tmp_path / "tonight.csv"
     night = {"warm_start": True, "predictions": out, "margin": 0.2, "epochs": None}
-    orders.filter(pl.col("time") < day(350)).write_csv(shop / "orders.csv")
+    reviews = pl.read_csv(shop / "reviews.csv", try_parse_dates=True)
+    for name, table in (("orders", orders), ("reviews", reviews)):
+        table.filter(pl.col("time") < day(350)).write_csv(shop / f"{name}.csv")
     train(shop, **night)
     orders.write_csv(shop / "orders.csv")
+    reviews.write_csv(shop / "reviews.csv")
     second = train(shop, **night)
     assert (second["parent"], second["promoted"]) == ("shop@1", True) and len(
         second["promotion"]["scores"]
@@ -225,8 +230,8 @@ def test_a_night_continues_from_the_last_and_a_broken_one_is_refused(train, stor
 
     orders.with_columns(amount=None).write_csv(shop / "orders.csv")
     for warm in (True, False):
-        broken = train(shop, **night | {"warm_start": warm, "epochs": 2})
-        assert not broken["promoted"] and "'orders.amount' are empty" in broken["verdict"]
+        with pytest.raises(InputError, match=r"'orders\.amount' are empty"):
+            train(shop, **night | {"warm_start": warm, "epochs": 2})
     assert pl.read_csv(out)["model"].unique().to_list() == ["shop@2"]
     clean(store, graphmill.CleanUp(keep=1))
     assert load_model("shop", store.root).predict(tmp_path / "kept.csv") == 600

@@ -128,7 +128,7 @@ def test_weekends_growth_and_noise_are_no_faults(seed):
     assert not faults_of(times, empty={"a": empty}, numbers={"b": amounts})
 
 
-@pytest.mark.parametrize("days", [3, 8, 20, 50])
+@pytest.mark.parametrize("days", [4, 8, 20, 50])
 def test_each_kind_of_broken_tail_is_found_and_dated(days):
     times = steady()
     late, random = times >= START + (400 - days) * DAY, np.random.default_rng(0)

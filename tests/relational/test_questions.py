@@ -152,7 +152,7 @@ def test_a_file_of_labels_is_split_by_time_and_every_row_is_accounted_for(store,
             pl.col("time").cast(pl.String).replace({"2024-01-03 00:00:00.000000": "later"}),
             "line 4: .*'later'",
         ),
-        (pl.int_range(200).alias("time"), "the tables' times are dates"),
+        (pl.int_range(200).alias("time"), "the data's times are dates"),
         (pl.lit("test").alias("split"), "the training split has no examples"),
     ],
 )

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from graphmill.engines.relational.pooling import plain_pool, pool
 from graphmill.graph import time_lists
 from graphmill.graph.row_file import RowFile
-from graphmill.graph.snapshot import DAY, NEVER, OFFSETS, RECORDS
+from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, OFFSETS, RECORDS
 from graphmill.ingest.database.cells import column_codes
 from graphmill.runtime.arrays import offsets_of
 from graphmill.sampling.temporal import mapped
@@ -143,7 +143,7 @@ class Reference:
             out += [math.copysign(octaves(abs(value)), value), *[row[name] is None] * gaps]
         for name in encoder["dates"]:
             age = cutoff - (row[name] - day(0)).days if row[name] else 0
-            out += [1, octaves(age * 1440)] if age > 0 else [0, 0]
+            out += [1, octaves(age * 1440)] if age >= 1 else [0, 0]
         for name, codes in encoder["categories"].items():
             out += [int(column_codes(pl.Series([row[name]]), None)[0][0]) >> 32 == x for x in codes]
         for name, (_, gain) in encoder["vectors"].items() if vectors else ():
@@ -164,8 +164,9 @@ class Reference:
                 for x in world.rows[step["table"]]
                 if row and x[step["link"]] == row["id"]
             ]
-            dated = sorted((x for x in dated if x[0] < self.cutoff), key=lambda x: x[0])
             timed = self.view["encoders"][step["table"]]["timed"]
+            dated = [x for x in dated if x[0] < self.cutoff and not (timed and x[0] == -math.inf)]
+            dated.sort(key=lambda x: x[0])
             spans = RECENT_DAYS if timed and step["kind"] == "history" else ()
             out.append(
                 np.log1p(
@@ -269,10 +270,12 @@ def test_lists_are_in_time_order_whatever_the_memory(tmp_path, memory):
         range(3000),
         random.geometric(0.1, 3000) % 40 - 1,
     )
-    times[::97] = NEVER
+    times[::97], times[::89] = NEVER, ALWAYS
     np.save(tmp_path / "rows.npy", words)
-    facts = time_lists.write_lists(RowFile(tmp_path / "rows.npy"), 3, 45, memory, Draft(tmp_path))
-    kept = words[(words[:, 3] >= 0) & (times != NEVER)]
+    facts = time_lists.write_lists(
+        RowFile(tmp_path / "rows.npy"), 3, 45, memory, Draft(tmp_path), True
+    )
+    kept = words[(words[:, 3] >= 0) & (times != NEVER) & (times != ALWAYS)]
     expected = kept[np.lexsort([kept.view(np.int64)[:, 0], kept[:, 3]])]
     assert np.array_equal(np.load(tmp_path / RECORDS), expected) and facts["entries"] == len(kept)
     assert np.array_equal(

@@ -28,6 +28,17 @@ class TimeForm(TypedDict):
     """Whether they are fixed in UTC, and are not readings of a clock in an unknown zone."""
 
 
+class TimeSpan(TypedDict):
+    """A column's times without their strays. A column without any has NEVER and ALWAYS as its ends."""
+
+    first: int
+    last: int
+    resolution: Resolution
+    strays: int
+    stray_days: list[int]
+    """These are the first moments of some of the strays' days."""
+
+
 class TableFacts(TypedDict):
     rows: int
     timed: bool
@@ -94,10 +105,19 @@ class Snapshot:
     tables: dict[str, TableFacts]
     parts: dict[str, Artifact[Any]]
     end: int
-    """Every row with a time is dated before this."""
+    """The data ends here. Only plans and stray rows are dated later."""
 
     def rows(self, table: str) -> Artifact:
         return self.parts[role_of("rows", table)]
+
+    def resolution(self, table: str) -> Resolution:
+        """Return how fine a table's times are. Format 2 recorded only whether they were whole days."""
+        facts = self.parts[role_of("rows", table)].facts
+        return facts.get("resolution") or ("day" if facts["whole_days"] else "clock")
+
+    def span(self, table: str) -> TimeSpan:
+        span: TimeSpan = self.parts[role_of("rows", table)].facts["span"]
+        return span
 
     def lists(self, table: str, link: str) -> Artifact[ListFacts]:
         return self.parts[role_of("lists", table, link)]

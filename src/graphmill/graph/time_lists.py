@@ -6,7 +6,7 @@ import numpy as np
 
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_rows
-from graphmill.graph.snapshot import NEVER, OFFSETS, RECORDS, ListFacts
+from graphmill.graph.snapshot import ALWAYS, NEVER, OFFSETS, RECORDS, ListFacts
 from graphmill.runtime.arrays import Array, Offsets, cut_by_cost, cut_evenly, offsets_of
 from graphmill.runtime.direct_io import page_buffer
 from graphmill.runtime.kernels.jit import address_of, kernel, lean, prefetch
@@ -17,18 +17,24 @@ SHORT_LIST = 64
 
 
 @lean
-def _count(words: Array, pairs: Array, word: int, counts: Array) -> None:
+def _count(words: Array, pairs: Array, word: int, earliest: int, counts: Array) -> None:
     for i in range(len(words)):
-        if words[i, word] >= 0 and pairs[i, 0] != NEVER:
+        if words[i, word] >= 0 and earliest <= pairs[i, 0] < NEVER:
             counts[words[i, word]] += 1
 
 
 @lean
 def _scatter(
-    words: Array, pairs: Array, word: int, first: int, stop: int, cursors: Array, out: Array
+    words: Array,
+    word: int,
+    earliest: int,
+    share: tuple[int, int],
+    cursors: Array,
+    pairs: Array,
+    out: Array,
 ) -> None:
-    """Append the records that link to the rows from `first` to `stop`. `pairs` is `words` as int64."""
-    last = len(words) - 1
+    """Append the records that link to a `share` of the rows. `pairs` is `words` as int64."""
+    (first, stop), last = share, len(words) - 1
     for i in range(len(words)):
         far, near = words[min(i + 32, last), word], words[min(i + 12, last), word]
         if first <= far < stop:
@@ -36,7 +42,7 @@ def _scatter(
         if first <= near < stop:
             prefetch(address_of(out, cursors[near]))
         target = words[i, word]
-        if first <= target < stop and pairs[i, 0] != NEVER:
+        if first <= target < stop and earliest <= pairs[i, 0] < NEVER:
             at = cursors[target]
             cursors[target] = at + 1
             for j in range(pairs.shape[1]):
@@ -69,7 +75,9 @@ def _sort_lists(start: int, stop: int, offsets: Offsets, pairs: Array) -> None:
                 pairs[at, j] = held[j]
 
 
-def _blocks(file: RowFile, word: int, offsets: Offsets, memory: int) -> Iterator[Array]:
+def _blocks(
+    file: RowFile, word: int, earliest: int, offsets: Offsets, memory: int
+) -> Iterator[Array]:
     """Yield the lists in order. Each block that fits in `memory` costs one scan of the table."""
     ranges = cut_by_cost(offsets, max(1, memory // file.row_bytes))
     longest = max((int(offsets[b] - offsets[a]) for a, b in ranges), default=0)
@@ -82,19 +90,25 @@ def _blocks(file: RowFile, word: int, offsets: Offsets, memory: int) -> Iterator
         shares = [(first + a, first + b) for a, b in cut_evenly(own, thread_count())]
         for _, words in file.scan():
             pairs = words.view(np.int64)
-            for_each(lambda x: _scatter(words, pairs, word, x[0], x[1], cursors, block), shares)  # noqa: B023
+            for_each(lambda x: _scatter(words, word, earliest, x, cursors, pairs, block), shares)  # noqa: B023
         over_ranges(_sort_lists, stop - first, 16 + own[-1] / (stop - first), own, block)
         yield block[: own[-1]].view(np.int32)
 
 
-def write_lists(file: RowFile, word: int, targets: int, memory: int, draft: Draft) -> ListFacts:
-    """Write the lists of the link in each record's `word`. Rows that nobody can see are left out."""
+def write_lists(
+    file: RowFile, word: int, targets: int, memory: int, draft: Draft, timed: bool
+) -> ListFacts:
+    """Write the lists of the link in each record's `word`.
+
+    In a `timed` table, a row whose time is unknown may lie in any example's future, so it is left out.
+    """
+    earliest = ALWAYS + timed
     counts = np.zeros(targets, np.int32)
     for _, words in file.scan():
-        _count(words, words.view(np.int64), word, counts)
+        _count(words, words.view(np.int64), word, earliest, counts)
     offsets, lists = offsets_of(counts), int(np.count_nonzero(counts))
     del counts
     np.save(draft / OFFSETS, offsets.astype(np.int32))
     shape = int(offsets[-1]), file.shape[1]
-    write_rows(draft, RECORDS, np.int32, shape, _blocks(file, word, offsets, memory))
+    write_rows(draft, RECORDS, np.int32, shape, _blocks(file, word, earliest, offsets, memory))
     return {"covers": [0, len(file)], "entries": shape[0], "lists": lists}

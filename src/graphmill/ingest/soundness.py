@@ -24,7 +24,7 @@ PAST_DAYS = 3700
 LEAST_PAST = 21
 """A window is compared with at least this many earlier ones."""
 SIGMAS = 5
-LEAST_ROWS = 8
+LEAST_ROWS, MOST_VALUES = 8, 8
 THIN, HOLE = 0.55, 0.15
 """The last days, or a hole before them, must have under this share of the usual rows."""
 LEAST_SHIFT = {"empty": 0.2, "unlinked": 0.1, "copies": 0.25, "scale": float(np.log(3))}
@@ -70,13 +70,13 @@ def _lengths(days: int) -> Iterator[int]:
 
 
 class _Days:
-    """The whole days, months or years of a table, up to an end."""
+    """A table's days, months or years before the last, which the export may have cut short."""
 
     def __init__(self, name: str, timeline: Timeline, end: int, steps: bool) -> None:
         self.name, self._steps = name, steps
         self._resolution: Resolution = timeline.resolution
         numbers = period_numbers(timeline.days * DAY, self._resolution)
-        self._stop = int(period_numbers(np.array([end]), self._resolution)[0])
+        self._stop = int(period_numbers(np.array([end - 1]), self._resolution)[0])
         self._start = max(int(numbers[0]), self._stop - PAST_DAYS)
         self.count = max(0, self._stop - self._start)
         self.rows = self._sums(numbers, timeline.counts)
@@ -170,6 +170,39 @@ def _shift(days: _Days, places: Array, values: Array, kind: Kind, column: str) -
         "text": f"since {days.shown(at + 1)}, {text}",
         "gradual": _is_gradual(sums, counts, at + 1, then),
     }
+
+
+def _lacks_value(days: _Days, places: Array, flags: Array) -> bool:
+    counts, sums = (np.bincount(places, each, days.count + 1)[:-1] for each in (None, flags))
+    for length in _lengths(days.count):
+        (found, _, _), (rows, _, _) = (_window_sums(each, length) for each in (sums, counts))
+        past = slice(0, -length)
+        usual = rows * found[past].sum() / max(1, rows[past].sum())
+        ratios = (found + 1) / (usual + 1)
+        is_clear = 2 * (usual[-1] ** 0.5 - found[-1] ** 0.5) > SIGMAS
+        if is_clear and ratios[-1] < min(0.25, 0.5 * ratios[past].min()):
+            return True
+    return False
+
+
+def lacking_in_newest(
+    timeline: Timeline, end: int, times: Array, categories: dict[str, Array]
+) -> list[str]:
+    """List the columns with a value that was always common, and that the newest rows hardly have.
+
+    That is how a value looks which rows get some time after they are made, such as "refunded".
+    """
+    if not len(timeline.days) or not any(_lengths((days := _Days("", timeline, end, False)).count)):
+        return []
+    places, found = days.places(times), []
+    for column, codes in categories.items():
+        values, counts = np.unique(codes, return_counts=True)
+        order = np.argsort(-counts, kind="stable")[:MOST_VALUES]
+        common = values[order[counts[order] >= 0.01 * len(codes)]]
+        is_state = counts[order].sum() >= 0.9 * len(codes)  # products and campaigns come and go
+        if is_state and any(_lacks_value(days, places, codes == each) for each in common):
+            found.append(column)
+    return found
 
 
 def log_sizes(values: Array) -> tuple[Array, Array]:

@@ -15,9 +15,11 @@ from graphmill.ingest.database.questions.entities import EntityFile, joined_ids
 from graphmill.ingest.database.source import DatabaseOptions
 from graphmill.ingest.facts import Ids
 from graphmill.ingest.sources.table_file import quoted
+from graphmill.prediction.known_labels import ids_at
 from graphmill.prediction.result_file import Columns, IdReader
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
+from graphmill.runtime.progress import note
 
 
 def time_column(times: Array, form: str | None) -> Columns:
@@ -71,6 +73,9 @@ def named_entities(
             )
     if not rows:
         raise InputError(f"{path} has no rows. It needs one for each prediction.")
+    if named.notes:  # the outputs carry each id as the entity's table spells it
+        note(named.notes[0])
+        names = [pl.Series(ids_at(ids, np.concatenate(rows))).cast(pl.String)]
     own = (
         pl.concat(names).to_arrow().cast(pa.string() if ids.facts["kind"] == "text" else pa.int64())
     )

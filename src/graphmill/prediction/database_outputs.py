@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
 from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, Snapshot, role_of
+from graphmill.ingest.database.checking.against_earlier import changes_of_scale, newly_ended
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import SnapshotFacts
 from graphmill.ingest.database.schema import Schema
@@ -22,6 +23,7 @@ from graphmill.runtime.devices import Gpu
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import MIB, Budget
 from graphmill.runtime.progress import Bar, note
+from graphmill.sampling.temporal.facts import columns_read
 from graphmill.store.artifacts import Facts
 from graphmill.store.durable import read_json
 from graphmill.store.registry import reference
@@ -99,7 +101,7 @@ class OpenDatabase:
             else np.array(NEVER)
         )
         asked.times[unset] = self.default_times(own, facts["end"])
-        for text in notes_on_early(self.snapshot, entity, asked.rows, asked.times) if file else ():
+        for text in notes_on_early(self.snapshot, entity, asked.rows, asked.times):
             note(text)
         return replace(asked, form=self.time_form)
 
@@ -146,9 +148,18 @@ def name_examples(
 
 
 def schema_as_trained(version: RelationalVersion, labelled: bool) -> Schema:
-    schema = deepcopy(version.facts["database"]["schema"])
+    """Return a version's schema. Data that is only scored needs no labels, and no column left out."""
+    schema, read = (
+        deepcopy(version.facts["database"]["schema"]),
+        columns_read(version.facts["view"]),
+    )
     for column in () if labelled else version.facts["hidden"]:
         del schema[str(options_of(version).entity)]["kinds"][column]
+    dating = {column for table in schema.values() for column in table["through"].values()}
+    for name, table in () if labelled else schema.items():
+        needed = {*read.get(name, ()), *table.get("known_after", {}).values(), *dating}
+        for column in (each for each in table.get("overwritten", ()) if each not in needed):
+            table["kinds"].pop(column, None)
     return schema
 
 
@@ -159,7 +170,7 @@ def as_trained(
     own, schema = options_of(version), schema_as_trained(version, labelled)
     task = version.facts["objective"]["task"]
     options = replace(source.options, entity=own.entity, text_encoder=own.text_encoder, task=task)
-    return replace(source, options=options, known=schema)
+    return replace(source, options=options, known=schema, for_training=labelled)
 
 
 def reads_snapshot_of(version: RelationalVersion, other: RelationalVersion) -> bool:
@@ -172,7 +183,8 @@ def reads_snapshot_of(version: RelationalVersion, other: RelationalVersion) -> b
         if name not in tables or any(table[x] != tables[name][x] for x in _LAYOUT):
             return False
         encoder = version.facts["view"]["encoders"][name]
-        for column in (*encoder["numbers"], *encoder["dates"], *encoder["categories"]):
+        gates = [gate for gate, _ in encoder.get("known_after", {}).values() if gate]
+        for column in (*encoder["numbers"], *encoder["dates"], *encoder["categories"], *gates):
             if table["kinds"][column] != tables[name]["kinds"].get(column):
                 return False
         for column in encoder["vectors"]:
@@ -219,4 +231,15 @@ def open_database(
         store, database, version.facts["hidden"], embed_here(store, gpu), store.run
     )
     ids = store.run(entities_stage(database))
-    return OpenDatabase(version, snapshot, database.record.facts, ids, budget, gpu)
+    keys = {role: part for role, part in database.parts.items() if role.startswith("keys/")}
+    snapshot, then, now = (
+        replace(snapshot, parts=snapshot.parts | keys),
+        version.facts["database"],
+        database.record.facts,
+    )
+    faults = [
+        *now["faults"],
+        *newly_ended(then, now),
+        *changes_of_scale(then, now, reference(version)),
+    ]
+    return OpenDatabase(version, snapshot, now, ids, budget, gpu, tuple(dict.fromkeys(faults)))

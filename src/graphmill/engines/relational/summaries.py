@@ -1,4 +1,4 @@
-"""The summaries of each example's history, and the columns among them that give the label away."""
+"""The summaries of each example's history, and those of other rows that give the label away."""
 
 import numpy as np
 
@@ -6,47 +6,25 @@ from graphmill.engines.relational.facts import SummaryFacts
 from graphmill.engines.relational.feed import Feed, some_of
 from graphmill.engines.relational.plan import VALID_EXAMPLES, Memory, Problem, tree_examples
 from graphmill.graph.row_writer import write_rows
+from graphmill.objectives.giveaway import Giveaway
 from graphmill.objectives.label_files import Labels, save_labels
-from graphmill.objectives.tags import Tags
-from graphmill.runtime.arrays import Array, Rows
+from graphmill.runtime.arrays import Rows
 from graphmill.runtime.progress import Bar
 from graphmill.sampling.temporal.facts import Span, width_of
 from graphmill.store.artifacts import Draft
 
-CHECKED, FEWEST = 5000, 40
-GIVEN_AWAY = 0.9
-"""A column that alone explains this share of the label's variance predicts it almost perfectly."""
-
-
-def _targets(labels: Labels, is_amount: bool) -> Array:
-    """Return the labels as columns of numbers. Amounts become ranks, so that no few decide."""
-    if isinstance(labels, Tags):
-        columns = labels.flags(np.arange(len(labels)))[:, np.argsort(-labels.counts())[:20]].clip(0)
-    elif is_amount:
-        columns = np.searchsorted(np.sort(labels), labels)[:, None]
-    else:
-        columns = labels[:, None] == np.argsort(-np.bincount(labels))[:20]
-    return np.asarray(columns, float)
-
-
-def _explained(values: Array, targets: Array) -> float:
-    """Return how much of the targets' variance the next example in the order of `values` explains."""
-    own = targets[np.argsort(values, kind="stable")]
-    return float(
-        1 - np.square(np.diff(own, axis=0)).mean(axis=0).sum() / (2 * own.var(axis=0).sum())
-    )
-
 
 def find_leaks(spans: list[Span], rows: Rows, labels: Labels, is_amount: bool) -> list[str]:
-    some = np.random.default_rng(0).permutation(len(rows))[:CHECKED]
-    rows, targets, leaks, at = rows[some], _targets(labels[some], is_amount), [], 0
-    if len(rows) < FEWEST or not targets.var(axis=0).any():
-        return []
+    test, leaks, at = Giveaway(labels, is_amount), [], 0
+    rows = rows[test.places]
     for span in spans:
         own = rows[:, at : (at := at + span.width)]
         columns = [own @ np.arange(1, span.width + 1)] if span.kind == "category" else list(own.T)
-        if span.kind != "vector" and any(_explained(x, targets) >= GIVEN_AWAY for x in columns):
-            leaks.append(f"{span.table}.{span.column}" if span.column else f"{span.table}.(count)")
+        if span.link and span.kind != "vector" and any(map(test.is_given_by, columns)):
+            is_column = span.column and not span.column.startswith("(")
+            leaks.append(
+                f"{span.table}.{span.column}" if is_column else f"The timing of {span.table}"
+            )
     return list(dict.fromkeys(leaks))
 
 

@@ -1,19 +1,38 @@
 """Building a snapshot. Each table and each link is a stage of its own, so only what changed is redone."""
 
-from typing import Any
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, Final
 
 import numpy as np
 
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_rows
-from graphmill.graph.snapshot import ALWAYS, DAY, RECORDS, ListFacts, Record, role_of
+from graphmill.graph.snapshot import RECORDS, ListFacts, Record, Snapshot, role_of
 from graphmill.graph.time_lists import write_lists
 from graphmill.ingest.database.cells import open_file
+from graphmill.ingest.database.checking.checks import Export, check_export
+from graphmill.ingest.database.checking.ending import ending_of
 from graphmill.ingest.database.database import segments_in
-from graphmill.ingest.database.facts import KEYS, DatabaseFacts, ReadTable, RowsFacts, end_of
+from graphmill.ingest.database.facts import (
+    KEYS,
+    TIMELINE,
+    DatabaseFacts,
+    ReadTable,
+    RowsFacts,
+)
 from graphmill.ingest.database.guessing.inference import in_time_order, infer_schema
-from graphmill.ingest.database.linking import Dating, keys_in, write_table
-from graphmill.ingest.database.schema import Reasons, Schema, times_of
+from graphmill.ingest.database.linking import Dating, Linking, keys_in, write_table
+from graphmill.ingest.database.respelling import SpellingFacts, read_spellings, write_spellings
+from graphmill.ingest.database.row_notes import notes_on_rows
+from graphmill.ingest.database.schema import (
+    Reasons,
+    Schema,
+    notes_on_late,
+    time_forms,
+    times_of,
+    unit_of,
+)
 from graphmill.ingest.database.source import DatabaseSource, role_of_table
 from graphmill.ingest.database.tables import cells_at, read_table
 from graphmill.ingest.dataset import LEAST_BLOCK, STREAM_BYTES
@@ -21,6 +40,7 @@ from graphmill.ingest.facts import SegmentFacts
 from graphmill.ingest.sources.file_kinds import kind_of
 from graphmill.ingest.sources.row_counts import notes_on
 from graphmill.ingest.sources.table_file import TableFile, listed
+from graphmill.ingest.times.timeline import Timeline
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
 from graphmill.runtime.progress import Bar
@@ -31,6 +51,8 @@ from graphmill.store.store import Stage, Store
 
 KEY_BYTES, TARGET_BYTES = 9, 28
 """These are held for each row: while a key is checked, and while the links into a table are resolved."""
+_READ: Final = "key", "links", "time", "through", "kinds", "widths"
+"""These parts of a table's schema decide how it is read."""
 
 
 class _Build:
@@ -41,6 +63,7 @@ class _Build:
         self.read: dict[str, ReadTable] = {}
         self.rows: dict[str, Artifact[RowsFacts]] = {}
         self.parts: dict[str, Artifact[Any]] = {}
+        self._spelling_notes: dict[str, list[str]] = {}
 
     def open(self, name: str) -> TableFile:
         return open_file(self._source.tables[name], self._source.options.spelling)
@@ -62,11 +85,12 @@ class _Build:
     def read_table(self, name: str, file: InputFile) -> None:
         schema, spelling = self._schema[name], self._source.options.spelling
         settings = [name, file.path.name, file.checksum, kind_of(file.path), spelling]
-        settings += [schema | {"ignore": []}, list(schema["kinds"]), list(schema["links"])]
-        key = key_of([each for each in settings if each != file.checksum])
+        settings += [[schema[x] for x in _READ], list(schema["kinds"]), list(schema["links"])]
+        settings += [unit_of(schema)]
+        key = key_of(2, [each for each in settings if each != file.checksum])
         stage = Stage(
             "table",
-            1,
+            2,
             (),
             settings,
             lambda _: read_table(self._store, name, self.open(name), file, schema, key),
@@ -95,18 +119,53 @@ class _Build:
         table, own = self.read[name].facts["table"], segments_in(self.parts, name)
         targets = {target: segments_in(self.parts, target) for target in table["links"].values()}
         datings = {x: self._dating(name, x, y) for x, y in self._schema[name]["through"].items()}
-        inputs = [*own, *(x for each in targets.values() for x in each)]
-        settings = [
-            table,
-            list(table["links"]),
-            {x: [y.rows.key, y.word] for x, y in datings.items()},
-        ]
-        stage = Stage(
-            "rows", 1, inputs, settings, lambda x: write_table(table, own, targets, datings, x)
-        )
-        self.rows[name] = self.parts[role_of("rows", name)] = self._store.run(stage)
+        units = {each["unit"] for each in time_forms(self._schema, name)}
+        unit = next((x for x in ("year", "month") if x in units), None)
+        linking = Linking(table, unit, own, targets, datings, {})
+        self._write_rows(name, linking, {})
+        found = {link: self._spellings(name, link) for link in table["links"]}
+        if joined := {link: each for link, each in found.items() if each and each.facts["cells"]}:
+            self._spelling_notes[name] = [each.facts["note"] for each in joined.values()]
+            self._write_rows(name, linking, joined)
         for link in table["links"]:
             self._check_types(name, link)
+
+    def _write_rows(
+        self, name: str, linking: Linking, joined: dict[str, Artifact[SpellingFacts]]
+    ) -> None:
+        def build(draft: Draft) -> RowsFacts:
+            respelled = {link: read_spellings(each) for link, each in joined.items()}
+            return write_table(replace(linking, respelled=respelled), draft)
+
+        targets = (x for each in linking.targets.values() for x in each)
+        datings = {x: [y.rows.key, y.word] for x, y in linking.datings.items()}
+        settings = [
+            linking.table,
+            list(linking.table["links"]),
+            datings,
+            linking.unit,
+            list(joined),
+        ]
+        stage = Stage("rows", 2, [*linking.segments, *targets, *joined.values()], settings, build)
+        self.rows[name] = self.parts[role_of("rows", name)] = self._store.run(stage)
+
+    def _spellings(self, name: str, link: str) -> Artifact[SpellingFacts] | None:
+        """Look for other spellings of a link's dangling cells. Plain integers have none."""
+        own, rows = self._schema[name]["links"][link], self.rows[name]
+        target = own["table"]
+        has_text = self.read[name].facts["texts"].get(link) or self.read[target].facts["texts"].get(
+            ""
+        )
+        if not (rows.facts["links"][link]["dangling"] and has_text):
+            return None
+        word = Record.of(self.read[name].facts["table"]).links[link]
+
+        def build(draft: Draft) -> SpellingFacts:
+            key = self.open(target), self._schema[target]["key"]
+            return write_spellings((self.open(name), own["columns"]), key, rows, word, draft)
+
+        inputs = [rows, self.read[name], self.read[target]]
+        return self._store.run(Stage("spellings", 1, inputs, link, build))
 
     def _check_types(self, name: str, link: str) -> None:
         """Refuse a link that mostly dangles because only one of its two sides holds integers."""
@@ -134,10 +193,12 @@ class _Build:
         memory = max(LEAST_BLOCK, self._budget.working - STREAM_BYTES - TARGET_BYTES * targets)
         stage = Stage[ListFacts](
             "lists",
-            1,
+            2,
             [rows],
             [word, targets],
-            lambda draft: write_lists(RowFile(rows / RECORDS), word, targets, memory, draft),
+            lambda draft: write_lists(
+                RowFile(rows / RECORDS), word, targets, memory, draft, table["timed"]
+            ),
         )
         self.parts[role_of("lists", name, link)] = self._store.run(stage)
 
@@ -162,47 +223,23 @@ class _Build:
             )
         return any(own.values())
 
-    def end(self) -> int:
-        """Return when the data ends: after its last time, or else after its last date."""
-        facts = [each.facts for each in self.rows.values()]
-        last = max(map(end_of, facts))
-        if last <= ALWAYS + DAY:
-            last = max(x["last_date"] for x in facts) + 1
-        return last if last > ALWAYS + DAY else 0
+    def export(self, steps: bool) -> Export:
+        """Return the snapshot with its end: that of its times, or else that of its other dates."""
+        timelines = {
+            name: Timeline.load(rows / TIMELINE, rows.facts["resolution"])
+            for name, rows in self.rows.items()
+        }
+        ending = ending_of(timelines, {x for x, y in self._schema.items() if y["links"]}, steps)
+        dates = (x["last"] + 1 for rows in self.rows.values() for x in rows.facts["dates"].values())
+        end = ending.now if ending.busiest else max([0, *dates])
+        snapshot = Snapshot({x: y.facts["table"] for x, y in self.read.items()}, self.parts, end)
+        segments = {name: segments_in(self.parts, name) for name in self._schema}
+        return Export(snapshot, segments, timelines, ending, steps)
 
-    def notes(self, name: str) -> list[str]:
-        schema, facts, notes = (
-            self._schema[name],
-            self.rows[name].facts,
-            [*self.read[name].facts["notes"]],
-        )
-        rows, timed = self.read[name].facts["table"]["rows"], bool(times_of(schema))
-        for link, counts in facts["links"].items():
-            if counts["resolved"] < rows:
-                notes.append(
-                    f"Of the {rows:,} links in {name}.{link}, {counts['empty']:,} are empty, and "
-                    f"{counts['dangling']:,} are dangling: {schema['links'][link]['table']} has no "
-                    "such key."
-                )
-        if timed and facts["undated"]:
-            notes.append(
-                f"{facts['undated']:,} rows of {name} have no time, so every example sees them."
-            )
-        if facts["unseen"]:
-            notes.append(
-                f"{facts['unseen']:,} rows of {name} get no time through their links, so no example "
-                "sees them."
-            )
-        targets = sorted(
-            {x["table"] for x in schema["links"].values() if times_of(self._schema[x["table"]])}
-        )
-        if targets and not timed:
-            notes.append(
-                f"Table {name} has no time, but links to {' and '.join(targets)}, which has. "
-                "Every example sees all its rows, so they may give the future away. Give it a time "
-                "in the schema."
-            )
-        return notes
+    def notes(self, name: str, steps: bool) -> list[str]:
+        own = [*self.read[name].facts["notes"], *self._spelling_notes.get(name, ())]
+        rows = self.read[name].facts["table"]["rows"]
+        return own + notes_on_rows(name, self._schema, rows, self.rows[name].facts, steps)
 
     def described(self, name: str, reasons: Reasons) -> list[dict[str, str]]:
         file, schema, why = self.open(name), self._schema[name], reasons.get(name, {})
@@ -211,6 +248,9 @@ class _Build:
             x: f"link to {y['table']}" for y in schema["links"].values() for x in y["columns"]
         }
         roles |= {schema["time"]: "time"} if schema["time"] else {}
+        roles |= {
+            x: "left out: filled in later" for x in schema.get("overwritten", ()) if x in roles
+        }
         roles = {file.find(column) or "": role for column, role in roles.items()}
         left_out = {x: f"left out: {why.get(f'column {x}') or 'ignored'}" for x in file.columns}
         return file.described(left_out | roles)
@@ -222,7 +262,11 @@ def _known_schema(source: DatabaseSource, known: Schema) -> tuple[Schema, Reason
             f"{source.folder} has no table {name}. The model was trained with it, so add it."
         )
     new = [name for name in source.tables if name not in known]
-    return known, {}, [f"The model does not read these tables: {listed(new)}."] * bool(new)
+    return (
+        deepcopy(known),
+        {},
+        [f"The model does not read these tables: {listed(new)}."] * bool(new),
+    )
 
 
 def build_snapshot(
@@ -244,6 +288,8 @@ def build_snapshot(
             build.lists(name, link)
     for name in {schema[x]["links"][y]["table"]: 0 for x, y in links}:
         build.keys(name)
+    export = build.export(steps)
+    faults, health = check_export(export, schema, source.for_training)
     read = {name: each.facts for name, each in build.read.items()}
     counts = [each["count"] for each in read.values()]
     columns = [row for name in schema for row in build.described(name, reasons)]
@@ -256,16 +302,20 @@ def build_snapshot(
     notes += [f"Columns that are not used: {listed(unused)} ({len(unused):,} in all)."] * bool(
         unused
     )
+    notes += [x for name in schema for x in build.notes(name, steps)]
+    notes += notes_on_late(schema) if source.for_training else []
     return {
         "schema": schema,
         "tables": {name: each["table"] for name, each in read.items()},
-        "end": build.end(),
+        "end": export.snapshot.end,
         "steps": steps,
+        "faults": faults,
+        "health": health,
         "summary": {
             "tables": {name: each["table"]["rows"] for name, each in read.items()},
             "links": {f"{x}.{y}": build.rows[x].facts["links"][y]["resolved"] for x, y in links},
         },
-        "notes": [*notes, *(x for name in schema for x in build.notes(name)), *notes_on(counts)],
+        "notes": [*notes, *notes_on(counts)],
         "rows": counts,
         "columns": columns,
         "empty": {x: share for each in read.values() for x, share in each["empty"].items()}

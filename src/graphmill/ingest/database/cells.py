@@ -39,9 +39,6 @@ def scrambled(values: Array) -> Array:
     return out
 
 
-key_names = read_ids
-
-
 def _as_integers(column: pl.Series) -> pl.Series:
     """Return the cells that are integers written the usual way, and null for the others."""
     integers = column.cast(pl.Int64, strict=False)

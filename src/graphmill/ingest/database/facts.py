@@ -2,13 +2,13 @@
 
 from typing import NotRequired, TypedDict
 
-from graphmill.graph.snapshot import DAY, TableFacts
+from graphmill.graph.snapshot import Resolution, TableFacts, TimeSpan
 from graphmill.ingest.database.schema import Schema
 from graphmill.ingest.facts import Coverage, PieceFacts, RowCount, SourceFacts
 from graphmill.store.artifacts import Artifact
 from graphmill.store.version_facts import DataCounts
 
-KEYS, LINKS = "keys.npy", "links.npy"
+KEYS, LINKS, TIMELINE = "keys.npy", "links.npy", "timeline.npy"
 EXAMPLE_ROWS, EXAMPLE_TIMES = "rows.npy", "times.npy"
 
 
@@ -64,14 +64,21 @@ class RowsFacts(TypedDict):
     first_dangling: dict[str, int]
     undated: int
     unseen: int
-    last_time: int
-    last_date: int
-    whole_days: bool
+    span: TimeSpan
+    resolution: Resolution
+    dates: dict[str, TimeSpan]
+    """In these, only placeholders count as strays."""
 
 
-def end_of(rows: RowsFacts) -> int:
-    """Return when a table's rows end. A last day without a clock counts whole."""
-    return rows["last_time"] + (DAY if rows["whole_days"] else 1)
+class HealthFacts(TypedDict):
+    """What the checks found that is a fault only for some questions, or beside another night."""
+
+    ended: dict[str, str]
+    """These tables stop long before the others."""
+    purged: dict[str, str]
+    """The quiet rows of these tables seem to have been deleted."""
+    scales: dict[str, float]
+    """Each column of numbers has the mean logarithm of its recent sizes."""
 
 
 class SnapshotFacts(TypedDict):
@@ -80,6 +87,7 @@ class SnapshotFacts(TypedDict):
     end: int
     steps: bool
     """Whether times are counted steps, and not dates."""
+    health: NotRequired[HealthFacts]
 
 
 class DatabaseFacts(SourceFacts, SnapshotFacts):
@@ -98,6 +106,28 @@ class ExampleFacts(TypedDict):
     own_time: bool
     """Whether each example is at its own row's time."""
     trained_before: int
+    timed: bool
+    """Whether the examples have times. If not, each is at the end of the data."""
+    zoned: bool
+    learned_until: int | None
+    held_out_from: int | None
+    """Where labels look ahead, training's last window ends, and the first held-out one starts, here."""
+
+
+class KeptCellFacts(TypedDict):
+    tables: dict[str, dict[str, str]]
+    """Each table that has a key has the kind of each kept column."""
+    end: int
+
+
+class ChangeFacts(TypedDict):
+    changed: dict[str, dict[str, int]]
+    """So many of the kept cells of each table's columns were overwritten between two exports."""
+
+
+class GiveawayFacts(TypedDict):
+    columns: list[str]
+    """Each of these columns of the entity nearly gives the label."""
 
 
 ReadTable = Artifact[ReadTableFacts]

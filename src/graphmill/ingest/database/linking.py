@@ -7,10 +7,12 @@ import numpy as np
 
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_rows
-from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, RECORDS, Record, TableFacts
+from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, Record, TableFacts, Unit
 from graphmill.ingest.database.cells import KeyIndex
-from graphmill.ingest.database.facts import KEYS, LINKS, RowsFacts
+from graphmill.ingest.database.facts import KEYS, LINKS, TIMELINE, LinkCounts, RowsFacts
 from graphmill.ingest.facts import SegmentFacts
+from graphmill.ingest.ids.spellings import Respelled
+from graphmill.ingest.times.timeline import Timeline, are_strays
 from graphmill.runtime.arrays import Array
 from graphmill.store.artifacts import Artifact, Draft
 
@@ -23,6 +25,19 @@ class Dating:
 
     rows: Artifact
     word: int
+
+
+@dataclass(frozen=True)
+class Linking:
+    """A table's segments, and what its links lead to."""
+
+    table: TableFacts
+    unit: Unit | None
+    segments: Segments
+    targets: dict[str, Segments]
+    datings: dict[str, Dating]
+    respelled: dict[str, Respelled]
+    """These join the cells of a link that are spelled otherwise than their keys."""
 
 
 def times_in(rows: Artifact, word: int = 0) -> Array:
@@ -45,66 +60,84 @@ def index_keys(artifacts: Iterable[Artifact], rows: int) -> KeyIndex:
     return index
 
 
-def write_table(
-    table: TableFacts,
-    segments: Segments,
-    targets: dict[str, Segments],
-    datings: dict[str, Dating],
-    draft: Draft,
-) -> RowsFacts:
-    """Write the records. A row whose time would come through a dangling link is seen by no example."""
-    record, links = Record.of(table), table["links"]
-    indexes = {
-        name: index_keys(each, sum(x.facts["rows"] for x in each)) for name, each in targets.items()
-    }
-    times = {link: times_in(each.rows, each.word) for link, each in datings.items()}
-    facts: RowsFacts = {
-        "links": {link: {"resolved": 0, "empty": 0, "dangling": 0} for link in links},
-        "first_dangling": {},
-        "undated": 0,
-        "unseen": 0,
-        "last_time": ALWAYS,
-        "last_date": ALWAYS,
-        "whole_days": True,
-    }
+def _timeline(segments: Segments, word: int, unit: Unit | None) -> Timeline:
+    blocks = (words for each in segments for _, words in RowFile(each / RECORDS).scan())
+    return Timeline.of((words.view(np.int64)[:, word // 2] for words in blocks), unit)
 
-    def resolve(words: Array, codes: Array, first: int) -> None:
+
+class _Resolver:
+    def __init__(self, linking: Linking) -> None:
+        self._linking, self._record = linking, Record.of(linking.table)
+        self._indexes = {
+            name: index_keys(each, sum(x.facts["rows"] for x in each))
+            for name, each in linking.targets.items()
+        }
+        self._times = {x: times_in(each.rows, each.word) for x, each in linking.datings.items()}
+        self.counts = {x: LinkCounts(resolved=0, empty=0, dangling=0) for x in self._record.links}
+        self.first_dangling: dict[str, int] = {}
+
+    def resolve(self, words: Array, codes: Array, first: int) -> None:
         own = words.view(np.int64)[:, 0]
-        for i, (link, target) in enumerate(links.items()):
-            rows = words[:, record.links[link]] = indexes[target].rows(codes[:, i])
-            lost = np.flatnonzero(rows < 0)
-            dangling, counts = lost[codes[lost, i] != 0], facts["links"][link]
+        for i, (link, target) in enumerate(self._linking.table["links"].items()):
+            rows = self._indexes[target].rows(codes[:, i])
+            if respelled := self._linking.respelled.get(link):
+                rows[rows < 0] = respelled.rows_of_hashes(codes[rows < 0, i])
+            words[:, self._record.links[link]], lost = rows, np.flatnonzero(rows < 0)
+            dangling, counts = lost[codes[lost, i] != 0], self.counts[link]
             counts["resolved"] += len(rows) - len(lost)
             counts["dangling"] += len(dangling)
             counts["empty"] += len(lost) - len(dangling)
             if len(dangling):
-                facts["first_dangling"].setdefault(link, first + int(dangling[0]))
-            if link in times:
-                brought = times[link][rows]
+                self.first_dangling.setdefault(link, first + int(dangling[0]))
+            if link in self._times:
+                brought = self._times[link][rows]
                 brought[lost], brought[dangling] = ALWAYS, NEVER
                 np.maximum(own, brought, out=own)
 
-    def observe(pairs: Array) -> None:
-        own = pairs[:, 0].copy()
-        dated = own[(own != ALWAYS) & (own != NEVER)]
-        facts["unseen"] += (unseen := int((own == NEVER).sum()))
-        facts["undated"] += len(own) - len(dated) - unseen
-        facts["last_time"] = int(dated.max(initial=facts["last_time"]))
-        facts["whole_days"] = facts["whole_days"] and not (dated % DAY).any()
-        dates = pairs[:, 1 : 1 + len(record.dates)]
-        facts["last_date"] = int(dates.max(initial=facts["last_date"], where=dates != NEVER))
+
+def write_table(linking: Linking, draft: Draft) -> RowsFacts:
+    """Write the records. A row whose time would come through a dangling link is seen by no example.
+
+    A stray time is written as an empty one, and so is a placeholder among the other dates.
+    """
+    table, segments, resolver = linking.table, linking.segments, _Resolver(linking)
+    record, undated, unseen = Record.of(table), 0, 0
+    timeline = _timeline(segments if table["own_time"] else [], 0, linking.unit)
+    span = timeline.span()
+    dates = {x: _timeline(segments, word, None).span(True) for x, word in record.dates.items()}
 
     def blocks() -> Iterator[Array]:
+        nonlocal undated, unseen
         done = 0
         for segment in segments:
-            codes = RowFile(segment / LINKS) if links else None
+            codes = RowFile(segment / LINKS) if table["links"] else None
             for first, words in RowFile(segment / RECORDS).scan():
                 words[:, record.row] = np.arange(done, done + len(words))
+                pairs = words.view(np.int64)
+                if span["strays"]:
+                    pairs[are_strays(pairs[:, 0], span), 0] = ALWAYS
+                for name in (each for each in dates if dates[each]["strays"]):
+                    at = record.dates[name] // 2
+                    pairs[are_strays(pairs[:, at], dates[name]), at] = NEVER
                 if codes:
-                    resolve(words, codes.read(first, first + len(words)), done)
-                observe(words.view(np.int64))
+                    resolver.resolve(words, codes.read(first, first + len(words)), done)
+                undated += int((pairs[:, 0] == ALWAYS).sum())
+                unseen += int((pairs[:, 0] == NEVER).sum())
                 done += len(words)
                 yield words
 
     write_rows(draft, RECORDS, np.int32, (table["rows"], record.words), blocks())
-    return facts
+    if linking.datings:
+        written = (words.view(np.int64)[:, 0] for _, words in RowFile(draft / RECORDS).scan())
+        timeline = Timeline.of(written, linking.unit)
+        span = timeline.span() | {"strays": 0}
+    timeline.without_strays().save(draft / TIMELINE)
+    return {
+        "links": resolver.counts,
+        "first_dangling": resolver.first_dangling,
+        "undated": undated,
+        "unseen": unseen,
+        "span": span,
+        "resolution": span["resolution"],
+        "dates": dates,
+    }

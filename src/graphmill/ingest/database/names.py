@@ -15,6 +15,7 @@ ENDS = {
     *("followee", "citing", "cited", "origin", "destination"),
 }
 _TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "at", "on", "dt", "day", "step"}
+_PERIODS = {"year", "yr", "month", "period", "yearmonth", "yyyymm", "ym", "fiscalyear", "season"}
 _BEGINNINGS = {"created", "creation", "placed", "posted", "start", "started", "signup", "joined"}
 _LATER = {
     *("updated", "modified", "deleted", "closed", "end", "ended", "last", "shipped", "delivered"),
@@ -71,6 +72,10 @@ def is_named_as_time(column: str) -> bool:
     return bool(
         (words := words_of(column)) and {words[0], words[-1]} & _TIME_WORDS - {"on", "at"}
     ) or words[-1:] in (["at"], ["on"])
+
+
+def is_named_as_period(column: str) -> bool:
+    return flat(column) in _PERIODS
 
 
 def time_rank(column: str, table: str) -> int | None:

@@ -4,11 +4,13 @@ import json
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
+from graphmill.graph.snapshot import DAY, TimeForm, Unit
 from graphmill.runtime.errors import InputError
 
 KINDS = "number", "category", "date", "text", "vector"
+UNITS = {"s": 1000, "min": 60_000, "h": 3_600_000, "d": DAY, "w": 7 * DAY}
 
 
 class Link(TypedDict):
@@ -28,6 +30,15 @@ class TableSchema(TypedDict):
     widths: dict[str, int]
     """This has the width of each vector, and of each text as hashed n-grams."""
     ignore: list[str]
+    time_form: NotRequired[TimeForm]
+    overwritten: NotRequired[list[str]]
+    """These columns and links hold their value as of the export, so no past example sees them."""
+    known_after: NotRequired[dict[str, str]]
+    """Each of these is seen only after another column's date, or after a delay such as 60d."""
+    fixed: NotRequired[list[str]]
+    """These are as old as their rows, whatever the tests say."""
+    late_reasons: NotRequired[dict[str, str]]
+    """This says why a column was found to be late. One that the user listed has no entry."""
 
 
 Schema = dict[str, TableSchema]
@@ -38,6 +49,7 @@ _HEAD = """\
 # Edit this, and save it as schema.toml among the tables, or pass it with --schema.
 # What it leaves out is inferred. To undo a guess, set it to false: key = false, time = false,
 # or, among the links, column = false. skip = true leaves a whole table out.
+# To have a column trusted that is under overwritten or known_after, move it to fixed = [...].
 """
 _FORMS = {
     "key": "a column, a list of columns, or false",
@@ -45,6 +57,9 @@ _FORMS = {
     "time": "a column, LINK.COLUMN, a list of those, or false",
     "ignore": "a list of columns",
     "kinds": f"a table that gives each column one of {', '.join(KINDS)}",
+    "overwritten": "a list of columns",
+    "known_after": 'a table such as { delay = "arrived_at", refunded = "60d" }',
+    "fixed": "a list of columns",
     "skip": "true or false",
 }
 
@@ -67,6 +82,74 @@ def times_of(table: TableSchema) -> list[str]:
     return [table["time"]] if table["time"] else reached
 
 
+def unit_of(table: TableSchema) -> Unit | None:
+    return table["time_form"]["unit"] if "time_form" in table else None
+
+
+def time_forms(schema: Schema, name: str) -> list[TimeForm]:
+    """Return the form of a table's own time, or those of the times that it takes through links."""
+    table = schema[name]
+    if "time_form" in table:
+        return [table["time_form"]]
+    return [
+        x for link in table["through"] for x in time_forms(schema, table["links"][link]["table"])
+    ]
+
+
+def delay_in(text: str) -> int | None:
+    """Return the milliseconds in a span such as 60d, or None if the text is no span."""
+    found = re.fullmatch(rf"\s*(\d{{1,5}})\s*({'|'.join(UNITS)})\s*", text)
+    return int(found[1]) * UNITS[found[2]] if found else None
+
+
+def late_columns(table: TableSchema) -> list[str]:
+    """List the columns and links whose cells come later than their rows."""
+    return [*table.get("overwritten", ()), *table.get("known_after", ())]
+
+
+def mark_overwritten(table: TableSchema, column: str, reason: str) -> None:
+    """Leave a column out of past examples, unless the schema already says how to treat it."""
+    if column not in (*late_columns(table), *table.get("fixed", ())):
+        table.setdefault("overwritten", []).append(column)
+        table.setdefault("late_reasons", {})[column] = reason
+
+
+def mark_known_after(table: TableSchema, column: str, gate: str, reason: str) -> None:
+    if column not in (*late_columns(table), *table.get("fixed", ())):
+        table.setdefault("known_after", {})[column] = gate
+        table.setdefault("late_reasons", {})[column] = reason
+
+
+def notes_on_late(schema: Schema) -> list[str]:
+    """Return a sentence on each column that was found to be filled in later."""
+    notes = []
+    for name, table in schema.items():
+        for column, reason in table.get("late_reasons", {}).items():
+            gate = table.get("known_after", {}).get(column)
+            treatment = "No past example sees it"
+            if gate:
+                treatment = f"It is seen only after {'its own row' if gate == '0s' else gate}"
+            notes.append(
+                f"{name}.{column} was filled in later: {reason}. {treatment}, unless the schema lists "
+                "it under fixed."
+            )
+    return notes
+
+
+def _list_lines(entry: str, names: list[str], why: dict[str, str]) -> list[str]:
+    items = [_line(f"  {_text(each)},", why.get(each)) for each in names]
+    return [f"{entry} = [", *items, "]"] if names else []
+
+
+def _table_lines(head: str, entries: dict[str, str], why: dict[str, str]) -> list[str]:
+    items = [_line(f"{_name(x)} = {value}", why.get(x)) for x, value in entries.items()]
+    return [f"[{head}]", *items] if entries else []
+
+
+def _reasons_of(why: dict[str, str], prefix: str) -> dict[str, str]:
+    return {x.removeprefix(prefix): text for x, text in why.items() if x.startswith(prefix)}
+
+
 def as_toml(schema: Schema, reasons: Reasons) -> str:
     lines = [_HEAD]
     for name, table in schema.items():
@@ -78,18 +161,17 @@ def as_toml(schema: Schema, reasons: Reasons) -> str:
                 lines.append(_line(f"{what} = {_text(value)}", why.get(what)))
             else:
                 lines.append(f"# No {what}: {why[what]}" if what in why else f"{what} = false")
-        if table["ignore"]:
-            items = (_line(f"  {_text(x)},", why.get(f"column {x}")) for x in table["ignore"])
-            lines += ["ignore = [", *items, "]"]
+        columns, late = _reasons_of(why, "column "), table.get("late_reasons", {})
+        lines += _list_lines("ignore", table["ignore"], columns)
+        lines += _list_lines("overwritten", table.get("overwritten", []), late)
+        lines += _list_lines("fixed", table.get("fixed", []), {})
         links = {link: _text(each["table"]) for link, each in table["links"].items()}
-        links |= {x.removeprefix("unlinked "): "false" for x in why if x.startswith("unlinked ")}
+        links |= dict.fromkeys(_reasons_of(why, "unlinked "), "false")
         kinds = {column: _text(kind) for column, kind in table["kinds"].items()}
-        for part, prefix, entries in (("links", "link", links), ("kinds", "column", kinds)):
-            lines += [f"[{head}.{part}]"] * bool(entries)
-            lines += [
-                _line(f"{_name(x)} = {value}", why.get(f"{prefix} {x}"))
-                for x, value in entries.items()
-            ]
+        gates = {column: _text(gate) for column, gate in table.get("known_after", {}).items()}
+        lines += _table_lines(f"{head}.links", links, _reasons_of(why, "link "))
+        lines += _table_lines(f"{head}.kinds", kinds, columns)
+        lines += _table_lines(f"{head}.known_after", gates, late)
         lines.append("")
     return "\n".join(lines)
 
@@ -105,6 +187,8 @@ def _has_form(entry: str, value: Any) -> bool:
         return isinstance(value, dict) and all(
             x is False or isinstance(x, str) for x in value.values()
         )
+    if entry == "known_after":
+        return isinstance(value, dict) and _are_names(list(value.values()))
     if entry == "kinds":
         return isinstance(value, dict) and all(each in KINDS for each in value.values())
     return isinstance(value, bool) if entry == "skip" else _are_names(value)

@@ -13,7 +13,7 @@ from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, Record, TableFacts
 from graphmill.ingest.columns.cell_values import as_vectors, numbers_and_strays
 from graphmill.ingest.database.cells import column_codes, key_codes
 from graphmill.ingest.database.facts import KEYS, LINKS, RunFacts, vector_file
-from graphmill.ingest.database.schema import TableSchema
+from graphmill.ingest.database.schema import TableSchema, unit_of
 from graphmill.ingest.facts import SegmentFacts
 from graphmill.ingest.sources.pieces import Piece
 from graphmill.ingest.sources.table_file import BATCH_BYTES, BATCH_ROWS, TableFile, listed, quoted
@@ -88,8 +88,9 @@ class RunReader:
         pairs[:, 0] = ALWAYS
         if time := self._schema["time"]:
             remedy = f", or give [tables.{self._name}] another time in the schema"
-            times = as_moments(cells[time], file, first, remedy)
-            self.steps = self.steps or are_steps(times, cells[time])
+            unit = unit_of(self._schema)
+            times = as_moments(cells[time], file, first, remedy, unit)
+            self.steps = self.steps or are_steps(times, cells[time], unit)
             pairs[:, 0] = np.where(times == NEVER, ALWAYS, times)
         for name, word in record.dates.items():
             pairs[:, word // 2], odd = read_times(cells[name], file, first)

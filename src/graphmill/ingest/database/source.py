@@ -2,13 +2,12 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from graphmill.graph.snapshot import DAY
-from graphmill.ingest.database.schema import Schema
+from graphmill.ingest.database.schema import UNITS, Schema, delay_in
 from graphmill.ingest.fetching.catalogue import CATALOGUE, read_catalogue
 from graphmill.ingest.source import (
     TABLE_SUFFIXES,
@@ -26,22 +25,21 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.settings import Check, at_least, check_settings, flag, one_of, setting
 from graphmill.store.inputs import parts_of
 from graphmill.store.registry import name_for
+from graphmill.store.table_formats import table_format
 
 SCHEMA = "schema.toml"
-_UNITS = {"s": 1000, "min": 60_000, "h": 3_600_000, "d": DAY, "w": 7 * DAY}
-_SPAN = rf"\s*([1-9]\d{{0,4}})\s*({'|'.join(_UNITS)})\s*"
+_SPAN = rf"\s*([1-9]\d{{0,4}})\s*({'|'.join(UNITS)})\s*"
 SPAN = Check(
     lambda text: bool(re.fullmatch(_SPAN, str(text))),
     "a whole number with s, min, h, d or w, such as 30d",
     {"pattern": f"^{_SPAN}$"},
 )
 _TABLE = "table/"
-SPELLING = "encoding", "decimal_comma", "day_first"
+SPELLING = "encoding", "separator", "decimal_comma", "day_first"
 
 
 def milliseconds_in(span: str | None) -> int:
-    found = re.fullmatch(_SPAN, span or "")
-    return int(found[1]) * _UNITS[found[2]] if found else 0
+    return delay_in(span or "") or 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +84,7 @@ class DatabaseOptions:
         one_of("float16", "int8"),
     )
     encoding: str | None = shared_setting("encoding")
+    separator: str | None = shared_setting("separator")
     decimal_comma: bool | None = shared_setting("decimal_comma")
     day_first: bool | None = shared_setting("day_first")
 
@@ -118,6 +117,8 @@ class DatabaseSource:
     """A trained model's schema, which is used in place of inferring one."""
     notes: tuple[str, ...] = ()
     """They are about the files' surroundings, so they are in no key."""
+    for_training: bool = True
+    """Data that is only scored is not searched for cells that were filled in later."""
 
     @property
     def tables(self) -> dict[str, Path]:
@@ -165,6 +166,13 @@ def find_name(name: str, names: Iterable[str], what: str) -> str:
     )
 
 
+def events_table(options: DatabaseOptions, tables: Collection[str]) -> tuple[str, str]:
+    """Return the table of `--events`, and the link that it names, or ""."""
+    named = str(options.events)
+    name, _, link = (named, "", "") if named in tables else named.partition(".")
+    return find_name(name, tables, "--events is"), link
+
+
 def _table_name(path: Path) -> str | None:
     if path.is_dir():
         return path.name.removesuffix(".parquet") if parts_of(path) else None
@@ -198,7 +206,7 @@ def _home(top: Path) -> Path:
 
 def holds_database(data: Path | None) -> bool:
     """Return whether a folder holds several tables, and is not named as a graph of nodes or triples is."""
-    if not (data and (top := data.expanduser()).is_dir()):
+    if not (data and (top := data.expanduser()).is_dir()) or table_format(top):
         return False
     if ((folder := _home(top)) / SCHEMA).exists():
         return True
@@ -216,6 +224,8 @@ def locate_database(data: str | Path | None, options: DatabaseOptions) -> Databa
             f"{said}. Give a folder with a file, or a folder of parts, for each table; a SQLite file; "
             "or a postgresql:// or s3:// address."
         )
+    if table_format(top):
+        raise InputError(f"{top} is one table, and not a database. Name the folder that holds it.")
     folder = _home(top)
     files = {
         x: named_file(top, x, named) for x in ("schema", "labels") if (named := getattr(options, x))

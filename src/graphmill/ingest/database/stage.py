@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from graphmill.graph.snapshot import role_of
 from graphmill.ingest.database.database import Database
-from graphmill.ingest.database.facts import DatabaseFacts, ExampleFacts
-from graphmill.ingest.database.source import DatabaseSource, role_of_table
+from graphmill.ingest.database.facts import ChangeFacts, DatabaseFacts, ExampleFacts, KeptCellFacts
+from graphmill.ingest.database.questions.windows import Reach
+from graphmill.ingest.database.source import DatabaseSource, events_table, role_of_table
 from graphmill.ingest.facts import IdFacts, Ids
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
@@ -30,9 +31,8 @@ def ingest_database(
             return build_snapshot(store, source, read, budget)
 
     content = {role: [file.checksum, file.path.name] for role, file in read.items()}
-    record = store.run(
-        Stage("database", 2, (), [content, source.options.spelling, source.known], build)
-    )
+    settings = [content, source.options.spelling, source.known, source.for_training]
+    record = store.run(Stage("database", 3, (), settings, build))
     for file in files.values():
         store.inputs.remember(file)
     record.stage = "ingest"
@@ -57,13 +57,26 @@ def entities_stage(database: Database) -> Stage[IdFacts]:
     return Stage("entities", 1, [database.parts[role_of("table", entity)]], None, build)
 
 
+def _reach(database: Database, learned_until: int | None) -> Reach | None:
+    options, snapshot = database.source.options, database.snapshot
+    if not options.outcome:
+        return None
+    span = snapshot.span(events_table(options, snapshot.tables)[0])
+    is_chosen = options.valid_from is None and options.test_from is None
+    steps = database.record.facts["steps"]
+    return Reach.of(span, options.horizon_ms, steps, learned_until if is_chosen else None)
+
+
 def examples_stage(
-    store: Store, database: Database, ids: Ids, budget: Budget
+    store: Store, database: Database, ids: Ids, budget: Budget, learned_until: int | None = None
 ) -> Stage[ExampleFacts]:
+    """An outcome's validation starts no earlier than `learned_until`, if that leaves room for it."""
+    reach = _reach(database, learned_until)
+
     def build(_: Draft) -> ExampleFacts:
         from graphmill.ingest.database.questions.examples import build_examples
 
-        return build_examples(store, database, ids, budget)
+        return build_examples(store, database, ids, reach, budget)
 
     source, facts = database.source, database.record.facts
     question = replace(source.options, text_encoder=None, vector_type="float16")
@@ -72,4 +85,28 @@ def examples_stage(
         facts["files"].get("labels"),
     )
     rows = [database.snapshot.rows(name) for name in facts["schema"]]
-    return Stage("examples", 1, [ids, *rows], [question, read], build)
+    return Stage("examples", 2, [ids, *rows], [question, read, reach], build)
+
+
+def kept_cells_stage(database: Database) -> Stage[KeptCellFacts]:
+    def build(draft: Draft) -> KeptCellFacts:
+        from graphmill.ingest.database.checking.two_nights import write_kept_cells
+
+        return write_kept_cells(database, draft)
+
+    tables = [database.parts[role_of("table", name)] for name in database.snapshot.tables]
+    return Stage("kept-cells", 1, tables, database.snapshot.end, build)
+
+
+def changed_cells_stage(
+    database: Database, earlier: Artifact[KeptCellFacts], today: Artifact[KeptCellFacts]
+) -> Stage[ChangeFacts]:
+    snapshot = database.snapshot
+    first = min(snapshot.span(name)["first"] for name in snapshot.tables)
+
+    def build(_: Draft) -> ChangeFacts:
+        from graphmill.ingest.database.checking.two_nights import changed_cells
+
+        return changed_cells(earlier, today, snapshot.end - first)
+
+    return Stage("changed-cells", 1, [earlier, today], first, build)

@@ -8,7 +8,7 @@ closely as it fits the older rows' whole lives, and an honest one does not.
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from graphmill.runtime.arrays import Array
 
 GAIN, LOW_GAIN = 0.1, 0.03
 """Hindsight must remove this share of a column's error, or the lower one if there is another sign."""
+TRAIT_GAIN = 1.25 * YOUNG
+"""More events of the same kind tell more of a lasting trait too, but remove no more error than this."""
 SIGMAS = 3
 FITTED_ROWS, FEWEST_GROUPS = 3000, 40
 MOST_VALUES, FEWEST_CELLS = 8, 10
@@ -74,22 +76,25 @@ def _gains(share: Array, noise: Array) -> Array:
 
 
 class _Tests:
-    def __init__(self, sample: TableSample, births: Array, targets: Array) -> None:
+    def __init__(self, sample: TableSample, births: Array, targets: Array, named: Array) -> None:
         self._sample, self._births, self._targets, end = sample, births, targets, sample.end
         self._span = end - int(np.quantile(births[births < end], 0.01, method="lower"))
         self._cutoff = end - int(YOUNG * self._span)
         self._old = np.flatnonzero(births < self._cutoff)
         self._once_young = self._old[births[self._old] >= 2 * self._cutoff - end]
         self._young = np.flatnonzero((births >= self._cutoff) & (births < end))
+        self._named, self._maturing = named, self._find_maturing()
+        self._bars = np.where(named | self._maturing, LOW_GAIN, GAIN)
 
     def _errors(self, rows: Array, activity: Activity, *cutoffs: int) -> Errors:
         """Fit the rows' columns to their age, and to what was known of their events at the cutoffs."""
         owners, features = activity.owners[rows], [self._births[rows, None].astype(float)]
         for events in activity.events:
-            features += [events.summaries(owners, each, self._span) for each in cutoffs]
+            known = [events.summaries(owners, each, self._span) for each in cutoffs]
+            features += [*known, *(later[:, :1] - known[0][:, :1] for later in known[1:])]
         return errors_of(np.hstack(features), self._targets[rows], owners)
 
-    def maturing(self) -> Array:
+    def _find_maturing(self) -> Array:
         """Flag the targets that depend on a row's age among the newest rows, as they did not before."""
         gains = []
         for rows in map(_some, (self._young, self._once_young)):
@@ -99,9 +104,31 @@ class _Tests:
             gains.append(errors_of(ages, own, rows).share_of(errors_of(None, own, rows)))
         return _gains(*gains[0]) > np.maximum(0.005, 3 * (1 - gains[1][0]))  # type: ignore[no-any-return]
 
-    def hindsight(self, activity: Activity, bars: Array, maturing: Array) -> Array:
+    def _young_differ(self) -> Array:
+        """Flag the targets whose mean among the newest rows is not that of the older ones."""
+        newest, older = self._young[np.argsort(-self._births[self._young])], self._once_young
+        spread, differ = self._targets.std(axis=0), np.zeros(self._targets.shape[1], bool)
+        # Of rows that are dated by their first event, the newest are just those that took long to have one.
+        is_dated = (self._sample.times != ALWAYS).any()
+        for rows in (newest, newest[: len(newest) // 5]) if is_dated else (newest,):
+            gap = np.abs(self._targets[rows].mean(axis=0) - self._targets[older].mean(axis=0))
+            differ |= gap > spread * max(0.1, SIGMAS * (1 / len(rows) + 1 / len(older)) ** 0.5)
+        return differ
+
+    def _is_no_trait(self, rows: Array, activity: Activity, gains: Array) -> Array:
+        """Flag the targets that cannot be lasting traits, where there are no new rows to compare with.
+
+        Early and late events tell equally of a trait.
+        """
+        end = self._sample.end
+        middle = end - self._span // 2
+        late = replace(activity, events=[each.since(middle) for each in activity.events])
+        share, noise = self._errors(rows, late, end).share_of(self._errors(rows, activity, middle))
+        return self._named | (gains > TRAIT_GAIN) | (share < 1 - np.maximum(GAIN, 2 * noise))  # type: ignore[no-any-return]
+
+    def hindsight(self, activity: Activity) -> Array:
         """Return the share of each target's error that hindsight removes, or 0 if it seems honest."""
-        cutoff, end = self._cutoff, self._sample.end
+        cutoff, end, bars = self._cutoff, self._sample.end, self._bars
         old, once_young, young = (
             _some(rows[activity.owners[rows] >= 0])
             for rows in (self._old, self._once_young, self._young)
@@ -114,26 +141,34 @@ class _Tests:
             return np.zeros(len(bars))
         before = self._errors(old, activity, cutoff)
         gains = _gains(*self._errors(old, activity, cutoff, end).share_of(before))
-        # An event's columns are mostly as old as it is, so without a control they are trusted.
+        # An event's columns are mostly as old as it is, so they are left out only on clear evidence.
         is_event = not activity.is_own and (self._sample.times != ALWAYS).any()
         if not (is_enough(once_young) and is_enough(young)):
-            return np.where((gains >= bars) & (not is_event), gains, 0)
-        by_age, before = (self._errors(once_young, activity, *x) for x in ([], [cutoff]))
-        after = self._errors(once_young, activity, cutoff, end)
-        gains = np.maximum(gains, young_gains := _gains(*after.share_of(before)))
+            if is_event or not (gains >= bars).any():
+                return np.zeros(len(bars))
+            return np.where((gains >= bars) & self._is_no_trait(old, activity, gains), gains, 0)
+        before, after = (self._errors(once_young, activity, *x) for x in ([cutoff], [cutoff, end]))
+        young_gains = _gains(*after.share_of(before))
+        gains = np.maximum(gains, young_gains)
         if not (gains >= bars).any():
             return np.zeros(len(bars))
+
+        by_age = self._errors(once_young, activity)
         then, then_noise = before.share_of(by_age)
-        now, noise = self._errors(young, activity, end).share_of(self._errors(young, activity))
-        lead = then - after.share_of(by_age)[0]
-        fits_now = then - now > np.maximum(
-            lead / 2, (2 if is_event else 1) * np.hypot(noise, then_noise)
-        )
-        is_slow = (young_gains == 0) & (gains >= 3 * bars) & (not is_event)
-        return np.where((gains >= bars) & (fits_now | maturing | is_slow), gains, 0)
+        now, now_noise = self._errors(young, activity, end).share_of(self._errors(young, activity))
+        lead, noise = then - after.share_of(by_age)[0], np.hypot(then_noise, now_noise)
+        is_late = self._maturing | (then - now > np.maximum(lead / 2, 2 * noise))
+        if not is_event:
+            is_slow = (young_gains == 0) & (gains >= 3 * bars)
+            is_large = gains > TRAIT_GAIN
+            is_unclear = self._young_differ() | (is_large & (then - now > lead / 2))
+            is_late |= is_slow | (is_unclear & (lead >= LOW_GAIN)) | (self._named & (gains >= GAIN))
+        return np.where((gains >= bars) & is_late, gains, 0)
 
 
-def _test_dates(sample: TableSample, births: Array, found: LateColumns) -> None:
+def find_late_dates(sample: TableSample) -> LateColumns:
+    """Test only the dates, and the columns that are filled in with them."""
+    found, births = LateColumns(), sample.births()
     for name, dates in sample.dates.items():
         if not is_late(births, dates, sample.end):
             continue
@@ -147,29 +182,23 @@ def _test_dates(sample: TableSample, births: Array, found: LateColumns) -> None:
                 found.overwritten.setdefault(other, f"it is filled in together with {name}")
             else:
                 found.known_after.setdefault(other, name)
+    return found
 
 
-def find_late_columns(sample: TableSample) -> LateColumns:
-    found, births = LateColumns(), sample.births()
+def find_late_columns(sample: TableSample, dates: LateColumns | None = None) -> LateColumns:
+    """Test all columns. `dates` is what `find_late_dates` gave, if it had a larger sample."""
+    found, births = dates or find_late_dates(sample), sample.births()
     if not (births < sample.end).any():
         return found
-    _test_dates(sample, births, found)
     targets = [each for each in _targets(sample) if each[0] not in found.known_after]
     if targets:
         names = [name for name, _ in targets]
-        tests = _Tests(sample, births, np.column_stack([values for _, values in targets]))
         named = np.array([_has_word(name, f"{_MOVING}|{_RUNNING}") for name in names])
-        maturing = tests.maturing()
-        bars = np.where(named | maturing, LOW_GAIN, GAIN)
+        tests = _Tests(sample, births, np.column_stack([values for _, values in targets]), named)
         for activity in sample.activities:
-            gains = tests.hindsight(activity, bars, maturing)
+            gains = tests.hindsight(activity)
             for at in np.argsort(-gains)[: np.count_nonzero(gains)]:
-                reason = (
-                    f"{activity.title} that came later explain it, with {gains[at]:.0%} less error"
-                )
+                reason = f"{activity.title} explain it with {gains[at]:.0%} less error"
                 found.overwritten.setdefault(names[at], reason)
-        for at in np.flatnonzero(named & maturing):
-            reason = "it is named as a running value, and the newest rows' differ from the others'"
-            found.overwritten.setdefault(names[at], reason)
     found.known_after = {x: y for x, y in found.known_after.items() if x not in found.overwritten}
     return found

@@ -6,27 +6,31 @@ import numpy as np
 
 from graphmill.runtime.arrays import Array
 
-FOLDS = 5
-PENALTIES = 0.003, 0.05, 1.0
+FOLDS = 4
+PENALTIES = 0.004, 0.2
 """Each column gets the best of these, as a share of the number of rows."""
-BENDS = 48
+KNOTS, MOST_COLUMNS = (0.6, 0.0, -0.6, 0.85, -0.85), 128
+BENDS = 32
 """This many random ramps over pairs of features stand in for their interactions."""
 
 
 def ranks_of(values: Array) -> Array:
     """Return each value's mean rank, from -1 to 1. NaN ranks last."""
     _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return ((2 * np.cumsum(counts) - counts) / max(1, len(values)) - 1)[places]  # type: ignore[no-any-return]
+    return ((2 * np.cumsum(counts) - counts) / max(1, len(values)) - 1)[places]
 
 
 def _design(features: Array) -> Array:
-    ranks = np.column_stack([ranks_of(each) for each in features.T])
-    ramps = [np.maximum(ranks - knot, 0) for knot in (-0.8, -0.4, 0.0, 0.4, 0.8)]
+    """Return the features' ranks, with as many ramps of them as there is room for."""
+    ranks = np.column_stack([ranks_of(each) for each in features.T]).astype(np.float32)
+    ranks = ranks[:, (np.ptp(ranks, axis=0) > 0) | (np.arange(ranks.shape[1]) == 0)]
+    knots = KNOTS[: max(1, MOST_COLUMNS // ranks.shape[1] - 1)]
     random, count = np.random.default_rng(0), BENDS if ranks.shape[1] > 1 else 0
     pairs = random.integers(ranks.shape[1], size=(2, count))
     slopes, offsets = random.standard_normal((2, count)), random.uniform(-0.7, 0.7, count)
-    bends = np.maximum(ranks[:, pairs[0]] * slopes[0] + ranks[:, pairs[1]] * slopes[1] + offsets, 0)
-    design = np.hstack([ranks, *ramps, bends])
+    bends = ranks[:, pairs[0]] * slopes[0] + ranks[:, pairs[1]] * slopes[1] + offsets
+    ramps = np.maximum(np.hstack([*(ranks - knot for knot in knots), bends], dtype=np.float32), 0)
+    design = np.hstack([ranks, ramps])
     design -= design.mean(axis=0)
     return design / design.std(axis=0).clip(0.1)  # type: ignore[no-any-return]
 
@@ -51,7 +55,7 @@ class Errors:
 def errors_of(features: Array | None, targets: Array, groups: Array) -> Errors:
     """Predict each row's targets from a fit to other groups. Without features, predict the mean."""
     groups = np.unique(groups, return_inverse=True)[1]
-    targets = targets - targets.mean(axis=0)
+    targets = (targets - targets.mean(axis=0)).astype(np.float32)
     best = np.square(targets)
     if features is not None:
         design = _design(features)
@@ -62,7 +66,7 @@ def errors_of(features: Array | None, targets: Array, groups: Array) -> Errors:
             own, wanted = design[held], targets[held]
             left, right = gram - own.T @ own, moments - own.T @ wanted
             for at, penalty in enumerate(PENALTIES):
-                ridge = left + penalty * len(design) * np.eye(len(left))
+                ridge = left + penalty * len(design) * np.eye(len(left), dtype=np.float32)
                 errors[at, held] = np.square(wanted - own @ np.linalg.solve(ridge, right))
         for each in errors:
             best = np.where(each.sum(axis=0) < best.sum(axis=0), each, best)

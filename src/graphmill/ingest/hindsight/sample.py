@@ -7,9 +7,6 @@ import numpy as np
 from graphmill.graph.snapshot import ALWAYS, DAY, NEVER
 from graphmill.runtime.arrays import Array
 
-MOST_AMOUNTS = 4
-"""Of a table of events, this many columns of numbers are summed."""
-
 
 @dataclass(frozen=True)
 class Events:
@@ -20,7 +17,7 @@ class Events:
     weights: Array | None = None
     """An event of a thinned list stands for this many."""
     amounts: Array | None = None
-    """These are the events' own numbers, as (events, columns)."""
+    """These are a few of the events' own numbers, as (events, columns)."""
 
     @staticmethod
     def of(owners: Array, times: Array, amounts: Array | None = None) -> "Events":
@@ -28,6 +25,11 @@ class Events:
         kept = np.flatnonzero((owners >= 0) & (times != ALWAYS) & (times != NEVER))
         kept = kept[np.lexsort((times[kept], owners[kept]))]
         return Events(owners[kept], times[kept], None, None if amounts is None else amounts[kept])
+
+    def since(self, start: int) -> "Events":
+        kept = self.times >= start
+        rest = (None if each is None else each[kept] for each in (self.weights, self.amounts))
+        return Events(self.owners[kept], self.times[kept], *rest)
 
     def ranges(self, owners: Array) -> tuple[Array, Array]:
         """Return where each owner's events start and stop."""
@@ -49,7 +51,7 @@ class Events:
             features.append(counts[ends] - counts[since])
         for place in (starts, ends - 1):
             features.append(np.where(ends > starts, (cutoff - times[place]) / DAY, np.inf))
-        for amount in () if self.amounts is None else self.amounts.T[:MOST_AMOUNTS]:
+        for amount in () if self.amounts is None else self.amounts.T:
             sums = np.concatenate(
                 [[0], np.cumsum(np.nan_to_num(amount, posinf=0, neginf=0) * weights)]
             )
@@ -63,7 +65,7 @@ class Activity:
     """The events of the tested rows themselves, or those of the rows that one of their links leads to."""
 
     title: str
-    """This names the events in a sentence, such as "its orders"."""
+    """This names the events in a sentence, such as "its later orders"."""
     owners: Array
     """Each tested row has its owner among the events', or -1."""
     events: list[Events]

@@ -5,7 +5,7 @@ import polars as pl
 
 from graphmill.graph.snapshot import NEVER
 from graphmill.ingest.sources.table_file import TableFile
-from graphmill.ingest.times.parsing import are_steps, form_of, read_times, shown_time
+from graphmill.ingest.times.parsing import are_steps, read_times, shown_time, unit_like
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
 
@@ -17,8 +17,7 @@ def _given_time(flag: str, text: str | None, table: TableFile, steps: bool) -> i
     if text is None:
         return None
     cell = pl.Series(flag, [text])
-    form = None if steps else form_of(cell, table)
-    unit = form["unit"] if form else None
+    unit = unit_like(cell, table, steps)
     times = read_times(cell, table, 0, unit)[0]
     if times[0] == NEVER or are_steps(times, cell, unit) != steps:
         wanted = "a number, as the data's times are" if steps else "a date, such as 2024-01-31"

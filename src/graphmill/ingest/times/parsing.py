@@ -27,16 +27,18 @@ _FORM_CELLS = 2000
 def _are_months(values: Array) -> Array:
     years, months = np.divmod(values, 100)
     in_range = (years >= FIRST_YEAR) & (years <= LAST_YEAR)
-    return in_range & np.isin(months, np.arange(1, 13))  # type: ignore[no-any-return]
+    return in_range & np.isin(months, np.arange(1, 13))
 
 
 def _month_starts(years: Array, months: Array | int) -> Array:
-    since = ((years - 1970) * 12 + months - 1).astype(np.int64)
+    since: Array = ((years - 1970) * 12 + months - 1).astype(np.int64)
     return since.view("M8[M]").astype("M8[ms]").view(np.int64)
 
 
 def _from_numbers(values: Array, unit: Unit | None) -> Array:
     """Return milliseconds, or infinity for no time. A number's size shows its unit."""
+    if unit == "step":
+        return values * DAY
     size = np.abs(values)
     units = [size >= 1e17, size >= 1e14, size >= 1e11, size >= SECONDS_FROM]
     times: Array = values * np.select(units, [1e-6, 1e-3, 1.0, 1e3], DAY)
@@ -54,7 +56,9 @@ def _from_numbers(values: Array, unit: Unit | None) -> Array:
 
 
 def _unit_of_numbers(values: Array, name: str) -> Unit:
-    if np.median(np.abs(values)) >= 19000101:
+    if np.median(np.abs(values)) >= SECONDS_FROM:
+        return "moment"
+    if ((values >= 19000101) & np.isfinite(_from_numbers(values, None))).mean() > 0.9:
         return "moment"
     if _are_months(values).mean() >= 0.99:
         return "month"
@@ -103,7 +107,7 @@ def are_steps(times: Array, column: pl.Series, unit: Unit | None = None) -> bool
     if column.dtype.is_temporal() or unit in ("year", "month") or not (times != NEVER).any():
         return False
     first = as_text(column[int((times != NEVER).argmax()) :][:1]).cast(pl.Float64, strict=False)[0]
-    return first is not None and abs(first) < 19000101
+    return first is not None and (unit == "step" or abs(first) < 19000101)
 
 
 def read_times(
@@ -152,10 +156,15 @@ def as_moments(
     return times
 
 
+def unit_like(column: pl.Series, table: TableFile, steps: bool) -> Unit | None:
+    """Return the unit of times that are to be compared with the data's, which are `steps` or dates."""
+    form = None if steps else form_of(column, table)
+    return "step" if steps else form["unit"] if form else None
+
+
 def times_like(column: pl.Series, table: TableFile, first: int, steps: bool) -> Array:
     """Read times that are to be compared with the data's, which are `steps` or else dates."""
-    form = None if steps else form_of(column, table)
-    unit = form["unit"] if form else None
+    unit = unit_like(column, table, steps)
     times = as_moments(column, table, first, unit=unit)
     if (times != NEVER).any() and are_steps(times, column, unit) != steps:
         theirs = "small numbers" if steps else "dates"

@@ -7,35 +7,28 @@ all other times, and must move neither a split nor "now".
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypedDict
+from pathlib import Path
 
 import numpy as np
 
 from graphmill.graph.resolution import known_from
 from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, Resolution, Unit
+from graphmill.graph.snapshot import TimeSpan as TimeSpan
 from graphmill.ingest.times.parsing import shown_time
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.kernels.jit import kernel
 
 FEW_ROWS, FEW_SHARE = 3, 0.01
 """At each end of a column, so many rows or so large a share of them may be mistyped."""
+MANY_ROWS = 40
 GAP_FACTOR = 3
 """A stray lies this many times as far from the other times as they ever lie from each other."""
 NEARBY_DAYS = 200
 """The usual gap at one end of a column is taken from this many of its days."""
 YEAR = 365
+MOST_DAYS = 1 << 19
+"""A column with more steps than this, such as a counter of rows, is counted in groups of steps."""
 _SECONDS = DAY // 1000
-
-
-class TimeSpan(TypedDict):
-    """A column's times without their strays. A column without any has NEVER and ALWAYS as its ends."""
-
-    first: int
-    last: int
-    resolution: Resolution
-    strays: int
-    stray_days: list[int]
-    """These are the first moments of some of the strays' days."""
 
 
 def end_of(span: TimeSpan) -> int:
@@ -85,6 +78,8 @@ def _runs(times: Array, clocks: Array) -> tuple[Array, Array, Array, Array]:
 
 def _merged(parts: list[Array]) -> Array:
     days, counts, firsts, lasts = np.hstack(parts)
+    while len(days) > MOST_DAYS and len(np.unique(days)) > MOST_DAYS:
+        days = days - days % (2 * np.ptp(days) // MOST_DAYS + 2)
     order = np.argsort(days, kind="stable")
     starts = np.unique(days[order], return_index=True)[1]
     sums = [(np.minimum, days), (np.add, counts), (np.minimum, firsts), (np.maximum, lasts)]
@@ -112,6 +107,8 @@ def _strays_at_end(days: Array, counts: Array, least_gap: float) -> int:
     if core == len(days) or counts[:core].sum() < 10:
         return 0
     usual = np.diff(days[:core][-NEARBY_DAYS:]).max(initial=1)
+    if counts[:core].sum() < MANY_ROWS:  # few rows leave long gaps by chance
+        least_gap = max(least_gap, days[core - 1] - days[0])
     busy = np.median(counts[:core][-28:])
     for at in range(core, len(days)):
         gap = days[at] - days[at - 1]
@@ -138,7 +135,7 @@ class Timeline:
         parts, clocks = [np.empty((4, 0), np.int64)], np.zeros(_SECONDS + 1, np.int64)
         for times in blocks:
             parts.append(np.array(_runs(np.ascontiguousarray(times), clocks)))
-            if len(parts) > 16:
+            if sum(each.shape[1] for each in parts) > 2 * MOST_DAYS:
                 parts = [_merged(parts)]
         # Dates among timestamps show as more midnights than any other time of the day has.
         midnights = clocks[-1]
@@ -147,15 +144,17 @@ class Timeline:
         days, counts, firsts, lasts = _merged(parts)
         return Timeline(days, counts, firsts, lasts, unit if unit in ("month", "year") else finest)
 
+    def save(self, path: Path) -> None:
+        np.save(path, np.array([self.days, self.counts, self.firsts, self.lasts]))
+
     @staticmethod
-    def pooled(timelines: Iterable["Timeline"]) -> "Timeline":
-        """Count several columns as one. Each time stands at the last moment before it is known."""
-        parts = [
-            np.array([x.days, x.counts, x.firsts, known_from(x.lasts, x.resolution) - 1])
-            for x in timelines
-        ]
-        days, counts, firsts, lasts = _merged([np.empty((4, 0), np.int64), *parts])
-        return Timeline(days, counts, firsts, lasts, "clock")
+    def load(path: Path, resolution: Resolution) -> "Timeline":
+        days, counts, firsts, lasts = np.load(path)
+        return Timeline(days, counts, firsts, lasts, resolution)
+
+    def end(self) -> int:
+        """Return when the times end, strays included."""
+        return int(known_from(self.lasts[-1:], self.resolution)[0])
 
     def _without_placeholders(self) -> slice:
         days, counts = self.days, self.counts

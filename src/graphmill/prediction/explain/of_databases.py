@@ -19,7 +19,6 @@ from graphmill.engines.relational.predictor import Predictor
 from graphmill.graph.snapshot import ALWAYS
 from graphmill.ingest.database.cells import open_file
 from graphmill.ingest.database.questions.entities import joined_ids
-from graphmill.ingest.database.source import role_of_table
 from graphmill.objectives.label_files import CLASSES
 from graphmill.objectives.objective import Objective
 from graphmill.objectives.samples import sample_of, sample_places
@@ -100,22 +99,13 @@ def _by_row(
     return totals, times
 
 
-def _keys(
-    store: Store, opened: OpenDatabase, path: Path | None, table: str, rows: list[int]
-) -> list[object]:
+def _keys(opened: OpenDatabase, path: Path | None, table: str, rows: list[int]) -> list[object]:
     """Return some rows' keys, or their numbers from 0 if the table has no key or its file has changed."""
-    version, options = opened.version, options_of(opened.version)
+    options = options_of(opened.version)
     if table == options.entity:
         return ids_at(opened.ids, np.array(rows))
     if not (key := opened.facts["schema"][table]["key"]):
         return list(rows)
-    trained = version.facts["data"].get(role_of_table(table))
-    if not path and trained and (path := Path(trained["path"])):
-        path = (
-            path
-            if path.exists() and store.inputs.identify(path).checksum == trained["xxh3"]
-            else None
-        )
     if not path:
         note(
             f"The file of {table} has moved or changed, so its rows are given by their numbers from 0."
@@ -172,7 +162,7 @@ def explain_entity(
     )
     for table in {each["table"] for each in neighbors}:
         some = [each for each in neighbors if each["table"] == table]
-        keys = _keys(store, opened, files.get(table), table, [each["row"] for each in some])
+        keys = _keys(opened, files.get(table), table, [each["row"] for each in some])
         for each, key in zip(some, keys, strict=True):
             each["id"] = key
             if (moment := moments[table, each["row"]]) != ALWAYS:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from graphmill.blending.facts import NETWORK
 from graphmill.blending.fitting import mixed
@@ -13,7 +14,7 @@ from graphmill.ingest.database.questions.entities import codes_of_ids
 from graphmill.ingest.ids.node_ids import all_names
 from graphmill.ingest.sources.given_rows import GivenRows, about, as_names
 from graphmill.ingest.sources.table_file import quoted
-from graphmill.ingest.times.parsing import are_steps, as_moments
+from graphmill.ingest.times.parsing import times_like
 from graphmill.objectives.label_files import CLASSES
 from graphmill.objectives.objective import Objective
 from graphmill.prediction.asked_rows import time_column
@@ -21,7 +22,7 @@ from graphmill.prediction.database_outputs import OpenDatabase
 from graphmill.prediction.live.database_rows import GivenTables, StoredKeys
 from graphmill.prediction.predictions import Predictions
 from graphmill.prediction.result_file import Columns, id_column
-from graphmill.runtime.errors import FieldError, InputError
+from graphmill.runtime.errors import FieldError
 from graphmill.runtime.memory import MIB
 from graphmill.runtime.progress import note
 from graphmill.sampling.temporal.overlay import OverlaidSampler
@@ -50,10 +51,7 @@ class LiveDatabase:
     def _moment(self, time: object) -> int:
         with about("time"):
             column = (table := GivenRows("time", [{"time": time}])).column("time")
-            times = as_moments(column, table, 0)
-            if times[0] != NEVER and are_steps(times, column) != self._opened.facts["steps"]:
-                raise InputError("time: of it and the tables' times, only one is a date.")
-            return int(times[0])
+            return int(times_like(column, table, 0, self._opened.facts["steps"])[0])
 
     def warm_up(self) -> None:
         ids = self._opened.ids
@@ -68,7 +66,12 @@ class LiveDatabase:
             raise FieldError("ids", f"ids is empty. Give some ids, or some new rows of {entity}.")
         table = GivenRows("ids", [{"id": each} for each in asked])
         codes = codes_of_ids([table.column("id")], opened.facts["schema"][entity]["key"], table)
-        for at in np.flatnonzero((numbers := given.rows_of(entity, codes)) < 0)[:1].tolist():
+        if ((numbers := given.rows_of(entity, codes)) < 0).any():
+            with about("ids"):
+                numbers, notes = self._keys.spellings.complete(pl.Series(asked), numbers, "ids")
+            for text in notes:
+                note(text)
+        for at in np.flatnonzero(numbers < 0)[:1].tolist():
             raise FieldError("ids", f"ids[{at}]: {quoted(asked[at])} is no key of {entity}.")
         own = given.times_of(entity, numbers)
         times = opened.default_times(own, given.end)

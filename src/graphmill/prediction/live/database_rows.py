@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from graphmill.graph.resolution import known_from
 from graphmill.graph.scattered import ScatteredRows
-from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, RECORDS, Record, role_of
+from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, Record, role_of
 from graphmill.graph.vector_file import packed_vectors
 from graphmill.ingest.columns.cell_values import as_vectors
 from graphmill.ingest.database.cells import KeyIndex, scrambled
 from graphmill.ingest.database.guessing.inference import in_time_order
 from graphmill.ingest.database.linking import index_keys
-from graphmill.ingest.database.questions.entities import joined_ids
+from graphmill.ingest.database.questions.entities import joined_ids, spellings_of
 from graphmill.ingest.database.schema import times_of
 from graphmill.ingest.database.segments import RunReader
 from graphmill.ingest.database.source import find_name
@@ -54,6 +55,7 @@ class StoredKeys:
         self.records = {
             x: ScatteredRows(snapshot.rows(x) / RECORDS, False) for x in snapshot.tables
         }
+        self.spellings = spellings_of(opened.ids, str(self.options.entity))
         named = self.options.text_encoder
         self.sentences = sentence_encoder(store, str(named)) if uses_sentences(named) else None
 
@@ -157,7 +159,5 @@ class GivenTables:
         for name, words in self.new.records.items():
             times = words.view(np.int64)[:, 0]
             if len(dated := times[(times != ALWAYS) & (times != NEVER)]):
-                stored: Any = self._snapshot.rows(name).facts
-                whole_days = stored["whole_days"] and not (dated % DAY).any()
-                end = max(end, int(dated.max()) + (DAY if whole_days else 1))
+                end = max(end, int(known_from(dated, self._snapshot.resolution(name)).max()))
         return end

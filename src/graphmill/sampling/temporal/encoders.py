@@ -1,5 +1,6 @@
 """Fitting each table's encoder to its early rows, and laying one out for the kernels."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +19,8 @@ from graphmill.graph.snapshot import (
     role_of,
 )
 from graphmill.runtime.arrays import Array
-from graphmill.sampling.temporal.facts import OUTLYING, TableEncoder
+from graphmill.runtime.errors import InputError
+from graphmill.sampling.temporal.facts import OUTLYING, Mask, TableEncoder
 from graphmill.sampling.temporal.kernels import SLOTS
 from graphmill.store.artifacts import Artifact
 
@@ -27,6 +29,7 @@ ENTITY_VALUES, OTHER_VALUES = 100, 16
 """This many of a category's commonest values get a column: in the entity's table, and in others."""
 VECTOR_COLUMNS = 32
 """However wide a vector is, it weighs as much as this many numbers at most."""
+MOST_GATES = 62
 FEWEST_ROWS = 5
 """A value that fewer rows have gets no column."""
 
@@ -44,9 +47,9 @@ def _sample(file: RowFile, before: int) -> Array:
     return kept
 
 
-def _scaling(values: Array) -> tuple[float, float, bool] | None:
+def _scaling(values: Array, is_gated: bool) -> tuple[float, float, bool] | None:
     known = values[np.isfinite(values)].astype(float)
-    gaps = len(known) < len(values)
+    gaps = is_gated or len(known) < len(values)
     if not len(known) or (known.min() == known.max() and not gaps):
         return None
     low, center, high = np.quantile(known, [0.1, 0.5, 0.9])
@@ -74,17 +77,31 @@ def _vector_scale(part: Artifact[VectorFacts], rows: Array) -> tuple[int, float]
 
 
 def fit_encoder(
-    snapshot: Snapshot, name: str, before: int, is_entity: bool, hidden: Collection[str]
+    snapshot: Snapshot,
+    name: str,
+    before: int,
+    is_entity: bool,
+    hidden: Collection[str],
+    mask: Mask | None = None,
 ) -> TableEncoder:
     """Fit a table's encoder. It leaves out the `hidden` columns, and those that never vary."""
-    table = snapshot.tables[name]
+    table, mask = (
+        snapshot.tables[name],
+        mask or {"left_out": [], "known_after": {}, "unlisted": [], "lag": 0},
+    )
+    hidden, gates = {*hidden, *mask["left_out"]}, mask["known_after"]
+    if len({*gates.values()}) > MOST_GATES:
+        raise InputError(f"Table {name} has over {MOST_GATES} different values under known_after.")
     record, words = Record.of(table), _sample(RowFile(snapshot.rows(name) / RECORDS), before)
     most = ENTITY_VALUES if is_entity else OTHER_VALUES
 
     def shown(places: dict[str, int]) -> list[tuple[str, int]]:
         return [(column, word) for column, word in places.items() if column not in hidden]
 
-    numbers = {x: _scaling(words[:, word].view(np.float32)) for x, word in shown(record.numbers)}
+    numbers = {
+        x: _scaling(words[:, word].view(np.float32), x in gates)
+        for x, word in shown(record.numbers)
+    }
     categories = {x: _commonest(words[:, word], most) for x, word in shown(record.categories)}
     dated = (words.view(np.int64) != NEVER).any(axis=0)
     return {
@@ -97,6 +114,8 @@ def fit_encoder(
             for column, _ in shown(table["vectors"] | table["texts"])
             if role_of("vectors", name, column) in snapshot.parts
         },
+        "known_after": gates,
+        "lag": mask["lag"],
     }
 
 
@@ -109,17 +128,26 @@ class Encoding:
     """These are the arguments of `add_records`, from `timed` to `slots`."""
     vectors: dict[str, tuple[int, int, float]]
     """Each column of vectors has its first column, its width and its factor."""
+    gates: defaultdict[str, int]
+    """Each column and link has the number of its gate, which is 0 if it is as old as its row."""
 
     @staticmethod
     def of(encoder: TableEncoder, table: TableFacts) -> "Encoding":
         record, at = Record.of(table), 1 + encoder["timed"]
         numbers, scaling, dates, vectors = [], [], [], {}
+        known_after = {
+            x: (gate, delay) for x, (gate, delay) in encoder.get("known_after", {}).items()
+        }
+        distinct = list(dict.fromkeys(known_after.values()))
+        gates = defaultdict(int, {x: 1 + distinct.index(each) for x, each in known_after.items()})
+        openings = [(record.dates[gate] // 2 if gate else 0, delay) for gate, delay in distinct]
+        categories = [(record.categories[name], gates[name]) for name in encoder["categories"]]
         for name, (center, scale, gaps) in encoder["numbers"].items():
-            numbers.append((record.numbers[name], at, (at + 1) * gaps))
+            numbers.append((record.numbers[name], at, (at + 1) * gaps, gates[name]))
             scaling.append((center, 1 / max(scale, 1e-30)))
             at += 1 + gaps
         for name in encoder["dates"]:
-            dates.append((record.dates[name] // 2, at))
+            dates.append((record.dates[name] // 2, at, gates[name]))
             at += 2
         slots = np.zeros((len(encoder["categories"]), SLOTS, 2), np.uint32)
         for own, codes in zip(slots, encoder["categories"].values(), strict=True):
@@ -130,10 +158,11 @@ class Encoding:
             vectors[name], at = (at, width, gain), at + width
         arguments = (
             encoder["timed"],
-            np.array(numbers, np.uint32).reshape(-1, 3),
+            np.array(openings, np.int64).reshape(-1, 2),
+            np.array(numbers, np.uint32).reshape(-1, 4),
             np.array(scaling, np.float32).reshape(-1, 2),
-            np.array(dates, np.uint32).reshape(-1, 2),
-            np.array([record.categories[name] for name in encoder["categories"]], np.uint32),
+            np.array(dates, np.uint32).reshape(-1, 3),
+            np.array(categories, np.uint32).reshape(-1, 2),
             slots,
         )
-        return Encoding(record, arguments, vectors)
+        return Encoding(record, arguments, vectors, gates)

@@ -1,7 +1,7 @@
 """What an example sees of a database, as plain records that a model keeps. This loads no kernel."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 RECENT_DAYS = 1, 7, 30, 90, 365
 """An entity's history counts its rows in each of these spans."""
@@ -13,6 +13,21 @@ OUTLYING = 3
 """A vector's column is scaled down if its spread is this many times that of nine in ten others."""
 
 
+Gates = dict[str, tuple[str, int]]
+"""Each column is seen only so long after the date in another column or, under "", its row's time."""
+
+
+class Mask(TypedDict):
+    """What examples must not see of a table. Links are named among the columns."""
+
+    left_out: list[str]
+    known_after: Gates
+    unlisted: list[str]
+    """These links may be followed from a row, but not back to all the rows that have them."""
+    lag: int
+    """Its rows are seen this much later than their times say."""
+
+
 class TableEncoder(TypedDict):
     timed: bool
     numbers: dict[str, tuple[float, float, bool]]
@@ -22,6 +37,8 @@ class TableEncoder(TypedDict):
     """Each has the hashes of the values that get a column."""
     vectors: dict[str, tuple[int, float]]
     """Each has its width, and the factor that gives it a usual length."""
+    known_after: NotRequired[Gates]
+    lag: NotRequired[int]
 
 
 class Visit(TypedDict):
@@ -101,6 +118,34 @@ def row_spans(
             for rows in step["rows"] if step["kind"] != "branch" else ():
                 spans += row_spans(step, encoders, has_vectors(step, rows))
     return spans
+
+
+def _visits(visit: Visit, parent: str) -> Iterator[tuple[Visit, str]]:
+    """Yield each visit with the table that holds its link."""
+    yield visit, parent if visit["kind"] == "join" else visit["table"]
+    for step in visit["next"]:
+        yield from _visits(step, visit["table"])
+
+
+def columns_read(view: ViewFacts) -> dict[str, set[str]]:
+    """Return, by table, the columns and links that a view reads."""
+    read = dict[str, set[str]]()
+    for visit, holder in _visits(view["root"], ""):
+        spans = spans_of(visit["table"], view["encoders"][visit["table"]])
+        read.setdefault(visit["table"], set()).update(each.column for each in spans)
+        read.setdefault(holder, set()).add(visit["link"])
+    return read
+
+
+def read_too_early(view: ViewFacts, masks: dict[str, Mask]) -> list[str]:
+    """List as `table.column` what a view sees although the masks hide it."""
+    found = []
+    for table, columns in columns_read(view).items():
+        if mask := masks.get(table):
+            gated = view["encoders"][table].get("known_after", {})
+            late = [*mask["left_out"], *(x for x in mask["known_after"] if x not in gated)]
+            found += [f"{table}.{each}" for each in late if each in columns]
+    return found
 
 
 class Block(NamedTuple):

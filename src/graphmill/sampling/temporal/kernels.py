@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphmill.graph.snapshot import ALWAYS
+from graphmill.graph.snapshot import ALWAYS, DAY, NEVER
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.kernels.jit import (
     address_of,
@@ -36,6 +36,12 @@ def octaves(value: Any) -> Any:
 @inline
 def _age(cutoff: int, time: int) -> Any:
     return octaves(np.float32(cutoff - time) * np.float32(1 / 60_000))
+
+
+@inline
+def _is_over(time: int, cutoff: int) -> bool:
+    """Return whether a date has passed. One at midnight has no clock, so its whole day must have."""
+    return time < cutoff and (time <= cutoff - DAY or time % DAY != 0)
 
 
 @inline
@@ -134,7 +140,9 @@ def add_records(
     offsets: NodeIds,
     places: NodeIds,
     cutoffs: Array,
+    grace: int,
     timed: bool,
+    gates: Array,
     numbers: Array,
     scaling: Rows,
     dates: Array,
@@ -148,11 +156,17 @@ def add_records(
     """Add the mean of each item's encoded rows to `out`, from the column `at` on.
 
     words, pairs, floats: the records as int32, int64 and float32
-    numbers: (N, 3) each one's word, its column, and the column that flags an empty cell, or 0
+    grace: the cutoffs were moved on by this much so that an own row is seen, which opens no gate
+    gates: (G, 2) a time's pair of words, and a delay. Gate g + 1 opens after both; gate 0 is open.
+    numbers: (N, 4) each one's word, its column, the column that flags an empty cell or 0, and its gate
     scaling: (N, 2) each one's center, and the inverse of its scale
-    dates: (D, 2) each one's pair of words, and its two columns: whether it is known, and its age
-    categories: (C,) words;  slots: (C, SLOTS, 2) a value and its column, which is 0 in an empty slot
-    found: (wanted, places) out, the `wanted` words of each row that is seen
+    dates: (D, 3) each one's pair of words, its columns of whether it is known and of its age, its gate
+    categories: (C, 2) words and gates
+    slots: (C, SLOTS, 2) a value and its column, which is 0 in an empty slot
+    wanted: (W, 2) words and gates
+    found: (W, places) out, the `wanted` words of each row that is seen
+
+    A cell behind a shut gate looks like an empty one.
     """
     last = offsets[stop] - 1
     for i in range(start, stop):
@@ -166,26 +180,33 @@ def add_records(
             time = pairs[place, 0]
             if time >= cutoff:
                 continue
+            opened = 1
+            for n in range(len(gates)):
+                since = pairs[place, gates[n, 0]]
+                if ALWAYS < since < NEVER and _is_over(since + gates[n, 1], cutoff - grace):
+                    opened |= 2 << n
             own[0] += weight
             if timed and time != ALWAYS:
                 own[1] += weight * _age(cutoff, time)
             for n in range(len(numbers)):
                 value = (floats[place, numbers[n, 0]] - scaling[n, 0]) * scaling[n, 1]
-                if value == value:
+                if (value == value) & (opened >> numbers[n, 3] & 1):
                     squashed = np.copysign(octaves(min(abs(value), FAR)), value)
                     own[numbers[n, 1]] += weight * squashed
                 elif numbers[n, 2]:
                     own[numbers[n, 2]] += weight
             for n in range(len(dates)):
                 date = pairs[place, dates[n, 0]]
-                if date < cutoff:
+                if _is_over(date, cutoff) and opened >> dates[n, 2] & 1:
                     own[dates[n, 1]] += weight
                     own[dates[n, 1] + 1] += weight * _age(cutoff, date)
             for n in range(len(categories)):
-                column = _column_of(slots, n, np.uint32(words[place, categories[n]]))
+                code = words[place, categories[n, 0]] * (opened >> categories[n, 1] & 1)
+                column = _column_of(slots, n, np.uint32(code))
                 own[column] += weight if column else np.float32(0)
             for n in range(len(wanted)):
-                found[n, np.uintp(j)] = words[place, wanted[n]]
+                if opened >> wanted[n, 1] & 1:
+                    found[n, np.uintp(j)] = words[place, wanted[n, 0]]
 
 
 @lean

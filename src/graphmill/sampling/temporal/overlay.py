@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphmill.graph.snapshot import OFFSETS, RECORDS, VECTORS, Record, Snapshot
+from graphmill.graph.snapshot import ALWAYS, OFFSETS, RECORDS, VECTORS, Record, Snapshot
 from graphmill.runtime.arrays import Array, NodeIds, Rows, offsets_of
 from graphmill.sampling.temporal import kernels
 from graphmill.sampling.temporal.facts import ViewFacts, Visit
@@ -69,6 +69,8 @@ class OverlaidSampler(TemporalSampler):
         if (added := self._new.records.get(visit["table"])) is None:
             return file, firsts, ends
         owners = added[:, Record.of(self._snapshot.tables[visit["table"]]).links[visit["link"]]]
+        if is_timed:  # as in the stored lists, a row without a time is nobody's event
+            owners = np.where(_times(added) == ALWAYS, -1, owners)
         if not len(touched := np.flatnonzero(np.isin(rows, owners) & (rows >= 0))):
             return file, firsts, ends
         owned, places = kernels.choose_rows(firsts, ends, most, is_timed)

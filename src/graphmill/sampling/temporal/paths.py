@@ -6,7 +6,14 @@ from typing import Literal
 
 from graphmill.graph.snapshot import Snapshot
 from graphmill.sampling.temporal.encoders import fit_encoder
-from graphmill.sampling.temporal.facts import TableEncoder, ViewFacts, Visit, spans_of, width_of
+from graphmill.sampling.temporal.facts import (
+    Mask,
+    TableEncoder,
+    ViewFacts,
+    Visit,
+    spans_of,
+    width_of,
+)
 
 HISTORY_ROWS = [1, 3, 10, 30]
 UNTIMED_FACTOR = 4
@@ -34,8 +41,13 @@ class _Step:
 
 class _Paths:
     def __init__(
-        self, snapshot: Snapshot, encoders: dict[str, TableEncoder], fanouts: tuple[int, ...]
+        self,
+        snapshot: Snapshot,
+        encoders: dict[str, TableEncoder],
+        fanouts: tuple[int, ...],
+        masks: dict[str, Mask],
     ) -> None:
+        self._masks = masks
         self._snapshot, self._encoders, self._fanouts = snapshot, encoders, fanouts
 
     def _fanout(self, lists: int) -> int:
@@ -47,13 +59,20 @@ class _Paths:
         is_plain = columns <= JUNCTION_COLUMNS and not self._snapshot.tables[name]["own_time"]
         return is_plain and not self._snapshot.links_into(name)
 
+    def _is_open(self, table: str, link: str, backward: bool) -> bool:
+        mask = self._masks.get(table)
+        return not mask or not (link in mask["left_out"] or (backward and link in mask["unlisted"]))
+
     def onward(self, step: _Step) -> list[_Step]:
         snapshot, steps = self._snapshot, []
         links = step.links + (not (step.backward and self._is_junction(step.table)))
         for link, target in snapshot.tables[step.table]["links"].items():
-            if not (step.backward and link == step.link):  # which would only lead back
+            leads_back = step.backward and link == step.link
+            if not leads_back and self._is_open(step.table, link, False):
                 steps.append(_Step(target, link, False, links, step.lists, step.rows))
         for table, link in snapshot.links_into(step.table):
+            if not self._is_open(table, link, True):
+                continue
             facts = snapshot.lists(table, link).facts
             length = min(self._fanout(step.lists + 1), facts["entries"] / max(1, facts["lists"]))
             steps.append(
@@ -104,16 +123,25 @@ def fit_view(
     hidden: Collection[str],
     links: int,
     fanouts: tuple[int, ...],
+    masks: dict[str, Mask] | None = None,
 ) -> tuple[ViewFacts, int]:
     """Return what is seen within `links` of the entity, and how many paths were too costly to follow.
 
     The encoders are fitted to the rows dated `before` a time, without the entity's `hidden` columns.
     """
+    masks = masks or {}
     encoders = {
-        name: fit_encoder(snapshot, name, before, name == entity, hidden if name == entity else ())
+        name: fit_encoder(
+            snapshot,
+            name,
+            before,
+            name == entity,
+            hidden if name == entity else (),
+            masks.get(name),
+        )
         for name in snapshot.tables
     }
-    paths, root = _Paths(snapshot, encoders, fanouts), _Step(entity, "", False, 0, 0, 1)
+    paths, root = _Paths(snapshot, encoders, fanouts, masks), _Step(entity, "", False, 0, 0, 1)
     waiting = [(root, each) for each in paths.onward(root)]
     work, skipped = 0.0, 0
     while waiting := [each for each in waiting if each[1].links <= links]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from graphmill.graph.resolution import known_before
 from graphmill.graph.snapshot import DAY, OFFSETS, RECORDS, VECTORS, Snapshot
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.threads import over_ranges
@@ -147,24 +148,30 @@ class TemporalSampler:
         """
         table, items = visit["table"], len(out)
         encoding, (file, places) = self._encodings[table], self._holding(file, places)
-        wanted: dict[str | None, int] = {
-            step["link"]: encoding.record.links[step["link"]]
+        wanted: dict[str | None, tuple[int, int]] = {
+            step["link"]: (encoding.record.links[step["link"]], encoding.gates[step["link"]])
             for step in visit["next"]
             if step["kind"] == "join"
         }
         if (vectors and encoding.vectors) or len(wanted) < len(visit["next"]):
-            wanted[None] = encoding.record.row
+            wanted[None] = encoding.record.row, 0
+        for column in (x for x in encoding.vectors if vectors and encoding.gates[x]):
+            wanted[column] = encoding.record.row, encoding.gates[column]
+        is_root = visit["kind"] == "root"
+        cutoffs = cutoffs if is_root else self._known_before(table, cutoffs)
         found = np.full((len(wanted), len(places)), -1, np.int32)
         views = file.rows, file.rows.view(np.int64), file.rows.view(np.float32)
         each = len(places) / max(1, items)
-        rest = *encoding.arguments, out, at, np.array([*wanted.values()], np.uint32), found
+        words = np.array([*wanted.values()], np.uint32).reshape(-1, 2)
+        rest = int(is_root), *encoding.arguments, out, at, words, found
         for window in file.windows():
             arguments = *window, *views, offsets, places, cutoffs, *rest
             over_ranges(kernels.add_records, items, 16 * each, *arguments)
         linked, end = dict(zip(wanted, found, strict=True)), at + self._scalars[table]
         if vectors and encoding.vectors:
-            rows = _in_order(offsets, linked[None])
+            ungated = _in_order(offsets, linked[None])
             for column, (first, width, gain) in encoding.vectors.items():
+                rows = _in_order(offsets, linked[column]) if encoding.gates[column] else ungated
                 part = self._snapshot.vectors(table, column)
                 (file, own), end = (
                     self._holding(self._files[part / VECTORS], rows),
@@ -210,6 +217,12 @@ class TemporalSampler:
             return file, firsts, ends[0]
         return Held(copied[:done]), starts, starts + np.minimum(ends[0] - firsts, most)
 
+    def _known_before(self, table: str, cutoffs: Array) -> Array:
+        """Move cutoffs back for a table whose times are days or months, or are in another zone."""
+        if not (encoder := self._view["encoders"][table])["timed"]:
+            return cutoffs
+        return known_before(cutoffs - encoder.get("lag", 0), self._snapshot.resolution(table))
+
     def _is_timed(self, visit: Visit) -> bool:
         return self._view["encoders"][visit["table"]]["timed"]
 
@@ -240,7 +253,9 @@ class TemporalSampler:
         self, sample: Sample, step: Visit, rows: NodeIds, cutoffs: Array, out: Rows, at: int
     ) -> int:
         counts = out[:, at : (at := at + counts_of(step, self._view["encoders"]))]
-        records, firsts, ends = self._lists_at(step, rows, cutoffs, counts)
+        records, firsts, ends = self._lists_at(
+            step, rows, self._known_before(step["table"], cutoffs), counts
+        )
         for most in step["rows"] if self._branches or step["kind"] != "branch" else ():
             owned, places = kernels.choose_rows(firsts, ends, most, self._is_timed(step))
             if step["kind"] == "branch":

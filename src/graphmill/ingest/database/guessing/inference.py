@@ -5,16 +5,32 @@ from typing import Any
 
 from graphmill.ingest.columns.kinds import vector_width
 from graphmill.ingest.database.guessing.columns import Table
+from graphmill.ingest.database.guessing.given_late import add_given_late
 from graphmill.ingest.database.guessing.link_guesses import (
     guess_composite_key,
     guess_key,
     guess_links,
 )
-from graphmill.ingest.database.names import time_rank, words_of
-from graphmill.ingest.database.schema import Reasons, Schema, TableSchema, read_given, times_of
+from graphmill.ingest.database.guessing.times import (
+    Candidate,
+    best_time,
+    candidates_in,
+    follows_its_events,
+    holds_periods,
+    refuse_unread_times,
+    time_form,
+)
+from graphmill.ingest.database.names import is_named_as_period, time_rank
+from graphmill.ingest.database.schema import (
+    Reasons,
+    Schema,
+    TableSchema,
+    read_given,
+    times_of,
+)
 from graphmill.ingest.database.source import DatabaseSource, find_name
 from graphmill.ingest.fetching.catalogue import read_catalogue
-from graphmill.ingest.sources.table_file import listed, quoted
+from graphmill.ingest.sources.table_file import listed
 from graphmill.ingest.text.ngrams import hashed_width
 from graphmill.runtime.errors import InputError
 
@@ -60,6 +76,8 @@ class _Inference:
         self._times_through_links()
         for table in self._tables.values():
             self._kinds(table, self.schema[table.name], self._given[table.name])
+            add_given_late(table, self.schema[table.name], self._given[table.name], path)
+            self.notes += table.notes
 
     def _skip_if_useless(self, table: Table) -> None:
         """Another question's labels look ahead of their own times, so as a table they would leak."""
@@ -168,32 +186,24 @@ class _Inference:
                 "Name its table in the schema."
             )
 
-    def _time_candidates(self, table: Table, kind: str) -> list[tuple[bool, int, str]]:
-        """List the columns of dates or of steps that could date a table's rows, the best first."""
-        own, found = self.schema[table.name], []
-        taken = {*own["ignore"], *own["links"], *self._given[table.name].get("kinds", {})}
-        for column in (each for each in table.columns if each not in taken):
-            rank = time_rank(column, table.name)
-            most = 0 if kind == "step" else 3 if own["links"] else 2
-            if rank is not None and rank <= most and table.times_in(column) == kind:
-                sparse = not table.is_mostly_filled(column)
-                found += [(sparse, rank, column)] * (rank < 2 or not sparse)
-        return sorted(found, key=lambda each: each[:2])
+    def _time_candidates(self, table: Table, steps: bool) -> list[Candidate]:
+        own, given = self.schema[table.name], self._given[table.name]
+        taken = {*own["ignore"], *own["links"], *given.get("kinds", {})}
+        taken |= {
+            table.file.find(x)
+            for x in (*given.get("overwritten", ()), *given.get("known_after", ()))
+        }
+        columns = [each for each in table.columns if each not in taken]
+        return candidates_in(table, columns, 0 if steps else 3 if own["links"] else 2, steps)
 
-    def _refuse_unread_times(self, table: Table) -> None:
-        """A table would be seen whole by every example if its time were passed over."""
-        own = self.schema[table.name]
-        taken = {*own["ignore"], *own["key"], *self._given[table.name].get("kinds", {})}
-        for column in (each for each in table.columns if each not in taken):
-            named = {*words_of(column)[-1:]} & {"time", "timestamp", "date", "datetime", "at"}
-            likely = named and time_rank(column, table.name) in (0, 1)
-            if likely and table.times_in(column) != "date" and table.holds_unread_times(column):
-                row = int(table.sample[column].is_not_null().arg_max() or 0)
-                raise InputError(
-                    f"{table.file.place(row)}: column {column!r} is {quoted(table.sample[column][row])}, "
-                    "which is not a time. Write it as 2024-01-31 or 2024-01-31 09:30:00 or, if it is "
-                    f"not the time of {table.name}, list it under ignore in the schema."
-                )
+    def _dated_candidates(self, tables: list[Table], dated: bool) -> dict[str, list[Candidate]]:
+        """Find the candidates among dates. Beside finer times, a film's year does not date its row."""
+        found = {each.name: self._time_candidates(each, False) for each in tables}
+        if dated or any(not each.is_period for own in found.values() for each in own):
+            for name in {x["table"] for own in self.schema.values() for x in own["links"].values()}:
+                if name in found:
+                    found[name] = [x for x in found[name] if not is_named_as_period(x.column)]
+        return found
 
     def _own_times(self) -> None:
         """Choose each table's own time. Counted steps are times only where no table has dates."""
@@ -203,19 +213,27 @@ class _Inference:
                 open_tables.append(table)
             elif len(given) == 1 and ("." not in given[0] or table.file.find(given[0])):
                 self.schema[name]["time"] = column = self._columns(table, given, "time")[0]
-                dated |= table.times_in(column) == "date"
-        found = {each.name: self._time_candidates(each, "date") for each in open_tables}
+                dated |= table.times_in(column) == "date" or holds_periods(table, column)
+        found = self._dated_candidates(open_tables, dated)
         if not (dated or any(found.values())):
-            found = {each.name: self._time_candidates(each, "step") for each in open_tables}
+            found = {each.name: self._time_candidates(each, True) for each in open_tables}
         for name, candidates in found.items():
-            self.schema[name]["time"] = candidates[0][2] if candidates else None
-            if not candidates:
-                self._refuse_unread_times(self._tables[name])
-            self.reasons[name]["time"] = (
-                "of its columns of times, this is named most like the time of a row"
-                if candidates
-                else "no column holds one, so every example sees these rows"
-            )
+            table, own, why = self._tables[name], self.schema[name], self.reasons[name]
+            if candidates:
+                own["time"], why["time"] = best_time(table, candidates)
+                continue
+            taken = {*own["ignore"], *own["key"], *self._given[name].get("kinds", {})}
+            refuse_unread_times(table, [each for each in table.columns if each not in taken])
+            why["time"] = "no column holds one, so every example sees these rows"
+        for name in found:
+            guess = self.schema[name]["time"]
+            is_unnamed = guess and time_rank(guess, name) in (2, 3)
+            if is_unnamed and follows_its_events(name, self._tables, self.schema):
+                self.schema[name]["time"] = None
+                self.reasons[name]["time"] = f"{guess} comes after the rows that link here"
+        for name, own in self.schema.items():
+            if own["time"] and (form := time_form(self._tables[name], own["time"])):
+                own["time_form"] = form
 
     def _given_through(self, table: Table, path: str) -> tuple[str, str]:
         links = self.schema[table.name]["links"]

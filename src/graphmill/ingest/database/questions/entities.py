@@ -5,18 +5,19 @@ import polars as pl
 
 from graphmill.graph.row_writer import write_rows
 from graphmill.graph.snapshot import NEVER, Snapshot
-from graphmill.ingest.database.cells import key_codes, key_names, open_file, scrambled
+from graphmill.ingest.database.cells import key_codes, open_file, scrambled
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import KEYS, SnapshotFacts
 from graphmill.ingest.database.linking import index_keys, keys_in, times_in
 from graphmill.ingest.database.names import id_of, thing_of
 from graphmill.ingest.facts import IdFacts, Ids
-from graphmill.ingest.ids.node_ids import IDS, NameWriter
+from graphmill.ingest.ids.node_ids import IDS, NameWriter, all_names
+from graphmill.ingest.ids.reading import read_ids
+from graphmill.ingest.ids.spellings import Spellings
 from graphmill.ingest.sources.cells import are_integers
 from graphmill.ingest.sources.table_file import TableFile, listed
-from graphmill.ingest.times.parsing import are_steps, as_moments
+from graphmill.ingest.times.parsing import form_of, times_like
 from graphmill.runtime.arrays import Array, NodeIds
-from graphmill.runtime.errors import InputError
 from graphmill.store.artifacts import Draft
 
 JOINER = "::"
@@ -25,7 +26,7 @@ _TIMES = "time", "timestamp", "date", "cutoff"
 
 
 def joined_ids(columns: list[pl.Series], file: TableFile) -> pl.Series:
-    names = [key_names(each, file) for each in columns]
+    names = [read_ids(each, file) for each in columns]
     return (
         names[0]
         if len(names) == 1
@@ -36,7 +37,7 @@ def joined_ids(columns: list[pl.Series], file: TableFile) -> pl.Series:
 def codes_of_ids(columns: list[pl.Series], key: list[str], file: TableFile) -> Array:
     """Return the hashes of some keys. One column may hold all the parts of a longer key."""
     if len(columns) < len(key):
-        columns = list(key_names(columns[0], file).str.splitn(JOINER, len(key)).struct.unnest())
+        columns = list(read_ids(columns[0], file).str.splitn(JOINER, len(key)).struct.unnest())
     return key_codes(columns, file)[0]
 
 
@@ -55,6 +56,10 @@ def write_entities(database: Database, draft: Draft) -> IdFacts:
         integers &= (frame[key[0]].dtype.is_numeric() or not file.typed) and are_integers(names)
     writer.close()
     return {"nodes": rows, "kind": "integer" if integers else "text"}
+
+
+def spellings_of(ids: Ids, entity: str) -> Spellings:
+    return Spellings(lambda: all_names(ids.path, ids.facts), entity)
 
 
 def notes_on_early(snapshot: Snapshot, entity: str, rows: NodeIds, times: Array) -> list[str]:
@@ -90,6 +95,8 @@ class EntityFile:
         own_time = filter(None, [facts["schema"][entity]["time"]])
         self.time = next(filter(None, map(file.find, [*_TIMES, *own_time])), None)
         self._index = index_keys([ids], ids.facts["nodes"])
+        self._spellings = spellings_of(ids, entity)
+        self.zoned, self.notes = False, list[str]()
 
     @property
     def columns(self) -> list[str]:
@@ -97,17 +104,19 @@ class EntityFile:
 
     def rows(self, frame: pl.DataFrame) -> NodeIds:
         """Return each line's row of the entity, or -1."""
-        return self._index.rows(codes_of_ids([frame[x] for x in self.key], self._key, self.file))
+        columns = [frame[name] for name in self.key]
+        rows = self._index.rows(codes_of_ids(columns, self._key, self.file))
+        if (rows < 0).any():
+            where = f"{self.file.path.name}, column {listed(self.key)}"
+            rows, notes = self._spellings.complete(joined_ids(columns, self.file), rows, where)
+            self.notes = self.notes or notes
+        return rows
 
     def times(self, frame: pl.DataFrame, first: int) -> Array:
         """Return each line's time, or NEVER."""
         if not self.time:
             return np.full(len(frame), NEVER)
-        times = as_moments(frame[self.time], self.file, first)
-        if (times != NEVER).any() and are_steps(times, frame[self.time]) != self._steps:
-            theirs = "small numbers" if self._steps else "dates"
-            raise InputError(
-                f"{self.file.place(first)}: the tables' times are {theirs}, but those in column "
-                f"{self.time!r} are not. Write them alike."
-            )
-        return times
+        self.zoned = self.zoned or bool(
+            (form := form_of(frame[self.time], self.file)) and form["zoned"]
+        )
+        return times_like(frame[self.time], self.file, first, self._steps)

@@ -15,7 +15,10 @@ from graphmill.ingest.database.facts import EXAMPLE_ROWS, EXAMPLE_TIMES, KEYS, E
 from graphmill.ingest.database.linking import times_in
 from graphmill.ingest.database.questions.entities import EntityFile, notes_on_early
 from graphmill.ingest.database.questions.outcome import label_by_outcome
-from graphmill.ingest.database.questions.periods import Periods, given_starts, starts_among
+from graphmill.ingest.database.questions.periods import Periods
+from graphmill.ingest.database.questions.windows import Reach, Windows
+from graphmill.ingest.database.schema import time_forms
+from graphmill.ingest.database.source import events_table
 from graphmill.ingest.database.tables import cells_at
 from graphmill.ingest.dataset import STREAM_BYTES
 from graphmill.ingest.facts import Ids
@@ -26,6 +29,8 @@ from graphmill.ingest.sources.row_counts import notes_on
 from graphmill.ingest.sources.table_file import TableFile, listed
 from graphmill.ingest.splits.columns import SplitColumns, find_split
 from graphmill.ingest.splits.splitter import TEST, TRAIN, UNUSED, VALID, Splitter, split_by_hash
+from graphmill.ingest.times.cutoffs import given_starts, split_starts
+from graphmill.ingest.times.timeline import Timeline, are_strays, describe_strays
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
@@ -33,6 +38,8 @@ from graphmill.store.artifacts import SomeFacts
 from graphmill.store.store import Store
 
 EXAMPLE_BYTES = 72
+SHARES = 0.2, 0.2
+"""Validation and the test get these shares of examples that are split by time."""
 
 
 @dataclass
@@ -47,6 +54,8 @@ class _Examples:
     splits: Array | None
     hidden: list[str] = field(default_factory=list)
     own_time: bool = False
+    zoned: bool = False
+    strays: Array | None = None
     periods: Periods | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -57,6 +66,10 @@ def _split_columns(file: TableFile, named: str | None, taken: list[str]) -> Spli
     others = [each for each in file.columns if each not in taken]
     sample = next(file.batches(others, 1024), (0, None))[1] if others else None
     return SplitColumns() if sample is None else find_split([sample[x] for x in others], file, True)
+
+
+def _is_zoned(database: Database, table: str) -> bool:
+    return any(each["zoned"] for each in time_forms(database.record.facts["schema"], table))
 
 
 def _from_file(database: Database, ids: Ids, budget: Budget) -> _Examples:
@@ -106,15 +119,23 @@ def _from_file(database: Database, ids: Ids, budget: Budget) -> _Examples:
             f"{file.place(row)}: {cells_at(file, named.key, row)} is no key of {entity}, nor are most "
             f"others in {listed(named.key)}. Write them as {entity} does, or mend --entity."
         )
+    made.notes += named.notes if named else []
     if named and named.time:
         for row in np.flatnonzero(made.times == NEVER)[:1].tolist():
             raise InputError(
                 f"{file.place(row)}: the time is empty. Fill it in, or remove the row."
             )
+        span = Timeline.of([made.times]).span()
+        if span["strays"]:
+            where = f"{file.path.name}, column {named.time}"
+            made.notes.append(f"{describe_strays(span, where, facts['steps'])}. They are left out.")
+            made.strays = are_strays(made.times, span)
+        made.zoned = named.zoned
         made.notes += notes_on_early(database.snapshot, entity, made.rows, made.times)
     elif database.snapshot.tables[entity]["timed"]:
         made.times, made.own_time = times_in(database.snapshot.rows(entity))[made.rows], True
         made.times[made.times == ALWAYS] = NEVER
+        made.zoned = _is_zoned(database, entity)
         made.notes.append(
             f"Each example is at the time of its own row of {entity}, and sees only earlier rows. For a "
             "label that is decided later, give its time in --labels."
@@ -138,23 +159,27 @@ def _has_label(made: _Examples) -> Array:
 def _split(database: Database, made: _Examples, hashes: Array) -> Array:
     """Return each example's split: by the flags, as its file says, by time, or else by its hash."""
     options, facts, file = database.source.options, database.record.facts, made.file
-    starts = given_starts(options, file, facts["steps"])
-    if made.splits is not None and starts == [None, None]:
+    starts = given_starts(options.valid_from, options.test_from, file, facts["steps"])
+    dated = (made.times != NEVER) & (made.rows >= 0)
+    if made.strays is not None:
+        dated &= ~made.strays
+    if made.splits is not None and starts == (None, None):
+        # Among examples with times, one without would see the future of the others.
+        made.splits[~dated & dated.any()] = UNUSED
         if not (made.splits == TRAIN).any():
             raise InputError(
                 f"{file.path}: the training split has no examples. Mark some as train."
             )
         times = made.times[made.splits == TRAIN]
         if not (made.splits == VALID).any() and len(np.unique(times)) > 2:
-            start = starts_among(times, None, NEVER)[0]
+            start = split_starts(times, (0.25, 0), (None, NEVER))[0]
             made.splits[(made.splits == TRAIN) & (made.times >= start)] = VALID
             made.notes.append(
                 "The split has no validation examples, so the latest of training are held out."
             )
         return made.splits
-    dated = (made.times != NEVER) & (made.rows >= 0)
     times = made.times[dated & _has_label(made)]
-    if not made.periods and starts == [None, None] and len(np.unique(times)) < 3:
+    if not made.periods and starts == (None, None) and len(np.unique(times)) < 3:
         made.notes += [
             "The examples have too few times to split by, so they are split at random."
         ] * bool(len(times))
@@ -165,7 +190,10 @@ def _split(database: Database, made: _Examples, hashes: Array) -> Array:
             "Check the labels, or leave out --valid-from and --test-from."
         )
     periods = made.periods or Periods(
-        *starts_among(times, *starts), options.horizon_ms, facts["end"], facts["steps"]
+        *split_starts(times, SHARES, starts),
+        Windows(options.horizon_ms),
+        facts["end"],
+        facts["steps"],
     )
     where = f"--outcome {options.outcome!r}" if made.periods else str(file.path)
     periods.require_examples(periods.split(times), where, int(times.min()), int(times.max()))
@@ -173,11 +201,21 @@ def _split(database: Database, made: _Examples, hashes: Array) -> Array:
     return np.where(dated, periods.split(made.times), np.int8(UNUSED))
 
 
-def _from_outcome(database: Database, ids: Ids, budget: Budget, scratch: Path) -> _Examples:
-    asked = label_by_outcome(database, ids, budget, path := scratch / "outcome.parquet")
+def _from_outcome(
+    database: Database, ids: Ids, reach: Reach, budget: Budget, scratch: Path
+) -> _Examples:
+    zoned = _is_zoned(database, events_table(database.source.options, database.snapshot.tables)[0])
+    asked = label_by_outcome(database, ids, reach, budget, path := scratch / "outcome.parquet")
     file = open_file(path, ReadOptions())
     return _Examples(
-        file, ["label"], asked.rows, asked.times, None, periods=asked.periods, notes=asked.notes
+        file,
+        ["label"],
+        asked.rows,
+        asked.times,
+        None,
+        zoned=zoned,
+        periods=asked.periods,
+        notes=asked.notes,
     )
 
 
@@ -204,11 +242,13 @@ def _label_writer(database: Database, made: _Examples) -> LabelWriter:
     return LabelWriter(origin, remedy, NodeSource("", {}, read))
 
 
-def build_examples(store: Store, database: Database, ids: Ids, budget: Budget) -> ExampleFacts:
+def build_examples(
+    store: Store, database: Database, ids: Ids, reach: Reach | None, budget: Budget
+) -> ExampleFacts:
     with ExitStack() as stack:
         scratch = stack.enter_context(store.scratch())
-        if database.source.options.outcome:
-            made = _from_outcome(database, ids, budget, scratch)
+        if reach:
+            made = _from_outcome(database, ids, reach, budget, scratch)
         else:
             made = _from_file(database, ids, budget)
         hashes = scrambled(np.load(ids / KEYS)[made.rows] ^ scrambled(made.times))
@@ -239,6 +279,10 @@ def build_examples(store: Store, database: Database, ids: Ids, budget: Budget) -
     notes += [f"The labels are read as for --task {labels['task']}."] * (
         labels["task"] != "classification"
     )
+    trained, held_out = times[splits == TRAIN], times[(splits == VALID) | (splits == TEST)]
+    windows = reach.windows if reach else Windows(database.source.options.horizon_ms)
+    learned_until = windows.moved(int(trained.max()), 1)
+    looks_ahead = windows.horizon and len(held_out) and learned_until <= held_out.min()
     if (splits == TEST).any() and times[splits == TEST].min() < times[splits == TRAIN].max():
         notes.append(
             "The split is not by time: some test examples come before some training examples."
@@ -255,5 +299,9 @@ def build_examples(store: Store, database: Database, ids: Ids, budget: Budget) -
         "rows": counts,
         "hidden": made.hidden,
         "own_time": made.own_time,
-        "trained_before": int(times[splits == TRAIN].max()) + 1,
+        "trained_before": int(trained.max()) + 1,
+        "timed": bool((made.times != NEVER).any()),
+        "zoned": made.zoned,
+        "learned_until": learned_until if looks_ahead else None,
+        "held_out_from": int(held_out.min()) if looks_ahead else None,
     }

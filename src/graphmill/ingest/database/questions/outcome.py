@@ -11,24 +11,26 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from graphmill.graph.row_file import RowFile
-from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, Record, role_of
+from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, Record
 from graphmill.ingest.columns.cell_values import numbers_and_strays
-from graphmill.ingest.database.cells import KeyIndex, key_names, scrambled
+from graphmill.ingest.database.cells import KeyIndex, scrambled
 from graphmill.ingest.database.database import Database
-from graphmill.ingest.database.facts import KEYS, end_of
+from graphmill.ingest.database.facts import KEYS
 from graphmill.ingest.database.guessing.columns import Table
 from graphmill.ingest.database.linking import times_in
 from graphmill.ingest.database.questions.outcome_sql import EXAMPLE, checked_outcome
 from graphmill.ingest.database.questions.periods import (
     Periods,
     cutoffs_of,
-    given_starts,
-    outcome_starts,
+    outcome_periods,
 )
-from graphmill.ingest.database.source import find_name
+from graphmill.ingest.database.questions.windows import Reach
+from graphmill.ingest.database.source import events_table
 from graphmill.ingest.facts import Ids
+from graphmill.ingest.ids.reading import read_ids
 from graphmill.ingest.sources.table_file import listed
 from graphmill.ingest.splits.splitter import TEST, TRAIN, VALID
+from graphmill.ingest.times.cutoffs import given_starts
 from graphmill.ingest.times.parsing import read_times
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
@@ -51,13 +53,13 @@ class Asked:
 
 def events_link(database: Database) -> tuple[str, str]:
     """Return the table of `--events`, and its link to the entity."""
-    named, entity, tables = (
-        str(database.source.options.events),
+    options, entity, tables = (
+        database.source.options,
         database.source.entity,
         database.snapshot.tables,
     )
-    name, _, link = (named, "", "") if named in tables else named.partition(".")
-    table = tables[name := find_name(name, tables, "--events is")]
+    named, (name, link) = options.events, events_table(options, tables)
+    table = tables[name]
     links = [x for x, target in table["links"].items() if target == entity and link in ("", x)]
     if not links:
         raise InputError(
@@ -99,7 +101,6 @@ class _Events:
         self.firsts = np.full(snapshot.tables[source.entity]["rows"], NEVER)
         for _, words in self._file.scan():
             _note_firsts(words, words.view(np.int64), self._word, self.firsts)
-        self.end = end_of(database.parts[role_of("rows", self.name)].facts)
 
     def _kind(self, column: str) -> str | None:
         """Return what a column of text is turned into for SQL."""
@@ -110,8 +111,7 @@ class _Events:
             return "date"
         if self.table.file.typed:
             return None
-        values, strays = numbers_and_strays([cells], self.table.file, 0)
-        if len(strays) > 0.1 * (~np.isnan(values)).sum():
+        if not self.table.holds_numbers(column):
             return "text"
         return "truth" if cells.str.contains(r"(?i)^\s*(true|false)\s*$").any() else "number"
 
@@ -122,11 +122,12 @@ class _Events:
         if kind in ("number", "truth"):
             values = pl.Series(numbers_and_strays([cells], self.table.file, first)[0][:, 0])
             return values.fill_nan(None).cast(pl.Boolean if kind == "truth" else pl.Float64)
-        return key_names(cells, self.table.file) if kind else cells
+        return read_ids(cells, self.table.file) if kind else cells
 
     def in_windows(self, columns: list[str], asked: Asked) -> Iterator[pa.Table]:
         """Yield the events that lie in some example's window, each with that example's number."""
         file, cutoffs = self.table.file, np.unique(asked.times)
+        ends = asked.periods.windows.after(cutoffs)
         own = {
             x: file.require(x, "Mend --outcome. Text in SQL goes between 'single' quotes.")
             for x in columns
@@ -146,12 +147,12 @@ class _Events:
             times, rows = words.view(np.int64)[:, 0], words[:, self._word]
             windows = np.searchsorted(cutoffs, times, "right") - 1
             examples = index.rows(scrambled(windows << 32 | rows))
-            kept = (examples >= 0) & (times < cutoffs[windows] + asked.periods.horizon)
+            kept = (examples >= 0) & (times < ends[windows])
             cells = {x: self._typed(frame[own[x]], kinds[x], first).filter(kept) for x in own}
             yield pl.DataFrame({EXAMPLE: examples[kept], **cells}).to_arrow()
 
 
-def _ask(database: Database, ids: Ids, events: _Events) -> Asked:
+def _ask(database: Database, ids: Ids, events: _Events, reach: Reach) -> Asked:
     source, steps = database.source, database.record.facts["steps"]
     options, entity = source.options, source.entity
     if (first := int(events.firsts.min())) == NEVER:
@@ -162,12 +163,12 @@ def _ask(database: Database, ids: Ids, events: _Events) -> Asked:
     if database.snapshot.tables[entity]["timed"]:
         own = times_in(database.snapshot.rows(entity))
         known_from = np.where(own == ALWAYS, known_from, own)
-    starts = given_starts(options, events.table.file, steps)
-    starts_at = outcome_starts(first, events.end, options.horizon_ms, *starts)
-    periods = Periods(*starts_at, options.horizon_ms, events.end, steps)
+    given = given_starts(options.valid_from, options.test_from, events.table.file, steps)
+    reach.windows.check(str(options.horizon), events.name)
+    periods = outcome_periods(reach.windows, reach.first, reach.end, given, reach.held_out, steps)
     cutoffs = cutoffs_of(periods, first, min(5000, max(24, MOST_PAIRS // len(known_from))))
     splits, counts = periods.split(cutoffs), np.searchsorted(np.sort(known_from), cutoffs)
-    periods.require_examples(splits[counts > 0], f"{events.table.file.path}", first, events.end - 1)
+    periods.require_examples(splits[counts > 0], f"{events.table.file.path}", first, reach.end - 1)
     shares = {x: options.max_examples * SHARES[x] / counts[splits == x].sum() for x in SHARES}
     keys = np.load(ids / KEYS)
     drawn = [_drawn(keys, known_from, x, shares[y]) for x, y in zip(cutoffs, splits, strict=True)]
@@ -179,17 +180,23 @@ def _ask(database: Database, ids: Ids, events: _Events) -> Asked:
         + f" Of {counts.sum():,} examples, --max-examples keeps {len(rows):,}."
         * bool(len(rows) < counts.sum())
     ]
+    if reach.held_out:
+        notes.append(
+            f"Only {reach.held_out} windows are held out, since earlier versions learned from those before."
+        )
     return Asked(rows, np.repeat(cutoffs, list(map(len, drawn))), periods, notes)
 
 
-def label_by_outcome(database: Database, ids: Ids, budget: Budget, out: Path) -> Asked:
+def label_by_outcome(
+    database: Database, ids: Ids, reach: Reach, budget: Budget, out: Path
+) -> Asked:
     """Return the examples, and write their labels to the Parquet file `out`."""
     budget.require(
         40 * ids.facts["nodes"], f"the {ids.facts['nodes']:,} rows of {database.source.entity}"
     )
     events = _Events(database)
     outcome = checked_outcome(str(database.source.options.outcome), events.name)
-    asked, failures = _ask(database, ids, events), list[InputError]()
+    asked, failures = _ask(database, ids, events, reach), list[InputError]()
     first = next(tables := events.in_windows(outcome.columns, asked))
 
     def batches() -> Iterator[pa.RecordBatch]:

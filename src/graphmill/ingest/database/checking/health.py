@@ -1,0 +1,72 @@
+"""Checking the last days of a database's tables, and whether their quiet rows were deleted."""
+
+import numpy as np
+
+from graphmill.graph.snapshot import ALWAYS, DAY, Snapshot
+from graphmill.ingest.database.checking.samples import RowSample, events_of
+from graphmill.ingest.database.schema import TableSchema, late_columns
+from graphmill.ingest.soundness import Cells, find_faults, lacking_in_newest, log_sizes
+from graphmill.ingest.times.timeline import Timeline
+
+PURGE_ROWS = 4000
+FEWEST_SIZES = 30
+
+
+def faults_in(
+    name: str, schema: TableSchema, rows: RowSample, timeline: Timeline, end: int, steps: bool
+) -> tuple[list[str], dict[str, str]]:
+    """Return what looks broken in a table's last days, and the columns that only fill in slowly."""
+    late = late_columns(schema)
+    numbers = {x: y for x, y in rows.numbers().items() if x not in late}
+    empty = {x: np.isnan(y) for x, y in numbers.items()}
+    empty |= {x: y == 0 for x, y in rows.categories().items() if x not in late}
+    unlinked = {x: y < 0 for x, y in rows.links().items() if x not in late}
+    cells = Cells(rows.times, empty, unlinked, numbers, rows.copies() if unlinked else None)
+    faults, slow = list[str](), dict[str, str]()
+    for fault in find_faults(name, timeline, end, steps, cells):
+        if fault["gradual"] and fault["kind"] in ("empty", "scale"):
+            slow[fault["column"]] = fault["text"]
+        else:
+            faults.append(fault["text"])
+    return faults, slow
+
+
+def late_values(rows: RowSample, timeline: Timeline, end: int) -> list[str]:
+    """List the categories, and the numbers that are often zero, whose newest rows lack a usual value."""
+    flags = {x: y != 0 for x, y in rows.numbers().items() if (y == 0).mean() > 0.3}
+    return lacking_in_newest(timeline, end, rows.times, rows.categories() | flags)
+
+
+def recent_scales(rows: RowSample) -> dict[str, float]:
+    """Return the mean logarithm of the size of each column of numbers, in the newer half of the rows."""
+    newer, scales = rows.times >= np.quantile(rows.times, 0.5, method="lower"), {}
+    for name, values in rows.numbers().items():
+        if len(sizes := log_sizes(values[newer])[1]) >= FEWEST_SIZES:
+            scales[name] = round(float(sizes.mean()), 3)
+    return scales
+
+
+def purge_in(snapshot: Snapshot, events: str, link: str, rows: RowSample, start: int) -> str | None:
+    """Say so if the rows that a link leads to seem to be deleted once they have been quiet for a while.
+
+    Then the rows that are left were all active lately, and the past looks as if nobody ever left.
+    The sign is a sharp edge: many are nearly as quiet as the quietest, though longer gaps were common.
+    """
+    rows = rows.thinned(PURGE_ROWS)
+    found = events_of(snapshot, events, link, rows.rows)
+    starts, stops = found.ranges(rows.rows)
+    latest = np.where(stops > starts, np.append(found.times, 0)[stops - 1], rows.times)
+    silences = snapshot.end - latest[latest != ALWAYS]
+    if not len(silences) or 3 * (longest := silences.max()) > snapshot.end - start:
+        return None
+    near, before = ((silences > share * longest).sum() for share in (0.8, 0.6))
+    assert found.weights is not None
+    is_gap = (np.diff(found.owners) == 0) & (found.weights[1:] == 1)
+    longer = int((np.diff(found.times)[is_gap] > 1.1 * longest).sum())
+    if near < 8 or near < 0.55 * (before - near) or longer < near / 2:
+        return None
+    target = snapshot.tables[events]["links"][link]
+    return (
+        f"no row of {target} has been without {events} for more than {longest / DAY:.0f} days, though "
+        f"that used to be common, so those that left seem to have been deleted"
+    )

@@ -1,0 +1,36 @@
+"""What a user is told of a table's links and times, once they are resolved."""
+
+from graphmill.ingest.database.facts import RowsFacts
+from graphmill.ingest.database.schema import Schema, times_of
+from graphmill.ingest.times.timeline import describe_strays
+
+
+def notes_on_rows(name: str, tables: Schema, rows: int, facts: RowsFacts, steps: bool) -> list[str]:
+    schema = tables[name]
+    notes = [
+        f"Of the {rows:,} links in {name}.{link}, {counts['empty']:,} are empty, and "
+        f"{counts['dangling']:,} are dangling: {schema['links'][link]['table']} has no such key."
+        for link, counts in facts["links"].items()
+        if counts["resolved"] < rows
+    ]
+    for column, span in ({schema["time"]: facts["span"]} | facts["dates"]).items():
+        if span["strays"]:
+            notes.append(
+                f"{describe_strays(span, f'{name}.{column}', steps)}. They are read as empty."
+            )
+    if times_of(schema) and facts["undated"]:
+        notes.append(
+            f"{facts['undated']:,} rows of {name} have no time, so they count as nobody's events. They "
+            "are seen only as an example's own row, or through a link to them."
+        )
+    if facts["unseen"]:
+        notes.append(
+            f"{facts['unseen']:,} rows of {name} get no time through their links, so no example sees them."
+        )
+    timed = sorted({x["table"] for x in schema["links"].values() if times_of(tables[x["table"]])})
+    if timed and not times_of(schema):
+        notes.append(
+            f"Table {name} has no time, but links to {' and '.join(timed)}, which has. So a past example "
+            "sees its rows only from there. Give it a time in the schema to have them seen from any side."
+        )
+    return notes
