@@ -142,6 +142,17 @@ def _walks(graph: Graph, items: int, neighbors: int) -> tuple[NodeIds, Rows]:
     return ids, weights
 
 
+def _lengthened(means: Rows, common: Rows) -> Rows:
+    """Bring means of unit vectors to length 1, and keep their part along the unit vector `common`.
+
+    Averaging cancels what sets vectors apart, and leaves what they all share. Plain scaling would blow
+    that up, and the result would be closer to every user than any vector that the ranker has seen.
+    """
+    along = (means @ common)[:, None]
+    apart = unit_rows(means - along * common)
+    return along * common + np.sqrt((1 - along**2).clip(0)) * apart  # type: ignore[no-any-return]
+
+
 def _settle_vectors(towers: Towers, content: Rows, ids: NodeIds, weights: Rows) -> Rows:
     """Turn the vectors into the scene's, in place, and return their lengths as trained.
 
@@ -155,19 +166,21 @@ def _settle_vectors(towers: Towers, content: Rows, ids: NodeIds, weights: Rows) 
         trained, lengths / lengths[trained].mean(dtype=float) if trained.any() else 1, 1
     )
     late = np.flatnonzero(~trained & (ids[:, 0] >= 0))
+    common = unit_rows(vectors.sum(axis=0, dtype=float)[None].astype(np.float32))[0]
     for some in np.array_split(late, 1 + len(late) // CHUNK):
         reached = Lists(
             np.arange(len(some) + 1) * ids.shape[1], ids[some].clip(0).ravel(), *Lists.none()[2:]
         )
         shares = (weights[some] * trained[ids[some]]).ravel()
-        vectors[some] = unit_rows(summed(reached, shares, vectors)[0])
+        sums, totals = summed(reached, shares, vectors)
+        vectors[some] = _lengthened(sums / totals.clip(1e-20)[:, None], common)
     if content.shape[1]:
         fitted = _evenly(trained)
         turn = _ridge(content[fitted], vectors[fitted])
         for at in range(0, len(vectors), CHUNK):
             own, rows = vectors[at : at + CHUNK], content[at : at + CHUNK]
             own *= np.maximum(1, towers.counts[at : at + CHUNK, None], dtype=np.float32)
-            told = unit_rows(with_ones(rows) @ turn) * rows.any(axis=1, keepdims=True)
+            told = _lengthened(with_ones(rows) @ turn, common) * rows.any(axis=1, keepdims=True)
             own[:] = unit_rows(own + CONTENT_PAIRS * told)
     return lengths.astype(np.float32)
 

@@ -37,7 +37,7 @@ def scene_stage(problem: Problem, towers: Artifact[Any], neighbors: int) -> Stag
             draft
         )
 
-    return Stage("scene", 1, [*problem.inputs, towers], [neighbors, problem.scales], build)
+    return Stage("scene", 2, [*problem.inputs, towers], [neighbors, problem.scales], build)
 
 
 def index_stage(

@@ -149,7 +149,7 @@ class Epochs:
 
     def _lists(self, block: tuple[int, int]) -> Lists:
         lists = self._pairs.take(self._users[slice(*block)], self._mask)
-        return lists.where(lists.tags & WEAK == 0) if self._pairs.shape["weighted"] else lists
+        return lists.where(lists.tags & WEAK == 0)
 
     def _examples(self, epoch: int, number: int) -> tuple[int, NodeIds, NodeIds]:
         shape, block = self._pairs.shape, self._blocks[number]
