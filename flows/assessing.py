@@ -1,4 +1,6 @@
-"""What the engines that predict labels share: the check of `--threshold`, and their printed lines."""
+"""What engines share around their baselines: the check of `--threshold`, and their printed lines."""
+
+from typing import Any
 
 from graphmill.assessment.facts import title_of
 from graphmill.blending.facts import MODEL, TITLES
@@ -7,7 +9,8 @@ from graphmill.objectives.facts import Labelled
 from graphmill.objectives.objective import Objective, class_scored, task_class
 from graphmill.objectives.threshold import Threshold
 from graphmill.runtime.errors import InputError
-from graphmill.store.artifacts import Facts
+from graphmill.store.artifacts import Artifact, Facts
+from graphmill.tasks.stage_task import stages_so_far
 
 METRIC_TITLES = {
     "macro_f1": "macro-F1",
@@ -39,6 +42,11 @@ def check_threshold(given: Arguments, objective: Objective, dataset: Labelled) -
             f"--threshold {given.threshold} is found on validation data, and there is none. "
             "Give a probability, such as --threshold 0.3."
         )
+
+
+def scored_baselines() -> Artifact[Any]:
+    """Return the stage `baselines`, which this job ran in order to choose what answers."""
+    return next(each for each in stages_so_far() if each.stage == "baselines")
 
 
 def shown(metric: str, value: float | None) -> str:
@@ -79,12 +87,24 @@ def blend_lines(result: Facts) -> dict[str, str]:
     return lines
 
 
+def _stand_in_lines(result: Facts) -> dict[str, str]:
+    """Say which baseline answers, and what the trained model would have scored."""
+    if not (stand_in := result["stand_in"]):
+        return {}
+    metric, own = stand_in["metric"], stand_in["trained_metrics"]
+    valid, test = (shown(metric, own[split][metric]) for split in ("valid", "test"))
+    return {
+        "answers": stand_in["text"],
+        "trained model": f"{metric}: validation {valid}, test {test}",
+    }
+
+
 def baseline_lines(result: Facts) -> dict[str, str]:
-    """Return each baseline's figure by the metric that judges, and the verdict."""
+    """Return each baseline's figure by the metric that judges, the verdict, and what answers."""
     if not (verdict := result.get("against_baselines")):
         return {}
     figures = (
         f"{title_of(name)} {with_interval(result, name, verdict['split'], verdict['metric'])}"
         for name in result["baselines"]
     )
-    return {"baselines": "; ".join(figures), "verdict": verdict["text"]}
+    return {"baselines": "; ".join(figures), "verdict": verdict["text"]} | _stand_in_lines(result)

@@ -50,7 +50,7 @@ def small_data(engine: str, folder: Path, count: int) -> Facts:
     if engine == "kge":
         lines = (f"e{a}\tr{a % 2}\te{b}\n" for a, b in np.unique(edges, axis=0))
         (path := folder / "facts.tsv").write_text("".join(lines))
-        return {"data": path}
+        return {"data": path, "blend": False}
     if engine == "links":
         lines = (f"u{a},i{b}\n" for a, b in np.vstack([edges, edges[:, ::-1]]))
         (path := folder / "pairs.csv").write_text("user,item\n" + "".join(lines))

@@ -9,6 +9,7 @@ from graphmill.assessment.facts import AssessedFacts
 from graphmill.engines.kge.config import KgeConfig, generators
 from graphmill.engines.kge.facts import RankingFacts
 from graphmill.engines.kge.plan import Plan, make_plan
+from graphmill.flows.assessing import scored_baselines
 from graphmill.flows.request import Arguments, Request
 from graphmill.flows.training import Training, TrainingEngine, epoch_counts
 from graphmill.ingest.facts import EntityTable, Index
@@ -44,6 +45,7 @@ class Kge(TrainingEngine[TripleSource, KgeConfig, Triples, Embeddings]):
         "data": "A file of triples, or a folder that holds train.*, and perhaps valid.* and test.*.",
         "workers": "Processes, each with its own columns of the table. One uses all cores.",
     }
+    arguments = ("retrain", "blend", "tune")
     shape, lone_frame = ("p", "q", "width"), "train"
 
     def locate(self, data: Path | str | None, read: TripleOptions) -> TripleSource:
@@ -90,7 +92,12 @@ class Kge(TrainingEngine[TripleSource, KgeConfig, Triples, Embeddings]):
         return Embeddings(plan, shards, kge.merge(job, shards, plan))
 
     def evaluate(self, training: _Training, fitted: Embeddings) -> Artifact[RankingFacts]:
-        return kge.evaluate(training.request.job, training.data.index, fitted.merged, fitted.plan)
+        request, index = training.request, training.data.index
+        rules = kge.baselines(request.job, index, fitted.plan)
+        may_answer = request.given.blend and request.config.model == KgeConfig.model
+        return kge.evaluate(
+            request.job, index, fitted.merged, fitted.plan, rules if may_answer else None
+        )
 
     def trained(self, fitted: Embeddings) -> tuple[Trained, Facts]:
         return fitted.shards, asdict(fitted.plan.learning) | {"width": fitted.plan.layout.width}
@@ -98,8 +105,7 @@ class Kge(TrainingEngine[TripleSource, KgeConfig, Triples, Embeddings]):
     def assess(
         self, training: _Training, fitted: Embeddings, scores: Artifact[RankingFacts]
     ) -> Artifact[AssessedFacts]:
-        job, index = training.request.job, training.data.index
-        return kge.assess(job, index, scores, kge.baselines(job, index, fitted.plan))
+        return kge.assess(training.request.job, training.data.index, scores, scored_baselines())
 
     def register(
         self, training: _Training, fitted: Embeddings, scores: Artifact[RankingFacts]

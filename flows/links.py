@@ -59,6 +59,7 @@ class Links(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
         "data": "A table of pairs; a folder with train.*, or with nodes.* and edges.*; or a database.",
         "workers": "Pieces of text that are encoded at once, on Ray. All cores are used in any case.",
     }
+    arguments = ("retrain", "blend", "tune")
     shape, lone_frame = ("width", "temperature", "neighbors", "exclude_known"), PAIRS
 
     def locate(self, data: Path | str | None, read: LinkOptions) -> LinkSource:
@@ -150,7 +151,7 @@ class Links(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
 
     def evaluate(self, training: _Training, fitted: Fitted) -> Artifact[LinkScoreFacts]:
         parent = as_link_model(training.parent) if training.parent else None
-        scores = links.evaluate(training.request.job, fitted, parent)
+        scores = links.evaluate(training.request.job, fitted, parent, training.request.given.blend)
         if parent and (count := scores.facts["set_aside"]):
             note(
                 f"{count:,} validation or test pairs are set aside: {reference(parent)} learned them."

@@ -11,7 +11,13 @@ from graphmill.blending.facts import ScoredFacts
 from graphmill.blending.plan import TREE_BYTES, TREE_OUTPUTS
 from graphmill.engines.quantize import footprint
 from graphmill.engines.quantize.facts import Codes
-from graphmill.flows.assessing import blend_lines, check_threshold, metric_lines, threshold_of
+from graphmill.flows.assessing import (
+    blend_lines,
+    check_threshold,
+    metric_lines,
+    scored_baselines,
+    threshold_of,
+)
 from graphmill.flows.quantization import code_lines, code_stages, describe_codes
 from graphmill.flows.request import Arguments, C, Request
 from graphmill.flows.training import Training, TrainingEngine
@@ -246,22 +252,23 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         (job, has_room), given = self._after_training(training, fitted), training.request.given
         model = self, training.data.dataset, fitted, training.data.objective
         members = node_model.members(job, *model, has_room) if given.blend else None
-        return node_model.evaluate(job, *model, members, threshold_of(given))
+        rules = assessment.baselines(job, training.data.dataset, training.data.objective, has_room)
+        for text in rules.facts["left_out"]:
+            note(text)
+        stand_ins = rules if given.blend else None
+        return node_model.evaluate(job, *model, members, stand_ins, threshold_of(given))
 
     def assess(
         self, training: Training[NodeSource, C, NodeData], fitted: Fitted, scores: _Scores
     ) -> Artifact[AssessedFacts]:
-        (job, has_room), dataset = self._after_training(training, fitted), training.data.dataset
+        job, dataset = self._after_training(training, fitted)[0], training.data.dataset
 
         def naming(rows: "NodeIds") -> list[Facts]:
             from graphmill.prediction.known_labels import ids_at
 
             return [{"id": each} for each in ids_at(dataset.ids, rows)]
 
-        rules = assessment.baselines(job, dataset, training.data.objective, has_room)
-        for text in rules.facts["left_out"]:
-            note(text)
-        threshold = threshold_of(training.request.given)
+        rules, threshold = scored_baselines(), threshold_of(training.request.given)
         return assessment.assess(job, dataset, scores, rules, [], threshold, naming, dataset.ids)
 
     def register(
@@ -310,7 +317,7 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         blend = as_node_model(stages["register"]).facts.get("blend")
         return {
             "quantization": describe_codes(stages["codes"]) if "codes" in stages else None,
-            "blend": blend["whole"]["weights"] if blend else {},
+            "blend": {x: y for x, y in blend["whole"]["weights"].items() if y} if blend else {},
         }
 
     def work_lines(self, result: Facts) -> dict[str, str]:

@@ -44,7 +44,8 @@ class Arguments:
     )
     blend: bool = setting(
         True,
-        "Blend the network with trees, a linear model and nearby training labels, where validation gains.",
+        "Let a baseline answer if it clearly beats the model on validation. For nodes, also blend the "
+        "network with trees, a linear model and nearby training labels, where validation gains.",
     )
     threshold: str | None = setting(
         None,

@@ -12,7 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-from graphmill.assessment.facts import AssessedFacts
+from graphmill.assessment.facts import AssessedFacts, stand_in_of
+from graphmill.blending.facts import MODEL
 from graphmill.flows.assessing import baseline_lines, threshold_of
 from graphmill.flows.engine import Engine
 from graphmill.flows.request import Arguments, C, Request, S
@@ -315,6 +316,8 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
             and {"path": shown(written.path), "model": written.facts["model"]},
             "dataset": version.facts["dataset"],
             "metrics": version.facts["metrics"],
+            "answers_with": stand_in_of(version.facts) or MODEL,
+            "stand_in": version.facts.get("stand_in"),
             "positive_label": positive,
             "breakdown": version.facts["breakdown"],
             "epoch_seconds": [epoch.seconds for epoch in epochs],

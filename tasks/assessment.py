@@ -47,7 +47,8 @@ def baselines(
         from graphmill.objectives.task import BlendedTask, task_of
 
         if not isinstance(task := task_of(objective), BlendedTask):
-            return {"names": [], "left_out": [f"The task {objective.task} has no baselines."]}
+            why = f"The task {objective.task} has no baselines."
+            return {"names": [], "left_out": [why], "mixes": {}, "hops": 0}
         rules = Baselines(task, dataset, draft)
         rules.add_commonest()
         if graph:
@@ -57,11 +58,16 @@ def baselines(
                     rules.add_trees(rows, TreeWork.of(sizes.train, sizes.width, sizes.outputs))
                 edges = Graph(graph.edges.path)
                 rules.add_propagation(Surroundings(edges, rows, sizes.hops, scratch, memory))
-        return {"names": rules.names, "left_out": [no_trees] if no_trees else []}
+        return {
+            "names": list(rules.mixes),
+            "left_out": [no_trees] if no_trees else [],
+            "mixes": rules.mixes,
+            "hops": sizes_of(graph).hops if graph else 0,
+        }
 
     inputs: list[Artifact] = [dataset.split, dataset.labels, dataset.test]
     inputs += [graph.features, graph.edges] if graph else []
-    return Stage("baselines", 1, inputs, [objective, no_trees], build)
+    return Stage("baselines", 2, inputs, [objective, no_trees], build)
 
 
 @stage_task

@@ -3,6 +3,7 @@
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from graphmill.assessment.facts import AssessedFacts
 from graphmill.blending.facts import MODEL, sample_file
@@ -22,6 +23,9 @@ from graphmill.store.keys import key_of
 from graphmill.store.store import Stage
 from graphmill.store.version_facts import NewVersionFacts, Trained, TrainingFacts, Version
 from graphmill.tasks.stage_task import CachedTask, Job, gpu_task, stage_task
+
+if TYPE_CHECKING:
+    from graphmill.runtime.arrays import Array
 
 SPLIT_FILES = [f"{split}.npy" for split in SPLITS]
 COMPARED = 1 << 14
@@ -115,9 +119,24 @@ def merge(job: Job, trained: Artifact, plan: Plan) -> Stage:
     return Stage("merge", 1, [trained], None, build)
 
 
+def _counted(job: Job, indexed: Index, most: int) -> dict[str, tuple["Array", "Array"]]:
+    """Return the first triples of each held-out split, and their ranks by counting."""
+    import numpy as np
+
+    from graphmill.engines.kge.counting import Counting
+
+    counting = Counting(indexed / "train.npy", indexed.facts["summary"]["entities"])
+    known = [indexed / name for name in SPLIT_FILES]
+    held = {x: np.array(np.load(indexed / f"{x}.npy", mmap_mode="r")[:most]) for x in SPLITS[1:]}
+    return {x: (y, counting.ranks(y, known, job.budget.working)) for x, y in held.items()}
+
+
 @gpu_task
 @stage_task
-def evaluate(job: Job, indexed: Index, merged: Artifact, plan: Plan) -> Stage[RankingFacts]:
+def evaluate(
+    job: Job, indexed: Index, merged: Artifact, plan: Plan, rules: Artifact | None
+) -> Stage[RankingFacts]:
+    """With `rules`, counting answers if it clearly beats the embeddings, and the scores are its own."""
     held = {"valid": indexed.facts["valid"], "test": indexed.facts["test"]}
     counts = {split: min(count, plan.eval_triples) for split, count in held.items()}
 
@@ -127,6 +146,7 @@ def evaluate(job: Job, indexed: Index, merged: Artifact, plan: Plan) -> Stage[Ra
         from graphmill.engines.kge import evaluation
         from graphmill.engines.kge.tables import Tables
         from graphmill.prediction.stored_names import StoredNames
+        from graphmill.prediction.triple_stand_in import winner_on_triples
 
         tables = Tables(merged.path, plan.layout.merged())
         known = [indexed / name for name in SPLIT_FILES]
@@ -136,21 +156,29 @@ def evaluate(job: Job, indexed: Index, merged: Artifact, plan: Plan) -> Stage[Ra
             )
             for split, count in counts.items()
         }
+        winner = winner_on_triples(indexed, found["valid"][0], rules) if rules else None
+        if winner:
+            for split, (triples, ranks) in _counted(job, indexed, plan.eval_triples).items():
+                winner["trained_metrics"][split] = evaluation.rank_metrics(found[split][0])
+                found[split] = ranks, evaluation.by_relation(triples, ranks)
         rows = found["test"][1] or found["valid"][1]
         names = (
             StoredNames(indexed / RELATIONS, False).take(np.array(list(rows), np.int64)).to_pylist()
         )
         for split, (ranks, _) in found.items():
             np.save(draft / sample_file(MODEL, split), ranks[:COMPARED])
-        return {
+        facts: RankingFacts = {
             "evaluated_triples": counts,
             "metrics": {x: evaluation.rank_metrics(ranks) for x, (ranks, _) in found.items()},
             "breakdown": [
                 {"relation": name} | row for name, row in zip(names, rows.values(), strict=True)
             ],
         }
+        if winner:
+            facts["stand_in"] = winner
+        return facts
 
-    return Stage("evaluate", 2, [merged], counts, build)
+    return Stage("evaluate", 2, [merged, *filter(None, [rules])], counts, build)
 
 
 @stage_task
@@ -160,12 +188,7 @@ def baselines(job: Job, indexed: Index, plan: Plan) -> Stage:
     def build(draft: Draft) -> None:
         import numpy as np
 
-        from graphmill.engines.kge.counting import Counting
-
-        counting = Counting(indexed / "train.npy", indexed.facts["summary"]["entities"])
-        for split in SPLITS[1:]:
-            triples = np.array(np.load(indexed / f"{split}.npy", mmap_mode="r")[:most])
-            ranks = counting.ranks(triples, [indexed / x for x in SPLIT_FILES], job.budget.working)
+        for split, (_, ranks) in _counted(job, indexed, most).items():
             np.save(draft / sample_file("counting", split), ranks)
 
     return Stage("baselines", 1, [indexed], ["counting", most], build)
@@ -207,6 +230,8 @@ def register(
         "layout": asdict(layout.merged()),
         "settings": shape | asdict(plan.learning),
     }
+    if "stand_in" in scores.facts:
+        facts["stand_in"] = scores.facts["stand_in"]
     if table:
         facts["entity_columns"] = table.facts["columns"]
 

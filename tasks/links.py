@@ -10,7 +10,7 @@ from graphmill.engines.links import stages
 from graphmill.engines.links.facts import RANKERS, LinkScoreFacts, ranker_file
 from graphmill.engines.links.plan import Learning, Plan, Ranking
 from graphmill.engines.links.problem import Problem
-from graphmill.graph.pair_facts import TEST, VALID, PairShape, seen_before
+from graphmill.graph.pair_facts import PairShape, seen_before
 from graphmill.model_facts import LinkModelFacts, LinkVersion
 from graphmill.prediction.data.pairs import PairData
 from graphmill.release.lineage import Recipe, with_ancestors, with_provenance
@@ -124,7 +124,7 @@ def examples(job: Job, problem: Problem, plan: Plan, trained: Trained) -> Stage:
             Examples.joined([each[name] for each in found]).write(draft / f"{name}.npy")
 
     return Stage(
-        "examples", 1, [trained], ["links", plan.ranking, plan.folds, problem.scales], build
+        "examples", 2, [trained], ["links", plan.ranking, plan.folds, problem.scales], build
     )
 
 
@@ -157,54 +157,22 @@ def search_index(job: Job, stage: Stage[SearchFacts]) -> Stage[SearchFacts]:
 
 
 @stage_task
-def evaluate(job: Job, fitted: Fitted, parent: LinkVersion | None) -> Stage[LinkScoreFacts]:
+def evaluate(
+    job: Job, fitted: Fitted, parent: LinkVersion | None, rules_may_answer: bool
+) -> Stage[LinkScoreFacts]:
     problem, plan = fitted.problem, fitted.plan
     ancestors = with_ancestors(job.store, parent) if parent else []
 
-    def build(_: Draft) -> LinkScoreFacts:
-        from graphmill.engines.links import evaluation
-        from graphmill.engines.links.held_out import HeldOut
-        from graphmill.engines.links.recommender import Recommender
-        from graphmill.engines.links.scene import Scene, build_scene
-        from graphmill.engines.links.towers import Towers
+    def build(draft: Draft) -> LinkScoreFacts:
+        from graphmill.engines.links.scoring import Scoring
         from graphmill.graph.pair_lists import PairLists
 
         earlier = [PairLists(each.path, each.facts["shape"]) for each in ancestors]
-        found, set_aside = {}, 0
-        for split, part in (("valid", VALID), ("test", TEST)):
-            mask = seen_before(problem.shape, part)
-            if mask == problem.shape["served"] or not problem.shape["pairs"][part]:
-                own = Scene.open(fitted.scene.path)
-            else:
-                own = build_scene(
-                    problem, mask, Towers.read(fitted.towers.path), plan.ranking.neighbors
-                )
-            model = Recommender.of(problem, mask, own, plan.ranking, fitted.rankers.path)
-            held = HeldOut.of(model.describer.pairs, part, plan.eval_users, earlier)
-            found[split] = evaluation.evaluate(model, held, part, plan.tops, plan.eval_users)
-            set_aside += held.set_aside
-            del own, model
-        return {
-            "metrics": {split: each["metrics"] for split, each in found.items()},
-            "assessment": {
-                "baselines": {
-                    rule: {split: each["baselines"][rule] for split, each in found.items()}
-                    for rule in found["test"]["baselines"]
-                },
-                "intervals": {
-                    name: {split: each["intervals"][name] for split, each in found.items()}
-                    for name in found["test"]["intervals"]
-                },
-                "against_baselines": found["test"]["verdict"] or found["valid"]["verdict"],
-            },
-            "breakdown": [],
-            "evaluated": {split: each["counts"] for split, each in found.items()},
-            "ndcg_by_chance": found["valid"]["chance"],
-            "set_aside": set_aside,
-        }
+        folders = fitted.towers.path, fitted.scene.path, fitted.rankers.path
+        return Scoring(problem, plan, *folders, earlier).run(rules_may_answer, draft)
 
-    inputs = [fitted.scene, fitted.rankers, *ancestors]
-    return Stage("evaluate", 2, inputs, ["links", plan.ranking, plan.tops, plan.eval_users], build)
+    settings = ["links", plan.ranking, plan.tops, plan.eval_users, rules_may_answer]
+    return Stage("evaluate", 3, [fitted.scene, fitted.rankers, *ancestors], settings, build)
 
 
 @CachedTask
@@ -241,6 +209,7 @@ def register(
             *problem.inputs,
             fitted.towers,
             fitted.scene,
+            scores,
             *filter(None, [fitted.index]),
         ):
             for file in artifact.files:

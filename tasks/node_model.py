@@ -32,7 +32,7 @@ from graphmill.store.durable import write_json
 from graphmill.store.keys import key_of
 from graphmill.store.store import Stage
 from graphmill.store.version_facts import NewVersionFacts, Trained, Version
-from graphmill.tasks.assessment import sizes_of
+from graphmill.tasks.assessment import Baselines, sizes_of
 from graphmill.tasks.stage_task import CachedTask, Job, gpu_task, stage_task
 from graphmill.training.loop import WEIGHTS
 
@@ -121,6 +121,7 @@ def evaluate(
     fitted: Fitted,
     objective: Objective,
     others: Members | None,
+    rules: Baselines | None,
     threshold: Threshold | None,
 ) -> Stage[ScoredFacts]:
     def build(draft: Draft) -> ScoredFacts:
@@ -128,9 +129,9 @@ def evaluate(
 
         scoring = _scoring(job, engine, dataset, fitted, objective).on(job.gpu(fitted.gpu_remedy))
         with job.store.scratch() as scratch:
-            return evaluate_nodes(scoring, dataset, others, threshold, scratch, draft)
+            return evaluate_nodes(scoring, dataset, others, rules, threshold, scratch, draft)
 
-    inputs = [fitted.trained, dataset.test, *filter(None, [others])]
+    inputs = [fitted.trained, dataset.test, *filter(None, [others, rules])]
     settings = {"engine": engine.name, "threshold": threshold, **fitted.facts}
     return Stage("evaluate", 6, inputs, settings, build)
 

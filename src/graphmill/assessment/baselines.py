@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphmill.blending.facts import FAR, Mix, sample_file
+from graphmill.blending.facts import FAR, FILES, NETWORK, TREES, Mix, sample_file
 from graphmill.blending.fitting import Fitter, mixed
 from graphmill.blending.plan import TreeWork
 from graphmill.blending.propagation import KnownLabels, Propagation
@@ -18,6 +18,7 @@ from graphmill.objectives.samples import HELD_OUT, sample_of, some_labelled
 from graphmill.objectives.task import BlendedTask
 from graphmill.runtime.arrays import Rows
 from graphmill.store.artifacts import Draft
+from graphmill.store.durable import write_json
 
 _BLIND_WEIGHT = 5.0
 """Propagated labels get this weight in the logits, unless validation finds that they deserve another."""
@@ -31,23 +32,26 @@ class Baselines:
         self._valid, test = (sample_of(dataset, split) for split in HELD_OUT)
         self._nodes = np.concatenate([self._valid.nodes, test.nodes])
         self._usual = task.commonest(load_labels(dataset.labels, "train", task.outputs))
-        self.names: list[str] = []
+        self.mixes: dict[str, Mix] = {}
 
-    def _save(self, name: str, logits: Rows) -> None:
+    def _save(self, name: str, mix: Mix, members: dict[str, Rows]) -> None:
+        """Keep a baseline as a mix that a version can answer with. Any member `usual` joins the bias."""
+        weights = {NETWORK: 0.0} | mix["weights"]
+        bias = weights.pop("usual", 0) * self._usual + mix["bias"]
+        self.mixes[name] = {"weights": weights, "bias": bias.tolist()}
+        nothing = np.zeros((len(self._nodes), self._task.outputs), np.float32)
+        logits = mixed(self.mixes[name], {NETWORK: nothing} | members)
         for split, rows in zip(HELD_OUT, np.split(logits, [len(self._valid.nodes)]), strict=True):
             np.save(self._draft / sample_file(name, split), rows)
-        self.names.append(name)
 
     def _mix(self, members: dict[str, Rows]) -> Mix:
         kept = np.flatnonzero(self._valid.stopping)
         rows, shift = {x: y[kept] for x, y in members.items()}, np.zeros(self._task.outputs)
         return Fitter(self._task, rows, self._valid.labels[kept], shift).mix(list(members)[1:])
 
-    def _constant(self) -> Rows:
-        return np.tile(self._usual.astype(np.float32), (len(self._nodes), 1))
-
     def add_commonest(self) -> None:
-        self._save("commonest" if self._task.gives_probabilities else "average", self._constant())
+        name = "commonest" if self._task.gives_probabilities else "average"
+        self._save(name, {"weights": {"usual": 1.0}, "bias": [0.0]}, {})
 
     def add_trees(self, features: Features, work: TreeWork) -> None:
         """Add trees that see each node's own features, and nothing of the graph."""
@@ -61,7 +65,8 @@ class Baselines:
         logits = np.empty((len(order), self._task.outputs), np.float32)
         for span in spans(len(order), features.width):
             logits[order[span]] = trees(rows_at(features, self._nodes[order[span]]))
-        self._save("trees", mixed(self._mix({"trees": logits}), {"trees": logits}))
+        write_json(self._draft / FILES[TREES], trees.as_text())
+        self._save("trees", self._mix({TREES: logits}), {TREES: logits})
 
     def add_propagation(self, around: Surroundings) -> None:
         """Add the training labels, spread along the edges. Where none arrives, the commonest stands."""
@@ -71,9 +76,10 @@ class Baselines:
             np.argsort(self._nodes),
         )
         member = Propagation(self._task, known).member(around, self._nodes[order], around.hops)
-        members = {"usual": self._constant(), FAR: member(slice(0, len(order)))[np.argsort(order)]}
+        usual = np.tile(self._usual.astype(np.float32), (len(order), 1))
+        members = {"usual": usual, FAR: member(slice(0, len(order)))[np.argsort(order)]}
         mix = self._mix(members)
         if FAR not in mix["weights"]:
             weight = _BLIND_WEIGHT if self._task.gives_probabilities else 1.0
             mix = {"weights": {"usual": 1.0, FAR: weight}, "bias": [0.0]}
-        self._save("label_propagation", mixed(mix, members))
+        self._save("label_propagation", mix, members)

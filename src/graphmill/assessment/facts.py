@@ -2,10 +2,13 @@
 
 from typing import Literal, NotRequired, TypedDict
 
+from graphmill.blending.facts import Mix
 from graphmill.store.artifacts import Facts
+from graphmill.store.version_facts import ScoreFacts
 
 Metrics = dict[str, float | None]
 Verdict = Literal["beats", "ties", "too_small", "loses"]
+CONSTANT = "commonest", "average"
 TITLES = {
     "commonest": "the commonest answer",
     "average": "the average",
@@ -18,10 +21,18 @@ def title_of(baseline: str) -> str:
     return TITLES.get(baseline, baseline.replace("_", " "))
 
 
+def stand_in_of(scores: ScoreFacts) -> str | None:
+    """Return the name of the baseline that answers in the trained model's place, if one does."""
+    return scores["stand_in"]["baseline"] if "stand_in" in scores else None
+
+
 class BaselineFacts(TypedDict):
     names: list[str]
     left_out: list[str]
     """Each sentence says why a baseline was not computed."""
+    mixes: dict[str, Mix]
+    """A version would answer as each baseline does with these. The network has no weight in them."""
+    hops: int
 
 
 class Lead(TypedDict):

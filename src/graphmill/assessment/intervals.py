@@ -11,9 +11,10 @@ from scipy.special import stdtrit
 
 from graphmill.assessment.facts import Lead, Metrics, Verdict
 from graphmill.blending.facts import MODEL
+from graphmill.objectives.metrics import mean_of
 from graphmill.runtime.arrays import Array
 
-GROUPS, LEAST_ITEMS = 20, 20
+GROUPS, LEAST_ITEMS, LEVEL = 20, 20, 0.95
 ERRORS = "rmse", "mae"
 """These metrics have no upper bound, and lower is better. All others lie between 0 and 1."""
 CLOSE = 0.02
@@ -40,14 +41,23 @@ class Jackknife:
             {name: list(map(score, masks)) for name, score in scorers.items()},
         )
 
+    @staticmethod
+    def of_means(values: dict[str, Array], metric: str) -> "Jackknife":
+        """Each scorer has a value for each item, and the metric is their mean."""
+
+        def scorer(own: Array) -> Figures:
+            return lambda kept: {metric: mean_of(own[kept])}
+
+        return Jackknife.of({x: scorer(y) for x, y in values.items()}, len(values[MODEL]))
+
     def _values(self, name: str, metric: str) -> Array:
         return np.array([each[metric] for each in self.partial[name]], float)
 
-    def _margin(self, values: Array, metric: str) -> float | None:
-        """Return half of a 95% interval. Items that all agree still leave room for three that do not."""
+    def _margin(self, values: Array, metric: str, level: float = LEVEL) -> float | None:
+        """Return half of an interval. Items that all agree still leave room for three that do not."""
         if (count := len(values)) < 2 or np.isnan(values).any():
             return None
-        margin = float(stdtrit(count - 1, 0.975) * np.sqrt((count - 1) * values.var()))
+        margin = float(stdtrit(count - 1, (1 + level) / 2) * np.sqrt((count - 1) * values.var()))
         return margin if metric in ERRORS else max(margin, 3 / self.items)
 
     def intervals(self, name: str, figures: Metrics, total: int) -> dict[str, list[float] | None]:
@@ -62,13 +72,14 @@ class Jackknife:
                 found[metric] = [max(0.0, value - margin), min(most, value + margin)]
         return found
 
-    def lead(self, baseline: str, metric: str, evidence: int) -> Lead | None:
+    def lead(self, baseline: str, metric: str, evidence: int, level: float = LEVEL) -> Lead | None:
         """Compare the model with a baseline, by a metric that rests on `evidence` of the items."""
         ours, theirs = self.whole[MODEL][metric], self.whole[baseline][metric]
         if ours is None or theirs is None:
             return None
         lead = theirs - ours if metric in ERRORS else ours - theirs
-        margin = self._margin(self._values(MODEL, metric) - self._values(baseline, metric), metric)
+        differences = self._values(MODEL, metric) - self._values(baseline, metric)
+        margin = self._margin(differences, metric, level)
         close = CLOSE * (theirs if metric in ERRORS else 1)
         verdict: Verdict = "too_small"
         if margin is not None and evidence >= LEAST_ITEMS:

@@ -1,13 +1,13 @@
 """Assessing a model of labels against its baselines, from their logits on the held-out samples."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from graphmill.assessment import diagnosis
-from graphmill.assessment.facts import AssessmentFacts
+from graphmill.assessment.facts import CONSTANT, AssessmentFacts, stand_in_of
 from graphmill.assessment.intervals import Figures, Jackknife
 from graphmill.assessment.verdict import verdict_on
 from graphmill.blending.deciding import decided
@@ -23,13 +23,11 @@ from graphmill.runtime.arrays import NodeIds, Rows
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.durable import read_json
 
-CONSTANT = "commonest", "average"
-
 Naming = Callable[[NodeIds], list[Facts]]
 """Returns the columns that name some labelled rows to the user, such as their ids."""
 
 
-def _scorer(task: Task, logits: Rows, labels: Any) -> Figures:
+def scorer_of(task: Task, logits: Rows, labels: Any) -> Figures:
     if isinstance(labels, Tags):
         labels = labels.flags(np.arange(len(labels)))
     summaries = task.summarize(logits, labels)
@@ -38,7 +36,16 @@ def _scorer(task: Task, logits: Rows, labels: Any) -> Figures:
 
 def _quick_scorer(task: Task, logits: Rows, labels: Labels) -> Figures:
     quick = task.sample_for_intervals(logits, labels) if isinstance(task, BlendedTask) else None
-    return _scorer(*quick or (task, logits, labels))
+    return scorer_of(*quick or (task, logits, labels))
+
+
+def jackknife_of(given: Mapping[str, tuple[Task, Rows]], labels: Labels) -> Jackknife:
+    """The model and each baseline bring their logits, and the task that turns them into decisions."""
+    found = Jackknife.of({x: _quick_scorer(*y, labels) for x, y in given.items()}, len(labels))
+    if not given[MODEL][0].scored_by_tag:
+        return found
+    everyone = np.ones(len(labels), bool)  # the quick scorers have only some of the tags
+    return replace(found, whole={x: scorer_of(*y, labels)(everyone) for x, y in given.items()})
 
 
 class Assessor:
@@ -63,15 +70,8 @@ class Assessor:
         return np.load(self._homes[name] / sample_file(name, split))  # type: ignore[no-any-return]
 
     def _jackknife(self, split: str) -> Jackknife:
-        labels = self._samples[split].labels
         given = {name: (task, self._logits(name, split)) for name, task in self._tasks.items()}
-        found = Jackknife.of({x: _quick_scorer(*y, labels) for x, y in given.items()}, len(labels))
-        everyone = np.ones(len(labels), bool)
-        if self._task.scored_by_tag:  # whose quick scorers have only some of the tags
-            found = replace(
-                found, whole={x: _scorer(*y, labels)(everyone) for x, y in given.items()}
-            )
-        return found
+        return jackknife_of(given, self._samples[split].labels)
 
     def _calibration(self, task: BlendedTask, split: str) -> Facts:
         labels = self._samples[split].labels
@@ -113,8 +113,10 @@ class Assessor:
                 if name != MODEL:
                     facts["baselines"][name][split] = own
             if split == judged and sample.total:
-                evidence = task.evidence(sample.labels)
-                facts["against_baselines"] = verdict_on(found, task.metric, split, evidence, unit)
+                evidence, stand_in = task.evidence(sample.labels), stand_in_of(self._scores.facts)
+                facts["against_baselines"] = verdict_on(
+                    found, task.metric, split, evidence, unit, stand_in
+                )
         if isinstance(task, BlendedTask) and samples[judged].total:
             facts["diagnosis"] = self._diagnosis(task, judged, samples[judged], naming)
             facts["calibration"] = (

@@ -12,6 +12,7 @@ def assess_rankings(
     totals: dict[str, int],
     metric: str,
     unit: str,
+    stand_in: str | None,
 ) -> AssessmentFacts:
     """All three are by split. The model's `metrics` rest on `totals` items, of which `found` has some."""
     names = list(found["test"].whole)
@@ -27,5 +28,7 @@ def assess_rankings(
             }
             for name in names
         },
-        "against_baselines": verdict_on(found[judged], metric, judged, found[judged].items, unit),
+        "against_baselines": verdict_on(
+            found[judged], metric, judged, found[judged].items, unit, stand_in
+        ),
     }

@@ -8,13 +8,18 @@ _WORST_FIRST = "loses", "ties", "too_small", "beats"
 
 
 def verdict_on(
-    found: Jackknife, metric: str, split: str, evidence: int, unit: str
+    found: Jackknife, metric: str, split: str, evidence: int, unit: str, stand_in: str | None
 ) -> VerdictFacts | None:
-    """Judge by the baseline that fares best. `unit` names the items, of which `evidence` count."""
+    """Judge by the baseline that fares best. `unit` names the items, of which `evidence` count.
+
+    If the baseline `stand_in` answers, it is what the other baselines are compared with.
+    """
     names = [name for name in found.whole if name != MODEL]
     leads = {name: lead for name in names if (lead := found.lead(name, metric, evidence))}
     if not leads:
         return None
+    if stand_in:
+        leads[stand_in] = {"lead": 0.0, "interval": [0.0, 0.0], "verdict": "ties"}
     rival = min(leads, key=lambda x: (_WORST_FIRST.index(leads[x]["verdict"]), leads[x]["lead"]))
     title, verdict = title_of(rival), leads[rival]["verdict"]
     where = "test" if split == "test" else "validation"
@@ -31,9 +36,15 @@ def verdict_on(
         "loses": f"The model is worse than {title}",
         "too_small": f"The {where} split is too small to tell whether the model beats {title}",
     }
+    sentence = f"{text[verdict]} ({figures})."
+    if stand_in and verdict != "loses":
+        sentence = (
+            f"The version is as good as {title_of(stand_in)}, which it answers with, and no better "
+            f"({metric} {found.whole[MODEL][metric]:.4g}, on {found.items:,} {where} {unit})."
+        )
     return {
         "verdict": verdict,
-        "text": f"{text[verdict]} ({figures}).",
+        "text": sentence,
         "metric": metric,
         "split": split,
         "items": found.items,

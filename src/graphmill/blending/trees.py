@@ -77,8 +77,11 @@ def train_trees(
 
 
 class Trees:
+    """Rows may have further columns after those that the trees learned from, which are ignored."""
+
     def __init__(self, boosters: list[Any], outputs: int) -> None:
         self._boosters, self._outputs = boosters, outputs
+        self._width = boosters[0].num_feature()
 
     @staticmethod
     def read(path: Path, outputs: int) -> "Trees":
@@ -97,12 +100,13 @@ class Trees:
             return np.empty((0, self._outputs), np.float32)
         options = {"raw_score": True, "num_threads": _threads(100 * len(rows))}
         return self._by_output(
-            np.column_stack([x.predict(rows, **options) for x in self._boosters])
+            np.column_stack([x.predict(rows[:, : self._width], **options) for x in self._boosters])
         )
 
     def contributions(self, rows: Rows, direction: Rows) -> Rows:
         """Return each cell's Shapley value in its row's logits, which are weighted by `direction`."""
         options = {"pred_contrib": True, "num_threads": thread_count()}
-        shares = np.hstack([each.predict(rows, **options) for each in self._boosters])
-        by_set = shares.reshape(len(rows), -1, rows.shape[1] + 1)[:, :, :-1]
+        shares = np.hstack([x.predict(rows[:, : self._width], **options) for x in self._boosters])
+        by_set = shares.reshape(len(rows), -1, self._width + 1)[:, :, :-1]
+        by_set = np.pad(by_set, [(0, 0), (0, 0), (0, rows.shape[1] - self._width)])
         return np.einsum("ijk,ik->ij", self._by_output(by_set.swapaxes(1, 2)), direction)  # type: ignore[no-any-return]

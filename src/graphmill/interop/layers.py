@@ -26,10 +26,10 @@ def _layers(version: Version) -> list[tuple[torch.Tensor, ...]]:
     if blend := as_node_model(version).facts.get("blend"):
         (weight, bias), scale = layers[-1], blend["alone"]["weights"][NETWORK]
         layers[-1] = scale * weight, scale * bias + torch.tensor(blend["alone"]["bias"])
-        if len(blend["whole"]["weights"]) > 1:
+        if blend["whole"] != blend["alone"]:
             note(
-                f"{reference(version)} is a blend, and only its network converts, so the outputs differ "
-                "from those of predict. Train with --no-blend to make them equal."
+                f"{reference(version)} does not answer with its network alone, which is all that converts. "
+                "So the outputs differ from those of predict. Train with --no-blend to make them equal."
             )
     return [(*weight.chunk(2, dim=1), bias) for weight, bias in layers]
 

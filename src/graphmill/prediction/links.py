@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from graphmill.engines.kge.kernels.known import known_answers, nothing_known
+from graphmill.engines.kge.kernels.known import Known, known_answers, nothing_known
 from graphmill.engines.kge.kernels.ranking import best_of
 from graphmill.engines.kge.plan import RANKING_BYTES, Layout
 from graphmill.engines.kge.tables import Tables
@@ -18,6 +18,7 @@ from graphmill.model_facts import KgeVersion
 from graphmill.prediction.entity_details import UNKNOWN, EntityDetails
 from graphmill.prediction.result_file import Columns, embedding_columns
 from graphmill.prediction.stored_names import StoredNames
+from graphmill.prediction.triple_stand_in import counting_of
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
@@ -57,7 +58,7 @@ class Links:
             for at in range(2)
         ]
         self.relations = StoredNames(version / RELATIONS, integers["relations"])
-        self.details = EntityDetails(version)
+        self.details, self._counting = EntityDetails(version), counting_of(version)
 
     def hold(self) -> None:
         """Keep the names in memory, and then the table, as far as half of the spare memory goes."""
@@ -132,6 +133,8 @@ class Links:
 
     def scores(self, triples: Array) -> Array:
         """Return the score that each (subject, relation, object) has in a query for its tail."""
+        if self._counting:
+            return self._counting.scores(2 * triples[:, 1], triples[:, 2])
         out, step = np.empty(len(triples), np.float32), chunk_rows(self._tables.layout.width)
         for at in range(0, len(triples), step):
             subjects, relations, objects = triples[at : at + step].astype(np.int64).T
@@ -149,6 +152,16 @@ class Links:
             (at, self._tables.take(candidates[at : at + step]))
             for at in range(0, len(candidates), step)
         )
+
+    def _best(
+        self, sources: Array, relations: Array, known: Known, candidates: Array | None, top: int
+    ) -> tuple[Rows, Array]:
+        """Return each query's best scores, and their places among the candidates or else -1."""
+        if self._counting:
+            return self._counting.best(relations, known, candidates, top)
+        queries, biases = self._tables.queries(sources, relations)
+        scores, found = best_of(queries, known, self._candidate_blocks(candidates), top)
+        return scores + biases[:, None], found
 
     def answers(
         self,
@@ -187,8 +200,7 @@ class Links:
                 for span, known in (
                     known_answers(files, *some, locate, self._memory // 2) if files else whole
                 ):
-                    queries, biases = self._tables.queries(some[0][span], some[1][span])
-                    scores, found = best_of(queries, known, self._candidate_blocks(candidates), top)
+                    scores, found = self._best(some[0][span], some[1][span], known, candidates, top)
                     query, place = np.nonzero(found >= 0)
                     ids = (
                         found[query, place]
@@ -201,10 +213,10 @@ class Links:
                             "rank": pa.array(place + 1),
                             "id": self.entities.take(ids),
                             **self.details.columns(ids),
-                            "score": pa.array(scores[query, place] + biases[query]),
+                            "score": pa.array(scores[query, place]),
                         },
                     )
-                    bar.advance(len(queries))
+                    bar.advance(len(found))
 
     def entity_rows(self) -> Iterator[Columns]:
         with Bar("export", len(self.entities)) as bar:

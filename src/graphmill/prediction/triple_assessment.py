@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from graphmill.assessment.facts import AssessmentFacts, Metrics
+from graphmill.assessment.facts import AssessmentFacts, Metrics, stand_in_of
 from graphmill.assessment.intervals import Jackknife
 from graphmill.assessment.ranks import assess_rankings
 from graphmill.blending.facts import MODEL, sample_file
@@ -45,7 +45,12 @@ def assess_triples(
             {x: partial(_metrics, y) for x, y in ranks.items()}, len(ranks[MODEL])
         )
     facts = assess_rankings(
-        found, scores.facts["metrics"], scores.facts["evaluated_triples"], "mrr", "triples"
+        found,
+        scores.facts["metrics"],
+        scores.facts["evaluated_triples"],
+        "mrr",
+        "triples",
+        stand_in_of(scores.facts),
     )
     if verdict := facts["against_baselines"]:
         own = np.load(scores / sample_file(MODEL, verdict["split"]))

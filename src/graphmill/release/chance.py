@@ -42,9 +42,10 @@ def chance_of(version: Version) -> Chance | None:
     """Return None where there is no validation data, or the version is too old to have the figures."""
     if is_kge(version):
         return _of_random_ranks(version)
-    if is_link_model(version):
+    if is_link_model(version) and "chance" not in version.facts:
         facts, by_chance = version.facts, version.facts["ndcg_by_chance"]
         score, users = facts["metrics"]["valid"][JUDGED_BY], facts["evaluated"]["valid"]["users"]
         return Chance(users, score, *by_chance) if by_chance and score is not None else None
-    found = version.facts.get("chance") if predicts_labels(version) else None
+    has_figures = predicts_labels(version) or is_link_model(version)
+    found = version.facts.get("chance") if has_figures else None
     return Chance(**found) if found else None

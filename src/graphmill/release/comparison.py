@@ -143,6 +143,7 @@ def compare_on_triples(
     from graphmill.engines.kge.plan import RANKING_BYTES, Layout
     from graphmill.engines.kge.tables import Tables
     from graphmill.graph.row_file import RowFile
+    from graphmill.prediction.triple_stand_in import counting_of
     from graphmill.release.triple_history import History, only_renames
 
     renames = "its table of entities" if only_renames(version, rivals[0]) else None
@@ -165,12 +166,13 @@ def compare_on_triples(
     del today
 
     def score(each: Version, sample: NodeIds) -> float | None:
-        tables, files = (
-            Tables(each.path, Layout(**as_kge(each).facts["layout"])),
-            [index / f"{s}.npy" for s in SPLITS[:2]],
-        )
+        files, own = [index / f"{s}.npy" for s in SPLITS[:2]], numbers.get(reference(each))
         memory = max(RANKING_BYTES, budget.working // 4)
-        ranks = filtered_ranks(tables, sample, files, memory, numbers.get(reference(each)), gpu)
+        if counting := counting_of(as_kge(each)):
+            ranks = counting.ranks(sample, files, memory, own)
+        else:
+            tables = Tables(each.path, Layout(**as_kge(each).facts["layout"]))
+            ranks = filtered_ranks(tables, sample, files, memory, own, gpu)
         return rank_metrics(ranks)["mrr"]  # type: ignore[no-any-return]
 
     scores = {reference(each): score(each, triples[:most]) for each in (version, *rivals)}

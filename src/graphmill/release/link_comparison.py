@@ -45,7 +45,9 @@ def compare_on_pairs(
     pairs = PairLists(problem.pairs, problem.shape)
     learners = {x.key: x for each in fit for x in with_ancestors(store, each) if x is not version}
     earlier = [PairLists(each.path, each.facts["shape"]) for each in learners.values()]
-    held = HeldOut.of(pairs, VALID, plan.eval_users, earlier)
+    # A rule that answers was chosen by half of the users, who would therefore favor it.
+    halved = any("stand_in" in each.facts for each in fit)
+    held = HeldOut.of(pairs, VALID, plan.eval_users, earlier, halved)
     scores, users = {}, 0
     for each in fit:
         ranking = replace(

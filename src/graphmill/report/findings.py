@@ -22,11 +22,14 @@ def _verdict(result: Facts) -> Section:
         "total time": f"{result['seconds']:,.1f} seconds",
         "peak memory": format_size(result["peak_memory_bytes"]),
     }
+    stand_in = result["stand_in"]
+    about["answers with"] = title_of(stand_in["baseline"]) if stand_in else "the trained model"
     if len(kept := result.get("blend", {})) > 1:
         about["a blend of"] = ", ".join(TITLES[name] for name in kept)
     first = against["text"] if against else "The model was not compared with a baseline."
     rows = [{"this job": name, "": value} for name, value in about.items()]
-    return table("Verdict", rows, first, result["verdict"])
+    why = [stand_in["text"]] if stand_in else []
+    return table("Verdict", rows, first, *why, result["verdict"])
 
 
 def _figure(result: Facts, name: str, split: str, metric: str) -> str:
@@ -35,14 +38,25 @@ def _figure(result: Facts, name: str, split: str, metric: str) -> str:
     return shown(value) + (f" ({ends[0]:.3g} to {ends[1]:.3g})" if ends else "")
 
 
+def _trained_figure(result: Facts, split: str, metric: str) -> dict[str, str]:
+    """Return the trained model's figure under its title, if a baseline answers in its place."""
+    if not (stand_in := result["stand_in"]):
+        return {}
+    return {"the trained model": shown(stand_in["trained_metrics"][split][metric])}
+
+
 def _baselines(result: Facts) -> list[Section]:
     if not (against := result.get("against_baselines")):
         return []
     split, metric, words = against["split"], against["metric"], {"too_small": "too close to tell"}
     title = metric + class_scored(metric, result["positive_label"])
-    rows = [{"": "the model", title: _figure(result, MODEL, split, metric), "the model": ""}]
+    own = _trained_figure(result, split, metric) or {
+        "the model": _figure(result, MODEL, split, metric)
+    }
+    rows = [{"": name, title: figure, "the model": ""} for name, figure in own.items()]
     for name in result["baselines"]:
         verdict = against["leads"].get(name, {}).get("verdict", "")
+        verdict = "answers with it" if name == result["answers_with"] else verdict
         figure = _figure(result, name, split, metric)
         rows.append({"": title_of(name), title: figure, "the model": words.get(verdict, verdict)})
     lines = [
@@ -58,6 +72,7 @@ def _metrics(result: Facts) -> Section:
     rows = [
         {"metric": metric + class_scored(metric, result["positive_label"])}
         | {title: _figure(result, MODEL, x, metric) for x, title in _SPLITS.items()}
+        | _trained_figure(result, split, metric)
         | {title_of(x): _figure(result, x, split, metric) for x in result.get("baselines", {})}
         for metric in result["metrics"]["test"]
     ]

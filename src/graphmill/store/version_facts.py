@@ -34,11 +34,25 @@ class TrainingFacts(EpochFacts):
     best_epoch: int
 
 
+class StandIn(TypedDict):
+    """A baseline that clearly beat the trained model on validation, and so answers in its place."""
+
+    baseline: str
+    text: str
+    metric: str
+    items: int
+    scores: dict[str, float | None]
+    """The baseline and the `model` scored this on those items."""
+    trained_metrics: dict[str, dict[str, float | None]]
+    """The version's own metrics are the baseline's. These are the trained model's."""
+
+
 class ScoreFacts(TypedDict):
     metrics: dict[str, dict[str, float | None]]
     """The metrics are listed by split, and then by name."""
     breakdown: list[Facts]
     """These are the rows of the report's table by class or by relation."""
+    stand_in: NotRequired[StandIn]
 
 
 class Link(TypedDict):

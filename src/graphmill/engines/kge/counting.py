@@ -1,17 +1,19 @@
 """The baseline for triples: rank each entity by how often it has been the answer to that relation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from graphmill.engines.kge.evaluation import queries_of
+from graphmill.engines.kge.evaluation import Numbers, queries_of, renumbered
 from graphmill.engines.kge.kernels.known import Known, known_answers
+from graphmill.engines.kge.kernels.ranking import best_of
 from graphmill.graph.row_file import RowFile
-from graphmill.runtime.arrays import Array, NodeIds
+from graphmill.runtime.arrays import Array, NodeIds, Rows
 
 COUNTED = 1 << 20
 """Of more training triples than this, a random sample is counted."""
+BLOCK = 1 << 16
 
 
 def _keys(groups: Array, values: Array) -> Array:
@@ -49,10 +51,44 @@ class Counting:
         known_above, known_level = _above_and_level(theirs, lists, counts)
         return 1 + above - known_above + (level - known_level) / 2  # type: ignore[no-any-return]
 
-    def ranks(self, triples: NodeIds, known_files: Sequence[Path], memory: int) -> Array:
-        """Return (N, 2) filtered ranks, with ties at their mean. `known_files` include these triples."""
-        sources, relations, answers = queries_of(triples)
+    def scores(self, relations: Array, entities: Array) -> Rows:
+        """Return how often each entity was the answer. A relation is 2r for tails, and 2r + 1 for heads."""
+        return self._count(relations, entities).astype(np.float32)
+
+    def best(
+        self, relations: Array, known: Known, candidates: Array | None, top: int
+    ) -> tuple[Rows, Array]:
+        """Do as `best_of`, for which an entity's count is a vector of one number."""
+        entities = np.arange(self._entities, dtype=np.int32) if candidates is None else candidates
+        shape = len(relations), top
+        scores, found = np.empty(shape, np.float32), np.empty(shape, np.int32)
+        for relation in np.unique(relations)[:, None]:
+            own = np.flatnonzero(relations == relation)
+            blocks = (
+                (at, self.scores(relation, entities[at : at + BLOCK]).reshape(-1, 1))
+                for at in range(0, len(entities), BLOCK)
+            )
+            theirs = Known(known.spans[own], known.positions)
+            scores[own], found[own] = best_of(
+                np.ones((len(own), 1), np.float32), theirs, blocks, top
+            )
+        return scores, found
+
+    def ranks(
+        self,
+        triples: NodeIds,
+        known_files: Sequence[Path],
+        memory: int,
+        numbers: Numbers | None = None,
+    ) -> Array:
+        """Return (N, 2) filtered ranks, with ties at their mean. `known_files` include these triples.
+
+        `numbers` lead from their entities and relations to those that were counted, if they differ.
+        """
+        sources, asked, _ = queries_of(triples)
+        _, relations, answers = queries_of(renumbered(triples, numbers) if numbers else triples)
+        locate: Callable[[Array], Array] = numbers[0].take if numbers else np.asarray
         ranks = np.empty(len(sources))
-        for span, known in known_answers(known_files, sources, relations, np.asarray, memory // 8):
+        for span, known in known_answers(known_files, sources, asked, locate, memory // 8):
             ranks[span] = self._ranks(relations[span], answers[span], known)
         return ranks.reshape(-1, 2)

@@ -32,6 +32,13 @@ def queries_of(triples: NodeIds) -> tuple[Array, Array, Array]:
     return triples[:, [0, 2]].reshape(-1), relations, triples[:, [2, 0]].reshape(-1)
 
 
+def renumbered(triples: NodeIds, numbers: Numbers) -> NodeIds:
+    """Return triples in another model's numbers."""
+    entities, relations = numbers
+    ends = entities[triples[:, ::2]]
+    return np.column_stack([ends[:, 0], relations[triples[:, 1]], ends[:, 1]])
+
+
 def _ranks(
     tables: Tables,
     triples: NodeIds,
@@ -44,8 +51,7 @@ def _ranks(
     locate = numbers[0].take if numbers else tables.positions
     batches = known_answers(known_files, sources, relations, locate, memory // 2)
     if numbers:
-        sources, answers = numbers[0][sources], numbers[0][answers]
-        relations = 2 * numbers[1][relations // 2] + relations % 2
+        sources, relations, answers = queries_of(renumbered(triples, numbers))
     ranks = np.empty(len(sources))
     with Bar("rank", len(sources)) as bar:
 
@@ -85,6 +91,16 @@ def rank_metrics(ranks: Array) -> dict[str, Any]:
     return {name: float(each.mean()) if len(ranks) else None for name, each in values.items()}
 
 
+def by_relation(triples: NodeIds, ranks: Array) -> dict[int, dict[str, Any]]:
+    """Return the metrics of the commonest relations among some ranked triples."""
+    counts = np.bincount(triples[:, 1])
+    return {
+        each: {"triples": int(counts[each])} | rank_metrics(ranks[triples[:, 1] == each])
+        for each in np.argsort(-counts, kind="stable")[:RELATIONS_SHOWN].tolist()
+        if counts[each]
+    }
+
+
 def evaluate(
     tables: Tables,
     split: Path,
@@ -100,9 +116,4 @@ def evaluate(
     file = RowFile(split)
     triples = file.read(0, min(most, len(file)))
     ranks = filtered_ranks(tables, triples, known_files, memory, gpu=gpu)
-    counts = np.bincount(triples[:, 1])
-    return ranks, {
-        each: {"triples": int(counts[each])} | rank_metrics(ranks[triples[:, 1] == each])
-        for each in np.argsort(-counts, kind="stable")[:RELATIONS_SHOWN].tolist()
-        if counts[each]
-    }
+    return ranks, by_relation(triples, ranks)

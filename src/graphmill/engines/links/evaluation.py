@@ -11,32 +11,29 @@ from graphmill.blending.facts import MODEL
 from graphmill.engines.links.describer import Describer
 from graphmill.engines.links.facts import JUDGED_BY, JUDGED_TOP, SplitScores
 from graphmill.engines.links.held_out import HeldOut, among, are_pairs, keys_of
+from graphmill.engines.links.ranker import Ranker
 from graphmill.engines.links.recommender import Recommender, Scorer, best_lists, pair_scores
 from graphmill.graph.pair_facts import EVERYTHING, TEST
 from graphmill.objectives.metrics import mean_of
 from graphmill.objectives.ranking import hits_among, list_metrics, ndcg_by_chance, pair_metrics
 from graphmill.objectives.samples import sample_places
-from graphmill.runtime.arrays import Array, NodeIds
+from graphmill.runtime.arrays import Array, NodeIds, Rows
 
 TIE = 1e-4
 RESAMPLED_PAIRS = 4096
 """The intervals of the metrics of pairs are found on this many, and then scaled."""
 
 
-def baselines(describer: Describer, ties: float) -> dict[str, Scorer]:
-    """Return the simple rules. Popularity, times `ties`, settles what another rule leaves equal."""
+def rule_weights(describer: Describer, ties: float) -> dict[str, Rows]:
+    """Return each simple rule as weights of the features. Popularity, times `ties`, settles its ties."""
     rows = describer.rows
+    read = {"popularity": rows.popularity, "repeats": rows.pair, "common_neighbors": rows.common}
+    alone = np.eye(rows.width, dtype=np.float32)
+    return {x: alone[y] + np.float32(ties) * alone[rows.popularity] for x, y in read.items()}
 
-    def rule(row: int) -> Scorer:
-        return lambda features, count: (
-            features[row, :count] + np.float32(ties) * features[rows.popularity, :count]
-        )
 
-    return {
-        "popularity": rule(rows.popularity),
-        "repeats": rule(rows.pair),
-        "common_neighbors": rule(rows.common),
-    }
+def baselines(describer: Describer, ties: float) -> dict[str, Scorer]:
+    return {name: Ranker.linear(each) for name, each in rule_weights(describer, ties).items()}
 
 
 @dataclass(frozen=True)
@@ -44,29 +41,41 @@ class Lists:
     """The lists that some scorers gave the users who have something to find."""
 
     items: NodeIds
+    scores: Rows
     hits: Array
-    """Both have the shape (scorers, users, places)."""
+    """All three have the shape (scorers, users, places)."""
+    users: Array
     wanted: Array
     wanted_new: Array
     """This counts each user's wanted items that had no pair before."""
     history: Array
 
 
+@dataclass(frozen=True)
+class Answers:
+    """What the model and each rule gave for the held-out pairs of one part."""
+
+    lists: Lists
+    pairs: dict[str, tuple[Array, Array]]
+    """Each of the scorers of `lists`, by name, gave these scores to real pairs and to random ones."""
+    pair_sources: tuple[NodeIds, NodeIds]
+
+
 def ranked_lists(describer: Describer, scorers: list[Scorer], held: HeldOut, top: int) -> Lists:
     is_new = describer.scene.unused
-    parts = [(np.empty((len(scorers), 0, top), np.int32), np.empty((len(scorers), 0, top), bool))]
-    counts = [np.empty((3, 0), np.int64)]
+    parts = [[np.empty((len(scorers), 0, top), kind) for kind in (np.int32, np.float32, bool)]]
+    counts = [np.empty((4, 0), np.int64)]
     for users, keys in held.batches(describer):
-        items, count = best_lists(describer, users, top, scorers)[0], len(users.numbers)
+        (items, scores), count = best_lists(describer, users, top, scorers), len(users.numbers)
         hits = among(keys_of(np.arange(count)[:, None], items).ravel(), keys).reshape(items.shape)
         wanted, new = (
             np.bincount(x >> 32, minlength=count)
             for x in (keys, keys[is_new[keys.astype(np.int32)]])
         )
-        parts.append((items[:, wanted > 0], hits[:, wanted > 0]))
-        counts.append(np.stack([wanted, new, users.lists.lengths])[:, wanted > 0])
-    items, hits = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
-    return Lists(items, hits, *np.concatenate(counts, axis=1))
+        parts.append([each[:, wanted > 0] for each in (items, scores, hits)])
+        counts.append(np.stack([users.numbers, wanted, new, users.lists.lengths])[:, wanted > 0])
+    items, scores, hits = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
+    return Lists(items, scores, hits, *np.concatenate(counts, axis=1))
 
 
 def mean_ndcg(lists: Lists) -> float | None:
@@ -125,22 +134,28 @@ def _random_pairs(
     )
 
 
-def _of_pairs(model: Recommender, held: HeldOut, part: int, most: int) -> list[tuple[Array, Array]]:
-    """Return the scores of real pairs and of random ones, by the model and by each rule."""
+def answers_of(model: Recommender, held: HeldOut, part: int, top: int, most: int) -> Answers:
+    """Rank lists of `top` for the users, and score `most` of their pairs beside random ones."""
     describer, shape = model.describer, model.describer.shape
+    rules = baselines(describer, TIE)
+    lists = ranked_lists(describer, [model.rankers["lists"], *rules.values()], held, top)
+    if describer.plan.exclude_known:  # there is then nothing to repeat
+        repeats = 1 + list(rules).index("repeats")
+        lists.items[repeats], lists.hits[repeats] = -1, False
     real = held.sample(most, shape["shared"] and not shape["directed"])
     others = _random_pairs(describer, real, np.random.default_rng(part))
     sources, targets, times = map(np.concatenate, zip(real, others, strict=True))
     scorers: list[Scorer] = [
-        model.rankers["events" if shape["timed"] else "lists"],
+        model.rankers["events" if shape["timed"] else "pairs"],
         *baselines(describer, 0).values(),
     ]
     pairs, count = (sources, targets, times if shape["timed"] else None), len(real[0])
     scores = pair_scores(describer, scorers, pairs, (2 << part) - 1 if shape["timed"] else None)
-    return [(each[:count], each[count:]) for each in scores]
+    by_name = {x: (y[:count], y[count:]) for x, y in zip([MODEL, *rules], scores, strict=True)}
+    return Answers(lists, by_name, (real[0], others[0]))
 
 
-def _pair_scorer(real: Array, random: Array) -> Figures:
+def pair_scorer(real: Array, random: Array) -> Figures:
     """Score some of the real pairs, each beside a random one. Hits keeps all those, which set its mark."""
 
     def score(kept: Array) -> Metrics:
@@ -150,50 +165,46 @@ def _pair_scorer(real: Array, random: Array) -> Figures:
     return score
 
 
-def evaluate(
-    model: Recommender, held: HeldOut, part: int, tops: tuple[int, ...], most: int
+def by_chance(describer: Describer, wanted: Array, history: Array) -> tuple[float, float] | None:
+    """Return the mean NDCG that random lists would give some users, and its spread."""
+    if not len(wanted):
+        return None
+    choices = describer.scene.eligible.sum() - history * describer.plan.exclude_known
+    mean, spread = ndcg_by_chance(wanted, choices, JUDGED_TOP)
+    # An undirected pair counts for both its ends, which tend to find each other together.
+    counts_twice = describer.shape["shared"] and not describer.shape["directed"]
+    return mean, spread * 2**0.5 if counts_twice else spread
+
+
+def split_scores(
+    describer: Describer, answers: Answers, part: int, tops: tuple[int, ...], stand_in: str | None
 ) -> SplitScores:
-    describer = model.describer
-    rules = baselines(describer, TIE)
-    lists = ranked_lists(describer, [model.rankers["lists"], *rules.values()], held, max(tops))
-    if describer.plan.exclude_known:  # there is then nothing to repeat
-        (
-            lists.items[1 + list(rules).index("repeats")],
-            lists.hits[1 + list(rules).index("repeats")],
-        ) = -1, False
-    names, scores = [MODEL, *rules], _of_pairs(model, held, part, most)
+    """`stand_in` names the rule that gave the model's answers, if one did."""
+    lists, scores, names = answers.lists, answers.pairs, list(answers.pairs)
     by_user = Jackknife.of(
         {name: _list_scorer(describer, lists, i, tops) for i, name in enumerate(names)},
         len(lists.wanted),
     )
-    pairs, metrics, intervals = len(scores[0][0]), {}, {}
+    pairs, metrics, intervals = len(scores[MODEL][0]), {}, {}
     some = sample_places(pairs, RESAMPLED_PAIRS)
-    few = {
-        x: _pair_scorer(y[some], z[some[some < len(z)]])
-        for x, (y, z) in zip(names, scores, strict=True)
-    }
+    few = {x: pair_scorer(y[some], z[some[some < len(z)]]) for x, (y, z) in scores.items()}
     by_pair = Jackknife.of(few, len(some))
     for i, name in enumerate(names):
         of_lists = by_user.whole[name] | _coverage(describer, lists.items[i, :, :JUDGED_TOP])
-        metrics[name] = of_lists | (of_pairs := pair_metrics(*scores[i]))
+        metrics[name] = of_lists | (of_pairs := pair_metrics(*scores[name]))
         intervals[name] = by_user.intervals(name, of_lists, by_user.items)
         intervals[name] |= by_pair.intervals(name, of_pairs, pairs)
     split = "test" if part == TEST else "valid"
-    choices = describer.scene.eligible.sum() - lists.history * describer.plan.exclude_known
-    chance = ndcg_by_chance(lists.wanted, choices, JUDGED_TOP) if len(lists.wanted) else None
-    if chance and describer.shape["shared"] and not describer.shape["directed"]:
-        # Each pair counts for both its ends, which tend to find each other together.
-        chance = chance[0], chance[1] * 2**0.5
     return {
         "metrics": metrics.pop(MODEL),
         "baselines": metrics,
         "intervals": intervals,
-        "verdict": verdict_on(by_user, JUDGED_BY, split, by_user.items, "users"),
+        "verdict": verdict_on(by_user, JUDGED_BY, split, by_user.items, "users", stand_in),
         "counts": {
             "users": len(lists.wanted),
             "pairs": pairs,
             "new_users": int((lists.history == 0).sum()),
             "pairs_with_new_items": int(lists.wanted_new.sum()),
         },
-        "chance": chance,
+        "chance": by_chance(describer, lists.wanted, lists.history),
     }

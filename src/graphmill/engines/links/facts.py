@@ -1,8 +1,9 @@
 """The facts of what training a model of links writes. Importing this loads no kernel."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from graphmill.assessment.facts import AssessedFacts, Metrics, VerdictFacts
+from graphmill.objectives.facts import ChanceFacts
 from graphmill.store.version_facts import ScoreFacts
 
 JUDGED_TOP = 20
@@ -13,6 +14,11 @@ RANKERS = "lists", "events"
 
 def ranker_file(name: str) -> str:
     return f"ranker-{name}.npy"
+
+
+def stand_in_file(name: str) -> str:
+    """Name the file of a rule that answers in a ranker's place: for `lists`, `pairs` or `events`."""
+    return f"stand-in-{name}.npy"
 
 
 class SplitScores(TypedDict):
@@ -29,4 +35,6 @@ class LinkScoreFacts(ScoreFacts, AssessedFacts):
     evaluated: dict[str, dict[str, int]]
     """This counts, by split, the users and pairs that the metrics rest on."""
     ndcg_by_chance: tuple[float, float] | None
+    chance: NotRequired[ChanceFacts | None]
+    """If a rule answers, this takes the place of that, and rests on the users who did not choose it."""
     set_aside: int

@@ -22,6 +22,11 @@ def among(keys: Offsets, ascending: Offsets) -> Array:
     return ascending[np.searchsorted(ascending, keys).clip(max=len(ascending) - 1)] == keys  # type: ignore[no-any-return]
 
 
+def decide_promotion(pairs: PairLists, users: NodeIds) -> Array:
+    """Return which users are in the half that has no say in whether a simple rule answers."""
+    return pairs.hashes("sources")[users] & np.uint64(1) > 0
+
+
 @dataclass(frozen=True)
 class HeldOut:
     """A sample of the users that have pairs in a part, with all of those pairs."""
@@ -34,22 +39,32 @@ class HeldOut:
     """This many of their pairs are left out, since an earlier version learned them."""
 
     @staticmethod
-    def of(pairs: PairLists, part: int, most: int, earlier: Sequence[PairLists] = ()) -> "HeldOut":
+    def of(
+        pairs: PairLists,
+        part: int,
+        most: int,
+        earlier: Sequence[PairLists] = (),
+        judging_half: bool = False,
+    ) -> "HeldOut":
         """Users are numbered by a hash, so the first `most` are a random sample.
 
-        `earlier` has the pairs of versions that may have learned some of these.
+        `earlier` has the pairs of versions that may have learned some of these. `judging_half` keeps
+        only the users of `decide_promotion`.
         """
         everyone = np.flatnonzero(pairs.lengths(1 << part)).astype(np.int32)
         lists = pairs.take(users := everyone[:most], 1 << part).counting()
         count = len(lists.targets)
         for each in earlier:
             lists = lists.where(~_learned(each, pairs, users, lists))
+        learned = count - len(lists.targets)
+        if judging_half:
+            lists = lists.where(decide_promotion(pairs, users)[lists.owners])
         kept, share = lists.lengths > 0, len(users) / max(1, len(everyone))
         return HeldOut(
             users[kept],
             lists._replace(offsets=offsets_of(lists.lengths[kept])),
             share,
-            count - len(lists.targets),
+            learned,
         )
 
     def wanted(self, some: slice, describer: Describer, users: Users) -> Offsets:

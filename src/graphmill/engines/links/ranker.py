@@ -44,6 +44,13 @@ class Ranker:
     first: Rows
     second: Rows
 
+    @staticmethod
+    def linear(weights: Rows) -> "Ranker":
+        """Return a ranker whose score is a weighted sum of the features."""
+        first = np.zeros((4, len(weights)), np.float32)  # the kernel takes units four at a time
+        first[0] = weights
+        return Ranker(first, np.eye(1, 4, dtype=np.float32)[0])
+
     def __call__(self, features: Rows, count: int | None = None) -> Rows:
         """Score the first `count` columns, which must be followed by room for a strip; or else all."""
         if count is None:

@@ -1,13 +1,13 @@
 """A trained model of links in use: lists for users, and scores for pairs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from graphmill.engines.links.describer import Described, Describer, Users
-from graphmill.engines.links.facts import RANKERS, ranker_file
+from graphmill.engines.links.facts import RANKERS, ranker_file, stand_in_file
 from graphmill.engines.links.kernels.pairs import pick_best
 from graphmill.engines.links.plan import Ranking
 from graphmill.engines.links.problem import Problem
@@ -66,6 +66,7 @@ def probabilities(logits: Rows) -> Rows:
 class Recommender:
     describer: Describer
     rankers: dict[str, Ranker]
+    """These score `lists`, single `pairs` for the time to come and, with times, `events`."""
 
     @staticmethod
     def of(
@@ -75,12 +76,20 @@ class Recommender:
         plan: Ranking,
         rankers: Path,
         index: Index | None = None,
+        as_trained: bool = False,
     ) -> "Recommender":
-        """`rankers` is the folder that holds them."""
+        """`rankers` is the folder that holds them. A rule there answers, unless they are `as_trained`."""
         read = {
             x: Ranker.read(rankers / ranker_file(x)) for x in RANKERS[: 1 + problem.shape["timed"]]
         }
+        read["pairs"] = read["lists"]
+        for name in read:
+            if not as_trained and (path := rankers / stand_in_file(name)).exists():
+                read[name] = Ranker.read(path)
         return Recommender(Describer(problem, mask, scene, plan, index), read)
+
+    def with_rankers(self, others: dict[str, Ranker]) -> "Recommender":
+        return replace(self, rankers=self.rankers | others)
 
     def recommend(self, users: NodeIds, top: int) -> tuple[NodeIds, Rows]:
         items, logits = best_lists(
@@ -89,5 +98,5 @@ class Recommender:
         return items[0], logits[0]
 
     def score(self, sources: NodeIds, targets: NodeIds, times: Array | None) -> Rows:
-        ranker = self.rankers["lists" if times is None else "events"]
+        ranker = self.rankers["pairs" if times is None else "events"]
         return pair_scores(self.describer, [ranker], (sources, targets, times))[0]  # type: ignore[no-any-return]
