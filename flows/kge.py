@@ -9,7 +9,6 @@ from graphmill.assessment.facts import AssessedFacts
 from graphmill.engines.kge.config import KgeConfig, generators
 from graphmill.engines.kge.facts import RankingFacts
 from graphmill.engines.kge.plan import Plan, make_plan
-from graphmill.flows.assessing import scored_baselines
 from graphmill.flows.request import Arguments, Request
 from graphmill.flows.training import Training, TrainingEngine, epoch_counts
 from graphmill.ingest.facts import EntityTable, Index
@@ -92,12 +91,9 @@ class Kge(TrainingEngine[TripleSource, KgeConfig, Triples, Embeddings]):
         return Embeddings(plan, shards, kge.merge(job, shards, plan))
 
     def evaluate(self, training: _Training, fitted: Embeddings) -> Artifact[RankingFacts]:
-        request, index = training.request, training.data.index
-        rules = kge.baselines(request.job, index, fitted.plan)
-        may_answer = request.given.blend and request.config.model == KgeConfig.model
-        return kge.evaluate(
-            request.job, index, fitted.merged, fitted.plan, rules if may_answer else None
-        )
+        request = training.request
+        may_count = request.given.blend and request.config.model == KgeConfig.model
+        return kge.evaluate(request.job, training.data.index, fitted, may_count)
 
     def trained(self, fitted: Embeddings) -> tuple[Trained, Facts]:
         return fitted.shards, asdict(fitted.plan.learning) | {"width": fitted.plan.layout.width}
@@ -105,7 +101,8 @@ class Kge(TrainingEngine[TripleSource, KgeConfig, Triples, Embeddings]):
     def assess(
         self, training: _Training, fitted: Embeddings, scores: Artifact[RankingFacts]
     ) -> Artifact[AssessedFacts]:
-        return kge.assess(training.request.job, training.data.index, scores, scored_baselines())
+        job, index = training.request.job, training.data.index
+        return kge.assess(job, index, scores, kge.baselines(job, index, fitted.plan))
 
     def register(
         self, training: _Training, fitted: Embeddings, scores: Artifact[RankingFacts]

@@ -23,6 +23,7 @@ from graphmill.store.keys import key_of
 from graphmill.store.store import Stage
 from graphmill.store.version_facts import NewVersionFacts, Trained, TrainingFacts, Version
 from graphmill.tasks.stage_task import CachedTask, Job, gpu_task, stage_task
+from graphmill.training.loop import epochs_of
 
 if TYPE_CHECKING:
     from graphmill.runtime.arrays import Array
@@ -133,10 +134,9 @@ def _counted(job: Job, indexed: Index, most: int) -> dict[str, tuple["Array", "A
 
 @gpu_task
 @stage_task
-def evaluate(
-    job: Job, indexed: Index, merged: Artifact, plan: Plan, rules: Artifact | None
-) -> Stage[RankingFacts]:
-    """With `rules`, counting answers if it clearly beats the embeddings, and the scores are its own."""
+def evaluate(job: Job, indexed: Index, fitted: Embeddings, may_count: bool) -> Stage[RankingFacts]:
+    """With `may_count`, counting answers if it clearly wins, and the scores are then its own."""
+    plan, merged, epochs = fitted.plan, fitted.merged, epochs_of(fitted.shards.facts)
     held = {"valid": indexed.facts["valid"], "test": indexed.facts["test"]}
     counts = {split: min(count, plan.eval_triples) for split, count in held.items()}
 
@@ -156,7 +156,9 @@ def evaluate(
             )
             for split, count in counts.items()
         }
-        winner = winner_on_triples(indexed, found["valid"][0], rules) if rules else None
+        best, most = max(x.valid_score or 0 for x in epochs), min(COMPARED, plan.eval_triples)
+        limits = most, job.budget.working, job.gpu()
+        winner = winner_on_triples(indexed, tables, best, *limits) if may_count else None
         if winner:
             for split, (triples, ranks) in _counted(job, indexed, plan.eval_triples).items():
                 winner["trained_metrics"][split] = evaluation.rank_metrics(found[split][0])
@@ -178,7 +180,7 @@ def evaluate(
             facts["stand_in"] = winner
         return facts
 
-    return Stage("evaluate", 2, [merged, *filter(None, [rules])], counts, build)
+    return Stage("evaluate", 3, [merged], [counts, may_count], build)
 
 
 @stage_task

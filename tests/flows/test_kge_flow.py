@@ -58,13 +58,13 @@ def test_each_regime_learns_the_ring(train_kge, data, settings):
 def test_only_what_changed_runs_again(train_kge, data):
     assert (
         repeated(train_kge(data))
-        == "index bucket train merge baselines evaluate assess plots register promote"
+        == "index bucket train merge evaluate baselines assess plots register promote"
     )
     assert repeated(train_kge(data)) == ""
     assert repeated(train_kge(data, n3=0.1)) == "train merge evaluate assess plots register promote"
     assert (
         repeated(train_kge(data, eval_triples=5))
-        == "baselines evaluate assess plots register promote"
+        == "evaluate baselines assess plots register promote"
     )
     assert (
         repeated(train_kge(data, partitions=3))

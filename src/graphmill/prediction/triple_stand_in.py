@@ -1,32 +1,32 @@
 """Letting counting answer for knowledge-graph embeddings that it clearly beats on validation."""
 
-import numpy as np
-
 from graphmill.assessment.intervals import Jackknife
 from graphmill.assessment.stand_in import clear_winner
-from graphmill.blending.facts import MODEL, sample_file
+from graphmill.blending.facts import MODEL
 from graphmill.engines.kge.counting import Counting
+from graphmill.engines.kge.evaluation import filtered_ranks
+from graphmill.engines.kge.tables import Tables
 from graphmill.graph.row_file import RowFile
 from graphmill.ingest.facts import Index
 from graphmill.model_facts import KgeVersion
-from graphmill.runtime.arrays import Array
-from graphmill.store.artifacts import Artifact
+from graphmill.runtime.devices import Gpu
 from graphmill.store.version_facts import StandIn
 
-
-def _first(index: Index, part: str, count: int) -> Array:
-    """Return a part's first triples, each as one value."""
-    file = RowFile(index / f"{part}.npy")
-    return file.read(0, min(count, len(file))).view("V12").ravel()
+CLOSE = 0.8
+"""The costly ranking by embeddings is spared if counting has under this share of their best MRR."""
 
 
-def winner_on_triples(index: Index, ranks: Array, rules: Artifact) -> StandIn | None:
-    """Compare the model's `ranks` of validation's first triples with those of counting."""
-    counted = np.load(rules / sample_file("counting", "valid"))
-    # Validation's halves keep its order, so the first of one half include all that are needed.
-    kept = np.isin(_first(index, "valid", len(counted)), _first(index, "stopping", len(counted)))
-    both = {MODEL: ranks[: len(counted)], "counting": counted}
-    found = Jackknife.of_means({x: (1 / y[kept]).mean(axis=1) for x, y in both.items()}, "mrr")
+def winner_on_triples(
+    index: Index, tables: Tables, best_mrr: float, most: int, memory: int, gpu: Gpu | None
+) -> StandIn | None:
+    """Compare both on `most` triples of the half that picks the epoch. The test split is not read."""
+    file, known = RowFile(index / "stopping.npy"), [index / "train.npy", index / "valid.npy"]
+    triples = file.read(0, min(most, len(file)))
+    counted = Counting(known[0], tables.layout.entities).ranks(triples, known, memory)
+    if not len(triples) or (1 / counted).mean() < CLOSE * best_mrr:
+        return None
+    both = {MODEL: filtered_ranks(tables, triples, known, memory, gpu=gpu), "counting": counted}
+    found = Jackknife.of_means({x: (1 / y).mean(axis=1) for x, y in both.items()}, "mrr")
     return clear_winner(found, "mrr", found.items, "triples")
 
 
