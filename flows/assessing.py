@@ -95,7 +95,7 @@ def _stand_in_lines(result: Facts) -> dict[str, str]:
     valid, test = (shown(metric, own[split][metric]) for split in ("valid", "test"))
     return {
         "answers": stand_in["text"],
-        "trained model": f"{metric}: validation {valid}, test {test}",
+        "as trained": f"{metric}: validation {valid}, test {test}",
     }
 
 

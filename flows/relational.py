@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from graphmill.assessment.facts import AssessedFacts
+from graphmill.assessment.facts import AssessedFacts, stand_in_of
+from graphmill.blending.facts import MODEL
 from graphmill.blending.plan import TREE_OUTPUTS
 from graphmill.engines.relational.config import RelationalConfig
 from graphmill.engines.relational.facts import RelationalScoreFacts, SummaryFacts
@@ -15,7 +16,13 @@ from graphmill.engines.relational.plan import (
     objective_of,
     plan_learning,
 )
-from graphmill.flows.assessing import blend_lines, check_threshold, metric_lines, threshold_of
+from graphmill.flows.assessing import (
+    blend_lines,
+    check_threshold,
+    metric_lines,
+    scored_baselines,
+    threshold_of,
+)
 from graphmill.flows.database_question import read_question, unfit_parent
 from graphmill.flows.request import Arguments, Request
 from graphmill.flows.training import Training, TrainingEngine
@@ -63,6 +70,10 @@ _TITLES = {"gnn": "the GNN", "trees": "the trees", "blend": "the blend of the GN
 class Fitted:
     models: Models
     settings: Facts
+
+    def settings_after(self, scores: Artifact[RelationalScoreFacts]) -> Facts:
+        """Return the version's settings, in which the trees are the model if they answer for another."""
+        return self.settings | ({"model": "trees"} if stand_in_of(scores.facts) == "trees" else {})
 
 
 def _leak_warning(what: str) -> str:
@@ -182,7 +193,11 @@ class Relational(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitt
 
     def evaluate(self, training: _Training, fitted: Fitted) -> Artifact[RelationalScoreFacts]:
         job, threshold = training.request.job, threshold_of(training.request.given)
-        return relational.evaluate(job, fitted.models, fitted.settings["model"], threshold)
+        problem, is_free = fitted.models.problem, training.request.config.model == "auto"
+        rules = assessment.baselines(job, problem.labelled, problem.objective, False)
+        return relational.evaluate(
+            job, fitted.models, fitted.settings["model"], rules if is_free else None, threshold
+        )
 
     def assess(
         self, training: _Training, fitted: Fitted, scores: Artifact[RelationalScoreFacts]
@@ -197,12 +212,18 @@ class Relational(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitt
                 read, question.ids, rows, times if problem.snapshot.timed else None
             )
 
-        relational.importance(job, fitted.models, fitted.settings["model"], scores)
-        rules = assessment.baselines(job, question.labelled, problem.objective, False)
+        relational.importance(job, fitted.models, fitted.settings_after(scores)["model"], scores)
         trees = ["trees"] * (bool(fitted.models.trees) and fitted.settings["model"] != "trees")
         threshold = threshold_of(training.request.given)
         return assessment.assess(
-            job, question.labelled, scores, rules, trees, threshold, naming, question.ids
+            job,
+            question.labelled,
+            scores,
+            scored_baselines(),
+            trees,
+            threshold,
+            naming,
+            question.ids,
         )
 
     def register(
@@ -210,7 +231,13 @@ class Relational(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitt
     ) -> Version:
         job, recipe = training.request.job, self.recipe(training.request)
         return relational.register(
-            job, recipe, training.parent, training.data, fitted.models, fitted.settings, scores
+            job,
+            recipe,
+            training.parent,
+            training.data,
+            fitted.models,
+            fitted.settings_after(scores),
+            scores,
         )
 
     def compare(
@@ -260,6 +287,8 @@ class Relational(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitt
         """The trees were scored on the whole of each split, and are listed even if they are the model."""
         summary = super().summarize(stages)
         trees = {x: y for x, y in summary["candidates"].items() if x == "trees"}
+        if summary["chosen"] == "trees" and not summary["stand_in"]:
+            summary["answers_with"] = "trees"
         return summary | {"baselines": summary["baselines"] | trees}
 
     def detail_lines(self, result: Facts) -> dict[str, str]:
@@ -270,8 +299,9 @@ class Relational(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitt
             if (score := each["valid"][metric]) is not None
         )
         compared = f" (validation {metric}: {', '.join(scores)})" * bool(result["dataset"]["valid"])
+        kept = "kept" if result["answers_with"] in (MODEL, "trees") else "best trained"
         return (
-            {"kept": _TITLES[result["chosen"]] + compared}
+            {kept: _TITLES[result["chosen"]] + compared}
             | blend_lines(result)
             | metric_lines(result)
         )

@@ -47,6 +47,7 @@ from graphmill.store.artifacts import Artifact, Draft, Facts
 from graphmill.store.keys import key_of
 from graphmill.store.store import Stage
 from graphmill.store.version_facts import NewVersionFacts, Trained, TrainingFacts, Version
+from graphmill.tasks.assessment import Baselines
 from graphmill.tasks.stage_task import CachedTask, Job, gpu_task, stage_task
 from graphmill.training.loop import WEIGHTS
 
@@ -238,16 +239,18 @@ def choose(job: Job, models: Models) -> Stage[ChoiceFacts]:
 @gpu_task
 @stage_task
 def evaluate(
-    job: Job, models: Models, chosen: str, threshold: Threshold | None
+    job: Job, models: Models, chosen: str, rules: Baselines | None, threshold: Threshold | None
 ) -> Stage[RelationalScoreFacts]:
     def build(draft: Draft) -> RelationalScoreFacts:
         from graphmill.engines.relational import scoring
 
         with job.store.scratch() as scratch:
             predictor = models.predictor(job)
-            return scoring.evaluate(models.problem, predictor, chosen, threshold, scratch, draft)
+            return scoring.evaluate(
+                models.problem, predictor, chosen, rules, threshold, scratch, draft
+            )
 
-    inputs = [*models.artifacts, models.problem.labelled.test]
+    inputs = [*models.artifacts, models.problem.labelled.test, *filter(None, [rules])]
     return Stage("evaluate", 2, inputs, ["relational", chosen, threshold], build)
 
 

@@ -1,6 +1,7 @@
 """A baseline that clearly beats the trained model on validation answers in its place."""
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from graphs import planted
 from pairs import GROUPS, group_of, recommended, tastes
 from triples import ring, write
 
-from graphmill import load_model
+from graphmill import DatabaseOptions, RelationalConfig, load_model
 from graphmill.runtime.engines import engine_named
 
 
@@ -26,7 +27,7 @@ def assert_answers_with(result, baseline):
         assert own < trained if metric in ("rmse", "mae") else own > trained
     assert result["against_baselines"]["leads"][baseline]["verdict"] == "ties"
     lines = engine_named(result["engine"]).lines(result)
-    assert title in lines["answers"] and "validation" in lines["trained model"]
+    assert title in lines["answers"] and "validation" in lines["as trained"]
     report = Path(result["report_path"]).read_text()
     assert stand_in["text"] in report and "the trained model" in report
 
@@ -113,6 +114,48 @@ def test_the_average_answers_where_what_training_shows_has_turned_around(train, 
     written = same_in_batch_and_live(result, tmp_path / "out.parquet", [1, 2])
     np.testing.assert_allclose(written["prediction"], amounts[is_trained].mean(), rtol=1e-5)
     assert load_model(result["model_path"]).explain(3)["features"] == []
+
+
+def visits(folder, label_of):
+    """Each person's label follows from a column of their own, and from whether they are trained on."""
+    random = np.random.default_rng(0)
+    level, split = random.normal(size=1500), random.choice(["train", "valid", "test"], 1500)
+    labels = label_of(level, split == "train") + random.normal(size=1500)
+    people = {"id": np.arange(1500), "level": level, "spend": labels, "split": split}
+    seen = {"person_id": random.integers(1500, size=3000), "minutes": random.random(3000)}
+    schema = "[tables.visits]\nlinks = { person_id = 'people' }"
+    return save(folder, {"people": people, "visits": seen}, schema), labels[split == "train"]
+
+
+@pytest.fixture
+def train_spend(run_flow):
+    read = DatabaseOptions(entity="people", label_column="spend")
+    return partial(run_flow, "train_relational", RelationalConfig, read=read, epochs=1)
+
+
+def test_the_average_answers_for_a_database_unless_a_model_is_asked_for(train_spend, tmp_path):
+    data, trained = visits(tmp_path / "data", lambda x, own: 10 + np.where(own, x, -x))
+    result = train_spend(data, metric="rmse")
+    assert_answers_with(result, "average")
+    written = same_in_batch_and_live(result, tmp_path / "out.parquet", [1, 2])
+    np.testing.assert_allclose(written["prediction"], trained.mean(), rtol=1e-5)
+    model = load_model(result["model_path"])
+    assert model.explain(3)["features"] == [] and model.export(tmp_path / "rows.parquet") == 1500
+    assert_trained_model_answers(train_spend(data, metric="rmse", model="gnn"))
+
+
+def test_trees_answer_for_a_database_even_if_the_first_choice_passed_them_over(
+    train_spend, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("graphmill.engines.relational.scoring.NOISE", 1000)
+    data, _ = visits(tmp_path / "data", lambda x, _: 10 + 2 * np.sign(np.sin(4 * x)))
+    result, asked = train_spend(data), train_spend(data, model="trees")
+    assert_answers_with(result, "trees")
+    assert result["chosen"] == asked["answers_with"] == "trees"
+    own, theirs = (
+        same_in_batch_and_live(x, tmp_path / "out.parquet", [1]) for x in (result, asked)
+    )
+    assert own.equals(theirs)
 
 
 def test_a_model_that_wins_or_ties_answers_itself(train, train_kge, train_links, tmp_path):

@@ -8,7 +8,7 @@ _WORST_FIRST = "loses", "ties", "too_small", "beats"
 
 
 def verdict_on(
-    found: Jackknife, metric: str, split: str, evidence: int, unit: str, stand_in: str | None
+    found: Jackknife, metric: str, split: str, evidence: int, unit: str, stand_in: str | None = None
 ) -> VerdictFacts | None:
     """Judge by the baseline that fares best. `unit` names the items, of which `evidence` count.
 

@@ -22,8 +22,8 @@ def _verdict(result: Facts) -> Section:
         "total time": f"{result['seconds']:,.1f} seconds",
         "peak memory": format_size(result["peak_memory_bytes"]),
     }
-    stand_in = result["stand_in"]
-    about["answers with"] = title_of(stand_in["baseline"]) if stand_in else "the trained model"
+    stand_in, answers = result["stand_in"], result["answers_with"]
+    about["answers with"] = "the trained model" if answers == MODEL else title_of(answers)
     if len(kept := result.get("blend", {})) > 1:
         about["a blend of"] = ", ".join(TITLES[name] for name in kept)
     first = against["text"] if against else "The model was not compared with a baseline."

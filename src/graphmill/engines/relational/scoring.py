@@ -1,22 +1,28 @@
 """Choosing among the GNN, the trees and their blend on validation data, and scoring each on every split."""
 
+import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from graphmill.blending.facts import MODEL, ScoredFacts, sample_file
-from graphmill.blending.scoring import Evaluation, remembered
+from graphmill.assessment.facts import BaselineFacts
+from graphmill.assessment.label_stand_in import winner_of, with_stand_in
+from graphmill.blending.facts import MODEL, Mix, ScoredFacts, sample_file
+from graphmill.blending.scoring import Evaluation, remembered, with_mix
 from graphmill.engines.relational.facts import ChoiceFacts, RelationalScoreFacts
 from graphmill.engines.relational.feed import examples_of, some_of
 from graphmill.engines.relational.plan import VALID_EXAMPLES, Problem
 from graphmill.engines.relational.predictor import Predictor
 from graphmill.objectives.collector import collector_for
-from graphmill.objectives.evaluation import scored_nodes
+from graphmill.objectives.evaluation import LogitsOf, scored_nodes
+from graphmill.objectives.samples import HELD_OUT, sample_of
+from graphmill.objectives.task import blended_task
 from graphmill.objectives.threshold import Threshold
 from graphmill.runtime.arrays import NodeIds, Rows
 from graphmill.runtime.progress import Bar
-from graphmill.store.artifacts import Draft
+from graphmill.store.artifacts import Artifact, Draft
 
 NOISE = 0.1
 """A lead over the blend of less than this, divided by the root of the examples' number, is luck."""
@@ -37,15 +43,30 @@ def choose(problem: Problem, predictor: Predictor, scratch: Path) -> ChoiceFacts
     return {"chosen": max(merits, key=merits.__getitem__), "scores": scores}
 
 
+def _or_trees(problem: Problem, own: ScoredFacts, trees: ScoredFacts, draft: Draft) -> ScoredFacts:
+    """Return the trees' scores if, now that both are calibrated, they clearly beat the chosen model."""
+    logits = {name: np.load(draft / sample_file(name, "valid")) for name in (MODEL, "trees")}
+    task, valid = blended_task(problem.objective), sample_of(problem.labelled, "valid")
+    if not (winner := winner_of(task, valid, logits, "examples")):
+        return own
+    for split in HELD_OUT:
+        shutil.copyfile(draft / sample_file("trees", split), draft / sample_file(MODEL, split))
+    return {**trees, "stand_in": {**winner, "trained_metrics": own["metrics"]}}
+
+
 def evaluate(
     problem: Problem,
     predictor: Predictor,
     chosen: str,
+    rules: Artifact[BaselineFacts] | None,
     threshold: Threshold | None,
     scratch: Path,
     draft: Draft,
 ) -> RelationalScoreFacts:
-    """Sample each example once, and calibrate and score all the models from the logits that this leaves."""
+    """Sample each example once, and calibrate and score all the models from the logits that this leaves.
+
+    With `rules`, a baseline answers if it clearly beats the chosen model.
+    """
     names, objective = predictor.models, problem.objective
 
     def run(numbers: NodeIds) -> Iterator[Rows]:
@@ -55,15 +76,22 @@ def evaluate(
     numbers = scored_nodes(objective, None, problem.labelled)
     side_by_side = remembered(run, numbers, len(names) * objective.outputs, scratch)
 
-    def score(at: int, name: str) -> ScoredFacts:
-        return Evaluation(objective, problem.labelled, None, threshold, scratch).run(
-            lambda some: (np.hsplit(tile, len(names))[at] for tile in side_by_side(some)),
-            None,
-            lambda split: draft / sample_file(MODEL if name == chosen else name, split),
-        )
+    evaluation = Evaluation(objective, problem.labelled, None, threshold, scratch)
 
-    scores = {name: score(at, name) for at, name in enumerate(names)}
-    return {
-        **scores[chosen],
-        "candidates": {name: each["metrics"] for name, each in scores.items()},
-    }
+    def logits_of(name: str) -> LogitsOf:
+        at = names.index(name)
+        return lambda some: (np.hsplit(tile, len(names))[at] for tile in side_by_side(some))
+
+    def kept(name: str, split: str) -> Path:
+        return draft / sample_file(MODEL if name == chosen else name, split)
+
+    def as_baseline(mix: Mix) -> LogitsOf:
+        return with_mix(mix, logits_of(chosen), None)
+
+    scores = {name: evaluation.run(logits_of(name), None, partial(kept, name)) for name in names}
+    own = scores[chosen]
+    if rules and chosen != "trees" and "trees" in scores:
+        own = _or_trees(problem, own, scores["trees"], draft)
+    if rules:
+        own = with_stand_in(evaluation, own, rules, as_baseline, partial(kept, chosen), "examples")
+    return {**own, "candidates": {name: each["metrics"] for name, each in scores.items()}}
