@@ -279,9 +279,10 @@ def register(
 ) -> Version:
     start, read, labelled = time.perf_counter(), question.database.record.facts, question.labelled
     valid = labelled.split.facts["valid"] + labelled.split.facts["judging"]
-    keys = {x: y for x, y in question.database.parts.items() if x.startswith("keys/")}
     graph = (
-        question.snapshot.parts | keys | {"ids": question.ids, KEPT_CELLS: question.checked.cells}
+        question.snapshot.parts
+        | question.database.keys
+        | {"ids": question.ids, KEPT_CELLS: question.checked.cells}
     )
     facts: RelationalModelFacts = {
         "engine": recipe.engine,

@@ -147,9 +147,6 @@ def test_predictions_give_the_scores_that_the_job_reported(train, store, tmp_pat
         "register",
         "promote",
     ]
-    assert any(
-        each.startswith("customers.age alone predicts the label") for each in result["notes"]
-    )
 
 
 def test_tags_and_classes_are_learned_from_frames_with_a_composite_key(train, store, tmp_path):

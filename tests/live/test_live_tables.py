@@ -72,6 +72,12 @@ def test_new_rows_give_what_the_merged_database_does(run_flow, tmp_path, questio
         assert_close(alone := live.predict(ids[:-1], probabilities=True), pl.read_parquet(out))
         model.predict(out, data=save(tmp_path / "b", merged), probabilities=True)
         assert_close(found := live.predict(ids, rows=new, probabilities=True), pl.read_parquet(out))
+        again = {name: pl.concat([stored[name][-20:], new[name]], how="diagonal") for name in new}
+        again["orders"] = pl.concat([again["orders"], new["orders"][-3:]])
+        again["orders"] = again["orders"].with_columns(
+            pl.col("customer_id").str.replace("c1", "C1")
+        )
+        assert_close(live.predict(ids, rows=again, probabilities=True), found)
         model.predict(out, data=tmp_path / "b", ids=asked)
         assert_close(live.predict(ids, rows=new, time=str(day(295))), pl.read_parquet(out))
         assert live.predict(rows=new)["id"].to_list() == ["fresh"]

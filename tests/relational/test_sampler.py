@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from databases import day, read_database, save, whole_snapshot
+from databases import day, read_database, save, schema_of, whole_snapshot
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -17,6 +17,7 @@ from graphmill.graph import time_lists
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, OFFSETS, RECORDS
 from graphmill.ingest.database.cells import column_codes
+from graphmill.ingest.database.masks import masks_of
 from graphmill.runtime.arrays import offsets_of
 from graphmill.sampling.temporal import mapped
 from graphmill.sampling.temporal.facts import RECENT_DAYS, has_vectors
@@ -82,7 +83,7 @@ class World:
     def find(self, name, key):
         return next((row for row in self.rows[name] if row["id"] == key), None)
 
-    def read(self, store, folder):
+    def read(self, store, folder, late=None):
         text, tables = "", {}
         for name, links in self.links.items():
             how = self.times[name]
@@ -90,6 +91,7 @@ class World:
             text += f"time = {'false' if not how else repr(how if how == 'at' else f'{how}.at')}\n"
             text += "ignore = ['at']\n" * (how != "at")
             text += "kinds = { done = 'date', x = 'number', kind = 'category', v = 'vector' }\n"
+            text += (late or {}).get(name, "")
             text += f"[tables.{name}.links]\n" + "".join(f"{x} = '{y}'\n" for x, y in links.items())
             tables[name] = pl.DataFrame(self.rows[name], TYPES | dict.fromkeys(links, pl.Int64))
         return whole_snapshot(store, read_database(store, save(folder, tables, text, "parquet")))
@@ -228,6 +230,33 @@ def test_nothing_at_or_after_an_examples_time_changes_what_it_sees(seed, cutoff)
             later.append(snapshot.rows("t1").key)
             world.rewrite_future(cutoff)
     assert later[0] != later[1]
+    for before, after in zip(*(x.blocks + x.offsets for x in seen), strict=True):
+        np.testing.assert_array_equal(before, after)
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 10**6), st.integers(5, DAYS - 5))
+def test_cells_that_are_overwritten_or_not_yet_known_change_nothing(seed, cutoff):
+    world, seen, late, kinds = World(seed), [], {}, {}
+    for name, links in world.links.items():
+        columns = ["x", "kind", "v", *(each for each in links if each != world.times[name])]
+        moving, waiting, *_ = kinds[name] = world.random.permutation(columns).tolist()
+        late[name] = f"overwritten = ['{moving}']\nknown_after = {{ {waiting} = 'done' }}\n"
+    keys = [row["id"] for row in world.rows["t0"] if world.time_of("t0", row) <= cutoff]
+    with tempfile.TemporaryDirectory() as home:
+        view, store = None, Store(Path(home, "store"))
+        for export in ("own day", "later"):
+            snapshot = world.read(store, Path(home, export), late)
+            masks = masks_of(schema_of(Path(home, export)), False)
+            view = view or fit_view(snapshot, "t0", START + cutoff * DAY, (), 3, (3, 2), masks)[0]
+            rows = [[row["id"] for row in world.rows["t0"]].index(key) for key in keys]
+            seen.append(sampled(snapshot, view, rows, [cutoff] * len(rows))[1])
+            for name, (moving, waiting, *_) in kinds.items():
+                for row in world.rows[name]:
+                    is_waiting = not row["done"] or row["done"] >= day(cutoff)
+                    other = world.new_row(name, row["id"], 0)
+                    row |= {x: other[x] for x in [moving, *[waiting] * is_waiting]}
+            world.rewrite_future(cutoff)
     for before, after in zip(*(x.blocks + x.offsets for x in seen), strict=True):
         np.testing.assert_array_equal(before, after)
 

@@ -231,12 +231,8 @@ def open_database(
         store, database, version.facts["hidden"], embed_here(store, gpu), store.run
     )
     ids = store.run(entities_stage(database))
-    keys = {role: part for role, part in database.parts.items() if role.startswith("keys/")}
-    snapshot, then, now = (
-        replace(snapshot, parts=snapshot.parts | keys),
-        version.facts["database"],
-        database.record.facts,
-    )
+    snapshot = replace(snapshot, parts=snapshot.parts | database.keys)
+    then, now = version.facts["database"], database.record.facts
     faults = [
         *now["faults"],
         *newly_ended(then, now),

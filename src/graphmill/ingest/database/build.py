@@ -202,15 +202,15 @@ class _Build:
         )
         self.parts[role_of("lists", name, link)] = self._store.run(stage)
 
-    def keys(self, name: str) -> None:
-        """Keep a table's keys, by which rows that come later can be linked to it."""
+    def keys(self, name: str, role: str) -> None:
+        """Keep a table's keys, by which rows that come later are linked to it, or known as repeats."""
         own, rows = segments_in(self.parts, name), self.read[name].facts["table"]["rows"]
 
         def build(draft: Draft) -> SegmentFacts:
             write_rows(draft, KEYS, np.uint64, (rows,), keys_in(own))
             return {"rows": rows, "pieces": 0}
 
-        self.parts[role_of("keys", name)] = self._store.run(Stage("keys", 1, own, None, build))
+        self.parts[role_of(role, name)] = self._store.run(Stage("keys", 1, own, None, build))
 
     def counts_steps(self) -> bool:
         own = {x: self.read[x].facts["steps"] for x, each in self._schema.items() if each["time"]}
@@ -286,8 +286,9 @@ def build_snapshot(
             build.link(name)
         for name, link in bar.counting(links, lambda _: 1):
             build.lists(name, link)
-    for name in {schema[x]["links"][y]["table"]: 0 for x, y in links}:
-        build.keys(name)
+    targets = {schema[x]["links"][y]["table"] for x, y in links}
+    for name in (each for each in schema if schema[each]["key"]):
+        build.keys(name, "keys" if name in targets else "row-keys")
     export = build.export(steps)
     faults, health = check_export(export, schema, source.for_training)
     read = {name: each.facts for name, each in build.read.items()}

@@ -34,5 +34,10 @@ class Database:
         kept = {x: y for x, y in self.parts.items() if x.startswith(("rows/", "lists/"))}
         return Snapshot(self.record.facts["tables"], kept, self.record.facts["end"])
 
+    @property
+    def keys(self) -> dict[str, Artifact[Any]]:
+        """Return the parts that live requests need beside the snapshot's."""
+        return {x: y for x, y in self.parts.items() if x.startswith(("keys/", "row-keys/"))}
+
     def segments(self, table: str) -> list[Artifact[SegmentFacts]]:
         return segments_in(self.parts, table)

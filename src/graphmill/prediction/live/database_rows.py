@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from graphmill.graph.resolution import known_from
 from graphmill.graph.scattered import ScatteredRows
@@ -22,6 +23,7 @@ from graphmill.ingest.sources.table_file import listed
 from graphmill.ingest.sources.text_encoder import sentence_encoder, uses_sentences
 from graphmill.ingest.text.stages import text_vectors
 from graphmill.prediction.database_outputs import OpenDatabase, options_of, schema_as_trained
+from graphmill.prediction.live.database_repeats import StoredEvents
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import FieldError, InputError
 from graphmill.runtime.progress import note
@@ -55,6 +57,9 @@ class StoredKeys:
         self.records = {
             x: ScatteredRows(snapshot.rows(x) / RECORDS, False) for x in snapshot.tables
         }
+        self.events = {
+            x: StoredEvents(snapshot, x) for x, y in snapshot.tables.items() if y["links"]
+        }
         self.spellings = spellings_of(opened.ids, str(self.options.entity))
         named = self.options.text_encoder
         self.sentences = sentence_encoder(store, str(named)) if uses_sentences(named) else None
@@ -67,6 +72,11 @@ class GivenTables:
         self._stored, self._snapshot, self._schema = stored, stored.opened.snapshot, stored.schema
         self.new, self.entities = NewRows(), list[str]()
         self._indexes, self._links = dict[str, KeyIndex](), dict[str, Array]()
+        self._link_cells: dict[str, dict[str, pl.Series]] = {}
+        self._firsts, self._read_rows = (
+            dict[str, NodeIds](),
+            dict[str, tuple[GivenRows, Array, Record]](),
+        )
         for named, rows in given.items():
             with about(f"rows.{named}"):
                 name = find_name(named, self._schema, "rows has")
@@ -76,6 +86,9 @@ class GivenTables:
                     self._read(name, table)
         for name in (each for each in in_time_order(self._schema) if each in self._links):
             self._resolve(name)
+        for name in self.new.records:
+            with about(f"rows.{name}"):
+                self._drop_repeats(name)
 
     def _read(self, name: str, table: GivenRows) -> None:
         stored, schema, facts = self._stored, self._schema[name], self._snapshot.tables[name]
@@ -97,17 +110,15 @@ class GivenTables:
                 f"{table.field}: write {schema['time']} like the stored times, which are {theirs}."
             )
         codes = reader.keys(0, cells) if schema["key"] else scrambled(numbers)
-        known = stored.indexes[name].rows(codes) >= 0 if name in stored.indexes else codes == 0
-        known[np.delete(np.arange(len(codes)), np.unique(codes, return_index=True)[1])] = True
-        for row in np.flatnonzero(known)[:1].tolist():
-            key = listed([cells[column][row] for column in schema["key"]])
-            raise InputError(f"{table.place(row)}: {name} has a row with the key {key} already.")
-        self._indexes[name] = KeyIndex(len(codes)).add(codes)
+        self._indexes[name] = KeyIndex(len(codes)).add(np.unique(codes))
+        self._firsts[name] = np.unique(codes, return_index=True)[1].astype(np.int32)
+        self._read_rows[name] = table, codes, Record.of(reader.table)
         if name == stored.options.entity:
             key_cells = [cells[column] for column in schema["key"]]
             self.entities = list(joined_ids(key_cells, table) if key_cells else map(str, numbers))
         if facts["links"]:
             self._links[name] = reader.links(cells)
+            self._link_cells[name] = cells
         for column, width in (facts["vectors"] | facts["texts"]).items():
             if part := self._snapshot.parts.get(role_of("vectors", name, column)):
                 values = (
@@ -126,7 +137,8 @@ class GivenTables:
         rows = index.rows(codes)
         if table in self._indexes:
             new = self._indexes[table].rows(codes)
-            rows = np.where(new < 0, rows, new + self._snapshot.tables[table]["rows"])
+            numbers = self._firsts[table][new] + self._snapshot.tables[table]["rows"]
+            rows = np.where((rows < 0) & (new >= 0), numbers, rows)
         return rows
 
     def times_of(self, table: str, rows: NodeIds, word: int = 0) -> Array:
@@ -137,12 +149,24 @@ class GivenTables:
             records[rows >= count] = self.new.records[table][rows[rows >= count] - count]
         return records.view(np.int64)[:, word // 2].copy()
 
+    def _respelled(self, name: str, link: str, rows: NodeIds) -> NodeIds:
+        cells = [self._link_cells[name][x] for x in self._schema[name]["links"][link]["columns"]]
+        with about(f"rows.{name}"):
+            ids = joined_ids(cells, self._read_rows[name][0])
+            rows, notes = self._stored.spellings.complete(ids, rows, f"rows.{name}, {link}")
+        for text in notes:
+            note(text)
+        return rows
+
     def _resolve(self, name: str) -> None:
         """Turn each link into a row number, and take any time that it brings, as ingest does."""
         facts, words = self._snapshot.tables[name], self.new.records[name]
         own, places = words.view(np.int64)[:, 0], Record.of(facts).links
         for codes, (link, target) in zip(self._links[name].T, facts["links"].items(), strict=True):
-            rows = words[:, places[link]] = self.rows_of(target, codes)
+            rows = self.rows_of(target, codes)
+            if target == self._stored.options.entity and ((rows < 0) & (codes != 0)).any():
+                rows = self._respelled(name, link, rows)
+            words[:, places[link]] = rows
             if (dangling := (rows < 0) & (codes != 0)).any():
                 note(f"In {dangling.sum():,} new rows of {name}, {link} is no key of {target}.")
             if column := self._schema[name]["through"].get(link):
@@ -151,6 +175,34 @@ class GivenTables:
                 brought = self.times_of(target, rows, word)
                 brought[rows < 0], brought[dangling] = ALWAYS, NEVER
                 np.maximum(own, brought, out=own)
+
+    def _drop_repeats(self, name: str) -> None:
+        """Hide each row that is stored already, or that the request has twice. A changed one is refused."""
+        (table, codes, read), words = self._read_rows[name], self.new.records[name]
+        stored, record = self._stored, Record.of(self._snapshot.tables[name])
+        key, singles = self._schema[name]["key"], record.links | record.categories | record.numbers
+        compared = [0, 1, *(record.dates[x] + half for x in read.dates for half in (0, 1))]
+        compared += [singles[x] for x in (*read.links, *read.categories, *read.numbers)]
+        rows = np.full(len(words), -1, np.int32)
+        if key and name in stored.indexes:
+            rows = stored.indexes[name].rows(codes)
+        elif name in stored.events and name != stored.options.entity:
+            rows = stored.events[name].rows_of(words, codes if key else None, compared)
+        # Without a key or a time of their own, two equal rows may well be two things.
+        own = codes if key or not self._schema[name]["time"] else words[:, compared]
+        _, firsts, groups = np.unique(own, return_index=True, return_inverse=True, axis=0)
+        originals = words[firsts[groups]]
+        is_repeat = (rows >= 0) | (firsts[groups] != np.arange(len(words)))
+        if (rows >= 0).any():
+            originals[rows >= 0] = stored.records[name].take(rows[rows >= 0])
+        for row in np.flatnonzero((originals != words)[:, compared].any(axis=1))[:1].tolist():
+            shown = listed([table.column(str(table.find(column)))[row] for column in key])
+            raise InputError(
+                f"{table.place(row)}: {name} has a row with the key {shown} already, with other cells."
+            )
+        if is_repeat.any():
+            note(f"{is_repeat.sum():,} rows of {name} were known already, and count once.")
+            words.view(np.int64)[is_repeat, 0] = NEVER
 
     @property
     def end(self) -> int:
