@@ -71,9 +71,13 @@ class Kge(TrainingEngine[TripleSource, KgeConfig, Triples, Embeddings]):
         index = kge.index(job, source)
         aligned = kge.align(job, index, parent) if parent else index
         if not source.entities:
-            return Triples(aligned)
+            return Triples(aligned, index)
         table = kge.entities(job, source.entities, source.options.encoding, index)
-        return Triples(aligned, table if table.facts["columns"] else None, source.entities.path)
+        used = table if table.facts["columns"] else None
+        return Triples(aligned, index, used, source.entities.path)
+
+    def faults(self, training: _Training) -> list[str]:
+        return training.data.index.facts.get("faults", [])
 
     def idle_settings(self, training: _Training) -> list[str]:
         layout = _plan(training.request, self.config_for(training), training.data.index).layout

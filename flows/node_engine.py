@@ -23,14 +23,16 @@ from graphmill.flows.request import Arguments, C, Request
 from graphmill.flows.training import Training, TrainingEngine
 from graphmill.graph.defaults import DataSize
 from graphmill.ingest.dataset import Dataset, Shape
+from graphmill.ingest.facts import DatasetFacts
 from graphmill.ingest.nodes.extras import extras_stage
 from graphmill.ingest.nodes.stage import survey
-from graphmill.ingest.source import NodeSource, ReadOptions, locate
+from graphmill.ingest.source import NO_TIME, NodeSource, ReadOptions, locate
 from graphmill.model_facts import NodeVersion, as_node_model
 from graphmill.objectives.footprint import scoring_bytes, tag_bytes, weight_bytes
 from graphmill.objectives.objective import Objective, choose_objective
 from graphmill.prediction.joined_features import with_features
 from graphmill.prediction.reading import as_trained, survey_as_trained
+from graphmill.release.node_leaks import late_by_earlier_nights, leak_read_by, leaking_rivals
 from graphmill.release.promotion import Comparison
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
@@ -56,10 +58,14 @@ _Scores = Artifact[ScoredFacts]
 MANY_CLASSES = 100
 """From this many on, a refusal of the budget mentions them."""
 _MEANING = (
-    *("label_column", "no_label", "task", "directed", "time_column"),
+    *("label_column", "no_label", "task", "directed", "time_column", "fixed_columns"),
     *("feature_columns", "ignore_columns", "scale", "edge_columns", "text_columns", "text_encoder"),
 )
 """These ways of reading change what a model's inputs and outputs stand for."""
+
+
+class _LeakingParentError(Exception):
+    """Reading the data has shown that the version to continue from reads a late column."""
 
 
 @dataclass(frozen=True)
@@ -151,7 +157,9 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         if codes:
             held = footprint.resident_bytes(codes, shape.nodes, shape.width)
             least = footprint.working_bytes(codes, shape.nodes, shape.width, given.workers)
-        size = DataSize(shape.nodes, shape.width, timed=bool(source.options.time_column))
+        size = DataSize(
+            shape.nodes, shape.width, timed=source.options.time_column not in (None, NO_TIME)
+        )
         self.plan(
             job, request.config, Needs(size, given.workers, held, max(least, shape.least_bytes))
         )
@@ -178,10 +186,34 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
             return str(error).splitlines()[0].rstrip(".")
         return None
 
+    def start(self, request: Request[NodeSource, C]) -> Training[NodeSource, C, NodeData]:
+        try:
+            return super().start(request)
+        except _LeakingParentError as error:
+            parent, cause = error.args
+        if (named := request.retrain.warm_start) not in (True, False, request.name):
+            raise InputError(f"--warm-start {named} cannot be continued from: {cause}.")
+        note(f"Starting cold after all, and not from {parent}: {cause}.")
+        store = replace(request.job.store, last_run=())
+        request = replace(request, job=replace(request.job, store=store))
+        return Training(request, self.read_data(request, None), None)
+
+    def _ingest(self, request: Request[NodeSource, C], parent: NodeVersion | None) -> Dataset:
+        """Read the graph, without any column that this night or an earlier one shows to be late."""
+        job, source = request.job, request.source
+        dataset = graph.ingest(job, as_trained(parent, source) if parent else source)
+        known = late_by_earlier_nights(job.store, request.name, source.options, dataset)
+        if parent and (cause := leak_read_by(parent, known | dataset.record.facts.get("late", {}))):
+            raise _LeakingParentError(reference(parent), cause)
+        return graph.ingest(job, replace(source, late=known)) if known else dataset
+
+    def faults(self, training: Training[NodeSource, C, NodeData]) -> list[str]:
+        return training.data.dataset.record.facts.get("faults", [])
+
     def read_data(self, request: Request[NodeSource, C], parent: Version | None) -> NodeData:
         job, source, given = request.job, request.source, request.given
         parent = as_node_model(parent) if parent else None
-        dataset = graph.ingest(job, as_trained(parent, source) if parent else source)
+        dataset = self._ingest(request, parent)
         embed = embedding(job, given.workers)
         if stage := extras_stage(
             job.store, dataset, source.options.text_encoder, job.budget, embed
@@ -302,7 +334,10 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
 
         job, source = self._after_training(training, fitted)[0], training.request.source
         dataset, version = training.data.dataset, as_node_model(version)
-        return compare_on_nodes(job.store, job.budget, source, dataset, version, rivals, job.gpu())
+        leaking = leaking_rivals(version, rivals)
+        rivals = [each for each in rivals if reference(each) not in leaking]
+        found = compare_on_nodes(job.store, job.budget, source, dataset, version, rivals, job.gpu())
+        return replace(found, leaking=leaking)
 
     def results(
         self, request: Request[NodeSource, C], today: Version, current: Version
@@ -312,6 +347,16 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         job, current, today = request.job, as_node_model(current), as_node_model(today)
         scoring = scoring_beside(job.store, current, today, request.source, job.budget)
         return scoring.on(job.gpu()).predictions(False)
+
+    def summarize(self, stages: list[Artifact[Any]]) -> Facts:
+        """If the graph was read again without some column, the last reading is the one that counts."""
+        read: Artifact[DatasetFacts] = [each for each in stages if each.stage == "ingest"][-1]
+        summary = super().summarize([read, *(each for each in stages if each is not read)])
+        time = read.facts.get("time")
+        return summary | {
+            "late_columns": read.facts.get("late", {}),
+            "time_column": time and time["column"],
+        }
 
     def details(self, stages: dict[str, Artifact[Any]]) -> Facts:
         blend = as_node_model(stages["register"]).facts.get("blend")
@@ -326,4 +371,6 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
 
     def detail_lines(self, result: Facts) -> dict[str, str]:
         lines = code_lines(result["quantization"]) if result["quantization"] else {}
+        if late := result["late_columns"]:
+            lines["left out"] = f"{', '.join(late)}, as filled in later"
         return lines | self.work_lines(result) | blend_lines(result) | metric_lines(result)

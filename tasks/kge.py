@@ -11,7 +11,7 @@ from graphmill.engines.kge.facts import RankingFacts
 from graphmill.engines.kge.plan import Plan
 from graphmill.ingest.facts import EntityTable, Index, IndexFacts
 from graphmill.ingest.source import SPLITS
-from graphmill.ingest.triples.layout import ENTITIES, INHERITED, RELATIONS
+from graphmill.ingest.triples.layout import ENTITIES, INHERITED, RELATIONS, UNDATED
 from graphmill.ingest.triples.source import EntitySource, TripleSource
 from graphmill.ingest.triples.stage import describe_entities, index_triples
 from graphmill.model_facts import KgeModelFacts
@@ -38,6 +38,8 @@ class Triples:
     """The triples as they were read, with the table of entities if the job uses one."""
 
     index: Index
+    as_read: Index
+    """This is the index before it was aligned with any parent."""
     table: EntityTable | None = None
     table_path: Path | None = None
 
@@ -240,6 +242,8 @@ def register(
     def fill(draft: Draft) -> NewVersionFacts:
         for file in (ENTITIES, RELATIONS, *SPLIT_FILES, *[INHERITED] * bool(parent)):
             draft.adopt(indexed, file)
+        if (undated := f"{UNDATED}.npy") in triples.as_read.files:
+            draft.adopt(triples.as_read, undated)
         for file in merged.files:
             draft.adopt(merged, file)
         whole = with_provenance(job.store, recipe, indexed.facts["files"], parent, trained, facts)

@@ -156,16 +156,24 @@ def importance(
 
 
 def describe(source: NodeSource, dataset: Dataset, width: int, other: Version | None) -> InputFacts:
-    return {
-        "empty": dataset.record.facts["empty"],
+    read = dataset.record.facts
+    facts: InputFacts = {
+        "empty": read["empty"],
         "features_from": registry.link_to(other) if other else None,
         "read": {
             "directed": source.options.directed,
-            "encoders": dataset.record.facts["encoders"],
-            "extras": dataset.record.facts["extras"],
+            "encoders": read["encoders"],
+            "extras": read["extras"],
             "width": width,
         },
     }
+    if late := read.get("late"):
+        facts["late"] = late
+    if "edge_time" in read:
+        facts["edge_time"] = read["edge_time"]
+    if "time" in read:
+        facts["read"]["time"], facts["cells"] = read["time"], read["parts"]["cells"]
+    return facts
 
 
 @CachedTask
@@ -207,6 +215,9 @@ def register(
         checksums = dataset.record.facts["files"]
         return with_provenance(job.store, recipe, checksums, parent, trained, facts)
 
-    known_by = facts | {"features_from": None}  # which holds a path, and is in the scores' key
+    known_by = dict(facts) | {
+        "features_from": None
+    }  # which holds a path, and is in the scores' key
+    known_by.pop("cells", None)  # which changes with how the files are saved
     version = registry.register(job.store, recipe.name, key_of(scores.key, known_by), fill)
     return version.since(start)

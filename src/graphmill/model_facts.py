@@ -9,7 +9,7 @@ from graphmill.engines.links.facts import JUDGED_BY, LinkScoreFacts
 from graphmill.engines.relational.facts import RelationalScoreFacts
 from graphmill.graph.pair_facts import PairShape
 from graphmill.ingest.database.facts import SnapshotFacts
-from graphmill.ingest.facts import Encoder, ExtraFacts
+from graphmill.ingest.facts import Encoder, ExtraFacts, TimeFacts
 from graphmill.objectives.facts import ObjectiveFacts
 from graphmill.objectives.objective import Objective
 from graphmill.sampling.temporal.facts import ViewFacts
@@ -25,6 +25,7 @@ class ReadFacts(TypedDict):
     """Versions of format 1 lack it. They were also trained on a whole period's edges at once."""
     width: NotRequired[int]
     """There were this many features before those of `--features-from`."""
+    time: NotRequired[TimeFacts]
 
 
 class FittedFacts(TypedDict):
@@ -45,6 +46,11 @@ class GapFacts(TypedDict):
 class InputFacts(GapFacts):
     read: ReadFacts
     features_from: Link | None
+    edge_time: NotRequired[str]
+    late: NotRequired[dict[str, str]]
+    """These columns were left out as filled in later. Each has the reason."""
+    cells: NotRequired[str]
+    """If the nodes have times, this artifact has a sample of their cells, until it is cleaned up."""
 
 
 class NodeModelFacts(ModelFacts, FittedFacts, InputFacts, ScoredFacts):

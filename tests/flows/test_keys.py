@@ -146,7 +146,7 @@ def test_no_setting_of_the_node_reader_is_missing_from_the_keys(store, tmp_path,
         "task": "regression", "no_label": "2", "positive_label": "0", "scale": True, "header": False,
         "encoding": "cp1252", "decimal_comma": False, "day_first": False, "directed": True,
         "unknown_nodes": "drop", "edge_columns": "none", "text_columns": "é", "text_encoder": "none",
-        "separator": "0",
+        "separator": "0", "fixed_columns": "f1", "valid_from": "2024-01-01", "test_from": "2024-01-01",
     }  # fmt: skip
     assert set(others) == {each.name for each in fields(ReadOptions)}
     ends = {name: others[name] for name in ("source_column", "target_column", "directed")}
@@ -183,9 +183,12 @@ def test_no_setting_of_the_triple_reader_is_missing_from_the_keys(store, tmp_pat
     others = {
         "limit": 300, "holdout": 0.3, "header": False, "encoding": "cp1252", "subject_column": "x",
         "relation_column": "y", "object_column": "x", "separate_ids": True, "time_column": "step",
-        "day_first": True, "decimal_comma": True, "entities": path,
+        "day_first": True, "decimal_comma": True, "entities": path, "separator": "r",
+        "valid_from": "2024-06-01", "test_from": "2024-06-01",
     }  # fmt: skip
     beside = {"day_first": {"time_column": "day"}, "decimal_comma": {"time_column": "step"}}
+    by_day = {"time_column": "day", "day_first": True}
+    beside |= {"valid_from": by_day, "test_from": by_day}
     assert set(others) == {each.name for each in fields(TripleOptions)}
 
     def index(where, **options):
@@ -194,12 +197,14 @@ def test_no_setting_of_the_triple_reader_is_missing_from_the_keys(store, tmp_pat
         )
         return {name: file["xxh3"] for name, file in found.files.items()}
 
-    index(store)
+    index(store, time_column="none")
     for name, value in others.items():
         if name in beside:
-            index(store, **beside[name], **{name: not value})
+            index(store, **beside[name], **{name: False if value is True else None})
         both = [
-            read_or_refusal(index, each, **beside.get(name, {}), **{name: value})
+            read_or_refusal(
+                index, each, **beside.get(name, {"time_column": "none"}) | {name: value}
+            )
             for each in (store, Store(tmp_path / name))
         ]
         assert both[0] == both[1], name

@@ -1,4 +1,3 @@
-import json
 import time
 from dataclasses import fields
 from pathlib import Path
@@ -264,18 +263,6 @@ def test_one_triple_trains_without_a_split_and_its_only_relation_needs_no_name(
     model = load_model("one", store.root)
     assert [each["id"] for each in model.query(subject=7)] == ["007", "7"]
     assert [each["id"] for each in model.query(subject=7, exclude_known=True)] == ["7"]
-
-
-def test_keys_of_a_job_without_times_or_entities_are_those_of_the_released_store(
-    run_flow, tmp_path
-):
-    released = Path(__file__).parents[1] / "store/released/format-2"
-    then = json.loads((released / "store/models/kge/1/manifest.json").read_text())
-    config, read = (then["facts"]["given"][name] for name in ("config", "read"))
-    data = released / "data" / "facts.tsv"
-    result = run_flow("train_kge", KgeConfig, data, read=TripleOptions(**read), **config)
-    now = json.loads(Path(result["model_path"], "manifest.json").read_text())
-    assert now["facts"]["cold_start"]["key"] == then["facts"]["cold_start"]["key"]
 
 
 def history(path, until, rows=None):

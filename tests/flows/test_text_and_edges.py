@@ -22,7 +22,8 @@ from graphmill import (
 )
 from graphmill.graph import message_means
 from graphmill.graph.features import DiskFeatures
-from graphmill.ingest.splits.times import as_seen_in_time
+from graphmill.graph.snapshot import ALWAYS
+from graphmill.ingest.splits.times import NodeTimes
 from graphmill.ingest.text.ngrams import hashed_ngrams, is_prose
 from graphmill.store.artifacts import open_artifact
 
@@ -215,13 +216,15 @@ def test_means_over_messages_equal_the_plain_ones(tmp_path, monkeypatch, memory)
 @given(st.integers(0, 1000), st.booleans())
 def test_no_path_of_messages_reaches_a_node_from_its_own_time_or_later(seed, directed):
     random = np.random.default_rng(seed)
-    times = np.where(random.random(15) < 0.2, -np.inf, random.integers(5, size=15))
+    times = np.where(random.random(15) < 0.2, ALWAYS, random.integers(5, size=15))
     pairs, own = (
         random.integers(15, size=(60, 2), dtype=np.int32),
-        random.integers(-1, 5, 60).astype(float),
+        random.integers(-1, 5, 60),
     )
     reach = np.eye(15)
-    for source, target in np.concatenate(list(as_seen_in_time([(pairs, own)], times, directed))):
+    for source, target in np.concatenate(
+        list(NodeTimes(times, "clock").as_seen([(pairs, own)], directed))
+    ):
         reach[source, target] = 1
         assert (
             own[(np.sort(pairs) == sorted([source, target])).all(axis=1)] <= times[target]

@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 from graphs import lists_of
 from histories import FORMS, GrowingGraph
-from reading import classes_of, ids_of, labels_of, matrix_of
+from payments import START, payments, save
+from reading import classes_of, ids_of, labels_of, matrix_of, read
 
 from graphmill import InputError, ReadOptions
 from graphmill.graph.csr import Graph
@@ -29,7 +30,9 @@ class Nights:
     def __init__(self, store, folder, **options):
         self.store, self.source = store, locate(folder, ReadOptions(**options))
         facts = self.read().record.facts
-        self.source = replace(self.source, encoders=facts["encoders"], extras=facts["extras"])
+        self.source = replace(
+            self.source, encoders=facts["encoders"], extras=facts["extras"], time=facts.get("time")
+        )
 
     def _read(self, store):
         dataset = ingest(store, self.source, BUDGET)
@@ -192,3 +195,19 @@ def test_only_the_new_texts_are_turned_into_vectors(store, tmp_path, monkeypatch
     graph.grow()
     nights.read()
     assert counts == [8]
+
+
+def test_timed_edges_that_are_added_give_the_checks_what_a_fresh_reading_does(store, tmp_path):
+    def night(days):
+        nodes, edges = payments(days)
+        edges = edges.with_columns(weight=pl.col("source") % 3)
+        kept = edges.filter((pl.col("date") < START + 102) | (pl.col("target") % 9 == 0))
+        return save(tmp_path / "data", nodes, pl.concat([edges[:2], kept]))
+
+    nights = Nights(store, night(100))
+    for days, is_broken in ((101, False), (110, True)):
+        night(days)
+        grown, fresh = nights.check(), read(Store(tmp_path / str(days)), tmp_path / "data")
+        assert set(grown.record.facts["kept"]) == {"nodes.csv", "edges.csv"}
+        assert grown.record.facts["faults"] == fresh.record.facts["faults"]
+        assert bool(grown.record.facts["faults"]) == is_broken

@@ -168,3 +168,44 @@ def test_files_that_cannot_have_such_a_column_say_why(index, tmp_path):
         index(write(tmp_path / "a.tsv", timed_rows()))
     with pytest.raises(InputError, match=r"a\.nt is RDF"):
         index(write(tmp_path / "a.nt", [("<urn:a>", "<urn:b>", "<urn:c>", ".")], " "))
+
+
+def test_a_column_that_plainly_holds_times_is_used_unasked(index, tmp_path):
+    for name in ("when", "c4"):
+        path = write(tmp_path / "a.tsv", [(*HEADER[:3], name), *timed_rows(SPELLINGS["ISO dates"])])
+        assert splits(index(path, time_column=None)) == between(54, 57)
+    assert splits(index(path, time_column="none")) == splits(
+        index(write(tmp_path / "b.tsv", ROWS), time_column=None)
+    )
+
+
+def test_the_splits_start_where_the_user_says(index, tmp_path):
+    path = write(tmp_path / "a.tsv", [HEADER, *timed_rows(SPELLINGS["years"])])
+    assert splits(index(path, valid_from=2000, test_from="2010-01-01")) == between(40, 50)
+    with pytest.raises(InputError, match="leaves a split without triples"):
+        index(path, test_from=2030)
+
+
+def test_stray_times_move_no_split(index, tmp_path):
+    strays = [("x", "r0", "e1", "9999-12-31"), ("y", "r0", "e1", "2042-01-01")]
+    found = index(write(tmp_path / "a.tsv", [HEADER, *timed_rows(SPELLINGS["ISO dates"]), *strays]))
+    assert splits(found)[1:] == between(54, 57)[1:]
+    assert "2 of the times, such as 2042-01-01, 9999-12-31" in str(found.facts["notes"])
+
+
+def test_many_triples_that_lost_their_times_are_not_learned_but_lasting_facts_are(index, tmp_path):
+    rows = [(*row[:3], row[3] if i % 9 else "") for i, row in enumerate(timed_rows())]
+    lasting = [(f"e{i}", "is", "thing") for i in range(30)]
+    found = index(write(tmp_path / "a.tsv", [HEADER, *rows, *((*row, "") for row in lasting)]))
+    assert set(named(found, "undated")) == set(ROWS[::9]) and {*lasting} < splits(found)[0]
+    assert found.facts["rows"][0]["left_out"] == {"no time": 80}
+
+
+def test_missing_last_days_are_a_fault(index, tmp_path):
+    def rows(counts):
+        days = np.repeat(np.arange(len(counts)), counts)
+        return [(f"e{i}", "r", f"e{i % 50}", f"{day(int(x)):%Y-%m-%d}") for i, x in enumerate(days)]
+
+    assert not index(write(tmp_path / "a.tsv", [HEADER, *rows([40] * 90)])).facts["faults"]
+    thin = index(write(tmp_path / "a.tsv", [HEADER, *rows([40] * 85 + [4] * 5)]))
+    assert "a.tsv has 16 rows" in thin.facts["faults"][0]

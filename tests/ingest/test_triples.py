@@ -89,7 +89,7 @@ def test_names_are_text(index, tmp_path):
         "null",
         "007",
         "7",
-        "7.0",
+        "7.5",
         "New York",
         '"Heroes',
         'a "b" c',
@@ -323,3 +323,17 @@ def test_an_accent_is_one_entity_in_the_spelling_that_came_first(index, tmp_path
     path = write(tmp_path / "a.tsv", [("e\u0308", "r", "b"), ("b", "r", "\u00eb")])
     assert {row[0] for row in named(index(path, holdout=0), "train")} == {"e\u0308", "b"}
     assert index(path, holdout=0).facts["summary"]["entities"] == 2
+
+
+def test_held_out_files_may_spell_names_otherwise(index, tmp_path):
+    rows, held = (
+        [(f"{i:04}", "Likes", f"{i + 1:04}") for i in range(30)],
+        [("0003", "Likes", "0009")],
+    )
+    (
+        write(tmp_path / "train.txt", rows, "~"),
+        write(tmp_path / "valid.txt", [("3", "likes", "9.0")], "~"),
+    )
+    found = index(tmp_path, separator="~")
+    assert named(found, "valid") == held and found.facts["summary"]["entities"] == 31
+    assert "leading zeros" in str(found.facts["notes"])

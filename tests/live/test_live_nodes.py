@@ -153,6 +153,38 @@ def test_other_networks_answer_as_on_the_merged_graph(run_flow, tmp_path, flow, 
     assert_as_merged(result, stored, new, tmp_path)
 
 
+def test_a_transformer_of_several_sequences_answers_for_stored_nodes_as_a_batch_does(
+    run_flow, tmp_path
+):
+    stored, new = split_off(*tables())
+    settings = {"epochs": 3, "hidden": 16, "layers": 1, "sequence_length": 100, "blend": False}
+    model = load_model(
+        run_flow("train_transformer", graphmill.TransformerConfig, stored, **settings)["model_path"]
+    )
+    model.predict(out := tmp_path / "batch.parquet", probabilities=True)
+    batch, touched = pl.read_parquet(out), {*new[1]["source"], *new[1]["target"]}
+    with model.open() as live, keeping_notes() as notes:
+        assert_same(live.predict(stored[0]["id"], probabilities=True), batch, 1e-6)
+        assert not notes
+        found = live.predict(stored[0]["id"], nodes=new[0], edges=new[1], probabilities=True)
+    moved = (found["confidence"] - batch["confidence"]).abs() > 1e-5
+    assert moved.filter(batch["id"].is_in(touched)).mean() > 0.5 and moved.mean() < 0.9
+
+
+def test_a_row_that_is_sent_again_counts_once(train):
+    (nodes, edges), new = split_off(*tables("mixed"))
+    asked = [*new[0]["id"], *nodes["id"]]
+    again = pl.concat([new[0], new[0][:3], nodes[:9].drop("label")])
+    with load_model(train((nodes, edges), epochs=2)["model_path"]).open() as live:
+        once = live.predict(asked, nodes=new[0], edges=new[1])
+        assert_same(
+            live.predict(asked, nodes=again, edges=pl.concat([new[1], new[1][:9], edges[:50]])),
+            once,
+            1e-6,
+        )
+        assert live.predict(["N7"]).equals(live.predict(["n7"]))
+
+
 def test_a_hub_is_sampled_and_that_is_said_whatever_else_is_asked(train, monkeypatch, as_if_large):
     nodes, edges = tables()
     star = pl.DataFrame({"source": "n0", "target": nodes["id"][1:400]})
@@ -212,7 +244,7 @@ def test_bad_rows_are_refused_by_field_and_leave_no_trace(train):
             ({"ids": [None]}, r"ids\[0\] is empty"),
             ({"ids": []}, "ids is empty"),
             ({"nodes": [row | {"id": "n1"}]}, r"nodes\[0\]: the id 'n1' is in the graph"),
-            ({"nodes": [row, row]}, r"nodes\[1\]: the id 'n481' is repeated"),
+            ({"nodes": [row, row | {"price": 1}]}, r"nodes\[1\]: the id 'n481' is repeated"),
             ({"nodes": [row | {"price": "dear"}]}, r"nodes\[0\]: column 'price' is 'dear'"),
             ({"nodes": [row | {"price": 1e300}]}, r"nodes\[0\]: column 'price'"),
             ({"nodes": [row | {"price": [1, 2]}]}, "nodes.*price"),

@@ -96,6 +96,7 @@ def test_unknown_names_get_a_hint_or_are_skipped(model, tmp_path):
             model.query(subject=typed, relation="r0")
     with pytest.raises(InputError, match=r"no relation 'R1'. Did you mean 'r1'"):
         model.query(subject="e1", relation="R1")
+    assert model.query(subject="E1", relation="r1") == model.query(subject="e1", relation="r1")
     queries = write(
         tmp_path / "q.csv", [("subject", "relation"), ("e1", "r0"), ("nobody", "r0")], ","
     )

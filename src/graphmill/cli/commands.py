@@ -128,7 +128,9 @@ def ingest(
     )
     # One flag serves both kinds.
     both = "header", "encoding", "time_column", "day_first", "decimal_comma"
-    shared: dict[str, Any] = {name: getattr(read, name) for name in both}
+    shared: dict[str, Any] = {
+        name: getattr(read, name) for name in (*both, "valid_from", "test_from")
+    }
     triples = replace(triples, **shared)
     if read != ReadOptions(**shared) if of_triples else triples != TripleOptions(**shared):
         kinds = ("triples", "nodes") if of_triples else ("nodes", "triples")

@@ -18,7 +18,7 @@ from graphmill.store.store import Store
 if TYPE_CHECKING:
     from graphmill.graph.features import DiskFeatures
 
-VERSION = 5
+VERSION = 6
 NODE_BYTES = 48
 """The most that any preparing stage holds for each node."""
 REORDERING_BYTES, AVERAGING_BYTES, SAMPLING_BYTES, PROFILING_BYTES = 16, 24, 20, 28

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NotRequired, TypedDict
 
+from graphmill.graph.snapshot import Resolution, Unit
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.version_facts import DataCounts
 
@@ -26,11 +27,6 @@ class Encoder(Scaler):
     values: NotRequired[list[str]]
     of: NotRequired[int]
     names: NotRequired[list[str]]
-
-
-def messages_file(number: int) -> str:
-    """Name a file of messages. Each growth of the edges adds one."""
-    return f"messages-{number:06}.npy"
 
 
 class ExtraFacts(TypedDict):
@@ -81,6 +77,33 @@ class IdFacts(TypedDict):
     kind: Literal["rows", "integer", "text"]
 
 
+class ClockFacts(TypedDict):
+    """How a column's times are written."""
+
+    unit: Unit
+    zoned: bool | None
+    """Whether its clocks have a zone. It is None while no time has had a clock."""
+
+
+class TimeFacts(TypedDict):
+    """How a graph keeps to its nodes' times. A model reads new data in the same way."""
+
+    column: str
+    clock: ClockFacts | None
+    undated_are_seen: bool
+    """Whether nodes that have a time hear those that have none."""
+
+
+class ResolutionFacts(TypedDict):
+    """The part `times` has these facts. With the nodes' times, they decide which edges carry a message."""
+
+    resolution: Resolution
+    first: int
+    """A time before this one is a stray."""
+    edge_resolution: Resolution
+    edge_first: int
+
+
 class EdgeFindings(TypedDict):
     rows: int
     distinct: int
@@ -95,6 +118,9 @@ class EdgeTableFacts(TypedDict):
     coverage: Coverage
     unknown: int
     comments: int
+    respelled: int
+    """This many ends were joined to a node whose id is spelled otherwise."""
+    clock: ClockFacts | None
 
 
 class GapFacts(TypedDict):
@@ -139,6 +165,11 @@ class DatasetFacts(SourceFacts):
     encoders: list[Encoder]
     extras: ExtraFacts
     timed: bool
+    edge_time: NotRequired[str]
+    """This column has the edges' times."""
+    time: NotRequired[TimeFacts]
+    late: NotRequired[dict[str, str]]
+    """These columns of the node table were filled in later. Each has the reason."""
     edges: NotRequired[EdgeFindings]
     shape: dict[str, int]
     parts: dict[str, str]
@@ -160,8 +191,7 @@ class TimeSplitFacts(TypedDict):
 
 class TripleFileFacts(TypedDict):
     coverage: Coverage
-    dated: bool | None
-    partial_dates: int
+    clock: ClockFacts | None
 
 
 class TripleReading(TypedDict):
@@ -187,6 +217,7 @@ class IndexFacts(SourceFacts, SplitSizes):
     integer_names: dict[str, bool]
     set_aside: NotRequired[int]
     """An index that is aligned with a parent counts the held-out triples that the parent learned."""
+    timed: NotRequired[bool]
     time_split: NotRequired[TimeSplitFacts | None]
 
 

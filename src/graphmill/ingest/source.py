@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from copy import copy
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from graphmill.ingest.facts import Encoder, ExtraFacts
+from graphmill.ingest.facts import Encoder, ExtraFacts, TimeFacts
 from graphmill.ingest.sources.companions import SPLITS as SPLITS
 from graphmill.ingest.sources.companions import split_files, unread_notes
 from graphmill.ingest.sources.file_kinds import (
@@ -24,7 +24,7 @@ from graphmill.ingest.sources.file_kinds import (
 from graphmill.ingest.sources.text_encoder import NONE, settled_name
 from graphmill.objectives.objective import TASKS
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.settings import ENCODING, Check, check_settings, one_of, setting
+from graphmill.runtime.settings import ENCODING, Check, check_settings, flag, one_of, setting
 from graphmill.store.registry import name_for
 
 TABLE_SUFFIXES = (
@@ -32,6 +32,8 @@ TABLE_SUFFIXES = (
     ".xlsx",
     *(kind + packed for kind in (*TEXT, *JSON[:2]) for packed in ("", *COMPRESSIONS)),
 )
+NO_TIME = "none"
+"""With this as `--time-column`, no column is taken for the time."""
 _SEPARATOR = Check(
     lambda text: bool(text) and not set(text) & set('"\r\n'),
     "one or more characters other than a quote or a line break",
@@ -69,6 +71,11 @@ class ReadOptions:
     ignore_columns: tuple[str, ...] | None = setting(
         None, "Leave these columns out of the features."
     )
+    fixed_columns: tuple[str, ...] | None = setting(
+        None,
+        "Trust these columns, even if they seem to be filled in later or nearly give the label.",
+        keyed_if_set=True,
+    )
     edge_columns: tuple[str, ...] | None = setting(
         None,
         "Use only these further columns of the edges, or none. Default: its numbers and categories.",
@@ -83,9 +90,13 @@ class ReadOptions:
     )
     time_column: str | None = setting(
         None,
-        "Split by this column of the node table. A node sees only earlier nodes, and no edge that is "
-        "later by the same column.",
+        "Split by this column of the node table, and hide from each node what is later; or none. "
+        "Default: a column that plainly holds the nodes' times.",
     )
+    valid_from: str | None = setting(
+        None, "The time at which validation starts, as 2024-01-31.", keyed_if_set=True
+    )
+    test_from: str | None = setting(None, "The time at which the test starts.", keyed_if_set=True)
     task: Literal[*TASKS] | None = setting(  # type: ignore[valid-type]
         None, "What the labels are. Default: as they look.", one_of(*TASKS)
     )
@@ -127,14 +138,27 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         check_settings(self)
-        settle_names(
-            self, "feature_columns", "ignore_columns", "edge_columns", "text_columns", "no_label"
+        columns = (
+            "feature_columns",
+            "ignore_columns",
+            "fixed_columns",
+            "edge_columns",
+            "text_columns",
         )
+        settle_names(self, *columns, "no_label")
+        settle_starts(self)
 
 
 def shared_setting(name: str) -> Any:
     """Declare a field as `ReadOptions` declares it."""
     return copy(next(each for each in fields(ReadOptions) if each.name == name))
+
+
+def settle_starts(options: Any) -> None:
+    """Make `valid_from` and `test_from` text, where a program may give a date or a number."""
+    for name in ("valid_from", "test_from"):
+        if (value := getattr(options, name)) is not None:
+            object.__setattr__(options, name, str(value))
 
 
 def settle_names(options: Any, *lists: str) -> None:
@@ -167,6 +191,10 @@ class NodeSource:
     """They are about the files' surroundings, so they are in no key."""
     may_be_bare: bool = False
     """Whether a table that comes without edges may also lack features. They are then zeros."""
+    time: TimeFacts | None = None
+    """The model that the encoders come from keeps to these times."""
+    late: dict[str, str] = field(default_factory=dict)
+    """These columns are known to be filled in later, each for a reason, and are left out."""
 
     @property
     def split_files(self) -> dict[str, Path]:
@@ -193,8 +221,8 @@ def find_file(folder: Path, stem: str, suffixes: tuple[str, ...]) -> Path | None
     )
     if len(found) > 1:
         listed = " and ".join(each.name for each in found)
-        flag = f", or name one with --{stem}" if suffixes == TABLE_SUFFIXES else ""
-        raise InputError(f"{folder} holds both {listed}. Keep one{flag}.")
+        remedy = f", or name one with --{stem}" if suffixes == TABLE_SUFFIXES else ""
+        raise InputError(f"{folder} holds both {listed}. Keep one{remedy}.")
     return found[0] if found else None
 
 
@@ -325,8 +353,9 @@ def locate(data: str | Path | None, options: ReadOptions, labelled: bool = True)
         files = {role: _table(folder, role, getattr(options, role)) for role in ("nodes", "edges")}
         name = name_for(folder or files["nodes"].parent)
         return _with_companions(NodeSource(name, files | matrix, settled, labelled), folder)
-    if options.time_column and labelled:
-        raise InputError(f"--time-column needs a node table, and {folder} holds arrays.")
+    for name in ("time_column", "valid_from", "test_from") if labelled else ():
+        if getattr(options, name) not in (None, NO_TIME):
+            raise InputError(f"{flag(name)} needs a node table, and {folder} holds arrays.")
     if files := _ogb(folder, labelled):
         return NodeSource(name_for(folder), files, settled, labelled, "ogb")
     files = _arrays(folder, matrix, labelled)
@@ -347,7 +376,7 @@ def locate_features(data: str | Path | None, options: ReadOptions) -> NodeSource
         if tables or not files:
             files = {"nodes": _table(folder, "nodes", options.nodes)} | files
     settled = replace(
-        _without_paths(options), scale=bool(options.scale), text_encoder=NONE, time_column=None
+        _without_paths(options), scale=bool(options.scale), text_encoder=NONE, time_column=NO_TIME
     )
     return NodeSource(
         name_for(path or next(iter(files.values()))),

@@ -8,20 +8,24 @@ import polars as pl
 
 from graphmill.graph.diffusion import rows_at, spilled
 from graphmill.graph.features import chunk_rows
-from graphmill.ingest.ids.node_ids import index_of
+from graphmill.ingest.ids.node_ids import all_names, index_of
+from graphmill.ingest.ids.reading import filled_ids
+from graphmill.ingest.ids.spellings import Spellings
 from graphmill.ingest.nodes.column_roles import id_column, usual_id
 from graphmill.ingest.source import ReadOptions
 from graphmill.ingest.sources.file_kinds import require_table
-from graphmill.ingest.sources.name_table import NameText, filled_names, open_names
+from graphmill.ingest.sources.name_table import NameText, open_names
 from graphmill.ingest.sources.table_file import quoted
 from graphmill.model_facts import NodeVersion
 from graphmill.objectives.label_files import CLASSES
+from graphmill.prediction.known_labels import names_at
 from graphmill.prediction.live.nodes import LiveNodes
 from graphmill.prediction.node_outputs import Scoring
 from graphmill.prediction.predictions import Predictions
 from graphmill.prediction.result_file import Columns
 from graphmill.runtime.arrays import NodeIds, Rows
 from graphmill.runtime.errors import InputError
+from graphmill.runtime.progress import note
 from graphmill.store.durable import read_json
 
 NODES_FOR_EACH_ID = 500
@@ -29,25 +33,33 @@ NODES_FOR_EACH_ID = 500
 
 
 def _read(scoring: Scoring, path: Path, read: ReadOptions) -> tuple[pl.Series, NodeIds]:
-    """Return a file's ids, and their input rows. Its first line is a header if it has no node's id."""
-    table, index = open_names(require_table(path), read.encoding), index_of(scoring.graph["ids"])
+    """Return a file's ids as the graph spells them, and their input rows."""
+    table = open_names(require_table(path), read.encoding, separator=read.separator)
+    index = index_of(ids := scoring.graph["ids"])
     if isinstance(table, NameText):
         first = table.first_line
         is_named = usual_id(first) or read.id_column in first or first[0].lower().endswith("id")
+        is_named = (is_named and table.header_evidence >= 0) or table.header_evidence > 0
         table.use_header(bool(is_named and (index.rows(pl.Series(first)) < 0).all()))
     column = table.columns[0]
     if table.has_header and len(table.columns) > 1:
         column = table.find(read.id_column or "") or id_column(table, None, "")
-    batches = [filled_names(table, x, [column], first)[0] for first, x in table.batches([column])]
+    batches = [filled_ids(table, x, [column], first)[0] for first, x in table.batches([column])]
     if not batches:
         raise InputError(f"--ids: {path} has no rows. Give an id on each line.")
-    rows = index.rows(names := pl.concat(batches))
+    names, spellings = (
+        pl.concat(batches),
+        Spellings(lambda: all_names(ids.path, ids.facts), "the graph"),
+    )
+    rows, notes = spellings.complete(names, index.rows(names), path.name)
+    for text in notes:
+        note(text)
     for row in (lost := np.flatnonzero(rows < 0))[:1].tolist():
         raise InputError(
             f"{table.place(row)}: {quoted(names[row])} is not a node of the graph ({len(lost):,} of "
             f"{len(rows):,} ids). Remove the row, or pass a graph that has it with --data."
         )
-    return names, rows
+    return names_at(ids, rows) if notes else names, rows
 
 
 def _from_neighborhoods(scoring: Scoring, version: NodeVersion, names: pl.Series) -> Rows | None:

@@ -11,9 +11,11 @@ from graphmill.engines.kge.kernels.ranking import best_of
 from graphmill.engines.kge.plan import RANKING_BYTES, Layout
 from graphmill.engines.kge.tables import Tables
 from graphmill.graph.features import chunk_rows
+from graphmill.ingest.ids.reading import normal_ids
+from graphmill.ingest.ids.spellings import Spellings
 from graphmill.ingest.sources.companions import SPLITS, split_named
 from graphmill.ingest.sources.table_file import listed, quoted
-from graphmill.ingest.triples.layout import ENTITIES, RELATIONS
+from graphmill.ingest.triples.layout import ENTITIES, RELATIONS, UNDATED
 from graphmill.model_facts import KgeVersion
 from graphmill.prediction.entity_details import UNKNOWN, EntityDetails
 from graphmill.prediction.result_file import Columns, embedding_columns
@@ -22,7 +24,7 @@ from graphmill.prediction.triple_stand_in import counting_of
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
-from graphmill.runtime.progress import Bar
+from graphmill.runtime.progress import Bar, note
 from graphmill.store.registry import reference
 
 ANSWER_BYTES = 400
@@ -59,6 +61,7 @@ class Links:
         ]
         self.relations = StoredNames(version / RELATIONS, integers["relations"])
         self.details, self._counting = EntityDetails(version), counting_of(version)
+        self._spellings = dict[StoredNames, Spellings]()
 
     def hold(self) -> None:
         """Keep the names in memory, and then the table, as far as half of the spare memory goes."""
@@ -76,14 +79,28 @@ class Links:
         return self._ends[heads], self._ends[not heads]
 
     def numbers(self, names: StoredNames, given: pl.Series) -> Array:
-        """Return the number of each id or, failing that, of the only entity with that name.
+        """Return the number of each id or, failing that, of the only entity with that name or spelling.
 
-        A text that is neither gets UNKNOWN, and a name that several entities have gets AMBIGUOUS.
+        Any other text gets UNKNOWN, and a name that several entities have gets AMBIGUOUS.
         """
-        found = names.numbers(given).copy()
+        found = names.numbers(given := normal_ids(given)).copy()
         if names is not self.relations and (missing := found == UNKNOWN).any():
             found[missing] = self.details.numbers(given.filter(missing), names)
+        lost = found == UNKNOWN
+        if lost.any() and 2 * lost.sum() <= len(lost):
+            # Among names that are spelled as the model's are, Polish is another word than polish.
+            lost &= ~given.str.contains(r"\p{L}").to_numpy()
+        if names is not self.relations and lost.any():
+            found[lost] = self._respelled(names, given.filter(lost))
         return found
+
+    def _respelled(self, names: StoredNames, given: pl.Series) -> Array:
+        known = Spellings(names.batches, reference(self._version))
+        joined = self._spellings.setdefault(names, known).join([given], "The names that were given")
+        if not joined.cells:
+            return np.full(len(given), UNKNOWN)
+        note(joined.note)
+        return np.append(names.all_numbers(), UNKNOWN)[joined.rows_of(given)]
 
     def unknown(self, names: StoredNames, name: str) -> str:
         """Say why `numbers` found nothing for a text."""
@@ -186,6 +203,8 @@ class Links:
             // (ANSWER_BYTES * top + 16 * self._tables.layout.width),
         )
         files = [self._version / f"{split}.npy" for split in known_splits]
+        if "train" in known_splits and f"{UNDATED}.npy" in self._version.files:
+            files.append(self._version / f"{UNDATED}.npy")
 
         def locate(entities: Array) -> Array:
             if candidates is None:

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from graphmill.ingest.ids.reading import filled_ids
 from graphmill.ingest.sources.file_kinds import require_table
-from graphmill.ingest.sources.name_table import NameText, filled_names, open_names, role_of
+from graphmill.ingest.sources.name_table import NameText, open_names, role_of
 from graphmill.ingest.sources.row_counts import notes_on
 from graphmill.ingest.sources.table_file import TableFile, quoted
 from graphmill.prediction.links import Links
@@ -38,7 +39,7 @@ def _numbers(
 ) -> Array:
     """Return the names' numbers as (rows, columns), without the rows that have an unknown name."""
     lookup, names = NameLookup(links, table.path, table.place, skip_unknown), list(columns)
-    batches = (filled_names(table, frame, names, first) for first, frame in table.batches(names))
+    batches = (filled_ids(table, frame, names, first) for first, frame in table.batches(names))
     numbers = np.concatenate(list(lookup.numbers(batches, list(columns.values()))))
     for text in table.notes + notes_on([table.row_count(lookup.used, lookup.left_out)]):
         note(text)

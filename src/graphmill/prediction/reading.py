@@ -21,7 +21,16 @@ def as_trained(version: NodeVersion, source: NodeSource) -> NodeSource:
     if "extras" not in read and not source.labelled:  # format 1 predicted from every edge
         options = replace(options, time_column=None)
     extras = read.get("extras", ExtraFacts(texts={}, edges=[], weight=None))
-    return replace(source, options=options, encoders=read["encoders"], extras=extras, task=task)
+    time, late = read.get("time"), version.facts.get("late", {}) if source.labelled else {}
+    return replace(
+        source,
+        options=options,
+        encoders=read["encoders"],
+        extras=extras,
+        task=task,
+        time=time,
+        late=late,
+    )
 
 
 def survey_as_trained(

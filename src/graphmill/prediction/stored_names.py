@@ -59,6 +59,10 @@ class StoredNames:
                 group = group.with_columns(name=name).filter(kind.is_in(self._kinds))
             yield group
 
+    def batches(self) -> Iterator[pl.Series]:
+        """Yield the names that are searched, in the order of `all_numbers`."""
+        return (group["name"] for group in self._groups())
+
     def all_numbers(self) -> Array:
         if self._index:
             return self._index[1]

@@ -25,7 +25,7 @@ from graphmill.runtime.progress import Bar, note
 
 STREAM_BYTES = BUFFER_BYTES + 64 * MIB
 """The batches being read, and the results being written, take this much memory."""
-_USED = "source_column", "target_column", "header", "encoding"
+_USED = "source_column", "target_column", "header", "encoding", "separator"
 _FLAGS = {
     "Name any others with --subject-column, --relation-column and --object-column.": (
         "If there are more, call those source, relation and target."
@@ -49,12 +49,13 @@ def _open(version: KgeVersion, path: Path, read: ReadOptions) -> TripleFile:
     """
     if read != ReadOptions(**{name: getattr(read, name) for name in _USED}):
         raise InputError(
-            "Of the flags for data, --pairs takes only --source-column, --target-column, --header "
-            "and --encoding. Leave out the others."
+            "Of the flags for data, --pairs takes only --source-column, --target-column, --header, "
+            "--encoding and --separator. Leave out the others."
         )
     options = TripleOptions(
         header=read.header,
         encoding=read.encoding,
+        separator=read.separator,
         subject_column=read.source_column,
         object_column=read.target_column,
     )

@@ -59,7 +59,7 @@ class Extent:
         elif "ends" in facts:
             timed, end = (["pairs"], max(facts["ends"])) if facts["timed"] else ([], None)
         else:
-            timed = ["nodes", "edges", "triples"] if options.get("time_column") else []
+            timed = ["nodes", "edges", "triples"] if facts.get("timed") else []
         selection = [options.get(name) for name in _SELECTING]
         steps, empty = facts.get("steps", False), facts.get("empty", {})
         return Extent(counts_in(sizes), timed, end, steps, checksums, selection, empty)

@@ -95,7 +95,7 @@ class OverlaidGraph:
             self.scratch.local = np.full(self.nodes + (1 << 16), -1, np.int32)
         return self.scratch.local  # type: ignore[no-any-return]
 
-    def _rows_in_file(self, nodes: NodeIds) -> NodeIds:
+    def rows_in_file(self, nodes: NodeIds) -> NodeIds:
         is_new = nodes >= self.stored
         return np.where(is_new, nodes, self.input_rows[nodes * ~is_new])
 
@@ -103,7 +103,7 @@ class OverlaidGraph:
         """Add nodes, and (sender, receiver) pairs. A pair that is there already is not added again."""
         codes = np.unique(pairs[:, 1].astype(np.int64) << 32 | pairs[:, 0])
         receivers, senders = (codes >> 32).astype(np.int32), codes.astype(np.int32)
-        senders = senders[np.lexsort((self._rows_in_file(senders), receivers))]
+        senders = senders[np.lexsort((self.rows_in_file(senders), receivers))]
         fresh = (receivers >= self.stored) | (senders >= self.stored)
         for node in set(receivers[~fresh].tolist()):
             own = receivers == node
@@ -123,7 +123,7 @@ class OverlaidGraph:
         if key is None:
             _spread_places(degrees, ends, places)
         else:
-            draw_places(0, len(nodes), self._rows_in_file(nodes), degrees, ends, key, places)
+            draw_places(0, len(nodes), self.rows_in_file(nodes), degrees, ends, key, places)
         positions = _locate(self.offsets, self.receivers, self.senders, nodes, ends, places)
         places[places < 0] = self.neighbors.take(positions)
         return places

@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from graphmill.ingest.facts import Encoder, RowCount
+from graphmill.ingest.ids.reading import normal_ids
 from graphmill.ingest.sources.json_file import Utf8, json_text
 from graphmill.ingest.sources.row_counts import UNKNOWN, row_count
 from graphmill.ingest.sources.table_file import MOST_COLUMNS, quoted
@@ -90,7 +91,7 @@ class KeyedFeatures:
 
         places = {name: i for i, name in enumerate(self.names or ())}
         columns, values, ends = array("i"), array("f"), array("q", [0])
-        ids = pl.Series([key.strip() for key, _ in self._entries()])
+        ids = normal_ids(pl.Series([key for key, _ in self._entries()]))
         known = np.flatnonzero((rows := rows_of(ids)) >= 0)
         if not len(known):
             raise NotByIdError(

@@ -53,7 +53,11 @@ def id_like(columns: list[pl.Series], table: TableFile) -> list[str]:
     filled = (~np.isnan(values)).sum(axis=0)
     # Past 2^53, different integers may be one float, so each column is then counted by itself.
     repeats = ((values[1:] == values[:-1]) & (abs(values[1:]) < 2**53)).sum(axis=0)
-    distinct = (filled >= FEWEST_IDS) & (repeats <= filled // 100) & ~(values % 1 > 0).any(axis=0)
+    distinct = (
+        (filled >= FEWEST_IDS)
+        & (repeats <= filled // 100)
+        & ~(values > np.floor(values)).any(axis=0)
+    )
     named, large = list[str](), list[str]()
     for at in np.flatnonzero(distinct).tolist():
         words = _words_of(columns[at].name)

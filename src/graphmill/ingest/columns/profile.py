@@ -8,6 +8,7 @@ import polars as pl
 
 from graphmill.ingest.columns.categories import ValueCounts
 from graphmill.ingest.columns.cell_values import as_vectors
+from graphmill.ingest.columns.codes import SLIPS, are_codes
 from graphmill.ingest.columns.encoders import read_cells, refuse_cell
 from graphmill.ingest.columns.kinds import id_like, kind_of_cells, vector_width
 from graphmill.ingest.columns.scaling import Moments
@@ -65,6 +66,13 @@ class Profile:
         """Return whether every cell so far has been what its column was taken for."""
         return not (self._words or self._too_large or self._new_kinds)
 
+    def leave_out(self, reasons: dict[str, str]) -> None:
+        """Give some columns no encoder. The others get those that they would have had without them."""
+        for name in reasons:
+            del self._kinds[name]
+            self._words.pop(name, None)
+        self.left_out |= reasons
+
     def _of_kind(self, *kinds: str) -> list[str]:
         return [name for name, kind in self._kinds.items() if kind in kinds]
 
@@ -76,6 +84,7 @@ class Profile:
         self._moments, self._rows = Moments(len(self._scalars)), 0
         self._varied = np.zeros(len(self._scalars), bool)
         self._words: dict[str, StrayWords] = {}
+        self._coded = set[str]()
         self._too_large: dict[str, tuple[int, pl.Series]] = {}
         self._vectors = {name: Moments(self._widths[name]) for name in self._of_kind("vector")}
         texts = self._of_kind("text")
@@ -108,6 +117,9 @@ class Profile:
                 if kind != "number":
                     self._take_for(kind, columns[name])
             self._words.setdefault(name, StrayWords()).add(found["text"], found["row"] + first)
+            counts = dict(found["text"].value_counts().iter_rows())
+            if name not in self._dates and are_codes(counts, values[:, self._places[name]]):
+                self._coded.add(name)
         self._moments.add(values)
         for at in np.flatnonzero(self._moments.largest > LARGEST).tolist():
             if self._scalars[at] not in self._too_large:
@@ -126,7 +138,8 @@ class Profile:
             numbers, varied = int(self._moments.counts[at]), bool(self._varied[at])
             if name in self._new_kinds or (varied and words.stand_for_nothing):
                 continue
-            if varied and numbers > 9 * words.count and not self._asked:
+            is_code = name in self._coded and words.count > SLIPS
+            if varied and numbers > 9 * words.count and not (self._asked or is_code):
                 if final:
                     row, text = words.first_odd
                     expected = "a date" if name in self._dates else "a number"
@@ -153,7 +166,8 @@ class Profile:
     def _numbers(self) -> list[Encoder]:
         counts = self._moments.counts
         self.left_out |= {self._scalars[i]: "empty" for i in np.flatnonzero(counts == 0)}
-        if not len(kept := np.flatnonzero(counts)):
+        is_used = np.array([name in self._kinds for name in self._scalars], bool)
+        if not len(kept := np.flatnonzero((counts > 0) & is_used)):
             return []
         names, table = [self._scalars[i] for i in kept], self._table
         encoder: Encoder = {
@@ -181,7 +195,8 @@ class Profile:
             missing = [0] * bool(moments.counts[0] < self._rows)
             shape: Encoder = {"kind": "vector", "columns": [name], "width": self._widths[name]}
             found.append({**shape, "missing": missing, **moments.scaler(self._scale)})
-        for name, counts in self._texts.items():
+        for name in self._of_kind("text"):
+            counts = self._texts[name]
             if why := counts.why_useless(self._rows):
                 self.left_out[name] = why
             else:

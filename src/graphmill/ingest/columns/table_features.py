@@ -115,6 +115,13 @@ class TableFeatures:
         if self._profile:
             self.encoders = self._profile.encoders() + fitted or [STRUCTURE]
 
+    def leave_out(self, reasons: dict[str, str]) -> None:
+        """Do without some columns, once the encoders are fitted. The features must be written again."""
+        assert self._profile
+        self._profile.leave_out(reasons)
+        matrix = [each for each in self.encoders if each["kind"] == "matrix"]
+        self.encoders = self._profile.encoders() + matrix or [STRUCTURE]
+
     def encoded(self, first: int, frame: pl.DataFrame, beside: list[Rows] | None = None) -> Rows:
         gaps = self._piece_gaps[self._table.piece_start(first)]
         pieces = encode(self.encoders, frame, self._table, first, gaps) + (beside or [])

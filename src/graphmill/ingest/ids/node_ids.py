@@ -12,7 +12,8 @@ import pyarrow.parquet
 
 from graphmill.ingest.facts import IdFacts, Ids
 from graphmill.ingest.ids.name_index import NameIndex, composed
-from graphmill.ingest.sources.cells import are_integers, as_names, first_true
+from graphmill.ingest.ids.reading import read_ids
+from graphmill.ingest.sources.cells import are_integers, first_true
 from graphmill.ingest.sources.parquet_file import bounded_batches
 from graphmill.ingest.sources.table_file import BATCH_ROWS, TableFile, quoted
 from graphmill.runtime.errors import InputError
@@ -132,7 +133,7 @@ class IdWriter:
         return names
 
     def add(self, column: pl.Series) -> pl.Series:
-        names = as_names(column, self._table)
+        names = read_ids(column, self._table, null_words=False)
         if (row := first_true(names.is_null())) is not None:
             raise InputError(
                 f"{self._table.place(self.count + row)}: column {column.name!r} is empty. "

@@ -12,6 +12,7 @@ from graphmill.ingest.columns.structure_features import ENCODER as STRUCTURE
 from graphmill.ingest.columns.table_features import in_this_form
 from graphmill.ingest.facts import Encoder, IdFacts
 from graphmill.ingest.ids.node_ids import all_names
+from graphmill.ingest.ids.spellings import loose_form
 from graphmill.ingest.labels.writer import LabelWriter
 from graphmill.ingest.nodes.reader import (
     MOST_NODES,
@@ -23,7 +24,6 @@ from graphmill.ingest.nodes.reader import (
 from graphmill.ingest.nodes.split_files import SplitFiles
 from graphmill.ingest.source import NodeSource
 from graphmill.ingest.sources.array_file import open_array, open_matrix, wrong_shape
-from graphmill.ingest.sources.cells import without_zero_fraction
 from graphmill.ingest.sources.row_counts import REPEATS, UNKNOWN, row_count
 from graphmill.ingest.sources.table_file import listed
 from graphmill.ingest.splits.splitter import Splitter
@@ -36,7 +36,7 @@ STEP = 1 << 19
 
 
 class ArrayReader:
-    buffer_bytes = 0
+    buffer_bytes, times = 0, None
 
     def __init__(self, source: NodeSource, nodes: int | None = None, in_place: bool = True) -> None:
         """`nodes` is needed only with neither features nor labels."""
@@ -81,7 +81,7 @@ class ArrayReader:
         return LabelWriter(self._source.files["y"], remedy, self._source)
 
     def _rows_of(self, ids: pl.Series) -> NodeIds:
-        rows = without_zero_fraction(ids).cast(pl.Int32, strict=False).fill_null(-1).to_numpy()
+        rows = loose_form(ids).cast(pl.Int32, strict=False).fill_null(-1).to_numpy()
         return np.where(rows < self.nodes, rows, -1)
 
     def read_nodes(
@@ -90,7 +90,7 @@ class ArrayReader:
         id_facts: IdFacts = {"nodes": self.nodes, "kind": "rows"}
         files, first = self._source.split_files, 0
         if files:
-            read = SplitFiles(self.nodes, self._rows_of, True, self._source.options.encoding)
+            read = SplitFiles(self.nodes, self._rows_of, True, self._source.options)
             self._found = read.into(self.splitter, files)
         for names in all_names(ids.path, id_facts) if labels else ():
             span, first = slice(first, first + len(names)), first + len(names)

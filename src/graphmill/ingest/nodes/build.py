@@ -21,10 +21,12 @@ from graphmill.ingest.nodes.grown_tables import GrownTableReader
 from graphmill.ingest.nodes.ogb import OgbReader
 from graphmill.ingest.nodes.reader import Description, FeatureWriter, Reader
 from graphmill.ingest.nodes.tables import TableReader
-from graphmill.ingest.source import NodeSource, ReadOptions
+from graphmill.ingest.nodes.time_choice import OtherTimeError
+from graphmill.ingest.source import NO_TIME, NodeSource, ReadOptions
 from graphmill.ingest.sources.file_kinds import kind_of
 from graphmill.ingest.sources.row_counts import notes_on
-from graphmill.ingest.splits.times import as_seen_in_time
+from graphmill.objectives.facts import LabelFacts
+from graphmill.objectives.label_files import Labels, joined, load_labels
 from graphmill.runtime.arrays import NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
@@ -41,6 +43,8 @@ _EDGE_OPTIONS = (
     "target_column",
     "header",
     "encoding",
+    "separator",
+    "time_column",
     "edge_columns",
 )
 
@@ -77,12 +81,12 @@ class _Build:
             del self.drafts[part]
         return earlier
 
-    def extras(self, reader: Reader) -> ExtraFacts:
+    def extras(self, reader: Reader, memory: int) -> ExtraFacts:
         """Add the parts `texts` and `messages`, for a dataset that has those."""
         if not isinstance(reader, TableReader):
             return {"texts": {}, "edges": [], "weight": None}
         texts, messages = self.draft(), self.draft()
-        extras, facts = reader.read_extras(texts, messages)
+        extras, facts = reader.read_extras(texts, messages, memory)
         if extras["texts"]:
             self.drafts["texts"], self.facts["texts"] = texts, facts
         if extras["edges"]:
@@ -106,34 +110,46 @@ class _Build:
         self.facts[part] = facts
         return counts
 
+    def count_edges(self, reader: Reader, directed: bool, memory: int) -> None:
+        """Build the whole of a timed graph, only to count it, now and as it grows."""
+        self.drafts["all-edges"] = self.draft()
+        chunks = (pairs for pairs, _ in reader.read_edges(last=False))
+        self._all_edges = self._graph(reader, "all-edges", chunks, directed, memory)
+        if isinstance(reader, GrownTableReader):
+            reader.check_edge_times()
+
+    def learned(self, facts: LabelFacts) -> tuple[NodeIds, Labels, str]:
+        """Return the nodes that train or validate, their labels, and the task."""
+        splits, home = ("train", "valid"), self.drafts["labels"]
+        nodes = [np.load(self.drafts["split"] / f"{each}_nodes.npy") for each in splits]
+        labels = joined(*(load_labels(home, each, facts["classes"]) for each in splits))  # type: ignore[arg-type]
+        return np.concatenate(nodes), labels, facts["task"]
+
     def edges(
         self, reader: Reader, file: InputFile, options: ReadOptions, memory: int
     ) -> EdgeFindings:
-        times, directed = reader.splitter.times, options.directed
+        times, directed = reader.times, options.directed
         recipe = (
             self.drafts["ids"].content_key(self.facts["ids"]),
             kind_of(file.path),
             [getattr(options, name) for name in _EDGE_OPTIONS],
         )
-        if times is None and (earlier := self.reuse("edges", file.checksum, *recipe)):
+        is_watched = isinstance(reader, TableReader) and reader.watches_edges
+        if not is_watched and (earlier := self.reuse("edges", file.checksum, *recipe)):
             self._entries = earlier["edges"]["entries"]
             return earlier["edges"]
-        chunks = (pairs for pairs, _ in reader.read_edges(last=times is None))
         if times is None:
+            chunks = (pairs for pairs, _ in reader.read_edges(last=True))
             counts = kept = self._graph(reader, "edges", chunks, directed, memory)
-        else:  # the whole graph is built only to be counted, now and as it grows
-            self.drafts["all-edges"] = self.draft()
-            counts = self._graph(reader, "all-edges", chunks, directed, memory)
-            seen = as_seen_in_time(reader.read_edges(last=True), times, directed)
-            kept = self._graph(reader, "edges", seen, True, memory)
+        else:
+            seen = times.as_seen(reader.read_edges(last=True), directed)
+            counts, kept = self._all_edges, self._graph(reader, "edges", seen, True, memory)
         self._entries = kept.entries
         found = reader.describe_edges(counts.distinct, counts.rows - counts.distinct)
         if times is not None and (hidden := counts.entries - kept.entries):
             found.notes.append(
-                f"By --time-column, {hidden:,} of {counts.entries:,} links from a node to a neighbor "
-                "lead to one that is no earlier, and carry no message."
-                + " A node without a time hears no node that has one, as it does in `train relational`."
-                * bool(np.isinf(times).any())
+                f"{hidden:,} of {counts.entries:,} links from a node to a neighbor carry no message, "
+                "since the neighbor or the edge was not known at the node's time."
             )
         findings: EdgeFindings = {
             "rows": counts.rows,
@@ -182,7 +198,11 @@ def build_dataset(
                 return _build(
                     store, source, files, budget, GrownTableReader(source, store, earlier)
                 )
-    return _build(store, source, files, budget, open_reader(source))
+    try:
+        return _build(store, source, files, budget, open_reader(source))
+    except OtherTimeError as error:
+        time = error.column or NO_TIME
+    return _build(store, source, files, budget, TableReader(source, time))
 
 
 def _build(
@@ -209,11 +229,7 @@ def _build(
         if features and features.get("in_place"):
             features["xxh3"] = files["x"].checksum
         build.facts |= {"ids": ids, "features": features}
-        extras = build.extras(reader)
-        if reader.splitter.times is not None:
-            drafts["times"], build.facts["times"] = build.draft(), None
-            np.save(drafts["times"] / TIMES, reader.splitter.times)
-        told, shape, edges = reader.describe_nodes(), shape_of(reader), None
+        shape, edges, notes = shape_of(reader), None, list[str]()
         summary: DataCounts = {"nodes": shape.nodes, "features": shape.width}
         if labels:
             split, targets, test, classes = labels.finish(
@@ -222,20 +238,34 @@ def _build(
             build.facts |= {"split": split, "labels": targets, "test": test}
             summary |= {"classes": classes, "train": split["train"]}
             summary |= {"valid": split["valid"] + split["judging"], "test": test["test"]}
-            told.notes += labels.notes + labels.notes_on_nodes() + reader.splitter.notes
+            notes += labels.notes + labels.notes_on_nodes() + reader.splitter.notes
             if targets["task"] != (source.options.task or "classification"):
-                told.notes.append(f"The labels are read as for --task {targets['task']}.")
+                notes.append(f"The labels are read as for --task {targets['task']}.")
             del labels
         budget.require(shape.least_bytes, shape.describe())
+        if edge_file and reader.times:
+            build.count_edges(reader, source.options.directed, shape.block_bytes(budget))
+        extras = build.extras(reader, shape.block_bytes(budget))
         if edge_file:
             edges = build.edges(reader, edge_file, source.options, shape.block_bytes(budget))
             summary["edges"] = edges["distinct"]
-            told += Description(**edges["found"])
+        if isinstance(reader, TableReader):
+            learned = build.learned(targets) if source.labelled else None
+            if rewritten := reader.leave_out_late(drafts["features"], learned):
+                build.facts["features"] = rewritten
+            shape = shape_of(reader)
+            summary["features"] = shape.width
+        told = reader.describe_nodes() + Description(notes=notes)
+        told += Description(**edges["found"]) if edges else Description()
         if reader.encoders == [STRUCTURE]:
             build.facts["features"] = build.structure(source, ids, shape.block_bytes(budget))
             derived = "The nodes have no features, so some are derived from the graph's structure."
             told.notes += [derived] * (not (extras["texts"] or source.may_be_bare))
-        if isinstance(reader, TableReader) and source.labelled and "x" not in files:
+        time = reader.time_facts() if isinstance(reader, TableReader) else None
+        if time and reader.times:
+            drafts["times"], build.facts["times"] = build.draft(), time[1]
+            np.save(drafts["times"] / TIMES, reader.times.times)
+        if isinstance(reader, TableReader) and (source.labelled or source.may_be_bare):
             drafts["cells"], build.facts["cells"] = cells, reader.finish_cells()
         for file in files.values():
             file.check_unchanged()
@@ -243,7 +273,7 @@ def _build(
         facts: DatasetFacts = {
             "encoders": earlier["encoders"] if earlier else reader.encoders,
             "extras": extras,
-            "timed": reader.splitter.times is not None,
+            "timed": bool(time),
             "summary": summary,
             "shape": asdict(shape),
             "columns": told.columns,
@@ -255,4 +285,6 @@ def _build(
             "files": {role: file.checksum for role, file in files.items()},
             "kept": reader.kept_rows() if isinstance(reader, TableReader) else {},
         }
+        if isinstance(reader, TableReader):
+            facts = reader.findings(facts)
         return facts | {"edges": edges} if edges else facts

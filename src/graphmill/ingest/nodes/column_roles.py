@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from graphmill.ingest.source import ReadOptions
+from graphmill.ingest.source import NO_TIME, ReadOptions
 from graphmill.ingest.sources.file_kinds import JSON, is_parquet, kind_of
 from graphmill.ingest.sources.json_file import JsonFile
 from graphmill.ingest.sources.parquet_file import ParquetFile
@@ -148,11 +148,8 @@ def node_columns(table: TableFile, options: ReadOptions, labelled: bool) -> Node
         "--split-column",
         "split",
     )
-    time = (
-        _one(table, options.time_column, [], "--time-column", "times")
-        if labelled
-        else table.find(options.time_column or "")
-    )
+    named = None if options.time_column == NO_TIME else options.time_column
+    time = _one(table, named, [], "--time-column", "times") if labelled else table.find(named or "")
     roles = NodeColumns(key, labels, split, time, [])
     roles.texts = chosen_columns(table, options.text_columns, "--text-columns")
     taken = {key, *labels, split, time, *roles.texts}

@@ -1,18 +1,19 @@
 """An edge table's further columns, as a row for each message: its source, its target, and their values."""
 
+from collections.abc import Container
+
 import numpy as np
 
-from graphmill.graph.row_writer import RowWriter
+from graphmill.graph.message_copies import MessageWriter
 from graphmill.ingest.columns.cell_values import as_numbers
 from graphmill.ingest.columns.encoders import Gaps, columns_of, encode, width_of
 from graphmill.ingest.columns.profile import Profile
-from graphmill.ingest.facts import Encoder, ExtraFacts, messages_file
-from graphmill.ingest.ids.name_index import NameIndex
+from graphmill.ingest.facts import Encoder, ExtraFacts
 from graphmill.ingest.nodes.column_roles import chosen_columns
 from graphmill.ingest.nodes.edge_table import EdgeTable
 from graphmill.ingest.source import NodeSource
 from graphmill.ingest.sources.table_file import UNNAMED, listed, plain_name
-from graphmill.ingest.splits.times import heard
+from graphmill.ingest.splits.times import NodeTimes
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
 from graphmill.store.artifacts import Artifact, Draft
@@ -23,11 +24,12 @@ WIDEST = 64
 
 
 class EdgeCells:
-    def __init__(self, edges: EdgeTable, source: NodeSource, index: NameIndex) -> None:
-        self._edges, self._table, self._index, self._source = edges, edges.table, index, source
+    def __init__(self, edges: EdgeTable, source: NodeSource, taken: list[str]) -> None:
+        """The `taken` columns hold the ends, and any times that the nodes keep to."""
+        self._edges, self._table, self._source = edges, edges.table, source
         self.encoders, self.notes = list[Encoder](), list[str]()
         self.weight: str | None = None
-        named, ends = source.options.edge_columns, edges.settled_ends(index)
+        named = source.options.edge_columns
         if source.extras is not None:
             self.encoders, self.weight = source.extras["edges"], source.extras["weight"]
             for name in columns_of(self.encoders):
@@ -39,9 +41,7 @@ class EdgeCells:
             self._fit(chosen_columns(self._table, named, "--edge-columns"), asked=True)
         elif not named and self._table.has_header:
             others = [
-                x
-                for x in self._table.columns
-                if x not in (*ends, edges.time) and not x.startswith(UNNAMED)
+                x for x in self._table.columns if x not in taken and not x.startswith(UNNAMED)
             ]
             try:
                 self._fit(others, asked=False)
@@ -75,17 +75,21 @@ class EdgeCells:
         ]
         self.weight = next((name for name in numbers if plain_name(name) in WEIGHTS), None)
 
-    def write(self, draft: Draft, times: Array | None, earlier: Artifact | None) -> ExtraFacts:
+    def leave_out(self, names: Container[str]) -> None:
+        columns = [name for name in columns_of(self.encoders) if name not in names]
+        self.encoders, self.weight = [], None
+        self._fit(columns, asked=True)
+
+    def write(
+        self, draft: Draft, times: NodeTimes | None, earlier: Artifact | None, memory: int
+    ) -> ExtraFacts:
         """Write the messages, and return what a model has to keep. Columns that never vary count as none."""
         table, width, varied = self._table, width_of(self.encoders), np.zeros(2, bool)
         firsts: Array | None = None
-        kept_files = [*earlier.files] if earlier and self._edges.continues else []
-        with RowWriter(
-            path := draft / messages_file(len(kept_files)), np.float32, (3 + width,)
+        with MessageWriter(
+            draft, width, earlier if self._edges.continues else None, memory
         ) as writer:
-            for first, frame, kept, pairs, own in self._edges.batches(
-                self._index, columns_of(self.encoders)
-            ):
+            for first, frame, kept, pairs, own in self._edges.batches(columns_of(self.encoders)):
                 weights = (
                     as_numbers(frame[[self.weight]], table, first)[0]
                     if self.weight
@@ -106,11 +110,8 @@ class EdgeCells:
                 )
                 for ends in (pairs, pairs[:, ::-1])[: 1 if self._source.options.directed else 2]:
                     rows = np.hstack([np.ascontiguousarray(ends).view(np.float32), values])
-                    writer.append(rows if times is None else rows[heard(ends, own, times)])
-        if kept_files and not writer.rows:
-            path.unlink()
-        for name in kept_files if earlier else ():
-            draft.adopt(earlier, name)  # type: ignore[arg-type]
+                    heard = slice(None) if times is None else times.heard(ends, own)
+                    writer.append(rows[heard], None if own is None else own[heard])
         if self._source.extras is None:
             self.encoders, self.weight = (
                 self.encoders * bool(varied[1]),

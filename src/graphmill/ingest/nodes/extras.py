@@ -122,12 +122,13 @@ def extras_stage(
     def with_messages(own: "DiskFeatures", home: Artifact, step: Draft) -> list[Iterator["Rows"]]:
         from graphmill.graph.facts import FEATURES
         from graphmill.graph.features import DiskFeatures
+        from graphmill.graph.message_copies import message_files
         from graphmill.graph.message_means import means_of_values, weighted_means
 
         if texts:
             _write(step, nodes, with_texts(own))
             own = DiskFeatures(step / FEATURES)
-        files, memory = [home / x for x in home.files], dataset.shape.block_bytes(budget) // 2
+        files, memory = message_files(home), dataset.shape.block_bytes(budget) // 2
         streams = [(rows for _, rows in own.scan()), means_of_values(files, nodes, memory)]
         return streams + [weighted_means(files, own, memory)] * bool(extras["weight"])
 

@@ -15,6 +15,7 @@ from graphmill.ingest.ids.node_ids import IdWriter, RenumberedError
 from graphmill.ingest.labels.writer import LabelWriter
 from graphmill.ingest.nodes.kept_cells import LOST_ENDS, CellWriter, kept_cells
 from graphmill.ingest.nodes.reader import largest_of
+from graphmill.ingest.nodes.row_sample import NODE_SAMPLE, RowSample
 from graphmill.ingest.nodes.tables import TableReader
 from graphmill.ingest.source import NodeSource
 from graphmill.runtime.progress import Bar
@@ -44,6 +45,13 @@ class GrownTableReader(TableReader):
         ):
             raise RenumberedError
         self._features.keep_gaps(self.parts["cells"].facts["gaps"], self._known)
+        if self._checks.column and "time" in earlier:
+            self._checks.column.clock = earlier["time"]["clock"]
+
+    def _earlier_sample(self) -> RowSample:
+        sample = RowSample.load(self.parts["cells"] / NODE_SAMPLE)
+        bounds = sorted(each for rows in self._known for each in (rows.start, rows.stop))
+        return sample.take(np.searchsorted(bounds, sample.rows, "right") % 2 == 1)
 
     def _read_rows(
         self, ids: IdWriter, features: Draft, labels: LabelWriter | None, kept: CellWriter
@@ -71,6 +79,7 @@ class GrownTableReader(TableReader):
                     writer.put_if_changed(first, rows := own.encoded(first, frame))
                     largest = max(largest, largest_of(rows))
                 self._take(cells := self._cells_of(first, frame), names, labels)
+                self._screening.add(frame, names, cells)
                 kept.append(cells, table.piece_start(first))
                 bar.advance(len(frame))
             replay(sum(each.tally.rows for each in table.pieces))
@@ -79,14 +88,20 @@ class GrownTableReader(TableReader):
     def _earlier_part(self, name: str) -> Artifact[Any] | None:
         return self.parts.get(name)
 
+    def check_edge_times(self) -> None:
+        """Raise `RenumberedError` if the new edges show that the earlier ones' times mean something else."""
+        facts = self.time_facts()
+        if self.adds_edges and facts and facts[1] != self.parts["times"].facts:
+            raise RenumberedError
+
     def _track_edges(self) -> None:
         """Go on from the earlier edges only if none of their rows could now be read otherwise."""
         assert self._edges and self._index
         before = self.earlier["edges"].get("table") if "edges" in self.earlier else None
         cells = self.parts["cells"]
-        times, nodes = self.splitter.times, self.parts["ids"].facts["nodes"]
-        same = self._times_key(None if times is None else times[:nodes]) == cells.facts["times"]
+        nodes = self.parts["ids"].facts["nodes"]
+        same = self._checks.key(nodes) == cells.facts["times"]
         lost = np.load(cells / LOST_ENDS) if (cells / LOST_ENDS).exists() else None
         if same and before and self.nodes > nodes and (before["unknown"] or before["comments"]):
             same = lost is not None and not self._index.has_any(lost)
-        self._edges.track(self._files["edges"], self._index, before if same else None, lost)
+        self._edges.track(self._files["edges"], before if same else None, lost)

@@ -12,6 +12,7 @@ from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.facts import Encoder, IdFacts, RowCount
 from graphmill.ingest.labels.writer import LabelWriter
 from graphmill.ingest.splits.splitter import Splitter
+from graphmill.ingest.splits.times import NodeTimes
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.disk import require_disk
 from graphmill.runtime.errors import InputError
@@ -49,6 +50,10 @@ class Reader(Protocol):
     nodes: int
     buffer_bytes: int
     splitter: Splitter
+
+    @property
+    def times(self) -> NodeTimes | None:
+        """Return any times that the graph keeps to. They are whole once the edges have been read."""
 
     @property
     def encoders(self) -> list[Encoder]:

@@ -11,8 +11,10 @@ import numpy as np
 import polars as pl
 
 from graphmill.ingest.facts import RowCount
+from graphmill.ingest.ids.reading import normal_ids, read_ids
 from graphmill.ingest.nodes.column_roles import usual_id
 from graphmill.ingest.nodes.reader import Description
+from graphmill.ingest.source import ReadOptions
 from graphmill.ingest.sources.array_file import load_tensors, open_array
 from graphmill.ingest.sources.cells import as_names, first_true
 from graphmill.ingest.sources.companions import SPLITS, split_named
@@ -39,11 +41,12 @@ class SplitFiles:
         nodes: int,
         rows_of: Callable[[pl.Series], NodeIds],
         ids_are_rows: bool,
-        encoding: str | None,
+        options: ReadOptions,
     ) -> None:
         """`rows_of` gives each id's row, or -1."""
         self.nodes, self.rows_of, self.ids_are_rows = nodes, rows_of, ids_are_rows
-        self.encoding, self._splits = encoding, np.full(nodes, UNUSED, np.int8)
+        self.encoding, self._separator = options.encoding, options.separator
+        self._splits = np.full(nodes, UNUSED, np.int8)
         self.counts, self.notes = list[RowCount](), list[str]()
 
     def into(self, splitter: Splitter, files: dict[str, Path]) -> Description:
@@ -89,7 +92,11 @@ class SplitFiles:
             lists = self._named_lists(path)
         elif kind_of(path) in (*ARRAYS, ".npz"):
             raise _NoSplitError(f"{path.name} does not say which nodes are in which split")
-        elif (cells := self._words_in(table := open_names(path, self.encoding))) is not None:
+        elif (
+            cells := self._words_in(
+                table := open_names(path, self.encoding, separator=self._separator)
+            )
+        ) is not None:
             lists = self._by_position(path, cells, which)
         else:
             return self._read_table(table, which)
@@ -164,7 +171,7 @@ class SplitFiles:
             rows = np.where(inside, values, -1)
         else:
             native = values.astype(values.dtype.newbyteorder("="))
-            rows = self.rows_of(pl.Series(native).cast(pl.String))
+            rows = self.rows_of(normal_ids(pl.Series(native).cast(pl.String)))
             if inside.all() and not re.search(r"ids?$|nodes$", stem_of(path)):
                 if (rows >= 0).all() and set(rows.tolist()) != set(values.tolist()):
                     raise InputError(
@@ -188,8 +195,9 @@ class SplitFiles:
 
     def _id_column(self, table: TableFile) -> str:
         if isinstance(table, NameText):
-            first = pl.Series(table.first_line[:1])
-            table.use_header(bool(usual_id(table.first_line) or self.rows_of(first)[0] < 0))
+            first = normal_ids(pl.Series(table.first_line[:1]))
+            is_name = table.header_evidence >= 0 and self.rows_of(first)[0] < 0
+            table.use_header(bool(usual_id(table.first_line) or is_name))
             if table.has_header and len(table.columns) == 1 and not usual_id(table.first_line):
                 self.notes.append(
                     f"The first line of {table.path.name} names no node, and is read as a header."
@@ -211,7 +219,7 @@ class SplitFiles:
                 alike = (each for each in others if holds_splits(frame[each], table))
                 if not (named := next(usual, None) or next(alike, None)):
                     raise _NoSplitError(f"{path.name} has no column of train, valid and test")
-            rows = self.rows_of(names := as_names(frame[ids], table))
+            rows = self.rows_of(names := read_ids(frame[ids], table, null_words=False))
             if (row := first_true(pl.Series(rows < 0))) is not None:
                 raise InputError(
                     f"{table.place(first + row)}: {quoted(names[row] or '')} is not a node's id. "

@@ -35,7 +35,9 @@ def _stage(
         source.encoders,
         source.extras,
         source.task,
-        *["bare"] * source.may_be_bare,
+        source.may_be_bare,
+        source.time,
+        source.late,
     ]
     return Stage("ingest", VERSION, (), settings, build)
 

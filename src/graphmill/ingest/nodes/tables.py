@@ -1,13 +1,12 @@
 """A graph as a node table and an edge table."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
-import xxhash
 
 from graphmill.graph.facts import FeatureFacts
 from graphmill.ingest.columns.categories import OWN_TEXT
@@ -16,16 +15,34 @@ from graphmill.ingest.columns.keyed_features import KeyedFeatures, NotByIdError
 from graphmill.ingest.columns.matrix_features import MatrixFeatures
 from graphmill.ingest.columns.structure_features import ENCODER as STRUCTURE
 from graphmill.ingest.columns.table_features import SAMPLE_ROWS, TableFeatures
-from graphmill.ingest.facts import CellFacts, EdgeTableFacts, Encoder, ExtraFacts, TextFacts
+from graphmill.ingest.dataset import VERSION
+from graphmill.ingest.facts import (
+    CellFacts,
+    DatasetFacts,
+    EdgeTableFacts,
+    Encoder,
+    ExtraFacts,
+    ResolutionFacts,
+    TextFacts,
+    TimeFacts,
+)
 from graphmill.ingest.ids.name_index import NameIndex
-from graphmill.ingest.ids.node_ids import IdWriter
+from graphmill.ingest.ids.node_ids import IdWriter, all_names
+from graphmill.ingest.ids.spellings import Spellings
 from graphmill.ingest.labels.writer import LabelWriter
 from graphmill.ingest.nodes.column_roles import node_columns, open_table
 from graphmill.ingest.nodes.edge_cells import EdgeCells
 from graphmill.ingest.nodes.edge_table import EdgeTable
 from graphmill.ingest.nodes.kept_cells import LOST_ENDS, Cells, CellWriter
+from graphmill.ingest.nodes.late_columns import giveaways
 from graphmill.ingest.nodes.reader import Description, FeatureWriter, NodeFacts
+from graphmill.ingest.nodes.row_sample import (
+    NODE_SAMPLE,
+    RowSample,
+)
+from graphmill.ingest.nodes.screening import Screening
 from graphmill.ingest.nodes.split_files import SplitFiles
+from graphmill.ingest.nodes.table_times import TableTimes
 from graphmill.ingest.source import NodeSource
 from graphmill.ingest.sources.array_file import open_matrix
 from graphmill.ingest.sources.cells import by_name
@@ -35,9 +52,10 @@ from graphmill.ingest.sources.table_file import BATCH_BYTES, BATCH_ROWS, listed
 from graphmill.ingest.sources.text_encoder import NONE
 from graphmill.ingest.splits.columns import SplitColumns, find_split
 from graphmill.ingest.splits.splitter import Splitter
-from graphmill.ingest.splits.times import as_times
+from graphmill.ingest.splits.times import NodeTimes
 from graphmill.ingest.text.files import write_texts
 from graphmill.ingest.text.ngrams import hashed_width, is_prose
+from graphmill.objectives.label_files import Labels
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Bar
@@ -50,7 +68,8 @@ _NAME_LABELS = "Name the column of labels with --label-column."
 
 
 class TableReader:
-    def __init__(self, source: NodeSource) -> None:
+    def __init__(self, source: NodeSource, time: str | None = None) -> None:
+        """`time` is the column of times, or NO_TIME, if an earlier attempt has shown which."""
         options, self._source = source.options, source
         self._table = table = open_table(source.files["nodes"], options, of_edges=False)
         self._roles = roles = node_columns(table, options, source.labelled)
@@ -72,8 +91,11 @@ class TableReader:
             roles.features = [name for name in roles.features if name not in self._split.columns]
             if self._split.columns and source.labelled:
                 self._found.notes.append(f"The split is that of {listed(self._split.columns)}.")
+        self._screening = Screening(table, source, roles, columns, time)
         candidates = [columns[name] for name in roles.features]
         self._features = TableFeatures(table, candidates, source, self._matrix)
+        self._screening.start_sample(self._features)
+        self._checks = TableTimes(table, roles.time, source)
         self._sample, self._texts, self._edge_columns = columns, list[str](), list[str]()
         self.nodes = table.rows_estimate()
         self.splitter = Splitter(table.path, bool(self._split.columns))
@@ -128,9 +150,21 @@ class TableReader:
     def _earlier_part(self, name: str) -> Artifact[Any] | None:
         return None
 
+    def _earlier_sample(self) -> RowSample | None:
+        return None
+
     def _track_edges(self) -> None:
-        assert self._edges and self._index
-        self._edges.track(self._files["edges"], self._index, None, None)
+        assert self._edges
+        self._edges.track(self._files["edges"], None, None)
+
+    @property
+    def times(self) -> NodeTimes | None:
+        return self._checks.node_times()
+
+    @property
+    def watches_edges(self) -> bool:
+        """Return whether the edges must be read for the checks, even if their graph is in the store."""
+        return bool(self._edges and self._edges.history)
 
     @property
     def adds_edges(self) -> bool:
@@ -145,11 +179,9 @@ class TableReader:
     def _reading(self) -> str:
         source, roles = self._source, self._roles
         kinds = {role: kind_of(source.files[role]) for role in {"nodes", "edges"} & {*source.files}}
-        return key_of(source.options, kinds, roles.id, roles.labels, roles.time, self._split)
-
-    @staticmethod
-    def _times_key(times: Array | None) -> str | None:
-        return None if times is None else xxhash.xxh3_128_hexdigest(times.data)
+        return key_of(
+            source.options, kinds, roles.id, roles.labels, roles.time, self._split, VERSION
+        )
 
     @property
     def _first_columns(self) -> list[str]:
@@ -158,7 +190,8 @@ class TableReader:
     def _cells_of(self, first: int, frame: pl.DataFrame) -> Cells:
         table, roles, labelled = self._table, self._roles, self._source.labelled
         splits = self._split.read(frame, table, first) if labelled else None
-        times = as_times(frame[roles.time], table, first) if roles.time else None
+        time = self._checks.column
+        times = time.read(frame[time.name], first) if time else None
         return Cells(first, frame[roles.labels] if labelled else pl.DataFrame(), splits, times)
 
     def _take(self, cells: Cells, names: pl.Series, labels: LabelWriter | None) -> None:
@@ -180,26 +213,21 @@ class TableReader:
                 if writing := own.observe(first, frame) and writing:
                     writer.append(own.encoded(first, frame))
                 self._take(cells := self._cells_of(first, frame), names, labels)
+                self._screening.add(frame, names, cells)
                 if labels:
                     kept.append(cells, self._table.piece_start(first))
                 bar.advance(len(frame))
         return writer.facts if writing else None
 
-    def _settle_features(
-        self, features: Draft, written: FeatureFacts | None
-    ) -> FeatureFacts | None:
-        own, guess = self._features, self.encoders
-        own.settle(self._batches)
+    def _write_features(self, features: Draft) -> FeatureFacts | None:
         if self.encoders == [STRUCTURE]:
             features.clear()
             return None
-        if written and self.encoders == guess:
-            return written
         with (
             Bar("encode features", self.nodes) as bar,
             FeatureWriter(features, self.nodes, width_of(self.encoders)) as writer,
         ):
-            for rows in bar.counting(own.rows(self._batches)):
+            for rows in bar.counting(self._features.rows(self._batches)):
                 writer.append(rows)
         return writer.facts
 
@@ -211,27 +239,75 @@ class TableReader:
             IdWriter(self._table, ids, self._earlier_part("ids")),
             list[Array](),
         )
+        guess = self.encoders
         with CellWriter(self._cells.path) as kept:
             written = self._read_rows(id_writer, features, labels, kept)
         self._index, self.nodes = id_writer.finish(), id_writer.count
         self._coverage = self._table.coverage()
         self._found.rows.append(self._table.row_count(self.nodes, {}))
-        self.splitter.times, self._times = np.concatenate(self._times) if self._times else None, []
-        self._match_matrix(self._index)
-        self._read_split_files(self._index, id_writer.facts["kind"] == "rows")
-        facts = self._settle_features(features, written)
+        spellings = Spellings(lambda: all_names(ids.path, id_writer.facts), self._table.path.name)
+        self._match_matrix(self._index, spellings)
+        self._read_split_files(self._index, spellings, id_writer.facts["kind"] == "rows")
+        self._features.settle(self._batches)
+        self.sample = self._screening.finish_sample(self.encoders, self._earlier_sample())
+        self._screening.check_time(self.sample, self.splitter)
+        is_written = written and self.encoders == guess != [STRUCTURE]
+        facts = written if is_written else self._write_features(features)
+        times, self._times = np.concatenate(self._times) if self._times else None, []
+        self._checks.take_nodes(times, self.sample, self.splitter)
         if self._edges:
-            self._track_edges()
+            self._prepare_edges(self._edges, self._index, spellings)
         return id_writer.facts, facts
+
+    def _prepare_edges(self, edges: EdgeTable, index: NameIndex, spellings: Spellings) -> None:
+        time = self._checks.column
+        taken = edges.settle(index, spellings, time)
+        self._checks.take_edges(edges)
+        self._edge_cells = EdgeCells(
+            edges, self._source, [*taken, edges.time.name] if time and edges.time else taken
+        )
+        self._track_edges()
+        earlier = self._earlier_part("cells") if edges.continues else None
+        self._checks.watch_edges(self._edge_cells.encoders, self.nodes, earlier)
+
+    def leave_out_late(
+        self, features: Draft, learned: tuple[NodeIds, Labels, str] | None
+    ) -> FeatureFacts | None:
+        """Find the columns that were filled in later, given some nodes with their labels and the task.
+
+        Call this last. If it leaves any out, it writes the features again, and returns their facts.
+        """
+        self._faults, found = self._checks.faults_and_late_columns(bool(learned))
+        found |= giveaways(self.sample, *learned) if learned else {}
+        self._screening.late |= found
+        if not found or self._source.encoders:  # a model cannot do without one of its columns
+            return None
+        self._features.leave_out(found)
+        return self._write_features(features)
+
+    def findings(self, facts: DatasetFacts) -> DatasetFacts:
+        """Add to a dataset's facts what the checks found, and which columns hold times."""
+        facts = facts | {"late": self._screening.late, "faults": self._faults}
+        if self._edges and self._edges.time:
+            facts["edge_time"] = self._edges.time.name
+        if time := self.time_facts():
+            facts["time"] = time[0]
+        return facts
+
+    def time_facts(self) -> tuple[TimeFacts, ResolutionFacts] | None:
+        return self._checks.facts()
 
     def finish_cells(self) -> CellFacts:
         if self._edges and (lost := self._edges.lost_ends()) is not None and len(lost):
             np.save(self._cells / LOST_ENDS, lost)
+        self.sample.save(self._cells / NODE_SAMPLE)
+        if self._edges and self._edges.history:
+            self._edges.history.save(self._cells.path)
         return {
             "coverage": self._coverage | {"day_first": self._table.day_first},
             "reading": self._reading,
             "gaps": self._features.gap_facts(),
-            "times": self._times_key(self.splitter.times),
+            "times": self._checks.key(self.nodes),
         }
 
     def edge_facts(self) -> EdgeTableFacts:
@@ -253,27 +329,42 @@ class TableReader:
         wanted = [*self._roles.texts, *found] * (self._source.options.text_encoder != NONE)
         return {name: hashed_width(self._sample[name], self.nodes) for name in wanted}
 
-    def read_extras(self, texts: Draft, messages: Draft) -> tuple[ExtraFacts, TextFacts]:
+    def read_extras(
+        self, texts: Draft, messages: Draft, memory: int
+    ) -> tuple[ExtraFacts, TextFacts]:
         """Write any free text, and the edges' further columns."""
         widths, remedy = self._text_widths(), "The model was trained with it, so add it."
         self._texts = [self._table.require(name, remedy) for name in widths]
         batches = self._batches(self._texts, BATCH_ROWS, skip_known=True) if widths else ()
         groups = write_texts(texts, self._texts, batches, self._earlier_part("texts"), self._known)
         extras: ExtraFacts = {"texts": widths, "edges": [], "weight": None}
-        if self._edges and self._index:
-            cells = EdgeCells(self._edges, self._source, self._index)
+        if self._edges:
+            cells = self._edge_cells
+            if late := self._checks.late_edge_columns():
+                cells.leave_out(late)
             if cells.encoders:
-                extras = cells.write(messages, self.splitter.times, self._earlier_part("messages"))
+                extras = cells.write(messages, self.times, self._earlier_part("messages"), memory)
             self._found.notes += cells.notes
             self._edge_columns = columns_of(extras["edges"])
         return {**extras, "texts": widths}, groups
 
-    def _match_matrix(self, index: NameIndex) -> None:
+    def _lookup(
+        self, index: NameIndex, spellings: Spellings, where: str
+    ) -> Callable[[pl.Series], NodeIds]:
+        def rows_of(names: pl.Series) -> NodeIds:
+            rows, notes = spellings.complete(names, index.rows(names), where)
+            self._found.notes += notes if len(names) > 1 else []  # a lone name may be a header's
+            return rows
+
+        return rows_of
+
+    def _match_matrix(self, index: NameIndex, spellings: Spellings) -> None:
         matrix = self._matrix.matrix if self._matrix else None
         if isinstance(matrix, KeyedFeatures):
             self._features.matrix = None
             with self._unless_unrelated():
-                self._found.rows.append(matrix.align(index.rows, self.nodes))
+                rows_of = self._lookup(index, spellings, matrix.path.name)
+                self._found.rows.append(matrix.align(rows_of, self.nodes))
                 self._found.notes += matrix.notes
                 self._features.matrix = self._matrix
         elif matrix and matrix.shape[0] != self.nodes:
@@ -282,21 +373,23 @@ class TableReader:
                 f"{self.nodes:,}. Give one for each node, in the table's order."
             )
 
-    def _read_split_files(self, index: NameIndex, ids_are_rows: bool) -> None:
+    def _read_split_files(self, index: NameIndex, spellings: Spellings, ids_are_rows: bool) -> None:
         files = self._source.split_files
+        names = listed([each.name for each in files.values()])
         if files and self._split.columns:
-            names = listed([each.name for each in files.values()])
             self._found.notes.append(f"The node table has a split, so these are not read: {names}.")
         elif files:
-            read = SplitFiles(self.nodes, index.rows, ids_are_rows, self._source.options.encoding)
-            self._found += read.into(self.splitter, files)
+            rows_of = self._lookup(index, spellings, names)
+            read = SplitFiles(self.nodes, rows_of, ids_are_rows, self._source.options)
+            found = read.into(self.splitter, files)
+            self._found += found
 
     def read_edges(self, last: bool) -> Iterator[tuple[NodeIds, Array | None]]:
-        assert self._index and self._edges
-        yield from (batch[3:] for batch in self._edges.batches(self._index))
-        self._index = (
-            None if last else self._index
-        )  # the graph is built next, and can use the memory
+        assert self._edges
+        yield from (batch[3:] for batch in self._edges.batches())
+        if last:  # the graph is built next, and can use the memory
+            self._index = None
+            self._edges.drop_index()
 
     def describe_nodes(self) -> Description:
         roles, table, features = self._roles, self._table, self._features.described()
@@ -309,9 +402,14 @@ class TableReader:
         taken |= dict.fromkeys(roles.labels, "label" if self._source.labelled else "not read")
         totals = TOTALS in self._found.rows[0]["left_out"]
         notes = [f"The last row of {table.path.name} holds totals, and is no node."] * totals
-        if unused := [each for each, what in features.items() if what.startswith("left out")]:
+        if unused := [
+            each
+            for each, what in features.items()
+            if what.startswith("left out") and each not in self._screening.late
+        ]:
             notes.append(f"Columns of {table.path.name} that are not used: {listed(unused)}.")
-        notes += self._features.notes(self.nodes)
+        notes += self._screening.notes(self.encoders)
+        notes += self._features.notes(self.nodes) + self._checks.notes()
         empty = self._features.empty_shares(self.nodes)
         return Description(table.described(taken), table.notes + notes, empty=empty) + self._found
 

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from graphmill.graph.snapshot import ALWAYS, NEVER
+from graphmill.ingest.times.cutoffs import Given, describe_starts, split_starts, start_of_latest
+from graphmill.ingest.times.parsing import shown_time
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 
@@ -25,38 +28,68 @@ class Splitter:
     origin: Path
     given: bool
     times: Array | None = None
-    """Every node has a time, whether or not it has a label."""
+    """Every node has an entry, whether or not it has a label. It may be ALWAYS or NEVER."""
     by_row: Array | None = None
     """Each node's split, where files beside the nodes give it."""
     notes: list[str] = field(default_factory=list)
+    starts: Given = None, None
+    steps: bool = False
 
     def first_guess(self, hashes: Array, given: Array) -> Array:
         """Guess each node's split, before it is known which cells hold no label."""
         return given if self.given or self.times is not None else split_by_hash(hashes)
 
-    def _by_time(self, times: Array, splits: Array) -> Array:
-        if np.isinf(times[splits != UNUSED]).any():
+    def _validate_latest(self, times: Array, splits: Array) -> Array:
+        """Keep a given split. If it has no validation nodes, those are the latest of training."""
+        (valid_from, test_from), training = self.starts, splits == TRAIN
+        has_valid = (splits == VALID).any()
+        if test_from is not None or (has_valid and valid_from is not None):
             raise InputError(
-                f"{self.origin}: a labelled node has no time. Fill in --time-column, or remove its label."
+                f"{self.origin} has its own split, so --valid-from and --test-from cannot make one. "
+                "Leave them out, or remove the split."
             )
-        if not self.given:
-            distinct = np.unique(times)
-            if len(distinct) < 3:
-                raise InputError(
-                    f"{self.origin}: the labelled nodes have {len(distinct)} different times, too "
-                    "few to split by."
-                )
-            ends = np.searchsorted(distinct, np.quantile(times, [0.6, 0.8], method="lower"))
-            first = min(ends[0], len(distinct) - 3)
-            splits = np.searchsorted(
-                distinct[[first, np.clip(ends[1], first + 1, len(distinct) - 2)]], times
-            ).astype(np.int8)
+        if valid_from is None:
+            valid_from = (
+                NEVER if has_valid else start_of_latest(times[training], training.sum() / 5)
+            )
+        if valid_from != NEVER:
+            splits[training & (times >= valid_from)] = VALID
+            start = shown_time(valid_from, self.steps)
+            self.notes.append(f"The split has no validation nodes, so they are those from {start}.")
+        return splits
+
+    def _by_time(self, times: Array) -> Array:
+        if self.starts == (None, None) and (count := len(np.unique(times))) < 3:
+            raise InputError(
+                f"{self.origin}: the labelled nodes have {count} different times, too few to split by."
+            )
+        starts = split_starts(times, (0.2, 0.2), self.starts)
+        splits = np.searchsorted(starts, times, "right").astype(np.int8)
+        if not np.bincount(splits, minlength=3).all():
+            first, last = (shown_time(each, self.steps) for each in (times.min(), times.max()))
+            raise InputError(
+                f"{self.origin}: --valid-from or --test-from leaves a split without labelled nodes, "
+                f"whose times run from {first} to {last}. Mend it."
+            )
+        self.notes.append(describe_starts(*starts, self.steps))
+        return splits
+
+    def _in_time(self, times: Array, given: Array) -> Array:
+        dated = (times != ALWAYS) & (times != NEVER)
+        if not dated.any():
+            raise InputError(f"{self.origin}: no labelled node has a time. Mend --time-column.")
+        if count := int((~dated & (given != UNUSED)).sum()):
+            self.notes.append(f"Labelled nodes without a time ({count:,}) are in no split.")
+        splits, times = np.full(len(times), UNUSED, np.int8), times[dated]
+        splits[dated] = (
+            self._validate_latest(times, given[dated]) if self.given else self._by_time(times)
+        )
         return splits
 
     def split(self, nodes: NodeIds, hashes: Array, given: Array) -> Array:
         splits = self.first_guess(hashes, given).copy()
         if self.times is not None:
-            splits = self._by_time(self.times[nodes], splits)
+            splits = self._in_time(self.times[nodes], splits)
         if not (splits == TRAIN).any():
             if self.given:
                 raise InputError(

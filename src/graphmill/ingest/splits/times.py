@@ -1,49 +1,50 @@
-"""Nodes' times, and the graph in which nothing reaches a node from its own time or later.
+"""The graph in which nothing reaches a node from its own time or later.
 
-A node hears a neighbor only if that is dated before it. The same holds for the neighbor, so it holds
+A node hears a neighbor only if that is known before it. The same holds for the neighbor, so it holds
 at every hop, and no sampler, cache or mean has to know of time.
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
-from graphmill.ingest.columns.cell_values import DATE, as_text
-from graphmill.ingest.columns.encoders import read_cells
-from graphmill.ingest.sources.table_file import TableFile, quoted
+from graphmill.graph.resolution import known_from
+from graphmill.graph.snapshot import DAY, Resolution
 from graphmill.runtime.arrays import Array, NodeIds
-from graphmill.runtime.errors import InputError
 
 
-def as_times(column: pl.Series, table: TableFile, first: int) -> Array:
-    """Return times as numbers, with dates as days. An empty cell is before all time."""
-    dated = column.dtype in (pl.Date, pl.Datetime) or (
-        column.dtype == pl.String and as_text(column).str.contains(DATE).any()
-    )
-    values, strays = read_cells([column], [column.name] * bool(dated), table, first)
-    for row in strays["row"]:
-        raise InputError(
-            f"{table.place(first + row)}: {quoted(column[row])} in --time-column is not a time. "
-            "Mend the cell."
+def _known_from(times: Array, resolution: Resolution) -> Array:
+    """Among times with a clock, midnight may be a date that has none, and so counts as a whole day."""
+    known = known_from(times, resolution)
+    return np.where(times % DAY == 0, known + DAY - 1, known) if resolution == "clock" else known
+
+
+@dataclass(frozen=True)
+class NodeTimes:
+    times: Array
+    """A node with ALWAYS is heard by all, and one with NEVER by none that has a time."""
+    resolution: Resolution
+    edge_resolution: Resolution = "clock"
+
+    def heard(self, pairs: NodeIds, own: Array | None) -> Array:
+        """Return a mask of the (source, target) pairs that carry a message, given the edges' `own` times.
+
+        An edge may have the very time of its target, since it is then part of that node's own record.
+        """
+        source, target = self.times[pairs].T
+        heard: Array = (_known_from(source, self.resolution) <= target) | (
+            pairs[:, 0] == pairs[:, 1]
         )
-    return np.nan_to_num(values[:, 0], nan=-np.inf)
+        if own is not None:
+            is_own_record = (own == target) & (self.edge_resolution == self.resolution)
+            heard &= (_known_from(own, self.edge_resolution) <= target) | is_own_record
+        return heard
 
-
-def heard(pairs: NodeIds, own: Array | None, times: Array) -> Array:
-    """Return a mask of the (source, target) pairs that carry a message, given the edges' `own` times.
-
-    An edge may be dated at its target's time, since it is then part of that node's own record.
-    """
-    source, target = times[pairs].T
-    earlier: Array = (source < target) | np.isinf(source) | (pairs[:, 0] == pairs[:, 1])
-    return earlier if own is None else earlier & (own <= target)
-
-
-def as_seen_in_time(
-    edges: Iterable[tuple[NodeIds, Array | None]], times: Array, directed: bool
-) -> Iterator[NodeIds]:
-    """Yield the directed pairs that carry a message."""
-    for pairs, own in edges:
-        for ends in (pairs, pairs[:, ::-1])[: 1 if directed else 2]:
-            yield np.ascontiguousarray(ends[heard(ends, own, times)])
+    def as_seen(
+        self, edges: Iterable[tuple[NodeIds, Array | None]], directed: bool
+    ) -> Iterator[NodeIds]:
+        """Yield the directed pairs that carry a message."""
+        for pairs, own in edges:
+            for ends in (pairs, pairs[:, ::-1])[: 1 if directed else 2]:
+                yield np.ascontiguousarray(ends[self.heard(ends, own)])

@@ -144,6 +144,13 @@ class Timeline:
         days, counts, firsts, lasts = _merged(parts)
         return Timeline(days, counts, firsts, lasts, unit if unit in ("month", "year") else finest)
 
+    @staticmethod
+    def joined(parts: list["Timeline"], resolution: Resolution) -> "Timeline":
+        """Count some parts of one column together."""
+        arrays = [np.array([x.days, x.counts, x.firsts, x.lasts]) for x in parts]
+        days, counts, firsts, lasts = _merged([np.empty((4, 0), np.int64), *arrays])
+        return Timeline(days, counts, firsts, lasts, resolution)
+
     def save(self, path: Path) -> None:
         np.save(path, np.array([self.days, self.counts, self.firsts, self.lasts]))
 

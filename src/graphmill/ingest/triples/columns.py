@@ -4,13 +4,16 @@ from pathlib import Path
 
 import polars as pl
 
+from graphmill.ingest.source import NO_TIME
 from graphmill.ingest.sources.cells import are_integers
 from graphmill.ingest.sources.name_table import ITEMS, USERS, NameText, role_of, word_of
 from graphmill.ingest.sources.table_file import UNNAMED, TableFile, listed, plain_name, quoted
+from graphmill.ingest.splits.time_column import is_named_as_event, is_named_as_time, row_time
 from graphmill.ingest.triples.source import TripleOptions
 from graphmill.runtime.errors import InputError
 
 ROLES = ("subject", "relation", "object")
+FIRST_ROWS = 1024
 FEWEST_ROWS = 20
 """Fewer rows show nothing about the order of the columns."""
 
@@ -34,9 +37,27 @@ def _has_header(first_line: list[str], options: TripleOptions) -> bool:
     return named or (usual and (not letters or letters in ({*"spo"}, {*"hrt"}, {*"sro"})))
 
 
-def _time_column(table: TableFile, name: str | None, needed: bool) -> str | None:
-    if not (name and needed):
-        return table.find(name) if name else None
+def _time_column(table: TableFile, options: TripleOptions, needed: bool) -> str | None:
+    """Return the column that was named, or else one beside the names that plainly holds times."""
+    name = options.time_column
+    if name is None and table.has_header and len(table.columns) > 2:
+        named = {table.find(each) for each in named_columns(options).values()}
+        others = [each for each in table.columns if each not in named and not role_of(each)]
+        if len(table.columns) <= 3:  # an object may be a date, too
+            others = list(filter(is_named_as_event, others))
+        elif len(others) == len(table.columns):
+            others = [x for x in others if is_named_as_time(x)] or others[3:]
+        for _, frame in table.batches(others, FIRST_ROWS) if others else ():
+            try:
+                return row_time([frame[each][:FIRST_ROWS] for each in others], table)
+            except InputError as error:
+                if needed:
+                    raise InputError(f"{error} Or pass --time-column {NO_TIME}.") from None
+                break
+    if name is None or name == NO_TIME:
+        return None
+    if not needed:
+        return table.find(name)
     remedy = "Mend --time-column."
     if isinstance(table, NameText) and not table.has_header:
         remedy += (
@@ -48,10 +69,11 @@ def _time_column(table: TableFile, name: str | None, needed: bool) -> str | None
 
 def triple_columns(
     table: TableFile, options: TripleOptions, needs_times: bool = False
-) -> tuple[list[str], bool]:
-    """Return the columns of subject, perhaps relation, and object; and whether only their order says so.
+) -> tuple[list[str], str | None, bool]:
+    """Return the columns of the names, any of times, and whether only their order tells the names apart.
 
-    The column of times is none of them. It may be missing, unless the caller `needs_times`.
+    The names are subject, perhaps relation, and object. The times that the options name may be
+    missing, unless the caller `needs_times`.
     """
     if isinstance(table, NameText):
         table.use_header(_has_header(table.first_line, options))
@@ -59,7 +81,7 @@ def triple_columns(
         role: table.require(name, f"Mend --{role}-column.")
         for role, name in named_columns(options).items()
     }
-    time = _time_column(table, options.time_column, needs_times)
+    time = _time_column(table, options, needs_times)
     columns = [each for each in table.columns if each != time]
     for role in ROLES:
         usual = [each for each in columns if role_of(each) == role and each not in found.values()]
@@ -82,14 +104,14 @@ def triple_columns(
         names = names if table.has_header else names[:3]  # the lines end in a delimiter
     if "subject" in found and "object" in found:
         if "relation" not in found and names == [found["subject"], *names[1:2], found["object"]]:
-            return names, False
-        return [found[role] for role in ROLES if role in found], False
+            return names, time, False
+        return [found[role] for role in ROLES if role in found], time, False
     if len(names) == 3 and [*found] == ["relation"]:
         subject, tail = (each for each in names if each != found["relation"])
-        return [subject, found["relation"], tail], False
+        return [subject, found["relation"], tail], time, False
     by_position = dict(zip(ROLES if len(names) == 3 else ROLES[::2], names, strict=False))
     if len(names) in (2, 3) and found.items() <= by_position.items():
-        return names, not found
+        return names, time, not found
     shown = listed(table.first_line if isinstance(table, NameText) else table.columns)
     raise InputError(
         f"{table.path} starts with {len(table.columns)} column{'s' * (len(table.columns) > 1)}: {shown}.\n"

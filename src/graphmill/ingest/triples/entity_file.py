@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
+from graphmill.ingest.ids.reading import read_ids
 from graphmill.ingest.sources.cells import as_names
 from graphmill.ingest.sources.name_table import NameText, open_names, word_of
 from graphmill.ingest.sources.table_file import UNNAMED, listed, plain_name
@@ -40,8 +41,8 @@ def _by_role(columns: list[str]) -> dict[str, str]:
 class EntityFile:
     """A table of entities. Opening it checks its header."""
 
-    def __init__(self, path: Path, encoding: str | None) -> None:
-        self.table = table = open_names(path, encoding, spaced=True)
+    def __init__(self, path: Path, encoding: str | None, separator: str | None) -> None:
+        self.table = table = open_names(path, encoding, spaced=True, separator=separator)
         if isinstance(table, NameText):
             table.use_header(True)
         found = _by_role(table.columns)
@@ -69,6 +70,6 @@ class EntityFile:
     def batches(self) -> Iterator[pl.DataFrame]:
         """Yield rows of text whose columns are named by role. An empty cell is null."""
         for _, frame in self.table.batches(list(self.columns.values())):
-            yield pl.DataFrame(
-                {role: as_names(frame[column], self.table) for role, column in self.columns.items()}
-            )
+            cells = {role: as_names(frame[x], self.table) for role, x in self.columns.items()}
+            ids = read_ids(frame[self.columns["id"]], self.table, null_words=False)
+            yield pl.DataFrame(cells | {"id": ids})

@@ -1,7 +1,7 @@
 """Writing the `entities` artifact: the name and the kind of each entity of an index, in its order."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from graphmill.ingest.facts import EntityTableFacts, Index
 from graphmill.ingest.ids.name_index import NameIndex
 from graphmill.ingest.ids.node_ids import NameWriter, stored_names
 from graphmill.ingest.ids.numbering import GROUP_ROWS, Numbering
+from graphmill.ingest.ids.spellings import Spellings
 from graphmill.ingest.sources.row_counts import notes_on
 from graphmill.ingest.sources.table_file import listed, quoted
 from graphmill.ingest.triples.entity_file import EntityFile
@@ -68,6 +69,34 @@ class _Matcher:
         self.left_out = Counter[str]()
         self.examples = dict[str, str]()
         """This has the first id that was left out for each reason."""
+        self.notes = list[str]()
+
+    def _respelled(self, ids: NameIndex, sides: list[str]) -> Callable[[pl.Series], NodeIds]:
+        """Return a lookup of the ids that are spelled otherwise than in the triples.
+
+        The table may list far more entities than the triples have. So such an id never takes an
+        entity that has a row under its own spelling.
+        """
+        has_own = np.zeros(len(self.has_row) + 1, bool)
+        spellings = Spellings(lambda: stored_names(self._index / ENTITIES), "the triples")
+        prefix = f"{self._file.side}:" if self._file.side in sides else ""
+
+        def batches() -> Iterator[tuple[pl.Series, NodeIds]]:
+            for rows in (each.drop_nulls("id") for each in self._file.batches()):
+                yield prefix + rows["id"], _entities_of(rows, ids, sides, self._file.side)
+
+        for _, entities in batches():
+            has_own[entities.clip(UNKNOWN)] = True
+
+        def unmatched() -> Iterator[pl.Series]:
+            for names, entities in batches():
+                found = spellings.rows(lost := names.filter(entities == UNKNOWN))
+                yield lost.filter(~has_own[found.clip(UNKNOWN)] | (found == UNKNOWN))
+
+        may_be_joined = has_own[UNKNOWN] and not has_own[:-1].all()
+        joined = spellings.join(unmatched() if may_be_joined else (), self._file.table.path.name)
+        self.notes += [joined.note] if joined.cells else []
+        return lambda names: joined.rows_of(prefix + names)
 
     def _firsts(self, entities: NodeIds) -> Array:
         firsts = np.zeros(len(entities), bool)
@@ -77,10 +106,13 @@ class _Matcher:
 
     def rows(self) -> Iterator[tuple[NodeIds, pl.DataFrame]]:
         ids, sides = _index_of_ids(self._index), list(self._index.facts["kinds"] or ())
+        respelled = self._respelled(ids, sides)
         for batch in self._file.batches():
             rows = batch.drop_nulls("id")
             self.left_out[NO_ID] += len(batch) - len(rows)
             entities = _entities_of(rows, ids, sides, self._file.side)
+            if (lost := entities == UNKNOWN).any():
+                entities[lost] = respelled(rows["id"].filter(lost))
             kept = self._firsts(entities)
             for reason, mask in (
                 (UNUSED, entities == UNKNOWN),
@@ -151,7 +183,7 @@ def _id_of(index: Index, entity: int) -> str:
 
 
 def _notes(file: EntityFile, matcher: _Matcher, index: Index, filled: dict[str, int]) -> list[str]:
-    name, has_row, notes = file.table.path.name, matcher.has_row, list[str]()
+    name, has_row, notes = file.table.path.name, matcher.has_row, [*matcher.notes]
     if missing := int((~has_row).sum()):
         notes.append(
             f"Entities without a row in {name}: {missing:,} of {len(has_row):,}, such as "
@@ -236,7 +268,7 @@ def build_entity_table(
 ) -> EntityTableFacts:
     """Fill the draft. A table that is not `required` and cannot be used gives only a note."""
     try:
-        file = EntityFile(source.path, encoding)
+        file = EntityFile(source.path, encoding, source.separator)
         if not source.required and "embedding" in file.table.columns:
             raise InputError("It holds exported embeddings. To use it, name it with --entities.")
         return _describe(file, checksum, index, budget, scratch, draft)

@@ -8,18 +8,21 @@ from typing import NamedTuple
 import polars as pl
 
 from graphmill.ingest.facts import RowCount, TripleFileFacts
+from graphmill.ingest.ids.reading import filled_ids
+from graphmill.ingest.source import NO_TIME
 from graphmill.ingest.sources.array_file import open_array
 from graphmill.ingest.sources.file_kinds import RDF, compression_of, kind_of
-from graphmill.ingest.sources.name_table import filled_names, open_names, word_of
+from graphmill.ingest.sources.name_table import open_names, word_of
 from graphmill.ingest.sources.pieces import Tally
 from graphmill.ingest.sources.rdf_file import RdfFile
 from graphmill.ingest.sources.row_counts import LIMIT, LITERALS, row_count
 from graphmill.ingest.sources.table_file import BATCH_ROWS, TableFile, listed, open_bytes
 from graphmill.ingest.splits.columns import as_splits
 from graphmill.ingest.splits.splitter import TRAIN, UNUSED
+from graphmill.ingest.splits.time_column import TimeColumn
+from graphmill.ingest.times.cutoffs import Given, given_starts
 from graphmill.ingest.triples.columns import check_order, kinds_of, triple_columns
 from graphmill.ingest.triples.source import TripleOptions
-from graphmill.ingest.triples.times import TimeColumn
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
 from graphmill.store.inputs import InputFile
@@ -87,7 +90,7 @@ class TripleFile:
         self.has_relations = True
         """Whether it has a column of relations. Otherwise each triple has `ONLY_RELATION`."""
         self.times: TimeColumn | None = None
-        self._timed = timed and bool(options.time_column)
+        self._timed, self._names_time = timed, options.time_column not in (None, NO_TIME)
         self._notes: list[str] = []
         self._file: TableFile | RdfFile
         self._needs_unpacking = kind_of(path) in (".parquet", ".npy", ".xlsx") and compression_of(
@@ -98,23 +101,26 @@ class TripleFile:
 
     def _open(self, path: Path) -> None:
         if kind_of(path) in RDF:
-            if self._timed:
+            if self._timed and self._names_time:
                 raise InputError(
                     f"{path} is RDF, which has no column of times. Leave out --time-column, or save "
                     "the triples and their times as a table."
                 )
             self._file = RdfFile(path)
             return
+        options = self._options
         self._file = table = (
-            _ArrayTable(path, self.path, bool(self._options.time_column))
+            _ArrayTable(path, self.path, self._names_time)
             if kind_of(path) == ".npy"
-            else open_names(path, self._options.encoding, spaced=True)
+            else open_names(path, options.encoding, spaced=True, separator=options.separator)
         )
-        self._columns, self._by_position = triple_columns(table, self._options, self._timed)
+        table.day_first = options.day_first
+        if options.decimal_comma is not None:
+            table.decimal_mark = "," if options.decimal_comma else "."
+        self._columns, time, self._by_position = triple_columns(table, options, self._timed)
         self.has_relations = len(self._columns) == 3
-        time = table.find(self._options.time_column or "")
         if time and self._timed:
-            self.times = TimeColumn(table, time, self._options)
+            self.times = TimeColumn(table, time)
         others = [each for each in table.columns if each not in (*self._columns, time)]
         self._split = [each for each in others if word_of(each) == "split" and self._alone][:1]
         if unread := [each for each in others if each not in self._split]:
@@ -132,12 +138,26 @@ class TripleFile:
         """Pass over what an earlier reading covered. If this returns False, the file has not only grown."""
         self._file.continue_from(file, earlier and earlier["coverage"])
         if self.times and earlier:
-            self.times.dated, self.times.partial_dates = earlier["dated"], earlier["partial_dates"]
+            self.times.clock = earlier["clock"]
         return self._file.only_added
 
     def facts(self) -> TripleFileFacts:
-        dated, partial = (self.times.dated, self.times.partial_dates) if self.times else (None, 0)
-        return {"coverage": self._file.coverage(), "dated": dated, "partial_dates": partial}
+        return {
+            "coverage": self._file.coverage(),
+            "clock": self.times.clock if self.times else None,
+        }
+
+    def given_starts(self) -> Given:
+        """Return the times of `--valid-from` and `--test-from`, once the file's own are read."""
+        starts = self._options.valid_from, self._options.test_from
+        if self.times and isinstance(self._file, TableFile):
+            return given_starts(*starts, self._file, self.times.steps)
+        if any(starts):
+            raise InputError(
+                f"--valid-from and --test-from need times, and none were found in {self.path}. "
+                "Name their column with --time-column."
+            )
+        return None, None
 
     @property
     def known_rows(self) -> int:
@@ -167,7 +187,7 @@ class TripleFile:
     def _table_batches(self, table: TableFile) -> Iterator[Batch]:
         time = [self.times.name] if self.times else []
         for first, frame in table.batches([*self._columns, *self._split, *time], skip_known=True):
-            names = filled_names(table, frame, self._columns, first)
+            names = filled_ids(table, frame, self._columns, first)
             if not first and self._by_position and self.checks_order:
                 check_order(self.path, self._columns, names)
             if len(names) == 2:
@@ -175,7 +195,8 @@ class TripleFile:
             splits = as_splits(frame[self._split[0]], table, first).copy() if self._split else None
             if splits is not None:
                 splits[splits == UNUSED] = TRAIN
-            yield Batch(names, splits, self.times.read(frame, first) if self.times else None)
+            times = self.times.read(frame[self.times.name], first) if self.times else None
+            yield Batch(names, splits, times)
 
     def _unpack(self, scratch: Path) -> None:
         """Decompress the file, since Parquet, spreadsheets and arrays are read out of order."""

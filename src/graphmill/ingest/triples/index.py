@@ -7,21 +7,24 @@ import numpy as np
 
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter
-from graphmill.ingest.facts import Index, IndexFacts, RowCount, TimeSplitFacts
+from graphmill.graph.snapshot import NEVER
+from graphmill.ingest.facts import Index, IndexFacts, RowCount
 from graphmill.ingest.ids.numbering import Numbering
 from graphmill.ingest.source import SPLITS
 from graphmill.ingest.sources.cells import are_integers
 from graphmill.ingest.sources.file_kinds import kind_of
 from graphmill.ingest.sources.row_counts import REPEATS, notes_on
 from graphmill.ingest.sources.table_file import quoted
+from graphmill.ingest.times.parsing import shown_time
 from graphmill.ingest.triples.earlier import EarlierSplit
 from graphmill.ingest.triples.files import TripleFile
-from graphmill.ingest.triples.layout import BUFFER_BYTES, ENTITIES, RELATIONS
+from graphmill.ingest.triples.layout import BUFFER_BYTES, ENTITIES, RELATIONS, UNDATED, VERSION
 from graphmill.ingest.triples.records import BINS, make_records
-from graphmill.ingest.triples.source import TripleSource
+from graphmill.ingest.triples.respelling import respelled_names
+from graphmill.ingest.triples.source import TripleOptions, TripleSource
 from graphmill.ingest.triples.split import Splits, write_splits
-from graphmill.ingest.triples.time_split import with_times
-from graphmill.ingest.triples.times import TimeColumn
+from graphmill.ingest.triples.time_findings import time_faults, time_notes, time_split_facts
+from graphmill.ingest.triples.time_split import TimeRule, with_times
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
@@ -37,8 +40,9 @@ Kinds = tuple[str, str]
 
 def open_files(source: TripleSource) -> dict[str, TripleFile]:
     alone = len(source.files) == 1
+    uses_times = "valid" not in source.files or bool(source.options.time_column)
     files = {
-        split: TripleFile(path, source.options, alone, timed=split == "train")
+        split: TripleFile(path, source.options, alone, timed=uses_times and split == "train")
         for split, path in source.files.items()
     }
     for split, file in files.items():  # a sample of held-out triples may look like anything
@@ -47,7 +51,8 @@ def open_files(source: TripleSource) -> dict[str, TripleFile]:
 
 
 def _reading_key(source: TripleSource) -> str:
-    return key_of(source.options, {split: kind_of(path) for split, path in source.files.items()})
+    kinds = {split: kind_of(path) for split, path in source.files.items()}
+    return key_of(VERSION, source.options, kinds)
 
 
 def _tracked(
@@ -80,6 +85,10 @@ class _Records:
     integers: dict[str, bool] = field(default_factory=dict)
     earlier: list[EarlierSplit] = field(default_factory=list)
     """These have the triples of the rows that were not read again."""
+    trained: dict[str, int] = field(default_factory=dict)
+    """Of the entities and of the relations, this many were known once the training file was read."""
+    respelled: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each of the two, this leads from a held-out file's spelling of a name to training's."""
 
 
 class _Ends:
@@ -99,7 +108,9 @@ def _read(
     source: TripleSource, found: _Records, earlier: Index | None, budget: Budget, draft: Draft
 ) -> Kinds | None:
     """Number the names, and write the records. If users and items share ids, stop and return the kinds."""
-    kinds, scratch, timed = found.kinds, found.path.parent, bool(source.options.time_column)
+    kinds, scratch = found.kinds, found.path.parent
+    batches = {split: file.batches(scratch) for split, file in found.files.items()}
+    timed = bool(found.files["train"].times)
     watched = not kinds and source.options.separate_ids is None
     integers = earlier.facts["integer_names"]["entities"] if earlier else True
     with (
@@ -114,17 +125,22 @@ def _read(
                 entities.add_stored(earlier / ENTITIES),
                 relations.add_stored(earlier / RELATIONS),
             )
-            found.earlier = [EarlierSplit(earlier, split, *names) for split in SPLITS]
+            kept = [each for each in (*SPLITS, UNDATED) if f"{each}.npy" in earlier.files]
+            found.earlier = [EarlierSplit(earlier, split, *names) for split in kept]
             found.by_split += earlier.facts["reading"]["by_split"]
             found.undated = earlier.facts["reading"]["undated"]
             for split in SPLITS if watched and found.files["train"].kinds else ():
                 for _, triples in RowFile(earlier / f"{split}.npy").scan():
                     seen.overlap(triples[:, ::2], entities.count)
         for split, file in found.files.items():
-            for (subjects, predicates, objects), splits, times in ahead(file.batches(scratch)):
+            for (subjects, predicates, objects), splits, times in ahead(batches[split]):
                 if kinds:
                     integers = integers and are_integers(subjects) and are_integers(objects)
                     subjects, objects = f"{kinds[0]}:" + subjects, f"{kinds[1]}:" + objects
+                if spelled := found.respelled.get(ENTITIES):
+                    subjects, objects = subjects.replace(spelled), objects.replace(spelled)
+                if spelled := found.respelled.get(RELATIONS):
+                    predicates = predicates.replace(spelled)
                 ends, end_hashes = entities.add(subjects, objects)
                 if (
                     watched
@@ -138,13 +154,14 @@ def _read(
                 found.by_split += np.bincount(splits, minlength=len(SPLITS))
                 records = make_records(ends, numbers, end_hashes, hashes, splits, found.bins)
                 writer.append(with_times(records, times) if timed else records)
-                found.undated += 0 if times is None else int(np.isinf(times).sum())
+                found.undated += 0 if times is None else int((times == NEVER).sum())
                 bar.advance(0, f"{writer.rows:,} triples, {entities.count:,} entities")
             if not found.by_split[0]:
                 cause = (
                     f"only {file.literals:,} whose object is a literal" if file.literals else "none"
                 )
                 raise InputError(f"{file.path} has no triples to train on: it holds {cause}.")
+            found.trained = found.trained or {ENTITIES: entities.count, RELATIONS: relations.count}
             bar.advance()
     found.sizes = {"entities": entities.count, "relations": relations.count}
     found.integers = {
@@ -178,41 +195,30 @@ def _notes(found: _Records, splits: Splits) -> list[str]:
     return notes
 
 
-def _time_split(times: TimeColumn, splits: Splits) -> TimeSplitFacts | None:
-    if not splits.boundaries:
-        return None
-    starts = splits.boundaries._asdict().items()
-    shown = {split: times.shown(start) for split, start in starts if np.isfinite(start)}
-    return {"starts": shown, "unseen": splits.unseen}
-
-
-def _time_notes(times: TimeColumn, found: _Records, splits: Splits) -> list[str]:
-    if not (facts := _time_split(times, splits)):
-        return [
-            "--time-column has no effect, since the data has its own validation triples or "
-            "--holdout is 0."
-        ]
-    sizes, unseen = splits.sizes, facts["unseen"]
-    periods = (f"{sizes[x]:,} {x} triples from {start}" for x, start in facts["starts"].items())
-    notes = [f"The latest triples by {quoted(times.name)} are held out: {', and '.join(periods)}."]
-    if any(unseen.values()):
-        counts = (f"{count:,} of {sizes[x]:,} {x} triples" for x, count in unseen.items())
-        notes.append(
-            f"{' and '.join(counts)} have an entity or a relation that no training triple has. "
-            "They are kept, and lower the figures."
+def _held_splits(options: TripleOptions, given: set[str], train: Path) -> list[str]:
+    """Return the splits that are to be taken out of training."""
+    starts = {"valid": options.valid_from, "test": options.test_from}
+    for split in (x for x in starts if starts[x] and given & {x, "valid"}):
+        raise InputError(
+            f"--{split}-from cannot be used, since {train.parent} has its own "
+            f"{'validation' if 'valid' in given else 'test'} triples. Leave it out."
         )
-    if count := found.undated:
-        notes.append(f"Rows without a time: {count:,}. Their triples stay in training.")
-    if count := times.partial_dates:
-        notes.append(f"Dates that are only a year or a month: {count:,}. Each is its first day.")
-    return notes
+    if "valid" in given:
+        return []
+    return [split for split in starts if (options.holdout or starts[split]) and split not in given]
 
 
-def _unsplittable(train: TripleFile) -> InputError:
+def _unsplittable(train: TripleFile, splits: Splits, rule: TimeRule | None) -> InputError:
+    if rule and train.times and splits.boundaries and rule.given != (None, None):
+        span, steps = splits.boundaries.span, train.times.steps
+        return InputError(
+            f"{train.path}: --valid-from or --test-from leaves a split without triples, whose times "
+            f"run from {shown_time(span['first'], steps)} to {shown_time(span['last'], steps)}. Mend it."
+        )
     cause = (
         f"its triples first appear at too few different times in column {quoted(train.times.name)}, "
         "and each split needs a time of its own.\nLeave out --time-column"
-        if train.times
+        if train.times and splits.boundaries
         else "too few of its triples can leave training while each entity and relation keeps one "
         "there.\nAdd triples"
     )
@@ -222,12 +228,13 @@ def _unsplittable(train: TripleFile) -> InputError:
     )
 
 
-def _row_counts(found: _Records, distinct: Array) -> list[RowCount]:
+def _row_counts(found: _Records, splits: Splits) -> list[RowCount]:
     counts = []
     for split, file in found.files.items():
         own = slice(None) if len(found.files) == 1 else [SPLITS.index(split)]
-        used = int(distinct[own].sum())
-        counts.append(file.row_count(used, {REPEATS: int(found.by_split[own].sum()) - used}))
+        distinct, undated = int(splits.distinct[own].sum()), splits.undated * (split == "train")
+        left_out = {REPEATS: int(found.by_split[own].sum()) - distinct, "no time": undated}
+        counts.append(file.row_count(distinct - undated, left_out))
     return counts
 
 
@@ -249,18 +256,27 @@ def build_index(
     if kinds := _read(source, found, earlier, budget, draft):
         found = _Records(found.path, _tracked(source, inputs, None)[0], kinds)
         _read(source, found, None, budget, draft)
+    read = [each.path.name for each in found.files.values()]
+    joined = {x: respelled_names(draft / x, count, read) for x, count in found.trained.items()}
+    if respelled := {file: names for file, (names, _) in joined.items() if names}:
+        files = _tracked(source, inputs, None)[0]
+        found = _Records(found.path, files, found.kinds, respelled=respelled)
+        _read(source, found, None, budget, draft)
 
+    options, first = source.options, found.files["train"]
     given = {*found.files, *(SPLITS[at] for at in np.flatnonzero(found.by_split))}
-    holdout = 0 if "valid" in given else source.options.holdout
-    held = [split for split in SPLITS if holdout and split not in given]
+    held, starts = _held_splits(options, given, first.path), first.given_starts()
+    is_asked = bool(options.time_column or options.valid_from or options.test_from)
+    rule = TimeRule(first.times.unit, starts, is_asked) if first.times else None
     entities, relations = found.sizes.values()
+    holdout = options.holdout if held else 0
     splits = write_splits(
-        found.path, found.bins, found.earlier, entities, relations, holdout, held, draft
+        found.path, found.bins, found.earlier, entities, relations, holdout, held, rule, draft
     )
-    if any(not splits.sizes[split] for split in held):
-        raise _unsplittable(found.files["train"])
+    if any(not splits.sizes[split] for split in ("train", *held)):
+        raise _unsplittable(first, splits, rule)
     train, valid, test, stopping, judging = splits.sizes.values()
-    rows, triples = _row_counts(found, splits.distinct), train + valid + test
+    rows, triples = _row_counts(found, splits), train + valid + test
     summary: DataCounts = {"entities": entities, "relations": relations, "triples": triples}
     facts: IndexFacts = {
         "train": train,
@@ -272,12 +288,14 @@ def build_index(
         "literals": sum(file.literals for file in found.files.values()),
         "rows": rows,
         "kinds": found.kinds,
-        "notes": _notes(found, splits) + notes_on(rows),
+        "notes": _notes(found, splits)
+        + [x for _, notes in joined.values() for x in notes]
+        + notes_on(rows),
         "integer_names": found.integers,
         "summary": summary | {"train": train, "valid": valid, "test": test},
         "files": {split: file.checksum for split, file in inputs.items()},
     }
-    if all(each.can_grow for each in found.files.values()):
+    if all(each.can_grow for each in found.files.values()) and not respelled:
         facts["kept"] = {x.path.name: x.known_rows for x in found.files.values() if x.known_rows}
         facts["reading"] = {
             "key": _reading_key(source),
@@ -286,7 +304,8 @@ def build_index(
             "held": held,
             "undated": found.undated,
         }
-    if times := found.files["train"].times:
-        facts["time_split"] = _time_split(times, splits)
-        facts["notes"] += _time_notes(times, found, splits)
+    if (times := first.times) and splits.timeline:
+        facts["time_split"], facts["timed"] = time_split_facts(times, splits), True
+        facts["notes"] += time_notes(times, found.undated, splits, is_asked)
+        facts["faults"] = time_faults(first, times, splits.timeline)
     return facts

@@ -2,8 +2,11 @@
 
 from graphmill.runtime.memory import MIB
 
+VERSION = 3
 ENTITIES, RELATIONS = "entities.parquet", "relations.parquet"
 PARTS = ("train", "valid", "test", "stopping", "judging")
+UNDATED = "undated"
+"""An index that was split by time may have these triples too. They are known, and in no split."""
 TIMES = "{}-times.npy"
 """An index with `--time-column` has each split's times, for a later one that goes on from it."""
 INHERITED = "inherited.npy"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from graphmill.ingest.source import settle_starts, shared_setting
 from graphmill.ingest.sources.companions import SPLITS, split_named, unread_notes
 from graphmill.ingest.sources.file_kinds import (
     JSON,
@@ -55,12 +56,15 @@ class TripleOptions:
         "the data's folder.",
         keyed_if_set=True,
     )
+    separator: str | None = shared_setting("separator")
     time_column: str | None = setting(
         None,
-        "The column of dates or numbers by which the latest triples are held out, in place of "
-        "random ones.",
+        "The column of dates or numbers by which the latest triples are held out, or none for random "
+        "ones. Default: a further column that plainly holds times.",
         keyed_if_set=True,
     )
+    valid_from: str | None = shared_setting("valid_from")
+    test_from: str | None = shared_setting("test_from")
     day_first: bool | None = setting(
         None,
         "Whether 01/02/2024 is in February. Default: as the file's other dates show.",
@@ -74,6 +78,7 @@ class TripleOptions:
 
     def __post_init__(self) -> None:
         check_settings(self)
+        settle_starts(self)
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,7 @@ class EntitySource:
     path: Path
     required: bool
     """A table that was found, and not named by the user, is passed over if it is of no use."""
+    separator: str | None = None
 
 
 @dataclass(frozen=True)
@@ -174,7 +180,7 @@ def locate_triples(data: str | Path | None, options: TripleOptions) -> TripleSou
     for path in named:
         if not (path.is_file() or (path.is_dir() and parts_of(path))):
             raise InputError(f"--entities: there is no file {path}.")
-        return replace(source, entities=EntitySource(require_table(path), required=True))
+        return replace(source, entities=EntitySource(require_table(path), True, options.separator))
     train = source.files["train"]
     found = [
         each
@@ -186,4 +192,5 @@ def locate_triples(data: str | Path | None, options: TripleOptions) -> TripleSou
         names = " and ".join(each.name for each in found)
         note = f"{names} beside {train.name}: not read. To use one, name it with --entities."
         return replace(source, notes=(*source.notes, note))
-    return replace(source, entities=EntitySource(found[0], required=False)) if found else source
+    table = EntitySource(found[0], False, options.separator) if found else None
+    return replace(source, entities=table)

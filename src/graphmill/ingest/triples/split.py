@@ -14,11 +14,15 @@ import numpy as np
 from graphmill.graph.grouping import write_grouped
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter
+from graphmill.graph.snapshot import NEVER
 from graphmill.ingest.source import SPLITS
+from graphmill.ingest.splits.splitter import UNUSED
+from graphmill.ingest.times.timeline import Timeline
 from graphmill.ingest.triples import time_split
 from graphmill.ingest.triples.earlier import EarlierSplit
-from graphmill.ingest.triples.layout import PARTS, TIMES
+from graphmill.ingest.triples.layout import PARTS, TIMES, UNDATED
 from graphmill.ingest.triples.records import BIN_SHIFT, BINS, HASH_BITS
+from graphmill.ingest.triples.time_split import TimeRule
 from graphmill.runtime.arrays import Array, NodeIds, cut_by_cost, offsets_of
 from graphmill.runtime.kernels.jit import address_of, kernel, prefetch
 from graphmill.runtime.kernels.radix import sorting
@@ -129,6 +133,26 @@ class Splits(NamedTuple):
     """They are set if triples were held out by time."""
     unseen: dict[str, int]
     """After a split by time, each held-out split has this many triples with a name that training lacks."""
+    timeline: Timeline | None
+    """This counts the times at which the triples first appear."""
+    undated: int
+    """This many triples are in no split, since they have no time."""
+
+
+def _boundaries(
+    distinct: Path,
+    relations: int,
+    timeline: Timeline,
+    share: float,
+    held: list[str],
+    rule: TimeRule,
+) -> time_split.Boundaries | None:
+    shares = share * ("valid" in held), share * ("test" in held)
+    starts = time_split.choose_boundaries(
+        RowFile(distinct), relations, timeline.span(), shares, rule.given
+    )
+    is_split = starts.valid < starts.test and (starts.test != NEVER or "test" not in held)
+    return starts if is_split or rule.is_asked else None
 
 
 def write_splits(
@@ -139,6 +163,7 @@ def write_splits(
     relations: int,
     holdout: float,
     held: list[str],
+    rule: TimeRule | None,
     draft: Draft,
 ) -> Splits:
     """Write train.npy, valid.npy and test.npy, moving triples from the first to those in `held`.
@@ -149,24 +174,26 @@ def write_splits(
     uses, leaks = np.zeros(entities + relations, np.int32), np.zeros(3, np.int64)
     distinct, given = raw.with_name("distinct.npy"), np.zeros(3, np.int64)
     wanted = np.array([split in held for split in SPLITS], np.int64)
-    words, starts = RowFile(raw).shape[1], None
-    timed = words > 4
+    words, starts, timeline = RowFile(raw).shape[1], None, None
     steps = 3 * int(bins.sum()) + 2 * sum(map(len, earlier))
     with Bar("split", steps) as bar, ExitStack() as stack:
         with RowWriter(distinct, np.int32, (words,)) as writer:
             for records in _piles(raw, bins, earlier, bar):
-                order = _order(records, timed)
+                order = _order(records, bool(rule))
                 writer.append(drop_repeats(records, order, uses, entities, leaks))
                 bar.advance(len(records))
-        if timed and held:
-            starts = time_split.choose_boundaries(RowFile(distinct), holdout / 2, held)
-        writers = [
-            stack.enter_context(RowWriter(draft / f"{split}.npy", np.int32, (3,)))
-            for split in PARTS
-        ]
+        if rule:
+            timeline = time_split.timeline_of(RowFile(distinct), rule.unit)
+        if rule and timeline and held:
+            starts = _boundaries(distinct, relations, timeline, holdout / 2, held, rule)
+        left_out = [UNDATED] if starts and starts.doubtful.any() else []
+        writers = {
+            split: stack.enter_context(RowWriter(draft / f"{split}.npy", np.int32, (3,)))
+            for split in (*PARTS, *left_out)
+        }
         dates = [
-            stack.enter_context(RowWriter(draft / TIMES.format(split), np.float64))
-            for split in SPLITS * timed
+            stack.enter_context(RowWriter(draft / TIMES.format(split), np.int64))
+            for split in ((*SPLITS, *left_out) if rule else ())
         ]
         for _, records in RowFile(distinct).scan():
             given += np.bincount(records[:, 3] & 3, minlength=3)
@@ -175,15 +202,14 @@ def write_splits(
             else:
                 splits = hold_out(records, uses, entities, int(holdout * 2**HASH_BITS), wanted)
             halves = ((splits == 1) & (records[:, 3] >> 3 & 1 == half) for half in range(2))
-            for each, chosen in zip(
-                writers, [*(splits == i for i in range(3)), *halves], strict=True
-            ):
+            masks = [*(splits == i for i in range(3)), *halves, splits == UNUSED]
+            for each, chosen in zip(writers.values(), masks, strict=False):
                 each.append(records.compress(chosen, axis=0)[:, :3])
             for number, each in enumerate(dates):
                 each.append(time_split.times_of(records)[splits == number])
             bar.advance(len(records))
     return Splits(
-        {split: each.rows for split, each in zip(PARTS, writers, strict=True)},
+        {split: writers[split].rows for split in PARTS},
         given,
         dict(zip(SPLITS, leaks.tolist(), strict=True)),
         int((uses[:entities] == 0).sum()),
@@ -194,4 +220,6 @@ def write_splits(
             for split in SPLITS[1:]
             if starts
         },
+        timeline,
+        writers[UNDATED].rows if left_out else 0,
     )

@@ -6,7 +6,7 @@ from functools import partial
 from graphmill.ingest.dataset import identify_if_quick
 from graphmill.ingest.facts import EntityTable, EntityTableFacts, Index, IndexFacts
 from graphmill.ingest.sources.file_kinds import kind_of
-from graphmill.ingest.triples.layout import BUFFER_BYTES
+from graphmill.ingest.triples.layout import BUFFER_BYTES, VERSION
 from graphmill.ingest.triples.source import EntitySource, TripleSource
 from graphmill.runtime.memory import MIB, Budget
 from graphmill.store.artifacts import Draft
@@ -36,7 +36,7 @@ def _stage(
 ) -> Stage[IndexFacts]:
     build = partial(_build, store, source, files, budget)
     content = {split: [file.checksum, kind_of(file.path)] for split, file in files.items()}
-    return Stage("index", 2, (), [content, source.options], build)
+    return Stage("index", VERSION, (), [content, source.options], build)
 
 
 def _with_notes(index: Index, source: TripleSource) -> Index:
@@ -55,7 +55,7 @@ def survey_triples(store: Store, source: TripleSource, budget: Budget) -> Index 
     if source.entities and source.entities.required:
         from graphmill.ingest.triples.entity_file import EntityFile
 
-        EntityFile(source.entities.path, source.options.encoding)
+        EntityFile(source.entities.path, source.options.encoding, source.entities.separator)
     budget.require(BUFFER_BYTES + 16 * MIB, "reading triples")
     return None
 
@@ -87,7 +87,7 @@ def describe_entities(
         file.check_unchanged()
         return facts
 
-    content = [file.checksum, table.path.name, table.required, encoding]
-    described = store.run(Stage("entities", 1, [index], content, build))
+    content = [file.checksum, table.path.name, table.required, encoding, table.separator]
+    described = store.run(Stage("entities", 2, [index], content, build))
     store.inputs.remember(file)
     return described.since(start)

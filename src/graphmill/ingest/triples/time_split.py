@@ -1,58 +1,85 @@
-"""Holding out the latest triples. A timed record has its time, a float64, in two more words."""
+"""Holding out the latest triples. A timed record has its time, an int64, in two more words."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from graphmill.graph.row_file import RowFile
-from graphmill.ingest.splits.splitter import TRAIN
+from graphmill.graph.snapshot import ALWAYS, NEVER, Unit
+from graphmill.ingest.splits.splitter import TRAIN, UNUSED
+from graphmill.ingest.times.cutoffs import Given, split_starts
+from graphmill.ingest.times.timeline import FEW_ROWS, FEW_SHARE, Timeline, TimeSpan
 from graphmill.runtime.arrays import Array, NodeIds
 
 SAMPLE = 1 << 20
 """The boundaries are chosen on this many triples at most."""
+DATED_SHARE = 0.1
+"""A relation of which fewer triples have a time states facts that always hold."""
 
 
-class Boundaries(NamedTuple):
-    """Validation and testing begin at these times. A split that takes no triple begins at infinity."""
+@dataclass(frozen=True)
+class TimeRule:
+    """How the user wants triples to be held out by their times."""
 
-    valid: float = np.inf
-    test: float = np.inf
+    unit: Unit | None
+    given: Given
+    is_asked: bool
+    """Otherwise the column was only found, and triples are held out at random if it cannot split them."""
+
+
+@dataclass(frozen=True)
+class Boundaries:
+    valid: int
+    test: int
+    """Each split begins at its time, which is NEVER if it takes no triple."""
+    span: TimeSpan
+    doubtful: Array
+    """This is a mask of the relations whose triples are left out if they have no time."""
 
 
 def with_times(records: NodeIds, times: Array | None) -> NodeIds:
-    """Return timed records. Triples that have no `times` are before all time."""
-    times = np.full(len(records), -np.inf) if times is None else np.ascontiguousarray(times)
-    return np.hstack([records, times.view(np.int32).reshape(-1, 2)])
+    """Return timed records. One without a time has ALWAYS, so that it comes first among its repeats."""
+    own = (
+        np.full(len(records), ALWAYS) if times is None else np.where(times == NEVER, ALWAYS, times)
+    )
+    return np.hstack([records, own.view(np.int32).reshape(-1, 2)])
 
 
 def times_of(records: NodeIds) -> Array:
-    return np.ascontiguousarray(records[:, 4:]).view(np.float64).reshape(-1)
+    return np.ascontiguousarray(records[:, 4:]).view(np.int64).reshape(-1)
 
 
-def _sample(distinct: RowFile) -> Array:
-    """Return the times of the first training records. They lie by their hashes, so they are random."""
-    found: list[Array] = []
-    for _, records in distinct.scan():
-        found.append(times_of(records[records[:, 3] & 3 == TRAIN]))
-        if sum(map(len, found)) >= SAMPLE:
-            break
-    return np.concatenate(found)[:SAMPLE]
+def _training(distinct: RowFile) -> Iterator[NodeIds]:
+    return (records[records[:, 3] & 3 == TRAIN] for _, records in distinct.scan())
 
 
-def choose_boundaries(distinct: RowFile, share: float, held: list[str]) -> Boundaries:
-    """Give each split in `held` the latest times whose triples come nearest to `share` of all.
+def _are_dated(times: Array, span: TimeSpan) -> Array:
+    return (span["first"] <= times) & (times <= span["last"])
 
-    Training and each of those splits need a time of their own. With fewer times, nothing is held out.
+
+def timeline_of(distinct: RowFile, unit: Unit | None) -> Timeline:
+    return Timeline.of(map(times_of, _training(distinct)), unit)
+
+
+def choose_boundaries(
+    distinct: RowFile, relations: int, span: TimeSpan, shares: tuple[float, float], given: Given
+) -> Boundaries:
+    """Give validation and the test about their `shares` of the triples that have a time.
+
+    A triple whose time is missing may be later than the test. A few cannot move a score, so only
+    many are left out.
     """
-    times, counts = np.unique(_sample(distinct), return_counts=True)
-    if len(times) <= len(held):
-        return Boundaries()
-    starts, stop = {}, len(times)
-    for earliest, split in reversed(list(enumerate(held, 1))):
-        sizes = np.cumsum(counts[earliest:stop][::-1])
-        stop -= 1 + int(np.abs(sizes - share * counts.sum()).argmin())
-        starts[split] = float(times[stop])
-    return Boundaries(**starts)
+    sample, dated, undated = list[Array](), np.zeros(relations), np.zeros(relations)
+    for records in _training(distinct):
+        has_time = _are_dated(times := times_of(records), span)
+        if sum(map(len, sample)) < SAMPLE:  # the records lie by their hashes, so these are random
+            sample.append(times[has_time])
+        dated += np.bincount(records[has_time, 1], minlength=relations)
+        undated += np.bincount(records[~has_time, 1], minlength=relations)
+    doubtful = dated >= DATED_SHARE * (dated + undated)
+    doubtful &= undated[doubtful].sum() > max(FEW_ROWS, FEW_SHARE * dated.sum())
+    return Boundaries(*split_starts(np.concatenate(sample)[:SAMPLE], shares, given), span, doubtful)
 
 
 def hold_out_latest(records: NodeIds, uses: NodeIds, entities: int, starts: Boundaries) -> Array:
@@ -60,8 +87,12 @@ def hold_out_latest(records: NodeIds, uses: NodeIds, entities: int, starts: Boun
 
     uses: (entities + relations,) counts how often training has each
     """
-    given = records[:, 3] & 3
-    by_time = np.searchsorted(starts, times_of(records), side="right")
+    given, times = records[:, 3] & 3, times_of(records)
+    by_time = np.where(
+        _are_dated(times, starts.span),
+        np.searchsorted([starts.valid, starts.test], times, side="right"),
+        np.where(starts.doubtful[records[:, 1]], UNUSED, TRAIN),
+    )
     leaving = (given == TRAIN) & (by_time != TRAIN)
     names = records[leaving, :3] + np.array([0, entities, 0])
     np.subtract.at(uses, names.reshape(-1), np.int32(1))

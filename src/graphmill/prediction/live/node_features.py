@@ -9,6 +9,7 @@ import polars as pl
 from graphmill.engines.quantize.code_features import CodeFeatures
 from graphmill.engines.quantize.facts import is_codes
 from graphmill.graph.facts import FEATURES
+from graphmill.graph.message_copies import are_among, hash_files, message_files, message_hashes
 from graphmill.graph.message_means import message_totals
 from graphmill.graph.scattered import ScatteredFeatures
 from graphmill.ingest.columns import structure_features as structure
@@ -111,8 +112,33 @@ class StoredFeatures:
 
     @cached_property
     def _totals(self) -> Rows:
-        home = self._scoring.graph["messages"]
-        return message_totals([home / name for name in home.files], len(self._input_rows))
+        return message_totals(message_files(self._scoring.graph["messages"]), len(self._input_rows))
+
+    @cached_property
+    def _message_hashes(self) -> list[Array]:
+        home = self._scoring.graph.get("messages")
+        return [np.load(each, mmap_mode="r") for each in hash_files(home)] if home else []
+
+    def has_cells(self, node: NodeIds, given: Rows) -> bool:
+        """Return whether a stored node has the features that its row, sent again, gives."""
+        if self._reader.from_structure:
+            return True
+        self.own.take(node, stored := np.empty((1, self.width), np.float32))
+        sent = stored.copy()
+        sent[0, : len(given)] = given
+        if isinstance(self.own, CodeFeatures):
+            sent = self.own.as_decoded(sent)
+        return np.allclose(sent[0, : len(given)], stored[0, : len(given)], rtol=2e-3, atol=2e-3)
+
+    def each_once(self, graph: OverlaidGraph, messages: Messages, times: Array | None) -> Messages:
+        """Leave out the messages that are stored, or sent twice, with the same values and time."""
+        if not (len(messages.pairs) and self._reader.extras["edges"]):
+            return messages  # the graph itself takes each pair once
+        ends = np.ascontiguousarray(graph.rows_in_file(messages.pairs), np.int32)
+        hashes = message_hashes(np.hstack([ends.view(np.float32), messages.values]), times)
+        distinct, firsts = np.unique(hashes, return_index=True)
+        kept = np.sort(firsts[~are_among(distinct, self._message_hashes)])
+        return Messages(messages.pairs[kept], messages.values[kept])
 
     @cached_property
     def _borrowed(self) -> EmbeddingTable:

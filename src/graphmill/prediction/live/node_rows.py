@@ -1,26 +1,29 @@
 """Reading the new nodes and edges of a request, with a model's own encoders."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from graphmill.graph.snapshot import NEVER
 from graphmill.ingest.columns.cell_values import as_numbers
 from graphmill.ingest.columns.encoders import Gaps, encode, is_one_block, width_of
 from graphmill.ingest.columns.gap_notes import gap_notes
 from graphmill.ingest.columns.scaling import scaled
 from graphmill.ingest.columns.table_features import renamed, spell_as_trained
 from graphmill.ingest.facts import Encoder, ExtraFacts
+from graphmill.ingest.ids.reading import normal_ids
 from graphmill.ingest.nodes.column_roles import edge_columns, id_column
 from graphmill.ingest.nodes.extras import TEXT_LENGTH
-from graphmill.ingest.source import ReadOptions
+from graphmill.ingest.source import NO_TIME, ReadOptions
 from graphmill.ingest.sources.given_rows import GivenRows, about, as_matrix
 from graphmill.ingest.sources.table_file import quoted
 from graphmill.ingest.sources.text_encoder import sentence_encoder, uses_sentences
-from graphmill.ingest.splits.times import as_times
+from graphmill.ingest.splits.time_column import TimeColumn
 from graphmill.ingest.text.stages import text_vectors
+from graphmill.ingest.times.parsing import as_moments
 from graphmill.model_facts import NodeVersion
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.errors import InputError
@@ -46,6 +49,12 @@ class NewEdges:
     times: Array | None
     values: Rows
     """Each edge has its weight, followed by its encoded columns."""
+
+
+def normal_names(names: list[str]) -> list[str]:
+    """Do as `normal_ids`, without the fixed cost of a column where no name has a decimal mark."""
+    is_plain = not any("." in each or "," in each for each in names)
+    return names if is_plain else normal_ids(pl.Series(names)).to_list()
 
 
 def _vectors(table: GivenRows, encoder: Encoder, others: set[str]) -> Array:
@@ -75,8 +84,11 @@ class NodeRowReader:
     def __init__(self, store: Store, version: NodeVersion) -> None:
         facts, read = version.facts, version.facts["read"]
         self.options = ReadOptions(**facts["given"]["read"])
-        if "extras" not in read:  # format 1 predicted from every edge
-            self.options = replace(self.options, time_column=None)
+        self.time, named = read.get("time"), self.options.time_column
+        if "extras" not in read or named == NO_TIME:  # format 1 predicted from every edge
+            named = None
+        self.time_column = self.time["column"] if self.time else named
+        self._edge_time = facts.get("edge_time") or self.time_column
         self.extras = read.get("extras", ExtraFacts(texts={}, edges=[], weight=None))
         is_bare = read["encoders"][0]["kind"] == "structure"
         self.from_structure = is_bare and not self.extras["texts"]
@@ -94,6 +106,11 @@ class NodeRowReader:
         table.day_first = self.options.day_first
         spell_as_trained(table, encoders)
         return table
+
+    def _times(self, table: GivenRows, name: str) -> Array:
+        if self.time_column and not self.time:  # release 0.2 took years and months for steps
+            return as_moments(table.column(name), table, 0)
+        return TimeColumn(table, name, self.time and self.time["clock"]).read(table.column(name), 0)
 
     def _encoded(
         self, table: GivenRows, encoders: list[Encoder], taken: set[str]
@@ -127,11 +144,11 @@ class NodeRowReader:
         with about("nodes"):
             table = self._open("nodes", () if given is None else given, self._encoders)
             if not len(table):
-                return NewNodes([], np.empty((0, self.width), np.float32), np.empty(0))
+                return NewNodes([], np.empty((0, self.width), np.float32), np.empty(0, np.int64))
             key = table.find(self.options.id_column or "") or id_column(table, None, "")
-            names, times = table.names(key), np.zeros(len(table))
-            if column := self.options.time_column:
-                times = as_times(table.column(table.require(column, NEEDED)), table, 0)
+            names, times = normal_names(table.names(key)), np.full(len(table), NEVER)
+            if self.time_column:
+                times = self._times(table, table.require(self.time_column, NEEDED))
             pieces = list(self._encoded(table, self._encoders, {key}))
             length = TEXT_LENGTH if self._encoders else 1.0
             for name, width in self.extras["texts"].items():
@@ -148,14 +165,14 @@ class NodeRowReader:
             ends = [table.find(x or "") for x in (options.source_column, options.target_column)]
             columns = list(filter(None, ends)) if all(ends) else edge_columns(table, ReadOptions())
             assert columns
-            time, weights = table.find(options.time_column or ""), np.ones((len(table), 1))
+            time, weights = table.find(self._edge_time or ""), np.ones((len(table), 1))
             if weight := self.extras["weight"]:
                 cells = table.column(table.require(weight, NEEDED)).to_frame()
                 weights = np.nan_to_num(as_numbers(cells, table, 0)[0], nan=1)
             values = self._encoded(table, encoders, {*columns}) if encoders else ()
             return NewEdges(
                 columns,
-                table.names(columns[0]) + table.names(columns[1]),
-                as_times(table.column(time), table, 0) if time else None,
+                normal_names(table.names(columns[0]) + table.names(columns[1])),
+                self._times(table, time) if time else None,
                 np.hstack([weights, *values], dtype=np.float32),
             )

@@ -4,27 +4,30 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from graphmill.blending.local import LocalBlend
 from graphmill.graph.csr import NEIGHBORS
-from graphmill.graph.facts import TIMES
+from graphmill.graph.diffusion import rows_at, spilled
 from graphmill.graph.layout import ORDER
 from graphmill.graph.neighborhood import Fanout, LocalNetwork, Neighborhood
-from graphmill.graph.scattered import ScatteredRows
+from graphmill.graph.snapshot import NEVER
 from graphmill.ingest.ids.node_ids import all_names, index_of
-from graphmill.ingest.sources.given_rows import as_names
+from graphmill.ingest.ids.spellings import Spellings
+from graphmill.ingest.sources.given_rows import about, as_names
 from graphmill.ingest.sources.table_file import quoted
-from graphmill.ingest.splits.times import heard
 from graphmill.model_facts import NodeVersion
 from graphmill.objectives.label_files import CLASSES
 from graphmill.objectives.task import blended_task
+from graphmill.prediction.known_labels import names_at
 from graphmill.prediction.live.node_features import MergedFeatures, Messages, StoredFeatures
-from graphmill.prediction.live.node_rows import NewEdges, NewNodes, NodeRowReader
+from graphmill.prediction.live.node_rows import NewEdges, NewNodes, NodeRowReader, normal_names
+from graphmill.prediction.live.node_times import StoredTimes
 from graphmill.prediction.node_outputs import Scoring
 from graphmill.prediction.predictions import Predictions
 from graphmill.prediction.prepared_rows import width_of_rows
 from graphmill.prediction.result_file import Columns, id_column
-from graphmill.runtime.arrays import NodeIds, Rows, inverse
+from graphmill.runtime.arrays import NO_NODES, NodeIds, Rows, inverse
 from graphmill.runtime.errors import FieldError, InputError
 from graphmill.runtime.memory import MIB
 from graphmill.runtime.progress import keeping_notes, note
@@ -70,12 +73,17 @@ class LiveNodes:
             (mix, known), task = scoring.mix(blend), blended_task(self._objective)
             self._blend = LocalBlend(task, mix, blend["hops"], version.path, known, nodes)
         self._index, order = index_of(ids), np.load(layout / ORDER)
-        self._positions, self._reader = inverse(order), NodeRowReader(scoring.store, version)
+        self._spellings = Spellings(lambda: all_names(ids.path, ids.facts), "the graph")
+        self._positions, self._times = inverse(order), StoredTimes(scoring.graph.get("times"))
+        self._reader = NodeRowReader(scoring.store, version)
         self._few_edges = edges <= SMALL_EDGES
         self._graph = OverlaidGraph.open(layout.path, order, self._few_edges)
         self._features = StoredFeatures(scoring, version, self._reader, order, self._is_small)
-        times = scoring.graph.get("times")
-        self._times = ScatteredRows(times / TIMES, False) if times else None
+        self._stored_logits = None
+        if not (self._is_small if network.reads_all else network.is_local):
+            with scoring.store.scratch() as scratch:  # the file stays open after its folder goes
+                tiles = scoring.network_logits(np.arange(nodes, dtype=np.int32))
+                self._stored_logits = spilled(tiles, nodes, self._objective.outputs, scratch)
         affordable = 1 + (budget.working - NODE_BYTES * nodes - WORK_BYTES) // (
             WORK_BYTES + 4 * nodes
         )
@@ -94,48 +102,69 @@ class LiveNodes:
             raise InputError(f"The engine of {reference(version)} cannot score live. Use predict.")
         return LiveNodes(scoring, version, network)
 
+    def _rows(self, names: list[str], new: NewNodes) -> NodeIds:
+        """Return the input row of each stored node. An id that is a new node's is no other's spelling."""
+        rows, own = self._index.rows_of_few(names), set(new.names)
+        if lost := [at for at in np.flatnonzero(rows < 0).tolist() if names[at] not in own]:
+            with about("ids"):
+                given = pl.Series([names[at] for at in lost])
+                rows[lost], notes = self._spellings.complete(given, rows[lost], "The request")
+            for text in notes:
+                note(text)
+        return rows
+
+    def _each_once(self, new: NewNodes) -> NewNodes:
+        """Leave out the nodes that are stored, or sent twice. If their cells differ, they are refused."""
+        firsts, kept = dict[str, int](), list[int]()
+        rows = self._index.rows_of_few(new.names) if new.names else NO_NODES
+        for at, (name, row) in enumerate(zip(new.names, rows.tolist(), strict=True)):
+            if row >= 0:
+                if not self._features.has_cells(self._positions[row : row + 1], new.rows[at]):
+                    text = f"the id {quoted(name)} is in the graph already, with other cells."
+                    raise FieldError("nodes", f"nodes[{at}]: {text}")
+            elif (first := firsts.setdefault(name, at)) == at:
+                kept.append(at)
+            elif (new.rows[first] != new.rows[at]).any() or new.times[first] != new.times[at]:
+                text = f"the id {quoted(name)} is repeated, with other cells."
+                raise FieldError("nodes", f"nodes[{at}]: {text}")
+        return NewNodes([new.names[at] for at in kept], new.rows[kept], new.times[kept])
+
     def _numbers(self, new: NewNodes, edges: NewEdges, asked: list[str]) -> list[NodeIds]:
         """Return the numbers of the edges' ends, and of the ids. An end that is no node may get -1."""
-        names = [*new.names, *edges.names, *asked]
-        rows, count = self._index.rows_of_few(names), len(new.names)
-        numbers, own = np.where(rows < 0, -1, self._positions[rows]), dict[str, int]()
-        for at, name in enumerate(new.names):
-            if rows[at] >= 0 or own.setdefault(name, at) != at:
-                where = "is in the graph already" if rows[at] >= 0 else "is repeated"
-                raise FieldError("nodes", f"nodes[{at}]: the id {quoted(name)} {where}.")
-        drops = self._reader.options.unknown_nodes == "drop"
-        for at in (count + np.flatnonzero(numbers[count:] < 0)).tolist():
-            lost, place = f"{quoted(names[at])} is not a node of the graph", at - count
+        rows = self._rows(names := [*edges.names, *asked], new)
+        numbers = np.where(rows < 0, -1, self._positions[rows])
+        own = {name: self._graph.stored + at for at, name in enumerate(new.names)}
+        for at in np.flatnonzero(numbers < 0).tolist():
+            lost = f"{quoted(names[at])} is not a node of the graph"
             if names[at] in own:
-                numbers[at] = self._graph.stored + own[names[at]]
-            elif place >= len(edges.names):
-                place -= len(edges.names)
+                numbers[at] = own[names[at]]
+            elif at >= len(edges.names):
+                place = at - len(edges.names)
                 raise FieldError("ids", f"ids[{place}]: {lost}, and is not among the new nodes.")
-            elif not drops:
-                side, row = divmod(place, len(edges.values))
+            elif self._reader.options.unknown_nodes != "drop":
+                side, row = divmod(at, len(edges.values))
                 text = f"edges[{row}].{edges.columns[side]}: {lost}. Give it among the new nodes."
                 raise FieldError("edges", text)
-        return [numbers[count : (end := count + len(edges.names))], numbers[end:]]
+        return np.split(numbers, [len(edges.names)])
 
     def _messages(self, new: NewNodes, edges: NewEdges, ends: NodeIds) -> Messages:
-        pairs, graph = ends.reshape(2, -1).T, self._graph
+        pairs, graph, reader = ends.reshape(2, -1).T, self._graph, self._reader
         kept = np.flatnonzero(pairs.min(axis=1, initial=0) >= 0)
         if lost := len(pairs) - len(kept):
             note(f"{lost:,} edges to unknown nodes were dropped, as they were in training.")
         pairs = pairs[kept]
         if not self._version.facts["read"]["directed"]:
             pairs, kept = np.concatenate([pairs, pairs[:, ::-1]]), np.concatenate([kept, kept])
-        if self._reader.options.time_column and len(pairs):
+        own = None if edges.times is None else edges.times[kept]
+        if reader.time_column and len(pairs):
             nodes, places = np.unique(pairs, return_inverse=True)
             stored = graph.input_rows[nodes[nodes < graph.stored]]
-            before = self._times.take(stored) if self._times else np.full(len(stored), -1e300)
-            times = np.concatenate([before, new.times[nodes[len(stored) :] - graph.stored]])
-            own = None if edges.times is None else edges.times[kept]
-            pairs, kept = (
-                pairs[mask := heard(places.reshape(-1, 2).astype(np.int32), own, times)],
-                kept[mask],
-            )
-        return Messages(pairs, edges.values[kept])
+            added = new.times[nodes[len(stored) :] - graph.stored]
+            undated_are_seen = not reader.time or reader.time["undated_are_seen"]
+            local = places.reshape(-1, 2).astype(np.int32)
+            heard = self._times.heard(local, own, stored, added, undated_are_seen)
+            pairs, kept, own = pairs[heard], kept[heard], None if own is None else own[heard]
+        return self._features.each_once(graph, Messages(pairs, edges.values[kept]), own)
 
     def _neighborhoods(
         self,
@@ -161,6 +190,26 @@ class LiveNodes:
             yield around
 
     def _network_logits(self, features: MergedFeatures, targets: NodeIds) -> Rows:
+        """If the network reads beyond a node's neighborhood, start from the logits of a whole pass.
+
+        A stored node then moves from those only by what the request changes in its neighborhood.
+        """
+        if self._stored_logits is None:
+            return self._local_logits(features, targets)
+        graph = features.graph
+        if not (graph.new or len(graph.receivers) or len(features.changed)):
+            return rows_at(self._stored_logits, targets)
+        logits, stored = self._local_logits(features, targets), targets < graph.stored
+        if stored.any():
+            before = self._local_logits(self._unchanged, targets[stored])
+            logits[stored] += rows_at(self._stored_logits, targets[stored]) - before
+        return logits
+
+    @property
+    def _unchanged(self) -> MergedFeatures:
+        return MergedFeatures(self._features, self._graph, NO_NODES, self._reader.nodes(None).rows)
+
+    def _local_logits(self, features: MergedFeatures, targets: NodeIds) -> Rows:
         network, graph = self._network, features.graph
         rows_of: Callable[[NodeIds], Rows] = (
             features.with_means if features.has_means else features.own
@@ -188,7 +237,7 @@ class LiveNodes:
         return np.concatenate([blend.logits(x, network, features.own, nodes) for x in found])
 
     def logits(self, asked: list[str], new: NewNodes, edges: NewEdges) -> Rows:
-        ends, numbers = self._numbers(new, edges, asked)
+        ends, numbers = self._numbers(new := self._each_once(new), edges, asked)
         messages = self._messages(new, edges, ends)
         graph = self._graph.with_added(len(new.names), messages.pairs)
         targets, places = np.unique(numbers, return_inverse=True)
@@ -202,22 +251,29 @@ class LiveNodes:
 
     def warm_up(self) -> None:
         first, none = next(all_names(self._ids.path, self._ids.facts))[0], self._reader.edges(None)
-        new = NewNodes(["\0"], np.zeros((1, self._reader.width), np.float32), np.zeros(1))
+        new = NewNodes(["\0"], np.zeros((1, self._reader.width), np.float32), np.full(1, NEVER))
         values = np.ones((1, none.values.shape[1]), np.float32)
         logits = self.logits(["\0", first], new, NewEdges([], [first, "\0"], None, values))
         Predictions(self._objective, self._classes, 2, False).of_few(logits)
         many = np.arange(min(self._graph.stored, 4 * GROUP), dtype=np.int32)
         if self._network.is_local:  # many rows take other kernels
-            self._network_logits(
-                self._features.merged(
-                    self._graph, self._reader.nodes(None), Messages(many[:0], values)
-                ),
-                many,
-            )
+            self._network_logits(self._unchanged, many)
+
+    def _as_stored(self, asked: list[str], new: NewNodes) -> list[str]:
+        """Return the ids as the graph spells them."""
+        exact = self._index.rows_of_few(asked)
+        if (exact >= 0).all():
+            return asked
+        with keeping_notes():
+            rows = self._rows(asked, new)
+        places = np.flatnonzero(rows != exact)
+        names = names_at(self._ids, rows[places]).to_list() if len(places) else []
+        spelled = dict(zip(places.tolist(), names, strict=True))
+        return [spelled.get(at, name) for at, name in enumerate(asked)]
 
     def predict(self, ids: Any, nodes: Any, edges: Any, probabilities: bool) -> Columns:
         new = self._reader.nodes(nodes)
-        if not (asked := new.names if ids is None else as_names("ids", ids)):
+        if not (asked := new.names if ids is None else normal_names(as_names("ids", ids))):
             raise FieldError("ids", "ids is empty. Give some ids, or some new nodes.")
         with keeping_notes() as notes:
             logits = self.logits(asked, new, self._reader.edges(edges))
@@ -226,4 +282,6 @@ class LiveNodes:
         for text in dict.fromkeys(notes):
             note(text)
         results = Predictions(self._objective, self._classes, len(asked), probabilities)
-        return {"id": id_column(asked, self._integers)} | results.of_few(logits)
+        return {"id": id_column(self._as_stored(asked, new), self._integers)} | results.of_few(
+            logits
+        )

@@ -1,0 +1,163 @@
+"""Which columns of a node table were filled in later, and whether the tables' last days are sound.
+
+A node's features are the same for every example, so a column that was not known at first cannot be
+hidden for a while, as it is in a database. It is left out.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from graphmill.graph.resolution import known_from
+from graphmill.graph.snapshot import ALWAYS, DAY, NEVER
+from graphmill.ingest.columns.stray_words import FEW_NUMBERS
+from graphmill.ingest.hindsight.columns import find_late_columns
+from graphmill.ingest.hindsight.dates import FEWEST, is_late
+from graphmill.ingest.hindsight.sample import Activity, TableSample
+from graphmill.ingest.nodes.edge_history import EdgeHistory
+from graphmill.ingest.nodes.row_sample import UNMARKED, RowSample
+from graphmill.ingest.soundness import Cells, Fault, find_faults, lacking_in_newest
+from graphmill.ingest.times.parsing import SECONDS_FROM
+from graphmill.ingest.times.timeline import Timeline, TimeSpan, are_strays, end_of
+from graphmill.objectives.giveaway import Giveaway
+from graphmill.objectives.label_files import Labels
+from graphmill.objectives.tags import Tags
+from graphmill.runtime.arrays import Array, NodeIds
+
+WATCHED_NODES = 6000
+"""The edges of this many nodes are kept for the test of hindsight."""
+CHANGED_SHARE = 0.002
+"""Fewer cells than this may change from one night to the next, as slips are mended."""
+
+
+def watched(sample: RowSample) -> RowSample:
+    return sample.take(slice(min(sample.even, WATCHED_NODES)))
+
+
+def _is_planned(times: Array, dates: Array, end: int) -> bool:
+    """Return whether dates are set ahead, as a due date is: the newest rows have theirs already."""
+    order = np.argsort(times)
+    order = order[(times[order] != ALWAYS) & (times[order] < end)]
+    lags = np.where(dates[order] == NEVER, np.nan, dates[order].astype(float) - times[order])
+    older, newest = np.split(lags, [max(0, len(lags) - max(2 * FEWEST, len(lags) // 50))])
+    filled = [each[~np.isnan(each)] for each in (older, newest)]
+    if min(map(len, filled)) < FEWEST or 2 * len(filled[1]) / len(newest) < len(filled[0]) / len(
+        older
+    ):
+        return False
+    is_ahead = ((dates != NEVER) & (dates > end + DAY)).sum() >= FEWEST
+    return bool(is_ahead and 2 * np.median(filled[1]) >= np.median(filled[0]))
+
+
+def late_in(sample: TableSample) -> dict[str, str]:
+    """Return the columns that a row did not have at its own time, each with the reason."""
+    found, times = find_late_columns(sample), np.where(sample.times == ALWAYS, NEVER, sample.times)
+    dates = {
+        name: "it comes after its row's time"
+        for name, own in sample.dates.items()
+        if is_late(times, own, sample.end) and not _is_planned(times, own, sample.end)
+    }
+    others = {
+        name: f"it is filled in together with {date}"
+        for name, date in found.known_after.items()
+        if date in dates
+    }
+    return dates | others | found.overwritten
+
+
+def with_dates_as_such(sample: RowSample, end: int, steps: bool) -> RowSample:
+    """Take seconds or milliseconds since 1970 for dates. Beside steps, dates are only numbers."""
+    kinds, values = dict(sample.kinds), sample.values.copy()
+    for name, own in zip(sample.kinds, values.T, strict=True):
+        filled = own[~np.isnan(own)]
+        if kinds[name] == "date" and steps:
+            kinds[name] = "number"
+        elif kinds[name] == "number" and not steps and len(filled) and filled.min() >= SECONDS_FROM:
+            for factor in (1, 1000):
+                if 0.5 < np.median(filled) * factor / max(1, end) < 1.05:
+                    kinds[name] = "date"
+                    own *= factor / DAY
+    return replace(sample, kinds=kinds, values=values)
+
+
+def late_by_hindsight(
+    sample: RowSample, span: TimeSpan | None, edges: EdgeHistory | None, steps: bool
+) -> dict[str, str]:
+    """Test the columns against the nodes' times, which have this `span`, and against their edges'."""
+    ends = [end_of(x) for x in (span, edges and edges.span) if x and x["first"] != NEVER]
+    if not (ends and sample.kinds.keys() - sample.trusted):
+        return {}
+    sample = with_dates_as_such(watched(sample), max(ends), steps)
+    times = np.full(len(sample.rows), ALWAYS)
+    if span:
+        dated = (sample.times != NEVER) & ~are_strays(sample.times, span)
+        times[dated] = known_from(sample.times[dated], span["resolution"]) - 1
+    activities = [Activity("its later edges", sample.rows, edges.events())] if edges else []
+    return late_in(sample.for_hindsight(times, max(ends), activities))
+
+
+def _by_size(values: Array, codes: int) -> Array:
+    """Join neighboring values, unless they are as few as `codes`. A model sees only a number's size."""
+    distinct, places = np.unique(values, return_inverse=True)
+    return values if len(distinct) <= codes else np.where(np.isnan(values), np.nan, places // 3)
+
+
+def giveaways(sample: RowSample, nodes: NodeIds, labels: Labels, task: str) -> dict[str, str]:
+    """Return the columns that each nearly give the `labels` of some `nodes`."""
+    _, own, places = np.intersect1d(sample.rows, nodes, assume_unique=True, return_indices=True)
+    columns = sample.take(own).tested("number", "date", "category")
+    if not (columns and len(places)):
+        return {}
+    test = Giveaway(labels[places], task == "regression")
+    codes = (
+        FEW_NUMBERS if isinstance(labels, Tags) else max(FEW_NUMBERS, 2 * len(np.unique(labels)))
+    )
+    for name in sample.tested("number", "date"):
+        columns[name] = _by_size(columns[name], codes)
+    found = [name for name, values in columns.items() if test.is_given_by(values[test.places])]
+    return dict.fromkeys(found, "it alone nearly gives the label")
+
+
+def faults_in(
+    name: str, sample: RowSample, timeline: Timeline, end: int, steps: bool, of_edges: bool
+) -> list[Fault]:
+    """Check a table's last days. A stray time lies outside them."""
+    even = sample.take(slice(sample.even))
+    cells = Cells(
+        np.where(are_strays(even.times, timeline.span()), NEVER, even.times),
+        empty={column: np.isnan(values) for column, values in even.columns.items()},
+        unlinked={"(ends)": even.marks != UNMARKED} if of_edges else {},
+        numbers={x: values for x, values in even.columns.items() if even.kinds[x] == "number"},
+    )
+    return find_faults(name, timeline.without_strays(), end, steps, cells)
+
+
+def lacking_values(sample: RowSample, timeline: Timeline) -> list[str]:
+    """List the columns with a common value, such as "refunded" or not zero, that the newest nodes lack."""
+    even, span = sample.take(slice(sample.even)), timeline.span()
+    times = np.where(are_strays(even.times, span), NEVER, even.times)
+    codes = even.for_hindsight(times, end_of(span), []).categories
+    codes |= {
+        name: own != 0 for name, own in even.tested("number").items() if (own == 0).mean() > 0.3
+    }
+    return lacking_in_newest(timeline.without_strays(), end_of(span), times, codes)
+
+
+def overwritten_between(earlier: RowSample, later: RowSample) -> list[str]:
+    """Return the columns in which two exports differ for the same nodes with the same times."""
+    _, old, new = np.intersect1d(earlier.hashes, later.hashes, return_indices=True)
+    same = (earlier.times[old] == later.times[new]) & (later.times[new] != NEVER)
+    before, now = earlier.take(old[same]).columns, later.take(new[same])
+    counts = {}
+    for name, values in now.tested("number", "date", "category").items():
+        if earlier.kinds.get(name) == now.kinds[name]:
+            tolerance = 1e-5 if now.kinds[name] == "number" else 0
+            # A cell that is emptied, or a column in another unit, is a broken export, and proves nothing.
+            changed = ~np.isnan(values) & ~np.isclose(values, before[name], tolerance, 0)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                ratios = values[changed] / before[name][changed]
+            is_rescaled = 2 * len(ratios) > len(values) and np.allclose(ratios, ratios[0], 1e-3)
+            counts[name] = 0 if is_rescaled and tolerance else int(changed.sum())
+    if len(counts) > 1 and min(counts.values()) > len(now.rows) / 3:
+        return []  # the ids stand for other things now
+    return [x for x, count in counts.items() if count >= max(FEWEST, CHANGED_SHARE * len(now.rows))]
