@@ -37,7 +37,7 @@ from graphmill.tasks.links import Fitted
 
 _Request = Request[LinkSource, LinkConfig]
 _Training = Training[LinkSource, LinkConfig, PairData]
-_READERS = "columns", "ingest", "pairs"
+_READERS = "columns", "ingest", "pairs", "late"
 _SHOWN = {
     "Recall@20": f"recall@{JUDGED_TOP}",
     "NDCG@20": f"ndcg@{JUDGED_TOP}",
@@ -183,7 +183,13 @@ class Links(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
 
     def summarize(self, stages: list[Artifact[Any]]) -> Facts:
         read: ReadPairs = next(each for each in stages if each.stage == "pairs")
-        told = [each.facts for each in stages if each.stage in _READERS]
+        # A table with late columns is read a second time, without them, and that reading counts.
+        by_file = {
+            str(each.facts["files"]) if each.stage == "ingest" else each.key: each.facts
+            for each in stages
+            if each.stage in _READERS
+        }
+        told = list(by_file.values())
         return super().summarize([read, *(each for each in stages if each is not read)]) | {
             "notes": [text for each in told for text in each["notes"]],
             "rows": [row for each in told for row in each.get("rows", [])],

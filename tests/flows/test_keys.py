@@ -235,7 +235,7 @@ def test_no_setting_of_the_pair_reader_is_missing_from_the_keys(train_links, tmp
         "text_encoder": "none", "entity": "items", "item": "items", "events": "pairs",
         "schema": other / "schema.toml", "header": False, "encoding": "cp1252", "decimal_comma": True,
         "day_first": True, "separator": "u", "valid_from": "2024-08-01", "test_from": "2024-09-01",
-        "guest_ids": "u1",
+        "guest_ids": "u1", "fixed_columns": "size",
     }  # fmt: skip
     beside = {
         "source_column": {"target_column": "item"},

@@ -81,15 +81,22 @@ def write_content(
     return {"width": width}
 
 
-def table_blocks(snapshot: Snapshot, table: str, before: int, memory: int) -> Blocks:
-    """Encode a database's table, beside the rows that its links lead to. Times and dates are left out."""
+def table_blocks(
+    snapshot: Snapshot, table: str, late: dict[str, list[str]], before: int, memory: int
+) -> Blocks:
+    """Encode a database's table, beside the rows that its links lead to.
+
+    Times and dates are left out, and so are each table's `late` columns and links.
+    """
     encoders: dict[str, TableEncoder] = {}
 
     def visit(name: str, link: str, depth: int) -> Visit:
-        encoder = fit_encoder(snapshot, name, before, True, ())
+        encoder = fit_encoder(snapshot, name, before, True, late[name])
         encoders[name] = {**encoder, "timed": False, "dates": []}
         links = snapshot.tables[name]["links"] if depth < 2 else {}
-        steps = [visit(target, own, depth + 1) for own, target in links.items()]
+        steps = [
+            visit(target, own, depth + 1) for own, target in links.items() if own not in late[name]
+        ]
         return {
             "kind": "join" if depth else "root",
             "table": name,

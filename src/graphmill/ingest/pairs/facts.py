@@ -60,6 +60,12 @@ class PairFacts(PairShape, SourceFacts):
     """This says in a sentence how the pairs were split."""
 
 
+class LateFacts(TypedDict):
+    late: dict[str, str]
+    """These columns of a side's table know of the pairs that are to be predicted, each for a reason."""
+    notes: list[str]
+
+
 class ContentFacts(TypedDict):
     width: int
 

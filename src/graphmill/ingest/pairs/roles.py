@@ -16,7 +16,7 @@ from graphmill.ingest.pairs.guesses import (
     guess_weight,
     refuse_false_ends,
 )
-from graphmill.ingest.pairs.source import NEED_TIMES, NONE, LinkOptions, LinkSource
+from graphmill.ingest.pairs.source import COLUMN_CHOICES, NEED_TIMES, NONE, LinkOptions, LinkSource
 from graphmill.ingest.source import ReadOptions
 from graphmill.ingest.sources.name_table import ITEMS, USERS, without_type, word_of
 from graphmill.ingest.sources.table_file import UNNAMED, TableFile, listed, plain_name, quoted
@@ -37,7 +37,6 @@ _ID_WORDS = {
 }
 """Two columns that have only these words in common need not name one kind of thing."""
 _WARES = {"stock", "sku", "asin", "isbn", "ean", "upc"}
-_CHOICES = "feature_columns", "ignore_columns", "text_columns"
 
 
 def _reading(options: LinkOptions) -> ReadOptions:
@@ -160,7 +159,7 @@ def _side(path: Path, options: LinkOptions, ends: list[str], unused: set[str]) -
     ]
     read: Facts = {"id_column": next(filter(None, ids), None)}
     unused -= {options.id_column} if table.find(options.id_column or "") else set()
-    for choice in _CHOICES:
+    for choice in COLUMN_CHOICES:
         names = [x.strip() for each in getattr(options, choice) or () for x in each.split(",")]
         own = [x for x in names if table.find(x) or any(fnmatchcase(y, x) for y in table.columns)]
         read[choice] = own or None
@@ -230,7 +229,7 @@ def find_roles(source: LinkSource, checksums: dict[str, str]) -> RoleFacts:
         notes += [f"Columns {listed(ends, ' and ')} are taken to name {guess}separate-ids."] * (
             not sure
         )
-    named = [getattr(options, choice) or () for choice in _CHOICES]
+    named = [getattr(options, choice) or () for choice in COLUMN_CHOICES]
     unused = {x.strip() for each in named for y in each for x in y.split(",")}
     unused |= {options.id_column} if options.id_column else set()
     ends = ends if train.has_header else []  # numbers of columns say nothing of another table's

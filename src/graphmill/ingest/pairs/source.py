@@ -22,6 +22,7 @@ from graphmill.ingest.source import (
     locate_features,
     named_file,
     settle_names,
+    settle_starts,
     shared_setting,
 )
 from graphmill.ingest.sources.companions import split_named, unread_notes
@@ -36,6 +37,7 @@ from graphmill.store.table_formats import table_format
 
 NONE = "none"
 SIDE_OF = {"nodes": SIDES[1], "users": SIDES[0], "items": SIDES[1]}
+COLUMN_CHOICES = "feature_columns", "ignore_columns", "fixed_columns", "text_columns"
 NEED_TIMES = "horizon", "valid_from", "test_from"
 _PAIR_TABLES = "edges", "pairs", "interactions", "ratings"
 _SIDE_TABLES = {
@@ -45,7 +47,7 @@ _SIDE_TABLES = {
 }
 _OF_FILES = (
     *("edges", "nodes", "users", "items", "features", "id_column", "split_column", "header"),
-    *("feature_columns", "text_columns", "separate_ids"),
+    *("feature_columns", "fixed_columns", "text_columns", "separate_ids"),
 )
 _OF_DATABASES = "item", "events", "schema"
 
@@ -84,8 +86,8 @@ class LinkOptions:
         "How far ahead to predict, such as 7d. The last two such spans are held out, in place of a share.",
         SPAN,
     )
-    valid_from: str | None = setting(None, "The time at which validation starts, as 2024-01-31.")
-    test_from: str | None = setting(None, "The time at which the test starts.")
+    valid_from: str | None = shared_setting("valid_from")
+    test_from: str | None = shared_setting("test_from")
     guest_ids: tuple[str, ...] | None = setting(
         None,
         "Users' ids that each stand for many people, or none. Their pairs are left out. Default: an id "
@@ -108,6 +110,7 @@ class LinkOptions:
     id_column: str | None = shared_setting("id_column")
     feature_columns: tuple[str, ...] | None = shared_setting("feature_columns")
     ignore_columns: tuple[str, ...] | None = shared_setting("ignore_columns")
+    fixed_columns: tuple[str, ...] | None = shared_setting("fixed_columns")
     text_columns: tuple[str, ...] | None = shared_setting("text_columns")
     text_encoder: str | None = shared_setting("text_encoder")
     entity: str | None = setting(None, "In a database, the table whose rows get recommendations.")
@@ -127,17 +130,15 @@ class LinkOptions:
 
     def __post_init__(self) -> None:
         check_settings(self)
-        settle_names(self, "feature_columns", "ignore_columns", "text_columns", "guest_ids")
-        for name in ("valid_from", "test_from"):  # a program may give a date
-            if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, str(value))
+        settle_names(self, *COLUMN_CHOICES, "guest_ids")
+        settle_starts(self)
         if bool(self.source_column) != bool(self.target_column):
             raise InputError("--source-column and --target-column go together. Give both.")
 
     @property
     def spelling(self) -> ReadOptions:
         """Return the options that say how any table's cells are written."""
-        return ReadOptions(**{name: getattr(self, name) for name in (*SPELLING, "separator")})
+        return ReadOptions(**{name: getattr(self, name) for name in SPELLING})
 
 
 @dataclass(frozen=True)

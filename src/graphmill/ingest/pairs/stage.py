@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from graphmill.ingest.database.database import Database
-from graphmill.ingest.dataset import identify_if_quick
+from graphmill.ingest.database.schema import late_columns
+from graphmill.ingest.dataset import Dataset, identify_if_quick
 from graphmill.ingest.facts import Ids
-from graphmill.ingest.pairs.facts import PairFacts, ReadPairs, RoleFacts
+from graphmill.ingest.pairs.facts import LateFacts, PairFacts, ReadPairs, RoleFacts
 from graphmill.ingest.pairs.source import LinkSource
 from graphmill.ingest.sources.file_kinds import kind_of
 from graphmill.runtime.memory import Budget
@@ -39,6 +40,41 @@ def survey_pairs(store: Store, source: LinkSource) -> None:
         from graphmill.ingest.pairs.roles import find_roles
 
         find_roles(source, {})
+
+
+def late_in_file_stage(pairs: ReadPairs, side: str, table: Dataset) -> Stage[LateFacts]:
+    """Test the columns of a file of users, items or nodes. Reading it without them makes the notes."""
+
+    def build(_: Draft) -> LateFacts:
+        from graphmill.ingest.nodes.row_sample import kept_sample
+        from graphmill.ingest.pairs.late import late_in_file
+
+        cells = kept_sample(table)
+        return {"late": late_in_file(pairs, side, cells) if cells else {}, "notes": []}
+
+    return Stage("late", 1, [pairs, table.record], side, build)
+
+
+def late_in_table_stage(
+    pairs: ReadPairs, side: str, database: Database, name: str
+) -> Stage[LateFacts]:
+    """Test the columns of a database's table that its schema says nothing of."""
+
+    def build(_: Draft) -> LateFacts:
+        from graphmill.ingest.pairs.late import late_in_table
+
+        schema = database.record.facts["schema"][name]
+        settled = {*late_columns(schema), *schema.get("fixed", ())}
+        found = late_in_table(pairs, side, database.snapshot, name)
+        late = {column: reason for column, reason in found.items() if column not in settled}
+        notes = [
+            f"{name}.{column} was filled in later: {reason}. It is no feature, unless the schema lists "
+            "it under fixed."
+            for column, reason in late.items()
+        ]
+        return {"late": late, "notes": notes}
+
+    return Stage("late", 1, [pairs, database.record], [side, name], build)
 
 
 def read_pairs(

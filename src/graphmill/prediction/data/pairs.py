@@ -1,7 +1,7 @@
 """Reading pairs and the features of their ends, alike for a job and for a trained model."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ from graphmill.engines.links.problem import Problem
 from graphmill.graph.pair_facts import SIDES, TRAINING, content_file, end_of
 from graphmill.graph.snapshot import NEVER, Snapshot
 from graphmill.ingest.database.database import Database
+from graphmill.ingest.database.schema import late_columns
 from graphmill.ingest.database.source import DatabaseSource
 from graphmill.ingest.database.stage import entities_stage, ingest_database
 from graphmill.ingest.database.vectors import with_vectors
@@ -19,7 +20,14 @@ from graphmill.ingest.nodes.extras import extras_stage
 from graphmill.ingest.nodes.stage import ingest
 from graphmill.ingest.pairs.facts import ContentFacts, ReadPairs, RoleFacts
 from graphmill.ingest.pairs.source import SIDE_OF, LinkSource
-from graphmill.ingest.pairs.stage import identify, read_pairs, roles_stage
+from graphmill.ingest.pairs.stage import (
+    identify,
+    late_in_file_stage,
+    late_in_table_stage,
+    read_pairs,
+    roles_stage,
+)
+from graphmill.ingest.source import NodeSource
 from graphmill.ingest.text.stages import Embed
 from graphmill.prediction.joined_features import with_features
 from graphmill.runtime.memory import Budget
@@ -27,9 +35,11 @@ from graphmill.runtime.progress import note
 from graphmill.store.artifacts import Artifact, Draft, F
 from graphmill.store.store import Stage, Store
 
-R = TypeVar("R")
+A = TypeVar("A", bound=Artifact[Any])
 Step = Callable[[str, Callable[[], Any]], Any]
 """Does the work of the stage with this name, and returns its result. A job makes a task of it."""
+_InDatabase = tuple[Snapshot, str, dict[str, list[str]]]
+"""This is a snapshot, the name of a side's table, and each table's late columns."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +51,7 @@ class PairData:
     faults: list[str]
     features: list[str]
     """The features came from these columns, each as TABLE.COLUMN."""
-    late: list[str] = field(default_factory=list)
+    late: list[str]
     """These were left out of the features, since they were filled in later."""
 
     @property
@@ -62,9 +72,8 @@ def _read_of(table: Dataset) -> list[str]:
     return [*(x for each in facts["encoders"] for x in each["columns"]), *facts["extras"]["texts"]]
 
 
-def _noted(result: R) -> R:
-    record: Any = result.record if isinstance(result, Dataset) else result
-    for text in record.facts["notes"]:
+def _noted(result: A) -> A:
+    for text in result.facts["notes"]:
         note(text)
     return result
 
@@ -90,10 +99,23 @@ class PairReader:
         roles.facts["notes"] += self.source.notes
         return _noted(roles)
 
-    def _table(self, role: str, read: dict[str, object]) -> Dataset:
-        store, source, budget = self.store, self.source.side(role, read), self.budget
-        table: Dataset = self.step("ingest", lambda: _noted(ingest(store, source, budget)))
-        stage = extras_stage(store, table, source.options.text_encoder, budget, self.embed)
+    def _ingest(self, source: NodeSource, said: Sequence[str] = ()) -> Dataset:
+        def work() -> Dataset:
+            table = ingest(self.store, source, self.budget)
+            for text in (each for each in table.record.facts["notes"] if each not in said):
+                note(text)
+            return table
+
+        table: Dataset = self.step("ingest", work)
+        return table
+
+    def _features(self, read: ReadPairs, side: str, source: NodeSource, table: Dataset) -> Dataset:
+        """Return a side's table without the columns that were filled in later, and with its texts."""
+        if late := self._run(late_in_file_stage(read, side, table)).facts["late"]:
+            table = self._ingest(replace(source, late=late), table.record.facts["notes"])
+        stage = extras_stage(
+            self.store, table, source.options.text_encoder, self.budget, self.embed
+        )
         return with_features(table, self._run(stage)) if stage else table
 
     def _pairs(self, origin: Artifact[RoleFacts] | Database, ids: dict[str, Ids]) -> ReadPairs:
@@ -106,12 +128,17 @@ class PairReader:
 
     def _from_tables(self) -> PairData:
         roles: Artifact[RoleFacts] = self.step("columns", self._columns)
-        tables = {SIDE_OF[x]: self._table(x, read) for x, read in roles.facts["sides"].items()}
-        ids = {side: table.ids for side, table in tables.items()}
+        sources = {role: self.source.side(role, x) for role, x in roles.facts["sides"].items()}
+        tables = {role: self._ingest(source) for role, source in sources.items()}
+        ids = {SIDE_OF[role]: table.ids for role, table in tables.items()}
         read: ReadPairs = self.step("pairs", partial(self._pairs, roles, ids))
-        content = {side: self._content(read, side, table) for side, table in tables.items()}
-        features = [f"{x}.{y}" for x in roles.facts["sides"] for y in _read_of(tables[SIDE_OF[x]])]
-        return PairData(read, content, read.facts.get("faults", []), features)
+        content, features, late = {}, list[str](), list[str]()
+        for role, source in sources.items():
+            table = self._features(read, SIDE_OF[role], source, tables[role])
+            content[SIDE_OF[role]] = self._content(read, SIDE_OF[role], table)
+            features += [f"{role}.{column}" for column in _read_of(table)]
+            late += [f"{role}.{column}" for column in table.record.facts.get("late", {})]
+        return PairData(read, content, read.facts.get("faults", []), features, late)
 
     def _from_database(self, source: DatabaseSource) -> PairData:
         store, options = self.store, self.source.options
@@ -123,13 +150,19 @@ class PairReader:
         read: ReadPairs = self.step("pairs", partial(self._pairs, database, ids))
         described = database.snapshot.joined_to(tables.values())
         snapshot = with_vectors(store, database, (), self.embed, self._run, described)
-        content = {side: self._content(read, side, (snapshot, x)) for side, x in tables.items()}
         schema = database.record.facts["schema"]
-        features = [f"{x}.{column}" for x in sorted(described) for column in schema[x]["kinds"]]
-        return PairData(read, content, read.facts.get("faults", []), features)
+        late = {name: late_columns(schema[name]) for name in sorted(described)}
+        for side, name in tables.items():
+            late[name] += _noted(self._run(late_in_table_stage(read, side, database, name))).facts[
+                "late"
+            ]
+        content = {x: self._content(read, x, (snapshot, y, late)) for x, y in tables.items()}
+        features = [f"{x}.{y}" for x in late for y in schema[x]["kinds"] if y not in late[x]]
+        left_out = [f"{name}.{column}" for name in late for column in late[name]]
+        return PairData(read, content, read.facts.get("faults", []), features, left_out)
 
     def _content(
-        self, read: ReadPairs, side: str, table: Dataset | tuple[Snapshot, str]
+        self, read: ReadPairs, side: str, table: Dataset | _InDatabase
     ) -> Artifact[ContentFacts]:
         """Reduce the features of a side's table, which is a dataset of nodes or one of a database's."""
 
@@ -154,4 +187,4 @@ class PairReader:
         if isinstance(table, Dataset):
             return self._run(Stage("content", 1, [read, table.features], side, build))
         inputs = [read, *table[0].parts.values()]
-        return self._run(Stage("content", 1, inputs, [side, table[1]], build))
+        return self._run(Stage("content", 1, inputs, [side, *table[1:]], build))
