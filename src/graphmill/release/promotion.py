@@ -182,7 +182,7 @@ def _judge(
     numbers = dict.fromkeys(each for each in (state.version, state.best) if each)
     rivals = [each for n in numbers if (each := open_version(store, name, n))]
     faults, changes = reading.faults, changes_since_sound(store, state, version, reading)
-    decision: Decision = {"promoted": False, "reason": "", "against": None}
+    decision: Decision = {"promoted": False, "reason": ""}
     if rivals:
         found, current = _compared(compare, rivals), rivals[0]
         changes += _failings(found, current, version)
@@ -227,7 +227,7 @@ def _judge(
 
 def _should_reconsider(decision: Decision, state: PromotionState, rules: Retraining) -> bool:
     """Return whether a refused version is offered again, under easier rules and against the same rival."""
-    if decision["promoted"] or "against" not in decision or decision["against"] != state.version:
+    if decision["promoted"] or "margin" not in decision or decision.get("against") != state.version:
         return False
     return bool(
         rules.margin > decision["margin"] or rules.accept_changes > decision["accept_changes"]

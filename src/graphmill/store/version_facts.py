@@ -112,7 +112,7 @@ class Decision(TypedDict):
     faults: NotRequired[list[str]]
     changes: NotRequired[list[str]]
     too_small: NotRequired[bool]
-    against: NotRequired[int | None]
+    against: NotRequired[int]
     margin: NotRequired[float]
     accept_changes: NotRequired[bool]
 
