@@ -70,6 +70,18 @@ def test_a_date_that_moves_is_never_a_tables_time(store, tmp_path):
         assert schema["loans"]["overwritten"] == ["touched"]
 
 
+def test_a_state_that_only_new_rows_have_is_late(store, tmp_path):
+    def with_state(loans):
+        is_open = (pl.col("loan_id") % 7 + 1) * DAY > (
+            day(500) - pl.col("time")
+        ).dt.total_milliseconds()
+        state = pl.when(is_open).then(0).otherwise(1 + pl.col("loan_id") % 3)
+        return loans.select("reader_id", "time", step="s" + state.cast(pl.String)).gather_every(10)
+
+    folder = Library(1).export(tmp_path / "db", 500, loans=with_state)
+    assert read_database(store, folder).record.facts["schema"]["loans"]["overwritten"] == ["step"]
+
+
 def test_a_link_to_a_rows_newest_child_is_not_followed(store, tmp_path):
     schema = "[tables.readers.links]\nnewest_loan = 'loans'"
     database = read_database(

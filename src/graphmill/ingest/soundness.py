@@ -185,22 +185,40 @@ def _lacks_value(days: _Days, places: Array, flags: Array) -> bool:
     return False
 
 
+def _is_passing(flags: Array) -> bool:
+    """Return whether most of the newest rows have a value that older ones hardly have. They come last."""
+    sums, older = np.concatenate([[0], np.cumsum(flags)]), 4 * len(flags) // 5
+    for count in (each for each in (8, 32, 128) if 20 * each <= len(flags)):
+        shares = (sums[count:] - sums[:-count]) / count
+        if shares[-1] >= max(0.5, 2 * shares[: older - count].max()) and sums[older] < 0.02 * older:
+            return True
+    return False
+
+
 def lacking_in_newest(
     timeline: Timeline, end: int, times: Array, categories: dict[str, Array]
 ) -> list[str]:
-    """List the columns with a value that was always common, and that the newest rows hardly have.
+    """List the columns whose newest rows lack a value that was always common, or have one that never was.
 
-    That is how a value looks which rows get some time after they are made, such as "refunded".
+    That is how a state looks that rows reach only after some time, such as "refunded", or soon leave.
     """
     if not len(timeline.days) or not any(_lengths((days := _Days("", timeline, end, False)).count)):
         return []
     places, found = days.places(times), []
+    in_order = np.argsort(times, kind="stable")
+    in_order = in_order[places[in_order] < days.count]
     for column, codes in categories.items():
         values, counts = np.unique(codes, return_counts=True)
         order = np.argsort(-counts, kind="stable")[:MOST_VALUES]
         common = values[order[counts[order] >= 0.01 * len(codes)]]
         is_state = counts[order].sum() >= 0.9 * len(codes)  # products and campaigns come and go
-        if is_state and any(_lacks_value(days, places, codes == each) for each in common):
+        newest, shares = np.unique(codes[in_order[-8:]], return_counts=True)
+        passing = (codes[in_order] == each for each in newest[(shares >= 3) & (newest != 0)])
+        lacking = (_lacks_value(days, places, codes == each) for each in common[common != 0])
+        is_filled = 2 * np.count_nonzero(codes) > len(
+            codes
+        )  # and so is no column that was just added
+        if is_state and (any(lacking) or (is_filled and any(map(_is_passing, passing)))):
             found.append(column)
     return found
 

@@ -18,9 +18,9 @@ def notes_on_rows(name: str, tables: Schema, rows: int, facts: RowsFacts, steps:
             notes.append(
                 f"{describe_strays(span, f'{name}.{column}', steps)}. They are read as empty."
             )
-    if times_of(schema) and facts["undated"]:
+    if times_of(schema) and (undated := facts["undated"] - facts["span"]["strays"]):
         notes.append(
-            f"{facts['undated']:,} rows of {name} have no time, so they count as nobody's events. They "
+            f"{undated:,} rows of {name} have no time, so they count as nobody's events. They "
             "are seen only as an example's own row, or through a link to them."
         )
     if facts["unseen"]:

@@ -61,7 +61,9 @@ def _reach(database: Database, learned_until: int | None) -> Reach | None:
     options, snapshot = database.source.options, database.snapshot
     if not options.outcome:
         return None
-    span = snapshot.span(events_table(options, snapshot.tables)[0])
+    if (events := events_table(options, database.source.tables)[0]) not in snapshot.tables:
+        raise InputError(f"--events is {events}, which has no rows, or is skipped. Check the data.")
+    span = snapshot.span(events)
     is_chosen = options.valid_from is None and options.test_from is None
     steps = database.record.facts["steps"]
     return Reach.of(span, options.horizon_ms, steps, learned_until if is_chosen else None)

@@ -32,6 +32,32 @@ def _is_left_out(table: TableSchema) -> bool:
     return bool(table["links"]) and {*table["links"]} <= {*table.get("overwritten", ())}
 
 
+def _check_last_days(
+    export: Export, name: str, own: TableSchema, rows: RowSample, for_training: bool
+) -> list[str]:
+    """Return a table's faults. In training, a column that only fills in slowly is left out instead."""
+    timeline, end = export.timelines[name], export.ending.complete_until
+    faults, slow = faults_in(name, own, rows, timeline, end, export.steps)
+    if not for_training:
+        return faults + [
+            text for column, text in slow.items() if column not in own.get("fixed", ())
+        ]
+    for column in slow:
+        mark_overwritten(own, column, "it fills in slowly as rows grow older")
+    for column in () if faults else late_values(rows, timeline, end):
+        mark_overwritten(own, column, "the newest rows hold other values than older ones ever did")
+    return faults
+
+
+def _purge(export: Export, name: str, rows: RowSample) -> str | None:
+    for events, link in export.snapshot.links_into(name):
+        if events == export.ending.busiest != name:
+            start = int(export.timelines[events].firsts[0])
+            if found := purge_in(export.snapshot, events, link, rows, start):
+                return found
+    return None
+
+
 def check_export(
     export: Export, schema: Schema, for_training: bool
 ) -> tuple[list[str], HealthFacts]:
@@ -39,31 +65,17 @@ def check_export(
 
     For training, the columns that were filled in later are also found, and marked in the schema.
     """
-    snapshot, ending = export.snapshot, export.ending
-    faults = {name: [text] for name, text in ending.ended.items() if name == ending.busiest}
+    snapshot, ending, faults = export.snapshot, export.ending, dict[str, list[str]]()
     health: HealthFacts = {"ended": ending.ended, "purged": {}, "scales": {}}
     with Bar("check", len(schema)) as bar:
         for name, own in bar.counting(schema.items(), lambda _: 1):
-            rows, timeline = RowSample(snapshot, name), export.timelines[name]
+            rows = RowSample(snapshot, name)
             health["scales"] |= {f"{name}.{x}": y for x, y in recent_scales(rows).items()}
             if for_training and snapshot.timed:
                 mark_late_cells(snapshot, schema, name, rows, export.segments[name])
-            found, slow = faults_in(name, own, rows, timeline, snapshot.end, export.steps)
-            faults[name] = faults.get(name, []) + found
-            for column, text in slow.items():
-                if for_training:
-                    mark_overwritten(own, column, "it fills in slowly as rows grow older")
-                elif column not in own.get("fixed", ()):
-                    faults[name].append(text)
-            for column in (
-                late_values(rows, timeline, snapshot.end) if for_training and not found else ()
-            ):
-                mark_overwritten(
-                    own, column, "the newest rows lack a value that older ones always had"
-                )
-            for events, link in snapshot.links_into(name) if for_training else ():
-                if events == ending.busiest != name:
-                    start = int(export.timelines[events].firsts[0])
-                    if purge := purge_in(snapshot, events, link, rows, start):
-                        health["purged"][name] = purge
+                if purge := _purge(export, name, rows):
+                    health["purged"][name] = purge
+            faults[name] = _check_last_days(export, name, own, rows, for_training)
+    if ending.busiest in ending.ended:
+        faults[ending.busiest].insert(0, ending.ended[ending.busiest])
     return [x for name in schema if not _is_left_out(schema[name]) for x in faults[name]], health

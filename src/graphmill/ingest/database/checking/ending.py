@@ -16,6 +16,8 @@ FEWEST_AHEAD = 5
 @dataclass
 class Ending:
     now: int
+    complete_until: int
+    """This is the present if the events reach beyond it, as bookings do, and otherwise `now`."""
     ended: dict[str, str] = field(default_factory=dict)
     """Each table that stops long before the others has a clause that says so."""
     busiest: str | None = None
@@ -41,14 +43,16 @@ def ending_of(timelines: dict[str, Timeline], of_events: set[str], steps: bool) 
     """
     timelines = {name: each for name, each in timelines.items() if len(each.days)}
     if not timelines:
-        return Ending(ALWAYS)
+        return Ending(ALWAYS, ALWAYS)
     ends = {name: each.end() for name, each in timelines.items()}
     logs = {name for name, each in timelines.items() if not _is_schedule(each, steps)}
     busiest = max(timelines, key=lambda x: (x in of_events, x in logs, timelines[x].counts.sum()))
     reach = ends[busiest] + GAP_FACTOR * _gaps(timelines[busiest])[0]
     is_small = timelines[busiest].counts.sum() < 10 * FEWEST_AHEAD
     now = max(end for end in ends.values() if end <= reach or is_small)
-    ending = Ending(now, busiest=busiest)
+    present = int(time.time() * 1000)
+    is_ahead = not steps and timelines[busiest].firsts[0] < present < now
+    ending = Ending(now, present if is_ahead else now, busiest=busiest)
     for name in (each for each in timelines if each in of_events):
         limit = ends[name] + GAP_FACTOR * _gaps(timelines[name])[1]
         for other in sorted(logs - {name}):

@@ -32,7 +32,7 @@ def faults_in(
 
 
 def late_values(rows: RowSample, timeline: Timeline, end: int) -> list[str]:
-    """List the categories, and the numbers that are often zero, whose newest rows lack a usual value."""
+    """List the categories, and the numbers that are often zero, whose values change as rows age."""
     flags = {x: y != 0 for x, y in rows.numbers().items() if (y == 0).mean() > 0.3}
     return lacking_in_newest(timeline, end, rows.times, rows.categories() | flags)
 
