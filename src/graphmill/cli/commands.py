@@ -127,10 +127,9 @@ def ingest(
         not of_database and holds_triples(place) and not (read.nodes and place and place.is_dir())
     )
     # One flag serves both kinds.
-    both = "header", "encoding", "time_column", "day_first", "decimal_comma"
-    shared: dict[str, Any] = {
-        name: getattr(read, name) for name in (*both, "valid_from", "test_from")
-    }
+    spelling = "header", "encoding", "separator", "day_first", "decimal_comma"
+    both = *spelling, "time_column", "valid_from", "test_from"
+    shared: dict[str, Any] = {name: getattr(read, name) for name in both}
     triples = replace(triples, **shared)
     if read != ReadOptions(**shared) if of_triples else triples != TripleOptions(**shared):
         kinds = ("triples", "nodes") if of_triples else ("nodes", "triples")

@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from graphmill.engines.links.facts import JUDGED_BY
-from graphmill.model_facts import KgeVersion, is_kge, is_link_model, predicts_labels
+from graphmill.model_facts import KgeVersion, is_kge, is_link_model
 from graphmill.store.version_facts import Version
 
 DEVIATIONS = 2.33
@@ -46,6 +47,5 @@ def chance_of(version: Version) -> Chance | None:
         facts, by_chance = version.facts, version.facts["ndcg_by_chance"]
         score, users = facts["metrics"]["valid"][JUDGED_BY], facts["evaluated"]["valid"]["users"]
         return Chance(users, score, *by_chance) if by_chance and score is not None else None
-    has_figures = predicts_labels(version) or is_link_model(version)
-    found = version.facts.get("chance") if has_figures else None
+    found = dict[str, Any](version.facts).get("chance")
     return Chance(**found) if found else None

@@ -30,8 +30,9 @@ def _nodes(
     """Locate a graph, to be read as the training data was wherever `read` does not say otherwise."""
     read = with_local_files(store, read)
     own = {name: each for name, each in vars(read).items() if each != getattr(ReadOptions, name)}
-    # The model names its own columns.
-    unused = dict.fromkeys(("feature_columns", "ignore_columns", "text_columns"))
+    # The model names its own columns, and scoring needs no split.
+    columns = "feature_columns", "ignore_columns", "text_columns", "fixed_columns"
+    unused = dict.fromkeys((*columns, "valid_from", "test_from"))
     return locate(
         data, ReadOptions(**version.facts["given"]["read"] | unused | own), labelled=False
     )
@@ -44,6 +45,7 @@ def _pairs(version: LinkVersion, data: str | Path, read: ReadOptions) -> LinkSou
         LinkOptions(**version.facts["given"]["read"] | spelling),
         version.facts["shape"],
     )
+    options = replace(options, valid_from=None, test_from=None)  # other pairs may not reach them
     if shape["shared"] and not shape["timed"]:  # other pairs might suggest another direction
         options = replace(options, directed=shape["directed"])
     found, lacking = locate_pairs(data, options).files, dict[str, Any]()
