@@ -36,6 +36,8 @@ class Fault(TypedDict):
     kind: Kind
     column: str
     text: str
+    shift: float
+    """The mean moved by this much. That of a scale is of the logarithm."""
     gradual: bool
     """Whether it sets in slowly, as it does where cells are filled in some time after their rows."""
 
@@ -117,7 +119,7 @@ def _missing_rows(days: _Days) -> Fault | None:
         f"{days.name} has {count:,.0f} rows from {days.shown(length + ago)} until {days.shown(ago)}, "
         f"where about {expected:,.0f} are usual"
     )
-    return {"kind": "rows", "column": "", "text": text, "gradual": False}
+    return {"kind": "rows", "column": "", "text": text, "shift": 0, "gradual": False}
 
 
 def _is_gradual(sums: Array, counts: Array, length: int, usual: float) -> bool:
@@ -168,6 +170,7 @@ def _shift(days: _Days, places: Array, values: Array, kind: Kind, column: str) -
         "kind": kind,
         "column": column,
         "text": f"since {days.shown(at + 1)}, {text}",
+        "shift": float(now - then),
         "gradual": _is_gradual(sums, counts, at + 1, then),
     }
 

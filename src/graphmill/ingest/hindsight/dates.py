@@ -6,7 +6,7 @@ export of the example's day would show. For one that moves, a hidden date says t
 
 import numpy as np
 
-from graphmill.graph.snapshot import NEVER
+from graphmill.graph.snapshot import DAY, NEVER
 from graphmill.ingest.hindsight.fitting import ranks_of
 from graphmill.ingest.hindsight.sample import TableSample
 from graphmill.runtime.arrays import Array
@@ -16,11 +16,13 @@ LATE_SHARE = 0.002
 YOUNG = 0.4
 """The rows of this last share of the table's span are compared with the older ones."""
 AGREEMENT = 0.95
+CENTURY = 36_500 * DAY
+"""A date this far beyond the export stands for none."""
 
 
 def is_late(births: Array, dates: Array, end: int) -> bool:
     """Return whether a column's dates come after their rows' own times, and so are hidden at first."""
-    late = (births < end) & (dates != NEVER) & (dates > births)
+    late = (births < end) & (dates > births) & (dates < end + CENTURY)
     return bool(late.sum() >= max(FEWEST, LATE_SHARE * len(dates)))
 
 

@@ -10,6 +10,7 @@ from graphmill.ingest.times.timeline import Timeline
 
 PURGE_ROWS = 4000
 FEWEST_SIZES = 30
+UNIT_SHIFTS = np.log(1 / 50), np.log(8)
 
 
 def faults_in(
@@ -17,14 +18,19 @@ def faults_in(
 ) -> tuple[list[str], dict[str, str]]:
     """Return what looks broken in a table's last days, and the columns that only fill in slowly."""
     late = late_columns(schema)
-    numbers = {x: y for x, y in rows.numbers().items() if x not in late}
-    empty = {x: np.isnan(y) for x, y in numbers.items()}
+    numbers = rows.numbers()
+    empty = {x: np.isnan(y) for x, y in numbers.items() if x not in late}
     empty |= {x: y == 0 for x, y in rows.categories().items() if x not in late}
     unlinked = {x: y < 0 for x, y in rows.links().items() if x not in late}
     cells = Cells(rows.times, empty, unlinked, numbers, rows.copies() if unlinked else None)
     faults, slow = list[str](), dict[str, str]()
     for fault in find_faults(name, timeline, end, steps, cells):
-        if fault["gradual"] and fault["kind"] in ("empty", "scale"):
+        if fault["column"] in late:
+            # A counter is small in new rows. A leap is a change of unit, which can pass for hindsight.
+            is_guessed = fault["column"] in schema.get("late_reasons", ())
+            is_leap = not (fault["gradual"] or UNIT_SHIFTS[0] < fault["shift"] < UNIT_SHIFTS[1])
+            faults += [fault["text"]] if is_guessed and is_leap else []
+        elif fault["gradual"] and fault["kind"] in ("empty", "scale"):
             slow[fault["column"]] = fault["text"]
         else:
             faults.append(fault["text"])
