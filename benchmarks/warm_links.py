@@ -30,8 +30,10 @@ class Night:
     """These pairs, as `id` and `item`, come next. Each has a `weight`."""
 
 
-def launches(seed: int, users: int = 900, items: int = 600, daily: int = 130) -> Iterator[Night]:
-    """Yield a shop every third day. Its products are launched and lose their appeal, and sell once to each.
+def launches(
+    seed: int, first: int = 110, users: int = 900, items: int = 600, daily: int = 130
+) -> Iterator[Night]:
+    """Yield a shop every third day from the `first`. Its products are launched, and lose their appeal.
 
     The future is every pair, weighted by its true chance in the next week, so it adds no noise.
     """
@@ -46,8 +48,8 @@ def launches(seed: int, users: int = 900, items: int = 600, daily: int = 130) ->
         odds = likes * quality * np.where(age < 0, 0, 0.08 + 0.5 ** (age.clip(0) / 15))
         return odds / odds.sum(axis=1, keepdims=True) * ~bought
 
-    for day in range(110 + 3 * NIGHTS + 1):
-        if day >= 110 and (day - 110) % 3 == 0:
+    for day in range(first + 3 * NIGHTS + 1):
+        if day >= first and (day - first) % 3 == 0:
             pairs = pl.DataFrame(rows, ["user", "item", "time"], orient="row")
             who, what = np.indices(bought.shape).reshape(2, -1)
             weights = sum(chances(day + x) for x in range(7)).ravel()

@@ -102,7 +102,9 @@ def test_trees_answer_where_one_column_in_many_decides(train, tmp_path):
     assert load_model(result["model_path"]).explain(3)["features"][0]["name"] == "f7"
 
 
-def test_the_average_answers_where_what_training_shows_has_turned_around(train, tmp_path):
+def test_the_average_answers_where_what_training_shows_has_turned_around(
+    train, cli, store, tmp_path
+):
     sample, random = planted(3000), np.random.default_rng(1)
     sample.edges = np.flatnonzero(sample.split == "test")[None, :2]
     is_trained = sample.split == "train"
@@ -114,6 +116,7 @@ def test_the_average_answers_where_what_training_shows_has_turned_around(train, 
     written = same_in_batch_and_live(result, tmp_path / "out.parquet", [1, 2])
     np.testing.assert_allclose(written["prediction"], amounts[is_trained].mean(), rtol=1e-5)
     assert load_model(result["model_path"]).explain(3)["features"] == []
+    assert "answers with the average" in cli("models", "show", "data@1", "--store", store.root)[1]
 
 
 def visits(folder, label_of):

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from cyclopts import App
 
+from graphmill.assessment.facts import stand_in_of
+from graphmill.blending.facts import MODEL
 from graphmill.cli.flags import CleanUpFlags, Json, RemoteFlag, StoreFlag, Switch
 from graphmill.cli.output import print_json, print_lines, print_table, progress_bars, say
 from graphmill.model_facts import is_node_model
@@ -52,6 +54,8 @@ def _described(store: Store, version: Version) -> Facts:
         "pinned": state.version == number and state.pinned,
         "newest_sound_data": (state.sound or state.version) == number,
         "positive_label": facts.get("positive_label"),
+        "answers_with": stand_in_of(version.facts) or MODEL,
+        "stand_in": facts.get("stand_in"),
         "promotion": state.decisions.get(str(number)),
         **{name: facts[name] for name in SHOWN},
     }
@@ -117,6 +121,8 @@ def show(
     lines["promoted"] = ("yes. " if found["promoted"] else "no. ") + (found["promotion"] or {}).get(
         "reason", ""
     )
+    if found["stand_in"]:
+        lines["answers"] = found["stand_in"]["text"]
     if found["newest_sound_data"]:
         lines["data"] = "It was trained on its job's newest sound data."
     if found["positive_label"] is not None:

@@ -1,11 +1,13 @@
 """Using knowledge-graph embeddings by name: answers to queries, scores of triples, and the tables."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from graphmill.engines.kge.counting import Counting
 from graphmill.engines.kge.kernels.known import Known, known_answers, nothing_known
 from graphmill.engines.kge.kernels.ranking import best_of
 from graphmill.engines.kge.plan import RANKING_BYTES, Layout
@@ -60,8 +62,12 @@ class Links:
             for at in range(2)
         ]
         self.relations = StoredNames(version / RELATIONS, integers["relations"])
-        self.details, self._counting = EntityDetails(version), counting_of(version)
+        self.details = EntityDetails(version)
         self._spellings = dict[StoredNames, Spellings]()
+
+    @cached_property
+    def _counting(self) -> Counting | None:
+        return counting_of(self._version)
 
     def hold(self) -> None:
         """Keep the names in memory, and then the table, as far as half of the spare memory goes."""

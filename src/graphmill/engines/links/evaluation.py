@@ -43,7 +43,7 @@ class Lists:
     items: NodeIds
     scores: Rows
     hits: Array
-    """All three have the shape (scorers, users, places)."""
+    """All three have the shape (scorers, users, places). Only the first JUDGED_TOP places have scores."""
     users: Array
     wanted: Array
     wanted_new: Array
@@ -63,7 +63,8 @@ class Answers:
 
 def ranked_lists(describer: Describer, scorers: list[Scorer], held: HeldOut, top: int) -> Lists:
     is_new = describer.scene.unused
-    parts = [[np.empty((len(scorers), 0, top), kind) for kind in (np.int32, np.float32, bool)]]
+    kinds = (top, np.int32), (JUDGED_TOP, np.float32), (top, bool)
+    parts = [[np.empty((len(scorers), 0, places), kind) for places, kind in kinds]]
     counts = [np.empty((4, 0), np.int64)]
     for users, keys in held.batches(describer):
         (items, scores), count = best_lists(describer, users, top, scorers), len(users.numbers)
@@ -72,7 +73,7 @@ def ranked_lists(describer: Describer, scorers: list[Scorer], held: HeldOut, top
             np.bincount(x >> 32, minlength=count)
             for x in (keys, keys[is_new[keys.astype(np.int32)]])
         )
-        parts.append([each[:, wanted > 0] for each in (items, scores, hits)])
+        parts.append([each[:, wanted > 0] for each in (items, scores[..., :JUDGED_TOP], hits)])
         counts.append(np.stack([users.numbers, wanted, new, users.lists.lengths])[:, wanted > 0])
     items, scores, hits = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
     return Lists(items, scores, hits, *np.concatenate(counts, axis=1))
