@@ -7,6 +7,7 @@ DATA is the folder of public data.
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from report import publish
 import graphmill
 
 NIGHTS = 6
-"""This many warm starts follow a cold one, as they do by default."""
+"""This many nights with `--warm-start` follow the first, as many as do by default between cold ones."""
 READING = "columns", "pairs", "ingest", "content"
 AFTER_TRAINING = "evaluate", "plots", "register", "promote", "predict", "report"
 
@@ -124,6 +125,7 @@ def main() -> None:
     messages = pl.read_parquet(args.data / "uci-messages" / "edges.parquet")
     logs = {
         "generated launches": (launches, 5),
+        "the same shop while young": (partial(launches, first=40), 3),
         "UCI messages": (lambda _: replayed(messages, 0.7), 3),
     }
     work, rows = args.work / "warm-links", []

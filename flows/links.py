@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from graphmill.engines.links.config import LinkConfig
 from graphmill.engines.links.facts import JUDGED_TOP, LinkScoreFacts
-from graphmill.engines.links.plan import Plan, check_budget, make_plan, refit_epochs
+from graphmill.engines.links.plan import Plan, check_budget, make_plan, outgrown, refit_epochs
 from graphmill.engines.links.problem import Problem
 from graphmill.engines.links.stages import index_stage
 from graphmill.flows.request import Arguments, Request
@@ -81,15 +81,20 @@ class Links(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
 
     def start(self, request: _Request) -> _Training:
         """Read first, since only the pairs can show whether a version's ranker suits them."""
-        data = self.read_data(request, None)
+        data, retrain = self.read_data(request, None), request.retrain
+        # A user who names another model, or who wants no cold starts, keeps its ranker in any case.
+        may_restart = retrain.warm_start in (True, request.name) and retrain.cold_every
 
         def unfit(parent: Version) -> str | None:
             if cause := self.incompatibility(request, parent):
                 return cause
             facts = as_link_model(parent).facts
-            return data.problem.mismatch(facts["shape"], facts["content"])
+            if cause := data.problem.mismatch(facts["shape"], facts["content"]):
+                return cause
+            learned_from = links.ranker_pairs(as_link_model(parent))
+            return outgrown(learned_from, data.problem.shape) if may_restart else None
 
-        parent = choose_parent(request.job.store, self.recipe(request), request.retrain, unfit)
+        parent = choose_parent(request.job.store, self.recipe(request), retrain, unfit)
         return Training(request, data, parent)
 
     def read_data(self, request: _Request, parent: Version | None) -> PairData:

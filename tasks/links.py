@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from graphmill.engines.links import stages
 from graphmill.engines.links.facts import RANKERS, LinkScoreFacts, ranker_file
-from graphmill.engines.links.plan import Learning, Plan, Ranking
+from graphmill.engines.links.plan import Learning, Plan, Ranking, training_pairs
 from graphmill.engines.links.problem import Problem
 from graphmill.graph.pair_facts import PairShape, seen_before
-from graphmill.model_facts import LinkModelFacts, LinkVersion
+from graphmill.model_facts import LinkModelFacts, LinkVersion, as_link_model
 from graphmill.prediction.data.pairs import PairData
 from graphmill.release.lineage import Recipe, with_ancestors, with_provenance
 from graphmill.search.facts import SearchFacts
@@ -175,6 +175,11 @@ def evaluate(
     return Stage("evaluate", 3, [fitted.scene, fitted.rankers, *ancestors], settings, build)
 
 
+def ranker_pairs(version: LinkVersion) -> int:
+    """Return how many training pairs there were when a version's ranker was trained."""
+    return version.facts.get("ranker_pairs", training_pairs(version.facts["shape"]))
+
+
 @CachedTask
 def register(
     job: Job,
@@ -200,6 +205,7 @@ def register(
         "features": data.features,
         "late": data.late,
         "walk_entries": problem.walk_entries,
+        "ranker_pairs": ranker_pairs(as_link_model(parent)) if parent else training_pairs(shape),
         "ranking": asdict(plan.ranking),
         "search": fitted.index.facts if fitted.index else None,
     }

@@ -94,6 +94,8 @@ class LinkModelFacts(ModelFacts, LinkScoreFacts):
     late: NotRequired[list[str]]
     """These columns were left out of the features, since they were filled in later."""
     walk_entries: int | None
+    ranker_pairs: NotRequired[int]
+    """There were this many training pairs when the ranker was trained. Release 0.2 did not record it."""
     ranking: Facts
     """These are the fields of a `Ranking`."""
     search: SearchFacts | None

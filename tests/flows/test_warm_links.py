@@ -38,3 +38,15 @@ def test_a_warm_night_recommends_as_well_as_a_cold_one(train_links, tmp_path):
     hits = {name: len(each.join(future, on=["id", "item"])) for name, each in lists.items()}
     assert hits["warm"] > 0.95 * hits["cold"]
     assert lists["warm"].select(group_of("id") == group_of("item")).to_series().mean() > 0.75
+
+
+def test_a_ranker_that_the_log_has_outgrown_is_trained_anew(train_links, tmp_path, caplog):
+    log = releases(30)
+
+    def parent(days, **more):
+        data = save(tmp_path / "log", {"pairs": log.filter(pl.col("time") < day(days))})
+        return train_links(data, warm_start=True, margin=1, **more)["parent"]
+
+    assert [parent(20), parent(23), parent(26, cold_every=0)] == [None, "log@1", "log@2"]
+    assert parent(27) is None and "since its ranker was trained" in caplog.text
+    assert parent(30) == "log@4"

@@ -14,6 +14,8 @@ RANKED_PAIRS = 40_000
 PAIR_PASSES = 200_000_000
 """By default, the epochs together go over no more pairs than this, but there are at least two."""
 REPEATS = 0.1
+MOST_GROWTH = 0.2
+"""Once the training pairs have grown by more than this, a new ranker is worth a cold start."""
 STREAM_BYTES = 384 * MIB
 """Blocks of lists, batches of users, and the ranker's examples together take this much."""
 
@@ -52,6 +54,17 @@ class Plan:
     search_recall: float
 
 
+def training_pairs(shape: PairShape) -> int:
+    return sum(shape["pairs"][:FOLDS])
+
+
+def outgrown(ranker_pairs: int, shape: PairShape) -> str | None:
+    """Say so if a ranker that was trained when there were `ranker_pairs` should not be kept."""
+    if (growth := training_pairs(shape) / ranker_pairs - 1) <= MOST_GROWTH:
+        return None
+    return f"the training pairs have grown by {growth:.0%} since its ranker was trained"
+
+
 def refit_epochs(best: int) -> int:
     """Return the epochs on all training pairs that follow `best` epochs without a fold of them."""
     return max(1, round(best / 4))
@@ -68,7 +81,7 @@ def _folds(shape: PairShape) -> tuple[int, ...]:
         if (
             pairs < RANKED_PAIRS
             and shape["pairs"][fold]
-            and sum(shape["pairs"][:FOLDS]) > shape["pairs"][fold]
+            and training_pairs(shape) > shape["pairs"][fold]
         ):
             folds.append(fold)
             pairs += shape["pairs"][fold]
@@ -77,7 +90,7 @@ def _folds(shape: PairShape) -> tuple[int, ...]:
 
 def make_plan(config: LinkConfig, shape: PairShape) -> Plan:
     """Only the training pairs have a say, so that held-out pairs change no weight."""
-    pairs, (users, items) = sum(shape["pairs"][:FOLDS]), shape["trained"]
+    pairs, (users, items) = training_pairs(shape), shape["trained"]
     learning = Learning(
         given_or(config.width, 128 if items <= 250_000 else 64),
         given_or(config.epochs, max(2, min(30, PAIR_PASSES // pairs))),
