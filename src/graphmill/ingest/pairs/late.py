@@ -92,7 +92,7 @@ def _activity(pairs: Pairs, side: str, watched_rows: Array) -> Activity:
     places[nodes] = own
     ends = [0, 1] if pairs.facts["shared"] else [SIDES.index(side)]
     events = [_events(pairs, places, count, end) for end in ends]
-    return Activity("its pairs", np.arange(count), events)
+    return Activity("its later pairs", np.arange(count), events)
 
 
 def _summing_up(shape: PairShape, activity: Activity, columns: dict[str, Array]) -> dict[str, str]:

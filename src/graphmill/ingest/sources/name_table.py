@@ -1,19 +1,14 @@
 """A user's table of names: triples, queries or candidates. As text it may lack a header."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
-import polars as pl
-
-from graphmill.ingest.sources.cells import as_names, first_true
 from graphmill.ingest.sources.file_kinds import JSON, is_parquet, kind_of
 from graphmill.ingest.sources.json_file import JsonFile
 from graphmill.ingest.sources.parquet_file import ParquetFile
 from graphmill.ingest.sources.table_file import TableFile
 from graphmill.ingest.sources.text_file import TextFile
 from graphmill.ingest.sources.text_layout import choose_delimiter, is_parsed_as_csv
-from graphmill.runtime.errors import InputError
 
 USERS = {"user", "customer", "client", "member", "buyer", "shopper", "visitor", "reader", "student"}
 ITEMS = {"item", "product", "movie", "book", "song", "track", "article", "game", "video", "course"}
@@ -90,17 +85,3 @@ def open_names(
         if kind_of(path) in JSON
         else NameText(path, encoding, spaced, separator)
     )
-
-
-def filled_names(
-    table: TableFile, frame: pl.DataFrame, columns: Sequence[str], first: int
-) -> list[pl.Series]:
-    """Return a batch's columns as text. An empty cell is refused."""
-    names = [as_names(frame[column], table) for column in columns]
-    for column, each in zip(columns, names, strict=True):
-        if each.has_nulls():
-            row = first + (first_true(each.is_null()) or 0)
-            raise InputError(
-                f"{table.place(row)}: column {column} is empty. Fill it in, or remove the row."
-            )
-    return names
