@@ -230,3 +230,17 @@ def test_a_first_column_of_times_is_not_taken_for_users(store, tmp_path):
         read_pairs_of(store, path)
     found = read_pairs_of(store, path, source_column="2", target_column="3").facts
     assert found["timed"] and found["summary"]["users"] == 90
+
+
+def test_rows_added_to_a_messy_log_give_the_pairs_of_a_fresh_reading(train_links, tmp_path):
+    pairs = pl.concat([numbered(), busy_user(999, 400)], how="vertical_relaxed").sort("time")
+    pairs = pairs.with_columns(
+        pl.when(pl.int_range(pl.len()) % 70 > 0).then(pl.col("user", "item"))
+    )
+    items = {"item": range(50), "size": np.arange(50) % 6}
+    for count in (800, len(pairs)):
+        folder = save(tmp_path / "data", {"pairs": pairs[:count], "items": items})
+        grown = train_links(folder, epochs=1, warm_start=True)
+    fresh = train_links(folder, epochs=1, store=tmp_path / "fresh")
+    assert grown["rows_kept"]["pairs.csv"] == 800
+    assert (rows_of(grown), grown["rows"]) == (rows_of(fresh), fresh["rows"])
