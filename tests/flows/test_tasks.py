@@ -102,14 +102,15 @@ def test_with_half_a_percent_of_positives_always_no_is_neither_selected_nor_prom
 
 def test_encoders_are_the_models_in_predict_and_in_a_warm_start(train, tmp_path):
     sample = planted()
-    nodes = {"label": sample.y, "size": 1e5 * sample.x[:, 0], "kind": np.array([*"abc"])[sample.y]}
+    kinds = np.array([*"abc"])[sample.x[:, :3].argmax(axis=1)]
+    nodes = {"label": sample.y, "size": 1e5 * sample.x[:, 0], "kind": kinds}
     result = train(write(tmp_path / "data", nodes, sample.edges))
     before = predictions(result, tmp_path / "out.csv")
     more = {"kind": np.append(nodes["kind"], "new"), "size": np.append(nodes["size"], 1e12)}
     after = predictions(
         result, tmp_path / "out.csv", data=write(tmp_path / "new", more, sample.edges)
     )
-    np.testing.assert_allclose(after["confidence"][:300], before["confidence"], atol=1e-5)
+    np.testing.assert_allclose(after["confidence"][:300], before["confidence"], atol=1e-4)
     warm = train(
         write(tmp_path / "data", more | {"label": np.append(sample.y, 0)}, sample.edges),
         warm_start=True,

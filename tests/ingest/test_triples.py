@@ -165,6 +165,14 @@ def test_given_splits_are_kept_with_their_leaks_and_new_entities_noted(index, tm
     assert [note[:10] for note in indexed.facts["notes"]] == ["1 test tri", "1 entities"]
 
 
+def test_held_out_triples_that_training_has_too_are_not_scored(index, tmp_path):
+    write(tmp_path / "train.tsv", ROWS[50:]), write(tmp_path / "valid.tsv", ROWS[:25])
+    write(tmp_path / "test.tsv", ROWS[25:90])
+    indexed = index(tmp_path)
+    assert [set(named(indexed, x)) for x in ("train", "test")] == [{*ROWS[50:]}, {*ROWS[25:50]}]
+    assert indexed.facts["rows"][2]["left_out"] == {"repeated": 40}
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [

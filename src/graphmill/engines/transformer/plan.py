@@ -165,8 +165,8 @@ def make_plan(
         )
     if size.timed and (config.attention != "sparse" or config.global_tokens or config.consistency):
         raise InputError(
-            "With --time-column, dense attention, --global-tokens and --consistency would show training "
-            "what is later than its cut-off. Leave them out."
+            "The nodes have times, so dense attention, --global-tokens and --consistency would show "
+            "training what is later than its cut-off. Leave them out, or pass --time-column none."
         )
     few, gt = size.train < FEW_LABELS, config.model == "gt"
     shape = Architecture(

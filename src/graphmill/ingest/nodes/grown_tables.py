@@ -101,6 +101,7 @@ class GrownTableReader(TableReader):
         cells = self.parts["cells"]
         nodes = self.parts["ids"].facts["nodes"]
         same = self._checks.key(nodes) == cells.facts["times"]
+        same &= self.earlier.get("edge_time") == (self._edges.time and self._edges.time.name)
         lost = np.load(cells / LOST_ENDS) if (cells / LOST_ENDS).exists() else None
         if same and before and self.nodes > nodes and (before["unknown"] or before["comments"]):
             same = lost is not None and not self._index.has_any(lost)

@@ -34,6 +34,10 @@ def is_named_as_time(column: str) -> bool:
     return is_named_as_event(column) or bool(_OF_BEGINNINGS.fullmatch(plain_name(column)))
 
 
+def _are_numbers(cells: pl.Series) -> bool:
+    return bool(cells.cast(pl.String).cast(pl.Float64, strict=False).count())
+
+
 def holds_times(cells: pl.Series, table: TableFile) -> bool:
     """Return whether some first cells could date their rows. Numbers do only under a time's name."""
     if cells.dtype.is_temporal() and cells.dtype not in (pl.Date, pl.Datetime):
@@ -43,7 +47,7 @@ def holds_times(cells: pl.Series, table: TableFile) -> bool:
         return False
     if form["unit"] == "step" and not (is_named and _OF_STEPS.fullmatch(plain_name(cells.name))):
         return False
-    if not is_named and cells.dtype == pl.String and cells.cast(pl.Float64, strict=False).count():
+    if not is_named and _are_numbers(cells):
         return False
     times, odd = read_times(cells, table, 0, form["unit"])
     filled = int((times != NEVER).sum())
@@ -86,7 +90,7 @@ class TimeColumn:
         """Return the times of a batch whose first row has the index `first`."""
         table, form = self._table, form_of(cells, self._table)
         unit = form["unit"] if form else None
-        if self.steps and cells.cast(pl.String).cast(pl.Float64, strict=False).count():
+        if self.steps and unit != "step" and _are_numbers(cells):
             unit = "step"  # a few steps may look like years
         times, odd = read_times(cells, table, first, unit)
         for row in odd[:1].tolist():

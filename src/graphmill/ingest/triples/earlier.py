@@ -7,7 +7,7 @@ import numpy as np
 from graphmill.graph.row_file import RowFile
 from graphmill.ingest.facts import Index
 from graphmill.ingest.source import SPLITS
-from graphmill.ingest.triples.layout import TIMES, UNDATED
+from graphmill.ingest.triples.layout import LEARNED, TIMES, UNDATED
 from graphmill.ingest.triples.records import BIN_SHIFT, as_records
 from graphmill.ingest.triples.time_split import with_times
 from graphmill.runtime.arrays import Array, NodeIds
@@ -21,7 +21,8 @@ class EarlierSplit:
         """`entities` and `relations` are the hashes of the names."""
         self._file, times = RowFile(index / f"{split}.npy"), index / TIMES.format(split)
         self._times = RowFile(times) if times.exists() else None
-        given = 0 if split in (*index.facts["reading"]["held"], UNDATED) else SPLITS.index(split)
+        from_training = split in (*index.facts["reading"]["held"], UNDATED)
+        given = 0 if from_training else LEARNED.get(split) or SPLITS.index(split)
         self._chunks = ahead(self._records(entities, relations, given))
         self._held = np.empty((0, 6 if self._times is not None else 4), np.int32)
 

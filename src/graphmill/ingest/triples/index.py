@@ -18,7 +18,14 @@ from graphmill.ingest.sources.table_file import quoted
 from graphmill.ingest.times.parsing import shown_time
 from graphmill.ingest.triples.earlier import EarlierSplit
 from graphmill.ingest.triples.files import TripleFile
-from graphmill.ingest.triples.layout import BUFFER_BYTES, ENTITIES, RELATIONS, UNDATED, VERSION
+from graphmill.ingest.triples.layout import (
+    BUFFER_BYTES,
+    ENTITIES,
+    LEARNED,
+    RELATIONS,
+    UNDATED,
+    VERSION,
+)
 from graphmill.ingest.triples.records import BINS, make_records
 from graphmill.ingest.triples.respelling import respelled_names
 from graphmill.ingest.triples.source import TripleOptions, TripleSource
@@ -125,7 +132,7 @@ def _read(
                 entities.add_stored(earlier / ENTITIES),
                 relations.add_stored(earlier / RELATIONS),
             )
-            kept = [each for each in (*SPLITS, UNDATED) if f"{each}.npy" in earlier.files]
+            kept = [each for each in (*SPLITS, UNDATED, *LEARNED) if f"{each}.npy" in earlier.files]
             found.earlier = [EarlierSplit(earlier, split, *names) for split in kept]
             found.by_split += earlier.facts["reading"]["by_split"]
             found.undated = earlier.facts["reading"]["undated"]
@@ -179,9 +186,8 @@ def _notes(found: _Records, splits: Splits) -> list[str]:
             "If they are one, pass --no-separate-ids."
         )
     for split, count in splits.leaks.items():
-        notes += [
-            f"{count:,} {split} triples are in training too, which flatters its figures."
-        ] * bool(count)
+        fate = "so they are not scored" if split in splits.mended else "too few to move its figures"
+        notes += [f"{count:,} {split} triples are in training too, {fate}."] if count else []
     if count := splits.untrained:
         notes.append(
             f"{count:,} entities are in no training triple. They are kept, and rank by chance."

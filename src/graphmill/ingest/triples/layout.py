@@ -7,6 +7,8 @@ ENTITIES, RELATIONS = "entities.parquet", "relations.parquet"
 PARTS = ("train", "valid", "test", "stopping", "judging")
 UNDATED = "undated"
 """An index that was split by time may have these triples too. They are known, and in no split."""
+LEARNED = {"valid-learned": 1, "test-learned": 2}
+"""These parts have the triples that left a given split, since training has them too."""
 TIMES = "{}-times.npy"
 """An index with `--time-column` has each split's times, for a later one that goes on from it."""
 INHERITED = "inherited.npy"

@@ -17,10 +17,10 @@ from graphmill.graph.row_writer import RowWriter
 from graphmill.graph.snapshot import NEVER
 from graphmill.ingest.source import SPLITS
 from graphmill.ingest.splits.splitter import UNUSED
-from graphmill.ingest.times.timeline import Timeline
+from graphmill.ingest.times.timeline import FEW_ROWS, FEW_SHARE, Timeline
 from graphmill.ingest.triples import time_split
 from graphmill.ingest.triples.earlier import EarlierSplit
-from graphmill.ingest.triples.layout import PARTS, TIMES, UNDATED
+from graphmill.ingest.triples.layout import LEARNED, PARTS, TIMES, UNDATED
 from graphmill.ingest.triples.records import BIN_SHIFT, BINS, HASH_BITS
 from graphmill.ingest.triples.time_split import TimeRule
 from graphmill.runtime.arrays import Array, NodeIds, cut_by_cost, offsets_of
@@ -31,6 +31,7 @@ from graphmill.store.artifacts import Draft
 
 PILE = 1 << 20
 """Records sorted together."""
+_NONE = np.empty(0, np.int64)
 
 
 @kernel
@@ -40,7 +41,7 @@ def drop_repeats(
     """Return the distinct records, in `order`, which is by tag.
 
     uses: (entities + relations,) counts how often training has each
-    leaks: (3,) counts each split's triples that training has too
+    leaks: (records,) is given each distinct record's split if training has it too, and otherwise 0
     """
     out, count = np.empty_like(records), 0
     for i in order:
@@ -54,7 +55,7 @@ def drop_repeats(
         if not repeated:
             for word in range(records.shape[1]):
                 out[count, word] = records[i, word]
-            count, leaks[tag & 3] = count + 1, leaks[tag & 3] + leaked
+            leaks[count], count = (tag & 3) * leaked, count + 1
     for j in range(count):
         prefetch(address_of(uses, out[min(j + 16, count - 1), 0]))
         prefetch(address_of(uses, out[min(j + 16, count - 1), 2]))
@@ -127,6 +128,9 @@ class Splits(NamedTuple):
     sizes: dict[str, int]
     distinct: Array
     leaks: dict[str, int]
+    """Each given split had this many triples that training has too."""
+    mended: list[str]
+    """These splits had so many that they are left out."""
     untrained: int
     uses_of_first: list[int]
     boundaries: time_split.Boundaries | None
@@ -171,7 +175,7 @@ def write_splits(
     Validation is also written in two halves: `stopping` picks the epoch, and `judging` decides promotion.
     Returns how many distinct triples each split had before any were moved.
     """
-    uses, leaks = np.zeros(entities + relations, np.int32), np.zeros(3, np.int64)
+    uses, leaked = np.zeros(entities + relations, np.int32), {split: [_NONE] for split in (1, 2)}
     distinct, given = raw.with_name("distinct.npy"), np.zeros(3, np.int64)
     wanted = np.array([split in held for split in SPLITS], np.int64)
     words, starts, timeline = RowFile(raw).shape[1], None, None
@@ -180,38 +184,52 @@ def write_splits(
         with RowWriter(distinct, np.int32, (words,)) as writer:
             for records in _piles(raw, bins, earlier, bar):
                 order = _order(records, bool(rule))
-                writer.append(drop_repeats(records, order, uses, entities, leaks))
+                first, leaks = writer.rows, np.zeros(len(records), np.int8)
+                writer.append(kept := drop_repeats(records, order, uses, entities, leaks))
+                given += np.bincount(kept[:, 3] & 3, minlength=3)
+                for split, places in leaked.items():
+                    places.append(first + np.flatnonzero(leaks == split))
                 bar.advance(len(records))
+        counts = {split: sum(map(len, places)) for split, places in leaked.items()}
+        # A few learned triples cannot move a score, so a given split that has only those stays whole.
+        flattered = [x for x in counts if counts[x] > max(FEW_ROWS, FEW_SHARE * given[x])]
+        dropped = np.concatenate([_NONE, *(each for x in flattered for each in leaked[x])])
+        given[flattered] -= np.array([counts[split] for split in flattered], np.int64)
         if rule:
             timeline = time_split.timeline_of(RowFile(distinct), rule.unit)
         if rule and timeline and held:
             starts = _boundaries(distinct, relations, timeline, holdout / 2, held, rule)
-        left_out = [UNDATED] if starts and starts.doubtful.any() else []
+        # Each part that has times takes the records with one number.
+        numbers = {name: number for number, name in enumerate(SPLITS)}
+        numbers |= {UNDATED: UNUSED} if starts and starts.doubtful.any() else {}
+        numbers |= {name: -split for name, split in LEARNED.items() if split in flattered}
         writers = {
             split: stack.enter_context(RowWriter(draft / f"{split}.npy", np.int32, (3,)))
-            for split in (*PARTS, *left_out)
+            for split in dict.fromkeys([*PARTS, *numbers])
         }
-        dates = [
-            stack.enter_context(RowWriter(draft / TIMES.format(split), np.int64))
-            for split in ((*SPLITS, *left_out) if rule else ())
-        ]
-        for _, records in RowFile(distinct).scan():
-            given += np.bincount(records[:, 3] & 3, minlength=3)
+        dates = {
+            split: stack.enter_context(RowWriter(draft / TIMES.format(split), np.int64))
+            for split in (numbers if rule else ())
+        }
+        for first, records in RowFile(distinct).scan():
             if starts:
                 splits = time_split.hold_out_latest(records, uses, entities, starts)
             else:
                 splits = hold_out(records, uses, entities, int(holdout * 2**HASH_BITS), wanted)
-            halves = ((splits == 1) & (records[:, 3] >> 3 & 1 == half) for half in range(2))
-            masks = [*(splits == i for i in range(3)), *halves, splits == UNUSED]
-            for each, chosen in zip(writers.values(), masks, strict=False):
-                each.append(records.compress(chosen, axis=0)[:, :3])
-            for number, each in enumerate(dates):
-                each.append(time_split.times_of(records)[splits == number])
+            splits[dropped[(first <= dropped) & (dropped < first + len(records))] - first] *= -1
+            masks = {name: splits == number for name, number in numbers.items()}
+            for half, name in enumerate(PARTS[len(SPLITS) :]):
+                masks[name] = masks["valid"] & (records[:, 3] >> 3 & 1 == half)
+            for name, each in writers.items():
+                each.append(records.compress(masks[name], axis=0)[:, :3])
+            for name, each in dates.items():
+                each.append(time_split.times_of(records)[masks[name]])
             bar.advance(len(records))
     return Splits(
         {split: writers[split].rows for split in PARTS},
         given,
-        dict(zip(SPLITS, leaks.tolist(), strict=True)),
+        {SPLITS[split]: count for split, count in counts.items()},
+        [SPLITS[split] for split in flattered],
         int((uses[:entities] == 0).sum()),
         uses[[0, min(1, entities - 1), entities]].tolist(),
         starts,
@@ -221,5 +239,5 @@ def write_splits(
             if starts
         },
         timeline,
-        writers[UNDATED].rows if left_out else 0,
+        writers[UNDATED].rows if UNDATED in writers else 0,
     )
