@@ -61,7 +61,7 @@ def test_a_model_and_its_dataset_give_the_same_outputs_in_pyg_and_dgl(
     sample, read = planted(), graphmill.ReadOptions(directed=directed)
     sample.x *= 100
     data = sample.write_tables(tmp_path / "data", ids=[f"n{i}" for i in range(300)])
-    result = train(data, layers=layers, read=read)
+    result = train(data, layers=layers, read=read, blend=False)
     model, expected = (
         graphmill.load_model("data", store.root),
         probabilities(result, tmp_path / "out.parquet"),
