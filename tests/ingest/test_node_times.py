@@ -135,6 +135,13 @@ def test_unlabelled_nodes_of_another_kind_do_not_make_the_question_one_of_all_ti
     assert read(store, save(tmp_path / "data", nodes, edges)).record.facts["timed"]
 
 
+def test_accounts_keep_the_edges_that_come_after_their_sign_up(store, tmp_path):
+    nodes, edges = payments()
+    nodes, later = nodes.rename({"date": "created_at"}), pl.col("date") + pl.duration(days=9)
+    folder = save(tmp_path / "data", nodes, edges.with_columns(later))
+    assert keys(read(store, folder)) == keys(read(store, folder, time_column="none"))
+
+
 def test_a_given_split_keeps_to_time_only_if_it_goes_by_time(store, tmp_path):
     nodes, edges = payments()
     for is_test, is_time in ((NEWEST, True), (SOME, False)):

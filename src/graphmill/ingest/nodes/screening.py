@@ -13,7 +13,13 @@ from graphmill.ingest.ids.name_index import hash_names
 from graphmill.ingest.nodes.column_roles import NodeColumns, chosen_columns
 from graphmill.ingest.nodes.kept_cells import Cells
 from graphmill.ingest.nodes.row_sample import UNMARKED, RowSample, RowSampler, single_columns
-from graphmill.ingest.nodes.time_choice import FEWEST_LABELLED, OtherTimeError, choose_time
+from graphmill.ingest.nodes.time_choice import (
+    FEWEST_ASKED,
+    FEWEST_LABELLED,
+    MOSTLY_LATER,
+    OtherTimeError,
+    choose_time,
+)
 from graphmill.ingest.source import NO_TIME, NodeSource
 from graphmill.ingest.sources.table_file import TableFile, quoted
 from graphmill.ingest.splits.splitter import Splitter
@@ -82,6 +88,7 @@ class Screening:
 
     def check_time(self, sample: RowSample, splitter: Splitter) -> None:
         """Raise `OtherTimeError` if the time that the first rows suggested is not the right one."""
+        self._has_split = splitter.given
         if not self._may_choose:
             return
         if splitter.by_row is not None:
@@ -92,6 +99,19 @@ class Screening:
             self.late |= {time: "it is the nodes' time, and is no feature"} if time else {}
         elif time != self._roles.time:
             raise OtherTimeError(time)
+
+    def check_lasting(self, sample: RowSample, later_edges: float) -> None:
+        """Raise `OtherTimeError` if a guessed time only says when nodes began, long before their edges.
+
+        The labels of such nodes, as of accounts, sum up what they did since. Unless the table shows
+        that the newest are asked about, keeping to that time would only hide the graph.
+        """
+        time, is_asked = self._roles.time, (sample.marks == UNMARKED).sum() >= FEWEST_ASKED
+        is_guess = (
+            self._may_choose and time and not (is_named_as_event(time) or self._source.encoders)
+        )
+        if is_guess and later_edges > MOSTLY_LATER and not (is_asked or self._has_split):
+            raise OtherTimeError(None)
 
     def notes(self, encoders: list[Encoder]) -> list[str]:
         used = set(columns_of(encoders))

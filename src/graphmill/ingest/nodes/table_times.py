@@ -85,7 +85,7 @@ class TableTimes:
         edges = self._edges
         if edges and (edges.time or self.column):
             mask = np.zeros(nodes, bool)
-            mask[watched(self._sample).rows] = bool(self._source.labelled and self._sample.kinds)
+            mask[watched(self._sample).rows] = self._source.labelled
             edges.watch(
                 EdgeHistory(edges.table, encoders, mask, earlier.path if earlier else None),
                 self._times,
@@ -138,6 +138,13 @@ class TableTimes:
         end = max(end_of(each) for each in (history.span, self._span) if each)
         name = self._edges.table.path.name
         return faults_in(name, history.sample, history.timeline, end, self._steps, True)
+
+    def share_of_later_edges(self) -> float:
+        """Return how many of a node's edges usually come after its own time."""
+        if self._times is None or not (self._edges and self._edges.time and self._edges.history):
+            return 0
+        later = [each.times > self._times[each.owners] for each in self._edges.history.events()]
+        return float(sum(map(np.sum, later)) / max(1, sum(map(len, later))))
 
     def late_edge_columns(self) -> list[str]:
         """Return the edges' columns that are filled in later, if the nodes keep to a time."""

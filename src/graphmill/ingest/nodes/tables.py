@@ -277,6 +277,7 @@ class TableReader:
 
         Call this last. If it leaves any out, it writes the features again, and returns their facts.
         """
+        self._screening.check_lasting(self.sample, self._checks.share_of_later_edges())
         self._faults, found = self._checks.faults_and_late_columns(bool(learned))
         found |= giveaways(self.sample, *learned) if learned else {}
         self._screening.late |= found

@@ -17,6 +17,8 @@ from graphmill.runtime.arrays import Array
 FEWEST_LABELLED, FEWEST_ASKED, FEWEST_OF_KIND = 50, 20, 10
 MIXED, NEWEST = 0.6, 0.95
 """These are chances that a node that is asked about is later than one that is learned from."""
+MOSTLY_LATER = 0.8
+"""Nodes are lasting things, and not events, if this share of their edges come after their times."""
 
 
 class OtherTimeError(Exception):
