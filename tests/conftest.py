@@ -168,6 +168,18 @@ def train_links(run_flow):
 
 
 @pytest.fixture
+def train_trees(run_flow):
+    """A quick model of a database. The question is that of tests/exports.py unless one is given."""
+    from exports import LAPSE
+
+    def run(data, question=LAPSE, **settings):
+        given = {"read": graphmill.DatabaseOptions(**question), "epochs": 1, "model": "trees"}
+        return run_flow("train_relational", graphmill.RelationalConfig, data, **given | settings)
+
+    return run
+
+
+@pytest.fixture
 def command(store, tmp_path):
     """The command as a process. It uses the shared server only if given `url`."""
 

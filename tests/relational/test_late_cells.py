@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 import pytest
 from databases import day, read_database, save, schema_of, whole_snapshot
-from exports import HONEST, LAPSE, LATE, Library, moments
+from exports import HONEST, LATE, Library, moments
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from graphmill import DatabaseOptions, InputError, RelationalConfig, load_model
+from graphmill import InputError, load_model
 from graphmill.graph.snapshot import DAY
 from graphmill.ingest.database.masks import masks_of
 from graphmill.ingest.database.schema import late_columns
@@ -23,15 +23,6 @@ from graphmill.store.store import Store
 
 START = int(np.datetime64(day(0), "ms").astype(np.int64))
 EVERY = [*LATE["readers"], *LATE["loans"], "stamps"]
-
-
-@pytest.fixture
-def train(run_flow):
-    def run(data, question=LAPSE, **settings):
-        given = {"read": DatabaseOptions(**question), "epochs": 1, "model": "trees"} | settings
-        return run_flow("train_relational", RelationalConfig, data, **given)
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -134,10 +125,10 @@ def test_an_example_sees_in_a_later_export_what_it_saw_in_its_own_days(seed, cut
         np.testing.assert_array_equal(later, own)
 
 
-def test_the_reported_score_comes_true_whatever_the_export_holds(train, store, tmp_path):
+def test_the_reported_score_comes_true_whatever_the_export_holds(train_trees, store, tmp_path):
     library, out = Library(6), tmp_path / "out.parquet"
-    clean = train(library.export(tmp_path / "clean", 480))
-    result = train(library.export(tmp_path / "db", 480, EVERY))
+    clean = train_trees(library.export(tmp_path / "clean", 480))
+    result = train_trees(library.export(tmp_path / "db", 480, EVERY))
     assert (
         result["metrics"] == clean["metrics"]
         and "seen" in result["schema"]["readers"]["overwritten"]
@@ -155,17 +146,17 @@ def test_the_reported_score_comes_true_whatever_the_export_holds(train, store, t
 
 
 def test_a_mended_version_neither_continues_from_nor_loses_to_one_that_reads_the_leak(
-    train, tmp_path
+    train_trees, tmp_path
 ):
     library, trusting = Library(7), "[tables.readers]\nfixed = ['seen']"
-    leaky = train(library.export(tmp_path / "db", 480, ["seen"], trusting), warm_start=True)
+    leaky = train_trees(library.export(tmp_path / "db", 480, ["seen"], trusting), warm_start=True)
     (tmp_path / "db" / "schema.toml").unlink()
-    mended = train(tmp_path / "db", warm_start=True)
+    mended = train_trees(tmp_path / "db", warm_start=True)
     assert mended["metrics"]["test"]["roc_auc"] < leaky["metrics"]["test"]["roc_auc"] - 0.01
     assert mended["promoted"] and mended["parent"] is None and "readers.seen" in mended["verdict"]
 
 
-def test_two_nights_prove_that_a_column_is_overwritten(train, tmp_path):
+def test_two_nights_prove_that_a_column_is_overwritten(train_trees, tmp_path):
     library, results = Library(8), []
     for now in (470, 480, 480, 481):
 
@@ -176,7 +167,7 @@ def test_two_nights_prove_that_a_column_is_overwritten(train, tmp_path):
             )
 
         results.append(
-            train(library.export(tmp_path / "db", now, readers=with_shelf), warm_start=True)
+            train_trees(library.export(tmp_path / "db", now, readers=with_shelf), warm_start=True)
         )
     found = [each["schema"]["readers"]["overwritten"] for each in results]
     assert found == [[], ["shelf"], ["shelf"], ["shelf"]] and results[2]["outcome"] == "unchanged"
@@ -186,7 +177,9 @@ def test_two_nights_prove_that_a_column_is_overwritten(train, tmp_path):
 
 
 @pytest.mark.parametrize("timed", [True, False])
-def test_a_column_that_nearly_gives_its_own_rows_label_is_hidden_there(train, tmp_path, timed):
+def test_a_column_that_nearly_gives_its_own_rows_label_is_hidden_there(
+    train_trees, tmp_path, timed
+):
     random = np.random.default_rng(0)
     stars = random.integers(1, 6, 3000)
     reviews = pl.DataFrame(
@@ -194,7 +187,9 @@ def test_a_column_that_nearly_gives_its_own_rows_label_is_hidden_there(train, tm
     )
     reviews = reviews.with_columns([moments(random.uniform(0, 300, 3000)).alias("time")] * timed)
     tables = {"shops": {"id": range(60), "size": random.random(60)}, "reviews": reviews}
-    result = train(save(tmp_path / "db", tables), {"entity": "reviews", "label_column": "bad"})
+    result = train_trees(
+        save(tmp_path / "db", tables), {"entity": "reviews", "label_column": "bad"}
+    )
     schema = result["schema"]["reviews"]
     assert result["metrics"]["test"]["roc_auc"] < 0.6 and late_columns(schema) == ["stars"]
     assert schema["known_after"] == ({"stars": "0s"} if timed else {})

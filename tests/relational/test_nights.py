@@ -7,19 +7,10 @@ from databases import day, read_database, read_examples, save, schema_of
 from exports import LAPSE, Library, moments
 from polars.testing import assert_frame_equal
 
-from graphmill import DatabaseOptions, InputError, RelationalConfig, load_model
+from graphmill import InputError, load_model
 
 LIBRARY, TIME = Library(0), pl.col("time")
 LATE = day(460) <= TIME
-
-
-@pytest.fixture
-def train(run_flow):
-    def run(data, question=LAPSE, **settings):
-        given = {"read": DatabaseOptions(**question), "epochs": 1, "model": "trees"} | settings
-        return run_flow("train_relational", RelationalConfig, data, **given)
-
-    return run
 
 
 def mistyped(column, rows, time):
@@ -74,39 +65,41 @@ BROKEN = {
 
 
 def test_broken_data_stops_a_job_and_a_prediction_and_leaves_yesterdays_file(
-    train, store, tmp_path
+    train_trees, store, tmp_path
 ):
     out = tmp_path / "out.csv"
-    train(LIBRARY.export(tmp_path / "db", 479), predictions=out)
+    train_trees(LIBRARY.export(tmp_path / "db", 479), predictions=out)
     yesterdays = out.read_bytes()
     for cause, change in BROKEN.items():
         folder = LIBRARY.export(tmp_path / "db", 480, loans=change)
         with pytest.raises(InputError, match=cause):
-            train(folder, predictions=out, warm_start=True)
+            train_trees(folder, predictions=out, warm_start=True)
         with pytest.raises(InputError, match=cause):
             load_model("db", store.root).predict(out, data=folder)
         assert out.read_bytes() == yesterdays
-    sound = train(
+    sound = train_trees(
         LIBRARY.export(tmp_path / "db", 481), predictions=out, warm_start=True, margin=0.1
     )
     assert sound["promoted"] and not sound["schema"]["loans"]["overwritten"]
 
 
-def test_a_table_from_which_the_quiet_rows_were_deleted_is_refused(train, tmp_path):
+def test_a_table_from_which_the_quiet_rows_were_deleted_is_refused(train_trees, tmp_path):
     tables = Library(0, 1500).tables(480, ["seen"])
     readers = tables["readers"].filter(pl.col("seen") > day(420)).drop("seen")
     tables = {"readers": readers, "loans": tables["loans"].join(readers, "reader_id", "semi")}
     with pytest.raises(InputError, match="seem to have been deleted"):
-        train(save(tmp_path / "db", tables), predictions=tmp_path / "out.csv")
+        train_trees(save(tmp_path / "db", tables), predictions=tmp_path / "out.csv")
 
 
-def test_validation_never_moves_back_into_windows_that_were_learned(train, store, tmp_path):
-    results = [train(LIBRARY.export(tmp_path / "db", now), margin=0.2) for now in (370, 385, 385)]
+def test_validation_never_moves_back_into_windows_that_were_learned(train_trees, store, tmp_path):
+    results = [
+        train_trees(LIBRARY.export(tmp_path / "db", now), margin=0.2) for now in (370, 385, 385)
+    ]
     assert any(each.startswith("Only 2 windows are held out") for each in results[1]["notes"])
     assert results[1]["dataset"]["train"] > results[0]["dataset"]["train"]
     assert results[1]["promoted"] and results[2]["outcome"] == "unchanged"
     asked = LAPSE | {"valid_from": f"{day(200):%F}", "test_from": f"{day(350):%F}"}
-    earlier = train(tmp_path / "db", asked, warm_start=True)
+    earlier = train_trees(tmp_path / "db", asked, warm_start=True)
     assert (
         earlier["parent"] is None
         and earlier["promotion"]["items"] < results[1]["promotion"]["items"] * 1.2
@@ -126,7 +119,7 @@ def test_validation_never_moves_back_into_windows_that_were_learned(train, store
     ],
     ids=["dates", "some dates", "another zone", "months", "no time"],
 )
-def test_a_coin_toss_stays_one_however_its_later_events_are_dated(train, tmp_path, written):
+def test_a_coin_toss_stays_one_however_its_later_events_are_dated(train_trees, tmp_path, written):
     random = np.random.default_rng(0)
     when = np.sort(random.integers(400, size=1500) + random.uniform(0.3, 0.8, 1500))
     visits = pl.DataFrame({"shopper_id": random.integers(600, size=1500), "time": moments(when)})
@@ -139,7 +132,9 @@ def test_a_coin_toss_stays_one_however_its_later_events_are_dated(train, tmp_pat
         "visits": visits,
         "sales": sales.select("shopper_id", time=written),
     }
-    result = train(save(tmp_path / "db", tables), {"entity": "visits", "label_column": "bought"})
+    result = train_trees(
+        save(tmp_path / "db", tables), {"entity": "visits", "label_column": "bought"}
+    )
     assert result["metrics"]["test"]["roc_auc"] == pytest.approx(0.5, abs=0.09)
 
 

@@ -20,7 +20,7 @@ class Giveaway:
         self._least, own = OF_AMOUNTS if is_amount else OF_CLASSES, labels[self.places]
         if isinstance(own, Tags):
             columns = own.flags(np.arange(len(own)))[:, np.argsort(-own.counts())[:20]].clip(0)
-        elif is_amount:  # ranks, so that no few amounts decide
+        elif is_amount or own.dtype.kind == "f":  # ranks, so that no few amounts decide
             columns = np.searchsorted(np.sort(own), own)[:, None]
         else:
             columns = own[:, None] == np.argsort(-np.bincount(own))[:20]

@@ -14,7 +14,7 @@ from graphmill.runtime.errors import InputError
 from graphmill.store.durable import link_or_copy, read_json, sync, write_json
 from graphmill.store.keys import checksum, key_of
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "manifest.json"
 
 Facts = dict[str, Any]

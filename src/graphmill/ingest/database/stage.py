@@ -2,11 +2,11 @@
 
 import time
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from graphmill.graph.snapshot import role_of
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import ChangeFacts, DatabaseFacts, ExampleFacts, KeptCellFacts
-from graphmill.ingest.database.questions.windows import Reach
 from graphmill.ingest.database.source import DatabaseSource, events_table, role_of_table
 from graphmill.ingest.facts import IdFacts, Ids
 from graphmill.runtime.errors import InputError
@@ -14,6 +14,9 @@ from graphmill.runtime.memory import Budget
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.inputs import unchanging
 from graphmill.store.store import Stage, Store
+
+if TYPE_CHECKING:
+    from graphmill.ingest.database.questions.windows import Reach
 
 
 def ingest_database(
@@ -57,7 +60,9 @@ def entities_stage(database: Database) -> Stage[IdFacts]:
     return Stage("entities", 1, [database.parts[role_of("table", entity)]], None, build)
 
 
-def _reach(database: Database, learned_until: int | None) -> Reach | None:
+def _reach(database: Database, learned_until: int | None) -> "Reach | None":
+    from graphmill.ingest.database.questions.windows import Reach
+
     options, snapshot = database.source.options, database.snapshot
     if not options.outcome:
         return None
