@@ -42,15 +42,14 @@ def leaks(data: Path, work: Path) -> None:
         "late columns removed by hand": "ignore",
         "late columns trusted": "fixed",
     }
-    with one_server(store):
-        for title, entry in ways.items():
-            sections = (f"[tables.{x}]\n{entry} = {y.split()}\n" for x, y in AS_OF_THE_DUMP.items())
-            (schema := work / "checks-schema.toml").write_text("".join(sections) if entry else "")
-            done = train(
-                data / "stackexchange-travel", store, f"job-{len(rows)}", schema=schema, **POSTS
-            )
-            found = sum(len(table.get("late_reasons", ())) for table in done["schema"].values())
-            rows.append((title, str(found), f"{done['metrics']['test']['roc_auc']:.3f}"))
+    for title, entry in ways.items():
+        sections = (f"[tables.{x}]\n{entry} = {y.split()}\n" for x, y in AS_OF_THE_DUMP.items())
+        (schema := work / "checks-schema.toml").write_text("".join(sections) if entry else "")
+        done = train(
+            data / "stackexchange-travel", store, f"job-{len(rows)}", schema=schema, **POSTS
+        )
+        found = sum(len(table.get("late_reasons", ())) for table in done["schema"].values())
+        rows.append((title, str(found), f"{done['metrics']['test']['roc_auc']:.3f}"))
     shutil.rmtree(store)
     publish("late-columns", ("Stack Exchange", "columns and links found late", "test AUC"), rows)
 
@@ -73,12 +72,11 @@ def cost(data: Path, work: Path) -> None:
     timed(build, "check_export")
     timed(linking, "_timeline")
     shutil.rmtree(store, ignore_errors=True)
-    with one_server(store):
-        train(Path(__file__).parents[1] / "data" / "shop", store, "compiling", **CHURN)
-        spent.clear()
-        start = time.perf_counter()
-        done = train(folder, store, "large", **CHURN)
-        whole = time.perf_counter() - start
+    train(Path(__file__).parents[1] / "data" / "shop", store, "compiling", **CHURN)
+    spent.clear()
+    start = time.perf_counter()
+    done = train(folder, store, "large", **CHURN)
+    whole = time.perf_counter() - start
     shutil.rmtree(store)
     checks = spent.total() + sum(x["seconds"] for x in done["stages"] if x["name"] in CHECK_STAGES)
     rows = f"{sum(done['dataset']['tables'].values()):,}"
@@ -92,9 +90,10 @@ def main() -> None:
     parser.add_argument("--only", choices=["leaks", "cost"])
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
-    for part in (leaks, cost):
-        if args.only in (None, part.__name__):
-            part(args.data.resolve(), args.work)
+    with one_server(args.work / "checks-server"):
+        for part in (leaks, cost):
+            if args.only in (None, part.__name__):
+                part(args.data.resolve(), args.work)
 
 
 if __name__ == "__main__":

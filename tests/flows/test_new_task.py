@@ -49,7 +49,7 @@ def test_a_registered_task_is_trained_compared_and_predicted(run_flow, tmp_path,
     nodes.write_csv(data / "nodes.csv")
     pl.DataFrame(sample.edges, ["from", "to"], orient="row").write_csv(data / "edges.csv")
 
-    read = graphmill.ReadOptions(task="share")
+    read = graphmill.ReadOptions(task="share", fixed_columns="a")
     train = partial(run_flow, "train_sage", graphmill.SageConfig, data, read=read, hidden=16)
 
     first = train(epochs=40, dropout=0.0)
