@@ -4,13 +4,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from graphmill.graph.resolution import known_before, known_from
+from graphmill.graph.resolution import end_of, known_before, known_from
 from graphmill.graph.snapshot import ALWAYS, DAY, NEVER
 from graphmill.ingest.soundness import Cells, find_faults
 from graphmill.ingest.sources.given_rows import GivenRows
 from graphmill.ingest.times.cutoffs import split_starts
 from graphmill.ingest.times.parsing import as_moments, form_of
-from graphmill.ingest.times.timeline import Timeline, end_of
+from graphmill.ingest.times.timeline import Timeline
 from graphmill.runtime.errors import InputError
 
 TABLE = GivenRows("rows", [{"at": 1}] * 9)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, Resolution
+from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, Resolution, TimeSpan
 from graphmill.runtime.arrays import Array
 
 _CALENDAR = {"month": "M8[M]", "year": "M8[Y]"}
@@ -36,3 +36,8 @@ def known_from(times: Array, resolution: Resolution) -> Array:
     if resolution != "clock":
         own = period_starts(period_numbers(own, resolution) + 1, resolution) - 1
     return np.where(dated, own + 1, times)
+
+
+def end_of(span: TimeSpan) -> int:
+    """Return when a column's times end. A last day without a clock counts whole."""
+    return int(known_from(np.array([span["last"]]), span["resolution"])[0])

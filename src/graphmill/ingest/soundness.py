@@ -39,7 +39,7 @@ class Fault(TypedDict):
     shift: float
     """The mean moved by this much. That of a scale is of the logarithm."""
     gradual: bool
-    """Whether it sets in slowly, as it does where cells are filled in some time after their rows."""
+    """Whether a column's cells only fill in, or grow, some time after their rows. That is no break."""
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ def _shift(days: _Days, places: Array, values: Array, kind: Kind, column: str) -
         "column": column,
         "text": f"since {days.shown(at + 1)}, {text}",
         "shift": float(now - then),
-        "gradual": _is_gradual(sums, counts, at + 1, then),
+        "gradual": kind in ("empty", "scale") and _is_gradual(sums, counts, at + 1, then),
     }
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from graphmill.graph.snapshot import NEVER, Unit
+from graphmill.graph.snapshot import NEVER, TimeSpan, Unit
 from graphmill.ingest.columns.encoders import read_cells
 from graphmill.ingest.facts import Encoder
 from graphmill.ingest.hindsight.sample import Events
 from graphmill.ingest.nodes.row_sample import UNMARKED, RowSample, RowSampler, kinds_of
 from graphmill.ingest.sources.table_file import TableFile
-from graphmill.ingest.times.timeline import FEW_SHARE, Timeline, TimeSpan, are_strays
+from graphmill.ingest.times.timeline import FEW_SHARE, Timeline, are_strays
 from graphmill.runtime.arrays import Array, NodeIds
 
 EDGE_SAMPLE, EDGE_HISTORY = "edge_sample.npz", "edge_history.npz"

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphmill.graph.resolution import known_from
-from graphmill.graph.snapshot import ALWAYS, DAY, NEVER
+from graphmill.graph.resolution import end_of, known_from
+from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, TimeSpan
 from graphmill.ingest.columns.stray_words import FEW_NUMBERS
 from graphmill.ingest.hindsight.columns import find_late_columns
 from graphmill.ingest.hindsight.dates import FEWEST, is_late
@@ -18,7 +18,7 @@ from graphmill.ingest.nodes.edge_history import EdgeHistory
 from graphmill.ingest.nodes.row_sample import UNMARKED, RowSample
 from graphmill.ingest.soundness import Cells, Fault, find_faults, lacking_in_newest
 from graphmill.ingest.times.parsing import SECONDS_FROM
-from graphmill.ingest.times.timeline import Timeline, TimeSpan, are_strays, end_of
+from graphmill.ingest.times.timeline import Timeline, are_strays
 from graphmill.objectives.giveaway import Giveaway
 from graphmill.objectives.label_files import Labels
 from graphmill.objectives.tags import Tags

@@ -3,7 +3,8 @@
 import numpy as np
 import xxhash
 
-from graphmill.graph.snapshot import ALWAYS, NEVER
+from graphmill.graph.resolution import end_of
+from graphmill.graph.snapshot import ALWAYS, NEVER, TimeSpan
 from graphmill.ingest.facts import Encoder, ResolutionFacts, TimeFacts
 from graphmill.ingest.nodes.edge_history import EdgeHistory
 from graphmill.ingest.nodes.edge_table import EdgeTable
@@ -22,16 +23,12 @@ from graphmill.ingest.splits.splitter import Splitter
 from graphmill.ingest.splits.time_column import TimeColumn
 from graphmill.ingest.splits.times import NodeTimes
 from graphmill.ingest.times.cutoffs import given_starts
-from graphmill.ingest.times.timeline import Timeline, TimeSpan, are_strays, describe_strays, end_of
+from graphmill.ingest.times.timeline import Timeline, are_strays, describe_strays
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
 from graphmill.store.artifacts import Artifact
 
 GRADUAL = "the newest rows do not have its final values yet"
-
-
-def _is_late(fault: Fault) -> bool:
-    return fault["gradual"] and fault["kind"] in ("empty", "scale")
 
 
 class TableTimes:
@@ -150,7 +147,7 @@ class TableTimes:
         """Return the edges' columns that are filled in later, if the nodes keep to a time."""
         if not self.column or self._source.extras is not None:
             return []
-        found = [each["column"] for each in self._edge_faults() if _is_late(each)]
+        found = [each["column"] for each in self._edge_faults() if each["gradual"]]
         found = [name for name in found if name not in (self._source.options.edge_columns or ())]
         self._notes += [
             f"The edges' column {quoted(name)} is left out, since {GRADUAL}. To trust it, name it in "
@@ -161,12 +158,14 @@ class TableTimes:
 
     def _late_columns(self, faults: list[Fault]) -> dict[str, str]:
         sample, history = self._sample, self._edges.history if self._edges else None
-        late = {each["column"]: GRADUAL for each in faults if _is_late(each)}
-        if self._span and all(map(_is_late, faults)):  # on a broken night, values vanish with rows
+        late = {each["column"]: GRADUAL for each in faults if each["gradual"]}
+        if self._span and all(
+            each["gradual"] for each in faults
+        ):  # on a broken night, values vanish with rows
             late |= dict.fromkeys(lacking_values(sample, self._timeline), GRADUAL)
         late |= late_by_hindsight(sample, self._span, history, self._steps)
         # A sudden break can look like hindsight. Only a date shows by itself that it comes later.
-        broken = {each["column"] for each in faults if not _is_late(each)}
+        broken = {each["column"] for each in faults if not each["gradual"]}
         return {x: why for x, why in late.items() if x not in broken or sample.kinds[x] == "date"}
 
     def faults_and_late_columns(self, for_training: bool) -> tuple[list[str], dict[str, str]]:
@@ -174,10 +173,10 @@ class TableTimes:
         own, sample, name = list[Fault](), self._sample, self._table.path.name
         if self._span:
             own = faults_in(name, sample, self._timeline, end_of(self._span), self._steps, False)
-        own = [each for each in own if not (_is_late(each) and each["column"] in sample.trusted)]
+        own = [each for each in own if not (each["gradual"] and each["column"] in sample.trusted)]
         late = self._late_columns(own) if for_training else {}
         faults = [each for each in own if each["column"] not in late]
-        faults += [each for each in self._edge_faults() if not _is_late(each)]
+        faults += [each for each in self._edge_faults() if not each["gradual"]]
         return [each["text"] for each in faults], late
 
     def notes(self) -> list[str]:

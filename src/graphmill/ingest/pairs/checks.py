@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphmill.graph.resolution import end_of
 from graphmill.ingest.pairs.cleaning import CleanPairs
 from graphmill.ingest.pairs.reading import SpilledPairs
 from graphmill.ingest.pairs.sampling import Sample
 from graphmill.ingest.pairs.sides import Side
 from graphmill.ingest.pairs.spill import Chunk
 from graphmill.ingest.soundness import Cells, find_faults
-from graphmill.ingest.times.timeline import Timeline, end_of
+from graphmill.ingest.times.timeline import Timeline
 
 CHECKED_ROWS = 1 << 18
 

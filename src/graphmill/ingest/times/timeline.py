@@ -12,8 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from graphmill.graph.resolution import known_from
-from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, Resolution, Unit
-from graphmill.graph.snapshot import TimeSpan as TimeSpan
+from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, Resolution, TimeSpan, Unit
 from graphmill.ingest.times.parsing import shown_time
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.kernels.jit import kernel
@@ -29,11 +28,6 @@ YEAR = 365
 MOST_DAYS = 1 << 19
 """A column with more steps than this, such as a counter of rows, is counted in groups of steps."""
 _SECONDS = DAY // 1000
-
-
-def end_of(span: TimeSpan) -> int:
-    """Return when a column's times end. A last day without a clock counts whole."""
-    return int(known_from(np.array([span["last"]]), span["resolution"])[0])
 
 
 def are_strays(times: Array, span: TimeSpan) -> Array:

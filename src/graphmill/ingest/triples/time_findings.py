@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graphmill.graph.resolution import end_of
 from graphmill.graph.snapshot import NEVER
 from graphmill.ingest.facts import TimeSplitFacts
 from graphmill.ingest.soundness import Cells, find_faults
@@ -9,7 +10,7 @@ from graphmill.ingest.source import NO_TIME
 from graphmill.ingest.sources.table_file import quoted
 from graphmill.ingest.splits.time_column import TimeColumn
 from graphmill.ingest.times.parsing import shown_time
-from graphmill.ingest.times.timeline import Timeline, describe_strays, end_of
+from graphmill.ingest.times.timeline import Timeline, describe_strays
 from graphmill.ingest.triples.files import TripleFile
 from graphmill.ingest.triples.split import Splits
 

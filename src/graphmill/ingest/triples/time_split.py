@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphmill.graph.row_file import RowFile
-from graphmill.graph.snapshot import ALWAYS, NEVER, Unit
+from graphmill.graph.snapshot import ALWAYS, NEVER, TimeSpan, Unit
 from graphmill.ingest.splits.splitter import TRAIN, UNUSED
 from graphmill.ingest.times.cutoffs import Given, split_starts
-from graphmill.ingest.times.timeline import FEW_ROWS, FEW_SHARE, Timeline, TimeSpan
+from graphmill.ingest.times.timeline import FEW_ROWS, FEW_SHARE, Timeline
 from graphmill.runtime.arrays import Array, NodeIds
 
 SAMPLE = 1 << 20

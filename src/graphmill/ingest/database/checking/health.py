@@ -30,7 +30,7 @@ def faults_in(
             is_guessed = fault["column"] in schema.get("late_reasons", ())
             is_leap = not (fault["gradual"] or UNIT_SHIFTS[0] < fault["shift"] < UNIT_SHIFTS[1])
             faults += [fault["text"]] if is_guessed and is_leap else []
-        elif fault["gradual"] and fault["kind"] in ("empty", "scale"):
+        elif fault["gradual"]:
             slow[fault["column"]] = fault["text"]
         else:
             faults.append(fault["text"])

@@ -100,10 +100,8 @@ class _Search:
         if not (own["kinds"] or children):
             return
         step = 1 + (len(rows.words) - 1) // FITTED_ROWS
-        few, activities = (
-            rows.thinned(FITTED_ROWS),
-            self._activities(name, rows.thinned(FITTED_ROWS)),
-        )
+        few = rows.thinned(FITTED_ROWS)
+        activities = self._activities(name, few)
         if not (activities or rows.table["timed"]):
             return
         wide = rows.wide_columns(segments)

@@ -6,7 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphmill.graph.resolution import known_before, known_from, period_numbers, period_starts
+from graphmill.graph.resolution import (
+    end_of,
+    known_before,
+    period_numbers,
+    period_starts,
+)
 from graphmill.graph.snapshot import DAY, Resolution, TimeSpan
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
@@ -89,7 +94,7 @@ class Reach:
     def of(span: TimeSpan, horizon: int, steps: bool, learned_until: int | None) -> "Reach":
         """Events that are dated after today are plans, so windows that reach them are not complete."""
         windows, first = Windows(horizon, span["resolution"]), span["first"]
-        end = int(known_from(np.array([span["last"]]), span["resolution"])[0])
+        end = end_of(span)
         tomorrow = (int(time.time() * 1000) // DAY + 1) * DAY
         if not steps and first + 3 * horizon < tomorrow < end:
             end = tomorrow - DAY
