@@ -39,7 +39,12 @@ class Fault(TypedDict):
     shift: float
     """The mean moved by this much. That of a scale is of the logarithm."""
     gradual: bool
-    """Whether a column's cells only fill in, or grow, some time after their rows. That is no break."""
+    """Whether it sets in slowly, and not from one day to the next."""
+
+
+def fills_in_later(fault: Fault) -> bool:
+    """Return whether a column's cells only fill in, or grow, after their rows. That is no break."""
+    return fault["gradual"] and fault["kind"] in ("empty", "scale")
 
 
 @dataclass(frozen=True)
@@ -171,7 +176,7 @@ def _shift(days: _Days, places: Array, values: Array, kind: Kind, column: str) -
         "column": column,
         "text": f"since {days.shown(at + 1)}, {text}",
         "shift": float(now - then),
-        "gradual": kind in ("empty", "scale") and _is_gradual(sums, counts, at + 1, then),
+        "gradual": _is_gradual(sums, counts, at + 1, then),
     }
 
 

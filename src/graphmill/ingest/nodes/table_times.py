@@ -16,7 +16,7 @@ from graphmill.ingest.nodes.late_columns import (
 )
 from graphmill.ingest.nodes.row_sample import RowSample
 from graphmill.ingest.nodes.time_choice import undated_are_another_kind
-from graphmill.ingest.soundness import Fault
+from graphmill.ingest.soundness import Fault, fills_in_later
 from graphmill.ingest.source import NO_TIME, NodeSource
 from graphmill.ingest.sources.table_file import BATCH_ROWS, TableFile, quoted
 from graphmill.ingest.splits.splitter import Splitter
@@ -147,7 +147,7 @@ class TableTimes:
         """Return the edges' columns that are filled in later, if the nodes keep to a time."""
         if not self.column or self._source.extras is not None:
             return []
-        found = [each["column"] for each in self._edge_faults() if each["gradual"]]
+        found = [each["column"] for each in self._edge_faults() if fills_in_later(each)]
         found = [name for name in found if name not in (self._source.options.edge_columns or ())]
         self._notes += [
             f"The edges' column {quoted(name)} is left out, since {GRADUAL}. To trust it, name it in "
@@ -158,14 +158,14 @@ class TableTimes:
 
     def _late_columns(self, faults: list[Fault]) -> dict[str, str]:
         sample, history = self._sample, self._edges.history if self._edges else None
-        late = {each["column"]: GRADUAL for each in faults if each["gradual"]}
+        late = {each["column"]: GRADUAL for each in faults if fills_in_later(each)}
         if self._span and all(
-            each["gradual"] for each in faults
+            fills_in_later(each) for each in faults
         ):  # on a broken night, values vanish with rows
             late |= dict.fromkeys(lacking_values(sample, self._timeline), GRADUAL)
         late |= late_by_hindsight(sample, self._span, history, self._steps)
         # A sudden break can look like hindsight. Only a date shows by itself that it comes later.
-        broken = {each["column"] for each in faults if not each["gradual"]}
+        broken = {each["column"] for each in faults if not fills_in_later(each)}
         return {x: why for x, why in late.items() if x not in broken or sample.kinds[x] == "date"}
 
     def faults_and_late_columns(self, for_training: bool) -> tuple[list[str], dict[str, str]]:
@@ -173,10 +173,12 @@ class TableTimes:
         own, sample, name = list[Fault](), self._sample, self._table.path.name
         if self._span:
             own = faults_in(name, sample, self._timeline, end_of(self._span), self._steps, False)
-        own = [each for each in own if not (each["gradual"] and each["column"] in sample.trusted)]
+        own = [
+            each for each in own if not (fills_in_later(each) and each["column"] in sample.trusted)
+        ]
         late = self._late_columns(own) if for_training else {}
         faults = [each for each in own if each["column"] not in late]
-        faults += [each for each in self._edge_faults() if not each["gradual"]]
+        faults += [each for each in self._edge_faults() if not fills_in_later(each)]
         return [each["text"] for each in faults], late
 
     def notes(self) -> list[str]:

@@ -5,7 +5,13 @@ import numpy as np
 from graphmill.graph.snapshot import ALWAYS, DAY, Snapshot
 from graphmill.ingest.database.checking.samples import RowSample, events_of
 from graphmill.ingest.database.schema import TableSchema, late_columns
-from graphmill.ingest.soundness import Cells, find_faults, lacking_in_newest, log_sizes
+from graphmill.ingest.soundness import (
+    Cells,
+    fills_in_later,
+    find_faults,
+    lacking_in_newest,
+    log_sizes,
+)
 from graphmill.ingest.times.timeline import Timeline
 
 PURGE_ROWS = 4000
@@ -30,7 +36,7 @@ def faults_in(
             is_guessed = fault["column"] in schema.get("late_reasons", ())
             is_leap = not (fault["gradual"] or UNIT_SHIFTS[0] < fault["shift"] < UNIT_SHIFTS[1])
             faults += [fault["text"]] if is_guessed and is_leap else []
-        elif fault["gradual"]:
+        elif fills_in_later(fault):
             slow[fault["column"]] = fault["text"]
         else:
             faults.append(fault["text"])
