@@ -204,18 +204,24 @@ def _is_passing(flags: Array) -> bool:
 
 
 def lacking_in_newest(
-    timeline: Timeline, end: int, times: Array, categories: dict[str, Array]
+    timeline: Timeline,
+    end: int,
+    times: Array,
+    categories: dict[str, Array],
+    numbers: dict[str, Array],
 ) -> list[str]:
     """List the columns whose newest rows lack a value that was always common, or have one that never was.
 
     That is how a state looks that rows reach only after some time, such as "refunded", or soon leave.
+    A number that is often zero counts as the two states, zero and not zero.
     """
     if not len(timeline.days) or not any(_lengths((days := _Days("", timeline, end, False)).count)):
         return []
     places, found = days.places(times), []
     in_order = np.argsort(times, kind="stable")
     in_order = in_order[places[in_order] < days.count]
-    for column, codes in categories.items():
+    flags = {name: values != 0 for name, values in numbers.items() if (values == 0).mean() > 0.3}
+    for column, codes in (categories | flags).items():
         values, counts = np.unique(codes, return_counts=True)
         order = np.argsort(-counts, kind="stable")[:MOST_VALUES]
         common = values[order[counts[order] >= 0.01 * len(codes)]]

@@ -137,10 +137,8 @@ def lacking_values(sample: RowSample, timeline: Timeline) -> list[str]:
     even, span = sample.take(slice(sample.even)), timeline.span()
     times = np.where(are_strays(even.times, span), NEVER, even.times)
     codes = even.for_hindsight(times, end_of(span), []).categories
-    codes |= {
-        name: own != 0 for name, own in even.tested("number").items() if (own == 0).mean() > 0.3
-    }
-    return lacking_in_newest(timeline.without_strays(), end_of(span), times, codes)
+    numbers = even.tested("number")
+    return lacking_in_newest(timeline.without_strays(), end_of(span), times, codes, numbers)
 
 
 def overwritten_between(earlier: RowSample, later: RowSample) -> list[str]:

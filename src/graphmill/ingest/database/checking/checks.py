@@ -6,7 +6,6 @@ from graphmill.graph.snapshot import Snapshot
 from graphmill.ingest.database.checking.ending import Ending
 from graphmill.ingest.database.checking.health import (
     faults_in,
-    late_values,
     purge_in,
     recent_scales,
 )
@@ -15,6 +14,7 @@ from graphmill.ingest.database.checking.samples import RowSample
 from graphmill.ingest.database.facts import HealthFacts
 from graphmill.ingest.database.linking import Segments
 from graphmill.ingest.database.schema import Schema, TableSchema, mark_overwritten
+from graphmill.ingest.soundness import lacking_in_newest
 from graphmill.ingest.times.timeline import Timeline
 from graphmill.runtime.progress import Bar
 
@@ -44,7 +44,9 @@ def _check_last_days(
         ]
     for column in slow:
         mark_overwritten(own, column, "it fills in slowly as rows grow older")
-    for column in () if faults else late_values(rows, timeline, end):
+    if faults:  # on a broken night, values vanish with their rows
+        return faults
+    for column in lacking_in_newest(timeline, end, rows.times, rows.categories(), rows.numbers()):
         mark_overwritten(own, column, "the newest rows hold other values than older ones ever did")
     return faults
 

@@ -9,7 +9,6 @@ from graphmill.ingest.soundness import (
     Cells,
     fills_in_later,
     find_faults,
-    lacking_in_newest,
     log_sizes,
 )
 from graphmill.ingest.times.timeline import Timeline
@@ -41,12 +40,6 @@ def faults_in(
         else:
             faults.append(fault["text"])
     return faults, slow
-
-
-def late_values(rows: RowSample, timeline: Timeline, end: int) -> list[str]:
-    """List the categories, and the numbers that are often zero, whose values change as rows age."""
-    flags = {x: y != 0 for x, y in rows.numbers().items() if (y == 0).mean() > 0.3}
-    return lacking_in_newest(timeline, end, rows.times, rows.categories() | flags)
 
 
 def recent_scales(rows: RowSample) -> dict[str, float]:
