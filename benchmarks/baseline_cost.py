@@ -1,4 +1,4 @@
-"""What the baselines, the blend's members and the report add to a whole job with default settings."""
+"""What the baselines, the blend's simple models and the report add to a whole job with default settings."""
 
 import shutil
 from pathlib import Path
@@ -9,7 +9,7 @@ from report import gibibytes, publish
 
 GROUPS = {
     "baselines": ("baselines", "assess"),
-    "members": ("members",),
+    "simple models": ("simple-models",),
     "report": ("plots", "importance"),
 }
 

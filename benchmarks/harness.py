@@ -13,7 +13,7 @@ from pathlib import Path
 from make_graph import make_graph
 from report import as_table
 
-from graphmill.flows.server import embedded_server
+from graphmill.orchestration.server import embedded_server
 from graphmill.store.store import Store
 
 PEERS = Path(__file__).parent / "peers"

@@ -15,10 +15,9 @@ from make_pairs import make_pairs
 from measure import measure
 from report import gibibytes, publish
 
-from graphmill.engines.links.describer import Describer
+from graphmill.engines.links.pair_features import PairFeatures
+from graphmill.families.links.scoring import PairScoring
 from graphmill.graph.row_writer import RowWriter
-from graphmill.model_facts import as_link_model
-from graphmill.prediction.pairs.opened import OpenLinks
 from graphmill.runtime.memory import GIB, Budget
 from graphmill.search.building import exact_best, write_index
 from graphmill.search.index import Index
@@ -47,9 +46,9 @@ def job(data: Path, store: Path, out: Path) -> tuple[dict, dict]:
     return trained, served
 
 
-def describer_of(store: Path, model: str) -> Describer:
-    version = as_link_model(find_version(Store(store), model))
-    return OpenLinks.of(version, Budget(16 * GIB, 0)).recommender().describer
+def features_of(store: Path, model: str) -> PairFeatures:
+    version = find_version(Store(store), model)
+    return PairScoring.of(version, Budget(16 * GIB, 0)).recommender().pair_features
 
 
 def seconds_of(work: Callable[[], object]) -> float:
@@ -58,26 +57,33 @@ def seconds_of(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def search_alone(describer: Describer, folder: Path) -> dict:
+def search_alone(pair_features: PairFeatures, folder: Path) -> dict:
     """Write the vectors for the peer, and search among them without the ranker."""
     folder.mkdir(exist_ok=True)
     items, count = (
-        np.flatnonzero(describer.scene.eligible).astype(np.int32),
-        describer.shape["sources"],
+        np.flatnonzero(pair_features.statistics.eligible).astype(np.int32),
+        pair_features.shape["sources"],
     )
     np.save(
         folder / "items.npy",
-        np.column_stack([describer.scene.vectors[items], describer.biases[items]]),
+        np.column_stack([pair_features.statistics.vectors[items], pair_features.biases[items]]),
     )
-    seconds, index = 0.0, describer.index
-    with RowWriter(folder / "users.npy", np.float32, describer.scene.vectors.shape[1:]) as writer:
+    seconds, index = 0.0, pair_features.index
+    with RowWriter(
+        folder / "users.npy", np.float32, pair_features.statistics.vectors.shape[1:]
+    ) as writer:
         # The first users chose the index's probes, so the order is reversed.
         for numbers in np.array_split(np.arange(count, dtype=np.int32), count // BLOCK + 1)[::-1]:
-            writer.append(queries := describer.users(numbers).queries[0])
+            writer.append(queries := pair_features.users(numbers).queries[0])
             seconds += seconds_of(lambda: index.search(queries, TOP))
     first = np.load(folder / "users.npy", "r")[:CHECKED].copy()
     exact = exact_best(
-        lambda: describer.vectors_of(items), describer.biases[items], first, TOP, None, items
+        lambda: pair_features.vectors_of(items),
+        pair_features.biases[items],
+        first,
+        TOP,
+        None,
+        items,
     )
     np.save(folder / "exact.npy", np.searchsorted(items, exact))
     recall = (index.search(first, TOP)[0][:, :, None] == exact[:, None]).any(axis=1).mean()
@@ -112,8 +118,8 @@ def scale(work: Path, store: Path, results: Results) -> None:
             ),
         ],
     )
-    threshold(describer := describer_of(store, trained["model"]), store)
-    results["search"] = ours = search_alone(describer, vectors)
+    threshold(pair_features := features_of(store, trained["model"]), store)
+    results["search"] = ours = search_alone(pair_features, vectors)
     results["faiss"] = theirs = measure(
         [sys.executable, PEERS / "links_faiss.py", vectors, ours["recall"]]
     )
@@ -143,12 +149,15 @@ def scale(work: Path, store: Path, results: Results) -> None:
     )
 
 
-def threshold(describer: Describer, store: Path) -> None:
+def threshold(pair_features: PairFeatures, store: Path) -> None:
     """Time a shortlist for as many users as there are items, among more and more of a model's items."""
     rows = []
-    for count in (x for x in SIZES if x <= len(describer.biases)):
-        queries = describer.users(np.arange(count, dtype=np.int32)).queries[0]
-        vectors, biases = np.array(describer.scene.vectors[:count]), describer.biases[:count]
+    for count in (x for x in SIZES if x <= len(pair_features.biases)):
+        queries = pair_features.users(np.arange(count, dtype=np.int32)).queries[0]
+        vectors, biases = (
+            np.array(pair_features.statistics.vectors[:count]),
+            pair_features.biases[:count],
+        )
         given = (
             lambda own=vectors: [own],
             np.arange(count, dtype=np.int32),

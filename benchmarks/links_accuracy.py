@@ -19,13 +19,15 @@ LIGHTGCN_EPOCHS, LIGHTGCN_RECALL, LIGHTGCN_NDCG = 1000, 0.182, 0.155
 
 
 def job(data: Path, store: Path, *flags: object) -> dict:
-    """Run a whole command in a new store. Its model is trained when the stage `scene` is written."""
+    """Run a whole command in a new store. Its model is trained when the stage `statistics` is written."""
     shutil.rmtree(store, ignore_errors=True)
     store.mkdir(parents=True)
     began = store.stat().st_mtime
     run = measure([*GRAPHMILL, "train", "links", data, "--store", store, "--json", *flags])
-    (scene,) = (Path(each["path"]) for each in run["stages"] if each["name"] == "scene")
-    trained = (scene / "manifest.json").stat().st_mtime - began
+    (statistics,) = (
+        Path(each["path"]) for each in run["stages"] if each["name"] == "item-statistics"
+    )
+    trained = (statistics / "manifest.json").stat().st_mtime - began
     return run | {"trained_after": trained, "test": run["metrics"]["test"]}
 
 

@@ -17,10 +17,10 @@ from make_graph import make_graph
 from report import publish
 
 from graphmill import Resources, SageConfig
-from graphmill.flows.request import Arguments
-from graphmill.flows.sage import ENGINE
+from graphmill.families.nodes.training.sage import ENGINE
+from graphmill.jobs.request import Arguments
 from graphmill.runtime.memory import BudgetError
-from graphmill.tasks.stage_task import recording, without_prefect
+from graphmill.tasks.stage_task import recording
 
 NODES, MEMORY, REPEATS, SLOW_DISK = 1_000_000, "1536MiB", 3, 500e6
 WIDER = "1728MiB"
@@ -78,7 +78,7 @@ def train(data: Path, store: Path, **settings: object) -> dict:
     for made in (each for name in TIMED for each in store.glob(f"artifacts/{name}-*")):
         shutil.rmtree(made)
     config = SageConfig(**PLAIN | settings)
-    with without_prefect(), recording() as stages:
+    with recording() as stages:
         for memory in (MEMORY, WIDER):
             with suppress(BudgetError):
                 resources = Resources(store=store, memory=memory, device="cpu")

@@ -19,6 +19,7 @@ import graphmill
 from graphmill.assessment.facts import title_of
 from graphmill.assessment.intervals import ERRORS
 from graphmill.cli.job_file import read_job_file
+from graphmill.orchestration.job_flow import job_flow
 from graphmill.runtime.engines import engine_named
 
 FIGURES = Path(__file__).with_name("quality.json")
@@ -82,7 +83,9 @@ def runs_of(name: str, data: Path, store: Path, tuned: bool) -> list[dict]:
         question["labels"] = data / row.data / "labels" / f"{question['labels']}.csv"
     given = {"tune": trials, "read": engine.read(**question), "resources": resources}
     return [
-        engine.flow(data / row.data, replace(config, seed=seed), name=f"{name}-{seed}", **given)
+        job_flow(engine)(
+            data / row.data, replace(config, seed=seed), name=f"{name}-{seed}", **given
+        )
         for seed in range(row.seeds)
     ]
 

@@ -13,6 +13,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 import graphmill
 from graphmill.data.make_shop import make_shop
+from graphmill.orchestration.job_flow import job_flow
 from graphmill.runtime.engines import engine_named
 from graphmill.runtime.settings import flag
 
@@ -32,7 +33,7 @@ def seeded_runs(
 ) -> list[dict]:
     engine, resources = engine_named(kind), graphmill.Resources(store=store)
     return [
-        engine.flow(
+        job_flow(engine)(
             data, engine.config(seed=seed), name=f"{name}-{seed}", read=read, resources=resources
         )
         for seed in range(seeds)

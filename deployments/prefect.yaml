@@ -26,13 +26,13 @@ definitions:
           PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS: "false"
 
 deployments:
-  - {<<: *job, entrypoint: graphmill.flows.sage.train_sage}
+  - {<<: *job, entrypoint: graphmill.flows.train_sage}
   - {<<: *job, entrypoint: graphmill.flows.train_gnn}
-  - {<<: *job, entrypoint: graphmill.flows.transformer.train_transformer}
+  - {<<: *job, entrypoint: graphmill.flows.train_transformer}
   - {<<: *job, entrypoint: graphmill.flows.train_relational}
   - {<<: *job, entrypoint: graphmill.flows.train_links}
-  - {<<: *job, entrypoint: graphmill.flows.kge.train_kge}
-  - {<<: *job, entrypoint: graphmill.flows.quantization.quantize}
+  - {<<: *job, entrypoint: graphmill.flows.train_kge}
+  - {<<: *job, entrypoint: graphmill.flows.quantize}
   - <<: *job
     name: from-a-bucket
     entrypoint: graphmill.flows.train_sage

@@ -1,12 +1,14 @@
-"""Each engine's order of stages, and the Prefect flow that runs it."""
+"""The Prefect flows, one for each engine. A deployment names its flow here."""
 
-import os
-from importlib import import_module
-from importlib.util import find_spec
-from typing import Any
-
-from graphmill.runtime.engines import all_engines
-from graphmill.runtime.user_folders import private_folder, redirect_if_unwritable
+from graphmill.flows.gnn import train_gnn
+from graphmill.flows.kge import train_kge
+from graphmill.flows.links import train_links
+from graphmill.flows.quantization import quantize
+from graphmill.flows.relational import train_relational
+from graphmill.flows.sage import train_sage
+from graphmill.flows.transformer import train_transformer
+from graphmill.orchestration.job_flow import job_flow
+from graphmill.runtime.engines import added_engines
 
 __all__ = [
     "quantize",
@@ -18,30 +20,5 @@ __all__ = [
     "train_transformer",
 ]
 
-QUIET = {
-    "DO_NOT_TRACK": "1",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
-    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
-    "RAY_USAGE_STATS_ENABLED": "0",
-}
-# Prefect reports usage when it is imported, so this has to come first.
-for _name, _value in QUIET.items():
-    os.environ.setdefault(_name, _value)
-if os.path.expanduser("~") == "~":  # Prefect cannot be imported by a user who has no home at all
-    os.environ["HOME"] = str(private_folder())
-# Prefect's client makes its home as it is imported, and saves a failed run's error there.
-if os.path.isdir(_home := os.path.expanduser(os.environ.get("PREFECT_HOME", "~/.prefect"))):
-    redirect_if_unwritable("PREFECT_LOCAL_STORAGE_PATH", f"{_home}/storage")
-else:
-    redirect_if_unwritable("PREFECT_HOME", _home)
-
-
-def __getattr__(name: str) -> Any:
-    """Return an engine's flow, which is made when it is first asked for."""
-    if not (name.startswith("_") or find_spec(f"{__name__}.{name}")):
-        for engine in all_engines().values():
-            if engine.flow_name == name:
-                return import_module(f"{__name__}.job_flow").job_flow(engine)
-    raise AttributeError(f"module 'graphmill.flows' has no attribute {name!r}")
+# An engine from another package gets its flow here too, so that it can be deployed in the same way.
+globals().update({each.flow_name: job_flow(each) for each in added_engines()})

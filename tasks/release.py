@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from graphmill.prediction.bucket_outputs import delivering, holds
-from graphmill.prediction.data.choice import Choice
-from graphmill.prediction.data.rereading import keep_readable
-from graphmill.release.facts import PredictionFacts
+from graphmill.objectives.facts import Labelled
+from graphmill.prediction.choice import Choice
+from graphmill.prediction.family import Workspace, trained_model
+from graphmill.release.facts import PredictionFacts, SetAsideFacts
 from graphmill.release.outcome import outcome_of
 from graphmill.release.promotion import Compare, decide
 from graphmill.release.retraining import Retraining
@@ -20,8 +20,17 @@ from graphmill.runtime.progress import keeping_notes, warn
 from graphmill.store.artifacts import Artifact
 from graphmill.store.promotion_state import check_promotion_state
 from graphmill.store.registry import find_version, reference
+from graphmill.store.store import Stage
 from graphmill.store.version_facts import PromotionFacts, Version
-from graphmill.tasks.stage_task import CachedTask, Job, gpu_task
+from graphmill.tables.writing.bucket_outputs import delivering, holds
+from graphmill.tasks.stage_task import CachedTask, Job, announce, gpu_task, stage_task
+
+
+@stage_task
+def set_aside(job: Job, dataset: Labelled, parent: Artifact) -> Stage[SetAsideFacts]:
+    from graphmill.release.trained_ids import set_aside_stage
+
+    return set_aside_stage(job.store, dataset, parent)
 
 
 def _keep_tonight(job: Job, version: Version, decision: PromotionFacts) -> None:
@@ -33,8 +42,9 @@ def _keep_tonight(job: Job, version: Version, decision: PromotionFacts) -> None:
     for each in {*decision.get("scores", {}), f"{name}@{decision['current']}"}:
         with keeping_notes(), suppress(InputError):
             rival = find_version(job.store, each)
-            if Choice.on(rival, version).night != rival:
-                keep_readable(job.store, rival, version, job.budget)
+            model = trained_model(rival)
+            if model.owns(version) and Choice.on(rival, version).night != rival:
+                model.keep_readable(Workspace(job.store, job.budget), version)
 
 
 @gpu_task
@@ -52,8 +62,6 @@ def promote(
             _keep_tonight(job, version, decision)
     decided = Artifact("promote", version.key, version.path, decision).since(start)
     if fresh:
-        from graphmill.tasks.prefect_task import announce
-
         outcome, verdict = outcome_of(version, decided.built(peak.sample()))
         details = {"model": reference(version), "reason": decision["reason"]}
         announce(f"version.{outcome}", version.facts["name"], details)
@@ -78,7 +86,7 @@ def predict(
         made_from = [reference(current), current.key, version.key]
         if not (cached := holds(job.store, out, made_from)):
             job.store.begin_work()
-            from graphmill.prediction.result_file import naming, write_results
+            from graphmill.tables.writing.result_file import naming, write_results
 
             with delivering(job.store, out, made_from) as file:
                 write_results(

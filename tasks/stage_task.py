@@ -1,25 +1,23 @@
-"""Turning a stage into a task of the running job. Importing this does not load Prefect."""
+"""Turning a stage into a task of the running job. The job chooses how its tasks are run."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import cached_property, wraps
+from functools import wraps
 from itertools import starmap
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from graphmill.ingest.dataset import Dataset
+from graphmill.prediction.family import Workspace
 from graphmill.runtime.devices import Gpu, Gpus
 from graphmill.runtime.gpu_turns import turn_at
 from graphmill.runtime.memory import GPU_BYTES, WORKER_BYTES, Budget, torch_bytes
-from graphmill.store.artifacts import Artifact, F
+from graphmill.store.artifacts import Artifact, F, Facts
 from graphmill.store.store import NotCachedError, Stage, Store
 from graphmill.training.workers.member import Place
-
-if TYPE_CHECKING:
-    from graphmill.tasks.prefect_task import PrefectTask
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=Artifact | Dataset)
@@ -38,6 +36,10 @@ class Job:
     def gpu(self, remedy: str = Gpu.remedy) -> Gpu | None:
         """Return the freest GPU. `remedy` names the settings to lower if it runs out of memory."""
         return self.gpus.here(remedy) if self.gpus else None
+
+    def workspace(self) -> Workspace:
+        """Return what a trained model may use if it is opened now."""
+        return Workspace(self.store, self.budget, self.gpu())
 
     def place(self, scratch: Path, workers: int, remedy: str) -> Place:
         return Place(scratch, self.on_ray, self.gpus.assign(workers, remedy) if self.gpus else ())
@@ -62,9 +64,22 @@ class Job:
         return [self.precision] * (self.precision != "tf32")
 
 
+class TaskRunner:
+    """Runs each task as a plain call. Under a flow, a subclass makes a Prefect task of it."""
+
+    def run(self, function: Callable[..., R], args: tuple[Any, ...]) -> R:
+        return function(*args)
+
+    def run_all(self, function: Callable[..., R], workers: int, calls: list[Any]) -> list[R]:
+        return list(starmap(function, calls))
+
+    def announce(self, event: str, name: str, details: Facts) -> None:
+        """Emit an event about the job with this name. Only a flow has anyone to tell."""
+
+
 @dataclass(frozen=True)
 class _Run:
-    runner: Any
+    runner: TaskRunner
     stages: list[Artifact[Any]] = field(default_factory=list)
 
 
@@ -72,13 +87,17 @@ _run = ContextVar[_Run]("run")
 
 
 @contextmanager
-def recording(runner: Any = None) -> Iterator[list[Artifact[Any]]]:
-    """Collect the stages' artifacts. Mapped stages go to `runner`, or else to the flow's threads."""
-    token = _run.set(_Run(runner))
+def recording(runner: TaskRunner | None = None) -> Iterator[list[Artifact[Any]]]:
+    """Give the tasks to `runner`, or else call them plainly, and collect their artifacts."""
+    token = _run.set(_Run(runner or TaskRunner()))
     try:
         yield _run.get().stages
     finally:
         _run.reset(token)
+
+
+def announce(event: str, name: str, details: Facts) -> None:
+    _run.get().runner.announce(event, name, details)
 
 
 def stages_so_far() -> list[Artifact[Any]]:
@@ -86,20 +105,7 @@ def stages_so_far() -> list[Artifact[Any]]:
     return list(_run.get().stages)
 
 
-_direct = ContextVar[bool]("direct", default=False)
-
-
-@contextmanager
-def without_prefect() -> Iterator[None]:
-    """Run each task as a plain call."""
-    token = _direct.set(True)
-    try:
-        yield
-    finally:
-        _direct.reset(token)
-
-
-def _artifact(result: Artifact | Dataset) -> Artifact:
+def artifact_of(result: Artifact | Dataset) -> Artifact:
     return result.record if isinstance(result, Dataset) else result
 
 
@@ -109,27 +115,17 @@ class CachedTask(Generic[P, R]):
     def __init__(self, function: Callable[P, R]) -> None:
         self.function = function
 
-    @cached_property
-    def _task(self) -> "PrefectTask":
-        from graphmill.tasks.prefect_task import PrefectTask
-
-        return PrefectTask(self.function, _artifact)
-
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         assert not kwargs, "a task takes its arguments by position"
-        result: R = self.function(*args, **kwargs) if _direct.get() else self._task.run(args)
-        _run.get().stages.append(_artifact(result))
+        result = _run.get().runner.run(self.function, args)
+        _run.get().stages.append(artifact_of(result))
         return result
 
     def map(self, workers: int, shared: tuple[Any, ...], items: Iterable[Any]) -> list[R]:
         """Call it with `shared` and each item, `workers` at a time. A failure starts no more."""
-        calls: list[Any] = [(*shared, each) for each in items]
-        results: list[R] = (
-            list(starmap(self.function, calls))
-            if _direct.get()
-            else self._task.run_all(_run.get().runner, workers, calls)
-        )
-        _run.get().stages.extend(map(_artifact, results))
+        calls = [(*shared, each) for each in items]
+        results = _run.get().runner.run_all(self.function, workers, calls)
+        _run.get().stages.extend(map(artifact_of, results))
         return results
 
 

@@ -1,8 +1,8 @@
 """The stage that runs a sentence encoder, mapped over the pieces of a column."""
 
-from graphmill.ingest.sources.text_encoder import SentenceEncoder
 from graphmill.ingest.text.facts import EmbedFacts
 from graphmill.ingest.text.stages import Embed, Piece, embed_stage
+from graphmill.ingest.text_encoder import SentenceEncoder
 from graphmill.store.store import Stage
 from graphmill.tasks.stage_task import Job, gpu_task, stage_task
 

@@ -8,7 +8,7 @@ from graphmill.runtime.ranges import Range
 from graphmill.store.artifacts import Artifact, Draft, Facts
 from graphmill.store.store import Stage
 from graphmill.store.version_facts import Trained
-from graphmill.tasks.stage_task import Job, gpu_task, recording, stage_task, without_prefect
+from graphmill.tasks.stage_task import Job, gpu_task, recording, stage_task
 from graphmill.training.loop import StoppedEarlyError, epochs_of, stopping_below, stops_after
 from graphmill.tuning.facts import TrialFacts, TuningFacts, WaveFacts, merit
 
@@ -58,7 +58,7 @@ def trial(
 
     def build(_: Draft) -> TrialFacts:
         try:
-            with without_prefect(), recording(), stopping_below(marks):
+            with recording(), stopping_below(marks):
                 facts = finished(settings, search.train(settings))
             scores = facts["scores"]
         except StoppedEarlyError as stop:

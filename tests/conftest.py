@@ -69,7 +69,7 @@ def gpu():
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """The address of one real Prefect server for the whole run."""
-    from graphmill.flows.server import embedded_server
+    from graphmill.orchestration.server import embedded_server
 
     home = tmp_path_factory.mktemp("server")
     os.environ["PREFECT_HOME"] = str(home / "client")
@@ -113,12 +113,14 @@ def cli(capsys):
 def without_prefect(monkeypatch):
     """Stages as plain calls. Recording a flow on a server costs several times what a small job does."""
     from graphmill.cli import job_commands
-    from graphmill.flows import job_flow
-    from graphmill.tasks import prefect_task
+    from graphmill.orchestration import job_flow
+    from graphmill.orchestration.runs import prefect_task
 
     monkeypatch.setattr(prefect_task, "if_server_answers", lambda step: None)
     monkeypatch.setattr(job_flow.JobFlow, "_start", lambda flow, given, _: flow.fn(**given))
-    monkeypatch.setattr(job_commands, "start_job", lambda engine, given, _: engine.flow.fn(**given))
+    monkeypatch.setattr(
+        job_commands, "start_job", lambda engine, given, _: job_flow.job_flow(engine).fn(**given)
+    )
 
 
 @pytest.fixture

@@ -73,11 +73,11 @@ def read_examples(store, folder, **options):
     data = Labelled({role: store.require(name) for role, name in facts["parts"].items()})
     rows, times = (np.load(data.parts["examples"] / f"{name}.npy") for name in ("rows", "times"))
     frames, classes = [], read_json(data.labels / "classes.json")
-    for split in ("train", "valid", "judging", "test"):
+    for split in ("train", "valid", "promotion", "test"):
         numbers, labels = labelled(data, split)
         own = {"row": rows[numbers], "time": times[numbers].view("M8[ms]")}
         own["label"] = np.array(classes)[labels] if classes else labels
         frames.append(
-            pl.DataFrame(own).with_columns(split=pl.lit(split.replace("judging", "valid")))
+            pl.DataFrame(own).with_columns(split=pl.lit(split.replace("promotion", "valid")))
         )
     return facts, pl.concat(frames)

@@ -13,7 +13,7 @@ from graphmill.ingest.nodes.stage import ingest
 from graphmill.ingest.source import locate
 from graphmill.objectives.label_files import labelled
 from graphmill.objectives.tags import Tags
-from graphmill.prediction.result_file import IdReader
+from graphmill.prediction.id_columns import IdReader
 from graphmill.runtime.memory import Budget
 
 NODES = "id,label,split,a,b\nu,cat,train,1,2\nv,dog,train,3,4.5\nw,cat,valid,5,6\nx,,,7,8\n"
@@ -61,7 +61,7 @@ def classes_of(dataset):
 def labels_of(dataset):
     """Return each row's label, from all splits. Tags are lists of 1, 0, and -1 for unknown."""
     found = {}
-    for name in ("train", "valid", "judging", "test"):
+    for name in ("train", "valid", "promotion", "test"):
         rows, labels = labelled(dataset, name)
         labels = labels.flags(np.arange(len(rows))) if isinstance(labels, Tags) else labels
         found |= zip(rows.tolist(), labels.tolist(), strict=True)

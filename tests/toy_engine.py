@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from graphmill.flows.node_engine import NodeEngine
+from graphmill.families.nodes.stages import graph
+from graphmill.families.nodes.stages.node_model import Fitted
+from graphmill.families.nodes.training.engine import NodeEngine
 from graphmill.objectives.objective import Metric, metric_setting
 from graphmill.runtime.settings import POSITIVE, check_settings, setting
 from graphmill.store.store import Stage
-from graphmill.tasks import graph
-from graphmill.tasks.node_model import Fitted
 from graphmill.tasks.stage_task import stage_task
 from graphmill.training.loop import WEIGHTS, Epoch, history
 

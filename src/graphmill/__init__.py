@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from graphmill.ingest.triples.source import TripleOptions
     from graphmill.interop.graphs import load_dataset
     from graphmill.interop.pyg_loader import loader
-    from graphmill.prediction.live.model import LiveModel
+    from graphmill.prediction.live_model import LiveModel
     from graphmill.prediction.model import Model, load_model
     from graphmill.release.retraining import Retraining
     from graphmill.runtime.errors import InputError
@@ -63,7 +63,7 @@ _HOMES = {
     "KgeConfig": "engines.kge.config",
     "LinkConfig": "engines.links.config",
     "LinkOptions": "ingest.pairs.source",
-    "LiveModel": "prediction.live.model",
+    "LiveModel": "prediction.live_model",
     "Model": "prediction.model",
     "QuantizeConfig": "engines.quantize.config",
     "ReadOptions": "ingest.source",

@@ -10,7 +10,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from graphmill import InputError
 from graphmill.assessment.intervals import Jackknife
 from graphmill.assessment.verdict import verdict_on
-from graphmill.blending import members, propagation
+from graphmill.blending import components as components
+from graphmill.blending import propagation
 from graphmill.blending.fitting import Fitter, mixed
 from graphmill.blending.propagation import KnownLabels, Propagation
 from graphmill.blending.surroundings import DAMPING, Surroundings
@@ -74,16 +75,18 @@ def test_the_trees_rows_hold_the_features_and_the_structure(tmp_path, monkeypatc
     np.testing.assert_allclose(found, np.column_stack(columns)[::4], atol=1e-5)
 
 
-def test_the_linear_member_is_ridge_regression_on_smoothed_features(tmp_path):
+def test_the_linear_component_is_ridge_regression_on_smoothed_features(tmp_path):
     graph, task, train = around(tmp_path, True), Classification(outputs=3), EVERYONE[40:10:-1]
-    members._write_linear(task, graph, (train, SAMPLE.y[train]), tmp_path / "linear.npy")
+    components._write_linear(task, graph, (train, SAMPLE.y[train]), tmp_path / "linear.npy")
     smoothing = graph.smoothing * (np.eye(90) + DAMPING * spreading(3, True))
     rows, targets = (
         smoothing @ (SAMPLE.x - SAMPLE.x[train].mean(0)),
         np.eye(3)[SAMPLE.y[train]] - 1 / 3,
     )
-    ridge = Ridge(members.RIDGE * np.square(rows[train]).sum(1).mean(), fit_intercept=False)
-    found = members.MemberSource(task, graph, tmp_path, None, None).member("linear", EVERYONE)
+    ridge = Ridge(components.RIDGE * np.square(rows[train]).sum(1).mean(), fit_intercept=False)
+    found = components.ComponentSource(task, graph, tmp_path, None, None).component(
+        "linear", EVERYONE
+    )
     np.testing.assert_allclose(
         found(slice(0, 90)), ridge.fit(rows[train], targets).predict(rows), atol=1e-4
     )
@@ -94,7 +97,7 @@ def propagated(folder, labels, hops, targets=EVERYONE):
     spread = Propagation(Classification(outputs=3), known)
     spread._usual = np.full((1, 3), 1 / 3, np.float32)
     graph = (surroundings := around(folder)).graph
-    means = spread.member(surroundings, targets, hops)(slice(0, len(targets)))
+    means = spread.component(surroundings, targets, hops)(slice(0, len(targets)))
     return means, spread.doubt(graph.degrees(targets), graph.nodes, hops)
 
 
@@ -123,7 +126,7 @@ def test_sketched_labels_mostly_choose_what_exact_ones_do(tmp_path, monkeypatch)
     for width in (200, 64):
         monkeypatch.setattr(propagation, "SKETCH", width)
         rows.append(
-            Propagation(task, known).member(around(tmp_path), EVERYONE[45:], 1)(slice(0, 45))
+            Propagation(task, known).component(around(tmp_path), EVERYONE[45:], 1)(slice(0, 45))
         )
     chosen = rows[0][np.arange(45), rows[1].argmax(axis=1)]
     assert np.isclose(chosen, rows[0].max(axis=1), atol=0.02).mean() > 0.9

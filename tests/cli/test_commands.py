@@ -15,7 +15,7 @@ from graphmill.cli.commands import app
 from graphmill.cli.flags import config_of
 from graphmill.cli.main import main
 from graphmill.cli.output import progress_bars
-from graphmill.flows.server import store_server
+from graphmill.orchestration.server import store_server
 from graphmill.runtime.progress import Bar, note
 from graphmill.store.marker import MARKER
 

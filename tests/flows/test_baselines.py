@@ -123,8 +123,8 @@ def test_a_blend_predicts_what_was_scored_on_the_same_graph_in_any_order(train, 
 def test_held_out_labels_change_no_probability_unless_they_are_for_stopping(train, store, tmp_path):
     sample = planted(900)
     first = train(data := sample.write_arrays(tmp_path / "data"))
-    judging = np.load(next(store.all_of("split")) / "judging_nodes.npy")
-    for rows in (judging, sample.split == "test"):
+    promotion = np.load(next(store.all_of("split")) / "promotion_nodes.npy")
+    for rows in (promotion, sample.split == "test"):
         sample.y[rows] = (sample.y[rows] + 1) % 3
     second = train(sample.write_arrays(data))
     assert second["metrics"]["test"]["accuracy"] < 0.2 < first["metrics"]["test"]["accuracy"]
@@ -214,7 +214,7 @@ def test_amounts_and_tags_are_blended_and_have_baselines(train, tmp_path, task):
 
 
 def test_a_budget_without_room_for_trees_says_so_and_still_trains(train, tmp_path, monkeypatch):
-    monkeypatch.setattr("graphmill.flows.node_engine.TREE_BYTES", 1 << 50)
+    monkeypatch.setattr("graphmill.families.nodes.training.engine.TREE_BYTES", 1 << 50)
     result = train(planted(600).write_arrays(tmp_path / "data"))
     assert list(result["baselines"]) == ["commonest", "label_propagation"]
     assert "no room" in result["baselines_left_out"][0]

@@ -89,7 +89,7 @@ def test_promotion_recalls_the_logits_that_it_would_compute(train, tmp_path, mon
     nights = [partial(train, graph.folder, store=tmp_path / x, **NIGHT) for x in "ab"]
     [night() for night in nights], graph.grow()
     for night, large in zip(nights, (10**9, 0), strict=True):
-        monkeypatch.setattr("graphmill.prediction.evaluation.LARGE_GRAPH", large)
+        monkeypatch.setattr("graphmill.families.nodes.scoring.evaluation.LARGE_GRAPH", large)
         scores.append((result := night())["promotion"]["scores"])
         assert (Path(result["model_path"]) / "judged.npy").exists() == (not large)
     assert scores[0] == scores[1] and len(scores[0]) == 2

@@ -6,7 +6,7 @@ from graphs import planted
 from triples import ring
 
 import graphmill
-from graphmill.interop.dgl_library import import_dgl
+from graphmill.families.nodes.dgl_library import import_dgl
 
 
 @pytest.fixture(scope="module")

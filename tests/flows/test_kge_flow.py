@@ -285,7 +285,7 @@ def test_warm_starts_by_time_learn_what_was_held_out_and_are_judged_on_later_tri
     assert (second["parent"], second["outcome"]) == ("a@1", "promoted")
     assert second["time_split"]["starts"] == {"valid": "28", "test": "34"}
     assert {*named(old, "train"), *named(old, "valid")} <= {*named(new, "train")}
-    assert second["promotion"]["items"] == len(named(stage(second, "align"), "judging")) > 50
+    assert second["promotion"]["items"] == len(named(stage(second, "align"), "promotion")) > 50
 
 
 @pytest.mark.parametrize("warm_start", [False, True])
@@ -295,8 +295,8 @@ def test_latest_triples_that_a_version_learned_at_random_do_not_judge_it(
     data = history(tmp_path / "a.tsv", 40)
     learned = {*named(Path(train_kge(data)["model_path"]), "train")}
     result = train_kge(data, **BY_DAY | {"warm_start": warm_start})
-    judging = {*named(stage(result, "index"), "judging")}
-    assert 0 < result["promotion"]["items"] == len(judging - learned) < len(judging) / 2
+    promotion = {*named(stage(result, "index"), "promotion")}
+    assert 0 < result["promotion"]["items"] == len(promotion - learned) < len(promotion) / 2
     held = {x for split in ("valid", "test") for x in named(Path(result["model_path"]), split)}
     assert bool(held & learned) != warm_start
 

@@ -15,10 +15,10 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 from triples import ring, write
 
 from graphmill import InputError, Resources, flows
-from graphmill.flows import server as servers
-from graphmill.flows.runs.guard import close_dead_runs
 from graphmill.graph import fennel
-from graphmill.tasks import server_link
+from graphmill.orchestration import server as servers
+from graphmill.orchestration.runs import server_link
+from graphmill.orchestration.runs.guard import close_dead_runs
 
 pytestmark = pytest.mark.server
 NOTE = "The job's results are not affected."

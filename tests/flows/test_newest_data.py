@@ -12,7 +12,7 @@ from polars.testing import assert_frame_equal
 
 import graphmill
 from graphmill import DatabaseOptions, InputError, QuantizeConfig, RelationalConfig, load_model
-from graphmill.flows import links
+from graphmill.families.links import engine as links
 from graphmill.prediction.data import scored
 from graphmill.runtime.progress import keeping_notes
 from graphmill.store.clean_up import CleanUp, clean

@@ -14,9 +14,11 @@ from graphs import planted
 
 import graphmill
 from graphmill import CleanUp, InputError, Resources, SageConfig, flows
-from graphmill.flows.request import Arguments
-from graphmill.flows.runs import labels, steps
-from graphmill.flows.runs.unchanged import try_cached
+from graphmill.jobs import steps
+from graphmill.jobs.request import Arguments
+from graphmill.orchestration.job_flow import job_flow
+from graphmill.orchestration.runs import labels
+from graphmill.orchestration.runs.unchanged import try_cached
 from graphmill.runtime.engines import all_engines, engine_named
 from graphmill.runtime.progress import Bar, Listener, listening
 from graphmill.training import checkpoint
@@ -115,7 +117,7 @@ def test_prefects_own_names_are_told_from_a_users():
 
 @pytest.mark.parametrize("engine", all_engines().values(), ids=lambda engine: engine.name)
 def test_every_field_of_the_form_has_help(engine):
-    schema = json.loads(engine.flow.parameters.model_dump_json())
+    schema = json.loads(job_flow(engine).parameters.model_dump_json())
     groups = [
         each for kind in engine.parameters.values() for each in get_args(kind) if is_dataclass(each)
     ]

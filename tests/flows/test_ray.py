@@ -59,7 +59,7 @@ def test_trials_run_on_the_cluster_and_choose_what_they_do_here(
 ):
     data = write(tmp_path / "ring.tsv", ring())
     here = train_kge(data, tune=4, store=tmp_path / "here")["tuning"]
-    monkeypatch.setattr(sys.modules["graphmill.flows.training"], "engine_named", None)
+    monkeypatch.setattr(sys.modules["graphmill.jobs.training"], "engine_named", None)
     there = train_kge(data, tune=4, ray=cluster)["tuning"]
     assert [x["settings"] for x in there["trials"]] == [x["settings"] for x in here["trials"]]
     assert [x["score"] for x in there["trials"]] == pytest.approx(

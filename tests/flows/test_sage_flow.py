@@ -15,7 +15,7 @@ from graphmill.training import checkpoint
 
 STAGES = (
     "ingest partition layout feature-layout neighbor-means neighbor-cache "
-    "profile traces train members baselines evaluate assess plots importance register promote"
+    "profile traces train simple-models baselines evaluate assess plots importance register promote"
 )
 SMALL_BATCHES = {"batches": "partition", "batch_size": 20, "layers": 3, "fanouts": (3,)}
 
@@ -68,13 +68,16 @@ def test_each_change_repeats_only_what_depends_on_it(train, tmp_path):
     last = "assess plots importance register promote"
     assert run(learning_rate=0.02) == f"train evaluate {last}"
     sample.y[30 + np.argmax(sample.split[30:] == "train")] += 1
-    assert run() == f"ingest train members baselines evaluate {last}"
+    assert run() == f"ingest train simple-models baselines evaluate {last}"
     sample.y[30 + np.argmax(sample.split[30:] == "test")] += 1
     assert run() == f"ingest baselines evaluate {last}"
     sample.y[:30] = 0
-    assert run() == f"ingest profile traces train members baselines evaluate {last}"
+    assert run() == f"ingest profile traces train simple-models baselines evaluate {last}"
     sample.x[0, 0] += 1
-    assert run() == f"ingest feature-layout neighbor-means train members baselines evaluate {last}"
+    assert (
+        run()
+        == f"ingest feature-layout neighbor-means train simple-models baselines evaluate {last}"
+    )
 
 
 def test_a_lost_artifact_is_built_again(train, data, store):

@@ -24,7 +24,7 @@ from graphs import planted
 from triples import ring, write
 
 from graphmill import InputError, Resources, flows
-from graphmill.flows.server import store_server
+from graphmill.orchestration.server import store_server
 from graphmill.store.store import Store
 
 pytestmark = pytest.mark.server

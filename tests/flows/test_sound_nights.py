@@ -11,8 +11,8 @@ from triples import ring, write
 
 import graphmill
 from graphmill import InputError, LinkOptions
-from graphmill.flows import links
-from graphmill.prediction.data.pairs import PairReader
+from graphmill.families.links import engine as links
+from graphmill.families.links.reading import PairReader
 from graphmill.release import promotion
 from graphmill.release.promotion import Comparison
 from graphmill.release.soundness import Reading

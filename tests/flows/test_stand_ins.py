@@ -82,8 +82,8 @@ def test_label_propagation_answers_where_the_features_are_noise(train, tmp_path)
 def test_only_the_half_of_validation_that_stops_training_chooses(train, store, tmp_path):
     sample = noisy_features()
     first = train(data := sample.write_arrays(tmp_path / "data"))
-    judging = np.load(next(store.all_of("split")) / "judging_nodes.npy")
-    for rows in (judging, sample.split == "test"):
+    promotion = np.load(next(store.all_of("split")) / "promotion_nodes.npy")
+    for rows in (promotion, sample.split == "test"):
         sample.y[rows] = (sample.y[rows] + 1) % 3
     second = train(sample.write_arrays(data))
     assert second["metrics"]["test"]["accuracy"] < 0.1

@@ -14,12 +14,12 @@ import graphmill
 from graphmill import InputError, ReadOptions
 from graphmill.cli.output import print_job
 from graphmill.engines.sage import network, trainer
-from graphmill.flows.sage import ENGINE
+from graphmill.families.nodes.scoring.reading import as_trained
+from graphmill.families.nodes.training.sage import ENGINE
 from graphmill.ingest.nodes.stage import ingest
 from graphmill.ingest.source import locate
 from graphmill.objectives import footprint
 from graphmill.prediction import predictions as predictions_module
-from graphmill.prediction.reading import as_trained
 from graphmill.runtime.memory import Budget, BudgetError
 from graphmill.store.registry import find_version
 

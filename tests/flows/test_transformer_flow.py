@@ -16,9 +16,9 @@ from graphmill import InputError, QuantizeConfig, TransformerConfig, load_model
 from graphmill.cli.main import main
 from graphmill.engines.transformer.plan import make_plan
 from graphmill.engines.transformer.replica import Replica, TrainingInputs
+from graphmill.families.nodes.scoring.prepared_rows import open_rows
 from graphmill.graph.defaults import DataSize
 from graphmill.objectives.objective import Objective
-from graphmill.prediction.prepared_rows import open_rows
 from graphmill.runtime.memory import GIB, Budget
 from graphmill.store.artifacts import open_artifact
 from graphmill.training import checkpoint

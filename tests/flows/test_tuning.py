@@ -45,7 +45,7 @@ def test_ten_trials_prepare_the_graph_once_and_see_neither_test_nor_promotion_la
     assert not built(train(data, tune=10, epochs=12))
 
     for rows in (
-        np.load(next(store.all_of("split")) / "judging_nodes.npy"),
+        np.load(next(store.all_of("split")) / "promotion_nodes.npy"),
         sample.split == "test",
     ):
         sample.y[rows] = (sample.y[rows] + 1) % 3

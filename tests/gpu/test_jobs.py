@@ -14,7 +14,7 @@ pytest.importorskip("triton")
 
 import graphmill
 from graphmill import InputError, QuantizeConfig, Resources, load_model
-from graphmill.flows.transformer import _plan_for_any_device
+from graphmill.families.nodes.training.transformer import _plan_for_any_device
 from graphmill.graph.defaults import DataSize
 from graphmill.runtime import gpu_turns
 from graphmill.runtime.devices import Gpus, interpreted

@@ -15,11 +15,12 @@ from pretend_gpu import DeviceFault, pretend_gpus
 
 import graphmill
 from graphmill import InputError, Resources, load_model
-from graphmill.flows import gpu_check
 from graphmill.graph.features import empty_rows
 from graphmill.graph.gpu_rows import Table, gather
+from graphmill.jobs import gpu_check
 from graphmill.runtime import gpu as gpu_runtime
 from graphmill.runtime.devices import Gpu, interpreted
+from graphmill.runtime.engines import BUILT_IN
 
 pytestmark = [
     pytest.mark.triton,
@@ -79,7 +80,7 @@ def kernels_of(engine):
     }
 
 
-@pytest.mark.parametrize("engine", gpu_check.SETTINGS)
+@pytest.mark.parametrize("engine", BUILT_IN)
 def test_each_engines_check_passes_and_launches_its_kernels(machine, tmp_path, monkeypatch, engine):
     monkeypatch.setattr("graphmill.engines.links.gpu_steps.CELLS", 1 << 16)  # for fewer programs
     gpu_check.compare(engine, 1, tmp_path, 15)
@@ -125,7 +126,7 @@ def test_an_embedding_cache_beyond_gpu_memory_is_pinned_and_gives_the_same_losse
 
 def test_gpu_memory_bounds_the_sequences_of_predict(machine, run_flow, tmp_path, monkeypatch):
     from graphmill.engines.transformer import gpu_network, plan
-    from graphmill.flows import transformer
+    from graphmill.families.nodes.training import transformer
 
     for module in (plan, transformer):
         monkeypatch.setattr(module, "LEAST_TOKENS", 4)

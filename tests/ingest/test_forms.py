@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 from reading import EDGES, NODES, assert_refused, ids_of, keys, labels_of, matrix_of, read, tables
 
 from graphmill.graph.csr import Graph
-from graphmill.ingest.sources.parquet_file import bounded_batches
-from graphmill.ingest.sources.table_file import BATCH_BYTES
 from graphmill.store.store import Store
+from graphmill.tables.parquet_file import bounded_batches
+from graphmill.tables.table_file import BATCH_BYTES
 
 
 def frames(sample, folder):

@@ -15,11 +15,10 @@ from graphmill.graph.csr import Graph
 from graphmill.ingest.nodes.extras import extras_stage
 from graphmill.ingest.nodes.stage import ingest
 from graphmill.ingest.source import locate
-from graphmill.ingest.sources.parquet_file import ParquetFile
 from graphmill.ingest.text.stages import embed_here
-from graphmill.prediction.joined_features import with_features
 from graphmill.runtime.memory import Budget
 from graphmill.store.store import Store
+from graphmill.tables.parquet_file import ParquetFile
 
 BUDGET = Budget(1 << 30, 0)
 
@@ -37,7 +36,7 @@ class Nights:
     def _read(self, store):
         dataset = ingest(store, self.source, BUDGET)
         stage = extras_stage(store, dataset, None, BUDGET, embed_here(store, None))
-        return with_features(dataset, store.run(stage)) if stage else dataset
+        return dataset.with_features(store.run(stage)) if stage else dataset
 
     def read(self):
         dataset = self._read(self.store)

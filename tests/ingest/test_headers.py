@@ -5,7 +5,7 @@ import pytest
 
 from graphmill.ingest.database.cells import open_file
 from graphmill.ingest.source import ReadOptions
-from graphmill.ingest.sources.name_table import open_names
+from graphmill.tables.name_table import open_names
 
 
 def read(tmp_path, text, name="t.csv"):

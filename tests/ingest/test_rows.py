@@ -14,11 +14,11 @@ from reading import EDGES, NODES, assert_refused, ids_of, keys, read, tables
 
 from graphmill import InputError, TripleOptions
 from graphmill.graph.csr import Graph
-from graphmill.ingest.sources.row_counts import row_count
 from graphmill.ingest.triples.source import locate_triples
 from graphmill.ingest.triples.stage import index_triples
 from graphmill.runtime.memory import Budget
 from graphmill.store.store import Store
+from graphmill.tables.row_counts import row_count
 
 IDS = ["u", "#v", "%w", "//x", "y", "z"]
 DELIMITERS = {"csv": ",", "tsv": "\t", "txt": " ", "csv.gz": ";"}

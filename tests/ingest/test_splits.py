@@ -18,8 +18,8 @@ IDS = np.array([f"n{i}" for i in range(60)])
 
 
 def rows_by_split(dataset):
-    found = {name: labelled(dataset, name)[0].tolist() for name in (*NAMES, "judging")}
-    found["valid"] += found.pop("judging")
+    found = {name: labelled(dataset, name)[0].tolist() for name in (*NAMES, "promotion")}
+    found["valid"] += found.pop("promotion")
     return {name: sorted(rows) for name, rows in found.items()}
 
 

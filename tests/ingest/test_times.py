@@ -7,11 +7,11 @@ import pytest
 from graphmill.graph.resolution import end_of, known_before, known_from
 from graphmill.graph.snapshot import ALWAYS, DAY, NEVER
 from graphmill.ingest.soundness import Cells, find_faults
-from graphmill.ingest.sources.given_rows import GivenRows
 from graphmill.ingest.times.cutoffs import split_starts
 from graphmill.ingest.times.parsing import as_moments, form_of
 from graphmill.ingest.times.timeline import Timeline
 from graphmill.runtime.errors import InputError
+from graphmill.tables.given_rows import GivenRows
 
 TABLE = GivenRows("rows", [{"at": 1}] * 9)
 

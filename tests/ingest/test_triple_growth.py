@@ -9,12 +9,12 @@ from histories import FORMS, GrowingTable
 from triples import named
 
 from graphmill import InputError, TripleOptions
+from graphmill.families.kge import history as triple_history
+from graphmill.families.kge.history import History
 from graphmill.ingest.triples import split
 from graphmill.ingest.triples.layout import PARTS
 from graphmill.ingest.triples.source import locate_triples
 from graphmill.ingest.triples.stage import index_triples
-from graphmill.release import triple_history
-from graphmill.release.triple_history import History
 from graphmill.runtime.memory import GIB, Budget
 from graphmill.store.store import Store
 

@@ -8,11 +8,11 @@ import pytest
 from triples import named, ring, write
 
 from graphmill import InputError, TripleOptions
-from graphmill.ingest.sources import text_file
 from graphmill.ingest.triples import split, time_split
 from graphmill.ingest.triples.source import locate_triples
 from graphmill.ingest.triples.stage import index_triples
 from graphmill.runtime.memory import GIB, Budget
+from graphmill.tables import text_file
 
 ROWS = ring()
 STEPS = (np.random.default_rng(0).permutation(len(ROWS)) // 12).tolist()

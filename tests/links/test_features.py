@@ -11,13 +11,12 @@ from pairs import stored_pairs, tastes
 from sklearn.metrics import ndcg_score
 
 from graphmill import LinkOptions
+from graphmill.engines.links.item_statistics import _walks
 from graphmill.engines.links.kernels import activity, candidates, walks
 from graphmill.engines.links.kernels.walks import END_POWER, START_POWER, USER_POWER, Graph
-from graphmill.engines.links.scene import _walks
+from graphmill.families.links.scoring import PairScoring
 from graphmill.graph.pair_facts import EVERYTHING, SIDES
-from graphmill.model_facts import as_link_model
 from graphmill.objectives.ranking import list_metrics, ndcg_by_chance, pair_metrics
-from graphmill.prediction.pairs.opened import OpenLinks
 from graphmill.runtime.arrays import offsets_of
 from graphmill.runtime.memory import GIB, Budget
 from graphmill.store.registry import find_version
@@ -57,15 +56,15 @@ def test_spreading_is_a_product_with_the_normalized_adjacency():
 
 
 def opened(store, result):
-    return OpenLinks.of(as_link_model(find_version(store, result["model"])), Budget(2 * GIB, 0))
+    return PairScoring.of(find_version(store, result["model"])), Budget(2 * GIB, 0)
 
 
 def numbered(model, frame):
     return [model.side(side).numbers(frame[:, i]) for i, side in enumerate(SIDES)]
 
 
-def assert_logs(describer, features, row, expected):
-    floor = describer.rows.floors[row]
+def assert_logs(pair_features, features, row, expected):
+    floor = pair_features.rows.floors[row]
     wanted = [candidates.fast_log(np.float32(each + floor)) for each in expected]
     np.testing.assert_allclose(features[row], wanted, atol=2e-3, err_msg=f"row {row}")
 
@@ -79,9 +78,9 @@ def test_a_pair_of_nodes_is_described_by_its_common_neighbors_and_walks(train_li
         matrix | matrix.T,
     )
     asked = np.argwhere(~np.eye(50, dtype=bool))
-    describer = model.recommender().describer
-    found = np.hstack([*describer.of_pairs(*numbered(model, pl.DataFrame(asked.astype(str))))])
-    degrees, steps, rows = matrix.sum(axis=1), plain_walks(matrix), describer.rows
+    pair_features = model.recommender().pair_features
+    found = np.hstack([*pair_features.of_pairs(*numbered(model, pl.DataFrame(asked.astype(str))))])
+    degrees, steps, rows = matrix.sum(axis=1), plain_walks(matrix), pair_features.rows
     expected = {
         candidates.COMMON: matrix @ matrix.astype(int),
         candidates.ALLOCATED: matrix / degrees @ matrix,
@@ -93,8 +92,8 @@ def test_a_pair_of_nodes_is_described_by_its_common_neighbors_and_walks(train_li
         rows.target: np.outer(np.ones(50), degrees),
     }
     for row, values in expected.items():
-        assert_logs(describer, found, row, values[tuple(asked.T)])
-    vectors = model.scene.vectors[
+        assert_logs(pair_features, found, row, values[tuple(asked.T)])
+    vectors = model.statistics.vectors[
         model.side("targets").numbers(pl.Series(np.arange(50).astype(str)))
     ]
     np.testing.assert_allclose(found[-4], (vectors @ vectors.T)[tuple(asked.T)], atol=1e-5)
@@ -104,15 +103,15 @@ def test_a_pair_at_a_time_counts_only_what_came_before(train_links, store):
     frame = pl.concat([tastes(30, 24, 3, seed, timed=True) for seed in range(4)])
     result = train_links(frame)
     model, events = opened(store, result), stored_pairs(result)
-    describer, history = model.recommender().describer, defaultdict(list)
+    pair_features, history = model.recommender().pair_features, defaultdict(list)
     for source, target, _, time in events.rows():
         for key in ((source, target), source, target):
             history[key].append(time)
     asked = events.sample(150, seed=0)
     found = np.hstack(
-        [*describer.of_pairs(*numbered(model, asked), asked["time"].to_numpy(), EVERYTHING)]
+        [*pair_features.of_pairs(*numbered(model, asked), asked["time"].to_numpy(), EVERYTHING)]
     )
-    rows, span = describer.rows, describer.shape["span"]
+    rows, span = pair_features.rows, pair_features.shape["span"]
     keys = {
         rows.pair: asked[:, :2].rows(),
         rows.source: asked["source"],
@@ -124,10 +123,14 @@ def test_a_pair_at_a_time_counts_only_what_came_before(train_links, store):
             for key, now in zip(own, asked["time"], strict=True)
         ]
         assert len(Counter(map(len, ages))) > 3
-        assert_logs(describer, found, first, map(len, ages))
+        assert_logs(pair_features, found, first, map(len, ages))
         for k, rate in enumerate(activity.RATES):
-            assert_logs(describer, found, first + 1 + k, [np.exp(-x * rate).sum() for x in ages])
-        assert_logs(describer, found, first + 4, [1 / (x.min(initial=np.inf) + 1e-7) for x in ages])
+            assert_logs(
+                pair_features, found, first + 1 + k, [np.exp(-x * rate).sum() for x in ages]
+            )
+        assert_logs(
+            pair_features, found, first + 4, [1 / (x.min(initial=np.inf) + 1e-7) for x in ages]
+        )
 
 
 def test_the_metrics_of_a_list_are_as_worked_out_by_hand():

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import graphmill
 from graphmill import InputError, QuantizeConfig, ReadOptions, load_model
 from graphmill.blending.fitting import Fitter
-from graphmill.prediction.live import nodes as live_nodes
+from graphmill.families.nodes.live import model as live_nodes
 from graphmill.runtime.progress import keeping_notes
 from graphmill.sampling.overlay import OverlaidGraph
 
@@ -74,8 +74,8 @@ def assert_as_merged(result, stored, new, tmp_path, atol=2e-4, **opening):
 
 
 @pytest.fixture
-def every_member(monkeypatch):
-    """Validation would keep only some members of the blend."""
+def every_component(monkeypatch):
+    """Validation would keep only some components of the blend."""
 
     def mix(fitter, candidates):
         return {"weights": dict.fromkeys([fitter._first, *candidates], 0.5), "bias": [0.0]}
@@ -101,14 +101,16 @@ CASES = {
 
 
 @pytest.mark.parametrize(("kind", "settings"), CASES.values(), ids=CASES)
-def test_graphsage_answers_as_on_the_merged_graph(train, tmp_path, every_member, kind, settings):
+def test_graphsage_answers_as_on_the_merged_graph(train, tmp_path, every_component, kind, settings):
     stored, new = split_off(*tables(kind))
     result = train(stored, epochs=2, **settings)
     assert len(result["blend"]) == 6
     assert_as_merged(result, stored, new, tmp_path)
 
 
-def test_rows_read_from_disk_in_float16_give_the_same(train, tmp_path, every_member, as_if_large):
+def test_rows_read_from_disk_in_float16_give_the_same(
+    train, tmp_path, every_component, as_if_large
+):
     stored, new = split_off(*tables())
     settings = {"layers": 3, "neighbor_means": True, "feature_type": "float16", "parts": 4}
     assert_as_merged(train(stored, layout=True, **settings), stored, new, tmp_path, 3e-3)
@@ -203,7 +205,7 @@ def test_a_hub_is_sampled_and_that_is_said_whatever_else_is_asked(train, monkeyp
 def test_predict_for_some_ids_gives_their_rows_in_order(
     train, cli, tmp_path, monkeypatch, nodes_for_each
 ):
-    monkeypatch.setattr("graphmill.prediction.asked_nodes.NODES_FOR_EACH_ID", nodes_for_each)
+    monkeypatch.setattr("graphmill.families.nodes.asked_nodes.NODES_FOR_EACH_ID", nodes_for_each)
     path, ids, out = train(tables())["model_path"], tmp_path / "ids.csv", tmp_path / "out.parquet"
     load_model(path).predict(whole := tmp_path / "whole.parquet", probabilities=True)
     if nodes_for_each == 1:

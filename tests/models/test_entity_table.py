@@ -9,8 +9,8 @@ from triples import ring, write
 
 from graphmill import InputError, TripleOptions, load_model
 from graphmill.ingest.ids import numbering
-from graphmill.ingest.sources import text_file
 from graphmill.ingest.triples import entity_table
+from graphmill.tables import text_file
 
 KINDS = ("Gene", "Compound", "Disease")
 NAMES = {f"e{i}": f"Thing {i}" for i in range(59)}

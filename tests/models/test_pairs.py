@@ -10,8 +10,8 @@ from graphs import planted
 from triples import all_scores, ring, write
 
 from graphmill import InputError, ReadOptions, TripleOptions, load_model
-from graphmill.ingest.sources import text_file
-from graphmill.prediction import name_lookup
+from graphmill.families.kge import name_lookup
+from graphmill.tables import text_file
 
 ROWS = [tuple(name.replace("e59", "=1+1") for name in row) for row in ring()]
 ASKED = [ROWS[i] for i in np.random.default_rng(0).integers(0, len(ROWS), 600)]

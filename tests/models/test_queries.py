@@ -10,9 +10,9 @@ from triples import all_scores, ring, write
 
 from graphmill import InputError, TripleOptions, load_model
 from graphmill.cli.main import main
+from graphmill.families.kge import embeddings as links
 from graphmill.ingest.ids import numbering
-from graphmill.ingest.sources import text_file
-from graphmill.prediction import links
+from graphmill.tables import text_file
 
 ROWS = [
     tuple(name.replace("e59", "=1+1").replace("e58", "http://x.org/Ada_Lovelace") for name in row)

@@ -14,8 +14,8 @@ from polars.testing import assert_frame_equal
 from servers import upload
 
 from graphmill import InputError
-from graphmill.ingest.fetching.local import as_local
-from graphmill.ingest.sources.parquet_file import ParquetFile
+from graphmill.tables.fetching.local import as_local
+from graphmill.tables.parquet_file import ParquetFile
 
 deltalake = pytest.importorskip("deltalake")
 

@@ -9,12 +9,12 @@ import pytest
 from servers import PASSWORD, SECRET_KEY
 
 from graphmill import InputError
-from graphmill.ingest.fetching.local import local
-from graphmill.ingest.fetching.pg_settings import connection_string
 from graphmill.runtime import addresses
 from graphmill.runtime.addresses import secrets_of, use_credentials, without_password
 from graphmill.runtime.aws_settings import aws_settings
 from graphmill.runtime.bucket import Bucket
+from graphmill.tables.fetching.local import local
+from graphmill.tables.fetching.pg_settings import connection_string
 
 
 @pytest.fixture(autouse=True)
@@ -87,7 +87,7 @@ def test_a_variable_that_would_be_dropped_is_refused(monkeypatch):
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     from graphmill import Resources
-    from graphmill.flows.runs.credentials import block_variables
+    from graphmill.orchestration.credentials import block_variables
 
     block = Secret(value=json.dumps({"PGSSLMODE": "require", "PGSSLMOD": "x", "HF_TOKEN": "y"}))
     monkeypatch.setattr(Secret, "load", lambda *_, **__: block)
@@ -99,7 +99,8 @@ def test_a_variable_that_would_be_dropped_is_refused(monkeypatch):
 
 
 def test_a_deployment_with_a_password_is_refused(monkeypatch):
-    from graphmill.flows import job_flow, train_relational
+    from graphmill.flows import train_relational
+    from graphmill.orchestration import job_flow
 
     run = SimpleNamespace(flow_run=SimpleNamespace(deployment_id=1, auto_scheduled=False))
     monkeypatch.setattr(job_flow, "FlowRunContext", SimpleNamespace(get=lambda: run))
@@ -156,7 +157,7 @@ def test_a_served_store_keeps_its_blocks_from_other_users(store, monkeypatch):
     from prefect.blocks.system import Secret
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    from graphmill.flows.server import store_server
+    from graphmill.orchestration.server import store_server
 
     key = Fernet.generate_key()
     monkeypatch.setenv("PREFECT_SERVER_ENCRYPTION_KEY", key.decode())

@@ -17,12 +17,12 @@ from graphs import planted
 from servers import PASSWORD, SECRET_KEY, Proxy, holds_secret, set_policy, upload
 
 from graphmill import DatabaseOptions, InputError, RelationalConfig, load_model
-from graphmill.ingest.fetching import sql_tables
-from graphmill.ingest.fetching.local import as_local
-from graphmill.ingest.fetching.sql_tables import identifier
 from graphmill.runtime import bucket as buckets
 from graphmill.runtime.addresses import use_credentials
 from graphmill.store.keys import checksum
+from graphmill.tables.fetching import sql_tables
+from graphmill.tables.fetching.local import as_local
+from graphmill.tables.fetching.sql_tables import identifier
 
 ODD_TABLE, ODD_COLUMN = "../Or\"ders'; DROP TABLE customers; --", 'who"; --'
 

@@ -11,9 +11,9 @@ from databases import read_database
 
 from graphmill import DatabaseOptions, InputError
 from graphmill.ingest.database.wanted import wanted_tables
-from graphmill.ingest.fetching import postgres as fetcher
-from graphmill.ingest.fetching.catalogue import read_catalogue
-from graphmill.ingest.fetching.local import as_local, local
+from graphmill.tables.fetching import postgres as fetcher
+from graphmill.tables.fetching.catalogue import read_catalogue
+from graphmill.tables.fetching.local import as_local, local
 
 SHOP = (
     "CREATE TABLE customers (id int PRIMARY KEY, plan text, age int)",
@@ -88,7 +88,7 @@ def test_a_named_view_takes_its_tables_place_and_links(database, copy):
 
 
 def test_sqlite_views_that_fail_never_end_or_change_by_themselves(copy, tmp_path, monkeypatch):
-    monkeypatch.setattr("graphmill.ingest.fetching.sqlite.SETTLED_NS", 0)
+    monkeypatch.setattr("graphmill.tables.fetching.sqlite.SETTLED_NS", 0)
     source = in_sqlite(
         tmp_path / "a.db",
         *SHOP,

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from graphmill.flows.server import ServerStartError, embedded_server
 from graphmill.graph.row_writer import write_rows
-from graphmill.prediction.result_file import write_results
+from graphmill.orchestration.server import ServerStartError, embedded_server
 from graphmill.runtime.kernels.jit import kernel
+from graphmill.tables.writing.result_file import write_results
 from graphmill.training.workers.member import WorkerError
 
 ROWS = np.random.default_rng(0).random(2**19)

@@ -27,7 +27,7 @@ from graphmill import (
     SageConfig,
     TransformerConfig,
 )
-from graphmill.flows.server import embedded_server
+from graphmill.orchestration.server import embedded_server
 from graphmill.store.store import Store
 
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from trees import put
 
-from graphmill.flows.server_home import make_server_home, server_home
+from graphmill.orchestration.server_home import make_server_home, server_home
 from graphmill.runtime.disk import network_file_system
 from graphmill.runtime.progress import Listener, listening
 from graphmill.store.durable import write_bytes

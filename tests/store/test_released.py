@@ -20,10 +20,10 @@ from graphmill import (
     TransformerConfig,
     load_model,
 )
-from graphmill.store.artifacts import FORMAT
 from graphmill.store.clean_up import clean
 from graphmill.store.durable import read_json
 from graphmill.store.store import Store
+from graphmill.store.upgrades import FORMAT
 from graphmill.store.verification import verify
 
 CODES = QuantizeConfig(block_size=2, centroids=8)

@@ -15,17 +15,17 @@ from graphmill.api.gate import Gate, Metrics, answer, refusal
 from graphmill.api.limits import Service
 from graphmill.api.page import page_of
 from graphmill.api.served import Models
-from graphmill.ingest.sources.given_rows import about, as_name
-from graphmill.prediction.live.model import OpenVersion
-from graphmill.prediction.result_file import Columns
+from graphmill.prediction.live_model import OpenVersion
+from graphmill.prediction.requests import PredictRequest, QueryRequest, RecommendRequest, rows_of
 from graphmill.runtime.errors import FieldError, InputError
 from graphmill.runtime.memory import BudgetError
 from graphmill.runtime.progress import keeping_notes
+from graphmill.tables.given_rows import about, as_name
+from graphmill.tables.writing.result_file import Columns
 
 
 def _results(columns: Columns) -> dict[str, Any]:
-    rows = zip(*(each.to_pylist() for each in columns.values()), strict=True)
-    return {"results": [dict(zip(columns, row, strict=True)) for row in rows]}
+    return {"results": rows_of(columns)}
 
 
 def _bad_input(_: Request, error: Exception) -> Response:
@@ -52,7 +52,7 @@ def application(models: Models, service: Service) -> Gate:
     for kind in (RequestValidationError, InputError):
         app.add_exception_handler(kind, _bad_input)
     for name, each in models.by_name.items():
-        metrics.version.labels(name).set_function(lambda x=each: x.current.version.facts["version"])  # type: ignore[misc]
+        metrics.version.labels(name).set_function(each.version_number)
 
     async def run(
         request: Request,
@@ -73,7 +73,7 @@ def application(models: Models, service: Service) -> Gate:
 
         def answered() -> Response:
             with keeping_notes() as notes, served.using() as opened:
-                data = {} if opened.is_own else {"data": opened.origin}
+                data = {} if opened.has_own_data else {"data": opened.origin}
                 found = {"model": opened.name} | data | work(opened)
             return answer(found | ({"notes": notes} if notes else {}))
 
@@ -84,17 +84,20 @@ def application(models: Models, service: Service) -> Gate:
     @app.post("/models/{name}/predict", response_model=bodies.Results)
     async def predict(name: str, body: bodies.Predict, request: Request) -> Response:
         """Score stored or new nodes or entities, or some links. New rows are not stored."""
-        return await run(request, name, body, lambda x: _results(x.predict(**vars(body))))
+        asked = PredictRequest(**vars(body))
+        return await run(request, name, body, lambda x: _results(x.predict(asked)))
 
     @app.post("/models/{name}/recommend", response_model=bodies.Results)
     async def recommend(name: str, body: bodies.Recommend, request: Request) -> Response:
         """Find each user's best items."""
-        return await run(request, name, body, lambda x: _results(x.recommend(**vars(body))))
+        asked = RecommendRequest(**vars(body))
+        return await run(request, name, body, lambda x: _results(x.recommend(asked)))
 
     @app.post("/models/{name}/query", response_model=bodies.Results)
     async def query(name: str, body: bodies.Query, request: Request) -> Response:
         """Find the likeliest tails or heads in a knowledge graph."""
-        return await run(request, name, body, lambda x: _results(x.query(**vars(body))))
+        asked = QueryRequest(**vars(body))
+        return await run(request, name, body, lambda x: _results(x.query(asked)))
 
     @app.post("/models/{name}/similar", response_model=bodies.Results)
     async def similar(name: str, body: bodies.Similar, request: Request) -> Response:

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 
 from graphmill.engines.gnn.user_code import NetworkCode
 from graphmill.ingest.source import ReadOptions
-from graphmill.prediction.data.choice import Choice, choose
-from graphmill.prediction.data.given import given_source
-from graphmill.prediction.live.model import OpenVersion
-from graphmill.prediction.model import library_bytes
+from graphmill.prediction.choice import Choice, choose
+from graphmill.prediction.family import Workspace, trained_model
+from graphmill.prediction.live_model import OpenVersion
+from graphmill.prediction.opening import given_source
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import MIB
 from graphmill.runtime.progress import keeping_notes
@@ -58,6 +58,9 @@ class Served:
         """This could not be opened, and is not tried again."""
         self._users, self._changed = list[OpenVersion](), threading.Condition()
 
+    def version_number(self) -> int:
+        return self.current.choice.version.facts["version"]
+
     @contextmanager
     def using(self) -> Iterator[OpenVersion]:
         with self._changed:
@@ -94,7 +97,7 @@ class Models:
     ) -> None:
         self._store, self._network, self._given = store, network, given
         choices = {each: self._choose(each) for each in named}
-        libraries = max(library_bytes(each.version) for each in choices.values())
+        libraries = max(trained_model(each.version).library_bytes for each in choices.values())
         fixed = libraries + SERVER_BYTES + BODY_FACTOR * body_bytes
         self._budget = replace(budget_of(resources, fixed), shares=len(choices) + 1)
         self.slow_lane = ThreadPoolExecutor(1, thread_name_prefix="graphmill-slow")
@@ -117,9 +120,9 @@ class Models:
 
     def _open(self, choice: Choice) -> OpenVersion:
         store, given = self._store, self._given
-        with given_source(store, choice.version, given.data, given.read) as source:
+        with given_source(store, trained_model(choice.version), given.data, given.read) as source:
             opened = OpenVersion(
-                store, choice, self._budget, self._network, source, given.accept_changes
+                Workspace(store, self._budget), choice, self._network, source, given.accept_changes
             )
         with keeping_notes():
             opened.warm_up()

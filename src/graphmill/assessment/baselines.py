@@ -34,20 +34,20 @@ class Baselines:
         self._usual = task.commonest(load_labels(dataset.labels, "train", task.outputs))
         self.mixes: dict[str, Mix] = {}
 
-    def _save(self, name: str, mix: Mix, members: dict[str, Rows]) -> None:
-        """Keep a baseline as a mix that a version can answer with. Any member `usual` joins the bias."""
+    def _save(self, name: str, mix: Mix, components: dict[str, Rows]) -> None:
+        """Keep a baseline as a mix that a version can answer with. Any component `usual` joins the bias."""
         weights = {NETWORK: 0.0} | mix["weights"]
         bias = weights.pop("usual", 0) * self._usual + mix["bias"]
         self.mixes[name] = {"weights": weights, "bias": bias.tolist()}
         nothing = np.zeros((len(self._nodes), self._task.outputs), np.float32)
-        logits = mixed(self.mixes[name], {NETWORK: nothing} | members)
+        logits = mixed(self.mixes[name], {NETWORK: nothing} | components)
         for split, rows in zip(HELD_OUT, np.split(logits, [len(self._valid.nodes)]), strict=True):
             np.save(self._draft / sample_file(name, split), rows)
 
-    def _mix(self, members: dict[str, Rows]) -> Mix:
+    def _mix(self, components: dict[str, Rows]) -> Mix:
         kept = np.flatnonzero(self._valid.stopping)
-        rows, shift = {x: y[kept] for x, y in members.items()}, np.zeros(self._task.outputs)
-        return Fitter(self._task, rows, self._valid.labels[kept], shift).mix(list(members)[1:])
+        rows, shift = {x: y[kept] for x, y in components.items()}, np.zeros(self._task.outputs)
+        return Fitter(self._task, rows, self._valid.labels[kept], shift).mix(list(components)[1:])
 
     def add_commonest(self) -> None:
         name = "commonest" if self._task.gives_probabilities else "average"
@@ -75,11 +75,13 @@ class Baselines:
             KnownLabels(nodes, np.zeros(len(nodes), bool), labels),
             np.argsort(self._nodes),
         )
-        member = Propagation(self._task, known).member(around, self._nodes[order], around.hops)
+        component = Propagation(self._task, known).component(
+            around, self._nodes[order], around.hops
+        )
         usual = np.tile(self._usual.astype(np.float32), (len(order), 1))
-        members = {"usual": usual, FAR: member(slice(0, len(order)))[np.argsort(order)]}
-        mix = self._mix(members)
+        components = {"usual": usual, FAR: component(slice(0, len(order)))[np.argsort(order)]}
+        mix = self._mix(components)
         if FAR not in mix["weights"]:
             weight = _BLIND_WEIGHT if self._task.gives_probabilities else 1.0
             mix = {"weights": {"usual": 1.0, FAR: weight}, "bias": [0.0]}
-        self._save("label_propagation", mix, members)
+        self._save("label_propagation", mix, components)

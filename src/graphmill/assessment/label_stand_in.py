@@ -58,7 +58,7 @@ def with_stand_in(
     `run` gives a mix's logits as `predict` would. The files that `kept` names hold the trained model's
     logits, and are given those of the winner.
     """
-    if not (blend := trained.get("blend")):
+    if not (blend := trained["blend"]):
         return trained
     task, dataset, layout = (
         blended_task(evaluation.objective),

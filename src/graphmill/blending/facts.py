@@ -1,6 +1,6 @@
-"""The members of a blend, and what a version records of it. Importing this loads no kernel."""
+"""The components of a blend, and what a version records of it. Importing this loads no kernel."""
 
-from typing import NotRequired, TypedDict
+from typing import TypedDict
 
 from graphmill.objectives.facts import NodeScoreFacts, ObjectiveFacts
 from graphmill.store.artifacts import Artifact
@@ -25,7 +25,7 @@ LABELLED = NEAR, FAR
 FILES = {TREES: "trees.json", LINEAR: "linear.npy"}
 KNOWN, MODEL = "known", "model"
 KNOWN_HASHES, KNOWN_EDGES = "known_hashes.npy", "known_edges.npy"
-JUDGED = "judged.npy"
+PROMOTION_LOGITS = "judged.npy"
 """A version may keep its logits on the half of its own validation data that decides promotion."""
 
 
@@ -35,7 +35,7 @@ def sample_file(model: str, split: str) -> str:
 
 
 class Mix(TypedDict):
-    """A model's logits are the sum of its members' outputs, each times its weight, plus `bias`."""
+    """A model's logits are the sum of its components' outputs, each times its weight, plus `bias`."""
 
     weights: dict[str, float]
     bias: list[float]
@@ -51,21 +51,21 @@ class BlendFacts(TypedDict):
 
 
 class BlendedFacts(TypedDict):
-    blend: NotRequired[BlendFacts | None]
-    """Versions of format 1 lack it, and their logits are the network's."""
+    blend: BlendFacts | None
+    """Without a blend, the logits are the network's."""
 
 
 class ScoredFacts(NodeScoreFacts, BlendedFacts, ObjectiveFacts):
     """The objective here has the offsets and the cut that validation chose."""
 
 
-class MemberFacts(TypedDict):
+class ComponentFacts(TypedDict):
     offered: list[str]
     hops: int
 
 
-Members = Artifact[MemberFacts]
+Components = Artifact[ComponentFacts]
 
 
-def kept_members(blend: BlendFacts | None) -> set[str]:
+def kept_components(blend: BlendFacts | None) -> set[str]:
     return {*blend["whole"]["weights"], *blend["unlabelled"]["weights"]} if blend else {NETWORK}

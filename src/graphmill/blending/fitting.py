@@ -1,4 +1,4 @@
-"""Fitting a mix on validation nodes. With one member that is calibration by a temperature and a bias.
+"""Fitting a mix on validation nodes. With one component that is calibration by a temperature and a bias.
 
 The loss is the task's own, without class weights, so the result is a probability that means what it says.
 """
@@ -16,13 +16,13 @@ from graphmill.runtime.arrays import Array, Rows
 
 LEAST_NODES = 20
 LEAST_GAIN = 0.005
-"""A member must lower the loss by this share, and by more than the standard error of that gain."""
+"""A component must lower the loss by this share, and by more than the standard error of that gain."""
 LEAST_WEIGHT = 0.05
-"""The first member keeps this much weight, so that its ranking survives."""
+"""The first component keeps this much weight, so that its ranking survives."""
 
 
-def mixed(mix: Mix, members: dict[str, Rows]) -> Rows:
-    terms = (np.float32(weight) * members[name] for name, weight in mix["weights"].items())
+def mixed(mix: Mix, components: dict[str, Rows]) -> Rows:
+    terms = (np.float32(weight) * components[name] for name, weight in mix["weights"].items())
     return sum(terms, np.array(mix["bias"], np.float32))
 
 
@@ -35,23 +35,23 @@ class _Fit:
 
 class Fitter:
     def __init__(
-        self, task: BlendedTask, members: dict[str, Rows], labels: Labels, shift: Array
+        self, task: BlendedTask, components: dict[str, Rows], labels: Labels, shift: Array
     ) -> None:
-        """The first member is always kept. Without any fitting, its logits lack `shift`."""
+        """The first component is always kept. Without any fitting, its logits lack `shift`."""
         usable, plain = task.usable(labels), replace(task, weighted=False)
         self._task, self._shift, self._count = task, shift, int(usable.sum())
         self._loss = plain.loss(plain.targets(labels[usable]), 0.0, torch.device("cpu"))
-        self._first, *others = members
-        self._rows = {name: rows[usable] for name, rows in members.items()}
+        self._first, *others = components
+        self._rows = {name: rows[usable] for name, rows in components.items()}
         self._rows[self._first] += shift.astype(np.float32)
-        # In units of its own spread, each member meets the same penalty.
+        # In units of its own spread, each component meets the same penalty.
         self._scales = {self._first: 1.0}
         for name in others if self._count else ():
             if spread := float(self._rows[name].var(axis=0).mean() ** 0.5):
                 self._scales[name] = 1 / spread
 
     def _fit(self, names: list[str], biased: bool, near: _Fit | None = None) -> _Fit:
-        """The search begins at the fit `near`, which has all but the last of these members."""
+        """The search begins at the fit `near`, which has all but the last of these components."""
         scales, places = np.array([self._scales[x] for x in names]), np.arange(self._count)
         start = np.zeros(len(names) + self._task.outputs * biased)
         start[0] = 1

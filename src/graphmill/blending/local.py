@@ -1,4 +1,4 @@
-"""The members of a blend for a few nodes, computed on their neighborhood."""
+"""The components of a blend for a few nodes, computed on their neighborhood."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -37,14 +37,14 @@ class LocalBlend:
         known: KnownLabels | None,
         nodes: int,
     ) -> None:
-        """`folder` has the members' files, and the stored graph has this many `nodes`."""
+        """`folder` has the components' files, and the stored graph has this many `nodes`."""
         self._mix, self._hops, names = mix, hops, mix["weights"].keys()
         self._trees = Trees.read(folder / FILES[TREES], task.outputs) if TREES in names else None
         self._linear = np.load(folder / FILES[LINEAR]) if LINEAR in names else None
         self._labels = Propagation(task, known) if known else None
         self._row_of = self._labels.rows_of(nodes + 1) if self._labels else None
         self.reach = max({NETWORK: 0, NEAR: 1, TREES: 2}.get(name, hops) for name in names)
-        """The members look this many hops out."""
+        """The components look this many hops out."""
 
     def _of_labels(self, around: Neighborhood, hops: int, nodes: int) -> Rows:
         assert self._labels and self._row_of is not None
@@ -75,14 +75,14 @@ class LocalBlend:
         """Return the targets' logits. The whole graph has this many `nodes`."""
         names, count = self._mix["weights"].keys(), around.within(0)
         own = network(around.nodes if SMOOTHED in names else around.nodes[:count])
-        members = {NETWORK: own[:count]}
+        components = {NETWORK: own[:count]}
         if SMOOTHED in names:
-            members[SMOOTHED] = self._smoothed(around, own)
+            components[SMOOTHED] = self._smoothed(around, own)
         if self._linear is not None:
             fitted = features(around.nodes) @ self._linear[:-1] + self._linear[-1]
-            members[LINEAR] = self._smoothed(around, fitted)
+            components[LINEAR] = self._smoothed(around, fitted)
         if self._trees:
-            members[TREES] = self._trees(self._tree_rows(around, features))
+            components[TREES] = self._trees(self._tree_rows(around, features))
         for name in names & {NEAR, FAR}:
-            members[name] = self._of_labels(around, 1 if name == NEAR else self._hops, nodes)
-        return mixed(self._mix, members)
+            components[name] = self._of_labels(around, 1 if name == NEAR else self._hops, nodes)
+        return mixed(self._mix, components)

@@ -1,4 +1,4 @@
-"""Which members a blend is offered, and how much work trees may take. This loads no kernel."""
+"""Which components a blend is offered, and how much work trees may take. This loads no kernel."""
 
 from dataclasses import dataclass
 
@@ -49,8 +49,8 @@ class Sizes:
         return min(8, max(2, (1 << 28) // max(1, self.entries * max(self.outputs, 32))))
 
     @property
-    def member_trees(self) -> TreeWork:
-        """The members' trees run on every node, so a large graph gets fewer."""
+    def component_trees(self) -> TreeWork:
+        """The components' trees run on every node, so a large graph gets fewer."""
         work = TreeWork.of(self.train, self.width + 4, self.outputs)
         sets = self.outputs if self.outputs > 2 else 1
         return TreeWork(work.rows, min(work.rounds, (1 << 30) // (self.nodes * sets)))
@@ -69,7 +69,7 @@ class Sizes:
             TREES: has_room_for_trees
             and self.outputs <= TREE_OUTPUTS
             and self.train >= LEAST_FOR_TREES
-            and self.member_trees.rounds >= LEAST_ROUNDS,
+            and self.component_trees.rounds >= LEAST_ROUNDS,
             NEAR: linked,
             FAR: linked,
         }

@@ -18,8 +18,8 @@ from graphmill.runtime.arrays import Array, NodeIds, Rows
 SKETCH = 64
 """More classes or tags than this are spread as this many sums with random signs."""
 
-Member = Callable[[slice], Rows]
-"""Returns a member's outputs for a range of the targets that it was prepared for."""
+Component = Callable[[slice], Rows]
+"""Returns a component's outputs for a range of the targets that it was prepared for."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Propagation:
     def by_output(self, means: Rows) -> Rows:
         return means if self._signs is None else means @ self._signs.T
 
-    def member(self, around: Surroundings, targets: NodeIds, hops: int) -> Member:
+    def component(self, around: Surroundings, targets: NodeIds, hops: int) -> Component:
         """Spread the labels to sorted `targets`. The result is the weighted mean of their surprises."""
         graph, count = around.graph, len(self._known.nodes)
         width, row_of = min(self._task.outputs, SKETCH) + 1, self.rows_of(graph.nodes)

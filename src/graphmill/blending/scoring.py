@@ -7,11 +7,11 @@ from typing import Protocol
 
 import numpy as np
 
+from graphmill.blending.components import blended
 from graphmill.blending.deciding import decided
 from graphmill.blending.facts import LABELLED, NETWORK, BlendFacts, Mix, ScoredFacts
 from graphmill.blending.fitting import Fitter, mixed
-from graphmill.blending.members import blended
-from graphmill.blending.propagation import Member
+from graphmill.blending.propagation import Component
 from graphmill.blending.surroundings import spans
 from graphmill.graph.diffusion import rows_at, spilled
 from graphmill.objectives.evaluation import LogitsOf, gathered, score_splits
@@ -26,7 +26,7 @@ from graphmill.store.artifacts import Artifact
 
 
 class Others(Protocol):
-    """The members beside a network, on one graph."""
+    """The components beside a network, on one graph."""
 
     @property
     def offered(self) -> list[str]: ...
@@ -34,8 +34,8 @@ class Others(Protocol):
     @property
     def hops(self) -> int: ...
 
-    def prepared(self, names: Iterable[str], targets: NodeIds) -> dict[str, Member]:
-        """Compute some members for sorted `targets`."""
+    def prepared(self, names: Iterable[str], targets: NodeIds) -> dict[str, Component]:
+        """Compute some components for sorted `targets`."""
 
 
 def remembered(logits_of: LogitsOf, nodes: NodeIds, outputs: int, scratch: Path) -> LogitsOf:
@@ -53,8 +53,8 @@ def with_mix(mix: Mix, network: LogitsOf, others: Others | None) -> LogitsOf:
     names = [name for name in mix["weights"] if name != NETWORK]
 
     def logits_of(targets: NodeIds) -> Iterable[Rows]:
-        members = others.prepared(names, targets) if others and names else {}
-        return blended(mix, network(targets), members)
+        components = others.prepared(names, targets) if others and names else {}
+        return blended(mix, network(targets), components)
 
     return logits_of
 
@@ -77,8 +77,8 @@ class Evaluation:
         rows = {NETWORK: gathered(valid.nodes, network, task.outputs)}
         if others and (offered := others.offered):
             ranks, everyone = np.argsort(np.argsort(valid.nodes)), slice(0, len(valid.nodes))
-            for name, member in others.prepared(offered, np.sort(valid.nodes)).items():
-                rows[name] = member(everyone)[ranks]
+            for name, component in others.prepared(offered, np.sort(valid.nodes)).items():
+                rows[name] = component(everyone)[ranks]
         shift = -task.weighting(load_labels(self.dataset.labels, "train", task.outputs))
         stopping = {name: each[valid.stopping] for name, each in rows.items()}
         fitter = Fitter(task, stopping, valid.labels[valid.stopping], shift)

@@ -1,4 +1,4 @@
-"""A graph with its features, and the passes over it that the members of a blend share."""
+"""A graph with its features, and the passes over it that the components of a blend share."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

@@ -39,7 +39,6 @@ from graphmill.ingest.database.source import (
 from graphmill.ingest.database.stage import ingest_database
 from graphmill.ingest.database.wanted import wanted_tables
 from graphmill.ingest.facts import DatasetFacts, EntityTable, IndexFacts
-from graphmill.ingest.fetching.local import fetching, local, with_local_files
 from graphmill.ingest.nodes import stage as datasets
 from graphmill.ingest.source import NodeSource, ReadOptions, locate
 from graphmill.ingest.triples.source import TripleOptions, holds_triples, locate_triples
@@ -49,6 +48,7 @@ from graphmill.runtime.memory import READERS_BYTES, Budget, torch_bytes, watch_m
 from graphmill.runtime.resources import Resources, budget_of, store_folder
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.store import Store
+from graphmill.tables.fetching.local import fetching, local, with_local_files
 
 app = App(
     name="graphmill",

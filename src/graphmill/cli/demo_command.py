@@ -6,7 +6,7 @@ import tempfile
 from importlib import resources as package_files
 from itertools import islice
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from graphmill.cli.flags import Json, ResourceFlags, config_of
 from graphmill.cli.job_commands import run_job
@@ -45,7 +45,7 @@ def demo(*, resources: ResourceFlags = None, json: Json = False) -> None:
         Path(str(package_files.files("graphmill") / "data" / "papers")),
         config_of(resources),
     )
-    result = run_job(
+    result: Any = run_job(
         engine_named("sage"), {"data": sample, "name": "demo", "resources": limits}, json
     )
     if json:

@@ -11,26 +11,30 @@ from cyclopts import App, Parameter
 from graphmill.cli.flags import Json, ResourceFlags, config_of, flags_of
 from graphmill.cli.output import print_job, print_json, progress_bars
 from graphmill.engines.quantize.config import QuantizeConfig
-from graphmill.flows.engine import Engine
-from graphmill.flows.request import Arguments
-from graphmill.flows.runs.start import start_job
+from graphmill.jobs.engine import Engine
+from graphmill.jobs.request import Arguments, Request
+from graphmill.orchestration.runs.start import start_job
+from graphmill.report.summary import JobSummary
 from graphmill.runtime.addresses import without_password
 from graphmill.runtime.engines import all_engines
 from graphmill.runtime.resources import Resources
-from graphmill.store.artifacts import Facts
 
 _CODE_SETTINGS = ("ratio", "block_size", "centroids", "codebook")
 """Of quantization's settings, these share no name with a trainer's."""
 _QUANTIZE = "Train on product-quantized features. Any flag under Quantized features implies it."
 
 
-def run_job(engine: Engine[Any, Any], arguments: dict[str, Any], json: bool) -> Facts:
+def run_job(engine: Engine[Any, Any], arguments: dict[str, Any], json: bool) -> JobSummary:
     parameters = {name: getattr(Arguments, name) for name in engine.parameters} | arguments
     parameters["data"] = without_password(parameters["data"])
+
+    def launch(request: Request[Any, Any]) -> Any:
+        from graphmill.orchestration.job_flow import job_flow
+
+        return job_flow(engine).launch(request, parameters)
+
     with progress_bars():
-        result: Facts = start_job(
-            engine, parameters, lambda request: engine.flow.launch(request, parameters)
-        )
+        result: JobSummary = start_job(engine, parameters, launch)
     print_json(result) if json else print_job(result, engine.lines(result))
     return result
 

@@ -11,8 +11,8 @@ from typing import Any, get_args
 from pydantic import TypeAdapter, ValidationError
 
 from graphmill.engines.gnn.user_code import make_importable
-from graphmill.flows.engine import Engine
-from graphmill.flows.tuning import TABLES
+from graphmill.jobs.engine import Engine
+from graphmill.jobs.tuning import TABLES
 from graphmill.runtime.addresses import address_of, refuse_password
 from graphmill.runtime.engines import all_engines, engine_named
 from graphmill.runtime.errors import InputError

@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
@@ -21,8 +21,10 @@ from rich.progress import (
 from rich.table import Table
 from rich.text import Text
 
-from graphmill.ingest.sources.row_counts import describe_count
+from graphmill.report.summary import JobSummary
 from graphmill.runtime.progress import Listener, listening
+from graphmill.store.artifacts import StageRecord
+from graphmill.tables.row_counts import describe_count
 
 LOG_SECONDS = 10
 
@@ -86,11 +88,11 @@ def say(text: str) -> None:
     print(text, flush=True)
 
 
-def print_json(result: dict[str, Any]) -> None:
+def print_json(result: Mapping[str, Any]) -> None:
     say(json.dumps(result))
 
 
-def _describe(dataset: dict[str, Any]) -> str:
+def _describe(dataset: Mapping[str, Any]) -> str:
     kinds: tuple[str, ...] = (
         "nodes",
         "edges",
@@ -135,7 +137,7 @@ def print_table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
 
 
-def _print_stages(stages: list[dict[str, Any]]) -> None:
+def _print_stages(stages: list[StageRecord]) -> None:
     table = Table("stage", box=None, pad_edge=False)
     table.add_column("seconds", justify="right")
     table.add_column()
@@ -150,7 +152,7 @@ def print_lines(lines: dict[str, str]) -> None:
     say("\n" + "\n".join(f"{name:<12} {text}" for name, text in lines.items()))
 
 
-def print_job(result: dict[str, Any], lines: dict[str, str]) -> None:
+def print_job(result: JobSummary, lines: dict[str, str]) -> None:
     say(_describe(result["dataset"]) + "\n")
     _print_stages(result["stages"])
     print_lines(lines)

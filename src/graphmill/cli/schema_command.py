@@ -9,12 +9,12 @@ from graphmill.ingest.database.schema import as_toml, times_of
 from graphmill.ingest.database.source import DatabaseOptions, locate_database
 from graphmill.ingest.database.stage import ingest_database
 from graphmill.ingest.database.wanted import wanted_tables
-from graphmill.ingest.fetching.local import fetching, is_sqlite, local
 from graphmill.runtime.addresses import address_of
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import READERS_BYTES
 from graphmill.runtime.resources import Resources, budget_of
 from graphmill.store.store import Store
+from graphmill.tables.fetching.local import fetching, is_sqlite, local
 
 
 @fetching()

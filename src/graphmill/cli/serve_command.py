@@ -1,6 +1,5 @@
 """`graphmill serve`: Prefect's server and UI, and jobs on their schedules."""
 
-import os
 import signal
 import sys
 from contextlib import suppress
@@ -9,17 +8,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphmill.cli.output import say
-from graphmill.flows.runs.labels import data_in
-from graphmill.ingest.fetching.local import fetching
+from graphmill.orchestration.runs.labels import data_in
 from graphmill.runtime.addresses import address_of
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Listener, listening
 from graphmill.runtime.resources import store_folder
 from graphmill.store.registry import check_name, name_for
 from graphmill.store.store import Store
+from graphmill.tables.fetching.local import fetching
 
 if TYPE_CHECKING:
-    from graphmill.flows.runs.deployments import Served
+    from graphmill.orchestration.deployments import Served
 
 
 class _Notes(Listener):
@@ -30,10 +29,11 @@ class _Notes(Listener):
 def _served(path: Path, home: Store) -> "Served":
     """Check a job file and its schedule now, so that a mistake does not wait for the first run."""
     from graphmill.cli.job_file import read_job_file
-    from graphmill.flows.runs.deployments import Served, cron_schedule
+    from graphmill.orchestration.deployments import Served, cron_schedule
+    from graphmill.orchestration.job_flow import job_flow
 
     file = read_job_file(path)
-    flow, resources = file.engine.flow, file.arguments["resources"]
+    flow, resources = job_flow(file.engine), file.arguments["resources"]
     arguments = file.arguments | {
         "resources": replace(resources, store=resources.store or home.root)
     }
@@ -60,8 +60,8 @@ def serve(*jobs: Path, port: int = 4200, store: Path | None = None) -> None:
         store: The store. Default: the first job's, $GRAPHMILL_STORE, or .graphmill.
     """
     from graphmill.cli.job_file import read_job_file
-    from graphmill.flows.server import describe_failure, store_server
-    from graphmill.flows.server_home import server_home
+    from graphmill.orchestration.server import describe_failure, store_server
+    from graphmill.orchestration.server_home import server_home
 
     if not 0 <= port < 2**16:
         raise InputError(f"--port is {port}, but must be from 0 to 65535.")
@@ -69,11 +69,8 @@ def serve(*jobs: Path, port: int = 4200, store: Path | None = None) -> None:
     first = read_job_file(jobs[0]).arguments["resources"].store if jobs else None
     home = Store(store_folder(store or first))
 
-    from graphmill.flows.runs.deployments import Deployment, check_distinct
-    from graphmill.flows.runs.schedules import serve_jobs
-
-    # isort: split
-    from prefect.settings import PREFECT_API_URL, temporary_settings
+    from graphmill.orchestration.deployments import Deployment, check_distinct
+    from graphmill.orchestration.schedules import serve_jobs
 
     served = [Deployment(each, lambda path: _served(path, home)) for each in jobs]
     check_distinct([each.job for each in served])
@@ -84,9 +81,7 @@ def serve(*jobs: Path, port: int = 4200, store: Path | None = None) -> None:
             for each in served:
                 say(f"  {each.job.describe()}")
 
-        os.environ["PREFECT_API_URL"] = server.url
-        with temporary_settings({PREFECT_API_URL: server.url}):
-            serve_jobs(home, served, ready, server.keep_alive)
+        serve_jobs(home, served, server, ready)
         if server.has_stopped():
             raise OSError(describe_failure(server_home(home)))
     if any(each.job.schedule for each in served):

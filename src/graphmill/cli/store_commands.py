@@ -2,6 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from cyclopts import App
 
@@ -9,7 +10,6 @@ from graphmill.assessment.facts import stand_in_of
 from graphmill.blending.facts import MODEL
 from graphmill.cli.flags import CleanUpFlags, Json, RemoteFlag, StoreFlag, Switch
 from graphmill.cli.output import print_json, print_lines, print_table, progress_bars, say
-from graphmill.model_facts import is_node_model
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import format_size
 from graphmill.runtime.resources import remote_address, store_folder
@@ -41,8 +41,8 @@ def _say_foreign(paths: list[str]) -> None:
 
 def _described(store: Store, version: Version) -> Facts:
     state, number = read_promotion_state(store, version.facts["name"]), version.facts["version"]
-    facts, parent = dict[str, object](version.facts), version.facts["parent"]
-    other = version.facts["features_from"] if is_node_model(version) else None
+    facts, parent = dict[str, Any](version.facts), version.facts["parent"]
+    other = facts.get("features_from")
     return {
         "parent": parent and parent["model"],
         "features_from": other and other["model"],

@@ -51,7 +51,7 @@ class Neighborhood:
         return (1 / np.diff(self.offsets)[self.receivers]).astype(np.float32)
 
 
-Slopes = Callable[[Rows, Rows], Rows]
+InputGradients = Callable[[Rows, Rows], Rows]
 """Takes a neighborhood's features and a weight for each logit, and returns the features' gradients."""
 
 

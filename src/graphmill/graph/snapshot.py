@@ -111,9 +111,9 @@ class Snapshot:
         return self.parts[role_of("rows", table)]
 
     def resolution(self, table: str) -> Resolution:
-        """Return how fine a table's times are. Format 2 recorded only whether they were whole days."""
-        facts = self.parts[role_of("rows", table)].facts
-        return facts.get("resolution") or ("day" if facts["whole_days"] else "clock")
+        """Return how fine a table's times are."""
+        resolution: Resolution = self.parts[role_of("rows", table)].facts["resolution"]
+        return resolution
 
     def span(self, table: str) -> TimeSpan:
         span: TimeSpan = self.parts[role_of("rows", table)].facts["span"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,7 @@ from graphmill.store.store import Store
 if TYPE_CHECKING:
     from graphmill.graph.features import DiskFeatures
 
-VERSION = 6
+VERSION = 7
 NODE_BYTES = 48
 """The most that any preparing stage holds for each node."""
 REORDERING_BYTES, AVERAGING_BYTES, SAMPLING_BYTES, PROFILING_BYTES = 16, 24, 20, 28
@@ -74,6 +74,9 @@ class Dataset(Labelled):
     @property
     def rows(self) -> Matrix:
         return Matrix(self.features, self.open_features)
+
+    def with_features(self, features: Artifact[FeatureFacts]) -> "Dataset":
+        return replace(self, parts=self.parts | {"features": features}, matrix=None)
 
     @contextmanager
     def open_features(self) -> Iterator["DiskFeatures"]:

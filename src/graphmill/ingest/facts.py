@@ -6,6 +6,7 @@ from typing import Literal, NotRequired, TypedDict
 from graphmill.graph.snapshot import Resolution, Unit
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.version_facts import DataCounts
+from graphmill.tables.facts import Coverage, RowCount
 
 
 class Scaler(TypedDict, total=False):
@@ -44,32 +45,6 @@ class SegmentFacts(TypedDict):
     rows: int
     pieces: int
     """Each of its files of text has this many groups of rows."""
-
-
-class RowCount(TypedDict):
-    file: str
-    read: int
-    used: int
-    left_out: dict[str, int]
-
-
-class PieceFacts(TypedDict):
-    name: str
-    checksum: str
-    parsed: int
-    unparsed: dict[str, int]
-    dropped: dict[str, int]
-
-
-class Coverage(TypedDict):
-    """What a reading of a table covered, so that a later one can go on from there."""
-
-    form: str
-    """This is a hash of the columns, and of how the file spells them."""
-    bytes: int
-    pieces: list[PieceFacts]
-    day_first: bool | None
-    remarks: dict[str, str]
 
 
 class IdFacts(TypedDict):
@@ -210,7 +185,7 @@ class TripleReading(TypedDict):
 class IndexFacts(SourceFacts, SplitSizes):
     reading: NotRequired[TripleReading]
     stopping: int
-    judging: int
+    promotion: int
     untrained: int
     literals: int
     kinds: Sequence[str] | None

@@ -6,10 +6,15 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from graphmill.ingest.companions import SPLITS as SPLITS
+from graphmill.ingest.companions import split_files, unread_notes
 from graphmill.ingest.facts import Encoder, ExtraFacts, TimeFacts
-from graphmill.ingest.sources.companions import SPLITS as SPLITS
-from graphmill.ingest.sources.companions import split_files, unread_notes
-from graphmill.ingest.sources.file_kinds import (
+from graphmill.ingest.text_encoder import NONE, settled_name
+from graphmill.objectives.objective import TASKS
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.settings import ENCODING, Check, check_settings, flag, one_of, setting
+from graphmill.store.registry import name_for
+from graphmill.tables.file_kinds import (
     ARRAYS,
     COMPRESSIONS,
     JSON,
@@ -21,11 +26,6 @@ from graphmill.ingest.sources.file_kinds import (
     require_table,
     stem_of,
 )
-from graphmill.ingest.sources.text_encoder import NONE, settled_name
-from graphmill.objectives.objective import TASKS
-from graphmill.runtime.errors import InputError
-from graphmill.runtime.settings import ENCODING, Check, check_settings, flag, one_of, setting
-from graphmill.store.registry import name_for
 
 TABLE_SUFFIXES = (
     ".parquet",
@@ -74,7 +74,6 @@ class ReadOptions:
     fixed_columns: tuple[str, ...] | None = setting(
         None,
         "Trust these columns, even if they seem to be filled in later or nearly give the label.",
-        keyed_if_set=True,
     )
     edge_columns: tuple[str, ...] | None = setting(
         None,
@@ -93,10 +92,8 @@ class ReadOptions:
         "Split by this column of the node table, and hide from each node what is later; or none. "
         "Default: a column that plainly holds the nodes' times.",
     )
-    valid_from: str | None = setting(
-        None, "The time at which validation starts, as 2024-01-31.", keyed_if_set=True
-    )
-    test_from: str | None = setting(None, "The time at which the test starts.", keyed_if_set=True)
+    valid_from: str | None = setting(None, "The time at which validation starts, as 2024-01-31.")
+    test_from: str | None = setting(None, "The time at which the test starts.")
     task: Literal[*TASKS] | None = setting(  # type: ignore[valid-type]
         None, "What the labels are. Default: as they look.", one_of(*TASKS)
     )
@@ -123,7 +120,6 @@ class ReadOptions:
         "What stands between the cells of text files, such as ';', '::', tab or space. Default: as "
         "each file's lines show.",
         _SEPARATOR,
-        keyed_if_set=True,
     )
     decimal_comma: bool | None = setting(
         None, "Whether 1,234 is a fraction. Default: as the file's other numbers show."

@@ -1,1 +1,1 @@
-"""Datasets and models as PyTorch Geometric and DGL have them."""
+"""Datasets and batches as PyTorch Geometric and DGL have them."""

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from graphmill.families.nodes.dgl_library import import_dgl
+from graphmill.families.nodes.model import NodeModel
 from graphmill.graph.csr import Graph
 from graphmill.ingest.dataset import Dataset
-from graphmill.ingest.fetching.local import as_local
 from graphmill.ingest.ids.node_ids import all_names
 from graphmill.ingest.nodes.stage import ingest
 from graphmill.ingest.source import ReadOptions, locate
-from graphmill.interop.dgl_library import import_dgl
-from graphmill.model_facts import is_node_model
 from graphmill.objectives.label_files import CLASSES, labelled
 from graphmill.objectives.objective import choose_objective
 from graphmill.objectives.task import task_of
@@ -24,8 +23,9 @@ from graphmill.runtime.resources import Resources, budget_of, store_folder
 from graphmill.store.durable import read_json
 from graphmill.store.registry import find_version
 from graphmill.store.store import Store
+from graphmill.tables.fetching.local import as_local
 
-_MASKS = {"train": "train_mask", "valid": "val_mask", "judging": "val_mask", "test": "test_mask"}
+_MASKS = {"train": "train_mask", "valid": "val_mask", "promotion": "val_mask", "test": "test_mask"}
 
 
 class GraphData:
@@ -82,7 +82,8 @@ def load_dataset(
     with store.running(), as_local(store, data) as files:
         source = locate(files, read or ReadOptions())
         if like:
-            if not is_node_model(version := find_version(store, like)):
+            version = find_version(store, like)
+            if not NodeModel.owns(version):
                 raise InputError(f"{like} is no model of nodes, so it has no encoders for a graph.")
             source = replace(source, encoders=version.facts["read"]["encoders"])
         return GraphData(ingest(store, source, budget_of(resources, READERS_BYTES)))

@@ -17,7 +17,6 @@ from graphmill.graph.layout import ORDER
 from graphmill.graph.patches import open_features
 from graphmill.graph.stages import feature_layout_stage, layout_stage, partition_stage
 from graphmill.ingest.dataset import PROFILING_BYTES, REORDERING_BYTES, Dataset
-from graphmill.ingest.fetching.local import as_local
 from graphmill.ingest.nodes.stage import ingest, survey
 from graphmill.ingest.source import ReadOptions, locate
 from graphmill.objectives.label_files import CLASSES, joined, labelled
@@ -41,6 +40,7 @@ from graphmill.sampling.subgraph import Subgraph, as_matrix, subgraph_gatherer
 from graphmill.sampling.traces import Trace
 from graphmill.store.durable import read_json
 from graphmill.store.store import Store
+from graphmill.tables.fetching.local import as_local
 
 CACHE_SHARE = 0.25
 """The caches take this share of the free memory, and the rest is for the batches."""
@@ -92,7 +92,7 @@ class BatchLoader:
         rows, self._labels = labelled(dataset, split)
         # A job keeps half of these for promotion, which a loop of one's own lacks.
         if split == "valid":
-            more_rows, more = labelled(dataset, "judging")
+            more_rows, more = labelled(dataset, "promotion")
             rows, self._labels = np.concatenate([rows, more_rows]), joined(self._labels, more)
         nodes = inverse(np.load(layout / ORDER))[rows]
         self._label_places = np.argsort(nodes)

@@ -62,7 +62,7 @@ def _training_sample(objective: Objective, dataset: Labelled) -> tuple[NodeIds, 
 
 def scored_nodes(objective: Objective, layout: Artifact | None, dataset: Labelled) -> NodeIds:
     """Return the sorted nodes whose logits `score_splits` asks for."""
-    others = (labelled(dataset, name)[0] for name in ("valid", "judging", "test"))
+    others = (labelled(dataset, name)[0] for name in ("valid", "promotion", "test"))
     nodes = np.concatenate([_training_sample(objective, dataset)[0], *others])
     return np.sort(in_layout(nodes, layout))
 
@@ -81,14 +81,14 @@ def score_splits(
     The logits of each held-out split's sample go to the file that `kept` names, and all those of the
     half of validation that decides promotion to any `judged`.
     """
-    others = (labelled(dataset, name) for name in ("valid", "judging", "test"))
+    others = (labelled(dataset, name) for name in ("valid", "promotion", "test"))
     rows, labels = zip(_training_sample(objective, dataset), *others, strict=True)
     fitted, valid, test = (
         collector_for(objective, each, scratch)
         for each in (labels[0], joined(labels[1], labels[2]), labels[3])
     )
     chance = Chance(objective, labels[2])
-    valid_at, judging_at, test_at, end = np.cumsum([len(each) for each in rows]).tolist()
+    valid_at, promotion_at, test_at, end = np.cumsum([len(each) for each in rows]).tolist()
     samples = {
         "valid": SampledLogits(test_at - valid_at, objective.outputs),
         "test": SampledLogits(end - test_at, objective.outputs),
@@ -98,15 +98,15 @@ def score_splits(
         (samples["test"].add, test_at, end),
         (fitted.add, 0, valid_at),
         (valid.add, valid_at, test_at),
-        (chance.add, judging_at, test_at),
+        (chance.add, promotion_at, test_at),
         (test.add, test_at, end),
     ]
-    judging = np.empty(((test_at - judging_at) * bool(judged), objective.outputs), np.float32)
+    promotion = np.empty(((test_at - promotion_at) * bool(judged), objective.outputs), np.float32)
 
     def keep_judged(rows: Array, logits: Rows) -> None:
-        judging[rows] = logits
+        promotion[rows] = logits
 
-    takers += [(keep_judged, judging_at, test_at)] if judged else []
+    takers += [(keep_judged, promotion_at, test_at)] if judged else []
     nodes = in_layout(np.concatenate(rows), layout)
     del rows, labels
     for places, logits in logits_at(nodes, logits_of, objective.outputs):
@@ -116,7 +116,7 @@ def score_splits(
     for split, sample in samples.items():
         np.save(kept(split), sample.logits)
     if judged:
-        np.save(judged, judging)
+        np.save(judged, promotion)
     del samples, takers
     figures = {"valid": valid.figures(), "test": test.figures()}
     counts = figures["test" if end > test_at else "valid"].counts

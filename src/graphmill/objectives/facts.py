@@ -11,7 +11,7 @@ from graphmill.store.version_facts import ScoreFacts
 class SplitFacts(TypedDict):
     train: int
     valid: int
-    judging: int
+    promotion: int
 
 
 class HeldOutFacts(TypedDict):
@@ -62,11 +62,9 @@ class ChanceFacts(TypedDict):
 
 
 class NodeScoreFacts(ScoreFacts):
-    """Versions of format 1 lack the optional facts."""
-
     training_score: float | None
-    positive_label: NotRequired[str | int | bool | None]
-    chance: NotRequired[ChanceFacts | None]
+    positive_label: str | int | bool | None
+    chance: ChanceFacts | None
 
 
 class ObjectiveFacts(TypedDict):

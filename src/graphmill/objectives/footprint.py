@@ -24,7 +24,7 @@ def tag_bytes(dataset: Labelled, *parts: str) -> int:
 def scoring_bytes(dataset: Labelled) -> int:
     """Return what evaluating or comparing a model holds beside inference. Tags are copied once."""
     scored = (
-        dataset.split.facts["valid"] + dataset.split.facts["judging"] + dataset.test.facts["test"]
+        dataset.split.facts["valid"] + dataset.split.facts["promotion"] + dataset.test.facts["test"]
     )
     return beyond_allowance(2 * tag_bytes(dataset, "labels", "test") + SCORED_NODE_BYTES * scored)
 

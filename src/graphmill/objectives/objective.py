@@ -1,7 +1,7 @@
 """What a node model predicts, and what it is judged by."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any, Literal, get_args
 
@@ -46,10 +46,10 @@ class Objective:
     scale: float = 1.0
     """A regression is learned in standard deviations from the mean."""
     positive_label: str | int | bool | None = None
-    """The positive class itself. It is None where there is none, and in models of format 1."""
-    offsets: Sequence[float] | None = field(default=None, metadata={"keyed_if_set": True})
+    """The positive class itself. It is None if there is none, or if it was not recorded."""
+    offsets: Sequence[float] | None = None
     """These are added to the logits before a class is chosen, so that a rare one has its turn."""
-    cut: float | None = field(default=None, metadata={"keyed_if_set": True})
+    cut: float | None = None
     """With --threshold, the positive class or a tag is chosen from these log-odds on."""
 
 

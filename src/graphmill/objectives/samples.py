@@ -47,8 +47,8 @@ def sample_of(dataset: Labelled, split: str) -> Sample:
     nodes, labels = labelled(dataset, split)
     stopping = len(nodes) * (split == "valid")
     if split == "valid":
-        judging = labelled(dataset, "judging")
-        nodes, labels = np.concatenate([nodes, judging[0]]), joined(labels, judging[1])
+        promotion = labelled(dataset, "promotion")
+        nodes, labels = np.concatenate([nodes, promotion[0]]), joined(labels, promotion[1])
     places = _held_out_places(len(nodes), dataset.labels.facts["classes"])
     return Sample(nodes[places], labels[places], places < stopping, len(nodes))
 

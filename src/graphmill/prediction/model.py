@@ -1,66 +1,41 @@
 """A trained model, as users hold it."""
 
-import json
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from graphmill.blending.facts import TREES, kept_members
-from graphmill.blending.plan import TREE_BYTES
 from graphmill.engines.gnn.user_code import NetworkCode, import_network, naming
-from graphmill.ingest.fetching.local import as_local, fetching, local
 from graphmill.ingest.source import ReadOptions
-from graphmill.ingest.sources.in_memory import PAIRS, is_in_memory
-from graphmill.ingest.sources.text_encoder import ENCODER_BYTES, uses_sentences
-from graphmill.model_facts import (
-    as_kge,
-    as_node_model,
-    is_kge,
-    is_link_model,
-    is_node_model,
-    is_relational,
-    predicts_labels,
-)
-from graphmill.prediction.bucket_outputs import delivering
-from graphmill.prediction.data.choice import Choice, choice_for, choose
-from graphmill.prediction.data.given import given_source
-from graphmill.prediction.data.scored import Scored, open_scored
-from graphmill.prediction.database_outputs import OpenDatabase
-from graphmill.prediction.destination import TABLES, destination
-from graphmill.prediction.explain.any_model import check_explainable, explain_scored
-from graphmill.runtime.devices import Gpus, find_gpus, on_best_device
-from graphmill.runtime.engines import engine_named
+from graphmill.prediction.choice import Choice, choice_for, choose
+from graphmill.prediction.family import SCORE_PAIRS, OpenModel, Workspace, trained_model
+from graphmill.prediction.opening import given_source, open_model
+from graphmill.prediction.requests import QueryRequest, RecommendRequest, answers_of, check_top
+from graphmill.runtime.devices import find_gpus, on_best_device
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.memory import GPU_BYTES, READERS_BYTES, Budget, torch_bytes
+from graphmill.runtime.memory import GPU_BYTES
 from graphmill.runtime.resources import Resources, budget_of
 from graphmill.store.inputs import parts_of
 from graphmill.store.marker import is_working_store
-from graphmill.store.registry import reference
 from graphmill.store.store import Store
-from graphmill.store.version_facts import Version
+from graphmill.tables.fetching.local import as_local, fetching, local
+from graphmill.tables.in_memory import PAIRS, is_in_memory
+from graphmill.tables.writing.bucket_outputs import delivering
+from graphmill.tables.writing.destination import TABLES, destination
 
 if TYPE_CHECKING:
-    from graphmill.prediction.links import Links
-    from graphmill.prediction.live.model import LiveModel
-    from graphmill.prediction.node_outputs import Scoring
-    from graphmill.prediction.pairs.opened import OpenLinks
+    from graphmill.prediction.live_model import LiveModel
 
 
-def _check_top(top: int) -> None:
-    if top < 1:
-        raise InputError(f"--top is {top}, but must be at least 1.")
+@dataclass(frozen=True)
+class _Call:
+    """The arguments that say which data one call scores, and what it may use."""
 
-
-def library_bytes(version: Version) -> int:
-    """Return the memory of the libraries that running a version loads."""
-    if not predicts_labels(version):
-        return READERS_BYTES
-    facts = version.facts
-    encoder = ENCODER_BYTES * uses_sentences(facts["given"]["read"].get("text_encoder"))
-    trees = TREE_BYTES * (is_node_model(version) and TREES in kept_members(facts.get("blend")))
-    own: int = engine_named(facts["engine"]).library_bytes
-    return READERS_BYTES + torch_bytes() + own + trees + encoder
+    resources: Resources | None
+    data: Any = None
+    read: ReadOptions | None = None
+    accept_changes: bool = False
 
 
 class Model:
@@ -68,10 +43,10 @@ class Model:
 
     def __init__(self, store: Store, choice: Choice, network: NetworkCode | None = None) -> None:
         self._store, self._choice, self._network = store, choice, network
-        self._version = choice.version
+        self._version, self._model = choice.version, trained_model(choice.version)
 
     def __repr__(self) -> str:
-        return f"<Model {reference(self._version)}>"
+        return f"<Model {self._model.name}>"
 
     @property
     def name(self) -> str:
@@ -93,8 +68,7 @@ class Model:
     @property
     def classes(self) -> list[Any]:
         """Return the classes in the order of the outputs. A model that predicts links has none."""
-        has_any = predicts_labels(self._version)
-        return list(json.loads((self._version / "classes.json").read_bytes())) if has_any else []
+        return self._model.classes
 
     @fetching()
     def predict(
@@ -124,46 +98,23 @@ class Model:
             resources: The store, the memory budget and the device.
         """
         if pairs is not None:
-            if predicts_labels(self._version):
-                subject = "the rows of a database" if is_relational(self._version) else "nodes"
-                raise InputError(
-                    f"--pairs is for a model that predicts links, and {reference(self._version)} "
-                    f"predicts for {subject}. Leave it out."
-                )
             if data is not None or ids is not None or probabilities:
                 raise InputError("--pairs does not go with --data, --ids or --probabilities.")
-            return self._write_pairs(out, pairs, skip_unknown, accept_changes, read, resources)
-        if skip_unknown:
-            raise InputError("--skip-unknown is for the names in --pairs. Leave it out.")
-        if is_link_model(self._version):
-            raise InputError(
-                f"{reference(self._version)} predicts links, not classes. Use recommend, or give the "
-                "pairs to score with --pairs."
-            )
-        if (asked := self._file(ids, resources)) and not asked.exists():
+            self._model.require(SCORE_PAIRS)
+            call = _Call(resources, accept_changes=accept_changes)
+            return self._write_pairs(out, pairs, read or ReadOptions(), skip_unknown, call)
+        self._model.require(
+            "predict", ids=ids, probabilities=probabilities, skip_unknown=skip_unknown
+        )
+        asked = self._file(ids, resources)
+        if asked and not asked.exists():
             raise InputError(f"--ids: there is no file {asked}.")
-        if self._is_kge:
-            raise InputError(
-                f"{reference(self._version)} predicts links, not classes. Use query, or give the "
-                "triples to score with --pairs."
-            )
-        # Without other data, a graph's options say only how to read the ids.
-        only_ids = asked and data is None and is_node_model(self._version)
-        of_data = None if only_ids and not (read and read.nodes) else read
-
-        def rows_of(scored: Scored) -> Iterable[Any]:
-            opened: OpenDatabase | Scoring = scored.opened
-            if isinstance(opened, OpenDatabase):
-                return opened.predictions(asked, probabilities)
-            if not asked:
-                return opened.predictions(probabilities)
-            from graphmill.prediction.asked_nodes import asked_predictions
-
-            version, options = as_node_model(self._version), read or ReadOptions()
-            return asked_predictions(opened, version, asked, options, probabilities)
-
-        inputs = [asked] if asked else []
-        return self._write(out, rows_of, inputs, data, of_data, accept_changes, resources)
+        # Unless it names other data, `read` says only how to read the ids.
+        is_for_ids = asked and data is None and not (read and read.nodes)
+        call = _Call(resources, data, None if is_for_ids else read, accept_changes)
+        return self._write(
+            out, lambda x: x.predict(asked, read or ReadOptions(), probabilities), call, [asked]
+        )
 
     @fetching()
     def export(
@@ -186,19 +137,14 @@ class Model:
             accept_changes: Embed the data even though it looks broken.
             resources: The store, the memory budget and the device.
         """
-        if not self._is_kge and relations is None:
-            return self._write(out, Scored.embeddings, [], data, read, accept_changes, resources)
-        if self._is_kge and (data is not None or read not in (None, ReadOptions())):
-            raise InputError(
-                f"{reference(self._version)} embeds only the entities it was trained on. Leave out --data."
-            )
-        links, path = self._links(resources), self._destination(out, "--out", (), resources)
+        self._model.require("export", relations=relations)
+        call = _Call(resources, data, read, accept_changes)
         if relations is not None:
+            path = self._destination(out, "--out", (), resources)
             if Path(relations).expanduser().resolve() == path.resolve():
                 raise InputError(f"--relations and --out both name {path}. Name two files.")
-            second = self._destination(relations, "--relations", (), resources)
-            self._save(second, [links.relation_rows()])
-        return self._save(path, links.entity_rows())
+            self._write(relations, lambda x: x.relation_embeddings(), call, flag="--relations")
+        return self._write(out, lambda x: x.embeddings(), call)
 
     @fetching()
     def query(
@@ -233,23 +179,14 @@ class Model:
             raise InputError(
                 "Give --subject to find tails, --object to find heads, or --queries for many."
             )
-        links, heads = self._links(resources, top), subject is None
-        import numpy as np
-
-        from graphmill.prediction.links import known_splits
-        from graphmill.prediction.query_files import read_candidates
-
-        source = np.array([links.number(links.ends(heads)[0], object if heads else subject)])
-        chosen = read_candidates(
-            links, self._file(candidates, resources), heads, skip_unknown, kind
+        self._model.require("query")
+        check_top(top)
+        allowed = self._file(candidates, resources)
+        request = QueryRequest(
+            subject, relation, object, top, kind, exclude_known, known, allowed, skip_unknown
         )
-        splits = known_splits(exclude_known, known)
-        ((_, found),) = links.answers(
-            source, np.array([links.relation(relation)]), heads, top, splits, chosen
-        )
-        columns = {name: column.to_pylist() for name, column in found.items() if name != "rank"}
-        columns["id"] = list(map(str, columns["id"]))
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        opened = self._model.open(self._workspace(resources), self._version)
+        return answers_of(opened.query(request))
 
     @fetching()
     def query_file(
@@ -280,15 +217,15 @@ class Model:
             skip_unknown: Leave out names that the model does not know, instead of refusing them.
             resources: The store, the memory budget and the device.
         """
-        inputs = [x for each in (queries, candidates) if (x := self._file(each, resources))]
-        links = self._links(resources, top)
-        path = self._destination(out, "--out", inputs, resources)
-        from graphmill.prediction.links import known_splits
-        from graphmill.prediction.query_files import answer_file
-
-        splits, allowed = known_splits(exclude_known, known), self._file(candidates, resources)
-        chunks = answer_file(links, inputs[0], relation, top, splits, allowed, skip_unknown, kind)
-        return self._save(path, chunks)
+        self._model.require("query")
+        check_top(top)
+        asked = Path(local(self._store_for(resources), queries)).expanduser()
+        allowed = self._file(candidates, resources)
+        request = QueryRequest(
+            None, relation, None, top, kind, exclude_known, known, allowed, skip_unknown
+        )
+        call = _Call(resources, accept_changes=True)  # the answers rest on no data but the model's
+        return self._write(out, lambda x: x.query_file(asked, request), call, [asked, allowed])
 
     @fetching()
     def recommend(
@@ -319,26 +256,13 @@ class Model:
             separator: The text between their cells. Default: found from the files.
             resources: The store, the memory budget and the device.
         """
-        if not is_link_model(self._version):
-            raise InputError(
-                f"{reference(self._version)} was not trained to recommend. Use "
-                f"{'query' if self._is_kge else 'predict'}, or train a model with `graphmill train links`."
-            )
-        _check_top(top)
-        store = self._store_for(resources)
-        ids, candidates = (local(store, each) for each in (ids, candidates))
-        named = {"--ids": (ids, "sources"), "--candidates": (candidates, "targets")}
-        files = [Path(x).expanduser() for x, _ in named.values() if isinstance(x, str | Path)]
-
-        def rows_of(scored: Scored) -> Iterable[Any]:
-            opened: OpenLinks = scored.opened
-            users, items = (
-                None if x is None else opened.side(side).given(store, x, flag, encoding, separator)
-                for flag, (x, side) in named.items()
-            )
-            return opened.recommendations(users, top, items, exclude_known)
-
-        return self._write(out, rows_of, files, data, None, accept_changes, resources)
+        self._model.require("recommend")
+        check_top(top)
+        ids, candidates = (local(self._store_for(resources), each) for each in (ids, candidates))
+        files = [Path(x).expanduser() for x in (ids, candidates) if isinstance(x, str | Path)]
+        request = RecommendRequest(ids, top, candidates, exclude_known, None, encoding, separator)
+        call = _Call(resources, data, None, accept_changes)
+        return self._write(out, lambda x: x.recommend(request), call, files)
 
     def similar(
         self,
@@ -356,12 +280,10 @@ class Model:
             kind: With separate ids, user or item. In a knowledge graph, the only kind to allow.
             resources: The store, the memory budget and the device.
         """
-        from graphmill.prediction.similar import most_similar
-
-        _check_top(top)
-        store, budget = self._store_for(resources), self._budget(resources or Resources(), None)
-        with store.running(), naming(self._network):
-            return most_similar(open_scored(store, self._choice, None, budget), str(id), top, kind)
+        self._model.require("similar", kind=kind)
+        check_top(top)
+        with self._opened(_Call(resources)) as opened:
+            return answers_of(opened.similar(str(id).strip(), top, kind))
 
     def explain(
         self,
@@ -385,16 +307,10 @@ class Model:
             read: How to read the files, where their usual names and forms do not say.
             resources: The store, the memory budget and the device.
         """
-        _check_top(top)
-        check_explainable(self._version, time)
-        store, budget = self._store_for(resources), self._budget(resources or Resources(), None)
-        with (
-            given_source(store, self._version, data, read) as source,
-            store.running(),
-            naming(self._network),
-        ):
-            scored = open_scored(store, self._choice, source, budget, None, accept_changes)
-            return explain_scored(scored, str(id), time, top)
+        self._model.require("explain", time=time)
+        check_top(top)
+        with self._opened(_Call(resources, data, read, accept_changes)) as opened:
+            return opened.explain(str(id), time, top)
 
     def open(
         self,
@@ -412,45 +328,21 @@ class Model:
             accept_changes: Score the data even though it looks broken.
             read: How to read the files, where their usual names and forms do not say.
         """
-        from graphmill.prediction.live.model import LiveModel, OpenVersion
+        from graphmill.prediction.live_model import LiveModel, OpenVersion
 
-        store, budget = self._store_for(resources), self._budget(resources or Resources(), None)
-        with given_source(store, self._version, data, read) as source:
+        workspace = self._workspace(resources)
+        with given_source(workspace.store, self._model, data, read) as source:
             return LiveModel(
-                OpenVersion(store, self._choice, budget, self._network, source, accept_changes)
+                OpenVersion(workspace, self._choice, self._network, source, accept_changes)
             )
 
     def to_pyg(self) -> Any:
         """Return a GraphSAGE model as PyG's `GraphSAGE`, in evaluation mode."""
-        from graphmill.interop.layers import pyg_sage
-
-        return pyg_sage(self._version)
+        return self._model.convert("PyG")
 
     def to_dgl(self) -> Any:
         """Return a GraphSAGE model as DGL's `SAGEConv` layers, to call with a graph and its features."""
-        from graphmill.interop.layers import dgl_sage
-
-        return dgl_sage(self._version)
-
-    @property
-    def _is_kge(self) -> bool:
-        return is_kge(self._version)
-
-    def _links(self, resources: Resources | None, top: int = 1) -> "Links":
-        if is_link_model(self._version):
-            raise InputError(
-                f"{reference(self._version)} was trained on pairs, and has no relations. Use recommend, "
-                "or export without --relations."
-            )
-        if not self._is_kge:
-            raise InputError(
-                f"{reference(self._version)} classifies nodes, and has no relations. "
-                "Use predict, or export without --relations."
-            )
-        _check_top(top)
-        from graphmill.prediction.links import Links
-
-        return Links(as_kge(self._version), budget_of(resources or Resources(), READERS_BYTES))
+        return self._model.convert("DGL")
 
     def _store_for(self, resources: Resources | None) -> Store:
         root, remote = (resources.store, resources.remote) if resources else (None, None)
@@ -467,69 +359,61 @@ class Model:
         stores = list(dict.fromkeys((self._store_for(resources), self._store)))
         return destination(out, flag, TABLES, inputs, stores, self._version)
 
-    def _save(self, path: Path, chunks: Iterable[Any]) -> int:
-        from graphmill.prediction.result_file import write_results
+    def _workspace(self, resources: Resources | None, may_use_gpu: bool = False) -> Workspace:
+        limits = resources or Resources()
+        gpus = find_gpus(limits) if may_use_gpu else None
+        budget = budget_of(limits, self._model.library_bytes + (GPU_BYTES if gpus else 0))
+        return Workspace(self._store_for(resources), budget, gpus.here() if gpus else None)
 
-        with delivering(self._store, path, []) as file:
-            return write_results(file, chunks, reference(self._version))
-
-    def _budget(self, resources: Resources, gpus: Gpus | None) -> Budget:
-        return budget_of(resources, library_bytes(self._version) + GPU_BYTES * bool(gpus))
+    @contextmanager
+    def _opened(self, call: _Call) -> Iterator[OpenModel[Any]]:
+        """Open the data on the CPU, for one small answer."""
+        workspace = self._workspace(call.resources)
+        with (
+            given_source(workspace.store, self._model, call.data, call.read) as source,
+            workspace.store.running(),
+            naming(self._network),
+        ):
+            yield open_model(workspace, self._choice, source, call.accept_changes)
 
     def _write_pairs(
-        self,
-        out: str | Path,
-        pairs: Any,
-        skip_unknown: bool,
-        accept_changes: bool,
-        read: ReadOptions | None,
-        resources: Resources | None,
+        self, out: str | Path, pairs: Any, read: ReadOptions, skip_unknown: bool, call: _Call
     ) -> int:
-        with as_local(self._store_for(resources), pairs, PAIRS) as given:
+        with as_local(self._store_for(call.resources), pairs, PAIRS) as given:
             file = given / "pairs.parquet" if is_in_memory(pairs) else Path(given).expanduser()
             if not (file.is_file() or (file.is_dir() and parts_of(file))):
                 raise InputError(f"--pairs: there is no file {file}.")
-
-            def rows_of(scored: Scored) -> Iterable[Any]:
-                options = read or ReadOptions()
-                if is_kge(self._version):
-                    from graphmill.prediction.triple_scores import score_triples
-
-                    return score_triples(self._version, file, options, skip_unknown, scored.budget)
-                from graphmill.prediction.pairs.scores import score_pairs
-
-                return score_pairs(scored.opened, file, options, skip_unknown)
-
-            return self._write(out, rows_of, [file], None, None, accept_changes, resources)
+            return self._write(out, lambda x: x.score_pairs(file, read, skip_unknown), call, [file])
 
     def _write(
         self,
         out: str | Path,
-        rows_of: Callable[[Scored], Iterable[Any]],
-        inputs: list[Path],
-        data: Any,
-        read: ReadOptions | None,
-        accept_changes: bool,
-        resources: Resources | None,
+        rows_of: Callable[[OpenModel[Any]], Iterable[Any]],
+        call: _Call,
+        inputs: Sequence[Path | None] = (),
+        flag: str = "--out",
     ) -> int:
         """Open the data, and write the `rows_of` it. `inputs` are any other files that are read."""
-        store, version, limits = self._store_for(resources), self._version, resources or Resources()
+        store, model, limits = self._store_for(call.resources), self._model, call.resources
 
-        def ready(chosen: Resources) -> Scored:
-            gpus = find_gpus(chosen) if predicts_labels(version) else None
-            budget, gpu = self._budget(chosen, gpus), gpus.here() if gpus else None
-            return open_scored(store, self._choice, source, budget, gpu, accept_changes)
+        def opened(chosen: Resources | None) -> OpenModel[Any]:
+            workspace = replace(self._workspace(chosen, model.uses_gpu), store=store)
+            return open_model(workspace, self._choice, source, call.accept_changes)
 
-        with given_source(store, version, data, read) as source:
-            inputs = [*(source.files.values() if source else ()), *inputs]
-            path = self._destination(out, "--out", inputs, resources)
-            # A model of links holds its own data, so its folder can be used without any store.
-            in_use = store.running() if source or predicts_labels(version) else store.reading()
-            with in_use, naming(self._network):
-                if not predicts_labels(version):
-                    return self._save(path, rows_of(ready(limits)))
-                scored = on_best_device(limits, ready, [version.facts["engine"]])
-                return self._save(path, rows_of(scored))
+        with given_source(store, model, call.data, call.read) as source:
+            files = [*(source.files.values() if source else ()), *filter(None, inputs)]
+            path = self._destination(out, flag, files, limits)
+            needs_store = source or not model.holds_its_data
+            with store.running() if needs_store else store.reading(), naming(self._network):
+                if model.uses_gpu:
+                    ready = on_best_device(limits or Resources(), opened, [model.facts["engine"]])
+                else:
+                    ready = opened(limits)
+                from graphmill.tables.writing.result_file import write_results
+
+                rows = rows_of(ready)
+                with delivering(self._store, path, []) as file:
+                    return write_results(file, rows, model.name)
 
 
 def load_model(

@@ -11,8 +11,8 @@ from graphmill.graph.features import chunk_rows
 from graphmill.objectives.footprint import beyond_allowance
 from graphmill.objectives.objective import Objective
 from graphmill.objectives.task import task_of
-from graphmill.prediction.result_file import Columns
 from graphmill.runtime.arrays import Rows
+from graphmill.tables.writing.result_file import Columns
 
 MOST_CHUNK_ROWS = 1 << 17
 GROUP_COLUMN_BYTES = 1400

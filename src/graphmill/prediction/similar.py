@@ -2,20 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypedDict
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
-from graphmill.graph.pair_facts import KINDS, SIDES
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter
 from graphmill.ingest.ids.node_ids import IDS, NameWriter
-from graphmill.ingest.sources.table_file import quoted
-from graphmill.model_facts import as_kge, is_kge, is_link_model
-from graphmill.prediction.data.scored import Scored
-from graphmill.prediction.result_file import Columns
+from graphmill.prediction.family import OpenModel
 from graphmill.prediction.stored_names import StoredNames
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.errors import InputError
@@ -27,6 +23,8 @@ from graphmill.search.index import Index
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.registry import reference
 from graphmill.store.store import Stage, Store
+from graphmill.tables.table_file import quoted
+from graphmill.tables.writing.result_file import Columns
 
 VECTORS = "vectors.npy"
 RECALL, TUNING_QUERIES = 0.98, 1000
@@ -39,7 +37,7 @@ class _EmbeddingFacts(TypedDict):
 
 
 @dataclass(frozen=True)
-class _Space:
+class Space:
     """Some of a model's embeddings, of length 1, and the one that others are compared with."""
 
     vectors: Artifact[_EmbeddingFacts]
@@ -49,7 +47,11 @@ class _Space:
     describe: Callable[[Array], Columns]
 
 
-def _embeddings(scored: Scored, side: str | None, embed: Embed) -> Artifact[_EmbeddingFacts]:
+def stored_embeddings(
+    opened: OpenModel[Any], side: str | None, embed: Embed
+) -> Artifact[_EmbeddingFacts]:
+    """Store what `embed` yields at length 1, once for each version, dataset and `side`."""
+
     def build(draft: Draft) -> _EmbeddingFacts:
         chunk, names = next(chunks := embed()), NameWriter(draft / IDS)
         width = chunk["embedding"].type.list_size
@@ -61,44 +63,24 @@ def _embeddings(scored: Scored, side: str | None, embed: Embed) -> Artifact[_Emb
         names.close()
         return {"rows": writer.rows}
 
-    inputs = [scored.version, *([] if scored.is_own else scored.artifacts)]
-    return scored.store.run(Stage("embeddings", 1, inputs, side, build))
+    inputs = [opened.model.version, *([] if opened.has_own_data else opened.artifacts)]
+    return opened.workspace.store.run(Stage("embeddings", 1, inputs, side, build))
 
 
-def _of_entities(scored: Scored, name: str, kind: str | None) -> _Space:
-    from graphmill.prediction.links import Links
-
-    links = Links(as_kge(scored.version), scored.budget)
-    first = kind in links.kinds[:1]
-    names = links.ends(first)[1]
-    allowed = names.all_numbers() if links.kinds else None
-    allowed = allowed if kind is None or kind in links.kinds else links.of_kind(kind, first)
-    row = links.number(names, name)
-
-    def describe(rows: Array) -> Columns:
-        return {"id": links.entities.take(rows), **links.details.columns(rows)}
-
-    return _Space(_embeddings(scored, None, links.entity_rows), row, allowed, describe)
-
-
-def _space(scored: Scored, name: str, kind: str | None) -> _Space:
-    if is_kge(version := scored.version):
-        return _of_entities(scored, name, kind)
-    side, what, remedy, embed = None, "id", "", scored.embeddings
-    if is_link_model(version) and not version.facts["shape"]["shared"]:
-        if (what := kind or KINDS[1]) not in KINDS:
-            raise InputError(f"--kind is {quoted(kind)}, but must be user or item.")
-        side, remedy = SIDES[KINDS.index(what)], "" if kind else " For a user, pass --kind user."
-        embed = partial(scored.opened.embeddings, (side,))
-    elif kind is not None:
-        raise InputError(f"{reference(version)} has only one kind of id. Leave out --kind.")
-    vectors = _embeddings(scored, side, embed)
+def space_of(
+    opened: OpenModel[Any],
+    vectors: Artifact[_EmbeddingFacts],
+    name: str,
+    what: str = "id",
+    remedy: str = "",
+) -> Space:
+    """Find `name` among stored embeddings. If it is not there, the error calls it a `what`."""
     names = StoredNames(vectors / IDS, False)
-    if (row := int(names.numbers(pl.Series([name]))[0])) < 0:
-        raise InputError(
-            f"{reference(version)} has no {what} {quoted(name, 200)}.{names.hint(name)}{remedy}"
-        )
-    return _Space(vectors, row, None, lambda rows: {"id": names.take(rows)})
+    row = int(names.numbers(pl.Series([name]))[0])
+    if row < 0:
+        missing = f"{opened.model.name} has no {what} {quoted(name, 200)}."
+        raise InputError(missing + names.hint(name) + remedy)
+    return Space(vectors, row, None, lambda rows: {"id": names.take(rows)})
 
 
 def _index(
@@ -139,10 +121,9 @@ def _scanned(file: RowFile, query: Rows, count: int, allowed: Array | None) -> A
     return best
 
 
-def most_similar(scored: Scored, name: str, top: int, kind: str | None) -> list[dict[str, Any]]:
-    """Return the others with the largest cosines, each with a text `id` and its `score`."""
-    store, version, budget = scored.store, scored.version, scored.budget
-    space = _space(scored, name.strip(), kind)
+def most_similar(opened: OpenModel[Any], space: Space, name: str, top: int) -> Columns:
+    """Return the others with the largest cosines, each with its `id` and its `score`."""
+    store, version, budget = opened.workspace.store, opened.model.version, opened.workspace.budget
     file, count = RowFile(space.vectors / VECTORS), min(top + 1, space.vectors.facts["rows"])
     query = file.read(space.row, space.row + 1)[0].copy()
     if not query.any():
@@ -162,6 +143,10 @@ def most_similar(scored: Scored, name: str, top: int, kind: str | None) -> list[
     found = found[(found >= 0) & (found != space.row)]
     file.take(found, rows := np.empty((len(found), len(query)), np.float32))
     order = np.argsort(-(scores := rows @ query), kind="stable")[:top]
-    columns = {name: column.to_pylist() for name, column in space.describe(found[order]).items()}
-    columns |= {"id": list(map(str, columns["id"])), "score": scores[order].tolist()}
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return space.describe(found[order]) | {"score": pa.array(scores[order])}
+
+
+def similar_among_all(opened: OpenModel[Any], name: str, top: int) -> Columns:
+    """Find the most similar others in a model that has one kind of id."""
+    vectors = stored_embeddings(opened, None, opened.embeddings)
+    return most_similar(opened, space_of(opened, vectors, name), name, top)

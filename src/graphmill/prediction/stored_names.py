@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from graphmill.ingest.ids.name_index import NameIndex, composed
-from graphmill.ingest.sources.table_file import quoted
 from graphmill.runtime.arrays import Array, offsets_of
+from graphmill.tables.table_file import quoted
 
 SHORTLIST = 2000
 

@@ -6,10 +6,9 @@ Versions are compared on today's data, so a comparison cannot notice that this d
 import math
 import unicodedata
 from collections import Counter
-from dataclasses import replace
 
-from graphmill.model_facts import as_relational, is_node_model, judged_by, predicts_labels
-from graphmill.objectives.objective import Objective, class_scored
+from graphmill.objectives.objective import class_scored
+from graphmill.prediction.family import trained_model
 from graphmill.release.extent import SHRINKING, Extent, changes_in_extent, counts_in, is_plausible
 from graphmill.store.registry import reference
 from graphmill.store.version_facts import Version
@@ -20,23 +19,15 @@ FEWEST_CELLS = 20
 SHOWN = 3
 
 
-def _label_counts(version: Version) -> dict[str, int]:
-    if not predicts_labels(version):
-        return {}
-    sizes = version.facts["dataset"]
-    name = "labelled nodes" if "nodes" in sizes else "examples"
-    return {name: sizes["train"] + sizes["valid"] + sizes["test"]}
-
-
 def counts_of(version: Version) -> dict[str, int]:
-    return counts_in(version.facts["dataset"]) | _label_counts(version)
+    return counts_in(version.facts["dataset"]) | trained_model(version).label_counts
 
 
 def _labels(sound: Version, version: Version) -> list[str]:
-    before = _label_counts(sound)
+    before = trained_model(sound).label_counts
     return [
         f"the {name} went from {before[name]:,} to {count:,}"
-        for name, count in _label_counts(version).items()
+        for name, count in trained_model(version).label_counts.items()
         if not is_plausible(before.get(name, count), count)
     ]
 
@@ -73,23 +64,11 @@ def _classes(sound: Version, version: Version) -> list[str]:
     return []
 
 
-def _cells(version: Version) -> dict[str, int]:
-    """Return the number of cells in each column that a version reads."""
-    sizes = version.facts["dataset"]
-    if is_node_model(version):
-        return {
-            x: sizes["nodes"] for each in version.facts["read"]["encoders"] for x in each["columns"]
-        }
-    schema = as_relational(version).facts["database"]["schema"]
-    return {f"{x}.{column}": sizes["tables"][x] for x in schema for column in schema[x]["kinds"]}
-
-
 def _columns(sound: Version, now: dict[str, float]) -> list[str]:
-    """Report emptied columns. Format 1 did not record empty cells, so there only all empty counts."""
-    if not predicts_labels(sound):
-        return []
-    before, emptied = sound.facts.get("empty"), []
-    for name, cells in (each for each in _cells(sound).items() if each[0] in now):
+    """Report emptied columns. If the earlier shares of empty cells are unknown, only all empty counts."""
+    model, emptied = trained_model(sound), []
+    before = model.empty_shares
+    for name, cells in (each for each in model.column_cells.items() if each[0] in now):
         filled = 1 - (before or {}).get(name, 0)
         halved = before is not None and SHRINKING * (1 - now[name]) < filled
         if (halved or now[name] == 1) and filled * cells >= FEWEST_CELLS:
@@ -111,32 +90,17 @@ def changes_in_labels(sound: Version, version: Version) -> list[str]:
     return _labels(sound, version) + _classes(sound, version)
 
 
-def recorded_score(current: Version, version: Version) -> float | None:
-    """Return what the current version scored on its own validation data, by today's metric."""
-    from graphmill.objectives.task import task_of
-
-    metrics, metric = current.facts["metrics"]["valid"], judged_by(version)[0]
-    if not (predicts_labels(current) and predicts_labels(version)):
-        return metrics.get(metric)
-    then, now = (Objective(**each.facts["objective"]) for each in (current, version))
-    if (
-        metric == "average_precision"
-        and then.positive != now.positive
-        and now.positive_label is not None
-    ):
-        return None
-    return task_of(replace(then, metric=metric)).score(metrics)
-
-
 def collapse(
     current: Version, version: Version, score: float, items: int, floor: float
 ) -> list[str]:
     """Say so if the current version has lost over half of its lead on `floor`, and not by sampling noise."""
-    if (recorded := recorded_score(current, version)) is None or recorded <= floor:
+    today = trained_model(version)
+    recorded = trained_model(current).recorded_score(today)
+    if recorded is None or recorded <= floor:
         return []
     noise = 3 * math.sqrt(max(recorded * (1 - recorded), 0.01) / max(1, items))
     fall = (
         f"{reference(current)} scores {score:.4f} on it, and scored {recorded:.4f} on its own data"
     )
-    fall += class_scored(*judged_by(version))
+    fall += class_scored(today.metric, today.positive_label)
     return [fall] * (recorded - score > max(noise, (recorded - floor) / 2))

@@ -1,12 +1,12 @@
 """How a version's data differs from that of the version before it, for the report."""
 
-from graphmill.model_facts import predicts_labels
+from graphmill.prediction.family import trained_model
 from graphmill.release.data_changes import counts_of, labels_by_class
 from graphmill.store.artifacts import Facts
 from graphmill.store.durable import read_json
 from graphmill.store.registry import newest_first, reference
 from graphmill.store.store import Store
-from graphmill.store.version_facts import Version
+from graphmill.store.version_facts import Drift, Version
 
 PROFILE = "profile.json"
 SHOWN = 5
@@ -46,7 +46,7 @@ def _means(earlier: Version, version: Version) -> list[Facts]:
     ]
 
 
-def drift_of(store: Store, version: Version) -> Facts | None:
+def drift_of(store: Store, version: Version) -> Drift | None:
     """Return the changes since the previous version, or None if this is the first."""
     name, number = version.facts["name"], version.facts["version"]
     earlier = next((x for x in newest_first(store, name) if x.facts["version"] < number), None)
@@ -58,9 +58,10 @@ def drift_of(store: Store, version: Version) -> Facts | None:
         for x, y in now.items()
         if before.get(x, y) != y
     ]
-    if predicts_labels(earlier) and predicts_labels(version):
-        rows += _shares("the share of class {}", _class_shares(earlier), _class_shares(version))
-        if "empty" in earlier.facts:
-            empty = earlier.facts["empty"], version.facts.get("empty", {})
-            rows += _shares("the share of empty cells in {}", *empty)
+    shares = _class_shares(earlier), _class_shares(version)
+    if all(shares):
+        rows += _shares("the share of class {}", *shares)
+    empty_before, empty_now = (trained_model(each).empty_shares for each in (earlier, version))
+    if empty_before is not None and empty_now is not None:
+        rows += _shares("the share of empty cells in {}", empty_before, empty_now)
     return {"since": reference(earlier), "changes": rows + _means(earlier, version)}

@@ -1,11 +1,12 @@
 """How much data a night has and how far it reaches. Both are known as soon as the data is read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from graphmill.graph.snapshot import DAY
-from graphmill.prediction.data.choice import checksums_of
+from graphmill.prediction.choice import checksums_of
+from graphmill.prediction.family import trained_model
 from graphmill.store.registry import reference
 from graphmill.store.version_facts import DataCounts, Version
 
@@ -34,55 +35,33 @@ def is_plausible(before: int, now: int) -> bool:
 @dataclass(frozen=True)
 class Extent:
     counts: dict[str, int]
-    timed: list[str]
-    """These counts are of rows with times, which pile up."""
-    end: int | None
-    """Every row is dated before this, if the data records it."""
-    steps: bool
     checksums: dict[str, str]
-    selection: list[object]
+    options: Mapping[str, Any]
+    """The files were read with these."""
     empty: dict[str, float]
     """This has the share of each column's cells that are empty."""
-
-    @staticmethod
-    def of(
-        sizes: DataCounts,
-        facts: Mapping[str, Any],
-        checksums: dict[str, str],
-        options: Mapping[str, Any],
-    ) -> "Extent":
-        """`facts` are those of the data's record, or what a version keeps of a snapshot or of pairs."""
-        end = None
-        if "tables" in facts:
-            timed = [f"rows of {name}" for name, table in facts["tables"].items() if table["timed"]]
-            end = facts["end"] if timed else None
-        elif "ends" in facts:
-            timed, end = (["pairs"], max(facts["ends"])) if facts["timed"] else ([], None)
-        else:
-            timed = ["nodes", "edges", "triples"] if facts.get("timed") else []
-        selection = [options.get(name) for name in _SELECTING]
-        steps, empty = facts.get("steps", False), facts.get("empty", {})
-        return Extent(counts_in(sizes), timed, end, steps, checksums, selection, empty)
-
-
-def _extent_of(version: Version) -> Extent:
-    facts = dict[str, Any](version.facts)
-    described = facts.get("database") or facts.get("shape") or {}
-    return Extent.of(facts["dataset"], described, checksums_of(version), facts["given"]["read"])
+    timed: Sequence[str] = ()
+    """These counts are of rows with times, which pile up."""
+    end: int | None = None
+    """Every row is dated before this, if the data records it."""
+    steps: bool = False
+    """Whether the times are numbered steps, and not dates."""
 
 
 def changes_in_extent(sound: Version, now: Extent) -> list[str]:
     """Say how the data has changed by more than time explains since `sound` was trained on it."""
-    before, changes = _extent_of(sound), []
-    is_history = before.selection == now.selection and before.checksums != now.checksums
+    counts, options = counts_in(sound.facts["dataset"]), sound.facts["given"]["read"]
+    selects_alike = all(options.get(name) == now.options.get(name) for name in _SELECTING)
+    is_history = selects_alike and checksums_of(sound) != now.checksums
+    end, changes = trained_model(sound).data_end, []
     for name, count in now.counts.items():
-        earlier = before.counts.get(name, count)
+        earlier = counts.get(name, count)
         is_cut = name in now.timed and earlier - count > max(LOST_HISTORY * earlier, FEWEST_LOST)
         if (is_history and is_cut) or not is_plausible(earlier, count):
             changes.append(f"the {name} went from {earlier:,} to {count:,}")
-    if is_history and before.end and now.end and now.end < before.end - SLACK:
+    if is_history and end and now.end and now.end < end - SLACK:
         from graphmill.ingest.times.parsing import shown_time
 
-        ends, ended = (shown_time(x // 1000 * 1000, now.steps) for x in (now.end, before.end))
+        ends, ended = (shown_time(x // 1000 * 1000, now.steps) for x in (now.end, end))
         changes.append(f"it ends at {ends}, and that of {reference(sound)} ended at {ended}")
     return changes

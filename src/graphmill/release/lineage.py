@@ -8,7 +8,6 @@ from importlib import metadata
 from itertools import takewhile
 from pathlib import Path
 
-from graphmill.model_facts import LinkVersion, as_link_model
 from graphmill.release.retraining import Retraining
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
@@ -61,13 +60,6 @@ def _repeated(store: Store, recipe: Recipe) -> Version | None:
     key = recipe.key({role: file.checksum for role, file in files.items()})
     versions = newest_first(store, recipe.name)
     return next((each for each in versions if each.facts["recipe"] == key), None)
-
-
-def with_ancestors(store: Store, version: LinkVersion) -> list[LinkVersion]:
-    """Return a model of links, and those of its ancestors that learned pairs which it held out."""
-    link = version.facts["parent"] if version.facts["set_aside"] else None
-    parent = link and follow(store, link)
-    return [version, *(with_ancestors(store, as_link_model(parent)) if parent else [])]
 
 
 def _warm_starts(store: Store, name: str) -> int:

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from graphmill.model_facts import is_link_model, judged_by, predicts_labels
 from graphmill.objectives.objective import class_scored
-from graphmill.prediction.data.choice import REMEDY
-from graphmill.release.chance import chance_of
-from graphmill.release.data_changes import collapse, recorded_score
+from graphmill.prediction.choice import REMEDY
+from graphmill.prediction.family import trained_model
+from graphmill.release.data_changes import collapse
 from graphmill.release.retraining import Retraining
 from graphmill.release.soundness import Reading, breakage, changes_since_sound
 from graphmill.store.promotion_state import (
@@ -24,6 +24,8 @@ ENOUGH = 50
 """The held-out items that it takes to replace a version, unless the margin is worth more than one."""
 PLENTY = 100
 """With this many, even a first version is refused if it does not beat chance."""
+DEVIATIONS = 2.33
+"""A model that has learned nothing gets this far above chance one time in a hundred."""
 DISAGREEMENT = 0.7
 """A model that scores below this share of its held-out score on its own training data had bad labels."""
 
@@ -46,13 +48,14 @@ class Comparison:
     """This says what each of these rivals reads that was filled in later. Their scores mean nothing."""
 
 
-Compare = Callable[[list[Version]], Comparison]
-"""Scores the new version and the given rivals on the same data."""
+Compare = Callable[[list[Any]], Comparison]
+"""Scores the new version and the given rivals on the same data. All are of one family."""
 
 
 def _metric(version: Version, name: str | None = None) -> str:
-    own, positive = judged_by(version)
-    return (name or own) + class_scored(name or own, positive)
+    """Name a metric, by default the one that decides promotion, with the class that it scores."""
+    model = trained_model(version)
+    return (name or model.metric) + class_scored(name or model.metric, model.positive_label)
 
 
 def _too_few(items: int, margin: float) -> bool:
@@ -61,30 +64,29 @@ def _too_few(items: int, margin: float) -> bool:
 
 def _no_better_than_chance(version: Version) -> str | None:
     """Say so if a version does not beat chance. Few items cannot show a clear lead, so then any will do."""
-    chance = chance_of(version)
-    if not chance or (chance.clearly_beaten if chance.items >= ENOUGH else chance.beaten):
+    model = trained_model(version)
+    if not (chance := model.chance):
+        return None
+    items, score, expected = chance["items"], chance["score"], chance["expected"]
+    noise = DEVIATIONS * chance["spread"] if items >= ENOUGH else 0
+    if score > expected + noise + 1e-9:
         return None
     return (
-        f"It does not beat chance: it scores {chance.score:.4f} on {chance.items:,} held-out items, where "
-        f"guessing scores {chance.expected:.4f}, give or take {chance.spread:.4f} "
-        f"({_metric(version)}). Check the {'pairs' if is_link_model(version) else 'labels'}."
+        f"It does not beat chance: it scores {score:.4f} on {items:,} held-out items, where "
+        f"guessing scores {expected:.4f}, give or take {chance['spread']:.4f} "
+        f"({_metric(version)}). Check the {model.learns_from}."
     )
 
 
 def _without_score(version: Version) -> str | None:
     """Say so if validation gave no score, unless the version was trained with nothing held out."""
-    sizes = version.facts["dataset"]
+    model, sizes = trained_model(version), version.facts["dataset"]
     is_validated = sizes.get("valid") or (
         sizes.get("test") and version.facts["given"]["read"].get("holdout") != 0
     )
-    if not is_validated or recorded_score(version, version) is not None:
+    if not is_validated or model.recorded_score(model) is not None:
         return None
-    if not sizes["valid"]:
-        cause = "no data was left to validate on"
-    elif predicts_labels(version):
-        cause = "the validation labels are all alike"
-    else:
-        cause = "no validation pair could be ranked"
+    cause = model.why_unscored if sizes["valid"] else "no data was left to validate on"
     return (
         f"Its validation gives no {_metric(version)}, since {cause}, so nothing shows that it has "
         "learned anything. Check the data and its split."
@@ -98,7 +100,8 @@ def _failings(found: Comparison, current: Version, version: Version) -> list[str
         return [f"{name} cannot be run on it ({found.unfit[name].splitlines()[0].rstrip('.')})"]
     if (score := found.scores.get(name)) is None:
         return []
-    floor = max(0, chance.expected) if (chance := chance_of(version)) else 0
+    chance = trained_model(version).chance
+    floor = max(0, chance["expected"]) if chance else 0
     own = found.scores[reference(version)]
     if found.ages and own is not None and not collapse(current, version, own, found.items, floor):
         return []  # the current version has only grown old, since the new one does well
@@ -127,7 +130,7 @@ def _against_rivals(
     if own < rivals[best] - margin - 1e-9:
         return False, figures
     # A warm start on scrambled labels stops early, with its parent's score.
-    usual = min(own, (predicts_labels(current) and current.facts["training_score"]) or own)
+    usual = min(own, trained_model(current).training_score or own)
     if found.training_score is not None and found.training_score < DISAGREEMENT * usual > 0:
         return False, (
             f"It scores {found.training_score:.4f} on its training data, and {own:.4f} on held-out data "
@@ -138,8 +141,8 @@ def _against_rivals(
 
 def _alone(version: Version, why: str) -> tuple[bool, str]:
     """Judge a version that has no rival. `why` says why it has none."""
-    chance, cause = chance_of(version), _no_better_than_chance(version)
-    if chance and cause and chance.items >= PLENTY:
+    chance, cause = trained_model(version).chance, _no_better_than_chance(version)
+    if chance and cause and chance["items"] >= PLENTY:
         return False, cause
     return True, f"{why} {cause}" if cause else why
 
@@ -161,12 +164,16 @@ def _on_merit(
     return promoted, reason
 
 
-def _compared(compare: Compare, rivals: list[Version]) -> Comparison:
-    """Compare the versions, and forget whatever was found of a rival that reads a leak."""
-    found = compare(rivals)
+def _compared(compare: Compare, version: Version, rivals: list[Version]) -> Comparison:
+    """Compare the versions of one family, and forget whatever was found of a rival that reads a leak."""
+    kin = [each for each in rivals if trained_model(version).owns(each)]
+    foreign = {reference(x): f"it {trained_model(x).purpose}" for x in rivals if x not in kin}
+    found = compare(kin)
+    if rivals[0] not in kin:
+        found = replace(found, differs_only_in=None)
     scores = {name: each for name, each in found.scores.items() if name not in found.leaking}
     unfit = {name: each for name, each in found.unfit.items() if name not in found.leaking}
-    return replace(found, scores=scores, unfit=unfit)
+    return replace(found, scores=scores, unfit=foreign | unfit)
 
 
 def _judge(
@@ -184,7 +191,7 @@ def _judge(
     faults, changes = reading.faults, changes_since_sound(store, state, version, reading)
     decision: Decision = {"promoted": False, "reason": ""}
     if rivals:
-        found, current = _compared(compare, rivals), rivals[0]
+        found, current = _compared(compare, version, rivals), rivals[0]
         changes += _failings(found, current, version)
         promoted, reason = _on_merit(found, current, version, rules)
         if reference(current) not in found.leaking:

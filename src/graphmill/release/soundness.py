@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from graphmill.prediction.data.choice import REMEDY, describe_faults
+from graphmill.prediction.choice import REMEDY, describe_faults
 from graphmill.release.data_changes import changes_as_read, changes_in_labels
 from graphmill.release.extent import Extent
 from graphmill.runtime.addresses import shown

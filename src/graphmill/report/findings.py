@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from graphmill.assessment.facts import title_of
-from graphmill.blending.facts import MODEL, TITLES
+from graphmill.blending.facts import MODEL
 from graphmill.objectives.objective import class_scored
-from graphmill.report.section import Section, shown, table
+from graphmill.report.section import FamilyPart, Section, shown, table
+from graphmill.report.summary import TrainingSummary, compared_split, figure_of
 from graphmill.runtime.memory import format_size
 from graphmill.store.artifacts import Facts
 
@@ -13,79 +14,72 @@ _SPLITS = {"valid": "validation", "test": "test"}
 _DIAGNOSES = "confusion", "precision and recall", "calibration", "predictions and labels"
 
 
-def _verdict(result: Facts) -> Section:
-    against = result.get("against_baselines")
+def _verdict(summary: TrainingSummary, family: FamilyPart) -> Section:
+    against = summary["against_baselines"]
     about = {
-        "date": result["created"].replace("T", " ").replace("+00:00", " UTC"),
-        "data": result["data"],
-        "engine": result["engine"],
-        "total time": f"{result['seconds']:,.1f} seconds",
-        "peak memory": format_size(result["peak_memory_bytes"]),
+        "date": summary["created"].replace("T", " ").replace("+00:00", " UTC"),
+        "data": summary["data"],
+        "engine": summary["engine"],
+        "total time": f"{summary['seconds']:,.1f} seconds",
+        "peak memory": format_size(summary["peak_memory_bytes"]),
     }
-    stand_in, answers = result["stand_in"], result["answers_with"]
+    stand_in, answers = summary["stand_in"], summary["answers_with"]
     about["answers with"] = "the trained model" if answers == MODEL else title_of(answers)
-    if len(kept := result.get("blend", {})) > 1:
-        about["a blend of"] = ", ".join(TITLES[name] for name in kept)
     first = against["text"] if against else "The model was not compared with a baseline."
-    rows = [{"this job": name, "": value} for name, value in about.items()]
+    rows = [{"this job": name, "": value} for name, value in (about | family.about).items()]
     why = [stand_in["text"]] if stand_in else []
-    return table("Verdict", rows, first, *why, result["verdict"])
+    return table("Verdict", rows, first, *why, summary["verdict"])
 
 
-def _figure(result: Facts, name: str, split: str, metric: str) -> str:
-    value = (result["metrics"] if name == MODEL else result["baselines"][name])[split][metric]
-    ends = result.get("intervals", {}).get(name, {}).get(split, {}).get(metric)
+def _figure(summary: TrainingSummary, name: str, split: str, metric: str) -> str:
+    value, ends = figure_of(summary, name, split, metric)
     return shown(value) + (f" ({ends[0]:.3g} to {ends[1]:.3g})" if ends else "")
 
 
-def _trained_figure(result: Facts, split: str, metric: str) -> dict[str, str]:
+def _trained_figure(summary: TrainingSummary, split: str, metric: str) -> dict[str, str]:
     """Return the trained model's figure under its title, if a baseline answers in its place."""
-    if not (stand_in := result["stand_in"]):
+    if not (stand_in := summary["stand_in"]):
         return {}
     return {"the trained model": shown(stand_in["trained_metrics"][split][metric])}
 
 
-def _baselines(result: Facts) -> list[Section]:
-    if not (against := result.get("against_baselines")):
+def _baselines(summary: TrainingSummary) -> list[Section]:
+    if not (against := summary["against_baselines"]):
         return []
     split, metric, words = against["split"], against["metric"], {"too_small": "too close to tell"}
-    title = metric + class_scored(metric, result["positive_label"])
-    own = _trained_figure(result, split, metric) or {
-        "the model": _figure(result, MODEL, split, metric)
+    title = metric + class_scored(metric, summary["positive_label"])
+    own = _trained_figure(summary, split, metric) or {
+        "the model": _figure(summary, MODEL, split, metric)
     }
     rows = [{"": name, title: figure, "the model": ""} for name, figure in own.items()]
-    for name in result["baselines"]:
-        verdict = against["leads"].get(name, {}).get("verdict", "")
-        verdict = "answers with it" if name == result["answers_with"] else verdict
-        figure = _figure(result, name, split, metric)
+    for name in summary["baselines"]:
+        verdict: str = against["leads"][name]["verdict"] if name in against["leads"] else ""
+        verdict = "answers with it" if name == summary["answers_with"] else verdict
+        figure = _figure(summary, name, split, metric)
         rows.append({"": title_of(name), title: figure, "the model": words.get(verdict, verdict)})
     lines = [
         f"On the {_SPLITS[split]} split, with 95% intervals. The model and each baseline are compared "
         f"on the same {against['items']:,} items, so a lead can be clear though their intervals overlap.",
-        *result.get("baselines_left_out", []),
+        *summary["baselines_left_out"],
     ]
     return [table("Baselines", rows, *lines)]
 
 
-def _metrics(result: Facts) -> Section:
-    split = (result.get("against_baselines") or {}).get("split", "test")
+def _metrics(summary: TrainingSummary, family: FamilyPart) -> Section:
+    split = compared_split(summary)
     rows = [
-        {"metric": metric + class_scored(metric, result["positive_label"])}
-        | {title: _figure(result, MODEL, x, metric) for x, title in _SPLITS.items()}
-        | _trained_figure(result, split, metric)
-        | {title_of(x): _figure(result, x, split, metric) for x in result.get("baselines", {})}
-        for metric in result["metrics"]["test"]
+        {"metric": metric + class_scored(metric, summary["positive_label"])}
+        | {title: _figure(summary, MODEL, x, metric) for x, title in _SPLITS.items()}
+        | _trained_figure(summary, split, metric)
+        | {title_of(x): _figure(summary, x, split, metric) for x in summary["baselines"]}
+        for metric in summary["metrics"]["test"]
     ]
-    lines = [f"The baselines' figures are on the {_SPLITS[split]} split."] * bool(
-        result.get("baselines")
+    lines = (
+        [f"The baselines' figures are on the {_SPLITS[split]} split."]
+        if summary["baselines"]
+        else []
     )
-    if counts := result.get("evaluated", {}).get(split):
-        lines += [
-            f"Lists are scored for {counts['users']:,} users, of whom {counts['new_users']:,} are new, "
-            f"and {counts['pairs']:,} pairs against random ones.",
-            result["split"],
-        ]
-    return table("Metrics", rows, *lines)
+    return table("Metrics", rows, *lines, *family.metric_remarks)
 
 
 def _probabilities(calibration: Facts) -> list[str]:
@@ -103,36 +97,37 @@ def _probabilities(calibration: Facts) -> list[str]:
     return lines
 
 
-def _errors(result: Facts, pictures: dict[str, str]) -> list[Section]:
+def _errors(summary: TrainingSummary, pictures: dict[str, str]) -> list[Section]:
     own = {name: pictures[name] for name in _DIAGNOSES if name in pictures}
-    lines = _probabilities(result["calibration"]) if result.get("calibration") else []
+    calibration = summary.get("calibration")
+    lines = _probabilities(calibration) if calibration else []
     rows = [
         {x: y if isinstance(y, float | bool) else str(y) for x, y in row.items()}
-        for row in result.get("worst_errors", [])
+        for row in summary["worst_errors"]
     ]
     line = "These are the held-out items that it got most wrong. Wrong labels often show up here."
     plots = [replace(Section("Errors and probabilities", lines), pictures=own)] * bool(own)
     return plots + [table("The worst errors", rows, line)] * bool(rows)
 
 
-def _importance(result: Facts) -> list[Section]:
-    if not (found := result.get("importance")):
+def _importance(summary: TrainingSummary) -> list[Section]:
+    if not (found := summary["importance"]):
         return []
     line = (
         f"These are shares of what moves the predictions for {found['examples']:,} validation items. "
         "They show what the model leans on, which need not be a cause."
     )
     return [
-        table(title, [{kind: x["name"], "share": f"{x['share']:.1%}"} for x in found[key]], *lines)
-        for title, key, kind, lines in (
-            ("Columns that matter", "columns", "column", [line]),
-            ("Links that matter", "links", "source", []),
+        table(title, [{kind: x["name"], "share": f"{x['share']:.1%}"} for x in shares], *lines)
+        for title, shares, kind, lines in (
+            ("Columns that matter", found["columns"], "column", [line]),
+            ("Links that matter", found["links"], "source", []),
         )
     ]
 
 
-def _drift(result: Facts) -> Section:
-    if not (drift := result["drift"]):
+def _drift(summary: TrainingSummary) -> Section:
+    if not (drift := summary["drift"]):
         return Section(
             "Drift", ["This is the first version, so there is none to compare its data with."]
         )
@@ -140,12 +135,14 @@ def _drift(result: Facts) -> Section:
     return table("Drift", drift["changes"], f"Since {drift['since']}, the data {changed}.")
 
 
-def findings_of(result: Facts, pictures: dict[str, str]) -> list[Section]:
+def findings_of(
+    summary: TrainingSummary, pictures: dict[str, str], family: FamilyPart
+) -> list[Section]:
     return [
-        _verdict(result),
-        *_baselines(result),
-        *_errors(result, pictures),
-        *_importance(result),
-        _drift(result),
-        _metrics(result),
+        _verdict(summary, family),
+        *_baselines(summary),
+        *_errors(summary, pictures),
+        *_importance(summary),
+        _drift(summary),
+        _metrics(summary, family),
     ]

@@ -1,9 +1,8 @@
 """A part of a report, and how values are written in its tables."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-
-from graphmill.store.artifacts import Facts
 
 MOST_ROWS = 100
 
@@ -27,7 +26,20 @@ def shown(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def table(title: str, rows: list[Facts], *lines: str) -> Section:
+def table(title: str, rows: Sequence[Mapping[str, Any]], *lines: str) -> Section:
     more = [f"The first {MOST_ROWS} of {len(rows):,} rows."] * (len(rows) > MOST_ROWS)
     cells = [{name: shown(value) for name, value in row.items()} for row in rows[:MOST_ROWS]]
     return Section(title, [*lines, *more], cells)
+
+
+@dataclass(frozen=True)
+class FamilyPart:
+    """What a family of models adds to the report that every model gets."""
+
+    curve_remark: str
+    """This says why the curve of validation scores differs from the table of metrics."""
+    about: dict[str, str] = field(default_factory=dict)
+    """These are further rows of the opening table."""
+    metric_remarks: list[str] = field(default_factory=list)
+    on_models: list[Section] = field(default_factory=list)
+    on_data: list[Section] = field(default_factory=list)

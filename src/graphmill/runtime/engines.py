@@ -1,7 +1,7 @@
 """The registry of engines. The command line, job files, flows and prediction all find them here.
 
-An engine is a module with an `ENGINE`, which is a `flows.engine.Engine`. It is looked up by name, so
-that the layers below the flows can open a model without importing any engine themselves.
+An engine is a module with an `ENGINE`, which is a `jobs.engine.Engine`. One that trains also names
+its family. It is looked up by name, so that the layers below the families import none of them.
 """
 
 from functools import cache
@@ -11,13 +11,13 @@ from typing import Any
 from graphmill.runtime.errors import InputError
 
 BUILT_IN = {
-    "sage": "graphmill.flows.sage",
-    "gnn": "graphmill.flows.gnn",
-    "transformer": "graphmill.flows.transformer",
-    "relational": "graphmill.flows.relational",
-    "links": "graphmill.flows.links",
-    "kge": "graphmill.flows.kge",
-    "quantize": "graphmill.flows.quantization",
+    "sage": "graphmill.families.nodes.training.sage",
+    "gnn": "graphmill.families.nodes.training.gnn",
+    "transformer": "graphmill.families.nodes.training.transformer",
+    "relational": "graphmill.families.relational.engine",
+    "links": "graphmill.families.links.engine",
+    "kge": "graphmill.families.kge.engine",
+    "quantize": "graphmill.families.nodes.training.quantization",
 }
 ENTRY_POINTS = "graphmill.engines"
 """Another installed package adds an engine by naming its module in this group of entry points."""
@@ -40,3 +40,8 @@ def engine_named(name: str) -> Any:
 
 def all_engines() -> dict[str, Any]:
     return {name: engine_named(name) for name in _modules()}
+
+
+def added_engines() -> list[Any]:
+    """Return the engines that other packages add."""
+    return [engine_named(name) for name in _modules() if name not in BUILT_IN]

@@ -47,3 +47,8 @@ def causes(error: BaseException) -> Iterator[BaseException]:
         yield each
         seen.append(each)
         each = each.__cause__ or each.__context__
+
+
+def first_line(error: BaseException) -> str:
+    """Return the start of an error's message, in a form that can end another sentence."""
+    return str(error).splitlines()[0].rstrip(".")

@@ -10,7 +10,7 @@ from importlib import metadata
 from graphmill.runtime.progress import note
 from graphmill.runtime.user_folders import cache_beside
 
-CHECKER = "graphmill.flows.gpu_check"
+CHECKER = "graphmill.jobs.gpu_check"
 PACKAGES = "graphmill", "torch", "triton"
 LONGEST_SECONDS = 900
 

@@ -54,12 +54,10 @@ def setting(
     text: str,
     check: Check | None = None,
     speed_only: bool = False,
-    keyed_if_set: bool = False,
     tuned: Range | None = None,
 ) -> T:
     """Declare a field. It is in the key of each stage that is given its config, unless it is `speed_only`.
 
-    A field that is `keyed_if_set` is in no key while it has its default, so adding one changes no key.
     `--tune` tries the values in `tuned`.
     """
     # The command line reads "help"; Prefect's parameter form reads "description" and the schema.
@@ -68,7 +66,6 @@ def setting(
         "description": text,
         "check": check,
         "speed_only": speed_only,
-        "keyed_if_set": keyed_if_set,
         "tuned": tuned,
     }
     if check and check.schema:

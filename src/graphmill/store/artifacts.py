@@ -13,8 +13,8 @@ from typing_extensions import TypeVar
 from graphmill.runtime.errors import InputError
 from graphmill.store.durable import link_or_copy, read_json, sync, write_json
 from graphmill.store.keys import checksum, key_of
+from graphmill.store.upgrades import FORMAT, upgraded
 
-FORMAT = 3
 MANIFEST = "manifest.json"
 
 Facts = dict[str, Any]
@@ -29,6 +29,16 @@ class FileFacts(TypedDict):
     bytes: int
     mtime_ns: int
     xxh3: str
+
+
+class StageRecord(TypedDict):
+    """An artifact's entry in a job's list of stages."""
+
+    name: str
+    cached: bool
+    seconds: float
+    peak_memory_bytes: int | None
+    path: str
 
 
 SomeFacts = NoFacts | None
@@ -67,8 +77,7 @@ class Artifact(Generic[F]):
     def files(self) -> dict[str, FileFacts]:
         return dict(read_json(self / MANIFEST)["files"])
 
-    def as_stage(self) -> Facts:
-        """Return the artifact's entry in a job's list of stages."""
+    def as_stage(self) -> StageRecord:
         return {
             "name": self.stage,
             "cached": self.cached,
@@ -161,5 +170,5 @@ def open_artifact(path: Path, thorough: bool = False) -> Artifact[Any] | None:
         with suppress(FileNotFoundError):
             files = manifest["files"].items()
             if all(_is_intact(path / name, file, thorough) for name, file in files):
-                return Artifact(manifest["stage"], manifest["key"], path, manifest["facts"])
+                return Artifact(manifest["stage"], manifest["key"], path, upgraded(manifest))
     return None

@@ -10,12 +10,7 @@ import xxhash
 
 def _declared(settings: Any) -> dict[str, Any]:
     """Return a dataclass's fields, apart from those that are declared to stay out of keys."""
-    kept = (
-        each.name
-        for each in fields(settings)
-        if not each.metadata.get("speed_only")
-        if not (each.metadata.get("keyed_if_set") and getattr(settings, each.name) == each.default)
-    )
+    kept = (each.name for each in fields(settings) if not each.metadata.get("speed_only"))
     return {name: getattr(settings, name) for name in kept}
 
 

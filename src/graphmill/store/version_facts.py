@@ -123,5 +123,10 @@ class PromotionFacts(Decision):
     """This says why the run's data may not be used for predictions."""
 
 
+class Drift(TypedDict):
+    since: str
+    changes: list[Facts]
+
+
 Version = Artifact[VersionFacts]
 Trained = Artifact[TrainingFacts]

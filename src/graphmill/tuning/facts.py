@@ -1,7 +1,7 @@
 """What a trial and a search record. Importing this loads neither Optuna nor a kernel."""
 
 from dataclasses import fields
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from graphmill.runtime.ranges import Range
 from graphmill.store.artifacts import Facts
@@ -25,7 +25,9 @@ class WaveFacts(TypedDict):
 
 class Tuning(TypedDict):
     trials: list[Facts]
-    best: int
+    best: NotRequired[int]
+    reused_from: NotRequired[str]
+    """If the job ran no trials, it took the settings that were tuned for this version."""
     settings: Facts
     """These are the winner's. They are empty if the defaults won."""
 

@@ -1,6 +1,6 @@
 """From settings, counts and the budget to every value that the stages use."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from graphmill.engines.kge.config import MOST_PARTITIONS, KgeConfig, generators
 from graphmill.runtime.errors import InputError
@@ -82,7 +82,7 @@ class Learning:
     seed: int
     resident_partitions: int
     valid_triples: int
-    decay: bool = field(default=False, metadata={"keyed_if_set": True})
+    decay: bool = False
 
     def rate(self, epoch: int) -> float:
         """Return the step size of an epoch, counted from 0."""

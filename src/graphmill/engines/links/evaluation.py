@@ -8,9 +8,9 @@ from graphmill.assessment.facts import Metrics
 from graphmill.assessment.intervals import Figures, Jackknife
 from graphmill.assessment.verdict import verdict_on
 from graphmill.blending.facts import MODEL
-from graphmill.engines.links.describer import Describer
-from graphmill.engines.links.facts import JUDGED_BY, JUDGED_TOP, SplitScores
+from graphmill.engines.links.facts import MAIN_METRIC, MAIN_TOP, SplitScores
 from graphmill.engines.links.held_out import HeldOut, among, are_pairs, keys_of
+from graphmill.engines.links.pair_features import PairFeatures
 from graphmill.engines.links.ranker import Ranker
 from graphmill.engines.links.recommender import Recommender, Scorer, best_lists, pair_scores
 from graphmill.graph.pair_facts import EVERYTHING, TEST
@@ -24,16 +24,16 @@ RESAMPLED_PAIRS = 4096
 """The intervals of the metrics of pairs are found on this many, and then scaled."""
 
 
-def rule_weights(describer: Describer, ties: float) -> dict[str, Rows]:
+def rule_weights(pair_features: PairFeatures, ties: float) -> dict[str, Rows]:
     """Return each simple rule as weights of the features. Popularity, times `ties`, settles its ties."""
-    rows = describer.rows
+    rows = pair_features.rows
     read = {"popularity": rows.popularity, "repeats": rows.pair, "common_neighbors": rows.common}
     alone = np.eye(rows.width, dtype=np.float32)
     return {x: alone[y] + np.float32(ties) * alone[rows.popularity] for x, y in read.items()}
 
 
-def baselines(describer: Describer, ties: float) -> dict[str, Scorer]:
-    return {name: Ranker.linear(each) for name, each in rule_weights(describer, ties).items()}
+def baselines(pair_features: PairFeatures, ties: float) -> dict[str, Scorer]:
+    return {name: Ranker.linear(each) for name, each in rule_weights(pair_features, ties).items()}
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Lists:
     items: NodeIds
     scores: Rows
     hits: Array
-    """All three have the shape (scorers, users, places). Only the first JUDGED_TOP places have scores."""
+    """All three have the shape (scorers, users, places). Only the first MAIN_TOP places have scores."""
     users: Array
     wanted: Array
     wanted_new: Array
@@ -61,37 +61,41 @@ class Answers:
     pair_sources: tuple[NodeIds, NodeIds]
 
 
-def ranked_lists(describer: Describer, scorers: list[Scorer], held: HeldOut, top: int) -> Lists:
-    is_new = describer.scene.unused
-    kinds = (top, np.int32), (JUDGED_TOP, np.float32), (top, bool)
+def ranked_lists(
+    pair_features: PairFeatures, scorers: list[Scorer], held: HeldOut, top: int
+) -> Lists:
+    is_new = pair_features.statistics.unused
+    kinds = (top, np.int32), (MAIN_TOP, np.float32), (top, bool)
     parts = [[np.empty((len(scorers), 0, places), kind) for places, kind in kinds]]
     counts = [np.empty((4, 0), np.int64)]
-    for users, keys in held.batches(describer):
-        (items, scores), count = best_lists(describer, users, top, scorers), len(users.numbers)
+    for users, keys in held.batches(pair_features):
+        (items, scores), count = best_lists(pair_features, users, top, scorers), len(users.numbers)
         hits = among(keys_of(np.arange(count)[:, None], items).ravel(), keys).reshape(items.shape)
         wanted, new = (
             np.bincount(x >> 32, minlength=count)
             for x in (keys, keys[is_new[keys.astype(np.int32)]])
         )
-        parts.append([each[:, wanted > 0] for each in (items, scores[..., :JUDGED_TOP], hits)])
+        parts.append([each[:, wanted > 0] for each in (items, scores[..., :MAIN_TOP], hits)])
         counts.append(np.stack([users.numbers, wanted, new, users.lists.lengths])[:, wanted > 0])
     items, scores, hits = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
     return Lists(items, scores, hits, *np.concatenate(counts, axis=1))
 
 
 def mean_ndcg(lists: Lists) -> float | None:
-    return mean_of(list_metrics(lists.hits[0], lists.wanted, JUDGED_TOP)["ndcg"])
+    return mean_of(list_metrics(lists.hits[0], lists.wanted, MAIN_TOP)["ndcg"])
 
 
-def _list_scorer(describer: Describer, lists: Lists, scorer: int, tops: tuple[int, ...]) -> Figures:
+def _list_scorer(
+    pair_features: PairFeatures, lists: Lists, scorer: int, tops: tuple[int, ...]
+) -> Figures:
     hits = lists.hits[scorer]
     each = {
         f"{name}@{top}": x
         for top in tops
         for name, x in list_metrics(hits, lists.wanted, top).items()
     }
-    is_new = describer.scene.unused[lists.items[scorer, :, :JUDGED_TOP]]
-    new_hits, at = (hits[:, :JUDGED_TOP] & is_new).sum(axis=1), f"@{JUDGED_TOP}"
+    is_new = pair_features.statistics.unused[lists.items[scorer, :, :MAIN_TOP]]
+    new_hits, at = (hits[:, :MAIN_TOP] & is_new).sum(axis=1), f"@{MAIN_TOP}"
     everyone, newcomers = np.ones(len(hits), bool), lists.history == 0
     counted = {name: (values, everyone) for name, values in each.items()} | {
         "new_users_recall" + at: (each["recall" + at], newcomers),
@@ -101,21 +105,21 @@ def _list_scorer(describer: Describer, lists: Lists, scorer: int, tops: tuple[in
     return lambda kept: {x: mean_of(values[own & kept]) for x, (values, own) in counted.items()}
 
 
-def _coverage(describer: Describer, items: NodeIds) -> Metrics:
+def _coverage(pair_features: PairFeatures, items: NodeIds) -> Metrics:
     """It has no interval, since it grows with the number of users."""
     shown = np.count_nonzero(np.bincount(items[items >= 0]))
-    share = float(shown / max(1, describer.scene.eligible.sum()))
-    return {f"coverage@{JUDGED_TOP}": share if len(items) else None}
+    share = float(shown / max(1, pair_features.statistics.eligible.sum()))
+    return {f"coverage@{MAIN_TOP}": share if len(items) else None}
 
 
 def _random_pairs(
-    describer: Describer, real: tuple[NodeIds, NodeIds, Array], random: np.random.Generator
+    pair_features: PairFeatures, real: tuple[NodeIds, NodeIds, Array], random: np.random.Generator
 ) -> tuple[NodeIds, NodeIds, Array]:
     """Give each real pair a random target, or if pairs have neither direction nor time, two random ends.
 
     Without times, a pair that is anywhere in the data is drawn again, a few times, and else left out.
     """
-    shape, (sources, targets, times) = describer.shape, (each.copy() for each in real)
+    shape, (sources, targets, times) = pair_features.shape, (each.copy() for each in real)
     again = np.arange(len(sources))
     for _ in range(8):
         targets[again] = random.integers(shape["targets"], size=len(again))
@@ -125,7 +129,7 @@ def _random_pairs(
         is_real = (
             ends[1] == real[1][again]
             if shape["timed"]
-            else are_pairs(describer.pairs, EVERYTHING, *ends)
+            else are_pairs(pair_features.pairs, EVERYTHING, *ends)
         )
         again = again[is_real | ((ends[0] == ends[1]) & shape["shared"])]
     return (
@@ -137,21 +141,21 @@ def _random_pairs(
 
 def answers_of(model: Recommender, held: HeldOut, part: int, top: int, most: int) -> Answers:
     """Rank lists of `top` for the users, and score `most` of their pairs beside random ones."""
-    describer, shape = model.describer, model.describer.shape
-    rules = baselines(describer, TIE)
-    lists = ranked_lists(describer, [model.rankers["lists"], *rules.values()], held, top)
-    if describer.plan.exclude_known:  # there is then nothing to repeat
+    pair_features, shape = model.pair_features, model.pair_features.shape
+    rules = baselines(pair_features, TIE)
+    lists = ranked_lists(pair_features, [model.rankers["lists"], *rules.values()], held, top)
+    if pair_features.plan.exclude_known:  # there is then nothing to repeat
         repeats = 1 + list(rules).index("repeats")
         lists.items[repeats], lists.hits[repeats] = -1, False
     real = held.sample(most, shape["shared"] and not shape["directed"])
-    others = _random_pairs(describer, real, np.random.default_rng(part))
+    others = _random_pairs(pair_features, real, np.random.default_rng(part))
     sources, targets, times = map(np.concatenate, zip(real, others, strict=True))
     scorers: list[Scorer] = [
         model.rankers["events" if shape["timed"] else "pairs"],
-        *baselines(describer, 0).values(),
+        *baselines(pair_features, 0).values(),
     ]
     pairs, count = (sources, targets, times if shape["timed"] else None), len(real[0])
-    scores = pair_scores(describer, scorers, pairs, (2 << part) - 1 if shape["timed"] else None)
+    scores = pair_scores(pair_features, scorers, pairs, (2 << part) - 1 if shape["timed"] else None)
     by_name = {x: (y[:count], y[count:]) for x, y in zip([MODEL, *rules], scores, strict=True)}
     return Answers(lists, by_name, (real[0], others[0]))
 
@@ -166,24 +170,30 @@ def pair_scorer(real: Array, random: Array) -> Figures:
     return score
 
 
-def by_chance(describer: Describer, wanted: Array, history: Array) -> tuple[float, float] | None:
+def by_chance(
+    pair_features: PairFeatures, wanted: Array, history: Array
+) -> tuple[float, float] | None:
     """Return the mean NDCG that random lists would give some users, and its spread."""
     if not len(wanted):
         return None
-    choices = describer.scene.eligible.sum() - history * describer.plan.exclude_known
-    mean, spread = ndcg_by_chance(wanted, choices, JUDGED_TOP)
+    choices = pair_features.statistics.eligible.sum() - history * pair_features.plan.exclude_known
+    mean, spread = ndcg_by_chance(wanted, choices, MAIN_TOP)
     # An undirected pair counts for both its ends, which tend to find each other together.
-    counts_twice = describer.shape["shared"] and not describer.shape["directed"]
+    counts_twice = pair_features.shape["shared"] and not pair_features.shape["directed"]
     return mean, spread * 2**0.5 if counts_twice else spread
 
 
 def split_scores(
-    describer: Describer, answers: Answers, part: int, tops: tuple[int, ...], stand_in: str | None
+    pair_features: PairFeatures,
+    answers: Answers,
+    part: int,
+    tops: tuple[int, ...],
+    stand_in: str | None,
 ) -> SplitScores:
     """`stand_in` names the rule that gave the model's answers, if one did."""
     lists, scores, names = answers.lists, answers.pairs, list(answers.pairs)
     by_user = Jackknife.of(
-        {name: _list_scorer(describer, lists, i, tops) for i, name in enumerate(names)},
+        {name: _list_scorer(pair_features, lists, i, tops) for i, name in enumerate(names)},
         len(lists.wanted),
     )
     pairs, metrics, intervals = len(scores[MODEL][0]), {}, {}
@@ -191,7 +201,7 @@ def split_scores(
     few = {x: pair_scorer(y[some], z[some[some < len(z)]]) for x, (y, z) in scores.items()}
     by_pair = Jackknife.of(few, len(some))
     for i, name in enumerate(names):
-        of_lists = by_user.whole[name] | _coverage(describer, lists.items[i, :, :JUDGED_TOP])
+        of_lists = by_user.whole[name] | _coverage(pair_features, lists.items[i, :, :MAIN_TOP])
         metrics[name] = of_lists | (of_pairs := pair_metrics(*scores[name]))
         intervals[name] = by_user.intervals(name, of_lists, by_user.items)
         intervals[name] |= by_pair.intervals(name, of_pairs, pairs)
@@ -200,12 +210,12 @@ def split_scores(
         "metrics": metrics.pop(MODEL),
         "baselines": metrics,
         "intervals": intervals,
-        "verdict": verdict_on(by_user, JUDGED_BY, split, by_user.items, "users", stand_in),
+        "verdict": verdict_on(by_user, MAIN_METRIC, split, by_user.items, "users", stand_in),
         "counts": {
             "users": len(lists.wanted),
             "pairs": pairs,
             "new_users": int((lists.history == 0).sum()),
             "pairs_with_new_items": int(lists.wanted_new.sum()),
         },
-        "chance": by_chance(describer, lists.wanted, lists.history),
+        "chance": by_chance(pair_features, lists.wanted, lists.history),
     }

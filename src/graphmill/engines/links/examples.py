@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from graphmill.engines.links.describer import Described, Describer, FeatureRows, Users
 from graphmill.engines.links.held_out import HeldOut, among, keys_of
 from graphmill.engines.links.kernels.candidates import COMMON, WALKS
+from graphmill.engines.links.pair_features import Described, FeatureRows, PairFeatures, Users
 from graphmill.engines.links.plan import POPULARITY_POWER, Ranking
 from graphmill.engines.links.ranker import Examples
 from graphmill.graph.pair_facts import TRAINING
@@ -27,16 +27,16 @@ def prior_of(rows: FeatureRows, plan: Ranking) -> Rows:
     return prior
 
 
-def _catalogue(describer: Describer) -> NodeIds:
-    """Return the items that training knows of, whether or not the describer's parts have them yet."""
-    known = describer.pairs.listed_from("targets") != NEVER
-    for _, lists in describer.pairs.blocks(TRAINING):
+def _catalogue(pair_features: PairFeatures) -> NodeIds:
+    """Return the items that training knows of, whether or not the pair_features's parts have them yet."""
+    known = pair_features.pairs.listed_from("targets") != NEVER
+    for _, lists in pair_features.pairs.blocks(TRAINING):
         known[lists.targets] = True
     return np.flatnonzero(known).astype(np.int32)
 
 
 def _of_users(
-    describer: Describer,
+    pair_features: PairFeatures,
     users: Users,
     wanted: Offsets,
     catalogue: NodeIds,
@@ -54,17 +54,17 @@ def _of_users(
         weights = np.where(occurred[kept], 1, 1 / kept_share).astype(np.float32)
         return keys, Examples(found.features[:, kept].T, occurred[kept], weights)
 
-    listed, parts = zip(*describer.shortlisted(users, 20, thinned), strict=True)
+    listed, parts = zip(*pair_features.shortlisted(users, 20, thinned), strict=True)
     drawn = keys_of(
         np.arange(count).repeat(RANDOM_ITEMS), random.choice(catalogue, count * RANDOM_ITEMS)
     )
     drawn = drawn[~among(drawn, wanted)]
-    if describer.plan.exclude_known:
-        offsets, items = describer.known(users)
+    if pair_features.plan.exclude_known:
+        offsets, items = pair_features.known(users)
         drawn = drawn[~among(drawn, keys_of(np.arange(count).repeat(np.diff(offsets)), items))]
     keys = np.sort(np.concatenate([wanted, drawn]))
     keys = keys[~among(keys, np.sort(np.concatenate(listed)))]
-    if describer.form.shared:
+    if pair_features.form.shared:
         keys = keys[users.numbers[keys >> 32] != keys.astype(np.int32)]
     given, occurred = (
         (offsets_of(np.bincount(keys >> 32, minlength=count)), keys.astype(np.int32)),
@@ -72,46 +72,62 @@ def _of_users(
     )
     weights = np.where(occurred, 1, len(catalogue) / RANDOM_ITEMS).astype(np.float32)
     return Examples.joined(
-        [*parts, Examples(describer.features(users, given).T, occurred, weights)]
+        [*parts, Examples(pair_features.features(users, given).T, occurred, weights)]
     )
 
 
 def _of_events(
-    describer: Describer, held: HeldOut, catalogue: NodeIds, most: int, random: np.random.Generator
+    pair_features: PairFeatures,
+    held: HeldOut,
+    catalogue: NodeIds,
+    most: int,
+    random: np.random.Generator,
 ) -> Examples:
     """Compare each pair, at its own time, with random targets. They weigh as much as it does together."""
     sources, targets, times = held.sample(most, False)
     others = random.choice(catalogue, (len(targets), RANDOM_TARGETS))
     every = np.column_stack([targets, others]).ravel()
     pairs = sources.repeat(1 + RANDOM_TARGETS), every, times.repeat(1 + RANDOM_TARGETS)
-    features = np.concatenate([each.T for each in describer.of_pairs(*pairs, TRAINING)])
+    features = np.concatenate([each.T for each in pair_features.of_pairs(*pairs, TRAINING)])
     occurred = np.arange(len(every)) % (1 + RANDOM_TARGETS) == 0
     return Examples(
         features, occurred, np.where(occurred, 1, 1 / RANDOM_TARGETS).astype(np.float32)
     )
 
 
-def fold_examples(describer: Describer, fold: int, folds: int, seed: int) -> dict[str, Examples]:
+def fold_examples(
+    pair_features: PairFeatures, fold: int, folds: int, seed: int
+) -> dict[str, Examples]:
     """Return the examples for `lists` and, with times, for `events`. `folds` share the allowance."""
-    pairs, random = describer.pairs, np.random.default_rng([seed, fold])
-    share = min(1, MOST_PAIRS / folds / describer.shape["pairs"][fold])
+    pairs, random = pair_features.pairs, np.random.default_rng([seed, fold])
+    share = min(1, MOST_PAIRS / folds / pair_features.shape["pairs"][fold])
     active = pairs.lengths(1 << fold) > 0
     held = HeldOut.of(pairs, fold, max(1, min(MOST_USERS // folds, round(share * active.sum()))))
-    catalogue = _catalogue(describer)
+    catalogue = _catalogue(pair_features)
     # Users who did nothing in the fold show how likely a user is to do anything.
     idle = np.flatnonzero(
-        ((pairs.lengths(describer.mask) > 0) | (pairs.listed_from("sources") != NEVER)) & ~active
+        ((pairs.lengths(pair_features.mask) > 0) | (pairs.listed_from("sources") != NEVER))
+        & ~active
     )
     taken = idle[: min(round(held.share * len(idle)), len(held.users) // 2 + 1)].astype(np.int32)
     kept = min(
-        1, MOST_OTHERS / folds / (2 * describer.plan.shortlist * (1 + len(held.users) + len(taken)))
+        1,
+        MOST_OTHERS
+        / folds
+        / (2 * pair_features.plan.shortlist * (1 + len(held.users) + len(taken))),
     )
     parts = [
-        _of_users(describer, *each, catalogue, kept, random) for each in held.batches(describer)
+        _of_users(pair_features, *each, catalogue, kept, random)
+        for each in held.batches(pair_features)
     ]
-    for some in describer.batches(taken, 1 << 13):
+    for some in pair_features.batches(taken, 1 << 13):
         own = _of_users(
-            describer, describer.users(taken[some]), np.empty(0, np.int64), catalogue, kept, random
+            pair_features,
+            pair_features.users(taken[some]),
+            np.empty(0, np.int64),
+            catalogue,
+            kept,
+            random,
         )
         parts.append(
             Examples(
@@ -121,6 +137,8 @@ def fold_examples(describer: Describer, fold: int, folds: int, seed: int) -> dic
             )
         )
     found = {"lists": Examples.joined(parts)}
-    if describer.form.timed:
-        found["events"] = _of_events(describer, held, catalogue, MOST_PAIRS // 2 // folds, random)
+    if pair_features.form.timed:
+        found["events"] = _of_events(
+            pair_features, held, catalogue, MOST_PAIRS // 2 // folds, random
+        )
     return found

@@ -6,8 +6,8 @@ from graphmill.assessment.facts import AssessedFacts, Metrics, VerdictFacts
 from graphmill.objectives.facts import ChanceFacts
 from graphmill.store.version_facts import ScoreFacts
 
-JUDGED_TOP = 20
-JUDGED_BY = f"ndcg@{JUDGED_TOP}"
+MAIN_TOP = 20
+MAIN_METRIC = f"ndcg@{MAIN_TOP}"
 RANKERS = "lists", "events"
 """One ranker scores pairs for the time to come. With times, another scores a pair at a moment of its own."""
 

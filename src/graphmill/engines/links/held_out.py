@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphmill.engines.links.describer import Describer, Users
+from graphmill.engines.links.pair_features import PairFeatures, Users
 from graphmill.graph.pair_facts import REVERSE, SIDES, TRAINING, end_of
 from graphmill.graph.pair_lists import Lists, PairLists, find_hashes
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, offsets_of
@@ -44,11 +44,11 @@ class HeldOut:
         part: int,
         most: int,
         earlier: Sequence[PairLists] = (),
-        judging_half: bool = False,
+        promotion_half: bool = False,
     ) -> "HeldOut":
         """Users are numbered by a hash, so the first `most` are a random sample.
 
-        `earlier` has the pairs of versions that may have learned some of these. `judging_half` keeps
+        `earlier` has the pairs of versions that may have learned some of these. `promotion_half` keeps
         only the users of `decide_promotion`.
         """
         everyone = np.flatnonzero(pairs.lengths(1 << part)).astype(np.int32)
@@ -57,7 +57,7 @@ class HeldOut:
         for each in earlier:
             lists = lists.where(~_learned(each, pairs, users, lists))
         learned = count - len(lists.targets)
-        if judging_half:
+        if promotion_half:
             lists = lists.where(decide_promotion(pairs, users)[lists.owners])
         kept, share = lists.lengths > 0, len(users) / max(1, len(everyone))
         return HeldOut(
@@ -67,21 +67,26 @@ class HeldOut:
             learned,
         )
 
-    def wanted(self, some: slice, describer: Describer, users: Users) -> Offsets:
+    def wanted(self, some: slice, pair_features: PairFeatures, users: Users) -> Offsets:
         """Return the sorted keys of some users' pairs, without those that could not be recommended."""
         ends = self.lists.offsets[some.start : some.stop + 1]
         owners = np.repeat(np.arange(len(ends) - 1), np.diff(ends))
         keys = np.unique(keys_of(owners, self.lists.targets[ends[0] : ends[-1]]))
-        if not describer.plan.exclude_known:
+        if not pair_features.plan.exclude_known:
             return keys
-        offsets, items = describer.known(users)
+        offsets, items = pair_features.known(users)
         return keys[
             ~among(keys, keys_of(np.repeat(np.arange(len(ends) - 1), np.diff(offsets)), items))
         ]
 
-    def batches(self, describer: Describer, most: int = 1 << 13) -> Iterator[tuple[Users, Offsets]]:
-        for some in describer.batches(self.users, most):
-            yield (users := describer.users(self.users[some])), self.wanted(some, describer, users)
+    def batches(
+        self, pair_features: PairFeatures, most: int = 1 << 13
+    ) -> Iterator[tuple[Users, Offsets]]:
+        for some in pair_features.batches(self.users, most):
+            yield (
+                (users := pair_features.users(self.users[some])),
+                self.wanted(some, pair_features, users),
+            )
 
     def sample(self, most: int, one_way: bool) -> tuple[NodeIds, NodeIds, Array]:
         """Return evenly spaced pairs: sources, targets and times. `one_way` takes each from one end only."""

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from graphmill.engines.links.describer import Described, Describer, Users
 from graphmill.engines.links.facts import RANKERS, ranker_file, stand_in_file
+from graphmill.engines.links.item_statistics import ItemStatistics
 from graphmill.engines.links.kernels.pairs import pick_best
+from graphmill.engines.links.pair_features import Described, PairFeatures, Users
 from graphmill.engines.links.plan import Ranking
 from graphmill.engines.links.problem import Problem
 from graphmill.engines.links.ranker import Ranker
-from graphmill.engines.links.scene import Scene
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.search.index import Index
 
@@ -21,7 +21,7 @@ Scorer = Callable[[Rows, int | None], Rows]
 
 
 def best_lists(
-    describer: Describer, users: Users, top: int, scorers: list[Scorer]
+    pair_features: PairFeatures, users: Users, top: int, scorers: list[Scorer]
 ) -> tuple[NodeIds, Rows]:
     """Return each scorer's best items for each user, with -1 where there are no more, and their scores."""
     shape = len(scorers), len(users.numbers), top
@@ -32,23 +32,23 @@ def best_lists(
             values = score(found.features, len(found.items))
             pick_best(found.offsets, found.items, values, own[found.users], theirs[found.users])
 
-    describer.shortlisted(users, top, choose)
+    pair_features.shortlisted(users, top, choose)
     return items, scores
 
 
 def pair_scores(
-    describer: Describer,
+    pair_features: PairFeatures,
     scorers: list[Scorer],
     pairs: tuple[NodeIds, NodeIds, Array | None],
     mask: int | None = None,
 ) -> Rows:
     """Score (sources, targets, times) with each scorer. An undirected pair is scored from both ends."""
     sources, targets, times = pairs
-    both = describer.shape["shared"] and not describer.shape["directed"]
+    both = pair_features.shape["shared"] and not pair_features.shape["directed"]
     out = np.zeros((len(scorers), len(sources)), np.float32)
     for start, end in [(sources, targets), (targets, sources)][: 1 + both]:
         order, done = np.argsort(start, kind="stable"), 0
-        for features in describer.of_pairs(
+        for features in pair_features.of_pairs(
             start[order], end[order], None if times is None else times[order], mask
         ):
             some = order[done : (done := done + features.shape[1])]
@@ -64,7 +64,7 @@ def probabilities(logits: Rows) -> Rows:
 
 @dataclass(frozen=True)
 class Recommender:
-    describer: Describer
+    pair_features: PairFeatures
     rankers: dict[str, Ranker]
     """These score `lists`, single `pairs` for the time to come and, with times, `events`."""
 
@@ -72,7 +72,7 @@ class Recommender:
     def of(
         problem: Problem,
         mask: int,
-        scene: Scene,
+        statistics: ItemStatistics,
         plan: Ranking,
         rankers: Path,
         index: Index | None = None,
@@ -86,17 +86,17 @@ class Recommender:
         for name in read:
             if not as_trained and (path := rankers / stand_in_file(name)).exists():
                 read[name] = Ranker.read(path)
-        return Recommender(Describer(problem, mask, scene, plan, index), read)
+        return Recommender(PairFeatures(problem, mask, statistics, plan, index), read)
 
     def with_rankers(self, others: dict[str, Ranker]) -> "Recommender":
         return replace(self, rankers=self.rankers | others)
 
     def recommend(self, users: NodeIds, top: int) -> tuple[NodeIds, Rows]:
         items, logits = best_lists(
-            self.describer, self.describer.users(users), top, [self.rankers["lists"]]
+            self.pair_features, self.pair_features.users(users), top, [self.rankers["lists"]]
         )
         return items[0], logits[0]
 
     def score(self, sources: NodeIds, targets: NodeIds, times: Array | None) -> Rows:
         ranker = self.rankers["pairs" if times is None else "events"]
-        return pair_scores(self.describer, [ranker], (sources, targets, times))[0]  # type: ignore[no-any-return]
+        return pair_scores(self.pair_features, [ranker], (sources, targets, times))[0]  # type: ignore[no-any-return]

@@ -6,11 +6,11 @@ from pathlib import Path
 from graphmill.engines.links.evaluation import answers_of, split_scores
 from graphmill.engines.links.facts import LinkScoreFacts, SplitScores, stand_in_file
 from graphmill.engines.links.held_out import HeldOut
+from graphmill.engines.links.item_statistics import ItemStatistics, item_statistics_of
 from graphmill.engines.links.plan import Plan
 from graphmill.engines.links.problem import Problem
 from graphmill.engines.links.ranker import Ranker
 from graphmill.engines.links.recommender import Recommender
-from graphmill.engines.links.scene import Scene, build_scene
 from graphmill.engines.links.stand_in import against_chance, choose_stand_in
 from graphmill.engines.links.towers import Towers
 from graphmill.graph.pair_facts import TEST, VALID, seen_before
@@ -44,7 +44,7 @@ class Scoring:
     problem: Problem
     plan: Plan
     towers: Path
-    scene: Path
+    statistics: Path
     rankers: Path
     earlier: list[PairLists]
     """These are the pairs of the versions that the model continues from."""
@@ -54,10 +54,12 @@ class Scoring:
         problem, ranking = self.problem, self.plan.ranking
         mask = seen_before(problem.shape, part)
         if mask == problem.shape["served"] or not problem.shape["pairs"][part]:
-            scene = Scene.open(self.scene)
+            statistics = ItemStatistics.open(self.statistics)
         else:
-            scene = build_scene(problem, mask, Towers.read(self.towers), ranking.neighbors)
-        return Recommender.of(problem, mask, scene, ranking, self.rankers, as_trained=True)
+            statistics = item_statistics_of(
+                problem, mask, Towers.read(self.towers), ranking.neighbors
+            )
+        return Recommender.of(problem, mask, statistics, ranking, self.rankers, as_trained=True)
 
     def run(self, rules_may_answer: bool, draft: Draft) -> LinkScoreFacts:
         """If a rule wins on validation, the scores are its own, and the draft gets its rankers."""
@@ -65,19 +67,19 @@ class Scoring:
         found, trained, set_aside = dict[str, SplitScores](), {}, 0
         winner, rankers, chance = None, dict[str, Ranker](), None
         for split, part in (("valid", VALID), ("test", TEST)):
-            describer = (model := self._model_before(part)).describer
-            held = HeldOut.of(describer.pairs, part, most, self.earlier)
+            pair_features = (model := self._model_before(part)).pair_features
+            held = HeldOut.of(pair_features.pairs, part, most, self.earlier)
             answers = answers_of(model, held, part, max(tops), most)
-            found[split] = split_scores(describer, answers, part, tops, None)
+            found[split] = split_scores(pair_features, answers, part, tops, None)
             if part == VALID and rules_may_answer:
-                winner, rankers = choose_stand_in(describer, answers)
+                winner, rankers = choose_stand_in(pair_features, answers)
             if winner:
                 trained[split] = found[split]["metrics"]
                 answers = answers_of(model.with_rankers(rankers), held, part, max(tops), most)
-                found[split] = split_scores(describer, answers, part, tops, winner["baseline"])
-                chance = against_chance(describer, answers.lists) if part == VALID else chance
+                found[split] = split_scores(pair_features, answers, part, tops, winner["baseline"])
+                chance = against_chance(pair_features, answers.lists) if part == VALID else chance
             set_aside += held.set_aside
-            del model, describer, answers
+            del model, pair_features, answers
         for name, ranker in rankers.items():
             ranker.write(draft / stand_in_file(name))
         facts = _facts(found, set_aside)

@@ -26,42 +26,46 @@ def inherit_stage(problem: Problem, version: Artifact[Any], plan: Learning) -> S
     return Stage("inherit", 1, [*problem.inputs, version], [plan.width, plan.seed], build)
 
 
-def scene_stage(problem: Problem, towers: Artifact[Any], neighbors: int) -> Stage:
+def item_statistics_stage(problem: Problem, towers: Artifact[Any], neighbors: int) -> Stage:
     """Prepare the items for use, with all the pairs that are then seen."""
 
     def build(draft: Draft) -> None:
-        from graphmill.engines.links.scene import build_scene
+        from graphmill.engines.links.item_statistics import item_statistics_of
         from graphmill.engines.links.towers import Towers
 
-        build_scene(problem, problem.shape["served"], Towers.read(towers.path), neighbors).write(
-            draft
-        )
+        item_statistics_of(
+            problem, problem.shape["served"], Towers.read(towers.path), neighbors
+        ).write(draft)
 
-    return Stage("scene", 2, [*problem.inputs, towers], [neighbors, problem.scales], build)
+    return Stage(
+        "item-statistics", 2, [*problem.inputs, towers], [neighbors, problem.scales], build
+    )
 
 
 def index_stage(
-    problem: Problem, scene: Artifact[Any], plan: Ranking, recall: float, memory: int
+    problem: Problem, statistics: Artifact[Any], plan: Ranking, recall: float, memory: int
 ) -> Stage[SearchFacts] | None:
     """Return the stage, or None if an exact search is asked for, or is as quick."""
 
     def build(draft: Draft) -> SearchFacts:
         import numpy as np
 
-        from graphmill.engines.links.describer import Describer
-        from graphmill.engines.links.scene import Scene
+        from graphmill.engines.links.item_statistics import ItemStatistics
+        from graphmill.engines.links.pair_features import PairFeatures
         from graphmill.search.building import write_index
 
-        describer = Describer(problem, problem.shape["served"], Scene.open(scene.path), plan)
-        users = describer.users(
+        pair_features = PairFeatures(
+            problem, problem.shape["served"], ItemStatistics.open(statistics.path), plan
+        )
+        users = pair_features.users(
             np.arange(min(TUNING_USERS, problem.shape["sources"]), dtype=np.int32)
         )
-        items = np.flatnonzero(describer.scene.eligible).astype(np.int32)
-        asked = users.queries[0], describer.known(users) if plan.exclude_known else None
-        biases = describer.biases[items]
+        items = np.flatnonzero(pair_features.statistics.eligible).astype(np.int32)
+        asked = users.queries[0], pair_features.known(users) if plan.exclude_known else None
+        biases = pair_features.biases[items]
         return write_index(
-            draft, lambda: describer.vectors_of(items), items, biases, asked, recall, memory
+            draft, lambda: pair_features.vectors_of(items), items, biases, asked, recall, memory
         )
 
     wanted = recall < 1 and problem.shape["trained"][1] >= INDEXED_FROM
-    return Stage("search-index", 1, [scene], [plan, recall], build) if wanted else None
+    return Stage("search-index", 1, [statistics], [plan, recall], build) if wanted else None

@@ -7,7 +7,6 @@ from scipy.special import expit
 from graphmill.assessment.intervals import Jackknife
 from graphmill.assessment.stand_in import clear_winner
 from graphmill.blending.facts import MODEL
-from graphmill.engines.links.describer import Describer
 from graphmill.engines.links.evaluation import (
     TIE,
     Answers,
@@ -16,8 +15,9 @@ from graphmill.engines.links.evaluation import (
     pair_scorer,
     rule_weights,
 )
-from graphmill.engines.links.facts import JUDGED_BY, JUDGED_TOP
+from graphmill.engines.links.facts import MAIN_METRIC, MAIN_TOP
 from graphmill.engines.links.held_out import decide_promotion
+from graphmill.engines.links.pair_features import PairFeatures
 from graphmill.engines.links.ranker import Ranker
 from graphmill.objectives.facts import ChanceFacts
 from graphmill.objectives.ranking import list_metrics
@@ -28,7 +28,7 @@ LEAST_SLOPE = 0.1
 """A rule's score keeps this much weight, so that its order survives rounding."""
 
 
-def _calibrated(describer: Describer, name: str, scores: Array, occurred: Array) -> Ranker:
+def _calibrated(pair_features: PairFeatures, name: str, scores: Array, occurred: Array) -> Ranker:
     """Return a ranker that keeps a rule's order, and gives the log-odds that its `scores` came true."""
     center = float(scores.mean())
     inputs = np.column_stack([scores - center, np.ones(len(scores))])
@@ -39,7 +39,7 @@ def _calibrated(describer: Describer, name: str, scores: Array, occurred: Array)
         return loss / len(scores), ((expit(logits) - occurred) @ inputs + point) / len(scores)
 
     slope, bias = minimize(cost, [1, 0], jac=True, bounds=[(LEAST_SLOPE, None), (None, None)]).x
-    ranker, rows = Ranker.linear(slope * rule_weights(describer, TIE)[name]), describer.rows
+    ranker, rows = Ranker.linear(slope * rule_weights(pair_features, TIE)[name]), pair_features.rows
     ranker.first[0, 0] = bias - slope * center
     # No rule tells the items without a pair apart. This unit is 0 for all others, and orders those by
     # their vectors, which come from their features.
@@ -49,10 +49,10 @@ def _calibrated(describer: Describer, name: str, scores: Array, occurred: Array)
 
 
 def _pair_rankers(
-    describer: Describer, answers: Answers, name: str, for_lists: Ranker
+    pair_features: PairFeatures, answers: Answers, name: str, for_lists: Ranker
 ) -> dict[str, Ranker]:
     """Let the rule score single pairs too, unless the model is clearly better at that."""
-    usable = [~decide_promotion(describer.pairs, each) for each in answers.pair_sources]
+    usable = [~decide_promotion(pair_features.pairs, each) for each in answers.pair_sources]
     scores = {
         each: [x[kept] for x, kept in zip(answers.pairs[each], usable, strict=True)]
         for each in (MODEL, name)
@@ -61,45 +61,44 @@ def _pair_rankers(
     found = Jackknife.of({x: pair_scorer(*y) for x, y in scores.items()}, len(real))
     if not (lead := found.lead(name, "roc_auc", len(real))) or lead["verdict"] == "beats":
         return {}
-    if not describer.shape["timed"]:
+    if not pair_features.shape["timed"]:
         return {"pairs": for_lists}
     both = np.concatenate([real, others])
     return {
         "pairs": for_lists,
-        "events": _calibrated(describer, name, both, np.arange(len(both)) < len(real)),
+        "events": _calibrated(pair_features, name, both, np.arange(len(both)) < len(real)),
     }
 
 
-def against_chance(describer: Describer, lists: Lists) -> ChanceFacts | None:
+def against_chance(pair_features: PairFeatures, lists: Lists) -> ChanceFacts | None:
     """Set a chosen rule's lists against random ones, for the users who had no say in its choice."""
-    kept = decide_promotion(describer.pairs, lists.users)
-    if not (chance := by_chance(describer, lists.wanted[kept], lists.history[kept])):
+    kept = decide_promotion(pair_features.pairs, lists.users)
+    if not (chance := by_chance(pair_features, lists.wanted[kept], lists.history[kept])):
         return None
-    gains = list_metrics(lists.hits[0, kept], lists.wanted[kept], JUDGED_TOP)["ndcg"]
+    gains = list_metrics(lists.hits[0, kept], lists.wanted[kept], MAIN_TOP)["ndcg"]
     score = float(gains.mean())
     return {"items": len(gains), "score": score, "expected": chance[0], "spread": chance[1]}
 
 
 def choose_stand_in(
-    describer: Describer, answers: Answers
+    pair_features: PairFeatures, answers: Answers
 ) -> tuple[StandIn | None, dict[str, Ranker]]:
     """Return any rule whose lists clearly beat the model's on validation, and the rankers for it."""
     lists, names = answers.lists, list(answers.pairs)
-    kept = ~decide_promotion(describer.pairs, lists.users)
+    kept = ~decide_promotion(pair_features.pairs, lists.users)
     gains = {
-        name: list_metrics(hits[kept], lists.wanted[kept], JUDGED_TOP)["ndcg"]
+        name: list_metrics(hits[kept], lists.wanted[kept], MAIN_TOP)["ndcg"]
         for name, hits in zip(names, lists.hits, strict=True)
     }
-    found = Jackknife.of_means(gains, JUDGED_BY)
-    if not (winner := clear_winner(found, JUDGED_BY, found.items, "users")):
+    found = Jackknife.of_means(gains, MAIN_METRIC)
+    if not (winner := clear_winner(found, MAIN_METRIC, found.items, "users")):
         return None, {}
     name = winner["baseline"]
     items, scores, hits = (
-        each[names.index(name), kept, :JUDGED_TOP]
-        for each in (lists.items, lists.scores, lists.hits)
+        each[names.index(name), kept, :MAIN_TOP] for each in (lists.items, lists.scores, lists.hits)
     )
-    ranker = _calibrated(describer, name, scores[items >= 0], hits[items >= 0])
-    for_pairs = _pair_rankers(describer, answers, name, ranker)
+    ranker = _calibrated(pair_features, name, scores[items >= 0], hits[items >= 0])
+    for_pairs = _pair_rankers(pair_features, answers, name, ranker)
     if not for_pairs:
         winner["text"] += " The trained model still scores single pairs, which it does better."
     return winner, {"lists": ranker} | for_pairs

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from graphmill.engines.links.facts import JUDGED_TOP
+from graphmill.engines.links.facts import MAIN_TOP
 from graphmill.engines.links.held_out import HeldOut, among, keys_of
+from graphmill.engines.links.item_statistics import CHUNK, entry_weights, summed
 from graphmill.engines.links.kernels.activity import Form
 from graphmill.engines.links.plan import POPULARITY_POWER, Learning
 from graphmill.engines.links.problem import Problem
-from graphmill.engines.links.scene import CHUNK, entry_weights, summed
 from graphmill.engines.links.towers import Epochs, Towers
 from graphmill.graph.pair_facts import TRAINING, seen_before
 from graphmill.graph.pair_lists import PairLists
@@ -58,13 +58,13 @@ class Watch:
         queries = summed(self._lists, self._weights, vectors)[0]
         queries = unit_rows(queries if self._own is None else queries + vectors[self._own])
         found = Index.exact(blocks, vectors.shape[1], items, biases).search(
-            queries, JUDGED_TOP, self._known
+            queries, MAIN_TOP, self._known
         )[0]
         hits = among(keys_of(np.arange(len(found))[:, None], found).ravel(), self._wanted).reshape(
             found.shape
         )
         wanted = np.bincount(self._wanted >> 32, minlength=len(found))
-        return mean_of(list_metrics(hits[wanted > 0], wanted[wanted > 0], JUDGED_TOP)["ndcg"])
+        return mean_of(list_metrics(hits[wanted > 0], wanted[wanted > 0], MAIN_TOP)["ndcg"])
 
 
 def train_towers(

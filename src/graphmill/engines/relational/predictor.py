@@ -63,7 +63,7 @@ class Predictor:
             x.cpu().numpy() for name, x in self._network.named_buffers() if name.endswith("center")
         ]
 
-    def slopes(self, sample: Sample, direction: Rows) -> list[Rows]:
+    def input_gradients(self, sample: Sample, direction: Rows) -> list[Rows]:
         """Return the gradient of the GNN's logits, weighted by `direction`, in each block."""
         leaves = [torch.from_numpy(each).requires_grad_() for each in sample.blocks]
         with using(self._gpu, exact=True):

@@ -3,7 +3,7 @@
 Nothing here reads the clock or free memory, so the same job always gets the same plan.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from graphmill.engines.sage.config import SageConfig
 from graphmill.graph.defaults import (
@@ -46,7 +46,7 @@ class Learning:
     own_decay: float
     """The penalty on the weights for a node's own row, as a multiple of that for its neighbors'."""
     label_smoothing: float
-    stop_at: float | None = field(default=None, metadata={"keyed_if_set": True})
+    stop_at: float | None = None
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from graphmill.engines.transformer.plan import Architecture
 from graphmill.engines.transformer.sequence import Sequence
 from graphmill.engines.transformer.weights import degree_codes
 from graphmill.graph.features import MemoryFeatures
-from graphmill.graph.neighborhood import LocalNetwork, Neighborhood, Slopes
+from graphmill.graph.neighborhood import InputGradients, LocalNetwork, Neighborhood
 from graphmill.runtime.arrays import Rows, offsets_of
 from graphmill.training.workers.member import Member
 
@@ -40,11 +40,11 @@ def _at_rest(shape: Architecture) -> Architecture:
     return replace(shape, dropout=0.0, input_dropout=0.0, attention=attention)
 
 
-def slopes_of(shape: Architecture, weights: Path, around: Neighborhood) -> Slopes:
+def input_gradients(shape: Architecture, weights: Path, around: Neighborhood) -> InputGradients:
     shape, tokens = _at_rest(shape), len(around.nodes) + shape.global_tokens
     network = Network(shape, safetensors.torch.load_file(weights), Member(), tokens)
 
-    def slopes(features: Rows, direction: Rows) -> Rows:
+    def gradients_of(features: Rows, direction: Rows) -> Rows:
         sequence = _as_sequence(around, features, shape.global_tokens)
         rows, attention = (
             np.flatnonzero(direction.any(axis=1)),
@@ -55,7 +55,7 @@ def slopes_of(shape: Architecture, weights: Path, around: Neighborhood) -> Slope
             sequence, attention, rows, lambda x, y: (wanted[x] * y).sum()
         ).numpy()
 
-    return slopes
+    return gradients_of
 
 
 def local_network(shape: Architecture, weights: Path, in_one_sequence: bool) -> LocalNetwork:

@@ -1,7 +1,7 @@
 """From settings, counts and the budget to every value that the stages use."""
 
 from bisect import bisect_right
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from graphmill.engines.transformer.config import TransformerConfig
 from graphmill.graph.defaults import FEW_LABELS, DataSize, default_parts, feature_type, smoothing
@@ -31,7 +31,7 @@ class Architecture:
     residual: float
     dropout: float
     input_dropout: float
-    structural: bool = field(default=False, metadata={"keyed_if_set": True})
+    structural: bool = False
     """Whether tokens have a random-walk encoding, and dense attention a bias by distance."""
 
 

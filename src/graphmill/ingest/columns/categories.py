@@ -7,8 +7,8 @@ import polars as pl
 
 from graphmill.ingest.facts import Encoder
 from graphmill.ingest.ids.name_index import composed
-from graphmill.ingest.sources.cells import as_names, without_zero_fraction
-from graphmill.ingest.sources.table_file import TableFile
+from graphmill.tables.cells import as_names, without_zero_fraction
+from graphmill.tables.table_file import TableFile
 
 MOST_VALUES, MOST_TRACKED = 200, 20_000
 """This many values of a category get a feature. With more than MOST_TRACKED, it is free text."""

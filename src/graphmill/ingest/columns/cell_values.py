@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from graphmill.ingest.sources.cells import first_true
-from graphmill.ingest.sources.table_file import TableFile, quoted
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
+from graphmill.tables.cells import first_true
+from graphmill.tables.table_file import TableFile, quoted
 
 NOTHING = [
     "",

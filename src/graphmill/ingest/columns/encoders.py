@@ -20,10 +20,10 @@ from graphmill.ingest.columns.categories import as_categories, places_of
 from graphmill.ingest.columns.cell_values import as_dates, as_vectors, numbers_and_strays
 from graphmill.ingest.columns.scaling import scaled
 from graphmill.ingest.facts import Encoder
-from graphmill.ingest.sources.cells import by_name
-from graphmill.ingest.sources.table_file import TableFile, quoted
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.errors import InputError
+from graphmill.tables.cells import by_name
+from graphmill.tables.table_file import TableFile, quoted
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from graphmill.ingest.columns.encoders import Gaps
 from graphmill.ingest.facts import Encoder
-from graphmill.ingest.sources.table_file import quoted
+from graphmill.tables.table_file import quoted
 
 SHOWN = 5
 

@@ -13,13 +13,14 @@ import ijson
 import numpy as np
 import polars as pl
 
-from graphmill.ingest.facts import Encoder, RowCount
+from graphmill.ingest.facts import Encoder
 from graphmill.ingest.ids.reading import normal_ids
-from graphmill.ingest.sources.json_file import Utf8, json_text
-from graphmill.ingest.sources.row_counts import UNKNOWN, row_count
-from graphmill.ingest.sources.table_file import MOST_COLUMNS, quoted
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
+from graphmill.tables.facts import RowCount
+from graphmill.tables.json_file import Utf8, json_text
+from graphmill.tables.row_counts import UNKNOWN, row_count
+from graphmill.tables.table_file import MOST_COLUMNS, quoted
 
 
 class NotByIdError(InputError):

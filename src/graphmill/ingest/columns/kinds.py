@@ -7,7 +7,7 @@ import polars as pl
 
 from graphmill.ingest.columns.cell_values import DATE, VECTOR, as_lists, as_numbers, as_text
 from graphmill.ingest.columns.stray_words import NO_VALUE
-from graphmill.ingest.sources.table_file import TableFile
+from graphmill.tables.table_file import TableFile
 
 FEWEST_IDS = 20
 """Among fewer rows, any column of amounts may have no repeats."""

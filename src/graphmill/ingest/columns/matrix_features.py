@@ -8,10 +8,10 @@ from graphmill.graph.features import DiskFeatures, chunk_rows
 from graphmill.ingest.columns.keyed_features import KeyedFeatures
 from graphmill.ingest.columns.scaling import Moments, scaled
 from graphmill.ingest.facts import Encoder
-from graphmill.ingest.sources.array_file import ArrayFile, SparseFile
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Bar
+from graphmill.tables.array_file import ArrayFile, SparseFile
 
 LARGEST = float(np.finfo(np.float32).max)
 

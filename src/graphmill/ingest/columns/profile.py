@@ -14,9 +14,9 @@ from graphmill.ingest.columns.kinds import id_like, kind_of_cells, vector_width
 from graphmill.ingest.columns.scaling import Moments
 from graphmill.ingest.columns.stray_words import StrayWords, vary
 from graphmill.ingest.facts import Encoder
-from graphmill.ingest.sources.cells import by_name
-from graphmill.ingest.sources.table_file import TableFile, listed, quoted
 from graphmill.runtime.memory import MIB
+from graphmill.tables.cells import by_name
+from graphmill.tables.table_file import TableFile, listed, quoted
 
 LARGEST = 1e150
 """Beyond this, a column's variance overflows."""

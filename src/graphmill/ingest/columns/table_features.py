@@ -14,9 +14,9 @@ from graphmill.ingest.columns.profile import Profile
 from graphmill.ingest.columns.structure_features import ENCODER as STRUCTURE
 from graphmill.ingest.facts import Encoder, GapFacts
 from graphmill.ingest.source import NodeSource
-from graphmill.ingest.sources.table_file import TableFile
 from graphmill.runtime.arrays import Rows
 from graphmill.runtime.errors import InputError
+from graphmill.tables.table_file import TableFile
 
 SAMPLE_ROWS = 1024
 Batches = Callable[[list[str]], Iterator[tuple[int, pl.DataFrame]]]

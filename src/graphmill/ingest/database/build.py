@@ -37,9 +37,6 @@ from graphmill.ingest.database.source import DatabaseSource, role_of_table
 from graphmill.ingest.database.tables import cells_at, read_table
 from graphmill.ingest.dataset import LEAST_BLOCK, STREAM_BYTES
 from graphmill.ingest.facts import SegmentFacts
-from graphmill.ingest.sources.file_kinds import kind_of
-from graphmill.ingest.sources.row_counts import notes_on
-from graphmill.ingest.sources.table_file import TableFile, listed
 from graphmill.ingest.times.timeline import Timeline
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
@@ -48,6 +45,9 @@ from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.inputs import InputFile
 from graphmill.store.keys import key_of
 from graphmill.store.store import Stage, Store
+from graphmill.tables.file_kinds import kind_of
+from graphmill.tables.row_counts import notes_on
+from graphmill.tables.table_file import TableFile, listed
 
 KEY_BYTES, TARGET_BYTES = 9, 28
 """These are held for each row: while a key is checked, and while the links into a table are resolved."""

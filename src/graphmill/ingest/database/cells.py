@@ -13,9 +13,9 @@ from graphmill.ingest.ids.reading import read_ids
 from graphmill.ingest.ids.spellings import Respelled, Spellings, loose_form
 from graphmill.ingest.nodes.column_roles import open_table
 from graphmill.ingest.source import ReadOptions
-from graphmill.ingest.sources.table_file import TableFile
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.kernels.jit import lean, mix
+from graphmill.tables.table_file import TableFile
 
 
 def open_file(path: Path, spelling: ReadOptions) -> TableFile:

@@ -4,9 +4,10 @@ from typing import NotRequired, TypedDict
 
 from graphmill.graph.snapshot import Resolution, TableFacts, TimeSpan
 from graphmill.ingest.database.schema import Schema
-from graphmill.ingest.facts import Coverage, PieceFacts, RowCount, SourceFacts
+from graphmill.ingest.facts import SourceFacts
 from graphmill.store.artifacts import Artifact
 from graphmill.store.version_facts import DataCounts
+from graphmill.tables.facts import Coverage, PieceFacts, RowCount
 
 KEYS, LINKS, TIMELINE = "keys.npy", "links.npy", "timeline.npy"
 EXAMPLE_ROWS, EXAMPLE_TIMES = "rows.npy", "times.npy"

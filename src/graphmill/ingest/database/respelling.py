@@ -10,8 +10,8 @@ from graphmill.graph.row_file import RowFile
 from graphmill.graph.snapshot import RECORDS
 from graphmill.ingest.database.cells import respelled_links
 from graphmill.ingest.ids.spellings import Respelled
-from graphmill.ingest.sources.table_file import TableFile
 from graphmill.store.artifacts import Artifact, Draft
+from graphmill.tables.table_file import TableFile
 
 _HASHES, _ROWS = "hashes.npy", "rows.npy"
 

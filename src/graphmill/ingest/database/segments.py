@@ -15,8 +15,6 @@ from graphmill.ingest.database.cells import column_codes, key_codes
 from graphmill.ingest.database.facts import KEYS, LINKS, RunFacts, vector_file
 from graphmill.ingest.database.schema import TableSchema, unit_of
 from graphmill.ingest.facts import SegmentFacts
-from graphmill.ingest.sources.pieces import Piece
-from graphmill.ingest.sources.table_file import BATCH_BYTES, BATCH_ROWS, TableFile, listed, quoted
 from graphmill.ingest.text.files import TextWriter
 from graphmill.ingest.times.parsing import are_steps, as_moments, read_times
 from graphmill.runtime.arrays import Array
@@ -26,6 +24,8 @@ from graphmill.runtime.progress import Bar
 from graphmill.runtime.threads import ahead
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.store import Store
+from graphmill.tables.pieces import Piece
+from graphmill.tables.table_file import BATCH_BYTES, BATCH_ROWS, TableFile, listed, quoted
 
 SEGMENT_ROWS = 1 << 22
 MOST_ROWS = 2**31 - 2

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from graphmill.ingest.database.schema import UNITS, Schema, delay_in
-from graphmill.ingest.fetching.catalogue import CATALOGUE, read_catalogue
 from graphmill.ingest.source import (
     TABLE_SUFFIXES,
     ReadOptions,
@@ -16,8 +15,7 @@ from graphmill.ingest.source import (
     settle_names,
     shared_setting,
 )
-from graphmill.ingest.sources.file_kinds import compression_of, is_leftover, kind_of
-from graphmill.ingest.sources.text_encoder import settled_name
+from graphmill.ingest.text_encoder import settled_name
 from graphmill.ingest.triples.source import holds_triples
 from graphmill.objectives.objective import TASKS
 from graphmill.runtime.addresses import is_bucket
@@ -26,6 +24,8 @@ from graphmill.runtime.settings import Check, at_least, check_settings, flag, on
 from graphmill.store.inputs import parts_of
 from graphmill.store.registry import name_for
 from graphmill.store.table_formats import table_format
+from graphmill.tables.fetching.catalogue import CATALOGUE, read_catalogue
+from graphmill.tables.file_kinds import compression_of, is_leftover, kind_of
 
 SCHEMA = "schema.toml"
 _SPAN = rf"\s*([1-9]\d{{0,4}})\s*({'|'.join(UNITS)})\s*"

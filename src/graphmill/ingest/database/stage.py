@@ -92,7 +92,7 @@ def examples_stage(
         facts["files"].get("labels"),
     )
     rows = [database.snapshot.rows(name) for name in facts["schema"]]
-    return Stage("examples", 2, [ids, *rows], [question, read, reach], build)
+    return Stage("examples", 3, [ids, *rows], [question, read, reach], build)
 
 
 def kept_cells_stage(database: Database) -> Stage[KeptCellFacts]:

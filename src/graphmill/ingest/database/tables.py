@@ -15,13 +15,13 @@ from graphmill.ingest.database.linking import keys_in
 from graphmill.ingest.database.schema import TableSchema
 from graphmill.ingest.database.segments import RunReader, facts_of
 from graphmill.ingest.facts import SegmentFacts
-from graphmill.ingest.sources.pieces import Piece, tally_of
-from graphmill.ingest.sources.table_file import TableFile, listed
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Artifact
 from graphmill.store.inputs import InputFile
 from graphmill.store.store import Store
+from graphmill.tables.pieces import Piece, tally_of
+from graphmill.tables.table_file import TableFile, listed
 
 RUN_ROWS = 1 << 19
 """Small Parquet parts share a run until it has this many rows."""

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from graphmill.graph.snapshot import Snapshot, VectorFacts, role_of
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import vector_file
-from graphmill.ingest.sources.text_encoder import NONE
 from graphmill.ingest.text.stages import Embed, Piece, TextColumn
+from graphmill.ingest.text_encoder import NONE
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.store import Stage, Store
 

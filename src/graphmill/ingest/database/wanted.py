@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from graphmill.ingest.database.schema import read_given
-from graphmill.ingest.fetching.wanted import Wanted
+from graphmill.tables.fetching.wanted import Wanted
 
 
 def wanted_tables(schema: Path | None, options: object = None) -> Wanted:

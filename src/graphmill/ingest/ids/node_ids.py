@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,12 +14,13 @@ import pyarrow.parquet
 from graphmill.ingest.facts import IdFacts, Ids
 from graphmill.ingest.ids.name_index import NameIndex, composed
 from graphmill.ingest.ids.reading import read_ids
-from graphmill.ingest.sources.cells import are_integers, first_true
-from graphmill.ingest.sources.parquet_file import bounded_batches
-from graphmill.ingest.sources.table_file import BATCH_ROWS, TableFile, quoted
+from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.threads import ahead
 from graphmill.store.artifacts import Draft
+from graphmill.tables.cells import are_integers, first_true
+from graphmill.tables.parquet_file import bounded_batches
+from graphmill.tables.table_file import BATCH_ROWS, TableFile, quoted
 
 IDS, MORE_IDS = "ids.parquet", "more_ids.parquet"
 """A grown dataset shares the first file with those before it, and has all later ids in the second."""
@@ -193,3 +195,21 @@ class IdWriter:
                     f"{earlier}.\nKeep one row for each node."
                 )
         return index
+
+
+def names_at(ids: Ids, rows: Array) -> pl.Series:
+    """Return the ids of some input rows, as text."""
+    wanted, places = np.unique(rows, return_inverse=True)
+    if ids.facts["kind"] == "rows":
+        return pl.Series(rows).cast(pl.String)
+    found, first = [pl.Series([], dtype=pl.String)], 0
+    for names in all_names(ids.path, ids.facts):
+        found.append(names[wanted[(first <= wanted) & (wanted < first + len(names))] - first])
+        first += len(names)
+    return pl.concat(found)[places]
+
+
+def ids_at(ids: Ids, rows: Array) -> list[Any]:
+    """Return the ids of some input rows, as numbers if they all are."""
+    names = names_at(ids, rows)
+    return (names if ids.facts["kind"] == "text" else names.cast(pl.Int64)).to_list()

@@ -13,12 +13,12 @@ import pyarrow.parquet
 from graphmill.ingest.ids.hash_table import HashTable
 from graphmill.ingest.ids.name_index import composed, hash_names
 from graphmill.ingest.ids.node_ids import NameWriter, stored_names
-from graphmill.ingest.sources.cells import are_integers
-from graphmill.ingest.sources.table_file import BATCH_BYTES
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
 from graphmill.runtime.threads import ahead
+from graphmill.tables.cells import are_integers
+from graphmill.tables.table_file import BATCH_BYTES
 
 SLOT_BYTES, FULLEST, GROWTH = 16, 0.8, 1.5
 GROUP_ROWS = 1 << 16

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from graphmill.ingest.sources.cells import as_names, first_true, without_zero_fraction
-from graphmill.ingest.sources.table_file import TableFile
 from graphmill.runtime.errors import InputError
+from graphmill.tables.cells import as_names, first_true, without_zero_fraction
+from graphmill.tables.table_file import TableFile
 
 NULL_WORDS = ["\\N", "NULL", "null", "nan", "NaN", "<NA>"]
 """Databases and pandas write an empty id like this."""

@@ -13,10 +13,10 @@ import polars as pl
 
 from graphmill.graph.pair_lists import find_hashes
 from graphmill.ingest.ids.name_index import composed, hash_names
-from graphmill.ingest.sources.cells import first_true, without_zero_fraction
-from graphmill.ingest.sources.table_file import quoted
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
+from graphmill.tables.cells import first_true, without_zero_fraction
+from graphmill.tables.table_file import quoted
 
 Batch = pl.Series | Sequence[pl.Series]
 """A batch has ids as `read_ids` gives them, or a column of them for each part of a longer key."""

@@ -7,11 +7,11 @@ import polars as pl
 
 from graphmill.ingest.columns.cell_values import as_numbers, as_text
 from graphmill.ingest.labels.no_label import NoLabel
-from graphmill.ingest.sources.array_file import ArrayFile, wrong_shape
-from graphmill.ingest.sources.cells import as_names, first_true
-from graphmill.ingest.sources.table_file import TableFile, quoted
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
+from graphmill.tables.array_file import ArrayFile, wrong_shape
+from graphmill.tables.cells import as_names, first_true
+from graphmill.tables.table_file import TableFile, quoted
 
 _TAG = r"[^,;|\[\]{}'\"\s]([^,;|\[\]{}'\"]*[^,;|\[\]{}'\"\s])?"
 

@@ -9,12 +9,12 @@ import polars as pl
 from graphmill.ingest.columns.cell_values import as_numbers
 from graphmill.ingest.labels.lists import LabelLists
 from graphmill.ingest.labels.no_label import NoLabel, nodes_counted
-from graphmill.ingest.sources.array_file import ArrayFile, wrong_shape
-from graphmill.ingest.sources.cells import as_names
-from graphmill.ingest.sources.table_file import TableFile, listed, quoted
 from graphmill.objectives.tags import UNKNOWN
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
+from graphmill.tables.array_file import ArrayFile, wrong_shape
+from graphmill.tables.cells import as_names
+from graphmill.tables.table_file import TableFile, listed, quoted
 
 PIECE_CELLS = 1 << 19
 """Wide labels are converted about this many values at a time."""

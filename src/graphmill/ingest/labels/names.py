@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from graphmill.ingest.sources.cells import are_integers, without_zero_fraction
-from graphmill.ingest.sources.table_file import listed
 from graphmill.runtime.arrays import Array
+from graphmill.tables.cells import are_integers, without_zero_fraction
+from graphmill.tables.table_file import listed
 
 MOST_CLASSES = 10_000
 NO_LABEL = -2

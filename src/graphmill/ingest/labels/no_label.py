@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from graphmill.ingest.labels.names import ClassName
-from graphmill.ingest.sources.table_file import quoted
 from graphmill.runtime.arrays import Array
+from graphmill.tables.table_file import quoted
 
 NOT_A_NUMBER = frozenset({"na", "n/a", "#n/a", "nan", "null", "none"})
 """Programs write these for an empty cell, so among numbers and booleans they always mean no label."""

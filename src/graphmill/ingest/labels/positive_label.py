@@ -4,9 +4,9 @@ from pathlib import Path
 
 from graphmill.ingest.labels.names import ClassName
 from graphmill.ingest.labels.no_label import spellings
-from graphmill.ingest.sources.table_file import listed, quoted
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
+from graphmill.tables.table_file import listed, quoted
 
 CLEARLY_RARE = 1 / 3
 """The class 0, false or no is scored only if it has less than this share of the nodes."""

@@ -15,16 +15,16 @@ from graphmill.ingest.labels.no_label import (
     suspect_class_notes,
 )
 from graphmill.ingest.labels.positive_label import positive_class
-from graphmill.ingest.sources.table_file import listed, quoted
-from graphmill.ingest.splits.splitter import JUDGING, TEST, TRAIN, UNUSED, VALID
+from graphmill.ingest.splits.splitter import PROMOTION, TEST, TRAIN, UNUSED, VALID
 from graphmill.objectives.facts import LabelFacts
 from graphmill.objectives.label_files import CLASSES, save_labels
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.store.artifacts import Draft
+from graphmill.tables.table_file import listed, quoted
 
-SPLIT_FILES = {TRAIN: "train", VALID: "valid", JUDGING: "judging", TEST: "test"}
-LEARNED = [TRAIN, VALID, JUDGING]
+SPLIT_FILES = {TRAIN: "train", VALID: "valid", PROMOTION: "promotion", TEST: "test"}
+LEARNED = [TRAIN, VALID, PROMOTION]
 """The splits whose classes are the model's."""
 ENOUGH_TO_TRAIN = 20
 """With fewer training nodes, they may all be alike by accident, as in a first small trial."""

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from graphmill.ingest.labels.names import MOST_CLASSES, Vocabulary
-from graphmill.ingest.sources.table_file import quoted
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import DisplayNamesError, InputError
+from graphmill.tables.table_file import quoted
 
 FEW_VALUES = 20
 """Fractions with more different values than this are amounts."""

@@ -3,7 +3,7 @@
 Three artifacts come of them, so that each change repeats as little as it can and so that training
 cannot see a test label: `split` (which nodes train and validate), `labels` (their classes, and the
 list of classes) and `test` (the test nodes and their labels). Half of validation, by the hash of
-the id, is for `judging`: it has no say in training, and decides promotion.
+the id, is for `promotion`: it has no say in training, and decides promotion.
 """
 
 from collections.abc import Callable
@@ -21,15 +21,15 @@ from graphmill.ingest.labels.no_label import NoLabel, nodes_counted
 from graphmill.ingest.labels.targets import SPLIT_FILES, WRITERS, Reading, Targets
 from graphmill.ingest.labels.task import LabelColumn, too_many_classes
 from graphmill.ingest.source import NodeSource
-from graphmill.ingest.sources.array_file import ArrayFile
-from graphmill.ingest.sources.cells import as_names, without_zero_fraction
-from graphmill.ingest.sources.table_file import TableFile, quoted
 from graphmill.ingest.splits.splitter import TEST, UNUSED, Splitter
 from graphmill.objectives.facts import HeldOutFacts, LabelFacts, SplitFacts
 from graphmill.objectives.objective import task_class
 from graphmill.runtime.arrays import NO_NODES, Array, NodeIds, cut_by_cost, offsets_of
 from graphmill.runtime.errors import InputError
 from graphmill.store.artifacts import Draft
+from graphmill.tables.array_file import ArrayFile
+from graphmill.tables.cells import as_names, without_zero_fraction
+from graphmill.tables.table_file import TableFile, quoted
 
 LARGEST_AMOUNT = 1e149
 """The squared errors of up to 2^31 such amounts still have a finite sum."""
@@ -264,5 +264,10 @@ class LabelWriter:
             members = test if which == TEST else split
             np.save(members / f"{name}_nodes.npy", nodes[splits == which])
             np.save(members / f"{name}_hashes.npy", hashes[splits == which])
-        train, valid, judging, tested = (int((splits == which).sum()) for which in SPLIT_FILES)
-        return {"train": train, "valid": valid, "judging": judging}, facts, {"test": tested}, total
+        train, valid, promotion, tested = (int((splits == which).sum()) for which in SPLIT_FILES)
+        return (
+            {"train": train, "valid": valid, "promotion": promotion},
+            facts,
+            {"test": tested},
+            total,
+        )

@@ -23,14 +23,14 @@ from graphmill.ingest.nodes.reader import (
 )
 from graphmill.ingest.nodes.split_files import SplitFiles
 from graphmill.ingest.source import NodeSource
-from graphmill.ingest.sources.array_file import open_array, open_matrix, wrong_shape
-from graphmill.ingest.sources.row_counts import REPEATS, UNKNOWN, row_count
-from graphmill.ingest.sources.table_file import listed
 from graphmill.ingest.splits.splitter import Splitter
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Draft
+from graphmill.tables.array_file import open_array, open_matrix, wrong_shape
+from graphmill.tables.row_counts import REPEATS, UNKNOWN, row_count
+from graphmill.tables.table_file import listed
 
 STEP = 1 << 19
 

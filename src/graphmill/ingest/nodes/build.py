@@ -23,8 +23,6 @@ from graphmill.ingest.nodes.reader import Description, FeatureWriter, Reader
 from graphmill.ingest.nodes.tables import TableReader
 from graphmill.ingest.nodes.time_choice import OtherTimeError
 from graphmill.ingest.source import NO_TIME, NodeSource, ReadOptions
-from graphmill.ingest.sources.file_kinds import kind_of
-from graphmill.ingest.sources.row_counts import notes_on
 from graphmill.objectives.facts import LabelFacts
 from graphmill.objectives.label_files import Labels, joined, load_labels
 from graphmill.runtime.arrays import NodeIds
@@ -35,6 +33,8 @@ from graphmill.store.inputs import InputFile
 from graphmill.store.keys import key_of
 from graphmill.store.store import Store
 from graphmill.store.version_facts import DataCounts
+from graphmill.tables.file_kinds import kind_of
+from graphmill.tables.row_counts import notes_on
 
 _EDGE_OPTIONS = (
     "directed",
@@ -237,7 +237,7 @@ def _build(
             )
             build.facts |= {"split": split, "labels": targets, "test": test}
             summary |= {"classes": classes, "train": split["train"]}
-            summary |= {"valid": split["valid"] + split["judging"], "test": test["test"]}
+            summary |= {"valid": split["valid"] + split["promotion"], "test": test["test"]}
             notes += labels.notes + labels.notes_on_nodes() + reader.splitter.notes
             if targets["task"] != (source.options.task or "classification"):
                 notes.append(f"The labels are read as for --task {targets['task']}.")

@@ -6,12 +6,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from graphmill.ingest.source import NO_TIME, ReadOptions
-from graphmill.ingest.sources.file_kinds import JSON, is_parquet, kind_of
-from graphmill.ingest.sources.json_file import JsonFile
-from graphmill.ingest.sources.parquet_file import ParquetFile
-from graphmill.ingest.sources.table_file import UNNAMED, TableFile, listed, plain_name
-from graphmill.ingest.sources.text_file import TextFile
 from graphmill.runtime.errors import InputError
+from graphmill.tables.file_kinds import JSON, is_parquet, kind_of
+from graphmill.tables.json_file import JsonFile
+from graphmill.tables.parquet_file import ParquetFile
+from graphmill.tables.table_file import UNNAMED, TableFile, listed, plain_name
+from graphmill.tables.text_file import TextFile
 
 # Each list goes from the surest names to the least.
 IDS = [{"id", ":id", "~id"}, {"nodeid", "node", "vertexid", "vertex", "nid", "vid"}]

@@ -12,11 +12,11 @@ from graphmill.ingest.facts import Encoder, ExtraFacts
 from graphmill.ingest.nodes.column_roles import chosen_columns
 from graphmill.ingest.nodes.edge_table import EdgeTable
 from graphmill.ingest.source import NodeSource
-from graphmill.ingest.sources.table_file import UNNAMED, listed, plain_name
 from graphmill.ingest.splits.times import NodeTimes
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
 from graphmill.store.artifacts import Artifact, Draft
+from graphmill.tables.table_file import UNNAMED, listed, plain_name
 
 WEIGHTS = "weight", "weights", "w", "strength", "edgeweight"
 WIDEST = 64
@@ -110,8 +110,8 @@ class EdgeCells:
                 )
                 for ends in (pairs, pairs[:, ::-1])[: 1 if self._source.options.directed else 2]:
                     rows = np.hstack([np.ascontiguousarray(ends).view(np.float32), values])
-                    heard = slice(None) if times is None else times.heard(ends, own)
-                    writer.append(rows[heard], None if own is None else own[heard])
+                    visible = slice(None) if times is None else times.visible(ends, own)
+                    writer.append(rows[visible], None if own is None else own[visible])
         if self._source.extras is None:
             self.encoders, self.weight = (
                 self.encoders * bool(varied[1]),

@@ -11,9 +11,9 @@ from graphmill.ingest.columns.encoders import read_cells
 from graphmill.ingest.facts import Encoder
 from graphmill.ingest.hindsight.sample import Events
 from graphmill.ingest.nodes.row_sample import UNMARKED, RowSample, RowSampler, kinds_of
-from graphmill.ingest.sources.table_file import TableFile
 from graphmill.ingest.times.timeline import FEW_SHARE, Timeline, are_strays
 from graphmill.runtime.arrays import Array, NodeIds
+from graphmill.tables.table_file import TableFile
 
 EDGE_SAMPLE, EDGE_HISTORY = "edge_sample.npz", "edge_history.npz"
 EDGE_DAYS = "edge_days.npy"

@@ -15,10 +15,6 @@ from graphmill.ingest.nodes.column_roles import edge_columns, open_table
 from graphmill.ingest.nodes.edge_history import EdgeHistory
 from graphmill.ingest.nodes.reader import Description, UnknownEnds
 from graphmill.ingest.source import NO_TIME, NodeSource
-from graphmill.ingest.sources.row_counts import COMMENTS, REPEATS, UNKNOWN
-from graphmill.ingest.sources.table_file import TableFile, quoted
-from graphmill.ingest.sources.text_file import TextFile
-from graphmill.ingest.sources.text_layout import MARKED, WHITESPACE
 from graphmill.ingest.splits.time_column import TimeColumn, row_time
 from graphmill.ingest.times.timeline import are_strays
 from graphmill.runtime.arrays import Array, NodeIds
@@ -26,6 +22,10 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Bar
 from graphmill.runtime.threads import ahead
 from graphmill.store.inputs import InputFile
+from graphmill.tables.row_counts import COMMENTS, REPEATS, UNKNOWN
+from graphmill.tables.table_file import TableFile, quoted
+from graphmill.tables.text_file import TextFile
+from graphmill.tables.text_layout import MARKED, WHITESPACE
 
 MOST_LOST = 1 << 21
 FIRST_ROWS = 1024

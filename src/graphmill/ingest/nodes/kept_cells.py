@@ -11,8 +11,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from graphmill.ingest.sources.table_file import BATCH_BYTES, BATCH_ROWS
 from graphmill.runtime.arrays import Array
+from graphmill.tables.table_file import BATCH_BYTES, BATCH_ROWS
 
 CELLS = "cells.bin"
 """For each batch of rows, this has two `.npy` arrays: its first row and length, and an Arrow file's bytes."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphmill.graph.facts import FEATURES, FeatureFacts
 from graphmill.graph.row_writer import RowWriter
-from graphmill.ingest.facts import Encoder, IdFacts, RowCount
+from graphmill.ingest.facts import Encoder, IdFacts
 from graphmill.ingest.labels.writer import LabelWriter
 from graphmill.ingest.splits.splitter import Splitter
 from graphmill.ingest.splits.times import NodeTimes
@@ -17,6 +17,7 @@ from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.disk import require_disk
 from graphmill.runtime.errors import InputError
 from graphmill.store.artifacts import Draft
+from graphmill.tables.facts import RowCount
 
 MOST_NODES = 2**31 - 1
 NodeFacts = tuple[IdFacts, FeatureFacts | None]

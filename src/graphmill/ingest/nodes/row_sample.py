@@ -24,8 +24,8 @@ from graphmill.ingest.facts import Encoder
 from graphmill.ingest.hindsight.sample import Activity, TableSample
 from graphmill.ingest.ids.name_index import hash_names
 from graphmill.ingest.ids.node_ids import RenumberedError
-from graphmill.ingest.sources.table_file import TableFile
 from graphmill.runtime.arrays import Array
+from graphmill.tables.table_file import TableFile
 
 NODE_SAMPLE = "node_sample.npz"
 MOST_CELLS, MOST_ROWS, MOST_COLUMNS, MARKED_ROWS = 600_000, 30_000, 256, 4000

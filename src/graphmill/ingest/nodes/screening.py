@@ -21,10 +21,10 @@ from graphmill.ingest.nodes.time_choice import (
     choose_time,
 )
 from graphmill.ingest.source import NO_TIME, NodeSource
-from graphmill.ingest.sources.table_file import TableFile, quoted
 from graphmill.ingest.splits.splitter import Splitter
 from graphmill.ingest.splits.time_column import holds_times, is_named_as_event, is_named_as_time
 from graphmill.runtime.arrays import Array
+from graphmill.tables.table_file import TableFile, quoted
 
 
 def _named_time(columns: list[pl.Series], table: TableFile) -> str | None:

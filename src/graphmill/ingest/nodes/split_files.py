@@ -10,23 +10,23 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from graphmill.ingest.facts import RowCount
+from graphmill.ingest.companions import SPLITS, split_named
 from graphmill.ingest.ids.reading import normal_ids, read_ids
 from graphmill.ingest.nodes.column_roles import usual_id
 from graphmill.ingest.nodes.reader import Description
 from graphmill.ingest.source import ReadOptions
-from graphmill.ingest.sources.array_file import load_tensors, open_array
-from graphmill.ingest.sources.cells import as_names, first_true
-from graphmill.ingest.sources.companions import SPLITS, split_named
-from graphmill.ingest.sources.file_kinds import ARRAYS, kind_of, stem_of
-from graphmill.ingest.sources.json_file import json_text
-from graphmill.ingest.sources.name_table import NameText, open_names
-from graphmill.ingest.sources.row_counts import REPEATS, row_count
-from graphmill.ingest.sources.table_file import UNNAMED, TableFile, listed, plain_name, quoted
 from graphmill.ingest.splits.columns import as_splits, holds_splits
 from graphmill.ingest.splits.splitter import SPLIT_NAMES, TRAIN, UNUSED, Splitter
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
+from graphmill.tables.array_file import load_tensors, open_array
+from graphmill.tables.cells import as_names, first_true
+from graphmill.tables.facts import RowCount
+from graphmill.tables.file_kinds import ARRAYS, kind_of, stem_of
+from graphmill.tables.json_file import json_text
+from graphmill.tables.name_table import NameText, open_names
+from graphmill.tables.row_counts import REPEATS, row_count
+from graphmill.tables.table_file import UNNAMED, TableFile, listed, plain_name, quoted
 
 _FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 

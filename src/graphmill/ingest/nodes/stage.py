@@ -6,11 +6,11 @@ from pathlib import Path
 from graphmill.ingest.dataset import VERSION, Dataset, Shape, identify_if_quick
 from graphmill.ingest.facts import DatasetFacts
 from graphmill.ingest.source import NodeSource
-from graphmill.ingest.sources.file_kinds import kind_of
 from graphmill.runtime.memory import Budget
 from graphmill.store.artifacts import Draft
 from graphmill.store.inputs import InputFile, unchanging
 from graphmill.store.store import Stage, Store
+from graphmill.tables.file_kinds import kind_of
 
 
 def _name_in_key(role: str, path: Path) -> str:

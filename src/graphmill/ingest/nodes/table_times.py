@@ -18,7 +18,6 @@ from graphmill.ingest.nodes.row_sample import RowSample
 from graphmill.ingest.nodes.time_choice import undated_are_another_kind
 from graphmill.ingest.soundness import Fault, fills_in_later
 from graphmill.ingest.source import NO_TIME, NodeSource
-from graphmill.ingest.sources.table_file import BATCH_ROWS, TableFile, quoted
 from graphmill.ingest.splits.splitter import Splitter
 from graphmill.ingest.splits.time_column import TimeColumn
 from graphmill.ingest.splits.times import NodeTimes
@@ -27,6 +26,7 @@ from graphmill.ingest.times.timeline import Timeline, are_strays, describe_stray
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
 from graphmill.store.artifacts import Artifact
+from graphmill.tables.table_file import BATCH_ROWS, TableFile, quoted
 
 GRADUAL = "the newest rows do not have its final values yet"
 

@@ -44,17 +44,12 @@ from graphmill.ingest.nodes.screening import Screening
 from graphmill.ingest.nodes.split_files import SplitFiles
 from graphmill.ingest.nodes.table_times import TableTimes
 from graphmill.ingest.source import NodeSource
-from graphmill.ingest.sources.array_file import open_matrix
-from graphmill.ingest.sources.cells import by_name
-from graphmill.ingest.sources.file_kinds import kind_of, stem_of
-from graphmill.ingest.sources.row_counts import TOTALS
-from graphmill.ingest.sources.table_file import BATCH_BYTES, BATCH_ROWS, listed
-from graphmill.ingest.sources.text_encoder import NONE
 from graphmill.ingest.splits.columns import SplitColumns, find_split
 from graphmill.ingest.splits.splitter import Splitter
 from graphmill.ingest.splits.times import NodeTimes
 from graphmill.ingest.text.files import write_texts
 from graphmill.ingest.text.ngrams import hashed_width, is_prose
+from graphmill.ingest.text_encoder import NONE
 from graphmill.objectives.label_files import Labels
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
@@ -63,6 +58,11 @@ from graphmill.runtime.threads import ahead
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.inputs import InputFile
 from graphmill.store.keys import key_of
+from graphmill.tables.array_file import open_matrix
+from graphmill.tables.cells import by_name
+from graphmill.tables.file_kinds import kind_of, stem_of
+from graphmill.tables.row_counts import TOTALS
+from graphmill.tables.table_file import BATCH_BYTES, BATCH_ROWS, listed
 
 _NAME_LABELS = "Name the column of labels with --label-column."
 

@@ -23,12 +23,12 @@ from graphmill.ingest.pairs.sampling import Sample
 from graphmill.ingest.pairs.sides import settle_side
 from graphmill.ingest.pairs.source import LinkSource
 from graphmill.ingest.pairs.spill import Chunk
-from graphmill.ingest.sources.row_counts import notes_on
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget, release_memory
 from graphmill.store.artifacts import Draft
 from graphmill.store.inputs import InputFile
 from graphmill.store.version_facts import DataCounts
+from graphmill.tables.row_counts import notes_on
 
 NODE_BYTES = 48
 

@@ -8,7 +8,6 @@ import numpy as np
 from graphmill.graph.pair_facts import WEAK
 from graphmill.graph.resolution import known_from
 from graphmill.graph.snapshot import DAY, NEVER
-from graphmill.ingest.facts import RowCount
 from graphmill.ingest.pairs.reading import SpilledPairs
 from graphmill.ingest.pairs.sides import Side
 from graphmill.ingest.pairs.source import LinkOptions
@@ -16,6 +15,7 @@ from graphmill.ingest.pairs.spill import Chunk
 from graphmill.ingest.times.timeline import Timeline, describe_strays
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
+from graphmill.tables.facts import RowCount
 
 NO_END, GUEST, SELF = "no user or no item", "guest id", "links a node to itself"
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, Record, Snapshot
-from graphmill.ingest.facts import RowCount
 from graphmill.ingest.pairs.source import NEED_TIMES, NONE, LinkOptions
 from graphmill.ingest.pairs.spill import Chunk, Spill
-from graphmill.ingest.sources.row_counts import row_count
-from graphmill.ingest.sources.table_file import listed, quoted
 from graphmill.runtime.arrays import NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.settings import flag
+from graphmill.tables.facts import RowCount
+from graphmill.tables.row_counts import row_count
+from graphmill.tables.table_file import listed, quoted
 
 Chain = list[tuple[str, str]]
 """Each step is a table and one of its links."""

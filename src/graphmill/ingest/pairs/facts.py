@@ -4,8 +4,9 @@ from typing import NotRequired, TypedDict
 
 from graphmill.graph.pair_facts import PairShape
 from graphmill.graph.snapshot import TimeForm
-from graphmill.ingest.facts import Coverage, SourceFacts
+from graphmill.ingest.facts import SourceFacts
 from graphmill.store.artifacts import Artifact, Facts
+from graphmill.tables.facts import Coverage
 
 
 class Columns(TypedDict):

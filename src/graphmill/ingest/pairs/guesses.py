@@ -13,10 +13,10 @@ from graphmill.ingest.database.names import is_named_as_id, is_named_as_time, ti
 from graphmill.ingest.ids.reading import read_ids
 from graphmill.ingest.ids.spellings import loose_form
 from graphmill.ingest.pairs.facts import Columns
-from graphmill.ingest.sources.cells import are_integers
-from graphmill.ingest.sources.table_file import TableFile, listed
 from graphmill.ingest.times.parsing import form_of, read_times
 from graphmill.runtime.errors import InputError
+from graphmill.tables.cells import are_integers
+from graphmill.tables.table_file import TableFile, listed
 
 MOSTLY = 0.9
 EARLIEST, LATEST = 20 * 365 * DAY, 80 * 365 * DAY

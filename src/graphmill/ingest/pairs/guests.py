@@ -9,9 +9,9 @@ import polars as pl
 from graphmill.ingest.ids.reading import normal_ids
 from graphmill.ingest.pairs.names import AllNames
 from graphmill.ingest.pairs.source import NONE
-from graphmill.ingest.sources.table_file import quoted
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
+from graphmill.tables.table_file import quoted
 
 MOST_GUESTS, LEAST_USERS = 3, 20
 LEAST_PAIRS, LEAST_SHARE = 50, 0.02

@@ -11,10 +11,10 @@ import pyarrow.parquet
 
 from graphmill.ingest.ids.numbering import GROUP_ROWS, Numbering
 from graphmill.ingest.ids.spellings import Spellings, refuse_rounded
-from graphmill.ingest.sources.cells import are_integers
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.memory import Budget
 from graphmill.store.artifacts import Draft
+from graphmill.tables.cells import are_integers
 
 EMPTY = ""
 """This stands for an empty cell while the pairs are read. It gets no number in the end."""

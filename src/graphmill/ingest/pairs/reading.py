@@ -9,7 +9,6 @@ from graphmill.graph.snapshot import NEVER, Unit
 from graphmill.ingest.database.cells import open_file
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.linking import times_in
-from graphmill.ingest.facts import RowCount
 from graphmill.ingest.pairs.earlier import EarlierPairs
 from graphmill.ingest.pairs.events import Events
 from graphmill.ingest.pairs.facts import RoleFacts, SpillFacts
@@ -18,11 +17,12 @@ from graphmill.ingest.pairs.roles import open_pairs
 from graphmill.ingest.pairs.source import SIDE_OF, LinkOptions, LinkSource
 from graphmill.ingest.pairs.spill import Spill
 from graphmill.ingest.pairs.tables import read_pairs
-from graphmill.ingest.sources.file_kinds import kind_of
-from graphmill.ingest.sources.table_file import TableFile
 from graphmill.ingest.times.cutoffs import Given, given_starts
 from graphmill.store.inputs import InputFile
 from graphmill.store.keys import key_of
+from graphmill.tables.facts import RowCount
+from graphmill.tables.file_kinds import kind_of
+from graphmill.tables.table_file import TableFile
 
 
 @dataclass

@@ -18,13 +18,13 @@ from graphmill.ingest.pairs.guesses import (
 )
 from graphmill.ingest.pairs.source import COLUMN_CHOICES, NEED_TIMES, NONE, LinkOptions, LinkSource
 from graphmill.ingest.source import ReadOptions
-from graphmill.ingest.sources.name_table import ITEMS, USERS, without_type, word_of
-from graphmill.ingest.sources.table_file import UNNAMED, TableFile, listed, plain_name, quoted
-from graphmill.ingest.sources.text_file import TextFile
 from graphmill.ingest.times.parsing import form_of, read_times
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.settings import flag
 from graphmill.store.artifacts import Facts
+from graphmill.tables.name_table import ITEMS, USERS, without_type, word_of
+from graphmill.tables.table_file import UNNAMED, TableFile, listed, plain_name, quoted
+from graphmill.tables.text_file import TextFile
 
 _USUAL = {
     "time": ("time", "timestamp", "date", "datetime", "ts", "createdat", "eventtime"),

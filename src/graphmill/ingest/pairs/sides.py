@@ -10,11 +10,11 @@ from graphmill.ingest.pairs.guests import find_guests
 from graphmill.ingest.pairs.names import Names
 from graphmill.ingest.pairs.reading import SpilledPairs
 from graphmill.ingest.pairs.source import LinkOptions
-from graphmill.ingest.sources.table_file import quoted
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.kernels.jit import lean
 from graphmill.store.artifacts import Draft
+from graphmill.tables.table_file import quoted
 
 TRAINED, HELD_OUT = 1, 2
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from graphmill.graph.pair_facts import SIDES
+from graphmill.ingest.companions import split_named, unread_notes
 from graphmill.ingest.database.source import (
     SPAN,
     SPELLING,
@@ -25,15 +26,14 @@ from graphmill.ingest.source import (
     settle_starts,
     shared_setting,
 )
-from graphmill.ingest.sources.companions import split_named, unread_notes
-from graphmill.ingest.sources.file_kinds import require_table, stem_of
-from graphmill.ingest.sources.text_encoder import settled_name
+from graphmill.ingest.text_encoder import settled_name
 from graphmill.ingest.triples.source import TripleOptions, locate_triples
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.settings import Check, between, check_settings, flag, setting
 from graphmill.store.inputs import parts_of
 from graphmill.store.registry import name_for
 from graphmill.store.table_formats import table_format
+from graphmill.tables.file_kinds import require_table, stem_of
 
 NONE = "none"
 SIDE_OF = {"nodes": SIDES[1], "users": SIDES[0], "items": SIDES[1]}

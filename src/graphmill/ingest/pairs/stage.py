@@ -8,11 +8,11 @@ from graphmill.ingest.dataset import Dataset, identify_if_quick
 from graphmill.ingest.facts import Ids
 from graphmill.ingest.pairs.facts import LateFacts, PairFacts, ReadPairs, RoleFacts
 from graphmill.ingest.pairs.source import LinkSource
-from graphmill.ingest.sources.file_kinds import kind_of
 from graphmill.runtime.memory import Budget
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.inputs import InputFile, unchanging
 from graphmill.store.store import Stage, Store
+from graphmill.tables.file_kinds import kind_of
 
 
 def _content(files: dict[str, InputFile], roles: Iterable[str]) -> dict[str, list[str]]:

@@ -11,13 +11,13 @@ from graphmill.ingest.ids.reading import read_ids
 from graphmill.ingest.pairs.facts import Columns, PairFileFacts, PairTimes
 from graphmill.ingest.pairs.names import Names
 from graphmill.ingest.pairs.spill import GIVEN, Chunk, Spill
-from graphmill.ingest.sources.table_file import TableFile, quoted
 from graphmill.ingest.splits.columns import as_splits
 from graphmill.ingest.splits.splitter import UNUSED
 from graphmill.ingest.times.parsing import as_moments, form_of
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.threads import ahead, for_each
+from graphmill.tables.table_file import TableFile, quoted
 
 
 def pair_weights(frame: pl.DataFrame, column: str, table: TableFile, first: int) -> Rows:

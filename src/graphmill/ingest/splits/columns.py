@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from graphmill.ingest.columns.cell_values import as_numbers
-from graphmill.ingest.sources.cells import as_names, first_true
-from graphmill.ingest.sources.table_file import TableFile, listed, plain_name, quoted
 from graphmill.ingest.splits.splitter import SPLIT_NAMES, TEST, TRAIN, UNUSED
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
+from graphmill.tables.cells import as_names, first_true
+from graphmill.tables.table_file import TableFile, listed, plain_name, quoted
 
 _NO_SPLIT = dict.fromkeys(("", "na", "n/a", "nan", "null", "none"), UNUSED)
 _USUAL = re.compile(r".*split.*|(data|sub)?set|fold|partition|mask|phase|usage")

@@ -11,7 +11,7 @@ from graphmill.ingest.times.parsing import shown_time
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 
-TRAIN, VALID, TEST, UNUSED, JUDGING = range(5)
+TRAIN, VALID, TEST, UNUSED, PROMOTION = range(5)
 SPLIT_NAMES = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST}
 SPLIT_NAMES |= dict.fromkeys(("valid", "val", "validation", "dev", "eval"), VALID)
 
@@ -105,5 +105,5 @@ class Splitter:
                 self.notes.append(
                     "The split has no validation nodes, so a fifth of training is held out."
                 )
-        splits[(splits == VALID) & (hashes >= np.uint64(2**63))] = JUDGING
+        splits[(splits == VALID) & (hashes >= np.uint64(2**63))] = PROMOTION
         return splits

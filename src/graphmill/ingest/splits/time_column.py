@@ -8,10 +8,10 @@ from graphmill.graph.snapshot import DAY, NEVER, Unit
 from graphmill.ingest.columns.cell_values import DATE
 from graphmill.ingest.facts import ClockFacts
 from graphmill.ingest.source import NO_TIME
-from graphmill.ingest.sources.table_file import TableFile, plain_name, quoted
 from graphmill.ingest.times.parsing import form_of, read_times
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
+from graphmill.tables.table_file import TableFile, plain_name, quoted
 
 MOSTLY = 0.9
 _WHEN = "(at|on|date|time|datetime|timestamp|ts)"

@@ -23,23 +23,23 @@ def _known_from(times: Array, resolution: Resolution) -> Array:
 @dataclass(frozen=True)
 class NodeTimes:
     times: Array
-    """A node with ALWAYS is heard by all, and one with NEVER by none that has a time."""
+    """A node with ALWAYS is visible by all, and one with NEVER by none that has a time."""
     resolution: Resolution
     edge_resolution: Resolution = "clock"
 
-    def heard(self, pairs: NodeIds, own: Array | None) -> Array:
+    def visible(self, pairs: NodeIds, own: Array | None) -> Array:
         """Return a mask of the (source, target) pairs that carry a message, given the edges' `own` times.
 
         An edge may have the very time of its target, since it is then part of that node's own record.
         """
         source, target = self.times[pairs].T
-        heard: Array = (_known_from(source, self.resolution) <= target) | (
+        visible: Array = (_known_from(source, self.resolution) <= target) | (
             pairs[:, 0] == pairs[:, 1]
         )
         if own is not None:
             is_own_record = (own == target) & (self.edge_resolution == self.resolution)
-            heard &= (_known_from(own, self.edge_resolution) <= target) | is_own_record
-        return heard
+            visible &= (_known_from(own, self.edge_resolution) <= target) | is_own_record
+        return visible
 
     def as_seen(
         self, edges: Iterable[tuple[NodeIds, Array | None]], directed: bool
@@ -47,4 +47,4 @@ class NodeTimes:
         """Yield the directed pairs that carry a message."""
         for pairs, own in edges:
             for ends in (pairs, pairs[:, ::-1])[: 1 if directed else 2]:
-                yield np.ascontiguousarray(ends[self.heard(ends, own)])
+                yield np.ascontiguousarray(ends[self.visible(ends, own)])

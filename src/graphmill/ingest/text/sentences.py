@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from graphmill.ingest.ids.name_index import hash_names
-from graphmill.ingest.sources.text_encoder import SentenceEncoder
 from graphmill.ingest.text.facts import EMBEDDINGS, HASHES, EmbedFacts
+from graphmill.ingest.text_encoder import SentenceEncoder
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.devices import Gpu, interpreted
 from graphmill.runtime.errors import InputError

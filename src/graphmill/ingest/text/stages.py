@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from graphmill.ingest.sources.text_encoder import SentenceEncoder, sentence_encoder, uses_sentences
 from graphmill.ingest.text.facts import EMBEDDINGS, EmbedFacts, text_file
+from graphmill.ingest.text_encoder import SentenceEncoder, sentence_encoder, uses_sentences
 from graphmill.runtime.devices import Gpu
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.keys import key_of

@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 
 from graphmill.graph.snapshot import NEVER
-from graphmill.ingest.sources.table_file import TableFile
 from graphmill.ingest.times.parsing import are_steps, read_times, shown_time, unit_like
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
+from graphmill.tables.table_file import TableFile
 
 Given = tuple[int | None, int | None]
 """These are the times of `--valid-from` and `--test-from`."""

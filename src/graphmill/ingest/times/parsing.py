@@ -10,9 +10,9 @@ import polars as pl
 
 from graphmill.graph.snapshot import DAY, NEVER, TimeForm, Unit
 from graphmill.ingest.columns.cell_values import DATE, as_dates, as_text, numbers_and_strays
-from graphmill.ingest.sources.table_file import TableFile, quoted
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
+from graphmill.tables.table_file import TableFile, quoted
 
 SECONDS_FROM = 1e8
 """A number this large is a time since 1970. A smaller one counts steps, each of which is a day."""

@@ -5,12 +5,12 @@ from pathlib import Path
 import polars as pl
 
 from graphmill.ingest.source import NO_TIME
-from graphmill.ingest.sources.cells import are_integers
-from graphmill.ingest.sources.name_table import ITEMS, USERS, NameText, role_of, word_of
-from graphmill.ingest.sources.table_file import UNNAMED, TableFile, listed, plain_name, quoted
 from graphmill.ingest.splits.time_column import is_named_as_event, is_named_as_time, row_time
 from graphmill.ingest.triples.source import TripleOptions
 from graphmill.runtime.errors import InputError
+from graphmill.tables.cells import are_integers
+from graphmill.tables.name_table import ITEMS, USERS, NameText, role_of, word_of
+from graphmill.tables.table_file import UNNAMED, TableFile, listed, plain_name, quoted
 
 ROLES = ("subject", "relation", "object")
 FIRST_ROWS = 1024

@@ -7,10 +7,10 @@ from pathlib import Path
 import polars as pl
 
 from graphmill.ingest.ids.reading import read_ids
-from graphmill.ingest.sources.cells import as_names
-from graphmill.ingest.sources.name_table import NameText, open_names, word_of
-from graphmill.ingest.sources.table_file import UNNAMED, listed, plain_name
 from graphmill.runtime.errors import InputError
+from graphmill.tables.cells import as_names
+from graphmill.tables.name_table import NameText, open_names, word_of
+from graphmill.tables.table_file import UNNAMED, listed, plain_name
 
 USUAL_NAMES = {
     "id": ("id", ":id", "identifier", "uri", "iri", "qid", "key", "entity", "node"),

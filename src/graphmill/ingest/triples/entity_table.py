@@ -15,8 +15,6 @@ from graphmill.ingest.ids.name_index import NameIndex
 from graphmill.ingest.ids.node_ids import NameWriter, stored_names
 from graphmill.ingest.ids.numbering import GROUP_ROWS, Numbering
 from graphmill.ingest.ids.spellings import Spellings
-from graphmill.ingest.sources.row_counts import notes_on
-from graphmill.ingest.sources.table_file import listed, quoted
 from graphmill.ingest.triples.entity_file import EntityFile
 from graphmill.ingest.triples.layout import BUFFER_BYTES, ENTITIES, KIND_NUMBERS, KINDS, NAMES
 from graphmill.ingest.triples.source import EntitySource
@@ -25,6 +23,8 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import MIB, Budget, BudgetError
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Draft
+from graphmill.tables.row_counts import notes_on
+from graphmill.tables.table_file import listed, quoted
 
 ENTITY_BYTES = 24
 """Each entity takes this much memory while the rows are matched: its hash, its kind and a flag."""

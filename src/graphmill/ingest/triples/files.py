@@ -7,16 +7,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from graphmill.ingest.facts import RowCount, TripleFileFacts
+from graphmill.ingest.facts import TripleFileFacts
 from graphmill.ingest.ids.reading import filled_ids
 from graphmill.ingest.source import NO_TIME
-from graphmill.ingest.sources.array_file import open_array
-from graphmill.ingest.sources.file_kinds import RDF, compression_of, kind_of
-from graphmill.ingest.sources.name_table import open_names, word_of
-from graphmill.ingest.sources.pieces import Tally
-from graphmill.ingest.sources.rdf_file import RdfFile
-from graphmill.ingest.sources.row_counts import LIMIT, LITERALS, row_count
-from graphmill.ingest.sources.table_file import BATCH_ROWS, TableFile, listed, open_bytes
 from graphmill.ingest.splits.columns import as_splits
 from graphmill.ingest.splits.splitter import TRAIN, UNUSED
 from graphmill.ingest.splits.time_column import TimeColumn
@@ -26,6 +19,14 @@ from graphmill.ingest.triples.source import TripleOptions
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
 from graphmill.store.inputs import InputFile
+from graphmill.tables.array_file import open_array
+from graphmill.tables.facts import RowCount
+from graphmill.tables.file_kinds import RDF, compression_of, kind_of
+from graphmill.tables.name_table import open_names, word_of
+from graphmill.tables.pieces import Tally
+from graphmill.tables.rdf_file import RdfFile
+from graphmill.tables.row_counts import LIMIT, LITERALS, row_count
+from graphmill.tables.table_file import BATCH_ROWS, TableFile, listed, open_bytes
 
 ONLY_RELATION = "related_to"
 

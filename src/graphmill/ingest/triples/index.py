@@ -8,13 +8,9 @@ import numpy as np
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter
 from graphmill.graph.snapshot import NEVER
-from graphmill.ingest.facts import Index, IndexFacts, RowCount
+from graphmill.ingest.facts import Index, IndexFacts
 from graphmill.ingest.ids.numbering import Numbering
 from graphmill.ingest.source import SPLITS
-from graphmill.ingest.sources.cells import are_integers
-from graphmill.ingest.sources.file_kinds import kind_of
-from graphmill.ingest.sources.row_counts import REPEATS, notes_on
-from graphmill.ingest.sources.table_file import quoted
 from graphmill.ingest.times.parsing import shown_time
 from graphmill.ingest.triples.earlier import EarlierSplit
 from graphmill.ingest.triples.files import TripleFile
@@ -41,6 +37,11 @@ from graphmill.store.artifacts import Draft
 from graphmill.store.inputs import InputFile
 from graphmill.store.keys import key_of
 from graphmill.store.version_facts import DataCounts
+from graphmill.tables.cells import are_integers
+from graphmill.tables.facts import RowCount
+from graphmill.tables.file_kinds import kind_of
+from graphmill.tables.row_counts import REPEATS, notes_on
+from graphmill.tables.table_file import quoted
 
 Kinds = tuple[str, str]
 
@@ -281,7 +282,7 @@ def build_index(
     )
     if any(not splits.sizes[split] for split in ("train", *held)):
         raise _unsplittable(first, splits, rule)
-    train, valid, test, stopping, judging = splits.sizes.values()
+    train, valid, test, stopping, promotion = splits.sizes.values()
     rows, triples = _row_counts(found, splits), train + valid + test
     summary: DataCounts = {"entities": entities, "relations": relations, "triples": triples}
     facts: IndexFacts = {
@@ -289,7 +290,7 @@ def build_index(
         "valid": valid,
         "test": test,
         "stopping": stopping,
-        "judging": judging,
+        "promotion": promotion,
         "untrained": splits.untrained,
         "literals": sum(file.literals for file in found.files.values()),
         "rows": rows,

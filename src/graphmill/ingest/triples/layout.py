@@ -2,9 +2,9 @@
 
 from graphmill.runtime.memory import MIB
 
-VERSION = 3
+VERSION = 4
 ENTITIES, RELATIONS = "entities.parquet", "relations.parquet"
-PARTS = ("train", "valid", "test", "stopping", "judging")
+PARTS = ("train", "valid", "test", "stopping", "promotion")
 UNDATED = "undated"
 """An index that was split by time may have these triples too. They are known, and in no split."""
 LEARNED = {"valid-learned": 1, "test-learned": 2}

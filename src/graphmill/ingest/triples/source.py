@@ -3,9 +3,13 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from graphmill.ingest.companions import SPLITS, split_named, unread_notes
 from graphmill.ingest.source import settle_starts, shared_setting
-from graphmill.ingest.sources.companions import SPLITS, split_named, unread_notes
-from graphmill.ingest.sources.file_kinds import (
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.settings import ENCODING, at_least, between, check_settings, setting
+from graphmill.store.inputs import parts_of
+from graphmill.store.registry import name_for
+from graphmill.tables.file_kinds import (
     JSON,
     RDF,
     TEXT,
@@ -15,10 +19,6 @@ from graphmill.ingest.sources.file_kinds import (
     require_table,
     stem_of,
 )
-from graphmill.runtime.errors import InputError
-from graphmill.runtime.settings import ENCODING, at_least, between, check_settings, setting
-from graphmill.store.inputs import parts_of
-from graphmill.store.registry import name_for
 
 _USUAL = (".parquet", ".tsv", ".csv", ".txt", ".xlsx", ".nt", ".ttl", ".npy")
 _LISTED = ", ".join((*_USUAL, ".jsonl"))
@@ -54,26 +54,20 @@ class TripleOptions:
         None,
         "A table of the entities' ids with their names, their kinds or both. Default: entities.* in "
         "the data's folder.",
-        keyed_if_set=True,
     )
     separator: str | None = shared_setting("separator")
     time_column: str | None = setting(
         None,
         "The column of dates or numbers by which the latest triples are held out, or none for random "
         "ones. Default: a further column that plainly holds times.",
-        keyed_if_set=True,
     )
     valid_from: str | None = shared_setting("valid_from")
     test_from: str | None = shared_setting("test_from")
     day_first: bool | None = setting(
-        None,
-        "Whether 01/02/2024 is in February. Default: as the file's other dates show.",
-        keyed_if_set=True,
+        None, "Whether 01/02/2024 is in February. Default: as the file's other dates show."
     )
     decimal_comma: bool | None = setting(
-        None,
-        "Whether the time 1,234 is a fraction. Default: as the file's other numbers show.",
-        keyed_if_set=True,
+        None, "Whether the time 1,234 is a fraction. Default: as the file's other numbers show."
     )
 
     def __post_init__(self) -> None:

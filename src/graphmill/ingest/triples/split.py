@@ -172,7 +172,7 @@ def write_splits(
 ) -> Splits:
     """Write train.npy, valid.npy and test.npy, moving triples from the first to those in `held`.
 
-    Validation is also written in two halves: `stopping` picks the epoch, and `judging` decides promotion.
+    Validation is also written in two halves: `stopping` picks the epoch, and `promotion` decides promotion.
     Returns how many distinct triples each split had before any were moved.
     """
     uses, leaked = np.zeros(entities + relations, np.int32), {split: [_NONE] for split in (1, 2)}

@@ -5,13 +5,13 @@ from functools import partial
 
 from graphmill.ingest.dataset import identify_if_quick
 from graphmill.ingest.facts import EntityTable, EntityTableFacts, Index, IndexFacts
-from graphmill.ingest.sources.file_kinds import kind_of
 from graphmill.ingest.triples.layout import BUFFER_BYTES, VERSION
 from graphmill.ingest.triples.source import EntitySource, TripleSource
 from graphmill.runtime.memory import MIB, Budget
 from graphmill.store.artifacts import Draft
 from graphmill.store.inputs import InputFile, unchanging
 from graphmill.store.store import Stage, Store
+from graphmill.tables.file_kinds import kind_of
 
 
 def _build(

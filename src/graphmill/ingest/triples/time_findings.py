@@ -7,12 +7,12 @@ from graphmill.graph.snapshot import NEVER
 from graphmill.ingest.facts import TimeSplitFacts
 from graphmill.ingest.soundness import Cells, find_faults
 from graphmill.ingest.source import NO_TIME
-from graphmill.ingest.sources.table_file import quoted
 from graphmill.ingest.splits.time_column import TimeColumn
 from graphmill.ingest.times.parsing import shown_time
 from graphmill.ingest.times.timeline import Timeline, describe_strays
 from graphmill.ingest.triples.files import TripleFile
 from graphmill.ingest.triples.split import Splits
+from graphmill.tables.table_file import quoted
 
 
 def time_split_facts(times: TimeColumn, splits: Splits) -> TimeSplitFacts | None:

@@ -16,11 +16,11 @@ from graphmill.ingest.columns.stray_words import NO_VALUE
 from graphmill.ingest.database.cells import key_codes, open_file
 from graphmill.ingest.database.names import is_named_as_id, is_named_as_time
 from graphmill.ingest.source import ReadOptions
-from graphmill.ingest.sources.table_file import UNNAMED
 from graphmill.ingest.text.ngrams import is_prose
 from graphmill.ingest.times.parsing import are_steps, read_times
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.memory import MIB
+from graphmill.tables.table_file import UNNAMED
 
 SAMPLE_ROWS, SAMPLE_BYTES = 50_000, 8 * MIB
 MOSTLY = 0.9

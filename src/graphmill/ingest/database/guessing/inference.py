@@ -29,10 +29,10 @@ from graphmill.ingest.database.schema import (
     times_of,
 )
 from graphmill.ingest.database.source import DatabaseSource, find_name
-from graphmill.ingest.fetching.catalogue import read_catalogue
-from graphmill.ingest.sources.table_file import listed
 from graphmill.ingest.text.ngrams import hashed_width
 from graphmill.runtime.errors import InputError
+from graphmill.tables.fetching.catalogue import read_catalogue
+from graphmill.tables.table_file import listed
 
 
 def in_time_order(schema: Schema) -> list[str]:

@@ -9,10 +9,10 @@ from graphmill.ingest.database.cells import key_codes
 from graphmill.ingest.database.guessing.columns import Table
 from graphmill.ingest.database.names import is_named_as_period, time_rank, words_of
 from graphmill.ingest.database.schema import Schema
-from graphmill.ingest.sources.table_file import quoted
 from graphmill.ingest.times.parsing import form_of, read_times
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
+from graphmill.tables.table_file import quoted
 
 FEWEST_MATCHES = 30
 

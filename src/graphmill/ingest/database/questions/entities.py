@@ -14,11 +14,11 @@ from graphmill.ingest.facts import IdFacts, Ids
 from graphmill.ingest.ids.node_ids import IDS, NameWriter, all_names
 from graphmill.ingest.ids.reading import read_ids
 from graphmill.ingest.ids.spellings import Spellings
-from graphmill.ingest.sources.cells import are_integers
-from graphmill.ingest.sources.table_file import TableFile, listed
 from graphmill.ingest.times.parsing import form_of, times_like
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.store.artifacts import Draft
+from graphmill.tables.cells import are_integers
+from graphmill.tables.table_file import TableFile, listed
 
 JOINER = "::"
 """This stands between the parts of a key of several columns, in an id."""

@@ -25,8 +25,6 @@ from graphmill.ingest.facts import Ids
 from graphmill.ingest.labels.writer import LabelWriter
 from graphmill.ingest.nodes.column_roles import chosen_columns
 from graphmill.ingest.source import NodeSource, ReadOptions
-from graphmill.ingest.sources.row_counts import notes_on
-from graphmill.ingest.sources.table_file import TableFile, listed
 from graphmill.ingest.splits.columns import SplitColumns, find_split
 from graphmill.ingest.splits.splitter import TEST, TRAIN, UNUSED, VALID, Splitter, split_by_hash
 from graphmill.ingest.times.cutoffs import given_starts, split_starts
@@ -36,6 +34,8 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
 from graphmill.store.artifacts import SomeFacts
 from graphmill.store.store import Store
+from graphmill.tables.row_counts import notes_on
+from graphmill.tables.table_file import TableFile, listed
 
 EXAMPLE_BYTES = 72
 SHARES = 0.2, 0.2
@@ -269,7 +269,7 @@ def build_examples(
         np.save(drafts["examples"] / EXAMPLE_TIMES, times)
         facts: dict[str, SomeFacts] = {"split": split, "labels": labels, "test": test}
         parts = {x: store.add(x, draft, facts.get(x)).path.name for x, draft in drafts.items()}
-    valid, unknown = split["valid"] + split["judging"], int((made.rows < 0).sum())
+    valid, unknown = split["valid"] + split["promotion"], int((made.rows < 0).sum())
     used, outside = split["train"] + valid + test["test"], int((splits == UNUSED).sum()) - unknown
     left_out = Counter({"unknown entity": unknown, "in no split": outside})
     left_out["no label"] = len(splits) - used - unknown - outside

@@ -28,7 +28,6 @@ from graphmill.ingest.database.questions.windows import Reach
 from graphmill.ingest.database.source import events_table
 from graphmill.ingest.facts import Ids
 from graphmill.ingest.ids.reading import read_ids
-from graphmill.ingest.sources.table_file import listed
 from graphmill.ingest.splits.splitter import TEST, TRAIN, VALID
 from graphmill.ingest.times.cutoffs import given_starts
 from graphmill.ingest.times.parsing import read_times
@@ -36,6 +35,7 @@ from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.kernels.jit import kernel, lean, mix
 from graphmill.runtime.memory import Budget
+from graphmill.tables.table_file import listed
 
 SHARES = {TRAIN: 0.8, VALID: 0.1, TEST: 0.1}
 """The splits share `--max-examples` like this."""

@@ -1,0 +1,139 @@
+"""The components that stand beside a network: how each is trained, and what it gives for some nodes."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from graphmill.blending.facts import (
+    FAR,
+    FILES,
+    LINEAR,
+    NEAR,
+    NETWORK,
+    SMOOTHED,
+    TREES,
+    Mix,
+)
+from graphmill.blending.fitting import mixed
+from graphmill.blending.plan import Sizes
+from graphmill.blending.propagation import Component, KnownLabels, Propagation
+from graphmill.blending.surroundings import DAMPING, Surroundings, reach_of, rows_in, spans
+from graphmill.blending.trees import Trees, train_trees
+from graphmill.graph.diffusion import rows_at
+from graphmill.graph.features import Features
+from graphmill.objectives.facts import Labelled
+from graphmill.objectives.label_files import Labels
+from graphmill.objectives.samples import some_labelled
+from graphmill.objectives.task import BlendedTask
+from graphmill.runtime.arrays import NodeIds, Rows
+from graphmill.store.durable import write_json
+
+RIDGE = 1.5
+"""The linear model's penalty, as a multiple of a training row's mean square."""
+
+_Nodes = tuple[NodeIds, Labels]
+
+
+def _in_order(nodes: NodeIds, tiles: Iterable[Rows]) -> Rows:
+    """Join the tiles of the sorted `nodes`, and put them in the order given."""
+    return np.concatenate(list(tiles))[np.argsort(np.argsort(nodes))]
+
+
+def _write_trees(
+    task: BlendedTask, around: Surroundings, train: _Nodes, valid: _Nodes, rounds: int, path: Path
+) -> None:
+    nodes, count = np.concatenate([train[0], valid[0]]), len(train[0])
+    rows = _in_order(nodes, around.tree_rows(np.sort(nodes)))
+    examples = (rows[:count], train[1]), (rows[count:], valid[1])
+    boosters = train_trees(replace(task, weighted=False), *examples, rounds)
+    write_json(path, Trees(boosters, task.outputs).as_text())
+
+
+def _write_linear(task: BlendedTask, around: Surroundings, train: _Nodes, path: Path) -> None:
+    """Fit a ridge regression to features that are centered and then smoothed over the graph.
+
+    The file holds its weights, and in a last row the bias that stands for the centering.
+    """
+    features, (nodes, labels) = around.features, train
+    center = rows_at(features, nodes).mean(axis=0)
+    graph, own = around.graph, np.zeros((len(features), len(nodes)), np.float32)
+    own[nodes, np.arange(len(nodes))] = 1
+    own += DAMPING * reach_of(graph.offsets, graph.neighbors.read(), own, around.hops)
+    rows = np.zeros((len(nodes), features.width), np.float32)
+    for first, block in features.scan():
+        rows += around.smoothing * own[first : first + len(block)].T @ (block - center)
+    targets = task.as_rows(labels)
+    known = np.maximum(1, (~np.isnan(targets)).sum(axis=0))
+    targets = np.nan_to_num(targets - np.nansum(targets, axis=0) / known)
+    products = (rows @ rows.T).astype(float)
+    products += np.eye(len(rows)) * (RIDGE * products.diagonal().mean() or 1)
+    weights = rows.T @ np.linalg.solve(products, targets).astype(np.float32)
+    np.save(path, np.vstack([weights, -center @ weights]))
+
+
+def write_components(
+    task: BlendedTask,
+    around: Surroundings,
+    dataset: Labelled,
+    positions: Callable[[NodeIds], NodeIds],
+    sizes: Sizes,
+    offered: list[str],
+    folder: Path,
+) -> None:
+    """Train those of the offered components that have weights of their own."""
+
+    def some(split: str, most: int) -> _Nodes:
+        nodes, labels = some_labelled(dataset, split, most)
+        return positions(nodes), labels
+
+    if TREES in offered:
+        work = sizes.component_trees
+        examples = some("train", work.rows), some("valid", work.stopping_rows)
+        _write_trees(task, around, *examples, work.rounds, folder / FILES[TREES])
+    if LINEAR in offered:
+        _write_linear(task, around, some("train", sizes.train), folder / FILES[LINEAR])
+
+
+@dataclass(frozen=True)
+class ComponentSource:
+    """All that the components read, on one graph."""
+
+    task: BlendedTask
+    around: Surroundings
+    folder: Path
+    """This holds the trees and the linear model."""
+    known: KnownLabels | None
+    network: Features | None
+    """These are the network's logits for every node, if they are to be smoothed."""
+
+    def _tiles(self, name: str, targets: NodeIds) -> Iterable[Rows]:
+        around, outputs = self.around, self.task.outputs
+        if name == TREES:
+            return map(Trees.read(self.folder / FILES[TREES], outputs), around.tree_rows(targets))
+        if name == LINEAR:
+            weights = np.load(self.folder / FILES[LINEAR])
+            own = (rows @ weights[:-1] + weights[-1] for _, rows in around.features.scan())
+            return around.smoothed(around.keep(own, around.graph.nodes, outputs), targets)
+        assert name == SMOOTHED and self.network is not None
+        return around.smoothed(self.network, targets)
+
+    def component(self, name: str, targets: NodeIds) -> Component:
+        """Compute a component for sorted `targets`. The result holds neither the graph nor its features."""
+        if name in (NEAR, FAR):
+            assert self.known
+            hops = 1 if name == NEAR else self.around.hops
+            return Propagation(self.task, self.known).component(self.around, targets, hops)
+        kept = self.around.keep(self._tiles(name, targets), len(targets), self.task.outputs)
+        return lambda span: rows_in(kept, span)
+
+
+def blended(mix: Mix, network: Iterable[Rows], others: dict[str, Component]) -> Iterator[Rows]:
+    """Yield the mix's logits, given the network's in tiles, and the other components for the same nodes."""
+    done = 0
+    for tile in network:
+        for span in spans(len(tile), tile.shape[1]):
+            own = slice(done + span.start, done + span.stop)
+            yield mixed(mix, {NETWORK: tile[span]} | {x: y(own) for x, y in others.items()})
+        done += len(tile)

@@ -1,0 +1,244 @@
+"""All that a model knows of the items, given the pairs of some parts. Users are read when asked for."""
+
+from dataclasses import dataclass, fields
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from graphmill.engines.links.kernels import activity, walks
+from graphmill.engines.links.kernels.activity import Form
+from graphmill.engines.links.kernels.candidates import STARTS
+from graphmill.engines.links.kernels.pairs import sum_rows, weigh_entries
+from graphmill.engines.links.kernels.walks import Graph
+from graphmill.engines.links.problem import Problem
+from graphmill.engines.links.towers import Towers
+from graphmill.graph.pair_facts import end_of
+from graphmill.graph.pair_lists import Lists, Mapped, PairLists
+from graphmill.graph.snapshot import NEVER
+from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, cut_evenly, offsets_of
+from graphmill.runtime.threads import for_each, over_ranges, thread_count
+from graphmill.search.building import unit_rows
+from graphmill.store.artifacts import Draft
+
+CHUNK = 1 << 15
+FITTED_ROWS, RIDGE = 100_000, 3.0
+CONTENT_PAIRS = 1.0
+"""What features say of a node's vector counts as much as this many of its pairs."""
+FAR = 4
+"""With shared ids, nodes are compared after one round of averaging over neighbors, and after this many."""
+NO_LENGTHS = np.empty(0, np.float32)
+
+
+@dataclass(frozen=True)
+class ItemStatistics:
+    vectors: Rows
+    """Each has length 1, or 0 if nothing is known of its item."""
+    lengths: Rows
+    """An item counts this much in its users' vectors."""
+    content: Rows
+    spread: Rows
+    """With shared ids: (2, nodes, width), the vectors averaged over near and far neighbors."""
+    spread_content: Rows
+    activity: Rows
+    walk_ids: NodeIds
+    walk_weights: Rows
+    onward_offsets: Offsets
+    onward_ends: NodeIds
+    eligible: Array
+    """An item may be recommended if it has a pair, or a row in a table."""
+    user_map: Rows
+    """A user's features, and then a 1, times this give the vector that such users have on average."""
+
+    @property
+    def unused(self) -> Array:
+        """Return a mask of the items that have no pair."""
+        return np.logical_not(self.activity.any(axis=1))
+
+    def write(self, draft: Draft) -> None:
+        for name in (each.name for each in fields(self)):
+            np.save(draft / f"scene-{name}.npy", getattr(self, name))
+
+    @staticmethod
+    def open(folder: Path) -> "ItemStatistics":
+        """Map the files, so that a few users cost a few reads."""
+        return ItemStatistics(
+            *(Mapped(folder / f"scene-{each.name}.npy").rows for each in fields(ItemStatistics))
+        )
+
+
+def entry_weights(lists: Lists, form: Form) -> Rows:
+    weigh_entries(lists, form, weights := np.empty(len(lists.targets), np.float32))
+    return weights
+
+
+def summed(
+    lists: Lists, weights: Rows, rows: Rows, lengths: Rows = NO_LENGTHS
+) -> tuple[Rows, Rows]:
+    """Return each list's weighted sum of rows, and the sum of its weights."""
+    count = len(lists.offsets) - 1
+    out, totals = np.zeros((count, rows.shape[1]), np.float32), np.zeros(count, np.float32)
+    cost = rows.shape[1] * len(weights) / max(1, count)
+    over_ranges(sum_rows, count, cost, lists, weights, rows, lengths, out, totals)
+    return out, totals
+
+
+def with_ones(rows: Rows) -> Rows:
+    return np.column_stack([rows, np.ones(len(rows), np.float32)])
+
+
+def _ridge(inputs: Rows, outputs: Rows) -> Rows:
+    inputs = with_ones(inputs).astype(float)
+    square = inputs.T @ inputs + RIDGE * np.eye(inputs.shape[1])
+    return np.linalg.solve(square, inputs.T @ outputs).astype(np.float32)
+
+
+def _evenly(mask: Array) -> NodeIds:
+    found = np.flatnonzero(mask).astype(np.int32)
+    return found[:: 1 + len(found) // FITTED_ROWS]
+
+
+def _longest_list(lengths: NodeIds, entries: int | None) -> int:
+    """Return the most entries that each user may keep, for all together to stay within `entries`."""
+    if entries is None:
+        return STARTS
+    longer = len(lengths) - np.cumsum(np.bincount(lengths.clip(max=STARTS), minlength=STARTS + 1))
+    return max(2, int(np.searchsorted(np.cumsum(longer[:-1]), entries, "right")))
+
+
+def _read_pairs(
+    pairs: PairLists, mask: int, lengths: NodeIds, entries: int | None
+) -> tuple[Rows, Graph]:
+    """Return each item's activity, and each user's latest different items."""
+    form, items, most = (
+        Form.of(pairs.shape),
+        pairs.shape["targets"],
+        _longest_list(lengths, entries),
+    )
+    rows, stamps = np.zeros((items, form.columns), np.float32), np.full(items, -1)
+    graph = Graph(
+        np.zeros(len(lengths) + 1, np.int64), np.empty(lengths.clip(max=most).sum(), np.int32)
+    )
+    now = end_of(pairs.shape, mask)
+    for users, lists in pairs.blocks(mask):
+        both = (
+            partial(activity.add_to_targets, lists, now, form, 0, items, rows),
+            partial(walks.distinct_latest, lists, most, stamps, int(users[0]), graph),
+        )
+        for_each(lambda work: work(), both)
+    return rows, Graph(graph.offsets, graph.ends[: graph.offsets[-1]])
+
+
+def _walks(graph: Graph, items: int, neighbors: int) -> tuple[NodeIds, Rows]:
+    counts = np.zeros(items, np.int64)
+    for at in range(0, len(graph.ends), 1 << 22):
+        counts += np.bincount(graph.ends[at : at + (1 << 22)], minlength=items)
+    users = Graph(offsets_of(counts), np.empty(len(graph.ends), np.int32))
+    places, lanes = users.offsets.copy(), cut_evenly(users.offsets, thread_count())
+    for_each(lambda lane: walks.fill_transpose(*lane, graph, places, users.ends), lanes)
+    ids, weights = np.empty((items, neighbors), np.int32), np.empty((items, neighbors), np.float32)
+    damping = (np.maximum(1, counts) ** -walks.END_POWER).astype(np.float32)
+    over_ranges(
+        walks.count_walks, items, 16 * len(graph.ends) / items, graph, users, damping, ids, weights
+    )
+    return ids, weights
+
+
+def _lengthened(means: Rows, common: Rows) -> Rows:
+    """Bring means of unit vectors to length 1, and keep their part along the unit vector `common`.
+
+    Averaging cancels what sets vectors apart, and leaves what they all share. Plain scaling would blow
+    that up, and the result would be closer to every user than any vector that the ranker has seen.
+    """
+    along = (means @ common)[:, None]
+    apart = unit_rows(means - along * common)
+    return along * common + np.sqrt((1 - along**2).clip(0)) * apart  # type: ignore[no-any-return]
+
+
+def _settle_vectors(towers: Towers, content: Rows, ids: NodeIds, weights: Rows) -> Rows:
+    """Turn the vectors into the statistics's, in place, and return their lengths as trained.
+
+    An item that was not trained takes the mean of those that are chosen along with it. Each item's
+    features then have a say, which shrinks as its pairs grow.
+    """
+    vectors, trained = towers.vectors, towers.counts > 0
+    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    vectors *= (trained / np.maximum(lengths, np.float32(1e-20)))[:, None]
+    lengths = np.where(
+        trained, lengths / lengths[trained].mean(dtype=float) if trained.any() else 1, 1
+    )
+    late = np.flatnonzero(~trained & (ids[:, 0] >= 0))
+    common = unit_rows(vectors.sum(axis=0, dtype=float)[None].astype(np.float32))[0]
+    for some in np.array_split(late, 1 + len(late) // CHUNK):
+        reached = Lists(
+            np.arange(len(some) + 1) * ids.shape[1], ids[some].clip(0).ravel(), *Lists.none()[2:]
+        )
+        shares = (weights[some] * trained[ids[some]]).ravel()
+        sums, totals = summed(reached, shares, vectors)
+        vectors[some] = _lengthened(sums / totals.clip(1e-20)[:, None], common)
+    if content.shape[1]:
+        fitted = _evenly(trained)
+        turn = _ridge(content[fitted], vectors[fitted])
+        for at in range(0, len(vectors), CHUNK):
+            own, rows = vectors[at : at + CHUNK], content[at : at + CHUNK]
+            own *= np.maximum(1, towers.counts[at : at + CHUNK, None], dtype=np.float32)
+            told = _lengthened(with_ones(rows) @ turn, common) * rows.any(axis=1, keepdims=True)
+            own[:] = unit_rows(own + CONTENT_PAIRS * told)
+    return lengths.astype(np.float32)
+
+
+def _spread(graph: Graph, rows: Rows) -> Rows:
+    out = np.zeros((2, *rows.shape), np.float32)
+    for turn in range(FAR if rows.shape[1] else 0):
+        own = np.empty_like(rows)
+        over_ranges(walks.spread_rows, len(rows), 8 * rows.shape[1], graph, rows, own)
+        out[min(turn, 1)] = unit_rows(rows := own)
+    return out
+
+
+def _user_map(
+    problem: Problem, pairs: PairLists, mask: int, active: Array, vectors: Rows, lengths: Rows
+) -> Rows:
+    users = _evenly(active)
+    lists = pairs.take(users, mask, None, 32)
+    own = unit_rows(summed(lists, entry_weights(lists, Form.of(pairs.shape)), vectors, lengths)[0])
+    path = problem.content.get("targets" if pairs.shape["shared"] else "sources")
+    return _ridge(Mapped(path).take(users) if path else own[:, :0], own)
+
+
+def item_statistics_of(
+    problem: Problem, mask: int, towers: Towers, neighbors: int
+) -> ItemStatistics:
+    """The towers' vectors are changed in place, and become the statistics's."""
+    pairs, shape = PairLists(problem.pairs, problem.shape), problem.shape
+    degrees, items = pairs.lengths(mask), shape["targets"]
+    counted, graph = _read_pairs(pairs, mask, degrees, problem.walk_entries)
+    ids, weights = _walks(graph, items, neighbors)
+    if not shape["shared"]:
+        graph = Graph(np.zeros(1, np.int64), np.empty(0, np.int32))
+    path = problem.content.get("targets")
+    content = np.load(path) if path else np.empty((items, 0), np.float32)
+    lengths = _settle_vectors(towers, content, ids, weights)
+    for at in range(0, items, CHUNK):
+        content[at : at + CHUNK] = unit_rows(content[at : at + CHUNK])
+    near, alike = (
+        _spread(graph, x if shape["shared"] else x[:0, :0]) for x in (towers.vectors, content)
+    )
+    is_past = shape["timed"] and mask != shape["served"]
+    listed = pairs.listed_from("targets") < (end_of(shape, mask) if is_past else NEVER)
+    user_map = _user_map(problem, pairs, mask, degrees > 0, towers.vectors, lengths)
+    eligible = listed | counted.any(axis=1)
+    return ItemStatistics(
+        towers.vectors,
+        lengths,
+        content,
+        near,
+        alike,
+        counted,
+        ids,
+        weights,
+        graph.offsets,
+        graph.ends,
+        eligible,
+        user_map,
+    )

@@ -1,0 +1,344 @@
+"""From users, and perhaps some items, to candidates and their features."""
+
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from graphmill.engines.links.item_statistics import (
+    CHUNK,
+    CONTENT_PAIRS,
+    ItemStatistics,
+    entry_weights,
+    summed,
+)
+from graphmill.engines.links.kernels import activity
+from graphmill.engines.links.kernels import candidates as kernels
+from graphmill.engines.links.kernels.activity import Form
+from graphmill.engines.links.kernels.candidates import STARTS, Offer, Tables
+from graphmill.engines.links.kernels.pairs import fill_products
+from graphmill.engines.links.kernels.walks import Graph
+from graphmill.engines.links.plan import POPULARITY_POWER, Ranking
+from graphmill.engines.links.problem import Problem
+from graphmill.graph.csr_build import sort_lists
+from graphmill.graph.pair_facts import REVERSE, end_of
+from graphmill.graph.pair_lists import Lists, Mapped, PairLists
+from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, cut_by_cost, offsets_of
+from graphmill.runtime.threads import for_each, over_ranges
+from graphmill.search.building import unit_rows
+from graphmill.search.index import Index, Known
+
+T = TypeVar("T")
+
+CHUNK_PAIRS = 1 << 14
+"""A thread describes about this many pairs at a time, which stay in its cache."""
+EVENT_ENTRIES = 1024
+"""A pair at a time of its own sees this many of its source's latest entries."""
+ONLY_GIVEN = Offer(0, 0, False, False)
+
+
+@dataclass(frozen=True)
+class Users:
+    """Some users, with what they are known to have done."""
+
+    numbers: NodeIds
+    lists: Lists
+    nows: Array
+    weights: Rows
+    queries: list[Rows]
+    """The first has the users' vectors. Each is multiplied with one of `PairFeatures.matrices`."""
+    agreement: Rows
+    """This is 1 if a user's items all point one way, and less the more they differ."""
+
+
+@dataclass(frozen=True)
+class Described:
+    users: slice
+    offsets: Offsets
+    items: NodeIds
+    features: Rows
+    """It has a column for each of `items`, and more to fill its last strip."""
+
+
+class FeatureRows:
+    """Where each kind of feature lies."""
+
+    def __init__(self, form: Form, has_content: bool) -> None:
+        first = kernels.ALLOCATED + 1 if form.shared else kernels.COMMON
+        self.pair, self.source, self.target, self.cosine = (
+            first + k * form.columns for k in range(4)
+        )
+        self.width = self.cosine + 2 + has_content + form.shared * (4 + 3 * has_content)
+        self.common = kernels.COMMON if form.shared else kernels.WALKS
+        self.popularity = self.target + form.popularity
+        self.floors = np.full(self.cosine, 0.05, np.float32)
+        walks = kernels.WALKS, kernels.BEST_WALK, kernels.RECENT_WALKS, kernels.WALK_SHARE
+        self.floors[list(walks)] = 1e-3
+
+    def forget_targets(self, features: Rows, unknown: Array) -> None:
+        """Describe some pairs as if nothing were known of their targets."""
+        for row in [*range(1, self.source), *range(self.target, self.cosine)]:
+            features[row, unknown] = kernels.fast_log(self.floors[row])
+        features[self.cosine : -1, unknown] = 0
+
+
+class PairFeatures:
+    def __init__(
+        self,
+        problem: Problem,
+        mask: int,
+        statistics: ItemStatistics,
+        plan: Ranking,
+        index: Index | None = None,
+    ) -> None:
+        self.pairs, self.shape = PairLists(problem.pairs, problem.shape), problem.shape
+        self.mask, self.statistics, self.plan, self._index = mask, statistics, plan, index
+        self.form = Form.of(self.shape)
+        self.rows = FeatureRows(self.form, "targets" in problem.content)
+        path = problem.content.get("targets" if self.form.shared else "sources")
+        self._content = Mapped(path) if path else None
+        self.matrices = [
+            statistics.vectors,
+            *[statistics.content] * bool(statistics.content.shape[1]),
+        ]
+        self._own: list[Rows] = []
+        if self.form.shared:
+            alike = [
+                statistics.vectors,
+                *statistics.spread,
+                statistics.content,
+                *statistics.spread_content,
+            ]
+            alike = [each for each in alike if each.shape[1]]
+            self._own, self.matrices = (
+                [statistics.vectors, *alike],
+                [*self.matrices, statistics.spread[0], *alike],
+            )
+
+    @cached_property
+    def biases(self) -> Rows:
+        """Return what each item's popularity adds to its cosine."""
+        counts = self.statistics.activity[:, :: self.form.depth].sum(axis=1)
+        return np.float32(self.plan.temperature * POPULARITY_POWER) * np.log1p(counts)  # type: ignore[no-any-return]
+
+    def vectors_of(self, items: NodeIds) -> Iterator[Rows]:
+        return (
+            self.statistics.vectors[items[at : at + CHUNK]] for at in range(0, len(items), CHUNK)
+        )
+
+    @cached_property
+    def index(self) -> Index:
+        items, width = (
+            np.flatnonzero(self.statistics.eligible).astype(np.int32),
+            self.statistics.vectors.shape[1],
+        )
+        return self._index or Index.exact(
+            lambda: self.vectors_of(items), width, items, self.biases[items]
+        )
+
+    @cached_property
+    def _tables(self) -> Tables:
+        statistics, items = (
+            self.statistics,
+            np.flatnonzero(self.statistics.eligible).astype(np.int32),
+        )
+        popular = items[
+            np.argsort(-statistics.activity[items, self.form.popularity], kind="stable")
+        ]
+        onward = Graph(statistics.onward_offsets, statistics.onward_ends)
+        return Tables(
+            statistics.activity,
+            statistics.walk_ids,
+            statistics.walk_weights,
+            onward,
+            statistics.eligible,
+            popular,
+        )
+
+    def excluding(self, known: bool | None) -> "PairFeatures":
+        """Return one that leaves out each user's own items, or does not. None keeps this one's rule."""
+        if known in (None, self.plan.exclude_known):
+            return self
+        _ = self.index, self._tables  # which the copy then shares
+        other = copy(self)
+        other.plan = replace(self.plan, exclude_known=bool(known))
+        return other
+
+    def users(
+        self,
+        numbers: NodeIds,
+        times: Array | None = None,
+        mask: int | None = None,
+        added: Lists | None = None,
+    ) -> Users:
+        """Read some users. With `times`, each sees its earlier entries in the parts of `mask`.
+
+        The number -1 stands for a user of whom nothing is known. `added` has further entries.
+        """
+        statistics, seen = self.statistics, self.mask if mask is None else mask
+        lists = self.pairs.take(numbers, seen, times, 2**62 if times is None else EVENT_ENTRIES)
+        lists = lists.with_added(added) if added else lists
+        weights, known = entry_weights(lists, self.form), (numbers >= 0)[:, None]
+        sums, totals = summed(lists, weights, statistics.vectors, statistics.lengths)
+        agreement = np.sqrt(np.einsum("ij,ij->i", sums, sums)) / np.maximum(
+            totals, np.float32(1e-6)
+        )
+        own = [each[numbers] * known for each in self._own]
+        if own:
+            sums += own[0] * statistics.lengths[numbers, None]
+        told = self._content.take(numbers) @ statistics.user_map[:-1] if self._content else 0
+        sums += np.float32(CONTENT_PAIRS) * (told + statistics.user_map[-1])
+        sums /= np.sqrt(np.einsum("ij,ij->i", sums, sums)).clip(min=1)[:, None]
+        tastes = [
+            unit_rows(summed(lists, weights, x)[0]) for x in [statistics.content] if x.shape[1]
+        ]
+        nows = np.full(len(numbers), end_of(self.shape, self.mask)) if times is None else times
+        if added and self.form.timed:
+            np.maximum.at(nows, lists.owners, lists.times + 1)
+        return Users(numbers, lists, nows, weights, [sums, *tastes, *own], agreement)
+
+    def known(self, users: Users) -> Known:
+        """Return the items that each user already has, sorted."""
+        lists = (
+            users.lists.where(users.lists.tags & REVERSE == 0)
+            if self.shape["directed"]
+            else users.lists
+        )
+        if not self.form.timed:
+            return lists.offsets, lists.targets
+        over_ranges(
+            sort_lists, len(users.numbers), 64, lists.offsets, items := lists.targets.copy()
+        )
+        return lists.offsets, items
+
+    def describe(
+        self,
+        users: Users,
+        given: tuple[Offsets, NodeIds],
+        offer: Offer,
+        use: Callable[[Described], T],
+        targets_activity: Rows | None = None,
+    ) -> list[T]:
+        """Call `use` from all threads, on a few users' pairs at a time. Return its results in order."""
+        lists, form, tables = users.lists, self.form, self._tables
+        added = (
+            offer.by_walks * (1 + form.shared)
+            + offer.popular
+            + offer.own * lists.lengths.clip(max=STARTS)
+        )
+        totals = offsets_of(np.diff(given[0]) + added)
+        selves = users.numbers if form.shared else np.full(len(users.numbers), -1, np.int32)
+        theirs = (
+            np.empty((0, form.columns), np.float32)
+            if targets_activity is None
+            else targets_activity
+        )
+        ranges = cut_by_cost(totals + offsets_of(lists.lengths // 4), CHUNK_PAIRS)
+        results: dict[tuple[int, int], T] = {}
+
+        def run(own: tuple[int, int]) -> None:
+            some, ends = slice(*own), slice(own[0], own[1] + 1)
+            room = 64 * (int(totals[own[1]] - totals[own[0]]) // 64 + 1 | 1)
+            offsets, items = np.zeros(own[1] - own[0] + 1, np.int64), np.empty(room, np.int32)
+            features = np.empty((self.rows.width, room), np.float32)
+            kernels.describe(
+                lists._replace(offsets=lists.offsets[ends]),
+                users.weights,
+                selves[some],
+                users.nows[some],
+                (given[0][ends], given[1]),
+                tables,
+                form,
+                offer,
+                theirs[some],
+                self.rows.floors,
+                (offsets, items, features),
+            )
+            count = int(offsets[-1])
+            for queries, rows, out in zip(
+                users.queries, self.matrices, features[self.rows.cosine :], strict=False
+            ):
+                fill_products(offsets, items, queries[some], rows, out)
+            features[-1, :count], features[:, count : count + 64] = (
+                users.agreement[some].repeat(np.diff(offsets)),
+                0,
+            )
+            results[own] = use(Described(some, offsets, items[:count], features))
+
+        for_each(run, ranges)
+        return [results[own] for own in ranges]
+
+    def shortlisted(self, users: Users, top: int, use: Callable[[Described], T]) -> list[T]:
+        """Describe each user's candidates for a list of `top`."""
+        exclude, depth = (
+            self.plan.exclude_known,
+            min(max(self.plan.shortlist, top + top // 2), self.shape["targets"]),
+        )
+        found, _ = self.index.search(
+            users.queries[0], depth, self.known(users) if exclude else None, False
+        )
+        given = np.arange(len(found) + 1) * depth, found.ravel()
+        return self.describe(users, given, Offer(depth, min(top, depth), True, exclude), use)
+
+    def features(
+        self, users: Users, given: tuple[Offsets, NodeIds], activity: Rows | None = None
+    ) -> Rows:
+        """Return the features of given pairs, with a column for each."""
+        parts = self.describe(
+            users, given, ONLY_GIVEN, lambda x: x.features[:, : len(x.items)], activity
+        )
+        return np.concatenate([np.empty((self.rows.width, 0), np.float32), *parts], axis=1)
+
+    def _activity_at(self, targets: NodeIds, times: Array, mask: int) -> Rows:
+        """Return each target's activity at its time, from one pass over all pairs."""
+        order = np.lexsort((times, targets))
+        offsets, moments = (
+            offsets_of(np.bincount(targets, minlength=self.shape["targets"])),
+            times[order],
+        )
+        rows, out = np.zeros((2, len(order), self.form.columns), np.float32)
+        for _, lists in self.pairs.blocks(mask):
+            activity.add_to_moments(lists, offsets, moments, self.form, rows)
+        activity.carry_forward(offsets, moments, self.form, rows)
+        out[order] = rows
+        return out
+
+    def of_pairs(
+        self,
+        sources: NodeIds,
+        targets: NodeIds,
+        times: Array | None = None,
+        mask: int | None = None,
+    ) -> Iterator[Rows]:
+        """Yield the features of pairs, in order. With `times`, each sees the earlier pairs in `mask`.
+
+        The source or the target -1 stands for one of which nothing is known.
+        """
+        seen, unknown, targets = self.mask if mask is None else mask, targets < 0, targets.clip(0)
+        theirs = None if times is None else self._activity_at(targets, times, seen)
+        for some in self.batches(sources, CHUNK // 4):
+            if times is None:  # pairs that follow each other with one source share its walks
+                starts = np.flatnonzero(np.diff(sources[some], prepend=-2))
+                users, offsets = (
+                    self.users(sources[some][starts]),
+                    np.append(starts, len(sources[some])),
+                )
+            else:
+                users, offsets = (
+                    self.users(sources[some], times[some], seen),
+                    np.arange(len(times[some]) + 1),
+                )
+            found = self.features(
+                users, (offsets, targets[some]), None if theirs is None else theirs[some]
+            )
+            self.rows.forget_targets(found, np.flatnonzero(unknown[some]))
+            yield found
+
+    def batches(self, users: NodeIds, most: int) -> Iterator[slice]:
+        """Cut users into runs of at most `most`, whose lists fit a block."""
+        for at in range(0, len(users), most):
+            for start, stop in self.pairs.blocks_of(users[at : at + most]):
+                yield slice(at + start, at + stop)

@@ -1,0 +1,26 @@
+"""How a trained GraphSAGE's logits depend on the features of a neighborhood."""
+
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+from graphmill.engines.sage.network import layers_of
+from graphmill.graph.neighborhood import InputGradients, Neighborhood
+from graphmill.runtime.arrays import Rows
+
+
+def input_gradients(weights: Path, around: Neighborhood) -> InputGradients:
+    layers = layers_of(safetensors.torch.load_file(weights))
+    receivers, sources = torch.from_numpy(around.receivers), torch.from_numpy(around.sources).long()
+    shares = torch.from_numpy(around.shares)[:, None]
+
+    def gradients_of(features: Rows, direction: Rows) -> Rows:
+        rows = start = torch.from_numpy(features).requires_grad_()
+        for layer, (weight, bias) in enumerate(layers):
+            rows = rows.relu() if layer else rows
+            own, sent = (rows @ each.T for each in weight.chunk(2, 1))
+            rows = (own + bias).index_add(0, receivers, shares * sent[sources])
+        return torch.autograd.grad(rows, start, torch.from_numpy(direction))[0].numpy()
+
+    return gradients_of

@@ -1,0 +1,260 @@
+"""The stages of knowledge-graph embeddings."""
+
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from graphmill.assessment.facts import AssessedFacts
+from graphmill.blending.facts import MODEL, sample_file
+from graphmill.engines.kge.facts import RankingFacts
+from graphmill.engines.kge.plan import Plan
+from graphmill.families.kge.facts import KgeModelFacts
+from graphmill.ingest.facts import EntityTable, Index, IndexFacts
+from graphmill.ingest.source import SPLITS
+from graphmill.ingest.triples.layout import ENTITIES, INHERITED, RELATIONS, UNDATED
+from graphmill.ingest.triples.source import EntitySource, TripleSource
+from graphmill.ingest.triples.stage import describe_entities, index_triples
+from graphmill.release.lineage import Recipe, with_provenance
+from graphmill.runtime.progress import note
+from graphmill.store import registry
+from graphmill.store.artifacts import Artifact, Draft
+from graphmill.store.keys import key_of
+from graphmill.store.store import Stage
+from graphmill.store.version_facts import NewVersionFacts, Trained, TrainingFacts, Version
+from graphmill.tasks.stage_task import CachedTask, Job, gpu_task, stage_task
+from graphmill.training.loop import epochs_of
+
+if TYPE_CHECKING:
+    from graphmill.runtime.arrays import Array
+
+SPLIT_FILES = [f"{split}.npy" for split in SPLITS]
+COMPARED = 1 << 14
+"""The model and its baseline are compared on this many triples of a split at most."""
+
+
+@dataclass(frozen=True)
+class Triples:
+    """The triples as they were read, with the table of entities if the job uses one."""
+
+    index: Index
+    as_read: Index
+    """This is the index before it was aligned with any parent."""
+    table: EntityTable | None = None
+    table_path: Path | None = None
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    """Trained embeddings, before they are evaluated and registered."""
+
+    plan: Plan
+    shards: Trained
+    merged: Artifact
+
+
+@CachedTask
+def index(job: Job, source: TripleSource) -> Index:
+    indexed = index_triples(job.store, source, job.budget)
+    for text in indexed.facts["notes"]:
+        note(text)
+    return indexed
+
+
+@CachedTask
+def entities(job: Job, table: EntitySource, encoding: str | None, indexed: Index) -> EntityTable:
+    described = describe_entities(job.store, table, encoding, indexed, job.budget)
+    for text in described.facts["notes"]:
+        note(text)
+    return described
+
+
+@stage_task
+def align(job: Job, indexed: Index, parent: Version) -> Stage[IndexFacts]:
+    def build(draft: Draft) -> IndexFacts:
+        from graphmill.families.kge.history import write_aligned_index
+
+        facts = write_aligned_index(indexed, parent, job.budget, draft)
+        if count := facts["set_aside"]:
+            learned = f"{registry.reference(parent)} has learned them"
+            note(text := f"{count:,} validation or test triples stay in training, since {learned}.")
+            facts["notes"] = [*facts["notes"], text]
+        return facts
+
+    return Stage("align", 1, [indexed, parent], None, build)
+
+
+@stage_task
+def bucket(job: Job, indexed: Index, partitions: int) -> Stage:
+    def build(draft: Draft) -> None:
+        from graphmill.engines.kge.buckets import write_buckets
+
+        write_buckets(indexed, partitions, draft)
+
+    return Stage("bucket", 1, [indexed], partitions, build)
+
+
+@gpu_task
+@stage_task
+def train(
+    job: Job, indexed: Index, buckets: Artifact, plan: Plan, parent: Version | None
+) -> Stage[TrainingFacts]:
+    def build(draft: Draft) -> TrainingFacts:
+        from graphmill.engines.kge import trainer
+
+        with job.store.scratch() as scratch:
+            place = job.place(scratch, plan.layout.workers, "--gpu-memory or --batch-size")
+            return trainer.train(
+                indexed, buckets, plan, parent, job.store.work_area(stage), place, draft
+            )
+
+    stage = Stage("train", 1, [buckets], [plan.layout, plan.learning, *job.rounding], build)
+    return stage
+
+
+@stage_task
+def merge(job: Job, trained: Artifact, plan: Plan) -> Stage:
+    def build(draft: Draft) -> None:
+        from graphmill.engines.kge.tables import merge_shards
+
+        merge_shards(trained, plan.layout, draft)
+
+    return Stage("merge", 1, [trained], None, build)
+
+
+def _counted(job: Job, indexed: Index, most: int) -> dict[str, tuple["Array", "Array"]]:
+    """Return the first triples of each held-out split, and their ranks by counting."""
+    import numpy as np
+
+    from graphmill.engines.kge.counting import Counting
+
+    counting = Counting(indexed / "train.npy", indexed.facts["summary"]["entities"])
+    known = [indexed / name for name in SPLIT_FILES]
+    held = {x: np.array(np.load(indexed / f"{x}.npy", mmap_mode="r")[:most]) for x in SPLITS[1:]}
+    return {x: (y, counting.ranks(y, known, job.budget.working)) for x, y in held.items()}
+
+
+@gpu_task
+@stage_task
+def evaluate(job: Job, indexed: Index, fitted: Embeddings, may_count: bool) -> Stage[RankingFacts]:
+    """With `may_count`, counting answers if it clearly wins, and the scores are then its own."""
+    plan, merged, epochs = fitted.plan, fitted.merged, epochs_of(fitted.shards.facts)
+    held = {"valid": indexed.facts["valid"], "test": indexed.facts["test"]}
+    counts = {split: min(count, plan.eval_triples) for split, count in held.items()}
+
+    def build(draft: Draft) -> RankingFacts:
+        import numpy as np
+
+        from graphmill.engines.kge import evaluation
+        from graphmill.engines.kge.tables import Tables
+        from graphmill.families.kge.stand_in import winner_on_triples
+        from graphmill.prediction.stored_names import StoredNames
+
+        tables = Tables(merged.path, plan.layout.merged())
+        known = [indexed / name for name in SPLIT_FILES]
+        found = {
+            split: evaluation.evaluate(
+                tables, indexed / f"{split}.npy", count, known, job.budget.working, job.gpu()
+            )
+            for split, count in counts.items()
+        }
+        best, most = max(x.valid_score or 0 for x in epochs), min(COMPARED, plan.eval_triples)
+        limits = most, job.budget.working, job.gpu()
+        winner = winner_on_triples(indexed, tables, best, *limits) if may_count else None
+        if winner:
+            for split, (triples, ranks) in _counted(job, indexed, plan.eval_triples).items():
+                winner["trained_metrics"][split] = evaluation.rank_metrics(found[split][0])
+                found[split] = ranks, evaluation.by_relation(triples, ranks)
+        rows = found["test"][1] or found["valid"][1]
+        names = (
+            StoredNames(indexed / RELATIONS, False).take(np.array(list(rows), np.int64)).to_pylist()
+        )
+        for split, (ranks, _) in found.items():
+            np.save(draft / sample_file(MODEL, split), ranks[:COMPARED])
+        facts: RankingFacts = {
+            "evaluated_triples": counts,
+            "metrics": {x: evaluation.rank_metrics(ranks) for x, (ranks, _) in found.items()},
+            "breakdown": [
+                {"relation": name} | row for name, row in zip(names, rows.values(), strict=True)
+            ],
+        }
+        if winner:
+            facts["stand_in"] = winner
+        return facts
+
+    return Stage("evaluate", 3, [merged], [counts, may_count], build)
+
+
+@stage_task
+def baselines(job: Job, indexed: Index, plan: Plan) -> Stage:
+    most = min(COMPARED, plan.eval_triples)
+
+    def build(draft: Draft) -> None:
+        import numpy as np
+
+        for split, (_, ranks) in _counted(job, indexed, most).items():
+            np.save(draft / sample_file("counting", split), ranks)
+
+    return Stage("baselines", 1, [indexed], ["counting", most], build)
+
+
+@stage_task
+def assess(
+    job: Job, indexed: Index, scores: Artifact[RankingFacts], rules: Artifact
+) -> Stage[AssessedFacts]:
+    def build(_: Draft) -> AssessedFacts:
+        from graphmill.families.kge.assessment import assess_triples
+
+        return {"assessment": assess_triples(indexed, scores, rules)}
+
+    return Stage("assess", 1, [scores, rules], None, build)
+
+
+@CachedTask
+def register(
+    job: Job,
+    recipe: Recipe,
+    parent: Version | None,
+    triples: Triples,
+    fitted: Embeddings,
+    scores: Artifact[RankingFacts],
+) -> Version:
+    indexed, table = triples.index, triples.table
+    plan, trained, merged = fitted.plan, fitted.shards, fitted.merged
+    start, layout = time.perf_counter(), plan.layout
+    shape = {key: getattr(layout, key) for key in ("p", "q", "width", "partitions", "workers")}
+    facts: KgeModelFacts = {
+        "evaluated_triples": scores.facts["evaluated_triples"],
+        "metrics": scores.facts["metrics"],
+        "breakdown": scores.facts["breakdown"],
+        "engine": "kge",
+        "dataset": indexed.facts["summary"],
+        "integer_names": indexed.facts["integer_names"],
+        "kinds": indexed.facts["kinds"],
+        "layout": asdict(layout.merged()),
+        "settings": shape | asdict(plan.learning),
+    }
+    if "stand_in" in scores.facts:
+        facts["stand_in"] = scores.facts["stand_in"]
+    if table:
+        facts["entity_columns"] = table.facts["columns"]
+
+    def fill(draft: Draft) -> NewVersionFacts:
+        for file in (ENTITIES, RELATIONS, *SPLIT_FILES, *[INHERITED] * bool(parent)):
+            draft.adopt(indexed, file)
+        if (undated := f"{UNDATED}.npy") in triples.as_read.files:
+            draft.adopt(triples.as_read, undated)
+        for file in merged.files:
+            draft.adopt(merged, file)
+        whole = with_provenance(job.store, recipe, indexed.facts["files"], parent, trained, facts)
+        if table and triples.table_path:
+            for file in table.files:
+                draft.adopt(table, file)
+            path = str(triples.table_path.resolve())
+            whole["data"]["entities"] = {"path": path, "xxh3": table.facts["checksum"]}
+        return whole
+
+    # The table counts by what it gave the entities, so an edit that changes none makes no version.
+    described = [{name: file["xxh3"] for name, file in table.files.items()}] if table else []
+    version = registry.register(job.store, recipe.name, key_of(scores.key, facts, *described), fill)
+    return version.since(start)

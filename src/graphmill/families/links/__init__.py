@@ -1,0 +1,1 @@
+"""Models that recommend items and predict links, trained on pairs."""

@@ -1,0 +1,66 @@
+"""Scoring versions of a model of links on today's validation pairs, apart from any that one has learned."""
+
+from dataclasses import replace
+
+from graphmill.engines.links.evaluation import mean_ndcg, ranked_lists
+from graphmill.engines.links.facts import MAIN_METRIC, MAIN_TOP
+from graphmill.engines.links.held_out import HeldOut
+from graphmill.engines.links.item_statistics import item_statistics_of
+from graphmill.engines.links.plan import Plan, Ranking
+from graphmill.engines.links.problem import Problem
+from graphmill.engines.links.recommender import Recommender
+from graphmill.engines.links.towers import Towers
+from graphmill.families.links.facts import LinkVersion
+from graphmill.families.links.model import with_ancestors
+from graphmill.graph.pair_facts import TRAINING, VALID
+from graphmill.graph.pair_lists import PairLists
+from graphmill.release.promotion import Comparison
+from graphmill.store.registry import reference
+from graphmill.store.store import Store
+
+
+def _leak_read_by(rival: LinkVersion, version: LinkVersion) -> str | None:
+    """Name the columns that a rival's features came from, and that today's version found to be late."""
+    late, read = version.facts["late"], rival.facts["features"]
+    leaks = [x for x in late if (read is None or x in read) and x not in rival.facts["late"]]
+    return ", ".join(leaks) or None
+
+
+def compare_on_pairs(
+    store: Store, problem: Problem, plan: Plan, version: LinkVersion, rivals: list[LinkVersion]
+) -> Comparison:
+    """Each version brings its vectors and its ranker, and sees today's training pairs."""
+    unfit, leaking, fit = {}, {}, [version]
+    for rival in rivals:
+        if leak := _leak_read_by(rival, version):
+            leaking[reference(rival)] = leak
+        elif cause := problem.mismatch(rival.facts["shape"], rival.facts["content"]):
+            unfit[reference(rival)] = cause
+        else:
+            fit.append(rival)
+    pairs = PairLists(problem.pairs, problem.shape)
+    learners = {x.key: x for each in fit for x in with_ancestors(store, each) if x is not version}
+    earlier = [PairLists(each.path, each.facts["shape"]) for each in learners.values()]
+    # A rule that answers was chosen by half of the users, who would therefore favor it.
+    halved = any("stand_in" in each.facts for each in fit)
+    held = HeldOut.of(pairs, VALID, plan.eval_users, earlier, halved)
+    scores, users = {}, 0
+    for each in fit:
+        ranking = replace(
+            Ranking(**each.facts["ranking"]), exclude_known=plan.ranking.exclude_known
+        )
+        own = problem.scaled_as(each.facts["shape"])
+        towers = Towers.fresh(own, replace(plan.learning, width=each.facts["settings"]["width"]))
+        towers.inherit(each.path, pairs.hashes("targets"))
+        model = Recommender.of(
+            own,
+            TRAINING,
+            item_statistics_of(own, TRAINING, towers, ranking.neighbors),
+            ranking,
+            each.path,
+        )
+        lists = ranked_lists(model.pair_features, [model.rankers["lists"]], held, MAIN_TOP)
+        scores[reference(each)], users = mean_ndcg(lists), len(lists.wanted)
+        del towers, model
+    ages = problem.shape["timed"]
+    return Comparison(MAIN_METRIC, users, scores, None, unfit, ages, leaking=leaking)

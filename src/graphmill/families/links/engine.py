@@ -1,0 +1,266 @@
+"""The job that recommends items and predicts links."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+from graphmill.engines.links.config import LinkConfig
+from graphmill.engines.links.facts import MAIN_TOP, LinkScoreFacts
+from graphmill.engines.links.plan import Plan, check_budget, make_plan, outgrown, refit_epochs
+from graphmill.engines.links.problem import Problem
+from graphmill.engines.links.stages import index_stage
+from graphmill.families.links import reading_tasks as pairs
+from graphmill.families.links import stages as links
+from graphmill.families.links.facts import LinkVersion
+from graphmill.families.links.model import LinkModel
+from graphmill.families.links.reading import PairData
+from graphmill.families.links.stages import Fitted
+from graphmill.graph.pair_facts import SIDES
+from graphmill.ingest.dataset import LEAST_BLOCK, STREAM_BYTES
+from graphmill.ingest.facts import SourceFacts
+from graphmill.ingest.pairs.facts import ReadPairs
+from graphmill.ingest.pairs.source import LinkOptions, LinkSource, locate_pairs
+from graphmill.ingest.pairs.stage import survey_pairs
+from graphmill.ingest.text_encoder import uses_sentences
+from graphmill.jobs.request import Arguments, FinishedRun, Request
+from graphmill.jobs.training import OwnVersion, Training, TrainingEngine
+from graphmill.prediction.choice import Choice
+from graphmill.prediction.family import Workspace
+from graphmill.prediction.opening import open_model
+from graphmill.prediction.requests import RecommendRequest
+from graphmill.release.extent import Extent
+from graphmill.release.lineage import choose_parent
+from graphmill.release.promotion import Comparison
+from graphmill.report.section import FamilyPart
+from graphmill.report.summary import TrainingSummary, compared_split
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.progress import note
+from graphmill.search.facts import SearchFacts, describe_search
+from graphmill.store.artifacts import Artifact, Facts
+from graphmill.store.registry import reference
+from graphmill.store.version_facts import Trained, Version
+from graphmill.tables.file_kinds import kind_of
+from graphmill.tables.in_memory import PAIRS
+
+_Request = Request[LinkSource, LinkConfig]
+_Training = Training[LinkSource, LinkConfig, PairData]
+_READERS = "columns", "ingest", "pairs", "late"
+_SHOWN = {
+    "Recall@20": f"recall@{MAIN_TOP}",
+    "NDCG@20": f"ndcg@{MAIN_TOP}",
+    "pairs' AUC": "roc_auc",
+}
+
+
+def _planned(training: _Training, config: LinkConfig) -> tuple[Problem, Plan]:
+    problem, content = training.data.problem, training.data.content.get(SIDES[1])
+    plan, width = make_plan(config, problem.shape), content.facts["width"] if content else 0
+    entries = check_budget(plan, problem.shape, width, training.request.job.budget)
+    return replace(problem, walk_entries=entries), plan
+
+
+class LinkSummary(TrainingSummary):
+    split: str
+    """This says in words how the pairs were split."""
+    evaluated: dict[str, dict[str, int]]
+    search: SearchFacts | None
+
+
+class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
+    name, title, config, read = "links", "Links", LinkConfig, LinkOptions
+    purpose = "Train a model that recommends items and predicts links."
+    help: ClassVar[dict[str, str]] = {
+        "data": "A table of pairs; a folder with train.*, or with nodes.* and edges.*; or a database.",
+        "workers": "Pieces of text that are encoded at once, on Ray. All cores are used in any case.",
+    }
+    arguments = ("retrain", "blend", "tune")
+    shape, lone_frame = ("width", "temperature", "neighbors", "exclude_known"), PAIRS
+    family, timed_counts = LinkModel, ("pairs",)
+    gpu_check = ({"epochs": 2, "width": 64, "negatives": 16},)
+
+    def locate(self, data: Path | str | None, read: LinkOptions) -> LinkSource:
+        return locate_pairs(data, read)
+
+    def needs_torch(self, source: LinkSource) -> bool:
+        tensors = any(kind_of(path) == ".pt" for path in source.files.values())
+        return tensors or uses_sentences(source.options.text_encoder)
+
+    def request(self, given: Arguments) -> _Request:
+        request = super().request(given)
+        job, source, out = request.job, request.source, request.retrain.predictions
+        job.budget.require(2 * STREAM_BYTES + LEAST_BLOCK, "reading pairs")
+        if not source.database:
+            survey_pairs(job.store, source)
+        elif out:
+            source.database.refuse_among_tables(out)
+        return request
+
+    def start(self, request: _Request) -> _Training:
+        """Read first, since only the pairs can show whether a version's ranker suits them."""
+        data, retrain = self.read_data(request, None), request.retrain
+        # A user who names another model, or who wants no cold starts, keeps its ranker in any case.
+        may_restart = retrain.warm_start in (True, request.name) and retrain.cold_every
+
+        def unfit(parent: OwnVersion) -> str | None:
+            if cause := self.incompatibility(request, parent):
+                return cause
+            facts = parent.facts
+            if cause := data.problem.mismatch(facts["shape"], facts["content"]):
+                return cause
+            return outgrown(facts["ranker_pairs"], data.problem.shape) if may_restart else None
+
+        parent = choose_parent(request.job.store, self.recipe(request), retrain, unfit)
+        return Training(request, data, parent)
+
+    def read_data(self, request: _Request, parent: Version | None) -> PairData:
+        return pairs.read(request.job, request.source, request.given.workers)
+
+    def faults(self, training: _Training) -> list[str]:
+        return training.data.faults
+
+    def extent(self, training: _Training) -> Extent:
+        found, shape = super().extent(training), training.data.problem.shape
+        return (
+            replace(found, end=max(shape["ends"]), steps=shape["steps"])
+            if shape["timed"]
+            else found
+        )
+
+    def trial(self, training: _Training, config: LinkConfig) -> tuple[Trained, Facts]:
+        """Train the vectors alone, since all the settings that are tuned are theirs."""
+        if training.parent:
+            raise InputError(
+                "--tune cannot choose settings for a warm start. Run it once without one."
+            )
+        problem, plan = _planned(training, config)
+        first = links.train(
+            training.request.job, problem, plan.learning, next(iter(plan.folds), None), None
+        )
+        return first, asdict(plan.learning)
+
+    def trained(self, fitted: Fitted) -> tuple[Trained, Facts]:
+        return fitted.epochs, asdict(fitted.plan.learning)
+
+    def fit(self, training: _Training, config: LinkConfig) -> Fitted:
+        job, (problem, plan) = training.request.job, _planned(training, config)
+        learning = plan.learning
+        if entries := problem.walk_entries:
+            note(
+                f"To fit --memory, the walks use only each user's latest pairs: {entries:,} in all."
+            )
+        rankers: Artifact[Any]
+        if training.parent:
+            # The parent has learned the pairs that a new ranker would be trained to find.
+            rankers = parent = training.parent
+            problem = problem.scaled_as(parent.facts["shape"])
+            towers = first = links.train(
+                job, problem, learning, None, links.inherit(job, problem, parent, learning)
+            )
+        else:
+            towers = first = links.train(job, problem, learning, next(iter(plan.folds), None), None)
+            examples = links.examples(job, problem, plan, first) if plan.folds else None
+            rankers = links.ranker(job, problem, plan.ranking, learning.seed, examples)
+            if plan.folds:
+                further = replace(learning, epochs=refit_epochs(first.facts["best_epoch"]))
+                towers = links.refit(job, problem, further, first)
+        statistics = links.item_statistics(job, problem, towers, plan.ranking.neighbors)
+        stage = index_stage(
+            problem, statistics, plan.ranking, plan.search_recall, job.budget.working // 4
+        )
+        return Fitted(
+            problem,
+            plan,
+            first,
+            towers,
+            rankers,
+            statistics,
+            links.search_index(job, stage) if stage else None,
+        )
+
+    def evaluate(self, training: _Training, fitted: Fitted) -> Artifact[LinkScoreFacts]:
+        parent: LinkVersion | None = training.parent
+        scores = links.evaluate(training.request.job, fitted, parent, training.request.given.blend)
+        if parent and (count := scores.facts["set_aside"]):
+            note(
+                f"{count:,} validation or test pairs are set aside: {reference(parent)} learned them."
+            )
+        return scores
+
+    def register(
+        self, training: _Training, fitted: Fitted, scores: Artifact[LinkScoreFacts]
+    ) -> Version:
+        job, recipe = training.request.job, self.recipe(training.request)
+        return links.register(job, recipe, training.parent, training.data, fitted, scores)
+
+    def compare(
+        self, training: _Training, fitted: Fitted, version: LinkVersion, rivals: list[LinkVersion]
+    ) -> Comparison:
+        from graphmill.families.links.comparison import compare_on_pairs
+
+        store = training.request.job.store
+        return compare_on_pairs(store, fitted.problem, fitted.plan, version, rivals)
+
+    def results(self, request: _Request, today: LinkVersion, current: LinkVersion) -> Iterable[Any]:
+        workspace = Workspace(request.job.store, request.job.budget)
+        opened = open_model(workspace, Choice.on(current, today))
+        return opened.recommend(RecommendRequest(None, request.config.top))
+
+    def check_data(self, folder: Path, edges: Any) -> Facts:
+        lines = (f"u{a},i{b}\n" for a, b in [*edges, *edges[:, ::-1]])
+        (folder / "pairs.csv").write_text("user,item\n" + "".join(lines))
+        return {"data": folder / "pairs.csv"}
+
+    def readings(self, run: FinishedRun[LinkSource, LinkConfig]) -> list[SourceFacts]:
+        # A table with late columns is read a second time, without them, and that reading counts.
+        by_file = {
+            str(each.facts["files"]) if each.stage == "ingest" else each.key: each.facts
+            for each in run.stages
+            if each.stage in _READERS
+        }
+        # The stages that only look at columns have nothing to add but notes.
+        only_notes: Any = {"summary": {}, "rows": [], "columns": []}
+        return [each if "rows" in each else each | only_notes for each in by_file.values()]
+
+    def summarize(self, run: FinishedRun[LinkSource, LinkConfig]) -> LinkSummary:
+        read: ReadPairs = run["pairs"]
+        version: LinkVersion = run["register"]
+        return {
+            **super().summarize(run),
+            "split": read.facts["split"],
+            "evaluated": version.facts["evaluated"],
+            "search": version.facts["search"],
+        }
+
+    def report_part(self, summary: LinkSummary) -> FamilyPart:
+        counts = summary["evaluated"][compared_split(summary)]
+        scored = (
+            f"Lists are scored for {counts['users']:,} users, of whom {counts['new_users']:,} are new, "
+            f"and {counts['pairs']:,} pairs against random ones."
+        )
+        curve = (
+            "The curve differs from the table of metrics. It scores the vectors alone, on pairs that "
+            "are held out of training, and the table scores the whole model on the validation split."
+        )
+        return FamilyPart(curve, metric_remarks=[scored, summary["split"]])
+
+    def detail_lines(self, summary: LinkSummary) -> dict[str, str]:
+        split = "test" if summary["evaluated"]["test"]["users"] else "valid"
+        counts, leaves_out = summary["evaluated"][split], summary["settings"]["exclude_known"]
+        rules = {
+            x: y[split] for x, y in summary["baselines"].items() if x != "repeats" or not leaves_out
+        }
+        lines = {"known items": "left out" if leaves_out else "may be recommended again"}
+        if not counts["users"]:
+            return lines | {"test": "no pairs"}
+        title = "test" if split == "test" else "validation"
+        lines[title] = f"{counts['users']:,} users, of whom {counts['new_users']:,} are new"
+        for label, name in _SHOWN.items():
+            if (own := summary["metrics"][split][name]) is not None:
+                others = ", ".join(f"{x.replace('_', ' ')} {y[name]:.3f}" for x, y in rules.items())
+                lines[label] = f"{own:.3f} (by {others})"
+        lines["coverage"] = f"{summary['metrics'][split][f'coverage@{MAIN_TOP}']:.1%} of the items"
+        return lines | ({"index": describe_search(summary["search"])} if summary["search"] else {})
+
+
+ENGINE = LinkEngine()

@@ -1,0 +1,141 @@
+"""A model of links' score for each pair in a user's file."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from graphmill.engines.links.recommender import probabilities
+from graphmill.families.links.facts import LinkVersion
+from graphmill.families.links.names import as_column, times_in
+from graphmill.families.links.scoring import PairScoring
+from graphmill.graph.pair_facts import SIDES
+from graphmill.ingest.ids.reading import filled_ids
+from graphmill.ingest.pairs.facts import Columns as Roles
+from graphmill.ingest.pairs.roles import open_pairs, pair_columns
+from graphmill.ingest.pairs.source import NONE, LinkOptions
+from graphmill.ingest.source import ReadOptions
+from graphmill.runtime.arrays import NodeIds
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.progress import Bar, keeping_notes, note
+from graphmill.runtime.settings import flag
+from graphmill.store.registry import reference
+from graphmill.tables.file_kinds import require_table
+from graphmill.tables.row_counts import notes_on
+from graphmill.tables.table_file import TableFile, quoted
+from graphmill.tables.writing.result_file import Columns
+
+_USED = (
+    "source_column",
+    "target_column",
+    "time_column",
+    "header",
+    "encoding",
+    "separator",
+    "day_first",
+    "decimal_comma",
+)
+TIMED_ROWS = 1 << 19
+"""Pairs with times are scored this many at once, since each batch takes a pass over the model's pairs."""
+
+
+def _open(version: LinkVersion, path: Path, read: ReadOptions) -> tuple[TableFile, Roles]:
+    """Open the file. The columns that training read are used again, if the file has them."""
+    for name in (
+        x for x, y in vars(read).items() if y != getattr(ReadOptions, x) and x not in _USED
+    ):
+        raise InputError(f"{flag(name)} is not for --pairs. Leave it out.")
+    options = LinkOptions(
+        **{name: getattr(read, name) for name in _USED}, weight_column=NONE, split_column=NONE
+    )
+    source, target, time = version.facts["columns"]
+    if not version.facts["shape"]["timed"]:
+        if read.time_column not in (None, NONE):
+            raise InputError(
+                f"{reference(version)} was trained without times. Leave out --time-column."
+            )
+        options = replace(options, time_column=NONE)
+    table = open_pairs(require_table(path), options)
+    if not read.time_column and time and table.has_header and table.find(time):
+        options = replace(options, time_column=time)
+    if not read.source_column and table.has_header:
+        with suppress(InputError):
+            return table, pair_columns(
+                table, replace(options, source_column=source, target_column=target)
+            )
+    return table, pair_columns(table, options)
+
+
+def score_pairs(
+    opened: PairScoring, path: Path, read: ReadOptions, skip_unknown: bool
+) -> Iterator[Columns]:
+    """Yield source, target and score for the file's rows, in their order."""
+    version = opened.version
+    table, roles = _open(version, path, read)
+    sides, ends, time = (
+        [opened.side(side) for side in SIDES],
+        [roles["source"], roles["target"]],
+        roles["time"],
+    )
+
+    def look_up(frame: pl.DataFrame, first: int) -> tuple[list[pl.Series], list[NodeIds]]:
+        given = zip(sides, ends, filled_ids(table, frame, ends, first), strict=True)
+        found = [side.look_up(own, f"{path.name}, column {end}") for side, end, own in given]
+        return [names for names, _ in found], [numbers for _, numbers in found]
+
+    integers, known, total = [True, True], [0, 0, 0], 0
+    problem: tuple[str, int] | None = None
+    for first, frame in table.batches(ends):
+        with keeping_notes():  # the second pass says them
+            names, numbers = look_up(frame, first)
+        found = np.stack(numbers) >= 0
+        integers = [
+            x and side.keeps_integers(own)
+            for x, side, own in zip(integers, sides, names, strict=True)
+        ]
+        known, total = (
+            np.add(known, [*found.sum(axis=1), found.all(axis=0).sum()]).tolist(),
+            first + len(frame),
+        )
+        for row, end in np.argwhere(~found.T)[: 0 if problem else 1].tolist():
+            problem = (
+                f"{reference(version)} has no {sides[end].kind} {quoted(names[end][row])}",
+                first + row,
+            )
+    if not total:
+        raise InputError(f"{path} has no rows. Give a pair on each line.")
+    if problem:
+        said = f"{table.place(problem[1])}: {problem[0]}."
+        said += f" Rows with an unknown id: {total - known[2]:,} of {total:,}."
+        if not known[1] or (skip_unknown and not known[2]):
+            raise InputError(
+                f"{said} Are {quoted(ends[0])} and {quoted(ends[1])} the right columns, in this order?"
+            )
+        note(
+            f"{said} They are {'skipped' if skip_unknown else 'scored as if nothing were known of that end'}."
+        )
+    model, used = opened.recommender(), 0
+    with Bar("predict", total) as bar:
+        for first, frame in table.batches([*ends, *filter(None, [time])], TIMED_ROWS):
+            names, (sources, targets) = look_up(frame, first)
+            times = None
+            kept = np.flatnonzero(((sources >= 0) & (targets >= 0)) | (not skip_unknown))
+            if time:
+                times = times_in(frame[time], table, first, opened.problem.shape)
+            logits = model.score(
+                sources[kept], targets[kept], None if times is None else times[kept]
+            )
+            columns = (
+                as_column(own.gather(kept), x) for own, x in zip(names, integers, strict=True)
+            )
+            yield dict(zip(("source", "target"), columns, strict=True)) | {
+                "score": pa.array(probabilities(logits))
+            }
+            used += len(kept)
+            bar.advance(len(frame))
+    for text in table.notes + notes_on([table.row_count(used, {"unknown name": total - used})]):
+        note(text)

@@ -1,0 +1,207 @@
+"""A model of links, ready to recommend."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from graphmill.engines.links import stages
+from graphmill.engines.links.item_statistics import CHUNK, ItemStatistics
+from graphmill.engines.links.plan import Learning, Ranking, use_bytes
+from graphmill.engines.links.problem import Problem
+from graphmill.engines.links.recommender import Recommender, probabilities
+from graphmill.families.links.facts import LinkVersion
+from graphmill.families.links.names import Side, as_column, unknown_among
+from graphmill.graph.pair_facts import SIDES, PairShape
+from graphmill.runtime.arrays import NodeIds
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.memory import Budget
+from graphmill.runtime.progress import Bar, note
+from graphmill.runtime.threads import ahead
+from graphmill.search.facts import SearchFacts, describe_search
+from graphmill.search.index import Index
+from graphmill.store.artifacts import Artifact
+from graphmill.store.registry import reference
+from graphmill.store.store import Store
+from graphmill.tables.writing.result_file import Columns, embedding_columns
+
+RESULT_BYTES = 160
+"""A user's place in a list takes this much while it is found, ranked and written."""
+MOST_USERS = 1 << 15
+
+
+def _problem(version: LinkVersion) -> Problem:
+    return Problem(
+        version, version.facts["shape"], dict.fromkeys(version.facts["content"], version)
+    )
+
+
+def _spare_memory(version: LinkVersion, shape: PairShape, budget: Budget) -> int:
+    """Return what is left while a version is used on pairs of this shape, and refuse too little."""
+    statistics = ItemStatistics.open(version.path)
+    sizes = statistics.vectors.shape[1], statistics.content.shape[1], statistics.walk_ids.shape[1]
+    held, least = use_bytes(shape, *sizes)
+    budget.require(held + least, f"using {reference(version)}")
+    return budget.working - held
+
+
+@dataclass(frozen=True)
+class PairScoring:
+    version: LinkVersion
+    problem: Problem
+    statistics: ItemStatistics
+    index: tuple[Path, SearchFacts] | None
+    memory: int
+    """This much is left for batches of users."""
+    built: tuple[Artifact[Any], ...] = ()
+    """On other pairs than the version's own, these hold the statistics and any index."""
+
+    @staticmethod
+    def of(version: LinkVersion, budget: Budget) -> "PairScoring":
+        search = version.facts["search"]
+        index = (version.path, search) if search else None
+        memory = _spare_memory(version, version.facts["shape"], budget)
+        return PairScoring(
+            version, _problem(version), ItemStatistics.open(version.path), index, memory
+        )
+
+    @staticmethod
+    def on_night(
+        store: Store, version: LinkVersion, night: LinkVersion, budget: Budget
+    ) -> "PairScoring":
+        """Open a version with the pairs and the features that another may have been trained on."""
+        if version == night:
+            return PairScoring.of(version, budget)
+        problem = replace(_problem(night), walk_entries=night.facts["walk_entries"])
+        if cause := problem.mismatch(version.facts["shape"], version.facts["content"]):
+            raise InputError(cause)
+        return PairScoring.on_pairs(store, version, problem, budget)
+
+    @staticmethod
+    def on_pairs(
+        store: Store, version: LinkVersion, problem: Problem, budget: Budget
+    ) -> "PairScoring":
+        """Open a version with other pairs and features, of the kind that it was trained on."""
+        facts, memory = version.facts, _spare_memory(version, problem.shape, budget)
+        problem = problem.scaled_as(facts["shape"])
+        learning = Learning(**{name: facts["settings"][name] for name in Learning.__annotations__})
+        plan, recall = Ranking(**facts["ranking"]), facts["settings"]["search_recall"]
+        towers = store.run(stages.inherit_stage(problem, version, learning))
+        statistics = store.run(stages.item_statistics_stage(problem, towers, plan.neighbors))
+        stage = stages.index_stage(problem, statistics, plan, recall, budget.working // 4)
+        built = store.run(stage) if stage else None
+        index = (built.path, built.facts) if built else None
+        parts = (statistics, built) if built else (statistics,)
+        return PairScoring(
+            version, problem, ItemStatistics.open(statistics.path), index, memory, parts
+        )
+
+    def side(self, side: str) -> Side:
+        named = self.version.facts["columns"][SIDES.index(side)]
+        return Side(self.problem.pairs, self.problem.shape, side, named)
+
+    def recommender(
+        self, exclude_known: bool | None = None, candidates: NodeIds | None = None
+    ) -> Recommender:
+        plan, statistics = Ranking(**self.version.facts["ranking"]), self.statistics
+        plan = plan if exclude_known is None else replace(plan, exclude_known=exclude_known)
+        index = Index.open(self.index[0], self.index[1]["probes"]) if self.index else None
+        if candidates is not None:
+            statistics, index = (
+                replace(
+                    statistics,
+                    eligible=np.bincount(candidates, minlength=len(statistics.eligible)) > 0,
+                ),
+                None,
+            )
+        return Recommender.of(
+            self.problem, self.problem.shape["served"], statistics, plan, self.version.path, index
+        )
+
+    def candidates(self, names: pl.Series, flag: str) -> NodeIds:
+        numbers, model = self.side(SIDES[1]).look_up(names, flag)[1], reference(self.version)
+        if (numbers < 0).all():
+            raise InputError(
+                f"{flag}: {model} knows none of the items: {unknown_among(names, numbers)}."
+            )
+        if (numbers < 0).any():
+            note(
+                f"{flag}: {model} does not know {unknown_among(names, numbers)}. They are left out."
+            )
+        return numbers[numbers >= 0]
+
+    def recommendations(
+        self,
+        ids: pl.Series | None,
+        top: int,
+        candidates: pl.Series | None = None,
+        exclude_known: bool | None = None,
+    ) -> Iterator[Columns]:
+        """Return id, rank, item and score for the users that `ids` names in order, or else for all."""
+        users, items = self.side(SIDES[0]), self.side(SIDES[1])
+        model = self.recommender(
+            exclude_known,
+            None if candidates is None else self.candidates(candidates, "--candidates"),
+        )
+        if ids is None:
+            numbers = np.arange(len(users), dtype=np.int32)
+        else:
+            ids, numbers = users.look_up(ids, "--ids")
+        if ids is not None and (numbers < 0).any():
+            note(
+                f"--ids: {reference(self.version)} does not know {unknown_among(ids, numbers)}. They get "
+                "what suits a new user."
+            )
+        if self.index and candidates is None:
+            note(f"In the index, {describe_search(self.index[1])}.")
+        given = None if ids is None else as_column(ids, users.keeps_integers(ids))
+        places = max(1, min(top, int(model.pair_features.statistics.eligible.sum())))
+        each = (
+            RESULT_BYTES * max(places, model.pair_features.plan.shortlist)
+            + 32 * self.statistics.vectors.shape[1]
+        )
+        step = max(1, min(MOST_USERS, self.memory // 4 // each))
+
+        def chunks() -> Iterator[Columns]:
+            short = 0
+            with Bar("recommend", len(numbers)) as bar:
+                for some in model.pair_features.batches(numbers, step):
+                    found, logits = model.recommend(numbers[some], places)
+                    short += int((found[:, -1] < 0).sum()) if places == top else len(found)
+                    owners, ranks = np.nonzero(kept := found >= 0)
+                    own = users.stored.take(numbers[some]) if given is None else given[some]
+                    yield {
+                        "id": own.take(owners),
+                        "rank": pa.array(ranks + 1),
+                        "item": items.whole.take(found[kept]),
+                        "score": pa.array(probabilities(logits[kept])),
+                    }
+                    bar.advance(len(found))
+            if short:
+                note(
+                    f"{short:,} of {len(numbers):,} users get fewer than {top:,} items: no more are left."
+                )
+
+        return ahead(chunks())
+
+    def embeddings(self, sides: tuple[str, ...] = SIDES) -> Iterator[Columns]:
+        """Yield each node's vector. With separate ids, a `kind` says whose it is."""
+        shared, pair_features = self.problem.shape["shared"], self.recommender().pair_features
+        integers = all(self.problem.shape["integers"].values())
+        for side in SIDES[1:] if shared else sides:
+            names = self.side(side)
+            numbers = np.arange(len(names), dtype=np.int32)
+            for some in pair_features.batches(
+                numbers if side == SIDES[0] else np.full_like(numbers, -1), CHUNK
+            ):
+                if side == SIDES[0]:
+                    rows = pair_features.users(numbers[some]).queries[0]
+                else:
+                    rows = (self.statistics.spread[0] if shared else self.statistics.vectors)[some]
+                ids = names.stored.take(numbers[some]).cast(pa.int64() if integers else pa.string())
+                kind = {} if shared else {"kind": pa.repeat(names.kind, len(ids))}
+                yield {"id": ids} | kind | embedding_columns(rows)

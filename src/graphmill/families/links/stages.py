@@ -1,0 +1,223 @@
+"""The stages of a model of links."""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from graphmill.engines.links import stages
+from graphmill.engines.links.facts import RANKERS, LinkScoreFacts, ranker_file
+from graphmill.engines.links.plan import Learning, Plan, Ranking, training_pairs
+from graphmill.engines.links.problem import Problem
+from graphmill.families.links.facts import LinkModelFacts, LinkVersion
+from graphmill.families.links.model import with_ancestors
+from graphmill.families.links.reading import PairData
+from graphmill.graph.pair_facts import PairShape, seen_before
+from graphmill.release.lineage import Recipe, with_provenance
+from graphmill.search.facts import SearchFacts
+from graphmill.store import registry
+from graphmill.store.artifacts import Artifact, Draft
+from graphmill.store.keys import key_of
+from graphmill.store.store import Stage
+from graphmill.store.version_facts import NewVersionFacts, Trained, TrainingFacts, Version
+from graphmill.tasks.stage_task import CachedTask, Job, gpu_task, stage_task
+
+if TYPE_CHECKING:
+    from graphmill.engines.links.towers import Towers
+
+GPU_REMEDY = "--gpu-memory or --negatives"
+
+
+@dataclass(frozen=True)
+class Fitted:
+    problem: Problem
+    plan: Plan
+    epochs: Trained
+    """Its epochs are the ones that the version reports."""
+    towers: Artifact[Any]
+    rankers: Artifact[Any]
+    statistics: Artifact[Any]
+    index: Artifact[SearchFacts] | None
+
+
+@stage_task
+def inherit(job: Job, problem: Problem, parent: LinkVersion, plan: Learning) -> Stage:
+    return stages.inherit_stage(problem, parent, plan)
+
+
+def _towers_stage(
+    name: str,
+    job: Job,
+    problem: Problem,
+    plan: Learning,
+    fold: int | None,
+    start: Artifact[Any] | None,
+) -> Stage[TrainingFacts]:
+    def build(draft: Draft) -> TrainingFacts:
+        from graphmill.engines.links.towers import Towers
+        from graphmill.engines.links.trainer import train_towers
+
+        first: Callable[[], Towers] = (
+            partial(Towers.read, start.path) if start else partial(Towers.fresh, problem, plan)
+        )
+        work, gpu = job.store.work_area(stage), job.gpu(GPU_REMEDY)
+        return train_towers(problem, plan, fold, first, work, draft, gpu)
+
+    stage = Stage(name, 1, [*problem.inputs, *filter(None, [start])], ["links", plan, fold], build)
+    return stage
+
+
+@gpu_task
+@stage_task
+def train(
+    job: Job, problem: Problem, plan: Learning, fold: int | None, start: Artifact[Any] | None
+) -> Stage[TrainingFacts]:
+    """Train the vectors without a fold, or on all training pairs."""
+    return _towers_stage("train", job, problem, plan, fold, start)
+
+
+@gpu_task
+@stage_task
+def refit(job: Job, problem: Problem, plan: Learning, trained: Trained) -> Stage[TrainingFacts]:
+    """Go on with the fold that was held out."""
+    return _towers_stage("refit", job, problem, plan, None, trained)
+
+
+def _without_fold(job: Job, problem: Problem, plan: Plan, trained: Trained, fold: int) -> "Towers":
+    """Return vectors that have not seen a fold. Those of `train` serve for the first."""
+    from graphmill.engines.links.towers import Epochs, Towers
+
+    if fold == plan.folds[0]:
+        return Towers.read(trained.path)
+    towers = Towers.fresh(problem, plan.learning)
+    epochs = Epochs(
+        problem, seen_before(problem.shape, fold), plan.learning, towers, job.gpu(GPU_REMEDY)
+    )
+    for epoch in range(trained.facts["best_epoch"]):
+        epochs.run(epoch)
+    return towers
+
+
+@gpu_task
+@stage_task
+def examples(job: Job, problem: Problem, plan: Plan, trained: Trained) -> Stage:
+    def build(draft: Draft) -> None:
+        from graphmill.engines.links.examples import fold_examples
+        from graphmill.engines.links.item_statistics import item_statistics_of
+        from graphmill.engines.links.pair_features import PairFeatures
+        from graphmill.engines.links.ranker import Examples
+
+        found = []
+        for fold in plan.folds:
+            mask, towers = (
+                seen_before(problem.shape, fold),
+                _without_fold(job, problem, plan, trained, fold),
+            )
+            pair_features = PairFeatures(
+                problem,
+                mask,
+                item_statistics_of(problem, mask, towers, plan.ranking.neighbors),
+                plan.ranking,
+            )
+            found.append(fold_examples(pair_features, fold, len(plan.folds), plan.learning.seed))
+        for name in found[0]:
+            Examples.joined([each[name] for each in found]).write(draft / f"{name}.npy")
+
+    return Stage(
+        "examples", 2, [trained], ["links", plan.ranking, plan.folds, problem.scales], build
+    )
+
+
+@stage_task
+def ranker(
+    job: Job, problem: Problem, plan: Ranking, seed: int, drawn: Artifact[Any] | None
+) -> Stage:
+    def build(draft: Draft) -> None:
+        from graphmill.engines.links.examples import prior_of
+        from graphmill.engines.links.kernels.activity import Form
+        from graphmill.engines.links.pair_features import FeatureRows
+        from graphmill.engines.links.ranker import Examples, fit_ranker
+
+        prior = prior_of(FeatureRows(Form.of(problem.shape), "targets" in problem.content), plan)
+        for name in RANKERS[: 1 + problem.shape["timed"]]:
+            own = Examples.read(drawn / f"{name}.npy") if drawn else None
+            fit_ranker(own, prior, seed).write(draft / ranker_file(name))
+
+    return Stage("ranker", 1, [drawn] if drawn else problem.inputs, [plan, seed], build)
+
+
+@stage_task
+def item_statistics(job: Job, problem: Problem, towers: Artifact[Any], neighbors: int) -> Stage:
+    return stages.item_statistics_stage(problem, towers, neighbors)
+
+
+@stage_task
+def search_index(job: Job, stage: Stage[SearchFacts]) -> Stage[SearchFacts]:
+    return stage
+
+
+@stage_task
+def evaluate(
+    job: Job, fitted: Fitted, parent: LinkVersion | None, rules_may_answer: bool
+) -> Stage[LinkScoreFacts]:
+    problem, plan = fitted.problem, fitted.plan
+    ancestors = with_ancestors(job.store, parent) if parent else []
+
+    def build(draft: Draft) -> LinkScoreFacts:
+        from graphmill.engines.links.scoring import Scoring
+        from graphmill.graph.pair_lists import PairLists
+
+        earlier = [PairLists(each.path, each.facts["shape"]) for each in ancestors]
+        folders = fitted.towers.path, fitted.statistics.path, fitted.rankers.path
+        return Scoring(problem, plan, *folders, earlier).run(rules_may_answer, draft)
+
+    settings = ["links", plan.ranking, plan.tops, plan.eval_users, rules_may_answer]
+    return Stage("evaluate", 3, [fitted.statistics, fitted.rankers, *ancestors], settings, build)
+
+
+@CachedTask
+def register(
+    job: Job,
+    recipe: Recipe,
+    parent: LinkVersion | None,
+    data: PairData,
+    fitted: Fitted,
+    scores: Artifact[LinkScoreFacts],
+) -> Version:
+    start, problem, plan = time.perf_counter(), fitted.problem, fitted.plan
+    read = data.pairs
+    shape: Any = {name: dict(problem.shape)[name] for name in PairShape.__annotations__}
+    facts: LinkModelFacts = {
+        **scores.facts,
+        "engine": recipe.engine,
+        "dataset": read.facts["summary"],
+        "settings": asdict(plan.learning)
+        | asdict(plan.ranking)
+        | {"search_recall": plan.search_recall},
+        "shape": shape,
+        "content": list(problem.described),
+        "columns": read.facts["named"],
+        "features": data.features,
+        "late": data.late,
+        "walk_entries": problem.walk_entries,
+        "ranker_pairs": parent.facts["ranker_pairs"] if parent else training_pairs(shape),
+        "ranking": asdict(plan.ranking),
+        "search": fitted.index.facts if fitted.index else None,
+    }
+
+    def fill(draft: Draft) -> NewVersionFacts:
+        for artifact in (
+            *problem.inputs,
+            fitted.towers,
+            fitted.statistics,
+            scores,
+            *filter(None, [fitted.index]),
+        ):
+            for file in artifact.files:
+                draft.adopt(artifact, file)
+        for name in RANKERS[: 1 + shape["timed"]]:
+            draft.copy(fitted.rankers, ranker_file(name))
+        return with_provenance(job.store, recipe, read.facts["files"], parent, fitted.epochs, facts)
+
+    return registry.register(job.store, recipe.name, key_of(scores.key, facts), fill).since(start)

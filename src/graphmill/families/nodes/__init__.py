@@ -1,0 +1,1 @@
+"""Models that predict a label for each node of a graph."""

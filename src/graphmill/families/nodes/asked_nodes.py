@@ -1,0 +1,92 @@
+"""`predict --ids` for a model of nodes: one row for each of a file's, in order."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from graphmill.families.nodes.facts import NodeVersion
+from graphmill.families.nodes.live.model import LiveNodes
+from graphmill.families.nodes.scoring.outputs import Scoring
+from graphmill.graph.diffusion import rows_at, spilled
+from graphmill.graph.features import chunk_rows
+from graphmill.ingest.ids.node_ids import all_names, index_of, names_at
+from graphmill.ingest.ids.reading import filled_ids
+from graphmill.ingest.ids.spellings import Spellings
+from graphmill.ingest.nodes.column_roles import id_column, usual_id
+from graphmill.ingest.source import ReadOptions
+from graphmill.objectives.label_files import CLASSES
+from graphmill.prediction.predictions import Predictions
+from graphmill.runtime.arrays import NodeIds, Rows
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.progress import note
+from graphmill.store.durable import read_json
+from graphmill.tables.file_kinds import require_table
+from graphmill.tables.name_table import NameText, open_names
+from graphmill.tables.table_file import quoted
+from graphmill.tables.writing.result_file import Columns
+
+NODES_FOR_EACH_ID = 500
+"""With more ids than one for this many nodes, passes over the files cost less than scattered reads."""
+
+
+def _read(scoring: Scoring, path: Path, read: ReadOptions) -> tuple[pl.Series, NodeIds]:
+    """Return a file's ids as the graph spells them, and their input rows."""
+    table = open_names(require_table(path), read.encoding, separator=read.separator)
+    index = index_of(ids := scoring.graph["ids"])
+    if isinstance(table, NameText):
+        first = table.first_line
+        is_named = usual_id(first) or read.id_column in first or first[0].lower().endswith("id")
+        is_named = (is_named and table.header_evidence >= 0) or table.header_evidence > 0
+        table.use_header(bool(is_named and (index.rows(pl.Series(first)) < 0).all()))
+    column = table.columns[0]
+    if table.has_header and len(table.columns) > 1:
+        column = table.find(read.id_column or "") or id_column(table, None, "")
+    batches = [filled_ids(table, x, [column], first)[0] for first, x in table.batches([column])]
+    if not batches:
+        raise InputError(f"--ids: {path} has no rows. Give an id on each line.")
+    names, spellings = (
+        pl.concat(batches),
+        Spellings(lambda: all_names(ids.path, ids.facts), "the graph"),
+    )
+    rows, notes = spellings.complete(names, index.rows(names), path.name)
+    for text in notes:
+        note(text)
+    for row in (lost := np.flatnonzero(rows < 0))[:1].tolist():
+        raise InputError(
+            f"{table.place(row)}: {quoted(names[row])} is not a node of the graph ({len(lost):,} of "
+            f"{len(rows):,} ids). Remove the row, or pass a graph that has it with --data."
+        )
+    return names_at(ids, rows) if notes else names, rows
+
+
+def _from_neighborhoods(scoring: Scoring, version: NodeVersion, names: pl.Series) -> Rows | None:
+    """Return the logits of a few nodes, unless their neighborhoods would not give them exactly."""
+    if scoring.dataset or len(names) * NODES_FOR_EACH_ID > scoring.graph["ids"].facts["nodes"]:
+        return None
+    network = scoring.engine.local(scoring)
+    if not (network and network.is_local and not network.reads_all and LiveNodes.fits(scoring)):
+        return None
+    return LiveNodes(scoring, version, network, exact=True).exact_logits(names.to_list())
+
+
+def asked_predictions(
+    scoring: Scoring, version: NodeVersion, path: Path, read: ReadOptions, probabilities: bool
+) -> Iterator[Columns]:
+    names, rows = _read(scoring, path, read)
+    results = Predictions(scoring.objective, read_json(version / CLASSES), len(rows), probabilities)
+    if (logits := _from_neighborhoods(scoring, version, names)) is not None:
+        tiles = iter([logits])
+    else:
+        targets, places = np.unique(scoring.positions(rows), return_inverse=True)
+        with scoring.store.scratch() as scratch:
+            kept = spilled(
+                scoring.logits(targets), len(targets), results.objective.outputs, scratch
+            )
+        step = chunk_rows(kept.width)
+        tiles = (rows_at(kept, places[at : at + step]) for at in range(0, len(places), step))
+    is_text, done = scoring.graph["ids"].facts["kind"] == "text", 0
+    for chunk in results.columns(tiles):
+        own = names[done : (done := done + len(chunk["prediction"]))].rechunk().to_arrow()
+        yield {"id": own.cast("string" if is_text else "int64")} | chunk

@@ -1,0 +1,1 @@
+"""Finding the columns and the neighbors that lie behind a node's prediction."""

@@ -1,0 +1,59 @@
+"""The user's name for each feature of a model of nodes."""
+
+from graphmill.families.nodes.facts import InputFacts
+from graphmill.ingest.columns.encoders import width_of
+from graphmill.ingest.columns.structure_features import ENCODER as STRUCTURE
+from graphmill.ingest.facts import Encoder
+from graphmill.runtime.arrays import Rows
+
+MOST_PROFILED = 200
+
+
+def _names(encoder: Encoder) -> list[str]:
+    """A category's flags share their column's name, and so does the flag of an empty cell."""
+    kind, width, columns = encoder["kind"], encoder["width"], encoder["columns"]
+    if kind == "structure":
+        return ["degree", "neighbors' degrees", *["place in the graph"] * (width - 2)]
+    if kind == "category":
+        return columns * width
+    name = columns[0] if columns else "features"
+    own = columns if kind == "numbers" else encoder.get("names")
+    own = own or [f"{name}[{at}]" for at in range(width)]
+    return [*own, *(own[at] if kind == "numbers" else name for at in encoder.get("missing", ()))]
+
+
+def _own_encoders(facts: InputFacts) -> list[Encoder]:
+    read = facts["read"]
+    has_text = "extras" in read and read["extras"]["texts"]
+    return [] if has_text and read["encoders"] == [STRUCTURE] else read["encoders"]
+
+
+def feature_names(facts: InputFacts, width: int) -> list[str]:
+    """Name each of a model's `width` features, in the order in which ingest and its extras lay them."""
+    read, names = facts["read"], [x for each in _own_encoders(facts) for x in _names(each)]
+    if extras := read.get("extras"):
+        edges = [f"edges' {name}" for each in extras["edges"] for name in _names(each)]
+        texts = extras["texts"]
+        # A sentence encoder gives each text its own width, which is whatever is left over.
+        left = (read.get("width", width) - len(edges)) // (1 + bool(extras["weight"])) - len(names)
+        for name, ngrams in texts.items():
+            names += [name] * (ngrams if left == sum(texts.values()) else left // len(texts))
+        names += edges + names * bool(extras["weight"])
+    other = facts["features_from"]
+    return names[:width] + [f"embedding in {other and other['model']}"] * (width - len(names))
+
+
+def profile(facts: InputFacts, rows: Rows) -> dict[str, list[float]]:
+    """Return the mean and the spread of each number and each category, from a sample of encoded rows."""
+    found, at = dict[str, list[float]](), 0
+    for encoder in _own_encoders(facts):
+        own, at = rows[:, at : at + encoder["width"]].astype(float), at + width_of([encoder])
+        own = own * (encoder.get("scale") or 1) + (encoder.get("center") or 0)
+        names = {
+            "numbers": encoder["columns"],
+            "category": [f"{encoder['columns'][0]} = {x}" for x in encoder.get("values", ())],
+        }.get(encoder["kind"], [])
+        for name, column in zip(names[: MOST_PROFILED - len(found)], own.T, strict=False):
+            if name not in encoder.get("dates", ()):
+                found[name] = [float(column.mean()), float(column.std())]
+    return found

@@ -1,0 +1,115 @@
+"""The explanation of one node's prediction, and the ranking of columns over many."""
+
+import numpy as np
+import polars as pl
+
+from graphmill.blending.facts import (
+    LABELLED,
+    MODEL,
+    NETWORK,
+    BlendFacts,
+    Mix,
+    ScoredFacts,
+    sample_file,
+)
+from graphmill.families.nodes.explain.columns import feature_names, profile
+from graphmill.families.nodes.explain.tracing import Tracer, most_nodes
+from graphmill.families.nodes.facts import InputFacts, NodeVersion
+from graphmill.families.nodes.scoring.known_labels import training_labels
+from graphmill.families.nodes.scoring.outputs import Scoring
+from graphmill.graph.layout import ORDER
+from graphmill.ingest.dataset import Dataset
+from graphmill.ingest.facts import Ids
+from graphmill.ingest.ids.name_index import composed
+from graphmill.ingest.ids.node_ids import all_names, ids_at
+from graphmill.objectives.label_files import CLASSES
+from graphmill.objectives.samples import sample_of, sample_places
+from graphmill.objectives.task import task_of
+from graphmill.prediction.attribution import QUICK_STEPS, STEPS, described, directions
+from graphmill.prediction.explanation_facts import ImportanceFacts, by_weight
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.progress import note
+from graphmill.store.artifacts import Artifact, Facts
+from graphmill.store.durable import read_json
+from graphmill.store.registry import reference
+
+_NETWORK_ALONE: Mix = {"weights": {NETWORK: 1.0}, "bias": [0.0]}
+RANKED_NODES = 64
+
+
+def _row_of(ids: Ids, name: str) -> int | None:
+    wanted, first = composed(pl.Series([name]))[0], 0
+    for names in all_names(ids.path, ids.facts):
+        if (row := composed(names).index_of(wanted)) is not None:
+            return first + row
+        first += len(names)
+    return None
+
+
+def explain_node(scoring: Scoring, version: NodeVersion, name: str, top: int) -> Facts:
+    ids, task, blend = scoring.graph["ids"], task_of(scoring.objective), version.facts["blend"]
+    if (row := _row_of(ids, name)) is None:
+        first = ids_at(ids, np.zeros(1, np.int32))[0]
+        raise InputError(
+            f"--id {name!r} is not a node of the graph, whose ids are like {first!r}. "
+            "Check it, or pass a graph that has it with --data."
+        )
+    target = scoring.positions(np.array([row], np.int32))
+    mix, known = scoring.mix(blend) if blend else (_NETWORK_ALONE, None)
+    logits = np.concatenate(list(scoring.mixed_logits(mix, known, target)))
+    with scoring.surroundings(blend["hops"] if blend else 0) as graph:
+        tracer = Tracer(scoring, graph, mix, version.path, known)
+        found = tracer.trace(target, directions(task, logits), STEPS)
+    if not found:
+        raise InputError(f"The engine of {reference(version)} cannot explain its predictions.")
+    if found.around.is_sampled:
+        note("The node has too many neighbors to trace them all, so a sample stands for them.")
+    names, cells = feature_names(version.facts, found.cells.shape[1]), found.cells
+    totals = found.by_column(
+        names, cells.sum(axis=0), found.structure[0], float(found.labels.sum())
+    )
+    own = found.by_column(names, cells[0], found.structure[0], 0.0)
+    features = [
+        {"name": x, "weight": y, "own_share": abs(own[x]) / (abs(own[x]) + abs(y - own[x]))}
+        for x, y in totals.items()
+        if y
+    ]
+    parts = cells.sum(axis=1) + found.labels
+    best = 1 + np.argsort(-np.abs(parts[1:]), kind="stable")[:top]
+    nodes, layout = found.around.nodes[best], scoring.graph.get("layout")
+    neighbors = [
+        {"id": each, "weight": float(parts[at]), "hops": int(found.around.hops[at])}
+        for at, each in zip(
+            best, ids_at(ids, np.load(layout / ORDER)[nodes] if layout else nodes), strict=True
+        )
+    ]
+    return {
+        "id": ids_at(ids, np.array([row]))[0],
+        **described(task, logits, read_json(version / CLASSES)),
+        "features": by_weight(features, top),
+        "neighbors": by_weight(neighbors, top),
+    }
+
+
+def rank_columns(
+    scoring: Scoring, dataset: Dataset, scores: Artifact[ScoredFacts], read: InputFacts
+) -> ImportanceFacts:
+    """Trace some validation nodes at once, and describe the features for the next version's report."""
+    blend: BlendFacts | None = scores.facts["blend"]
+    mix, task = blend["whole"] if blend else _NETWORK_ALONE, task_of(scoring.objective)
+    known = training_labels(dataset, scoring.positions) if {*LABELLED} & {*mix["weights"]} else None
+    nodes, width = scoring.positions(sample_of(dataset, "valid").nodes), dataset.shape.width
+    some = sample_places(
+        len(nodes), min(RANKED_NODES, max(4, most_nodes(width, task.outputs) // 24))
+    )
+    some = some[np.argsort(nodes[some])]
+    logits = np.load(scores / sample_file(MODEL, "valid"), mmap_mode="r")[some]
+    with scoring.surroundings(blend["hops"] if blend else 0) as graph:
+        tracer = Tracer(scoring, graph, mix, scores.path, known)
+        found = (
+            tracer.trace(nodes[some], directions(task, logits), QUICK_STEPS) if len(some) else None
+        )
+    return {
+        "importance": found.importance(feature_names(read, width)) if found else None,
+        "profile": profile(read, tracer.sample),
+    }

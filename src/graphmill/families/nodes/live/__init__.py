@@ -1,0 +1,1 @@
+"""Running a model of nodes on a few neighborhoods, with the new rows of a request."""

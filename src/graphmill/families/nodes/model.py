@@ -1,0 +1,76 @@
+"""A stored model of nodes: what it offers, which data it can open, and what promotion asks of it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from graphmill.blending.facts import TREES, kept_components
+from graphmill.blending.plan import TREE_BYTES
+from graphmill.families.nodes.facts import NodeVersion, NodeVersionFacts
+from graphmill.ingest.source import NodeSource, ReadOptions, locate
+from graphmill.prediction.family import Workspace
+from graphmill.prediction.label_model import LabelModel
+from graphmill.runtime.settings import changed_settings
+from graphmill.store.store import Store
+from graphmill.tables.fetching.local import as_local, with_local_files
+
+if TYPE_CHECKING:
+    from graphmill.families.nodes.open_model import OpenNodes
+
+_FOR_TRAINING = (
+    *("feature_columns", "ignore_columns", "text_columns", "fixed_columns"),
+    *("valid_from", "test_from"),
+)
+"""Scoring does without these options, since the model names its own columns and needs no split."""
+
+
+class NodeModel(LabelModel[NodeVersionFacts]):
+    purpose, labelled = "predicts a label for each node", "labelled nodes"
+    offers: ClassVar = {
+        "predict": ("ids", "probabilities", "nodes", "edges"),
+        "export": (),
+        "explain": (),
+        "similar": (),
+    }
+
+    @property
+    def library_bytes(self) -> int:
+        has_trees = TREES in kept_components(self.facts["blend"])
+        return super().library_bytes + (TREE_BYTES if has_trees else 0)
+
+    def open(self, workspace: Workspace, night: NodeVersion) -> "OpenNodes":
+        from graphmill.families.nodes.open_model import OpenNodes
+        from graphmill.families.nodes.scoring.preparing import scoring_on_night
+
+        return OpenNodes(self, workspace, scoring_on_night(workspace, self.version, night))
+
+    @contextmanager
+    def locate(self, store: Store, data: Any, read: ReadOptions) -> Iterator[NodeSource]:
+        own = changed_settings(with_local_files(store, read))
+        options = self.facts["given"]["read"] | dict.fromkeys(_FOR_TRAINING) | own
+        with as_local(store, data) as files:
+            yield locate(files, ReadOptions(**options), labelled=False)
+
+    def open_files(self, workspace: Workspace, source: NodeSource) -> "OpenNodes":
+        from graphmill.families.nodes.open_model import OpenNodes
+        from graphmill.families.nodes.scoring.preparing import read_graph, scoring_on_dataset
+
+        dataset = read_graph(workspace, self.version, source)
+        opened = OpenNodes(self, workspace, scoring_on_dataset(workspace, self.version, dataset))
+        opened.faults = dataset.record.facts.get("faults", ())
+        return opened
+
+    def keep_readable(self, workspace: Workspace, night: NodeVersion) -> None:
+        from graphmill.families.nodes.scoring.preparing import readable_night
+
+        readable_night(workspace, self.version, night)
+
+    def convert(self, library: str) -> Any:
+        from graphmill.families.nodes.conversion import dgl_sage, pyg_sage
+
+        return pyg_sage(self.version) if library == "PyG" else dgl_sage(self.version)
+
+    @property
+    def column_cells(self) -> dict[str, int]:
+        columns = (name for each in self.facts["read"]["encoders"] for name in each["columns"])
+        return dict.fromkeys(columns, self.facts["dataset"]["nodes"])

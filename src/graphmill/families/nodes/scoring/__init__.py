@@ -1,0 +1,1 @@
+"""Running a trained model of nodes on a whole graph."""

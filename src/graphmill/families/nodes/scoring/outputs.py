@@ -1,0 +1,225 @@
+"""A node model's output for every node of a graph, in the order of the user's file."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from graphmill.blending.components import blended
+from graphmill.blending.facts import LABELLED, SMOOTHED, BlendFacts, Mix, kept_components
+from graphmill.blending.propagation import KnownLabels
+from graphmill.blending.scoring import remembered, with_mix
+from graphmill.blending.surroundings import Surroundings
+from graphmill.engines.quantize.code_features import CodeFeatures
+from graphmill.engines.quantize.facts import is_codes
+from graphmill.families.nodes.facts import PredictorFacts, Roles
+from graphmill.families.nodes.scoring.graph_components import GraphComponents, surroundings
+from graphmill.families.nodes.scoring.known_labels import known_labels
+from graphmill.families.nodes.scoring.prepared_rows import first_layer_rows
+from graphmill.graph.csr import Graph
+from graphmill.graph.features import Features
+from graphmill.graph.layout import ORDER, reordered
+from graphmill.graph.neighborhood import InputGradients, LocalNetwork, Neighborhood
+from graphmill.graph.spill import spill_columns
+from graphmill.ingest.dataset import AVERAGING_BYTES, Dataset, Shape
+from graphmill.ingest.facts import Ids
+from graphmill.objectives.evaluation import LogitsOf
+from graphmill.objectives.label_files import CLASSES
+from graphmill.objectives.objective import Objective
+from graphmill.objectives.task import blended_task
+from graphmill.prediction.id_columns import with_ids
+from graphmill.prediction.predictions import Predictions, in_chunks
+from graphmill.runtime.arrays import NodeIds, Rows, inverse
+from graphmill.runtime.devices import Gpu
+from graphmill.runtime.memory import Budget, release_memory
+from graphmill.runtime.progress import Bar, note
+from graphmill.store.artifacts import Artifact
+from graphmill.store.durable import read_json
+from graphmill.store.store import Store
+from graphmill.tables.writing.result_file import Columns, embedding_columns
+
+
+def _tiles(outputs: Features | Iterable[Rows]) -> Iterable[Rows]:
+    return outputs if isinstance(outputs, Iterable) else (tile for _, tile in outputs.scan())
+
+
+class Predictor(Protocol):
+    """The part of an engine that runs its models. `flows.node_engine.NodeEngine` describes each method."""
+
+    name: ClassVar[str]
+
+    def outputs(
+        self, scoring: "Scoring", targets: NodeIds | None, embeddings: bool
+    ) -> Features | Iterable[Rows]: ...
+
+    def held_bytes(self, version: Artifact) -> int: ...
+
+    def prepare(self, scoring: "Scoring") -> "Scoring": ...
+
+    def input_gradients(
+        self, scoring: "Scoring", around: Neighborhood
+    ) -> InputGradients | None: ...
+
+    def local(self, scoring: "Scoring") -> LocalNetwork | None: ...
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """A version, and a graph that is ready for it: one that a job prepared, or else a plain `dataset`."""
+
+    engine: Predictor
+    store: Store
+    version: Artifact[Any]
+    """It has the `PredictorFacts`, and those that its own engine adds."""
+    graph: Roles
+    dataset: Dataset | None
+    budget: Budget
+    gpu: Gpu | None = None
+
+    @staticmethod
+    def of(
+        engine: Predictor,
+        store: Store,
+        version: Artifact[PredictorFacts],
+        graph: Roles,
+        dataset: Dataset | None,
+        budget: Budget,
+    ) -> "Scoring":
+        """Set aside from `budget` what the model and any codes will hold."""
+        features = graph["features"]
+        held = (features.facts["resident_bytes"] if is_codes(features) else 0) + engine.held_bytes(
+            version
+        )
+        return Scoring(engine, store, version, graph, dataset, budget.holding(held))
+
+    @property
+    def _ids(self) -> Ids:
+        return self.graph["ids"]
+
+    def on(self, gpu: Gpu | None) -> "Scoring":
+        return replace(self, gpu=gpu)
+
+    def block_bytes(self, held: int = 0) -> int:
+        shape = Shape(self._ids.facts["nodes"], 0)
+        return shape.block_bytes(self.budget.holding(held), AVERAGING_BYTES)
+
+    def positions(self, rows: NodeIds) -> NodeIds:
+        """Return the graph's numbers for some input rows."""
+        return (
+            inverse(np.load(self.graph["layout"] / ORDER))[rows] if "layout" in self.graph else rows
+        )
+
+    @contextmanager
+    def opened(self) -> Iterator[tuple[Graph, Features]]:
+        """Open the edges and the features, numbered as `positions` numbers them."""
+        if "layout" in self.graph:
+            yield Graph(self.graph["layout"].path), first_layer_rows(self.graph)
+            return
+        assert self.dataset
+        stored = self.graph["features"]
+        with (
+            nullcontext(CodeFeatures(stored))
+            if is_codes(stored)
+            else self.dataset.open_features() as rows
+        ):
+            yield Graph(self.dataset.edges.path), rows
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(**self.version.facts["objective"])
+
+    def network_logits(self, targets: NodeIds) -> Iterable[Rows]:
+        """Return the network's own logits for sorted `positions`, in tiles."""
+        everyone = len(targets) == self._ids.facts["nodes"]
+        return _tiles(self.engine.outputs(self, None if everyone else targets, False))
+
+    def surroundings(self, hops: int) -> AbstractContextManager[Surroundings]:
+        return surroundings(self.store, self.opened, hops, self.block_bytes() // 2)
+
+    def components(
+        self, names: list[str], hops: int, home: Path, known: KnownLabels | None, network: LogitsOf
+    ) -> GraphComponents:
+        task = blended_task(self.objective)
+        return GraphComponents(task, names, hops, home, known, network, self.surroundings)
+
+    def mix(self, blend: BlendFacts) -> tuple[Mix, KnownLabels | None]:
+        """Return the mix that suits this graph, with the training labels if it uses them."""
+        if not {*LABELLED} & blend["whole"]["weights"].keys():
+            return blend["whole"], None
+        with self.opened() as (graph, _):
+            outputs = self.objective.outputs
+            if known := known_labels(self.version, outputs, self._ids, self.positions, graph):
+                return blend["whole"], known
+        note(
+            "This graph shares few edges with the one trained on, so the training labels are not used."
+        )
+        return blend["unlabelled"], None
+
+    def logits(self, targets: NodeIds) -> Iterable[Rows]:
+        """Return the model's logits for sorted `positions`, in tiles."""
+        if not (blend := self.version.facts["blend"]):
+            return self.network_logits(targets)
+        return self.mixed_logits(*self.mix(blend), targets)
+
+    def mixed_logits(self, mix: Mix, known: KnownLabels | None, targets: NodeIds) -> Iterable[Rows]:
+        network: LogitsOf = self.network_logits
+        if SMOOTHED in mix["weights"]:
+            everyone = np.arange(self._ids.facts["nodes"], dtype=np.int32)
+            with self.store.scratch() as scratch:
+                network = remembered(network, everyone, self.objective.outputs, scratch)
+        others = None
+        if len(mix["weights"]) > 1 and (blend := self.version.facts["blend"]):
+            others = self.components(
+                [*mix["weights"]], blend["hops"], self.version.path, known, network
+            )
+        return with_mix(mix, network, others)(targets)
+
+    def _on_disk(self, outputs: Features | Iterable[Rows]) -> Features:
+        if not isinstance(outputs, Iterable):
+            return outputs
+        first = next(tiles := iter(outputs))
+        shape = self._ids.facts["nodes"], [0, first.shape[1]]
+        with self.store.scratch() as scratch:  # the file stays open after its folder goes
+            (rows,) = spill_columns(chain([first], tiles), *shape, np.float32, scratch)
+        release_memory()
+        return rows
+
+    def _for_all(self, embeddings: bool, held: int = 0) -> Iterator[Rows]:
+        """Return the outputs in the order of the user's file, to a writer that takes `held` bytes."""
+        blend = None if embeddings else self.version.facts["blend"]
+        if has_components := len(kept_components(blend)) > 1:
+            outputs = self._on_disk(
+                self.logits(np.arange(self._ids.facts["nodes"], dtype=np.int32))
+            )
+        else:
+            outputs = self._on_disk(self.engine.outputs(self, None, embeddings))
+        tiles = in_chunks(
+            self._in_file_order(outputs, self.block_bytes(held))
+            if "layout" in self.graph
+            else iter(_tiles(outputs))
+        )
+        # Calibration alone is applied on the way out, which saves a copy on disk.
+        return blended(blend["whole"], tiles, {}) if blend and not has_components else tiles
+
+    def _in_file_order(self, outputs: Features, memory: int) -> Iterator[Rows]:
+        rows = np.load(self.graph["layout"] / ORDER)
+        with self.store.scratch() as scratch, Bar("write", len(rows)) as bar:
+            yield from bar.counting(reordered(outputs, rows, "float32", memory, scratch))
+
+    def embeddings(self) -> Iterator[Columns]:
+        return with_ids(self._ids, map(embedding_columns, self._for_all(True)))
+
+    def predictions(self, probabilities: bool) -> Iterator[Columns]:
+        """Return the columns of predictions. Refuse at once if the `probabilities` exceed the budget."""
+        shape, classes = Shape(self._ids.facts["nodes"], 0), read_json(self.version / CLASSES)
+        results = Predictions(self.objective, classes, shape.nodes, probabilities)
+        self.budget.holding(results.held_bytes).require(
+            shape.least_bytes,
+            f"the probabilities of {len(classes):,} classes on {shape.nodes:,} nodes",
+            ", or leave out --probabilities",
+        )
+        return with_ids(self._ids, results.columns(self._for_all(False, results.held_bytes)))

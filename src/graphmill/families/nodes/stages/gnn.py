@@ -1,0 +1,36 @@
+"""The stage that trains a built-in network, or the user's own."""
+
+from dataclasses import replace
+
+from graphmill.engines.gnn.plan import Plan, TrainingInputs
+from graphmill.store.artifacts import Draft
+from graphmill.store.store import Stage
+from graphmill.store.version_facts import TrainingFacts
+from graphmill.tasks.stage_task import Job, gpu_task, stage_task
+
+
+@gpu_task
+@stage_task
+def train(job: Job, inputs: TrainingInputs, plan: Plan) -> Stage[TrainingFacts]:
+    def build(draft: Draft) -> TrainingFacts:
+        from graphmill.engines.gnn.trainer import Trainer
+        from graphmill.families.nodes.scoring.prepared_rows import open_rows
+
+        with job.store.scratch() as scratch:
+            rows, gpu = open_rows(inputs.layout, inputs.features), job.gpu("--gpu-memory")
+            return Trainer(inputs, rows, plan, scratch, gpu).train(
+                job.store.work_area(stage), draft
+            )
+
+    network = replace(plan.blueprint, code=replace(plan.blueprint.code, build=None))
+    batches = [plan.sampling, plan.piece_bytes] if inputs.samples else None
+    settings = [
+        network,
+        plan.trimming,
+        plan.learning,
+        inputs.objective,
+        plan.sampling.seed,
+        batches,
+    ]
+    stage = Stage("train", 1, inputs.decisive, ["gnn", *settings, *job.rounding], build)
+    return stage

@@ -1,0 +1,213 @@
+"""The stages of a model of nodes that are the same whichever engine trains it."""
+
+import time
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
+
+from graphmill.blending.facts import MODEL, ComponentFacts, Components, ScoredFacts
+from graphmill.engines.quantize.config import CODEBOOK_FILES
+from graphmill.engines.quantize.facts import is_codes
+from graphmill.families.nodes.facts import (
+    FittedFacts,
+    InputFacts,
+    NodeModelFacts,
+    PredictorFacts,
+    Roles,
+)
+from graphmill.families.nodes.scoring.joined_features import join_stage
+from graphmill.graph.facts import FeatureFacts, JoinFacts
+from graphmill.ingest.dataset import Dataset
+from graphmill.ingest.source import NodeSource
+from graphmill.objectives.footprint import scoring_bytes
+from graphmill.objectives.objective import Objective
+from graphmill.objectives.threshold import Threshold
+from graphmill.prediction.explanation_facts import ImportanceFacts
+from graphmill.release.drift import PROFILE
+from graphmill.release.lineage import Recipe, with_provenance
+from graphmill.store import registry
+from graphmill.store.artifacts import Artifact, Draft
+from graphmill.store.durable import write_json
+from graphmill.store.keys import key_of
+from graphmill.store.store import Stage
+from graphmill.store.version_facts import NewVersionFacts, Trained, Version
+from graphmill.tasks.assessment import Baselines, sizes_of
+from graphmill.tasks.stage_task import CachedTask, Job, gpu_task, stage_task
+from graphmill.training.loop import WEIGHTS
+
+if TYPE_CHECKING:
+    from graphmill.families.nodes.scoring.outputs import Predictor, Scoring
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A trained model of nodes, before it is evaluated and registered."""
+
+    graph: Roles
+    """Predicting on the training graph needs these artifacts, by role: `layout`, `features` and others."""
+    trained: Trained
+    """It holds the weights, and the history of the epochs."""
+    facts: FittedFacts
+    """The version records these: its `settings`, and whatever else the engine's `outputs` reads."""
+    gpu_remedy: str = "--hidden"
+    """Lowering this setting helps if evaluation runs out of a GPU's memory."""
+
+
+@stage_task
+def extras(job: Job, stage: Stage[FeatureFacts]) -> Stage[FeatureFacts]:
+    return stage
+
+
+@stage_task
+def join(job: Job, dataset: Dataset, other: Version) -> Stage[JoinFacts]:
+
+    return join_stage(job.store, dataset, other, job.budget)
+
+
+def _scoring(
+    job: Job, engine: "Predictor", dataset: Dataset, fitted: Fitted, objective: Objective
+) -> "Scoring":
+    from graphmill.families.nodes.scoring.outputs import Scoring
+
+    facts: PredictorFacts = {**fitted.facts, "objective": asdict(objective), "blend": None}
+    model = Artifact("train", fitted.trained.key, fitted.trained.path, facts)
+    graph, budget = fitted.graph | {"ids": dataset.ids}, job.budget.holding(scoring_bytes(dataset))
+    return Scoring.of(engine, job.store, model, graph, None, budget)
+
+
+@stage_task
+def simple_models(
+    job: Job,
+    engine: "Predictor",
+    dataset: Dataset,
+    fitted: Fitted,
+    objective: Objective,
+    has_room_for_trees: bool,
+) -> Stage[ComponentFacts]:
+    """Train the simple models that may be blended with the network. They do not depend on its weights."""
+    sizes = sizes_of(dataset)
+    offered = sizes.offered(has_room_for_trees)
+
+    def build(draft: Draft) -> ComponentFacts:
+        from graphmill.blending.components import write_components
+        from graphmill.objectives.task import BlendedTask, task_of
+
+        if not (offered and isinstance(task := task_of(objective), BlendedTask)):
+            return {"offered": [], "hops": 0}
+        scoring = _scoring(job, engine, dataset, fitted, objective)
+        with scoring.surroundings(sizes.hops) as around:
+            write_components(task, around, dataset, scoring.positions, sizes, offered, draft.path)
+        return {"offered": offered, "hops": sizes.hops}
+
+    inputs = [fitted.graph["layout"], fitted.graph["features"], dataset.split, dataset.labels]
+    return Stage("simple-models", 1, inputs, [objective, offered], build)
+
+
+@gpu_task
+@stage_task
+def evaluate(
+    job: Job,
+    engine: "Predictor",
+    dataset: Dataset,
+    fitted: Fitted,
+    objective: Objective,
+    others: Components | None,
+    rules: Baselines | None,
+    threshold: Threshold | None,
+) -> Stage[ScoredFacts]:
+    def build(draft: Draft) -> ScoredFacts:
+        from graphmill.families.nodes.scoring.evaluation import evaluate_nodes
+
+        scoring = _scoring(job, engine, dataset, fitted, objective).on(job.gpu(fitted.gpu_remedy))
+        with job.store.scratch() as scratch:
+            return evaluate_nodes(scoring, dataset, others, rules, threshold, scratch, draft)
+
+    inputs = [fitted.trained, dataset.test, *filter(None, [others, rules])]
+    settings = {"engine": engine.name, "threshold": threshold, **fitted.facts}
+    return Stage("evaluate", 6, inputs, settings, build)
+
+
+@stage_task
+def importance(
+    job: Job,
+    engine: "Predictor",
+    dataset: Dataset,
+    fitted: Fitted,
+    scores: Artifact[ScoredFacts],
+    read: InputFacts,
+) -> Stage[ImportanceFacts]:
+    def build(_: Draft) -> ImportanceFacts:
+        from graphmill.families.nodes.explain.explanation import rank_columns
+
+        scoring = _scoring(job, engine, dataset, fitted, Objective(**scores.facts["objective"]))
+        return rank_columns(scoring, dataset, scores, read)
+
+    other = read["features_from"] and read["features_from"]["model"]
+    return Stage("importance", 1, [scores], [read["read"], other], build)
+
+
+def describe(source: NodeSource, dataset: Dataset, width: int, other: Version | None) -> InputFacts:
+    read = dataset.record.facts
+    facts: InputFacts = {
+        "empty": read["empty"],
+        "features_from": registry.link_to(other) if other else None,
+        "read": {
+            "directed": source.options.directed,
+            "encoders": read["encoders"],
+            "extras": read["extras"],
+            "width": width,
+        },
+    }
+    if late := read.get("late"):
+        facts["late"] = late
+    if "edge_time" in read:
+        facts["edge_time"] = read["edge_time"]
+    if "time" in read:
+        facts["read"]["time"], facts["cells"] = read["time"], read["parts"]["cells"]
+    return facts
+
+
+@CachedTask
+def register(
+    job: Job,
+    recipe: Recipe,
+    parent: Version | None,
+    dataset: Dataset,
+    fitted: Fitted,
+    scores: Artifact[ScoredFacts],
+    described: InputFacts,
+    ranked: Artifact[ImportanceFacts],
+) -> Version:
+    graph, trained = {"ids": dataset.ids} | fitted.graph, fitted.trained
+    graph |= {role: dataset.parts[role] for role in ("times", "messages") if role in dataset.parts}
+    start, features, split = time.perf_counter(), graph["features"], dataset.split
+    valid = split.facts["valid"] + split.facts["promotion"]
+    facts: NodeModelFacts = {
+        "engine": recipe.engine,
+        **fitted.facts,
+        **described,
+        **scores.facts,
+        "dataset": {**dataset.record.facts["summary"], "valid": valid, **dataset.test.facts},
+        "quantization": features.facts["scheme"] if is_codes(features) else None,
+        "graph": {role: each.path.name for role, each in graph.items()},
+    }
+
+    def fill(draft: Draft) -> NewVersionFacts:
+        from graphmill.release.trained_ids import write_trained
+
+        draft.copy(trained, WEIGHTS)
+        draft.copy(dataset.labels, "classes.json")
+        for file in CODEBOOK_FILES if facts["quantization"] else ():
+            draft.copy(features, file)
+        for file in (each for each in scores.files if not each.startswith(MODEL)):
+            draft.copy(scores, file)
+        write_json(draft / PROFILE, ranked.facts["profile"])
+        write_trained(split, parent, draft)
+        checksums = dataset.record.facts["files"]
+        return with_provenance(job.store, recipe, checksums, parent, trained, facts)
+
+    known_by = dict(facts) | {
+        "features_from": None
+    }  # which holds a path, and is in the scores' key
+    known_by.pop("cells", None)  # which changes with how the files are saved
+    version = registry.register(job.store, recipe.name, key_of(scores.key, known_by), fill)
+    return version.since(start)

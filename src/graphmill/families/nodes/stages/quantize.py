@@ -1,0 +1,56 @@
+"""Quantization's stages as tasks."""
+
+from pathlib import Path
+
+from graphmill.engines.quantize import stages
+from graphmill.engines.quantize.config import QuantizeConfig, Scheme
+from graphmill.engines.quantize.facts import CodedRange, CodeFacts, Codes, RangeFacts, SchemeFacts
+from graphmill.families.nodes.facts import NodeVersion
+from graphmill.ingest.dataset import Dataset
+from graphmill.store.artifacts import Artifact
+from graphmill.store.store import Stage
+from graphmill.tables.writing.bucket_outputs import delivering
+from graphmill.tasks.stage_task import Job, gpu_task, stage_task
+
+
+@stage_task
+def scheme(
+    job: Job, dataset: Dataset, config: QuantizeConfig, parent: NodeVersion | None
+) -> Stage[SchemeFacts]:
+    if parent and (carried := parent.facts["quantization"]):
+        return stages.carried_stage(parent, carried)
+    return stages.scheme_stage(dataset.rows, config)
+
+
+@gpu_task
+@stage_task
+def codebook(job: Job, dataset: Dataset, chosen: Artifact[SchemeFacts]) -> Stage:
+    return stages.codebook_stage(
+        dataset.rows, Scheme(**chosen.facts["scheme"]), job.gpu("--centroids")
+    )
+
+
+@gpu_task
+@stage_task
+def encode(
+    job: Job,
+    dataset: Dataset,
+    chosen: Artifact[SchemeFacts],
+    books: Artifact | None,
+    rows: tuple[int, int],
+) -> Stage[RangeFacts]:
+    return stages.encode_stage(
+        dataset.rows, Scheme(**chosen.facts["scheme"]), books, rows, job.gpu("--batch-size")
+    )
+
+
+@stage_task
+def codes(job: Job, parts: list[CodedRange], books: Artifact | None) -> Stage[CodeFacts]:
+    return stages.merge_stage(parts, books)
+
+
+def decode(job: Job, merged: Codes, out: Path) -> None:
+    from graphmill.engines.quantize.code_features import write_decoded
+
+    with delivering(job.store, out, []) as path:
+        write_decoded(merged, path)

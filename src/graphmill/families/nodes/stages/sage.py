@@ -1,0 +1,59 @@
+"""GraphSAGE's own stages."""
+
+from graphmill.engines.sage.plan import HeadStart, Plan
+from graphmill.engines.sage.prepared import TrainingInputs
+from graphmill.sampling.stages import batch_settings
+from graphmill.store.artifacts import Draft
+from graphmill.store.store import Stage
+from graphmill.store.version_facts import TrainingFacts
+from graphmill.tasks.stage_task import Job, gpu_task, stage_task
+
+
+@stage_task
+def head_start(
+    job: Job, inputs: TrainingInputs, plan: Plan, settings: HeadStart
+) -> Stage[TrainingFacts]:
+    def build(draft: Draft) -> TrainingFacts:
+        from graphmill.engines.sage.head_start import write_head_start
+        from graphmill.families.nodes.scoring.prepared_rows import first_layer_rows
+
+        with job.store.scratch() as scratch:
+            rows = first_layer_rows(inputs.prepared.by_role)
+            return write_head_start(inputs, rows, plan, settings, scratch, draft)
+
+    sources = [*inputs.prepared.artifacts, *inputs.sampler.decisive, inputs.labels]
+    decisive = [plan.sampling, settings, inputs.objective, plan.shared_masks]
+    return Stage("head-start", 1, sources, decisive, build)
+
+
+@gpu_task
+@stage_task
+def train(job: Job, inputs: TrainingInputs, plan: Plan) -> Stage[TrainingFacts]:
+    def build(draft: Draft) -> TrainingFacts:
+        from graphmill.engines.sage.trainer import Trainer
+        from graphmill.families.nodes.scoring.prepared_rows import first_layer_rows
+        from graphmill.runtime.gpu import using
+
+        gpu = job.gpu("--gpu-memory, --batch-size or --fanouts")
+        with job.store.scratch() as scratch, using(gpu):
+            rows = first_layer_rows(inputs.prepared.by_role)
+            return Trainer(inputs, rows, plan, scratch, gpu).train(
+                job.store.work_area(stage), draft
+            )
+
+    # The traces and the caches are left out, since they change only how fast the same batches come.
+    sampler = inputs.sampler
+    sources = [
+        *inputs.prepared.artifacts,
+        *sampler.decisive,
+        inputs.labels,
+        *filter(None, [inputs.parent, inputs.head_start]),
+    ]
+    settings = [
+        *batch_settings(sampler, inputs.profile),
+        plan.learning,
+        inputs.objective,
+        plan.shared_masks,
+    ]
+    stage = Stage("train", 3, sources, settings + job.rounding, build)
+    return stage

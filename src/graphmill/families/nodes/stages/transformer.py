@@ -1,0 +1,48 @@
+"""The graph transformer's own stages."""
+
+from functools import partial
+
+from graphmill.engines.transformer.plan import Plan
+from graphmill.families.nodes.facts import NodeVersion, Roles
+from graphmill.graph.facts import Partition, SequenceFacts
+from graphmill.graph.stages import sequences_stage
+from graphmill.ingest.dataset import Dataset
+from graphmill.objectives.objective import Objective
+from graphmill.store.artifacts import Draft
+from graphmill.store.store import Stage
+from graphmill.store.version_facts import TrainingFacts
+from graphmill.tasks.stage_task import Job, gpu_task, stage_task
+
+
+@stage_task
+def sequences(job: Job, dataset: Dataset, parts: Partition, plan: Plan) -> Stage[SequenceFacts]:
+    return sequences_stage(dataset.edges, parts, plan.sequences)
+
+
+@gpu_task
+@stage_task
+def train(
+    job: Job,
+    dataset: Dataset,
+    graph: Roles,
+    plan: Plan,
+    objective: Objective,
+    parent: NodeVersion | None,
+) -> Stage[TrainingFacts]:
+    runs, layout, features = graph.values()
+    labelled = dataset.split, dataset.labels
+
+    def build(draft: Draft) -> TrainingFacts:
+        from graphmill.engines.transformer import trainer
+        from graphmill.engines.transformer.replica import TrainingInputs
+        from graphmill.families.nodes.scoring.prepared_rows import open_rows
+
+        rows = partial(open_rows, layout, features)
+        with job.store.scratch() as scratch:
+            inputs = TrainingInputs(runs, layout, *labelled, rows, objective, parent, scratch)
+            place = job.place(scratch, plan.workers, "--sequence-length")
+            return trainer.train(inputs, plan, job.store.work_area(stage), place, draft)
+
+    sources = [*graph.values(), *labelled, *filter(None, [parent])]
+    stage = Stage("train", 3, sources, [plan, objective, *job.rounding], build)
+    return stage

@@ -1,0 +1,404 @@
+"""An engine that predicts a label for each node. A subclass gives `plan`, `train` and `outputs`."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from graphmill.assessment.facts import AssessedFacts
+from graphmill.blending.facts import TITLES, ScoredFacts
+from graphmill.blending.plan import TREE_BYTES, TREE_OUTPUTS
+from graphmill.engines.quantize import footprint
+from graphmill.engines.quantize.facts import Codes
+from graphmill.families.nodes.facts import NodeVersion
+from graphmill.families.nodes.leaks import late_by_earlier_nights, leak_read_by
+from graphmill.families.nodes.model import NodeModel
+from graphmill.families.nodes.scoring.reading import as_trained, survey_as_trained
+from graphmill.families.nodes.stages import graph, node_model
+from graphmill.families.nodes.stages.node_model import Fitted
+from graphmill.families.nodes.training.quantization import (
+    CodeSummary,
+    code_lines,
+    code_stages,
+    describe_codes,
+    write_small_graph,
+)
+from graphmill.graph.defaults import DataSize
+from graphmill.ingest.dataset import Dataset, Shape
+from graphmill.ingest.facts import DatasetFacts, SourceFacts
+from graphmill.ingest.nodes.extras import extras_stage
+from graphmill.ingest.nodes.stage import survey
+from graphmill.ingest.source import NO_TIME, NodeSource, ReadOptions, locate
+from graphmill.jobs.assessing import (
+    check_threshold,
+    curve_remark,
+    metric_lines,
+    scored_baselines,
+    threshold_lines,
+    threshold_of,
+)
+from graphmill.jobs.request import Arguments, C, FinishedRun, Request
+from graphmill.jobs.training import Training, TrainingEngine
+from graphmill.objectives.footprint import scoring_bytes, tag_bytes, weight_bytes
+from graphmill.objectives.objective import Objective, choose_objective
+from graphmill.release.promotion import Comparison
+from graphmill.report.section import FamilyPart
+from graphmill.report.summary import TrainingSummary
+from graphmill.runtime.errors import InputError, first_line
+from graphmill.runtime.progress import note
+from graphmill.runtime.settings import flag, when, without_effect
+from graphmill.store.artifacts import Artifact, Facts
+from graphmill.store.registry import find_newest, follow, reference
+from graphmill.store.version_facts import Trained, Version
+from graphmill.tasks import assessment, release
+from graphmill.tasks.stage_task import Job
+from graphmill.tasks.text import embedding
+from graphmill.training.loop import WEIGHTS
+
+if TYPE_CHECKING:
+    from graphmill.families.nodes.scoring.outputs import Scoring
+    from graphmill.graph.features import Features
+    from graphmill.graph.neighborhood import InputGradients, LocalNetwork, Neighborhood
+    from graphmill.runtime.arrays import NodeIds, Rows
+
+P = TypeVar("P")
+_Scores = Artifact[ScoredFacts]
+
+MANY_CLASSES = 100
+"""From this many on, a refusal of the budget mentions them."""
+_MEANING = (
+    *("label_column", "no_label", "task", "directed", "time_column", "fixed_columns"),
+    *("feature_columns", "ignore_columns", "scale", "edge_columns", "text_columns", "text_encoder"),
+)
+"""These ways of reading change what a model's inputs and outputs stand for."""
+
+
+class _LeakingParentError(Exception):
+    """Reading the data has shown that the version to continue from reads a late column."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a plan must fit into the budget. It is guessed from the files' headers, and later known."""
+
+    size: DataSize
+    workers: int
+    code_bytes: int
+    """The quantized features take this much while they are in use. It is 0 without them."""
+    least_bytes: int
+    """The stages other than training need this much."""
+
+    def least_with(self, weight_bytes: int) -> int:
+        """Return `least_bytes` or, if that is more, what evaluating a model with such weights needs."""
+        streaming = Shape(self.size.nodes, self.size.width).least_bytes
+        return max(self.least_bytes, streaming + self.size.scoring_bytes + weight_bytes)
+
+    def describe(self) -> str:
+        size = self.size
+        classes = f" and {size.classes:,} classes" * (size.classes >= MANY_CLASSES)
+        return Shape(size.nodes, size.width).describe() + classes
+
+
+@dataclass(frozen=True)
+class NodeData:
+    dataset: Dataset
+    codes: Codes | None
+    """These stand in for the features, if those are quantized."""
+    objective: Objective
+    parent: NodeVersion | None
+    own_width: int
+    """There were this many features before those of `--features-from`."""
+
+
+class NodeSummary(TrainingSummary):
+    late_columns: dict[str, str]
+    time_column: str | None
+    quantization: CodeSummary | None
+    blend: dict[str, float]
+    """This has the weight of each component that the blend kept."""
+
+
+def _components(summary: NodeSummary) -> str | None:
+    """Name the components of the blend, unless the network answers alone."""
+    return ", ".join(TITLES[x] for x in summary["blend"]) if len(summary["blend"]) > 1 else None
+
+
+class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P]):
+    """The config needs a `metric`, and `plan` gives a plan of the type P."""
+
+    family, read, timed_counts = NodeModel, ReadOptions, ("nodes", "edges")
+    arguments = ("retrain", "quantize", "features_from", "blend", "threshold", "tune")
+    help: ClassVar[dict[str, str]] = {
+        "data": "The folder that holds nodes.* and edges.*, or x, y and edge_index."
+    }
+
+    @abstractmethod
+    def plan(self, job: Job, config: C, needs: Needs) -> P:
+        """Fill in the defaults, and refuse a budget that is too small. Equal counts give equal plans."""
+
+    @abstractmethod
+    def train(self, job: Job, data: NodeData, plan: P) -> Fitted:
+        """Run the stages that prepare the graph, and the one that trains."""
+
+    @abstractmethod
+    def outputs(
+        self, scoring: "Scoring", targets: "NodeIds | None", embeddings: bool
+    ) -> "Features | Iterable[Rows]":
+        """Return the logits or the embeddings of sorted `targets`, or of all nodes, on disk or in tiles."""
+
+    def input_gradients(
+        self, scoring: "Scoring", around: "Neighborhood"
+    ) -> "InputGradients | None":
+        """Return the network's gradients on a neighborhood. Without them, a model cannot be explained."""
+        return None
+
+    def local(self, scoring: "Scoring") -> "LocalNetwork | None":
+        """Return the network as it runs on a neighborhood. Without that, a model cannot score live."""
+        return None
+
+    def trained(self, fitted: Fitted) -> tuple[Trained, Facts]:
+        return fitted.trained, fitted.facts["settings"]
+
+    def held_bytes(self, version: Artifact) -> int:
+        """Return what `outputs` holds whatever the graph, which the budget sets aside for it."""
+        return weight_bytes(version.files[WEIGHTS]["bytes"])
+
+    def prepare(self, scoring: "Scoring") -> "Scoring":
+        """Before a model is used, add any stages that new data lacks, and check the budget."""
+        return scoring
+
+    def locate(self, data: Path | str | None, read: ReadOptions) -> NodeSource:
+        return locate(data, read)
+
+    def request(self, given: Arguments) -> Request[NodeSource, C]:
+        request, codes, named = super().request(given), given.quantize, given.features_from
+        job, source = request.job, request.source
+        other = find_newest(job.store, named) if named else None
+        same_name = other and other.facts["name"] == request.name
+        if other and same_name and other.path.is_relative_to(job.store.root):
+            raise InputError(f"--features-from {named} is this job's own model. Name another.")
+        shape, held, least = survey(job.store, source, job.budget), 0, 0
+        if codes:
+            held = footprint.resident_bytes(codes, shape.nodes, shape.width)
+            least = footprint.working_bytes(codes, shape.nodes, shape.width, given.workers)
+        size = DataSize(
+            shape.nodes, shape.width, timed=source.options.time_column not in (None, NO_TIME)
+        )
+        self.plan(
+            job, request.config, Needs(size, given.workers, held, max(least, shape.least_bytes))
+        )
+        return replace(request, features_from=other)
+
+    def incompatibility(self, request: Request[NodeSource, C], parent: NodeVersion) -> str | None:
+        if cause := super().incompatibility(request, parent):
+            return cause
+        job, given = request.job, self.recipe(request).given
+        for name in _MEANING:
+            # An older model has no record of a newer setting, which it was trained without.
+            if parent.facts["given"]["read"].get(name) != given["read"][name]:
+                return f"it was trained with another {flag(name)}"
+        if parent.facts["given"]["quantize"] != given["quantize"]:
+            return "its features were quantized otherwise"
+        earlier = follow(job.store, link) if (link := parent.facts["features_from"]) else None
+        others = request.features_from, earlier
+        starts = [each and each.facts["cold_start"]["key"] for each in others]
+        if starts[0] != starts[1]:  # each cold start gives embeddings another meaning
+            return "its --features-from was another model, or one that has started cold since"
+        try:
+            survey_as_trained(job.store, parent, request.source, job.budget)
+        except InputError as error:
+            return first_line(error)
+        return None
+
+    def start(self, request: Request[NodeSource, C]) -> Training[NodeSource, C, NodeData]:
+        try:
+            return super().start(request)
+        except _LeakingParentError as error:
+            parent, cause = error.args
+        if (named := request.retrain.warm_start) not in (True, False, request.name):
+            raise InputError(f"--warm-start {named} cannot be continued from: {cause}.")
+        note(f"Starting cold after all, and not from {parent}: {cause}.")
+        store = replace(request.job.store, last_run=())
+        request = replace(request, job=replace(request.job, store=store))
+        return Training(request, self.read_data(request, None), None)
+
+    def _ingest(self, request: Request[NodeSource, C], parent: NodeVersion | None) -> Dataset:
+        """Read the graph, without any column that this night or an earlier one shows to be late."""
+        job, source = request.job, request.source
+        dataset = graph.ingest(job, as_trained(parent, source) if parent else source)
+        known = late_by_earlier_nights(job.store, request.name, source.options, dataset)
+        if parent and (cause := leak_read_by(parent, known | dataset.record.facts.get("late", {}))):
+            raise _LeakingParentError(reference(parent), cause)
+        return graph.ingest(job, replace(source, late=known)) if known else dataset
+
+    def faults(self, training: Training[NodeSource, C, NodeData]) -> list[str]:
+        return training.data.dataset.record.facts.get("faults", [])
+
+    def read_data(self, request: Request[NodeSource, C], parent: NodeVersion | None) -> NodeData:
+        job, source, given = request.job, request.source, request.given
+        dataset = self._ingest(request, parent)
+        embed = embedding(job, given.workers)
+        if stage := extras_stage(
+            job.store, dataset, source.options.text_encoder, job.budget, embed
+        ):
+            dataset = dataset.with_features(node_model.extras(job, stage))
+        own_width = dataset.shape.width
+        if other := request.features_from:
+            dataset = dataset.with_features(joined := node_model.join(job, dataset, other))
+            matched = f"{joined.facts['matched']:,} of {joined.facts['nodes']:,} nodes"
+            note(f"{matched} have an embedding in {reference(other)}.")
+        if parent:
+            aside = release.set_aside(job, dataset, parent)
+            dataset = dataset.with_parts(job.store, aside.facts["parts"])
+            if count := aside.facts["set_aside"]:
+                learned = f"{reference(parent)} learned them"
+                note(f"{count:,} validation or test nodes are set aside: {learned}.")
+        codes = None
+        if given.quantize:
+            codes = code_stages(job, dataset, given.quantize, given.workers, parent)
+        objective = choose_objective(dataset.labels.facts, vars(request.config)["metric"])
+        check_threshold(given, objective, dataset)
+        return NodeData(dataset, codes, objective, parent, own_width)
+
+    def idle_settings(self, training: Training[NodeSource, C, NodeData]) -> list[str]:
+        from graphmill.objectives.task import task_of
+
+        data, config = training.data, training.request.config
+        causes = {
+            "label_smoothing": when(
+                not task_of(data.objective).smooths_labels, "the labels are amounts"
+            ),
+            "feature_type": when(data.codes, "the features are quantized"),
+        }
+        return without_effect(config, causes)
+
+    def fit(self, training: Training[NodeSource, C, NodeData], config: C) -> Fitted:
+        return self.train(training.request.job, training.data, self.plan_for(training, config))
+
+    def plan_for(self, training: Training[NodeSource, C, NodeData], config: C) -> P:
+        request, dataset, codes = training.request, training.data.dataset, training.data.codes
+        size = DataSize(
+            dataset.shape.nodes,
+            dataset.shape.width,
+            dataset.split.facts["train"],
+            dataset.labels.facts["classes"],
+            dataset.features.facts["largest"],
+            dataset.edges.facts["entries"] / dataset.shape.nodes,
+            dataset.record.facts["timed"],
+            tag_bytes(dataset, "labels"),
+            scoring_bytes(dataset),
+        )
+        held = codes.facts["resident_bytes"] if codes else 0
+        needs = Needs(size, request.given.workers, held, dataset.shape.least_bytes)
+        return self.plan(request.job, config, needs)
+
+    def _after_training(
+        self, training: Training[NodeSource, C, NodeData], fitted: Fitted
+    ) -> tuple[Job, bool]:
+        """Return whether the budget has room for trees, and the job with that room set aside."""
+        job, dataset, codes = training.request.job, training.data.dataset, training.data.codes
+        held = (codes.facts["resident_bytes"] if codes else 0) + self.held_bytes(fitted.trained)
+        least = dataset.shape.least_bytes + scoring_bytes(dataset) + held
+        has_room = job.budget.working >= least + TREE_BYTES
+        uses = has_room and training.data.objective.outputs <= TREE_OUTPUTS
+        return replace(job, budget=job.budget.holding(TREE_BYTES * uses)), has_room
+
+    def evaluate(self, training: Training[NodeSource, C, NodeData], fitted: Fitted) -> _Scores:
+        (job, has_room), given = self._after_training(training, fitted), training.request.given
+        model = self, training.data.dataset, fitted, training.data.objective
+        components = node_model.simple_models(job, *model, has_room) if given.blend else None
+        rules = assessment.baselines(job, training.data.dataset, training.data.objective, has_room)
+        for text in rules.facts["left_out"]:
+            note(text)
+        stand_ins = rules if given.blend else None
+        return node_model.evaluate(job, *model, components, stand_ins, threshold_of(given))
+
+    def assess(
+        self, training: Training[NodeSource, C, NodeData], fitted: Fitted, scores: _Scores
+    ) -> Artifact[AssessedFacts]:
+        job, dataset = self._after_training(training, fitted)[0], training.data.dataset
+
+        def naming(rows: "NodeIds") -> list[Facts]:
+            from graphmill.ingest.ids.node_ids import ids_at
+
+            return [{"id": each} for each in ids_at(dataset.ids, rows)]
+
+        rules, threshold = scored_baselines(), threshold_of(training.request.given)
+        return assessment.assess(job, dataset, scores, rules, [], threshold, naming, dataset.ids)
+
+    def register(
+        self, training: Training[NodeSource, C, NodeData], fitted: Fitted, scores: _Scores
+    ) -> Version:
+        request, data = training.request, training.data
+        facts = node_model.describe(
+            request.source, data.dataset, data.own_width, request.features_from
+        )
+        job = self._after_training(training, fitted)[0]
+        ranked = node_model.importance(job, self, data.dataset, fitted, scores, facts)
+        return node_model.register(
+            request.job,
+            self.recipe(request),
+            data.parent,
+            data.dataset,
+            fitted,
+            scores,
+            facts,
+            ranked,
+        )
+
+    def compare(
+        self,
+        training: Training[NodeSource, C, NodeData],
+        fitted: Fitted,
+        version: NodeVersion,
+        rivals: list[NodeVersion],
+    ) -> Comparison:
+        from graphmill.families.nodes.comparison import compare_on_nodes
+
+        job, source = self._after_training(training, fitted)[0], training.request.source
+        return compare_on_nodes(job.workspace(), source, training.data.dataset, version, rivals)
+
+    def results(
+        self, request: Request[NodeSource, C], today: NodeVersion, current: NodeVersion
+    ) -> Iterable[Any]:
+        from graphmill.families.nodes.scoring.preparing import scoring_beside
+
+        scoring = scoring_beside(request.job.workspace(), current, today, request.source)
+        return scoring.predictions(False)
+
+    def check_data(self, folder: Path, edges: Any) -> Facts:
+        return {"data": write_small_graph(folder, edges), "blend": False}
+
+    def readings(self, run: FinishedRun[NodeSource, C]) -> list[SourceFacts]:
+        """If the graph was read again without some column, the last reading is the one that counts."""
+        return [run["ingest"].facts]
+
+    def summarize(self, run: FinishedRun[NodeSource, C]) -> NodeSummary:
+        read: DatasetFacts = run["ingest"].facts
+        version: NodeVersion = run["register"]
+        time, codes, blend = read.get("time"), run.find("codes"), version.facts["blend"]
+        return {
+            **super().summarize(run),
+            "late_columns": read.get("late", {}),
+            "time_column": time["column"] if time else None,
+            "quantization": describe_codes(codes) if codes else None,
+            "blend": {x: y for x, y in blend["whole"]["weights"].items() if y} if blend else {},
+        }
+
+    def report_part(self, summary: NodeSummary) -> FamilyPart:
+        components = _components(summary)
+        return FamilyPart(curve_remark(), {"a blend of": components} if components else {})
+
+    def work_lines(self, summary: Any) -> dict[str, str]:
+        """Return the printed lines that say how this engine did its work."""
+        return {}
+
+    def detail_lines(self, summary: NodeSummary) -> dict[str, str]:
+        lines = code_lines(summary["quantization"]) if summary["quantization"] else {}
+        if late := summary["late_columns"]:
+            lines["left out"] = f"{', '.join(late)}, as filled in later"
+        lines |= self.work_lines(summary)
+        if components := _components(summary):
+            lines["blend"] = components
+        return lines | threshold_lines(summary) | metric_lines(summary)

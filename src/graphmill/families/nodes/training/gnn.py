@@ -1,0 +1,172 @@
+"""The job that trains GCN, GAT, GIN or the user's own network."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from graphmill.engines.gnn.blueprint import blueprint_of
+from graphmill.engines.gnn.config import BUILT_IN, GnnConfig
+from graphmill.engines.gnn.plan import Plan, TrainingInputs, make_plan
+from graphmill.engines.gnn.user_code import import_network, naming
+from graphmill.families.nodes.stages import gnn, graph, sampling
+from graphmill.families.nodes.stages.node_model import Fitted
+from graphmill.families.nodes.training.engine import Needs, NodeData, NodeEngine, NodeSummary
+from graphmill.ingest.source import NodeSource
+from graphmill.jobs.request import FinishedRun, Request
+from graphmill.jobs.training import OwnVersion, Training, epoch_counts
+from graphmill.release.lineage import Recipe
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.memory import PYG_BYTES
+from graphmill.runtime.progress import note
+from graphmill.runtime.settings import when, without_effect
+from graphmill.sampling.plan import SampledBatches, SamplerInputs
+from graphmill.store.artifacts import Facts
+from graphmill.store.registry import reference
+from graphmill.store.version_facts import Version
+from graphmill.tasks.stage_task import Job
+from graphmill.training.loop import WEIGHTS
+
+if TYPE_CHECKING:
+    from graphmill.families.nodes.scoring.outputs import Scoring
+    from graphmill.graph.neighborhood import InputGradients, LocalNetwork, Neighborhood
+    from graphmill.runtime.arrays import NodeIds, Rows
+
+
+class GnnSummary(NodeSummary):
+    bytes_read: int
+    rows_per_epoch: int
+
+
+class Gnn(NodeEngine[GnnConfig, Plan]):
+    name, title, config = "gnn", "GCN, GAT, GIN and your own network", GnnConfig
+    purpose = "Train GCN, GAT, GIN or your own network to classify nodes."
+    gpu_check = ({"epochs": 2, "dropout": 0.0, "hidden": 8},)
+    shape = ("network", "layers", "hidden")
+    library_bytes, slow_imports = PYG_BYTES, ("torch_geometric",)
+
+    def run(self, request: Request[NodeSource, GnnConfig]) -> None:
+        with naming(import_network(request.config.network)):
+            super().run(request)
+
+    def recipe(self, request: Request[NodeSource, GnnConfig]) -> Recipe:
+        recipe, code = super().recipe(request), import_network(request.config.network)
+        return replace(recipe, settings=recipe.settings | {"network_xxh3": code.checksum})
+
+    def plan(self, job: Job, config: GnnConfig, needs: Needs) -> Plan:
+        if needs.code_bytes:  # codes lie in memory, so they need no cache
+            config = replace(config, feature_cache=False, feature_type="float32")
+        budget, what = job.budget.holding(needs.code_bytes), f"training on {needs.describe()}"
+        return make_plan(config, needs.size, budget, job.gpus, needs.least_with, what)
+
+    def idle_settings(self, training: Training[NodeSource, GnnConfig, NodeData]) -> list[str]:
+        batches = self.plan_for(training, self.config_for(training)).sampling.batches
+        whole = when(batches == "whole", "the whole graph is trained on at once")
+        causes = dict.fromkeys(("feature_cache", "trace_disk"), whole)
+        return super().idle_settings(training) + without_effect(training.request.config, causes)
+
+    def train(self, job: Job, data: NodeData, plan: Plan) -> Fitted:
+        dataset, codes, samples = data.dataset, data.codes, None
+        job = replace(job, budget=job.budget.holding(codes.facts["resident_bytes"] if codes else 0))
+
+        parts = graph.partition(job, dataset, plan.parts)
+        layout = graph.layout(job, dataset, parts, True)
+        features = codes or graph.feature_layout(job, dataset, layout, plan.feature_type)
+
+        if plan.sampling.batches != "whole":
+            lists = sampling.neighbor_cache(job, dataset, parts, layout, True)
+            sampler = SamplerInputs(dataset.split, parts, layout, lists, plan.sampling)
+            caches = sampling.profile(job, sampler, plan.cache)
+            traces = sampling.traces(
+                job, dataset, sampler, caches, plan.learning.epochs, plan.config.trace_disk
+            )
+            samples = SampledBatches(sampler, caches, traces)
+
+        inputs = TrainingInputs(
+            layout,
+            features,
+            dataset.split,
+            dataset.labels,
+            data.objective,
+            data.parent,
+            samples,
+        )
+        trained = gnn.train(job, inputs, plan)
+        return Fitted(
+            {"layout": layout, "features": features}, trained, plan.facts(), "--gpu-memory"
+        )
+
+    def prepare(self, scoring: "Scoring") -> "Scoring":
+        """Refuse a model whose network was not named or no longer fits, and say if it was edited."""
+        from graphmill.engines.gnn.weights import mismatch
+
+        version = scoring.version
+        blueprint = blueprint_of(version)
+        if cause := mismatch(blueprint, version / WEIGHTS):
+            raise InputError(
+                f"The weights of {reference(version)} do not fit the network: {cause}. "
+                "Use the code that it was trained with, or train again."
+            )
+        if blueprint.code.checksum not in (None, version.facts["network"]["xxh3"]):
+            note(
+                f"The code of {blueprint.code.name} has changed since {reference(version)} was "
+                "trained. Its weights still fit, but its results may differ."
+            )
+        return scoring
+
+    def input_gradients(self, scoring: "Scoring", around: "Neighborhood") -> "InputGradients":
+        from graphmill.engines.gnn.input_gradients import input_gradients
+
+        return input_gradients(scoring.version, around)
+
+    def local(self, scoring: "Scoring") -> "LocalNetwork":
+        from graphmill.engines.gnn.local import local_network
+
+        return local_network(scoring.version)
+
+    def outputs(
+        self, scoring: "Scoring", targets: "NodeIds | None", embeddings: bool
+    ) -> "Iterator[Rows]":
+        from graphmill.engines.gnn.inference import Inference
+
+        with scoring.opened() as (edges, rows):
+            memory, order = scoring.block_bytes(), scoring.graph.get("layout")
+            inference = Inference(scoring.version, edges, rows, order, memory, scoring.gpu)
+            yield from inference.run(targets, embeddings)
+
+    def tunes(self, config: GnnConfig, setting: str) -> bool:
+        return config.network in BUILT_IN or setting not in ("hidden", "dropout")
+
+    def wanted_shape(self, config: GnnConfig) -> Facts:
+        return super().wanted_shape(config) | {"layers": config.hops}
+
+    def incompatibility(
+        self, request: Request[NodeSource, GnnConfig], parent: OwnVersion
+    ) -> str | None:
+        from graphmill.engines.gnn.weights import mismatch
+
+        cause = super().incompatibility(request, parent)
+        return cause or mismatch(blueprint_of(parent), parent / WEIGHTS)
+
+    def warmed(self, config: GnnConfig, parent: Version) -> GnnConfig:
+        """Adam's first steps are full ones and would undo much, so the default rate is a third."""
+        cold = parent.facts["cold_start"]["learning_rate"]
+        rate = config.learning_rate or (cold and cold / 3)
+        return replace(super().warmed(config, parent), learning_rate=rate)
+
+    def summarize(self, run: FinishedRun[NodeSource, GnnConfig]) -> GnnSummary:
+        counts, epochs = epoch_counts(run["register"]), len(run["register"].facts["epochs"])
+        return {
+            **super().summarize(run),
+            "bytes_read": counts["bytes_read"],
+            "rows_per_epoch": counts["rows"] // epochs,
+        }
+
+    def work_lines(self, summary: GnnSummary) -> dict[str, str]:
+        settings = summary["settings"]
+        fanouts = ",".join(map(str, settings["fanouts"]))
+        sampled = f"on {settings['batches']} batches with fan-outs {fanouts}"
+        how = "on the whole graph" if settings["batches"] == "whole" else sampled
+        return {"network": f"{settings['network']}, {how}"}
+
+
+ENGINE = Gnn()

@@ -1,0 +1,150 @@
+"""The quantization job, whose stages a training job can chain too."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, TypedDict
+
+from graphmill.engines.quantize import footprint
+from graphmill.engines.quantize.config import QuantizeConfig, Scheme
+from graphmill.engines.quantize.facts import Codes
+from graphmill.families.nodes.facts import NodeVersion
+from graphmill.families.nodes.stages import graph
+from graphmill.families.nodes.stages import quantize as tasks
+from graphmill.ingest.dataset import Dataset
+from graphmill.ingest.nodes.stage import survey
+from graphmill.ingest.source import NodeSource, ReadOptions, locate_features
+from graphmill.jobs.engine import Engine
+from graphmill.jobs.request import Arguments, FinishedRun, Request
+from graphmill.report.pages import as_markdown
+from graphmill.report.sections import job_sections
+from graphmill.report.summary import JobSummary
+from graphmill.runtime.memory import format_size
+from graphmill.store.artifacts import Facts
+from graphmill.tables.writing.destination import destination
+from graphmill.tasks.stage_task import Job
+
+
+def code_stages(
+    job: Job,
+    dataset: Dataset,
+    config: QuantizeConfig,
+    workers: int,
+    parent: NodeVersion | None = None,
+) -> Codes:
+    """Quantize the features and return the merged codes. A parent's codebooks are reused."""
+    chosen = tasks.scheme(job, dataset, config, parent)
+    scheme, books = Scheme(**chosen.facts["scheme"]), None
+    if scheme.codebook != "chunk":
+        books = chosen if parent else tasks.codebook(job, dataset, chosen)
+    at_once = 1 if job.gpus and not job.on_ray else workers  # a GPU is faster than the disk
+    parts = tasks.encode.map(
+        at_once, (job, dataset, chosen, books), scheme.ranges(dataset.shape.nodes)
+    )
+    return tasks.codes(job, parts, books)
+
+
+class CodeSummary(TypedDict):
+    codes_path: str
+    metrics: dict[str, float]
+    bytes: dict[str, int]
+    settings: Facts
+
+
+class QuantizeSummary(JobSummary, CodeSummary): ...
+
+
+def write_small_graph(folder: Path, edges: Any) -> Path:
+    """Write the arrays of a graph for a GPU's check. A node's class is its number modulo 3."""
+    import numpy as np
+
+    labels, path = np.arange(edges[:, 0].max() + 1) % 3, folder / "graph"
+    noise = np.random.default_rng(0).normal(size=(len(labels), 8))
+    path.mkdir()
+    np.save(path / "x.npy", (np.eye(3, 8)[labels] + noise).astype("f"))
+    np.save(path / "y.npy", labels)
+    np.save(path / "edge_index.npy", edges.T)
+    return path
+
+
+def describe_codes(codes: Codes) -> CodeSummary:
+    facts = codes.facts
+    dense = 4 * facts["rows"] * Scheme(**facts["scheme"]).width
+    stored = sum(each.stat().st_size for each in codes.path.iterdir())
+    return {
+        "codes_path": str(codes.path),
+        "metrics": {"compression_ratio": dense / stored, "relative_error": facts["relative_error"]},
+        "bytes": {
+            "dense": dense,
+            "codes": stored,
+            "lossless_sparse": facts["lossless_sparse_bytes"],
+        },
+        "settings": facts["scheme"] | {"sparse": facts["sparse"]},
+    }
+
+
+def code_lines(codes: CodeSummary) -> dict[str, str]:
+    scheme, metrics = codes["settings"], codes["metrics"]
+    size = {name: format_size(value) for name, value in codes["bytes"].items()}
+    form = ", reduced" * scheme["reduced"] + ", stored sparse" * scheme["sparse"]
+    return {
+        "scheme": f"blocks of {scheme['block_size']}, up to {scheme['centroids']} centroids, "
+        f"{scheme['codebook']} codebook{form}",
+        "on disk": f"{size['codes']}, against {size['dense']} dense or {size['lossless_sparse']} sparse",
+        "ratio": f"{metrics['compression_ratio']:.1f}, with relative error {metrics['relative_error']:.4f}",
+    }
+
+
+class Quantization(Engine[NodeSource, QuantizeConfig]):
+    name, title, config, read = "quantize", "Quantization", QuantizeConfig, ReadOptions
+    purpose = "Compress node features by product quantization."
+    help: ClassVar[dict[str, str]] = {
+        "data": "A dataset's folder, a node table, or a .npy matrix.",
+        "name": "The job's name. Default: the data's file or folder's.",
+    }
+    arguments = ("decode",)
+    gpu_check = ({"block_size": 4, "centroids": 4, "rounds": 2},)
+
+    def locate(self, data: Path | str | None, read: ReadOptions) -> NodeSource:
+        return locate_features(data, read)
+
+    def needs_torch(self, source: NodeSource) -> bool:
+        return source.needs_torch
+
+    def request(self, given: Arguments) -> Request[NodeSource, QuantizeConfig]:
+        request, workers = super().request(given), 1 if given.ray else given.workers
+        job, files = request.job, request.source.files.values()
+        shape = survey(job.store, request.source, job.budget)
+        needed = footprint.working_bytes(request.config, shape.nodes, shape.width, workers)
+        remedy = ", or fewer --workers" * (given.workers > 1)
+        job.budget.require(max(needed, shape.least_bytes), f"quantizing {shape.describe()}", remedy)
+        if given.decode is None:
+            return request
+        return replace(
+            request, decode=destination(given.decode, "--decode", (".npy",), files, [job.store])
+        )
+
+    def run(self, request: Request[NodeSource, QuantizeConfig]) -> None:
+        dataset = graph.ingest(request.job, request.source)
+        codes = code_stages(request.job, dataset, request.config, request.given.workers)
+        if request.decode:
+            tasks.decode(request.job, codes, request.decode)
+
+    def summarize(self, run: FinishedRun[NodeSource, QuantizeConfig]) -> QuantizeSummary:
+        return {**describe_codes(run["codes"]), **super().summarize(run)}
+
+    def report(self, request: Request[NodeSource, QuantizeConfig], summary: QuantizeSummary) -> str:
+        sections = job_sections(summary, summary["metrics"], summary["settings"])
+        return as_markdown(request.name, sections)
+
+    def check_data(self, folder: Path, edges: Any) -> Facts:
+        return {"data": write_small_graph(folder, edges) / "x.npy"}
+
+    def check_figures(self, summary: QuantizeSummary) -> list[float]:
+        return list(summary["metrics"].values())
+
+    def lines(self, summary: QuantizeSummary) -> dict[str, str]:
+        peak = format_size(summary["peak_memory_bytes"])
+        return code_lines(summary) | {"peak memory": peak, "codes": summary["codes_path"]}
+
+
+ENGINE = Quantization()

@@ -1,0 +1,1 @@
+"""Models that predict for the rows of one table of a database."""

@@ -1,0 +1,83 @@
+"""The entities and times that a relational model is asked about, and the columns that name them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from graphmill.graph.snapshot import DAY, NEVER
+from graphmill.ingest.database.cells import open_file
+from graphmill.ingest.database.facts import SnapshotFacts
+from graphmill.ingest.database.questions.entities import EntityFile, joined_ids
+from graphmill.ingest.database.source import DatabaseOptions
+from graphmill.ingest.facts import Ids
+from graphmill.ingest.ids.node_ids import ids_at
+from graphmill.prediction.id_columns import IdReader
+from graphmill.runtime.arrays import Array, NodeIds
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.progress import note
+from graphmill.tables.table_file import quoted
+from graphmill.tables.writing.result_file import Columns
+
+
+def time_column(times: Array, form: str | None) -> Columns:
+    return (
+        {"time": pa.array(times / DAY if form == "step" else times.view("M8[ms]"))} if form else {}
+    )
+
+
+@dataclass(frozen=True)
+class AskedRows:
+    rows: NodeIds
+    times: Array
+    ids: Callable[[int, int], pa.Array]
+    """This gives a count of ids from a place on. It is called for one range after another."""
+    form: str | None = None
+    """Times are written as a "date" or a "step", or not at all."""
+
+    def named(self, chunks: Iterable[Columns]) -> Iterator[Columns]:
+        done = 0
+        for chunk in chunks:
+            count = len(next(iter(chunk.values())))
+            columns, times = (
+                {"id": self.ids(done, count)},
+                self.times[done : (done := done + count)],
+            )
+            yield columns | time_column(times, self.form) | chunk
+
+
+def every_entity(ids: Ids) -> AskedRows:
+    count, reader = ids.facts["nodes"], IdReader(ids)
+    return AskedRows(
+        np.arange(count, dtype=np.int32), np.full(count, NEVER), lambda _, n: reader.take(n)
+    )
+
+
+def named_entities(
+    path: Path, options: DatabaseOptions, facts: SnapshotFacts, ids: Ids
+) -> AskedRows:
+    """Read `--ids`. An id that the database lacks is refused."""
+    file = open_file(path, options.spelling)
+    named = EntityFile(file, str(options.entity), facts, ids)
+    rows, times, names = list[Array](), list[Array](), list[pl.Series]()
+    for first, frame in file.batches(named.columns):
+        rows.append(named.rows(frame))
+        times.append(named.times(frame, first))
+        names.append(joined_ids([frame[name] for name in named.key], file))
+        for row in np.flatnonzero(rows[-1] < 0)[:1].tolist():
+            raise InputError(
+                f"{file.place(first + row)}: {quoted(names[-1][row] or '')} is no key of {options.entity}. "
+                "Remove the row, or pass a database that has it with --data."
+            )
+    if not rows:
+        raise InputError(f"{path} has no rows. It needs one for each prediction.")
+    if named.notes:  # the outputs carry each id as the entity's table spells it
+        note(named.notes[0])
+        names = [pl.Series(ids_at(ids, np.concatenate(rows))).cast(pl.String)]
+    own = (
+        pl.concat(names).to_arrow().cast(pa.string() if ids.facts["kind"] == "text" else pa.int64())
+    )
+    return AskedRows(np.concatenate(rows), np.concatenate(times), own.slice)

@@ -1,0 +1,339 @@
+"""The job that trains on a database."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from importlib import resources as package_files
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from graphmill.assessment.facts import AssessedFacts, stand_in_of
+from graphmill.blending.facts import MODEL
+from graphmill.blending.plan import TREE_OUTPUTS
+from graphmill.engines.relational.config import RelationalConfig
+from graphmill.engines.relational.facts import RelationalScoreFacts, SummaryFacts
+from graphmill.engines.relational.plan import (
+    FANOUTS,
+    Problem,
+    objective_of,
+    plan_learning,
+)
+from graphmill.families.relational import stages as relational
+from graphmill.families.relational.facts import RelationalVersion
+from graphmill.families.relational.model import RelationalModel
+from graphmill.families.relational.question import read_question, unfit_parent
+from graphmill.families.relational.schema_picture import schema_picture
+from graphmill.families.relational.scoring import (
+    LIBRARY_BYTES,
+    as_trained,
+    name_examples,
+    scoring_beside,
+)
+from graphmill.families.relational.stages import Models, Question
+from graphmill.ingest.database.facts import ExampleFacts
+from graphmill.ingest.database.schema import Schema
+from graphmill.ingest.database.source import (
+    DatabaseOptions,
+    DatabaseSource,
+    check_question,
+    events_table,
+    locate_database,
+)
+from graphmill.ingest.dataset import LEAST_BLOCK, STREAM_BYTES
+from graphmill.jobs.assessing import (
+    check_threshold,
+    curve_remark,
+    metric_lines,
+    scored_baselines,
+    threshold_lines,
+    threshold_of,
+)
+from graphmill.jobs.request import Arguments, FinishedRun, Request
+from graphmill.jobs.training import Training, TrainingEngine
+from graphmill.release.extent import Extent
+from graphmill.release.promotion import Comparison
+from graphmill.report.section import FamilyPart, table
+from graphmill.report.summary import TrainingSummary
+from graphmill.runtime.errors import InputError, first_line
+from graphmill.runtime.progress import note, warn
+from graphmill.runtime.settings import flag
+from graphmill.store.artifacts import Artifact, Facts
+from graphmill.store.registry import reference
+from graphmill.store.version_facts import Trained, Version
+from graphmill.tables.in_memory import ANY_TABLES
+from graphmill.tasks import assessment
+
+if TYPE_CHECKING:
+    from graphmill.runtime.arrays import NodeIds
+
+_Request = Request[DatabaseSource, RelationalConfig]
+_Training = Training[DatabaseSource, RelationalConfig, Question]
+_MEANING = (
+    *("entity", "label_column", "outcome", "events", "horizon", "task", "no_label"),
+    "text_encoder",
+)
+"""These options change what a model's inputs and outputs stand for."""
+_TITLES = {"gnn": "the GNN", "trees": "the trees", "blend": "the blend of the GNN and the trees"}
+
+
+@dataclass(frozen=True)
+class Fitted:
+    models: Models
+    settings: Facts
+
+    def settings_after(self, scores: Artifact[RelationalScoreFacts]) -> Facts:
+        """Return the version's settings, in which the trees are the model if they answer for another."""
+        return self.settings | ({"model": "trees"} if stand_in_of(scores.facts) == "trees" else {})
+
+
+def _leak_warning(what: str) -> str:
+    return (
+        f"{what} alone predicts the label almost perfectly. If that is known only afterwards, give its "
+        "table a later time in the schema, or list the column under known_after."
+    )
+
+
+class RelationalSummary(TrainingSummary):
+    schema: Schema
+    chosen: str
+    candidates: dict[str, Facts]
+    """Each model that was trained has its metrics here, by split."""
+
+
+class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitted]):
+    name, title, config, read = "relational", "Relational models", RelationalConfig, DatabaseOptions
+    purpose = "Train on a database of linked tables, seeing only what came before each example."
+    help: ClassVar[dict[str, str]] = {
+        "data": "The folder that holds a file, or a folder of Parquet parts, for each table.",
+        "workers": "Pieces of text that are encoded at once, on Ray. All cores are used in any case.",
+    }
+    arguments = ("retrain", "threshold", "tune")
+    shape, lone_frame, library_bytes = ("links", "fanouts", "hidden"), ANY_TABLES, LIBRARY_BYTES
+    family = RelationalModel
+    gpu_check = ({"epochs": 2, "dropout": 0.0, "model": "gnn", "hidden": 8},)
+
+    def locate(self, data: Path | str | None, read: DatabaseOptions) -> DatabaseSource:
+        check_question(source := locate_database(data, read))
+        return source
+
+    def request(self, given: Arguments) -> _Request:
+        request = super().request(given)
+        request.job.budget.require(2 * STREAM_BYTES + LEAST_BLOCK, "a database")
+        if out := request.retrain.predictions:
+            request.source.refuse_among_tables(out)
+        if (options := request.source.options).outcome is not None:
+            from graphmill.ingest.database.questions.outcome_sql import checked_outcome
+
+            checked_outcome(options.outcome, events_table(options, request.source.tables)[0])
+        return request
+
+    def wanted_shape(self, config: RelationalConfig) -> Facts:
+        return super().wanted_shape(config) | {"fanouts": config.fanouts and list(config.fanouts)}
+
+    def incompatibility(self, request: _Request, parent: RelationalVersion) -> str | None:
+        if cause := super().incompatibility(request, parent):
+            return cause
+        given, source = self.recipe(request).given["read"], request.source
+        for name in _MEANING:
+            if parent.facts["given"]["read"][name] != given[name]:
+                return f"it was trained with another {flag(name)}"
+        schema = (
+            request.job.store.inputs.identify(x).checksum
+            if (x := source.files.get("schema"))
+            else None
+        )
+        if parent.facts["data"].get("schema", {}).get("xxh3") != schema:
+            return "it was trained with another schema"
+        if {*parent.facts["data"]} != {*source.files}:
+            return "it was trained on other tables"
+        try:
+            if parent.key not in request.ingested:
+                alike = as_trained(parent, source, True)
+                request.ingested[parent.key] = relational.ingest(request.job, alike)
+        except InputError as error:
+            return first_line(error)
+        return None
+
+    def read_data(self, request: _Request, parent: RelationalVersion | None) -> Question:
+        return read_question(request, parent)
+
+    def start(self, request: _Request) -> _Training:
+        training = super().start(request)
+        if training.parent and (cause := unfit_parent(training.parent, training.data)):
+            note(f"Starting cold after all, and not from {reference(training.parent)}: {cause}.")
+            return Training(training.request, self.read_data(training.request, None), None)
+        return training
+
+    def faults(self, training: _Training) -> list[str]:
+        return training.data.checked.faults
+
+    def extent(self, training: _Training) -> Extent:
+        facts = training.data.database.record.facts
+        timed = [f"rows of {name}" for name, each in facts["tables"].items() if each["timed"]]
+        end = facts["end"] if timed else None
+        return replace(super().extent(training), timed=timed, end=end, steps=facts["steps"])
+
+    def fit(self, training: _Training, config: RelationalConfig) -> Fitted:
+        job, question = training.request.job, training.data
+        fanouts, labelled = config.fanouts or FANOUTS, question.labelled
+        parent: RelationalVersion | None = training.parent
+        objective = objective_of(labelled.labels.facts, config.metric)
+        check_threshold(training.request.given, objective, labelled)
+        has_trees = objective.outputs <= TREE_OUTPUTS
+        if not has_trees and config.model in ("trees", "blend"):
+            raise InputError(
+                f"--model {config.model}: trees are trained for at most {TREE_OUTPUTS} classes or "
+                f"tags, and there are {objective.outputs:,}. Leave it out."
+            )
+        if parent:
+            view = parent.facts["view"]
+        else:
+            paths = relational.paths(job, question, config.links, fanouts).facts
+            view = paths["view"]
+            if paths["skipped"]:
+                note(f"{paths['skipped']:,} of the longer paths of links cost too much to follow.")
+        problem = Problem(question.snapshot, labelled, view, objective)
+        summaries = relational.summaries(job, problem)
+        for column in summaries.facts["leaks"]:
+            warn(_leak_warning(column))
+        trees = relational.trees(job, summaries, objective, config.seed) if has_trees else None
+        plan = plan_learning(config, view, labelled.split.facts["train"])
+        models = Models(problem, relational.train(job, problem, plan, parent), trees)
+        chosen = (
+            relational.choose(job, models).facts["chosen"]
+            if config.model == "auto"
+            else config.model
+        )
+        shape = {"model": chosen, "links": config.links, "fanouts": list(fanouts)}
+        return Fitted(models, shape | asdict(plan) | {"tree_examples": summaries.facts["train"]})
+
+    def trained(self, fitted: Fitted) -> tuple[Trained, Facts]:
+        return fitted.models.gnn, fitted.settings
+
+    def evaluate(self, training: _Training, fitted: Fitted) -> Artifact[RelationalScoreFacts]:
+        job, threshold = training.request.job, threshold_of(training.request.given)
+        problem, is_free = fitted.models.problem, training.request.config.model == "auto"
+        rules = assessment.baselines(job, problem.labelled, problem.objective, False)
+        return relational.evaluate(
+            job, fitted.models, fitted.settings["model"], rules if is_free else None, threshold
+        )
+
+    def assess(
+        self, training: _Training, fitted: Fitted, scores: Artifact[RelationalScoreFacts]
+    ) -> Artifact[AssessedFacts]:
+        job, question, problem = training.request.job, training.data, fitted.models.problem
+
+        def naming(numbers: "NodeIds") -> list[Facts]:
+            from graphmill.engines.relational.feed import examples_of
+
+            (rows, times), read = examples_of(problem, numbers), question.database.record.facts
+            return name_examples(
+                read, question.ids, rows, times if problem.snapshot.timed else None
+            )
+
+        relational.importance(job, fitted.models, fitted.settings_after(scores)["model"], scores)
+        trees = ["trees"] * (bool(fitted.models.trees) and fitted.settings["model"] != "trees")
+        threshold = threshold_of(training.request.given)
+        return assessment.assess(
+            job,
+            question.labelled,
+            scores,
+            scored_baselines(),
+            trees,
+            threshold,
+            naming,
+            question.ids,
+        )
+
+    def register(
+        self, training: _Training, fitted: Fitted, scores: Artifact[RelationalScoreFacts]
+    ) -> Version:
+        job, recipe = training.request.job, self.recipe(training.request)
+        return relational.register(
+            job,
+            recipe,
+            training.parent,
+            training.data,
+            fitted.models,
+            fitted.settings_after(scores),
+            scores,
+        )
+
+    def compare(
+        self,
+        training: _Training,
+        fitted: Fitted,
+        version: RelationalVersion,
+        rivals: list[RelationalVersion],
+    ) -> Comparison:
+        from graphmill.families.relational.comparison import compare_on_examples
+
+        request, problem, masks = training.request, fitted.models.problem, training.data.masks
+        workspace = request.job.workspace()
+        return compare_on_examples(workspace, request.source, problem, masks, version, rivals)
+
+    def results(
+        self, request: _Request, today: RelationalVersion, current: RelationalVersion
+    ) -> Iterable[Any]:
+        scoring = scoring_beside(request.job.workspace(), current, today, request.source)
+        return scoring.predictions(None, False)
+
+    def check_data(self, folder: Path, edges: Any) -> Facts:
+        """The check runs on the sample shop, with as many examples as a graph of this size suggests."""
+        question = {"entity": "customers", "outcome": "count(*) = 0", "events": "orders"}
+        read = DatabaseOptions(**question, horizon="30d", max_examples=5 * len(edges))  # type: ignore[arg-type]
+        return {"data": Path(str(package_files.files("graphmill") / "data" / "shop")), "read": read}
+
+    def summarize(self, run: FinishedRun[DatabaseSource, RelationalConfig]) -> RelationalSummary:
+        version: RelationalVersion = run["register"]
+        examples: Artifact[ExampleFacts] = run["examples"]
+        summaries: Artifact[SummaryFacts] = run["summaries"]
+        read, facts, common = run["ingest"].facts, version.facts, super().summarize(run)
+        chosen, warnings = facts["settings"]["model"], map(_leak_warning, summaries.facts["leaks"])
+        # The trees were scored on the whole of each split, and are listed even if they are the model.
+        trees = {x: y for x, y in facts["candidates"].items() if x == "trees"}
+        trees_answer = chosen == "trees" and not common["stand_in"]
+        return {
+            **common,
+            "notes": [*read["notes"], *facts["notes"], *warnings, *run.request.notes],
+            "rows": read["rows"] + examples.facts["rows"],
+            "baselines": common["baselines"] | trees,
+            "answers_with": "trees" if trees_answer else common["answers_with"],
+            "schema": facts["database"]["schema"],
+            "chosen": chosen,
+            "candidates": facts["candidates"],
+        }
+
+    def report_part(self, summary: RelationalSummary) -> FamilyPart:
+        metric, sizes = summary["settings"]["metric"], summary["dataset"]
+        models = [
+            {"model": name, "kept": name == summary["chosen"]}
+            | {f"{split} {metric}": figures[metric] for split, figures in splits.items()}
+            for name, splits in summary["candidates"].items()
+        ]
+        line = "The trees see only summaries of each entity's own history, and are the baseline."
+        links = [{"link": x, "rows that it resolves": y} for x, y in sizes["links"].items()]
+        picture = schema_picture(summary["schema"], sizes["tables"])
+        schema = replace(table("Schema", links), pictures={"schema": picture})
+        return FamilyPart(
+            curve_remark(), on_models=[table("Models", models, line)], on_data=[schema]
+        )
+
+    def detail_lines(self, summary: RelationalSummary) -> dict[str, str]:
+        metric = summary["settings"]["metric"]
+        scores = (
+            f"{name} {score:.4g}"
+            for name, each in summary["candidates"].items()
+            if (score := each["valid"][metric]) is not None
+        )
+        compared = f" (validation {metric}: {', '.join(scores)})" * bool(
+            summary["dataset"]["valid"]
+        )
+        kept = "kept" if summary["answers_with"] in (MODEL, "trees") else "best trained"
+        return (
+            {kept: _TITLES[summary["chosen"]] + compared}
+            | threshold_lines(summary)
+            | metric_lines(summary)
+        )
+
+
+ENGINE = RelationalEngine()

@@ -1,0 +1,29 @@
+"""The facts that a version of a database's model has, beyond those of every version."""
+
+from graphmill.engines.relational.facts import RelationalScoreFacts
+from graphmill.ingest.database.facts import SnapshotFacts
+from graphmill.prediction.label_model import EmptyCellFacts, LabelVersionFacts
+from graphmill.sampling.temporal.facts import ViewFacts
+from graphmill.store.artifacts import Artifact
+from graphmill.store.version_facts import ModelFacts
+
+
+class RelationalModelFacts(ModelFacts, EmptyCellFacts, RelationalScoreFacts):
+    database: SnapshotFacts
+    view: ViewFacts
+    hidden: list[str]
+    own_time: bool
+    learned_until: int | None
+    """Its last window of training ended here. It is None if that is unknown, or there are no windows."""
+    faults: list[str]
+    proved: dict[str, dict[str, str]]
+    """By table, these columns were seen to change between two nights. Each has the evidence."""
+    notes: list[str]
+    graph: dict[str, str]
+    """The artifacts of its snapshot are named by role."""
+
+
+class RelationalVersionFacts(LabelVersionFacts, RelationalModelFacts): ...
+
+
+RelationalVersion = Artifact[RelationalVersionFacts]

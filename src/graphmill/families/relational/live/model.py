@@ -1,0 +1,98 @@
+"""An open model of a database. It reads only the rows that its examples see."""
+
+import numpy as np
+import polars as pl
+
+from graphmill.blending.facts import NETWORK
+from graphmill.blending.fitting import mixed
+from graphmill.engines.relational.facts import SHARES
+from graphmill.families.relational.asked_rows import time_column
+from graphmill.families.relational.live.rows import GivenTables, StoredKeys
+from graphmill.families.relational.scoring import DatabaseScoring
+from graphmill.graph.snapshot import NEVER, OFFSETS
+from graphmill.ingest.database.questions.entities import codes_of_ids
+from graphmill.ingest.ids.node_ids import all_names
+from graphmill.ingest.times.parsing import times_like
+from graphmill.objectives.label_files import CLASSES
+from graphmill.objectives.objective import Objective
+from graphmill.prediction.family import Live
+from graphmill.prediction.id_columns import id_column
+from graphmill.prediction.predictions import Predictions
+from graphmill.prediction.requests import PredictRequest
+from graphmill.runtime.errors import FieldError
+from graphmill.runtime.memory import MIB
+from graphmill.runtime.progress import note
+from graphmill.sampling.temporal.overlay import OverlaidSampler
+from graphmill.store.durable import read_json
+from graphmill.store.registry import reference
+from graphmill.store.store import Store
+from graphmill.tables.given_rows import GivenRows, about, as_names
+from graphmill.tables.table_file import quoted
+from graphmill.tables.writing.result_file import Columns
+
+KEY_BYTES, WORK_BYTES, GROUP = 17, 128 * MIB, 8
+"""Each row that a group of examples reads can map 64 KiB, so the groups are small."""
+
+
+class LiveDatabase(Live):
+    def __init__(self, store: Store, opened: DatabaseScoring) -> None:
+        facts, parts = opened.version.facts, opened.snapshot.parts
+        keyed = [x.facts["rows"] for role, x in parts.items() if role.startswith("keys/")]
+        lists = [
+            x.files[OFFSETS]["bytes"] for role, x in parts.items() if role.startswith("lists/")
+        ]
+        held = KEY_BYTES * (sum(keyed) + opened.ids.facts["nodes"]) + WORK_BYTES
+        opened.budget.require(held + sum(lists), f"keeping {reference(opened.version)} open")
+        self._opened, self._keys, self._facts = opened, StoredKeys(store, opened), facts
+        self._predictor, self._classes = opened.predictor(), read_json(opened.version / CLASSES)
+        branches, room = bool(SHARES[facts["settings"]["model"]]), opened.budget.working - held
+        self._sampler = OverlaidSampler(opened.snapshot, facts["view"], room, branches)
+
+    def _moment(self, time: object) -> int:
+        with about("time"):
+            column = (table := GivenRows("time", [{"time": time}])).column("time")
+            return int(times_like(column, table, 0, self._opened.facts["steps"])[0])
+
+    def warm_up(self) -> None:
+        ids = self._opened.ids
+        self.predict(PredictRequest([next(all_names(ids.path, ids.facts))[0]]))
+
+    def predict(self, request: PredictRequest) -> Columns:
+        ids, rows, time, probabilities = (
+            request.ids,
+            request.rows,
+            request.time,
+            request.probabilities,
+        )
+        opened, facts, entity = self._opened, self._facts, str(self._keys.options.entity)
+        given = GivenTables(self._keys, rows or {})
+        if not (asked := given.entities if ids is None else as_names("ids", ids)):
+            raise FieldError("ids", f"ids is empty. Give some ids, or some new rows of {entity}.")
+        table = GivenRows("ids", [{"id": each} for each in asked])
+        codes = codes_of_ids([table.column("id")], opened.facts["schema"][entity]["key"], table)
+        if ((numbers := given.rows_of(entity, codes)) < 0).any():
+            with about("ids"):
+                numbers, notes = self._keys.spellings.complete(pl.Series(asked), numbers, "ids")
+            for text in notes:
+                note(text)
+        for at in np.flatnonzero(numbers < 0)[:1].tolist():
+            raise FieldError("ids", f"ids[{at}]: {quoted(asked[at])} is no key of {entity}.")
+        own = given.times_of(entity, numbers)
+        times = opened.default_times(own, given.end)
+        if time is not None and (moment := self._moment(time)) != NEVER:
+            times[:] = moment
+        if early := int((own > times).sum()):
+            note(
+                f"{early:,} of these rows of {entity} come after their prediction, and see nothing."
+            )
+        self._sampler.lay_over(given.new)
+        step, models = 256 if self._sampler.resident else GROUP, [facts["settings"]["model"]]
+        groups = (slice(at, at + step) for at in range(0, len(asked), step))
+        samples = (self._sampler.sample(numbers[each], times[each]) for each in groups)
+        logits = np.concatenate([self._predictor.logits_of(each, models) for each in samples])
+        logits = mixed(blend["whole"], {NETWORK: logits}) if (blend := facts["blend"]) else logits
+        results = Predictions(
+            Objective(**facts["objective"]), self._classes, len(asked), probabilities
+        )
+        named = {"id": id_column(asked, opened.ids.facts["kind"] != "text")}
+        return named | time_column(times, opened.time_form) | results.of_few(logits)

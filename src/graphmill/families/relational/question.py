@@ -1,0 +1,134 @@
+"""The stages of `train relational` that come before any model: reading, checking and asking."""
+
+from copy import deepcopy
+
+from graphmill.engines.relational.config import RelationalConfig
+from graphmill.families.relational import stages as relational
+from graphmill.families.relational.facts import RelationalVersion
+from graphmill.families.relational.history import LastNight
+from graphmill.families.relational.scoring import as_trained
+from graphmill.families.relational.stages import Checked, Question
+from graphmill.ingest.database.checking.against_earlier import changes_of_scale
+from graphmill.ingest.database.database import Database
+from graphmill.ingest.database.masks import in_other_zone, masks_of
+from graphmill.ingest.database.schema import (
+    Schema,
+    mark_known_after,
+    mark_overwritten,
+    notes_on_late,
+)
+from graphmill.ingest.database.source import DatabaseSource, events_table
+from graphmill.ingest.database.vectors import with_vectors
+from graphmill.jobs.request import Request
+from graphmill.objectives.facts import Labelled
+from graphmill.runtime.progress import note
+from graphmill.sampling.temporal.facts import read_too_early
+from graphmill.store.registry import reference
+from graphmill.tasks import release
+from graphmill.tasks.stage_task import Job
+from graphmill.tasks.text import embedding
+
+_GIVES_LABEL = "alone it nearly gives the label of its own row"
+
+
+def _faults(database: Database, last: LastNight | None) -> list[str]:
+    """List what is broken in any case, and what is for this question or beside the last night."""
+    facts, options = database.record.facts, database.source.options
+    health, found = facts["health"], list(facts["faults"])
+    if options.outcome:
+        events = events_table(options, facts["tables"])[0]
+        found += filter(
+            None, [health["ended"].get(events), health["purged"].get(database.source.entity)]
+        )
+    if last:
+        found += changes_of_scale(last.version.facts["database"], facts, reference(last.version))
+    return list(dict.fromkeys(found))
+
+
+def _check(job: Job, database: Database, last: LastNight | None) -> Checked:
+    """Compare the data with the last night's. What two nights have once proved stays proved."""
+    faults, cells = _faults(database, last), relational.kept_cells(job, database)
+    proved = deepcopy(last.version.facts["proved"]) if last else {}
+    if last and last.cells and not faults and database.snapshot.timed:
+        changes = relational.changed_cells(job, database, last.cells, cells).facts["changed"]
+        for table, columns in changes.items():
+            for column, count in columns.items():
+                reason = f"{count:,} of its cells changed after {reference(last.version)} read them"
+                proved.setdefault(table, {}).setdefault(column, reason)
+    return Checked(faults, cells, proved)
+
+
+def _with_findings(
+    database: Database, checked: Checked, giveaways: list[str], own_time: bool
+) -> Schema:
+    schema = deepcopy(database.record.facts["schema"])
+    for name, table in schema.items():
+        for column, reason in checked.proved.get(name, {}).items():
+            if column in table["kinds"] or column in table["links"]:
+                mark_overwritten(table, column, reason)
+    for column in giveaways:
+        if own_time:
+            mark_known_after(schema[database.source.entity], column, "0s", _GIVES_LABEL)
+        else:
+            mark_overwritten(schema[database.source.entity], column, _GIVES_LABEL)
+    return schema
+
+
+def read_question(
+    request: Request[DatabaseSource, RelationalConfig], parent: RelationalVersion | None
+) -> Question:
+    job, source = request.job, request.source
+    source = as_trained(parent, source, True) if parent else source
+    record = request.ingested.get(parent.key) if parent else None
+    database = Database.of(job.store, source, record or relational.ingest(job, source))
+    read, ids = database.record.facts, relational.entities(job, database)
+    last = LastNight.of(job.store, request.name, read["files"])
+    checked = _check(job, database, last)
+    learned_until = last.learned_until(vars(source.options)) if last else None
+    examples = relational.examples(job, database, ids, learned_until)
+    asked, labelled = examples.facts, Labelled({}).with_parts(job.store, examples.facts["parts"])
+
+    giveaways = []  # an outcome comes from the events, against which every column has been tested
+    if not source.options.outcome:
+        giveaways = relational.giveaways(job, database, examples, labelled).facts["columns"]
+    schema = _with_findings(database, checked, giveaways, asked["own_time"])
+    masks = masks_of(schema, asked["zoned"])
+    notes = [*asked["notes"], *(x for x in notes_on_late(schema) if x not in read["notes"])]
+    if not asked["timed"]:  # each example is at the time of the export, so it may see any cell
+        for name, mask in masks.items():
+            own = giveaways if name == source.entity else []
+            mask["left_out"] = [each for each in mask["left_out"] if each in own]
+            mask["unlisted"], mask["lag"] = [], 0
+    elif lagging := in_other_zone(schema, asked["zoned"]):
+        notes.append(
+            f"The examples' times have {'a zone' if asked['zoned'] else 'no zone'}, unlike those of "
+            f"{' and '.join(lagging)}. So those rows are seen 14 hours late, which no zone can make too "
+            "early. Write all times alike to have them seen at once."
+        )
+    for text in notes:
+        note(text)
+
+    if parent and (aside := release.set_aside(job, labelled, parent)).facts["set_aside"]:
+        labelled = labelled.with_parts(job.store, aside.facts["parts"])
+        note(
+            f"{aside.facts['set_aside']:,} validation or test examples are set aside: "
+            f"{reference(parent)} learned them."
+        )
+    snapshot = with_vectors(
+        job.store,
+        database,
+        asked["hidden"],
+        embedding(job, request.given.workers),
+        lambda stage: relational.vectors(job, stage),
+    )
+    return Question(database, ids, examples, labelled, snapshot, checked, schema, masks, notes)
+
+
+def unfit_parent(parent: RelationalVersion, question: Question) -> str | None:
+    """Say why the data, now that it is read, rules out continuing from a version."""
+    if leaks := read_too_early(parent.facts["view"], question.masks):
+        return f"it reads {', '.join(leaks)}, which came later than the examples"
+    learned, held_out = parent.facts.get("learned_until"), question.examples.facts["held_out_from"]
+    if learned is not None and held_out is not None and learned > held_out:
+        return "it learned from windows that are now held out"
+    return None

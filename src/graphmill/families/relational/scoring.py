@@ -1,0 +1,259 @@
+"""A relational model's output for a database's entities, under the user's ids."""
+
+import time
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Final
+
+from graphmill.families.relational.facts import RelationalVersion
+from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, Snapshot, role_of
+from graphmill.ingest.database.checking.against_earlier import changes_of_scale, newly_ended
+from graphmill.ingest.database.database import Database
+from graphmill.ingest.database.facts import SnapshotFacts
+from graphmill.ingest.database.schema import Schema
+from graphmill.ingest.database.source import DatabaseOptions, DatabaseSource
+from graphmill.ingest.database.stage import entities_stage, ingest_database
+from graphmill.ingest.database.vectors import with_vectors
+from graphmill.ingest.facts import Ids
+from graphmill.ingest.text.stages import embed_here
+from graphmill.prediction.family import Workspace
+from graphmill.prediction.rereading import names_of, reread, stored_parts
+from graphmill.runtime.devices import Gpu
+from graphmill.runtime.memory import MIB, Budget
+from graphmill.runtime.progress import Bar, note
+from graphmill.sampling.temporal.facts import columns_read
+from graphmill.store.artifacts import Facts
+from graphmill.store.durable import read_json
+from graphmill.store.registry import reference
+
+if TYPE_CHECKING:
+    from graphmill.engines.relational.predictor import Predictor
+    from graphmill.families.relational.asked_rows import AskedRows
+    from graphmill.runtime.arrays import Array, NodeIds, Rows
+
+LIBRARY_BYTES = 160 * MIB
+"""LightGBM and DuckDB take about this much, with the libraries that they load if those are installed."""
+_LAYOUT: Final = "key", "links", "time", "through"
+
+
+def options_of(version: RelationalVersion) -> DatabaseOptions:
+    return DatabaseOptions(**version.facts["given"]["read"])
+
+
+@dataclass(frozen=True)
+class DatabaseScoring:
+    """A version, and a snapshot that was read as its own was."""
+
+    version: RelationalVersion
+    snapshot: Snapshot
+    facts: SnapshotFacts
+    ids: Ids
+    budget: Budget
+    gpu: Gpu | None
+    faults: tuple[str, ...] = ()
+    """These say what looks broken in data that was read for this call."""
+
+    def predictor(self) -> "Predictor":
+        from graphmill.engines.relational.predictor import Predictor
+
+        path, view = self.version.path, self.version.facts["view"]
+        trees = None if self.version.facts["settings"]["model"] == "gnn" else path
+        return Predictor(self.snapshot, view, path, trees, self.budget, self.gpu)
+
+    def logits(self, rows: "NodeIds", times: "Array") -> Iterator["Rows"]:
+        """Yield the calibrated logits of the model that the version kept."""
+        from graphmill.blending.components import blended
+
+        facts = self.version.facts
+        tiles = self.predictor().logits(rows, times, [facts["settings"]["model"]])
+        return blended(blend["whole"], tiles, {}) if (blend := facts["blend"]) else tiles
+
+    @property
+    def time_form(self) -> str | None:
+        return ("step" if self.facts["steps"] else "date") if self.snapshot.timed else None
+
+    def default_times(self, own: "Array", end: int) -> "Array":
+        """Return when to predict for rows with these `own` times, if the data reaches to `end`."""
+        import numpy as np
+
+        now = min(end, int(time.time() * 1000)) if self.time_form == "date" else end
+        is_dated = self.version.facts["own_time"] & (own != ALWAYS) & (own != NEVER)
+        return np.where(is_dated, own, now)
+
+    def asked(self, file: Path | None) -> "AskedRows":
+        """Return the rows of `file`, or else every entity. One without a time is asked for now."""
+        import numpy as np
+
+        from graphmill.families.relational.asked_rows import every_entity, named_entities
+        from graphmill.ingest.database.linking import times_in
+        from graphmill.ingest.database.questions.entities import notes_on_early
+
+        options, facts = options_of(self.version), self.facts
+        entity = str(options.entity)
+        asked = named_entities(file, options, facts, self.ids) if file else every_entity(self.ids)
+        unset = np.flatnonzero(asked.times == NEVER)
+        own = (
+            times_in(self.snapshot.rows(entity))[asked.rows[unset]]
+            if self.version.facts["own_time"]
+            else np.array(NEVER)
+        )
+        asked.times[unset] = self.default_times(own, facts["end"])
+        for text in notes_on_early(self.snapshot, entity, asked.rows, asked.times):
+            note(text)
+        return replace(asked, form=self.time_form)
+
+    def predictions(self, file: Path | None, probabilities: bool) -> Iterator[dict[str, Any]]:
+        from graphmill.objectives.label_files import CLASSES
+        from graphmill.objectives.objective import Objective
+        from graphmill.prediction.predictions import Predictions, in_groups
+
+        asked, facts = self.asked(file), self.version.facts
+        classes, count = read_json(self.version / CLASSES), len(asked.rows)
+        results = Predictions(Objective(**facts["objective"]), classes, count, probabilities)
+        opened = replace(self, budget=self.budget.holding(results.held_bytes))
+        logits = opened.logits(asked.rows, asked.times)
+        with Bar("predict", count) as bar:
+            yield from asked.named(results.columns(in_groups(bar.counting(logits))))
+
+    def embeddings(self, file: Path | None) -> Iterator[dict[str, Any]]:
+        from graphmill.prediction.predictions import in_groups
+        from graphmill.tables.writing.result_file import embedding_columns
+
+        asked = self.asked(file)
+        with Bar("embed", len(asked.rows)) as bar:
+            tiles = bar.counting(self.predictor().embeddings(asked.rows, asked.times))
+            yield from asked.named(map(embedding_columns, in_groups(tiles)))
+
+
+def describe_time(database: SnapshotFacts, moment: int) -> str | float:
+    if database["steps"]:
+        return moment / DAY
+    date = datetime(1970, 1, 1) + timedelta(milliseconds=moment)
+    return date.isoformat(" ", "seconds").removesuffix(" 00:00:00")
+
+
+def name_examples(
+    database: SnapshotFacts, ids: Ids, rows: "NodeIds", times: "Array | None"
+) -> list[Facts]:
+    """Return the id of each example's entity, with the example's time if the data has times."""
+    from graphmill.ingest.ids.node_ids import ids_at
+
+    named: list[Facts] = [{"id": each} for each in ids_at(ids, rows)]
+    for each, moment in zip(named, [] if times is None else times.tolist(), strict=False):
+        each["time"] = None if moment in (ALWAYS, NEVER) else describe_time(database, moment)
+    return named
+
+
+def schema_as_trained(version: RelationalVersion, labelled: bool) -> Schema:
+    """Return a version's schema. Data that is only scored needs no labels, and no column left out."""
+    schema, read = (
+        deepcopy(version.facts["database"]["schema"]),
+        columns_read(version.facts["view"]),
+    )
+    for column in () if labelled else version.facts["hidden"]:
+        del schema[str(options_of(version).entity)]["kinds"][column]
+    dating = {column for table in schema.values() for column in table["through"].values()}
+    for name, table in () if labelled else schema.items():
+        needed = {*read.get(name, ()), *table.get("known_after", {}).values(), *dating}
+        for column in (each for each in table.get("overwritten", ()) if each not in needed):
+            table["kinds"].pop(column, None)
+    return schema
+
+
+def as_trained(
+    version: RelationalVersion, source: DatabaseSource, labelled: bool
+) -> DatabaseSource:
+    """Return a source that is read with a version's schema, and with its way of encoding text."""
+    own, schema = options_of(version), schema_as_trained(version, labelled)
+    task = version.facts["objective"]["task"]
+    options = replace(source.options, entity=own.entity, text_encoder=own.text_encoder, task=task)
+    return replace(source, options=options, known=schema, for_training=labelled)
+
+
+def _reads_snapshot_of(version: RelationalVersion, other: RelationalVersion) -> bool:
+    """Return whether the snapshot of `other` holds all that `version` reads, in the same form."""
+    own, theirs = options_of(version), options_of(other)
+    if (own.entity, own.text_encoder) != (theirs.entity, theirs.text_encoder):
+        return False
+    tables = other.facts["database"]["schema"]
+    for name, table in version.facts["database"]["schema"].items():
+        if name not in tables or any(table[x] != tables[name][x] for x in _LAYOUT):
+            return False
+        encoder = version.facts["view"]["encoders"][name]
+        gates = [gate for gate, _ in encoder.get("known_after", {}).values() if gate]
+        for column in (*encoder["numbers"], *encoder["dates"], *encoder["categories"], *gates):
+            if table["kinds"][column] != tables[name]["kinds"].get(column):
+                return False
+        for column in encoder["vectors"]:
+            stored = role_of("vectors", name, column) in other.facts["graph"]
+            if not stored or table["widths"][column] != tables[name]["widths"][column]:
+                return False
+    return True
+
+
+def _scoring_on_stored(
+    workspace: Workspace, version: RelationalVersion, holder: RelationalVersion
+) -> DatabaseScoring:
+    """Open the snapshot that `holder` names, which is in a form that `version` reads."""
+    parts, facts = stored_parts(workspace.store, holder, "database"), holder.facts["database"]
+    ids = parts.pop("ids")
+    snapshot = Snapshot(facts["tables"], parts, facts["end"])
+    return DatabaseScoring(version, snapshot, facts, ids, workspace.budget, workspace.gpu)
+
+
+def scoring_on_files(
+    workspace: Workspace, version: RelationalVersion, source: DatabaseSource, quiet: bool = False
+) -> DatabaseScoring:
+    """Read a database with a version's schema. Unless `quiet`, say what was guessed or dropped."""
+    store, budget, gpu = workspace.store, workspace.budget, workspace.gpu
+    source = as_trained(version, source, labelled=False)
+    database = Database.of(store, source, ingest_database(store, source, budget))
+    then, now = version.facts["database"], database.record.facts
+    for text in () if quiet else now["notes"]:
+        note(text)
+    hidden = version.facts["hidden"]
+    snapshot = with_vectors(store, database, hidden, embed_here(store, gpu), store.run)
+    ids = store.run(entities_stage(database))
+    snapshot = replace(snapshot, parts=snapshot.parts | database.keys)
+    changes = newly_ended(then, now) + changes_of_scale(then, now, reference(version))
+    faults = tuple(dict.fromkeys(now["faults"] + changes))
+    return DatabaseScoring(version, snapshot, now, ids, budget, gpu, faults)
+
+
+def scoring_beside(
+    workspace: Workspace,
+    version: RelationalVersion,
+    today: RelationalVersion,
+    source: DatabaseSource,
+) -> DatabaseScoring:
+    """Open the database that `today` was trained on, reusing its snapshot if `version` can read that."""
+    if _reads_snapshot_of(version, today):
+        return _scoring_on_stored(workspace, version, today)
+    return scoring_on_files(workspace, version, source, quiet=True)
+
+
+def readable_night(
+    workspace: Workspace, version: RelationalVersion, night: RelationalVersion
+) -> RelationalVersion:
+    """Return a version whose `graph` names the data of `night`, in a form that `version` reads."""
+
+    def read(files: dict[str, Path]) -> Facts:
+        folder = next(iter(files.values())).parent
+        source = DatabaseSource(night.facts["name"], folder, files, options_of(night))
+        found = scoring_on_files(replace(workspace, gpu=None), version, source)
+        parts = found.snapshot.parts | {"ids": found.ids}
+        return {"parts": names_of(parts), "database": found.facts}
+
+    if night == version or _reads_snapshot_of(version, night):
+        return night
+    return reread(workspace.store, version, night, read)
+
+
+def scoring_on_night(
+    workspace: Workspace, version: RelationalVersion, night: RelationalVersion
+) -> DatabaseScoring:
+    """Open the database that `night` was trained on, which may be the version's own."""
+    return _scoring_on_stored(workspace, version, readable_night(workspace, version, night))

@@ -1,0 +1,325 @@
+"""The stages of `train relational` as tasks."""
+
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from graphmill.engines.relational.facts import (
+    TREES,
+    ChoiceFacts,
+    PathFacts,
+    RelationalScoreFacts,
+    SummaryFacts,
+    TreeFacts,
+)
+from graphmill.engines.relational.plan import (
+    TREE_CELL_BYTES,
+    Learning,
+    Memory,
+    Problem,
+    fitting_batch,
+)
+from graphmill.families.relational.facts import RelationalModelFacts, RelationalVersion
+from graphmill.families.relational.history import KEPT_CELLS
+from graphmill.graph.snapshot import Snapshot, VectorFacts
+from graphmill.ingest.database import stage as databases
+from graphmill.ingest.database.database import Database
+from graphmill.ingest.database.facts import (
+    ChangeFacts,
+    DatabaseFacts,
+    ExampleFacts,
+    GiveawayFacts,
+    KeptCellFacts,
+)
+from graphmill.ingest.database.schema import Schema
+from graphmill.ingest.database.source import DatabaseSource
+from graphmill.ingest.facts import IdFacts, Ids
+from graphmill.objectives.facts import Labelled
+from graphmill.objectives.footprint import scoring_bytes
+from graphmill.objectives.objective import Objective
+from graphmill.objectives.threshold import Threshold
+from graphmill.prediction.explanation_facts import ImportanceFacts
+from graphmill.release.lineage import Recipe, with_provenance
+from graphmill.runtime.progress import note
+from graphmill.sampling.temporal.facts import Mask
+from graphmill.store import registry
+from graphmill.store.artifacts import Artifact, Draft, Facts
+from graphmill.store.keys import key_of
+from graphmill.store.store import Stage
+from graphmill.store.version_facts import NewVersionFacts, Trained, TrainingFacts, Version
+from graphmill.tasks.assessment import Baselines
+from graphmill.tasks.stage_task import CachedTask, Job, gpu_task, stage_task
+from graphmill.training.loop import WEIGHTS
+
+if TYPE_CHECKING:
+    from graphmill.engines.relational.predictor import Predictor
+
+GPU_REMEDY = "--batch-size or --fanouts"
+
+
+@dataclass(frozen=True)
+class Checked:
+    faults: list[str]
+    cells: Artifact[KeptCellFacts]
+    proved: dict[str, dict[str, str]]
+    """Two nights have shown these columns of each table to be overwritten. Each has the reason."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """A database as it was read, with the examples that are asked of it."""
+
+    database: Database
+    ids: Ids
+    examples: Artifact[ExampleFacts]
+    labelled: Labelled
+    snapshot: Snapshot
+    checked: Checked
+    schema: Schema
+    """This is the database's, with all that was found to be filled in later."""
+    masks: dict[str, Mask]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Models:
+    problem: Problem
+    gnn: Trained
+    trees: Artifact[TreeFacts] | None
+
+    @property
+    def artifacts(self) -> list[Artifact]:
+        return [self.gnn, *filter(None, [self.trees])]
+
+    def predictor(self, job: Job) -> "Predictor":
+        from graphmill.engines.relational.predictor import Predictor
+
+        problem, trees = self.problem, self.trees.path if self.trees else None
+        budget = job.budget.holding(scoring_bytes(problem.labelled))
+        return Predictor(
+            problem.snapshot, problem.view, self.gnn.path, trees, budget, job.gpu(GPU_REMEDY)
+        )
+
+
+@CachedTask
+def ingest(job: Job, source: DatabaseSource) -> Artifact[DatabaseFacts]:
+    record = databases.ingest_database(job.store, source, job.before_torch)
+    for text in record.facts["notes"]:
+        note(text)
+    return record
+
+
+@stage_task
+def entities(job: Job, database: Database) -> Stage[IdFacts]:
+    return databases.entities_stage(database)
+
+
+@stage_task
+def kept_cells(job: Job, database: Database) -> Stage[KeptCellFacts]:
+    return databases.kept_cells_stage(database)
+
+
+@stage_task
+def changed_cells(
+    job: Job, database: Database, earlier: Artifact[KeptCellFacts], today: Artifact[KeptCellFacts]
+) -> Stage[ChangeFacts]:
+    return databases.changed_cells_stage(database, earlier, today)
+
+
+@stage_task
+def examples(
+    job: Job, database: Database, ids: Ids, learned_until: int | None
+) -> Stage[ExampleFacts]:
+    return databases.examples_stage(job.store, database, ids, job.before_torch, learned_until)
+
+
+@stage_task
+def giveaways(
+    job: Job, database: Database, asked: Artifact[ExampleFacts], labelled: Labelled
+) -> Stage[GiveawayFacts]:
+    def build(_: Draft) -> GiveawayFacts:
+        from graphmill.ingest.database.checking.own_row import find_giveaways
+
+        return find_giveaways(database.snapshot, database.source.entity, asked.facts, labelled)
+
+    return Stage("giveaways", 1, [asked], None, build)
+
+
+@stage_task
+def vectors(job: Job, stage: Stage[VectorFacts]) -> Stage[VectorFacts]:
+    return stage
+
+
+@stage_task
+def paths(job: Job, question: Question, links: int, fanouts: tuple[int, ...]) -> Stage[PathFacts]:
+    """Fit the encoders to the rows that training can see, and choose the paths to follow."""
+    snapshot, entity, asked = (
+        question.snapshot,
+        question.database.source.entity,
+        question.examples.facts,
+    )
+    before, hidden = asked["trained_before"], asked["hidden"]
+    calendar = asked["own_time"] and not question.database.record.facts["steps"]
+
+    def build(_: Draft) -> PathFacts:
+        from graphmill.sampling.temporal.paths import fit_view
+
+        view, skipped = fit_view(snapshot, entity, before, hidden, links, fanouts, question.masks)
+        return {"view": {**view, "calendar": calendar}, "skipped": skipped}
+
+    parts = {role: each.key for role, each in snapshot.parts.items()}
+    settings = [parts, entity, before, hidden, calendar, links, fanouts, question.masks]
+    return Stage("paths", 2, (), settings, build)
+
+
+def _memory(job: Job, problem: Problem, batch: int) -> Memory:
+    examples = problem.labelled.split.facts["train"]
+    return Memory.of(job.budget, problem.snapshot, problem.view, examples, batch)
+
+
+@stage_task
+def summaries(job: Job, problem: Problem) -> Stage[SummaryFacts]:
+    def build(draft: Draft) -> SummaryFacts:
+        from graphmill.engines.relational.summaries import write_summaries
+
+        return write_summaries(
+            problem, _memory(job, problem, fitting_batch(problem.view, 2048)), draft
+        )
+
+    return Stage("summaries", 2, problem.inputs, problem.view, build)
+
+
+@stage_task
+def trees(
+    job: Job, summarized: Artifact[SummaryFacts], objective: Objective, seed: int
+) -> Stage[TreeFacts]:
+    def build(draft: Draft) -> TreeFacts:
+        from graphmill.engines.relational.trees import write_trees
+        from graphmill.objectives.task import blended_task
+
+        rows, width = summarized.facts["train"], summarized.facts["width"]
+        job.budget.require(
+            TREE_CELL_BYTES * rows * width, f"trees on {rows:,} examples of {width:,} columns"
+        )
+        return write_trees(summarized, blended_task(objective), seed, draft)
+
+    return Stage("trees", 1, [summarized], [objective, seed], build)
+
+
+@gpu_task
+@stage_task
+def train(
+    job: Job, problem: Problem, plan: Learning, parent: RelationalVersion | None
+) -> Stage[TrainingFacts]:
+    def build(draft: Draft) -> TrainingFacts:
+        from graphmill.engines.relational.trainer import Trainer
+
+        memory = _memory(job, problem, max(plan.batch_size, fitting_batch(problem.view, 2048)))
+        with job.store.scratch() as scratch, (scratch / "batches").open("w+b") as spill:
+            trainer = Trainer(problem, plan, memory, parent, job.gpu(GPU_REMEDY), spill)
+            return trainer.train(job.store.work_area(stage), draft)
+
+    inputs = [*problem.inputs, *filter(None, [parent])]
+    stage = Stage("train", 1, inputs, ["relational", problem.view, problem.objective, plan], build)
+    return stage
+
+
+@gpu_task
+@stage_task
+def choose(job: Job, models: Models) -> Stage[ChoiceFacts]:
+    def build(_: Draft) -> ChoiceFacts:
+        from graphmill.engines.relational import scoring
+
+        with job.store.scratch() as scratch:
+            return scoring.choose(models.problem, models.predictor(job), scratch)
+
+    return Stage("choose", 1, models.artifacts, None, build)
+
+
+@gpu_task
+@stage_task
+def evaluate(
+    job: Job, models: Models, chosen: str, rules: Baselines | None, threshold: Threshold | None
+) -> Stage[RelationalScoreFacts]:
+    def build(draft: Draft) -> RelationalScoreFacts:
+        from graphmill.engines.relational import scoring
+
+        with job.store.scratch() as scratch:
+            predictor = models.predictor(job)
+            return scoring.evaluate(
+                models.problem, predictor, chosen, rules, threshold, scratch, draft
+            )
+
+    inputs = [*models.artifacts, models.problem.labelled.test, *filter(None, [rules])]
+    return Stage("evaluate", 2, inputs, ["relational", chosen, threshold], build)
+
+
+@gpu_task
+@stage_task
+def importance(
+    job: Job, models: Models, chosen: str, scores: Artifact[RelationalScoreFacts]
+) -> Stage[ImportanceFacts]:
+    def build(_: Draft) -> ImportanceFacts:
+        from graphmill.families.relational.explanation import rank_columns
+
+        return rank_columns(models.problem, models.predictor(job), chosen, scores)
+
+    return Stage("importance", 1, [scores], None, build)
+
+
+@CachedTask
+def register(
+    job: Job,
+    recipe: Recipe,
+    parent: Version | None,
+    question: Question,
+    models: Models,
+    settings: Facts,
+    scores: Artifact[RelationalScoreFacts],
+) -> Version:
+    start, read, labelled = time.perf_counter(), question.database.record.facts, question.labelled
+    valid = labelled.split.facts["valid"] + labelled.split.facts["promotion"]
+    graph = (
+        question.snapshot.parts
+        | question.database.keys
+        | {"ids": question.ids, KEPT_CELLS: question.checked.cells}
+    )
+    facts: RelationalModelFacts = {
+        "engine": recipe.engine,
+        "settings": settings,
+        **scores.facts,
+        "dataset": {
+            **read["summary"],
+            **question.examples.facts["summary"],
+            "valid": valid,
+            **labelled.test.facts,
+        },
+        "database": {
+            "schema": question.schema,
+            "tables": read["tables"],
+            "end": read["end"],
+            "steps": read["steps"],
+            "health": read["health"],
+        },
+        "view": models.problem.view,
+        "hidden": question.examples.facts["hidden"],
+        "own_time": question.examples.facts["own_time"],
+        "learned_until": question.examples.facts["learned_until"],
+        "faults": question.checked.faults,
+        "proved": question.checked.proved,
+        "notes": question.notes,
+        "empty": read["empty"],
+        "graph": {role: each.path.name for role, each in graph.items()},
+    }
+
+    def fill(draft: Draft) -> NewVersionFacts:
+        from graphmill.release.trained_ids import write_trained
+
+        draft.copy(models.gnn, WEIGHTS)
+        draft.copy(labelled.labels, "classes.json")
+        if models.trees:
+            draft.copy(models.trees, TREES)
+        write_trained(labelled.split, parent, draft)
+        return with_provenance(job.store, recipe, read["files"], parent, models.gnn, facts)
+
+    return registry.register(job.store, recipe.name, key_of(scores.key, facts), fill).since(start)

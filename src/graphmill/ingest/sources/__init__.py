@@ -1,1 +1,0 @@
-"""Users' files, as batches of cells or slices of arrays. Nothing here knows what a column means."""

@@ -1,0 +1,116 @@
+"""What engines share around their baselines: the check of `--threshold`, and their printed lines."""
+
+from typing import Any
+
+from graphmill.assessment.facts import title_of
+from graphmill.blending.facts import MODEL
+from graphmill.jobs.request import Arguments
+from graphmill.objectives.facts import Labelled
+from graphmill.objectives.objective import Objective, class_scored, task_class
+from graphmill.objectives.threshold import Threshold
+from graphmill.report.summary import TrainingSummary, figure_of
+from graphmill.runtime.errors import InputError
+from graphmill.store.artifacts import Artifact
+from graphmill.tasks.stage_task import stages_so_far
+
+METRIC_TITLES = {
+    "macro_f1": "macro-F1",
+    "roc_auc": "ROC AUC",
+    "average_precision": "AP",
+    "rmse": "RMSE",
+    "mae": "MAE",
+}
+
+
+def curve_remark(later: str = "calibrated or blended afterwards") -> str:
+    """Say why the learning curve differs from the metrics. `later` says what else differs."""
+    return (
+        "The curve differs from the table of metrics, since it uses at most half of validation. The other "
+        f"half is kept for promotion. The table uses both halves, with the model {later}."
+    )
+
+
+def threshold_of(given: Arguments) -> Threshold | None:
+    return None if given.threshold is None else Threshold.parse(given.threshold)
+
+
+def check_threshold(given: Arguments, objective: Objective, dataset: Labelled) -> None:
+    """Refuse a threshold that these labels cannot have, before any training."""
+    if not (threshold := threshold_of(given)):
+        return
+    task, split = task_class(objective.task)(**vars(objective)), dataset.split.facts
+    if not getattr(task, "gives_probabilities", False):
+        raise InputError(f"--threshold does not suit {objective.task}. Leave it out.")
+    if "roc_auc" not in task.metrics:
+        raise InputError(
+            f"--threshold needs one class to flag, and there are {objective.outputs:,}. "
+            "Name it with --positive-label."
+        )
+    if threshold.rule != "probability" and not split["valid"] + split["promotion"]:
+        raise InputError(
+            f"--threshold {given.threshold} is found on validation data, and there is none. "
+            "Give a probability, such as --threshold 0.3."
+        )
+
+
+def scored_baselines() -> Artifact[Any]:
+    """Return the stage `baselines`, which this job ran in order to choose what answers."""
+    return next(each for each in stages_so_far() if each.stage == "baselines")
+
+
+def shown(metric: str, value: float | None) -> str:
+    return "none" if value is None else format(value, ".1%" if metric == "accuracy" else ".4g")
+
+
+def with_interval(summary: TrainingSummary, name: str, split: str, metric: str) -> str:
+    """Return a figure of the model or of a baseline, with its 95% interval."""
+    value, ends = figure_of(summary, name, split, metric)
+    return shown(metric, value) + (
+        " ({} to {})".format(*(shown(metric, x) for x in ends)) if ends else ""
+    )
+
+
+def metric_lines(summary: TrainingSummary) -> dict[str, str]:
+    """Return a printed line for each metric of a model that predicts labels."""
+    return {
+        METRIC_TITLES.get(
+            name, name
+        ): f"validation {shown(name, summary['metrics']['valid'][name])}, "
+        f"test {with_interval(summary, MODEL, 'test', name)}{class_scored(name, summary['positive_label'])}"
+        for name in summary["metrics"]["test"]
+    }
+
+
+def threshold_lines(summary: TrainingSummary) -> dict[str, str]:
+    """Say from which probability on the positive class is flagged, and what that gave on validation."""
+    flags = (summary.get("calibration") or {}).get("threshold")
+    if not flags:
+        return {}
+    found = [
+        f"{x} {flags[x]:.1%}" for x in ("share", "precision", "recall") if flags[x] is not None
+    ]
+    on_validation = f"; on validation, {', '.join(found)}" if found else ""
+    return {"threshold": f"a probability of {flags['probability']:.3g}{on_validation}"}
+
+
+def _stand_in_lines(summary: TrainingSummary) -> dict[str, str]:
+    """Say which baseline answers, and what the trained model would have scored."""
+    if not (stand_in := summary["stand_in"]):
+        return {}
+    metric, own = stand_in["metric"], stand_in["trained_metrics"]
+    valid, test = (shown(metric, own[split][metric]) for split in ("valid", "test"))
+    return {
+        "answers": stand_in["text"],
+        "as trained": f"{metric}: validation {valid}, test {test}",
+    }
+
+
+def baseline_lines(summary: TrainingSummary) -> dict[str, str]:
+    """Return each baseline's figure by the metric that judges, the verdict, and what answers."""
+    if not (verdict := summary["against_baselines"]):
+        return {}
+    figures = (
+        f"{title_of(name)} {with_interval(summary, name, verdict['split'], verdict['metric'])}"
+        for name in summary["baselines"]
+    )
+    return {"baselines": "; ".join(figures), "verdict": verdict["text"]} | _stand_in_lines(summary)

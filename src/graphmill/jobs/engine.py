@@ -1,0 +1,148 @@
+"""An engine: one kind of job. Its command, job-file kind, flow, form, summary and settings follow from it.
+
+Importing an engine loads neither Prefect nor a kernel, since `--help` and `predict` import it too.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any, ClassVar, Generic
+
+from graphmill.ingest.database.wanted import wanted_tables
+from graphmill.ingest.facts import SourceFacts
+from graphmill.ingest.text_encoder import ENCODER_BYTES, uses_sentences
+from graphmill.jobs.request import Arguments, C, FinishedRun, Request, S
+from graphmill.report.summary import JobSummary
+from graphmill.runtime.resources import Resources
+from graphmill.store.artifacts import Facts
+from graphmill.store.clean_up import check_records
+from graphmill.store.registry import check_name
+from graphmill.store.store import Store
+from graphmill.tables.fetching.local import local, with_local_files
+
+
+class Engine(ABC, Generic[S, C]):
+    name: ClassVar[str]
+    """The command, the job file's `job`, and a version's `engine` all have this name."""
+    title: ClassVar[str]
+    """This heads its settings, in `--help` and in the manual."""
+    purpose: ClassVar[str]
+    """One sentence describes the command and the flow."""
+    config: type[C]
+    """Its settings are a frozen dataclass whose fields are made with `setting`."""
+    read: ClassVar[type]
+    arguments: ClassVar[tuple[str, ...]] = ()
+    """It takes these of `Arguments`, beside the ones that every job takes."""
+    help: ClassVar[dict[str, str]] = {}
+    """This describes `data`, and any argument that means something else here than usual."""
+    lone_frame: ClassVar[str] = "nodes"
+    """A frame that is passed alone stands for the file of this name."""
+    library_bytes: ClassVar[int] = 0
+    """The libraries that only this engine loads take this much of the budget."""
+    slow_imports: ClassVar[tuple[str, ...]] = ()
+    """A small job loads these modules while it waits for its server."""
+    gpu_check: ClassVar[tuple[Facts, ...]] = ()
+    """Small jobs with these settings launch all of its GPU kernels. `jobs/gpu_check.py` runs them."""
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        return (self.name,)
+
+    @property
+    def flow_name(self) -> str:
+        """The flow has this name in `graphmill.flows`."""
+        return "_".join(self.command)
+
+    @property
+    def run_title(self) -> str:
+        """The flow has this name in Prefect."""
+        return "-".join(self.command)
+
+    def job_name(self, request: Request[S, C]) -> str:
+        return f"{self.run_title} {request.name}"
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The flow's parameters have these types, in this order."""
+        taken = {
+            "data",
+            "config",
+            "name",
+            "workers",
+            "ray",
+            "credentials",
+            "read",
+            "gc",
+            "resources",
+            *self.arguments,
+        }
+        types = {each.name: each.type for each in fields(Arguments) if each.name in taken}
+        return types | {"config": self.config | None, "read": self.read | None}
+
+    @property
+    def argument_help(self) -> dict[str, str]:
+        usual = {each.name: each.metadata["help"] for each in fields(Arguments) if each.metadata}
+        return {name: text for name, text in (usual | self.help).items() if name in self.parameters}
+
+    @abstractmethod
+    def locate(self, data: Path | str | None, read: Any) -> S:
+        """Find the files, without opening them."""
+
+    def needs_torch(self, source: S) -> bool:
+        return True
+
+    def request(self, given: Arguments) -> Request[S, C]:
+        """Check all that is quick to check. This needs no server, and runs no stage."""
+        store = Store.named((resources := given.resources or Resources()).store, resources.remote)
+        read = with_local_files(store, given.read or self.read())
+        data = local(store, given.data, wanted_tables(getattr(read, "schema", None), read))
+        source = self.locate(data, read)
+        name = source.name if given.name is None else check_name(given.name)
+        job = given.job(self.needs_torch(source))
+        encoder = ENCODER_BYTES * uses_sentences(getattr(source.options, "text_encoder", None))
+        job = replace(job, budget=job.budget.holding(self.library_bytes + encoder))
+        if given.gc:
+            check_records(job.store, given.gc)
+        return Request(job, name, source, given.config or self.config(), given)
+
+    @abstractmethod
+    def run(self, request: Request[S, C]) -> None:
+        """Run the stages in their order."""
+
+    def readings(self, run: FinishedRun[S, C]) -> list[SourceFacts]:
+        """Return what the stages that read the user's files recorded. The first describes the dataset."""
+        return [run.stages[0].facts]
+
+    def summarize(self, run: FinishedRun[S, C]) -> JobSummary:
+        """Return what the flow returns, and `--json` prints. A subclass adds its own keys."""
+        readings = self.readings(run)
+        return {
+            "outcome": "unchanged" if all(each.cached for each in run.stages) else "built",
+            "dataset": readings[0]["summary"],
+            "notes": [text for each in readings for text in each["notes"]] + run.request.notes,
+            "rows": [row for each in readings for row in each["rows"]],
+            "rows_kept": {x: y for each in readings for x, y in each.get("kept", {}).items()},
+            "columns": [row for each in readings for row in each.get("columns", [])],
+            "stages": [each.as_stage() for each in run.stages],
+            "device": "cuda" if run.request.job.gpus else "cpu",
+            "peak_memory_bytes": run.peak_memory_bytes,
+            "seconds": run.seconds,
+        }
+
+    # These take what the engine's own `summarize` returns, and a subclass gives it that type.
+
+    @abstractmethod
+    def lines(self, summary: Any) -> dict[str, str]:
+        """Return the lines that the command prints, by their labels."""
+
+    @abstractmethod
+    def report(self, request: Request[S, C], summary: Any) -> str:
+        """Return the report as Markdown, and write any page that is kept of it."""
+
+    def check_figures(self, summary: Any) -> list[float]:
+        """Return the figures of a `gpu_check` job that must be the same on a GPU as on the CPU."""
+        raise NotImplementedError
+
+    def check_data(self, folder: Path, edges: Any) -> Facts:
+        """Write a small graph's (E, 2) `edges` as this engine's data, and return the job's arguments."""
+        raise NotImplementedError

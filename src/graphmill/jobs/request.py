@@ -1,0 +1,129 @@
+"""A job's arguments, as the user gives them and once they are checked."""
+
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from graphmill.engines.quantize.config import QuantizeConfig
+from graphmill.prediction.family import Source
+from graphmill.release.retraining import Retraining
+from graphmill.runtime.devices import find_gpus
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.memory import GPU_BYTES, PREFECT_BYTES, RAY_BYTES, READERS_BYTES, torch_bytes
+from graphmill.runtime.resources import Resources, budget_of
+from graphmill.runtime.settings import setting
+from graphmill.store.artifacts import Artifact, Facts
+from graphmill.store.clean_up import CleanUp
+from graphmill.store.store import Store
+from graphmill.store.version_facts import Version
+from graphmill.tasks.stage_task import Job
+
+C = TypeVar("C")
+S = TypeVar("S", bound=Source)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arguments:
+    """Every argument that a flow can have. An engine picks some, and types `config` and `read`.
+
+    The flow's signature and form, the command's flags and the job file's keys all come from here.
+    """
+
+    data: Path | str | None = None
+    config: Any = setting(None, "The settings of this kind of job. Each has a default.")
+    name: str | None = setting(None, "The model's name. Default: the data's file or folder's.")
+    quantize: QuantizeConfig | None = setting(
+        None, "Train on product-quantized features, with these settings."
+    )
+    features_from: str | None = setting(
+        None, "Add another model's embeddings to the features, matched by id."
+    )
+    blend: bool = setting(
+        True,
+        "Let a baseline answer if it clearly beats the model on validation. For nodes, also blend the "
+        "network with trees, a linear model and nearby training labels, where validation gains.",
+    )
+    threshold: str | None = setting(
+        None,
+        "When to flag the positive class or a tag: from a probability such as 0.3, or so as to reach "
+        "precision=0.8, recall=0.9 or share=0.02 on validation. Default: as suits --metric.",
+    )
+    tune: int | None = setting(
+        None, "Try this many settings, and keep the best on validation. The first is the defaults."
+    )
+    decode: Path | str | None = setting(None, "Also write the reconstruction to this .npy file.")
+    workers: int = setting(1, "Ranges of rows quantized at once. All cores are used in any case.")
+    ray: str | None = setting(
+        None, "Place mapped stages, trials and workers on the Ray cluster at HOST:PORT, or auto."
+    )
+    credentials: str | None = setting(
+        None,
+        "A Prefect Secret block with the variables that buckets and databases need, as a JSON object.",
+    )
+    read: Any = setting(None, "How the data is read, where its usual names and forms do not say.")
+    retrain: Retraining | None = setting(
+        None, "How a new version follows the earlier ones: warm starts, promotion and predictions."
+    )
+    gc: CleanUp | None = setting(None, "Clean the store up after the run, by these rules.")
+    resources: Resources | None = setting(None, "The store, the memory budget and the device.")
+
+    def job(self, needs_torch: bool) -> Job:
+        if self.workers < 1:
+            raise InputError(f"--workers is {self.workers}, but must be at least 1.")
+        if self.tune is not None and self.tune < 1:
+            raise InputError(f"--tune is {self.tune}, but must be at least 1.")
+        if self.ray and not find_spec("prefect_ray"):
+            raise InputError("--ray needs the Ray extra: pip install 'graphmill[ray]'.")
+        resources, on_ray = self.resources or Resources(), bool(self.ray)
+        gpus = find_gpus(resources, on_ray)
+        libraries = torch_bytes() + GPU_BYTES if gpus else torch_bytes() * needs_torch
+        budget = budget_of(
+            resources, READERS_BYTES + PREFECT_BYTES + libraries + RAY_BYTES * on_ray
+        )
+        return Job(
+            Store.named(resources.store, resources.remote, True),
+            budget,
+            on_ray,
+            gpus,
+            resources.precision,
+        )
+
+
+@dataclass(frozen=True)
+class Request(Generic[S, C]):
+    """A job that is ready to run: its files are found, and its defaults are filled in."""
+
+    job: Job
+    name: str
+    source: S
+    config: C
+    given: Arguments
+    retrain: Retraining = Retraining()
+    features_from: Version | None = None
+    decode: Path | None = None
+    tuned: Facts | None = None
+    """These are the settings that `--tune` chose, once it has."""
+    ingested: dict[str, Artifact[Any]] = field(default_factory=dict)
+    """A run keeps here the data that it read to see whether a parent fits, by that parent's key."""
+    notes: list[str] = field(default_factory=list)
+    """A run adds what it has to say about the settings, and its summary repeats that."""
+
+
+@dataclass(frozen=True)
+class FinishedRun(Generic[S, C]):
+    """A job whose stages have all run, from which its summary is made."""
+
+    request: Request[S, C]
+    stages: list[Artifact[Any]]
+    seconds: float
+    peak_memory_bytes: int
+
+    def find(self, stage: str) -> Artifact[Any] | None:
+        """Return the last artifact of the stage with this name, if the job ran it."""
+        return next((each for each in reversed(self.stages) if each.stage == stage), None)
+
+    def __getitem__(self, stage: str) -> Artifact[Any]:
+        found = self.find(stage)
+        assert found, f"the job ran no stage {stage}"
+        return found

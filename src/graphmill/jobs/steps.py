@@ -1,0 +1,68 @@
+"""The steps that every job takes, with or without a server. Importing this does not load Prefect."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from graphmill.jobs.engine import Engine
+from graphmill.jobs.request import Arguments, FinishedRun, Request
+from graphmill.release.retraining import Retraining
+from graphmill.report.summary import JobSummary, model_of
+from graphmill.runtime.addresses import without_password
+from graphmill.runtime.devices import on_best_device
+from graphmill.runtime.memory import format_size, watch_memory
+from graphmill.runtime.progress import note
+from graphmill.runtime.resources import Resources
+from graphmill.store.clean_up import clean
+from graphmill.store.job_records import pull_last_run, record_run
+from graphmill.tasks.stage_task import TaskRunner, recording
+
+AnyEngine = Engine[Any, Any]
+AnyRequest = Request[Any, Any]
+
+
+def check(engine: AnyEngine, given: Arguments, scheduled: bool = False) -> AnyRequest:
+    """Check a run's arguments, and choose its device. A scheduled run starts warm by default.
+
+    Any credentials must be in use already.
+    """
+    retrain = given.retrain or Retraining()
+    if scheduled and retrain.warm_start is None:
+        given = replace(given, retrain=replace(retrain, warm_start=True))
+    resources, given = (
+        given.resources or Resources(),
+        replace(given, data=without_password(given.data)),
+    )
+    if given.ray and resources.device == "auto":
+        resources = replace(resources, device="cpu")
+    engines = [engine.name, *["quantize"] * bool(given.quantize)]
+    request = on_best_device(
+        resources, lambda x: engine.request(replace(given, resources=x)), engines
+    )
+    pull_last_run(request.job.store, engine.job_name(request))
+    return request
+
+
+def run_stages(
+    engine: AnyEngine, request: AnyRequest, runner: TaskRunner | None = None
+) -> JobSummary:
+    """Run the stages, note which the job used, and return its summary. Hold the store's `running`."""
+    start, request = time.perf_counter(), replace(request, ingested={}, notes=[])
+    with watch_memory() as peak, recording(runner) as stages:
+        engine.run(request)
+        run = FinishedRun(request, stages, time.perf_counter() - start, peak.sample())
+    summary = engine.summarize(run)
+    record_run(request.job.store, engine.job_name(request), stages, model_of(summary))
+    return summary
+
+
+def closing_lines(engine: AnyEngine, summary: JobSummary) -> list[str]:
+    """Return the last lines of a run's log, which are those that the command prints."""
+    return [f"{label}: {text}" for label, text in engine.lines(summary).items()]
+
+
+def clean_up(request: AnyRequest, summary: JobSummary) -> None:
+    if policy := request.given.gc:
+        summary["gc"] = swept = clean(request.job.store, policy)
+        freed, left = format_size(swept["freed_bytes"]), format_size(swept["bytes"])
+        note(f"Clean-up freed {freed}, and left {left}.")

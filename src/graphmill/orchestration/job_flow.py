@@ -1,0 +1,153 @@
+"""The Prefect flow of an engine: checks before it starts, a server, its stages, a report and clean-up."""
+
+from functools import cache, cached_property
+from typing import Any
+
+from prefect import Flow
+from prefect.context import FlowRunContext, TagsContext
+from prefect.futures import PrefectFuture
+from prefect.runtime import flow_run
+from prefect.utilities.callables import ParameterSchema, get_call_parameters, parameter_schema
+
+from graphmill.jobs import steps
+from graphmill.jobs.request import Arguments
+from graphmill.orchestration.credentials import use_block
+from graphmill.orchestration.runs import labels
+from graphmill.orchestration.runs.cluster import ray_runner
+from graphmill.orchestration.runs.form import name_as_flow, name_fields, signature_of
+from graphmill.orchestration.runs.launch import Launch, keeping_outcome
+from graphmill.orchestration.runs.prefect_task import PrefectRunner, announce
+from graphmill.orchestration.runs.showing import show_outcome, watched
+from graphmill.orchestration.runs.start import start_job
+from graphmill.report.summary import JobSummary
+from graphmill.runtime.addresses import refuse_password, without_password
+from graphmill.runtime.disk import explaining_failed_writes
+from graphmill.runtime.resources import Resources, store_folder
+from graphmill.store.registry import name_for
+from graphmill.store.store import Store
+from graphmill.tables.fetching.local import fetching
+from graphmill.tables.in_memory import as_files, is_in_memory, naming_frames
+
+
+def _announce_failure(error: Exception, given: dict[str, Any]) -> None:
+    name = given.get("name") or name_for(labels.data_in(given))
+    announce("job.failed", str(name), {"reason": str(error)})
+
+
+class JobFlow(Flow[..., JobSummary]):
+    engine: steps.AnyEngine
+
+    @cached_property
+    def parameters(self) -> ParameterSchema:  # type: ignore[override]
+        """The form takes a while to build, so only a flow that is used builds it."""
+        return parameter_schema(self.fn)
+
+    def check(self, data: Any = None, config: Any = None, **parameters: Any) -> steps.AnyRequest:
+        """Check a run's parameters, and choose its device."""
+        run = context.flow_run if (context := FlowRunContext.get()) else None
+        if run and run.deployment_id:  # The server keeps a deployment's parameters.
+            refuse_password(data, "data")
+        given = Arguments(data=data, config=config, **parameters)
+        use_block(given.credentials, given.resources)
+        return steps.check(self.engine, given, bool(run and run.auto_scheduled))
+
+    def validate_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """Prefect fails a run here, before its body, if the form's values make no valid config."""
+        try:
+            return super().validate_parameters(parameters)
+        except Exception as error:
+            name_fields(error, self.engine)
+            _announce_failure(error, parameters)
+            raise
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        how: dict[str, Any] = {
+            name: kwargs.pop(name) for name in ("return_state", "wait_for") if name in kwargs
+        }
+        parameters = get_call_parameters(self.fn, args, kwargs)
+        if isinstance(parameters["data"], PrefectFuture):
+            parameters["data"] = parameters["data"].result()
+        parameters["data"] = without_password(parameters["data"])
+        if is_in_memory(parameters["data"]):
+            store = Store(store_folder((parameters["resources"] or Resources()).store))
+            with as_files(store, parameters["data"], self.engine.lone_frame) as folder:
+                named = {"data": folder, "name": parameters["name"] or "graph"}
+                return self(**parameters | named, **how)
+        if FlowRunContext.get():
+            return super().__call__(**parameters, **how)
+        return self._start(parameters, how)
+
+    def _start(self, parameters: dict[str, Any], how: dict[str, Any]) -> Any:
+        return start_job(
+            self.engine,
+            parameters,
+            lambda request: self.launch(request, parameters, **how),
+            sorted(TagsContext.get().current_tags),
+            needs_flow=any([*how.values(), self.on_completion_hooks, self.on_running_hooks]),
+        )
+
+    def launch(
+        self,
+        request: steps.AnyRequest,
+        parameters: dict[str, Any],
+        return_state: bool = False,
+        wait_for: Any = None,
+    ) -> Any:
+        """Run the flow with parameters that have been checked, on whichever server there is."""
+        name = labels.first_name(self.name, parameters)
+        return Launch(self, request, name, parameters, return_state, wait_for).run()
+
+
+@explaining_failed_writes("A file")
+def _run(engine: steps.AnyEngine, request: steps.AnyRequest) -> JobSummary:
+    with watched(store := request.job.store):
+        with store.running(), ray_runner(request.given.ray, bool(request.job.gpus)) as cluster:
+            result = steps.run_stages(engine, request, PrefectRunner(cluster))
+            report = engine.report(request, result)
+        steps.clean_up(request, result)
+        show_outcome(result, report, steps.closing_lines(engine, result))
+    return result
+
+
+def _run_name(flow: str) -> str:
+    """Replace a name that Prefect made up, and keep one that the user gave."""
+    name = flow_run.name
+    return (
+        name
+        if name and not labels.is_generated(name)
+        else labels.first_name(flow, flow_run.parameters)
+    )
+
+
+@cache
+def job_flow(engine: steps.AnyEngine) -> JobFlow:
+    """Make the flow that takes an engine's arguments, runs its stages, and returns their summary."""
+
+    def run(*args: Any, **kwargs: Any) -> JobSummary:
+        named = signature_of(engine).bind(*args, **kwargs).arguments
+        try:
+            with naming_frames(named.get("data")):
+                return keeping_outcome(fetching()(lambda: _run(engine, flow.check(**named))))
+        except Exception as error:
+            if (
+                (context := FlowRunContext.get())
+                and context.flow_run
+                and context.flow_run.deployment_id
+            ):
+                name_fields(error, engine)
+            _announce_failure(error, named)
+            raise
+
+    name_as_flow(run, engine)
+    flow = JobFlow(
+        run,
+        name=engine.run_title,
+        description=engine.purpose,
+        flow_run_name=lambda: _run_name(engine.run_title),
+        persist_result=False,
+    )
+    # The flow gets its parameters only now, so that Prefect has not built their form yet.
+    run.__signature__, run.__annotations__ = signature_of(engine), engine.parameters  # type: ignore[attr-defined]
+    flow.engine = engine
+    del flow.parameters
+    return flow

@@ -1,0 +1,44 @@
+"""What a run is called, and how it is tagged, so that a list of runs shows what came of each."""
+
+from pathlib import Path
+from typing import Any
+
+from graphmill.report.summary import JobSummary, model_of
+from graphmill.runtime.addresses import without_password
+from graphmill.runtime.errors import InputError
+from graphmill.tables.in_memory import is_spooled
+
+
+def data_in(parameters: dict[str, Any]) -> Path:
+    """Return the data path, even if the other parameters are invalid."""
+    try:
+        data = without_password(parameters.get("data"))
+    except InputError:  # It may hold a secret, and the run's own check will refuse it.
+        data = "data"
+    return Path(str(data or ".").partition("?")[0]).resolve()
+
+
+def first_name(flow: str, parameters: dict[str, Any]) -> str:
+    """Return the name that a run has until it ends, unless the user has named it."""
+    data = data_in(parameters)
+    return f"{parameters.get('name') or flow} on {'frames' if is_spooled(data) else data.name}"
+
+
+def outcome_tags(result: JobSummary) -> list[str]:
+    """Return the version, if the job has one, and the outcome."""
+    return [each for each in (model_of(result), result["outcome"]) if each]
+
+
+def last_name(first: str, result: JobSummary) -> str:
+    return f"{first}: {' '.join(outcome_tags(result))}"
+
+
+def is_generated(name: str) -> bool:
+    """Return whether Prefect made up this name, which it does from an adjective and an animal."""
+    from coolname.data import config
+
+    def words(part: str) -> set[str]:
+        return {word for each in config[part]["lists"] for word in config[each]["words"]}  # type: ignore[index]
+
+    first, _, second = name.partition("-")
+    return first in words("adj_any") and second in words("subj")

@@ -1,0 +1,193 @@
+"""Running a flow so that its caller gets the job's own outcome, whatever becomes of the server."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import httpx
+from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.context import SyncClientContext, TagsContext
+from prefect.flow_engine import run_flow
+from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+from prefect.states import Completed, Failed
+
+from graphmill.jobs.request import Request
+from graphmill.orchestration.runs.delivery import flush_to_server, wait_until_recorded
+from graphmill.orchestration.runs.guard import guarded
+from graphmill.orchestration.runs.prefect_task import task_runs
+from graphmill.orchestration.runs.server_link import (
+    ServerLink,
+    current_link,
+    hurrying_when_stopped,
+    is_outage,
+    linked,
+    request_to_stop,
+)
+from graphmill.orchestration.server import (
+    ServerStartError,
+    describe_failure,
+    drop_early_server,
+    embedded_server,
+    serving_url,
+)
+from graphmill.orchestration.server_home import server_home
+from graphmill.report.summary import JobSummary
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.memory import MIB
+from graphmill.runtime.progress import note
+from graphmill.store.inputs import size_of
+from graphmill.store.store import Store
+
+SMALL_DATA = 64 * MIB
+
+
+@dataclass
+class _Outcome:
+    """What the job itself returned or raised. Prefect loses that if it cannot record it."""
+
+    result: JobSummary | None = None
+    error: BaseException | None = None
+
+
+_outcome = ContextVar[_Outcome]("outcome")
+
+
+def keeping_outcome(job: Callable[[], JobSummary]) -> JobSummary:
+    """Run the body of a flow, and keep its outcome for `Launch`."""
+    outcome = _outcome.get(_Outcome())
+    try:
+        outcome.result, outcome.error = job(), None
+    except BaseException as error:
+        outcome.error = error
+        raise
+    return outcome.result
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One call of a flow."""
+
+    flow: Any
+    """This is a `JobFlow`."""
+    request: Request[Any, Any]
+    run_name: str
+    parameters: dict[str, Any]
+    return_state: bool
+    wait_for: Any
+
+    @property
+    def store(self) -> Store:
+        return self.request.job.store
+
+    def run(self) -> Any:
+        """Return the job's result, or its final state if `return_state` is set."""
+        outcome = _Outcome()
+        with ExitStack() as stack:
+            stack.callback(_outcome.reset, _outcome.set(outcome))
+            try:
+                client, link = stack.enter_context(self._server())
+                returned = self._through_prefect(client)
+            except Exception as error:
+                returned, complete = self._despite(error, outcome, current_link()), False
+            else:
+                stack.close()
+                complete = not link.incomplete
+        if outcome.result and not complete:
+            note(text := self._describe_loss())
+            outcome.result["notes"] = [*outcome.result["notes"], text]
+        return returned
+
+    def _load_libraries(self) -> None:
+        """Use the wait for the server. A large job loads them late, to leave its first stages more memory."""
+        source = self.request.source
+        if sum(map(size_of, source.files.values())) < SMALL_DATA:
+            import_module("graphmill.runtime.kernels.jit").start_compiler()
+            if self.flow.engine.needs_torch(source):
+                import_module("torch")
+            for name in self.flow.engine.slow_imports:
+                import_module(name)
+
+    def _describe_loss(self) -> str:
+        if url := get_current_settings().api.url:
+            cause = f"Prefect's server at {url} stopped answering."
+        else:
+            cause = describe_failure(server_home(self.store))
+        return f"{cause} Some or all of this run is not in its history. The job's results are not affected."
+
+    @contextmanager
+    def _server(self) -> Iterator[tuple[SyncPrefectClient, ServerLink]]:
+        """Find or start a server. On exit, hand it whatever it has yet to get."""
+        with ExitStack() as stack:
+            named, first = get_current_settings().api.url, len(task_runs)
+            running = named or serving_url(self.store)
+            if running:
+                drop_early_server()
+            else:
+                self._load_libraries()
+            url = running or stack.enter_context(embedded_server(self.store))
+            stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
+            if named:
+                _require_answer()
+            client = stack.enter_context(SyncClientContext.get_or_create()).client
+            link = stack.enter_context(linked(client))
+            try:
+                yield client, link
+            finally:
+                flush_to_server(link)
+                if not running:
+                    wait_until_recorded(client, link, task_runs[first:])
+
+    def _through_prefect(self, client: SyncPrefectClient) -> Any:
+        # The run is made here, so that it is guarded for all the time that it shows as Running.
+        shown = self.flow.serialize_parameters(self.parameters)
+        tags = TagsContext.get().current_tags
+        run = client.create_flow_run(self.flow, self.run_name, shown, tags=tags)
+        with (
+            guarded(self.store, run, lambda: _outcome.get().result is not None),
+            hurrying_when_stopped(),
+        ):
+            kind: Any = "state" if self.return_state else "result"
+            return run_flow(self.flow, run, self.parameters, self.wait_for, kind)
+
+    def _despite(self, error: Exception, outcome: _Outcome, link: ServerLink | None) -> Any:
+        """Return or raise the job's own outcome, given an error that may be only Prefect's."""
+        if error is outcome.error:
+            raise error
+        stop = request_to_stop(error)
+        began = outcome.result is not None or outcome.error is not None
+        if not (stop or began or is_outage(error) or isinstance(error, ServerStartError)):
+            if isinstance(error, httpx.HTTPStatusError):
+                raise InputError(
+                    f"Prefect's server refused {error.request.url} ({error.response.reason_phrase}). "
+                    "Check Prefect's settings, or unset PREFECT_API_URL to use an embedded server."
+                ) from None
+            raise error
+        if link:
+            link.give_up()
+        if stop:
+            raise stop from None
+        try:
+            if outcome.error:
+                raise outcome.error from None
+            with linked(None):
+                result = outcome.result or self.flow.fn(**self.parameters)
+        except Exception as failure:
+            if self.return_state:
+                return Failed(data=failure, message=str(failure))
+            raise
+        return Completed(data=result) if self.return_state else result
+
+
+def _require_answer() -> None:
+    """Refuse to start if the server that the user named does not answer."""
+    with get_client(sync_client=True) as client:
+        error = client.api_healthcheck()
+    if error:
+        raise InputError(
+            f"Prefect's server at {client.api_url} does not answer ({error}). "
+            "Start it, or unset PREFECT_API_URL to use an embedded one."
+        )

@@ -1,0 +1,63 @@
+"""Showing a flow run in Prefect's UI: while it goes on, and what came of it."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from prefect import get_run_logger
+from prefect.artifacts import create_markdown_artifact
+from prefect.context import FlowRunContext
+
+from graphmill.orchestration.runs import labels
+from graphmill.orchestration.runs.delivery import flush_to_server
+from graphmill.orchestration.runs.guard import guarded
+from graphmill.orchestration.runs.progress import live_progress
+from graphmill.orchestration.runs.server_link import (
+    current_link,
+    hurrying_when_stopped,
+    if_server_answers,
+    linked,
+)
+from graphmill.report.summary import JobSummary
+from graphmill.store.store import Store
+
+
+def _is_true(record: logging.LogRecord) -> bool:
+    """Drop the last line of a cancelled run's log. Prefect writes it before it learns the final state."""
+    return record.msg not in ("Finished in state Running()", "Finished in state Cancelling()")
+
+
+@contextmanager
+def watched(store: Store) -> Iterator[None]:
+    """Guard the flow run and show its progress, if there is one."""
+    context = FlowRunContext.get()
+    with ExitStack() as stack:
+        if context and context.flow_run:
+            if not current_link():  # the flow is a deployment's, or is part of another
+                client: Any = context.client
+                link = stack.enter_context(linked(client))
+                stack.callback(lambda: flush_to_server(link) if link.is_away() else None)
+            logging.getLogger("prefect.flow_runs").addFilter(_is_true)
+            stack.enter_context(guarded(store, context.flow_run))
+            stack.enter_context(live_progress(context.flow_run.id))
+        with hurrying_when_stopped():
+            yield
+
+
+def show_outcome(result: JobSummary, report: str, lines: list[str]) -> None:
+    """Publish the report, end the log, and put the version and the outcome into the list of runs."""
+    context = FlowRunContext.get()
+    if not (context and context.flow and (run := context.flow_run)):
+        return
+    client: Any = context.client
+    about, first = (
+        f"Report of {context.flow.name}",
+        labels.first_name(context.flow.name, context.parameters or {}),
+    )
+    if_server_answers(lambda: create_markdown_artifact(report, description=about))
+    for line in lines:
+        get_run_logger().info("%s", line)
+    name = labels.last_name(first, result) if run.name == first else None
+    tags = [*run.tags, *labels.outcome_tags(result)]
+    if_server_answers(lambda: client.update_flow_run(run.id, name=name, tags=tags))

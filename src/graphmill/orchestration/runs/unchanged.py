@@ -1,0 +1,85 @@
+"""Running a job whose stages are all cached, without a server. The next server records the run."""
+
+import json
+import time
+import uuid
+from dataclasses import asdict, is_dataclass, replace
+from typing import Any
+
+from graphmill.jobs import steps
+from graphmill.orchestration.runs import labels
+from graphmill.orchestration.runs.stage_names import describe_stage, task_label
+from graphmill.orchestration.server_home import make_server_home
+from graphmill.orchestration.server_side.late_record import LATE_RUNS, LateRun, LateTask
+from graphmill.report.summary import JobSummary
+from graphmill.runtime.disk import explaining_failed_writes
+from graphmill.runtime.progress import holding_notes, note
+from graphmill.store.artifacts import Facts, StageRecord
+from graphmill.store.durable import write_json
+from graphmill.store.job_records import has_run
+from graphmill.store.store import NotCachedError
+
+
+def try_cached(
+    engine: steps.AnyEngine, request: steps.AnyRequest
+) -> tuple[JobSummary, list[str]] | None:
+    """Return the job's summary and its notes, or None as soon as it would have to compute anything."""
+    store = request.job.store
+    if request.decode or not has_run(store, engine.job_name(request)):
+        return None
+    job = replace(request.job, store=replace(store, cached_only=True))
+    try:
+        with holding_notes() as notes:
+            return steps.run_stages(engine, replace(request, job=job)), notes
+    except NotCachedError:
+        return None
+
+
+def _tasks(stages: list[StageRecord], start: float) -> list[LateTask]:
+    tasks = list[LateTask]()
+    for each in stages:
+        end = start + max(each["seconds"], 1e-4)
+        tasks.append({"name": task_label(each["name"], True), "start": start, "end": end})
+        start = end
+    return tasks
+
+
+def _as_json(parameters: dict[str, Any]) -> Facts:
+    def plain(value: Any) -> object:
+        return asdict(value) if is_dataclass(value) else str(value)  # type: ignore[arg-type]
+
+    return dict(json.loads(json.dumps(parameters, default=plain)))
+
+
+@explaining_failed_writes("A file")
+def finish_unchanged(
+    engine: steps.AnyEngine,
+    request: steps.AnyRequest,
+    parameters: dict[str, Any],
+    tags: list[str],
+    found: tuple[JobSummary, list[str]],
+    start: float,
+) -> JobSummary:
+    """End a run for which `try_cached` found everything, and leave its record for the next server."""
+    result, notes = found
+    for text in notes:
+        note(text)
+    report = engine.report(request, result)
+    steps.clean_up(request, result)
+    late: LateRun = {
+        "flow": engine.run_title,
+        "name": labels.last_name(labels.first_name(engine.run_title, parameters), result),
+        "tags": [*tags, *labels.outcome_tags(result)],
+        "parameters": _as_json(parameters),
+        "start": start,
+        "end": time.time(),
+        "tasks": _tasks(result["stages"], start),
+        "log": [
+            *notes,
+            *(describe_stage(each["name"], True, each["seconds"]) for each in result["stages"]),
+            *steps.closing_lines(engine, result),
+        ],
+        "report": report,
+    }
+    write_json(make_server_home(request.job.store) / LATE_RUNS / f"{uuid.uuid4()}.json", late)
+    return result

@@ -1,0 +1,58 @@
+"""The server's own process. It serves an inherited socket, and stops when its input closes.
+
+Its input is a pipe from the job, so it stops even if the job is killed. It runs in the server's home.
+"""
+
+import asyncio
+import gc
+import os
+import socket
+import sys
+import threading
+
+from filelock import FileLock
+
+
+def main() -> None:
+    gc.disable()  # importing makes a million objects and no garbage
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    from graphmill.orchestration.server_side.database import prepare_database
+    from graphmill.orchestration.server_side.late_runs import keep_recording, record_late_runs
+    from graphmill.orchestration.server_side.retrying import (
+        RetryingWhenBusy,
+        lock_first_when_repeating,
+    )
+
+    with_ui = "--ui" in sys.argv
+    lock_first_when_repeating()
+    app = RetryingWhenBusy(create_app(ephemeral=not with_ui))
+    gc.freeze()
+    gc.enable()
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2))
+
+    def stop_with_parent() -> None:
+        sys.stdin.buffer.read()
+        server.should_exit = True
+
+    async def serve() -> None:
+        # Two servers that start on one store must not migrate its database at once.
+        with FileLock("starting.lock"):
+            await prepare_database()
+            if with_ui:  # so that the history is whole when the UI opens
+                await record_late_runs()
+            serving = asyncio.create_task(server.serve([socket.socket(fileno=int(sys.argv[1]))]))
+            while not (server.started or serving.done()):
+                await asyncio.sleep(0.02)
+        recording = asyncio.create_task(keep_recording())
+        await serving
+        recording.cancel()
+        os._exit(0)  # all is recorded, and unloading Prefect takes a second
+
+    threading.Thread(target=stop_with_parent, daemon=True).start()
+    asyncio.run(serve())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,1 +1,0 @@
-"""Which columns, neighbors and rows lie behind a prediction."""

@@ -1,0 +1,81 @@
+"""What the families that predict a label share: classes, an objective, and a score by chance."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, TypedDict, TypeVar
+
+from graphmill.blending.facts import ScoredFacts
+from graphmill.ingest.text_encoder import ENCODER_BYTES, uses_sentences
+from graphmill.objectives.facts import ChanceFacts
+from graphmill.objectives.objective import Objective
+from graphmill.prediction.family import TrainedModel
+from graphmill.runtime.engines import engine_named
+from graphmill.runtime.memory import READERS_BYTES, torch_bytes
+from graphmill.store.durable import read_json
+from graphmill.store.version_facts import VersionFacts
+
+
+class EmptyCellFacts(TypedDict):
+    empty: dict[str, float] | None
+    """This has the share of each column's cells that are empty, or is None if that is unknown."""
+
+
+class LabelVersionFacts(VersionFacts, EmptyCellFacts, ScoredFacts): ...
+
+
+F = TypeVar("F", bound=LabelVersionFacts)
+
+
+class LabelModel(TrainedModel[F]):
+    scores_newer_data, holds_its_data, uses_gpu = True, False, True
+    labelled: ClassVar[str]
+    """Messages give this name to the items that have a label."""
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(**self.facts["objective"])
+
+    @property
+    def library_bytes(self) -> int:
+        has_encoder = uses_sentences(self.facts["given"]["read"].get("text_encoder"))
+        own: int = engine_named(self.facts["engine"]).library_bytes
+        return READERS_BYTES + torch_bytes() + own + (ENCODER_BYTES if has_encoder else 0)
+
+    @property
+    def classes(self) -> list[Any]:
+        return list(read_json(self.version / "classes.json"))
+
+    @property
+    def metric(self) -> str:
+        return self.objective.metric
+
+    @property
+    def positive_label(self) -> str | int | bool | None:
+        return self.facts["positive_label"]
+
+    @property
+    def chance(self) -> ChanceFacts | None:
+        return self.facts["chance"]
+
+    @property
+    def training_score(self) -> float | None:
+        return self.facts["training_score"]
+
+    def recorded_score(self, today: TrainedModel[Any]) -> float | None:
+        from graphmill.objectives.task import task_of
+
+        if not isinstance(today, LabelModel):
+            return super().recorded_score(today)
+        then, now = self.objective, today.objective
+        is_other_class = then.positive != now.positive and now.positive_label is not None
+        if now.metric == "average_precision" and is_other_class:
+            return None
+        return task_of(replace(then, metric=now.metric)).score(self.facts["metrics"]["valid"])
+
+    @property
+    def label_counts(self) -> dict[str, int]:
+        sizes = self.facts["dataset"]
+        return {self.labelled: sizes["train"] + sizes["valid"] + sizes["test"]}
+
+    @property
+    def empty_shares(self) -> dict[str, float] | None:
+        return self.facts["empty"]

@@ -1,1 +1,0 @@
-"""Using a model of links: recommendations, and the scores of given pairs."""

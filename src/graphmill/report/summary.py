@@ -1,0 +1,99 @@
+"""What a job returns. `--json`, the printed lines, the report and Prefect's UI are all views of it.
+
+An engine adds its own keys in a subclass. The manual lists the keys that users may rely on.
+"""
+
+from typing import Literal, NotRequired, TypedDict
+
+from graphmill.assessment.facts import Metrics, VerdictFacts
+from graphmill.prediction.explanation_facts import Importance
+from graphmill.store.artifacts import Facts, StageRecord
+from graphmill.store.version_facts import DataCounts, Drift, PromotionFacts, StandIn
+from graphmill.tables.facts import RowCount
+from graphmill.tuning.facts import Tuning
+
+
+class JobSummary(TypedDict):
+    outcome: Literal["built", "promoted", "refused", "unchanged"]
+    dataset: DataCounts
+    notes: list[str]
+    """These say what was dropped or guessed, and which settings had no effect."""
+    rows: list[RowCount]
+    rows_kept: dict[str, int]
+    """So many of each file's rows were taken from the job's last run, and not read again."""
+    columns: list[dict[str, str]]
+    stages: list[StageRecord]
+    device: str
+    peak_memory_bytes: int
+    seconds: float
+    gc: NotRequired[Facts]
+
+
+class WrittenPredictions(TypedDict):
+    path: str
+    model: str
+
+
+class OccasionalKeys(TypedDict, total=False):
+    """Only a tuned model has the first two, and only a model of labels the last."""
+
+    tuning: Tuning
+    job_file: str
+    calibration: Facts | None
+
+
+class TrainingSummary(JobSummary, OccasionalKeys):
+    engine: str
+    data: str
+    created: str
+    settings: Facts
+    model: str
+    model_path: str
+    report_path: str
+    parent: str | None
+    drift: Drift | None
+
+    best_epoch: int
+    resumed_after: list[int]
+    epoch_seconds: list[float]
+    valid_seconds: list[float]
+    loss_by_epoch: list[float]
+    valid_by_epoch: list[float | None]
+
+    metrics: dict[str, Metrics]
+    """The metrics are listed by split, and then by name."""
+    positive_label: str | int | bool | None
+    breakdown: list[Facts]
+    baselines: dict[str, dict[str, Metrics]]
+    baselines_left_out: list[str]
+    intervals: dict[str, dict[str, dict[str, list[float] | None]]]
+    against_baselines: VerdictFacts | None
+    answers_with: str
+    stand_in: StandIn | None
+    worst_errors: list[Facts]
+    importance: Importance | None
+
+    verdict: str
+    """This says in a sentence what came of the version."""
+    promoted: bool
+    promotion: PromotionFacts
+    predictions: WrittenPredictions | None
+
+
+def model_of(summary: JobSummary) -> str | None:
+    """Return the version that a job made or found again, if it trains one."""
+    model = summary.get("model")
+    return None if model is None else str(model)
+
+
+def figure_of(
+    summary: TrainingSummary, name: str, split: str, metric: str
+) -> tuple[float | None, list[float] | None]:
+    """Return a figure of the model or of a baseline, and its 95% interval if it has one."""
+    figures = summary["baselines"].get(name, summary["metrics"])
+    return figures[split][metric], summary["intervals"].get(name, {}).get(split, {}).get(metric)
+
+
+def compared_split(summary: TrainingSummary) -> str:
+    """Return the split on which the model was compared with its baselines."""
+    return summary["against_baselines"]["split"] if summary["against_baselines"] else "test"

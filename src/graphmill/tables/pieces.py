@@ -1,0 +1,94 @@
+"""A table as a run of pieces, so that a later reading can pass over those that it knows.
+
+A piece is a Parquet part, or a range of a text file's bytes. Any other table is one piece.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+from graphmill.tables.facts import Coverage, PieceFacts
+
+
+@dataclass
+class Tally:
+    """What one pass over a table, or over a piece of it, has met so far."""
+
+    parsed: int = 0
+    """The rows that the parser cut into cells."""
+    unparsed: Counter[str] = field(default_factory=Counter)
+    """This counts, by reason, the lines that the parser passed over."""
+    dropped: Counter[str] = field(default_factory=Counter)
+    """This counts, by reason, the parsed rows that hold no data."""
+
+    @property
+    def rows(self) -> int:
+        return self.parsed - self.dropped.total()
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.parsed + other.parsed, self.unparsed + other.unparsed, self.dropped + other.dropped
+        )
+
+
+@dataclass
+class Piece:
+    name: str = ""
+    """A part has its path within the folder."""
+    checksum: str = ""
+    span: tuple[int, int] | None = None
+    """A piece of a text file has its first byte and its length."""
+    was: range | None = None
+    """These are the rows that it had in the earlier reading, or that the piece which it replaces had."""
+    known: bool = False
+    """Whether it is just what it was then."""
+    tally: Tally = field(default_factory=Tally)
+
+    def facts(self) -> PieceFacts:
+        tally = self.tally
+        return {
+            "name": self.name,
+            "checksum": self.checksum,
+            "parsed": tally.parsed,
+            "unparsed": dict(+tally.unparsed),
+            "dropped": dict(+tally.dropped),
+        }
+
+
+def tally_of(piece: PieceFacts) -> Tally:
+    return Tally(piece["parsed"], Counter(piece["unparsed"]), Counter(piece["dropped"]))
+
+
+def pieces_of(earlier: Coverage) -> list[Piece]:
+    """Return the pieces of an earlier reading, all of them known."""
+    pieces, first = [], 0
+    for each in earlier["pieces"]:
+        tally = tally_of(each)
+        was = range(first, first := first + tally.rows)
+        pieces.append(Piece(each["name"], each["checksum"], None, was, True, tally))
+    return pieces
+
+
+def arranged(parts: list[Piece], sizes: list[int], earlier: list[Piece]) -> list[Piece]:
+    """Put parts with these `sizes` in the order of the earlier ones, and the new ones after them.
+
+    A part is recognized by its content, whatever it is called now. One that has changed stands where
+    its namesake stood or, since Spark renames what it rewrites, where one of its folder and size did.
+    """
+    places, free = dict[int, int](), dict(enumerate(earlier))
+    marks = (
+        lambda piece, _: (piece.name, piece.checksum),
+        lambda piece, _: (PurePath(piece.name).parent, piece.checksum),
+        lambda piece, _: piece.name,
+        lambda piece, size: (PurePath(piece.name).parent, size),
+    )
+    for mark in marks:
+        waiting = dict[object, list[int]]()
+        for place, old in reversed(free.items()):
+            waiting.setdefault(mark(old, old.tally.parsed), []).append(place)
+        for i, part in enumerate(parts):
+            if i not in places and (found := waiting.get(mark(part, sizes[i]))):
+                old = free.pop(places.setdefault(i, found.pop()))
+                part.was, part.known = old.was, part.checksum == old.checksum
+                part.tally = old.tally if part.known else Tally()
+    return [parts[i] for i in sorted(range(len(parts)), key=lambda i: places.get(i, len(earlier)))]
