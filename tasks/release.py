@@ -1,4 +1,5 @@
-"""What follows registering a version: promotion, and the promoted version's predictions."""
+"""The stages around a version: setting aside what its parent learned, registering it, promoting it,
+and writing the promoted version's predictions."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -10,6 +11,7 @@ from graphmill.objectives.facts import Labelled
 from graphmill.prediction.choice import Choice
 from graphmill.prediction.family import Workspace, trained_model
 from graphmill.release.facts import PredictionFacts, SetAsideFacts
+from graphmill.release.lineage import NewModel, Recipe, with_provenance
 from graphmill.release.outcome import outcome_of
 from graphmill.release.promotion import Compare, decide
 from graphmill.release.retraining import Retraining
@@ -17,11 +19,13 @@ from graphmill.release.soundness import Reading
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import watch_memory
 from graphmill.runtime.progress import keeping_notes, warn
-from graphmill.store.artifacts import Artifact
+from graphmill.store import registry
+from graphmill.store.artifacts import Artifact, Draft
+from graphmill.store.keys import key_of
 from graphmill.store.promotion_state import check_promotion_state
 from graphmill.store.registry import find_version, reference
 from graphmill.store.store import Stage
-from graphmill.store.version_facts import PromotionFacts, Version
+from graphmill.store.version_facts import NewVersionFacts, PromotionFacts, Trained, Version
 from graphmill.tables.writing.bucket_outputs import delivering, holds
 from graphmill.tasks.stage_task import CachedTask, Job, announce, gpu_task, stage_task
 
@@ -31,6 +35,25 @@ def set_aside(job: Job, dataset: Labelled, parent: Artifact) -> Stage[SetAsideFa
     from graphmill.release.trained_ids import set_aside_stage
 
     return set_aside_stage(job.store, dataset, parent)
+
+
+@CachedTask
+def register(
+    job: Job,
+    recipe: Recipe,
+    parent: Version | None,
+    trained: Trained,
+    scores: Artifact,
+    model: NewModel,
+) -> Version:
+    """Make a version of the model, or find the one that it already is."""
+
+    def fill(draft: Draft) -> NewVersionFacts:
+        model.write(draft)
+        return with_provenance(job.store, recipe, parent, trained, model)
+
+    start, key = time.perf_counter(), key_of(scores.key, *model.identity)
+    return registry.register(job.store, recipe.name, key, fill).since(start)
 
 
 def _keep_tonight(job: Job, version: Version, decision: PromotionFacts) -> None:

@@ -1,10 +1,11 @@
-"""An engine that another package adds from one file gets all that the built-in ones have."""
+"""An engine or a family that another package adds from one file gets all that the built-in ones have."""
 
 import json
 import re
 import shutil
 from pathlib import Path
 
+import httpx
 import polars as pl
 import pytest
 from forked import api, until
@@ -13,11 +14,13 @@ from graphs import planted
 
 @pytest.fixture
 def installed(tmp_path, monkeypatch):
-    """Put `toy_engine.py` where processes find it, with an entry point as pip would record it."""
+    """Put the toys where processes find them, with entry points as pip would record them."""
     (record := tmp_path / "site" / "toy-1.dist-info").mkdir(parents=True)
     (record / "METADATA").write_text("Metadata-Version: 2.1\nName: toy\nVersion: 1\n")
-    (record / "entry_points.txt").write_text("[graphmill.engines]\nridge = toy_engine\n")
-    shutil.copy(Path(__file__).parents[1] / "toy_engine.py", record.parent)
+    points = "[graphmill.engines]\nridge = toy_engine\nmeans = toy_family\n"
+    (record / "entry_points.txt").write_text(points)
+    for name in ("toy_engine.py", "toy_family.py"):
+        shutil.copy(Path(__file__).parents[1] / name, record.parent)
     monkeypatch.setenv("PYTHONPATH", str(record.parent), prepend=":")
     return record
 
@@ -48,3 +51,31 @@ def test_it_has_a_command_a_job_file_a_deployment_and_predictions(installed, com
     shutil.rmtree(installed)
     refusal = command("predict", "data", "--out", "out.csv")
     assert refusal.returncode == 2 and "There is no engine 'ridge'" in refusal.stderr
+
+
+def test_a_family_has_a_command_a_job_file_promotion_predictions_and_a_route(
+    installed, command, server, tmp_path
+):
+    rows = (f"s{i % 4},{10 * (i % 4) + i % 5 / 10}\n" for i in range(240))
+    (tmp_path / "sales.csv").write_text("shop,euros\n" + "".join(rows))
+    flags = "--amount-column", "euros", "--json"
+    first = json.loads(command("train", "means", "sales.csv", *flags, url=server).stdout)
+    assert (first["model"], first["outcome"]) == ("sales@1", "promoted")
+    assert "closeness" in Path(first["report_path"]).read_text()
+
+    job = 'job = "means"\ndata = "sales.csv"\namount_column = "euros"\nshift = 5\n'
+    (tmp_path / "job.toml").write_text(job + 'predictions = "nightly.csv"')
+    assert "sales@2 was not promoted" in command("run", "job.toml", url=server).stdout
+    assert pl.read_csv(tmp_path / "nightly.csv")["model"].to_list() == ["sales@1"] * 4
+
+    assert command("predict", "sales", "--out", "out.csv").returncode == 0
+    predicted = dict(pl.read_csv(tmp_path / "out.csv").rows())
+    assert predicted == pytest.approx({f"s{i}": 10 * i + 0.2 for i in range(4)})
+    refusal = command("recommend", "sales", "--out", "out.csv")
+    assert refusal.returncode == 2 and "has no recommend. Use predict." in refusal.stderr
+
+    serving = command("api", "sales", "--port", 0, wait=False)
+    url = re.search(r"http://127\.0\.0\.1:\d+", serving.stdout.readline())[0] + "/models/sales"
+    answer = httpx.post(f"{url}/predict", json={"ids": ["s2"]}, trust_env=False).json()
+    assert answer == {"model": "sales@1", "results": [{"id": "s2", "prediction": predicted["s2"]}]}
+    assert httpx.post(f"{url}/explain", json={"id": "s2"}, trust_env=False).status_code == 422

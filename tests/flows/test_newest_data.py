@@ -6,6 +6,7 @@ from dataclasses import replace
 import polars as pl
 import pytest
 from databases import CHURN, day, save, store_tables
+from graphmill.prediction.data import scored
 from graphs import Sample, planted
 from pairs import tastes
 from polars.testing import assert_frame_equal
@@ -13,7 +14,6 @@ from polars.testing import assert_frame_equal
 import graphmill
 from graphmill import DatabaseOptions, InputError, QuantizeConfig, RelationalConfig, load_model
 from graphmill.families.links import engine as links
-from graphmill.prediction.data import scored
 from graphmill.runtime.progress import keeping_notes
 from graphmill.store.clean_up import CleanUp, clean
 

@@ -25,7 +25,7 @@ from graphmill.prediction.opening import open_model
 from graphmill.release.drift import drift_of
 from graphmill.release.extent import Extent, counts_in
 from graphmill.release.facts import PredictionFacts
-from graphmill.release.lineage import Recipe, choose_parent
+from graphmill.release.lineage import NewModel, Recipe, choose_parent
 from graphmill.release.outcome import outcome_of
 from graphmill.release.promotion import Comparison
 from graphmill.release.retraining import Retraining
@@ -112,11 +112,12 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         if out and not retrain.accept_changes:
             withhold_predictions(out, breakage_before_training(job.store, request.name, reading))
         training, fitted = self._fit_best(training)
-        scores = self.evaluate(training, fitted)
+        trained, scores = self.trained(fitted)[0], self.evaluate(training, fitted)
         assessed = self.assess(training, fitted, scores)
         diagnosis = assessed.facts["assessment"].get("diagnosis", {})
-        report.plots(job, self.trained(fitted)[0], assessed, diagnosis)
-        version = self.register(training, fitted, scores)
+        report.plots(job, trained, assessed, diagnosis)
+        model, recipe = self.new_model(training, fitted, scores), self.recipe(training.request)
+        version = release.register(job, recipe, training.parent, trained, scores, model)
 
         compare = partial(self.compare, training, fitted, version)
         decision = release.promote(job, version, retrain, compare, reading)
@@ -230,9 +231,8 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         return scores
 
     @abstractmethod
-    def register(
-        self, training: Training[S, C, D], fitted: F, scores: Artifact[Any]
-    ) -> Version: ...
+    def new_model(self, training: Training[S, C, D], fitted: F, scores: Artifact[Any]) -> NewModel:
+        """Return the facts and the files that the new version is to have."""
 
     @abstractmethod
     def compare(

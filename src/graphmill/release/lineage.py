@@ -11,7 +11,7 @@ from pathlib import Path
 from graphmill.release.retraining import Retraining
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
-from graphmill.store.artifacts import Facts
+from graphmill.store.artifacts import Draft, Facts
 from graphmill.store.keys import key_of
 from graphmill.store.promotion_state import read_promotion_state
 from graphmill.store.registry import (
@@ -99,32 +99,45 @@ def choose_parent(
     return parent
 
 
+class NewModel:
+    """A trained model as its family hands it over, to be registered as a version.
+
+    It is no dataclass, since Prefect would search all its facts.
+    """
+
+    def __init__(
+        self, facts: ModelFacts, checksums: dict[str, str], write: Callable[[Draft], None]
+    ) -> None:
+        """The data had these `checksums`, by role. `write` puts the model's files into its folder."""
+        self.facts, self.checksums, self.write = facts, checksums, write
+        self.identity: list[object] = [facts]
+        """Two models with the same scores are one version if these are the same too."""
+        self.further_data: dict[str, dict[str, str]] = {}
+        """The version also records these files, which are not among those of its recipe."""
+
+
 def with_provenance(
-    store: Store,
-    recipe: Recipe,
-    checksums: dict[str, str],
-    parent: Version | None,
-    trained: Trained,
-    model: ModelFacts,
+    store: Store, recipe: Recipe, parent: Version | None, trained: Trained, model: NewModel
 ) -> NewVersionFacts:
-    """Return what a version records of how it came to be."""
+    """Return a model's facts, with what its version records of how it came to be."""
+    files = {
+        role: {"path": str(path.resolve()), "xxh3": model.checksums[role]}
+        for role, path in recipe.files.items()
+    }
     cold: ColdStart = {
         "key": trained.key,
         "epochs": len(trained.facts["epochs"]),
-        "learning_rate": model["settings"].get("learning_rate"),
+        "learning_rate": model.facts["settings"].get("learning_rate"),
     }
     libraries = {name: metadata.version(name) for name in ("graphmill", "torch", "numba", "numpy")}
     tuned: TunedFacts = {} if recipe.tuned is None else {"tuned": recipe.tuned}
     return {
-        **model,
+        **model.facts,
         **tuned,
         **trained.facts,
-        "recipe": recipe.key(checksums),
+        "recipe": recipe.key(model.checksums),
         "given": recipe.given,
-        "data": {
-            role: {"path": str(path.resolve()), "xxh3": checksums[role]}
-            for role, path in recipe.files.items()
-        },
+        "data": files | model.further_data,
         "code": libraries | {"python": platform.python_version()},
         "parent": link_to(parent) if parent else None,
         "warm_starts": 1 + _warm_starts(store, recipe.name) if parent else 0,

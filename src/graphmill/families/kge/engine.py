@@ -20,6 +20,7 @@ from graphmill.jobs.assessing import curve_remark
 from graphmill.jobs.request import Arguments, FinishedRun, Request
 from graphmill.jobs.training import Training, TrainingEngine, epoch_counts
 from graphmill.prediction.opening import embeddings_of
+from graphmill.release.lineage import NewModel
 from graphmill.release.promotion import Comparison
 from graphmill.report.section import FamilyPart
 from graphmill.report.summary import TrainingSummary
@@ -127,11 +128,10 @@ class KgeEngine(TrainingEngine[TripleSource, KgeConfig, Triples, Embeddings]):
         job, index = training.request.job, training.data.index
         return kge.assess(job, index, scores, kge.baselines(job, index, fitted.plan))
 
-    def register(
+    def new_model(
         self, training: _Training, fitted: Embeddings, scores: Artifact[RankingFacts]
-    ) -> Version:
-        job, recipe = training.request.job, self.recipe(training.request)
-        return kge.register(job, recipe, training.parent, training.data, fitted, scores)
+    ) -> NewModel:
+        return kge.new_model(training.parent, training.data, fitted, scores)
 
     def compare(
         self, training: _Training, fitted: Embeddings, version: KgeVersion, rivals: list[KgeVersion]

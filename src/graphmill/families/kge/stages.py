@@ -1,6 +1,5 @@
 """The stages of knowledge-graph embeddings."""
 
-import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,13 +14,12 @@ from graphmill.ingest.source import SPLITS
 from graphmill.ingest.triples.layout import ENTITIES, INHERITED, RELATIONS, UNDATED
 from graphmill.ingest.triples.source import EntitySource, TripleSource
 from graphmill.ingest.triples.stage import describe_entities, index_triples
-from graphmill.release.lineage import Recipe, with_provenance
+from graphmill.release.lineage import NewModel
 from graphmill.runtime.progress import note
 from graphmill.store import registry
 from graphmill.store.artifacts import Artifact, Draft
-from graphmill.store.keys import key_of
 from graphmill.store.store import Stage
-from graphmill.store.version_facts import NewVersionFacts, Trained, TrainingFacts, Version
+from graphmill.store.version_facts import Trained, TrainingFacts, Version
 from graphmill.tasks.stage_task import CachedTask, Job, gpu_task, stage_task
 from graphmill.training.loop import epochs_of
 
@@ -210,18 +208,14 @@ def assess(
     return Stage("assess", 1, [scores, rules], None, build)
 
 
-@CachedTask
-def register(
-    job: Job,
-    recipe: Recipe,
+def new_model(
     parent: Version | None,
     triples: Triples,
     fitted: Embeddings,
     scores: Artifact[RankingFacts],
-) -> Version:
+) -> NewModel:
     indexed, table = triples.index, triples.table
-    plan, trained, merged = fitted.plan, fitted.shards, fitted.merged
-    start, layout = time.perf_counter(), plan.layout
+    plan, layout = fitted.plan, fitted.plan.layout
     shape = {key: getattr(layout, key) for key in ("p", "q", "width", "partitions", "workers")}
     facts: KgeModelFacts = {
         "evaluated_triples": scores.facts["evaluated_triples"],
@@ -239,22 +233,19 @@ def register(
     if table:
         facts["entity_columns"] = table.facts["columns"]
 
-    def fill(draft: Draft) -> NewVersionFacts:
+    def write(draft: Draft) -> None:
         for file in (ENTITIES, RELATIONS, *SPLIT_FILES, *[INHERITED] * bool(parent)):
             draft.adopt(indexed, file)
         if (undated := f"{UNDATED}.npy") in triples.as_read.files:
             draft.adopt(triples.as_read, undated)
-        for file in merged.files:
-            draft.adopt(merged, file)
-        whole = with_provenance(job.store, recipe, indexed.facts["files"], parent, trained, facts)
-        if table and triples.table_path:
-            for file in table.files:
-                draft.adopt(table, file)
-            path = str(triples.table_path.resolve())
-            whole["data"]["entities"] = {"path": path, "xxh3": table.facts["checksum"]}
-        return whole
+        for artifact in filter(None, (fitted.merged, table)):
+            for file in artifact.files:
+                draft.adopt(artifact, file)
 
-    # The table counts by what it gave the entities, so an edit that changes none makes no version.
-    described = [{name: file["xxh3"] for name, file in table.files.items()}] if table else []
-    version = registry.register(job.store, recipe.name, key_of(scores.key, facts, *described), fill)
-    return version.since(start)
+    model = NewModel(facts, indexed.facts["files"], write)
+    if table and triples.table_path:
+        # The table counts by what it gave the entities, so an edit that changes none makes no version.
+        model.identity.append({name: file["xxh3"] for name, file in table.files.items()})
+        path = str(triples.table_path.resolve())
+        model.further_data["entities"] = {"path": path, "xxh3": table.facts["checksum"]}
+    return model

@@ -30,7 +30,7 @@ from graphmill.prediction.family import Workspace
 from graphmill.prediction.opening import open_model
 from graphmill.prediction.requests import RecommendRequest
 from graphmill.release.extent import Extent
-from graphmill.release.lineage import choose_parent
+from graphmill.release.lineage import NewModel, choose_parent
 from graphmill.release.promotion import Comparison
 from graphmill.report.section import FamilyPart
 from graphmill.report.summary import TrainingSummary, compared_split
@@ -187,11 +187,10 @@ class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
             )
         return scores
 
-    def register(
+    def new_model(
         self, training: _Training, fitted: Fitted, scores: Artifact[LinkScoreFacts]
-    ) -> Version:
-        job, recipe = training.request.job, self.recipe(training.request)
-        return links.register(job, recipe, training.parent, training.data, fitted, scores)
+    ) -> NewModel:
+        return links.new_model(training.parent, training.data, fitted, scores)
 
     def compare(
         self, training: _Training, fitted: Fitted, version: LinkVersion, rivals: list[LinkVersion]

@@ -1,6 +1,5 @@
 """The stages of a model of links."""
 
-import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -14,14 +13,12 @@ from graphmill.families.links.facts import LinkModelFacts, LinkVersion
 from graphmill.families.links.model import with_ancestors
 from graphmill.families.links.reading import PairData
 from graphmill.graph.pair_facts import PairShape, seen_before
-from graphmill.release.lineage import Recipe, with_provenance
+from graphmill.release.lineage import NewModel
 from graphmill.search.facts import SearchFacts
-from graphmill.store import registry
 from graphmill.store.artifacts import Artifact, Draft
-from graphmill.store.keys import key_of
 from graphmill.store.store import Stage
-from graphmill.store.version_facts import NewVersionFacts, Trained, TrainingFacts, Version
-from graphmill.tasks.stage_task import CachedTask, Job, gpu_task, stage_task
+from graphmill.store.version_facts import Trained, TrainingFacts
+from graphmill.tasks.stage_task import Job, gpu_task, stage_task
 
 if TYPE_CHECKING:
     from graphmill.engines.links.towers import Towers
@@ -176,21 +173,17 @@ def evaluate(
     return Stage("evaluate", 3, [fitted.statistics, fitted.rankers, *ancestors], settings, build)
 
 
-@CachedTask
-def register(
-    job: Job,
-    recipe: Recipe,
+def new_model(
     parent: LinkVersion | None,
     data: PairData,
     fitted: Fitted,
     scores: Artifact[LinkScoreFacts],
-) -> Version:
-    start, problem, plan = time.perf_counter(), fitted.problem, fitted.plan
-    read = data.pairs
+) -> NewModel:
+    problem, plan, read = fitted.problem, fitted.plan, data.pairs
     shape: Any = {name: dict(problem.shape)[name] for name in PairShape.__annotations__}
     facts: LinkModelFacts = {
         **scores.facts,
-        "engine": recipe.engine,
+        "engine": "links",
         "dataset": read.facts["summary"],
         "settings": asdict(plan.learning)
         | asdict(plan.ranking)
@@ -206,7 +199,7 @@ def register(
         "search": fitted.index.facts if fitted.index else None,
     }
 
-    def fill(draft: Draft) -> NewVersionFacts:
+    def write(draft: Draft) -> None:
         for artifact in (
             *problem.inputs,
             fitted.towers,
@@ -218,6 +211,5 @@ def register(
                 draft.adopt(artifact, file)
         for name in RANKERS[: 1 + shape["timed"]]:
             draft.copy(fitted.rankers, ranker_file(name))
-        return with_provenance(job.store, recipe, read.facts["files"], parent, fitted.epochs, facts)
 
-    return registry.register(job.store, recipe.name, key_of(scores.key, facts), fill).since(start)
+    return NewModel(facts, read.facts["files"], write)

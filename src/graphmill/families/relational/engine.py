@@ -50,6 +50,7 @@ from graphmill.jobs.assessing import (
 from graphmill.jobs.request import Arguments, FinishedRun, Request
 from graphmill.jobs.training import Training, TrainingEngine
 from graphmill.release.extent import Extent
+from graphmill.release.lineage import NewModel
 from graphmill.release.promotion import Comparison
 from graphmill.report.section import FamilyPart, table
 from graphmill.report.summary import TrainingSummary
@@ -58,7 +59,7 @@ from graphmill.runtime.progress import note, warn
 from graphmill.runtime.settings import flag
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.registry import reference
-from graphmill.store.version_facts import Trained, Version
+from graphmill.store.version_facts import Trained
 from graphmill.tables.in_memory import ANY_TABLES
 from graphmill.tasks import assessment
 
@@ -244,18 +245,11 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
             question.ids,
         )
 
-    def register(
+    def new_model(
         self, training: _Training, fitted: Fitted, scores: Artifact[RelationalScoreFacts]
-    ) -> Version:
-        job, recipe = training.request.job, self.recipe(training.request)
-        return relational.register(
-            job,
-            recipe,
-            training.parent,
-            training.data,
-            fitted.models,
-            fitted.settings_after(scores),
-            scores,
+    ) -> NewModel:
+        return relational.new_model(
+            training.parent, training.data, fitted.models, fitted.settings_after(scores), scores
         )
 
     def compare(

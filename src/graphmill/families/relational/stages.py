@@ -1,6 +1,5 @@
 """The stages of `train relational` as tasks."""
 
-import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -39,14 +38,12 @@ from graphmill.objectives.footprint import scoring_bytes
 from graphmill.objectives.objective import Objective
 from graphmill.objectives.threshold import Threshold
 from graphmill.prediction.explanation_facts import ImportanceFacts
-from graphmill.release.lineage import Recipe, with_provenance
+from graphmill.release.lineage import NewModel
 from graphmill.runtime.progress import note
 from graphmill.sampling.temporal.facts import Mask
-from graphmill.store import registry
 from graphmill.store.artifacts import Artifact, Draft, Facts
-from graphmill.store.keys import key_of
 from graphmill.store.store import Stage
-from graphmill.store.version_facts import NewVersionFacts, Trained, TrainingFacts, Version
+from graphmill.store.version_facts import Trained, TrainingFacts, Version
 from graphmill.tasks.assessment import Baselines
 from graphmill.tasks.stage_task import CachedTask, Job, gpu_task, stage_task
 from graphmill.training.loop import WEIGHTS
@@ -267,17 +264,14 @@ def importance(
     return Stage("importance", 1, [scores], None, build)
 
 
-@CachedTask
-def register(
-    job: Job,
-    recipe: Recipe,
+def new_model(
     parent: Version | None,
     question: Question,
     models: Models,
     settings: Facts,
     scores: Artifact[RelationalScoreFacts],
-) -> Version:
-    start, read, labelled = time.perf_counter(), question.database.record.facts, question.labelled
+) -> NewModel:
+    read, labelled = question.database.record.facts, question.labelled
     valid = labelled.split.facts["valid"] + labelled.split.facts["promotion"]
     graph = (
         question.snapshot.parts
@@ -285,7 +279,7 @@ def register(
         | {"ids": question.ids, KEPT_CELLS: question.checked.cells}
     )
     facts: RelationalModelFacts = {
-        "engine": recipe.engine,
+        "engine": "relational",
         "settings": settings,
         **scores.facts,
         "dataset": {
@@ -312,7 +306,7 @@ def register(
         "graph": {role: each.path.name for role, each in graph.items()},
     }
 
-    def fill(draft: Draft) -> NewVersionFacts:
+    def write(draft: Draft) -> None:
         from graphmill.release.trained_ids import write_trained
 
         draft.copy(models.gnn, WEIGHTS)
@@ -320,6 +314,5 @@ def register(
         if models.trees:
             draft.copy(models.trees, TREES)
         write_trained(labelled.split, parent, draft)
-        return with_provenance(job.store, recipe, read["files"], parent, models.gnn, facts)
 
-    return registry.register(job.store, recipe.name, key_of(scores.key, facts), fill).since(start)
+    return NewModel(facts, read["files"], write)

@@ -1,6 +1,5 @@
 """The stages of a model of nodes that are the same whichever engine trains it."""
 
-import time
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
@@ -23,15 +22,14 @@ from graphmill.objectives.objective import Objective
 from graphmill.objectives.threshold import Threshold
 from graphmill.prediction.explanation_facts import ImportanceFacts
 from graphmill.release.drift import PROFILE
-from graphmill.release.lineage import Recipe, with_provenance
+from graphmill.release.lineage import NewModel
 from graphmill.store import registry
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.durable import write_json
-from graphmill.store.keys import key_of
 from graphmill.store.store import Stage
-from graphmill.store.version_facts import NewVersionFacts, Trained, Version
+from graphmill.store.version_facts import Trained, Version
 from graphmill.tasks.assessment import Baselines, sizes_of
-from graphmill.tasks.stage_task import CachedTask, Job, gpu_task, stage_task
+from graphmill.tasks.stage_task import Job, gpu_task, stage_task
 from graphmill.training.loop import WEIGHTS
 
 if TYPE_CHECKING:
@@ -166,23 +164,21 @@ def describe(source: NodeSource, dataset: Dataset, width: int, other: Version | 
     return facts
 
 
-@CachedTask
-def register(
-    job: Job,
-    recipe: Recipe,
+def new_model(
+    engine: str,
     parent: Version | None,
     dataset: Dataset,
     fitted: Fitted,
     scores: Artifact[ScoredFacts],
     described: InputFacts,
     ranked: Artifact[ImportanceFacts],
-) -> Version:
+) -> NewModel:
     graph, trained = {"ids": dataset.ids} | fitted.graph, fitted.trained
     graph |= {role: dataset.parts[role] for role in ("times", "messages") if role in dataset.parts}
-    start, features, split = time.perf_counter(), graph["features"], dataset.split
+    features, split = graph["features"], dataset.split
     valid = split.facts["valid"] + split.facts["promotion"]
     facts: NodeModelFacts = {
-        "engine": recipe.engine,
+        "engine": engine,
         **fitted.facts,
         **described,
         **scores.facts,
@@ -191,7 +187,7 @@ def register(
         "graph": {role: each.path.name for role, each in graph.items()},
     }
 
-    def fill(draft: Draft) -> NewVersionFacts:
+    def write(draft: Draft) -> None:
         from graphmill.release.trained_ids import write_trained
 
         draft.copy(trained, WEIGHTS)
@@ -202,12 +198,8 @@ def register(
             draft.copy(scores, file)
         write_json(draft / PROFILE, ranked.facts["profile"])
         write_trained(split, parent, draft)
-        checksums = dataset.record.facts["files"]
-        return with_provenance(job.store, recipe, checksums, parent, trained, facts)
 
-    known_by = dict(facts) | {
-        "features_from": None
-    }  # which holds a path, and is in the scores' key
-    known_by.pop("cells", None)  # which changes with how the files are saved
-    version = registry.register(job.store, recipe.name, key_of(scores.key, known_by), fill)
-    return version.since(start)
+    model = NewModel(facts, dataset.record.facts["files"], write)
+    # `cells` changes with how the files are saved. `features_from` holds a path, and is in the scores' key.
+    model.identity = [{x: y for x, y in facts.items() if x != "cells"} | {"features_from": None}]
+    return model

@@ -42,6 +42,7 @@ from graphmill.jobs.request import Arguments, C, FinishedRun, Request
 from graphmill.jobs.training import Training, TrainingEngine
 from graphmill.objectives.footprint import scoring_bytes, tag_bytes, weight_bytes
 from graphmill.objectives.objective import Objective, choose_objective
+from graphmill.release.lineage import NewModel
 from graphmill.release.promotion import Comparison
 from graphmill.report.section import FamilyPart
 from graphmill.report.summary import TrainingSummary
@@ -50,7 +51,7 @@ from graphmill.runtime.progress import note
 from graphmill.runtime.settings import flag, when, without_effect
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.registry import find_newest, follow, reference
-from graphmill.store.version_facts import Trained, Version
+from graphmill.store.version_facts import Trained
 from graphmill.tasks import assessment, release
 from graphmill.tasks.stage_task import Job
 from graphmill.tasks.text import embedding
@@ -327,24 +328,17 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         rules, threshold = scored_baselines(), threshold_of(training.request.given)
         return assessment.assess(job, dataset, scores, rules, [], threshold, naming, dataset.ids)
 
-    def register(
+    def new_model(
         self, training: Training[NodeSource, C, NodeData], fitted: Fitted, scores: _Scores
-    ) -> Version:
+    ) -> NewModel:
         request, data = training.request, training.data
         facts = node_model.describe(
             request.source, data.dataset, data.own_width, request.features_from
         )
         job = self._after_training(training, fitted)[0]
         ranked = node_model.importance(job, self, data.dataset, fitted, scores, facts)
-        return node_model.register(
-            request.job,
-            self.recipe(request),
-            data.parent,
-            data.dataset,
-            fitted,
-            scores,
-            facts,
-            ranked,
+        return node_model.new_model(
+            self.name, data.parent, data.dataset, fitted, scores, facts, ranked
         )
 
     def compare(
