@@ -1,4 +1,4 @@
-"""A knowledge graph's update on random tables, with its loss and gradients from the formulas."""
+"""Sets up a knowledge graph's update on random tables, with its loss and gradients from the formulas."""
 
 import numpy as np
 import torch
@@ -38,7 +38,7 @@ class Setup:
         self.triples[0, 2] = self.triples[0, 0]
 
     def gradients(self):
-        """The kernel's loss, and its gradients as dense tables."""
+        """Return the kernel's loss, and its gradients as dense tables."""
         groups = self.stepper.differentiate(self.triples, KEY)
         out, dense = self.stepper.gradients, []
         for ids, rows, table in (
@@ -48,15 +48,12 @@ class Setup:
             ids = ids.reshape(-1)
             dense.append(np.zeros(table.shape))
             np.add.at(dense[-1], ids[ids >= 0], rows[ids >= 0, : table.shape[1]])
-        gates = (
-            out.gates.sum(0).reshape(len(self.states.gates), -1).sum(1)
-            if len(self.states.gates)
-            else []
-        )
+        generators = len(self.states.gates)
+        gates = out.gates.sum(0).reshape(generators, -1).sum(1) if generators else []
         return out.losses[:groups].sum(), [*dense, gates]
 
     def plain(self):
-        """The same from the formulas, given the negatives and directions that the kernel drew."""
+        """Return the same from the formulas, given the negatives and directions that the kernel drew."""
         learning, p, out = self.learning, self.layout.p, self.stepper.gradients
         leaves = [
             torch.tensor(each, dtype=torch.float64, requires_grad=True)
@@ -75,27 +72,18 @@ class Setup:
                     rivals, offsets = ids[at + 2 : at + 2 + learning.negatives], 0
                 elif learning.negatives:
                     drawn = ids[2 * learning.group_size :][: learning.negatives]
-                    rivals = [source] * (source != answer) + [
-                        e for e in drawn if e not in (source, answer)
-                    ]
+                    sampled = [e for e in drawn if e not in (source, answer)]
+                    rivals = sampled if source == answer else [source, *sampled]
+                    offset = np.log(ENTITIES / len(drawn))
                     offsets = torch.tensor(
-                        [
-                            np.log(ENTITIES / len(drawn)) * (e not in (source, answer))
-                            for e in [answer, *rivals]
-                        ]
+                        [offset if e in sampled else 0.0 for e in [answer, *rivals]]
                     )
                 else:
                     rivals, offsets = [e for e in range(ENTITIES) if e != answer], 0
                 number = member if learning.loss == "bce" else 2 * member + inverse
                 mask = np.ones(self.layout.width, np.float32)
-                drop(
-                    mask,
-                    self.layout.components,
-                    self.layout.copies,
-                    0,
-                    learning.dropout,
-                    np.uint64(mix(np.uint64(stream ^ mix(number)))),
-                )
+                key = np.uint64(mix(np.uint64(stream ^ mix(number))))
+                drop(mask, self.layout.components, self.layout.copies, 0, learning.dropout, key)
                 used = entities[source], relations[2 * relation + inverse], entities[answer]
                 logits = clifford_score(
                     *used[:2], entities[[answer, *rivals]] * torch.tensor(mask), gates, p

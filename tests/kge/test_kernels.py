@@ -99,15 +99,14 @@ def test_kernels_compiled_for_one_shape_equal_the_general_ones(regime):
 
 
 @pytest.mark.parametrize("regime", [{"shared_negatives": 5}, {"negatives": 2}], ids=str)
-def test_updating_sole_rows_early_changes_nothing(regime):
+def test_updating_unrepeated_rows_early_changes_nothing(regime):
     early, late = (
         Setup(count=21, width=38, group_size=18, entities=150, **regime) for _ in range(2)
     )
     late.stepper.early = False
     for step in (1, 2):
-        assert early.stepper.step(early.triples, KEY, step) == late.stepper.step(
-            late.triples, KEY, step
-        )
+        loss = early.stepper.step(early.triples, KEY, step)
+        assert loss == late.stepper.step(late.triples, KEY, step)
     waited = [(each.stepper.gradients.entity_ids >= 0).sum() for each in (early, late)]
     assert 0 < waited[0] < waited[1] - 10
     np.testing.assert_array_equal(early.weights.entities, late.weights.entities)

@@ -24,7 +24,8 @@ def model(folder, draw):
         np.save(folder / f"{name}.npy", draw(shape).astype(np.float32))
     np.save(folder / "gates.npy", np.ones((1, 2), np.float32))
     triples = np.random.default_rng(0).integers([20, 3, 203], size=(400, 3), dtype=np.int32)
-    np.save(folder / "triples.npy", triples := np.unique(triples, axis=0))
+    triples = np.unique(triples, axis=0)
+    np.save(folder / "triples.npy", triples)
     return Tables(folder, LAYOUT), triples, [folder / "triples.npy"]
 
 
@@ -89,16 +90,12 @@ def test_an_epoch_takes_every_triple_once_while_both_its_partitions_are_in_memor
     taken = []
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(buckets, "WINDOW", 50)
-        for members, windows in buckets.plan_epoch(offsets, count, resident, rng):
-            assert len(set(members)) == resident
+        for loaded, windows in buckets.plan_epoch(offsets, count, resident, rng):
+            assert len(set(loaded)) == resident
             for head, tail, start, stop in (piece for window in windows for piece in window):
-                assert {head, tail} <= set(members)
-                assert (
-                    offsets[head * count + tail]
-                    <= start
-                    <= stop
-                    <= offsets[head * count + tail + 1]
-                )
+                assert {head, tail} <= set(loaded)
+                bucket = head * count + tail
+                assert offsets[bucket] <= start <= stop <= offsets[bucket + 1]
                 taken += range(start, stop)
     assert sorted(taken) == list(range(offsets[-1]))
 

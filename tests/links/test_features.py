@@ -13,7 +13,7 @@ from sklearn.metrics import ndcg_score
 from graphmill import LinkOptions
 from graphmill.engines.links.item_statistics import _walks
 from graphmill.engines.links.kernels import activity, candidates, walks
-from graphmill.engines.links.kernels.walks import END_POWER, START_POWER, USER_POWER, Graph
+from graphmill.engines.links.kernels.walks import END_POWER, START_POWER, USER_POWER, Adjacency
 from graphmill.families.links.scoring import PairScoring
 from graphmill.graph.pair_facts import EVERYTHING, SIDES
 from graphmill.objectives.ranking import list_metrics, ndcg_by_chance, pair_metrics
@@ -23,7 +23,7 @@ from graphmill.store.registry import find_version
 
 
 def graph_of(matrix):
-    return Graph(offsets_of(matrix.sum(axis=1)), np.nonzero(matrix)[1].astype(np.int32))
+    return Adjacency(offsets_of(matrix.sum(axis=1)), np.nonzero(matrix)[1].astype(np.int32))
 
 
 def plain_walks(matrix):
@@ -46,9 +46,8 @@ def test_walks_are_the_largest_entries_of_the_normalized_product(users, items, n
 def test_spreading_is_a_product_with_the_normalized_adjacency():
     random = np.random.default_rng(0)
     matrix, rows = np.triu(random.random((30, 30)) < 0.1, 1), random.random((30, 5), np.float32)
-    walks.spread_rows(
-        0, 30, graph_of(matrix := matrix | matrix.T), rows, out := np.empty_like(rows)
-    )
+    matrix, out = matrix | matrix.T, np.empty_like(rows)
+    walks.spread_rows(0, 30, graph_of(matrix), rows, out)
     scale = (1 + matrix.sum(axis=1)) ** -0.5
     np.testing.assert_allclose(
         out, (matrix + np.eye(30)) * np.outer(scale, scale) @ rows, rtol=1e-5
@@ -73,13 +72,11 @@ def test_a_pair_of_nodes_is_described_by_its_common_neighbors_and_walks(train_li
     random = np.random.default_rng(0)
     matrix = np.triu(random.random((50, 50)) < 0.12, 1)
     edges = pl.DataFrame(np.argwhere(matrix).astype(str), ["source", "target"])
-    model, matrix = (
-        opened(store, train_links(edges, read=LinkOptions(holdout=0))),
-        matrix | matrix.T,
-    )
-    asked = np.argwhere(~np.eye(50, dtype=bool))
+    model = opened(store, train_links(edges, read=LinkOptions(holdout=0)))
+    matrix = matrix | matrix.T
+    pairs = np.argwhere(~np.eye(50, dtype=bool))
     pair_features = model.recommender().pair_features
-    found = np.hstack([*pair_features.of_pairs(*numbered(model, pl.DataFrame(asked.astype(str))))])
+    found = np.hstack([*pair_features.of_pairs(*numbered(model, pl.DataFrame(pairs.astype(str))))])
     degrees, steps, rows = matrix.sum(axis=1), plain_walks(matrix), pair_features.rows
     expected = {
         candidates.COMMON: matrix @ matrix.astype(int),
@@ -92,11 +89,11 @@ def test_a_pair_of_nodes_is_described_by_its_common_neighbors_and_walks(train_li
         rows.target: np.outer(np.ones(50), degrees),
     }
     for row, values in expected.items():
-        assert_logs(pair_features, found, row, values[tuple(asked.T)])
+        assert_logs(pair_features, found, row, values[tuple(pairs.T)])
     vectors = model.statistics.vectors[
         model.side("targets").numbers(pl.Series(np.arange(50).astype(str)))
     ]
-    np.testing.assert_allclose(found[-4], (vectors @ vectors.T)[tuple(asked.T)], atol=1e-5)
+    np.testing.assert_allclose(found[-4], (vectors @ vectors.T)[tuple(pairs.T)], atol=1e-5)
 
 
 def test_a_pair_at_a_time_counts_only_what_came_before(train_links, store):
@@ -107,20 +104,20 @@ def test_a_pair_at_a_time_counts_only_what_came_before(train_links, store):
     for source, target, _, time in events.rows():
         for key in ((source, target), source, target):
             history[key].append(time)
-    asked = events.sample(150, seed=0)
+    pairs = events.sample(150, seed=0)
     found = np.hstack(
-        [*pair_features.of_pairs(*numbered(model, asked), asked["time"].to_numpy(), EVERYTHING)]
+        [*pair_features.of_pairs(*numbered(model, pairs), pairs["time"].to_numpy(), EVERYTHING)]
     )
     rows, span = pair_features.rows, pair_features.shape["span"]
     keys = {
-        rows.pair: asked[:, :2].rows(),
-        rows.source: asked["source"],
-        rows.target: asked["target"],
+        rows.pair: pairs[:, :2].rows(),
+        rows.source: pairs["source"],
+        rows.target: pairs["target"],
     }
-    for first, own in keys.items():
+    for first, row_keys in keys.items():
         ages = [
             np.array([(now - x) / span for x in history[key] if x < now])
-            for key, now in zip(own, asked["time"], strict=True)
+            for key, now in zip(row_keys, pairs["time"], strict=True)
         ]
         assert len(Counter(map(len, ages))) > 3
         assert_logs(pair_features, found, first, map(len, ages))

@@ -45,7 +45,7 @@ def test_each_pair_is_a_target_once_and_has_a_context_from_its_own_list(shuffle)
 
 def learned_group(shared, count):
     items, examples = examples_of([1, 2, 5, 9, 40, 70] * 8, shared)
-    examples, work = examples[:count], towers.work_for(1, NEGATIVES, WIDTH)
+    examples, work = examples[:count], towers.make_buffers(1, NEGATIVES, WIDTH)
     vectors = np.random.default_rng(1).normal(0, 0.3, (ITEMS, WIDTH)).astype(np.float32)
     chances = np.append(0, np.cumsum(np.arange(ITEMS) % 2.0))
     towers.learn_group(vectors, items, examples, chances, TEMPERATURE, np.uint64(3), work, 0)
@@ -64,9 +64,11 @@ def test_a_group_has_the_loss_and_the_gradients_of_a_sampled_softmax(shared, cou
         for target in items[first : first + size]:
             logits = functional.normalize(table[[target, *negatives]]) @ user / TEMPERATURE
             losses.append(-logits.log_softmax(0)[0])
-    (loss := sum(losses)).backward()
+    loss = sum(losses)
+    loss.backward()
     np.testing.assert_allclose(work.losses[0], [loss.item(), len(losses)], rtol=1e-4)
-    np.add.at(found := np.zeros_like(vectors), updates[:, 0], work.gradients[0, updates[:, 1]])
+    found = np.zeros_like(vectors)
+    np.add.at(found, updates[:, 0], work.gradients[0, updates[:, 1]])
     np.testing.assert_allclose(found, table.grad, atol=1e-4, rtol=1e-4)
 
 
@@ -75,7 +77,8 @@ def test_updates_are_those_of_adagrad_however_they_are_shared_out(owners):
     vectors, _, _, work, updates = learned_group(False, GROUP)
     expected, sums, state = vectors.astype(float), np.ones(ITEMS), np.ones(ITEMS, np.float32)
     for item, row in updates:
-        sums[item] += np.square(gradient := work.gradients[0, row]).sum()
+        gradient = work.gradients[0, row]
+        sums[item] += np.square(gradient).sum()
         expected[item] -= 0.5 * gradient / np.sqrt(sums[item])
     for owner in range(owners):
         towers.apply_updates(vectors, state, work, 1, 0.5, owner, owners)

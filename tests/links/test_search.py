@@ -33,18 +33,18 @@ def test_floats_keep_their_order_as_integers():
 
 
 @given(st.integers(1, 2500), st.integers(1, 70), st.integers(1, 40), st.integers(1, 150))
-def test_exact_search_equals_the_sorted_products(count, width, askers, top):
+def test_exact_search_equals_the_sorted_products(count, width, query_count, top):
     random = np.random.default_rng(count)
-    rows, queries = (unit_rows(random.standard_normal((n, width))) for n in (count, askers))
+    rows, queries = (unit_rows(random.standard_normal((n, width))) for n in (count, query_count))
     biases = random.random(count, np.float32)
-    barred = random.random((askers, count)) < random.choice([0, 0.1, 1], (askers, 1))
+    barred = random.random((query_count, count)) < random.choice([0, 0.1, 1], (query_count, 1))
     known = offsets_of(barred.sum(axis=1)), np.nonzero(barred)[1].astype(np.int32)
     found, scores = Index.of_rows(rows, biases).search(queries, top, known)
     exact = np.where(barred, -np.inf, queries @ rows.T + biases)
     padded = np.pad(exact, ((0, 0), (0, top)), constant_values=-np.inf)
     np.testing.assert_allclose(scores, -np.sort(-padded)[:, :top], atol=ROUNDING)
     np.testing.assert_allclose(scores, np.take_along_axis(padded, found, 1), atol=ROUNDING)
-    assert all(len(set(own[own >= 0])) == (own >= 0).sum() for own in found)
+    assert all(len(set(row[row >= 0])) == (row >= 0).sum() for row in found)
 
 
 def stored_index(store, rows, queries, recall, memory):
@@ -62,11 +62,11 @@ def stored_index(store, rows, queries, recall, memory):
 def test_an_index_has_the_recall_that_it_reports(store, recall, memory):
     random = np.random.default_rng(0)
     centers = random.standard_normal((40, 24))
-    rows, asked, queries = (
+    rows, tuning, queries = (
         unit_rows(random.permutation(centers.repeat(n, 0)) + random.normal(0, 0.7, (40 * n, 24)))
         for n in (250, 25, 25)
     )
-    built = stored_index(store, rows, asked, recall, memory)
+    built = stored_index(store, rows, tuning, recall, memory)
     facts, exact = built.facts, 3 * np.argsort(-(queries @ rows.T))[:, :20]
 
     def found_share(probes):

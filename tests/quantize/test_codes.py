@@ -9,7 +9,7 @@ from graphmill import InputError, QuantizeConfig
 from graphmill.engines.quantize.choice import choose_scheme
 from graphmill.engines.quantize.code_features import CodeFeatures, write_decoded
 from graphmill.engines.quantize.code_files import merge_codes
-from graphmill.engines.quantize.codebooks import Codebooks, Encoder, blocks_of, fit_to_sample
+from graphmill.engines.quantize.codebooks import BlockEncoder, Codebooks, blocks_of, fit_to_sample
 from graphmill.engines.quantize.config import Scheme
 from graphmill.engines.quantize.encoding import encode_range
 from graphmill.engines.quantize.kernels.bit_packing import pack, unpack
@@ -82,8 +82,7 @@ def test_each_block_gets_its_nearest_centroid_at_any_scale(rows, size, count, sc
         gaussian(*shape) * scaling[0] + scaling[1] for shape in ((rows, size + 2), (count, size, 1))
     )
     scheme = replace(SCHEME, width=size + 2, block_size=size)
-    codes = np.empty((rows, scheme.blocks), np.uint16)
-    error = Encoder(Codebooks.of([(centroids, False)]), scheme).encode(x, codes)
+    codes, error = BlockEncoder(Codebooks.of([(centroids, False)]), scheme).encode(x)
     plain = distances(blocks_of(x, size).reshape(-1, size), centroids)
     chosen = plain[np.arange(len(plain)), codes.reshape(-1)]
     np.testing.assert_allclose(chosen, plain.min(axis=1), rtol=1e-4, atol=1e-4 * scaling[0] ** 2)
@@ -181,10 +180,10 @@ def test_merged_codes_decode_as_their_parts_and_serve_rows_and_means(
     ("make", "ratio"), [(gaussian, 8), (gaussian, 32), (gaussian, 100), (sparse, 60)]
 )
 def test_a_ratio_is_reached_and_not_wasted(tmp_path, make, ratio):
-    codes, _ = quantized(tmp_path, x := make(9000, 200), ratio=ratio)
-    assert (
-        ratio <= x.nbytes / sum(each.stat().st_size for each in codes.path.iterdir()) < 1.4 * ratio
-    )
+    x = make(9000, 200)
+    codes, _ = quantized(tmp_path, x, ratio=ratio)
+    stored = sum(file.stat().st_size for file in codes.path.iterdir())
+    assert ratio <= x.nbytes / stored < 1.4 * ratio
 
 
 def test_a_ratio_out_of_reach_names_the_most(tmp_path):
@@ -197,9 +196,9 @@ def test_rounding_finds_the_nearest_centroid_or_one_as_near_even_for_outliers(wi
     x, centroids = 50 + gaussian(3000, width), 50 + gaussian(count, width, 1)
     x[::500] *= 1e4
     scheme = replace(SCHEME, width=width, block_size=width, centroids=count)
-    encoder = Encoder(Codebooks.of([(centroids, False)]), scheme)
-    assert encoder._books[0][4] > 0  # its radius
-    encoder.encode(x, codes := np.empty((3000, 1), np.uint16))
+    encoder = BlockEncoder(Codebooks.of([(centroids, False)]), scheme)
+    assert encoder._books[0].radius > 0
+    codes, _ = encoder.encode(x)
     found = distances(x, centroids)
     assert (np.take_along_axis(found, codes.astype(int), 1)[:, 0] <= 1.002 * found.min(1)).all()
 

@@ -1,1 +1,1 @@
-"""Finding the vectors whose products with a query are largest, exactly or through an index."""
+"""Finds the vectors whose products with a query are largest, exactly or through an index."""

@@ -1,4 +1,4 @@
-"""What a stored index records, and when one is worth building. Importing this loads no kernel."""
+"""Says what a stored index records, and when one is worth building. Importing this loads no kernel."""
 
 from typing import TypedDict
 

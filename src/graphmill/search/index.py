@@ -1,7 +1,7 @@
-"""An inverted-file index of vectors no longer than 1. A score is a product plus the vector's bias."""
+"""Searches an inverted-file index of vectors no longer than 1. A score is a product plus a bias."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ from graphmill.runtime.arrays import NO_NODES, Array, NodeIds, Offsets, Rows, of
 from graphmill.runtime.memory import MIB
 from graphmill.runtime.threads import for_each, thread_count
 from graphmill.search import scan
-from graphmill.search.scan import LENGTH, MOST_BIAS, PADDING, PIECE, TILE
+from graphmill.search.scan import LENGTH, MOST_BIAS, PADDING, PIECE, TILE, TiledLists
 
 Blocks = Callable[[], Iterable[Rows]]
 """Gives the same vectors, in consecutive blocks, each time it is called."""
@@ -19,12 +19,11 @@ Known = tuple[Offsets, NodeIds]
 
 STATE_BYTES = 16 * MIB
 """A thread searches for as many queries at once as keep their best ids in this much."""
-FILES = "tiles", "biases", "members", "starts"
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Where each vector lies in the tiles."""
+class TileLayout:
+    """Says where each vector lies in the tiles. `members` has each place's id, or -1 if it is empty."""
 
     places: Offsets
     biases: Array
@@ -32,7 +31,7 @@ class Layout:
     starts: Offsets
 
     @staticmethod
-    def of(ids: NodeIds, biases: Rows, lists: NodeIds | None, count: int) -> "Layout":
+    def of(ids: NodeIds, biases: Rows, lists: NodeIds | None, count: int) -> "TileLayout":
         """Lay out the vectors of `count` lists, or cut them into pieces. The largest biases come first."""
         order = np.argsort(-biases, kind="stable")
         if lists is None:
@@ -45,11 +44,9 @@ class Layout:
         places[order] = np.arange(len(ids)) + np.repeat(shifts, sizes)
         whole = np.full(TILE * starts[-1], PADDING, np.int32)
         members = np.full(len(whole), -1, np.int32)
-        whole[places], members[places] = (
-            np.rint(biases.clip(-MOST_BIAS, MOST_BIAS) * LENGTH**2),
-            ids,
-        )
-        return Layout(places, whole, members, starts)
+        whole[places] = np.rint(biases.clip(-MOST_BIAS, MOST_BIAS) * LENGTH**2)
+        members[places] = ids
+        return TileLayout(places, whole, members, starts)
 
     def tiles(self, blocks: Blocks, width: int, memory: int | None = None) -> Iterator[Array]:
         """Yield the tiles in runs of `memory` bytes. Each run takes one pass over the vectors."""
@@ -58,49 +55,44 @@ class Layout:
         for first in range(0, max(1, total), step):
             tiles, done = np.zeros((min(step, total - first), pairs, TILE), np.int32), 0
             for rows in blocks():
-                scan.round_rows(rows, rounded := np.zeros((len(rows), 2 * pairs), np.int16))
-                places = self.places[done : (done := done + len(rows))]
+                rounded = np.zeros((len(rows), 2 * pairs), np.int16)
+                scan.round_rows(rows, rounded)
+                places = self.places[done : done + len(rows)]
                 scan.fill_tiles(rounded.view(np.int32), places, first, tiles)
+                done += len(rows)
             yield tiles
 
 
 @dataclass(frozen=True)
 class Index:
-    tiles: Array
-    biases: Array
-    members: NodeIds
-    starts: Offsets
+    """Holds lists of vectors, in tiles. With `probes`, a query reads only that many of the lists."""
+
+    lists: TiledLists
     centers: "Index | None" = None
     """This finds the lists that a query should read."""
     probes: int = 0
 
     @staticmethod
     def exact(blocks: Blocks, width: int, ids: NodeIds, biases: Rows) -> "Index":
-        layout = Layout.of(ids, biases, None, 0)
-        return Index(
-            next(layout.tiles(blocks, width)), layout.biases, layout.members, layout.starts
-        )
+        layout = TileLayout.of(ids, biases, None, 0)
+        tiles = next(layout.tiles(blocks, width))
+        return Index(TiledLists(tiles, layout.biases, layout.members, layout.starts))
 
     @staticmethod
-    def of_rows(rows: Rows, biases: Rows | None = None) -> "Index":
-        """Return an exact index whose ids are the rows' numbers."""
+    def of_rows(rows: Rows, biases: Rows | None = None, ids: NodeIds | None = None) -> "Index":
+        """Return an exact index of some rows. Their ids are their numbers, unless `ids` are given."""
         biases = np.zeros(len(rows), np.float32) if biases is None else biases
-        return Index.exact(
-            lambda: [rows], rows.shape[1], np.arange(len(rows), dtype=np.int32), biases
-        )
+        ids = np.arange(len(rows), dtype=np.int32) if ids is None else ids
+        return Index.exact(lambda: [rows], rows.shape[1], ids, biases)
 
     @staticmethod
     def open(folder: Path, probes: int) -> "Index":
         """Map a stored index, so that a search reads only the lists that it probes."""
-        tiles, biases, members, starts = (
-            np.asarray(np.load(folder / f"index-{name}.npy", mmap_mode="c")) for name in FILES
-        )
+        files = (folder / f"index-{name}.npy" for name in TiledLists._fields)
+        lists = TiledLists(*(np.asarray(np.load(file, mmap_mode="c")) for file in files))
         centers = np.load(folder / "index-centers.npy")
         finder = Index.of_rows(np.ascontiguousarray(centers[:, :-1]), centers[:, -1])
-        return Index(tiles, biases, members, starts, finder, probes)
-
-    def probing(self, probes: int) -> "Index":
-        return replace(self, probes=probes)
+        return Index(lists, finder, probes)
 
     def search(
         self, queries: Rows, top: int, known: Known | None = None, in_order: bool = True
@@ -117,11 +109,9 @@ class Index:
         step = max(4 * scan.TOGETHER, -(-count // max(1, pieces)))
 
         def run(start: int) -> None:
-            some, own = slice(start, start + step), (offsets[start : start + step + 1], ids)
-            lists = self.tiles, self.biases, self.members, self.starts
-            scan.search_lists(
-                *lists, queries[some], probes[some], own, in_order, found[some], scores[some]
-            )
+            some, excluded = slice(start, start + step), (offsets[start : start + step + 1], ids)
+            out = found[some], scores[some]
+            scan.search_lists(self.lists, queries[some], probes[some], excluded, in_order, *out)
 
         for_each(run, range(0, count, step))
         return found, scores

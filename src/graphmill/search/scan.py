@@ -1,11 +1,11 @@
-"""The kernel of search: many queries against one list of vectors at a time, in 16-bit integers.
+"""Scores many queries against one list of vectors at a time, in 16-bit integers, and keeps the best.
 
 A tile holds TILE vectors side by side, as (pairs of columns, TILE) words of two integers each. The
 layout is the same on every processor, so a stored index opens anywhere.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -32,6 +32,15 @@ FLOOR = -5 * LENGTH**2
 TOGETHER = 6
 
 
+class TiledLists(NamedTuple):
+    tiles: Array
+    biases: Array
+    members: NodeIds
+    """This has the id at each place of the tiles, or -1."""
+    starts: Offsets
+    """List i is tiles[starts[i]:starts[i + 1]]."""
+
+
 def _lanes_above(_: Any, sums: Any, bound: Any) -> Any:
     def emit(builder: Any, vector: Any, number: Any) -> Any:
         held = builder.bitcast(vector, words(sums.lanes))
@@ -54,14 +63,7 @@ def round_rows(rows: Rows, out: Array) -> None:
 
 
 @lean
-def _prune(
-    keys: Array,
-    ids: NodeIds,
-    state: NodeIds,
-    known: NodeIds,
-    top: int,
-    slack: int,
-) -> None:
+def _prune(keys: Array, ids: NodeIds, state: NodeIds, known: NodeIds, top: int, slack: int) -> None:
     """Drop a query's known ids and all but its best. state: its bound, count and entries checked"""
     count = state[1]
     if len(known):
@@ -76,19 +78,14 @@ def _prune(
 
 @inline
 def _multiply(
-    tiles: Array,
-    biases: Array,
-    first: int,
-    last: int,
-    queries: Array,
-    askers: NodeIds,
-    sums: NodeIds,
+    lists: TiledLists, first: int, last: int, queries: Array, active: NodeIds, sums: NodeIds
 ) -> None:
     """Write the scores of up to TOGETHER queries for a range of tiles, each in a row of `sums`."""
-    end, out, step = len(askers) - 1, address_of(sums, 0), sums.strides[0]
-    r0, r1 = address_of(queries, askers[0]), address_of(queries, askers[min(1, end)])
-    r2, r3 = address_of(queries, askers[min(2, end)]), address_of(queries, askers[min(3, end)])
-    r4, r5 = address_of(queries, askers[min(4, end)]), address_of(queries, askers[min(5, end)])
+    tiles, biases = lists.tiles, lists.biases
+    end, out, step = len(active) - 1, address_of(sums, 0), sums.strides[0]
+    r0, r1 = address_of(queries, active[0]), address_of(queries, active[min(1, end)])
+    r2, r3 = address_of(queries, active[min(2, end)]), address_of(queries, active[min(3, end)])
+    r4, r5 = address_of(queries, active[min(4, end)]), address_of(queries, active[min(5, end)])
     for at in range(first * TILE, last * TILE, STRIP):
         column = address_of(tiles, at // TILE) + 4 * (at % TILE)
         a = b = c = d = e = f = load(address_of(biases, at))
@@ -110,7 +107,7 @@ def _multiply(
 
 
 @inline
-def _offer(
+def _keep_above_bound(
     sums: NodeIds,
     members: NodeIds,
     keys: Array,
@@ -142,36 +139,36 @@ def _offer(
 
 @lean
 def _scan(
-    tiles: Array,
-    biases: Array,
-    members: NodeIds,
-    first: int,
-    last: int,
+    lists: TiledLists,
+    number: int,
     queries: Array,
-    askers: NodeIds,
+    active: NodeIds,
     known: tuple[Offsets, NodeIds],
     top: int,
     sums: NodeIds,
     best: tuple[Array, NodeIds, NodeIds],
 ) -> None:
-    """Offer the vectors of a range of tiles to the queries that `askers` names."""
+    """Score one list's vectors for the `active` queries, and add those that are good enough to `best`."""
     keys, ids, states = best
+    first, last = lists.starts[number], lists.starts[number + 1]
     for low in range(first, last, PIECE // TILE):
         high = min(last, low + PIECE // TILE)
-        own = members[low * TILE : high * TILE]
-        for i in range(0, len(askers), TOGETHER):
-            some = askers[i : i + TOGETHER]
-            for later in askers[i + TOGETHER : i + 2 * TOGETHER]:
+        piece = lists.members[low * TILE : high * TILE]
+        for i in range(0, len(active), TOGETHER):
+            some = active[i : i + TOGETHER]
+            for later in active[i + TOGETHER : i + 2 * TOGETHER]:
                 prefetch_row(queries, later)
                 prefetch_row(states, later)
             for q in some:
                 prefetch(address_of(known[0], q))
                 prefetch(address_of(keys, q) + 4 * states[q, 1])
                 prefetch(address_of(ids, q) + 4 * states[q, 1])
-            _multiply(tiles, biases, low, high, queries, some, sums)
+            _multiply(lists, low, high, queries, some, sums)
             for j, q in enumerate(some):
-                barred = known[1][known[0][q] : known[0][q + 1]]
-                _offer(sums[j, : len(own)], own, keys[q], ids[q], states[q], barred, top)
+                excluded = known[1][known[0][q] : known[0][q + 1]]
+                _keep_above_bound(
+                    sums[j, : len(piece)], piece, keys[q], ids[q], states[q], excluded, top
+                )
 
 
 @kernel
@@ -181,21 +178,18 @@ def _by_list(probes: NodeIds, lists: int) -> tuple[Offsets, NodeIds]:
     for probe in probes.flat:
         ends[probe + 2] += probe >= 0
     ends = np.cumsum(ends)
-    askers = np.empty(ends[-1], np.int32)
+    active = np.empty(ends[-1], np.int32)
     for query in range(len(probes)):
         for probe in probes[query]:
             if probe >= 0:
-                askers[ends[probe + 1]] = query
+                active[ends[probe + 1]] = query
                 ends[probe + 1] += 1
-    return ends[:-1], askers
+    return ends[:-1], active
 
 
 @kernel
 def search_lists(
-    tiles: Array,
-    biases: Array,
-    members: NodeIds,
-    starts: Offsets,
+    lists: TiledLists,
     rows: Rows,
     probes: NodeIds,
     known: tuple[Offsets, NodeIds],
@@ -205,25 +199,24 @@ def search_lists(
 ) -> None:
     """Fill each row of `found` with a query's best ids, and then with -1.
 
-    starts: each list's first tile   probes: each query's lists, best first, or no columns for all
+    rows: the queries   probes: each query's lists, best first, or no columns for all
     known: the sorted ids that each query must not get
     """
     count, top = found.shape
-    queries = np.zeros((count, 2 * tiles.shape[1]), np.int16)
+    queries = np.zeros((count, 2 * lists.tiles.shape[1]), np.int16)
     round_rows(rows, queries)
     room = top + max(top // 2, TILE // 2) + TILE
     keys, ids = np.empty((count, room), np.int32), np.empty((count, room), np.int32)
     states, sums = np.zeros((count, 4), np.int32), np.empty((TOGETHER, PIECE + 16), np.int32)
     states[:, 0] = FLOOR
-    best, lists = (keys, ids, states), len(starts) - 1
+    list_count = len(lists.starts) - 1
     # Each query meets its best list first, which sets a bound that spares it most of the others' vectors.
     everyone = np.arange(count).astype(np.int32)
     for turn in range(2 if probes.shape[1] else 1):
-        ends, askers = _by_list(probes[:, 1:] if turn else probes[:, :1], lists)
-        for i in range(lists):
-            some = askers[ends[i] : ends[i + 1]] if probes.shape[1] else everyone
-            first, last = starts[i], starts[i + 1]
-            _scan(tiles, biases, members, first, last, queries, some, known, top, sums, best)
+        ends, active = _by_list(probes[:, 1:] if turn else probes[:, :1], list_count)
+        for i in range(list_count):
+            some = active[ends[i] : ends[i + 1]] if probes.shape[1] else everyone
+            _scan(lists, i, queries, some, known, top, sums, (keys, ids, states))
     for q in range(count):
         _prune(keys[q], ids[q], states[q], known[1][known[0][q] : known[0][q + 1]], top, 0)
         if in_order:

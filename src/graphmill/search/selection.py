@@ -1,4 +1,4 @@
-"""Choosing the largest of some scores. Scores are compared as 32-bit integers, which vectorizes."""
+"""Selects and sorts the largest of some scores. They are compared as 32-bit integers, which vectorizes."""
 
 from typing import Any
 
@@ -54,7 +54,7 @@ def bound_below(keys: Array, wanted: int, slack: int) -> int:
 
 @lean
 def keep_best(keys: Array, ids: NodeIds, count: int, wanted: int, slack: int) -> tuple[int, int]:
-    """Close up the first `count` entries to the `wanted` largest, and at most `slack` more.
+    """Move the `wanted` largest of the first `count` entries to the front, and at most `slack` more.
 
     Of equal keys the earlier are kept. Returns how many are left, and a key that a later entry must
     exceed to be among the `wanted`.
@@ -85,13 +85,13 @@ def sort_best(keys: Array, ids: NodeIds, count: int) -> None:
         gap = 3 * gap + 1
     while gap:
         for i in range(gap, count):
-            key, own, j = keys[i], ids[i], i
+            key, item, j = keys[i], ids[i], i
             while j >= gap and (
-                keys[j - gap] < key or (keys[j - gap] == key and ids[j - gap] > own)
+                keys[j - gap] < key or (keys[j - gap] == key and ids[j - gap] > item)
             ):
                 keys[j], ids[j] = keys[j - gap], ids[j - gap]
                 j -= gap
-            keys[j], ids[j] = key, own
+            keys[j], ids[j] = key, item
         gap //= 3
 
 

@@ -1,1 +1,1 @@
-"""Knowledge-graph embeddings, with a table that may be split by columns and by rows."""
+"""Knowledge-graph embeddings. Workers may share the table's columns, and its rows may be partitioned."""

@@ -1,4 +1,4 @@
-"""Training triples grouped by the partitions of their two ends, and the order that an epoch takes them in."""
+"""Groups training triples into buckets by the partitions of their ends, and orders an epoch's reads."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -50,47 +50,45 @@ def visiting_order(partitions: list[int], resident: int) -> list[list[int]]:
     sets, waiting = list[list[int]](), partitions
     while len(waiting) > resident:
         staying, passing = waiting[: resident - 1], waiting[resident - 1 :]
-        sets += [[*staying, each] for each in passing]
+        sets += [[*staying, partition] for partition in passing]
         waiting = passing[::-1]
     return [*sets, list(dict.fromkeys(waiting + (sets[-1] if sets else [])))[:resident]]
 
 
 def _share(start: int, stop: int, number: int, shares: int) -> tuple[int, int]:
-    return start + (stop - start) * number // shares, start + (stop - start) * (
-        number + 1
-    ) // shares
+    """Cut a range into equal shares, and return one of them."""
+    length = stop - start
+    return start + length * number // shares, start + length * (number + 1) // shares
 
 
 def plan_epoch(
     offsets: Array, partitions: int, resident: int, rng: np.random.Generator
 ) -> list[tuple[list[int], list[list[Piece]]]]:
-    """Return each turn's partitions in memory and windows of pieces. Every triple is in one piece.
+    """Return each turn's resident partitions and its windows of pieces. Every triple is in one piece.
 
     A bucket is spread over all the sets that hold its partitions, and over all their windows.
     """
     sets = visiting_order(rng.permutation(partitions).tolist(), resident)
-    meetings = Counter(pair for each in sets for pair in product(each, each))
-    met, plan = Counter[tuple[int, int]](), []
-    for members in sets:
-        pieces = []
-        for pair in product(members, members):
+    all_visits = Counter(pair for each in sets for pair in product(each, each))
+    visits, plan = Counter[tuple[int, int]](), []
+    for loaded in sets:
+        pieces: list[Piece] = []
+        for pair in product(loaded, loaded):
             start, stop = offsets[pair[0] * partitions + pair[1] :][:2].tolist()
-            pieces.append((*pair, *_share(start, stop, met[pair], meetings[pair])))
-            met[pair] += 1
+            pieces.append((*pair, *_share(start, stop, visits[pair], all_visits[pair])))
+            visits[pair] += 1
         count = -(-sum(stop - start for *_, start, stop in pieces) // WINDOW)
         windows = [
-            [
-                (head, tail, *_share(start, stop, number, count))
-                for head, tail, start, stop in pieces
-            ]
+            [(*piece[:2], *_share(*piece[2:], number, count)) for piece in pieces]
             for number in rng.permutation(count).tolist()
         ]
-        plan.append((members, windows))
+        plan.append((loaded, windows))
     return plan
 
 
 @kernel
 def place(triples: NodeIds, head_start: int, tail_start: int, out: NodeIds) -> None:
+    """Copy (N, 3) triples to `out`, adding the first row of each end's partition in memory."""
     for i in range(len(triples)):
         out[i, 0], out[i, 1] = triples[i, 0] + head_start, triples[i, 1]
         out[i, 2] = triples[i, 2] + tail_start
@@ -98,6 +96,7 @@ def place(triples: NodeIds, head_start: int, tail_start: int, out: NodeIds) -> N
 
 @kernel
 def _partner(key: np.uint64, i: int) -> int:
+    """Return the random place, from 0 to i, that the shuffle swaps place i with."""
     bits = mix(key + np.uint64(i)) >> np.uint64(32)
     return np.int64(bits * np.uint64(i + 1) >> np.uint64(32))  # type: ignore[return-value]
 
@@ -112,6 +111,8 @@ def shuffle(triples: NodeIds, key: np.uint64) -> None:
 
 
 class WindowReader:
+    """Reads the bucketed triples a window at a time. A window is what is shuffled together."""
+
     def __init__(self, folder: Path) -> None:
         self.offsets, self._file = np.load(folder / OFFSETS), RowFile(folder / TRIPLES)
         self._buffer = self._file.buffer(WINDOW)
@@ -120,12 +121,8 @@ class WindowReader:
         """Return the pieces' triples, shuffled, with entities as rows of the table in memory."""
         triples, done = np.empty((sum(stop - start for *_, start, stop in pieces), 3), np.int32), 0
         for head, tail, start, stop in pieces:
-            place(
-                self._file.read(start, stop, self._buffer),
-                starts[head],
-                starts[tail],
-                triples[done:],
-            )
+            stored = self._file.read(start, stop, self._buffer)
+            place(stored, starts[head], starts[tail], triples[done:])
             done += stop - start
         shuffle(triples, key)
         return triples

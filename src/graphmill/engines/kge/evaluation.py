@@ -1,4 +1,4 @@
-"""Filtered link-prediction metrics, in both directions and against all entities."""
+"""Ranks triples against all entities, in both directions, and computes filtered MRR and Hits@k."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -22,7 +22,7 @@ QUERY_BYTES = 4 * MIB
 """The queries that share a pass over the table take this much memory."""
 
 
-Numbers = tuple[NodeIds, NodeIds]
+Renumbering = tuple[NodeIds, NodeIds]
 """Each entity's and each relation's number in another model's tables, or -1."""
 
 
@@ -32,38 +32,11 @@ def queries_of(triples: NodeIds) -> tuple[Array, Array, Array]:
     return triples[:, [0, 2]].reshape(-1), relations, triples[:, [2, 0]].reshape(-1)
 
 
-def renumbered(triples: NodeIds, numbers: Numbers) -> NodeIds:
+def renumbered(triples: NodeIds, numbers: Renumbering) -> NodeIds:
     """Return triples in another model's numbers."""
     entities, relations = numbers
     ends = entities[triples[:, ::2]]
     return np.column_stack([ends[:, 0], relations[triples[:, 1]], ends[:, 1]])
-
-
-def _ranks(
-    tables: Tables,
-    triples: NodeIds,
-    known_files: Sequence[Path],
-    memory: int,
-    numbers: Numbers | None,
-    rank: Callable[..., Array],
-) -> Array:
-    sources, relations, answers = queries_of(triples)
-    locate = numbers[0].take if numbers else tables.positions
-    batches = known_answers(known_files, sources, relations, locate, memory // 2)
-    if numbers:
-        sources, relations, answers = queries_of(renumbered(triples, numbers))
-    ranks = np.empty(len(sources))
-    with Bar("rank", len(sources)) as bar:
-
-        def blocks(count: int) -> Iterator[tuple[int, Rows]]:
-            for position, rows in tables.scan():
-                yield position, rows
-                bar.advance(count * len(rows) / tables.layout.entities)
-
-        for span, known in batches:
-            queries, _ = tables.queries(sources[span], relations[span])
-            ranks[span] = rank(queries, tables.take(answers[span]), known, blocks(len(queries)))
-    return ranks.reshape(-1, 2)
 
 
 def filtered_ranks(
@@ -71,33 +44,57 @@ def filtered_ranks(
     triples: NodeIds,
     known_files: Sequence[Path],
     memory: int,
-    numbers: Numbers | None = None,
+    numbers: Renumbering | None = None,
     gpu: Gpu | None = None,
 ) -> Array:
-    """Return (N, 2) ranks of each triple's tail and head. With `numbers`, the tables are merged."""
+    """Return the (N, 2) ranks of each triple's tail and head, leaving out the answers in `known_files`.
+
+    `numbers` map the triples to the tables of another model, which must be merged.
+    """
     rank: Callable[..., Array] = ranks_of
     if gpu:
         from graphmill.engines.kge.kernels import gpu_ranking
 
         rank = partial(gpu_ranking.ranks_of, gpu)
+    locate = numbers[0].take if numbers else tables.positions
+
+    def blocks(bar: Bar, queries: int) -> Iterator[tuple[int, Rows]]:
+        for position, rows in tables.scan():
+            yield position, rows
+            bar.advance(queries * len(rows) / tables.layout.entities)
+
+    def rank_chunk(chunk: NodeIds, out: Array) -> None:
+        sources, relations, answers = queries_of(chunk)
+        batches = known_answers(known_files, sources, relations, locate, memory // 2)
+        if numbers:
+            sources, relations, answers = queries_of(renumbered(chunk, numbers))
+        with Bar("rank", len(sources)) as bar:
+            for span, known in batches:
+                queries, _ = tables.queries(sources[span], relations[span])
+                out[span] = rank(
+                    queries, tables.take(answers[span]), known, blocks(bar, len(queries))
+                )
+
     step = max(1, QUERY_BYTES // (8 * tables.layout.width))
-    pieces = (triples[at : at + step] for at in range(0, len(triples), step))
-    found = [_ranks(tables, each, known_files, memory, numbers, rank) for each in pieces]
-    return np.concatenate([np.empty((0, 2)), *found])
+    ranks = np.empty((len(triples), 2))
+    for at in range(0, len(triples), step):
+        rank_chunk(triples[at : at + step], ranks[at : at + step].reshape(-1))
+    return ranks
 
 
 def rank_metrics(ranks: Array) -> dict[str, Any]:
     values = {"mrr": 1 / ranks} | {f"hits@{k}": ranks <= k for k in HITS}
-    return {name: float(each.mean()) if len(ranks) else None for name, each in values.items()}
+    return {name: float(column.mean()) if len(ranks) else None for name, column in values.items()}
 
 
 def by_relation(triples: NodeIds, ranks: Array) -> dict[int, dict[str, Any]]:
     """Return the metrics of the commonest relations among some ranked triples."""
     counts = np.bincount(triples[:, 1])
     return {
-        each: {"triples": int(counts[each])} | rank_metrics(ranks[triples[:, 1] == each])
-        for each in np.argsort(-counts, kind="stable")[:RELATIONS_SHOWN].tolist()
-        if counts[each]
+        relation: {"triples": int(counts[relation])}
+        | rank_metrics(ranks[triples[:, 1] == relation])
+        for relation in np.argsort(-counts, kind="stable")[:RELATIONS_SHOWN].tolist()
+        if counts[relation]
     }
 
 

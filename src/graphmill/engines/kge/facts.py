@@ -1,4 +1,4 @@
-"""The facts that evaluating knowledge-graph embeddings gives."""
+"""What the evaluation of knowledge-graph embeddings records in its artifact's manifest."""
 
 from graphmill.store.version_facts import ScoreFacts
 

@@ -1,4 +1,7 @@
-"""`Stepper` on a GPU, with the same negatives and masks. The host waits once a window, for the loss."""
+"""Takes training steps on a GPU, with the same negatives and dropout masks as the CPU's `Stepper`.
+
+The host waits for the GPU only once in each window of triples, to read the loss.
+"""
 
 import math
 from collections import defaultdict
@@ -11,7 +14,7 @@ import torch
 
 from graphmill.engines.kge.kernels import gpu_clifford, gpu_losses
 from graphmill.engines.kge.kernels.batch import Weights
-from graphmill.engines.kge.kernels.gpu_losses import Scored
+from graphmill.engines.kge.kernels.gpu_losses import GpuBatch
 from graphmill.engines.kge.kernels.gpu_updates import update
 from graphmill.engines.kge.kernels.row_updates import EPSILON
 from graphmill.engines.kge.plan import Layout, Learning
@@ -33,39 +36,38 @@ class GpuStepper:
         states: States,
         layout: Layout,
         learning: Learning,
-        summed: gpu_losses.SumOverWorkers | None,
+        all_reduce: gpu_losses.AllReduce | None,
         gpu: Gpu,
     ) -> None:
-        self._layout, self._learning, self._summed = layout, learning, summed
+        self._layout, self._learning, self._all_reduce = layout, learning, all_reduce
         self._device, self._dtype, self._host = device_of(gpu), dtype_of(gpu), weights
         large = weights.entities, states.entities
         small = weights.relations, states.relations, weights.algebra, states.gates
         self.on_device = sum(each.nbytes for each in (*large, *small)) <= gpu.memory
         if not self.on_device:
             note("The entity table is larger than --gpu-memory, so it is read from pinned memory.")
-        self._large, self._small = (
-            [
-                (host, torch.empty_like(host, device=self._device))
-                for host in map(torch.from_numpy, each)
-            ]
-            for each in (large * self.on_device, small)
-        )
-        self._entities, self._entity_state = [each for _, each in self._large] or map(pinned, large)
-        self._relations, self._relation_state, self._algebra, self._gate_state = (
-            each for _, each in self._small
-        )
+        self._entity_copies = self._with_copies(large if self.on_device else ())
+        self._other_copies = self._with_copies(small)
+        tables = [copy for _, copy in self._entity_copies] or map(pinned, large)
+        self._entities, self._entity_state = tables
+        others = [copy for _, copy in self._other_copies]
+        self._relations, self._relation_state, self._algebra, self._gate_state = others
         zeros = partial(torch.zeros, device=self._device)
         self._triples = zeros(learning.batch_size, 3, dtype=torch.int32)
-        self._numbers = zeros(2, dtype=torch.int64)
-        """The step's key, and its number."""
+        self._key_and_step = zeros(2, dtype=torch.int64)
         self._slots = zeros(weights.slots.shape, dtype=torch.int64)
         self._loss = zeros((), dtype=torch.float64)
         self._replays = defaultdict[int, Replayed](partial(Replayed, self._device))
 
+    def _with_copies(self, arrays: tuple[Array, ...]) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """Pair each array in host memory with room for its copy on the GPU."""
+        hosts = map(torch.from_numpy, arrays)
+        return [(host, torch.empty_like(host, device=self._device)) for host in hosts]
+
     def _copies(self, entities: slice | None) -> list[tuple[torch.Tensor, torch.Tensor]]:
         if entities is None:
-            return self._small
-        return [(host[entities], device[entities]) for host, device in self._large]
+            return self._other_copies
+        return [(host[entities], device[entities]) for host, device in self._entity_copies]
 
     def loaded(self, entities: slice | None) -> None:
         for host, device in self._copies(entities):
@@ -76,9 +78,10 @@ class GpuStepper:
             host.copy_(device)
 
     def _draw(self, groups: int, count: int) -> torch.Tensor:
-        out = self._numbers.new_empty(groups, count)
+        """Return (groups, count) random draws, each twice an entity's row plus a random bit."""
+        out = self._key_and_step.new_empty(groups, count)
         gpu_clifford.draw_entities[groups, tiles_in(count, 1024)](
-            self._numbers, self._slots, out, len(self._slots), count, 1024
+            self._key_and_step, self._slots, out, len(self._slots), count, 1024
         )
         return out
 
@@ -88,70 +91,72 @@ class GpuStepper:
         groups = tiles_in(len(triples), learning.group_size)
         if learning.loss == "bce":
             stride = learning.negatives + 2
-            drawn = self._draw(groups, learning.group_size * stride).view(-1, stride)[
-                : len(triples)
-            ]
+            drawn = self._draw(groups, learning.group_size * stride)
+            drawn = drawn.view(-1, stride)[: len(triples)]
             inverse = (drawn[:, :1] & 1).int()
             ids = [torch.where(inverse > 0, ends.flip(1), ends), (drawn[:, 2:] >> 1).int()]
             return torch.cat(ids, 1).flatten(), 2 * triples[:, 1] + inverse[:, 0]
-        counting = partial(torch.arange, dtype=torch.int32, device=self._device)
+        arange = partial(torch.arange, dtype=torch.int32, device=self._device)
         if learning.negatives:
             negatives = (self._draw(groups, learning.negatives).flatten() >> 1).int()
         else:
-            places, sizes = counting(self._resident), self._slots[:, 1]
+            places, sizes = arange(self._resident), self._slots[:, 1]
             slot = torch.searchsorted(sizes.cumsum(0), places, right=True)
             negatives = (places + (self._slots[:, 0] + sizes - sizes.cumsum(0))[slot]).int()
-        numbers = torch.add(counting(2), triples[:, 1:2], alpha=2)
-        return torch.cat([ends.flatten(), negatives]), numbers.flatten()
+        relation_rows = torch.add(arange(2), triples[:, 1:2], alpha=2)
+        return torch.cat([ends.flatten(), negatives]), relation_rows.flatten()
 
-    def _score(self, batch: Scored) -> torch.Tensor:
-        learning, summed = self._learning, self._summed or (lambda _: None)
+    def _score(self, batch: GpuBatch) -> torch.Tensor:
+        learning, all_reduce = self._learning, self._all_reduce or (lambda _: None)
         if learning.loss == "bce":
-            return gpu_losses.binary_loss(batch, self._layout.components, learning.n3, summed)
+            return gpu_losses.binary_loss(batch, self._layout.components, learning.n3, all_reduce)
         group = 2 * learning.group_size if learning.negatives else len(batch.queries)
         offset = math.log(self._layout.entities / (learning.negatives or self._resident))
-        if self._summed or batch.queries.shape[1] > gpu_losses.FUSED_WIDTH:
-            return gpu_losses.stored_softmax(batch, group, offset, summed)
+        if self._all_reduce or batch.queries.shape[1] > gpu_losses.FUSED_WIDTH:
+            return gpu_losses.stored_softmax(batch, group, offset, all_reduce)
         return gpu_losses.fused_softmax(batch, group, offset)
 
     def _step(self, triples: torch.Tensor) -> None:
         layout, learning, width = self._layout, self._learning, self._entities.shape[1]
-        (ids, numbers), empty = self._ids(triples), self._relations.new_empty
-        count, binary = len(numbers), learning.loss == "bce"
+        ids, relation_rows = self._ids(triples)
+        empty = self._relations.new_empty
+        count, binary = len(relation_rows), learning.loss == "bce"
         queries = empty(count, width, dtype=torch.float32 if binary else self._dtype)
-        (rows, d_rows), (own, d_own) = empty(2, len(ids), width), empty(2, count, 2)
-        batch = Scored(ids, rows, queries, own, d_rows, empty(count, width), d_own)
+        (rows, d_rows), (pair_scores, d_pair_scores) = empty(2, len(ids), width), empty(2, count, 2)
+        batch = GpuBatch(
+            ids, rows, queries, pair_scores, d_rows, empty(count, width), d_pair_scores
+        )
         gather(Table(self._entities), ids, rows)
 
-        parts, copies = layout.components, width // layout.components
-        cells = tile_of(parts) * tile_of(copies)
+        components, copies = layout.components, width // layout.components
+        cells = tile_of(components) * tile_of(copies)
         tile, warps = max(1, 1024 // cells), min(16, max(4, cells // 256))
         stride, group = (learning.negatives + 2, 1) if binary else (1, 2)
-        given = rows, self._relations, numbers, self._algebra, self._numbers, queries
+        inputs = rows, self._relations, relation_rows, self._algebra, self._key_and_step, queries
         sizes = (
             count, stride, group * learning.group_size, float(learning.dropout),
-            self._host.first_copy, parts, copies, tile, tile_of(parts), tile_of(copies),
+            self._host.first_copy, components, copies, tile, tile_of(components), tile_of(copies),
         )  # fmt: skip
         grid = (tiles_in(count, tile),)
-        gpu_clifford.make_queries[grid](*given, own, *sizes, num_warps=warps)
+        gpu_clifford.make_queries[grid](*inputs, pair_scores, *sizes, num_warps=warps)
         self._loss += self._score(batch)
         d_relations = empty(count, width)
-        d_gates = empty(count, parts) if learning.learn_gates and parts > 1 else None
+        d_gates = empty(count, components) if learning.learn_gates and components > 1 else None
         gpu_clifford.query_gradients[grid](
-            *given, batch.d_queries, d_own, d_rows, d_relations, d_gates, float(learning.n3),
+            *inputs, batch.d_queries, d_pair_scores, d_rows, d_relations, d_gates, float(learning.n3),
             *sizes, num_warps=warps,
         )  # fmt: skip
 
-        steps = self._numbers[1:] if learning.optimizer == "adam" else None
-        how = learning.learning_rate, layout.width, steps, self._summed
-        update(ids, d_rows, self._entities, self._entity_state, *how)
-        update(numbers, d_relations, self._relations, self._relation_state, *how)
+        steps = self._key_and_step[1:] if learning.optimizer == "adam" else None
+        optimizer = learning.learning_rate, layout.width, steps, self._all_reduce
+        update(ids, d_rows, self._entities, self._entity_state, *optimizer)
+        update(relation_rows, d_relations, self._relations, self._relation_state, *optimizer)
         if d_gates is not None:
             self._update_gates(d_gates.sum(0)[1:])
 
     def _update_gates(self, gradient: torch.Tensor) -> None:
-        if self._summed:
-            self._summed(gradient)
+        if self._all_reduce:
+            self._all_reduce(gradient)
         spread = self._gate_state.addcmul_(gradient, gradient).sqrt() + EPSILON
         self._algebra[0].addcdiv_(gradient, spread, value=-self._learning.learning_rate)
 
@@ -168,13 +173,14 @@ class GpuStepper:
         self, triples: NodeIds, keys: Array, steps: int, advance: Callable[[float], None]
     ) -> float:
         numbers = np.column_stack([keys.view(np.int64), steps + 1 + np.arange(len(keys))])
-        window, numbered = (torch.from_numpy(each).to(self._device) for each in (triples, numbers))
+        window = torch.from_numpy(triples).to(self._device)
+        numbered = torch.from_numpy(numbers).to(self._device)
         self._slots.copy_(torch.from_numpy(self._host.slots))
         replayed = self._replays[0 if self._learning.negatives else self._resident]
         self._loss.zero_()
-        for batch, own in zip(window.split(len(self._triples)), numbered, strict=True):  # type: ignore[no-untyped-call]
-            self._numbers.copy_(own)
-            if self._summed or len(batch) < len(self._triples):
+        for batch, key_and_step in zip(window.split(len(self._triples)), numbered, strict=True):  # type: ignore[no-untyped-call]
+            self._key_and_step.copy_(key_and_step)
+            if self._all_reduce or len(batch) < len(self._triples):
                 self._step(batch)
             else:
                 replayed.run(partial(self._step, self._triples.copy_(batch)))

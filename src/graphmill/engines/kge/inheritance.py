@@ -1,4 +1,4 @@
-"""A warm start: each entity and relation that the parent had begins where it left off."""
+"""Starts training warm: each entity and relation that the parent version had gets the parent's row."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,8 +35,8 @@ class Inheritance:
         known = known[np.argsort(numbers[known])]
         for at in range(0, len(known), table.chunk_rows):
             rows = known[at : at + table.chunk_rows]
-            table.take(numbers[rows], whole := np.empty((len(rows), layout.width), np.float32))
-            own = whole.reshape(len(rows), layout.components, -1)[:, :, copies.start : copies.stop]
-            weights[rows] = own.reshape(len(rows), -1)
+            whole = np.empty((len(rows), layout.components, layout.copies), np.float32)
+            table.take(numbers[rows], whole.reshape(len(rows), -1))
+            weights[rows] = whole[:, :, copies.start : copies.stop].reshape(len(rows), -1)
             if old_state:
                 old_state.take(numbers[rows], state, rows)

@@ -1,4 +1,4 @@
-"""From settings, counts and the budget to every value that the stages use."""
+"""Works out the table's layout and the hyperparameters from the settings, the counts and the budget."""
 
 from dataclasses import dataclass, replace
 
@@ -22,7 +22,7 @@ RANKING_BYTES = 128 * MIB
 
 @dataclass(frozen=True)
 class Layout:
-    """How the entity table is cut.
+    """Says how the entity table is divided among partitions and workers.
 
     A row is `components` runs of `copies` numbers, the scalar parts first. A worker holds some of the
     copies of every row. Entity e is row e // partitions of partition e % partitions.
@@ -45,7 +45,8 @@ class Layout:
         return self.width // self.components
 
     def copies_of(self, worker: int) -> range:
-        return range(*(each * self.copies // self.workers for each in (worker, worker + 1)))
+        start, stop = worker * self.copies, (worker + 1) * self.copies
+        return range(start // self.workers, stop // self.workers)
 
     def rows_of(self, partition: int) -> int:
         return len(range(partition, self.entities, self.partitions))
@@ -64,7 +65,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Learning:
-    """All that decides the weights, given the triples and the layout."""
+    """Holds every hyperparameter that decides the weights, given the triples and the layout."""
 
     loss: str
     negatives: int
@@ -86,7 +87,7 @@ class Learning:
 
     def rate(self, epoch: int) -> float:
         """Return the step size of an epoch, counted from 0."""
-        return self.learning_rate * (1 - self.decay * epoch / self.epochs)
+        return self.learning_rate * (1 - epoch / self.epochs if self.decay else 1)
 
     def negative_rows(self, layout: Layout) -> int:
         """Return the most rows of negatives that a group can have."""
@@ -117,18 +118,19 @@ class Plan:
         # A group has gradients and, while it runs, its own copy of those, the negatives and their scores.
         group = (6 * learning.group_size + 3 * negatives) * (padded + 16 * layout.workers)
         scores = negatives * (64 if layout.workers == 1 else 2 * learning.group_size + 64)
-        batch = groups * (group + layout.workers * scores * (learning.loss == "softmax"))
+        batch = groups * (group + (layout.workers * scores if learning.loss == "softmax" else 0))
         return rows * self.row_bytes + 4 * batch + layout.workers * 52 * WINDOW + RANKING_BYTES
 
 
 def _learning(config: KgeConfig, size: int, entities: int, train: int) -> Learning:
+    """Fill in the defaults. `size` is 0, 1 or 2 for a small, a medium or a large graph."""
     negatives = config.negatives or given_or(config.shared_negatives, (0, 500, 100)[size])
     if not config.negatives and negatives >= entities:
         negatives = 0
     large = min(max(8192, entities // 60_000 * 1024), 32_768)  # so that few rows are read twice
     batch_size = min(train, WINDOW, config.batch_size or (256, 1024, large)[size])
     # Under "bce" a group shares only its relations' gradients, which a larger one sums sooner.
-    group_size = max(config.group_size, batch_size // 64 * bool(config.negatives))
+    group_size = max(config.group_size, batch_size // 64 if config.negatives else 0)
     suits_adam = size < 2 and train >= TINY_TRAINING and not config.negatives
     suits_adam &= (config.learning_rate or 0) < ADAGRAD_RATE
     optimizer = config.optimizer or ("adam" if suits_adam else "adagrad")
@@ -156,7 +158,7 @@ def _learning(config: KgeConfig, size: int, entities: int, train: int) -> Learni
     )
 
 
-def _cuts(config: KgeConfig, entities: int) -> list[tuple[int, int]]:
+def _partitionings(config: KgeConfig, entities: int) -> list[tuple[int, int]]:
     """Return the (partitions, resident partitions) to try, from the fastest to the smallest."""
     counts = [config.partitions] if config.partitions else range(1, MOST_PARTITIONS + 1)
     cuts = [
@@ -186,13 +188,12 @@ def make_plan(
             replace(learning, resident_partitions=resident),
             config.eval_triples or max(500, 10**10 // entities),
         )
-        for partitions, resident in _cuts(config, entities)
+        for partitions, resident in _partitionings(config, entities)
     ]
     least = min(plan.training_bytes for plan in plans)
-    remedy = (
-        ", or more --partitions" if config.partitions else ", or fewer --workers" * (workers > 1)
-    )
-    budget.require(
-        least, f"training at width {width}" + f" on {entities:,} entities" * (entities > 1), remedy
-    )
+    remedy = ", or fewer --workers" if workers > 1 else ""
+    if config.partitions:
+        remedy = ", or more --partitions"
+    on_entities = f" on {entities:,} entities" if entities > 1 else ""
+    budget.require(least, f"training at width {width}{on_entities}", remedy)
     return next(plan for plan in plans if plan.training_bytes <= budget.working)

@@ -1,7 +1,11 @@
-"""One worker's columns of the tables: training them for an epoch, from one generation to the next."""
+"""Trains one worker's columns of the tables for an epoch, swapping partitions between disk and memory.
+
+An epoch reads the last checkpoint's folder (a generation), and writes its files to the next one's.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -44,16 +48,13 @@ def initialize(
     copies, unit = rows.shape[1] // components, np.float32(scale * 3**0.5 / 2**31)
     for row in range(start, stop):
         for i in range(components):
-            stream = mix(key + np.uint64((first + row * step) * components + i)) + np.uint64(
-                first_copy
-            )
+            stream = mix(key + np.uint64((first + row * step) * components + i))
             for j in range(copies):
-                rows[row, np.uintp(i * copies + j)] = (
-                    np.float32(np.int32(mix(stream + np.uint64(j)))) * unit
-                )
+                bits = mix(stream + np.uint64(first_copy) + np.uint64(j))
+                rows[row, np.uintp(i * copies + j)] = np.float32(np.int32(bits)) * unit
 
 
-def _bytes_of(rows: Rows, count: int) -> Array:
+def _pages_of(rows: Rows, count: int) -> Array:
     """Return the whole pages that hold the first rows."""
     return rows.reshape(-1).view(np.uint8)[: round_up(count * rows.strides[0])]
 
@@ -89,8 +90,8 @@ class Shard:
             empty_rows(relation_rows, state_width),
             np.zeros(layout.components - 1, np.float32),
         )
-        summed = member.sum if layout.workers > 1 else None
-        parts = self._weights, self._states, layout, learning, summed
+        all_reduce = member.sum if layout.workers > 1 else None
+        parts = self._weights, self._states, layout, learning, all_reduce
         self._stepper: Stepper | GpuStepper
         if member.gpu:
             from graphmill.engines.kge import gpu_step
@@ -111,25 +112,24 @@ class Shard:
         else:
             start, count = self._slots[partition], layout.rows_of(partition)
             kinds = {"entities": weights.entities[start:], "entity-state": states.entities[start:]}
-        return count, {
-            layout.file(kind, self._worker, partition or 0): rows for kind, rows in kinds.items()
-        }
+        name = partial(layout.file, worker=self._worker, partition=partition or 0)
+        return count, {name(kind): rows for kind, rows in kinds.items()}
 
     def _span(self, partition: int | None) -> slice | None:
         if partition is None:
             return None
-        return slice(
-            self._slots[partition], self._slots[partition] + self._layout.rows_of(partition)
-        )
+        start = self._slots[partition]
+        return slice(start, start + self._layout.rows_of(partition))
 
     def _load(self, partition: int | None, folder: Path | None) -> int:
         """Read from a generation or, without one, initialize. Returns the bytes read."""
         count, files = self._rows(partition)
         if folder:
             for name, rows in files.items():
-                RowFile(folder / name).read(buffer=_bytes_of(rows, count))
+                RowFile(folder / name).read(buffer=_pages_of(rows, count))
             return sum(count * rows.strides[0] for rows in files.values())
-        (weights, state), layout, learning = files.values(), self._layout, self._learning
+        weights, state = files.values()
+        layout, learning = self._layout, self._learning
         ids = (0, 1) if partition is None else (partition, layout.partitions)
         key = random_key(learning.seed, RELATION_STREAM if partition is None else ENTITY_STREAM)
         shape = layout.components, self._copies.start, float(learning.initial_scale)
@@ -143,35 +143,40 @@ class Shard:
         """Write a partition. Return the checksums if this is the last write of the epoch."""
         count, files = self._rows(partition)
         self._stepper.saving(self._span(partition))
-        sums = {
-            name: write_aligned(folder / name, _bytes_of(rows, count), rows[:count], final)
+        checksums = {
+            name: write_aligned(folder / name, _pages_of(rows, count), rows[:count], final)
             for name, rows in files.items()
         }
-        return sums if final else {}
+        return checksums if final else {}
 
-    def _bring_in(
-        self, members: list[int], old: Path | None, new: Path, later: set[int], sums: dict[str, str]
+    def _swap_in(
+        self,
+        wanted: list[int],
+        old: Path | None,
+        new: Path,
+        later: set[int],
+        checksums: dict[str, str],
     ) -> int:
-        """Swap partitions so that `members` are in memory. Returns the bytes read."""
+        """Swap partitions so that `wanted` are in memory, and return the bytes read.
+
+        Those in `later` come back in this epoch, so their files get no checksum yet.
+        """
         layout, read = self._layout, []
-        leaving = [each for each in self._slots if each not in members]
+        leaving = [part for part in self._slots if part not in wanted]
         # A partition that stayed from the last epoch is written again when its turn comes.
-        changed = [each for each in leaving if each in self._changed]
-        for_each(lambda each: sums.update(self._save(each, new, each not in later)), changed)
-        self._slots = {each: start for each, start in self._slots.items() if each in members}
-        free = sorted(
-            {slot * layout.slot_rows for slot in range(len(members))} - set(self._slots.values())
-        )
-        coming = [each for each in members if each not in self._slots]
-        self._slots |= dict(zip(coming, free, strict=True))
-        for_each(
-            lambda each: read.append(self._load(each, new if each in self._changed else old)),
-            coming,
-        )
-        for each in coming:
-            self._stepper.loaded(self._span(each))
-        self._changed |= set(members)
-        self._weights.slots[:] = [(self._slots[each], layout.rows_of(each)) for each in members]
+        changed = [part for part in leaving if part in self._changed]
+        for_each(lambda part: checksums.update(self._save(part, new, part not in later)), changed)
+        self._slots = {part: start for part, start in self._slots.items() if part in wanted}
+        starts = {slot * layout.slot_rows for slot in range(len(wanted))}
+        free = sorted(starts - set(self._slots.values()))
+        arriving = [part for part in wanted if part not in self._slots]
+        self._slots |= dict(zip(arriving, free, strict=True))
+        folders = {part: new if part in self._changed else old for part in arriving}
+        for_each(lambda part: read.append(self._load(part, folders[part])), arriving)
+        for part in arriving:
+            self._stepper.loaded(self._span(part))
+        self._changed |= set(wanted)
+        self._weights.slots[:] = [(self._slots[part], layout.rows_of(part)) for part in wanted]
         return sum(read)
 
     def _read(
@@ -183,7 +188,8 @@ class Shard:
             key = random_key(seed, WINDOW_STREAM, epoch, done)
             triples = self._windows.read(pieces, self._slots, key)
             source = np.random.SeedSequence([seed, BATCH_STREAM, epoch, done])
-            yield triples, (keys := source.generate_state(-(-len(triples) // size), np.uint64))
+            keys = source.generate_state(-(-len(triples) // size), np.uint64)
+            yield triples, keys
             done += len(keys)
 
     def run_epoch(
@@ -206,13 +212,13 @@ class Shard:
         self._changed: set[int] = set()
         self._stepper.set_rate(learning.rate(epoch))
         rng = np.random.default_rng((seed, ORDER_STREAM, epoch))
-        plan = plan_epoch(
-            self._windows.offsets, layout.partitions, learning.resident_partitions, rng
-        )
-        loss, done, read, total, sums = 0.0, 0, 0, int(self._windows.offsets[-1]), dict[str, str]()
-        for turn, (members, windows) in enumerate(plan):
-            later = {each for coming, _ in plan[turn:] for each in coming}
-            read += self._bring_in(members, old, new, later, sums)
+        offsets = self._windows.offsets
+        plan = plan_epoch(offsets, layout.partitions, learning.resident_partitions, rng)
+        total, checksums = int(offsets[-1]), dict[str, str]()
+        loss, done, read = 0.0, 0, 0
+        for turn, (resident, windows) in enumerate(plan):
+            later = {part for coming, _ in plan[turn:] for part in coming}
+            read += self._swap_in(resident, old, new, later, checksums)
             with closing(ahead(self._read(windows, epoch, done))) as coming:
                 for triples, keys in coming:
                     loss += self._stepper.run(
@@ -221,10 +227,7 @@ class Shard:
                     done += len(keys)
                     if not np.isfinite(loss):
                         return loss, {}, {}
-        for_each(lambda each: sums.update(self._save(each, new, True)), [None, *self._slots])
+        for_each(lambda part: checksums.update(self._save(part, new, True)), [None, *self._slots])
         np.save(new / gates, np.array([self._weights.algebra[0], self._states.gates]))
-        return (
-            loss / total / (1 if learning.loss == "bce" else 2),
-            {"steps": done, "bytes_read": read},
-            sums,
-        )
+        queries_per_triple = 1 if learning.loss == "bce" else 2
+        return loss / total / queries_per_triple, {"steps": done, "bytes_read": read}, checksums

@@ -1,4 +1,4 @@
-"""One update of a worker's columns."""
+"""Takes training steps on the CPU: a batch's gradients, then the update of one worker's columns."""
 
 import math
 from collections.abc import Callable
@@ -7,28 +7,26 @@ from functools import partial
 
 import numpy as np
 
-from graphmill.engines.kge.kernels import binary_loss, softmax_loss
-from graphmill.engines.kge.kernels.batch import GRADIENTS, SCORES, Gradients, Recipe, Weights
-from graphmill.engines.kge.kernels.row_updates import (
-    EPSILON,
-    adagrad,
-    adam,
-    square_rows,
-    sum_repeats,
+from graphmill.engines.kge.kernels import binary_loss, row_updates, softmax_loss
+from graphmill.engines.kge.kernels.batch import GRADIENTS, SCORES, Gradients, LossSettings, Weights
+from graphmill.engines.kge.kernels.early_updates import (
+    EarlyUpdates,
+    make_repeat_filter,
+    mark_unrepeated,
 )
-from graphmill.engines.kge.kernels.sole_rows import SoleRows, make_sieve, mark_sole
+from graphmill.engines.kge.kernels.groups import LossBatch
 from graphmill.engines.kge.plan import Layout, Learning
 from graphmill.graph.features import empty_rows
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.kernels.simd import LANES, STRIP
 from graphmill.runtime.threads import for_each, thread_count
 
-SumOverWorkers = Callable[[Array], None]
+AllReduce = Callable[[Array], None]
 
 
 @dataclass(frozen=True)
 class States:
-    """The optimizer's, row for row. Gates always follow Adagrad."""
+    """Holds the optimizer's state for each row of the weights. Gates always follow Adagrad."""
 
     entities: Rows
     relations: Rows
@@ -36,15 +34,17 @@ class States:
 
 
 class Stepper:
+    """Updates weights and states in place. With several workers, `all_reduce` sums an array over them."""
+
     def __init__(
         self,
         weights: Weights,
         states: States,
         layout: Layout,
         learning: Learning,
-        summed: SumOverWorkers | None,
+        all_reduce: AllReduce | None,
     ) -> None:
-        self._weights, self._states, self._summed = weights, states, summed
+        self._weights, self._states, self._all_reduce = weights, states, all_reduce
         self._layout, self._learning = layout, learning
         size, self._width = learning.group_size, weights.entities.shape[1]
         groups, negatives = -(-learning.batch_size // size), learning.negative_rows(layout)
@@ -52,10 +52,10 @@ class Stepper:
         loss, count = (binary_loss, learning.negatives) if binary else (softmax_loss, negatives)
         self._kernel = binary_loss.binary_groups if binary else softmax_loss.softmax_groups
         self._list_rows = loss.list_rows
-        self._new_room = partial(loss.make_room, self._width, size, count)
-        self._rooms = list[tuple[Array, ...]]()
+        self._new_scratch = partial(loss.make_scratch, self._width, size, count)
+        self._scratches = list[tuple[Array, ...]]()
         padded = self._width if binary else -(-self._width // STRIP) * STRIP
-        numbers = loss.score_numbers(size, count)
+        numbers = loss.score_count(size, count)
         rows = 2 * size + -(-negatives // 4) * 4
         self.gradients = Gradients(
             np.empty((groups, rows), np.int32),
@@ -64,116 +64,100 @@ class Stepper:
             empty_rows(groups * 2 * size, padded),
             np.zeros((groups, (layout.components - 1) * LANES), np.float32),
             np.zeros(groups),
-            empty_rows(groups, numbers if summed else 0),
+            empty_rows(groups, numbers if all_reduce else 0),
         )
         # Workers must first sum a row's norm, and in a small table few rows are used only once.
-        self.early = learning.optimizer == "adagrad" and not summed
+        self.early = learning.optimizer == "adagrad" and not all_reduce
         self.early &= len(weights.entities) >= groups * rows
-        self._marks = np.empty((groups * self.early, rows), np.bool_)
-        self._sieve = make_sieve(self._marks.size)
+        self._marks = np.empty((groups if self.early else 0, rows), np.bool_)
+        self._repeat_filter = make_repeat_filter(self._marks.size)
 
-    def _recipe(self) -> Recipe:
+    def _settings(self) -> LossSettings:
         learning = self._learning
         negatives = learning.negatives or int(self._weights.slots[:, 1].sum())
         offset = math.log(self._layout.entities / negatives)
-        n3, dropout = float(learning.n3), float(learning.dropout)
-        return Recipe(
-            learning.group_size,
-            negatives,
-            not learning.negatives,
-            offset,
-            n3,
-            dropout,
-            learning.learn_gates,
+        regularization = float(learning.n3), float(learning.dropout)
+        against_all, size = not learning.negatives, learning.group_size
+        return LossSettings(
+            size, negatives, against_all, offset, *regularization, learning.learn_gates
         )
 
     def differentiate(self, triples: NodeIds, key: np.uint64, early: bool = False) -> int:
-        """Fill `gradients`, and return how many groups there are. If `early`, update the sole rows."""
-        groups, recipe = -(-len(triples) // self._learning.group_size), self._recipe()
+        """Fill `gradients`, and return the number of groups. If `early`, also update unrepeated rows."""
+        groups, settings = -(-len(triples) // self._learning.group_size), self._settings()
         step, ids = -(-groups // (4 * thread_count())), self.gradients.entity_ids[:groups]
-        self._list_rows(triples, key, self._weights.slots, recipe, ids)
-        marks = self._marks[: groups * early]
+        self._list_rows(triples, key, self._weights.slots, settings, ids)
+        marks = self._marks[: groups if early else 0]
         if early:
-            mark_sole(ids.reshape(-1), self._sieve, marks.reshape(-1))
-        sole = SoleRows(marks, self._states.entities, float(self._learning.learning_rate))
-        batch = triples, key, self._weights, recipe, sole, self.gradients
+            mark_unrepeated(ids.reshape(-1), self._repeat_filter, marks.reshape(-1))
+        updates = EarlyUpdates(marks, self._states.entities, float(self._learning.learning_rate))
+        batch = LossBatch(triples, key, self._weights, settings, updates, self.gradients)
 
-        def piece(halves: int, at: int) -> None:
+        def piece(phases: int, at: int) -> None:
             try:
-                room = self._rooms.pop()
+                scratch = self._scratches.pop()
             except IndexError:
-                room = self._new_room()
-            self._kernel(at, min(at + step, groups), halves, *batch, room)
-            self._rooms.append(room)
+                scratch = self._new_scratch()
+            self._kernel(at, min(at + step, groups), phases, batch, scratch)
+            self._scratches.append(scratch)
 
-        def run(halves: int) -> None:
-            for_each(partial(piece, halves), range(0, groups, step))
+        def run(phases: int) -> None:
+            for_each(partial(piece, phases), range(0, groups, step))
 
-        if self._summed is None:
+        if self._all_reduce is None:
             run(SCORES | GRADIENTS)
         else:
             self.gradients.scores[:groups] = 0
             run(SCORES)
-            self._summed(self.gradients.scores[:groups])
+            self._all_reduce(self.gradients.scores[:groups])
             run(GRADIENTS)
         return groups
 
     def _update(self, groups: int, steps: int) -> None:
-        out, learning, owners = self.gradients, self._learning, thread_count()
-        tables = [
-            (
-                out.entity_ids[:groups].reshape(-1),
-                out.entities,
-                self._weights.entities,
-                self._states.entities,
-            ),
-            (
-                out.relation_ids[:groups].reshape(-1),
-                out.relations,
-                self._weights.relations,
-                self._states.relations,
-            ),
-        ]
+        """Apply the optimizer to both tables. Each thread owns some ids, and sums their gradients."""
+        out, weights, states = self.gradients, self._weights, self._states
+        ids = out.entity_ids[:groups].reshape(-1), out.relation_ids[:groups].reshape(-1)
+        gradients = out.entities, out.relations
+        targets = (weights.entities, states.entities), (weights.relations, states.relations)
+        is_adam, rate = self._learning.optimizer == "adam", float(self._learning.learning_rate)
         # Adagrad needs the norm of the whole row, of which each worker has a part.
-        summed = self._summed if learning.optimizer == "adagrad" else None
-        flat = np.zeros(sum(len(each[0]) for each in tables) if summed else 0, np.float32)
-        squares = flat[: len(tables[0][0])], flat[len(tables[0][0]) :]
-        places: dict[tuple[int, int], NodeIds] = {}
-        rate = float(learning.learning_rate)
+        all_reduce = None if is_adam else self._all_reduce
+        all_squares = np.zeros(len(ids[0]) + len(ids[1]) if all_reduce else 0, np.float32)
+        squares = all_squares[: len(ids[0])], all_squares[len(ids[0]) :]
+        owners, places = thread_count(), dict[tuple[int, int], NodeIds]()
 
         def gather(piece: tuple[int, int]) -> None:
-            ids, gradients, *_ = tables[piece[0]]
-            places[piece] = sum_repeats(piece[1], owners, ids, gradients, self._weights)
-            if summed:
-                square_rows(places[piece], gradients, self._width, squares[piece[0]])
+            table, owner = piece
+            places[piece] = row_updates.sum_repeats(
+                owner, owners, ids[table], gradients[table], weights
+            )
+            if all_reduce:
+                row_updates.square_rows(
+                    places[piece], gradients[table], self._width, squares[table]
+                )
             else:
                 apply(piece)
 
         def apply(piece: tuple[int, int]) -> None:
-            if learning.optimizer == "adam":
-                adam(places[piece], *tables[piece[0]], steps, rate)
+            table = piece[0]
+            rows = places[piece], ids[table], gradients[table], *targets[table]
+            if is_adam:
+                row_updates.adam(*rows, steps, rate)
             else:
-                adagrad(
-                    places[piece],
-                    *tables[piece[0]],
-                    squares[piece[0]],
-                    self._layout.width,
-                    rate,
-                    self._weights,
-                )
+                row_updates.adagrad(*rows, squares[table], self._layout.width, rate, weights)
 
         pieces = [(table, owner) for table in range(2) for owner in range(owners)]
         for_each(gather, pieces)
-        if summed:
-            summed(flat)
+        if all_reduce:
+            all_reduce(all_squares)
             for_each(apply, pieces)
 
     def _update_gates(self, groups: int) -> None:
         gradient = self.gradients.gates[:groups].reshape(groups, -1, LANES).sum(axis=(0, 2))
-        if self._summed:
-            self._summed(gradient)
+        if self._all_reduce:
+            self._all_reduce(gradient)
         self._states.gates[:] += gradient**2
-        spread = np.sqrt(self._states.gates) + EPSILON
+        spread = np.sqrt(self._states.gates) + row_updates.EPSILON
         self._weights.algebra[0] -= self._learning.learning_rate * gradient / spread
 
     def step(self, triples: NodeIds, key: np.uint64, steps: int) -> float:

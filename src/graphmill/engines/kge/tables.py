@@ -1,4 +1,4 @@
-"""Trained tables in a folder, read as whole rows however they are cut, and merged into one."""
+"""Reads trained tables from a folder as whole rows, however they are sharded, and merges the shards."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,12 +41,11 @@ class Tables:
         self.algebra = algebra_of(np.load(folder / layout.file("gates"))[0], layout.p)
 
     def _join(self, slices: list[Rows]) -> Rows:
+        """Put the workers' slices of some rows together. Each has a part of every component."""
         if len(slices) == 1:
             return slices[0]
         components = self.layout.components
-        shaped = [
-            each.reshape(len(each), components, each.shape[1] // components) for each in slices
-        ]
+        shaped = [x.reshape(len(x), components, x.shape[1] // components) for x in slices]
         return np.concatenate(shaped, axis=2).reshape(-1, self.layout.width)
 
     def _files(self, partition: int) -> list[RowFile]:
@@ -83,10 +82,8 @@ class Tables:
             return
         for partition in range(self.layout.partitions):
             for slices in zip(*(file.scan(step) for file in self._files(partition)), strict=True):
-                yield (
-                    partition * self.layout.rows_of(0) + slices[0][0],
-                    self._join([rows for _, rows in slices]),
-                )
+                position = partition * self.layout.rows_of(0) + slices[0][0]
+                yield position, self._join([rows for _, rows in slices])
 
     def in_order(self) -> Iterator[Rows]:
         """Yield all rows in the order of their ids."""
@@ -125,7 +122,7 @@ def merge_shards(trained: Artifact, layout: Layout, draft: Draft) -> None:
         draft.adopt(trained, whole.file("entities"))
         return
     with Bar("merge", layout.entities) as bar:
-        blocks = bar.counting(tables.in_order())
+        shape = layout.entities, layout.width
         write_rows(
-            draft, whole.file("entities"), np.float32, (layout.entities, layout.width), blocks
+            draft, whole.file("entities"), np.float32, shape, bar.counting(tables.in_order())
         )

@@ -1,4 +1,7 @@
-"""Training: buckets in, the shards of the epoch with the best validation MRR out."""
+"""Trains the embeddings on bucketed triples, and keeps the epoch with the best validation MRR.
+
+Checkpoints go to the work folder, and the best one's shards become the stage's artifact.
+"""
 
 import math
 import time
@@ -45,10 +48,8 @@ def train(
                 old = generations.folder(epoch) if epoch else None
                 new = generations.begin(epoch + 1)
                 steps = sum(each.counts["steps"] for each in done)
-                losses, counts, sums = zip(
-                    *workers.call("run_epoch", bar.advance, epoch, steps, old, new.path),
-                    strict=True,
-                )
+                results = workers.call("run_epoch", bar.advance, epoch, steps, old, new.path)
+                losses, counts, sums = zip(*results, strict=True)
                 if not math.isfinite(losses[0]):
                     yield Epoch(losses[0], None, None)
                 for each in sums:
@@ -63,6 +64,7 @@ def train(
     best = generations.best(epochs)
     if best is None:
         raise OSError(f"The checkpoint in {work} was changed during training. Run the job again.")
-    for name in weight_files(layout) + state_files(layout) * (learning.optimizer == "adagrad"):
+    states = state_files(layout) if learning.optimizer == "adagrad" else []
+    for name in weight_files(layout) + states:
         draft.adopt(best, name)
     return history(epochs)

@@ -1,4 +1,4 @@
-"""Scoring a model, and the simple rules that it should beat, on held-out pairs."""
+"""Scores a model of links, and the simple rules that it should beat, on held-out pairs."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from graphmill.assessment.intervals import Figures, Jackknife
 from graphmill.assessment.verdict import verdict_on
 from graphmill.blending.facts import MODEL
 from graphmill.engines.links.facts import MAIN_METRIC, MAIN_TOP, SplitScores
-from graphmill.engines.links.held_out import HeldOut, among, are_pairs, keys_of
+from graphmill.engines.links.held_out import HeldOut, are_pairs, hits_of
 from graphmill.engines.links.pair_features import PairFeatures
 from graphmill.engines.links.ranker import Ranker
 from graphmill.engines.links.recommender import Recommender, Scorer, best_lists, pair_scores
@@ -29,16 +29,19 @@ def rule_weights(pair_features: PairFeatures, ties: float) -> dict[str, Rows]:
     rows = pair_features.rows
     read = {"popularity": rows.popularity, "repeats": rows.pair, "common_neighbors": rows.common}
     alone = np.eye(rows.width, dtype=np.float32)
-    return {x: alone[y] + np.float32(ties) * alone[rows.popularity] for x, y in read.items()}
+    return {
+        name: alone[row] + np.float32(ties) * alone[rows.popularity] for name, row in read.items()
+    }
 
 
 def baselines(pair_features: PairFeatures, ties: float) -> dict[str, Scorer]:
-    return {name: Ranker.linear(each) for name, each in rule_weights(pair_features, ties).items()}
+    rules = rule_weights(pair_features, ties)
+    return {name: Ranker.linear(weights) for name, weights in rules.items()}
 
 
 @dataclass(frozen=True)
-class Lists:
-    """The lists that some scorers gave the users who have something to find."""
+class RankedLists:
+    """Holds the lists that some scorers gave to the users who have held-out items to find."""
 
     items: NodeIds
     scores: Rows
@@ -52,10 +55,10 @@ class Lists:
 
 
 @dataclass(frozen=True)
-class Answers:
-    """What the model and each rule gave for the held-out pairs of one part."""
+class Predictions:
+    """Holds what the model and each rule predicted for the held-out pairs of one part."""
 
-    lists: Lists
+    lists: RankedLists
     pairs: dict[str, tuple[Array, Array]]
     """Each of the scorers of `lists`, by name, gave these scores to real pairs and to random ones."""
     pair_sources: tuple[NodeIds, NodeIds]
@@ -63,50 +66,50 @@ class Answers:
 
 def ranked_lists(
     pair_features: PairFeatures, scorers: list[Scorer], held: HeldOut, top: int
-) -> Lists:
+) -> RankedLists:
+    """Give each held-out user a list of `top` items from each scorer, and mark the hits."""
     is_new = pair_features.statistics.unused
     kinds = (top, np.int32), (MAIN_TOP, np.float32), (top, bool)
     parts = [[np.empty((len(scorers), 0, places), kind) for places, kind in kinds]]
     counts = [np.empty((4, 0), np.int64)]
     for users, keys in held.batches(pair_features):
-        (items, scores), count = best_lists(pair_features, users, top, scorers), len(users.numbers)
-        hits = among(keys_of(np.arange(count)[:, None], items).ravel(), keys).reshape(items.shape)
-        wanted, new = (
-            np.bincount(x >> 32, minlength=count)
-            for x in (keys, keys[is_new[keys.astype(np.int32)]])
-        )
+        items, scores = best_lists(pair_features, users, top, scorers)
+        hits, owners = hits_of(items, keys), keys >> 32
+        wanted = np.bincount(owners, minlength=len(users.numbers))
+        new = np.bincount(owners[is_new[keys.astype(np.int32)]], minlength=len(wanted))
         parts.append([each[:, wanted > 0] for each in (items, scores[..., :MAIN_TOP], hits)])
         counts.append(np.stack([users.numbers, wanted, new, users.lists.lengths])[:, wanted > 0])
     items, scores, hits = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
-    return Lists(items, scores, hits, *np.concatenate(counts, axis=1))
+    return RankedLists(items, scores, hits, *np.concatenate(counts, axis=1))
 
 
-def mean_ndcg(lists: Lists) -> float | None:
+def mean_ndcg(lists: RankedLists) -> float | None:
     return mean_of(list_metrics(lists.hits[0], lists.wanted, MAIN_TOP)["ndcg"])
 
 
 def _list_scorer(
-    pair_features: PairFeatures, lists: Lists, scorer: int, tops: tuple[int, ...]
+    pair_features: PairFeatures, lists: RankedLists, scorer: int, tops: tuple[int, ...]
 ) -> Figures:
+    """Return a function that gives one scorer's metrics on a subset of the users, for resampling."""
     hits = lists.hits[scorer]
-    each = {
-        f"{name}@{top}": x
+    by_user = {
+        f"{name}@{top}": values
         for top in tops
-        for name, x in list_metrics(hits, lists.wanted, top).items()
+        for name, values in list_metrics(hits, lists.wanted, top).items()
     }
     is_new = pair_features.statistics.unused[lists.items[scorer, :, :MAIN_TOP]]
     new_hits, at = (hits[:, :MAIN_TOP] & is_new).sum(axis=1), f"@{MAIN_TOP}"
     everyone, newcomers = np.ones(len(hits), bool), lists.history == 0
-    counted = {name: (values, everyone) for name, values in each.items()} | {
-        "new_users_recall" + at: (each["recall" + at], newcomers),
-        "new_users_ndcg" + at: (each["ndcg" + at], newcomers),
+    counted = {name: (values, everyone) for name, values in by_user.items()} | {
+        "new_users_recall" + at: (by_user["recall" + at], newcomers),
+        "new_users_ndcg" + at: (by_user["ndcg" + at], newcomers),
         "new_items_recall" + at: (new_hits / lists.wanted_new.clip(1), lists.wanted_new > 0),
     }
-    return lambda kept: {x: mean_of(values[own & kept]) for x, (values, own) in counted.items()}
+    return lambda kept: {x: mean_of(values[group & kept]) for x, (values, group) in counted.items()}
 
 
 def _coverage(pair_features: PairFeatures, items: NodeIds) -> Metrics:
-    """It has no interval, since it grows with the number of users."""
+    """Return the share of items that are shown. It has no interval, since it grows with the users."""
     shown = np.count_nonzero(np.bincount(items[items >= 0]))
     share = float(shown / max(1, pair_features.statistics.eligible.sum()))
     return {f"coverage@{MAIN_TOP}": share if len(items) else None}
@@ -119,27 +122,26 @@ def _random_pairs(
 
     Without times, a pair that is anywhere in the data is drawn again, a few times, and else left out.
     """
-    shape, (sources, targets, times) = pair_features.shape, (each.copy() for each in real)
+    shape = pair_features.shape
+    sources, targets, times = (column.copy() for column in real)
     again = np.arange(len(sources))
     for _ in range(8):
         targets[again] = random.integers(shape["targets"], size=len(again))
         if shape["shared"] and not (shape["directed"] or shape["timed"]):
             sources[again] = random.integers(shape["sources"], size=len(again))
         ends = sources[again], targets[again]
-        is_real = (
-            ends[1] == real[1][again]
-            if shape["timed"]
-            else are_pairs(pair_features.pairs, EVERYTHING, *ends)
-        )
+        if shape["timed"]:
+            is_real = ends[1] == real[1][again]
+        else:
+            is_real = are_pairs(pair_features.pairs, EVERYTHING, *ends)
         again = again[is_real | ((ends[0] == ends[1]) & shape["shared"])]
-    return (
-        np.delete(sources, again),
-        np.delete(targets, again),
-        np.delete(times, again) if len(times) else times,
-    )
+    times = np.delete(times, again) if len(times) else times
+    return np.delete(sources, again), np.delete(targets, again), times
 
 
-def answers_of(model: Recommender, held: HeldOut, part: int, top: int, most: int) -> Answers:
+def predict_held_out(
+    model: Recommender, held: HeldOut, part: int, top: int, most: int
+) -> Predictions:
     """Rank lists of `top` for the users, and score `most` of their pairs beside random ones."""
     pair_features, shape = model.pair_features, model.pair_features.shape
     rules = baselines(pair_features, TIE)
@@ -147,25 +149,27 @@ def answers_of(model: Recommender, held: HeldOut, part: int, top: int, most: int
     if pair_features.plan.exclude_known:  # there is then nothing to repeat
         repeats = 1 + list(rules).index("repeats")
         lists.items[repeats], lists.hits[repeats] = -1, False
-    real = held.sample(most, shape["shared"] and not shape["directed"])
+    real = held.sample(most, pair_features.is_undirected)
     others = _random_pairs(pair_features, real, np.random.default_rng(part))
     sources, targets, times = map(np.concatenate, zip(real, others, strict=True))
-    scorers: list[Scorer] = [
-        model.rankers["events" if shape["timed"] else "pairs"],
-        *baselines(pair_features, 0).values(),
-    ]
+    ranker = model.rankers["events" if shape["timed"] else "pairs"]
+    scorers: list[Scorer] = [ranker, *baselines(pair_features, 0).values()]
     pairs, count = (sources, targets, times if shape["timed"] else None), len(real[0])
     scores = pair_scores(pair_features, scorers, pairs, (2 << part) - 1 if shape["timed"] else None)
-    by_name = {x: (y[:count], y[count:]) for x, y in zip([MODEL, *rules], scores, strict=True)}
-    return Answers(lists, by_name, (real[0], others[0]))
+    names = [MODEL, *rules]
+    by_name = {name: (row[:count], row[count:]) for name, row in zip(names, scores, strict=True)}
+    return Predictions(lists, by_name, (real[0], others[0]))
 
 
 def pair_scorer(real: Array, random: Array) -> Figures:
-    """Score some of the real pairs, each beside a random one. Hits keeps all those, which set its mark."""
+    """Return a function that scores a subset of the pairs. Hits@k always uses all the random ones."""
 
     def score(kept: Array) -> Metrics:
-        own, beside = real[np.resize(kept, len(real))], random[np.resize(kept, len(random))]
-        return pair_metrics(own, beside) | hits_among(own, random)
+        some_real, some_random = (
+            real[np.resize(kept, len(real))],
+            random[np.resize(kept, len(random))],
+        )
+        return pair_metrics(some_real, some_random) | hits_among(some_real, random)
 
     return score
 
@@ -176,33 +180,37 @@ def by_chance(
     """Return the mean NDCG that random lists would give some users, and its spread."""
     if not len(wanted):
         return None
-    choices = pair_features.statistics.eligible.sum() - history * pair_features.plan.exclude_known
+    excluded = history if pair_features.plan.exclude_known else np.zeros_like(history)
+    choices = pair_features.statistics.eligible.sum() - excluded
     mean, spread = ndcg_by_chance(wanted, choices, MAIN_TOP)
     # An undirected pair counts for both its ends, which tend to find each other together.
-    counts_twice = pair_features.shape["shared"] and not pair_features.shape["directed"]
-    return mean, spread * 2**0.5 if counts_twice else spread
+    return mean, spread * 2**0.5 if pair_features.is_undirected else spread
 
 
 def split_scores(
     pair_features: PairFeatures,
-    answers: Answers,
+    predictions: Predictions,
     part: int,
     tops: tuple[int, ...],
     stand_in: str | None,
 ) -> SplitScores:
-    """`stand_in` names the rule that gave the model's answers, if one did."""
-    lists, scores, names = answers.lists, answers.pairs, list(answers.pairs)
+    """Return one split's metrics, intervals and verdict. `stand_in` names the rule that answered, if any."""
+    lists, scores, names = predictions.lists, predictions.pairs, list(predictions.pairs)
     by_user = Jackknife.of(
         {name: _list_scorer(pair_features, lists, i, tops) for i, name in enumerate(names)},
         len(lists.wanted),
     )
     pairs, metrics, intervals = len(scores[MODEL][0]), {}, {}
     some = sample_places(pairs, RESAMPLED_PAIRS)
-    few = {x: pair_scorer(y[some], z[some[some < len(z)]]) for x, (y, z) in scores.items()}
-    by_pair = Jackknife.of(few, len(some))
+    sampled = {
+        name: pair_scorer(real[some], random[some[some < len(random)]])
+        for name, (real, random) in scores.items()
+    }
+    by_pair = Jackknife.of(sampled, len(some))
     for i, name in enumerate(names):
         of_lists = by_user.whole[name] | _coverage(pair_features, lists.items[i, :, :MAIN_TOP])
-        metrics[name] = of_lists | (of_pairs := pair_metrics(*scores[name]))
+        of_pairs = pair_metrics(*scores[name])
+        metrics[name] = of_lists | of_pairs
         intervals[name] = by_user.intervals(name, of_lists, by_user.items)
         intervals[name] |= by_pair.intervals(name, of_pairs, pairs)
     split = "test" if part == TEST else "valid"

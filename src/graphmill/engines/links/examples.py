@@ -1,10 +1,13 @@
-"""What the ranker learns from: a fold's pairs, among the candidates of a model that has not seen them."""
+"""Makes the ranker's examples: a fold's pairs, among the candidates of a model that has not seen them."""
+
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from graphmill.engines.links.held_out import HeldOut, among, keys_of
+from graphmill.engines.links.held_out import USERS_AT_ONCE, HeldOut, among, keys_of, unknown_keys
 from graphmill.engines.links.kernels.candidates import COMMON, WALKS
-from graphmill.engines.links.pair_features import Described, FeatureRows, PairFeatures, Users
+from graphmill.engines.links.pair_features import Candidates, FeatureRows, PairFeatures, UserBatch
 from graphmill.engines.links.plan import POPULARITY_POWER, Ranking
 from graphmill.engines.links.ranker import Examples
 from graphmill.graph.pair_facts import TRAINING
@@ -21,14 +24,15 @@ def prior_of(rows: FeatureRows, plan: Ranking) -> Rows:
     prior = np.zeros(rows.width, np.float32)
     prior[rows.cosine] = 0.5 / plan.temperature
     prior[rows.target], prior[WALKS] = POPULARITY_POWER * np.log(2), 0.2
-    prior[rows.common] += 0.2 * (rows.common == COMMON)
-    prior[rows.pair] = 0.5 * (not plan.exclude_known)
+    if rows.common == COMMON:
+        prior[COMMON] = 0.2
+    prior[rows.pair] = 0 if plan.exclude_known else 0.5
     prior[0] = -5
     return prior
 
 
 def _catalogue(pair_features: PairFeatures) -> NodeIds:
-    """Return the items that training knows of, whether or not the pair_features's parts have them yet."""
+    """Return the items that training knows of, even those with no pair in the folds that are visible."""
     known = pair_features.pairs.listed_from("targets") != NEVER
     for _, lists in pair_features.pairs.blocks(TRAINING):
         known[lists.targets] = True
@@ -37,43 +41,37 @@ def _catalogue(pair_features: PairFeatures) -> NodeIds:
 
 def _of_users(
     pair_features: PairFeatures,
-    users: Users,
-    wanted: Offsets,
     catalogue: NodeIds,
     kept_share: float,
     random: np.random.Generator,
+    users: UserBatch,
+    wanted: Offsets,
 ) -> Examples:
-    """Each pair of a user and an item has a known chance of being an example, and weighs its inverse."""
+    """Sample examples from some users' candidates and from random items, weighted by inverse chance."""
     seed, count = int(random.integers(2**62)), len(users.numbers)
 
-    def thinned(found: Described) -> tuple[Offsets, Examples]:
+    def thinned(found: Candidates) -> tuple[Offsets, Examples]:
         owners = np.repeat(np.arange(found.users.start, found.users.stop), np.diff(found.offsets))
-        occurred = among(keys := keys_of(owners, found.items), wanted)
+        keys = keys_of(owners, found.items)
+        occurred = among(keys, wanted)
         draws = np.random.default_rng([seed, found.users.start]).random(len(keys))
         kept = np.flatnonzero(occurred | (draws < kept_share))
         weights = np.where(occurred[kept], 1, 1 / kept_share).astype(np.float32)
         return keys, Examples(found.features[:, kept].T, occurred[kept], weights)
 
     listed, parts = zip(*pair_features.shortlisted(users, 20, thinned), strict=True)
-    drawn = keys_of(
-        np.arange(count).repeat(RANDOM_ITEMS), random.choice(catalogue, count * RANDOM_ITEMS)
-    )
-    drawn = drawn[~among(drawn, wanted)]
-    if pair_features.plan.exclude_known:
-        offsets, items = pair_features.known(users)
-        drawn = drawn[~among(drawn, keys_of(np.arange(count).repeat(np.diff(offsets)), items))]
+    items = random.choice(catalogue, count * RANDOM_ITEMS)
+    drawn = keys_of(np.arange(count).repeat(RANDOM_ITEMS), items)
+    drawn = unknown_keys(pair_features, users, drawn[~among(drawn, wanted)])
     keys = np.sort(np.concatenate([wanted, drawn]))
     keys = keys[~among(keys, np.sort(np.concatenate(listed)))]
     if pair_features.form.shared:
         keys = keys[users.numbers[keys >> 32] != keys.astype(np.int32)]
-    given, occurred = (
-        (offsets_of(np.bincount(keys >> 32, minlength=count)), keys.astype(np.int32)),
-        among(keys, wanted),
-    )
+    given = offsets_of(np.bincount(keys >> 32, minlength=count)), keys.astype(np.int32)
+    occurred = among(keys, wanted)
     weights = np.where(occurred, 1, len(catalogue) / RANDOM_ITEMS).astype(np.float32)
-    return Examples.joined(
-        [*parts, Examples(pair_features.features(users, given).T, occurred, weights)]
-    )
+    unlisted = Examples(pair_features.features(users, given).T, occurred, weights)
+    return Examples.joined([*parts, unlisted])
 
 
 def _of_events(
@@ -83,16 +81,15 @@ def _of_events(
     most: int,
     random: np.random.Generator,
 ) -> Examples:
-    """Compare each pair, at its own time, with random targets. They weigh as much as it does together."""
+    """Compare each pair, at its own time, with random targets that together weigh as much as it does."""
     sources, targets, times = held.sample(most, False)
     others = random.choice(catalogue, (len(targets), RANDOM_TARGETS))
     every = np.column_stack([targets, others]).ravel()
     pairs = sources.repeat(1 + RANDOM_TARGETS), every, times.repeat(1 + RANDOM_TARGETS)
     features = np.concatenate([each.T for each in pair_features.of_pairs(*pairs, TRAINING)])
     occurred = np.arange(len(every)) % (1 + RANDOM_TARGETS) == 0
-    return Examples(
-        features, occurred, np.where(occurred, 1, 1 / RANDOM_TARGETS).astype(np.float32)
-    )
+    weights = np.where(occurred, 1, 1 / RANDOM_TARGETS).astype(np.float32)
+    return Examples(features, occurred, weights)
 
 
 def fold_examples(
@@ -105,40 +102,19 @@ def fold_examples(
     held = HeldOut.of(pairs, fold, max(1, min(MOST_USERS // folds, round(share * active.sum()))))
     catalogue = _catalogue(pair_features)
     # Users who did nothing in the fold show how likely a user is to do anything.
-    idle = np.flatnonzero(
-        ((pairs.lengths(pair_features.mask) > 0) | (pairs.listed_from("sources") != NEVER))
-        & ~active
-    )
+    exists = (pairs.lengths(pair_features.mask) > 0) | (pairs.listed_from("sources") != NEVER)
+    idle = np.flatnonzero(exists & ~active)
     taken = idle[: min(round(held.share * len(idle)), len(held.users) // 2 + 1)].astype(np.int32)
-    kept = min(
-        1,
-        MOST_OTHERS
-        / folds
-        / (2 * pair_features.plan.shortlist * (1 + len(held.users) + len(taken))),
-    )
-    parts = [
-        _of_users(pair_features, *each, catalogue, kept, random)
-        for each in held.batches(pair_features)
-    ]
-    for some in pair_features.batches(taken, 1 << 13):
-        own = _of_users(
-            pair_features,
-            pair_features.users(taken[some]),
-            np.empty(0, np.int64),
-            catalogue,
-            kept,
-            random,
-        )
-        parts.append(
-            Examples(
-                own.features,
-                own.occurred,
-                own.weights * np.float32(held.share * len(idle) / len(taken)),
-            )
-        )
+    candidates = 2 * pair_features.plan.shortlist * (1 + len(held.users) + len(taken))
+    kept_share = min(1, MOST_OTHERS / folds / candidates)
+    of_users = partial(_of_users, pair_features, catalogue, kept_share, random)
+    parts = [of_users(users, wanted) for users, wanted in held.batches(pair_features)]
+    for some in pair_features.batches(taken, USERS_AT_ONCE):
+        part = of_users(pair_features.users(taken[some]), np.empty(0, np.int64))
+        scale = np.float32(held.share * len(idle) / len(taken))
+        parts.append(replace(part, weights=part.weights * scale))
     found = {"lists": Examples.joined(parts)}
     if pair_features.form.timed:
-        found["events"] = _of_events(
-            pair_features, held, catalogue, MOST_PAIRS // 2 // folds, random
-        )
+        most = MOST_PAIRS // 2 // folds
+        found["events"] = _of_events(pair_features, held, catalogue, most, random)
     return found

@@ -1,4 +1,4 @@
-"""The facts of what training a model of links writes. Importing this loads no kernel."""
+"""What the stages of a model of links record, and their files' names. Importing this loads no kernel."""
 
 from typing import NotRequired, TypedDict
 
@@ -36,5 +36,5 @@ class LinkScoreFacts(ScoreFacts, AssessedFacts):
     """This counts, by split, the users and pairs that the metrics rest on."""
     ndcg_by_chance: tuple[float, float] | None
     chance: NotRequired[ChanceFacts | None]
-    """If a rule answers, this takes the place of that, and rests on the users who did not choose it."""
+    """If a rule answers, this replaces `ndcg_by_chance`. It rests on users who had no say in the choice."""
     set_aside: int

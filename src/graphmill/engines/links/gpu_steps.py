@@ -1,16 +1,15 @@
-"""Steps of the items' vectors on a GPU, with the CPU's examples and negatives. A step is one launch."""
+"""Trains the items' vectors on a GPU, with the CPU's examples and negatives. A step is one launch."""
 
 import numpy as np
 import torch
 
 from graphmill.engines.links.kernels.gpu_towers import apply_runs
-from graphmill.engines.links.kernels.towers import CONTEXT, GROUP, TARGETS, lay_out
+from graphmill.engines.links.kernels.towers import CONTEXT, GROUP, TARGETS, group_of, lay_out
 from graphmill.engines.links.plan import Learning
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.devices import Gpu
 from graphmill.runtime.gpu import Replayed, device_of
 from graphmill.runtime.kernels.gpu_jit import tile_of, tiles_in
-from graphmill.runtime.kernels.jit import mix
 from graphmill.runtime.threads import for_each
 
 CELLS = 1024
@@ -25,27 +24,36 @@ class GpuSteps:
     def __init__(
         self, vectors: Rows, state: Rows, cumulative: Array, groups: int, plan: Learning, gpu: Gpu
     ) -> None:
-        self._home, self._cumulative, self._plan = (vectors, state), cumulative, plan
+        self._on_host, self._cumulative, self._plan = (vectors, state), cumulative, plan
         self._vectors, self._state = (
-            torch.from_numpy(each).to(device_of(gpu), copy=True) for each in self._home
+            torch.from_numpy(each).to(device_of(gpu), copy=True) for each in self._on_host
         )
         places = plan.negatives + GROUP * (TARGETS + CONTEXT + 1)
-        self._laid = np.zeros((groups, places), np.int32), np.zeros((groups, places, 2), np.int32)
+        self._host_layout = (
+            np.zeros((groups, places), np.int32),
+            np.zeros((groups, places, 2), np.int32),
+        )
         self._ids, self._updates = (
-            self._vectors.new_zeros(each.shape, dtype=torch.int32) for each in self._laid
+            self._vectors.new_zeros(each.shape, dtype=torch.int32) for each in self._host_layout
         )
         self._totals = self._vectors.new_zeros(2, dtype=torch.float64)
         self._replayed = Replayed(device_of(gpu))
 
     def _gradients(self) -> torch.Tensor:
         """Return the gradient of each group's negatives, targets and contexts, and add up the loss."""
-        groups, drawn, there = len(self._ids), self._plan.negatives, self._ids >= 0
-        rows, own = self._vectors[self._ids.clamp(min=0)] * there[..., None], GROUP * TARGETS
-        contexts = rows[:, drawn + own :].view(groups, GROUP, CONTEXT + 1, -1).sum(2)
-        leaves = torch.cat([rows[:, : drawn + own], contexts], 1).requires_grad_()
+        groups, drawn, present = len(self._ids), self._plan.negatives, self._ids >= 0
+        rows, target_count = (
+            self._vectors[self._ids.clamp(min=0)] * present[..., None],
+            GROUP * TARGETS,
+        )
+        contexts = rows[:, drawn + target_count :].view(groups, GROUP, CONTEXT + 1, -1).sum(2)
+        leaves = torch.cat([rows[:, : drawn + target_count], contexts], 1).requires_grad_()
         units, sharpness = _unit(leaves), 1 / self._plan.temperature
-        negatives, targets = units[:, :drawn], units[:, drawn : drawn + own]
-        users, real = units[:, drawn + own :], there[:, drawn : drawn + own].view(groups, GROUP, -1)
+        negatives, targets = units[:, :drawn], units[:, drawn : drawn + target_count]
+        users, real = (
+            units[:, drawn + target_count :],
+            present[:, drawn : drawn + target_count].view(groups, GROUP, -1),
+        )
         others = ((users @ negatives.mT - 1) * sharpness).exp().sum(2, keepdim=True) + 1e-30
         cosines = (targets.view(groups, GROUP, TARGETS, -1) * users[:, :, None]).sum(3)
         logits = (cosines - 1) * sharpness
@@ -54,25 +62,23 @@ class GpuSteps:
         return torch.autograd.grad(loss, leaves)[0].contiguous()
 
     def _learn(self) -> None:
-        groups, each, width = (gradients := self._gradients()).shape
-        firsts = each * torch.arange(groups, device=gradients.device)[:, None]
+        gradients = self._gradients()
+        groups, group_rows, width = gradients.shape
+        firsts = group_rows * torch.arange(groups, device=gradients.device)[:, None]
         items, order = self._updates[..., 0].flatten().sort(stable=True)
-        rows, tile = (
-            (self._updates[..., 1] + firsts).flatten()[order],
-            max(1, CELLS // tile_of(width)),
-        )
+        rows = (self._updates[..., 1] + firsts).flatten()[order]
+        tile = max(1, CELLS // tile_of(width))
         apply_runs[(tiles_in(len(items), tile),)](
             items, rows, gradients, self._vectors, self._state, float(self._plan.learning_rate),
             len(items), width, tile, tile_of(width),
         )  # fmt: skip
 
     def step(self, items: NodeIds, examples: NodeIds, key: int) -> None:
-        ids, updates = self._laid
+        ids, updates = self._host_layout
 
         def lay(group: int) -> None:
-            some = examples[GROUP * group : GROUP * (group + 1)]
-            own = np.uint64(mix(np.uint64(key + group)))
-            lay_out(items, some, self._cumulative, own, ids[group], updates[group])
+            some, stream = group_of(examples, key, group)
+            lay_out(items, some, self._cumulative, stream, ids[group], updates[group])
 
         for_each(lay, range(len(ids)))
         self._ids.copy_(torch.from_numpy(ids))
@@ -80,9 +86,9 @@ class GpuSteps:
         self._replayed.run(self._learn)
 
     def end_epoch(self) -> Array:
-        """Bring the vectors home, and return the sum and the count of the epoch's losses."""
-        for home, own in zip(self._home, (self._vectors, self._state), strict=True):
-            torch.from_numpy(home).copy_(own)
+        """Copy the vectors back to host memory, and return the sum and the count of the epoch's losses."""
+        for host, device in zip(self._on_host, (self._vectors, self._state), strict=True):
+            torch.from_numpy(host).copy_(device)
         totals = self._totals.cpu().numpy().copy()
         self._totals.zero_()
         return totals

@@ -1,14 +1,16 @@
-"""The pairs of one part that a model is to predict, and random pairs to compare them with."""
+"""Samples the held-out pairs that a model is to predict, and looks pairs up among others."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from graphmill.engines.links.pair_features import PairFeatures, Users
+from graphmill.engines.links.pair_features import PairFeatures, UserBatch
 from graphmill.graph.pair_facts import REVERSE, SIDES, TRAINING, end_of
 from graphmill.graph.pair_lists import Lists, PairLists, find_hashes
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, offsets_of
+
+USERS_AT_ONCE = 1 << 13
 
 
 def keys_of(owners: Array, items: NodeIds) -> Offsets:
@@ -18,12 +20,25 @@ def keys_of(owners: Array, items: NodeIds) -> Offsets:
 
 def among(keys: Offsets, ascending: Offsets) -> Array:
     if not len(ascending):
-        return np.zeros(len(keys), bool)
+        return np.zeros(keys.shape, bool)
     return ascending[np.searchsorted(ascending, keys).clip(max=len(ascending) - 1)] == keys  # type: ignore[no-any-return]
 
 
-def decide_promotion(pairs: PairLists, users: NodeIds) -> Array:
-    """Return which users are in the half that has no say in whether a simple rule answers."""
+def hits_of(items: NodeIds, wanted: Offsets) -> Array:
+    """Mark the places of (..., users, top) lists whose keys are among the sorted `wanted`."""
+    return among(keys_of(np.arange(items.shape[-2])[:, None], items), wanted)
+
+
+def unknown_keys(pair_features: PairFeatures, users: UserBatch, keys: Offsets) -> Offsets:
+    """Drop the keys of items that their users already have, if those are not to be recommended."""
+    if not pair_features.plan.exclude_known:
+        return keys
+    offsets, items = pair_features.known(users)
+    return keys[~among(keys, keys_of(np.arange(len(offsets) - 1).repeat(np.diff(offsets)), items))]
+
+
+def in_promotion_half(pairs: PairLists, users: NodeIds) -> Array:
+    """Mark the half of the users that decides promotion. The other half chooses any stand-in rule."""
     return pairs.hashes("sources")[users] & np.uint64(1) > 0
 
 
@@ -46,58 +61,40 @@ class HeldOut:
         earlier: Sequence[PairLists] = (),
         promotion_half: bool = False,
     ) -> "HeldOut":
-        """Users are numbered by a hash, so the first `most` are a random sample.
+        """Sample `most` users. Users are numbered by a hash, so the first ones are a random sample.
 
         `earlier` has the pairs of versions that may have learned some of these. `promotion_half` keeps
-        only the users of `decide_promotion`.
+        only the users of `in_promotion_half`.
         """
         everyone = np.flatnonzero(pairs.lengths(1 << part)).astype(np.int32)
-        lists = pairs.take(users := everyone[:most], 1 << part).counting()
+        users = everyone[:most]
+        lists = pairs.take(users, 1 << part).counting()
         count = len(lists.targets)
-        for each in earlier:
-            lists = lists.where(~_learned(each, pairs, users, lists))
+        for version in earlier:
+            lists = lists.where(~_learned(version, pairs, users, lists))
         learned = count - len(lists.targets)
         if promotion_half:
-            lists = lists.where(decide_promotion(pairs, users)[lists.owners])
+            lists = lists.where(in_promotion_half(pairs, users)[lists.owners])
         kept, share = lists.lengths > 0, len(users) / max(1, len(everyone))
-        return HeldOut(
-            users[kept],
-            lists._replace(offsets=offsets_of(lists.lengths[kept])),
-            share,
-            learned,
-        )
+        lists = lists._replace(offsets=offsets_of(lists.lengths[kept]))
+        return HeldOut(users[kept], lists, share, learned)
 
-    def wanted(self, some: slice, pair_features: PairFeatures, users: Users) -> Offsets:
-        """Return the sorted keys of some users' pairs, without those that could not be recommended."""
-        ends = self.lists.offsets[some.start : some.stop + 1]
-        owners = np.repeat(np.arange(len(ends) - 1), np.diff(ends))
-        keys = np.unique(keys_of(owners, self.lists.targets[ends[0] : ends[-1]]))
-        if not pair_features.plan.exclude_known:
-            return keys
-        offsets, items = pair_features.known(users)
-        return keys[
-            ~among(keys, keys_of(np.repeat(np.arange(len(ends) - 1), np.diff(offsets)), items))
-        ]
-
-    def batches(
-        self, pair_features: PairFeatures, most: int = 1 << 13
-    ) -> Iterator[tuple[Users, Offsets]]:
-        for some in pair_features.batches(self.users, most):
-            yield (
-                (users := pair_features.users(self.users[some])),
-                self.wanted(some, pair_features, users),
-            )
+    def batches(self, pair_features: PairFeatures) -> Iterator[tuple[UserBatch, Offsets]]:
+        """Yield batches of users with the sorted keys of their pairs that could be recommended."""
+        for some in pair_features.batches(self.users, USERS_AT_ONCE):
+            users = pair_features.users(self.users[some])
+            ends = self.lists.offsets[some.start : some.stop + 1]
+            owners = np.repeat(np.arange(len(ends) - 1), np.diff(ends))
+            keys = np.unique(keys_of(owners, self.lists.targets[ends[0] : ends[-1]]))
+            yield users, unknown_keys(pair_features, users, keys)
 
     def sample(self, most: int, one_way: bool) -> tuple[NodeIds, NodeIds, Array]:
         """Return evenly spaced pairs: sources, targets and times. `one_way` takes each from one end only."""
         sources, targets = self.users[self.lists.owners], self.lists.targets
         kept = np.flatnonzero(sources < targets) if one_way else np.arange(len(sources))
         kept = kept[:: 1 + (len(kept) - 1) // most] if len(kept) else kept
-        return (
-            sources[kept],
-            targets[kept],
-            self.lists.times[kept[: len(self.lists.times) and None]],
-        )
+        times = self.lists.times
+        return sources[kept], targets[kept], times[kept] if len(times) else times
 
 
 def are_pairs(pairs: PairLists, mask: int, sources: NodeIds, targets: NodeIds) -> Array:
@@ -105,21 +102,19 @@ def are_pairs(pairs: PairLists, mask: int, sources: NodeIds, targets: NodeIds) -
     users, owners = np.unique(sources, return_inverse=True)
     found = np.zeros(len(sources), bool)
     for start, stop in pairs.blocks_of(users):
-        lists, own = pairs.take(users[start:stop], mask), (owners >= start) & (owners < stop)
+        lists, in_block = pairs.take(users[start:stop], mask), (owners >= start) & (owners < stop)
         lists = lists.where(lists.tags & REVERSE == 0)
-        found[own] = among(
-            keys_of(owners[own] - start, targets[own]),
-            np.sort(keys_of(lists.owners, lists.targets)),
-        )
+        stored = np.sort(keys_of(lists.owners, lists.targets))
+        found[in_block] = among(keys_of(owners[in_block] - start, targets[in_block]), stored)
     return found
 
 
-def _learned(theirs: PairLists, ours: PairLists, users: NodeIds, lists: Lists) -> Array:
+def _learned(earlier: PairLists, current: PairLists, users: NodeIds, lists: Lists) -> Array:
     """Return which of some entries are among another version's training pairs."""
     sources, targets = (
-        find_hashes(theirs.hashes(side), ours.hashes(side)[numbers])
+        find_hashes(earlier.hashes(side), current.hashes(side)[numbers])
         for side, numbers in zip(SIDES, (users[lists.owners], lists.targets), strict=True)
     )
-    found: Array = are_pairs(theirs, TRAINING, sources, targets) & (targets >= 0)
-    is_timed = theirs.shape["timed"] and ours.shape["timed"]
-    return found & (lists.times < end_of(theirs.shape, TRAINING)) if is_timed else found
+    found: Array = are_pairs(earlier, TRAINING, sources, targets) & (targets >= 0)
+    is_timed = earlier.shape["timed"] and current.shape["timed"]
+    return found & (lists.times < end_of(earlier.shape, TRAINING)) if is_timed else found

@@ -1,4 +1,7 @@
-"""All that a model knows of the items, given the pairs of some parts. Users are read when asked for."""
+"""Computes and stores all that a model knows of the items: vectors, activity, and co-occurring items.
+
+They come from the pairs of the parts that a mask makes visible. Nothing is stored for each user.
+"""
 
 from dataclasses import dataclass, fields
 from functools import partial
@@ -10,7 +13,7 @@ from graphmill.engines.links.kernels import activity, walks
 from graphmill.engines.links.kernels.activity import Form
 from graphmill.engines.links.kernels.candidates import STARTS
 from graphmill.engines.links.kernels.pairs import sum_rows, weigh_entries
-from graphmill.engines.links.kernels.walks import Graph
+from graphmill.engines.links.kernels.walks import Adjacency
 from graphmill.engines.links.problem import Problem
 from graphmill.engines.links.towers import Towers
 from graphmill.graph.pair_facts import end_of
@@ -18,7 +21,7 @@ from graphmill.graph.pair_lists import Lists, Mapped, PairLists
 from graphmill.graph.snapshot import NEVER
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, cut_evenly, offsets_of
 from graphmill.runtime.threads import for_each, over_ranges, thread_count
-from graphmill.search.building import unit_rows
+from graphmill.search.building import row_lengths, unit_rows
 from graphmill.store.artifacts import Draft
 
 CHUNK = 1 << 15
@@ -68,11 +71,13 @@ class ItemStatistics:
 
 
 def entry_weights(lists: Lists, form: Form) -> Rows:
-    weigh_entries(lists, form, weights := np.empty(len(lists.targets), np.float32))
+    """Return what each entry counts for in its user's vector."""
+    weights = np.empty(len(lists.targets), np.float32)
+    weigh_entries(lists, form, weights)
     return weights
 
 
-def summed(
+def weighted_sums(
     lists: Lists, weights: Rows, rows: Rows, lengths: Rows = NO_LENGTHS
 ) -> tuple[Rows, Rows]:
     """Return each list's weighted sum of rows, and the sum of its weights."""
@@ -93,7 +98,7 @@ def _ridge(inputs: Rows, outputs: Rows) -> Rows:
     return np.linalg.solve(square, inputs.T @ outputs).astype(np.float32)
 
 
-def _evenly(mask: Array) -> NodeIds:
+def _rows_to_fit(mask: Array) -> NodeIds:
     found = np.flatnonzero(mask).astype(np.int32)
     return found[:: 1 + len(found) // FITTED_ROWS]
 
@@ -108,43 +113,39 @@ def _longest_list(lengths: NodeIds, entries: int | None) -> int:
 
 def _read_pairs(
     pairs: PairLists, mask: int, lengths: NodeIds, entries: int | None
-) -> tuple[Rows, Graph]:
+) -> tuple[Rows, Adjacency]:
     """Return each item's activity, and each user's latest different items."""
-    form, items, most = (
-        Form.of(pairs.shape),
-        pairs.shape["targets"],
-        _longest_list(lengths, entries),
-    )
+    form, items = Form.of(pairs.shape), pairs.shape["targets"]
+    most = _longest_list(lengths, entries)
     rows, stamps = np.zeros((items, form.columns), np.float32), np.full(items, -1)
-    graph = Graph(
-        np.zeros(len(lengths) + 1, np.int64), np.empty(lengths.clip(max=most).sum(), np.int32)
-    )
+    ends = np.empty(lengths.clip(max=most).sum(), np.int32)
+    graph = Adjacency(np.zeros(len(lengths) + 1, np.int64), ends)
     now = end_of(pairs.shape, mask)
     for users, lists in pairs.blocks(mask):
         both = (
-            partial(activity.add_to_targets, lists, now, form, 0, items, rows),
+            partial(activity.add_to_targets, lists, now, form, rows),
             partial(walks.distinct_latest, lists, most, stamps, int(users[0]), graph),
         )
         for_each(lambda work: work(), both)
-    return rows, Graph(graph.offsets, graph.ends[: graph.offsets[-1]])
+    return rows, Adjacency(graph.offsets, graph.ends[: graph.offsets[-1]])
 
 
-def _walks(graph: Graph, items: int, neighbors: int) -> tuple[NodeIds, Rows]:
+def _walks(graph: Adjacency, items: int, neighbors: int) -> tuple[NodeIds, Rows]:
+    """Return each item's `neighbors` most co-occurring items, and the weights of the walks to them."""
     counts = np.zeros(items, np.int64)
     for at in range(0, len(graph.ends), 1 << 22):
         counts += np.bincount(graph.ends[at : at + (1 << 22)], minlength=items)
-    users = Graph(offsets_of(counts), np.empty(len(graph.ends), np.int32))
+    users = Adjacency(offsets_of(counts), np.empty(len(graph.ends), np.int32))
     places, lanes = users.offsets.copy(), cut_evenly(users.offsets, thread_count())
     for_each(lambda lane: walks.fill_transpose(*lane, graph, places, users.ends), lanes)
     ids, weights = np.empty((items, neighbors), np.int32), np.empty((items, neighbors), np.float32)
     damping = (np.maximum(1, counts) ** -walks.END_POWER).astype(np.float32)
-    over_ranges(
-        walks.count_walks, items, 16 * len(graph.ends) / items, graph, users, damping, ids, weights
-    )
+    cost = 16 * len(graph.ends) / items
+    over_ranges(walks.count_walks, items, cost, graph, users, damping, ids, weights)
     return ids, weights
 
 
-def _lengthened(means: Rows, common: Rows) -> Rows:
+def _to_unit_length(means: Rows, common: Rows) -> Rows:
     """Bring means of unit vectors to length 1, and keep their part along the unit vector `common`.
 
     Averaging cancels what sets vectors apart, and leaves what they all share. Plain scaling would blow
@@ -155,90 +156,92 @@ def _lengthened(means: Rows, common: Rows) -> Rows:
     return along * common + np.sqrt((1 - along**2).clip(0)) * apart  # type: ignore[no-any-return]
 
 
-def _settle_vectors(towers: Towers, content: Rows, ids: NodeIds, weights: Rows) -> Rows:
-    """Turn the vectors into the statistics's, in place, and return their lengths as trained.
+def _finish_vectors(towers: Towers, content: Rows, ids: NodeIds, weights: Rows) -> Rows:
+    """Normalize the trained vectors in place, fill in the missing, and return their lengths as trained.
 
     An item that was not trained takes the mean of those that are chosen along with it. Each item's
     features then have a say, which shrinks as its pairs grow.
     """
     vectors, trained = towers.vectors, towers.counts > 0
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    lengths = row_lengths(vectors)
     vectors *= (trained / np.maximum(lengths, np.float32(1e-20)))[:, None]
-    lengths = np.where(
-        trained, lengths / lengths[trained].mean(dtype=float) if trained.any() else 1, 1
-    )
-    late = np.flatnonzero(~trained & (ids[:, 0] >= 0))
+    if trained.any():
+        lengths = lengths / lengths[trained].mean(dtype=float)
+    lengths = np.where(trained, lengths, 1)
+    untrained = np.flatnonzero(~trained & (ids[:, 0] >= 0))
     common = unit_rows(vectors.sum(axis=0, dtype=float)[None].astype(np.float32))[0]
-    for some in np.array_split(late, 1 + len(late) // CHUNK):
-        reached = Lists(
-            np.arange(len(some) + 1) * ids.shape[1], ids[some].clip(0).ravel(), *Lists.none()[2:]
-        )
+    for some in np.array_split(untrained, 1 + len(untrained) // CHUNK):
+        offsets = np.arange(len(some) + 1) * ids.shape[1]
+        reached = Lists.none()._replace(offsets=offsets, targets=ids[some].clip(0).ravel())
         shares = (weights[some] * trained[ids[some]]).ravel()
-        sums, totals = summed(reached, shares, vectors)
-        vectors[some] = _lengthened(sums / totals.clip(1e-20)[:, None], common)
+        sums, totals = weighted_sums(reached, shares, vectors)
+        vectors[some] = _to_unit_length(sums / totals.clip(1e-20)[:, None], common)
     if content.shape[1]:
-        fitted = _evenly(trained)
-        turn = _ridge(content[fitted], vectors[fitted])
+        fitted = _rows_to_fit(trained)
+        to_vector = _ridge(content[fitted], vectors[fitted])
         for at in range(0, len(vectors), CHUNK):
-            own, rows = vectors[at : at + CHUNK], content[at : at + CHUNK]
-            own *= np.maximum(1, towers.counts[at : at + CHUNK, None], dtype=np.float32)
-            told = _lengthened(with_ones(rows) @ turn, common) * rows.any(axis=1, keepdims=True)
-            own[:] = unit_rows(own + CONTENT_PAIRS * told)
+            chunk, rows = vectors[at : at + CHUNK], content[at : at + CHUNK]
+            chunk *= np.maximum(1, towers.counts[at : at + CHUNK, None], dtype=np.float32)
+            from_content = _to_unit_length(with_ones(rows) @ to_vector, common) * rows.any(
+                axis=1, keepdims=True
+            )
+            chunk[:] = unit_rows(chunk + CONTENT_PAIRS * from_content)
     return lengths.astype(np.float32)
 
 
-def _spread(graph: Graph, rows: Rows) -> Rows:
+def _spread(graph: Adjacency, rows: Rows) -> Rows:
+    """Return (2, nodes, width): the rows averaged over neighbors once, and FAR times."""
     out = np.zeros((2, *rows.shape), np.float32)
     for turn in range(FAR if rows.shape[1] else 0):
-        own = np.empty_like(rows)
-        over_ranges(walks.spread_rows, len(rows), 8 * rows.shape[1], graph, rows, own)
-        out[min(turn, 1)] = unit_rows(rows := own)
+        previous, rows = rows, np.empty_like(rows)
+        over_ranges(walks.spread_rows, len(rows), 8 * rows.shape[1], graph, previous, rows)
+        out[min(turn, 1)] = unit_rows(rows)
     return out
 
 
 def _user_map(
     problem: Problem, pairs: PairLists, mask: int, active: Array, vectors: Rows, lengths: Rows
 ) -> Rows:
-    users = _evenly(active)
+    """Fit the linear map from a user's features to their vector, which serves users with few pairs."""
+    users = _rows_to_fit(active)
     lists = pairs.take(users, mask, None, 32)
-    own = unit_rows(summed(lists, entry_weights(lists, Form.of(pairs.shape)), vectors, lengths)[0])
+    user_vectors = unit_rows(
+        weighted_sums(lists, entry_weights(lists, Form.of(pairs.shape)), vectors, lengths)[0]
+    )
     path = problem.content.get("targets" if pairs.shape["shared"] else "sources")
-    return _ridge(Mapped(path).take(users) if path else own[:, :0], own)
+    return _ridge(Mapped(path).take(users) if path else user_vectors[:, :0], user_vectors)
 
 
 def item_statistics_of(
     problem: Problem, mask: int, towers: Towers, neighbors: int
 ) -> ItemStatistics:
-    """The towers' vectors are changed in place, and become the statistics's."""
+    """Compute the statistics. They take over the towers' vectors, which are changed in place."""
     pairs, shape = PairLists(problem.pairs, problem.shape), problem.shape
     degrees, items = pairs.lengths(mask), shape["targets"]
     counted, graph = _read_pairs(pairs, mask, degrees, problem.walk_entries)
     ids, weights = _walks(graph, items, neighbors)
     if not shape["shared"]:
-        graph = Graph(np.zeros(1, np.int64), np.empty(0, np.int32))
+        graph = Adjacency(np.zeros(1, np.int64), np.empty(0, np.int32))
     path = problem.content.get("targets")
     content = np.load(path) if path else np.empty((items, 0), np.float32)
-    lengths = _settle_vectors(towers, content, ids, weights)
+    lengths = _finish_vectors(towers, content, ids, weights)
     for at in range(0, items, CHUNK):
         content[at : at + CHUNK] = unit_rows(content[at : at + CHUNK])
-    near, alike = (
-        _spread(graph, x if shape["shared"] else x[:0, :0]) for x in (towers.vectors, content)
-    )
+    spread = _spread(graph, towers.vectors if shape["shared"] else towers.vectors[:0, :0])
+    spread_content = _spread(graph, content if shape["shared"] else content[:0, :0])
     is_past = shape["timed"] and mask != shape["served"]
     listed = pairs.listed_from("targets") < (end_of(shape, mask) if is_past else NEVER)
-    user_map = _user_map(problem, pairs, mask, degrees > 0, towers.vectors, lengths)
-    eligible = listed | counted.any(axis=1)
     return ItemStatistics(
-        towers.vectors,
-        lengths,
-        content,
-        near,
-        alike,
-        counted,
-        ids,
-        weights,
-        graph.offsets,
-        graph.ends,
-        eligible,
-        user_map,
+        vectors=towers.vectors,
+        lengths=lengths,
+        content=content,
+        spread=spread,
+        spread_content=spread_content,
+        activity=counted,
+        walk_ids=ids,
+        walk_weights=weights,
+        onward_offsets=graph.offsets,
+        onward_ends=graph.ends,
+        eligible=listed | counted.any(axis=1),
+        user_map=_user_map(problem, pairs, mask, degrees > 0, towers.vectors, lengths),
     )

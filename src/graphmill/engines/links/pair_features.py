@@ -1,4 +1,7 @@
-"""From users, and perhaps some items, to candidates and their features."""
+"""Finds users' candidate items, and computes the features that the ranker reads for each pair.
+
+It only reads: users' lists from the stored pairs, and everything about items from `ItemStatistics`.
+"""
 
 from collections.abc import Callable, Iterator
 from copy import copy
@@ -13,14 +16,14 @@ from graphmill.engines.links.item_statistics import (
     CONTENT_PAIRS,
     ItemStatistics,
     entry_weights,
-    summed,
+    weighted_sums,
 )
 from graphmill.engines.links.kernels import activity
 from graphmill.engines.links.kernels import candidates as kernels
 from graphmill.engines.links.kernels.activity import Form
-from graphmill.engines.links.kernels.candidates import STARTS, Offer, Tables
+from graphmill.engines.links.kernels.candidates import STARTS, ExtraCandidates, ItemTables
 from graphmill.engines.links.kernels.pairs import fill_products
-from graphmill.engines.links.kernels.walks import Graph
+from graphmill.engines.links.kernels.walks import Adjacency
 from graphmill.engines.links.plan import POPULARITY_POWER, Ranking
 from graphmill.engines.links.problem import Problem
 from graphmill.graph.csr_build import sort_lists
@@ -28,7 +31,7 @@ from graphmill.graph.pair_facts import REVERSE, end_of
 from graphmill.graph.pair_lists import Lists, Mapped, PairLists
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, cut_by_cost, offsets_of
 from graphmill.runtime.threads import for_each, over_ranges
-from graphmill.search.building import unit_rows
+from graphmill.search.building import row_lengths, unit_rows
 from graphmill.search.index import Index, Known
 
 T = TypeVar("T")
@@ -37,12 +40,12 @@ CHUNK_PAIRS = 1 << 14
 """A thread describes about this many pairs at a time, which stay in its cache."""
 EVENT_ENTRIES = 1024
 """A pair at a time of its own sees this many of its source's latest entries."""
-ONLY_GIVEN = Offer(0, 0, False, False)
+ONLY_GIVEN = ExtraCandidates(0, 0, False, False)
 
 
 @dataclass(frozen=True)
-class Users:
-    """Some users, with what they are known to have done."""
+class UserBatch:
+    """Holds some users, with their visible pairs and the vectors that are made from those."""
 
     numbers: NodeIds
     lists: Lists
@@ -55,7 +58,9 @@ class Users:
 
 
 @dataclass(frozen=True)
-class Described:
+class Candidates:
+    """Holds a range of users' candidate items, a list for each user, with their features."""
+
     users: slice
     offsets: Offsets
     items: NodeIds
@@ -64,14 +69,16 @@ class Described:
 
 
 class FeatureRows:
-    """Where each kind of feature lies."""
+    """Says which row of the matrix of features holds each kind of feature."""
 
     def __init__(self, form: Form, has_content: bool) -> None:
         first = kernels.ALLOCATED + 1 if form.shared else kernels.COMMON
         self.pair, self.source, self.target, self.cosine = (
             first + k * form.columns for k in range(4)
         )
-        self.width = self.cosine + 2 + has_content + form.shared * (4 + 3 * has_content)
+        self.width = self.cosine + (3 if has_content else 2)
+        if form.shared:
+            self.width += 7 if has_content else 4
         self.common = kernels.COMMON if form.shared else kernels.WALKS
         self.popularity = self.target + form.popularity
         self.floors = np.full(self.cosine, 0.05, np.float32)
@@ -86,6 +93,8 @@ class FeatureRows:
 
 
 class PairFeatures:
+    """Describes pairs as they look when only the parts in `mask` are visible."""
+
     def __init__(
         self,
         problem: Problem,
@@ -100,23 +109,19 @@ class PairFeatures:
         self.rows = FeatureRows(self.form, "targets" in problem.content)
         path = problem.content.get("targets" if self.form.shared else "sources")
         self._content = Mapped(path) if path else None
-        self.matrices = [
-            statistics.vectors,
-            *[statistics.content] * bool(statistics.content.shape[1]),
-        ]
-        self._own: list[Rows] = []
-        if self.form.shared:
-            alike = [
-                statistics.vectors,
-                *statistics.spread,
-                statistics.content,
-                *statistics.spread_content,
-            ]
-            alike = [each for each in alike if each.shape[1]]
-            self._own, self.matrices = (
-                [statistics.vectors, *alike],
-                [*self.matrices, statistics.spread[0], *alike],
-            )
+        self.is_undirected = self.shape["shared"] and not self.shape["directed"]
+        vectors, content = statistics.vectors, statistics.content
+        self.matrices = [vectors, content] if content.shape[1] else [vectors]
+        self._node_rows: list[Rows] = []
+        if self.form.shared:  # a source is a node too, so its rows are compared with the target's
+            alike = [vectors, *statistics.spread, content, *statistics.spread_content]
+            alike = [rows for rows in alike if rows.shape[1]]
+            self._node_rows = [vectors, *alike]
+            self.matrices += [statistics.spread[0], *alike]
+
+    @property
+    def eligible_items(self) -> NodeIds:
+        return np.flatnonzero(self.statistics.eligible).astype(np.int32)
 
     @cached_property
     def biases(self) -> Rows:
@@ -125,41 +130,27 @@ class PairFeatures:
         return np.float32(self.plan.temperature * POPULARITY_POWER) * np.log1p(counts)  # type: ignore[no-any-return]
 
     def vectors_of(self, items: NodeIds) -> Iterator[Rows]:
-        return (
-            self.statistics.vectors[items[at : at + CHUNK]] for at in range(0, len(items), CHUNK)
-        )
+        for at in range(0, len(items), CHUNK):
+            yield self.statistics.vectors[items[at : at + CHUNK]]
 
     @cached_property
     def index(self) -> Index:
-        items, width = (
-            np.flatnonzero(self.statistics.eligible).astype(np.int32),
-            self.statistics.vectors.shape[1],
-        )
-        return self._index or Index.exact(
-            lambda: self.vectors_of(items), width, items, self.biases[items]
-        )
+        if self._index:
+            return self._index
+        items, width = self.eligible_items, self.statistics.vectors.shape[1]
+        return Index.exact(lambda: self.vectors_of(items), width, items, self.biases[items])
 
     @cached_property
-    def _tables(self) -> Tables:
-        statistics, items = (
-            self.statistics,
-            np.flatnonzero(self.statistics.eligible).astype(np.int32),
-        )
-        popular = items[
-            np.argsort(-statistics.activity[items, self.form.popularity], kind="stable")
-        ]
-        onward = Graph(statistics.onward_offsets, statistics.onward_ends)
-        return Tables(
-            statistics.activity,
-            statistics.walk_ids,
-            statistics.walk_weights,
-            onward,
-            statistics.eligible,
-            popular,
-        )
+    def _tables(self) -> ItemTables:
+        statistics, items = self.statistics, self.eligible_items
+        popularity = statistics.activity[items, self.form.popularity]
+        popular = items[np.argsort(-popularity, kind="stable")]
+        walks = statistics.walk_ids, statistics.walk_weights
+        onward = Adjacency(statistics.onward_offsets, statistics.onward_ends)
+        return ItemTables(statistics.activity, *walks, onward, statistics.eligible, popular)
 
     def excluding(self, known: bool | None) -> "PairFeatures":
-        """Return one that leaves out each user's own items, or does not. None keeps this one's rule."""
+        """Return a copy that leaves out each user's known items, or does not. None keeps the present rule."""
         if known in (None, self.plan.exclude_known):
             return self
         _ = self.index, self._tables  # which the copy then shares
@@ -173,7 +164,7 @@ class PairFeatures:
         times: Array | None = None,
         mask: int | None = None,
         added: Lists | None = None,
-    ) -> Users:
+    ) -> UserBatch:
         """Read some users. With `times`, each sees its earlier entries in the parts of `mask`.
 
         The number -1 stands for a user of whom nothing is known. `added` has further entries.
@@ -182,109 +173,98 @@ class PairFeatures:
         lists = self.pairs.take(numbers, seen, times, 2**62 if times is None else EVENT_ENTRIES)
         lists = lists.with_added(added) if added else lists
         weights, known = entry_weights(lists, self.form), (numbers >= 0)[:, None]
-        sums, totals = summed(lists, weights, statistics.vectors, statistics.lengths)
-        agreement = np.sqrt(np.einsum("ij,ij->i", sums, sums)) / np.maximum(
-            totals, np.float32(1e-6)
+        sums, totals = weighted_sums(lists, weights, statistics.vectors, statistics.lengths)
+        agreement = row_lengths(sums) / np.maximum(totals, np.float32(1e-6))
+        as_nodes = [each[numbers] * known for each in self._node_rows]
+        if as_nodes:
+            sums += as_nodes[0] * statistics.lengths[numbers, None]
+        from_content = (
+            self._content.take(numbers) @ statistics.user_map[:-1] if self._content else 0
         )
-        own = [each[numbers] * known for each in self._own]
-        if own:
-            sums += own[0] * statistics.lengths[numbers, None]
-        told = self._content.take(numbers) @ statistics.user_map[:-1] if self._content else 0
-        sums += np.float32(CONTENT_PAIRS) * (told + statistics.user_map[-1])
-        sums /= np.sqrt(np.einsum("ij,ij->i", sums, sums)).clip(min=1)[:, None]
-        tastes = [
-            unit_rows(summed(lists, weights, x)[0]) for x in [statistics.content] if x.shape[1]
-        ]
+        sums += np.float32(CONTENT_PAIRS) * (from_content + statistics.user_map[-1])
+        sums /= row_lengths(sums).clip(min=1)[:, None]
+        content_means = []
+        if statistics.content.shape[1]:
+            content_means = [unit_rows(weighted_sums(lists, weights, statistics.content)[0])]
         nows = np.full(len(numbers), end_of(self.shape, self.mask)) if times is None else times
         if added and self.form.timed:
             np.maximum.at(nows, lists.owners, lists.times + 1)
-        return Users(numbers, lists, nows, weights, [sums, *tastes, *own], agreement)
-
-    def known(self, users: Users) -> Known:
-        """Return the items that each user already has, sorted."""
-        lists = (
-            users.lists.where(users.lists.tags & REVERSE == 0)
-            if self.shape["directed"]
-            else users.lists
+        return UserBatch(
+            numbers, lists, nows, weights, [sums, *content_means, *as_nodes], agreement
         )
+
+    def known(self, users: UserBatch) -> Known:
+        """Return the items that each user already has, sorted."""
+        lists = users.lists
+        if self.shape["directed"]:
+            lists = lists.where(lists.tags & REVERSE == 0)
         if not self.form.timed:
             return lists.offsets, lists.targets
-        over_ranges(
-            sort_lists, len(users.numbers), 64, lists.offsets, items := lists.targets.copy()
-        )
+        items = lists.targets.copy()
+        over_ranges(sort_lists, len(users.numbers), 64, lists.offsets, items)
         return lists.offsets, items
 
     def describe(
         self,
-        users: Users,
+        users: UserBatch,
         given: tuple[Offsets, NodeIds],
-        offer: Offer,
-        use: Callable[[Described], T],
+        extra: ExtraCandidates,
+        use: Callable[[Candidates], T],
         targets_activity: Rows | None = None,
     ) -> list[T]:
         """Call `use` from all threads, on a few users' pairs at a time. Return its results in order."""
         lists, form, tables = users.lists, self.form, self._tables
-        added = (
-            offer.by_walks * (1 + form.shared)
-            + offer.popular
-            + offer.own * lists.lengths.clip(max=STARTS)
-        )
-        totals = offsets_of(np.diff(given[0]) + added)
+        added = extra.by_walks * (2 if form.shared else 1) + extra.popular
+        repeats = lists.lengths.clip(max=STARTS) if extra.history else 0
+        totals = offsets_of(np.diff(given[0]) + added + repeats)
         selves = users.numbers if form.shared else np.full(len(users.numbers), -1, np.int32)
-        theirs = (
-            np.empty((0, form.columns), np.float32)
-            if targets_activity is None
-            else targets_activity
-        )
+        if targets_activity is None:
+            targets_activity = np.empty((0, form.columns), np.float32)
         ranges = cut_by_cost(totals + offsets_of(lists.lengths // 4), CHUNK_PAIRS)
         results: dict[tuple[int, int], T] = {}
 
-        def run(own: tuple[int, int]) -> None:
-            some, ends = slice(*own), slice(own[0], own[1] + 1)
-            room = 64 * (int(totals[own[1]] - totals[own[0]]) // 64 + 1 | 1)
-            offsets, items = np.zeros(own[1] - own[0] + 1, np.int64), np.empty(room, np.int32)
+        def run(span: tuple[int, int]) -> None:
+            start, stop = span
+            some, ends = slice(start, stop), slice(start, stop + 1)
+            room = 64 * (int(totals[stop] - totals[start]) // 64 + 1 | 1)
+            offsets, items = np.zeros(stop - start + 1, np.int64), np.empty(room, np.int32)
             features = np.empty((self.rows.width, room), np.float32)
-            kernels.describe(
+            chunk = kernels.UserChunk(
                 lists._replace(offsets=lists.offsets[ends]),
                 users.weights,
                 selves[some],
                 users.nows[some],
-                (given[0][ends], given[1]),
-                tables,
-                form,
-                offer,
-                theirs[some],
-                self.rows.floors,
-                (offsets, items, features),
+                given[0][ends],
+                given[1],
+                targets_activity[some],
             )
-            count = int(offsets[-1])
-            for queries, rows, out in zip(
-                users.queries, self.matrices, features[self.rows.cosine :], strict=False
-            ):
+            kernels.describe(
+                chunk, tables, form, extra, self.rows.floors, (offsets, items, features)
+            )
+            products = features[self.rows.cosine :]
+            for queries, rows, out in zip(users.queries, self.matrices, products, strict=False):
                 fill_products(offsets, items, queries[some], rows, out)
-            features[-1, :count], features[:, count : count + 64] = (
-                users.agreement[some].repeat(np.diff(offsets)),
-                0,
-            )
-            results[own] = use(Described(some, offsets, items[:count], features))
+            count = int(offsets[-1])
+            features[-1, :count] = users.agreement[some].repeat(np.diff(offsets))
+            features[:, count : count + 64] = 0
+            results[span] = use(Candidates(some, offsets, items[:count], features))
 
         for_each(run, ranges)
-        return [results[own] for own in ranges]
+        return [results[span] for span in ranges]
 
-    def shortlisted(self, users: Users, top: int, use: Callable[[Described], T]) -> list[T]:
+    def shortlisted(self, users: UserBatch, top: int, use: Callable[[Candidates], T]) -> list[T]:
         """Describe each user's candidates for a list of `top`."""
-        exclude, depth = (
-            self.plan.exclude_known,
-            min(max(self.plan.shortlist, top + top // 2), self.shape["targets"]),
-        )
-        found, _ = self.index.search(
-            users.queries[0], depth, self.known(users) if exclude else None, False
-        )
+        exclude = self.plan.exclude_known
+        depth = min(max(self.plan.shortlist, top + top // 2), self.shape["targets"])
+        known = self.known(users) if exclude else None
+        found, _ = self.index.search(users.queries[0], depth, known, in_order=False)
         given = np.arange(len(found) + 1) * depth, found.ravel()
-        return self.describe(users, given, Offer(depth, min(top, depth), True, exclude), use)
+        return self.describe(
+            users, given, ExtraCandidates(depth, min(top, depth), True, exclude), use
+        )
 
     def features(
-        self, users: Users, given: tuple[Offsets, NodeIds], activity: Rows | None = None
+        self, users: UserBatch, given: tuple[Offsets, NodeIds], activity: Rows | None = None
     ) -> Rows:
         """Return the features of given pairs, with a column for each."""
         parts = self.describe(
@@ -295,10 +275,8 @@ class PairFeatures:
     def _activity_at(self, targets: NodeIds, times: Array, mask: int) -> Rows:
         """Return each target's activity at its time, from one pass over all pairs."""
         order = np.lexsort((times, targets))
-        offsets, moments = (
-            offsets_of(np.bincount(targets, minlength=self.shape["targets"])),
-            times[order],
-        )
+        offsets = offsets_of(np.bincount(targets, minlength=self.shape["targets"]))
+        moments = times[order]
         rows, out = np.zeros((2, len(order), self.form.columns), np.float32)
         for _, lists in self.pairs.blocks(mask):
             activity.add_to_moments(lists, offsets, moments, self.form, rows)
@@ -317,23 +295,19 @@ class PairFeatures:
 
         The source or the target -1 stands for one of which nothing is known.
         """
-        seen, unknown, targets = self.mask if mask is None else mask, targets < 0, targets.clip(0)
-        theirs = None if times is None else self._activity_at(targets, times, seen)
+        seen = self.mask if mask is None else mask
+        unknown, targets = targets < 0, targets.clip(0)
+        target_activity = None if times is None else self._activity_at(targets, times, seen)
         for some in self.batches(sources, CHUNK // 4):
             if times is None:  # pairs that follow each other with one source share its walks
                 starts = np.flatnonzero(np.diff(sources[some], prepend=-2))
-                users, offsets = (
-                    self.users(sources[some][starts]),
-                    np.append(starts, len(sources[some])),
-                )
+                users = self.users(sources[some][starts])
+                offsets = np.append(starts, len(sources[some]))
             else:
-                users, offsets = (
-                    self.users(sources[some], times[some], seen),
-                    np.arange(len(times[some]) + 1),
-                )
-            found = self.features(
-                users, (offsets, targets[some]), None if theirs is None else theirs[some]
-            )
+                users = self.users(sources[some], times[some], seen)
+                offsets = np.arange(len(times[some]) + 1)
+            at_times = None if target_activity is None else target_activity[some]
+            found = self.features(users, (offsets, targets[some]), at_times)
             self.rows.forget_targets(found, np.flatnonzero(unknown[some]))
             yield found
 

@@ -1,4 +1,4 @@
-"""From the settings and the data's counts to what is trained, and whether it fits the budget."""
+"""Works out what to train from the settings and the data's counts, and checks that it fits the budget."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ STREAM_BYTES = 384 * MIB
 
 @dataclass(frozen=True)
 class Learning:
-    """How the vectors are trained."""
+    """Says how the items' vectors are trained."""
 
     width: int
     epochs: int
@@ -35,7 +35,7 @@ class Learning:
 
 @dataclass(frozen=True)
 class Ranking:
-    """How candidates are found and described."""
+    """Says how candidates are found and described."""
 
     temperature: float
     neighbors: int
@@ -59,8 +59,9 @@ def training_pairs(shape: PairShape) -> int:
 
 
 def outgrown(ranker_pairs: int, shape: PairShape) -> str | None:
-    """Say so if a ranker that was trained when there were `ranker_pairs` should not be kept."""
-    if (growth := training_pairs(shape) / ranker_pairs - 1) <= MOST_GROWTH:
+    """Return why a ranker that was trained on `ranker_pairs` pairs should be trained anew, or None."""
+    growth = training_pairs(shape) / ranker_pairs - 1
+    if growth <= MOST_GROWTH:
         return None
     return f"the training pairs have grown by {growth:.0%} since its ranker was trained"
 
@@ -78,18 +79,14 @@ def content_width(nodes: int) -> int:
 def _folds(shape: PairShape) -> tuple[int, ...]:
     folds, pairs = list[int](), 0
     for fold in range(FOLDS - 1, 0 if shape["timed"] else -1, -1):
-        if (
-            pairs < RANKED_PAIRS
-            and shape["pairs"][fold]
-            and training_pairs(shape) > shape["pairs"][fold]
-        ):
+        if pairs < RANKED_PAIRS and 0 < shape["pairs"][fold] < training_pairs(shape):
             folds.append(fold)
             pairs += shape["pairs"][fold]
     return tuple(folds)
 
 
 def make_plan(config: LinkConfig, shape: PairShape) -> Plan:
-    """Only the training pairs have a say, so that held-out pairs change no weight."""
+    """Fill in the defaults from the training pairs alone, so that held-out pairs change no weight."""
     pairs, (users, items) = training_pairs(shape), shape["trained"]
     learning = Learning(
         given_or(config.width, 128 if items <= 250_000 else 64),
@@ -113,21 +110,22 @@ def make_plan(config: LinkConfig, shape: PairShape) -> Plan:
 def use_bytes(shape: PairShape, width: int, content: int, neighbors: int) -> tuple[int, int]:
     """Return what is held for all items while users are scored, and the least that the batches need."""
     copies = 3 if shape["shared"] else 1
-    each = 4 * (copies * (width + content) + 2 * neighbors) + 3 * width + 96
+    per_item = 4 * (copies * (width + content) + 2 * neighbors) + 3 * width + 96
     stream = STREAM_BYTES // (1 if sum(shape["pairs"]) > 10**6 else 3)
-    return each * shape["targets"] + 12 * shape["sources"], stream
+    return per_item * shape["targets"] + 12 * shape["sources"], stream
 
 
 def check_budget(plan: Plan, shape: PairShape, content: int, budget: Budget) -> int | None:
     """Refuse a budget that is too small. Return how many entries the walks may use, unless all fit."""
     width, items = plan.learning.width, shape["targets"]
     held, stream = use_bytes(shape, width, content, plan.ranking.neighbors)
-    held += 4 * width * items * shape["shared"]
-    least = 8 * min((1 + shape["shared"]) * sum(shape["pairs"]), 2 * shape["sources"])
+    held += 4 * width * items if shape["shared"] else 0
+    all_entries = (2 if shape["shared"] else 1) * sum(shape["pairs"])
+    least = 8 * min(all_entries, 2 * shape["sources"])
     budget.require(
         held + least + stream,
         f"{shape['sources']:,} sources and {items:,} targets at width {width}",
         ", or lower --width or --neighbors",
     )
     entries = max(least, budget.working - held - stream) // 8
-    return None if entries >= (1 + shape["shared"]) * sum(shape["pairs"]) else entries
+    return None if entries >= all_entries else entries

@@ -1,4 +1,4 @@
-"""The data that a model of links is trained on and used with. Importing this loads no kernel."""
+"""Names the artifacts that a model of links is trained on and used with. Importing this loads no kernel."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -41,15 +41,16 @@ class Problem:
 
     def mismatch(self, other: PairShape, described: list[str]) -> str | None:
         """Say why a ranker that was trained on other pairs would not understand these."""
-        had = {
+        traits = {
             "shared": "shared ids",
             "directed": "directions",
             "timed": "times",
             "weighted": "weights",
         }
-        for name, what in had.items():
-            if (own := dict(other)[name]) != dict(self.shape)[name]:
-                return f"its pairs had {'' if own else 'no '}{what}"
+        for name, what in traits.items():
+            had = dict(other)[name]
+            if had != dict(self.shape)[name]:
+                return f"its pairs had {'' if had else 'no '}{what}"
         if ("targets" in described) != ("targets" in self.described):
             return f"its items had {'' if 'targets' in described else 'no '}features"
         return None

@@ -1,4 +1,4 @@
-"""The small network that turns a pair's features into the log-odds that the pair will occur."""
+"""Trains, stores and runs the small network that turns a pair's features into its log-odds."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ HIDDEN = 32
 """The first of these units is linear, and starts as the score that a model without examples has."""
 BATCH, STEPS, CHECKS = 512, 4000, 20
 RATE, DECAY = 0.01, 0.02
-FEWEST_PAIRS, MOST_PULL = 30, 30
+FEWEST_PAIRS, MOST_GRADIENT = 30, 30
 CHECKED_SHARE = 8
 """One example in this many is kept aside, to choose when to stop."""
 
@@ -41,6 +41,8 @@ class Examples:
 
 @dataclass(frozen=True)
 class Ranker:
+    """Holds the two layers' weights: first is (units, features), and second is (units,)."""
+
     first: Rows
     second: Rows
 
@@ -55,9 +57,8 @@ class Ranker:
         """Score the first `count` columns, which must be followed by room for a strip; or else all."""
         if count is None:
             count, features = features.shape[1], np.pad(features, ((0, 0), (0, 64)))
-        run_network(
-            features, count, self.first, self.second, out := np.empty(count + 64, np.float32)
-        )
+        out = np.empty(count + 64, np.float32)
+        run_network(features, count, self.first, self.second, out)
         return out[:count]
 
     def write(self, path: Path) -> None:
@@ -77,17 +78,17 @@ def logits_of(first: Rows, second: Rows, features: Rows) -> tuple[Rows, Rows]:
 
 
 def gradients_of(first: Rows, second: Rows, batch: Examples) -> tuple[Rows, Rows]:
-    """Return the gradients of the weighted logistic loss, with each example's pull capped at MOST_PULL."""
+    """Return the gradients of the weighted logistic loss. Each logit's is capped at MOST_GRADIENT."""
     logits, hidden = logits_of(first, second, batch.features)
-    slopes = (batch.weights * (0.5 + 0.5 * np.tanh(0.5 * logits) - batch.occurred)).clip(
-        max=MOST_PULL
-    )
-    back = np.outer(slopes, second)
-    back[:, 1:] *= hidden[:, 1:] > 0
-    return back.T @ batch.features, slopes @ hidden
+    errors = 0.5 + 0.5 * np.tanh(0.5 * logits) - batch.occurred
+    d_logits = (batch.weights * errors).clip(max=MOST_GRADIENT)
+    d_hidden = np.outer(d_logits, second)
+    d_hidden[:, 1:] *= hidden[:, 1:] > 0
+    return d_hidden.T @ batch.features, d_logits @ hidden
 
 
-def _loss(logits: Rows, examples: Examples) -> float:
+def _loss(first: Rows, second: Rows, examples: Examples) -> float:
+    logits = logits_of(first, second, examples.features)[0]
     return float(examples.weights @ (np.logaddexp(0, logits) - logits * examples.occurred))
 
 
@@ -111,41 +112,32 @@ def fit_ranker(examples: Examples | None, prior: Rows, seed: int) -> Ranker:
     groups = order[examples.occurred[order]], order[~examples.occurred[order]]
     # The pairs that occurred are few, so they are drawn more often, and weigh less for it.
     sizes = BATCH // 4, BATCH - BATCH // 4
-    shares = np.repeat(
-        [len(groups[k]) / sizes[k] * sizes[0] / len(groups[0]) for k in range(2)], sizes
-    )
+    factors = [len(groups[k]) / sizes[k] * sizes[0] / len(groups[0]) for k in range(2)]
+    shares = np.repeat(factors, sizes).astype(np.float32)
     first[0, 1:] = (prior * spread)[1:]
-    first[0, 0] = -np.log(
-        examples.weights @ np.exp(rows @ first[0] - first[0, 0]) / examples.occurred.sum()
-    )
+    expected = examples.weights @ np.exp(rows @ first[0] - first[0, 0])
+    first[0, 0] = -np.log(expected / examples.occurred.sum())
     first[1:] = random.standard_normal(first[1:].shape) / np.sqrt(len(prior))
     steps = min(STEPS, max(CHECKS * 20, 30 * len(groups[0]) // sizes[0]))
-    drawn = np.hstack(
-        [random.choice(x, (steps, size)) for x, size in zip(groups, sizes, strict=True)]
-    )
-    weights, moments = (
-        [first, second],
-        [np.zeros((2, *x.shape), np.float32) for x in (first, second)],
-    )
-    best = _loss(logits_of(first, second, aside.features)[0], aside), first.copy(), second.copy()
+    drawn = np.hstack([random.choice(groups[k], (steps, sizes[k])) for k in range(2)])
+    moments = [np.zeros((2, *layer.shape), np.float32) for layer in (first, second)]
+    best = _loss(first, second, aside), first.copy(), second.copy()
     for step, some in enumerate(drawn, 1):
-        batch = Examples(
-            rows[some], examples.occurred[some], examples.weights[some] * shares.astype(np.float32)
-        )
+        batch = Examples(rows[some], examples.occurred[some], examples.weights[some] * shares)
         rate = RATE * min(1, step / 50) * (1 - (step - 1) / steps)
-        for own, (mean, square), gradient in zip(
-            weights, moments, gradients_of(first, second, batch), strict=True
+        gradients = gradients_of(first, second, batch)
+        for layer, (mean, square), gradient in zip(
+            (first, second), moments, gradients, strict=True
         ):
             mean += 0.1 * (gradient - mean)
             square += 0.01 * (gradient * gradient - square)
-            own -= rate * mean / (np.sqrt(square / (1 - 0.99**step)) + 1e-6)
-            own[1:] *= 1 - rate * DECAY
+            layer -= rate * mean / (np.sqrt(square / (1 - 0.99**step)) + 1e-6)
+            layer[1:] *= 1 - rate * DECAY
         second[0] = 1
-        if (
-            step % (steps // CHECKS) == 0
-            and (loss := _loss(logits_of(first, second, aside.features)[0], aside)) < best[0]
-        ):
-            best = loss, first.copy(), second.copy()
+        if step % (steps // CHECKS) == 0:
+            loss = _loss(first, second, aside)
+            if loss < best[0]:
+                best = loss, first.copy(), second.copy()
     first = best[1] * scale
     first[:, 0] -= first @ center
     return Ranker(first.astype(np.float32), best[2])

@@ -1,7 +1,7 @@
-"""A trained model of links in use: lists for users, and scores for pairs."""
+"""Runs a trained model of links: it makes lists of items for users, and scores pairs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from graphmill.engines.links.facts import RANKERS, ranker_file, stand_in_file
 from graphmill.engines.links.item_statistics import ItemStatistics
 from graphmill.engines.links.kernels.pairs import pick_best
-from graphmill.engines.links.pair_features import Described, PairFeatures, Users
+from graphmill.engines.links.pair_features import Candidates, PairFeatures, UserBatch
 from graphmill.engines.links.plan import Ranking
 from graphmill.engines.links.problem import Problem
 from graphmill.engines.links.ranker import Ranker
@@ -21,16 +21,16 @@ Scorer = Callable[[Rows, int | None], Rows]
 
 
 def best_lists(
-    pair_features: PairFeatures, users: Users, top: int, scorers: list[Scorer]
+    pair_features: PairFeatures, users: UserBatch, top: int, scorers: list[Scorer]
 ) -> tuple[NodeIds, Rows]:
     """Return each scorer's best items for each user, with -1 where there are no more, and their scores."""
     shape = len(scorers), len(users.numbers), top
     items, scores = np.empty(shape, np.int32), np.empty(shape, np.float32)
 
-    def choose(found: Described) -> None:
-        for score, own, theirs in zip(scorers, items, scores, strict=True):
-            values = score(found.features, len(found.items))
-            pick_best(found.offsets, found.items, values, own[found.users], theirs[found.users])
+    def choose(found: Candidates) -> None:
+        for i, score in enumerate(scorers):
+            values, some = score(found.features, len(found.items)), found.users
+            pick_best(found.offsets, found.items, values, items[i, some], scores[i, some])
 
     pair_features.shortlisted(users, top, choose)
     return items, scores
@@ -44,17 +44,17 @@ def pair_scores(
 ) -> Rows:
     """Score (sources, targets, times) with each scorer. An undirected pair is scored from both ends."""
     sources, targets, times = pairs
-    both = pair_features.shape["shared"] and not pair_features.shape["directed"]
+    directions = [(sources, targets)]
+    if pair_features.is_undirected:
+        directions.append((targets, sources))
     out = np.zeros((len(scorers), len(sources)), np.float32)
-    for start, end in [(sources, targets), (targets, sources)][: 1 + both]:
+    for start, end in directions:
         order, done = np.argsort(start, kind="stable"), 0
-        for features in pair_features.of_pairs(
-            start[order], end[order], None if times is None else times[order], mask
-        ):
-            some = order[done : (done := done + features.shape[1])]
-            out[:, some] += np.stack([score(features, None) for score in scorers]) / np.float32(
-                1 + both
-            )
+        moments = None if times is None else times[order]
+        for features in pair_features.of_pairs(start[order], end[order], moments, mask):
+            scores = np.stack([score(features, None) for score in scorers])
+            out[:, order[done : done + features.shape[1]]] += scores / np.float32(len(directions))
+            done += features.shape[1]
     return out
 
 
@@ -78,23 +78,19 @@ class Recommender:
         index: Index | None = None,
         as_trained: bool = False,
     ) -> "Recommender":
-        """`rankers` is the folder that holds them. A rule there answers, unless they are `as_trained`."""
-        read = {
-            x: Ranker.read(rankers / ranker_file(x)) for x in RANKERS[: 1 + problem.shape["timed"]]
-        }
+        """Read the rankers from their folder. A stand-in rule there replaces one, unless `as_trained`."""
+        names = RANKERS if problem.shape["timed"] else RANKERS[:1]
+        read = {name: Ranker.read(rankers / ranker_file(name)) for name in names}
         read["pairs"] = read["lists"]
         for name in read:
-            if not as_trained and (path := rankers / stand_in_file(name)).exists():
+            path = rankers / stand_in_file(name)
+            if not as_trained and path.exists():
                 read[name] = Ranker.read(path)
         return Recommender(PairFeatures(problem, mask, statistics, plan, index), read)
 
-    def with_rankers(self, others: dict[str, Ranker]) -> "Recommender":
-        return replace(self, rankers=self.rankers | others)
-
     def recommend(self, users: NodeIds, top: int) -> tuple[NodeIds, Rows]:
-        items, logits = best_lists(
-            self.pair_features, self.pair_features.users(users), top, [self.rankers["lists"]]
-        )
+        batch = self.pair_features.users(users)
+        items, logits = best_lists(self.pair_features, batch, top, [self.rankers["lists"]])
         return items[0], logits[0]
 
     def score(self, sources: NodeIds, targets: NodeIds, times: Array | None) -> Rows:

@@ -1,9 +1,9 @@
-"""Scoring a trained model of links on validation and on the test split, and choosing what answers."""
+"""Evaluates a trained model of links on validation and test, and decides if a rule answers instead."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphmill.engines.links.evaluation import answers_of, split_scores
+from graphmill.engines.links.evaluation import predict_held_out, split_scores
 from graphmill.engines.links.facts import LinkScoreFacts, SplitScores, stand_in_file
 from graphmill.engines.links.held_out import HeldOut
 from graphmill.engines.links.item_statistics import ItemStatistics, item_statistics_of
@@ -20,20 +20,20 @@ from graphmill.store.artifacts import Draft
 
 def _facts(found: dict[str, SplitScores], set_aside: int) -> LinkScoreFacts:
     return {
-        "metrics": {split: each["metrics"] for split, each in found.items()},
+        "metrics": {split: scores["metrics"] for split, scores in found.items()},
         "assessment": {
             "baselines": {
-                rule: {split: each["baselines"][rule] for split, each in found.items()}
+                rule: {split: scores["baselines"][rule] for split, scores in found.items()}
                 for rule in found["test"]["baselines"]
             },
             "intervals": {
-                name: {split: each["intervals"][name] for split, each in found.items()}
+                name: {split: scores["intervals"][name] for split, scores in found.items()}
                 for name in found["test"]["intervals"]
             },
             "against_baselines": found["test"]["verdict"] or found["valid"]["verdict"],
         },
         "breakdown": [],
-        "evaluated": {split: each["counts"] for split, each in found.items()},
+        "evaluated": {split: scores["counts"] for split, scores in found.items()},
         "ndcg_by_chance": found["valid"]["chance"],
         "set_aside": set_aside,
     }
@@ -56,30 +56,32 @@ class Scoring:
         if mask == problem.shape["served"] or not problem.shape["pairs"][part]:
             statistics = ItemStatistics.open(self.statistics)
         else:
-            statistics = item_statistics_of(
-                problem, mask, Towers.read(self.towers), ranking.neighbors
-            )
+            towers = Towers.read(self.towers)
+            statistics = item_statistics_of(problem, mask, towers, ranking.neighbors)
         return Recommender.of(problem, mask, statistics, ranking, self.rankers, as_trained=True)
 
     def run(self, rules_may_answer: bool, draft: Draft) -> LinkScoreFacts:
-        """If a rule wins on validation, the scores are its own, and the draft gets its rankers."""
+        """Score both splits. If a rule wins on validation, report its scores and write its rankers."""
         tops, most = self.plan.tops, self.plan.eval_users
         found, trained, set_aside = dict[str, SplitScores](), {}, 0
         winner, rankers, chance = None, dict[str, Ranker](), None
         for split, part in (("valid", VALID), ("test", TEST)):
-            pair_features = (model := self._model_before(part)).pair_features
+            model = self._model_before(part)
+            pair_features = model.pair_features
             held = HeldOut.of(pair_features.pairs, part, most, self.earlier)
-            answers = answers_of(model, held, part, max(tops), most)
-            found[split] = split_scores(pair_features, answers, part, tops, None)
+            predictions = predict_held_out(model, held, part, max(tops), most)
+            found[split] = split_scores(pair_features, predictions, part, tops, None)
             if part == VALID and rules_may_answer:
-                winner, rankers = choose_stand_in(pair_features, answers)
+                winner, rankers = choose_stand_in(pair_features, predictions)
             if winner:
-                trained[split] = found[split]["metrics"]
-                answers = answers_of(model.with_rankers(rankers), held, part, max(tops), most)
-                found[split] = split_scores(pair_features, answers, part, tops, winner["baseline"])
-                chance = against_chance(pair_features, answers.lists) if part == VALID else chance
+                trained[split], rule = found[split]["metrics"], winner["baseline"]
+                model = Recommender(pair_features, model.rankers | rankers)
+                predictions = predict_held_out(model, held, part, max(tops), most)
+                found[split] = split_scores(pair_features, predictions, part, tops, rule)
+                if part == VALID:
+                    chance = against_chance(pair_features, predictions.lists)
             set_aside += held.set_aside
-            del model, pair_features, answers
+            del model, pair_features, predictions
         for name, ranker in rankers.items():
             ranker.write(draft / stand_in_file(name))
         facts = _facts(found, set_aside)

@@ -1,5 +1,6 @@
-"""The stages that training shares with running a version on newer pairs. Finding them loads no kernel."""
+"""Defines the stages that training shares with a version run on newer pairs. It loads no kernel."""
 
+from functools import partial
 from typing import Any
 
 from graphmill.engines.links.plan import Learning, Ranking
@@ -33,19 +34,17 @@ def item_statistics_stage(problem: Problem, towers: Artifact[Any], neighbors: in
         from graphmill.engines.links.item_statistics import item_statistics_of
         from graphmill.engines.links.towers import Towers
 
-        item_statistics_of(
-            problem, problem.shape["served"], Towers.read(towers.path), neighbors
-        ).write(draft)
+        trained = Towers.read(towers.path)
+        item_statistics_of(problem, problem.shape["served"], trained, neighbors).write(draft)
 
-    return Stage(
-        "item-statistics", 2, [*problem.inputs, towers], [neighbors, problem.scales], build
-    )
+    inputs = [*problem.inputs, towers]
+    return Stage("item-statistics", 2, inputs, [neighbors, problem.scales], build)
 
 
 def index_stage(
     problem: Problem, statistics: Artifact[Any], plan: Ranking, recall: float, memory: int
 ) -> Stage[SearchFacts] | None:
-    """Return the stage, or None if an exact search is asked for, or is as quick."""
+    """Build an index of the items' vectors. Return None if exact search is asked for, or is as quick."""
 
     def build(draft: Draft) -> SearchFacts:
         import numpy as np
@@ -54,18 +53,13 @@ def index_stage(
         from graphmill.engines.links.pair_features import PairFeatures
         from graphmill.search.building import write_index
 
-        pair_features = PairFeatures(
-            problem, problem.shape["served"], ItemStatistics.open(statistics.path), plan
-        )
-        users = pair_features.users(
-            np.arange(min(TUNING_USERS, problem.shape["sources"]), dtype=np.int32)
-        )
-        items = np.flatnonzero(pair_features.statistics.eligible).astype(np.int32)
-        asked = users.queries[0], pair_features.known(users) if plan.exclude_known else None
-        biases = pair_features.biases[items]
-        return write_index(
-            draft, lambda: pair_features.vectors_of(items), items, biases, asked, recall, memory
-        )
+        opened = ItemStatistics.open(statistics.path)
+        pair_features = PairFeatures(problem, problem.shape["served"], opened, plan)
+        numbers = np.arange(min(TUNING_USERS, problem.shape["sources"]), dtype=np.int32)
+        users, items = pair_features.users(numbers), pair_features.eligible_items
+        tuning = users.queries[0], pair_features.known(users) if plan.exclude_known else None
+        blocks, biases = partial(pair_features.vectors_of, items), pair_features.biases[items]
+        return write_index(draft, blocks, items, biases, tuning, recall, memory)
 
     wanted = recall < 1 and problem.shape["trained"][1] >= INDEXED_FROM
     return Stage("search-index", 1, [statistics], [plan, recall], build) if wanted else None

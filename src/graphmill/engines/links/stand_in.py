@@ -1,4 +1,4 @@
-"""Letting a simple rule answer for a model of links, as a ranker that reads one feature."""
+"""Lets a simple rule answer in place of a model of links that it beats, as a ranker of one feature."""
 
 import numpy as np
 from scipy.optimize import minimize
@@ -9,14 +9,14 @@ from graphmill.assessment.stand_in import clear_winner
 from graphmill.blending.facts import MODEL
 from graphmill.engines.links.evaluation import (
     TIE,
-    Answers,
-    Lists,
+    Predictions,
+    RankedLists,
     by_chance,
     pair_scorer,
     rule_weights,
 )
 from graphmill.engines.links.facts import MAIN_METRIC, MAIN_TOP
-from graphmill.engines.links.held_out import decide_promotion
+from graphmill.engines.links.held_out import in_promotion_half
 from graphmill.engines.links.pair_features import PairFeatures
 from graphmill.engines.links.ranker import Ranker
 from graphmill.objectives.facts import ChanceFacts
@@ -49,31 +49,28 @@ def _calibrated(pair_features: PairFeatures, name: str, scores: Array, occurred:
 
 
 def _pair_rankers(
-    pair_features: PairFeatures, answers: Answers, name: str, for_lists: Ranker
+    pair_features: PairFeatures, predictions: Predictions, name: str, for_lists: Ranker
 ) -> dict[str, Ranker]:
     """Let the rule score single pairs too, unless the model is clearly better at that."""
-    usable = [~decide_promotion(pair_features.pairs, each) for each in answers.pair_sources]
-    scores = {
-        each: [x[kept] for x, kept in zip(answers.pairs[each], usable, strict=True)]
-        for each in (MODEL, name)
-    }
-    real, others = scores[name]
-    found = Jackknife.of({x: pair_scorer(*y) for x, y in scores.items()}, len(real))
-    if not (lead := found.lead(name, "roc_auc", len(real))) or lead["verdict"] == "beats":
+    usable = [~in_promotion_half(pair_features.pairs, each) for each in predictions.pair_sources]
+    real, others = (x[kept] for x, kept in zip(predictions.pairs[name], usable, strict=True))
+    of_model = (x[kept] for x, kept in zip(predictions.pairs[MODEL], usable, strict=True))
+    scorers = {MODEL: pair_scorer(*of_model), name: pair_scorer(real, others)}
+    lead = Jackknife.of(scorers, len(real)).lead(name, "roc_auc", len(real))
+    if not lead or lead["verdict"] == "beats":
         return {}
     if not pair_features.shape["timed"]:
         return {"pairs": for_lists}
     both = np.concatenate([real, others])
-    return {
-        "pairs": for_lists,
-        "events": _calibrated(pair_features, name, both, np.arange(len(both)) < len(real)),
-    }
+    for_events = _calibrated(pair_features, name, both, np.arange(len(both)) < len(real))
+    return {"pairs": for_lists, "events": for_events}
 
 
-def against_chance(pair_features: PairFeatures, lists: Lists) -> ChanceFacts | None:
-    """Set a chosen rule's lists against random ones, for the users who had no say in its choice."""
-    kept = decide_promotion(pair_features.pairs, lists.users)
-    if not (chance := by_chance(pair_features, lists.wanted[kept], lists.history[kept])):
+def against_chance(pair_features: PairFeatures, lists: RankedLists) -> ChanceFacts | None:
+    """Compare a chosen rule's lists with random ones, for the users who had no say in its choice."""
+    kept = in_promotion_half(pair_features.pairs, lists.users)
+    chance = by_chance(pair_features, lists.wanted[kept], lists.history[kept])
+    if not chance:
         return None
     gains = list_metrics(lists.hits[0, kept], lists.wanted[kept], MAIN_TOP)["ndcg"]
     score = float(gains.mean())
@@ -81,24 +78,25 @@ def against_chance(pair_features: PairFeatures, lists: Lists) -> ChanceFacts | N
 
 
 def choose_stand_in(
-    pair_features: PairFeatures, answers: Answers
+    pair_features: PairFeatures, predictions: Predictions
 ) -> tuple[StandIn | None, dict[str, Ranker]]:
     """Return any rule whose lists clearly beat the model's on validation, and the rankers for it."""
-    lists, names = answers.lists, list(answers.pairs)
-    kept = ~decide_promotion(pair_features.pairs, lists.users)
+    lists, names = predictions.lists, list(predictions.pairs)
+    kept = ~in_promotion_half(pair_features.pairs, lists.users)
     gains = {
         name: list_metrics(hits[kept], lists.wanted[kept], MAIN_TOP)["ndcg"]
         for name, hits in zip(names, lists.hits, strict=True)
     }
     found = Jackknife.of_means(gains, MAIN_METRIC)
-    if not (winner := clear_winner(found, MAIN_METRIC, found.items, "users")):
+    winner = clear_winner(found, MAIN_METRIC, found.items, "users")
+    if not winner:
         return None, {}
     name = winner["baseline"]
     items, scores, hits = (
         each[names.index(name), kept, :MAIN_TOP] for each in (lists.items, lists.scores, lists.hits)
     )
     ranker = _calibrated(pair_features, name, scores[items >= 0], hits[items >= 0])
-    for_pairs = _pair_rankers(pair_features, answers, name, ranker)
+    for_pairs = _pair_rankers(pair_features, predictions, name, ranker)
     if not for_pairs:
         winner["text"] += " The trained model still scores single pairs, which it does better."
     return winner, {"lists": ranker} | for_pairs

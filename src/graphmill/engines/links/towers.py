@@ -1,4 +1,4 @@
-"""Training the items' vectors. A user has no vector of their own, but the sum of their items'."""
+"""Trains and stores the items' vectors. A user has no vector of their own, but the sum of their items'."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_rows
 from graphmill.runtime.arrays import Array, NodeIds, Rows, cut_by_cost, offsets_of
 from graphmill.runtime.devices import Gpu
-from graphmill.runtime.kernels.jit import mix, random_key
+from graphmill.runtime.kernels.jit import random_key
 from graphmill.runtime.progress import note
 from graphmill.runtime.threads import ahead, for_each, over_ranges, thread_count
 from graphmill.store.artifacts import Draft
@@ -46,20 +46,16 @@ class Towers:
         """Start at random. Items whose features are alike start near each other."""
         hashes = PairLists(problem.pairs, problem.shape).hashes("targets")
         vectors = empty_rows(len(hashes), plan.width)
-        over_ranges(
-            kernels.fill_randomly, len(hashes), plan.width, hashes, random_key(plan.seed), vectors
-        )
+        key = random_key(plan.seed)
+        over_ranges(kernels.fill_randomly, len(hashes), plan.width, hashes, key, vectors)
         if path := problem.content.get("targets"):
-            file = RowFile(path)
-            turn = np.random.default_rng(plan.seed).standard_normal(
-                (file.shape[1], plan.width), np.float32
-            )
+            file, random = RowFile(path), np.random.default_rng(plan.seed)
+            projection = random.standard_normal((file.shape[1], plan.width), np.float32)
             for first, rows in file.scan():
-                own = vectors[first : first + len(rows)]
-                own[:] = 0.5 * own + rows @ turn / np.float32(np.sqrt(plan.width))
-        return Towers(
-            vectors, np.full(len(hashes), FIRST_STATE, np.float32), np.zeros(len(hashes), np.int32)
-        )
+                chunk = vectors[first : first + len(rows)]
+                chunk[:] = 0.5 * chunk + rows @ projection / np.float32(np.sqrt(plan.width))
+        state = np.full(len(hashes), FIRST_STATE, np.float32)
+        return Towers(vectors, state, np.zeros(len(hashes), np.int32))
 
     @staticmethod
     def read(folder: Path) -> "Towers":
@@ -78,18 +74,17 @@ class Towers:
         """Take over the vectors that the version in `folder` has for any of the items with these hashes."""
         numbers = find_hashes(np.load(folder / "targets-hashes.npy"), hashes)
         counts = np.load(folder / "counts.npy")
-        own = np.flatnonzero((numbers >= 0) & (counts[numbers] > 0))
-        RowFile(folder / "vectors.npy").take(numbers[own], self.vectors, own)
-        self.state[own], self.counts[own] = (
-            np.load(folder / "state.npy")[numbers[own]],
-            counts[numbers[own]],
-        )
+        known = np.flatnonzero((numbers >= 0) & (counts[numbers] > 0))
+        RowFile(folder / "vectors.npy").take(numbers[known], self.vectors, known)
+        self.state[known] = np.load(folder / "state.npy")[numbers[known]]
+        self.counts[known] = counts[numbers[known]]
 
 
 class CpuSteps:
     def __init__(self, towers: Towers, cumulative: Array, groups: int, plan: Learning) -> None:
         self._towers, self._cumulative, self._plan = towers, cumulative, plan
-        self._work, self._totals = kernels.work_for(groups, plan.negatives, plan.width), np.zeros(2)
+        self._work = kernels.make_buffers(groups, plan.negatives, plan.width)
+        self._totals = np.zeros(2)
 
     def step(self, items: NodeIds, examples: NodeIds, key: int) -> None:
         towers, work, plan = self._towers, self._work, self._plan
@@ -97,10 +92,9 @@ class CpuSteps:
         owners = min(thread_count(), groups)
 
         def learn(group: int) -> None:
-            some = examples[GROUP * group : GROUP * (group + 1)]
-            own = np.uint64(mix(np.uint64(key + group)))
+            some, stream = kernels.group_of(examples, key, group)
             kernels.learn_group(
-                towers.vectors, items, some, self._cumulative, plan.temperature, own, work, group
+                towers.vectors, items, some, self._cumulative, plan.temperature, stream, work, group
             )
 
         for_each(learn, range(groups))
@@ -127,7 +121,7 @@ def _steps_on(
 
 
 class Epochs:
-    """Goes over the pairs of some parts, a block of users at a time."""
+    """Trains the towers in place on the pairs of the parts in `mask`, a block of users at a time."""
 
     def __init__(
         self, problem: Problem, mask: int, plan: Learning, towers: Towers, gpu: Gpu | None = None
@@ -156,18 +150,18 @@ class Epochs:
         lists, users = self._lists(block), self._users[slice(*block)]
         owners = users if shape["shared"] else np.full(len(users), -1, np.int32)
         key = random_key(self._plan.seed, self._mask, epoch, number)
-        examples = kernels.cut_examples(
-            lists.offsets, lists.targets, owners, not shape["timed"], key
-        )
+        shuffle = not shape["timed"]
+        examples = kernels.cut_examples(lists.offsets, lists.targets, owners, shuffle, key)
         order = np.random.default_rng(int(key)).permutation(len(examples))
         return int(key), lists.targets, examples.take(order, axis=0)
 
     def run(self, epoch: int, advance: Callable[[float], object] = float) -> float:
-        """Train for one epoch, and return its mean loss. `advance` is told each share of it that is done."""
+        """Train for one epoch, and return its mean loss. `advance` is called with each share that is done."""
         shuffled = np.random.default_rng([self._plan.seed, epoch]).permutation(len(self._blocks))
+        step = GROUP * self._groups
         with self._member.working():
             for key, items, examples in ahead(self._examples(epoch, x) for x in shuffled.tolist()):
-                for at in range(0, len(examples), step := GROUP * self._groups):
+                for at in range(0, len(examples), step):
                     self._steps.step(items, examples[at : at + step], key // 2 + at)
                 advance(1 / len(shuffled))
             total, count = self._steps.end_epoch()

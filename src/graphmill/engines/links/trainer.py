@@ -1,4 +1,4 @@
-"""Epochs of the items' vectors, with checkpoints, and with a fold held out to say when to stop."""
+"""Trains the items' vectors epoch by epoch, with checkpoints, and stops early by a held-out fold."""
 
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from graphmill.engines.links.facts import MAIN_TOP
-from graphmill.engines.links.held_out import HeldOut, among, keys_of
-from graphmill.engines.links.item_statistics import CHUNK, entry_weights, summed
+from graphmill.engines.links.held_out import HeldOut, among, hits_of, keys_of
+from graphmill.engines.links.item_statistics import CHUNK, entry_weights, weighted_sums
 from graphmill.engines.links.kernels.activity import Form
 from graphmill.engines.links.plan import POPULARITY_POWER, Learning
 from graphmill.engines.links.problem import Problem
@@ -27,19 +27,18 @@ from graphmill.store.version_facts import TrainingFacts
 from graphmill.training.generations import Generations
 from graphmill.training.loop import Epoch, fit, history
 
-WATCHED_USERS, WATCHED_ENTRIES = 5000, 1024
+VALIDATED_USERS, VALIDATED_ENTRIES = 5000, 1024
 
 
-class Watch:
+class FoldValidator:
     """Scores the vectors alone, by the NDCG with which some users' new items in a fold are found."""
 
     def __init__(self, problem: Problem, fold: int, temperature: float) -> None:
         pairs, self._temperature = PairLists(problem.pairs, problem.shape), temperature
-        held = HeldOut.of(pairs, fold, WATCHED_USERS)
-        self._own = held.users if problem.shape["shared"] else None
-        self._lists = pairs.take(
-            held.users, seen_before(problem.shape, fold), None, WATCHED_ENTRIES
-        )
+        held = HeldOut.of(pairs, fold, VALIDATED_USERS)
+        self._nodes = held.users if problem.shape["shared"] else None
+        visible = seen_before(problem.shape, fold)
+        self._lists = pairs.take(held.users, visible, None, VALIDATED_ENTRIES)
         self._weights = entry_weights(self._lists, Form.of(problem.shape))
         known = np.sort(keys_of(self._lists.owners, self._lists.targets))
         self._known = self._lists.offsets, known.astype(np.int32)
@@ -50,19 +49,15 @@ class Watch:
         items = np.flatnonzero(counts).astype(np.int32)
 
         def blocks() -> Iterator[Rows]:
-            return (
-                unit_rows(vectors[items[at : at + CHUNK]]) for at in range(0, len(items), CHUNK)
-            )
+            for at in range(0, len(items), CHUNK):
+                yield unit_rows(vectors[items[at : at + CHUNK]])
 
         biases = (self._temperature * POPULARITY_POWER * np.log1p(counts[items])).astype(np.float32)
-        queries = summed(self._lists, self._weights, vectors)[0]
-        queries = unit_rows(queries if self._own is None else queries + vectors[self._own])
-        found = Index.exact(blocks, vectors.shape[1], items, biases).search(
-            queries, MAIN_TOP, self._known
-        )[0]
-        hits = among(keys_of(np.arange(len(found))[:, None], found).ravel(), self._wanted).reshape(
-            found.shape
-        )
+        queries = weighted_sums(self._lists, self._weights, vectors)[0]
+        queries = unit_rows(queries if self._nodes is None else queries + vectors[self._nodes])
+        index = Index.exact(blocks, vectors.shape[1], items, biases)
+        found, _ = index.search(queries, MAIN_TOP, self._known)
+        hits = hits_of(found, self._wanted)
         wanted = np.bincount(self._wanted >> 32, minlength=len(found))
         return mean_of(list_metrics(hits[wanted > 0], wanted[wanted > 0], MAIN_TOP)["ndcg"])
 
@@ -77,18 +72,17 @@ def train_towers(
     gpu: Gpu | None = None,
 ) -> TrainingFacts:
     """Train on all that is seen before `fold`, or without one on all training pairs."""
-    generations, mask = (
-        Generations(work),
-        TRAINING if fold is None else seen_before(problem.shape, fold),
-    )
+    generations = Generations(work)
+    mask = TRAINING if fold is None else seen_before(problem.shape, fold)
 
     def run_epochs(done: list[Epoch], bar: Bar) -> Generator[Epoch]:
         towers = Towers.read(generations.folder(len(done))) if done else start()
         epochs = Epochs(problem, mask, plan, towers, gpu)
-        watch = None if fold is None else Watch(problem, fold, plan.temperature)
+        validate = None if fold is None else FoldValidator(problem, fold, plan.temperature)
         while True:
-            loss, began = epochs.run(len(done), bar.advance), time.perf_counter()
-            score = watch(towers.vectors, epochs.counts) if watch else None
+            loss = epochs.run(len(done), bar.advance)
+            began = time.perf_counter()
+            score = validate(towers.vectors, epochs.counts) if validate else None
             seconds = time.perf_counter() - began
             towers.write(generations.begin(len(done) + 1))
             yield Epoch(loss, score, None, seconds)

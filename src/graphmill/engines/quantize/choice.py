@@ -1,11 +1,9 @@
-"""From settings and a sample of the features to a scheme."""
+"""Chooses a scheme (block size, centroids, kind of codebook) from the settings and a sample of rows."""
 
 import math
 from dataclasses import replace
 
-import numpy as np
-
-from graphmill.engines.quantize.codebooks import Encoder, blocks_of, fit_to_sample, sample_rows
+from graphmill.engines.quantize.codebooks import BlockEncoder, blocks_of, fit_to_sample, sample_rows
 from graphmill.engines.quantize.config import (
     BLOCK_SIZE,
     CENTROIDS,
@@ -37,6 +35,7 @@ def _filled_share(sample: Rows, block_size: int, rows: int) -> float:
 def _scheme(
     config: QuantizeConfig, rows: int, width: int, size: int, centroids: int, filled: float
 ) -> Scheme:
+    """Complete a scheme for one block size. `filled` is the share of blocks that are not all zero."""
     sparse = centroids > 1 and 1 - filled >= REDUCED_SHARE
     scheme = Scheme(
         width=width,
@@ -67,42 +66,31 @@ def _code_bytes(scheme: Scheme, rows: int, filled: float) -> float:
 
 def _trial_error(sample: Rows, scheme: Scheme) -> float:
     """Fit a codebook to one half of a small sample, and return its squared error on the other."""
-    scheme, sample = (
-        replace(scheme, codebook="shared", rounds=5),
-        sample[: max(2, 2 * TRIAL_VALUES // scheme.width)],
-    )
+    scheme = replace(scheme, codebook="shared", rounds=5)
+    sample = sample[: max(2, 2 * TRIAL_VALUES // scheme.width)]
     fitted, held = sample[: -(-len(sample) // 2)], sample[len(sample) // 2 :]
-    codes = np.empty((len(held), scheme.blocks), np.uint16)
-    return Encoder(fit_to_sample(fitted, scheme), scheme).encode(held, codes)
+    return BlockEncoder(fit_to_sample(fitted, scheme), scheme).encode(held)[1]
 
 
 def choose_scheme(features: Features, config: QuantizeConfig) -> Scheme:
+    """Return the scheme that the settings give or, for a --ratio, the one that loses least in a trial."""
     rows, width = len(features), features.width
     sample = sample_rows(features, SAMPLE_ROWS, config.seed)
     if config.ratio is None:
         size = min(width, config.block_size or BLOCK_SIZE)
-        return _scheme(
-            config,
-            rows,
-            width,
-            size,
-            config.centroids or CENTROIDS,
-            _filled_share(sample, size, rows),
-        )
+        filled = _filled_share(sample, size, rows)
+        return _scheme(config, rows, width, size, config.centroids or CENTROIDS, filled)
 
     # For each block size, the most centroids that reach the ratio.
     fitting, highest = [], 0.0
-    for size in sorted(
-        {min(width, each) for each in ([config.block_size] if config.block_size else BLOCK_SIZES)}
-    ):
+    sizes = [config.block_size] if config.block_size else BLOCK_SIZES
+    counts = [config.centroids] if config.centroids else [2**bits for bits in range(8, 0, -1)]
+    for size in sorted({min(width, size) for size in sizes}):
         filled = _filled_share(sample, size, rows)
-        for centroids in (
-            [config.centroids] if config.centroids else [2**bits for bits in range(8, 0, -1)]
-        ):
+        for centroids in counts:
             scheme = _scheme(config, rows, width, size, centroids, filled)
-            stored = (
-                HEADER_BYTES + _codebook_bytes(scheme, rows) + _code_bytes(scheme, rows, filled)
-            )
+            overhead = HEADER_BYTES + _codebook_bytes(scheme, rows)
+            stored = overhead + _code_bytes(scheme, rows, filled)
             highest = max(highest, 4 * rows * width / stored)
             if highest >= config.ratio and stored * config.ratio <= 4 * rows * width:
                 fitting.append(scheme)
@@ -116,6 +104,5 @@ def choose_scheme(features: Features, config: QuantizeConfig) -> Scheme:
         )
     # Among block sizes that allow the same centroids, the narrowest loses least.
     narrowest = {scheme.centroids: scheme for scheme in reversed(fitting)}
-    return min(
-        list(narrowest.values())[:MOST_TRIALS], key=lambda scheme: _trial_error(sample, scheme)
-    )
+    trials = list(narrowest.values())[:MOST_TRIALS]
+    return min(trials, key=lambda scheme: _trial_error(sample, scheme))

@@ -1,4 +1,4 @@
-"""Codes behind the feature interface: rows are decoded as they are asked for, and never kept."""
+"""Serves quantized codes through the `Features` interface. Rows are decoded on demand, and never kept."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from graphmill.engines.quantize.code_files import scan_codes
-from graphmill.engines.quantize.codebooks import Codebooks, Encoder
+from graphmill.engines.quantize.codebooks import BlockEncoder, Codebooks
 from graphmill.engines.quantize.config import Scheme
 from graphmill.engines.quantize.facts import Codes
 from graphmill.engines.quantize.kernels.bit_packing import pack, unpack_row
@@ -53,10 +53,10 @@ def decode_means(
         scale = np.float32(1 / max(1, offsets[i + 1] - offsets[i]))
         for first in range(offsets[i], offsets[i + 1], GROUP):
             count = min(GROUP, offsets[i + 1] - first)
-            for member in range(count):
-                if first + member + 8 < len(rows):
-                    prefetch_row(packed, rows[first + member + 8])
-                row, addresses = rows[first + member], where[member]
+            for k in range(count):
+                if first + k + 8 < len(rows):
+                    prefetch_row(packed, rows[first + k + 8])
+                row, addresses = rows[first + k], where[k]
                 unpack_row(packed[row], bits, codes)
                 base = address_of(centroids, row_books[row] if len(row_books) else 0)
                 for j in range(blocks):
@@ -64,22 +64,23 @@ def decode_means(
             for j in range(blocks):  # a block's padding is overwritten by the next block
                 for part in range(0, step, 32):
                     eight = load_eight(address_of(zeros, 0))
-                    for member in range(count):
-                        eight += load_eight(where[member, j] + part)
+                    for k in range(count):
+                        eight += load_eight(where[k, j] + part)
                     store(address_of(total, j * size) + part, eight)
             for j in range(width):
                 target[j] += scale * total[j]
 
 
 class Decoder:
+    """Decodes packed codes with the codebooks in a folder."""
+
     def __init__(self, folder: Path, scheme: Scheme) -> None:
         books, self._scheme = Codebooks.load(folder), scheme
         self._centroids = np.pad(books.centroids, ((0, 0), (0, -scheme.block_size % 8)))
         self._offsets = books.offsets
         by_position = scheme.codebook == "position"
-        self._position_books = (
-            books.offsets[:-1] if by_position else np.zeros(scheme.blocks, np.int64)
-        )
+        zeros = np.zeros(scheme.blocks, np.int64)
+        self._position_books = books.offsets[:-1] if by_position else zeros
 
     def row_books(self, input_rows: Array) -> NodeIds:
         """Return where each row's own codebook starts. Empty unless chunks have their own."""
@@ -89,9 +90,10 @@ class Decoder:
         return starts
 
     def coding(self, row_books: NodeIds) -> Coding[Array]:
-        size, own = self._scheme.block_size, row_books if len(row_books) else None
+        """Return the tables with which a GPU decodes rows itself."""
+        size, by_row = self._scheme.block_size, row_books if len(row_books) else None
         centroids = np.ascontiguousarray(self._centroids[:, :size])
-        return Coding(own, self._position_books, centroids, size, self._scheme.bits)
+        return Coding(by_row, self._position_books, centroids, size, self._scheme.bits)
 
     def means(
         self, packed: Array, row_books: NodeIds, offsets: Array, rows: Array, out: Rows, column: int
@@ -120,20 +122,21 @@ class CodeFeatures:
         scheme = Scheme(**codes.facts["scheme"])
         order = np.arange(codes.facts["rows"], dtype=np.int32) if order is None else order
         self.width, self._decoder = scheme.width, Decoder(codes.path, scheme)
-        self._packed, position = empty_rows(len(order), scheme.row_bytes, np.uint8), inverse(order)
+        self._packed = empty_rows(len(order), scheme.row_bytes, np.uint8)
+        position = inverse(order)
         for first, packed in scan_codes(codes.path, scheme):
             self._packed[position[first : first + len(packed)]] = packed
         self._row_books, self._codes, self._scheme = self._decoder.row_books(order), codes, scheme
 
     @cached_property
-    def _encoder(self) -> Encoder:
-        return Encoder(Codebooks.load(self._codes.path), self._scheme)
+    def _encoder(self) -> BlockEncoder:
+        return BlockEncoder(Codebooks.load(self._codes.path), self._scheme)
 
     def as_decoded(self, rows: Rows) -> Rows:
         """Return what new rows would be decoded to. Where each chunk has its own codebook, they stay."""
         if self._scheme.codebook == "chunk":
             return rows
-        self._encoder.encode(rows, codes := np.empty((len(rows), self._scheme.blocks), np.uint16))
+        codes, _ = self._encoder.encode(rows)
         packed, out = pack(codes, self._scheme.bits), np.empty_like(rows)
         return self._decoder.rows(packed, self._row_books, np.arange(len(rows)), out)
 
@@ -147,9 +150,8 @@ class CodeFeatures:
         if at is None:
             self._decoder.rows(self._packed, self._row_books, rows, out)
         else:
-            out[at] = self._decoder.rows(
-                self._packed, self._row_books, rows, np.empty_like(out[at])
-            )
+            buffer = np.empty_like(out[at])
+            out[at] = self._decoder.rows(self._packed, self._row_books, rows, buffer)
 
     def scan(self, rows: int | None = None) -> Iterator[tuple[int, Rows]]:
         step = min(len(self), rows or chunk_rows(self.width))

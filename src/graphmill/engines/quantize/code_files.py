@@ -1,4 +1,4 @@
-"""The merged codes on disk: bit-packed, or sparse where that is smaller.
+"""Merges ranges of codes into files, bit-packed or sparse, whichever is smaller, and reads them back.
 
 Dense, `codes.npy` has a row of packed codes for each node. Sparse, `mask.npy` has a bit for each
 code that is not 0, and `values.npy` has those codes in order, packed eight to a row. Merging never
@@ -18,7 +18,7 @@ from graphmill.engines.quantize.facts import CodedRange, CodeFacts
 from graphmill.engines.quantize.kernels.bit_packing import pack, unpack
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter, write_rows
-from graphmill.runtime.arrays import Array, offsets_of
+from graphmill.runtime.arrays import Array
 from graphmill.store.artifacts import Artifact, Draft
 
 MASK, VALUES = "mask.npy", "values.npy"
@@ -59,12 +59,8 @@ def scan_codes(folder: Path, scheme: Scheme) -> Iterator[tuple[int, Array]]:
 
 
 def _stacked(parts: Sequence[Artifact]) -> Codebooks:
-    books = [Codebooks.load(part.path) for part in parts]
-    sizes = np.concatenate([np.diff(each.offsets) for each in books])
-    centroids, exact = (
-        np.concatenate([getattr(each, name) for each in books]) for name in ("centroids", "exact")
-    )
-    return Codebooks(centroids, offsets_of(sizes), exact)
+    """Join the codebooks that each range fitted for its own chunks."""
+    return Codebooks.of([book for part in parts for book in Codebooks.load(part.path).split()])
 
 
 def merge_codes(parts: Sequence[CodedRange], codebook: Path | None, draft: Draft) -> CodeFacts:
@@ -78,22 +74,20 @@ def merge_codes(parts: Sequence[CodedRange], codebook: Path | None, draft: Draft
     books = Codebooks.load(codebook) if codebook else _stacked(parts)
     books.save(draft.path)
     blocks = (packed for part in parts for _, packed in scan_codes(part.path, scheme))
-    sparse = (
-        rows * math.ceil(scheme.blocks / 8) + codes * scheme.bits / 8 + 4096
-        < rows * scheme.row_bytes
-    )
+    sparse_bytes = rows * math.ceil(scheme.blocks / 8) + codes * scheme.bits / 8 + 4096
+    sparse = sparse_bytes < rows * scheme.row_bytes
     if sparse:
         _write_sparse(blocks, scheme, draft)
     else:
         write_rows(draft, CODES, np.uint8, (rows, scheme.row_bytes), blocks)
+    # A lossless copy would be CSR with float32 values, 64-bit offsets and the narrowest columns.
+    csr_bytes = int(values) * (4 + (2 if scheme.width <= 2**16 else 4)) + 8 * (rows + 1)
+    book_bytes = 4 * len(books.centroids) * (2 * scheme.block_size + 8)
     return {
         "scheme": parts[0].facts["scheme"],
         "rows": rows,
         "sparse": sparse,
         "relative_error": math.sqrt(error / norm) if norm else 0.0,
-        # CSR with float32 values, 64-bit offsets and the narrowest columns.
-        "lossless_sparse_bytes": int(values) * (4 + (2 if scheme.width <= 2**16 else 4))
-        + 8 * (rows + 1),
-        "resident_bytes": rows * (scheme.row_bytes + 4)
-        + 4 * len(books.centroids) * (2 * scheme.block_size + 8),
+        "lossless_sparse_bytes": csr_bytes,
+        "resident_bytes": rows * (scheme.row_bytes + 4) + book_bytes,
     }

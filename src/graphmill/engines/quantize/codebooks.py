@@ -1,29 +1,15 @@
-"""Codebooks: fitting them to a sample, keeping them, and encoding rows with them."""
+"""Fits codebooks to a sample of rows, stores them, and encodes rows with them on the CPU."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from graphmill.engines.quantize.config import CODEBOOK_FILES, SAMPLE_BYTES, Scheme
-from graphmill.engines.quantize.kernels.nearest import (
-    distance,
-    distances,
-    fill_strip,
-    frame_of,
-    nearest,
-    score_table,
-)
-from graphmill.engines.quantize.kernels.rounded import (
-    if_fine,
-    longest_in,
-    nearest_rounded,
-    radius_of,
-    round_strip,
-    round_table,
-)
+from graphmill.engines.quantize.kernels import nearest, rounded
+from graphmill.engines.quantize.kernels.nearest import distance, distances
 from graphmill.engines.quantize.kmeans import fit_codebook
 from graphmill.graph.features import Features
 from graphmill.runtime.arrays import Array, Offsets, Rows, offsets_of
@@ -51,12 +37,13 @@ class Codebooks:
 
     @staticmethod
     def of(books: Sequence[Book]) -> "Codebooks":
-        sizes, exact = zip(*((len(centroids), exact) for centroids, exact in books), strict=True)
-        return Codebooks(
-            np.concatenate([each for each, _ in books]),
-            offsets_of(np.array(sizes)),
-            np.array(exact),
-        )
+        centroids, exact = zip(*books, strict=True)
+        sizes = np.array([len(book) for book in centroids])
+        return Codebooks(np.concatenate(centroids), offsets_of(sizes), np.array(exact))
+
+    def split(self) -> list[Book]:
+        centroids = np.split(self.centroids, self.offsets[1:-1])
+        return list(zip(centroids, self.exact.tolist(), strict=True))
 
     @staticmethod
     def load(folder: Path) -> "Codebooks":
@@ -65,13 +52,12 @@ class Codebooks:
 
     def save(self, folder: Path) -> None:
         np.save(folder / CENTROIDS, self.centroids)
-        np.save(
-            folder / BOOKS, np.column_stack([np.diff(self.offsets), self.exact]).astype(np.int16)
-        )
+        sizes_and_exact = np.column_stack([np.diff(self.offsets), self.exact])
+        np.save(folder / BOOKS, sizes_and_exact.astype(np.int16))
 
 
 class Coder(Protocol):
-    """A device that works on many codebooks at once. The CPU takes them one by one, in its cache."""
+    """Fits and encodes with many codebooks at once, on a GPU. The CPU takes them one by one instead."""
 
     def fit(self, sets: Sequence[Rows], streams: Sequence[tuple[int, ...]]) -> list[Book]:
         """Fit a codebook to each set of blocks."""
@@ -110,43 +96,47 @@ def fit_to_sample(sample: Rows, scheme: Scheme, coder: Coder | None = None) -> C
     streams: list[tuple[int, ...]] = [(FIT_STREAM, position) for position in range(scheme.blocks)]
     sets = list(blocks.swapaxes(0, 1))
     if scheme.codebook != "position":
-        pooled = (
-            blocks[blocks.any(axis=2)] if scheme.reduced else blocks.reshape(-1, scheme.block_size)
-        )
+        size = scheme.block_size
+        pooled = blocks[blocks.any(axis=2)] if scheme.reduced else blocks.reshape(-1, size)
         sets, streams = [pooled[: BLOCKS_PER_CENTROID * scheme.centroids]], [(FIT_STREAM,)]
     if coder:
         return Codebooks.of(coder.fit(sets, streams))
-    books = {}
-    for_each(
-        lambda i: books.update({i: fit_codebook(sets[i], scheme, streams[i])}), range(len(sets))
-    )
+    books: dict[int, Book] = {}
+
+    def fit(i: int) -> None:
+        books[i] = fit_codebook(sets[i], scheme, streams[i])
+
+    for_each(fit, range(len(sets)))
     return Codebooks.of([books[i] for i in range(len(sets))])
+
+
+class PreparedBook(NamedTuple):
+    """Holds a codebook with the tables that `nearest` and `rounded` search it by."""
+
+    centroids: Rows
+    table: Rows
+    frame: Rows
+    words: Array
+    radius: float
+    exact: bool
 
 
 @kernel
 def encode_position(
-    rows: Rows,
-    position: int,
-    centroids: Rows,
-    table: Rows,
-    frame: Rows,
-    words: Array,
-    radius: float,
-    exact: bool,
-    reduced: bool,
-    codes: Array,
+    rows: Rows, position: int, book: PreparedBook, reduced: bool, codes: Array
 ) -> float:
     """Set codes[:, position], and return the squared error. A strip within `radius` is rounded."""
+    centroids, table, frame, words, radius, exact = book
     size, error = centroids.shape[1], 0.0
     present = min(size, rows.shape[1] - position * size)
     strip, chosen = aligned_zeros(1, (size + 7) * STRIP)[0], np.empty(STRIP, np.float32)
     for start in range(0, len(rows), STRIP):
-        fill_strip(rows[start : start + STRIP], position * size, frame, strip)
-        if longest_in(strip, size, min(STRIP, len(rows) - start), chosen) < radius:
-            round_strip(strip, size, radius)
-            nearest_rounded(strip, words, chosen, 0)
+        nearest.fill_strip(rows[start : start + STRIP], position * size, frame, strip)
+        if rounded.longest_in(strip, size, min(STRIP, len(rows) - start), chosen) < radius:
+            rounded.round_strip(strip, size, radius)
+            rounded.find_nearest(strip, words, chosen, 0)
         else:
-            nearest(strip, table, chosen, 0)
+            nearest.find_nearest(strip, table, chosen, 0)
         stop = min(len(rows), start + STRIP)
         for i in range(start, stop):
             codes[i, position] = np.int32(chosen[i - start])
@@ -158,34 +148,29 @@ def encode_position(
                     if distance(block, address_of(centroids, other), present) == 0:
                         codes[i, position] = other
                         break
-        own = rows[start:stop, position * size : position * size + present]
-        error += distances(own, centroids, codes[start:stop, position])
+        blocks = rows[start:stop, position * size : position * size + present]
+        error += distances(blocks, centroids, codes[start:stop, position])
     return error
 
 
-class Encoder:
+class BlockEncoder:
     """Encodes with one codebook for all positions, or with one for each."""
 
     def __init__(self, books: Codebooks, scheme: Scheme) -> None:
         self._scheme, self._books = scheme, []
-        for centroids, exact in zip(
-            np.split(books.centroids, books.offsets[1:-1]), books.exact, strict=True
-        ):
-            frame = frame_of(centroids)
-            table, count = score_table(centroids, frame), len(centroids)
-            radius = if_fine(2 * radius_of(table, count), table, count)
-            words = round_table(table, count, radius)
-            self._books.append((centroids, table, frame, words, radius, bool(exact)))
+        for centroids, exact in books.split():
+            frame = nearest.frame_of(centroids)
+            table, count = nearest.score_table(centroids, frame), len(centroids)
+            radius = rounded.usable_radius(2 * rounded.radius_of(table, count), table, count)
+            words = rounded.round_table(table, count, radius)
+            self._books.append(PreparedBook(centroids, table, frame, words, radius, exact))
 
-    def encode(self, rows: Rows, codes: Array) -> float:
-        """Fill `codes`, (N, M) uint16. Returns the squared error."""
-        return sum(
-            encode_position(
-                rows,
-                position,
-                *self._books[position % len(self._books)],
-                self._scheme.reduced,
-                codes,
-            )
-            for position in range(self._scheme.blocks)
-        )
+    def encode(self, rows: Rows) -> tuple[Array, float]:
+        """Return the (N, M) uint16 codes, and the squared error."""
+        scheme, books = self._scheme, self._books
+        codes = np.empty((len(rows), scheme.blocks), np.uint16)
+        errors = [
+            encode_position(rows, position, books[position % len(books)], scheme.reduced, codes)
+            for position in range(scheme.blocks)
+        ]
+        return codes, sum(errors)

@@ -1,4 +1,4 @@
-"""Encoding one range of rows: a task's work."""
+"""Encodes one range of rows into a file of packed codes, which is the work of one task."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -8,10 +8,10 @@ import numpy as np
 
 from graphmill.engines.quantize.codebooks import (
     CHUNK_STREAM,
+    BlockEncoder,
     Book,
     Codebooks,
     Coder,
-    Encoder,
     blocks_of,
 )
 from graphmill.engines.quantize.config import Scheme
@@ -56,7 +56,7 @@ def encode_range(
     coder: Coder | None = None,
 ) -> RangeFacts:
     """Write the packed codes of some rows. Without `books`, each chunk is given a codebook of its own."""
-    shared = Encoder(books, scheme) if books else None
+    shared = BlockEncoder(books, scheme) if books else None
     tile = max(1, TILE_VALUES // scheme.width // 64) * 64 if shared else scheme.chunk_rows
     step = max(2, chunk_rows(scheme.width) * (CODER_CHUNKS if coder else 1) // tile) * tile
     fitted: dict[int, Book] = {}
@@ -72,28 +72,26 @@ def encode_range(
         return coder.encode(rows, Codebooks.of(found))
 
     def encode_tile(first: int, rows: Rows) -> tuple[Array, float]:
-        if not (encoder := shared):
-            blocks = blocks_of(rows, scheme.block_size).reshape(-1, scheme.block_size)
-            fitted[first] = fit_codebook(blocks, scheme, (CHUNK_STREAM, first))
-            encoder = Encoder(Codebooks.of([fitted[first]]), scheme)
-        codes = np.empty((len(rows), scheme.blocks), np.uint16)
-        return codes, encoder.encode(rows, codes)
+        if shared:
+            return shared.encode(rows)
+        blocks = blocks_of(rows, scheme.block_size).reshape(-1, scheme.block_size)
+        fitted[first] = fit_codebook(blocks, scheme, (CHUNK_STREAM, first))
+        return BlockEncoder(Codebooks.of([fitted[first]]), scheme).encode(rows)
 
     def finish_tile(
         first: int, rows: Rows, found: tuple[Array, float] | None, packed: Array, at: int
     ) -> None:
         rows = rows[at : at + tile]
         if found:
-            codes, error = found[0][at : at + tile], found[1] * (at == 0)
+            codes, error = found[0][at : at + tile], found[1] if at == 0 else 0.0
         else:
             codes, error = encode_tile(first + at, rows)
         totals[first + at] = error, *norm_and_count(rows), int(np.count_nonzero(codes))
         packed[at : at + tile] = pack(codes, scheme.bits)
 
     def packed_blocks() -> Iterator[Array]:
-        for first, rows in features.read_ranges(
-            [(at, min(at + step, stop)) for at in range(start, stop, step)]
-        ):
+        ranges = [(at, min(at + step, stop)) for at in range(start, stop, step)]
+        for first, rows in features.read_ranges(ranges):
             packed = np.empty((len(rows), scheme.row_bytes), np.uint8)
             found = encode_all(coder, first, rows) if coder else None
             for_each(partial(finish_tile, first, rows, found, packed), range(0, len(rows), tile))

@@ -1,4 +1,4 @@
-"""The facts of quantization's stages."""
+"""What each stage of quantization records in its artifact's manifest."""
 
 from typing import TypedDict, TypeGuard
 

@@ -1,4 +1,4 @@
-"""What quantization needs of the budget, as far as that is known before the scheme is chosen."""
+"""Estimates the memory that quantization needs, as far as that is known before the scheme is chosen."""
 
 from graphmill.engines.quantize.config import (
     BLOCK_SIZE,

@@ -1,4 +1,4 @@
-"""Fitting codebooks and encoding on a GPU, from the same first centroids as on the CPU."""
+"""Fits codebooks and encodes rows on a GPU, from the same first centroids as on the CPU."""
 
 from collections.abc import Sequence
 
@@ -26,7 +26,8 @@ def _encode(
     reduced: bool,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Return codes and squared errors. Without a `chunk`, each position has its own book."""
-    (count, width), (_, clusters, size) = rows.shape, centroids.shape
+    count, width = rows.shape
+    _, clusters, size = centroids.shape
     positions, rows_each, tile = tiles_in(width, size), chunk or count, 64
     codes = rows.new_empty(count, positions, dtype=torch.int16)
     errors = rows.new_empty(count, positions, dtype=torch.float64)
@@ -43,27 +44,25 @@ def _repair(
 ) -> None:
     """Reseed the empty clusters of every codebook, as `kmeans.repair` does."""
     (some,) = empty.any(1).nonzero(as_tuple=True)
-    own, moved, waiting = blocks[some], centroids[some], empty[some]
-    books = torch.tensor([scheme.centroids, 0], dtype=torch.int32, device=own.device)
-    errors = _encode(
-        own.flatten(0, 1), moved, books.repeat(len(some), 1), own.shape[1], scheme.reduced
-    )[1]
-    errors, each = errors.view(own.shape[:2]), torch.arange(len(some), device=own.device)
+    points, moved, waiting = blocks[some], centroids[some], empty[some]
+    books = torch.tensor([scheme.centroids, 0], dtype=torch.int32, device=points.device)
+    books = books.repeat(len(some), 1)
+    _, errors = _encode(points.flatten(0, 1), moved, books, points.shape[1], scheme.reduced)
+    errors, every = errors.view(points.shape[:2]), torch.arange(len(some), device=points.device)
     for _ in range(min(scheme.repairs, int(waiting.sum(1).max()))):
         (worst, place), k = errors.max(1), waiting.int().argmax(1)
-        going = (waiting[each, k] & (worst > 0))[:, None]
-        moved[each, k], waiting[each, k] = (
-            torch.where(going, own[each, place], moved[each, k]),
-            False,
-        )
-        errors = errors.minimum((own - moved[each, k, None]).square().sum(2))
+        active = (waiting[every, k] & (worst > 0))[:, None]
+        moved[every, k] = torch.where(active, points[every, place], moved[every, k])
+        waiting[every, k] = False
+        errors = errors.minimum((points - moved[every, k, None]).square().sum(2))
     centroids[some] = moved
 
 
 def lloyd(blocks: torch.Tensor, centroids: torch.Tensor, scheme: Scheme) -> torch.Tensor:
     """Run `kmeans.lloyd` on each codebook. blocks: (books, N, B)   centroids: (books, K, B)"""
     (books, count, size), clusters, fixed = blocks.shape, scheme.centroids, int(scheme.reduced)
-    center, (least, most) = centroids.mean(1), blocks.flatten(1).aminmax(dim=1)
+    center = centroids.mean(1)
+    least, most = blocks.flatten(1).aminmax(dim=1)
     reach = torch.maximum(most - center.amin(1), center.amax(1) - least).clamp(min=1e-30)
     frames, padded = torch.column_stack([center, REACH / reach]), tile_of(size + 1, 16)
     framed, tile = blocks.new_empty(books, count, padded, dtype=torch.float16), 4096 // padded
@@ -77,7 +76,8 @@ def lloyd(blocks: torch.Tensor, centroids: torch.Tensor, scheme: Scheme) -> torc
             framed, frames, centroids, counts, count, clusters, size, fixed,
             128 if wide <= 64 else 64, wide, padded, num_warps=8 if wide * padded > 4096 else 4,
         )  # fmt: skip
-        (empty := counts == 0)[:, :fixed] = False
+        empty = counts == 0
+        empty[:, :fixed] = False
         if done + 1 < scheme.rounds and scheme.repairs and empty.any():
             _repair(blocks, centroids, empty, scheme)
     return counts
@@ -98,10 +98,9 @@ class GpuCoder:
             books[i] = first_centroids(sets[i], scheme, streams[i])[1:]
 
         for_each(start, range(len(sets)))
-        for length in {len(each) for each in sets}:
-            if some := [
-                i for i, each in enumerate(sets) if len(each) == length and not books[i][1]
-            ]:
+        inexact = [i for i in range(len(sets)) if not books[i][1]]
+        for length in {len(blocks) for blocks in sets}:
+            if some := [i for i in inexact if len(sets[i]) == length]:
                 blocks = torch.stack([self._upload(sets[i]) for i in some])
                 centroids = self._upload(np.stack([books[i][0] for i in some]))
                 used = lloyd(blocks, centroids, scheme).cpu().numpy() > 0

@@ -1,4 +1,4 @@
-"""Lloyd's k-means on blocks, with K as an upper limit."""
+"""Fits one codebook to blocks by Lloyd's k-means on the CPU, with K as an upper limit."""
 
 import math
 
@@ -6,21 +6,8 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from graphmill.engines.quantize.config import Scheme
-from graphmill.engines.quantize.kernels.nearest import (
-    distance,
-    fill_strip,
-    frame_of,
-    nearest,
-    score_table,
-)
-from graphmill.engines.quantize.kernels.rounded import (
-    if_fine,
-    longest_in,
-    nearest_rounded,
-    radius_of,
-    round_strip,
-    round_table,
-)
+from graphmill.engines.quantize.kernels import nearest, rounded
+from graphmill.engines.quantize.kernels.nearest import distance
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.kernels.jit import address_of, inline, kernel, lean, mix, prefetch_near
 from graphmill.runtime.kernels.simd import STRIP, add_wide
@@ -35,15 +22,11 @@ def first_distinct(blocks: Rows, start: int, stride: int, out: Rows) -> int:
         block, state = blocks[(start + step * stride) % len(blocks)], np.uint64(0)
         for value in block:
             state = mix(state ^ np.float32(value + np.float32(0)).view(np.uint32))  # -0 is 0
-        new = True
+        at = address_of(block, 0)
         for k in range(found):
-            if (
-                hashes[k] == state
-                and distance(address_of(block, 0), address_of(out, k), len(block)) == 0
-            ):
-                new = False
+            if hashes[k] == state and distance(at, address_of(out, k), len(block)) == 0:
                 break
-        if new:
+        else:
             for j in range(len(block)):
                 out[found, j] = block[j]
             hashes[found], found = state, found + 1
@@ -54,7 +37,7 @@ def first_distinct(blocks: Rows, start: int, stride: int, out: Rows) -> int:
 
 @kernel
 def repair(
-    blocks: Rows, owner: Array, counts: Array, centroids: Rows, fixed: int, attempts: int
+    blocks: Rows, assigned: Array, counts: Array, centroids: Rows, fixed: int, attempts: int
 ) -> int:
     """Move up to `attempts` empty clusters, each onto the block then served worst. Returns how many."""
     errors, width, moved = np.empty(len(blocks)), blocks.shape[1], 0
@@ -63,16 +46,17 @@ def repair(
             continue
         if moved == 0:
             for i in range(len(blocks)):
-                errors[i] = distance(address_of(blocks, i), address_of(centroids, owner[i]), width)
+                errors[i] = distance(
+                    address_of(blocks, i), address_of(centroids, assigned[i]), width
+                )
         worst = np.argmax(errors)
         if errors[worst] == 0:
             break
         for j in range(width):
             centroids[k, j] = blocks[worst, j]
         for i in range(len(blocks)):
-            errors[i] = min(
-                errors[i], distance(address_of(blocks, i), address_of(centroids, k), width)
-            )
+            error = distance(address_of(blocks, i), address_of(centroids, k), width)
+            errors[i] = min(errors[i], error)
         moved += 1
     return moved
 
@@ -80,25 +64,26 @@ def repair(
 @kernel
 def _as_strips(blocks: Rows, frame: Rows, centroids: Rows) -> tuple[Rows, float]:
     """Return the strips, and the radius that they are rounded to, if any. It holds every mean too."""
-    width, table, room = blocks.shape[1], score_table(centroids, frame), np.empty(STRIP, np.float32)
+    width, table = blocks.shape[1], nearest.score_table(centroids, frame)
+    room = np.empty(STRIP, np.float32)
     strips = aligned_zeros(-(-len(blocks) // STRIP), -(-width // 8) * 8 * STRIP)
-    radius = radius_of(table, len(centroids))
+    radius = rounded.radius_of(table, len(centroids))
     for s in range(len(strips)):
-        own = blocks[s * STRIP : (s + 1) * STRIP]
-        fill_strip(own, 0, frame, strips[s])
-        radius = max(radius, longest_in(strips[s], width, len(own), room))
-    radius = if_fine(radius, table, len(centroids))
+        some = blocks[s * STRIP : (s + 1) * STRIP]
+        nearest.fill_strip(some, 0, frame, strips[s])
+        radius = max(radius, rounded.longest_in(strips[s], width, len(some), room))
+    radius = rounded.usable_radius(radius, table, len(centroids))
     for s in range(len(strips) if radius else 0):
-        round_strip(strips[s], width, radius)
+        rounded.round_strip(strips[s], width, radius)
     return strips, radius
 
 
 @inline
-def _list_moves(chosen: Rows, owner: Array, first: int, moves: Array) -> int:
+def _list_moves(chosen: Rows, assigned: Array, first: int, moves: Array) -> int:
     """List (block, new cluster) for each block of a strip that changes. Returns how many."""
     changed, count = np.uint64(0), 0
-    for i in range(min(STRIP, len(owner))):  # no branch: it would be a coin toss
-        changed |= np.uint64(owner[i] != np.int32(chosen[i])) << np.uint64(i)
+    for i in range(min(STRIP, len(assigned))):  # no branch: it would be a coin toss
+        changed |= np.uint64(assigned[i] != np.int32(chosen[i])) << np.uint64(i)
     while changed:
         i = trailing_zeros(changed)
         moves[count, 0], moves[count, 1] = first + np.int64(i), np.int32(chosen[i])
@@ -107,13 +92,13 @@ def _list_moves(chosen: Rows, owner: Array, first: int, moves: Array) -> int:
 
 
 @lean
-def _move(blocks: Rows, moves: Array, owner: Array, sums: Array, counts: Array) -> None:
-    """Move blocks between clusters, updating their sums and counts. A block's first owner is -1."""
+def _move(blocks: Rows, moves: Array, assigned: Array, sums: Array, counts: Array) -> None:
+    """Move blocks between clusters, updating their sums and counts. A block's first cluster is -1."""
     width = blocks.shape[1]
     for i in range(len(moves)):
         prefetch_near(address_of(blocks, moves[min(i + 8, len(moves) - 1), 0]), 4 * width + 60)
         block, new = np.uint32(moves[i, 0]), np.uint32(moves[i, 1])
-        old, owner[block], values = owner[block], new, address_of(blocks, block)
+        old, assigned[block], values = assigned[block], new, address_of(blocks, block)
         counts[new] += 1
         for j in range(0, width, 8):
             add_wide(address_of(sums, new) + 8 * j, values + 4 * j, width - j, 1.0)
@@ -130,28 +115,27 @@ def lloyd(blocks: Rows, centroids: Rows, fixed: int, rounds: int, repairs: int) 
     Only a block that changes cluster touches the sums, and after a few rounds few do.
     """
     count, width = blocks.shape
-    frame, clusters = frame_of(centroids), len(centroids)
+    frame, clusters = nearest.frame_of(centroids), len(centroids)
     strips, radius = _as_strips(blocks, frame, centroids)
-    owner, chosen = np.full(count, -1, np.int32), np.empty(STRIP, np.float32)
+    assigned, chosen = np.full(count, -1, np.int32), np.empty(STRIP, np.float32)
     sums, counts = np.zeros((clusters, -(-width // 8) * 8)), np.zeros(clusters, np.int64)
     moves = np.empty((count, 2), np.int32)
     for done in range(rounds):
-        table, changes = score_table(centroids, frame), 0
-        words = round_table(table, clusters, radius)
+        table, changes = nearest.score_table(centroids, frame), 0
+        words = rounded.round_table(table, clusters, radius)
         for s in range(len(strips)):
             if radius:
-                nearest_rounded(strips[s], words, chosen, address_of(strips, s + 1))
+                rounded.find_nearest(strips[s], words, chosen, address_of(strips, s + 1))
             else:
-                nearest(strips[s], table, chosen, address_of(strips, s + 1))
-            changes += _list_moves(chosen, owner[s * STRIP :], s * STRIP, moves[changes:])
-        _move(blocks, moves[:changes], owner, sums, counts)
+                nearest.find_nearest(strips[s], table, chosen, address_of(strips, s + 1))
+            changes += _list_moves(chosen, assigned[s * STRIP :], s * STRIP, moves[changes:])
+        _move(blocks, moves[:changes], assigned, sums, counts)
         for k in range(fixed, len(centroids)):
             for j in range(width if counts[k] else 0):
                 centroids[k, j] = sums[k, j] / counts[k]
-        if (
-            done + 1 < rounds
-            and changes + repair(blocks, owner, counts, centroids, fixed, repairs) == 0
-        ):
+        if done + 1 == rounds:
+            break
+        if changes + repair(blocks, assigned, counts, centroids, fixed, repairs) == 0:
             break
     return counts
 

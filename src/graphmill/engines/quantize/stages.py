@@ -1,4 +1,4 @@
-"""Quantization's stages. Importing this loads no kernel.
+"""Defines quantization's stages: scheme, codebook, encoding and merge. Importing this loads no kernel.
 
 They are here, and not only among the tasks, because `predict --data` runs them without Prefect.
 """
@@ -31,6 +31,7 @@ def scheme_stage(matrix: Matrix, config: QuantizeConfig) -> Stage[SchemeFacts]:
 
 @contextmanager
 def coder_on(gpu: Gpu | None, scheme: Scheme) -> Iterator["Coder | None"]:
+    """Yield a coder on the GPU, or None if the CPU is to do the work."""
     if gpu is None or not scheme.suits_a_gpu:
         yield None
         return
@@ -43,16 +44,13 @@ def coder_on(gpu: Gpu | None, scheme: Scheme) -> Iterator["Coder | None"]:
 
 def codebook_stage(matrix: Matrix, scheme: Scheme, gpu: Gpu | None = None) -> Stage:
     def build(draft: Draft) -> None:
-        from graphmill.engines.quantize.codebooks import (
-            ROWS_PER_CENTROID,
-            fit_to_sample,
-            sample_rows,
-        )
+        from graphmill.engines.quantize import codebooks
 
         with matrix.open() as features:
-            sample = sample_rows(features, ROWS_PER_CENTROID * scheme.centroids, scheme.seed)
+            rows = codebooks.ROWS_PER_CENTROID * scheme.centroids
+            sample = codebooks.sample_rows(features, rows, scheme.seed)
         with coder_on(gpu, scheme) as coder:
-            fit_to_sample(sample, scheme, coder).save(draft.path)
+            codebooks.fit_to_sample(sample, scheme, coder).save(draft.path)
 
     return Stage("codebook", 3, [matrix.artifact], asdict(scheme), build)
 

@@ -1,4 +1,4 @@
-"""What the loss kernels read and write for one batch.
+"""Defines what the loss kernels read and write for one batch.
 
 A batch is cut into groups of triples. Each group writes gradients to rows of its own, so groups run on
 any thread in any order. Relation r has row 2r, and its inverse has row 2r + 1.
@@ -13,24 +13,26 @@ from graphmill.runtime.kernels.jit import inline, mix
 from graphmill.runtime.kernels.simd import LANES, splat_lanes, store_some
 
 SCORES, GRADIENTS = 1, 2
-"""A kernel's two halves. Workers sum their partial scores between them; one alone runs both at once."""
+"""A kernel has two phases. Workers sum their partial scores between them; one alone runs both at once."""
 
-Fixed = tuple[tuple[int, ...], tuple[int, ...]]
+FixedShape = tuple[tuple[int, ...], tuple[int, ...]]
 """Tuples as long as a row's components and copies, or empty. numba compiles a kernel for each length,
 and with the sizes known it unrolls the short loops over a row."""
 
 
 class Weights(NamedTuple):
+    """Holds one worker's columns of the tables. `first_copy` says where they start in a whole row."""
+
     entities: Rows
     relations: Rows
     algebra: Rows
     first_copy: int
     slots: Array
     """(resident partitions, 2): where each starts in `entities`, and its rows."""
-    fixed: Fixed = ((), ())
+    fixed: FixedShape = ((), ())
 
 
-class Recipe(NamedTuple):
+class LossSettings(NamedTuple):
     group_size: int
     negatives: int
     against_all: bool

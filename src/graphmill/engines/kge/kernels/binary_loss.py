@@ -1,4 +1,4 @@
-"""Binary cross-entropy with each triple's own negatives, fused with its gradient.
+"""Computes binary cross-entropy with each triple's own negatives, fused with its gradient.
 
 A coin picks whether a triple's tail is predicted or, through the inverse relation, its head. Negatives
 are not screened for true triples.
@@ -6,31 +6,10 @@ are not screened for true triples.
 
 import numpy as np
 
-from graphmill.engines.kge.kernels.batch import (
-    GRADIENTS,
-    SCORES,
-    Gradients,
-    Recipe,
-    Weights,
-    clear,
-    draw_entity,
-    sizes_of,
-)
-from graphmill.engines.kge.kernels.clifford import (
-    add_multiple,
-    add_n3_gradient,
-    add_query_gradient,
-    dot,
-    drop,
-    make_query,
-    set_multiple,
-)
-from graphmill.engines.kge.kernels.relation_gradients import (
-    make_recent,
-    penalize_relations,
-    relation_gradient,
-)
-from graphmill.engines.kge.kernels.sole_rows import SoleRows, approach, fetch, settle
+from graphmill.engines.kge.kernels import groups
+from graphmill.engines.kge.kernels.batch import GRADIENTS, SCORES, LossSettings, clear, draw_entity
+from graphmill.engines.kge.kernels.clifford import add_multiple, add_n3_gradient, dot, set_multiple
+from graphmill.engines.kge.kernels.early_updates import prefetch_rest, prefetch_starts, update_early
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.kernels.jit import address_of, inline, lean, mix
 from graphmill.runtime.kernels.simd import (
@@ -43,29 +22,30 @@ from graphmill.runtime.kernels.simd import (
 )
 from graphmill.runtime.kernels.strips import aligned_zeros
 
-FEW = 16
+BLOCK = 16
+"""This many triples are taken at a time, so that their rows stay in the first-level cache."""
 
 
-def score_numbers(group_size: int, negatives: int) -> int:
+def score_count(group_size: int, negatives: int) -> int:
     """Return how many numbers a group writes to `Gradients.scores`."""
     return group_size * (negatives + 1)
 
 
-def make_room(width: int, group_size: int, negatives: int) -> tuple[Array, ...]:
+def make_scratch(width: int, group_size: int, negatives: int) -> tuple[Array, ...]:
     """Allocate one thread's scratch space."""
     return (
-        aligned_zeros(FEW + 1, width),
-        aligned_zeros(FEW * (negatives + 2), width),
-        np.empty(score_numbers(FEW, negatives), np.float32),
-        np.empty(FEW, np.int32),
-        make_recent(group_size),
+        aligned_zeros(BLOCK + 1, width),
+        aligned_zeros(BLOCK * (negatives + 2), width),
+        np.empty(score_count(BLOCK, negatives), np.float32),
+        np.empty(BLOCK, np.int32),
+        groups.make_recent(group_size),
         np.empty(2 * LANES, np.float32),
     )
 
 
 @lean
 def softplus(values: Array, scratch: Array) -> float:
-    """Return the sum of log(1 + e^value). Each value becomes that term's slope."""
+    """Return the sum of log(1 + e^value), and replace each value by that term's derivative."""
     zero, one = splat_lanes(0), splat_lanes(1)
     loss, product = 0.0, 1.0
     for j in range(0, len(values), LANES):
@@ -84,16 +64,18 @@ def softplus(values: Array, scratch: Array) -> float:
 
 
 @lean
-def list_rows(triples: NodeIds, key: np.uint64, slots: Array, recipe: Recipe, ids: NodeIds) -> None:
+def list_rows(
+    triples: NodeIds, key: np.uint64, slots: Array, settings: LossSettings, ids: NodeIds
+) -> None:
     """Fill `Gradients.entity_ids` for a batch: each triple's source, its answer and its negatives."""
-    size, each = recipe.group_size, recipe.negatives + 2
+    size, stride = settings.group_size, settings.negatives + 2
     for group in range(len(ids)):
-        own, stream = triples[group * size :][:size], mix(key + np.uint64(group))
-        ids[group, len(own) * each :] = -1
-        for i in range(len(own)):
-            at, inverse = i * each, _is_inverse(stream, i * each)
-            ids[group, at], ids[group, at + 1] = own[i, 2 * inverse], own[i, 2 - 2 * inverse]
-            for k in range(at + 2, at + each):
+        batch, stream = triples[group * size :][:size], mix(key + np.uint64(group))
+        ids[group, len(batch) * stride :] = -1
+        for i in range(len(batch)):
+            at, inverse = i * stride, _is_inverse(stream, i * stride)
+            ids[group, at], ids[group, at + 1] = batch[i, 2 * inverse], batch[i, 2 - 2 * inverse]
+            for k in range(at + 2, at + stride):
                 ids[group, k] = draw_entity(slots, stream, k)
 
 
@@ -104,100 +86,62 @@ def _is_inverse(stream: np.uint64, place: int) -> int:
 
 @lean
 def binary_groups(
-    start: int,
-    stop: int,
-    halves: int,
-    triples: NodeIds,
-    key: np.uint64,
-    weights: Weights,
-    recipe: Recipe,
-    sole: SoleRows,
-    out: Gradients,
-    room: tuple[Array, ...],
+    start: int, stop: int, phases: int, batch: groups.LossBatch, scratch: tuple[Array, ...]
 ) -> None:
-    """Fill `out` as `softmax_groups` does, a few triples at a time so that they stay in the L1 cache."""
-    entities, relations, algebra, first_copy, _, _ = weights
-    ids, waiting, relation_ids, d_relations, d_gates, losses, shared_scores = out
-    components, copies, width = sizes_of(weights)
-    size, each, dropout = recipe.group_size, recipe.negatives + 1, recipe.dropout
-    queries, own_gradients, own_scores, numbers, recent, scratch = room
-    d_query, flat = address_of(queries, FEW), ids.reshape(-1)
-    ahead, last = FEW * (each + 1), stop * ids.shape[1] - 1
-    for group in range(start, stop):
-        stream, gates = mix(key + np.uint64(group)), address_of(d_gates, group) * recipe.learn_gates
-        relation_ids[group], d_gates[group], losses[group], recent[:] = -1, 0, 0, 0
-        members = triples[group * size :][:size]
-        for first in range(0, len(members), FEW):
-            own, base = members[first:][:FEW], group * ids.shape[1] + first * (each + 1)
-            rows = flat[base:][: len(own) * (each + 1)]
-            approach(flat[base + ahead :][:ahead], entities, sole.state)
-            scores = (
-                own_scores if halves == SCORES | GRADIENTS else shared_scores[group, first * each :]
-            )
-            for i in range(len(own)):
-                at, query = i * (each + 1), address_of(queries, i)
-                fetch(flat[min(base + ahead + at, last)], entities, width)
-                numbers[i] = 2 * own[i, 1] + _is_inverse(stream, (first + i) * (each + 1))
-                source, relation = address_of(entities, rows[at]), address_of(relations, numbers[i])
-                bias = make_query(source, relation, algebra, components, copies, query)
-                if dropout:
-                    drop(
-                        queries[i],
-                        components,
-                        copies,
-                        first_copy,
-                        dropout,
-                        mix(stream ^ mix(first + i)),
-                    )
-                for k in range(each if halves & SCORES else 0):
+    """Fill `out` for the groups from `start` to `stop`, with the same contract as `softmax_groups`."""
+    triples, _, weights, settings, early, out = batch
+    entities = weights.entities
+    size, candidates = settings.group_size, settings.negatives + 1
+    stride = candidates + 1  # a triple's rows are its source and its candidates, the answer first
+    queries, local_gradients, local_scores, relation_rows, recent, lanes = scratch
+    d_query = address_of(queries, BLOCK)
+    ids, group_rows = out.entity_ids.reshape(-1), out.entity_ids.shape[1]
+    ahead, last = BLOCK * stride, stop * group_rows - 1
+    for number in range(start, stop):
+        group = groups.begin_group(batch, number, recent)
+        components, copies = group.components, group.copies
+        width = components * copies
+        in_group = triples[number * size :][:size]
+        for first in range(0, len(in_group), BLOCK):
+            block, base = in_group[first:][:BLOCK], number * group_rows + first * stride
+            rows = ids[base:][: len(block) * stride]
+            prefetch_starts(ids[base + ahead :][:ahead], entities, early.state)
+            is_alone = phases == SCORES | GRADIENTS
+            scores = local_scores if is_alone else out.scores[number, first * candidates :]
+            for i in range(len(block)):
+                at, query = i * stride, address_of(queries, i)
+                prefetch_rest(ids[min(base + ahead + at, last)], entities, width)
+                relation_rows[i] = 2 * block[i, 1] + _is_inverse(group.stream, (first + i) * stride)
+                source = address_of(entities, rows[at])
+                bias = groups.write_query(group, first + i, source, relation_rows[i], queries[i])
+                for k in range(candidates if phases & SCORES else 0):
                     score = dot(query, address_of(entities, rows[at + 1 + k]), width) + bias
-                    scores[i * each + k] = score if k else -score
-            if not halves & GRADIENTS:
+                    scores[i * candidates + k] = score if k else -score
+            if not phases & GRADIENTS:
                 continue
 
-            losses[group] += softplus(scores[: len(own) * each], scratch)
-            d_entities = own_gradients if len(sole.marks) else waiting[base:]
-            for i in range(len(own)):
-                at, query, d_bias = i * (each + 1), address_of(queries, i), 0.0
+            out.losses[number] += softplus(scores[: len(block) * candidates], lanes)
+            d_entities = local_gradients if len(early.marks) else out.entities[base:]
+            for i in range(len(block)):
+                at, query, d_bias = i * stride, address_of(queries, i), 0.0
                 source, d_source = address_of(entities, rows[at]), address_of(d_entities, at)
                 clear(d_query, width)
                 clear(d_source, width)
-                for k in range(each):
-                    fetch(flat[min(base + ahead + at + 1 + k, last)], entities, width)
-                    slope = scores[i * each + k] if k else -scores[i * each]
-                    add_multiple(d_query, address_of(entities, rows[at + 1 + k]), slope, width)
-                    set_multiple(address_of(d_entities, at + 1 + k), query, slope, width)
-                    d_bias += slope
-                if dropout:
-                    drop(
-                        queries[FEW],
-                        components,
-                        copies,
-                        first_copy,
-                        dropout,
-                        mix(stream ^ mix(first + i)),
-                    )
-                relation = address_of(relations, numbers[i])
-                d_relation = relation_gradient(
-                    numbers[i], relation_ids, d_relations, group, recent, width
-                )
-                add_query_gradient(
-                    source,
-                    relation,
-                    algebra,
-                    components,
-                    copies,
-                    d_query,
-                    d_bias,
-                    d_source,
-                    d_relation,
-                    gates,
+                for k in range(candidates):
+                    prefetch_rest(ids[min(base + ahead + at + 1 + k, last)], entities, width)
+                    d_score = scores[i * candidates + k] if k else -scores[i * candidates]
+                    add_multiple(d_query, address_of(entities, rows[at + 1 + k]), d_score, width)
+                    set_multiple(address_of(d_entities, at + 1 + k), query, d_score, width)
+                    d_bias += d_score
+                groups.apply_dropout(group, first + i, queries[BLOCK])
+                groups.backpropagate_query(
+                    group, source, relation_rows[i], d_query, d_bias, d_source
                 )
                 for k in range(at, at + 2):
                     row = address_of(entities, rows[k])
-                    add_n3_gradient(row, components, copies, recipe.n3, address_of(d_entities, k))
-            if len(sole.marks):
-                marks = sole.marks[group, first * (each + 1) :]
-                settle(rows, marks, d_entities, weights, sole, waiting[base:])
-        if halves & GRADIENTS:
-            penalize_relations(weights, recipe.n3, relation_ids, d_relations, group, recent)
+                    add_n3_gradient(row, components, copies, settings.n3, address_of(d_entities, k))
+            if len(early.marks):
+                marks = early.marks[number, first * stride :]
+                update_early(rows, marks, d_entities, weights, early, out.entities[base:])
+        if phases & GRADIENTS:
+            groups.penalize_relations(group)

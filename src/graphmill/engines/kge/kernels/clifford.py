@@ -1,4 +1,4 @@
-"""The Keci score, as query(h, r) . t + bias(h, r), with its gradients and the N3 penalty.
+"""Computes the Keci score, as query(h, r) . t + bias(h, r), with its gradients and the N3 penalty.
 
 With h'_i = c_i h_i and r'_i = c_i r_i for each generator's gate c_i and square s_i, summed over copies:
 
@@ -16,6 +16,7 @@ from graphmill.runtime.kernels.simd import LANES, load_some, splat_lanes, sqrt, 
 
 
 def algebra_of(gates: Array, p: int) -> Rows:
+    """Return the (2, generators) algebra, in which the first p generators square to 1 and the rest to -1."""
     return np.array([gates, np.where(np.arange(len(gates)) < p, 1, -1)], np.float32)
 
 
@@ -71,11 +72,13 @@ def add_query_gradient(
     copies: int,
     d_query: int,
     d_bias: float,
-    d_head: int,
-    d_relation: int,
-    d_gates: int,
+    out: tuple[int, int, int],
 ) -> None:
-    """Backpropagate through `make_query`. d_gates: (generators, LANES) partial sums, or 0 if fixed"""
+    """Backpropagate through `make_query`, adding to the gradients of head, relation and gates in `out`.
+
+    The gates' are (generators, LANES) partial sums. Their address is 0 if the gates are fixed.
+    """
+    d_head, d_relation, d_gates = out
     generators = components - 1
     for j in range(0, copies, LANES):
         some, start = copies - j, 4 * j

@@ -1,4 +1,4 @@
-"""`clifford` on a GPU, for a tile of queries at a time. A tile is (queries, components, copies).
+"""Computes `clifford`'s queries and gradients on a GPU, in tiles of (queries, components, copies).
 
 Query i's source is row i * `stride` of `rows`. Under softmax the stride is 1, and its answer is the
 source of query i ^ 1. The scalar part counts as a generator whose gate and square are 1.
@@ -27,9 +27,8 @@ def _tile(
 @gpu_kernel
 def _algebra(algebra: Pointer, part: Value, components: tl.constexpr) -> Value:
     real = (part > 0) & (part < components)
-    return tl.load(algebra + part - 1, real, 1.0), tl.load(
-        algebra + components + part - 2, real, 1.0
-    )
+    gate = tl.load(algebra + part - 1, real, 1.0)
+    return gate, tl.load(algebra + components + part - 2, real, 1.0)
 
 
 @gpu_kernel
@@ -66,11 +65,11 @@ def _n3_gradient(x: Value) -> Value:
 def make_queries(
     rows: Pointer,
     relations: Pointer,
-    numbers: Pointer,
+    relation_rows: Pointer,
     algebra: Pointer,
     key: Pointer,
     queries: Pointer,
-    own: Pointer,
+    pair_scores: Pointer,
     count: Value,
     stride: tl.constexpr,
     group: tl.constexpr,
@@ -82,10 +81,13 @@ def make_queries(
     tile_parts: tl.constexpr,
     tile_copies: tl.constexpr,
 ) -> None:
-    """Compute queries. own: (count, 2) out, answer and source scores or, at a larger stride, the bias"""
+    """Compute queries, and pair_scores: (count, 2), the scores of answer and source.
+
+    At a stride above 1, the first column of `pair_scores` gets the bias instead.
+    """
     width: tl.constexpr = components * copies
     i, part, copy, real = _tile(count, components, copies, tile, tile_parts, tile_copies)
-    cells, number = part * copies + copy, tl.load(numbers + i, i < count, 0).to(tl.int64)
+    cells, number = part * copies + copy, tl.load(relation_rows + i, i < count, 0).to(tl.int64)
     gate, square = _algebra(algebra, part, components)
     source = tl.load(rows + i * (stride * width) + cells, real, 0.0)
     h, r = source * gate, tl.load(relations + number * width + cells, real, 0.0) * gate
@@ -96,22 +98,22 @@ def make_queries(
     tl.store(queries + i * width + cells, query, real)
     if stride == 1:
         answer = tl.load(rows + (i ^ 1) * width + cells, real, 0.0)
-        tl.store(own + 2 * i, _total(query * answer), i < count)
-        tl.store(own + 2 * i + 1, _total(query * source), i < count)
+        tl.store(pair_scores + 2 * i, _total(query * answer), i < count)
+        tl.store(pair_scores + 2 * i + 1, _total(query * source), i < count)
     else:
-        tl.store(own + 2 * i, _total(h * _skew(r, part)), i < count)
+        tl.store(pair_scores + 2 * i, _total(h * _skew(r, part)), i < count)
 
 
 @gpu_kernel
 def query_gradients(
     rows: Pointer,
     relations: Pointer,
-    numbers: Pointer,
+    relation_rows: Pointer,
     algebra: Pointer,
     key: Pointer,
     queries: Pointer,
     d_queries: Pointer,
-    d_own: Pointer,
+    d_pair_scores: Pointer,
     d_rows: Pointer,
     d_relations: Pointer,
     d_gates: Pointer,
@@ -130,28 +132,26 @@ def query_gradients(
     """Backpropagate through `make_queries`, adding N3. d_gates: (count, components) out, or None"""
     width: tl.constexpr = components * copies
     i, part, copy, real = _tile(count, components, copies, tile, tile_parts, tile_copies)
-    cells, number = part * copies + copy, tl.load(numbers + i, i < count, 0).to(tl.int64)
+    cells, number = part * copies + copy, tl.load(relation_rows + i, i < count, 0).to(tl.int64)
     gate, square = _algebra(algebra, part, components)
     source = tl.load(rows + i * (stride * width) + cells, real, 0.0)
     relation = tl.load(relations + number * width + cells, real, 0.0)
-    g, slope = (
-        tl.load(d_queries + i * width + cells, real, 0.0),
-        tl.load(d_own + 2 * i, i < count, 0.0),
-    )
+    g = tl.load(d_queries + i * width + cells, real, 0.0)
+    d_first = tl.load(d_pair_scores + 2 * i, i < count, 0.0)
     d_source = n3 * _n3_gradient(source)
     if stride == 1:
-        own_slope = tl.load(d_own + 2 * i + 1, i < count, 0.0)
-        g += slope * tl.load(rows + (i ^ 1) * width + cells, real, 0.0) + own_slope * source
+        d_source_score = tl.load(d_pair_scores + 2 * i + 1, i < count, 0.0)
+        g += d_first * tl.load(rows + (i ^ 1) * width + cells, real, 0.0) + d_source_score * source
         other = tl.load(queries + (i ^ 1) * width + cells, real, 0.0)
-        d_source = 2 * d_source + tl.load(d_own + 2 * (i ^ 1), i < count, 0.0) * other
-        d_source += own_slope * tl.load(queries + i * width + cells, real, 0.0)
+        d_source = 2 * d_source + tl.load(d_pair_scores + 2 * (i ^ 1), i < count, 0.0) * other
+        d_source += d_source_score * tl.load(queries + i * width + cells, real, 0.0)
     if dropout > 0:
         g *= _mask(key, i, part, first_copy + copy, group, dropout)
     h, r, signed = source * gate, relation * gate, _scalar(g, part) * square
     d_h = tl.where(part == 0, tl.sum(g * r, 1, keep_dims=True), signed * r + g * _scalar(r, part))
     d_r = tl.where(part == 0, tl.sum(g * h, 1, keep_dims=True), signed * h + g * _scalar(h, part))
     if stride > 1:
-        d_h, d_r = d_h + slope * _skew(r, part), d_r - slope * _skew(h, part)
+        d_h, d_r = d_h + d_first * _skew(r, part), d_r - d_first * _skew(h, part)
     tl.store(d_rows + i * (stride * width) + cells, d_source + d_h * gate, real)
     tl.store(d_relations + i * width + cells, d_r * gate + n3 * _n3_gradient(relation), real)
     if d_gates is not None:
@@ -168,7 +168,7 @@ def draw_entities(
     count: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
-    """out[group, number] = twice the row that `batch.draw_entity` gives, plus a coin."""
+    """out[group, number] = twice the row that `batch.draw_entity` gives, plus a random bit."""
     group, numbers = tl.program_id(0).to(tl.int64), tl.program_id(1) * tile + tl.arange(0, tile)
     bits = mix(mix(tl.load(key) + group) + numbers.to(tl.uint64))
     at = slots + 2 * (((bits >> 32) * resident) >> 32).to(tl.int64)

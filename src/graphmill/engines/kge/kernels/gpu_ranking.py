@@ -1,4 +1,4 @@
-"""`ranking.ranks_of` on a GPU."""
+"""Ranks each query's answer among all candidates on a GPU, as `ranking.ranks_of` does on the CPU."""
 
 import numpy as np
 import torch
@@ -21,19 +21,19 @@ def _known_pairs(known: Known) -> tuple[Array, Array]:
     """Return the query and the position of each known answer, by rising position."""
     lengths = known.spans[:, 1] - known.spans[:, 0]
     queries = np.repeat(np.arange(len(lengths)), lengths)
-    positions = known.positions[
-        np.arange(len(queries)) + (known.spans[:, 1] - lengths.cumsum())[queries]
-    ]
+    shifts = known.spans[:, 1] - lengths.cumsum()
+    positions = known.positions[np.arange(len(queries)) + shifts[queries]]
     order = np.argsort(positions)
     return queries[order], positions[order]
 
 
 def ranks_of(gpu: Gpu, rows: Rows, answers: Rows, known: Known, blocks: Blocks) -> Array:
     """Return each answer's rank. One product scores answers and candidates, so equal rows tie exactly."""
-    device, (askers, positions) = device_of(gpu), _known_pairs(known)
+    device = device_of(gpu)
+    known_queries, positions = _known_pairs(known)
     with using(gpu, exact=True):
-        queries, marks = (torch.from_numpy(each).to(device) for each in (rows, answers))
-        twice, fault = queries.new_zeros(len(rows), dtype=torch.int64), queries.new_zeros(())
+        queries, answer_rows = (torch.from_numpy(each).to(device) for each in (rows, answers))
+        half_steps, fault = queries.new_zeros(len(rows), dtype=torch.int64), queries.new_zeros(())
         pieces = (
             (position + at, block[at : at + CANDIDATES])
             for position, block in blocks
@@ -43,13 +43,16 @@ def ranks_of(gpu: Gpu, rows: Rows, answers: Rows, known: Known, blocks: Blocks) 
             candidates = torch.from_numpy(block).to(device)
             span = slice(*np.searchsorted(positions, [position, position + len(block)]))
             for at in range(0, len(rows), QUERIES):
-                some, mine = slice(at, at + QUERIES), askers[span] // QUERIES == at // QUERIES
-                both = torch.cat([candidates, marks[some]])
+                some, in_range = (
+                    slice(at, at + QUERIES),
+                    known_queries[span] // QUERIES == at // QUERIES,
+                )
+                both = torch.cat([candidates, answer_rows[some]])
                 scores = queries[some] @ functional.pad(both, (0, 0, 0, -len(both) % TILE)).T
                 fault += 0 * scores.sum()
                 gaps = scores[:, : len(block)] - scores[:, len(block) :].diagonal()[:, None]
-                gaps[askers[span][mine] - at, positions[span][mine] - position] = -1
-                twice[some] += len(block) + gaps.sign_().sum(1).long()
+                gaps[known_queries[span][in_range] - at, positions[span][in_range] - position] = -1
+                half_steps[some] += len(block) + gaps.sign_().sum(1).long()
         if fault.isnan():
             raise InputError(DIVERGED)
-        return (1 + twice.double() / 2).cpu().numpy()
+        return (1 + half_steps.double() / 2).cpu().numpy()

@@ -1,7 +1,7 @@
-"""`softmax_loss` on tensor cores. No score is stored: each is computed once by query and once by negative.
+"""Computes `softmax_loss` on tensor cores. No score is stored, so each is computed twice.
 
-queries: (count, width), `group` of them at a time   negatives: (groups, rivals, width)
-ids: each query's source, so that ids[i ^ 1] is its answer   negative_ids: (groups, rivals)
+queries: (count, width), `group` of them at a time   negatives: (groups, per_group, width)
+ids: each query's source, so that ids[i ^ 1] is its answer   negative_ids: (groups, per_group)
 """
 
 import triton.language as tl
@@ -22,14 +22,14 @@ def by_query(
     ids: Pointer,
     negative_ids: Pointer,
     shifts: Pointer,
-    own: Pointer,
-    d_own: Pointer,
+    pair_scores: Pointer,
+    d_pair_scores: Pointer,
     d_queries: Pointer,
     losses: Pointer,
     offset: Value,
     count: Value,
     group: Value,
-    rivals: Value,
+    per_group: Value,
     width: tl.constexpr,
     tile_width: tl.constexpr,
     tile: tl.constexpr,
@@ -44,18 +44,18 @@ def by_query(
     query_rows = tl.load(queries + cells, real, 0.0)
     sources, answers = tl.load(ids + i, live, -1), tl.load(ids + (i ^ 1), live, -1)
     # Lowering these two by the offset is the same as raising every negative.
-    right = (tl.load(own + 2 * i, live, 0.0) - offset) * LOG2_E
-    itself = (tl.load(own + 2 * i + 1, live, 0.0) - offset) * LOG2_E
+    right = (tl.load(pair_scores + 2 * i, live, 0.0) - offset) * LOG2_E
+    itself = (tl.load(pair_scores + 2 * i + 1, live, 0.0) - offset) * LOG2_E
     itself = tl.where(sources == answers, -float("inf"), itself)
     top = tl.maximum(right, itself)
     sums = tl.exp2(right - top) + tl.exp2(itself - top)
     total = tl.zeros((tile, tile_width), tl.float32)
-    for first in range(0, rivals, step):
+    for first in range(0, per_group, step):
         k = first + tl.arange(0, step)
-        at, there = _cells(k, k < rivals, width, tile_width)
-        rows = tl.load(negatives + number * rivals * width + at, there, 0.0)
-        named = tl.load(negative_ids + number * rivals + k, k < rivals, -1)[None, :]
-        out = (named == sources[:, None]) | (named == answers[:, None]) | (named < 0)
+        at, inside = _cells(k, k < per_group, width, tile_width)
+        rows = tl.load(negatives + number * per_group * width + at, inside, 0.0)
+        drawn = tl.load(negative_ids + number * per_group + k, k < per_group, -1)[None, :]
+        out = (drawn == sources[:, None]) | (drawn == answers[:, None]) | (drawn < 0)
         scores = tl.where(out, -float("inf"), tl.dot(query_rows, tl.trans(rows)) * LOG2_E)
         higher = tl.maximum(top, tl.max(scores, 1))
         shrink, odds, top = tl.exp2(top - higher), tl.exp2(scores - higher[:, None]), higher
@@ -64,8 +64,8 @@ def by_query(
     shift = top + tl.log2(sums)
     tl.store(d_queries + cells, total / sums[:, None], real)
     tl.store(shifts + i, shift, live)
-    tl.store(d_own + 2 * i, tl.exp2(right - shift) - 1, live)
-    tl.store(d_own + 2 * i + 1, tl.exp2(itself - shift), live)
+    tl.store(d_pair_scores + 2 * i, tl.exp2(right - shift) - 1, live)
+    tl.store(d_pair_scores + 2 * i + 1, tl.exp2(itself - shift), live)
     tl.store(losses + i, (shift - right) / LOG2_E, live)
 
 
@@ -79,27 +79,28 @@ def by_negative(
     d_negatives: Pointer,
     count: Value,
     group: Value,
-    rivals: Value,
+    per_group: Value,
     width: tl.constexpr,
     tile_width: tl.constexpr,
     tile: tl.constexpr,
     step: tl.constexpr,
 ) -> None:
+    """Write each negative's gradient, from the `shifts` that `by_query` left."""
     number = tl.program_id(1).to(tl.int64)
     k, base = tl.program_id(0) * tile + tl.arange(0, tile), number * group
-    cells, real = _cells(number * rivals + k, k < rivals, width, tile_width)
+    cells, real = _cells(number * per_group + k, k < per_group, width, tile_width)
     rows = tl.load(negatives + cells, real, 0.0)
-    named = tl.load(negative_ids + number * rivals + k, k < rivals, -1)[:, None]
+    drawn = tl.load(negative_ids + number * per_group + k, k < per_group, -1)[:, None]
     total = tl.zeros((tile, tile_width), tl.float32)
-    members = tl.minimum(count - base, group).to(tl.int32)
-    for first in range(0, members, step):
+    in_group = tl.minimum(count - base, group).to(tl.int32)
+    for first in range(0, in_group, step):
         i = first + tl.arange(0, step)
-        at, there = _cells(i, i < members, width, tile_width)
-        query_rows = tl.load(queries + base * width + at, there, 0.0)
-        sources = tl.load(ids + base + i, i < members, -1)[None, :]
-        answers = tl.load(ids + base + (i ^ 1), i < members, -1)[None, :]
-        shift = tl.load(shifts + base + i, i < members, 0.0)[None, :]
+        at, inside = _cells(i, i < in_group, width, tile_width)
+        query_rows = tl.load(queries + base * width + at, inside, 0.0)
+        sources = tl.load(ids + base + i, i < in_group, -1)[None, :]
+        answers = tl.load(ids + base + (i ^ 1), i < in_group, -1)[None, :]
+        shift = tl.load(shifts + base + i, i < in_group, 0.0)[None, :]
         shares = tl.exp2(tl.dot(rows, tl.trans(query_rows)) * LOG2_E - shift)
-        shares = tl.where((named == sources) | (named == answers), 0.0, shares)
+        shares = tl.where((drawn == sources) | (drawn == answers), 0.0, shares)
         total = tl.dot(shares.to(rows.dtype), query_rows, total)
     tl.store(d_negatives + cells, total, real)

@@ -1,6 +1,6 @@
-"""`row_updates` on a GPU. Sorting brings each id's gradients together, so nothing is atomic and runs repeat.
+"""Updates a batch's rows on a GPU. Gradients are sorted by id, so nothing is atomic and runs repeat.
 
-A long run of one id is first summed in spans of SPAN, SPAN^2... places, each into its first place's row.
+A long run of one id is first all_reduce in spans of SPAN, SPAN^2... places, each into its first place's row.
 """
 
 from collections.abc import Callable
@@ -24,6 +24,7 @@ def sum_spans(
     span: tl.constexpr,
     tile_width: tl.constexpr,
 ) -> None:
+    """If a span of sorted places has one id throughout, sum its gradients into the first place's row."""
     first = tl.program_id(0) * span * stride
     if tl.load(ids + first) == tl.load(ids + first + span * stride - 1):
         columns = tl.program_id(1) * tile_width + tl.arange(0, tile_width)
@@ -54,26 +55,22 @@ def update_rows(
     tile_width: tl.constexpr,
 ) -> None:
     """Apply Adam with `steps`, or else Adagrad. Without a `table`, only write the rows' `squares`."""
-    places, columns = (
-        tl.program_id(0) * tile + tl.arange(0, tile),
-        tl.arange(0, tile_width)[None, :],
-    )
+    places = tl.program_id(0) * tile + tl.arange(0, tile)
+    columns = tl.arange(0, tile_width)[None, :]
     rows = tl.load(ids + places, places < count, -1)
-    leads = (places < count) & (
-        tl.load(ids + places - 1, (places > 0) & (places < count), -1) != rows
-    )
-    total, at, going = tl.zeros((tile, tile_width), tl.float32), places, leads
-    while tl.max(going.to(tl.int32)) > 0:
-        own = gradients + tl.load(order + at, going, 0)[:, None] * width
-        total += tl.load(own + columns, going[:, None] & (columns < width), 0.0)
+    previous = tl.load(ids + places - 1, (places > 0) & (places < count), -1)
+    leads = (places < count) & (previous != rows)
+    total, at, active = tl.zeros((tile, tile_width), tl.float32), places, leads
+    while tl.max(active.to(tl.int32)) > 0:
+        gradient_rows = gradients + tl.load(order + at, active, 0)[:, None] * width
+        total += tl.load(gradient_rows + columns, active[:, None] & (columns < width), 0.0)
         jump = tl.full((tile,), 1, tl.int32)
         for level in tl.static_range(1, levels + 1):
-            whole = going & (at % span**level == 0) & (at + span**level <= count)
-            jump = tl.where(
-                tl.load(ids + at + span**level - 1, whole, -2) == rows, span**level, jump
-            )
+            whole = active & (at % span**level == 0) & (at + span**level <= count)
+            span_end = tl.load(ids + at + span**level - 1, whole, -2)
+            jump = tl.where(span_end == rows, span**level, jump)
         at += jump
-        going &= tl.load(ids + at, going & (at < count), -2) == rows
+        active &= tl.load(ids + at, active & (at < count), -2) == rows
     real, rows = leads[:, None] & (columns < width), rows.to(tl.int64)
     if table is None:
         tl.store(squares + places, tl.sum(total * total, 1), places < count)
@@ -86,10 +83,8 @@ def update_rows(
             tl.store(state + rows, sums, leads)
             change = total / (tl.sqrt(sums) + epsilon)[:, None]
         else:
-            moments, done = (
-                state + rows[:, None] * (2 * width) + columns,
-                tl.load(steps).to(tl.float32),
-            )
+            moments = state + rows[:, None] * (2 * width) + columns
+            done = tl.load(steps).to(tl.float32)
             mean = beta1 * tl.load(moments, real, 0.0) + (1 - beta1) * total
             square = beta2 * tl.load(moments + width, real, 0.0)
             square += (1 - beta2) * total * total
@@ -110,10 +105,11 @@ def update(
     rate: float,
     whole_width: int,
     adam_steps: torch.Tensor | None,
-    summed: Callable[[torch.Tensor], None] | None,
+    all_reduce: Callable[[torch.Tensor], None] | None,
 ) -> None:
     """Update the table, with gradient i for row ids[i]. The gradients are used as scratch space."""
-    (count, width), (ids, order) = gradients.shape, ids.sort(stable=True)
+    count, width = gradients.shape
+    ids, order = ids.sort(stable=True)
     padded = tile_of(width)
     for stride in (SPAN**level for level in range(LEVELS)):
         if spans := count // (SPAN * stride):
@@ -129,8 +125,8 @@ def update(
             num_warps=min(8, max(1, padded // 512)),
         )  # fmt: skip
 
-    if summed and adam_steps is None:  # Adagrad needs the norm of the whole row
+    if all_reduce and adam_steps is None:  # Adagrad needs the norm of the whole row
         squares = gradients.new_empty(count)
         launch(None)
-        summed(squares)
+        all_reduce(squares)
     launch(table)

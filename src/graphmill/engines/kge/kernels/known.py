@@ -1,4 +1,4 @@
-"""The answers that a dataset already holds for some queries, found by one pass over its triples."""
+"""Finds the answers that a dataset already holds for some queries, in one pass over its triples."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.kernels.jit import kernel
 
 PAIR_BYTES = 24
-SIEVE = 1 << 20
+FILTER_SLOTS = 1 << 20
 
 
 class Known(NamedTuple):
@@ -26,13 +26,13 @@ def nothing_known(count: int) -> Known:
 
 
 @kernel
-def match(triples: NodeIds, keys: Array, sieve: Array, out: Array) -> int:
+def match(triples: NodeIds, keys: Array, source_filter: Array, out: Array) -> int:
     """List (index in `keys`, answer) for each end of a triple whose query is among them."""
     count = 0
     for i in range(len(triples)):
         for inverse in range(2):
             source = triples[i, 2 * inverse]
-            if sieve[source & (SIEVE - 1)]:
+            if source_filter[source & (FILTER_SLOTS - 1)]:
                 key = (np.int64(source) << 32) + 2 * triples[i, 1] + inverse
                 index = np.searchsorted(keys, key)
                 if index < len(keys) and keys[index] == key:
@@ -49,13 +49,14 @@ def _find(
     locate: Callable[[Array], Array],
     memory: int,
 ) -> Known | None:
+    """Return the queries' answers, or None if they need more than `memory` and could be split."""
     keys, lists = np.unique((sources.astype(np.int64) << 32) + relations, return_inverse=True)
-    sieve, pairs, held = np.zeros(SIEVE, np.bool_), [np.empty(0, np.int64)], 0
-    sieve[sources & (SIEVE - 1)] = True
+    source_filter, pairs, held = np.zeros(FILTER_SLOTS, np.bool_), [np.empty(0, np.int64)], 0
+    source_filter[sources & (FILTER_SLOTS - 1)] = True
     for file in files:
         for _, triples in RowFile(file).scan(1 << 18):
             found = np.empty((2 * len(triples), 2), np.int32)
-            found = found[: match(triples, keys, sieve, found)]
+            found = found[: match(triples, keys, source_filter, found)]
             positions = locate(found[:, 1])
             pairs.append(((found[:, 0].astype(np.int64) << 32) + positions)[positions >= 0])
             held += len(pairs[-1])

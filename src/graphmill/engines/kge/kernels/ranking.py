@@ -1,4 +1,4 @@
-"""Scoring queries against candidates that stream by: counting ranks, or keeping the best.
+"""Scores queries against candidates that stream by, to count ranks or to keep the best.
 
 No matrix of scores is stored. A tile of candidates meets a strip of queries, one in each lane.
 """
@@ -45,31 +45,11 @@ def _as_strips(rows: Rows) -> Rows:
 def _multiply_tile(rows: Rows, first: int, count: int, strip: int, scores: Rows) -> None:
     """Score a tile of rows. Every score is summed in the same order, so equal rows tie exactly."""
     width, step, whole = rows.shape[1], rows.strides[0], count // 4 * 4
-    multiply(
-        address_of(rows, first),
-        step,
-        4,
-        whole,
-        strip,
-        STRIP_BYTES,
-        width,
-        address_of(scores, 0),
-        STRIP_BYTES,
-        False,
-    )
+    left, out = address_of(rows, first), address_of(scores, 0)
+    multiply(left, step, 4, whole, strip, STRIP_BYTES, width, out, STRIP_BYTES, False)
     for k in range(whole, count):  # one row four times over, so that nothing past the end is read
-        multiply(
-            address_of(rows, first + k),
-            0,
-            4,
-            1,
-            strip,
-            STRIP_BYTES,
-            width,
-            address_of(scores, k),
-            0,
-            False,
-        )
+        left, out = address_of(rows, first + k), address_of(scores, k)
+        multiply(left, 0, 4, 1, strip, STRIP_BYTES, width, out, 0, False)
 
 
 @kernel
@@ -97,6 +77,7 @@ def _new_tile() -> Rows:
 
 @kernel
 def score_answers(strips: Rows, answers: Rows) -> Array:
+    """Return each query's score for its answer, summed in the same order as a candidate's."""
     out, scores = np.zeros(len(strips) * STRIP, np.float32), _new_tile()
     for s in range(len(strips)):
         count = min(STRIP, len(answers) - s * STRIP)
@@ -108,16 +89,25 @@ def score_answers(strips: Rows, answers: Rows) -> Array:
 
 @kernel
 def count_rivals(
-    start: int, stop: int, rows: Rows, position: int, queries: Queries, marks: Array, rivals: Array
+    start: int,
+    stop: int,
+    rows: Rows,
+    position: int,
+    queries: Queries,
+    thresholds: Array,
+    rivals: Array,
 ) -> None:
-    """Add to each query's `rivals` 1 for each candidate above its mark, and a half for each at it."""
+    """Add to each query's `rivals` 1 for each candidate above its answer, and a half for each tie."""
     scores, one, half, zero = _new_tile(), splat(1), splat(0.5), splat(0)
     for first in range(0, len(rows), TILE):
         for s in range(start, stop):
-            mark, sums = load(address_of(marks, s * STRIP)), load(address_of(rivals, s * STRIP))
+            threshold, sums = (
+                load(address_of(thresholds, s * STRIP)),
+                load(address_of(rivals, s * STRIP)),
+            )
             for k in range(_score_tile(rows, first, position, queries, s, scores)):
                 score = load(address_of(scores, k))
-                sums += where_less(mark, score, one, where_less(score, mark, zero, half))
+                sums += where_less(threshold, score, one, where_less(score, threshold, zero, half))
             store(address_of(rivals, s * STRIP), sums)
 
 
@@ -157,12 +147,11 @@ def _require_finite(queries: Queries) -> None:
 def ranks_of(rows: Rows, answers: Rows, known: Known, blocks: Blocks) -> Array:
     """Return each answer's rank, the mean among ties. `known` is left out, and must hold the answer."""
     queries = _prepare(rows, known)
-    marks, ranks = score_answers(queries.strips, answers), np.ones(len(rows))
+    thresholds, ranks = score_answers(queries.strips, answers), np.ones(len(rows))
     for position, block in blocks:
-        rivals = np.zeros_like(marks)  # float32 counts one block exactly
-        over_ranges(
-            count_rivals, len(queries.strips), block.size, block, position, queries, marks, rivals
-        )
+        rivals = np.zeros_like(thresholds)  # float32 counts one block exactly
+        arguments = block, position, queries, thresholds, rivals
+        over_ranges(count_rivals, len(queries.strips), block.size, *arguments)
         ranks += rivals[: len(rows)]
     _require_finite(queries)
     return ranks
@@ -174,8 +163,7 @@ def best_of(rows: Rows, known: Known, blocks: Blocks, top: int) -> tuple[Rows, A
     best = np.full((len(rows), top), -np.inf, np.float32)
     found = np.full((len(rows), top), -1, np.int32)
     for position, block in blocks:
-        over_ranges(
-            keep_best, len(queries.strips), block.size, block, position, queries, best, found
-        )
+        arguments = block, position, queries, best, found
+        over_ranges(keep_best, len(queries.strips), block.size, *arguments)
     _require_finite(queries)
     return best, found

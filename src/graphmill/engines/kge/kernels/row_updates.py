@@ -1,4 +1,4 @@
-"""Optimizers that touch only the rows in a batch.
+"""Implements Adagrad and Adam so that they touch only the rows in a batch.
 
 Each id belongs to one thread, which sums its gradients in the batch's order. So nothing is locked, and
 the result is the same for any number of threads.
@@ -37,9 +37,8 @@ def _sum_repeats(
         if seen[slot] < 0:
             seen[slot], places[distinct], distinct = place, place, distinct + 1
         else:
-            add_multiple(
-                address_of(gradients, seen[slot]), address_of(gradients, place), 1.0, width
-            )
+            first = address_of(gradients, seen[slot])
+            add_multiple(first, address_of(gradients, place), 1.0, width)
     return distinct
 
 
@@ -56,9 +55,8 @@ def sum_repeats(
     size = 16
     while size < 6 * count:
         size *= 2
-    return places[
-        : _sum_repeats(places[:count], ids, gradients, np.full(size, -1, np.int32), weights)
-    ]
+    seen = np.full(size, -1, np.int32)  # a hash table of each id's first place
+    return places[: _sum_repeats(places[:count], ids, gradients, seen, weights)]
 
 
 @lean

@@ -1,1 +1,1 @@
-"""The CPU kernels of link prediction."""
+"""The kernels of link prediction: numba for the CPU, and Triton in the files called `gpu_*`."""

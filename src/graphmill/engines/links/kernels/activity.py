@@ -1,4 +1,4 @@
-"""How often, how heavily and how lately something occurred: a pair, a source or a target.
+"""Counts how often, how heavily and how lately a pair, a source or a target has occurred.
 
 A row of activity has a count; with weights, their sum; and with times, the count decayed at three
 rates, and the inverse of the last one's age. Directed pairs with shared ids have all that again, for
@@ -19,6 +19,8 @@ INSTANT = np.float32(1e-7)
 
 
 class Form(NamedTuple):
+    """Says which columns a row of activity has, and the scales of its ages and weights."""
+
     timed: bool
     weighted: bool
     shared: bool
@@ -30,10 +32,10 @@ class Form(NamedTuple):
 
     @staticmethod
     def of(shape: PairShape) -> "Form":
-        depth = 1 + shape["weighted"] + 4 * shape["timed"]
+        depth = (2 if shape["weighted"] else 1) + (4 if shape["timed"] else 0)
         kinds = shape["timed"], shape["weighted"], shape["shared"]
         scales = 1 / shape["span"], 1 / shape["usual_weight"]
-        return Form(*kinds, depth, depth * (1 + shape["directed"]), *scales)
+        return Form(*kinds, depth, 2 * depth if shape["directed"] else depth, *scales)
 
     @property
     def popularity(self) -> int:
@@ -49,15 +51,14 @@ def weight_of(lists: Lists, at: int, form: Form) -> Any:
 
 @inline
 def add_entry(lists: Lists, at: int, now: int, form: Form, row: Rows) -> None:
+    """Count entry `at` of the lists into a row of activity, at the age that it has at `now`."""
     column = form.depth if lists.tags[at] & REVERSE else 0
     row[column] += 1
     if form.weighted:
         row[column + 1] += weight_of(lists, at, form)
     if form.timed:
-        age, column = (
-            np.float32(max(0, now - lists.times[at]) * form.per_millisecond),
-            column + form.depth - 4,
-        )
+        age = np.float32(max(0, now - lists.times[at]) * form.per_millisecond)
+        column += form.depth - 4
         for k in range(3):
             if age * RATES[k] < 12:
                 row[column + k] += np.exp(-age * RATES[k])
@@ -65,11 +66,11 @@ def add_entry(lists: Lists, at: int, now: int, form: Form, row: Rows) -> None:
 
 
 @lean
-def add_to_targets(lists: Lists, now: int, form: Form, low: int, high: int, out: Rows) -> None:
-    """Add entries to the rows of their targets, for the targets from `low` to `high`."""
+def add_to_targets(lists: Lists, now: int, form: Form, out: Rows) -> None:
+    """Add each entry to its target's row. out: (targets, columns)"""
     for at in range(len(lists.targets)):
         prefetch(address_of(out, lists.targets[min(at + 16, len(lists.targets) - 1)]))
-        if low <= lists.targets[at] < high and not lists.tags[at] & WEAK:
+        if not lists.tags[at] & WEAK:
             add_entry(lists, at, now, form, out[lists.targets[at]])
 
 
@@ -100,9 +101,8 @@ def carry_forward(offsets: Offsets, moments: Array, form: Form, out: Rows) -> No
                 for column in range(first, decayed):
                     out[at, column] += out[at - 1, column]
                 for k in range(3):
-                    out[at, decayed + k] += out[at - 1, decayed + k] * np.exp(
-                        -min(30, gap * RATES[k])
-                    )
+                    decay = np.exp(-min(30, gap * RATES[k]))
+                    out[at, decayed + k] += out[at - 1, decayed + k] * decay
                 earlier = out[at - 1, decayed + 3]
                 if earlier:
                     out[at, decayed + 3] = max(out[at, decayed + 3], 1 / (1 / earlier + gap))

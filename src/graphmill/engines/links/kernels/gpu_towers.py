@@ -1,4 +1,4 @@
-"""Adagrad's steps for the items' vectors on a GPU, in the CPU's order and with nothing atomic."""
+"""Takes Adagrad's steps for the items' vectors on a GPU, in the CPU's order and with nothing atomic."""
 
 import triton.language as tl
 
@@ -28,13 +28,15 @@ def apply_runs(
     leads, inside = leads & (item >= 0), columns < width
     cells = vectors + item.to(tl.int64)[:, None] * width + columns
     vector, sums = tl.load(cells, leads[:, None] & inside, 0.0), tl.load(state + item, leads, 1.0)
-    going = leads
-    while tl.max(going.to(tl.int32)) > 0:
-        row = tl.load(rows + at, going, 0).to(tl.int64)
-        gradient = tl.load(gradients + row[:, None] * width + columns, going[:, None] & inside, 0.0)
+    active = leads
+    while tl.max(active.to(tl.int32)) > 0:
+        row = tl.load(rows + at, active, 0).to(tl.int64)
+        gradient = tl.load(
+            gradients + row[:, None] * width + columns, active[:, None] & inside, 0.0
+        )
         sums += tl.sum(gradient * gradient, 1)
         vector -= (rate / tl.sqrt(sums))[:, None] * gradient
         at += 1
-        going &= tl.load(items + at, going & (at < count), -1) == item
+        active &= tl.load(items + at, active & (at < count), -1) == item
     tl.store(cells, vector, leads[:, None] & inside)
     tl.store(state + item, sums, leads)

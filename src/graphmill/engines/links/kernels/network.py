@@ -1,4 +1,4 @@
-"""Running the ranker's network on columns of features."""
+"""Runs the ranker's network on features that have a column for each pair."""
 
 from graphmill.runtime.arrays import Rows
 from graphmill.runtime.kernels.jit import address_of, kernel
@@ -17,13 +17,12 @@ def run_network(features: Rows, count: int, first: Rows, second: Rows, out: Rows
     weights, zero = address_of(first, 0), splat(0)
     for at in range(0, count, STRIP):
         columns, step = address_of(features, 0) + 4 * at, features.strides[0]
-        depth = first.shape[1]
-        multiply(
-            weights, 4 * depth, 4, len(first), columns, step, depth, hidden, STRIP_BYTES, False
-        )
+        units, depth = first.shape
+        multiply(weights, 4 * depth, 4, units, columns, step, depth, hidden, STRIP_BYTES, False)
         total = load(hidden)
         for unit in range(1, len(first)):
-            own = load(hidden + STRIP_BYTES * unit)
-            total = fma(where_less(own, zero, zero, own), load_one(address_of(second, unit)), total)
+            value = load(hidden + STRIP_BYTES * unit)
+            relu = where_less(value, zero, zero, value)
+            total = fma(relu, load_one(address_of(second, unit)), total)
         store(address_of(out, at), total)
     space[0, 0] = 0  # which keeps it from being freed while its address is in use

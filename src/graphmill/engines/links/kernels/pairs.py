@@ -1,4 +1,4 @@
-"""Loops over users' lists and over their candidates: weights, sums of rows, products, and the best."""
+"""Weighs and sums the entries of users' lists, scores their candidates, and picks the best."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""One step of training the items' vectors.
+"""Computes one step of training the items' vectors on the CPU.
 
 An example is a few of a user's items, which the sum of the user's other items must pick out from a
 group's shared negatives, by a softmax over cosines. Groups write gradients to rows of their own, and
@@ -29,8 +29,8 @@ OWNER, FIRST, COUNT, LOW, HIGH = range(5)
 """An example's targets are items[FIRST:FIRST + COUNT]. Its context is the rest of items[LOW:HIGH]."""
 
 
-class Work(NamedTuple):
-    """What each group writes. An update takes `gradients[row]` from an item's vector."""
+class GroupBuffers(NamedTuple):
+    """Holds what each group writes. An update (item, row) takes `gradients[row]` from the item's vector."""
 
     gradients: Rows
     squares: Rows
@@ -39,15 +39,20 @@ class Work(NamedTuple):
     losses: Array
 
 
-def work_for(groups: int, negatives: int, width: int) -> Work:
+def make_buffers(groups: int, negatives: int, width: int) -> GroupBuffers:
     rows, updates = GROUP * (1 + TARGETS) + negatives, GROUP * (1 + TARGETS + CONTEXT) + negatives
-    return Work(
+    return GroupBuffers(
         np.zeros((groups, rows, width), np.float32),
         np.zeros((groups, rows), np.float32),
         np.zeros((groups, updates, 2), np.int32),
         np.zeros(groups, np.int32),
         np.zeros((groups, 2)),
     )
+
+
+def group_of(examples: NodeIds, key: int, group: int) -> tuple[NodeIds, np.uint64]:
+    """Return one group of a step's examples, and the key that its negatives are drawn with."""
+    return examples[GROUP * group : GROUP * (group + 1)], np.uint64(mix(np.uint64(key + group)))
 
 
 @lean
@@ -103,7 +108,7 @@ def _inverse_length(row: Rows, width: int) -> np.float32:
 
 
 @inline
-def _through_length(gradient: Rows, unit: Rows, inverse: np.float32, out: Rows) -> np.float32:
+def _normalize_backward(gradient: Rows, unit: Rows, inverse: np.float32, out: Rows) -> np.float32:
     """Take a gradient back through the scaling of a vector to length 1. Returns its squared length."""
     along = _dot(gradient, unit, len(out))
     for j in range(np.uintp(len(out))):
@@ -113,6 +118,7 @@ def _through_length(gradient: Rows, unit: Rows, inverse: np.float32, out: Rows) 
 
 @inline
 def _drawn(cumulative: Array, bits: np.uint64) -> int:
+    """Draw an item with the chances whose running sum is `cumulative`, by a search without branches."""
     point, at, size = (bits >> np.uint64(11)) / 2.0**53 * cumulative[-1], 0, len(cumulative) - 1
     while size > 1:
         half = size >> 1
@@ -145,7 +151,7 @@ def learn_group(
     cumulative: Array,
     temperature: float,
     key: np.uint64,
-    work: Work,
+    work: GroupBuffers,
     group: int,
 ) -> None:
     """Write the gradients of up to GROUP examples, with the sum and the count of their losses.
@@ -154,18 +160,16 @@ def learn_group(
     """
     gradients, squares, updates = work.gradients[group], work.squares[group], work.updates[group]
     width, drawn = vectors.shape[1], len(gradients) - GROUP * (1 + TARGETS)
-    negatives, pulls = aligned_zeros(drawn, width), aligned_zeros(drawn, width)
-    users, pushes, target = (
-        aligned_zeros(STRIP, width),
-        aligned_zeros(STRIP, width),
-        aligned_zeros(2, width),
-    )
+    negatives, d_negatives = aligned_zeros(drawn, width), aligned_zeros(drawn, width)
+    users, d_users = aligned_zeros(STRIP, width), aligned_zeros(STRIP, width)
+    target = aligned_zeros(2, width)  # one target's unit vector, and its gradient
     strips = aligned_zeros(1, STRIP * (width + drawn + 1))
     columns = address_of(strips, 0)
     chances = columns + STRIP_BYTES * width
     sums = strips[0, STRIP * (width + drawn) : STRIP * (width + drawn + 1)]
     inverses, sharpness = np.empty(drawn + STRIP, np.float32), np.float32(1 / temperature)
-    step, count, row, loss, terms = negatives.strides[0], drawn, drawn, 0.0, 0
+    step, loss, terms = negatives.strides[0], 0.0, 0
+    count = row = drawn  # the negatives take the first updates, and the first rows of gradients
     for n in range(drawn):
         updates[n, 0], updates[n, 1] = _drawn(cumulative, mix(key + np.uint64(n))), n
         prefetch_row(vectors, updates[n, 0])
@@ -186,25 +190,15 @@ def learn_group(
             for j in range(np.uintp(width)):
                 users[i, j] *= inverse
         to_strips(address_of(users, 0), step, len(some), width, columns)
-        multiply(
-            address_of(negatives, 0),
-            step,
-            4,
-            drawn,
-            columns,
-            STRIP_BYTES,
-            width,
-            chances,
-            STRIP_BYTES,
-            False,
-        )
+        left = address_of(negatives, 0)
+        multiply(left, step, 4, drawn, columns, STRIP_BYTES, width, chances, STRIP_BYTES, False)
         total = splat(0)
         for at in range(chances, chances + STRIP_BYTES * drawn, STRIP_BYTES):
             chance = exp(load(at) * sharpness - sharpness)
             store(at, chance)
             total += chance
         store(address_of(sums, 0), total)
-        pushes[:], sums[len(some) :] = 0, 0
+        d_users[:], sums[len(some) :] = 0, 0
         for i in range(len(some)):
             others, share = sums[i] + np.float32(1e-30), np.float32(0)
             for at in range(some[i, FIRST], some[i, FIRST] + some[i, COUNT]):
@@ -212,16 +206,13 @@ def learn_group(
                 inverse = _inverse_length(vector, width)
                 logit = (_dot(vector, users[i], width) * inverse - np.float32(1)) * sharpness
                 whole = np.exp(logit) + others
-                loss, terms, share = (
-                    loss + np.log(whole) - logit,
-                    terms + 1,
-                    share + sharpness / whole,
-                )
-                slope = -sharpness * others / whole
+                loss, terms = loss + np.log(whole) - logit, terms + 1
+                share += sharpness / whole
+                d_cosine = -sharpness * others / whole
                 for j in range(np.uintp(width)):
-                    target[0, j], target[1, j] = vector[j] * inverse, slope * users[i, j]
-                    pushes[i, j] += slope * inverse * vector[j]
-                squares[row] = _through_length(target[1], target[0], inverse, gradients[row])
+                    target[0, j], target[1, j] = vector[j] * inverse, d_cosine * users[i, j]
+                    d_users[i, j] += d_cosine * inverse * vector[j]
+                squares[row] = _normalize_backward(target[1], target[0], inverse, gradients[row])
                 updates[count, 0], updates[count, 1] = items[at], row
                 count, row = count + 1, row + 1
             sums[i] = share
@@ -229,39 +220,47 @@ def learn_group(
         for at in range(chances, chances + STRIP_BYTES * drawn, STRIP_BYTES):
             store(at, load(at) * total)
         for j in range(0, 4 * width, STRIP_BYTES):
-            right, out = address_of(negatives, 0) + j, address_of(pushes, 0) + j
+            right, out = address_of(negatives, 0) + j, address_of(d_users, 0) + j
             multiply(chances, 4, STRIP_BYTES, STRIP, right, step, drawn, out, step, True)
-            right, out = address_of(users, 0) + j, address_of(pulls, 0) + j
+            right, out = address_of(users, 0) + j, address_of(d_negatives, 0) + j
             multiply(chances, STRIP_BYTES, 4, drawn, right, step, STRIP, out, step, True)
         for i in range(len(some)):
-            squares[row] = _through_length(pushes[i], users[i], inverses[drawn + i], gradients[row])
+            squares[row] = _normalize_backward(
+                d_users[i], users[i], inverses[drawn + i], gradients[row]
+            )
             for at in range(some[i, LOW], some[i, HIGH]):
                 updates[count, 0], updates[count, 1] = items[at], row
                 count += _is_context(at, some[i])
             updates[count, 0], updates[count, 1] = some[i, OWNER], row
             count, row = count + (some[i, OWNER] >= 0), row + 1
     for n in range(drawn):
-        squares[n] = _through_length(pulls[n], negatives[n], inverses[n], gradients[n])
+        squares[n] = _normalize_backward(d_negatives[n], negatives[n], inverses[n], gradients[n])
     work.counts[group], work.losses[group, 0], work.losses[group, 1] = count, loss, terms
 
 
 @kernel
 def apply_updates(
-    vectors: Rows, state: Rows, work: Work, groups: int, rate: float, owner: int, owners: int
+    vectors: Rows,
+    state: Rows,
+    work: GroupBuffers,
+    groups: int,
+    rate: float,
+    owner: int,
+    owners: int,
 ) -> None:
     """Take Adagrad's steps, with one accumulator a row, for one of `owners` shares of the items."""
-    own = np.empty((work.updates.shape[1] + 1, 2), np.int32)
+    owned = np.empty((work.updates.shape[1] + 1, 2), np.int32)
     for group in range(groups):
         gradients, squares, count = work.gradients[group], work.squares[group], 0
         for item, row in work.updates[group, : work.counts[group]]:
-            own[count, 0], own[count, 1] = item, row
+            owned[count, 0], owned[count, 1] = item, row
             count += np.uint32(item >> 4) % np.uint32(owners) == owner
         for i in range(count):
-            later = own[min(i + 8, count - 1)]
+            later = owned[min(i + 8, count - 1)]
             prefetch_row(vectors, later[0])
             prefetch(address_of(state, later[0]))
             prefetch_row(gradients, later[1])
-            item, row = np.uintp(own[i, 0]), np.uintp(own[i, 1])
+            item, row = np.uintp(owned[i, 0]), np.uintp(owned[i, 1])
             state[item] += squares[row]
             factor = np.float32(rate) / np.sqrt(state[item])
             for j in range(np.uintp(vectors.shape[1])):

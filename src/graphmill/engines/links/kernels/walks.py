@@ -1,4 +1,4 @@
-"""Which items are chosen along with each item: walks of two steps, from an item to its users and on."""
+"""Finds the items that are chosen along with each item, by walks from it to its users and to their items."""
 
 from typing import NamedTuple
 
@@ -16,13 +16,15 @@ USER_POWER, START_POWER, END_POWER = 0.7, 0.7, 0.5
 """A walk's weight is divided by these powers of the counts of its user, its first item and its last."""
 
 
-class Graph(NamedTuple):
+class Adjacency(NamedTuple):
+    """Holds a list of neighbors for each node: node v's are ends[offsets[v]:offsets[v + 1]]."""
+
     offsets: Offsets
     ends: NodeIds
 
 
 @lean
-def distinct_latest(lists: Lists, most: int, stamps: Offsets, first: int, out: Graph) -> None:
+def distinct_latest(lists: Lists, most: int, stamps: Offsets, first: int, out: Adjacency) -> None:
     """Append up to `most` different targets of each list, latest first, for the sources from `first`."""
     count = out.offsets[first]
     for i in range(len(lists.offsets) - 1):
@@ -37,7 +39,7 @@ def distinct_latest(lists: Lists, most: int, stamps: Offsets, first: int, out: G
 
 
 @lean
-def fill_transpose(low: int, high: int, graph: Graph, places: Offsets, out: NodeIds) -> None:
+def fill_transpose(low: int, high: int, graph: Adjacency, places: Offsets, out: NodeIds) -> None:
     """List the sources of the targets from `low` to `high`. places: where each target's list goes on"""
     for source in range(len(graph.offsets) - 1):
         for at in range(graph.offsets[source], graph.offsets[source + 1]):
@@ -50,7 +52,13 @@ def fill_transpose(low: int, high: int, graph: Graph, places: Offsets, out: Node
 
 @kernel
 def count_walks(
-    start: int, stop: int, items: Graph, users: Graph, damping: Rows, ids: NodeIds, weights: Rows
+    start: int,
+    stop: int,
+    items: Adjacency,
+    users: Adjacency,
+    damping: Rows,
+    ids: NodeIds,
+    weights: Rows,
 ) -> None:
     """Fill each item's row with the items that most weight walks to from it, and then with -1.
 
@@ -59,13 +67,13 @@ def count_walks(
     sums, reached = np.zeros(len(ids), np.float32), np.empty(len(ids) + 1, np.int32)
     keys, shares = np.empty(len(ids), np.int32), np.arange(1025).astype(np.float32) ** -USER_POWER
     for item in range(start, stop):
-        own, count = users.ends[users.offsets[item] : users.offsets[item + 1]], np.uintp(0)
-        stride = max(1, -(-len(own) // MOST_USERS))
-        for i in range(0, len(own), stride):
-            prefetch(address_of(items.offsets, own[min(i + 16 * stride, len(own) - 1)]))
-            later = items.offsets[own[min(i + 8 * stride, len(own) - 1)]]
+        choosers, count = users.ends[users.offsets[item] : users.offsets[item + 1]], np.uintp(0)
+        stride = max(1, -(-len(choosers) // MOST_USERS))
+        for i in range(0, len(choosers), stride):
+            prefetch(address_of(items.offsets, choosers[min(i + 16 * stride, len(choosers) - 1)]))
+            later = items.offsets[choosers[min(i + 8 * stride, len(choosers) - 1)]]
             prefetch_bytes(address_of(items.ends, later), 128)
-            low, high = items.offsets[own[i]], items.offsets[own[i] + 1]
+            low, high = items.offsets[choosers[i]], items.offsets[choosers[i] + 1]
             share = np.float32(shares[high - low])
             for at in range(np.uintp(low), np.uintp(high)):
                 reached[count] = other = items.ends[at]
@@ -76,13 +84,13 @@ def count_walks(
             keys[i], sums[other] = ordered(sums[other] * damping[other]), 0
         sums[item] = 0
         kept, _ = keep_best(keys, reached, int(np.intp(count)), ids.shape[1], 0)
-        scale = np.float32(stride * max(1, len(own)) ** -START_POWER)
+        scale = np.float32(stride * max(1, len(choosers)) ** -START_POWER)
         ids[item, :kept], ids[item, kept:] = reached[:kept], -1
         weights[item, :kept], weights[item, kept:] = keys[:kept].view(np.float32) * scale, 0
 
 
 @lean
-def spread_rows(start: int, stop: int, graph: Graph, rows: Rows, out: Rows) -> None:
+def spread_rows(start: int, stop: int, graph: Adjacency, rows: Rows, out: Rows) -> None:
     """out = the sum of `rows` over each node and its neighbors, each over the root of both ends' degrees."""
     for node in range(start, stop):
         low, high = graph.offsets[node], graph.offsets[node + 1]

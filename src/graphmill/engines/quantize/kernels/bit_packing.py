@@ -1,4 +1,4 @@
-"""Rows of codes in `bits` bits each, lowest bit first, with each row starting on a byte."""
+"""Packs rows of codes into `bits` bits each, lowest bit first, with each row starting on a byte."""
 
 import numpy as np
 

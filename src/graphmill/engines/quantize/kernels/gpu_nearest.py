@@ -1,4 +1,4 @@
-"""k-means and encoding on tensor cores, for many codebooks at once. No distance is ever stored."""
+"""Runs k-means and encodes on tensor cores, for many codebooks at once. No distance is ever stored."""
 
 import triton.language as tl
 
@@ -63,27 +63,25 @@ def lloyd_round(
     book, k = tl.program_id(0).to(tl.int64), tl.arange(0, tile_clusters)[None, :]
     within, frame = tl.arange(0, tile_size)[:, None], frames + book * (size + 1)
     center, scale = tl.load(frame + within, within < size, 0.0), tl.load(frame + size)
-    cells, real = (
-        centroids + (book * clusters + k) * size + within,
-        (k < clusters) & (within < size),
-    )
+    cells = centroids + (book * clusters + k) * size + within
+    real = (k < clusters) & (within < size)
     table = tl.where(real, (center - tl.load(cells, real, 0.0)) * scale, 0.0).to(tl.float16)
     halves = tl.sum(table.to(tl.float32) * table.to(tl.float32), 0, keep_dims=True) / 2
     # The small term keeps a score of zero from turning into a subnormal number, below.
     halves = tl.where(k < clusters, halves + 1e-20, 1e30)
     sums = tl.zeros((tile_size, tile_clusters), tl.float32)
     for first in range(0, count, tile):
-        rows, columns, there = _blocks(first, count, tile_size, tile, tile_size)
-        x = tl.load(framed + rows * tile_size + columns, there, 0.0)
+        rows, columns, inside = _blocks(first, count, tile_size, tile, tile_size)
+        x = tl.load(framed + rows * tile_size + columns, inside, 0.0)
         # With its cluster's number in its last bits, no score in a row equals another.
         bits = (tl.dot(x, table) + halves).to(tl.int32, bitcast=True)
         scores = ((bits & -tile_clusters) | k).to(tl.float32, bitcast=True)
         chosen = tl.where(scores == tl.min(scores, 1, keep_dims=True), 1.0, 0.0)
         sums = tl.dot(tl.trans(x), chosen.to(tl.float16), sums)
-    members = tl.sum(tl.where(within == size, sums, 0.0), 0, keep_dims=True)
-    means = center + sums / tl.maximum(members, 1.0) / scale
-    tl.store(cells, means, real & (members > 0) & (k >= fixed))
-    tl.store(counts + book * clusters + k, members, k < clusters)
+    sizes = tl.sum(tl.where(within == size, sums, 0.0), 0, keep_dims=True)
+    means = center + sums / tl.maximum(sizes, 1.0) / scale
+    tl.store(cells, means, real & (sizes > 0) & (k >= fixed))
+    tl.store(counts + book * clusters + k, sizes, k < clusters)
 
 
 @gpu_kernel
@@ -113,15 +111,15 @@ def encode_blocks(
     number, position = tl.program_id(0).to(tl.int64), tl.program_id(0) % positions
     per_chunk = tl.cdiv(chunk, tile)
     places = number // positions % per_chunk * tile + tl.arange(0, tile)
-    own_chunk = number // positions // per_chunk
-    book = position.to(tl.int64) if by_position else own_chunk
-    i, columns = own_chunk * chunk + places, tl.arange(0, tile_size)[None, :]
+    chunk_number = number // positions // per_chunk
+    book = position.to(tl.int64) if by_position else chunk_number
+    i, columns = chunk_number * chunk + places, tl.arange(0, tile_size)[None, :]
     live, held = (places < chunk) & (i < count), tl.load(books + 2 * book)
     present = (columns < size) & (position * size + columns < width)
     x = tl.load(rows + i[:, None] * width + position * size + columns, live[:, None] & present, 0.0)
-    k, own = tl.arange(0, tile_clusters), centroids + book * clusters * size
+    k, book_start = tl.arange(0, tile_clusters), centroids + book * clusters * size
     real = (k < held)[:, None] & (columns < size)
-    table = tl.load(own + k[:, None] * size + columns, real, 0.0)
+    table = tl.load(book_start + k[:, None] * size + columns, real, 0.0)
     center = tl.sum(table / held, 0, keep_dims=True)
     reach = tl.max(tl.abs(tl.where(real, center - table, 0.0)))
     scale = tl.where(reach > 1e-30, 1 / tl.maximum(reach, 1e-30), 1.0)
@@ -129,20 +127,19 @@ def encode_blocks(
     # A whole codebook of the largest size would not fit the shared memory of most cards.
     for first in tl.range(0, held, at_once, num_stages=1):
         some = first + tl.arange(0, at_once)
-        there = (some < held)[:, None] & (columns < size)
-        part = tl.load(own + some[:, None] * size + columns, there, 0.0)
-        part = tl.where(there, center - part, 0.0) * scale
+        inside = (some < held)[:, None] & (columns < size)
+        part = tl.load(book_start + some[:, None] * size + columns, inside, 0.0)
+        part = tl.where(inside, center - part, 0.0) * scale
         halves = tl.where(some < held, tl.sum(part * part, 1) / 2, float("inf"))
         scores = tl.dot((x - center) * scale, tl.trans(part), input_precision="tf32x3")
         lowest, place = tl.min(scores + halves[None, :], 1, return_indices=True)
         code = tl.where(lowest < least, first + place, code)
         least = tl.minimum(lowest, least)
     # Rounding can pass over a centroid that equals the block, where one is promised.
-    for other in range(
-        tl.where(tl.load(books + 2 * book + 1) > 0, held, 1 if reduced else 0), 0, -1
-    ):
-        differs = tl.load(own + (other - 1) * size + columns, present, 0.0) != x
+    checked = tl.where(tl.load(books + 2 * book + 1) > 0, held, 1 if reduced else 0)
+    for other in range(checked, 0, -1):
+        differs = tl.load(book_start + (other - 1) * size + columns, present, 0.0) != x
         code = tl.where(tl.max(differs.to(tl.int32), 1) == 0, other - 1, code)
-    gaps = (x - tl.load(own + code[:, None] * size + columns, present, 0.0)).to(tl.float64)
+    gaps = (x - tl.load(book_start + code[:, None] * size + columns, present, 0.0)).to(tl.float64)
     tl.store(codes + i * positions + position, code, live)
     tl.store(errors + i * positions + position, tl.sum(gaps * gaps, 1), live)

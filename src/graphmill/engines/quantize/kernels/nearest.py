@@ -1,9 +1,11 @@
-"""Finding each block's nearest centroid.
+"""Finds each block's nearest centroid in float32, on the CPU.
 
 A strip of blocks is laid out column by column, so one instruction serves many blocks and no matrix
 of distances is ever stored. Blocks and centroids are first moved and scaled to about zero and one:
 |c|^2 / 2 - x.c ranks centroids as the distance does, but cancels badly far from the origin.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -69,8 +71,14 @@ def fill_strip(rows: Rows, column: int, frame: Rows, strip: Array) -> None:
         store(lines + j * STRIP_BYTES, (line - frame[j]) * frame[width])
 
 
+@inline
+def _keep_lower(scores: Any, centroid: int, best: Any, chosen: Any) -> tuple[Any, Any]:
+    number = splat(np.float32(centroid))
+    return where_less(scores, best, scores, best), where_less(scores, best, number, chosen)
+
+
 @lean
-def nearest(strip: Array, table: Rows, out: Array, later: int) -> None:
+def find_nearest(strip: Array, table: Rows, out: Array, later: int) -> None:
     """out[i] = the row of `table` nearest to block i of the strip; the first, among equals.
 
     out: (STRIP,) float32, which holds such small whole numbers exactly
@@ -83,22 +91,16 @@ def nearest(strip: Array, table: Rows, out: Array, later: int) -> None:
         for offset in range(k // 4 * share, (k // 4 + 1) * share, 64):
             prefetch(later + offset)
         at = address_of(table, k) + 4 * width
-        a = load_one(at)
-        b = load_one(at + step)
-        c = load_one(at + 2 * step)
-        d = load_one(at + 3 * step)
+        a, b = load_one(at), load_one(at + step)
+        c, d = load_one(at + 2 * step), load_one(at + 3 * step)
         for j in range(width):
             line, at = load(blocks + STRIP_BYTES * j), address_of(table, k) + 4 * j
             a, b = fma(load_one(at), line, a), fma(load_one(at + step), line, b)
             c, d = fma(load_one(at + 2 * step), line, c), fma(load_one(at + 3 * step), line, d)
-        chosen = where_less(a, best, splat(np.float32(k)), chosen)
-        best = where_less(a, best, a, best)
-        chosen = where_less(b, best, splat(np.float32(k + 1)), chosen)
-        best = where_less(b, best, b, best)
-        chosen = where_less(c, best, splat(np.float32(k + 2)), chosen)
-        best = where_less(c, best, c, best)
-        chosen = where_less(d, best, splat(np.float32(k + 3)), chosen)
-        best = where_less(d, best, d, best)
+        best, chosen = _keep_lower(a, k, best, chosen)
+        best, chosen = _keep_lower(b, k + 1, best, chosen)
+        best, chosen = _keep_lower(c, k + 2, best, chosen)
+        best, chosen = _keep_lower(d, k + 3, best, chosen)
     store(address_of(out, 0), chosen)
 
 

@@ -1,4 +1,4 @@
-"""Finding nearest centroids in 16-bit fixed point, at nearly twice the speed, where that is fine enough.
+"""Finds nearest centroids in 16-bit fixed point, at nearly twice the speed, where that is fine enough.
 
 It takes strips and tables as `nearest` makes them. A score carries its centroid's number in its lowest
 bits, so one instruction keeps both the best and its number.
@@ -20,7 +20,7 @@ NEVER = 2**31 - TAGS
 
 
 @kernel
-def if_fine(radius: float, table: Rows, count: int) -> float:
+def usable_radius(radius: float, table: Rows, count: int) -> float:
     """Return `radius` if rounding within it keeps a table's `count` centroids apart, or else 0."""
     width, least_gap = table.shape[1] - 1, (radius / MOST_GAPS) ** 2
     if not (count <= TAGS and 0 < radius < 1e15):
@@ -34,6 +34,7 @@ def if_fine(radius: float, table: Rows, count: int) -> float:
 
 @kernel
 def radius_of(table: Rows, count: int) -> float:
+    """Return the length of the longest of a table's `count` centroids."""
     return float(np.sqrt(2 * table[:count, -1].max()))
 
 
@@ -78,8 +79,8 @@ def round_table(table: Rows, count: int, radius: float) -> Array:
 
 
 @lean
-def nearest_rounded(strip: Array, table: Array, out: Rows, later: int) -> None:
-    """Find each block's nearest centroid as `nearest` does, from the rounded strip and table."""
+def find_nearest(strip: Array, table: Array, out: Rows, later: int) -> None:
+    """Find each block's nearest centroid as `nearest.find_nearest` does, from the rounded strip and table."""
     depth, step, blocks = table.shape[1] - 2, table.strides[0], address_of(strip, 0)
     words = out.view(np.int32)
     words[0] = NEVER
@@ -91,10 +92,10 @@ def nearest_rounded(strip: Array, table: Array, out: Rows, later: int) -> None:
         a, b = load_one(at), load_one(at + step)
         c, d = load_one(at + 2 * step), load_one(at + 3 * step)
         for j in range(depth):
-            line, own = load(blocks + STRIP_BYTES * j), address_of(table, k) + 4 * j
-            a, b = add_pairs(load_one(own), line, a), add_pairs(load_one(own + step), line, b)
-            c = add_pairs(load_one(own + 2 * step), line, c)
-            d = add_pairs(load_one(own + 3 * step), line, d)
+            line, pair = load(blocks + STRIP_BYTES * j), address_of(table, k) + 4 * j
+            a, b = add_pairs(load_one(pair), line, a), add_pairs(load_one(pair + step), line, b)
+            c = add_pairs(load_one(pair + 2 * step), line, c)
+            d = add_pairs(load_one(pair + 3 * step), line, d)
         best = least(least(best, a, load_one(at + 4)), b, load_one(at + 4 + step))
         best = least(least(best, c, load_one(at + 4 + 2 * step)), d, load_one(at + 4 + 3 * step))
     store(address_of(out, 0), best)

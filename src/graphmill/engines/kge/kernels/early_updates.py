@@ -1,4 +1,4 @@
-"""Updating a row as soon as its group is done, if nothing else in the batch reads it.
+"""Updates a row with Adagrad as soon as its group is done, if nothing else in the batch reads it.
 
 In a large graph that is nearly every row. It is then still in the processor's cache, and its gradient
 never leaves. The result is the same as if it had waited for the end of the batch.
@@ -14,60 +14,65 @@ from graphmill.engines.kge.kernels.row_updates import adagrad_step
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.kernels.jit import address_of, inline, lean, prefetch, prefetch_bytes
 
-SIEVE_SLOTS = 32
+FILTER_SLOTS = 32
 """Each row of a batch has this many slots. About one row in so many is mistaken for a repeat."""
 
 
-class SoleRows(NamedTuple):
+class EarlyUpdates(NamedTuple):
     marks: Array
     """This says of each of `Gradients.entity_ids` whether it occurs once. It is empty if all are to wait."""
     state: Rows
     rate: float
 
 
-def make_sieve(rows: int) -> Array:
+def make_repeat_filter(rows: int) -> Array:
     """Allocate the filter that finds repeated rows. A slot has two bits: seen, and seen again."""
-    return np.zeros(1 << (rows * SIEVE_SLOTS // 16).bit_length(), np.uint32)
+    return np.zeros(1 << (rows * FILTER_SLOTS // 16).bit_length(), np.uint32)
 
 
 @lean
-def mark_sole(ids: NodeIds, sieve: Array, marks: Array) -> None:
+def mark_unrepeated(ids: NodeIds, bits: Array, marks: Array) -> None:
     """Mark the ids that the batch has only once. ids, marks: (N,)"""
-    last, four = np.uint32(len(sieve) - 1), np.uint32(4)
-    for i in range(len(sieve)):
-        sieve[i] = 0
+    last, four = np.uint32(len(bits) - 1), np.uint32(4)
+    for i in range(len(bits)):
+        bits[i] = 0
     for i in range(len(ids)):
         word, seen = np.uint32(ids[i]) >> four & last, np.uint32(1 << 2 * (ids[i] & 15))
-        sieve[word] |= seen | (sieve[word] & seen) << np.uint32(1)
+        bits[word] |= seen | (bits[word] & seen) << np.uint32(1)
     for i in range(len(ids)):
         word, again = np.uint32(ids[i]) >> four & last, np.uint32(2 << 2 * (ids[i] & 15))
-        marks[i] = (ids[i] >= 0) & (sieve[word] & again == 0)
+        marks[i] = (ids[i] >= 0) & (bits[word] & again == 0)
 
 
 @inline
-def approach(ids: NodeIds, entities: Rows, state: Rows) -> None:
-    """Ask for the start of some rows. Finding a page stalls the processor, but it finds several at once."""
+def prefetch_starts(ids: NodeIds, entities: Rows, state: Rows) -> None:
+    """Prefetch the start of some rows. A TLB miss stalls the processor, but it serves several at once."""
     for entity in ids:
         prefetch(address_of(entities, entity))
         prefetch(address_of(state, entity))
 
 
 @inline
-def fetch(entity: int, entities: Rows, width: int) -> None:
-    """Ask for the rest of a row."""
+def prefetch_rest(entity: int, entities: Rows, width: int) -> None:
+    """Prefetch what `prefetch_starts` left of a row."""
     prefetch_bytes(address_of(entities, entity) + 64, 4 * width - 64)
 
 
 @inline
-def settle(
-    ids: NodeIds, marks: Array, gradients: Rows, weights: Weights, sole: SoleRows, waiting: Rows
+def update_early(
+    ids: NodeIds,
+    marks: Array,
+    gradients: Rows,
+    weights: Weights,
+    early: EarlyUpdates,
+    waiting: Rows,
 ) -> None:
     """Update a group's marked rows, and take them out of `ids`. Copy the other gradients to `waiting`."""
-    entities, state, width = weights.entities, sole.state, sizes_of(weights)[2]
+    entities, state, width = weights.entities, early.state, sizes_of(weights)[2]
     for i in range(len(ids)):
         gradient = address_of(gradients, i)
         if marks[i]:
-            step = adagrad_step(state, ids[i], dot(gradient, gradient, width), width, sole.rate)
+            step = adagrad_step(state, ids[i], dot(gradient, gradient, width), width, early.rate)
             add_multiple(address_of(entities, ids[i]), gradient, step, width)
             ids[i] = -1
         elif ids[i] >= 0:
