@@ -55,7 +55,7 @@ def test_spreading_is_a_product_with_the_normalized_adjacency():
 
 
 def opened(store, result):
-    return PairScoring.of(find_version(store, result["model"])), Budget(2 * GIB, 0)
+    return PairScoring.of(find_version(store, result["model"]), Budget(2 * GIB, 0))
 
 
 def numbered(model, frame):

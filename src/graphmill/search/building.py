@@ -19,7 +19,7 @@ def row_lengths(rows: Rows) -> Array:
 def unit_rows(rows: Array) -> Rows:
     """Return rows of length 1. A row of zeros stays as it is."""
     rows = np.asarray(rows, np.float32)
-    return rows / np.maximum(row_lengths(rows), np.float32(1e-20))[:, None]  # type: ignore[no-any-return]
+    return rows / np.maximum(row_lengths(rows), np.float32(1e-20))[:, None]  # type: ignore[return-value]
 
 
 def _sample(blocks: Blocks, stride: int) -> Rows:

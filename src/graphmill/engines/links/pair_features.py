@@ -174,7 +174,7 @@ class PairFeatures:
         lists = lists.with_added(added) if added else lists
         weights, known = entry_weights(lists, self.form), (numbers >= 0)[:, None]
         sums, totals = weighted_sums(lists, weights, statistics.vectors, statistics.lengths)
-        agreement = row_lengths(sums) / np.maximum(totals, np.float32(1e-6))
+        agreement: Array = row_lengths(sums) / np.maximum(totals, np.float32(1e-6))
         as_nodes = [each[numbers] * known for each in self._node_rows]
         if as_nodes:
             sums += as_nodes[0] * statistics.lengths[numbers, None]
