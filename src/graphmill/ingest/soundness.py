@@ -1,4 +1,4 @@
-"""Checking a table's last days against its own past: its rows, links, empty cells and scale.
+"""Checks a table's last days against its own past: its rows, links, empty cells and scale.
 
 Predictions rest on the last days, which no score on held-out data looks at. A change counts as a
 fault only if it is large, is beyond sampling noise, and has no like in the table's past.
@@ -65,15 +65,13 @@ def _window_sums(daily: Array, length: int) -> tuple[Array, Array, int]:
     before = max(14, 2 * length)
     sums = np.concatenate([[0], np.cumsum(daily)])
     ends = np.arange(length + before, len(sums))
-    return (
-        sums[ends] - sums[ends - length],
-        sums[ends - length] - sums[ends - length - before],
-        before,
-    )
+    starts = ends - length
+    return sums[ends] - sums[starts], sums[starts] - sums[starts - before], before
 
 
 def _lengths(days: int) -> Iterator[int]:
-    return (x for x in WINDOWS if days >= 2 * x + max(14, 2 * x) + LEAST_PAST)
+    """Yield the window lengths for which so many days hold enough of a past to compare with."""
+    return (length for length in WINDOWS if days >= 2 * length + max(14, 2 * length) + LEAST_PAST)
 
 
 class _Days:
@@ -86,11 +84,17 @@ class _Days:
         self._stop = int(period_numbers(np.array([end - 1]), self._resolution)[0])
         self._start = max(int(numbers[0]), self._stop - PAST_DAYS)
         self.count = max(0, self._stop - self._start)
-        self.rows = self._sums(numbers, timeline.counts)
-
-    def _sums(self, numbers: Array, values: Array) -> Array:
         inside = (numbers >= self._start) & (numbers < self._stop)
-        return np.bincount(numbers[inside] - self._start, values[inside], self.count)
+        self.rows = np.bincount(numbers[inside] - self._start, timeline.counts[inside], self.count)
+
+    @staticmethod
+    def if_enough(name: str, timeline: Timeline, end: int, steps: bool) -> "_Days | None":
+        days = _Days(name, timeline, end, steps) if len(timeline.days) else None
+        return days if days and any(_lengths(days.count)) else None
+
+    def sums(self, places: Array, values: Array | None) -> Array:
+        """Sum the rows' values by day or, without values, count the rows."""
+        return np.bincount(places, values, self.count + 1)[:-1]
 
     def places(self, times: Array) -> Array:
         """Return each time's day, or `count` if it has none. A last, partial day joins the one before."""
@@ -105,6 +109,7 @@ class _Days:
 
 
 def _missing_rows(days: _Days) -> Fault | None:
+    """Find the recent window that most clearly has fewer rows than any window of its length had."""
     worst = None
     for length in _lengths(days.count):
         rows, earlier, before = _window_sums(days.rows, length)
@@ -141,15 +146,12 @@ def _is_gradual(sums: Array, counts: Array, length: int, usual: float) -> bool:
 
 def _shift(days: _Days, places: Array, values: Array, kind: Kind, column: str) -> Fault | None:
     """Find a window of last days in which the mean of `values` has left its past."""
-    counts, sums, squares = (
-        np.bincount(places, weights, days.count + 1)[:-1] for weights in (None, values, values**2)
-    )
+    counts, sums, squares = (days.sums(places, weights) for weights in (None, values, values**2))
     variance = squares.sum() / max(1, counts.sum()) - (sums.sum() / max(1, counts.sum())) ** 2
     is_odd = False
     for length in _lengths(days.count):
-        (total, earlier, _), (rows, earlier_rows, _) = (
-            _window_sums(each, length) for each in (sums, counts)
-        )
+        total, earlier, _ = _window_sums(sums, length)
+        rows, earlier_rows, _ = _window_sums(counts, length)
         enough = (rows >= LEAST_ROWS) & (earlier_rows >= LEAST_ROWS)
         shifts = np.where(enough, total / rows.clip(1) - earlier / earlier_rows.clip(1), 0)
         shifts = np.abs(shifts) if kind == "scale" else shifts
@@ -181,9 +183,9 @@ def _shift(days: _Days, places: Array, values: Array, kind: Kind, column: str) -
 
 
 def _lacks_value(days: _Days, places: Array, flags: Array) -> bool:
-    counts, sums = (np.bincount(places, each, days.count + 1)[:-1] for each in (None, flags))
+    counts, sums = days.sums(places, None), days.sums(places, flags)
     for length in _lengths(days.count):
-        (found, _, _), (rows, _, _) = (_window_sums(each, length) for each in (sums, counts))
+        found, rows = _window_sums(sums, length)[0], _window_sums(counts, length)[0]
         past = slice(0, -length)
         usual = rows * found[past].sum() / max(1, rows[past].sum())
         ratios = (found + 1) / (usual + 1)
@@ -193,7 +195,7 @@ def _lacks_value(days: _Days, places: Array, flags: Array) -> bool:
     return False
 
 
-def _is_passing(flags: Array) -> bool:
+def _is_transient(flags: Array) -> bool:
     """Return whether most of the newest rows have a value that older ones hardly have. They come last."""
     sums, older = np.concatenate([[0], np.cumsum(flags)]), 4 * len(flags) // 5
     for count in (each for each in (8, 32, 128) if 20 * each <= len(flags)):
@@ -215,7 +217,8 @@ def lacking_in_newest(
     That is how a state looks that rows reach only after some time, such as "refunded", or soon leave.
     A number that is often zero counts as the two states, zero and not zero.
     """
-    if not len(timeline.days) or not any(_lengths((days := _Days("", timeline, end, False)).count)):
+    days = _Days.if_enough("", timeline, end, False)
+    if not days:
         return []
     places, found = days.places(times), []
     in_order = np.argsort(times, kind="stable")
@@ -227,12 +230,10 @@ def lacking_in_newest(
         common = values[order[counts[order] >= 0.01 * len(codes)]]
         is_state = counts[order].sum() >= 0.9 * len(codes)  # products and campaigns come and go
         newest, shares = np.unique(codes[in_order[-8:]], return_counts=True)
-        passing = (codes[in_order] == each for each in newest[(shares >= 3) & (newest != 0)])
+        transient = (codes[in_order] == each for each in newest[(shares >= 3) & (newest != 0)])
         lacking = (_lacks_value(days, places, codes == each) for each in common[common != 0])
-        is_filled = 2 * np.count_nonzero(codes) > len(
-            codes
-        )  # and so is no column that was just added
-        if is_state and (any(lacking) or (is_filled and any(map(_is_passing, passing)))):
+        is_filled = 2 * np.count_nonzero(codes) > len(codes)  # unlike a column that was just added
+        if is_state and (any(lacking) or (is_filled and any(map(_is_transient, transient)))):
             found.append(column)
     return found
 
@@ -245,10 +246,8 @@ def log_sizes(values: Array) -> tuple[Array, Array]:
 
 def find_faults(name: str, timeline: Timeline, end: int, steps: bool, cells: Cells) -> list[Fault]:
     """Check the days before `end`. `timeline` counts all of the table's times but its strays."""
-    if not len(timeline.days):
-        return []
-    days = _Days(name, timeline, end, steps)
-    if not any(_lengths(days.count)):
+    days = _Days.if_enough(name, timeline, end, steps)
+    if not days:
         return []
     faults, places = [_missing_rows(days)], days.places(cells.times)
     flags: dict[Kind, dict[str, Array]] = {"empty": cells.empty, "unlinked": cells.unlinked}

@@ -1,1 +1,1 @@
-"""Reading a database: its schema, its snapshot, and the examples of a question."""
+"""Reads a database: infers its schema, builds its snapshot, and makes the examples of a question."""

@@ -1,6 +1,6 @@
-"""A database's cells as keys and as times."""
+"""Opens a database's table files, and hashes their keys and links to 64-bit codes for matching."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +19,11 @@ from graphmill.tables.table_file import TableFile
 
 
 def open_file(path: Path, spelling: ReadOptions) -> TableFile:
-    """Open one of a database's tables. A spreadsheet's row of totals has that word in place of an id."""
-    file = open_table(path, spelling, of_edges=False)
+    return skipping_totals(open_table(path, spelling, of_edges=False))
+
+
+def skipping_totals(file: TableFile) -> TableFile:
+    """Have a file pass over a spreadsheet's row of totals, which has that word in place of an id."""
     if not file.typed and is_named_as_id(file.columns[0]):
         file.totals_column = file.columns[0]
     return file
@@ -53,17 +56,19 @@ def column_codes(column: pl.Series, table: TableFile, loose: bool = False) -> tu
     The integer 7 and the text "7" have one hash, so a Parquet table can link to a CSV one. If
     `loose`, all spellings of an id have one hash.
     """
-    plain = column.dtype.is_integer() or column.dtype == pl.String
-    integers = _as_integers(column if plain else (column := read_ids(column, table)))
+    if not (column.dtype.is_integer() or column.dtype == pl.String):
+        column = read_ids(column, table)
+    integers = _as_integers(column)
     codes = scrambled(integers.fill_null(0).to_numpy())
-    if not len(others := integers.is_null().arg_true().to_numpy()):
+    others = integers.is_null().arg_true().to_numpy()
+    if not len(others):
         return codes, 0
     names = read_ids(column.gather(others), table)
     names = loose_form(names) if loose else names
     integers, hashes = _as_integers(names), hash_names(composed(names))
     is_text = (integers.is_null() & names.is_not_null()).to_numpy()
-    own = np.where(is_text, hashes, scrambled(integers.fill_null(0).to_numpy()))
-    codes[others] = own * names.is_not_null().to_numpy()
+    other_codes = np.where(is_text, hashes, scrambled(integers.fill_null(0).to_numpy()))
+    codes[others] = other_codes * names.is_not_null().to_numpy()
     return codes, int(is_text.sum())
 
 
@@ -73,8 +78,9 @@ def key_codes(
     """Do as `column_codes` for a key of several columns, which is empty if any of them is."""
     codes, texts = column_codes(columns[0], table, loose)
     for column in columns[1:]:
-        own, more = column_codes(column, table, loose)
-        codes, texts = (scrambled(codes) + own) * ((codes != 0) & (own != 0)), texts + more
+        more_codes, more_texts = column_codes(column, table, loose)
+        codes = (scrambled(codes) + more_codes) * ((codes != 0) & (more_codes != 0))
+        texts += more_texts
     return codes, texts
 
 
@@ -89,14 +95,13 @@ def respelled_links(
 
     Both come as batches of columns. The result leads from the cells' `key_codes` to the target's rows.
     """
-    spellings = Spellings(
-        lambda: ([read_ids(x, target) for x in batch] for batch in keys()), target.path.name
-    )
-    return spellings.join(
-        ([read_ids(x, file) for x in batch] for batch in unmatched),
-        f"{file.path.name}, column {link}",
-        lambda columns: key_codes(columns, file)[0],
-    )
+
+    def as_ids(batches: Iterable[Sequence[pl.Series]], of: TableFile) -> Iterator[list[pl.Series]]:
+        return ([read_ids(column, of) for column in batch] for batch in batches)
+
+    spellings = Spellings(lambda: as_ids(keys(), target), target.path.name)
+    where = f"{file.path.name}, column {link}"
+    return spellings.join(as_ids(unmatched, file), where, lambda cells: key_codes(cells, file)[0])
 
 
 class KeyIndex:

@@ -1,4 +1,4 @@
-"""A database that has been read: its files, its record and its artifacts."""
+"""Holds a database that has been read: its source files, its facts, and its artifacts by role."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -31,13 +31,16 @@ class Database:
 
     @property
     def snapshot(self) -> Snapshot:
-        kept = {x: y for x, y in self.parts.items() if x.startswith(("rows/", "lists/"))}
+        kept = self._parts_under("rows/", "lists/")
         return Snapshot(self.record.facts["tables"], kept, self.record.facts["end"])
 
     @property
     def keys(self) -> dict[str, Artifact[Any]]:
         """Return the parts that live requests need beside the snapshot's."""
-        return {x: y for x, y in self.parts.items() if x.startswith(("keys/", "row-keys/"))}
+        return self._parts_under("keys/", "row-keys/")
+
+    def _parts_under(self, *prefixes: str) -> dict[str, Artifact[Any]]:
+        return {role: part for role, part in self.parts.items() if role.startswith(prefixes)}
 
     def segments(self, table: str) -> list[Artifact[SegmentFacts]]:
         return segments_in(self.parts, table)

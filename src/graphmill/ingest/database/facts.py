@@ -1,11 +1,10 @@
-"""The facts of what reading a database writes."""
+"""Declares the file names and the typed facts of the artifacts that reading a database writes."""
 
 from typing import NotRequired, TypedDict
 
 from graphmill.graph.snapshot import Resolution, TableFacts, TimeSpan
 from graphmill.ingest.database.schema import Schema
 from graphmill.ingest.facts import SourceFacts
-from graphmill.store.artifacts import Artifact
 from graphmill.store.version_facts import DataCounts
 from graphmill.tables.facts import Coverage, PieceFacts, RowCount
 
@@ -65,8 +64,10 @@ class RowsFacts(TypedDict):
     first_dangling: dict[str, int]
     undated: int
     unseen: int
+    """These rows would take their time through a dangling link, so no example sees them."""
     span: TimeSpan
     resolution: Resolution
+    """This repeats the span's, because the rows that release 0.2 stored have no span."""
     dates: dict[str, TimeSpan]
     """In these, only placeholders count as strays."""
 
@@ -129,6 +130,3 @@ class ChangeFacts(TypedDict):
 class GiveawayFacts(TypedDict):
     columns: list[str]
     """Each of these columns of the entity nearly gives the label."""
-
-
-ReadTable = Artifact[ReadTableFacts]

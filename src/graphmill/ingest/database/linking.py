@@ -1,4 +1,4 @@
-"""Turning a table's segments into its rows: each link becomes a row number, and may bring a time."""
+"""Writes a table's rows from its segments: each link becomes a row number, and may bring a time."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -20,8 +20,8 @@ Segments = list[Artifact[SegmentFacts]]
 
 
 @dataclass(frozen=True)
-class Dating:
-    """A link brings the time at this `word` of its target's `rows`."""
+class LinkedTime:
+    """A row takes its time from this `word` of the record that its link leads to in `rows`."""
 
     rows: Artifact
     word: int
@@ -35,14 +35,15 @@ class Linking:
     unit: Unit | None
     segments: Segments
     targets: dict[str, Segments]
-    datings: dict[str, Dating]
+    linked_times: dict[str, LinkedTime]
     respelled: dict[str, Respelled]
     """These join the cells of a link that are spelled otherwise than their keys."""
 
 
 def times_in(rows: Artifact, word: int = 0) -> Array:
     """Return each row's time, or its date at another `word`."""
-    times = np.empty(len(file := RowFile(rows / RECORDS)), np.int64)
+    file = RowFile(rows / RECORDS)
+    times = np.empty(len(file), np.int64)
     for first, words in file.scan():
         times[first : first + len(words)] = words.view(np.int64)[:, word // 2]
     return times
@@ -69,30 +70,34 @@ class _Resolver:
     def __init__(self, linking: Linking) -> None:
         self._linking, self._record = linking, Record.of(linking.table)
         self._indexes = {
-            name: index_keys(each, sum(x.facts["rows"] for x in each))
-            for name, each in linking.targets.items()
+            name: index_keys(segments, sum(segment.facts["rows"] for segment in segments))
+            for name, segments in linking.targets.items()
         }
-        self._times = {x: times_in(each.rows, each.word) for x, each in linking.datings.items()}
-        self.counts = {x: LinkCounts(resolved=0, empty=0, dangling=0) for x in self._record.links}
+        times = linking.linked_times
+        self._times = {link: times_in(time.rows, time.word) for link, time in times.items()}
+        links = self._record.links
+        self.counts = {link: LinkCounts(resolved=0, empty=0, dangling=0) for link in links}
         self.first_dangling: dict[str, int] = {}
 
     def resolve(self, words: Array, codes: Array, first: int) -> None:
-        own = words.view(np.int64)[:, 0]
+        """Fill in the links and times of the records `words`, given their links' `codes`: (rows, links)."""
+        times = words.view(np.int64)[:, 0]
         for i, (link, target) in enumerate(self._linking.table["links"].items()):
             rows = self._indexes[target].rows(codes[:, i])
             if respelled := self._linking.respelled.get(link):
                 rows[rows < 0] = respelled.rows_of_hashes(codes[rows < 0, i])
-            words[:, self._record.links[link]], lost = rows, np.flatnonzero(rows < 0)
-            dangling, counts = lost[codes[lost, i] != 0], self.counts[link]
-            counts["resolved"] += len(rows) - len(lost)
+            words[:, self._record.links[link]] = rows
+            unmatched = np.flatnonzero(rows < 0)
+            dangling, counts = unmatched[codes[unmatched, i] != 0], self.counts[link]
+            counts["resolved"] += len(rows) - len(unmatched)
             counts["dangling"] += len(dangling)
-            counts["empty"] += len(lost) - len(dangling)
+            counts["empty"] += len(unmatched) - len(dangling)
             if len(dangling):
                 self.first_dangling.setdefault(link, first + int(dangling[0]))
             if link in self._times:
                 brought = self._times[link][rows]
-                brought[lost], brought[dangling] = ALWAYS, NEVER
-                np.maximum(own, brought, out=own)
+                brought[unmatched], brought[dangling] = ALWAYS, NEVER
+                np.maximum(times, brought, out=times)
 
 
 def write_table(linking: Linking, draft: Draft) -> RowsFacts:
@@ -104,7 +109,7 @@ def write_table(linking: Linking, draft: Draft) -> RowsFacts:
     record, undated, unseen = Record.of(table), 0, 0
     timeline = _timeline(segments if table["own_time"] else [], 0, linking.unit)
     span = timeline.span()
-    dates = {x: _timeline(segments, word, None).span(True) for x, word in record.dates.items()}
+    dates = {name: _timeline(segments, at, None).span(True) for name, at in record.dates.items()}
 
     def blocks() -> Iterator[Array]:
         nonlocal undated, unseen
@@ -113,21 +118,21 @@ def write_table(linking: Linking, draft: Draft) -> RowsFacts:
             codes = RowFile(segment / LINKS) if table["links"] else None
             for first, words in RowFile(segment / RECORDS).scan():
                 words[:, record.row] = np.arange(done, done + len(words))
-                pairs = words.view(np.int64)
+                longs = words.view(np.int64)
                 if span["strays"]:
-                    pairs[are_strays(pairs[:, 0], span), 0] = ALWAYS
+                    longs[are_strays(longs[:, 0], span), 0] = ALWAYS
                 for name in (each for each in dates if dates[each]["strays"]):
                     at = record.dates[name] // 2
-                    pairs[are_strays(pairs[:, at], dates[name]), at] = NEVER
+                    longs[are_strays(longs[:, at], dates[name]), at] = NEVER
                 if codes:
                     resolver.resolve(words, codes.read(first, first + len(words)), done)
-                undated += int((pairs[:, 0] == ALWAYS).sum())
-                unseen += int((pairs[:, 0] == NEVER).sum())
+                undated += int((longs[:, 0] == ALWAYS).sum())
+                unseen += int((longs[:, 0] == NEVER).sum())
                 done += len(words)
                 yield words
 
     write_rows(draft, RECORDS, np.int32, (table["rows"], record.words), blocks())
-    if linking.datings:
+    if linking.linked_times:
         written = (words.view(np.int64)[:, 0] for _, words in RowFile(draft / RECORDS).scan())
         timeline = Timeline.of(written, linking.unit)
         span = timeline.span() | {"strays": 0}

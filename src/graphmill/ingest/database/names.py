@@ -1,4 +1,4 @@
-"""What the names of tables and columns suggest."""
+"""Says what the names of tables and columns suggest: an id, a link or a time. It reads no cells."""
 
 import re
 import unicodedata
@@ -7,13 +7,14 @@ _ID_WORDS = {"id", "key", "uuid", "guid", "pk", "fk", "sk", "no", "nr", "num", "
 _SURE_ID_WORDS = _ID_WORDS - {"no", "nr", "num", "number", "code"}
 _TABLE_WORDS = {"dim", "fact", "fct", "tbl", "table", "dataset", "data", "raw", "stg"}
 _IRREGULAR = {"people": "person", "children": "child", "movies": "movie", "series": "series"}
-OWN_KIND = {"parent", "manager", "referrer", "supervisor", "boss", "reports", "reply", "referred"}
+PARENTS = {"parent", "manager", "referrer", "supervisor", "boss", "reports", "reply", "referred"}
 """A column with one of these words usually links to its own table."""
-ENDS = {
+ROLES = {
     *("source", "target", "src", "dst", "from", "to", "sender", "receiver", "recipient", "buyer"),
     *("seller", "owner", "author", "creator", "by", "assignee", "payer", "payee", "follower"),
     *("followee", "citing", "cited", "origin", "destination"),
 }
+"""A column with one of these words names a party to its row, and so may be a link."""
 _TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "at", "on", "dt", "day", "step"}
 _PERIODS = {"year", "yr", "month", "period", "yearmonth", "yyyymm", "ym", "fiscalyear", "season"}
 _BEGINNINGS = {"created", "creation", "placed", "posted", "start", "started", "signup", "joined"}
@@ -21,17 +22,8 @@ _LATER = {
     *("updated", "modified", "deleted", "closed", "end", "ended", "last", "shipped", "delivered"),
     *("delivery", "cancelled", "canceled", "resolved", "returned", "completed", "churn", "churned"),
 }
-_NO_EVENT = {
-    "dob",
-    "birth",
-    "birthday",
-    "birthdate",
-    "born",
-    "due",
-    "expiry",
-    "expires",
-    "estimated",
-}
+_BIRTHS = {"dob", "birth", "birthday", "birthdate", "born"}
+_PLANS = {"due", "expiry", "expires", "estimated"}
 
 
 def words_of(name: str) -> list[str]:
@@ -52,7 +44,7 @@ def flat(name: str) -> str:
 def thing_of(table: str) -> str:
     """Return what one of a table's rows is called, as `orderitem` for `dim_order_items`."""
     words = words_of(table)
-    return "".join(map(_singular, [x for x in words if x not in _TABLE_WORDS] or words))
+    return "".join(map(_singular, [word for word in words if word not in _TABLE_WORDS] or words))
 
 
 def is_named_as_id(column: str) -> bool:
@@ -69,9 +61,9 @@ def id_of(column: str, thing: str) -> int:
 
 
 def is_named_as_time(column: str) -> bool:
-    return bool(
-        (words := words_of(column)) and {words[0], words[-1]} & _TIME_WORDS - {"on", "at"}
-    ) or words[-1:] in (["at"], ["on"])
+    words = words_of(column)
+    starts_so = bool(words) and words[0] in _TIME_WORDS - {"on", "at"}
+    return starts_so or bool(_TIME_WORDS & {*words[-1:]})
 
 
 def is_named_as_period(column: str) -> bool:
@@ -81,7 +73,7 @@ def is_named_as_period(column: str) -> bool:
 def time_rank(column: str, table: str) -> int | None:
     """Say how well a column of dates suits as its table's time: 0 is best, and None is not at all."""
     words = set(words_of(column))
-    if words & _NO_EVENT:
+    if words & (_BIRTHS | _PLANS):
         return None
     if words & _LATER:
         return 3

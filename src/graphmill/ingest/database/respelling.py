@@ -1,4 +1,4 @@
-"""Joining the cells of a link that match no key as they are written, but do under another spelling."""
+"""Matches the cells of a link to keys that are only spelled otherwise, and stores those matches."""
 
 from collections.abc import Iterator
 from typing import TypedDict
@@ -21,9 +21,9 @@ class SpellingFacts(TypedDict):
     note: str
 
 
-def column_batches(file: TableFile, columns: list[str]) -> Iterator[list[pl.Series]]:
-    own = [str(file.find(each)) for each in columns]
-    return ([frame[name] for name in own] for _, frame in file.batches(own))
+def _column_batches(file: TableFile, columns: list[str]) -> Iterator[list[pl.Series]]:
+    found = [str(file.find(each)) for each in columns]
+    return ([frame[name] for name in found] for _, frame in file.batches(found))
 
 
 def write_spellings(
@@ -37,13 +37,13 @@ def write_spellings(
 
     def unmatched() -> Iterator[list[pl.Series]]:
         records, done = RowFile(rows / RECORDS), 0
-        for columns in column_batches(*link):
-            lost = records.read(done, done + len(columns[0]))[:, word] < 0
-            done += len(lost)
-            yield [each.filter(lost) for each in columns]
+        for columns in _column_batches(*link):
+            is_unmatched = records.read(done, done + len(columns[0]))[:, word] < 0
+            done += len(is_unmatched)
+            yield [column.filter(is_unmatched) for column in columns]
 
     name = ",".join(link[1])
-    found = respelled_links(unmatched(), link[0], lambda: column_batches(*key), key[0], name)
+    found = respelled_links(unmatched(), link[0], lambda: _column_batches(*key), key[0], name)
     np.save(draft / _HASHES, found.hashes)
     np.save(draft / _ROWS, found.rows)
     return {"cells": found.cells, "note": found.note}

@@ -1,4 +1,4 @@
-"""What a user is told of a table's links and times, once they are resolved."""
+"""Writes the notes that users get on a table's dangling links, stray times and undated rows."""
 
 from graphmill.ingest.database.facts import RowsFacts
 from graphmill.ingest.database.schema import Schema, times_of
@@ -15,10 +15,10 @@ def notes_on_rows(name: str, tables: Schema, rows: int, facts: RowsFacts, steps:
     ]
     for column, span in ({schema["time"]: facts["span"]} | facts["dates"]).items():
         if span["strays"]:
-            notes.append(
-                f"{describe_strays(span, f'{name}.{column}', steps)}. They are read as empty."
-            )
-    if times_of(schema) and (undated := facts["undated"] - facts["span"]["strays"]):
+            strays = describe_strays(span, f"{name}.{column}", steps)
+            notes.append(f"{strays}. They are read as empty.")
+    undated = facts["undated"] - facts["span"]["strays"]
+    if times_of(schema) and undated:
         notes.append(
             f"{undated:,} rows of {name} have no time, so they count as nobody's events. They "
             "are seen only as an example's own row, or through a link to them."
@@ -27,7 +27,8 @@ def notes_on_rows(name: str, tables: Schema, rows: int, facts: RowsFacts, steps:
         notes.append(
             f"{facts['unseen']:,} rows of {name} get no time through their links, so no example sees them."
         )
-    timed = sorted({x["table"] for x in schema["links"].values() if times_of(tables[x["table"]])})
+    targets = {link["table"] for link in schema["links"].values()}
+    timed = sorted(target for target in targets if times_of(tables[target]))
     if timed and not times_of(schema):
         notes.append(
             f"Table {name} has no time, but links to {' and '.join(timed)}, which has. So a past example "

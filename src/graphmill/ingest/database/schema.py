@@ -1,4 +1,4 @@
-"""A database's schema: each table's key, links, time and kinds of columns, and its form as TOML."""
+"""Defines a database's schema (keys, links, times and kinds of columns), and reads and writes it as TOML."""
 
 import json
 import re
@@ -13,14 +13,14 @@ KINDS = "number", "category", "date", "text", "vector"
 UNITS = {"s": 1000, "min": 60_000, "h": 3_600_000, "d": DAY, "w": 7 * DAY}
 
 
-class Link(TypedDict):
+class LinkSchema(TypedDict):
     columns: list[str]
     table: str
 
 
 class TableSchema(TypedDict):
     key: list[str]
-    links: dict[str, Link]
+    links: dict[str, LinkSchema]
     """A link is named by its columns, with commas between them."""
     time: str | None
     through: dict[str, str]
@@ -91,9 +91,8 @@ def time_forms(schema: Schema, name: str) -> list[TimeForm]:
     table = schema[name]
     if "time_form" in table:
         return [table["time_form"]]
-    return [
-        x for link in table["through"] for x in time_forms(schema, table["links"][link]["table"])
-    ]
+    targets = (table["links"][link]["table"] for link in table["through"])
+    return [form for target in targets for form in time_forms(schema, target)]
 
 
 def delay_in(text: str) -> int | None:
@@ -142,12 +141,12 @@ def _list_lines(entry: str, names: list[str], why: dict[str, str]) -> list[str]:
 
 
 def _table_lines(head: str, entries: dict[str, str], why: dict[str, str]) -> list[str]:
-    items = [_line(f"{_name(x)} = {value}", why.get(x)) for x, value in entries.items()]
+    items = [_line(f"{_name(name)} = {value}", why.get(name)) for name, value in entries.items()]
     return [f"[{head}]", *items] if entries else []
 
 
 def _reasons_of(why: dict[str, str], prefix: str) -> dict[str, str]:
-    return {x.removeprefix(prefix): text for x, text in why.items() if x.startswith(prefix)}
+    return {key.removeprefix(prefix): text for key, text in why.items() if key.startswith(prefix)}
 
 
 def as_toml(schema: Schema, reasons: Reasons) -> str:
@@ -184,9 +183,7 @@ def _has_form(entry: str, value: Any) -> bool:
     if entry in ("key", "time"):
         return value is False or isinstance(value, str) or _are_names(value)
     if entry == "links":
-        return isinstance(value, dict) and all(
-            x is False or isinstance(x, str) for x in value.values()
-        )
+        return isinstance(value, dict) and _are_names([x for x in value.values() if x is not False])
     if entry == "known_after":
         return isinstance(value, dict) and _are_names(list(value.values()))
     if entry == "kinds":
@@ -202,12 +199,9 @@ def read_given(path: Path) -> dict[str, dict[str, Any]]:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, OSError) as error:
         raise InputError(f"{path}: {error}. `graphmill schema` prints one to start from.") from None
-    tables = content.pop("tables", {})
-    if (
-        content
-        or not isinstance(tables, dict)
-        or not all(isinstance(x, dict) for x in tables.values())
-    ):
+    tables: dict[str, dict[str, Any]] = content.pop("tables", {})
+    sections = tables.values() if isinstance(tables, dict) else [None]
+    if content or not all(isinstance(section, dict) for section in sections):
         raise InputError(f"{path} must hold only sections such as [tables.orders].")
     for name, table in tables.items():
         for entry, value in table.items():

@@ -1,4 +1,4 @@
-"""Reading some of a table's rows into segments."""
+"""Parses some of a table's rows into segments in the store: records, hashes of keys, vectors and text."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -49,23 +49,26 @@ def facts_of(schema: TableSchema) -> TableFacts:
     }
 
 
+_Batch = tuple[int, dict[str, pl.Series], int]
+"""A batch is its first row, its cells by column, and its number of rows."""
+
+
 class RunReader:
+    """Parses one run of a file's pieces, and counts the empty and unreadable cells that it meets."""
+
     def __init__(self, name: str, file: TableFile, schema: TableSchema) -> None:
         self._name, self._file, self._schema = name, file, schema
         self.table = facts_of(schema)
         self._record = Record.of(self.table)
         linked = (column for link in schema["links"].values() for column in link["columns"])
         used = [*schema["key"], *linked, *filter(None, [schema["time"]]), *schema["kinds"]]
-        self.columns = {
-            x: file.require(x, "The model was trained with it, so add it.") for x in used
-        }
+        remedy = "The model was trained with it, so add it."
+        self.columns = {name: file.require(name, remedy) for name in used}
         self.texts, self.empty, self._strays = Counter[str](), Counter[str](), Counter[str]()
         self.first_strays: dict[str, str] = {}
         self.steps = False
 
-    def _batches(
-        self, pieces: list[Piece], start: int
-    ) -> Iterator[tuple[int, dict[str, pl.Series], int]]:
+    def _batches(self, pieces: list[Piece], start: int) -> Iterator[_Batch]:
         width = self._record.words + sum(self.table["vectors"].values())
         rows = max(1, min(BATCH_ROWS, BATCH_BYTES // (4 * width)))
         columns = list(self.columns.values()) or self._file.columns[:1]
@@ -73,7 +76,7 @@ class RunReader:
             for first, frame in self._file.piece_batches(piece, start, columns, rows):
                 if first + len(frame) > MOST_ROWS:
                     raise InputError(f"{self._file.path} has over {MOST_ROWS:,} rows, the limit.")
-                yield first, {name: frame[own] for name, own in self.columns.items()}, len(frame)
+                yield first, {name: frame[real] for name, real in self.columns.items()}, len(frame)
             start += piece.tally.rows
 
     def _note_strays(self, column: pl.Series, name: str, rows: Array) -> None:
@@ -82,19 +85,20 @@ class RunReader:
             self.first_strays.setdefault(name, quoted(column[int(rows[0])]))
 
     def records(self, first: int, cells: dict[str, pl.Series], count: int) -> Array:
+        """Parse a batch into (rows, words) of int32. Row numbers and links are filled in by `linking`."""
         record, file = self._record, self._file
         words = np.zeros((count, record.words), np.int32)
-        pairs = words.view(np.int64)
-        pairs[:, 0] = ALWAYS
+        longs = words.view(np.int64)
+        longs[:, 0] = ALWAYS
         if time := self._schema["time"]:
             remedy = f", or give [tables.{self._name}] another time in the schema"
             unit = unit_of(self._schema)
             times = as_moments(cells[time], file, first, remedy, unit)
             self.steps = self.steps or are_steps(times, cells[time], unit)
-            pairs[:, 0] = np.where(times == NEVER, ALWAYS, times)
+            longs[:, 0] = np.where(times == NEVER, ALWAYS, times)
         for name, word in record.dates.items():
-            pairs[:, word // 2], odd = read_times(cells[name], file, first)
-            self.empty[name] += int((pairs[:, word // 2] == NEVER).sum())
+            longs[:, word // 2], odd = read_times(cells[name], file, first)
+            self.empty[name] += int((longs[:, word // 2] == NEVER).sum())
             self._note_strays(cells[name], name, odd)
         for name, word in record.categories.items():
             codes = column_codes(cells[name], file)[0]
@@ -103,9 +107,8 @@ class RunReader:
         if names := list(record.numbers):
             values, strays = numbers_and_strays([cells[name] for name in names], file, first)
             at = record.numbers[names[0]]
-            words.view(np.float32)[:, at : at + len(names)] = values.clip(
-                -FLOAT32_MOST, FLOAT32_MOST
-            )
+            clipped = values.clip(-FLOAT32_MOST, FLOAT32_MOST)
+            words.view(np.float32)[:, at : at + len(names)] = clipped
             self.empty.update(dict(zip(names, np.isnan(values).sum(axis=0).tolist(), strict=True)))
             for name in names if len(strays) else ():
                 rows = strays.filter(pl.col("column") == cells[name].name)["row"].to_numpy()
@@ -131,9 +134,7 @@ class RunReader:
             columns.append(codes)
         return np.column_stack(columns)
 
-    def _write(
-        self, draft: Draft, batches: Iterator[tuple[int, dict[str, pl.Series], int]], bar: Bar
-    ) -> SegmentFacts:
+    def _write(self, draft: Draft, batches: Iterator[_Batch], bar: Bar) -> SegmentFacts:
         """Write batches until the segment is full, or there are no more."""
         rows, table, writers = 0, self.table, dict[str, RowWriter]()
         with ExitStack() as stack:
@@ -143,28 +144,28 @@ class RunReader:
                 arrays |= {KEYS: self.keys(first, cells)} if self._schema["key"] else {}
                 arrays |= {LINKS: self.links(cells)} if table["links"] else {}
                 for i, (name, width) in enumerate(table["vectors"].items()):
-                    arrays[vector_file(i)] = values = as_vectors(
-                        cells[name], width, self._file, first
-                    )
+                    values = as_vectors(cells[name], width, self._file, first)
+                    arrays[vector_file(i)] = values
                     self.empty[name] += int(np.isnan(values[:, 0]).sum())
                 for name, array in arrays.items():
                     if name not in writers:
-                        writer = RowWriter(
-                            draft / name, array.dtype, array.shape[1:], None, 4 * MIB
-                        )
+                        shape = array.shape[1:]
+                        writer = RowWriter(draft / name, array.dtype, shape, None, 4 * MIB)
                         writers[name] = stack.enter_context(writer)
                     writers[name].append(array)
                 gaps = texts.append([cells[name] for name in table["texts"]])
                 self.empty.update(dict(zip(table["texts"], gaps, strict=True)))
                 bar.advance(count)
-                if (rows := rows + count) >= SEGMENT_ROWS:
+                rows += count
+                if rows >= SEGMENT_ROWS:
                     break
         return {"rows": rows, "pieces": texts.pieces}
 
     def read(self, store: Store, pieces: list[Piece], first: int, bar: Bar) -> RunFacts:
         """Read pieces, of which the first begins at the row `first`, into segments."""
         segments = list[Artifact[SegmentFacts]]()
-        for batch in (batches := ahead(self._batches(pieces, first))):
+        batches = ahead(self._batches(pieces, first))
+        for batch in batches:
             with store.draft() as draft:
                 facts = self._write(draft, chain([batch], batches), bar)
                 segments.append(store.add("segment", draft, facts))

@@ -1,4 +1,4 @@
-"""Which files hold a database, and which question is asked of it. Nothing here opens a table."""
+"""Finds the files of a database, and holds the options that state its question. It opens no table."""
 
 import difflib
 import re
@@ -13,6 +13,7 @@ from graphmill.ingest.source import (
     ReadOptions,
     named_file,
     settle_names,
+    settle_starts,
     shared_setting,
 )
 from graphmill.ingest.text_encoder import settled_name
@@ -28,6 +29,9 @@ from graphmill.tables.fetching.catalogue import CATALOGUE, read_catalogue
 from graphmill.tables.file_kinds import compression_of, is_leftover, kind_of
 
 SCHEMA = "schema.toml"
+SCHEMA_HELP = (
+    "A file of keys, links and times. Default: schema.toml among the tables, if it is there."
+)
 _SPAN = rf"\s*([1-9]\d{{0,4}})\s*({'|'.join(UNITS)})\s*"
 SPAN = Check(
     lambda text: bool(re.fullmatch(_SPAN, str(text))),
@@ -35,6 +39,7 @@ SPAN = Check(
     {"pattern": f"^{_SPAN}$"},
 )
 _TABLE = "table/"
+_README = re.compile("(?i)readme|licen[sc]e|notes")
 SPELLING = "encoding", "separator", "decimal_comma", "day_first"
 
 
@@ -42,14 +47,18 @@ def milliseconds_in(span: str | None) -> int:
     return delay_in(span or "") or 0
 
 
+class SpellingOptions:
+    @property
+    def spelling(self) -> ReadOptions:
+        """Return the options that say how any table's cells are written."""
+        return ReadOptions(**{name: getattr(self, name) for name in SPELLING})
+
+
 @dataclass(frozen=True, kw_only=True)
-class DatabaseOptions:
+class DatabaseOptions(SpellingOptions):
     """How to read a database, and what to predict from it."""
 
-    schema: Path | None = setting(
-        None,
-        "A file of keys, links and times. Default: schema.toml among the tables, if it is there.",
-    )
+    schema: Path | None = setting(None, SCHEMA_HELP)
     entity: str | None = setting(None, "The table whose rows get a prediction.")
     label_column: str | None = setting(
         None,
@@ -91,14 +100,7 @@ class DatabaseOptions:
     def __post_init__(self) -> None:
         check_settings(self)
         settle_names(self, "no_label")
-        for name in ("valid_from", "test_from"):  # a program may give a date
-            if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, str(value))
-
-    @property
-    def spelling(self) -> ReadOptions:
-        """Return the options that say how any table's cells are written."""
-        return ReadOptions(**{name: getattr(self, name) for name in SPELLING})
+        settle_starts(self)
 
     @property
     def horizon_ms(self) -> int:
@@ -122,11 +124,8 @@ class DatabaseSource:
 
     @property
     def tables(self) -> dict[str, Path]:
-        return {
-            role.removeprefix(_TABLE): path
-            for role, path in self.files.items()
-            if role.startswith(_TABLE)
-        }
+        roles = (role for role in self.files if role.startswith(_TABLE))
+        return {role.removeprefix(_TABLE): self.files[role] for role in roles}
 
     @property
     def entity(self) -> str:
@@ -156,9 +155,10 @@ def role_of_table(name: str) -> str:
 def find_name(name: str, names: Iterable[str], what: str) -> str:
     """Return the table of this name, in any letter case. `what` says who asked for it."""
     names = list(names)
-    for found in ([x for x in names if x == name], [x for x in names if x.lower() == name.lower()]):
-        if found:
-            return found[0]
+    if name in names:
+        return name
+    if alike := [other for other in names if other.lower() == name.lower()]:
+        return alike[0]
     near = difflib.get_close_matches(name, names, 1)
     hint = f"Did you mean {near[0]!r}?" if near else "Name one of them."
     raise InputError(
@@ -187,10 +187,8 @@ def _tables(folder: Path, others: Iterable[Path]) -> tuple[dict[str, Path], list
         if is_leftover(path) or path.name[0] == "_" or path.resolve() in taken:
             continue
         name = _table_name(path)
-        if name is None or (
-            re.fullmatch("(?i)readme|licen[sc]e|notes", name) and kind_of(path) == ".txt"
-        ):
-            unread += [path.name] * (path.suffix.lower() not in (".toml", ".md"))
+        if name is None or (_README.fullmatch(name) and kind_of(path) == ".txt"):
+            unread += [] if path.suffix.lower() in (".toml", ".md") else [path.name]
         elif name in tables:
             raise InputError(f"{folder} holds both {tables[name].name} and {path.name}. Keep one.")
         else:
@@ -198,7 +196,7 @@ def _tables(folder: Path, others: Iterable[Path]) -> tuple[dict[str, Path], list
     return tables, unread
 
 
-def _home(top: Path) -> Path:
+def _tables_folder(top: Path) -> Path:
     """Return the subfolder `tables` if that, and not the folder itself, holds the tables."""
     inner = top / "tables"
     return inner if inner.is_dir() and set(_tables(top, ())[0]) <= {"tables", "labels"} else top
@@ -206,30 +204,32 @@ def _home(top: Path) -> Path:
 
 def holds_database(data: Path | None) -> bool:
     """Return whether a folder holds several tables, and is not named as a graph of nodes or triples is."""
-    if not (data and (top := data.expanduser()).is_dir()) or table_format(top):
+    top = data.expanduser() if data else None
+    if not (top and top.is_dir()) or table_format(top):
         return False
-    if ((folder := _home(top)) / SCHEMA).exists():
+    folder = _tables_folder(top)
+    if (folder / SCHEMA).exists():
         return True
     stems = {each.name.lower().partition(".")[0] for each in top.iterdir()}
     is_graph = stems & {"nodes", "edges", "x", "edge_index", "raw"} or holds_triples(top)
-    return not is_graph and len(_tables(folder, ())[0]) > (not read_catalogue(folder))
+    return not is_graph and len(_tables(folder, ())[0]) > (0 if read_catalogue(folder) else 1)
 
 
 def locate_database(data: str | Path | None, options: DatabaseOptions) -> DatabaseSource:
     """Find the tables, in the folder `data` or in its subfolder `tables`."""
-    if data is None or not (top := Path(data).expanduser()).is_dir():
+    top = Path(data or "").expanduser()
+    if data is None or not top.is_dir():
         problem = "is a file" if data and top.exists() else "does not exist"
-        said = "No DATABASE was given" if data is None else f"{data} {problem}"
+        cause = "No DATABASE was given" if data is None else f"{data} {problem}"
         raise InputError(
-            f"{said}. Give a folder with a file, or a folder of parts, for each table; a SQLite file; "
+            f"{cause}. Give a folder with a file, or a folder of parts, for each table; a SQLite file; "
             "or a postgresql:// or s3:// address."
         )
     if table_format(top):
         raise InputError(f"{top} is one table, and not a database. Name the folder that holds it.")
-    folder = _home(top)
-    files = {
-        x: named_file(top, x, named) for x in ("schema", "labels") if (named := getattr(options, x))
-    }
+    folder = _tables_folder(top)
+    given = {"schema": options.schema, "labels": options.labels}
+    files = {role: named_file(top, role, path) for role, path in given.items() if path}
     if "schema" not in files and (folder / SCHEMA).exists():
         files["schema"] = folder / SCHEMA
     tables, unread = _tables(folder, files.values())
@@ -241,20 +241,13 @@ def locate_database(data: str | Path | None, options: DatabaseOptions) -> Databa
             f"{folder} holds no tables. Save each as .csv, .tsv, .jsonl, .xlsx or .parquet."
         )
     entity = options.entity and find_name(options.entity, tables, "--entity is")
-    notes = [f"In {folder.name}, these are no tables, and are not read: {', '.join(unread)}."]
-    return DatabaseSource(
-        name_for(top),
-        folder,
-        {role_of_table(name): path for name, path in tables.items()} | files,
-        replace(
-            options,
-            schema=None,
-            labels=None,
-            entity=entity,
-            text_encoder=settled_name(options.text_encoder),
-        ),
-        notes=tuple(catalogue["notes"] if catalogue else notes * bool(unread)),
-    )
+    note = f"In {folder.name}, these are no tables, and are not read: {', '.join(unread)}."
+    notes = [note] if unread else []
+    notes = catalogue["notes"] if catalogue else notes
+    files = {role_of_table(name): path for name, path in tables.items()} | files
+    encoder = settled_name(options.text_encoder)
+    options = replace(options, schema=None, labels=None, entity=entity, text_encoder=encoder)
+    return DatabaseSource(name_for(top), folder, files, options, notes=tuple(notes))
 
 
 def check_question(source: DatabaseSource) -> None:

@@ -1,4 +1,4 @@
-"""The stages that read a database and a question. Finding their artifacts imports no reader."""
+"""Defines the stages that read a database and a question. Finding their artifacts imports no reader."""
 
 import time
 from dataclasses import replace
@@ -66,7 +66,8 @@ def _reach(database: Database, learned_until: int | None) -> "Reach | None":
     options, snapshot = database.source.options, database.snapshot
     if not options.outcome:
         return None
-    if (events := events_table(options, database.source.tables)[0]) not in snapshot.tables:
+    events = events_table(options, database.source.tables)[0]
+    if events not in snapshot.tables:
         raise InputError(f"--events is {events}, which has no rows, or is skipped. Check the data.")
     span = snapshot.span(events)
     is_chosen = options.valid_from is None and options.test_from is None
@@ -77,7 +78,7 @@ def _reach(database: Database, learned_until: int | None) -> "Reach | None":
 def examples_stage(
     store: Store, database: Database, ids: Ids, budget: Budget, learned_until: int | None = None
 ) -> Stage[ExampleFacts]:
-    """An outcome's validation starts no earlier than `learned_until`, if that leaves room for it."""
+    """Make the examples. An outcome's validation starts no earlier than `learned_until`, if it can."""
     reach = _reach(database, learned_until)
 
     def build(_: Draft) -> ExampleFacts:
@@ -87,10 +88,8 @@ def examples_stage(
 
     source, facts = database.source, database.record.facts
     question = replace(source.options, text_encoder=None, vector_type="float16")
-    read = (
-        [facts["files"][role_of_table(name)] for name in facts["schema"]],
-        facts["files"].get("labels"),
-    )
+    checksums = [facts["files"][role_of_table(name)] for name in facts["schema"]]
+    read = checksums, facts["files"].get("labels")
     rows = [database.snapshot.rows(name) for name in facts["schema"]]
     return Stage("examples", 3, [ids, *rows], [question, read, reach], build)
 

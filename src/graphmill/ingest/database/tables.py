@@ -1,9 +1,9 @@
-"""Reading one of a database's tables. The runs of rows that the job's last run read are kept as they are.
+"""Reads one of a database's tables into segments, and reuses those that the job's last run read.
 
 The rows stay in the file's order, so they are the same as those of a reading from the start.
 """
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Literal
@@ -31,7 +31,7 @@ MOST_SMALL_RUNS = 64
 
 def cells_at(file: TableFile, columns: list[str], row: int) -> str:
     """Return some cells of one row, for a message."""
-    first, frame = next(x for x in file.batches(columns) if row < x[0] + len(x[1]))
+    first, frame = next((at, frame) for at, frame in file.batches(columns) if row < at + len(frame))
     return listed([frame[name][row - first] for name in columns])
 
 
@@ -40,14 +40,17 @@ def _refuse_repeats(
 ) -> None:
     codes, at = np.empty(sum(each.facts["rows"] for each in segments), np.uint64), 0
     for piece in keys_in(segments):
-        codes[at : (at := at + len(piece))] = piece
+        codes[at : at + len(piece)] = piece
+        at += len(piece)
     codes.sort()
-    if not len(repeated := codes[1:][codes[1:] == codes[:-1]]):
+    repeated = codes[1:][codes[1:] == codes[:-1]]
+    if not len(repeated):
         return
     seen, at = dict[int, int](), 0
     for piece in keys_in(segments):
         for row in np.flatnonzero(np.isin(piece, repeated)).tolist():
-            if (earlier := seen.setdefault(int(piece[row]), at + row)) != at + row:
+            earlier = seen.setdefault(int(piece[row]), at + row)
+            if earlier != at + row:
                 raise InputError(
                     f"{file.place(at + row)}: in table {name}, the key {listed(key)} is "
                     f"{cells_at(file, key, at + row)}, which is repeated; it is also on "
@@ -58,23 +61,25 @@ def _refuse_repeats(
 
 
 def _mark(name: str, checksum: str) -> tuple[PurePath, str]:
-    """A part's rows depend on its content and its folder, and not on its name."""
+    """Identify a part by its folder and its content, since its rows do not depend on its name."""
     return PurePath(name).parent, checksum
 
 
 def _runs_of_parts(file: TableFile, earlier: list[RunFacts]) -> Iterator[RunFacts | list[Piece]]:
     """Yield, in the file's order, the earlier runs that are still there, and new ones as their pieces."""
-    runs = [([_mark(x["name"], x["checksum"]) for x in run["pieces"]], run) for run in earlier]
-    starting = {own[0]: (own, run) for own, run in runs}
+    starting = {}  # each earlier run, by its first part
+    for old in earlier:
+        old_marks = [_mark(part["name"], part["checksum"]) for part in old["pieces"]]
+        starting[old_marks[0]] = old_marks, old
     marks = [_mark(each.name, each.checksum) for each in file.pieces]
     at, new, sizes = 0, list[Piece](), file.piece_sizes()
     while at < len(marks):
-        own, run = starting.get(marks[at], ([], None))
-        if run and marks[at : at + len(own)] == own:
+        run_marks, run = starting.get(marks[at], ([], None))
+        if run and marks[at : at + len(run_marks)] == run_marks:
             yield from filter(None, [new, run])
             for piece, facts in zip(file.pieces[at:], run["pieces"], strict=False):
                 piece.known, piece.tally = True, tally_of(facts)
-            at, new = at + len(own), []
+            at, new = at + len(run_marks), []
             continue
         at, new = at + 1, [*new, file.pieces[at]]
         if sum(sizes[at - len(new) : at]) >= RUN_ROWS:
@@ -86,6 +91,7 @@ def _runs_of_parts(file: TableFile, earlier: list[RunFacts]) -> Iterator[RunFact
 def _runs(
     file: TableFile, source: InputFile, earlier: TableReading | None
 ) -> list[RunFacts | list[Piece]]:
+    """List a file's runs in order: an earlier one by its facts, and a new one as its pieces."""
     if earlier and sum(each["rows"] < RUN_ROWS for each in earlier["runs"]) > MOST_SMALL_RUNS:
         earlier = None
     if not source.path.is_dir():
@@ -102,7 +108,7 @@ def _runs(
 
 
 def _notes(name: str, schema: TableSchema, runs: list[RunFacts], rows: int) -> list[str]:
-    firsts = {x: y for run in reversed(runs) for x, y in run["first_strays"].items()}
+    firsts = ChainMap(*(run["first_strays"] for run in runs))
     return [
         f"In {name}.{column}, {count:,} of {rows:,} cells are no {schema['kinds'][column]}, such as "
         f"{firsts[column]}, and are read as empty."
@@ -120,9 +126,10 @@ def _summed(runs: list[RunFacts], fact: Literal["texts", "empty", "strays"]) -> 
 def read_table(
     store: Store, name: str, file: TableFile, source: InputFile, schema: TableSchema, key: str
 ) -> ReadTableFacts:
-    """`key` is a hash of all that decides how the table is read, apart from its content."""
+    """Read a table. `key` is a hash of all that decides how it is read, apart from its content."""
     readings = (each.facts.get("reading") for each in store.earlier("table"))
-    earlier, runs = next((x for x in readings if x and x["key"] == key), None), list[RunFacts]()
+    earlier = next((reading for reading in readings if reading and reading["key"] == key), None)
+    runs: list[RunFacts] = []
     with Bar(f"read {name}", file.rows_estimate()) as bar:
         for run in _runs(file, source, earlier):
             if isinstance(run, list):
@@ -131,7 +138,8 @@ def read_table(
             else:
                 bar.advance(run["rows"])
             runs.append(run)
-    if not (rows := sum(each["rows"] for each in runs)):
+    rows = sum(run["rows"] for run in runs)
+    if not rows:
         raise InputError(
             f"{file.path} has no rows. Remove it, or give it skip = true in the schema."
         )
@@ -144,7 +152,7 @@ def read_table(
         "table": {**facts_of(schema), "rows": rows},
         "count": count,
         "notes": file.notes + _notes(name, schema, runs, rows),
-        "empty": {f"{name}.{x}": empty[x] / rows for x in schema["kinds"]},
+        "empty": {f"{name}.{column}": empty[column] / rows for column in schema["kinds"]},
         "texts": _summed(runs, "texts"),
         "steps": any(each["steps"] for each in runs),
         "reading": {"key": key, "coverage": file.coverage(), "runs": runs},

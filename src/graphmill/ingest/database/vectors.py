@@ -1,4 +1,4 @@
-"""Adding to a snapshot the vectors of its columns of text, and of its columns of vectors."""
+"""Runs the stages that add a snapshot's vectors: those of its columns of text and of vectors."""
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
@@ -22,7 +22,7 @@ Run = Callable[[Stage[VectorFacts]], Artifact[VectorFacts]]
 def _stage(
     store: Store, keys: list[str], blocks: Callable[[int], Iterator["Rows"]], rows: int, kind: str
 ) -> Stage[VectorFacts]:
-    """`blocks` gives the vectors of the piece with this number."""
+    """Return the stage that writes one column's vectors. `blocks(i)` yields those of piece i."""
 
     def build(draft: Draft) -> VectorFacts:
         from graphmill.graph.vector_file import VectorPiece, write_vectors
@@ -41,7 +41,8 @@ def _given(store: Store, database: Database, table: str, number: int) -> Stage[V
 
         return (rows for _, rows in RowFile(segments[segment] / file).scan())
 
-    keys, rows = [x.files[file]["xxh3"] for x in segments], database.snapshot.tables[table]["rows"]
+    keys = [segment.files[file]["xxh3"] for segment in segments]
+    rows = database.snapshot.tables[table]["rows"]
     return _stage(store, keys, blocks, rows, database.source.options.vector_type)
 
 
@@ -64,14 +65,10 @@ def with_vectors(
                 parts[role_of("vectors", name, column)] = run(_given(store, database, name, number))
         for number, (column, width) in enumerate(table["texts"].items()):
             if column not in skipped and options.text_encoder != NONE:
-                pieces = [
-                    Piece(x, number, i)
-                    for x in database.segments(name)
-                    for i in range(x.facts["pieces"])
-                ]
+                segments = database.segments(name)
+                pieces = [Piece(s, number, i) for s in segments for i in range(s.facts["pieces"])]
                 text = TextColumn.of(store, pieces, width, options.text_encoder, embed)
-                stage = _stage(
-                    store, text.piece_keys, text.blocks, table["rows"], options.vector_type
-                )
+                keys, rows = text.piece_keys, table["rows"]
+                stage = _stage(store, keys, text.blocks, rows, options.vector_type)
                 parts[role_of("vectors", name, column)] = run(stage)
     return replace(snapshot, parts=snapshot.parts | parts)

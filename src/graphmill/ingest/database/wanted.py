@@ -1,4 +1,4 @@
-"""What a job's options say about the tables of a SQL database, before any is copied."""
+"""Works out from a job's options which tables of a SQL database are needed, before any is copied."""
 
 from pathlib import Path
 
@@ -7,8 +7,8 @@ from graphmill.tables.fetching.wanted import Wanted
 
 
 def wanted_tables(schema: Path | None, options: object = None) -> Wanted:
-    """`options` are those of any kind of job, and so may name no table."""
-    given = read_given(path) if schema and (path := schema.expanduser()).is_file() else {}
+    """Return the tables to skip and to copy. `options` are any job's, and so may name no table."""
+    given = read_given(schema.expanduser()) if schema and schema.expanduser().is_file() else {}
     skipped = frozenset(name.lower() for name, table in given.items() if table.get("skip"))
     entity, item, events, label = (
         (getattr(options, name, None) or "").lower()
@@ -16,6 +16,5 @@ def wanted_tables(schema: Path | None, options: object = None) -> Wanted:
     )
     named = {*map(str.lower, given), entity, item, events, events.rpartition(".")[0]} - skipped
     columns = [] if getattr(options, "labels", None) else [label, *label.split(",")]
-    return Wanted(
-        skipped, frozenset(named - {""}), entity, frozenset(map(str.strip, columns)) - {""}
-    )
+    labels = frozenset(map(str.strip, columns)) - {""}
+    return Wanted(skipped, frozenset(named - {""}), entity, labels)

@@ -1,1 +1,1 @@
-"""Finding the columns of a table that were filled in, or overwritten, after their rows were made."""
+"""Finds the columns of a table that were filled in, or overwritten, after their rows were made."""

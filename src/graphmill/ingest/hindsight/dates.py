@@ -1,4 +1,4 @@
-"""Telling a date that is set once, such as a delivery's, from one that moves, such as a last visit's.
+"""Tells a date that is set once, such as a delivery's, from one that moves, such as a last visit's.
 
 An example sees a date only once it has passed. For a date that is set once, that is just what an
 export of the example's day would show. For one that moves, a hidden date says that more is to come.
@@ -20,27 +20,28 @@ CENTURY = 36_500 * DAY
 """A date this far beyond the export stands for none."""
 
 
-def is_late(births: Array, dates: Array, end: int) -> bool:
+def is_late(created: Array, dates: Array, end: int) -> bool:
     """Return whether a column's dates come after their rows' own times, and so are hidden at first."""
-    late = (births < end) & (dates > births) & (dates < end + CENTURY)
+    late = (created < end) & (dates > created) & (dates < end + CENTURY)
     return bool(late.sum() >= max(FEWEST, LATE_SHARE * len(dates)))
 
 
-def is_set_once(births: Array, dates: Array, end: int) -> bool:
+def is_set_once(created: Array, dates: Array, end: int) -> bool:
     """Return whether the newest rows are still waiting for their date, as often as older rows did.
 
     A date that moves is never seen waiting, since it always holds the latest value so far.
     """
-    known = births < end
-    ages, dates = (end - births[known]).astype(float), dates[known]
-    lags = np.where(dates == NEVER, np.inf, dates.astype(float) - births[known])
+    known = created < end
+    ages, dates = (end - created[known]).astype(float), dates[known]
+    lags = np.where(dates == NEVER, np.inf, dates.astype(float) - created[known])
     young = ages < YOUNG * ages.max()
     old = np.sort(lags[~young])
     if min(len(old), young.sum()) < FEWEST:
         return False
     expected = np.searchsorted(old, ages[young]) / len(old)
     waiting = (dates[~young] < end).mean() - expected
-    if (weight := np.square(waiting).sum()) < 1e-9:  # no row is young enough to be waiting
+    weight = np.square(waiting).sum()
+    if weight < 1e-9:  # no row is young enough to be waiting
         return True
     # This is near 0 for a date that is set once, and near 1 for one that moves.
     excess = (waiting * ((dates[young] < end) - expected)).sum() / weight
@@ -49,16 +50,17 @@ def is_set_once(births: Array, dates: Array, end: int) -> bool:
 
 
 def _agree(flags: Array, others: Array) -> bool:
-    both = (flags & others).sum(), (~flags & ~others).sum()
-    either = (flags | others).sum(), (~flags | ~others).sum()
-    return all(x >= max(FEWEST, AGREEMENT * y) for x, y in zip(both, either, strict=True))
+    return all(
+        (left & right).sum() >= max(FEWEST, AGREEMENT * (left | right).sum())
+        for left, right in ((flags, others), (~flags, ~others))
+    )
 
 
-def filled_with(sample: TableSample, births: Array, dates: Array) -> list[str]:
+def filled_with(sample: TableSample, created: Array, dates: Array) -> list[str]:
     """List the columns that get their value when these dates do, or that say how late those are."""
     filled, found = dates != NEVER, list[str]()
-    late = filled & (births != NEVER) & (dates > births)
-    lags = ranks_of(dates[late] - births[late])
+    late = filled & (created != NEVER) & (dates > created)
+    lags = ranks_of(dates[late] - created[late])
     for name, values in sample.numbers.items():
         values = values.reshape(len(dates), -1)[:, 0]
         ranks = ranks_of(values[late])

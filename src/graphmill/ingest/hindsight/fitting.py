@@ -1,4 +1,4 @@
-"""How well some features explain many columns at once, by ridge regression on held-out groups."""
+"""Measures how well some features explain many columns at once, by cross-validated ridge regression."""
 
 from dataclasses import dataclass
 
@@ -27,8 +27,8 @@ def _design(features: Array) -> Array:
     knots = KNOTS[: max(1, MOST_COLUMNS // ranks.shape[1] - 1)]
     random, count = np.random.default_rng(0), BENDS if ranks.shape[1] > 1 else 0
     pairs = random.integers(ranks.shape[1], size=(2, count))
-    slopes, offsets = random.standard_normal((2, count)), random.uniform(-0.7, 0.7, count)
-    bends = ranks[:, pairs[0]] * slopes[0] + ranks[:, pairs[1]] * slopes[1] + offsets
+    weights, offsets = random.standard_normal((2, count)), random.uniform(-0.7, 0.7, count)
+    bends = ranks[:, pairs[0]] * weights[0] + ranks[:, pairs[1]] * weights[1] + offsets
     ramps = np.maximum(np.hstack([*(ranks - knot for knot in knots), bends], dtype=np.float32), 0)
     design = np.hstack([ranks, ramps])
     design -= design.mean(axis=0)
@@ -63,11 +63,11 @@ def errors_of(features: Array | None, targets: Array, groups: Array) -> Errors:
         errors = np.empty((len(PENALTIES), *targets.shape))
         for fold in range(FOLDS):
             held = np.flatnonzero(groups % FOLDS == fold)
-            own, wanted = design[held], targets[held]
-            left, right = gram - own.T @ own, moments - own.T @ wanted
+            rows, wanted = design[held], targets[held]
+            left, right = gram - rows.T @ rows, moments - rows.T @ wanted
             for at, penalty in enumerate(PENALTIES):
                 ridge = left + penalty * len(design) * np.eye(len(left), dtype=np.float32)
-                errors[at, held] = np.square(wanted - own @ np.linalg.solve(ridge, right))
+                errors[at, held] = np.square(wanted - rows @ np.linalg.solve(ridge, right))
         for each in errors:
             best = np.where(each.sum(axis=0) < best.sum(axis=0), each, best)
     order = np.argsort(groups, kind="stable")

@@ -1,4 +1,4 @@
-"""What the tests for late cells are given: some rows of a table, and the events that concern them."""
+"""Holds the input of the hindsight tests: some rows of a table, and the events that concern them."""
 
 from dataclasses import dataclass, field
 
@@ -52,9 +52,8 @@ class Events:
         for place in (starts, ends - 1):
             features.append(np.where(ends > starts, (cutoff - times[place]) / DAY, np.inf))
         for amount in () if self.amounts is None else self.amounts.T:
-            sums = np.concatenate(
-                [[0], np.cumsum(np.nan_to_num(amount, posinf=0, neginf=0) * weights)]
-            )
+            finite = np.nan_to_num(amount, posinf=0, neginf=0)
+            sums = np.concatenate([[0], np.cumsum(finite * weights)])
             total = sums[ends] - sums[starts]
             features += [total, total / features[0].clip(1)]
         return np.column_stack(features)
@@ -90,12 +89,12 @@ class TableSample:
     """These flag the rows in which each link is filled."""
     activities: list[Activity] = field(default_factory=list)
 
-    def births(self) -> Array:
+    def creation_times(self) -> Array:
         """Return each row's time or, where it has none, that of its first event. The rest have NEVER."""
         firsts = np.full(len(self.times), NEVER)
         for activity in (each for each in self.activities if each.is_own):
             for events in activity.events:
                 starts, stops = events.ranges(activity.owners)
-                own = np.where(stops > starts, np.append(events.times, 0)[starts], NEVER)
-                firsts = np.minimum(firsts, own)
+                first = np.where(stops > starts, np.append(events.times, 0)[starts], NEVER)
+                firsts = np.minimum(firsts, first)
         return np.where(self.times == ALWAYS, firsts, self.times)

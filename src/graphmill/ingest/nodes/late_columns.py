@@ -1,4 +1,4 @@
-"""Which columns of a node table were filled in later, and whether the tables' last days are sound.
+"""Finds the columns of a node table that were filled in later, and checks the tables' last days.
 
 A node's features are the same for every example, so a column that was not known at first cannot be
 hidden for a while, as it is in a database. It is left out.
@@ -31,6 +31,7 @@ CHANGED_SHARE = 0.002
 
 
 def watched(sample: RowSample) -> RowSample:
+    """Return the part of the sample whose edges are kept for the test of hindsight."""
     return sample.take(slice(min(sample.even, WATCHED_NODES)))
 
 
@@ -41,9 +42,9 @@ def _is_planned(times: Array, dates: Array, end: int) -> bool:
     lags = np.where(dates[order] == NEVER, np.nan, dates[order].astype(float) - times[order])
     older, newest = np.split(lags, [max(0, len(lags) - max(2 * FEWEST, len(lags) // 50))])
     filled = [each[~np.isnan(each)] for each in (older, newest)]
-    if min(map(len, filled)) < FEWEST or 2 * len(filled[1]) / len(newest) < len(filled[0]) / len(
-        older
-    ):
+    if min(map(len, filled)) < FEWEST:
+        return False
+    if 2 * len(filled[1]) / len(newest) < len(filled[0]) / len(older):
         return False
     is_ahead = ((dates != NEVER) & (dates > end + DAY)).sum() >= FEWEST
     return bool(is_ahead and 2 * np.median(filled[1]) >= np.median(filled[0]))
@@ -54,8 +55,8 @@ def late_in(sample: TableSample) -> dict[str, str]:
     found, times = find_late_columns(sample), np.where(sample.times == ALWAYS, NEVER, sample.times)
     dates = {
         name: "it comes after its row's time"
-        for name, own in sample.dates.items()
-        if is_late(times, own, sample.end) and not _is_planned(times, own, sample.end)
+        for name, cells in sample.dates.items()
+        if is_late(times, cells, sample.end) and not _is_planned(times, cells, sample.end)
     }
     others = {
         name: f"it is filled in together with {date}"
@@ -68,15 +69,15 @@ def late_in(sample: TableSample) -> dict[str, str]:
 def with_dates_as_such(sample: RowSample, end: int, steps: bool) -> RowSample:
     """Take seconds or milliseconds since 1970 for dates. Beside steps, dates are only numbers."""
     kinds, values = dict(sample.kinds), sample.values.copy()
-    for name, own in zip(sample.kinds, values.T, strict=True):
-        filled = own[~np.isnan(own)]
+    for name, column in zip(sample.kinds, values.T, strict=True):
+        filled = column[~np.isnan(column)]
         if kinds[name] == "date" and steps:
             kinds[name] = "number"
         elif kinds[name] == "number" and not steps and len(filled) and filled.min() >= SECONDS_FROM:
             for factor in (1, 1000):
                 if 0.5 < np.median(filled) * factor / max(1, end) < 1.05:
                     kinds[name] = "date"
-                    own *= factor / DAY
+                    column *= factor / DAY
     return replace(sample, kinds=kinds, values=values)
 
 
@@ -84,7 +85,7 @@ def late_by_hindsight(
     sample: RowSample, span: TimeSpan | None, edges: EdgeHistory | None, steps: bool
 ) -> dict[str, str]:
     """Test the columns against the nodes' times, which have this `span`, and against their edges'."""
-    ends = [end_of(x) for x in (span, edges and edges.span) if x and x["first"] != NEVER]
+    ends = [end_of(one) for one in (span, edges and edges.span) if one and one["first"] != NEVER]
     if not (ends and sample.kinds.keys() - sample.trusted):
         return {}
     sample = with_dates_as_such(watched(sample), max(ends), steps)
@@ -104,14 +105,13 @@ def _by_size(values: Array, codes: int) -> Array:
 
 def giveaways(sample: RowSample, nodes: NodeIds, labels: Labels, task: str) -> dict[str, str]:
     """Return the columns that each nearly give the `labels` of some `nodes`."""
-    _, own, places = np.intersect1d(sample.rows, nodes, assume_unique=True, return_indices=True)
-    columns = sample.take(own).tested("number", "date", "category")
+    _, rows, places = np.intersect1d(sample.rows, nodes, assume_unique=True, return_indices=True)
+    columns = sample.take(rows).tested("number", "date", "category")
     if not (columns and len(places)):
         return {}
     test = Giveaway(labels[places], task == "regression")
-    codes = (
-        FEW_NUMBERS if isinstance(labels, Tags) else max(FEW_NUMBERS, 2 * len(np.unique(labels)))
-    )
+    classes = 0 if isinstance(labels, Tags) else len(np.unique(labels))
+    codes = max(FEW_NUMBERS, 2 * classes)
     for name in sample.tested("number", "date"):
         columns[name] = _by_size(columns[name], codes)
     found = [name for name, values in columns.items() if test.is_given_by(values[test.places])]
@@ -123,11 +123,12 @@ def faults_in(
 ) -> list[Fault]:
     """Check a table's last days. A stray time lies outside them."""
     even = sample.take(slice(sample.even))
+    columns, kinds = even.columns, even.kinds
     cells = Cells(
         np.where(are_strays(even.times, timeline.span()), NEVER, even.times),
-        empty={column: np.isnan(values) for column, values in even.columns.items()},
+        empty={column: np.isnan(values) for column, values in columns.items()},
         unlinked={"(ends)": even.marks != UNMARKED} if of_edges else {},
-        numbers={x: values for x, values in even.columns.items() if even.kinds[x] == "number"},
+        numbers={column: values for column, values in columns.items() if kinds[column] == "number"},
     )
     return find_faults(name, timeline.without_strays(), end, steps, cells)
 
@@ -158,4 +159,5 @@ def overwritten_between(earlier: RowSample, later: RowSample) -> list[str]:
             counts[name] = 0 if is_rescaled and tolerance else int(changed.sum())
     if len(counts) > 1 and min(counts.values()) > len(now.rows) / 3:
         return []  # the ids stand for other things now
-    return [x for x, count in counts.items() if count >= max(FEWEST, CHANGED_SHARE * len(now.rows))]
+    least = max(FEWEST, CHANGED_SHARE * len(now.rows))
+    return [name for name, count in counts.items() if count >= least]

@@ -1,32 +1,25 @@
-"""From the user's pairs to lists on disk, with each pair's part."""
+"""Builds the artifact of pairs, for `stage.read_pairs`: each source's list, with each pair's part."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 
 import numpy as np
 
-from graphmill.graph.pair_facts import FOLDS, PART, REVERSE, SIDES, TEST, VALID
-from graphmill.graph.snapshot import ALWAYS
+from graphmill.graph.pair_facts import FOLDS, PART, REVERSE, TEST, VALID
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.dataset import LEAST_BLOCK, STREAM_BYTES
-from graphmill.ingest.facts import Ids
-from graphmill.ingest.ids.node_ids import all_names
 from graphmill.ingest.pairs.checks import faults_of
 from graphmill.ingest.pairs.cleaning import CleanPairs
-from graphmill.ingest.pairs.earlier import EarlierPairs, numbers_file
+from graphmill.ingest.pairs.earlier import numbers_file
 from graphmill.ingest.pairs.facts import PairFacts, RoleFacts, SpillFacts
-from graphmill.ingest.pairs.lists import LEAKED, REPEATED, TRAINED_SOURCES, Tally, write_lists
-from graphmill.ingest.pairs.names import Names
+from graphmill.ingest.pairs.lists import LEAKED, REPEATED, TRAINED_SOURCES, ListCounts, write_lists
 from graphmill.ingest.pairs.parts import Parts
-from graphmill.ingest.pairs.reading import from_database, from_files
-from graphmill.ingest.pairs.sampling import Sample
-from graphmill.ingest.pairs.sides import settle_side
-from graphmill.ingest.pairs.source import LinkSource
+from graphmill.ingest.pairs.reading import PairInputs, spill_pairs
+from graphmill.ingest.pairs.sampling import PairSample
+from graphmill.ingest.pairs.sides import finish_side
 from graphmill.ingest.pairs.spill import Chunk
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.memory import Budget, release_memory
+from graphmill.runtime.memory import release_memory
 from graphmill.store.artifacts import Draft
-from graphmill.store.inputs import InputFile
 from graphmill.store.version_facts import DataCounts
 from graphmill.tables.row_counts import notes_on
 
@@ -42,50 +35,25 @@ def _is_one_way(pairs: CleanPairs, count: int) -> bool:
     return not roles.all(axis=0).any()
 
 
-def _notes_on_merged(pairs: CleanPairs, tally: Tally, each_end: int) -> list[str]:
-    events = tally.events // each_end
-    repeat = (
-        "are copies of another, with its ends and its time"
-        if pairs.timed
-        else "repeat an earlier pair"
-    )
+def _notes_on_merged(pairs: CleanPairs, tally: ListCounts, each_end: int) -> list[str]:
+    counters = tally.counters // each_end
+    copies = "are copies of another, with its ends and its time"
+    repeat = copies if pairs.timed else "repeat an earlier pair"
     weight = ", at their largest weight" if pairs.weighted else ""
     counted = {
-        f"rows {repeat}, and count once{weight}": events[REPEATED],
-        "held-out pairs are also in an earlier split, and count only there": events[LEAKED],
+        f"rows {repeat}, and count once{weight}": counters[REPEATED],
+        "held-out pairs are also in an earlier split, and count only there": counters[LEAKED],
     }
     return [f"{count:,} {text}." for text, count in counted.items() if count]
 
 
 def build_pairs(
-    source: LinkSource,
-    origin: RoleFacts | Database,
-    ids: dict[str, Ids],
-    files: dict[str, InputFile],
-    earlier: EarlierPairs | None,
-    budget: Budget,
-    kept: Draft,
-    draft: Draft,
+    inputs: PairInputs, origin: RoleFacts | Database, kept: Draft, draft: Draft
 ) -> tuple[PairFacts, SpillFacts | None]:
-    """`ids` has, by side, the ids in a table of that side's own. The pairs are spilled into `kept`."""
-    options, stack, scratch = source.options, ExitStack(), kept.path.parent
-
-    def names_of(shared: bool) -> list[Names]:
-        found = [
-            Names(stack, scratch, side, budget.holding(STREAM_BYTES)) for side in SIDES[shared:]
-        ]
-        for names in (each for each in found if each.side in ids):
-            for batch in all_names(ids[names.side].path, ids[names.side].facts):
-                names.add(batch)
-            names.listed = np.full(names.count, ALWAYS)
-        return found
-
-    with stack:
-        if isinstance(origin, Database):
-            read = from_database(options, origin, names_of, scratch)
-        else:
-            read = from_files(source, origin, files, earlier, names_of, kept.path)
-    sides = [settle_side(read, names, options, draft) for names in read.names if len(read.spill)]
+    """Spill the pairs into `kept`, and write their lists to `draft`. Return the facts of both."""
+    options, ids, budget = inputs.source.options, inputs.ids, inputs.budget
+    read = spill_pairs(inputs, origin, kept.path)
+    sides = [finish_side(read, names, options, draft) for names in read.names if len(read.spill)]
     pairs, shared = CleanPairs(read, sides, options), len(sides) == 1
     if 0 not in pairs.given:
         raise InputError(
@@ -95,19 +63,21 @@ def build_pairs(
         np.save(kept / numbers_file(side.name), side.numbers)
     release_memory()
     hashes = sides[0].hashes, sides[-1].hashes
-    counts, directed = (len(hashes[0]), len(hashes[1])), shared and options.directed
+    counts = len(hashes[0]), len(hashes[1])
+    directed = shared and options.directed
     if directed is None:
         directed = pairs.timed or _is_one_way(pairs, counts[0])
     # A guess at the direction may change as the data grows, and must not move a pair to another part.
     ordered = not shared or (directed if pairs.timed else bool(options.directed))
-    sample = Sample.of(pairs, hashes, ordered)
+    sample = PairSample.of(pairs, hashes, ordered)
     parts = Parts.of(read, pairs, sample, options, ordered)
     weights = sample.training.weights
-    usual = float(np.median(known)) if len(known := weights[~np.isnan(weights)]) else 1.0
+    weights = weights[~np.isnan(weights)]
+    usual = float(np.median(weights)) if len(weights) else 1.0
     faults = read.faults
     if faults is None:
         faults = faults_of(read, pairs, sides, sample) if pairs.timed else []
-    del sample, weights, known
+    del sample, weights
 
     def chunks(tagged: bool) -> Iterator[Chunk]:
         for chunk in pairs.chunks():
@@ -116,24 +86,25 @@ def build_pairs(
 
     held = NODE_BYTES * sum(counts) + STREAM_BYTES
     budget.require(held + LEAST_BLOCK, f"{counts[0]:,} sources and {counts[1]:,} targets")
-    reverse = REVERSE * directed if shared else None
-    has, memory = (pairs.timed, pairs.weighted), (budget.working - held) * 3 // 4
-    tally = write_lists(draft, chunks, counts, reverse, has, memory)
+    reverse = (REVERSE if directed else 0) if shared else None
+    memory = (budget.working - held) * 3 // 4
+    tally = write_lists(draft, chunks, counts, reverse, (pairs.timed, pairs.weighted), memory)
     each_end = 2 if reverse == 0 else 1
     by_part = (tally.parts // each_end).tolist()
     if not sum(by_part[:FOLDS]):
-        cause = "Lower --min-weight." if pairs.light else "Add pairs, or pass --holdout 0."
+        cause = "Lower --min-weight." if pairs.too_light else "Add pairs, or pass --holdout 0."
         raise InputError(f"None of the pairs in {read.origin} is left to train on. {cause}")
     ends = np.zeros(TEST + 1, np.int64)
     if pairs.timed:
         ends = pairs.known_from(np.maximum.accumulate(tally.latest))
     sizes: DataCounts = {"nodes": counts[0]} if shared else {"users": counts[0], "items": counts[1]}
+    texts = {side for side, listed in ids.items() if listed.facts["kind"] == "text"}
     tested, served = parts.masks()
     notes = [*read.notes, *notes_on(pairs.rows), *_notes_on_merged(pairs, tally, each_end)]
     facts: PairFacts = {
         "sources": counts[0],
         "targets": counts[1],
-        "trained": tally.events[TRAINED_SOURCES:].tolist(),
+        "trained": tally.counters[TRAINED_SOURCES:].tolist(),
         "shared": shared,
         "directed": directed,
         "timed": pairs.timed,
@@ -147,10 +118,7 @@ def build_pairs(
         "repeats": tally.share_of_repeats(),
         "tested": tested,
         "served": served,
-        "integers": {
-            x.name: x.integers and (x.name not in ids or ids[x.name].facts["kind"] != "text")
-            for x in sides
-        },
+        "integers": {side.name: side.integers and side.name not in texts for side in sides},
         "split": parts.describe(read.steps),
         "summary": {
             **sizes,
@@ -163,7 +131,7 @@ def build_pairs(
         "faults": faults,
         "rows": pairs.rows,
         "columns": read.columns,
-        "files": {role: file.checksum for role, file in files.items()},
+        "files": {role: file.checksum for role, file in inputs.files.items()},
         "kept": read.known_rows,
     }
     # The lists do not keep the spellings that were joined, so the next job must read those rows again.

@@ -1,4 +1,4 @@
-"""The spilled pairs as the lists take them: under their final numbers, and without what would mislead."""
+"""Filters the spilled pairs, and renumbers their ends, as the lists are to hold them."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from graphmill.graph.pair_facts import WEAK
 from graphmill.graph.resolution import known_from
 from graphmill.graph.snapshot import DAY, NEVER
 from graphmill.ingest.pairs.reading import SpilledPairs
-from graphmill.ingest.pairs.sides import Side
+from graphmill.ingest.pairs.sides import SideIds
 from graphmill.ingest.pairs.source import LinkOptions
 from graphmill.ingest.pairs.spill import Chunk
 from graphmill.ingest.times.timeline import Timeline, describe_strays
@@ -23,13 +23,13 @@ NO_END, GUEST, SELF = "no user or no item", "guest id", "links a node to itself"
 class CleanPairs:
     """Passes over the spill once to count what is left out, and then gives the rest as often as asked."""
 
-    def __init__(self, read: SpilledPairs, sides: list[Side], options: LinkOptions) -> None:
+    def __init__(self, read: SpilledPairs, sides: list[SideIds], options: LinkOptions) -> None:
         self._read, self._sides, self._least = read, sides, options.min_weight
         self.timed, self.weighted = read.spill.timed, read.spill.weighted
         self.rows: list[RowCount] = []
         self.given: set[int] = set()
         """The user has put pairs into these parts."""
-        self.count = self.light = self.unweighed = self._undated = 0
+        self.count = self.too_light = self._unweighted = self._undated = 0
         timeline = Timeline.of((each.times for each in self._counted()), read.unit)
         self.span = timeline.span()
         if 2 * self._undated > self.count:
@@ -51,8 +51,8 @@ class CleanPairs:
     def _kept(self, chunk: Chunk, left_out: Counter[str]) -> Chunk:
         sources, targets = self.numbered(chunk).ends.T
         reasons = {NO_END: (sources < 0) | (targets < 0)}
-        if len(guests := self._sides[0].guests):
-            reasons[GUEST] = np.isin(sources, guests)
+        if len(self._sides[0].guests):
+            reasons[GUEST] = np.isin(sources, self._sides[0].guests)
         if len(self._sides) == 1:
             reasons[SELF] = sources == targets
         kept = np.ones(len(sources), bool)
@@ -74,8 +74,8 @@ class CleanPairs:
                 self.given |= set(np.flatnonzero(np.bincount(chunk.tags)).tolist())
                 self._undated += int(np.count_nonzero(chunk.times == NEVER))
                 if self.weighted:
-                    self.light += int(self._are_light(chunk.weights).sum())
-                    self.unweighed += int((np.isnan(chunk.weights) & (chunk.tags == 0)).sum())
+                    self.too_light += int(self._are_light(chunk.weights).sum())
+                    self._unweighted += int((np.isnan(chunk.weights) & (chunk.tags == 0)).sum())
                 yield chunk
             start += rows["used"]
             self.rows.append(rows | {"used": self.count - before, "left_out": dict(+left_out)})
@@ -100,16 +100,16 @@ class CleanPairs:
         return np.where(times % DAY == 0, ends, known_from(times, "clock"))
 
     def notes(self) -> list[str]:
-        only_known = "are not learned or predicted, and count only as known"
+        unused = "learned or predicted, and count only as known"
         counted = {
-            "pairs weigh too little to be learned or predicted, and count only as known": self.light,
-            "pairs have no weight, and get the usual one": self.unweighed,
-            f"pairs have no time. They {only_known}": self._undated,
+            f"pairs weigh too little to be {unused}": self.too_light,
+            "pairs have no weight, and get the usual one": self._unweighted,
+            f"pairs have no time. They are not {unused}": self._undated,
         }
         notes = [f"{count:,} {text}." for text, count in counted.items() if count]
         if self.span["strays"]:
             strays = describe_strays(self.span, self._read.title, self._read.steps)
-            notes.append(f"{strays}. Those pairs {only_known}.")
+            notes.append(f"{strays}. Those pairs are not {unused}.")
         if len(self._whole_days):
             notes.append(
                 f"On {len(self._whole_days):,} days some pairs have a clock and others only a date, so "

@@ -1,7 +1,8 @@
-"""A side's features and text as one short vector a node: their main directions, in the nodes' order."""
+"""Reduces a side's features and text to one short vector for each node, by principal components."""
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Final
 
 import numpy as np
 
@@ -34,9 +35,9 @@ def _directions(sample: Rows, width: int) -> Rows:
     else:
         basis = np.eye(sample.shape[1], dtype=np.float32)
     reduced = sample @ basis
-    spreads, turns = np.linalg.eigh((reduced.T @ reduced).astype(float))
-    kept = np.flatnonzero(spreads > 1e-6 * max(spreads[-1], 1e-6))[::-1][:width]
-    return basis @ turns[:, kept].astype(np.float32)
+    variances, eigenvectors = np.linalg.eigh((reduced.T @ reduced).astype(float))
+    kept = np.flatnonzero(variances > 1e-6 * max(variances[-1], 1e-6))[::-1][:width]
+    return basis @ eigenvectors[:, kept].astype(np.float32)
 
 
 def write_content(
@@ -57,23 +58,26 @@ def write_content(
     def weighed(block: Rows) -> Rows:
         return unit_rows(block * rarity) if is_sparse else block
 
-    center = (sample := weighed(sample)).mean(axis=0)
-    directions = _directions(sample := sample - center, most)
-    if not (width := directions.shape[1]):
+    sample = weighed(sample)
+    center = sample.mean(axis=0)
+    sample = sample - center
+    directions = _directions(sample, most)
+    width = directions.shape[1]
+    if not width:
         return {"width": 0}
     directions /= np.sqrt(np.square(sample @ directions).sum(axis=1).mean())
     del sample
     with RowWriter(scratch / "reduced.npy", np.float32, (width,)) as writer:
         for block in blocks():
             reduced = (weighed(block) - center) @ directions
-            writer.append(
-                reduced / np.linalg.norm(reduced / LONGEST, axis=1, keepdims=True).clip(min=1)
-            )
+            excess = np.linalg.norm(reduced / LONGEST, axis=1, keepdims=True).clip(min=1)
+            writer.append(reduced / excess)
     file, step = RowFile(scratch / "reduced.npy"), max(1, 64 * MIB // (4 * width))
 
     def in_order() -> Iterator[Rows]:
         for at in range(0, len(rows), step):
-            out = np.zeros((len(some := rows[at : at + step]), width), np.float32)
+            some = rows[at : at + step]
+            out = np.zeros((len(some), width), np.float32)
             file.take(some[some >= 0], out, np.flatnonzero(some >= 0))
             yield out
 
@@ -94,16 +98,9 @@ def table_blocks(
         encoder = fit_encoder(snapshot, name, before, True, late[name])
         encoders[name] = {**encoder, "timed": False, "dates": []}
         links = snapshot.tables[name]["links"] if depth < 2 else {}
-        steps = [
-            visit(target, own, depth + 1) for own, target in links.items() if own not in late[name]
-        ]
-        return {
-            "kind": "join" if depth else "root",
-            "table": name,
-            "link": link,
-            "rows": [],
-            "next": steps,
-        }
+        steps = [visit(links[step], step, depth + 1) for step in links if step not in late[name]]
+        kind: Final = "join" if depth else "root"
+        return {"kind": kind, "table": name, "link": link, "rows": [], "next": steps}
 
     view: ViewFacts = {"root": visit(table, "", 0), "encoders": encoders, "calendar": False}
     sampler, count = TemporalSampler(snapshot, view, memory), snapshot.tables[table]["rows"]

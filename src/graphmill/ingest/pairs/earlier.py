@@ -1,4 +1,4 @@
-"""The pairs that the job's last run read, for a reading that parses only the rows added since."""
+"""Reuses the spill and the ids of the job's last run, so that only the rows added since are parsed."""
 
 from itertools import accumulate, pairwise
 
@@ -33,7 +33,8 @@ class EarlierPairs:
 
     def _are_needed(self, side: str, numbers: NodeIds, ends: slice) -> Array:
         """Return a mask of the names that came from pairs. The others last only as long as their rows."""
-        if not (listed := self._pairs / f"{side}-rows.npy").exists():
+        listed = self._pairs / f"{side}-rows.npy"
+        if not listed.exists():
             return np.ones(numbers.max() + 1, bool)
         needed = np.append(np.load(listed) < 0, False)  # the last place is for an empty id
         for chunk in spilled(self._kept.path, 0, max(stop for _, stop in self._ranges.values())):
@@ -41,15 +42,18 @@ class EarlierPairs:
         return needed[:-1]
 
     def add_names(self, sides: list[Names]) -> None:
+        """Add the earlier ids that are still in use to each side's names, and note their new numbers."""
         for number, names in enumerate(sides):
             numbers = np.load(self._kept / numbers_file(names.side))
             ends = slice(number, number + 1) if len(sides) > 1 else slice(None)
             needed = self._are_needed(names.side, numbers, ends)
             now, at = np.full(len(needed) + 1, -1, np.int32), 0
             for batch in ahead(stored_names(self._pairs / f"{names.side}.parquet")):
-                own = slice(at, at := at + len(batch))
-                if needed[own].any():
-                    now[own][needed[own]] = names.add(batch.filter(pl.Series(needed[own])))[:, 0]
+                wanted = needed[at : at + len(batch)]
+                if wanted.any():
+                    added = names.add(batch.filter(pl.Series(wanted)))
+                    now[at : at + len(batch)][wanted] = added[:, 0]
+                at += len(batch)
             if (numbers < 0).any():
                 now[-1] = names.add(pl.Series([EMPTY]))[0, 0]
             self._numbers.append(now[numbers])

@@ -1,4 +1,4 @@
-"""Reading pairs from a database: each row of the events leads, through links, to an entity and an item."""
+"""Reads pairs from a database: each row of the events leads, through links, to an entity and an item."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -61,18 +61,19 @@ def _chains(snapshot: Snapshot, options: LinkOptions) -> list[Chain]:
 
 
 @dataclass(frozen=True)
-class Events:
+class EventTable:
     snapshot: Snapshot
     table: str
     chains: list[Chain]
-    time: int | None
+    timed: bool
     weight: int | None
-    """These are words of the events' records."""
+    """This is the word of the events' records that holds the weight."""
 
     @staticmethod
-    def of(snapshot: Snapshot, options: LinkOptions) -> "Events":
+    def of(snapshot: Snapshot, options: LinkOptions) -> "EventTable":
         for name in ("entity", "item", "events"):
-            if (table := getattr(options, name)) not in snapshot.tables:
+            table = getattr(options, name)
+            if table not in snapshot.tables:
                 raise InputError(f"{flag(name)} is {table}, which has no rows, or is skipped.")
         name, named = str(options.events), options.weight_column
         facts = snapshot.tables[name]
@@ -97,17 +98,17 @@ class Events:
             raise InputError(
                 "--min-weight needs the pairs' weights. Name them with --weight-column."
             )
-        return Events(snapshot, name, _chains(snapshot, options), 0 if timed else None, weight)
+        return EventTable(snapshot, name, _chains(snapshot, options), timed, weight)
 
     def _link(self, table: str, link: str) -> NodeIds:
         """Return the row that each row of a table leads to, and then -1, for the row -1."""
         word = Record.of(self.snapshot.tables[table]).links[link]
         file = RowFile(self.snapshot.rows(table) / RECORDS)
-        return np.concatenate(
-            [*(words[:, word].copy() for _, words in file.scan()), [-1]], dtype=np.int32
-        )
+        blocks = (words[:, word].copy() for _, words in file.scan())
+        return np.concatenate([*blocks, [-1]], dtype=np.int32)
 
     def read(self, spill: Spill) -> RowCount:
+        """Spill a pair for each event that leads to both ends, and count those that are left out."""
         record = Record.of(self.snapshot.tables[self.table])
         onward = [[self._link(*step) for step in chain[1:]] for chain in self.chains]
         file, left_out = RowFile(self.snapshot.rows(self.table) / RECORDS), Counter[str]()

@@ -1,4 +1,4 @@
-"""The facts of what reading pairs writes."""
+"""Declares the typed facts of the artifacts that reading pairs writes."""
 
 from typing import NotRequired, TypedDict
 

@@ -1,4 +1,4 @@
-"""What a table's cells show where its columns' names do not: times, ratings, and whether ids are shared."""
+"""Guesses from a table's cells what its names do not show: times, ratings, and whether ids are shared."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -44,7 +44,8 @@ def _holds_times(cells: pl.Series, table: TableFile) -> bool:
     is_period = bool(_PERIODS & {*words_of(cells.name)})
     if table.has_header and not (is_period or is_named_as_time(cells.name)):
         return False
-    if not (form := form_of(cells, table)) or form["unit"] == "step":
+    form = form_of(cells, table)
+    if not form or form["unit"] == "step":
         return False
     if form["unit"] != "moment":
         return table.has_header
@@ -65,8 +66,9 @@ def best_time(table: TableFile, names: list[str]) -> str:
     """Choose among several columns that could date the pairs: by name, and then a clock before a date."""
     rows = first_rows(table, names)
     dated = [name for name in names if _holds_times(rows[name], table)]
-    ranks = {x: (time_rank(x, "") == 3, _fineness(rows[x], table)) for x in dated}
-    if len(best := [name for name in dated if ranks[name] == min(ranks.values())]) != 1:
+    ranks = {name: (time_rank(name, "") == 3, _fineness(rows[name], table)) for name in dated}
+    best = [name for name in dated if ranks[name] == min(ranks.values())]
+    if len(best) != 1:
         raise InputError(
             f"{table.path} could have its times in {listed(best or names, ' or ')}. Name one with "
             "--time-column, or pass --time-column none."
@@ -83,13 +85,9 @@ def _describes_an_end(rows: pl.DataFrame, column: str, ends: list[str]) -> bool:
 def guess_time(table: TableFile, ends: list[str], others: list[str]) -> str | None:
     """Return the one of the `others` that dates the pairs. Without it, the test would see the future."""
     rows = first_rows(table, [*ends, *others])
-    found = [
-        name
-        for name in others
-        if time_rank(name, "") is not None
-        and _holds_times(rows[name], table)
-        and not _describes_an_end(rows, name, ends)
-    ]
+    named = (name for name in others if time_rank(name, "") is not None)
+    dated = (name for name in named if _holds_times(rows[name], table))
+    found = [name for name in dated if not _describes_an_end(rows, name, ends)]
     return best_time(table, found) if found else None
 
 
@@ -113,7 +111,10 @@ def refuse_false_ends(table: TableFile) -> None:
 
 def guess_weight(table: TableFile, others: list[str], timed: bool) -> str | None:
     """Return the third column of a table without a header, if it looks like ratings."""
-    if table.has_header or "3" not in others or not len(cells := first_rows(table, ["3"])["3"]):
+    if table.has_header or "3" not in others:
+        return None
+    cells = first_rows(table, ["3"])["3"]
+    if not len(cells):
         return None
     values, strays = numbers_and_strays([cells], table, 0)
     distinct = np.unique(values[np.isfinite(values)])
@@ -135,8 +136,8 @@ def _ranges(frames: Iterable[pl.DataFrame], table: TableFile, ends: list[str]) -
     bounds = {end: list[Any]() for end in ends}
     for frame in frames:
         for end in ends:
-            if len(ids := read_ids(frame[end], table).cast(pl.Int64, strict=False).drop_nulls()):
-                bounds[end] += [ids.min(), ids.max()]
+            ids = read_ids(frame[end], table).cast(pl.Int64, strict=False).drop_nulls()
+            bounds[end] += [ids.min(), ids.max()] if len(ids) else []
     found = (range(min(each, default=0), max(each, default=0) + 1) for each in bounds.values())
     return sorted(found, key=lambda each: each.stop)
 

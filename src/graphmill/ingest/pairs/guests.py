@@ -1,4 +1,4 @@
-"""Finding an id that stands for many people, such as the 0 under which a shop files its guests' orders.
+"""Finds an id that stands for many people, such as the 0 under which a shop files its guests' orders.
 
 Its pairs describe nobody's taste, and would pass for repeats and for items that go together.
 """
@@ -24,9 +24,10 @@ _ROUND = r"^([0-]+|9{3,})$"
 
 def _given(names: AllNames, ids: tuple[str, ...]) -> Array:
     found = []
-    for each in normal_ids(pl.Series([x for text in ids for x in text.split(",")])):
-        if not len(numbers := np.flatnonzero(names.matching(f"^{pl.escape_regex(each)}$"))):
-            raise InputError(f"--guest-ids: no pair has the user {quoted(each)}. Leave it out.")
+    for name in normal_ids(pl.Series([part for text in ids for part in text.split(",")])):
+        numbers = np.flatnonzero(names.matching(f"^{pl.escape_regex(name)}$"))
+        if not len(numbers):
+            raise InputError(f"--guest-ids: no pair has the user {quoted(name)}. Leave it out.")
         found.append(names.same[numbers[0]])
     return np.unique(found)
 

@@ -1,4 +1,4 @@
-"""Which columns of the table of users, items or nodes hold their value as of the export.
+"""Finds the columns of the table of users, items or nodes that hold their value as of the export.
 
 Such a column, as `total_ratings` or `last_seen`, sums up the very pairs that are to be predicted.
 """
@@ -7,17 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphmill.graph.pair_facts import (
-    EVERYTHING,
-    FOLDS,
-    PART,
-    REVERSE,
-    SIDES,
-    TEST,
-    VALID,
-    Pairs,
-    PairShape,
-)
+from graphmill.graph.pair_facts import EVERYTHING, FOLDS, PART, REVERSE, SIDES, TEST, VALID, Pairs
 from graphmill.graph.pair_lists import Lists, PairLists
 from graphmill.graph.snapshot import ALWAYS, DAY, Snapshot
 from graphmill.ingest.database.checking import samples
@@ -62,12 +52,9 @@ def _events(pairs: Pairs, places: NodeIds, count: int, end: int) -> Events:
     for sources, block in lists.blocks(EVERYTHING):
         owners, kept = owners_in(sources, block), np.zeros(len(block.tags), bool)
         _thin(owners, strides, seen, kept)
-        times = (
-            block.times[kept] if pairs.facts["timed"] else (block.tags[kept] & PART) * np.int64(DAY)
-        )
-        weights = (
-            block.weights[kept, None] if pairs.facts["weighted"] else np.empty((len(times), 0))
-        )
+        timed, weighted = pairs.facts["timed"], pairs.facts["weighted"]
+        times = block.times[kept] if timed else (block.tags[kept] & PART) * np.int64(DAY)
+        weights = block.weights[kept, None] if weighted else np.empty((len(times), 0))
         found.append((owners[kept], times, weights.astype(float)))
     events = Events.of(*map(np.concatenate, zip(*found, strict=True)))
     return replace(events, weights=strides[events.owners].astype(float))
@@ -75,29 +62,26 @@ def _events(pairs: Pairs, places: NodeIds, count: int, end: int) -> Events:
 
 def _misses(values: Array, summaries: Array) -> float:
     """Return how far a column's ranks are from those of the summary that is most like it, from 0 to 1."""
-    own, theirs = ranks_of(values), np.array([ranks_of(each) for each in summaries.T])
-    sizes = np.linalg.norm(theirs, axis=1) * np.linalg.norm(own)
-    return float(1 - (np.abs(theirs @ own) / sizes.clip(1e-9)).max())
-
-
-def _stops(shape: PairShape) -> list[int]:
-    return shape["ends"] if shape["timed"] else [(part + 1) * DAY for part in range(TEST + 1)]
+    ranks, others = ranks_of(values), np.array([ranks_of(each) for each in summaries.T])
+    sizes = np.linalg.norm(others, axis=1) * np.linalg.norm(ranks)
+    return float(1 - (np.abs(others @ ranks) / sizes.clip(1e-9)).max())
 
 
 def _activity(pairs: Pairs, side: str, watched_rows: Array) -> Activity:
     """Return the pairs of some rows of a side's table."""
     rows, count = np.load(pairs / f"{side}-rows.npy"), len(watched_rows)
     places = np.full(len(rows), -1, np.int32)
-    _, nodes, own = np.intersect1d(rows, watched_rows, return_indices=True)
-    places[nodes] = own
+    _, nodes, positions = np.intersect1d(rows, watched_rows, return_indices=True)
+    places[nodes] = positions
     ends = [0, 1] if pairs.facts["shared"] else [SIDES.index(side)]
     events = [_events(pairs, places, count, end) for end in ends]
     return Activity("its later pairs", np.arange(count), events)
 
 
-def _summing_up(shape: PairShape, activity: Activity, columns: dict[str, Array]) -> dict[str, str]:
+def _summing_up(pairs: Pairs, activity: Activity, columns: dict[str, Array]) -> dict[str, str]:
     """Return the columns that follow a count, a mean or a last time, and only with the latest pairs."""
-    stops = _stops(shape)
+    shape = pairs.facts
+    stops = shape["ends"] if shape["timed"] else [(part + 1) * DAY for part in range(TEST + 1)]
     if stops[FOLDS - 2] == ALWAYS:
         return {}
     by_cutoff = [
@@ -106,10 +90,11 @@ def _summing_up(shape: PairShape, activity: Activity, columns: dict[str, Array])
     ]
     is_active = sum(each[:, 0] for each in by_cutoff[0]) > 0
     # A node's degree counts its pairs at both ends.
-    earlier, *later = (np.hstack([*own, sum(x[:, :1] for x in own)]) for own in by_cutoff)
+    earlier, *later = (np.hstack([*ends, sum(end[:, :1] for end in ends)]) for ends in by_cutoff)
     found = {}
     for name, values in columns.items():
-        if (rows := is_active & np.isfinite(values)).sum() >= FEWEST_ROWS:
+        rows = is_active & np.isfinite(values)
+        if rows.sum() >= FEWEST_ROWS:
             miss = min(_misses(values[rows], each[rows]) for each in later)
             if miss < min(CLOSE, _misses(values[rows], earlier[rows]) / CLOSER - 1e-6):
                 found[name] = "it sums up the pairs, with those that are to be predicted"
@@ -120,7 +105,7 @@ def late_in_file(pairs: Pairs, side: str, cells: RowSample) -> dict[str, str]:
     """Return the columns of a side's table that know of later or held-out pairs, each with the reason."""
     shape, cells = pairs.facts, watched(cells)
     activity = _activity(pairs, side, cells.rows)
-    found = _summing_up(shape, activity, cells.tested("number", "date"))
+    found = _summing_up(pairs, activity, cells.tested("number", "date"))
     if not shape["timed"]:
         return found
     cells = with_dates_as_such(cells, shape["ends"][TEST], shape["steps"])
@@ -130,7 +115,6 @@ def late_in_file(pairs: Pairs, side: str, cells: RowSample) -> dict[str, str]:
 
 def late_in_table(pairs: Pairs, side: str, snapshot: Snapshot, table: str) -> dict[str, str]:
     """Do as `late_in_file` in a database, whose own checks have already made the tests that need times."""
-    cells = samples.RowSample(snapshot, table).thinned(WATCHED_NODES)
-    if not (numbers := cells.numbers()):
-        return {}
-    return _summing_up(pairs.facts, _activity(pairs, side, cells.rows), numbers)
+    cells = samples.RecordSample(snapshot, table).thinned(WATCHED_NODES)
+    numbers = cells.numbers()
+    return _summing_up(pairs, _activity(pairs, side, cells.rows), numbers) if numbers else {}

@@ -1,4 +1,4 @@
-"""Grouping spilled pairs into each source's list, a block of sources at a time."""
+"""Groups the spilled pairs into each source's sorted list on disk, a block of sources at a time."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -20,31 +20,31 @@ from graphmill.runtime.memory import MIB
 from graphmill.runtime.threads import ahead, for_each, over_ranges, thread_count
 from graphmill.store.artifacts import Draft
 
-REPEATED, LEAKED, LAST_FOLD_REPEATS, MOST_REPEATS, OF_PAIRS, TRAINED_SOURCES, TRAINED_TARGETS = (
-    range(7)
-)
-"""In the last fold of training, one source has the MOST_REPEATS, among its so many pairs there."""
+# These index `ListCounts.counters`. MOST_REPEATS is the most that one source has in the last fold of
+# training, and OF_PAIRS is that source's number of pairs there.
+REPEATED, LEAKED, LAST_FOLD_REPEATS, MOST_REPEATS, OF_PAIRS = range(5)
+TRAINED_SOURCES, TRAINED_TARGETS = 5, 6
 FEW_SOURCES = 20
 UNTRAINED, ONLY_LATE = -2, -1
 
 
 @dataclass
-class Tally:
+class ListCounts:
     """What the lists hold. An undirected pair is counted at both of its ends."""
 
     parts: Offsets = field(default_factory=lambda: np.zeros(TEST + 1, np.int64))
     latest: Offsets = field(default_factory=lambda: np.full(TEST + 1, ALWAYS))
     earliest: Offsets = field(default_factory=lambda: np.full(1, NEVER))
-    events: Offsets = field(default_factory=lambda: np.zeros(7, np.int64))
+    counters: Offsets = field(default_factory=lambda: np.zeros(7, np.int64))
 
     def share_of_repeats(self) -> float:
         """Return the share of the last fold's pairs that an earlier fold has too.
 
         It decides for every user whether known items are recommended, so no single one may tip it.
         """
-        repeats, pairs = self.events[LAST_FOLD_REPEATS], self.parts[FOLDS - 1]
-        if self.events[TRAINED_SOURCES] >= FEW_SOURCES:
-            repeats, pairs = repeats - self.events[MOST_REPEATS], pairs - self.events[OF_PAIRS]
+        repeats, pairs = self.counters[LAST_FOLD_REPEATS], self.parts[FOLDS - 1]
+        if self.counters[TRAINED_SOURCES] >= FEW_SOURCES:
+            repeats, pairs = repeats - self.counters[MOST_REPEATS], pairs - self.counters[OF_PAIRS]
         return float(repeats / max(1, pairs))
 
 
@@ -98,26 +98,22 @@ def _sort(start: int, stop: int, lists: Lists) -> None:
             gap = 3 * gap + 1
         while gap:
             for i in range(low + gap, high):
-                at, own = i, _rank(lists, i)
-                while at - gap >= low and _rank(lists, at - gap) > own:
+                at, rank = i, _rank(lists, i)
+                while at - gap >= low and _rank(lists, at - gap) > rank:
                     _swap(lists, at - gap, at)
                     at -= gap
             gap //= 3
 
 
 @lean
-def _settle(
-    lists: Lists,
-    first: int,
-    last_owner: NodeIds,
-    lengths: Offsets,
-    tally: tuple[Array, Array, Array, Array],
+def _deduplicate(
+    lists: Lists, first: int, last_owner: NodeIds, lengths: Offsets, tally: tuple[Array, ...]
 ) -> int:
     """Count the sorted entries, and keep only the first of each pair at each time. Returns how many.
 
     last_owner: (targets,) the last source that had each before the last fold, or UNTRAINED or ONLY_LATE
     """
-    parts, latest, earliest, events = tally
+    parts, latest, earliest, counters = tally
     kept, timed = 0, len(lists.times) > 0
     for owner in range(len(lengths)):
         before, is_trained, late, repeats = kept, False, 0, 0
@@ -128,13 +124,13 @@ def _settle(
                 earlier = lists.tags[kept - 1]
                 is_at_once = not timed or lists.times[kept - 1] == lists.times[at]
                 if is_at_once and earlier & REVERSE == tag & REVERSE:
-                    events[REPEATED if earlier & PART == part else LEAKED] += not tag & REVERSE
+                    counters[REPEATED if earlier & PART == part else LEAKED] += not tag & REVERSE
                     continue
             if timed:
                 latest[part] = max(latest[part], lists.times[at])
                 earliest[0] = min(earliest[0], lists.times[at]) if part < VALID else earliest[0]
             if part < VALID and not tag & (REVERSE | WEAK):
-                events[TRAINED_TARGETS] += last_owner[target] == UNTRAINED
+                counters[TRAINED_TARGETS] += last_owner[target] == UNTRAINED
                 is_trained = True
                 if part < FOLDS - 1:
                     last_owner[target] = first + owner
@@ -145,10 +141,10 @@ def _settle(
             _swap(lists, kept, at)
             kept += 1
         lengths[owner] = kept - before
-        events[TRAINED_SOURCES] += is_trained
-        events[LAST_FOLD_REPEATS] += repeats
-        if repeats > events[MOST_REPEATS]:
-            events[MOST_REPEATS], events[OF_PAIRS] = repeats, late
+        counters[TRAINED_SOURCES] += is_trained
+        counters[LAST_FOLD_REPEATS] += repeats
+        if repeats > counters[MOST_REPEATS]:
+            counters[MOST_REPEATS], counters[OF_PAIRS] = repeats, late
     return kept
 
 
@@ -159,18 +155,20 @@ def write_lists(
     reverse: int | None,
     has: tuple[bool, bool],
     memory: int,
-) -> Tally:
+) -> ListCounts:
     """Write the files of `Lists`. `chunks(tagged)` yields the pairs, and is called once for each block.
 
     reverse: the flag of the entries that list a pair at its target too, or None if none do
     has: whether the pairs have times, and weights
     """
-    degrees, tally = np.zeros(counts[0], np.int64), Tally()
+    degrees, tally = np.zeros(counts[0], np.int64), ListCounts()
     for chunk in ahead(chunks(False)):
         count_ends(np.ascontiguousarray(chunk.ends[:, ::-1]), reverse is None, degrees)
-    size, last_owner = 5 + 8 * has[0] + 4 * has[1], np.full(counts[1], UNTRAINED, np.int32)
+    timed, weighted = has
+    size = 5 + (8 if timed else 0) + (4 if weighted else 0)
+    last_owner = np.full(counts[1], UNTRAINED, np.int32)
     require_disk(draft / "targets.npy", size * int(degrees.sum()), "Grouping the pairs")
-    wanted = True, True, *has
+    wanted = True, True, timed, weighted
 
     def place(chunk: Chunk, lists: Lists, first: int, ends: Offsets, lane: tuple[int, int]) -> None:
         for side, flag in enumerate([0] if reverse is None else [0, reverse]):
@@ -183,17 +181,16 @@ def write_lists(
         ]
         for start, stop in cut_by_cost(offsets_of(size * degrees + 24), memory):
             offsets = offsets_of(degrees[start:stop])
-            columns = (
-                np.empty(offsets[-1] * x, kind) for x, kind in zip(wanted, TYPES, strict=True)
-            )
+            sizes = (offsets[-1] if is_wanted else 0 for is_wanted in wanted)
+            columns = (np.empty(count, kind) for count, kind in zip(sizes, TYPES, strict=True))
             lists, ends = Lists(offsets, *columns), offsets[:-1].copy()
             # Each thread reads every pair and owns a range of sources, so that no two write one list.
             lanes = cut_evenly(offsets, thread_count())
             for chunk in ahead(chunks(True)):
                 for_each(partial(place, chunk, lists, start, ends), lanes)
             over_ranges(_sort, stop - start, 256, lists)
-            counters = tally.parts, tally.latest, tally.earliest, tally.events
-            kept = _settle(lists, start, last_owner, degrees[start:stop], counters)
+            arrays = tally.parts, tally.latest, tally.earliest, tally.counters
+            kept = _deduplicate(lists, start, last_owner, degrees[start:stop], arrays)
             for writer, column in zip(writers, lists[1:], strict=True):
                 writer.append(column[:kept])
             del lists, column

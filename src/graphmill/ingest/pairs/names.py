@@ -1,4 +1,4 @@
-"""The ids of one side of the pairs: numbered as they come, joined if they are one, and then stored."""
+"""Numbers the ids of one side of the pairs, joins those that are one id spelled twice, and stores them."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -81,14 +81,16 @@ class AllNames:
 
     def _join(self, unmatched: Array, known: Array, where: str, table: str) -> None:
         """Join the names of one mask to those of another, if they are other spellings of them."""
-        is_own = self.same == np.arange(len(self.same))
-        lost, homes = np.flatnonzero(unmatched & is_own), np.flatnonzero(known & is_own)
-        if not (len(lost) and len(homes)):
+        is_canonical = self.same == np.arange(len(self.same))
+        sought = np.flatnonzero(unmatched & is_canonical)
+        candidates = np.flatnonzero(known & is_canonical)
+        if not (len(sought) and len(candidates)):
             return
-        found = Spellings(lambda: self._batches(homes), table).join(self._batches(lost), where)
+        spellings = Spellings(lambda: self._batches(candidates), table)
+        found = spellings.join(self._batches(sought), where)
         if found.cells:
-            rows = np.concatenate([found.rows_of(each) for each in self._batches(lost)])
-            self.same[lost[rows >= 0]] = homes[rows[rows >= 0]]
+            rows = np.concatenate([found.rows_of(each) for each in self._batches(sought)])
+            self.same[sought[rows >= 0]] = candidates[rows[rows >= 0]]
             self.same = np.where(self.same < 0, -1, self.same[self.same])
             self.notes.append(found.note)
 
@@ -104,16 +106,17 @@ class AllNames:
             refuse_rounded(names, where)
         self._join(unlisted, ~unlisted, where, table)
         self._join(unlisted & ~trained, unlisted & trained, where, "the training pairs")
-        if (padded := unlisted & self.matching(_PADDED)).any():
+        padded, caseless = unlisted & self.matching(_PADDED), unlisted & self.matching(_CASELESS)
+        if padded.any():
             self._join(unlisted & self.matching("^[1-9][0-9]*$"), padded, where, "other rows")
-        if (caseless := unlisted & self.matching(_CASELESS)).any():
+        if caseless.any():
             upper = self.matching("[A-Z]")
             self._join(caseless & upper, caseless & ~upper, where, "other rows")
 
     def write(self, draft: Draft) -> tuple[NodeIds, Array]:
-        """Write the names that stand for themselves by their hashes. Return their numbers, and those."""
-        own = np.flatnonzero(self.same == np.arange(len(self.same))).astype(np.int32)
-        order = own[np.argsort(self._hashes[own])]
+        """Write the canonical names in the order of their hashes. Return their numbers and their hashes."""
+        canonical = np.flatnonzero(self.same == np.arange(len(self.same))).astype(np.int32)
+        order = canonical[np.argsort(self._hashes[canonical])]
         np.save(draft / f"{self._side}-hashes.npy", self._hashes[order])
         if len(order) < len(self.same):
             self.integers = all(map(are_integers, self._batches(order)))

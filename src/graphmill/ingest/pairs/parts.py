@@ -1,4 +1,4 @@
-"""Which part each pair is in: a fold of training, validation or the test.
+"""Decides which part each pair is in: a fold of training, validation or the test.
 
 Pairs with times are cut by time. Others go by a hash of their two names, so a pair keeps its part
 from night to night, and so do its repeats.
@@ -13,15 +13,10 @@ from graphmill.graph.snapshot import NEVER
 from graphmill.ingest.database.source import milliseconds_in
 from graphmill.ingest.pairs.cleaning import CleanPairs
 from graphmill.ingest.pairs.reading import SpilledPairs
-from graphmill.ingest.pairs.sampling import Hashes, Sample, pair_hash
+from graphmill.ingest.pairs.sampling import Hashes, PairSample, pair_hash
 from graphmill.ingest.pairs.source import LinkOptions
 from graphmill.ingest.pairs.spill import Chunk
-from graphmill.ingest.times.cutoffs import (
-    check_order,
-    describe_starts,
-    split_starts,
-    start_of_latest,
-)
+from graphmill.ingest.times import cutoffs
 from graphmill.ingest.times.parsing import shown_time
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
@@ -42,6 +37,7 @@ def _draw(
     shares: tuple[float, float],
     tags: Array,
 ) -> None:
+    """Add to each tag that the user left for training a part, drawn by the hash of the pair."""
     for i in range(start, stop):
         bits = pair_hash(ends, i, hashes, ordered)
         draw = (bits >> np.uint64(11)) / 2.0**53
@@ -50,11 +46,14 @@ def _draw(
             tags[i] |= VALID if draw < shares[0] else TEST if draw > 1 - shares[1] else fold
 
 
+def _shares(share: float, held: list[int]) -> tuple[float, float]:
+    return share if VALID in held else 0.0, share if TEST in held else 0.0
+
+
 def _check_given(read: SpilledPairs, held: list[int], first: int, last: int) -> None:
     """Refuse a start of validation or of the test that would leave a split empty, or replace the user's."""
-    for flag, part, start in zip(
-        ("--valid-from", "--test-from"), (VALID, TEST), read.starts, strict=True
-    ):
+    flags = "--valid-from", "--test-from"
+    for flag, part, start in zip(flags, (VALID, TEST), read.starts, strict=True):
         if start is not None and part not in held:
             raise InputError(f"The pairs come with a split of their own. Leave out {flag}.")
         if start is not None and not first < start <= last:
@@ -71,8 +70,7 @@ def _held_starts(
     """Return where validation and the test start, or NEVER for one that is not cut off."""
     horizon, (valid, test) = milliseconds_in(options.horizon), read.starts
     if not (horizon and held):
-        share = options.holdout / 2
-        return split_starts(times, (share * (VALID in held), share * (TEST in held)), read.starts)
+        return cutoffs.split_starts(times, _shares(options.holdout / 2, held), read.starts)
     if test is None:
         test = end - horizon if TEST in held else NEVER
     if valid is None:
@@ -82,12 +80,12 @@ def _held_starts(
             f"--horizon {options.horizon} is too long: the pairs in {read.origin} must span more than "
             f"{len(held)} times that. Shorten it."
         )
-    check_order(valid, test, read.steps)
+    cutoffs.check_order(valid, test, read.steps)
     return valid, test
 
 
 def _starts(
-    read: SpilledPairs, pairs: CleanPairs, sample: Sample, options: LinkOptions, held: list[int]
+    read: SpilledPairs, pairs: CleanPairs, sample: PairSample, options: LinkOptions, held: list[int]
 ) -> Array:
     """Return the time at which each part after the first starts, or NEVER for one that is not cut off."""
     times, starts = np.sort(sample.training.times), np.full(TEST + 1, NEVER)
@@ -96,10 +94,8 @@ def _starts(
     if times[0] == times[-1]:
         raise InputError(f"Every pair in {read.origin} has the same time. Pass --time-column none.")
     _check_given(read, held, times[0], sample.last)
-    end, horizon = (
-        int(pairs.known_from(np.array([sample.last]))[0]),
-        milliseconds_in(options.horizon),
-    )
+    end = int(pairs.known_from(np.array([sample.last]))[0])
+    horizon = milliseconds_in(options.horizon)
     starts[VALID:] = _held_starts(read, times, end, options, held)
     start = min(end, int(starts[VALID]))
     size = FOLD_SHARE * np.searchsorted(times, start)
@@ -107,7 +103,8 @@ def _starts(
         if horizon and start - horizon > times[0]:
             start -= horizon
         else:
-            start = min(start, start_of_latest(times[: np.searchsorted(times, start)], size))
+            earlier = times[: np.searchsorted(times, start)]
+            start = min(start, cutoffs.start_of_latest(earlier, size))
         starts[fold] = start
     return starts[1:]
 
@@ -122,7 +119,11 @@ class Parts:
 
     @staticmethod
     def of(
-        read: SpilledPairs, pairs: CleanPairs, sample: Sample, options: LinkOptions, ordered: bool
+        read: SpilledPairs,
+        pairs: CleanPairs,
+        sample: PairSample,
+        options: LinkOptions,
+        ordered: bool,
     ) -> "Parts":
         held = [] if VALID in pairs.given else [VALID] if TEST in pairs.given else [VALID, TEST]
         if not (options.holdout or options.horizon or read.starts != (None, None)):
@@ -136,7 +137,7 @@ class Parts:
         if self.starts is not None:
             parts = np.searchsorted(self.starts, chunk.times, "right").astype(np.uint8)
             return tags | parts * (tags & PART == 0)  # type: ignore[no-any-return]
-        shares = self.share * (VALID in self.held), self.share * (TEST in self.held)
+        shares = _shares(self.share, self.held)
         over_ranges(_draw, len(tags), 16, chunk.ends, hashes, self.ordered, shares, tags)
         return tags
 
@@ -154,7 +155,7 @@ class Parts:
             return "No pairs are held out but those that the data names."
         titles = {VALID: "validation", TEST: "the test"}
         if self.starts is None:
-            each = " and ".join(f"{100 * self.share:g}% for {titles[x]}" for x in self.held)
-            return f"Pairs are held out at random: {each}."
-        valid_from, test_from = self.starts[-2:]
-        return f"The pairs are split by time. {describe_starts(valid_from, test_from, steps)}"
+            shares = " and ".join(f"{100 * self.share:g}% for {titles[part]}" for part in self.held)
+            return f"Pairs are held out at random: {shares}."
+        starts = cutoffs.describe_starts(self.starts[-2], self.starts[-1], steps)
+        return f"The pairs are split by time. {starts}"

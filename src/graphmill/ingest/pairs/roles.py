@@ -1,12 +1,14 @@
-"""Which columns hold a pair's ends, time and weight, and whether the ends share their ids."""
+"""Decides which columns hold a pair's ends, time and weight, and whether the ends share their ids."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from graphmill.graph.snapshot import DAY, NEVER
-from graphmill.ingest.database.names import is_named_as_id, words_of
+from graphmill.ingest.database.cells import skipping_totals
+from graphmill.ingest.database.names import words_of
 from graphmill.ingest.nodes.column_roles import edge_columns, open_table, usual_ends, usual_id
 from graphmill.ingest.pairs.facts import Columns, PairTimes, RoleFacts
 from graphmill.ingest.pairs.guesses import (
@@ -36,7 +38,7 @@ _ID_WORDS = {
     *("uuid", "guid", "hash", "token", "fk", "sk", "int", "str", "raw", "hashed", "encoded"),
 }
 """Two columns that have only these words in common need not name one kind of thing."""
-_WARES = {"stock", "sku", "asin", "isbn", "ean", "upc"}
+_PRODUCT_CODES = {"stock", "sku", "asin", "isbn", "ean", "upc"}
 
 
 def _reading(options: LinkOptions) -> ReadOptions:
@@ -57,15 +59,18 @@ def open_pairs(path: Path, options: LinkOptions, header: bool | None = None) -> 
     if isinstance(table, TextFile) and not table.sure_of_header:
         table.use_header(_looks_like_header(table) if header is None else header)
         table.sure_of_header = True
-    if not table.typed and is_named_as_id(table.columns[0]):
-        table.totals_column = table.columns[0]
-    return table
+    return skipping_totals(table)
 
 
-def _other(table: TableFile, role: str, options: LinkOptions, taken: list[str]) -> str | None:
+def _other_columns(table: TableFile, taken: Collection[object]) -> list[str]:
+    return [name for name in table.columns if name not in taken and not name.startswith(UNNAMED)]
+
+
+def _column_for(table: TableFile, role: str, options: LinkOptions, taken: list[str]) -> str | None:
     if named := getattr(options, f"{role}_column"):
         return None if named == NONE else table.require(named, f"Mend --{role}-column.")
-    found = [x for x in table.columns if plain_name(x) in _USUAL[role] and x not in taken]
+    usual = (name for name in table.columns if plain_name(name) in _USUAL[role])
+    found = [name for name in usual if name not in taken]
     if len(found) > 1 and role == "time":
         return best_time(table, found)
     if len(found) > 1:
@@ -76,6 +81,7 @@ def _other(table: TableFile, role: str, options: LinkOptions, taken: list[str]) 
 
 
 def _ends(table: TableFile, options: LinkOptions) -> list[str]:
+    """Return the source's and the target's columns: as given, by their names, or the two that are left."""
     if len(table.columns) < 2:
         raise InputError(
             f"{table.path} has one column. A pair needs two, between commas, tabs or spaces."
@@ -84,8 +90,7 @@ def _ends(table: TableFile, options: LinkOptions) -> list[str]:
         users, items = (_named_like(table.columns, words) for words in (USERS, ITEMS))
         if len(users) == len(items) == 1:
             return users + items
-        others = {_other(table, role, options, []) for role in _USUAL}
-        rest = [x for x in table.columns if x not in others and not x.startswith(UNNAMED)]
+        rest = _other_columns(table, {_column_for(table, role, options, []) for role in _USUAL})
         if len(rest) == 2:
             return rest
     ends = edge_columns(table, _reading(options))
@@ -103,7 +108,7 @@ def _named_like(columns: list[str], words: set[str]) -> list[str]:
 
 def pair_columns(table: TableFile, options: LinkOptions) -> Columns:
     ends = _ends(table, options)
-    time, weight, split = (_other(table, role, options, ends) for role in _USUAL)
+    time, weight, split = (_column_for(table, role, options, ends) for role in _USUAL)
     return {"source": ends[0], "target": ends[1], "time": time, "weight": weight, "split": split}
 
 
@@ -111,14 +116,14 @@ def _with_guesses(table: TableFile, options: LinkOptions) -> LinkOptions:
     """Name the columns of times and of weights that have no usual name, as their cells show them."""
     if not (table.has_header or options.source_column):
         refuse_false_ends(table)
-    own = pair_columns(table, options)
-    others = [x for x in table.columns if x not in own.values() and not x.startswith(UNNAMED)]
-    if others and not (own["time"] or options.time_column):
-        own["time"] = guess_time(table, [own["source"], own["target"]], others)
-        options = replace(options, time_column=own["time"])
-    if not (own["weight"] or options.weight_column):
-        others = [each for each in others if each != own["time"]]
-        options = replace(options, weight_column=guess_weight(table, others, bool(own["time"])))
+    roles = pair_columns(table, options)
+    others = _other_columns(table, roles.values())
+    if others and not (roles["time"] or options.time_column):
+        roles["time"] = guess_time(table, [roles["source"], roles["target"]], others)
+        options = replace(options, time_column=roles["time"])
+    if not (roles["weight"] or options.weight_column):
+        others = [each for each in others if each != roles["time"]]
+        options = replace(options, weight_column=guess_weight(table, others, bool(roles["time"])))
     return options
 
 
@@ -137,49 +142,48 @@ def _shares_ids(table: TableFile, columns: Columns) -> tuple[bool, bool]:
     ends = [columns["source"], columns["target"]]
     if usual_ends(ends) or table.twin_columns:
         return True, True
-    words = [
-        {*re.findall("[a-z]+", word_of(" ".join(words_of(x.partition(":")[0]))))} for x in ends
-    ]
+    spaced = (" ".join(words_of(end.partition(":")[0])) for end in ends)
+    words = [{*re.findall("[a-z]+", word_of(name))} for name in spaced]
     if (words[0] & words[1]) - _ID_WORDS:
         return True, True
-    if (words[0] | words[1]) & USERS and (words[0] | words[1]) & (ITEMS | _WARES):
+    if (words[0] | words[1]) & USERS and (words[0] | words[1]) & (ITEMS | _PRODUCT_CODES):
         return False, True
     return cells_share_ids(table, columns), False
+
+
+def _names_in(options: LinkOptions, choice: str) -> list[str]:
+    return [name.strip() for text in getattr(options, choice) or () for name in text.split(",")]
 
 
 def _side(path: Path, options: LinkOptions, ends: list[str], unused: set[str]) -> Facts:
     """Return the options that read a side's table: its ids, and those of the named columns that it has."""
     table = open_table(path, options.spelling, of_edges=False)
-    alike = [x for x in table.columns for end in ends if word_of(x) == word_of(end)]
-    ids = [
-        table.find(options.id_column or ""),
-        *map(table.find, ends),
-        usual_id(table.columns),
-        *alike,
-    ]
+    alike = [name for name in table.columns if word_of(name) in map(word_of, ends)]
+    given = table.find(options.id_column or "")
+    ids = [given, *map(table.find, ends), usual_id(table.columns), *alike]
     read: Facts = {"id_column": next(filter(None, ids), None)}
-    unused -= {options.id_column} if table.find(options.id_column or "") else set()
+    unused -= {options.id_column} if given else set()
     for choice in COLUMN_CHOICES:
-        names = [x.strip() for each in getattr(options, choice) or () for x in each.split(",")]
-        own = [x for x in names if table.find(x) or any(fnmatchcase(y, x) for y in table.columns)]
-        read[choice] = own or None
-        unused -= {*own}
+        names = _names_in(options, choice)
+        found = [x for x in names if table.find(x) or any(fnmatchcase(y, x) for y in table.columns)]
+        read[choice] = found or None
+        unused -= {*found}
     return read
 
 
 def _check_alike(files: dict[str, Path], columns: dict[str, Columns]) -> None:
-    for split, own in columns.items():
-        if own["split"] and len(files) > 1:
-            own["split"] = None
-        if bool(own["time"]) != bool(columns["train"]["time"]):
-            has, lacks = (split, "train") if own["time"] else ("train", split)
+    for split, roles in columns.items():
+        if roles["split"] and len(files) > 1:
+            roles["split"] = None
+        if bool(roles["time"]) != bool(columns["train"]["time"]):
+            has, lacks = (split, "train") if roles["time"] else ("train", split)
             raise InputError(
                 f"{files[has]} has times, and {files[lacks]} has none. Add them, or pass --time-column none."
             )
 
 
 def find_roles(source: LinkSource, checksums: dict[str, str]) -> RoleFacts:
-    """Look at the first rows of each table."""
+    """Decide from the first rows of each table what its columns hold, and note each guess."""
     options, files = source.options, source.pair_files
     tables = {split: open_pairs(path, options) for split, path in files.items()}
     guessed = _with_guesses(tables["train"], options)
@@ -188,26 +192,25 @@ def find_roles(source: LinkSource, checksums: dict[str, str]) -> RoleFacts:
         # Held-out pairs need no weights, and any times that they lack are refused below.
         time = guessed.time_column if table.find(guessed.time_column or "") else options.time_column
         weight = guessed.weight_column if table.find(guessed.weight_column or "") else None
-        columns[split] = pair_columns(
-            table, replace(options, time_column=time, weight_column=weight)
-        )
+        named = replace(options, time_column=time, weight_column=weight)
+        columns[split] = pair_columns(table, named)
     _check_alike(files, columns)
-    train, own = tables["train"], columns["train"]
+    train, roles = tables["train"], columns["train"]
     for name, role in (dict.fromkeys(NEED_TIMES, "time") | {"min_weight": "weight"}).items():
-        if getattr(options, name) and not own.get(role):
+        if getattr(options, name) and not roles.get(role):
             raise InputError(
                 f"{flag(name)} needs the pairs' {role}s, and {train.path} shows none. Name them with "
                 f"--{role}-column."
             )
-    ends, sides = [own["source"], own["target"]], source.side_files
+    ends, sides = [roles["source"], roles["target"]], source.side_files
     notes = [
         f"The pairs' {role}s are taken from {quoted(name)}. To leave them out, pass --{role}-column none."
-        for role, name in (("time", own["time"]), ("weight", own["weight"]))
+        for role, name in (("time", roles["time"]), ("weight", roles["weight"]))
         if name and not getattr(options, f"{role}_column")
     ]
     if not train.has_header and options.header is None:
         notes.append(f"{train.path.name} seems to have no header. If it has one, pass --header.")
-    if unread := [x for x in train.columns if x not in own.values() and not x.startswith(UNNAMED)]:
+    if unread := _other_columns(train, roles.values()):
         notes.append(
             f"{train.path.name}: {listed(unread)} {'is' if len(unread) == 1 else 'are'} not read. A pair "
             "has only its ends, a --time-column and a --weight-column."
@@ -220,17 +223,12 @@ def find_roles(source: LinkSource, checksums: dict[str, str]) -> RoleFacts:
                 f"{next(iter(sides.values()))} does not suit --separate-ids. {remedy}."
             )
     else:
-        shared, sure = _shares_ids(train, own)
-        guess = (
-            "one kind of thing. If not, pass --"
-            if shared
-            else "two kinds of thing. If not, pass --no-"
-        )
-        notes += [f"Columns {listed(ends, ' and ')} are taken to name {guess}separate-ids."] * (
-            not sure
-        )
-    named = [getattr(options, choice) or () for choice in COLUMN_CHOICES]
-    unused = {x.strip() for each in named for y in each for x in y.split(",")}
+        shared, sure = _shares_ids(train, roles)
+        if not sure:
+            kinds, undo = ("one kind", "--") if shared else ("two kinds", "--no-")
+            guess = f"{kinds} of thing. If not, pass {undo}separate-ids."
+            notes.append(f"Columns {listed(ends, ' and ')} are taken to name {guess}")
+    unused = {name for choice in COLUMN_CHOICES for name in _names_in(options, choice)}
     unused |= {options.id_column} if options.id_column else set()
     ends = ends if train.has_header else []  # numbers of columns say nothing of another table's
     hints = {"nodes": ends, "users": ends[:1], "items": ends[1:]}
@@ -239,12 +237,11 @@ def find_roles(source: LinkSource, checksums: dict[str, str]) -> RoleFacts:
         raise InputError(
             f"No table of nodes, users or items has a column {listed(sorted(unused))}."
         )
-    headers = {split: table.has_header for split, table in tables.items()}
     return {
         "columns": columns,
-        "headers": headers,
+        "headers": {split: table.has_header for split, table in tables.items()},
         "shared": shared,
-        "times": _times(train, own["time"]),
+        "times": _times(train, roles["time"]),
         "sides": read,
         "notes": notes,
         "files": checksums,

@@ -1,4 +1,4 @@
-"""A sample of the pairs, in which the copies of a row count once, as they do in the lists."""
+"""Draws a sample of the pairs, in which the copies of a row count once, as they do in the lists."""
 
 from dataclasses import dataclass
 
@@ -33,7 +33,7 @@ def _hash_events(
 
 
 @dataclass(frozen=True)
-class Sample:
+class PairSample:
     pairs: Chunk
     rate: int
     """One pair in so many was drawn."""
@@ -41,7 +41,7 @@ class Sample:
     """This is the last time among all the pairs that the user has not held out."""
 
     @staticmethod
-    def of(pairs: CleanPairs, hashes: Hashes, ordered: bool) -> "Sample":
+    def of(pairs: CleanPairs, hashes: Hashes, ordered: bool) -> "PairSample":
         """Draw by a hash of each pair and its time, so that the order of the rows changes nothing."""
         rate, last = -(-pairs.count // SAMPLE), ALWAYS
         drawn, drawn_keys = list[Chunk](), list[Array]()
@@ -53,14 +53,11 @@ class Sample:
             drawn_keys.append(keys[rows])
             if pairs.timed:
                 last = int(chunk.times.max(initial=last, where=chunk.tags & PART == 0))
-        found, keys = (
-            Chunk(*map(np.concatenate, zip(*drawn, strict=True))),
-            np.concatenate(drawn_keys),
-        )
+        found, keys = Chunk.joined(drawn), np.concatenate(drawn_keys)
         if (np.diff(np.sort(keys)) == 0).any():
             heaviest = np.argsort(-found.weights) if pairs.weighted else np.arange(len(keys))
             found = found.where(heaviest[np.unique(keys[heaviest], return_index=True)[1]])
-        return Sample(found, rate, last)
+        return PairSample(found, rate, last)
 
     @property
     def training(self) -> Chunk:

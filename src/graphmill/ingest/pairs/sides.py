@@ -1,4 +1,4 @@
-"""Settling the ids of each side once all pairs are read: which are one, which are guests, and their order."""
+"""Finalizes each side's ids once all pairs are read: joins spellings, finds guests, and writes them."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ TRAINED, HELD_OUT = 1, 2
 
 
 @dataclass(frozen=True)
-class Side:
+class SideIds:
     name: str
     numbers: NodeIds
     """This leads from the numbers in the spill to those in the lists, or to -1 for an empty id."""
@@ -42,29 +42,30 @@ def _count(ends: NodeIds, tags: Array, side: int, counts: Array, marks: Array) -
             counts[ends[i, 0]] += 1
 
 
-def settle_side(read: SpilledPairs, names: Names, options: LinkOptions, draft: Draft) -> Side:
+def finish_side(read: SpilledPairs, names: Names, options: LinkOptions, draft: Draft) -> SideIds:
     """Write a side's names, and the row and the time of each in the side's table."""
     shared, listed = len(read.names) == 1, len(names.listed)
     ends = [0, 1] if shared else [SIDES.index(names.side)]
-    counts, marks = np.zeros(names.count * (0 in ends), np.int64), np.zeros(names.count, np.uint8)
+    counts = np.zeros(names.count if 0 in ends else 0, np.int64)
+    marks = np.zeros(names.count, np.uint8)
     for chunk in read.spill.chunks():
         for end in ends:
             _count(chunk.ends, chunk.tags, end, counts, marks)
-    own, table = names.load(), read.tables.get(names.side, "")
+    ids, table = names.load(), read.tables.get(names.side, "")
     where = f"{read.title}, column {' and '.join(str(read.named[end]) for end in ends)}"
-    own.join_spellings(listed, marks & TRAINED > 0, where, table)
-    homes = own.same[(marks > 0) & (own.same >= 0)]
-    if listed and len(homes) and homes.min() >= listed:
-        given, known = own.take(np.array([homes[0], 0]))
+    ids.join_spellings(listed, marks & TRAINED > 0, where, table)
+    canonical = ids.same[(marks > 0) & (ids.same >= 0)]
+    if listed and len(canonical) and canonical.min() >= listed:
+        given, known = ids.take(np.array([canonical[0], 0]))
         raise InputError(
             f"{where}: none of the ids, such as {quoted(given)}, is in {table}, whose ids are like "
             f"{quoted(known)}. Name that table's column of ids with --id-column, or remove the table."
         )
     guests, notes = np.empty(0, np.int64), list[str]()
     if 0 in ends:
-        counts = np.bincount(own.same + 1, counts, len(counts) + 1)[1:].astype(np.int64)
-        guests, notes = find_guests(own, counts, shared, options.guest_ids)
-    order, hashes = own.write(draft)
+        counts = np.bincount(ids.same + 1, counts, len(counts) + 1)[1:].astype(np.int64)
+        guests, notes = find_guests(ids, counts, shared, options.guest_ids)
+    order, hashes = ids.write(draft)
     places = np.full(names.count + 1, -1, np.int32)
     places[order] = np.arange(len(order))
     if listed:
@@ -76,13 +77,7 @@ def settle_side(read: SpilledPairs, names: Names, options: LinkOptions, draft: D
                 f"{len(order) - listed:,} of {len(order):,} {'nodes' if shared else names.side} are not "
                 "in their table, and have no features."
             )
-    return Side(
-        names.side,
-        places[own.same],
-        hashes,
-        places[guests],
-        order >= listed if listed else None,
-        own.integers,
-        bool(own.notes),
-        own.notes + notes,
-    )
+    unlisted = order >= listed if listed else None
+    respelled, notes = bool(ids.notes), ids.notes + notes
+    numbers, guest_ids = places[ids.same], places[guests]
+    return SideIds(names.side, numbers, hashes, guest_ids, unlisted, ids.integers, respelled, notes)

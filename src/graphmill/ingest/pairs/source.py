@@ -1,4 +1,4 @@
-"""Which of the user's files hold pairs, and how to read them. Nothing here opens a table."""
+"""Finds the user's files of pairs, and holds the options that say how to read them. It opens no table."""
 
 import re
 from dataclasses import dataclass, fields, replace
@@ -7,10 +7,12 @@ from pathlib import Path
 from graphmill.graph.pair_facts import SIDES
 from graphmill.ingest.companions import split_named, unread_notes
 from graphmill.ingest.database.source import (
+    SCHEMA_HELP,
     SPAN,
     SPELLING,
     DatabaseOptions,
     DatabaseSource,
+    SpellingOptions,
     find_name,
     holds_database,
     locate_database,
@@ -53,7 +55,7 @@ _OF_DATABASES = "item", "events", "schema"
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinkOptions:
+class LinkOptions(SpellingOptions):
     """How to read pairs, and which of them are held out."""
 
     source_column: str | None = setting(
@@ -118,10 +120,7 @@ class LinkOptions:
     events: str | None = setting(
         None, "In a database, the table of events, which links to both --entity and --item."
     )
-    schema: Path | None = setting(
-        None,
-        "A file of keys, links and times. Default: schema.toml among the tables, if it is there.",
-    )
+    schema: Path | None = setting(None, SCHEMA_HELP)
     header: bool | None = shared_setting("header")
     encoding: str | None = shared_setting("encoding")
     separator: str | None = shared_setting("separator")
@@ -134,11 +133,6 @@ class LinkOptions:
         settle_starts(self)
         if bool(self.source_column) != bool(self.target_column):
             raise InputError("--source-column and --target-column go together. Give both.")
-
-    @property
-    def spelling(self) -> ReadOptions:
-        """Return the options that say how any table's cells are written."""
-        return ReadOptions(**{name: getattr(self, name) for name in SPELLING})
 
 
 @dataclass(frozen=True)
@@ -164,9 +158,8 @@ class LinkSource:
         """Return the table of nodes, users or items. `read` has the options that name its columns."""
         matrix = {"x": self.files["x"]} if "x" in self.files else {}
         options = replace(self.options.spelling, text_encoder=self.options.text_encoder, **read)  # type: ignore[arg-type]
-        return NodeSource(
-            role, {"nodes": self.files[role], **matrix}, options, False, may_be_bare=True
-        )
+        files = {"nodes": self.files[role], **matrix}
+        return NodeSource(role, files, options, False, may_be_bare=True)
 
 
 def _refuse(options: LinkOptions, names: tuple[str, ...], why: str) -> None:
@@ -174,27 +167,26 @@ def _refuse(options: LinkOptions, names: tuple[str, ...], why: str) -> None:
         raise InputError(f"{flag(name)} {why}")
 
 
-def _settled(options: LinkOptions) -> LinkOptions:
+def _keyed(options: LinkOptions) -> LinkOptions:
     """Return the options that affect the cache key."""
     paths = dict.fromkeys(each.name for each in fields(options) if each.type == Path | None)
     return replace(options, text_encoder=settled_name(options.text_encoder), **paths)  # type: ignore[arg-type]
 
 
 def _in_database(data: str | Path | None, options: LinkOptions) -> LinkSource:
-    _refuse(
-        options, _OF_FILES, "is for a table of pairs, and --entity for a database. Leave one out."
-    )
+    why = "is for a table of pairs, and --entity for a database. Leave one out."
+    _refuse(options, _OF_FILES, why)
     kept = (*SPELLING, "schema", "entity", "text_encoder")
-    database = locate_database(data, DatabaseOptions(**{x: getattr(options, x) for x in kept}))
+    shared = {name: getattr(options, name) for name in kept}
+    database = locate_database(data, DatabaseOptions(**shared))
     if not (options.item and options.events):
         raise InputError(
             "--entity needs --item TABLE, whose rows are recommended, and --events TABLE, which "
             f"leads to both. The tables are {', '.join(database.tables)}."
         )
-    named = {
-        x: find_name(getattr(options, x), database.tables, f"--{x} is") for x in ("item", "events")
-    }
-    options = replace(_settled(options), entity=database.entity, **named)  # type: ignore[arg-type]
+    item = find_name(options.item, database.tables, "--item is")
+    events = find_name(options.events, database.tables, "--events is")
+    options = replace(_keyed(options), entity=database.entity, item=item, events=events)
     return LinkSource(database.name, database.files, options, database, database.notes)
 
 
@@ -206,8 +198,8 @@ def _pair_files(path: Path | None, folder: Path | None, named: Path | None) -> d
     if named:
         return {"train": require_table(named_file(folder, "edges", named))}
     if path is None or not path.exists():
-        said = "No DATA was given" if path is None else f"{path} does not exist"
-        raise InputError(f"{said}. Name a table of pairs, or a folder that holds one.")
+        cause = "No DATA was given" if path is None else f"{path} does not exist"
+        raise InputError(f"{cause}. Name a table of pairs, or a folder that holds one.")
     if folder is None:
         return {"train": require_table(path)}
     table = _first_table(folder, _PAIR_TABLES)
@@ -217,16 +209,13 @@ def _pair_files(path: Path | None, folder: Path | None, named: Path | None) -> d
             "table or a frame with the columns source and target."
         )
     if "train" in (split_named(stem_of(each)) for each in folder.iterdir()) and not table:
-        return {
-            x: require_table(y) for x, y in locate_triples(folder, TripleOptions()).files.items()
-        }
+        splits = locate_triples(folder, TripleOptions()).files
+        return {split: require_table(file) for split, file in splits.items()}
     if table:
         return {"train": table}
-    remedy = (
-        "For a database, give --entity, --item and --events."
-        if holds_database(folder)
-        else "Name the table of pairs itself."
-    )
+    remedy = "Name the table of pairs itself."
+    if holds_database(folder):
+        remedy = "For a database, give --entity, --item and --events."
     raise InputError(f"{folder} has no train.*, {'.*, '.join(_PAIR_TABLES)}.*. {remedy}")
 
 
@@ -237,7 +226,7 @@ def _holds_parts(folder: Path) -> bool:
     names = [each.name.lower() for each in folder.iterdir() if each.name[0] not in "._"]
     named = [name for name in names if not re.match(r"part|data|chunk|\d|.*=", name)]
     # A part that was added by hand may be called anything but a table's name.
-    tables = {*_PAIR_TABLES, *(x for each in _SIDE_TABLES.values() for x in each)}
+    tables = {*_PAIR_TABLES, *(stem for stems in _SIDE_TABLES.values() for stem in stems)}
     stems = [name.removesuffix(".parquet") for name in named if name.endswith(".parquet")]
     added = [each for each in stems if each not in tables and not split_named(each)]
     unnamed = len(added) == len(named) < len(names)
@@ -255,17 +244,19 @@ def locate_pairs(data: str | Path | None, options: LinkOptions) -> LinkSource:
     for role, stems in _SIDE_TABLES.items():
         if named := getattr(options, role):
             files[role] = require_table(named_file(folder or files["train"].parent, role, named))
-        elif folder and (found := _first_table(folder, stems)):
+        elif found := folder and _first_table(folder, stems):
             files[role] = found
-    if "nodes" in files and (others := files.keys() & {"users", "items"}):
+    others = files.keys() & {"users", "items"}
+    if "nodes" in files and others:
         raise InputError(
             f"{files['nodes']} describes both ends of the pairs, and {files[others.pop()]} one. Keep one."
         )
     if "nodes" in files:
         wanted = ReadOptions(nodes=files["nodes"], features=options.features)
-        files |= {x: y for x, y in locate_features(folder, wanted).files.items() if x == "x"}
+        if matrix := locate_features(folder, wanted).files.get("x"):
+            files["x"] = matrix
     else:
         _refuse(options, ("features",), "needs a node table, whose rows it follows.")
     plain = files["train"].with_name(files["train"].name.partition(".")[0] or "model")
     notes = unread_notes(folder, files.values()) if folder else ()
-    return LinkSource(name_for(folder or plain), files, _settled(options), None, notes)
+    return LinkSource(name_for(folder or plain), files, _keyed(options), None, notes)

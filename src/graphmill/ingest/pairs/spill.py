@@ -1,4 +1,4 @@
-"""Pairs as they were read, before they are grouped by source."""
+"""Keeps pairs on disk as they were read, before they are grouped by source. That is the spill."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -19,13 +19,17 @@ GIVEN = {"train": 0, "valid": VALID, "test": TEST}
 
 
 class Chunk(NamedTuple):
-    """`times` and `weights` are empty if the pairs have none. An empty time is NEVER, and a weight NaN."""
+    """Some pairs. `times` and `weights` are empty if there are none. An empty cell is NEVER or NaN."""
 
     ends: NodeIds
     tags: Array
     """The part is one of GIVEN, as the user has split the pairs."""
     times: Array
     weights: Rows
+
+    @staticmethod
+    def joined(chunks: list["Chunk"]) -> "Chunk":
+        return Chunk._make(map(np.concatenate, zip(*chunks, strict=True)))
 
     def where(self, rows: Array) -> "Chunk":
         """Return the pairs that a mask or some indices select."""
@@ -41,7 +45,7 @@ def spilled(folder: Path, start: int, end: int) -> Iterator[Chunk]:
     files = [RowFile(path) for path in _paths(folder)]
     for at in range(start, end, CHUNK_ROWS):
         stop = min(end, at + CHUNK_ROWS)
-        yield Chunk(*(x.read(at, stop) if len(x) else np.empty(0, x.dtype) for x in files))
+        yield Chunk(*(f.read(at, stop) if len(f) else np.empty(0, f.dtype) for f in files))
 
 
 class Spill:
@@ -49,11 +53,10 @@ class Spill:
 
     def __init__(self, folder: Path, timed: bool, weighted: bool) -> None:
         self.timed, self.weighted = timed, weighted
-        self._paths = _paths(folder)
-        self._stack = ExitStack()
+        self._folder, self._stack = folder, ExitStack()
         self._writers = [
             self._stack.enter_context(RowWriter(path, kind, shape, buffer_bytes=2 * MIB))
-            for path, kind, shape in zip(self._paths, TYPES, [(2,), (), (), ()], strict=True)
+            for path, kind, shape in zip(_paths(folder), TYPES, [(2,), (), (), ()], strict=True)
         ]
 
     def append(self, chunk: Chunk) -> None:
@@ -70,4 +73,4 @@ class Spill:
         self._stack.__exit__(*error)  # type: ignore[arg-type]
 
     def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[Chunk]:
-        return spilled(self._paths[0].parent, start, len(self) if stop is None else stop)
+        return spilled(self._folder, start, len(self) if stop is None else stop)

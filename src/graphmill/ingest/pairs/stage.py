@@ -1,4 +1,4 @@
-"""The stages that read pairs. Finding their artifacts imports no reader."""
+"""Defines the stages that read pairs. Finding their artifacts imports no reader."""
 
 from collections.abc import Iterable
 
@@ -90,11 +90,12 @@ def read_pairs(
     def build(draft: Draft, last: ReadPairs | None = None) -> PairFacts:
         from graphmill.ingest.pairs.build import build_pairs
         from graphmill.ingest.pairs.earlier import EarlierPairs
+        from graphmill.ingest.pairs.reading import PairInputs
 
-        earlier = EarlierPairs(store, last) if last else None
-        told = origin if isinstance(origin, Database) else origin.facts
+        inputs = PairInputs(source, files, ids, EarlierPairs(store, last) if last else None, budget)
+        layout = origin if isinstance(origin, Database) else origin.facts
         with unchanging(files.values()), store.draft() as kept:
-            facts, spill = build_pairs(source, told, ids, files, earlier, budget, kept, draft)
+            facts, spill = build_pairs(inputs, layout, kept, draft)
             for file in files.values():
                 file.check_unchanged()
             if spill:
@@ -103,5 +104,5 @@ def read_pairs(
 
     first = origin.record if isinstance(origin, Database) else origin
     stage = Stage("pairs", 2, [first, *ids.values()], source.options, build)
-    kept = (x for x in store.earlier("pairs") if "parts" in x.facts and not source.database)
+    kept = (old for old in store.earlier("pairs") if "parts" in old.facts and not source.database)
     return store.grow(stage, next(kept, None), build)

@@ -1,6 +1,7 @@
-"""Reading the rows of a user's tables of pairs."""
+"""Parses the rows of a user's table of pairs, and appends them to the spill."""
 
 from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -34,16 +35,17 @@ def _times(column: pl.Series, table: TableFile, first: int, form: PairTimes | No
     """Read times that are written as the first rows of training are. An empty one is NEVER."""
     unit = form["unit"] if form else None
     times = as_moments(column, table, first, ", or pass --time-column none", unit)
-    if not (form and (own := form_of(column, table))):
+    found = form_of(column, table) if form else None
+    if not (form and found):
         return times
     dated = times[times != NEVER]
     # A few placeholders, such as 0 for 1970, may fill a short batch.
-    if (own["unit"] == "moment") != (unit == "moment") and len(np.unique(dated)) > 1:
+    if (found["unit"] == "moment") != (unit == "moment") and len(np.unique(dated)) > 1:
         raise InputError(
             f"{table.place(first)}: of column {quoted(column.name)} from here on and the first pairs of "
             "training, one has dates and the other small numbers. Write their times alike."
         )
-    if own["zoned"] != form["zoned"] and (dated % DAY).any() and form["clocks"]:
+    if found["zoned"] != form["zoned"] and (dated % DAY).any() and form["clocks"]:
         raise InputError(
             f"{table.place(first)}: of column {quoted(column.name)} from here on and the first pairs of "
             "training, only one has a time zone. Their order is unknown, so write their times alike."
@@ -51,43 +53,40 @@ def _times(column: pl.Series, table: TableFile, first: int, form: PairTimes | No
     return times
 
 
-def _numbered(names: list[Names], columns: list[pl.Series]) -> Array:
-    if len(names) == 1:
-        return names[0].add(*columns)
-    ends = np.empty((len(columns[0]), 2), np.int32)
-    for_each(lambda i: ends[:, i : i + 1].__setitem__(..., names[i].add(columns[i])), range(2))
-    return ends
+@dataclass(frozen=True)
+class PairReader:
+    names: list[Names]
+    spill: Spill
+    form: PairTimes | None
 
+    def _numbered(self, columns: list[pl.Series]) -> Array:
+        if len(self.names) == 1:
+            return self.names[0].add(*columns)
+        ends = np.empty((len(columns[0]), 2), np.int32)
+        for_each(lambda i: np.copyto(ends[:, i : i + 1], self.names[i].add(columns[i])), range(2))
+        return ends
 
-def read_pairs(
-    table: TableFile,
-    split: str,
-    columns: Columns,
-    names: list[Names],
-    spill: Spill,
-    before: PairFileFacts | None,
-    form: PairTimes | None,
-) -> PairFileFacts:
-    """Spill those of a file's pairs that were not read `before`."""
-    used = before["used"] if before else 0
-    left_out = Counter(before["left_out"] if before else {})
-    wanted = [str(each) for each in columns.values() if each]
-    for first, frame in ahead(table.batches(wanted, skip_known=True)):
-        ends = _numbered(names, [read_ids(frame[name], table) for name in wanted[:2]])
-        tags, kept = np.full(len(frame), GIVEN[split], np.uint8), np.ones(len(frame), bool)
-        times, weights = (
-            np.empty(0, np.int64),
-            np.full(len(frame) * spill.weighted, np.nan, np.float32),
-        )
-        if column := columns["time"]:
-            times = _times(frame[column], table, first, form)
-        if spill.weighted and (column := columns["weight"]):
-            weights = pair_weights(frame, column, table, first)
-        if column := columns["split"]:
-            splits = as_splits(frame[column], table, first)
-            tags, kept = np.array([*GIVEN.values(), 0], np.uint8)[splits], splits != UNUSED
-            left_out["in no split"] += int((~kept).sum())
-        chunk = Chunk(ends, tags, times, weights)
-        spill.append(chunk if kept.all() else chunk.where(kept))
-        used += int(kept.sum())
-    return {"coverage": table.coverage(), "used": used, "left_out": left_out}
+    def read(
+        self, table: TableFile, split: str, columns: Columns, before: PairFileFacts | None
+    ) -> PairFileFacts:
+        """Spill those of a file's pairs that were not read `before`."""
+        used = before["used"] if before else 0
+        left_out = Counter(before["left_out"] if before else {})
+        wanted = [str(name) for name in columns.values() if name]
+        for first, frame in ahead(table.batches(wanted, skip_known=True)):
+            ends = self._numbered([read_ids(frame[name], table) for name in wanted[:2]])
+            tags, kept = np.full(len(frame), GIVEN[split], np.uint8), np.ones(len(frame), bool)
+            times = np.empty(0, np.int64)
+            weights = np.full(len(frame) if self.spill.weighted else 0, np.nan, np.float32)
+            if column := columns["time"]:
+                times = _times(frame[column], table, first, self.form)
+            if self.spill.weighted and columns["weight"]:
+                weights = pair_weights(frame, columns["weight"], table, first)
+            if column := columns["split"]:
+                splits = as_splits(frame[column], table, first)
+                tags, kept = np.array([*GIVEN.values(), 0], np.uint8)[splits], splits != UNUSED
+                left_out["in no split"] += int((~kept).sum())
+            chunk = Chunk(ends, tags, times, weights)
+            self.spill.append(chunk if kept.all() else chunk.where(kept))
+            used += int(kept.sum())
+        return {"coverage": table.coverage(), "used": used, "left_out": left_out}

@@ -1,1 +1,1 @@
-"""Deciding which rows train, validate and test."""
+"""Decides which rows train, validate and test."""

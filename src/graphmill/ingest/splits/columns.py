@@ -1,4 +1,4 @@
-"""A split that a table gives in its own columns: one of names, or a flag for each split."""
+"""Finds and reads a split that a table gives in its own columns: one of names, or a flag for each split."""
 
 import re
 from dataclasses import dataclass, field
@@ -27,12 +27,13 @@ def _coded(column: pl.Series, table: TableFile) -> pl.Series:
 
 def as_splits(column: pl.Series, table: TableFile, first: int) -> Array:
     splits = _coded(column, table)
-    if (row := first_true(splits.is_null())) is not None:
+    row = first_true(splits.is_null())
+    if row is not None:
+        is_guessed = plain_name(column.name) != "split"
         raise InputError(
             f"{table.place(first + row)}: split {quoted(column[row])} in column "
             f"{quoted(column.name)} is not known. Write train, valid or test, or leave the cell empty."
-            + " If it is no split, pass --ignore-columns."
-            * (plain_name(column.name) != "split")
+            + (" If it is no split, pass --ignore-columns." if is_guessed else "")
         )
     return splits.to_numpy()
 
@@ -72,8 +73,8 @@ class SplitColumns:
                 "each must be true or false, and at most one true. Mend the row."
             )
         splits = np.array(list(self.flags.values()), np.int8)
-        lone_question = len(splits) == 1 and plain_name(self.columns[0]).startswith("istrain")
-        rest = TEST if lone_question else UNUSED if TRAIN in splits else TRAIN
+        is_train_or_not = len(splits) == 1 and plain_name(self.columns[0]).startswith("istrain")
+        rest = TEST if is_train_or_not else UNUSED if TRAIN in splits else TRAIN
         return np.where(marked.any(axis=1), splits[marked.argmax(axis=1)], np.int8(rest))
 
 

@@ -1,4 +1,4 @@
-"""Which split each labelled node is in: as given, by time, or by the hash of its id."""
+"""Decides which split each labelled node is in: as given, by time, or by the hash of its id."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,9 +17,8 @@ SPLIT_NAMES |= dict.fromkeys(("valid", "val", "validation", "dev", "eval"), VALI
 
 
 def split_by_hash(hashes: Array) -> Array:
-    fifths = np.remainder(
-        hashes, np.uint64(5), out=np.empty(len(hashes), np.int8), casting="unsafe"
-    )
+    fifths = np.empty(len(hashes), np.int8)
+    np.remainder(hashes, np.uint64(5), out=fifths, casting="unsafe")
     return np.array([TRAIN, TRAIN, TRAIN, VALID, TEST], np.int8)[fifths]
 
 
@@ -48,18 +47,17 @@ class Splitter:
                 f"{self.origin} has its own split, so --valid-from and --test-from cannot make one. "
                 "Leave them out, or remove the split."
             )
-        if valid_from is None:
-            valid_from = (
-                NEVER if has_valid else start_of_latest(times[training], training.sum() / 5)
-            )
-        if valid_from != NEVER:
+        if valid_from is None and not has_valid:
+            valid_from = start_of_latest(times[training], training.sum() / 5)
+        if valid_from is not None and valid_from != NEVER:
             splits[training & (times >= valid_from)] = VALID
             start = shown_time(valid_from, self.steps)
             self.notes.append(f"The split has no validation nodes, so they are those from {start}.")
         return splits
 
     def _by_time(self, times: Array) -> Array:
-        if self.starts == (None, None) and (count := len(np.unique(times))) < 3:
+        count = len(np.unique(times)) if self.starts == (None, None) else None
+        if count is not None and count < 3:
             raise InputError(
                 f"{self.origin}: the labelled nodes have {count} different times, too few to split by."
             )
@@ -81,12 +79,12 @@ class Splitter:
         if count := int((~dated & (given != UNUSED)).sum()):
             self.notes.append(f"Labelled nodes without a time ({count:,}) are in no split.")
         splits, times = np.full(len(times), UNUSED, np.int8), times[dated]
-        splits[dated] = (
-            self._validate_latest(times, given[dated]) if self.given else self._by_time(times)
-        )
+        found = self._validate_latest(times, given[dated]) if self.given else self._by_time(times)
+        splits[dated] = found
         return splits
 
     def split(self, nodes: NodeIds, hashes: Array, given: Array) -> Array:
+        """Return the split of each of the labelled `nodes`. Half of validation is kept for promotion."""
         splits = self.first_guess(hashes, given).copy()
         if self.times is not None:
             splits = self._in_time(self.times[nodes], splits)

@@ -1,4 +1,4 @@
-"""The column that dates a table's nodes, edges or triples: finding it, and reading it batch by batch."""
+"""Finds the column that dates a table's nodes, edges or triples, and reads it batch by batch."""
 
 import re
 
@@ -14,14 +14,13 @@ from graphmill.runtime.errors import InputError
 from graphmill.tables.table_file import TableFile, plain_name, quoted
 
 MOSTLY = 0.9
+_PLAIN = "time|timestamp|ts|step|timestep|date|datetime|day|when"
 _WHEN = "(at|on|date|time|datetime|timestamp|ts)"
 _EVENTS = "event|transaction|txn|order|payment|message|sent|post|posted|published|publication"
 _BEGINNINGS = "create|created|creation|signup|signedup|join|joined|registered|registration|opened"
 _OF_STEPS = re.compile(r"time|ts|step|timestep|.*(date|datetime|timestamp|at)")
 """Under these names small numbers are times too, as where a spreadsheet has lost its dates' format."""
-_OF_EVENTS = re.compile(
-    rf"time|timestamp|ts|step|timestep|date|datetime|day|when|({_EVENTS}){_WHEN}"
-)
+_OF_EVENTS = re.compile(rf"{_PLAIN}|({_EVENTS}){_WHEN}")
 _OF_BEGINNINGS = re.compile(rf"year|month|yearmonth|period|created|({_BEGINNINGS}){_WHEN}")
 
 
@@ -43,7 +42,8 @@ def holds_times(cells: pl.Series, table: TableFile) -> bool:
     if cells.dtype.is_temporal() and cells.dtype not in (pl.Date, pl.Datetime):
         return False
     is_named = is_named_as_time(cells.name)
-    if (cells.dtype.is_numeric() and not is_named) or not (form := form_of(cells, table)):
+    form = None if cells.dtype.is_numeric() and not is_named else form_of(cells, table)
+    if not form:
         return False
     if form["unit"] == "step" and not (is_named and _OF_STEPS.fullmatch(plain_name(cells.name))):
         return False
@@ -103,19 +103,19 @@ class TimeColumn:
         if not (form and unit and (times != NEVER).any()):
             return times
         has_clock = unit == "moment" and bool((times[times != NEVER] % DAY).any())
-        own: ClockFacts = {"unit": unit, "zoned": form["zoned"] if has_clock else None}
-        if difference := self.clock and difference_of(own, self.clock):
+        clock: ClockFacts = {"unit": unit, "zoned": form["zoned"] if has_clock else None}
+        if difference := self.clock and _difference_of(clock, self.clock):
             row = int((times != NEVER).argmax())
             raise InputError(
                 f"{table.place(first + row)}: column {quoted(self.name)} is {quoted(cells[row])}, "
                 f"but {difference}. Write all times alike."
             )
-        known = self.clock or own
-        self.clock = known if own["zoned"] is None else known | {"zoned": own["zoned"]}
+        known = self.clock or clock
+        self.clock = known if clock["zoned"] is None else known | {"zoned": clock["zoned"]}
         return times
 
 
-def difference_of(clock: ClockFacts, others: ClockFacts) -> str | None:
+def _difference_of(clock: ClockFacts, others: ClockFacts) -> str | None:
     """Say how the `others` are written, if times of this `clock` cannot be compared with them."""
     if (clock["unit"] == "step") != (others["unit"] == "step"):
         return f"the other times are {'small numbers' if others['unit'] == 'step' else 'dates'}"

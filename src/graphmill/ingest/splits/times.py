@@ -1,7 +1,7 @@
-"""The graph in which nothing reaches a node from its own time or later.
+"""Keeps only the edges by which nothing reaches a node from its own time or later.
 
-A node hears a neighbor only if that is known before it. The same holds for the neighbor, so it holds
-at every hop, and no sampler, cache or mean has to know of time.
+A node sees a neighbor only if that is known before it. The same holds for the neighbor, so it holds at
+every hop, and no sampler, cache or mean has to know of time.
 """
 
 from collections.abc import Iterable, Iterator
@@ -23,28 +23,27 @@ def _known_from(times: Array, resolution: Resolution) -> Array:
 @dataclass(frozen=True)
 class NodeTimes:
     times: Array
-    """A node with ALWAYS is visible by all, and one with NEVER by none that has a time."""
+    """A node with ALWAYS is visible to all, and one with NEVER to none that has a time."""
     resolution: Resolution
     edge_resolution: Resolution = "clock"
 
-    def visible(self, pairs: NodeIds, own: Array | None) -> Array:
-        """Return a mask of the (source, target) pairs that carry a message, given the edges' `own` times.
+    def visible(self, pairs: NodeIds, edge_times: Array | None) -> Array:
+        """Return a mask of the (source, target) pairs that carry a message, given any `edge_times`.
 
         An edge may have the very time of its target, since it is then part of that node's own record.
         """
         source, target = self.times[pairs].T
-        visible: Array = (_known_from(source, self.resolution) <= target) | (
-            pairs[:, 0] == pairs[:, 1]
-        )
-        if own is not None:
-            is_own_record = (own == target) & (self.edge_resolution == self.resolution)
-            visible &= (_known_from(own, self.edge_resolution) <= target) | is_own_record
+        is_loop = pairs[:, 0] == pairs[:, 1]
+        visible: Array = (_known_from(source, self.resolution) <= target) | is_loop
+        if edge_times is not None:
+            is_own_record = (edge_times == target) & (self.edge_resolution == self.resolution)
+            visible &= (_known_from(edge_times, self.edge_resolution) <= target) | is_own_record
         return visible
 
     def as_seen(
         self, edges: Iterable[tuple[NodeIds, Array | None]], directed: bool
     ) -> Iterator[NodeIds]:
         """Yield the directed pairs that carry a message."""
-        for pairs, own in edges:
+        for pairs, edge_times in edges:
             for ends in (pairs, pairs[:, ::-1])[: 1 if directed else 2]:
-                yield np.ascontiguousarray(ends[self.visible(ends, own)])
+                yield np.ascontiguousarray(ends[self.visible(ends, edge_times)])

@@ -1,1 +1,1 @@
-"""Reading times, telling stray ones from the rest, and splitting by them, for every family."""
+"""Reads times, tells stray ones from the rest, and splits by them, for every family of models."""

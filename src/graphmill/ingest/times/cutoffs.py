@@ -1,4 +1,4 @@
-"""The one rule for where validation and the test start, wherever data is split by time."""
+"""Decides where validation and the test start, by one rule wherever data is split by time."""
 
 import numpy as np
 import polars as pl

@@ -1,4 +1,4 @@
-"""The one parser of times, whether they are written as dates, timestamps, months, years or steps.
+"""Parses all times, whether they are written as dates, timestamps, months, years or steps.
 
 A time is milliseconds since 1970. A date, a month or a year is read as its first moment.
 """
@@ -48,7 +48,8 @@ def _from_numbers(values: Array, unit: Unit | None) -> Array:
         months = _are_months(values) | (values == 999912)
         times[years] = _month_starts(values[years], 1)
         times[months] = _month_starts(*np.divmod(values[months], 100))
-    if (compact := (values >= 19000101) & (values <= 99991231)).any():
+    compact = (values >= 19000101) & (values <= 99991231)  # such as 20240131
+    if compact.any():
         text = pl.Series(values[compact]).cast(pl.Int64).cast(pl.String)
         dates = text.str.to_date("%Y%m%d", strict=False).dt.epoch("ms").cast(pl.Float64)
         times[compact] = dates.fill_null(np.inf).to_numpy()
@@ -84,7 +85,8 @@ def form_of(column: pl.Series, table: TableFile) -> TimeForm | None:
         if text.str.contains(_MONTH).any():
             return {"unit": "month", "zoned": False}
     values = numbers_and_strays([text], table, 0)[0][:, 0]
-    if not len(values := values[np.isfinite(values)]):
+    values = values[np.isfinite(values)]
+    if not len(values):
         return None
     unit = _unit_of_numbers(values, column.name)
     return {"unit": unit, "zoned": bool(np.median(np.abs(values)) >= SECONDS_FROM)}
@@ -167,9 +169,9 @@ def times_like(column: pl.Series, table: TableFile, first: int, steps: bool) -> 
     unit = unit_like(column, table, steps)
     times = as_moments(column, table, first, unit=unit)
     if (times != NEVER).any() and are_steps(times, column, unit) != steps:
-        theirs = "small numbers" if steps else "dates"
+        expected = "small numbers" if steps else "dates"
         raise InputError(
-            f"{table.place(first)}: the data's times are {theirs}, but those in column "
+            f"{table.place(first)}: the data's times are {expected}, but those in column "
             f"{quoted(column.name)} are not. Write them alike."
         )
     return times

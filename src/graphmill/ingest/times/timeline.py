@@ -1,4 +1,4 @@
-"""How a column's times are spread: how fine they are, which are strays, and where the rest end.
+"""Counts a column's times by day, to tell how fine they are, which are strays, and where the rest end.
 
 A stray is a mistyped date, or a placeholder such as 1970-01-01 or 9999-12-31. It lies far from
 all other times, and must move neither a split nor "now".
@@ -141,7 +141,7 @@ class Timeline:
     @staticmethod
     def joined(parts: list["Timeline"], resolution: Resolution) -> "Timeline":
         """Count some parts of one column together."""
-        arrays = [np.array([x.days, x.counts, x.firsts, x.lasts]) for x in parts]
+        arrays = [np.array([part.days, part.counts, part.firsts, part.lasts]) for part in parts]
         days, counts, firsts, lasts = _merged([np.empty((4, 0), np.int64), *arrays])
         return Timeline(days, counts, firsts, lasts, resolution)
 
@@ -164,8 +164,8 @@ class Timeline:
 
     @cached_property
     def _sound(self) -> slice:
-        days, counts, own = self.days, self.counts, self._without_placeholders()
-        start, stop = own.start, own.stop
+        days, counts, kept = self.days, self.counts, self._without_placeholders()
+        start, stop = kept.start, kept.stop
         stop -= _strays_at_end(days[start:stop], counts[start:stop], 0)
         days, counts = days[start:stop], counts[start:stop]
         if len(days):  # most data begins slowly, so an early stray must lie further off
@@ -174,18 +174,17 @@ class Timeline:
         return slice(start, stop)
 
     def without_strays(self) -> "Timeline":
-        own = self._sound
-        return Timeline(
-            self.days[own], self.counts[own], self.firsts[own], self.lasts[own], self.resolution
-        )
+        kept = self._sound
+        arrays = self.days[kept], self.counts[kept], self.firsts[kept], self.lasts[kept]
+        return Timeline(*arrays, self.resolution)
 
     def span(self, placeholders_only: bool = False) -> TimeSpan:
-        own = self._without_placeholders() if placeholders_only else self._sound
-        strays = np.concatenate([self.days[own.stop :][::-1][:2], self.days[: own.start][:2]])
+        kept = self._without_placeholders() if placeholders_only else self._sound
+        strays = np.concatenate([self.days[kept.stop :][::-1][:2], self.days[: kept.start][:2]])
         return {
-            "first": int(self.firsts[own].min(initial=NEVER)),
-            "last": int(self.lasts[own].max(initial=ALWAYS)),
+            "first": int(self.firsts[kept].min(initial=NEVER)),
+            "last": int(self.lasts[kept].max(initial=ALWAYS)),
             "resolution": self.resolution,
-            "strays": int(self.counts.sum() - self.counts[own].sum()),
+            "strays": int(self.counts.sum() - self.counts[kept].sum()),
             "stray_days": (np.sort(strays) * DAY).tolist(),
         }

@@ -1,1 +1,1 @@
-"""Checking a database that has been read: for cells that were filled in later, and for broken nights."""
+"""Checks a database that has been read, for cells that were filled in later and for a broken export."""

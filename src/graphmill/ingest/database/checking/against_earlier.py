@@ -1,4 +1,4 @@
-"""How an export differs from the one that a version was trained on, in ways its own past cannot show."""
+"""Compares the facts of today's export with those of the export that a version was trained on."""
 
 import math
 
@@ -10,8 +10,10 @@ SCALE_FACTOR = 8
 
 
 def changes_of_scale(then: SnapshotFacts, now: SnapshotFacts, version: str) -> list[str]:
+    """Say which columns of numbers seem to be in another unit than they were in training."""
     before = then["health"]["scales"] if "health" in then else {}
-    late = {f"{name}.{x}" for name, table in then["schema"].items() for x in late_columns(table)}
+    schema = then["schema"]
+    late = {f"{table}.{column}" for table in schema for column in late_columns(schema[table])}
     return [
         f"the values of {name} are {math.exp(scale - before[name]):.3g} times as large as those that "
         f"{version} was trained on"
@@ -24,6 +26,5 @@ def newly_ended(then: SnapshotFacts, now: SnapshotFacts) -> list[str]:
     """Say which tables have stopped that still went on when the version was trained."""
     if "health" not in then:
         return []
-    return [
-        text for name, text in now["health"]["ended"].items() if name not in then["health"]["ended"]
-    ]
+    before = then["health"]["ended"]
+    return [text for name, text in now["health"]["ended"].items() if name not in before]

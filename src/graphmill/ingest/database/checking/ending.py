@@ -1,4 +1,4 @@
-"""When a database's data ends, which is "now", and which of its tables stop before that."""
+"""Finds when a database's data ends, which counts as "now", and which tables stop before that."""
 
 import time
 from dataclasses import dataclass, field
@@ -58,11 +58,10 @@ def ending_of(timelines: dict[str, Timeline], of_events: set[str], steps: bool) 
         for other in sorted(logs - {name}):
             ahead = int(timelines[other].counts[timelines[other].firsts >= ends[name]].sum())
             if ends[other] > limit and ahead >= FEWEST_AHEAD:
-                last, theirs = (
-                    shown_time((ends[x] - 1) // DAY * DAY, steps) for x in (name, other)
-                )
+                last = shown_time((ends[name] - 1) // DAY * DAY, steps)
+                other_last = shown_time((ends[other] - 1) // DAY * DAY, steps)
                 ending.ended[name] = (
-                    f"{name} ends on {last}, while {other} goes on until {theirs}, with {ahead:,} "
+                    f"{name} ends on {last}, while {other} goes on until {other_last}, with {ahead:,} "
                     "more rows"
                 )
     return ending

@@ -1,16 +1,11 @@
-"""Checking the last days of a database's tables, and whether their quiet rows were deleted."""
+"""Checks the last days of a database's tables, and whether their inactive rows were deleted."""
 
 import numpy as np
 
 from graphmill.graph.snapshot import ALWAYS, DAY, Snapshot
-from graphmill.ingest.database.checking.samples import RowSample, events_of
+from graphmill.ingest.database.checking.samples import RecordSample, events_of
 from graphmill.ingest.database.schema import TableSchema, late_columns
-from graphmill.ingest.soundness import (
-    Cells,
-    fills_in_later,
-    find_faults,
-    log_sizes,
-)
+from graphmill.ingest.soundness import Cells, fills_in_later, find_faults, log_sizes
 from graphmill.ingest.times.timeline import Timeline
 
 PURGE_ROWS = 4000
@@ -19,14 +14,14 @@ UNIT_SHIFTS = np.log(1 / 50), np.log(8)
 
 
 def faults_in(
-    name: str, schema: TableSchema, rows: RowSample, timeline: Timeline, end: int, steps: bool
+    name: str, schema: TableSchema, rows: RecordSample, timeline: Timeline, end: int, steps: bool
 ) -> tuple[list[str], dict[str, str]]:
     """Return what looks broken in a table's last days, and the columns that only fill in slowly."""
     late = late_columns(schema)
     numbers = rows.numbers()
-    empty = {x: np.isnan(y) for x, y in numbers.items() if x not in late}
-    empty |= {x: y == 0 for x, y in rows.categories().items() if x not in late}
-    unlinked = {x: y < 0 for x, y in rows.links().items() if x not in late}
+    empty = {column: np.isnan(cells) for column, cells in numbers.items() if column not in late}
+    empty |= {column: ids == 0 for column, ids in rows.categories().items() if column not in late}
+    unlinked = {link: targets < 0 for link, targets in rows.links().items() if link not in late}
     cells = Cells(rows.times, empty, unlinked, numbers, rows.copies() if unlinked else None)
     faults, slow = list[str](), dict[str, str]()
     for fault in find_faults(name, timeline, end, steps, cells):
@@ -42,16 +37,19 @@ def faults_in(
     return faults, slow
 
 
-def recent_scales(rows: RowSample) -> dict[str, float]:
+def recent_scales(table: str, rows: RecordSample) -> dict[str, float]:
     """Return the mean logarithm of the size of each column of numbers, in the newer half of the rows."""
     newer, scales = rows.times >= np.quantile(rows.times, 0.5, method="lower"), {}
-    for name, values in rows.numbers().items():
-        if len(sizes := log_sizes(values[newer])[1]) >= FEWEST_SIZES:
-            scales[name] = round(float(sizes.mean()), 3)
+    for column, values in rows.numbers().items():
+        sizes = log_sizes(values[newer])[1]
+        if len(sizes) >= FEWEST_SIZES:
+            scales[f"{table}.{column}"] = round(float(sizes.mean()), 3)
     return scales
 
 
-def purge_in(snapshot: Snapshot, events: str, link: str, rows: RowSample, start: int) -> str | None:
+def purge_in(
+    snapshot: Snapshot, events: str, link: str, rows: RecordSample, start: int
+) -> str | None:
     """Say so if the rows that a link leads to seem to be deleted once they have been quiet for a while.
 
     Then the rows that are left were all active lately, and the past looks as if nobody ever left.
@@ -62,7 +60,8 @@ def purge_in(snapshot: Snapshot, events: str, link: str, rows: RowSample, start:
     starts, stops = found.ranges(rows.rows)
     latest = np.where(stops > starts, np.append(found.times, 0)[stops - 1], rows.times)
     silences = snapshot.end - latest[latest != ALWAYS]
-    if not len(silences) or 3 * (longest := silences.max()) > snapshot.end - start:
+    longest = silences.max() if len(silences) else 0
+    if not len(silences) or 3 * longest > snapshot.end - start:
         return None
     near, before = ((silences > share * longest).sum() for share in (0.8, 0.6))
     assert found.weights is not None

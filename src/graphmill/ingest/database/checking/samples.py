@@ -1,12 +1,13 @@
-"""Drawing some rows of each table of a snapshot, and the events that link to them, for the checks."""
+"""Reads samples of a snapshot's rows, and the events that link to them, for the checks."""
 
 from copy import copy
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from graphmill.graph.row_file import RowFile
-from graphmill.graph.snapshot import OFFSETS, RECORDS, Record, Snapshot
+from graphmill.graph.snapshot import OFFSETS, RECORDS, Record, Snapshot, TableFacts
 from graphmill.ingest.database.facts import vector_file
 from graphmill.ingest.database.linking import Segments
 from graphmill.ingest.hindsight.sample import Events
@@ -22,6 +23,7 @@ VECTOR_VALUES, MOST_AMOUNTS, MOST_KINDS = 4, 2, 3
 
 @kernel
 def _content_hashes(words: Array, skipped: int) -> Array:
+    """Hash each row of `words`, which is (rows, words), without its word at `skipped`."""
     hashes = np.empty(len(words), np.uint64)
     for i in range(len(words)):
         bits = np.uint64(1)
@@ -32,7 +34,8 @@ def _content_hashes(words: Array, skipped: int) -> Array:
     return hashes
 
 
-def take_rows(file: RowFile, rows: Array) -> Array:
+def _take(path: Path, rows: Array) -> Array:
+    file = RowFile(path)
     out = np.empty((len(rows), *file.shape[1:]), file.dtype)
     file.take(rows, out)
     return out
@@ -42,38 +45,19 @@ def take_from_segments(segments: Segments, name: str, rows: Array) -> Array:
     """Return some ascending rows of the file `name`, which each segment has a part of."""
     starts = offsets_of(np.array([each.facts["rows"] for each in segments]))
     cuts = np.searchsorted(rows, starts)
-    return np.concatenate(
-        [
-            take_rows(RowFile(each / name), rows[cuts[i] : cuts[i + 1]] - starts[i])
-            for i, each in enumerate(segments)
-        ]
-    )
+    parts = zip(segments, np.split(rows, cuts)[1:], starts, strict=False)
+    return np.concatenate([_take(segment / name, some - start) for segment, some, start in parts])
 
 
-class RowSample:
-    """A table's rows, or some of them. They are drawn by their content, so that copies stay together."""
+class Records:
+    """Some of a table's rows, as (rows, words) of int32, with a view of each kind of column."""
 
-    def __init__(self, snapshot: Snapshot, name: str) -> None:
-        self.table = snapshot.tables[name]
-        self.record, file = Record.of(self.table), RowFile(snapshot.rows(name) / RECORDS)
-        most = max(2000, min(MOST_ROWS, MOST_WORDS // self.record.words))
-        limit = np.uint64(min(2**64 - 1, 2**64 * most // len(file)))
-        # Without a clock, many rows may be alike, and these would be drawn all or none.
-        by_content = snapshot.resolution(name) == "clock" and self.table["timed"]
-        by_content |= self.table["timed"] and bool(self.table["links"])
-        kept, hashes = [], []
-        for _, words in file.scan():
-            own = _content_hashes(words, self.record.row if by_content else -1)
-            drawn = np.flatnonzero(own <= limit)
-            kept.append(words[drawn])
-            hashes.append(own[drawn])
-        self.words, self._hashes = np.concatenate(kept), np.concatenate(hashes)
+    def __init__(self, table: TableFacts, words: Array) -> None:
+        self.table, self.record, self.words = table, Record.of(table), words
 
-    def thinned(self, most: int) -> "RowSample":
-        other = copy(self)
-        step = 1 + (len(self.words) - 1) // most
-        other.words, other._hashes = np.ascontiguousarray(self.words[::step]), self._hashes[::step]
-        return other
+    @staticmethod
+    def at(snapshot: Snapshot, name: str, rows: Array) -> "Records":
+        return Records(snapshot.tables[name], _take(snapshot.rows(name) / RECORDS, rows))
 
     @property
     def times(self) -> Array:
@@ -83,22 +67,51 @@ class RowSample:
     def rows(self) -> Array:
         return self.words[:, self.record.row]
 
+    def numbers(self) -> dict[str, Array]:
+        floats = self.words.view(np.float32)
+        return {name: floats[:, word] for name, word in self.record.numbers.items()}
+
+    def categories(self) -> dict[str, Array]:
+        return {name: self.words[:, word] for name, word in self.record.categories.items()}
+
+    def dates(self) -> dict[str, Array]:
+        longs = self.words.view(np.int64)
+        return {name: longs[:, word // 2] for name, word in self.record.dates.items()}
+
+    def links(self) -> dict[str, Array]:
+        return {name: self.words[:, word] for name, word in self.record.links.items()}
+
+
+class RecordSample(Records):
+    """A table's rows, or some of them. They are drawn by their content, so that copies stay together."""
+
+    def __init__(self, snapshot: Snapshot, name: str) -> None:
+        super().__init__(snapshot.tables[name], np.empty(0))
+        file = RowFile(snapshot.rows(name) / RECORDS)
+        most = max(2000, min(MOST_ROWS, MOST_WORDS // self.record.words))
+        limit = np.uint64(min(2**64 - 1, 2**64 * most // len(file)))
+        # Without a clock, many rows may be alike, and these would be drawn all or none.
+        by_content = snapshot.resolution(name) == "clock" and self.table["timed"]
+        by_content |= self.table["timed"] and bool(self.table["links"])
+        kept, hashes = [], []
+        for _, words in file.scan():
+            block_hashes = _content_hashes(words, self.record.row if by_content else -1)
+            drawn = np.flatnonzero(block_hashes <= limit)
+            kept.append(words[drawn])
+            hashes.append(block_hashes[drawn])
+        self.words, self._hashes = np.concatenate(kept), np.concatenate(hashes)
+
+    def thinned(self, most: int) -> "RecordSample":
+        other = copy(self)
+        step = 1 + (len(self.words) - 1) // most
+        other.words, other._hashes = np.ascontiguousarray(self.words[::step]), self._hashes[::step]
+        return other
+
     def copies(self) -> Array:
+        """Flag the rows that equal an earlier one."""
         flags = np.ones(len(self.words), bool)
         flags[np.unique(self._hashes, return_index=True)[1]] = False
         return flags
-
-    def numbers(self) -> dict[str, Array]:
-        return {x: self.words.view(np.float32)[:, at] for x, at in self.record.numbers.items()}
-
-    def categories(self) -> dict[str, Array]:
-        return {x: self.words[:, at] for x, at in self.record.categories.items()}
-
-    def dates(self) -> dict[str, Array]:
-        return {x: self.words.view(np.int64)[:, at // 2] for x, at in self.record.dates.items()}
-
-    def links(self) -> dict[str, Array]:
-        return {x: self.words[:, at] for x, at in self.record.links.items()}
 
     def wide_columns(self, segments: Segments) -> dict[str, Array]:
         """Return numbers that stand for each text and vector: its length, or its first values."""
@@ -106,11 +119,11 @@ class RowSample:
         for number, name in enumerate(self.table["texts"]):
             texts = pl.scan_parquet([each / text_file(number, 0) for each in segments], glob=False)
             lengths = texts.select(pl.col("text").str.len_bytes()).collect(engine="streaming")
-            own = lengths.to_series().gather(self.rows).to_numpy()
-            found[name] = np.where(own > 0, own, np.nan)
+            sizes = lengths.to_series().gather(self.rows).to_numpy()
+            found[name] = np.where(sizes > 0, sizes, np.nan)
         for number, name in enumerate(self.table["vectors"]):
             pieces = np.array_split(self.rows, 1 + len(self.rows) // 512)
-            values = (take_from_segments(segments, vector_file(number), x) for x in pieces)
+            values = (take_from_segments(segments, vector_file(number), rows) for rows in pieces)
             found[name] = np.concatenate([each[:, :VECTOR_VALUES].copy() for each in values])
         return found
 
@@ -118,29 +131,27 @@ class RowSample:
 def list_lengths(snapshot: Snapshot, table: str, link: str, owners: Array) -> tuple[Array, Array]:
     """Return where each owner's list starts among a link's lists, and how long it is."""
     offsets = np.load(snapshot.lists(table, link) / OFFSETS)
-    return offsets[owners].astype(np.int64), (offsets[owners + 1] - offsets[owners]).astype(
-        np.int64
-    )
+    starts = offsets[owners].astype(np.int64)
+    return starts, offsets[owners + 1].astype(np.int64) - starts
 
 
 def events_of(snapshot: Snapshot, table: str, link: str, owners: Array) -> Events:
     """Read the rows of `table` that link to some rows of another. A thinned list keeps both its ends."""
-    owners, record = np.unique(owners[owners >= 0]), Record.of(snapshot.tables[table])
+    owners = np.unique(owners[owners >= 0])
+    record = Record.of(snapshot.tables[table])
     starts, lengths = list_lengths(snapshot, table, link, owners)
     longest = LONGEST_LIST
     while longest > 8 and lengths.clip(max=longest).sum() * record.words > MOST_EVENT_WORDS:
         longest //= 2
     counts = lengths.clip(max=longest)
-    each = np.repeat(np.arange(len(owners)), counts)
-    within = np.arange(len(each)) - offsets_of(counts)[each]
-    places = starts[each] + within * (lengths[each] - 1) // (counts[each] - 1).clip(1)
-    words = take_rows(RowFile(snapshot.lists(table, link) / RECORDS), places)
+    owner = np.repeat(np.arange(len(owners)), counts)
+    within = np.arange(len(owner)) - offsets_of(counts)[owner]
+    places = starts[owner] + within * (lengths[owner] - 1) // (counts[owner] - 1).clip(1)
+    words = _take(snapshot.lists(table, link) / RECORDS, places)
     amounts = words.view(np.float32)[:, list(record.numbers.values())[:MOST_AMOUNTS]]
-    for word in list(record.categories.values())[
-        :1
-    ]:  # the events of each common kind are counted too
+    for word in list(record.categories.values())[:1]:  # count the events of each common kind too
         kinds, sizes = np.unique(words[:, word], return_counts=True)
         common = kinds[np.argsort(-sizes, kind="stable")[1 : 1 + MOST_KINDS]]
         amounts = np.hstack([amounts, words[:, word, None] == common])
     times = words.view(np.int64)[:, 0].copy()
-    return Events(owners[each], times, lengths[each] / counts[each], amounts.astype(float))
+    return Events(owners[owner], times, lengths[owner] / counts[owner], amounts.astype(float))

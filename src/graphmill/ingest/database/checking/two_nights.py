@@ -1,4 +1,4 @@
-"""What two exports prove: a cell that changed under the same key was overwritten.
+"""Compares two exports of a database: a cell that changed under the same key was overwritten.
 
 Each export keeps the cells of the rows whose keys have the smallest hashes, so both keep the same rows.
 """
@@ -6,7 +6,7 @@ Each export keeps the cells of the rows whose keys have the smallest hashes, so 
 import numpy as np
 
 from graphmill.graph.snapshot import DAY, NEVER, RECORDS, Record
-from graphmill.ingest.database.checking.samples import take_from_segments
+from graphmill.ingest.database.checking.samples import Records, take_from_segments
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import KEYS, LINKS, ChangeFacts, KeptCellFacts
 from graphmill.ingest.database.linking import keys_in
@@ -20,7 +20,7 @@ LATE_ENTRY = 3 * DAY
 """A date may be entered this long after it has passed."""
 
 
-def _bits(values: Array) -> Array:
+def _as_codes(values: Array) -> Array:
     return np.where(np.isnan(values), 0, values.astype(float).view(np.int64) | 1)
 
 
@@ -28,23 +28,23 @@ def write_kept_cells(database: Database, draft: Draft) -> KeptCellFacts:
     """Keep each cell as an integer, with 0 for an empty one, under the hash of its row's key."""
     snapshot, schema = database.snapshot, database.record.facts["schema"]
     facts: KeptCellFacts = {"tables": {}, "end": snapshot.end}
-    for name, table in ((x, y) for x, y in snapshot.tables.items() if schema[x]["key"]):
-        segments, record = database.segments(name), Record.of(table)
-        most = max(1000, min(MOST_ROWS, MOST_CELLS // record.words))
+    for name in (name for name in snapshot.tables if schema[name]["key"]):
+        table, segments = snapshot.tables[name], database.segments(name)
+        most = max(1000, min(MOST_ROWS, MOST_CELLS // Record.of(table).words))
         limit = np.uint64(min(2**64 - 1, 2**64 * most // table["rows"]))
         rows = np.flatnonzero(np.concatenate([codes <= limit for codes in keys_in(segments)]))
-        words = take_from_segments(segments, RECORDS, rows)
-        dates = {x: words.view(np.int64)[:, at // 2] for x, at in record.dates.items()}
-        cells = {x: np.where(own == NEVER, 0, own) for x, own in dates.items()}
-        cells |= {x: _bits(words.view(np.float32)[:, at]) for x, at in record.numbers.items()}
-        cells |= {x: words[:, at] for x, at in record.categories.items()}
+        kept = Records(table, take_from_segments(segments, RECORDS, rows))
+        cells = {column: np.where(at == NEVER, 0, at) for column, at in kept.dates().items()}
+        cells |= {column: _as_codes(values) for column, values in kept.numbers().items()}
+        cells |= kept.categories()
         # An event's links change when two customers are merged, which tells nothing of the future.
         if table["links"] and snapshot.links_into(name):
             codes = take_from_segments(segments, LINKS, rows).view(np.int64)
-            cells |= {x: codes[:, i] for i, x in enumerate(table["links"]) if x not in cells}
+            for link, link_codes in zip(table["links"], codes.T, strict=True):
+                cells.setdefault(link, link_codes)
         keys = take_from_segments(segments, KEYS, rows).view(np.int64)
         np.save(draft / f"{len(facts['tables'])}.npy", np.array([keys, *cells.values()], np.int64))
-        facts["tables"][name] = {x: schema[name]["kinds"].get(x, "link") for x in cells}
+        facts["tables"][name] = {cell: schema[name]["kinds"].get(cell, "link") for cell in cells}
     return facts
 
 

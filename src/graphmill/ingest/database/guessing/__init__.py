@@ -1,1 +1,1 @@
-"""Inferring a schema from the tables' names and first rows."""
+"""Infers a database's schema from its tables' names and first rows."""

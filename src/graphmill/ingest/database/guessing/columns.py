@@ -1,4 +1,4 @@
-"""A table's first rows, and what they show each column to hold."""
+"""Reads a table file's first rows, and guesses from them which kind of value each column holds."""
 
 from collections import Counter
 from functools import cached_property
@@ -30,7 +30,7 @@ SPREADSHEET_DAYS = 30_000, 55_000
 """A spreadsheet that has lost a date's format shows a number in this range."""
 
 
-class Table:
+class TablePreview:
     def __init__(self, name: str, path: Path, spelling: ReadOptions) -> None:
         self.name, self.file = name, open_file(path, spelling)
         self.columns, self._cells = self.file.columns, dict[str, pl.Series]()
@@ -39,13 +39,11 @@ class Table:
 
     @cached_property
     def sample(self) -> pl.DataFrame:
-        frames = list[pl.DataFrame]()
+        frames, size = list[pl.DataFrame](), 0.0
         for first, frame in self.file.batches(self.columns, SAMPLE_ROWS):
             frames.append(frame)
-            if (
-                first + len(frame) >= SAMPLE_ROWS
-                or sum(x.estimated_size() for x in frames) > SAMPLE_BYTES
-            ):
+            size += frame.estimated_size()
+            if first + len(frame) >= SAMPLE_ROWS or size > SAMPLE_BYTES:
                 break
         return pl.concat(frames or [pl.DataFrame()], how="vertical_relaxed")[:SAMPLE_ROWS]
 
@@ -54,15 +52,19 @@ class Table:
         dtype = self.sample[column].dtype
         return not (dtype.is_nested() or dtype in (pl.Binary, pl.Object, pl.Boolean))
 
+    def codes(self, columns: list[str]) -> Array:
+        return key_codes([self.sample[name] for name in columns], self.file)[0]
+
     def is_unique(self, columns: list[str]) -> bool:
         """Return whether each of the first rows has its own value in these columns."""
-        codes = key_codes([self.sample[name] for name in columns], self.file)[0]
+        codes = self.codes(columns)
         return bool(codes.all()) and len(np.unique(codes)) == len(codes)
 
     def distinct_codes(self, columns: list[str], loose: bool = False) -> Array:
         """Return the hashes of the keys in some of the rows, ascending."""
         if (loose, *columns) not in self._codes:
-            cells = [self.cells(x) if len(columns) == 1 else self.sample[x] for x in columns]
+            is_single = len(columns) == 1
+            cells = [self.cells(name) if is_single else self.sample[name] for name in columns]
             codes = np.unique(key_codes(cells, self.file, loose)[0])
             self._codes[loose, *columns] = codes[codes != 0]
         return self._codes[loose, *columns]
@@ -89,11 +91,10 @@ class Table:
             return "date"
         if not self.is_plain(column) or cells.dtype.is_temporal() or not len(_filled(cells)):
             return None
-        if (
-            cells.dtype == pl.String
-            and kind_of_cells(cells[:2000] if len(_filled(cells[:2000])) else cells) == "date"
-        ):
-            return "date"
+        if cells.dtype == pl.String:
+            some = cells[:2000] if len(_filled(cells[:2000])) else cells
+            if kind_of_cells(some) == "date":
+                return "date"
         if not is_named_as_time(column) or is_named_as_id(column):
             return None
         times, odd = read_times(cells, self.file, 0)
@@ -103,8 +104,9 @@ class Table:
 
     def holds_unread_times(self, column: str) -> bool:
         """Return whether a column that holds no dates seems meant to, since it has no durations or words."""
-        if not (self.is_plain(column) and len(cells := _filled(self.sample[column]))):
+        if not self.is_plain(column) or _filled(self.sample[column]).is_empty():
             return False
+        cells = _filled(self.sample[column])
         numbers, text = cells.cast(pl.Float64, strict=False), cells.cast(pl.String)
         if numbers.count() == len(cells):
             return bool(numbers.is_between(*SPREADSHEET_DAYS).all())
@@ -127,27 +129,23 @@ class Table:
             inner = getattr(cells.dtype, "inner", cells.dtype)
             if (inner.is_numeric() or inner == pl.Boolean) and vector_width(cells):
                 return _kind_of_lists(cells)
-            return (
-                ("text", "lists of words")
-                if inner == pl.String
-                else (None, "neither numbers nor text")
-            )
-        if cells.dtype in (pl.Binary, pl.Object):
+            if inner == pl.String:
+                return "text", "lists of words"
+        if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
             return None, "neither numbers nor text"
         if column.startswith(UNNAMED):
             return None, "no name"
-        if not len(filled := _filled(cells)):
+        filled = _filled(cells)
+        if not len(filled):
             return None, "empty"
         if self.times_in(column) == "date":
             return "date", "dates, which an example sees only once they have passed"
         distinct = filled.n_unique()
         repeats = distinct <= max(FEW_VALUES, len(filled) // 2)
+        if is_named_as_id(column) and repeats:
+            return "category", "ids of no table here"
         if is_named_as_id(column):
-            return (
-                ("category", "ids of no table here")
-                if repeats
-                else (None, "an id of each row's own")
-            )
+            return None, "an id of each row's own"
         if self.holds_numbers(column):
             return (None, ANOTHER_ID) if id_like([cells], self.file) else ("number", "")
         if cells.dtype == pl.String and kind_of_cells(cells) == "vector":

@@ -1,1 +1,1 @@
-"""From a question to its examples."""
+"""Turns a question about a database into examples, with their labels and their split."""

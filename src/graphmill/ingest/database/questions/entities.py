@@ -1,4 +1,4 @@
-"""The entity's ids, and reading a user's file that names some entities, perhaps with times."""
+"""Writes the entity's ids, and matches the lines of a user's file of labels or ids to its rows."""
 
 import numpy as np
 import polars as pl
@@ -27,11 +27,9 @@ _TIMES = "time", "timestamp", "date", "cutoff"
 
 def joined_ids(columns: list[pl.Series], file: TableFile) -> pl.Series:
     names = [read_ids(each, file) for each in columns]
-    return (
-        names[0]
-        if len(names) == 1
-        else pl.select(pl.concat_str(names, separator=JOINER)).to_series()
-    )
+    if len(names) == 1:
+        return names[0]
+    return pl.select(pl.concat_str(names, separator=JOINER)).to_series()
 
 
 def codes_of_ids(columns: list[pl.Series], key: list[str], file: TableFile) -> Array:
@@ -50,9 +48,11 @@ def write_entities(database: Database, draft: Draft) -> IdFacts:
         return {"nodes": rows, "kind": "rows"}
     write_rows(draft, KEYS, np.uint64, (rows,), keys_in(database.segments(source.entity)))
     file = open_file(source.tables[source.entity], source.options.spelling)
-    writer, integers, key = NameWriter(draft / IDS), True, [str(file.find(x)) for x in key]
+    key = [str(file.find(column)) for column in key]
+    writer, integers = NameWriter(draft / IDS), True
     for _, frame in file.batches(key):
-        writer.append(names := joined_ids([frame[name] for name in key], file))
+        names = joined_ids([frame[name] for name in key], file)
+        writer.append(names)
         integers &= (frame[key[0]].dtype.is_numeric() or not file.typed) and are_integers(names)
     writer.close()
     return {"nodes": rows, "kind": "integer" if integers else "text"}
@@ -67,10 +67,8 @@ def notes_on_early(snapshot: Snapshot, entity: str, rows: NodeIds, times: Array)
     if not snapshot.tables[entity]["timed"]:
         return []
     early = int(((times_in(snapshot.rows(entity))[rows] > times) & (rows >= 0)).sum())
-    text = (
-        f"{early:,} of {len(rows):,} times are before their own row of {entity}, and see nothing."
-    )
-    return [text] * bool(early)
+    text = f"times are before their own row of {entity}, and see nothing."
+    return [f"{early:,} of {len(rows):,} {text}"] if early else []
 
 
 class EntityFile:
@@ -79,21 +77,18 @@ class EntityFile:
     def __init__(self, file: TableFile, entity: str, facts: SnapshotFacts, ids: Ids) -> None:
         self.file, self._steps = file, facts["steps"]
         self._key = key = facts["schema"][entity]["key"]
-        own = [found for name in key if (found := file.find(name))]
-        named = [
-            x for x in file.columns if id_of(x, thing_of(entity)) == 2 or id_of(x, "entity") == 2
-        ]
-        remedy = (
-            f"It needs the key of {entity}" + f", {listed(key)}," * bool(key) + " or a column id."
-        )
-        is_plain = own == [file.find("id")] and named  # and so may be the file's own
-        self.key = (
-            own
-            if key and len(own) == len(key) and not is_plain
-            else named[:1] or [file.require("id", remedy)]
-        )
-        own_time = filter(None, [facts["schema"][entity]["time"]])
-        self.time = next(filter(None, map(file.find, [*_TIMES, *own_time])), None)
+        present = [found for name in key if (found := file.find(name))]
+        things = thing_of(entity), "entity"
+        named = [name for name in file.columns if any(id_of(name, thing) == 2 for thing in things)]
+        # A column that is only called id may number the file's own lines.
+        if key and len(present) == len(key) and not (present == [file.find("id")] and named):
+            self.key = present
+        else:
+            shown = f", {listed(key)}," if key else ""
+            remedy = f"It needs the key of {entity}{shown} or a column id."
+            self.key = named[:1] or [file.require("id", remedy)]
+        times = filter(None, [*_TIMES, facts["schema"][entity]["time"]])
+        self.time = next(filter(None, map(file.find, times)), None)
         self._index = index_keys([ids], ids.facts["nodes"])
         self._spellings = spellings_of(ids, entity)
         self.zoned, self.notes = False, list[str]()
@@ -116,7 +111,6 @@ class EntityFile:
         """Return each line's time, or NEVER."""
         if not self.time:
             return np.full(len(frame), NEVER)
-        self.zoned = self.zoned or bool(
-            (form := form_of(frame[self.time], self.file)) and form["zoned"]
-        )
+        if not self.zoned and (form := form_of(frame[self.time], self.file)):
+            self.zoned = form["zoned"]
         return times_like(frame[self.time], self.file, first, self._steps)

@@ -1,9 +1,9 @@
-"""Making the examples of `--outcome`: each entity at each cutoff, labelled by its coming events."""
+"""Makes the examples of `--outcome`: each entity at each cutoff, labelled by its events after that."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -16,14 +16,10 @@ from graphmill.ingest.columns.cell_values import numbers_and_strays
 from graphmill.ingest.database.cells import KeyIndex, scrambled
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import KEYS
-from graphmill.ingest.database.guessing.columns import Table
+from graphmill.ingest.database.guessing.columns import TablePreview
 from graphmill.ingest.database.linking import times_in
 from graphmill.ingest.database.questions.outcome_sql import EXAMPLE, checked_outcome
-from graphmill.ingest.database.questions.periods import (
-    Periods,
-    cutoffs_of,
-    outcome_periods,
-)
+from graphmill.ingest.database.questions.periods import Periods, cutoffs_of, outcome_periods
 from graphmill.ingest.database.questions.windows import Reach
 from graphmill.ingest.database.source import events_table
 from graphmill.ingest.facts import Ids
@@ -43,8 +39,7 @@ MOST_PAIRS = 1 << 28
 """With many entities, only so many of the latest cutoffs are tried."""
 
 
-@dataclass(frozen=True)
-class Asked:
+class OutcomeExamples(NamedTuple):
     rows: NodeIds
     times: Array
     periods: Periods
@@ -53,17 +48,13 @@ class Asked:
 
 def events_link(database: Database) -> tuple[str, str]:
     """Return the table of `--events`, and its link to the entity."""
-    options, entity, tables = (
-        database.source.options,
-        database.source.entity,
-        database.snapshot.tables,
-    )
-    named, (name, link) = options.events, events_table(options, tables)
-    table = tables[name]
-    links = [x for x, target in table["links"].items() if target == entity and link in ("", x)]
+    options, entity = database.source.options, database.source.entity
+    name, link = events_table(options, database.snapshot.tables)
+    table = database.snapshot.tables[name]
+    links = [via for via, to in table["links"].items() if to == entity and link in ("", via)]
     if not links:
         raise InputError(
-            f"--events {named}: table {name} has no such link to {entity}. Its links are "
+            f"--events {options.events}: table {name} has no such link to {entity}. Its links are "
             f"{listed(list(table['links'])) or 'none'}. Name a table that has one, or add it in the schema."
         )
     if len(links) > 1:
@@ -75,10 +66,11 @@ def events_link(database: Database) -> tuple[str, str]:
 
 
 @lean
-def _note_firsts(words: Array, pairs: Array, word: int, firsts: Array) -> None:
+def _note_firsts(words: Array, longs: Array, word: int, firsts: Array) -> None:
+    """Lower each entity's time in `firsts` to that of its earliest event. `longs` is `words` as int64."""
     for i in range(len(words)):
-        if words[i, word] >= 0 and pairs[i, 0] != ALWAYS:
-            firsts[words[i, word]] = min(firsts[words[i, word]], pairs[i, 0])
+        if words[i, word] >= 0 and longs[i, 0] != ALWAYS:
+            firsts[words[i, word]] = min(firsts[words[i, word]], longs[i, 0])
 
 
 @kernel
@@ -91,11 +83,11 @@ def _drawn(keys: Array, known_from: Array, cutoff: int, share: float) -> NodeIds
     return rows[:count].copy()
 
 
-class _Events:
+class _OutcomeEvents:
     def __init__(self, database: Database) -> None:
         self.name, link = events_link(database)
         source, snapshot = database.source, database.snapshot
-        self.table = Table(self.name, source.tables[self.name], source.options.spelling)
+        self.table = TablePreview(self.name, source.tables[self.name], source.options.spelling)
         self._file = RowFile(snapshot.rows(self.name) / RECORDS)
         self._word = Record.of(snapshot.tables[self.name]).links[link]
         self.firsts = np.full(snapshot.tables[source.entity]["rows"], NEVER)
@@ -124,97 +116,97 @@ class _Events:
             return values.fill_nan(None).cast(pl.Boolean if kind == "truth" else pl.Float64)
         return read_ids(cells, self.table.file) if kind else cells
 
-    def in_windows(self, columns: list[str], asked: Asked) -> Iterator[pa.Table]:
+    def _batches(self, columns: list[str]) -> Iterator[tuple[int, Array, pl.DataFrame]]:
+        """Yield each batch's first row, its stored records, and its `columns` from the user's file."""
+        if not columns:
+            return ((first, words, pl.DataFrame()) for first, words in self._file.scan())
+        frames = self.table.file.batches(columns)
+        return ((at, self._file.read(at, at + len(frame)), frame) for at, frame in frames)
+
+    def in_windows(self, columns: list[str], examples: OutcomeExamples) -> Iterator[pa.Table]:
         """Yield the events that lie in some example's window, each with that example's number."""
-        file, cutoffs = self.table.file, np.unique(asked.times)
-        ends = asked.periods.windows.after(cutoffs)
-        own = {
-            x: file.require(x, "Mend --outcome. Text in SQL goes between 'single' quotes.")
-            for x in columns
-        }
-        kinds = {name: self._kind(column) for name, column in own.items()}
-        pairs = np.searchsorted(cutoffs, asked.times) << 32 | asked.rows
+        file, cutoffs = self.table.file, np.unique(examples.times)
+        ends = examples.periods.windows.after(cutoffs)
+        remedy = "Mend --outcome. Text in SQL goes between 'single' quotes."
+        found = {name: file.require(name, remedy) for name in columns}
+        kinds = {name: self._kind(column) for name, column in found.items()}
+        pairs = np.searchsorted(cutoffs, examples.times) << 32 | examples.rows
         index = KeyIndex(len(pairs)).add(scrambled(pairs))
-        batches = (
-            (
-                (first, self._file.read(first, first + len(x)), x)
-                for first, x in file.batches(list(own.values()))
-            )
-            if own
-            else ((first, words, pl.DataFrame()) for first, words in self._file.scan())
-        )
-        for first, words, frame in batches:
+        for first, words, frame in self._batches(list(found.values())):
             times, rows = words.view(np.int64)[:, 0], words[:, self._word]
             windows = np.searchsorted(cutoffs, times, "right") - 1
-            examples = index.rows(scrambled(windows << 32 | rows))
-            kept = (examples >= 0) & (times < ends[windows])
-            cells = {x: self._typed(frame[own[x]], kinds[x], first).filter(kept) for x in own}
-            yield pl.DataFrame({EXAMPLE: examples[kept], **cells}).to_arrow()
+            numbers = index.rows(scrambled(windows << 32 | rows))
+            kept = (numbers >= 0) & (times < ends[windows])
+            cells = {name: self._typed(frame[found[name]], kinds[name], first) for name in found}
+            yield pl.DataFrame({EXAMPLE: numbers, **cells}).filter(kept).to_arrow()
 
 
-def _ask(database: Database, ids: Ids, events: _Events, reach: Reach) -> Asked:
+def _draw_examples(
+    database: Database, ids: Ids, events: _OutcomeEvents, reach: Reach
+) -> OutcomeExamples:
+    """Choose the cutoffs, and draw the entities that get an example at each."""
     source, steps = database.source, database.record.facts["steps"]
     options, entity = source.options, source.entity
-    if (first := int(events.firsts.min())) == NEVER:
+    first = int(events.firsts.min())
+    if first == NEVER:
         raise InputError(
             f"{events.table.file.path}: no row has both a time and a link to {entity}."
         )
     known_from = events.firsts
     if database.snapshot.tables[entity]["timed"]:
-        own = times_in(database.snapshot.rows(entity))
-        known_from = np.where(own == ALWAYS, known_from, own)
+        row_times = times_in(database.snapshot.rows(entity))
+        known_from = np.where(row_times == ALWAYS, known_from, row_times)
     given = given_starts(options.valid_from, options.test_from, events.table.file, steps)
     reach.windows.check(str(options.horizon), events.name)
     periods = outcome_periods(reach.windows, reach.first, reach.end, given, reach.held_out, steps)
     cutoffs = cutoffs_of(periods, first, min(5000, max(24, MOST_PAIRS // len(known_from))))
     splits, counts = periods.split(cutoffs), np.searchsorted(np.sort(known_from), cutoffs)
     periods.require_examples(splits[counts > 0], f"{events.table.file.path}", first, reach.end - 1)
-    shares = {x: options.max_examples * SHARES[x] / counts[splits == x].sum() for x in SHARES}
-    keys = np.load(ids / KEYS)
-    drawn = [_drawn(keys, known_from, x, shares[y]) for x, y in zip(cutoffs, splits, strict=True)]
+    most, keys = options.max_examples, np.load(ids / KEYS)
+    shares = {split: most * SHARES[split] / counts[splits == split].sum() for split in SHARES}
+    drawn = [_drawn(keys, known_from, at, shares[splits[i]]) for i, at in enumerate(cutoffs)]
     rows = np.concatenate(drawn)
     since = "its own time" if database.snapshot.tables[entity]["timed"] else "its first event"
     notes = [
         f"The outcome is asked at {len(cutoffs):,} times from {periods.shown(cutoffs[0])}, for each row "
         f"of {entity} after {since}."
-        + f" Of {counts.sum():,} examples, --max-examples keeps {len(rows):,}."
-        * bool(len(rows) < counts.sum())
     ]
+    if len(rows) < counts.sum():
+        notes[0] += f" Of {counts.sum():,} examples, --max-examples keeps {len(rows):,}."
     if reach.held_out:
         notes.append(
             f"Only {reach.held_out} windows are held out, since earlier versions learned from those before."
         )
-    return Asked(rows, np.repeat(cutoffs, list(map(len, drawn))), periods, notes)
+    return OutcomeExamples(rows, np.repeat(cutoffs, list(map(len, drawn))), periods, notes)
 
 
 def label_by_outcome(
     database: Database, ids: Ids, reach: Reach, budget: Budget, out: Path
-) -> Asked:
+) -> OutcomeExamples:
     """Return the examples, and write their labels to the Parquet file `out`."""
-    budget.require(
-        40 * ids.facts["nodes"], f"the {ids.facts['nodes']:,} rows of {database.source.entity}"
-    )
-    events = _Events(database)
+    entities = ids.facts["nodes"]
+    budget.require(40 * entities, f"the {entities:,} rows of {database.source.entity}")
+    events = _OutcomeEvents(database)
     outcome = checked_outcome(str(database.source.options.outcome), events.name)
-    asked, failures = _ask(database, ids, events, reach), list[InputError]()
-    first = next(tables := events.in_windows(outcome.columns, asked))
+    examples, failures = _draw_examples(database, ids, events, reach), list[InputError]()
+    tables = events.in_windows(outcome.columns, examples)
+    first = next(tables)
 
     def batches() -> Iterator[pa.RecordBatch]:
         try:
-            yield from (
-                x for table in chain([first], tables) for x in table.cast(first.schema).to_batches()
-            )
+            for table in chain([first], tables):
+                yield from table.cast(first.schema).to_batches()
         except InputError as error:  # DuckDB would pass it on as an error of its own
             failures.append(error)
 
     reader = pa.RecordBatchReader.from_batches(first.schema, batches())
-    found, nothing = outcome.run(reader, out.parent, budget.working // 2)
+    found, without_events = outcome.run(reader, out.parent, budget.working // 2)
     for error in failures:
         raise error
-    places = np.full(len(asked.rows), len(found))
+    places = np.full(len(examples.rows), len(found))
     places[found[EXAMPLE].to_numpy()] = np.arange(len(found))
-    labels = pa.concat_tables([found.select(["label"]), nothing]).take(places)
+    labels = pa.concat_tables([found.select(["label"]), without_events]).take(places)
     if pa.types.is_decimal(labels["label"].type):
         labels = labels.cast(pa.schema({"label": pa.float64()}), safe=False)
     pa.parquet.write_table(labels, out)
-    return asked
+    return examples

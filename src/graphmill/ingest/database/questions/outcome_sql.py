@@ -1,4 +1,4 @@
-"""Checking that an outcome is one aggregate, and running it where it can read only its events."""
+"""Checks that `--outcome` is one SQL aggregate, and runs it in a DuckDB that can read only its events."""
 
 import json
 from collections.abc import Iterator
@@ -35,8 +35,9 @@ _MACROS = {*_MEANS, "nullif", "split_part", "if", "ifnull"}
 def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
     if isinstance(tree, dict):
         yield tree
-    for each in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
-        yield from _nodes(each)
+        tree = list(tree.values())
+    for child in tree if isinstance(tree, list) else ():
+        yield from _nodes(child)
 
 
 def _without_places(tree: Any) -> Any:
@@ -47,7 +48,7 @@ def _without_places(tree: Any) -> Any:
 
 
 class Outcome:
-    """`sql` is written back from the checked syntax tree, so it holds nothing but that."""
+    """A checked aggregate. `sql` is written back from its syntax tree, so it holds nothing else."""
 
     def __init__(self, text: str, table: str) -> None:
         self._text, self._table, self._database = text, table, duckdb.connect(config=_CLOSED)
@@ -59,24 +60,26 @@ class Outcome:
         same = _without_places(json.loads(json.dumps([node, plain])))
         if len(tree["statements"]) > 1 or same[0] != same[1] or len(node["select_list"]) > 1:
             raise self._refusal("it is more than one expression")
-        nodes = list(_nodes(expression := node["select_list"][0]))
+        expression = node["select_list"][0]
+        nodes = list(_nodes(expression))
         self._check(nodes)
-        self.columns = sorted(
-            {x["column_names"][-1] for x in nodes if x.get("class") == "COLUMN_REF"}
-        )
+        references = (node for node in nodes if node.get("class") == "COLUMN_REF")
+        self.columns = sorted({node["column_names"][-1] for node in references})
+        # The sum of no events is 0, where SQL would give NULL.
         zero = self._parse("coalesce(1, 0)")["statements"][0]["node"]["select_list"][0]
-        for each in (x for x in reversed(nodes) if x.get("function_name", "").lower() == "sum"):
-            wrapped = zero | {"children": [dict(each), zero["children"][1]]}
-            each.clear()
-            each.update(wrapped)
+        sums = [node for node in nodes if node.get("function_name", "").lower() == "sum"]
+        for call in reversed(sums):
+            wrapped = zero | {"children": [dict(call), zero["children"][1]]}
+            call.clear()
+            call.update(wrapped)
         expression["alias"] = ""
-        self.sql = self._ask("json_deserialize_sql", json.dumps(tree)).removeprefix("SELECT ")
+        self.sql = self._call("json_deserialize_sql", json.dumps(tree)).removeprefix("SELECT ")
 
-    def _ask(self, function: str, text: str) -> str:
+    def _call(self, function: str, text: str) -> str:
         return str(self._database.execute(f"SELECT {function}(?)", [text]).fetchall()[0][0])
 
     def _parse(self, expression: str) -> Any:
-        return json.loads(self._ask("json_serialize_sql", f"SELECT {expression}"))
+        return json.loads(self._call("json_serialize_sql", f"SELECT {expression}"))
 
     def _refusal(self, cause: str) -> InputError:
         return InputError(
@@ -85,9 +88,9 @@ class Outcome:
         )
 
     def _check(self, nodes: list[dict[str, Any]]) -> None:
-        for kind in (x["class"] for x in nodes if x.get("class") in _REFUSED):
+        for kind in (node["class"] for node in nodes if node.get("class") in _REFUSED):
             raise self._refusal(f"it has {_REFUSED[kind]}")
-        names = sorted({x["function_name"].lower() for x in nodes if "function_name" in x})
+        names = sorted({node["function_name"].lower() for node in nodes if "function_name" in node})
         query = "SELECT function_name, function_type, stability FROM duckdb_functions()"
         query += " WHERE function_name IN ?"
         known = self._database.execute(query, [names or [""]]).fetchall()
@@ -107,12 +110,11 @@ class Outcome:
             database.execute("SET lock_configuration = true")
             try:
                 database.register("events", events.schema.empty_table())
-                nothing = database.sql(
-                    f"SELECT {self.sql} AS label FROM events AS {table}"
-                ).to_arrow_table()
+                query = f"SELECT {self.sql} AS label FROM events AS {table}"
+                without_events = database.sql(query).to_arrow_table()
                 database.register("events", events)
                 query = f'SELECT "{EXAMPLE}", {self.sql} AS label FROM events AS {table} GROUP BY 1'
-                return database.sql(query).to_arrow_table(), nothing
+                return database.sql(query).to_arrow_table(), without_events
             except duckdb.OutOfMemoryException:
                 raise InputError(
                     f"--outcome {self._text!r} needs more memory. Raise --memory."

@@ -1,4 +1,4 @@
-"""Which split each example's time is in, and at which times an outcome is asked."""
+"""Decides which split each example's time is in, and at which cutoffs an outcome is computed."""
 
 from dataclasses import dataclass
 
@@ -39,11 +39,8 @@ class Periods:
     def require_examples(self, splits: Array, where: str, first: int, last: int) -> None:
         names = {TRAIN: "training", VALID: "validation", TEST: "test"}
         for name in (name for split, name in names.items() if not (splits == split).any()):
-            whole, shorter = (
-                " Each split needs room for a whole --horizon.",
-                ", or shorten --horizon",
-            )
-            whole, shorter = (whole, shorter) if self.windows.horizon else ("", "")
+            whole = " Each split needs room for a whole --horizon." if self.windows.horizon else ""
+            shorter = ", or shorten --horizon" if self.windows.horizon else ""
             raise InputError(
                 f"{where}: the {name} split has no examples. Its times run from {self.shown(first)} to "
                 f"{self.shown(last)}. {self.describe()}{whole}\nMove --valid-from or --test-from{shorter}."
@@ -56,12 +53,12 @@ def outcome_periods(
     """Fill in the starts, so that the last windows test, and those before them validate."""
     (valid_from, test_from), last = given, windows.last_end(end)
     held_out = held_out or windows.held_out(first, end)
-    if test_from is None and valid_from is None:
-        test_from = max(windows.moved(last, -(held_out // 2)), first)
-    elif test_from is None and valid_from is not None:
-        tested = max(1, windows.between(valid_from, last) // 2)
-        test_from = max(windows.moved(last, -tested), windows.moved(valid_from, 1))
-    assert test_from is not None
+    if test_from is None:
+        if valid_from is None:
+            test_from = max(windows.moved(last, -(held_out // 2)), first)
+        else:
+            tested = max(1, windows.between(valid_from, last) // 2)
+            test_from = max(windows.moved(last, -tested), windows.moved(valid_from, 1))
     if valid_from is None:
         valid_from = windows.moved(test_from, held_out // 2 - held_out)
     check_order(valid_from, test_from, steps)
@@ -71,10 +68,8 @@ def outcome_periods(
 def cutoffs_of(periods: Periods, first: int, most: int) -> Array:
     """Return the starts of windows that follow each other in each split, at most `most` in each."""
     windows, valid_from, test_from = periods.windows, periods.valid_from, periods.test_from
-    counts = {
-        valid_from: windows.between(valid_from, min(test_from, periods.end)),
-        test_from: windows.between(test_from, periods.end),
-    }
+    stops = {valid_from: min(test_from, periods.end), test_from: periods.end}
+    counts = {start: min(most, windows.between(start, stop)) for start, stop in stops.items()}
     train = windows.after(np.array([valid_from]), -np.arange(most, 0, -1))
-    held = [windows.after(np.array([x]), np.arange(min(most, y))) for x, y in counts.items()]
+    held = [windows.after(np.array([start]), np.arange(count)) for start, count in counts.items()]
     return np.concatenate([train[train > first], *held])

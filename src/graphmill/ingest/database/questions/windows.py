@@ -1,4 +1,4 @@
-"""The windows over which an outcome is counted. Importing this loads no reader."""
+"""Cuts time into the windows over which an outcome is counted. Importing this loads no reader."""
 
 import math
 import time
@@ -6,12 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphmill.graph.resolution import (
-    end_of,
-    known_before,
-    period_numbers,
-    period_starts,
-)
+from graphmill.graph.resolution import end_of, known_before, period_numbers, period_starts
 from graphmill.graph.snapshot import DAY, Resolution, TimeSpan
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
@@ -58,10 +53,8 @@ class Windows:
         """Count the whole windows that fit between two times."""
         if self.resolution in ("clock", "day"):
             return (stop - start) // self.horizon
-        return (
-            int(np.diff(period_numbers(np.array([start, stop]), self.resolution))[0])
-            // self.periods
-        )
+        first, last = period_numbers(np.array([start, stop]), self.resolution).tolist()
+        return int(last - first) // self.periods
 
     def last_end(self, end: int) -> int:
         """Return where the last window ends. Windows of whole days end at midnight."""
