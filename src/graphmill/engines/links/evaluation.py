@@ -55,7 +55,7 @@ class RankedLists:
 
 
 @dataclass(frozen=True)
-class Predictions:
+class SplitPredictions:
     """Holds what the model and each rule predicted for the held-out pairs of one part."""
 
     lists: RankedLists
@@ -141,7 +141,7 @@ def _random_pairs(
 
 def predict_held_out(
     model: Recommender, held: HeldOut, part: int, top: int, most: int
-) -> Predictions:
+) -> SplitPredictions:
     """Rank lists of `top` for the users, and score `most` of their pairs beside random ones."""
     pair_features, shape = model.pair_features, model.pair_features.shape
     rules = baselines(pair_features, TIE)
@@ -158,7 +158,7 @@ def predict_held_out(
     scores = pair_scores(pair_features, scorers, pairs, (2 << part) - 1 if shape["timed"] else None)
     names = [MODEL, *rules]
     by_name = {name: (row[:count], row[count:]) for name, row in zip(names, scores, strict=True)}
-    return Predictions(lists, by_name, (real[0], others[0]))
+    return SplitPredictions(lists, by_name, (real[0], others[0]))
 
 
 def pair_scorer(real: Array, random: Array) -> Figures:
@@ -189,7 +189,7 @@ def by_chance(
 
 def split_scores(
     pair_features: PairFeatures,
-    predictions: Predictions,
+    predictions: SplitPredictions,
     part: int,
     tops: tuple[int, ...],
     stand_in: str | None,

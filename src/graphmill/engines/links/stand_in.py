@@ -9,8 +9,8 @@ from graphmill.assessment.stand_in import clear_winner
 from graphmill.blending.facts import MODEL
 from graphmill.engines.links.evaluation import (
     TIE,
-    Predictions,
     RankedLists,
+    SplitPredictions,
     by_chance,
     pair_scorer,
     rule_weights,
@@ -49,7 +49,7 @@ def _calibrated(pair_features: PairFeatures, name: str, scores: Array, occurred:
 
 
 def _pair_rankers(
-    pair_features: PairFeatures, predictions: Predictions, name: str, for_lists: Ranker
+    pair_features: PairFeatures, predictions: SplitPredictions, name: str, for_lists: Ranker
 ) -> dict[str, Ranker]:
     """Let the rule score single pairs too, unless the model is clearly better at that."""
     usable = [~in_promotion_half(pair_features.pairs, each) for each in predictions.pair_sources]
@@ -78,7 +78,7 @@ def against_chance(pair_features: PairFeatures, lists: RankedLists) -> ChanceFac
 
 
 def choose_stand_in(
-    pair_features: PairFeatures, predictions: Predictions
+    pair_features: PairFeatures, predictions: SplitPredictions
 ) -> tuple[StandIn | None, dict[str, Ranker]]:
     """Return any rule whose lists clearly beat the model's on validation, and the rankers for it."""
     lists, names = predictions.lists, list(predictions.pairs)
