@@ -95,7 +95,7 @@ def test_the_linear_component_is_ridge_regression_on_smoothed_features(tmp_path)
 def propagated(folder, labels, hops, targets=EVERYONE):
     known = KnownLabels(EVERYONE[:45], EVERYONE[:45] % 2 == 0, labels)
     spread = Propagation(Classification(outputs=3), known)
-    spread._usual = np.full((1, 3), 1 / 3, np.float32)
+    spread._prior = np.full((1, 3), 1 / 3, np.float32)
     graph = (surroundings := around(folder)).graph
     means = spread.component(surroundings, targets, hops)(slice(0, len(targets)))
     return means, spread.doubt(graph.degrees(targets), graph.nodes, hops)

@@ -1,1 +1,1 @@
-"""Whether a model beats the simple rules, how sure that is, and where the model goes wrong."""
+"""Measures whether a model beats its baselines, how sure that is, and where the model goes wrong."""

@@ -1,4 +1,4 @@
-"""The simple rules that a model of labels should beat. Each is calibrated on validation, as the model is."""
+"""Trains the baselines that a model of labels should beat, and calibrates each on validation data."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from graphmill.blending.fitting import Fitter, mixed
 from graphmill.blending.plan import TreeWork
 from graphmill.blending.propagation import KnownLabels, Propagation
 from graphmill.blending.surroundings import Surroundings, spans
-from graphmill.blending.trees import Trees, train_trees
+from graphmill.blending.trees import Examples, Trees, train_trees
 from graphmill.graph.diffusion import rows_at
 from graphmill.graph.features import Features
 from graphmill.objectives.facts import Labelled
@@ -20,46 +20,48 @@ from graphmill.runtime.arrays import Rows
 from graphmill.store.artifacts import Draft
 from graphmill.store.durable import write_json
 
-_BLIND_WEIGHT = 5.0
+_DEFAULT_WEIGHT = 5.0
 """Propagated labels get this weight in the logits, unless validation finds that they deserve another."""
 
 
 class Baselines:
-    """Writes each baseline's logits on the samples of validation and of the test split."""
+    """Writes each baseline's logits on the validation and test samples into an artifact's draft."""
 
     def __init__(self, task: BlendedTask, dataset: Labelled, draft: Draft) -> None:
         self._task, self._dataset, self._draft = replace(task, weighted=False), dataset, draft
         self._valid, test = (sample_of(dataset, split) for split in HELD_OUT)
         self._nodes = np.concatenate([self._valid.nodes, test.nodes])
-        self._usual = task.commonest(load_labels(dataset.labels, "train", task.outputs))
+        self._prior = task.commonest(load_labels(dataset.labels, "train", task.outputs))
         self.mixes: dict[str, Mix] = {}
 
     def _save(self, name: str, mix: Mix, components: dict[str, Rows]) -> None:
-        """Keep a baseline as a mix that a version can answer with. Any component `usual` joins the bias."""
+        """Record a baseline's mix, and save its logits. A `prior` component is folded into the bias."""
         weights = {NETWORK: 0.0} | mix["weights"]
-        bias = weights.pop("usual", 0) * self._usual + mix["bias"]
+        bias = weights.pop("prior", 0) * self._prior + mix["bias"]
         self.mixes[name] = {"weights": weights, "bias": bias.tolist()}
-        nothing = np.zeros((len(self._nodes), self._task.outputs), np.float32)
-        logits = mixed(self.mixes[name], {NETWORK: nothing} | components)
+        zeros = np.zeros((len(self._nodes), self._task.outputs), np.float32)
+        logits = mixed(self.mixes[name], {NETWORK: zeros} | components)
         for split, rows in zip(HELD_OUT, np.split(logits, [len(self._valid.nodes)]), strict=True):
             np.save(self._draft / sample_file(name, split), rows)
 
     def _mix(self, components: dict[str, Rows]) -> Mix:
         kept = np.flatnonzero(self._valid.stopping)
-        rows, shift = {x: y[kept] for x, y in components.items()}, np.zeros(self._task.outputs)
+        rows = {name: logits[kept] for name, logits in components.items()}
+        shift = np.zeros(self._task.outputs)
         return Fitter(self._task, rows, self._valid.labels[kept], shift).mix(list(components)[1:])
+
+    def _examples(self, features: Features, split: str, most: int) -> Examples:
+        nodes, labels = some_labelled(self._dataset, split, most)
+        return rows_at(features, nodes), labels
 
     def add_commonest(self) -> None:
         name = "commonest" if self._task.gives_probabilities else "average"
-        self._save(name, {"weights": {"usual": 1.0}, "bias": [0.0]}, {})
+        self._save(name, {"weights": {"prior": 1.0}, "bias": [0.0]}, {})
 
     def add_trees(self, features: Features, work: TreeWork) -> None:
         """Add trees that see each node's own features, and nothing of the graph."""
-        some = (
-            some_labelled(self._dataset, split, most)
-            for split, most in (("train", work.rows), ("valid", work.stopping_rows))
-        )
-        train, valid = ((rows_at(features, nodes), labels) for nodes, labels in some)
+        train = self._examples(features, "train", work.rows)
+        valid = self._examples(features, "valid", work.stopping_rows)
         boosters = train_trees(self._task, train, valid, work.rounds)
         trees, order = Trees(boosters, self._task.outputs), np.argsort(self._nodes)
         logits = np.empty((len(order), self._task.outputs), np.float32)
@@ -69,19 +71,16 @@ class Baselines:
         self._save("trees", self._mix({TREES: logits}), {TREES: logits})
 
     def add_propagation(self, around: Surroundings) -> None:
-        """Add the training labels, spread along the edges. Where none arrives, the commonest stands."""
+        """Add label propagation. A node that no training label reaches gets the prior."""
         nodes, labels = labelled(self._dataset, "train")
-        known, order = (
-            KnownLabels(nodes, np.zeros(len(nodes), bool), labels),
-            np.argsort(self._nodes),
-        )
-        component = Propagation(self._task, known).component(
-            around, self._nodes[order], around.hops
-        )
-        usual = np.tile(self._usual.astype(np.float32), (len(order), 1))
-        components = {"usual": usual, FAR: component(slice(0, len(order)))[np.argsort(order)]}
+        known = KnownLabels(nodes, np.zeros(len(nodes), bool), labels)
+        order = np.argsort(self._nodes)
+        propagation = Propagation(self._task, known)
+        component = propagation.component(around, self._nodes[order], around.hops)
+        prior = np.tile(self._prior.astype(np.float32), (len(order), 1))
+        components = {"prior": prior, FAR: component(slice(0, len(order)))[np.argsort(order)]}
         mix = self._mix(components)
         if FAR not in mix["weights"]:
-            weight = _BLIND_WEIGHT if self._task.gives_probabilities else 1.0
-            mix = {"weights": {"usual": 1.0, FAR: weight}, "bias": [0.0]}
+            weight = _DEFAULT_WEIGHT if self._task.gives_probabilities else 1.0
+            mix = {"weights": {"prior": 1.0, FAR: weight}, "bias": [0.0]}
         self._save("label_propagation", mix, components)

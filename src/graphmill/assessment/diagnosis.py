@@ -1,4 +1,4 @@
-"""Where a model of labels goes wrong, as the numbers behind the report's plots."""
+"""Computes the numbers behind the report's plots: calibration, precision-recall and confusion."""
 
 from typing import Any
 
@@ -14,8 +14,8 @@ from graphmill.store.artifacts import Facts
 BINS, CURVE_POINTS, SHOWN_CLASSES, SCATTERED = 10, 60, 10, 300
 
 
-def _claims(task: BlendedTask, logits: Rows, labels: Labels) -> tuple[Array, Array]:
-    """Return probabilities and whether each came true: of what is flagged, or else of the likeliest class."""
+def _forecasts(task: BlendedTask, logits: Rows, labels: Labels) -> tuple[Array, Array]:
+    """Return the probabilities of the positive class, the tags or the top class, and which came true."""
     if events := task.events(logits, labels):
         return np.exp(-np.logaddexp(0, -events[0].astype(float))), events[1]
     return task.estimates(logits).max(axis=1).astype(float), logits.argmax(axis=1) == labels
@@ -24,26 +24,30 @@ def _claims(task: BlendedTask, logits: Rows, labels: Labels) -> tuple[Array, Arr
 def brier(task: BlendedTask, logits: Rows, labels: Labels) -> float:
     """Return the mean squared error of the probabilities: of what is flagged, or summed over classes."""
     if task.events(logits, labels):
-        return float(np.square(np.subtract(*_claims(task, logits, labels))).mean())
+        return float(np.square(np.subtract(*_forecasts(task, logits, labels))).mean())
     return float(np.square(task.estimates(logits) - task.as_rows(labels)).sum(axis=1).mean())
 
 
 def calibration(task: BlendedTask, logits: Rows, labels: Labels) -> Facts:
-    said, true = _claims(task, logits, labels)
+    probabilities, true = _forecasts(task, logits, labels)
     return {
         "of": "flagged" if task.events(logits, labels) else "likeliest",
-        "mean_probability": float(said.mean()),
+        "mean_probability": float(probabilities.mean()),
         "true_rate": float(true.mean()),
     }
 
 
-def _reliability(said: Array, true: Array) -> list[list[float]]:
+def _reliability(probabilities: Array, true: Array) -> list[list[float]]:
     """Return the mean probability and the true rate in bins that hold about equal sums of variance."""
-    order = np.argsort(said, kind="stable")
-    weights = np.cumsum(said[order] * (1 - said[order]) + 1e-3 * said.mean() + 1e-12)
+    order = np.argsort(probabilities, kind="stable")
+    weights = np.cumsum(
+        probabilities[order] * (1 - probabilities[order]) + 1e-3 * probabilities.mean() + 1e-12
+    )
     count = min(BINS, max(2, int(min(true.sum(), (~true).sum())) // 5))
     bins = np.split(order, np.searchsorted(weights, weights[-1] * np.arange(1, count) / count))
-    return [[float(said[x].mean()), float(true[x].mean())] for x in bins if len(x)]
+    return [
+        [float(probabilities[rows].mean()), float(true[rows].mean())] for rows in bins if len(rows)
+    ]
 
 
 def _precision_recall(log_odds: Array, true: Array) -> list[list[float]]:
@@ -73,15 +77,17 @@ def _ranked(task: BlendedTask, logits: Rows, labels: Labels) -> tuple[Array, Arr
 
 
 def diagnosis(task: BlendedTask, logits: dict[str, Rows], labels: Any, classes: list[Any]) -> Facts:
-    """`logits` are those of the model, and then of its baselines."""
-    own, found = next(iter(logits.values())), dict[str, Any]()
+    """Return the data of each plot that suits the task. `logits` has the model first, then its baselines."""
+    model_logits, found = next(iter(logits.values())), dict[str, Any]()
     if not task.gives_probabilities:
-        some = sample_places(len(own), SCATTERED)
-        amounts = own[some, 0].astype(float) * task.scale + task.mean
+        some = sample_places(len(model_logits), SCATTERED)
+        amounts = model_logits[some, 0].astype(float) * task.scale + task.mean
         return {"scatter": np.column_stack([labels[some], amounts]).tolist()}
     if isinstance(task, Classification):
-        found["confusion"] = _confusion(task.choose(own), labels, classes)
-    if _ranked(task, own, labels)[1].any():
-        curves = {x: _precision_recall(*_ranked(task, y, labels)) for x, y in logits.items()}
+        found["confusion"] = _confusion(task.choose(model_logits), labels, classes)
+    if _ranked(task, model_logits, labels)[1].any():
+        curves = {
+            name: _precision_recall(*_ranked(task, rows, labels)) for name, rows in logits.items()
+        }
         found["precision_recall"] = curves
-    return found | {"reliability": _reliability(*_claims(task, own, labels))}
+    return found | {"reliability": _reliability(*_forecasts(task, model_logits, labels))}

@@ -1,4 +1,4 @@
-"""What a job says of its model against the baselines. Importing this loads no kernel."""
+"""Declares the facts that compare a model with its baselines. Importing this loads no kernel."""
 
 from typing import Literal, NotRequired, TypedDict
 

@@ -1,4 +1,4 @@
-"""Intervals for any metric, and for the lead of a model over a baseline, by a grouped jackknife.
+"""Computes confidence intervals for metrics, and for a model's lead, by a grouped jackknife.
 
 The items are dealt into twenty groups, and every figure is computed again without each group in turn.
 """
@@ -29,12 +29,12 @@ class Jackknife:
     items: int
     whole: dict[str, Metrics]
     partial: dict[str, list[Metrics]]
-    """Each scorer has its metrics without each group."""
+    """By model or baseline, `whole` has the metrics on all items, and this has them without each group."""
 
     @staticmethod
     def of(scorers: dict[str, Figures], items: int) -> "Jackknife":
         groups = np.random.default_rng(0).permutation(items) % GROUPS
-        masks = [groups != group for group in range(min(items, GROUPS) * (items > 1))]
+        masks = [groups != group for group in range(min(items, GROUPS) if items > 1 else 0)]
         return Jackknife(
             items,
             {name: score(np.ones(items, bool)) for name, score in scorers.items()},
@@ -45,17 +45,20 @@ class Jackknife:
     def of_means(values: dict[str, Array], metric: str) -> "Jackknife":
         """Each scorer has a value for each item, and the metric is their mean."""
 
-        def scorer(own: Array) -> Figures:
-            return lambda kept: {metric: mean_of(own[kept])}
+        def scorer(per_item: Array) -> Figures:
+            return lambda kept: {metric: mean_of(per_item[kept])}
 
-        return Jackknife.of({x: scorer(y) for x, y in values.items()}, len(values[MODEL]))
+        return Jackknife.of(
+            {name: scorer(per_item) for name, per_item in values.items()}, len(values[MODEL])
+        )
 
     def _values(self, name: str, metric: str) -> Array:
         return np.array([each[metric] for each in self.partial[name]], float)
 
     def _margin(self, values: Array, metric: str, level: float = LEVEL) -> float | None:
-        """Return half of an interval. Items that all agree still leave room for three that do not."""
-        if (count := len(values)) < 2 or np.isnan(values).any():
+        """Return an interval's half-width. A bounded metric's is at least 3 / items (the rule of three)."""
+        count = len(values)
+        if count < 2 or np.isnan(values).any():
             return None
         margin = float(stdtrit(count - 1, (1 + level) / 2) * np.sqrt((count - 1) * values.var()))
         return margin if metric in ERRORS else max(margin, 3 / self.items)

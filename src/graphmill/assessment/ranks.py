@@ -1,9 +1,8 @@
-"""Assessing a model that ranks, of triples or of pairs, against its baselines."""
+"""Assesses a model that ranks triples or pairs against its baselines."""
 
 from graphmill.assessment.facts import AssessmentFacts, Metrics
 from graphmill.assessment.intervals import Jackknife
-from graphmill.assessment.verdict import verdict_on
-from graphmill.blending.facts import MODEL
+from graphmill.assessment.verdict import assessment_of, verdict_on
 
 
 def assess_rankings(
@@ -14,21 +13,7 @@ def assess_rankings(
     unit: str,
     stand_in: str | None,
 ) -> AssessmentFacts:
-    """All three are by split. The model's `metrics` rest on `totals` items, of which `found` has some."""
-    names = list(found["test"].whole)
-    judged = "test" if found["test"].items else "valid"
-    return {
-        "baselines": {x: {s: y.whole[x] for s, y in found.items()} for x in names if x != MODEL},
-        "intervals": {
-            name: {
-                split: each.intervals(name, metrics[split], totals[split])
-                if name == MODEL
-                else each.intervals(name, each.whole[name], each.items)
-                for split, each in found.items()
-            }
-            for name in names
-        },
-        "against_baselines": verdict_on(
-            found[judged], metric, judged, found[judged].items, unit, stand_in
-        ),
-    }
+    """Judge on the test split, or on validation if that is empty. See `assessment_of` for the arguments."""
+    split = "test" if found["test"].items else "valid"
+    verdict = verdict_on(found[split], metric, split, found[split].items, unit, stand_in)
+    return assessment_of(found, metrics, totals, verdict)

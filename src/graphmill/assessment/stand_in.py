@@ -1,4 +1,4 @@
-"""Choosing the baseline that answers in a trained model's place, if one clearly beats it."""
+"""Chooses the baseline that answers in a trained model's place, if one clearly beats it."""
 
 from graphmill.assessment.facts import title_of
 from graphmill.assessment.intervals import Jackknife
@@ -15,8 +15,11 @@ def clear_winner(found: Jackknife, metric: str, evidence: int, unit: str) -> Sta
     `found` must rest on the half of validation that has no say in promotion. `unit` names its items,
     of which `evidence` count. The caller fills in the trained model's metrics.
     """
-    leads = {x: found.lead(x, metric, evidence, LEVEL) for x in found.whole if x != MODEL}
-    losses = {x: y["lead"] for x, y in leads.items() if y and y["verdict"] == "loses"}
+    losses = {}
+    for name in found.whole:
+        lead = None if name == MODEL else found.lead(name, metric, evidence, LEVEL)
+        if lead and lead["verdict"] == "loses":
+            losses[name] = lead["lead"]
     if not losses:
         return None
     name = min(losses, key=losses.__getitem__)

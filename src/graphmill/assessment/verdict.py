@@ -1,6 +1,6 @@
-"""One plain sentence on whether a model is better than its baselines."""
+"""Says in one sentence whether a model beats its baselines, and gathers the figures behind that."""
 
-from graphmill.assessment.facts import VerdictFacts, title_of
+from graphmill.assessment.facts import AssessmentFacts, Metrics, VerdictFacts, title_of
 from graphmill.assessment.intervals import Jackknife
 from graphmill.blending.facts import MODEL
 
@@ -50,3 +50,22 @@ def verdict_on(
         "items": found.items,
         "leads": leads,
     }
+
+
+def assessment_of(
+    found: dict[str, Jackknife],
+    metrics: dict[str, Metrics],
+    totals: dict[str, int],
+    verdict: VerdictFacts | None,
+) -> AssessmentFacts:
+    """By split, the model's `metrics` rest on `totals` items, of which `found` has a sample."""
+    facts: AssessmentFacts = {"baselines": {}, "intervals": {}, "against_baselines": verdict}
+    for split, sample in found.items():
+        for name, figures in sample.whole.items():
+            if name == MODEL:
+                intervals = sample.intervals(name, metrics[split], totals[split])
+            else:
+                intervals = sample.intervals(name, figures, sample.items)
+                facts["baselines"].setdefault(name, {})[split] = figures
+            facts["intervals"].setdefault(name, {})[split] = intervals
+    return facts

@@ -1,1 +1,1 @@
-"""Calibrating a model on validation data, and blending in what simple rules know."""
+"""Calibrates a network on validation data, and blends it with trees, a linear model and nearby labels."""

@@ -1,4 +1,4 @@
-"""The components that stand beside a network: how each is trained, and what it gives for some nodes."""
+"""Trains the components that a blend adds to a network, and computes their outputs over a whole graph."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -6,16 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphmill.blending.facts import (
-    FAR,
-    FILES,
-    LINEAR,
-    NEAR,
-    NETWORK,
-    SMOOTHED,
-    TREES,
-    Mix,
-)
+from graphmill.blending.facts import FAR, FILES, LINEAR, NEAR, NETWORK, SMOOTHED, TREES, Mix
 from graphmill.blending.fitting import mixed
 from graphmill.blending.plan import Sizes
 from graphmill.blending.propagation import Component, KnownLabels, Propagation
@@ -58,12 +49,12 @@ def _write_linear(task: BlendedTask, around: Surroundings, train: _Nodes, path: 
     """
     features, (nodes, labels) = around.features, train
     center = rows_at(features, nodes).mean(axis=0)
-    graph, own = around.graph, np.zeros((len(features), len(nodes)), np.float32)
-    own[nodes, np.arange(len(nodes))] = 1
-    own += DAMPING * reach_of(graph.offsets, graph.neighbors.read(), own, around.hops)
+    graph, reach = around.graph, np.zeros((len(features), len(nodes)), np.float32)
+    reach[nodes, np.arange(len(nodes))] = 1
+    reach += DAMPING * reach_of(graph.offsets, graph.neighbors.read(), reach, around.hops)
     rows = np.zeros((len(nodes), features.width), np.float32)
     for first, block in features.scan():
-        rows += around.smoothing * own[first : first + len(block)].T @ (block - center)
+        rows += around.smoothing * reach[first : first + len(block)].T @ (block - center)
     targets = task.as_rows(labels)
     known = np.maximum(1, (~np.isnan(targets)).sum(axis=0))
     targets = np.nan_to_num(targets - np.nansum(targets, axis=0) / known)
@@ -84,21 +75,21 @@ def write_components(
 ) -> None:
     """Train those of the offered components that have weights of their own."""
 
-    def some(split: str, most: int) -> _Nodes:
+    def sample(split: str, most: int) -> _Nodes:
         nodes, labels = some_labelled(dataset, split, most)
         return positions(nodes), labels
 
     if TREES in offered:
         work = sizes.component_trees
-        examples = some("train", work.rows), some("valid", work.stopping_rows)
+        examples = sample("train", work.rows), sample("valid", work.stopping_rows)
         _write_trees(task, around, *examples, work.rounds, folder / FILES[TREES])
     if LINEAR in offered:
-        _write_linear(task, around, some("train", sizes.train), folder / FILES[LINEAR])
+        _write_linear(task, around, sample("train", sizes.train), folder / FILES[LINEAR])
 
 
 @dataclass(frozen=True)
 class ComponentSource:
-    """All that the components read, on one graph."""
+    """Computes the trained components' outputs on one graph."""
 
     task: BlendedTask
     around: Surroundings
@@ -114,8 +105,8 @@ class ComponentSource:
             return map(Trees.read(self.folder / FILES[TREES], outputs), around.tree_rows(targets))
         if name == LINEAR:
             weights = np.load(self.folder / FILES[LINEAR])
-            own = (rows @ weights[:-1] + weights[-1] for _, rows in around.features.scan())
-            return around.smoothed(around.keep(own, around.graph.nodes, outputs), targets)
+            fitted = (rows @ weights[:-1] + weights[-1] for _, rows in around.features.scan())
+            return around.smoothed(around.keep(fitted, around.graph.nodes, outputs), targets)
         assert name == SMOOTHED and self.network is not None
         return around.smoothed(self.network, targets)
 
@@ -134,6 +125,10 @@ def blended(mix: Mix, network: Iterable[Rows], others: dict[str, Component]) -> 
     done = 0
     for tile in network:
         for span in spans(len(tile), tile.shape[1]):
-            own = slice(done + span.start, done + span.stop)
-            yield mixed(mix, {NETWORK: tile[span]} | {x: y(own) for x, y in others.items()})
+            targets = slice(done + span.start, done + span.stop)
+            yield mixed(
+                mix,
+                {NETWORK: tile[span]}
+                | {name: component(targets) for name, component in others.items()},
+            )
         done += len(tile)

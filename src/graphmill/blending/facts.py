@@ -1,18 +1,13 @@
-"""The components of a blend, and what a version records of it. Importing this loads no kernel."""
+"""Names the components of a blend, and declares what a version records of it. This loads no kernel."""
 
 from typing import TypedDict
 
 from graphmill.objectives.facts import NodeScoreFacts, ObjectiveFacts
 from graphmill.store.artifacts import Artifact
 
-NETWORK, SMOOTHED, LINEAR, TREES, NEAR, FAR = (
-    "network",
-    "smoothed",
-    "linear",
-    "trees",
-    "near_labels",
-    "far_labels",
-)
+NETWORK, SMOOTHED, LINEAR, TREES = "network", "smoothed", "linear", "trees"
+NEAR, FAR = "near_labels", "far_labels"
+"""These are the training labels, propagated over one hop and over several."""
 TITLES = {
     NETWORK: "the network",
     SMOOTHED: "its outputs nearby",

@@ -1,4 +1,4 @@
-"""Fitting a mix on validation nodes. With one component that is calibration by a temperature and a bias.
+"""Fits a mix's weights on validation nodes. With one component, that is temperature scaling with a bias.
 
 The loss is the task's own, without class weights, so the result is a probability that means what it says.
 """
@@ -37,7 +37,7 @@ class Fitter:
     def __init__(
         self, task: BlendedTask, components: dict[str, Rows], labels: Labels, shift: Array
     ) -> None:
-        """The first component is always kept. Without any fitting, its logits lack `shift`."""
+        """The first component is always kept. `shift` is added to its logits, to undo any class weights."""
         usable, plain = task.usable(labels), replace(task, weighted=False)
         self._task, self._shift, self._count = task, shift, int(usable.sum())
         self._loss = plain.loss(plain.targets(labels[usable]), 0.0, torch.device("cpu"))
@@ -50,10 +50,10 @@ class Fitter:
             if spread := float(self._rows[name].var(axis=0).mean() ** 0.5):
                 self._scales[name] = 1 / spread
 
-    def _fit(self, names: list[str], biased: bool, near: _Fit | None = None) -> _Fit:
-        """The search begins at the fit `near`, which has all but the last of these components."""
-        scales, places = np.array([self._scales[x] for x in names]), np.arange(self._count)
-        start = np.zeros(len(names) + self._task.outputs * biased)
+    def _fit(self, names: list[str], biased: bool, previous: _Fit | None = None) -> _Fit:
+        """Fit these components by L-BFGS. `previous` is a fit of all but the last of them, to start from."""
+        scales, places = np.array([self._scales[name] for name in names]), np.arange(self._count)
+        start = np.zeros(len(names) + (self._task.outputs if biased else 0))
         start[0] = 1
 
         def losses_at(point: Array) -> tuple[torch.Tensor, torch.Tensor]:
@@ -65,9 +65,13 @@ class Fitter:
         def cost(point: Array) -> tuple[float, Array]:
             """Return the mean loss, with a pull toward the start that weighs as much as one node."""
             logits, losses = losses_at(point)
-            slopes = torch.autograd.grad(losses.sum(), logits)[0].numpy()
-            by_weight = scales * [(slopes * self._rows[x]).sum(dtype=float) for x in names]
-            gradient = np.concatenate([by_weight, slopes.sum(axis=0, dtype=float)])[: len(point)]
+            logit_gradients = torch.autograd.grad(losses.sum(), logits)[0].numpy()
+            by_weight = scales * [
+                (logit_gradients * self._rows[name]).sum(dtype=float) for name in names
+            ]
+            gradient = np.concatenate([by_weight, logit_gradients.sum(axis=0, dtype=float)])[
+                : len(point)
+            ]
             total = float(losses.detach().double().sum()) + np.square(point - start).sum() / 2
             return total / self._count, (gradient + point - start) / self._count
 
@@ -75,9 +79,9 @@ class Fitter:
         least = [LEAST_WEIGHT, *(None if name in LABELLED else 0 for name in names[1:])]
         bounds = [(each, None) for each in least + [None] * (len(start) - len(least))]
         limits, point = {"maxiter": 50, "ftol": 1e-5, "gtol": 1e-4}, start
-        if near:
-            known = [weight / self._scales[name] for name, weight in near.weights.items()]
-            point = np.concatenate([known, [0], [] if near.bias is None else near.bias])
+        if previous:
+            known = [weight / self._scales[name] for name, weight in previous.weights.items()]
+            point = np.concatenate([known, [0], [] if previous.bias is None else previous.bias])
         with torch.enable_grad():
             point = minimize(cost, point, jac=True, bounds=bounds, options=limits).x
         weights = dict(zip(names, (point[: len(names)] * scales).tolist(), strict=True))
@@ -90,7 +94,7 @@ class Fitter:
         return bool(gains.mean() > least)
 
     def _first_fit(self) -> _Fit:
-        """Among many classes a bias for each can learn the noise, so it must gain more than that."""
+        """Calibrate the first component. Many classes get a bias each only if that gains more than noise."""
         task, biased = self._task, self._fit([self._first], True)
         if task.outputs <= 2 or not task.exclusive_classes:
             return biased
@@ -113,4 +117,5 @@ class Fitter:
         if len(best.weights) == 1 and not self._task.gives_probabilities:
             best = unfitted
         bias = best.weights[self._first] * self._shift + (0 if best.bias is None else best.bias)
-        return {"weights": {x: y for x, y in best.weights.items() if y}, "bias": bias.tolist()}
+        weights = {name: weight for name, weight in best.weights.items() if weight}
+        return {"weights": weights, "bias": bias.tolist()}

@@ -1,4 +1,4 @@
-"""The components of a blend for a few nodes, computed on their neighborhood."""
+"""Computes a blend's logits for a few nodes from their neighborhood alone, for live predictions."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -22,8 +22,8 @@ def _spread(around: Neighborhood, start: Rows, hops: int, row_of: NodeIds | None
     """Do as `Surroundings.spread` for a neighborhood's targets."""
     means = around.means(start, around.within(hops - 1), row_of)
     for left in reversed(range(hops - 1)):
-        own = start[: len(means)] if row_of is None else start[row_of[: len(means)]]
-        means = around.means(own + np.float32(DAMPING) * means, around.within(left))
+        rows = start[: len(means)] if row_of is None else start[row_of[: len(means)]]
+        means = around.means(rows + np.float32(DAMPING) * means, around.within(left))
     return means
 
 
@@ -49,21 +49,23 @@ class LocalBlend:
     def _of_labels(self, around: Neighborhood, hops: int, nodes: int) -> Rows:
         assert self._labels and self._row_of is not None
         reached, count = around.nodes[: around.within(hops)], around.within(0)
-        own = self._row_of[np.minimum(reached, len(self._row_of) - 1)]
-        labelled, halved = np.flatnonzero(own), bool(own[:count].any())
-        rows = self._labels.starts(own[labelled] - 1, halved)
+        label_rows = self._row_of[np.minimum(reached, len(self._row_of) - 1)]
+        labelled, by_half = np.flatnonzero(label_rows), bool(label_rows[:count].any())
+        rows = self._labels.starts(label_rows[labelled] - 1, by_half)
         start = np.concatenate([np.zeros((1, rows.shape[1]), np.float32), rows])
-        row_of = np.zeros(len(own), np.int32)
+        row_of = np.zeros(len(label_rows), np.int32)
         row_of[labelled] = np.arange(1, len(start))
-        doubt = self._labels.doubt(around.degrees[:count], nodes, hops)
-        heard = self._labels.means(_spread(around, start, hops, row_of), own[:count], halved, doubt)
-        return self._labels.by_output(heard)
+        prior_weight = self._labels.doubt(around.degrees[:count], nodes, hops)
+        means = self._labels.means(
+            _spread(around, start, hops, row_of), label_rows[:count], by_half, prior_weight
+        )
+        return self._labels.by_output(means)
 
     def _tree_rows(self, around: Neighborhood, features: RowsOf) -> Rows:
         count, degrees = around.within(0), degree_columns(around.degrees[: around.within(2)])
-        own, near = features(around.nodes[:count]), around.means(degrees, around.within(1))
-        columns = [own, degrees[:count, :1], near[:count], around.means(near, count)[:, :1]]
-        if own.shape[1] <= AVERAGED_WIDTH:
+        target_rows, near = features(around.nodes[:count]), around.means(degrees, around.within(1))
+        columns = [target_rows, degrees[:count, :1], near[:count], around.means(near, count)[:, :1]]
+        if target_rows.shape[1] <= AVERAGED_WIDTH:
             columns.append(around.means(features(around.nodes[: around.within(1)]), count))
         return np.hstack(columns)
 
@@ -74,10 +76,10 @@ class LocalBlend:
     def logits(self, around: Neighborhood, network: RowsOf, features: RowsOf, nodes: int) -> Rows:
         """Return the targets' logits. The whole graph has this many `nodes`."""
         names, count = self._mix["weights"].keys(), around.within(0)
-        own = network(around.nodes if SMOOTHED in names else around.nodes[:count])
-        components = {NETWORK: own[:count]}
+        network_logits = network(around.nodes if SMOOTHED in names else around.nodes[:count])
+        components = {NETWORK: network_logits[:count]}
         if SMOOTHED in names:
-            components[SMOOTHED] = self._smoothed(around, own)
+            components[SMOOTHED] = self._smoothed(around, network_logits)
         if self._linear is not None:
             fitted = features(around.nodes) @ self._linear[:-1] + self._linear[-1]
             components[LINEAR] = self._smoothed(around, fitted)

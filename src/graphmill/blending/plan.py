@@ -1,4 +1,4 @@
-"""Which components a blend is offered, and how much work trees may take. This loads no kernel."""
+"""Decides which components a blend may try, and how much work trees may take. This loads no kernel."""
 
 from dataclasses import dataclass
 
@@ -36,12 +36,15 @@ class TreeWork:
 
 @dataclass(frozen=True)
 class Sizes:
+    """The sizes of a dataset, which decide what a blend can afford."""
+
     nodes: int
     entries: int
     width: int
     outputs: int
     train: int
     stopping: int
+    """This many validation nodes choose the epoch and fit the blend."""
 
     @property
     def hops(self) -> int:

@@ -1,7 +1,7 @@
-"""Label propagation, in which no node sees its own label.
+"""Propagates the training labels along the edges, so that no node sees its own label.
 
-The labelled nodes are dealt into two halves, whose labels spread apart. A labelled node hears only the
-other half, twice as loudly, and any other node hears both.
+The labelled nodes are split into two halves, whose labels spread separately. A labelled node receives
+only the other half's, at twice the weight, and any other node receives both.
 """
 
 from collections.abc import Callable
@@ -33,15 +33,15 @@ class KnownLabels:
 class Propagation:
     def __init__(self, task: BlendedTask, known: KnownLabels) -> None:
         self._task, self._known = task, known
-        self._usual = task.estimates(task.commonest(known.labels)[None].astype(np.float32))
+        self._prior = task.estimates(task.commonest(known.labels)[None].astype(np.float32))
         self._signs: Rows | None = None
         if task.outputs > SKETCH:
             bits = np.random.default_rng(0).integers(2, size=(task.outputs, SKETCH), dtype=np.int8)
             self._signs = ((2 * bits - 1) / SKETCH**0.5).astype(np.float32)
 
     def surprises(self, places: Array | slice) -> Rows:
-        """Return how some known labels differ from the usual, with zero for what is unknown."""
-        return np.nan_to_num(self._task.as_rows(self._known.labels[places]) - self._usual)
+        """Return some known labels minus the prior, with zero for what is unknown."""
+        return np.nan_to_num(self._task.as_rows(self._known.labels[places]) - self._prior)
 
     def starts(self, places: Array | slice, halved: bool) -> Rows:
         """Return what spreads from some known nodes: each one's label, beside a 1 that counts it."""
@@ -58,38 +58,36 @@ class Propagation:
         return row_of
 
     def doubt(self, degrees: Array, nodes: int, hops: int) -> Array:
-        """Return the weight of the usual answer: that of one neighbor, or a trace of all labels'."""
+        """Return the prior's weight in a mean: that of one neighbor, or a small share of all labels'."""
         if hops == 1:
             return 1 / np.maximum(degrees, 1).astype(np.float32)[:, None]
         trace = 0.01 * len(self._known.nodes) / nodes / (1 - DAMPING)
         return np.full((len(degrees), 1), trace, np.float32)
 
-    def means(self, heard: Rows, own: NodeIds, halved: bool, doubt: Array) -> Rows:
-        """Turn what some targets `heard` into weighted means. `own` has their entries of `rows_of`."""
+    def means(self, received: Rows, label_rows: NodeIds, halved: bool, prior: Array) -> Rows:
+        """Turn the sums that some targets received into means. `label_rows` is their part of `rows_of`."""
         if halved:
-            first = np.where(own > 0, 2 * self._known.halves[own - 1], 1).astype(np.float32)[
-                :, None
-            ]
-            width = heard.shape[1] // 2
-            heard = first * heard[:, :width] + (2 - first) * heard[:, width:]
-        return heard[:, :-1] / (heard[:, -1:] + doubt)
+            weights = np.where(label_rows > 0, 2 * self._known.halves[label_rows - 1], 1)
+            first, width = weights.astype(np.float32)[:, None], received.shape[1] // 2
+            received = first * received[:, :width] + (2 - first) * received[:, width:]
+        return received[:, :-1] / (received[:, -1:] + prior)
 
     def by_output(self, means: Rows) -> Rows:
         return means if self._signs is None else means @ self._signs.T
 
     def component(self, around: Surroundings, targets: NodeIds, hops: int) -> Component:
-        """Spread the labels to sorted `targets`. The result is the weighted mean of their surprises."""
+        """Spread the labels to sorted `targets`. Each gets a weighted mean of labels minus the prior."""
         graph, count = around.graph, len(self._known.nodes)
         width, row_of = min(self._task.outputs, SKETCH) + 1, self.rows_of(graph.nodes)
         halved = bool(row_of[targets].any())
-        nothing = np.zeros((1, width * (1 + halved)), np.float32)
+        zeros = np.zeros((1, 2 * width if halved else width), np.float32)
         starts = (self.starts(x, halved) for x in spans(count, max(self._task.outputs, 4 * width)))
-        start = around.keep(chain([nothing], starts), count + 1, nothing.shape[1])
-        heard = around.spread(start, targets, hops, row_of)
+        start = around.keep(chain([zeros], starts), count + 1, zeros.shape[1])
+        received = around.spread(start, targets, hops, row_of)
 
         def means(span: slice) -> Rows:
-            doubt = self.doubt(graph.degrees(targets[span]), graph.nodes, hops)
-            return self.means(rows_in(heard, span), row_of[targets[span]], halved, doubt)
+            prior = self.doubt(graph.degrees(targets[span]), graph.nodes, hops)
+            return self.means(rows_in(received, span), row_of[targets[span]], halved, prior)
 
         kept = around.keep(map(means, spans(len(targets), 4 * width)), len(targets), width - 1)
         return lambda span: self.by_output(rows_in(kept, span))

@@ -1,4 +1,4 @@
-"""Calibrating or blending a model on validation data, and then scoring it on every split."""
+"""Calibrates or blends a model on validation data, and then scores it on every split."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
@@ -8,14 +8,13 @@ from typing import Protocol
 import numpy as np
 
 from graphmill.blending.components import blended
-from graphmill.blending.deciding import decided
 from graphmill.blending.facts import LABELLED, NETWORK, BlendFacts, Mix, ScoredFacts
 from graphmill.blending.fitting import Fitter, mixed
 from graphmill.blending.propagation import Component
 from graphmill.blending.surroundings import spans
 from graphmill.graph.diffusion import rows_at, spilled
 from graphmill.objectives.evaluation import LogitsOf, gathered, score_splits
-from graphmill.objectives.facts import Labelled
+from graphmill.objectives.facts import Labelled, NodeScoreFacts
 from graphmill.objectives.label_files import load_labels
 from graphmill.objectives.objective import Objective
 from graphmill.objectives.samples import sample_of
@@ -25,7 +24,7 @@ from graphmill.runtime.arrays import NodeIds, Rows
 from graphmill.store.artifacts import Artifact
 
 
-class Others(Protocol):
+class OtherComponents(Protocol):
     """The components beside a network, on one graph."""
 
     @property
@@ -49,7 +48,7 @@ def remembered(logits_of: LogitsOf, nodes: NodeIds, outputs: int, scratch: Path)
     return look_up
 
 
-def with_mix(mix: Mix, network: LogitsOf, others: Others | None) -> LogitsOf:
+def with_mix(mix: Mix, network: LogitsOf, others: OtherComponents | None) -> LogitsOf:
     names = [name for name in mix["weights"] if name != NETWORK]
 
     def logits_of(targets: NodeIds) -> Iterable[Rows]:
@@ -66,16 +65,17 @@ class Evaluation:
     layout: Artifact | None
     threshold: Threshold | None
     scratch: Path
-    judged: Path | None = None
+    promotion_logits: Path | None = None
     """This file is given the logits of the nodes that decide promotion."""
 
     def _fit(
-        self, task: BlendedTask, network: LogitsOf, others: Others | None
+        self, task: BlendedTask, network: LogitsOf, others: OtherComponents | None
     ) -> tuple[BlendFacts, Objective]:
         """Fit the mixes on the half of validation that has no say in promotion."""
-        valid, offered = sample_of(self.dataset, "valid").under(self.layout), []
+        valid = sample_of(self.dataset, "valid").under(self.layout)
+        offered = others.offered if others else []
         rows = {NETWORK: gathered(valid.nodes, network, task.outputs)}
-        if others and (offered := others.offered):
+        if others and offered:
             ranks, everyone = np.argsort(np.argsort(valid.nodes)), slice(0, len(valid.nodes))
             for name, component in others.prepared(offered, np.sort(valid.nodes)).items():
                 rows[name] = component(everyone)[ranks]
@@ -88,17 +88,23 @@ class Evaluation:
         alone = whole if len(whole["weights"]) == 1 else fitter.mix([])
         hops, logits = others.hops if others else 0, mixed(whole, rows)
         blend: BlendFacts = {"whole": whole, "unlabelled": unlabelled, "alone": alone, "hops": hops}
-        return blend, decided(task, logits, valid.labels, self.threshold)
+        return blend, task.with_decision_rule(logits, valid.labels, self.threshold)
+
+    def score(
+        self, objective: Objective, model: LogitsOf, kept: Callable[[str], Path]
+    ) -> NodeScoreFacts:
+        return score_splits(
+            objective, self.layout, self.dataset, model, self.scratch, kept, self.promotion_logits
+        )
 
     def run(
-        self, network: LogitsOf, others: Others | None, kept: Callable[[str], Path]
+        self, network: LogitsOf, others: OtherComponents | None, kept: Callable[[str], Path]
     ) -> ScoredFacts:
-        """`network` is called twice. `kept` names the file for each held-out sample's logits."""
+        """Fit the blend and score it. `network` is called twice. `kept` names each sample's logits file."""
         objective, blend = self.objective, None
-        if isinstance(task := task_of(objective), BlendedTask):
+        task = task_of(objective)
+        if isinstance(task, BlendedTask):
             blend, objective = self._fit(task, network, others)
             network = with_mix(blend["whole"], network, others)
-        scores = score_splits(
-            objective, self.layout, self.dataset, network, self.scratch, kept, self.judged
-        )
+        scores = self.score(objective, network, kept)
         return {**scores, "blend": blend, "objective": asdict(objective)}

@@ -1,4 +1,4 @@
-"""A graph with its features, and the passes over it that the components of a blend share."""
+"""Holds a graph with its features, and makes the passes over it that a blend's components share."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,12 +14,7 @@ from graphmill.graph.features import Features, chunk_rows
 from graphmill.runtime.arrays import NodeIds, Offsets, Rows, inverse
 
 DAMPING = 0.9
-STRUCTURE = (
-    "degree",
-    "neighbors' degrees",
-    "neighbors' inverse degrees",
-    "degrees two hops away",
-)
+STRUCTURE = "degree", "neighbors' degrees", "neighbors' inverse degrees", "degrees two hops away"
 """The trees get these columns after the features, and then perhaps the neighbors' mean features."""
 
 
@@ -72,8 +67,9 @@ class Surroundings:
         self, start: Features, targets: NodeIds, hops: int, row_of: NodeIds | None = None
     ) -> Features:
         """Return the damped sum of `start`'s means over 1 to `hops` hops, for sorted `targets`."""
-        rest = hops, DAMPING, self.scratch, self.memory
-        return diffused(self.graph, start, row_of, targets, *rest)
+        return diffused(
+            self.graph, start, row_of, targets, hops, DAMPING, self.scratch, self.memory
+        )
 
     @property
     def smoothing(self) -> np.float32:
@@ -92,9 +88,9 @@ class Surroundings:
         def of_degrees(span: slice) -> Rows:
             return degree_columns(np.diff(graph.offsets[span.start : span.stop + 1]))
 
-        own = self.keep(map(of_degrees, spans(graph.nodes, 8)), graph.nodes, 2)
+        degrees = self.keep(map(of_degrees, spans(graph.nodes, 8)), graph.nodes, 2)
         reached = members_of(needed_by(graph, targets, 2)[0])
-        near, row_of = self.spread(own, reached, 1), inverse(reached, graph.nodes)
+        near, row_of = self.spread(degrees, reached, 1), inverse(reached, graph.nodes)
         return near, row_of, self.spread(near, targets, 1, row_of)
 
     def tree_rows(self, targets: NodeIds) -> Iterator[Rows]:

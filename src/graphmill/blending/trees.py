@@ -1,4 +1,4 @@
-"""Gradient-boosted trees. Their outputs are logits, on the same scale as a network's."""
+"""Trains and runs LightGBM's gradient-boosted trees. Their outputs are logits, like a network's."""
 
 from importlib import import_module
 from pathlib import Path
@@ -58,13 +58,11 @@ def train_trees(
     settings = _settings(task, *train[0].shape) | (changes or {})
     targets = task.tree_targets(train[1]), task.tree_targets(valid[1])
     with Bar("trees", rounds * len(targets[0])) as bar:
-        for own, held in zip(*targets, strict=True):
-            rows = lightgbm.Dataset(train[0], own[0] * 1.0, weight=own[1] * 1.0, params=settings)
-            stopping = (
-                [rows.create_valid(valid[0], held[0] * 1.0, weight=held[1] * 1.0)]
-                if held[1].any()
-                else []
-            )
+        for (labels, weights), (held_out, held_weights) in zip(*targets, strict=True):
+            rows = lightgbm.Dataset(train[0], labels * 1.0, weight=weights * 1.0, params=settings)
+            stopping = []
+            if held_weights.any():
+                stopping = [rows.create_valid(valid[0], held_out * 1.0, weight=held_weights * 1.0)]
             booster = lightgbm.train(
                 settings | ({} if stopping else {"early_stopping_round": 0}),
                 rows,
@@ -77,7 +75,7 @@ def train_trees(
 
 
 class Trees:
-    """Rows may have further columns after those that the trees learned from, which are ignored."""
+    """Gives the logits of rows. Columns after those that the trees learned from are ignored."""
 
     def __init__(self, boosters: list[Any], outputs: int) -> None:
         self._boosters, self._outputs = boosters, outputs
@@ -99,9 +97,8 @@ class Trees:
         if not len(rows):
             return np.empty((0, self._outputs), np.float32)
         options = {"raw_score": True, "num_threads": _threads(100 * len(rows))}
-        return self._by_output(
-            np.column_stack([x.predict(rows[:, : self._width], **options) for x in self._boosters])
-        )
+        scores = [booster.predict(rows[:, : self._width], **options) for booster in self._boosters]
+        return self._by_output(np.column_stack(scores))
 
     def contributions(self, rows: Rows, direction: Rows) -> Rows:
         """Return each cell's Shapley value in its row's logits, which are weighted by `direction`."""

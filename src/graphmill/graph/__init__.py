@@ -1,1 +1,1 @@
-"""Graphs and features on disk, and the streaming passes over them."""
+"""Stores graphs and features on disk, and makes streaming passes over them in bounded memory."""

@@ -1,4 +1,4 @@
-"""The mean of some nodes' neighbors' rows, for a matrix larger than memory.
+"""Averages some nodes' neighbors' rows, for a feature matrix that is larger than memory.
 
 A block of nodes keeps its sums in memory while the rows that it wants stream past once. The block's edges
 are sorted into buckets of source rows, so that a bucket's rows stay in the processor's cache. Each
@@ -104,12 +104,14 @@ def _wanted_rows(
     buffers = cycle([empty_rows(most, features.width, features.dtype) for _ in range(2)])
     for low, high in stretches:
         first, slots = low << shift, np.zeros((high - low) << shift, np.int32)
-        edges = [own[starts[low] : starts[high]] for starts, own in lanes]
-        for own in edges:
-            mark_sources(own, first, slots)
-        if len(rows := np.flatnonzero(slots > 0)):
+        edges = [lane_edges[starts[low] : starts[high]] for starts, lane_edges in lanes]
+        for lane_edges in edges:
+            mark_sources(lane_edges, first, slots)
+        rows = np.flatnonzero(slots > 0)
+        if len(rows):
             slots[rows] = np.arange(len(rows))
-            features.take(first + rows, buffer := next(buffers))
+            buffer = next(buffers)
+            features.take(first + rows, buffer)
             yield first, edges, slots, buffer[: len(rows)]
 
 
@@ -128,7 +130,7 @@ def _block_means(
     width = max(features.width, sums.shape[1] // 2)
     for first, edges, slots, rows in ahead(_wanted_rows(features, lanes, shift, width)):
         rows = for_kernel(mapping.apply(rows) if mapping else rows)
-        for_each(lambda own: add_rows(own, first, slots, rows, sums), edges)  # noqa: B023
+        for_each(lambda lane_edges: add_rows(lane_edges, first, slots, rows, sums), edges)  # noqa: B023
     over_ranges(divide_by_degree, len(sums), sums.shape[1], offsets, sums)
 
 

@@ -1,4 +1,4 @@
-"""Small dense clusters of nodes, and the graph between them.
+"""Finds small dense clusters of nodes, and the graph between them, for the partitioner to place.
 
 Moved one at a time, a node stays with its close neighbors, so a partitioner never finds the larger
 structure. Moving clusters whole does.

@@ -1,4 +1,4 @@
-"""The mean of each node's neighbors' rows, where most nodes of a graph want one.
+"""Averages each node's neighbors' rows, by the method that is quickest if most nodes need a mean.
 
 A slice of the matrix's columns is held in memory for all rows, while the edges stream past once. So
 the matrix is moved a fixed number of times, however many slices the budget makes of it. Each sum
@@ -91,8 +91,8 @@ def _sources(
         yield (tile for _, tile in files.pop(0).scan())
 
 
-def _loaded(tiles: Iterable[Rows], room: Array, rows: int, width: int) -> Array:
-    table, done = room[: rows * width].reshape(rows, width), 0
+def _loaded(tiles: Iterable[Rows], buffer: Array, rows: int, width: int) -> Array:
+    table, done = buffer[: rows * width].reshape(rows, width), 0
     for tile in tiles:
         copy_all(tile, table[done:])
         done += len(tile)
@@ -111,16 +111,24 @@ def _means(
 ) -> Iterator[Rows]:
     """Yield blocks of `width` columns, of which the last hold the means of `table`."""
     blocks, offsets = _blocks(graph, nodes, width), graph.offsets
-    spans = [(int(offsets[nodes[a]]), int(offsets[nodes[b - 1] + 1])) for a, b in blocks]
+    spans = [
+        (int(offsets[nodes[start]]), int(offsets[nodes[stop - 1] + 1])) for start, stop in blocks
+    ]
     out = empty_rows(chunk_rows(width), width, table.dtype)
-    for (a, b), (first, neighbors) in zip(blocks, graph.neighbors.read_ranges(spans), strict=True):
+    for (start, stop), (first, neighbors) in zip(
+        blocks, graph.neighbors.read_ranges(spans), strict=True
+    ):
         if row_of is not None:
             over_ranges(renumber, len(neighbors), 1, row_of, neighbors)
-        lists = offsets[nodes[a:b]] - first, offsets[1:][nodes[a:b]] - first, neighbors
-        cost = (1 + len(neighbors) / (b - a)) * table.shape[1]
+        lists = (
+            offsets[nodes[start:stop]] - first,
+            offsets[1:][nodes[start:stop]] - first,
+            neighbors,
+        )
+        cost = (1 + len(neighbors) / (stop - start)) * table.shape[1]
         rest = for_kernel(table), for_kernel(out), width - table.shape[1]
-        over_ranges(mean_lists, b - a, cost, *lists, *rest)
-        yield out[: b - a]
+        over_ranges(mean_lists, stop - start, cost, *lists, *rest)
+        yield out[: stop - start]
 
 
 def column_means(
@@ -135,18 +143,20 @@ def column_means(
     """Do as `aggregate.neighbor_means`, for sorted `nodes`. The means have the type of the rows."""
     shape, rows = mapping or features, len(features)
     ends = _slice_ends(shape.width, memory // (rows * shape.dtype.itemsize))
-    room = empty_rows(rows * ends[1] + SPAN, 1, shape.dtype)[:, 0]
+    buffer = empty_rows(rows * ends[1] + SPAN, 1, shape.dtype)[:, 0]
     sources, earlier = _sources(features, mapping, ends, scratch), []
     for width in np.diff(ends[:-1]).tolist():
-        means = _means(graph, nodes, _loaded(next(sources), room, rows, width), row_of, width)
+        means = _means(graph, nodes, _loaded(next(sources), buffer, rows, width), row_of, width)
         earlier += spill_columns(means, len(nodes), [0, width], shape.dtype, scratch)
-    table = _loaded(next(sources), room, rows, ends[-1] - ends[-2])
+    table = _loaded(next(sources), buffer, rows, ends[-1] - ends[-2])
     blocks = _blocks(graph, nodes, shape.width)
     pieces = [each.read_ranges(blocks) for each in earlier]
-    for (a, b), out in zip(blocks, _means(graph, nodes, table, row_of, shape.width), strict=True):
+    for (start, stop), out in zip(
+        blocks, _means(graph, nodes, table, row_of, shape.width), strict=True
+    ):
         for (low, high), piece in zip(pairwise(ends), pieces, strict=False):
             copy_all(next(piece)[1], out[:, low:high])
-        yield nodes[a:b], out
+        yield nodes[start:stop], out
 
 
 def write_neighbor_means(

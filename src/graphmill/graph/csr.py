@@ -1,4 +1,4 @@
-"""A graph on disk: each node's list of the neighbors that send to it, end to end."""
+"""Reads a graph on disk in CSR form: each node's list of the neighbors that send to it, end to end."""
 
 from collections.abc import Iterator
 from itertools import pairwise

@@ -1,4 +1,4 @@
-"""From a stream of edges to a graph on disk, in bounded memory."""
+"""Builds a graph on disk, in CSR form, from a stream of edges in bounded memory."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

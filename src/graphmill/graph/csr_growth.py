@@ -1,4 +1,4 @@
-"""Adding edges to a graph on disk in one ordered pass, and finding the lists in which two graphs differ."""
+"""Adds edges to a graph on disk in one ordered pass, and finds the lists in which two graphs differ."""
 
 import shutil
 from collections.abc import Iterable, Iterator
@@ -60,9 +60,8 @@ def _shift_offsets(added: NodeIds, offsets: Offsets) -> None:
 def _merge(earlier: Path, keys: Offsets, nodes: int, folder: Path) -> tuple[int, int]:
     """Write the earlier graph with more entries and nodes. Returns its entries, and the new self-loops."""
     graph, added, loops = Graph(earlier), np.zeros(nodes, np.int32), 0
-    require_disk(
-        folder / NEIGHBORS, 4 * (graph.entries + len(keys)) + 8 * nodes, "Growing the graph"
-    )
+    size = 4 * (graph.entries + len(keys)) + 8 * nodes
+    require_disk(folder / NEIGHBORS, size, "Growing the graph")
     graph.offsets = np.pad(graph.offsets, (0, nodes - graph.nodes), "edge")
     out = np.empty(0, np.int32)
     with RowWriter(folder / NEIGHBORS, np.int32) as writer:
@@ -111,11 +110,14 @@ def add_edges(
     """Write what `build_graph` would for the earlier graph's pairs and these, reading only these."""
     rows, loops, source = before.rows, before.self_loops, earlier
     for number, (keys, last) in enumerate(_rounds(edges, directed, memory // ENTRY_BYTES)):
-        (target := folder if last else scratch / f"round-{number}").mkdir(exist_ok=True)
+        target = folder if last else scratch / f"round-{number}"
+        target.mkdir(exist_ok=True)
         entries, new_loops = _merge(source, keys, nodes, target)
         if source != earlier:
             shutil.rmtree(source)
-        rows, loops, source = rows + len(keys) // (1 if directed else 2), loops + new_loops, target
+        rows += len(keys) // (1 if directed else 2)
+        loops += new_loops
+        source = target
     return EdgeCounts(rows, entries if directed else (entries + loops) // 2, loops, entries)
 
 
@@ -138,7 +140,7 @@ def mark_changed(
 
 
 @kernel
-def mark_listeners(
+def mark_receivers(
     start: int, stop: int, offsets: Offsets, neighbors: NodeIds, senders: Array, changed: Array
 ) -> None:
     for i in range(start, stop):
@@ -148,7 +150,7 @@ def mark_listeners(
 
 
 def changed_lists(earlier: Graph, graph: Graph, senders: Array | None = None) -> Array:
-    """Return a mask of the nodes that are new, whose list differs, or that hear one of `senders`, a mask."""
+    """Mark the nodes that are new, whose list differs, or that have a neighbor in the mask `senders`."""
     shared, changed = min(earlier.nodes, graph.nodes), np.ones(graph.nodes, bool)
     ends = [each.offsets[: shared + 1] for each in (earlier, graph)]
     runs = cut_by_cost(ends[0] + ends[1], 2 * CHUNK_EDGES, longest=CHUNK_EDGES // 4)
@@ -158,9 +160,8 @@ def changed_lists(earlier: Graph, graph: Graph, senders: Array | None = None) ->
     )
     for (a, b), (old_first, was), (first, now) in zip(runs, old, new, strict=True):
         lists = ends[1][a : b + 1] - first, now
-        over_ranges(
-            mark_changed, b - a, 16, ends[0][a : b + 1] - old_first, was, *lists, changed[a:b]
-        )
+        old_lists = ends[0][a : b + 1] - old_first, was
+        over_ranges(mark_changed, b - a, 16, *old_lists, *lists, changed[a:b])
         if senders is not None:
-            over_ranges(mark_listeners, b - a, 16, *lists, senders, changed[a:b])
+            over_ranges(mark_receivers, b - a, 16, *lists, senders, changed[a:b])
     return changed

@@ -1,4 +1,4 @@
-"""The edges that a cut of the nodes severs, and the cut into a transformer's sequences."""
+"""Measures a partition's edge cut, adds new nodes to one, and cuts one into a transformer's sequences."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The choices that every node model makes alike from the size of its data."""
+"""Chooses the defaults that all node models share, from the size of the data."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ FLOAT16_RANGE = (2.0**-4, 65504.0)
 
 @dataclass(frozen=True)
 class DataSize:
-    """The defaults serve a check of the budget before the data is read."""
+    """The sizes of a dataset. The defaults here serve a check of the budget before the data is read."""
 
     nodes: int
     width: int

@@ -1,4 +1,4 @@
-"""Spreading rows along a graph's edges, hop by hop, with each hop's result on disk."""
+"""Spreads rows along a graph's edges, hop by hop, and keeps each hop's result on disk if it is large."""
 
 import shutil
 from collections.abc import Iterable, Iterator
@@ -49,7 +49,8 @@ def members_of(mask: Array) -> NodeIds:
 
 def rows_at(features: Features, rows: Array) -> Rows:
     """Copy some rows into a new float32 matrix."""
-    features.take(rows, out := np.empty((len(rows), features.width), np.float32))
+    out = np.empty((len(rows), features.width), np.float32)
+    features.take(rows, out)
     return out
 
 
@@ -95,30 +96,29 @@ def diffused(
     graph: Graph,
     start: Features,
     row_of: NodeIds | None,
-    targets: NodeIds | None,
+    targets: NodeIds,
     hops: int,
     damping: float,
     scratch: Path,
     memory: int,
 ) -> Features:
-    """Return the rows of (P + damping P² + damping² P³ + ...) start, for sorted `targets` or all nodes.
+    """Return the rows of (P + damping P² + damping² P³ + ...) start, for sorted `targets`.
 
     P takes the mean over a node's neighbors, and the sum has `hops` terms. Node v's row of `start` is
     row_of[v], or else v.
     """
     if max(graph.entries, graph.nodes * start.width) <= IN_MEMORY:
         first = rows_at(start, np.arange(graph.nodes) if row_of is None else row_of.clip(0))
-        total = _in_memory(graph, first, hops, damping)
-        return MemoryFeatures(total if targets is None else total[targets])
+        return MemoryFeatures(_in_memory(graph, first, hops, damping)[targets])
     masks, step = needed_by(graph, targets, hops), chunk_rows(start.width)
 
     def blocks(nodes: NodeIds, rows: Features, places: NodeIds | None) -> Iterator[Rows]:
         for block, means in means_of(graph, nodes, rows, places, memory, scratch):
             for at in range(0, len(block), step):
-                some, own = block[at : at + step], np.asarray(means[at : at + step], np.float32)
+                some, tile = block[at : at + step], np.asarray(means[at : at + step], np.float32)
                 if masks:  # by Horner's rule, each hop but the last adds the start again
-                    own = damping * own + rows_at(start, some if row_of is None else row_of[some])
-                yield own
+                    tile = damping * tile + rows_at(start, some if row_of is None else row_of[some])
+                yield tile
 
     rows, places = start, row_of
     while masks:

@@ -1,4 +1,4 @@
-"""The facts of a graph's edges and features, and of the stages that prepare them."""
+"""Declares the facts of a graph's edges and features, and of the stages that prepare them."""
 
 from typing import NotRequired, TypedDict
 

@@ -1,4 +1,4 @@
-"""The one interface to node features, and its dense forms."""
+"""Defines the one interface to node features, and its dense forms: on disk, in memory and joined."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -159,7 +159,8 @@ class JoinedFeatures:
         step = rows or chunk_rows(self.width)
         out = empty_rows(min(step, len(self)), self.width, self.dtype)
         for chunks in zip(*(part.scan(step) for part in self.parts), strict=True):
-            (first, own), column = chunks[0], 0
+            column = 0
             for _, chunk in chunks:
-                copy_all(chunk, out[:, column : (column := column + chunk.shape[1])])
-            yield first, out[: len(own)]
+                copy_all(chunk, out[:, column : column + chunk.shape[1]])
+                column += chunk.shape[1]
+            yield chunks[0][0], out[: len(chunk)]

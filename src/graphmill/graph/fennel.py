@@ -1,4 +1,4 @@
-"""Two-level Fennel partitioning, streamed from disk.
+"""Partitions a graph by two levels of Fennel, streaming its edges from disk.
 
 An item joins the part P with the highest `neighbors in P - penalty * degree * |P| / mean size`,
 among the parts with room. Level one cuts the graph into groups, and level two cuts each group into
@@ -122,16 +122,11 @@ def write_partition(edges: Artifact, parts: int, draft: Draft) -> PartitionFacts
 
 def with_new_nodes(graph: Graph, earlier: Partition) -> NodeIds:
     """Return each node's part: its earlier one or, for a new node, the best part of the best group."""
-    groups, fan, old = (
-        earlier.facts["groups"],
-        earlier.facts["parts_per_group"],
-        np.load(earlier / PART),
-    )
+    groups, fan = earlier.facts["groups"], earlier.facts["parts_per_group"]
+    old = np.load(earlier / PART)
     sizes = np.bincount(old, minlength=groups * fan).astype(np.int32).reshape(groups, fan)
-    part, ones = (
-        np.pad(old, (0, graph.nodes - len(old)), constant_values=-1),
-        np.ones(graph.nodes, np.int32),
-    )
+    part = np.pad(old, (0, graph.nodes - len(old)), constant_values=-1)
+    ones = np.ones(graph.nodes, np.int32)
     group, group_sizes = part // np.int32(fan), sizes.sum(axis=1, dtype=np.int32)[None]
     _round(graph.scan(len(old)), ones, np.zeros_like(ones), group, group_sizes)
     _round(graph.scan(len(old)), ones, group, part, sizes)

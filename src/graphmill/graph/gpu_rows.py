@@ -1,4 +1,4 @@
-"""Rows by id on a GPU: copied or averaged, and decoded on the way if they are codes."""
+"""Gathers or averages rows by id on a GPU, and decodes them on the way if they are quantized."""
 
 from typing import Any, NamedTuple
 

@@ -1,4 +1,4 @@
-"""Sorting rows into groups on disk, in one pass."""
+"""Sorts rows into groups on disk, in one pass. Triples are put in their buckets this way."""
 
 import os
 from collections.abc import Iterable

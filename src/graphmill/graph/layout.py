@@ -1,4 +1,4 @@
-"""Renumbering nodes so that each part lies together on disk."""
+"""Renumbers the nodes so that each part lies together on disk, and reorders their features to match."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,7 +25,7 @@ ORDER = "order.npy"
 INDEX_BYTES = 64
 """What sorting and placing one requested row or list takes."""
 MOST_PASSES = 2
-"""A pack costs about as much as two more."""
+"""Beyond this many passes over the features, it is cheaper to pack them first."""
 
 
 def write_layout(
@@ -88,8 +88,8 @@ def _through_pack(
     pack = write_pack(features, spans, scratch / "pack.npy", dtype)
     pack.path.unlink()  # its space is freed once it has been read
     block = empty_rows(step, features.width, dtype)
-    for places, own in zip(spans, targets, strict=True):
-        pack.take(places, block, own)
+    for places, at_rows in zip(spans, targets, strict=True):
+        pack.take(places, block, at_rows)
         yield block[: len(places)]
 
 

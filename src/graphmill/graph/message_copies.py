@@ -1,4 +1,4 @@
-"""Writing messages so that each counts once, however often its edge is repeated with the same cells.
+"""Writes edges' messages so that each counts once, however often its edge is repeated with the same cells.
 
 Beside each file of messages lie their hashes in ascending order, for later edges to be looked up in.
 """
@@ -74,24 +74,22 @@ class MessageWriter:
         self._writers[0].append(rows)
         self._writers[1].append(message_hashes(rows, times))
 
-    def _firsts(self, count: int) -> Array:
+    def _first_occurrences(self, count: int) -> Array:
         """Write the distinct hashes, a range at a time. Return a bit for each message that is the first."""
         ranges, bits = 1 + SORTING_BYTES * count // self._memory, np.zeros(count // 8 + 1, np.uint8)
         earlier = hash_files(self._earlier) if self._earlier else []
         with RowWriter(self._draft / f"{_HASHES}{self._name}", np.uint64) as writer:
             for number in range(ranges):
                 hashes, places = [np.empty(0, np.uint64)], [np.empty(0, np.int64)]
-                for first, own in RowFile(self._raw[1]).scan():
-                    chosen = np.flatnonzero((own >> 32) * ranges >> 32 == number)
-                    hashes.append(own[chosen])
+                for first, scanned in RowFile(self._raw[1]).scan():
+                    chosen = np.flatnonzero((scanned >> 32) * ranges >> 32 == number)
+                    hashes.append(scanned[chosen])
                     places.append(first + chosen)
                 distinct, firsts = np.unique(np.concatenate(hashes), return_index=True)
                 is_new = np.ones(len(distinct), bool)
                 for _, known in (block for path in earlier for block in RowFile(path).scan()):
-                    start, stop = (
-                        np.searchsorted(distinct, known[0]),
-                        np.searchsorted(distinct, known[-1], "right"),
-                    )
+                    start = np.searchsorted(distinct, known[0])
+                    stop = np.searchsorted(distinct, known[-1], "right")
                     is_new[start:stop] &= ~are_among(distinct[start:stop], [known])
                 writer.append(distinct[is_new])
                 kept = np.concatenate(places)[firsts[is_new]]
@@ -103,10 +101,9 @@ class MessageWriter:
         self._open.__exit__(*failure)
         if failure[0]:
             return
-        bits, path = (
-            self._firsts(count := self._writers[0].rows),
-            self._draft / f"{_MESSAGES}{self._name}",
-        )
+        count = self._writers[0].rows
+        bits = self._first_occurrences(count)
+        path = self._draft / f"{_MESSAGES}{self._name}"
         if self._earlier and not self._distinct:
             (self._draft / f"{_HASHES}{self._name}").unlink()
         elif self._distinct == count:

@@ -1,4 +1,4 @@
-"""Each node's means over its messages. A message is a row of source, target, weight and values."""
+"""Averages the messages that each node receives. A message is a row of source, target, weight and values."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,10 +19,10 @@ SOURCE_BYTES = 64 * MIB
 def _add_values(ends: Array, values: Rows, first: int, sums: Rows) -> None:
     for i in range(len(ends)):
         if 0 <= ends[i, 1] - first < len(sums):
-            own = sums[ends[i, 1] - first]
-            for j in range(len(own) - 1):
-                own[j] += values[i, 3 + j]
-            own[-1] += 1
+            total = sums[ends[i, 1] - first]
+            for j in range(len(total) - 1):
+                total[j] += values[i, 3 + j]
+            total[-1] += 1
 
 
 @lean
@@ -31,10 +31,10 @@ def _add_neighbors(
 ) -> None:
     for i in range(len(ends)):
         if 0 <= ends[i, 1] - first < len(sums) and 0 <= ends[i, 0] - start < len(rows):
-            own, row = sums[ends[i, 1] - first], rows[ends[i, 0] - start]
+            total, row = sums[ends[i, 1] - first], rows[ends[i, 0] - start]
             for j in range(len(row)):
-                own[j] += values[i, 2] * row[j]
-            own[-1] += abs(values[i, 2])
+                total[j] += values[i, 2] * row[j]
+            total[-1] += abs(values[i, 2])
 
 
 def _sums(nodes: int, width: int, memory: int) -> Iterator[tuple[int, Rows]]:
@@ -58,7 +58,8 @@ def message_totals(paths: list[Path], nodes: int) -> Rows:
     """Return the number of each node's messages, beside the sum of their weights' sizes."""
     totals = np.zeros((2, nodes), np.float32)
     for values in _scan(paths):
-        np.add.at(totals[0], targets := values.view(np.int32)[:, 1], np.float32(1))
+        targets = values.view(np.int32)[:, 1]
+        np.add.at(totals[0], targets, np.float32(1))
         np.add.at(totals[1], targets, np.abs(values[:, 2]))
     return totals.T
 
@@ -77,7 +78,8 @@ def weighted_means(paths: list[Path], features: Features, memory: int) -> Iterat
     rows = empty_rows(min(step, nodes), features.width)
     for first, sums in _sums(nodes, features.width, memory):
         for start in range(0, nodes, step):
-            features.take(some := np.arange(start, min(nodes, start + step)), rows)
+            some = np.arange(start, min(nodes, start + step))
+            features.take(some, rows)
             for values in _scan(paths):
                 _add_neighbors(values.view(np.int32), values, first, sums, start, rows[: len(some)])
         yield _means(sums)

@@ -1,4 +1,4 @@
-"""The part of a graph around some nodes, sampled down to a size that fits in memory."""
+"""Extracts the subgraph around some nodes, sampled down to a size that fits in memory."""
 
 from bisect import bisect_right
 from collections.abc import Callable
@@ -36,9 +36,8 @@ class Neighborhood:
         """Return the neighbors' mean for each of the first `count` nodes. Node i has rows[row_of[i]]."""
         sources = self.sources[: self.offsets[count]]
         out = np.empty((count, rows.shape[1]), np.float32)
-        gather_mean(
-            0, count, rows, self.offsets, sources if row_of is None else row_of[sources], out, 0
-        )
+        sources = sources if row_of is None else row_of[sources]
+        gather_mean(0, count, rows, self.offsets, sources, out, 0)
         return out
 
     @property
@@ -79,7 +78,8 @@ class LocalNetwork:
 def _some_neighbors(graph: Graph, nodes: NodeIds, most: int) -> list[NodeIds]:
     """Return at most `most` of each node's neighbors, spread evenly over its list."""
     degrees = graph.degrees(nodes)
-    ends = offsets_of(counts := np.minimum(degrees, most))
+    counts = np.minimum(degrees, most)
+    ends = offsets_of(counts)
     owners = np.repeat(np.arange(len(nodes)), counts)
     steps = (np.arange(len(owners)) - ends[owners]) * degrees[owners] // counts[owners]
     found = np.empty((len(owners), 1), np.int32)

@@ -1,4 +1,4 @@
-"""Packing: one ordered pass over the features serves the rows of many coming requests.
+"""Copies the feature rows of many coming requests to a pack file, in one ordered pass.
 
 The pass goes a stretch of the matrix at a time, and writes each stretch's wanted rows grouped by
 request. Each then reads a few long runs of the pack, not a page for each row.

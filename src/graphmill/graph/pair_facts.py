@@ -1,4 +1,4 @@
-"""How a table of pairs lies on disk: a list for each source. Importing this loads no kernel.
+"""Describes how a table of pairs lies on disk: a list for each source. Importing this loads no kernel.
 
 Sources and targets are numbered in the order of their names' hashes, so that neither the order of the
 rows nor any held-out pair changes the order of the others. A list is in time order, or else in the

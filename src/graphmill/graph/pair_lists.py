@@ -1,4 +1,4 @@
-"""Reading some sources' lists of pairs, in bounded memory."""
+"""Reads some sources' lists of pairs from memory-mapped files, in bounded memory."""
 
 import mmap
 from collections.abc import Iterator
@@ -48,9 +48,10 @@ class Lists(NamedTuple):
 
     def with_added(self, added: "Lists") -> "Lists":
         """Merge in more entries of the same sources. Of a pair at one time, only the heaviest stays."""
-        own = slice(added.offsets[0], added.offsets[-1])
+        entries = slice(added.offsets[0], added.offsets[-1])
         owners = np.concatenate([self.owners, added.owners])
-        columns = [np.concatenate([x, y[own]]) for x, y in zip(self[1:], added[1:], strict=True)]
+        both = zip(self[1:], added[1:], strict=True)
+        columns = [np.concatenate([old, new[entries]]) for old, new in both]
         targets, tags, times, weights = columns
         keys = np.stack([x for x in (tags & REVERSE, targets, times, owners) if len(x)] or [owners])
         order = np.lexsort((-weights, *keys) if len(weights) else keys)
@@ -72,7 +73,7 @@ def _first_from(times: Array, start: int, stop: int, time: int) -> int:
 
 
 @lean
-def _measure(
+def _measure_lists(
     start: int,
     stop: int,
     whole: Lists,
@@ -83,6 +84,7 @@ def _measure(
     ends: Offsets,
     lengths: Offsets,
 ) -> None:
+    """Set ends[i] to where source i's entries before its time end, and lengths[i] to how many to take."""
     for i in range(start, stop):
         if sources[i] >= 0:
             low, high = whole.offsets[sources[i]], whole.offsets[sources[i] + 1]
@@ -95,7 +97,9 @@ def _measure(
 
 
 @lean
-def _copy(start: int, stop: int, whole: Lists, mask: int, ends: Offsets, out: Lists) -> None:
+def _copy_entries(
+    start: int, stop: int, whole: Lists, mask: int, ends: Offsets, out: Lists
+) -> None:
     for i in range(start, stop):
         to, at = out.offsets[i + 1], ends[i]
         while to > out.offsets[i]:
@@ -164,7 +168,7 @@ class PairLists:
         times = np.empty(0, np.int64) if before is None else before
         for some in _pieces(sources):
             rest = mask, times[some], most, ends[some], lengths[some]
-            over_ranges(_measure, len(ends[some]), 64, self._whole, sources[some], *rest)
+            over_ranges(_measure_lists, len(ends[some]), 64, self._whole, sources[some], *rest)
             self._release()
         return ends, lengths
 
@@ -177,34 +181,36 @@ class PairLists:
         """
         ends, lengths = self._measured(sources, mask, before, most)
         offsets = offsets_of(lengths)
-        out = Lists(
-            offsets, *(np.empty(offsets[-1] * bool(len(x)), x.dtype) for x in self._whole[1:])
-        )
+        columns = [
+            np.empty(offsets[-1] if len(each) else 0, each.dtype) for each in self._whole[1:]
+        ]
+        out = Lists(offsets, *columns)
         for some in _pieces(sources):
             part = out._replace(offsets=offsets[some.start : some.stop + 1])
-            over_ranges(_copy, len(ends[some]), 64, self._whole, mask, ends[some], part)
+            over_ranges(_copy_entries, len(ends[some]), 64, self._whole, mask, ends[some], part)
             self._release()
         return out
+
+    def _source_blocks(self) -> Iterator[NodeIds]:
+        for start, stop in cut_by_cost(self._whole.offsets, BLOCK_ENTRIES, BLOCK_ENTRIES):
+            yield np.arange(start, stop, dtype=np.int32)
 
     def lengths(self, mask: int) -> NodeIds:
         """Return how many entries each source has in some parts."""
         out = np.empty(self.shape["sources"], np.int32)
-        for start, stop in cut_by_cost(self._whole.offsets, BLOCK_ENTRIES, BLOCK_ENTRIES):
-            sources = np.arange(start, stop, dtype=np.int32)
-            out[start:stop] = self._measured(sources, mask, None, 2**62)[1]
+        for sources in self._source_blocks():
+            out[sources[0] : sources[-1] + 1] = self._measured(sources, mask, None, 2**62)[1]
         return out
 
     def blocks_of(self, sources: NodeIds) -> list[tuple[int, int]]:
         """Cut some sources into ranges whose lists fit a block."""
         offsets = self._whole.offsets
-        return cut_by_cost(
-            offsets_of((offsets[sources + 1] - offsets[sources]).clip(0)), BLOCK_ENTRIES
-        )
+        lengths = (offsets[sources + 1] - offsets[sources]).clip(0)
+        return cut_by_cost(offsets_of(lengths), BLOCK_ENTRIES)
 
     def blocks(self, mask: int) -> Iterator[tuple[NodeIds, Lists]]:
         """Yield all sources in order, with their entries in some parts."""
-        for start, stop in cut_by_cost(self._whole.offsets, BLOCK_ENTRIES, BLOCK_ENTRIES):
-            sources = np.arange(start, stop, dtype=np.int32)
+        for sources in self._source_blocks():
             yield sources, self.take(sources, mask)
 
 

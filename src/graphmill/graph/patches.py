@@ -1,4 +1,4 @@
-"""Features as a file that many artifacts share, and a patch of the rows that differ or were added.
+"""Stores features as a file that many artifacts share, and a patch of the rows that differ or are new.
 
 A patch holds all that has changed since the file was written, so a reader never has more than two files.
 """
@@ -43,9 +43,8 @@ class PatchedFeatures(DiskFeatures):
             if start < shared:
                 out[: shared - start] = self._base.read(start, shared, buffer)
         low, high = np.searchsorted(self._rows, np.array([start, stop], np.int32)).tolist()
-        copy_rows(
-            self._values.read(low, high), np.arange(high - low), out, self._rows[low:high] - start
-        )
+        patch = self._values.read(low, high)
+        copy_rows(patch, np.arange(high - low), out, self._rows[low:high] - start)
         return out
 
     def take(self, rows: Array, out: Array, at: Array | None = None) -> None:
@@ -124,9 +123,8 @@ class PatchWriter:
     def _finish(self) -> None:
         draft, changed = self._draft, np.concatenate(self._rows)
         new = _with_patch(self._old, changed, self._path)
-        rows = (
-            np.union1d(before, changed) if len(before := patched_rows(self._earlier)) else changed
-        )
+        before = patched_rows(self._earlier)
+        rows = np.union1d(before, changed) if len(before) else changed
         if len(changed) == len(new):
             self._path.rename(draft / FEATURES)
         elif len(rows) > LARGEST_SHARE * len(new):

@@ -1,4 +1,4 @@
-"""Laid-out features and neighbor means from those of the job's last run, with only the changes computed.
+"""Updates the last run's laid-out features and neighbor means, computing only the rows that changed.
 
 Each gives the same rows, to the bit, as computing all of them.
 """
@@ -26,9 +26,8 @@ def _earlier(
 ) -> Iterator[tuple[Artifact, Artifact, Array]]:
     """Yield the last run's artifacts of a stage, each with its layout and a mask of the changed `rows`."""
     for each in store.earlier(stage):
-        if (inputs := store.inputs_of(each)) and (
-            changed := changed_rows(inputs[0], rows)
-        ) is not None:
+        inputs = store.inputs_of(each)
+        if inputs and (changed := changed_rows(inputs[0], rows)) is not None:
             yield each, inputs[1], changed
 
 
@@ -43,7 +42,8 @@ def refresh_feature_layout(
         changed = changed[order]
         changed[: len(before)] |= before != order[: len(before)]
         changed[len(before) :] = True
-        if len(nodes := members_of(changed)) > LARGEST_SHARE * len(order):
+        nodes = members_of(changed)
+        if len(nodes) > LARGEST_SHARE * len(order):
             continue
         source = open_features(features)
         step = max(1, memory // (4 * source.width + INDEX_BYTES))
@@ -63,7 +63,8 @@ def _means(
     if int(graph.degrees(nodes).sum()) * (features.row_bytes + INDEX_BYTES) > memory // 2:
         return column_means(graph, nodes, features, None, memory, scratch)
     wanted = members_of(needed_by(graph, nodes, 2)[0])
-    features.take(wanted, rows := empty_rows(len(wanted), features.width, features.dtype))
+    rows = empty_rows(len(wanted), features.width, features.dtype)
+    features.take(wanted, rows)
     row_of = inverse(wanted, graph.nodes)
     return column_means(graph, nodes, MemoryFeatures(rows), row_of, memory // 2, scratch)
 
@@ -77,17 +78,15 @@ def refresh_means(
         if old.nodes > graph.nodes:
             continue
         # A list that holds a new node has changed in any case.
-        nodes = members_of(
-            changed_lists(old, graph, changed if changed[: old.nodes].any() else None)
-        )
-        del old, changed
+        senders = changed if changed[: old.nodes].any() else None
+        nodes = members_of(changed_lists(old, graph, senders))
+        del old, changed, senders
         if len(nodes) > LARGEST_SHARE * graph.nodes:
             continue
         with PatchWriter(earlier, draft) as writer, Bar("neighbor means", len(nodes)) as bar:
             features = open_features(laid_out)
-            for some, means in (
-                _means(graph, nodes, features, memory, scratch) if len(nodes) else ()
-            ):
+            blocks = _means(graph, nodes, features, memory, scratch) if len(nodes) else ()
+            for some, means in blocks:
                 writer.put(some, means)
                 bar.advance(len(some))
         return True

@@ -1,4 +1,4 @@
-"""When a time is known. A date is known once its day is over, and a month or a year likewise."""
+"""Works out when a time is known. A date is known once its day is over, and a month or a year likewise."""
 
 import numpy as np
 
@@ -32,10 +32,10 @@ def known_before(cutoffs: Array, resolution: Resolution) -> Array:
 def known_from(times: Array, resolution: Resolution) -> Array:
     """Return the first cutoff at which each time is known. ALWAYS and NEVER stay as they are."""
     dated = (times != ALWAYS) & (times != NEVER)
-    own = np.where(dated, times, 0)
+    last_moments = np.where(dated, times, 0)
     if resolution != "clock":
-        own = period_starts(period_numbers(own, resolution) + 1, resolution) - 1
-    return np.where(dated, own + 1, times)
+        last_moments = period_starts(period_numbers(last_moments, resolution) + 1, resolution) - 1
+    return np.where(dated, last_moments + 1, times)
 
 
 def end_of(span: TimeSpan) -> int:

@@ -1,4 +1,4 @@
-"""Copying scattered lists and rows, and converting rows between float16 and float32."""
+"""Copies scattered lists and rows between arrays, and converts rows between float16 and float32."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Reading a `.npy` file by rows, in bounded memory."""
+"""Reads a `.npy` file by rows, in bounded memory and without the page cache."""
 
 import math
 import os
@@ -58,7 +58,7 @@ class RowFile:
         self._start = int(header.offset)
         self._descriptor = open_direct(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
-        self._bounces = [self.buffer(-(-self.chunk_rows // 2)) for _ in range(2)]
+        self._buffers = [self.buffer(-(-self.chunk_rows // 2)) for _ in range(2)]
 
     def __len__(self) -> int:
         return int(self.shape[0])
@@ -101,22 +101,22 @@ class RowFile:
     def scan(self, rows: int | None = None) -> Iterator[tuple[int, Array]]:
         """Run `read_ranges` over the whole file, `rows` at a time."""
         step = rows or self.chunk_rows
-        return self.read_ranges(
-            [(at, min(at + step, len(self))) for at in range(0, len(self), step)]
-        )
+        ranges = [(at, min(at + step, len(self))) for at in range(0, len(self), step)]
+        return self.read_ranges(ranges)
 
     def _pieces(self, rows: Array) -> Iterator[tuple[slice, Array, Offsets]]:
         """Yield a range of the sorted `rows`, a buffer that holds them, and where each starts in it."""
         positions = rows.astype(np.int64) * self.row_bytes + self._start
         starts, done = np.empty(len(rows), np.int64), 0
-        reads = np.empty((len(self._bounces[0]) // PAGE, 3), np.int64)
-        for bounce in cycle(self._bounces):
-            own = starts[done:]
-            taken, count = plan_reads(positions[done:], self.row_bytes, len(bounce), own, reads)
+        reads = np.empty((len(self._buffers[0]) // PAGE, 3), np.int64)
+        for buffer in cycle(self._buffers):
+            left = starts[done:]
+            taken, count = plan_reads(positions[done:], self.row_bytes, len(buffer), left, reads)
             for offset, length, place in reads[:count].tolist():
-                self._fill(bounce[place:], offset, length)
-            yield slice(done, done + taken), bounce, own[:taken]
-            if (done := done + taken) == len(rows):
+                self._fill(buffer[place:], offset, length)
+            yield slice(done, done + taken), buffer, left[:taken]
+            done += taken
+            if done == len(rows):
                 return
 
     def take(self, rows: Array, out: Array, at: Array | None = None) -> None:
@@ -129,10 +129,8 @@ class RowFile:
         if rows[0] < 0 or rows[-1] >= len(self):
             raise IndexError(f"rows out of range for {self.path}")
         at, size = np.arange(len(rows)) if at is None else at, self.dtype.itemsize
-        span = (
-            min(int(rows[-1] - rows[0]), len(rows) * (1 + PAGE // self.row_bytes)) * self.row_bytes
-        )
-        pieces, long = self._pieces(rows), span > 2 * CHUNK_BYTES
-        for some, bounce, starts in ahead(pieces) if long else pieces:
-            values, width = bounce.view(self.dtype), self.row_bytes // size
+        rows_read = min(int(rows[-1] - rows[0]), len(rows) * (1 + PAGE // self.row_bytes))
+        pieces, long = self._pieces(rows), rows_read * self.row_bytes > 2 * CHUNK_BYTES
+        for some, buffer, starts in ahead(pieces) if long else pieces:
+            values, width = buffer.view(self.dtype), self.row_bytes // size
             scatter_pieces(values, starts // size, width, out, at[some])

@@ -1,4 +1,4 @@
-"""Writing a `.npy` file by rows, in bounded memory."""
+"""Writes a `.npy` file by rows, in bounded memory and without the page cache."""
 
 import math
 import os

@@ -1,4 +1,4 @@
-"""Reading a few scattered rows of a `.npy` file with the least delay.
+"""Reads a few scattered rows of a `.npy` file with the least delay, for live predictions.
 
 The reads go through the system's page cache, which is not this process's memory. The rows that it
 lacks are all asked for before any is waited for, so that the disk works on them at the same time.

@@ -1,4 +1,4 @@
-"""A database as a typed graph on disk. Importing this loads no kernel.
+"""Describes how a database lies on disk as a typed graph. Importing this loads no kernel.
 
 A row is a record of 32-bit words, which holds its cells as they were read. Scaling is left to the
 sampler, so one snapshot serves every question and every version of a model.

@@ -1,4 +1,4 @@
-"""Rows that are too many for memory, in files that go once nothing holds them."""
+"""Writes rows that are too many for memory to temporary files, which go once nothing holds them."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack

@@ -1,4 +1,4 @@
-"""The stages that prepare a graph. Importing this loads no kernel.
+"""Defines the stages that partition a graph and lay it out. Importing this loads no kernel.
 
 They are here, and not only among the tasks, because `predict --data` runs them without Prefect.
 """
@@ -33,15 +33,15 @@ class Matrix:
 
         files = self.artifact.files
         patched = np.load(self.artifact / PATCHED, "r") if PATCHED in files else ()
-        if FEATURES not in files or np.ptp(
-            np.searchsorted(patched, np.array([start, stop], np.int32))
-        ):
+        low, high = np.searchsorted(patched, np.array([start, stop], np.int32))
+        if FEATURES not in files or low != high:
             return self.artifact.key
         return files[FEATURES]["xxh3"]
 
 
 def _may_grow(earlier: Partition, nodes: int, parts: int) -> bool:
-    if not (fitted := earlier.facts.get("fitted")) or nodes > MOST_GROWTH * fitted["nodes"]:
+    fitted = earlier.facts.get("fitted")
+    if not fitted or nodes > MOST_GROWTH * fitted["nodes"]:
         return False
     by_default = (fitted["parts"], parts) == (default_parts(fitted["nodes"]), default_parts(nodes))
     return by_default or parts == fitted["parts"]

@@ -1,4 +1,4 @@
-"""Copying a table's records into a list for each row that they link to, in time order."""
+"""Copies a table's records into a list for each row that they link to, in time order."""
 
 from collections.abc import Iterator
 
@@ -53,16 +53,16 @@ def _scatter(
 def _sort_lists(start: int, stop: int, offsets: Offsets, pairs: Array) -> None:
     """Put each list in time order. Rows of one time stay in the file's order."""
     held = np.empty(pairs.shape[1], np.int64)
-    for each in range(start, stop):
-        first, end = offsets[each], offsets[each + 1]
+    for target in range(start, stop):
+        first, end = offsets[target], offsets[target + 1]
         for i in range(first + 1, end):
             if pairs[i, 0] >= pairs[i - 1, 0]:
                 continue
             if end - first > SHORT_LIST:
-                own = pairs[first:end]
-                order = np.argsort(own[:, 0].copy(), kind="mergesort")
+                records = pairs[first:end]
+                order = np.argsort(records[:, 0].copy(), kind="mergesort")
                 for j in range(pairs.shape[1]):
-                    own[:, j] = own[:, j][order]
+                    records[:, j] = records[:, j][order]
                 break
             at = i
             for j in range(len(held)):
@@ -85,14 +85,16 @@ def _blocks(
     block = buffer.view(np.int64).reshape(longest, file.shape[1] // 2)
     cursors = np.empty(len(offsets) - 1, np.int32)
     for first, stop in ranges:
-        own = offsets[first : stop + 1] - offsets[first]
-        cursors[first:stop] = own[:-1]
-        shares = [(first + a, first + b) for a, b in cut_evenly(own, thread_count())]
+        block_offsets = offsets[first : stop + 1] - offsets[first]
+        cursors[first:stop] = block_offsets[:-1]
+        shares = [(first + a, first + b) for a, b in cut_evenly(block_offsets, thread_count())]
         for _, words in file.scan():
             pairs = words.view(np.int64)
             for_each(lambda x: _scatter(words, word, earliest, x, cursors, pairs, block), shares)  # noqa: B023
-        over_ranges(_sort_lists, stop - first, 16 + own[-1] / (stop - first), own, block)
-        yield block[: own[-1]].view(np.int32)
+        over_ranges(
+            _sort_lists, stop - first, 16 + block_offsets[-1] / (stop - first), block_offsets, block
+        )
+        yield block[: block_offsets[-1]].view(np.int32)
 
 
 def write_lists(

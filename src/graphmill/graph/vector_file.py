@@ -1,4 +1,4 @@
-"""Writing a column of vectors as the temporal sampler reads it: a factor, and then small values."""
+"""Writes a column of vectors as the temporal sampler reads it: a factor, and then small values."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
@@ -44,7 +44,8 @@ def write_vectors(
     for column in (each for each in earlier if each.facts["type"] == kind):
         end = 0
         for key, count in column.facts.get("pieces", []):
-            known[key] = column, end, (end := end + count)
+            known[key] = column, end, end + count
+            end += count
 
     def blocks_of(piece: VectorPiece) -> Iterator[Array]:
         if piece.key not in known:
@@ -65,6 +66,7 @@ def write_vectors(
                 yield block
             facts["pieces"].append((piece.key, count))
 
-    first = next(packed := blocks())
+    packed = blocks()
+    first = next(packed)
     write_rows(draft, VECTORS, np.uint8, (rows, first.shape[1]), chain([first], packed))
     return facts

@@ -1,1 +1,1 @@
-"""What a model of nodes predicts: each task's labels, loss and metrics."""
+"""Defines what a model of nodes or rows predicts: each task's labels, loss and metrics."""

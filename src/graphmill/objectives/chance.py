@@ -1,4 +1,4 @@
-"""What a model would score by luck: the same outputs, against shuffled labels."""
+"""Estimates what a model would score by luck, by scoring its outputs against shuffled labels."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""One class for each node. A class that training never saw has the label -1, and counts as wrong."""
+"""Predicts one class for each node. A class that training never saw is labelled -1, and counts as wrong."""
 
 from collections.abc import Collection
 from typing import Any
@@ -53,15 +53,15 @@ class Classification(BlendedTask):
             weights = torch.from_numpy(class_weights(labels, self.outputs)).float().to(device)
 
         def each(logits: torch.Tensor, examples: Array | torch.Tensor) -> torch.Tensor:
-            own = targets[examples]
+            classes = targets[examples]
             losses = torch.nn.functional.cross_entropy(
-                logits, own.long(), reduction="none", label_smoothing=smoothing
+                logits, classes.long(), reduction="none", label_smoothing=smoothing
             )
-            return losses if weights is None else losses * weights[own]
+            return losses if weights is None else losses * weights[classes]
 
         return each
 
-    def _lead(self, logits: Rows) -> Array:
+    def _log_odds(self, logits: Rows) -> Array:
         """Return the log-odds of the positive class against the rest, where a metric needs them."""
         if self.outputs <= 2 or self.positive_label is None:
             return (logits[:, -1] - logits[:, 0]) * (1 if self.positive else -1)
@@ -72,17 +72,17 @@ class Classification(BlendedTask):
 
     def choose(self, logits: Rows) -> Array:
         """Return each node's predicted class."""
-        merits = logits if self.offsets is None else logits + np.array(self.offsets, np.float32)
+        adjusted = logits if self.offsets is None else logits + np.array(self.offsets, np.float32)
         if self.cut is None:
-            return merits.argmax(axis=1)  # type: ignore[no-any-return]
-        rest = np.where(np.arange(self.outputs) == self.positive, -np.inf, merits)
-        return np.where(self._lead(logits) >= self.cut, self.positive, rest.argmax(axis=1))
+            return adjusted.argmax(axis=1)  # type: ignore[no-any-return]
+        rest = np.where(np.arange(self.outputs) == self.positive, -np.inf, adjusted)
+        return np.where(self._log_odds(logits) >= self.cut, self.positive, rest.argmax(axis=1))
 
     def summarize(self, logits: Rows, labels: Array) -> Rows:
         """Return each node's chosen class, its loss, and the positive class's log-odds."""
         shifted = logits - logits.max(axis=1, keepdims=True)
         losses = np.log(np.exp(shifted).sum(axis=1)) - shifted[np.arange(len(labels)), labels]
-        columns = [self.choose(logits), losses, self._lead(logits)]
+        columns = [self.choose(logits), losses, self._log_odds(logits)]
         return np.column_stack(columns).astype(np.float32)
 
     def figures(self, summaries: Rows, labels: Array, wanted: Collection[str]) -> Figures:
@@ -140,7 +140,7 @@ class Classification(BlendedTask):
 
     def events(self, logits: Rows, labels: Array) -> tuple[Array, Array] | None:
         flags = "roc_auc" in self.metrics
-        return (self._lead(logits), labels == self.positive) if flags else None
+        return (self._log_odds(logits), labels == self.positive) if flags else None
 
     def offsets_for(self, logits: Rows) -> list[float] | None:
         """Favor the rare classes by as much as gives the best macro-F1, if the probabilities are true.

@@ -1,4 +1,4 @@
-"""Collecting a model's outputs on labelled nodes, and scoring them exactly in bounded memory."""
+"""Collects a model's logits on labelled nodes, and scores them exactly in bounded memory."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
@@ -59,7 +59,7 @@ class Collector(ABC):
 
 
 class _NodeCollector(Collector):
-    """For classes and amounts, at most three numbers a node are enough."""
+    """Scores classes or amounts, for which it keeps at most three numbers a node."""
 
     def __init__(self, task: Task, labels: Array) -> None:
         super().__init__(task, len(labels))
@@ -101,11 +101,13 @@ class _TagCollector(Collector):
         step = chunk_rows(max(1, len(nodes)))
         for first in range(0, width, step):
             block, start = np.zeros((min(step, width - first), len(nodes)), np.float32), 0
-            for own in places:
-                self._file.seek(start + 4 * first * len(own))
-                piece = np.frombuffer(self._file.read(4 * len(block) * len(own)), np.float32)
-                block[:, own] = piece.reshape(len(block), len(own))
-                start += 4 * width * len(own)
+            for tile_places in places:
+                self._file.seek(start + 4 * first * len(tile_places))
+                piece = np.frombuffer(
+                    self._file.read(4 * len(block) * len(tile_places)), np.float32
+                )
+                block[:, tile_places] = piece.reshape(len(block), len(tile_places))
+                start += 4 * width * len(tile_places)
             pool(block)
             flags = self._labels.flags(nodes, slice(first, first + step))
             yield from zip(block, np.ascontiguousarray(flags.T), strict=True)
@@ -118,6 +120,6 @@ class _TagCollector(Collector):
 def collector_for(objective: Objective, labels: Any, scratch: Path | None) -> Collector:
     """Start collecting. What does not fit in memory goes to `scratch`, or the temporary folder."""
     task = task_of(objective)
-    return (
-        _TagCollector(task, labels, scratch) if task.scored_by_tag else _NodeCollector(task, labels)
-    )
+    if task.scored_by_tag:
+        return _TagCollector(task, labels, scratch)
+    return _NodeCollector(task, labels)

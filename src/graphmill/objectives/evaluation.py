@@ -1,4 +1,4 @@
-"""A node model's figures on each split."""
+"""Scores a model of labels on every split, and saves its logits on the held-out samples."""
 
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -53,17 +53,18 @@ def _by_class(classes: list[object], counts: Array) -> list[Facts]:
     ]
 
 
-def _training_sample(objective: Objective, dataset: Labelled) -> tuple[NodeIds, Labels]:
+def _scored_splits(objective: Objective, dataset: Labelled) -> list[tuple[NodeIds, Labels]]:
+    """Return a sample of the training nodes, the two halves of validation, and the test split."""
     nodes, labels = labelled(dataset, "train")
     step = -(-len(nodes) // (TRAINING_SAMPLE * (10 if objective.weighted else 1)))
     rows = np.arange(0, len(nodes), step)
-    return nodes[rows], labels[rows]
+    nodes, labels = nodes[rows], labels[rows]
+    return [(nodes, labels), *(labelled(dataset, name) for name in ("valid", "promotion", "test"))]
 
 
 def scored_nodes(objective: Objective, layout: Artifact | None, dataset: Labelled) -> NodeIds:
     """Return the sorted nodes whose logits `score_splits` asks for."""
-    others = (labelled(dataset, name)[0] for name in ("valid", "promotion", "test"))
-    nodes = np.concatenate([_training_sample(objective, dataset)[0], *others])
+    nodes = np.concatenate([nodes for nodes, _ in _scored_splits(objective, dataset)])
     return np.sort(in_layout(nodes, layout))
 
 
@@ -74,26 +75,24 @@ def score_splits(
     logits_of: LogitsOf,
     scratch: Path,
     kept: Callable[[str], Path],
-    judged: Path | None = None,
+    promotion_logits: Path | None = None,
 ) -> NodeScoreFacts:
     """Score every split from one run of `logits_of`, which takes nodes in the numbers of any `layout`.
 
     The logits of each held-out split's sample go to the file that `kept` names, and all those of the
-    half of validation that decides promotion to any `judged`.
+    half of validation that decides promotion to any `promotion_logits`.
     """
-    others = (labelled(dataset, name) for name in ("valid", "promotion", "test"))
-    rows, labels = zip(_training_sample(objective, dataset), *others, strict=True)
-    fitted, valid, test = (
-        collector_for(objective, each, scratch)
-        for each in (labels[0], joined(labels[1], labels[2]), labels[3])
-    )
+    rows, labels = zip(*_scored_splits(objective, dataset), strict=True)
+    fitted = collector_for(objective, labels[0], scratch)
+    valid = collector_for(objective, joined(labels[1], labels[2]), scratch)
+    test = collector_for(objective, labels[3], scratch)
     chance = Chance(objective, labels[2])
     valid_at, promotion_at, test_at, end = np.cumsum([len(each) for each in rows]).tolist()
     samples = {
         "valid": SampledLogits(test_at - valid_at, objective.outputs),
         "test": SampledLogits(end - test_at, objective.outputs),
     }
-    takers = [
+    consumers: list[tuple[Callable[[Array, Rows], None], int, int]] = [
         (samples["valid"].add, valid_at, test_at),
         (samples["test"].add, test_at, end),
         (fitted.add, 0, valid_at),
@@ -101,23 +100,21 @@ def score_splits(
         (chance.add, promotion_at, test_at),
         (test.add, test_at, end),
     ]
-    promotion = np.empty(((test_at - promotion_at) * bool(judged), objective.outputs), np.float32)
-
-    def keep_judged(rows: Array, logits: Rows) -> None:
-        promotion[rows] = logits
-
-    takers += [(keep_judged, promotion_at, test_at)] if judged else []
+    if promotion_logits:
+        promotion = np.empty((test_at - promotion_at, objective.outputs), np.float32)
+        consumers.append((promotion.__setitem__, promotion_at, test_at))
     nodes = in_layout(np.concatenate(rows), layout)
     del rows, labels
     for places, logits in logits_at(nodes, logits_of, objective.outputs):
-        for take, start, stop in takers:
-            if (own := (start <= places) & (places < stop)).any():
-                take(places[own] - start, logits[own])
+        for take, start, stop in consumers:
+            inside = (start <= places) & (places < stop)
+            if inside.any():
+                take(places[inside] - start, logits[inside])
     for split, sample in samples.items():
         np.save(kept(split), sample.logits)
-    if judged:
-        np.save(judged, promotion)
-    del samples, takers
+    if promotion_logits:
+        np.save(promotion_logits, promotion)
+    del samples, consumers
     figures = {"valid": valid.figures(), "test": test.figures()}
     counts = figures["test" if end > test_at else "valid"].counts
     classes = read_json(dataset.labels / CLASSES)

@@ -1,4 +1,4 @@
-"""The facts of a dataset's splits and labels, and of a node model's scores."""
+"""Declares the facts of a dataset's splits and labels, and of a node model's scores."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NotRequired, Self, TypedDict
@@ -32,7 +32,7 @@ class LabelFacts(TypedDict):
 
 @dataclass(frozen=True)
 class Labelled:
-    """This is as much of a dataset as training and scoring need."""
+    """The parts of a dataset that training and scoring need."""
 
     parts: dict[str, Artifact[Any]]
     """These are split, labels and test, beside the data's own parts. Each is keyed by its content."""

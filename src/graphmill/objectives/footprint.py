@@ -1,4 +1,4 @@
-"""The memory that a job's labels and outputs take. Importing this loads no kernel."""
+"""Estimates the memory that a job's labels and outputs take. Importing this loads no kernel."""
 
 from graphmill.objectives.facts import Labelled
 from graphmill.objectives.objective import task_class
@@ -16,16 +16,14 @@ def beyond_allowance(size: int) -> int:
 
 def tag_bytes(dataset: Labelled, *parts: str) -> int:
     """Return the size of the tags in a dataset's `labels` or `test`. Other tasks have none."""
-    return int(
-        task_class(dataset.labels.facts["task"]).label_bytes(dataset.parts[part] for part in parts)
-    )
+    task = task_class(dataset.labels.facts["task"])
+    return int(task.label_bytes(dataset.parts[part] for part in parts))
 
 
 def scoring_bytes(dataset: Labelled) -> int:
     """Return what evaluating or comparing a model holds beside inference. Tags are copied once."""
-    scored = (
-        dataset.split.facts["valid"] + dataset.split.facts["promotion"] + dataset.test.facts["test"]
-    )
+    split = dataset.split.facts
+    scored = split["valid"] + split["promotion"] + dataset.test.facts["test"]
     return beyond_allowance(2 * tag_bytes(dataset, "labels", "test") + SCORED_NODE_BYTES * scored)
 
 

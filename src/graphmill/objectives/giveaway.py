@@ -1,4 +1,4 @@
-"""Whether one column alone nearly gives the label, as one does that is filled in together with it."""
+"""Detects leakage: a column that alone nearly gives the label, as if it were filled in with it."""
 
 import numpy as np
 
@@ -17,18 +17,20 @@ class Giveaway:
     def __init__(self, labels: Labels, is_amount: bool, among: Array | None = None) -> None:
         among = np.arange(len(labels)) if among is None else among
         self.places = np.random.default_rng(0).permutation(among)[:CHECKED]
-        self._least, own = OF_AMOUNTS if is_amount else OF_CLASSES, labels[self.places]
-        if isinstance(own, Tags):
-            columns = own.flags(np.arange(len(own)))[:, np.argsort(-own.counts())[:20]].clip(0)
-        elif is_amount or own.dtype.kind == "f":  # ranks, so that no few amounts decide
-            columns = np.searchsorted(np.sort(own), own)[:, None]
+        self._least = OF_AMOUNTS if is_amount else OF_CLASSES
+        sample = labels[self.places]
+        if isinstance(sample, Tags):
+            columns = sample.flags()[:, np.argsort(-sample.counts())[:20]].clip(0)
+        elif is_amount or sample.dtype.kind == "f":  # ranks, so that no few amounts decide
+            columns = np.searchsorted(np.sort(sample), sample)[:, None]
         else:
-            columns = own[:, None] == np.argsort(-np.bincount(own))[:20]
+            columns = sample[:, None] == np.argsort(-np.bincount(sample))[:20]
         self._targets = np.asarray(columns, float)
 
     def is_given_by(self, values: Array) -> bool:
-        """Return whether, in the order of these values of `places`, each label foretells the next."""
-        if len(values) < FEWEST or not (variance := self._targets.var(axis=0).sum()):
+        """Return whether examples with neighboring `values`, one for each of `places`, have like labels."""
+        variance = self._targets.var(axis=0).sum() if len(values) >= FEWEST else 0
+        if not variance:
             return False
         steps = np.diff(self._targets[np.argsort(values, kind="stable")], axis=0)
         return bool(1 - np.square(steps).mean(axis=0).sum() / (2 * variance) >= self._least)

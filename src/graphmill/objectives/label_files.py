@@ -1,4 +1,4 @@
-"""Where a dataset keeps each split's labels, and how they are read back."""
+"""Writes and reads the files in which a dataset keeps each split's labels."""
 
 from typing import TypeAlias
 
@@ -40,9 +40,9 @@ def save_labels(draft: Draft, split: str, labels: Labels) -> None:
 
 def labelled(dataset: Labelled, split: str) -> tuple[NodeIds, Labels]:
     """Return a split's input rows, and their labels."""
-    members, home = ("test", "test") if split == "test" else ("split", "labels")
-    nodes = np.load(dataset.parts[members] / f"{split}_nodes.npy")
-    return nodes, load_labels(dataset.parts[home], split, dataset.labels.facts["classes"])
+    nodes_part, labels_part = ("test", "test") if split == "test" else ("split", "labels")
+    nodes = np.load(dataset.parts[nodes_part] / f"{split}_nodes.npy")
+    return nodes, load_labels(dataset.parts[labels_part], split, dataset.labels.facts["classes"])
 
 
 def joined(first: Labels, second: Labels) -> Labels:

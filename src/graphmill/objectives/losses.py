@@ -1,4 +1,4 @@
-"""A task's training loss, as the engines call it."""
+"""Wraps a task's training loss in the form that the engines call."""
 
 import torch
 

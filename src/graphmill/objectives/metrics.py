@@ -1,4 +1,4 @@
-"""The metrics that tasks share."""
+"""Computes the metrics that tasks share: ROC AUC, average precision, macro-F1 and those of tags."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass

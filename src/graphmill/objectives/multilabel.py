@@ -1,4 +1,4 @@
-"""Any number of tags for each node. An unknown flag counts in neither the loss nor a metric."""
+"""Predicts any number of tags for each node. An unknown flag counts in neither the loss nor a metric."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -21,6 +21,7 @@ CHANCE_TAGS = 20
 class MultiLabel(BlendedTask):
     reads_as, chance_nodes, scored_by_tag = "multilabel", 10_000, True
     metrics = "accuracy", "macro_f1", *RANKERS
+    tree_loss = "binary"
 
     @classmethod
     def defaults(cls, labels: LabelFacts) -> Facts:
@@ -32,9 +33,8 @@ class MultiLabel(BlendedTask):
         from torch.nn.functional import binary_cross_entropy_with_logits
 
         width, longest = labels.width, int(np.diff(labels.offsets).max(initial=0))
-        offsets, entries = (
-            torch.from_numpy(x).to(device) for x in (labels.offsets, labels.entries)
-        )
+        offsets = torch.from_numpy(labels.offsets).to(device)
+        entries = torch.from_numpy(labels.entries).to(device)
         masked = bool(np.bitwise_or.reduce(labels.entries) & 1)
 
         def flags_of(examples: Array | torch.Tensor) -> torch.Tensor:
@@ -43,10 +43,10 @@ class MultiLabel(BlendedTask):
             # No shape depends on the batch's values, so a GPU can record and replay the step.
             places = offsets[examples][:, None] + torch.arange(longest, device=device)
             padding = places >= offsets[examples + 1][:, None]
-            own = entries[places.masked_fill_(padding, 0)]
-            columns = (own >> 1).long().masked_fill_(padding, width)
+            listed = entries[places.masked_fill_(padding, 0)]
+            columns = (listed >> 1).long().masked_fill_(padding, width)
             flags = torch.zeros(len(examples), width + 1, dtype=torch.int8, device=device)
-            return flags.scatter_(1, columns, (1 - 2 * (own & 1)).to(torch.int8))[:, :width]
+            return flags.scatter_(1, columns, (1 - 2 * (listed & 1)).to(torch.int8))[:, :width]
 
         def each(logits: torch.Tensor, examples: Array | torch.Tensor) -> torch.Tensor:
             flags = flags_of(examples)
@@ -70,7 +70,7 @@ class MultiLabel(BlendedTask):
 
     @classmethod
     def label_bytes(cls, parts: Iterable[Artifact]) -> int:
-        files = (x for part in parts for x in part.files.items())
+        files = (item for part in parts for item in part.files.items())
         lists = ("labels.npy", "offsets.npy")
         return sum(file["bytes"] for name, file in files if name.endswith(lists))
 
@@ -87,7 +87,7 @@ class MultiLabel(BlendedTask):
         return np.full((nodes, self.outputs), np.nan, np.float32)
 
     def dense(self, labels: "Tags") -> Array:
-        flags = labels.flags(np.arange(len(labels)))
+        flags = labels.flags()
         return np.where(flags == UNKNOWN, np.float32(np.nan), flags)
 
     def as_rows(self, labels: "Tags") -> Rows:
@@ -97,26 +97,18 @@ class MultiLabel(BlendedTask):
         present, unknown = np.bincount(labels.entries, None, 2 * self.outputs).reshape(-1, 2).T
         return np.log((present + 0.5) / (len(labels) - unknown - present + 0.5))  # type: ignore[no-any-return]
 
-    @property
-    def tree_loss(self) -> str:
-        return "binary"
-
     def tree_targets(self, labels: "Tags") -> list[tuple[Array, Array]]:
-        return [(x == 1, x != UNKNOWN) for x in labels.flags(np.arange(len(labels))).T]
+        return [(flags == 1, flags != UNKNOWN) for flags in labels.flags().T]
 
     def estimates(self, logits: Rows) -> Rows:
         return np.exp(-np.logaddexp(0, -logits))
 
     def events(self, logits: Rows, labels: "Tags") -> tuple[Array, Array] | None:
-        flags = labels.flags(np.arange(len(labels)))
+        flags = labels.flags()
         return logits[flags != UNKNOWN], flags[flags != UNKNOWN] == 1
 
-    def sample_for_intervals(self, logits: Rows, labels: "Tags") -> tuple[Task, Rows, Array]:
-        task, kept, flags = self.chance_sample(labels)
-        return task, logits[:, kept], flags
-
     def errors(self, logits: Rows, labels: "Tags", classes: list[Any]) -> tuple[Array, list[Facts]]:
-        flags = labels.flags(np.arange(len(labels)))
+        flags = labels.flags()
         wrong = np.abs(logits) * ((flagged(logits, self.cut) != flags) & (flags != UNKNOWN))
         tags, amounts = wrong.argmax(axis=1), wrong.max(axis=1)
         worst = np.argsort(-amounts, kind="stable")[: min(WORST_ERRORS, np.count_nonzero(amounts))]

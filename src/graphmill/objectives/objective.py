@@ -1,4 +1,4 @@
-"""What a node model predicts, and what it is judged by."""
+"""Records what a model of labels predicts, and chooses the metric that it is judged by."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -63,6 +63,7 @@ def choose_objective(labels: LabelFacts, metric: str | None) -> Objective:
     """Return the objective for a dataset's labels, with the task's own metric unless one is given."""
     kind = task_class(labels["task"])
     record = {"task": labels["task"], "outputs": labels["classes"]} | kind.defaults(labels)
-    if metric and metric not in (task := kind(**record)).metrics:
+    task = kind(**record)
+    if metric and metric not in task.metrics:
         raise InputError(task.refusal(metric))
     return Objective(**record | {"metric": metric or record["metric"]})

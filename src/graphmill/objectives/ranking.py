@@ -1,4 +1,4 @@
-"""The metrics of ranked lists, and of pairs against random ones."""
+"""Computes the metrics of ranked lists, and of real pairs against random ones."""
 
 import numpy as np
 
@@ -29,14 +29,11 @@ def list_metrics(hits: Array, wanted: Array, top: int) -> dict[str, Array]:
 def ndcg_by_chance(wanted: Array, choices: Array, top: int) -> tuple[float, float]:
     """Return the mean and the spread of the users' mean NDCG, if each gets a random list of its `choices`."""
     discounts, places = _discounts(top), choices.clip(1, top) - 1
-    ideal, chance = (
-        np.cumsum(discounts)[np.minimum(wanted, top) - 1],
-        (wanted / choices.clip(1)).clip(max=1),
-    )
+    ideal = np.cumsum(discounts)[np.minimum(wanted, top) - 1]
+    chance = (wanted / choices.clip(1)).clip(max=1)
+    means = chance * np.cumsum(discounts)[places] / ideal
     variances = chance * (1 - chance) * np.cumsum(discounts**2)[places] / ideal**2
-    return float((chance * np.cumsum(discounts)[places] / ideal).mean()), float(
-        variances.sum() ** 0.5 / len(wanted)
-    )
+    return float(means.mean()), float(variances.sum() ** 0.5 / len(wanted))
 
 
 def hits_among(real: Array, random: Array) -> dict[str, float | None]:

@@ -1,4 +1,4 @@
-"""One amount for each node, which is learned in standard deviations from the mean."""
+"""Predicts one amount for each node, which is learned in standard deviations from the mean."""
 
 from collections.abc import Collection
 from typing import Any
@@ -71,4 +71,6 @@ class Regression(BlendedTask):
     def errors(self, logits: Rows, labels: Array, classes: list[Any]) -> tuple[Array, list[Facts]]:
         amounts = logits[:, 0].astype(float) * self.scale + self.mean
         worst = np.argsort(-np.abs(amounts - labels), kind="stable")[:WORST_ERRORS]
-        return worst, [{"label": float(labels[x]), "prediction": float(amounts[x])} for x in worst]
+        return worst, [
+            {"label": float(labels[row]), "prediction": float(amounts[row])} for row in worst
+        ]

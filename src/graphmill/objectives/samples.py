@@ -1,4 +1,4 @@
-"""Seeded samples of the held-out splits, small enough for their logits to lie in memory.
+"""Draws seeded samples of the held-out splits, small enough for their logits to fit in memory.
 
 Calibration, the baselines and the intervals all use the same two samples.
 """
@@ -35,7 +35,7 @@ class Sample:
     nodes: NodeIds
     labels: Labels
     stopping: Array
-    """This marks the nodes of the half of validation that has no say in promotion."""
+    """This marks the half of validation that picks the epoch, and has no say in promotion."""
     total: int
     """The whole split has this many nodes."""
 
@@ -45,7 +45,7 @@ class Sample:
 
 def sample_of(dataset: Labelled, split: str) -> Sample:
     nodes, labels = labelled(dataset, split)
-    stopping = len(nodes) * (split == "valid")
+    stopping = len(nodes) if split == "valid" else 0
     if split == "valid":
         promotion = labelled(dataset, "promotion")
         nodes, labels = np.concatenate([nodes, promotion[0]]), joined(labels, promotion[1])

@@ -1,4 +1,4 @@
-"""The labels of a multi-label task, held sparsely: a short list for each node."""
+"""Holds the labels of a multi-label task sparsely, as a short list of tags for each node."""
 
 from dataclasses import dataclass
 
@@ -17,12 +17,12 @@ def fill_flags(offsets: Offsets, entries: Array, rows: Offsets, first: int, out:
     offsets: (nodes + 1,)   rows: (R,)   out: (R, tags), all zeros
     """
     for i in range(len(rows)):
-        own = entries[offsets[rows[i]] : offsets[rows[i] + 1]]
-        for at in range(np.searchsorted(own, 2 * first), len(own)):
-            column = own[at] // 2 - first
+        listed = entries[offsets[rows[i]] : offsets[rows[i] + 1]]
+        for at in range(np.searchsorted(listed, 2 * first), len(listed)):
+            column = listed[at] // 2 - first
             if column >= out.shape[1]:
                 break
-            out[i, column] = UNKNOWN if own[at] % 2 else 1
+            out[i, column] = UNKNOWN if listed[at] % 2 else 1
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,9 @@ class Tags:
         copy_lists(self.entries, starts, lengths, entries, offsets)
         return Tags(offsets, entries, self.width)
 
-    def flags(self, rows: Array, columns: slice = slice(None)) -> Array:
-        """Return a matrix of 1, 0 and UNKNOWN for some nodes and a range of tags."""
+    def flags(self, rows: Array | None = None, columns: slice = slice(None)) -> Array:
+        """Return a matrix of 1, 0 and UNKNOWN for some nodes, or all, and a range of tags."""
+        rows = np.arange(len(self)) if rows is None else rows
         first, stop, _ = columns.indices(self.width)
         out = np.zeros((len(rows), stop - first), np.int8)
         fill_flags(self.offsets, self.entries, rows.astype(np.int64, copy=False), first, out)

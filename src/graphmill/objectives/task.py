@@ -1,17 +1,19 @@
-"""The interface of a task: all that differs between kinds of prediction.
+"""Defines the interface of a task, which holds all that differs between kinds of prediction.
 
 Planning a job imports the tasks, so they import torch, numba and pyarrow only inside their methods.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from graphmill.objectives.facts import LabelFacts
 from graphmill.objectives.metrics import Figures
 from graphmill.objectives.objective import Objective, task_class
+from graphmill.objectives.threshold import Threshold
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.store.artifacts import Artifact, Facts
 
@@ -83,7 +85,7 @@ class Task(Objective, ABC):
         return len(labels)
 
     def chance_sample(self, labels: Any) -> tuple["Task", Array | slice, Array]:
-        """Return what chance is measured on: a task, the outputs that it keeps, and their labels."""
+        """Return a task, its outputs and their labels that are quick to score, for chance and intervals."""
         return self, slice(None), labels
 
     @classmethod
@@ -150,9 +152,11 @@ class BlendedTask(Task):
         """Return the `offsets` that suit the metric, given some nodes' calibrated logits."""
         return None
 
-    def sample_for_intervals(self, logits: Rows, labels: Any) -> tuple[Task, Rows, Array]:
-        """Return a task, logits and labels that are quick to score many times."""
-        return self, logits, labels
+    def with_decision_rule(self, logits: Rows, labels: Any, threshold: Threshold | None) -> Self:
+        """Return the task with its `offsets` and `cut`, chosen on validation's calibrated logits."""
+        events = self.events(logits, labels)
+        cut = threshold.cut(*events) if threshold and events else None
+        return replace(self, offsets=self.offsets_for(logits) if len(logits) else None, cut=cut)
 
     @abstractmethod
     def errors(self, logits: Rows, labels: Any, classes: list[Any]) -> tuple[Array, list[Facts]]:

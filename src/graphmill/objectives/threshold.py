@@ -1,4 +1,4 @@
-"""`--threshold`: from which probability on the positive class, or a tag, is chosen."""
+"""Parses `--threshold`, and finds the probability from which the positive class or a tag is chosen."""
 
 import math
 import re

@@ -1,1 +1,1 @@
-"""What every layer needs: errors, settings, the memory budget, threads and progress."""
+"""Provides what every layer needs: errors, settings, the memory budget, threads and progress."""

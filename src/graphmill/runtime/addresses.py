@@ -1,4 +1,4 @@
-"""Addresses of buckets and databases, and the credentials that go with them.
+"""Parses the addresses of buckets and databases, and keeps the credentials that go with them.
 
 Credentials stay in this process's memory. Only an address without them is ever passed on.
 """
@@ -28,7 +28,8 @@ _from_block: dict[str, str] = {}
 
 def address_of(value: object) -> str | None:
     """Return the address that a text or a path spells, or None. A `Path` has lost one of its slashes."""
-    if not (isinstance(value, str | Path) and (found := _ADDRESS.fullmatch(str(value)))):
+    found = _ADDRESS.fullmatch(str(value)) if isinstance(value, str | Path) else None
+    if not found:
         return None
     return f"{'s3' if found[1].lower() == 's3' else 'postgresql'}://{found[2]}"
 
@@ -72,7 +73,7 @@ def _parameters(query: str) -> list[tuple[str, str]]:
     return [(name, value) for name, _, value in pairs]
 
 
-def _parted(value: Any) -> tuple[Any, dict[str, str]]:
+def _split_secrets(value: Any) -> tuple[Any, dict[str, str]]:
     """Return an address without its secrets, and those by their parameters' names."""
     if not (address := address_of(value)):
         if isinstance(value, str | Path) and _OTHER_SECRET.fullmatch(str(value)):
@@ -103,7 +104,7 @@ def _parted(value: Any) -> tuple[Any, dict[str, str]]:
 
 def without_password(value: Any) -> Any:
     """Return an address without its secrets, which are kept for connecting. Anything else is unchanged."""
-    clean, secrets = _parted(value)
+    clean, secrets = _split_secrets(value)
     if secrets:
         _secrets[clean] = secrets
     return clean
@@ -117,7 +118,7 @@ def redacted(text: str) -> str:
 
 def refuse_password(value: Any, key: str) -> None:
     """Refuse an address with a secret in a place that keeps it, such as a job file or a deployment."""
-    if secrets := _parted(value)[1]:
+    if secrets := _split_secrets(value)[1]:
         variable = "PGSSLPASSWORD" if "sslpassword" in secrets else "PGPASSWORD"
         raise InputError(f"{key} holds a password. Give that in {variable}, or in a Prefect block.")
 
@@ -152,7 +153,8 @@ def from_block() -> dict[str, str]:
 
 def credentials(prefix: str) -> dict[str, str]:
     """Return the variables whose names start with `prefix`, and are not empty."""
-    return {x: y for x, y in {**os.environ, **_from_block}.items() if x.startswith(prefix) and y}
+    variables = {**os.environ, **_from_block}
+    return {name: value for name, value in variables.items() if name.startswith(prefix) and value}
 
 
 def require_extra(module: str, extra: str, what: str) -> None:

@@ -1,4 +1,4 @@
-"""Names for the arrays that pass between kernels."""
+"""Names the arrays that pass between kernels, and cuts lists of items into ranges."""
 
 from itertools import pairwise
 from typing import Any, TypeAlias

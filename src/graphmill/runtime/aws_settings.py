@@ -1,4 +1,4 @@
-"""The settings of the S3 client, from a Prefect block, the environment, or a profile in ~/.aws."""
+"""Gathers the S3 client's settings from a Prefect block, the environment, or a profile in ~/.aws."""
 
 import configparser
 import os
@@ -22,7 +22,7 @@ _SETTINGS = {f"AWS_{name.upper()}": name for name in _SAME_NAMES} | {
 }
 """The client's name for each variable. Of two with one name, the later wins."""
 AWS_VARIABLES = *_SETTINGS, "AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"
-_WAYS_IN = (
+_WAYS_TO_SIGN_IN = (
     {"access_key_id", "secret_access_key"},
     {"web_identity_token_file", "role_arn"},
     {"container_credentials_relative_uri"},
@@ -33,12 +33,12 @@ _WAYS_IN = (
 
 
 def _settings(variables: Mapping[str, str]) -> dict[str, str]:
-    return {own: variables[name] for name, own in _SETTINGS.items() if name in variables}
+    return {setting: variables[name] for name, setting in _SETTINGS.items() if name in variables}
 
 
-def _has_way_in(settings: dict[str, str]) -> bool:
+def _can_sign_in(settings: dict[str, str]) -> bool:
     is_public = settings.get("skip_signature", "").lower() in ("true", "1", "yes", "on", "y")
-    return is_public or any(way <= settings.keys() for way in _WAYS_IN)
+    return is_public or any(way <= settings.keys() for way in _WAYS_TO_SIGN_IN)
 
 
 def _profile(variables: Mapping[str, str]) -> dict[str, str]:
@@ -55,8 +55,10 @@ def _profile(variables: Mapping[str, str]) -> dict[str, str]:
         except (configparser.Error, UnicodeError):  # Its message would quote a line of the file.
             raise InputError(f"{file} cannot be read. Write it with `aws configure`.") from None
         for section in filter(parser.has_section, sections):
-            found |= {f"AWS_{x.upper().removeprefix('AWS_')}": y for x, y in parser.items(section)}
-    if "AWS_ROLE_ARN" in found or not _has_way_in(settings := _settings(found)):
+            for key, value in parser.items(section):
+                found[f"AWS_{key.upper().removeprefix('AWS_')}"] = value
+    settings = _settings(found)
+    if "AWS_ROLE_ARN" in found or not _can_sign_in(settings):
         raise InputError(
             f"AWS_PROFILE is {name!r}, but {' and '.join(files)} give that profile no keys of its "
             "own. graphmill does not sign in or assume a profile's role. Run "
@@ -69,14 +71,14 @@ def aws_settings(address: str) -> dict[str, str]:
     """Return the client's settings. A block's come before the environment's, and both before a profile's."""
     variables, in_block = credentials("AWS_"), _settings(from_block())
     settings = _settings(variables)
-    if "AWS_PROFILE" in from_block() and not _has_way_in(in_block):
+    if "AWS_PROFILE" in from_block() and not _can_sign_in(in_block):
         in_block = _profile(variables) | in_block
-    elif "AWS_PROFILE" in variables and not _has_way_in(settings):
+    elif "AWS_PROFILE" in variables and not _can_sign_in(settings):
         settings = _profile(variables) | settings
-    if _has_way_in(in_block):
+    if _can_sign_in(in_block):
         settings["skip_signature"] = "false"
     settings |= in_block
-    if not _has_way_in(settings):
+    if not _can_sign_in(settings):
         raise InputError(
             f"{address} needs credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
             "AWS_PROFILE or, for a public bucket, AWS_SKIP_SIGNATURE=true."

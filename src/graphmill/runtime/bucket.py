@@ -1,4 +1,4 @@
-"""The objects under one `s3://` address. A failure becomes an error that names its cause, and no secret."""
+"""Reads and writes the objects under one `s3://` address. Its errors name their cause, and no secret."""
 
 import os
 import re
@@ -56,15 +56,15 @@ class Bucket:
         if not re.fullmatch(r"[\w.-]+", bucket):
             raise InputError(f"{address} names no bucket. Write it as s3://BUCKET/PATH.")
         settings = aws_settings(address)
-        with self._asking(""):
+        with self._request(""):
             self._client = _client(bucket, tuple(settings.items()), os.getpid())
 
     def _key(self, name: str) -> str:
         return f"{self._prefix}/{name}".strip("/")
 
     @contextmanager
-    def _asking(self, name: str) -> Iterator[None]:
-        """A server's answer can quote the request's token, so only its code is passed on."""
+    def _request(self, name: str) -> Iterator[None]:
+        """Turn the client's errors into ours. An answer can quote a token, so only its code is passed on."""
         from obstore import exceptions
 
         place = f"{self.address}/{name}".rstrip("/")
@@ -73,7 +73,8 @@ class Bucket:
         except (exceptions.BaseError, FileNotFoundError, ValueError) as error:
             if isinstance(error, InputError):
                 raise
-            code = found[1] if (found := re.search(r"<Code>(\w+)", text := str(error))) else ""
+            text = str(error)
+            code = found[1] if (found := re.search(r"<Code>(\w+)", text)) else ""
             if code == "NoSuchBucket":
                 raise InputError(f"{place}: there is no such bucket.") from None
             if isinstance(error, exceptions.PreconditionError | FileNotFoundError):
@@ -83,26 +84,26 @@ class Bucket:
             if isinstance(error, exceptions.InvalidPathError | ValueError):
                 raise InputError(f"{place} is no valid name of an object.") from None
             if re.search(r"\b40[013] [A-Z]|without LOCATION", text):
+                reason = f" ({code})" if code else ""
                 raise AccessError(
-                    f"{place}: access was refused{f' ({code})' * bool(code)}. Check AWS_ACCESS_KEY_ID, "
+                    f"{place}: access was refused{reason}. Check AWS_ACCESS_KEY_ID, "
                     "AWS_SECRET_ACCESS_KEY and AWS_REGION, and what that key may do."
                 ) from None
-            cause = (
-                f"the server answered {code}" if code else "the connection failed or was dropped"
-            )
-            raise ConnectionError(
-                f"{place}: {cause}. Check AWS_ENDPOINT_URL, and run again."
-            ) from None
+            cause = "the connection failed or was dropped"
+            if code:
+                cause = f"the server answered {code}"
+            message = f"{place}: {cause}. Check AWS_ENDPOINT_URL, and run again."
+            raise ConnectionError(message) from None
 
     def listing(self, folder: str = "") -> list[Listed]:
         """Return every object below a folder, by its name within that."""
         key = self._key(folder)
-        with self._asking(folder):
+        with self._request(folder):
             found = [each for page in self._client.list(key or None) for each in page]
         return [Listed(x["path"][len(key) :].lstrip("/"), x["size"], x["e_tag"]) for x in found]
 
     def find(self, name: str) -> Listed | None:
-        with self._asking(name):
+        with self._request(name):
             try:
                 found = self._client.head(self._key(name)) if self._key(name) else None
             except FileNotFoundError:
@@ -111,7 +112,7 @@ class Bucket:
 
     def marks(self, name: str) -> dict[str, str] | None:
         """Return an object's metadata, or None if there is no such object."""
-        with self._asking(name):
+        with self._request(name):
             try:
                 return dict(self._client.get(self._key(name), options={"head": True}).attributes)
             except FileNotFoundError:
@@ -119,7 +120,7 @@ class Bucket:
 
     def read(self, name: str) -> tuple[bytes, str] | None:
         """Return a small object's content and tag, or None if there is no such object."""
-        with self._asking(name):
+        with self._request(name):
             try:
                 found = self._client.get(self._key(name))
             except FileNotFoundError as error:
@@ -139,7 +140,7 @@ class Bucket:
             while True:
                 start = file.tell()
                 try:
-                    with self._asking(name):
+                    with self._request(name):
                         found = self._client.get(self._key(name), options=options)
                         options = {"if_match": found.meta["e_tag"]}
                         for chunk in found.stream(MIB):
@@ -154,20 +155,20 @@ class Bucket:
     def upload(self, name: str, path: Path, marks: dict[str, str] | None = None) -> None:
         """Copy a file, which appears whole or not at all."""
         chunk = max(CHUNK_BYTES, path.stat().st_size // MOST_CHUNKS)
-        with self._asking(name):
+        with self._request(name):
             self._client.put(
                 self._key(name), path, attributes=marks, chunk_size=chunk, max_concurrency=2
             )
 
     def write(self, name: str, data: bytes) -> None:
-        with self._asking(name):
+        with self._request(name):
             self._client.put(self._key(name), data, use_multipart=False)
 
     def write_if(self, name: str, data: bytes, tag: str | None) -> bool:
         """Write an object only if it still has this `tag` or, given none, does not exist."""
         from obstore import exceptions
 
-        with self._asking(name):
+        with self._request(name):
             try:
                 self._client.put(self._key(name), data, mode={"e_tag": tag} if tag else "create")
             except (exceptions.AlreadyExistsError, exceptions.PreconditionError):

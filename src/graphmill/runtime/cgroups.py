@@ -1,4 +1,4 @@
-"""The memory limit and the CPU quota that Linux's control groups put on this process.
+"""Reads the memory limit and the CPU quota that Linux's control groups put on this process.
 
 Slurm and systemd put a process in a nested group, and a limit on any group above it applies too.
 Each function takes the file system's `root`, so that tests can give it a made-up tree.
@@ -49,7 +49,8 @@ def _group_folders(root: Path, controller: str) -> Iterator[Path]:
         with suppress(ValueError):
             below = groups[kind].relative_to(_unescaped(top)).parts
             for name in () if ".." in below else below:
-                yield (folder := folder / name)
+                folder /= name
+                yield folder
 
 
 def memory_limit(root: Path = Path("/")) -> int | None:

@@ -1,4 +1,4 @@
-"""Which GPUs a job may use, and which one each worker gets. Without a GPU, this never imports torch."""
+"""Finds the GPUs that a job may use, and gives one to each worker. Without a GPU, this imports no torch."""
 
 import os
 import shutil
@@ -27,7 +27,7 @@ class DriverError(InputError):
 
 @dataclass(frozen=True)
 class Gpu:
-    """A worker's share of one."""
+    """One worker's share of a GPU."""
 
     number: int
     memory: int
@@ -51,12 +51,10 @@ class Gpus:
 
     def here(self, remedy: str = Gpu.remedy) -> Gpu | None:
         """Return the freest GPU for this process. The machine that submits to Ray may have none."""
-        if self.on_ray and not interpreted():
-            with suppress(DriverError):
-                if any(total_memory()[:1]):
-                    return self.assign(1, remedy)[0]
-            return None
-        return self.assign(1, remedy)[0]
+        with suppress(DriverError):
+            if not self.on_ray or interpreted() or any(total_memory()[:1]):
+                return self.assign(1, remedy)[0]
+        return None
 
     def share(self, workers: int) -> int:
         """Return the GPU memory that each worker may use."""
@@ -93,7 +91,7 @@ def total_memory() -> list[int]:
     except RuntimeError as error:
         cause = str(error).partition("\n")[0]
         raise DriverError(f"torch cannot use this machine's GPU driver. It says: {cause}") from None
-    return [each.total_memory * (each.major >= 8) for each in cards]
+    return [each.total_memory if each.major >= 8 else 0 for each in cards]
 
 
 def why_no_gpu() -> str:
@@ -125,8 +123,8 @@ def find_gpus(resources: Resources, on_ray: bool = False) -> Gpus | None:
     if not usable:
         if resources.device == "auto" and resources.gpus is None:
             return None
-        asked = "--gpus" if resources.gpus else "--device cuda"
-        raise InputError(f"{asked}: this machine has {why_no_gpu()}. Use --device cpu.")
+        option = "--gpus" if resources.gpus else "--device cuda"
+        raise InputError(f"{option}: this machine has {why_no_gpu()}. Use --device cpu.")
     numbers = tuple(dict.fromkeys(resources.gpus or usable))
     if unknown := set(numbers) - set(usable):
         raise InputError(
@@ -143,7 +141,9 @@ def _fault(resources: Resources, engines: Sequence[str]) -> str | None:
         gpus = find_gpus(resources)
     except DriverError as error:
         return str(error)
-    faults = (fault_of(x, number) for x in engines for number in (gpus.numbers if gpus else ()))
+    faults = (
+        fault_of(engine, number) for engine in engines for number in (gpus.numbers if gpus else ())
+    )
     return next(filter(None, faults), None)
 
 

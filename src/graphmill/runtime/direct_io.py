@@ -1,6 +1,6 @@
-"""Reads and writes that pass the page cache by.
+"""Reads and writes files with direct I/O, which bypasses the page cache.
 
-They cost no CPU copy, evict nobody's pages, and take the same time on a cold machine as on a warm one.
+That costs no CPU copy, evicts nobody's pages, and takes the same time on a cold machine as on a warm one.
 """
 
 import errno

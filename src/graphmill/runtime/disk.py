@@ -1,4 +1,4 @@
-"""What a disk allows: its free space, the limit on a file's size, and whether it is local."""
+"""Checks a disk's free space, its limit on file size and whether it is local, and explains failed writes."""
 
 import errno
 import re
@@ -63,10 +63,8 @@ def _explain(error: BaseException, what: str) -> WriteError | None:
     """Recognize a failed write, whose cause polars, numpy and worker processes pass on only as text."""
     number, text = getattr(error, "errno", None), str(error)
     short = isinstance(error, OSError) and _SHORT_WRITE.search(text)
-    limited = file_size_limit() is not None
-    if number == errno.EFBIG or (
-        limited and (short or "File too large" in text or "ulimit -f" in text)
-    ):
+    looks_too_large = short or "File too large" in text or "ulimit -f" in text
+    if number == errno.EFBIG or (file_size_limit() is not None and looks_too_large):
         return too_large(what)
     if number in (errno.ENOSPC, errno.EDQUOT) or short or "(os error 28)" in text:
         text = f"The disk is full. {what} could not be written. {REMEDY}"

@@ -1,4 +1,4 @@
-"""The errors that a user can put right."""
+"""Defines the errors that a user can put right, and a few ways to read and reword any error."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path

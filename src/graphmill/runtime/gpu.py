@@ -1,4 +1,4 @@
-"""Working on a GPU: its settings, pinned memory, a second stream, and steps replayed as one launch.
+"""Wraps torch's GPU calls: settings, pinned memory, a second stream, and steps replayed as CUDA graphs.
 
 In Triton's interpreter the device is the CPU, and everything here happens at once and in order.
 """
@@ -51,10 +51,10 @@ def repeatable(wanted: bool = True, strictly: bool = True) -> Iterator[None]:
 
     Strictly, an operation that cannot is an error, and otherwise a warning.
     """
-    before = torch.get_deterministic_debug_mode()
+    before, mode = torch.get_deterministic_debug_mode(), 2 if strictly else 1
     flags: Any = torch.utils.deterministic
     filling, flags.fill_uninitialized_memory = flags.fill_uninitialized_memory, False
-    torch.set_deterministic_debug_mode(max(before, wanted * (1 + strictly)))
+    torch.set_deterministic_debug_mode(max(before, mode if wanted else 0))
     try:
         yield
     finally:
@@ -70,9 +70,8 @@ def pinned(array: Array) -> torch.Tensor:
         if int(driver.cudaHostRegister(array.ctypes.data, array.nbytes, 0)):
             size = format_size(array.nbytes)
             raise InputError(f"The system would not pin {size} of memory. Lower --memory.")
-        weakref.finalize(
-            array, _unpin, torch.cuda.current_device(), array.ctypes.data
-        ).atexit = False
+        unpin = weakref.finalize(array, _unpin, torch.cuda.current_device(), array.ctypes.data)
+        unpin.atexit = False
     return tensor
 
 
@@ -90,7 +89,7 @@ def side_stream(device: torch.device) -> Callable[[], AbstractContextManager[obj
 
 
 class Mark:
-    """A point in a stream's work."""
+    """A CUDA event: a point in a stream's work that others can wait for. On the CPU it does nothing."""
 
     def __init__(self, device: torch.device) -> None:
         self._event = torch.Event(device) if device.type == "cuda" else None

@@ -1,4 +1,4 @@
-"""Whether an engine works on a GPU. Each check runs in a process of its own, which may crash."""
+"""Checks whether an engine works on a GPU. Each check runs in a process of its own, which may crash."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""The memory budget: what it is, what the libraries take of it, and what was really used."""
+"""Works out the memory budget and what the libraries take of it, and measures what was really used."""
 
 import ctypes
 import gc
@@ -60,7 +60,7 @@ def has_cuda_build() -> bool:
 
 
 def torch_bytes() -> int:
-    return TORCH_BYTES + has_cuda_build() * CUDA_LIBRARY_BYTES
+    return TORCH_BYTES + (CUDA_LIBRARY_BYTES if has_cuda_build() else 0)
 
 
 class BudgetError(InputError):

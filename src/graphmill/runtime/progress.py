@@ -1,4 +1,4 @@
-"""Progress and notes from the engines, to whoever is listening."""
+"""Passes progress and notes from the engines to any listeners, such as the command line's bars."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -51,13 +51,14 @@ class _Notes(Listener):
 
 @contextmanager
 def collecting_notes() -> Iterator[list[str]]:
-    with listening(notes := _Notes()):
+    notes = _Notes()
+    with listening(notes):
         yield notes.texts
 
 
 @contextmanager
 def holding_notes() -> Iterator[list[str]]:
-    """Collect the notes, and keep them from everyone else who listens."""
+    """Collect every thread's notes, and detach the other listeners meanwhile."""
     others, _listeners[:] = list(_listeners), []
     try:
         with collecting_notes() as texts:
@@ -68,8 +69,9 @@ def holding_notes() -> Iterator[list[str]]:
 
 @contextmanager
 def keeping_notes() -> Iterator[list[str]]:
-    """Collect this thread's notes, which nobody else is then told."""
-    token = _kept.set(texts := list[str]())
+    """Collect this thread's notes, and hide them from every listener."""
+    texts: list[str] = []
+    token = _kept.set(texts)
     try:
         yield texts
     finally:

@@ -1,4 +1,4 @@
-"""Where a job runs and what it may use."""
+"""Declares the settings for where a job runs and what it may use: store, memory and devices."""
 
 import os
 from dataclasses import dataclass
@@ -18,7 +18,8 @@ def store_folder(named: str | Path | None) -> Path:
 
 
 def remote_address(named: str | None) -> str | None:
-    if (named := named or os.environ.get("GRAPHMILL_REMOTE")) and not is_bucket(named):
+    named = named or os.environ.get("GRAPHMILL_REMOTE")
+    if named and not is_bucket(named):
         raise InputError("--remote must be an address such as s3://BUCKET/PATH.")
     return str(without_password(named)).rstrip("/") if named else None
 

@@ -1,4 +1,4 @@
-"""Settings: each is one dataclass field that carries its default, its check and its help."""
+"""Declares and checks settings. Each is one dataclass field with its default, its check and its help."""
 
 import math
 import re
@@ -87,16 +87,15 @@ def check_settings(config: Any) -> None:
 
 def changed_settings(config: Any) -> dict[str, Any]:
     """Return the fields that do not have their defaults."""
-    return {
-        x.name: value for x in fields(config) if (value := getattr(config, x.name)) != x.default
-    }
+    changed = (each.name for each in fields(config) if getattr(config, each.name) != each.default)
+    return {name: getattr(config, name) for name in changed}
 
 
 def without_effect(config: Any, causes: Mapping[str, str | None]) -> list[str]:
     """Return a sentence for each setting that has a cause to be ignored, unless it has its default."""
     given = changed_settings(config)
     return [
-        f"{flag('no_' * (given[name] is False) + name)} has no effect, since {cause}."
+        f"{flag('no_' + name if given[name] is False else name)} has no effect, since {cause}."
         for name, cause in causes.items()
         if cause and name in given
     ]

@@ -1,4 +1,4 @@
-"""What graphmill does on systems other than Linux."""
+"""Refuses to run on Windows, and works around a clash of libraries on macOS."""
 
 import os
 import sys

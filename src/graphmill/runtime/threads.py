@@ -1,4 +1,4 @@
-"""Threads for kernels that release the GIL, and for reading ahead.
+"""Runs kernels that release the GIL on a pool of threads, and reads ahead on another thread.
 
 numba's own `parallel=True` is not used: its fallback threading layer aborts when two threads
 launch kernels at once, which the loader and the trainer do all the time.
@@ -32,7 +32,7 @@ def _named_count() -> int:
 
 def thread_count() -> int:
     """Return OMP_NUM_THREADS if it is set, or else the cores that this process's quota lets it use."""
-    return _named_count() or min(cores := _cores(), _quota() or cores)
+    return _named_count() or min(_cores(), _quota() or sys.maxsize)
 
 
 def obey_cpu_quota() -> None:
@@ -40,7 +40,8 @@ def obey_cpu_quota() -> None:
 
     They would start a thread for every core of the machine, and spend most of their time throttled.
     """
-    if _named_count() or (count := thread_count()) == _cores():
+    count = thread_count()
+    if _named_count() or count == _cores():
         return
     os.environ["OMP_NUM_THREADS"] = str(count)  # torch, Arrow and BLAS read it as they load
     os.environ.setdefault("POLARS_MAX_THREADS", str(count))
@@ -66,16 +67,15 @@ def for_each(work: Callable[[T], object], items: Iterable[T]) -> None:
             work(item)
 
     others = thread_count() - 1
-    helpers = [
-        _pool(others, os.getpid()).submit(drain) for _ in range(min(others, len(pending) - 1))
-    ]
+    count = min(others, len(pending) - 1)
+    futures = [_pool(others, os.getpid()).submit(drain) for _ in range(count)]
     try:
         drain()
     finally:
-        started = [helper for helper in helpers if not helper.cancel()]
+        started = [future for future in futures if not future.cancel()]
         wait(started)
-    for helper in started:
-        helper.result()
+    for future in started:
+        future.result()
 
 
 def over_ranges(kernel: Callable[..., object], count: int, cost: float, *args: Any) -> None:

@@ -1,4 +1,4 @@
-"""Finding a place for caches where the installation and the home folder cannot be written to."""
+"""Finds a place for caches, even where the installation and the home folder cannot be written to."""
 
 import atexit
 import os
@@ -32,11 +32,8 @@ def private_folder() -> Path:
         folder.mkdir(0o700)
     except FileExistsError:
         status = folder.lstat()
-        if (
-            not stat.S_ISDIR(status.st_mode)
-            or status.st_uid != os.geteuid()
-            or status.st_mode & 0o77
-        ):
+        is_ours = stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
+        if not is_ours or status.st_mode & 0o77:
             folder = Path(tempfile.mkdtemp(prefix="graphmill-"))
             atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
@@ -51,5 +48,6 @@ def cache_beside(module_file: str) -> Path:
 def redirect_if_unwritable(variable: str, default: str) -> None:
     """Set the variable that names a library's folder, if that folder cannot be written to."""
     if not can_write(os.environ.get(variable) or default):
-        (folder := private_folder() / variable.lower()).mkdir(exist_ok=True)
+        folder = private_folder() / variable.lower()
+        folder.mkdir(exist_ok=True)
         os.environ[variable] = str(folder)

@@ -1,1 +1,1 @@
-"""The store: keyed, immutable artifacts, work areas and the model registry."""
+"""Keeps keyed, immutable artifacts, work areas and model versions in a folder: the store."""

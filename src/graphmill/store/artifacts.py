@@ -1,4 +1,4 @@
-"""An artifact: an immutable folder whose manifest lists its facts and its files' checksums."""
+"""Writes and opens artifacts: immutable folders, each with a manifest of its facts and files' checksums."""
 
 import shutil
 import time

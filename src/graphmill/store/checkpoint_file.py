@@ -1,4 +1,4 @@
-"""A checkpoint as one safetensors file. It is replaced atomically, so it is its own commit record."""
+"""Writes and reads a checkpoint as one safetensors file, which is replaced atomically."""
 
 import json
 from pathlib import Path
@@ -23,9 +23,8 @@ def _digest(arrays: dict[str, Array], record: str) -> str:
 
 def write_checkpoint(path: Path, arrays: dict[str, Array], record: Any) -> None:
     text = json.dumps(record)
-    write_bytes(
-        path, safetensors.numpy.save(arrays, {"record": text, "xxh3": _digest(arrays, text)})
-    )
+    metadata = {"record": text, "xxh3": _digest(arrays, text)}
+    write_bytes(path, safetensors.numpy.save(arrays, metadata))
 
 
 def read_checkpoint(path: Path) -> tuple[dict[str, Array], Any] | None:

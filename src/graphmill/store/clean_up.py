@@ -1,4 +1,4 @@
-"""Removing what no running job and no kept model needs."""
+"""Removes from a store what no running job and no kept model needs, for `graphmill store gc`."""
 
 import time
 from contextlib import ExitStack, suppress
@@ -57,7 +57,7 @@ def _kept_versions(store: Store, keep: int | None) -> set[Path]:
     for name in model_names(store):
         numbers, state = version_numbers(store, name), check_promotion_state(store, name)
         chosen = {*numbers[-(keep or len(numbers)) :], state.version, state.best, state.sound}
-        folder = store.root / "models" / name
+        folder = store.model_folder(name)
         kept |= {folder / str(each) for each in chosen if each}
         # An unchanged job is recognized through the newest version's parent.
         kept |= _linked(store, folder / str(numbers[-1]), "parent")
@@ -80,7 +80,7 @@ def check_records(store: Store, policy: CleanUp) -> None:
         raise damaged[0]
 
 
-def _used(folder: Path) -> int:
+def _last_used(folder: Path) -> int:
     with suppress(FileNotFoundError):
         return folder.stat().st_mtime_ns
     return time.time_ns()
@@ -90,7 +90,7 @@ class _Sweep:
     def __init__(self, store: Store, trash: Path, dry_run: bool) -> None:
         self._store, self._trash, self._dry_run = store, trash, dry_run
         self._since, self.held = min(store.beginnings()), store.held()
-        self.sizes, self.removed = inventory.Sizes.of_store(store), list[Facts]()
+        self.sizes, self.removed = inventory.DiskUsage.of_store(store), list[Facts]()
 
     def remove(self, folder: Path) -> bool:
         """Remove a folder, unless a running job has opened it or is building it, or it is not ours."""
@@ -98,7 +98,11 @@ class _Sweep:
             if folder.parent.name in ("work", "artifacts"):
                 locks.enter_context(FileLock(self._store.folder("locks") / folder.name, timeout=0))
             locks.enter_context(self._store.lock("use"))
-            if _used(folder) < self._since and folder not in self.held and is_removable(folder):
+            if (
+                _last_used(folder) < self._since
+                and folder not in self.held
+                and is_removable(folder)
+            ):
                 if not self._dry_run:
                     folder.rename(self._trash / str(len(self.removed)))
                 self.removed.append({"path": str(folder), "bytes": self.sizes.remove(folder)})
@@ -124,11 +128,11 @@ def clean(store: Store, policy: CleanUp, dry_run: bool = False) -> Facts:
         stale = time.time_ns() - CHECKPOINT_DAYS * 86_400 * 10**9
         spare = [each for each in inventory.artifact_folders(store) if each.name not in needed]
         wanted = {each for each in spare if each.name in cached}
-        passing = [*inventory.work_folders(store), *inventory.copy_folders(store)]
-        wanted |= {each for each in passing if _used(each) > stale}
-        for folder in sorted({*spare, *passing} - wanted):
+        temporary = [*inventory.work_folders(store), *inventory.copy_folders(store)]
+        wanted |= {each for each in temporary if _last_used(each) > stale}
+        for folder in sorted({*spare, *temporary} - wanted):
             sweep.remove(folder)
-        for folder in sorted(wanted, key=_used):
+        for folder in sorted(wanted, key=_last_used):
             if cap is not None and sweep.sizes.total > cap:
                 sweep.remove(folder)
         sweep.remove_idle_locks()

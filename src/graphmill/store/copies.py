@@ -1,4 +1,4 @@
-"""The store's copies of data that lies elsewhere: `sources/sADDRESS-CONTENT/`, by their hashes.
+"""Keeps local copies of data that lies elsewhere, in `sources/sADDRESS-CONTENT/`, named by two hashes.
 
 A copy never changes, so a job that reads one sees one moment of the data. Its record lists its files.
 """
@@ -24,7 +24,8 @@ class Copy:
     """If the source still has this, it is known to be unchanged without being read."""
 
     def is_intact(self, name: str) -> bool:
-        return (path := self.folder / name).is_file() and path.stat().st_size == self.files[name][0]
+        path = self.folder / name
+        return path.is_file() and path.stat().st_size == self.files[name][0]
 
 
 class Copies:

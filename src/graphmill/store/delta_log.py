@@ -1,4 +1,4 @@
-"""The current version of a Delta table, as its log describes it."""
+"""Reads a Delta table's log, to find the files and rows of its current version."""
 
 import json
 import os
@@ -78,7 +78,8 @@ def _read(folder: Path, stamp: object) -> DeltaLog:
         )
     fields = json.loads(table.schema().to_json())["fields"]
     stored_as = {
-        x["name"]: x["metadata"][_PHYSICAL_NAME] if mapping == "name" else x["name"] for x in fields
+        field["name"]: field["metadata"][_PHYSICAL_NAME] if mapping == "name" else field["name"]
+        for field in fields
     }
     actions, files = pa.table(table.get_add_actions()), dict[Path, DeltaFile]()
     used = {"path", "partition", "deletion_vector"} & {*actions.column_names}

@@ -1,4 +1,4 @@
-"""Writes that a crash leaves either whole or absent."""
+"""Writes files so that a crash leaves each either whole or absent."""
 
 import errno
 import fcntl

@@ -1,4 +1,4 @@
-"""Users' files, known by their content."""
+"""Identifies users' files by their checksums, which it remembers in the store's `inputs/`."""
 
 import codecs
 import time

@@ -1,4 +1,4 @@
-"""What a store holds, and what each model and job needs of it. Looking marks nothing as used."""
+"""Lists what a store holds, and what each model and job needs of it. Looking marks nothing as used."""
 
 import os
 from collections import Counter
@@ -10,7 +10,7 @@ from graphmill.store import ownership
 from graphmill.store.artifacts import Facts, read_manifest
 from graphmill.store.durable import PARTIAL, read_json
 from graphmill.store.job_records import job_records
-from graphmill.store.ownership import entries
+from graphmill.store.ownership import PROMOTION_STATE, entries, versions_in
 from graphmill.store.store import Store
 
 REREADING = "rereading"
@@ -26,9 +26,7 @@ def artifact_folders(store: Store) -> list[Path]:
 
 
 def version_folders(store: Store) -> list[Path]:
-    return [
-        each for model in entries(store.root / "models") for each in ownership.versions_in(model)
-    ]
+    return [each for model in entries(store.root / "models") for each in versions_in(model)]
 
 
 def work_folders(store: Store) -> list[Path]:
@@ -42,21 +40,14 @@ def copy_folders(store: Store) -> list[Path]:
 def foreign_paths(store: Store) -> list[Path]:
     """List what lies where clean-up works, but is not provably ours alone. It is never removed."""
     models = entries(store.root / "models")
-    ours = [
-        model
-        for model in models
-        if (model / ownership.PROMOTION_STATE).exists() or ownership.versions_in(model)
-    ]
+    ours = [model for model in models if (model / PROMOTION_STATE).exists() or versions_in(model)]
     found = [x for name in ("artifacts", "work", "sources") for x in entries(store.root / name)]
-    found += [
-        each for model in ours for each in entries(model) if each.name != ownership.PROMOTION_STATE
-    ]
+    found += [each for model in ours for each in entries(model) if each.name != PROMOTION_STATE]
     found = [each for each in found if not ownership.is_removable(each)]
     found += [model for model in models if model not in ours]
     found += [each for each in entries(store.root / "scratch") if not ownership.is_scratch(each)]
-    return sorted(
-        each for each in found if not PARTIAL.fullmatch(each.name) and os.path.lexists(each)
-    )
+    found = [each for each in found if not PARTIAL.fullmatch(each.name)]
+    return sorted(filter(os.path.lexists, found))
 
 
 def facts_in(folder: Path) -> Facts:
@@ -64,7 +55,7 @@ def facts_in(folder: Path) -> Facts:
     return manifest["facts"] if manifest else {}
 
 
-class Sizes:
+class DiskUsage:
     """Counts bytes on disk. A file with several hard links counts once, and is freed with its last."""
 
     def __init__(self, folders: Iterable[Path]) -> None:
@@ -82,7 +73,7 @@ class Sizes:
         return found
 
     @classmethod
-    def of_store(cls, store: Store) -> "Sizes":
+    def of_store(cls, store: Store) -> "DiskUsage":
         kinds = artifact_folders, version_folders, work_folders, copy_folders
         return cls(folder for kind in kinds for folder in kind(store))
 
@@ -102,7 +93,7 @@ class Sizes:
 
 def _is_newest_sound(store: Store, night: str) -> bool:
     name, _, number = night.partition("@")
-    state = read_json(store.root / "models" / name / ownership.PROMOTION_STATE)
+    state = read_json(store.model_folder(name) / PROMOTION_STATE)
     return isinstance(state, dict) and str(state.get("sound")) == number
 
 
@@ -127,7 +118,7 @@ def users(store: Store, versions: Iterable[Path]) -> tuple[dict[str, str], dict[
 
 
 def listing(store: Store) -> Facts:
-    sizes, versions = Sizes.of_store(store), version_folders(store)
+    sizes, versions = DiskUsage.of_store(store), version_folders(store)
     needed, cached = users(store, versions)
 
     def entry(folder: Path, **more: object) -> Facts:

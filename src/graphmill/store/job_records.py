@@ -1,4 +1,4 @@
-"""What each job's last run used. Clean-up keeps that, so that the next run finds it cached."""
+"""Records in `jobs/` what each job's last run used. Clean-up keeps that, so the next run finds it cached."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -26,10 +26,9 @@ def has_run(store: Store, job: str) -> bool:
 
 def pull_last_run(store: Store, job: str) -> None:
     """Take from any mirror what the job's last run used, whichever worker that was on."""
-    if (mirror := store.mirror) and (
-        found := mirror.bucket.read(mirror.name_of(_path(store, job)))
-    ):
-        write_bytes(store.folder("jobs") / _path(store, job).name, found[0])
+    mirror, path = store.mirror, _path(store, job)
+    if mirror and (found := mirror.bucket.read(mirror.name_of(path))):
+        write_bytes(store.folder("jobs") / path.name, found[0])
 
 
 def _are_names(value: Any) -> bool:
@@ -41,13 +40,13 @@ def _is_sound(record: Any) -> bool:
         isinstance(record, dict)
         and isinstance(record.get("job"), str)
         and all(_are_names(record.get(name)) for name in ("used", "results"))
-        and isinstance(versions := record.get("versions", {}), dict)
-        and all(map(_are_names, versions.values()))
+        and isinstance(record.get("versions", {}), dict)
+        and all(map(_are_names, record.get("versions", {}).values()))
     )
 
 
 def with_last_run(store: Store, job: str) -> Store:
-    """Return the store, told what the job's last run used."""
+    """Return the store with `last_run` set to the artifacts that the job's last run used."""
     record = read_json(_path(store, job))
     return replace(store, last_run=tuple(record["used"])) if _is_sound(record) else store
 
@@ -77,15 +76,15 @@ def record_run(store: Store, job: str, used: list[Artifact[Any]], version: str |
     """Note what a run used. Its result is the `version` or, without one, its last artifact."""
     names = {each.path.name for each in used if each.path.parent.name == "artifacts"}
     names |= {name for each in used for name in each.facts.get("parts", {}).values()}
-    before, data = read_json(path := _path(store, job)), key_of(used[0].facts["files"])
+    path, data = _path(store, job), key_of(used[0].facts["files"])
+    before = read_json(path)
+    versions = _earlier_versions(store, before, data) | {version: sorted(names)} if version else {}
     record = {
         "job": job,
         "used": sorted(names),
         "results": [] if version else [used[-1].path.name],
         "data": data,
-        "versions": _earlier_versions(store, before, data) | {version: sorted(names)}
-        if version
-        else {},
+        "versions": versions,
     }
     if before != record:
         write_json(path, record)
@@ -96,7 +95,8 @@ def record_run(store: Store, job: str, used: list[Artifact[Any]], version: str |
 def job_records(store: Store) -> dict[Path, Facts | None]:
     """Return the record of each job's last run by its path, with None for a damaged one."""
     paths = ownership.entries(store.root / "jobs", ownership.RECORD_NAME)
-    return {path: record if _is_sound(record := read_json(path)) else None for path in paths}
+    records = {path: read_json(path) for path in paths}
+    return {path: record if _is_sound(record) else None for path, record in records.items()}
 
 
 def damaged_job_records(store: Store) -> list[DamagedRecordError]:

@@ -1,4 +1,4 @@
-"""Hashes: of what made an artifact, and of a file's content."""
+"""Computes the hashes that identify an artifact by what made it, and a file by its content."""
 
 import json
 from dataclasses import fields

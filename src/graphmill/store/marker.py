@@ -1,4 +1,4 @@
-"""Recognizing a store, so that a folder of the user's own is never taken for one."""
+"""Recognizes a store by its marker file, so that a folder of the user's own is never taken for one."""
 
 import os
 from pathlib import Path
@@ -32,11 +32,11 @@ _RECORD_KEYS = {"inputs": {"stamp", "checksum"}, "jobs": {"job", "used", "result
 
 
 def _has_our_records(root: Path) -> bool:
-    return any(
-        isinstance(record := read_json(path), dict) and record.keys() == keys
-        for name, keys in _RECORD_KEYS.items()
-        for path in entries(root / name, ownership.RECORD_NAME)
-    )
+    for name, keys in _RECORD_KEYS.items():
+        records = map(read_json, entries(root / name, ownership.RECORD_NAME))
+        if any(isinstance(record, dict) and record.keys() == keys for record in records):
+            return True
+    return False
 
 
 def is_working_store(root: Path) -> bool:

@@ -1,4 +1,4 @@
-"""A store's copy in a bucket.
+"""Copies artifacts and model versions between a store and its mirror in a bucket, which holds:
 
     files/CHECKSUM               the content of every file, once
     artifacts/STAGE-KEY.json     an artifact's manifest
@@ -27,8 +27,15 @@ AT_ONCE = 2
 
 _damaged: set[tuple[str, str]] = set()
 """The files of these manifests turned out to be lost or changed, so they are written again."""
-_at_hand: dict[tuple[Path, str], Path] = {}
+_local_files: dict[tuple[Path, str], Path] = {}
 """This has where a store was last seen to hold the file with some checksum."""
+
+
+def _is_plain_file(entry: tuple[str, FileFacts]) -> bool:
+    """Return whether a manifest's entry names a checksum, and a file directly within its folder."""
+    name, file = entry
+    is_plain = Path(name).name == name and name not in ("..", MANIFEST)
+    return is_plain and bool(KEY.fullmatch(file["xxh3"]))
 
 
 class Mirror:
@@ -52,12 +59,13 @@ class Mirror:
 
     def remember(self, artifact: Artifact) -> None:
         """Note an artifact's files, so that another which shares them need not fetch them."""
-        _at_hand.update({(self._root, y["xxh3"]): artifact / x for x, y in artifact.files.items()})
+        for name, file in artifact.files.items():
+            _local_files[self._root, file["xxh3"]] = artifact / name
 
     def _fetch(self, path: Path, file: FileFacts) -> bool:
-        own = _at_hand.get((self._root, file["xxh3"]))
-        if own and own.is_file() and checksum(own) == file["xxh3"]:
-            link_or_copy(own, path)
+        local = _local_files.get((self._root, file["xxh3"]))
+        if local and local.is_file() and checksum(local) == file["xxh3"]:
+            link_or_copy(local, path)
             return True
         try:
             found = self.bucket.download(f"files/{file['xxh3']}", path)
@@ -73,14 +81,11 @@ class Mirror:
         if (self.bucket.address, name) in _damaged or not (found := self.bucket.read(name)):
             return False
         (staging / MANIFEST).write_bytes(found[0])
-        files = manifest["files"] if (manifest := read_manifest(staging)) else None
-        if files is not None and all(
-            Path(x).name == x and x not in ("..", MANIFEST) and KEY.fullmatch(y["xxh3"])
-            for x, y in files.items()
-        ):
-            require_disk(
-                staging, sum(x["bytes"] for x in files.values()), f"Fetching {folder.name}"
-            )
+        manifest = read_manifest(staging)
+        if manifest and all(map(_is_plain_file, manifest["files"].items())):
+            files = manifest["files"]
+            size = sum(file["bytes"] for file in files.values())
+            require_disk(staging, size, f"Fetching {folder.name}")
             with ThreadPoolExecutor(AT_ONCE) as pool:
                 fetched = list(pool.map(lambda x: self._fetch(staging / x, files[x]), files))
             if all(fetched) and open_artifact(staging):

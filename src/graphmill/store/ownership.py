@@ -1,4 +1,4 @@
-"""Telling what graphmill made in a store from what a user put there.
+"""Tells what graphmill made in a store from what a user put there, so that clean-up spares the latter.
 
 A name of our pattern makes a folder part of the inventory. Removing it takes more: it must be no
 symbolic link, and everything in it must be accounted for.
@@ -105,11 +105,11 @@ def _is_work_area(folder: Path) -> bool:
 def _is_copy(folder: Path) -> bool:
     """Return whether a folder holds a copy of a source, and nothing that its record does not list."""
     record = read_json(folder / COPY_RECORD)
-    listed = {*record.get("files", ()), COPY_RECORD} if isinstance(record, dict) else None
+    if not (isinstance(record, dict) and _is_plain_folder(folder)):
+        return False
+    listed = {*record.get("files", ()), COPY_RECORD}
     inside = (each for each in folder.rglob("*") if not _is_plain_folder(each))
-    return bool(listed and _is_plain_folder(folder)) and all(
-        str(each.relative_to(folder)) in (listed or ()) and not each.is_symlink() for each in inside
-    )
+    return all(str(each.relative_to(folder)) in listed and not each.is_symlink() for each in inside)
 
 
 def is_removable(folder: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Which version of a model is the current one, and why. It is one record, so it changes at once."""
+"""Reads and writes `promoted.json`, the one record of which version of a model is current, and why."""
 
 import json
 from collections.abc import Callable
@@ -28,7 +28,7 @@ class PromotionState:
 
 
 def state_path(store: Store, name: str) -> Path:
-    return store.root / "models" / name / PROMOTION_STATE
+    return store.model_folder(name) / PROMOTION_STATE
 
 
 def _parse(record: Any) -> PromotionState | None:
@@ -42,11 +42,9 @@ def _parse(record: Any) -> PromotionState | None:
             for number, decision in found.decisions.items()
             if VERSION_NUMBER.fullmatch(number)
         }
+        numbers = found.version, found.best, found.sound
         is_valid = (
-            all(
-                each is None or (type(each) is int and each > 0)
-                for each in (found.version, found.best, found.sound)
-            )
+            all(each is None or (type(each) is int and each > 0) for each in numbers)
             and isinstance(found.pinned, bool)
             and all({"promoted", "reason"} <= each.keys() for each in found.decisions.values())
         )
@@ -56,9 +54,7 @@ def _parse(record: Any) -> PromotionState | None:
 
 
 def _repair(store: Store, name: str) -> str:
-    numbers = [
-        each.name for each in versions_in(store.root / "models" / name) if open_artifact(each)
-    ]
+    numbers = [each.name for each in versions_in(store.model_folder(name)) if open_artifact(each)]
     if not numbers:
         return (
             f"No version of {name} is intact, so delete {state_path(store, name)} to start afresh."
@@ -74,9 +70,7 @@ def read_promotion_state(store: Store, name: str) -> PromotionState:
     path = state_path(store, name)
     if not path.exists():
         # A version's report is written after its decision, so a report shows that there was a record.
-        judged = [
-            each for each in versions_in(store.root / "models" / name) if (each / REPORT).exists()
-        ]
+        judged = [each for each in versions_in(path.parent) if (each / REPORT).exists()]
         if not any(map(open_artifact, judged)):
             return PromotionState()
     if state := _parse(read_json(path)):
@@ -91,7 +85,7 @@ def check_promotion_state(store: Store, name: str) -> PromotionState:
     A current version whose files are damaged or deleted may be trained again, unless it is pinned.
     """
     state = read_promotion_state(store, name)
-    folder = store.root / "models" / name / str(state.version)
+    folder = store.model_folder(name) / str(state.version)
     if state.version and folder.exists() and not read_manifest(folder):
         problem = "is damaged or missing, and it describes the current version"
         raise DamagedRecordError(folder / MANIFEST, problem, _repair(store, name))
@@ -142,7 +136,7 @@ def promote_by_hand(store: Store, version: Version, pinned: bool) -> None:
     def changed() -> PromotionState:
         before = _parse(read_json(state_path(store, name))) or PromotionState()
         decisions, sound = before.decisions, max(number, before.sound or before.version or 0)
-        for each in versions_in(store.root / "models" / name):
+        for each in versions_in(store.model_folder(name)):
             reason = f"Version {number} was promoted by hand."
             decisions.setdefault(each.name, {"promoted": each == version.path, "reason": reason})
         return PromotionState(number, number, pinned, decisions, sound)

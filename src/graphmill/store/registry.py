@@ -1,4 +1,4 @@
-"""Model versions: `models/NAME/3/` is one."""
+"""Registers and finds model versions, each of which is a folder such as `models/NAME/3/`."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -37,18 +37,17 @@ def reference(version: Version) -> str:
 
 
 def model_names(store: Store) -> list[str]:
-    return [
-        each.name for each in entries(store.root / "models") if any(map(is_version, entries(each)))
-    ]
+    models = entries(store.root / "models")
+    return [each.name for each in models if any(map(is_version, entries(each)))]
 
 
 def version_numbers(store: Store, name: str) -> list[int]:
-    return [int(each.name) for each in versions_in(store.root / "models" / name)]
+    return [int(each.name) for each in versions_in(store.model_folder(name))]
 
 
 def open_version(store: Store, name: str, number: int | str | None) -> Version | None:
     """Return a model version, or None if it is missing or damaged."""
-    return store.open(store.root / "models" / name / str(number))
+    return store.open(store.model_folder(name) / str(number))
 
 
 def newest_first(store: Store, name: str) -> Iterator[Version]:
@@ -61,9 +60,9 @@ def pull_model(store: Store, name: str) -> None:
     if not (mirror := store.mirror):
         return
     for number in mirror.version_numbers(name)[-1:]:
-        own = open_version(store, name, number)
-        theirs = own and mirror.bucket.read(mirror.name_of(own.path))
-        if own and theirs and own.key.encode() not in theirs[0]:
+        local = open_version(store, name, number)
+        remote = local and mirror.bucket.read(mirror.name_of(local.path))
+        if local and remote and local.key.encode() not in remote[0]:
             raise InputError(
                 f"{store.root} and {store.remote} hold different models as {name}@{number}. "
                 "Pass a new --store, or another --name."
@@ -91,7 +90,8 @@ def share_model(store: Store, name: str) -> None:
     for number in (each for each in version_numbers(store, name) if each not in theirs):
         if version := open_version(store, name, number):
             _share(store, version.path, version.path)
-    if (path := state_path(store, name)).exists() and not mirror.has(path):
+    path = state_path(store, name)
+    if path.exists() and not mirror.has(path):
         mirror.bucket.write_if(mirror.name_of(path), path.read_bytes(), None)
 
 
@@ -111,7 +111,8 @@ def register(
             for number in count(max(map(int, taken), default=0) + 1):
                 facts: VersionFacts = {**given, "name": name, "version": number, "created": made}
                 draft.seal("register", key, [], facts)
-                if _share(store, draft.path, path := folder / str(number)):
+                path = folder / str(number)
+                if _share(store, draft.path, path):
                     break
                 if (theirs := store.open(path)) and theirs.key == key:
                     return theirs
@@ -142,11 +143,8 @@ def _current(store: Store, name: str, numbers: list[int]) -> str:
 def find_version(store: Store, model: str | Path) -> Version:
     """Return the version that `name`, `name@3` or a folder stands for."""
     name, _, number = str(model).partition("@")
-    if (
-        isinstance(model, str)
-        and _NAME.fullmatch(name)
-        and (numbers := version_numbers(store, name))
-    ):
+    is_name = isinstance(model, str) and _NAME.fullmatch(name)
+    if is_name and (numbers := version_numbers(store, name)):
         listed = ", ".join(map(str, numbers))
         number = number or _current(store, name, numbers)
         if not number:
@@ -156,7 +154,7 @@ def find_version(store: Store, model: str | Path) -> Version:
             )
         if not number.isdecimal() or int(number) not in numbers:
             raise InputError(f"{name} has no version {number}. Its versions are {listed}.")
-        return _require_version(store, store.root / "models" / name / str(int(number)))
+        return _require_version(store, store.model_folder(name) / str(int(number)))
     if (Path(model) / MANIFEST).exists():
         return _require_version(store, Path(model).resolve())
     names = model_names(store)
@@ -185,6 +183,5 @@ def linked_folder(store: Store, link: Link) -> Path:
 def follow(store: Store, link: Link) -> Version | None:
     """Find a linked version in this store, or else where it was."""
     places = linked_folder(store, link), Path(link["path"])
-    return next(
-        (each for each in map(store.open, places) if each and each.key == link["key"]), None
-    )
+    found = filter(None, map(store.open, places))
+    return next((version for version in found if version.key == link["key"]), None)

@@ -1,4 +1,4 @@
-"""Temporary folders in a store. Each one's owner holds a lock on the `lease` file inside it."""
+"""Makes and removes a store's temporary folders. Each one's owner holds a lock on its `lease` file."""
 
 import shutil
 import uuid
@@ -57,12 +57,12 @@ def beginnings(home: Path) -> list[int]:
     found = []
     for path in filter(is_scratch, entries(home)):
         with suppress(FileNotFoundError):
-            found += [(path / BEGAN).stat().st_mtime_ns] * (not (path / HELD).exists())
+            if not (path / HELD).exists():
+                found.append((path / BEGAN).stat().st_mtime_ns)
     return found
 
 
 def held(home: Path) -> set[str]:
     """Return the folders that open models hold, by their paths within the store."""
-    return {
-        name for path in filter(is_scratch, entries(home)) for name in read_json(path / HELD) or ()
-    }
+    folders = filter(is_scratch, entries(home))
+    return {name for path in folders for name in read_json(path / HELD) or ()}

@@ -1,4 +1,4 @@
-"""Finding and building artifacts. Any number of processes may share one store."""
+"""Finds a stage's artifact, or builds and commits it. Any number of processes may share one store."""
 
 import errno
 import os
@@ -108,6 +108,9 @@ class Store:
             (self.root / name).mkdir(exist_ok=True)
         return self.root / name
 
+    def model_folder(self, name: str) -> Path:
+        return self.root / "models" / name
+
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
@@ -134,11 +137,12 @@ class Store:
         if not (named and path.is_relative_to(self.root) and mirror.has(path)):
             return None
         with self.lock(f"pull-{key_of(str(path))}"), self.scratch() as folder:
-            (folder / "draft").mkdir()
-            if not open_artifact(path) and mirror.pull(path, folder / "draft"):
+            staging = folder / "draft"
+            staging.mkdir()
+            if not open_artifact(path) and mirror.pull(path, staging):
                 path.parent.mkdir(parents=True, exist_ok=True)
-                _clear_damaged(path, {each.name for each in (folder / "draft").iterdir()})
-                (folder / "draft").rename(path)
+                _clear_damaged(path, {each.name for each in staging.iterdir()})
+                staging.rename(path)
         return open_artifact(path)
 
     def share(self, artifact: Artifact[F]) -> Artifact[F]:
@@ -171,9 +175,8 @@ class Store:
     def inputs_of(self, artifact: Artifact) -> list[Artifact[Any]] | None:
         """Return the artifacts that one was made from, if all are still intact."""
         names = read_json(artifact / MANIFEST)["inputs"]
-        return (
-            found if len(found := list(filter(None, map(self.find, names)))) == len(names) else None
-        )
+        found = list(filter(None, map(self.find, names)))
+        return found if len(found) == len(names) else None
 
     def all_of(self, stage: str) -> Iterator[Artifact[Any]]:
         folders = (self.root / "artifacts").glob(f"{stage}-" + "?" * 32)
@@ -230,7 +233,8 @@ class Store:
         return self.run(replace(stage, settings=[stage.settings, earlier.key], build=grown))
 
     def _drop_work(self, name: str) -> None:
-        if is_removable(work := self.root / "work" / name):
+        work = self.root / "work" / name
+        if is_removable(work):
             shutil.rmtree(work, ignore_errors=True)
 
     def work_area(self, stage: Stage) -> Path:
@@ -267,7 +271,8 @@ class Store:
         """Yield a folder that is removed on exit or, after a crash, when the next one is asked for."""
         with explaining_failed_writes(f"A file in {self.root}"):
             with self.lock("scratch"):
-                scratch.sweep(home := self.folder("scratch"))
+                home = self.folder("scratch")
+                scratch.sweep(home)
                 path, lease = scratch.begin(home)
             try:
                 yield path
@@ -289,14 +294,14 @@ class Store:
     @contextmanager
     def holding(self, folders: Sequence[Path]) -> Iterator[None]:
         """Keep some folders from clean-up for a long time."""
-        own = [str(x.relative_to(self.root)) for x in folders if x.is_relative_to(self.root)]
+        names = [str(x.relative_to(self.root)) for x in folders if x.is_relative_to(self.root)]
         if not self._may_be_cleaned:
             yield
             return
         with self.scratch() as folder:
-            for each in own:  # a clean-up that has begun already spares what is marked as used
+            for each in names:  # a clean-up that has begun already spares what is marked as used
                 self.open(self.root / each)
-            write_json(folder / scratch.HELD, own)
+            write_json(folder / scratch.HELD, names)
             yield
 
     def held(self) -> set[Path]:
@@ -312,5 +317,6 @@ def _clear_damaged(path: Path, files: set[str]) -> None:
     if is_removable(path) or holds_only(path, files):
         shutil.rmtree(path)
     elif os.path.lexists(path):
-        path.rename(aside := path.with_name(f"{path.name}.damaged-{uuid.uuid4().hex[:8]}"))
+        aside = path.with_name(f"{path.name}.damaged-{uuid.uuid4().hex[:8]}")
+        path.rename(aside)
         note(f"A damaged artifact held files that graphmill did not make. They are now in {aside}.")

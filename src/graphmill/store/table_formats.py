@@ -1,4 +1,4 @@
-"""Which files in a folder are a table's rows. Some formats keep files that no longer are."""
+"""Works out which files in a folder hold a table's rows. Some formats keep files that no longer do."""
 
 import os
 from collections.abc import Iterator

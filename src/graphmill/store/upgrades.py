@@ -1,4 +1,4 @@
-"""Bringing the facts that an earlier release stored up to today's format, as an artifact is opened.
+"""Brings the facts that an earlier release stored up to today's format, as an artifact is opened.
 
 Nothing on disk changes. Each step knows only the formats before and after it, and so never changes again.
 """

@@ -1,4 +1,4 @@
-"""Reading every stored byte against its checksum, and every record against its shape."""
+"""Checks every stored byte against its checksum, and every record's shape, for `graphmill store verify`."""
 
 import shutil
 from contextlib import suppress
@@ -27,9 +27,8 @@ def _is_sound(folder: Path) -> bool:
         return open_artifact(folder, thorough=True) is not None or not folder.exists()
     # A generation without a manifest was cut short, and resuming drops it.
     sealed = all(open_artifact(each.parent, True) for each in folder.glob(f"*/{MANIFEST}"))
-    return sealed and not (
-        (folder / CHECKPOINT).exists() and not read_checkpoint(folder / CHECKPOINT)
-    )
+    checkpoint = folder / CHECKPOINT
+    return sealed and (not checkpoint.exists() or read_checkpoint(checkpoint) is not None)
 
 
 def _problem(path: Path, problem: str, remedy: str | None = None, removed: bool = False) -> Facts:
@@ -43,9 +42,8 @@ def _record_problems(store: Store) -> list[Facts]:
             current = check_promotion_state(store, name).version
             if current and current not in version_numbers(store, name):
                 remedy = f"Choose one with `graphmill models promote {name}@N`."
-                found.append(
-                    _problem(state_path(store, name), "names no version that exists", remedy)
-                )
+                path = state_path(store, name)
+                found.append(_problem(path, "names no version that exists", remedy))
         except DamagedRecordError as error:
             found.append(_problem(*error.args))
     return found + [_problem(*error.args) for error in damaged_job_records(store)]
@@ -62,13 +60,13 @@ def verify(store: Store, repair: bool = False) -> Facts:
             with suppress(Timeout), FileLock(store.folder("locks") / folder.name, timeout=0):
                 if _is_sound(folder):
                     continue
-                if (ours := is_removable(folder)) and repair:
+                ours = is_removable(folder)
+                if ours and repair:
                     shutil.rmtree(folder)
-                remedy = "Pass --repair to remove it." if ours else _NOT_ONLY_OURS
-                removed = ours and repair
-                problems.append(
-                    _problem(folder, "is damaged", None if removed else remedy, removed)
-                )
+                    problems.append(_problem(folder, "is damaged", removed=True))
+                else:
+                    remedy = "Pass --repair to remove it." if ours else _NOT_ONLY_OURS
+                    problems.append(_problem(folder, "is damaged", remedy))
         for folder in bar.counting(versions, lambda _: 1):
             if not _is_sound(folder):
                 remedy = "Restore it from a backup, or delete it."

@@ -1,4 +1,4 @@
-"""The facts that every model version has, whichever engine trained it, and the decision on it."""
+"""Declares the facts that every model version has, whichever engine trained it, and the decision on it."""
 
 from typing import NotRequired, TypedDict
 

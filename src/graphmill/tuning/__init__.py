@@ -1,1 +1,1 @@
-"""Choosing settings on validation data. The flows run the trials, and this chooses them."""
+"""Chooses the settings that `--tune` tries. The flows run the trials, and score them on validation data."""

@@ -1,4 +1,4 @@
-"""What a trial and a search record. Importing this loads neither Optuna nor a kernel."""
+"""Declares what a trial records, and when one is stopped early. This loads neither Optuna nor a kernel."""
 
 from dataclasses import fields
 from typing import Any, Literal, NotRequired, TypedDict

@@ -1,4 +1,4 @@
-"""Choosing the next trials with Optuna's tree-structured Parzen estimator.
+"""Chooses the next trials with Optuna's tree-structured Parzen estimator.
 
 Nothing is kept between waves but the trials' own records. The study is replayed from them with the same
 seed, so a search that was killed goes on as it would have.
@@ -15,24 +15,29 @@ RANDOM_TRIALS = 5
 
 
 def next_wave(
-    ranges: dict[str, Range], usual: Facts, done: list[TrialFacts], seed: int
+    ranges: dict[str, Range], defaults: Facts, done: list[TrialFacts], seed: int
 ) -> list[Facts]:
-    """Return the settings of the next trials. The first of `done` has the `usual` ones."""
+    """Return the settings of the next trials. The first of `done` has the `defaults` ones."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     sampler = optuna.samplers.TPESampler(
         seed=seed, n_startup_trials=RANDOM_TRIALS, constant_liar=True
     )
     study = optuna.create_study(direction="maximize", sampler=sampler)
-    study.enqueue_trial({name: each.start(usual[name]) for name, each in ranges.items()})
-    worst, told = min(each["score"] for each in done if each["score"] is not None), 0
+    study.enqueue_trial({name: each.start(defaults[name]) for name, each in ranges.items()})
+    worst = min(facts["score"] for facts in done if facts["score"] is not None)
+    replayed = 0
     while True:
-        trials = [study.ask() for _ in range(WAVE if told else 1)]
-        wave = [{x: y.draw(trial, x, usual[x]) for x, y in ranges.items()} for trial in trials]
-        if told == len(done):
+        trials = [study.ask() for _ in range(WAVE if replayed else 1)]
+        wave = [
+            {name: values.draw(trial, name, defaults[name]) for name, values in ranges.items()}
+            for trial in trials
+        ]
+        if replayed == len(done):
             optuna.logging.set_verbosity(verbosity)
             return wave
-        for trial, facts in zip(trials, done[told : (told := told + len(trials))], strict=True):
+        for trial, facts in zip(trials, done[replayed : replayed + len(trials)], strict=True):
             study.tell(
                 trial, worst if facts["score"] is None else facts["score"], TrialState.COMPLETE
             )
+        replayed += len(trials)

@@ -1,1 +1,1 @@
-"""What kernels are built from, on the CPU and on GPUs."""
+"""Provides the building blocks of kernels: numba's on the CPU, and Triton's on GPUs."""

@@ -1,4 +1,4 @@
-"""Keeping compiled kernels on disk. The cache only saves time, so no fault in it stops a job."""
+"""Keeps compiled kernels on disk. The cache only saves time, so no fault in it stops a job."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""A hash of all that is compiled into a kernel.
+"""Hashes all that is compiled into a kernel, so that the cache on disk never serves stale code.
 
 numba notices a change only in a kernel's own file. But the helpers that it calls, and the constants
 that it reads, become part of its code wherever they are defined.
@@ -32,11 +32,13 @@ def _names(code: CodeType) -> Iterator[str]:
 def _used_by(function: FunctionType) -> list[Any]:
     """Return a function's code and defaults, and each value that it takes from around it."""
     names = list(dict.fromkeys(_names(function.__code__)))
-    around = [function.__globals__[name] for name in names if name in function.__globals__]
-    around += [cell.cell_contents for cell in function.__closure__ or ()]
-    own = (vars(x) for x in around if isinstance(x, ModuleType) and _is_ours(x.__name__, function))
-    attributes = [each[name] for each in own for name in names if name in each]
-    return [function.__code__, function.__defaults__, *around, *attributes]
+    values = [function.__globals__[name] for name in names if name in function.__globals__]
+    values += [cell.cell_contents for cell in function.__closure__ or ()]
+    namespaces = (
+        vars(x) for x in values if isinstance(x, ModuleType) and _is_ours(x.__name__, function)
+    )
+    attributes = [each[name] for each in namespaces for name in names if name in each]
+    return [function.__code__, function.__defaults__, *values, *attributes]
 
 
 def _is_ours(module: str | None, kernel: Callable[..., Any]) -> bool:

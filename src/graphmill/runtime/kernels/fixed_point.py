@@ -1,4 +1,4 @@
-"""Products of 16-bit integers, of which a processor does twice as many a cycle as of float32.
+"""Multiplies matrices of 16-bit integers, which a processor does twice as fast as float32.
 
 A vector of `simd` then holds words: two integers in each lane, or one sum of 32 bits. Whole numbers add
 exactly, so the instructions that a processor has change only the speed.

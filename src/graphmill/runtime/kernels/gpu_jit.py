@@ -1,4 +1,4 @@
-"""How GPU kernels are declared, and the random numbers that they share with the CPU's."""
+"""Declares GPU kernels with Triton, and gives them the same random numbers as the CPU's."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias

@@ -1,4 +1,4 @@
-"""The LLVM instructions that turn float16, held as 16-bit integers, into float32 and back.
+"""Emits the LLVM instructions that turn float16, held as 16-bit integers, into float32 and back.
 
 An x86 processor without F16C has none for that, and LLVM would call library functions that numba does
 not link. There the bits are moved by hand, with the same results. Each takes a number or a vector.

@@ -1,4 +1,4 @@
-"""Copying a run of values between two addresses, in whole registers, inside a kernel."""
+"""Copies a run of values between two addresses, in whole registers, inside a kernel."""
 
 from typing import Any
 

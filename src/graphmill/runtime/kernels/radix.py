@@ -1,4 +1,4 @@
-"""Sorting whole numbers by their digits, in a time that depends on neither their order nor the processor.
+"""Sorts whole numbers by radix, in a time that depends on neither their order nor the processor.
 
 numpy's own sort is as fast on some processors, and several times slower on others.
 """

@@ -1,4 +1,4 @@
-"""Matrix products on strips, for kernels that fuse them with other work. All take raw addresses."""
+"""Multiplies matrices by strips (runs of `simd.STRIP` numbers), inside other kernels, at raw addresses."""
 
 import numpy as np
 
