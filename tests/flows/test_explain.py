@@ -8,7 +8,6 @@ import polars as pl
 import pytest
 from databases import day, save
 from graphs import planted
-from triples import ring, write
 
 import graphmill
 from graphmill import InputError
@@ -159,9 +158,7 @@ def test_the_planted_row_of_a_database_comes_first(run_flow, cli, store, tmp_pat
         opened.explain(9999)
 
 
-def test_a_released_model_is_explained_and_what_cannot_be_is_refused(
-    released, train_kge, cli, tmp_path
-):
+def test_a_released_model_is_explained_and_what_cannot_be_is_refused(released, cli, tmp_path):
     name = next(x.name for x in (released / "models").iterdir() if (x / "1/trained.npy").exists())
     model = graphmill.load_model(name, released)
     model.predict(tmp_path / "out.csv")
@@ -170,9 +167,5 @@ def test_a_released_model_is_explained_and_what_cannot_be_is_refused(
     assert not status and f"predicts {first['prediction']!r}" in text and "direction" in text
     with pytest.raises(InputError, match="'nobody' is not a node"):
         model.explain("nobody")
-    with pytest.raises(InputError, match="--time is for a model of a database"):
+    with pytest.raises(InputError, match="--time does not suit"):
         model.explain(first["id"], time="2024-01-01")
-    with pytest.raises(InputError, match="explain is for models of nodes"):
-        graphmill.load_model(train_kge(write(tmp_path / "a.tsv", ring()))["model_path"]).explain(
-            "e1"
-        )

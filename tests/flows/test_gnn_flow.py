@@ -10,10 +10,10 @@ import pytest
 import safetensors.torch
 import torch
 from graphs import calibrated, planted
+from interruptions import interrupted
 
 import graphmill
 from graphmill.engines.gnn import plan
-from graphmill.engines.gnn.trainer import Trainer
 from graphmill.training import checkpoint
 
 NETWORK = """
@@ -124,28 +124,13 @@ def test_predictions_and_embeddings_equal_those_of_the_class_itself(train, data,
     )
 
 
-@pytest.mark.parametrize("settings", [{}, SAMPLED | {"trace_disk": "20KB"}])
-def test_resumed_run_ends_with_the_same_weights(train, data, tmp_path, monkeypatch, settings):
-    unbroken, learn, seen = (
-        train(data, network=NET, store=tmp_path / "other", **settings),
-        Trainer._learn,
-        [],
-    )
-
-    def failing_once(self, passes, epoch, bar):
-        seen.append(epoch)
-        loss = learn(self, passes, epoch, bar)
-        if seen == [0, 1, 2]:
-            raise RuntimeError("power cut")
-        return loss
-
+def test_a_resumed_run_restores_the_buffers_of_a_users_network(train, data, tmp_path, monkeypatch):
+    unbroken = train(data, network=NET, store=tmp_path / "other")
     monkeypatch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(Trainer, "_learn", failing_once)
-    with pytest.raises(RuntimeError, match="power cut"):
-        train(data, network=NET, **settings)
-    resumed = train(data, network=NET, **settings)
-    assert seen == [0, 1, 2, 2, 3]
-    assert weights(resumed) == weights(unbroken)
+    with interrupted():
+        train(data, network=NET)
+    resumed = train(data, network=NET)
+    assert resumed["resumed_after"] == [2] and weights(resumed) == weights(unbroken)
     assert resumed["loss_by_epoch"] == unbroken["loss_by_epoch"]
 
 

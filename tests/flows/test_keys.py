@@ -10,19 +10,28 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from databases import CHURN, save, store_tables
+from databases import CHURN, day, save, store_tables
 from graphs import planted
 from pairs import tastes
 from reading import keys, read
 from triples import ring, write
 
-from graphmill import DatabaseOptions, InputError, LinkOptions, ReadOptions, TripleOptions
+from graphmill import (
+    DatabaseOptions,
+    InputError,
+    LinkOptions,
+    ReadOptions,
+    Resources,
+    TripleOptions,
+)
 from graphmill.engines.sage import network
 from graphmill.ingest.triples.source import locate_triples
 from graphmill.ingest.triples.stage import index_triples
+from graphmill.jobs.request import Arguments
 from graphmill.runtime.engines import BUILT_IN, engine_named
 from graphmill.runtime.memory import Budget
 from graphmill.store.store import Store
+from graphmill.tasks.stage_task import recording
 
 BASES = {
     "sage": {"batches": "partition", "batch_size": 20, "layers": 3, "fanouts": (3,), "staleness": 4,
@@ -254,3 +263,70 @@ def test_no_setting_of_the_pair_reader_is_missing_from_the_keys(train_links, tmp
         found.append(read_or_refusal(run, "store", **options))
         assert found[-1] == read_or_refusal(run, name, **options), name
     assert sum(each != found[0] and not isinstance(each, str) for each in found) > 12
+
+
+def test_no_setting_of_the_database_reader_is_missing_from_the_keys(tmp_path):
+    tables, rows = store_tables(40, 300), pl.int_range(pl.len())
+    tables["customers"] = tables["customers"].with_columns(
+        tier=(rows % 2).cast(str),
+        size=rows % 3,
+        split=pl.Series(["train", "train", "valid", "test", "train"] * 8),
+        pile=pl.Series(["valid", "test", "train", "train", "train"] * 8),
+        about="a café that is number " + rows.cast(str) + " in its street",
+        credit="1," + (100 + rows).cast(str),
+    )
+    tables["orders"] = tables["orders"].with_columns(tier=rows % 3)
+    tables["visits"] = tables["orders"][::2].select(
+        "customer_id", time=pl.col("placed_at").dt.strftime("%d/%m/%Y")
+    )
+    folder, other = save(tmp_path / "data", tables), tmp_path / "other"
+    (folder / "shelves.csv").write_text("a;b|c;d\n1;2|3;4\n5;6|7;8\n")
+    labels = {"id": [f"c{i % 40}" for i in range(80)], "time": [day(100 + i) for i in range(80)]}
+    save(
+        other, {"labels": labels | {"label": np.arange(80) % 3 % 2}}, "[tables.visits]\nskip = true"
+    )
+    # Each group of settings is changed in a question that takes them.
+    by_column = {"entity": "customers", "label_column": "tier"}
+    groups = [
+        (CHURN, {
+            "outcome": "count(*) < 2", "events": "visits", "horizon": "20d", "valid_from": "2024-07-01",
+            "test_from": "2024-09-01", "max_examples": 100, "schema": other / "schema.toml",
+        }),
+        (by_column, {
+            "label_column": "size", "split_column": "pile", "task": "regression", "positive_label": "0",
+            "text_encoder": "none", "vector_type": "int8", "encoding": "cp1252", "separator": "|",
+            "decimal_comma": True, "day_first": False,
+        }),
+        (by_column | {"label_column": "size"}, {"no_label": "2"}),
+        (by_column, {"entity": "orders"}),
+        ({"entity": "customers", "labels": other / "labels.csv"}, {"labels": other / "later.csv"}),
+    ]  # fmt: skip
+    pl.read_csv(other / "labels.csv")[8:].write_csv(other / "later.csv")
+    changed = {name for _, others in groups for name in others}
+    assert changed == {each.name for each in fields(DatabaseOptions)}
+
+    def run(where, question):
+        """Return the checksums of all that training is given."""
+        options = DatabaseOptions(**{"decimal_comma": False} | question)
+        resources = Resources(store=tmp_path / where, device="cpu")
+        engine = engine_named("relational")
+        request = engine.request(Arguments(data=folder, read=options, resources=resources))
+        with request.job.store.running(), recording():
+            found = engine.read_data(request, None)
+        parts = [*found.snapshot.parts.values(), *found.labelled.parts.values()]
+        return [(part.facts, {x: y["xxh3"] for x, y in part.files.items()}) for part in parts]
+
+    effective = set()
+    for question, others in groups:
+        usual = run("store", question)
+        for name, value in others.items():
+            found = read_or_refusal(run, "store", question | {name: value})
+            assert found == read_or_refusal(run, name, question | {name: value}), name
+            if found != usual:
+                effective.add(name)
+    assert effective == changed
+
+
+def test_every_engines_reader_has_a_test_here():
+    tested = {ReadOptions, TripleOptions, LinkOptions, DatabaseOptions}
+    assert {engine_named(name).read for name in BUILT_IN} == tested

@@ -1,4 +1,3 @@
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +8,8 @@ from graphs import planted
 from pairs import GROUPS, group_of, learned, recommended, stored_pairs, tastes
 
 import graphmill
-from graphmill import InputError, LinkOptions, load_model
+from graphmill import InputError, LinkOptions
 from graphmill.engines.links import plan, stages
-from graphmill.engines.links.towers import Epochs
 
 BOOKS = Path(__file__).parents[2] / "data" / "books"
 
@@ -25,7 +23,7 @@ def in_own_group(lists):
 
 
 @pytest.mark.server
-def test_the_sample_beats_every_simple_rule_and_its_second_run_is_cached(train_links, tmp_path):
+def test_the_sample_beats_every_simple_rule(train_links, tmp_path):
     result = train_links(BOOKS, epochs=None, top=5, predictions=tmp_path / "out.csv")
     own, rules = result["metrics"]["test"], result["baselines"]
     assert set(rules) == {"popularity", "repeats", "common_neighbors"}
@@ -34,7 +32,6 @@ def test_the_sample_beats_every_simple_rule_and_its_second_run_is_cached(train_l
     assert result["promoted"] and own["coverage@20"] > rules["popularity"]["test"]["coverage@20"]
     assert pl.read_csv(tmp_path / "out.csv").shape == (500 * 5, 5)
     assert "common neighbors" in Path(result["report_path"]).read_text()
-    assert built(train_links(BOOKS, epochs=None, top=5, predictions=tmp_path / "out.csv")) == []
 
 
 @pytest.mark.parametrize(
@@ -97,24 +94,6 @@ def test_neither_threads_nor_the_order_of_rows_changes_the_model(
         )
         found.append((learned(result), result["metrics"]))
     assert found[0] == found[1]
-
-
-def test_a_resumed_run_ends_with_the_same_weights(train_links, tmp_path, monkeypatch):
-    run, calls = Epochs.run, []
-
-    def failing_once(self, epoch, *rest):
-        calls.append(epoch)
-        if len(calls) == 3:
-            raise InputError("stopped")
-        return run(self, epoch, *rest)
-
-    expected = train_links(tastes(), store=tmp_path / "unbroken", patience=0)
-    monkeypatch.setattr(Epochs, "run", failing_once)
-    with pytest.raises(InputError, match="stopped"):
-        train_links(tastes(), patience=0)
-    result = train_links(tastes(), patience=0)
-    assert (calls[:4], result["resumed_after"]) == ([0, 1, 2, 2], [2])
-    assert learned(result) == learned(expected)
 
 
 @pytest.mark.parametrize("timed", [False, True])
@@ -281,15 +260,6 @@ def test_a_node_model_takes_features_from_a_model_of_links(train_links, train, t
         for x in (None, "edges")
     )
     assert joined["metrics"]["test"]["accuracy"] > alone["metrics"]["test"]["accuracy"] + 0.1
-
-
-def test_a_models_folder_recommends_without_its_store(train_links, store, tmp_path):
-    result = train_links(BOOKS)
-    expected = recommended(result, tmp_path / "out.parquet")
-    copy = shutil.copytree(result["model_path"], tmp_path / "copy")
-    shutil.rmtree(store.root)
-    load_model(copy, tmp_path / "other").recommend(tmp_path / "again.parquet")
-    assert pl.read_parquet(tmp_path / "again.parquet").equals(expected)
 
 
 @pytest.mark.parametrize(

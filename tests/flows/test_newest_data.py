@@ -6,7 +6,6 @@ from dataclasses import replace
 import polars as pl
 import pytest
 from databases import CHURN, day, save, store_tables
-from graphmill.prediction.data import scored
 from graphs import Sample, planted
 from pairs import tastes
 from polars.testing import assert_frame_equal
@@ -14,6 +13,7 @@ from polars.testing import assert_frame_equal
 import graphmill
 from graphmill import DatabaseOptions, InputError, QuantizeConfig, RelationalConfig, load_model
 from graphmill.families.links import engine as links
+from graphmill.families.relational.scoring import scoring_on_files
 from graphmill.runtime.progress import keeping_notes
 from graphmill.store.clean_up import CleanUp, clean
 
@@ -92,7 +92,7 @@ def test_given_pairs_must_hold_what_the_version_learned(train_links, tmp_path, w
 def test_a_version_whose_own_data_has_faults_predicts_nothing(
     train_links, store, written, monkeypatch
 ):
-    monkeypatch.setattr(links.Links, "faults", lambda *_: ["its last week is empty"])
+    monkeypatch.setattr(type(links.ENGINE), "faults", lambda *_: ["its last week is empty"])
     train_links(LOG, epochs=2)
     for name in ("graph", "graph@1"):
         with pytest.raises(InputError, match="its last week is empty"):
@@ -189,9 +189,9 @@ def test_every_command_refuses_given_data_that_has_faults(
 ):
     data, out = save(tmp_path / "db", store_tables(60, 900)), tmp_path / "out.csv"
     run_flow("train_relational", RelationalConfig, data, read=DatabaseOptions(**CHURN), epochs=1)
-    open_database = scored.open_database
     monkeypatch.setattr(
-        scored, "open_database", lambda *x: replace(open_database(*x), faults=("orders is stale",))
+        "graphmill.families.relational.model.scoring_on_files",
+        lambda *given: replace(scoring_on_files(*given), faults=("orders is stale",)),
     )
     out.write_text("yesterday")
     commands = ["predict", "--out", out], ["export", "--out", out], ["explain", "--id", "c1"]

@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 from forked import api
 from graphs import planted
+from interruptions import interrupted
 
 import graphmill
 from graphmill import CleanUp, InputError, Resources, SageConfig, flows
@@ -63,21 +64,15 @@ def test_clean_up_drops_the_training_of_a_version_that_it_removes(train, data, s
     assert len(list(trainings)) == len(list(versions)) < 4
 
 
-class Stopping(Listener):
-    def learned(self, losses, scores):
-        if len(losses) == 3:
-            raise KeyboardInterrupt
-
-
 def test_a_resumed_run_says_so_and_counts_all_of_its_training(train, data, monkeypatch):
     monkeypatch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
-    with pytest.raises(KeyboardInterrupt), listening(Stopping()):
+    with interrupted():
         train(data)
     result = train(data)
-    assert result["resumed_after"] == [3]
+    assert result["resumed_after"] == [2]
     (stage,) = [each for each in result["stages"] if each["name"] == "train"]
-    assert stage["seconds"] >= sum(result["epoch_seconds"][:3])
-    assert "resumed after epoch 3" in Path(result["report_path"]).read_text()
+    assert stage["seconds"] >= sum(result["epoch_seconds"][:2])
+    assert "resumed after epoch 2" in Path(result["report_path"]).read_text()
 
 
 def test_only_work_that_was_completed_is_reported_as_complete():

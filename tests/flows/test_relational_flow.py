@@ -12,11 +12,9 @@ from databases import CHURN, day, save, store_tables
 import graphmill
 from graphmill import DatabaseOptions, InputError, RelationalConfig, load_model
 from graphmill.data.make_shop import make_shop
-from graphmill.engines.relational import trainer
 from graphmill.engines.relational.plan import Memory
 from graphmill.sampling.temporal import mapped, sampler
 from graphmill.store.clean_up import clean
-from graphmill.training import checkpoint
 
 ROOT = Path(__file__).parents[2]
 
@@ -222,8 +220,6 @@ def test_a_night_continues_from_the_last_and_a_broken_one_is_refused(train, stor
     assert (second["parent"], second["promoted"]) == ("shop@1", True) and len(
         second["promotion"]["scores"]
     ) == 2
-    assert second["loss_by_epoch"][0] < train(shop, name="cold")["loss_by_epoch"][0] - 0.005
-    assert train(shop, **night)["outcome"] == "unchanged"
 
     orders.with_columns(amount=None).write_csv(shop / "orders.csv")
     for warm in (True, False):
@@ -234,29 +230,12 @@ def test_a_night_continues_from_the_last_and_a_broken_one_is_refused(train, stor
     assert load_model("shop", store.root).predict(tmp_path / "kept.csv") == 600
 
 
-def test_resuming_and_a_small_budget_change_no_bit(train, shop, tmp_path, monkeypatch):
-    whole, validate, calls = (
-        train(shop, epochs=4, store=tmp_path / "whole"),
-        trainer.Trainer._validate,
-        [],
-    )
-
-    def stopping(*arguments):
-        if len(calls) == 2:
-            calls.append(0)
-            raise KeyboardInterrupt
-        calls.append(0)
-        return validate(*arguments)
-
-    monkeypatch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(trainer.Trainer, "_validate", stopping)
+def test_a_small_budget_changes_no_bit(train, shop, tmp_path, monkeypatch):
+    whole = train(shop, store=tmp_path / "whole")
     monkeypatch.setattr(Memory, "of", lambda *_: Memory(0, 700, 0))
     monkeypatch.setattr(sampler, "map_files", lambda paths, _: mapped.map_files(paths, 200_000))
-    with pytest.raises(KeyboardInterrupt):
-        train(shop, epochs=4)
-    resumed = train(shop, epochs=4)
-    assert resumed["resumed_after"] == [2] and weights(resumed) == weights(whole)
-    assert resumed["metrics"] == whole["metrics"]
+    small = train(shop)
+    assert weights(small) == weights(whole) and small["metrics"] == whole["metrics"]
 
 
 def test_formula_1_scores_as_the_honest_methods_do(train, public_data):

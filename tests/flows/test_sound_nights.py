@@ -88,7 +88,7 @@ def test_an_option_that_selects_fewer_pairs_is_no_loss_of_history(night):
 
 
 def test_faults_refuse_even_a_first_version(night, tmp_path, monkeypatch):
-    monkeypatch.setattr(links.Links, "faults", lambda *_: [FAULT])
+    monkeypatch.setattr(type(links.ENGINE), "faults", lambda *_: [FAULT])
     with pytest.raises(InputError, match=FAULT):
         night(LOG, predictions=(out := tmp_path / "lists.csv"))
     refused = night(LOG)

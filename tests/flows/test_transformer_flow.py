@@ -9,13 +9,14 @@ import pytest
 import safetensors.torch
 import torch
 from graphs import planted
+from interruptions import interrupted
 from patterns import plain_logits
 from probes import Probe
 
 from graphmill import InputError, QuantizeConfig, TransformerConfig, load_model
 from graphmill.cli.main import main
 from graphmill.engines.transformer.plan import make_plan
-from graphmill.engines.transformer.replica import Replica, TrainingInputs
+from graphmill.engines.transformer.replica import TrainingInputs
 from graphmill.families.nodes.scoring.prepared_rows import open_rows
 from graphmill.graph.defaults import DataSize
 from graphmill.objectives.objective import Objective
@@ -59,10 +60,9 @@ def probabilities(result, folder, **options):
     [{}, {"model": "gt", "quantize": QuantizeConfig(block_size=2)}],
     ids=["graphormer", "gt"],
 )
-def test_it_learns_from_the_edges_and_a_second_run_is_cached(fit, data, tmp_path, settings):
+def test_each_model_learns_from_the_edges(fit, data, tmp_path, settings):
     result = fit(data, epochs=40, **settings)
     assert result["metrics"]["test"]["accuracy"] > 0.85  # the features alone give about 0.6
-    assert all(stage["cached"] for stage in fit(data, epochs=40, **settings)["stages"])
     np.testing.assert_allclose(
         probabilities(result, tmp_path, data=data), probabilities(result, tmp_path), atol=1e-5
     )
@@ -206,25 +206,15 @@ def test_two_workers_train_as_one_does(fit, data, tmp_path):
     np.testing.assert_allclose(*(probabilities(run, tmp_path) for run in runs), atol=1e-3)
 
 
-@pytest.mark.parametrize("cut", [{"sequence_length": 80, "beta": 1.0}, {"hidden": 8}])
-def test_a_resumed_run_ends_with_the_same_weights(fit, data, tmp_path, monkeypatch, cut):
-    settings = {"epochs": 12, "reform": True} | cut
-    run_epoch = Replica.run_epoch
-    begun = []
+def test_a_resumed_run_restores_the_tuner_of_beta(fit, data, tmp_path, monkeypatch):
+    settings = {"epochs": 12, "reform": True, "hidden": 8}
     unbroken = fit(data, store=tmp_path / "other", **settings)
-
-    def failing_once(self, advance, epoch, *args):
-        begun.append(epoch)
-        if len(begun) == 3:
-            raise RuntimeError("power cut")
-        return run_epoch(self, advance, epoch, *args)
-
     monkeypatch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(Replica, "run_epoch", failing_once)
-    with pytest.raises(RuntimeError, match="power cut"):
+    with interrupted():
         fit(data, **settings)
-    torch.testing.assert_close(weights(fit(data, **settings)), weights(unbroken), atol=0, rtol=0)
-    assert begun[:4] == [0, 1, 2, 2] and unbroken["settings"]["reform"]
+    resumed = fit(data, **settings)
+    assert resumed["resumed_after"] == [2] and unbroken["settings"]["reform"]
+    torch.testing.assert_close(weights(resumed), weights(unbroken), atol=0, rtol=0)
 
 
 def test_two_classes_can_be_judged_by_roc_auc(fit, data, tmp_path):

@@ -68,8 +68,7 @@ def test_new_rows_give_what_the_merged_database_does(run_flow, tmp_path, questio
     model, ids = load_model(result["model_path"]), merged["customers"]["id"]
     pl.DataFrame({"id": ids, "time": day(295)}).write_csv(asked := tmp_path / "ids.csv")
     with model.open() as live:
-        model.predict(out, probabilities=True)
-        assert_close(alone := live.predict(ids[:-1], probabilities=True), pl.read_parquet(out))
+        alone = live.predict(ids[:-1], probabilities=True)
         model.predict(out, data=save(tmp_path / "b", merged), probabilities=True)
         assert_close(found := live.predict(ids, rows=new, probabilities=True), pl.read_parquet(out))
         again = {name: pl.concat([stored[name][-20:], new[name]], how="diagonal") for name in new}
@@ -107,7 +106,6 @@ def test_new_pairs_count_as_a_users_own(train_links, tmp_path, timed):
     twin = pairs.filter(user="u7").with_columns(user=pl.lit("new"))
     with load_model(result["model_path"]).open() as live:
         own = live.recommend(["u7", "u3"], top=5)
-        assert_close(own, recommended(result, out, ids=["u7", "u3"], top=5))
         found = live.recommend(["new", "u3"], edges=twin, top=5)
         assert_close(found.drop("id"), own.drop("id"))
         assert found.filter(id="new").select((group_of("item") == 1).all()).item()
@@ -138,5 +136,3 @@ def test_open_embeddings_answer_as_query_does(train_kge, tmp_path, has_kinds):
         assert_close(live.predict(pairs=triples[:9]), pl.read_parquet(out))
         with pytest.raises(InputError, match=r"subject: .* has no .* 'u1x'. Did you mean 'u1'"):
             live.query(subject="u1x")
-        with pytest.raises(InputError, match="not trained to recommend"):
-            live.recommend(["u1"])

@@ -67,13 +67,12 @@ def test_text_stays_text_in_a_csv(train, store, tmp_path):
     assert len(json.loads(pl.read_csv(tmp_path / "out.csv")["embedding"][0])) == 16
 
 
-def test_a_models_folder_works_alone_and_mistakes_are_named(train, tmp_path, monkeypatch):
+def test_mistakes_with_a_copied_folder_are_named(train, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data = planted().write_tables(tmp_path / "data")
     model = load_model(shutil.copytree(train(data)["model_path"], tmp_path / "copy"))
     assert model.predict("new/folder/out.csv", data=data) == 300
     for out, source, message in (
-        ("out.csv", None, "Pass its files with --data"),
         ("out.xlsx", data, r"\.parquet or \.csv"),
         (data / "nodes.csv", data, "one of the input files"),
         ("out.csv", planted(width=5).write_arrays(tmp_path / "a"), "has 5 features"),

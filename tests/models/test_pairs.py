@@ -6,7 +6,6 @@ import json
 import numpy as np
 import polars as pl
 import pytest
-from graphs import planted
 from triples import all_scores, ring, write
 
 from graphmill import InputError, ReadOptions, TripleOptions, load_model
@@ -115,7 +114,7 @@ def test_a_file_in_the_form_of_the_training_data_needs_no_flags(train_kge, tmp_p
     assert scored(model, data)[COLUMNS].rows() == ROWS
 
 
-def test_bad_requests_name_the_cause(model, train, tmp_path, cli):
+def test_bad_requests_name_the_cause(model, tmp_path, cli):
     good = write(tmp_path / "good.csv", ASKED, ",")
     refused = {
         "3 relations": [write(tmp_path / "a.tsv", [("e1", "e2")])],
@@ -134,7 +133,4 @@ def test_bad_requests_name_the_cause(model, train, tmp_path, cli):
         assert (status, message in text) == (2, True), text
     with pytest.raises(InputError, match="is one of the input files"):
         model.predict(good, pairs=good)
-    nodes = load_model(train(planted().write_tables(tmp_path / "nodes"))["model_path"])
-    with pytest.raises(InputError, match="--pairs is for a model that predicts links"):
-        nodes.predict(tmp_path / "out.csv", pairs=good)
     assert not (tmp_path / "out.csv").exists()

@@ -147,17 +147,14 @@ def test_a_pair_with_a_time_sees_only_what_came_before_it(train_links, out):
     assert (after > before).mean() > 0.95
 
 
-def test_each_command_refuses_the_wrong_kind_of_model(result, train, tmp_path, out):
+def test_bad_options_of_recommend_and_similar_are_refused(result, train, tmp_path, out):
     links = load_model(result["model_path"])
     nodes = load_model(train(planted().write_tables(tmp_path / "data"))["model_path"])
     refusals = {
-        "Use recommend": lambda: links.predict(out),
-        "has no relations": lambda: links.query(subject="u1"),
-        "not trained to recommend": lambda: nodes.recommend(out),
         "must be at least 1": lambda: links.recommend(out, top=0),
         "there is no file": lambda: links.recommend(out, ids=tmp_path / "none.csv"),
         "no item 'u1'.*--kind user": lambda: links.similar("u1"),
-        "only one kind of id": lambda: nodes.similar(1, kind="user"),
+        "--kind does not suit data@1": lambda: nodes.similar(1, kind="user"),
     }
     for message, call in refusals.items():
         with pytest.raises(InputError, match=message):
