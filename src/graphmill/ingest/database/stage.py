@@ -16,7 +16,7 @@ from graphmill.store.inputs import unchanging
 from graphmill.store.store import Stage, Store
 
 if TYPE_CHECKING:
-    from graphmill.ingest.database.questions.windows import Reach
+    from graphmill.ingest.database.questions.windows import EventExtent
 
 
 def ingest_database(
@@ -60,8 +60,8 @@ def entities_stage(database: Database) -> Stage[IdFacts]:
     return Stage("entities", 1, [database.parts[role_of("table", entity)]], None, build)
 
 
-def _reach(database: Database, learned_until: int | None) -> "Reach | None":
-    from graphmill.ingest.database.questions.windows import Reach
+def _extent(database: Database, learned_until: int | None) -> "EventExtent | None":
+    from graphmill.ingest.database.questions.windows import EventExtent
 
     options, snapshot = database.source.options, database.snapshot
     if not options.outcome:
@@ -72,26 +72,26 @@ def _reach(database: Database, learned_until: int | None) -> "Reach | None":
     span = snapshot.span(events)
     is_chosen = options.valid_from is None and options.test_from is None
     steps = database.record.facts["steps"]
-    return Reach.of(span, options.horizon_ms, steps, learned_until if is_chosen else None)
+    return EventExtent.of(span, options.horizon_ms, steps, learned_until if is_chosen else None)
 
 
 def examples_stage(
     store: Store, database: Database, ids: Ids, budget: Budget, learned_until: int | None = None
 ) -> Stage[ExampleFacts]:
     """Make the examples. An outcome's validation starts no earlier than `learned_until`, if it can."""
-    reach = _reach(database, learned_until)
+    extent = _extent(database, learned_until)
 
     def build(_: Draft) -> ExampleFacts:
         from graphmill.ingest.database.questions.examples import build_examples
 
-        return build_examples(store, database, ids, reach, budget)
+        return build_examples(store, database, ids, extent, budget)
 
     source, facts = database.source, database.record.facts
     question = replace(source.options, text_encoder=None, vector_type="float16")
     checksums = [facts["files"][role_of_table(name)] for name in facts["schema"]]
     read = checksums, facts["files"].get("labels")
     rows = [database.snapshot.rows(name) for name in facts["schema"]]
-    return Stage("examples", 3, [ids, *rows], [question, read, reach], build)
+    return Stage("examples", 3, [ids, *rows], [question, read, extent], build)
 
 
 def kept_cells_stage(database: Database) -> Stage[KeptCellFacts]:

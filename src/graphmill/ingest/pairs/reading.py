@@ -21,7 +21,7 @@ from graphmill.ingest.pairs.names import Names
 from graphmill.ingest.pairs.roles import open_pairs
 from graphmill.ingest.pairs.source import SIDE_OF, LinkOptions, LinkSource
 from graphmill.ingest.pairs.spill import Spill
-from graphmill.ingest.pairs.tables import PairReader
+from graphmill.ingest.pairs.tables import PairSpiller
 from graphmill.ingest.times.cutoffs import Given, given_starts
 from graphmill.runtime.memory import Budget
 from graphmill.store.inputs import InputFile
@@ -122,7 +122,7 @@ def _from_files(
         read.named, read.facts = [train["source"], train["target"], train["time"]], facts
         if earlier:
             earlier.add_names(read.names)
-        reader = PairReader(names, spill, form)
+        reader = PairSpiller(names, spill, form)
         for split, table in tables.items():
             columns, before = roles["columns"][split], None
             if earlier:

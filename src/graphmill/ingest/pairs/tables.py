@@ -54,7 +54,7 @@ def _times(column: pl.Series, table: TableFile, first: int, form: PairTimes | No
 
 
 @dataclass(frozen=True)
-class PairReader:
+class PairSpiller:
     names: list[Names]
     spill: Spill
     form: PairTimes | None

@@ -16,7 +16,7 @@ from graphmill.ingest.database.linking import times_in
 from graphmill.ingest.database.questions.entities import EntityFile, notes_on_early
 from graphmill.ingest.database.questions.outcome import label_by_outcome
 from graphmill.ingest.database.questions.periods import Periods
-from graphmill.ingest.database.questions.windows import Reach, Windows
+from graphmill.ingest.database.questions.windows import EventExtent, Windows
 from graphmill.ingest.database.schema import time_forms
 from graphmill.ingest.database.source import events_table
 from graphmill.ingest.database.tables import cells_at
@@ -193,11 +193,11 @@ def _split(database: Database, examples: _Examples, hashes: Array) -> Array:
 
 
 def _from_outcome(
-    database: Database, ids: Ids, reach: Reach, budget: Budget, scratch: Path
+    database: Database, ids: Ids, extent: EventExtent, budget: Budget, scratch: Path
 ) -> _Examples:
     zoned = _is_zoned(database, events_table(database.source.options, database.snapshot.tables)[0])
     path = scratch / "outcome.parquet"
-    rows, times, periods, notes = label_by_outcome(database, ids, reach, budget, path)
+    rows, times, periods, notes = label_by_outcome(database, ids, extent, budget, path)
     file = open_file(path, ReadOptions())
     return _Examples(file, ["label"], rows, times, None, zoned=zoned, periods=periods, notes=notes)
 
@@ -221,13 +221,13 @@ def _label_writer(database: Database, examples: _Examples) -> LabelWriter:
 
 
 def build_examples(
-    store: Store, database: Database, ids: Ids, reach: Reach | None, budget: Budget
+    store: Store, database: Database, ids: Ids, extent: EventExtent | None, budget: Budget
 ) -> ExampleFacts:
-    """Store the examples, their split and their labels. `reach` is given for an outcome."""
+    """Store the examples, their split and their labels. `extent` is given for an outcome."""
     with ExitStack() as stack:
         scratch = stack.enter_context(store.scratch())
-        if reach:
-            examples = _from_outcome(database, ids, reach, budget, scratch)
+        if extent:
+            examples = _from_outcome(database, ids, extent, budget, scratch)
         else:
             examples = _from_file(database, ids, budget)
         hashes = scrambled(np.load(ids / KEYS)[examples.rows] ^ scrambled(examples.times))
@@ -256,7 +256,7 @@ def build_examples(
     if labels["task"] != "classification":
         notes.append(f"The labels are read as for --task {labels['task']}.")
     trained, held_out = times[splits == TRAIN], times[(splits == VALID) | (splits == TEST)]
-    windows = reach.windows if reach else Windows(database.source.options.horizon_ms)
+    windows = extent.windows if extent else Windows(database.source.options.horizon_ms)
     learned_until = windows.moved(int(trained.max()), 1)
     looks_ahead = windows.horizon and len(held_out) and learned_until <= held_out.min()
     if (splits == TEST).any() and times[splits == TEST].min() < trained.max():

@@ -20,7 +20,7 @@ from graphmill.ingest.database.guessing.columns import TablePreview
 from graphmill.ingest.database.linking import times_in
 from graphmill.ingest.database.questions.outcome_sql import EXAMPLE, checked_outcome
 from graphmill.ingest.database.questions.periods import Periods, cutoffs_of, outcome_periods
-from graphmill.ingest.database.questions.windows import Reach
+from graphmill.ingest.database.questions.windows import EventExtent
 from graphmill.ingest.database.source import events_table
 from graphmill.ingest.facts import Ids
 from graphmill.ingest.ids.reading import read_ids
@@ -142,7 +142,7 @@ class _OutcomeEvents:
 
 
 def _draw_examples(
-    database: Database, ids: Ids, events: _OutcomeEvents, reach: Reach
+    database: Database, ids: Ids, events: _OutcomeEvents, extent: EventExtent
 ) -> OutcomeExamples:
     """Choose the cutoffs, and draw the entities that get an example at each."""
     source, steps = database.source, database.record.facts["steps"]
@@ -157,11 +157,13 @@ def _draw_examples(
         row_times = times_in(database.snapshot.rows(entity))
         known_from = np.where(row_times == ALWAYS, known_from, row_times)
     given = given_starts(options.valid_from, options.test_from, events.table.file, steps)
-    reach.windows.check(str(options.horizon), events.name)
-    periods = outcome_periods(reach.windows, reach.first, reach.end, given, reach.held_out, steps)
+    extent.windows.check(str(options.horizon), events.name)
+    periods = outcome_periods(
+        extent.windows, extent.first, extent.end, given, extent.held_out, steps
+    )
     cutoffs = cutoffs_of(periods, first, min(5000, max(24, MOST_PAIRS // len(known_from))))
     splits, counts = periods.split(cutoffs), np.searchsorted(np.sort(known_from), cutoffs)
-    periods.require_examples(splits[counts > 0], f"{events.table.file.path}", first, reach.end - 1)
+    periods.require_examples(splits[counts > 0], f"{events.table.file.path}", first, extent.end - 1)
     most, keys = options.max_examples, np.load(ids / KEYS)
     shares = {split: most * SHARES[split] / counts[splits == split].sum() for split in SHARES}
     drawn = [_drawn(keys, known_from, at, shares[splits[i]]) for i, at in enumerate(cutoffs)]
@@ -173,22 +175,22 @@ def _draw_examples(
     ]
     if len(rows) < counts.sum():
         notes[0] += f" Of {counts.sum():,} examples, --max-examples keeps {len(rows):,}."
-    if reach.held_out:
+    if extent.held_out:
         notes.append(
-            f"Only {reach.held_out} windows are held out, since earlier versions learned from those before."
+            f"Only {extent.held_out} windows are held out, since earlier versions learned from those before."
         )
     return OutcomeExamples(rows, np.repeat(cutoffs, list(map(len, drawn))), periods, notes)
 
 
 def label_by_outcome(
-    database: Database, ids: Ids, reach: Reach, budget: Budget, out: Path
+    database: Database, ids: Ids, extent: EventExtent, budget: Budget, out: Path
 ) -> OutcomeExamples:
     """Return the examples, and write their labels to the Parquet file `out`."""
     entities = ids.facts["nodes"]
     budget.require(40 * entities, f"the {entities:,} rows of {database.source.entity}")
     events = _OutcomeEvents(database)
     outcome = checked_outcome(str(database.source.options.outcome), events.name)
-    examples, failures = _draw_examples(database, ids, events, reach), list[InputError]()
+    examples, failures = _draw_examples(database, ids, events, extent), list[InputError]()
     tables = events.in_windows(outcome.columns, examples)
     first = next(tables)
 

@@ -74,7 +74,7 @@ class Windows:
 
 
 @dataclass(frozen=True)
-class Reach:
+class EventExtent:
     """The stretch of time that an outcome's events cover, and how it is cut."""
 
     windows: Windows
@@ -84,7 +84,7 @@ class Reach:
     """If this is set, it takes the place of the usual number of held-out windows."""
 
     @staticmethod
-    def of(span: TimeSpan, horizon: int, steps: bool, learned_until: int | None) -> "Reach":
+    def of(span: TimeSpan, horizon: int, steps: bool, learned_until: int | None) -> "EventExtent":
         """Events that are dated after today are plans, so windows that reach them are not complete."""
         windows, first = Windows(horizon, span["resolution"]), span["first"]
         end = end_of(span)
@@ -93,4 +93,4 @@ class Reach:
             end = tomorrow - DAY
         is_whole = span["resolution"] == "clock" or windows.periods > 0
         held_out = windows.fewer_held_out(first, end, learned_until) if is_whole else None
-        return Reach(windows, first, end, held_out)
+        return EventExtent(windows, first, end, held_out)
