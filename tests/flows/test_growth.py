@@ -17,7 +17,7 @@ from graphmill.graph.column_means import write_neighbor_means
 from graphmill.graph.patches import open_features
 from graphmill.ingest.source import SPLITS
 from graphmill.store.artifacts import Draft, open_artifact
-from graphmill.store.inventory import Sizes
+from graphmill.store.inventory import DiskUsage
 
 NIGHT = {"warm_start": True, "epochs": 1, "blend": False, "margin": 1.0, "cold_every": 0}
 
@@ -99,7 +99,7 @@ def test_the_store_stays_bounded_with_clean_up(train, store, tmp_path):
     graph, sizes = GrowingGraph(tmp_path / "data", "csv"), []
     for _ in range(8):
         result = train(graph.folder, gc=CleanUp(keep=1), **NIGHT)
-        sizes.append(Sizes.of_store(store).total)
+        sizes.append(DiskUsage.of_store(store).total)
         graph.grow(2)
     assert result["rows_kept"] and max(sizes[4:]) < 1.1 * max(sizes[:4])
 
