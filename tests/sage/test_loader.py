@@ -14,11 +14,6 @@ from graphmill.sampling.plan import Sampling
 from graphmill.sampling.sampler import Sampler
 
 
-class Held:
-    def __init__(self, batch):
-        self.load = lambda: batch
-
-
 def setting_up(tmp_path, means, dtype="float32", hot=100, pack=True, overlap=True):
     sample = planted(600)
     x, graph = sample.x.astype(dtype), disk_graph(tmp_path, sample.edges, 600)
@@ -51,7 +46,7 @@ def test_loaded_inputs_equal_plain_indexing(tmp_path, monkeypatch, means, option
     monkeypatch.setattr(packing, "STRETCH_BYTES", 3000)
     monkeypatch.setattr(loader, "packing_pays", lambda *_: True)
     x, batches, source = setting_up(tmp_path, means, **options)
-    for batch, loaded in zip(batches, source.load(map(Held, batches)), strict=True):
+    for batch, loaded in zip(batches, source.load(iter(batches)), strict=True):
         expected = x[batch.nodes].astype(float)
         if not means:
             groups = np.split(batch.outer.neighbors, batch.outer.offsets[1:-1])
@@ -64,7 +59,7 @@ def test_loaded_inputs_equal_plain_indexing(tmp_path, monkeypatch, means, option
 
 def test_stopping_early_leaves_no_thread(tmp_path):
     _, batches, source = setting_up(tmp_path, True)
-    stream = source.load(map(Held, batches))
+    stream = source.load(iter(batches))
     next(stream)
     assert [each for each in threading.enumerate() if "ahead" in each.name]
     stream.close()

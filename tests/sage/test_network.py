@@ -14,7 +14,7 @@ from graphmill.engines.sage.inference import Inference
 from graphmill.engines.sage.kernels import exact
 from graphmill.engines.sage.kernels.layers import activate
 from graphmill.engines.sage.masked_layer import MaskedLayer
-from graphmill.engines.sage.network import Network, initial_weights
+from graphmill.engines.sage.network import SageNetwork, initial_weights
 from graphmill.engines.sage.plan import MASK_LANES
 from graphmill.graph import diffusion
 from graphmill.graph.aggregate import neighbor_means
@@ -68,7 +68,10 @@ def whole_batch(data, layers, history=None, step=0):
 def test_values_and_gradients_match_pyg(data, monkeypatch, layers, masked):
     monkeypatch.setattr(network, "LEAST_MASKED_ROWS", 1)
     weights = weights_for([8, *[19] * (layers - 1), 4])
-    ours, (inputs, batch) = Network(weights, [NODES] * layers, 0, masked), whole_batch(data, layers)
+    ours, (inputs, batch) = (
+        SageNetwork(weights, [NODES] * layers, 0, masked),
+        whole_batch(data, layers),
+    )
     theirs = pyg_layers(weights)
     expected = full_graph_outputs(theirs, *data[:2])[-1][SEEDS]
     assert_close(ours.forward(inputs, batch), expected.detach(), masked)
@@ -86,7 +89,7 @@ def test_gradients_under_dropout_and_history_match_autograd(data, monkeypatch, m
     monkeypatch.setattr(network, "LEAST_MASKED_ROWS", 1)
     weights = weights_for([8, 16, 16, 4])
     history = HistorySchedule(np.arange(0, NODES, 2, dtype=np.int32), 5)
-    ours = Network(weights, [NODES] * 3, NODES, masked)
+    ours = SageNetwork(weights, [NODES] * 3, NODES, masked)
     ours.forward(*whole_batch(data, 3, history), 0.25, (0,))
     inputs, batch = whole_batch(data, 3, history, step=1)
     stored = ours._history[batch.read_slots].clone()
@@ -113,7 +116,7 @@ def test_gradients_under_dropout_and_history_match_autograd(data, monkeypatch, m
 
 def test_a_historical_embedding_equals_the_computed_one_while_the_weights_stand_still(data):
     history = HistorySchedule(np.arange(1, NODES, 2, dtype=np.int32), 5)
-    ours = Network(weights_for([8, 16, 16, 4]), [NODES] * 3, NODES, False)
+    ours = SageNetwork(weights_for([8, 16, 16, 4]), [NODES] * 3, NODES, False)
     computed = ours.forward(*whole_batch(data, 3, history)).clone()
     inputs, batch = whole_batch(data, 3, history, step=1)
     assert len(batch.read_slots) > 5

@@ -13,7 +13,7 @@ from graphmill.engines.transformer import network
 from graphmill.engines.transformer.buffers import Buffers
 from graphmill.engines.transformer.fused_block import FusedBlock
 from graphmill.engines.transformer.inference import attention_at_rest
-from graphmill.engines.transformer.kernels.blocks import DROP, Block, Operation
+from graphmill.engines.transformer.kernels.blocks import DROP, Operation, TokenBlock
 from graphmill.engines.transformer.kernels.structure import distance_matrix, return_chances
 from graphmill.engines.transformer.plan import Architecture, make_plan
 from graphmill.engines.transformer.sequence import Sequence
@@ -121,7 +121,7 @@ def test_float16_features_give_what_their_values_would():
 
 
 def test_dropout_drops_its_share_with_its_own_mask_at_each_site():
-    block = Block([Operation(DROP, 0, "", site, 0.25) for site in (1, 2)], (2, 3))
+    block = TokenBlock([Operation(DROP, 0, "", site, 0.25) for site in (1, 2)], (2, 3))
     first, second, ids = torch.empty(900, 64), torch.empty(900, 64), np.arange(900, dtype=np.int32)
     FusedBlock(block, {}, 64, 3).forward(
         np.arange(900), ids, [torch.ones(900, 64)], (first, second)

@@ -1,1 +1,1 @@
-"""Sampling batches from a graph on disk, and loading their rows. Any engine may use it."""
+"""Samples batches from a graph on disk, and loads their rows. Any engine may use it."""

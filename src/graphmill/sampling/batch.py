@@ -1,4 +1,4 @@
-"""A sampled batch, and its form in a trace file."""
+"""A sampled batch, and how it is serialized in a trace file."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -24,7 +24,7 @@ class Inputs(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
-    """Each layer's output nodes are the first of its input nodes, so row i is also i's own input."""
+    """A sampled batch. A layer's output nodes are the first of its inputs, so node i is row i of both."""
 
     examples: NodeIds
     """The seeds, as places in the list of training or validation nodes."""
@@ -38,6 +38,10 @@ class Batch:
     """Historical embeddings that follow the computed rows in the last layer's input."""
     write_rows: NodeIds
     write_slots: NodeIds
+
+    def load(self) -> "Batch":
+        """Let a batch that is still in memory serve as its own trace."""
+        return self
 
     @property
     def last_layer_inputs(self) -> int:
@@ -54,8 +58,7 @@ class Batch:
     @staticmethod
     def unflatten(flat: NodeIds) -> "Batch":
         start = 1 + int(flat[0])
-        examples, nodes, reads, rows, slots, *rest = np.split(
-            flat[start:], offsets_of(flat[1:start])[1:-1]
-        )
+        ends = offsets_of(flat[1:start])[1:-1]
+        examples, nodes, reads, rows, slots, *rest = np.split(flat[start:], ends)
         outer, *blocks = map(Block, rest[::2], rest[1::2])
         return Batch(examples, nodes, outer, blocks, reads, rows, slots)

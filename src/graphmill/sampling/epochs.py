@@ -1,4 +1,4 @@
-"""The batches of each epoch, and of validation."""
+"""Chooses the seeds of each epoch's batches and of validation's, and has them sampled."""
 
 from collections.abc import Iterator
 
@@ -25,10 +25,8 @@ class EpochSampler:
     def __init__(self, inputs: SamplerInputs, room: int | None = None) -> None:
         """Spend `room` on neighbor lists and a window of batches, or what the cache was made for."""
         room = inputs.neighbor_cache.facts["bytes"] if room is None else room
-        self.sampling, self._parts_per_group = (
-            inputs.sampling,
-            inputs.partition.facts["parts_per_group"],
-        )
+        self.sampling = inputs.sampling
+        self._parts_per_group = inputs.partition.facts["parts_per_group"]
         order = np.load(inputs.layout / ORDER)
         position, part = inverse(order), np.load(inputs.partition / PART)
         rows = {name: np.load(inputs.split / f"{name}_nodes.npy") for name in ("train", "valid")}
@@ -49,15 +47,19 @@ class EpochSampler:
         )
         return self._sampler.sample_all(seeds, history)
 
-    def epoch(self, epoch: int, members: NodeIds, purpose: int = TRAIN_STREAM) -> Iterator[Batch]:
-        """Sample an epoch's batches. `members` are the nodes that have a slot in the embedding cache."""
+    def epoch(
+        self, epoch: int, cached_nodes: NodeIds, purpose: int = TRAIN_STREAM
+    ) -> Iterator[Batch]:
+        """Sample an epoch's batches. The `cached_nodes` have a slot in the embedding cache."""
         stream, parts = (self.sampling.seed, purpose, epoch), self._parts["train"]
         rng = np.random.default_rng(stream)
         if self.sampling.batches == "partition":
             order = partition_order(parts, self._parts_per_group, rng)
         else:
             order = random_order(len(parts), rng)
-        history = HistorySchedule(members, self.sampling.staleness) if len(members) else None
+        history = (
+            HistorySchedule(cached_nodes, self.sampling.staleness) if len(cached_nodes) else None
+        )
         return self._batches("train", order, stream, history)
 
     def validation(self) -> Iterator[Batch]:
@@ -65,6 +67,5 @@ class EpochSampler:
         stream, parts = (self.sampling.seed, VALID_STREAM, 0), self._parts["valid"]
         most = max(LEAST_VALIDATION, len(self._parts["train"]) // 4)
         chosen = np.sort(random_order(len(parts), np.random.default_rng(stream))[:most])
-        return self._batches(
-            "valid", chosen[np.argsort(parts[chosen], kind="stable")], stream, None
-        )
+        by_part = chosen[np.argsort(parts[chosen], kind="stable")]
+        return self._batches("valid", by_part, stream, None)

@@ -1,4 +1,4 @@
-"""The facts of the stages that prepare sampling."""
+"""The types of the facts that the sampling stages record in their manifests."""
 
 from typing import NotRequired, TypedDict
 

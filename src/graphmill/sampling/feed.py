@@ -1,4 +1,4 @@
-"""Opening the traces, the feature cache and the loader that feed a network."""
+"""Opens the traces, the feature cache and the loader that together feed batches to a network."""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -15,10 +15,10 @@ from graphmill.sampling.gather import Gatherer
 from graphmill.sampling.loader import Loader
 from graphmill.sampling.neighbor_cache import NeighborLists, list_bytes
 from graphmill.sampling.plan import SampledBatches, SubgraphSampling
-from graphmill.sampling.profile import HOT, MEMBERS
+from graphmill.sampling.profile import EMBEDDING_NODES, HOT
 from graphmill.sampling.sampler import Sampler
 from graphmill.sampling.subgraph import subgraph_gatherer
-from graphmill.sampling.traces import HeldTrace, Trace, TraceSource
+from graphmill.sampling.traces import Trace, TraceSource
 from graphmill.store.artifacts import Artifact
 
 FillCache = Callable[[Features, NodeIds], tuple[Gatherer, bool]]
@@ -30,9 +30,8 @@ def loader_for(
 ) -> Loader:
     """Return a loader whose packs are no larger than the features, or a quarter of the free disk."""
     room = shutil.disk_usage(scratch).free // 4 // (features.dtype.itemsize * features.width)
-    return Loader(
-        features, gatherer, scratch if packing else None, min(len(features), room), overlap
-    )
+    pack_folder = scratch if packing else None
+    return Loader(features, gatherer, pack_folder, min(len(features), room), overlap)
 
 
 def open_feed(
@@ -49,16 +48,16 @@ def open_feed(
     row_bytes = features.dtype.itemsize * features.width
     if len(samples.traces.facts["epoch_seconds"]) < epochs:
         # Sampling goes on beside training, on memory that the feature cache leaves or gives up.
-        spare, wanted = (
-            samples.profile.facts["spare_bytes"],
-            samples.sampler.neighbor_cache.facts["bytes"],
-        )
+        spare = samples.profile.facts["spare_bytes"]
+        wanted = samples.sampler.neighbor_cache.facts["bytes"]
         given_up = min(len(hot) // 2, -(-max(0, wanted - spare) // row_bytes))
         hot = hot[given_up:]
         sampler = EpochSampler(samples.sampler, min(wanted, spare + given_up * row_bytes))
     gatherer, complete = fill_cache(features, hot)
     loader = loader_for(features, gatherer, scratch, packing and not complete, overlap)
-    return TraceSource(samples.traces, sampler, np.load(samples.profile / MEMBERS), scratch), loader
+    return TraceSource(
+        samples.traces, sampler, np.load(samples.profile / EMBEDDING_NODES), scratch
+    ), loader
 
 
 def _best_connected(graph: Graph, count: int) -> NodeIds:
@@ -85,10 +84,9 @@ def fixed_feed(
     gatherer, _ = subgraph_gatherer(sampling, features, hot)
     capacity = list_bytes(graph.entries, share)
     window = 0 if capacity >= 4 * graph.entries else share - capacity
-    names = np.load(layout / ORDER) if layout else np.arange(graph.nodes, dtype=np.int32)
-    sampler = Sampler(NeighborLists(graph, None, capacity), names, sampling, window)
+    input_rows = np.load(layout / ORDER) if layout else np.arange(graph.nodes, dtype=np.int32)
+    sampler = Sampler(NeighborLists(graph, None, capacity), input_rows, sampling, window)
     size, stream = sampling.batch_size, (sampling.seed, PREDICT_STREAM)
     places = np.arange(len(targets), dtype=np.int32)
     seeds = ((places[at : at + size], targets[at : at + size], stream) for at in places[::size])
-    traces = map(HeldTrace, sampler.sample_all(seeds, None))
-    return traces, Loader(features, gatherer, None, 0, overlap=True)
+    return sampler.sample_all(seeds, None), Loader(features, gatherer, None, 0, overlap=True)

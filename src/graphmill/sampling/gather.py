@@ -1,4 +1,4 @@
-"""Bringing the first layer's input, [own row, mean of neighbors' rows], into memory for a batch."""
+"""Gathers a batch's input rows, [a node's features, the mean of its neighbors'], from cache and disk."""
 
 from collections.abc import Callable, Iterator
 from itertools import cycle
@@ -27,7 +27,7 @@ class Gatherer(Protocol):
 
 
 class FeatureCache:
-    """The profile's most used rows, and `spare` more places. Rows held `elsewhere` get the next slots."""
+    """Holds the `hot` rows, with room for `spare` more. Rows held `elsewhere` get the next slots."""
 
     def __init__(
         self, features: Features, hot: NodeIds, spare: int, elsewhere: NodeIds = NO_NODES
@@ -67,7 +67,7 @@ def _input_buffers(most_rows: int, width: int) -> Iterator[Array]:
     return cycle([empty_rows(most_rows, 2 * width) for _ in range(2)])
 
 
-def _whole(rows: Array, count: int) -> Inputs:
+def _in_order(rows: Array, count: int) -> Inputs:
     return Inputs(rows, np.arange(count, dtype=np.int32))
 
 
@@ -84,7 +84,7 @@ class ResidentGatherer:
         out, width = next(self._buffers), self._features.width
         self._features.take(batch.nodes, out[:, :width])
         self._features.mean(*batch.outer, out, width)
-        return _whole(out, len(batch.nodes)), len(batch.nodes) + len(batch.outer.neighbors)
+        return _in_order(out, len(batch.nodes)), len(batch.nodes) + len(batch.outer.neighbors)
 
 
 class SampledGatherer:
@@ -130,7 +130,6 @@ class SampledGatherer:
             fetch(cold[is_new].astype(np.int32), cache.rows[cache.size :])
             copy_rows(cache.rows, slots[:count], out[start:stop, :width])
             offsets = batch.outer.offsets[start : stop + 1] - batch.outer.offsets[start]
-            gather_mean(
-                0, count, for_kernel(cache.rows), offsets, slots[count:], out[start:stop], width
-            )
-        return _whole(out, len(batch.nodes)), hits
+            table = for_kernel(cache.rows)
+            gather_mean(0, count, table, offsets, slots[count:], out[start:stop], width)
+        return _in_order(out, len(batch.nodes)), hits

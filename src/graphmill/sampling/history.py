@@ -1,6 +1,6 @@
-"""Which historical embeddings a batch reads and writes.
+"""Decides which historical embeddings each batch reads and writes.
 
-This needs only batch numbers, never the model's values, so it is settled while sampling and kept
+This needs only batch numbers, never the model's values, so it is decided while sampling and kept
 in the trace. The cache starts empty each epoch, so epochs can be sampled and resumed on their own.
 """
 
@@ -12,10 +12,10 @@ NEVER = -(2**30)
 
 
 class HistorySchedule:
-    def __init__(self, members: NodeIds, staleness: int) -> None:
-        """A member's slot is its place in `members`, which is sorted."""
-        self._members, self._staleness = members, staleness
-        self._written = np.full(len(members), NEVER, np.int32)
+    def __init__(self, cached_nodes: NodeIds, staleness: int) -> None:
+        """A node's slot is its place in `cached_nodes`, which is sorted."""
+        self._cached, self._staleness = cached_nodes, staleness
+        self._written = np.full(len(cached_nodes), NEVER, np.int32)
 
     def settle(
         self, nodes: NodeIds, seeds: int, step: int
@@ -25,18 +25,13 @@ class HistorySchedule:
         The first `seeds` are always computed. Reading does not make an embedding younger.
         Returns the new order of the nodes (computed first), the slots read, and the rows and slots written.
         """
-        slots = (
-            np.searchsorted(self._members, nodes).clip(max=len(self._members) - 1).astype(np.int32)
-        )
-        member = self._members[slots] == nodes
-        read = member & (step - self._written[slots] <= self._staleness)
+        slots = np.searchsorted(self._cached, nodes).clip(max=len(self._cached) - 1)
+        slots = slots.astype(np.int32)
+        is_cached = self._cached[slots] == nodes
+        read = is_cached & (step - self._written[slots] <= self._staleness)
         read[:seeds] = False
-        write_rows = np.flatnonzero(member[~read]).astype(np.int32)
+        write_rows = np.flatnonzero(is_cached[~read]).astype(np.int32)
         write_slots = slots[~read][write_rows]
         self._written[write_slots] = step
-        return (
-            np.argsort(read, kind="stable").astype(np.int32),
-            slots[read],
-            write_rows,
-            write_slots,
-        )
+        order = np.argsort(read, kind="stable").astype(np.int32)
+        return order, slots[read], write_rows, write_slots

@@ -1,4 +1,7 @@
-"""The pipeline that feeds training: traces are packed a window ahead, and gathered a batch ahead."""
+"""Feeds training from background threads, which pack rows a window ahead and gather a batch ahead.
+
+To pack is to copy the rows that coming batches need side by side, in a file in the scratch folder.
+"""
 
 import threading
 from collections.abc import Generator, Iterable, Iterator
@@ -62,7 +65,7 @@ class Loader:
         """Hold packing back, so that none of an epoch's work hides in the time of something else."""
         return self._packing
 
-    def _proceed(self) -> bool:
+    def _may_continue(self) -> bool:
         with self._packing:
             return not self._stop.is_set()
 
@@ -89,7 +92,7 @@ class Loader:
             limit = self._pack_rows
             if packing_pays(self._features, requests):
                 dtype = self._features.dtype
-                pack = write_pack(self._features, requests, path, dtype, self._proceed)
+                pack = write_pack(self._features, requests, path, dtype, self._may_continue)
                 yield Window(window, pack, requests)
             else:
                 yield Window(window)

@@ -1,4 +1,4 @@
-"""Neighbor lists for the sampler: the most wanted ones in memory, the rest on disk."""
+"""Serves neighbor lists to the sampler: the most requested ones from memory, and the rest from disk."""
 
 from itertools import pairwise
 from pathlib import Path
@@ -19,8 +19,8 @@ from graphmill.runtime.kernels.radix import sorting
 from graphmill.sampling.facts import NeighborCacheFacts
 from graphmill.store.artifacts import Artifact, Draft
 
-MEMBERS = "members.npy"
-MEMBER_BYTES = 12
+CACHED_NODES = "members.npy"
+NODE_BYTES = 12
 
 
 class Picks(NamedTuple):
@@ -77,12 +77,12 @@ def write_neighbor_cache(
     part = np.load(partition / PART)[np.load(layout / ORDER)]
     crossings = crossings_of(graph, part)
     ranked = sorting(crossings.max() - crossings)[1].astype(np.int32)
-    sizes = 4 * graph.degrees(ranked) + MEMBER_BYTES
+    sizes = 4 * graph.degrees(ranked) + NODE_BYTES
     sizes[sizes > capacity] = 0  # so that one hub does not keep all others out
-    members = np.sort(ranked[(np.cumsum(sizes) <= capacity) & (sizes > MEMBER_BYTES)])
+    cached_nodes = np.sort(ranked[(np.cumsum(sizes) <= capacity) & (sizes > NODE_BYTES)])
     del part, crossings, ranked, sizes
-    neighbors = graph.lists(members)[1]
-    np.save(draft / MEMBERS, members)
+    neighbors = graph.lists(cached_nodes)[1]
+    np.save(draft / CACHED_NODES, cached_nodes)
     write_rows(draft, NEIGHBORS, np.int32, neighbors.shape, [neighbors])
     return facts
 
@@ -93,23 +93,23 @@ class NeighborLists:
     def __init__(self, graph: Graph, cache: Path | None, capacity: int) -> None:
         """Load as much of a cache artifact as fits `capacity` bytes, or the whole graph if that fits."""
         self.graph, self.hits, self.requests = graph, 0, 0
-        self._members: NodeIds | None = None
-        if cache and (cache / MEMBERS).exists() and capacity < 4 * graph.entries:
-            self._members = np.load(cache / MEMBERS)
-            self._starts = offsets_of(graph.degrees(self._members))
+        self._nodes: NodeIds | None = None
+        if cache and (cache / CACHED_NODES).exists() and capacity < 4 * graph.entries:
+            self._nodes = np.load(cache / CACHED_NODES)
+            self._starts = offsets_of(graph.degrees(self._nodes))
             file = RowFile(cache / NEIGHBORS)
-            room = max(0, capacity - MEMBER_BYTES * len(self._members)) // 4
+            room = max(0, capacity - NODE_BYTES * len(self._nodes)) // 4
             self._cached = file.read(0, min(len(file), room))
         else:
             self._cached = graph.neighbors.read(0, min(graph.entries, capacity // 4))
 
     def _cache_starts(self, nodes: NodeIds) -> Offsets:
         """Return where each node's list starts in the cache, or a place past its end."""
-        if self._members is None:
+        if self._nodes is None:
             return self.graph.offsets[nodes]
-        slots = np.searchsorted(self._members, nodes)
-        found = slots < len(self._members)
-        found[found] = self._members[slots[found]] == nodes[found]
+        slots = np.searchsorted(self._nodes, nodes)
+        found = slots < len(self._nodes)
+        found[found] = self._nodes[slots[found]] == nodes[found]
         return np.where(found, self._starts[slots], len(self._cached))
 
     def entries(self, requests: list[Picks]) -> list[NodeIds]:

@@ -1,4 +1,4 @@
-"""A stored graph with some new nodes and edges laid over it, and neighborhoods in the two together."""
+"""Lays a live request's new nodes and edges over a stored graph, and finds neighborhoods in the two."""
 
 import threading
 from bisect import bisect_right
@@ -12,7 +12,7 @@ from graphmill.graph.neighborhood import Fanout, Neighborhood
 from graphmill.graph.scattered import ScatteredRows
 from graphmill.runtime.arrays import NO_NODES, NodeIds, Offsets, offsets_of
 from graphmill.runtime.kernels.jit import kernel, lean
-from graphmill.sampling.sampler import draw_places, grown
+from graphmill.sampling.sampler import append_new_nodes, draw_places
 
 
 @kernel
@@ -63,7 +63,7 @@ def _locate(
 
 @dataclass(frozen=True)
 class OverlaidGraph:
-    """New nodes are numbered after the stored ones."""
+    """A stored graph with additions in memory. New nodes are numbered after the stored ones."""
 
     offsets: Offsets
     neighbors: ScatteredRows
@@ -106,9 +106,9 @@ class OverlaidGraph:
         senders = senders[np.lexsort((self.rows_in_file(senders), receivers))]
         fresh = (receivers >= self.stored) | (senders >= self.stored)
         for node in set(receivers[~fresh].tolist()):
-            own = receivers == node
+            incoming = receivers == node
             stored = self.neighbors.take(np.arange(*self.offsets[node : node + 2]))
-            fresh[own] = ~np.isin(senders[own], stored)
+            fresh[incoming] = ~np.isin(senders[incoming], stored)
         return replace(self, new=new, receivers=receivers[fresh], senders=senders[fresh])
 
     def degrees(self, nodes: NodeIds) -> Offsets:
@@ -131,8 +131,9 @@ class OverlaidGraph:
     def whole(self, targets: NodeIds) -> Neighborhood:
         """Return the whole graph, with the distinct `targets` first, and all others one hop out."""
         nodes = np.concatenate([targets, np.delete(np.arange(self.nodes, dtype=np.int32), targets)])
-        sources = self._lists(nodes, degrees := self.degrees(nodes), degrees, None)
-        grown(nodes, sources, self.local)
+        degrees = self.degrees(nodes)
+        sources = self._lists(nodes, degrees, degrees, None)
+        append_new_nodes(nodes, sources, self.local)
         hops = (np.arange(len(nodes)) >= len(targets)).astype(np.int64)
         return Neighborhood(nodes, hops, degrees, offsets_of(degrees), sources, False, True)
 
@@ -145,20 +146,22 @@ class OverlaidGraph:
         """
         nodes, sizes, lengths, lists, is_sampled = targets, [len(targets)], [], [NO_NODES], False
         for hop in range(hops):
-            degrees = self.degrees(last := nodes[len(nodes) - sizes[-1] :])
+            frontier = nodes[len(nodes) - sizes[-1] :]
+            degrees = self.degrees(frontier)
             counts = np.minimum(degrees, fanout.most) if fanout else degrees
-            if counts.sum() > (room := most // (hops - hop) if may_sample else most):
+            room = most // (hops - hop) if may_sample else most
+            if counts.sum() > room:
                 if not may_sample:
                     return None
                 caps = range(2, int(counts.max()) + 1)
                 cap = 1 + bisect_right(caps, room, key=lambda x: np.minimum(counts, x).sum())
                 counts, is_sampled = np.minimum(counts, cap), True
-            lists.append(self._lists(last, degrees, counts, fanout.keys[hop] if fanout else None))
-            nodes, most = grown(nodes, lists[-1], self.local), most - len(lists[-1])
+            key = fanout.keys[hop] if fanout else None
+            lists.append(self._lists(frontier, degrees, counts, key))
+            nodes, most = append_new_nodes(nodes, lists[-1], self.local), most - len(lists[-1])
             sizes.append(len(nodes) - sum(sizes))
             lengths.append(counts)
         offsets = offsets_of(np.concatenate([*lengths, np.zeros(sizes[-1], np.int64)]))
         depths = np.repeat(np.arange(hops + 1), sizes)
-        return Neighborhood(
-            nodes, depths, self.degrees(nodes), offsets, np.concatenate(lists), is_sampled
-        )
+        sources = np.concatenate(lists)
+        return Neighborhood(nodes, depths, self.degrees(nodes), offsets, sources, is_sampled)

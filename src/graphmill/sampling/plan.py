@@ -1,13 +1,11 @@
-"""What decides the batches and the caches. Importing this loads no kernel."""
+"""The values that determine the batches and the caches, and their memory. Importing this loads no kernel."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
 from graphmill.graph.facts import Partition
-from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import MIB
-from graphmill.runtime.settings import Check
 from graphmill.sampling.facts import NeighborCacheFacts, ProfileFacts, TraceFacts
 from graphmill.store.artifacts import Artifact
 
@@ -19,21 +17,6 @@ FEED_NODE_BYTES = 28
 """To feed subgraphs, each node has a cache slot, a degree, a place in two windows and a sampler's tables."""
 SAMPLED_EDGE_BYTES = 32
 """An edge of a subgraph takes this much while its batch is loaded and cut."""
-FANOUTS = Check(
-    lambda values: (
-        0 < len(values) <= 8
-        and all(isinstance(each, int) and (each == -1 or 0 < each <= 1000) for each in values)
-    ),
-    "one number for each layer, from 1 to 1000 or -1 for all neighbors",
-)
-
-
-def check_fanouts(fanouts: tuple[int, ...] | None, layers: int | None) -> None:
-    if layers and fanouts and len(fanouts) not in (1, layers):
-        raise InputError(
-            f"--fanouts has {len(fanouts)} numbers, but --layers is {layers}. "
-            "Give one for each layer."
-        )
 
 
 def fanouts_for(given: tuple[int, ...] | None, layers: int, large: bool) -> tuple[int, ...]:
@@ -45,7 +28,7 @@ def fanouts_for(given: tuple[int, ...] | None, layers: int, large: bool) -> tupl
 
 @dataclass(frozen=True)
 class Sampling:
-    """All that decides which batches are drawn, apart from the embedding cache's members."""
+    """The settings that determine the batches, apart from which nodes the embedding cache holds."""
 
     fanouts: tuple[int, ...]
     """One for each layer, except that precomputed means need none for the first."""
@@ -138,7 +121,7 @@ class SamplerInputs:
 
 @dataclass(frozen=True)
 class SampledBatches:
-    """What the sampling stages leave for a training run."""
+    """The artifacts that the sampling stages leave for a training run."""
 
     sampler: SamplerInputs
     profile: Artifact[ProfileFacts]

@@ -1,4 +1,4 @@
-"""One sampled epoch decides what the feature cache and the embedding cache hold.
+"""Samples one epoch, and chooses from it what the feature cache and the embedding cache hold.
 
 Worth is counted in feature rows not read, never in seconds, so the same job gets the same caches.
 """
@@ -14,8 +14,8 @@ from graphmill.sampling.plan import CacheRoom, SamplerInputs
 from graphmill.store.artifacts import Draft
 from graphmill.store.keys import checksum
 
-HOT, MEMBERS = "hot_rows.npy", "embedding_members.npy"
-HOTTEST = "gpu_rows.npy"
+HOT, HOTTEST, EMBEDDING_NODES = "hot_rows.npy", "gpu_rows.npy", "embedding_members.npy"
+"""These list the nodes in the host's feature cache, in the GPU's, and in the embedding cache."""
 LEAST_HITS = 0.1
 """A feature cache that would serve less than this share of the rows does not repay its filling."""
 
@@ -59,20 +59,20 @@ def split_cache(uses: Array, reads: Array, room: CacheRoom) -> tuple[NodeIds, No
     """Choose the sorted nodes of each cache, at the share alpha that saves the most rows."""
     hot, hot_worth = _ranked(uses, room.total // room.row_bytes if room.row_bytes else 0)
     ever_read = np.flatnonzero(reads).astype(np.int32)
-    places, member_worth = _ranked(reads[ever_read], len(ever_read))
-    members = ever_read[places]
+    places, embedding_worth = _ranked(reads[ever_read], len(ever_read))
+    embedded = ever_read[places]
     alphas = np.arange(100) / 100 if room.alpha is None else np.array([room.alpha])
-    slots = np.minimum(alphas * room.total // room.embedding_bytes, len(members)).astype(int)
+    slots = np.minimum(alphas * room.total // room.embedding_bytes, len(embedded)).astype(int)
     left = room.total - slots * room.embedding_bytes
     rows = np.minimum(left // max(1, room.row_bytes), len(hot))
-    best = np.argmax(member_worth[slots] + hot_worth[rows])
-    return np.sort(hot[: rows[best]]), np.sort(members[: slots[best]])
+    best = np.argmax(embedding_worth[slots] + hot_worth[rows])
+    return np.sort(hot[: rows[best]]), np.sort(embedded[: slots[best]])
 
 
 def write_profile(inputs: SamplerInputs, room: CacheRoom, draft: Draft) -> ProfileFacts:
     """Write the nodes to cache. A GPU takes the most used rows, and the host its usual count of the next."""
     uses, reads = count_uses(EpochSampler(inputs))
-    hot, members = split_cache(uses, reads, room)
+    hot, embedded = split_cache(uses, reads, room)
     # Without means, a batch is gathered in pieces, and so wants a hub's row more often than it counts.
     is_counted = inputs.sampling.neighbor_means and not room.gpu_rows
     if is_counted and np.floor(uses[hot]).sum() < LEAST_HITS * np.floor(uses).sum():
@@ -82,12 +82,13 @@ def write_profile(inputs: SamplerInputs, room: CacheRoom, draft: Draft) -> Profi
         hottest, hot = map(np.sort, ranked)
         np.save(draft / HOTTEST, hottest)
     np.save(draft / HOT, hot)
-    np.save(draft / MEMBERS, members)
+    np.save(draft / EMBEDDING_NODES, embedded)
+    embedding_bytes = len(embedded) * room.embedding_bytes
     facts: ProfileFacts = {
-        "alpha": len(members) * room.embedding_bytes / max(1, room.total),
+        "alpha": embedding_bytes / max(1, room.total),
         "cached_rows": len(hot),
-        "cached_embeddings": len(members),
-        "spare_bytes": room.total - len(hot) * room.row_bytes - len(members) * room.embedding_bytes,
-        "members_xxh3": checksum(draft / MEMBERS),
+        "cached_embeddings": len(embedded),
+        "spare_bytes": room.total - len(hot) * room.row_bytes - embedding_bytes,
+        "members_xxh3": checksum(draft / EMBEDDING_NODES),
     }
     return facts | {"gpu_rows": len(hottest)} if room.gpu_rows else facts

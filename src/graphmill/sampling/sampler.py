@@ -20,14 +20,14 @@ PICK_BYTES = 48
 """A sampled edge, while it is sorted and read from disk. Each hop holds 16 more."""
 
 Seeds = tuple[NodeIds, NodeIds, tuple[int, ...]]
-"""A batch's examples, their distinct nodes, and the name of its randomness, which ends with its number."""
+"""A batch's examples, their distinct nodes, and the key of its random stream, which ends with its number."""
 
 
 @kernel
 def draw_places(
     start: int,
     stop: int,
-    names: NodeIds,
+    input_rows: NodeIds,
     degrees: Offsets,
     offsets: Offsets,
     key: int | np.uint64,
@@ -36,7 +36,7 @@ def draw_places(
     """out[offsets[i]:offsets[i + 1]] = that many distinct places in a list of degrees[i] entries.
 
     These are the first steps of a Fisher-Yates shuffle that stores only its swaps. A node's stream
-    depends on `key` and its name alone, and a smaller sample is the start of a larger one.
+    depends on `key` and its input row alone, and a smaller sample is the start of a larger one.
     """
     moved_to, moved = np.empty(1000, np.int64), np.empty(1000, np.int64)
     for i in range(start, stop):
@@ -45,7 +45,7 @@ def draw_places(
             for step in range(len(picks)):
                 picks[step] = step
             continue
-        stream = mix(np.uint64(key) ^ mix(names[i]))
+        stream = mix(np.uint64(key) ^ mix(input_rows[i]))
         for step in range(len(picks)):
             place = step + np.int64(mix(stream + np.uint64(step)) % np.uint64(degrees[i] - step))
             picked, displaced = place, np.int64(step)
@@ -77,7 +77,7 @@ def number_locally(nodes: NodeIds, count: int, neighbors: NodeIds, local: NodeId
     return count
 
 
-def grown(nodes: NodeIds, neighbors: NodeIds, local: NodeIds) -> NodeIds:
+def append_new_nodes(nodes: NodeIds, neighbors: NodeIds, local: NodeIds) -> NodeIds:
     """Return `nodes` and then the new ones among `neighbors`, which become rows of the result."""
     both = np.concatenate([nodes, neighbors])
     return both[: number_locally(both, len(nodes), neighbors, local)]
@@ -90,11 +90,11 @@ PendingBatch = tuple[BatchSampling[None], Any]
 
 class Sampler:
     def __init__(
-        self, lists: NeighborLists, names: NodeIds, sampling: Sampling, window_bytes: int = 0
+        self, lists: NeighborLists, input_rows: NodeIds, sampling: Sampling, window_bytes: int = 0
     ) -> None:
-        """`names` holds each node's input row, so that the layout does not change what is drawn."""
-        self.lists, self._names, self._sampling = lists, names, sampling
-        self._local = np.full(len(names), -1, np.int32)
+        """Draws follow each node's row in the user's file, so that the layout does not change them."""
+        self.lists, self._input_rows, self._sampling = lists, input_rows, sampling
+        self._local = np.full(len(input_rows), -1, np.int32)
         self._window_picks = window_bytes // (PICK_BYTES + 16 * len(sampling.fanouts))
 
     def _draw(self, nodes: NodeIds, hop: int, stream: tuple[int, ...]) -> BatchSampling[Block]:
@@ -105,19 +105,21 @@ class Sampler:
             raise InputError("A batch has over 2^31 edges. Lower --batch-size or --fanouts.")
         picks = np.empty(offsets[-1], np.int32)
         key = random_key(*stream, 0 if self._sampling.reuse_neighbors else hop)
-        over_ranges(draw_places, len(nodes), 100, self._names[nodes], degrees, offsets, key, picks)
+        over_ranges(
+            draw_places, len(nodes), 100, self._input_rows[nodes], degrees, offsets, key, picks
+        )
         return Block(offsets.astype(np.int32), (yield Picks(nodes, offsets, picks)))
 
     def _batch(self, seeds: Seeds, history: HistorySchedule | None) -> BatchSampling[None]:
-        (examples, nodes, stream), blocks = seeds, list[Block]()
+        examples, nodes, stream = seeds
+        blocks: list[Block] = []
         reads = write_rows = write_slots = NO_NODES
         for hop in range(self._sampling.layers - 1):
             offsets, neighbors = yield from self._draw(nodes, hop, stream)
-            nodes = grown(nodes, neighbors, self._local)
+            nodes = append_new_nodes(nodes, neighbors, self._local)
             if hop == 0 and history:
-                order, reads, write_rows, write_slots = history.settle(
-                    nodes, len(examples), stream[-1]
-                )
+                schedule = history.settle(nodes, len(examples), stream[-1])
+                order, reads, write_rows, write_slots = schedule
                 neighbors = inverse(order)[neighbors]
                 nodes = nodes[order[: len(order) - len(reads)]]  # what is read is not expanded
             blocks.insert(0, Block(offsets, neighbors))
@@ -128,20 +130,22 @@ class Sampler:
 
     def _subgraph(self, seeds: Seeds) -> BatchSampling[None]:
         """Draw a batch whose block h lists the neighbors of the nodes that are h hops out."""
-        (examples, nodes, stream), blocks, expanded = seeds, list[Block](), 0
+        examples, nodes, stream = seeds
+        blocks, expanded = list[Block](), 0
         for hop in range(len(self._sampling.fanouts)):
             blocks.append((yield from self._draw(nodes[expanded:], hop, stream)))
-            expanded, nodes = len(nodes), grown(nodes, blocks[-1].neighbors, self._local)
+            expanded, nodes = len(nodes), append_new_nodes(nodes, blocks[-1].neighbors, self._local)
         outer = Block(NO_NODES, NO_NODES)
         yield Batch(examples, nodes, outer, blocks, NO_NODES, NO_NODES, NO_NODES)
 
-    def _answer(self, pending: Iterator[PendingBatch]) -> Iterator[PendingBatch]:
+    def _advance(self, pending: Iterator[PendingBatch]) -> Iterator[PendingBatch]:
         """Take each batch a hop further. One pass over the disk serves a window of them."""
         while True:
             window, picks = [], 0
             for generator, request in pending:
                 window.append((generator, request))
-                if (picks := picks + len(request.picks)) >= self._window_picks:
+                picks += len(request.picks)
+                if picks >= self._window_picks:
                     break
             if not window:
                 return
@@ -154,11 +158,12 @@ class Sampler:
     def sample_all(
         self, seeds: Iterable[Seeds], history: HistorySchedule | None
     ) -> Iterator[Batch]:
+        """Sample a batch for each of `seeds`, lazily. Batches advance together, to share reads from disk."""
         subgraphs = isinstance(self._sampling, SubgraphSampling)
         generators = (
             self._subgraph(each) if subgraphs else self._batch(each, history) for each in seeds
         )
         pending: Iterator[PendingBatch] = ((each, next(each)) for each in generators)
         for _ in self._sampling.fanouts:
-            pending = self._answer(pending)
+            pending = self._advance(pending)
         return (batch for _, batch in pending)

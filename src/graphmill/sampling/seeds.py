@@ -1,4 +1,4 @@
-"""Which training nodes share a batch."""
+"""Orders the training nodes and cuts them into batches, at random or part by part."""
 
 import numpy as np
 
@@ -7,9 +7,8 @@ from graphmill.runtime.arrays import NodeIds
 
 def cut_batches(order: NodeIds, batch_size: int) -> list[NodeIds]:
     """Cut as few batches as `batch_size` allows, differing in size by one at most."""
-    return (
-        np.array_split(order.astype(np.int32), -(-len(order) // batch_size)) if len(order) else []
-    )
+    count = -(-len(order) // batch_size)
+    return np.array_split(order.astype(np.int32), count) if count else []
 
 
 def random_order(count: int, rng: np.random.Generator) -> NodeIds:

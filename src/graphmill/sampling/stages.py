@@ -31,7 +31,7 @@ def profile_stage(sampler: SamplerInputs, room: CacheRoom) -> Stage[ProfileFacts
 
 
 def batch_settings(sampler: SamplerInputs, profile: Artifact[ProfileFacts]) -> list[object]:
-    """Return what decides the batches. Of the profile, only the embedding cache's members do."""
+    """Return what decides the batches. Of the profile, only the embedding cache's nodes do."""
     return [sampler.sampling, profile.facts["members_xxh3"]]
 
 

@@ -1,4 +1,4 @@
-"""A batch as one subgraph, the form that PyG's networks take, and cutting it to fit in memory."""
+"""Turns a batch into one subgraph, the form that PyG's networks take, and cuts it to fit in memory."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from graphmill.runtime.threads import over_ranges
 from graphmill.sampling.batch import Batch, Block, Inputs
 from graphmill.sampling.gather import MeansGatherer
 from graphmill.sampling.plan import SubgraphCost, SubgraphSampling
-from graphmill.sampling.sampler import grown
+from graphmill.sampling.sampler import append_new_nodes
 from graphmill.sampling.traces import Trace
 
 
@@ -57,9 +57,8 @@ def subgraph_gatherer(
     sampling: SubgraphSampling, features: Features, hot: NodeIds
 ) -> tuple[MeansGatherer, bool]:
     """Cache the `hot` rows, and say whether those are all. Room for others is taken as it is used."""
-    return MeansGatherer(features, hot, sampling.most_rows(len(features))[-1]), len(hot) == len(
-        features
-    )
+    most_rows = sampling.most_rows(len(features))[-1]
+    return MeansGatherer(features, hot, most_rows), len(hot) == len(features)
 
 
 def as_matrix(inputs: Inputs) -> Rows:
@@ -74,7 +73,7 @@ def as_matrix(inputs: Inputs) -> Rows:
 
 
 @dataclass(frozen=True)
-class Piece(Batch):
+class BatchPiece(Batch):
     """Some of a batch's seeds, with all of its subgraph that they can reach."""
 
     batch_seeds: int
@@ -82,7 +81,7 @@ class Piece(Batch):
     """Whether this piece completes its batch."""
 
 
-def _piece(batch: Batch, start: int, stop: int) -> Piece:
+def _piece(batch: Batch, start: int, stop: int) -> BatchPiece:
     nodes, blocks, seeds = batch.nodes, batch.blocks, len(batch.examples)
     if stop - start < seeds:
         whole, local = Subgraph.of(batch), np.full(len(nodes), -1, np.int32)
@@ -93,11 +92,11 @@ def _piece(batch: Batch, start: int, stop: int) -> Piece:
             offsets = offsets_of(lengths)
             neighbors = np.empty(offsets[-1], np.int32)
             copy_lists(whole.sources, starts, lengths, neighbors, offsets)
-            expanded, rows = len(rows), grown(rows, neighbors, local)
+            expanded, rows = len(rows), append_new_nodes(rows, neighbors, local)
             blocks.append(Block(offsets.astype(np.int32), neighbors))
         nodes = nodes[rows]
     examples, unused = batch.examples[start:stop], (NO_NODES, NO_NODES, NO_NODES)
-    return Piece(examples, nodes, batch.outer, blocks, *unused, seeds, stop == seeds)
+    return BatchPiece(examples, nodes, batch.outer, blocks, *unused, seeds, stop == seeds)
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,7 @@ class _PieceTrace:
     start: int
     stop: int
 
-    def load(self) -> Piece:
+    def load(self) -> BatchPiece:
         return _piece(self.trace.load(), self.start, self.stop)
 
 
@@ -123,7 +122,7 @@ def _spans(
 
 
 def in_pieces(traces: Iterable[Trace], cost: SubgraphCost, limit: int) -> Iterator[Trace]:
-    """Cut batches into `Piece`s that cost at most `limit` bytes, or have only one seed."""
+    """Cut batches into pieces that cost at most `limit` bytes, or have only one seed."""
     for trace in traces:
         batch = trace.load()
         for span in _spans(batch, 0, len(batch.examples), cost, limit):

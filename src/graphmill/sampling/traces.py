@@ -1,4 +1,4 @@
-"""Trace files: batches sampled ahead of training."""
+"""Writes and reads trace files, which hold batches that were sampled ahead of training."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ from graphmill.sampling.batch import Batch
 from graphmill.sampling.epochs import EpochSampler
 from graphmill.sampling.facts import TraceFacts
 from graphmill.sampling.plan import SamplerInputs
-from graphmill.sampling.profile import MEMBERS
+from graphmill.sampling.profile import EMBEDDING_NODES
 from graphmill.store.artifacts import Artifact, Draft
 
 TRACES, STARTS = "traces.npy", "starts.npy"
@@ -41,16 +41,6 @@ class StoredTrace:
         return Batch.unflatten(self.file.read(self.start, self.stop))
 
 
-@dataclass(frozen=True)
-class HeldTrace:
-    """A batch that was sampled just now, and is still in memory."""
-
-    batch: Batch
-
-    def load(self) -> Batch:
-        return self.batch
-
-
 def _append(writer: RowWriter, batches: Iterable[Batch], starts: list[int]) -> None:
     for batch in batches:
         writer.append(batch.flatten())
@@ -61,14 +51,14 @@ def write_traces(
     inputs: SamplerInputs, profile: Artifact, epochs: int, disk: int, room: int, draft: Draft
 ) -> TraceFacts:
     """Sample the validation batches, then as many of `epochs` as fit `disk` bytes."""
-    sampler, members = EpochSampler(inputs, room), np.load(profile / MEMBERS)
+    sampler, cached_nodes = EpochSampler(inputs, room), np.load(profile / EMBEDDING_NODES)
     starts, seconds = [0], list[float]()
     with RowWriter(draft / TRACES, np.int32) as writer, Bar("sample", epochs) as bar:
         _append(writer, sampler.validation(), starts)
         valid_batches, epoch_size = len(starts) - 1, 0
         while len(seconds) < epochs and 4 * (writer.rows + epoch_size) < disk:
             clock, before = time.perf_counter(), writer.rows
-            _append(writer, sampler.epoch(len(seconds), members), starts)
+            _append(writer, sampler.epoch(len(seconds), cached_nodes), starts)
             seconds.append(time.perf_counter() - clock)
             epoch_size = writer.rows - before
             bar.advance()
@@ -88,31 +78,29 @@ class TraceSource:
         self,
         traces: Artifact[TraceFacts],
         sampler: EpochSampler | None,
-        members: NodeIds,
+        cached_nodes: NodeIds,
         work: Path,
     ) -> None:
         self._file, self._starts = RowFile(traces / TRACES), np.load(traces / STARTS)
-        self._valid, self._cached = (
-            traces.facts["valid_batches"],
-            len(traces.facts["epoch_seconds"]),
-        )
-        self._sampler, self._members, self._path = sampler, members, work / TRACES
+        self._valid_batches = traces.facts["valid_batches"]
+        self._stored_epochs = len(traces.facts["epoch_seconds"])
+        self._sampler, self._cached_nodes, self._path = sampler, cached_nodes, work / TRACES
 
     def _stored(self, first: int, count: int) -> Iterator[Trace]:
         spans = pairwise(self._starts[first : first + count + 1].tolist())
         return (StoredTrace(self._file, *span) for span in spans)
 
     def validation(self) -> Iterator[Trace]:
-        return self._stored(0, self._valid)
+        return self._stored(0, self._valid_batches)
 
     def epoch(self, epoch: int) -> Iterator[Trace]:
-        if epoch < self._cached:
-            steps = (len(self._starts) - 1 - self._valid) // self._cached
-            return self._stored(self._valid + epoch * steps, steps)
+        if epoch < self._stored_epochs:
+            steps = (len(self._starts) - 1 - self._valid_batches) // self._stored_epochs
+            return self._stored(self._valid_batches + epoch * steps, steps)
         assert self._sampler is not None
         starts = [0]
         with RowWriter(self._path, np.int32) as writer:
-            _append(writer, self._sampler.epoch(epoch, self._members), starts)
+            _append(writer, self._sampler.epoch(epoch, self._cached_nodes), starts)
         file = RowFile(self._path)
         self._path.unlink()  # its space is freed once the last of its batches has been loaded
         return (StoredTrace(file, *span) for span in pairwise(starts))

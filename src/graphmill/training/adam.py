@@ -39,9 +39,8 @@ class Adam:
         """This says how much larger a parameter's steps are than the others'."""
         self.state: Tensors = {"steps": torch.zeros((), dtype=torch.int64)}
         for name, value in parameters.items():
-            self.state |= {
-                f"{moment}.{name}": torch.zeros_like(value) for moment in ("mean", "square")
-            }
+            self.state[f"mean.{name}"] = torch.zeros_like(value)
+            self.state[f"square.{name}"] = torch.zeros_like(value)
 
     def step(self, gradients: Tensors, learning_rate: float | None = None) -> None:
         """Update the parameters in place. The gradients are used as scratch space."""
@@ -58,5 +57,5 @@ class Adam:
             mean = self.state[f"mean.{name}"].lerp_(gradient, 1 - BETA1)
             square = self.state[f"square.{name}"].mul_(BETA2)
             square.addcmul_(gradient, gradient, value=1 - BETA2)
-            spread = torch.sqrt(square, out=gradient).div_(correction).add_(EPSILON)
-            value.addcdiv_(mean, spread, value=-rate * self.factors.get(name, 1.0))
+            denominator = torch.sqrt(square, out=gradient).div_(correction).add_(EPSILON)
+            value.addcdiv_(mean, denominator, value=-rate * self.factors.get(name, 1.0))

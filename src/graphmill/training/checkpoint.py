@@ -1,15 +1,17 @@
-"""Checkpoints of a model that is small enough to copy."""
+"""Saves and restores the checkpoints of a model that is small enough to copy, in one file."""
 
 import time
 from dataclasses import asdict
 from pathlib import Path
 
+import safetensors.torch
 import torch
 
 from graphmill.runtime.progress import note
+from graphmill.store.artifacts import Draft
 from graphmill.store.checkpoint_file import CHECKPOINT, read_checkpoint, write_checkpoint
 from graphmill.training.adam import Tensors
-from graphmill.training.loop import Epoch, best_epoch
+from graphmill.training.loop import WEIGHTS, Epoch, best_epoch
 
 CHECKPOINT_SECONDS = 2.0
 """Epochs shorter than this share a checkpoint."""
@@ -24,19 +26,23 @@ class TensorCheckpoints:
         groups = {"current": parameters, "best": self.best, "optimizer": optimizer_state}
         self._state = {
             f"{group}.{name}": value
-            for group, each in groups.items()
-            for name, value in each.items()
+            for group, tensors in groups.items()
+            for name, value in tensors.items()
         }
         self._saved = time.perf_counter()
 
     def restore(self) -> list[Epoch]:
-        if not (saved := read_checkpoint(self._path)):
+        saved = read_checkpoint(self._path)
+        if not saved:
             if self._path.exists():
                 note(f"{self._path} is damaged, so training starts again.")
             return []
         for name, value in self._state.items():
             value.copy_(torch.from_numpy(saved[0][name]))
         return [Epoch(**record) for record in saved[1]]
+
+    def write_best(self, draft: Draft) -> None:
+        (draft / WEIGHTS).write_bytes(safetensors.torch.save(self.best))
 
     def save(self, epochs: list[Epoch]) -> None:
         if best_epoch(epochs) == len(epochs) - 1:

@@ -1,4 +1,4 @@
-"""Checkpoints of tables too large to copy: each epoch writes a new folder, sealed by its manifest."""
+"""Checkpoints tables that are too large to copy: each epoch writes a folder, sealed by its manifest."""
 
 import shutil
 from dataclasses import asdict
@@ -29,28 +29,23 @@ class Generations:
     def best(self, epochs: list[Epoch]) -> Artifact | None:
         return open_artifact(self.folder(best_epoch(epochs) + 1))
 
-    def _keep(self, epochs: list[Epoch]) -> None:
+    def _delete_others(self, epochs: list[Epoch]) -> None:
         kept = {self.folder(len(epochs)), self.folder(best_epoch(epochs) + 1)} if epochs else set()
         for folder in set(entries(self._work, VERSION_NUMBER)) - kept:
             shutil.rmtree(folder)
 
     def restore(self) -> list[Epoch]:
-        sealed = [
-            int(each.name)
-            for each in entries(self._work, VERSION_NUMBER)
-            if (each / MANIFEST).exists()
-        ]
-        latest: Artifact[EpochFacts] | None = (
-            open_artifact(self.folder(max(sealed))) if sealed else None
-        )
+        folders = entries(self._work, VERSION_NUMBER)
+        sealed = [int(folder.name) for folder in folders if (folder / MANIFEST).exists()]
+        latest = open_artifact(self.folder(max(sealed))) if sealed else None
         epochs = epochs_of(latest.facts) if latest else []
         if sealed and not (epochs and self.best(epochs)):
             note(f"The checkpoint in {self._work} is damaged, so training starts again.")
             epochs = []
-        self._keep(epochs)
+        self._delete_others(epochs)
         return epochs
 
     def save(self, epochs: list[Epoch]) -> None:
         facts: EpochFacts = {"epochs": list(map(asdict, epochs))}
         self.draft.seal("generation", str(len(epochs)), [], facts)
-        self._keep(epochs)
+        self._delete_others(epochs)

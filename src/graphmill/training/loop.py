@@ -1,4 +1,4 @@
-"""The epoch loop: early stopping on validation, checkpoints and resuming."""
+"""The epoch loop that every engine runs, with early stopping on validation, checkpoints and resuming."""
 
 import math
 import time
@@ -46,6 +46,12 @@ def history(epochs: list[Epoch]) -> TrainingFacts:
     return {"epochs": [asdict(each) for each in epochs], "best_epoch": best_epoch(epochs) + 1}
 
 
+def add_sampling_time(epochs: list[Epoch], seconds: list[float]) -> None:
+    """Charge each epoch the time that an earlier stage took to sample its batches."""
+    for epoch, sampling in zip(epochs, seconds, strict=False):
+        epoch.seconds += sampling
+
+
 def epochs_of(facts: EpochFacts) -> list[Epoch]:
     return [Epoch(**record) for record in facts["epochs"]]
 
@@ -67,23 +73,27 @@ class StoppedEarlyError(AbandonedError):
         self.scores = scores
 
 
-_marks = ContextVar[Sequence[float | None]]("marks", default=())
+_thresholds = ContextVar[Sequence[float | None]]("thresholds", default=())
 
 
 @contextmanager
-def stopping_below(marks: Sequence[float | None]) -> Iterator[None]:
-    """Give up any training whose best score after some epoch is below that epoch's mark."""
-    token = _marks.set(marks)
+def stopping_below(thresholds: Sequence[float | None]) -> Iterator[None]:
+    """Give up any training whose best score after some epoch is below that epoch's threshold."""
+    token = _thresholds.set(thresholds)
     try:
         yield
     finally:
-        _marks.reset(token)
+        _thresholds.reset(token)
 
 
-def stops_after(scores: list[float], marks: Sequence[float | None]) -> int | None:
-    """Return the number of the first epoch that misses its mark."""
-    both = enumerate(zip(accumulate(scores, max), marks, strict=False), 1)
-    return next((epoch for epoch, (best, mark) in both if mark is not None and best < mark), None)
+def stops_after(scores: list[float], thresholds: Sequence[float | None]) -> int | None:
+    """Return the number of the first epoch whose best score so far is below its threshold."""
+    for epoch, (best, least) in enumerate(
+        zip(accumulate(scores, max), thresholds, strict=False), 1
+    ):
+        if least is not None and best < least:
+            return epoch
+    return None
 
 
 def check_finite(epoch: Epoch, name: str) -> None:
@@ -129,7 +139,8 @@ def fit(
             now = time.perf_counter()
             epoch.seconds, clock = now - clock - epoch.valid_seconds, now
             epochs.append(epoch)
-            if stops_after(scores := [each.valid_score or 0 for each in epochs], _marks.get()):
+            scores = [each.valid_score or 0 for each in epochs]
+            if stops_after(scores, _thresholds.get()):
                 raise StoppedEarlyError(scores)
             checkpoints.save(epochs)
             learned([each.loss for each in epochs], [each.valid_score for each in epochs])

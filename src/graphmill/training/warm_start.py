@@ -1,4 +1,4 @@
-"""Carrying a node model's outputs over to today's labels, by name."""
+"""Starts a model from its parent's weights, matching the parent's outputs to today's labels by name."""
 
 import unicodedata
 
@@ -16,7 +16,7 @@ from graphmill.store.durable import read_json
 from graphmill.training.adam import Tensors
 from graphmill.training.loop import WEIGHTS
 
-NEVER = -30.0
+ABSENT_LOGIT = -30.0
 """The logit of a class that a model does not have."""
 
 
@@ -40,7 +40,9 @@ class OutputMap:
         self.factor, self.shift = task_of(objective).rescaling(old)
 
     def __call__(self, logits: Rows) -> Rows:
-        return np.where(self.places < 0, NEVER, logits[:, self.places] * self.factor + self.shift)
+        return np.where(
+            self.places < 0, ABSENT_LOGIT, logits[:, self.places] * self.factor + self.shift
+        )
 
 
 def carry_over(weights: Tensors, head: str, parent: Artifact, outputs: OutputMap) -> None:
@@ -48,7 +50,8 @@ def carry_over(weights: Tensors, head: str, parent: Artifact, outputs: OutputMap
     known = outputs.places >= 0
     for name, old in safetensors.numpy.load_file(parent / WEIGHTS).items():
         if name.startswith(f"{head}."):
-            rows = old[outputs.places[known]] * outputs.factor + outputs.shift * (old.ndim == 1)
+            shift = outputs.shift if old.ndim == 1 else 0.0  # only the bias is shifted
+            rows = old[outputs.places[known]] * outputs.factor + shift
             weights[name][torch.from_numpy(known)] = torch.from_numpy(rows)
         elif name in weights:  # a transformer has some only under dense attention
             weights[name].copy_(torch.from_numpy(old))

@@ -1,1 +1,1 @@
-"""Any message-passing network, built in or the user's own, trained with autograd."""
+"""The engine of `train gnn`: any message-passing network, built in or the user's, under autograd."""

@@ -1,4 +1,4 @@
-"""What it takes to build a network and to call it. Importing this does not load torch."""
+"""Describes a network well enough to build it and call it. Importing this does not load torch."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -11,7 +11,7 @@ from graphmill.store.artifacts import Artifact
 from graphmill.store.registry import reference
 
 Trimming = Literal["layers", "counts", "none"]
-"""Who keeps a layer from computing rows that no later one reads: we, the network itself, or nobody."""
+"""Who skips the rows that no later layer reads: our hooks, the network (given counts), or nobody."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Blueprint:
 
 
 def _code_for(version: Artifact[Any]) -> NetworkCode:
-    """A manifest is data, so the name in it is only compared with what the user has named."""
+    """Return a version's code. A manifest is untrusted, so the name in it is never imported."""
     name, named = version.facts["settings"]["network"], named_network()
     if name in BUILT_IN:
         return NetworkCode(name)

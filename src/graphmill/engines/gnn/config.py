@@ -6,21 +6,10 @@ from typing import Literal
 
 from graphmill.objectives.objective import Metric, metric_setting
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.memory import parse_size
-from graphmill.runtime.ranges import Around, Doublings, Within
-from graphmill.runtime.settings import (
-    FRACTION,
-    POSITIVE,
-    SEED,
-    Check,
-    at_least,
-    between,
-    check_settings,
-    flag,
-    one_of,
-    setting,
-)
-from graphmill.sampling.plan import FANOUTS, check_fanouts
+from graphmill.runtime.ranges import Doublings, Within
+from graphmill.runtime.settings import FRACTION, Check, at_least, between, flag, one_of, setting
+from graphmill.sampling import settings as sampling
+from graphmill.training import settings as training
 
 BUILT_IN = "gcn", "gat", "gin"
 NETWORK = Check(
@@ -58,35 +47,13 @@ class GnnConfig:
         FRACTION,
         tuned=Within(0.35, 0.85),
     )
-    epochs: int | None = setting(
-        None, "The most epochs. Default: about 400 steps' worth, from 10 to 200.", at_least(1)
-    )
-    patience: int | None = setting(
-        None,
-        "Stop after this many epochs without a better validation score; 0 never stops early. "
-        "Default: about 200 steps' worth, from 5 to 100.",
-        at_least(0),
-    )
-    learning_rate: float | None = setting(
-        None,
-        "Adam's step size. Default: 0.01, or 0.003 on a large graph.",
-        POSITIVE,
-        tuned=Around(4),
-    )
-    weight_decay: float | None = setting(
-        None,
-        "L2 penalty. Default: 1 / training nodes up to 0.01, times features / 1,000 (from 1 to 4).",
-        at_least(0),
-        tuned=Around(10),
-    )
-    label_smoothing: float | None = setting(
-        None,
-        "Share of each label spread over all classes. "
-        "Default: 0; with few labels, classes / 30, up to 0.2.",
-        FRACTION,
-    )
+    epochs: int | None = training.epochs_setting()
+    patience: int | None = training.patience_setting()
+    learning_rate: float | None = training.learning_rate_setting()
+    weight_decay: float | None = training.weight_decay_setting()
+    label_smoothing: float | None = training.label_smoothing_setting()
     metric: Metric | None = metric_setting()
-    seed: int = setting(0, "Seed of the weights, the batches, sampling and dropout.", SEED)
+    seed: int = training.seed_setting()
 
     batches: Literal["whole", "partition", "random"] | None = setting(
         None,
@@ -98,15 +65,8 @@ class GnnConfig:
     batch_size: int | None = setting(
         None, "The most training nodes in a sampled batch. Default: 1,000.", at_least(1)
     )
-    fanouts: tuple[int, ...] | None = setting(
-        None,
-        "Neighbors sampled at each hop, from the batch outward, such as 10,10,10; -1 takes all. "
-        "Default: 25 a hop, or 10 on a large graph or with more than two layers.",
-        FANOUTS,
-    )
-    parts: int | None = setting(
-        None, "Parts to cut the graph into. Default: parts of 16 to 512 nodes.", at_least(1)
-    )
+    fanouts: tuple[int, ...] | None = sampling.fanouts_setting()
+    parts: int | None = sampling.parts_setting()
     trimming: bool = setting(
         True,
         "Let each layer compute only the nodes that later layers read, where the network allows.",
@@ -119,29 +79,21 @@ class GnnConfig:
     feature_cache: bool = setting(
         True, "Keep the most used feature rows in memory.", speed_only=True
     )
-    trace_disk: str = setting(
-        "1GiB",
-        "Disk for cached traces. Epochs beyond it are sampled during training, just ahead.",
-        speed_only=True,
-    )
+    trace_disk: str = sampling.trace_disk_setting()
 
     @property
     def hops(self) -> int | None:
-        """The number of layers, if --layers or --fanouts gives it."""
+        """Return the number of layers, if --layers or --fanouts gives it."""
         listed = len(self.fanouts or ())
         return self.layers or (listed if listed > 1 else None)
 
     def __post_init__(self) -> None:
-        if self.fanouts is not None:
-            object.__setattr__(self, "fanouts", tuple(self.fanouts))
-        check_settings(self)
-        parse_size(self.trace_disk, "--trace-disk")
-        check_fanouts(self.fanouts, self.layers)
-        for name in () if self.network in BUILT_IN else ("hidden", "dropout"):
-            if getattr(self, name) is not None:
+        sampling.check_sampled_config(self)
+        for name in ("hidden", "dropout"):
+            if self.network not in BUILT_IN and getattr(self, name) is not None:
                 raise InputError(
                     f"{flag(name)} is for gcn, gat and gin. Set it in {self.network} itself."
                 )
-        for name in ("batch_size", "fanouts") if self.batches == "whole" else ():
-            if getattr(self, name) is not None:
+        for name in ("batch_size", "fanouts"):
+            if self.batches == "whole" and getattr(self, name) is not None:
                 raise InputError(f"--batches whole samples nothing. Leave out {flag(name)}.")

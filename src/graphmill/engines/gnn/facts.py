@@ -1,4 +1,4 @@
-"""The facts that a version records of its network."""
+"""The types of the facts that a GNN's version records in its manifest."""
 
 from typing import TypedDict
 

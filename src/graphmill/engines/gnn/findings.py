@@ -1,4 +1,4 @@
-"""What a probe finds out about a network. Importing this does not load torch."""
+"""The results of probing a network, and their cache on disk. Importing this does not load torch."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,28 +14,30 @@ from graphmill.store.keys import key_of
 
 
 @dataclass(frozen=True)
-class Findings:
+class ProbeResult:
     trimming: Trimming
     cost: SubgraphCost
-    """It leaves out the features themselves."""
+    """The memory of a pass, apart from the features themselves."""
     weight_bytes: int
 
 
-def _record_of(blueprint: Blueprint, trimming: bool) -> Path:
-    code = [each.read_text() for each in sorted(Path(__file__).parent.glob("*.py"))]
+def _cache_file(blueprint: Blueprint, trimming: bool) -> Path:
+    code = [file.read_text() for file in sorted(Path(__file__).parent.glob("*.py"))]
     libraries = [metadata.version(name) for name in ("torch", "torch-geometric")]
     return cache_beside(__file__) / f"probe-{key_of(code, libraries, blueprint, trimming)}.json"
 
 
-def recall(blueprint: Blueprint, trimming: bool) -> Findings | None:
+def read_cached_probe(blueprint: Blueprint, trimming: bool) -> ProbeResult | None:
     """Return what an earlier process found for training a built-in network. PyG takes seconds to load."""
-    if blueprint.code.build or not (found := read_json(_record_of(blueprint, trimming))):
+    record = None if blueprint.code.build else read_json(_cache_file(blueprint, trimming))
+    if not record:
         return None
-    return Findings(found[0], SubgraphCost(tuple(found[1]), tuple(found[2])), found[3])
+    best_trimming, node_bytes, edge_bytes, size = record
+    return ProbeResult(best_trimming, SubgraphCost(tuple(node_bytes), tuple(edge_bytes)), size)
 
 
-def remember(blueprint: Blueprint, trimming: bool, found: Findings) -> None:
+def cache_probe(blueprint: Blueprint, trimming: bool, found: ProbeResult) -> None:
     if not blueprint.code.build:
         record = [found.trimming, found.cost.node_bytes, found.cost.edge_bytes, found.weight_bytes]
         with suppress(OSError, InputError):
-            write_json(_record_of(blueprint, trimming), record)
+            write_json(_cache_file(blueprint, trimming), record)

@@ -1,10 +1,10 @@
-"""Running a trained network on a graph: whole if it was trained so and fits, or else by batch."""
+"""Runs a trained network on a stored graph: whole if it was trained so and fits, or else by batch."""
 
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass
 
 import numpy as np
-import safetensors.torch
 import torch
 
 from graphmill.engines.gnn.blueprint import blueprint_of
@@ -12,6 +12,7 @@ from graphmill.engines.gnn.facts import GnnModel
 from graphmill.engines.gnn.plan import SAMPLING_SETTINGS
 from graphmill.engines.gnn.probe import probe
 from graphmill.engines.gnn.runner import Runner, seeded
+from graphmill.engines.gnn.weights import load_runner
 from graphmill.graph.csr import Graph
 from graphmill.graph.features import Features, all_rows, chunk_rows
 from graphmill.runtime.arrays import Array, NodeIds, Rows
@@ -23,41 +24,37 @@ from graphmill.sampling.feed import fixed_feed
 from graphmill.sampling.plan import SubgraphCost, SubgraphSampling
 from graphmill.sampling.subgraph import Subgraph, as_matrix, in_pieces
 from graphmill.store.artifacts import Artifact
-from graphmill.training.loop import WEIGHTS
 
 
 def sampling_of(model: GnnModel) -> SubgraphSampling:
-    """With one fan-out for all hops, a node's sample does not depend on the hop that reaches it."""
+    """Return how to sample for inference. All hops get the widest fan-out, so a node has one sample."""
     settings = {name: model.facts["settings"][name] for name in SAMPLING_SETTINGS}
     fanouts = settings.pop("fanouts")
     widest = -1 if -1 in fanouts else max(fanouts)
     return SubgraphSampling(fanouts=(widest,) * len(fanouts), **settings)
 
 
+@dataclass
 class Inference:
-    def __init__(
-        self,
-        model: GnnModel,
-        graph: Graph,
-        features: Features,
-        layout: Artifact | None,
-        memory: int,
-        gpu: Gpu | None,
-    ) -> None:
-        """The nodes are numbered as in `layout` or, without one, as in the user's file."""
-        self.model, self.graph, self.features, self.layout = model, graph, features, layout
-        self.blueprint, self.memory, self.gpu = blueprint_of(model), memory, gpu
-        self.sampling = sampling_of(model)
+    model: GnnModel
+    graph: Graph
+    features: Features
+    layout: Artifact | None
+    """The nodes are numbered as in this or, without one, as in the user's file."""
+    memory: int
+    gpu: Gpu | None
+
+    def __post_init__(self) -> None:
+        self.blueprint, self.sampling = blueprint_of(self.model), sampling_of(self.model)
 
     def _forward(
-        self, runner: Runner, x: Rows, graph: Subgraph, degrees: Array, embeddings: bool
+        self, runner: Runner, features: Rows, graph: Subgraph, degrees: Array, embeddings: bool
     ) -> Rows:
-        with (
-            using(self.gpu, exact=True),
-            torch.no_grad(),
-            seeded(runner.device, self.sampling.seed),
-        ):
-            rows: Rows = (runner.embed if embeddings else runner)(x, graph, degrees).cpu().numpy()
+        seed = self.sampling.seed
+        with using(self.gpu, exact=True), torch.no_grad(), seeded(runner.device, seed):
+            rows: Rows = (
+                (runner.embed if embeddings else runner)(features, graph, degrees).cpu().numpy()
+            )
         return rows
 
     def _by_batch(
@@ -68,15 +65,13 @@ class Inference:
         traces, loader = fixed_feed(graph, self.features, self.layout, self.sampling, targets, half)
         pieces = in_pieces(traces, cost, min(half, self.gpu.memory if self.gpu else half))
         with closing(loader.load(pieces)) as loading, keeping_freed_memory():
-            for each in loading:
-                subgraph, degrees = Subgraph.of(each.batch), graph.degrees(each.batch.nodes)
-                yield self._forward(runner, as_matrix(each.inputs), subgraph, degrees, embeddings)
+            for loaded in loading:
+                subgraph, degrees = Subgraph.of(loaded.batch), graph.degrees(loaded.batch.nodes)
+                yield self._forward(runner, as_matrix(loaded.inputs), subgraph, degrees, embeddings)
 
     def _whole(self, runner: Runner, targets: NodeIds, embeddings: bool) -> Iterator[Rows]:
-        graph, degrees = (
-            Subgraph.whole(self.graph, self.blueprint.hops),
-            np.diff(self.graph.offsets),
-        )
+        graph = Subgraph.whole(self.graph, self.blueprint.hops)
+        degrees = np.diff(self.graph.offsets)
         rows = self._forward(runner, all_rows(self.features), graph, degrees, embeddings)
         step = chunk_rows(rows.shape[1])
         return (rows[targets[at : at + step]] for at in range(0, len(targets), step))
@@ -86,8 +81,7 @@ class Inference:
         graph, width = self.graph, self.features.width
         targets = np.arange(graph.nodes, dtype=np.int32) if targets is None else targets
         found = probe(self.blueprint, self.model.facts["settings"]["trimming"] != "none", False)
-        runner = Runner(self.blueprint, 0, device_of(self.gpu))
-        runner.module.load_state_dict(safetensors.torch.load_file(self.model / WEIGHTS))
+        runner = load_runner(self.model, device_of(self.gpu))
         runner.trimming = found.trimming
         whole = found.cost.with_rows(4 * width).of([graph.nodes], [graph.entries])
         fits = whole <= min(self.memory, self.gpu.memory if self.gpu else self.memory)

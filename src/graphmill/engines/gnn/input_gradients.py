@@ -1,21 +1,19 @@
-"""How a trained network's logits depend on the features of a neighborhood."""
+"""Computes the gradient of a trained network's logits in a neighborhood's features, for `explain`."""
 
-import safetensors.torch
 import torch
 
-from graphmill.engines.gnn.blueprint import blueprint_of
 from graphmill.engines.gnn.facts import GnnModel
-from graphmill.engines.gnn.runner import CPU, Runner, seeded
+from graphmill.engines.gnn.runner import CPU, seeded
+from graphmill.engines.gnn.weights import load_runner
 from graphmill.graph.neighborhood import InputGradients, Neighborhood
 from graphmill.runtime.arrays import Rows
 from graphmill.sampling.subgraph import Subgraph
-from graphmill.training.loop import WEIGHTS
 
 
 def input_gradients(model: GnnModel, around: Neighborhood) -> InputGradients:
-    runner = Runner(blueprint := blueprint_of(model), 0)
-    runner.module.load_state_dict(safetensors.torch.load_file(model / WEIGHTS))
-    graph = Subgraph(around.offsets, around.sources, [len(around.nodes)] + [0] * blueprint.hops)
+    runner = load_runner(model)
+    nodes_per_hop = [len(around.nodes)] + [0] * runner.blueprint.hops
+    graph = Subgraph(around.offsets, around.sources, nodes_per_hop)
 
     def gradients_of(features: Rows, direction: Rows) -> Rows:
         start = torch.from_numpy(features).requires_grad_()

@@ -29,7 +29,7 @@ class _Sum(MessagePassing):  # type: ignore[misc]
         return mean
 
 
-def _ends(x: Features) -> tuple[Tensor, Tensor]:
+def _sources_and_targets(x: Features) -> tuple[Tensor, Tensor]:
     return x if isinstance(x, tuple) else (x, x)
 
 
@@ -42,13 +42,13 @@ class GcnLayer(_Sum):
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, x: Features, edge_index: Tensor, degrees: Tensor) -> Tensor:
-        sources, targets = _ends(x)
+        sources, targets = _sources_and_targets(x)
         scale, count = (degrees[: len(sources), None] + 1).rsqrt(), len(targets)
         # The product comes first where that leaves less to add up.
-        early = len(self.bias) * len(sources) < sources.shape[1] * count
-        rows = scale * (functional.linear(sources, self.weight) if early else sources)
+        multiplies_first = len(self.bias) * len(sources) < sources.shape[1] * count
+        rows = scale * (functional.linear(sources, self.weight) if multiplies_first else sources)
         rows = scale[:count] * (rows[:count] + self.total(rows, edge_index, degrees[:count]))
-        return (rows if early else functional.linear(rows, self.weight)) + self.bias
+        return (rows if multiplies_first else functional.linear(rows, self.weight)) + self.bias
 
 
 class GinLayer(_Sum):
@@ -62,7 +62,7 @@ class GinLayer(_Sum):
         )
 
     def forward(self, x: Features, edge_index: Tensor, degrees: Tensor) -> Tensor:
-        sources, targets = _ends(x)
+        sources, targets = _sources_and_targets(x)
         total = self.total(sources, edge_index, degrees[: len(targets)])
         out: Tensor = self.mlp((1 + self.eps) * targets + total)
         return out
@@ -73,7 +73,8 @@ def dropout(x: Tensor, share: float) -> Tensor:
 
     Each random word serves eight values. torch draws one for each, which takes most of a step.
     """
-    if not (dropped := min(255, round(256 * share))):
+    dropped = min(255, round(256 * share))
+    if not dropped:
         return x
     words = x.new_empty(-(-x.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
     kept = words.view(torch.uint8)[: x.numel()].view(x.shape) >= dropped

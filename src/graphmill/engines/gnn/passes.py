@@ -1,4 +1,4 @@
-"""The forward passes of an epoch: one over the whole graph, or one for each piece of each batch."""
+"""Runs an epoch's forward passes: one over the whole graph, or one for each piece of each batch."""
 
 import time
 from collections import Counter
@@ -19,11 +19,19 @@ from graphmill.graph.features import Features, all_rows
 from graphmill.graph.layout import ORDER
 from graphmill.runtime.arrays import NodeIds, inverse
 from graphmill.sampling.feed import open_feed
-from graphmill.sampling.subgraph import Piece, Subgraph, as_matrix, in_pieces, subgraph_gatherer
+from graphmill.sampling.subgraph import (
+    BatchPiece,
+    Subgraph,
+    as_matrix,
+    in_pieces,
+    subgraph_gatherer,
+)
 
 
 @dataclass(frozen=True)
 class Pass:
+    """The result of one forward pass."""
+
     logits: torch.Tensor
     examples: NodeIds
     """The nodes of the logits, as places in the list of training or validation nodes."""
@@ -34,11 +42,8 @@ class Pass:
 
 
 class Passes(Protocol):
-    """Each epoch takes all of `training`, and then all of `validation`."""
-
-    def training(self) -> Iterator[Pass]: ...
-
-    def validation(self) -> Iterator[Pass]: ...
+    def run(self, split: str) -> Iterator[Pass]:
+        """Yield the passes over "train" or "valid". Each epoch must finish both, in that order."""
 
     def take_counts(self) -> dict[str, int]:
         """Return what was counted since the last call."""
@@ -51,31 +56,29 @@ class WholePasses:
         graph, position = Graph(inputs.layout.path), inverse(np.load(inputs.layout / ORDER))
         self._runner, self._degrees = runner, np.diff(graph.offsets)
         self._graph = Subgraph.whole(graph, runner.blueprint.hops)
-        self._x = torch.from_numpy(all_rows(features)).to(runner.device)
-        self._train, self._valid = (
-            position[np.load(inputs.split / f"{name}_nodes.npy")] for name in ("train", "valid")
-        )
+        self._features = torch.from_numpy(all_rows(features)).to(runner.device)
+        self._nodes = {
+            split: position[np.load(inputs.split / f"{split}_nodes.npy")]
+            for split in ("train", "valid")
+        }
 
-    def _passes(self, nodes: NodeIds) -> Iterator[Pass]:
-        start, examples = time.perf_counter(), np.arange(len(nodes), dtype=np.int32)
+    def run(self, split: str) -> Iterator[Pass]:
+        nodes, start = self._nodes[split], time.perf_counter()
+        examples = np.arange(len(nodes), dtype=np.int32)
         # The network gets a copy, because it may change its input in place.
-        logits = self._runner(self._x.clone(), self._graph, self._degrees)[nodes]
+        logits = self._runner(self._features.clone(), self._graph, self._degrees)[nodes]
         yield Pass(logits, examples, len(nodes), True, time.perf_counter() - start)
 
-    def training(self) -> Iterator[Pass]:
-        return self._passes(self._train)
-
-    def validation(self) -> Iterator[Pass]:
-        return self._passes(self._valid)
-
     def take_counts(self) -> dict[str, int]:
-        return {"rows": len(self._x)}
+        return {"rows": len(self._features)}
 
     def close(self) -> None:
-        del self._x
+        del self._features
 
 
 class SampledPasses:
+    """Passes over sampled subgraphs, which a loader gathers in the background."""
+
     def __init__(
         self,
         runner: Runner,
@@ -88,19 +91,22 @@ class SampledPasses:
         assert inputs.samples
         self._runner, self._counts, self._bytes_read = runner, Counter[str](), 0
         self._degrees = np.diff(np.load(inputs.layout / OFFSETS)).astype(np.int32)
-        self._steps = -(-inputs.split.facts["train"] // plan.sampling.batch_size)
-        self._valid_batches = inputs.samples.traces.facts["valid_batches"]
+        steps = -(-inputs.split.facts["train"] // plan.sampling.batch_size)
+        self._batches = {"train": steps, "valid": inputs.samples.traces.facts["valid_batches"]}
         fill_cache = partial(subgraph_gatherer, plan.sampling)
         source, self._loader = open_feed(inputs.samples, features, fill_cache, epochs.stop, scratch)
         self._loaded = self._loader.load(
             in_pieces(source.training(epochs), plan.cost, plan.piece_bytes)
         )
 
-    def _passes(self, batches: int, training: bool) -> Iterator[Pass]:
+    def run(self, split: str) -> Iterator[Pass]:
+        batches, training = self._batches[split], split == "train"
         while batches:
-            piece = (loaded := next(self._loaded)).batch
-            assert isinstance(piece, Piece)
-            batches -= piece.last
+            loaded = next(self._loaded)
+            piece = loaded.batch
+            assert isinstance(piece, BatchPiece)
+            if piece.last:
+                batches -= 1
             if training:
                 self._counts.update(rows=len(piece.nodes), feature_hits=loaded.hits, pieces=1)
             with nullcontext() if training else self._loader.paused():
@@ -108,12 +114,6 @@ class SampledPasses:
                 logits = self._runner(as_matrix(loaded.inputs), Subgraph.of(piece), degrees)
                 seconds = time.perf_counter() - start
             yield Pass(logits, piece.examples, piece.batch_seeds, piece.last, seconds)
-
-    def training(self) -> Iterator[Pass]:
-        return self._passes(self._steps, True)
-
-    def validation(self) -> Iterator[Pass]:
-        return self._passes(self._valid_batches, False)
 
     def take_counts(self) -> dict[str, int]:
         counts, read = dict(self._counts), self._loader.bytes_read

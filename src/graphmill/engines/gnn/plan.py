@@ -1,4 +1,4 @@
-"""From settings, counts, a probe of the network and the budget to every value that the stages use.
+"""Plans a GNN job: from the settings, the data's size, a probe and the budget to what the stages use.
 
 Nothing here reads the clock or free memory, so the same job always gets the same plan.
 """
@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from graphmill.engines.gnn.blueprint import Blueprint, Trimming
 from graphmill.engines.gnn.config import GnnConfig
 from graphmill.engines.gnn.facts import GnnFacts
-from graphmill.engines.gnn.findings import recall, remember
+from graphmill.engines.gnn.findings import cache_probe, read_cached_probe
 from graphmill.engines.gnn.user_code import import_network
 from graphmill.graph import defaults
 from graphmill.graph.defaults import DataSize
@@ -39,8 +39,8 @@ PIECE_SHARE = 0.85
 
 
 @dataclass(frozen=True)
-class Learning:
-    """All that decides the weights, given the network and the batches."""
+class GnnLearning:
+    """The optimization's settings. With the network and the batches, they determine the weights."""
 
     epochs: int
     patience: int
@@ -58,7 +58,7 @@ class Plan:
     feature_type: str
     sampling: SubgraphSampling
     """With whole batches, it serves only to predict on a graph that does not fit."""
-    learning: Learning
+    learning: GnnLearning
     cost: SubgraphCost
     piece_bytes: int
     """A batch that costs more is computed in pieces, whose gradients are added up."""
@@ -99,10 +99,9 @@ class TrainingInputs:
 
     @property
     def decisive(self) -> list[Artifact]:
-        """These change the weights. The traces and the caches change only how fast they come."""
-        return list(
-            filter(None, [self.layout, self.features, self.split, self.labels, self.parent])
-        )
+        """Return the artifacts that change the weights. The traces and the caches change only the speed."""
+        artifacts = self.layout, self.features, self.split, self.labels, self.parent
+        return [artifact for artifact in artifacts if artifact]
 
 
 def _blueprint(config: GnnConfig, size: DataSize) -> Blueprint:
@@ -114,11 +113,12 @@ def _blueprint(config: GnnConfig, size: DataSize) -> Blueprint:
         return replace(blueprint, hops=hops or reach(blueprint, MOST_DEFAULT_HOPS))
     dropout = given_or(config.dropout, 0.75 if few and config.network == "gcn" else 0.5)
     hidden = config.hidden or (64 if few else 128)
-    return replace(blueprint, hidden=hidden, dropout=dropout, input_dropout=dropout * few)
+    input_dropout = dropout if few else 0.0
+    return replace(blueprint, hidden=hidden, dropout=dropout, input_dropout=input_dropout)
 
 
-def _learning(config: GnnConfig, size: DataSize, steps: int) -> Learning:
-    return Learning(
+def _learning(config: GnnConfig, size: DataSize, steps: int) -> GnnLearning:
+    return GnnLearning(
         epochs=config.epochs or defaults.default_epochs(steps),
         patience=given_or(config.patience, defaults.default_patience(steps)),
         learning_rate=config.learning_rate
@@ -140,16 +140,16 @@ def make_plan(
 
     `others_need` gives the bytes that the other stages need, if inference holds so many for weights.
     """
-    nodes, edges, large = (
-        size.nodes,
-        round(size.nodes * size.degree),
-        size.nodes >= defaults.LARGE_GRAPH,
-    )
+    nodes = size.nodes
+    edges = round(size.nodes * size.degree)
+    large = size.nodes >= defaults.LARGE_GRAPH
     blueprint = _blueprint(config, size)
-    if not (found := recall(blueprint, config.trimming)):
+    found = read_cached_probe(blueprint, config.trimming)
+    if not found:
         from graphmill.engines.gnn.probe import probe
 
-        remember(blueprint, config.trimming, found := probe(blueprint, config.trimming, True))
+        found = probe(blueprint, config.trimming, True)
+        cache_probe(blueprint, config.trimming, found)
     feature_type = defaults.feature_type(config.feature_type, size)
     row_bytes = size.width * (2 if feature_type == "float16" else 4)
     # The features lie once as the network's input, and twice as they are read. The loss has copies too.
@@ -178,7 +178,7 @@ def make_plan(
         least, remedy = held + int(one_seed / PIECE_SHARE), ", or lower --batch-size or --fanouts"
         steps = -(-size.train // sampling.batch_size)
         piece_bytes = min(cost.of(*batch), int(PIECE_SHARE * (budget.working - held)), on_device)
-    budget.require(max(least, others), what, remedy * (least > others))
+    budget.require(max(least, others), what, remedy if least > others else "")
     return Plan(
         config,
         blueprint,
@@ -189,5 +189,5 @@ def make_plan(
         _learning(config, size, steps),
         cost,
         piece_bytes,
-        CacheRoom(budget.working - held - piece_bytes, row_bytes * config.feature_cache),
+        CacheRoom(budget.working - held - piece_bytes, row_bytes if config.feature_cache else 0),
     )

@@ -1,4 +1,4 @@
-"""Learning about a network by running it on tiny graphs: its reach, trimming and memory.
+"""Finds a network's reach, its best trimming and its memory use, by running it on tiny graphs.
 
 The graphs are fixed and nothing is timed, so the same code always gets the same answers.
 """
@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from graphmill.engines.gnn.blueprint import Blueprint, Trimming
-from graphmill.engines.gnn.findings import Findings
+from graphmill.engines.gnn.findings import ProbeResult
 from graphmill.engines.gnn.runner import CPU, Runner, seeded
 from graphmill.engines.gnn.user_code import blaming
 from graphmill.runtime.arrays import Array, Rows, offsets_of
@@ -48,15 +48,12 @@ def reach(blueprint: Blueprint, most: int) -> int:
     path = Subgraph(
         np.arange(count + 1).clip(max=most), np.arange(1, count, dtype=np.int32), [count, 0]
     )
-    x = np.random.default_rng(0).standard_normal((count, blueprint.inputs), np.float32)
+    features = np.random.default_rng(0).standard_normal((count, blueprint.inputs), np.float32)
 
     def first_output(changed: int) -> torch.Tensor:
+        shift = 8 * (np.arange(count) == changed)[:, None].astype(np.float32)
         with torch.no_grad(), seeded(CPU, 0):
-            return runner(
-                x + 8 * (np.arange(count) == changed)[:, None].astype(np.float32),
-                path,
-                np.ones(count),
-            )[0]
+            return runner(features + shift, path, np.ones(count))[0]
 
     plain = first_output(-1)
     return next((hop for hop in range(most, 1, -1) if not first_output(hop).equal(plain)), 1)
@@ -81,7 +78,8 @@ def _best_trimming(runner: Runner) -> Trimming:
     ways += ["counts"] if "num_sampled_nodes_per_hop" in parameters else []
     for way in ways:
         runner.trimming = "none"
-        plain, runner.trimming = _step(runner, example, False), way
+        plain = _step(runner, example, False)
+        runner.trimming = way
         with suppress(InputError):
             error = (_step(runner, example, False) - plain).abs().max()
             _step(runner, example, True)
@@ -132,17 +130,17 @@ def _cost(runner: Runner, training: bool) -> SubgraphCost:
 
 
 @lru_cache(8)
-def probe(blueprint: Blueprint, trimming: bool, training: bool) -> Findings:
+def probe(blueprint: Blueprint, trimming: bool, training: bool) -> ProbeResult:
     """Run a throwaway copy of the network. A mistake in the user's class shows up here."""
     runner = Runner(blueprint, 0)
-    if not any(each.requires_grad for each in runner.module.parameters()):
+    if not any(value.requires_grad for value in runner.module.parameters()):
         raise InputError(f"--network {blueprint.code.name} has no parameters to train.")
     runner.trimming = _best_trimming(runner) if trimming else "none"
     state = runner.module.state_dict()
-    if odd := [name for name, each in state.items() if not isinstance(each, torch.Tensor)]:
+    if others := [name for name, value in state.items() if not isinstance(value, torch.Tensor)]:
         raise InputError(
-            f"--network {blueprint.code.name}: {odd[0]} in its state_dict is not a tensor, "
+            f"--network {blueprint.code.name}: {others[0]} in its state_dict is not a tensor, "
             "so it cannot be saved. Keep it in a buffer."
         )
-    size = sum(each.nbytes for each in state.values())
-    return Findings(runner.trimming, _cost(runner, training), size)
+    size = sum(value.nbytes for value in state.values())
+    return ProbeResult(runner.trimming, _cost(runner, training), size)

@@ -1,4 +1,4 @@
-"""Building a network that we cannot see into, and calling it on a subgraph."""
+"""Builds a network, which may be the user's, and calls it on a subgraph, checking what it returns."""
 
 import warnings
 from collections.abc import Iterator
@@ -47,10 +47,8 @@ def _build(blueprint: Blueprint) -> nn.Module:
 
 
 def _adjacency(graph: Subgraph, edge_index: Tensor, targets: int, sources: int) -> Tensor:
-    offsets, values = (
-        torch.from_numpy(graph.offsets[: targets + 1]),
-        torch.ones(edge_index.shape[1]),
-    )
+    offsets = torch.from_numpy(graph.offsets[: targets + 1])
+    values = torch.ones(edge_index.shape[1])
     with warnings.catch_warnings(action="ignore"):  # torch calls its sparse matrices a beta
         return torch.sparse_csr_tensor(
             offsets, edge_index[0], values, (targets, sources), check_invariants=False
@@ -58,7 +56,7 @@ def _adjacency(graph: Subgraph, edge_index: Tensor, targets: int, sources: int) 
 
 
 class Runner:
-    """A network with fresh weights."""
+    """A network with fresh weights, and the hooks that trim its layers or capture its embeddings."""
 
     def __init__(self, blueprint: Blueprint, seed: int, device: torch.device = CPU) -> None:
         self.blueprint, self.device = blueprint, CPU
@@ -80,14 +78,15 @@ class Runner:
     @contextmanager
     def _trimming_layers(self, graph: Subgraph, edge_index: Tensor) -> Iterator[None]:
         """Hand each PyG layer a bipartite graph, whose targets are the nodes that later layers read."""
-        within, left = np.cumsum(graph.nodes_per_hop).tolist(), self.steps
+        nodes_within, steps_left = np.cumsum(graph.nodes_per_hop).tolist(), self.steps
 
         def trim(layer: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
-            nonlocal left
+            nonlocal steps_left
             x, edges, *rest = args
-            if edges is not edge_index or (left := left - 1) < 0:
+            steps_left -= 1
+            if edges is not edge_index or steps_left < 0:
                 raise ValueError("a layer cannot be trimmed here, so pass --no-trimming")
-            targets = within[min(left, len(within) - 1)]
+            targets = nodes_within[min(steps_left, len(nodes_within) - 1)]
             edges = edges[:, : graph.offsets[targets]]
             if type(layer) in SPARSE_LAYERS and layer.aggr in ("mean", "add", "sum") and x.is_cpu:
                 edges = _adjacency(graph, edges, targets, len(x))
@@ -100,11 +99,9 @@ class Runner:
 
     def __call__(self, x: Rows | Tensor, graph: Subgraph, degrees: Array) -> Tensor:
         """Return the seeds' outputs. `degrees` holds each node's degree in the whole graph."""
-        name, outputs, seeds = (
-            self.blueprint.code.name,
-            self.blueprint.outputs,
-            graph.nodes_per_hop[0],
-        )
+        name = self.blueprint.code.name
+        outputs = self.blueprint.outputs
+        seeds = graph.nodes_per_hop[0]
         edge_index = torch.from_numpy(graph.edge_index()).to(self.device)
         extra: dict[str, Any] = {}
         if isinstance(self.module, BuiltIn):

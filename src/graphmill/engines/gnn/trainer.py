@@ -1,10 +1,9 @@
-"""Training a network with autograd, on the whole graph or on sampled subgraphs."""
+"""Trains a network with autograd, on the whole graph or on sampled subgraphs, and writes its weights."""
 
 from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
 
-import safetensors.torch
 import torch
 
 from graphmill.engines.gnn.passes import Passes, SampledPasses, WholePasses
@@ -24,7 +23,7 @@ from graphmill.store.artifacts import Draft
 from graphmill.store.version_facts import TrainingFacts
 from graphmill.training.adam import Adam
 from graphmill.training.checkpoint import TensorCheckpoints
-from graphmill.training.loop import WEIGHTS, Epoch, fit, history
+from graphmill.training.loop import WEIGHTS, Epoch, add_sampling_time, fit, history
 from graphmill.training.warm_start import OutputMap
 
 
@@ -37,35 +36,35 @@ class Trainer:
         self._runner = runner = Runner(plan.blueprint, plan.sampling.seed, device_of(gpu))
         runner.trimming = plan.trimming
         if parent := inputs.parent:
-            continue_from(
-                runner, parent / WEIGHTS, OutputMap(parent, inputs.labels, inputs.objective)
-            )
+            outputs = OutputMap(parent, inputs.labels, inputs.objective)
+            continue_from(runner, parent / WEIGHTS, outputs)
         labels = load_labels(inputs.labels, "train", inputs.objective.outputs)
         self._examples = len(labels)
         self._loss = Loss(inputs.objective, labels, learning.label_smoothing).to(runner.device)
-        self._learned = {
-            name: each for name, each in runner.module.named_parameters() if each.requires_grad
+        self._parameters = {
+            name: tensor
+            for name, tensor in runner.module.named_parameters()
+            if tensor.requires_grad
         }
         decay = torch.tensor(float(learning.weight_decay), device=runner.device)
         self._optimizer = Adam(
-            {name: each.detach() for name, each in self._learned.items()},
+            {name: tensor.detach() for name, tensor in self._parameters.items()},
             learning.learning_rate,
-            dict.fromkeys(self._learned, decay),
+            dict.fromkeys(self._parameters, decay),
         )
         # Checkpoints get a copy, since a network may replace its buffers and not update them in place.
         self._state = {
-            name: each.clone(memory_format=torch.contiguous_format)
-            for name, each in runner.module.state_dict().items()
+            name: tensor.clone(memory_format=torch.contiguous_format)
+            for name, tensor in runner.module.state_dict().items()
         }
 
     def _update(self) -> None:
         """Take a step with the gradients so far. A parameter that has none only decays."""
-        self._optimizer.step(
-            {
-                name: torch.zeros_like(each) if each.grad is None else each.grad.to_dense()
-                for name, each in self._learned.items()
-            }
-        )
+        gradients = {
+            name: torch.zeros_like(value) if value.grad is None else value.grad.to_dense()
+            for name, value in self._parameters.items()
+        }
+        self._optimizer.step(gradients)
         self._runner.module.zero_grad()
 
     def _learn(self, passes: Passes, epoch: int, bar: Bar) -> float:
@@ -73,12 +72,12 @@ class Trainer:
         total = 0.0
         self._runner.module.train()
         with seeded(self._runner.device, self._plan.sampling.seed, DROPOUT_STREAM, epoch):
-            for each in passes.training():
-                loss = self._loss(each.logits, each.examples)
-                torch.autograd.backward(loss / each.batch_seeds)
+            for forward in passes.run("train"):
+                loss = self._loss(forward.logits, forward.examples)
+                torch.autograd.backward(loss / forward.batch_seeds)
                 total += float(loss.detach())
-                bar.advance(len(each.examples) / self._examples)
-                if each.last:
+                bar.advance(len(forward.examples) / self._examples)
+                if forward.last:
                     self._update()
         return total / self._examples
 
@@ -89,9 +88,9 @@ class Trainer:
         collector = collector_for(objective, labels, self._scratch)
         self._runner.module.eval()
         with torch.no_grad(), seeded(self._runner.device, self._plan.sampling.seed):
-            for each in passes.validation() if len(labels) else ():
-                collector.add(each.examples, each.logits.cpu().numpy())
-                seconds += each.seconds
+            for forward in passes.run("valid") if len(labels) else ():
+                collector.add(forward.examples, forward.logits.cpu().numpy())
+                seconds += forward.seconds
         return *collector.validation(), seconds
 
     def _epochs(self, done: list[Epoch], bar: Bar) -> Generator[Epoch]:
@@ -116,7 +115,6 @@ class Trainer:
         with using(self._gpu), repeatable(strictly=False), keeping_freed_memory():
             epochs = fit(self._epochs, checkpoints, learning.epochs, learning.patience)
         if samples := self._inputs.samples:
-            for epoch, sampling in zip(epochs, samples.traces.facts["epoch_seconds"], strict=False):
-                epoch.seconds += sampling
-        (draft / WEIGHTS).write_bytes(safetensors.torch.save(checkpoints.best))
+            add_sampling_time(epochs, samples.traces.facts["epoch_seconds"])
+        checkpoints.write_best(draft)
         return history(epochs)

@@ -1,4 +1,4 @@
-"""Importing the class that the user names, and the checksum of its code."""
+"""Imports the network class that the user names, and checksums its code. This may extend `sys.path`."""
 
 import ast
 import os
@@ -56,7 +56,7 @@ def make_importable(folder: Path) -> None:
 
 
 @contextmanager
-def blaming(name: str, doing: str) -> Iterator[None]:
+def blaming(name: str, action: str) -> Iterator[None]:
     """Turn an error in the user's code into a short one that says where it happened."""
     try:
         yield
@@ -64,10 +64,12 @@ def blaming(name: str, doing: str) -> Iterator[None]:
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        own = [each for each in frames if _is_users(Path(each.filename))]
-        place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+        user_frames = [frame for frame in frames if _is_users(Path(frame.filename))]
+        place = (
+            f" ({user_frames[-1].filename}, line {user_frames[-1].lineno})" if user_frames else ""
+        )
         text = f"{type(error).__name__}: {error}".splitlines()[0].rstrip(".")
-        raise InputError(f"--network {name}: {doing} failed{place}. {text}.") from error
+        raise InputError(f"--network {name}: {action} failed{place}. {text}.") from error
 
 
 def _is_installed(file: Path) -> bool:
@@ -84,14 +86,14 @@ def _imports(file: Path, module: str) -> Iterator[str]:
     package = module.split(".")[: None if file.name == "__init__.py" else -1]
     for node in ast.walk(ast.parse(file.read_bytes())):
         if isinstance(node, ast.Import):
-            yield from (each.name for each in node.names)
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             base = package[: len(package) + 1 - node.level] if node.level else []
             base += [node.module] if node.module else []
-            yield from (".".join([*base, each.name]) for each in node.names)
+            yield from (".".join([*base, alias.name]) for alias in node.names)
 
 
-def _own_files(module: str, file: Path) -> dict[str, Path]:
+def _project_files(module: str, file: Path) -> dict[str, Path]:
     """Follow a module's imports through the folder that it was imported from.
 
     The source is read, because `sys.modules` also holds whatever else this process has imported.
@@ -102,15 +104,16 @@ def _own_files(module: str, file: Path) -> dict[str, Path]:
         name = pending.pop()
         pending += filter(None, [name.rpartition(".")[0]])
         path = root.joinpath(*name.split("."))
-        for each in (path / "__init__.py", path.with_suffix(".py")):
-            if name not in found and each.is_file():
-                found[name] = each
+        for candidate in (path / "__init__.py", path.with_suffix(".py")):
+            if name not in found and candidate.is_file():
+                found[name] = candidate
                 with suppress(SyntaxError):  # an import that never runs may name a broken file
-                    pending += _imports(each, name)
+                    pending += _imports(candidate, name)
     return found
 
 
-def _describe(name: str, build: Any, *modules: str) -> NetworkCode:
+def _checksummed(name: str, build: Any, *modules: str) -> NetworkCode:
+    """Hash the source of a class's modules or, for installed packages, their versions."""
     files, versions = dict[str, Path](), {}
     for module in dict.fromkeys([*modules, getattr(build, "__module__", modules[0])]):
         file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
@@ -118,7 +121,7 @@ def _describe(name: str, build: Any, *modules: str) -> NetworkCode:
             owners = metadata.packages_distributions().get(module.split(".")[0], [])
             versions[module] = sorted(map(metadata.version, owners)) or [checksum(file)]
         elif file.suffix == ".py" and file.is_file():
-            files |= _own_files(module, file)
+            files |= _project_files(module, file)
     sums = _imported[name] = {file: checksum(file) for file in files.values()}
     code = {module: sums[file] for module, file in sorted(files.items())}
     return NetworkCode(name, key_of(code, versions) if code or versions else None, build)
@@ -138,7 +141,7 @@ def import_network(network: str | type) -> NetworkCode:
     """Import the class that the user has named. Never call this with a name from a manifest."""
     if isinstance(network, type):
         name = f"{network.__module__}:{network.__qualname__}"
-        return _describe(name, network, network.__module__)
+        return _checksummed(name, network, network.__module__)
     if not NETWORK.holds(network):
         raise InputError(f"--network is {network!r}, but must be {NETWORK.expected}.")
     if (named := named_network()) and named.name == network:
@@ -146,7 +149,8 @@ def import_network(network: str | type) -> NetworkCode:
     if network in BUILT_IN:
         return NetworkCode(network)
     module, attributes = network.split(":")
-    if (here := str(Path.cwd())) not in sys.path:
+    here = str(Path.cwd())
+    if here not in sys.path:
         sys.path.append(here)
     invalidate_caches()
     _forget_if_edited(network)
@@ -161,4 +165,4 @@ def import_network(network: str | type) -> NetworkCode:
                 "Run the command in the folder that holds it, or set PYTHONPATH."
             ) from None
         build = reduce(getattr, attributes.split("."), loaded)
-    return _describe(network, build, module)
+    return _checksummed(network, build, module)

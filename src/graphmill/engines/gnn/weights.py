@@ -1,4 +1,4 @@
-"""Putting saved weights into a network: a model's own, or a parent's for a warm start."""
+"""Loads saved weights into a network: a trained model's, or a parent's for a warm start."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -6,10 +6,19 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.torch
+import torch
 
-from graphmill.engines.gnn.blueprint import Blueprint
-from graphmill.engines.gnn.runner import Runner
+from graphmill.engines.gnn.blueprint import Blueprint, blueprint_of
+from graphmill.engines.gnn.facts import GnnModel
+from graphmill.engines.gnn.runner import CPU, Runner
+from graphmill.training.loop import WEIGHTS
 from graphmill.training.warm_start import OutputMap
+
+
+def load_runner(model: GnnModel, device: torch.device = CPU) -> Runner:
+    runner = Runner(blueprint_of(model), 0, device)
+    runner.module.load_state_dict(safetensors.torch.load_file(model / WEIGHTS))
+    return runner
 
 
 def mismatch(blueprint: Blueprint, weights: Path) -> str | None:
@@ -36,12 +45,16 @@ def continue_from(runner: Runner, weights: Path, outputs: OutputMap) -> None:
     known, count = np.flatnonzero(places >= 0), len(places)
     for name in state.keys() & saved.keys():
         value, old, grown = state[name], saved[name], wider.get(name, state[name]).shape
-        of_classes = [each == (count, count + 1) for each in zip(value.shape, grown, strict=True)]
-        if any(of_classes):
-            axes = list(zip(of_classes, value.shape, strict=True))
-            to = np.ix_(*(known if own else np.arange(size) for own, size in axes))
-            at = np.ix_(*(places[known] if own else np.arange(size) for own, size in axes))
+        class_axes = [sizes == (count, count + 1) for sizes in zip(value.shape, grown, strict=True)]
+        if any(class_axes):
+            axes = list(zip(class_axes, value.shape, strict=True))
+            target = np.ix_(
+                *(known if is_classes else np.arange(size) for is_classes, size in axes)
+            )
+            source = np.ix_(
+                *(places[known] if is_classes else np.arange(size) for is_classes, size in axes)
+            )
             with suppress(IndexError):  # another axis depends on the classes in some other way
-                value[to] = old[at].to(value.device)
+                value[target] = old[source].to(value.device)
         elif old.shape == value.shape:
             value.copy_(old)

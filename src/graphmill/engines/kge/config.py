@@ -1,4 +1,4 @@
-"""The settings of knowledge-graph embeddings."""
+"""The settings of `train kge`, and the checks of how they combine. `plan.py` fills in the defaults."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -135,5 +135,6 @@ class KgeConfig:
 
 
 def generators(config: KgeConfig) -> tuple[int, int]:
+    """Return the algebra's p and q: those that were given, or else the model's."""
     p, q = GENERATORS[config.model]
     return p if config.p is None else config.p, q if config.q is None else config.q

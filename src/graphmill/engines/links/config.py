@@ -1,4 +1,4 @@
-"""The settings of link prediction."""
+"""The settings of `train links`. `plan.py` fills in those that are left at None."""
 
 from dataclasses import dataclass
 

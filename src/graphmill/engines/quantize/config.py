@@ -1,4 +1,4 @@
-"""Quantization's settings, and the scheme that they resolve to."""
+"""The settings of `quantize`, and the `Scheme` that they become once the defaults are filled in."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -69,7 +69,7 @@ class QuantizeConfig:
 
 @dataclass(frozen=True)
 class Scheme:
-    """All that decides the codes, given the features."""
+    """The resolved settings. Together with the features, they determine the codes."""
 
     width: int
     block_size: int

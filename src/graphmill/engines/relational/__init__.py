@@ -1,1 +1,1 @@
-"""Prediction over a database: summaries of history, trees on those, and a typed GNN."""
+"""The engine of `train relational`: summaries of each row's history, trees on those, and a typed GNN."""

@@ -1,4 +1,4 @@
-"""The facts of the stages of `train relational`."""
+"""The types of the facts that the stages of `train relational` record in their manifests."""
 
 from typing import TypedDict
 

@@ -1,4 +1,4 @@
-"""Examples as batches of blocks."""
+"""Samples a database's examples in batches, and caches those that training reads in every epoch."""
 
 import os
 from collections.abc import Iterator
@@ -30,8 +30,8 @@ class Feed:
             del sample
 
 
-class KeptBatches:
-    """Fixed batches. An example always sees the same, so each batch is sampled once, when first asked for.
+class CachedBatches:
+    """Fixed batches. An example always sees the same rows, so each batch is sampled once, on first use.
 
     Those that outgrow `room` go to the file `spill`, unless the snapshot is resident, where sampling
     again costs no more than reading would.
@@ -40,43 +40,42 @@ class KeptBatches:
     def __init__(
         self, feed: Feed, rows: NodeIds, times: Array, size: int, room: int, spill: IO[bytes]
     ) -> None:
-        self._sampler, self._asked, self._size, self._spill = (
-            feed.sampler,
-            (rows, times),
-            size,
-            spill,
-        )
-        self._coming, self._kept = feed.batches(rows, times, size), list[Sample | int]()
+        self._sampler = feed.sampler
+        self._rows, self._times = rows, times
+        self._size = size
+        self._spill = spill
+        self._unsampled, self._cached = feed.batches(rows, times, size), list[Sample | int]()
         self.room = room
 
     def __len__(self) -> int:
-        return -(-len(self._asked[0]) // self._size)
+        return -(-len(self._rows) // self._size)
 
-    def _keep(self, sample: Sample) -> None:
+    def _cache(self, sample: Sample) -> None:
         if self.room > 0:
-            self.room -= sum(each.nbytes for each in sample.blocks)
-            self._kept.append(sample)
+            self.room -= sum(array.nbytes for array in sample.blocks)
+            self._cached.append(sample)
             return
-        self._kept.append(self._spill.seek(0, os.SEEK_END))
-        for each in (*sample.blocks, *sample.offsets):
-            np.save(self._spill, each)
+        self._cached.append(self._spill.seek(0, os.SEEK_END))
+        for array in (*sample.blocks, *sample.offsets):
+            np.save(self._spill, array)
 
-    def keep_first(self, count: int) -> None:
-        """Sample and keep the first `count` batches, as far as they can be kept."""
-        while len(self._kept) < count and (self.room > 0 or not self._sampler.resident):
-            self._keep(next(self._coming))
-            if len(self._kept) == len(self):
-                next(self._coming, None)  # which frees its last chunk
+    def cache_first(self, count: int) -> None:
+        """Sample and cache the first `count` batches, as far as there is room."""
+        while len(self._cached) < count and (self.room > 0 or not self._sampler.resident):
+            self._cache(next(self._unsampled))
+            if len(self._cached) == len(self):
+                next(self._unsampled, None)  # which frees its last chunk
 
     def __getitem__(self, number: int) -> Sample:
-        self.keep_first(number + 1)
-        if number >= len(self._kept):
-            own = slice(number * self._size, (number + 1) * self._size)
-            return self._sampler.sample(self._asked[0][own], self._asked[1][own])
-        if isinstance(kept := self._kept[number], Sample):
-            return kept
-        self._spill.seek(kept)
-        owners = [each.owner for each in self._sampler.blocks]
+        self.cache_first(number + 1)
+        if number >= len(self._cached):
+            span = slice(number * self._size, (number + 1) * self._size)
+            return self._sampler.sample(self._rows[span], self._times[span])
+        cached = self._cached[number]
+        if isinstance(cached, Sample):
+            return cached
+        self._spill.seek(cached)
+        owners = [block.owner for block in self._sampler.blocks]
         blocks, offsets = ([np.load(self._spill) for _ in owners] for _ in range(2))
         return Sample(blocks, offsets, owners)
 
@@ -87,7 +86,7 @@ def examples_of(problem: Problem, numbers: NodeIds) -> tuple[NodeIds, Array]:
     return rows, times
 
 
-def some_of(problem: Problem, split: str, most: int) -> tuple[NodeIds, Array, Labels]:
+def examples_in(problem: Problem, split: str, most: int) -> tuple[NodeIds, Array, Labels]:
     """Return at most `most` of a split's examples, the same ones every time, with their labels."""
     numbers, labels = labelled(problem.labelled, split)
     hashes = np.load(problem.labelled.split / f"{split}_hashes.npy")

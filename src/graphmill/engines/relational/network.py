@@ -1,4 +1,4 @@
-"""The typed GNN. Each block has its own layer, and hands its owner a weighted mean of its rows."""
+"""The typed GNN. Each block has its own layer, and passes a weighted mean of its rows to its owner."""
 
 import numpy as np
 import torch
@@ -7,23 +7,24 @@ from torch.nn import functional
 
 from graphmill.engines.relational.pooling import pool
 from graphmill.runtime.arrays import Rows
-from graphmill.sampling.temporal.facts import OUTLYING, Block, width_of
+from graphmill.sampling.temporal.facts import OUTLYING, ViewBlock, width_of, with_columns
 from graphmill.sampling.temporal.sampler import Sample
 
 FIRST_SCALE, MESSAGE_SCALE = 0.3, 2.0
 """Against torch's usual first weights: wide inputs start quietly, and messages pass on undiminished."""
 
 
-def _standardizing(block: Block, rows: Rows) -> tuple[Rows, Rows]:
+def _standardizing(block: ViewBlock, rows: Rows) -> tuple[Rows, Rows]:
     """Return each column's center and gain. None is stretched, so a mean of many rows weighs little."""
     if not len(rows):
         rows = np.zeros((1, rows.shape[1]), np.float32)
-    spreads, at = rows.std(axis=0), 0
+    spreads = rows.std(axis=0)
     gains = 1 / np.maximum(spreads, 1)
-    for span in block.spans:
-        own = slice(at, at := at + span.width)
-        if span.kind == "vector" and (varied := spreads[own][spreads[own] > 0]).size:
-            gains[own] = 1 / np.maximum(1, spreads[own] / (OUTLYING * np.quantile(varied, 0.9)))
+    for span, columns in with_columns(block.spans):
+        varied = spreads[columns][spreads[columns] > 0]
+        if span.kind == "vector" and varied.size:
+            outlying = OUTLYING * np.quantile(varied, 0.9)
+            gains[columns] = 1 / np.maximum(1, spreads[columns] / outlying)
     return rows.mean(axis=0), gains
 
 
@@ -46,20 +47,21 @@ class _Layer(nn.Module):
         return functional.linear(rows, weight, self.linear.bias - weight @ self.center)
 
 
-class Network(nn.Module):
-    def __init__(self, blocks: list[Block], hidden: int, outputs: int) -> None:
+class RelationalNetwork(nn.Module):
+    def __init__(self, blocks: list[ViewBlock], hidden: int, outputs: int) -> None:
         super().__init__()
         self._blocks, self.dropout, self.input_dropout = blocks, 0.0, 0.0
         # A branch's last output is the logarithm of its row's weight in the mean.
         widths = [2 * hidden, *[hidden + 1] * (len(blocks) - 1)]
         self.layers = nn.ModuleList(
-            _Layer(width_of(x.spans), y) for x, y in zip(blocks, widths, strict=True)
+            _Layer(width_of(block.spans), width)
+            for block, width in zip(blocks, widths, strict=True)
         )
         self.messages = nn.ModuleList(
-            nn.Linear(hidden, widths[x.owner], bias=False) for x in blocks[1:]
+            nn.Linear(hidden, widths[block.owner], bias=False) for block in blocks[1:]
         )
-        for each in self.messages.parameters():
-            each.data *= MESSAGE_SCALE
+        for weight in self.messages.parameters():
+            weight.data *= MESSAGE_SCALE
         self.mix = nn.Linear(widths[0], widths[0])
         self.head = nn.Linear(widths[0], outputs)
 

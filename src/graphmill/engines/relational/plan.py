@@ -1,4 +1,4 @@
-"""Filling in the defaults of `train relational`, and sharing out its budget. This loads no kernel."""
+"""Fills in the defaults of `train relational`, and shares out its budget. This loads no kernel."""
 
 import math
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from graphmill.store.artifacts import Artifact
 
 FANOUTS = 16, 8
 EPOCH_EXAMPLES, VALID_EXAMPLES = 1 << 15, 1 << 14
-"""An epoch trains on this many examples at most, and is judged on this many."""
+"""An epoch trains on this many examples at most, and validates on this many."""
 FEW_EXAMPLES, MANY_EXAMPLES = 2000, 100_000
 STEPS = 1500
 BATCH_BYTES = 16 * MIB
@@ -72,17 +72,18 @@ class Memory:
     def of(
         budget: Budget, snapshot: Snapshot, view: ViewFacts, examples: int, batch: int
     ) -> "Memory":
-        sizes = [(x, y["bytes"]) for part in snapshot.parts.values() for x, y in part.files.items()]
+        files = (file for part in snapshot.parts.values() for file in part.files.items())
+        sizes = [(name, facts["bytes"]) for name, facts in files]
         least = LEAST_MAPPED + sum(size for name, size in sizes if name == OFFSETS)
-        words = max(Record.of(each).words for each in snapshot.tables.values())
-        each = 2 * example_bytes(view) + 4 * (words + 4) * _most_rows(view["root"])
-        held = 40 * examples + 2 * batch * each
-        budget.require(held + least, f"{examples:,} examples of {each:,} bytes each")
+        words = max(Record.of(table).words for table in snapshot.tables.values())
+        per_example = 2 * example_bytes(view) + 4 * (words + 4) * _most_rows(view["root"])
+        held = 40 * examples + 2 * batch * per_example
+        budget.require(held + least, f"{examples:,} examples of {per_example:,} bytes each")
         spare, whole = budget.working - held, sum(size for _, size in sizes) + MIB
         if whole <= spare:
             return Memory(whole, batch, spare - whole)
-        chunk = int(0.6 * (spare - least)) // each
-        return Memory(spare - chunk * each, batch + chunk, 0)
+        chunk = int(0.6 * (spare - least)) // per_example
+        return Memory(spare - chunk * per_example, batch + chunk, 0)
 
 
 def _most_rows(visit: Visit) -> int:
@@ -104,7 +105,7 @@ def fitting_batch(view: ViewFacts, most: int) -> int:
 
 
 def objective_of(labels: LabelFacts, metric: str | None) -> Objective:
-    """A ranking suits most questions of two classes. The median, which suits mae, may tell nothing."""
+    """Choose the objective. Two classes are ranked, and mae is used unless most amounts are equal."""
     objective = choose_objective(labels, metric)
     if metric is None and objective.task == "classification" and objective.outputs == 2:
         return replace(objective, metric="roc_auc")
@@ -118,17 +119,17 @@ def plan_learning(config: RelationalConfig, view: ViewFacts, train: int) -> Lear
     batch = given_or(config.batch_size, fitting_batch(view, min(256, max(32, train // 64))))
     steps = math.ceil(min(train, EPOCH_EXAMPLES) / batch)
     epochs = given_or(config.epochs, min(100, max(20, STEPS // steps, 4 * train // EPOCH_EXAMPLES)))
-    dropout = given_or(config.dropout, 0.5 if few else 0.1 * (train < MANY_EXAMPLES))
+    dropout = given_or(config.dropout, 0.5 if few else 0.1 if train < MANY_EXAMPLES else 0.0)
     return Learning(
-        config.hidden,
-        dropout,
-        dropout * (train < EPOCH_EXAMPLES),
-        epochs,
-        given_or(config.patience, max(3, epochs // 5)),
-        config.learning_rate,
-        given_or(config.weight_decay, min(0.003, 3 / train)),
-        batch,
-        config.seed,
+        hidden=config.hidden,
+        dropout=dropout,
+        input_dropout=dropout if train < EPOCH_EXAMPLES else 0.0,
+        epochs=epochs,
+        patience=given_or(config.patience, max(3, epochs // 5)),
+        learning_rate=config.learning_rate,
+        weight_decay=given_or(config.weight_decay, min(0.003, 3 / train)),
+        batch_size=batch,
+        seed=config.seed,
     )
 
 

@@ -1,4 +1,4 @@
-"""A weighted mean of each owner's rows after a ReLU: by a kernel on a CPU, and by torch elsewhere.
+"""Pools each owner's rows by a weighted mean after a ReLU: by kernels on a CPU, and by torch elsewhere.
 
 A row's last number is the logarithm of its weight. An owner without rows gets zeros.
 """
@@ -29,15 +29,15 @@ def plain_pool(rows: Tensor, offsets: NodeIds) -> Tensor:
 @lean
 def _forward(start: int, stop: int, rows: Rows, offsets: NodeIds, shares: Rows, out: Rows) -> None:
     for i in range(start, stop):
-        total, own = np.float32(0), out[i]
+        total, mean = np.float32(0), out[i]
         for j in range(offsets[i], offsets[i + 1]):
             shares[j] = np.exp(np.float32(min(max(rows[j, -1], -LIMIT), LIMIT)))
             total += shares[j]
         for j in range(offsets[i], offsets[i + 1]):
             share, row = shares[j] / total, rows[j]
             shares[j] = share
-            for k in range(len(own)):
-                own[k] += share * max(row[k], np.float32(0))
+            for k in range(len(mean)):
+                mean[k] += share * max(row[k], np.float32(0))
 
 
 @reordering
@@ -48,44 +48,35 @@ def _backward(
     offsets: NodeIds,
     shares: Rows,
     means: Rows,
-    above: Rows,
+    d_means: Rows,
     out: Rows,
 ) -> None:
     for i in range(start, stop):
-        mean, gradient = means[i], above[i]
+        mean, gradient = means[i], d_means[i]
         for j in range(offsets[i], offsets[i + 1]):
-            share, row, own, lead = shares[j], rows[j], out[j], np.float32(0)
+            share, row, d_row, d_weight = shares[j], rows[j], out[j], np.float32(0)
             for k in range(len(mean)):
-                lead += gradient[k] * (max(row[k], np.float32(0)) - mean[k])
-                own[k] = share * gradient[k] if row[k] > 0 else np.float32(0)
-            own[-1] = share * lead if abs(row[-1]) <= LIMIT else np.float32(0)
+                d_weight += gradient[k] * (max(row[k], np.float32(0)) - mean[k])
+                d_row[k] = share * gradient[k] if row[k] > 0 else np.float32(0)
+            d_row[-1] = share * d_weight if abs(row[-1]) <= LIMIT else np.float32(0)
 
 
 class _Pool(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, rows: Tensor, offsets: NodeIds) -> Tensor:
         values, count = rows.detach().contiguous().numpy(), len(offsets) - 1
-        shares, means = (
-            np.empty(len(values), np.float32),
-            np.zeros((count, values.shape[1] - 1), np.float32),
-        )
-        over_ranges(
-            _forward, count, values.size / max(1, 8 * count), values, offsets, shares, means
-        )
-        context.held = values, offsets, shares, means
+        shares = np.empty(len(values), np.float32)
+        means = np.zeros((count, values.shape[1] - 1), np.float32)
+        cost = values.size / max(1, 8 * count)
+        over_ranges(_forward, count, cost, values, offsets, shares, means)
+        context.saved = values, offsets, shares, means
         return torch.from_numpy(means)
 
     @staticmethod
-    def backward(context: Any, above: Tensor) -> tuple[Tensor, None]:
-        out, count = np.empty_like(context.held[0]), len(above)
-        over_ranges(
-            _backward,
-            count,
-            out.size / max(1, 8 * count),
-            *context.held,
-            above.contiguous().numpy(),
-            out,
-        )
+    def backward(context: Any, d_means: Tensor) -> tuple[Tensor, None]:
+        out, count = np.empty_like(context.saved[0]), len(d_means)
+        cost = out.size / max(1, 8 * count)
+        over_ranges(_backward, count, cost, *context.saved, d_means.contiguous().numpy(), out)
         return torch.from_numpy(out), None
 
 

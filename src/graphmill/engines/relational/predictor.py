@@ -1,4 +1,4 @@
-"""Running a trained GNN and its trees on examples."""
+"""Runs a trained GNN and its trees on a database's examples, for scoring, predicting and explaining."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +10,7 @@ import torch
 from graphmill.blending.trees import Trees
 from graphmill.engines.relational.facts import SHARES, TREES
 from graphmill.engines.relational.feed import Feed
-from graphmill.engines.relational.network import Network
+from graphmill.engines.relational.network import RelationalNetwork
 from graphmill.engines.relational.plan import Memory, fitting_batch
 from graphmill.graph.snapshot import Snapshot
 from graphmill.runtime.arrays import Array, NodeIds, Rows
@@ -25,7 +25,7 @@ BATCH = 2048
 
 
 class Predictor:
-    """It reads the GNN from the folder `gnn`, and the trees, if there are any, from `trees`."""
+    """Loads the GNN from the folder `gnn`, and the trees, if there are any, from `trees`."""
 
     def __init__(
         self,
@@ -39,11 +39,11 @@ class Predictor:
         weights = safetensors.torch.load_file(gnn / WEIGHTS)
         outputs, width = weights["head.weight"].shape
         with torch.random.fork_rng([]):
-            self._network = Network(blocks_of(view), width // 2, outputs).eval()
+            self._network = RelationalNetwork(blocks_of(view), width // 2, outputs).eval()
         self._network.load_state_dict(weights)
         self._network.to(device_of(gpu)).requires_grad_(False)
-        has_trees = trees and (trees / TREES).exists()
-        self.trees = Trees.read(trees / TREES, outputs) if trees and has_trees else None
+        file = trees / TREES if trees else None
+        self.trees = Trees.read(file, outputs) if file and file.exists() else None
         self._snapshot, self._view, self._budget, self._gpu = snapshot, view, budget, gpu
         self.models = list(SHARES) if self.trees else ["gnn"]
 
@@ -59,17 +59,16 @@ class Predictor:
 
     def usual_rows(self) -> list[Rows]:
         """Return the mean training row of each block."""
-        return [
-            x.cpu().numpy() for name, x in self._network.named_buffers() if name.endswith("center")
-        ]
+        buffers = self._network.named_buffers()
+        return [value.cpu().numpy() for name, value in buffers if name.endswith("center")]
 
     def input_gradients(self, sample: Sample, direction: Rows) -> list[Rows]:
         """Return the gradient of the GNN's logits, weighted by `direction`, in each block."""
-        leaves = [torch.from_numpy(each).requires_grad_() for each in sample.blocks]
+        leaves = [torch.from_numpy(block).requires_grad_() for block in sample.blocks]
         with using(self._gpu, exact=True):
             logits = self._network.head(self._network.embed(sample, leaves))
             found = torch.autograd.grad(logits, leaves, torch.from_numpy(direction).to(logits))
-        return [each.cpu().numpy() for each in found]
+        return [block.cpu().numpy() for block in found]
 
     def logits_of(self, sample: Sample, models: list[str]) -> Rows:
         """Return a sample's logits, with those of each of `models` side by side."""
@@ -81,7 +80,7 @@ class Predictor:
     def logits(self, rows: NodeIds, times: Array, models: list[str]) -> Iterator[Rows]:
         """Yield the examples' logits in order."""
         branches = any(SHARES[name] for name in models)
-        return (self.logits_of(each, models) for each in self.samples(rows, times, branches))
+        return (self.logits_of(sample, models) for sample in self.samples(rows, times, branches))
 
     def embeddings(self, rows: NodeIds, times: Array) -> Iterator[Rows]:
         return (self._of_network(x, embeddings=True) for x in self.samples(rows, times, True))

@@ -1,4 +1,4 @@
-"""Choosing among the GNN, the trees and their blend on validation data, and scoring each on every split."""
+"""Chooses among the GNN, the trees and their blend on validation data, and scores each on every split."""
 
 import shutil
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from graphmill.assessment.label_stand_in import winner_of, with_stand_in
 from graphmill.blending.facts import MODEL, Mix, ScoredFacts, sample_file
 from graphmill.blending.scoring import Evaluation, remembered, with_mix
 from graphmill.engines.relational.facts import ChoiceFacts, RelationalScoreFacts
-from graphmill.engines.relational.feed import examples_of, some_of
+from graphmill.engines.relational.feed import examples_in, examples_of
 from graphmill.engines.relational.plan import VALID_EXAMPLES, Problem
 from graphmill.engines.relational.predictor import Predictor
 from graphmill.objectives.collector import collector_for
@@ -30,28 +30,34 @@ NOISE = 0.1
 
 def choose(problem: Problem, predictor: Predictor, scratch: Path) -> ChoiceFacts:
     """Choose on the half of validation that has no say in promotion."""
-    rows, times, labels = some_of(problem, "valid", VALID_EXAMPLES)
+    rows, times, labels = examples_in(problem, "valid", VALID_EXAMPLES)
     names, done = predictor.models, 0
     collectors = [collector_for(problem.objective, labels, scratch) for _ in names]
     for logits in predictor.logits(rows, times, names):
-        places = np.arange(done, done := done + len(logits))
-        for collector, own in zip(collectors, np.hsplit(logits, len(names)), strict=True):
-            collector.add(places, own)
+        places = np.arange(done, done + len(logits))
+        done += len(logits)
+        for collector, part in zip(collectors, np.hsplit(logits, len(names)), strict=True):
+            collector.add(places, part)
     scores = {name: each.score() for name, each in zip(names, collectors, strict=True)}
     lead = NOISE / max(1, len(rows)) ** 0.5
-    merits = {name: (score or 0) + lead * (name == "blend") for name, score in scores.items()}
+    merits = {
+        name: (score or 0) + (lead if name == "blend" else 0) for name, score in scores.items()
+    }
     return {"chosen": max(merits, key=merits.__getitem__), "scores": scores}
 
 
-def _or_trees(problem: Problem, own: ScoredFacts, trees: ScoredFacts, draft: Draft) -> ScoredFacts:
+def _or_trees(
+    problem: Problem, chosen: ScoredFacts, trees: ScoredFacts, draft: Draft
+) -> ScoredFacts:
     """Return the trees' scores if, now that both are calibrated, they clearly beat the chosen model."""
     logits = {name: np.load(draft / sample_file(name, "valid")) for name in (MODEL, "trees")}
     task, valid = blended_task(problem.objective), sample_of(problem.labelled, "valid")
-    if not (winner := winner_of(task, valid, logits, "examples")):
-        return own
+    winner = winner_of(task, valid, logits, "examples")
+    if not winner:
+        return chosen
     for split in HELD_OUT:
         shutil.copyfile(draft / sample_file("trees", split), draft / sample_file(MODEL, split))
-    return {**trees, "stand_in": {**winner, "trained_metrics": own["metrics"]}}
+    return {**trees, "stand_in": {**winner, "trained_metrics": chosen["metrics"]}}
 
 
 def evaluate(
@@ -75,23 +81,26 @@ def evaluate(
 
     numbers = scored_nodes(objective, None, problem.labelled)
     side_by_side = remembered(run, numbers, len(names) * objective.outputs, scratch)
-
     evaluation = Evaluation(objective, problem.labelled, None, threshold, scratch)
 
     def logits_of(name: str) -> LogitsOf:
         at = names.index(name)
         return lambda some: (np.hsplit(tile, len(names))[at] for tile in side_by_side(some))
 
-    def kept(name: str, split: str) -> Path:
+    def logits_file(name: str, split: str) -> Path:
         return draft / sample_file(MODEL if name == chosen else name, split)
 
     def as_baseline(mix: Mix) -> LogitsOf:
         return with_mix(mix, logits_of(chosen), None)
 
-    scores = {name: evaluation.run(logits_of(name), None, partial(kept, name)) for name in names}
-    own = scores[chosen]
+    scores = {
+        name: evaluation.run(logits_of(name), None, partial(logits_file, name)) for name in names
+    }
+    result = scores[chosen]
     if rules and chosen != "trees" and "trees" in scores:
-        own = _or_trees(problem, own, scores["trees"], draft)
+        result = _or_trees(problem, result, scores["trees"], draft)
     if rules:
-        own = with_stand_in(evaluation, own, rules, as_baseline, partial(kept, chosen), "examples")
-    return {**own, "candidates": {name: each["metrics"] for name, each in scores.items()}}
+        result = with_stand_in(
+            evaluation, result, rules, as_baseline, partial(logits_file, chosen), "examples"
+        )
+    return {**result, "candidates": {name: each["metrics"] for name, each in scores.items()}}

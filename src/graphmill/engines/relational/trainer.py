@@ -1,4 +1,4 @@
-"""Training the GNN. What is validated and kept is a moving average of its weights."""
+"""Trains the GNN and writes its weights. What is validated and written is their moving average."""
 
 import copy
 import time
@@ -10,8 +10,8 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from graphmill.engines.relational.feed import Feed, KeptBatches, some_of
-from graphmill.engines.relational.network import Network
+from graphmill.engines.relational.feed import CachedBatches, Feed, examples_in
+from graphmill.engines.relational.network import RelationalNetwork
 from graphmill.engines.relational.plan import (
     EPOCH_EXAMPLES,
     VALID_EXAMPLES,
@@ -33,11 +33,11 @@ from graphmill.training.checkpoint import TensorCheckpoints
 from graphmill.training.loop import WEIGHTS, Epoch, fit, history
 from graphmill.training.warm_start import OutputMap, carry_over
 
-MEMORY_STEPS = 100
+AVERAGED_STEPS = 100
 """The average follows about this many of the latest steps, or a quarter of all so far."""
 
 
-def _flattened(network: Network) -> torch.Tensor:
+def _flattened(network: RelationalNetwork) -> torch.Tensor:
     """Move all parameters into one tensor, so that a step of Adam is a few operations."""
     parameters = list(network.parameters())
     flat = torch.nn.utils.parameters_to_vector(parameters).detach()
@@ -58,30 +58,28 @@ class Trainer:
         self._problem, self._plan, self._parent, self._gpu = problem, plan, parent, gpu
         feed = Feed(problem.snapshot, problem.view, memory)
         self._blocks = feed.sampler.blocks
-        rows, times, self._valid_labels = some_of(problem, "valid", VALID_EXAMPLES)
-        self._valid = KeptBatches(
-            feed, rows, times, fitting_batch(problem.view, 1024), memory.kept, spill
-        )
-        self._valid.keep_first(len(self._valid))  # before training takes the room
-        rows, times, labels = some_of(problem, "train", problem.labelled.split.facts["train"])
+        rows, times, self._valid_labels = examples_in(problem, "valid", VALID_EXAMPLES)
+        largest_batch = fitting_batch(problem.view, 1024)
+        self._valid = CachedBatches(feed, rows, times, largest_batch, memory.kept, spill)
+        self._valid.cache_first(len(self._valid))  # before training takes the room
+        rows, times, labels = examples_in(problem, "train", problem.labelled.split.facts["train"])
         self._order = order = np.random.default_rng(plan.seed).permutation(len(rows))
-        self._batches = KeptBatches(
+        self._batches = CachedBatches(
             feed, rows[order], times[order], plan.batch_size, self._valid.room, spill
         )
         self._loss = Loss(problem.objective, labels, 0.0).to(device_of(gpu))
 
-    def _new_network(self) -> Network:
+    def _new_network(self) -> RelationalNetwork:
         problem, plan = self._problem, self._plan
         torch.manual_seed(plan.seed)
-        network = Network(self._blocks, plan.hidden, problem.objective.outputs)
+        network = RelationalNetwork(self._blocks, plan.hidden, problem.objective.outputs)
         network.dropout, network.input_dropout = plan.dropout, plan.input_dropout
         if self._parent:
             outputs = OutputMap(self._parent, problem.labelled.labels, problem.objective)
             carry_over(network.state_dict(), "head", self._parent, outputs)
         else:
-            count = min(
-                len(self._batches), -(-2 * fitting_batch(problem.view, 1024) // plan.batch_size)
-            )
+            wanted = 2 * fitting_batch(problem.view, 1024)
+            count = min(len(self._batches), -(-wanted // plan.batch_size))
             pieces = zip(*(self._batches[i].blocks for i in range(count)), strict=True)
             network.standardize([np.concatenate(each) for each in pieces])
         return network.to(device_of(self._gpu))
@@ -95,11 +93,14 @@ class Trainer:
         return list(np.array_split(order, shares)[epoch % shares].tolist())
 
     @torch.no_grad()
-    def _validate(self, network: Network, work: Path) -> tuple[float | None, float | None]:
+    def _validate(
+        self, network: RelationalNetwork, work: Path
+    ) -> tuple[float | None, float | None]:
         collector, done = collector_for(self._problem.objective, self._valid_labels, work), 0
         for number in range(len(self._valid)):
             logits = network(self._valid[number]).cpu().numpy()
-            collector.add(np.arange(done, done := done + len(logits)), logits)
+            collector.add(np.arange(done, done + len(logits)), logits)
+            done += len(logits)
         return collector.validation()
 
     def train(self, work: Path, draft: Draft) -> TrainingFacts:
@@ -113,7 +114,7 @@ class Trainer:
         averaged, parameters = copy.deepcopy(network).eval(), list(network.parameters())
         flat, mean, size = _flattened(network), _flattened(averaged), plan.batch_size
         decay = torch.cat(
-            [torch.full((x.numel(),), plan.weight_decay * (x.ndim > 1)) for x in parameters]
+            [torch.full((p.numel(),), plan.weight_decay if p.ndim > 1 else 0.0) for p in parameters]
         )
         adam = Adam({"all": flat}, plan.learning_rate, {"all": decay.to(flat)})
         checkpoints = TensorCheckpoints(work, {"mean": mean}, adam.state | {"latest": flat})
@@ -127,7 +128,7 @@ class Trainer:
                     loss = self._loss(network(self._batches[number]), examples)
                     gradients = torch.autograd.grad(loss / size, parameters)
                     adam.step({"all": torch.cat([each.reshape(-1) for each in gradients])})
-                    mean.lerp_(flat, 1 / min(MEMORY_STEPS, 1 + int(adam.state["steps"]) / 4))
+                    mean.lerp_(flat, 1 / min(AVERAGED_STEPS, 1 + int(adam.state["steps"]) / 4))
                     total, seen = total + loss.detach(), seen + len(examples)
                     bar.advance(1 / len(numbers))
                 # Decay leaves unused weights so small that a processor takes long over each.

@@ -1,4 +1,4 @@
-"""Gradient-boosted trees on the summaries of each example's history."""
+"""Trains gradient-boosted trees on the summaries of each example's history, and writes them."""
 
 import numpy as np
 

@@ -1,1 +1,1 @@
-"""Out-of-core GraphSAGE."""
+"""The engine of `train sage`: GraphSAGE on graphs and features that need not fit in memory."""

@@ -1,22 +1,13 @@
-"""GraphSAGE's settings."""
+"""The settings of `train sage`. `plan.py` fills in those that are left at None."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from graphmill.objectives.objective import Metric, metric_setting
-from graphmill.runtime.memory import parse_size
-from graphmill.runtime.ranges import Around, Doublings, Plus, Within
-from graphmill.runtime.settings import (
-    FRACTION,
-    POSITIVE,
-    SEED,
-    at_least,
-    between,
-    check_settings,
-    one_of,
-    setting,
-)
-from graphmill.sampling.plan import FANOUTS, check_fanouts
+from graphmill.runtime.ranges import Doublings, Plus, Within
+from graphmill.runtime.settings import FRACTION, at_least, between, one_of, setting
+from graphmill.sampling import settings as sampling
+from graphmill.training import settings as training
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,47 +29,20 @@ class SageConfig:
     dropout: float = setting(
         0.5, "Share of hidden values dropped in training.", FRACTION, tuned=Within(0.35, 0.85)
     )
-    epochs: int | None = setting(
-        None, "The most epochs. Default: about 400 steps' worth, from 10 to 200.", at_least(1)
-    )
-    patience: int | None = setting(
-        None,
-        "Stop after this many epochs without a better validation score; 0 never stops early. "
-        "Default: about 200 steps' worth, from 5 to 100.",
-        at_least(0),
-    )
+    epochs: int | None = training.epochs_setting()
+    patience: int | None = training.patience_setting()
     stop_at: float | None = setting(
         None,
         "Stop as soon as the validation score reaches this, even if that is after the head start.",
         between(-1, 1),
     )
-    learning_rate: float | None = setting(
-        None,
-        "Adam's step size. Default: 0.01, or 0.003 on a large graph.",
-        POSITIVE,
-        tuned=Around(4),
-    )
-    weight_decay: float | None = setting(
-        None,
-        "L2 penalty. Default: 1 / training nodes up to 0.01, times features / 1,000 (from 1 to 4).",
-        at_least(0),
-        tuned=Around(10),
-    )
-    label_smoothing: float | None = setting(
-        None,
-        "Share of each label spread over all classes. "
-        "Default: 0; with few labels, classes / 30, up to 0.2.",
-        FRACTION,
-    )
+    learning_rate: float | None = training.learning_rate_setting()
+    weight_decay: float | None = training.weight_decay_setting()
+    label_smoothing: float | None = training.label_smoothing_setting()
     batch_size: int = setting(1000, "The most training nodes in a batch.", at_least(1))
-    fanouts: tuple[int, ...] | None = setting(
-        None,
-        "Neighbors sampled at each hop, from the batch outward, such as 10,10,10; -1 takes all. "
-        "Default: 25 a hop, or 10 on a large graph or with more than two layers.",
-        FANOUTS,
-    )
+    fanouts: tuple[int, ...] | None = sampling.fanouts_setting()
     metric: Metric | None = metric_setting()
-    seed: int = setting(0, "Seed of the weights, the batches, sampling and dropout.", SEED)
+    seed: int = training.seed_setting()
 
     head_start: int | None = setting(
         None,
@@ -92,9 +56,7 @@ class SageConfig:
         "Default: random, or partition on a large graph with dense labels.",
         one_of("partition", "random"),
     )
-    parts: int | None = setting(
-        None, "Parts to cut the graph into. Default: parts of 16 to 512 nodes.", at_least(1)
-    )
+    parts: int | None = sampling.parts_setting()
     staleness: int | None = setting(
         None,
         "Reuse a node's hidden embedding for this many batches; 0 turns the embedding cache off. "
@@ -137,15 +99,7 @@ class SageConfig:
     overlap: bool = setting(
         True, "Load and gather the next batch while this one is computed.", speed_only=True
     )
-    trace_disk: str = setting(
-        "1GiB",
-        "Disk for cached traces. Epochs beyond it are sampled during training, just ahead.",
-        speed_only=True,
-    )
+    trace_disk: str = sampling.trace_disk_setting()
 
     def __post_init__(self) -> None:
-        if self.fanouts is not None:
-            object.__setattr__(self, "fanouts", tuple(self.fanouts))
-        check_settings(self)
-        parse_size(self.trace_disk, "--trace-disk")
-        check_fanouts(self.fanouts, self.layers)
+        sampling.check_sampled_config(self)

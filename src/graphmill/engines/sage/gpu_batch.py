@@ -1,4 +1,4 @@
-"""A batch padded to fixed sizes, in one buffer, so that one recorded step serves every batch."""
+"""Pads a batch to fixed sizes in one buffer, so that one recorded CUDA graph serves every batch."""
 
 from typing import Generic, NamedTuple, TypeVar
 
@@ -9,36 +9,36 @@ from graphmill.sampling.batch import Batch
 
 A = TypeVar("A")
 
-NOBODY = 2**31 - 1
+NO_NEIGHBOR = 2**31 - 1
 """A padded edge's neighbor. It sorts last."""
 SLACK = 1.04
 
 
-class Sizes(NamedTuple):
+class PaddedSizes(NamedTuple):
     """Holds each layer's number of output rows, and of edges that it averages over."""
 
     rows: tuple[int, ...]
     edges: tuple[int, ...]
 
     @staticmethod
-    def of(batch: Batch) -> "Sizes":
+    def of(batch: Batch) -> "PaddedSizes":
         rows = [len(batch.nodes), *(len(block.offsets) - 1 for block in batch.blocks)]
         if batch.blocks:
             rows[-2] = batch.last_layer_inputs
-        return Sizes(
-            tuple(rows), tuple(len(each.neighbors) for each in (batch.outer, *batch.blocks))
-        )
+        edges = tuple(len(block.neighbors) for block in (batch.outer, *batch.blocks))
+        return PaddedSizes(tuple(rows), edges)
 
-    def holds(self, other: "Sizes") -> bool:
+    def holds(self, other: "PaddedSizes") -> bool:
         return all(map(int.__ge__, self.rows + self.edges, other.rows + other.edges))
 
-    def grown(self, other: "Sizes") -> "Sizes":
+    def grown(self, other: "PaddedSizes") -> "PaddedSizes":
         """Return sizes that hold both, with slack. No layer has more rows than the one that it reads."""
         rows, edges = (
-            np.maximum(own, np.array(new) * SLACK // 32 * 32 + 32).astype(int)
-            for own, new in zip(self, other, strict=True)
+            np.maximum(old, np.array(new) * SLACK // 32 * 32 + 32).astype(int)
+            for old, new in zip(self, other, strict=True)
         )
-        return Sizes(tuple(np.maximum.accumulate(rows[::-1])[::-1].tolist()), tuple(edges.tolist()))
+        rows = np.maximum.accumulate(rows[::-1])[::-1]
+        return PaddedSizes(tuple(rows.tolist()), tuple(edges.tolist()))
 
     @property
     def lengths(self) -> list[int]:
@@ -48,12 +48,16 @@ class Sizes(NamedTuple):
 
 
 class Padded(Generic[A]):
-    """The arrays of a buffer that is split by `Sizes.lengths`."""
+    """The arrays of a buffer that is split by `PaddedSizes.lengths`."""
 
     def __init__(self, arrays: list[A]) -> None:
+        """Name the arrays.
+
+        keys: each layer's 64-bit dropout key   counts: the seeds, and the last layer's computed inputs
+        examples: the seeds' places in the labels   rows: the first layer's rows in the tables
+        slots: where the last layer's inputs lie in the embedding cache
+        """
         self.keys, self.counts, self.examples, self.rows, self.slots, *lists = arrays
-        """Each layer's 64-bit dropout key; the seeds, then the last layer's computed inputs; the seeds'
-        labels; the first layer's rows in the tables; the slots of the last layer's inputs in the history."""
         self.offsets, self.neighbors = lists[: len(lists) // 2], lists[len(lists) // 2 :]
 
 
@@ -76,4 +80,4 @@ def pad(
     for (offsets, neighbors), ends, ids in zip(lists, out.offsets, out.neighbors, strict=True):
         if neighbors is not None:
             _put(ends, offsets, len(neighbors))
-            _put(ids, neighbors, NOBODY)
+            _put(ids, neighbors, NO_NEIGHBOR)

@@ -1,4 +1,4 @@
-"""The first layer's input on a GPU: from hot rows there, and from the host's cache behind them."""
+"""Gathers the first layer's input on a GPU, from the hottest rows there and the host's cache."""
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from graphmill.sampling.gather import FeatureCache, Fetch, Gatherer, MeansGather
 from graphmill.sampling.plan import Sampling
 
 
-class _Slots:
+class _SlotLookup:
     """A gatherer for a sampled outer hop whose rows are all in some table. It only looks them up."""
 
     def __init__(self, table: Array, slot_of: NodeIds | None) -> None:
@@ -29,12 +29,12 @@ class _Slots:
 
 
 def _upload(features: Features, rows: NodeIds, device: torch.device) -> torch.Tensor:
-    buffer = torch.from_numpy(
-        empty_rows(4 * chunk_rows(features.width), features.width, features.dtype)
-    )
+    step = 4 * chunk_rows(features.width)
+    buffer = torch.from_numpy(empty_rows(step, features.width, features.dtype))
     table = buffer.new_empty(len(rows), features.width, device=device)
     for at in range(0, len(rows), len(buffer)):
-        features.take(some := rows[at : at + len(buffer)], buffer.numpy())
+        some = rows[at : at + len(buffer)]
+        features.take(some, buffer.numpy())
         table[at : at + len(some)] = buffer[: len(some)]
     return table
 
@@ -49,12 +49,11 @@ class GpuCache:
     ) -> None:
         """`hottest` rows go to the GPU, and `hot` ones to the host."""
         device, most_rows = device_of(gpu), sampling.most_rows(len(features))[-1]
-        self._near: list[Table] = []
+        self._gpu_tables: list[Table] = []
         self.spare_bytes = gpu.memory
         """The rows leave this much of the GPU's share."""
-        self.complete = isinstance(features, CodedFeatures) or len(hottest) + len(hot) == len(
-            features
-        )
+        cached = len(hottest) + len(hot)
+        self.complete = isinstance(features, CodedFeatures) or cached == len(features)
         """Whether no row is ever read from disk."""
         self.averages = self.complete and not sampling.neighbor_means
         """Whether the outer hop is averaged on the GPU."""
@@ -62,34 +61,32 @@ class GpuCache:
         if isinstance(features, CodedFeatures):
             packed, (*books, size, bits) = features.codes()
             arrays = (None if each is None else torch.from_numpy(each).to(device) for each in books)
-            table = (
-                torch.from_numpy(packed).to(device)
-                if packed.nbytes <= gpu.memory
-                else pinned(packed)
-            )
-            self._near = [Table(table, 0, Coding._make([*arrays, size, bits]))]
-            self.spare_bytes -= packed.nbytes * (packed.nbytes <= gpu.memory)
-            self.gatherer = _Slots(nothing, None)
+            fits = packed.nbytes <= gpu.memory
+            table = torch.from_numpy(packed).to(device) if fits else pinned(packed)
+            self._gpu_tables = [Table(table, 0, Coding._make([*arrays, size, bits]))]
+            self.spare_bytes -= packed.nbytes if fits else 0
+            self.gatherer = _SlotLookup(nothing, None)
             return
         if sampling.neighbor_means:
             self.gatherer = means = MeansGatherer(features, hot, most_rows, hottest)
             cache = means.cache
         elif self.complete:
             cache = FeatureCache(features, hot, 0, hottest)
-            self.gatherer = _Slots(cache.rows, cache.slot_of)
+            self.gatherer = _SlotLookup(cache.rows, cache.slot_of)
         else:  # a batch's uncached rows would not fit the budget all at once, so the host averages them
             most_used = np.sort(np.concatenate([hottest, hot])[: len(hot)])
             self.gatherer = SampledGatherer(features, most_used, most_rows, sampling.fanouts[-1])
             return
-        self._near = [Table(table := _upload(features, hottest, device), len(cache.rows))]
+        table = _upload(features, hottest, device)
+        self._gpu_tables = [Table(table, len(cache.rows))]
         self.spare_bytes = max(0, gpu.memory - table.nbytes)
         pinned(cache.rows)
 
     def fill(self, host: Array, batch: Padded[torch.Tensor], out: torch.Tensor) -> None:
         """Gather a batch's input rows into `out`. `host` is the table that the gatherer named."""
-        tables = [*self._near, Table(pinned(host))]
-        own = out[:, : out.shape[1] // 2] if self.averages else out
+        tables = [*self._gpu_tables, Table(pinned(host))]
+        node_rows = out[:, : out.shape[1] // 2] if self.averages else out
         for table in tables:
-            gather(table, batch.rows, own)
+            gather(table, batch.rows, node_rows)
         if self.averages:
-            gather_mean(tables, batch.offsets[0], batch.neighbors[0], out[:, own.shape[1] :])
+            gather_mean(tables, batch.offsets[0], batch.neighbors[0], out[:, node_rows.shape[1] :])

@@ -1,4 +1,4 @@
-"""Steps on a GPU. While one batch is computed on, the next is copied and gathered on another stream."""
+"""Takes training steps on a GPU. While one batch is computed, another stream gathers the next."""
 
 from functools import partial
 from itertools import cycle
@@ -6,7 +6,7 @@ from itertools import cycle
 import numpy as np
 import torch
 
-from graphmill.engines.sage.gpu_batch import Padded, Sizes, pad
+from graphmill.engines.sage.gpu_batch import Padded, PaddedSizes, pad
 from graphmill.engines.sage.gpu_cache import GpuCache
 from graphmill.engines.sage.gpu_network import GpuNetwork
 from graphmill.engines.sage.plan import Plan
@@ -26,9 +26,9 @@ LANES = 3
 
 
 class _Lane:
-    """All that one batch in flight needs."""
+    """The buffers and events of one batch in flight."""
 
-    def __init__(self, sizes: Sizes, width: int, gpu: Gpu) -> None:
+    def __init__(self, sizes: PaddedSizes, width: int, gpu: Gpu) -> None:
         device, lengths = device_of(gpu), sizes.lengths
         self._pages = page_buffer(4 * sum(lengths))
         self.sent = pinned(self._pages).view(torch.int32)[: sum(lengths)]
@@ -55,9 +55,9 @@ class GpuLearner:
         weights = self.optimizer.parameters
         self._network = GpuNetwork(weights, self.optimizer.gradients)
         self._history_slots = history_slots
-        self._width, self._beside = weights["layers.0.weight"].shape[1], side_stream(device)
+        self._width, self._side_stream = weights["layers.0.weight"].shape[1], side_stream(device)
         self._total = torch.zeros((), dtype=torch.float64, device=device)
-        self._sizes = Sizes((0,) * plan.sampling.layers, (0,) * plan.sampling.layers)
+        self._sizes = PaddedSizes((0,) * plan.sampling.layers, (0,) * plan.sampling.layers)
         self._lanes = cycle(list[_Lane]())
 
     def gatherer(self, features: Features, hot: NodeIds) -> tuple[Gatherer, bool]:
@@ -66,7 +66,7 @@ class GpuLearner:
         return self._cache.gatherer, self._cache.complete
 
     def _feed(self, loaded: Loaded, keys: list[np.uint64]) -> _Lane:
-        batch, (table, rows), sizes = loaded.batch, loaded.inputs, Sizes.of(loaded.batch)
+        batch, (table, rows), sizes = loaded.batch, loaded.inputs, PaddedSizes.of(loaded.batch)
         if not self._sizes.holds(sizes):
             self._total.item()  # the old lanes must be idle before their memory is used again
             self._sizes, self._lanes = self._sizes.grown(sizes), cycle([])
@@ -74,7 +74,7 @@ class GpuLearner:
         lane, count = next(self._lanes), len(batch.nodes)
         lane.ready.hold_host()
         pad(batch, rows[:count], rows[count:] if self._cache.averages else None, keys, lane.on_host)
-        with self._beside():
+        with self._side_stream():
             lane.done.hold_stream()
             lane.received.copy_(lane.sent, non_blocking=True)
             self._cache.fill(table, lane.batch, lane.first)

@@ -1,4 +1,4 @@
-"""`Network` on a GPU, over a padded batch. Nothing here makes the host wait."""
+"""GraphSAGE's forward and backward passes on a GPU, over a padded batch. They never stall the host."""
 
 import torch
 
@@ -36,9 +36,9 @@ class GpuNetwork:
         self, first: torch.Tensor, batch: Padded[torch.Tensor], dropout: float
     ) -> tuple[torch.Tensor, list[torch.Tensor]]:
         """Return the logits, and each layer's input and output in turn for the backward pass."""
-        kept, keys = [first], batch.keys.view(torch.int64)
+        saved, keys = [first], batch.keys.view(torch.int64)
         for layer, (weight, bias) in enumerate(self._layers[:-1]):
-            hidden, offsets = kept[-1] @ weight.to(first.dtype).T, batch.offsets[layer + 1]
+            hidden, offsets = saved[-1] @ weight.to(first.dtype).T, batch.offsets[layer + 1]
             grid, sizes = tiling(*hidden.shape)
             history = self._history if self._has_history(layer) else None
             activate[grid](
@@ -47,32 +47,31 @@ class GpuNetwork:
             )  # fmt: skip
             joined = hidden.new_empty(len(offsets) - 32, 2 * len(bias))
             joined[:, : len(bias)] = hidden[: len(joined)]
-            gather_mean(
-                [Table(hidden)], offsets, batch.neighbors[layer + 1], joined[:, len(bias) :]
-            )
-            kept += [hidden, joined]
+            means = joined[:, len(bias) :]
+            gather_mean([Table(hidden)], offsets, batch.neighbors[layer + 1], means)
+            saved += [hidden, joined]
         weight, bias = self._layers[-1]
-        return torch.addmm(bias, kept[-1].float(), weight.T), kept
+        return torch.addmm(bias, saved[-1].float(), weight.T), saved
 
     def backward(
         self,
         gradient: torch.Tensor,
-        kept: list[torch.Tensor],
+        saved: list[torch.Tensor],
         batch: Padded[torch.Tensor],
         dropout: float,
     ) -> None:
-        """Fill the gradients from that of the logits. `kept` is overwritten."""
+        """Fill the gradients from that of the logits. `saved` is overwritten."""
         torch.sum(gradient, 0, out=self._gradients[-1][1])
-        gradient = gradient.to(kept[0].dtype)
+        gradient = gradient.to(saved[0].dtype)
         for layer in reversed(range(len(self._layers))):
-            inputs, (weight, _) = kept[2 * layer], self._layers[layer]
+            inputs, (weight, _) = saved[2 * layer], self._layers[layer]
             left, right = (each.view(PIECES, -1, each.shape[1]) for each in (gradient, inputs))
             torch.sum(left.mT @ right, 0, dtype=torch.float32, out=self._gradients[layer][0])
             if not layer:
                 return
-            joined, gradient = gradient @ weight.to(gradient.dtype), kept[2 * layer - 1]
+            joined, gradient = gradient @ weight.to(gradient.dtype), saved[2 * layer - 1]
             offsets = batch.offsets[layer]
-            (sources, edges) = batch.neighbors[layer].sort(stable=True)
+            sources, edges = batch.neighbors[layer].sort(stable=True)
             counting = torch.arange(len(gradient) + 1, dtype=torch.int32, device=sources.device)
             starts = torch.searchsorted(sources, counting, out_int32=True)
             readers = torch.searchsorted(offsets[1:], edges.int(), out_int32=True, right=True)

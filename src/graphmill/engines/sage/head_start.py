@@ -1,4 +1,4 @@
-"""The head start: weights for GraphSAGE, learned without sampling.
+"""Learns GraphSAGE's first weights without sampling, and writes them. This is the "head start".
 
 If each node is its own only neighbor, a layer multiplies its row by the sum of its two matrices. So
 the network is a multilayer perceptron on [x, mean of x], and a step needs one row for each training
@@ -17,7 +17,7 @@ import safetensors.torch
 import torch
 from torch.nn import functional
 
-from graphmill.engines.sage.network import Network, initial_weights, layers_of
+from graphmill.engines.sage.network import SageNetwork, initial_weights, layers_of
 from graphmill.engines.sage.plan import HeadStart, Plan
 from graphmill.engines.sage.prepared import TrainingInputs
 from graphmill.graph.diffusion import rows_at
@@ -34,7 +34,7 @@ from graphmill.sampling.feed import loader_for
 from graphmill.sampling.gather import MeansGatherer
 from graphmill.sampling.loader import Loaded
 from graphmill.sampling.seeds import cut_batches, random_order
-from graphmill.sampling.traces import HeldTrace, TraceSource
+from graphmill.sampling.traces import TraceSource
 from graphmill.store.artifacts import Draft
 from graphmill.store.version_facts import TrainingFacts
 from graphmill.training.adam import Adam, Tensors
@@ -42,11 +42,11 @@ from graphmill.training.loop import WEIGHTS, Epoch, check_finite, history
 
 RATE, LEAST_DECAY = 0.01, 3e-4
 """The step size falls evenly from RATE to zero. So few steps need no dropout, and would be slowed by it."""
-OWN_SHARES = (0.5, 0.15, 0.85)
-"""The first is taken if there is no validation."""
+SELF_SHARES = (0.5, 0.15, 0.85)
+"""The shares of a matrix to try for a node itself. The first is taken if there is no validation."""
 
 
-def _lone_nodes(inputs: TrainingInputs, steps: int) -> Iterator[HeldTrace]:
+def _lone_nodes(inputs: TrainingInputs, steps: int) -> Iterator[Batch]:
     """Yield batches of training nodes without their neighbors."""
     sampler, nothing = inputs.sampler, (NO_NODES, NO_NODES, NO_NODES)
     rng = np.random.default_rng((sampler.sampling.seed, HEAD_START_STREAM))
@@ -54,20 +54,19 @@ def _lone_nodes(inputs: TrainingInputs, steps: int) -> Iterator[HeldTrace]:
     size = sampler.sampling.batch_size
     passes = (cut_batches(random_order(len(train), rng), size) for _ in count())
     for examples in islice(chain.from_iterable(passes), steps):
-        yield HeldTrace(Batch(examples, train[examples], Block(NO_NODES, NO_NODES), [], *nothing))
+        yield Batch(examples, train[examples], Block(NO_NODES, NO_NODES), [], *nothing)
 
 
 def _is_divided(name: str) -> bool:
     return name.endswith("weight") and name != "layers.0.weight"
 
 
-def divided(perceptron: Tensors, own_share: float) -> Tensors:
+def divided(perceptron: Tensors, self_share: float) -> Tensors:
     """Return GraphSAGE's weights, which equal the perceptron's if a node's neighbors are like it."""
+    shares = self_share, 1 - self_share
     return {
-        name: torch.cat([own_share * each, (1 - own_share) * each], 1)
-        if _is_divided(name)
-        else each
-        for name, each in perceptron.items()
+        name: torch.cat([share * value for share in shares], 1) if _is_divided(name) else value
+        for name, value in perceptron.items()
     }
 
 
@@ -76,21 +75,20 @@ def fit_perceptron(
 ) -> tuple[Tensors, float]:
     """Return the perceptron, and its mean loss. `start` has the shape of GraphSAGE's weights."""
     weights = {
-        name: torch.add(*each.chunk(2, 1)) if _is_divided(name) else each
-        for name, each in start.items()
+        name: torch.add(*value.chunk(2, 1)) if _is_divided(name) else value
+        for name, value in start.items()
     }
     decay = torch.tensor(max(LEAST_DECAY, settings.weight_decay))
     optimizer, total = Adam(weights, RATE, dict.fromkeys(weights, decay)), 0.0
     for step, loaded in enumerate(batches):
-        leaves = {name: each.detach().requires_grad_() for name, each in weights.items()}
+        leaves = {name: value.detach().requires_grad_() for name, value in weights.items()}
         rows = torch.from_numpy(rows_at(MemoryFeatures(loaded.inputs.table), loaded.inputs.rows))
         for layer, (weight, bias) in enumerate(layers_of(leaves)):
             rows = functional.linear(rows.relu_() if layer else rows, weight, bias)
         mean = loss(rows, loaded.batch.examples) / len(rows)
         gradients = torch.autograd.grad(mean, [*leaves.values()])
-        optimizer.step(
-            dict(zip(leaves, gradients, strict=True)), RATE * (1 - step / settings.steps)
-        )
+        rate = RATE * (1 - step / settings.steps)
+        optimizer.step(dict(zip(leaves, gradients, strict=True)), rate)
         total += float(mean.detach())
     return weights, total / settings.steps
 
@@ -113,10 +111,11 @@ def write_head_start(
     widths = [features.width // 2, *[settings.hidden] * (sampling.layers - 1), objective.outputs]
 
     def scored(weights: Tensors, some: Iterable[Loaded]) -> tuple[float | None, float | None]:
-        network = Network(weights, most_rows, 0, plan.shared_masks)
+        network = SageNetwork(weights, most_rows, 0, plan.shared_masks)
         collector = collector_for(objective, valid, scratch)
-        for each in some:
-            collector.add(each.batch.examples, network.forward(each.inputs, each.batch).numpy())
+        for loaded in some:
+            logits = network.forward(loaded.inputs, loaded.batch)
+            collector.add(loaded.batch.examples, logits.numpy())
         return collector.validation()
 
     with (
@@ -131,7 +130,7 @@ def write_head_start(
         )
         fitted, first = time.perf_counter(), list(islice(batches, 1))
         # Averaging makes the outputs less confident, so the loss would favor the node's own row.
-        share = max(OWN_SHARES, key=lambda each: scored(divided(perceptron, each), first)[0] or 0)
+        share = max(SELF_SHARES, key=lambda each: scored(divided(perceptron, each), first)[0] or 0)
         weights = divided(perceptron, share)
         epoch = Epoch(loss, *scored(weights, chain(first, batches)))
     check_finite(epoch, "the head start")

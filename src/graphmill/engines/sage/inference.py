@@ -1,4 +1,4 @@
-"""Exact inference: one layer at a time, over all neighbors, with each layer's output on disk."""
+"""Runs GraphSAGE exactly: a layer at a time, over all neighbors, with each output in a scratch file."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -73,9 +73,8 @@ def _tensor(rows: Rows, like: Tensor) -> Tensor:
 class _Product:
     """Computes rows @ weight.T + bias in one buffer, since fresh memory costs as much again."""
 
-    def __init__(self, rounded: bool, weight: Tensor, bias: Tensor | None = None) -> None:
-        """If `rounded`, the product is computed in 16-bit fixed point."""
-        self._rounded, self._weight, self._bias = rounded, weight.contiguous(), bias
+    def __init__(self, fixed_point: bool, weight: Tensor, bias: Tensor | None = None) -> None:
+        self._fixed_point, self._weight, self._bias = fixed_point, weight.contiguous(), bias
         self._out = weight.new_empty(0, len(weight))
 
     def __call__(self, rows: Rows | Tensor, relu: bool = False) -> Tensor:
@@ -83,7 +82,7 @@ class _Product:
         if len(rows) > len(self._out):
             self._out = weight.new_empty(len(rows) * 9 // 8, len(weight))
         out = self._out[: len(rows)]
-        if self._rounded:
+        if self._fixed_point:
             layer = MaskedLayer.whole(np.asarray(rows), len(weight))
             layer.forward(weight.numpy(), None if bias is None else bias.numpy(), out.numpy(), relu)
             return out
@@ -94,15 +93,15 @@ class _Product:
 
 @dataclass(frozen=True)
 class _Input:
-    """What a layer reads. Node v is in row row_of[v], or in row v."""
+    """The rows that a layer reads, for nodes and for their neighbors. Node v is in row_of[v], or row v."""
 
-    own: Features
+    unaveraged: Features
     averaged: Features
     row_of: NodeIds | None = None
     mapping: Mapping | None = None
     """The layer before, if it is computed again as each row is wanted."""
-    own_done: bool = False
-    averaged_done: bool = False
+    self_is_multiplied: bool = False
+    mean_is_multiplied: bool = False
     """Whether those rows have been through the layer's weights, with which a mean commutes."""
 
 
@@ -120,16 +119,16 @@ class Inference:
     """Whether the layers' outputs stay float32, even if the features are float16."""
 
     @property
-    def _rounded(self) -> bool:
+    def _fixed_point(self) -> bool:
         """Products are of 16-bit integers if the features are already that coarse."""
         return not self.gpu and self.rows.dtype == np.float16
 
     @property
     def _dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float16 if self._rounded and not self.exact else np.float32)
+        return np.dtype(np.float16 if self._fixed_point and not self.exact else np.float32)
 
     def _product(self, weight: Tensor, bias: Tensor | None = None) -> _Product:
-        return _Product(self._rounded, weight, bias)
+        return _Product(self._fixed_point, weight, bias)
 
     def _write(
         self, tiles: Iterable[Tensor], count: int, ends: list[int], dtype: DTypeLike
@@ -141,27 +140,26 @@ class Inference:
         self, source: _Input, nodes: NodeIds, weight: Tensor, bias: Tensor
     ) -> Iterator[Tensor]:
         """Yield one layer's output for sorted `nodes`, before the ReLU."""
-        own_weight, neighbor_weight = weight.chunk(2, 1)
-        of_own, of_mean = self._product(own_weight, bias), self._product(neighbor_weight)
+        self_weight, neighbor_weight = weight.chunk(2, 1)
+        of_self, of_mean = self._product(self_weight, bias), self._product(neighbor_weight)
         row_of, mapping = source.row_of, source.mapping
         averaged, rest = mapping or source.averaged, (self.memory, self.scratch, mapping)
         as_stored, width = _Narrowing(averaged.dtype), max(len(bias), averaged.width)
         blocks = means_of(self.graph, nodes, source.averaged, row_of, *rest)
         pairs: Iterable[tuple[Rows, Rows]]
-        if len(nodes) == len(source.own):
-            tiles = (tile for _, tile in source.own.scan(chunk_rows(max(width, source.own.width))))
+        if len(nodes) == len(source.unaveraged):
+            step = chunk_rows(max(width, source.unaveraged.width))
+            tiles = (tile for _, tile in source.unaveraged.scan(step))
             pairs = _paired(tiles, (means for _, means in blocks))
         else:  # a block's own rows are read between two blocks, since both may come from one file
+            rows = ((ids if row_of is None else row_of[ids], means) for ids, means in blocks)
             pairs = chain.from_iterable(
-                _paired(
-                    _tiles(source.own, block if row_of is None else row_of[block], width), [means]
-                )
-                for block, means in blocks
+                _paired(_tiles(source.unaveraged, ids, width), [means]) for ids, means in rows
             )
-        for own, mean in pairs:
-            own, mean = mapping.apply(own) if mapping else own, as_stored(mean)
-            out = _tensor(own, bias) if source.own_done else of_own(own)
-            yield out.add_(_tensor(mean, bias) if source.averaged_done else of_mean(mean))
+        for node_rows, mean in pairs:
+            node_rows, mean = mapping.apply(node_rows) if mapping else node_rows, as_stored(mean)
+            out = _tensor(node_rows, bias) if source.self_is_multiplied else of_self(node_rows)
+            yield out.add_(_tensor(mean, bias) if source.mean_is_multiplied else of_mean(mean))
 
     def _first_layer(self, nodes: NodeIds, weight: Tensor, bias: Tensor) -> Iterator[Tensor]:
         rows, source = self.rows, _Input(self.rows, self.rows)
@@ -172,16 +170,16 @@ class Inference:
             product = self._product(weight.chunk(2, 1)[1])
             chunks = (product(chunk) for _, chunk in rows.scan(chunk_rows(rows.width)))
             (averaged,) = self._write(chunks, len(rows), [0, len(bias)], self._dtype)
-            source = _Input(rows, averaged, averaged_done=True)
+            source = _Input(rows, averaged, mean_is_multiplied=True)
         return self._layer(source, nodes, weight, bias)
 
     def _stored(self, tiles: Iterator[Tensor], mask: Array, weight: Tensor, bias: Tensor) -> _Input:
         """Store the `tiles` of the nodes in `mask`, in the narrowest form that the next `weight` allows."""
         width, count = weight.shape[1] // 2, int(mask.sum())
-        if narrows := 2 * len(bias) <= width:
-            both = self._product(
-                torch.cat(weight.chunk(2, 1)), torch.cat([bias, torch.zeros_like(bias)])
-            )
+        narrows = 2 * len(bias) <= width
+        if narrows:
+            padded_bias = torch.cat([bias, torch.zeros_like(bias)])
+            both = self._product(torch.cat(weight.chunk(2, 1)), padded_bias)
             files = self._write(map(both, tiles), count, [0, len(bias), 2 * len(bias)], self._dtype)
         else:
             files = self._write(tiles, count, [0, width], self._dtype)
@@ -209,7 +207,7 @@ class Inference:
             return replace(self, exact=True)._run(targets, embeddings)
 
     def _checked(self, tiles: Iterator[Tensor]) -> Iterator[Tensor]:
-        """A hidden value that was too large for float16 leaves the outputs that read it infinite or NaN."""
+        """Raise OverflowError if an output is not finite, because a hidden value overflowed float16."""
         for tile in tiles:
             if self._dtype == np.float16 and not tile.sum().isfinite():
                 raise OverflowError
@@ -218,14 +216,12 @@ class Inference:
     def _run(self, targets: NodeIds | None, embeddings: bool) -> Features:
         saved = safetensors.torch.load(self.weights.read_bytes())
         layers = layers_of({name: each.to(device_of(self.gpu)) for name, each in saved.items()})
-        count = max(1, len(layers) - embeddings)
+        count = max(1, len(layers) - 1 if embeddings else len(layers))
         source = self._recomputed(layers) if count > 1 else None
         first = int(source is not None)
         masks = needed_by(self.graph, targets, count - first)
-        with (
-            using(self.gpu, exact=True),
-            Bar("infer", sum(int(mask.sum()) for mask in masks)) as bar,
-        ):
+        total = sum(int(mask.sum()) for mask in masks)
+        with using(self.gpu, exact=True), Bar("infer", total) as bar:
 
             def finished(tiles: Iterator[Tensor], last: bool) -> Iterator[Tensor]:
                 for tile in tiles:

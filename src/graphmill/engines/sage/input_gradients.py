@@ -1,4 +1,4 @@
-"""How a trained GraphSAGE's logits depend on the features of a neighborhood."""
+"""Computes the gradient of GraphSAGE's logits in a neighborhood's features, for `explain`."""
 
 from pathlib import Path
 
@@ -19,8 +19,8 @@ def input_gradients(weights: Path, around: Neighborhood) -> InputGradients:
         rows = start = torch.from_numpy(features).requires_grad_()
         for layer, (weight, bias) in enumerate(layers):
             rows = rows.relu() if layer else rows
-            own, sent = (rows @ each.T for each in weight.chunk(2, 1))
-            rows = (own + bias).index_add(0, receivers, shares * sent[sources])
+            selves, messages = (rows @ half.T for half in weight.chunk(2, 1))
+            rows = (selves + bias).index_add(0, receivers, shares * messages[sources])
         return torch.autograd.grad(rows, start, torch.from_numpy(direction))[0].numpy()
 
     return gradients_of

@@ -1,10 +1,10 @@
-"""What the trainer asks of a device, and how the CPU does it."""
+"""The interface through which the trainer takes steps on a device, and its version for the CPU."""
 
 from typing import Protocol
 
 import torch
 
-from graphmill.engines.sage.network import Network
+from graphmill.engines.sage.network import SageNetwork
 from graphmill.engines.sage.plan import Plan
 from graphmill.graph.features import Features, MemoryFeatures, ResidentFeatures
 from graphmill.objectives.losses import Loss
@@ -21,6 +21,8 @@ from graphmill.training.adam import Adam, Optimizer
 
 
 class Learner(Protocol):
+    """Owns the network and the optimizer on one device."""
+
     @property
     def optimizer(self) -> Optimizer: ...
 
@@ -41,10 +43,8 @@ class CpuLearner:
         self, optimizer: Adam, loss: Loss, plan: Plan, history_slots: int, nodes: int
     ) -> None:
         self.optimizer, self._loss, self._plan, self._total = optimizer, loss, plan, 0.0
-        self._most_rows = plan.sampling.most_rows(nodes)
-        self._network = Network(
-            optimizer.parameters, self._most_rows, history_slots, plan.shared_masks
-        )
+        self._most_rows = rows = plan.sampling.most_rows(nodes)
+        self._network = SageNetwork(optimizer.parameters, rows, history_slots, plan.shared_masks)
 
     def gatherer(self, features: Features, hot: NodeIds) -> tuple[Gatherer, bool]:
         sampling = self._plan.sampling
@@ -61,7 +61,8 @@ class CpuLearner:
     def step(self, loaded: Loaded, stream: tuple[int, ...]) -> None:
         batch, dropout = loaded.batch, self._plan.learning.dropout
         logits = self._network.forward(loaded.inputs, batch, dropout, stream)
-        loss = self._loss(leaf := logits.detach().requires_grad_(), batch.examples)
+        leaf = logits.detach().requires_grad_()
+        loss = self._loss(leaf, batch.examples)
         (gradient,) = torch.autograd.grad(loss / len(logits), leaf)
         self._network.backward(gradient, batch, dropout)
         self.optimizer.step(self._network.gradients)

@@ -1,4 +1,4 @@
-"""Running a trained GraphSAGE on a neighborhood that is in memory."""
+"""Runs a trained GraphSAGE on one neighborhood in memory, for live answers."""
 
 from pathlib import Path
 
@@ -19,19 +19,17 @@ def local_network(weights: Path, rounded: bool) -> LocalNetwork:
     layers = layers_of(safetensors.torch.load(weights.read_bytes()))
 
     def run(around: Neighborhood, rows: Rows) -> Rows:
-        for left, (weight, bias) in zip(reversed(range(len(layers))), layers, strict=True):
+        for layers_left, (weight, bias) in zip(reversed(range(len(layers))), layers, strict=True):
             if rows.shape[1] < weight.shape[1]:  # the first layer may have its means already
-                count = around.within(left)
+                count = around.within(layers_left)
                 rows = np.hstack([rows[:count], around.means(rows, count)])
             if rounded and len(rows) >= LEAST_ROUNDED:
-                layer, rows = (
-                    MaskedLayer.whole(rows, len(bias)),
-                    np.empty((len(rows), len(bias)), np.float32),
-                )
-                layer.forward(weight.numpy(), bias.numpy(), rows, relu=bool(left))
+                layer = MaskedLayer.whole(rows, len(bias))
+                rows = np.empty((len(rows), len(bias)), np.float32)
+                layer.forward(weight.numpy(), bias.numpy(), rows, relu=bool(layers_left))
             else:
                 out = torch.nn.functional.linear(torch.from_numpy(rows), weight, bias)
-                rows = (out.relu_() if left else out).numpy()
+                rows = (out.relu_() if layers_left else out).numpy()
         return rows
 
     return LocalNetwork(len(layers), run, is_parallel=True)

@@ -45,16 +45,17 @@ class MaskedLayer:
         return MaskedLayer(inputs, [np.arange(units, dtype=np.int32)] * lanes, places)
 
     def _lane(self, lane: int) -> tuple[Array, NodeIds, NodeIds]:
-        (table, rows), own = self._inputs, self._places[lane]
-        places = np.arange(own.start, own.stop, own.step, dtype=np.int32)
+        (table, rows), span = self._inputs, self._places[lane]
+        places = np.arange(span.start, span.stop, span.step, dtype=np.int32)
         return for_kernel(table), rows[places], places
 
     def forward(self, weight: Rows, bias: Rows | None, out: Rows, relu: bool = False) -> None:
         """out = dropout(inputs @ weight.T + bias), with any ReLU before the dropout."""
-        rest = np.zeros(len(weight), np.float32) if bias is None else bias, 0.0 if relu else -np.inf
+        shift = np.zeros(len(weight), np.float32) if bias is None else bias
+        floor = 0.0 if relu else -np.inf
 
         def work(lane: int) -> None:
-            forward_lane(*self._lane(lane), weight, self.kept[lane], *rest, self._scale, out)
+            forward_lane(*self._lane(lane), weight, self.kept[lane], shift, floor, self._scale, out)
 
         for_each(work, range(len(self.kept)))
 

@@ -44,7 +44,7 @@ def _buffer(rows: int, width: int) -> torch.Tensor:
     return torch.from_numpy(empty_rows(rows, width))
 
 
-class Network:
+class SageNetwork:
     def __init__(
         self, weights: Tensors, most_rows: list[int], history_slots: int, shared_masks: bool
     ) -> None:
@@ -55,8 +55,8 @@ class Network:
             (rows, *weight.shape)
             for rows, (weight, _) in zip(most_rows[::-1], self._layers, strict=True)
         ]
-        self._output_room = [_buffer(rows, outputs) for rows, outputs, _ in shapes]
-        self._input_room = [_buffer(rows, inputs) for rows, _, inputs in shapes]
+        self._output_buffers = [_buffer(rows, outputs) for rows, outputs, _ in shapes]
+        self._input_buffers = [_buffer(rows, inputs) for rows, _, inputs in shapes]
         self._history = _buffer(history_slots, shapes[-1][2] // 2)
         self._shared_masks = shared_masks
         self._masked: MaskedLayer | None = None
@@ -65,70 +65,67 @@ class Network:
         self._inputs: list[torch.Tensor] = []
         self._hidden: list[torch.Tensor] = []
 
-    def _swap_history(self, batch: Batch, room: torch.Tensor, computed: int) -> int:
+    def _update_history(self, batch: Batch, buffer: torch.Tensor, computed: int) -> int:
         """Store computed rows, and append the stored ones that the batch reads. Returns the row count.
 
         Rows are stored before the bias, ReLU and dropout, so a reader applies its own.
         """
-        history, rows, end = self._history.numpy(), room.numpy(), computed + len(batch.read_slots)
+        history, rows, end = self._history.numpy(), buffer.numpy(), computed + len(batch.read_slots)
         rows[computed:end] = history[batch.read_slots]
         history[batch.write_slots] = rows[batch.write_rows]
         return end
 
-    def _rounded(self, rows: torch.Tensor, units: int) -> MaskedLayer | None:
+    def _fixed_point_layer(self, rows: torch.Tensor, units: int) -> MaskedLayer | None:
         """Return a fixed-point form of a later layer's products, if that layer has many rows too."""
         many = self._masked and len(rows) >= 2 * LANE_ROWS
         return MaskedLayer.whole(rows.numpy(), units) if many else None
 
     def _multiply(self, rows: torch.Tensor, weight: torch.Tensor, out: torch.Tensor) -> None:
-        if rounded := self._rounded(rows, len(weight)):
-            rounded.forward(weight.contiguous().numpy(), None, out.numpy())
+        if fixed_point := self._fixed_point_layer(rows, len(weight)):
+            fixed_point.forward(weight.contiguous().numpy(), None, out.numpy())
         else:
             torch.mm(rows, weight.T, out=out)
 
     def _hidden_layer(
         self, layer: int, batch: Batch, dropout: float, key: np.uint64
     ) -> torch.Tensor:
-        (weight, bias), room = self._layers[layer], self._output_room[layer]
+        (weight, bias), buffer = self._layers[layer], self._output_buffers[layer]
         inputs, count = self._inputs[layer], len(self._inputs[layer])
         if layer == 0 and self._masked:
-            self._masked.forward(weight.numpy(), bias.numpy(), room.numpy(), relu=True)
-            return room[:count]
+            self._masked.forward(weight.numpy(), bias.numpy(), buffer.numpy(), relu=True)
+            return buffer[:count]
         if layer == 0 and self._in_place:
-            exact.forward(self._in_place, weight.numpy(), room.numpy())
+            exact.forward(self._in_place, weight.numpy(), buffer.numpy())
         else:
-            self._multiply(inputs, weight, room[:count])
+            self._multiply(inputs, weight, buffer[:count])
         if layer == len(batch.blocks) - 1:
-            count = self._swap_history(batch, room, count)
-        over_ranges(activate, count, len(bias), room.numpy(), bias.numpy(), dropout, key)
-        return room[:count]
+            count = self._update_history(batch, buffer, count)
+        over_ranges(activate, count, len(bias), buffer.numpy(), bias.numpy(), dropout, key)
+        return buffer[:count]
 
     def forward(
         self, inputs: Inputs, batch: Batch, dropout: float = 0.0, stream: tuple[int, ...] = ()
     ) -> torch.Tensor:
         """Return the seeds' logits, valid until the next call. `stream` names the dropout masks."""
-        first, self._masked = self._input_room[0][: len(inputs.rows)], None
+        first, self._masked = self._input_buffers[0][: len(inputs.rows)], None
         many = len(first) >= LEAST_MASKED_ROWS
         self._in_place = inputs if many and batch.blocks and not self._shared_masks else None
         if many and self._shared_masks:
-            self._masked = MaskedLayer.drawn(
-                inputs, len(self._layers[0][1]), dropout, int(random_key(*stream))
-            )
+            units, key = len(self._layers[0][1]), int(random_key(*stream))
+            self._masked = MaskedLayer.drawn(inputs, units, dropout, key)
         elif not self._in_place:
             copy_rows(*inputs, first.numpy())
         self._inputs, self._hidden = [first], []
         for layer, block in enumerate(batch.blocks):
             hidden = self._hidden_layer(layer, batch, dropout, random_key(*stream, layer))
-            joined = self._input_room[layer + 1][: len(block.offsets) - 1]
-            over_ranges(
-                join_mean, len(joined), 8 * hidden.shape[1], hidden.numpy(), *block, joined.numpy()
-            )
+            joined = self._input_buffers[layer + 1][: len(block.offsets) - 1]
+            cost = 8 * hidden.shape[1]
+            over_ranges(join_mean, len(joined), cost, hidden.numpy(), *block, joined.numpy())
             self._hidden.append(hidden)
             self._inputs.append(joined)
         weight, bias = self._layers[-1]
-        return torch.addmm(
-            bias, self._inputs[-1], weight.T, out=self._output_room[-1][: len(batch.examples)]
-        )
+        out = self._output_buffers[-1][: len(batch.examples)]
+        return torch.addmm(bias, self._inputs[-1], weight.T, out=out)
 
     def backward(self, gradient: torch.Tensor, batch: Batch, dropout: float) -> None:
         """Fill `gradients` from the gradient of the last `forward`'s logits."""
@@ -136,8 +133,9 @@ class Network:
             inputs, (weight_out, bias_out) = self._inputs[layer], layers_of(self.gradients)[layer]
             # Only the bias lies behind a historical embedding.
             gradient, historical = gradient[: len(inputs)], gradient[len(inputs) :]
-            if rounded := self._rounded(inputs, len(bias_out)) if layer else self._masked:
-                rounded.backward(gradient.numpy(), weight_out.numpy(), bias_out.numpy())
+            fixed_point = self._fixed_point_layer(inputs, len(bias_out)) if layer else self._masked
+            if fixed_point:
+                fixed_point.backward(gradient.numpy(), weight_out.numpy(), bias_out.numpy())
             else:
                 torch.sum(gradient, 0, out=bias_out)
                 if layer == 0 and self._in_place:
@@ -147,17 +145,7 @@ class Network:
             bias_out += historical.sum(0)
             if layer:
                 self._multiply(gradient, self._layers[layer][0].T, inputs)
-                joined = inputs.numpy()
                 gradient, block = self._hidden[layer - 1], batch.blocks[layer - 1]
-                readers = transpose(*block, len(gradient))
-                rows = gradient.numpy()
-                over_ranges(
-                    spread_gradient,
-                    len(rows),
-                    2 * rows.shape[1],
-                    joined,
-                    block.offsets,
-                    *readers,
-                    dropout,
-                    rows,
-                )
+                edges = block.offsets, *transpose(*block, len(gradient))
+                rows, cost = gradient.numpy(), 2 * gradient.shape[1]
+                over_ranges(spread_gradient, len(rows), cost, inputs.numpy(), *edges, dropout, rows)

@@ -1,4 +1,4 @@
-"""From settings, counts and the budget to every value that the stages use.
+"""Plans a GraphSAGE job: from the settings, the data's size and the budget to what the stages use.
 
 Nothing here reads the clock or free memory, so the same job always gets the same plan.
 """
@@ -34,8 +34,8 @@ TRAINING_NODE_BYTES = 24
 
 
 @dataclass(frozen=True)
-class Learning:
-    """All that decides the weights, given the batches."""
+class SageLearning:
+    """The optimization's settings. With the batches, they determine the weights."""
 
     hidden: int
     dropout: float
@@ -51,7 +51,7 @@ class Learning:
 
 @dataclass(frozen=True)
 class HeadStart:
-    """All that decides the weights that training begins from, given the features and the labels."""
+    """The head start's settings. With the features and the labels, they determine its weights."""
 
     steps: int
     hidden: int
@@ -65,7 +65,7 @@ class Plan:
     parts: int
     layout: bool
     sampling: Sampling
-    learning: Learning
+    learning: SageLearning
     shared_masks: bool
     feature_type: str
     head_start: HeadStart | None
@@ -74,11 +74,8 @@ class Plan:
 
     def row_bytes(self, width: int) -> int:
         """Return the size of a node's row in the feature cache."""
-        return (
-            width
-            * (2 if self.feature_type == "float16" else 4)
-            * (1 + self.sampling.neighbor_means)
-        )
+        columns = 2 * width if self.sampling.neighbor_means else width
+        return columns * (2 if self.feature_type == "float16" else 4)
 
     def weight_count(self, size: DataSize) -> int:
         hidden, inner_layers = self.learning.hidden, max(0, self.sampling.layers - 2)
@@ -106,13 +103,9 @@ def _training_bytes(plan: Plan, size: DataSize) -> int:
     gathered = 2 * rows[-1] * (plan.row_bytes(width) if sampling.neighbor_means else 8 * width)
     inputs = 2 * width * (min(rows[-1], LEAST_MASKED_ROWS) if plan.shared_masks else rows[-1])
     activations = hidden * (sum(rows[1:]) + 2 * sum(rows[:-1])) + 4 * classes * rows[0]
-    weights = plan.weight_count(size)
-    numbers = (
-        inputs
-        + activations
-        + 12 * sampling.most_edges(nodes)
-        + (10 + MASK_LANES * (plan.shared_masks and rows[-1] >= LEAST_MASKED_ROWS)) * weights
-    )
+    has_lanes = plan.shared_masks and rows[-1] >= LEAST_MASKED_ROWS
+    weights = (10 + (MASK_LANES if has_lanes else 0)) * plan.weight_count(size)
+    numbers = inputs + activations + 12 * sampling.most_edges(nodes) + weights
     slab = 0 if sampling.neighbor_means else SLAB_BYTES
     # A batch's tags are spread out as floats, in a matrix as large as its logits.
     labels = beyond_allowance(size.tag_bytes + 4 * classes * rows[0]) if size.tag_bytes else 0
@@ -127,9 +120,9 @@ def make_plan(config: SageConfig, size: DataSize) -> Plan:
     fanouts = fanouts_for(given, layers, large)
     batches = config.batches or ("partition" if dense else "random")
     # Partition batches leave little for historical embeddings to save, since both use shared neighbors.
-    staleness = given_or(config.staleness, STALENESS * (dense and batches == "random"))
+    staleness = given_or(config.staleness, STALENESS if dense and batches == "random" else 0)
     sampling = Sampling(
-        fanouts=fanouts[: layers - config.neighbor_means],
+        fanouts=fanouts[:-1] if config.neighbor_means else fanouts,
         neighbor_means=config.neighbor_means,
         batch_size=config.batch_size,
         batches=batches,
@@ -138,9 +131,9 @@ def make_plan(config: SageConfig, size: DataSize) -> Plan:
         seed=config.seed,
     )
     steps = -(-train // config.batch_size)
-    first_steps = given_or(config.head_start, min(max(80, 2 * steps), 400) * (large and not few))
-    first_steps *= config.neighbor_means
-    learning = Learning(
+    usual_steps = min(max(80, 2 * steps), 400) if large and not few else 0
+    first_steps = given_or(config.head_start, usual_steps) if config.neighbor_means else 0
+    learning = SageLearning(
         hidden=config.hidden or (256 if large else 64 if few else 128),
         dropout=config.dropout,
         epochs=config.epochs or default_epochs(steps),
@@ -154,20 +147,12 @@ def make_plan(config: SageConfig, size: DataSize) -> Plan:
     has_parts = not large or sampling.batches == "partition" or bool(config.parts or config.layout)
     parts = min(nodes, config.parts or default_parts(nodes)) if has_parts else 1
     # A historical embedding is stored whole, so its layer has to compute every unit.
-    shared_masks = config.shared_masks and layers > 1 + bool(sampling.staleness)
+    shared_masks = config.shared_masks and layers > (2 if sampling.staleness else 1)
     layout = given_or(config.layout, not large or bool(config.parts))
     dtype = feature_type(config.feature_type, size)
     start = HeadStart(first_steps, learning.hidden, learning.weight_decay, learning.label_smoothing)
-    plan = Plan(
-        config,
-        parts,
-        layout,
-        sampling,
-        learning,
-        shared_masks,
-        dtype,
-        start if first_steps else None,
-    )
+    head_start = start if first_steps else None
+    plan = Plan(config, parts, layout, sampling, learning, shared_masks, dtype, head_start)
     return replace(plan, training_bytes=_training_bytes(plan, size))
 
 

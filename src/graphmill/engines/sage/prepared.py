@@ -20,7 +20,7 @@ class Prepared:
 
     @property
     def by_role(self) -> dict[str, Artifact]:
-        return {role: each for role, each in vars(self).items() if each}
+        return {role: artifact for role, artifact in vars(self).items() if artifact}
 
     @property
     def artifacts(self) -> list[Artifact]:

@@ -1,4 +1,4 @@
-"""Training: traces and features in, the weights with the best validation score out."""
+"""Trains GraphSAGE on sampled traces, and writes the weights with the best validation score."""
 
 import time
 from collections import Counter
@@ -13,7 +13,7 @@ import torch
 
 from graphmill.engines.sage.learner import CpuLearner, Learner
 from graphmill.engines.sage.network import initial_weights, layers_of
-from graphmill.engines.sage.plan import Learning, Plan
+from graphmill.engines.sage.plan import Plan, SageLearning
 from graphmill.engines.sage.prepared import TrainingInputs
 from graphmill.graph.defaults import LARGE_GRAPH
 from graphmill.graph.features import Features
@@ -27,12 +27,20 @@ from graphmill.sampling.epochs import DROPOUT_STREAM
 from graphmill.sampling.feed import open_feed
 from graphmill.sampling.loader import Loaded, Loader
 from graphmill.sampling.plan import SampledBatches
-from graphmill.sampling.profile import HOTTEST, MEMBERS
+from graphmill.sampling.profile import EMBEDDING_NODES, HOTTEST
 from graphmill.store.artifacts import Draft
 from graphmill.store.version_facts import TrainingFacts
 from graphmill.training.adam import Adam, Tensors
 from graphmill.training.checkpoint import TensorCheckpoints
-from graphmill.training.loop import WEIGHTS, Epoch, best_epoch, epochs_of, fit, history
+from graphmill.training.loop import (
+    WEIGHTS,
+    Epoch,
+    add_sampling_time,
+    best_epoch,
+    epochs_of,
+    fit,
+    history,
+)
 from graphmill.training.warm_start import OutputMap, carry_over
 
 WARMUP = 100
@@ -42,7 +50,7 @@ So its step size then rises over this many.
 """
 
 
-def _decay(weights: Tensors, learning: Learning) -> Tensors:
+def _decay(weights: Tensors, learning: SageLearning) -> Tensors:
     """Return each weight's decay. A node's own features overfit first, so theirs can be larger."""
     decay = {
         name: torch.full(value.shape[-1:], float(learning.weight_decay))
@@ -77,19 +85,18 @@ class Trainer:
         gpu: Gpu | None = None,
     ) -> None:
         self._inputs, self._features, self._plan, self._scratch = inputs, features, plan, scratch
-        self._members = np.load(inputs.profile / MEMBERS)
+        history_slots = len(np.load(inputs.profile / EMBEDDING_NODES))
         labels = load_labels(inputs.labels, "train", inputs.objective.outputs)
         self._examples, self._steps = len(labels), -(-len(labels) // plan.sampling.batch_size)
         loss = Loss(inputs.objective, labels, plan.learning.label_smoothing)
-        width = features.width // (1 + plan.sampling.neighbor_means)
-        start = start_optimizer(inputs, len(features), width, plan), loss, plan, len(self._members)
+        width = features.width // 2 if plan.sampling.neighbor_means else features.width
+        start = start_optimizer(inputs, len(features), width, plan), loss, plan, history_slots
         self._learner: Learner
         if gpu:
             from graphmill.engines.sage.gpu_learner import GpuLearner
 
-            hottest = (
-                np.load(inputs.profile / HOTTEST) if HOTTEST in inputs.profile.files else NO_NODES
-            )
+            profile = inputs.profile
+            hottest = np.load(profile / HOTTEST) if HOTTEST in profile.files else NO_NODES
             self._learner = GpuLearner(*start, hottest, gpu)
         else:
             self._learner = CpuLearner(*start, len(features))
@@ -110,10 +117,8 @@ class Trainer:
 
     def _epochs(self, done: list[Epoch], bar: Bar) -> Generator[Epoch]:
         inputs, config, limit = self._inputs, self._plan.config, self._plan.learning.epochs
-        samples, switches = (
-            SampledBatches(inputs.sampler, inputs.profile, inputs.traces),
-            (config.packing, config.overlap),
-        )
+        samples = SampledBatches(inputs.sampler, inputs.profile, inputs.traces)
+        switches = (config.packing, config.overlap)
         source, loader = open_feed(
             samples, self._features, self._learner.gatherer, limit, self._scratch, *switches
         )
@@ -122,9 +127,8 @@ class Trainer:
             for epoch in epochs:
                 counts = Counter[str]()
                 for step, loaded in enumerate(islice(batches, self._steps)):
-                    self._learner.step(
-                        loaded, (self._plan.sampling.seed, DROPOUT_STREAM, epoch, step)
-                    )
+                    stream = self._plan.sampling.seed, DROPOUT_STREAM, epoch, step
+                    self._learner.step(loaded, stream)
                     batch = loaded.batch
                     counts.update(
                         first_layer_rows=len(batch.nodes),
@@ -135,9 +139,8 @@ class Trainer:
                     )
                     bar.advance(1 / self._steps)
                 loss = self._learner.take_loss() / self._examples
-                valid = self._validate(
-                    islice(batches, self._inputs.traces.facts["valid_batches"]), loader
-                )
+                valid_batches = islice(batches, inputs.traces.facts["valid_batches"])
+                valid = self._validate(valid_batches, loader)
                 read = loader.bytes_read
                 counts["bytes_read"], read_before = read - read_before, read
                 yield Epoch(loss, *valid, dict(counts))
@@ -148,13 +151,10 @@ class Trainer:
         epochs = fit(
             self._epochs, checkpoints, learning.epochs, learning.patience, learning.stop_at
         )
-        for epoch, sampling in zip(
-            epochs, self._inputs.traces.facts["epoch_seconds"], strict=False
-        ):
-            epoch.seconds += sampling
+        add_sampling_time(epochs, self._inputs.traces.facts["epoch_seconds"])
         start = self._inputs.head_start
         if start and best_epoch(epochs_of(start.facts) + epochs) == 0:
             draft.copy(start, WEIGHTS)
             return history(epochs) | {"best_epoch": 0}
-        (draft / WEIGHTS).write_bytes(safetensors.torch.save(checkpoints.best))
+        checkpoints.write_best(draft)
         return history(epochs)

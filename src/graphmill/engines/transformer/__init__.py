@@ -1,1 +1,1 @@
-"""Graph transformers on long sequences, which workers can share."""
+"""The engine of `train transformer`: graph transformers on long sequences, which workers can share."""

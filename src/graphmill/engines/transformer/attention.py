@@ -1,10 +1,9 @@
-"""Attention over a whole sequence, for some heads. Each kind returns its output and its backward pass.
+"""Attention over a sequence on the CPU: sparse, biased or dense. Each returns its backward pass too.
 
 qkv is (tokens, 3 * depth * heads), with the heads side by side.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,13 +11,18 @@ import torch
 from graphmill.engines.transformer.buffers import Buffers
 from graphmill.engines.transformer.kernels.all_pairs import QUERIES, all_gradients, attend_all
 from graphmill.engines.transformer.kernels.edges import attend, key_gradients, query_gradients
-from graphmill.engines.transformer.kernels.pattern import QUERY, Pattern, Spans
+from graphmill.engines.transformer.kernels.head_vectors import Sizes
+from graphmill.engines.transformer.kernels.pattern import QUERY, Pattern, Side
 from graphmill.engines.transformer.kernels.structure import FAR, distance_matrix
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.threads import for_each
 
 Backward = Callable[[torch.Tensor], torch.Tensor]
 PIECES = 8
+
+
+def _sizes(heads: int, width: int) -> tuple[Sizes, Sizes]:
+    return (0,) * heads, (0,) * (width // heads)
 
 
 def sparse_attention(
@@ -29,19 +33,10 @@ def sparse_attention(
         raise ValueError(f"expected {pattern.tokens} unbroken rows")
     out, stats = buffers.take(tokens, width), buffers.take(tokens, 3 * heads)
 
-    def run(
-        kernel: Callable[..., None],
-        side: tuple[Spans, list[tuple[int, int]]],
-        *tensors: torch.Tensor,
-    ) -> None:
-        args: Any = (
-            side[0],
-            roles,
-            (0,) * heads,
-            (0,) * (width // heads),
-            *(each.numpy() for each in tensors),
-        )
-        for_each(lambda span: kernel(*span, *args), side[1])
+    def run(kernel: Callable[..., None], side: Side, *tensors: torch.Tensor) -> None:
+        spans, token_ranges = side
+        sizes, arrays = _sizes(heads, width), [tensor.numpy() for tensor in tensors]
+        for_each(lambda ends: kernel(*ends, spans, roles, *sizes, *arrays), token_ranges)
 
     def backward(d_out: torch.Tensor) -> torch.Tensor:
         d_out, d_qkv = d_out.contiguous(), buffers.take(tokens, 3 * width)
@@ -61,12 +56,12 @@ def biased_attention(
     out, stats = torch.zeros(tokens, width), torch.empty(tokens, 2 * heads)
     # The pieces do not depend on the number of threads, so neither does the order of any sum.
     pieces = np.array_split(np.flatnonzero(roles == QUERY).astype(np.int32), PIECES)
-    sizes, bias = ((0,) * heads, (0,) * (width // heads)), bias.contiguous()
+    sizes, bias = _sizes(heads, width), bias.contiguous()
 
     def run(kernel: Callable[..., None], piece: int, *tensors: torch.Tensor) -> None:
         scratch = np.empty((QUERIES, tokens), np.uint8), np.empty(tokens, np.int32)
         given = pattern.lists, *sizes, qkv.numpy(), bias.numpy(), *scratch
-        kernel(pieces[piece], *given, *(each.numpy() for each in (out, stats, *tensors)))
+        kernel(pieces[piece], *given, *(tensor.numpy() for tensor in (out, stats, *tensors)))
 
     def backward(d_out: torch.Tensor) -> torch.Tensor:
         d_out, d_qkv = d_out.contiguous(), torch.zeros_like(qkv)

@@ -1,4 +1,4 @@
-"""Large matrices, used again once nothing refers to them: fresh pages cost as much as the arithmetic."""
+"""Reuses large matrices once nothing refers to them, since fresh pages cost as much as the arithmetic."""
 
 import weakref
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""The graph transformer's settings."""
+"""The settings of `train transformer`. `plan.py` fills in those that are left at None."""
 
 from dataclasses import dataclass
 from typing import Literal

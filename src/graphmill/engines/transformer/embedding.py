@@ -1,4 +1,4 @@
-"""From features to tokens: widening, dropout, the linear map and the degree's code, a few rows at a time."""
+"""Embeds nodes as tokens on the CPU: input dropout, a linear map, and a vector for the node's degree."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -47,28 +47,28 @@ class _Tokens(NamedTuple):
 @lean
 def _load(tokens: _Tokens, first: int, count: int, out: Rows) -> None:
     for i in range(count):
-        row, own = tokens.features[first + i], out[i]
+        row, target = tokens.features[first + i], out[i]
         stream = mask_stream(tokens.key, 0, tokens.ids[first + i])
         for j in range(len(row)):
-            own[j] = widen(row[j]) * dropout_factor(stream, j, tokens.dropout)
+            target[j] = widen(row[j]) * dropout_factor(stream, j, tokens.dropout)
 
 
 @kernel
-def _room(width: int) -> Rows:
+def _group_buffer(width: int) -> Rows:
     step = row_bytes(width) // 4
     return aligned_zeros(1, GROUP * step)[0, : GROUP * step].reshape(GROUP, step)
 
 
 @kernel
 def embed(tokens: _Tokens, strips: Array, by_degree: Rows) -> None:
+    """tokens.x = dropout(features) @ W.T + b + by_degree[degrees], with b and W laid out in `strips`."""
     width, hidden = tokens.features.shape[1], tokens.x.shape[1]
-    rows, values = _room(width), _room(hidden)
+    rows, values = _group_buffer(width), _group_buffer(hidden)
     for at in range(0, len(tokens.ids), GROUP):
         count = min(GROUP, len(tokens.ids) - at)
         _load(tokens, at, count, rows)
-        linear(
-            address_of(rows, 0), address_of(values, 0), count, width, hidden, address_of(strips, 0)
-        )
+        source, target = address_of(rows, 0), address_of(values, 0)
+        linear(source, target, count, width, hidden, address_of(strips, 0))
         for i in range(count):
             out, value, code = tokens.x[at + i], values[i], by_degree[tokens.degrees[at + i]]
             for j in range(hidden):
@@ -79,18 +79,17 @@ def embed(tokens: _Tokens, strips: Array, by_degree: Rows) -> None:
 def embed_back(tokens: _Tokens, strips: Array, by_degree: Rows) -> None:
     """Add to the gradients of `embed`'s weights."""
     width, hidden = tokens.features.shape[1], tokens.x.shape[1]
-    rows, values = _room(width), _room(hidden)
+    rows, values = _group_buffer(width), _group_buffer(hidden)
     for at in range(0, len(tokens.ids), GROUP):
         count = min(GROUP, len(tokens.ids) - at)
         _load(tokens, at, count, rows)
         for i in range(count):
-            given, value, code = tokens.x[at + i], values[i], by_degree[tokens.degrees[at + i]]
+            gradient, value, code = tokens.x[at + i], values[i], by_degree[tokens.degrees[at + i]]
             for j in range(hidden):
-                value[j] = given[j]
-                code[j] += given[j]
-        linear_sums(
-            address_of(rows, 0), address_of(values, 0), count, width, hidden, address_of(strips, 0)
-        )
+                value[j] = gradient[j]
+                code[j] += gradient[j]
+        source, d_target = address_of(rows, 0), address_of(values, 0)
+        linear_sums(source, d_target, count, width, hidden, address_of(strips, 0))
 
 
 class Embedding:
@@ -132,10 +131,12 @@ class Embedding:
         found = from_strips(sums.sum(axis=0), 1 + width + SPARE_ROWS, hidden)
         d_global = torch.zeros_like(self._weights["global_tokens"])
         d_global[sequence.global_tokens] = d_x[len(sequence.nodes) :]
-        has_walks = "walks" in self._weights
-        return ({"walks": sequence.walks.T @ d_x[: len(sequence.nodes)]} if has_walks else {}) | {
+        gradients = {
             "input.bias": found[0],
             "input.weight": found[1:-SPARE_ROWS].T,
             "degrees": torch.from_numpy(by_degree.sum(axis=0)),
             "global_tokens": d_global,
         }
+        if "walks" in self._weights:
+            gradients["walks"] = sequence.walks.T @ d_x[: len(sequence.nodes)]
+        return gradients

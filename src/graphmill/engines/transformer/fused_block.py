@@ -1,4 +1,4 @@
-"""A block with its weights laid out for the kernels, run on all cores."""
+"""Lays out a block's weights for the kernels in `kernels/tokens.py`, and runs those on all cores."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from graphmill.engines.transformer.kernels.blocks import LINEAR, Block
+from graphmill.engines.transformer.kernels.blocks import LINEAR, TokenBlock
 from graphmill.engines.transformer.kernels.token_operations import NORM_ROWS, SPARE_ROWS, row_bytes
 from graphmill.engines.transformer.kernels.tokens import GROUP, Program, run_block, run_block_back
 from graphmill.runtime.arrays import Array, NodeIds, Rows, offsets_of
@@ -34,6 +34,7 @@ def from_strips(strips: Array, rows: int, width: int) -> torch.Tensor:
 
 
 def linear_strips(weight: Rows, bias: Array) -> Array:
+    """Lay out a linear map's bias and transposed matrix in strips of columns, as the kernels read them."""
     spare = np.zeros((SPARE_ROWS, len(bias)), np.float32)
     return _to_strips(np.vstack([bias, weight.T, spare]))
 
@@ -56,25 +57,28 @@ def _pair(matrices: Matrices) -> tuple[Rows, Rows]:
 
 
 class FusedBlock:
-    def __init__(self, block: Block, weights: Tensors, hidden: int, key: int) -> None:
-        self._block, self._hidden, widths, pieces = block, hidden, [hidden, hidden], []
-        for each in block.operations:
-            names = [f"{each.weights}.{kind}" for kind in ("weight", "bias") if each.weights]
-            own = [weights[name].numpy() for name in names]
-            pieces.append(_laid_out(*own) if own else np.empty(0, np.float32))
-            widths.append(len(own[1]) if own else widths[each.source])
-        starts = offsets_of(np.array([len(each) for each in pieces], np.int64))
+    def __init__(self, block: TokenBlock, weights: Tensors, hidden: int, key: int) -> None:
+        self._block, self._hidden = block, hidden
+        widths, pieces = [hidden, hidden], []
+        for operation in block.operations:
+            names = [
+                f"{operation.weights}.{kind}" for kind in ("weight", "bias") if operation.weights
+            ]
+            arrays = [weights[name].numpy() for name in names]
+            pieces.append(_laid_out(*arrays) if arrays else np.empty(0, np.float32))
+            widths.append(len(arrays[1]) if arrays else widths[operation.source])
+        starts = offsets_of(np.array([len(piece) for piece in pieces], np.int64))
         places = offsets_of(np.array([GROUP * row_bytes(width) for width in widths]))
-        flat, self._room = flat_zeros(starts[-1]), 3 * int(places[-1]) // 4
+        flat, self._scratch_size = flat_zeros(starts[-1]), 3 * int(places[-1]) // 4
         for start, piece in zip(starts, pieces, strict=False):
             flat[start : start + len(piece)] = piece
         table = [
-            (each.kind, each.source, each.other, 4 * start)
-            for each, start in zip(block.operations, starts, strict=False)
+            (operation.kind, operation.source, operation.other, 4 * start)
+            for operation, start in zip(block.operations, starts, strict=False)
         ]
         self._program = Program(
             np.array(table, np.int64).reshape(-1, 4),
-            np.array([each.amount for each in block.operations], float),
+            np.array([operation.amount for operation in block.operations], float),
             np.column_stack([places[:-1], widths]),
             np.array(block.outputs),
             flat,
@@ -89,7 +93,7 @@ class FusedBlock:
         program, places, ends = self._program, self._places(rows), (_pair(inputs), _pair(outputs))
         for_each(
             lambda span: run_block(
-                program, rows[span], ids, *ends, places[span], flat_zeros(self._room)
+                program, rows[span], ids, *ends, places[span], flat_zeros(self._scratch_size)
             ),
             pieces_of(len(rows), self._hidden),
         )
@@ -105,20 +109,26 @@ class FusedBlock:
         sums = aligned_zeros(len(pieces), len(program.weights))
 
         def run(number: int) -> None:
-            span, room = pieces[number], flat_zeros(self._room)
+            span, scratch = pieces[number], flat_zeros(self._scratch_size)
             run_block_back(
-                program, rows[span], ids, *ends, places[span], _pair(d_inputs), sums[number], room
+                program,
+                rows[span],
+                ids,
+                *ends,
+                places[span],
+                _pair(d_inputs),
+                sums[number],
+                scratch,
             )
 
         for_each(run, range(len(pieces)))
         summed, gradients = sums.sum(axis=0), {}
-        for i, each in enumerate(self._block.operations):
-            if each.weights:
-                before, width = program.places[[each.source, i + 2], 1].tolist()
-                count = 1 + before + SPARE_ROWS if each.kind == LINEAR else NORM_ROWS
+        for i, operation in enumerate(self._block.operations):
+            if operation.weights:
+                before, width = program.places[[operation.source, i + 2], 1].tolist()
+                count = 1 + before + SPARE_ROWS if operation.kind == LINEAR else NORM_ROWS
                 found = from_strips(summed[program.operations[i, 3] // 4 :], count, width)
-                gradients[f"{each.weights}.bias"] = found[0]
-                gradients[f"{each.weights}.weight"] = (
-                    found[1:-SPARE_ROWS].T if each.kind == LINEAR else found[1]
-                )
+                gradients[f"{operation.weights}.bias"] = found[0]
+                weight = found[1:-SPARE_ROWS].T if operation.kind == LINEAR else found[1]
+                gradients[f"{operation.weights}.weight"] = weight
         return gradients

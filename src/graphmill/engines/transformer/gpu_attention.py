@@ -56,20 +56,19 @@ class _Attention(torch.autograd.Function):
         queries.lists(gpu_edges.attend, qkv, out, stats)
         queries.tiles(gpu_tiles.attend, qkv, out, stats)
         queries.merge(out, stats)
-        context.save_for_backward(qkv, out := out[: len(qkv)], stats)
+        out = out[: len(qkv)]
+        context.save_for_backward(qkv, out, stats)
         context.pattern = pattern
         return out
 
     @staticmethod
     def backward(context: Any, d_out: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        (qkv, out, stats), pattern, d_out = (
-            context.saved_tensors,
-            context.pattern,
-            d_out.contiguous(),
-        )
+        qkv, out, stats = context.saved_tensors
+        pattern = context.pattern
+        d_out = d_out.contiguous()
         width, heads, sides = out.shape[1], stats.shape[1] // 2, (pattern.by_query, pattern.by_key)
-        d_qkv = qkv.new_empty(max(each.places for each in sides), 3 * width)
-        queries, keys = (_Launcher(each, pattern.nodes, heads, width // heads) for each in sides)
+        d_qkv = qkv.new_empty(max(side.places for side in sides), 3 * width)
+        queries, keys = (_Launcher(side, pattern.nodes, heads, width // heads) for side in sides)
         if len(pattern.by_query.runs):  # a token with only tiles has no segment to work this out
             stats[: len(out), heads:] = (d_out.float() * out).view(len(out), heads, -1).sum(2)
         queries.lists(gpu_edges.query_gradients, qkv, out, stats, d_out, d_qkv)

@@ -1,4 +1,4 @@
-"""A worker's passes over one sequence on a GPU: `Network`'s blocks and masks, under autograd."""
+"""A worker's passes over one sequence on a GPU, under autograd. They match those of `network.py`."""
 
 import weakref
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ from graphmill.engines.transformer.kernels.blocks import (
     GELU,
     LINEAR,
     NORM,
-    Block,
+    TokenBlock,
     block_before,
 )
 from graphmill.engines.transformer.kernels.gpu_dropout import dropout
@@ -65,7 +65,7 @@ def _distances(_: Array, pattern: Pattern, device: torch.device) -> torch.Tensor
 
 
 def _run_block(
-    block: Block,
+    block: TokenBlock,
     weights: Tensors,
     inputs: list[torch.Tensor],
     ids: torch.Tensor,
@@ -73,11 +73,14 @@ def _run_block(
 ) -> list[torch.Tensor]:
     values = list(inputs)
     for kind, source, name, other, amount in block.operations:
-        x, own = values[source], [weights[f"{name}.{each}"] for each in ("weight", "bias") if name]
+        x, parameters = (
+            values[source],
+            [weights[f"{name}.{each}"] for each in ("weight", "bias") if name],
+        )
         if kind == LINEAR:
-            x = functional.linear(x, *own)
+            x = functional.linear(x, *parameters)
         elif kind == NORM:
-            x = functional.layer_norm(x, x.shape[1:], own[0], own[1])
+            x = functional.layer_norm(x, x.shape[1:], parameters[0], parameters[1])
         elif kind == ADD:
             x = torch.add(x, values[other], alpha=amount)
         elif kind == DROP:
@@ -89,8 +92,8 @@ def _run_block(
 
 
 class GpuNetwork:
-    def __init__(self, shape: Architecture, weights: Tensors, member: Member, gpu: Gpu) -> None:
-        self._shape, self._member = shape, member
+    def __init__(self, shape: Architecture, weights: Tensors, worker: Member, gpu: Gpu) -> None:
+        self._shape, self._worker = shape, worker
         self._device, self._dtype = device_of(gpu), dtype_of(gpu)
         self._weights = {name: value.to(self._device) for name, value in weights.items()}
         self._copies: dict[int, Any] = {}
@@ -108,15 +111,14 @@ class GpuNetwork:
         """Return the bias of this worker's heads for each pair of tokens, if the attention has one."""
         if isinstance(attention, Pattern) or not self._shape.structural:
             return None
-        own = weights["distances"].chunk(self._member.workers, 1)[self._member.rank]
-        return by_distance(
-            own, self._copy_of(sequence.pattern.lists.offsets, _distances, sequence.pattern)
-        )
+        bias = weights["distances"].chunk(self._worker.world_size, 1)[self._worker.rank]
+        distances = self._copy_of(sequence.pattern.lists.offsets, _distances, sequence.pattern)
+        return by_distance(bias, distances)
 
     def _attend(
         self, qkv: torch.Tensor, attention: Pattern | str, tokens: int, bias: torch.Tensor | None
     ) -> torch.Tensor:
-        heads = self._shape.heads // self._member.workers
+        heads = self._shape.heads // self._worker.world_size
 
         def attend(rows: torch.Tensor) -> torch.Tensor:
             if isinstance(attention, Pattern):
@@ -124,9 +126,9 @@ class GpuNetwork:
             q, k, v = rows.view(tokens, 3, heads, -1).permute(1, 2, 0, 3)
             return attend_to_all(q, k, v, attention == "flash", bias).transpose(0, 1).flatten(1)
 
-        if self._member.workers == 1:
+        if self._worker.world_size == 1:
             return attend(qkv)
-        exchange = Exchange(self._member, tokens, qkv.new_empty(0).new_empty)
+        exchange = Exchange(self._worker, tokens, qkv.new_empty(0).new_empty)
         ways, move = (exchange.to_heads, exchange.to_tokens), _Exchanged.apply
         out: torch.Tensor = move(attend(move(qkv, *ways)), *ways[::-1])  # type: ignore[no-untyped-call]
         return out
@@ -141,7 +143,7 @@ class GpuNetwork:
         embeddings: bool = False,
     ) -> torch.Tensor:
         shape, tokens = self._shape, self._copy_of(sequence, _Tokens, self._shape.features)
-        weights, ids = arranged(shape, saved, self._member.workers, by_head=True), tokens.ids
+        weights, ids = arranged(shape, saved, self._worker.world_size, by_head=True), tokens.ids
         sites = np.uint64(key or 0) + (np.arange(2 * shape.layers + 2, dtype=np.uint64) << 40)
         keys, features = torch.from_numpy(sites.view(np.int64)).to(self._device), tokens.features
         if key is not None and shape.input_dropout:
@@ -177,6 +179,5 @@ class GpuNetwork:
             logits = self._forward(leaves, sequence, attention, rows, key)
             loss = loss_of(slice(0, len(rows)), logits)
             found = torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True)
-        return summed_over_workers(
-            self._member, loss.detach(), dict(zip(leaves, found, strict=True))
-        )
+        gradients = dict(zip(leaves, found, strict=True))
+        return summed_over_workers(self._worker, loss.detach(), gradients)

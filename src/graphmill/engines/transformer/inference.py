@@ -1,4 +1,4 @@
-"""A trained transformer's outputs, a sequence at a time, on the real edges."""
+"""Runs a trained transformer on a stored graph, a sequence at a time, along the graph's real edges."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -34,13 +34,13 @@ def attention_at_rest(shape: Architecture, pattern: Pattern) -> Pattern | str:
 
 
 def network_for(
-    shape: Architecture, weights: Tensors, member: Member, most_tokens: int
+    shape: Architecture, weights: Tensors, worker: Member, most_tokens: int
 ) -> "Network | GpuNetwork":
-    if member.gpu is None:
-        return Network(shape, weights, member, most_tokens)
+    if worker.gpu is None:
+        return Network(shape, weights, worker, most_tokens)
     from graphmill.engines.transformer.gpu_network import GpuNetwork
 
-    return GpuNetwork(shape, weights, member, member.gpu)
+    return GpuNetwork(shape, weights, worker, worker.gpu)
 
 
 def infer(
@@ -56,18 +56,16 @@ def infer(
     """Yield the logits or embeddings of sorted `targets`, or of all nodes, in the layout's order."""
     reader = SequenceReader(sequences, layout, features, shape.global_tokens, Member())
     saved = safetensors.torch.load(weights.read_bytes())
-    member = Member(gpu=gpu and replace(gpu, precision="tf32"))
-    network = network_for(shape, saved, member, reader.most_tokens)
+    worker = Member(gpu=gpu and replace(gpu, precision="tf32"))
+    network = network_for(shape, saved, worker, reader.most_tokens)
     targets = np.arange(len(features), dtype=np.int32) if targets is None else targets
     wanted = np.flatnonzero(np.diff(np.searchsorted(targets, reader.starts))).tolist()
     with using(gpu, exact=True), Bar("infer", len(wanted)) as bar:
         for number in reader.in_turn(wanted):
             sequence = reader.read(number)
             attention = attention_at_rest(shape, sequence.pattern)
-            (_, rows) = sequence.among(targets)
-            yield from (
-                tile.cpu().numpy()
-                for tile in network.outputs(sequence, attention, rows, embeddings)
-            )
-            del sequence, attention
+            _, rows = sequence.among(targets)
+            tiles = network.outputs(sequence, attention, rows, embeddings)
+            yield from (tile.cpu().numpy() for tile in tiles)
+            del sequence, attention, tiles
             bar.advance()

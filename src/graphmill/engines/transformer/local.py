@@ -1,4 +1,4 @@
-"""A trained transformer on a neighborhood, taken as a sequence: its logits, and their gradients."""
+"""Runs a trained transformer on one neighborhood, taken as a sequence, for live answers and `explain`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -35,32 +35,36 @@ def _as_sequence(around: Neighborhood, features: Rows, global_tokens: int) -> Se
     return Sequence(pattern, range(count), ids, degrees, MemoryFeatures(features), 0)
 
 
-def _at_rest(shape: Architecture) -> Architecture:
+def _for_inference(shape: Architecture) -> Architecture:
     attention = "flash" if shape.attention == "full" else shape.attention
     return replace(shape, dropout=0.0, input_dropout=0.0, attention=attention)
 
 
 def input_gradients(shape: Architecture, weights: Path, around: Neighborhood) -> InputGradients:
-    shape, tokens = _at_rest(shape), len(around.nodes) + shape.global_tokens
+    shape, tokens = _for_inference(shape), len(around.nodes) + shape.global_tokens
     network = Network(shape, safetensors.torch.load_file(weights), Member(), tokens)
 
     def gradients_of(features: Rows, direction: Rows) -> Rows:
         sequence = _as_sequence(around, features, shape.global_tokens)
-        rows, attention = (
-            np.flatnonzero(direction.any(axis=1)),
-            attention_at_rest(shape, sequence.pattern),
-        )
-        wanted = torch.from_numpy(direction[rows])
-        return network.feature_gradients(
-            sequence, attention, rows, lambda x, y: (wanted[x] * y).sum()
-        ).numpy()
+        rows = np.flatnonzero(direction.any(axis=1))
+        attention = attention_at_rest(shape, sequence.pattern)
+        weighting = torch.from_numpy(direction[rows])
+
+        def loss_of(tile: slice, logits: torch.Tensor) -> torch.Tensor:
+            return (weighting[tile] * logits).sum()
+
+        return network.feature_gradients(sequence, attention, rows, loss_of).numpy()
 
     return gradients_of
 
 
 def local_network(shape: Architecture, weights: Path, in_one_sequence: bool) -> LocalNetwork:
-    """A graph that was cut into sequences would be cut anew if it grew, so no pass over it is matched."""
-    shape, saved = _at_rest(shape), safetensors.torch.load(weights.read_bytes())
+    """Return the network for live answers.
+
+    It reads the whole graph only if that was `in_one_sequence`. A graph that was cut into several would
+    be cut anew as it grew, so no pass over it could be matched.
+    """
+    shape, saved = _for_inference(shape), safetensors.torch.load(weights.read_bytes())
 
     def run(around: Neighborhood, features: Rows) -> Rows:
         sequence = _as_sequence(around, features, shape.global_tokens)

@@ -1,4 +1,4 @@
-"""A worker's passes over one sequence. For going back it keeps only each attention's inputs and output.
+"""A worker's passes over one sequence on the CPU. Only each attention's inputs and output are saved.
 
 A layer leaves out the tokens that are too many edges away to matter to the rows asked for.
 """
@@ -45,7 +45,7 @@ class _Pass:
     roles: list[Array]
     """Each attention layer has a role for each of the sequence's tokens."""
     d_distances: torch.Tensor
-    """Going back, each layer of dense attention adds its part of the bias's gradient here."""
+    """In the backward pass, each layer of dense attention adds its part of the bias's gradient here."""
 
     def rows_before(self, layer: int) -> Array:
         """Return the rows of the worker's own tokens that a layer's attention reads."""
@@ -54,38 +54,39 @@ class _Pass:
 
 
 def summed_over_workers(
-    member: Member, loss: torch.Tensor, gradients: Tensors
+    worker: Member, loss: torch.Tensor, gradients: Tensors
 ) -> tuple[float, Tensors]:
-    flat = torch.cat([loss[None], *(each.flatten() for each in gradients.values())])
-    member.sum(flat)
-    total, *pieces = torch.split(flat, [1, *(each.numel() for each in gradients.values())])
+    flat = torch.cat([loss[None], *(value.flatten() for value in gradients.values())])
+    worker.sum(flat)
+    total, *pieces = torch.split(flat, [1, *(value.numel() for value in gradients.values())])
     return float(total), {
-        name: piece.view_as(each)
-        for (name, each), piece in zip(gradients.items(), pieces, strict=True)
+        name: piece.view_as(value)
+        for (name, value), piece in zip(gradients.items(), pieces, strict=True)
     }
 
 
 class Network:
     def __init__(
-        self, shape: Architecture, weights: Tensors, member: Member, most_tokens: int
+        self, shape: Architecture, weights: Tensors, worker: Member, most_tokens: int
     ) -> None:
-        self._shape, self._weights, self._member = shape, weights, member
-        self._buffers = Buffers(most_tokens + member.workers)
+        self._shape, self._weights, self._worker = shape, weights, worker
+        self._buffers = Buffers(most_tokens + worker.world_size)
 
     def _begin(
         self, sequence: Sequence, attention: Pattern | str, rows: Array, key: int | None
     ) -> _Pass:
         """Set up a pass. `key` seeds the dropout masks, and is None outside training."""
-        shape, weights = self._shape, arranged(self._shape, self._weights, self._member.workers)
-        embedding = Embedding(sequence, weights, shape.input_dropout * (key is not None), key or 0)
+        shape, weights = self._shape, arranged(self._shape, self._weights, self._worker.world_size)
+        training = key is not None
+        embedding = Embedding(sequence, weights, shape.input_dropout if training else 0, key or 0)
         blocks = [
-            FusedBlock(block_before(shape, layer, key is not None), weights, shape.hidden, key or 0)
+            FusedBlock(block_before(shape, layer, training), weights, shape.hidden, key or 0)
             for layer in range(shape.layers + 1)
         ]
-        exchange = Exchange(self._member, sequence.pattern.tokens, self._buffers.take)
+        exchange = Exchange(self._worker, sequence.pattern.tokens, self._buffers.take)
         wanted = np.zeros(sequence.pattern.tokens, np.int8)
         wanted[exchange.shard.start + rows] = 1
-        self._member.sum(wanted)
+        self._worker.sum(wanted)
         if isinstance(attention, Pattern):
             roles = attention.roles(wanted, shape.layers)
         else:
@@ -94,22 +95,20 @@ class Network:
         return _Pass(sequence, weights, embedding, blocks, exchange, attention, roles, d_distances)
 
     def _attend(self, run: _Pass, layer: int, qkv: torch.Tensor) -> tuple[torch.Tensor, Backward]:
-        heads, attention = self._shape.heads // self._member.workers, run.attention
+        heads, attention = self._shape.heads // self._worker.world_size, run.attention
         if isinstance(attention, Pattern):
             return sparse_attention(qkv, heads, attention, run.roles[layer], self._buffers)
         if not self._shape.structural:
             return dense_attention(qkv, heads, attention == "flash")
-        own, pattern = (
-            slice(heads * self._member.rank, heads * (self._member.rank + 1)),
-            run.sequence.pattern,
-        )
-        bias = run.weights["distances"][:, own], run.d_distances[:, own]
+        our_heads = slice(heads * self._worker.rank, heads * (self._worker.rank + 1))
+        pattern = run.sequence.pattern
+        bias = run.weights["distances"][:, our_heads], run.d_distances[:, our_heads]
         if attention == "flash":
             return biased_attention(qkv, pattern, run.roles[layer], *bias)
         return dense_attention(qkv, heads, False, (pattern, *bias))
 
     def _forward(
-        self, run: _Pass, kept: list[tuple[Several[torch.Tensor], Backward]] | None
+        self, run: _Pass, saved: list[tuple[Several[torch.Tensor], Backward]] | None
     ) -> Several[torch.Tensor]:
         """Return x and the last attention's output, for the worker's own tokens."""
         ids, hidden = run.sequence.ids, self._shape.hidden
@@ -119,8 +118,8 @@ class Network:
             x, qkv = (self._buffers.take(len(ids), width) for width in (hidden, 3 * hidden))
             block.forward(run.rows_before(layer), ids, inputs, (x, qkv))
             attended, backward = self._attend(run, layer, run.exchange.to_heads(qkv))
-            if kept is not None:
-                kept.append((inputs, backward))
+            if saved is not None:
+                saved.append((inputs, backward))
             inputs = x, run.exchange.to_tokens(attended)
             del qkv, attended, backward
         return inputs
@@ -146,7 +145,8 @@ class Network:
         d_weight, d_bias = torch.zeros_like(weight), torch.zeros_like(bias)
         for tile in tiles_of(len(embeddings)):
             logits = linear(embeddings[tile], weight, bias).requires_grad_()
-            (d_logits,) = torch.autograd.grad(part := loss_of(tile, logits), logits)
+            part = loss_of(tile, logits)
+            (d_logits,) = torch.autograd.grad(part, logits)
             loss += float(part.detach())
             d_weight.addmm_(d_logits.T, embeddings[tile])
             d_bias += d_logits.sum(0)
@@ -158,22 +158,23 @@ class Network:
     ) -> tuple[float, Tensors, torch.Tensor]:
         """Return the loss, the gradients of the layers' weights, and those of the embedded tokens."""
         attention, ids = run.attention, run.sequence.ids
-        kept: list[tuple[Several[torch.Tensor], Backward]] = []
-        inputs = self._forward(run, kept)
-        loss, found = self._loss(run, d_out := self._embeddings(run, inputs, rows), loss_of)
+        saved: list[tuple[Several[torch.Tensor], Backward]] = []
+        inputs = self._forward(run, saved)
+        d_out = self._embeddings(run, inputs, rows)
+        loss, gradients = self._loss(run, d_out, loss_of)
         d_x, d_attended = (self._buffers.take(*each.shape) for each in inputs)
         d_x.zero_()
-        if not isinstance(attention, Pattern):  # which reads every token's
+        if not isinstance(attention, Pattern):  # dense attention reads every token's gradient
             d_attended.zero_()
-        found |= run.blocks[-1].backward(rows, ids, inputs, [d_out], (d_x, d_attended))
+        gradients |= run.blocks[-1].backward(rows, ids, inputs, [d_out], (d_x, d_attended))
         for layer in reversed(range(self._shape.layers)):
-            inputs, backward = kept.pop()
+            inputs, backward = saved.pop()
             del d_out
             d_out = run.exchange.to_tokens(backward(run.exchange.to_heads(d_attended)))
-            found |= run.blocks[layer].backward(
+            gradients |= run.blocks[layer].backward(
                 run.rows_before(layer), ids, inputs, (d_x, d_out), (d_x, d_attended)
             )
-        return loss, found | {"distances": run.d_distances}, d_x
+        return loss, gradients | {"distances": run.d_distances}, d_x
 
     def feature_gradients(
         self, sequence: Sequence, attention: Pattern | str, rows: Array, loss_of: Loss
@@ -189,5 +190,5 @@ class Network:
         run = self._begin(sequence, attention, rows, key)
         loss, found, d_x = self._backward(run, rows, loss_of)
         found |= run.embedding.backward(d_x)
-        gradients = in_saved_order(self._shape, self._weights, self._member.workers, found)
-        return summed_over_workers(self._member, torch.tensor(loss), gradients)
+        gradients = in_saved_order(self._shape, self._weights, self._worker.world_size, found)
+        return summed_over_workers(self._worker, torch.tensor(loss), gradients)

@@ -1,4 +1,4 @@
-"""From settings, counts and the budget to every value that the stages use."""
+"""Plans a transformer job: from the settings, the data's size and the budget to what the stages use."""
 
 from bisect import bisect_right
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ REFORMED_DEGREE = 0.2
 
 @dataclass(frozen=True)
 class Architecture:
+    """The network's shape, which a version records."""
+
     model: str
     attention: str
     features: int
@@ -36,7 +38,7 @@ class Architecture:
 
 
 @dataclass(frozen=True)
-class Learning:
+class TransformerLearning:
     epochs: int
     patience: int
     learning_rate: float
@@ -53,18 +55,15 @@ class Learning:
     def rate(self, step: int, steps: int) -> float:
         """Return the step size for step 0 to steps - 1: a linear rise, then a polynomial fall."""
         rising = round(self.warmup * steps)
-        share = (
-            (step + 1) / rising
-            if step < rising
-            else ((steps - step) / (steps - rising)) ** self.decay_power
-        )
-        return float(self.learning_rate * share)
+        if step < rising:
+            return float(self.learning_rate * ((step + 1) / rising))
+        return float(self.learning_rate * ((steps - step) / (steps - rising)) ** self.decay_power)
 
 
 @dataclass(frozen=True)
 class Plan:
     shape: Architecture
-    learning: Learning
+    learning: TransformerLearning
     parts: int
     sequences: int
     reorder: bool
@@ -72,30 +71,26 @@ class Plan:
     workers: int
 
 
-def pass_bytes(
-    shape: Architecture,
-    length: int,
-    edges: float,
-    workers: int,
-    training: bool,
-    reform: bool = False,
-    on_gpu: bool = False,
-) -> int:
-    """Return the host's memory that all workers hold for a sequence of `length` nodes."""
+def _host_bytes(
+    shape: Architecture, length: int, workers: int, training: bool, on_gpu: bool
+) -> float:
+    """Return what all workers hold on the host for a sequence's features and activations."""
     tokens, hidden = length + shape.global_tokens, shape.hidden
-    layer = (5 + 4 * (workers > 1)) * hidden + 3 * shape.heads
+    layer = (9 if workers > 1 else 5) * hidden + 3 * shape.heads
     numbers = shape.features + 3 * shape.classes + (shape.layers + 1.8 if training else 2) * layer
     tiles = min(tokens, workers * TILE_TOKENS) * (3 * shape.features + 4 * shape.classes)
     dense = {"sparse": 0, "full": (5 * shape.heads + 3) * tokens}.get(shape.attention, 20 * hidden)
-    weights = hidden * (
-        shape.features + shape.classes + shape.layers * (4 * hidden + 2 * shape.feed_forward)
-    )
-    pattern = (edges + tokens) * (68 if reform else 20) + 80 * tokens
     if on_gpu:  # the host keeps only the features, and each pair's distance
-        numbers, dense = shape.features, tokens * shape.structural
-    return int(
-        4 * (tokens * (numbers + dense) + tiles) + workers * (pattern + 80 * weights + 64 * MIB)
-    )
+        numbers, dense = shape.features, tokens if shape.structural else 0
+    return 4 * (tokens * (numbers + dense) + tiles)
+
+
+def _worker_bytes(shape: Architecture, length: int, edges: float, reform: bool) -> float:
+    """Return what each worker holds besides: the sequence's pattern, and its copies of the weights."""
+    tokens, layer = length + shape.global_tokens, 4 * shape.hidden + 2 * shape.feed_forward
+    weights = shape.hidden * (shape.features + shape.classes + shape.layers * layer)
+    pattern = (edges + tokens) * (68 if reform else 20) + 80 * tokens
+    return pattern + 80 * weights + 64 * MIB
 
 
 def gpu_bytes(
@@ -105,8 +100,9 @@ def gpu_bytes(
     layers = shape.layers if training else 0
     tokens, layer = length + shape.global_tokens, 12 * shape.hidden + 3 * shape.feed_forward
     numbers = 2 * shape.features + 5 * shape.classes + (layers + 1) * layer
-    scores = (layers + 3) * shape.heads * tokens * (shape.attention == "full")
-    scores += ((layers + 2) * shape.heads + 2 * workers) * tokens * shape.structural
+    scores = (layers + 3) * shape.heads * tokens if shape.attention == "full" else 0
+    if shape.structural:
+        scores += ((layers + 2) * shape.heads + 2 * workers) * tokens
     return int(4 * tokens * (numbers + scores) / workers + 8 * edges + 160 * tokens)
 
 
@@ -131,21 +127,18 @@ def fitting_length(
     """Return the length that was named, or else the longest that fits. Refuse one that does not fit."""
 
     def needed(length: int) -> int:
-        return workers * NODE_BYTES * nodes + pass_bytes(
-            shape, length, degree * length, workers, training, reform, gpu_memory is not None
-        )
+        shared = _host_bytes(shape, length, workers, training, gpu_memory is not None)
+        per_worker = _worker_bytes(shape, length, degree * length, reform)
+        return workers * NODE_BYTES * nodes + int(shared + workers * per_worker)
 
     fits = bisect_right(range(1, nodes + 1), budget.working, key=needed)
     if gpu_memory is not None:
         fits = min(fits, gpu_length(shape, nodes, degree, workers, gpu_memory))
-    length = min(
-        nodes,
-        named
-        or max(LEAST_TOKENS, fits if shape.attention == "sparse" else min(fits, DENSE_TOKENS)),
-    )
-    remedy = f", or --sequence-length {fits}" * (
-        fits > 0 and training
-    ) + ", or --attention flash" * (shape.attention == "full" and training)
+    longest = fits if shape.attention == "sparse" else min(fits, DENSE_TOKENS)
+    length = min(nodes, named or max(LEAST_TOKENS, longest))
+    remedy = f", or --sequence-length {fits}" if fits > 0 and training else ""
+    if shape.attention == "full" and training:
+        remedy += ", or --attention flash"
     budget.require(needed(length), f"{shape.attention} attention over {length:,} nodes", remedy)
     return length
 
@@ -177,28 +170,21 @@ def make_plan(
         layers=config.layers,
         hidden=config.hidden,
         heads=config.heads,
-        feed_forward=config.feed_forward or config.hidden * (1 + gt),
+        feed_forward=config.feed_forward or (2 * config.hidden if gt else config.hidden),
         global_tokens=given_or(config.global_tokens, int((few or not gt) and not size.timed)),
         residual=given_or(config.residual, 0.0 if few else 1.0),
         dropout=given_or(config.dropout, 0.5 if few and not gt else 0.2),
         input_dropout=given_or(config.input_dropout, 0.8 if few else 0.2),
         structural=config.attention != "sparse",
     )
+    named, reform = config.sequence_length, config.reform
     length = fitting_length(
-        shape,
-        size.nodes,
-        size.degree,
-        budget,
-        workers,
-        True,
-        config.sequence_length,
-        config.reform,
-        gpu_memory,
+        shape, size.nodes, size.degree, budget, workers, True, named, reform, gpu_memory
     )
     sequences = max(least_sequences, -(-size.nodes // length))
     # With several sequences, each is reformed again at every step.
     pays = sequences == 1 and size.degree >= REFORMED_DEGREE * shape.hidden
-    learning = Learning(
+    learning = TransformerLearning(
         epochs=config.epochs or max(10, (60 if few else 100) // sequences),
         patience=config.patience,
         learning_rate=config.learning_rate or (0.003 if few else 0.005),
@@ -212,12 +198,5 @@ def make_plan(
         beta=config.beta,
         seed=config.seed,
     )
-    return Plan(
-        shape,
-        learning,
-        default_parts(size.nodes),
-        sequences,
-        config.reorder,
-        feature_type("auto", size),
-        workers,
-    )
+    parts, dtype = default_parts(size.nodes), feature_type("auto", size)
+    return Plan(shape, learning, parts, sequences, config.reorder, dtype, workers)

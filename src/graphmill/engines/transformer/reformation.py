@@ -1,4 +1,4 @@
-"""Block reformation: trading a sparse region's scattered edges for a few whole tiles, and how much of it.
+"""Block reformation, for `--reform`: it trades a sparse region's scattered edges for a few whole tiles.
 
 The pattern is a grid of cells. A cell no denser than beta times the whole keeps only the tiles that
 hold most of its edges: as many as those edges would fill, and at least one.
@@ -16,7 +16,7 @@ from graphmill.runtime.arrays import offsets_of
 GRID = 8
 LADDER = (0.0, 1.0, 1.5, 5.0, 7.0, 10.0, math.inf)
 """The values of beta. The last reforms every cell."""
-FIRST_JUDGED, WINDOW = 9, 5
+FIRST_TUNED_EPOCH, WINDOW = 9, 5
 
 
 def reform(pattern: Pattern, beta: float) -> tuple[Pattern, int]:
@@ -27,26 +27,22 @@ def reform(pattern: Pattern, beta: float) -> tuple[Pattern, int]:
     cells = (rows // (side * TILE) * GRID + columns // (side * TILE)).astype(np.int8)
     real, lengths = rows != columns, np.diff(np.minimum(np.arange(GRID + 1) * side * TILE, nodes))
     counts = np.bincount(cells[real], minlength=GRID**2)
-    thin = (
-        counts * float(nodes) ** 2
-        <= beta * max(1, counts.sum()) * np.outer(lengths, lengths).clip(1).ravel()
-    )
+    areas = np.outer(lengths, lengths).clip(1).ravel()
+    thin = counts * float(nodes) ** 2 <= beta * max(1, counts.sum()) * areas
     moved = thin[cells]
     places = (rows[moved] // TILE).astype(np.int64) * runs + columns[moved] // TILE
-    tiles, held = np.unique(places[real[moved]], return_counts=True)
-    homes = tiles // runs // side * GRID + tiles % runs // side
-    order = np.lexsort((-held, homes))
-    place_in_home = np.arange(len(order)) - np.searchsorted(homes[order], homes[order])
-    chosen = np.sort(order[place_in_home <= counts[homes[order]] // TILE**2])
+    tiles, tile_edges = np.unique(places[real[moved]], return_counts=True)
+    tile_cells = tiles // runs // side * GRID + tiles % runs // side
+    order = np.lexsort((-tile_edges, tile_cells))
+    rank_in_cell = np.arange(len(order)) - np.searchsorted(tile_cells[order], tile_cells[order])
+    chosen = np.sort(order[rank_in_cell <= counts[tile_cells[order]] // TILE**2])
     tiles, listed = tiles[chosen], ~moved
     listed[moved & ~real] = ~np.isin(places[~real[moved]], tiles)
     lists = Lists(offsets_of(np.bincount(rows[listed], minlength=nodes)), columns[listed])
-    blocks = Lists(
-        offsets_of(np.bincount(tiles // runs, minlength=runs)), (tiles % runs).astype(np.int32)
-    )
-    return Pattern(lists, pattern.global_tokens, False, blocks), int(
-        counts[~thin].sum() + held[chosen].sum()
-    )
+    tile_offsets = offsets_of(np.bincount(tiles // runs, minlength=runs))
+    blocks = Lists(tile_offsets, (tiles % runs).astype(np.int32))
+    edges_kept = int(counts[~thin].sum() + tile_edges[chosen].sum())
+    return Pattern(lists, pattern.global_tokens, False, blocks), edges_kept
 
 
 def tuned_beta(losses: Sequence[float], work: Sequence[int]) -> float:
@@ -59,7 +55,7 @@ def tuned_beta(losses: Sequence[float], work: Sequence[int]) -> float:
         fall = 0.1 * (smooth - loss)
         smooth -= fall
         rates.append(fall / pairs)
-        if epoch >= FIRST_JUDGED:
+        if epoch >= FIRST_TUNED_EPOCH:
             changes = [later - earlier for earlier, later in pairwise(rates[-WINDOW:])]
             rung += 1 if min(changes) >= 0 and fall > 0 else -1 if max(changes) <= 0 else 0
             rung = min(max(rung, 0), len(LADDER) - 1)

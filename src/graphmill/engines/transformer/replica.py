@@ -1,10 +1,9 @@
-"""One worker's copy of the model: an epoch of training, and its validation."""
+"""One worker's copy of the model, which trains for an epoch and validates when the trainer calls it."""
 
 import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -61,18 +60,18 @@ def feature_scale(inputs: TrainingInputs) -> float:
     """Return the factor that brings a typical row to ROW_NORM, from rows spread evenly over the input."""
     position, features = inverse(np.load(inputs.layout / ORDER)), inputs.open_features()
     rows = position[:: -(-len(position) // min(1024, chunk_rows(features.width)))]
-    features.take(rows, sample := np.empty((len(rows), features.width), np.float32))
-    return ROW_NORM / (
-        float(np.sqrt(np.square(sample, dtype=float).sum(axis=1).mean())) or ROW_NORM
-    )
+    sample = np.empty((len(rows), features.width), np.float32)
+    features.take(rows, sample)
+    typical_norm = float(np.sqrt(np.square(sample, dtype=float).sum(axis=1).mean()))
+    return ROW_NORM / (typical_norm or ROW_NORM)
 
 
 def start_optimizer(plan: Plan, scale: float) -> tuple[Tensors, Adam]:
     """Return the weights and Adam. Input weights start and move as if features were `scale` times larger."""
     weights, learning = initial_weights(plan.shape, plan.learning.seed), plan.learning
+    matrices = {name for name, value in weights.items() if value.dim() > 1} - {"distances"}
     decay = {
-        name: torch.tensor(learning.weight_decay * (value.dim() > 1 and name != "distances"))
-        for name, value in weights.items()
+        name: torch.tensor(learning.weight_decay if name in matrices else 0.0) for name in weights
     }
     weights["input.weight"] *= scale
     optimizer = Adam(weights, learning.learning_rate, decay, decoupled=True)
@@ -82,46 +81,38 @@ def start_optimizer(plan: Plan, scale: float) -> tuple[Tensors, Adam]:
 
 
 class Replica:
-    def __init__(self, member: Member, inputs: TrainingInputs, plan: Plan, scale: float) -> None:
-        self._member, self._plan = member, plan
+    def __init__(self, worker: Member, inputs: TrainingInputs, plan: Plan, scale: float) -> None:
+        self._member, self._plan = worker, plan
+        features, global_tokens = inputs.open_features(), plan.shape.global_tokens
         self._reader = SequenceReader(
-            inputs.sequences,
-            inputs.layout,
-            inputs.open_features(),
-            plan.shape.global_tokens,
-            member,
+            inputs.sequences, inputs.layout, features, global_tokens, worker
         )
-        self._device, (_, plain) = device_of(member.gpu), start_optimizer(plan, scale)
+        self._device = device_of(worker.gpu)
+        _, plain = start_optimizer(plan, scale)
         self._optimizer: Optimizer = plain
-        if member.gpu:
+        if worker.gpu:
             from graphmill.training.gpu_adam import GpuAdam
 
             self._optimizer = GpuAdam(plain, self._device)
         self._weights = self._optimizer.parameters
-        self._network = network_for(plan.shape, self._weights, member, self._reader.most_tokens)
+        self._network = network_for(plan.shape, self._weights, worker, self._reader.most_tokens)
         position, self._labelled = inverse(self._reader.order), {}
         for split in ("train", "valid"):
             nodes = position[np.load(inputs.split / f"{split}_nodes.npy")]
             order = np.argsort(nodes)
-            self._labelled[split] = (
-                nodes[order],
-                load_labels(inputs.labels, split, inputs.objective.outputs)[order],
-            )
+            labels = load_labels(inputs.labels, split, inputs.objective.outputs)
+            self._labelled[split] = nodes[order], labels[order]
         self._objective, self._scratch = inputs.objective, inputs.scratch
-        self._loss = Loss(
-            inputs.objective, self._labelled["train"][1], plan.learning.label_smoothing
-        ).to(self._device)
-        self._steps, self._checks = self._holding("train"), self._holding("valid")
+        loss = Loss(inputs.objective, self._labelled["train"][1], plan.learning.label_smoothing)
+        self._loss = loss.to(self._device)
+        self._train_counts = self._counts_by_sequence("train")
+        self._valid_counts = self._counts_by_sequence("valid")
         self._reformed: tuple[tuple[int, float], Pattern, int] | None = None
 
-    def _holding(self, split: str) -> dict[int, int]:
+    def _counts_by_sequence(self, split: str) -> dict[int, int]:
         """Return how many of a split's nodes each sequence has, for those that have any."""
-        cuts = np.searchsorted(self._labelled[split][0], self._reader.starts).tolist()
-        return {
-            number: stop - start
-            for number, (start, stop) in enumerate(pairwise(cuts))
-            if stop > start
-        }
+        counts = np.diff(np.searchsorted(self._labelled[split][0], self._reader.starts))
+        return {number: count for number, count in enumerate(counts.tolist()) if count > 0}
 
     def _attention(
         self, number: int, step: int, beta: float | None, counts: Counter[str]
@@ -141,33 +132,32 @@ class Replica:
         counts.update(pairs=attention.pairs, edges=edges, edges_kept=kept)
         return attention
 
-    def _guesses(self, sequence: Sequence, attention: Pattern | str) -> torch.Tensor:
+    def _pseudo_labels(self, sequence: Sequence, attention: Pattern | str) -> torch.Tensor:
         """Return the model's predictions without dropout, sharpened."""
         tiles = self._network.outputs(sequence, attention, np.arange(len(sequence.nodes)))
-        return (
-            torch.cat([torch.empty(0, self._plan.shape.classes, device=self._device), *tiles])
-            .mul_(2)
-            .softmax(1)
-        )
+        no_rows = torch.empty(0, self._plan.shape.classes, device=self._device)
+        return torch.cat([no_rows, *tiles]).mul_(2).softmax(1)
 
     def differentiate(
         self, number: int, attention: Pattern | str, key: int, consistency: float
     ) -> tuple[float, Tensors]:
-        """Differentiate the labelled nodes' mean loss, plus `consistency` times all nodes' on guesses."""
+        """Differentiate the labelled nodes' mean loss, plus `consistency` times the pseudo-labels'."""
         sequence = self._reader.read(number)
         span, labelled = sequence.among(self._labelled["train"][0])
-        guessing = consistency and task_of(self._objective).exclusive_classes
-        guesses = self._guesses(sequence, attention) if guessing else None
-        rows = labelled if guesses is None else np.arange(len(guesses))
+        pseudo_labels = None
+        if consistency and task_of(self._objective).exclusive_classes:
+            pseudo_labels = self._pseudo_labels(sequence, attention)
+        rows = labelled if pseudo_labels is None else np.arange(len(pseudo_labels))
         places = np.searchsorted(rows, labelled)
 
         def loss_of(tile: slice, logits: torch.Tensor) -> torch.Tensor:
             first, last = np.searchsorted(places, [tile.start, tile.stop])
-            chosen = logits if guesses is None else logits[places[first:last] - tile.start]
-            loss = self._loss(chosen, span.start + np.arange(first, last)) / self._steps[number]
-            if guesses is None:
+            chosen = logits if pseudo_labels is None else logits[places[first:last] - tile.start]
+            examples = span.start + np.arange(first, last)
+            loss = self._loss(chosen, examples) / self._train_counts[number]
+            if pseudo_labels is None:
                 return loss
-            agreement = (logits.log_softmax(1) * guesses[tile]).sum()
+            agreement = (logits.log_softmax(1) * pseudo_labels[tile]).sum()
             return loss - consistency / sequence.pattern.nodes * agreement
 
         return self._network.differentiate(sequence, attention, rows, loss_of, key)
@@ -177,32 +167,31 @@ class Replica:
         if not len(nodes):
             return None, None
         collector = collector_for(self._objective, labels, self._scratch)
-        for number in self._reader.in_turn(self._checks):
+        for number in self._reader.in_turn(self._valid_counts):
             sequence = self._reader.read(number)
             span, rows = sequence.among(nodes)
             done = span.start
-            for logits in self._network.outputs(
-                sequence, attention_at_rest(self._plan.shape, sequence.pattern), rows
-            ):
+            attention = attention_at_rest(self._plan.shape, sequence.pattern)
+            for logits in self._network.outputs(sequence, attention, rows):
                 collector.add(np.arange(done, done + len(logits)), logits.cpu().numpy())
                 done += len(logits)
-            del sequence
+            del sequence, attention
         return collector.validation(self._member.sum)
 
     def run_epoch(
         self, advance: Advance, epoch: int, beta: float | None, state: State
     ) -> tuple[Epoch, State]:
         """Train on from `state`. A sequence without a training label takes no step."""
-        learning, own = self._plan.learning, self._weights | self._optimizer.state
-        for name, value in own.items():
+        learning, tensors = self._plan.learning, self._weights | self._optimizer.state
+        for name, value in tensors.items():
             value.copy_(torch.from_numpy(state[name]))
-        sizes, loss, counts = self._steps, 0.0, Counter[str]()
+        sizes, loss, counts = self._train_counts, 0.0, Counter[str]()
         order = np.random.default_rng((learning.seed, ORDER_STREAM, epoch)).permutation(list(sizes))
         for step, number in enumerate(self._reader.in_turn(order.tolist()), epoch * len(sizes)):
             key = int(random_key(learning.seed, DROPOUT_STREAM, step))
             attention = self._attention(number, step, beta, counts)
             steps = learning.epochs * len(sizes)
-            # Early guesses are poor, so their weight rises over the first half.
+            # Early pseudo-labels are poor, so their weight rises over the first half.
             consistency = learning.consistency * min(1, 2 * step / steps)
             mean, gradients = self.differentiate(number, attention, key, consistency)
             self._optimizer.step(gradients, learning.rate(step, steps))
@@ -211,6 +200,6 @@ class Replica:
             advance(1 / len(sizes))
         start, valid = time.perf_counter(), self._validate()
         record = Epoch(loss, *valid, time.perf_counter() - start, dict(counts, steps=len(sizes)))
-        return record, {
-            name: value.cpu().numpy() for name, value in own.items() if self._member.rank == 0
-        }
+        if self._member.rank:
+            return record, {}
+        return record, {name: value.cpu().numpy() for name, value in tensors.items()}

@@ -1,4 +1,4 @@
-"""Sequences: runs of the partition's order, each read from disk when its turn comes."""
+"""Reads sequences from disk, one at a time. A sequence is a run of nodes in the partition's order."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ def tiles_of(count: int) -> list[slice]:
 
 @dataclass(frozen=True)
 class Sequence:
-    """The pattern is the whole sequence's. The rest is for a worker's own tokens."""
+    """A worker's shard of a sequence's tokens, with the pattern of the whole sequence."""
 
     pattern: Pattern
     nodes: range
@@ -72,56 +72,56 @@ class SequenceReader:
         layout: Artifact,
         features: Features,
         global_tokens: int,
-        member: Member,
+        worker: Member,
     ) -> None:
-        self._graph, self._features, self._member = Graph(layout.path), features, member
+        self._graph, self._features, self._worker = Graph(layout.path), features, worker
         self.starts, self._symmetric = sequences.facts["starts"], not sequences.facts["directed"]
         self.order, self._global_tokens = np.load(layout / ORDER), global_tokens
         self.most_tokens = sequences.facts["longest"] + global_tokens
-        rows = -(-self.most_tokens // member.workers)
+        rows = -(-self.most_tokens // worker.world_size)
         # The plan has room for one sequence's rows in float32, and so for two in float16.
         self._ahead = features.dtype == np.float16 and len(self) > 1
-        self._rooms = cycle(
-            [empty_rows(rows, features.width, features.dtype) for _ in range(1 + self._ahead)]
+        self._buffers = cycle(
+            [
+                empty_rows(rows, features.width, features.dtype)
+                for _ in range(2 if self._ahead else 1)
+            ]
         )
-        self._held: tuple[int, Sequence] | None = None
+        self._current: tuple[int, Sequence] | None = None
 
     def __len__(self) -> int:
         return len(self.starts) - 1
 
     def read(self, number: int) -> Sequence:
         """Return a sequence, which is valid until another is read."""
-        if self._held is None or self._held[0] != number:
-            self._held = None
-            self._held = number, self._read(number)
-        return self._held[1]
+        if self._current is None or self._current[0] != number:
+            self._current = None
+            self._current = number, self._read(number)
+        return self._current[1]
 
     def in_turn(self, numbers: Iterable[int]) -> Iterator[int]:
         """Yield the `numbers`. The caller may `read` only the latest, since the next may be under way."""
         if not self._ahead:
             yield from numbers
             return
-        self._held = None
-        for self._held in ahead((number, self._read(number)) for number in numbers):
-            yield self._held[0]
-            self._held = None
+        self._current = None
+        for self._current in ahead((number, self._read(number)) for number in numbers):
+            yield self._current[0]
+            self._current = None
 
     def _read(self, number: int) -> Sequence:
         start, stop = self.starts[number : number + 2]
-        pattern = Pattern(
-            induced_lists(self._graph, start, stop), self._global_tokens, self._symmetric
-        )
-        own = shard_of(self._member.rank, self._member.workers, pattern.tokens)
-        nodes = range(min(stop, start + own.start), min(stop, start + own.stop))
+        lists = induced_lists(self._graph, start, stop)
+        pattern = Pattern(lists, self._global_tokens, self._symmetric)
+        shard = shard_of(self._worker.rank, self._worker.world_size, pattern.tokens)
+        nodes = range(min(stop, start + shard.start), min(stop, start + shard.stop))
         numbers = np.arange(nodes.start, nodes.stop)
-        marks = (
-            pattern.nodes - 1 - np.arange(max(own.start, pattern.nodes), own.stop, dtype=np.int32)
-        )
-        ids = np.concatenate([self.order[numbers], marks])
+        global_tokens = np.arange(max(shard.start, pattern.nodes), shard.stop, dtype=np.int32)
+        ids = np.concatenate([self.order[numbers], pattern.nodes - 1 - global_tokens])
         degrees = torch.from_numpy(degree_codes(self._graph.degrees(numbers)))
         if isinstance(self._features, ResidentFeatures):
-            return Sequence(pattern, nodes, ids, degrees, self._features, nodes.start, own.start)
-        self._features.take(numbers, room := next(self._rooms))
-        return Sequence(
-            pattern, nodes, ids, degrees, MemoryFeatures(room[: len(nodes)]), 0, own.start
-        )
+            return Sequence(pattern, nodes, ids, degrees, self._features, nodes.start, shard.start)
+        buffer = next(self._buffers)
+        self._features.take(numbers, buffer)
+        features = MemoryFeatures(buffer[: len(nodes)])
+        return Sequence(pattern, nodes, ids, degrees, features, 0, shard.start)

@@ -1,9 +1,8 @@
-"""Training: sequences in, the weights with the best validation score out."""
+"""Starts the workers, runs their epochs, and writes the weights with the best validation score."""
 
 from collections.abc import Generator
 from pathlib import Path
 
-import safetensors.torch
 import torch
 
 from graphmill.engines.transformer.plan import Plan
@@ -18,7 +17,7 @@ from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Draft
 from graphmill.store.version_facts import TrainingFacts
 from graphmill.training.checkpoint import TensorCheckpoints
-from graphmill.training.loop import WEIGHTS, Epoch, fit, history
+from graphmill.training.loop import Epoch, fit, history
 from graphmill.training.warm_start import OutputMap, carry_over
 from graphmill.training.workers.group import start_workers
 from graphmill.training.workers.member import Place
@@ -39,9 +38,8 @@ def train(
             while True:
                 beta = learning.beta
                 if learning.reform and beta is None:
-                    beta = tuned_beta(
-                        [each.loss for each in done], [each.counts["pairs"] for each in done]
-                    )
+                    pairs = [epoch.counts["pairs"] for epoch in done]
+                    beta = tuned_beta([epoch.loss for epoch in done], pairs)
                 arrays = {name: value.numpy() for name, value in state.items()}
                 epoch, arrays = workers.call("run_epoch", bar.advance, len(done), beta, arrays)[0]
                 for name, value in state.items():
@@ -50,5 +48,5 @@ def train(
 
     checkpoints = TensorCheckpoints(work, weights, optimizer.state)
     epochs = fit(run_epochs, checkpoints, learning.epochs, learning.patience)
-    (draft / WEIGHTS).write_bytes(safetensors.torch.save(checkpoints.best))
+    checkpoints.write_best(draft)
     return history(epochs)

@@ -1,4 +1,4 @@
-"""The models' weights. Saved, they have the usual order, head by head."""
+"""Initializes the weights, and rearranges them from their saved order, head by head, for the kernels."""
 
 import math
 
@@ -67,10 +67,8 @@ def arranged(shape: Architecture, saved: Tensors, workers: int, by_head: bool = 
     order = (places if by_head else places.mT).reshape(workers, -1)
     for i in range(shape.layers):
         for kind in ("weight", "bias"):
-            three = [
-                weights.pop(f"layers.{i}.{name}.{kind}")[order]
-                for name in ("query", "key", "value")
-            ]
+            names = (f"layers.{i}.{name}.{kind}" for name in ("query", "key", "value"))
+            three = [weights.pop(name)[order] for name in names]
             weights[f"layers.{i}.qkv.{kind}"] = torch.cat(three, 1).flatten(0, 1)
         weights[f"layers.{i}.out.weight"] = saved[f"layers.{i}.out.weight"][:, order.flatten()]
     return weights

@@ -1,1 +1,1 @@
-"""Sampling a database as it stood at each example's own time."""
+"""Samples a database as it stood at each example's own time."""

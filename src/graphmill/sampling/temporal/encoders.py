@@ -1,4 +1,4 @@
-"""Fitting each table's encoder to its early rows, and laying one out for the kernels."""
+"""Fits each table's encoder to its early rows, and lays an encoder out as arrays for the kernels."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -48,6 +48,7 @@ def _sample(file: RowFile, before: int) -> Array:
 
 
 def _scaling(values: Array, is_gated: bool) -> tuple[float, float, bool] | None:
+    """Return a column's center and scale, and whether it can be empty. A constant column has None."""
     known = values[np.isfinite(values)].astype(float)
     gaps = is_gated or len(known) < len(values)
     if not len(known) or (known.min() == known.max() and not gaps):
@@ -65,12 +66,13 @@ def _commonest(codes: Array, most: int) -> list[int]:
 def _vector_scale(part: Artifact[VectorFacts], rows: Array) -> tuple[int, float]:
     width, file = part.facts["width"], RowFile(part / VECTORS)
     rows = rows[:: 1 + len(rows) * width // (SAMPLE_CELLS // 4)]
-    file.take(rows, packed := np.empty((len(rows), file.shape[1]), np.uint8))
-    values = packed[:, 4:].view(part.facts["type"])[:, :width] * packed.view(np.float32)[
-        :, :1
-    ].astype(float)
+    packed = np.empty((len(rows), file.shape[1]), np.uint8)
+    file.take(rows, packed)
+    factors = packed.view(np.float32)[:, :1].astype(float)
+    values = packed[:, 4:].view(part.facts["type"])[:, :width] * factors
     spreads = values.std(axis=0) if len(rows) else np.zeros(1)
-    if not len(varied := spreads[spreads > 0]):
+    varied = spreads[spreads > 0]
+    if not len(varied):
         return width, 1.0
     length = np.linalg.norm(varied.clip(max=OUTLYING * np.quantile(varied, 0.9)))
     return width, float(min(len(varied), VECTOR_COLUMNS) ** 0.5 / length)
@@ -85,10 +87,8 @@ def fit_encoder(
     mask: Mask | None = None,
 ) -> TableEncoder:
     """Fit a table's encoder. It leaves out the `hidden` columns, and those that never vary."""
-    table, mask = (
-        snapshot.tables[name],
-        mask or {"left_out": [], "known_after": {}, "unlisted": [], "lag": 0},
-    )
+    table = snapshot.tables[name]
+    mask = mask or {"left_out": [], "known_after": {}, "unlisted": [], "lag": 0}
     hidden, gates = {*hidden, *mask["left_out"]}, mask["known_after"]
     if len({*gates.values()}) > MOST_GATES:
         raise InputError(f"Table {name} has over {MOST_GATES} different values under known_after.")
@@ -99,16 +99,18 @@ def fit_encoder(
         return [(column, word) for column, word in places.items() if column not in hidden]
 
     numbers = {
-        x: _scaling(words[:, word].view(np.float32), x in gates)
-        for x, word in shown(record.numbers)
+        column: _scaling(words[:, word].view(np.float32), column in gates)
+        for column, word in shown(record.numbers)
     }
-    categories = {x: _commonest(words[:, word], most) for x, word in shown(record.categories)}
+    categories = {
+        column: _commonest(words[:, word], most) for column, word in shown(record.categories)
+    }
     dated = (words.view(np.int64) != NEVER).any(axis=0)
     return {
         "timed": table["timed"],
-        "numbers": {column: each for column, each in numbers.items() if each},
+        "numbers": {column: fitted for column, fitted in numbers.items() if fitted},
         "dates": [column for column, word in shown(record.dates) if dated[word // 2]],
-        "categories": {column: each for column, each in categories.items() if each},
+        "categories": {column: fitted for column, fitted in categories.items() if fitted},
         "vectors": {
             column: _vector_scale(snapshot.vectors(name, column), words[:, record.row])
             for column, _ in shown(table["vectors"] | table["texts"])
@@ -135,25 +137,24 @@ class Encoding:
     def of(encoder: TableEncoder, table: TableFacts) -> "Encoding":
         record, at = Record.of(table), 1 + encoder["timed"]
         numbers, scaling, dates, vectors = [], [], [], {}
-        known_after = {
-            x: (gate, delay) for x, (gate, delay) in encoder.get("known_after", {}).items()
-        }
+        stored = encoder.get("known_after", {})
+        known_after = {name: (date, delay) for name, (date, delay) in stored.items()}
         distinct = list(dict.fromkeys(known_after.values()))
         gates = defaultdict(int, {x: 1 + distinct.index(each) for x, each in known_after.items()})
         openings = [(record.dates[gate] // 2 if gate else 0, delay) for gate, delay in distinct]
         categories = [(record.categories[name], gates[name]) for name in encoder["categories"]]
         for name, (center, scale, gaps) in encoder["numbers"].items():
-            numbers.append((record.numbers[name], at, (at + 1) * gaps, gates[name]))
+            numbers.append((record.numbers[name], at, at + 1 if gaps else 0, gates[name]))
             scaling.append((center, 1 / max(scale, 1e-30)))
-            at += 1 + gaps
+            at += 2 if gaps else 1
         for name in encoder["dates"]:
             dates.append((record.dates[name] // 2, at, gates[name]))
             at += 2
         slots = np.zeros((len(encoder["categories"]), SLOTS, 2), np.uint32)
-        for own, codes in zip(slots, encoder["categories"].values(), strict=True):
+        for cells, codes in zip(slots, encoder["categories"].values(), strict=True):
             for code in codes:
-                slot = next(x % SLOTS for x in range(code, code + SLOTS) if not own[x % SLOTS, 1])
-                own[slot], at = (code, at), at + 1
+                slot = next(x % SLOTS for x in range(code, code + SLOTS) if not cells[x % SLOTS, 1])
+                cells[slot], at = (code, at), at + 1
         for name, (width, gain) in encoder["vectors"].items():
             vectors[name], at = (at, width, gain), at + width
         arguments = (

@@ -1,17 +1,19 @@
-"""What an example sees of a database, as plain records that a model keeps. This loads no kernel."""
+"""Describes what an example sees of a database, as plain records that a model keeps. It loads no kernel.
+
+A view is a tree of visits along links. The sampler turns it into blocks, which are matrices of encoded
+rows, and each block's columns are listed as spans.
+"""
 
 from collections.abc import Iterator
+from itertools import accumulate, pairwise, starmap
 from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 RECENT_DAYS = 1, 7, 30, 90, 365
 """An entity's history counts its rows in each of these spans."""
 CALENDAR = 4
 """The hour of the day and the day of the week each take a sine and a cosine."""
-
-
 OUTLYING = 3
 """A vector's column is scaled down if its spread is this many times that of nine in ten others."""
-
 
 Gates = dict[str, tuple[str, int]]
 """Each column is seen only so long after the date in another column or, under "", its row's time."""
@@ -78,13 +80,14 @@ class Span(NamedTuple):
 
 def spans_of(table: str, encoder: TableEncoder) -> list[Span]:
     """List the columns of one encoded row. The first says that the row is seen."""
+    numbers, categories = encoder["numbers"].items(), encoder["categories"].items()
     return [
         Span(table, "", "seen", 1),
-        *[Span(table, "(age)", "number", 1)] * encoder["timed"],
-        *(Span(table, x, "number", 1 + each[2]) for x, each in encoder["numbers"].items()),
+        *([Span(table, "(age)", "number", 1)] if encoder["timed"] else []),
+        *(Span(table, name, "number", 2 if gaps else 1) for name, (_, _, gaps) in numbers),
         *(Span(table, name, "number", 2) for name in encoder["dates"]),
-        *(Span(table, x, "category", len(each)) for x, each in encoder["categories"].items()),
-        *(Span(table, x, "vector", each[0]) for x, each in encoder["vectors"].items()),
+        *(Span(table, name, "category", len(codes)) for name, codes in categories),
+        *(Span(table, name, "vector", width) for name, (width, _) in encoder["vectors"].items()),
     ]
 
 
@@ -92,9 +95,15 @@ def width_of(spans: list[Span]) -> int:
     return sum(each.width for each in spans)
 
 
+def with_columns(spans: list[Span]) -> Iterator[tuple[Span, slice]]:
+    ends = pairwise(accumulate((span.width for span in spans), initial=0))
+    return zip(spans, starmap(slice, ends), strict=True)
+
+
 def counts_of(visit: Visit, encoders: dict[str, TableEncoder]) -> int:
     """Return how many counts of rows come before a visit's means."""
-    return 1 + len(RECENT_DAYS) * (visit["kind"] == "history" and encoders[visit["table"]]["timed"])
+    has_recent = visit["kind"] == "history" and encoders[visit["table"]]["timed"]
+    return 1 + len(RECENT_DAYS) if has_recent else 1
 
 
 def has_vectors(visit: Visit, rows: int) -> bool:
@@ -106,9 +115,9 @@ def row_spans(
     visit: Visit, encoders: dict[str, TableEncoder], vectors: bool = True, joined_from: str = ""
 ) -> list[Span]:
     """List the columns of a visited row, followed by those of all that lies beside it."""
-    own = spans_of(visit["table"], encoders[visit["table"]])
+    encoded = spans_of(visit["table"], encoders[visit["table"]])
     link = visit["link"] and f"{joined_from or visit['table']}.{visit['link']}"
-    spans = [each._replace(link=link) for each in own if vectors or each.kind != "vector"]
+    spans = [span._replace(link=link) for span in encoded if vectors or span.kind != "vector"]
     for step in visit["next"]:
         if step["kind"] == "join":
             spans += row_spans(step, encoders, True, visit["table"])
@@ -143,12 +152,12 @@ def read_too_early(view: ViewFacts, masks: dict[str, Mask]) -> list[str]:
     for table, columns in columns_read(view).items():
         if mask := masks.get(table):
             gated = view["encoders"][table].get("known_after", {})
-            late = [*mask["left_out"], *(x for x in mask["known_after"] if x not in gated)]
-            found += [f"{table}.{each}" for each in late if each in columns]
+            late = [*mask["left_out"], *(name for name in mask["known_after"] if name not in gated)]
+            found += [f"{table}.{name}" for name in late if name in columns]
     return found
 
 
-class Block(NamedTuple):
+class ViewBlock(NamedTuple):
     """A matrix with a row for each example, or for each row that a branch reaches."""
 
     visit: Visit
@@ -162,15 +171,15 @@ def _branches(visit: Visit) -> Iterator[Visit]:
         yield from [step] if step["kind"] == "branch" else _branches(step)
 
 
-def blocks_of(view: ViewFacts) -> list[Block]:
+def blocks_of(view: ViewFacts) -> list[ViewBlock]:
     """List the blocks in the order that the sampler makes them, which puts each after its owner."""
-    blocks: list[Block] = []
+    blocks: list[ViewBlock] = []
 
     def add(visit: Visit, owner: int) -> None:
-        blocks.append(Block(visit, owner, row_spans(visit, view["encoders"])))
-        own = len(blocks) - 1
+        blocks.append(ViewBlock(visit, owner, row_spans(visit, view["encoders"])))
+        number = len(blocks) - 1
         for branch in _branches(visit):
-            add(branch, own)
+            add(branch, number)
 
     add(view["root"], -1)
     if view["calendar"]:

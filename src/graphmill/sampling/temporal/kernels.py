@@ -1,4 +1,4 @@
-"""The temporal sampler's kernels. Each passes over a row that is dated at or after its item's cutoff.
+"""The temporal sampler's kernels. Each skips any row that is dated at or after its item's cutoff.
 
 An item is one row of the output. `offsets` and `places` give each item a list of a file's rows, with
 -1 for none. A kernel reads only the rows from `low` to `high`, and adds to what earlier calls wrote.
@@ -103,8 +103,8 @@ def choose_rows(firsts: NodeIds, ends: NodeIds, most: int, newest: bool) -> tupl
     for i in range(len(ends)):
         count, length = offsets[i + 1] - offsets[i], np.int64(ends[i] - firsts[i])
         for j in range(count):
-            own = length - count + j if newest else j * length // count
-            places[offsets[i] + j] = firsts[i] + own
+            chosen = length - count + j if newest else j * length // count
+            places[offsets[i] + j] = firsts[i] + chosen
     return offsets, places
 
 
@@ -121,11 +121,11 @@ def sort_places(start: int, stop: int, offsets: NodeIds, places: NodeIds) -> Non
     """Sort each list, so that its sum has the same bits however its file is cut into windows."""
     for i in range(start, stop):
         for j in range(offsets[i] + 1, offsets[i + 1]):
-            held, at = places[j], j
-            while at > offsets[i] and places[at - 1] > held:
+            place, at = places[j], j
+            while at > offsets[i] and places[at - 1] > place:
                 places[at] = places[at - 1]
                 at -= 1
-            places[at] = held
+            places[at] = place
 
 
 @lean
@@ -170,7 +170,7 @@ def add_records(
     """
     last = offsets[stop] - 1
     for i in range(start, stop):
-        cutoff, own = cutoffs[i], out[np.uintp(i), at:]
+        cutoff, mean = cutoffs[i], out[np.uintp(i), at:]
         weight = np.float32(1) / np.float32(offsets[i + 1] - offsets[i])
         for j in range(offsets[i], offsets[i + 1]):
             prefetch_row(words, places[min(j + 16, last)])
@@ -185,25 +185,25 @@ def add_records(
                 since = pairs[place, gates[n, 0]]
                 if ALWAYS < since < NEVER and _is_over(since + gates[n, 1], cutoff - grace):
                     opened |= 2 << n
-            own[0] += weight
+            mean[0] += weight
             if timed and time != ALWAYS:
-                own[1] += weight * _age(cutoff, time)
+                mean[1] += weight * _age(cutoff, time)
             for n in range(len(numbers)):
                 value = (floats[place, numbers[n, 0]] - scaling[n, 0]) * scaling[n, 1]
                 if (value == value) & (opened >> numbers[n, 3] & 1):
                     squashed = np.copysign(octaves(min(abs(value), FAR)), value)
-                    own[numbers[n, 1]] += weight * squashed
+                    mean[numbers[n, 1]] += weight * squashed
                 elif numbers[n, 2]:
-                    own[numbers[n, 2]] += weight
+                    mean[numbers[n, 2]] += weight
             for n in range(len(dates)):
                 date = pairs[place, dates[n, 0]]
                 if _is_over(date, cutoff) and opened >> dates[n, 2] & 1:
-                    own[dates[n, 1]] += weight
-                    own[dates[n, 1] + 1] += weight * _age(cutoff, date)
+                    mean[dates[n, 1]] += weight
+                    mean[dates[n, 1] + 1] += weight * _age(cutoff, date)
             for n in range(len(categories)):
                 code = words[place, categories[n, 0]] * (opened >> categories[n, 1] & 1)
                 column = _column_of(slots, n, np.uint32(code))
-                own[column] += weight if column else np.float32(0)
+                mean[column] += weight if column else np.float32(0)
             for n in range(len(wanted)):
                 if opened >> wanted[n, 1] & 1:
                     found[n, np.uintp(j)] = words[place, wanted[n, 0]]
@@ -229,7 +229,7 @@ def add_vectors(
     """Add the mean of each item's vectors. The file comes as float32, as uint16 and as int8."""
     last = offsets[stop] - 1
     for i in range(start, stop):
-        own = out[i, at : at + width]
+        mean = out[i, at : at + width]
         for j in range(offsets[i], offsets[i + 1]):
             prefetch_row(octets, places[min(j + 2, last)])
             place = places[j]
@@ -239,8 +239,8 @@ def add_vectors(
             if is_int8:
                 small = octets[place, 4:]
                 for k in range(width):
-                    own[k] += weight * np.float32(small[k])
+                    mean[k] += weight * np.float32(small[k])
             else:
                 half = halves[place, 2:]
                 for k in range(width):
-                    own[k] += weight * widen(half[k])
+                    mean[k] += weight * widen(half[k])

@@ -1,4 +1,4 @@
-"""Mapping a snapshot's files into memory, and keeping what is resident of them within an allowance."""
+"""Maps a snapshot's files into memory, and keeps what is resident of them within an allowance."""
 
 import mmap
 from collections.abc import Iterable, Iterator
@@ -9,8 +9,8 @@ import numpy as np
 from graphmill.runtime.arrays import Array
 
 
-class Held:
-    """Rows that are in memory already."""
+class RowSource:
+    """Rows that kernels read a window at a time. These are in memory, so one window has them all."""
 
     def __init__(self, rows: Array) -> None:
         self.rows = rows
@@ -19,7 +19,7 @@ class Held:
         yield 0, len(self.rows)
 
 
-class MappedFile(Held):
+class MappedFile(RowSource):
     """A `.npy` file of rows. If it has a `window` of bytes, no more than that stays resident."""
 
     def __init__(self, path: Path, window: int | None) -> None:

@@ -1,4 +1,4 @@
-"""Sampling a snapshot with some new rows laid over it, as if they ended their tables."""
+"""Samples a snapshot with a live request's new rows laid over it, as if they ended their tables."""
 
 from bisect import bisect_left
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from graphmill.graph.snapshot import ALWAYS, OFFSETS, RECORDS, VECTORS, Record, 
 from graphmill.runtime.arrays import Array, NodeIds, Rows, offsets_of
 from graphmill.sampling.temporal import kernels
 from graphmill.sampling.temporal.facts import ViewFacts, Visit
-from graphmill.sampling.temporal.mapped import Held, MappedFile
+from graphmill.sampling.temporal.mapped import MappedFile, RowSource
 from graphmill.sampling.temporal.sampler import Sample, TemporalSampler, spans_before
 
 
@@ -28,11 +28,11 @@ def _times(records: Array) -> Array:
 
 
 class OverlaidSampler(TemporalSampler):
-    """It reads just the rows that it needs. One thread at a time may use it."""
+    """A sampler that reads just the rows that it needs. One thread at a time may use it."""
 
     def __init__(self, snapshot: Snapshot, view: ViewFacts, memory: int, branches: bool) -> None:
         super().__init__(snapshot, view, memory, branches)
-        self._new, self._appended = NewRows(), dict[Held, Array]()
+        self._new, self._appended = NewRows(), dict[RowSource, Array]()
 
     def _map(self, paths: Iterable[Path], memory: int) -> tuple[dict[Path, MappedFile], bool]:
         files = {path: MappedFile(path, None) for path in paths}
@@ -52,43 +52,48 @@ class OverlaidSampler(TemporalSampler):
             for file in () if self.resident else self._files.values():
                 file.release()
 
-    def _holding(self, file: Held, places: NodeIds) -> tuple[Held, NodeIds]:
+    def _locate(self, file: RowSource, places: NodeIds) -> tuple[RowSource, NodeIds]:
         stored = len(file.rows)
-        if (added := self._appended.get(file)) is None or places.max(initial=0) < stored:
+        added = self._appended.get(file)
+        if added is None or places.max(initial=0) < stored:
             return file, places
         rows = file.rows[places.clip(0, stored - 1)]
         rows[places >= stored] = added[places[places >= stored] - stored]
-        return Held(rows), np.where(places < 0, -1, np.arange(len(places), dtype=np.int32))
+        return RowSource(rows), np.where(places < 0, -1, np.arange(len(places), dtype=np.int32))
 
     def _lists_at(
         self, visit: Visit, rows: NodeIds, cutoffs: Array, counts: Rows
-    ) -> tuple[Held, NodeIds, NodeIds]:
+    ) -> tuple[RowSource, NodeIds, NodeIds]:
         folder, most, is_timed = self._folder(visit), max(visit["rows"]), self._is_timed(visit)
         stored = np.where(rows < len(self._lists[folder / OFFSETS]) - 1, rows, -1)
         file, firsts, ends = super()._lists_at(visit, stored, cutoffs, counts)
-        if (added := self._new.records.get(visit["table"])) is None:
+        added = self._new.records.get(visit["table"])
+        if added is None:
             return file, firsts, ends
         owners = added[:, Record.of(self._snapshot.tables[visit["table"]]).links[visit["link"]]]
         if is_timed:  # as in the stored lists, a row without a time is nobody's event
             owners = np.where(_times(added) == ALWAYS, -1, owners)
-        if not len(touched := np.flatnonzero(np.isin(rows, owners) & (rows >= 0))):
+        touched = np.flatnonzero(np.isin(rows, owners) & (rows >= 0))
+        if not len(touched):
             return file, firsts, ends
-        owned, places = kernels.choose_rows(firsts, ends, most, is_timed)
-        lists = np.split(file.rows[places], owned[1:-1])
+        cuts, places = kernels.choose_rows(firsts, ends, most, is_timed)
+        lists = np.split(file.rows[places], cuts[1:-1])
         for at in touched.tolist():
-            own = file.rows[firsts[at] : ends[at]]
+            old = file.rows[firsts[at] : ends[at]]
             new = added[(owners == rows[at]) & (_times(added) < cutoffs[at])]
-            counts[at, 0] = np.log1p(np.float32(total := len(own) + len(new)))
+            total = len(old) + len(new)
+            counts[at, 0] = np.log1p(np.float32(total))
             for column, span in enumerate(spans_before(counts.shape[1])[1:], 1):
                 since = cutoffs[at] - span
-                recent = len(own) - bisect_left(_times(own), since) + (_times(new) >= since).sum()
+                recent = len(old) - bisect_left(_times(old), since) + (_times(new) >= since).sum()
                 counts[at, column] = np.log1p(np.float32(recent))
             if is_timed:
-                both = np.concatenate([own[-most:], new])
+                both = np.concatenate([old[-most:], new])
                 lists[at] = both[np.argsort(_times(both), kind="stable")[-most:]]
             else:
-                chosen = np.arange(count := min(most, total)) * total // max(1, count)
-                is_new = chosen >= len(own)
-                lists[at] = np.concatenate([own[chosen[~is_new]], new[chosen[is_new] - len(own)]])
+                count = min(most, total)
+                chosen = np.arange(count) * total // max(1, count)
+                is_new = chosen >= len(old)
+                lists[at] = np.concatenate([old[chosen[~is_new]], new[chosen[is_new] - len(old)]])
         offsets = offsets_of(np.array([len(each) for each in lists])).astype(np.int32)
-        return Held(np.concatenate(lists)), offsets[:-1], offsets[1:]
+        return RowSource(np.concatenate(lists)), offsets[:-1], offsets[1:]

@@ -1,4 +1,4 @@
-"""Choosing the paths of links that an example follows from its entity."""
+"""Chooses the paths of links that an example follows from its entity, and fits the tables' encoders."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -39,32 +39,28 @@ class _Step:
     next: list["_Step"] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
 class _Paths:
-    def __init__(
-        self,
-        snapshot: Snapshot,
-        encoders: dict[str, TableEncoder],
-        fanouts: tuple[int, ...],
-        masks: dict[str, Mask],
-    ) -> None:
-        self._masks = masks
-        self._snapshot, self._encoders, self._fanouts = snapshot, encoders, fanouts
+    snapshot: Snapshot
+    encoders: dict[str, TableEncoder]
+    fanouts: tuple[int, ...]
+    masks: dict[str, Mask]
 
     def _fanout(self, lists: int) -> int:
-        return self._fanouts[min(lists, len(self._fanouts)) - 1]
+        return self.fanouts[min(lists, len(self.fanouts)) - 1]
 
     def _is_junction(self, name: str) -> bool:
         """Return whether a table does little but join two others. Crossing it counts as one link."""
-        columns = len(spans_of(name, self._encoders[name])) - 1 - self._encoders[name]["timed"]
-        is_plain = columns <= JUNCTION_COLUMNS and not self._snapshot.tables[name]["own_time"]
-        return is_plain and not self._snapshot.links_into(name)
+        columns = len(spans_of(name, self.encoders[name])) - 1 - self.encoders[name]["timed"]
+        is_plain = columns <= JUNCTION_COLUMNS and not self.snapshot.tables[name]["own_time"]
+        return is_plain and not self.snapshot.links_into(name)
 
     def _is_open(self, table: str, link: str, backward: bool) -> bool:
-        mask = self._masks.get(table)
+        mask = self.masks.get(table)
         return not mask or not (link in mask["left_out"] or (backward and link in mask["unlisted"]))
 
     def onward(self, step: _Step) -> list[_Step]:
-        snapshot, steps = self._snapshot, []
+        snapshot, steps = self.snapshot, []
         links = step.links + (not (step.backward and self._is_junction(step.table)))
         for link, target in snapshot.tables[step.table]["links"].items():
             leads_back = step.backward and link == step.link
@@ -75,44 +71,36 @@ class _Paths:
                 continue
             facts = snapshot.lists(table, link).facts
             length = min(self._fanout(step.lists + 1), facts["entries"] / max(1, facts["lists"]))
-            steps.append(
-                _Step(table, link, True, step.links + 1, step.lists + 1, step.rows * length)
-            )
+            rows = step.rows * length
+            steps.append(_Step(table, link, True, step.links + 1, step.lists + 1, rows))
         return steps
 
     def work(self, step: _Step) -> float:
-        return step.rows * (ROW_WORK + width_of(spans_of(step.table, self._encoders[step.table])))
+        return step.rows * (ROW_WORK + width_of(spans_of(step.table, self.encoders[step.table])))
 
-    def _tells_something(self, step: _Step) -> bool:
-        has_columns = len(spans_of(step.table, self._encoders[step.table])) > 1
+    def _is_informative(self, step: _Step) -> bool:
+        has_columns = len(spans_of(step.table, self.encoders[step.table])) > 1
         counts = step.backward and step.lists <= 2 and step.links <= 2
-        return has_columns or counts or any(map(self._tells_something, step.next))
+        return has_columns or counts or any(map(self._is_informative, step.next))
 
     def _has_lists(self, step: _Step) -> bool:
-        onward = filter(self._tells_something, step.next)
+        onward = filter(self._is_informative, step.next)
         return any(each.backward or self._has_lists(each) for each in onward)
 
     def visits(self, step: _Step, from_root: bool) -> list[Visit]:
-        steps = [x for x in step.next if self._tells_something(x)]
         visits: list[Visit] = []
-        for each in steps:
+        for onward in filter(self._is_informative, step.next):
             kind: Literal["join", "mean", "branch"] = "join"
-            rows, timed = list[int](), self._encoders[each.table]["timed"]
-            if each.backward:
-                kind = "branch" if each.lists == 1 or self._has_lists(each) else "mean"
+            rows, timed = list[int](), self.encoders[onward.table]["timed"]
+            if onward.backward:
+                kind = "branch" if onward.lists == 1 or self._has_lists(onward) else "mean"
                 factor = UNTIMED_FACTOR if kind == "mean" and not timed else 1
-                rows = [self._fanout(each.lists) * factor]
-            base: Visit = {
-                "kind": kind,
-                "table": each.table,
-                "link": each.link,
-                "rows": rows,
-                "next": [],
-            }
-            if each.backward and from_root:
+                rows = [self._fanout(onward.lists) * factor]
+            base = Visit(kind=kind, table=onward.table, link=onward.link, rows=rows, next=[])
+            if onward.backward and from_root:
                 spans = HISTORY_ROWS if timed else [UNTIMED_FACTOR * rows[0]]
                 visits.append({**base, "kind": "history", "rows": spans})
-            visits.append({**base, "next": self.visits(each, from_root and not each.backward)})
+            visits.append({**base, "next": self.visits(onward, from_root and not onward.backward)})
         return visits
 
 
@@ -130,21 +118,16 @@ def fit_view(
     The encoders are fitted to the rows dated `before` a time, without the entity's `hidden` columns.
     """
     masks = masks or {}
-    encoders = {
-        name: fit_encoder(
-            snapshot,
-            name,
-            before,
-            name == entity,
-            hidden if name == entity else (),
-            masks.get(name),
+    encoders = {}
+    for name in snapshot.tables:
+        left_out = hidden if name == entity else ()
+        encoders[name] = fit_encoder(
+            snapshot, name, before, name == entity, left_out, masks.get(name)
         )
-        for name in snapshot.tables
-    }
     paths, root = _Paths(snapshot, encoders, fanouts, masks), _Step(entity, "", False, 0, 0, 1)
     waiting = [(root, each) for each in paths.onward(root)]
     work, skipped = 0.0, 0
-    while waiting := [each for each in waiting if each[1].links <= links]:
+    while waiting := [(earlier, step) for earlier, step in waiting if step.links <= links]:
         costs = [(step.links, paths.work(step)) for _, step in waiting]
         earlier, step = waiting.pop(costs.index(min(costs)))
         if step.links > 2 and work + paths.work(step) > MOST_WORK:

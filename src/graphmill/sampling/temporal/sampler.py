@@ -1,8 +1,12 @@
-"""From examples to blocks of encoded rows. Each example has its own cutoff at every step."""
+"""Turns examples into blocks of encoded rows, reading a snapshot's files through memory maps.
+
+Each example has its own cutoff, and at no step along the links does it see a row from that time on.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +27,7 @@ from graphmill.sampling.temporal.facts import (
     spans_of,
     width_of,
 )
-from graphmill.sampling.temporal.mapped import Held, MappedFile, map_files
+from graphmill.sampling.temporal.mapped import MappedFile, RowSource, map_files
 
 
 @dataclass(frozen=True)
@@ -41,12 +45,25 @@ class Sample:
     def cut(self, start: int, stop: int) -> "Sample":
         """Return a range of the examples, which shares this sample's memory."""
         ranges, offsets = [(start, min(stop, len(self)))], [self.offsets[0]]
-        for own, owner in zip(self.offsets[1:], self.owners[1:], strict=True):
-            part = own[ranges[owner][0] : ranges[owner][1] + 1]
+        for block_offsets, owner in zip(self.offsets[1:], self.owners[1:], strict=True):
+            part = block_offsets[ranges[owner][0] : ranges[owner][1] + 1]
             ranges.append((int(part[0]), int(part[-1])))
             offsets.append(part - part[0])
         blocks = [block[a:b] for block, (a, b) in zip(self.blocks, ranges, strict=True)]
         return Sample(blocks, offsets, self.owners)
+
+
+class Selection(NamedTuple):
+    """Item i is the mean of those of source.rows[places[offsets[i]:offsets[i + 1]]] before cutoffs[i]."""
+
+    source: RowSource
+    offsets: NodeIds
+    places: NodeIds
+    cutoffs: Array
+
+
+Linked = dict[str | None, NodeIds]
+"""For each selected row, the row that each link leads to. Under None is its own row number."""
 
 
 def spans_before(counts: int) -> list[int]:
@@ -54,12 +71,12 @@ def spans_before(counts: int) -> list[int]:
     return [days * DAY for days in (0, *RECENT_DAYS[: counts - 1])]
 
 
-def _each_alone(count: int) -> NodeIds:
+def _one_row_each(count: int) -> NodeIds:
     return np.arange(count + 1, dtype=np.int32)
 
 
 class TemporalSampler:
-    """With `branches` off it makes only the root's block, which holds the summaries."""
+    """Samples a view of a snapshot. Without `branches`, it makes only the root's block of summaries."""
 
     def __init__(
         self, snapshot: Snapshot, view: ViewFacts, memory: int, branches: bool = True
@@ -84,7 +101,7 @@ class TemporalSampler:
     def _map(self, paths: Iterable[Path], memory: int) -> tuple[dict[Path, MappedFile], bool]:
         return map_files(paths, memory)
 
-    def _holding(self, file: Held, places: NodeIds) -> tuple[Held, NodeIds]:
+    def _locate(self, file: RowSource, places: NodeIds) -> tuple[RowSource, NodeIds]:
         """Return where to find some rows of a file. An overlay has some that the file lacks."""
         return file, places
 
@@ -95,7 +112,8 @@ class TemporalSampler:
 
     def _paths(self, visit: Visit) -> Iterator[Path]:
         yield self._folder(visit) / RECORDS
-        yield from [self._folder(visit) / OFFSETS] * bool(visit["rows"])
+        if visit["rows"]:
+            yield self._folder(visit) / OFFSETS
         for column in self._encodings[visit["table"]].vectors:
             yield self._snapshot.vectors(visit["table"], column) / VECTORS
         if self._branches or visit["kind"] != "branch":
@@ -105,49 +123,42 @@ class TemporalSampler:
     def sample(self, rows: NodeIds, times: Array) -> Sample:
         """Return what these rows of the entity see at these times."""
         sample = Sample([], [], [each.owner for each in self.blocks])
-        # The entity's own row is the one row that is seen at its own time.
-        file = self._files[self._folder(root := self._view["root"]) / RECORDS]
-        self._block(sample, root, file, _each_alone(0), rows, times, times + 1)
+        root = self._view["root"]
+        self._add_block(sample, root, self._records(root), _one_row_each(0), rows, times)
         if self._view["calendar"]:
             turns = 2 * np.pi * np.column_stack([times % DAY / DAY, times % (7 * DAY) / (7 * DAY)])
             sample.blocks[0][:, -CALENDAR:] = np.hstack([np.sin(turns), np.cos(turns)])
         return sample
 
-    def _block(
+    def _records(self, visit: Visit) -> MappedFile:
+        return self._files[self._folder(visit) / RECORDS]
+
+    def _add_block(
         self,
         sample: Sample,
         visit: Visit,
-        file: Held,
+        source: RowSource,
         owned: NodeIds,
         places: NodeIds,
         cutoffs: Array,
-        own_cutoffs: Array,
     ) -> None:
+        """Append a block with a row for each of `places`. `owned` groups them by their owner's rows."""
         out = np.zeros((len(places), self._widths[len(sample.blocks)]), np.float32)
         sample.blocks.append(out)
         sample.offsets.append(owned)
-        alone = _each_alone(len(places))
-        at, found = self._encode(visit, file, alone, places, own_cutoffs, out, 0, True)
-        self._go_on(sample, visit, alone, found, cutoffs, out, at)
+        rows = Selection(source, _one_row_each(len(places)), places, cutoffs)
+        # The entity's own row is the one row that is seen at its own time.
+        seen = rows._replace(cutoffs=cutoffs + 1) if visit["kind"] == "root" else rows
+        at, linked = self._encode(visit, seen, out, 0)
+        self._follow_steps(sample, visit, rows, linked, out, at)
 
     def _encode(
-        self,
-        visit: Visit,
-        file: Held,
-        offsets: NodeIds,
-        places: NodeIds,
-        cutoffs: Array,
-        out: Rows,
-        at: int,
-        vectors: bool,
-    ) -> tuple[int, dict[str | None, NodeIds]]:
-        """Add each item's mean row to `out`.
-
-        Returns the next free column, and for each place the row that each of the visit's links leads
-        to. Under None is the place's own row number.
-        """
-        table, items = visit["table"], len(out)
-        encoding, (file, places) = self._encodings[table], self._holding(file, places)
+        self, visit: Visit, selection: Selection, out: Rows, at: int, vectors: bool = True
+    ) -> tuple[int, Linked]:
+        """Add each item's mean row to `out`, from column `at` on. Also returns the next free column."""
+        table, items, offsets = visit["table"], len(out), selection.offsets
+        encoding, cutoffs = self._encodings[table], selection.cutoffs
+        file, places = self._locate(selection.source, selection.places)
         wanted: dict[str | None, tuple[int, int]] = {
             step["link"]: (encoding.record.links[step["link"]], encoding.gates[step["link"]])
             for step in visit["next"]
@@ -155,120 +166,106 @@ class TemporalSampler:
         }
         if (vectors and encoding.vectors) or len(wanted) < len(visit["next"]):
             wanted[None] = encoding.record.row, 0
-        for column in (x for x in encoding.vectors if vectors and encoding.gates[x]):
+        for column in (name for name in encoding.vectors if vectors and encoding.gates[name]):
             wanted[column] = encoding.record.row, encoding.gates[column]
         is_root = visit["kind"] == "root"
         cutoffs = cutoffs if is_root else self._known_before(table, cutoffs)
         found = np.full((len(wanted), len(places)), -1, np.int32)
         views = file.rows, file.rows.view(np.int64), file.rows.view(np.float32)
-        each = len(places) / max(1, items)
+        per_item = len(places) / max(1, items)
         words = np.array([*wanted.values()], np.uint32).reshape(-1, 2)
         rest = int(is_root), *encoding.arguments, out, at, words, found
         for window in file.windows():
             arguments = *window, *views, offsets, places, cutoffs, *rest
-            over_ranges(kernels.add_records, items, 16 * each, *arguments)
+            over_ranges(kernels.add_records, items, 16 * per_item, *arguments)
         linked, end = dict(zip(wanted, found, strict=True)), at + self._scalars[table]
         if vectors and encoding.vectors:
-            ungated = _in_order(offsets, linked[None])
+            ungated = _sorted_lists(offsets, linked[None])
             for column, (first, width, gain) in encoding.vectors.items():
-                rows = _in_order(offsets, linked[column]) if encoding.gates[column] else ungated
+                rows = _sorted_lists(offsets, linked[column]) if encoding.gates[column] else ungated
                 part = self._snapshot.vectors(table, column)
-                (file, own), end = (
-                    self._holding(self._files[part / VECTORS], rows),
-                    at + first + width,
-                )
+                file, located = self._locate(self._files[part / VECTORS], rows)
+                end = at + first + width
                 forms = [file.rows.view(kind) for kind in (np.float32, np.uint16, np.int8)]
-                tail = part.facts["type"] == "int8", offsets, own, out, at + first, width, gain
+                tail = part.facts["type"] == "int8", offsets, located, out, at + first, width, gain
+                cost = per_item * width / 8
                 for window in file.windows():
-                    over_ranges(
-                        kernels.add_vectors, items, each * width / 8, *window, *forms, *tail
-                    )
+                    over_ranges(kernels.add_vectors, items, cost, *window, *forms, *tail)
         return end, linked
 
     def _lists_at(
         self, visit: Visit, rows: NodeIds, cutoffs: Array, counts: Rows
-    ) -> tuple[Held, NodeIds, NodeIds]:
+    ) -> tuple[RowSource, NodeIds, NodeIds]:
         """Fill in the `counts` of each row's list. Return records, and where each list lies in them.
 
         From a file that is not resident, the records that are wanted are copied in the same pass.
         """
-        folder, most = self._folder(visit), max(visit["rows"])
-        file, lists = self._files[folder / RECORDS], self._lists[folder / OFFSETS]
+        most, is_timed = max(visit["rows"]), self._is_timed(visit)
+        file, lists = self._records(visit), self._lists[self._folder(visit) / OFFSETS]
         spans = spans_before(counts.shape[1])
         firsts, sizes, *ends = np.zeros((2 + len(spans), len(rows)), np.int32)
-        copied = np.empty(
-            (0 if file.is_resident else most * len(rows), file.rows.shape[1]), np.int32
-        )
+        room = 0 if file.is_resident else most * len(rows)
+        copied = np.empty((room, file.rows.shape[1]), np.int32)
         starts, done = np.zeros(len(rows), np.int32), 0
         for low, high in file.windows():
-            for span, own in zip(spans, ends, strict=True):
-                rest = file.rows.view(np.int64), rows, cutoffs, span, firsts, own, sizes
+            for span, span_ends in zip(spans, ends, strict=True):
+                rest = file.rows.view(np.int64), rows, cutoffs, span, firsts, span_ends, sizes
                 over_ranges(kernels.find_ends, len(rows), 32, low, high, lists, *rest)
             if not file.is_resident:
                 here = np.flatnonzero((firsts >= low) & (firsts < high))
-                owned, places = kernels.choose_rows(
-                    firsts[here], ends[0][here], most, self._is_timed(visit)
-                )
+                owned, places = kernels.choose_rows(firsts[here], ends[0][here], most, is_timed)
                 over_ranges(kernels.copy_records, len(places), 16, file.rows, places, copied[done:])
                 starts[here], done = done + owned[:-1], done + len(places)
         for column, since in enumerate([firsts, *ends[1:]]):
             counts[:, column] = np.log1p(ends[0] - since, dtype=np.float32)
         if file.is_resident:
             return file, firsts, ends[0]
-        return Held(copied[:done]), starts, starts + np.minimum(ends[0] - firsts, most)
+        return RowSource(copied[:done]), starts, starts + np.minimum(ends[0] - firsts, most)
 
     def _known_before(self, table: str, cutoffs: Array) -> Array:
         """Move cutoffs back for a table whose times are days or months, or are in another zone."""
-        if not (encoder := self._view["encoders"][table])["timed"]:
+        encoder = self._view["encoders"][table]
+        if not encoder["timed"]:
             return cutoffs
         return known_before(cutoffs - encoder.get("lag", 0), self._snapshot.resolution(table))
 
     def _is_timed(self, visit: Visit) -> bool:
         return self._view["encoders"][visit["table"]]["timed"]
 
-    def _go_on(
-        self,
-        sample: Sample,
-        visit: Visit,
-        offsets: NodeIds,
-        found: dict[str | None, NodeIds],
-        cutoffs: Array,
-        out: Rows,
-        at: int,
+    def _follow_steps(
+        self, sample: Sample, visit: Visit, rows: Selection, linked: Linked, out: Rows, at: int
     ) -> int:
-        """Take the steps that follow a visit, and return the next free column of `out`."""
+        """Take the steps that follow a visit to `rows`, and return the next free column of `out`."""
         for step in visit["next"]:
             if step["kind"] == "join":
-                file, places = (
-                    self._files[self._folder(step) / RECORDS],
-                    _in_order(offsets, found[step["link"]]),
-                )
-                at, linked = self._encode(step, file, offsets, places, cutoffs, out, at, True)
-                at = self._go_on(sample, step, offsets, linked, cutoffs, out, at)
+                places = _sorted_lists(rows.offsets, linked[step["link"]])
+                joined = Selection(self._records(step), rows.offsets, places, rows.cutoffs)
+                at, onward = self._encode(step, joined, out, at)
+                at = self._follow_steps(sample, step, joined, onward, out, at)
             else:
-                at = self._follow_lists(sample, step, found[None], cutoffs, out, at)
+                at = self._follow_lists(sample, step, linked[None], rows.cutoffs, out, at)
         return at
 
     def _follow_lists(
         self, sample: Sample, step: Visit, rows: NodeIds, cutoffs: Array, out: Rows, at: int
     ) -> int:
-        counts = out[:, at : (at := at + counts_of(step, self._view["encoders"]))]
-        records, firsts, ends = self._lists_at(
-            step, rows, self._known_before(step["table"], cutoffs), counts
-        )
+        """Count and encode the rows that link to `rows`, and return the next free column of `out`."""
+        first, at = at, at + counts_of(step, self._view["encoders"])
+        known = self._known_before(step["table"], cutoffs)
+        records, firsts, ends = self._lists_at(step, rows, known, out[:, first:at])
         for most in step["rows"] if self._branches or step["kind"] != "branch" else ():
-            owned, places = kernels.choose_rows(firsts, ends, most, self._is_timed(step))
+            offsets, places = kernels.choose_rows(firsts, ends, most, self._is_timed(step))
             if step["kind"] == "branch":
-                own = np.repeat(cutoffs, np.diff(owned))
-                self._block(sample, step, records, owned, places, own, own)
+                row_cutoffs = np.repeat(cutoffs, np.diff(offsets))
+                self._add_block(sample, step, records, offsets, places, row_cutoffs)
             else:
-                vectors = has_vectors(step, most)
-                at, linked = self._encode(step, records, owned, places, cutoffs, out, at, vectors)
-                at = self._go_on(sample, step, owned, linked, cutoffs, out, at)
+                chosen = Selection(records, offsets, places, cutoffs)
+                at, linked = self._encode(step, chosen, out, at, has_vectors(step, most))
+                at = self._follow_steps(sample, step, chosen, linked, out, at)
         return at
 
 
-def _in_order(offsets: NodeIds, places: NodeIds) -> NodeIds:
+def _sorted_lists(offsets: NodeIds, places: NodeIds) -> NodeIds:
     if len(places) == len(offsets) - 1 and (offsets[1:] > offsets[:-1]).all():
         return places
     places = places.copy()

@@ -1,1 +1,1 @@
-"""Running one training job in several processes, here or on Ray."""
+"""Runs one training job in several worker processes, on this machine or on Ray."""

@@ -1,4 +1,4 @@
-"""Workers as actors, spread over the Ray cluster that this process has joined. They end when it does."""
+"""Runs the workers as actors on the Ray cluster that this process has joined. They end when it does."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -13,19 +13,19 @@ from graphmill.runtime.progress import note
 from graphmill.training.workers.member import LOOPBACK, Advance, Member, WorkerError, Workers
 
 
-class _Holder:
-    def start(self, member: Member, rendezvous: Path, make: Callable[..., Any], args: Any) -> str:
+class _WorkerActor:
+    def start(self, worker: Member, rendezvous: Path, make: Callable[..., Any], args: Any) -> str:
         if ray.util.get_node_ip_address().startswith("127."):  # type: ignore[no-untyped-call]
             os.environ.update(LOOPBACK)
-        with member.working():
-            member.join(rendezvous)
-            self._member, self._held = member, make(member, *args)
+        with worker.working():
+            worker.join(rendezvous)
+            self._worker, self._replica = worker, make(worker, *args)
         return str(ray.get_runtime_context().get_node_id())
 
     def call(self, method: str, args: Any) -> tuple[Any, float]:
         amounts: list[float] = []
-        with self._member.working():
-            return getattr(self._held, method)(amounts.append, *args), sum(amounts)
+        with self._worker.working():
+            return getattr(self._replica, method)(amounts.append, *args), sum(amounts)
 
 
 def _results(calls: list[Any]) -> list[Any]:
@@ -36,7 +36,8 @@ def _results(calls: list[Any]) -> list[Any]:
         try:
             ray.get(done)
         except ray.exceptions.RayError as error:
-            if isinstance(cause := getattr(error, "cause", None), InputError):
+            cause = getattr(error, "cause", None)
+            if isinstance(cause, InputError):
                 raise cause from None
             raise WorkerError(
                 f"Worker {calls.index(done) + 1} of {len(calls)} failed:\n{error}"
@@ -49,32 +50,35 @@ class _Actors:
         self._actors = actors
 
     def call(self, method: str, advance: Advance, *args: Any) -> list[Any]:
-        results = _results([each.call.remote(method, args) for each in self._actors])
+        results = _results([actor.call.remote(method, args) for actor in self._actors])
         advance(results[0][1])
         return [result for result, _ in results]
 
 
 @contextmanager
 def start_actors(
-    members: list[Member], rendezvous: Path, make: Callable[..., Any], args: Any
+    ranks: list[Member], rendezvous: Path, make: Callable[..., Any], args: Any
 ) -> Iterator[Workers]:
     """Start workers that share the cluster's cores equally. Each gets its own GPU, if they need one."""
-    count, gpus = len(members), int(bool(members[0].gpu))
-    if (present := int(ray.cluster_resources().get("GPU", 0))) < count * gpus:
+    count, gpus = len(ranks), int(bool(ranks[0].gpu))
+    present = int(ray.cluster_resources().get("GPU", 0))
+    if present < count * gpus:
         raise InputError(f"--workers is {count}, but the Ray cluster has {present} GPUs.")
-    nodes = [int(each["Resources"].get("CPU", 0)) for each in ray.nodes() if each["Alive"]]  # type: ignore[no-untyped-call]
+    nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
     if sum(nodes) < count:
         raise InputError(f"--workers is {count}, but the Ray cluster has {sum(nodes)} CPUs.")
-    cores = max(each for each in range(1, max(nodes) + 1) if sum(n // each for n in nodes) >= count)
-    kind = ray.remote(_Holder).options(num_cpus=cores, num_gpus=gpus, scheduling_strategy="SPREAD")
-    actors: list[Any] = [kind.remote() for _ in range(count)]
+    cores = max(size for size in range(1, max(nodes) + 1) if sum(n // size for n in nodes) >= count)
+    remote = ray.remote(_WorkerActor).options(
+        num_cpus=cores, num_gpus=gpus, scheduling_strategy="SPREAD"
+    )
+    actors: list[Any] = [remote.remote() for _ in range(count)]
     try:
         starts = [
-            each.start.remote(member, rendezvous, make, args)
-            for member, each in zip(members, actors, strict=True)
+            actor.start.remote(worker, rendezvous, make, args)
+            for worker, actor in zip(ranks, actors, strict=True)
         ]
         note(f"Training on {len(set(_results(starts)))} of the cluster's {len(nodes)} Ray nodes.")
         yield _Actors(actors)
     finally:
-        for each in actors:
-            ray.kill(each)
+        for actor in actors:
+            ray.kill(actor)

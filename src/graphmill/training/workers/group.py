@@ -1,4 +1,4 @@
-"""Worker processes that each hold one object, and exchange arrays through torch.distributed.
+"""Starts worker processes that each hold one replica, and exchange arrays through torch.distributed.
 
 If one fails, all are killed and its error is raised. Each also ends by itself when this process does.
 """
@@ -19,10 +19,10 @@ from graphmill.training.workers.member import LOOPBACK, Advance, Place, WorkerEr
 
 @dataclass(frozen=True)
 class _InThisProcess:
-    held: Any
+    replica: Any
 
     def call(self, method: str, advance: Advance, *args: Any) -> list[Any]:
-        return [getattr(self.held, method)(advance, *args)]
+        return [getattr(self.replica, method)(advance, *args)]
 
 
 class _Processes:
@@ -31,15 +31,10 @@ class _Processes:
 
     def start(self, threads: int) -> Connection:
         ours, theirs = Pipe()
+        program = [sys.executable, "-P", "-m", "graphmill.training.workers.process"]
         with theirs:
             self._processes[ours] = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "graphmill.training.workers.process",
-                    str(theirs.fileno()),
-                ],
+                [*program, str(theirs.fileno())],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
@@ -51,9 +46,9 @@ class _Processes:
     def _name(self, connection: Connection) -> str:
         return f"Worker {list(self._processes).index(connection) + 1} of {len(self._processes)}"
 
-    def _require_alive(self, connection: Connection, patience: float) -> None:
+    def _require_alive(self, connection: Connection, timeout: float) -> None:
         try:
-            status = self._processes[connection].wait(patience)
+            status = self._processes[connection].wait(timeout)
         except subprocess.TimeoutExpired:
             return
         how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
@@ -98,23 +93,23 @@ class _Processes:
 def start_workers(
     count: int, place: Place, make: Callable[..., Any], *args: Any
 ) -> Iterator[Workers]:
-    """Give each worker `make(member, *args)`. Off a cluster, a lone worker is this process."""
-    rendezvous, members = place.scratch / "rendezvous", place.members(count)
+    """Give each worker the replica `make(worker, *args)`. Off a cluster, a lone worker is this process."""
+    rendezvous, ranks = place.scratch / "rendezvous", place.members(count)
     if place.on_ray:
         from graphmill.training.workers.actors import start_actors
 
-        with start_actors(members, rendezvous, make, args) as actors:
+        with start_actors(ranks, rendezvous, make, args) as actors:
             yield actors
         return
     if count == 1:
-        with members[0].working():
-            yield _InThisProcess(make(members[0], *args))
+        with ranks[0].working():
+            yield _InThisProcess(make(ranks[0], *args))
         return
     processes = _Processes()
     try:
         connections = [processes.start(max(1, thread_count() // count)) for _ in range(count)]
-        for member, connection in zip(members, connections, strict=True):
-            connection.send((member, rendezvous, make, args))
+        for worker, connection in zip(ranks, connections, strict=True):
+            connection.send((worker, rendezvous, make, args))
         processes.results(lambda _: None)
         yield processes
     finally:

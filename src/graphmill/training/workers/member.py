@@ -1,4 +1,4 @@
-"""A worker's place among the others, and what the job may ask of a group of workers."""
+"""A worker's rank in its process group, where the workers run, and how the job calls them."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -21,10 +21,10 @@ class WorkerError(OSError):
 
 @dataclass(frozen=True)
 class Member:
-    """A worker's place among the others."""
+    """One worker: its rank among the `world_size` workers of its process group, and its GPU."""
 
     rank: int = 0
-    workers: int = 1
+    world_size: int = 1
     gpu: Gpu | None = None
 
     def working(self) -> AbstractContextManager[None]:
@@ -35,7 +35,8 @@ class Member:
         return using(self.gpu)
 
     def join(self, rendezvous: Path) -> None:
-        if self.workers > 1:
+        """Join the process group, whose workers find each other through the file `rendezvous`."""
+        if self.world_size > 1:
             import torch.distributed
 
             # NCCL refuses two workers on one GPU. Gloo takes them, through host memory.
@@ -44,12 +45,12 @@ class Member:
                 "cpu:gloo,cuda:nccl" if direct else "gloo",
                 f"file://{rendezvous}",
                 rank=self.rank,
-                world_size=self.workers,
+                world_size=self.world_size,
             )
 
     def sum(self, values: Any) -> None:
         """Replace a contiguous array or tensor by its sum over all workers."""
-        if self.workers > 1:
+        if self.world_size > 1:
             import torch
             import torch.distributed
 

@@ -1,4 +1,4 @@
-"""The program that a worker runs: join the others, make its object, then serve calls on it."""
+"""The program of a worker process: it joins the group, makes its replica, and serves calls on that."""
 
 import os
 import sys
@@ -17,13 +17,13 @@ def _end_with_the_job() -> None:
     os._exit(1)
 
 
-def _serve(job: Connection, member: Member, rendezvous: Path, make: Any, args: Any) -> None:
-    member.join(rendezvous)
-    held, unsent = make(member, *args), 0.0
+def _serve(job: Connection, worker: Member, rendezvous: Path, make: Any, args: Any) -> None:
+    worker.join(rendezvous)
+    replica, unsent = make(worker, *args), 0.0
 
     def advance(amount: float) -> None:
         nonlocal unsent
-        unsent += amount * (member.rank == 0)
+        unsent += amount if worker.rank == 0 else 0.0
         if unsent >= 0.01:
             job.send(("progress", unsent))
             unsent = 0.0
@@ -31,7 +31,7 @@ def _serve(job: Connection, member: Member, rendezvous: Path, make: Any, args: A
     job.send(("result", None))
     while True:
         method, args = job.recv()
-        job.send(("result", getattr(held, method)(advance, *args)))
+        job.send(("result", getattr(replica, method)(advance, *args)))
 
 
 def main() -> None:
@@ -39,9 +39,9 @@ def main() -> None:
     watcher.start()
     job = Connection(int(sys.argv[1]))
     try:
-        member, *rest = job.recv()
-        with member.working():
-            _serve(job, member, *rest)
+        worker, *rest = job.recv()
+        with worker.working():
+            _serve(job, worker, *rest)
     except (EOFError, ConnectionError):
         os._exit(1)
     except InputError as error:

@@ -1,4 +1,4 @@
-"""The first layer's products in float32, straight from the rows where they lie.
+"""Kernels for the first layer's products in float32, which read the cached rows in place.
 
 torch's own need a copy of the rows first, and on AMD's processors leave AVX-512 unused.
 """
@@ -42,10 +42,8 @@ def forward_rows(
         for strip in range(strips):
             to = address_of(sums, 0) + STRIP_BYTES * strip
             for k in range(0, width, DEPTH):
-                left, right = (
-                    address_of(tile, 0) + 4 * k,
-                    address_of(packed, strip) + STRIP_BYTES * k,
-                )
+                left = address_of(tile, 0) + 4 * k
+                right = address_of(packed, strip) + STRIP_BYTES * k
                 depth, step = min(DEPTH, width - k), sums.strides[0]
                 multiply(
                     left, tile.strides[0], 4, count, right, STRIP_BYTES, depth, to, step, k > 0
@@ -58,17 +56,19 @@ def forward_rows(
 def backward_rows(start: int, stop: int, table: Array, rows: NodeIds, gradient: Rows) -> Rows:
     """Return gradient[start:stop].T @ table[rows[start:stop]], padded."""
     units, strips = gradient.shape[1], -(-table.shape[1] // STRIP)
-    tile, own = aligned_zeros(TILE, strips * STRIP), aligned_zeros(TILE, units + 3)
+    tile, d_out = aligned_zeros(TILE, strips * STRIP), aligned_zeros(TILE, units + 3)
     sums = aligned_zeros(units + 3, strips * STRIP)
     for first in range(start, stop, TILE):
         count = min(TILE, stop - first)
         _fetch(table, rows, first, first + count, tile)
         for i in range(count):
-            move(gradient, address_of(gradient, first + i), own, address_of(own, i), units)
+            move(gradient, address_of(gradient, first + i), d_out, address_of(d_out, i), units)
         for strip in range(strips):
-            left, right = address_of(own, 0), address_of(tile, 0) + STRIP_BYTES * strip
+            left, right = address_of(d_out, 0), address_of(tile, 0) + STRIP_BYTES * strip
             to, step = address_of(sums, 0) + STRIP_BYTES * strip, sums.strides[0]
-            multiply(left, 4, own.strides[0], units, right, tile.strides[0], count, to, step, True)
+            multiply(
+                left, 4, d_out.strides[0], units, right, tile.strides[0], count, to, step, True
+            )
     return sums
 
 

@@ -1,4 +1,4 @@
-"""`layer_kernels` on a GPU. Rows beyond a batch's own are padding, and get no gradient."""
+"""The Triton versions of `layers.py`. Rows beyond a batch's own are padding, and get no gradient."""
 
 import triton.language as tl
 

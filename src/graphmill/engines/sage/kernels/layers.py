@@ -1,4 +1,4 @@
-"""What lies between two layers' matrix products, forward and backward."""
+"""Kernels for the steps between two layers' products: bias, ReLU, dropout and the neighbors' mean."""
 
 import numpy as np
 
@@ -34,9 +34,9 @@ def join_mean(
     rows: (U, H)   offsets: (V + 1,)   out: (V, 2H)
     """
     for i in range(start, stop):
-        own, row = out[i], rows[i]
+        target, row = out[i], rows[i]
         for j in range(len(row)):
-            own[j] = row[j]
+            target[j] = row[j]
     gather_mean(start, stop, rows, offsets, neighbors, out, rows.shape[1])
 
 
@@ -75,9 +75,9 @@ def spread_gradient(
     total = np.zeros(width, np.float32)
     for i in range(start, stop):
         if i < len(joined):
-            own = joined[i]
+            direct = joined[i]
             for j in range(width):
-                total[j] = own[j]
+                total[j] = direct[j]
         for edge in range(starts[i], starts[i + 1]):
             if edge + 2 < len(readers):
                 prefetch_row(joined[:, width:], readers[edge + 2])

@@ -1,4 +1,4 @@
-"""The products of one lane of a layer, in 16-bit fixed point, straight from the feature cache.
+"""Kernels for one lane of a `MaskedLayer`: products in 16-bit fixed point, on cached rows in place.
 
 A tile of scattered rows is rounded into a buffer that stays in the processor's cache, and multiplied
 there. While it is, the next tile's rows are fetched a few cache lines at a time. Each row has a scale
@@ -69,11 +69,11 @@ def _masks_of(kept: NodeIds, units: int) -> tuple[Array, Array, Array]:
     """Return, for each LANES units, the bytes of earlier kept ones, and how to pack and spread its own."""
     count = -(-units // LANES)
     starts = np.searchsorted(kept, np.arange(count) * LANES)
-    closing, spreading = np.zeros((count, LANES), np.int32), np.full((count, LANES), -1, np.int32)
+    packing, spreading = np.zeros((count, LANES), np.int32), np.full((count, LANES), -1, np.int32)
     for i in range(len(kept)):
         group, lane = divmod(kept[i], LANES)
-        closing[group, i - starts[group]], spreading[group, lane] = lane, i - starts[group]
-    return 4 * starts, closing, spreading
+        packing[group, i - starts[group]], spreading[group, lane] = lane, i - starts[group]
+    return 4 * starts, packing, spreading
 
 
 @lean
@@ -134,12 +134,10 @@ def forward_lane(
                 right, some = address_of(packed, strip) + STRIP_BYTES * k, min(DEPTH, depth - k)
                 for i in range(0, stop - start, 6):
                     later, done = lines[done:waiting][:share], done + share
-                    left, to = (
-                        address_of(tile, i) + 4 * k,
-                        address_of(sums, i) + STRIP_BYTES * strip,
-                    )
-                    own = address_of(factors, i)
-                    multiply_pairs(left, step, 4, own, right, some, to, sums.strides[0], later)
+                    left = address_of(tile, i) + 4 * k
+                    to = address_of(sums, i) + STRIP_BYTES * strip
+                    factor = address_of(factors, i)
+                    multiply_pairs(left, step, 4, factor, right, some, to, sums.strides[0], later)
         for i in range(stop - start):
             values, row = address_of(sums, i), address_of(out, places[start + i])
             for j in range(0, len(kept), STRIP):
@@ -165,10 +163,8 @@ def _round_pair(
     first = np.float32(LONGEST) / lengths[0]
     second = np.float32(LONGEST) / lengths[1] if len(rows) > 1 else np.float32(0)
     for strip in range(_strips(table.shape[1])):
-        low, high = (
-            address_of(wide, 0) + STRIP_BYTES * strip,
-            address_of(wide, 1) + STRIP_BYTES * strip,
-        )
+        low = address_of(wide, 0) + STRIP_BYTES * strip
+        high = address_of(wide, 1) + STRIP_BYTES * strip
         store(words + strip * step, join_pairs(load(low) * first, load(high) * second))
 
 
@@ -200,15 +196,11 @@ def backward_lane(
     """Return g.T @ table[rows] and the sum of g, for g = gradient[places][:, kept]. Both are padded."""
     width, units = table.shape[1], gradient.shape[1]
     strips, padded = _strips(width), _strips(len(kept)) * STRIP
-    starts, closing, _ = _masks_of(kept, units)
-    wide, right = (
-        aligned_zeros(2, strips * STRIP),
-        aligned_zeros(strips, BACKWARD_TILE // 2 * STRIP),
-    )
-    values, sums = (
-        aligned_zeros(BACKWARD_TILE, padded),
-        aligned_zeros(len(kept) + 6, strips * STRIP),
-    )
+    starts, packing, _ = _masks_of(kept, units)
+    wide = aligned_zeros(2, strips * STRIP)
+    right = aligned_zeros(strips, BACKWARD_TILE // 2 * STRIP)
+    values = aligned_zeros(BACKWARD_TILE, padded)
+    sums = aligned_zeros(len(kept) + 6, strips * STRIP)
     (factors, bias), lengths = aligned_zeros(2, padded), np.zeros(BACKWARD_TILE, np.float32)
     lines = np.empty(BACKWARD_TILE * (width + units + 32) // 16, np.int64)
     for start in range(0, len(rows), BACKWARD_TILE):
@@ -220,7 +212,7 @@ def backward_lane(
             row = address_of(gradient, places[start + i])
             for j in range(len(starts)):
                 some = load_some(row + 4 * LANES * j, units - LANES * j)
-                some = permute(some, load_lanes(address_of(closing, j)))
+                some = permute(some, load_lanes(address_of(packing, j)))
                 store(address_of(values, i) + starts[j], some)
             for j in range(len(kept), padded, LANES):
                 store(address_of(values, i) + 4 * j, splat_lanes(0))
@@ -231,11 +223,11 @@ def backward_lane(
         for strip in range(strips):
             for unit in range(0, len(kept), 6):
                 later, done = lines[done:waiting][:share], done + share
-                left, own = address_of(values, 0) + 4 * unit, address_of(factors, unit)
+                left, factor = address_of(values, 0) + 4 * unit, address_of(factors, unit)
                 words, depth = address_of(right, strip), (stop - start + 1) // 2
                 to = address_of(sums, unit) + STRIP_BYTES * strip
                 multiply_pairs(
-                    left, 4, 2 * values.strides[0], own, words, depth, to, sums.strides[0], later
+                    left, 4, 2 * values.strides[0], factor, words, depth, to, sums.strides[0], later
                 )
     return sums, bias
 
@@ -243,7 +235,7 @@ def backward_lane(
 @lean
 def add_lane(sums: Rows, bias: Rows, kept: NodeIds, weight_out: Rows, bias_out: Rows) -> None:
     for i in range(len(kept)):
-        row, own = weight_out[kept[i]], sums[i]
+        row, part = weight_out[kept[i]], sums[i]
         for j in range(len(row)):
-            row[j] += own[j]
+            row[j] += part[j]
         bias_out[kept[i]] += bias[i]

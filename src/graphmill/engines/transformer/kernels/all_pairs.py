@@ -52,30 +52,31 @@ def attend_all(
             store(address_of(stats, some[at]) + 4 * len(heads), splat_heads(0, heads))
         for low in range(0, tokens, KEYS):
             for at in range(len(some)):
-                i, own = some[at], distances[at]
-                query, held = (
-                    load_token(address_of(qkv, i), heads, depth) * scale,
-                    address_of(stats, i),
+                i, distance_to = some[at], distances[at]
+                query = load_token(address_of(qkv, i), heads, depth) * scale
+                stats_at = address_of(stats, i)
+                shift, sums = (
+                    load_heads(stats_at, heads),
+                    load_heads(stats_at + 4 * len(heads), heads),
                 )
-                shift, sums = load_heads(held, heads), load_heads(held + 4 * len(heads), heads)
                 total = load_token(address_of(out, i), heads, depth)
                 for j in range(low, min(tokens, low + KEYS)):
                     key = address_of(qkv, j) + size
                     score = sum_by_head(query * load_token(key, heads, depth), heads)
-                    score += load_heads(address_of(bias, own[np.uintp(j)]), heads)
+                    score += load_heads(address_of(bias, distance_to[np.uintp(j)]), heads)
                     if any_less(shift + HEADROOM, score):
                         higher = where_less(shift, score, score, shift)
-                        shrink, shift = exp(shift - higher), higher
-                        sums, total = sums * shrink, total * repeat(shrink, depth)
-                    odds = exp(score - shift)
-                    sums += odds
-                    total += repeat(odds, depth) * load_token(key + size, heads, depth)
+                        rescale, shift = exp(shift - higher), higher
+                        sums, total = sums * rescale, total * repeat(rescale, depth)
+                    weight = exp(score - shift)
+                    sums += weight
+                    total += repeat(weight, depth) * load_token(key + size, heads, depth)
                 if low + KEYS >= tokens:
                     sums = 1 / sums
                     total *= repeat(sums, depth)
                 store(address_of(out, i), total)
-                store(held, shift)
-                store(held + 4 * len(heads), sums)
+                store(stats_at, shift)
+                store(stats_at + 4 * len(heads), sums)
 
 
 @lean
@@ -106,34 +107,32 @@ def all_gradients(
             mark_distances(lists, some[at], distances[at], queue)
         for low in range(0, tokens, KEYS):
             for at in range(len(some)):
-                i, own = some[at], distances[at]
-                query, held = (
-                    load_token(address_of(qkv, i), heads, depth) * scale,
-                    address_of(stats, i),
+                i, distance_to = some[at], distances[at]
+                query = load_token(address_of(qkv, i), heads, depth) * scale
+                stats_at = address_of(stats, i)
+                shift, inverse = (
+                    load_heads(stats_at, heads),
+                    load_heads(stats_at + 4 * len(heads), heads),
                 )
-                shift, inverse = load_heads(held, heads), load_heads(held + 4 * len(heads), heads)
                 gradient = load_token(address_of(d_out, i), heads, depth)
                 mean = sum_by_head(gradient * load_token(address_of(out, i), heads, depth), heads)
                 total = repeat(splat_heads(0, heads), depth)
                 for j in range(low, min(tokens, low + KEYS)):
-                    other, sums, distance = (
-                        address_of(qkv, j) + size,
-                        address_of(d_kv, j),
-                        own[np.uintp(j)],
-                    )
+                    other = address_of(qkv, j) + size
+                    sums = address_of(d_kv, j)
+                    distance = distance_to[np.uintp(j)]
                     key = load_token(other, heads, depth)
-                    score = sum_by_head(query * key, heads) + load_heads(
-                        address_of(bias, distance), heads
-                    )
-                    share = exp(score - shift) * inverse
-                    pull = sum_by_head(gradient * load_token(other + size, heads, depth), heads)
-                    slope = share * (pull - mean)
-                    total += repeat(slope, depth) * key
-                    store(sums, load_token(sums, heads, depth) + repeat(slope, depth) * query)
-                    value = load_token(sums + size, heads, depth) + repeat(share, depth) * gradient
+                    score = sum_by_head(query * key, heads)
+                    score += load_heads(address_of(bias, distance), heads)
+                    weight = exp(score - shift) * inverse
+                    d_weight = sum_by_head(gradient * load_token(other + size, heads, depth), heads)
+                    d_score = weight * (d_weight - mean)
+                    total += repeat(d_score, depth) * key
+                    store(sums, load_token(sums, heads, depth) + repeat(d_score, depth) * query)
+                    value = load_token(sums + size, heads, depth) + repeat(weight, depth) * gradient
                     store(sums + size, value)
-                    if distance != FAR:  # whose gradient is what makes them all sum to zero
+                    if distance != FAR:  # the caller derives FAR's, since all of them sum to zero
                         cell = address_of(d_bias, distance)
-                        store(cell, load_heads(cell, heads) + slope)
+                        store(cell, load_heads(cell, heads) + d_score)
                 target = address_of(d_qkv, i)
                 store(target, load_token(target, heads, depth) + total * scale)

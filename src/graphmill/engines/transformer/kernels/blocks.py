@@ -26,38 +26,38 @@ class Operation(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Block:
+class TokenBlock:
     operations: list[Operation]
     outputs: tuple[int, ...]
     """x, then the query, key and value side by side. The last block has only the embedding."""
 
 
-def block_before(shape: Architecture, layer: int, training: bool) -> Block:
+def block_before(shape: Architecture, layer: int, training: bool) -> TokenBlock:
     """Build the steps from the previous attention, or the input, to this attention, or the embedding."""
     operations: list[Operation] = []
-    graphormer, last = shape.model == "graphormer", f"layers.{layer - 1}"
+    graphormer, previous = shape.model == "graphormer", f"layers.{layer - 1}"
 
-    def then(kind: int, source: int, weights: str = "", other: int = 0, amount: float = 0) -> int:
+    def apply(kind: int, source: int, weights: str = "", other: int = 0, amount: float = 0) -> int:
         operations.append(Operation(kind, source, weights, other, amount))
         return len(operations) + 1
 
     def drop(source: int, site: int) -> int:
         dropping = training and shape.dropout
-        return then(DROP, source, "", 2 * layer + site, shape.dropout) if dropping else source
+        return apply(DROP, source, "", 2 * layer + site, shape.dropout) if dropping else source
 
     if layer == 0:
         x = drop(X, 1)
     elif graphormer:
-        x = then(ADD, drop(then(LINEAR, ATTENDED, f"{last}.out"), 0), "", X, shape.residual)
-        wide = then(LINEAR, then(NORM, x, f"{last}.feed_forward_norm"), f"{last}.widen")
-        x = then(ADD, drop(then(LINEAR, then(GELU, wide), f"{last}.narrow"), 1), "", x, 1)
+        x = apply(ADD, drop(apply(LINEAR, ATTENDED, f"{previous}.out"), 0), "", X, shape.residual)
+        wide = apply(LINEAR, apply(NORM, x, f"{previous}.feed_forward_norm"), f"{previous}.widen")
+        x = apply(ADD, drop(apply(LINEAR, apply(GELU, wide), f"{previous}.narrow"), 1), "", x, 1)
     else:
-        x = then(ADD, then(LINEAR, drop(ATTENDED, 0), f"{last}.out"), "", X, shape.residual)
-        x = then(NORM, x, f"{last}.attention_norm")
-        wide = drop(then(RELU, then(LINEAR, x, f"{last}.widen")), 1)
-        x = then(ADD, then(LINEAR, wide, f"{last}.narrow"), "", x, 1)
-        x = then(NORM, x, f"{last}.feed_forward_norm")
+        x = apply(ADD, apply(LINEAR, drop(ATTENDED, 0), f"{previous}.out"), "", X, shape.residual)
+        x = apply(NORM, x, f"{previous}.attention_norm")
+        wide = drop(apply(RELU, apply(LINEAR, x, f"{previous}.widen")), 1)
+        x = apply(ADD, apply(LINEAR, wide, f"{previous}.narrow"), "", x, 1)
+        x = apply(NORM, x, f"{previous}.feed_forward_norm")
     if layer == shape.layers:
-        return Block(operations, (then(NORM, x, "norm") if graphormer else x,))
-    source = then(NORM, x, f"layers.{layer}.attention_norm") if graphormer else x
-    return Block(operations, (x, then(LINEAR, source, f"layers.{layer}.qkv")))
+        return TokenBlock(operations, (apply(NORM, x, "norm") if graphormer else x,))
+    source = apply(NORM, x, f"layers.{layer}.attention_norm") if graphormer else x
+    return TokenBlock(operations, (x, apply(LINEAR, source, f"layers.{layer}.qkv")))

@@ -39,6 +39,7 @@ def attend(
     out: Rows,
     stats: Rows,
 ) -> None:
+    """Write `out` and `stats` for the queries from `start` to `stop`, by an online softmax."""
     size, scale, ids = 4 * len(heads) * len(depth), len(depth) ** -0.5, spans.ids
     keys, step = address_of(qkv, 0) + size, qkv.strides[0]
     for i in range(start, stop):
@@ -56,11 +57,11 @@ def attend(
                 score = sum_by_head(query * load_token(key, heads, depth), heads)
                 if any_less(shift + HEADROOM, score):
                     higher = where_less(shift, score, score, shift)
-                    shrink, shift = exp(shift - higher), higher
-                    sums, total = sums * shrink, total * repeat(shrink, depth)
-                odds = exp(score - shift)
-                sums += odds
-                total += repeat(odds, depth) * load_token(key + size, heads, depth)
+                    rescale, shift = exp(shift - higher), higher
+                    sums, total = sums * rescale, total * repeat(rescale, depth)
+                weight = exp(score - shift)
+                sums += weight
+                total += repeat(weight, depth) * load_token(key + size, heads, depth)
         store(address_of(out, i), total * repeat(1 / sums, depth))
         store(address_of(stats, i), shift)
         store(address_of(stats, i) + 4 * len(heads), 1 / sums)
@@ -80,6 +81,7 @@ def query_gradients(
     d_out: Rows,
     d_qkv: Rows,
 ) -> None:
+    """Write the queries' columns of `d_qkv`, and each query's out . d_out to `stats`."""
     size, scale, ids = 4 * len(heads) * len(depth), len(depth) ** -0.5, spans.ids
     keys, step = address_of(qkv, 0) + size, qkv.strides[0]
     for i in range(start, stop):
@@ -99,13 +101,11 @@ def query_gradients(
                     prefetch_near(keys + ids[np.uintp(edge + AHEAD)] * step, 2 * size)
                 other = keys + ids[np.uintp(edge)] * step
                 key = load_token(other, heads, depth)
-                odds = exp(sum_by_head(query * key, heads) - shift)
-                pull = sum_by_head(gradient * load_token(other + size, heads, depth), heads)
-                total += repeat(odds * (pull - mean), depth) * key
-        store(
-            address_of(d_qkv, i),
-            total * repeat(load_heads(at + 4 * len(heads), heads) * scale, depth),
-        )
+                weight = exp(sum_by_head(query * key, heads) - shift)
+                d_weight = sum_by_head(gradient * load_token(other + size, heads, depth), heads)
+                total += repeat(weight * (d_weight - mean), depth) * key
+        inverse = load_heads(at + 4 * len(heads), heads)
+        store(address_of(d_qkv, i), total * repeat(inverse * scale, depth))
 
 
 @lean
@@ -141,11 +141,12 @@ def key_gradients(
                     continue
                 query, at = load_token(address_of(qkv, i), heads, depth), address_of(stats, i)
                 gradient = load_token(address_of(d_out, i), heads, depth)
-                share = exp(sum_by_head(query * key, heads) - load_heads(at, heads)) * load_heads(
-                    at + 4 * len(heads), heads
+                weight = exp(sum_by_head(query * key, heads) - load_heads(at, heads))
+                weight *= load_heads(at + 4 * len(heads), heads)
+                excess = sum_by_head(gradient * value, heads) - load_heads(
+                    at + 8 * len(heads), heads
                 )
-                pull = sum_by_head(gradient * value, heads) - load_heads(at + 8 * len(heads), heads)
-                d_value += repeat(share, depth) * gradient
-                d_key += repeat(share * pull, depth) * query
+                d_value += repeat(weight, depth) * gradient
+                d_key += repeat(weight * excess, depth) * query
         store(address_of(d_qkv, j) + size, d_key * scale)
         store(address_of(d_qkv, j) + 2 * size, d_value)

@@ -1,4 +1,4 @@
-"""Dropout on a GPU, under the masks of `block_kernels`: they follow the node and the column."""
+"""Dropout on a GPU, under the same masks as `tokens.py`: they follow the node and the column."""
 
 from typing import Any
 

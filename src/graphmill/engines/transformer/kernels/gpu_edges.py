@@ -1,4 +1,4 @@
-"""Attention along lists, on a GPU. The equations are those of `edge_kernels`.
+"""Triton kernels for attention along neighbor lists. The equations are those of `edges.py`.
 
 A program takes one segment of one token's list, and writes to that segment's place. qkv is (tokens, 3,
 heads, depth). stats is (places, 2, heads): the base-2 logarithm of the softmax's divisor, and out . d_out.
@@ -29,7 +29,7 @@ def _segment(segments: Pointer) -> Value:
 
 
 @gpu_kernel
-def _members(ids: Pointer, first: Value, listed: Value, base: Value, tile: tl.constexpr) -> Value:
+def _tokens_of(ids: Pointer, first: Value, listed: Value, base: Value, tile: tl.constexpr) -> Value:
     """Return some of a segment's tokens: those that are listed, then those that count up from `base`."""
     places = first + tl.arange(0, tile)[:, None, None]
     return tl.load(ids + places, places < listed, base + places - listed)
@@ -56,17 +56,17 @@ def attend(
     shift = tl.full((1, tile_heads, 1), -1e30, tl.float32)
     sums = tl.zeros((tile, tile_heads, 1), tl.float32)
     total = tl.zeros((tile, tile_heads, tile_depth), tl.float32)
-    coming = _members(ids + start, 0, listed, base, tile)
+    upcoming = _tokens_of(ids + start, 0, listed, base, tile)
     for first in range(0, count, tile):
         live = first + tl.arange(0, tile)[:, None, None] < count
-        at = qkv + coming.to(tl.int64) * (3 * width) + cells
+        at = qkv + upcoming.to(tl.int64) * (3 * width) + cells
         keys = tl.load(at + width, live & real, 0.0).to(tl.float32)
         values = tl.load(at + 2 * width, live & real, 0.0).to(tl.float32)
-        coming = _members(ids + start, first + tile, listed, base, tile)
+        upcoming = _tokens_of(ids + start, first + tile, listed, base, tile)
         scores = tl.where(live, tl.sum(query * keys, 2, keep_dims=True), -1e30)
         higher = tl.maximum(shift, tl.max(scores, 0, keep_dims=True))
-        shrink, odds, shift = tl.exp2(shift - higher), tl.exp2(scores - higher), higher
-        sums, total = sums * shrink + odds, total * shrink + odds * values
+        rescale, weights, shift = tl.exp2(shift - higher), tl.exp2(scores - higher), higher
+        sums, total = sums * rescale + weights, total * rescale + weights * values
     divisor = tl.sum(sums, 0, keep_dims=True)
     tl.store(out + place * width + cells, tl.sum(total, 0, keep_dims=True) / divisor, real)
     tl.store(stats + place * (2 * heads) + head, shift + tl.log2(divisor), real_head)
@@ -97,15 +97,15 @@ def query_gradients(
     shift = tl.load(stats + token * (2 * heads) + head, real_head, 0.0)
     tl.store(stats + token * (2 * heads) + heads + head, mean, real_head)
     total = tl.zeros((tile, tile_heads, tile_depth), tl.float32)
-    coming = _members(ids + start, 0, listed, base, tile)
+    upcoming = _tokens_of(ids + start, 0, listed, base, tile)
     for first in range(0, count, tile):
         live = first + tl.arange(0, tile)[:, None, None] < count
-        at = qkv + coming.to(tl.int64) * (3 * width) + cells
+        at = qkv + upcoming.to(tl.int64) * (3 * width) + cells
         keys = tl.load(at + width, live & real, 0.0).to(tl.float32)
         values = tl.load(at + 2 * width, live & real, 0.0).to(tl.float32)
-        coming = _members(ids + start, first + tile, listed, base, tile)
-        shares = tl.where(live, tl.exp2(tl.sum(query * keys, 2, keep_dims=True) - shift), 0.0)
-        total += shares * (tl.sum(gradient * values, 2, keep_dims=True) - mean) * keys
+        upcoming = _tokens_of(ids + start, first + tile, listed, base, tile)
+        weights = tl.where(live, tl.exp2(tl.sum(query * keys, 2, keep_dims=True) - shift), 0.0)
+        total += weights * (tl.sum(gradient * values, 2, keep_dims=True) - mean) * keys
     found = tl.sum(total, 0, keep_dims=True) * depth**-0.5
     tl.store(d_qkv + place * (3 * width) + cells, found, real)
 
@@ -133,17 +133,17 @@ def key_gradients(
     value = tl.load(qkv + token * (3 * width) + 2 * width + cells, real, 0.0).to(tl.float32)
     d_key = tl.zeros((tile, tile_heads, tile_depth), tl.float32)
     d_value = tl.zeros((tile, tile_heads, tile_depth), tl.float32)
-    coming = _members(ids + start, 0, listed, base, tile)
+    upcoming = _tokens_of(ids + start, 0, listed, base, tile)
     for first in range(0, count, tile):
-        live, others = first + tl.arange(0, tile)[:, None, None] < count, coming.to(tl.int64)
+        live, others = first + tl.arange(0, tile)[:, None, None] < count, upcoming.to(tl.int64)
         queries = tl.load(qkv + others * (3 * width) + cells, live & real, 0.0).to(tl.float32)
         gradients = tl.load(d_out + others * width + cells, live & real, 0.0).to(tl.float32)
         shifts = tl.load(stats + others * (2 * heads) + head, live & real_head, 0.0)
         means = tl.load(stats + others * (2 * heads) + heads + head, live & real_head, 0.0)
-        coming = _members(ids + start, first + tile, listed, base, tile)
-        shares = tl.exp2(tl.sum(queries * key, 2, keep_dims=True) - shifts)
-        d_value += shares * gradients
-        d_key += shares * (tl.sum(gradients * value, 2, keep_dims=True) - means) * queries
+        upcoming = _tokens_of(ids + start, first + tile, listed, base, tile)
+        weights = tl.exp2(tl.sum(queries * key, 2, keep_dims=True) - shifts)
+        d_value += weights * gradients
+        d_key += weights * (tl.sum(gradients * value, 2, keep_dims=True) - means) * queries
     at = d_qkv + place * (3 * width) + cells
     tl.store(at + width, tl.sum(d_key, 0, keep_dims=True) * depth**-0.5, real)
     tl.store(at + 2 * width, tl.sum(d_value, 0, keep_dims=True), real)
@@ -178,10 +178,10 @@ def merge_places(
         if stats is None:
             total += parts
         else:
-            own = tl.load(stats + places * (2 * heads) + head, (places < stop) & real_head, -1e30)
-            higher = tl.maximum(shift, tl.max(own, 0, keep_dims=True))
-            shrink, odds, shift = tl.exp2(shift - higher), tl.exp2(own - higher), higher
-            sums, total = sums * shrink + odds, total * shrink + odds * parts
+            logs = tl.load(stats + places * (2 * heads) + head, (places < stop) & real_head, -1e30)
+            higher = tl.maximum(shift, tl.max(logs, 0, keep_dims=True))
+            rescale, weights, shift = tl.exp2(shift - higher), tl.exp2(logs - higher), higher
+            sums, total = sums * rescale + weights, total * rescale + weights * parts
     merged = tl.sum(total, 0, keep_dims=True)
     if stats is not None:
         divisor = tl.sum(sums, 0, keep_dims=True)

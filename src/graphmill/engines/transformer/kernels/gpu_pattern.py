@@ -1,4 +1,4 @@
-"""A pattern cut into pieces of bounded length, so that a hub keeps no program busy for long.
+"""Cuts a pattern into pieces of bounded length for the GPU, so that no hub keeps a program busy for long.
 
 A token in one piece has its own row as its place. The pieces of any other have places after the tokens'
 rows, side by side, and are merged.

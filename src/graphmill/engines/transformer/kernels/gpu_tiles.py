@@ -40,8 +40,8 @@ def attend(
 ) -> None:
     width: tl.constexpr = heads * depth
     run, start, stop = _run(runs)
-    own = run * side + tl.arange(0, side)
-    cells, real = _head(own, own < nodes, 3 * width, depth, tile_depth)
+    tokens = run * side + tl.arange(0, side)
+    cells, real = _head(tokens, tokens < nodes, 3 * width, depth, tile_depth)
     queries = tl.load(qkv + cells, real, 0.0)
     shift, sums = tl.full((side,), -1e30, tl.float32), tl.zeros((side,), tl.float32)
     total = tl.zeros((side, tile_depth), tl.float32)
@@ -51,14 +51,15 @@ def attend(
         scores = tl.dot(queries, tl.trans(tl.load(qkv + width + at, there, 0.0)))
         scores = tl.where((others < nodes)[None, :], scores * (LOG2_E * depth**-0.5), -1e30)
         higher = tl.maximum(shift, tl.max(scores, 1))
-        shrink, odds, shift = tl.exp2(shift - higher), tl.exp2(scores - higher[:, None]), higher
+        rescale, weights, shift = tl.exp2(shift - higher), tl.exp2(scores - higher[:, None]), higher
         values = tl.load(qkv + 2 * width + at, there, 0.0)
-        sums = sums * shrink + tl.sum(odds, 1)
-        total = tl.dot(odds.to(values.dtype), values, total * shrink[:, None])
-    targets = tl.load(places + own, own < nodes, 0)
-    cells, real = _head(targets, own < nodes, width, depth, tile_depth)
+        sums = sums * rescale + tl.sum(weights, 1)
+        total = tl.dot(weights.to(values.dtype), values, total * rescale[:, None])
+    targets = tl.load(places + tokens, tokens < nodes, 0)
+    cells, real = _head(targets, tokens < nodes, width, depth, tile_depth)
     tl.store(out + cells, total / sums[:, None], real)
-    tl.store(stats + targets * (2 * heads) + tl.program_id(1), shift + tl.log2(sums), own < nodes)
+    at_stats = stats + targets * (2 * heads) + tl.program_id(1)
+    tl.store(at_stats, shift + tl.log2(sums), tokens < nodes)
 
 
 @gpu_kernel
@@ -83,38 +84,32 @@ def gradients(
     """
     width: tl.constexpr = heads * depth
     run, start, stop = _run(runs)
-    own = run * side + tl.arange(0, side)
-    total, d_values = (
-        tl.zeros((side, tile_depth), tl.float32),
-        tl.zeros((side, tile_depth), tl.float32),
-    )
+    tokens = run * side + tl.arange(0, side)
+    total = tl.zeros((side, tile_depth), tl.float32)
+    d_values = tl.zeros((side, tile_depth), tl.float32)
     for number in range(start, stop):
         others = (tl.load(tiles + number) * side + tl.arange(0, side)).to(tl.int64)
-        query_ids, key_ids = (others, own) if of_keys else (own, others)
+        query_ids, key_ids = (others, tokens) if of_keys else (tokens, others)
         at, there = _head(query_ids, query_ids < nodes, 3 * width, depth, tile_depth)
         queries = tl.load(qkv + at, there, 0.0)
         at, there = _head(query_ids, query_ids < nodes, width, depth, tile_depth)
-        pulls = tl.load(d_out + at, there, 0.0)
+        d_outs = tl.load(d_out + at, there, 0.0)
         at, there = _head(key_ids, key_ids < nodes, 3 * width, depth, tile_depth)
-        keys, values = (
-            tl.load(qkv + width + at, there, 0.0),
-            tl.load(qkv + 2 * width + at, there, 0.0),
-        )
+        keys = tl.load(qkv + width + at, there, 0.0)
+        values = tl.load(qkv + 2 * width + at, there, 0.0)
         kept = stats + query_ids * (2 * heads) + tl.program_id(1)
-        shifts, means = (
-            tl.load(kept, query_ids < nodes, 0.0),
-            tl.load(kept + heads, query_ids < nodes, 0.0),
-        )
+        shifts = tl.load(kept, query_ids < nodes, 0.0)
+        means = tl.load(kept + heads, query_ids < nodes, 0.0)
         scores = tl.dot(queries, tl.trans(keys)) * (LOG2_E * depth**-0.5)
-        shares = tl.where((key_ids < nodes)[None, :], tl.exp2(scores - shifts[:, None]), 0.0)
-        slopes = (shares * (tl.dot(pulls, tl.trans(values)) - means[:, None])).to(keys.dtype)
+        weights = tl.where((key_ids < nodes)[None, :], tl.exp2(scores - shifts[:, None]), 0.0)
+        d_scores = (weights * (tl.dot(d_outs, tl.trans(values)) - means[:, None])).to(keys.dtype)
         if of_keys:
-            total = tl.dot(tl.trans(slopes), queries, total)
-            d_values = tl.dot(tl.trans(shares.to(keys.dtype)), pulls, d_values)
+            total = tl.dot(tl.trans(d_scores), queries, total)
+            d_values = tl.dot(tl.trans(weights.to(keys.dtype)), d_outs, d_values)
         else:
-            total = tl.dot(slopes, keys, total)
-    targets = tl.load(places + own, own < nodes, 0)
-    cells, real = _head(targets, own < nodes, 3 * width, depth, tile_depth)
+            total = tl.dot(d_scores, keys, total)
+    targets = tl.load(places + tokens, tokens < nodes, 0)
+    cells, real = _head(targets, tokens < nodes, 3 * width, depth, tile_depth)
     tl.store(d_qkv + (width if of_keys else 0) + cells, total * depth**-0.5, real)
     if of_keys:
         tl.store(d_qkv + 2 * width + cells, d_values, real)

@@ -13,19 +13,17 @@ from numba.extending import intrinsic
 from graphmill.runtime.kernels.vector_ir import VectorType, floats, operation, pick, read, spread
 
 
+def _load(lanes: int, *sizes: Any) -> Any:
+    signature = VectorType(lanes)(types.intp, *sizes)
+    return operation(signature, lambda builder, at, *_: read(builder, at, floats(lanes)))
+
+
 def _load_token(_: Any, address: Any, heads: Any, depth: Any) -> Any:
-    lanes = len(heads) * len(depth)
-    return operation(
-        VectorType(lanes)(types.intp, heads, depth),
-        lambda builder, at, *_: read(builder, at, floats(lanes)),
-    )
+    return _load(len(heads) * len(depth), heads, depth)
 
 
 def _load_heads(_: Any, address: Any, heads: Any) -> Any:
-    return operation(
-        VectorType(len(heads))(types.intp, heads),
-        lambda builder, at, _: read(builder, at, floats(len(heads))),
-    )
+    return _load(len(heads), heads)
 
 
 def _splat_heads(_: Any, number: Any, heads: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Who attends to whom in a sequence: its nodes, then any global tokens.
+"""The attention pattern of a sequence: which of its nodes and global tokens attend to which.
 
 A node attends to a list of nodes, itself among them, to some whole tiles, and to the global tokens. A
 global token attends to all. Only the lists are stored pair by pair.
@@ -36,6 +36,10 @@ class Spans(NamedTuple):
     tile_offsets: Offsets
     tiles: NodeIds
     tokens: int
+
+
+Side = tuple[Spans, list[tuple[int, int]]]
+"""A pattern by query or by key, with the ranges of tokens that threads take, longest first."""
 
 
 @inline
@@ -116,29 +120,23 @@ class Pattern:
         """Count the pairs of nodes that attend, with the tiles at the border counted whole."""
         return len(self.lists.ids) + (TILE**2 * len(self.tiles.ids) if self.tiles else 0)
 
-    def _spans(self, lists: Lists, tiles: Lists | None) -> tuple[Spans, list[tuple[int, int]]]:
-        tiles = tiles or Lists(
-            np.zeros(-(-self.nodes // TILE) + 1, np.int64), np.empty(0, np.int32)
-        )
-        ids = np.concatenate(
-            [lists.ids, np.arange(self.tokens + AHEAD, dtype=np.int32) % self.tokens]
-        )
-        costs = (
-            np.diff(lists.offsets)
-            + np.repeat(TILE * np.diff(tiles.offsets), TILE)[: self.nodes]
-            + 4
-        )
+    def _spans(self, lists: Lists, tiles: Lists | None) -> Side:
+        runs = -(-self.nodes // TILE)
+        tiles = tiles or Lists(np.zeros(runs + 1, np.int64), np.empty(0, np.int32))
+        counting = np.arange(self.tokens + AHEAD, dtype=np.int32) % self.tokens
+        ids = np.concatenate([lists.ids, counting])
+        tiled = np.repeat(TILE * np.diff(tiles.offsets), TILE)[: self.nodes]
+        costs = np.diff(lists.offsets) + tiled + 4
         ranges = cut_evenly(offsets_of(costs), min(8 * thread_count(), 1 + self.pairs // 8192))
         alone = [(i, i + 1) for i in range(self.nodes, self.tokens)]
         return Spans(lists.offsets, ids, *tiles, self.tokens), alone + ranges
 
     @cached_property
-    def by_query(self) -> tuple[Spans, list[tuple[int, int]]]:
-        """Return the spans, and ranges of tokens for threads: the longest first."""
+    def by_query(self) -> Side:
         return self._spans(self.lists, self.tiles)
 
     @cached_property
-    def by_key(self) -> tuple[Spans, list[tuple[int, int]]]:
+    def by_key(self) -> Side:
         if self.symmetric:
             return self.by_query
         return self._spans(transposed(self.lists), transposed(self.tiles) if self.tiles else None)
@@ -149,25 +147,23 @@ class Pattern:
         for hop in range(layers):
             if hops.max() > layers:
                 _take_hop(self.by_query[0], hops, hop)
-        return [(QUERY + hop - hops).clip(UNUSED, QUERY).astype(np.int8) for hop in range(layers)][
-            ::-1
-        ]
+        roles = ((QUERY + hop - hops).clip(UNUSED, QUERY) for hop in reversed(range(layers)))
+        return [role.astype(np.int8) for role in roles]
 
     def reaches_all_within(self, layers: int) -> bool:
         """Return whether `layers` steps join every node, both ways, to the one with the fewest neighbors."""
         if self.global_tokens and layers > 1:
             return True
         start = int(np.diff(self.lists.offsets).argmin())
-        return all(
-            0 <= steps_to_reach_all(each, start) <= layers
-            for each in (self.lists, transposed(self.lists))
-        )
+        directions = self.lists, transposed(self.lists)
+        return all(0 <= steps_to_reach_all(lists, start) <= layers for lists in directions)
 
 
 @kernel
 def _keep_inside(
     first: int, offsets: Offsets, neighbors: NodeIds, start: int, stop: int, lengths: Array
 ) -> NodeIds:
+    """Return the lists of the nodes from `first` on, cut to start:stop, and write their `lengths`."""
     out, count = np.empty(len(neighbors) + len(offsets), np.int32), 0
     for i in range(len(offsets) - 1):
         out[count], before, count = first + i - start, count, count + 1
@@ -183,9 +179,6 @@ def induced_lists(graph: Graph, start: int, stop: int) -> Lists:
     lengths, pieces, offsets = np.empty(stop - start, np.int64), [], graph.offsets[start : stop + 1]
     for a, b in cut_by_cost(offsets, CHUNK_EDGES):
         neighbors = graph.neighbors.read(int(offsets[a]), int(offsets[b]))
-        pieces.append(
-            _keep_inside(
-                start + a, offsets[a : b + 1] - offsets[a], neighbors, start, stop, lengths
-            )
-        )
+        ends = offsets[a : b + 1] - offsets[a]
+        pieces.append(_keep_inside(start + a, ends, neighbors, start, stop, lengths))
     return Lists(offsets_of(lengths), np.concatenate(pieces))

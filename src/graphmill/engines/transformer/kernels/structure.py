@@ -1,4 +1,4 @@
-"""What dense attention is told of the graph: how far apart two tokens are, and how each lies in it.
+"""Computes what dense attention knows of the graph: tokens' distances, and a random-walk encoding.
 
 Both are found one node at a time by a short search, so nothing is stored for a pair of tokens. A search
 stops early if its next hop would cost more than attending does.
@@ -87,7 +87,7 @@ def _fill_returns(
 
 
 def return_chances(pattern: Pattern) -> Rows:
-    """Return the random-walk encoding: each node's chance of being home after 1 to WALK_STEPS steps.
+    """Return the random-walk encoding: each node's chance of having returned after 1 to WALK_STEPS steps.
 
     A walk may also stay where it is, since every list holds its own node.
     """

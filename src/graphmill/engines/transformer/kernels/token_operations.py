@@ -37,6 +37,7 @@ def row_bytes(width: int) -> int:
 
 @lean
 def linear(source: int, target: int, count: int, inputs: int, outputs: int, weights: int) -> None:
+    """target = source @ W.T + b for `count` tokens. `weights` holds b, and then W.T."""
     step = row_bytes(outputs)
     for j in range(0, 4 * outputs, STRIP_BYTES):
         bias = weights + j * (1 + inputs + SPARE_ROWS)
@@ -81,21 +82,18 @@ def norm(source: int, target: int, kept: int, count: int, width: int, weights: i
             sums += load(source + row + j)
         mean, sums = total(sums) * share, splat(0)
         for j in range(0, 4 * width, STRIP_BYTES):
-            centered = (
-                load(source + row + j) - load(weights + NORM_ROWS * j + 2 * STRIP_BYTES) * mean
-            )
+            is_real = load(weights + NORM_ROWS * j + 2 * STRIP_BYTES)
+            centered = load(source + row + j) - is_real * mean
             store(kept + row + j, centered)
             sums += centered * centered
         inverse = np.float32(1) / np.sqrt(total(sums) * share + np.float32(1e-5))
         store_some(kept + row + step - 64, 1, splat(inverse))
     for row in range(0, count * step, step):
         for j in range(0, 4 * width, STRIP_BYTES):
-            plain, bias = (
-                load(kept + row + j) * load_one(kept + row + step - 64),
-                weights + NORM_ROWS * j,
-            )
-            store(kept + row + j, plain)
-            store(target + row + j, plain * load(bias + STRIP_BYTES) + load(bias))
+            normalized = load(kept + row + j) * load_one(kept + row + step - 64)
+            bias = weights + NORM_ROWS * j
+            store(kept + row + j, normalized)
+            store(target + row + j, normalized * load(bias + STRIP_BYTES) + load(bias))
 
 
 @lean
@@ -104,25 +102,24 @@ def norm_back(
 ) -> None:
     step, share = row_bytes(width), np.float32(1 / width)
     for row in range(0, count * step, step):
-        pull = tilt = splat(0)
+        gradient_sum = product_sum = splat(0)
         for j in range(0, 4 * width, STRIP_BYTES):
-            gradient, plain, at = load(d_target + row + j), load(kept + row + j), NORM_ROWS * j
+            gradient, normalized, at = load(d_target + row + j), load(kept + row + j), NORM_ROWS * j
             store(sums + at, load(sums + at) + gradient)
-            store(sums + at + STRIP_BYTES, load(sums + at + STRIP_BYTES) + gradient * plain)
+            store(sums + at + STRIP_BYTES, load(sums + at + STRIP_BYTES) + gradient * normalized)
             gradient *= load(weights + at + STRIP_BYTES)
-            pull, tilt = pull + gradient, tilt + gradient * plain
-        mean, slope = total(pull) * share, total(tilt) * share
+            gradient_sum, product_sum = gradient_sum + gradient, product_sum + gradient * normalized
+        mean, projection = total(gradient_sum) * share, total(product_sum) * share
         for j in range(0, 4 * width, STRIP_BYTES):
             gradient = load(d_target + row + j) * load(weights + NORM_ROWS * j + STRIP_BYTES)
-            gradient = (gradient - mean - load(kept + row + j) * slope) * load_one(
-                kept + row + step - 64
-            )
+            gradient = gradient - mean - load(kept + row + j) * projection
+            gradient *= load_one(kept + row + step - 64)
             store(d_source + row + j, load(d_source + row + j) + gradient)
 
 
 @inline
 def _gelu(x: Any) -> tuple[Any, Any]:
-    """Return GELU's value and slope, to 10^-7, by formula 26.2.17 of Abramowitz and Stegun."""
+    """Return GELU's value and derivative, to 10^-7, by formula 26.2.17 of Abramowitz and Stegun."""
     zero, bell = splat(0), exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
     t = 1 / (where_less(x, zero, zero - x, x) * 0.2316419 + 1)
     series = (((t * 1.330274429 - 1.821255978) * t + 1.781477937) * t - 0.356563782) * t
@@ -132,22 +129,23 @@ def _gelu(x: Any) -> tuple[Any, Any]:
 
 
 @lean
-def activate(source: int, target: int, slopes: int, count: int, width: int, smooth: bool) -> None:
-    """Apply GELU if `smooth`, or else ReLU, and keep the slopes."""
+def activate(source: int, target: int, kept: int, count: int, width: int, smooth: bool) -> None:
+    """Apply GELU if `smooth`, or else ReLU, and write the derivatives to `kept`."""
     for row in range(0, count * row_bytes(width), row_bytes(width)):
         for at in range(row, row + 4 * width, STRIP_BYTES):
             x = load(source + at)
             if smooth:
-                x, slope = _gelu(x)
+                x, derivative = _gelu(x)
             else:
-                slope = where_less(splat(0), x, splat(1), splat(0))
-                x *= slope
+                derivative = where_less(splat(0), x, splat(1), splat(0))
+                x *= derivative
             store(target + at, x)
-            store(slopes + at, slope)
+            store(kept + at, derivative)
 
 
 @lean
 def product(source: int, factors: int, target: int, count: int, width: int, add: bool) -> None:
+    """target = source * factors or, with `add`, target += source * factors."""
     for row in range(0, count * row_bytes(width), row_bytes(width)):
         for at in range(row, row + 4 * width, STRIP_BYTES):
             result = load(source + at) * load(factors + at)

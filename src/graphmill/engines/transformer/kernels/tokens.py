@@ -1,7 +1,7 @@
-"""A whole block on GROUP tokens at a time, so that no value between its ends leaves the cache.
+"""Runs a whole block on GROUP tokens at a time, so that no intermediate value leaves the cache.
 
-Going back, a group is first computed again. `room` has three equal parts: the values, what each
-operation keeps for going back, and the gradients.
+The backward pass computes each group again. `room` is scratch space in three equal parts: the values,
+what each operation saves for the backward pass, and the gradients.
 """
 
 from typing import NamedTuple
@@ -97,16 +97,12 @@ def run_block(
     for at in range(0, len(rows), GROUP):
         _compute(program, len(program.operations), rows[at : at + GROUP], ids, inputs, room)
         for i, value in enumerate(program.outputs):
-            _move(
-                outputs[i],
-                places[at : at + GROUP],
-                address_of(room, 0) + program.places[value, 0],
-                False,
-            )
+            source = address_of(room, 0) + program.places[value, 0]
+            _move(outputs[i], places[at : at + GROUP], source, False)
 
 
 @lean
-def _go_back(program: Program, count: int, room: Array, sums: Array) -> None:
+def _backpropagate(program: Program, count: int, room: Array, sums: Array) -> None:
     base, third, places = address_of(room, 0), 4 * len(room) // 3, program.places
     for i in range(len(program.operations) - 1, -1, -1):
         kind, source, other, offset = program.operations[i]
@@ -148,6 +144,6 @@ def run_block_back(
             gradients[i] = 0
         for i, value in enumerate(program.outputs):
             _move(d_outputs[i], places[at : at + GROUP], base + program.places[value, 0], True)
-        _go_back(program, len(some), room, sums)
+        _backpropagate(program, len(some), room, sums)
         for i in range(2):
             _move(d_inputs[i], some, base + program.places[i, 0], False)
