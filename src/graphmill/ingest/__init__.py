@@ -1,1 +1,1 @@
-"""From users' files to datasets in the store."""
+"""The stages that read users' files and write them into the store as datasets."""

@@ -1,4 +1,4 @@
-"""The files beside a dataset's own: those that give its split, and those that we leave unread."""
+"""Finds the files beside a dataset's own: those that give its split, and those that go unread."""
 
 import re
 from collections.abc import Iterable
@@ -13,12 +13,14 @@ from graphmill.tables.file_kinds import (
 )
 
 SPLITS = ("train", "valid", "test")
-_SPLIT_WORDS = dict(
-    zip(SPLITS, ("train|training", "valid|val|validation|dev", "test|testing"), strict=True)
-)
-_MEMBERS = "idx|index|indices|masks?|ids?|nodes|set|split|triples"
+_SPLIT_WORDS = {
+    "train": "train|training",
+    "valid": "valid|val|validation|dev",
+    "test": "test|testing",
+}
+_SUFFIX_WORDS = "idx|index|indices|masks?|ids?|nodes|set|split|triples"
 _WHOLE_SPLIT = r"splits?([_ -]?(idx|index|indices|dict|masks?))?|masks"
-_MEANT_FOR_US = re.compile(
+_LOOKS_LIKE_INPUT = re.compile(
     r"(^|[^a-z])(train|training|val|valid|validation|test|splits?|masks?|labels?|targets?|class(es)?"
     r"|feats?|features?|embeddings?|edges?|nodes?|weights?)([^a-z]|$)|^[xy]$"
 )
@@ -27,7 +29,9 @@ _MEANT_FOR_US = re.compile(
 def split_named(stem: str) -> str | None:
     """Return the split that a name such as `val_mask` or `idx_train` stands for."""
     for split, words in _SPLIT_WORDS.items():
-        if re.fullmatch(rf"(({_MEMBERS})[_ -]?)?({words})([_ -]?({_MEMBERS}))?", stem.lower()):
+        if re.fullmatch(
+            rf"(({_SUFFIX_WORDS})[_ -]?)?({words})([_ -]?({_SUFFIX_WORDS}))?", stem.lower()
+        ):
             return split
     return None
 
@@ -57,10 +61,10 @@ def unread_notes(folder: Path, taken: Iterable[Path]) -> tuple[str, ...]:
     unread = [
         str(path.relative_to(folder))
         for path in _files_in(folder)
-        if _MEANT_FOR_US.search(stem_of(path)) and kind_of(path) not in (".toml", ".md", ".py")
+        if _LOOKS_LIKE_INPUT.search(stem_of(path)) and kind_of(path) not in (".toml", ".md", ".py")
         if not any(each.is_relative_to(path.resolve()) for each in used)
     ]
-    shown = ", ".join(map(repr, unread[:8])) + f", and {len(unread) - 8:,} more" * (len(unread) > 8)
-    return (
-        f"These lie beside the data in {folder.name or folder}, and are not read: {shown}.",
-    ) * bool(unread)
+    more = f", and {len(unread) - 8:,} more" if len(unread) > 8 else ""
+    shown = ", ".join(map(repr, unread[:8])) + more
+    note = f"These lie beside the data in {folder.name or folder}, and are not read: {shown}."
+    return (note,) if unread else ()

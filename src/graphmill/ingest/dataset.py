@@ -1,4 +1,4 @@
-"""A dataset: the artifacts that one set of files became. Finding one imports no reader."""
+"""A dataset is the set of artifacts that a graph's files became. Finding one imports no reader."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,7 +30,7 @@ LEAST_BLOCK = 32 * MIB
 
 @dataclass(frozen=True)
 class Shape:
-    """What planning needs to know of a dataset before it is read."""
+    """Holds what planning needs to know of a dataset before it is read."""
 
     nodes: int
     width: int

@@ -1,4 +1,4 @@
-"""The facts of what ingest writes: a dataset's record and ids, and an index of triples."""
+"""The typed records that ingest stores with its artifacts: for a graph of nodes, and for triples."""
 
 from collections.abc import Sequence
 from typing import Literal, NotRequired, TypedDict
@@ -15,7 +15,7 @@ class Scaler(TypedDict, total=False):
 
 
 class Encoder(Scaler):
-    """`ingest.columns.encoders` says which of the optional facts each kind has."""
+    """Says how some columns become features. `ingest.columns.encoders` lists each kind's facts."""
 
     kind: Literal["numbers", "vector", "category", "matrix", "structure"]
     columns: list[str]
@@ -31,7 +31,7 @@ class Encoder(Scaler):
 
 
 class ExtraFacts(TypedDict):
-    """What is added to the features after ingest."""
+    """Says which text and edge columns are added to the features after ingest."""
 
     texts: dict[str, int]
     """Each column of text has this width as hashed n-grams."""
@@ -53,7 +53,7 @@ class IdFacts(TypedDict):
 
 
 class ClockFacts(TypedDict):
-    """How a column's times are written."""
+    """Says how a column's times are written."""
 
     unit: Unit
     zoned: bool | None
@@ -61,12 +61,12 @@ class ClockFacts(TypedDict):
 
 
 class TimeFacts(TypedDict):
-    """How a graph keeps to its nodes' times. A model reads new data in the same way."""
+    """Says which column holds the nodes' times. A model reads new data in the same way."""
 
     column: str
     clock: ClockFacts | None
     undated_are_seen: bool
-    """Whether nodes that have a time hear those that have none."""
+    """Whether nodes that have a time get messages from those that have none."""
 
 
 class ResolutionFacts(TypedDict):
@@ -79,6 +79,20 @@ class ResolutionFacts(TypedDict):
     edge_first: int
 
 
+class FileReading(TypedDict):
+    """Says how far a file of edges or triples was read, and how it writes its times."""
+
+    coverage: Coverage
+    clock: ClockFacts | None
+
+
+class EdgeTableFacts(FileReading):
+    unknown: int
+    comments: int
+    respelled: int
+    """This many ends were joined to a node whose id is spelled otherwise."""
+
+
 class EdgeFindings(TypedDict):
     rows: int
     distinct: int
@@ -86,16 +100,7 @@ class EdgeFindings(TypedDict):
     entries: int
     found: Facts
     """These are the fields of the reader's `Description`."""
-    table: NotRequired["EdgeTableFacts"]
-
-
-class EdgeTableFacts(TypedDict):
-    coverage: Coverage
-    unknown: int
-    comments: int
-    respelled: int
-    """This many ends were joined to a node whose id is spelled otherwise."""
-    clock: ClockFacts | None
+    table: NotRequired[EdgeTableFacts]
 
 
 class GapFacts(TypedDict):
@@ -164,17 +169,12 @@ class TimeSplitFacts(TypedDict):
     """Each held-out split has this many triples with an entity or a relation that training lacks."""
 
 
-class TripleFileFacts(TypedDict):
-    coverage: Coverage
-    clock: ClockFacts | None
-
-
 class TripleReading(TypedDict):
-    """What a later index needs in order to go on from this one."""
+    """Holds what a later index needs in order to read only the added rows."""
 
     key: str
     """This is a hash of the settings, and of the files' formats."""
-    files: dict[str, TripleFileFacts]
+    files: dict[str, FileReading]
     by_split: list[int]
     """The user's files have this many triples for each split, with the repeats."""
     held: list[str]

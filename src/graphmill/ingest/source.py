@@ -1,4 +1,4 @@
-"""Which of the user's files hold a graph, and how to read them."""
+"""Declares the options for reading a graph of nodes, and finds which of the user's files hold it."""
 
 from collections.abc import Iterable
 from copy import copy
@@ -32,6 +32,7 @@ TABLE_SUFFIXES = (
     ".xlsx",
     *(kind + packed for kind in (*TEXT, *JSON[:2]) for packed in ("", *COMPRESSIONS)),
 )
+_OGB_NAMES = {"x": "node-feat", "edge_index": "edge", "y": "node-label", "count": "num-node-list"}
 NO_TIME = "none"
 """With this as `--time-column`, no column is taken for the time."""
 _SEPARATOR = Check(
@@ -134,14 +135,8 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         check_settings(self)
-        columns = (
-            "feature_columns",
-            "ignore_columns",
-            "fixed_columns",
-            "edge_columns",
-            "text_columns",
-        )
-        settle_names(self, *columns, "no_label")
+        kinds = "feature", "ignore", "fixed", "edge", "text"
+        settle_names(self, *(f"{kind}_columns" for kind in kinds), "no_label")
         settle_starts(self)
 
 
@@ -169,7 +164,7 @@ def settle_names(options: Any, *lists: str) -> None:
 
 @dataclass(frozen=True)
 class NodeSource:
-    """A graph's files by role: nodes and edges, or x, edge_index and y; and any that give the split."""
+    """Lists a graph's files by role: nodes and edges, or x, edge_index and y; and any of the split."""
 
     name: str
     files: dict[str, Path]
@@ -178,7 +173,7 @@ class NodeSource:
     """Whether to read labels and the split. Prediction needs neither."""
     form: Literal["tables", "arrays", "ogb"] = "tables"
     encoders: list[Encoder] | None = None
-    """A trained model's, in place of fitting new ones."""
+    """These are a trained model's encoders, which are used in place of fitting new ones."""
     extras: ExtraFacts | None = None
     """The same model reads these columns of text, and these of the edges."""
     task: str | None = None
@@ -188,7 +183,7 @@ class NodeSource:
     may_be_bare: bool = False
     """Whether a table that comes without edges may also lack features. They are then zeros."""
     time: TimeFacts | None = None
-    """The model that the encoders come from keeps to these times."""
+    """The model that the encoders come from reads the nodes' times in this way."""
     late: dict[str, str] = field(default_factory=dict)
     """These columns are known to be filled in later, each for a reason, and are left out."""
 
@@ -248,18 +243,16 @@ def _table(folder: Path | None, role: str, named: Path | None) -> Path:
         return require_table(named_file(folder, role, named))
     if path := folder and find_table(folder, role):
         return path
-    where = (
-        f"{folder} has no {role}.csv, .tsv, .txt, .jsonl, .xlsx or .parquet"
-        if folder
-        else "No DATA folder was given"
-    )
+    missing = f"{folder} has no {role}.csv, .tsv, .txt, .jsonl, .xlsx or .parquet"
+    where = missing if folder else "No DATA folder was given"
     raise InputError(f"{where}. Name the file with --{role} FILE.")
 
 
 def _matrix(folder: Path | None, named: Path | None, by_id: bool) -> dict[str, Path]:
     """Find the features' file. Features `by_id` need a node table, and a matrix is preferred."""
     if named:
-        path, kinds = named_file(folder, "features", named), MATRICES + (".json",) * by_id
+        path = named_file(folder, "features", named)
+        kinds = MATRICES + ((".json",) if by_id else ())
         if (kind_of(path) if kind_of(path) == ".json" else path.suffix.lower()) not in kinds:
             raise InputError(f"--features {path}: its name must end in one of {', '.join(kinds)}.")
         return {"x": path}
@@ -275,7 +268,7 @@ def _matrix(folder: Path | None, named: Path | None, by_id: bool) -> dict[str, P
 
 
 def _arrays(folder: Path, matrix: dict[str, Path], labelled: bool) -> dict[str, Path]:
-    required = ["edge_index"] + ["y"] * (labelled or not matrix)
+    required = ["edge_index", "y"] if labelled or not matrix else ["edge_index"]
     files = {stem: find_file(folder, stem, ARRAYS) for stem in required}
     if not (matrix or files["edge_index"]):
         raise InputError(
@@ -295,13 +288,7 @@ def _ogb(folder: Path, labelled: bool) -> dict[str, Path]:
     if (raw / "data.npz").exists():
         files = {"x": raw / "data.npz", "edge_index": raw / "data.npz", "y": raw / "node-label.npz"}
     elif (raw / "edge.csv.gz").exists():
-        names = {
-            "x": "node-feat",
-            "edge_index": "edge",
-            "y": "node-label",
-            "count": "num-node-list",
-        }
-        files = {role: raw / f"{name}.csv.gz" for role, name in names.items()}
+        files = {role: raw / f"{name}.csv.gz" for role, name in _OGB_NAMES.items()}
     else:
         return {}
     if len(splits := sorted(folder.glob("split/*/train.csv.gz"))) > 1:
@@ -344,7 +331,8 @@ def _with_companions(source: NodeSource, folder: Path | None) -> NodeSource:
 def locate(data: str | Path | None, options: ReadOptions, labelled: bool = True) -> NodeSource:
     """Find the files, without opening them."""
     folder, settled = _folder(data), _without_paths(options)
-    matrix = _matrix(folder, options.features, by_id=(tables := _has_tables(folder, options)))
+    tables = _has_tables(folder, options)
+    matrix = _matrix(folder, options.features, by_id=tables)
     if not folder or tables:
         files = {role: _table(folder, role, getattr(options, role)) for role in ("nodes", "edges")}
         name = name_for(folder or files["nodes"].parent)
@@ -355,9 +343,8 @@ def locate(data: str | Path | None, options: ReadOptions, labelled: bool = True)
     if files := _ogb(folder, labelled):
         return NodeSource(name_for(folder), files, settled, labelled, "ogb")
     files = _arrays(folder, matrix, labelled)
-    return _with_companions(
-        NodeSource(name_for(folder), files, settled, labelled, "arrays"), folder
-    )
+    source = NodeSource(name_for(folder), files, settled, labelled, "arrays")
+    return _with_companions(source, folder)
 
 
 def locate_features(data: str | Path | None, options: ReadOptions) -> NodeSource:
@@ -374,10 +361,5 @@ def locate_features(data: str | Path | None, options: ReadOptions) -> NodeSource
     settled = replace(
         _without_paths(options), scale=bool(options.scale), text_encoder=NONE, time_column=NO_TIME
     )
-    return NodeSource(
-        name_for(path or next(iter(files.values()))),
-        files,
-        settled,
-        False,
-        "tables" if "nodes" in files else "arrays",
-    )
+    name = name_for(path or next(iter(files.values())))
+    return NodeSource(name, files, settled, False, "tables" if "nodes" in files else "arrays")

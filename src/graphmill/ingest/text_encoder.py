@@ -1,4 +1,4 @@
-"""Which encoder `--text-encoder` names. Nothing here loads one."""
+"""Resolves `--text-encoder` to a sentence encoder's name and key, without loading the encoder."""
 
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -45,10 +45,11 @@ def sentence_encoder(store: Store, name: str) -> SentenceEncoder:
     """Identify an encoder: one on the hub by its name, and a folder by its content."""
     if not (folder := Path(settled_name(name) or "")).is_absolute():
         return SentenceEncoder(name, name)
-    paths = sorted(x for x in folder.rglob("*") if x.is_file() and ".git" not in x.parts)
+    paths = sorted(
+        path for path in folder.rglob("*") if path.is_file() and ".git" not in path.parts
+    )
     files = [store.inputs.identify(path) for path in paths]
     for file in files:
         store.inputs.remember(file)
-    return SentenceEncoder(
-        name, key_of([(str(x.path.relative_to(folder)), x.checksum) for x in files])
-    )
+    content = [(str(file.path.relative_to(folder)), file.checksum) for file in files]
+    return SentenceEncoder(name, key_of(content))

@@ -1,1 +1,1 @@
-"""Users' tables and arrays, read a batch at a time. Nothing here knows what a column means."""
+"""These modules read users' tables and arrays a batch at a time, without knowing what columns mean."""

@@ -1,4 +1,4 @@
-"""A user's `.npy`, `.pt` or sparse `.npz` array, read a slice at a time. No code in it is run."""
+"""Reads a user's `.npy`, `.pt` or sparse `.npz` array a slice at a time. No code in it is run."""
 
 import pickle
 import zipfile
@@ -68,11 +68,8 @@ def _open_tensor(path: Path) -> ArrayFile:
     import torch
 
     tensor = load_tensors(path)
-    if (
-        not isinstance(tensor, torch.Tensor)
-        or tensor.layout != torch.strided
-        or tensor.is_quantized
-    ):
+    is_dense = isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided
+    if not is_dense or tensor.is_quantized:
         raise InputError(
             f"{path} does not hold one plain tensor, so it was not opened. "
             "Save a dense tensor alone with torch.save, or use numpy.save."

@@ -1,4 +1,4 @@
-"""Arrow's many types, as the few that the readers know: numbers, text, dates and lists."""
+"""Converts Arrow's many types to the few that the readers know: numbers, text, dates and lists."""
 
 import uuid
 

@@ -1,4 +1,4 @@
-"""What a table's cells mean as names and as numbers."""
+"""Reads a table's cells as names, such as ids and labels, whatever type the file gave them."""
 
 import polars as pl
 

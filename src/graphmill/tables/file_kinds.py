@@ -1,4 +1,4 @@
-"""What a file's name says about its format. Nothing here opens a file."""
+"""Tells a file's format from its name. Nothing here opens a file."""
 
 from pathlib import Path
 
@@ -11,19 +11,8 @@ ARRAYS = (".npy", ".pt")
 MATRICES = (*ARRAYS, ".npz")
 RDF = (".nt", ".ttl")
 _OTHER_FORMATS = {
-    *(
-        ".graphml",
-        ".gml",
-        ".gexf",
-        ".dot",
-        ".xml",
-        ".rdf",
-        ".owl",
-        ".n3",
-        ".nq",
-        ".trig",
-        ".jsonld",
-    ),
+    *(".graphml", ".gml", ".gexf", ".dot", ".xml"),
+    *(".rdf", ".owl", ".n3", ".nq", ".trig", ".jsonld"),
     *(".mtx", ".mat", ".h5", ".pkl", ".pickle", ".feather", ".arrow", ".db", ".sqlite"),
     *(".xls", ".ods", ".zip", ".tar", ".tgz", ".xz", ".7z", ".toml", ".yaml", ".md", ".py"),
 }

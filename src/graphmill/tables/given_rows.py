@@ -1,4 +1,4 @@
-"""A few rows that a program or a request gives, as a table. An error names the field that held them."""
+"""Reads as a table the few rows that a program or a request gives. Errors name the field at fault."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -58,8 +58,8 @@ def _flat(row: Row, prefix: str = "") -> Row:
         return row
     flat: dict[str, Any] = {}
     for name, value in row.items():
-        own = f"{prefix}{name}"
-        flat |= _flat(value, f"{own}.") if isinstance(value, dict) else {own: value}
+        column = f"{prefix}{name}"
+        flat |= _flat(value, f"{column}.") if isinstance(value, dict) else {column: value}
     return flat
 
 
@@ -81,9 +81,6 @@ class GivenRows(TableFile):
 
     def rows_estimate(self) -> int:
         return len(self)
-
-    def reader_bytes(self) -> int:
-        return 0
 
     def _place(self, parsed: int) -> str:
         return f"{self.field}[{parsed}]"

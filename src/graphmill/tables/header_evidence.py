@@ -1,4 +1,4 @@
-"""Telling a header from a row by how its cells compare with those below them."""
+"""Tells a header from a row, by how its cells compare with those below them."""
 
 import re
 from collections import Counter
@@ -31,19 +31,19 @@ def _columns(rows: list[list[str]]) -> list[list[str]]:
 
 def _vote(cell: str, below: list[str]) -> int:
     """Return 1 if a cell looks like the name of its column, -1 if it looks like a value, or else 0."""
-    own, usual = _form(cell), _usual_form(below)
-    if own == EMPTY:
+    form, usual = _form(cell), _usual_form(below)
+    if form == EMPTY:
         return 0
     if cell in below:
         return -1
-    if own == usual == NUMBER:
+    if form == usual == NUMBER:
         is_lone_year = re.fullmatch(_YEAR, cell) and not re.fullmatch(_YEAR, below[0])
         return 0 if is_lone_year else -1
-    if own == usual == CODE:
+    if form == usual == CODE:
         patterns = {re.sub(r"\d+", "0", each) for each in below}
         is_alike = re.sub(r"\d+", "0", cell) in patterns or {len(cell)} == set(map(len, below))
         return -1 if is_alike else 0
-    return int(usual == NUMBER or (usual, own) == (CODE, WORD))
+    return int(usual == NUMBER or (usual, form) == (CODE, WORD))
 
 
 def _are_numbered(line: list[str]) -> bool:
@@ -60,7 +60,7 @@ def header_evidence(line: list[str], below: list[list[str]]) -> int:
     below = [row for row in below[:MOST_ROWS] if [cell.strip() for cell in row] != line]
     are_numbered = _are_numbered(line)
     cells = zip(line, _columns(below), strict=False)
-    votes = [_vote(cell, own) for cell, own in cells if not (are_numbered and cell.isdecimal())]
+    votes = [_vote(cell, rest) for cell, rest in cells if not (are_numbered and cell.isdecimal())]
     # A header may have many numbers among its names, so those do not outweigh a clear name.
     return max(0, sum(votes)) if 1 in votes else sum(votes)
 

@@ -1,4 +1,4 @@
-"""Data that a program holds, written into the store as the files that it stands for."""
+"""Writes a program's frames or graph into the store as files, so that the usual readers can read them."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -70,7 +70,8 @@ def _write_graph(graph: Any, folder: Path) -> None:
     arrays = {"edge_index": torch.stack(graph.edges()) if by_dgl else held.get("edge_index")}
     for role, names in _NODE_DATA.items():
         found = [name for name in names if name in held]
-        if len(found := [name for name in found if name.endswith("_mask")] or found) > 1:
+        found = [name for name in found if name.endswith("_mask")] or found
+        if len(found) > 1:
             raise InputError(f"The graph has both {found[0]!r} and {found[1]!r}. Keep one.")
         arrays[role] = held[found[0]] if found else None
     for role, tensor in arrays.items():
@@ -86,12 +87,9 @@ def _spool(store: Store, data: Any, lone: str) -> Path:
         if _comes_from(data, "torch_geometric", "dgl"):
             _write_graph(data, draft.path)
         elif isinstance(data, Mapping | tuple | list):
-            frames = (
-                data
-                if isinstance(data, Mapping)
-                else dict(zip(("nodes", "edges"), data, strict=False))
-            )
-            for name, frame in frames.items():
+            if not isinstance(data, Mapping):
+                data = dict(zip(("nodes", "edges"), data, strict=False))
+            for name, frame in data.items():
                 if lone in (ANY_TABLES, PAIRS):
                     if not re.fullmatch(r"[^\W_][\w -]*", str(name)):
                         raise InputError(
@@ -117,7 +115,7 @@ def is_spooled(data: object) -> bool:
 def naming_frames(data: object) -> Iterator[None]:
     """If `data` stands for frames, have errors name those, and not the files that hold them."""
 
-    def in_own_words(text: str) -> str:
+    def with_frame_names(text: str) -> str:
         file = rf"(?:{re.escape(str(data))}/)?\b"
         text = re.sub(file + r"(\w+)\.parquet", r"the \1 frame", text)
         text = re.sub(file + r"(\w+)\.npy", r"the graph's \1", text).replace(str(data), "the data")
@@ -127,7 +125,7 @@ def naming_frames(data: object) -> Iterator[None]:
         yield
     except InputError as error:
         if is_spooled(data):
-            reword(error, in_own_words)
+            reword(error, with_frame_names)
         raise
 
 

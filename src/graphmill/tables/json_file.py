@@ -1,4 +1,4 @@
-"""A table as JSON Lines, or as one JSON array of objects. A nested object gives columns such as `a.b`."""
+"""Reads JSON Lines, or one JSON array of objects, as a table. A nested object gives columns like `a.b`."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""A user's table of names: triples, queries or candidates. As text it may lack a header."""
+"""Opens a user's table of names: triples, queries or candidates. As text it may lack a header."""
 
 import re
 from pathlib import Path
@@ -69,9 +69,8 @@ class NameText(TextFile):
         listing = kind_of(self.path) != ".csv" and not re.search("[,;].*[,;]", line)
         untabbed = self._spaced and "\t" not in line
         if (delimiter not in ",;" or listing) and not untabbed:
-            return "\t", all(
-                re.fullmatch('".*"', cell.strip()) for cell in line.strip().split("\t")
-            )
+            cells = line.strip().split("\t")
+            return "\t", all(re.fullmatch('".*"', cell.strip()) for cell in cells)
         return delimiter, delimiter != "|"
 
 
@@ -80,8 +79,6 @@ def open_names(
 ) -> TableFile:
     if is_parquet(path):
         return ParquetFile(path, twins=True)
-    return (
-        JsonFile(path, encoding)
-        if kind_of(path) in JSON
-        else NameText(path, encoding, spaced, separator)
-    )
+    if kind_of(path) in JSON:
+        return JsonFile(path, encoding)
+    return NameText(path, encoding, spaced, separator)

@@ -1,4 +1,4 @@
-"""A Parquet file, a folder of its parts, or a Delta table."""
+"""Reads a Parquet file, a folder of its parts, or a Delta table."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +19,7 @@ from graphmill.tables.pieces import Piece, Tally, arranged
 from graphmill.tables.table_file import BATCH_BYTES, TableFile, listed
 
 FIRST_ROWS = 1024
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 DELTA_BYTES = 128 * MIB
 """What the deltalake library holds once it has read a log and its deletion vectors."""
 INT96_UNIT = "us"
@@ -95,17 +96,12 @@ class ParquetFile(TableFile):
     def _keys(self, part: Path) -> dict[str, pa.Scalar]:
         """Return the columns that a Delta log gives, or the folders' names, as in split=train."""
         if log := self._logs[part]:
-            values = log.file(part).partition
-            return {x: pa.scalar(y, log.schema.field(x).type) for x, y in values.items()}
-        pairs = (
-            each.split("=", 1) for each in part.relative_to(self.path).parts[:-1] if "=" in each
-        )
-        return {
-            name: pa.scalar(
-                None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value), pa.string()
-            )
-            for name, value in pairs
-        }
+            values, field = log.file(part).partition, log.schema.field
+            return {name: pa.scalar(value, field(name).type) for name, value in values.items()}
+        folders = part.relative_to(self.path).parts[:-1]
+        pairs = (name.split("=", 1) for name in folders if "=" in name)
+        values = {name: None if text == _HIVE_NULL else unquote(text) for name, text in pairs}
+        return {name: pa.scalar(value, pa.string()) for name, value in values.items()}
 
     def rows_estimate(self) -> int:
         return sum(self.piece_sizes())
@@ -120,13 +116,10 @@ class ParquetFile(TableFile):
 
     def reader_bytes(self) -> int:
         groups = (each.row_group(0) for each in self._parts.values() if each.num_row_groups)
-        return (DELTA_BYTES if self._is_delta else 0) + max(
-            (
-                sum(_held_bytes(group.column(i)) for i in range(group.num_columns))
-                for group in groups
-            ),
-            default=0,
+        sizes = (
+            sum(_held_bytes(group.column(i)) for i in range(group.num_columns)) for group in groups
         )
+        return (DELTA_BYTES if self._is_delta else 0) + max(sizes, default=0)
 
     def _place(self, parsed: int) -> str:
         for part, size in zip(self._parts, self.piece_sizes(), strict=True):
@@ -138,7 +131,7 @@ class ParquetFile(TableFile):
         return str(self.path)
 
     def _form(self) -> list[object]:
-        """Whichever part comes first gives the columns their order, and that changes no row."""
+        """Sort the columns, since their order depends on which part is first, and changes no row."""
         return [sorted(self.columns), self.twin_columns, self._header, INT96_UNIT]
 
     def _cut(self, file: InputFile, earlier: list[Piece], size: int) -> list[Piece]:
@@ -154,8 +147,8 @@ class ParquetFile(TableFile):
         for piece in self.pieces:
             yield from self._batches_of(piece, columns, rows)
 
-    def _stored_batches(self, part: Path, own: list[str], rows: int) -> Iterator[pa.RecordBatch]:
-        """Yield the columns `own`, or some other if there are none, without any deleted rows."""
+    def _stored_batches(self, part: Path, stored: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+        """Yield the columns `stored`, or some other if there are none, without any deleted rows."""
         with pa.parquet.ParquetFile(
             part,
             metadata=self._parts[part],
@@ -164,12 +157,13 @@ class ParquetFile(TableFile):
             coerce_int96_timestamp_unit=INT96_UNIT,
         ) as file:
             kept, first = self._kept(part), 0
-            for batch in bounded_batches(file, rows, own or file.schema_arrow.names[:1]):
+            for batch in bounded_batches(file, rows, stored or file.schema_arrow.names[:1]):
                 yield batch if kept is None else batch.filter(kept[first : first + len(batch)])
                 first += len(batch)
 
     def _batches_of(self, piece: Piece, columns: list[str], rows: int) -> Iterator[pl.DataFrame]:
-        keys = self._keys(part := self.path / piece.name)
+        part = self.path / piece.name
+        keys = self._keys(part)
         if log := self._logs[part]:
             present = set(self._parts[part].schema.to_arrow_schema().names)
             stored_as = log.stored_as
@@ -177,14 +171,13 @@ class ParquetFile(TableFile):
             keys |= {name: pa.scalar(None, log.schema.field(name).type) for name in added}
         else:
             stored_as = dict(zip(self.columns, self._stored, strict=True))
-        renamed = {stored: name for name, stored in stored_as.items() if name != stored}
-        own = list(dict.fromkeys(stored_as[name] for name in columns if name not in keys))
+        renamed = {old: name for name, old in stored_as.items() if name != old}
+        stored = list(dict.fromkeys(stored_as[name] for name in columns if name not in keys))
         with self._reading(part):
-            for batch in self._stored_batches(part, own, rows):
+            for batch in self._stored_batches(part, stored, rows):
                 found = {x: as_series(pa.repeat(value, len(batch))) for x, value in keys.items()}
-                for name, column in (
-                    zip(batch.schema.names, batch.columns, strict=True) if own else ()
-                ):
+                cells = zip(batch.schema.names, batch.columns, strict=True)
+                for name, column in cells if stored else ():
                     # Of two columns with one name, only the second is renamed.
                     is_renamed = name in renamed and (log or name in found)
                     found[renamed[name] if is_renamed else name] = as_series(column)

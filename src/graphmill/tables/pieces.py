@@ -1,4 +1,4 @@
-"""A table as a run of pieces, so that a later reading can pass over those that it knows.
+"""Divides a table into pieces, so that a later reading can skip those that have not changed.
 
 A piece is a Parquet part, or a range of a text file's bytes. Any other table is one piece.
 """
@@ -12,7 +12,7 @@ from graphmill.tables.facts import Coverage, PieceFacts
 
 @dataclass
 class Tally:
-    """What one pass over a table, or over a piece of it, has met so far."""
+    """Counts the rows that one pass over a table, or over a piece of it, has met so far."""
 
     parsed: int = 0
     """The rows that the parser cut into cells."""
@@ -64,7 +64,8 @@ def pieces_of(earlier: Coverage) -> list[Piece]:
     pieces, first = [], 0
     for each in earlier["pieces"]:
         tally = tally_of(each)
-        was = range(first, first := first + tally.rows)
+        was = range(first, first + tally.rows)
+        first = was.stop
         pieces.append(Piece(each["name"], each["checksum"], None, was, True, tally))
     return pieces
 

@@ -1,4 +1,4 @@
-"""N-Triples and Turtle, as batches of names."""
+"""Reads N-Triples and Turtle, as batches of names."""
 
 import io
 import re
@@ -39,11 +39,9 @@ class RdfFile:
             if old.checksum == file.checksum or (
                 has_lines and file.adds_lines_to(old.checksum, earlier["bytes"], "utf-8")
             ):
-                self.only_added, self.known_rows, self._start = (
-                    True,
-                    old.tally.rows,
-                    earlier["bytes"],
-                )
+                self.only_added = True
+                self.known_rows = old.tally.rows
+                self._start = earlier["bytes"]
                 self.read, self.literals = old.tally.parsed, old.tally.dropped[LITERALS]
 
     def coverage(self) -> Coverage:
@@ -85,7 +83,8 @@ class RdfFile:
             with pa.BufferedInputStream(self._bytes(), 1 << 20) as stream:
                 text = io.TextIOWrapper(stream, "utf-8-sig", newline="")
                 for quad in ox.parse(text, form[0], base_iri=form[1]):
-                    head, tail, self.read = quad.subject, quad.object, self.read + 1
+                    head, tail = quad.subject, quad.object
+                    self.read += 1
                     if not isinstance(tail, ox.NamedNode | ox.BlankNode):
                         self.literals += 1
                         continue

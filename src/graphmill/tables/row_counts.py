@@ -1,4 +1,4 @@
-"""Accounting for every row of a file: it is either used, or left out for a reason that is reported."""
+"""Accounts for every row of a file: it is either used, or left out for a reason that is reported."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A workbook's first sheet, as the CSV that it stands for."""
+"""Converts a workbook's first sheet to CSV, which `TextFile` then reads."""
 
 from pathlib import Path
 
@@ -31,4 +31,4 @@ def sheet_as_csv(path: Path) -> tuple[bytes, list[str]]:
     cells = pl.DataFrame(list(map(_unrounded, text, numbers)))
     others = book.sheet_names[1:]
     note = f"Only the first sheet of {path.name} is read, and not {listed(others)}."
-    return cells.write_csv(include_header=False).encode(), [note] * bool(others)
+    return cells.write_csv(include_header=False).encode(), ([note] if others else [])

@@ -1,4 +1,4 @@
-"""A user's table, read a batch at a time."""
+"""The base class of all table readers, which give a user's table a batch of rows at a time."""
 
 import csv
 import difflib
@@ -45,7 +45,7 @@ def quoted(value: object, most: int = 60) -> str:
 
 
 def listed(values: Sequence[object], between: str = ", ") -> str:
-    return between.join(map(quoted, values[:8])) + ", ..." * (len(values) > 8)
+    return between.join(map(quoted, values[:8])) + (", ..." if len(values) > 8 else "")
 
 
 @lru_cache(MOST_COLUMNS)
@@ -69,6 +69,8 @@ def not_text(path: Path, encoding: str) -> InputError:
 
 
 class TableFile(ABC):
+    """A subclass parses one format. This class drops rows without data, and counts every row."""
+
     columns: list[str]
     typed, has_header, sure_of_header = False, True, True
     decimal_mark: str | None = "."
@@ -102,9 +104,15 @@ class TableFile(ABC):
         """Do as `rows_estimate` for each Parquet part, or for the whole of another table."""
         return [self.rows_estimate()]
 
-    @abstractmethod
     def reader_bytes(self) -> int:
         """Return the memory that reading all the columns holds at once."""
+        return 0
+
+    def use_formats(self, decimal_comma: bool | None, day_first: bool | None) -> None:
+        """Read numbers and dates as the user's flags say, where those are given."""
+        self.day_first = day_first
+        if decimal_comma is not None:
+            self.decimal_mark = "," if decimal_comma else "."
 
     @abstractmethod
     def _place(self, parsed: int) -> str:
@@ -244,7 +252,8 @@ class TableFile(ABC):
         """Do as `batches` for one piece, whose first row has the index `first`."""
         totals, held = self.totals_column if piece is self.pieces[-1] else None, None
         wanted = [*columns, *self._header, *filter(None, [self.totals_column])]
-        reading = replace(piece, tally=(tally := Tally()))
+        tally = Tally()
+        reading = replace(piece, tally=tally)
         piece.tally = piece.tally if piece.known else tally
         with self._reading():
             for frame in self._batches_of(reading, list(dict.fromkeys(wanted)), rows):
@@ -297,10 +306,7 @@ class TableFile(ABC):
         rows = []
         for what, run in groupby(self.columns, taken.__getitem__):
             names = list(run)
-            shown = (
-                [f"{names[0]} ... {names[-1]} ({len(names):,} columns)"]
-                if len(names) > 5
-                else names
-            )
-            rows += [{"file": self.path.name, "column": name, "read as": what} for name in shown]
+            if len(names) > 5:
+                names = [f"{names[0]} ... {names[-1]} ({len(names):,} columns)"]
+            rows += [{"file": self.path.name, "column": name, "read as": what} for name in names]
         return rows

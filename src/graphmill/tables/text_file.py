@@ -1,4 +1,4 @@
-"""A table as delimited text, or as a spreadsheet's first sheet.
+"""Reads delimited text, or a spreadsheet's first sheet, as a table.
 
 pyarrow cuts it into cells, because its reader holds a bounded amount and maps nothing. Every cell is
 read as text; what a column means is decided by the caller.
@@ -28,14 +28,7 @@ from graphmill.tables.header_evidence import header_evidence
 from graphmill.tables.pieces import Piece, Tally
 from graphmill.tables.row_counts import BLANK, COMMENTS, TITLES, TOTALS
 from graphmill.tables.spreadsheet import sheet_as_csv
-from graphmill.tables.table_file import (
-    UNNAMED,
-    TableFile,
-    listed,
-    not_text,
-    open_bytes,
-    quoted,
-)
+from graphmill.tables.table_file import UNNAMED, TableFile, listed, not_text, open_bytes, quoted
 from graphmill.tables.text_layout import (
     COMMENT,
     MARKED,
@@ -50,7 +43,7 @@ from graphmill.tables.text_layout import (
 )
 from graphmill.tables.text_lines import (
     LONGEST_LINE,
-    Record,
+    TextRecord,
     check_joined_lines,
     lines_of,
     records_of,
@@ -192,13 +185,13 @@ class TextFile(TableFile):
         one_line = not re.search("[\r\n]", line.strip())
         return COMMENTS if one_line and re.match(self._comment, line) else None
 
-    def _records(self, above: int) -> Iterator[Record]:
+    def _records(self, above: int) -> Iterator[TextRecord]:
         """Yield the records that end after line `above`. It is slow, so it is kept for checks."""
         with self._text() as text:
             found = records_of(self.path, text, self.delimiter, self._quotes)
             yield from (each for each in found if each.line + len(each.lines) > above + 1)
 
-    def _rows(self, tally: Tally) -> Iterator[Record]:
+    def _rows(self, tally: Tally) -> Iterator[TextRecord]:
         """Yield the records that `_batches` does, and refuse a broken one."""
         for record in self._records(self._starts[self.has_header]):
             line = "".join(record.lines)
@@ -211,7 +204,11 @@ class TextFile(TableFile):
                 tally.unparsed[reason] += bool(line.strip("\r\n"))
             else:
                 rule = "needs quotes" if self._quotes else "cannot be read"
-                joined = f" Its quotes join {len(record.lines):,} lines." * (len(record.lines) > 1)
+                joined = (
+                    f" Its quotes join {len(record.lines):,} lines."
+                    if len(record.lines) > 1
+                    else ""
+                )
                 raise InputError(
                     f"{self.path}, line {record.line}: {len(record.cells)} cells, but the table has "
                     f"{len(self.columns)} columns.{joined}\nMend the line; a cell that holds "
@@ -219,7 +216,7 @@ class TextFile(TableFile):
                 )
 
     def _check_lines(self) -> None:
-        count, some = 0, list[Record]()
+        count, some = 0, list[TextRecord]()
         for record in (each for each in self._rows(Tally()) if len(each.lines) > 1):
             count, some = count + 1, [*some, record][:20]
         if count:
@@ -238,11 +235,8 @@ class TextFile(TableFile):
     def rows_estimate(self) -> int:
         lines = self._sample[self._starts[1] :] or self._sample
         size = len(self._sheet or b"") or self.path.stat().st_size
-        return (
-            len(lines)
-            if self._whole
-            else max(len(lines), size * len(lines) // sum(map(len, lines)))
-        )
+        estimate = 0 if self._whole else size * len(lines) // sum(map(len, lines))
+        return max(len(lines), estimate)
 
     def reader_bytes(self) -> int:
         read_ahead = min(self.path.stat().st_size, 32 * LONGEST_LINE)
@@ -338,7 +332,7 @@ class TextFile(TableFile):
             frame = pl.DataFrame({str(at): row for at, row in enumerate(rows)})
             yield frame.transpose(column_names=self.columns)
 
-    def _cells(self, record: Record) -> pl.Series:
+    def _cells(self, record: TextRecord) -> pl.Series:
         if len(record.lines) > 1 and not self._quotes_checked:
             self._check_lines()
         return pl.Series(record.cells, dtype=pl.String)

@@ -1,4 +1,4 @@
-"""Where a table lies in a text file: its delimiter, and the titles and comments above it."""
+"""Finds where a table lies in a text file: its delimiter, and the titles and comments above it."""
 
 import csv
 import re
@@ -95,9 +95,8 @@ def first_row(
 
     def named(cells: list[str]) -> list[str] | None:
         if re.match(MARKED, cells[0]):  # as numpy writes a header
-            cells = [cells[0].lstrip("#%/ "), *cells[1:]][
-                not cells[0].strip("#%/ ") and delimiter == WHITESPACE :
-            ]
+            is_lone_mark = not cells[0].strip("#%/ ") and delimiter == WHITESPACE
+            cells = cells[1:] if is_lone_mark else [cells[0].lstrip("#%/ "), *cells[1:]]
             return cells if len(cells) == width and is_header(cells) else None
         return cells if is_header(cells) and sum(map(bool, cells)) >= min(2, width) else None
 
@@ -107,7 +106,7 @@ def first_row(
         return cells if len(cells) == width and not (comment or titled) else None
 
     def is_row(at: int) -> bool:
-        """A line amid the table may hold a usual name too, as one does that has ID for Idaho."""
+        """Return whether a line is data, though it may hold a usual name, such as ID for Idaho."""
         if not (above := [cells for _, cells in top[:at] if full(cells)]):
             return False
         below = [cells for _, cells in records[at + 1 :] if len(cells) == width]
@@ -116,7 +115,7 @@ def first_row(
         return is_like_rows(above[-1], below) or header_evidence(above[0], below) > 0
 
     def names_groups(at: int) -> bool:
-        """A spreadsheet may have a line of merged cells above its header, each over a few columns."""
+        """Return whether a line is a spreadsheet's merged cells above the real header."""
         rows = [cells for _, cells in records[at + 1 :] if len(cells) == width]
         has_gaps = not all(map(str.strip, top[at][1][1:]))
         if not (has_gaps and rows and all(map(str.strip, rows[0]))):

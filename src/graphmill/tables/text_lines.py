@@ -1,4 +1,4 @@
-"""A slow, careful reading of delimited text, which finds the line to blame and checks quotes."""
+"""Reads delimited text slowly and carefully, to find the line that is at fault and to check quotes."""
 
 import csv
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_LINE))
 
 
 @dataclass(frozen=True)
-class Record:
+class TextRecord:
     line: int
     """The number of its first line."""
     lines: list[str]
@@ -41,7 +41,7 @@ def _open_quote(path: Path, line: int, problem: str = "is never closed") -> Inpu
     )
 
 
-def records_of(path: Path, text: TextIO, delimiter: str, quotes: bool) -> Iterator[Record]:
+def records_of(path: Path, text: TextIO, delimiter: str, quotes: bool) -> Iterator[TextRecord]:
     """Yield each record. One that spans lines is refused unless its quotes are closed properly."""
     held, line, size = list[str](), 1, 0
 
@@ -59,7 +59,7 @@ def records_of(path: Path, text: TextIO, delimiter: str, quotes: bool) -> Iterat
                 list(csv.reader(_without_padding(held), delimiter=delimiter, strict=True))
             except csv.Error:
                 raise _open_quote(path, line) from None
-        yield Record(line, held, cells)
+        yield TextRecord(line, held, cells)
         held, line, size = [], line + len(held), 0
 
 
@@ -68,7 +68,7 @@ def _without_padding(lines: list[str]) -> list[str]:
     return [line.replace(" ", "") for line in lines]
 
 
-def check_joined_lines(path: Path, records: list[Record], delimiter: str) -> None:
+def check_joined_lines(path: Path, records: list[TextRecord], delimiter: str) -> None:
     """Refuse records whose lines are each a whole row, since two stray quotes have joined them."""
     if all(
         len(record.cells) == line.count(delimiter) + 1 > 1
@@ -76,6 +76,5 @@ def check_joined_lines(path: Path, records: list[Record], delimiter: str) -> Non
         for line in record.lines
     ):
         first = records[0]
-        raise _open_quote(
-            path, first.line, f"is closed only on line {first.line + len(first.lines) - 1}"
-        )
+        last = first.line + len(first.lines) - 1
+        raise _open_quote(path, first.line, f"is closed only on line {last}")

@@ -1,1 +1,1 @@
-"""Turning cells into features."""
+"""These modules find out what each column of a node table holds, and encode it as features."""

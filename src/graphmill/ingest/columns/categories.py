@@ -1,4 +1,4 @@
-"""A column of text as a category: counting its values, and finding each cell's flag."""
+"""Counts the values in a column of text, and maps each cell to its place in a one-hot encoding."""
 
 import unicodedata
 from collections import Counter
@@ -12,7 +12,7 @@ from graphmill.tables.table_file import TableFile
 
 MOST_VALUES, MOST_TRACKED = 200, 20_000
 """This many values of a category get a feature. With more than MOST_TRACKED, it is free text."""
-OWN_TEXT = "nearly every row has its own text"
+UNIQUE_TEXT = "nearly every row has its own text"
 _ENTRY_BYTES = 100
 
 
@@ -23,9 +23,8 @@ def as_categories(column: pl.Series, table: TableFile) -> pl.Series:
 def places_of(names: pl.Series, values: list[str]) -> pl.Series:
     """Return each name's place in `values`, or -1, however its accents are composed."""
     places = {value: i for i, value in enumerate(values)}
-    for i, value in enumerate(
-        values
-    ):  # an older model may hold both spellings, and tell them apart
+    # An older model may hold both spellings, and tell them apart.
+    for i, value in enumerate(values):
         places.setdefault(unicodedata.normalize("NFC", value), i)
     found = names.replace_strict(places, default=None, return_dtype=pl.Int32)
     if found.null_count() > names.null_count():
@@ -35,18 +34,16 @@ def places_of(names: pl.Series, values: list[str]) -> pl.Series:
 
 
 class ValueCounts:
-    def __init__(self, room: int, asked: bool) -> None:
-        """A column whose values outgrow `room` bytes is free text, unless the user `asked` for it."""
-        self._room, self._asked, self._counts = room, asked, Counter[str]()
+    def __init__(self, room: int, requested: bool) -> None:
+        """A column whose values outgrow `room` bytes is free text, unless the user `requested` it."""
+        self._bytes_left, self._requested, self._counts = room, requested, Counter[str]()
 
     @property
     def _full(self) -> bool:
-        return len(self._counts) > MOST_TRACKED or (
-            self._room < 0 and len(self._counts) > MOST_VALUES
-        )
+        return len(self._counts) > (MOST_VALUES if self._bytes_left < 0 else MOST_TRACKED)
 
     def add(self, column: pl.Series, table: TableFile) -> None:
-        if self._full and not self._asked:
+        if self._full and not self._requested:
             return
         names = composed(as_categories(column, table).drop_nulls()).alias("value")
         counted = names.to_frame().group_by("value", maintain_order=True).len()
@@ -54,12 +51,13 @@ class ValueCounts:
             if value in self._counts:
                 self._counts[value] += count
             elif not self._full:
-                self._counts[value], self._room = count, self._room - len(value) - _ENTRY_BYTES
+                self._counts[value] = count
+                self._bytes_left -= len(value) + _ENTRY_BYTES
 
     def why_useless(self, rows: int) -> str | None:
         counts = self._counts
-        if (self._full or 2 * len(counts) > counts.total()) and not self._asked:
-            return OWN_TEXT
+        if (self._full or 2 * len(counts) > counts.total()) and not self._requested:
+            return UNIQUE_TEXT
         return "one value" if len(counts) == 1 and counts.total() == rows else None
 
     def encoder(self, column: str) -> Encoder:

@@ -1,4 +1,4 @@
-"""Cells as numbers, dates and vectors, in the spellings that people and spreadsheets use."""
+"""Parses cells as numbers, dates and vectors, in the spellings that people and spreadsheets use."""
 
 from collections.abc import Callable
 
@@ -11,20 +11,8 @@ from graphmill.tables.cells import first_true
 from graphmill.tables.table_file import TableFile, quoted
 
 NOTHING = [
-    "",
-    "na",
-    "n/a",
-    "#n/a",
-    "nan",
-    "null",
-    "none",
-    "nil",
-    "nat",
-    "<na>",
-    "\\n",
-    "?",
-    "-",
-    ".",
+    *("", "na", "n/a", "#n/a", "nan", "null", "none", "nil", "nat"),
+    *("<na>", "\\n", "?", "-", "."),
 ]
 """Among numbers and dates these mean no value."""
 TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
@@ -46,7 +34,7 @@ def as_text(column: pl.Series) -> pl.Series:
     )
 
 
-def _spelled(text: pl.Series, table: TableFile, place: Callable[[int], str]) -> pl.Series:
+def _parse_formatted(text: pl.Series, table: TableFile, place: Callable[[int], str]) -> pl.Series:
     """Parse numbers like 1,234.5 or 1.234,5, with currency signs, per cent, or accountants' brackets."""
     bare = text.str.replace_all(r"^'|[\p{Sc}%]", "").str.strip_chars().str.replace("\u2212", "-")
     bare = bare.str.replace(r"^\((.*)\)$", "-${1}").str.replace(r"^([\d.,]+)-$", "-${1}")
@@ -64,9 +52,8 @@ def _spelled(text: pl.Series, table: TableFile, place: Callable[[int], str]) -> 
         rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{2,3}})*({group}\d{{3}})([^\d]\d+)?$"
     )
     bare = bare.str.replace_all(group, "").zip_with(grouped, bare)
-    values = (bare if mark == "." else bare.str.replace(",", ".", literal=True)).cast(
-        pl.Float64, strict=False
-    )
+    bare = bare if mark == "." else bare.str.replace(",", ".", literal=True)
+    values = bare.cast(pl.Float64, strict=False)
     values = (values / 100).zip_with(text.str.ends_with("%"), values)
     return values.fill_null(
         text.str.to_lowercase().replace_strict(TRUTHS, default=None, return_dtype=pl.Float64)
@@ -102,20 +89,21 @@ def numbers_and_strays(
         return _side_by_side(columns), _strays(names, none, names)
     cells = pl.concat(plain, rechunk=True)
     parsed, mark = cells.cast(pl.Float64, strict=False), table.decimal_mark
-    hard = parsed.is_null() & (cells != "")
+    unparsed = parsed.is_null() & (cells != "")
     if mark == "," or (mark is None and "." in table.doubtful_marks):
-        hard |= cells.str.contains(".", literal=True)
-    places, strays = hard.arg_true().to_numpy(), _strays(names[:0], none, names[:0])
+        unparsed |= cells.str.contains(".", literal=True)
+    places, strays = unparsed.arg_true().to_numpy(), _strays(names[:0], none, names[:0])
 
     def place(at: int) -> str:
         column, row = divmod(int(places[at]), height)
         return f"{table.place(first + row)}: in column {quoted(names[column])}"
 
     if len(places):
-        found = _spelled(text := as_text(cells.gather(places)), table, place)
-        parsed, odd = parsed.scatter(places, found), found.is_null() & text.is_not_null()
-        column_of, row_of = np.divmod(places[odd.to_numpy()], height)
-        strays = _strays(names.gather(column_of), row_of, text.filter(odd))
+        text = as_text(cells.gather(places))
+        found = _parse_formatted(text, table, place)
+        parsed, is_stray = parsed.scatter(places, found), found.is_null() & text.is_not_null()
+        column_of, row_of = np.divmod(places[is_stray.to_numpy()], height)
+        strays = _strays(names.gather(column_of), row_of, text.filter(is_stray))
     values = np.ascontiguousarray(parsed.to_numpy().reshape(-1, height).T)
     if len(typed := np.setdiff1d(np.arange(len(columns)), texts)):
         both = np.hstack([values, _side_by_side([columns[at] for at in typed])])
@@ -131,11 +119,11 @@ def as_numbers(frame: pl.DataFrame, table: TableFile, first: int) -> tuple[Array
 
 
 def _days(text: pl.Series, table: TableFile, first: int) -> pl.Series:
+    """Parse dates as days since 1970. Set `table.day_first` once the cells show their order."""
     dashed = text.str.replace_all(r"[-/., ]+", "-")
     # As spreadsheets do, take a year of two digits to lie from 1950 to 2049.
-    dashed = dashed.str.replace(r"^(\d\d?-\w+)-([0-4]\d)$", "${1}-20${2}").str.replace(
-        r"^(\d\d?-\w+)-(\d\d)$", "${1}-19${2}"
-    )
+    dashed = dashed.str.replace(r"^(\d\d?-\w+)-([0-4]\d)$", "${1}-20${2}")
+    dashed = dashed.str.replace(r"^(\d\d?-\w+)-(\d\d)$", "${1}-19${2}")
     by_day, by_month = (dashed.str.to_date(form, strict=False) for form in ("%d-%m-%Y", "%m-%d-%Y"))
     either = dashed.str.contains(r"^\d\d?-\d\d?-\d{4}$").fill_null(False)
     if table.day_first is None and either.any():
@@ -153,9 +141,8 @@ def _days(text: pl.Series, table: TableFile, first: int) -> pl.Series:
             )
     others = pl.DataFrame({form: dashed.str.to_date(form, strict=False) for form in _DAYS})
     named = others.select(pl.coalesce(pl.all())).to_series()
-    return (
-        (by_month if table.day_first is False else by_day).zip_with(either, named).cast(pl.Float64)
-    )
+    numeric = by_month if table.day_first is False else by_day
+    return numeric.zip_with(either, named).cast(pl.Float64)
 
 
 def as_dates(column: pl.Series, table: TableFile, first: int) -> tuple[pl.Series, pl.DataFrame]:
@@ -165,13 +152,11 @@ def as_dates(column: pl.Series, table: TableFile, first: int) -> tuple[pl.Series
         return column.dt.epoch("ms") / 86_400_000, _strays(none, np.empty(0), none)
     text = as_text(column)
     hour, minute, second, half, zone, zone_minutes = text.str.extract_groups(_CLOCK).struct.unnest()
-    hours, ahead = hour.cast(pl.Float64), zone.cast(pl.Float64).fill_null(0)
-    hours = (hours % 12 + 12 * (half.str.to_lowercase() == "pm").cast(pl.Int8)).fill_null(
-        hours
-    ).fill_null(0) - ahead
-    minutes = minute.cast(pl.Float64).fill_null(0) - ahead.sign() * zone_minutes.cast(
-        pl.Float64
-    ).fill_null(0)
+    hours, hours_ahead = hour.cast(pl.Float64), zone.cast(pl.Float64).fill_null(0)
+    is_pm = (half.str.to_lowercase() == "pm").cast(pl.Int8)
+    hours = (hours % 12 + 12 * is_pm).fill_null(hours).fill_null(0) - hours_ahead
+    minutes_ahead = hours_ahead.sign() * zone_minutes.cast(pl.Float64).fill_null(0)
+    minutes = minute.cast(pl.Float64).fill_null(0) - minutes_ahead
     seconds = 3600 * hours + 60 * minutes + second.cast(pl.Float64).fill_null(0)
     days = (_days(text.str.replace(_CLOCK, ""), table, first) * 86_400 + seconds) / 86_400
     rows = (days.is_null() & text.is_not_null()).arg_true().to_numpy()
@@ -185,24 +170,28 @@ def as_lists(column: pl.Series) -> pl.Series:
     return as_text(column).str.extract_all(r"[^\s,;|\[\](){}]+")
 
 
+def list_lengths(lists: pl.Series) -> pl.Series:
+    return lists.list.len() if lists.dtype == pl.List else lists.arr.len()
+
+
 def as_vectors(column: pl.Series, width: int, table: TableFile, first: int) -> Array:
     """Return a (rows, width) float32 matrix. A row without a vector is all NaN."""
     lists = as_lists(column)
-    lengths = lists.list.len() if lists.dtype == pl.List else lists.arr.len()
+    lengths = list_lengths(lists)
     if (row := first_true((lengths != width) & (lengths > 0))) is not None:
         raise InputError(
             f"{table.place(first + row)}: column {quoted(column.name)} has {lengths[row]} values, where "
             f"{width} are expected.\nGive every node the same number, or none."
         )
     present = (lengths > 0).fill_null(False)
-    found = (
-        lists.filter(present).explode().cast(pl.Float32, strict=False).to_numpy().reshape(-1, width)
-        if present.any()
-        else np.empty((0, width), np.float32)
-    )
+    found = np.empty((0, width), np.float32)
+    if present.any():
+        values = lists.filter(present).explode().cast(pl.Float32, strict=False)
+        found = values.to_numpy().reshape(-1, width)
     if not np.isfinite(found).all():
         at, place = np.argwhere(~np.isfinite(found))[0].tolist()
-        cell = lists[row := present.arg_true()[at]][place]
+        row = present.arg_true()[at]
+        cell = lists[row][place]
         raise InputError(
             f"{table.place(first + row)}: value {place} of column {quoted(column.name)} is "
             f"{'NaN' if cell != cell else quoted(cell)}.\nA vector must hold finite numbers. Mend or fill it."

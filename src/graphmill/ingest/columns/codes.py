@@ -1,4 +1,4 @@
-"""Telling a column of codes, such as `5+` among 1 to 4, from one of numbers with a few stray cells."""
+"""Tells a column of codes, such as `5+` among 1 to 4, from one of numbers with a few stray cells."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ from graphmill.ingest.columns.stray_words import FEW_NUMBERS, FEW_WORDS, NO_VALU
 from graphmill.runtime.arrays import Array
 
 SLIPS, SLIP_SHARE = 2, 0.001
-"""Up to this many odd cells, or this share of all, are taken for slips of the keyboard."""
+"""Up to this many odd cells, or this share of all, are taken for typing errors."""
 
 
 def are_codes(words: Mapping[str, int], numbers: Array) -> bool:
@@ -16,12 +16,12 @@ def are_codes(words: Mapping[str, int], numbers: Array) -> bool:
 
     `words` counts the cells that are no numbers, and `numbers` has the others, or a sample of both does.
     """
-    meant = {word: count for word, count in words.items() if word.lower() not in NO_VALUE}
+    meaningful = {word: count for word, count in words.items() if word.lower() not in NO_VALUE}
     numbers = numbers[np.isfinite(numbers)]
-    if not meant or (numbers % 1).any():  # fractions are measurements, whatever stands beside them
+    if not meaningful or (numbers % 1).any():  # a column with fractions holds measurements
         return False
-    marked = sum(count for word, count in meant.items() if any(map(str.isdigit, word)))
+    with_digits = sum(count for word, count in meaningful.items() if any(map(str.isdigit, word)))
     if len(np.unique(numbers)) <= FEW_NUMBERS:
-        return bool(marked) or max(meant.values()) > 1
+        return bool(with_digits) or max(meaningful.values()) > 1
     slips = max(SLIPS, SLIP_SHARE * len(numbers))
-    return marked > slips or (len(meant) > FEW_WORDS and sum(meant.values()) > slips)
+    return with_digits > slips or (len(meaningful) > FEW_WORDS and sum(meaningful.values()) > slips)

@@ -1,4 +1,4 @@
-"""Encoders: from a table's columns to features. Each is a plain record, which a model keeps.
+"""Applies the encoders that turn columns into features. Each is a plain record, which a model keeps.
 
 numbers    its `columns`, of which some are `dates`, under a scaler; then a flag for each of `missing`.
            It may say how its data was spelled: `day_first`, `decimal_mark`, and by column the
@@ -82,7 +82,8 @@ def _numbers(
         if text not in blanks.get(name, ()):
             expected = "a date" if name in dates else "a number"
             raise refuse_cell(table, first, row, columns[name], expected)
-    if not np.isfinite(rows := scaled(values, encoder)).all():
+    rows = scaled(values, encoder)
+    if not np.isfinite(rows).all():
         row, at = np.argwhere(~np.isfinite(rows))[0].tolist()
         raise refuse_cell(table, first, row, columns[names[at]], "a finite float32 number")
     empty = np.isnan(values)
@@ -97,17 +98,18 @@ def encode(
 ) -> list[Rows]:
     """Return a batch's features, in pieces. A category that the encoder does not have sets no flag."""
     pieces, columns = list[Array](), by_name(frame)
-    for each in (each for each in encoders if each["columns"]):
-        column = columns[each["columns"][0]]
-        if each["kind"] == "numbers":
-            pieces += _numbers(each, columns, table, first, gaps)
-        elif each["kind"] == "vector":
-            values = as_vectors(column, each["width"], table, first)
-            pieces += scaled(values, each), np.isnan(values[:, each["missing"]])
+    for encoder in [each for each in encoders if each["columns"]]:
+        column = columns[encoder["columns"][0]]
+        if encoder["kind"] == "numbers":
+            pieces += _numbers(encoder, columns, table, first, gaps)
+        elif encoder["kind"] == "vector":
+            values = as_vectors(column, encoder["width"], table, first)
+            pieces += scaled(values, encoder), np.isnan(values[:, encoder["missing"]])
             gaps.empty[column.name] += int(np.isnan(values[:, 0]).sum())
         else:
-            places = places_of(names := as_categories(column, table), each["values"]).to_numpy()
-            pieces.append(places[:, None] == np.arange(each["width"]))
+            names = as_categories(column, table)
+            places = places_of(names, encoder["values"]).to_numpy()
+            pieces.append(places[:, None] == np.arange(encoder["width"]))
             gaps.empty[column.name] += names.null_count()
             gaps.unseen[column.name] += int((places < 0).sum()) - names.null_count()
-    return [each.astype(np.float32, copy=False) for each in pieces if each.shape[1]]
+    return [piece.astype(np.float32, copy=False) for piece in pieces if piece.shape[1]]

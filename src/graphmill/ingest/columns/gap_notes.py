@@ -1,4 +1,4 @@
-"""Saying where new data gives a trained model less than its training data did."""
+"""Writes the notes on empty cells and unseen categories in the data that a trained model is given."""
 
 from graphmill.ingest.columns.encoders import Gaps
 from graphmill.ingest.facts import Encoder
@@ -13,21 +13,22 @@ def _sentence(file: str, problem: str, counts: dict[str, int], rows: int) -> lis
         f"{quoted(name)} ({'all' if counts[name] == rows else f'{counts[name]:,} of'} {rows:,} rows)"
         for name in worst
     )
-    more = f", and {len(counts) - SHOWN:,} more columns" * (len(counts) > SHOWN)
-    return [f"{file} has {problem}: {shown}{more}. Predictions may suffer."] * bool(counts)
+    more = f", and {len(counts) - SHOWN:,} more columns" if len(counts) > SHOWN else ""
+    return [f"{file} has {problem}: {shown}{more}. Predictions may suffer."] if counts else []
 
 
 def gap_notes(file: str, encoders: list[Encoder], gaps: Gaps, rows: int) -> list[str]:
     """Describe the gaps that training had none like, and those that cover most of the rows."""
     empty, unseen = {}, {}
-    for each in encoders:
-        flagged = set(each.get("missing", range(len(each["columns"]))))
-        for at, name in enumerate(each["columns"]):
+    for encoder in encoders:
+        flagged = set(encoder.get("missing", range(len(encoder["columns"]))))
+        for at, name in enumerate(encoder["columns"]):
             if gaps.empty[name] > (rows / 2 if at in flagged else 0):
                 empty[name] = gaps.empty[name]
-            filled, rare_ones = rows - gaps.empty[name], each.get("of", 0) > each["width"]
-            if gaps.unseen[name] > (filled / 2 if rare_ones else 0):
+            filled = rows - gaps.empty[name]
+            has_rare_values = encoder.get("of", 0) > encoder["width"]
+            if gaps.unseen[name] > (filled / 2 if has_rare_values else 0):
                 unseen[name] = gaps.unseen[name]
-    return _sentence(file, "empty cells in columns that the model uses", empty, rows) + _sentence(
-        file, "unseen categories, which the model was not trained on", unseen, rows
-    )
+    notes = _sentence(file, "empty cells in columns that the model uses", empty, rows)
+    problem = "unseen categories, which the model was not trained on"
+    return notes + _sentence(file, problem, unseen, rows)

@@ -1,4 +1,4 @@
-"""Features as one JSON object by id, held as a sparse matrix and read like any other.
+"""Reads features from one JSON object keyed by node id, and holds them as a sparse matrix.
 
 A node's value is a vector of numbers, an object of numbers by name, or a list of the words or
 indices that the node has. Lists of numbers are vectors if all of them have one length.
@@ -49,22 +49,21 @@ class KeyedFeatures:
                 f'{path} has no features by id. Write them as {{"id": [1, 2], ...}}.'
             )
         vectors = vectors and (len(lengths) == 1 or self._fraction is not None)
-        self.names = trained.get("names") if trained else None if vectors else _in_order(names)
+        in_order = sorted(names, key=lambda name: (len(name), name))  # as indices are ordered
+        self.names = trained.get("names") if trained else None if vectors else in_order
         if len(self.names or ()) > MOST_COLUMNS:
             raise InputError(f"{path} names more than {MOST_COLUMNS:,} features, the limit.")
-        width = (
-            len(self.names) if self.names else self._fraction[1] if self._fraction else max(lengths)
-        )
+        vector_width = self._fraction[1] if self._fraction else max(lengths)
+        width = len(self.names) if self.names else vector_width
         self.shape, self.held_bytes = (count, width), 16 * values + 200 * count
         self.notes: list[str] = []
 
     def _entries(self) -> Iterator[tuple[str, list[Any] | dict[str, Any]]]:
         with json_text(self.path, self._encoding) as text:
             for key, value in ijson.kvitems(Utf8(text), "", use_float=True):
-                yield (
-                    key,
-                    [] if value is None else value if isinstance(value, list | dict) else [value],
-                )
+                if not isinstance(value, list | dict):
+                    value = [] if value is None else [value]
+                yield key, value
 
     def _cells(self, key: str, value: Any, places: dict[str, int]) -> tuple[list[int], list[float]]:
         """Return the columns that one node fills, with -1 for an unknown name, and their values."""
@@ -93,7 +92,8 @@ class KeyedFeatures:
         places = {name: i for i, name in enumerate(self.names or ())}
         columns, values, ends = array("i"), array("f"), array("q", [0])
         ids = normal_ids(pl.Series([key for key, _ in self._entries()]))
-        known = np.flatnonzero((rows := rows_of(ids)) >= 0)
+        rows = rows_of(ids)
+        known = np.flatnonzero(rows >= 0)
         if not len(known):
             raise NotByIdError(
                 f"{self.path}: none of its ids, such as {quoted(ids[0])}, is a node."
@@ -108,14 +108,14 @@ class KeyedFeatures:
         self._entry_of[rows[known]] = known
         if len(twice := known[self._entry_of[rows[known]] != known]):
             raise InputError(f"{self.path}: id {quoted(ids[int(twice[0])])} is repeated. Keep one.")
-        self._say(nodes - len(known), int((at < 0).sum()))
+        self._write_notes(nodes - len(known), int((at < 0).sum()))
         data[at < 0], self.shape = 0, (nodes, self.shape[1])
         self._matrix = scipy.sparse.csr_array(
             (data, at.clip(0), np.append(ends, len(data))), (len(ids) + 1, self.shape[1])
         )
         return row_count(self.path, len(ids), len(known), {UNKNOWN: len(ids) - len(known)})
 
-    def _say(self, lacking: int, unseen: int) -> None:
+    def _write_notes(self, lacking: int, unseen: int) -> None:
         name, width = self.path.name, self.shape[1]
         form = f"{width:,} named or numbered features" if self.names else f"vectors of {width:,}"
         self.notes = [f"{name} is read as {form}."]
@@ -126,8 +126,3 @@ class KeyedFeatures:
 
     def __getitem__(self, rows: slice) -> Array:
         return self._matrix[self._entry_of[rows]].toarray()  # type: ignore[no-any-return]
-
-
-def _in_order(names: set[str]) -> list[str]:
-    """Sort names so that indices come out in the order of their values."""
-    return sorted(names, key=lambda name: (len(name), name))

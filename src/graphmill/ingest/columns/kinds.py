@@ -1,11 +1,18 @@
-"""Telling from some of a column's cells whether it holds dates, vectors or ids."""
+"""Tells from some of a column's cells whether it holds dates, vectors or ids."""
 
 import re
 
 import numpy as np
 import polars as pl
 
-from graphmill.ingest.columns.cell_values import DATE, VECTOR, as_lists, as_numbers, as_text
+from graphmill.ingest.columns.cell_values import (
+    DATE,
+    VECTOR,
+    as_lists,
+    as_numbers,
+    as_text,
+    list_lengths,
+)
 from graphmill.ingest.columns.stray_words import NO_VALUE
 from graphmill.tables.table_file import TableFile
 
@@ -33,8 +40,7 @@ def kind_of_cells(column: pl.Series) -> str:
 
 def vector_width(column: pl.Series) -> int:
     """Return the length of the first vector, or 0 if there is none."""
-    lists = as_lists(column)
-    lengths = lists.list.len() if lists.dtype == pl.List else lists.arr.len()
+    lengths = list_lengths(as_lists(column))
     return int(next(iter(lengths.filter(lengths > 0)), 0))
 
 
@@ -53,11 +59,8 @@ def id_like(columns: list[pl.Series], table: TableFile) -> list[str]:
     filled = (~np.isnan(values)).sum(axis=0)
     # Past 2^53, different integers may be one float, so each column is then counted by itself.
     repeats = ((values[1:] == values[:-1]) & (abs(values[1:]) < 2**53)).sum(axis=0)
-    distinct = (
-        (filled >= FEWEST_IDS)
-        & (repeats <= filled // 100)
-        & ~(values > np.floor(values)).any(axis=0)
-    )
+    has_fractions = (values > np.floor(values)).any(axis=0)
+    distinct = (filled >= FEWEST_IDS) & (repeats <= filled // 100) & ~has_fractions
     named, large = list[str](), list[str]()
     for at in np.flatnonzero(distinct).tolist():
         words = _words_of(columns[at].name)
@@ -67,4 +70,4 @@ def id_like(columns: list[pl.Series], table: TableFile) -> list[str]:
             named.append(columns[at].name)
         elif np.nanmedian(abs(values[:, at])) >= LARGE:
             large.append(columns[at].name)
-    return named + large * (len(large) <= 3)  # many such columns are measurements
+    return named + large if len(large) <= 3 else named  # many such columns are measurements

@@ -1,4 +1,4 @@
-"""Features that come as a matrix of their own, with a row for each node in the nodes' order."""
+"""Checks and scales features that come as a matrix file, with a row for each node in order."""
 
 from collections.abc import Iterator
 
@@ -25,7 +25,7 @@ class MatrixFeatures:
             )
         self.matrix, self.width = matrix, int(matrix.shape[1])
         self.largest = 0.0
-        """Known after `fit`."""
+        """The largest absolute value, which is known once `fit` has run."""
 
     @property
     def nodes(self) -> int:
@@ -34,10 +34,9 @@ class MatrixFeatures:
     def _chunks(self) -> Iterator[tuple[int, Array]]:
         matrix, step = self.matrix, chunk_rows(self.width)
         plain = ((at, matrix[at : at + step]) for at in range(0, self.nodes, step))
+        chunks = DiskFeatures(matrix.path).scan() if matrix.is_plain_float32 else plain
         with Bar("read features", self.nodes) as bar:
-            for first, chunk in (
-                DiskFeatures(matrix.path).scan() if matrix.is_plain_float32 else plain
-            ):
+            for first, chunk in chunks:
                 yield first, chunk if chunk.dtype == np.float32 else chunk.astype(np.float64)
                 bar.advance(len(chunk))
 
@@ -60,13 +59,8 @@ class MatrixFeatures:
         return {**self.encoder(), **moments.scaler(scale)}
 
     def encoder(self) -> Encoder:
-        found: Encoder = {
-            "kind": "matrix",
-            "columns": [],
-            "width": self.width,
-            "center": None,
-            "scale": None,
-        }
+        found: Encoder = {"kind": "matrix", "columns": [], "width": self.width}
+        found["center"] = found["scale"] = None
         names = self.matrix.names if isinstance(self.matrix, KeyedFeatures) else None
         return found | {"names": names} if names else found
 

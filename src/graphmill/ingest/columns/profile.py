@@ -1,4 +1,4 @@
-"""Finding out what each column holds, and fitting encoders to it.
+"""Infers what each column of a table holds, and fits encoders to it.
 
 A column of scalars is taken for numbers until its cells show otherwise, wherever in the file that is.
 """
@@ -26,11 +26,13 @@ ANOTHER_ID = "large, distinct integers, like an id"
 
 
 class Profile:
+    """Collects column statistics. Add every row, and `begin_again` for as long as `misread` is true."""
+
     def __init__(
-        self, table: TableFile, sample: list[pl.Series], scale: bool | None, asked: bool
+        self, table: TableFile, sample: list[pl.Series], scale: bool | None, requested: bool
     ) -> None:
-        """`sample` has the columns that may be features. If the user `asked` for them, none is dropped."""
-        self._table, self._scale, self._asked = table, scale, asked
+        """`sample` has the candidate features. If the user `requested` them, none is dropped."""
+        self._table, self._scale, self._requested = table, scale, requested
         self.left_out: dict[str, str] = {}
         self.notes: list[str] = []
         self._kinds: dict[str, str] = {}
@@ -47,7 +49,7 @@ class Profile:
             if not self.misread(final=False):
                 break
         numbers = [each for each in sample if self._kinds.get(each.name) == "number"]
-        if ids := [] if asked else id_like(numbers, table):
+        if ids := [] if requested else id_like(numbers, table):
             self.left_out |= dict.fromkeys(ids, ANOTHER_ID)
             self._kinds = {name: kind for name, kind in self._kinds.items() if name not in ids}
             self.notes.append(
@@ -89,7 +91,7 @@ class Profile:
         self._vectors = {name: Moments(self._widths[name]) for name in self._of_kind("vector")}
         texts = self._of_kind("text")
         room = max(MIB // 16, COUNTING_BYTES // max(1, len(texts)))
-        self._texts = {name: ValueCounts(room, self._asked) for name in texts}
+        self._texts = {name: ValueCounts(room, self._requested) for name in texts}
 
     def add(self, first: int, frame: pl.DataFrame) -> None:
         self._rows += len(frame)
@@ -97,13 +99,13 @@ class Profile:
         if self._scalars:
             self._add_scalars(first, columns)
         for name in self._of_kind("empty list"):
-            self._take_for("vector", columns[name])
+            self._reclassify("vector", columns[name])
         for name, moments in self._vectors.items():
             moments.add(as_vectors(columns[name], self._widths[name], self._table, first))
         for name, counts in self._texts.items():
             counts.add(columns[name], self._table)
 
-    def _take_for(self, kind: str, column: pl.Series) -> None:
+    def _reclassify(self, kind: str, column: pl.Series) -> None:
         if column.name not in self._new_kinds and (kind != "vector" or vector_width(column)):
             self._new_kinds[column.name] = kind
             self._widths[column.name] = vector_width(column) if kind == "vector" else 1
@@ -115,7 +117,7 @@ class Profile:
             if self._kinds[name] == "number" and not self._moments.counts[self._places[name]]:
                 kind = kind_of_cells(columns[name])
                 if kind != "number":
-                    self._take_for(kind, columns[name])
+                    self._reclassify(kind, columns[name])
             self._words.setdefault(name, StrayWords()).add(found["text"], found["row"] + first)
             counts = dict(found["text"].value_counts().iter_rows())
             if name not in self._dates and are_codes(counts, values[:, self._places[name]]):
@@ -139,14 +141,14 @@ class Profile:
             if name in self._new_kinds or (varied and words.stand_for_nothing):
                 continue
             is_code = name in self._coded and words.count > SLIPS
-            if varied and numbers > 9 * words.count and not (self._asked or is_code):
+            if varied and numbers > 9 * words.count and not (self._requested or is_code):
                 if final:
                     row, text = words.first_odd
                     expected = "a date" if name in self._dates else "a number"
                     raise refuse_cell(self._table, row, 0, pl.Series(name, [text]), expected)
             elif final or not words.usually_mean_nothing:
                 self._new_kinds[name] = "text"
-                if varied and numbers > words.count and not self._asked:
+                if varied and numbers > words.count and not self._requested:
                     self.notes.append(
                         f"Column {quoted(name)} is read as text, though most of its cells are numbers "
                         f"or dates, because others hold the likes of {quoted(words.first_odd[1])}."
@@ -192,7 +194,7 @@ class Profile:
         self.left_out |= dict.fromkeys(self._of_kind("empty list"), "empty")
         found = self._numbers()
         for name, moments in self._vectors.items():
-            missing = [0] * bool(moments.counts[0] < self._rows)
+            missing = [0] if moments.counts[0] < self._rows else []
             shape: Encoder = {"kind": "vector", "columns": [name], "width": self._widths[name]}
             found.append({**shape, "missing": missing, **moments.scaler(self._scale)})
         for name in self._of_kind("text"):

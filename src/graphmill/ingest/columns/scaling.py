@@ -1,4 +1,4 @@
-"""Bringing numbers to one scale, unless they are on one already. NaN is no value."""
+"""Standardizes numeric columns, unless they are on one scale already. NaN means no value."""
 
 import numpy as np
 
@@ -17,27 +17,29 @@ def accumulate(start: int, stop: int, rows: Array, origins: Array, sums: Array) 
 
     Its rows: values, nonzero ones, those not 0 or 1, two powers about `origin`, the largest.
     """
-    own, origin = sums[:, start:stop].copy(), origins[start:stop]
-    values, nonzero, other = own[0], own[1], own[2]
-    first, second, largest = own[3], own[4], own[5]
+    local, origin = sums[:, start:stop].copy(), origins[start:stop]
+    values, nonzero, other = local[0], local[1], local[2]
+    first, second, largest = local[3], local[4], local[5]
     for i in range(len(rows)):
         row = rows[i][start:stop]
         for j in range(len(row)):
             known = row[j] == row[j]
-            x = np.float64(row[j]) if known else 0.0
-            gap = x - origin[j] if known else 0.0
+            value = np.float64(row[j]) if known else 0.0
+            gap = value - origin[j] if known else 0.0
             values[j] += known
-            nonzero[j] += x != 0
-            other[j] += (x != 0) & (x != 1)
+            nonzero[j] += value != 0
+            other[j] += (value != 0) & (value != 1)
             first[j] += gap
             second[j] += gap * gap
-            largest[j] = max(largest[j], abs(x))
-    for i in range(len(own)):
+            largest[j] = max(largest[j], abs(value))
+    for i in range(len(local)):
         for j in range(start, stop):
-            sums[i, j] = own[i, j - start]
+            sums[i, j] = local[i, j - start]
 
 
 class Moments:
+    """Running counts, means and variances of some columns, from which a scaler is fitted."""
+
     def __init__(self, width: int) -> None:
         self.rows, self._origin, self._sums = 0, np.zeros(width), np.zeros((6, width))
 

@@ -1,4 +1,4 @@
-"""Words among a column's numbers or dates: placeholders for no value, slips, or signs of text."""
+"""Counts the words among a column's numbers or dates, to tell placeholders from typos and text."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""Features for nodes that have none: their degrees, and where they lie in the graph.
+"""Derives features for nodes that have none, from their degrees and where they lie in the graph.
 
 Each node starts with random signs, from the hash of its id. Averaged over neighbors a few times, they
 come to be alike within a community (Chen et al., FastRP, 2019), and change little as the graph grows.
@@ -48,7 +48,8 @@ def structure_rows(
     def starts() -> Iterator[Rows]:
         done = 0
         for names in ids:
-            degrees, done = graph.degrees(nodes[done : done + len(names)]), done + len(names)
+            degrees = graph.degrees(nodes[done : done + len(names)])
+            done += len(names)
             yield first_rows(sign_hashes(names), degrees)
 
     hops = spill_columns(starts(), graph.nodes, [0, SIGNS + 1], np.float32, scratch)

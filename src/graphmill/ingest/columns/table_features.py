@@ -1,4 +1,4 @@
-"""A node table's features: fitting encoders unless a model brings its own, and writing what they give."""
+"""Encodes a node table's features, with a trained model's encoders or with newly fitted ones."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -22,18 +22,16 @@ SAMPLE_ROWS = 1024
 Batches = Callable[[list[str]], Iterator[tuple[int, pl.DataFrame]]]
 
 
-def in_this_form(given: list[Encoder], own: list[Encoder]) -> list[Encoder] | None:
+def in_this_form(trained: list[Encoder], fitted: list[Encoder]) -> list[Encoder] | None:
     """Adapt a model's one block of numbers to data that has them as columns, a vector or a matrix."""
-    if (
-        not (is_one_block(given) and is_one_block(own))
-        or given[0]["kind"] == own[0]["kind"] == "numbers"
-    ):
+    are_blocks = is_one_block(trained) and is_one_block(fitted)
+    if not are_blocks or trained[0]["kind"] == fitted[0]["kind"] == "numbers":
         return None
-    return [own[0] | {"center": given[0]["center"], "scale": given[0]["scale"]}]
+    return [fitted[0] | {"center": trained[0]["center"], "scale": trained[0]["scale"]}]
 
 
 def spell_as_trained(table: TableFile, encoders: list[Encoder]) -> None:
-    """What the table itself shows, or a flag says, comes before what training found."""
+    """Default to the training data's date order and decimal mark, where the table shows none."""
     for each in (each for each in encoders if each["kind"] == "numbers"):
         table.usual_day_first = each.get("day_first")
         table.decimal_mark = table.decimal_mark or each.get("decimal_mark")
@@ -41,17 +39,19 @@ def spell_as_trained(table: TableFile, encoders: list[Encoder]) -> None:
 
 def renamed(encoder: Encoder, table: TableFile, remedy: str) -> Encoder:
     """Return a model's encoder, with its columns spelled as this table spells them."""
-    own = {name: table.require(name, remedy) for name in encoder["columns"]}
-    found = encoder | {"columns": list(own.values())}
+    names = {name: table.require(name, remedy) for name in encoder["columns"]}
+    found = encoder | {"columns": list(names.values())}
     if "dates" in encoder:
-        found["dates"] = [own[name] for name in encoder["dates"]]
+        found["dates"] = [names[name] for name in encoder["dates"]]
     if "blanks" in encoder:
-        found["blanks"] = {own.get(name, name): each for name, each in encoder["blanks"].items()}
+        found["blanks"] = {
+            names.get(name, name): words for name, words in encoder["blanks"].items()
+        }
     return found
 
 
 class TableFeatures:
-    """`encoders` is a guess from the first rows, until `settle` has been given them all."""
+    """Its `encoders` are a guess from the first rows, until `settle` has been given all rows."""
 
     def __init__(
         self,
@@ -62,8 +62,8 @@ class TableFeatures:
     ) -> None:
         """`sample` has the first rows of each column that may be a feature."""
         self._table, self.matrix, self._options = table, matrix, source.options
-        self._given, self._candidates = source.encoders, [each.name for each in sample]
-        self._piece_gaps = defaultdict[int, Gaps](Gaps)
+        self._candidates = [each.name for each in sample]
+        self._gaps_by_piece = defaultdict[int, Gaps](Gaps)
         """These are listed by the first row of each piece of the table."""
         self._profile: Profile | None = None
         given = source.encoders or []
@@ -71,8 +71,8 @@ class TableFeatures:
         lacking = [name for name in columns_of(given) if not table.find(name)]
         has_matrix = any(each["kind"] == "matrix" for each in given)
         if not given or lacking or has_matrix != bool(matrix):
-            asked = bool(self._options.feature_columns)
-            self._profile = Profile(table, sample, self._options.scale, asked)
+            requested = bool(self._options.feature_columns)
+            self._profile = Profile(table, sample, self._options.scale, requested)
             self.encoders = self._profile.encoders() + ([matrix.encoder()] if matrix else [])
             self._profile.begin_again()
         if given:
@@ -93,12 +93,10 @@ class TableFeatures:
     @property
     def likely_settled(self) -> bool:
         """Return whether to write features while the table is first read."""
-        plain = (
-            each["kind"] in ("numbers", "vector") and not each["scale"] for each in self.encoders
-        )
-        return (
-            not self.matrix and self.encoders != [STRUCTURE] and (not self._profile or all(plain))
-        )
+        if self.matrix or self.encoders == [STRUCTURE]:
+            return False
+        plain = (one["kind"] in ("numbers", "vector") and not one["scale"] for one in self.encoders)
+        return not self._profile or all(plain)
 
     def observe(self, first: int, frame: pl.DataFrame) -> bool:
         """Take a batch of rows, and return whether the guessed encoders can still be right."""
@@ -107,6 +105,7 @@ class TableFeatures:
         return not self._profile or self._profile.clean
 
     def settle(self, batches: Batches) -> None:
+        """Fit the final encoders, reading the table again for as long as a column was misread."""
         while self._profile and self._profile.misread(final=True):
             self._profile.begin_again()
             for first, frame in batches(self.columns):
@@ -123,7 +122,7 @@ class TableFeatures:
         self.encoders = self._profile.encoders() + matrix or [STRUCTURE]
 
     def encoded(self, first: int, frame: pl.DataFrame, beside: list[Rows] | None = None) -> Rows:
-        gaps = self._piece_gaps[self._table.piece_start(first)]
+        gaps = self._gaps_by_piece[self._table.piece_start(first)]
         pieces = encode(self.encoders, frame, self._table, first, gaps) + (beside or [])
         return pieces[0] if len(pieces) == 1 else np.hstack(pieces)
 
@@ -131,26 +130,30 @@ class TableFeatures:
         with_matrix = self.matrix and self.encoders[-1]["kind"] == "matrix"
         chunks = self.matrix.rows(self.encoders[-1]) if self.matrix and with_matrix else iter(())
         held = list[Rows]()
-        self._piece_gaps.clear()
+        self._gaps_by_piece.clear()
         for first, frame in batches(columns_of(self.encoders)):
             while with_matrix and sum(map(len, held)) < len(frame):
                 held.append(next(chunks).copy())
-            beside, held = (
-                ([each] for each in np.split(np.vstack(held), [len(frame)])) if held else ([], [])
-            )
+            beside = []
+            if held:
+                taken, rest = np.split(np.vstack(held), [len(frame)])
+                beside, held = [taken], [rest]
             yield self.encoded(first, frame, beside)
 
     @property
     def _gaps(self) -> Gaps:
         total = Gaps()
-        for each in self._piece_gaps.values():
+        for each in self._gaps_by_piece.values():
             total.empty.update(each.empty)
             total.unseen.update(each.unseen)
         return total
 
     def gap_facts(self) -> list[GapFacts]:
-        found = ((first, +each.empty, +each.unseen) for first, each in self._piece_gaps.items())
-        return [{"first": x, "empty": dict(y), "unseen": dict(z)} for x, y, z in found if y or z]
+        return [
+            {"first": first, "empty": dict(+gaps.empty), "unseen": dict(+gaps.unseen)}
+            for first, gaps in self._gaps_by_piece.items()
+            if +gaps.empty or +gaps.unseen
+        ]
 
     def keep_gaps(self, earlier: list[GapFacts], known: list[range]) -> None:
         """Count the gaps of an earlier reading that lie in the `known` rows, which are not read again."""
@@ -158,8 +161,8 @@ class TableFeatures:
         stops = sorted(rows.stop for rows in known)
         for each in earlier:
             if (at := bisect_right(starts, each["first"]) - 1) >= 0 and each["first"] < stops[at]:
-                self._piece_gaps[starts[at]].empty.update(each["empty"])
-                self._piece_gaps[starts[at]].unseen.update(each["unseen"])
+                self._gaps_by_piece[starts[at]].empty.update(each["empty"])
+                self._gaps_by_piece[starts[at]].unseen.update(each["unseen"])
 
     def notes(self, rows: int) -> list[str]:
         if self._profile:
@@ -181,28 +184,20 @@ class TableFeatures:
             name: f"left out: {self.left_out.get(name, 'the model does not use it')}"
             for name in self._candidates
         }
-        for each in self.encoders:
-            names = each["columns"]
-            if each["kind"] == "category":
-                of = f" commonest of {each['of']:,}" * (each["of"] > each["width"])
-                found[names[0]] = f"category, {each['width']:,}{of} values"
+        for encoder in self.encoders:
+            names = encoder["columns"]
+            if encoder["kind"] == "category":
+                of = f" commonest of {encoder['of']:,}" if encoder["of"] > encoder["width"] else ""
+                found[names[0]] = f"category, {encoder['width']:,}{of} values"
                 continue
-            dates, missing = set(each.get("dates", ())), set(each.get("missing", ()))
+            dates, missing = set(encoder.get("dates", ())), set(encoder.get("missing", ()))
+            is_vector = encoder["kind"] == "vector"
+            center, scale = encoder.get("center"), encoder.get("scale")
             for i, name in enumerate(names):
-                kind = (
-                    f"vector of {each['width']:,}"
-                    if each["kind"] == "vector"
-                    else "date"
-                    if name in dates
-                    else "number"
-                )
-                center, scale = each["center"], each["scale"]
-                changed = (
-                    center
-                    and scale
-                    and (each["kind"] == "vector" or (center[i], scale[i]) != (0, 1))
-                )
-                found[name] = (
-                    kind + ", scaled" * bool(changed) + ", with empty cells" * (i in missing)
-                )
+                kind = "date" if name in dates else "number"
+                found[name] = f"vector of {encoder['width']:,}" if is_vector else kind
+                if center and scale and (is_vector or (center[i], scale[i]) != (0, 1)):
+                    found[name] += ", scaled"
+                if i in missing:
+                    found[name] += ", with empty cells"
         return found

@@ -1,4 +1,4 @@
-"""From users' names to row numbers, in 17 bytes a name however long the names are.
+"""Looks up row numbers by users' names, in 17 bytes a name however long the names are.
 
 Only a 64-bit hash of each name is kept. The names are checked to have distinct hashes, so a known
 name always finds its row; an unknown one is mistaken with probability (names / 2^64).

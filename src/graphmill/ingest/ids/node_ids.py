@@ -1,6 +1,6 @@
-"""The nodes' ids, kept so that results carry them."""
+"""Writes the nodes' ids to the `ids` artifact, and reads them back so that results carry them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
@@ -44,7 +44,7 @@ def stored_names(path: Path) -> Iterator[pl.Series]:
         yield pl.Series(batch.column(0))
 
 
-def _name_at(batches: Iterator[pl.Series], row: int) -> str:
+def name_at(batches: Iterator[pl.Series], row: int) -> str:
     for names in batches:
         if row < len(names):
             break
@@ -54,7 +54,7 @@ def _name_at(batches: Iterator[pl.Series], row: int) -> str:
 
 def all_names(folder: Path, facts: IdFacts) -> Iterator[pl.Series]:
     """Return a dataset's ids as text, in batches."""
-    more = [folder / MORE_IDS] * (folder / MORE_IDS).exists()
+    more = [folder / MORE_IDS] if (folder / MORE_IDS).exists() else []
     if (folder / IDS).exists():
         yield from stored_names(folder / IDS)
     else:
@@ -69,10 +69,8 @@ class NameReader:
     """Gives a dataset's ids as text, so many at a time."""
 
     def __init__(self, ids: Ids) -> None:
-        self._batches, self._held = (
-            ahead(all_names(ids.path, ids.facts)),
-            pl.Series(dtype=pl.String),
-        )
+        self._batches = ahead(all_names(ids.path, ids.facts))
+        self._held = pl.Series(dtype=pl.String)
 
     def take(self, count: int) -> pl.Series:
         while len(self._held) < count:
@@ -82,13 +80,17 @@ class NameReader:
 
 
 class RenumberedError(Exception):
-    """A table cannot go on from its earlier reading, with the rows under the numbers that they had."""
+    """The earlier reading of a table cannot be continued, so the table must be read from its start."""
+
+
+def index_distinct(size: int, batches: Callable[[], Iterator[pl.Series]]) -> NameIndex:
+    """Index names that are known to differ, under the first seed at which their hashes do too."""
+    indexes = (NameIndex(size, seed) for seed in count())
+    return next(index for index in indexes if not any(map(index.add, batches())))
 
 
 def index_of(ids: Ids) -> NameIndex:
-    """Build the index of a dataset's ids, which are known to differ."""
-    indexes = (NameIndex(ids.facts["nodes"], seed) for seed in count())
-    return next(each for each in indexes if not any(map(each.add, all_names(ids.path, ids.facts))))
+    return index_distinct(ids.facts["nodes"], lambda: all_names(ids.path, ids.facts))
 
 
 class _EarlyIndex:
@@ -131,7 +133,8 @@ class IdWriter:
         """Pass over the next of the earlier ids, and return them."""
         assert self._early
         self.count += count
-        self._early.add(names := self._old.take(count))
+        names = self._old.take(count)
+        self._early.add(names)
         return names
 
     def add(self, column: pl.Series) -> pl.Series:
@@ -146,9 +149,8 @@ class IdWriter:
                 f"{self._table.place(self.count + row)}: the id {quoted(names[row])} is longer than "
                 f"{LONGEST_ID:,} bytes, the limit. Is a quote left open?"
             )
-        self._integers &= (column.dtype.is_numeric() or not self._table.typed) and are_integers(
-            names
-        )
+        may_be_numbers = column.dtype.is_numeric() or not self._table.typed
+        self._integers &= may_be_numbers and are_integers(names)
         self._row_numbers &= self._integers and np.array_equal(
             names.cast(pl.Int64), np.arange(self.count, self.count + len(names))
         )
@@ -186,7 +188,7 @@ class IdWriter:
         index, stored = NameIndex(self.count, seed), (self._draft.path, self.facts)
         for names in ahead(all_names(*stored)):
             if clash := index.add(names):
-                first, second = (_name_at(all_names(*stored), row) for row in clash)
+                first, second = (name_at(all_names(*stored), row) for row in clash)
                 if composed(pl.Series([first, second])).n_unique() > 1:
                     return None
                 earlier = self._table.place(clash[0]).rpartition(", ")[2]

@@ -1,4 +1,4 @@
-"""Numbering names as they first appear, in 20 to 30 bytes a name however long they are.
+"""Numbers names as they first appear, in 20 to 30 bytes a name however long they are.
 
 A name is known by 96 bits of hash. Among a billion names, two are confused with probability 10^-11.
 """
@@ -38,10 +38,8 @@ class Numbering:
             raise InputError(f"There are too many {self._what}. The most is 2^31 - 1.")
         if names > FULLEST * len(self._table.slots):
             size = int(GROWTH * names / FULLEST)
-            self._budget.require(
-                SLOT_BYTES * (size + len(self._table.slots)),
-                f"the first {self.count:,} {self._what}",
-            )
+            needed = SLOT_BYTES * (size + len(self._table.slots))
+            self._budget.require(needed, f"the first {self.count:,} {self._what}")
             self._table.resize(size)
 
     def add(self, *columns: pl.Series) -> tuple[NodeIds, Array]:
@@ -53,13 +51,12 @@ class Numbering:
         keys = np.empty(firsts.size, "u8, u4")  # the second hash keeps its lower half
         keys["f0"], keys["f1"] = firsts.ravel(), seconds.ravel()
         words = keys.view(np.uint32).reshape(-1, 3)
-        numbers, before, self.count = self._table.number(words), self.count, self._table.count
+        numbers = self._table.number(words)
+        before, self.count = self.count, self._table.count
         if self.count > before:
             # A new name is one whose number is above all before it.
-            rows, sides = np.divmod(
-                np.flatnonzero(np.diff(np.maximum.accumulate(np.append(before - 1, numbers)))),
-                len(columns),
-            )
+            highest = np.maximum.accumulate(np.append(before - 1, numbers))
+            rows, sides = np.divmod(np.flatnonzero(np.diff(highest)), len(columns))
             new = pl.concat(columns).gather(sides * len(firsts) + rows)
             self.integers = self.integers and are_integers(new)
             self._unwritten.append(pl.Series(new.to_arrow()))  # a copy, which lets the batch go

@@ -1,4 +1,4 @@
-"""What a table's cells mean as ids. Every reader takes its ids from here, so that they all agree."""
+"""Reads a table's cells as ids. Every reader takes its ids from here, so that they all agree."""
 
 from collections.abc import Sequence
 

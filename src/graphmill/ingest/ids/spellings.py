@@ -1,4 +1,4 @@
-"""Finding the ids that match no known id as they are written, but do under another spelling.
+"""Finds the ids that match no known id as they are written, but do under another spelling.
 
 An exact match always comes first. The rest are compared in a loose form, which has neither letter
 case, nor leading zeros, nor the marks that a spreadsheet adds to a number.
@@ -133,10 +133,10 @@ NONE_RESPELLED = Respelled(np.empty(0, np.uint64), np.empty(0, np.int32))
 
 
 class Spellings:
-    """The known ids in their loose form, in 12 bytes each. They are read only once an id is unmatched."""
+    """Indexes the known ids by loose form, in 12 bytes each, but only once an id is unmatched."""
 
     def __init__(self, known: Callable[[], Iterable[Batch]], table: str) -> None:
-        """`known` yields the ids in the order of their rows, and `table` names their home in messages."""
+        """`known` yields the ids in the order of their rows, and `table` names their file in messages."""
         self._known, self._table = known, table
 
     @cached_property
@@ -192,9 +192,10 @@ class Spellings:
         """
         pieces, cells, distinct, alike = list[tuple[Array, NodeIds]](), 0, 0, 0
         example: tuple[list[str], int] | None = None
-        doubtful: list[str] | None = None
+        ambiguous: list[str] | None = None
         for batch in unmatched:
-            frame = pl.DataFrame({str(i): x for i, x in enumerate(_columns(batch))}).drop_nulls()
+            parts = {str(i): column for i, column in enumerate(_columns(batch))}
+            frame = pl.DataFrame(parts).drop_nulls()
             if frame.is_empty():
                 continue
             *columns, counts = frame.group_by(frame.columns, maintain_order=True).len()
@@ -203,7 +204,7 @@ class Spellings:
             found = self.rows(columns)
             distinct, alike = distinct + len(found), alike + int((found != UNKNOWN).sum())
             for at in np.flatnonzero(found == SEVERAL)[:1].tolist():
-                doubtful = doubtful or [each[at] for each in columns]
+                ambiguous = ambiguous or [each[at] for each in columns]
             if len(joined := np.flatnonzero(found >= 0)):
                 columns = [each.gather(joined) for each in columns]
                 example = example or ([each[0] for each in columns], int(found[joined[0]]))
@@ -213,8 +214,8 @@ class Spellings:
                 cells += int(counts.gather(joined).sum())
         if not alike or self._is_chance(alike, distinct):
             return NONE_RESPELLED
-        if doubtful:
-            raise self._refusal(doubtful, where)
+        if ambiguous:
+            raise self._refusal(ambiguous, where)
         assert example
         given, known = example[0], self._known_at(example[1])
         hashes, rows = _merged(pieces)

@@ -1,1 +1,1 @@
-"""Turning cells into classes, tags or amounts."""
+"""These modules read a node table's labels as classes, tags or amounts, and write the split."""

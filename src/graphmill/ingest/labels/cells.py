@@ -1,4 +1,4 @@
-"""One column of labels, from a table or an array, as names, as amounts or as lists of tags."""
+"""Parses one column of labels, from a table or an array, as names, amounts or lists of tags."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from graphmill.tables.table_file import TableFile, quoted
 _TAG = r"[^,;|\[\]{}'\"\s]([^,;|\[\]{}'\"]*[^,;|\[\]{}'\"\s])?"
 
 
-class Cells(NamedTuple):
+class LabelCells(NamedTuple):
     names: pl.Series
     """Each label as text, or null for none."""
     amounts: Array | None = None
@@ -38,37 +38,37 @@ def without(column: pl.Series, mask: Array) -> pl.Series:
     return pl.select(pl.when(pl.Series(~mask)).then(column).alias(column.name)).to_series()
 
 
-def from_array(y: ArrayFile, values: Array, task: str | None, no_label: NoLabel) -> Cells:
+def from_array(y: ArrayFile, values: Array, task: str | None, no_label: NoLabel) -> LabelCells:
     """Read some of `y`'s values. A negative number is no class, though it may be an amount."""
     text = values.dtype.kind in "Ub"
     if task == "multilabel" or (text and task == "regression"):
         raise wrong_shape(y, f"numbers that suit --task {task}")
     names = pl.Series(values.astype(values.dtype.newbyteorder("="))).cast(pl.String)
     if text:
-        return Cells(no_label.blank_names(names.set(names == "", None)))
+        return LabelCells(no_label.blank_names(names.set(names == "", None)))
     amounts = no_label.blank_numbers(np.where(np.isfinite(values), values, np.nan))
-    return Cells(without(names, ~(amounts >= 0)), amounts)
+    return LabelCells(without(names, ~(amounts >= 0)), amounts)
 
 
 def from_column(
     column: pl.Series, task: str | None, no_label: NoLabel, table: TableFile, first: int
-) -> Cells:
+) -> LabelCells:
     """Read a column of text or of single numbers. `first` is the number of its first row."""
     names = no_label.blank_names(column if column.dtype == pl.String else as_names(column, table))
     if task == "classification" or (task is None and _has_words(names.head(256), no_label)):
-        return Cells(names)
+        return LabelCells(names)
     numbers = as_numbers(without(column, names.is_null().to_numpy()).to_frame(), table, first)[0]
     rows = np.flatnonzero(np.isnan(numbers[:, 0]) & names.is_not_null().to_numpy())
     if (stray := first_true(as_text(no_label.blank_words(names[rows])).is_not_null())) is None:
         amounts = no_label.blank_numbers(numbers[:, 0])
-        return Cells(without(names, np.isnan(amounts) & ~np.isnan(numbers[:, 0])), amounts)
+        return LabelCells(without(names, np.isnan(amounts) & ~np.isnan(numbers[:, 0])), amounts)
     if task == "regression":
         raise InputError(
             f"{table.place(first + int(rows[stray]))}: column {quoted(column.name)} is "
             f"{quoted(names[int(rows[stray])])}, which is not a finite number.\n"
             "Mend the cell, leave it empty, or pass --no-label if it means no label."
         )
-    return Cells(names)
+    return LabelCells(names)
 
 
 def _has_words(names: pl.Series, no_label: NoLabel) -> bool:

@@ -1,4 +1,4 @@
-"""Labels that are rows of 0 and 1: one-hot classes, or a flag for each of several labels."""
+"""Reads labels that are rows of 0 and 1: one-hot classes, or a flag for each of several labels."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -45,7 +45,7 @@ class FlagRows:
         self.columns: list[str] | None = None
         """The flags' names, if each has a column of its own."""
         self.unknown = 0
-        self._looking, self._fixed, self._text = task != "regression", False, False
+        self._may_be_flags, self._is_fixed_width, self._text = task != "regression", False, False
         self._nodes, self._hot = list[NodeIds](), list[Array]()
         self._widths, self._first_rows = Counter[int](), dict[int, int]()
         """How many rows have each number of flags, and the first. Width -1 is a row of something else."""
@@ -74,11 +74,12 @@ class FlagRows:
         if self._first_with_several < 0 and (several := labelled & (ones > 1)).any():
             self._first_with_several = first + int(several.argmax())
         # Ordinary labels show themselves at once, and then cost nothing more here.
-        self._looking = set(self._widths) != {-1}
+        self._may_be_flags = set(self._widths) != {-1}
         return widths
 
     def _add_matrix(self, first: int, flags: Array) -> Array:
-        self._fixed, (rows, places) = True, np.nonzero(flags)
+        self._is_fixed_width = True
+        rows, places = np.nonzero(flags)
         widths = np.full(len(flags), flags.shape[1])
         return self._add(first, widths, rows, places, flags[rows, places])
 
@@ -94,7 +95,8 @@ class FlagRows:
             piece = slice(first, min(first + step, rows.stop))
             starts = range(0, y.shape[1], STRIP_COLUMNS)
             numbers = np.hstack([y[piece, at : at + STRIP_COLUMNS] for at in starts])
-            if ((flags := _as_flags(self.no_label.blank_numbers(numbers))) == NOT_A_FLAG).any():
+            flags = _as_flags(self.no_label.blank_numbers(numbers))
+            if (flags == NOT_A_FLAG).any():
                 row, column = np.argwhere(flags == NOT_A_FLAG)[0]
                 raise InputError(
                     f"{y.path}, row {first + row}, column {column}: {numbers[row, column]} is neither "
@@ -103,7 +105,7 @@ class FlagRows:
             widths.append(self._add_matrix(first, flags))
         return np.concatenate(widths) > 0
 
-    def _strip(self, frame: pl.DataFrame, table: TableFile, first: int) -> Array:
+    def _flags_in(self, frame: pl.DataFrame, table: TableFile, first: int) -> Array:
         numbers, strays = as_numbers(frame, table, first)
         if strays:
             texts = (self.no_label.blank_names(as_names(frame[name], table)) for name in strays)
@@ -122,7 +124,7 @@ class FlagRows:
             raise InputError(f"{table.path}: {rule}. For amounts, name one with --label-column.")
         flags = np.empty(frame.shape, np.int8)
         for at in range(0, frame.width, step):
-            flags[:, at : at + step] = self._strip(frame[:, at : at + step], table, first)
+            flags[:, at : at + step] = self._flags_in(frame[:, at : at + step], table, first)
         if flags.max() == NOT_A_FLAG:
             row, column = divmod(int(flags.argmax()), frame.width)
             raise InputError(
@@ -131,11 +133,9 @@ class FlagRows:
                 "unknown, or name one column with --label-column."
             )
         step = max(1, PIECE_CELLS // frame.width)
-        pieces = range(0, len(flags), step)
-        return (
-            np.concatenate([self._add_matrix(first + at, flags[at : at + step]) for at in pieces])
-            > 0
-        )
+        starts = range(0, len(flags), step)
+        widths = [self._add_matrix(first + at, flags[at : at + step]) for at in starts]
+        return np.concatenate(widths) > 0
 
     def _numbers(self, values: pl.Series) -> Array:
         if values.dtype.is_numeric() or values.dtype == pl.Boolean:
@@ -159,10 +159,11 @@ class FlagRows:
 
     def add_column(self, first: int, column: pl.Series) -> Array:
         """Take a piece of one column of lists or of text. Returns how many flags each cell has."""
-        if not (self._looking and column.dtype in (pl.List, pl.Array, pl.String)):
+        if not (self._may_be_flags and column.dtype in (pl.List, pl.Array, pl.String)):
             return np.zeros(len(column), np.int64)
-        self._fixed, self._text = column.dtype == pl.Array, column.dtype == pl.String
-        lists, others = column.arr.to_list() if self._fixed else column, np.zeros(len(column), bool)
+        self._is_fixed_width, self._text = column.dtype == pl.Array, column.dtype == pl.String
+        lists = column.arr.to_list() if self._is_fixed_width else column
+        others = np.zeros(len(column), bool)
         if self._text:
             lists, others = self._split_text(column)
         lengths = lists.list.len().fill_null(0).to_numpy().astype(np.int64)
@@ -182,7 +183,7 @@ class FlagRows:
             return None
         ((width, _),) = widths.most_common(1)
         if len(self._widths) == 1:
-            return width if width > 1 or self._fixed else None
+            return width if width > 1 or self._is_fixed_width else None
         # A list of three or more flags repeats a value, which a list of tags has no reason to do.
         most = sum(count for each, count in widths.items() if each > 2) > self._widths[-1]
         if max(widths) > LONG_ROW or (most and not (self._text and self._task == "classification")):
@@ -209,10 +210,10 @@ class FlagRows:
         if self._task == "classification" or (one_hot and not self._task):
             by = "its column" if self.columns else f"the position of the 1, from 0 to {width - 1:,}"
             note = f"The labels are one-hot, so a node's class is {by}."
-            note += " To read them as flags, pass --task multilabel." * (not self._task)
-            note += f" A row without a 1 is no label ({nodes_counted(self._empty_rows)})." * bool(
-                self._empty_rows
-            )
+            if not self._task:
+                note += " To read them as flags, pass --task multilabel."
+            if self._empty_rows:
+                note += f" A row without a 1 is no label ({nodes_counted(self._empty_rows)})."
             return "classification", names, [note]
         notes = []
         if self.unknown:

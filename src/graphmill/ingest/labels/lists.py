@@ -1,4 +1,4 @@
-"""Each node's list of tags, kept in a temporary file until the classes and the split are known."""
+"""Keeps each node's list of tags in a temporary file, until the classes and the split are known."""
 
 import os
 import weakref
@@ -20,7 +20,7 @@ HELD_BYTES = 16 * MIB
 
 
 class LabelLists:
-    """Pairs of a node's row and an entry, which is 2c if it has code c, and 2c + 1 if that is unknown."""
+    """Stores (node's row, entry) pairs. The entry for code c is 2c, or 2c + 1 if it is unknown."""
 
     def __init__(self) -> None:
         self._file = SpooledTemporaryFile(HELD_BYTES)  # noqa: SIM115
@@ -55,30 +55,30 @@ class LabelLists:
         return some & ~others
 
     def write(
-        self, nodes: NodeIds, splits: Array, classes: Classes, homes: dict[int, tuple[Draft, str]]
+        self, nodes: NodeIds, splits: Array, classes: Classes, targets: dict[int, tuple[Draft, str]]
     ) -> Array:
         """Write each split's tags as `objectives.tags.Tags` holds them, to its draft and under its name.
 
         Returns (splits, classes.total, 2): how many nodes have each class, and for how many it is unknown.
         """
         span, lengths = 2 * classes.total, np.zeros(len(nodes), np.int32)
-        tally = np.zeros((max(homes) + 1, span), np.int64)
+        tally = np.zeros((max(targets) + 1, span), np.int64)
         with ExitStack() as stack:
             writers = {
                 which: stack.enter_context(
                     RowWriter(draft / labels_file(name), np.int16, buffer_bytes=MIB)
                 )
-                for which, (draft, name) in homes.items()
+                for which, (draft, name) in targets.items()
             }
             for places, entries in self.scan(nodes):
                 numbers = classes.numbers[entries // 2]
                 keys = np.sort((places * span + 2 * numbers + entries % 2)[numbers != NO_LABEL])
                 places, entries = np.divmod(keys[np.diff(keys, prepend=-1) > 0], span)
-                own, kept = splits[places], entries < 2 * len(classes.names)
-                np.add.at(tally, (own, entries), 1)
+                split_of, kept = splits[places], entries < 2 * len(classes.names)
+                np.add.at(tally, (split_of, entries), 1)
                 np.add.at(lengths, places[kept], np.int32(1))
                 for which, writer in writers.items():
-                    writer.append(entries[kept & (own == which)].astype(np.int16))
-        for which, (draft, name) in homes.items():
+                    writer.append(entries[kept & (split_of == which)].astype(np.int16))
+        for which, (draft, name) in targets.items():
             np.save(draft / offsets_file(name), offsets_of(lengths[splits == which]))
         return tally.reshape(len(tally), -1, 2)

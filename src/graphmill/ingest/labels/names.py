@@ -1,4 +1,4 @@
-"""From the labels as a file spells them to the sorted list of a model's classes."""
+"""Turns the labels, as a file spells them, into the sorted list of a model's classes."""
 
 import re
 import unicodedata
@@ -125,7 +125,7 @@ def _spelling_notes(names: list[str], values: list[ClassName], blank: Array) -> 
     if alike := sorted(sorted(found) for found in cases.values() if len(found) > 1):
         notes.append(
             f"Classes that differ only in letter case are kept apart, such as "
-            f"{listed(alike[0], ' and ')} ({len(alike):,} such group{'s' * (len(alike) > 1)}). "
+            f"{listed(alike[0], ' and ')} ({len(alike):,} such group{'s' if len(alike) > 1 else ''}). "
             "If they are the same, spell them alike."
         )
     return notes
@@ -135,9 +135,10 @@ def classes_from(names: list[str], seen: Array, blank: Array) -> Classes:
     """Make classes of the codes' names. `seen` marks the codes of training and validation nodes."""
     seen = seen & ~blank
     values = _as_values(names, seen)
-    own = sorted({values[code] for code in np.flatnonzero(seen)})
-    places = {value: number for number, value in enumerate(own)}
+    learned = sorted({values[code] for code in np.flatnonzero(seen)})
+    places = {value: number for number, value in enumerate(learned)}
     numbers = np.full(len(names) + 1, NO_LABEL, np.int32)
     for code in np.flatnonzero(~blank):
         numbers[code] = places.setdefault(values[code], len(places))
-    return Classes(own, list(places)[len(own) :], numbers, _spelling_notes(names, values, blank))
+    others = list(places)[len(learned) :]
+    return Classes(learned, others, numbers, _spelling_notes(names, values, blank))

@@ -1,4 +1,4 @@
-"""The values that stand for no label: those given with --no-label, and those that look as if they do."""
+"""Blanks the values that mean no label: those given with --no-label, and those that look like it."""
 
 import re
 import unicodedata
@@ -44,7 +44,7 @@ def counted(counts: Mapping[str, int]) -> str:
     """Write values with their counts, the commonest first, as in "'unknown' (72), '?' (3)"."""
     ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
     shown = [f"{quoted(name)} ({count:,})" for name, count in ranked]
-    return ", ".join(shown[:8]) + ", ..." * (len(shown) > 8)
+    return ", ".join(shown[:8]) + (", ..." if len(shown) > 8 else "")
 
 
 class NoLabel:
@@ -95,11 +95,9 @@ class NoLabel:
         if matched:
             notes.append(f"As --no-label says, these values mean no label: {counted(matched)}.")
         if self.guessed:
-            notes.append(
-                f"These values are taken to mean no label: {counted(self.guessed)}."
-                + " To say yourself which values do, pass --no-label."
-                * any(word.lower() not in NOT_A_NUMBER for word in self.guessed)
-            )
+            notes.append(f"These values are taken to mean no label: {counted(self.guessed)}.")
+            if any(word.lower() not in NOT_A_NUMBER for word in self.guessed):
+                notes[-1] += " To say yourself which values do, pass --no-label."
         for text, pieces in self._pieces.items():
             for piece in () if text in matched else filter(None, pieces):
                 if piece not in matched:
@@ -140,4 +138,4 @@ def _kept_note(value: str, count: int, kind: str) -> str:
 
 
 def nodes_counted(count: int) -> str:
-    return f"{count:,} node" + "s" * (count != 1)
+    return f"{count:,} node" + ("s" if count != 1 else "")

@@ -1,4 +1,4 @@
-"""Checking the labels of each kind of task, and writing them split by split."""
+"""Checks the labels of each kind of task, and writes them split by split."""
 
 import json
 from dataclasses import dataclass, field
@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from graphmill.ingest.labels.names import Classes, classes_from
+from graphmill.ingest.labels.names import Classes, ClassName, classes_from
 from graphmill.ingest.labels.no_label import (
     NoLabel,
     nodes_counted,
+    spellings,
     suspect_amount_notes,
     suspect_class_notes,
 )
-from graphmill.ingest.labels.positive_label import positive_class
 from graphmill.ingest.splits.splitter import PROMOTION, TEST, TRAIN, UNUSED, VALID
 from graphmill.objectives.facts import LabelFacts
 from graphmill.objectives.label_files import CLASSES, save_labels
@@ -28,11 +28,41 @@ LEARNED = [TRAIN, VALID, PROMOTION]
 """The splits whose classes are the model's."""
 ENOUGH_TO_TRAIN = 20
 """With fewer training nodes, they may all be alike by accident, as in a first small trial."""
+CLEARLY_RARE = 1 / 3
+"""The class 0, false or no is scored only if it has less than this share of the nodes."""
+_NO_AND_YES = [{"0", "1"}, {"-1", "1"}, {"false", "true"}, {"no", "yes"}]
+_YES = "1", "true", "yes"
+
+
+def positive_class(
+    origin: Path, names: list[ClassName], sizes: Array, given: object | None
+) -> int | None:
+    """Return the class that average precision and ROC AUC score: the `given` one, or one of two.
+
+    `sizes` counts each class's training and validation nodes.
+    """
+    if given is not None:
+        texts = [str(name) for name in names]
+        alike = (number for number, text in enumerate(texts) if text in spellings(given))
+        number = texts.index(str(given)) if str(given) in texts else next(alike, None)
+        if number is None:
+            raise InputError(
+                f"{origin}: --positive-label {quoted(given)} is not a class of the training and "
+                f"validation nodes. Name one of {listed(names)}."
+            )
+        return number
+    if len(names) != 2:
+        return None
+    lower = [str(name).lower() for name in names]
+    if set(lower) in _NO_AND_YES:
+        yes = int(lower[1] in _YES)
+        return 1 - yes if sizes[1 - yes] < CLEARLY_RARE * sizes.sum() else yes
+    return int(sizes[1] <= sizes[0])
 
 
 @dataclass(frozen=True)
-class Reading:
-    """What the labels turned out to be, once the whole file was seen."""
+class LabelSet:
+    """Holds what the labels turned out to be, once the whole file was seen."""
 
     task: str
     known: Array
@@ -65,14 +95,14 @@ class Targets:
     notes: list[str] = field(default_factory=list)
 
     @property
-    def _homes(self) -> dict[int, tuple[Draft, str]]:
+    def _split_files(self) -> dict[int, tuple[Draft, str]]:
         return {
             which: (self.test if which == TEST else self.labels, name)
             for which, name in SPLIT_FILES.items()
         }
 
     def _save(self, targets: Array) -> None:
-        for which, (draft, name) in self._homes.items():
+        for which, (draft, name) in self._split_files.items():
             save_labels(draft, name, targets[self.splits == which])
 
     def _require_variety(
@@ -99,26 +129,25 @@ class Targets:
         if not sizes[TRAIN].any():
             raise InputError(f"{self.origin} has no labels in the training split. {self.remedy}")
         (self.labels / CLASSES).write_text(json.dumps(classes.names))
-        self.facts["classes"] = own = len(classes.names)
+        self.facts["classes"] = learned = len(classes.names)
         totals = dict(zip(classes.names + classes.others, sizes.sum(axis=0).tolist(), strict=True))
         self.notes += classes.notes + suspect_class_notes(totals)
-        if tested := [
-            name for name, size in zip(classes.others, sizes[TEST, own:], strict=True) if size
-        ]:
+        in_test = zip(classes.others, sizes[TEST, learned:], strict=True)
+        if tested := [name for name, size in in_test if size]:
             self.notes.append(
                 f"Classes that only the test split has ({len(tested):,}, in "
-                f"{sizes[TEST, own:].sum():,} of its labels) {outcome}: {listed(tested)}."
+                f"{sizes[TEST, learned:].sum():,} of its labels) {outcome}: {listed(tested)}."
             )
         if unused := [name for name, size in totals.items() if not size]:
             self.notes.append(
                 f"Labels that no node has ({len(unused):,}) are not among the classes: {listed(unused)}."
             )
 
-    def write_amounts(self, reading: Reading) -> int:
-        amounts = reading.values
+    def write_amounts(self, parsed: LabelSet) -> int:
+        amounts = parsed.values
         training, used = amounts[self.splits == TRAIN], amounts[self.splits != UNUSED]
-        varied = (bool(each.min() < each.max()) for each in (training, used))
-        self._require_variety(next(varied), next(varied), f"the label {training[0]:g}")
+        varies = bool(training.min() < training.max()), bool(used.min() < used.max())
+        self._require_variety(*varies, f"the label {training[0]:g}")
         with np.errstate(over="ignore", invalid="ignore"):
             if not np.isfinite(used.std()):  # the squares are too large for 16 or 32 bits
                 amounts, training = amounts.astype(float), training.astype(float)
@@ -133,40 +162,36 @@ class Targets:
         self._save(amounts)
         return 0
 
-    def write_classes(self, reading: Reading) -> int:
-        codes, names, blank = reading.values, reading.names, reading.blank
-        by_code = np.stack(
-            [
-                np.bincount(codes[(self.splits == which) & (codes >= 0)], minlength=len(names))
-                for which in range(max(SPLIT_FILES) + 1)
-            ]
-        )
+    def write_classes(self, parsed: LabelSet) -> int:
+        codes, names, blank = parsed.values, parsed.names, parsed.blank
+        masks = ((self.splits == which) & (codes >= 0) for which in range(max(SPLIT_FILES) + 1))
+        by_code = np.stack([np.bincount(codes[mask], minlength=len(names)) for mask in masks])
         classes = classes_from(names, by_code[LEARNED].sum(axis=0) > 0, blank)
-        sizes, own = np.zeros((len(by_code), classes.total), np.int64), len(classes.names)
+        sizes, learned = np.zeros((len(by_code), classes.total), np.int64), len(classes.names)
         np.add.at(sizes.T, classes.numbers[:-1][~blank], by_code.T[~blank])
         self._describe(classes, sizes, "always count as wrong")
         self._require_variety(
             len(np.flatnonzero(sizes[TRAIN])) > 1,
             len(np.flatnonzero(sizes[list(SPLIT_FILES)].sum(axis=0))) > 1,
             f"one class, {quoted(classes.names[sizes[TRAIN].argmax()])}",
-            reading.cause,
+            parsed.cause,
         )
         number = positive_class(
-            self.origin, classes.names, sizes[LEARNED, :own].sum(axis=0), self.positive
+            self.origin, classes.names, sizes[LEARNED, :learned].sum(axis=0), self.positive
         )
         self.facts |= {
             "largest_share": float(sizes[TRAIN].max() / sizes[TRAIN].sum()),
-            "positive": own - 1 if number is None else number,
+            "positive": learned - 1 if number is None else number,
             "positive_label": None if number is None else classes.names[number],
         }
-        self._save(np.where(classes.numbers < own, classes.numbers, -1)[codes])
+        self._save(np.where(classes.numbers < learned, classes.numbers, -1)[codes])
         return int(np.count_nonzero(sizes.any(axis=0)))
 
-    def write_tags(self, reading: Reading) -> int:
-        nodes, lists, names = self.nodes, reading.values, reading.names
+    def write_tags(self, parsed: LabelSet) -> int:
+        nodes, lists, names = self.nodes, parsed.values, parsed.names
         seen = lists.code_counts(nodes, np.isin(self.splits, LEARNED), len(names)) > 0
-        classes = classes_from(names, seen, reading.blank)
-        tally = lists.write(nodes, self.splits, classes, self._homes)
+        classes = classes_from(names, seen, parsed.blank)
+        tally = lists.write(nodes, self.splits, classes, self._split_files)
         sizes, unknown = tally[..., 0], tally[..., 1]
         if not sizes.any():
             raise InputError(f"{self.origin} has no labels. {self.remedy}")
@@ -178,7 +203,7 @@ class Targets:
             return bool(((having > 0) & (having < known[splits].sum(axis=0))).any())
 
         self._require_variety(
-            varied([TRAIN]), varied(list(SPLIT_FILES)), "the same set of labels", reading.cause
+            varied([TRAIN]), varied(list(SPLIT_FILES)), "the same set of labels", parsed.cause
         )
         return int(np.count_nonzero(sizes.any(axis=0)))
 

@@ -1,4 +1,4 @@
-"""Whether one column of labels holds classes or amounts, when the user has not said."""
+"""Decides whether one column of labels holds classes or amounts, when the user has not said."""
 
 import re
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class LabelColumn:
     codes: Array
     amounts: Array | None
 
-    def _names_the_nodes(self, seen: Array) -> bool:
+    def _is_nearly_unique(self, seen: Array) -> bool:
         """Return whether nearly every node has its own label."""
         different, labels = self.vocabulary.different, len(self.codes)
         if self.vocabulary.overflowed:
@@ -54,27 +54,26 @@ class LabelColumn:
                 if len(np.unique(amounts)) > FEW_VALUES:
                     return "regression"
                 fraction = fractions[0]
-        names, own = self.vocabulary.names, self._names_the_nodes(seen)
-        error = DisplayNamesError if own and self.may_be_names else InputError
+        names, are_unique = self.vocabulary.names, self._is_nearly_unique(seen)
+        error = DisplayNamesError if are_unique and self.may_be_names else InputError
         joined = [name for name in names if _JOINED.search(name)]
         if fraction is not None:
             raise error(
                 f"{origin}: {fraction:g} is not a class. {_AS_CLASSES}, or --task regression."
             )
-        if joined and (not own or len(joined) > len(names) / 2):
+        if joined and (not are_unique or len(joined) > len(names) / 2):
             raise InputError(
                 f"{origin}: {quoted(joined[0])} may be several labels. {_AS_CLASSES}, or --task multilabel."
             )
-        if own and self.vocabulary.overflowed:
+        if are_unique and self.vocabulary.overflowed:
             raise error(
                 f"{origin}: nearly every node has its own label, such as {quoted(names[0])}. That is "
                 f"more than {MOST_CLASSES:,} different labels, the limit for classes. {self.remedy}"
-                + " For amounts, pass --task regression."
-                * (amounts is not None)
+                + (" For amounts, pass --task regression." if amounts is not None else "")
             )
-        if own:
+        if are_unique:
             raise error(
                 f"{origin}: nearly every node has its own label, such as {quoted(names[0])}. "
-                f"{self.remedy} {_AS_CLASSES}{', or --task regression' * (amounts is not None)}."
+                f"{self.remedy} {_AS_CLASSES}{'' if amounts is None else ', or --task regression'}."
             )
         return "classification"

@@ -1,9 +1,9 @@
-"""Labels and the split.
+"""Collects a graph's labels, decides the task and the split, and writes them.
 
 Three artifacts come of them, so that each change repeats as little as it can and so that training
 cannot see a test label: `split` (which nodes train and validate), `labels` (their classes, and the
 list of classes) and `test` (the test nodes and their labels). Half of validation, by the hash of
-the id, is for `promotion`: it has no say in training, and decides promotion.
+the id, is for `promotion`: training never sees it, and it decides whether a version is promoted.
 """
 
 from collections.abc import Callable
@@ -12,13 +12,14 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from graphmill.ingest.columns.cell_values import list_lengths
 from graphmill.ingest.ids.name_index import hash_names
-from graphmill.ingest.labels.cells import Cells, from_array, from_column, from_lists, without
+from graphmill.ingest.labels.cells import LabelCells, from_array, from_column, from_lists, without
 from graphmill.ingest.labels.flags import LONG_ROW, PIECE_CELLS, FlagRows
 from graphmill.ingest.labels.lists import LabelLists
 from graphmill.ingest.labels.names import MOST_CLASSES, Vocabulary, blank_codes
 from graphmill.ingest.labels.no_label import NoLabel, nodes_counted
-from graphmill.ingest.labels.targets import SPLIT_FILES, WRITERS, Reading, Targets
+from graphmill.ingest.labels.targets import SPLIT_FILES, WRITERS, LabelSet, Targets
 from graphmill.ingest.labels.task import LabelColumn, too_many_classes
 from graphmill.ingest.source import NodeSource
 from graphmill.ingest.splits.splitter import TEST, UNUSED, Splitter
@@ -40,7 +41,7 @@ def _pieces(column: pl.Series) -> list[tuple[int, int]]:
     if column.dtype == pl.String:
         sizes = column.str.len_bytes() // 4
     elif column.dtype in (pl.List, pl.Array):
-        sizes = column.list.len() if column.dtype == pl.List else column.arr.len()
+        sizes = list_lengths(column)
     else:
         return [(0, len(column))]
     return cut_by_cost(offsets_of(sizes.fill_null(0).to_numpy()), PIECE_CELLS)
@@ -66,6 +67,7 @@ class LabelWriter:
         self._too_large: tuple[int, float] | None = None
         self._place: Callable[[int], str] = lambda row: f"{origin}, row {row}"
         self._fields: list[list[Array]] = [[] for _ in range(5)]
+        """The batches of the labelled nodes' rows, id hashes, given splits, codes and amounts."""
 
     def add_cells(
         self,
@@ -118,7 +120,7 @@ class LabelWriter:
         self._tags.append(first + rows, 2 * codes)
         return labelled | (widths > 0)
 
-    def _add_single(self, first: int, cells: Cells, flagged: Array) -> Array:
+    def _add_single(self, first: int, cells: LabelCells, flagged: Array) -> Array:
         names, amounts = cells
         self._numeric = self._numeric and amounts is not None
         labelled: Array = flagged | names.is_not_null().to_numpy()
@@ -140,7 +142,7 @@ class LabelWriter:
         for field, values in zip(self._fields, batch, strict=False):
             field.append(values)
 
-    def _read_flags(self, nodes: NodeIds) -> Reading | None:
+    def _read_flags(self, nodes: NodeIds) -> LabelSet | None:
         if not (found := self._flags.reading(self._place)):
             return None
         (task, names, notes), (known, hot) = found, self._flags.among(nodes)
@@ -149,10 +151,10 @@ class LabelWriter:
         self.notes += notes
         names, blank = without_zero_fraction(pl.Series(names)).to_list(), np.zeros(len(names), bool)
         if task == "classification":
-            return Reading(task, hot >= 0, hot, names, blank, self._flags.no_label)
+            return LabelSet(task, hot >= 0, hot, names, blank, self._flags.no_label)
         cause = "An empty flag or -1 means unknown. Write 0 where a node lacks a label."
         cause = cause if self._flags.unknown else ""
-        return Reading(task, known, self._flags.lists, names, blank, self._flags.no_label, cause)
+        return LabelSet(task, known, self._flags.lists, names, blank, self._flags.no_label, cause)
 
     def _blank_codes(self, names: list[str], seen: Array, counts: Array) -> Array:
         """Return a mask of the codes that mean no label, and count them for the notes."""
@@ -163,7 +165,7 @@ class LabelWriter:
         )
         return blank
 
-    def _read_tags(self, nodes: NodeIds, seen: Array) -> Reading:
+    def _read_tags(self, nodes: NodeIds, seen: Array) -> LabelSet:
         if self._task == "classification":
             raise InputError(
                 f"{self._origin}: the labels are lists, and not one-hot ones. Give one class for each "
@@ -173,17 +175,13 @@ class LabelWriter:
         counts = (self._tags.code_counts(nodes, among, len(names)) for among in (seen, everyone))
         blank = self._blank_codes(names, next(counts) > 0, next(counts))
         known = ~self._tags.only_of(nodes, blank) if blank.any() else everyone
-        return Reading("multilabel", known, self._tags, names, blank, self._no_label)
+        return LabelSet("multilabel", known, self._tags, names, blank, self._no_label)
 
-    def _read_single(self, codes: Array, amounts: Array, seen: Array) -> Reading:
+    def _read_single(self, codes: Array, amounts: Array, seen: Array) -> LabelSet:
         may_be_names = self._in_table and not self._options.label_column
+        numbers = amounts if self._numeric else None
         column = LabelColumn(
-            self._origin,
-            self._remedy,
-            may_be_names,
-            self._vocabulary,
-            codes,
-            amounts if self._numeric else None,
+            self._origin, self._remedy, may_be_names, self._vocabulary, codes, numbers
         )
         task, names = self._task or column.task(seen), self._vocabulary.names
         if task == "regression":
@@ -193,7 +191,9 @@ class LabelWriter:
                     f"to learn, since its square overflows. The limit is {LARGEST_AMOUNT:g}. Mend it, "
                     "rescale the labels, or pass --no-label if it means no label."
                 )
-            return Reading(task, ~np.isnan(amounts), amounts, [], np.zeros(0, bool), self._no_label)
+            return LabelSet(
+                task, ~np.isnan(amounts), amounts, [], np.zeros(0, bool), self._no_label
+            )
         if self._vocabulary.overflowed:
             raise too_many_classes(self._origin, self._remedy)
         counts = (
@@ -203,21 +203,25 @@ class LabelWriter:
         cause = (
             f"In an array, a negative number means no label ({nodes_counted(self._negatives)}). "
             "If the classes are -1 and +1, save them as 0 and 1."
-        ) * (self._negatives > 0)
+        )
+        cause = cause if self._negatives else ""
         known = ~np.append(blank, True)[codes]
-        return Reading(task, known, codes, names, blank, self._no_label, cause)
+        return LabelSet(task, known, codes, names, blank, self._no_label, cause)
 
     def notes_on_nodes(self) -> list[str]:
         """Say, once it has finished, how many nodes have no label, and how many no split."""
-        unlabelled = (
-            f"Nodes without a label ({self._unlabelled:,} of {self._rows:,}) only pass on their "
-            "features, and get predictions."
-        )
-        unused = (
-            f"Labelled nodes that are in no split ({self._unused:,}) are neither learned from nor "
-            "scored."
-        )
-        return [unlabelled] * bool(self._unlabelled) + [unused] * bool(self._unused)
+        notes = []
+        if self._unlabelled:
+            notes.append(
+                f"Nodes without a label ({self._unlabelled:,} of {self._rows:,}) only pass on their "
+                "features, and get predictions."
+            )
+        if self._unused:
+            notes.append(
+                f"Labelled nodes that are in no split ({self._unused:,}) are neither learned from nor "
+                "scored."
+            )
+        return notes
 
     def finish(
         self, splitter: Splitter, split: Draft, labels: Draft, test: Draft
@@ -231,43 +235,35 @@ class LabelWriter:
             raise InputError(f"{self._origin} has no labels. {self._remedy}")
         given = given if splitter.by_row is None else splitter.by_row[nodes]
         seen = splitter.first_guess(hashes, given) != TEST
-        reading = self._read_flags(nodes) or (
+        parsed = self._read_flags(nodes) or (
             self._read_tags(nodes, seen)
             if self._several
             else self._read_single(codes, amounts, seen)
         )
         del codes, amounts, seen
-        if not (count := int(reading.known.sum())):
-            raise InputError(
-                " ".join(
-                    [f"{self._origin} has no labels.", *reading.no_label.notes(), self._remedy]
-                )
-            )
+        remedy = " ".join([*parsed.no_label.notes(), self._remedy])
+        if not (count := int(parsed.known.sum())):
+            raise InputError(f"{self._origin} has no labels. {remedy}")
         splits = np.full(len(nodes), UNUSED, np.int8)
-        kept = slice(None) if count == len(nodes) else reading.known  # a slice copies nothing
+        kept = slice(None) if count == len(nodes) else parsed.known  # a slice copies nothing
         splits[kept] = splitter.split(nodes[kept], hashes[kept], given[kept])
-        self.notes += reading.no_label.notes()
+        self.notes += parsed.no_label.notes()
         self._unlabelled, self._unused = self._rows - count, int((splits[kept] == UNUSED).sum())
-        task, positive = self._named or reading.task, self._options.positive_label
-        if positive is not None and reading.task != "classification":
+        task, positive = self._named or parsed.task, self._options.positive_label
+        if positive is not None and parsed.task != "classification":
             raise InputError(
                 f"--positive-label names one of a task's classes, but the labels in {self._origin} are "
                 f"for --task {task}. Leave it out."
             )
         facts: LabelFacts = {"task": task, "classes": 0}
-        remedy = " ".join([*reading.no_label.notes(), self._remedy])
         targets = Targets(
             self._origin, remedy, nodes, splits, positive, labels, test, facts, self.notes
         )
-        total = WRITERS[reading.task](targets, reading)
+        total = WRITERS[parsed.task](targets, parsed)
         for which, name in SPLIT_FILES.items():
-            members = test if which == TEST else split
-            np.save(members / f"{name}_nodes.npy", nodes[splits == which])
-            np.save(members / f"{name}_hashes.npy", hashes[splits == which])
+            draft = test if which == TEST else split
+            np.save(draft / f"{name}_nodes.npy", nodes[splits == which])
+            np.save(draft / f"{name}_hashes.npy", hashes[splits == which])
         train, valid, promotion, tested = (int((splits == which).sum()) for which in SPLIT_FILES)
-        return (
-            {"train": train, "valid": valid, "promotion": promotion},
-            facts,
-            {"test": tested},
-            total,
-        )
+        sizes: SplitFacts = {"train": train, "valid": valid, "promotion": promotion}
+        return sizes, facts, {"test": tested}, total

@@ -1,4 +1,4 @@
-"""A graph as arrays: x, y, edge_index and the split's indices. A node's id is its row."""
+"""Reads a graph from arrays: x, y, edge_index and the split's indices. A node's id is its row."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from graphmill.graph.facts import FeatureFacts
 from graphmill.ingest.columns.encoders import columns_of
 from graphmill.ingest.columns.matrix_features import MatrixFeatures
 from graphmill.ingest.columns.structure_features import ENCODER as STRUCTURE
@@ -36,7 +37,8 @@ STEP = 1 << 19
 
 
 class ArrayReader:
-    buffer_bytes, times = 0, None
+    buffer_bytes = 0
+    times = None
 
     def __init__(self, source: NodeSource, nodes: int | None = None, in_place: bool = True) -> None:
         """`nodes` is needed only with neither features nor labels."""
@@ -47,8 +49,8 @@ class ArrayReader:
         self._x = x = MatrixFeatures(open_matrix(files["x"])) if "x" in files else None
         edges, y = arrays.get("edge_index"), arrays.get("y")
         self.nodes = x.nodes if x else y.shape[0] if y and y.shape else nodes or 0
-        self.buffer_bytes, self._found = x.matrix.held_bytes if x else 0, Description()
-        self.encoders = self._as_given([x.encoder() if x else STRUCTURE])
+        self.buffer_bytes, self._report = x.matrix.held_bytes if x else 0, Description()
+        self.encoders = self._trained_or([x.encoder() if x else STRUCTURE])
         if not 0 < self.nodes <= MOST_NODES:
             raise InputError(
                 f"{next(iter(files.values()))} has {self.nodes:,} rows. The limit is {MOST_NODES:,}."
@@ -65,11 +67,11 @@ class ArrayReader:
             )
         self.splitter = Splitter(files.get("y", Path()), False)
 
-    def _as_given(self, own: list[Encoder]) -> list[Encoder]:
+    def _trained_or(self, fitted: list[Encoder]) -> list[Encoder]:
         given = self._source.encoders
         if not given or given == [STRUCTURE]:
-            return given or own
-        if found := in_this_form(given, own):
+            return given or fitted
+        if found := in_this_form(given, fitted):
             return found
         raise InputError(
             f"{next(iter(self._source.files.values())).parent} holds arrays, which lack the features that "
@@ -91,7 +93,7 @@ class ArrayReader:
         files, first = self._source.split_files, 0
         if files:
             read = SplitFiles(self.nodes, self._rows_of, True, self._source.options)
-            self._found = read.into(self.splitter, files)
+            self._report = read.into(self.splitter, files)
         for names in all_names(ids.path, id_facts) if labels else ():
             span, first = slice(first, first + len(names)), first + len(names)
             assert labels
@@ -101,12 +103,8 @@ class ArrayReader:
         fitted = x.fit(self._source.options.scale)
         (encoder,) = self.encoders = self.encoders if self._source.encoders else [fitted]
         if x.matrix.is_plain_float32 and self._in_place and not encoder["scale"]:
-            return id_facts, {
-                "nodes": self.nodes,
-                "width": x.width,
-                "largest": x.largest,
-                "in_place": True,
-            }
+            facts: FeatureFacts = {"nodes": self.nodes, "width": x.width, "largest": x.largest}
+            return id_facts, facts | {"in_place": True}
         with FeatureWriter(features, self.nodes, x.width) as writer:
             for rows in x.rows(encoder):
                 writer.append(rows)
@@ -114,8 +112,8 @@ class ArrayReader:
 
     def describe_nodes(self) -> Description:
         scaled = self.encoders[0].get("scale")
-        notes = ["The features are on different scales, so each is standardized."] * bool(scaled)
-        return Description(notes=notes) + self._found
+        notes = ["The features are on different scales, so each is standardized."] if scaled else []
+        return Description(notes=notes) + self._report
 
     def describe_edges(self, distinct: int, repeated: int) -> Description:
         edges = self._arrays["edge_index"]
@@ -130,9 +128,8 @@ class ArrayReader:
         self._unknown = unknown = UnknownEnds(edges.path, drop)
         with Bar("read edges", count) as bar:
             for first in range(0, count, STEP):
-                pairs = (
-                    edges[:, first : first + STEP].T if by_column else edges[first : first + STEP]
-                )
+                span = slice(first, first + STEP)
+                pairs = edges[:, span].T if by_column else edges[span]
                 if pairs.min() < 0 or pairs.max() >= self.nodes:
                     outside = (pairs < 0) | (pairs >= self.nodes)
                     edge, side = np.argwhere(outside)[0]

@@ -1,4 +1,4 @@
-"""Reading a source into its artifacts. None is committed until all of the input has passed."""
+"""Reads a graph's files into a dataset's artifacts. None is committed until all input has passed."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
@@ -58,7 +58,7 @@ def shape_of(reader: Reader) -> Shape:
 
 
 class _Build:
-    """The parts of one dataset: drafts, or artifacts that an earlier dataset made by the same recipe."""
+    """Holds a dataset's parts: drafts, or artifacts that an earlier dataset made by the same recipe."""
 
     def __init__(self, store: Store, stack: ExitStack, names: list[str]) -> None:
         self._store, self.scratch = store, stack.enter_context(store.scratch())
@@ -99,11 +99,9 @@ class _Build:
         """Write a graph as a part, from all its pairs or from those that the earlier dataset lacks."""
         rest = pairs, reader.nodes, directed, self.drafts[part].path, self.scratch, memory
         if isinstance(reader, GrownTableReader) and reader.adds_edges:
-            before = (
-                reader.earlier["edges"][name]
-                for name in ("rows", "distinct", "self_loops", "entries")
-            )
-            counts = add_edges(reader.parts[part].path, EdgeCounts(*before), *rest)
+            old = reader.earlier["edges"]
+            before = EdgeCounts(old["rows"], old["distinct"], old["self_loops"], old["entries"])
+            counts = add_edges(reader.parts[part].path, before, *rest)
         else:
             counts = build_graph(*rest)
         facts: EdgeFacts = {"nodes": reader.nodes, "entries": counts.entries, "directed": directed}
@@ -128,6 +126,7 @@ class _Build:
     def edges(
         self, reader: Reader, file: InputFile, options: ReadOptions, memory: int
     ) -> EdgeFindings:
+        """Write the part `edges`, unless an earlier dataset has it, and return what was found."""
         times, directed = reader.times, options.directed
         recipe = (
             self.drafts["ids"].content_key(self.facts["ids"]),
@@ -158,13 +157,12 @@ class _Build:
             "entries": counts.entries,
             "found": asdict(found),
         }
-        return (
-            findings | {"table": reader.edge_facts()}
-            if isinstance(reader, TableReader)
-            else findings
-        )
+        if isinstance(reader, TableReader):
+            findings["table"] = reader.edge_facts()
+        return findings
 
     def structure(self, source: NodeSource, ids: IdFacts, memory: int) -> FeatureFacts:
+        """Write features for nodes that have none, derived from the graph."""
         edges = self.parts.get("edges") or self.drafts.get("edges")
         if source.may_be_bare:
             with FeatureWriter(self.drafts["features"], ids["nodes"], 1) as writer:
@@ -195,9 +193,8 @@ def build_dataset(
     for earlier in store.earlier("ingest") if may_grow else ():
         if "cells" in earlier.facts["parts"]:
             with suppress(RenumberedError):
-                return _build(
-                    store, source, files, budget, GrownTableReader(source, store, earlier)
-                )
+                reader = GrownTableReader(source, store, earlier)
+                return _build(store, source, files, budget, reader)
     try:
         return _build(store, source, files, budget, open_reader(source))
     except OtherTimeError as error:
@@ -209,14 +206,15 @@ def _build(
     store: Store, source: NodeSource, files: dict[str, InputFile], budget: Budget, reader: Reader
 ) -> DatasetFacts:
     edge_file = files.get("edges") or files.get("edge_index")
-    label_parts = ["split", "labels", "test"] * source.labelled
+    label_parts = ["split", "labels", "test"] if source.labelled else []
+    edge_parts = ["edges"] if edge_file else []
+    table = reader if isinstance(reader, TableReader) else None
     with ExitStack() as stack:
-        build = _Build(
-            store, stack, ["ids", "features", *["edges"] * bool(edge_file), *label_parts]
-        )
+        build = _Build(store, stack, ["ids", "features", *edge_parts, *label_parts])
         drafts = build.drafts
-        if isinstance(reader, TableReader):
-            reader.track(files, cells := build.draft())
+        if table:
+            cells = build.draft()
+            table.track(files, cells)
         labels = reader.label_writer() if source.labelled else None
         earlier = None
         if "x" in files and source.form == "arrays":
@@ -249,42 +247,42 @@ def _build(
         if edge_file:
             edges = build.edges(reader, edge_file, source.options, shape.block_bytes(budget))
             summary["edges"] = edges["distinct"]
-        if isinstance(reader, TableReader):
+        if table:
             learned = build.learned(targets) if source.labelled else None
-            if rewritten := reader.leave_out_late(drafts["features"], learned):
+            if rewritten := table.leave_out_late(drafts["features"], learned):
                 build.facts["features"] = rewritten
             shape = shape_of(reader)
             summary["features"] = shape.width
-        told = reader.describe_nodes() + Description(notes=notes)
-        told += Description(**edges["found"]) if edges else Description()
+        description = reader.describe_nodes() + Description(notes=notes)
+        description += Description(**edges["found"]) if edges else Description()
         if reader.encoders == [STRUCTURE]:
             build.facts["features"] = build.structure(source, ids, shape.block_bytes(budget))
             derived = "The nodes have no features, so some are derived from the graph's structure."
-            told.notes += [derived] * (not (extras["texts"] or source.may_be_bare))
-        time = reader.time_facts() if isinstance(reader, TableReader) else None
+            description.notes += [] if extras["texts"] or source.may_be_bare else [derived]
+        time = table.time_facts() if table else None
         if time and reader.times:
             drafts["times"], build.facts["times"] = build.draft(), time[1]
             np.save(drafts["times"] / TIMES, reader.times.times)
-        if isinstance(reader, TableReader) and (source.labelled or source.may_be_bare):
-            drafts["cells"], build.facts["cells"] = cells, reader.finish_cells()
+        if table and (source.labelled or source.may_be_bare):
+            drafts["cells"], build.facts["cells"] = cells, table.finish_cells()
         for file in files.values():
             file.check_unchanged()
-        told.notes += notes_on(told.rows)
+        description.notes += notes_on(description.rows)
         facts: DatasetFacts = {
             "encoders": earlier["encoders"] if earlier else reader.encoders,
             "extras": extras,
             "timed": bool(time),
             "summary": summary,
             "shape": asdict(shape),
-            "columns": told.columns,
-            "notes": told.notes,
-            "rows": told.rows,
-            "empty": told.empty,
+            "columns": description.columns,
+            "notes": description.notes,
+            "rows": description.rows,
+            "empty": description.empty,
             "parts": build.commit(),
             "recipes": build.recipes,
             "files": {role: file.checksum for role, file in files.items()},
-            "kept": reader.kept_rows() if isinstance(reader, TableReader) else {},
+            "kept": table.kept_rows() if table else {},
         }
-        if isinstance(reader, TableReader):
-            facts = reader.findings(facts)
+        if table:
+            facts = table.findings(facts)
         return facts | {"edges": edges} if edges else facts

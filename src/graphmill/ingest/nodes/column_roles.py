@@ -1,4 +1,4 @@
-"""Which columns hold ids, labels, the split and an edge's ends: by flag, or by their usual names."""
+"""Finds the columns of ids, labels, the split and an edge's ends: by flag, or by their usual names."""
 
 import re
 from dataclasses import dataclass, field
@@ -56,6 +56,7 @@ def usual_ends(columns: list[str]) -> list[tuple[str, str]]:
 
 
 def open_table(path: Path, options: ReadOptions, of_edges: bool) -> TableFile:
+    """Open a node or edge table in the format that its name shows, and decide on its header."""
     flags = options.source_column if of_edges else options.id_column
 
     def is_header(cells: list[str]) -> bool:
@@ -76,9 +77,7 @@ def open_table(path: Path, options: ReadOptions, of_edges: bool) -> TableFile:
             text.use_header(False)
         else:
             text.keep_first_row()
-    if options.decimal_comma is not None:
-        table.decimal_mark = "," if options.decimal_comma else "."
-    table.day_first = options.day_first
+    table.use_formats(options.decimal_comma, options.day_first)
     return table
 
 
@@ -99,11 +98,8 @@ def chosen_columns(table: TableFile, names: tuple[str, ...] | None, flag: str) -
     ]
     found = []
     for piece in map(str.strip, pieces):
-        alike = (
-            []
-            if table.find(piece)
-            else [each for each in table.columns if fnmatchcase(each, piece)]
-        )
+        patterned = [] if table.find(piece) else table.columns
+        alike = [name for name in patterned if fnmatchcase(name, piece)]
         found += alike or [table.require(piece, f"Mend {flag}.")]
     return list(dict.fromkeys(found))
 
@@ -122,32 +118,28 @@ class NodeColumns:
 
 
 def id_column(table: TableFile, named: str | None, remedy: str) -> str:
-    suffixed = [x for x in table.columns if re.search(r"[ _-][iI][dD]$|[a-z]I[dD]$", x)]
+    suffixed = [name for name in table.columns if re.search(r"[ _-][iI][dD]$|[a-z]I[dD]$", name)]
     found = _one(table, named, _usual(table.columns, IDS) or suffixed, "--id-column", "ids")
     return found or (table.require("id", remedy) if table.has_header else "1")
 
 
 def node_columns(table: TableFile, options: ReadOptions, labelled: bool) -> NodeColumns:
-    remedy = "Name the column of ids with --id-column" + ", or pass --no-header" * (not table.typed)
+    remedy = "Name the column of ids with --id-column" + (
+        "" if table.typed else ", or pass --no-header"
+    )
     columns, key = table.columns, id_column(table, options.id_column, f"{remedy}.")
     coordinate = table.find("x") and table.find("y")
     others = [each for each in columns if each not in (key, coordinate)]
     if not labelled:
-        labels = (
-            [found] if (found := table.find(options.label_column or "")) else _usual(others, LABELS)
-        )
+        found = table.find(options.label_column or "")
+        labels = [found] if found else _usual(others, LABELS)
     elif options.label_column:
         labels = chosen_columns(table, (options.label_column,), "--label-column")
     else:
         found = _one(table, None, _usual(others, LABELS), "--label-column", "labels")
         labels = [found or table.require("label", "Name the column of labels with --label-column.")]
-    split = _one(
-        table,
-        options.split_column if labelled else None,
-        _usual(columns, SPLITS),
-        "--split-column",
-        "split",
-    )
+    named = options.split_column if labelled else None
+    split = _one(table, named, _usual(columns, SPLITS), "--split-column", "split")
     named = None if options.time_column == NO_TIME else options.time_column
     time = _one(table, named, [], "--time-column", "times") if labelled else table.find(named or "")
     roles = NodeColumns(key, labels, split, time, [])
@@ -158,11 +150,12 @@ def node_columns(table: TableFile, options: ReadOptions, labelled: bool) -> Node
     if given_away := {*wanted, *roles.texts} & set(labels):
         flag = "--feature-columns" if given_away & set(wanted) else "--text-columns"
         raise InputError(f"{flag} has the label, {listed(sorted(given_away))}. Leave it out.")
-    asked = set(wanted)
-    for name in (each for each in columns if each not in taken or each in asked):
-        if name in ignored or (asked and name not in asked) or plain_name(name) == ":ignore":
+    requested = set(wanted)
+    for name in (each for each in columns if each not in taken or each in requested):
+        is_unwanted = name in ignored or (requested and name not in requested)
+        if is_unwanted or plain_name(name) == ":ignore":
             roles.left_out[name] = "ignored"
-        elif name.startswith(UNNAMED) and not asked:
+        elif name.startswith(UNNAMED) and not requested:
             roles.left_out[name] = "no name"
         else:
             roles.features.append(name)

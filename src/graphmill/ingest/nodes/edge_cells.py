@@ -1,4 +1,4 @@
-"""An edge table's further columns, as a row for each message: its source, its target, and their values."""
+"""Encodes an edge table's further columns, and writes a row (source, target, values) for each message."""
 
 from collections.abc import Container
 
@@ -24,8 +24,10 @@ WIDEST = 64
 
 
 class EdgeCells:
+    """Fits encoders to the edge columns that are neither ends nor times, and writes their values."""
+
     def __init__(self, edges: EdgeTable, source: NodeSource, taken: list[str]) -> None:
-        """The `taken` columns hold the ends, and any times that the nodes keep to."""
+        """The `taken` columns hold the ends, and any times that the nodes are split by."""
         self._edges, self._table, self._source = edges, edges.table, source
         self.encoders, self.notes = list[Encoder](), list[str]()
         self.weight: str | None = None
@@ -38,13 +40,12 @@ class EdgeCells:
                         f"{self._table.path}: spell the column {name!r} as it was in training."
                     )
         elif named and named != ("none",):
-            self._fit(chosen_columns(self._table, named, "--edge-columns"), asked=True)
+            self._fit(chosen_columns(self._table, named, "--edge-columns"), requested=True)
         elif not named and self._table.has_header:
-            others = [
-                x for x in self._table.columns if x not in taken and not x.startswith(UNNAMED)
-            ]
+            unused = (name for name in self._table.columns if name not in taken)
+            others = [name for name in unused if not name.startswith(UNNAMED)]
             try:
-                self._fit(others, asked=False)
+                self._fit(others, requested=False)
             except InputError as error:
                 cause = str(error).partition("\n")[0]
                 self.notes.append(
@@ -52,33 +53,31 @@ class EdgeCells:
                 )
                 self.encoders, self.weight = [], None
 
-    def _fit(self, columns: list[str], asked: bool) -> None:
+    def _fit(self, columns: list[str], requested: bool) -> None:
         table = self._table
         sample = next(table.batches(columns, 1024), (0, None))[1] if columns else None
         if sample is None:
             return
-        profile = Profile(table, [sample[name] for name in columns], True, asked)
-        if not asked:  # a date is when the edge came about, and only --time-column can heed that
+        profile = Profile(table, [sample[name] for name in columns], True, requested)
+        # A date is when the edge came about, and only --time-column can heed that.
+        if not requested:
             dates = [name for each in profile.encoders() for name in each.get("dates", ())]
-            profile = Profile(
-                table, [sample[name] for name in columns if name not in dates], True, asked
-            )
+            undated = [sample[name] for name in columns if name not in dates]
+            profile = Profile(table, undated, True, requested)
         while profile.columns:
             profile.begin_again()
             for first, frame in table.batches(profile.columns):
                 profile.add(first, frame)
             if not profile.misread(final=True):
                 break
-        self.encoders = [x for x in profile.encoders() if asked or x["width"] <= WIDEST]
-        numbers = [
-            x for each in self.encoders if each["kind"] == "numbers" for x in each["columns"]
-        ]
+        self.encoders = [x for x in profile.encoders() if requested or x["width"] <= WIDEST]
+        numbers = columns_of([each for each in self.encoders if each["kind"] == "numbers"])
         self.weight = next((name for name in numbers if plain_name(name) in WEIGHTS), None)
 
     def leave_out(self, names: Container[str]) -> None:
         columns = [name for name in columns_of(self.encoders) if name not in names]
         self.encoders, self.weight = [], None
-        self._fit(columns, asked=True)
+        self._fit(columns, requested=True)
 
     def write(
         self, draft: Draft, times: NodeTimes | None, earlier: Artifact | None, memory: int
@@ -86,42 +85,28 @@ class EdgeCells:
         """Write the messages, and return what a model has to keep. Columns that never vary count as none."""
         table, width, varied = self._table, width_of(self.encoders), np.zeros(2, bool)
         firsts: Array | None = None
-        with MessageWriter(
-            draft, width, earlier if self._edges.continues else None, memory
-        ) as writer:
-            for first, frame, kept, pairs, own in self._edges.batches(columns_of(self.encoders)):
-                weights = (
-                    as_numbers(frame[[self.weight]], table, first)[0]
-                    if self.weight
-                    else np.ones((len(frame), 1))
-                )
-                values = np.hstack(
-                    [
-                        np.nan_to_num(weights, nan=1),
-                        *encode(self.encoders, frame, table, first, Gaps()),
-                    ],
-                    dtype=np.float32,
-                )[kept]
+        earlier = earlier if self._edges.continues else None
+        with MessageWriter(draft, width, earlier, memory) as writer:
+            for first, frame, kept, pairs, dates in self._edges.batches(columns_of(self.encoders)):
+                weights = np.ones((len(frame), 1))
+                if self.weight:
+                    weights = as_numbers(frame[[self.weight]], table, first)[0]
+                    weights = np.nan_to_num(weights, nan=1)
+                encoded = encode(self.encoders, frame, table, first, Gaps())
+                values = np.hstack([weights, *encoded], dtype=np.float32)[kept]
                 firsts = values[0] if firsts is None and len(values) else firsts
-                varied |= (
-                    [(values[:, :1] != firsts[:1]).any(), (values != firsts).any()]
-                    if firsts is not None
-                    else False
-                )
+                if firsts is not None:
+                    varied |= [(values[:, :1] != firsts[:1]).any(), (values != firsts).any()]
                 for ends in (pairs, pairs[:, ::-1])[: 1 if self._source.options.directed else 2]:
                     rows = np.hstack([np.ascontiguousarray(ends).view(np.float32), values])
-                    visible = slice(None) if times is None else times.visible(ends, own)
-                    writer.append(rows[visible], None if own is None else own[visible])
+                    visible = slice(None) if times is None else times.visible(ends, dates)
+                    writer.append(rows[visible], None if dates is None else dates[visible])
         if self._source.extras is None:
-            self.encoders, self.weight = (
-                self.encoders * bool(varied[1]),
-                self.weight if varied[0] else None,
-            )
+            self.encoders = self.encoders if varied[1] else []
+            self.weight = self.weight if varied[0] else None
         if self.encoders:
-            weighed = (
-                f", and the mean of its neighbors' features weighed by {self.weight!r}"
-                * bool(self.weight)
-            )
+            weighed = f", and the mean of its neighbors' features weighed by {self.weight!r}"
+            weighed = weighed if self.weight else ""
             self.notes.append(
                 f"Each node gets the mean of {listed(columns_of(self.encoders))} over its edges{weighed}. "
                 "--edge-columns none turns that off."

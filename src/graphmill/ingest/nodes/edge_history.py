@@ -1,4 +1,4 @@
-"""What one pass over timed edges gathers for the checks: their days, a sample, and some nodes' events."""
+"""Gathers what the data checks need from timed edges: daily counts, a sample, and some nodes' events."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -50,7 +50,8 @@ class EdgeHistory:
         if earlier:
             self._timelines = [Timeline.load(earlier / EDGE_DAYS, "clock")]
             with np.load(earlier / EDGE_HISTORY) as file:
-                self._events = [(events := file["events"])[watched[events["owner"]]]]
+                events = file["events"]
+                self._events = [events[watched[events["owner"]]]]
                 self._halvings, self._without_clock, self.undated = file["counts"].tolist()
 
     def _is_kept(self, hashes: Array) -> Array:
@@ -58,12 +59,12 @@ class EdgeHistory:
 
     def add(self, first: int, frame: pl.DataFrame, pairs: NodeIds, times: Array) -> None:
         """Take a batch of rows. An end that is no node has -1."""
-        hashes, own = _row_hashes(first, len(frame)), Timeline.of([times])
+        hashes, timeline = _row_hashes(first, len(frame)), Timeline.of([times])
         lost = (pairs[:, 0] < 0) | (pairs[:, 1] < 0)
         self._sampler.add(first, frame, hashes, times, np.where(lost, 0, UNMARKED).astype(np.int8))
-        self._without_clock += int(own.counts.sum()) if own.resolution == "day" else 0
-        self.undated += len(times) - int(own.counts.sum())
-        self._timelines.append(own)
+        self._without_clock += int(timeline.counts.sum()) if timeline.resolution == "day" else 0
+        self.undated += len(times) - int(timeline.counts.sum())
+        self._timelines.append(timeline)
         if len(self._timelines) > 16:
             self._timelines = [Timeline.joined(self._timelines, "clock")]
         rows, sides = np.nonzero(self._watched[pairs] & (self._is_kept(hashes) & ~lost)[:, None])
@@ -92,10 +93,10 @@ class EdgeHistory:
         """Return the watched nodes' edges: those that leave them, and those that reach them."""
         (events,), found = self._events, []
         events = events[(events["time"] != NEVER) & ~are_strays(events["time"], self.span)]
-        for own in (events[events["side"] == side] for side in range(2)):
-            amounts = own["amounts"][:, : len(self._amounts)].astype(float)
-            listed = Events.of(own["owner"], own["time"], amounts)
-            found.append(replace(listed, weights=np.full(len(own), 2.0**self._halvings)))
+        for of_side in (events[events["side"] == side] for side in range(2)):
+            amounts = of_side["amounts"][:, : len(self._amounts)].astype(float)
+            listed = Events.of(of_side["owner"], of_side["time"], amounts)
+            found.append(replace(listed, weights=np.full(len(of_side), 2.0**self._halvings)))
         return found
 
     def save(self, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""An edge table's rows as pairs of node numbers, and why they do not match, where they do not."""
+"""Reads an edge table's rows as pairs of node numbers, and explains any ends that match no node."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
@@ -32,6 +32,8 @@ FIRST_ROWS = 1024
 
 
 class EdgeTable:
+    """Call `settle` once the nodes are read. Each call of `batches` is then one pass over the file."""
+
     def __init__(self, source: NodeSource, nodes: TableFile, id_column: str) -> None:
         self._options, self._nodes, self._id = source.options, nodes, id_column
         self.table = table = open_table(source.files["edges"], source.options, of_edges=True)
@@ -82,9 +84,10 @@ class EdgeTable:
             if self.time:
                 self.time.clock = earlier["clock"]
             self.continues, self._before = True, (earlier["unknown"], earlier["comments"])
-            self._lost_before = (
-                [lost] if lost is not None else [] if any(self._before) else self._lost_before
-            )
+            if lost is not None:
+                self._lost_before = [lost]
+            elif any(self._before):
+                self._lost_before = []
 
     def facts(self) -> EdgeTableFacts:
         return {
@@ -131,9 +134,8 @@ class EdgeTable:
             for column in (frame[name] for name in others):
                 if not column.dtype.is_nested() and column.dtype != pl.Binary:
                     names = read_ids(column, self._nodes)
-                    matched.setdefault(column.name, set()).update(
-                        names.filter(names.is_in(lost.implode()))
-                    )
+                    hits = names.filter(names.is_in(lost.implode()))
+                    matched.setdefault(column.name, set()).update(hits)
         best = max(matched, key=lambda name: len(matched[name]), default=None)
         if best and 2 * len(matched[best]) > len(lost):
             return (
@@ -152,9 +154,8 @@ class EdgeTable:
 
     def _rows(self, names: pl.Series, end: str) -> NodeIds:
         exact = self._index.rows(names)
-        rows, notes = self._spellings.complete(
-            names, exact, f"{self.table.path.name}, column {end}"
-        )
+        where = f"{self.table.path.name}, column {end}"
+        rows, notes = self._spellings.complete(names, exact, where)
         if notes:
             self._respelled += int((rows != exact).sum())
             self._example = self._example or notes[0].partition(" For example, ")[2]
@@ -163,7 +164,7 @@ class EdgeTable:
     def _times(self, first: int, frame: pl.DataFrame, pairs: NodeIds) -> Array | None:
         """Return the edges' own times, if they have any. After the first pass, strays are empty."""
         times, column, history = None, self.time, self.history
-        if column:  # times that the nodes do not keep to serve only the checks, so none is refused
+        if column:  # if the nodes have no times, these serve only the checks, so none is refused
             with nullcontext() if self._must_have_times else suppress(InputError):
                 times = column.read(frame[column.name], first)
         if history and not self._is_watched:
@@ -187,9 +188,8 @@ class EdgeTable:
         self._respelled, watching = 0, None if self._is_watched else self.history
         wanted = [*ends, *([self.time.name] if self.time else []), *columns]
         wanted += watching.columns if watching else []
-        with Bar(
-            "read edges", max(1, table.rows_estimate() - table.known_rows * self.continues)
-        ) as bar:
+        skipped = table.known_rows if self.continues else 0
+        with Bar("read edges", max(1, table.rows_estimate() - skipped)) as bar:
             for first, frame in ahead(table.batches(wanted, skip_known=self.continues)):
                 names = [read_ids(frame[name], table, null_words=False) for name in ends]
                 pairs = np.column_stack(list(map(self._rows, names, ends)))
@@ -205,7 +205,7 @@ class EdgeTable:
                     )
                     if len(strays) >= len(frame) and (cause := self._cause(strays)):
                         raise InputError(f"{unknown.first}.\n{cause}")
-                for side in range(2 * lost.any()):
+                for side in (0, 1) if lost.any() else ():
                     self._note_lost(names[side].filter(pairs[:, side] < 0))
                 self._comments += int(comments.sum())
                 unknown.count += int((lost & ~comments).sum())

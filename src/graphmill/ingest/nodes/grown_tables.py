@@ -1,4 +1,4 @@
-"""Node and edge tables that the job's last run has read, of which only what has changed is read again.
+"""Reads node and edge tables that the job's last run has read, parsing only what has changed.
 
 The earlier nodes keep their numbers. If they cannot, as when a row has been removed, all is read anew.
 """
@@ -45,8 +45,8 @@ class GrownTableReader(TableReader):
         ):
             raise RenumberedError
         self._features.keep_gaps(self.parts["cells"].facts["gaps"], self._known)
-        if self._checks.column and "time" in earlier:
-            self._checks.column.clock = earlier["time"]["clock"]
+        if self._table_times.column and "time" in earlier:
+            self._table_times.column.clock = earlier["time"]["clock"]
 
     def _earlier_sample(self) -> RowSample:
         sample = RowSample.load(self.parts["cells"] / NODE_SAMPLE)
@@ -56,11 +56,9 @@ class GrownTableReader(TableReader):
     def _read_rows(
         self, ids: IdWriter, features: Draft, labels: LabelWriter | None, kept: CellWriter
     ) -> FeatureFacts:
-        table, own, earlier = self._table, self._features, self.parts["features"]
-        stored, largest = (
-            ahead(kept_cells(self.parts["cells"].path, self._known)),
-            earlier.facts["largest"],
-        )
+        table, encoding, earlier = self._table, self._features, self.parts["features"]
+        stored = ahead(kept_cells(self.parts["cells"].path, self._known))
+        largest = earlier.facts["largest"]
 
         def replay(stop: int) -> None:
             while ids.count < stop:
@@ -76,10 +74,10 @@ class GrownTableReader(TableReader):
                 replay(first)
                 names = ids.add(frame[self._roles.id])
                 if self.encoders != [STRUCTURE]:
-                    writer.put_if_changed(first, rows := own.encoded(first, frame))
+                    rows = encoding.encoded(first, frame)
+                    writer.put_if_changed(first, rows)
                     largest = max(largest, largest_of(rows))
-                self._take(cells := self._cells_of(first, frame), names, labels)
-                self._screening.add(frame, names, cells)
+                cells = self._take_batch(first, frame, names, labels)
                 kept.append(cells, table.piece_start(first))
                 bar.advance(len(frame))
             replay(sum(each.tally.rows for each in table.pieces))
@@ -100,7 +98,7 @@ class GrownTableReader(TableReader):
         before = self.earlier["edges"].get("table") if "edges" in self.earlier else None
         cells = self.parts["cells"]
         nodes = self.parts["ids"].facts["nodes"]
-        same = self._checks.key(nodes) == cells.facts["times"]
+        same = self._table_times.key(nodes) == cells.facts["times"]
         same &= self.earlier.get("edge_time") == (self._edges.time and self._edges.time.name)
         lost = np.load(cells / LOST_ENDS) if (cells / LOST_ENDS).exists() else None
         if same and before and self.nodes > nodes and (before["unknown"] or before["comments"]):

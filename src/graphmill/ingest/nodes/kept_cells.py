@@ -1,4 +1,4 @@
-"""What a dataset keeps of its node table beside the features, so that a later one need not read it again.
+"""Stores a node table's labels, splits and times, so that a later dataset need not read them again.
 
 A split, a class or a task can depend on every label, so the labels are worked out anew each time from
 these few columns.
@@ -20,7 +20,7 @@ LOST_ENDS = "lost_ends.npy"
 """This has the hashes of the edges' ends that named no node."""
 
 
-class Cells(NamedTuple):
+class KeptCells(NamedTuple):
     first: int
     labels: pl.DataFrame
     splits: Array | None
@@ -29,26 +29,28 @@ class Cells(NamedTuple):
     def packed(self) -> Array:
         columns = {f"label {name}": self.labels[name] for name in self.labels.columns}
         others = {"splits": self.splits, "times": self.times}
-        frame = pl.DataFrame(columns | {x: y for x, y in others.items() if y is not None})
+        present = {name: values for name, values in others.items() if values is not None}
+        frame = pl.DataFrame(columns | present)
         return np.frombuffer(frame.write_ipc(None, compression="lz4").getbuffer(), np.uint8)
 
     @staticmethod
-    def unpacked(first: int, packed: Array) -> "Cells":
+    def unpacked(first: int, packed: Array) -> "KeptCells":
         frame = pl.read_ipc(packed.tobytes())
         splits, times = (
             frame.drop_in_place(name).to_numpy() if name in frame.columns else None
             for name in ("splits", "times")
         )
-        return Cells(first, frame.rename(lambda name: name.removeprefix("label ")), splits, times)
+        labels = frame.rename(lambda name: name.removeprefix("label "))
+        return KeptCells(first, labels, splits, times)
 
 
 class CellWriter:
     """Joins the batches of one piece of the table, since each costs as much to read as many rows do."""
 
     def __init__(self, folder: Path) -> None:
-        self._file, self._held = (folder / CELLS).open("wb"), list[Cells]()
+        self._file, self._held = (folder / CELLS).open("wb"), list[KeptCells]()
 
-    def append(self, cells: Cells, piece_start: int) -> None:
+    def append(self, cells: KeptCells, piece_start: int) -> None:
         if self._held and not (
             piece_start <= self._held[0].first
             and cells.labels.schema == self._held[0].labels.schema
@@ -58,12 +60,12 @@ class CellWriter:
             self._flush()
         self._held.append(cells)
 
-    def copy(self, cells: Cells, packed: Array) -> None:
+    def copy(self, cells: KeptCells, packed: Array) -> None:
         """Append a batch that `kept_cells` gave."""
         self._flush()
         self._write(cells, packed)
 
-    def _write(self, cells: Cells, packed: Array) -> None:
+    def _write(self, cells: KeptCells, packed: Array) -> None:
         np.save(self._file, np.array([cells.first, len(cells.labels)]))
         np.save(self._file, packed)
 
@@ -71,7 +73,7 @@ class CellWriter:
         if self._held:
             firsts, labels, *others = zip(*self._held, strict=True)
             arrays = (None if each[0] is None else np.concatenate(each) for each in others)
-            joined, self._held = Cells(firsts[0], pl.concat(labels), *arrays), []
+            joined, self._held = KeptCells(firsts[0], pl.concat(labels), *arrays), []
             self._write(joined, joined.packed())
 
     def __enter__(self) -> Self:
@@ -82,7 +84,7 @@ class CellWriter:
             self._flush()
 
 
-def kept_cells(folder: Path, ranges: list[range]) -> Iterator[tuple[Cells, Array]]:
+def kept_cells(folder: Path, ranges: list[range]) -> Iterator[tuple[KeptCells, Array]]:
     """Yield the batches within ascending `ranges` of rows, each also as it is stored."""
     with (folder / CELLS).open("rb") as file:
         end = 0
@@ -91,4 +93,4 @@ def kept_cells(folder: Path, ranges: list[range]) -> Iterator[tuple[Cells, Array
                 (first, count), packed = np.load(file).tolist(), np.load(file)
                 end = first + count
                 if first in rows:
-                    yield Cells.unpacked(first, packed), packed
+                    yield KeptCells.unpacked(first, packed), packed

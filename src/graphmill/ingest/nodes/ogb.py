@@ -1,4 +1,4 @@
-"""The Open Graph Benchmark's raw layout for node tasks, as text or binary, unpacked into arrays."""
+"""Reads the Open Graph Benchmark's raw layout for node tasks, by unpacking it into arrays."""
 
 import gzip
 import shutil
@@ -24,7 +24,7 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import MIB
 from graphmill.store.artifacts import Draft
 
-_MEMBERS = {"x": "node_feat.npy", "edge_index": "edge_index.npy", "y": "node_label.npy"}
+_ARCHIVED = {"x": "node_feat.npy", "edge_index": "edge_index.npy", "y": "node_label.npy"}
 
 
 @contextmanager
@@ -47,7 +47,7 @@ def _unpack(role: str, path: Path, target: Path) -> None:
     if path.suffix == ".npz":
         with (
             zipfile.ZipFile(path) as archive,
-            archive.open(_MEMBERS[role]) as packed,
+            archive.open(_ARCHIVED[role]) as packed,
             target.open("wb") as out,
         ):
             shutil.copyfileobj(packed, out, 8 * MIB)
@@ -71,11 +71,10 @@ def _shape(role: str, path: Path) -> tuple[int, ...]:
     if path.suffix != ".npz":
         with gzip.open(path) as text:
             return 0, text.readline().count(b",") + 1
-    with zipfile.ZipFile(path) as archive, archive.open(_MEMBERS[role]) as member:
+    with zipfile.ZipFile(path) as archive, archive.open(_ARCHIVED[role]) as member:
         newer = np.lib.format.read_magic(member)[0] > 1
-        return (
-            np.lib.format.read_array_header_2_0 if newer else np.lib.format.read_array_header_1_0
-        )(member)[0]
+        npy = np.lib.format
+        return (npy.read_array_header_2_0 if newer else npy.read_array_header_1_0)(member)[0]
 
 
 class OgbReader(ArrayReader):

@@ -1,4 +1,4 @@
-"""What ingest asks of each kind of input."""
+"""The interface that `build` needs from a reader of tables or arrays, and the parts that they share."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ NodeFacts = tuple[IdFacts, FeatureFacts | None]
 
 @dataclass
 class Description:
-    """What a reader has to tell the user."""
+    """Holds what a reader reports to the user: the columns' roles, notes and counts of rows."""
 
     columns: list[dict[str, str]] = field(default_factory=list)
     """What each column was taken to be."""
@@ -54,7 +54,7 @@ class Reader(Protocol):
 
     @property
     def times(self) -> NodeTimes | None:
-        """Return any times that the graph keeps to. They are whole once the edges have been read."""
+        """Return the times that limit what each node sees. They are complete once the edges are read."""
 
     @property
     def encoders(self) -> list[Encoder]:
@@ -81,6 +81,8 @@ def largest_of(rows: Array) -> float:
 
 
 class FeatureWriter(RowWriter):
+    """Writes a draft's feature matrix, and collects its facts and checksum on the way."""
+
     def __init__(self, draft: Draft, nodes: int, width: int) -> None:
         require_disk(draft / FEATURES, 4 * nodes * width, "Reading the features")
         super().__init__(draft / FEATURES, np.float32, (width,), nodes)
@@ -107,6 +109,7 @@ class UnknownEnds:
     first: str = ""
 
     def settle(self) -> None:
+        """Refuse the edges that named no node, unless the user wants them dropped."""
         if self.count and not self.drop:
             raise InputError(
                 f"{self.first} ({self._edges}).\nAdd the nodes, or pass --unknown-nodes drop."
@@ -114,9 +117,9 @@ class UnknownEnds:
 
     @property
     def _edges(self) -> str:
-        return f"{self.count:,} such edge" + "s" * (self.count != 1)
+        return f"{self.count:,} such edge" + ("s" if self.count != 1 else "")
 
     @property
     def notes(self) -> list[str]:
         text = f"Edges to unknown nodes were dropped from {self.origin.name} ({self._edges})."
-        return [text] * bool(self.count)
+        return [text] if self.count else []

@@ -1,4 +1,4 @@
-"""A sample of a table's rows, for the checks of late cells and of broken last days.
+"""Samples a table's rows, for the checks of columns that are filled in late and of broken last days.
 
 It has the rows with the lowest hashes. So it is the same however a table is ordered or has grown,
 and two nights' samples have the same nodes.
@@ -80,18 +80,18 @@ class RowSample:
 
     def tested(self, *kinds: Kind) -> dict[str, Array]:
         """Return the columns of some kinds, but for those that the user trusts."""
-        columns = self.columns.items()
-        return {x: y for x, y in columns if self.kinds[x] in kinds and x not in self.trusted}
+        names = (name for name, kind in self.kinds.items() if kind in kinds)
+        columns = self.columns
+        return {name: columns[name] for name in names if name not in self.trusted}
 
     def for_hindsight(self, times: Array, end: int, activities: list[Activity]) -> TableSample:
         """`times` and the activities' owners have an entry for each of `rows`."""
-        codes = {x: np.nan_to_num(y).astype(np.int64) for x, y in self.tested("category").items()}
-        dates = {
-            name: np.where(
-                np.isnan(days), NEVER, np.nan_to_num(days * DAY).round().astype(np.int64)
-            )
-            for name, days in self.tested("date").items()
-        }
+        codes, dates = {}, {}
+        for name, hashes in self.tested("category").items():
+            codes[name] = np.nan_to_num(hashes).astype(np.int64)
+        for name, days in self.tested("date").items():
+            ticks = np.nan_to_num(days * DAY).round().astype(np.int64)
+            dates[name] = np.where(np.isnan(days), NEVER, ticks)
         return TableSample(times, end, self.tested("number"), codes, dates, {}, activities)
 
     def save(self, path: Path) -> None:
@@ -135,13 +135,14 @@ class RowSampler:
         self._limits = (np.uint64(2**64 - 1),) * 2
 
     def _is_wanted(self, hashes: Array, marks: Array) -> Array:
+        """Return a mask of the rows whose hashes are still low enough for the sample."""
         return (hashes <= self._limits[0]) | ((marks != UNMARKED) & (hashes <= self._limits[1]))  # type: ignore[no-any-return]
 
     def _lower_limits(self, hashes: Array, marks: Array) -> None:
         groups = (hashes, self._even), (hashes[marks != UNMARKED], self._marked)
         self._limits = tuple(  # type: ignore[assignment]
-            np.partition(own, count - 1)[count - 1] if len(own) >= count else limit
-            for (own, count), limit in zip(groups, self._limits, strict=True)
+            np.partition(group, count - 1)[count - 1] if len(group) >= count else limit
+            for (group, count), limit in zip(groups, self._limits, strict=True)
         )
 
     def add(
@@ -151,9 +152,8 @@ class RowSampler:
         if not len(kept := np.flatnonzero(self._is_wanted(hashes, marks))):
             return
         arrays = first + kept, hashes[kept], times[kept], marks[kept]
-        self._held.append(
-            (arrays, frame.select(self._columns)[kept] if self._columns else pl.DataFrame())
-        )
+        cells = frame.select(self._columns)[kept] if self._columns else pl.DataFrame()
+        self._held.append((arrays, cells))
         if sum(len(each[0]) for each, _ in self._held) > 1.5 * (self._even + self._marked):
             self._lower_limits(*(np.concatenate([x[at] for x, _ in self._held]) for at in (1, 3)))
             self._held = [self._thinned(*each) for each in self._held]

@@ -1,4 +1,4 @@
-"""Keeping from a node table's features what must not be one: its time, and columns filled in later."""
+"""Keeps a node table's time column, and columns that are filled in later, out of its features."""
 
 from dataclasses import replace
 
@@ -11,11 +11,11 @@ from graphmill.ingest.columns.table_features import TableFeatures
 from graphmill.ingest.facts import Encoder
 from graphmill.ingest.ids.name_index import hash_names
 from graphmill.ingest.nodes.column_roles import NodeColumns, chosen_columns
-from graphmill.ingest.nodes.kept_cells import Cells
+from graphmill.ingest.nodes.kept_cells import KeptCells
 from graphmill.ingest.nodes.row_sample import UNMARKED, RowSample, RowSampler, single_columns
 from graphmill.ingest.nodes.time_choice import (
-    FEWEST_ASKED,
     FEWEST_LABELLED,
+    FEWEST_TO_PREDICT,
     MOSTLY_LATER,
     OtherTimeError,
     choose_time,
@@ -28,6 +28,7 @@ from graphmill.tables.table_file import TableFile, quoted
 
 
 def _named_time(columns: list[pl.Series], table: TableFile) -> str | None:
+    """Return the column whose name and cells are those of times, preferring one named as an event."""
     named = [x for x in columns if is_named_as_time(x.name) and len(x) >= FEWEST_LABELLED]
     found = [each.name for each in named if holds_times(each, table)]
     return max(found, key=is_named_as_event, default=None)
@@ -47,18 +48,18 @@ class Screening:
         `time` is the column of times, or NO_TIME, if an earlier attempt has shown which.
         """
         self._table, self._source, self._roles, self._first_rows = table, source, roles, first_rows
-        options, is_open = source.options, source.options.time_column is None
+        options, time_is_unset = source.options, source.options.time_column is None
         self._trusted = chosen_columns(table, options.fixed_columns, "--fixed-columns")
         self.late = {name: source.late[name] for name in roles.features if name in source.late}
-        self._may_choose = is_open and source.labelled and not (time or source.time)
+        self._may_choose = time_is_unset and source.labelled and not (time or source.time)
         candidates = [first_rows[name] for name in roles.features] if self._may_choose else []
         self._named_time = _named_time(candidates, table)
-        if is_open and source.time:
+        if time_is_unset and source.time:
             remedy = f"The model was trained with it, so add it, or pass --time-column {NO_TIME}."
             roles.time = table.require(source.time["column"], remedy)
-        elif is_open and not source.encoders:
+        elif time_is_unset and not source.encoders:
             roles.time = None if time == NO_TIME else time or self._named_time
-        taken = {*self.late, roles.time} if is_open else {*self.late}
+        taken = {*self.late, roles.time} if time_is_unset else {*self.late}
         roles.left_out |= self.late
         roles.features = [name for name in roles.features if name not in taken]
 
@@ -76,7 +77,7 @@ class Screening:
             label = label.fill_nan(None)
         return label.is_not_null().to_numpy()
 
-    def add(self, frame: pl.DataFrame, names: pl.Series, cells: Cells) -> None:
+    def add(self, frame: pl.DataFrame, names: pl.Series, cells: KeptCells) -> None:
         marks = np.full(len(frame), UNMARKED, np.int8)
         if cells.labels.width:
             labelled = self._are_labelled(cells.labels.to_series())
@@ -104,13 +105,13 @@ class Screening:
         """Raise `OtherTimeError` if a guessed time only says when nodes began, long before their edges.
 
         The labels of such nodes, as of accounts, sum up what they did since. Unless the table shows
-        that the newest are asked about, keeping to that time would only hide the graph.
+        that the newest are to be predicted, splitting by that time would only hide the graph.
         """
-        time, is_asked = self._roles.time, (sample.marks == UNMARKED).sum() >= FEWEST_ASKED
-        is_guess = (
-            self._may_choose and time and not (is_named_as_event(time) or self._source.encoders)
-        )
-        if is_guess and later_edges > MOSTLY_LATER and not (is_asked or self._has_split):
+        time = self._roles.time
+        has_unlabelled = (sample.marks == UNMARKED).sum() >= FEWEST_TO_PREDICT
+        may_drop = self._may_choose and not self._source.encoders
+        is_guess = may_drop and time and not is_named_as_event(time)
+        if is_guess and later_edges > MOSTLY_LATER and not (has_unlabelled or self._has_split):
             raise OtherTimeError(None)
 
     def notes(self, encoders: list[Encoder]) -> list[str]:

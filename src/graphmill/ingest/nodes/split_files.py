@@ -1,4 +1,4 @@
-"""A split that files beside the nodes give: a list or a mask for each split, or one file for all."""
+"""Reads a split from files beside the nodes: a list or a mask for each split, or one file for all."""
 
 import json
 import re
@@ -85,21 +85,17 @@ class SplitFiles:
         elif which is not None and kind_of(path) in ARRAYS:
             lists = [(which, open_array(path)[...])]
         elif kind_of(path) == ".npy":
-            lists = self._by_position(
-                path, pl.Series(open_array(path)[...].astype(str).ravel()), None
-            )
+            words = pl.Series(open_array(path)[...].astype(str).ravel())
+            lists = self._by_position(path, words, None)
         elif which is None and kind_of(path) in (".npz", ".pt", ".json"):
             lists = self._named_lists(path)
         elif kind_of(path) in (*ARRAYS, ".npz"):
             raise _NoSplitError(f"{path.name} does not say which nodes are in which split")
-        elif (
-            cells := self._words_in(
-                table := open_names(path, self.encoding, separator=self._separator)
-            )
-        ) is not None:
-            lists = self._by_position(path, cells, which)
         else:
-            return self._read_table(table, which)
+            table = open_names(path, self.encoding, separator=self._separator)
+            if (cells := self._words_in(table)) is None:
+                return self._read_table(table, which)
+            lists = self._by_position(path, cells, which)
         for split, values in lists:
             rows = self._rows(path, np.asarray(values))
             read, used = read + len(rows), used + self._assign(path, rows, split)
@@ -112,12 +108,8 @@ class SplitFiles:
             found.append(as_names(frame.to_series(), table).str.to_lowercase())
             if not found[-1][len(found) == 1 :].is_in([*_FLAGS, *SPLIT_NAMES]).all():
                 return None
-        rows = sum(map(len, found))
-        return (
-            pl.concat(found)[-self.nodes :]
-            if 0 <= rows - self.nodes <= 1 < self.nodes - 1
-            else None
-        )
+        has_row_per_node = sum(map(len, found)) - self.nodes in (0, 1)
+        return pl.concat(found)[-self.nodes :] if has_row_per_node and self.nodes > 2 else None
 
     def _by_position(
         self, path: Path, cells: pl.Series, which: int | None
@@ -151,9 +143,8 @@ class SplitFiles:
         flags = numeric and self.nodes in values.shape and ((values == 0) | (values == 1)).all()
         if flags and (values.dtype == bool or self.nodes > 2):
             return np.flatnonzero(self._first_mask(path, values))
-        if values.size != max(values.shape, default=1) * bool(values.size) or (
-            values.size and values.dtype.kind not in "iuU"
-        ):
+        is_list = values.size == max(values.shape, default=1) and values.dtype.kind in "iuU"
+        if values.size and not is_list:
             problem = f"holds {values.dtype} of shape {values.shape}"
             if stem_of(path) in SPLIT_NAMES:
                 raise _NoSplitError(f"{path.name} {problem}")
@@ -219,7 +210,8 @@ class SplitFiles:
                 alike = (each for each in others if holds_splits(frame[each], table))
                 if not (named := next(usual, None) or next(alike, None)):
                     raise _NoSplitError(f"{path.name} has no column of train, valid and test")
-            rows = self.rows_of(names := read_ids(frame[ids], table, null_words=False))
+            names = read_ids(frame[ids], table, null_words=False)
+            rows = self.rows_of(names)
             if (row := first_true(pl.Series(rows < 0))) is not None:
                 raise InputError(
                     f"{table.place(first + row)}: {quoted(names[row] or '')} is not a node's id. "

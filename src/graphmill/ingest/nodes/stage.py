@@ -28,17 +28,9 @@ def _stage(
             return build_dataset(store, source, files, budget)
 
     content = {role: [file.checksum, _name_in_key(role, file.path)] for role, file in files.items()}
-    settings = [
-        content,
-        source.options,
-        source.labelled,
-        source.encoders,
-        source.extras,
-        source.task,
-        source.may_be_bare,
-        source.time,
-        source.late,
-    ]
+    trained = source.encoders, source.extras, source.task
+    known = source.time, source.late
+    settings = [content, source.options, source.labelled, *trained, source.may_be_bare, *known]
     return Stage("ingest", VERSION, (), settings, build)
 
 

@@ -1,4 +1,4 @@
-"""The times of a node table and its edges, once they are read: what they hide, and what they show."""
+"""Uses the nodes' and edges' times to hide later neighbors, and to find faults and late columns."""
 
 import numpy as np
 import xxhash
@@ -36,16 +36,14 @@ class TableTimes:
 
     def __init__(self, table: TableFile, name: str | None, source: NodeSource) -> None:
         self._table, self._source, trained = table, source, source.time
-        self._trained = (
-            trained if name and trained and table.find(trained["column"]) == name else None
-        )
-        self.column = (
-            TimeColumn(table, name, self._trained and self._trained["clock"]) if name else None
-        )
+        is_as_trained = name and trained and table.find(trained["column"]) == name
+        self._trained = trained if is_as_trained else None
+        clock = self._trained["clock"] if self._trained else None
+        self.column = TimeColumn(table, name, clock) if name else None
         self._times: Array | None = None
         self._span: TimeSpan | None = None
         self._edges: EdgeTable | None = None
-        self._always, self._undated, self._notes = False, 0, list[str]()
+        self._undated_are_seen, self._undated, self._notes = False, 0, list[str]()
 
     def take_nodes(self, times: Array | None, sample: RowSample, splitter: Splitter) -> None:
         options, self._sample = self._source.options, sample
@@ -66,15 +64,15 @@ class TableTimes:
         splitter.starts = given_starts(*starts, self._table, self.column.steps)
 
     def take_edges(self, edges: EdgeTable) -> None:
-        """Settle who hears the nodes without a time. An edge's own time shows that its ends existed."""
+        """Decide whether nodes without a time are visible. An edge's time shows that its ends existed."""
         self._edges = edges
         if self._times is None or not self._undated:
-            self._always = bool(self._trained and self._trained["undated_are_seen"])
+            self._undated_are_seen = bool(self._trained and self._trained["undated_are_seen"])
         elif self._trained and self._trained["undated_are_seen"]:
-            self._always = True
+            self._undated_are_seen = True
         elif self._source.labelled or not self._trained:
-            self._always = bool(edges.time) or undated_are_another_kind(self._sample)
-        if self._times is not None and self._always:
+            self._undated_are_seen = bool(edges.time) or undated_are_another_kind(self._sample)
+        if self._times is not None and self._undated_are_seen:
             self._times[self._times == NEVER] = ALWAYS
             self._times[self._strays] = NEVER
 
@@ -83,10 +81,8 @@ class TableTimes:
         if edges and (edges.time or self.column):
             mask = np.zeros(nodes, bool)
             mask[watched(self._sample).rows] = self._source.labelled
-            edges.watch(
-                EdgeHistory(edges.table, encoders, mask, earlier.path if earlier else None),
-                self._times,
-            )
+            history = EdgeHistory(edges.table, encoders, mask, earlier.path if earlier else None)
+            edges.watch(history, self._times)
 
     def key(self, nodes: int) -> str | None:
         """Return a hash of all that the first `nodes` decide about which edges carry a message."""
@@ -115,7 +111,7 @@ class TableTimes:
         read: TimeFacts = {
             "column": self.column.name,
             "clock": self.column.clock,
-            "undated_are_seen": self._always,
+            "undated_are_seen": self._undated_are_seen,
         }
         return read, {
             "resolution": self._span["resolution"],
@@ -144,7 +140,7 @@ class TableTimes:
         return float(sum(map(np.sum, later)) / max(1, sum(map(len, later))))
 
     def late_edge_columns(self) -> list[str]:
-        """Return the edges' columns that are filled in later, if the nodes keep to a time."""
+        """Return the edges' columns that are filled in later, if the nodes have times."""
         if not self.column or self._source.extras is not None:
             return []
         found = [each["column"] for each in self._edge_faults() if fills_in_later(each)]
@@ -159,9 +155,8 @@ class TableTimes:
     def _late_columns(self, faults: list[Fault]) -> dict[str, str]:
         sample, history = self._sample, self._edges.history if self._edges else None
         late = {each["column"]: GRADUAL for each in faults if fills_in_later(each)}
-        if self._span and all(
-            fills_in_later(each) for each in faults
-        ):  # on a broken night, values vanish with rows
+        # On a broken night, values vanish with rows.
+        if self._span and all(map(fills_in_later, faults)):
             late |= dict.fromkeys(lacking_values(sample, self._timeline), GRADUAL)
         late |= late_by_hindsight(sample, self._span, history, self._steps)
         # A sudden break can look like hindsight. Only a date shows by itself that it comes later.
@@ -169,15 +164,17 @@ class TableTimes:
         return {x: why for x, why in late.items() if x not in broken or sample.kinds[x] == "date"}
 
     def faults_and_late_columns(self, for_training: bool) -> tuple[list[str], dict[str, str]]:
-        """Outside training no column can be left out, so one that fills in slowly is a fault."""
-        own, sample, name = list[Fault](), self._sample, self._table.path.name
+        """Return the faults and the late columns. Outside training, a late column is a fault too."""
+        found, sample, name = list[Fault](), self._sample, self._table.path.name
         if self._span:
-            own = faults_in(name, sample, self._timeline, end_of(self._span), self._steps, False)
-        own = [
-            each for each in own if not (fills_in_later(each) and each["column"] in sample.trusted)
+            found = faults_in(name, sample, self._timeline, end_of(self._span), self._steps, False)
+        found = [
+            each
+            for each in found
+            if not (fills_in_later(each) and each["column"] in sample.trusted)
         ]
-        late = self._late_columns(own) if for_training else {}
-        faults = [each for each in own if each["column"] not in late]
+        late = self._late_columns(found) if for_training else {}
+        faults = [each for each in found if each["column"] not in late]
         faults += [each for each in self._edge_faults() if not fills_in_later(each)]
         return [each["text"] for each in faults], late
 
@@ -194,11 +191,9 @@ class TableTimes:
         if self._span["strays"]:
             notes.append(f"{describe_strays(self._span, where, self._steps)}. They count as empty.")
         if self._undated:
-            fate = (
-                "are seen by their neighbors, and see none that has a time"
-                if self._always
-                else "may be later than their neighbors, so none that has a time sees them"
-            )
+            fate = "may be later than their neighbors, so none that has a time sees them"
+            if self._undated_are_seen:
+                fate = "are seen by their neighbors, and see none that has a time"
             notes.append(f"Nodes without a time ({self._undated:,}) {fate}.")
         if edges and edges.time and edges.history and edges.time.clock:
             where = f"column {quoted(edges.time.name)} of {edges.table.path.name}"

@@ -1,7 +1,6 @@
-"""A graph as a node table and an edge table."""
+"""Reads a graph from a node table, and directs the reading of its edge table. `build` calls it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,8 @@ import numpy as np
 import polars as pl
 
 from graphmill.graph.facts import FeatureFacts
-from graphmill.ingest.columns.categories import OWN_TEXT
+from graphmill.ingest.columns.categories import UNIQUE_TEXT
 from graphmill.ingest.columns.encoders import columns_of, width_of
-from graphmill.ingest.columns.keyed_features import KeyedFeatures, NotByIdError
-from graphmill.ingest.columns.matrix_features import MatrixFeatures
 from graphmill.ingest.columns.structure_features import ENCODER as STRUCTURE
 from graphmill.ingest.columns.table_features import SAMPLE_ROWS, TableFeatures
 from graphmill.ingest.dataset import VERSION
@@ -33,15 +30,12 @@ from graphmill.ingest.labels.writer import LabelWriter
 from graphmill.ingest.nodes.column_roles import node_columns, open_table
 from graphmill.ingest.nodes.edge_cells import EdgeCells
 from graphmill.ingest.nodes.edge_table import EdgeTable
-from graphmill.ingest.nodes.kept_cells import LOST_ENDS, Cells, CellWriter
+from graphmill.ingest.nodes.kept_cells import LOST_ENDS, CellWriter, KeptCells
 from graphmill.ingest.nodes.late_columns import giveaways
 from graphmill.ingest.nodes.reader import Description, FeatureWriter, NodeFacts
-from graphmill.ingest.nodes.row_sample import (
-    NODE_SAMPLE,
-    RowSample,
-)
+from graphmill.ingest.nodes.row_sample import NODE_SAMPLE, RowSample
 from graphmill.ingest.nodes.screening import Screening
-from graphmill.ingest.nodes.split_files import SplitFiles
+from graphmill.ingest.nodes.side_files import SideFiles
 from graphmill.ingest.nodes.table_times import TableTimes
 from graphmill.ingest.source import NodeSource
 from graphmill.ingest.splits.columns import SplitColumns, find_split
@@ -58,29 +52,28 @@ from graphmill.runtime.threads import ahead
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.inputs import InputFile
 from graphmill.store.keys import key_of
-from graphmill.tables.array_file import open_matrix
 from graphmill.tables.cells import by_name
-from graphmill.tables.file_kinds import kind_of, stem_of
+from graphmill.tables.file_kinds import kind_of
 from graphmill.tables.row_counts import TOTALS
 from graphmill.tables.table_file import BATCH_BYTES, BATCH_ROWS, listed
 
-_NAME_LABELS = "Name the column of labels with --label-column."
-
 
 class TableReader:
+    """Call `track`, `read_nodes`, `read_extras`, `read_edges` and `leave_out_late`, in that order."""
+
     def __init__(self, source: NodeSource, time: str | None = None) -> None:
         """`time` is the column of times, or NO_TIME, if an earlier attempt has shown which."""
         options, self._source = source.options, source
         self._table = table = open_table(source.files["nodes"], options, of_edges=False)
         self._roles = roles = node_columns(table, options, source.labelled)
         self._edges = EdgeTable(source, table, roles.id) if "edges" in source.files else None
-        self._found = Description()
+        self._report = Description()
         table.totals_column = None if table.typed else roles.id
-        self._matrix = self._open_features()
+        self._side_files = SideFiles(source, self._report)
+        matrix = self._side_files.matrix
         self._index: NameIndex | None = None
-        if (
-            sample := next(self._batches(roles.features + roles.texts, SAMPLE_ROWS), (0, None))[1]
-        ) is None:
+        _, sample = next(self._batches(roles.features + roles.texts, SAMPLE_ROWS), (0, None))
+        if sample is None:
             raise InputError(f"{table.path} has no rows. It needs one for each node.")
         columns = by_name(sample)
         self._split = SplitColumns(roles.split)
@@ -90,39 +83,20 @@ class TableReader:
             )
             roles.features = [name for name in roles.features if name not in self._split.columns]
             if self._split.columns and source.labelled:
-                self._found.notes.append(f"The split is that of {listed(self._split.columns)}.")
+                self._report.notes.append(f"The split is that of {listed(self._split.columns)}.")
         self._screening = Screening(table, source, roles, columns, time)
         candidates = [columns[name] for name in roles.features]
-        self._features = TableFeatures(table, candidates, source, self._matrix)
+        self._features = TableFeatures(table, candidates, source, matrix)
         self._screening.start_sample(self._features)
-        self._checks = TableTimes(table, roles.time, source)
-        self._sample, self._texts, self._edge_columns = columns, list[str](), list[str]()
+        self._table_times = TableTimes(table, roles.time, source)
+        self._sample = columns
+        self._texts, self._edge_columns = list[str](), list[str]()
         self.nodes = table.rows_estimate()
         self.splitter = Splitter(table.path, bool(self._split.columns))
         self.buffer_bytes = max(
             table.reader_bytes(), self._edges.table.reader_bytes() if self._edges else 0
         )
-        self.buffer_bytes += self._matrix.matrix.held_bytes if self._matrix else 0
-
-    def _open_features(self) -> MatrixFeatures | None:
-        source, path = self._source, self._source.files.get("x")
-        if not path or kind_of(path) != ".json":
-            return MatrixFeatures(open_matrix(path)) if path else None
-        trained = next((each for each in source.encoders or () if each["kind"] == "matrix"), None)
-        if trained or not source.encoders:
-            with self._unless_unrelated():
-                return MatrixFeatures(KeyedFeatures(path, source.options.encoding, trained))
-        return None
-
-    @contextmanager
-    def _unless_unrelated(self) -> Iterator[None]:
-        """Skip a `features.json` that is not keyed by id, since it may be about something else."""
-        try:
-            yield
-        except NotByIdError as error:
-            if stem_of(self._source.files["x"]) != "features" or self._source.encoders:
-                raise
-            self._found.notes.append(f"{error} So it is not read.")
+        self.buffer_bytes += matrix.matrix.held_bytes if matrix else 0
 
     @property
     def encoders(self) -> list[Encoder]:
@@ -139,7 +113,8 @@ class TableReader:
             yield from ((first + at, frame[at : at + step]) for at in range(0, len(frame), step))
 
     def label_writer(self) -> LabelWriter:
-        remedy = f"The labels were taken from {listed(self._roles.labels)}. {_NAME_LABELS}"
+        remedy = f"The labels were taken from {listed(self._roles.labels)}. "
+        remedy += "Name the column of labels with --label-column."
         return LabelWriter(self._table.path, remedy, self._source)
 
     def track(self, files: dict[str, InputFile], cells: Draft) -> None:
@@ -159,7 +134,7 @@ class TableReader:
 
     @property
     def times(self) -> NodeTimes | None:
-        return self._checks.node_times()
+        return self._table_times.node_times()
 
     @property
     def watches_edges(self) -> bool:
@@ -187,14 +162,20 @@ class TableReader:
     def _first_columns(self) -> list[str]:
         return [*self._split.columns, *filter(None, [self._roles.time]), *self._features.columns]
 
-    def _cells_of(self, first: int, frame: pl.DataFrame) -> Cells:
+    def _take_batch(
+        self, first: int, frame: pl.DataFrame, names: pl.Series, labels: LabelWriter | None
+    ) -> KeptCells:
+        """Pass a batch's labels, splits and times on to their collectors, and return them."""
         table, roles, labelled = self._table, self._roles, self._source.labelled
         splits = self._split.read(frame, table, first) if labelled else None
-        time = self._checks.column
+        time = self._table_times.column
         times = time.read(frame[time.name], first) if time else None
-        return Cells(first, frame[roles.labels] if labelled else pl.DataFrame(), splits, times)
+        cells = KeptCells(first, frame[roles.labels] if labelled else pl.DataFrame(), splits, times)
+        self._take(cells, names, labels)
+        self._screening.add(frame, names, cells)
+        return cells
 
-    def _take(self, cells: Cells, names: pl.Series, labels: LabelWriter | None) -> None:
+    def _take(self, cells: KeptCells, names: pl.Series, labels: LabelWriter | None) -> None:
         if labels:
             labels.add_cells(cells.first, names, cells.labels, self._table, cells.splits)
         self._times += [] if cells.times is None else [cells.times]
@@ -203,17 +184,17 @@ class TableReader:
         self, ids: IdWriter, features: Draft, labels: LabelWriter | None, kept: CellWriter
     ) -> FeatureFacts | None:
         """Read the nodes. Write their features too, if the first rows foretold the encoders."""
-        own, writing = self._features, self._features.likely_settled
+        encoding, writing = self._features, self._features.likely_settled
         with (
             Bar("read nodes", self.nodes) as bar,
             FeatureWriter(features, self.nodes, width_of(self.encoders)) as writer,
         ):
             for first, frame in ahead(self._batches(self._first_columns)):
                 names = ids.add(frame[self._roles.id])
-                if writing := own.observe(first, frame) and writing:
-                    writer.append(own.encoded(first, frame))
-                self._take(cells := self._cells_of(first, frame), names, labels)
-                self._screening.add(frame, names, cells)
+                writing = encoding.observe(first, frame) and writing
+                if writing:
+                    writer.append(encoding.encoded(first, frame))
+                cells = self._take_batch(first, frame, names, labels)
                 if labels:
                     kept.append(cells, self._table.piece_start(first))
                 bar.advance(len(frame))
@@ -235,40 +216,38 @@ class TableReader:
         self, ids: Draft, features: Draft | None, labels: LabelWriter | None, scratch: Path
     ) -> NodeFacts:
         assert features is not None
-        id_writer, self._times = (
-            IdWriter(self._table, ids, self._earlier_part("ids")),
-            list[Array](),
-        )
+        id_writer = IdWriter(self._table, ids, self._earlier_part("ids"))
+        self._times = list[Array]()
         guess = self.encoders
         with CellWriter(self._cells.path) as kept:
             written = self._read_rows(id_writer, features, labels, kept)
         self._index, self.nodes = id_writer.finish(), id_writer.count
         self._coverage = self._table.coverage()
-        self._found.rows.append(self._table.row_count(self.nodes, {}))
+        self._report.rows.append(self._table.row_count(self.nodes, {}))
         spellings = Spellings(lambda: all_names(ids.path, id_writer.facts), self._table.path.name)
-        self._match_matrix(self._index, spellings)
-        self._read_split_files(self._index, spellings, id_writer.facts["kind"] == "rows")
+        self._features.matrix = self._side_files.match_matrix(self._index, spellings, self.nodes)
+        self._side_files.read_split(self._index, spellings, id_writer.facts, self.splitter)
         self._features.settle(self._batches)
         self.sample = self._screening.finish_sample(self.encoders, self._earlier_sample())
         self._screening.check_time(self.sample, self.splitter)
         is_written = written and self.encoders == guess != [STRUCTURE]
         facts = written if is_written else self._write_features(features)
         times, self._times = np.concatenate(self._times) if self._times else None, []
-        self._checks.take_nodes(times, self.sample, self.splitter)
+        self._table_times.take_nodes(times, self.sample, self.splitter)
         if self._edges:
             self._prepare_edges(self._edges, self._index, spellings)
         return id_writer.facts, facts
 
     def _prepare_edges(self, edges: EdgeTable, index: NameIndex, spellings: Spellings) -> None:
-        time = self._checks.column
+        time = self._table_times.column
         taken = edges.settle(index, spellings, time)
-        self._checks.take_edges(edges)
+        self._table_times.take_edges(edges)
         self._edge_cells = EdgeCells(
             edges, self._source, [*taken, edges.time.name] if time and edges.time else taken
         )
         self._track_edges()
         earlier = self._earlier_part("cells") if edges.continues else None
-        self._checks.watch_edges(self._edge_cells.encoders, self.nodes, earlier)
+        self._table_times.watch_edges(self._edge_cells.encoders, self.nodes, earlier)
 
     def leave_out_late(
         self, features: Draft, learned: tuple[NodeIds, Labels, str] | None
@@ -277,8 +256,8 @@ class TableReader:
 
         Call this last. If it leaves any out, it writes the features again, and returns their facts.
         """
-        self._screening.check_lasting(self.sample, self._checks.share_of_later_edges())
-        self._faults, found = self._checks.faults_and_late_columns(bool(learned))
+        self._screening.check_lasting(self.sample, self._table_times.share_of_later_edges())
+        self._faults, found = self._table_times.faults_and_late_columns(bool(learned))
         found |= giveaways(self.sample, *learned) if learned else {}
         self._screening.late |= found
         if not found or self._source.encoders:  # a model cannot do without one of its columns
@@ -296,7 +275,7 @@ class TableReader:
         return facts
 
     def time_facts(self) -> tuple[TimeFacts, ResolutionFacts] | None:
-        return self._checks.facts()
+        return self._table_times.facts()
 
     def finish_cells(self) -> CellFacts:
         if self._edges and (lost := self._edges.lost_ends()) is not None and len(lost):
@@ -308,7 +287,7 @@ class TableReader:
             "coverage": self._coverage | {"day_first": self._table.day_first},
             "reading": self._reading,
             "gaps": self._features.gap_facts(),
-            "times": self._checks.key(self.nodes),
+            "times": self._table_times.key(self.nodes),
         }
 
     def edge_facts(self) -> EdgeTableFacts:
@@ -325,9 +304,9 @@ class TableReader:
         found = [
             name
             for name, why in self._features.left_out.items()
-            if why == OWN_TEXT and is_prose(self._sample[name])
+            if why == UNIQUE_TEXT and is_prose(self._sample[name])
         ]
-        wanted = [*self._roles.texts, *found] * (self._source.options.text_encoder != NONE)
+        wanted = [] if self._source.options.text_encoder == NONE else [*self._roles.texts, *found]
         return {name: hashed_width(self._sample[name], self.nodes) for name in wanted}
 
     def read_extras(
@@ -341,49 +320,13 @@ class TableReader:
         extras: ExtraFacts = {"texts": widths, "edges": [], "weight": None}
         if self._edges:
             cells = self._edge_cells
-            if late := self._checks.late_edge_columns():
+            if late := self._table_times.late_edge_columns():
                 cells.leave_out(late)
             if cells.encoders:
                 extras = cells.write(messages, self.times, self._earlier_part("messages"), memory)
-            self._found.notes += cells.notes
+            self._report.notes += cells.notes
             self._edge_columns = columns_of(extras["edges"])
         return {**extras, "texts": widths}, groups
-
-    def _lookup(
-        self, index: NameIndex, spellings: Spellings, where: str
-    ) -> Callable[[pl.Series], NodeIds]:
-        def rows_of(names: pl.Series) -> NodeIds:
-            rows, notes = spellings.complete(names, index.rows(names), where)
-            self._found.notes += notes if len(names) > 1 else []  # a lone name may be a header's
-            return rows
-
-        return rows_of
-
-    def _match_matrix(self, index: NameIndex, spellings: Spellings) -> None:
-        matrix = self._matrix.matrix if self._matrix else None
-        if isinstance(matrix, KeyedFeatures):
-            self._features.matrix = None
-            with self._unless_unrelated():
-                rows_of = self._lookup(index, spellings, matrix.path.name)
-                self._found.rows.append(matrix.align(rows_of, self.nodes))
-                self._found.notes += matrix.notes
-                self._features.matrix = self._matrix
-        elif matrix and matrix.shape[0] != self.nodes:
-            raise InputError(
-                f"{matrix.path} has {matrix.shape[0]:,} rows, but {self._table.path.name} has "
-                f"{self.nodes:,}. Give one for each node, in the table's order."
-            )
-
-    def _read_split_files(self, index: NameIndex, spellings: Spellings, ids_are_rows: bool) -> None:
-        files = self._source.split_files
-        names = listed([each.name for each in files.values()])
-        if files and self._split.columns:
-            self._found.notes.append(f"The node table has a split, so these are not read: {names}.")
-        elif files:
-            rows_of = self._lookup(index, spellings, names)
-            read = SplitFiles(self.nodes, rows_of, ids_are_rows, self._source.options)
-            found = read.into(self.splitter, files)
-            self._found += found
 
     def read_edges(self, last: bool) -> Iterator[tuple[NodeIds, Array | None]]:
         assert self._edges
@@ -396,23 +339,20 @@ class TableReader:
         roles, table, features = self._roles, self._table, self._features.described()
         features |= dict.fromkeys(self._texts, "free text")
         taken = {name: f"left out: {why}" for name, why in roles.left_out.items()} | features
-        taken |= dict.fromkeys(self._split.columns, "split") | {
-            roles.id: "id",
-            roles.time or "": "time",
-        }
+        taken |= dict.fromkeys(self._split.columns, "split")
+        taken |= {roles.id: "id", roles.time or "": "time"}
         taken |= dict.fromkeys(roles.labels, "label" if self._source.labelled else "not read")
-        totals = TOTALS in self._found.rows[0]["left_out"]
-        notes = [f"The last row of {table.path.name} holds totals, and is no node."] * totals
-        if unused := [
-            each
-            for each, what in features.items()
-            if what.startswith("left out") and each not in self._screening.late
-        ]:
+        totals = TOTALS in self._report.rows[0]["left_out"]
+        notes = (
+            [f"The last row of {table.path.name} holds totals, and is no node."] if totals else []
+        )
+        left_out = (name for name, what in features.items() if what.startswith("left out"))
+        if unused := [name for name in left_out if name not in self._screening.late]:
             notes.append(f"Columns of {table.path.name} that are not used: {listed(unused)}.")
         notes += self._screening.notes(self.encoders)
-        notes += self._features.notes(self.nodes) + self._checks.notes()
+        notes += self._features.notes(self.nodes) + self._table_times.notes()
         empty = self._features.empty_shares(self.nodes)
-        return Description(table.described(taken), table.notes + notes, empty=empty) + self._found
+        return Description(table.described(taken), table.notes + notes, empty=empty) + self._report
 
     def describe_edges(self, distinct: int, repeated: int) -> Description:
         assert self._edges

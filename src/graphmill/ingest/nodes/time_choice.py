@@ -1,4 +1,4 @@
-"""Whether a graph keeps to a column of times that the user did not name.
+"""Decides whether a graph is split by a column of times that the user did not name.
 
 A model that is to label new nodes must be scored on the latest ones, with nothing later in sight. One
 that is to fill in labels among nodes of all times is rightly scored on such nodes, with every edge.
@@ -14,9 +14,9 @@ from graphmill.ingest.splits.time_column import is_named_as_event, is_named_as_t
 from graphmill.objectives.giveaway import Giveaway
 from graphmill.runtime.arrays import Array
 
-FEWEST_LABELLED, FEWEST_ASKED, FEWEST_OF_KIND = 50, 20, 10
+FEWEST_LABELLED, FEWEST_TO_PREDICT, FEWEST_OF_KIND = 50, 20, 10
 MIXED, NEWEST = 0.6, 0.95
-"""These are chances that a node that is asked about is later than one that is learned from."""
+"""These are chances that a node that is to be predicted is later than one that is learned from."""
 MOSTLY_LATER = 0.8
 """Nodes are lasting things, and not events, if this share of their edges come after their times."""
 
@@ -28,9 +28,9 @@ class OtherTimeError(Exception):
         self.column = column
 
 
-def _chance_of_later(values: Array, asked: Array, learned: Array) -> float | None:
-    later, earlier = (values[each & ~np.isnan(values)] for each in (asked, learned))
-    if min(len(later), len(earlier)) < FEWEST_ASKED:
+def _chance_of_later(values: Array, to_predict: Array, learned: Array) -> float | None:
+    later, earlier = (values[each & ~np.isnan(values)] for each in (to_predict, learned))
+    if min(len(later), len(earlier)) < FEWEST_TO_PREDICT:
         return None
     ranks = ranks_of(np.concatenate([later, earlier]))
     return float(0.5 + (ranks[: len(later)].mean() - ranks[len(later) :].mean()) / 2)
@@ -46,17 +46,17 @@ def _are_another_kind(sample: RowSample, some: Array) -> bool:
 
 
 def choose_time(sample: RowSample, named: str | None, has_split: bool) -> str | None:
-    """Return the column to keep to. `named` has a time's name, and is a feature or the sample's times."""
+    """Return the column of times. `named` has a time's name, and is a feature or the sample's times."""
     labelled, columns = sample.marks != UNMARKED, sample.columns
     if labelled.sum() < FEWEST_LABELLED:
         return None
-    asked, learned = ~labelled, labelled
+    to_predict, learned = ~labelled, labelled
     if has_split:
-        asked, learned = np.isin(sample.marks, (VALID, TEST)), sample.marks == TRAIN
+        to_predict, learned = np.isin(sample.marks, (VALID, TEST)), sample.marks == TRAIN
     if named:
         times = columns.get(named, np.where(sample.times == NEVER, np.nan, sample.times))
         dated = times[labelled & ~np.isnan(times)]
-        chance = _chance_of_later(times, asked, learned)
+        chance = _chance_of_later(times, to_predict, learned)
         is_mixed = chance is not None and chance < MIXED
         is_mixed = is_mixed and (has_split or not _are_another_kind(sample, ~labelled))
         can_split = 2 * len(dated) > labelled.sum() and len(np.unique(dated)) >= 3
@@ -64,7 +64,7 @@ def choose_time(sample: RowSample, named: str | None, has_split: bool) -> str | 
         if can_split and (not is_mixed or (is_named_as_event(named) and not has_split)):
             return named
     chances = {
-        name: _chance_of_later(values, asked, learned) or 0
+        name: _chance_of_later(values, to_predict, learned) or 0
         for name, values in columns.items()
         if sample.kinds[name] == "date"
         or (sample.kinds[name] == "number" and is_named_as_time(name))

@@ -1,1 +1,1 @@
-"""Free text as vectors: hashed n-grams, or the embeddings of a sentence encoder."""
+"""These modules turn free text into vectors: hashed n-grams, or a sentence encoder's embeddings."""

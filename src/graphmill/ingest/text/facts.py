@@ -7,7 +7,7 @@ EMBEDDINGS, HASHES = "embeddings.npy", "hashes.npy"
 
 def text_file(column: int, file: int = 0) -> str:
     """Name one of a column's files. Each growth of a node table adds one."""
-    return f"text-{column}{f'-{file}' * bool(file)}.parquet"
+    return f"text-{column}-{file}.parquet" if file else f"text-{column}.parquet"
 
 
 class EmbedFacts(TypedDict):

@@ -1,4 +1,4 @@
-"""Columns of text as an artifact keeps them until they are encoded: a Parquet file each, in pieces."""
+"""Stores columns of text until they are encoded, as Parquet files with a row group for each piece."""
 
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -44,9 +44,8 @@ class TextWriter:
             table = pa.table({"text": texts.to_arrow().cast(pa.large_string())})
             if i == len(self._writers):
                 path = self._draft / text_file(i, self._file)
-                self._writers.append(
-                    pa.parquet.ParquetWriter(path, table.schema, write_statistics=False)
-                )
+                writer = pa.parquet.ParquetWriter(path, table.schema, write_statistics=False)
+                self._writers.append(writer)
             self._writers[i].write_table(table, PIECE_ROWS)
             gaps.append(int((texts == "").sum()))
         self.pieces += -(-len(columns[0]) // PIECE_ROWS) if columns else 0
@@ -77,7 +76,8 @@ def write_texts(
     files = {group[2] for group in groups}
     for name in (text_file(column, file) for column in range(len(columns)) for file in files):
         draft.adopt(earlier, name)  # type: ignore[arg-type]
-    with TextWriter(draft, file := max(files, default=-1) + 1) as writer:
+    file = max(files, default=-1) + 1
+    with TextWriter(draft, file) as writer:
         for first, frame in batches:
             for number, at in enumerate(range(0, len(frame), PIECE_ROWS), writer.pieces):
                 groups.append([first + at, min(PIECE_ROWS, len(frame) - at), file, number])

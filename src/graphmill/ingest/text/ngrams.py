@@ -1,4 +1,4 @@
-"""Text as hashed words and pairs of words. It needs no vocabulary, so each text is encoded by itself."""
+"""Encodes text as hashed words and word pairs. With no vocabulary, each text is encoded by itself."""
 
 import numpy as np
 import polars as pl
@@ -34,6 +34,7 @@ def hashed_width(cells: pl.Series, rows: int) -> int:
 
 @kernel
 def _add_ngrams(start: int, stop: int, words: Array, offsets: Offsets, out: Rows) -> None:
+    """Fill the zeroed out[i] with the unit vector of the word hashes words[offsets[i]:offsets[i + 1]]."""
     width = np.uint64(out.shape[1])
     for i in range(start, stop):
         for at in range(offsets[i], offsets[i + 1]):

@@ -1,4 +1,4 @@
-"""Running a sentence encoder on the texts that no artifact in the store has encoded yet."""
+"""Runs a sentence encoder on the texts that no artifact in the store has encoded yet."""
 
 import os
 import threading
@@ -91,15 +91,11 @@ def _recall(store: Store, encoder: SentenceEncoder, hashes: Array) -> tuple[Arra
             continue
         places = np.searchsorted(hashes, theirs).clip(max=len(hashes) - 1)
         rows = np.flatnonzero((hashes[places] == theirs) & ~known[places])
-        if (
-            len(rows)
-            and (piece := store.find(folder.name))
-            and piece.facts["encoder"] == encoder.key
-        ):
+        piece = store.find(folder.name) if len(rows) else None
+        if piece and piece.facts["encoder"] == encoder.key:
             stored = np.load(piece / EMBEDDINGS, mmap_mode="r")
-            vectors = (
-                np.zeros((len(hashes), stored.shape[1]), np.float16) if vectors is None else vectors
-            )
+            if vectors is None:
+                vectors = np.zeros((len(hashes), stored.shape[1]), np.float16)
             vectors[places[rows]], known[places[rows]] = stored[rows], True
     return vectors, known
 
@@ -108,8 +104,8 @@ def write_embeddings(
     store: Store, encoder: SentenceEncoder, texts: pl.Series, gpu: Gpu | None, draft: Draft
 ) -> EmbedFacts:
     """Write a vector of length 1 for each text, and zeros for an empty one."""
-    own = hash_names(texts)
-    hashes, firsts, places = np.unique(own, return_index=True, return_inverse=True)
+    text_hashes = hash_names(texts)
+    hashes, firsts, places = np.unique(text_hashes, return_index=True, return_inverse=True)
     distinct = texts.gather(firsts)
     with _one_at_a_time:
         vectors, known = _recall(store, encoder, hashes)
@@ -120,12 +116,11 @@ def write_embeddings(
             model = _load(encoder, f"cuda:{gpu.number}" if gpu and not interpreted() else "cpu")
             if vectors is None:
                 vectors = np.zeros((len(hashes), model.encode([""]).shape[1]), np.float16)
+            chunks = np.split(new, range(STEP, len(new), STEP)) if len(new) else []
             with Bar("encode text", len(new)) as bar:
-                for some in bar.counting(
-                    np.split(new, range(STEP, len(new), STEP)) if len(new) else []
-                ):
-                    batch = distinct.gather(some).to_list()
-                    vectors[some] = model.encode(batch, batch_size=BATCH, normalize_embeddings=True)
-    np.save(draft / HASHES, own)
+                for rows in bar.counting(chunks):
+                    batch = distinct.gather(rows).to_list()
+                    vectors[rows] = model.encode(batch, batch_size=BATCH, normalize_embeddings=True)
+    np.save(draft / HASHES, text_hashes)
     np.save(draft / EMBEDDINGS, vectors[places])
     return {"encoder": encoder.key, "width": vectors.shape[1], "encoded": len(new)}

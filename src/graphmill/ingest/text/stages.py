@@ -1,4 +1,4 @@
-"""A column of text as vectors, and the stage that runs a sentence encoder on one of its pieces."""
+"""Gives a stored column of text as vectors. The `embed` stage runs a sentence encoder on one piece."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -66,21 +66,19 @@ class TextColumn:
     def of(
         store: Store, pieces: list[Piece], width: int, named: str | None, embed: Embed
     ) -> "TextColumn":
-        uses = named and uses_sentences(named)
-        return TextColumn(
-            pieces, width, embed(sentence_encoder(store, str(named)), pieces) if uses else []
-        )
+        if named and uses_sentences(named):
+            return TextColumn(pieces, width, embed(sentence_encoder(store, named), pieces))
+        return TextColumn(pieces, width, [])
 
     @cached_property
     def piece_keys(self) -> list[str]:
         """Return, for each piece, a hash of all that decides its vectors."""
-        files = {
-            home.key: home.files for home in {x.home.key: x.home for x in self.pieces}.values()
-        }
+        artifacts = {piece.home.key: piece.home for piece in self.pieces}
+        files = {key: artifact.files for key, artifact in artifacts.items()}
         embedded = [each.key for each in self.embedded] or [""] * len(self.pieces)
         return [
-            key_of(files[x.home.key][x.name]["xxh3"], x.number, self.width, encoded)
-            for x, encoded in zip(self.pieces, embedded, strict=True)
+            key_of(files[piece.home.key][piece.name]["xxh3"], piece.number, self.width, encoded)
+            for piece, encoded in zip(self.pieces, embedded, strict=True)
         ]
 
     @property
@@ -98,9 +96,9 @@ class TextColumn:
             piece = self.pieces[number]
             texts = read_piece(piece.home / piece.name, piece.number)
             embedded = np.load(self.embedded[number] / EMBEDDINGS) if self.embedded else None
-            for own in (slice(at, at + 2048) for at in range(0, len(texts), 2048)):
-                rows = hashed_ngrams(texts[own], self.width)
-                yield rows if embedded is None else np.hstack([embedded[own], NGRAM_WEIGHT * rows])
+            for span in (slice(at, at + 2048) for at in range(0, len(texts), 2048)):
+                rows = hashed_ngrams(texts[span], self.width)
+                yield rows if embedded is None else np.hstack([embedded[span], NGRAM_WEIGHT * rows])
 
 
 def text_vectors(cells: "pl.Series", width: int, encoder: SentenceEncoder | None) -> "Rows":
@@ -111,7 +109,8 @@ def text_vectors(cells: "pl.Series", width: int, encoder: SentenceEncoder | None
     from graphmill.ingest.text.ngrams import hashed_ngrams
     from graphmill.ingest.text.sentences import embeddings_of_few
 
-    rows = hashed_ngrams(texts := as_prose(cells), width)
+    texts = as_prose(cells)
+    rows = hashed_ngrams(texts, width)
     return np.hstack([embeddings_of_few(encoder, texts), NGRAM_WEIGHT * rows]) if encoder else rows
 
 

@@ -1,1 +1,1 @@
-"""Reading a knowledge graph."""
+"""These modules read a knowledge graph's triples, number their names and split them."""

@@ -1,4 +1,4 @@
-"""Which columns of a table hold the subjects, the relations and the objects."""
+"""Finds which columns of a table hold the subjects, the relations and the objects."""
 
 from pathlib import Path
 
@@ -31,9 +31,8 @@ def _has_header(first_line: list[str], options: TripleOptions) -> bool:
         named = named or plain_name(time) in map(plain_name, first_line)
     roles = [role_of(cell) for cell in first_line]
     letters = {cell.lower() for cell in first_line if len(cell) == 1 and role_of(cell)}
-    usual = {"subject", "object"} <= {*roles} or (
-        roles.count("entity") == 2 and "relation" in roles
-    )
+    two_entities = roles.count("entity") == 2 and "relation" in roles
+    usual = {"subject", "object"} <= {*roles} or two_entities
     return named or (usual and (not letters or letters in ({*"spo"}, {*"hrt"}, {*"sro"})))
 
 
@@ -85,9 +84,8 @@ def triple_columns(
     columns = [each for each in table.columns if each != time]
     for role in ROLES:
         usual = [each for each in columns if role_of(each) == role and each not in found.values()]
-        if role not in found and (
-            column := table.find(role) or (usual[0] if len(usual) == 1 else None)
-        ):
+        column = table.find(role) or (usual[0] if len(usual) == 1 else None)
+        if column and role not in found:
             found[role] = column
     for role in (role for role, column in found.items() if column == time):
         raise InputError(
@@ -113,8 +111,9 @@ def triple_columns(
     if len(names) in (2, 3) and found.items() <= by_position.items():
         return names, time, not found
     shown = listed(table.first_line if isinstance(table, NameText) else table.columns)
+    plural = "s" if len(table.columns) > 1 else ""
     raise InputError(
-        f"{table.path} starts with {len(table.columns)} column{'s' * (len(table.columns) > 1)}: {shown}.\n"
+        f"{table.path} starts with {len(table.columns)} column{plural}: {shown}.\n"
         "Triples need three columns, or two for one relation, between tabs or commas. "
         "Name any others with --subject-column, --relation-column and --object-column."
     )

@@ -1,4 +1,4 @@
-"""An earlier index's triples as records again, for an index that reads only the rows added since."""
+"""Reads an earlier index's triples as records again, for an index that reads only the added rows."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""A user's table of entities, as batches of ids with their names and kinds."""
+"""Reads a user's table of entities, as batches of ids with their names and kinds."""
 
 import re
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ def _by_role(columns: list[str]) -> dict[str, str]:
     return found
 
 
-class EntityFile:
+class EntityReader:
     """A table of entities. Opening it checks its header."""
 
     def __init__(self, path: Path, encoding: str | None, separator: str | None) -> None:
@@ -70,6 +70,6 @@ class EntityFile:
     def batches(self) -> Iterator[pl.DataFrame]:
         """Yield rows of text whose columns are named by role. An empty cell is null."""
         for _, frame in self.table.batches(list(self.columns.values())):
-            cells = {role: as_names(frame[x], self.table) for role, x in self.columns.items()}
+            cells = {role: as_names(frame[name], self.table) for role, name in self.columns.items()}
             ids = read_ids(frame[self.columns["id"]], self.table, null_words=False)
             yield pl.DataFrame(cells | {"id": ids})

@@ -1,8 +1,7 @@
-"""Writing the `entities` artifact: the name and the kind of each entity of an index, in its order."""
+"""Writes the `entities` artifact: the name and the kind of each entity of an index, in its order."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +11,10 @@ import pyarrow.parquet
 
 from graphmill.ingest.facts import EntityTableFacts, Index
 from graphmill.ingest.ids.name_index import NameIndex
-from graphmill.ingest.ids.node_ids import NameWriter, stored_names
+from graphmill.ingest.ids.node_ids import NameWriter, index_distinct, name_at, stored_names
 from graphmill.ingest.ids.numbering import GROUP_ROWS, Numbering
 from graphmill.ingest.ids.spellings import Spellings
-from graphmill.ingest.triples.entity_file import EntityFile
+from graphmill.ingest.triples.entity_file import EntityReader
 from graphmill.ingest.triples.layout import BUFFER_BYTES, ENTITIES, KIND_NUMBERS, KINDS, NAMES
 from graphmill.ingest.triples.source import EntitySource
 from graphmill.runtime.arrays import Array, NodeIds, cut_by_cost, offsets_of
@@ -35,35 +34,30 @@ NO_ID, UNUSED, REPEATED, AMBIGUOUS = "no id", "in no triple", "repeated id", "id
 _SPOOL = pa.schema({"entity": pa.int32(), "name": pa.large_string()})
 
 
-def _index_of_ids(index: Index) -> NameIndex:
-    indexes = (NameIndex(index.facts["summary"]["entities"], seed) for seed in count())
-    return next(each for each in indexes if not any(map(each.add, stored_names(index / ENTITIES))))
-
-
-def _entities_of(rows: pl.DataFrame, ids: NameIndex, sides: Sequence[str], said: str) -> NodeIds:
+def _entities_of(rows: pl.DataFrame, ids: NameIndex, sides: Sequence[str], named: str) -> NodeIds:
     """Return each row's entity, or UNKNOWN.
 
     Where users and items have separate ids, those are the `sides`. A row's side is then the one that
-    the header has `said`, its kind, a prefix as in `item:7`, or the only one with that id. A row that
+    the header names, its kind, a prefix as in `item:7`, or the only one with that id. A row that
     could be of either is TWO_SIDED.
     """
     as_written = ids.rows(rows["id"])
     if not sides:
         return as_written
     first, second = found = [ids.rows(f"{side}:" + rows["id"]) for side in sides]
-    if said in sides:
-        return found[sides.index(said)]
+    if named in sides:
+        return found[sides.index(named)]
     entities = np.where((first >= 0) & (second >= 0), TWO_SIDED, np.maximum(first, second))
     if "kind" in rows.columns:
-        for side, own in zip(sides, found, strict=True):
-            entities = np.where(rows["kind"].str.to_lowercase().eq_missing(side), own, entities)
+        for side, of_side in zip(sides, found, strict=True):
+            entities = np.where(rows["kind"].str.to_lowercase().eq_missing(side), of_side, entities)
     return np.where(as_written >= 0, as_written, entities).astype(np.int32)
 
 
 class _Matcher:
     """Finds each entity's first row, and counts the other rows by why they are left out."""
 
-    def __init__(self, file: EntityFile, index: Index) -> None:
+    def __init__(self, file: EntityReader, index: Index) -> None:
         self._file, self._index = file, index
         self.has_row = np.zeros(index.facts["summary"]["entities"], bool)
         self.left_out = Counter[str]()
@@ -77,7 +71,7 @@ class _Matcher:
         The table may list far more entities than the triples have. So such an id never takes an
         entity that has a row under its own spelling.
         """
-        has_own = np.zeros(len(self.has_row) + 1, bool)
+        has_exact = np.zeros(len(self.has_row) + 1, bool)
         spellings = Spellings(lambda: stored_names(self._index / ENTITIES), "the triples")
         prefix = f"{self._file.side}:" if self._file.side in sides else ""
 
@@ -86,14 +80,15 @@ class _Matcher:
                 yield prefix + rows["id"], _entities_of(rows, ids, sides, self._file.side)
 
         for _, entities in batches():
-            has_own[entities.clip(UNKNOWN)] = True
+            has_exact[entities.clip(UNKNOWN)] = True
 
         def unmatched() -> Iterator[pl.Series]:
             for names, entities in batches():
-                found = spellings.rows(lost := names.filter(entities == UNKNOWN))
-                yield lost.filter(~has_own[found.clip(UNKNOWN)] | (found == UNKNOWN))
+                lost = names.filter(entities == UNKNOWN)
+                found = spellings.rows(lost)
+                yield lost.filter(~has_exact[found.clip(UNKNOWN)] | (found == UNKNOWN))
 
-        may_be_joined = has_own[UNKNOWN] and not has_own[:-1].all()
+        may_be_joined = has_exact[UNKNOWN] and not has_exact[:-1].all()
         joined = spellings.join(unmatched() if may_be_joined else (), self._file.table.path.name)
         self.notes += [joined.note] if joined.cells else []
         return lambda names: joined.rows_of(prefix + names)
@@ -105,7 +100,8 @@ class _Matcher:
         return firsts
 
     def rows(self) -> Iterator[tuple[NodeIds, pl.DataFrame]]:
-        ids, sides = _index_of_ids(self._index), list(self._index.facts["kinds"] or ())
+        ids = index_distinct(len(self.has_row), lambda: stored_names(self._index / ENTITIES))
+        sides = list(self._index.facts["kinds"] or ())
         respelled = self._respelled(ids, sides)
         for batch in self._file.batches():
             rows = batch.drop_nulls("id")
@@ -175,14 +171,12 @@ def _write(matcher: _Matcher, budget: Budget, scratch: Path, draft: Draft) -> di
 
 
 def _id_of(index: Index, entity: int) -> str:
-    for ids in stored_names(index / ENTITIES):
-        if entity < len(ids):
-            break
-        entity -= len(ids)
-    return quoted(ids[entity])
+    return quoted(name_at(stored_names(index / ENTITIES), entity))
 
 
-def _notes(file: EntityFile, matcher: _Matcher, index: Index, filled: dict[str, int]) -> list[str]:
+def _notes(
+    file: EntityReader, matcher: _Matcher, index: Index, filled: dict[str, int]
+) -> list[str]:
     name, has_row, notes = file.table.path.name, matcher.has_row, [*matcher.notes]
     if missing := int((~has_row).sum()):
         notes.append(
@@ -204,10 +198,12 @@ def _notes_on_kinds(path: Path) -> list[str]:
     kinds = pl.concat(stored_names(path))
     bare = kinds.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s._-]", "")
     alike = kinds.filter(bare.is_duplicated()).to_list()
-    return [f"These kinds are spelled almost alike, and stay apart: {listed(alike)}."] * bool(alike)
+    return (
+        [f"These kinds are spelled almost alike, and stay apart: {listed(alike)}."] if alike else []
+    )
 
 
-def _two_sided(file: EntityFile, matcher: _Matcher, index: Index) -> str:
+def _two_sided(file: EntityReader, matcher: _Matcher, index: Index) -> str:
     (first, second), example = index.facts["kinds"] or ("", ""), matcher.examples[AMBIGUOUS]
     return (
         f"The id {quoted(example)} in {file.table.path.name} could be that of the {first} or of the "
@@ -215,7 +211,7 @@ def _two_sided(file: EntityFile, matcher: _Matcher, index: Index) -> str:
     )
 
 
-def _unusable(file: EntityFile, matcher: _Matcher, index: Index) -> InputError:
+def _unusable(file: EntityReader, matcher: _Matcher, index: Index) -> InputError:
     """Say why the table gives no entity a name or a kind."""
     if matcher.has_row.any():
         cause = "its names and kinds are empty."
@@ -232,7 +228,7 @@ def _unusable(file: EntityFile, matcher: _Matcher, index: Index) -> InputError:
 
 
 def _describe(
-    file: EntityFile, checksum: str, index: Index, budget: Budget, scratch: Path, draft: Draft
+    file: EntityReader, checksum: str, index: Index, budget: Budget, scratch: Path, draft: Draft
 ) -> EntityTableFacts:
     needed = ENTITY_BYTES * index.facts["summary"]["entities"] + BUFFER_BYTES
     budget.require(needed + 8 * MIB, f"reading {file.table.path.name}")
@@ -268,7 +264,7 @@ def build_entity_table(
 ) -> EntityTableFacts:
     """Fill the draft. A table that is not `required` and cannot be used gives only a note."""
     try:
-        file = EntityFile(source.path, encoding, source.separator)
+        file = EntityReader(source.path, encoding, source.separator)
         if not source.required and "embedding" in file.table.columns:
             raise InputError("It holds exported embeddings. To use it, name it with --entities.")
         return _describe(file, checksum, index, budget, scratch, draft)

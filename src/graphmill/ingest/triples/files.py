@@ -1,4 +1,4 @@
-"""One file of triples, in any format, as batches of names."""
+"""Reads one file of triples, in any format, as batches of names."""
 
 import shutil
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from graphmill.ingest.facts import TripleFileFacts
+from graphmill.ingest.facts import FileReading
 from graphmill.ingest.ids.reading import filled_ids
 from graphmill.ingest.source import NO_TIME
 from graphmill.ingest.splits.columns import as_splits
@@ -31,16 +31,16 @@ from graphmill.tables.table_file import BATCH_ROWS, TableFile, listed, open_byte
 ONLY_RELATION = "related_to"
 
 
-class Batch(NamedTuple):
+class TripleBatch(NamedTuple):
     names: list[pl.Series]
     """These are the subjects, the relations and the objects."""
     splits: Array | None = None
     """Each triple has a split if the file has a column of them."""
     times: Array | None = None
 
-    def head(self, count: int | None) -> "Batch":
+    def head(self, count: int | None) -> "TripleBatch":
         others = (None if each is None else each[:count] for each in (self.splits, self.times))
-        return Batch([each[:count] for each in self.names], *others)
+        return TripleBatch([each[:count] for each in self.names], *others)
 
 
 class _ArrayTable(TableFile):
@@ -62,9 +62,6 @@ class _ArrayTable(TableFile):
     def rows_estimate(self) -> int:
         return self._array.shape[0]
 
-    def reader_bytes(self) -> int:
-        return 0
-
     def _place(self, parsed: int) -> str:
         return f"{self.path}, row {parsed}"
 
@@ -82,7 +79,7 @@ class TripleFile:
         self, path: Path, options: TripleOptions, alone: bool = True, timed: bool = False
     ) -> None:
         """Only a file that is `alone` may give the split in a column. Only a `timed` one's times are read."""
-        self.path, self._options, self._alone, self._beyond = path, options, alone, 0
+        self.path, self._options, self._alone, self._beyond_limit = path, options, alone, 0
         self.kinds: tuple[str, str] | None = None
         """What the subjects and the objects are, if the header says that they differ."""
         self.doubtful_header = False
@@ -94,9 +91,8 @@ class TripleFile:
         self._timed, self._names_time = timed, options.time_column not in (None, NO_TIME)
         self._notes: list[str] = []
         self._file: TableFile | RdfFile
-        self._needs_unpacking = kind_of(path) in (".parquet", ".npy", ".xlsx") and compression_of(
-            path
-        )
+        needs_seeking = kind_of(path) in (".parquet", ".npy", ".xlsx")
+        self._needs_unpacking = needs_seeking and compression_of(path)
         if not self._needs_unpacking:
             self._open(path)
 
@@ -115,9 +111,7 @@ class TripleFile:
             if kind_of(path) == ".npy"
             else open_names(path, options.encoding, spaced=True, separator=options.separator)
         )
-        table.day_first = options.day_first
-        if options.decimal_comma is not None:
-            table.decimal_mark = "," if options.decimal_comma else "."
+        table.use_formats(options.decimal_comma, options.day_first)
         self._columns, time, self._by_position = triple_columns(table, options, self._timed)
         self.has_relations = len(self._columns) == 3
         if time and self._timed:
@@ -127,26 +121,22 @@ class TripleFile:
         if unread := [each for each in others if each not in self._split]:
             self._notes.append(f"{self.path.name}: not read: {listed(unread)}.")
         self.kinds = kinds_of(self._columns)
-        self.doubtful_header = (
-            not (table.has_header or table.typed) and self._options.header is None
-        )
+        self.doubtful_header = not (table.has_header or table.typed) and options.header is None
 
     @property
     def can_grow(self) -> bool:
         return not (self._needs_unpacking or self._options.limit)
 
-    def continue_from(self, file: InputFile, earlier: TripleFileFacts | None) -> bool:
+    def continue_from(self, file: InputFile, earlier: FileReading | None) -> bool:
         """Pass over what an earlier reading covered. If this returns False, the file has not only grown."""
         self._file.continue_from(file, earlier and earlier["coverage"])
         if self.times and earlier:
             self.times.clock = earlier["clock"]
         return self._file.only_added
 
-    def facts(self) -> TripleFileFacts:
-        return {
-            "coverage": self._file.coverage(),
-            "clock": self.times.clock if self.times else None,
-        }
+    def facts(self) -> FileReading:
+        clock = self.times.clock if self.times else None
+        return {"coverage": self._file.coverage(), "clock": clock}
 
     def given_starts(self) -> Given:
         """Return the times of `--valid-from` and `--test-from`, once the file's own are read."""
@@ -180,12 +170,12 @@ class TripleFile:
 
     def row_count(self, used: int, reasons: Mapping[str, int]) -> RowCount:
         """Account for every row, given how many the caller used, and why it left the others out."""
-        file, left_out = self._file, {LIMIT: self._beyond, **reasons}
+        file, left_out = self._file, {LIMIT: self._beyond_limit, **reasons}
         if isinstance(file, RdfFile):
             return row_count(self.path, file.read, used, left_out | {LITERALS: file.literals})
         return file.row_count(used, left_out) | {"file": self.path.name}
 
-    def _table_batches(self, table: TableFile) -> Iterator[Batch]:
+    def _table_batches(self, table: TableFile) -> Iterator[TripleBatch]:
         time = [self.times.name] if self.times else []
         for first, frame in table.batches([*self._columns, *self._split, *time], skip_known=True):
             names = filled_ids(table, frame, self._columns, first)
@@ -197,7 +187,7 @@ class TripleFile:
             if splits is not None:
                 splits[splits == UNUSED] = TRAIN
             times = self.times.read(frame[self.times.name], first) if self.times else None
-            yield Batch(names, splits, times)
+            yield TripleBatch(names, splits, times)
 
     def _unpack(self, scratch: Path) -> None:
         """Decompress the file, since Parquet, spreadsheets and arrays are read out of order."""
@@ -210,22 +200,22 @@ class TripleFile:
                 raise InputError(f"{self.path} cannot be read: {error}. Save it again.") from None
         self._open(scratch / self.path.stem)
 
-    def batches(self, scratch: Path) -> Iterator[Batch]:
+    def batches(self, scratch: Path) -> Iterator[TripleBatch]:
         """Return the triples up to the limit. Once this returns, a compressed file is open too."""
         if self._needs_unpacking:
             self._unpack(scratch)
         return self._batches()
 
-    def _batches(self) -> Iterator[Batch]:
+    def _batches(self) -> Iterator[TripleBatch]:
         file, left = self._file, self._options.limit
-        found: Iterator[Batch] = (
-            map(Batch, file.batches(min(BATCH_ROWS, left or BATCH_ROWS)))
-            if isinstance(file, RdfFile)
-            else self._table_batches(file)
-        )
+        most = min(BATCH_ROWS, left or BATCH_ROWS)
+        if isinstance(file, RdfFile):
+            found: Iterator[TripleBatch] = map(TripleBatch, file.batches(most))
+        else:
+            found = self._table_batches(file)
         for batch in found:
             yield batch.head(left)
             if left and (left := left - len(batch.names[0])) <= 0:
-                self._beyond = -left
+                self._beyond_limit = -left
                 self._notes.append(f"--limit ends the reading of {self.path.name}.")
                 return

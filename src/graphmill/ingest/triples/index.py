@@ -1,4 +1,4 @@
-"""Reading triples into the `index` artifact: their names, and each split as numbers."""
+"""Reads triples into the `index` artifact, which holds their names and each split as numbers."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -71,7 +71,7 @@ def _tracked(
     if not all(each.can_grow for each in files.values()):
         return files, None
     before = reading["files"] if reading and reading["key"] == _reading_key(source) else {}
-    grown = [file.continue_from(inputs[x], before.get(x)) for x, file in files.items()]
+    grown = [file.continue_from(inputs[split], before.get(split)) for split, file in files.items()]
     if before and not all(grown):
         return _tracked(source, inputs, None)
     return files, earlier if before else None
@@ -79,7 +79,7 @@ def _tracked(
 
 @dataclass
 class _Records:
-    """The triples as they were read, in the file `path`."""
+    """Describes the triples as they were read. Their records are in the file `path`."""
 
     path: Path
     files: dict[str, TripleFile]
@@ -150,11 +150,8 @@ def _read(
                 if spelled := found.respelled.get(RELATIONS):
                     predicates = predicates.replace(spelled)
                 ends, end_hashes = entities.add(subjects, objects)
-                if (
-                    watched
-                    and (named := found.files["train"].kinds)
-                    and seen.overlap(ends, entities.count)
-                ):
+                named = found.files["train"].kinds
+                if watched and named and seen.overlap(ends, entities.count):
                     return named
                 numbers, hashes = relations.add(predicates)
                 if splits is None:
@@ -165,17 +162,14 @@ def _read(
                 found.undated += 0 if times is None else int((times == NEVER).sum())
                 bar.advance(0, f"{writer.rows:,} triples, {entities.count:,} entities")
             if not found.by_split[0]:
-                cause = (
-                    f"only {file.literals:,} whose object is a literal" if file.literals else "none"
-                )
+                literals = f"only {file.literals:,} whose object is a literal"
+                cause = literals if file.literals else "none"
                 raise InputError(f"{file.path} has no triples to train on: it holds {cause}.")
             found.trained = found.trained or {ENTITIES: entities.count, RELATIONS: relations.count}
             bar.advance()
     found.sizes = {"entities": entities.count, "relations": relations.count}
-    found.integers = {
-        "entities": integers if kinds else entities.integers,
-        "relations": relations.integers,
-    }
+    integers = integers if kinds else entities.integers
+    found.integers = {"entities": integers, "relations": relations.integers}
     return None
 
 
@@ -205,7 +199,7 @@ def _notes(found: _Records, splits: Splits) -> list[str]:
 def _held_splits(options: TripleOptions, given: set[str], train: Path) -> list[str]:
     """Return the splits that are to be taken out of training."""
     starts = {"valid": options.valid_from, "test": options.test_from}
-    for split in (x for x in starts if starts[x] and given & {x, "valid"}):
+    for split in (name for name in starts if starts[name] and given & {name, "valid"}):
         raise InputError(
             f"--{split}-from cannot be used, since {train.parent} has its own "
             f"{'validation' if 'valid' in given else 'test'} triples. Leave it out."
@@ -238,9 +232,10 @@ def _unsplittable(train: TripleFile, splits: Splits, rule: TimeRule | None) -> I
 def _row_counts(found: _Records, splits: Splits) -> list[RowCount]:
     counts = []
     for split, file in found.files.items():
-        own = slice(None) if len(found.files) == 1 else [SPLITS.index(split)]
-        distinct, undated = int(splits.distinct[own].sum()), splits.undated * (split == "train")
-        left_out = {REPEATS: int(found.by_split[own].sum()) - distinct, "no time": undated}
+        of_file = slice(None) if len(found.files) == 1 else [SPLITS.index(split)]
+        distinct = int(splits.distinct[of_file].sum())
+        undated = splits.undated if split == "train" else 0
+        left_out = {REPEATS: int(found.by_split[of_file].sum()) - distinct, "no time": undated}
         counts.append(file.row_count(distinct - undated, left_out))
     return counts
 
@@ -254,7 +249,8 @@ def build_index(
     draft: Draft,
 ) -> IndexFacts:
     """Read the files or, if rows were only added since the `earlier` index, just those."""
-    (files, earlier), kinds = _tracked(source, inputs, earlier), None
+    files, earlier = _tracked(source, inputs, earlier)
+    kinds = None
     if source.options.separate_ids:
         kinds = TripleFile(source.files["train"], source.options).kinds or ("subject", "object")
     elif earlier and (known := earlier.facts["kinds"]):
@@ -273,8 +269,8 @@ def build_index(
     options, first = source.options, found.files["train"]
     given = {*found.files, *(SPLITS[at] for at in np.flatnonzero(found.by_split))}
     held, starts = _held_splits(options, given, first.path), first.given_starts()
-    is_asked = bool(options.time_column or options.valid_from or options.test_from)
-    rule = TimeRule(first.times.unit, starts, is_asked) if first.times else None
+    is_requested = bool(options.time_column or options.valid_from or options.test_from)
+    rule = TimeRule(first.times.unit, starts, is_requested) if first.times else None
     entities, relations = found.sizes.values()
     holdout = options.holdout if held else 0
     splits = write_splits(
@@ -285,6 +281,7 @@ def build_index(
     train, valid, test, stopping, promotion = splits.sizes.values()
     rows, triples = _row_counts(found, splits), train + valid + test
     summary: DataCounts = {"entities": entities, "relations": relations, "triples": triples}
+    on_spelling = [note for _, notes in joined.values() for note in notes]
     facts: IndexFacts = {
         "train": train,
         "valid": valid,
@@ -295,9 +292,7 @@ def build_index(
         "literals": sum(file.literals for file in found.files.values()),
         "rows": rows,
         "kinds": found.kinds,
-        "notes": _notes(found, splits)
-        + [x for _, notes in joined.values() for x in notes]
-        + notes_on(rows),
+        "notes": _notes(found, splits) + on_spelling + notes_on(rows),
         "integer_names": found.integers,
         "summary": summary | {"train": train, "valid": valid, "test": test},
         "files": {split: file.checksum for split, file in inputs.items()},
@@ -313,6 +308,6 @@ def build_index(
         }
     if (times := first.times) and splits.timeline:
         facts["time_split"], facts["timed"] = time_split_facts(times, splits), True
-        facts["notes"] += time_notes(times, found.undated, splits, is_asked)
+        facts["notes"] += time_notes(times, found.undated, splits, is_requested)
         facts["faults"] = time_faults(first, times, splits.timeline)
     return facts

@@ -19,4 +19,4 @@ KINDS, KIND_NUMBERS = "kinds.parquet", "entity-kinds.npy"
 """The kinds in the user's table, and each entity's row among them, or -1."""
 ENTITY_TABLE_FILES = NAMES, KINDS, KIND_NUMBERS
 BUFFER_BYTES = 224 * MIB
-"""Batches of names being read, and piles of triples being sorted."""
+"""This memory holds the batches of names being read, and the triples being sorted."""

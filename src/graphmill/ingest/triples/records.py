@@ -1,4 +1,4 @@
-"""A record is (subject, relation, object, tag).
+"""Packs triples into records of four int32 words: (subject, relation, object, tag).
 
 The tag is 29 bits of a hash of the three names, then two for the split. Triples are ordered and held
 out by that hash, so neither depends on the file's order.

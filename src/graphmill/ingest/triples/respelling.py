@@ -1,4 +1,4 @@
-"""Joining the names in held-out files to those that the training file spells otherwise."""
+"""Matches the names in held-out files to those that the training file spells otherwise."""
 
 from collections.abc import Iterator
 from pathlib import Path

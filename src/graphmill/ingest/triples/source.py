@@ -1,4 +1,4 @@
-"""Which of the user's files hold triples, and how to read them."""
+"""Declares the options for reading triples, and finds which of the user's files hold them."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from graphmill.ingest.companions import SPLITS, split_named, unread_notes
 from graphmill.ingest.source import settle_starts, shared_setting
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.settings import ENCODING, at_least, between, check_settings, setting
+from graphmill.runtime.settings import at_least, between, check_settings, setting
 from graphmill.store.inputs import parts_of
 from graphmill.store.registry import name_for
 from graphmill.tables.file_kinds import (
@@ -37,9 +37,7 @@ class TripleOptions:
     header: bool | None = setting(
         None, "Whether a text file's first line names the columns. Default: if it has usual names."
     )
-    encoding: str | None = setting(
-        None, "The encoding of text files, such as cp1252 or utf-16. Default: UTF-8.", ENCODING
-    )
+    encoding: str | None = shared_setting("encoding")
     subject_column: str | None = setting(None, "The column of subjects, if it has an unusual name.")
     relation_column: str | None = setting(
         None, "The column of relations, if it has an unusual name."
@@ -63,9 +61,7 @@ class TripleOptions:
     )
     valid_from: str | None = shared_setting("valid_from")
     test_from: str | None = shared_setting("test_from")
-    day_first: bool | None = setting(
-        None, "Whether 01/02/2024 is in February. Default: as the file's other dates show."
-    )
+    day_first: bool | None = shared_setting("day_first")
     decimal_comma: bool | None = setting(
         None, "Whether the time 1,234 is a fraction. Default: as the file's other numbers show."
     )
@@ -89,7 +85,7 @@ class EntitySource:
 class TripleSource:
     name: str
     files: dict[str, Path]
-    """train, and perhaps valid and test."""
+    """This has the file of `train`, and perhaps those of `valid` and `test`."""
     options: TripleOptions
     notes: tuple[str, ...] = ()
     """They are about the files' surroundings, so they are in no key."""
@@ -150,7 +146,7 @@ def _locate_splits(path: Path, options: TripleOptions, others: list[Path]) -> Tr
         ]
         note = f"{' and '.join(sorted(beside))} beside {path.name}: not read. To use them, name their folder."
         noted = split_named(stem_of(path)) == "train" and bool(beside)
-        return TripleSource(name, {"train": path}, options, (note,) * noted)
+        return TripleSource(name, {"train": path}, options, (note,) if noted else ())
     if not path.is_dir():
         raise InputError(
             f"{path} does not exist. Name a file of triples, or a folder with train.*."

@@ -1,4 +1,4 @@
-"""Numbered triples in, distinct and shuffled ones out, with some held out if need be.
+"""Drops repeated triples, shuffles the rest by their hashes, and writes each split to its file.
 
 Timed records are held out by their times, as `time_split` describes.
 """
@@ -30,7 +30,7 @@ from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Draft
 
 PILE = 1 << 20
-"""Records sorted together."""
+"""This many records are sorted together."""
 _NONE = np.empty(0, np.int64)
 
 
@@ -123,7 +123,7 @@ def _order(records: NodeIds, timed: bool) -> Array:
 
 
 class Splits(NamedTuple):
-    """This is what `write_splits` found. `uses_of_first` counts the uses of the first triple's names."""
+    """Holds what `write_splits` found. `uses_of_first` counts the uses of the first triple's names."""
 
     sizes: dict[str, int]
     distinct: Array
@@ -156,7 +156,7 @@ def _boundaries(
         RowFile(distinct), relations, timeline.span(), shares, rule.given
     )
     is_split = starts.valid < starts.test and (starts.test != NEVER or "test" not in held)
-    return starts if is_split or rule.is_asked else None
+    return starts if is_split or rule.is_requested else None
 
 
 def write_splits(
@@ -172,8 +172,7 @@ def write_splits(
 ) -> Splits:
     """Write train.npy, valid.npy and test.npy, moving triples from the first to those in `held`.
 
-    Validation is also written in two halves: `stopping` picks the epoch, and `promotion` decides promotion.
-    Returns how many distinct triples each split had before any were moved.
+    Validation is also written in two halves: `stopping` picks the epoch, and `promotion` judges a version.
     """
     uses, leaked = np.zeros(entities + relations, np.int32), {split: [_NONE] for split in (1, 2)}
     distinct, given = raw.with_name("distinct.npy"), np.zeros(3, np.int64)
@@ -192,9 +191,9 @@ def write_splits(
                 bar.advance(len(records))
         counts = {split: sum(map(len, places)) for split, places in leaked.items()}
         # A few learned triples cannot move a score, so a given split that has only those stays whole.
-        flattered = [x for x in counts if counts[x] > max(FEW_ROWS, FEW_SHARE * given[x])]
-        dropped = np.concatenate([_NONE, *(each for x in flattered for each in leaked[x])])
-        given[flattered] -= np.array([counts[split] for split in flattered], np.int64)
+        leaky = [at for at in counts if counts[at] > max(FEW_ROWS, FEW_SHARE * given[at])]
+        dropped = np.concatenate([_NONE, *(each for number in leaky for each in leaked[number])])
+        given[leaky] -= np.array([counts[split] for split in leaky], np.int64)
         if rule:
             timeline = time_split.timeline_of(RowFile(distinct), rule.unit)
         if rule and timeline and held:
@@ -202,7 +201,7 @@ def write_splits(
         # Each part that has times takes the records with one number.
         numbers = {name: number for number, name in enumerate(SPLITS)}
         numbers |= {UNDATED: UNUSED} if starts and starts.doubtful.any() else {}
-        numbers |= {name: -split for name, split in LEARNED.items() if split in flattered}
+        numbers |= {name: -split for name, split in LEARNED.items() if split in leaky}
         writers = {
             split: stack.enter_context(RowWriter(draft / f"{split}.npy", np.int32, (3,)))
             for split in dict.fromkeys([*PARTS, *numbers])
@@ -229,7 +228,7 @@ def write_splits(
         {split: writers[split].rows for split in PARTS},
         given,
         {SPLITS[split]: count for split, count in counts.items()},
-        [SPLITS[split] for split in flattered],
+        [SPLITS[split] for split in leaky],
         int((uses[:entities] == 0).sum()),
         uses[[0, min(1, entities - 1), entities]].tolist(),
         starts,

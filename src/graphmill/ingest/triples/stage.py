@@ -1,4 +1,4 @@
-"""The artifacts that triples and their table of entities became. Finding one imports no reader."""
+"""The `index` and `entities` stages read triples into the store. Finding their results imports no reader."""
 
 import time
 from functools import partial
@@ -53,9 +53,9 @@ def survey_triples(store: Store, source: TripleSource, budget: Budget) -> Index 
 
     open_files(source)
     if source.entities and source.entities.required:
-        from graphmill.ingest.triples.entity_file import EntityFile
+        from graphmill.ingest.triples.entity_file import EntityReader
 
-        EntityFile(source.entities.path, source.options.encoding, source.entities.separator)
+        EntityReader(source.entities.path, source.options.encoding, source.entities.separator)
     budget.require(BUFFER_BYTES + 16 * MIB, "reading triples")
     return None
 

@@ -1,4 +1,4 @@
-"""What a job says of its triples' times: the split, strays, gaps and broken last days."""
+"""Writes the notes and facts on triples' times: the split, strays, gaps and broken last days."""
 
 import numpy as np
 
@@ -24,20 +24,24 @@ def time_split_facts(times: TimeColumn, splits: Splits) -> TimeSplitFacts | None
     return {"starts": shown, "unseen": splits.unseen}
 
 
-def time_notes(times: TimeColumn, undated: int, splits: Splits, is_asked: bool) -> list[str]:
+def time_notes(times: TimeColumn, undated: int, splits: Splits, is_requested: bool) -> list[str]:
     if not (splits.boundaries and (facts := time_split_facts(times, splits))):
         idle = (
             "--time-column has no effect, since the data has its own validation triples or "
             "--holdout is 0."
         )
-        return [idle] if is_asked else []
+        return [idle] if is_requested else []
     sizes, unseen = splits.sizes, facts["unseen"]
-    periods = (f"{sizes[x]:,} {x} triples from {start}" for x, start in facts["starts"].items())
+    periods = (
+        f"{sizes[split]:,} {split} triples from {start}" for split, start in facts["starts"].items()
+    )
     notes = [f"The latest triples by {quoted(times.name)} are held out: {', and '.join(periods)}."]
-    if not is_asked:
+    if not is_requested:
         notes[0] += f" To hold out random ones, pass --time-column {NO_TIME}."
     if any(unseen.values()):
-        counts = (f"{count:,} of {sizes[x]:,} {x} triples" for x, count in unseen.items())
+        counts = (
+            f"{count:,} of {sizes[split]:,} {split} triples" for split, count in unseen.items()
+        )
         notes.append(
             f"{' and '.join(counts)} have an entity or a relation that no training triple has. "
             "They are kept, and lower the figures."

@@ -1,4 +1,4 @@
-"""Holding out the latest triples. A timed record has its time, an int64, in two more words."""
+"""Holds out the latest triples. A timed record has its time, an int64, in two more words."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class TimeRule:
 
     unit: Unit | None
     given: Given
-    is_asked: bool
+    is_requested: bool
     """Otherwise the column was only found, and triples are held out at random if it cannot split them."""
 
 
@@ -40,10 +40,9 @@ class Boundaries:
 
 def with_times(records: NodeIds, times: Array | None) -> NodeIds:
     """Return timed records. One without a time has ALWAYS, so that it comes first among its repeats."""
-    own = (
-        np.full(len(records), ALWAYS) if times is None else np.where(times == NEVER, ALWAYS, times)
-    )
-    return np.hstack([records, own.view(np.int32).reshape(-1, 2)])
+    times = np.full(len(records), NEVER) if times is None else times
+    words = np.where(times == NEVER, ALWAYS, times).view(np.int32)
+    return np.hstack([records, words.reshape(-1, 2)])
 
 
 def times_of(records: NodeIds) -> Array:

@@ -1,4 +1,4 @@
-"""What a SQL database declares of its tables. It lies among their copies. This loads no driver."""
+"""The catalogue records a SQL database's keys and links, beside its tables' copies. It loads no driver."""
 
 from pathlib import Path
 from typing import TypedDict

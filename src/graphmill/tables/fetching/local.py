@@ -1,4 +1,4 @@
-"""Turning whatever a user names as data into local files. Importing this loads no driver."""
+"""Turns whatever a user names as data into local files. Importing this loads no driver."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -107,7 +107,8 @@ def local(store: Store, data: Any, wanted: Wanted | None = None) -> Any:
 
 def with_local_files(store: Store, options: T) -> T:
     """Fetch each file that some options name by its address."""
-    named = {x: y for x, y in vars(options).items() if is_bucket(y)} if options else {}
+    settings = vars(options) if options else {}
+    named = {name: value for name, value in settings.items() if is_bucket(value)}
     copies = {name: local(store, address) for name, address in named.items()}
     return replace(options, **copies) if named else options  # type: ignore[type-var]
 

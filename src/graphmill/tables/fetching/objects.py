@@ -1,4 +1,4 @@
-"""Copying an object, or all those under a prefix. One that an earlier copy has is not fetched again."""
+"""Copies a bucket's object, or all under a prefix. One that an earlier copy has is not fetched again."""
 
 import re
 from collections.abc import Collection
@@ -39,7 +39,7 @@ def _objects(bucket: Bucket) -> list[Listed]:
 
 
 def _refuse_partition(address: str) -> None:
-    """A copy of a partition would lack the log that says which of its files count."""
+    """Refuse a partition of a Delta table, whose copy would lack the log of which files count."""
     top = re.sub(r"(/[^/]+=[^/]*)+$", "", address)
     with suppress(AccessError):
         if top != address and Bucket(top).listing(LOG):

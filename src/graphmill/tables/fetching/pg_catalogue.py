@@ -1,4 +1,4 @@
-"""What a PostgreSQL database's catalogue says about its tables and views. Asking locks none of them."""
+"""Lists a PostgreSQL database's tables and views from its catalogue, which locks none of them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -45,7 +45,7 @@ _TO_WIDEN = "add the schema to the search path, as in ?options=-csearch_path%3Dp
 class Relation(NamedTuple):
     oid: int
     schema: str
-    own_name: str
+    bare_name: str
     kind: str
     is_on_path: bool
     is_internal: bool
@@ -58,11 +58,11 @@ class Relation(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.own_name if self.is_on_path else f"{self.schema}.{self.own_name}"
+        return self.bare_name if self.is_on_path else f"{self.schema}.{self.bare_name}"
 
     @property
     def sql(self) -> str:
-        return f"{identifier(self.schema)}.{identifier(self.own_name)}"
+        return f"{identifier(self.schema)}.{identifier(self.bare_name)}"
 
 
 class Column(NamedTuple):
@@ -111,20 +111,19 @@ def _views(found: dict[int, Relation], uses: list[Any]) -> Callable[[int], View 
 
 def _notes(found: list[Relation], lost_keys: list[str]) -> list[str]:
     shown = [each for each in found if each.is_on_path and not each.is_internal]
-    others = (x for x in found if x.is_readable and not (x.is_on_path or x.is_internal))
+    readable = [each for each in found if each.is_readable]
+    foreign = [each.name for each in shown if each.kind == "f"]
+    forbidden = [each.name for each in shown if not each.is_readable]
+    unfilled = [each.name for each in shown if not each.is_populated]
+    off_path = [each.name for each in readable if not (each.is_on_path or each.is_internal)]
     notes = {
-        "Foreign tables are not read, except through a view: {}.": [
-            x.name for x in shown if x.kind == "f"
-        ],
-        "This user may not read these tables: {}.": [x.name for x in shown if not x.is_readable],
-        "These materialized views have not been filled, and are not read: {}.": [
-            x.name for x in shown if not x.is_populated
-        ],
+        "Foreign tables are not read, except through a view: {}.": foreign,
+        "This user may not read these tables: {}.": forbidden,
+        "These materialized views have not been filled, and are not read: {}.": unfilled,
         "Row-level security lets this user see only some rows of {}. To read all, connect as a "
-        "user with BYPASSRLS.": [x.name for x in found if x.hides_rows and x.is_readable],
-        f"These are off the search path, and are not read: {{}}. To have them read, {_TO_WIDEN}.": [
-            x.name for x in others
-        ],
+        "user with BYPASSRLS.": [each.name for each in readable if each.hides_rows],
+        "These are off the search path, and are not read: {}. To have them read, "
+        f"{_TO_WIDEN}.": off_path,
         "These foreign keys lead to tables that are not read, and are not followed: {}.": lost_keys,
     }
     return [text.format(listed(names)) for text, names in notes.items() if names]
@@ -142,10 +141,11 @@ def survey(rows: Callable[[str], list[Any]], batches: Batches) -> Survey:
         columns[oid][number] = Column(*about)
     constraints, view_of = rows(_KEYS), _views(found, rows(_USES))
     tables, lost_keys = [], []
-    for oid, own in ((x, y) for x, y in columns.items() if y):
+    for oid in filter(columns.get, columns):
+        numbered = columns[oid]
         key, links, relation = list[str](), list[ForeignKey](), found[oid]
         for _, kind, numbers, target, ends in (each for each in constraints if each[0] == oid):
-            names = [own[number].name for number in numbers]
+            names = [numbered[number].name for number in numbers]
             if kind == "p":
                 key = names
             elif target in columns:
@@ -154,10 +154,8 @@ def survey(rows: Callable[[str], list[Any]], batches: Batches) -> Survey:
             else:
                 lost_keys.append(f"{relation.name}.{','.join(names)} to {found[target].name}")
         keyed = {*key, *(name for link in links for name in link["columns"])}
-        read, names = (
-            partial(batches, relation, [*own.values()], keyed),
-            [x.name for x in own.values()],
-        )
+        read = partial(batches, relation, [*numbered.values()], keyed)
+        names = [x.name for x in numbered.values()]
         tables.append(SqlTable(relation.name, names, key, links, read, view_of(oid)))
     relations = {each.name: each for each in found.values()}
     return Survey(tables, relations, _notes([*found.values()], lost_keys))

@@ -1,4 +1,4 @@
-"""The parameters of a connection to PostgreSQL. This loads no driver."""
+"""Builds the string with which to connect to PostgreSQL. This loads no driver."""
 
 from urllib.parse import quote
 
@@ -26,10 +26,11 @@ def connection_string(address: str) -> str:
     """Return the address with its secrets, and with each variable that it does not overrule."""
     # libpq reads the rest of the environment by itself.
     variables = credentials("PGSSLPASSWORD") | credentials("PGCONNECT_TIMEOUT") | from_block()
-    own = parameters_in(address)
+    in_address = parameters_in(address)
     more = {"connect_timeout": "15"}
-    more |= {name: variables[x] for x, name in PG_VARIABLES.items() if x in variables}
-    more = {name: value for name, value in more.items() if name not in own} | secrets_of(address)
+    more |= {name: variables[key] for key, name in PG_VARIABLES.items() if key in variables}
+    more = {name: value for name, value in more.items() if name not in in_address}
+    more |= secrets_of(address)
     more["client_encoding"] = "UTF8"  # The driver passes text on as it comes.
     query = "&".join(f"{name}={quote(value, safe='')}" for name, value in more.items())
     return f"{address}{'&' if '?' in address else '?'}{query}"

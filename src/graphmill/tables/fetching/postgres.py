@@ -1,4 +1,4 @@
-"""Copying a PostgreSQL database's tables, in one read-only transaction that sees a single moment."""
+"""Copies a PostgreSQL database's tables, in one read-only transaction that sees a single moment."""
 
 import re
 import time
@@ -40,9 +40,8 @@ FLOAT_DIGITS = 15
 def _may_be_long_integer(column: Column) -> bool:
     """Return whether a `numeric` may hold ids with more digits than a float keeps."""
     precision, scale = divmod(column.modifier - 4, 1 << 16)
-    return column.kind == "numeric" and (
-        column.modifier < 0 or (scale == 0 and precision > FLOAT_DIGITS)
-    )
+    is_long = column.modifier < 0 or (scale == 0 and precision > FLOAT_DIGITS)
+    return column.kind == "numeric" and is_long
 
 
 def _cell(column: Column, is_key: bool, is_ragged: bool) -> str:
@@ -172,7 +171,8 @@ class _Session:
                 )
             if not pause:
                 note(f"Waiting for {busy}, which another session is changing.")
-            time.sleep(pause := min(5, 2 * pause + 0.1))
+            pause = min(5, 2 * pause + 0.1)
+            time.sleep(pause)
 
 
 def fetch_postgres(store: Store, address: str, wanted: Wanted | None) -> Path:

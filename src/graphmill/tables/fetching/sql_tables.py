@@ -1,4 +1,4 @@
-"""Writing a SQL database's tables as Parquet parts, a batch at a time."""
+"""Writes a SQL database's tables as Parquet parts, a batch at a time."""
 
 import re
 import shutil
@@ -70,7 +70,8 @@ def _write_parts(batches: Iterator[pa.RecordBatch], folder: Path) -> None:
         path, room = folder / f"part-{number:05}.parquet", PART_ROWS
         with pa.parquet.ParquetWriter(path, batch.schema, write_statistics=False) as writer:
             while batch is not None and room:
-                writer.write_batch(taken := batch[:room])
+                taken = batch[:room]
+                writer.write_batch(taken)
                 batch = batch[room:] if len(batch) > room else next(batches, None)
                 room -= len(taken)
         number += 1

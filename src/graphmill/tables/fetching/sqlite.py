@@ -1,4 +1,4 @@
-"""Copying a SQLite file's tables and views, all as they stood at one moment. The file is only read."""
+"""Copies a SQLite file's tables and views, all as they stood at one moment. The file is only read."""
 
 import re
 import sqlite3
@@ -40,7 +40,8 @@ def _read(
     cursor, count = database.execute(query), FIRST_ROWS
     yield pa.RecordBatch.from_pylist([], schema)
     while rows := cursor.fetchmany(count):
-        yield (batch := pa.record_batch(list(zip(*rows, strict=True)), schema=schema))
+        batch = pa.record_batch(list(zip(*rows, strict=True)), schema=schema)
+        yield batch
         fitting = len(batch) * BATCH_BYTES // batch.get_total_buffer_size()
         count = max(1, min(BATCH_CELLS // len(columns), fitting))
 

@@ -1,4 +1,4 @@
-"""One type for each of a SQLite table's columns, although SQLite lets each cell have its own."""
+"""Chooses one type for each of a SQLite table's columns, since SQLite lets each cell have its own."""
 
 import re
 import sqlite3
@@ -26,11 +26,9 @@ def _julian_cell(
     database: sqlite3.Connection, table: str, column: str, is_named: bool
 ) -> tuple[str, pa.DataType] | None:
     """Return the SQL and the type of a column of numbers as dates, if they are Julian day numbers."""
-    cell, (low, high), (first, last) = (
-        f"CAST(nullif({column}, '') AS REAL)",
-        LIKELY_DAYS,
-        POSSIBLE_DAYS,
-    )
+    cell = f"CAST(nullif({column}, '') AS REAL)"
+    (low, high) = LIKELY_DAYS
+    (first, last) = POSSIBLE_DAYS
     likely = f"day BETWEEN {low} AND {high}"
     filled, days, placeholders, whole, midnights = database.execute(
         f"SELECT count(day), total({likely}), total(day IN (0, -1) OR day >= {last}), "
@@ -57,10 +55,10 @@ def typed_cells(
     )
     found = database.execute(f"SELECT {', '.join(tests)} FROM {table}").fetchone()
     cells = []
-    for (own, declared), column, code in zip(columns.items(), quoted, found, strict=True):
-        kind, is_named = list(_KINDS)[code // 2], bool(_TIME_NAME.search(f"{own} {declared}"))
+    for (bare_name, declared), column, code in zip(columns.items(), quoted, found, strict=True):
+        kind, is_named = list(_KINDS)[code // 2], bool(_TIME_NAME.search(f"{bare_name} {declared}"))
         may_be_day = code % 2 and (kind == "REAL" or (kind == "INTEGER" and is_named))
-        is_key = own in keyed and not is_named
+        is_key = bare_name in keyed and not is_named
         if may_be_day and not is_key and (day := _julian_cell(database, table, column, is_named)):
             cells.append(day)
         elif kind == "BLOB":  # which can serve only as a key

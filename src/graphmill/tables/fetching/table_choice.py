@@ -1,4 +1,4 @@
-"""Which of a SQL database's tables and views are copied.
+"""Chooses which of a SQL database's tables and views are copied.
 
 A view that only filters, joins or renames other tables has no rows of its own. Read beside them, it
 would count their events twice and give their links two targets. So it is read only if it is named.
@@ -28,15 +28,15 @@ def _repeats(view: View, read: dict[str, SqlTable]) -> bool:
 
 def _in_place_of(view: SqlTable, table: SqlTable, read: dict[str, SqlTable]) -> None:
     """Let a view have a table's key and links, as far as it has their columns."""
-    own = set(view.columns)
-    links = [each for each in table.links if own >= set(each["columns"])]
+    columns = set(view.columns)
+    links = [each for each in table.links if columns >= set(each["columns"])]
     keeps_rows = view.view and len(view.view.bases) == 1 and not view.view.summarizes
-    key = table.key if keeps_rows and own >= set(table.key) else []
+    key = table.key if keeps_rows and columns >= set(table.key) else []
     read[view.name] = replace(view, key=view.key or key, links=view.links + links)
     del read[table.name]
     for name, each in read.items():
         links = [
-            {**x, "table": view.name} if x["table"] == table.name and own >= set(x["to"]) else x
+            {**x, "table": view.name} if x["table"] == table.name and columns >= set(x["to"]) else x
             for x in each.links
         ]
         read[name] = replace(each, links=links)

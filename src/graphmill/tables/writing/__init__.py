@@ -1,1 +1,1 @@
-"""Writing a result as a table, whole or not at all, and never over a file that is not ours."""
+"""These modules write a result as a table, whole or not at all, and never over a user's own file."""

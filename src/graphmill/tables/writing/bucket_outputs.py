@@ -1,4 +1,4 @@
-"""Results at `s3://` addresses. An object is replaced only if graphmill wrote it."""
+"""Delivers results to files or `s3://` addresses. An object is replaced only if graphmill wrote it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,5 +41,6 @@ def delivering(store: Store, out: Path, made_from: list[str]) -> Iterator[Path]:
         remember_output(store, out, made_from)
         return
     with store.scratch() as scratch:
-        yield (path := scratch / f"result{out.suffix}")
+        path = scratch / f"result{out.suffix}"
+        yield path
         Bucket(shown(out)).upload("", path, {MARK: key_of(made_from)})

@@ -1,4 +1,4 @@
-"""Checking where a result is to go, before the work that makes it.
+"""Checks where a result is to go, before the work that makes it.
 
 A result may replace an earlier result, but never data, a model, or anything that a store keeps.
 """
@@ -63,10 +63,10 @@ def _trained_on(path: Path, stores: Sequence[Store], model: Version | None) -> s
     def uses_it(facts: Mapping[str, Any]) -> bool:
         for file in facts.get("data", {}).values():
             # A folder of Parquet parts has one checksum, so it is looked for under its old name.
-            folders = [
-                each for each in _places(path)[1].parents if each.name == Path(file["path"]).name
-            ]
-            moved = [path, *folders * (path.suffix == ".parquet")] if has_content else []
+            name = Path(file["path"]).name
+            folders = [each for each in _places(path)[1].parents if each.name == name]
+            folders = folders if path.suffix == ".parquet" else []
+            moved = [path, *folders] if has_content else []
             if holds(file["path"]) or file["xxh3"] in map(checksum_of, moved):
                 return True
         return False

@@ -1,4 +1,4 @@
-"""Recognizing the result files that graphmill wrote, which it may write again."""
+"""Recognizes the result files that graphmill wrote, which it may write again."""
 
 from contextlib import suppress
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Results under the user's ids, as a Parquet or CSV file that appears whole or not at all."""
+"""Writes results under the user's ids, as a Parquet or CSV file that appears whole or not at all."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
