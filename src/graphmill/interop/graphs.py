@@ -34,9 +34,8 @@ class GraphData:
     def __init__(self, dataset: Dataset) -> None:
         ids, nodes = dataset.ids, dataset.shape.nodes
         kind = str if ids.facts["kind"] == "text" else int
-        self.ids: list[Any] = [
-            kind(name) for names in all_names(ids.path, ids.facts) for name in names
-        ]
+        batches = all_names(ids.path, ids.facts)
+        self.ids: list[Any] = [kind(name) for names in batches for name in names]
         self.classes: list[Any] = read_json(dataset.labels / CLASSES)
         graph = Graph(dataset.edges.path)
         targets = np.repeat(np.arange(nodes), np.diff(graph.offsets))

@@ -42,6 +42,7 @@ from graphmill.store.durable import read_json
 from graphmill.store.store import Store
 from graphmill.tables.fetching.local import as_local
 
+REMEDY = ", or lower batch_size or fanouts"
 CACHE_SHARE = 0.25
 """The caches take this share of the free memory, and the rest is for the batches."""
 
@@ -60,28 +61,22 @@ class BatchLoader:
         """The number of the next pass, which decides its training batches. Set it to resume."""
         self._store, self._sampling = store, sampling
         self._task = task_of(choose_objective(dataset.labels.facts, None))
-        held = FEED_NODE_BYTES * shape.nodes + sampling.loading_bytes(
-            shape.nodes, edges.facts["entries"]
-        )
-        budget.require(held, f"batches of {shape.describe()}", ", or lower batch_size or fanouts")
+        entries = edges.facts["entries"]
+        held = FEED_NODE_BYTES * shape.nodes + sampling.loading_bytes(shape.nodes, entries)
+        budget.require(held, f"batches of {shape.describe()}", REMEDY)
         self._room = int(CACHE_SHARE * (budget.working - held))
         self._budget, self._held = budget, held
 
-        size = defaults.DataSize(
-            shape.nodes, shape.width, largest_feature=dataset.features.facts["largest"]
-        )
-        dtype, memory = (
-            defaults.feature_type("auto", size),
-            shape.block_bytes(budget, REORDERING_BYTES),
-        )
+        largest = dataset.features.facts["largest"]
+        size = defaults.DataSize(shape.nodes, shape.width, largest_feature=largest)
+        dtype = defaults.feature_type("auto", size)
         parts = store.run(partition_stage(edges, defaults.default_parts(shape.nodes)))
-        self._layout = layout = store.run(
-            layout_stage(edges, parts, True, shape.block_bytes(budget))
-        )
+        layout = store.run(layout_stage(edges, parts, True, shape.block_bytes(budget)))
+        self._layout, memory = layout, shape.block_bytes(budget, REORDERING_BYTES)
         self._features = store.run(feature_layout_stage(store, dataset.rows, layout, dtype, memory))
         self._samples = None
         if split == "train":
-            room = min(shape.block_bytes(budget, PROFILING_BYTES), 4 * edges.facts["entries"])
+            room = min(shape.block_bytes(budget, PROFILING_BYTES), 4 * entries)
             lists = store.run(neighbor_cache_stage(parts, layout, room))
             sampler = SamplerInputs(dataset.split, parts, layout, lists, sampling)
             cache = CacheRoom(self._room, np.dtype(dtype).itemsize * shape.width)
@@ -105,10 +100,8 @@ class BatchLoader:
         features, epoch = open_features(self._features), self.epoch
         self.epoch += 1
         if not self._samples:
-            graph = Graph(self._layout.path)
-            return fixed_feed(
-                graph, features, self._layout, self._sampling, self._nodes, self._room
-            )
+            graph, layout = Graph(self._layout.path), self._layout
+            return fixed_feed(graph, features, layout, self._sampling, self._nodes, self._room)
         fill_cache = partial(subgraph_gatherer, self._sampling)
         source, loader = open_feed(self._samples, features, fill_cache, 1, scratch)
         return source.epoch(epoch), loader
@@ -118,9 +111,7 @@ class BatchLoader:
         # The rows lie twice as they are read, and twice as x, since the loop holds the last batch.
         size = 2 * len(nodes) * self.in_channels * (table.itemsize + 4)
         needed = self._held + int(size / (1 - CACHE_SHARE))
-        self._budget.require(
-            needed, f"a batch of {len(nodes):,} nodes", ", or lower batch_size or fanouts"
-        )
+        self._budget.require(needed, f"a batch of {len(nodes):,} nodes", REMEDY)
         places = np.searchsorted(self._nodes, nodes).clip(max=len(self._nodes) - 1)
         y, own = self._task.unlabelled(len(nodes)), self._nodes[places] == nodes
         y[own] = self._task.dense(self._labels[self._label_places[places[own]]])

@@ -1,6 +1,7 @@
-"""Knowledge-graph embeddings against counting, and the triples that they rank worst."""
+"""Comparing knowledge-graph embeddings with counting, and finding the triples that they rank worst."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -26,11 +27,10 @@ def _metrics(ranks: Array, kept: Array) -> Metrics:
 def _worst(index: Index, split: str, ranks: Array) -> list[Facts]:
     worst = np.argsort(-ranks.max(axis=1), kind="stable")[:WORST_ERRORS]
     triples = np.load(index / f"{split}.npy", mmap_mode="r")[worst].astype(np.int64)
+    files = {"subject": ENTITIES, "relation": RELATIONS, "object": ENTITIES}
     columns = {
         name: StoredNames(index / file, False).take(triples[:, at]).to_pylist()
-        for at, (name, file) in enumerate(
-            [("subject", ENTITIES), ("relation", RELATIONS), ("object", ENTITIES)]
-        )
+        for at, (name, file) in enumerate(files.items())
     } | {"rank": ranks[worst].max(axis=1).astype(int).tolist()}
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
@@ -41,17 +41,10 @@ def assess_triples(
     homes, found = {MODEL: scores, "counting": rules}, {}
     for split in HELD_OUT:
         ranks = {name: np.load(home / sample_file(name, split)) for name, home in homes.items()}
-        found[split] = Jackknife.of(
-            {x: partial(_metrics, y) for x, y in ranks.items()}, len(ranks[MODEL])
-        )
-    facts = assess_rankings(
-        found,
-        scores.facts["metrics"],
-        scores.facts["evaluated_triples"],
-        "mrr",
-        "triples",
-        stand_in_of(scores.facts),
-    )
+        metrics: dict[str, Any] = {name: partial(_metrics, each) for name, each in ranks.items()}
+        found[split] = Jackknife.of(metrics, len(ranks[MODEL]))
+    scored, counts = scores.facts["metrics"], scores.facts["evaluated_triples"]
+    facts = assess_rankings(found, scored, counts, "mrr", "triples", stand_in_of(scores.facts))
     if verdict := facts["against_baselines"]:
         own = np.load(scores / sample_file(MODEL, verdict["split"]))
         facts["diagnosis"] = {"errors": _worst(index, verdict["split"], own)}

@@ -19,11 +19,7 @@ TRAINING_TRIPLES = 250
 
 
 def compare_on_triples(
-    workspace: Workspace,
-    index: Index,
-    most: int,
-    version: KgeVersion,
-    rivals: list[KgeVersion],
+    workspace: Workspace, index: Index, most: int, version: KgeVersion, rivals: list[KgeVersion]
 ) -> Comparison:
     """Compare versions by MRR, on only the triples whose names every version knows."""
     renames = "its table of entities" if rivals and only_renames(version, rivals[0]) else None
@@ -48,8 +44,7 @@ def compare_on_triples(
         return rank_metrics(ranks)["mrr"]  # type: ignore[no-any-return]
 
     scores = {reference(each): score(each, triples[:most]) for each in (version, *rivals)}
-    fitted = score(
-        version, RowFile(index / "train.npy").read(0, min(TRAINING_TRIPLES, index.facts["train"]))
-    )
+    count = min(TRAINING_TRIPLES, index.facts["train"])
+    fitted = score(version, RowFile(index / "train.npy").read(0, count))
     ages = bool(index.facts.get("time_split"))
     return Comparison("mrr", len(triples[:most]), scores, fitted, {}, ages, renames)

@@ -37,11 +37,8 @@ def known_splits(exclude_known: bool, known: str | Sequence[str] | None) -> list
     """Return the splits whose answers are left out."""
     if known is None:
         return list(SPLITS) if exclude_known else []
-    names = [
-        name.strip()
-        for each in ([known] if isinstance(known, str) else known)
-        for name in each.split(",")
-    ]
+    lists = [known] if isinstance(known, str) else known
+    names = [name.strip() for each in lists for name in each.split(",")]
     if odd := [name for name in names if not split_named(name)]:
         raise InputError(
             f"--known {odd[0]!r} is not a split. Use train, valid or test, as in train,valid."
@@ -50,6 +47,8 @@ def known_splits(exclude_known: bool, known: str | Sequence[str] | None) -> list
 
 
 class NamedEmbeddings:
+    """A version's tables, with the names that users give for its entities and relations."""
+
     def __init__(self, version: KgeVersion, budget: Budget) -> None:
         budget.require(RANKING_BYTES, f"using {reference(version)}")
         self._version, self._memory = version, budget.working - RANKING_BYTES // 2
@@ -89,7 +88,8 @@ class NamedEmbeddings:
 
         Any other text gets UNKNOWN, and a name that several entities have gets AMBIGUOUS.
         """
-        found = names.numbers(given := normal_ids(given)).copy()
+        given = normal_ids(given)
+        found = names.numbers(given).copy()
         if names is not self.relations and (missing := found == UNKNOWN).any():
             found[missing] = self.details.numbers(given.filter(missing), names)
         lost = found == UNKNOWN
@@ -135,9 +135,8 @@ class NamedEmbeddings:
             return self.number(self.relations, name)
         if len(self.relations) == 1:
             return 0
-        some = ", ".join(
-            map(quoted, self.relations.take(np.arange(min(3, len(self.relations)))).to_pylist())
-        )
+        first = self.relations.take(np.arange(min(3, len(self.relations))))
+        some = ", ".join(map(quoted, first.to_pylist()))
         raise InputError(
             f"{reference(self._version)} has {len(self.relations):,} relations, such as {some}. "
             + remedy
@@ -154,7 +153,7 @@ class NamedEmbeddings:
             )
         return found
 
-    def scores(self, triples: Array) -> Array:
+    def _scores(self, triples: Array) -> Array:
         """Return the score that each (subject, relation, object) has in a query for its tail."""
         if self._counting:
             return self._counting.scores(2 * triples[:, 1], triples[:, 2])
@@ -162,10 +161,18 @@ class NamedEmbeddings:
         for at in range(0, len(triples), step):
             subjects, relations, objects = triples[at : at + step].astype(np.int64).T
             queries, biases = self._tables.queries(subjects, 2 * relations)
-            out[at : at + step] = (
-                np.einsum("ij,ij->i", queries, self._tables.take(objects)) + biases
-            )
+            products = np.einsum("ij,ij->i", queries, self._tables.take(objects))
+            out[at : at + step] = products + biases
         return out
+
+    def scored(self, triples: Array) -> Columns:
+        """Return the names and the score of each triple."""
+        return {
+            "source": self.entities.take(triples[:, 0]),
+            "relation": self.relations.take(triples[:, 1]),
+            "target": self.entities.take(triples[:, 2]),
+            "score": pa.array(self._scores(triples)),
+        }
 
     def _candidate_blocks(self, candidates: Array | None) -> Iterator[tuple[int, Rows]]:
         if candidates is None:
@@ -203,11 +210,8 @@ class NamedEmbeddings:
             candidates = self.ends(heads)[1].all_numbers()
         count = len(self.entities) if candidates is None else len(candidates)
         top, rows = min(top, count), 2 * relations.astype(np.int64) + heads
-        step = max(
-            1,
-            min(self._memory // 2, 4 * RANKING_BYTES)
-            // (ANSWER_BYTES * top + 16 * self._tables.layout.width),
-        )
+        query_bytes = ANSWER_BYTES * top + 16 * self._tables.layout.width
+        step = max(1, min(self._memory // 2, 4 * RANKING_BYTES) // query_bytes)
         files = [self._version / f"{split}.npy" for split in known_splits]
         if "train" in known_splits and f"{UNDATED}.npy" in self._version.files:
             files.append(self._version / f"{UNDATED}.npy")
@@ -227,20 +231,11 @@ class NamedEmbeddings:
                 ):
                     scores, found = self._best(some[0][span], some[1][span], known, candidates, top)
                     query, place = np.nonzero(found >= 0)
-                    ids = (
-                        found[query, place]
-                        if candidates is None
-                        else candidates[found[query, place]]
-                    )
-                    yield (
-                        first + span.start + query,
-                        {
-                            "rank": pa.array(place + 1),
-                            "id": self.entities.take(ids),
-                            **self.details.columns(ids),
-                            "score": pa.array(scores[query, place]),
-                        },
-                    )
+                    best = found[query, place]
+                    ids = best if candidates is None else candidates[best]
+                    columns = {"rank": pa.array(place + 1), "id": self.entities.take(ids)}
+                    columns |= self.details.columns(ids) | {"score": pa.array(scores[query, place])}
+                    yield first + span.start + query, columns
                     bar.advance(len(found))
 
     def entity_rows(self) -> Iterator[Columns]:
@@ -248,9 +243,8 @@ class NamedEmbeddings:
             for first, rows in self._tables.scan(4):
                 numbers = np.arange(first, first + len(rows))
                 details = self.details.columns(numbers)
-                if (
-                    self.kinds and "kind" in details
-                ):  # `kind` says whether an id is a user's or an item's
+                # `kind` says whether an id is a user's or an item's.
+                if self.kinds and "kind" in details:
                     details["table_kind"] = details.pop("kind")
                 yield self.entities.columns(numbers) | details | embedding_columns(rows)
                 bar.advance(len(rows))

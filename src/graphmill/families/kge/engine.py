@@ -1,4 +1,4 @@
-"""The knowledge-graph embedding job."""
+"""The engine of `train kge`: the order of its stages, its summary and its printed lines."""
 
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -75,12 +75,8 @@ class KgeEngine(TrainingEngine[TripleSource, KgeConfig, Triples, Embeddings]):
 
     def request(self, given: Arguments) -> _Request:
         request = super().request(given)
-        _plan(
-            request,
-            request.config,
-            survey_triples(request.job.store, request.source, request.job.budget),
-        )
         store, table = request.job.store, request.source.entities
+        _plan(request, request.config, survey_triples(store, request.source, request.job.budget))
         out = request.retrain.predictions
         if out and table and (table.required or not is_own_output(store, table.path)):
             destination(out, "--predictions", TABLES, [table.path], [store])
@@ -178,23 +174,19 @@ class KgeEngine(TrainingEngine[TripleSource, KgeConfig, Triples, Embeddings]):
         return FamilyPart(curve_remark("ranked in full"))
 
     def detail_lines(self, summary: KgeSummary) -> dict[str, str]:
-        settings = summary["settings"]
-        parts = f", in {settings['partitions']} partitions" * (settings["partitions"] > 1)
+        settings, sizes = summary["settings"], dict[str, Any](summary["dataset"])
+        parts = f", in {settings['partitions']} partitions" if settings["partitions"] > 1 else ""
         lines = {
             "table": f"width {settings['width']}{parts}",
             "speed": f"{summary['triples_per_second']:,.0f} triples a second",
         }
-        sizes = summary["dataset"]
-        for split, title, held in (
-            ("valid", "validation", sizes["valid"]),
-            ("test", "test", sizes["test"]),
-        ):
-            ranked = summary["evaluated_triples"][split]
+        for split, title in (("valid", "validation"), ("test", "test")):
+            ranked, held = summary["evaluated_triples"][split], sizes[split]
             shown = (
                 f"{name.replace('mrr', 'MRR')} {value:.3f}"
                 for name, value in summary["metrics"][split].items()
             )
-            sample = f" (a sample of {ranked:,} triples)" * (ranked < held)
+            sample = f" (a sample of {ranked:,} triples)" if ranked < held else ""
             lines[title] = ", ".join(shown) + sample if ranked else "no triples"
         return lines
 

@@ -55,7 +55,9 @@ class EntityDetails:
             sizes = np.bincount(self._kind_numbers + 1)[1:]
             commonest = self._kinds.take(np.argsort(-sizes, kind="stable")[:KINDS_SHOWN])
             shown = ", ".join(map(quoted, sorted(commonest.to_pylist())))
-            more = f", and {len(sizes) - KINDS_SHOWN:,} rarer ones" * (len(sizes) > KINDS_SHOWN)
+            more = (
+                f", and {len(sizes) - KINDS_SHOWN:,} rarer ones" if len(sizes) > KINDS_SHOWN else ""
+            )
             raise InputError(
                 f"{model} has no kind {quoted(kind)}. Its kinds are {shown}{more}."
                 f"{self._kinds.hint(kind)}"

@@ -1,10 +1,9 @@
-"""Today's triples beside an earlier version's: which names it knows, and which triples it has learned.
+"""Finding which of today's names an earlier version knows, and which triples it has learned.
 
 A triple is known by the hash of its three names.
 """
 
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +29,7 @@ from graphmill.runtime.threads import ahead
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.version_facts import Version
 
-PILE = 1 << 20
+CHUNK = 1 << 20
 """Hashes compared at once."""
 NAME_BYTES = 20
 """Each entity of each side takes this much memory while they are matched."""
@@ -65,7 +64,7 @@ class History:
             for file in (ENTITIES, RELATIONS)
         ]
         paths = [x for name in ("train.npy", INHERITED) if (x := artifact / name).exists()]
-        self._chunks = [(x, at) for x in map(RowFile, paths) for at in range(0, len(x), PILE)]
+        self._chunks = [(x, at) for x in map(RowFile, paths) for at in range(0, len(x), CHUNK)]
         self._ranges: dict[int, Array] = {}
         self._last = -1, np.empty(0, np.uint64)
 
@@ -75,8 +74,9 @@ class History:
     def _chunk(self, number: int) -> Array:
         if self._last[0] != number:
             file, first = self._chunks[number]
-            rows = file.read(first, min(len(file), first + PILE))
-            (ascending := self.hashes(rows) if rows.ndim > 1 else rows).sort()
+            rows = file.read(first, min(len(file), first + CHUNK))
+            ascending = self.hashes(rows) if rows.ndim > 1 else rows
+            ascending.sort()
             self._last, self._ranges[number] = (number, ascending), ascending[[0, -1]]
         return self._last[1]
 
@@ -91,9 +91,8 @@ class History:
             if number not in self._ranges:
                 self._chunk(number)
             least, most = self._ranges[number]
-            own = slice(
-                np.searchsorted(ascending, least), np.searchsorted(ascending, most, "right")
-            )
+            start = np.searchsorted(ascending, least)
+            own = slice(start, np.searchsorted(ascending, most, "right"))
             if own.start < own.stop:
                 _mark_shared(ascending[own], self._chunk(number), found[own])
         return found
@@ -114,17 +113,15 @@ class History:
                 continue
             order = np.append(np.argsort(theirs).astype(np.int32), np.int32(-1))
             ascending = theirs[order[:-1]]
-            pieces = (ours[at : at + PILE] for at in range(0, len(ours), PILE))
+            pieces = (ours[at : at + CHUNK] for at in range(0, len(ours), CHUNK))
             found.append(np.concatenate([order[_places(ascending, each)] for each in pieces]))
         return found[0], found[1]
 
 
 def only_renames(version: Version, other: Version) -> bool:
     """Return whether two versions differ in their tables of entities, and in no weight or triple."""
-    ours, theirs = (
-        {name: x["xxh3"] for name, x in each.files.items()} for each in (version, other)
-    )
-    differing = {name for name, _ in ours.items() ^ theirs.items()}
+    ours, theirs = ({(x, y["xxh3"]) for x, y in each.files.items()} for each in (version, other))
+    differing = {name for name, _ in ours ^ theirs}
     return bool(differing) and differing <= {*ENTITY_TABLE_FILES}
 
 
@@ -145,24 +142,20 @@ def write_aligned_index(index: Index, parent: Version, budget: Budget, draft: Dr
         np.save(draft / file, numbers)
     parts = {part: np.load(index / f"{part}.npy") for part in PARTS[1:]}
     learned = old.has_trained(np.concatenate([new.hashes(each) for each in parts.values()]))
-    masks = dict(
-        zip(
-            parts,
-            np.split(learned, np.cumsum([len(each) for each in parts.values()])),
-            strict=False,
-        )
-    )
+    ends = np.cumsum([len(each) for each in parts.values()])
+    masks = dict(zip(parts, np.split(learned, ends), strict=False))
     moved = np.concatenate([parts[part][masks[part]] for part in ("valid", "test")])
     for part, triples in parts.items():
         np.save(draft / f"{part}.npy", triples[~masks[part]])
-    for file in (ENTITIES, RELATIONS, *["train.npy"] * (not len(moved))):
+    for file in (ENTITIES, RELATIONS):
         draft.adopt(index, file)
     if len(moved):
         with RowWriter(draft / "train.npy", np.int32, (3,)) as writer:
-            for triples in chain(
-                (rows for _, rows in RowFile(index / "train.npy").scan()), [moved]
-            ):
+            for _, triples in RowFile(index / "train.npy").scan():
                 writer.append(triples)
+            writer.append(moved)
+    else:
+        draft.adopt(index, "train.npy")
     _write_retired(draft / INHERITED, old, new)
     valid, test, stopping, promotion = (int((~mask).sum()) for mask in masks.values())
     sizes: SplitSizes = {"train": index.facts["train"] + len(moved), "valid": valid, "test": test}

@@ -18,46 +18,46 @@ NAME_ONE = "Give a relation."
 
 
 class LiveTriples(Live):
-    def __init__(self, links: NamedEmbeddings) -> None:
-        self._links = links
-        links.hold()
+    def __init__(self, model: NamedEmbeddings) -> None:
+        self._model = model
+        model.hold()
 
     def _numbers(self, names: StoredNames, given: list[str], field: str) -> Array:
-        found = self._links.numbers(names, pl.Series(given, dtype=pl.String))
+        found = self._model.numbers(names, pl.Series(given, dtype=pl.String))
         for at in np.flatnonzero(found < 0)[:1].tolist():
             place = f"{field}[{at}]" if field in ("pairs", "candidates") else field
-            raise FieldError(field, f"{place}: {self._links.unknown(names, given[at])}")
+            raise FieldError(field, f"{place}: {self._model.unknown(names, given[at])}")
         return found
 
     def warm_up(self) -> None:
         first = np.zeros(1, np.int32)
-        list(self._links.answers(first, first, False, 1, ["valid"], None))
+        list(self._model.answers(first, first, False, 1, ["valid"], None))
 
     def query(self, request: QueryRequest) -> Columns:
         ends = {"subject": request.subject, "object": request.object}
         kind, candidates, top = request.kind, request.candidates, request.top
-        links, given = self._links, [name for name, value in ends.items() if value is not None]
+        model, given = self._model, [name for name, value in ends.items() if value is not None]
         if len(given) != 1:
             raise FieldError("subject", "Give a subject to find tails, or an object to find heads.")
         heads = (field := given[0]) == "object"
         with about(field):
-            source = self._numbers(links.ends(heads)[0], [as_name(ends[field], field)], field)
+            source = self._numbers(model.ends(heads)[0], [as_name(ends[field], field)], field)
         with about("relation"):
-            number = links.relation(request.relation, NAME_ONE)
+            number = model.relation(request.relation, NAME_ONE)
         with about("kind"):
-            allowed = None if kind is None else links.of_kind(kind, heads)
+            allowed = None if kind is None else model.of_kind(kind, heads)
         if candidates is not None:
             names = as_names("candidates", candidates)
-            named = np.unique(self._numbers(links.ends(heads)[1], names, "candidates"))
-            if not len(allowed := named if allowed is None else np.intersect1d(named, allowed)):
+            listed = np.unique(self._numbers(model.ends(heads)[1], names, "candidates"))
+            if not len(allowed := listed if allowed is None else np.intersect1d(listed, allowed)):
                 raise FieldError("candidates", "candidates has no entity that can be an answer.")
         with about("known"):
             splits = known_splits(request.exclude_known, request.known)
-        ((_, found),) = links.answers(source, np.array([number]), heads, top, splits, allowed)
+        ((_, found),) = model.answers(source, np.array([number]), heads, top, splits, allowed)
         return {x: y.cast(pa.string()) if x == "id" else y for x, y in found.items() if x != "rank"}
 
     def predict(self, request: PredictRequest) -> Columns:
-        links, pairs = self._links, () if request.pairs is None else request.pairs
+        model, pairs = self._model, () if request.pairs is None else request.pairs
         with about("pairs"):
             table = GivenRows("pairs", pairs)
             roles = {role_of(column): column for column in reversed(table.columns)}
@@ -65,16 +65,11 @@ class LiveTriples(Live):
                 raise InputError("pairs needs rows with a source, a relation and a target.")
             subjects, objects = (
                 self._numbers(names, table.names(roles[role]), "pairs")
-                for role, names in zip(("subject", "object"), links.ends(False), strict=True)
+                for role, names in zip(("subject", "object"), model.ends(False), strict=True)
             )
             relations = (
-                self._numbers(links.relations, table.names(roles["relation"]), "pairs")
+                self._numbers(model.relations, table.names(roles["relation"]), "pairs")
                 if "relation" in roles
-                else np.full(len(table), links.relation(None, NAME_ONE))
+                else np.full(len(table), model.relation(None, NAME_ONE))
             )
-        return {
-            "source": links.entities.take(subjects),
-            "relation": links.relations.take(relations),
-            "target": links.entities.take(objects),
-            "score": pa.array(links.scores(np.column_stack([subjects, relations, objects]))),
-        }
+        return model.scored(np.column_stack([subjects, relations, objects]))

@@ -36,10 +36,10 @@ class NameLookup:
     """One pass over a file of names. A row with an unknown name is an error, unless those are skipped."""
 
     def __init__(
-        self, links: NamedEmbeddings, path: Path, place: Callable[[int], str], skip_unknown: bool
+        self, model: NamedEmbeddings, path: Path, place: Callable[[int], str], skip_unknown: bool
     ) -> None:
         """`place` says where a user finds a row of the file."""
-        self._links, self._path, self._place, self._skips = links, path, place, skip_unknown
+        self._model, self._path, self._place, self._skips = model, path, place, skip_unknown
         self.used, self.left_out = 0, Counter[str]()
 
     def numbers(
@@ -52,10 +52,10 @@ class NameLookup:
         problem = ""
         for batch in _gathered(batches):
             pairs = zip(columns, batch, strict=True)
-            numbers = np.column_stack([self._links.numbers(*pair) for pair in pairs])
+            numbers = np.column_stack([self._model.numbers(*pair) for pair in pairs])
             if not problem and (numbers < 0).any():
                 row, at = np.argwhere(numbers < 0)[0].tolist()
-                cause = self._links.unknown(columns[at], batch[at][row])
+                cause = self._model.unknown(columns[at], batch[at][row])
                 problem = f"{self._place(self.used + row)}: {cause}"
             known, unknown = (numbers >= 0).all(axis=1), (numbers == UNKNOWN).any(axis=1)
             self.used += int(known.sum())
@@ -69,9 +69,8 @@ class NameLookup:
         bad, what = self.left_out.total(), " or ".join(+self.left_out).replace(" name or", " or")
         count = f"Rows with an {what}: {bad:,} of {self.used + bad:,}."
         if problem and not (self._skips and self.used):
-            raise InputError(
-                f"{problem}\n{count} Mend them{', or pass --skip-unknown' * bool(self.used)}."
-            )
+            remedy = ", or pass --skip-unknown" if self.used else ""
+            raise InputError(f"{problem}\n{count} Mend them{remedy}.")
         if problem:
             note(f"{problem}\n{count} They are skipped.")
         if not self.used:

@@ -1,4 +1,4 @@
-"""A knowledge-graph model's score for each triple in a user's file."""
+"""`predict --pairs` for knowledge-graph embeddings: it scores each triple in a user's file."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,7 +7,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import pyarrow as pa
 
 from graphmill.families.kge.embeddings import NamedEmbeddings
 from graphmill.families.kge.facts import KgeVersion
@@ -81,26 +80,21 @@ def score_triples(
     version: KgeVersion, path: Path, read: ReadOptions, skip_unknown: bool, budget: Budget
 ) -> Iterator[Columns]:
     """Yield source, relation, target and score for the file's rows, in their order."""
-    links = NamedEmbeddings(version, budget.holding(STREAM_BYTES))
+    model = NamedEmbeddings(version, budget.holding(STREAM_BYTES))
     file = _open(version, require_triples(path), read)
     file.checks_order = False  # columns in another order give unknown names
-    lookup = NameLookup(links, path, file.place, skip_unknown)
-    (subjects, objects), remedy = links.ends(False), f"Give {path} a column of relations."
+    lookup = NameLookup(model, path, file.place, skip_unknown)
+    (subjects, objects), remedy = model.ends(False), f"Give {path} a column of relations."
     with TemporaryDirectory() as scratch, Bar("predict", 1) as bar:
         batches = (batch.names for batch in file.batches(Path(scratch)))
         if file.has_relations:
-            found = lookup.numbers(batches, [subjects, links.relations, objects])
+            found = lookup.numbers(batches, [subjects, model.relations, objects])
         else:
-            only = links.relation(None, remedy)
+            only = model.relation(None, remedy)
             pairs = lookup.numbers((names[::2] for names in batches), [subjects, objects])
             found = (np.insert(each, 1, only, axis=1) for each in pairs)
         for triples in found:
-            yield {
-                "source": links.entities.take(triples[:, 0]),
-                "relation": links.relations.take(triples[:, 1]),
-                "target": links.entities.take(triples[:, 2]),
-                "score": pa.array(links.scores(triples)),
-            }
+            yield model.scored(triples)
             release_memory()
             bar.advance(0, f"{lookup.used:,} triples")
     for text in file.notes + notes_on([file.row_count(lookup.used, lookup.left_out)]):

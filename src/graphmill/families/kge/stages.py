@@ -1,4 +1,4 @@
-"""The stages of knowledge-graph embeddings."""
+"""The stages of `train kge` as tasks, and the facts and files of the version that they make."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -75,7 +75,8 @@ def align(job: Job, indexed: Index, parent: Version) -> Stage[IndexFacts]:
         facts = write_aligned_index(indexed, parent, job.budget, draft)
         if count := facts["set_aside"]:
             learned = f"{registry.reference(parent)} has learned them"
-            note(text := f"{count:,} validation or test triples stay in training, since {learned}.")
+            text = f"{count:,} validation or test triples stay in training, since {learned}."
+            note(text)
             facts["notes"] = [*facts["notes"], text]
         return facts
 
@@ -102,9 +103,8 @@ def train(
 
         with job.store.scratch() as scratch:
             place = job.place(scratch, plan.layout.workers, "--gpu-memory or --batch-size")
-            return trainer.train(
-                indexed, buckets, plan, parent, job.store.work_area(stage), place, draft
-            )
+            work = job.store.work_area(stage)
+            return trainer.train(indexed, buckets, plan, parent, work, place, draft)
 
     stage = Stage("train", 1, [buckets], [plan.layout, plan.learning, *job.rounding], build)
     return stage
@@ -164,9 +164,8 @@ def evaluate(job: Job, indexed: Index, fitted: Embeddings, may_count: bool) -> S
                 winner["trained_metrics"][split] = evaluation.rank_metrics(found[split][0])
                 found[split] = ranks, evaluation.by_relation(triples, ranks)
         rows = found["test"][1] or found["valid"][1]
-        names = (
-            StoredNames(indexed / RELATIONS, False).take(np.array(list(rows), np.int64)).to_pylist()
-        )
+        relations = np.array(list(rows), np.int64)
+        names = StoredNames(indexed / RELATIONS, False).take(relations).to_pylist()
         for split, (ranks, _) in found.items():
             np.save(draft / sample_file(MODEL, split), ranks[:COMPARED])
         facts: RankingFacts = {
@@ -209,10 +208,7 @@ def assess(
 
 
 def new_model(
-    parent: Version | None,
-    triples: Triples,
-    fitted: Embeddings,
-    scores: Artifact[RankingFacts],
+    parent: Version | None, triples: Triples, fitted: Embeddings, scores: Artifact[RankingFacts]
 ) -> NewModel:
     indexed, table = triples.index, triples.table
     plan, layout = fitted.plan, fitted.plan.layout
@@ -234,7 +230,7 @@ def new_model(
         facts["entity_columns"] = table.facts["columns"]
 
     def write(draft: Draft) -> None:
-        for file in (ENTITIES, RELATIONS, *SPLIT_FILES, *[INHERITED] * bool(parent)):
+        for file in (ENTITIES, RELATIONS, *SPLIT_FILES, *([INHERITED] if parent else [])):
             draft.adopt(indexed, file)
         if (undated := f"{UNDATED}.npy") in triples.as_read.files:
             draft.adopt(triples.as_read, undated)

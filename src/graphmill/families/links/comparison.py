@@ -46,21 +46,14 @@ def compare_on_pairs(
     held = HeldOut.of(pairs, VALID, plan.eval_users, earlier, halved)
     scores, users = {}, 0
     for each in fit:
-        ranking = replace(
-            Ranking(**each.facts["ranking"]), exclude_known=plan.ranking.exclude_known
-        )
+        ranking = Ranking(**each.facts["ranking"] | {"exclude_known": plan.ranking.exclude_known})
         own = problem.scaled_as(each.facts["shape"])
         towers = Towers.fresh(own, replace(plan.learning, width=each.facts["settings"]["width"]))
         towers.inherit(each.path, pairs.hashes("targets"))
-        model = Recommender.of(
-            own,
-            TRAINING,
-            item_statistics_of(own, TRAINING, towers, ranking.neighbors),
-            ranking,
-            each.path,
-        )
+        statistics = item_statistics_of(own, TRAINING, towers, ranking.neighbors)
+        model = Recommender.of(own, TRAINING, statistics, ranking, each.path)
         lists = ranked_lists(model.pair_features, [model.rankers["lists"]], held, MAIN_TOP)
         scores[reference(each)], users = mean_ndcg(lists), len(lists.wanted)
-        del towers, model
+        del towers, statistics, model
     ages = problem.shape["timed"]
     return Comparison(MAIN_METRIC, users, scores, None, unfit, ages, leaking=leaking)

@@ -1,4 +1,4 @@
-"""The job that recommends items and predicts links."""
+"""The engine of `train links`: the order of its stages, its summary and its printed lines."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, replace
@@ -9,13 +9,12 @@ from graphmill.engines.links.config import LinkConfig
 from graphmill.engines.links.facts import MAIN_TOP, LinkScoreFacts
 from graphmill.engines.links.plan import Plan, check_budget, make_plan, outgrown, refit_epochs
 from graphmill.engines.links.problem import Problem
-from graphmill.engines.links.stages import index_stage
-from graphmill.families.links import reading_tasks as pairs
-from graphmill.families.links import stages as links
+from graphmill.engines.links.stages import index_stage, inherit_stage, item_statistics_stage
+from graphmill.families.links import stages
 from graphmill.families.links.facts import LinkVersion
 from graphmill.families.links.model import LinkModel
-from graphmill.families.links.reading import PairData
-from graphmill.families.links.stages import Fitted
+from graphmill.families.links.reading import PairData, PairReader
+from graphmill.families.links.stages import FittedLinks
 from graphmill.graph.pair_facts import SIDES
 from graphmill.ingest.dataset import LEAST_BLOCK, STREAM_BYTES
 from graphmill.ingest.facts import SourceFacts
@@ -42,15 +41,13 @@ from graphmill.store.registry import reference
 from graphmill.store.version_facts import Trained, Version
 from graphmill.tables.file_kinds import kind_of
 from graphmill.tables.in_memory import PAIRS
+from graphmill.tasks.named_tasks import run_stage, run_task
+from graphmill.tasks.text import embedding
 
 _Request = Request[LinkSource, LinkConfig]
 _Training = Training[LinkSource, LinkConfig, PairData]
 _READERS = "columns", "ingest", "pairs", "late"
-_SHOWN = {
-    "Recall@20": f"recall@{MAIN_TOP}",
-    "NDCG@20": f"ndcg@{MAIN_TOP}",
-    "pairs' AUC": "roc_auc",
-}
+_SHOWN = {"Recall@20": f"recall@{MAIN_TOP}", "NDCG@20": f"ndcg@{MAIN_TOP}", "pairs' AUC": "roc_auc"}
 
 
 def _planned(training: _Training, config: LinkConfig) -> tuple[Problem, Plan]:
@@ -67,7 +64,7 @@ class LinkSummary(TrainingSummary):
     search: SearchFacts | None
 
 
-class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
+class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, FittedLinks]):
     name, title, config, read = "links", "Links", LinkConfig, LinkOptions
     purpose = "Train a model that recommends items and predicts links."
     help: ClassVar[dict[str, str]] = {
@@ -114,18 +111,17 @@ class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
         return Training(request, data, parent)
 
     def read_data(self, request: _Request, parent: Version | None) -> PairData:
-        return pairs.read(request.job, request.source, request.given.workers)
+        job, embed = request.job, embedding(request.job, request.given.workers)
+        return PairReader(job.store, job.budget, request.source, embed, run_task).read()
 
     def faults(self, training: _Training) -> list[str]:
         return training.data.faults
 
     def extent(self, training: _Training) -> Extent:
         found, shape = super().extent(training), training.data.problem.shape
-        return (
-            replace(found, end=max(shape["ends"]), steps=shape["steps"])
-            if shape["timed"]
-            else found
-        )
+        if not shape["timed"]:
+            return found
+        return replace(found, end=max(shape["ends"]), steps=shape["steps"])
 
     def trial(self, training: _Training, config: LinkConfig) -> tuple[Trained, Facts]:
         """Train the vectors alone, since all the settings that are tuned are theirs."""
@@ -134,15 +130,13 @@ class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
                 "--tune cannot choose settings for a warm start. Run it once without one."
             )
         problem, plan = _planned(training, config)
-        first = links.train(
-            training.request.job, problem, plan.learning, next(iter(plan.folds), None), None
-        )
-        return first, asdict(plan.learning)
+        job, fold = training.request.job, next(iter(plan.folds), None)
+        return stages.train(job, problem, plan.learning, fold, None), asdict(plan.learning)
 
-    def trained(self, fitted: Fitted) -> tuple[Trained, Facts]:
+    def trained(self, fitted: FittedLinks) -> tuple[Trained, Facts]:
         return fitted.epochs, asdict(fitted.plan.learning)
 
-    def fit(self, training: _Training, config: LinkConfig) -> Fitted:
+    def fit(self, training: _Training, config: LinkConfig) -> FittedLinks:
         job, (problem, plan) = training.request.job, _planned(training, config)
         learning = plan.learning
         if entries := problem.walk_entries:
@@ -154,33 +148,26 @@ class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
             # The parent has learned the pairs that a new ranker would be trained to find.
             rankers = parent = training.parent
             problem = problem.scaled_as(parent.facts["shape"])
-            towers = first = links.train(
-                job, problem, learning, None, links.inherit(job, problem, parent, learning)
-            )
+            inherited = run_stage(job, inherit_stage(problem, parent, learning))
+            towers = first = stages.train(job, problem, learning, None, inherited)
         else:
-            towers = first = links.train(job, problem, learning, next(iter(plan.folds), None), None)
-            examples = links.examples(job, problem, plan, first) if plan.folds else None
-            rankers = links.ranker(job, problem, plan.ranking, learning.seed, examples)
+            towers = first = stages.train(
+                job, problem, learning, next(iter(plan.folds), None), None
+            )
+            examples = stages.examples(job, problem, plan, first) if plan.folds else None
+            rankers = stages.ranker(job, problem, plan.ranking, learning.seed, examples)
             if plan.folds:
                 further = replace(learning, epochs=refit_epochs(first.facts["best_epoch"]))
-                towers = links.refit(job, problem, further, first)
-        statistics = links.item_statistics(job, problem, towers, plan.ranking.neighbors)
-        stage = index_stage(
-            problem, statistics, plan.ranking, plan.search_recall, job.budget.working // 4
-        )
-        return Fitted(
-            problem,
-            plan,
-            first,
-            towers,
-            rankers,
-            statistics,
-            links.search_index(job, stage) if stage else None,
-        )
+                towers = stages.refit(job, problem, further, first)
+        statistics = run_stage(job, item_statistics_stage(problem, towers, plan.ranking.neighbors))
+        memory = job.budget.working // 4
+        stage = index_stage(problem, statistics, plan.ranking, plan.search_recall, memory)
+        index = run_stage(job, stage) if stage else None
+        return FittedLinks(problem, plan, first, towers, rankers, statistics, index)
 
-    def evaluate(self, training: _Training, fitted: Fitted) -> Artifact[LinkScoreFacts]:
+    def evaluate(self, training: _Training, fitted: FittedLinks) -> Artifact[LinkScoreFacts]:
         parent: LinkVersion | None = training.parent
-        scores = links.evaluate(training.request.job, fitted, parent, training.request.given.blend)
+        scores = stages.evaluate(training.request.job, fitted, parent, training.request.given.blend)
         if parent and (count := scores.facts["set_aside"]):
             note(
                 f"{count:,} validation or test pairs are set aside: {reference(parent)} learned them."
@@ -188,12 +175,16 @@ class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, Fitted]):
         return scores
 
     def new_model(
-        self, training: _Training, fitted: Fitted, scores: Artifact[LinkScoreFacts]
+        self, training: _Training, fitted: FittedLinks, scores: Artifact[LinkScoreFacts]
     ) -> NewModel:
-        return links.new_model(training.parent, training.data, fitted, scores)
+        return stages.new_model(training.parent, training.data, fitted, scores)
 
     def compare(
-        self, training: _Training, fitted: Fitted, version: LinkVersion, rivals: list[LinkVersion]
+        self,
+        training: _Training,
+        fitted: FittedLinks,
+        version: LinkVersion,
+        rivals: list[LinkVersion],
     ) -> Comparison:
         from graphmill.families.links.comparison import compare_on_pairs
 

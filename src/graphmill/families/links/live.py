@@ -70,11 +70,8 @@ class LivePairs(Live):
 
     def _added(self, edges: Any, users: list[str], numbers: NodeIds) -> Lists:
         """Return each user's entries among the new pairs. A pair without a time is the newest."""
-        shape, table, pair_features = (
-            self._shape,
-            GivenRows("edges", edges),
-            self._model.pair_features,
-        )
+        shape, pair_features = self._shape, self._model.pair_features
+        table = GivenRows("edges", edges)
         (roles, names, times), rows = self._read(table), np.arange(len(table))
         (owners, sources), (others, targets) = (self._look_up(x, names[x], "edges") for x in (0, 1))
         weights, tags = self._weights(table, roles["weight"])
@@ -86,7 +83,7 @@ class LivePairs(Live):
                 is_stored = are_pairs(pair_features.pairs, pair_features.mask, sources, targets)
         if shape["shared"]:
             owners, others, rows = owners + others, others + owners, np.tile(rows, 2)
-            tags = np.concatenate([tags, tags | np.uint8(REVERSE * shape["directed"])])
+            tags = np.concatenate([tags, tags | np.uint8(REVERSE if shape["directed"] else 0)])
             targets = np.concatenate([targets, sources])
         by_user = {user: list[int]() for user in users}
         entries = [
@@ -150,13 +147,12 @@ class LivePairs(Live):
             if not len(table := GivenRows("pairs", pairs)):
                 raise InputError("pairs is empty. Give some.")
             _, ends, times = self._read(table)
-        (ends[0], sources), (ends[1], targets) = (
-            self._look_up(x, ends[x], "pairs") for x in (0, 1)
-        )
+        ends[0], sources = self._look_up(0, ends[0], "pairs")
+        ends[1], targets = self._look_up(1, ends[1], "pairs")
         if lost := int(((sources < 0) | (targets < 0)).sum()):
             note(
                 f"{lost:,} pairs have an id that {self._name} does not know, and are scored as such."
             )
-        named = (id_column(x, side.integers) for x, side in zip(ends, self._sides, strict=True))
+        source, target = (id_column(ends[x], self._sides[x].integers) for x in (0, 1))
         scores = pa.array(probabilities(self._model.score(sources, targets, times)))
-        return dict(zip(("source", "target"), named, strict=True)) | {"score": scores}
+        return {"source": source, "target": target, "score": scores}

@@ -65,7 +65,7 @@ class LinkModel(TrainedModel[LinkVersionFacts]):
         from graphmill.families.links.open_model import OpenLinks
         from graphmill.families.links.scoring import PairScoring
 
-        scoring = PairScoring.on_night(workspace.store, self.version, night, workspace.budget)
+        scoring = PairScoring.on_night(workspace, self.version, night)
         return OpenLinks(self, workspace, scoring)
 
     @contextmanager

@@ -25,13 +25,7 @@ from graphmill.store.store import Store
 from graphmill.tables.cells import are_integers
 from graphmill.tables.file_kinds import require_table
 from graphmill.tables.in_memory import as_files, is_in_memory
-from graphmill.tables.name_table import (
-    ITEMS,
-    USERS,
-    NameText,
-    open_names,
-    word_of,
-)
+from graphmill.tables.name_table import ITEMS, USERS, NameText, open_names, word_of
 from graphmill.tables.row_counts import notes_on
 from graphmill.tables.table_file import UNNAMED, TableFile, listed, quoted
 
@@ -41,14 +35,10 @@ class Side:
         """`column` held this side's ids in training."""
         stem, self._column = side_of(shape, side), column
         self._path, self.integers = folder / f"{stem}.parquet", shape["integers"][stem]
-        self._hashes, self.stored = (
-            Mapped(folder / f"{stem}-hashes.npy").rows,
-            StoredNames(self._path, self.integers),
-        )
+        self._hashes = Mapped(folder / f"{stem}-hashes.npy").rows
+        self.stored = StoredNames(self._path, self.integers)
         self.kind = "node" if shape["shared"] else KINDS[SIDES.index(side)]
-        self._words = {"sources": USERS | {"source"}, "targets": ITEMS | {"target", "candidate"}}[
-            side
-        ]
+        self._words = USERS | {"source"} if side == "sources" else ITEMS | {"target", "candidate"}
         self._spellings = Spellings(partial(stored_names, self._path), f"the model's {self.kind}s")
 
     def __len__(self) -> int:
@@ -110,16 +100,11 @@ class Side:
         table = open_names(require_table(path), encoding, separator=separator)
         if isinstance(table, NameText):
             words = self._words | {"id", "node", word_of(self._column or "id")}
-            is_usual = any(
-                word_of(x) in words or x.lower().endswith("_id") for x in table.first_line
-            )
-            table.use_header(
-                is_usual and bool((self.numbers(pl.Series(table.first_line)) < 0).all())
-            )
+            line = table.first_line
+            is_usual = any(word_of(x) in words or x.lower().endswith("_id") for x in line)
+            table.use_header(is_usual and bool((self.numbers(pl.Series(line)) < 0).all()))
         column = self._column_of(table, flag)
-        batches = [
-            filled_ids(table, frame, [column], first)[0] for first, frame in table.batches([column])
-        ]
+        batches = [filled_ids(table, x, [column], first)[0] for first, x in table.batches([column])]
         if not batches:
             raise InputError(f"{flag}: {path} has no rows. Give an id on each line.")
         names = pl.concat(batches)

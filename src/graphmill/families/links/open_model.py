@@ -104,8 +104,6 @@ def open_pairs(model: _Model, workspace: Workspace, source: LinkSource) -> OpenL
             "tables as in training."
         )
     problem = replace(data.problem, walk_entries=facts["walk_entries"])
-    opened = OpenLinks(
-        model, workspace, PairScoring.on_pairs(store, model.version, problem, budget)
-    )
+    opened = OpenLinks(model, workspace, PairScoring.on_pairs(workspace, model.version, problem))
     opened.faults = data.faults + _lost_history(model.version, data.problem)
     return opened

@@ -65,7 +65,7 @@ def _seen_from(database: Database, table: str) -> Database:
     return replace(database, source=replace(database.source, options=options))
 
 
-def _read_of(table: Dataset) -> list[str]:
+def _feature_columns(table: Dataset) -> list[str]:
     """Return the columns that a side's features came from."""
     facts = table.record.facts
     return [*(x for each in facts["encoders"] for x in each["columns"]), *facts["extras"]["texts"]]
@@ -98,10 +98,10 @@ class PairReader:
         roles.facts["notes"] += self.source.notes
         return _noted(roles)
 
-    def _ingest(self, source: NodeSource, said: Sequence[str] = ()) -> Dataset:
+    def _ingest(self, source: NodeSource, noted_before: Sequence[str] = ()) -> Dataset:
         def work() -> Dataset:
             table = ingest(self.store, source, self.budget)
-            for text in (each for each in table.record.facts["notes"] if each not in said):
+            for text in (each for each in table.record.facts["notes"] if each not in noted_before):
                 note(text)
             return table
 
@@ -112,9 +112,8 @@ class PairReader:
         """Return a side's table without the columns that were filled in later, and with its texts."""
         if late := self._run(late_in_file_stage(read, side, table)).facts["late"]:
             table = self._ingest(replace(source, late=late), table.record.facts["notes"])
-        stage = extras_stage(
-            self.store, table, source.options.text_encoder, self.budget, self.embed
-        )
+        encoder = source.options.text_encoder
+        stage = extras_stage(self.store, table, encoder, self.budget, self.embed)
         return table.with_features(self._run(stage)) if stage else table
 
     def _pairs(self, origin: Artifact[RoleFacts] | Database, ids: dict[str, Ids]) -> ReadPairs:
@@ -135,7 +134,7 @@ class PairReader:
         for role, source in sources.items():
             table = self._features(read, SIDE_OF[role], source, tables[role])
             content[SIDE_OF[role]] = self._content(read, SIDE_OF[role], table)
-            features += [f"{role}.{column}" for column in _read_of(table)]
+            features += [f"{role}.{column}" for column in _feature_columns(table)]
             late += [f"{role}.{column}" for column in table.record.facts.get("late", {})]
         return PairData(read, content, read.facts.get("faults", []), features, late)
 
@@ -152,9 +151,8 @@ class PairReader:
         schema = database.record.facts["schema"]
         late = {name: late_columns(schema[name]) for name in sorted(described)}
         for side, name in tables.items():
-            late[name] += _noted(self._run(late_in_table_stage(read, side, database, name))).facts[
-                "late"
-            ]
+            found = _noted(self._run(late_in_table_stage(read, side, database, name)))
+            late[name] += found.facts["late"]
         content = {x: self._content(read, x, (snapshot, y, late)) for x, y in tables.items()}
         features = [f"{x}.{y}" for x in late for y in schema[x]["kinds"] if y not in late[x]]
         left_out = [f"{name}.{column}" for name in late for column in late[name]]
@@ -175,8 +173,9 @@ class PairReader:
                 write = partial(write_content, draft, content_file(side), rows, scratch)
                 if isinstance(table, Dataset):
                     with table.open_features() as own:
+                        count = len(own)
                         return write(
-                            lambda: (x for _, x in own.scan()), len(own), content_width(len(own))
+                            lambda: (x for _, x in own.scan()), count, content_width(count)
                         )
                 before = end_of(read.facts, TRAINING) if read.facts["timed"] else NEVER
                 count = table[0].tables[table[1]]["rows"]

@@ -1,4 +1,4 @@
-"""A model of links' score for each pair in a user's file."""
+"""`predict --pairs` for a model of links: it scores each pair in a user's file."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -29,29 +29,19 @@ from graphmill.tables.row_counts import notes_on
 from graphmill.tables.table_file import TableFile, quoted
 from graphmill.tables.writing.result_file import Columns
 
-_USED = (
-    "source_column",
-    "target_column",
-    "time_column",
-    "header",
-    "encoding",
-    "separator",
-    "day_first",
-    "decimal_comma",
-)
+_COLUMNS = "source_column", "target_column", "time_column"
+_USED = *_COLUMNS, "header", "encoding", "separator", "day_first", "decimal_comma"
 TIMED_ROWS = 1 << 19
 """Pairs with times are scored this many at once, since each batch takes a pass over the model's pairs."""
 
 
 def _open(version: LinkVersion, path: Path, read: ReadOptions) -> tuple[TableFile, Roles]:
     """Open the file. The columns that training read are used again, if the file has them."""
-    for name in (
-        x for x, y in vars(read).items() if y != getattr(ReadOptions, x) and x not in _USED
-    ):
-        raise InputError(f"{flag(name)} is not for --pairs. Leave it out.")
-    options = LinkOptions(
-        **{name: getattr(read, name) for name in _USED}, weight_column=NONE, split_column=NONE
-    )
+    for name, value in vars(read).items():
+        if name not in _USED and value != getattr(ReadOptions, name):
+            raise InputError(f"{flag(name)} is not for --pairs. Leave it out.")
+    used = {name: getattr(read, name) for name in _USED}
+    options = LinkOptions(**used, weight_column=NONE, split_column=NONE)
     source, target, time = version.facts["columns"]
     if not version.facts["shape"]["timed"]:
         if read.time_column not in (None, NONE):
@@ -64,9 +54,8 @@ def _open(version: LinkVersion, path: Path, read: ReadOptions) -> tuple[TableFil
         options = replace(options, time_column=time)
     if not read.source_column and table.has_header:
         with suppress(InputError):
-            return table, pair_columns(
-                table, replace(options, source_column=source, target_column=target)
-            )
+            as_trained = replace(options, source_column=source, target_column=target)
+            return table, pair_columns(table, as_trained)
     return table, pair_columns(table, options)
 
 
@@ -76,65 +65,49 @@ def score_pairs(
     """Yield source, target and score for the file's rows, in their order."""
     version = opened.version
     table, roles = _open(version, path, read)
-    sides, ends, time = (
-        [opened.side(side) for side in SIDES],
-        [roles["source"], roles["target"]],
-        roles["time"],
-    )
+    sides = [opened.side(side) for side in SIDES]
+    ends, time = [roles["source"], roles["target"]], roles["time"]
 
     def look_up(frame: pl.DataFrame, first: int) -> tuple[list[pl.Series], list[NodeIds]]:
         given = zip(sides, ends, filled_ids(table, frame, ends, first), strict=True)
         found = [side.look_up(own, f"{path.name}, column {end}") for side, end, own in given]
         return [names for names, _ in found], [numbers for _, numbers in found]
 
-    integers, known, total = [True, True], [0, 0, 0], 0
+    integers, known_targets, known_pairs, total = [True, True], 0, 0, 0
     problem: tuple[str, int] | None = None
     for first, frame in table.batches(ends):
         with keeping_notes():  # the second pass says them
             names, numbers = look_up(frame, first)
         found = np.stack(numbers) >= 0
-        integers = [
-            x and side.keeps_integers(own)
-            for x, side, own in zip(integers, sides, names, strict=True)
-        ]
-        known, total = (
-            np.add(known, [*found.sum(axis=1), found.all(axis=0).sum()]).tolist(),
-            first + len(frame),
-        )
+        integers = [integers[end] and sides[end].keeps_integers(names[end]) for end in (0, 1)]
+        known_targets += int(found[1].sum())
+        known_pairs += int(found.all(axis=0).sum())
+        total = first + len(frame)
         for row, end in np.argwhere(~found.T)[: 0 if problem else 1].tolist():
-            problem = (
-                f"{reference(version)} has no {sides[end].kind} {quoted(names[end][row])}",
-                first + row,
-            )
+            name = f"{sides[end].kind} {quoted(names[end][row])}"
+            problem = f"{reference(version)} has no {name}", first + row
     if not total:
         raise InputError(f"{path} has no rows. Give a pair on each line.")
     if problem:
-        said = f"{table.place(problem[1])}: {problem[0]}."
-        said += f" Rows with an unknown id: {total - known[2]:,} of {total:,}."
-        if not known[1] or (skip_unknown and not known[2]):
+        message = f"{table.place(problem[1])}: {problem[0]}."
+        message += f" Rows with an unknown id: {total - known_pairs:,} of {total:,}."
+        if not known_targets or (skip_unknown and not known_pairs):
             raise InputError(
-                f"{said} Are {quoted(ends[0])} and {quoted(ends[1])} the right columns, in this order?"
+                f"{message} Are {quoted(ends[0])} and {quoted(ends[1])} the right columns, in this order?"
             )
-        note(
-            f"{said} They are {'skipped' if skip_unknown else 'scored as if nothing were known of that end'}."
-        )
+        fate = "skipped" if skip_unknown else "scored as if nothing were known of that end"
+        note(f"{message} They are {fate}.")
     model, used = opened.recommender(), 0
     with Bar("predict", total) as bar:
         for first, frame in table.batches([*ends, *filter(None, [time])], TIMED_ROWS):
             names, (sources, targets) = look_up(frame, first)
-            times = None
             kept = np.flatnonzero(((sources >= 0) & (targets >= 0)) | (not skip_unknown))
-            if time:
-                times = times_in(frame[time], table, first, opened.problem.shape)
-            logits = model.score(
-                sources[kept], targets[kept], None if times is None else times[kept]
+            times = (
+                times_in(frame[time], table, first, opened.problem.shape)[kept] if time else None
             )
-            columns = (
-                as_column(own.gather(kept), x) for own, x in zip(names, integers, strict=True)
-            )
-            yield dict(zip(("source", "target"), columns, strict=True)) | {
-                "score": pa.array(probabilities(logits))
-            }
+            scores = pa.array(probabilities(model.score(sources[kept], targets[kept], times)))
+            source, target = (as_column(names[end].gather(kept), integers[end]) for end in (0, 1))
+            yield {"source": source, "target": target, "score": scores}
             used += len(kept)
             bar.advance(len(frame))
     for text in table.notes + notes_on([table.row_count(used, {"unknown name": total - used})]):

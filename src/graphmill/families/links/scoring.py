@@ -1,4 +1,4 @@
-"""A model of links, ready to recommend."""
+"""Opening a model of links on some pairs, and yielding its recommendations and embeddings."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -17,6 +17,7 @@ from graphmill.engines.links.recommender import Recommender, probabilities
 from graphmill.families.links.facts import LinkVersion
 from graphmill.families.links.names import Side, as_column, unknown_among
 from graphmill.graph.pair_facts import SIDES, PairShape
+from graphmill.prediction.family import Workspace
 from graphmill.runtime.arrays import NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
@@ -26,7 +27,6 @@ from graphmill.search.facts import SearchFacts, describe_search
 from graphmill.search.index import Index
 from graphmill.store.artifacts import Artifact
 from graphmill.store.registry import reference
-from graphmill.store.store import Store
 from graphmill.tables.writing.result_file import Columns, embedding_columns
 
 RESULT_BYTES = 160
@@ -35,9 +35,8 @@ MOST_USERS = 1 << 15
 
 
 def _problem(version: LinkVersion) -> Problem:
-    return Problem(
-        version, version.facts["shape"], dict.fromkeys(version.facts["content"], version)
-    )
+    facts = version.facts
+    return Problem(version, facts["shape"], dict.fromkeys(facts["content"], version))
 
 
 def _spare_memory(version: LinkVersion, shape: PairShape, budget: Budget) -> int:
@@ -65,27 +64,23 @@ class PairScoring:
         search = version.facts["search"]
         index = (version.path, search) if search else None
         memory = _spare_memory(version, version.facts["shape"], budget)
-        return PairScoring(
-            version, _problem(version), ItemStatistics.open(version.path), index, memory
-        )
+        statistics = ItemStatistics.open(version.path)
+        return PairScoring(version, _problem(version), statistics, index, memory)
 
     @staticmethod
-    def on_night(
-        store: Store, version: LinkVersion, night: LinkVersion, budget: Budget
-    ) -> "PairScoring":
+    def on_night(workspace: Workspace, version: LinkVersion, night: LinkVersion) -> "PairScoring":
         """Open a version with the pairs and the features that another may have been trained on."""
         if version == night:
-            return PairScoring.of(version, budget)
+            return PairScoring.of(version, workspace.budget)
         problem = replace(_problem(night), walk_entries=night.facts["walk_entries"])
         if cause := problem.mismatch(version.facts["shape"], version.facts["content"]):
             raise InputError(cause)
-        return PairScoring.on_pairs(store, version, problem, budget)
+        return PairScoring.on_pairs(workspace, version, problem)
 
     @staticmethod
-    def on_pairs(
-        store: Store, version: LinkVersion, problem: Problem, budget: Budget
-    ) -> "PairScoring":
+    def on_pairs(workspace: Workspace, version: LinkVersion, problem: Problem) -> "PairScoring":
         """Open a version with other pairs and features, of the kind that it was trained on."""
+        store, budget = workspace.store, workspace.budget
         facts, memory = version.facts, _spare_memory(version, problem.shape, budget)
         problem = problem.scaled_as(facts["shape"])
         learning = Learning(**{name: facts["settings"][name] for name in Learning.__annotations__})
@@ -96,9 +91,8 @@ class PairScoring:
         built = store.run(stage) if stage else None
         index = (built.path, built.facts) if built else None
         parts = (statistics, built) if built else (statistics,)
-        return PairScoring(
-            version, problem, ItemStatistics.open(statistics.path), index, memory, parts
-        )
+        opened = ItemStatistics.open(statistics.path)
+        return PairScoring(version, problem, opened, index, memory, parts)
 
     def side(self, side: str) -> Side:
         named = self.version.facts["columns"][SIDES.index(side)]
@@ -111,16 +105,10 @@ class PairScoring:
         plan = plan if exclude_known is None else replace(plan, exclude_known=exclude_known)
         index = Index.open(self.index[0], self.index[1]["probes"]) if self.index else None
         if candidates is not None:
-            statistics, index = (
-                replace(
-                    statistics,
-                    eligible=np.bincount(candidates, minlength=len(statistics.eligible)) > 0,
-                ),
-                None,
-            )
-        return Recommender.of(
-            self.problem, self.problem.shape["served"], statistics, plan, self.version.path, index
-        )
+            eligible = np.bincount(candidates, minlength=len(statistics.eligible)) > 0
+            statistics, index = replace(statistics, eligible=eligible), None
+        mask = self.problem.shape["served"]
+        return Recommender.of(self.problem, mask, statistics, plan, self.version.path, index)
 
     def candidates(self, names: pl.Series, flag: str) -> NodeIds:
         numbers, model = self.side(SIDES[1]).look_up(names, flag)[1], reference(self.version)
@@ -143,10 +131,8 @@ class PairScoring:
     ) -> Iterator[Columns]:
         """Return id, rank, item and score for the users that `ids` names in order, or else for all."""
         users, items = self.side(SIDES[0]), self.side(SIDES[1])
-        model = self.recommender(
-            exclude_known,
-            None if candidates is None else self.candidates(candidates, "--candidates"),
-        )
+        allowed = None if candidates is None else self.candidates(candidates, "--candidates")
+        model = self.recommender(exclude_known, allowed)
         if ids is None:
             numbers = np.arange(len(users), dtype=np.int32)
         else:
@@ -160,11 +146,9 @@ class PairScoring:
             note(f"In the index, {describe_search(self.index[1])}.")
         given = None if ids is None else as_column(ids, users.keeps_integers(ids))
         places = max(1, min(top, int(model.pair_features.statistics.eligible.sum())))
-        each = (
-            RESULT_BYTES * max(places, model.pair_features.plan.shortlist)
-            + 32 * self.statistics.vectors.shape[1]
-        )
-        step = max(1, min(MOST_USERS, self.memory // 4 // each))
+        longest = max(places, model.pair_features.plan.shortlist)
+        user_bytes = RESULT_BYTES * longest + 32 * self.statistics.vectors.shape[1]
+        step = max(1, min(MOST_USERS, self.memory // 4 // user_bytes))
 
         def chunks() -> Iterator[Columns]:
             short = 0
@@ -195,9 +179,8 @@ class PairScoring:
         for side in SIDES[1:] if shared else sides:
             names = self.side(side)
             numbers = np.arange(len(names), dtype=np.int32)
-            for some in pair_features.batches(
-                numbers if side == SIDES[0] else np.full_like(numbers, -1), CHUNK
-            ):
+            users = numbers if side == SIDES[0] else np.full_like(numbers, -1)
+            for some in pair_features.batches(users, CHUNK):
                 if side == SIDES[0]:
                     rows = pair_features.users(numbers[some]).queries[0]
                 else:

@@ -1,11 +1,9 @@
-"""The stages of a model of links."""
+"""The stages of `train links` as tasks, and the facts and files of the version that they make."""
 
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from graphmill.engines.links import stages
 from graphmill.engines.links.facts import RANKERS, LinkScoreFacts, ranker_file
 from graphmill.engines.links.plan import Learning, Plan, Ranking, training_pairs
 from graphmill.engines.links.problem import Problem
@@ -27,7 +25,7 @@ GPU_REMEDY = "--gpu-memory or --negatives"
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedLinks:
     problem: Problem
     plan: Plan
     epochs: Trained
@@ -36,11 +34,6 @@ class Fitted:
     rankers: Artifact[Any]
     statistics: Artifact[Any]
     index: Artifact[SearchFacts] | None
-
-
-@stage_task
-def inherit(job: Job, problem: Problem, parent: LinkVersion, plan: Learning) -> Stage:
-    return stages.inherit_stage(problem, parent, plan)
 
 
 def _towers_stage(
@@ -55,9 +48,7 @@ def _towers_stage(
         from graphmill.engines.links.towers import Towers
         from graphmill.engines.links.trainer import train_towers
 
-        first: Callable[[], Towers] = (
-            partial(Towers.read, start.path) if start else partial(Towers.fresh, problem, plan)
-        )
+        first = partial(Towers.read, start.path) if start else partial(Towers.fresh, problem, plan)
         work, gpu = job.store.work_area(stage), job.gpu(GPU_REMEDY)
         return train_towers(problem, plan, fold, first, work, draft, gpu)
 
@@ -87,10 +78,8 @@ def _without_fold(job: Job, problem: Problem, plan: Plan, trained: Trained, fold
 
     if fold == plan.folds[0]:
         return Towers.read(trained.path)
-    towers = Towers.fresh(problem, plan.learning)
-    epochs = Epochs(
-        problem, seen_before(problem.shape, fold), plan.learning, towers, job.gpu(GPU_REMEDY)
-    )
+    towers, mask = Towers.fresh(problem, plan.learning), seen_before(problem.shape, fold)
+    epochs = Epochs(problem, mask, plan.learning, towers, job.gpu(GPU_REMEDY))
     for epoch in range(trained.facts["best_epoch"]):
         epochs.run(epoch)
     return towers
@@ -107,23 +96,16 @@ def examples(job: Job, problem: Problem, plan: Plan, trained: Trained) -> Stage:
 
         found = []
         for fold in plan.folds:
-            mask, towers = (
-                seen_before(problem.shape, fold),
-                _without_fold(job, problem, plan, trained, fold),
-            )
-            pair_features = PairFeatures(
-                problem,
-                mask,
-                item_statistics_of(problem, mask, towers, plan.ranking.neighbors),
-                plan.ranking,
-            )
+            mask = seen_before(problem.shape, fold)
+            towers = _without_fold(job, problem, plan, trained, fold)
+            statistics = item_statistics_of(problem, mask, towers, plan.ranking.neighbors)
+            pair_features = PairFeatures(problem, mask, statistics, plan.ranking)
             found.append(fold_examples(pair_features, fold, len(plan.folds), plan.learning.seed))
         for name in found[0]:
             Examples.joined([each[name] for each in found]).write(draft / f"{name}.npy")
 
-    return Stage(
-        "examples", 2, [trained], ["links", plan.ranking, plan.folds, problem.scales], build
-    )
+    settings = ["links", plan.ranking, plan.folds, problem.scales]
+    return Stage("examples", 2, [trained], settings, build)
 
 
 @stage_task
@@ -145,18 +127,8 @@ def ranker(
 
 
 @stage_task
-def item_statistics(job: Job, problem: Problem, towers: Artifact[Any], neighbors: int) -> Stage:
-    return stages.item_statistics_stage(problem, towers, neighbors)
-
-
-@stage_task
-def search_index(job: Job, stage: Stage[SearchFacts]) -> Stage[SearchFacts]:
-    return stage
-
-
-@stage_task
 def evaluate(
-    job: Job, fitted: Fitted, parent: LinkVersion | None, rules_may_answer: bool
+    job: Job, fitted: FittedLinks, parent: LinkVersion | None, rules_may_answer: bool
 ) -> Stage[LinkScoreFacts]:
     problem, plan = fitted.problem, fitted.plan
     ancestors = with_ancestors(job.store, parent) if parent else []
@@ -176,7 +148,7 @@ def evaluate(
 def new_model(
     parent: LinkVersion | None,
     data: PairData,
-    fitted: Fitted,
+    fitted: FittedLinks,
     scores: Artifact[LinkScoreFacts],
 ) -> NewModel:
     problem, plan, read = fitted.problem, fitted.plan, data.pairs
@@ -200,13 +172,8 @@ def new_model(
     }
 
     def write(draft: Draft) -> None:
-        for artifact in (
-            *problem.inputs,
-            fitted.towers,
-            fitted.statistics,
-            scores,
-            *filter(None, [fitted.index]),
-        ):
+        parts = *problem.inputs, fitted.towers, fitted.statistics, scores, fitted.index
+        for artifact in filter(None, parts):
             for file in artifact.files:
                 draft.adopt(artifact, file)
         for name in RANKERS[: 1 + shape["timed"]]:

@@ -34,7 +34,8 @@ NODES_FOR_EACH_ID = 500
 def _read(scoring: Scoring, path: Path, read: ReadOptions) -> tuple[pl.Series, NodeIds]:
     """Return a file's ids as the graph spells them, and their input rows."""
     table = open_names(require_table(path), read.encoding, separator=read.separator)
-    index = index_of(ids := scoring.graph["ids"])
+    ids = scoring.graph["ids"]
+    index = index_of(ids)
     if isinstance(table, NameText):
         first = table.first_line
         is_named = usual_id(first) or read.id_column in first or first[0].lower().endswith("id")
@@ -46,10 +47,8 @@ def _read(scoring: Scoring, path: Path, read: ReadOptions) -> tuple[pl.Series, N
     batches = [filled_ids(table, x, [column], first)[0] for first, x in table.batches([column])]
     if not batches:
         raise InputError(f"--ids: {path} has no rows. Give an id on each line.")
-    names, spellings = (
-        pl.concat(batches),
-        Spellings(lambda: all_names(ids.path, ids.facts), "the graph"),
-    )
+    names = pl.concat(batches)
+    spellings = Spellings(lambda: all_names(ids.path, ids.facts), "the graph")
     rows, notes = spellings.complete(names, index.rows(names), path.name)
     for text in notes:
         note(text)
@@ -63,7 +62,7 @@ def _read(scoring: Scoring, path: Path, read: ReadOptions) -> tuple[pl.Series, N
 
 def _from_neighborhoods(scoring: Scoring, version: NodeVersion, names: pl.Series) -> Rows | None:
     """Return the logits of a few nodes, unless their neighborhoods would not give them exactly."""
-    if scoring.dataset or len(names) * NODES_FOR_EACH_ID > scoring.graph["ids"].facts["nodes"]:
+    if scoring.dataset or len(names) * NODES_FOR_EACH_ID > scoring.nodes:
         return None
     network = scoring.engine.local(scoring)
     if not (network and network.is_local and not network.reads_all and LiveNodes.fits(scoring)):
@@ -81,12 +80,12 @@ def asked_predictions(
     else:
         targets, places = np.unique(scoring.positions(rows), return_inverse=True)
         with scoring.store.scratch() as scratch:
-            kept = spilled(
-                scoring.logits(targets), len(targets), results.objective.outputs, scratch
-            )
+            outputs = results.objective.outputs
+            kept = spilled(scoring.logits(targets), len(targets), outputs, scratch)
         step = chunk_rows(kept.width)
         tiles = (rows_at(kept, places[at : at + step]) for at in range(0, len(places), step))
     is_text, done = scoring.graph["ids"].facts["kind"] == "text", 0
     for chunk in results.columns(tiles):
-        own = names[done : (done := done + len(chunk["prediction"]))].rechunk().to_arrow()
+        own = names.slice(done, len(chunk["prediction"])).rechunk().to_arrow()
+        done += len(own)
         yield {"id": own.cast("string" if is_text else "int64")} | chunk

@@ -30,7 +30,7 @@ def compare_on_nodes(
     workspace = replace(workspace, budget=workspace.budget.holding(scoring_bytes(dataset)))
     outputs, leaking = dataset.labels.facts["classes"], leaking_rivals(version, rivals)
 
-    def recalled(rows: NodeIds) -> list[tuple[Array, Rows]]:
+    def stored_logits(rows: NodeIds) -> list[tuple[Array, Rows]]:
         """Return the logits that the new version kept when it was evaluated."""
         if not len(rows):
             return []
@@ -41,10 +41,10 @@ def compare_on_nodes(
 
     def prepare(each: NodeVersion) -> LogitsAt:
         if each is version and PROMOTION_LOGITS in version.files:
-            return recalled
+            return stored_logits
         scoring = scoring_beside(workspace, each, version, source)
         return lambda rows: logits_at(scoring.positions(rows), scoring.logits, outputs)
 
-    honest = [each for each in rivals if reference(each) not in leaking]
-    found = compare_on_labels(workspace.store, dataset, version, honest, prepare)
+    sound = [each for each in rivals if reference(each) not in leaking]
+    found = compare_on_labels(workspace.store, dataset, version, sound, prepare)
     return replace(found, leaking=leaking)

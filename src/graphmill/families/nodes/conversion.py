@@ -1,4 +1,4 @@
-"""A trained GraphSAGE in other libraries' layers."""
+"""Converting a trained GraphSAGE to a module of PyG or of DGL."""
 
 from typing import Any
 
@@ -59,14 +59,10 @@ class DglSage(torch.nn.Module):
 def dgl_sage(version: NodeVersion) -> Any:
     dgl, layers, convs = import_dgl(), _layers(version), []
     for i, (own, neighbors, bias) in enumerate(layers):
-        dropout, activation = (
-            version.facts["settings"]["dropout"] * (i > 0),
-            torch.relu if i < len(layers) - 1 else None,
-        )
-        convs.append(
-            dgl.nn.SAGEConv(own.shape[1], len(own), "mean", dropout, activation=activation)
-        )
-        convs[-1].load_state_dict(
-            {"fc_self.weight": own, "fc_self.bias": bias, "fc_neigh.weight": neighbors}
-        )
+        dropout = version.facts["settings"]["dropout"] if i > 0 else 0.0
+        activation = torch.relu if i < len(layers) - 1 else None
+        conv = dgl.nn.SAGEConv(own.shape[1], len(own), "mean", dropout, activation=activation)
+        weights = {"fc_self.weight": own, "fc_self.bias": bias, "fc_neigh.weight": neighbors}
+        conv.load_state_dict(weights)
+        convs.append(conv)
     return DglSage(convs).eval()

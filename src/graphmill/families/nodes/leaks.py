@@ -50,20 +50,19 @@ def late_by_earlier_nights(
 
 def leak_read_by(version: NodeVersion, late: dict[str, str]) -> str | None:
     """Say which of the `late` columns a version reads, if any."""
-    read = [name for name in _columns(version.facts["read"]["encoders"]) if name in late]
-    return (
-        f"it reads the column {read[0]!r}, which is left out now: {late[read[0]]}" if read else None
-    )
+    for name in _columns(version.facts["read"]["encoders"]):
+        if name in late:
+            return f"it reads the column {name!r}, which is left out now: {late[name]}"
+    return None
 
 
 def leaking_rivals(version: NodeVersion, rivals: list[NodeVersion]) -> dict[str, str]:
     """Return the rivals that read a column which `version` does without, each with that column."""
     facts, leaking = version.facts, {}
     ignored, own = facts["given"]["read"].get("ignore_columns"), _columns(facts["read"]["encoders"])
-    late = [
-        *facts.get("late", {}),
-        *([time["column"]] if (time := facts["read"].get("time")) else []),
-    ]
+    late = list(facts.get("late", {}))
+    if time := facts["read"].get("time"):
+        late.append(time["column"])
     for rival in rivals:
         theirs = [x for x in _columns(rival.facts["read"]["encoders"]) if x not in own]
         if read := [x for x in theirs if x in late or _is_named(x, ignored)]:

@@ -24,9 +24,9 @@ from graphmill.tables.writing.result_file import Columns
 
 
 def time_column(times: Array, form: str | None) -> Columns:
-    return (
-        {"time": pa.array(times / DAY if form == "step" else times.view("M8[ms]"))} if form else {}
-    )
+    if not form:
+        return {}
+    return {"time": pa.array(times / DAY if form == "step" else times.view("M8[ms]"))}
 
 
 @dataclass(frozen=True)
@@ -42,18 +42,15 @@ class AskedRows:
         done = 0
         for chunk in chunks:
             count = len(next(iter(chunk.values())))
-            columns, times = (
-                {"id": self.ids(done, count)},
-                self.times[done : (done := done + count)],
-            )
-            yield columns | time_column(times, self.form) | chunk
+            times = time_column(self.times[done : done + count], self.form)
+            yield {"id": self.ids(done, count)} | times | chunk
+            done += count
 
 
 def every_entity(ids: Ids) -> AskedRows:
     count, reader = ids.facts["nodes"], IdReader(ids)
-    return AskedRows(
-        np.arange(count, dtype=np.int32), np.full(count, NEVER), lambda _, n: reader.take(n)
-    )
+    rows, times = np.arange(count, dtype=np.int32), np.full(count, NEVER)
+    return AskedRows(rows, times, lambda _, size: reader.take(size))
 
 
 def named_entities(
@@ -77,7 +74,6 @@ def named_entities(
     if named.notes:  # the outputs carry each id as the entity's table spells it
         note(named.notes[0])
         names = [pl.Series(ids_at(ids, np.concatenate(rows))).cast(pl.String)]
-    own = (
-        pl.concat(names).to_arrow().cast(pa.string() if ids.facts["kind"] == "text" else pa.int64())
-    )
+    id_type = pa.string() if ids.facts["kind"] == "text" else pa.int64()
+    own = pl.concat(names).to_arrow().cast(id_type)
     return AskedRows(np.concatenate(rows), np.concatenate(times), own.slice)

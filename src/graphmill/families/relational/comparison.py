@@ -24,11 +24,10 @@ def _ruled_out(rival: RelationalVersion, source: DatabaseSource) -> list[str]:
     for name, columns in columns_read(rival.facts["view"]).items():
         table = sections.get(name.lower(), {})
         ignored = {each.strip().lower() for each in table.get("ignore", ())}
-        found += (
-            [name]
-            if table.get("skip")
-            else [f"{name}.{x}" for x in sorted(columns) if x.lower() in ignored]
-        )
+        if table.get("skip"):
+            found.append(name)
+        else:
+            found += [f"{name}.{x}" for x in sorted(columns) if x.lower() in ignored]
     return found
 
 
@@ -65,8 +64,6 @@ def compare_on_examples(
     def are_later(numbers: NodeIds) -> Array:
         return examples_of(problem, numbers)[1] >= learned_until
 
-    honest = [each for each in rivals if reference(each) not in leaking]
-    found = compare_on_labels(
-        workspace.store, problem.labelled, version, honest, prepare, are_later
-    )
+    sound = [each for each in rivals if reference(each) not in leaking]
+    found = compare_on_labels(workspace.store, problem.labelled, version, sound, prepare, are_later)
     return replace(found, leaking=leaking)

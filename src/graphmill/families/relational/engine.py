@@ -1,4 +1,4 @@
-"""The job that trains on a database."""
+"""The engine of `train relational`: the order of its stages, its summary and its printed lines."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
@@ -11,12 +11,7 @@ from graphmill.blending.facts import MODEL
 from graphmill.blending.plan import TREE_OUTPUTS
 from graphmill.engines.relational.config import RelationalConfig
 from graphmill.engines.relational.facts import RelationalScoreFacts, SummaryFacts
-from graphmill.engines.relational.plan import (
-    FANOUTS,
-    Problem,
-    objective_of,
-    plan_learning,
-)
+from graphmill.engines.relational.plan import FANOUTS, Problem, objective_of, plan_learning
 from graphmill.families.relational import stages as relational
 from graphmill.families.relational.facts import RelationalVersion
 from graphmill.families.relational.model import RelationalModel
@@ -28,7 +23,7 @@ from graphmill.families.relational.scoring import (
     name_examples,
     scoring_beside,
 )
-from graphmill.families.relational.stages import Models, Question
+from graphmill.families.relational.stages import Question, TrainedModels
 from graphmill.ingest.database.facts import ExampleFacts
 from graphmill.ingest.database.schema import Schema
 from graphmill.ingest.database.source import (
@@ -68,6 +63,7 @@ if TYPE_CHECKING:
 
 _Request = Request[DatabaseSource, RelationalConfig]
 _Training = Training[DatabaseSource, RelationalConfig, Question]
+_Scores = Artifact[RelationalScoreFacts]
 _MEANING = (
     *("entity", "label_column", "outcome", "events", "horizon", "task", "no_label"),
     "text_encoder",
@@ -77,11 +73,11 @@ _TITLES = {"gnn": "the GNN", "trees": "the trees", "blend": "the blend of the GN
 
 
 @dataclass(frozen=True)
-class Fitted:
-    models: Models
+class FittedModels:
+    models: TrainedModels
     settings: Facts
 
-    def settings_after(self, scores: Artifact[RelationalScoreFacts]) -> Facts:
+    def settings_after(self, scores: _Scores) -> Facts:
         """Return the version's settings, in which the trees are the model if they answer for another."""
         return self.settings | ({"model": "trees"} if stand_in_of(scores.facts) == "trees" else {})
 
@@ -100,7 +96,7 @@ class RelationalSummary(TrainingSummary):
     """Each model that was trained has its metrics here, by split."""
 
 
-class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question, Fitted]):
+class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question, FittedModels]):
     name, title, config, read = "relational", "Relational models", RelationalConfig, DatabaseOptions
     purpose = "Train on a database of linked tables, seeing only what came before each example."
     help: ClassVar[dict[str, str]] = {
@@ -113,7 +109,8 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
     gpu_check = ({"epochs": 2, "dropout": 0.0, "model": "gnn", "hidden": 8},)
 
     def locate(self, data: Path | str | None, read: DatabaseOptions) -> DatabaseSource:
-        check_question(source := locate_database(data, read))
+        source = locate_database(data, read)
+        check_question(source)
         return source
 
     def request(self, given: Arguments) -> _Request:
@@ -137,11 +134,8 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
         for name in _MEANING:
             if parent.facts["given"]["read"][name] != given[name]:
                 return f"it was trained with another {flag(name)}"
-        schema = (
-            request.job.store.inputs.identify(x).checksum
-            if (x := source.files.get("schema"))
-            else None
-        )
+        file = source.files.get("schema")
+        schema = request.job.store.inputs.identify(file).checksum if file else None
         if parent.facts["data"].get("schema", {}).get("xxh3") != schema:
             return "it was trained with another schema"
         if {*parent.facts["data"]} != {*source.files}:
@@ -173,7 +167,7 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
         end = facts["end"] if timed else None
         return replace(super().extent(training), timed=timed, end=end, steps=facts["steps"])
 
-    def fit(self, training: _Training, config: RelationalConfig) -> Fitted:
+    def fit(self, training: _Training, config: RelationalConfig) -> FittedModels:
         job, question = training.request.job, training.data
         fanouts, labelled = config.fanouts or FANOUTS, question.labelled
         parent: RelationalVersion | None = training.parent
@@ -198,64 +192,51 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
             warn(_leak_warning(column))
         trees = relational.trees(job, summaries, objective, config.seed) if has_trees else None
         plan = plan_learning(config, view, labelled.split.facts["train"])
-        models = Models(problem, relational.train(job, problem, plan, parent), trees)
-        chosen = (
-            relational.choose(job, models).facts["chosen"]
-            if config.model == "auto"
-            else config.model
-        )
+        models = TrainedModels(problem, relational.train(job, problem, plan, parent), trees)
+        chosen: str = config.model
+        if chosen == "auto":
+            chosen = relational.choose(job, models).facts["chosen"]
         shape = {"model": chosen, "links": config.links, "fanouts": list(fanouts)}
-        return Fitted(models, shape | asdict(plan) | {"tree_examples": summaries.facts["train"]})
+        return FittedModels(
+            models, shape | asdict(plan) | {"tree_examples": summaries.facts["train"]}
+        )
 
-    def trained(self, fitted: Fitted) -> tuple[Trained, Facts]:
+    def trained(self, fitted: FittedModels) -> tuple[Trained, Facts]:
         return fitted.models.gnn, fitted.settings
 
-    def evaluate(self, training: _Training, fitted: Fitted) -> Artifact[RelationalScoreFacts]:
+    def evaluate(self, training: _Training, fitted: FittedModels) -> _Scores:
         job, threshold = training.request.job, threshold_of(training.request.given)
         problem, is_free = fitted.models.problem, training.request.config.model == "auto"
         rules = assessment.baselines(job, problem.labelled, problem.objective, False)
-        return relational.evaluate(
-            job, fitted.models, fitted.settings["model"], rules if is_free else None, threshold
-        )
+        stand_ins, chosen = rules if is_free else None, fitted.settings["model"]
+        return relational.evaluate(job, fitted.models, chosen, stand_ins, threshold)
 
     def assess(
-        self, training: _Training, fitted: Fitted, scores: Artifact[RelationalScoreFacts]
+        self, training: _Training, fitted: FittedModels, scores: _Scores
     ) -> Artifact[AssessedFacts]:
         job, question, problem = training.request.job, training.data, fitted.models.problem
+        ids = question.ids
 
         def naming(numbers: "NodeIds") -> list[Facts]:
             from graphmill.engines.relational.feed import examples_of
 
-            (rows, times), read = examples_of(problem, numbers), question.database.record.facts
-            return name_examples(
-                read, question.ids, rows, times if problem.snapshot.timed else None
-            )
+            rows, times = examples_of(problem, numbers)
+            read = question.database.record.facts
+            return name_examples(read, ids, rows, times if problem.snapshot.timed else None)
 
         relational.importance(job, fitted.models, fitted.settings_after(scores)["model"], scores)
-        trees = ["trees"] * (bool(fitted.models.trees) and fitted.settings["model"] != "trees")
-        threshold = threshold_of(training.request.given)
-        return assessment.assess(
-            job,
-            question.labelled,
-            scores,
-            scored_baselines(),
-            trees,
-            threshold,
-            naming,
-            question.ids,
-        )
+        trees = ["trees"] if fitted.models.trees and fitted.settings["model"] != "trees" else []
+        rules, limit = scored_baselines(), threshold_of(training.request.given)
+        return assessment.assess(job, question.labelled, scores, rules, trees, limit, naming, ids)
 
-    def new_model(
-        self, training: _Training, fitted: Fitted, scores: Artifact[RelationalScoreFacts]
-    ) -> NewModel:
-        return relational.new_model(
-            training.parent, training.data, fitted.models, fitted.settings_after(scores), scores
-        )
+    def new_model(self, training: _Training, fitted: FittedModels, scores: _Scores) -> NewModel:
+        settings = fitted.settings_after(scores)
+        return relational.new_model(training.parent, training.data, fitted.models, settings, scores)
 
     def compare(
         self,
         training: _Training,
-        fitted: Fitted,
+        fitted: FittedModels,
         version: RelationalVersion,
         rivals: list[RelationalVersion],
     ) -> Comparison:
@@ -308,9 +289,8 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
         links = [{"link": x, "rows that it resolves": y} for x, y in sizes["links"].items()]
         picture = schema_picture(summary["schema"], sizes["tables"])
         schema = replace(table("Schema", links), pictures={"schema": picture})
-        return FamilyPart(
-            curve_remark(), on_models=[table("Models", models, line)], on_data=[schema]
-        )
+        on_models = [table("Models", models, line)]
+        return FamilyPart(curve_remark(), on_models=on_models, on_data=[schema])
 
     def detail_lines(self, summary: RelationalSummary) -> dict[str, str]:
         metric = summary["settings"]["metric"]
@@ -319,15 +299,11 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
             for name, each in summary["candidates"].items()
             if (score := each["valid"][metric]) is not None
         )
-        compared = f" (validation {metric}: {', '.join(scores)})" * bool(
-            summary["dataset"]["valid"]
-        )
+        has_validation = summary["dataset"]["valid"]
+        compared = f" (validation {metric}: {', '.join(scores)})" if has_validation else ""
         kept = "kept" if summary["answers_with"] in (MODEL, "trees") else "best trained"
-        return (
-            {kept: _TITLES[summary["chosen"]] + compared}
-            | threshold_lines(summary)
-            | metric_lines(summary)
-        )
+        lines = {kept: _TITLES[summary["chosen"]] + compared}
+        return lines | threshold_lines(summary) | metric_lines(summary)
 
 
 ENGINE = RelationalEngine()

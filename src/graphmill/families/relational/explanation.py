@@ -58,14 +58,11 @@ def _parts(
     """Return the part of each cell of each block in the examples' logits, weighted by `direction`."""
     share, parts = np.float32(SHARES[model]), [np.zeros_like(each) for each in sample.blocks]
     if share:
-        parts = integrated(
-            lambda blocks: predictor.input_gradients(
-                replace(sample, blocks=blocks), share * direction
-            ),
-            predictor.usual_rows(),
-            sample.blocks,
-            steps,
-        )
+
+        def gradients(blocks: list[Rows]) -> list[Rows]:
+            return predictor.input_gradients(replace(sample, blocks=blocks), share * direction)
+
+        parts = integrated(gradients, predictor.usual_rows(), sample.blocks, steps)
     if share < 1 and predictor.trees:
         parts[0] += (1 - share) * predictor.trees.contributions(sample.blocks[0], direction)
     return parts
@@ -76,7 +73,8 @@ def _by_span(view: ViewFacts, parts: list[Rows]) -> Iterator[tuple[Span, Array]]
     for block, own in zip(blocks_of(view), parts, strict=True):
         at = 0
         for span in block.spans:
-            yield span, own[:, at : (at := at + span.width)].sum(axis=1)
+            yield span, own[:, at : at + span.width].sum(axis=1)
+            at += span.width
 
 
 def _name(span: Span) -> str:
@@ -121,19 +119,18 @@ def _keys(opened: DatabaseScoring, path: Path | None, table: str, rows: list[int
     return [found[row] for row in rows]
 
 
-def _asked(
+def _read_example(
     store: Store, opened: DatabaseScoring, name: str, time: str | None
 ) -> tuple[Array, Array]:
     """Read the id and the time just as a row of `--ids` is read."""
     with store.scratch() as scratch:
-        pl.DataFrame({"id": [name]} | ({"time": [time]} if time else {})).write_parquet(
-            file := scratch / "asked.parquet"
-        )
+        file = scratch / "asked.parquet"
+        pl.DataFrame({"id": [name]} | ({"time": [time]} if time else {})).write_parquet(file)
         try:
             asked = opened.asked(file)
         except InputError as error:
             cause = str(error).partition(": ")[2].split(". ")[0].splitlines()[0].rstrip(".")
-            given = f"--id {name!r}" + f" --time {time!r}" * bool(time)
+            given = f"--id {name!r}" + (f" --time {time!r}" if time else "")
             raise InputError(f"{given}: {cause}.") from None
     return asked.rows, asked.times
 
@@ -147,23 +144,20 @@ def explain_entity(
     top: int,
 ) -> Facts:
     """`files` has the tables of `--data`, if it was given."""
-    facts, (rows, times) = opened.version.facts, _asked(store, opened, name, time)
+    facts, (rows, times) = opened.version.facts, _read_example(store, opened, name, time)
     task, predictor = task_of(Objective(**facts["objective"])), opened.predictor()
     logits = np.concatenate(list(opened.logits(rows, times)))
     scale = blend["whole"]["weights"][NETWORK] if (blend := facts["blend"]) else 1
     sampler = TracingSampler(opened.snapshot, facts["view"], opened.budget.working // 2)
     sample, direction = sampler.sample(rows, times), scale * directions(task, logits)
-    parts, columns = (
-        _parts(predictor, facts["settings"]["model"], sample, direction, STEPS),
-        defaultdict[str, float](float),
-    )
+    parts = _parts(predictor, facts["settings"]["model"], sample, direction, STEPS)
+    columns = defaultdict[str, float](float)
     for span, own in _by_span(facts["view"], parts):
         columns[_name(span)] += float(own.sum())
     totals, moments = _by_row(sampler, sample, parts, predictor.usual_rows())
     totals.pop((facts["view"]["root"]["table"], int(rows[0])), None)
-    neighbors = by_weight(
-        [{"table": x, "row": y, "weight": z} for (x, y), z in totals.items()], top
-    )
+    weights = [{"table": table, "row": row, "weight": x} for (table, row), x in totals.items()]
+    neighbors = by_weight(weights, top)
     for table in {each["table"] for each in neighbors}:
         some = [each for each in neighbors if each["table"] == table]
         keys = _keys(opened, files.get(table), table, [each["row"] for each in some])
@@ -171,10 +165,9 @@ def explain_entity(
             each["id"] = key
             if (moment := moments[table, each["row"]]) != ALWAYS:
                 each["time"] = describe_time(opened.facts, moment)
+    named = name_examples(opened.facts, opened.ids, rows, times if opened.snapshot.timed else None)
     return {
-        **name_examples(opened.facts, opened.ids, rows, times if opened.snapshot.timed else None)[
-            0
-        ],
+        **named[0],
         **described(task, logits, read_json(opened.version / CLASSES)),
         "features": by_weight([{"name": x, "weight": y} for x, y in columns.items()], top),
         "neighbors": neighbors,
@@ -192,15 +185,9 @@ def rank_columns(
     direction = directions(task_of(Objective(**scores.facts["objective"])), logits)
     sample = next(predictor.samples(*examples_of(problem, numbers[some]), True))
     columns, links = dict[str, float](), dict[str, float]()
-    for span, own in _by_span(
-        problem.view, _parts(predictor, model, sample, direction, QUICK_STEPS)
-    ):
+    parts = _parts(predictor, model, sample, direction, QUICK_STEPS)
+    for span, own in _by_span(problem.view, parts):
         for totals, name in ((columns, _name(span)), (links, span.link or "the entity's own row")):
             totals[name] = totals.get(name, 0) + float(np.abs(own).sum())
-    return {
-        "importance": {
-            "columns": as_shares(columns),
-            "links": as_shares(links),
-            "examples": len(some),
-        }
-    }
+    by_column, by_link = as_shares(columns), as_shares(links)
+    return {"importance": {"columns": by_column, "links": by_link, "examples": len(some)}}

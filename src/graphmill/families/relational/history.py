@@ -1,4 +1,4 @@
-"""What the earlier nights of a database's job tell tonight's: cells to compare, and windows learned."""
+"""Finding a job's last sound version, whose cells and training windows are compared with today's."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -42,4 +42,4 @@ class LastNight:
         """Return when its last window of training ended, if it was asked the same question."""
         theirs = self.version.facts["given"]["read"]
         is_same = all(theirs[name] == options[name] for name in _QUESTION)
-        return self.version.facts.get("learned_until") if is_same else None
+        return self.version.facts["learned_until"] if is_same else None

@@ -33,7 +33,7 @@ class OpenDatabase(OpenModel[RelationalVersionFacts]):
         return self._scoring.predictions(ids, probabilities)
 
     def embeddings(self) -> Iterator[Facts]:
-        return self._scoring.embeddings(None)
+        return self._scoring.embeddings()
 
     def similar(self, name: str, top: int, kind: str | None) -> Facts:
         from graphmill.prediction.similar import similar_among_all

@@ -1,6 +1,7 @@
 """The stages of `train relational` that come before any model: reading, checking and asking."""
 
 from copy import deepcopy
+from functools import partial
 
 from graphmill.engines.relational.config import RelationalConfig
 from graphmill.families.relational import stages as relational
@@ -18,6 +19,7 @@ from graphmill.ingest.database.schema import (
     notes_on_late,
 )
 from graphmill.ingest.database.source import DatabaseSource, events_table
+from graphmill.ingest.database.stage import changed_cells_stage, entities_stage, kept_cells_stage
 from graphmill.ingest.database.vectors import with_vectors
 from graphmill.jobs.request import Request
 from graphmill.objectives.facts import Labelled
@@ -25,6 +27,7 @@ from graphmill.runtime.progress import note
 from graphmill.sampling.temporal.facts import read_too_early
 from graphmill.store.registry import reference
 from graphmill.tasks import release
+from graphmill.tasks.named_tasks import run_stage
 from graphmill.tasks.stage_task import Job
 from graphmill.tasks.text import embedding
 
@@ -37,9 +40,8 @@ def _faults(database: Database, last: LastNight | None) -> list[str]:
     health, found = facts["health"], list(facts["faults"])
     if options.outcome:
         events = events_table(options, facts["tables"])[0]
-        found += filter(
-            None, [health["ended"].get(events), health["purged"].get(database.source.entity)]
-        )
+        purged = health["purged"].get(database.source.entity)
+        found += filter(None, [health["ended"].get(events), purged])
     if last:
         found += changes_of_scale(last.version.facts["database"], facts, reference(last.version))
     return list(dict.fromkeys(found))
@@ -47,10 +49,10 @@ def _faults(database: Database, last: LastNight | None) -> list[str]:
 
 def _check(job: Job, database: Database, last: LastNight | None) -> Checked:
     """Compare the data with the last night's. What two nights have once proved stays proved."""
-    faults, cells = _faults(database, last), relational.kept_cells(job, database)
+    faults, cells = _faults(database, last), run_stage(job, kept_cells_stage(database), database)
     proved = deepcopy(last.version.facts["proved"]) if last else {}
     if last and last.cells and not faults and database.snapshot.timed:
-        changes = relational.changed_cells(job, database, last.cells, cells).facts["changed"]
+        changes = run_stage(job, changed_cells_stage(database, last.cells, cells)).facts["changed"]
         for table, columns in changes.items():
             for column, count in columns.items():
                 reason = f"{count:,} of its cells changed after {reference(last.version)} read them"
@@ -81,7 +83,7 @@ def read_question(
     source = as_trained(parent, source, True) if parent else source
     record = request.ingested.get(parent.key) if parent else None
     database = Database.of(job.store, source, record or relational.ingest(job, source))
-    read, ids = database.record.facts, relational.entities(job, database)
+    read, ids = database.record.facts, run_stage(job, entities_stage(database), database)
     last = LastNight.of(job.store, request.name, read["files"])
     checked = _check(job, database, last)
     learned_until = last.learned_until(vars(source.options)) if last else None
@@ -114,13 +116,8 @@ def read_question(
             f"{aside.facts['set_aside']:,} validation or test examples are set aside: "
             f"{reference(parent)} learned them."
         )
-    snapshot = with_vectors(
-        job.store,
-        database,
-        asked["hidden"],
-        embedding(job, request.given.workers),
-        lambda stage: relational.vectors(job, stage),
-    )
+    embed = embedding(job, request.given.workers)
+    snapshot = with_vectors(job.store, database, asked["hidden"], embed, partial(run_stage, job))
     return Question(database, ids, examples, labelled, snapshot, checked, schema, masks, notes)
 
 
@@ -128,7 +125,7 @@ def unfit_parent(parent: RelationalVersion, question: Question) -> str | None:
     """Say why the data, now that it is read, rules out continuing from a version."""
     if leaks := read_too_early(parent.facts["view"], question.masks):
         return f"it reads {', '.join(leaks)}, which came later than the examples"
-    learned, held_out = parent.facts.get("learned_until"), question.examples.facts["held_out_from"]
+    learned, held_out = parent.facts["learned_until"], question.examples.facts["held_out_from"]
     if learned is not None and held_out is not None and learned > held_out:
         return "it learned from windows that are now held out"
     return None

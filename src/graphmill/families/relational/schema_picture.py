@@ -10,23 +10,18 @@ WIDTH, ACROSS, LINE, MARGIN, LONGEST = 230, 300, 16, 20, 34
 
 def _depths(schema: Schema) -> dict[str, int]:
     """Put each table to the right of those that it links to, as far as circles allow."""
+    linked = {name: [x["table"] for x in table["links"].values()] for name, table in schema.items()}
     depths: dict[str, int] = {}
 
     def visit(name: str) -> int:
         if name not in depths:
             depths[name] = -1
-            depths[name] = 1 + max(
-                (visit(x["table"]) for x in schema[name]["links"].values()), default=-1
-            )
+            depths[name] = 1 + max(map(visit, linked[name]), default=-1)
         return depths[name]
 
     for name in sorted(schema, key=visit, reverse=True):  # so that few arrows cross a column
-        linking = (
-            x for x in schema if any(y["table"] == name for y in schema[x]["links"].values())
-        )
-        depths[name] = max(
-            depths[name], min((depths[x] - 1 for x in linking if x != name), default=0)
-        )
+        limits = (depths[other] - 1 for other in schema if other != name and name in linked[other])
+        depths[name] = max(depths[name], min(limits, default=0))
     return {name: depths[name] for name in schema}
 
 
@@ -42,11 +37,9 @@ def schema_picture(schema: Schema, rows: dict[str, int]) -> str:
     for name, depth in _depths(schema).items():
         table, x, y = schema[name], MARGIN + depth * ACROSS, tops.get(depth, MARGIN)
         lines = [f"rows: {rows[name]:,}; features: {len(table['kinds']):,}"]
-        lines += [f"key: {', '.join(table['key'])}"] * bool(table["key"])
-        lines += [
-            f"time: {', '.join(times_of(table)) or 'none'}",
-            *(f"link: {each}" for each in table["links"]),
-        ]
+        lines += [f"key: {', '.join(table['key'])}"] if table["key"] else []
+        lines.append(f"time: {', '.join(times_of(table)) or 'none'}")
+        lines += [f"link: {each}" for each in table["links"]]
         height = LINE * (len(lines) + 1) + 8
         tops[depth], corners[name] = y + height + MARGIN, (x + WIDTH, y + 12)
         boxes.append(
@@ -55,15 +48,12 @@ def schema_picture(schema: Schema, rows: dict[str, int]) -> str:
         boxes.append(_text(x + 8, y + LINE, name, 'font-weight="bold"'))
         boxes += [_text(x + 8, y + LINE * (i + 2), line) for i, line in enumerate(lines)]
         first = y + LINE * (len(lines) - len(table["links"]) + 2) - 4
-        starts += [
-            (x, first + LINE * i, link["table"]) for i, link in enumerate(table["links"].values())
-        ]
+        for number, link in enumerate(table["links"].values()):
+            starts.append((x, first + LINE * number, link["table"]))
     arrows = []
     for x, y, target in starts:
-        (a, b), (start, bend) = (
-            corners[target],
-            (x, -40) if corners[target][0] < x else (x + WIDTH, 40),
-        )
+        a, b = corners[target]
+        start, bend = (x, -40) if a < x else (x + WIDTH, 40)
         arrows.append(
             f'<path d="M{start} {y}C{start + bend} {y} {a + 40} {b} {a} {b}m8 -4l-8 4l8 4" '
             'fill="none" stroke="#1f6feb"/>'

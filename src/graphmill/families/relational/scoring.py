@@ -1,4 +1,4 @@
-"""A relational model's output for a database's entities, under the user's ids."""
+"""Opening a database for a relational model, and yielding its results under the user's ids."""
 
 import time
 from collections.abc import Iterator
@@ -95,11 +95,9 @@ class DatabaseScoring:
         entity = str(options.entity)
         asked = named_entities(file, options, facts, self.ids) if file else every_entity(self.ids)
         unset = np.flatnonzero(asked.times == NEVER)
-        own = (
-            times_in(self.snapshot.rows(entity))[asked.rows[unset]]
-            if self.version.facts["own_time"]
-            else np.array(NEVER)
-        )
+        own = np.array(NEVER)
+        if self.version.facts["own_time"]:
+            own = times_in(self.snapshot.rows(entity))[asked.rows[unset]]
         asked.times[unset] = self.default_times(own, facts["end"])
         for text in notes_on_early(self.snapshot, entity, asked.rows, asked.times):
             note(text)
@@ -118,11 +116,11 @@ class DatabaseScoring:
         with Bar("predict", count) as bar:
             yield from asked.named(results.columns(in_groups(bar.counting(logits))))
 
-    def embeddings(self, file: Path | None) -> Iterator[dict[str, Any]]:
+    def embeddings(self) -> Iterator[dict[str, Any]]:
         from graphmill.prediction.predictions import in_groups
         from graphmill.tables.writing.result_file import embedding_columns
 
-        asked = self.asked(file)
+        asked = self.asked(None)
         with Bar("embed", len(asked.rows)) as bar:
             tiles = bar.counting(self.predictor().embeddings(asked.rows, asked.times))
             yield from asked.named(map(embedding_columns, in_groups(tiles)))
@@ -149,14 +147,14 @@ def name_examples(
 
 def schema_as_trained(version: RelationalVersion, labelled: bool) -> Schema:
     """Return a version's schema. Data that is only scored needs no labels, and no column left out."""
-    schema, read = (
-        deepcopy(version.facts["database"]["schema"]),
-        columns_read(version.facts["view"]),
-    )
-    for column in () if labelled else version.facts["hidden"]:
+    schema = deepcopy(version.facts["database"]["schema"])
+    if labelled:
+        return schema
+    for column in version.facts["hidden"]:
         del schema[str(options_of(version).entity)]["kinds"][column]
+    read = columns_read(version.facts["view"])
     dating = {column for table in schema.values() for column in table["through"].values()}
-    for name, table in () if labelled else schema.items():
+    for name, table in schema.items():
         needed = {*read.get(name, ()), *table.get("known_after", {}).values(), *dating}
         for column in (each for each in table.get("overwritten", ()) if each not in needed):
             table["kinds"].pop(column, None)

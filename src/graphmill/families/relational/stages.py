@@ -20,11 +20,10 @@ from graphmill.engines.relational.plan import (
 )
 from graphmill.families.relational.facts import RelationalModelFacts, RelationalVersion
 from graphmill.families.relational.history import KEPT_CELLS
-from graphmill.graph.snapshot import Snapshot, VectorFacts
+from graphmill.graph.snapshot import Snapshot
 from graphmill.ingest.database import stage as databases
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import (
-    ChangeFacts,
     DatabaseFacts,
     ExampleFacts,
     GiveawayFacts,
@@ -32,7 +31,7 @@ from graphmill.ingest.database.facts import (
 )
 from graphmill.ingest.database.schema import Schema
 from graphmill.ingest.database.source import DatabaseSource
-from graphmill.ingest.facts import IdFacts, Ids
+from graphmill.ingest.facts import Ids
 from graphmill.objectives.facts import Labelled
 from graphmill.objectives.footprint import scoring_bytes
 from graphmill.objectives.objective import Objective
@@ -79,7 +78,9 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Models:
+class TrainedModels:
+    """The GNN, and the trees if they were trained. Validation chooses one of them, or their blend."""
+
     problem: Problem
     gnn: Trained
     trees: Artifact[TreeFacts] | None
@@ -93,9 +94,8 @@ class Models:
 
         problem, trees = self.problem, self.trees.path if self.trees else None
         budget = job.budget.holding(scoring_bytes(problem.labelled))
-        return Predictor(
-            problem.snapshot, problem.view, self.gnn.path, trees, budget, job.gpu(GPU_REMEDY)
-        )
+        gpu = job.gpu(GPU_REMEDY)
+        return Predictor(problem.snapshot, problem.view, self.gnn.path, trees, budget, gpu)
 
 
 @CachedTask
@@ -107,23 +107,6 @@ def ingest(job: Job, source: DatabaseSource) -> Artifact[DatabaseFacts]:
 
 
 @stage_task
-def entities(job: Job, database: Database) -> Stage[IdFacts]:
-    return databases.entities_stage(database)
-
-
-@stage_task
-def kept_cells(job: Job, database: Database) -> Stage[KeptCellFacts]:
-    return databases.kept_cells_stage(database)
-
-
-@stage_task
-def changed_cells(
-    job: Job, database: Database, earlier: Artifact[KeptCellFacts], today: Artifact[KeptCellFacts]
-) -> Stage[ChangeFacts]:
-    return databases.changed_cells_stage(database, earlier, today)
-
-
-@stage_task
 def examples(
     job: Job, database: Database, ids: Ids, learned_until: int | None
 ) -> Stage[ExampleFacts]:
@@ -132,31 +115,23 @@ def examples(
 
 @stage_task
 def giveaways(
-    job: Job, database: Database, asked: Artifact[ExampleFacts], labelled: Labelled
+    job: Job, database: Database, examples: Artifact[ExampleFacts], labelled: Labelled
 ) -> Stage[GiveawayFacts]:
     def build(_: Draft) -> GiveawayFacts:
         from graphmill.ingest.database.checking.own_row import find_giveaways
 
-        return find_giveaways(database.snapshot, database.source.entity, asked.facts, labelled)
+        return find_giveaways(database.snapshot, database.source.entity, examples.facts, labelled)
 
-    return Stage("giveaways", 1, [asked], None, build)
-
-
-@stage_task
-def vectors(job: Job, stage: Stage[VectorFacts]) -> Stage[VectorFacts]:
-    return stage
+    return Stage("giveaways", 1, [examples], None, build)
 
 
 @stage_task
 def paths(job: Job, question: Question, links: int, fanouts: tuple[int, ...]) -> Stage[PathFacts]:
     """Fit the encoders to the rows that training can see, and choose the paths to follow."""
-    snapshot, entity, asked = (
-        question.snapshot,
-        question.database.source.entity,
-        question.examples.facts,
-    )
-    before, hidden = asked["trained_before"], asked["hidden"]
-    calendar = asked["own_time"] and not question.database.record.facts["steps"]
+    snapshot, examples = question.snapshot, question.examples.facts
+    entity = question.database.source.entity
+    before, hidden = examples["trained_before"], examples["hidden"]
+    calendar = examples["own_time"] and not question.database.record.facts["steps"]
 
     def build(_: Draft) -> PathFacts:
         from graphmill.sampling.temporal.paths import fit_view
@@ -169,7 +144,8 @@ def paths(job: Job, question: Question, links: int, fanouts: tuple[int, ...]) ->
     return Stage("paths", 2, (), settings, build)
 
 
-def _memory(job: Job, problem: Problem, batch: int) -> Memory:
+def _memory(job: Job, problem: Problem, least_batch: int = 0) -> Memory:
+    batch = max(least_batch, fitting_batch(problem.view, 2048))
     examples = problem.labelled.split.facts["train"]
     return Memory.of(job.budget, problem.snapshot, problem.view, examples, batch)
 
@@ -179,9 +155,7 @@ def summaries(job: Job, problem: Problem) -> Stage[SummaryFacts]:
     def build(draft: Draft) -> SummaryFacts:
         from graphmill.engines.relational.summaries import write_summaries
 
-        return write_summaries(
-            problem, _memory(job, problem, fitting_batch(problem.view, 2048)), draft
-        )
+        return write_summaries(problem, _memory(job, problem), draft)
 
     return Stage("summaries", 2, problem.inputs, problem.view, build)
 
@@ -195,9 +169,8 @@ def trees(
         from graphmill.objectives.task import blended_task
 
         rows, width = summarized.facts["train"], summarized.facts["width"]
-        job.budget.require(
-            TREE_CELL_BYTES * rows * width, f"trees on {rows:,} examples of {width:,} columns"
-        )
+        what = f"trees on {rows:,} examples of {width:,} columns"
+        job.budget.require(TREE_CELL_BYTES * rows * width, what)
         return write_trees(summarized, blended_task(objective), seed, draft)
 
     return Stage("trees", 1, [summarized], [objective, seed], build)
@@ -211,7 +184,7 @@ def train(
     def build(draft: Draft) -> TrainingFacts:
         from graphmill.engines.relational.trainer import Trainer
 
-        memory = _memory(job, problem, max(plan.batch_size, fitting_batch(problem.view, 2048)))
+        memory = _memory(job, problem, plan.batch_size)
         with job.store.scratch() as scratch, (scratch / "batches").open("w+b") as spill:
             trainer = Trainer(problem, plan, memory, parent, job.gpu(GPU_REMEDY), spill)
             return trainer.train(job.store.work_area(stage), draft)
@@ -223,7 +196,7 @@ def train(
 
 @gpu_task
 @stage_task
-def choose(job: Job, models: Models) -> Stage[ChoiceFacts]:
+def choose(job: Job, models: TrainedModels) -> Stage[ChoiceFacts]:
     def build(_: Draft) -> ChoiceFacts:
         from graphmill.engines.relational import scoring
 
@@ -236,16 +209,18 @@ def choose(job: Job, models: Models) -> Stage[ChoiceFacts]:
 @gpu_task
 @stage_task
 def evaluate(
-    job: Job, models: Models, chosen: str, rules: Baselines | None, threshold: Threshold | None
+    job: Job,
+    models: TrainedModels,
+    chosen: str,
+    rules: Baselines | None,
+    threshold: Threshold | None,
 ) -> Stage[RelationalScoreFacts]:
     def build(draft: Draft) -> RelationalScoreFacts:
         from graphmill.engines.relational import scoring
 
         with job.store.scratch() as scratch:
-            predictor = models.predictor(job)
-            return scoring.evaluate(
-                models.problem, predictor, chosen, rules, threshold, scratch, draft
-            )
+            problem, predictor = models.problem, models.predictor(job)
+            return scoring.evaluate(problem, predictor, chosen, rules, threshold, scratch, draft)
 
     inputs = [*models.artifacts, models.problem.labelled.test, *filter(None, [rules])]
     return Stage("evaluate", 2, inputs, ["relational", chosen, threshold], build)
@@ -254,7 +229,7 @@ def evaluate(
 @gpu_task
 @stage_task
 def importance(
-    job: Job, models: Models, chosen: str, scores: Artifact[RelationalScoreFacts]
+    job: Job, models: TrainedModels, chosen: str, scores: Artifact[RelationalScoreFacts]
 ) -> Stage[ImportanceFacts]:
     def build(_: Draft) -> ImportanceFacts:
         from graphmill.families.relational.explanation import rank_columns
@@ -267,24 +242,22 @@ def importance(
 def new_model(
     parent: Version | None,
     question: Question,
-    models: Models,
+    models: TrainedModels,
     settings: Facts,
     scores: Artifact[RelationalScoreFacts],
 ) -> NewModel:
     read, labelled = question.database.record.facts, question.labelled
     valid = labelled.split.facts["valid"] + labelled.split.facts["promotion"]
-    graph = (
-        question.snapshot.parts
-        | question.database.keys
-        | {"ids": question.ids, KEPT_CELLS: question.checked.cells}
-    )
+    graph = question.snapshot.parts | question.database.keys
+    graph |= {"ids": question.ids, KEPT_CELLS: question.checked.cells}
+    examples = question.examples.facts
     facts: RelationalModelFacts = {
         "engine": "relational",
         "settings": settings,
         **scores.facts,
         "dataset": {
             **read["summary"],
-            **question.examples.facts["summary"],
+            **examples["summary"],
             "valid": valid,
             **labelled.test.facts,
         },
@@ -296,9 +269,9 @@ def new_model(
             "health": read["health"],
         },
         "view": models.problem.view,
-        "hidden": question.examples.facts["hidden"],
-        "own_time": question.examples.facts["own_time"],
-        "learned_until": question.examples.facts["learned_until"],
+        "hidden": examples["hidden"],
+        "own_time": examples["own_time"],
+        "learned_until": examples["learned_until"],
         "faults": question.checked.faults,
         "proved": question.checked.proved,
         "notes": question.notes,

@@ -24,21 +24,19 @@ def _names(encoder: Encoder) -> list[str]:
 
 def _own_encoders(facts: InputFacts) -> list[Encoder]:
     read = facts["read"]
-    has_text = "extras" in read and read["extras"]["texts"]
-    return [] if has_text and read["encoders"] == [STRUCTURE] else read["encoders"]
+    return [] if read["extras"]["texts"] and read["encoders"] == [STRUCTURE] else read["encoders"]
 
 
 def feature_names(facts: InputFacts, width: int) -> list[str]:
     """Name each of a model's `width` features, in the order in which ingest and its extras lay them."""
     read, names = facts["read"], [x for each in _own_encoders(facts) for x in _names(each)]
-    if extras := read.get("extras"):
-        edges = [f"edges' {name}" for each in extras["edges"] for name in _names(each)]
-        texts = extras["texts"]
-        # A sentence encoder gives each text its own width, which is whatever is left over.
-        left = (read.get("width", width) - len(edges)) // (1 + bool(extras["weight"])) - len(names)
-        for name, ngrams in texts.items():
-            names += [name] * (ngrams if left == sum(texts.values()) else left // len(texts))
-        names += edges + names * bool(extras["weight"])
+    texts, is_weighted = read["extras"]["texts"], bool(read["extras"]["weight"])
+    edges = [f"edges' {name}" for each in read["extras"]["edges"] for name in _names(each)]
+    # A sentence encoder gives each text its own width, which is whatever is left over.
+    left = (read["width"] - len(edges)) // (2 if is_weighted else 1) - len(names)
+    for name, ngrams in texts.items():
+        names += [name] * (ngrams if left == sum(texts.values()) else left // len(texts))
+    names += edges + (names if is_weighted else [])
     other = facts["features_from"]
     return names[:width] + [f"embedding in {other and other['model']}"] * (width - len(names))
 

@@ -65,9 +65,8 @@ def explain_node(scoring: Scoring, version: NodeVersion, name: str, top: int) ->
     if found.around.is_sampled:
         note("The node has too many neighbors to trace them all, so a sample stands for them.")
     names, cells = feature_names(version.facts, found.cells.shape[1]), found.cells
-    totals = found.by_column(
-        names, cells.sum(axis=0), found.structure[0], float(found.labels.sum())
-    )
+    labels = float(found.labels.sum())
+    totals = found.by_column(names, cells.sum(axis=0), found.structure[0], labels)
     own = found.by_column(names, cells[0], found.structure[0], 0.0)
     features = [
         {"name": x, "weight": y, "own_share": abs(own[x]) / (abs(own[x]) + abs(y - own[x]))}
@@ -77,11 +76,10 @@ def explain_node(scoring: Scoring, version: NodeVersion, name: str, top: int) ->
     parts = cells.sum(axis=1) + found.labels
     best = 1 + np.argsort(-np.abs(parts[1:]), kind="stable")[:top]
     nodes, layout = found.around.nodes[best], scoring.graph.get("layout")
+    rows = np.load(layout / ORDER)[nodes] if layout else nodes
     neighbors = [
         {"id": each, "weight": float(parts[at]), "hops": int(found.around.hops[at])}
-        for at, each in zip(
-            best, ids_at(ids, np.load(layout / ORDER)[nodes] if layout else nodes), strict=True
-        )
+        for at, each in zip(best, ids_at(ids, rows), strict=True)
     ]
     return {
         "id": ids_at(ids, np.array([row]))[0],
@@ -99,9 +97,8 @@ def rank_columns(
     mix, task = blend["whole"] if blend else _NETWORK_ALONE, task_of(scoring.objective)
     known = training_labels(dataset, scoring.positions) if {*LABELLED} & {*mix["weights"]} else None
     nodes, width = scoring.positions(sample_of(dataset, "valid").nodes), dataset.shape.width
-    some = sample_places(
-        len(nodes), min(RANKED_NODES, max(4, most_nodes(width, task.outputs) // 24))
-    )
+    count = min(RANKED_NODES, max(4, most_nodes(width, task.outputs) // 24))
+    some = sample_places(len(nodes), count)
     some = some[np.argsort(nodes[some])]
     logits = np.load(scores / sample_file(MODEL, "valid"), mmap_mode="r")[some]
     with scoring.surroundings(blend["hops"] if blend else 0) as graph:

@@ -64,11 +64,7 @@ class Attribution:
         links = dict(zip(hops, by_hop, strict=True))
         links |= {"the graph's structure": float(shape.sum()), LABELS: float(labels)}
         columns = self.by_column(names, sizes.sum(axis=0), shape.sum(axis=0), float(labels))
-        return {
-            "columns": as_shares(columns),
-            "links": as_shares(links),
-            "examples": len(shape),
-        }
+        return {"columns": as_shares(columns), "links": as_shares(links), "examples": len(shape)}
 
 
 class Tracer:
@@ -91,21 +87,17 @@ class Tracer:
             return parts
         _, here, places = np.intersect1d(around.nodes, known.nodes, return_indices=True)
         spreading, targets = Propagation(self._task, known), around.nodes[: own.shape[1]]
-        merits = spreading.surprises(places) @ direction.T
-        # A labelled target hears only the other half, twice as loudly.
-        loudness = np.ones_like(merits)
+        label_parts = spreading.surprises(places) @ direction.T
+        # A labelled target sees only the other half of the labels, each with twice the weight.
+        factors = np.ones_like(label_parts)
         for at in np.flatnonzero(here < len(targets)):
-            loudness[:, here[at]] = 2 * (known.halves[places] != known.halves[places[at]])
+            factors[:, here[at]] = 2 * (known.halves[places] != known.halves[places[at]])
         for name, hops in ((NEAR, 1), (FAR, self._graph.hops)):
             if name in self._weights:
-                reach = reach_of(around.offsets, around.sources, own, hops)[here] * loudness
-                reach /= (
-                    reach.sum(axis=0)
-                    + spreading.doubt(
-                        around.degrees[: len(targets)], self._graph.graph.nodes, hops
-                    )[:, 0]
-                )
-                parts[here] += self._weights[name] * (reach * merits).sum(axis=1)
+                reach = reach_of(around.offsets, around.sources, own, hops)[here] * factors
+                degrees, nodes = around.degrees[: len(targets)], self._graph.graph.nodes
+                reach /= reach.sum(axis=0) + spreading.doubt(degrees, nodes, hops)[:, 0]
+                parts[here] += self._weights[name] * (reach * label_parts).sum(axis=1)
         return parts
 
     def _of_trees(self, around: Neighborhood, direction: Rows, gaps: Rows, cells: Rows) -> Rows:
@@ -129,15 +121,14 @@ class Tracer:
         far = graph.hops if {SMOOTHED, LINEAR, FAR} & weights.keys() else 1
         limit = most_nodes(graph.features.width, self._task.outputs)
         around = neighborhood_of(graph.graph, targets, layers, far, limit)
-        if not (slopes := scoring.engine.input_gradients(scoring, around)):
+        if not (gradients := scoring.engine.input_gradients(scoring, around)):
             return None
         own = np.eye(len(around.nodes), len(targets), dtype=np.float32)
-        smoothed = (
-            own + DAMPING * reach_of(around.offsets, around.sources, own, far)
-        ) * graph.smoothing
+        reach = reach_of(around.offsets, around.sources, own, far)
+        smoothed = (own + DAMPING * reach) * graph.smoothing
         wanted = (weights[NETWORK] * own + weights.get(SMOOTHED, 0) * smoothed) @ direction
         rows, usual = rows_at(graph.features, around.nodes), self.sample.mean(axis=0)
-        (cells,) = integrated(lambda x: [slopes(x[0], wanted)], [usual], [rows], steps)
+        (cells,) = integrated(lambda x: [gradients(x[0], wanted)], [usual], [rows], steps)
         if LINEAR in weights:
             linear = np.load(self._folder / FILES[LINEAR])[:-1]
             cells += weights[LINEAR] * smoothed @ (direction @ linear.T) * (rows - usual)

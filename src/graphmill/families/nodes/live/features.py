@@ -37,6 +37,8 @@ class Messages:
 
 @dataclass(frozen=True)
 class MergedFeatures:
+    """The stored features, with the rows that one request adds or changes laid over them."""
+
     stored: "StoredFeatures"
     graph: OverlaidGraph
     changed: NodeIds
@@ -56,7 +58,8 @@ class MergedFeatures:
             out[found] = self.rows[places[found]]
 
     def own(self, nodes: NodeIds) -> Rows:
-        self._fill(nodes, out := np.empty((len(nodes), self.stored.width), np.float32))
+        out = np.empty((len(nodes), self.stored.width), np.float32)
+        self._fill(nodes, out)
         return out
 
     @cached_property
@@ -70,9 +73,10 @@ class MergedFeatures:
 
     def with_means(self, nodes: NodeIds) -> Rows:
         assert self.stored.means
-        out = np.empty((len(nodes), 2 * (width := self.stored.width)), np.float32)
-        self._fill(nodes, out[:, :width])
-        self.stored.means.take(np.minimum(nodes, self.graph.stored - 1), means := out[:, width:])
+        out = np.empty((len(nodes), 2 * self.stored.width), np.float32)
+        own_rows, means = out[:, : self.stored.width], out[:, self.stored.width :]
+        self._fill(nodes, own_rows)
+        self.stored.means.take(np.minimum(nodes, self.graph.stored - 1), means)
         means[nodes >= self.graph.stored] = 0
         if len(self.graph.receivers):
             touched, kept, added = self._added
@@ -102,9 +106,8 @@ class StoredFeatures:
         )
         self.means = ScatteredFeatures(means, is_small) if means else None
         self.width = self.own.width
-        self._dtype = (
-            np.float32 if is_codes(features) else np.load(features / FEATURES, mmap_mode="r").dtype
-        )
+        dense = None if is_codes(features) else features / FEATURES
+        self._dtype = np.load(dense, mmap_mode="r").dtype if dense else np.float32
 
     @cached_property
     def _hashes(self) -> Array:
@@ -142,7 +145,7 @@ class StoredFeatures:
         return Messages(messages.pairs[kept], messages.values[kept])
 
     @cached_property
-    def _borrowed(self) -> EmbeddingTable:
+    def _other_embeddings(self) -> EmbeddingTable:
         store, budget = self._scoring.store, self._scoring.budget
         other = source_of_features(store, self._version)
         return EmbeddingTable(store, other, budget)
@@ -200,7 +203,7 @@ class StoredFeatures:
         if has_messages:
             self._add_messages(merged, messages)
         if self._version.facts["features_from"] and count:
-            rows[first:, reader.total_width :] = self._borrowed.rows(pl.Series(new.names))
+            rows[first:, reader.total_width :] = self._other_embeddings.rows(pl.Series(new.names))
         if isinstance(self.own, CodeFeatures):
             rows[:] = self.own.as_decoded(rows)
         elif self._dtype == np.float16 and np.abs(rows).max(initial=0) < 65504:

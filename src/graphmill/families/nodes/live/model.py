@@ -1,6 +1,7 @@
 """An open model of nodes. It reads only the neighborhoods of the nodes that it is asked about."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -85,17 +86,15 @@ class LiveNodes(Live):
             with scoring.store.scratch() as scratch:  # the file stays open after its folder goes
                 tiles = scoring.network_logits(np.arange(nodes, dtype=np.int32))
                 self._stored_logits = spilled(tiles, nodes, self._objective.outputs, scratch)
-        affordable = 1 + (budget.working - NODE_BYTES * nodes - WORK_BYTES) // (
-            WORK_BYTES + 4 * nodes
-        )
+        free = budget.working - NODE_BYTES * nodes - WORK_BYTES
+        affordable = 1 + free // (WORK_BYTES + 4 * nodes)
         is_parallel = network.is_parallel and not self._is_small
         self.lanes = min(thread_count(), MOST_LANES, affordable) if is_parallel else 1
         """This many threads may ask at once."""
 
     @staticmethod
     def fits(scoring: Scoring) -> bool:
-        nodes: int = scoring.graph["ids"].facts["nodes"]
-        return NODE_BYTES * nodes + WORK_BYTES <= scoring.budget.working
+        return NODE_BYTES * scoring.nodes + WORK_BYTES <= scoring.budget.working
 
     @staticmethod
     def of(scoring: Scoring, version: NodeVersion) -> "LiveNodes":
@@ -114,7 +113,7 @@ class LiveNodes(Live):
                 note(text)
         return rows
 
-    def _each_once(self, new: NewNodes) -> NewNodes:
+    def _without_repeats(self, new: NewNodes) -> NewNodes:
         """Leave out the nodes that are stored, or sent twice. If their cells differ, they are refused."""
         firsts, kept = dict[str, int](), list[int]()
         rows = self._index.rows_of_few(new.names) if new.names else NO_NODES
@@ -130,9 +129,9 @@ class LiveNodes(Live):
                 raise FieldError("nodes", f"nodes[{at}]: {text}")
         return NewNodes([new.names[at] for at in kept], new.rows[kept], new.times[kept])
 
-    def _numbers(self, new: NewNodes, edges: NewEdges, asked: list[str]) -> list[NodeIds]:
+    def _numbers(self, new: NewNodes, edges: NewEdges, wanted: list[str]) -> list[NodeIds]:
         """Return the numbers of the edges' ends, and of the ids. An end that is no node may get -1."""
-        rows = self._rows(names := [*edges.names, *asked], new)
+        rows = self._rows(names := [*edges.names, *wanted], new)
         numbers = np.where(rows < 0, -1, self._positions[rows])
         own = {name: self._graph.stored + at for at, name in enumerate(new.names)}
         for at in np.flatnonzero(numbers < 0).tolist():
@@ -212,9 +211,7 @@ class LiveNodes(Live):
 
     def _local_logits(self, features: MergedFeatures, targets: NodeIds) -> Rows:
         network, graph = self._network, features.graph
-        rows_of: Callable[[NodeIds], Rows] = (
-            features.with_means if features.has_means else features.own
-        )
+        rows_of = features.with_means if features.has_means else features.own
         hops, most = network.hops - features.has_means, None if self._is_small else self._most_edges
         if network.reads_all and self._is_small:
             found = iter([graph.whole(targets)])
@@ -227,9 +224,7 @@ class LiveNodes(Live):
         return np.concatenate([network.run(each, rows_of(each.nodes)) for each in found])
 
     def _logits(self, features: MergedFeatures, targets: NodeIds) -> Rows:
-        def network(nodes: NodeIds) -> Rows:
-            return self._network_logits(features, nodes)
-
+        network = partial(self._network_logits, features)
         if not (blend := self._blend):
             return network(targets)
         most = None if self._few_edges or not blend.reach else COMPONENT_EDGES
@@ -237,17 +232,18 @@ class LiveNodes(Live):
         nodes = features.graph.nodes
         return np.concatenate([blend.logits(x, network, features.own, nodes) for x in found])
 
-    def logits(self, asked: list[str], new: NewNodes, edges: NewEdges) -> Rows:
-        ends, numbers = self._numbers(new := self._each_once(new), edges, asked)
+    def logits(self, wanted: list[str], new: NewNodes, edges: NewEdges) -> Rows:
+        new = self._without_repeats(new)
+        ends, numbers = self._numbers(new, edges, wanted)
         messages = self._messages(new, edges, ends)
         graph = self._graph.with_added(len(new.names), messages.pairs)
         targets, places = np.unique(numbers, return_inverse=True)
         return self._logits(self._features.merged(graph, new, messages), targets)[places]
 
-    def exact_logits(self, asked: list[str]) -> Rows | None:
+    def exact_logits(self, wanted: list[str]) -> Rows | None:
         """Return the logits of some stored nodes, unless any has to be sampled."""
         with keeping_notes() as notes:
-            logits = self.logits(asked, self._reader.nodes(None), self._reader.edges(None))
+            logits = self.logits(wanted, self._reader.nodes(None), self._reader.edges(None))
         return None if notes else logits
 
     def warm_up(self) -> None:
@@ -260,30 +256,29 @@ class LiveNodes(Live):
         if self._network.is_local:  # many rows take other kernels
             self._network_logits(self._unchanged, many)
 
-    def _as_stored(self, asked: list[str], new: NewNodes) -> list[str]:
+    def _as_stored(self, wanted: list[str], new: NewNodes) -> list[str]:
         """Return the ids as the graph spells them."""
-        exact = self._index.rows_of_few(asked)
+        exact = self._index.rows_of_few(wanted)
         if (exact >= 0).all():
-            return asked
+            return wanted
         with keeping_notes():
-            rows = self._rows(asked, new)
+            rows = self._rows(wanted, new)
         places = np.flatnonzero(rows != exact)
         names = names_at(self._ids, rows[places]).to_list() if len(places) else []
         spelled = dict(zip(places.tolist(), names, strict=True))
-        return [spelled.get(at, name) for at, name in enumerate(asked)]
+        return [spelled.get(at, name) for at, name in enumerate(wanted)]
 
     def predict(self, request: PredictRequest) -> Columns:
         ids, edges, probabilities = request.ids, request.edges, request.probabilities
         new = self._reader.nodes(request.nodes)
-        if not (asked := new.names if ids is None else normal_names(as_names("ids", ids))):
+        if not (wanted := new.names if ids is None else normal_names(as_names("ids", ids))):
             raise FieldError("ids", "ids is empty. Give some ids, or some new nodes.")
         with keeping_notes() as notes:
-            logits = self.logits(asked, new, self._reader.edges(edges))
+            logits = self.logits(wanted, new, self._reader.edges(edges))
         if not np.isfinite(logits).all():
             raise FieldError("nodes", "nodes: some of the numbers are too large to be scored.")
         for text in dict.fromkeys(notes):
             note(text)
-        results = Predictions(self._objective, self._classes, len(asked), probabilities)
-        return {"id": id_column(self._as_stored(asked, new), self._integers)} | results.of_few(
-            logits
-        )
+        results = Predictions(self._objective, self._classes, len(wanted), probabilities)
+        column = id_column(self._as_stored(wanted, new), self._integers)
+        return {"id": column} | results.of_few(logits)

@@ -92,7 +92,7 @@ class NodeRowReader:
         self.extras = read["extras"]
         is_bare = read["encoders"][0]["kind"] == "structure"
         self.from_structure = is_bare and not self.extras["texts"]
-        self._encoders = read["encoders"] * (not is_bare or self.from_structure)
+        self._encoders = read["encoders"] if not is_bare or self.from_structure else []
         named = self.options.text_encoder
         uses = named and self.extras["texts"] and uses_sentences(named)
         self._sentences = sentence_encoder(store, str(named)) if uses else None

@@ -49,23 +49,20 @@ def evaluate_nodes(
     """
     objective, layout = scoring.objective, scoring.graph["layout"]
     offered = components.facts["offered"] if components else []
-    nodes = (
-        np.arange(dataset.shape.nodes, dtype=np.int32)
-        if SMOOTHED in offered
-        else scored_nodes(objective, layout, dataset)
-    )
+    if SMOOTHED in offered:
+        nodes = np.arange(dataset.shape.nodes, dtype=np.int32)
+    else:
+        nodes = scored_nodes(objective, layout, dataset)
     network: LogitsOf = scoring.network_logits
     if len(nodes) * objective.outputs <= REMEMBERED_LOGITS:
         network = remembered(network, nodes, objective.outputs, scratch)
     others = None
     if components and offered:
-        known = training_labels(dataset, scoring.positions)
-        others = scoring.components(
-            offered, components.facts["hops"], components.path, known, network
-        )
+        known, hops = training_labels(dataset, scoring.positions), components.facts["hops"]
+        others = scoring.components(offered, hops, components.path, known, network)
     is_small = dataset.split.facts["promotion"] * objective.outputs <= KEPT_LOGITS
-    judged = draft / PROMOTION_LOGITS if is_small and dataset.shape.nodes >= LARGE_GRAPH else None
-    evaluation = Evaluation(objective, dataset, layout, threshold, scratch, judged)
+    stored = draft / PROMOTION_LOGITS if is_small and dataset.shape.nodes >= LARGE_GRAPH else None
+    evaluation = Evaluation(objective, dataset, layout, threshold, scratch, stored)
 
     def sample_path(split: str) -> Path:
         return draft / sample_file(MODEL, split)
@@ -79,10 +76,8 @@ def evaluate_nodes(
     facts = evaluation.run(network, others, sample_path)
     if rules:
         facts = with_stand_in(evaluation, facts, rules, as_baseline, sample_path, "nodes")
-    kept, home = (
-        kept_components(facts["blend"]),
-        rules if stand_in_of(facts) == TREES else components,
-    )
+    kept = kept_components(facts["blend"])
+    home = rules if stand_in_of(facts) == TREES else components
     for name in kept & FILES.keys():
         assert home
         draft.copy(home, FILES[name])

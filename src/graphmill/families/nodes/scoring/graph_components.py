@@ -1,7 +1,7 @@
 """The components of a blend, on the graph that a model is run on."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,27 +11,16 @@ from graphmill.blending.components import ComponentSource
 from graphmill.blending.facts import SMOOTHED
 from graphmill.blending.propagation import Component, KnownLabels
 from graphmill.blending.surroundings import Surroundings
-from graphmill.graph.csr import Graph
-from graphmill.graph.features import Features, JoinedFeatures
 from graphmill.objectives.evaluation import LogitsOf
 from graphmill.objectives.task import BlendedTask
 from graphmill.runtime.arrays import NodeIds
 from graphmill.runtime.memory import release_memory
-from graphmill.store.store import Store
-
-Opener = Callable[[], AbstractContextManager[tuple[Graph, Features]]]
-
-
-@contextmanager
-def surroundings(store: Store, opened: Opener, hops: int, memory: int) -> Iterator[Surroundings]:
-    """Open a graph with its nodes' own features, and without any neighbor means beside them."""
-    with opened() as (graph, rows), store.scratch() as scratch:
-        own = rows.parts[0] if isinstance(rows, JoinedFeatures) else rows
-        yield Surroundings(graph, own, hops, scratch, memory)
 
 
 @dataclass(frozen=True)
 class GraphComponents:
+    """Computes the components' logits for some nodes. It opens the graph only meanwhile."""
+
     task: BlendedTask
     offered: list[str]
     hops: int
@@ -43,7 +32,8 @@ class GraphComponents:
     def prepared(self, names: Iterable[str], targets: NodeIds) -> dict[str, Component]:
         with self.open(self.hops) as around:
             everyone, logits = np.arange(around.graph.nodes, dtype=np.int32), None
-            if SMOOTHED in (names := list(names)):
+            names = list(names)
+            if SMOOTHED in names:
                 logits = around.keep(self.network(everyone), len(everyone), self.task.outputs)
             source = ComponentSource(self.task, around, self.folder, self.known, logits)
             components = {name: source.component(name, targets) for name in names}

@@ -1,6 +1,7 @@
 """`--features-from`: another model's embeddings beside each node's own features, matched by id."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -52,7 +53,8 @@ class EmbeddingTable:
         from graphmill.ingest.ids.name_index import composed, hash_names
 
         def build(draft: Draft) -> None:
-            first, hashes = next(chunks := _scaled_chunks(store, other, budget)), []
+            chunks = _scaled_chunks(store, other, budget)
+            first, hashes = next(chunks), []
             with RowWriter(draft / FEATURES, np.float32, first[2].shape[1:]) as writer:
                 for _, names, values in chain([first], chunks):
                     hashes.append(np.column_stack([hash_names(composed(x)) for x in names]))
@@ -76,11 +78,7 @@ class EmbeddingTable:
 
 
 def _write_joined(
-    store: Store,
-    dataset: Dataset,
-    other: Version,
-    budget: Budget,
-    draft: Draft,
+    store: Store, dataset: Dataset, other: Version, budget: Budget, draft: Draft
 ) -> JoinFacts:
     import numpy as np
 
@@ -127,20 +125,9 @@ def _write_joined(
 
         with dataset.open_features() as own:
             write_rows(draft, FEATURES, np.float32, (nodes, own_width + width), blocks(own))
-    return {
-        "nodes": nodes,
-        "width": own_width + width,
-        "largest": largest,
-        "matched": writer.rows,
-    }
+    return {"nodes": nodes, "width": own_width + width, "largest": largest, "matched": writer.rows}
 
 
 def join_stage(store: Store, dataset: Dataset, other: Version, budget: Budget) -> Stage[JoinFacts]:
-    inputs = [dataset.ids, dataset.features, other]
-    return Stage(
-        "join",
-        1,
-        inputs,
-        None,
-        lambda draft: _write_joined(store, dataset, other, budget, draft),
-    )
+    build = partial(_write_joined, store, dataset, other, budget)
+    return Stage("join", 1, [dataset.ids, dataset.features, other], None, build)

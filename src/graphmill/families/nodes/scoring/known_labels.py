@@ -20,7 +20,8 @@ from graphmill.objectives.samples import sample_places
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.store.artifacts import Artifact, Draft
 
-WITNESSES, LEAST_FOUND = 256, 0.25
+KEPT_EDGES, LEAST_FOUND = 256, 0.25
+"""A version keeps this many edges, and knows its graph again if this share of them is found."""
 
 Positions = Callable[[NodeIds], NodeIds]
 """Returns the graph's numbers for some input rows."""
@@ -32,16 +33,15 @@ def _halves(hashes: Array) -> Array:
 
 def training_labels(dataset: Dataset, positions: Positions) -> KnownLabels:
     rows, labels = labelled(dataset, "train")
-    return KnownLabels(
-        positions(rows), _halves(np.load(dataset.split / "train_hashes.npy")), labels
-    )
+    halves = _halves(np.load(dataset.split / "train_hashes.npy"))
+    return KnownLabels(positions(rows), halves, labels)
 
 
 def write_known(dataset: Dataset, draft: Draft) -> None:
     np.save(draft / KNOWN_HASHES, np.load(dataset.split / "train_hashes.npy"))
     save_labels(draft, KNOWN, labelled(dataset, "train")[1])
     graph = Graph(dataset.edges.path)
-    some = sample_places(graph.entries, WITNESSES)
+    some = sample_places(graph.entries, KEPT_EDGES)
     sources = [graph.neighbors.read(at, at + 1)[0] for at in some.tolist()]
     ends = np.concatenate([np.searchsorted(graph.offsets, some, "right") - 1, sources])
     np.save(draft / KNOWN_EDGES, hash_names(names_at(dataset.ids, ends)).reshape(2, -1))

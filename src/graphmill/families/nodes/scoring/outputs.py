@@ -1,8 +1,8 @@
-"""A node model's output for every node of a graph, in the order of the user's file."""
+"""Running a model of nodes on a whole graph, with its results in the order of the user's file."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
@@ -17,11 +17,11 @@ from graphmill.blending.surroundings import Surroundings
 from graphmill.engines.quantize.code_features import CodeFeatures
 from graphmill.engines.quantize.facts import is_codes
 from graphmill.families.nodes.facts import PredictorFacts, Roles
-from graphmill.families.nodes.scoring.graph_components import GraphComponents, surroundings
+from graphmill.families.nodes.scoring.graph_components import GraphComponents
 from graphmill.families.nodes.scoring.known_labels import known_labels
 from graphmill.families.nodes.scoring.prepared_rows import first_layer_rows
 from graphmill.graph.csr import Graph
-from graphmill.graph.features import Features
+from graphmill.graph.features import Features, JoinedFeatures
 from graphmill.graph.layout import ORDER, reordered
 from graphmill.graph.neighborhood import InputGradients, LocalNetwork, Neighborhood
 from graphmill.graph.spill import spill_columns
@@ -31,6 +31,7 @@ from graphmill.objectives.evaluation import LogitsOf
 from graphmill.objectives.label_files import CLASSES
 from graphmill.objectives.objective import Objective
 from graphmill.objectives.task import blended_task
+from graphmill.prediction.family import Workspace
 from graphmill.prediction.id_columns import with_ids
 from graphmill.prediction.predictions import Predictions, in_chunks
 from graphmill.runtime.arrays import NodeIds, Rows, inverse
@@ -47,8 +48,8 @@ def _tiles(outputs: Features | Iterable[Rows]) -> Iterable[Rows]:
     return outputs if isinstance(outputs, Iterable) else (tile for _, tile in outputs.scan())
 
 
-class Predictor(Protocol):
-    """The part of an engine that runs its models. `flows.node_engine.NodeEngine` describes each method."""
+class NetworkRunner(Protocol):
+    """The part of an engine that runs its models. `NodeEngine` describes each method."""
 
     name: ClassVar[str]
 
@@ -71,7 +72,7 @@ class Predictor(Protocol):
 class Scoring:
     """A version, and a graph that is ready for it: one that a job prepared, or else a plain `dataset`."""
 
-    engine: Predictor
+    engine: NetworkRunner
     store: Store
     version: Artifact[Any]
     """It has the `PredictorFacts`, and those that its own engine adds."""
@@ -82,36 +83,33 @@ class Scoring:
 
     @staticmethod
     def of(
-        engine: Predictor,
-        store: Store,
+        engine: NetworkRunner,
+        workspace: Workspace,
         version: Artifact[PredictorFacts],
         graph: Roles,
-        dataset: Dataset | None,
-        budget: Budget,
+        dataset: Dataset | None = None,
     ) -> "Scoring":
-        """Set aside from `budget` what the model and any codes will hold."""
+        """Set aside from the budget what the model and any codes will hold."""
         features = graph["features"]
-        held = (features.facts["resident_bytes"] if is_codes(features) else 0) + engine.held_bytes(
-            version
-        )
-        return Scoring(engine, store, version, graph, dataset, budget.holding(held))
+        codes = features.facts["resident_bytes"] if is_codes(features) else 0
+        budget = workspace.budget.holding(codes + engine.held_bytes(version))
+        return Scoring(engine, workspace.store, version, graph, dataset, budget, workspace.gpu)
 
     @property
     def _ids(self) -> Ids:
         return self.graph["ids"]
 
-    def on(self, gpu: Gpu | None) -> "Scoring":
-        return replace(self, gpu=gpu)
+    @property
+    def nodes(self) -> int:
+        return self._ids.facts["nodes"]
 
     def block_bytes(self, held: int = 0) -> int:
-        shape = Shape(self._ids.facts["nodes"], 0)
-        return shape.block_bytes(self.budget.holding(held), AVERAGING_BYTES)
+        return Shape(self.nodes, 0).block_bytes(self.budget.holding(held), AVERAGING_BYTES)
 
     def positions(self, rows: NodeIds) -> NodeIds:
         """Return the graph's numbers for some input rows."""
-        return (
-            inverse(np.load(self.graph["layout"] / ORDER))[rows] if "layout" in self.graph else rows
-        )
+        layout = self.graph.get("layout")
+        return inverse(np.load(layout / ORDER))[rows] if layout else rows
 
     @contextmanager
     def opened(self) -> Iterator[tuple[Graph, Features]]:
@@ -121,11 +119,8 @@ class Scoring:
             return
         assert self.dataset
         stored = self.graph["features"]
-        with (
-            nullcontext(CodeFeatures(stored))
-            if is_codes(stored)
-            else self.dataset.open_features() as rows
-        ):
+        codes = nullcontext(CodeFeatures(stored)) if is_codes(stored) else None
+        with codes or self.dataset.open_features() as rows:
             yield Graph(self.dataset.edges.path), rows
 
     @property
@@ -134,11 +129,16 @@ class Scoring:
 
     def network_logits(self, targets: NodeIds) -> Iterable[Rows]:
         """Return the network's own logits for sorted `positions`, in tiles."""
-        everyone = len(targets) == self._ids.facts["nodes"]
+        everyone = len(targets) == self.nodes
         return _tiles(self.engine.outputs(self, None if everyone else targets, False))
 
-    def surroundings(self, hops: int) -> AbstractContextManager[Surroundings]:
-        return surroundings(self.store, self.opened, hops, self.block_bytes() // 2)
+    @contextmanager
+    def surroundings(self, hops: int) -> Iterator[Surroundings]:
+        """Open the graph with its nodes' own features, and without any neighbor means beside them."""
+        memory = self.block_bytes() // 2
+        with self.opened() as (graph, rows), self.store.scratch() as scratch:
+            own = rows.parts[0] if isinstance(rows, JoinedFeatures) else rows
+            yield Surroundings(graph, own, hops, scratch, memory)
 
     def components(
         self, names: list[str], hops: int, home: Path, known: KnownLabels | None, network: LogitsOf
@@ -168,21 +168,21 @@ class Scoring:
     def mixed_logits(self, mix: Mix, known: KnownLabels | None, targets: NodeIds) -> Iterable[Rows]:
         network: LogitsOf = self.network_logits
         if SMOOTHED in mix["weights"]:
-            everyone = np.arange(self._ids.facts["nodes"], dtype=np.int32)
+            everyone = np.arange(self.nodes, dtype=np.int32)
             with self.store.scratch() as scratch:
                 network = remembered(network, everyone, self.objective.outputs, scratch)
         others = None
         if len(mix["weights"]) > 1 and (blend := self.version.facts["blend"]):
-            others = self.components(
-                [*mix["weights"]], blend["hops"], self.version.path, known, network
-            )
+            names, folder = [*mix["weights"]], self.version.path
+            others = self.components(names, blend["hops"], folder, known, network)
         return with_mix(mix, network, others)(targets)
 
     def _on_disk(self, outputs: Features | Iterable[Rows]) -> Features:
         if not isinstance(outputs, Iterable):
             return outputs
-        first = next(tiles := iter(outputs))
-        shape = self._ids.facts["nodes"], [0, first.shape[1]]
+        tiles = iter(outputs)
+        first = next(tiles)
+        shape = self.nodes, [0, first.shape[1]]
         with self.store.scratch() as scratch:  # the file stays open after its folder goes
             (rows,) = spill_columns(chain([first], tiles), *shape, np.float32, scratch)
         release_memory()
@@ -192,9 +192,7 @@ class Scoring:
         """Return the outputs in the order of the user's file, to a writer that takes `held` bytes."""
         blend = None if embeddings else self.version.facts["blend"]
         if has_components := len(kept_components(blend)) > 1:
-            outputs = self._on_disk(
-                self.logits(np.arange(self._ids.facts["nodes"], dtype=np.int32))
-            )
+            outputs = self._on_disk(self.logits(np.arange(self.nodes, dtype=np.int32)))
         else:
             outputs = self._on_disk(self.engine.outputs(self, None, embeddings))
         tiles = in_chunks(
@@ -215,7 +213,7 @@ class Scoring:
 
     def predictions(self, probabilities: bool) -> Iterator[Columns]:
         """Return the columns of predictions. Refuse at once if the `probabilities` exceed the budget."""
-        shape, classes = Shape(self._ids.facts["nodes"], 0), read_json(self.version / CLASSES)
+        shape, classes = Shape(self.nodes, 0), read_json(self.version / CLASSES)
         results = Predictions(self.objective, classes, shape.nodes, probabilities)
         self.budget.holding(results.held_bytes).require(
             shape.least_bytes,

@@ -22,18 +22,15 @@ def open_rows(layout: Artifact, features: Artifact) -> Features:
 
 
 def width_of_rows(features: Artifact) -> int:
-    return (
-        Scheme(**features.facts["scheme"]).width
-        if is_codes(features)
-        else open_features(features).width
-    )
+    if is_codes(features):
+        return Scheme(**features.facts["scheme"]).width
+    return open_features(features).width
 
 
 def first_layer_rows(graph: dict[str, Artifact]) -> Features:
     """Return a prepared graph's features, with their neighbor means beside them if it has those."""
-    parts = [
-        open_rows(graph["layout"], graph[role]) for role in ("features", "means") if role in graph
-    ]
+    layout = graph["layout"]
+    parts = [open_rows(layout, graph[role]) for role in ("features", "means") if role in graph]
     return JoinedFeatures(parts) if len(parts) > 1 else parts[0]
 
 

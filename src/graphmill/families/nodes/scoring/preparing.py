@@ -11,6 +11,7 @@ from graphmill.families.nodes.scoring.outputs import Scoring
 from graphmill.families.nodes.scoring.prepared_rows import encode_like
 from graphmill.families.nodes.scoring.reading import as_trained, survey_as_trained
 from graphmill.graph.defaults import DataSize, default_parts, feature_type
+from graphmill.graph.facts import Partition
 from graphmill.graph.stages import feature_layout_stage, layout_stage, partition_stage
 from graphmill.ingest.dataset import Dataset, Shape
 from graphmill.ingest.facts import Ids
@@ -38,9 +39,9 @@ def _ready(
     ids: Ids = graph["ids"]
     shape = Shape(ids.facts["nodes"], version.facts["dataset"]["features"])
     engine = engine_named(version.facts["engine"])
-    scoring = Scoring.of(engine, workspace.store, version, graph, dataset, workspace.budget)
+    scoring = Scoring.of(engine, workspace, version, graph, dataset)
     scoring.budget.require(shape.least_bytes, shape.describe())
-    return scoring.engine.prepare(scoring.on(workspace.gpu))
+    return scoring.engine.prepare(scoring)
 
 
 def source_of_features(store: Store, version: NodeVersion) -> Version:
@@ -58,12 +59,12 @@ def read_graph(workspace: Workspace, version: NodeVersion, source: NodeSource) -
     store, budget = workspace.store, workspace.budget
     shape = survey_as_trained(store, version, source, budget)
     budget.require(shape.least_bytes, shape.describe())
-    dataset = ingest(store, source := as_trained(version, source), budget)
+    source = as_trained(version, source)
+    dataset = ingest(store, source, budget)
     for text in dataset.record.facts["notes"]:
         note(text)
-    if stage := extras_stage(
-        store, dataset, source.options.text_encoder, budget, embed_here(store, None)
-    ):
+    embed = embed_here(store, None)
+    if stage := extras_stage(store, dataset, source.options.text_encoder, budget, embed):
         dataset = dataset.with_features(store.run(stage))
     if version.facts["features_from"]:
         other = source_of_features(store, version)
@@ -84,22 +85,26 @@ def scoring_on_dataset(workspace: Workspace, version: NodeVersion, dataset: Data
     return _ready(workspace, version, graph, dataset)
 
 
+def lay_out(scoring: Scoring, dataset: Dataset) -> tuple[Partition, Roles]:
+    """Partition a new graph. Return its parts, with its layout and its features in that order."""
+    store, shape, features = scoring.store, dataset.shape, scoring.graph["features"]
+    memory = shape.block_bytes(scoring.budget)
+    parts = store.run(partition_stage(dataset.edges, default_parts(shape.nodes)))
+    layout = store.run(layout_stage(dataset.edges, parts, True, memory))
+    if not is_codes(features):
+        size = DataSize(shape.nodes, 0, largest_feature=dataset.features.facts["largest"])
+        dtype = feature_type("auto", size)
+        features = store.run(feature_layout_stage(store, dataset.rows, layout, dtype, memory))
+    return parts, {"layout": layout, "features": features}
+
+
 def laid_out(scoring: Scoring) -> Scoring:
     """Store a graph that was read for this call as a job would. Live scoring needs that form."""
     if not (dataset := scoring.dataset):
         return scoring
-    store, graph, shape = scoring.store, dict(scoring.graph), dataset.shape
+    graph = dict(scoring.graph)
     if "layout" not in graph:
-        memory = shape.block_bytes(scoring.budget)
-        parts = store.run(partition_stage(dataset.edges, default_parts(shape.nodes)))
-        graph["layout"] = layout = store.run(layout_stage(dataset.edges, parts, True, memory))
-        if not is_codes(graph["features"]):
-            size = DataSize(shape.nodes, 0, largest_feature=dataset.features.facts["largest"])
-            graph["features"] = store.run(
-                feature_layout_stage(
-                    store, dataset.rows, layout, feature_type("auto", size), memory
-                )
-            )
+        graph |= lay_out(scoring, dataset)[1]
     graph |= {role: dataset.parts[role] for role in ("times", "messages") if role in dataset.parts}
     return replace(scoring, graph=graph, dataset=None)
 
@@ -146,9 +151,9 @@ def readable_night(workspace: Workspace, version: NodeVersion, night: NodeVersio
         recorded = {f"{_RECORD}/{x}": name for x, name in dataset.record.facts["parts"].items()}
         return {"parts": names_of(dataset.parts | {_RECORD: dataset.record}) | recorded}
 
-    return (
-        night if _reads_graph_of(version, night) else reread(workspace.store, version, night, read)
-    )
+    if _reads_graph_of(version, night):
+        return night
+    return reread(workspace.store, version, night, read)
 
 
 def scoring_on_night(workspace: Workspace, version: NodeVersion, night: NodeVersion) -> Scoring:

@@ -16,27 +16,17 @@ from graphmill.store.store import Store
 def as_trained(version: NodeVersion, source: NodeSource) -> NodeSource:
     task = Objective(**version.facts["objective"]).task
     read, encoder = version.facts["read"], version.facts["given"]["read"].get("text_encoder")
-    options = replace(source.options, text_encoder=encoder)
+    source = replace(source, options=replace(source.options, text_encoder=encoder), task=task)
     time, late = read.get("time"), version.facts.get("late", {}) if source.labelled else {}
-    return replace(
-        source,
-        options=options,
-        encoders=read["encoders"],
-        extras=read["extras"],
-        task=task,
-        time=time,
-        late=late,
-    )
+    return replace(source, encoders=read["encoders"], extras=read["extras"], time=time, late=late)
 
 
 def survey_as_trained(
     store: Store, version: NodeVersion, source: NodeSource, budget: Budget
 ) -> Shape:
     """Return the shape of new data. Refuse data that lacks the version's features."""
-    shape, expected = (
-        survey(store, as_trained(version, source), budget),
-        version.facts["dataset"]["features"],
-    )
+    shape = survey(store, as_trained(version, source), budget)
+    expected = version.facts["dataset"]["features"]
     if shape.width != expected:
         raise InputError(
             f"{next(iter(source.files.values()))} has {shape.width:,} features, but "

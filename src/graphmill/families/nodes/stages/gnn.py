@@ -18,9 +18,8 @@ def train(job: Job, inputs: TrainingInputs, plan: Plan) -> Stage[TrainingFacts]:
 
         with job.store.scratch() as scratch:
             rows, gpu = open_rows(inputs.layout, inputs.features), job.gpu("--gpu-memory")
-            return Trainer(inputs, rows, plan, scratch, gpu).train(
-                job.store.work_area(stage), draft
-            )
+            trainer = Trainer(inputs, rows, plan, scratch, gpu)
+            return trainer.train(job.store.work_area(stage), draft)
 
     network = replace(plan.blueprint, code=replace(plan.blueprint.code, build=None))
     batches = [plan.sampling, plan.piece_bytes] if inputs.samples else None

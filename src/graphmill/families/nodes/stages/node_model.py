@@ -13,16 +13,16 @@ from graphmill.families.nodes.facts import (
     PredictorFacts,
     Roles,
 )
-from graphmill.families.nodes.scoring.joined_features import join_stage
-from graphmill.graph.facts import FeatureFacts, JoinFacts
 from graphmill.ingest.dataset import Dataset
 from graphmill.ingest.source import NodeSource
 from graphmill.objectives.footprint import scoring_bytes
 from graphmill.objectives.objective import Objective
 from graphmill.objectives.threshold import Threshold
 from graphmill.prediction.explanation_facts import ImportanceFacts
+from graphmill.prediction.family import Workspace
 from graphmill.release.drift import PROFILE
 from graphmill.release.lineage import NewModel
+from graphmill.runtime.devices import Gpu
 from graphmill.store import registry
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.durable import write_json
@@ -33,7 +33,7 @@ from graphmill.tasks.stage_task import Job, gpu_task, stage_task
 from graphmill.training.loop import WEIGHTS
 
 if TYPE_CHECKING:
-    from graphmill.families.nodes.scoring.outputs import Predictor, Scoring
+    from graphmill.families.nodes.scoring.outputs import NetworkRunner, Scoring
 
 
 @dataclass(frozen=True)
@@ -50,38 +50,31 @@ class Fitted:
     """Lowering this setting helps if evaluation runs out of a GPU's memory."""
 
 
-@stage_task
-def extras(job: Job, stage: Stage[FeatureFacts]) -> Stage[FeatureFacts]:
-    return stage
+@dataclass(frozen=True)
+class TrainedNetwork:
+    """A fitted network with its engine and its data, which every stage after training needs."""
 
+    engine: "NetworkRunner"
+    dataset: Dataset
+    fitted: Fitted
+    objective: Objective
 
-@stage_task
-def join(job: Job, dataset: Dataset, other: Version) -> Stage[JoinFacts]:
+    def scoring(self, job: Job, gpu: Gpu | None = None) -> "Scoring":
+        from graphmill.families.nodes.scoring.outputs import Scoring
 
-    return join_stage(job.store, dataset, other, job.budget)
-
-
-def _scoring(
-    job: Job, engine: "Predictor", dataset: Dataset, fitted: Fitted, objective: Objective
-) -> "Scoring":
-    from graphmill.families.nodes.scoring.outputs import Scoring
-
-    facts: PredictorFacts = {**fitted.facts, "objective": asdict(objective), "blend": None}
-    model = Artifact("train", fitted.trained.key, fitted.trained.path, facts)
-    graph, budget = fitted.graph | {"ids": dataset.ids}, job.budget.holding(scoring_bytes(dataset))
-    return Scoring.of(engine, job.store, model, graph, None, budget)
+        fitted, objective = self.fitted, asdict(self.objective)
+        facts: PredictorFacts = {**fitted.facts, "objective": objective, "blend": None}
+        model = Artifact("train", fitted.trained.key, fitted.trained.path, facts)
+        workspace = Workspace(job.store, job.budget.holding(scoring_bytes(self.dataset)), gpu)
+        return Scoring.of(self.engine, workspace, model, fitted.graph | {"ids": self.dataset.ids})
 
 
 @stage_task
 def simple_models(
-    job: Job,
-    engine: "Predictor",
-    dataset: Dataset,
-    fitted: Fitted,
-    objective: Objective,
-    has_room_for_trees: bool,
+    job: Job, network: TrainedNetwork, has_room_for_trees: bool
 ) -> Stage[ComponentFacts]:
     """Train the simple models that may be blended with the network. They do not depend on its weights."""
+    dataset, graph, objective = network.dataset, network.fitted.graph, network.objective
     sizes = sizes_of(dataset)
     offered = sizes.offered(has_room_for_trees)
 
@@ -91,12 +84,12 @@ def simple_models(
 
         if not (offered and isinstance(task := task_of(objective), BlendedTask)):
             return {"offered": [], "hops": 0}
-        scoring = _scoring(job, engine, dataset, fitted, objective)
+        scoring = network.scoring(job)
         with scoring.surroundings(sizes.hops) as around:
             write_components(task, around, dataset, scoring.positions, sizes, offered, draft.path)
         return {"offered": offered, "hops": sizes.hops}
 
-    inputs = [fitted.graph["layout"], fitted.graph["features"], dataset.split, dataset.labels]
+    inputs = [graph["layout"], graph["features"], dataset.split, dataset.labels]
     return Stage("simple-models", 1, inputs, [objective, offered], build)
 
 
@@ -104,46 +97,40 @@ def simple_models(
 @stage_task
 def evaluate(
     job: Job,
-    engine: "Predictor",
-    dataset: Dataset,
-    fitted: Fitted,
-    objective: Objective,
+    network: TrainedNetwork,
     others: Components | None,
     rules: Baselines | None,
     threshold: Threshold | None,
 ) -> Stage[ScoredFacts]:
+    dataset, fitted = network.dataset, network.fitted
+
     def build(draft: Draft) -> ScoredFacts:
         from graphmill.families.nodes.scoring.evaluation import evaluate_nodes
 
-        scoring = _scoring(job, engine, dataset, fitted, objective).on(job.gpu(fitted.gpu_remedy))
+        scoring = network.scoring(job, job.gpu(fitted.gpu_remedy))
         with job.store.scratch() as scratch:
             return evaluate_nodes(scoring, dataset, others, rules, threshold, scratch, draft)
 
     inputs = [fitted.trained, dataset.test, *filter(None, [others, rules])]
-    settings = {"engine": engine.name, "threshold": threshold, **fitted.facts}
+    settings = {"engine": network.engine.name, "threshold": threshold, **fitted.facts}
     return Stage("evaluate", 6, inputs, settings, build)
 
 
 @stage_task
 def importance(
-    job: Job,
-    engine: "Predictor",
-    dataset: Dataset,
-    fitted: Fitted,
-    scores: Artifact[ScoredFacts],
-    read: InputFacts,
+    job: Job, network: TrainedNetwork, scores: Artifact[ScoredFacts], read: InputFacts
 ) -> Stage[ImportanceFacts]:
     def build(_: Draft) -> ImportanceFacts:
         from graphmill.families.nodes.explain.explanation import rank_columns
 
-        scoring = _scoring(job, engine, dataset, fitted, Objective(**scores.facts["objective"]))
-        return rank_columns(scoring, dataset, scores, read)
+        return rank_columns(network.scoring(job), network.dataset, scores, read)
 
     other = read["features_from"] and read["features_from"]["model"]
     return Stage("importance", 1, [scores], [read["read"], other], build)
 
 
 def describe(source: NodeSource, dataset: Dataset, width: int, other: Version | None) -> InputFacts:
+    """Return what a version records of how its data was read, so that it can read new data alike."""
     read = dataset.record.facts
     facts: InputFacts = {
         "empty": read["empty"],
@@ -165,20 +152,19 @@ def describe(source: NodeSource, dataset: Dataset, width: int, other: Version | 
 
 
 def new_model(
-    engine: str,
+    network: TrainedNetwork,
     parent: Version | None,
-    dataset: Dataset,
-    fitted: Fitted,
     scores: Artifact[ScoredFacts],
     described: InputFacts,
     ranked: Artifact[ImportanceFacts],
 ) -> NewModel:
-    graph, trained = {"ids": dataset.ids} | fitted.graph, fitted.trained
+    dataset, fitted = network.dataset, network.fitted
+    graph = {"ids": dataset.ids} | fitted.graph
     graph |= {role: dataset.parts[role] for role in ("times", "messages") if role in dataset.parts}
     features, split = graph["features"], dataset.split
     valid = split.facts["valid"] + split.facts["promotion"]
     facts: NodeModelFacts = {
-        "engine": engine,
+        "engine": network.engine.name,
         **fitted.facts,
         **described,
         **scores.facts,
@@ -190,7 +176,7 @@ def new_model(
     def write(draft: Draft) -> None:
         from graphmill.release.trained_ids import write_trained
 
-        draft.copy(trained, WEIGHTS)
+        draft.copy(fitted.trained, WEIGHTS)
         draft.copy(dataset.labels, "classes.json")
         for file in CODEBOOK_FILES if facts["quantization"] else ():
             draft.copy(features, file)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from graphmill.engines.quantize import stages
 from graphmill.engines.quantize.config import QuantizeConfig, Scheme
-from graphmill.engines.quantize.facts import CodedRange, CodeFacts, Codes, RangeFacts, SchemeFacts
+from graphmill.engines.quantize.facts import Codes, RangeFacts, SchemeFacts
 from graphmill.families.nodes.facts import NodeVersion
 from graphmill.ingest.dataset import Dataset
 from graphmill.store.artifacts import Artifact
@@ -25,9 +25,8 @@ def scheme(
 @gpu_task
 @stage_task
 def codebook(job: Job, dataset: Dataset, chosen: Artifact[SchemeFacts]) -> Stage:
-    return stages.codebook_stage(
-        dataset.rows, Scheme(**chosen.facts["scheme"]), job.gpu("--centroids")
-    )
+    used = Scheme(**chosen.facts["scheme"])
+    return stages.codebook_stage(dataset.rows, used, job.gpu("--centroids"))
 
 
 @gpu_task
@@ -39,14 +38,8 @@ def encode(
     books: Artifact | None,
     rows: tuple[int, int],
 ) -> Stage[RangeFacts]:
-    return stages.encode_stage(
-        dataset.rows, Scheme(**chosen.facts["scheme"]), books, rows, job.gpu("--batch-size")
-    )
-
-
-@stage_task
-def codes(job: Job, parts: list[CodedRange], books: Artifact | None) -> Stage[CodeFacts]:
-    return stages.merge_stage(parts, books)
+    used = Scheme(**chosen.facts["scheme"])
+    return stages.encode_stage(dataset.rows, used, books, rows, job.gpu("--batch-size"))
 
 
 def decode(job: Job, merged: Codes, out: Path) -> None:

@@ -1,4 +1,4 @@
-"""GraphSAGE's own stages."""
+"""The stages that train GraphSAGE: an optional head start, and the epochs."""
 
 from graphmill.engines.sage.plan import HeadStart, Plan
 from graphmill.engines.sage.prepared import TrainingInputs
@@ -37,23 +37,13 @@ def train(job: Job, inputs: TrainingInputs, plan: Plan) -> Stage[TrainingFacts]:
         gpu = job.gpu("--gpu-memory, --batch-size or --fanouts")
         with job.store.scratch() as scratch, using(gpu):
             rows = first_layer_rows(inputs.prepared.by_role)
-            return Trainer(inputs, rows, plan, scratch, gpu).train(
-                job.store.work_area(stage), draft
-            )
+            trainer = Trainer(inputs, rows, plan, scratch, gpu)
+            return trainer.train(job.store.work_area(stage), draft)
 
     # The traces and the caches are left out, since they change only how fast the same batches come.
-    sampler = inputs.sampler
-    sources = [
-        *inputs.prepared.artifacts,
-        *sampler.decisive,
-        inputs.labels,
-        *filter(None, [inputs.parent, inputs.head_start]),
-    ]
-    settings = [
-        *batch_settings(sampler, inputs.profile),
-        plan.learning,
-        inputs.objective,
-        plan.shared_masks,
-    ]
+    sources = [*inputs.prepared.artifacts, *inputs.sampler.decisive, inputs.labels]
+    sources += filter(None, [inputs.parent, inputs.head_start])
+    batches = batch_settings(inputs.sampler, inputs.profile)
+    settings = [*batches, plan.learning, inputs.objective, plan.shared_masks]
     stage = Stage("train", 3, sources, settings + job.rounding, build)
     return stage

@@ -1,22 +1,15 @@
-"""The graph transformer's own stages."""
+"""The stage that trains a graph transformer."""
 
 from functools import partial
 
 from graphmill.engines.transformer.plan import Plan
 from graphmill.families.nodes.facts import NodeVersion, Roles
-from graphmill.graph.facts import Partition, SequenceFacts
-from graphmill.graph.stages import sequences_stage
 from graphmill.ingest.dataset import Dataset
 from graphmill.objectives.objective import Objective
 from graphmill.store.artifacts import Draft
 from graphmill.store.store import Stage
 from graphmill.store.version_facts import TrainingFacts
 from graphmill.tasks.stage_task import Job, gpu_task, stage_task
-
-
-@stage_task
-def sequences(job: Job, dataset: Dataset, parts: Partition, plan: Plan) -> Stage[SequenceFacts]:
-    return sequences_stage(dataset.edges, parts, plan.sequences)
 
 
 @gpu_task

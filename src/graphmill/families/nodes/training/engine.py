@@ -14,9 +14,10 @@ from graphmill.engines.quantize.facts import Codes
 from graphmill.families.nodes.facts import NodeVersion
 from graphmill.families.nodes.leaks import late_by_earlier_nights, leak_read_by
 from graphmill.families.nodes.model import NodeModel
+from graphmill.families.nodes.scoring.joined_features import join_stage
 from graphmill.families.nodes.scoring.reading import as_trained, survey_as_trained
 from graphmill.families.nodes.stages import graph, node_model
-from graphmill.families.nodes.stages.node_model import Fitted
+from graphmill.families.nodes.stages.node_model import Fitted, TrainedNetwork
 from graphmill.families.nodes.training.quantization import (
     CodeSummary,
     code_lines,
@@ -51,8 +52,9 @@ from graphmill.runtime.progress import note
 from graphmill.runtime.settings import flag, when, without_effect
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.registry import find_newest, follow, reference
-from graphmill.store.version_facts import Trained
+from graphmill.store.version_facts import Trained, Version
 from graphmill.tasks import assessment, release
+from graphmill.tasks.named_tasks import run_stage
 from graphmill.tasks.stage_task import Job
 from graphmill.tasks.text import embedding
 from graphmill.training.loop import WEIGHTS
@@ -96,9 +98,8 @@ class Needs:
         return max(self.least_bytes, streaming + self.size.scoring_bytes + weight_bytes)
 
     def describe(self) -> str:
-        size = self.size
-        classes = f" and {size.classes:,} classes" * (size.classes >= MANY_CLASSES)
-        return Shape(size.nodes, size.width).describe() + classes
+        shape, classes = Shape(self.size.nodes, self.size.width).describe(), self.size.classes
+        return f"{shape} and {classes:,} classes" if classes >= MANY_CLASSES else shape
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,20 @@ class NodeData:
     parent: NodeVersion | None
     own_width: int
     """There were this many features before those of `--features-from`."""
+
+    @property
+    def code_bytes(self) -> int:
+        return self.codes.facts["resident_bytes"] if self.codes else 0
+
+
+NodeRequest = Request[NodeSource, C]
+NodeTraining = Training[NodeSource, C, NodeData]
+
+
+def warm_rate(given: float | None, parent: Version) -> float | None:
+    """Default to a third of the cold start's rate, since Adam's first steps would undo much."""
+    cold = parent.facts["cold_start"]["learning_rate"]
+    return given or (cold and cold / 3)
 
 
 class NodeSummary(TrainingSummary):
@@ -172,7 +187,7 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
     def locate(self, data: Path | str | None, read: ReadOptions) -> NodeSource:
         return locate(data, read)
 
-    def request(self, given: Arguments) -> Request[NodeSource, C]:
+    def request(self, given: Arguments) -> NodeRequest[C]:
         request, codes, named = super().request(given), given.quantize, given.features_from
         job, source = request.job, request.source
         other = find_newest(job.store, named) if named else None
@@ -183,15 +198,12 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         if codes:
             held = footprint.resident_bytes(codes, shape.nodes, shape.width)
             least = footprint.working_bytes(codes, shape.nodes, shape.width, given.workers)
-        size = DataSize(
-            shape.nodes, shape.width, timed=source.options.time_column not in (None, NO_TIME)
-        )
-        self.plan(
-            job, request.config, Needs(size, given.workers, held, max(least, shape.least_bytes))
-        )
+        timed = source.options.time_column not in (None, NO_TIME)
+        size, least = DataSize(shape.nodes, shape.width, timed=timed), max(least, shape.least_bytes)
+        self.plan(job, request.config, Needs(size, given.workers, held, least))
         return replace(request, features_from=other)
 
-    def incompatibility(self, request: Request[NodeSource, C], parent: NodeVersion) -> str | None:
+    def incompatibility(self, request: NodeRequest[C], parent: NodeVersion) -> str | None:
         if cause := super().incompatibility(request, parent):
             return cause
         job, given = request.job, self.recipe(request).given
@@ -212,7 +224,7 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
             return first_line(error)
         return None
 
-    def start(self, request: Request[NodeSource, C]) -> Training[NodeSource, C, NodeData]:
+    def start(self, request: NodeRequest[C]) -> NodeTraining[C]:
         try:
             return super().start(request)
         except _LeakingParentError as error:
@@ -224,7 +236,7 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         request = replace(request, job=replace(request.job, store=store))
         return Training(request, self.read_data(request, None), None)
 
-    def _ingest(self, request: Request[NodeSource, C], parent: NodeVersion | None) -> Dataset:
+    def _ingest(self, request: NodeRequest[C], parent: NodeVersion | None) -> Dataset:
         """Read the graph, without any column that this night or an earlier one shows to be late."""
         job, source = request.job, request.source
         dataset = graph.ingest(job, as_trained(parent, source) if parent else source)
@@ -233,20 +245,20 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
             raise _LeakingParentError(reference(parent), cause)
         return graph.ingest(job, replace(source, late=known)) if known else dataset
 
-    def faults(self, training: Training[NodeSource, C, NodeData]) -> list[str]:
+    def faults(self, training: NodeTraining[C]) -> list[str]:
         return training.data.dataset.record.facts.get("faults", [])
 
-    def read_data(self, request: Request[NodeSource, C], parent: NodeVersion | None) -> NodeData:
+    def read_data(self, request: NodeRequest[C], parent: NodeVersion | None) -> NodeData:
         job, source, given = request.job, request.source, request.given
         dataset = self._ingest(request, parent)
         embed = embedding(job, given.workers)
-        if stage := extras_stage(
-            job.store, dataset, source.options.text_encoder, job.budget, embed
-        ):
-            dataset = dataset.with_features(node_model.extras(job, stage))
+        encoder = source.options.text_encoder
+        if stage := extras_stage(job.store, dataset, encoder, job.budget, embed):
+            dataset = dataset.with_features(run_stage(job, stage))
         own_width = dataset.shape.width
         if other := request.features_from:
-            dataset = dataset.with_features(joined := node_model.join(job, dataset, other))
+            joined = run_stage(job, join_stage(job.store, dataset, other, job.budget), dataset)
+            dataset = dataset.with_features(joined)
             matched = f"{joined.facts['matched']:,} of {joined.facts['nodes']:,} nodes"
             note(f"{matched} have an embedding in {reference(other)}.")
         if parent:
@@ -262,23 +274,22 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         check_threshold(given, objective, dataset)
         return NodeData(dataset, codes, objective, parent, own_width)
 
-    def idle_settings(self, training: Training[NodeSource, C, NodeData]) -> list[str]:
+    def idle_settings(self, training: NodeTraining[C]) -> list[str]:
         from graphmill.objectives.task import task_of
 
         data, config = training.data, training.request.config
+        smooths = task_of(data.objective).smooths_labels
         causes = {
-            "label_smoothing": when(
-                not task_of(data.objective).smooths_labels, "the labels are amounts"
-            ),
+            "label_smoothing": when(not smooths, "the labels are amounts"),
             "feature_type": when(data.codes, "the features are quantized"),
         }
         return without_effect(config, causes)
 
-    def fit(self, training: Training[NodeSource, C, NodeData], config: C) -> Fitted:
+    def fit(self, training: NodeTraining[C], config: C) -> Fitted:
         return self.train(training.request.job, training.data, self.plan_for(training, config))
 
-    def plan_for(self, training: Training[NodeSource, C, NodeData], config: C) -> P:
-        request, dataset, codes = training.request, training.data.dataset, training.data.codes
+    def plan_for(self, training: NodeTraining[C], config: C) -> P:
+        request, data, dataset = training.request, training.data, training.data.dataset
         size = DataSize(
             dataset.shape.nodes,
             dataset.shape.width,
@@ -290,33 +301,31 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
             tag_bytes(dataset, "labels"),
             scoring_bytes(dataset),
         )
-        held = codes.facts["resident_bytes"] if codes else 0
-        needs = Needs(size, request.given.workers, held, dataset.shape.least_bytes)
+        needs = Needs(size, request.given.workers, data.code_bytes, dataset.shape.least_bytes)
         return self.plan(request.job, config, needs)
 
-    def _after_training(
-        self, training: Training[NodeSource, C, NodeData], fitted: Fitted
-    ) -> tuple[Job, bool]:
-        """Return whether the budget has room for trees, and the job with that room set aside."""
-        job, dataset, codes = training.request.job, training.data.dataset, training.data.codes
-        held = (codes.facts["resident_bytes"] if codes else 0) + self.held_bytes(fitted.trained)
+    def _after_training(self, training: NodeTraining[C], fitted: Fitted) -> tuple[Job, bool]:
+        """Return the job with any room for trees set aside, and whether the budget has that room."""
+        job, dataset = training.request.job, training.data.dataset
+        held = training.data.code_bytes + self.held_bytes(fitted.trained)
         least = dataset.shape.least_bytes + scoring_bytes(dataset) + held
         has_room = job.budget.working >= least + TREE_BYTES
         uses = has_room and training.data.objective.outputs <= TREE_OUTPUTS
-        return replace(job, budget=job.budget.holding(TREE_BYTES * uses)), has_room
+        return replace(job, budget=job.budget.holding(TREE_BYTES if uses else 0)), has_room
 
-    def evaluate(self, training: Training[NodeSource, C, NodeData], fitted: Fitted) -> _Scores:
+    def evaluate(self, training: NodeTraining[C], fitted: Fitted) -> _Scores:
         (job, has_room), given = self._after_training(training, fitted), training.request.given
-        model = self, training.data.dataset, fitted, training.data.objective
-        components = node_model.simple_models(job, *model, has_room) if given.blend else None
-        rules = assessment.baselines(job, training.data.dataset, training.data.objective, has_room)
+        dataset, objective = training.data.dataset, training.data.objective
+        network = TrainedNetwork(self, dataset, fitted, objective)
+        components = node_model.simple_models(job, network, has_room) if given.blend else None
+        rules = assessment.baselines(job, dataset, objective, has_room)
         for text in rules.facts["left_out"]:
             note(text)
         stand_ins = rules if given.blend else None
-        return node_model.evaluate(job, *model, components, stand_ins, threshold_of(given))
+        return node_model.evaluate(job, network, components, stand_ins, threshold_of(given))
 
     def assess(
-        self, training: Training[NodeSource, C, NodeData], fitted: Fitted, scores: _Scores
+        self, training: NodeTraining[C], fitted: Fitted, scores: _Scores
     ) -> Artifact[AssessedFacts]:
         job, dataset = self._after_training(training, fitted)[0], training.data.dataset
 
@@ -328,22 +337,17 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         rules, threshold = scored_baselines(), threshold_of(training.request.given)
         return assessment.assess(job, dataset, scores, rules, [], threshold, naming, dataset.ids)
 
-    def new_model(
-        self, training: Training[NodeSource, C, NodeData], fitted: Fitted, scores: _Scores
-    ) -> NewModel:
-        request, data = training.request, training.data
-        facts = node_model.describe(
-            request.source, data.dataset, data.own_width, request.features_from
-        )
+    def new_model(self, training: NodeTraining[C], fitted: Fitted, scores: _Scores) -> NewModel:
+        source, other, data = training.request.source, training.request.features_from, training.data
+        facts = node_model.describe(source, data.dataset, data.own_width, other)
+        network = TrainedNetwork(self, data.dataset, fitted, Objective(**scores.facts["objective"]))
         job = self._after_training(training, fitted)[0]
-        ranked = node_model.importance(job, self, data.dataset, fitted, scores, facts)
-        return node_model.new_model(
-            self.name, data.parent, data.dataset, fitted, scores, facts, ranked
-        )
+        ranked = node_model.importance(job, network, scores, facts)
+        return node_model.new_model(network, data.parent, scores, facts, ranked)
 
     def compare(
         self,
-        training: Training[NodeSource, C, NodeData],
+        training: NodeTraining[C],
         fitted: Fitted,
         version: NodeVersion,
         rivals: list[NodeVersion],
@@ -354,7 +358,7 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         return compare_on_nodes(job.workspace(), source, training.data.dataset, version, rivals)
 
     def results(
-        self, request: Request[NodeSource, C], today: NodeVersion, current: NodeVersion
+        self, request: NodeRequest[C], today: NodeVersion, current: NodeVersion
     ) -> Iterable[Any]:
         from graphmill.families.nodes.scoring.preparing import scoring_beside
 

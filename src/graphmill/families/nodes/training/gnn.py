@@ -1,4 +1,4 @@
-"""The job that trains GCN, GAT, GIN or the user's own network."""
+"""The engine of `train gnn`: it plans, trains and runs GCN, GAT, GIN or the user's own network."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,19 +10,29 @@ from graphmill.engines.gnn.plan import Plan, TrainingInputs, make_plan
 from graphmill.engines.gnn.user_code import import_network, naming
 from graphmill.families.nodes.stages import gnn, graph, sampling
 from graphmill.families.nodes.stages.node_model import Fitted
-from graphmill.families.nodes.training.engine import Needs, NodeData, NodeEngine, NodeSummary
+from graphmill.families.nodes.training.engine import (
+    Needs,
+    NodeData,
+    NodeEngine,
+    NodeRequest,
+    NodeSummary,
+    NodeTraining,
+    warm_rate,
+)
 from graphmill.ingest.source import NodeSource
-from graphmill.jobs.request import FinishedRun, Request
-from graphmill.jobs.training import OwnVersion, Training, epoch_counts
+from graphmill.jobs.request import FinishedRun
+from graphmill.jobs.training import OwnVersion, epoch_counts
 from graphmill.release.lineage import Recipe
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import PYG_BYTES
 from graphmill.runtime.progress import note
 from graphmill.runtime.settings import when, without_effect
 from graphmill.sampling.plan import SampledBatches, SamplerInputs
+from graphmill.sampling.stages import profile_stage
 from graphmill.store.artifacts import Facts
 from graphmill.store.registry import reference
 from graphmill.store.version_facts import Version
+from graphmill.tasks.named_tasks import run_stage
 from graphmill.tasks.stage_task import Job
 from graphmill.training.loop import WEIGHTS
 
@@ -44,11 +54,11 @@ class Gnn(NodeEngine[GnnConfig, Plan]):
     shape = ("network", "layers", "hidden")
     library_bytes, slow_imports = PYG_BYTES, ("torch_geometric",)
 
-    def run(self, request: Request[NodeSource, GnnConfig]) -> None:
+    def run(self, request: NodeRequest[GnnConfig]) -> None:
         with naming(import_network(request.config.network)):
             super().run(request)
 
-    def recipe(self, request: Request[NodeSource, GnnConfig]) -> Recipe:
+    def recipe(self, request: NodeRequest[GnnConfig]) -> Recipe:
         recipe, code = super().recipe(request), import_network(request.config.network)
         return replace(recipe, settings=recipe.settings | {"network_xxh3": code.checksum})
 
@@ -58,7 +68,7 @@ class Gnn(NodeEngine[GnnConfig, Plan]):
         budget, what = job.budget.holding(needs.code_bytes), f"training on {needs.describe()}"
         return make_plan(config, needs.size, budget, job.gpus, needs.least_with, what)
 
-    def idle_settings(self, training: Training[NodeSource, GnnConfig, NodeData]) -> list[str]:
+    def idle_settings(self, training: NodeTraining[GnnConfig]) -> list[str]:
         batches = self.plan_for(training, self.config_for(training)).sampling.batches
         whole = when(batches == "whole", "the whole graph is trained on at once")
         causes = dict.fromkeys(("feature_cache", "trace_disk"), whole)
@@ -66,7 +76,7 @@ class Gnn(NodeEngine[GnnConfig, Plan]):
 
     def train(self, job: Job, data: NodeData, plan: Plan) -> Fitted:
         dataset, codes, samples = data.dataset, data.codes, None
-        job = replace(job, budget=job.budget.holding(codes.facts["resident_bytes"] if codes else 0))
+        job = replace(job, budget=job.budget.holding(data.code_bytes))
 
         parts = graph.partition(job, dataset, plan.parts)
         layout = graph.layout(job, dataset, parts, True)
@@ -75,25 +85,15 @@ class Gnn(NodeEngine[GnnConfig, Plan]):
         if plan.sampling.batches != "whole":
             lists = sampling.neighbor_cache(job, dataset, parts, layout, True)
             sampler = SamplerInputs(dataset.split, parts, layout, lists, plan.sampling)
-            caches = sampling.profile(job, sampler, plan.cache)
-            traces = sampling.traces(
-                job, dataset, sampler, caches, plan.learning.epochs, plan.config.trace_disk
-            )
+            caches = run_stage(job, profile_stage(sampler, plan.cache))
+            epochs, disk = plan.learning.epochs, plan.config.trace_disk
+            traces = sampling.traces(job, dataset, sampler, caches, epochs, disk)
             samples = SampledBatches(sampler, caches, traces)
 
-        inputs = TrainingInputs(
-            layout,
-            features,
-            dataset.split,
-            dataset.labels,
-            data.objective,
-            data.parent,
-            samples,
-        )
-        trained = gnn.train(job, inputs, plan)
-        return Fitted(
-            {"layout": layout, "features": features}, trained, plan.facts(), "--gpu-memory"
-        )
+        labelled = dataset.split, dataset.labels
+        inputs = TrainingInputs(layout, features, *labelled, data.objective, data.parent, samples)
+        prepared = {"layout": layout, "features": features}
+        return Fitted(prepared, gnn.train(job, inputs, plan), plan.facts(), "--gpu-memory")
 
     def prepare(self, scoring: "Scoring") -> "Scoring":
         """Refuse a model whose network was not named or no longer fits, and say if it was edited."""
@@ -139,18 +139,14 @@ class Gnn(NodeEngine[GnnConfig, Plan]):
     def wanted_shape(self, config: GnnConfig) -> Facts:
         return super().wanted_shape(config) | {"layers": config.hops}
 
-    def incompatibility(
-        self, request: Request[NodeSource, GnnConfig], parent: OwnVersion
-    ) -> str | None:
+    def incompatibility(self, request: NodeRequest[GnnConfig], parent: OwnVersion) -> str | None:
         from graphmill.engines.gnn.weights import mismatch
 
         cause = super().incompatibility(request, parent)
         return cause or mismatch(blueprint_of(parent), parent / WEIGHTS)
 
     def warmed(self, config: GnnConfig, parent: Version) -> GnnConfig:
-        """Adam's first steps are full ones and would undo much, so the default rate is a third."""
-        cold = parent.facts["cold_start"]["learning_rate"]
-        rate = config.learning_rate or (cold and cold / 3)
+        rate = warm_rate(config.learning_rate, parent)
         return replace(super().warmed(config, parent), learning_rate=rate)
 
     def summarize(self, run: FinishedRun[NodeSource, GnnConfig]) -> GnnSummary:

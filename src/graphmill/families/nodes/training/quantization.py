@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypedDict
 from graphmill.engines.quantize import footprint
 from graphmill.engines.quantize.config import QuantizeConfig, Scheme
 from graphmill.engines.quantize.facts import Codes
+from graphmill.engines.quantize.stages import merge_stage
 from graphmill.families.nodes.facts import NodeVersion
 from graphmill.families.nodes.stages import graph
 from graphmill.families.nodes.stages import quantize as tasks
@@ -21,6 +22,7 @@ from graphmill.report.summary import JobSummary
 from graphmill.runtime.memory import format_size
 from graphmill.store.artifacts import Facts
 from graphmill.tables.writing.destination import destination
+from graphmill.tasks.named_tasks import run_stage
 from graphmill.tasks.stage_task import Job
 
 
@@ -37,10 +39,9 @@ def code_stages(
     if scheme.codebook != "chunk":
         books = chosen if parent else tasks.codebook(job, dataset, chosen)
     at_once = 1 if job.gpus and not job.on_ray else workers  # a GPU is faster than the disk
-    parts = tasks.encode.map(
-        at_once, (job, dataset, chosen, books), scheme.ranges(dataset.shape.nodes)
-    )
-    return tasks.codes(job, parts, books)
+    ranges = scheme.ranges(dataset.shape.nodes)
+    parts = tasks.encode.map(at_once, (job, dataset, chosen, books), ranges)
+    return run_stage(job, merge_stage(parts, books))
 
 
 class CodeSummary(TypedDict):
@@ -85,7 +86,8 @@ def describe_codes(codes: Codes) -> CodeSummary:
 def code_lines(codes: CodeSummary) -> dict[str, str]:
     scheme, metrics = codes["settings"], codes["metrics"]
     size = {name: format_size(value) for name, value in codes["bytes"].items()}
-    form = ", reduced" * scheme["reduced"] + ", stored sparse" * scheme["sparse"]
+    form = ", reduced" if scheme["reduced"] else ""
+    form += ", stored sparse" if scheme["sparse"] else ""
     return {
         "scheme": f"blocks of {scheme['block_size']}, up to {scheme['centroids']} centroids, "
         f"{scheme['codebook']} codebook{form}",
@@ -115,13 +117,12 @@ class Quantization(Engine[NodeSource, QuantizeConfig]):
         job, files = request.job, request.source.files.values()
         shape = survey(job.store, request.source, job.budget)
         needed = footprint.working_bytes(request.config, shape.nodes, shape.width, workers)
-        remedy = ", or fewer --workers" * (given.workers > 1)
+        remedy = ", or fewer --workers" if given.workers > 1 else ""
         job.budget.require(max(needed, shape.least_bytes), f"quantizing {shape.describe()}", remedy)
         if given.decode is None:
             return request
-        return replace(
-            request, decode=destination(given.decode, "--decode", (".npy",), files, [job.store])
-        )
+        out = destination(given.decode, "--decode", (".npy",), files, [job.store])
+        return replace(request, decode=out)
 
     def run(self, request: Request[NodeSource, QuantizeConfig]) -> None:
         dataset = graph.ingest(request.job, request.source)

@@ -1,6 +1,5 @@
-"""The GraphSAGE job."""
+"""The engine of `train sage`: it plans and trains GraphSAGE, and runs the trained network."""
 
-from contextlib import ExitStack
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
@@ -9,16 +8,25 @@ from graphmill.engines.sage.plan import Plan, idle_settings, make_plan
 from graphmill.engines.sage.prepared import Prepared, TrainingInputs
 from graphmill.families.nodes.stages import graph, sage, sampling
 from graphmill.families.nodes.stages.node_model import Fitted
-from graphmill.families.nodes.training.engine import Needs, NodeData, NodeEngine, NodeSummary
+from graphmill.families.nodes.training.engine import (
+    Needs,
+    NodeData,
+    NodeEngine,
+    NodeSummary,
+    NodeTraining,
+    warm_rate,
+)
 from graphmill.ingest.source import NodeSource
 from graphmill.jobs.request import FinishedRun
-from graphmill.jobs.training import Training, epoch_counts
+from graphmill.jobs.training import epoch_counts
 from graphmill.objectives.footprint import weight_bytes
 from graphmill.runtime.memory import format_size
 from graphmill.sampling.facts import ProfileFacts, TraceFacts
 from graphmill.sampling.plan import SamplerInputs
+from graphmill.sampling.stages import profile_stage
 from graphmill.store.artifacts import Facts
 from graphmill.store.version_facts import Version
+from graphmill.tasks.named_tasks import run_stage
 from graphmill.tasks.stage_task import Job
 from graphmill.training.loop import WEIGHTS, epochs_of, reaches
 
@@ -46,29 +54,24 @@ class GraphSage(NodeEngine[SageConfig, Plan]):
 
     def plan(self, job: Job, config: SageConfig, needs: Needs) -> Plan:
         if needs.code_bytes:  # means would be a dense matrix, and codes need no cache
-            config = replace(
-                config,
-                neighbor_means=False,
-                feature_cache=False,
-                packing=False,
-                feature_type="float32",
-            )
+            config = replace(config, neighbor_means=False, feature_type="float32")
+            config = replace(config, feature_cache=False, packing=False)
         plan = make_plan(config, needs.size)
         least = needs.least_with(weight_bytes(4 * plan.weight_count(needs.size)))
-        remedy = ", or lower --batch-size or --fanouts" * (plan.training_bytes > least)
+        remedy = ", or lower --batch-size or --fanouts" if plan.training_bytes > least else ""
         job.budget.holding(needs.code_bytes).require(
             max(plan.training_bytes, least), f"training on {needs.describe()}", remedy
         )
         return plan
 
-    def idle_settings(self, training: Training[NodeSource, SageConfig, NodeData]) -> list[str]:
+    def idle_settings(self, training: NodeTraining[SageConfig]) -> list[str]:
         config, plan = training.request.config, self.plan_for(training, self.config_for(training))
         own = idle_settings(config, plan, bool(training.data.codes), bool(training.parent))
         return super().idle_settings(training) + own
 
     def train(self, job: Job, data: NodeData, plan: Plan) -> Fitted:
         dataset, codes = data.dataset, data.codes
-        job = replace(job, budget=job.budget.holding(codes.facts["resident_bytes"] if codes else 0))
+        job = replace(job, budget=job.budget.holding(data.code_bytes))
 
         parts = graph.partition(job, dataset, plan.parts)
         layout = graph.layout(job, dataset, parts, plan.layout)
@@ -81,7 +84,7 @@ class GraphSage(NodeEngine[SageConfig, Plan]):
         config, room = plan.config, plan.cache_room(dataset.shape.width, job.budget, job.gpus)
         lists = sampling.neighbor_cache(job, dataset, parts, layout, config.neighbor_cache)
         sampler = SamplerInputs(dataset.split, parts, layout, lists, plan.sampling)
-        caches = sampling.profile(job, sampler, room)
+        caches = run_stage(job, profile_stage(sampler, room))
         ahead = plan.learning.epochs if config.stop_at is None else 1
         traces = sampling.traces(job, dataset, sampler, caches, ahead, config.trace_disk)
 
@@ -106,19 +109,15 @@ class GraphSage(NodeEngine[SageConfig, Plan]):
     def local(self, scoring: "Scoring") -> "LocalNetwork":
         from graphmill.engines.sage.local import local_network
 
-        return local_network(
-            scoring.version / WEIGHTS,
-            scoring.version.facts["settings"].get("feature_type") == "float16",
-        )
+        is_half = scoring.version.facts["settings"].get("feature_type") == "float16"
+        return local_network(scoring.version / WEIGHTS, is_half)
 
     def outputs(
         self, scoring: "Scoring", targets: "NodeIds | None", embeddings: bool
     ) -> "Features":
         from graphmill.engines.sage.inference import Inference
 
-        with ExitStack() as stack:
-            edges, rows = stack.enter_context(scoring.opened())
-            scratch = stack.enter_context(scoring.store.scratch())
+        with scoring.opened() as (edges, rows), scoring.store.scratch() as scratch:
             weights = scoring.version / WEIGHTS
             inference = Inference(edges, rows, weights, scratch, scoring.block_bytes(), scoring.gpu)
             return inference.run(targets, embeddings)
@@ -131,9 +130,7 @@ class GraphSage(NodeEngine[SageConfig, Plan]):
         return {"layers": counted or config.layers, "hidden": config.hidden}
 
     def warmed(self, config: SageConfig, parent: Version) -> SageConfig:
-        """Default to a third of the rate, since Adam's first steps are full ones and would undo much."""
-        cold = parent.facts["cold_start"]["learning_rate"]
-        rate = config.learning_rate or (cold and cold / 3)
+        rate = warm_rate(config.learning_rate, parent)
         return replace(super().warmed(config, parent), learning_rate=rate, head_start=0)
 
     def summarize(self, run: FinishedRun[NodeSource, SageConfig]) -> SageSummary:

@@ -1,10 +1,9 @@
-"""The graph transformer job."""
+"""The engine of `train transformer`: it plans and trains a graph transformer, and runs it."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
-from graphmill.engines.quantize.facts import is_codes
 from graphmill.engines.transformer.config import TransformerConfig
 from graphmill.engines.transformer.plan import (
     LEAST_TOKENS,
@@ -18,20 +17,27 @@ from graphmill.engines.transformer.plan import (
 from graphmill.families.nodes.facts import FittedFacts, Roles
 from graphmill.families.nodes.stages import graph, transformer
 from graphmill.families.nodes.stages.node_model import Fitted
-from graphmill.families.nodes.training.engine import Needs, NodeData, NodeEngine, NodeSummary
-from graphmill.graph import stages as graph_stages
-from graphmill.graph.defaults import DataSize, default_parts, feature_type
+from graphmill.families.nodes.training.engine import (
+    Needs,
+    NodeData,
+    NodeEngine,
+    NodeSummary,
+    NodeTraining,
+)
+from graphmill.graph.defaults import DataSize
 from graphmill.graph.facts import SequenceFacts
+from graphmill.graph.stages import sequences_stage
 from graphmill.ingest.dataset import Dataset
 from graphmill.ingest.source import NodeSource
 from graphmill.jobs.request import FinishedRun
-from graphmill.jobs.training import Training, epoch_counts
+from graphmill.jobs.training import epoch_counts
 from graphmill.runtime.memory import GPU_BYTES, Budget, BudgetError, format_size
 from graphmill.runtime.settings import when, without_effect
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.durable import read_json, write_json
 from graphmill.store.keys import key_of
 from graphmill.store.ownership import SEQUENCE_COUNT
+from graphmill.tasks.named_tasks import run_stage
 from graphmill.tasks.stage_task import Job
 from graphmill.training.loop import WEIGHTS
 
@@ -50,30 +56,20 @@ def _architecture(model: Artifact[Any]) -> Architecture:
     return Architecture(**facts["architecture"])
 
 
-def _cut_like(scoring: "Scoring", dataset: Dataset, shape: Architecture) -> Roles:
+def _cut_new_graph(scoring: "Scoring", dataset: Dataset, shape: Architecture) -> Roles:
     """Cut a new graph into sequences. A model that saw its whole graph at once gets as much as fits."""
-    settings, run, budget = scoring.version.facts["settings"], scoring.store.run, scoring.budget
-    edges, nodes, memory = dataset.edges, dataset.shape.nodes, dataset.shape.block_bytes(budget)
+    from graphmill.families.nodes.scoring.preparing import lay_out
+
+    settings, budget = scoring.version.facts["settings"], scoring.budget
+    edges, nodes = dataset.edges, dataset.shape.nodes
     named = settings["sequence_length"] if settings["sequences"] > 1 else None
     degree, room = edges.facts["entries"] / nodes, scoring.gpu.memory if scoring.gpu else None
     length = fitting_length(shape, nodes, degree, budget, 1, False, named, gpu_memory=room)
     if room:
         length = min(length, max(LEAST_TOKENS, gpu_length(shape, nodes, degree, 1, room)))
-    parts = run(graph_stages.partition_stage(edges, default_parts(nodes)))
-    cut: Roles = {
-        "sequences": run(graph_stages.sequences_stage(edges, parts, -(-nodes // length))),
-        "layout": run(graph_stages.layout_stage(edges, parts, True, memory)),
-    }
-    if not is_codes(scoring.graph["features"]):
-        dtype = feature_type(
-            "auto", DataSize(nodes, 0, largest_feature=dataset.features.facts["largest"])
-        )
-        cut["features"] = run(
-            graph_stages.feature_layout_stage(
-                scoring.store, dataset.rows, cut["layout"], dtype, memory
-            )
-        )
-    return cut
+    parts, roles = lay_out(scoring, dataset)
+    sequences = scoring.store.run(sequences_stage(edges, parts, -(-nodes // length)))
+    return roles | {"sequences": sequences}
 
 
 def _plan_for_any_device(
@@ -84,7 +80,8 @@ def _plan_for_any_device(
     room = gpus.share(workers) if gpus else None
     if config.sequence_length:
         return make_plan(config, size, workers, budget, room)
-    usual = make_plan(config, size, workers, budget.holding(-processes * GPU_BYTES * bool(gpus)))
+    without_gpu = budget.holding(-processes * GPU_BYTES) if gpus else budget
+    usual = make_plan(config, size, workers, without_gpu)
     record = job.store.root / "work" / f"sequence-count-{key_of(usual, size)}"
     earlier = read_json(record / SEQUENCE_COUNT) or 1
     least = max(usual.sequences, 1 if gpus and gpus.is_named else earlier)
@@ -120,9 +117,7 @@ class Transformer(NodeEngine[TransformerConfig, Plan]):
         job.budget.require(needs.least_bytes, needs.describe())
         return plan
 
-    def idle_settings(
-        self, training: Training[NodeSource, TransformerConfig, NodeData]
-    ) -> list[str]:
+    def idle_settings(self, training: NodeTraining[TransformerConfig]) -> list[str]:
         config = training.request.config
         reforms = self.plan_for(training, self.config_for(training)).learning.reform
         causes = {
@@ -137,7 +132,7 @@ class Transformer(NodeEngine[TransformerConfig, Plan]):
     def train(self, job: Job, data: NodeData, plan: Plan) -> Fitted:
         dataset = data.dataset
         parts = graph.partition(job, dataset, plan.parts)
-        sequences = transformer.sequences(job, dataset, parts, plan)
+        sequences = run_stage(job, sequences_stage(dataset.edges, parts, plan.sequences))
         layout = graph.layout(job, dataset, parts if plan.reorder else sequences, True, True)
         features = data.codes or graph.feature_layout(job, dataset, layout, plan.feature_type)
         prepared: Roles = {"sequences": sequences, "layout": layout, "features": features}
@@ -156,7 +151,7 @@ class Transformer(NodeEngine[TransformerConfig, Plan]):
     def prepare(self, scoring: "Scoring") -> "Scoring":
         shape, cut = _architecture(scoring.version), scoring.graph
         if scoring.dataset:
-            cut = cut | _cut_like(scoring, scoring.dataset, shape)
+            cut = cut | _cut_new_graph(scoring, scoring.dataset, shape)
         runs: SequenceFacts = cut["sequences"].facts
         nodes, length = runs["starts"][-1], runs["longest"]
         degree = runs["most_edges"] / length
@@ -178,11 +173,8 @@ class Transformer(NodeEngine[TransformerConfig, Plan]):
     def local(self, scoring: "Scoring") -> "LocalNetwork":
         from graphmill.engines.transformer.local import local_network
 
-        return local_network(
-            _architecture(scoring.version),
-            scoring.version / WEIGHTS,
-            scoring.version.facts["settings"]["sequences"] == 1,
-        )
+        version, sequences = scoring.version, scoring.version.facts["settings"]["sequences"]
+        return local_network(_architecture(version), version / WEIGHTS, sequences == 1)
 
     def outputs(
         self, scoring: "Scoring", targets: "NodeIds | None", embeddings: bool
@@ -190,15 +182,10 @@ class Transformer(NodeEngine[TransformerConfig, Plan]):
         from graphmill.engines.transformer.inference import infer
         from graphmill.families.nodes.scoring.prepared_rows import open_rows
 
-        version, sequences, layout = (
-            scoring.version,
-            scoring.graph["sequences"],
-            scoring.graph["layout"],
-        )
-        shape, rows = _architecture(version), open_rows(layout, scoring.graph["features"])
-        return infer(
-            shape, version / WEIGHTS, sequences, layout, rows, targets, embeddings, scoring.gpu
-        )
+        shape, weights = _architecture(scoring.version), scoring.version / WEIGHTS
+        sequences, layout = scoring.graph["sequences"], scoring.graph["layout"]
+        rows = open_rows(layout, scoring.graph["features"])
+        return infer(shape, weights, sequences, layout, rows, targets, embeddings, scoring.gpu)
 
     def summarize(self, run: FinishedRun[NodeSource, TransformerConfig]) -> TransformerSummary:
         counts = epoch_counts(run["register"])

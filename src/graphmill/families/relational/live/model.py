@@ -50,22 +50,17 @@ class LiveDatabase(Live):
 
     def _moment(self, time: object) -> int:
         with about("time"):
-            column = (table := GivenRows("time", [{"time": time}])).column("time")
-            return int(times_like(column, table, 0, self._opened.facts["steps"])[0])
+            table = GivenRows("time", [{"time": time}])
+            return int(times_like(table.column("time"), table, 0, self._opened.facts["steps"])[0])
 
     def warm_up(self) -> None:
         ids = self._opened.ids
         self.predict(PredictRequest([next(all_names(ids.path, ids.facts))[0]]))
 
     def predict(self, request: PredictRequest) -> Columns:
-        ids, rows, time, probabilities = (
-            request.ids,
-            request.rows,
-            request.time,
-            request.probabilities,
-        )
+        ids, time = request.ids, request.time
         opened, facts, entity = self._opened, self._facts, str(self._keys.options.entity)
-        given = GivenTables(self._keys, rows or {})
+        given = GivenTables(self._keys, request.rows or {})
         if not (asked := given.entities if ids is None else as_names("ids", ids)):
             raise FieldError("ids", f"ids is empty. Give some ids, or some new rows of {entity}.")
         table = GivenRows("ids", [{"id": each} for each in asked])
@@ -91,8 +86,7 @@ class LiveDatabase(Live):
         samples = (self._sampler.sample(numbers[each], times[each]) for each in groups)
         logits = np.concatenate([self._predictor.logits_of(each, models) for each in samples])
         logits = mixed(blend["whole"], {NETWORK: logits}) if (blend := facts["blend"]) else logits
-        results = Predictions(
-            Objective(**facts["objective"]), self._classes, len(asked), probabilities
-        )
+        objective = Objective(**facts["objective"])
+        results = Predictions(objective, self._classes, len(asked), request.probabilities)
         named = {"id": id_column(asked, opened.ids.facts["kind"] != "text")}
         return named | time_column(times, opened.time_form) | results.of_few(logits)

@@ -54,12 +54,9 @@ class StoredKeys:
             for name, home in (homes | {str(self.options.entity): opened.ids}).items()
             if home
         }
-        self.records = {
-            x: ScatteredRows(snapshot.rows(x) / RECORDS, False) for x in snapshot.tables
-        }
-        self.events = {
-            x: StoredEvents(snapshot, x) for x, y in snapshot.tables.items() if y["links"]
-        }
+        tables = snapshot.tables
+        self.records = {x: ScatteredRows(snapshot.rows(x) / RECORDS, False) for x in tables}
+        self.events = {x: StoredEvents(snapshot, x) for x in tables if tables[x]["links"]}
         self.spellings = spellings_of(opened.ids, str(self.options.entity))
         named = self.options.text_encoder
         self.sentences = sentence_encoder(store, str(named)) if uses_sentences(named) else None
@@ -73,10 +70,8 @@ class GivenTables:
         self.new, self.entities = NewRows(), list[str]()
         self._indexes, self._links = dict[str, KeyIndex](), dict[str, Array]()
         self._link_cells: dict[str, dict[str, pl.Series]] = {}
-        self._firsts, self._read_rows = (
-            dict[str, NodeIds](),
-            dict[str, tuple[GivenRows, Array, Record]](),
-        )
+        self._firsts: dict[str, NodeIds] = {}
+        self._read_rows: dict[str, tuple[GivenRows, Array, Record]] = {}
         for named, rows in given.items():
             with about(f"rows.{named}"):
                 name = find_name(named, self._schema, "rows has")
@@ -121,11 +116,10 @@ class GivenTables:
             self._link_cells[name] = cells
         for column, width in (facts["vectors"] | facts["texts"]).items():
             if part := self._snapshot.parts.get(role_of("vectors", name, column)):
-                values = (
-                    as_vectors(cells[column], width, table, 0)
-                    if column in facts["vectors"]
-                    else text_vectors(cells[column], width, stored.sentences)
-                )
+                if column in facts["vectors"]:
+                    values = as_vectors(cells[column], width, table, 0)
+                else:
+                    values = text_vectors(cells[column], width, stored.sentences)
                 self.new.vectors[name, column] = packed_vectors(values, part.facts["type"])
 
     def rows_of(self, table: str, codes: Array) -> NodeIds:
