@@ -1,6 +1,6 @@
 """Running work as a task that is named at the call, for stages that need no function of their own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -10,20 +10,20 @@ from graphmill.tasks.stage_task import CachedTask, Job, R
 
 
 @cache
-def _task(name: str) -> CachedTask[..., Any]:
-    def run(work: Callable[[], Any], *upstream: Any) -> Any:
+def _task(name: str) -> CachedTask[[Callable[[], Any], Sequence[Any]], Any]:
+    def run(work: Callable[[], Any], upstream: Sequence[Any]) -> Any:
         return work()
 
     run.__name__ = name
     return CachedTask(run)
 
 
-def run_task(name: str, work: Callable[[], R], *upstream: Any) -> R:
+def run_task(name: str, work: Callable[[], R], upstream: Sequence[Any] = ()) -> R:
     """Run `work` as a task. Prefect's graph draws it after the tasks that gave `upstream`."""
-    result: R = _task(name)(work, *upstream)
+    result: R = _task(name)(work, upstream)
     return result
 
 
 def run_stage(job: Job, stage: Stage[F], *upstream: Any) -> Artifact[F]:
     """Find or build a stage, in a task that has the stage's name."""
-    return run_task(stage.name, partial(job.store.run, stage), list(stage.inputs), *upstream)
+    return run_task(stage.name, partial(job.store.run, stage), [*stage.inputs, *upstream])

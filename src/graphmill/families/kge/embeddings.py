@@ -124,7 +124,8 @@ class NamedEmbeddings:
         return f"{model} has no {kind} {quoted(name, 200)}.{hint}"
 
     def number(self, names: StoredNames, name: object) -> int:
-        (found,) = self.numbers(names, pl.Series([text := str(name).strip()]))
+        text = str(name).strip()
+        (found,) = self.numbers(names, pl.Series([text]))
         if found < 0:
             raise InputError(self.unknown(names, text))
         return int(found)

@@ -39,7 +39,7 @@ class LiveTriples(Live):
         model, given = self._model, [name for name, value in ends.items() if value is not None]
         if len(given) != 1:
             raise FieldError("subject", "Give a subject to find tails, or an object to find heads.")
-        heads = (field := given[0]) == "object"
+        field, heads = given[0], given[0] == "object"
         with about(field):
             source = self._numbers(model.ends(heads)[0], [as_name(ends[field], field)], field)
         with about("relation"):
@@ -49,7 +49,8 @@ class LiveTriples(Live):
         if candidates is not None:
             names = as_names("candidates", candidates)
             listed = np.unique(self._numbers(model.ends(heads)[1], names, "candidates"))
-            if not len(allowed := listed if allowed is None else np.intersect1d(listed, allowed)):
+            allowed = listed if allowed is None else np.intersect1d(listed, allowed)
+            if not len(allowed):
                 raise FieldError("candidates", "candidates has no entity that can be an answer.")
         with about("known"):
             splits = known_splits(request.exclude_known, request.known)

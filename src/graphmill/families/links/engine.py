@@ -24,6 +24,7 @@ from graphmill.ingest.pairs.stage import survey_pairs
 from graphmill.ingest.text_encoder import uses_sentences
 from graphmill.jobs.request import Arguments, FinishedRun, Request
 from graphmill.jobs.training import OwnVersion, Training, TrainingEngine
+from graphmill.jobs.warm_starts import note_set_aside
 from graphmill.prediction.choice import Choice
 from graphmill.prediction.family import Workspace
 from graphmill.prediction.opening import open_model
@@ -37,7 +38,6 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
 from graphmill.search.facts import SearchFacts, describe_search
 from graphmill.store.artifacts import Artifact, Facts
-from graphmill.store.registry import reference
 from graphmill.store.version_facts import Trained, Version
 from graphmill.tables.file_kinds import kind_of
 from graphmill.tables.in_memory import PAIRS
@@ -151,9 +151,8 @@ class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, FittedLinks]):
             inherited = run_stage(job, inherit_stage(problem, parent, learning))
             towers = first = stages.train(job, problem, learning, None, inherited)
         else:
-            towers = first = stages.train(
-                job, problem, learning, next(iter(plan.folds), None), None
-            )
+            fold = next(iter(plan.folds), None)
+            towers = first = stages.train(job, problem, learning, fold, None)
             examples = stages.examples(job, problem, plan, first) if plan.folds else None
             rankers = stages.ranker(job, problem, plan.ranking, learning.seed, examples)
             if plan.folds:
@@ -168,10 +167,8 @@ class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, FittedLinks]):
     def evaluate(self, training: _Training, fitted: FittedLinks) -> Artifact[LinkScoreFacts]:
         parent: LinkVersion | None = training.parent
         scores = stages.evaluate(training.request.job, fitted, parent, training.request.given.blend)
-        if parent and (count := scores.facts["set_aside"]):
-            note(
-                f"{count:,} validation or test pairs are set aside: {reference(parent)} learned them."
-            )
+        if parent:
+            note_set_aside(scores.facts["set_aside"], "pairs", parent)
         return scores
 
     def new_model(

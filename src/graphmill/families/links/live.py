@@ -9,7 +9,7 @@ import pyarrow as pa
 from graphmill.engines.links.held_out import are_pairs
 from graphmill.engines.links.recommender import best_lists, probabilities
 from graphmill.families.links.names import times_in, unknown_among
-from graphmill.families.links.scoring import PairScoring
+from graphmill.families.links.scoring import PairScoring, list_columns
 from graphmill.graph.pair_facts import REVERSE, SIDES, WEAK, end_of
 from graphmill.graph.pair_lists import Lists
 from graphmill.ingest.ids.reading import normal_ids
@@ -133,13 +133,8 @@ class LivePairs(Live):
             described = pair_features.users(numbers[some], added=own)
             found.append(best_lists(pair_features, described, top, [model.rankers["lists"]]))
         items, logits = (np.concatenate([each[side][0] for each in found]) for side in range(2))
-        owners, ranks = np.nonzero(kept := items >= 0)
-        return {
-            "id": id_column(users, self._sides[0].integers).take(owners),
-            "rank": pa.array(ranks + 1),
-            "item": self._items.take(items[kept]),
-            "score": pa.array(probabilities(logits[kept])),
-        }
+        user_ids = id_column(users, self._sides[0].integers)
+        return list_columns(user_ids, self._items, items, logits)
 
     def predict(self, request: PredictRequest) -> Columns:
         pairs = () if request.pairs is None else request.pairs

@@ -46,8 +46,8 @@ def _locate_as_trained(version: LinkVersion, data: str | Path, read: ReadOptions
 def with_ancestors(store: Store, version: LinkVersion) -> list[LinkVersion]:
     """Return a model of links, and those of its ancestors that learned pairs which it held out."""
     link = version.facts["parent"] if version.facts["set_aside"] else None
-    parent: Any = follow(store, link) if link else None
-    return [version, *(with_ancestors(store, parent) if parent else [])]
+    parent = follow(store, link) if link else None
+    return [version, *(with_ancestors(store, parent) if parent and LinkModel.owns(parent) else [])]
 
 
 class LinkModel(TrainedModel[LinkVersionFacts]):

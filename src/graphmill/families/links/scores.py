@@ -97,14 +97,12 @@ def score_pairs(
             )
         fate = "skipped" if skip_unknown else "scored as if nothing were known of that end"
         note(f"{message} They are {fate}.")
-    model, used = opened.recommender(), 0
+    model, shape, used = opened.recommender(), opened.problem.shape, 0
     with Bar("predict", total) as bar:
         for first, frame in table.batches([*ends, *filter(None, [time])], TIMED_ROWS):
             names, (sources, targets) = look_up(frame, first)
             kept = np.flatnonzero(((sources >= 0) & (targets >= 0)) | (not skip_unknown))
-            times = (
-                times_in(frame[time], table, first, opened.problem.shape)[kept] if time else None
-            )
+            times = times_in(frame[time], table, first, shape)[kept] if time else None
             scores = pa.array(probabilities(model.score(sources[kept], targets[kept], times)))
             source, target = (as_column(names[end].gather(kept), integers[end]) for end in (0, 1))
             yield {"source": source, "target": target, "score": scores}

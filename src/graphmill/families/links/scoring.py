@@ -18,7 +18,7 @@ from graphmill.families.links.facts import LinkVersion
 from graphmill.families.links.names import Side, as_column, unknown_among
 from graphmill.graph.pair_facts import SIDES, PairShape
 from graphmill.prediction.family import Workspace
-from graphmill.runtime.arrays import NodeIds
+from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
 from graphmill.runtime.progress import Bar, note
@@ -32,6 +32,18 @@ from graphmill.tables.writing.result_file import Columns, embedding_columns
 RESULT_BYTES = 160
 """A user's place in a list takes this much while it is found, ranked and written."""
 MOST_USERS = 1 << 15
+
+
+def list_columns(user_ids: pa.Array, item_ids: pa.Array, items: Array, logits: Array) -> Columns:
+    """Return a row for each place in the (users, top) lists of `items`. An empty place holds -1."""
+    kept = items >= 0
+    users, ranks = np.nonzero(kept)
+    return {
+        "id": user_ids.take(users),
+        "rank": pa.array(ranks + 1),
+        "item": item_ids.take(items[kept]),
+        "score": pa.array(probabilities(logits[kept])),
+    }
 
 
 def _problem(version: LinkVersion) -> Problem:
@@ -156,14 +168,8 @@ class PairScoring:
                 for some in model.pair_features.batches(numbers, step):
                     found, logits = model.recommend(numbers[some], places)
                     short += int((found[:, -1] < 0).sum()) if places == top else len(found)
-                    owners, ranks = np.nonzero(kept := found >= 0)
                     own = users.stored.take(numbers[some]) if given is None else given[some]
-                    yield {
-                        "id": own.take(owners),
-                        "rank": pa.array(ranks + 1),
-                        "item": items.whole.take(found[kept]),
-                        "score": pa.array(probabilities(logits[kept])),
-                    }
+                    yield list_columns(own, items.whole, found, logits)
                     bar.advance(len(found))
             if short:
                 note(

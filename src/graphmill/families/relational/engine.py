@@ -44,6 +44,7 @@ from graphmill.jobs.assessing import (
 )
 from graphmill.jobs.request import Arguments, FinishedRun, Request
 from graphmill.jobs.training import Training, TrainingEngine
+from graphmill.jobs.warm_starts import changed_option
 from graphmill.release.extent import Extent
 from graphmill.release.lineage import NewModel
 from graphmill.release.promotion import Comparison
@@ -51,7 +52,6 @@ from graphmill.report.section import FamilyPart, table
 from graphmill.report.summary import TrainingSummary
 from graphmill.runtime.errors import InputError, first_line
 from graphmill.runtime.progress import note, warn
-from graphmill.runtime.settings import flag
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.registry import reference
 from graphmill.store.version_facts import Trained
@@ -64,10 +64,8 @@ if TYPE_CHECKING:
 _Request = Request[DatabaseSource, RelationalConfig]
 _Training = Training[DatabaseSource, RelationalConfig, Question]
 _Scores = Artifact[RelationalScoreFacts]
-_MEANING = (
-    *("entity", "label_column", "outcome", "events", "horizon", "task", "no_label"),
-    "text_encoder",
-)
+_QUESTION = "entity", "label_column", "outcome", "events", "horizon"
+_MEANING = *_QUESTION, "task", "no_label", "text_encoder"
 """These options change what a model's inputs and outputs stand for."""
 _TITLES = {"gnn": "the GNN", "trees": "the trees", "blend": "the blend of the GNN and the trees"}
 
@@ -128,12 +126,9 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
         return super().wanted_shape(config) | {"fanouts": config.fanouts and list(config.fanouts)}
 
     def incompatibility(self, request: _Request, parent: RelationalVersion) -> str | None:
-        if cause := super().incompatibility(request, parent):
+        cause, source = super().incompatibility(request, parent), request.source
+        if cause := cause or changed_option(parent, self.recipe(request).given, _MEANING):
             return cause
-        given, source = self.recipe(request).given["read"], request.source
-        for name in _MEANING:
-            if parent.facts["given"]["read"][name] != given[name]:
-                return f"it was trained with another {flag(name)}"
         file = source.files.get("schema")
         schema = request.job.store.inputs.identify(file).checksum if file else None
         if parent.facts["data"].get("schema", {}).get("xxh3") != schema:

@@ -112,7 +112,8 @@ def _keys(opened: DatabaseScoring, path: Path | None, table: str, rows: list[int
         )
         return list(rows)
     file, found = open_file(path, options.spelling), dict[int, object]()
-    for first, frame in file.batches(columns := [str(file.find(x)) for x in key]):
+    columns = [str(file.find(x)) for x in key]
+    for first, frame in file.batches(columns):
         if own := [row for row in rows if first <= row < first + len(frame)]:
             picked = frame[[row - first for row in own]]
             found |= dict(zip(own, joined_ids([picked[x] for x in columns], file), strict=True))

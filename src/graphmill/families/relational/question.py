@@ -22,6 +22,7 @@ from graphmill.ingest.database.source import DatabaseSource, events_table
 from graphmill.ingest.database.stage import changed_cells_stage, entities_stage, kept_cells_stage
 from graphmill.ingest.database.vectors import with_vectors
 from graphmill.jobs.request import Request
+from graphmill.jobs.warm_starts import note_set_aside
 from graphmill.objectives.facts import Labelled
 from graphmill.runtime.progress import note
 from graphmill.sampling.temporal.facts import read_too_early
@@ -110,12 +111,11 @@ def read_question(
     for text in notes:
         note(text)
 
-    if parent and (aside := release.set_aside(job, labelled, parent)).facts["set_aside"]:
-        labelled = labelled.with_parts(job.store, aside.facts["parts"])
-        note(
-            f"{aside.facts['set_aside']:,} validation or test examples are set aside: "
-            f"{reference(parent)} learned them."
-        )
+    if parent:
+        aside = release.set_aside(job, labelled, parent).facts
+        if aside["set_aside"]:
+            labelled = labelled.with_parts(job.store, aside["parts"])
+        note_set_aside(aside["set_aside"], "examples", parent)
     embed = embedding(job, request.given.workers)
     snapshot = with_vectors(job.store, database, asked["hidden"], embed, partial(run_stage, job))
     return Question(database, ids, examples, labelled, snapshot, checked, schema, masks, notes)

@@ -81,7 +81,8 @@ class MergedFeatures:
         if len(self.graph.receivers):
             touched, kept, added = self._added
             places = np.minimum(np.searchsorted(touched, nodes), len(touched) - 1)
-            own = places[found := touched[places] == nodes]
+            found = touched[places] == nodes
+            own = places[found]
             means[found] = kept[own] * means[found] + added[own]
         return out
 
@@ -145,10 +146,11 @@ class StoredFeatures:
         return Messages(messages.pairs[kept], messages.values[kept])
 
     @cached_property
-    def _other_embeddings(self) -> EmbeddingTable:
+    def _other_embeddings(self) -> EmbeddingTable | None:
+        if not (link := self._version.facts["features_from"]):
+            return None
         store, budget = self._scoring.store, self._scoring.budget
-        other = source_of_features(store, self._version)
-        return EmbeddingTable(store, other, budget)
+        return EmbeddingTable(store, source_of_features(store, self._version, link), budget)
 
     def _structure(self, graph: OverlaidGraph, nodes: NodeIds, names: list[str]) -> Rows:
         most = 2**62 if self._is_small else STRUCTURE_EDGES
@@ -177,7 +179,8 @@ class StoredFeatures:
         if self._reader.extras["weight"]:
             parts.append((values[:, :1] * merged.own(senders)[:, :own], np.abs(values[:, 0])))
         for total, (terms, weights) in zip(totals.T, parts, strict=False):
-            means = rows[:, own : (own := own + terms.shape[1])]
+            means = rows[:, own : own + terms.shape[1]]
+            own += terms.shape[1]
             means *= total[:, None]
             np.add.at(means, places, terms)
             np.add.at(total, places, weights)
@@ -202,7 +205,7 @@ class StoredFeatures:
             rows[:, : reader.width] = self._structure(graph, nodes, new.names)
         if has_messages:
             self._add_messages(merged, messages)
-        if self._version.facts["features_from"] and count:
+        if count and self._other_embeddings:
             rows[first:, reader.total_width :] = self._other_embeddings.rows(pl.Series(new.names))
         if isinstance(self.own, CodeFeatures):
             rows[:] = self.own.as_decoded(rows)

@@ -131,7 +131,8 @@ class LiveNodes(Live):
 
     def _numbers(self, new: NewNodes, edges: NewEdges, wanted: list[str]) -> list[NodeIds]:
         """Return the numbers of the edges' ends, and of the ids. An end that is no node may get -1."""
-        rows = self._rows(names := [*edges.names, *wanted], new)
+        names = [*edges.names, *wanted]
+        rows = self._rows(names, new)
         numbers = np.where(rows < 0, -1, self._positions[rows])
         own = {name: self._graph.stored + at for at, name in enumerate(new.names)}
         for at in np.flatnonzero(numbers < 0).tolist():
@@ -179,7 +180,8 @@ class LiveNodes(Live):
         step = GROUP if most else len(targets)
         waiting = [targets[at : at + step] for at in reversed(range(0, len(targets), step))]
         while waiting:
-            around = graph.around(some := waiting.pop(), hops, most or 2**62, False, fanout)
+            some = waiting.pop()
+            around = graph.around(some, hops, most or 2**62, False, fanout)
             if not around and len(some) > 1:
                 waiting += some[len(some) // 2 :], some[: len(some) // 2]
                 continue

@@ -35,7 +35,8 @@ def _scaled_chunks(
         values = chunk["embedding"].flatten().to_numpy().reshape(len(chunk["id"]), -1)
         # From the other model alone, so that every graph gets the same numbers.
         scale = scale or 1 / (float(np.sqrt(np.square(values[:4096]).mean())) or 1)
-        names = [ids := pl.Series(chunk["id"]).cast(pl.String)]
+        ids = pl.Series(chunk["id"]).cast(pl.String)
+        names = [ids]
         if kinds:
             kind = pl.Series(chunk["kind"])
             names = [ids.zip_with(kind == kinds[0], kind + ":" + ids), kind + ":" + ids]
@@ -59,7 +60,8 @@ class EmbeddingTable:
                 for _, names, values in chain([first], chunks):
                     hashes.append(np.column_stack([hash_names(composed(x)) for x in names]))
                     writer.append(values)
-            order = np.argsort(flat := np.concatenate(hashes).ravel())
+            flat = np.concatenate(hashes).ravel()
+            order = np.argsort(flat)
             np.save(draft / "hashes.npy", flat[order])
             np.save(draft / "rows.npy", (order // len(first[1])).astype(np.int32))
 

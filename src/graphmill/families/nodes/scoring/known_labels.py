@@ -52,7 +52,8 @@ def _rows_of(hashes: Array, ids: Ids) -> NodeIds:
     distinct, places = np.unique(hashes, return_inverse=True)
     rows, first = np.full(len(distinct), -1, np.int32), 0
     for names in all_names(ids.path, ids.facts):
-        order = np.argsort(own := hash_names(names))
+        own = hash_names(names)
+        order = np.argsort(own)
         at = np.searchsorted(distinct, own[order]).clip(max=len(distinct) - 1)
         found = distinct[at] == own[order]
         rows[at[found]] = first + order[found]

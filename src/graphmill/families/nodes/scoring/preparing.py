@@ -27,7 +27,7 @@ from graphmill.runtime.progress import note
 from graphmill.store.artifacts import Facts
 from graphmill.store.registry import follow, reference
 from graphmill.store.store import Store
-from graphmill.store.version_facts import Version
+from graphmill.store.version_facts import Link, Version
 
 _RECORD = "record"
 """A graph that was read again keeps its dataset's record under this role."""
@@ -44,9 +44,8 @@ def _ready(
     return scoring.engine.prepare(scoring)
 
 
-def source_of_features(store: Store, version: NodeVersion) -> Version:
-    link = version.facts["features_from"]
-    assert link
+def source_of_features(store: Store, version: NodeVersion, link: Link) -> Version:
+    """Return the model that a version's `--features-from` named."""
     if not (other := follow(store, link)):
         raise InputError(
             f"{reference(version)} takes features from {link['model']}, which is not in {store.root}."
@@ -66,8 +65,8 @@ def read_graph(workspace: Workspace, version: NodeVersion, source: NodeSource) -
     embed = embed_here(store, None)
     if stage := extras_stage(store, dataset, source.options.text_encoder, budget, embed):
         dataset = dataset.with_features(store.run(stage))
-    if version.facts["features_from"]:
-        other = source_of_features(store, version)
+    if link := version.facts["features_from"]:
+        other = source_of_features(store, version, link)
         dataset = dataset.with_features(store.run(join_stage(store, dataset, other, budget)))
     return dataset
 
@@ -86,7 +85,7 @@ def scoring_on_dataset(workspace: Workspace, version: NodeVersion, dataset: Data
 
 
 def lay_out(scoring: Scoring, dataset: Dataset) -> tuple[Partition, Roles]:
-    """Partition a new graph. Return its parts, with its layout and its features in that order."""
+    """Partition a new graph. Return its parts, and by role its layout and its reordered features."""
     store, shape, features = scoring.store, dataset.shape, scoring.graph["features"]
     memory = shape.block_bytes(scoring.budget)
     parts = store.run(partition_stage(dataset.edges, default_parts(shape.nodes)))

@@ -41,6 +41,7 @@ from graphmill.jobs.assessing import (
 )
 from graphmill.jobs.request import Arguments, C, FinishedRun, Request
 from graphmill.jobs.training import Training, TrainingEngine
+from graphmill.jobs.warm_starts import changed_option, note_set_aside
 from graphmill.objectives.footprint import scoring_bytes, tag_bytes, weight_bytes
 from graphmill.objectives.objective import Objective, choose_objective
 from graphmill.release.lineage import NewModel
@@ -49,7 +50,7 @@ from graphmill.report.section import FamilyPart
 from graphmill.report.summary import TrainingSummary
 from graphmill.runtime.errors import InputError, first_line
 from graphmill.runtime.progress import note
-from graphmill.runtime.settings import flag, when, without_effect
+from graphmill.runtime.settings import when, without_effect
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.registry import find_newest, follow, reference
 from graphmill.store.version_facts import Trained, Version
@@ -207,14 +208,12 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         if cause := super().incompatibility(request, parent):
             return cause
         job, given = request.job, self.recipe(request).given
-        for name in _MEANING:
-            # An older model has no record of a newer setting, which it was trained without.
-            if parent.facts["given"]["read"].get(name) != given["read"][name]:
-                return f"it was trained with another {flag(name)}"
+        if cause := changed_option(parent, given, _MEANING):
+            return cause
         if parent.facts["given"]["quantize"] != given["quantize"]:
             return "its features were quantized otherwise"
-        earlier = follow(job.store, link) if (link := parent.facts["features_from"]) else None
-        others = request.features_from, earlier
+        link = parent.facts["features_from"]
+        others = request.features_from, follow(job.store, link) if link else None
         starts = [each and each.facts["cold_start"]["key"] for each in others]
         if starts[0] != starts[1]:  # each cold start gives embeddings another meaning
             return "its --features-from was another model, or one that has started cold since"
@@ -264,9 +263,7 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         if parent:
             aside = release.set_aside(job, dataset, parent)
             dataset = dataset.with_parts(job.store, aside.facts["parts"])
-            if count := aside.facts["set_aside"]:
-                learned = f"{reference(parent)} learned them"
-                note(f"{count:,} validation or test nodes are set aside: {learned}.")
+            note_set_aside(aside.facts["set_aside"], "nodes", parent)
         codes = None
         if given.quantize:
             codes = code_stages(job, dataset, given.quantize, given.workers, parent)

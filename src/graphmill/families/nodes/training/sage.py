@@ -54,8 +54,13 @@ class GraphSage(NodeEngine[SageConfig, Plan]):
 
     def plan(self, job: Job, config: SageConfig, needs: Needs) -> Plan:
         if needs.code_bytes:  # means would be a dense matrix, and codes need no cache
-            config = replace(config, neighbor_means=False, feature_type="float32")
-            config = replace(config, feature_cache=False, packing=False)
+            config = replace(
+                config,
+                neighbor_means=False,
+                feature_cache=False,
+                packing=False,
+                feature_type="float32",
+            )
         plan = make_plan(config, needs.size)
         least = needs.least_with(weight_bytes(4 * plan.weight_count(needs.size)))
         remedy = ", or lower --batch-size or --fanouts" if plan.training_bytes > least else ""
