@@ -1,4 +1,4 @@
-"""The stages that set a model of labels against simple rules."""
+"""The stages that score simple baselines, and compare a model of labels with them."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -81,7 +81,10 @@ def assess(
     naming: Callable[["NodeIds"], list[Facts]],
     names: Artifact,
 ) -> Stage[AssessedFacts]:
-    """`others` are baselines that were scored with the model. `naming` reads the artifact `names`."""
+    """Compare the model with its baselines, of which `others` were scored along with the model.
+
+    `naming` gives the user's ids of some nodes, which it reads from the artifact `names`.
+    """
 
     def build(_: Draft) -> AssessedFacts:
         from graphmill.assessment.labels import Assessor

@@ -56,8 +56,8 @@ def register(
     return registry.register(job.store, recipe.name, key, fill).since(start)
 
 
-def _keep_tonight(job: Job, version: Version, decision: PromotionFacts) -> None:
-    """Keep tonight's sound data as each rival reads it, before the next export replaces the files.
+def _keep_data_for_rivals(job: Job, version: Version, decision: PromotionFacts) -> None:
+    """Keep the new version's data as each rival reads it, before the next export replaces the files.
 
     The comparison has read it so already. One of them is current, or the likeliest to be rolled back to.
     """
@@ -82,7 +82,7 @@ def promote(
     with watch_memory() as peak:
         decision, fresh = decide(job.store, version, rules, compare, reading)
         if fresh and not decision["broken"]:
-            _keep_tonight(job, version, decision)
+            _keep_data_for_rivals(job, version, decision)
     decided = Artifact("promote", version.key, version.path, decision).since(start)
     if fresh:
         outcome, verdict = outcome_of(version, decided.built(peak.sample()))
@@ -106,15 +106,14 @@ def predict(
     start = time.perf_counter()
     with job.store.lock(f"promotion-{version.facts['name']}"), watch_memory() as peak:
         current = find_version(job.store, version.facts["name"])
-        made_from = [reference(current), current.key, version.key]
+        name = reference(current)
+        made_from = [name, current.key, version.key]
         if not (cached := holds(job.store, out, made_from)):
             job.store.begin_work()
             from graphmill.tables.writing.result_file import naming, write_results
 
             with delivering(job.store, out, made_from) as file:
-                write_results(
-                    file, naming(reference(current), rows_of(current)), reference(current)
-                )
-    facts: PredictionFacts = {"model": reference(current)}
+                write_results(file, naming(name, rows_of(current)), name)
+    facts: PredictionFacts = {"model": name}
     written = Artifact("predict", current.key, out, facts).since(start)
     return written if cached else written.built(peak.sample())

@@ -46,11 +46,11 @@ class Job:
 
     def processes_for(self, workers: int) -> int:
         """Return the number of processes that these workers add. A lone one runs in the job's own."""
-        return workers * (workers > 1 or self.on_ray)
+        return workers if workers > 1 or self.on_ray else 0
 
     def beside_workers(self, workers: int) -> Budget:
         """Return what is left of the budget once the workers' processes have loaded their libraries."""
-        each = WORKER_BYTES + torch_bytes() + GPU_BYTES * bool(self.gpus)
+        each = WORKER_BYTES + torch_bytes() + (GPU_BYTES if self.gpus else 0)
         return self.budget.holding(each * self.processes_for(workers))
 
     @property
@@ -61,7 +61,7 @@ class Job:
     @property
     def rounding(self) -> list[str]:
         """Return the precision for a trainer's key. No key has the device, so a job can go on on another."""
-        return [self.precision] * (self.precision != "tf32")
+        return [] if self.precision == "tf32" else [self.precision]
 
 
 class TaskRunner:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.ranges import Range
@@ -21,20 +22,25 @@ class Search:
     """This was trained with the defaults, so its key holds the data and all other settings."""
     ranges: dict[str, Range]
     usual: Facts
+    """The first trial had these values of the settings in `ranges`."""
     seed: int
     train: Callable[[Facts], Trained]
     """Trains with some settings changed. It is sent to Ray's workers."""
 
+    def results(self, done: list[Trial]) -> list[TrialFacts]:
+        """Return the facts of all trials so far. The first changed no setting."""
+        return [_facts({}, "finished", _scores(self.first)), *(each.facts for each in done)]
 
-def finished(settings: Facts, trained: Trained) -> TrialFacts:
-    scores = [each.valid_score or 0 for each in epochs_of(trained.facts)]
-    return {
-        "settings": settings,
-        "state": "finished",
-        "scores": scores,
-        "score": merit(scores),
-        "cause": None,
-    }
+
+def _scores(trained: Trained) -> list[float]:
+    return [epoch.valid_score or 0 for epoch in epochs_of(trained.facts)]
+
+
+def _facts(
+    settings: Facts, state: Any, scores: list[float], cause: str | None = None
+) -> TrialFacts:
+    score = None if state == "failed" else merit(scores)
+    return {"settings": settings, "state": state, "scores": scores, "score": score, "cause": cause}
 
 
 @stage_task
@@ -42,8 +48,9 @@ def choose_trials(job: Job, search: Search, done: list[Trial]) -> Stage[WaveFact
     def build(_: Draft) -> WaveFacts:
         from graphmill.tuning.search import next_wave
 
-        results = [finished({}, search.first), *(each.facts for each in done)]
-        return {"settings": next_wave(search.ranges, search.usual, results, search.seed)}
+        return {
+            "settings": next_wave(search.ranges, search.usual, search.results(done), search.seed)
+        }
 
     settings = [search.ranges, search.usual, search.seed]
     return Stage("choose-trials", 1, [search.first, *done], settings, build)
@@ -59,29 +66,15 @@ def trial(
     def build(_: Draft) -> TrialFacts:
         try:
             with recording(), stopping_below(marks):
-                facts = finished(settings, search.train(settings))
-            scores = facts["scores"]
+                scores = _scores(search.train(settings))
         except StoppedEarlyError as stop:
             scores = stop.scores
         except InputError as error:  # these settings do not fit the budget, or diverge
-            return {
-                "settings": settings,
-                "state": "failed",
-                "scores": [],
-                "score": None,
-                "cause": str(error),
-            }
+            return _facts(settings, "failed", [], str(error))
         # Weights that were cached were not stopped, but they count as if they had been.
-        if not (last := stops_after(scores, marks)):
-            return facts
-        scores = scores[:last]
-        return {
-            "settings": settings,
-            "state": "stopped",
-            "scores": scores,
-            "score": merit(scores),
-            "cause": None,
-        }
+        if last := stops_after(scores, marks):
+            return _facts(settings, "stopped", scores[:last])
+        return _facts(settings, "finished", scores)
 
     return Stage("trial", 1, [search.first], [settings, marks, job.budget.total], build)
 
@@ -89,13 +82,19 @@ def trial(
 @stage_task
 def tune(job: Job, search: Search, done: list[Trial]) -> Stage[TuningFacts]:
     def build(_: Draft) -> TuningFacts:
-        results = [finished(search.usual, search.first), *(each.facts for each in done)]
-        whole = [at for at, each in enumerate(results) if each["state"] == "finished"]
-        best = max(whole, key=lambda at: results[at]["score"] or 0)
+        results = search.results(done)
+        results[0]["settings"] = search.usual
+        finished = [at for at, each in enumerate(results) if each["state"] == "finished"]
+        best = max(finished, key=lambda at: results[at]["score"] or 0)
         rows = [
-            {"trial": at, "state": x["state"], "epochs": len(x["scores"]), "score": x["score"]}
-            | {"settings": x["settings"], "cause": x["cause"]}
-            for at, x in enumerate(results, 1)
+            {
+                "trial": at,
+                "state": row["state"],
+                "epochs": len(row["scores"]),
+                "score": row["score"],
+            }
+            | {"settings": row["settings"], "cause": row["cause"]}
+            for at, row in enumerate(results, 1)
         ]
         settings = results[best]["settings"] if best else {}
         return {"tuning": {"trials": rows, "best": best + 1, "settings": settings}}

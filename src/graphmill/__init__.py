@@ -12,48 +12,26 @@ from graphmill.runtime.systems import avoid_openmp_clash, unsupported_system
 from graphmill.runtime.threads import obey_cpu_quota
 
 if TYPE_CHECKING:
-    from graphmill.engines.gnn.config import GnnConfig
-    from graphmill.engines.kge.config import KgeConfig
-    from graphmill.engines.links.config import LinkConfig
-    from graphmill.engines.quantize.config import QuantizeConfig
-    from graphmill.engines.relational.config import RelationalConfig
-    from graphmill.engines.sage.config import SageConfig
-    from graphmill.engines.transformer.config import TransformerConfig
-    from graphmill.ingest.database.source import DatabaseOptions
-    from graphmill.ingest.pairs.source import LinkOptions
-    from graphmill.ingest.source import ReadOptions
-    from graphmill.ingest.triples.source import TripleOptions
-    from graphmill.interop.graphs import load_dataset
-    from graphmill.interop.pyg_loader import loader
-    from graphmill.prediction.live_model import LiveModel
-    from graphmill.prediction.model import Model, load_model
-    from graphmill.release.retraining import Retraining
-    from graphmill.runtime.errors import InputError
-    from graphmill.runtime.resources import Resources
-    from graphmill.store.clean_up import CleanUp
-
-__all__ = [
-    "CleanUp",
-    "DatabaseOptions",
-    "GnnConfig",
-    "InputError",
-    "KgeConfig",
-    "LinkConfig",
-    "LinkOptions",
-    "LiveModel",
-    "Model",
-    "QuantizeConfig",
-    "ReadOptions",
-    "RelationalConfig",
-    "Resources",
-    "Retraining",
-    "SageConfig",
-    "TransformerConfig",
-    "TripleOptions",
-    "load_dataset",
-    "load_model",
-    "loader",
-]
+    from graphmill.engines.gnn.config import GnnConfig as GnnConfig
+    from graphmill.engines.kge.config import KgeConfig as KgeConfig
+    from graphmill.engines.links.config import LinkConfig as LinkConfig
+    from graphmill.engines.quantize.config import QuantizeConfig as QuantizeConfig
+    from graphmill.engines.relational.config import RelationalConfig as RelationalConfig
+    from graphmill.engines.sage.config import SageConfig as SageConfig
+    from graphmill.engines.transformer.config import TransformerConfig as TransformerConfig
+    from graphmill.ingest.database.source import DatabaseOptions as DatabaseOptions
+    from graphmill.ingest.pairs.source import LinkOptions as LinkOptions
+    from graphmill.ingest.source import ReadOptions as ReadOptions
+    from graphmill.ingest.triples.source import TripleOptions as TripleOptions
+    from graphmill.interop.graphs import load_dataset as load_dataset
+    from graphmill.interop.pyg_loader import loader as loader
+    from graphmill.prediction.live_model import LiveModel as LiveModel
+    from graphmill.prediction.model import Model as Model
+    from graphmill.prediction.model import load_model as load_model
+    from graphmill.release.retraining import Retraining as Retraining
+    from graphmill.runtime.errors import InputError as InputError
+    from graphmill.runtime.resources import Resources as Resources
+    from graphmill.store.clean_up import CleanUp as CleanUp
 
 _HOMES = {
     "CleanUp": "store.clean_up",
@@ -77,6 +55,8 @@ _HOMES = {
     "load_model": "prediction.model",
     "loader": "interop.pyg_loader",
 }
+if not TYPE_CHECKING:  # a type checker reads the imports above instead
+    __all__ = list(_HOMES)
 
 # torch's threads would otherwise spin for milliseconds after each product, on cores that our
 # kernels and the loader need. It is read once, when torch loads.

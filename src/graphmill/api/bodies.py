@@ -49,7 +49,7 @@ class Recommend(Ranked):
     exclude_known: bool | None = _field("Whether to leave out a user's own items.")
 
     def size(self) -> int:
-        """A long list counts as several."""
+        """Count each user once for every ten items that are asked for."""
         return super().size() + len(self.ids) * ((self.top - 1) // 10)
 
 

@@ -1,4 +1,4 @@
-"""What stands in front of the routes: the token, the limits, and the metrics."""
+"""ASGI middleware that checks each request's token, limits the load, and records metrics."""
 
 import asyncio
 import hmac
@@ -24,23 +24,22 @@ def answer(content: Any, status: int = 200, headers: Mapping[str, str] | None = 
 
 
 def refusal(status: int, cause: str, **headers: str) -> Response:
-    return answer({"detail": cause}, status, {x.replace("_", "-"): y for x, y in headers.items()})
+    spelled = {name.replace("_", "-"): value for name, value in headers.items()}
+    return answer({"detail": cause}, status, spelled)
 
 
 class Metrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        labels = ["model", "route"]
         self.requests = Counter(
-            "graphmill_requests",
-            "Requests answered.",
-            ["model", "route", "status"],
-            registry=registry,
+            "graphmill_requests", "Requests answered.", [*labels, "status"], registry=registry
         )
         self.seconds = Histogram(
             "graphmill_request_seconds",
             "Time to answer.",
-            ["model", "route"],
+            labels,
             registry=registry,
             buckets=BUCKETS,
         )
@@ -67,7 +66,8 @@ class Gate:
                 )
             return None
         # A web page can reach a loopback port under its own site's name, and then read the answers.
-        host, scope["trusted"] = headers.get(b"host", b"localhost").decode("latin-1"), True
+        host = headers.get(b"host", b"localhost").decode("latin-1")
+        scope["trusted"] = True
         if is_loopback(host) or is_loopback(host.rpartition(":")[0]):
             return None
         return refusal(
@@ -83,6 +83,7 @@ class Gate:
         return None
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send, declared: int) -> None:
+        """Read the whole body within the limits, and then pass the request on or refuse it."""
         body = bytearray()
         self._waiting += 1
         try:
@@ -92,12 +93,11 @@ class Gate:
                     while has_more and not refused:
                         if (message := await receive())["type"] != "http.request":
                             return
-                        body += (chunk := message.get("body", b""))
+                        chunk = message.get("body", b"")
+                        body += chunk
                         self._bytes += len(chunk)
-                        refused, has_more = (
-                            self._refuse_load(len(body), 0),
-                            message.get("more_body", False),
-                        )
+                        refused = self._refuse_load(len(body), 0)
+                        has_more = message.get("more_body", False)
             except TimeoutError:
                 refused = refusal(408, f"The body did not arrive within {BODY_SECONDS} seconds.")
 

@@ -30,7 +30,7 @@ def _fields(title: str, schema: dict[str, Any]) -> str:
         f"<tr><td><code>{name}</code></td><td>{escape(each['description'])}</td></tr>"
         for name, each in schema.get("properties", {}).items()
     )
-    return f"<p><b>{title}</b></p><table>{''.join(rows)}</table>" * bool(schema)
+    return f"<p><b>{title}</b></p><table>{''.join(rows)}</table>" if schema else ""
 
 
 def page_of(description: dict[str, Any], models: list[str]) -> str:
@@ -48,7 +48,7 @@ def page_of(description: dict[str, Any], models: list[str]) -> str:
                 + _fields("Request", body)
                 + _fields("Answer", schema_in(route["responses"]["200"]))
                 + f'<form data-path="{path}" data-method="{method.upper()}">'
-                + f'<textarea rows="3" aria-label="Body">{example}</textarea>' * bool(body)
+                + (f'<textarea rows="3" aria-label="Body">{example}</textarea>' if body else "")
                 + "<button>Send</button><pre></pre></form>"
             )
     names = "".join(f'<option value="{escape(each)}">' for each in models)

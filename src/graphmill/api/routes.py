@@ -1,4 +1,4 @@
-"""The service's routes."""
+"""Defines the service's routes. Each model's work runs on a thread, off the event loop."""
 
 import asyncio
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from graphmill.api import bodies
 from graphmill.api.gate import Gate, Metrics, answer, refusal
 from graphmill.api.limits import Service
 from graphmill.api.page import page_of
-from graphmill.api.served import Models
+from graphmill.api.served import ServedModels
 from graphmill.prediction.live_model import OpenVersion
 from graphmill.prediction.requests import PredictRequest, QueryRequest, RecommendRequest, rows_of
 from graphmill.runtime.errors import FieldError, InputError
@@ -22,6 +22,8 @@ from graphmill.runtime.memory import BudgetError
 from graphmill.runtime.progress import keeping_notes
 from graphmill.tables.given_rows import about, as_name
 from graphmill.tables.writing.result_file import Columns
+
+_Work = Callable[[OpenVersion], dict[str, Any]]
 
 
 def _results(columns: Columns) -> dict[str, Any]:
@@ -31,7 +33,7 @@ def _results(columns: Columns) -> dict[str, Any]:
 def _bad_input(_: Request, error: Exception) -> Response:
     """Both kinds of error get FastAPI's form, without the input itself, which may be large."""
     if isinstance(error, RequestValidationError):
-        found = [{x: each[x] for x in ("loc", "msg", "type")} for each in error.errors()[:20]]
+        found = [{key: each[key] for key in ("loc", "msg", "type")} for each in error.errors()[:20]]
     elif isinstance(error, BudgetError):
         return refusal(503, f"The service has too little memory for this. {error}")
     else:
@@ -40,7 +42,7 @@ def _bad_input(_: Request, error: Exception) -> Response:
     return answer({"detail": found}, 422)
 
 
-def application(models: Models, service: Service) -> Gate:
+def application(models: ServedModels, service: Service) -> Gate:
     app = FastAPI(
         title="graphmill",
         version=metadata.version("graphmill"),
@@ -54,12 +56,8 @@ def application(models: Models, service: Service) -> Gate:
     for name, each in models.by_name.items():
         metrics.version.labels(name).set_function(each.version_number)
 
-    async def run(
-        request: Request,
-        name: str,
-        body: bodies.Body,
-        work: Callable[[OpenVersion], dict[str, Any]],
-    ) -> Response:
+    async def run(request: Request, name: str, body: bodies.Body, work: _Work) -> Response:
+        """Check the request, and answer with what `work` gets from the model of this name."""
         if not (served := models.find(name)):
             raise HTTPException(
                 404, f"No model has this name. These are served: {', '.join(models.by_name)}."
@@ -84,20 +82,20 @@ def application(models: Models, service: Service) -> Gate:
     @app.post("/models/{name}/predict", response_model=bodies.Results)
     async def predict(name: str, body: bodies.Predict, request: Request) -> Response:
         """Score stored or new nodes or entities, or some links. New rows are not stored."""
-        asked = PredictRequest(**vars(body))
-        return await run(request, name, body, lambda x: _results(x.predict(asked)))
+        task = PredictRequest(**vars(body))
+        return await run(request, name, body, lambda opened: _results(opened.predict(task)))
 
     @app.post("/models/{name}/recommend", response_model=bodies.Results)
     async def recommend(name: str, body: bodies.Recommend, request: Request) -> Response:
         """Find each user's best items."""
-        asked = RecommendRequest(**vars(body))
-        return await run(request, name, body, lambda x: _results(x.recommend(asked)))
+        task = RecommendRequest(**vars(body))
+        return await run(request, name, body, lambda opened: _results(opened.recommend(task)))
 
     @app.post("/models/{name}/query", response_model=bodies.Results)
     async def query(name: str, body: bodies.Query, request: Request) -> Response:
         """Find the likeliest tails or heads in a knowledge graph."""
-        asked = QueryRequest(**vars(body))
-        return await run(request, name, body, lambda x: _results(x.query(asked)))
+        task = QueryRequest(**vars(body))
+        return await run(request, name, body, lambda opened: _results(opened.query(task)))
 
     @app.post("/models/{name}/similar", response_model=bodies.Results)
     async def similar(name: str, body: bodies.Similar, request: Request) -> Response:
@@ -136,6 +134,7 @@ def application(models: Models, service: Service) -> Gate:
     @app.get("/", include_in_schema=False)
     @app.get("/docs", include_in_schema=False)
     async def page(request: Request) -> HTMLResponse:
-        return HTMLResponse(page_of(app.openapi(), [*models.by_name] * request.scope["trusted"]))
+        names = list(models.by_name) if request.scope["trusted"] else []
+        return HTMLResponse(page_of(app.openapi(), names))
 
     return Gate(app, service, metrics)

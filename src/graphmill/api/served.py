@@ -1,4 +1,4 @@
-"""The models that the service holds open, and following their promotions and their data."""
+"""Holds the served models open, and changes each to its promoted version and its newest sound data."""
 
 import logging
 import sys
@@ -36,16 +36,17 @@ def _one_thread_for_products() -> None:
 
 
 @dataclass(frozen=True)
-class Given:
-    """The data that the user gives the service, in place of a model's stored data."""
+class Overrides:
+    """What the user gives the service beside its models: a network's code, and newer data."""
 
+    network: NetworkCode | None
     data: str | None
     read: ReadOptions | None
     accept_changes: bool
 
 
-class Served:
-    """One model. Its requests run on its `lanes`."""
+class ServedModel:
+    """One served model: its open version, and the threads (`lanes`) that run its requests."""
 
     def __init__(self, named: str, opened: OpenVersion) -> None:
         self.named, self.current = named, opened
@@ -64,7 +65,8 @@ class Served:
     @contextmanager
     def using(self) -> Iterator[OpenVersion]:
         with self._changed:
-            self._users.append(opened := self.current)
+            opened = self.current
+            self._users.append(opened)
         try:
             yield opened
         finally:
@@ -80,38 +82,32 @@ class Served:
         old.close()
 
 
-class Models:
-    """The budget has an equal share for each model, and one more for the `slow_lane`.
+class ServedModels:
+    """All served models. The budget has an equal share for each, and one more for the `slow_lane`.
 
-    That lane opens the next version beside the current one, and runs `explain` and `similar`.
+    That thread opens the next version beside the current one, and runs `explain` and `similar`.
     """
 
     def __init__(
-        self,
-        store: Store,
-        named: Sequence[str],
-        resources: Resources,
-        network: NetworkCode | None,
-        body_bytes: int,
-        given: Given,
+        self, named: Sequence[str], resources: Resources, body_bytes: int, given: Overrides
     ) -> None:
-        self._store, self._network, self._given = store, network, given
+        self._store, self._given = Store.named(resources.store, resources.remote), given
         choices = {each: self._choose(each) for each in named}
         libraries = max(trained_model(each.version).library_bytes for each in choices.values())
         fixed = libraries + SERVER_BYTES + BODY_FACTOR * body_bytes
         self._budget = replace(budget_of(resources, fixed), shares=len(choices) + 1)
         self.slow_lane = ThreadPoolExecutor(1, thread_name_prefix="graphmill-slow")
-        self.by_name, self._stopped = dict[str, Served](), threading.Event()
+        self.by_name, self._stopped = dict[str, ServedModel](), threading.Event()
         for each, choice in choices.items():
             name = choice.version.facts["name"]
             name = name if each == name else reference(choice.version)
             if name in self.by_name:
                 raise InputError(f"{name} is named twice. Name each model once.")
-            self.by_name[name] = Served(each, self._open(choice))
+            self.by_name[name] = ServedModel(each, self._open(choice))
 
-    def find(self, name: str) -> Served | None:
-        """A fixed version also answers under its model's name, if nothing else does."""
-        alike = [each for own, each in self.by_name.items() if own.partition("@")[0] == name]
+    def find(self, name: str) -> ServedModel | None:
+        """Find a model by name. A fixed version also answers to its model's name, if nothing else does."""
+        alike = [each for key, each in self.by_name.items() if key.partition("@")[0] == name]
         return self.by_name.get(name) or (alike[0] if len(alike) == 1 else None)
 
     def _choose(self, named: str) -> Choice:
@@ -121,14 +117,13 @@ class Models:
     def _open(self, choice: Choice) -> OpenVersion:
         store, given = self._store, self._given
         with given_source(store, trained_model(choice.version), given.data, given.read) as source:
-            opened = OpenVersion(
-                Workspace(store, self._budget), choice, self._network, source, given.accept_changes
-            )
+            workspace = Workspace(store, self._budget)
+            opened = OpenVersion(workspace, choice, given.network, source, given.accept_changes)
         with keeping_notes():
             opened.warm_up()
         return opened
 
-    def _follow(self, served: Served) -> None:
+    def _follow(self, served: ServedModel) -> None:
         """Change to the promoted version and the newest sound data. If that fails, nothing changes."""
         tried = served.refused
         try:

@@ -1,22 +1,20 @@
-"""Running the service until it is told to stop."""
+"""Binds the port, opens the models, and runs the HTTP server until Ctrl-C or SIGTERM."""
 
 import gc
 import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 
 import uvicorn
 
 from graphmill.api.limits import Service
 from graphmill.api.routes import application
-from graphmill.api.served import Given, Models
-from graphmill.engines.gnn.user_code import NetworkCode
+from graphmill.api.served import Overrides, ServedModels
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.resources import Resources
-from graphmill.store.store import Store
 
 SWITCH_SECONDS = 0.0005
 """While a new version is opened, a request waits this long at most for its turn at the interpreter."""
@@ -37,20 +35,12 @@ def _bound(service: Service) -> socket.socket:
     return listener
 
 
-def serve(
-    named: Sequence[str],
-    service: Service,
-    resources: Resources,
-    network: NetworkCode | None,
-    given: Given,
-    ready: Callable[[str, list[str]], None],
-) -> None:
-    """`ready` is given the address and the versions, once requests are taken."""
-    store = Store.named(resources.store, resources.remote)
+def serve(named: Sequence[str], service: Service, resources: Resources, given: Overrides) -> None:
+    """Serve the named models, and print their address once requests are taken."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         _bound(service) as listener,
-        closing(Models(store, named, resources, network, service.body_bytes, given)) as models,
+        closing(ServedModels(named, resources, service.body_bytes, given)) as models,
         suppress(KeyboardInterrupt),
     ):
         config = uvicorn.Config(
@@ -67,6 +57,8 @@ def serve(
         threading.Thread(target=models.follow, daemon=True).start()
         listener.listen(config.backlog)
         host = f"[{service.host}]" if ":" in service.host else service.host
-        versions = [each.current.description for each in models.by_name.values()]
-        ready(f"http://{host}:{listener.getsockname()[1]}", versions)
+        address = f"http://{host}:{listener.getsockname()[1]}"
+        versions = ", ".join(each.current.description for each in models.by_name.values())
+        text = f"Serving {versions} at {address}. Its page is {address}/docs. Stop it with Ctrl-C."
+        print(text, flush=True)
         uvicorn.Server(config).run([listener])

@@ -1,27 +1,25 @@
-"""`graphmill api`: models that stay open, and answer over HTTP."""
-
-import sys
-from typing import TYPE_CHECKING
+"""`graphmill api` checks its flags and starts the HTTP service."""
 
 from graphmill.api.limits import TOKEN, Service, is_loopback
-from graphmill.cli.flags import ReadFlags, ResourceFlags, Switch, config_of, flags_of
-from graphmill.cli.output import say
+from graphmill.cli.flags import (
+    NetworkFlag,
+    ReadFlags,
+    ResourceFlags,
+    ServiceFlags,
+    Switch,
+    config_of,
+)
 from graphmill.engines.gnn.user_code import import_network
 from graphmill.runtime.addresses import require_extra
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.resources import Resources
-
-if TYPE_CHECKING:
-    ServiceFlags = Service | None
-else:
-    ServiceFlags = flags_of(Service)
 
 
 def api(
     *models: str,
     data: str | None = None,
     accept_changes: Switch = False,
-    network: str | None = None,
+    network: NetworkFlag = None,
     read: ReadFlags = None,
     service: ServiceFlags = None,
     resources: ResourceFlags = None,
@@ -32,7 +30,6 @@ def api(
         models: Each is a name, which follows promotions and new data, or name@3 or a model's folder.
         data: Newer data for one model to score. Default: the model's stored data.
         accept_changes: Score the data even though it looks broken.
-        network: The class of a model of your own network, as package.module:Class.
     """
     service = config_of(service) or Service()
     if not models:
@@ -44,15 +41,9 @@ def api(
             f"--host {service.host} can be reached from other machines, so it needs a token. Set {TOKEN}."
         )
     require_extra("httptools", "api", "`graphmill api`")
-    from graphmill.api.served import Given
+    from graphmill.api.served import Overrides
     from graphmill.api.server import serve
 
-    def ready(address: str, versions: list[str]) -> None:
-        say(
-            f"Serving {', '.join(versions)} at {address}. Its page is {address}/docs. Stop it with Ctrl-C."
-        )
-        sys.stdout.flush()
-
     code = None if network is None else import_network(network)
-    given = Given(data, config_of(read), accept_changes)
-    serve(models, service, config_of(resources) or Resources(), code, given, ready)
+    given = Overrides(code, data, config_of(read), accept_changes)
+    serve(models, service, config_of(resources) or Resources(), given)

@@ -1,12 +1,14 @@
-"""`graphmill demo`: a whole job on the sample, and where to look next."""
+"""`graphmill demo` trains on the bundled sample data, and `graphmill samples` copies that data out."""
 
 import csv
+import os
 import shlex
+import shutil
 import tempfile
 from importlib import resources as package_files
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 from graphmill.cli.flags import Json, ResourceFlags, config_of
 from graphmill.cli.job_commands import run_job
@@ -20,34 +22,36 @@ from graphmill.store.store import Stage, Store
 SHOWN = 5
 
 
-class _Preview(TypedDict):
-    rows: list[list[str]]
+def _sample_folder() -> Path:
+    return Path(str(package_files.files("graphmill") / "data"))
 
 
 def _first_predictions(model: str, resources: Resources) -> list[list[str]]:
     """Return some rows of the predictions. They are cached, so that a second demo loads no model."""
     store = Store(store_folder(resources.store))
 
-    def build(_: Draft) -> _Preview:
+    def build(_: Draft) -> Any:
         from graphmill.prediction.model import load_model
 
         with tempfile.TemporaryDirectory() as folder:
-            load_model(model, store.root).predict(out := Path(folder, "p.csv"), resources=resources)
+            out = Path(folder, "p.csv")
+            load_model(model, store.root).predict(out, resources=resources)
             rows = islice(csv.reader(out.read_text().splitlines()), 1, SHOWN + 1)
-            return {"rows": [[node, label, f"{float(sure):.2f}"] for node, label, sure in rows]}
+            return {
+                "rows": [
+                    [node, label, f"{float(confidence):.2f}"] for node, label, confidence in rows
+                ]
+            }
 
-    return store.run(Stage("preview", 1, [find_version(store, model)], None, build)).facts["rows"]
+    preview = store.run(Stage("preview", 1, [find_version(store, model)], None, build))
+    return list(preview.facts["rows"])
 
 
 def demo(*, resources: ResourceFlags = None, json: Json = False) -> None:
     """Train on a small generated graph, show some predictions, and say where to look next."""
-    sample, limits = (
-        Path(str(package_files.files("graphmill") / "data" / "papers")),
-        config_of(resources),
-    )
-    result: Any = run_job(
-        engine_named("sage"), {"data": sample, "name": "demo", "resources": limits}, json
-    )
+    sample, limits = _sample_folder() / "papers", config_of(resources)
+    arguments = {"data": sample, "name": "demo", "resources": limits}
+    summary: Any = run_job(engine_named("sage"), arguments, json)
     if json:
         return
     store = f" --store {shlex.quote(str(limits.store))}" if limits and limits.store else ""
@@ -58,6 +62,23 @@ def demo(*, resources: ResourceFlags = None, json: Json = False) -> None:
         "  graphmill train sage FOLDER    (your own nodes.csv and edges.csv)\n"
         "\nThe model's predictions for the first papers:"
     )
-    rows = _first_predictions(result["model"], limits or Resources())
+    rows = _first_predictions(summary["model"], limits or Resources())
     print_table(("id", "prediction", "confidence"), rows)
-    say(f"\nThe report is {result['report_path']}")
+    say(f"\nThe report is {summary['report_path']}")
+
+
+def samples(folder: Path = Path("data"), /) -> None:
+    """Copy the sample data that the manual uses. A file that is there already is left as it is.
+
+    Args:
+        folder: Where to put it.
+    """
+    home = _sample_folder()
+    files = [each.relative_to(home) for each in sorted(home.glob("**/*.[ct]sv"))]
+    new = [each for each in files if not os.path.lexists(folder / each)]
+    for each in new:
+        (folder / each).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(home / each, folder / each)
+    kept = len(files) - len(new)
+    remark = f" {kept} were there already, and are unchanged." if kept else ""
+    say(f"Copied {len(new)} sample files into {folder}.{remark}")

@@ -1,4 +1,4 @@
-"""`graphmill doctor`: what this machine offers, and whether each engine works on its GPUs."""
+"""`graphmill doctor` shows what this machine offers, and checks each engine on its GPUs."""
 
 import platform
 from importlib import metadata

@@ -1,4 +1,4 @@
-"""The configs as groups of flags."""
+"""Turns each dataclass of settings into a group of flags, and defines the flags that commands share."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from cyclopts import Group, Parameter, Token
 
+from graphmill.api.limits import Service
 from graphmill.ingest.database.source import SPELLING, DatabaseOptions
 from graphmill.ingest.pairs.source import LinkOptions
 from graphmill.ingest.source import ReadOptions
@@ -46,21 +47,20 @@ def _spelling(field: Field[Any]) -> Any:
         ]
     if field.name in ("no_label", "positive_label"):
         return Annotated[field.type, Parameter(negative=(), allow_leading_hyphen=True)]
-    return (
-        Annotated[field.type, Parameter(alias="--lr")]
-        if field.name == "learning_rate"
-        else field.type
-    )
+    if field.name == "learning_rate":
+        return Annotated[field.type, Parameter(alias="--lr")]
+    return field.type
 
 
 @cache
 def flags_of(config: type, title: str = "", only: tuple[str, ...] = ()) -> Any:
     """Return the type of a parameter that has a flag for each field of `config`, or `only` for some."""
     shown = [each for each in fields(config) if each.name in only or not only]
-    own = [(each.name, _spelling(each), copy(each)) for each in shown]
-    bases, about = () if only else (config,), {"stands_for": config, "__module__": __name__}
+    flag_fields = [(each.name, _spelling(each), copy(each)) for each in shown]
+    bases = () if only else (config,)
+    namespace = {"stands_for": config, "__module__": __name__}
     flags = make_dataclass(
-        config.__name__, own, bases=bases, namespace=about, frozen=True, kw_only=True
+        config.__name__, flag_fields, bases=bases, namespace=namespace, frozen=True, kw_only=True
     )
     group = Group.create_ordered(title or _TITLES.get(config, config.__name__))
     return Annotated[flags | None, Parameter(name="*", group=group)]
@@ -82,15 +82,23 @@ if TYPE_CHECKING:
     SchemaFlags = DatabaseOptions | None
     ResourceFlags = Resources | None
     CleanUpFlags = CleanUp | None
+    ServiceFlags = Service | None
 else:
     ReadFlags, TripleFlags = flags_of(ReadOptions), flags_of(TripleOptions)
     SchemaFlags = flags_of(DatabaseOptions, "", ("schema", *SPELLING))
     ResourceFlags, CleanUpFlags = flags_of(Resources), flags_of(CleanUp)
+    ServiceFlags = flags_of(Service)
 StoreFlag = Annotated[
     Path | None, Parameter(help="The store. Default: $GRAPHMILL_STORE, or .graphmill.")
 ]
 RemoteFlag = Annotated[
     str | None, Parameter(help="The s3:// address of a remote store. Default: $GRAPHMILL_REMOTE.")
+]
+ModelArgument = Annotated[
+    str, Parameter(help="A name (its promoted version), name@3, or a model's folder.")
+]
+NetworkFlag = Annotated[
+    str | None, Parameter(help="The class of a model of your own network, as package.module:Class.")
 ]
 Switch = Annotated[bool, Parameter(negative=())]
 Name = Annotated[str | None, Parameter(allow_leading_hyphen=True)]

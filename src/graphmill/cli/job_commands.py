@@ -1,8 +1,7 @@
 """The commands that run a job as a Prefect flow: one for each engine, and `run` for a job file."""
 
+import inspect
 from dataclasses import is_dataclass, replace
-from inspect import Parameter as Slot
-from inspect import Signature
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -17,7 +16,7 @@ from graphmill.orchestration.runs.start import start_job
 from graphmill.report.summary import JobSummary
 from graphmill.runtime.addresses import without_password
 from graphmill.runtime.engines import all_engines
-from graphmill.runtime.resources import Resources
+from graphmill.runtime.settings import changed_settings
 
 _CODE_SETTINGS = ("ratio", "block_size", "centroids", "codebook")
 """Of quantization's settings, these share no name with a trainer's."""
@@ -25,6 +24,7 @@ _QUANTIZE = "Train on product-quantized features. Any flag under Quantized featu
 
 
 def run_job(engine: Engine[Any, Any], arguments: dict[str, Any], json: bool) -> JobSummary:
+    """Run a job, print its summary and return it. Prefect is loaded only if a stage has to run."""
     parameters = {name: getattr(Arguments, name) for name in engine.parameters} | arguments
     parameters["data"] = without_password(parameters["data"])
 
@@ -34,12 +34,15 @@ def run_job(engine: Engine[Any, Any], arguments: dict[str, Any], json: bool) -> 
         return job_flow(engine).launch(request, parameters)
 
     with progress_bars():
-        result: JobSummary = start_job(engine, parameters, launch)
-    print_json(result) if json else print_job(result, engine.lines(result))
-    return result
+        summary: JobSummary = start_job(engine, parameters, launch)
+    if json:
+        print_json(summary)
+    else:
+        print_job(summary, engine.lines(summary))
+    return summary
 
 
-def _slots(engine: Engine[Any, Any]) -> list[Slot]:
+def _parameters(engine: Engine[Any, Any]) -> list[inspect.Parameter]:
     """Return the command's parameters: the flow's, with each group of settings as its flags."""
     types: dict[str, Any] = {}
     for name, kind in engine.parameters.items():
@@ -54,9 +57,9 @@ def _slots(engine: Engine[Any, Any]) -> list[Slot]:
             types[name] = flags_of(first, engine.title) if name == "config" else flags_of(first)  # type: ignore[arg-type]
     defaults = vars(Arguments()) | {"quantize": False, "json": False}
     return [
-        Slot(
+        inspect.Parameter(
             name,
-            Slot.POSITIONAL_ONLY if name == "data" else Slot.KEYWORD_ONLY,
+            inspect.Parameter.POSITIONAL_ONLY if name == "data" else inspect.Parameter.KEYWORD_ONLY,
             default=defaults.get(name),
             annotation=kind,
         )
@@ -65,15 +68,17 @@ def _slots(engine: Engine[Any, Any]) -> list[Slot]:
 
 
 def _command(engine: Engine[Any, Any]) -> Any:
+    """Make the function that cyclopts turns into an engine's command."""
+
     def command(data: str | None = None, /, *, json: bool = False, **given: Any) -> None:
         given = {name: config_of(each) for name, each in given.items()}
         if (codes := given.pop("codes", None)) or given.pop("quantize", False):
             given["quantize"] = codes or QuantizeConfig()
         run_job(engine, given | {"data": data}, json)
 
-    slots = _slots(engine)
-    command.__signature__, command.__doc__ = Signature(slots), engine.purpose  # type: ignore[attr-defined]
-    command.__annotations__ = {each.name: each.annotation for each in slots}
+    parameters = _parameters(engine)
+    command.__signature__, command.__doc__ = inspect.Signature(parameters), engine.purpose  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
     return command
 
 
@@ -103,12 +108,10 @@ def run(
     from graphmill.cli.job_file import read_job_file
 
     file = read_job_file(job)
+    flags = {"data": data, "ray": ray}
     arguments: dict[str, Any] = file.arguments | {
-        key: value for key, value in (("data", data), ("ray", ray)) if value
+        key: value for key, value in flags.items() if value
     }
     if resources:
-        named = {
-            key: value for key, value in vars(resources).items() if value != getattr(Resources, key)
-        }
-        arguments["resources"] = replace(arguments["resources"], **named)
+        arguments["resources"] = replace(arguments["resources"], **changed_settings(resources))
     run_job(file.engine, arguments, json)

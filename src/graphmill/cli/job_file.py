@@ -1,4 +1,4 @@
-"""A job file: one TOML table whose keys are a command's flags, with `_` for `-`."""
+"""Reads and checks a job file: one TOML table whose keys are a command's flags, with `_` for `-`."""
 
 import difflib
 import json
@@ -68,6 +68,7 @@ def _types(config: type) -> dict[str, Any]:
 
 
 def _parse(table: dict[str, Any], path: Path) -> JobFile:
+    """Check the keys, and gather them into the flow's arguments and their groups of settings."""
     job, folder = table.get("job"), path.resolve().parent
     if not isinstance(job, str) or job not in all_engines():
         raise InputError(f"it needs job = one of {', '.join(map(repr, all_engines()))}.")

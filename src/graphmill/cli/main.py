@@ -68,6 +68,7 @@ def main(arguments: list[str] | None = None) -> int:
     # Loading the libraries makes a million objects and no garbage. Searching them again and again
     # would take a second.
     gc.set_threshold(100_000)
-    atexit.register(_end_process, statuses := list[int]())  # the first handler runs last
+    statuses: list[int] = []
+    atexit.register(_end_process, statuses)  # the first handler runs last
     statuses.append(_run(None))
     return statuses[0]

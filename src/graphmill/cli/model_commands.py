@@ -1,14 +1,27 @@
-"""The commands that use a trained model. None needs Prefect."""
+"""The commands that use a trained model. None needs Prefect.
+
+Each calls the method of `Model` that has its name, and hands its flags on as `locals()`.
+"""
 
 import sys
 from collections.abc import Callable
+from inspect import signature
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from graphmill.cli.flags import Json, Name, ReadFlags, ResourceFlags, Switch, config_of
-from graphmill.cli.output import print_answers, print_json, progress_bars, say
+from graphmill.cli.flags import (
+    Json,
+    ModelArgument,
+    Name,
+    NetworkFlag,
+    ReadFlags,
+    ResourceFlags,
+    Switch,
+    config_of,
+)
+from graphmill.cli.output import print_answers, print_explanation, print_json, progress_bars, say
 from graphmill.prediction.model import Model, load_model
 from graphmill.runtime.addresses import shown
 from graphmill.runtime.errors import InputError
@@ -22,35 +35,33 @@ _ALL_KNOWN = (
 )
 
 
-def open_model(model: str, resources: Resources | None, network: str | None = None) -> Model:
-    limits = resources or Resources()
-    return load_model(model, limits.store, network=network, remote=limits.remote)
+def _open(flags: dict[str, Any]) -> Model:
+    limits = flags["resources"] or Resources()
+    return load_model(
+        flags["model"], limits.store, network=flags.get("network"), remote=limits.remote
+    )
 
 
-def _write(
-    model: str,
-    resources: Resources | None,
-    out: Path,
-    json: bool,
-    write: Callable[[Model], int],
-    network: str | None = None,
-) -> None:
+def _call(method: Callable[..., Any], flags: dict[str, Any]) -> Any:
+    """Call a method of `Model`. Each of its parameters gets the flag of the same name."""
+    return method(**{name: config_of(flags[name]) for name in signature(method).parameters})
+
+
+def _write(method: str, flags: dict[str, Any]) -> None:
+    """Call a method that writes the file `--out`, and report what it wrote."""
     with progress_bars(), collecting_notes() as notes, watch_memory() as peak:
-        opened = open_model(model, resources, network)
-        rows = write(opened)
-    result: dict[str, Any] = {
-        "model": f"{opened.name}@{opened.version}",
-        "out": shown(out),
-        "rows": rows,
-    }
-    if json:
-        print_json(result | {"notes": notes, "peak_memory_bytes": peak.sample()})
+        opened = _open(flags)
+        rows = _call(getattr(opened, method), flags)
+    model, out = f"{opened.name}@{opened.version}", shown(flags["out"])
+    if flags["json"]:
+        written = {"model": model, "out": out, "rows": rows}
+        print_json(written | {"notes": notes, "peak_memory_bytes": peak.sample()})
     else:
-        say(f"Wrote {rows:,} rows from {result['model']} to {shown(out)}.")
+        say(f"Wrote {rows:,} rows from {model} to {out}.")
 
 
 def predict(
-    model: str,
+    model: ModelArgument,
     /,
     *,
     out: Path,
@@ -60,7 +71,7 @@ def predict(
     skip_unknown: Switch = False,
     probabilities: Switch = False,
     accept_changes: Switch = False,
-    network: str | None = None,
+    network: NetworkFlag = None,
     read: ReadFlags = None,
     resources: ResourceFlags = None,
     json: Json = False,
@@ -68,7 +79,6 @@ def predict(
     """Write each node's or entity's id, prediction and confidence, or the scores of given links.
 
     Args:
-        model: A name (its promoted version), name@3, or a model's folder.
         out: A .parquet or .csv file.
         data: A newer graph or database to score. Default: the model's stored data.
         ids: A table of the ids to score or, for a database, of its key and perhaps time. Default: all, now.
@@ -76,22 +86,12 @@ def predict(
         skip_unknown: Pass over the rows of --pairs that have a name which the model does not have.
         probabilities: Add a column for each class.
         accept_changes: Score the data even though it looks broken.
-        network: The class of a model of your own network, as package.module:Class.
     """
-    options: dict[str, Any] = {"data": data, "read": config_of(read), "resources": resources}
-    options |= {"pairs": pairs, "skip_unknown": skip_unknown, "accept_changes": accept_changes}
-    _write(
-        model,
-        resources,
-        out,
-        json,
-        lambda each: each.predict(out, ids=ids, probabilities=probabilities, **options),
-        network,
-    )
+    _write("predict", locals())
 
 
 def recommend(
-    model: str,
+    model: ModelArgument,
     /,
     *,
     out: Path,
@@ -109,7 +109,6 @@ def recommend(
     """Write each user's best items, as id, rank, item and score.
 
     Args:
-        model: A name (its promoted version), name@3, or a model's folder.
         out: A .parquet or .csv file.
         data: Newer pairs, in the form that training read. Default: the model's stored data.
         ids: A file of users, one on each line. Default: all.
@@ -120,54 +119,42 @@ def recommend(
         encoding: Of the files of ids, such as cp1252 or utf-16. Default: UTF-8.
         separator: The text between their cells. Default: found from the files.
     """
-    options: dict[str, Any] = {
-        "ids": ids,
-        "top": top,
-        "candidates": candidates,
-        "encoding": encoding,
-        "separator": separator,
-        "data": data,
-        "accept_changes": accept_changes,
-    }
-    options |= {"exclude_known": exclude_known, "resources": resources}
-    _write(model, resources, out, json, lambda each: each.recommend(out, **options))
+    _write("recommend", locals())
 
 
 def similar(
-    model: str,
+    model: ModelArgument,
     /,
     *,
     id: Annotated[str, Parameter(allow_leading_hyphen=True)],
     top: int = 10,
     kind: Name = None,
-    network: str | None = None,
+    network: NetworkFlag = None,
     resources: ResourceFlags = None,
     json: Json = False,
 ) -> None:
     """Find the nodes, entities or items whose embeddings are most like one's.
 
     Args:
-        model: A name (its promoted version), name@3, or a model's folder.
         id: The node, entity or item.
         top: How many to find.
         kind: With separate ids, user or item. In a knowledge graph, the only kind of entity to find.
-        network: The class of a model of your own network, as package.module:Class.
     """
-    opened = open_model(model, resources, network)
+    opened = _open(locals())
     with progress_bars(), collecting_notes() as notes:
-        results = opened.similar(id, top=top, kind=kind, resources=resources)
+        results = _call(opened.similar, locals())
     (print_json if json else print_answers)({"results": results, "notes": notes})
 
 
 def export(
-    model: str,
+    model: ModelArgument,
     /,
     *,
     out: Path,
     data: str | None = None,
     relations: Path | None = None,
     accept_changes: Switch = False,
-    network: str | None = None,
+    network: NetworkFlag = None,
     read: ReadFlags = None,
     resources: ResourceFlags = None,
     json: Json = False,
@@ -175,32 +162,16 @@ def export(
     """Write each node's or entity's id and embedding.
 
     Args:
-        model: A name (its promoted version), name@3, or a model's folder.
         out: A .parquet or .csv file.
         data: Newer data to embed. Default: the model's stored data.
         relations: A second file, for a knowledge graph's relations.
         accept_changes: Embed the data even though it looks broken.
-        network: The class of a model of your own network, as package.module:Class.
     """
-    _write(
-        model,
-        resources,
-        out,
-        json,
-        lambda each: each.export(
-            out,
-            data=data,
-            read=config_of(read),
-            relations=relations,
-            accept_changes=accept_changes,
-            resources=resources,
-        ),
-        network,
-    )
+    _write("export", locals())
 
 
 def query(
-    model: str,
+    model: ModelArgument,
     /,
     *,
     subject: Name = None,
@@ -220,7 +191,6 @@ def query(
     """Find the likeliest tails or heads in a knowledge graph.
 
     Args:
-        model: A name (its promoted version), name@3, or a model's folder.
         subject: Find tails for this entity. Give its id, or a name that no other entity has.
         relation: The relation, if the model has more than one.
         object: Find heads for this entity.
@@ -233,24 +203,44 @@ def query(
         out: A .parquet or .csv file, for the answers to --queries.
         skip_unknown: Pass over names in those files that the model does not have.
     """
-    options: dict[str, Any] = {
-        "relation": relation,
-        "top": top,
-        "kind": kind,
-        "exclude_known": exclude_known,
-        "known": known,
-        "candidates": candidates,
-        "skip_unknown": skip_unknown,
-        "resources": resources,
-    }
     if queries is None and out is None:
-        opened = open_model(model, resources)
+        opened = _open(locals())
         with progress_bars():
-            results = opened.query(subject=subject, object=object, **options)
+            results = _call(opened.query, locals())
         (print_json if json else print_answers)({"results": results})
     elif queries and out and subject is None and object is None:
         if exclude_known and known is None:
             print(_ALL_KNOWN, file=sys.stderr)
-        _write(model, resources, out, json, lambda each: each.query_file(queries, out, **options))
+        _write("query_file", locals())
     else:
         raise InputError("--queries and --out go together, and without --subject or --object.")
+
+
+def explain(
+    model: ModelArgument,
+    /,
+    *,
+    id: Name,
+    time: str | None = None,
+    top: int = 10,
+    data: str | None = None,
+    accept_changes: Switch = False,
+    network: NetworkFlag = None,
+    read: ReadFlags = None,
+    resources: ResourceFlags = None,
+    json: Json = False,
+) -> None:
+    """Show the columns, and the neighbors or rows, behind one prediction.
+
+    Args:
+        id: The node, or the key of a database's entity.
+        time: For a database, the moment of the prediction. Default: now.
+        top: Columns and neighbors to show.
+        data: A newer graph or database. Default: the model's stored data.
+        accept_changes: Score the data even though it looks broken.
+    """
+    with progress_bars(), collecting_notes() as notes:
+        opened = _open(locals())
+        found = _call(opened.explain, locals())
+    result = {"model": f"{opened.name}@{opened.version}", **found, "notes": notes}
+    (print_json if json else print_explanation)(result)

@@ -27,6 +27,8 @@ from graphmill.store.artifacts import StageRecord
 from graphmill.tables.row_counts import describe_count
 
 LOG_SECONDS = 10
+_COUNTED = "nodes", "edges", "features", "classes", "entities", "relations", "triples"
+_COUNTED_IN_PAIRS = "users", "items", "pairs"
 
 
 class _Bars(Listener):
@@ -48,7 +50,12 @@ class _Bars(Listener):
         self._progress.console.print(text, markup=False, highlight=False, emoji=False)
 
 
-class _Lines(Listener):
+class PrintedNotes(Listener):
+    def note(self, text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
+
+
+class _Lines(PrintedNotes):
     """Prints progress for a log file: a line now and then, and none for work that ends quickly."""
 
     def __init__(self) -> None:
@@ -65,9 +72,6 @@ class _Lines(Listener):
             self.note(f"{name}: 100%")
         self._shown.discard(name)
 
-    def note(self, text: str) -> None:
-        print(text, file=sys.stderr, flush=True)
-
 
 @contextmanager
 def progress_bars() -> Iterator[None]:
@@ -75,9 +79,8 @@ def progress_bars() -> Iterator[None]:
         with listening(_Lines()):
             yield
         return
-    name, detail = (
-        TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[detail]}")
-    )
+    name = TextColumn("{task.description}", markup=False)
+    detail = TextColumn("{task.fields[detail]}", markup=False)
     columns = name, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), detail
     bars = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4)
     with bars, listening(_Bars(bars)):
@@ -93,17 +96,9 @@ def print_json(result: Mapping[str, Any]) -> None:
 
 
 def _describe(dataset: Mapping[str, Any]) -> str:
-    kinds: tuple[str, ...] = (
-        "nodes",
-        "edges",
-        "features",
-        "classes",
-        "entities",
-        "relations",
-        "triples",
-    )
-    kinds += "users", "items", "pairs"
-    counts = [f"{dataset[name]:,} {name}" for name in kinds if name in dataset]
+    counts = [
+        f"{dataset[name]:,} {name}" for name in _COUNTED + _COUNTED_IN_PAIRS if name in dataset
+    ]
     if tables := dataset.get("tables"):
         links = sum(dataset["links"].values())
         counts = [f"{len(tables):,} tables", f"{sum(tables.values()):,} rows", f"{links:,} links"]
@@ -144,7 +139,8 @@ def _print_stages(stages: list[StageRecord]) -> None:
     for name, runs in groupby(stages, lambda stage: stage["name"]):
         seconds, cached = zip(*((each["seconds"], each["cached"]) for each in runs), strict=True)
         state = "cached" if all(cached) else f"{sum(cached)} cached" if any(cached) else ""
-        table.add_row(name + f" x {len(cached)}" * (len(cached) > 1), f"{sum(seconds):.2f}", state)
+        label = f"{name} x {len(cached)}" if len(cached) > 1 else name
+        table.add_row(label, f"{sum(seconds):.2f}", state)
     Console().print(table)
 
 
@@ -152,9 +148,9 @@ def print_lines(lines: dict[str, str]) -> None:
     say("\n" + "\n".join(f"{name:<12} {text}" for name, text in lines.items()))
 
 
-def print_job(result: JobSummary, lines: dict[str, str]) -> None:
-    say(_describe(result["dataset"]) + "\n")
-    _print_stages(result["stages"])
+def print_job(summary: JobSummary, lines: dict[str, str]) -> None:
+    say(_describe(summary["dataset"]) + "\n")
+    _print_stages(summary["stages"])
     print_lines(lines)
 
 
@@ -168,3 +164,28 @@ def print_answers(result: dict[str, Any]) -> None:
     for each, row in zip(result["results"], rows, strict=True):
         cells = "  ".join(map(set_cell_size, row, widths))
         say(f"{each['score']:10.4f}  {cells.rstrip(' ')}")
+
+
+def _print_causes(title: str, causes: list[dict[str, Any]]) -> None:
+    optional = "table", "hops", "time", "own_share"
+    keys = [key for key in optional if any(key in cause for cause in causes)]
+    rows = (
+        [cause.get("name", cause.get("id")), f"{cause['weight']:.3g}", cause["direction"]]
+        + [f"{cause[key]:.0%}" if key == "own_share" else cause.get(key, "") for key in keys]
+        for cause in causes
+    )
+    say("")
+    print_table([title, "weight", "direction", *(key.replace("_", " ") for key in keys)], rows)
+
+
+def print_explanation(result: dict[str, Any]) -> None:
+    when = "" if result.get("time") is None else f" at {result['time']}"
+    is_amount = "confidence" not in result and isinstance(result.get("prediction"), float)
+    answer = f"{result['prediction']:.4g}" if is_amount else repr(result.get("prediction"))
+    if "confidence" in result:
+        answer += f", with a confidence of {result['confidence']:.1%}"
+    tag = f" The weights are those of the tag {result['tag']!r}." if "tag" in result else ""
+    say(f"For {result['id']!r}{when}, {result['model']} predicts {answer}.{tag}")
+    for title, causes in (("column", result["features"]), ("neighbor", result["neighbors"])):
+        if causes:
+            _print_causes(title, causes)

@@ -1,52 +1,44 @@
-"""`graphmill serve`: Prefect's server and UI, and jobs on their schedules."""
+"""`graphmill serve` runs Prefect's server and UI, and jobs on their schedules."""
 
 import signal
-import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from graphmill.cli.output import say
+from graphmill.cli.output import PrintedNotes, say
 from graphmill.orchestration.runs.labels import data_in
 from graphmill.runtime.addresses import address_of
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.progress import Listener, listening
+from graphmill.runtime.progress import listening
 from graphmill.runtime.resources import store_folder
 from graphmill.store.registry import check_name, name_for
 from graphmill.store.store import Store
 from graphmill.tables.fetching.local import fetching
 
 if TYPE_CHECKING:
-    from graphmill.orchestration.deployments import Served
+    from graphmill.orchestration.deployments import ServedJob
 
 
-class _Notes(Listener):
-    def note(self, text: str) -> None:
-        print(text, file=sys.stderr, flush=True)
-
-
-def _served(path: Path, home: Store) -> "Served":
+def _checked_job(path: Path, home: Store) -> "ServedJob":
     """Check a job file and its schedule now, so that a mistake does not wait for the first run."""
     from graphmill.cli.job_file import read_job_file
-    from graphmill.orchestration.deployments import Served, cron_schedule
+    from graphmill.orchestration.deployments import ServedJob, cron_schedule
     from graphmill.orchestration.job_flow import job_flow
 
     file = read_job_file(path)
     flow, resources = job_flow(file.engine), file.arguments["resources"]
-    arguments = file.arguments | {
-        "resources": replace(resources, store=resources.store or home.root)
-    }
+    resources = replace(resources, store=resources.store or home.root)
+    arguments = file.arguments | {"resources": resources}
     try:
         schedule = cron_schedule(file.schedule, file.timezone) if file.schedule else None
-        if address_of(arguments["data"]) or arguments.get(
-            "credentials"
-        ):  # only a run asks for those
+        # Remote data and credentials are left for a run to fetch.
+        if address_of(arguments["data"]) or arguments.get("credentials"):
             name = check_name(arguments.get("name") or name_for(Path(data_in(arguments).stem)))
         else:
             with fetching():
                 name = flow.check(**arguments).name
-        return Served(path, flow, name, arguments | {"name": name}, schedule)
+        return ServedJob(path, flow, name, arguments | {"name": name}, schedule)
     except InputError as error:
         raise InputError(f"{file.path}: {error}") from None
 
@@ -72,9 +64,9 @@ def serve(*jobs: Path, port: int = 4200, store: Path | None = None) -> None:
     from graphmill.orchestration.deployments import Deployment, check_distinct
     from graphmill.orchestration.schedules import serve_jobs
 
-    served = [Deployment(each, lambda path: _served(path, home)) for each in jobs]
+    served = [Deployment(each, lambda path: _checked_job(path, home)) for each in jobs]
     check_distinct([each.job for each in served])
-    with suppress(KeyboardInterrupt), listening(_Notes()), store_server(home, port) as server:
+    with suppress(KeyboardInterrupt), listening(PrintedNotes()), store_server(home, port) as server:
 
         def ready() -> None:
             say(f"Prefect's UI is at {server.url.removesuffix('/api')}. Stop it with Ctrl-C.")

@@ -40,6 +40,7 @@ def _say_foreign(paths: list[str]) -> None:
 
 
 def _described(store: Store, version: Version) -> Facts:
+    """Return what `models ls` and `models show` say of a version."""
     state, number = read_promotion_state(store, version.facts["name"]), version.facts["version"]
     facts, parent = dict[str, Any](version.facts), version.facts["parent"]
     other = facts.get("features_from")
@@ -79,8 +80,9 @@ def list_models(
 ) -> None:
     """List the versions of one model, or of all. A remote store adds its current, best and newest."""
     home = Store.named(store, remote)
-    for each in ([name] if name else mirror.model_names()) if (mirror := home.mirror) else ():
-        registry.pull_model(home, registry.check_name(each))
+    if home.mirror:
+        for each in [name] if name else home.mirror.model_names():
+            registry.pull_model(home, registry.check_name(each))
     if name and not registry.version_numbers(home, name):
         raise InputError(f"There is no model {name!r} in {home.root}.")
     names = [name] if name else registry.model_names(home)
@@ -94,7 +96,7 @@ def list_models(
     rows = [
         (
             each["model"],
-            "pinned" if each["pinned"] else "promoted" * each["promoted"],
+            "pinned" if each["pinned"] else "promoted" if each["promoted"] else "",
             each["engine"],
             each["created"],
             _figures(dict(list(each["metrics"]["valid"].items())[:1])),
@@ -118,9 +120,8 @@ def show(
         for name in ("model", "model_path", "engine", "created", "parent")
         if found[name]
     }
-    lines["promoted"] = ("yes. " if found["promoted"] else "no. ") + (found["promotion"] or {}).get(
-        "reason", ""
-    )
+    reason = (found["promotion"] or {}).get("reason", "")
+    lines["promoted"] = ("yes. " if found["promoted"] else "no. ") + reason
     if found["stand_in"]:
         lines["answers"] = found["stand_in"]["text"]
     if found["newest_sound_data"]:
@@ -129,9 +130,8 @@ def show(
         lines["scored"] = f"ROC AUC and average precision are for class {found['positive_label']!r}"
     lines |= {split: _figures(each) for split, each in found["metrics"].items()}
     lines |= {name: _figures(found[name]) for name in ("dataset", "settings", "code")}
-    return print_lines(
-        lines | {f"{role} file": _figures(each) for role, each in found["data"].items()}
-    )
+    lines |= {f"{role} file": _figures(each) for role, each in found["data"].items()}
+    return print_lines(lines)
 
 
 @models.command
@@ -158,7 +158,7 @@ def promote(
     promote_by_hand(home, version, pin)
     if json:
         return print_json(_described(home, version))
-    return say(f"{registry.reference(version)} is promoted{', and pinned' * pin}.")
+    return say(f"{registry.reference(version)} is promoted{', and pinned' if pin else ''}.")
 
 
 @store_app.command(name="ls")
@@ -171,11 +171,10 @@ def list_store(*, store: StoreFlag = None, json: Json = False) -> None:
     for kind in ("artifacts", "models", "work", "sources"):
         for each in found[kind]:
             name = each["name"].rpartition("-")[0] if kind == "artifacts" else kind
-            counts[name], sizes[name] = counts[name] + 1, sizes[name] + each["bytes"]
-    print_table(
-        ("", "count", "size"),
-        [(name, counts[name], format_size(size)) for name, size in sizes.most_common()],
-    )
+            counts[name] += 1
+            sizes[name] += each["bytes"]
+    rows = [(name, counts[name], format_size(size)) for name, size in sizes.most_common()]
+    print_table(("", "count", "size"), rows)
     say(f"{format_size(found['bytes'])} in {found['store']}")
     return _say_foreign(found["foreign"])
 
@@ -220,10 +219,8 @@ def gc(
         return print_json(found)
     for each in found["removed"] if dry_run else ():
         say(f"{format_size(each['bytes']):>10}  {each['path']}")
-    over = (
-        " That is over --max-size: models and running jobs need it. Try --keep."
-        * found["over_max_size"]
-    )
+    advice = " That is over --max-size: models and running jobs need it. Try --keep."
+    over = advice if found["over_max_size"] else ""
     say(
         f"{'Would free' if dry_run else 'Freed'} {format_size(found['freed_bytes'])} in "
         f"{len(found['removed']):,} folders, leaving {format_size(found['bytes'])}.{over}"

@@ -1,14 +1,14 @@
-"""What engines share around their baselines: the check of `--threshold`, and their printed lines."""
+"""The checks and printed lines that the engines which predict labels share."""
 
+from functools import partial
 from typing import Any
 
-from graphmill.assessment.facts import title_of
 from graphmill.blending.facts import MODEL
 from graphmill.jobs.request import Arguments
 from graphmill.objectives.facts import Labelled
 from graphmill.objectives.objective import Objective, class_scored, task_class
 from graphmill.objectives.threshold import Threshold
-from graphmill.report.summary import TrainingSummary, figure_of
+from graphmill.report.summary import TrainingSummary, figure_text
 from graphmill.runtime.errors import InputError
 from graphmill.store.artifacts import Artifact
 from graphmill.tasks.stage_task import stages_so_far
@@ -63,22 +63,19 @@ def shown(metric: str, value: float | None) -> str:
 
 
 def with_interval(summary: TrainingSummary, name: str, split: str, metric: str) -> str:
-    """Return a figure of the model or of a baseline, with its 95% interval."""
-    value, ends = figure_of(summary, name, split, metric)
-    return shown(metric, value) + (
-        " ({} to {})".format(*(shown(metric, x) for x in ends)) if ends else ""
-    )
+    show = partial(shown, metric)
+    return figure_text(summary, name, split, metric, show, show)
 
 
 def metric_lines(summary: TrainingSummary) -> dict[str, str]:
     """Return a printed line for each metric of a model that predicts labels."""
-    return {
-        METRIC_TITLES.get(
-            name, name
-        ): f"validation {shown(name, summary['metrics']['valid'][name])}, "
-        f"test {with_interval(summary, MODEL, 'test', name)}{class_scored(name, summary['positive_label'])}"
-        for name in summary["metrics"]["test"]
-    }
+    lines = {}
+    for name in summary["metrics"]["test"]:
+        valid = shown(name, summary["metrics"]["valid"][name])
+        test = with_interval(summary, MODEL, "test", name)
+        scored = class_scored(name, summary["positive_label"])
+        lines[METRIC_TITLES.get(name, name)] = f"validation {valid}, test {test}{scored}"
+    return lines
 
 
 def threshold_lines(summary: TrainingSummary) -> dict[str, str]:
@@ -86,31 +83,7 @@ def threshold_lines(summary: TrainingSummary) -> dict[str, str]:
     flags = (summary.get("calibration") or {}).get("threshold")
     if not flags:
         return {}
-    found = [
-        f"{x} {flags[x]:.1%}" for x in ("share", "precision", "recall") if flags[x] is not None
-    ]
+    names = "share", "precision", "recall"
+    found = [f"{name} {flags[name]:.1%}" for name in names if flags[name] is not None]
     on_validation = f"; on validation, {', '.join(found)}" if found else ""
     return {"threshold": f"a probability of {flags['probability']:.3g}{on_validation}"}
-
-
-def _stand_in_lines(summary: TrainingSummary) -> dict[str, str]:
-    """Say which baseline answers, and what the trained model would have scored."""
-    if not (stand_in := summary["stand_in"]):
-        return {}
-    metric, own = stand_in["metric"], stand_in["trained_metrics"]
-    valid, test = (shown(metric, own[split][metric]) for split in ("valid", "test"))
-    return {
-        "answers": stand_in["text"],
-        "as trained": f"{metric}: validation {valid}, test {test}",
-    }
-
-
-def baseline_lines(summary: TrainingSummary) -> dict[str, str]:
-    """Return each baseline's figure by the metric that judges, the verdict, and what answers."""
-    if not (verdict := summary["against_baselines"]):
-        return {}
-    figures = (
-        f"{title_of(name)} {with_interval(summary, name, verdict['split'], verdict['metric'])}"
-        for name in summary["baselines"]
-    )
-    return {"baselines": "; ".join(figures), "verdict": verdict["text"]} | _stand_in_lines(summary)

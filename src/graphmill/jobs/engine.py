@@ -1,4 +1,4 @@
-"""An engine: one kind of job. Its command, job-file kind, flow, form, summary and settings follow from it.
+"""An engine defines one kind of job. Its command, job file, flow and summary all follow from it.
 
 Importing an engine loads neither Prefect nor a kernel, since `--help` and `predict` import it too.
 """
@@ -64,18 +64,8 @@ class Engine(ABC, Generic[S, C]):
     @property
     def parameters(self) -> dict[str, Any]:
         """The flow's parameters have these types, in this order."""
-        taken = {
-            "data",
-            "config",
-            "name",
-            "workers",
-            "ray",
-            "credentials",
-            "read",
-            "gc",
-            "resources",
-            *self.arguments,
-        }
+        common = "data", "config", "name", "workers", "ray", "credentials", "read", "gc"
+        taken = {*common, "resources", *self.arguments}
         types = {each.name: each.type for each in fields(Arguments) if each.name in taken}
         return types | {"config": self.config | None, "read": self.read | None}
 
@@ -93,13 +83,15 @@ class Engine(ABC, Generic[S, C]):
 
     def request(self, given: Arguments) -> Request[S, C]:
         """Check all that is quick to check. This needs no server, and runs no stage."""
-        store = Store.named((resources := given.resources or Resources()).store, resources.remote)
+        resources = given.resources or Resources()
+        store = Store.named(resources.store, resources.remote)
         read = with_local_files(store, given.read or self.read())
         data = local(store, given.data, wanted_tables(getattr(read, "schema", None), read))
         source = self.locate(data, read)
         name = source.name if given.name is None else check_name(given.name)
         job = given.job(self.needs_torch(source))
-        encoder = ENCODER_BYTES * uses_sentences(getattr(source.options, "text_encoder", None))
+        has_encoder = uses_sentences(getattr(source.options, "text_encoder", None))
+        encoder = ENCODER_BYTES if has_encoder else 0
         job = replace(job, budget=job.budget.holding(self.library_bytes + encoder))
         if given.gc:
             check_records(job.store, given.gc)
@@ -121,7 +113,7 @@ class Engine(ABC, Generic[S, C]):
             "dataset": readings[0]["summary"],
             "notes": [text for each in readings for text in each["notes"]] + run.request.notes,
             "rows": [row for each in readings for row in each["rows"]],
-            "rows_kept": {x: y for each in readings for x, y in each.get("kept", {}).items()},
+            "rows_kept": dict(pair for each in readings for pair in each.get("kept", {}).items()),
             "columns": [row for each in readings for row in each.get("columns", [])],
             "stages": [each.as_stage() for each in run.stages],
             "device": "cuda" if run.request.job.gpus else "cpu",

@@ -1,4 +1,4 @@
-"""A small job of each engine, run on a GPU and on the CPU. It is the program behind a GPU's check.
+"""This program checks a GPU, by running a small job of one engine on it and on the CPU.
 
 Its settings make the job launch all of its engine's kernels. It prints the cause of a failure.
 """
@@ -24,8 +24,8 @@ TOLERANCE = 0.03
 def _small_graph(count: int) -> Array:
     """Return the edges of `count` nodes, each of which links to nodes of the same number modulo 3."""
     first = np.arange(4 * count) % count
-    steps = 3 * np.random.default_rng(0).integers(1, 9, len(first))
-    return np.column_stack([first, (first + steps) % count])
+    hops = 3 * np.random.default_rng(0).integers(1, 9, len(first))
+    return np.column_stack([first, (first + hops) % count])
 
 
 def _figures(

@@ -1,6 +1,6 @@
 """A job's arguments, as the user gives them and once they are checked."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -69,6 +69,7 @@ class Arguments:
     resources: Resources | None = setting(None, "The store, the memory budget and the device.")
 
     def job(self, needs_torch: bool) -> Job:
+        """Check the arguments that every job has, and settle its store, budget and devices."""
         if self.workers < 1:
             raise InputError(f"--workers is {self.workers}, but must be at least 1.")
         if self.tune is not None and self.tune < 1:
@@ -77,17 +78,12 @@ class Arguments:
             raise InputError("--ray needs the Ray extra: pip install 'graphmill[ray]'.")
         resources, on_ray = self.resources or Resources(), bool(self.ray)
         gpus = find_gpus(resources, on_ray)
-        libraries = torch_bytes() + GPU_BYTES if gpus else torch_bytes() * needs_torch
-        budget = budget_of(
-            resources, READERS_BYTES + PREFECT_BYTES + libraries + RAY_BYTES * on_ray
-        )
-        return Job(
-            Store.named(resources.store, resources.remote, True),
-            budget,
-            on_ray,
-            gpus,
-            resources.precision,
-        )
+        held = READERS_BYTES + PREFECT_BYTES + (RAY_BYTES if on_ray else 0)
+        if gpus or needs_torch:
+            held += torch_bytes() + (GPU_BYTES if gpus else 0)
+        budget = budget_of(resources, held)
+        store = Store.named(resources.store, resources.remote, shares=True)
+        return Job(store, budget, on_ray, gpus, resources.precision)
 
 
 @dataclass(frozen=True)
@@ -108,6 +104,9 @@ class Request(Generic[S, C]):
     """A run keeps here the data that it read to see whether a parent fits, by that parent's key."""
     notes: list[str] = field(default_factory=list)
     """A run adds what it has to say about the settings, and its summary repeats that."""
+
+    def with_job(self, **changes: Any) -> "Request[S, C]":
+        return replace(self, job=replace(self.job, **changes))
 
 
 @dataclass(frozen=True)

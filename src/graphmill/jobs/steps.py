@@ -29,15 +29,13 @@ def check(engine: AnyEngine, given: Arguments, scheduled: bool = False) -> AnyRe
     retrain = given.retrain or Retraining()
     if scheduled and retrain.warm_start is None:
         given = replace(given, retrain=replace(retrain, warm_start=True))
-    resources, given = (
-        given.resources or Resources(),
-        replace(given, data=without_password(given.data)),
-    )
-    if given.ray and resources.device == "auto":
+    given = replace(given, data=without_password(given.data))
+    resources = given.resources or Resources()
+    if given.ray and resources.device == "auto":  # a cluster's GPUs are used only if asked for
         resources = replace(resources, device="cpu")
-    engines = [engine.name, *["quantize"] * bool(given.quantize)]
+    engines = [engine.name, "quantize"] if given.quantize else [engine.name]
     request = on_best_device(
-        resources, lambda x: engine.request(replace(given, resources=x)), engines
+        resources, lambda chosen: engine.request(replace(given, resources=chosen)), engines
     )
     pull_last_run(request.job.store, engine.job_name(request))
     return request

@@ -1,9 +1,8 @@
-"""An engine that trains a model, and the order in which every such job runs.
+"""The base of every engine that trains a model, with the order in which such a job runs.
 
-Fitting is apart from evaluation and release, so that it can be called more than once in a job.
+Fitting is apart from evaluation and release, so that `--tune` can call it more than once in a job.
 """
 
-import os
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable
@@ -12,48 +11,40 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-from graphmill.assessment.facts import AssessedFacts, stand_in_of
-from graphmill.blending.facts import MODEL
+from graphmill.assessment.facts import AssessedFacts
 from graphmill.ingest.source import ReadOptions
-from graphmill.jobs.assessing import baseline_lines, curve_remark, threshold_of
+from graphmill.jobs.assessing import curve_remark, threshold_of
 from graphmill.jobs.engine import Engine
 from graphmill.jobs.request import Arguments, C, FinishedRun, Request, S
-from graphmill.jobs.tuning import best_settings, earlier_winner, job_file, tuning_lines
+from graphmill.jobs.summary import training_lines, training_summary
+from graphmill.jobs.tuning import best_settings, earlier_winner, job_file, open_ranges
 from graphmill.prediction.choice import Choice
 from graphmill.prediction.family import TrainedModel, trained_model
 from graphmill.prediction.opening import open_model
-from graphmill.release.drift import drift_of
 from graphmill.release.extent import Extent, counts_in
-from graphmill.release.facts import PredictionFacts
 from graphmill.release.lineage import NewModel, Recipe, choose_parent
-from graphmill.release.outcome import outcome_of
 from graphmill.release.promotion import Comparison
 from graphmill.release.retraining import Retraining
 from graphmill.release.soundness import Reading, breakage_before_training, withhold_predictions
 from graphmill.report.pages import PLOTS, as_address, as_html, as_markdown
 from graphmill.report.section import FamilyPart
 from graphmill.report.sections import model_sections
-from graphmill.report.summary import OccasionalKeys, TrainingSummary
-from graphmill.runtime.addresses import shown
+from graphmill.report.summary import TrainingSummary
 from graphmill.runtime.engines import engine_named
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.memory import format_size
 from graphmill.runtime.progress import note
-from graphmill.runtime.ranges import Range
 from graphmill.runtime.settings import flag
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.durable import read_json, write_bytes
 from graphmill.store.job_records import with_last_run
-from graphmill.store.ownership import JOB_FILE, REPORT
 from graphmill.store.promotion_state import check_promotion_state
 from graphmill.store.registry import find_newest, reference, share_model
-from graphmill.store.version_facts import PromotionFacts, ScoreFacts, Trained, Version
+from graphmill.store.version_facts import ScoreFacts, Trained, Version
 from graphmill.tables.writing.destination import TABLES, destination
 from graphmill.tasks import release, report
 from graphmill.tasks.stage_task import stages_so_far
 from graphmill.tasks.tuning import Search
 from graphmill.training.loop import epochs_of
-from graphmill.tuning.facts import Tuning, ranges_of
 
 D = TypeVar("D")
 F = TypeVar("F")
@@ -101,14 +92,17 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         return "train", self.name
 
     def run(self, request: Request[S, C]) -> None:
-        training = self.start(
-            self._after_last_run(request) if request.retrain.warm_start else request
-        )
+        if request.retrain.warm_start:  # it may reuse what the job's last run read
+            store = with_last_run(request.job.store, self.job_name(request))
+            training = self.start(request.with_job(store=store))
+        else:
+            training = self.start(request)
         job, retrain = request.job, request.retrain
         for text in self.idle_settings(training):
             request.notes.append(text)
             note(text)
-        reading, out = Reading(self.faults(training), self.extent(training)), retrain.predictions
+        reading = Reading(self.faults(training), self.extent(training))
+        out = retrain.predictions
         if out and not retrain.accept_changes:
             withhold_predictions(out, breakage_before_training(job.store, request.name, reading))
         training, fitted = self._fit_best(training)
@@ -125,10 +119,6 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
             withhold_predictions(out, decision.facts["broken"])
             release.predict(job, version, decision, out, partial(self._results, request, version))
 
-    def _after_last_run(self, request: Request[S, C]) -> Request[S, C]:
-        store = with_last_run(request.job.store, self.job_name(request))
-        return replace(request, job=replace(request.job, store=store))
-
     def config_for(self, training: Training[S, C, D]) -> C:
         config = training.request.config
         return self.warmed(config, training.parent) if training.parent else config
@@ -139,7 +129,8 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
 
     def extent(self, training: Training[S, C, D]) -> Extent:
         """Return how much data has just been read. Any tables beside it were read before it."""
-        read = [x.facts for x in stages_so_far() if {"summary", "files"} <= x.facts.keys()][-1]
+        facts = [stage.facts for stage in stages_so_far()]
+        read = [each for each in facts if "summary" in each and "files" in each][-1]
         options = vars(training.request.source.options)
         timed = self.timed_counts if read.get("timed") else ()
         return Extent(
@@ -153,46 +144,29 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
     def _fit_best(self, training: Training[S, C, D]) -> tuple[Training[S, C, D], F]:
         """Fit with the given settings or, with `--tune`, with the best that are found or were before."""
         request, parent = training.request, training.parent
-        given: Any = request.config
         config: Any = self.config_for(training)
         if not request.given.tune:
             return training, self.fit(training, config)
-        # What a warm start has set stays as it is.
-        ranges = {
-            x: y for x, y in ranges_of(given).items() if getattr(config, x) == getattr(given, x)
-        }
-        ranges = {x: y for x, y in ranges.items() if not (parent and x in self.shape)}
+        ranges = open_ranges(request.config, config, self.shape if parent else ())
         if earlier := earlier_winner(request, self.recipe(request)):
             winner = earlier.facts["tuned"]
             note(f"The settings are those that --tune chose for {reference(earlier)}.")
         else:
-            winner = self._search(training, config, ranges)
-        fitted = self.fit(
-            training, replace(config, **{x: winner[x] for x in winner if x in ranges})
-        )
+            first, settings = self.trial(training, config)
+            usual = {
+                name: settings[name]
+                for name in ranges
+                if settings.get(name) is not None and self.tunes(config, name)
+            }
+            # A trial on Ray keeps its own workers beside it.
+            alone = replace(training, request=request.with_job(on_ray=False))
+            train = partial(_run_trial, self.name, alone, config)
+            searched = {name: ranges[name] for name in usual}
+            search = Search(first, searched, usual, getattr(config, "seed", 0), train)
+            winner = best_settings(request.job, search, request.given.tune)
+        config = replace(config, **{name: winner[name] for name in winner if name in ranges})
+        fitted = self.fit(training, config)
         return replace(training, request=replace(request, tuned=winner)), fitted
-
-    def _search(self, training: Training[S, C, D], config: Any, ranges: dict[str, Range]) -> Facts:
-        job, (first, settings) = training.request.job, self.trial(training, config)
-        ranges = {
-            x: y for x, y in ranges.items() if settings.get(x) is not None and self.tunes(config, x)
-        }
-        if not ranges:
-            raise InputError(
-                "--tune has no setting to choose, since all that it tries are given. Leave it out."
-            )
-        if epochs_of(first.facts)[0].valid_score is None:
-            raise InputError(
-                "--tune chooses by validation, and this job has no validation score. Leave it out."
-            )
-        # A trial on Ray keeps its own workers beside it.
-        alone = replace(training, request=replace(training.request, job=replace(job, on_ray=False)))
-        usual, train = (
-            {name: settings[name] for name in ranges},
-            partial(_run_trial, self.name, alone, config),
-        )
-        search = Search(first, ranges, usual, getattr(config, "seed", 0), train)
-        return best_settings(job, search, training.request.given.tune or 1)
 
     def tunes(self, config: C, setting: str) -> bool:
         """Return whether a setting that has a range can be changed in this job."""
@@ -211,7 +185,7 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         store, unfit = request.job.store, partial(self.incompatibility, request)
         parent = choose_parent(store, self.recipe(request), request.retrain, unfit)
         if not parent:  # a cold start builds on nothing, and so leaves no patches
-            request = replace(request, job=replace(request.job, store=replace(store, last_run=())))
+            request = request.with_job(store=replace(store, last_run=()))
         return Training(request, self.read_data(request, parent), parent)
 
     @abstractmethod
@@ -292,9 +266,8 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
             return f"it is a {parent.facts['engine']} model"
         earlier = earlier_winner(request, self.recipe(request))
         config: Any = request.config
-        for name, wanted in self.wanted_shape(
-            replace(config, **earlier.facts["tuned"] if earlier else {})
-        ).items():
+        config = replace(config, **earlier.facts["tuned"]) if earlier else config
+        for name, wanted in self.wanted_shape(config).items():
             if wanted not in (None, parent.facts["settings"][name]):
                 return f"it has {flag(name)} {parent.facts['settings'][name]}"
         return None
@@ -307,73 +280,8 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
             changes["epochs"] = max(1, parent.facts["cold_start"]["epochs"] // WARM_SHARE)
         return replace(given, **changes)  # type: ignore[no-any-return]
 
-    def _tuning(self, run: FinishedRun[S, C]) -> Tuning | None:
-        if tuned := run.find("tune"):
-            found: Tuning = tuned.facts["tuning"]
-            return found
-        if earlier := earlier_winner(run.request, self.recipe(run.request)):
-            return {
-                "trials": [],
-                "settings": earlier.facts["tuned"],
-                "reused_from": reference(earlier),
-            }
-        return None
-
     def summarize(self, run: FinishedRun[S, C]) -> TrainingSummary:
-        version: Version = run["register"]
-        decision: Artifact[PromotionFacts] = run["promote"]
-        assessed: Artifact[AssessedFacts] = run.find("assess") or run["evaluate"]
-        written: Artifact[PredictionFacts] | None = run.find("predict")
-        baselines, importance = run.find("baselines"), run.find("importance")
-        request, facts, assessment = run.request, version.facts, assessed.facts["assessment"]
-        model, epochs = trained_model(version), epochs_of(facts)
-        outcome, verdict = outcome_of(version, decision)
-        stops = [number for number, epoch in enumerate(epochs, 1) if epoch.resumed]
-        if stops and (trained := run.find("train")) and not trained.cached:
-            trained.seconds += sum(x.seconds + x.valid_seconds for x in epochs[: stops[-1]])
-        occasional: OccasionalKeys = {}
-        if "calibration" in assessment:
-            occasional["calibration"] = assessment["calibration"]
-        if tuning := self._tuning(run):
-            occasional["tuning"], occasional["job_file"] = tuning, str(version / JOB_FILE)
-        return {
-            **super().summarize(run),
-            **occasional,
-            "outcome": outcome,
-            "dataset": facts["dataset"],
-            "engine": self.name,
-            "data": str(request.given.data or os.path.commonpath([*request.source.files.values()])),
-            "created": facts["created"],
-            "settings": facts["settings"] | {"metric": model.metric},
-            "model": model.name,
-            "model_path": str(version.path),
-            "report_path": str(version / REPORT),
-            "parent": facts["parent"]["model"] if facts["parent"] else None,
-            "drift": drift_of(request.job.store, version),
-            "best_epoch": facts["best_epoch"],
-            "resumed_after": stops,
-            "epoch_seconds": [epoch.seconds for epoch in epochs],
-            "valid_seconds": [epoch.valid_seconds for epoch in epochs],
-            "loss_by_epoch": [epoch.loss for epoch in epochs],
-            "valid_by_epoch": [epoch.valid_score for epoch in epochs],
-            "metrics": facts["metrics"],
-            "positive_label": model.positive_label,
-            "breakdown": facts["breakdown"],
-            "baselines": assessment["baselines"],
-            "baselines_left_out": baselines.facts.get("left_out", []) if baselines else [],
-            "intervals": assessment["intervals"],
-            "against_baselines": assessment["against_baselines"],
-            "answers_with": stand_in_of(facts) or MODEL,
-            "stand_in": facts.get("stand_in"),
-            "worst_errors": assessment.get("diagnosis", {}).get("errors", []),
-            "importance": importance.facts["importance"] if importance else None,
-            "verdict": verdict,
-            "promoted": decision.facts["current"] == facts["version"],
-            "promotion": decision.facts,
-            "predictions": {"path": shown(written.path), "model": written.facts["model"]}
-            if written
-            else None,
-        }
+        return training_summary(run, super().summarize(run), self.recipe(run.request))
 
     def report_part(self, summary: Any) -> FamilyPart:
         """Return what this family adds to the report."""
@@ -381,10 +289,9 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
 
     def report(self, request: Request[S, C], summary: TrainingSummary) -> str:
         """A model's folder keeps the report, and any job file, of the run that made it."""
-        drawn = [
-            read_json(Path(x["path"], PLOTS)) for x in summary["stages"] if x["name"] == "plots"
-        ]
-        pictures = {name: as_address(svg) for each in drawn for name, svg in (each or {}).items()}
+        stages = [stage for stage in summary["stages"] if stage["name"] == "plots"]
+        drawn = read_json(Path(stages[-1]["path"], PLOTS)) if stages else None
+        pictures = {name: as_address(svg) for name, svg in (drawn or {}).items()}
         sections = model_sections(summary, pictures, self.report_part(summary))
         if not (page := Path(summary["report_path"])).exists():
             write_bytes(page, as_html(summary["model"], sections).encode())
@@ -400,23 +307,4 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         return {}
 
     def lines(self, summary: TrainingSummary) -> dict[str, str]:
-        seconds, written = summary["epoch_seconds"], summary["predictions"]
-        each, best = sum(seconds) / len(seconds), summary["best_epoch"]
-        stops = ", ".join(map(str, summary["resumed_after"]))
-        kept = ", ".join(
-            f"{count:,} rows of {file}" for file, count in summary["rows_kept"].items()
-        )
-        return {
-            **({"not read again": kept} if kept else {}),
-            "epochs": f"{len(seconds)}, of {each:.3g} s each; the best was "
-            + (f"number {best}" if best else "the head start before them")
-            + f"; resumed after {stops}" * bool(stops),
-            "peak memory": format_size(summary["peak_memory_bytes"]),
-            **self.detail_lines(summary),
-            **tuning_lines(summary),
-            **baseline_lines(summary),
-            "model": f"{summary['model']} in {summary['model_path']}",
-            "promoted": "yes" if summary["promoted"] else "no",
-            "outcome": summary["verdict"],
-            "report": summary["report_path"],
-        } | ({"predictions": "{path}, from {model}".format(**written)} if written else {})
+        return training_lines(summary, self.detail_lines(summary))

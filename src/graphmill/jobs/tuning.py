@@ -1,4 +1,4 @@
-"""`--tune`: the order of its stages, reusing an earlier winner, and the winner's job file."""
+"""Runs the search of `--tune`, finds an earlier search's winner, and writes the winner's job file."""
 
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -6,27 +6,46 @@ from typing import Any
 
 from graphmill.jobs.request import Arguments, Request
 from graphmill.release.lineage import Recipe
-from graphmill.report.summary import TrainingSummary
 from graphmill.runtime.addresses import address_of
-from graphmill.runtime.settings import changed_settings, flag
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.ranges import Range
+from graphmill.runtime.settings import changed_settings
 from graphmill.store.artifacts import Facts
 from graphmill.store.registry import newest_first
 from graphmill.store.version_facts import Version
 from graphmill.tasks import tuning
 from graphmill.tasks.stage_task import Job
 from graphmill.tasks.tuning import Search, Trial
-from graphmill.tuning.facts import WAVE, stopping_marks
+from graphmill.training.loop import epochs_of
+from graphmill.tuning.facts import WAVE, ranges_of, stopping_marks
 
 TABLES = "quantize", "gc"
 """In a job file these groups of settings are `true`, or a table. The others' keys stand at the top."""
 
 
+def open_ranges(given: Any, warmed: Any, fixed: tuple[str, ...]) -> dict[str, Range]:
+    """Return the ranges to search. What a warm start has set or `fixed` stays as it is."""
+    return {
+        name: span
+        for name, span in ranges_of(given).items()
+        if getattr(warmed, name) == getattr(given, name) and name not in fixed
+    }
+
+
 def best_settings(job: Job, search: Search, count: int) -> Facts:
     """Run `count` trials, of which the first is done, and return the winner's settings."""
+    if not search.ranges:
+        raise InputError(
+            "--tune has no setting to choose, since all that it tries are given. Leave it out."
+        )
+    if epochs_of(search.first.facts)[0].valid_score is None:
+        raise InputError(
+            "--tune chooses by validation, and this job has no validation score. Leave it out."
+        )
     done: list[Trial] = []
     while left := count - 1 - len(done):
         wave = tuning.choose_trials(job, search, done).facts["settings"][:left]
-        marks = stopping_marks([tuning.finished({}, search.first), *(x.facts for x in done)])
+        marks = stopping_marks(search.results(done))
         if job.on_ray:
             done += tuning.trial.map(WAVE, (job, search, marks), wave)
         else:
@@ -39,7 +58,9 @@ def earlier_winner(request: Request[Any, Any], recipe: Recipe) -> Version | None
     if not (request.given.tune and request.retrain.warm_start):
         return None
     versions, given = newest_first(request.job.store, request.name), recipe.given
-    return next((x for x in versions if "tuned" in x.facts and x.facts["given"] == given), None)
+    return next(
+        (each for each in versions if "tuned" in each.facts and each.facts["given"] == given), None
+    )
 
 
 def _plain(value: Any) -> Any:
@@ -57,30 +78,15 @@ def job_file(engine: str, request: Request[Any, Any], winner: Facts) -> str:
     import tomli_w
 
     given, table = request.given, dict[str, Any](job=engine)
-    for each in (x for x in fields(Arguments) if x.name != "tune"):
-        if (value := getattr(given, each.name)) is None or value == each.default:
+    for field in fields(Arguments):
+        name, value = field.name, getattr(given, field.name)
+        if name == "tune" or value is None or value == field.default:
             continue
         if not is_dataclass(value):
-            table[each.name] = address_of(value) or _plain(
-                Path(value) if each.name == "data" else value
-            )
+            table[name] = address_of(value) or _plain(Path(value) if name == "data" else value)
+        elif name in TABLES:
+            table[name] = _changed(value) or True
         else:
-            table |= (
-                {each.name: _changed(value) or True} if each.name in TABLES else _changed(value)
-            )
+            table |= _changed(value)
     about = f"# The best of {given.tune} trials on validation. Add a schedule to retrain with it.\n"
     return about + tomli_w.dumps(table | {"name": request.name} | winner)
-
-
-def tuning_lines(summary: TrainingSummary) -> dict[str, str]:
-    if not (found := summary.get("tuning")):
-        return {}
-    flags = " ".join(f"{flag(x)} {y}" for x, y in found["settings"].items()) or "the defaults"
-    if trials := found["trials"]:
-        states = [each["state"] for each in trials]
-        ended = f"{states.count('stopped')} stopped early"
-        ended += f", {states.count('failed')} failed" * ("failed" in states)
-        how = f"trial {found['best']} of {len(trials)} was best ({ended})"
-    else:
-        how = f"as tuned for {found['reused_from']}"
-    return {"tuning": f"{how}: {flags}", "job file": summary["job_file"]}

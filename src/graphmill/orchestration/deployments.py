@@ -21,7 +21,7 @@ from graphmill.runtime.progress import note
 
 
 @dataclass(frozen=True)
-class Served:
+class ServedJob:
     """A job file that has been read and checked."""
 
     path: Path
@@ -47,8 +47,8 @@ def cron_schedule(cron: str, timezone: str | None) -> Schedule:
         ) from None
 
 
-def check_distinct(jobs: list[Served]) -> None:
-    first: dict[tuple[str, str], Served] = {}
+def check_distinct(jobs: list[ServedJob]) -> None:
+    first: dict[tuple[str, str], ServedJob] = {}
     for job in jobs:
         if (other := first.setdefault(job.identity, job)) is not job:
             raise InputError(f"{other.path} and {job.path} are both called {job.name}. Rename one.")
@@ -73,7 +73,7 @@ def _contents(path: Path) -> bytes | None:
 class Deployment:
     """One job file's deployment. `read` reads and checks the file."""
 
-    def __init__(self, path: Path, read: Callable[[Path], Served]) -> None:
+    def __init__(self, path: Path, read: Callable[[Path], ServedJob]) -> None:
         self._read, self._seen = read, _contents(path)
         self.job, self._id, self._paused = read(path), UUID(int=0), False
 
@@ -103,7 +103,7 @@ class Deployment:
             note(f"{self.job.name}: its schedule {state if paused else 'is active again'}.")
         self._paused = paused
 
-    def _reload(self, runner: Runner, others: list[Served]) -> None:
+    def _reload(self, runner: Runner, others: list[ServedJob]) -> None:
         old, before = self.job, self._id
         try:
             job = self._read(old.path)

@@ -29,6 +29,11 @@ from graphmill.tables.fetching.local import fetching
 from graphmill.tables.in_memory import as_files, is_in_memory, naming_frames
 
 
+def _current_run() -> Any:
+    context = FlowRunContext.get()
+    return context.flow_run if context else None
+
+
 def _announce_failure(error: Exception, given: dict[str, Any]) -> None:
     name = given.get("name") or name_for(labels.data_in(given))
     announce("job.failed", str(name), {"reason": str(error)})
@@ -44,7 +49,7 @@ class JobFlow(Flow[..., JobSummary]):
 
     def check(self, data: Any = None, config: Any = None, **parameters: Any) -> steps.AnyRequest:
         """Check a run's parameters, and choose its device."""
-        run = context.flow_run if (context := FlowRunContext.get()) else None
+        run = _current_run()
         if run and run.deployment_id:  # The server keeps a deployment's parameters.
             refuse_password(data, "data")
         given = Arguments(data=data, config=config, **parameters)
@@ -75,9 +80,6 @@ class JobFlow(Flow[..., JobSummary]):
                 return self(**parameters | named, **how)
         if FlowRunContext.get():
             return super().__call__(**parameters, **how)
-        return self._start(parameters, how)
-
-    def _start(self, parameters: dict[str, Any], how: dict[str, Any]) -> Any:
         return start_job(
             self.engine,
             parameters,
@@ -100,23 +102,22 @@ class JobFlow(Flow[..., JobSummary]):
 
 @explaining_failed_writes("A file")
 def _run(engine: steps.AnyEngine, request: steps.AnyRequest) -> JobSummary:
-    with watched(store := request.job.store):
+    store = request.job.store
+    with watched(store):
         with store.running(), ray_runner(request.given.ray, bool(request.job.gpus)) as cluster:
-            result = steps.run_stages(engine, request, PrefectRunner(cluster))
-            report = engine.report(request, result)
-        steps.clean_up(request, result)
-        show_outcome(result, report, steps.closing_lines(engine, result))
-    return result
+            summary = steps.run_stages(engine, request, PrefectRunner(cluster))
+            report = engine.report(request, summary)
+        steps.clean_up(request, summary)
+        show_outcome(summary, report, steps.closing_lines(engine, summary))
+    return summary
 
 
 def _run_name(flow: str) -> str:
     """Replace a name that Prefect made up, and keep one that the user gave."""
-    name = flow_run.name
-    return (
-        name
-        if name and not labels.is_generated(name)
-        else labels.first_name(flow, flow_run.parameters)
-    )
+    name: str | None = flow_run.name
+    if name and not labels.is_generated(name):
+        return name
+    return labels.first_name(flow, flow_run.parameters)
 
 
 @cache
@@ -129,11 +130,7 @@ def job_flow(engine: steps.AnyEngine) -> JobFlow:
             with naming_frames(named.get("data")):
                 return keeping_outcome(fetching()(lambda: _run(engine, flow.check(**named))))
         except Exception as error:
-            if (
-                (context := FlowRunContext.get())
-                and context.flow_run
-                and context.flow_run.deployment_id
-            ):
+            if (current := _current_run()) and current.deployment_id:
                 name_fields(error, engine)
             _announce_failure(error, named)
             raise

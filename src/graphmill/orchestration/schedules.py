@@ -1,4 +1,4 @@
-"""Jobs as deployments, which this process runs on their schedules or when asked to in the UI."""
+"""Runs job files as Prefect deployments, on their schedules or when they are started in the UI."""
 
 import asyncio
 import logging
@@ -6,19 +6,16 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import copy_context
 
-import httpx
 import psutil
 from prefect import get_client
-from prefect.exceptions import PrefectException
 from prefect.runner import Runner
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from graphmill.orchestration.deployments import Deployment
 from graphmill.orchestration.runs.delivery import flush_to_server
 from graphmill.orchestration.runs.guard import SERVED_BY, close_dead_runs
-from graphmill.orchestration.runs.server_link import linked
+from graphmill.orchestration.runs.server_link import REQUEST_ERRORS, in_background, linked
 from graphmill.orchestration.server import StoreServer
 from graphmill.store.store import Store
 
@@ -62,7 +59,7 @@ def _serve(
     def follow_files(done: threading.Event) -> None:
         while not done.wait(POLL_SECONDS):
             for job in jobs:
-                with suppress(httpx.HTTPError, PrefectException):
+                with suppress(*REQUEST_ERRORS):
                     job.follow(runner, jobs)
 
     async def run(done: threading.Event) -> None:
@@ -85,7 +82,7 @@ def _serve(
 
     with get_client(sync_client=True) as client, linked(client) as link:
         done = threading.Event()
-        threading.Thread(target=copy_context().run, args=[follow_files, done], daemon=True).start()
+        in_background(follow_files, done)
         try:
             asyncio.run(run(done))
         finally:

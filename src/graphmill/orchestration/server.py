@@ -1,4 +1,4 @@
-"""A Prefect server on loopback whose database belongs to one store."""
+"""Starts, finds and stops a Prefect server on loopback, whose database belongs to one store."""
 
 import os
 import socket
@@ -92,7 +92,7 @@ class _Server:
         if self.process.returncode is None:
             with suppress(subprocess.TimeoutExpired):
                 # Closing its input tells it to stop. One that was never ready has nothing to save.
-                self.process.communicate(timeout=15 * self.ready)
+                self.process.communicate(timeout=15 if self.ready else 0)
             self.process.kill()
             self.process.wait()
 
@@ -127,16 +127,12 @@ def _server(home: Path, port: int, with_ui: bool) -> Iterator[_Server]:
     if with_ui:  # a scheduled run is cancelled if a restart loses its lease
         storage = "prefect.server.concurrency.lease_storage.filesystem"
         environment["PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE"] = storage
-    command = [
-        sys.executable,
-        "-m",
-        "graphmill.orchestration.server_side.process",
-        str(listener.fileno()),
-    ]
+    module = "graphmill.orchestration.server_side.process"
+    command = [sys.executable, "-m", module, str(listener.fileno())]
     with listener, (home / LOG).open("ab") as log:
         # In its own session, so that Ctrl-C reaches the job first and the server records it.
         process = subprocess.Popen(
-            command + ["--ui"] * with_ui,
+            [*command, "--ui"] if with_ui else command,
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,

@@ -29,14 +29,17 @@ def directions(task: Task, logits: Rows) -> Rows:
 
 
 def integrated(
-    slopes: Callable[[list[Rows]], Sequence[Rows]], usual: list[Rows], given: list[Rows], steps: int
+    gradients_at: Callable[[list[Rows]], Sequence[Rows]],
+    usual: list[Rows],
+    given: list[Rows],
+    steps: int,
 ) -> list[Rows]:
     """Return integrated gradients: each cell's part in the change from `usual` inputs to the `given`."""
-    gaps = [(x - y).astype(np.float32) for x, y in zip(given, usual, strict=True)]
+    gaps = [(end - start).astype(np.float32) for end, start in zip(given, usual, strict=True)]
     totals = [np.zeros_like(each) for each in gaps]
     for share in ((np.arange(steps) + 0.5) / steps).tolist():
-        found = slopes([x + np.float32(share) * y for x, y in zip(usual, gaps, strict=True)])
-        for total, each in zip(totals, found, strict=True):
+        point = [start + np.float32(share) * gap for start, gap in zip(usual, gaps, strict=True)]
+        for total, each in zip(totals, gradients_at(point), strict=True):
             total += each
     return [total * gap / np.float32(steps) for total, gap in zip(totals, gaps, strict=True)]
 

@@ -16,9 +16,10 @@ REMEDY = "Check the data. If the change is meant, run again with --accept-change
 
 @dataclass(frozen=True)
 class Choice:
+    """A version, and the version of the same job (`night`) whose stored data it scores."""
+
     version: Version
     night: Version
-    """Unless it is given other data, the version scores what this one was trained on."""
     faults: tuple[str, ...] = ()
     """These say what looks broken in that data."""
     remark: str | None = None

@@ -24,10 +24,13 @@ SHOWN = 20
 
 def by_weight(causes: list[Facts], top: int) -> list[Facts]:
     """Turn each signed `weight` into a size and a direction, and keep the largest."""
-    kept = sorted((x for x in causes if x["weight"]), key=lambda x: -abs(x["weight"]))[:top]
+    kept = sorted(
+        (each for each in causes if each["weight"]), key=lambda each: -abs(each["weight"])
+    )[:top]
     return [
-        x | {"weight": abs(x["weight"]), "direction": "for" if x["weight"] > 0 else "against"}
-        for x in kept
+        each
+        | {"weight": abs(each["weight"]), "direction": "for" if each["weight"] > 0 else "against"}
+        for each in kept
     ]
 
 

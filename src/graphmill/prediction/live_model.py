@@ -1,4 +1,4 @@
-"""A model that stays open, as users hold it."""
+"""Keeps a model open for quick answers: `OpenVersion` for the service, `LiveModel` for Python users."""
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ from graphmill.tables.writing.result_file import Columns
 
 
 class OpenVersion:
-    """One version with its data open. It answers in columns, to `lanes` callers at a time."""
+    """One version with its data open. It answers in Arrow columns, to `lanes` threads at a time."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""A trained model, as users hold it."""
+"""`Model` and `load_model`: the Python interface to a trained model, which the commands call too."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -106,14 +106,17 @@ class Model:
         self._model.require(
             "predict", ids=ids, probabilities=probabilities, skip_unknown=skip_unknown
         )
-        asked = self._file(ids, resources)
-        if asked and not asked.exists():
-            raise InputError(f"--ids: there is no file {asked}.")
+        id_file = self._file(ids, resources)
+        if id_file and not id_file.exists():
+            raise InputError(f"--ids: there is no file {id_file}.")
         # Unless it names other data, `read` says only how to read the ids.
-        is_for_ids = asked and data is None and not (read and read.nodes)
+        is_for_ids = id_file and data is None and not (read and read.nodes)
         call = _Call(resources, data, None if is_for_ids else read, accept_changes)
         return self._write(
-            out, lambda x: x.predict(asked, read or ReadOptions(), probabilities), call, [asked]
+            out,
+            lambda opened: opened.predict(id_file, read or ReadOptions(), probabilities),
+            call,
+            [id_file],
         )
 
     @fetching()
@@ -143,8 +146,10 @@ class Model:
             path = self._destination(out, "--out", (), resources)
             if Path(relations).expanduser().resolve() == path.resolve():
                 raise InputError(f"--relations and --out both name {path}. Name two files.")
-            self._write(relations, lambda x: x.relation_embeddings(), call, flag="--relations")
-        return self._write(out, lambda x: x.embeddings(), call)
+            self._write(
+                relations, lambda opened: opened.relation_embeddings(), call, flag="--relations"
+            )
+        return self._write(out, lambda opened: opened.embeddings(), call)
 
     @fetching()
     def query(
@@ -219,13 +224,15 @@ class Model:
         """
         self._model.require("query")
         check_top(top)
-        asked = Path(local(self._store_for(resources), queries)).expanduser()
+        file = Path(local(self._store_for(resources), queries)).expanduser()
         allowed = self._file(candidates, resources)
         request = QueryRequest(
             None, relation, None, top, kind, exclude_known, known, allowed, skip_unknown
         )
         call = _Call(resources, accept_changes=True)  # the answers rest on no data but the model's
-        return self._write(out, lambda x: x.query_file(asked, request), call, [asked, allowed])
+        return self._write(
+            out, lambda opened: opened.query_file(file, request), call, [file, allowed]
+        )
 
     @fetching()
     def recommend(
@@ -259,10 +266,12 @@ class Model:
         self._model.require("recommend")
         check_top(top)
         ids, candidates = (local(self._store_for(resources), each) for each in (ids, candidates))
-        files = [Path(x).expanduser() for x in (ids, candidates) if isinstance(x, str | Path)]
+        files = [
+            Path(each).expanduser() for each in (ids, candidates) if isinstance(each, str | Path)
+        ]
         request = RecommendRequest(ids, top, candidates, exclude_known, None, encoding, separator)
         call = _Call(resources, data, None, accept_changes)
-        return self._write(out, lambda x: x.recommend(request), call, files)
+        return self._write(out, lambda opened: opened.recommend(request), call, files)
 
     def similar(
         self,
@@ -383,7 +392,9 @@ class Model:
             file = given / "pairs.parquet" if is_in_memory(pairs) else Path(given).expanduser()
             if not (file.is_file() or (file.is_dir() and parts_of(file))):
                 raise InputError(f"--pairs: there is no file {file}.")
-            return self._write(out, lambda x: x.score_pairs(file, read, skip_unknown), call, [file])
+            return self._write(
+                out, lambda opened: opened.score_pairs(file, read, skip_unknown), call, [file]
+            )
 
     def _write(
         self,
@@ -433,7 +444,8 @@ def load_model(
         remote: An s3:// mirror of the store, from which whatever is missing is fetched.
     """
     home = Store.named(store, remote)
-    version = (choice := choose(home, model)).version
+    choice = choose(home, model)
+    version = choice.version
     if store is None and version.path.parent.parent.name == "models":
         # A model's folder may be a copy in a project of the user's, which is no store.
         root = version.path.parents[2]

@@ -1,4 +1,4 @@
-"""The nodes, entities or items whose embeddings point most nearly the same way as one's, in any model."""
+"""Finds the embeddings with the largest cosines to a given one, by a scan or through a stored index."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -53,7 +53,8 @@ def stored_embeddings(
     """Store what `embed` yields at length 1, once for each version, dataset and `side`."""
 
     def build(draft: Draft) -> _EmbeddingFacts:
-        chunk, names = next(chunks := embed()), NameWriter(draft / IDS)
+        chunks = embed()
+        chunk, names = next(chunks), NameWriter(draft / IDS)
         width = chunk["embedding"].type.list_size
         with RowWriter(draft / VECTORS, np.float32, (width,)) as writer:
             while chunk:
@@ -91,15 +92,21 @@ def _index(
         budget.require(
             INDEX_ROW_BYTES * len(file) + 128 * MIB, f"an index of {len(file):,} embeddings"
         )
-        chosen = np.sort(
-            np.random.default_rng(0).choice(len(file), min(len(file), TUNING_QUERIES), False)
-        )
-        file.take(chosen, queries := np.empty((len(chosen), file.shape[1]), np.float32))
-        asked = queries, (np.arange(len(chosen) + 1), chosen.astype(np.int32))
+        count = min(len(file), TUNING_QUERIES)
+        chosen = np.sort(np.random.default_rng(0).choice(len(file), count, False))
+        queries = np.empty((count, file.shape[1]), np.float32)
+        file.take(chosen, queries)
+        tuning_queries = queries, (np.arange(len(chosen) + 1), chosen.astype(np.int32))
         ids, biases = np.arange(len(file), dtype=np.int32), np.zeros(len(file), np.float32)
         memory = (budget.working - INDEX_ROW_BYTES * len(file)) // 3
         return write_index(
-            draft, lambda: (x for _, x in file.scan()), ids, biases, asked, RECALL, memory
+            draft,
+            lambda: (rows for _, rows in file.scan()),
+            ids,
+            biases,
+            tuning_queries,
+            RECALL,
+            memory,
         )
 
     return store.run(Stage("search-index", 1, [vectors], RECALL, build))
@@ -109,13 +116,12 @@ def _scanned(file: RowFile, query: Rows, count: int, allowed: Array | None) -> A
     """Return the `count` best rows, from one pass over all."""
     best, scores = np.empty(0, np.int64), np.empty(0, np.float32)
     for first, rows in file.scan():
-        own = np.arange(first, first + len(rows))
-        own = (
-            own
-            if allowed is None
-            else allowed[slice(*np.searchsorted(allowed, [first, first + len(rows)]))]
-        )
-        best, scores = np.append(best, own), np.append(scores, (rows @ query)[own - first])
+        end = first + len(rows)
+        if allowed is None:
+            numbers = np.arange(first, end)
+        else:
+            numbers = allowed[slice(*np.searchsorted(allowed, [first, end]))]
+        best, scores = np.append(best, numbers), np.append(scores, (rows @ query)[numbers - first])
         kept = np.argsort(-scores, kind="stable")[:count]
         best, scores = best[kept], scores[kept]
     return best
@@ -130,19 +136,18 @@ def most_similar(opened: OpenModel[Any], space: Space, name: str, top: int) -> C
         raise InputError(
             f"{reference(version)} has learned nothing of {quoted(name)}, so nothing is like it."
         )
-    index = (
-        _index(store, space.vectors, budget)
-        if space.allowed is None and len(file) >= ALONE_INDEXED_FROM
-        else None
-    )
+    is_large = space.allowed is None and len(file) >= ALONE_INDEXED_FROM
+    index = _index(store, space.vectors, budget) if is_large else None
     if index and index.facts["probes"]:
         note(f"In the index, {describe_search(index.facts)}.")
         found = Index.open(index.path, index.facts["probes"]).search(query[None], count)[0][0]
     else:
         found = _scanned(file, query, count, space.allowed)
     found = found[(found >= 0) & (found != space.row)]
-    file.take(found, rows := np.empty((len(found), len(query)), np.float32))
-    order = np.argsort(-(scores := rows @ query), kind="stable")[:top]
+    rows = np.empty((len(found), len(query)), np.float32)
+    file.take(found, rows)
+    scores = rows @ query
+    order = np.argsort(-scores, kind="stable")[:top]
     return space.describe(found[order]) | {"score": pa.array(scores[order])}
 
 

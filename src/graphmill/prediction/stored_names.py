@@ -22,10 +22,9 @@ class StoredNames:
         """With `kinds`, each name is stored behind its kind, as in `user:7`, and only these are searched."""
         self._file, self._kinds = pa.parquet.ParquetFile(path), kinds
         self._type = pa.int64() if integers else pa.string()
-        groups = range(self._file.num_row_groups)
-        self._starts = offsets_of(
-            np.array([self._file.metadata.row_group(i).num_rows for i in groups])
-        )
+        metadata = self._file.metadata
+        self._row_groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+        self._starts = offsets_of(np.array([group.num_rows for group in self._row_groups]))
         self._held = list[pa.Array]()
         self._index: tuple[NameIndex, Array] | None = None
 
@@ -34,13 +33,11 @@ class StoredNames:
 
     def hold(self, room: int) -> int:
         """Keep the names in memory with an index, if they fit `room`. Returns the memory taken."""
-        groups = range(self._file.num_row_groups)
-        size = sum(self._file.metadata.row_group(i).total_byte_size for i in groups) + 32 * len(
-            self
-        )
+        size = sum(group.total_byte_size for group in self._row_groups) + 32 * len(self)
         if size > room:
             return 0
-        self._held, index = list(map(self._group, groups)), NameIndex(len(self), 0)
+        self._held = [self._group(number) for number in range(len(self._row_groups))]
+        index = NameIndex(len(self), 0)
         if not any(index.add(each["name"]) for each in self._groups()):
             self._index = index, self.all_numbers()
         return size
@@ -66,9 +63,8 @@ class StoredNames:
     def all_numbers(self) -> Array:
         if self._index:
             return self._index[1]
-        return np.concatenate([group["index"].to_numpy() for group in self._groups()]).astype(
-            np.int32
-        )
+        numbers = [group["index"].to_numpy() for group in self._groups()]
+        return np.concatenate(numbers).astype(np.int32)
 
     def holds(self, numbers: Array) -> Array:
         """Return a mask of the numbers whose names are searched."""
@@ -106,18 +102,13 @@ class StoredNames:
         distinct, places = np.unique(numbers, return_inverse=True)
         cuts, pieces = np.searchsorted(distinct, self._starts), [pa.array([], pa.large_string())]
         for group in np.flatnonzero(np.diff(cuts)).tolist():
-            pieces.append(
-                self._group(group).take(
-                    distinct[cuts[group] : cuts[group + 1]] - self._starts[group]
-                )
-            )
+            rows = distinct[cuts[group] : cuts[group + 1]] - self._starts[group]
+            pieces.append(self._group(group).take(rows))
         found = {"id": pa.concat_arrays(pieces)}
         if self._kinds:
             parts = pc.split_pattern(found["id"], ":", max_splits=1)
-            found = {
-                "id": pc.list_element(parts, 1),
-                "kind": pc.list_element(parts, 0).cast(pa.string()),
-            }
+            kinds = pc.list_element(parts, 0).cast(pa.string())
+            found = {"id": pc.list_element(parts, 1), "kind": kinds}
         found["id"] = found["id"].cast(self._type)
         return {name: column.take(places) for name, column in found.items()}
 
@@ -145,9 +136,6 @@ class StoredNames:
             return max(difflib.SequenceMatcher(None, text, form).ratio() for form in forms)
 
         scored = sorted((-likeness(each), each) for each in {*best["name"]})
-        near = [
-            quoted(each, 200)
-            for score, each in scored[:3]
-            if score <= min(-0.6, 0.95 * scored[0][0])
-        ]
+        close = [name for score, name in scored[:3] if score <= min(-0.6, 0.95 * scored[0][0])]
+        near = [quoted(name, 200) for name in close]
         return f" Did you mean {' or '.join(near)}?" if near else ""

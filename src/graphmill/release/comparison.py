@@ -1,4 +1,4 @@
-"""Scoring models of labels on the half of today's validation data that none of them has had any use of."""
+"""Scores versions of a model of labels on the promotion split, which none of them has trained on."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -11,6 +11,7 @@ from graphmill.objectives.facts import Labelled, ObjectiveFacts
 from graphmill.objectives.label_files import labelled
 from graphmill.objectives.objective import RANKING_METRICS, Objective
 from graphmill.objectives.task import task_of
+from graphmill.prediction.choice import checksums_of
 from graphmill.prediction.label_model import LabelVersionFacts
 from graphmill.release.promotion import Comparison
 from graphmill.release.trained_ids import unseen_by
@@ -31,8 +32,7 @@ LogitsAt = Callable[[NodeIds], Iterable[tuple[Array, Rows]]]
 def _only_threshold_differs(version: Version, current: Version) -> bool:
     def all_else(each: Version) -> list[object]:
         files = {name: file["xxh3"] for name, file in each.files.items()}
-        data = {role: file["xxh3"] for role, file in each.facts["data"].items()}
-        return [files, data, each.facts["given"] | {"threshold": None}]
+        return [files, checksums_of(each), each.facts["given"] | {"threshold": None}]
 
     given = [each.facts["given"].get("threshold") for each in (version, current)]
     return given[0] != given[1] and all_else(version) == all_else(current)
@@ -68,7 +68,8 @@ def compare_on_labels(
     def score(each: Artifact[ObjectiveFacts], run: LogitsAt) -> float | None:
         outputs = OutputMap(each, data.labels, objective)
         offsets = np.array(Objective(**each.facts["objective"]).offsets or 0, np.float32)
-        offsets *= objective.metric not in RANKING_METRICS
+        if objective.metric in RANKING_METRICS:
+            offsets *= 0
         with store.scratch() as scratch:
             collector = collector_for(objective, labels, scratch)
             for places, logits in run(rows):

@@ -41,9 +41,8 @@ def labels_by_class(version: Version) -> Counter[str]:
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(map(repr, names[:SHOWN])) + f" and {len(names) - SHOWN:,} more" * (
-        len(names) > SHOWN
-    )
+    more = f" and {len(names) - SHOWN:,} more" if len(names) > SHOWN else ""
+    return ", ".join(map(repr, names[:SHOWN])) + more
 
 
 def _classes(sound: Version, version: Version) -> list[str]:
@@ -76,9 +75,8 @@ def _columns(sound: Version, now: dict[str, float]) -> list[str]:
     if not emptied:
         return []
     share = min(now[name] for name in emptied)
-    return [
-        f"{'all' if share == 1 else f'at least {share:.0%}'} of the cells of {_some(emptied)} are empty"
-    ]
+    portion = "all" if share == 1 else f"at least {share:.0%}"
+    return [f"{portion} of the cells of {_some(emptied)} are empty"]
 
 
 def changes_as_read(sound: Version, now: Extent) -> list[str]:
@@ -99,8 +97,7 @@ def collapse(
     if recorded is None or recorded <= floor:
         return []
     noise = 3 * math.sqrt(max(recorded * (1 - recorded), 0.01) / max(1, items))
-    fall = (
-        f"{reference(current)} scores {score:.4f} on it, and scored {recorded:.4f} on its own data"
-    )
-    fall += class_scored(today.metric, today.positive_label)
-    return [fall] * (recorded - score > max(noise, (recorded - floor) / 2))
+    if not recorded - score > max(noise, (recorded - floor) / 2):
+        return []
+    fall = f"scores {score:.4f} on it, and scored {recorded:.4f} on its own data"
+    return [f"{reference(current)} {fall}{class_scored(today.metric, today.positive_label)}"]

@@ -19,11 +19,16 @@ def _row(name: str, before: float, now: float, change: str) -> Facts:
 
 
 def _shares(title: str, before: dict[str, float], now: dict[str, float]) -> list[Facts]:
-    moves = {x: now.get(x, 0.0) - before.get(x, 0.0) for x in sorted(before | now)}
+    moves = {key: now.get(key, 0.0) - before.get(key, 0.0) for key in sorted(before | now)}
     return [
-        _row(title.format(x), before.get(x, 0.0), now.get(x, 0.0), f"{100 * moves[x]:+.1f} points")
-        for x in sorted(moves, key=lambda name: -abs(moves[name]))[:SHOWN]
-        if abs(moves[x]) >= LEAST_SHARE
+        _row(
+            title.format(key),
+            before.get(key, 0.0),
+            now.get(key, 0.0),
+            f"{100 * moves[key]:+.1f} points",
+        )
+        for key in sorted(moves, key=lambda name: -abs(moves[name]))[:SHOWN]
+        if abs(moves[key]) >= LEAST_SHARE
     ]
 
 
@@ -35,28 +40,35 @@ def _class_shares(version: Version) -> dict[str, float]:
 def _means(earlier: Version, version: Version) -> list[Facts]:
     before, now = (read_json(each / PROFILE) or {} for each in (earlier, version))
     shifts = {
-        x: (now[x][0] - before[x][0]) / spread
-        for x in now
-        if x in before and (spread := before[x][1] or now[x][1])
+        key: (now[key][0] - before[key][0]) / spread
+        for key in now
+        if key in before and (spread := before[key][1] or now[key][1])
     }
     return [
-        _row(f"the mean of {x}", before[x][0], now[x][0], f"{shifts[x]:+.2g} standard deviations")
-        for x in sorted(shifts, key=lambda name: -abs(shifts[name]))[: 2 * SHOWN]
-        if abs(shifts[x]) >= LEAST_SHIFT
+        _row(
+            f"the mean of {key}",
+            before[key][0],
+            now[key][0],
+            f"{shifts[key]:+.2g} standard deviations",
+        )
+        for key in sorted(shifts, key=lambda name: -abs(shifts[name]))[: 2 * SHOWN]
+        if abs(shifts[key]) >= LEAST_SHIFT
     ]
 
 
 def drift_of(store: Store, version: Version) -> Drift | None:
     """Return the changes since the previous version, or None if this is the first."""
     name, number = version.facts["name"], version.facts["version"]
-    earlier = next((x for x in newest_first(store, name) if x.facts["version"] < number), None)
+    earlier = next(
+        (key for key in newest_first(store, name) if key.facts["version"] < number), None
+    )
     if not earlier:
         return None
     before, now = counts_of(earlier), counts_of(version)
     rows = [
-        _row(x, before[x], y, f"{y / before[x] - 1:+.1%}" if before[x] else "new")
-        for x, y in now.items()
-        if before.get(x, y) != y
+        _row(key, before[key], count, f"{count / before[key] - 1:+.1%}" if before[key] else "new")
+        for key, count in now.items()
+        if before.get(key, count) != count
     ]
     shares = _class_shares(earlier), _class_shares(version)
     if all(shares):

@@ -1,4 +1,4 @@
-"""Where a new version starts: from nothing, or from a parent."""
+"""Chooses the parent that a new version continues from, and records how each version was made."""
 
 import json
 import platform
@@ -54,6 +54,7 @@ class Recipe:
 
 
 def _repeated(store: Store, recipe: Recipe) -> Version | None:
+    """Return the newest version that was made from the same files, settings and code, if any."""
     files = {role: store.inputs.identify(path) for role, path in recipe.files.items()}
     for file in files.values():
         store.inputs.remember(file)

@@ -10,7 +10,7 @@ Outcome = Literal["promoted", "refused", "unchanged"]
 
 
 def outcome_of(version: Version, decision: Artifact[PromotionFacts]) -> tuple[Outcome, str]:
-    """A decision that is cached was made by an earlier run, so it is not this run's outcome."""
+    """Return the outcome and its sentence. A cached decision was an earlier run's, so nothing changed."""
     name, facts = reference(version), decision.facts
     if not decision.cached:
         if facts["promoted"]:

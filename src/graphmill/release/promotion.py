@@ -1,4 +1,4 @@
-"""Whether a new version replaces the current one."""
+"""Decides whether a new version replaces the current one, and records that in its promotion state."""
 
 import math
 from collections.abc import Callable
@@ -93,7 +93,7 @@ def _without_score(version: Version) -> str | None:
     )
 
 
-def _failings(found: Comparison, current: Version, version: Version) -> list[str]:
+def _failures_of_current(found: Comparison, current: Version, version: Version) -> list[str]:
     """Say how the current version fails on today's data, which casts doubt on that data."""
     name = reference(current)
     if name in found.unfit:
@@ -102,8 +102,12 @@ def _failings(found: Comparison, current: Version, version: Version) -> list[str
         return []
     chance = trained_model(version).chance
     floor = max(0, chance["expected"]) if chance else 0
-    own = found.scores[reference(version)]
-    if found.ages and own is not None and not collapse(current, version, own, found.items, floor):
+    new_score = found.scores[reference(version)]
+    if (
+        found.ages
+        and new_score is not None
+        and not collapse(current, version, new_score, found.items, floor)
+    ):
         return []  # the current version has only grown old, since the new one does well
     return collapse(current, version, score, found.items, floor)
 
@@ -111,35 +115,36 @@ def _failings(found: Comparison, current: Version, version: Version) -> list[str
 def _against_rivals(
     found: Comparison, current: Version, version: Version, margin: float
 ) -> tuple[bool, str]:
-    (_, own), *others = found.scores.items()
+    """Return whether the new version scores within `margin` of its best rival, and the reason."""
+    (_, new_score), *others = found.scores.items()
     rivals = {name: score for name, score in others if score is not None}
-    if own is None or not rivals:
+    if new_score is None or not rivals:
         return False, (
             f"No validation data is new to both it and {reference(current)}, so the data is too small "
             "to judge by."
         )
     best = max(rivals, key=rivals.__getitem__)
     rule = f"{_metric(version, found.metric)}, margin {margin:g}"
-    figures = f"It scores {own:.4f}, against {rivals[best]:.4f} for {best} ({rule})."
+    figures = f"It scores {new_score:.4f}, against {rivals[best]:.4f} for {best} ({rule})."
     if _too_few(found.items, margin):
         least = math.ceil(100 / max(1, found.items)) / 100
         return False, (
             f"{figures} With {found.items} held-out items, the data is too small to judge by, so "
             f"{reference(current)} stays. Pass --margin {least:g} to judge by so few."
         )
-    if own < rivals[best] - margin - 1e-9:
+    if new_score < rivals[best] - margin - 1e-9:
         return False, figures
     # A warm start on scrambled labels stops early, with its parent's score.
-    usual = min(own, trained_model(current).training_score or own)
+    usual = min(new_score, trained_model(current).training_score or new_score)
     if found.training_score is not None and found.training_score < DISAGREEMENT * usual > 0:
         return False, (
-            f"It scores {found.training_score:.4f} on its training data, and {own:.4f} on held-out data "
-            f"({_metric(version, found.metric)}), so the training data disagrees with the rest."
+            f"It scores {found.training_score:.4f} on its training data, and {new_score:.4f} on held-out "
+            f"data ({_metric(version, found.metric)}), so the training data disagrees with the rest."
         )
     return True, figures
 
 
-def _alone(version: Version, why: str) -> tuple[bool, str]:
+def _without_rival(version: Version, why: str) -> tuple[bool, str]:
     """Judge a version that has no rival. `why` says why it has none."""
     chance, cause = trained_model(version).chance, _no_better_than_chance(version)
     if chance and cause and chance["items"] >= PLENTY:
@@ -150,10 +155,11 @@ def _alone(version: Version, why: str) -> tuple[bool, str]:
 def _on_merit(
     found: Comparison, current: Version, version: Version, rules: Retraining
 ) -> tuple[bool, str]:
+    """Return whether the scores alone would promote the version, and the reason."""
     name = reference(current)
     if leak := found.leaking.get(name):
         why = f"It is not compared with {name}, which reads what was filled in later ({leak})."
-        return _alone(version, why)
+        return _without_rival(version, why)
     if found.differs_only_in:
         return True, f"It differs from {name} only in {found.differs_only_in}."
     promoted, reason = _against_rivals(found, current, version, rules.margin)
@@ -166,17 +172,21 @@ def _on_merit(
 
 def _compared(compare: Compare, version: Version, rivals: list[Version]) -> Comparison:
     """Compare the versions of one family, and forget whatever was found of a rival that reads a leak."""
-    kin = [each for each in rivals if trained_model(version).owns(each)]
-    foreign = {reference(x): f"it {trained_model(x).purpose}" for x in rivals if x not in kin}
-    found = compare(kin)
-    if rivals[0] not in kin:
+    comparable = [each for each in rivals if trained_model(version).owns(each)]
+    foreign = {
+        reference(each): f"it {trained_model(each).purpose}"
+        for each in rivals
+        if each not in comparable
+    }
+    found = compare(comparable)
+    if rivals[0] not in comparable:
         found = replace(found, differs_only_in=None)
     scores = {name: each for name, each in found.scores.items() if name not in found.leaking}
     unfit = {name: each for name, each in found.unfit.items() if name not in found.leaking}
     return replace(found, scores=scores, unfit=foreign | unfit)
 
 
-def _judge(
+def _decide_anew(
     store: Store,
     version: Version,
     state: PromotionState,
@@ -192,7 +202,7 @@ def _judge(
     decision: Decision = {"promoted": False, "reason": ""}
     if rivals:
         found, current = _compared(compare, version, rivals), rivals[0]
-        changes += _failings(found, current, version)
+        changes += _failures_of_current(found, current, version)
         promoted, reason = _on_merit(found, current, version, rules)
         if reference(current) not in found.leaking:
             winner = max(found.scores, key=lambda each: found.scores[each] or 0)
@@ -210,7 +220,9 @@ def _judge(
             "against": current.facts["version"],
         }
     else:
-        promoted, reason = _alone(version, "There is no current version to compare it with.")
+        promoted, reason = _without_rival(
+            version, "There is no current version to compare it with."
+        )
     if not rules.accept_changes and (broken := breakage(faults, changes)):
         causes = broken, _without_score(version) or _no_better_than_chance(version), REMEDY
         promoted, reason = False, " ".join(filter(None, causes))
@@ -265,7 +277,8 @@ def decide(
     Data that is not broken becomes the job's newest sound data, whether or not its version is promoted.
     """
     name, number = version.facts["name"], version.facts["version"]
-    state, fresh, reading = PromotionState(), False, reading or Reading()
+    reading = reading or Reading()
+    state, fresh = PromotionState(), False
     broken: str | None = None
 
     def changed() -> PromotionState | None:
@@ -276,7 +289,7 @@ def decide(
         fresh = lost or not earlier or _should_reconsider(earlier, state, rules)
         if fresh:
             store.begin_work()
-            decision = _judge(store, version, state, rules, compare, reading)
+            decision = _decide_anew(store, version, state, rules, compare, reading)
             state.decisions[str(number)], changes = decision, decision["changes"]
             if decision["promoted"]:
                 state.version = number

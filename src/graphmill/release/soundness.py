@@ -1,4 +1,4 @@
-"""Whether a night's data is sound, or broken and so kept from every prediction."""
+"""Decides whether a run's data is sound. No predictions are written from data that looks broken."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,7 +25,7 @@ class Reading:
         return changes_as_read(sound, self.extent) if sound and self.extent else []
 
 
-def _baseline(store: Store, name: str, state: PromotionState) -> Version | None:
+def _last_sound(store: Store, name: str, state: PromotionState) -> Version | None:
     """Return the version of the last sound night. Until one is promoted, any data may follow."""
     current = open_version(store, name, state.version) if state.version else None
     return current and ((state.sound and open_version(store, name, state.sound)) or current)
@@ -35,7 +35,7 @@ def changes_since_sound(
     store: Store, state: PromotionState, version: Version, reading: Reading
 ) -> list[str]:
     """Say how a version's data differs implausibly from that of the last sound night."""
-    sound = _baseline(store, version.facts["name"], state)
+    sound = _last_sound(store, version.facts["name"], state)
     return reading.changes_since(sound) + changes_in_labels(sound, version) if sound else []
 
 
@@ -49,7 +49,7 @@ def breakage(faults: list[str], changes: list[str]) -> str | None:
 
 def breakage_before_training(store: Store, name: str, reading: Reading) -> str | None:
     """Say why data is broken, as far as reading it has shown."""
-    sound = _baseline(store, name, read_promotion_state(store, name))
+    sound = _last_sound(store, name, read_promotion_state(store, name))
     return breakage(reading.faults, reading.changes_since(sound))
 
 

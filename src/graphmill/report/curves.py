@@ -20,13 +20,14 @@ def curve(title: str, values: list[float], marked: int) -> str:
     labels = [
         (LEFT, 18, "start", title),
         (LEFT - 6, BOTTOM + 4, "end", f"{low:.3g}"),
-        (LEFT - 6, TOP + 4, "end", f"{high:.3g}" * (high > low)),
+        (LEFT - 6, TOP + 4, "end", f"{high:.3g}" if high > low else ""),
         (LEFT, BOTTOM + 20, "middle", "1"),
         ((LEFT + RIGHT) / 2, BOTTOM + 20, "middle", "epoch"),
         (RIGHT, BOTTOM + 20, "middle", str(len(values))),
     ]
     drawn = [*points[: -1 : 1 + len(points) // WIDTH], points[-1]]  # no more than there are pixels
-    line, (x, y) = " ".join(f"{x:.1f},{y:.1f}" for x, y in drawn), points[marked - 1]
+    line = " ".join(f"{x:.1f},{y:.1f}" for x, y in drawn)
+    x, y = points[marked - 1]
     text = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{HEIGHT}" '
         'font-family="sans-serif" font-size="12"><rect width="100%" height="100%" fill="white"/>'

@@ -1,12 +1,10 @@
 """The first sections of a model's report: whether it is worth using, and where it goes wrong."""
 
-from dataclasses import replace
-
 from graphmill.assessment.facts import title_of
 from graphmill.blending.facts import MODEL
 from graphmill.objectives.objective import class_scored
 from graphmill.report.section import FamilyPart, Section, shown, table
-from graphmill.report.summary import TrainingSummary, compared_split, figure_of
+from graphmill.report.summary import TrainingSummary, compared_split, figure_text
 from graphmill.runtime.memory import format_size
 from graphmill.store.artifacts import Facts
 
@@ -32,8 +30,7 @@ def _verdict(summary: TrainingSummary, family: FamilyPart) -> Section:
 
 
 def _figure(summary: TrainingSummary, name: str, split: str, metric: str) -> str:
-    value, ends = figure_of(summary, name, split, metric)
-    return shown(value) + (f" ({ends[0]:.3g} to {ends[1]:.3g})" if ends else "")
+    return figure_text(summary, name, split, metric, shown, "{:.3g}".format)
 
 
 def _trained_figure(summary: TrainingSummary, split: str, metric: str) -> dict[str, str]:
@@ -46,12 +43,13 @@ def _trained_figure(summary: TrainingSummary, split: str, metric: str) -> dict[s
 def _baselines(summary: TrainingSummary) -> list[Section]:
     if not (against := summary["against_baselines"]):
         return []
-    split, metric, words = against["split"], against["metric"], {"too_small": "too close to tell"}
+    split, metric = against["split"], against["metric"]
+    words = {"too_small": "too close to tell"}
     title = metric + class_scored(metric, summary["positive_label"])
-    own = _trained_figure(summary, split, metric) or {
+    figures = _trained_figure(summary, split, metric) or {
         "the model": _figure(summary, MODEL, split, metric)
     }
-    rows = [{"": name, title: figure, "the model": ""} for name, figure in own.items()]
+    rows = [{"": name, title: figure, "the model": ""} for name, figure in figures.items()]
     for name in summary["baselines"]:
         verdict: str = against["leads"][name]["verdict"] if name in against["leads"] else ""
         verdict = "answers with it" if name == summary["answers_with"] else verdict
@@ -69,16 +67,13 @@ def _metrics(summary: TrainingSummary, family: FamilyPart) -> Section:
     split = compared_split(summary)
     rows = [
         {"metric": metric + class_scored(metric, summary["positive_label"])}
-        | {title: _figure(summary, MODEL, x, metric) for x, title in _SPLITS.items()}
+        | {title: _figure(summary, MODEL, key, metric) for key, title in _SPLITS.items()}
         | _trained_figure(summary, split, metric)
-        | {title_of(x): _figure(summary, x, split, metric) for x in summary["baselines"]}
+        | {title_of(name): _figure(summary, name, split, metric) for name in summary["baselines"]}
         for metric in summary["metrics"]["test"]
     ]
-    lines = (
-        [f"The baselines' figures are on the {_SPLITS[split]} split."]
-        if summary["baselines"]
-        else []
-    )
+    remark = f"The baselines' figures are on the {_SPLITS[split]} split."
+    lines = [remark] if summary["baselines"] else []
     return table("Metrics", rows, *lines, *family.metric_remarks)
 
 
@@ -98,16 +93,16 @@ def _probabilities(calibration: Facts) -> list[str]:
 
 
 def _errors(summary: TrainingSummary, pictures: dict[str, str]) -> list[Section]:
-    own = {name: pictures[name] for name in _DIAGNOSES if name in pictures}
+    figures = {name: pictures[name] for name in _DIAGNOSES if name in pictures}
     calibration = summary.get("calibration")
     lines = _probabilities(calibration) if calibration else []
     rows = [
-        {x: y if isinstance(y, float | bool) else str(y) for x, y in row.items()}
+        {name: cell if isinstance(cell, float | bool) else str(cell) for name, cell in row.items()}
         for row in summary["worst_errors"]
     ]
     line = "These are the held-out items that it got most wrong. Wrong labels often show up here."
-    plots = [replace(Section("Errors and probabilities", lines), pictures=own)] * bool(own)
-    return plots + [table("The worst errors", rows, line)] * bool(rows)
+    plots = [Section("Errors and probabilities", lines, pictures=figures)] if figures else []
+    return plots + ([table("The worst errors", rows, line)] if rows else [])
 
 
 def _importance(summary: TrainingSummary) -> list[Section]:
@@ -118,7 +113,9 @@ def _importance(summary: TrainingSummary) -> list[Section]:
         "They show what the model leans on, which need not be a cause."
     )
     return [
-        table(title, [{kind: x["name"], "share": f"{x['share']:.1%}"} for x in shares], *lines)
+        table(
+            title, [{kind: row["name"], "share": f"{row['share']:.1%}"} for row in shares], *lines
+        )
         for title, shares, kind, lines in (
             ("Columns that matter", found["columns"], "column", [line]),
             ("Links that matter", found["links"], "source", []),

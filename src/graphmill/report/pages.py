@@ -1,4 +1,4 @@
-"""A report's sections as HTML and as Markdown. In both, text stays text."""
+"""Writes a report's sections as HTML and as Markdown, escaping all of their text."""
 
 import re
 from base64 import b64encode

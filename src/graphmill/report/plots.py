@@ -41,7 +41,8 @@ def _confusion(classes: list[str], counts: list[list[int]]) -> Draw:
         axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1)
         for y, row in enumerate(counts):
             for x, count in (each for each in enumerate(row) if each[1]):
-                color, size = "white" if shares[y][x] > 0.6 else "black", 9 if len(row) < 6 else 6
+                color = "white" if shares[y][x] > 0.6 else "black"
+                size = 9 if len(row) < 6 else 6
                 axes.text(
                     x + 0.5, y + 0.5, f"{count:,}", ha="center", va="center", color=color, size=size
                 )

@@ -9,7 +9,7 @@ MOST_ROWS = 100
 
 @dataclass(frozen=True)
 class Section:
-    """All text is plain, and may be a user's."""
+    """One titled part of a report. Its text may be a user's, so it is escaped when it is shown."""
 
     title: str
     lines: list[str] = field(default_factory=list)
@@ -27,7 +27,7 @@ def shown(value: Any) -> str:
 
 
 def table(title: str, rows: Sequence[Mapping[str, Any]], *lines: str) -> Section:
-    more = [f"The first {MOST_ROWS} of {len(rows):,} rows."] * (len(rows) > MOST_ROWS)
+    more = [f"The first {MOST_ROWS} of {len(rows):,} rows."] if len(rows) > MOST_ROWS else []
     cells = [{name: shown(value) for name, value in row.items()} for row in rows[:MOST_ROWS]]
     return Section(title, [*lines, *more], cells)
 

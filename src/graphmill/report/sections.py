@@ -1,4 +1,4 @@
-"""What a report says."""
+"""Puts a report's sections in order, and builds those that describe the run itself."""
 
 from graphmill.objectives.objective import class_scored
 from graphmill.report.findings import findings_of
@@ -24,7 +24,7 @@ def _tuning(summary: TrainingSummary) -> list[Section]:
     if not (found := summary.get("tuning")):
         return []
     rows = [
-        {x: each[x] for x in ("trial", "state", "epochs", "score")} | each["settings"]
+        {key: each[key] for key in ("trial", "state", "epochs", "score")} | each["settings"]
         for each in found["trials"]
     ]
     line = (
@@ -32,16 +32,19 @@ def _tuning(summary: TrainingSummary) -> list[Section]:
         if rows
         else f"The settings are those tuned for {found['reused_from']}."
     )
-    causes = dict.fromkeys(f"A trial failed. {x['cause']}" for x in found["trials"] if x["cause"])
+    causes = dict.fromkeys(
+        f"A trial failed. {row['cause']}" for row in found["trials"] if row["cause"]
+    )
     return [table("Tuning", rows, line, *causes)]
 
 
 def _learning(summary: TrainingSummary, drawn: dict[str, str], remark: str) -> Section:
-    pictures = {x: y for x, y in drawn.items() if x in ("training loss", "validation score")}
-    line = f"Epoch {summary['best_epoch']} of {len(summary['epoch_seconds'])} was kept."
-    line = (
-        line if summary["best_epoch"] else "No epoch beat the head start, so its weights were kept."
-    )
+    curves = "training loss", "validation score"
+    pictures = {name: picture for name, picture in drawn.items() if name in curves}
+    best, epochs = summary["best_epoch"], len(summary["epoch_seconds"])
+    line = f"Epoch {best} of {epochs} was kept."
+    if not best:
+        line = "No epoch beat the head start, so its weights were kept."
     metric = summary["settings"]["metric"]
     if scored := class_scored(metric, summary["positive_label"]):
         line += f" The validation score is {metric}{scored}."
@@ -72,7 +75,9 @@ def _dataset(summary: JobSummary) -> Section:
 
 
 def _settings(settings: Facts) -> Section:
-    return table("Settings", [{"setting": x, "value": y} for x, y in settings.items()])
+    return table(
+        "Settings", [{"setting": name, "value": value} for name, value in settings.items()]
+    )
 
 
 def job_sections(summary: JobSummary, metrics: Facts, settings: Facts) -> list[Section]:

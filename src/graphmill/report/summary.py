@@ -3,6 +3,7 @@
 An engine adds its own keys in a subclass. The manual lists the keys that users may rely on.
 """
 
+from collections.abc import Callable
 from typing import Literal, NotRequired, TypedDict
 
 from graphmill.assessment.facts import Metrics, VerdictFacts
@@ -11,6 +12,8 @@ from graphmill.store.artifacts import Facts, StageRecord
 from graphmill.store.version_facts import DataCounts, Drift, PromotionFacts, StandIn
 from graphmill.tables.facts import RowCount
 from graphmill.tuning.facts import Tuning
+
+Show = Callable[[float | None], str]
 
 
 class JobSummary(TypedDict):
@@ -86,12 +89,13 @@ def model_of(summary: JobSummary) -> str | None:
     return None if model is None else str(model)
 
 
-def figure_of(
-    summary: TrainingSummary, name: str, split: str, metric: str
-) -> tuple[float | None, list[float] | None]:
-    """Return a figure of the model or of a baseline, and its 95% interval if it has one."""
-    figures = summary["baselines"].get(name, summary["metrics"])
-    return figures[split][metric], summary["intervals"].get(name, {}).get(split, {}).get(metric)
+def figure_text(
+    summary: TrainingSummary, name: str, split: str, metric: str, show: Show, show_end: Show
+) -> str:
+    """Write a figure of the model or of a baseline, and the ends of its 95% interval if it has one."""
+    text = show(summary["baselines"].get(name, summary["metrics"])[split][metric])
+    ends = summary["intervals"].get(name, {}).get(split, {}).get(metric)
+    return f"{text} ({show_end(ends[0])} to {show_end(ends[1])})" if ends else text
 
 
 def compared_split(summary: TrainingSummary) -> str:

@@ -69,7 +69,7 @@ def wait_until_recorded(client: SyncPrefectClient, link: ServerLink, runs: Seque
             wanted = TaskRunFilter.model_validate({"id": {"any_": list(waiting)[:PAGE]}})
             found = client.read_task_runs(task_run_filter=wanted)
             waiting -= {run.id for run in found if run.state and run.state.is_final()}
-            time.sleep(0.05 * bool(waiting))
+            time.sleep(0.05 if waiting else 0)
     except httpx.HTTPError:
         return link.give_up()
     if waiting:

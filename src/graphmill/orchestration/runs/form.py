@@ -13,11 +13,8 @@ from graphmill.runtime.errors import reword
 
 def signature_of(engine: Engine[Any, Any]) -> Signature:
     def parameter(name: str, kind: Any) -> Parameter:
-        how = (
-            Parameter.POSITIONAL_OR_KEYWORD
-            if name in ("data", "config")
-            else Parameter.KEYWORD_ONLY
-        )
+        is_first = name in ("data", "config")
+        how = Parameter.POSITIONAL_OR_KEYWORD if is_first else Parameter.KEYWORD_ONLY
         return Parameter(name, how, default=getattr(Arguments, name), annotation=kind)
 
     return Signature([parameter(*each) for each in engine.parameters.items()])

@@ -13,23 +13,25 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-import httpx
 import psutil
 from filelock import FileLock, Timeout
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.client.schemas.objects import FlowRun, State
-from prefect.exceptions import PrefectException
 from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Completed, Crashed
 
-from graphmill.orchestration.runs.server_link import is_outage, request_to_stop
+from graphmill.orchestration.runs.server_link import (
+    REQUEST_ERRORS,
+    in_background,
+    is_outage,
+    request_to_stop,
+)
 from graphmill.store.ownership import RUN_NAME, entries, is_lock_file
 from graphmill.store.store import Store
 
@@ -59,13 +61,13 @@ def close_run(client: SyncPrefectClient, run_id: UUID, ending: Ending = Crashed)
 def close_dead_runs(store: Store) -> None:
     """Close the runs whose process has died. A run that this server does not know is left alone."""
     for mark in filter(is_lock_file, entries(store.root / "runs", RUN_NAME)):
-        with suppress(Timeout, httpx.HTTPError, PrefectException):
+        with suppress(Timeout, *REQUEST_ERRORS):
             with FileLock(mark, timeout=0), get_client(sync_client=True) as client:
                 close_run(client, UUID(mark.stem), Completed if mark.suffix else Crashed)
             mark.unlink(missing_ok=True)
 
 
-def _watch(run: FlowRun, done: threading.Event, cancelled: threading.Event) -> None:
+def _watch(run: FlowRun, done: threading.Event) -> None:
     """Interrupt a cancelled run. Prefect stops only runs that it started, while its runner lives."""
     while not done.wait(POLL_SECONDS):
         if run.deployment_id:
@@ -73,27 +75,23 @@ def _watch(run: FlowRun, done: threading.Event, cancelled: threading.Event) -> N
             if SERVED_BY in os.environ and os.environ[SERVED_BY] not in above:
                 os.kill(os.getpid(), signal.SIGKILL)
             continue
-        with suppress(httpx.HTTPError, PrefectException), get_client(sync_client=True) as client:
+        with suppress(*REQUEST_ERRORS), get_client(sync_client=True) as client:
             state = client.read_flow_run(run.id).state
             if state and state.is_cancelling() and not done.is_set():
-                cancelled.set()
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
                 return
 
 
-def _start_watchman(store: Store) -> "subprocess.Popen[bytes]":
+def _start_watchdog(store: Store) -> "subprocess.Popen[bytes]":
     """Start a process that closes dead runs. It has its own streams, since Prefect waits for ours."""
     closer = [sys.executable, "-P", "-m", "graphmill.orchestration.runs.guard", str(store.root)]
+    url = get_current_settings().api.url or ""
     return subprocess.Popen(
         ["/bin/sh", "-c", 'read -r _ || exec "$@"', "sh", *closer],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        env=os.environ
-        | {
-            "PREFECT_API_URL": get_current_settings().api.url or "",
-            "PREFECT_CLIENT_MAX_RETRIES": "0",
-        },
+        env=os.environ | {"PREFECT_API_URL": url, "PREFECT_CLIENT_MAX_RETRIES": "0"},
         start_new_session=True,
     )
 
@@ -107,13 +105,12 @@ def guarded(
         yield
         return
     close_dead_runs(store)
-    mark, done, cancelled = store.folder("runs") / str(run.id), threading.Event(), threading.Event()
+    mark, done = store.folder("runs") / str(run.id), threading.Event()
     with FileLock(mark):
-        watchman = _start_watchman(store)
+        watchdog = _start_watchdog(store)
         _guarded.add(run.id)
         if threading.current_thread() is threading.main_thread():
-            watch = [_watch, run, done, cancelled]
-            threading.Thread(target=copy_context().run, args=watch, daemon=True).start()
+            in_background(_watch, run, done)
         recorded = True
         try:
             yield
@@ -121,10 +118,7 @@ def guarded(
             recorded = not is_outage(error)
             if isinstance(request_to_stop(error), KeyboardInterrupt):
                 recorded = False
-                with (
-                    suppress(httpx.HTTPError, PrefectException),
-                    get_client(sync_client=True) as client,
-                ):
+                with suppress(*REQUEST_ERRORS), get_client(sync_client=True) as client:
                     close_run(client, run.id, Cancelled)
                     recorded = True
             raise
@@ -135,7 +129,7 @@ def guarded(
                 mark.unlink(missing_ok=True)
             elif succeeded():
                 mark.rename(mark.with_suffix(".completed"))
-            watchman.communicate(b"\n")
+            watchdog.communicate(b"\n")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What a run is called, and how it is tagged, so that a list of runs shows what came of each."""
+"""The names and tags of flow runs and task runs, which show in Prefect's UI what came of each."""
 
 from pathlib import Path
 from typing import Any
@@ -24,13 +24,13 @@ def first_name(flow: str, parameters: dict[str, Any]) -> str:
     return f"{parameters.get('name') or flow} on {'frames' if is_spooled(data) else data.name}"
 
 
-def outcome_tags(result: JobSummary) -> list[str]:
+def outcome_tags(summary: JobSummary) -> list[str]:
     """Return the version, if the job has one, and the outcome."""
-    return [each for each in (model_of(result), result["outcome"]) if each]
+    return [each for each in (model_of(summary), summary["outcome"]) if each]
 
 
-def last_name(first: str, result: JobSummary) -> str:
-    return f"{first}: {' '.join(outcome_tags(result))}"
+def last_name(first: str, summary: JobSummary) -> str:
+    return f"{first}: {' '.join(outcome_tags(summary))}"
 
 
 def is_generated(name: str) -> bool:
@@ -42,3 +42,12 @@ def is_generated(name: str) -> bool:
 
     first, _, second = name.partition("-")
     return first in words("adj_any") and second in words("subj")
+
+
+def task_label(name: str, cached: bool) -> str:
+    """Name a task run. Prefect's graph colours all completed tasks alike, so the name tells them apart."""
+    return f"{name} (cached)" if cached else name
+
+
+def describe_stage(name: str, cached: bool, seconds: float) -> str:
+    return f"{name}: cached" if cached else f"{name}: built in {seconds:.2f} s"

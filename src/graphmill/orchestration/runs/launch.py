@@ -49,7 +49,7 @@ SMALL_DATA = 64 * MIB
 class _Outcome:
     """What the job itself returned or raised. Prefect loses that if it cannot record it."""
 
-    result: JobSummary | None = None
+    summary: JobSummary | None = None
     error: BaseException | None = None
 
 
@@ -60,11 +60,11 @@ def keeping_outcome(job: Callable[[], JobSummary]) -> JobSummary:
     """Run the body of a flow, and keep its outcome for `Launch`."""
     outcome = _outcome.get(_Outcome())
     try:
-        outcome.result, outcome.error = job(), None
+        outcome.summary, outcome.error = job(), None
     except BaseException as error:
         outcome.error = error
         raise
-    return outcome.result
+    return outcome.summary
 
 
 @dataclass(frozen=True)
@@ -92,13 +92,14 @@ class Launch:
                 client, link = stack.enter_context(self._server())
                 returned = self._through_prefect(client)
             except Exception as error:
-                returned, complete = self._despite(error, outcome, current_link()), False
+                returned, complete = self._recover(error, outcome, current_link()), False
             else:
                 stack.close()
                 complete = not link.incomplete
-        if outcome.result and not complete:
-            note(text := self._describe_loss())
-            outcome.result["notes"] = [*outcome.result["notes"], text]
+        if outcome.summary and not complete:
+            text = self._describe_loss()
+            note(text)
+            outcome.summary["notes"] = [*outcome.summary["notes"], text]
         return returned
 
     def _load_libraries(self) -> None:
@@ -147,18 +148,18 @@ class Launch:
         tags = TagsContext.get().current_tags
         run = client.create_flow_run(self.flow, self.run_name, shown, tags=tags)
         with (
-            guarded(self.store, run, lambda: _outcome.get().result is not None),
+            guarded(self.store, run, lambda: _outcome.get().summary is not None),
             hurrying_when_stopped(),
         ):
             kind: Any = "state" if self.return_state else "result"
             return run_flow(self.flow, run, self.parameters, self.wait_for, kind)
 
-    def _despite(self, error: Exception, outcome: _Outcome, link: ServerLink | None) -> Any:
+    def _recover(self, error: Exception, outcome: _Outcome, link: ServerLink | None) -> Any:
         """Return or raise the job's own outcome, given an error that may be only Prefect's."""
         if error is outcome.error:
             raise error
         stop = request_to_stop(error)
-        began = outcome.result is not None or outcome.error is not None
+        began = outcome.summary is not None or outcome.error is not None
         if not (stop or began or is_outage(error) or isinstance(error, ServerStartError)):
             if isinstance(error, httpx.HTTPStatusError):
                 raise InputError(
@@ -174,12 +175,12 @@ class Launch:
             if outcome.error:
                 raise outcome.error from None
             with linked(None):
-                result = outcome.result or self.flow.fn(**self.parameters)
+                summary = outcome.summary or self.flow.fn(**self.parameters)
         except Exception as failure:
             if self.return_state:
                 return Failed(data=failure, message=str(failure))
             raise
-        return Completed(data=result) if self.return_state else result
+        return Completed(data=summary) if self.return_state else summary
 
 
 def _require_answer() -> None:

@@ -22,8 +22,8 @@ from prefect.futures import wait
 from prefect.states import Cancelled, Completed
 from prefect.utilities.callables import get_call_parameters
 
+from graphmill.orchestration.runs.labels import describe_stage, task_label
 from graphmill.orchestration.runs.server_link import current_link, if_server_answers
-from graphmill.orchestration.runs.stage_names import describe_stage, task_label
 from graphmill.runtime.errors import ChangedInputError
 from graphmill.store.artifacts import Facts
 from graphmill.tasks.stage_task import TaskRunner, artifact_of
@@ -50,7 +50,7 @@ def _should_retry(task: Any, _: Any, state: Any) -> bool:
     return isinstance(state.data, OSError) and state.data.errno in PASSING
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_not_duplicate(record: logging.LogRecord) -> bool:
     """Drop Prefect's line on how one of our tasks ended, where the task has written its own."""
     ours = str(getattr(record, "task_run_id", "")) in map(str, task_runs[-100:])
     return not (ours and str(record.msg).startswith(_ENDINGS))
@@ -68,90 +68,83 @@ def _is_cancelled(stop: BaseException, context: TaskRunContext) -> bool:
     return False
 
 
-class _PrefectTask:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        name = function.__name__.replace("_", "-")
+@cache
+def _task_of(function: Callable[..., Any]) -> Any:
+    """Wrap a stage's function in a Prefect task of the same name, with retries and a log line."""
+    name = function.__name__.replace("_", "-")
 
-        @wraps(function)
-        def body(*args: Any) -> State[Any]:
-            context, log = TaskRunContext.get(), get_run_logger()
-            assert context
-            task_runs.append(context.task_run.id)
-            logging.getLogger("prefect.task_runs").addFilter(_is_news)
-            try:
-                made = artifact_of(result := function(*args))
-            except (KeyboardInterrupt, TerminationSignal) as stop:
-                if link := current_link():
-                    link.hurry()
-                if not _is_cancelled(stop, context):
-                    raise
-                # Prefect would take the signal for a crash. `_run` raises it again.
-                _stops.append(stop)
-                log.info("%s: cancelled", name)
-                return Cancelled(message="The run was cancelled.")
-            log.info("%s", describe_stage(name, made.cached, made.seconds))
-            context.task_run.name = task_label(name, made.cached)
-            return Completed(name="Cached" if made.cached else "Completed", data=result)
-
-        self._function = function
-        self._task: Any = Task(
-            body,
-            name=name,
-            task_run_name=name,
-            cache_policy=NO_CACHE,
-            persist_result=False,
-            retries=len(RETRY_SECONDS),
-            retry_delay_seconds=RETRY_SECONDS,
-            retry_condition_fn=_should_retry,
-        )
-
-    def _run(self, args: tuple[Any, ...]) -> Any:
+    @wraps(function)
+    def body(*args: Any) -> State[Any]:
+        context, log = TaskRunContext.get(), get_run_logger()
+        assert context
+        task_runs.append(context.task_run.id)
+        logging.getLogger("prefect.task_runs").addFilter(_is_not_duplicate)
         try:
-            state = self._task(*args, return_state=True)
-        finally:
-            if _stops:
-                raise _stops.pop() from None
-        return state.result()
+            result = function(*args)
+        except (KeyboardInterrupt, TerminationSignal) as stop:
+            if link := current_link():
+                link.hurry()
+            if not _is_cancelled(stop, context):
+                raise
+            # Prefect would take the signal for a crash. `PrefectRunner` raises it again.
+            _stops.append(stop)
+            log.info("%s: cancelled", name)
+            return Cancelled(message="The run was cancelled.")
+        made = artifact_of(result)
+        log.info("%s", describe_stage(name, made.cached, made.seconds))
+        context.task_run.name = task_label(name, made.cached)
+        return Completed(name="Cached" if made.cached else "Completed", data=result)
 
-    def run(self, args: tuple[Any, ...]) -> Any:
-        """Run the task or, without a server, the plain function. A stage is safe to run twice."""
-        return if_server_answers(lambda: self._run(args)) or self._function(*args)
-
-    def _submit(self, runner: Any, args: tuple[Any, ...]) -> Any:
-        if runner:
-            return runner.submit(self._task, get_call_parameters(self._task.fn, args, {}))
-        return self._task.submit(*args)
-
-    def _run_all(self, runner: Any, workers: int, calls: list[tuple[Any, ...]]) -> list[Any]:
-        futures: list[Any] = []
-        try:
-            for args in calls:
-                if len(futures) >= workers:
-                    futures[-workers].result()
-                futures.append(self._submit(runner, args))
-        finally:
-            wait(futures)
-        return [future.result() for future in futures]
-
-    def run_all(self, runner: Any, workers: int, calls: list[tuple[Any, ...]]) -> list[Any]:
-        results = if_server_answers(lambda: self._run_all(runner, workers, calls))
-        return results or [self._function(*args) for args in calls]
-
-
-_task_of = cache(_PrefectTask)
+    return Task(
+        body,
+        name=name,
+        task_run_name=name,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        retries=len(RETRY_SECONDS),
+        retry_delay_seconds=RETRY_SECONDS,
+        retry_condition_fn=_should_retry,
+    )
 
 
 class PrefectRunner(TaskRunner):
-    """Runs a job's tasks in its flow. Mapped ones go to `cluster`, or else to the flow's threads."""
+    """Runs a job's tasks in its flow. Mapped ones go to `cluster`, or else to the flow's threads.
+
+    If the server is away, it calls the plain functions instead. A stage is safe to run twice.
+    """
 
     def __init__(self, cluster: Any) -> None:
         self._cluster = cluster
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-        return _task_of(function).run(args)
+        def as_task() -> Any:
+            try:
+                state = _task_of(function)(*args, return_state=True)
+            finally:
+                if _stops:
+                    raise _stops.pop() from None
+            return state.result()
+
+        return if_server_answers(as_task) or function(*args)
+
+    def _submit(self, task: Any, args: tuple[Any, ...]) -> Any:
+        if self._cluster:
+            return self._cluster.submit(task, get_call_parameters(task.fn, args, {}))
+        return task.submit(*args)
 
     def run_all(self, function: Callable[..., Any], workers: int, calls: list[Any]) -> list[Any]:
-        return _task_of(function).run_all(self._cluster, workers, calls)
+        def as_tasks() -> list[Any]:
+            futures: list[Any] = []
+            try:
+                for args in calls:
+                    if len(futures) >= workers:
+                        futures[-workers].result()
+                    futures.append(self._submit(_task_of(function), args))
+            finally:
+                wait(futures)
+            return [future.result() for future in futures]
+
+        return if_server_answers(as_tasks) or super().run_all(function, workers, calls)
 
     def announce(self, event: str, name: str, details: Facts) -> None:
         announce(event, name, details)

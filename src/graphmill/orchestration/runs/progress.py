@@ -4,19 +4,20 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from uuid import UUID
 
-import httpx
 from prefect import get_client, get_run_logger
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
-from prefect.exceptions import PrefectException
 
-from graphmill.orchestration.runs.server_link import if_server_answers
+from graphmill.orchestration.runs.server_link import (
+    REQUEST_ERRORS,
+    if_server_answers,
+    in_background,
+)
 from graphmill.report.curves import learning_curves
 from graphmill.report.pages import as_markdown
 from graphmill.report.section import Section
@@ -35,7 +36,7 @@ class _Work:
     artifact: UUID | None = None
 
 
-class _Live(Listener):
+class _UiListener(Listener):
     """The engines only leave numbers here. Another thread talks to the server."""
 
     def __init__(self, run: UUID) -> None:
@@ -64,19 +65,16 @@ class _Live(Listener):
 
     def send(self, client: SyncPrefectClient) -> None:
         late = time.monotonic() - EVERY_SECONDS / 2
-        self._shown += [
-            each
-            for each in list(self._open.values())
-            if each.began < late and each not in self._shown
-        ]
+        lasting = [work for work in list(self._open.values()) if work.began < late]
+        self._shown += [work for work in lasting if work not in self._shown]
         for work in self._shown:
             if (work.share, work.detail) != work.sent:
-                with suppress(httpx.HTTPError, PrefectException):
+                with suppress(*REQUEST_ERRORS):
                     if_server_answers(partial(self._show, client, work))
         # Training that is too quick for a bar is too quick to watch, and the report has its curves.
         watched = any(work.name == "train" for work in self._shown)
         if watched and len(self._curves[0]) > self._epochs_drawn:
-            with suppress(httpx.HTTPError, PrefectException):
+            with suppress(*REQUEST_ERRORS):
                 if_server_answers(partial(self._draw, client, *self._curves))
 
     def _draw(
@@ -105,18 +103,17 @@ class _Live(Listener):
 
 @contextmanager
 def live_progress(run: UUID) -> Iterator[None]:
-    live, done = _Live(run), threading.Event()
+    listener, done = _UiListener(run), threading.Event()
 
     def keep_sending() -> None:
         with get_client(sync_client=True) as client:
             while not done.wait(EVERY_SECONDS):
-                live.send(client)
-            live.send(client)
+                listener.send(client)
+            listener.send(client)
 
-    sender = threading.Thread(target=copy_context().run, args=[keep_sending], daemon=True)
-    sender.start()
+    sender = in_background(keep_sending)
     try:
-        with listening(live):
+        with listening(listener):
             yield
     finally:
         done.set()

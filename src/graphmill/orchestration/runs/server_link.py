@@ -15,13 +15,14 @@ from typing import TypeVar
 import httpx
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.exceptions import TerminationSignal
+from prefect.exceptions import PrefectException, TerminationSignal
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
 from graphmill.runtime.errors import causes
 
 T = TypeVar("T")
 
+REQUEST_ERRORS = httpx.HTTPError, PrefectException
 POLL_SECONDS = 1.0
 ANSWER_SECONDS = 5.0
 MISSES = 4
@@ -86,6 +87,13 @@ class ServerLink:
 _link = ContextVar[ServerLink | None]("link", default=None)
 
 
+def in_background(function: Callable[..., object], *args: object) -> threading.Thread:
+    """Call a function on a daemon thread that sees this one's context, Prefect's settings included."""
+    thread = threading.Thread(target=copy_context().run, args=[function, *args], daemon=True)
+    thread.start()
+    return thread
+
+
 def current_link() -> ServerLink | None:
     return _link.get()
 
@@ -146,10 +154,9 @@ def linked(client: SyncPrefectClient | None) -> Iterator[ServerLink]:
             hooks.append(link.check_request)
             stack.callback(hooks.remove, link.check_request)
             for name in _LOGGERS:
-                (logger := logging.getLogger(f"prefect.{name}")).addFilter(link)
+                logger = logging.getLogger(f"prefect.{name}")
+                logger.addFilter(link)
                 stack.callback(logger.removeFilter, link)
-            threading.Thread(
-                target=copy_context().run, args=[link.watch, done], daemon=True
-            ).start()
+            in_background(link.watch, done)
             stack.callback(done.set)
         yield link

@@ -23,7 +23,7 @@ from graphmill.report.summary import JobSummary
 from graphmill.store.store import Store
 
 
-def _is_true(record: logging.LogRecord) -> bool:
+def _is_accurate(record: logging.LogRecord) -> bool:
     """Drop the last line of a cancelled run's log. Prefect writes it before it learns the final state."""
     return record.msg not in ("Finished in state Running()", "Finished in state Cancelling()")
 
@@ -38,26 +38,24 @@ def watched(store: Store) -> Iterator[None]:
                 client: Any = context.client
                 link = stack.enter_context(linked(client))
                 stack.callback(lambda: flush_to_server(link) if link.is_away() else None)
-            logging.getLogger("prefect.flow_runs").addFilter(_is_true)
+            logging.getLogger("prefect.flow_runs").addFilter(_is_accurate)
             stack.enter_context(guarded(store, context.flow_run))
             stack.enter_context(live_progress(context.flow_run.id))
         with hurrying_when_stopped():
             yield
 
 
-def show_outcome(result: JobSummary, report: str, lines: list[str]) -> None:
+def show_outcome(summary: JobSummary, report: str, lines: list[str]) -> None:
     """Publish the report, end the log, and put the version and the outcome into the list of runs."""
     context = FlowRunContext.get()
     if not (context and context.flow and (run := context.flow_run)):
         return
     client: Any = context.client
-    about, first = (
-        f"Report of {context.flow.name}",
-        labels.first_name(context.flow.name, context.parameters or {}),
-    )
+    about = f"Report of {context.flow.name}"
+    first = labels.first_name(context.flow.name, context.parameters or {})
     if_server_answers(lambda: create_markdown_artifact(report, description=about))
     for line in lines:
         get_run_logger().info("%s", line)
-    name = labels.last_name(first, result) if run.name == first else None
-    tags = [*run.tags, *labels.outcome_tags(result)]
+    name = labels.last_name(first, summary) if run.name == first else None
+    tags = [*run.tags, *labels.outcome_tags(summary)]
     if_server_answers(lambda: client.update_flow_run(run.id, name=name, tags=tags))

@@ -8,7 +8,6 @@ from typing import Any
 
 from graphmill.jobs import steps
 from graphmill.orchestration.runs import labels
-from graphmill.orchestration.runs.stage_names import describe_stage, task_label
 from graphmill.orchestration.server_home import make_server_home
 from graphmill.orchestration.server_side.late_record import LATE_RUNS, LateRun, LateTask
 from graphmill.report.summary import JobSummary
@@ -27,10 +26,10 @@ def try_cached(
     store = request.job.store
     if request.decode or not has_run(store, engine.job_name(request)):
         return None
-    job = replace(request.job, store=replace(store, cached_only=True))
+    idle = request.with_job(store=replace(store, cached_only=True))
     try:
         with holding_notes() as notes:
-            return steps.run_stages(engine, replace(request, job=job)), notes
+            return steps.run_stages(engine, idle), notes
     except NotCachedError:
         return None
 
@@ -39,7 +38,7 @@ def _tasks(stages: list[StageRecord], start: float) -> list[LateTask]:
     tasks = list[LateTask]()
     for each in stages:
         end = start + max(each["seconds"], 1e-4)
-        tasks.append({"name": task_label(each["name"], True), "start": start, "end": end})
+        tasks.append({"name": labels.task_label(each["name"], True), "start": start, "end": end})
         start = end
     return tasks
 
@@ -61,25 +60,28 @@ def finish_unchanged(
     start: float,
 ) -> JobSummary:
     """End a run for which `try_cached` found everything, and leave its record for the next server."""
-    result, notes = found
+    summary, notes = found
     for text in notes:
         note(text)
-    report = engine.report(request, result)
-    steps.clean_up(request, result)
+    report = engine.report(request, summary)
+    steps.clean_up(request, summary)
     late: LateRun = {
         "flow": engine.run_title,
-        "name": labels.last_name(labels.first_name(engine.run_title, parameters), result),
-        "tags": [*tags, *labels.outcome_tags(result)],
+        "name": labels.last_name(labels.first_name(engine.run_title, parameters), summary),
+        "tags": [*tags, *labels.outcome_tags(summary)],
         "parameters": _as_json(parameters),
         "start": start,
         "end": time.time(),
-        "tasks": _tasks(result["stages"], start),
+        "tasks": _tasks(summary["stages"], start),
         "log": [
             *notes,
-            *(describe_stage(each["name"], True, each["seconds"]) for each in result["stages"]),
-            *steps.closing_lines(engine, result),
+            *(
+                labels.describe_stage(each["name"], True, each["seconds"])
+                for each in summary["stages"]
+            ),
+            *steps.closing_lines(engine, summary),
         ],
         "report": report,
     }
     write_json(make_server_home(request.job.store) / LATE_RUNS / f"{uuid.uuid4()}.json", late)
-    return result
+    return summary

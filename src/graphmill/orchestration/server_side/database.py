@@ -34,7 +34,8 @@ async def prepare_database() -> None:
     """Make the database in the current folder, or migrate the one that is there."""
     empty, is_new = _empty_database(), not DATABASE.exists()
     if is_new and empty.exists():
-        shutil.copyfile(empty, partial := DATABASE.with_suffix(".partial"))
+        partial = DATABASE.with_suffix(".partial")
+        shutil.copyfile(empty, partial)
         partial.rename(DATABASE)
         return
     await provide_database_interface().create_db()

@@ -46,7 +46,8 @@ class RetryingWhenBusy:
         async def replay() -> Message:
             if unread:
                 return unread.pop(0)
-            request.append(message := await receive())
+            message = await receive()
+            request.append(message)
             return message
 
         async def send_unless_busy(message: Message) -> None:
