@@ -46,7 +46,8 @@ def baselines(
         from graphmill.graph.csr import Graph
         from graphmill.objectives.task import BlendedTask, task_of
 
-        if not isinstance(task := task_of(objective), BlendedTask):
+        task = task_of(objective)
+        if not isinstance(task, BlendedTask):
             why = f"The task {objective.task} has no baselines."
             return {"names": [], "left_out": [why], "mixes": {}, "hops": 0}
         rules = Baselines(task, dataset, draft)

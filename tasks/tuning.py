@@ -29,11 +29,12 @@ class Search:
 
     def results(self, done: list[Trial]) -> list[TrialFacts]:
         """Return the facts of all trials so far. The first changed no setting."""
-        return [_facts({}, "finished", _scores(self.first)), *(each.facts for each in done)]
+        return [finished({}, self.first), *(each.facts for each in done)]
 
 
-def _scores(trained: Trained) -> list[float]:
-    return [epoch.valid_score or 0 for epoch in epochs_of(trained.facts)]
+def finished(settings: Facts, trained: Trained) -> TrialFacts:
+    scores = [epoch.valid_score or 0 for epoch in epochs_of(trained.facts)]
+    return _facts(settings, "finished", scores)
 
 
 def _facts(
@@ -48,9 +49,8 @@ def choose_trials(job: Job, search: Search, done: list[Trial]) -> Stage[WaveFact
     def build(_: Draft) -> WaveFacts:
         from graphmill.tuning.search import next_wave
 
-        return {
-            "settings": next_wave(search.ranges, search.usual, search.results(done), search.seed)
-        }
+        results = search.results(done)
+        return {"settings": next_wave(search.ranges, search.usual, results, search.seed)}
 
     settings = [search.ranges, search.usual, search.seed]
     return Stage("choose-trials", 1, [search.first, *done], settings, build)
@@ -66,7 +66,7 @@ def trial(
     def build(_: Draft) -> TrialFacts:
         try:
             with recording(), stopping_below(marks):
-                scores = _scores(search.train(settings))
+                scores = finished(settings, search.train(settings))["scores"]
         except StoppedEarlyError as stop:
             scores = stop.scores
         except InputError as error:  # these settings do not fit the budget, or diverge
@@ -84,16 +84,11 @@ def tune(job: Job, search: Search, done: list[Trial]) -> Stage[TuningFacts]:
     def build(_: Draft) -> TuningFacts:
         results = search.results(done)
         results[0]["settings"] = search.usual
-        finished = [at for at, each in enumerate(results) if each["state"] == "finished"]
-        best = max(finished, key=lambda at: results[at]["score"] or 0)
+        complete = [at for at, each in enumerate(results) if each["state"] == "finished"]
+        best = max(complete, key=lambda at: results[at]["score"] or 0)
         rows = [
-            {
-                "trial": at,
-                "state": row["state"],
-                "epochs": len(row["scores"]),
-                "score": row["score"],
-            }
-            | {"settings": row["settings"], "cause": row["cause"]}
+            {"trial": at, "state": row["state"], "epochs": len(row["scores"])}
+            | {key: row[key] for key in ("score", "settings", "cause")}
             for at, row in enumerate(results, 1)
         ]
         settings = results[best]["settings"] if best else {}

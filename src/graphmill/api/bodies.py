@@ -17,11 +17,9 @@ class Body(BaseModel):
 
     def size(self) -> int:
         """Return the number of ids and rows."""
-        values = vars(self).values()
-        lists = [
-            x for each in values for x in (each.values() if isinstance(each, dict) else [each])
-        ]
-        return sum(len(each) for each in lists if isinstance(each, list))
+        values = list(vars(self).values())
+        values += [rows for value in values if isinstance(value, dict) for rows in value.values()]
+        return sum(len(value) for value in values if isinstance(value, list))
 
 
 class Ranked(Body):

@@ -30,8 +30,9 @@ def run_job(engine: Engine[Any, Any], arguments: dict[str, Any], json: bool) -> 
 
     def launch(request: Request[Any, Any]) -> Any:
         from graphmill.orchestration.job_flow import job_flow
+        from graphmill.orchestration.runs.launch import Launch
 
-        return job_flow(engine).launch(request, parameters)
+        return Launch(job_flow(engine), request, parameters).run()
 
     with progress_bars():
         summary: JobSummary = start_job(engine, parameters, launch)

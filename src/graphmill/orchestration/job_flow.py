@@ -80,24 +80,16 @@ class JobFlow(Flow[..., JobSummary]):
                 return self(**parameters | named, **how)
         if FlowRunContext.get():
             return super().__call__(**parameters, **how)
+        return self._start(parameters, how)
+
+    def _start(self, parameters: dict[str, Any], how: dict[str, Any]) -> Any:
         return start_job(
             self.engine,
             parameters,
-            lambda request: self.launch(request, parameters, **how),
+            lambda request: Launch(self, request, parameters, **how).run(),
             sorted(TagsContext.get().current_tags),
             needs_flow=any([*how.values(), self.on_completion_hooks, self.on_running_hooks]),
         )
-
-    def launch(
-        self,
-        request: steps.AnyRequest,
-        parameters: dict[str, Any],
-        return_state: bool = False,
-        wait_for: Any = None,
-    ) -> Any:
-        """Run the flow with parameters that have been checked, on whichever server there is."""
-        name = labels.first_name(self.name, parameters)
-        return Launch(self, request, name, parameters, return_state, wait_for).run()
 
 
 @explaining_failed_writes("A file")

@@ -234,7 +234,8 @@ def store_server(store: Store, port: int) -> Iterator[StoreServer]:
 def serving_url(store: Store) -> str | None:
     """Return the address of the server that is serving this store, if one is."""
     home = server_home(store)
-    if not isinstance(record := read_json(home / "serving.json"), dict) or "url" not in record:
+    record = read_json(home / "serving.json")
+    if not isinstance(record, dict) or "url" not in record:
         return None
     try:
         with FileLock(home / "serving.lock", timeout=0):

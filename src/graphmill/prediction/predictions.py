@@ -32,7 +32,8 @@ def in_groups(tiles: Iterable[Rows]) -> Iterator[Rows]:
     held, rows = [], 0
     for tile in tiles:
         held.append(tile)
-        if (rows := rows + len(tile)) >= min(chunk_rows(tile.shape[1]), MOST_CHUNK_ROWS):
+        rows += len(tile)
+        if rows >= min(chunk_rows(tile.shape[1]), MOST_CHUNK_ROWS):
             yield np.concatenate(held)
             held, rows = [], 0
     yield from [np.concatenate(held)] if held else []

@@ -88,6 +88,9 @@ def _index(
     store: Store, vectors: Artifact[_EmbeddingFacts], budget: Budget
 ) -> Artifact[SearchFacts]:
     def build(draft: Draft) -> SearchFacts:
+        def blocks() -> Iterator[Rows]:
+            return (rows for _, rows in file.scan())
+
         file = RowFile(vectors / VECTORS)
         budget.require(
             INDEX_ROW_BYTES * len(file) + 128 * MIB, f"an index of {len(file):,} embeddings"
@@ -99,15 +102,7 @@ def _index(
         tuning_queries = queries, (np.arange(len(chosen) + 1), chosen.astype(np.int32))
         ids, biases = np.arange(len(file), dtype=np.int32), np.zeros(len(file), np.float32)
         memory = (budget.working - INDEX_ROW_BYTES * len(file)) // 3
-        return write_index(
-            draft,
-            lambda: (rows for _, rows in file.scan()),
-            ids,
-            biases,
-            tuning_queries,
-            RECALL,
-            memory,
-        )
+        return write_index(draft, blocks, ids, biases, tuning_queries, RECALL, memory)
 
     return store.run(Stage("search-index", 1, [vectors], RECALL, build))
 

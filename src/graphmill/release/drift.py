@@ -18,17 +18,17 @@ def _row(name: str, before: float, now: float, change: str) -> Facts:
     return {"what": name, "before": before, "now": now, "change": change}
 
 
+def _largest(changes: dict[str, float], count: int, least: float) -> list[str]:
+    ranked = sorted(changes, key=lambda name: -abs(changes[name]))
+    return [name for name in ranked[:count] if abs(changes[name]) >= least]
+
+
 def _shares(title: str, before: dict[str, float], now: dict[str, float]) -> list[Facts]:
-    moves = {key: now.get(key, 0.0) - before.get(key, 0.0) for key in sorted(before | now)}
+    shares = {name: (before.get(name, 0.0), now.get(name, 0.0)) for name in sorted(before | now)}
+    moves = {name: new - old for name, (old, new) in shares.items()}
     return [
-        _row(
-            title.format(key),
-            before.get(key, 0.0),
-            now.get(key, 0.0),
-            f"{100 * moves[key]:+.1f} points",
-        )
-        for key in sorted(moves, key=lambda name: -abs(moves[name]))[:SHOWN]
-        if abs(moves[key]) >= LEAST_SHARE
+        _row(title.format(name), *shares[name], f"{100 * moves[name]:+.1f} points")
+        for name in _largest(moves, SHOWN, LEAST_SHARE)
     ]
 
 
@@ -39,30 +39,22 @@ def _class_shares(version: Version) -> dict[str, float]:
 
 def _means(earlier: Version, version: Version) -> list[Facts]:
     before, now = (read_json(each / PROFILE) or {} for each in (earlier, version))
+    means = {name: (before[name][0], now[name][0]) for name in now if name in before}
+    spreads = {name: before[name][1] or now[name][1] for name in means}
     shifts = {
-        key: (now[key][0] - before[key][0]) / spread
-        for key in now
-        if key in before and (spread := before[key][1] or now[key][1])
+        name: (new - old) / spreads[name] for name, (old, new) in means.items() if spreads[name]
     }
     return [
-        _row(
-            f"the mean of {key}",
-            before[key][0],
-            now[key][0],
-            f"{shifts[key]:+.2g} standard deviations",
-        )
-        for key in sorted(shifts, key=lambda name: -abs(shifts[name]))[: 2 * SHOWN]
-        if abs(shifts[key]) >= LEAST_SHIFT
+        _row(f"the mean of {name}", *means[name], f"{shifts[name]:+.2g} standard deviations")
+        for name in _largest(shifts, 2 * SHOWN, LEAST_SHIFT)
     ]
 
 
 def drift_of(store: Store, version: Version) -> Drift | None:
     """Return the changes since the previous version, or None if this is the first."""
     name, number = version.facts["name"], version.facts["version"]
-    earlier = next(
-        (key for key in newest_first(store, name) if key.facts["version"] < number), None
-    )
-    if not earlier:
+    older = (each for each in newest_first(store, name) if each.facts["version"] < number)
+    if not (earlier := next(older, None)):
         return None
     before, now = counts_of(earlier), counts_of(version)
     rows = [

@@ -62,6 +62,6 @@ def changes_in_extent(sound: Version, now: Extent) -> list[str]:
     if is_history and end and now.end and now.end < end - SLACK:
         from graphmill.ingest.times.parsing import shown_time
 
-        ends, ended = (shown_time(x // 1000 * 1000, now.steps) for x in (now.end, end))
+        ends, ended = (shown_time(time // 1000 * 1000, now.steps) for time in (now.end, end))
         changes.append(f"it ends at {ends}, and that of {reference(sound)} ended at {ended}")
     return changes

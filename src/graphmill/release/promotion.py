@@ -102,12 +102,8 @@ def _failures_of_current(found: Comparison, current: Version, version: Version) 
         return []
     chance = trained_model(version).chance
     floor = max(0, chance["expected"]) if chance else 0
-    new_score = found.scores[reference(version)]
-    if (
-        found.ages
-        and new_score is not None
-        and not collapse(current, version, new_score, found.items, floor)
-    ):
+    new = found.scores[reference(version)]
+    if found.ages and new is not None and not collapse(current, version, new, found.items, floor):
         return []  # the current version has only grown old, since the new one does well
     return collapse(current, version, score, found.items, floor)
 
@@ -173,11 +169,8 @@ def _on_merit(
 def _compared(compare: Compare, version: Version, rivals: list[Version]) -> Comparison:
     """Compare the versions of one family, and forget whatever was found of a rival that reads a leak."""
     comparable = [each for each in rivals if trained_model(version).owns(each)]
-    foreign = {
-        reference(each): f"it {trained_model(each).purpose}"
-        for each in rivals
-        if each not in comparable
-    }
+    others = [each for each in rivals if each not in comparable]
+    foreign = {reference(each): f"it {trained_model(each).purpose}" for each in others}
     found = compare(comparable)
     if rivals[0] not in comparable:
         found = replace(found, differs_only_in=None)
@@ -186,7 +179,7 @@ def _compared(compare: Compare, version: Version, rivals: list[Version]) -> Comp
     return replace(found, scores=scores, unfit=foreign | unfit)
 
 
-def _decide_anew(
+def _judge(
     store: Store,
     version: Version,
     state: PromotionState,
@@ -220,9 +213,8 @@ def _decide_anew(
             "against": current.facts["version"],
         }
     else:
-        promoted, reason = _without_rival(
-            version, "There is no current version to compare it with."
-        )
+        why = "There is no current version to compare it with."
+        promoted, reason = _without_rival(version, why)
     if not rules.accept_changes and (broken := breakage(faults, changes)):
         causes = broken, _without_score(version) or _no_better_than_chance(version), REMEDY
         promoted, reason = False, " ".join(filter(None, causes))
@@ -289,7 +281,7 @@ def decide(
         fresh = lost or not earlier or _should_reconsider(earlier, state, rules)
         if fresh:
             store.begin_work()
-            decision = _decide_anew(store, version, state, rules, compare, reading)
+            decision = _judge(store, version, state, rules, compare, reading)
             state.decisions[str(number)], changes = decision, decision["changes"]
             if decision["promoted"]:
                 state.version = number

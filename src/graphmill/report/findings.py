@@ -112,15 +112,9 @@ def _importance(summary: TrainingSummary) -> list[Section]:
         f"These are shares of what moves the predictions for {found['examples']:,} validation items. "
         "They show what the model leans on, which need not be a cause."
     )
-    return [
-        table(
-            title, [{kind: row["name"], "share": f"{row['share']:.1%}"} for row in shares], *lines
-        )
-        for title, shares, kind, lines in (
-            ("Columns that matter", found["columns"], "column", [line]),
-            ("Links that matter", found["links"], "source", []),
-        )
-    ]
+    columns = [{"column": row["name"], "share": f"{row['share']:.1%}"} for row in found["columns"]]
+    links = [{"source": row["name"], "share": f"{row['share']:.1%}"} for row in found["links"]]
+    return [table("Columns that matter", columns, line), table("Links that matter", links)]
 
 
 def _drift(summary: TrainingSummary) -> Section:

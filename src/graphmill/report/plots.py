@@ -46,7 +46,8 @@ def _confusion(classes: list[str], counts: list[list[int]]) -> Draw:
                 axes.text(
                     x + 0.5, y + 0.5, f"{count:,}", ha="center", va="center", color=color, size=size
                 )
-        names = [x if len(x) <= 11 else x[:10] + "…" for x in (repr(x)[1:-1] for x in classes)]
+        escaped = [repr(name)[1:-1] for name in classes]
+        names = [name if len(name) <= 11 else name[:10] + "…" for name in escaped]
         places = [at + 0.5 for at in range(len(names))]
         axes.set_xticks(places, names, rotation=45, ha="right", size=7)
         axes.set_yticks(places, names, size=7)

@@ -32,10 +32,8 @@ def _tuning(summary: TrainingSummary) -> list[Section]:
         if rows
         else f"The settings are those tuned for {found['reused_from']}."
     )
-    causes = dict.fromkeys(
-        f"A trial failed. {row['cause']}" for row in found["trials"] if row["cause"]
-    )
-    return [table("Tuning", rows, line, *causes)]
+    causes = dict.fromkeys(trial["cause"] for trial in found["trials"] if trial["cause"])
+    return [table("Tuning", rows, line, *(f"A trial failed. {cause}" for cause in causes))]
 
 
 def _learning(summary: TrainingSummary, drawn: dict[str, str], remark: str) -> Section:
@@ -75,9 +73,8 @@ def _dataset(summary: JobSummary) -> Section:
 
 
 def _settings(settings: Facts) -> Section:
-    return table(
-        "Settings", [{"setting": name, "value": value} for name, value in settings.items()]
-    )
+    rows = [{"setting": name, "value": value} for name, value in settings.items()]
+    return table("Settings", rows)
 
 
 def job_sections(summary: JobSummary, metrics: Facts, settings: Facts) -> list[Section]:

@@ -18,6 +18,7 @@ from prefect.states import Completed, Failed
 from graphmill.jobs.request import Request
 from graphmill.orchestration.runs.delivery import flush_to_server, wait_until_recorded
 from graphmill.orchestration.runs.guard import guarded
+from graphmill.orchestration.runs.labels import first_name
 from graphmill.orchestration.runs.prefect_task import task_runs
 from graphmill.orchestration.runs.server_link import (
     ServerLink,
@@ -69,15 +70,14 @@ def keeping_outcome(job: Callable[[], JobSummary]) -> JobSummary:
 
 @dataclass(frozen=True)
 class Launch:
-    """One call of a flow."""
+    """Runs a flow once, with parameters that have been checked, on whichever server there is."""
 
     flow: Any
     """This is a `JobFlow`."""
     request: Request[Any, Any]
-    run_name: str
     parameters: dict[str, Any]
-    return_state: bool
-    wait_for: Any
+    return_state: bool = False
+    wait_for: Any = None
 
     @property
     def store(self) -> Store:
@@ -146,7 +146,8 @@ class Launch:
         # The run is made here, so that it is guarded for all the time that it shows as Running.
         shown = self.flow.serialize_parameters(self.parameters)
         tags = TagsContext.get().current_tags
-        run = client.create_flow_run(self.flow, self.run_name, shown, tags=tags)
+        name = first_name(self.flow.name, self.parameters)
+        run = client.create_flow_run(self.flow, name, shown, tags=tags)
         with (
             guarded(self.store, run, lambda: _outcome.get().summary is not None),
             hurrying_when_stopped(),
