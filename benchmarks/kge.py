@@ -15,8 +15,8 @@ from measure import measure
 from report import Side, gibibytes, record
 
 from graphmill.engines.kge.evaluation import evaluate, rank_metrics
-from graphmill.engines.kge.plan import Layout
-from graphmill.engines.kge.tables import Tables
+from graphmill.engines.kge.plan import TableLayout
+from graphmill.engines.kge.tables import EmbeddingTables
 
 EPOCHS = 2
 SPLITS = ("train", "valid", "test")
@@ -43,7 +43,7 @@ def compile_kernels(work: Path, store: Path, *regimes: tuple) -> None:
 
 def peer(script: str, index: Path, sizes: dict, out: Path, *flags: object) -> dict:
     run = measure([sys.executable, PEERS / script, index, out, *flags], **KEEP_MEMORY)
-    tables = Tables(out, Layout(sizes["entities"], sizes["relations"], 0, 1, 64))
+    tables = EmbeddingTables(out, TableLayout(sizes["entities"], sizes["relations"], 0, 1, 64))
     files = [index / f"{split}.npy" for split in SPLITS]
     metrics = {"test": rank_metrics(evaluate(tables, files[2], sizes["test"], files, 1 << 30)[0])}
     shutil.rmtree(out)

@@ -1,7 +1,14 @@
-"""The Prefect flows, one for each engine, which has the order of its stages. Deployments name them here."""
+"""The Prefect flows, one for each engine. A deployment names its flow here, or in its own module."""
 
+from graphmill.flows.gnn import train_gnn
+from graphmill.flows.kge import train_kge
+from graphmill.flows.links import train_links
+from graphmill.flows.quantization import quantize
+from graphmill.flows.relational import train_relational
+from graphmill.flows.sage import train_sage
+from graphmill.flows.transformer import train_transformer
 from graphmill.orchestration.job_flow import job_flow
-from graphmill.runtime.engines import added_engines, engine_named
+from graphmill.runtime.engines import added_engines
 
 __all__ = [
     "quantize",
@@ -12,14 +19,6 @@ __all__ = [
     "train_sage",
     "train_transformer",
 ]
-
-quantize = job_flow(engine_named("quantize"))
-train_gnn = job_flow(engine_named("gnn"))
-train_kge = job_flow(engine_named("kge"))
-train_links = job_flow(engine_named("links"))
-train_relational = job_flow(engine_named("relational"))
-train_sage = job_flow(engine_named("sage"))
-train_transformer = job_flow(engine_named("transformer"))
 
 # An engine from another package gets its flow here too, so that it can be deployed in the same way.
 globals().update({each.flow_name: job_flow(each) for each in added_engines()})

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from graphmill.assessment.facts import AssessedFacts, BaselineFacts
 from graphmill.blending.facts import ScoredFacts
-from graphmill.blending.plan import TREE_OUTPUTS, Sizes, TreeWork
+from graphmill.blending.plan import TREE_OUTPUTS, BlendSizes, TreeWork
 from graphmill.ingest.dataset import AVERAGING_BYTES, Dataset
 from graphmill.objectives.facts import Labelled
 from graphmill.objectives.objective import Objective
@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 Baselines = Artifact[BaselineFacts]
 
 
-def sizes_of(dataset: Dataset) -> Sizes:
+def sizes_of(dataset: Dataset) -> BlendSizes:
     shape, split = dataset.shape, dataset.split.facts
     graph = shape.nodes, dataset.edges.facts["entries"], shape.width
-    return Sizes(*graph, dataset.labels.facts["classes"], split["train"], split["valid"])
+    return BlendSizes(*graph, dataset.labels.facts["classes"], split["train"], split["valid"])
 
 
 def _why_no_trees(outputs: int, has_room: bool) -> str | None:
@@ -42,7 +42,7 @@ def baselines(
 
     def build(draft: Draft) -> BaselineFacts:
         from graphmill.assessment.baselines import Baselines
-        from graphmill.blending.surroundings import Surroundings
+        from graphmill.blending.graph_passes import GraphPasses
         from graphmill.graph.csr import Graph
         from graphmill.objectives.task import BlendedTask, task_of
 
@@ -58,7 +58,7 @@ def baselines(
                 if not no_trees:
                     rules.add_trees(rows, TreeWork.of(sizes.train, sizes.width, sizes.outputs))
                 edges = Graph(graph.edges.path)
-                rules.add_propagation(Surroundings(edges, rows, sizes.hops, scratch, memory))
+                rules.add_propagation(GraphPasses(edges, rows, sizes.hops, scratch, memory))
         return {
             "names": list(rules.mixes),
             "left_out": [no_trees] if no_trees else [],

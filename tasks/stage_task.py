@@ -17,7 +17,7 @@ from graphmill.runtime.gpu_turns import turn_at
 from graphmill.runtime.memory import GPU_BYTES, WORKER_BYTES, Budget, torch_bytes
 from graphmill.store.artifacts import Artifact, F, Facts
 from graphmill.store.store import NotCachedError, Stage, Store
-from graphmill.training.workers.member import Place
+from graphmill.training.workers.rank import WorkerPlacement
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=Artifact | Dataset)
@@ -41,8 +41,10 @@ class Job:
         """Return what a trained model may use if it is opened now."""
         return Workspace(self.store, self.budget, self.gpu())
 
-    def place(self, scratch: Path, workers: int, remedy: str) -> Place:
-        return Place(scratch, self.on_ray, self.gpus.assign(workers, remedy) if self.gpus else ())
+    def place(self, scratch: Path, workers: int, remedy: str) -> WorkerPlacement:
+        return WorkerPlacement(
+            scratch, self.on_ray, self.gpus.assign(workers, remedy) if self.gpus else ()
+        )
 
     def processes_for(self, workers: int) -> int:
         """Return the number of processes that these workers add. A lone one runs in the job's own."""

@@ -1,7 +1,7 @@
 """The stage that runs a sentence encoder, mapped over the pieces of a column."""
 
 from graphmill.ingest.text.facts import EmbedFacts
-from graphmill.ingest.text.stages import Embed, Piece, embed_stage
+from graphmill.ingest.text.stages import Embed, TextPiece, embed_stage
 from graphmill.ingest.text_encoder import SentenceEncoder
 from graphmill.store.store import Stage
 from graphmill.tasks.stage_task import Job, gpu_task, stage_task
@@ -9,7 +9,7 @@ from graphmill.tasks.stage_task import Job, gpu_task, stage_task
 
 @gpu_task
 @stage_task
-def embed(job: Job, encoder: SentenceEncoder, piece: Piece) -> Stage[EmbedFacts]:
+def embed(job: Job, encoder: SentenceEncoder, piece: TextPiece) -> Stage[EmbedFacts]:
     return embed_stage(job.store, encoder, piece, job.gpu("the size of --text-encoder"))
 
 

@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from graphmill.engines.transformer.kernels.pattern import TILE, Lists, Pattern
+from graphmill.engines.transformer.kernels.pattern import TILE, KeyLists, Pattern
 from graphmill.engines.transformer.weights import degree_codes
 from graphmill.runtime.arrays import offsets_of
 
 
 def pattern_of(mask, global_tokens=0):
-    lists = Lists(offsets_of(mask.sum(1)), mask.nonzero()[1].astype(np.int32))
+    lists = KeyLists(offsets_of(mask.sum(1)), mask.nonzero()[1].astype(np.int32))
     return Pattern(lists, global_tokens, bool((mask == mask.T).all()))
 
 

@@ -150,7 +150,7 @@ class PretendGpus(TorchDispatchMode):
             torch.random: {"fork_rng": lambda _: fork_rng([])},
             InterpretedFunction: {"run": self._launch(InterpretedFunction.run)},
             gpu: {"interpreted": bool},
-            gpu.Replayed: {"run": lambda _, work: work()},
+            gpu.ReplayedStep: {"run": lambda _, work: work()},
             devices: {
                 "interpreted": bool,
                 "total_memory": lambda: [1 << 30] * 2,

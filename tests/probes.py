@@ -13,6 +13,6 @@ class Probe(Replica):
         return loss, {name: value.numpy() for name, value in gradients.items()}, self._validate()
 
     def fail(self, _):
-        if self._member.rank == 1:
+        if self._worker.rank == 1:
             raise RuntimeError("out of luck")
-        self._member.sum(np.zeros(1))
+        self._worker.sum(np.zeros(1))

@@ -8,7 +8,7 @@ from graphmill import KgeConfig
 from graphmill.engines.kge.kernels.batch import Weights
 from graphmill.engines.kge.kernels.clifford import algebra_of, drop
 from graphmill.engines.kge.plan import make_plan
-from graphmill.engines.kge.step import States, Stepper
+from graphmill.engines.kge.step import OptimizerStates, Stepper
 from graphmill.runtime.kernels.jit import mix
 from graphmill.runtime.memory import Budget
 
@@ -31,7 +31,7 @@ class Setup:
         self.weights = Weights(*tables, algebra, 0, np.array([[0, entities]]))
         columns = 2 * width if config.optimizer == "adam" else 1
         states = (np.zeros((len(each), columns), np.float32) for each in tables)
-        self.states = States(*states, np.zeros(algebra.shape[1], np.float32))
+        self.states = OptimizerStates(*states, np.zeros(algebra.shape[1], np.float32))
         self.stepper = Stepper(self.weights, self.states, self.layout, self.learning, None)
         sizes = [entities, RELATIONS, entities]
         self.triples = np.random.default_rng(3).integers(sizes, size=(count, 3), dtype=np.int32)

@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from graphmill.engines.transformer.gpu_attention import sparse_attention
 from graphmill.engines.transformer.kernels.gpu_pattern import GpuPattern
-from graphmill.engines.transformer.kernels.pattern import Lists, Pattern
+from graphmill.engines.transformer.kernels.pattern import KeyLists, Pattern
 from graphmill.runtime.arrays import offsets_of
 from graphmill.runtime.devices import Gpu
 from graphmill.runtime.gpu import device_of
@@ -58,7 +58,7 @@ def both_ways(attend: object, qkv: torch.Tensor, d_out: torch.Tensor) -> list[to
 def run(gpu: Gpu, folder: Path, scale: float) -> Iterator[dict]:
     tokens, device = int(262_144 * scale), device_of(gpu)
     rows, columns = edges_of(tokens, device)
-    lists = Lists(offsets_of(rows.bincount().cpu().numpy()), columns.int().cpu().numpy())
+    lists = KeyLists(offsets_of(rows.bincount().cpu().numpy()), columns.int().cpu().numpy())
     ours = partial(
         sparse_attention, heads=HEADS, pattern=GpuPattern(Pattern(lists, 0, True), device)
     )

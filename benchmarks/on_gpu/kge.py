@@ -13,8 +13,8 @@ from graphmill import KgeConfig
 from graphmill.engines.kge.gpu_step import GpuStepper
 from graphmill.engines.kge.kernels.batch import Weights, draw_entity
 from graphmill.engines.kge.kernels.clifford import algebra_of
-from graphmill.engines.kge.plan import WINDOW, Plan, make_plan
-from graphmill.engines.kge.step import States
+from graphmill.engines.kge.plan import WINDOW, KgePlan, make_plan
+from graphmill.engines.kge.step import OptimizerStates
 from graphmill.graph.features import empty_rows
 from graphmill.runtime.devices import Gpu
 from graphmill.runtime.gpu import device_of
@@ -28,7 +28,7 @@ WIDTH, NEGATIVES, RELATIONS = 128, 1000, 32
 class Plain:
     """The same updates under autograd, on the rows that a batch touches."""
 
-    def __init__(self, tables: list[np.ndarray], plan: Plan, device: torch.device) -> None:
+    def __init__(self, tables: list[np.ndarray], plan: KgePlan, device: torch.device) -> None:
         self.tables = [torch.tensor(each, device=device) for each in tables]
         self._sums = [each.new_zeros(len(each)) for each in self.tables]
         self._learning = plan.learning
@@ -69,11 +69,11 @@ class Plain:
             self.step(batch, torch.randint(len(self.tables[0]), shape, device=batch.device))
 
 
-def stepper_on(gpu: Gpu, tables: list[np.ndarray], plan: Plan) -> tuple[GpuStepper, Weights]:
+def stepper_on(gpu: Gpu, tables: list[np.ndarray], plan: KgePlan) -> tuple[GpuStepper, Weights]:
     own, sums = ([empty_rows(len(each), width) for each in tables] for width in (WIDTH, 1))
     own[0][:], own[1][:] = tables
     weights = Weights(*own, algebra_of(np.ones(1), 0), 0, np.array([[0, len(own[0])]]))
-    states = States(*sums, np.zeros(1, np.float32))
+    states = OptimizerStates(*sums, np.zeros(1, np.float32))
     stepper = GpuStepper(weights, states, plan.layout, plan.learning, None, gpu)
     stepper.loaded(None), stepper.loaded(slice(None))
     return stepper, weights

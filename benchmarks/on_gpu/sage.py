@@ -14,9 +14,9 @@ from torch.nn import functional
 
 from graphmill import SageConfig
 from graphmill.engines.sage.network import initial_weights, layers_of
-from graphmill.engines.sage.plan import Plan, make_plan
-from graphmill.engines.sage.prepared import Prepared, TrainingInputs
-from graphmill.engines.sage.trainer import Trainer
+from graphmill.engines.sage.plan import SagePlan, make_plan
+from graphmill.engines.sage.prepared import Prepared, SageInputs
+from graphmill.engines.sage.trainer import SageTrainer
 from graphmill.graph import stages
 from graphmill.graph.column_means import write_neighbor_means
 from graphmill.graph.csr_build import build_graph
@@ -41,7 +41,7 @@ from on_gpu.timing import gap, made, wait
 EPOCHS, WIDTH, MEMORY = 10, 256, 8 << 30
 
 
-def prepare(store: Store, data: Path, nodes: int, plan: Plan) -> TrainingInputs:
+def prepare(store: Store, data: Path, nodes: int, plan: SagePlan) -> SageInputs:
     """A job's stages up to its traces, without its readers."""
     make_graph(data, nodes, WIDTH)
     x, y, pairs = (
@@ -70,7 +70,7 @@ def prepare(store: Store, data: Path, nodes: int, plan: Plan) -> TrainingInputs:
     profile = made(store, "profile", partial(write_profile, sampler, CacheRoom(0, 0, 1, 0)))
     traces = made(store, "traces", partial(write_traces, sampler, profile, EPOCHS, MEMORY))
     objective = Objective(outputs=CLASSES)
-    return TrainingInputs(
+    return SageInputs(
         Prepared(layout, rows, means), sampler, labels, profile, traces, objective, None
     )
 
@@ -79,7 +79,7 @@ class PlainLoop:
     """The same rows and batches: gathered on the host into pinned memory, copied, and run under autograd."""
 
     def __init__(
-        self, inputs: TrainingInputs, rows: Features, plan: Plan, device: torch.device
+        self, inputs: SageInputs, rows: Features, plan: SagePlan, device: torch.device
     ) -> None:
         self._rows, self._device = torch.empty(len(rows), rows.width, dtype=torch.float16), device
         rows.take(np.arange(len(rows)), self._rows.numpy())
@@ -139,7 +139,7 @@ def run(gpu: Gpu, folder: Path, scale: float) -> Iterator[dict]:
         profile = made(store, f"profile-{share}", partial(write_profile, inputs.sampler, room))
         with store.scratch() as work, store.draft() as draft:
             own = replace(gpu, precision=precision)
-            trainer = Trainer(replace(inputs, profile=profile), rows, plan, work, own)
+            trainer = SageTrainer(replace(inputs, profile=profile), rows, plan, work, own)
             epochs = trainer.train(work, draft)["epochs"]
         seconds = [each["seconds"] - spent for each, spent in zip(epochs, sampling, strict=True)]
         found[f"graphmill, {name}"] = seconds, epochs[-1]["valid_score"]

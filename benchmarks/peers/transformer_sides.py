@@ -37,10 +37,10 @@ class Inputs:
         return torch.from_numpy(self.ids).long(), torch.from_numpy(targets)
 
     def pattern(self) -> object:
-        from graphmill.engines.transformer.kernels.pattern import Lists, Pattern
+        from graphmill.engines.transformer.kernels.pattern import KeyLists, Pattern
         from graphmill.engines.transformer.reformation import reform
 
-        pattern = Pattern(Lists(self.offsets, self.ids), 0, True)
+        pattern = Pattern(KeyLists(self.offsets, self.ids), 0, True)
         if self._beta:
             edges, (pattern, kept) = pattern.pairs - pattern.nodes, reform(pattern, self._beta)
             self.facts = {"pairs": pattern.pairs, "edges_kept": kept / edges}
@@ -144,13 +144,13 @@ def pyg_step(inputs: Inputs) -> Work:
 
 
 def graphmill_step(inputs: Inputs) -> Work:
-    from graphmill.engines.transformer.network import Network
+    from graphmill.engines.transformer.network import TransformerNetwork
     from graphmill.engines.transformer.plan import Architecture
     from graphmill.engines.transformer.sequence import Sequence
     from graphmill.engines.transformer.weights import degree_codes, initial_weights
     from graphmill.graph.features import MemoryFeatures
     from graphmill.training.adam import Adam
-    from graphmill.training.workers.member import Member
+    from graphmill.training.workers.rank import WorkerRank
 
     shape = Architecture(
         "graphormer", "sparse", WIDTH, CLASSES, LAYERS, WIDTH, HEADS, WIDTH, 0, 1.0, DROPOUT, 0.0
@@ -162,7 +162,7 @@ def graphmill_step(inputs: Inputs) -> Work:
     sequence = Sequence(
         inputs.pattern(), range(inputs.tokens), rows.astype(np.int32), degrees, features, 0
     )
-    network = Network(shape, weights, Member(), inputs.tokens)
+    network = TransformerNetwork(shape, weights, WorkerRank(), inputs.tokens)
     labels = torch.from_numpy(inputs.labels)
 
     def loss_of(tile: slice, logits: torch.Tensor) -> torch.Tensor:

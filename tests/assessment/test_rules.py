@@ -13,9 +13,9 @@ from graphmill.assessment.verdict import verdict_on
 from graphmill.blending import components as components
 from graphmill.blending import propagation
 from graphmill.blending.fitting import Fitter, mixed
+from graphmill.blending.graph_passes import DAMPING, GraphPasses
 from graphmill.blending.propagation import KnownLabels, Propagation
-from graphmill.blending.surroundings import DAMPING, Surroundings
-from graphmill.engines.kge.counting import Counting
+from graphmill.engines.kge.counting import FrequencyBaseline
 from graphmill.graph import diffusion
 from graphmill.graph.features import MemoryFeatures, all_rows
 from graphmill.graph.neighborhood import neighborhood_of
@@ -44,7 +44,7 @@ def spreading(hops, directed=False):
 
 def around(folder, directed=False):
     graph = disk_graph(folder / "graph", EDGES, 90, directed=directed)
-    return Surroundings(graph, MemoryFeatures(SAMPLE.x), 3, folder, 1 << 20)
+    return GraphPasses(graph, MemoryFeatures(SAMPLE.x), 3, folder, 1 << 20)
 
 
 @pytest.mark.parametrize("directed", [False, True])
@@ -98,7 +98,7 @@ def propagated(folder, labels, hops, targets=EVERYONE):
     spread._prior = np.full((1, 3), 1 / 3, np.float32)
     graph = (surroundings := around(folder)).graph
     means = spread.component(surroundings, targets, hops)(slice(0, len(targets)))
-    return means, spread.doubt(graph.degrees(targets), graph.nodes, hops)
+    return means, spread.prior_weight(graph.degrees(targets), graph.nodes, hops)
 
 
 @pytest.mark.parametrize("hops", [1, 3])
@@ -219,7 +219,9 @@ def test_counting_ranks_as_a_plain_loop_does(tmp_path_factory, seed, memory):
     train, test = np.split(random.permutation(triples), [90])
     test = np.vstack([test, train[:2]])
     np.save(folder / "train.npy", train), np.save(folder / "test.npy", test)
-    found = Counting(folder / "train.npy", 14).ranks(test, sorted(folder.iterdir()), memory)
+    found = FrequencyBaseline(folder / "train.npy", 14).ranks(
+        test, sorted(folder.iterdir()), memory
+    )
     for triple, ranks in zip(test, found, strict=True):
         for (source, answer), rank in zip([(0, 2), (2, 0)], ranks, strict=True):
             counts = np.bincount(train[train[:, 1] == triple[1], answer], minlength=14)

@@ -67,7 +67,7 @@ def test_the_demo_needs_no_set_up_and_its_second_run_is_cached(command, store, t
         ("demo on papers: demo@1 unchanged", "Completed"),
     ]
     ((inputs,),) = recorded(store, "select task_inputs from task_run where name = 'evaluate'")
-    assert json.loads(inputs)["fitted"], "the stage graph has lost an edge"
+    assert json.loads(inputs)["network"], "the stage graph has lost an edge"
     assert not servers_of(store)
 
     for name in ("predict", "export"):

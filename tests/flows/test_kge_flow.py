@@ -13,8 +13,8 @@ from triples import all_scores, named, ring, write
 from graphmill import InputError, KgeConfig, TripleOptions, load_model
 from graphmill.cli.main import main
 from graphmill.engines.kge.evaluation import evaluate, rank_metrics
-from graphmill.engines.kge.plan import Layout
-from graphmill.engines.kge.tables import Tables
+from graphmill.engines.kge.plan import TableLayout
+from graphmill.engines.kge.tables import EmbeddingTables
 from graphmill.runtime.memory import GIB
 
 ROWS = ring()
@@ -109,10 +109,12 @@ def test_every_setting_makes_a_new_version(train_kge, data):
 def test_two_workers_match_one_and_the_merged_model_scores_as_its_shards(train_kge, data, settings):
     one, two = (train_kge(data, workers=count, initial_scale=0.1, **settings) for count in (1, 2))
     np.testing.assert_allclose(tables(two), tables(one), atol=2e-4)
-    layout = Layout(60, 3, settings["p"], settings["q"], 15, settings.get("partitions", 1), 2)
+    layout = TableLayout(60, 3, settings["p"], settings["q"], 15, settings.get("partitions", 1), 2)
     files = [stage(two, "index") / f"{split}.npy" for split in ("train", "valid", "test")]
     assert (
-        rank_metrics(evaluate(Tables(stage(two, "train"), layout), files[2], 99, files, GIB)[0])
+        rank_metrics(
+            evaluate(EmbeddingTables(stage(two, "train"), layout), files[2], 99, files, GIB)[0]
+        )
         == two["metrics"]["test"]
     )
     assert not [

@@ -25,7 +25,7 @@ def data(tmp_path):
 
 @pytest.fixture
 def cache_bytes(monkeypatch):
-    return lambda size: monkeypatch.setattr(plan.Plan, "cache_bytes", lambda *_: size)
+    return lambda size: monkeypatch.setattr(plan.SagePlan, "cache_bytes", lambda *_: size)
 
 
 def repeated(result):

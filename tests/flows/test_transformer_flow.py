@@ -16,7 +16,7 @@ from probes import Probe
 from graphmill import InputError, QuantizeConfig, TransformerConfig, load_model
 from graphmill.cli.main import main
 from graphmill.engines.transformer.plan import make_plan
-from graphmill.engines.transformer.replica import TrainingInputs
+from graphmill.engines.transformer.replica import TransformerInputs
 from graphmill.families.nodes.scoring.prepared_rows import open_rows
 from graphmill.graph.defaults import DataSize
 from graphmill.objectives.objective import Objective
@@ -24,7 +24,7 @@ from graphmill.runtime.memory import GIB, Budget
 from graphmill.store.artifacts import open_artifact
 from graphmill.training import checkpoint
 from graphmill.training.workers.group import start_workers
-from graphmill.training.workers.member import Place, WorkerError
+from graphmill.training.workers.rank import WorkerError, WorkerPlacement
 
 
 @pytest.fixture
@@ -178,7 +178,7 @@ def test_1_2_and_4_workers_give_the_same_loss_and_gradients(
     labelled = (
         store.require(stages["ingest"].facts["parts"][name]) for name in ("split", "labels")
     )
-    inputs = TrainingInputs(
+    inputs = TransformerInputs(
         stages["sequences"],
         stages["layout"],
         *labelled,
@@ -190,7 +190,7 @@ def test_1_2_and_4_workers_give_the_same_loss_and_gradients(
         plan = make_plan(config, DataSize(151, 8, 16, 3, degree=8), count, Budget(4 * GIB, 0))
         (tmp_path / str(count)).mkdir()
         with start_workers(
-            count, Place(tmp_path / str(count)), Probe, inputs, plan, 1.0
+            count, WorkerPlacement(tmp_path / str(count)), Probe, inputs, plan, 1.0
         ) as workers:
             found[count] = [
                 workers.call("gradients", None, *case)[-1] for case in ((0, None), (1, "flash"))

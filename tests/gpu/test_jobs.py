@@ -24,7 +24,7 @@ from graphmill.runtime.progress import Bar
 from graphmill.store.inventory import foreign_paths
 from graphmill.tasks.stage_task import Job
 from graphmill.training import checkpoint
-from graphmill.training.workers.member import Member
+from graphmill.training.workers.rank import WorkerRank
 
 needs_a_gpu = pytest.mark.gpu
 
@@ -202,7 +202,7 @@ def test_a_worker_with_a_gpu_of_its_own_joins_through_nccl(gpu, tmp_path, monkey
         lambda *args, **_: join(*args, rank=0, world_size=1),
     )
     with using(gpu):
-        (member := Member(0, 2, gpu)).join(tmp_path / "rendezvous")
+        (member := WorkerRank(0, 2, gpu)).join(tmp_path / "rendezvous")
         try:
             member.sum(on_gpu := torch.ones(3, device="cuda")), member.sum(np.ones(3))
             assert (torch.distributed.get_backend(), on_gpu.sum()) == ("cpu:gloo,cuda:nccl", 3)

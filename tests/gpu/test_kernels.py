@@ -16,7 +16,7 @@ from patterns import mask_of, pattern_of, plain_attention, plain_logits
 from steppers import KEY, Setup
 
 from graphmill.engines.links.kernels.towers import cut_examples
-from graphmill.engines.links.plan import Learning
+from graphmill.engines.links.plan import TowerLearning
 from graphmill.engines.links.towers import Towers, _steps_on
 
 pytest.importorskip("triton")
@@ -28,7 +28,7 @@ import graphmill
 from graphmill import SageConfig
 from graphmill.engines.kge.gpu_step import GpuStepper
 from graphmill.engines.kge.kernels import gpu_losses, gpu_ranking, gpu_updates, ranking
-from graphmill.engines.kge.kernels.known import Known
+from graphmill.engines.kge.kernels.known import KnownAnswers
 from graphmill.engines.quantize import gpu_codes
 from graphmill.engines.quantize.codebooks import Codebooks, blocks_of
 from graphmill.engines.quantize.config import Scheme
@@ -39,15 +39,15 @@ from graphmill.engines.sage.network import initial_weights, layers_of
 from graphmill.engines.sage.plan import make_plan
 from graphmill.engines.transformer import weights
 from graphmill.engines.transformer.gpu_attention import sparse_attention
-from graphmill.engines.transformer.gpu_network import GpuNetwork
+from graphmill.engines.transformer.gpu_network import GpuTransformerNetwork
 from graphmill.engines.transformer.kernels import gpu_pattern
-from graphmill.engines.transformer.network import Network
+from graphmill.engines.transformer.network import TransformerNetwork
 from graphmill.engines.transformer.plan import Architecture
 from graphmill.engines.transformer.reformation import reform
 from graphmill.engines.transformer.sequence import Sequence
 from graphmill.graph.defaults import DataSize
 from graphmill.graph.features import Coding, DiskFeatures, MemoryFeatures, empty_rows
-from graphmill.graph.gpu_rows import Table, gather, gather_mean
+from graphmill.graph.gpu_rows import GpuRows, gather, gather_mean
 from graphmill.objectives.losses import Loss
 from graphmill.objectives.objective import Objective
 from graphmill.runtime.arrays import offsets_of
@@ -59,7 +59,7 @@ from graphmill.sampling.neighbor_cache import NeighborLists
 from graphmill.sampling.sampler import Sampler
 from graphmill.training.adam import Adam
 from graphmill.training.gpu_adam import GpuAdam
-from graphmill.training.workers.member import Member
+from graphmill.training.workers.rank import WorkerRank
 
 ROUNDED = 2e-5 if interpreted() else 4e-3
 """Of what passes through tensor cores. The interpreter's products are plain float32."""
@@ -109,7 +109,7 @@ def check_rows(gpu, tables, x):
 def test_rows_from_the_gpu_and_from_pinned_memory_equal_plain_indexing(gpu, width, dtype):
     x, host = normal(50, width).astype(dtype), empty_rows(20, width, dtype)
     host[:] = x[:20]
-    check_rows(gpu, [Table(*on(gpu, x[20:]), 20), Table(pinned(host))], x.astype(float))
+    check_rows(gpu, [GpuRows(*on(gpu, x[20:]), 20), GpuRows(pinned(host))], x.astype(float))
 
 
 @pytest.mark.parametrize(("bits", "by_row"), [(8, False), (2, False), (11, True)])
@@ -119,7 +119,7 @@ def test_rows_decoded_on_the_way_equal_a_lookup(gpu, bits, by_row):
     rows, positions = (np.arange(50, dtype=np.int32) % 2 * by_row) << bits, np.arange(7) << bits
     coding = Coding(on(gpu, rows)[0] if by_row else None, *on(gpu, positions, centroids), 3, bits)
     x = centroids[rows[:, None] + positions + codes].reshape(50, -1)[:, :20]
-    check_rows(gpu, [Table(*on(gpu, pack(codes, bits)), 0, coding)], x)
+    check_rows(gpu, [GpuRows(*on(gpu, pack(codes, bits)), 0, coding)], x)
 
 
 @pytest.mark.parametrize("decoupled", [False, True])
@@ -335,7 +335,10 @@ def test_a_transformer_has_the_cpus_loss_and_gradients(gpu, model, attention, he
     ids, degrees = np.int32([*range(12), -1]), torch.tensor(weights.degree_codes(mask.sum(1)))
     sequence = Sequence(pattern, range(12), ids, degrees, MemoryFeatures(sample.x), 0)
     given = sequence, pattern if attention == "sparse" else attention, rows
-    ours, cpus = GpuNetwork(shape, start, Member(), gpu), Network(shape, start, Member(), 13)
+    ours, cpus = (
+        GpuTransformerNetwork(shape, start, WorkerRank(), gpu),
+        TransformerNetwork(shape, start, WorkerRank(), 13),
+    )
     plain = plain_logits(start, asdict(shape), sample.x, edges)[rows]
     assert_near(next(ours.outputs(*given)), plain, ROUNDED)
     (loss, found), (cpu_loss, expected) = (
@@ -441,7 +444,7 @@ def test_ranks_equal_the_cpus_with_ties(gpu, monkeypatch):
         normal(20, 33, seed=1),
         9 * np.arange(20),
     )
-    known = Known(
+    known = KnownAnswers(
         2 * np.arange(20)[:, None] + [0, 2], np.column_stack([answers, answers + 7]).ravel()
     )
     given = queries, table[answers], known, [(0, table[:120]), (120, table[120:])]
@@ -458,8 +461,8 @@ def tower_steps(gpu, width, negatives, examples=200):
     items = rng.zipf(1.3, offsets[-1]).astype(np.int32) % 90
     owners = np.where(np.arange(40) % 2, np.arange(40), -1).astype(np.int32)
     cut = cut_examples(offsets, items, owners, False, np.uint64(1))[:examples]
-    fields = dict.fromkeys(Learning.__dataclass_fields__, 1) | {"temperature": 0.2}
-    plan = Learning(**fields | {"width": width, "negatives": negatives, "learning_rate": 0.1})
+    fields = dict.fromkeys(TowerLearning.__dataclass_fields__, 1) | {"temperature": 0.2}
+    plan = TowerLearning(**fields | {"width": width, "negatives": negatives, "learning_rate": 0.1})
     for device in (gpu, None):
         (vectors := empty_rows(90, width))[:] = normal(90, width) / width**0.5
         towers = Towers(vectors, np.ones(90, "f"), np.zeros(90, np.int32))

@@ -16,7 +16,7 @@ from pretend_gpu import DeviceFault, pretend_gpus
 import graphmill
 from graphmill import InputError, Resources, load_model
 from graphmill.graph.features import empty_rows
-from graphmill.graph.gpu_rows import Table, gather
+from graphmill.graph.gpu_rows import GpuRows, gather
 from graphmill.jobs import gpu_check
 from graphmill.runtime import gpu as gpu_runtime
 from graphmill.runtime.devices import Gpu, interpreted
@@ -37,7 +37,7 @@ def machine():
 
 def gathered(table):
     out = torch.zeros(2, 3, device="cuda:1")
-    gather(Table(table), torch.tensor([1, 0], dtype=torch.int32, device="cuda:1"), out)
+    gather(GpuRows(table), torch.tensor([1, 0], dtype=torch.int32, device="cuda:1"), out)
     return out.cpu().numpy()
 
 
@@ -105,15 +105,15 @@ def test_a_check_fails_when_a_kernel_is_wrong(machine, tmp_path, monkeypatch):
 def test_an_embedding_cache_beyond_gpu_memory_is_pinned_and_gives_the_same_losses(
     machine, train, tmp_path, monkeypatch
 ):
-    from graphmill.engines.sage.gpu_network import GpuNetwork
+    from graphmill.engines.sage.gpu_network import GpuSageNetwork
 
-    keep, places = GpuNetwork.keep_history, []
+    keep, places = GpuSageNetwork.keep_history, []
 
     def watched(network, *args):
         keep(network, *args)
         places.append(str(network._history.device))
 
-    monkeypatch.setattr(GpuNetwork, "keep_history", watched)
+    monkeypatch.setattr(GpuSageNetwork, "keep_history", watched)
     data = planted(30, degree=2).write_arrays(tmp_path / "data")
     settings = {"layers": 2, "staleness": 5, "alpha": 0.5, "batch_size": 8, "epochs": 2}
     roomy, tight = (
@@ -133,13 +133,13 @@ def test_gpu_memory_bounds_the_sequences_of_predict(machine, run_flow, tmp_path,
     data = planted(24, degree=1).write_arrays(tmp_path / "data")
     settings = {"hidden": 8, "heads": 2, "layers": 1, "epochs": 1, "blend": False}
     result = run_flow("train_transformer", graphmill.TransformerConfig, data, **settings)
-    outputs, lengths = gpu_network.GpuNetwork.outputs, []
+    outputs, lengths = gpu_network.GpuTransformerNetwork.outputs, []
 
     def watched(network, sequence, *args):
         lengths.append(len(sequence.nodes))
         return outputs(network, sequence, *args)
 
-    monkeypatch.setattr(gpu_network.GpuNetwork, "outputs", watched)
+    monkeypatch.setattr(gpu_network.GpuTransformerNetwork, "outputs", watched)
     model = load_model(result["model_path"])
     limits = Resources(store=tmp_path / "new", device="cuda", gpu_memory="12KB")
     assert model.predict(tmp_path / "new.csv", data=data, resources=limits) == 24

@@ -109,7 +109,7 @@ def test_means_by_columns_equal_the_plain_ones_under_any_budget(
     sample, rng = planted(width=70, degree=1), np.random.default_rng(0)
     graph, x = disk_graph(tmp_path, sample.edges, 300, directed=True), sample.x.astype(dtype)
     nodes, row_of = np.arange(0, 300, step, dtype=np.int32), rng.permutation(300).astype(np.int32)
-    mapping = aggregate.Mapping(70, x.dtype, np.negative) if mapped else None
+    mapping = aggregate.RowTransform(70, x.dtype, np.negative) if mapped else None
     (scratch := tmp_path / "scratch").mkdir()
     results = []
     for columns, threads in ((70, "1"), (40, "3"), (9, "2"), (0, "1")):

@@ -6,7 +6,7 @@ import pytest
 
 from graphmill.graph.resolution import end_of, known_before, known_from
 from graphmill.graph.snapshot import ALWAYS, DAY, NEVER
-from graphmill.ingest.soundness import Cells, find_faults
+from graphmill.ingest.soundness import CheckedCells, find_faults
 from graphmill.ingest.times.cutoffs import split_starts
 from graphmill.ingest.times.parsing import as_moments, form_of
 from graphmill.ingest.times.timeline import Timeline
@@ -116,7 +116,7 @@ def test_splits_get_their_shares_and_keep_equal_times_together():
 
 def faults_of(times, **cells):
     end = START + 400 * DAY
-    return find_faults("orders", Timeline.of([times]), end, False, Cells(times, **cells))
+    return find_faults("orders", Timeline.of([times]), end, False, CheckedCells(times, **cells))
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -11,11 +11,11 @@ from graphmill.engines.kge import buckets
 from graphmill.engines.kge.evaluation import evaluate, filtered_ranks, rank_metrics
 from graphmill.engines.kge.kernels.known import known_answers, nothing_known
 from graphmill.engines.kge.kernels.ranking import best_of
-from graphmill.engines.kge.plan import Layout, make_plan
-from graphmill.engines.kge.tables import Tables
+from graphmill.engines.kge.plan import TableLayout, make_plan
+from graphmill.engines.kge.tables import EmbeddingTables
 from graphmill.runtime.memory import GIB, Budget
 
-LAYOUT = Layout(entities=203, relations=3, p=1, q=1, width=9)
+LAYOUT = TableLayout(entities=203, relations=3, p=1, q=1, width=9)
 
 
 def model(folder, draw):
@@ -26,7 +26,7 @@ def model(folder, draw):
     triples = np.random.default_rng(0).integers([20, 3, 203], size=(400, 3), dtype=np.int32)
     triples = np.unique(triples, axis=0)
     np.save(folder / "triples.npy", triples)
-    return Tables(folder, LAYOUT), triples, [folder / "triples.npy"]
+    return EmbeddingTables(folder, LAYOUT), triples, [folder / "triples.npy"]
 
 
 @pytest.mark.parametrize("memory", [1 << 30, 3000])

@@ -209,7 +209,7 @@ def test_predict_for_some_ids_gives_their_rows_in_order(
     path, ids, out = train(tables())["model_path"], tmp_path / "ids.csv", tmp_path / "out.parquet"
     load_model(path).predict(whole := tmp_path / "whole.parquet", probabilities=True)
     if nodes_for_each == 1:
-        monkeypatch.delattr("graphmill.engines.sage.inference.Inference")
+        monkeypatch.delattr("graphmill.engines.sage.inference.SageInference")
     for text in ("id\nn7\nn3\nn7\n", "n7\r\nn3\r\nn7", "\ufeffnote;ID\na;n7\nb; n3\nc;n7\n"):
         ids.write_text(text)
         assert cli("predict", path, "--ids", ids, "--out", out, "--probabilities")[0] == 0

@@ -28,7 +28,7 @@ def test_workers_go_to_the_freest_gpus_and_share_them_when_too_many(cards):
     assert given(2) == ([3, 2], 28, False)
     assert given(1, gpus=[0, 2], gpu_memory="1000GiB") == ([2], 40, False)
     assert given(3, gpus=[0, 3], gpu_memory="10GiB") == ([3, 0, 3], 5, True)
-    assert find_gpus(Resources(device="cpu")) is find_gpus(Resources(), on_ray=True) is None
+    assert find_gpus(Resources(device="cpu")) is None
     with pytest.raises(InputError, match="--gpus names 1, but the usable GPUs are 0,2,3"):
         given(1, gpus=[0, 1])
 

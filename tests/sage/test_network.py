@@ -10,7 +10,7 @@ import torch
 from graphs import disk_graph, full_graph_outputs, planted, pyg_layers
 
 from graphmill.engines.sage import network
-from graphmill.engines.sage.inference import Inference
+from graphmill.engines.sage.inference import SageInference
 from graphmill.engines.sage.kernels import exact
 from graphmill.engines.sage.kernels.layers import activate
 from graphmill.engines.sage.masked_layer import MaskedLayer
@@ -198,7 +198,7 @@ def test_layer_by_layer_equals_the_full_graph(data, tmp_path, widths, means):
         )
         rows = JoinedFeatures([rows, MemoryFeatures(block)])
     expected = [each.detach().numpy() for each in full_graph_outputs(pyg_layers(weights), x, edges)]
-    inference = Inference(graph, rows, tmp_path / "weights", tmp_path, 10_000)
+    inference = SageInference(graph, rows, tmp_path / "weights", tmp_path, 10_000)
     targets = np.sort(SEEDS)
     np.testing.assert_allclose(inference.run().read(), expected[-1], atol=2e-6)
     np.testing.assert_allclose(inference.run(targets).read(), expected[-1][targets], atol=2e-6)
@@ -214,7 +214,7 @@ def test_inference_from_float16_rows_is_as_near_as_they_are(data, tmp_path, widt
         neighbor_means(graph, np.arange(NODES, dtype=np.int32), MemoryFeatures(x), None, 1 << 30)
     )
     rows = MemoryFeatures(np.hstack([x, means])[:, :columns].astype(np.float16))
-    found = Inference(graph, rows, tmp_path / "weights", tmp_path, 10_000).run().read()
+    found = SageInference(graph, rows, tmp_path / "weights", tmp_path, 10_000).run().read()
     assert_close(
         found, full_graph_outputs(pyg_layers(weights), x, edges)[-1].detach().numpy(), True
     )
@@ -225,7 +225,7 @@ def test_hidden_values_too_large_for_float16_are_kept_in_float32(data, tmp_path)
     weights["layers.0.weight"] *= 1e6
     safetensors.torch.save_file(weights, tmp_path / "weights")
     rows = MemoryFeatures(x.astype(np.float16))
-    found = Inference(graph, rows, tmp_path / "weights", tmp_path, 10_000).run().read()
+    found = SageInference(graph, rows, tmp_path / "weights", tmp_path, 10_000).run().read()
     assert_close(
         found, full_graph_outputs(pyg_layers(weights), x, edges)[-1].detach().numpy(), True
     )
@@ -235,14 +235,14 @@ def test_some_nodes_get_the_outputs_that_they_get_among_all(data, tmp_path, monk
     (x, _, graph), weights = data, weights_for([8, 40, 40, 4])
     safetensors.torch.save_file(weights, tmp_path / "weights")
     rows, few = MemoryFeatures(np.hstack([x, x]).astype(np.float16)), np.sort(SEEDS)[:2]
-    inference = Inference(graph, rows, tmp_path / "weights", tmp_path, 10_000)
+    inference = SageInference(graph, rows, tmp_path / "weights", tmp_path, 10_000)
     whole = inference.run().read()
     np.testing.assert_allclose(inference.run(few).read(), whole[few], atol=1e-6)
     monkeypatch.setattr(
         diffusion, "shutil", SimpleNamespace(disk_usage=lambda _: SimpleNamespace(free=0))
     )
     monkeypatch.setattr(diffusion, "column_means", None)
-    inference = Inference(graph, rows, tmp_path / "weights", tmp_path, 1000)
+    inference = SageInference(graph, rows, tmp_path / "weights", tmp_path, 1000)
     np.testing.assert_allclose(inference.run().read(), whole, atol=1e-6)
 
 

@@ -119,3 +119,15 @@ def test_a_new_version_continues_from_each(home, run_flow, name, flow, config, d
     result = run_flow(flow, config, home / "data" / data, **given, **more)
     assert (result["model"], result["parent"]) == (f"{name}@2", f"{name}@1")
     assert f"{name}@1" in result["promotion"]["scores"]
+
+
+@pytest.mark.parametrize(
+    "entrypoint",
+    ["sage.train_sage", "transformer.train_transformer", "kge.train_kge", "quantization.quantize"],
+)
+def test_a_deployment_that_names_its_flow_in_a_module_still_finds_it(entrypoint):
+    from prefect.flows import load_flow_from_entrypoint
+
+    flow = load_flow_from_entrypoint(f"graphmill.flows.{entrypoint}")
+    assert flow is load_flow_from_entrypoint(f"graphmill.flows.{entrypoint.partition('.')[2]}")
+    assert "data" in flow.parameters.properties

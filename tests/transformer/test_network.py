@@ -23,7 +23,7 @@ from graphmill.graph.features import MemoryFeatures
 from graphmill.objectives.metrics import roc_auc
 from graphmill.runtime.memory import GIB, Budget
 from graphmill.training.adam import Adam
-from graphmill.training.workers.member import Member
+from graphmill.training.workers.rank import WorkerRank
 
 SAMPLE = planted(60)
 EDGES = SAMPLE.edges[SAMPLE.edges[:, 0] != SAMPLE.edges[:, 1]]
@@ -55,7 +55,7 @@ def differentiate(shape, nudge=None, rows=ROWS, x=SAMPLE.x):
             logits, torch.from_numpy(SAMPLE.y[rows][tile]), reduction="sum"
         )
 
-    model = network.Network(shape, weights, Member(), pattern.tokens)
+    model = network.TransformerNetwork(shape, weights, WorkerRank(), pattern.tokens)
     return (
         weights,
         loss_of,

@@ -8,7 +8,7 @@ from graphmill.engines.transformer.sequence import SequenceReader
 from graphmill.graph.features import DiskFeatures
 from graphmill.graph.layout import ORDER
 from graphmill.store.artifacts import Artifact
-from graphmill.training.workers.member import Member
+from graphmill.training.workers.rank import WorkerRank
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
@@ -19,7 +19,7 @@ def test_a_sequence_keeps_its_rows_while_the_next_is_read(tmp_path, dtype):
     np.save(tmp_path / "x.npy", x := sample.x.astype(dtype))
     facts = {"starts": [0, 100, 200, 300], "directed": False, "longest": 100}
     here, features = Artifact("", "", tmp_path, facts), DiskFeatures(tmp_path / "x.npy")
-    reader, seen = SequenceReader(here, here, features, 1, Member()), []
+    reader, seen = SequenceReader(here, here, features, 1, WorkerRank()), []
     for number in reader.in_turn(numbers):
         sequence = reader.read(number)
         time.sleep(0.05)

@@ -6,9 +6,9 @@ import numpy as np
 
 from graphmill.blending.facts import FAR, FILES, NETWORK, TREES, Mix, sample_file
 from graphmill.blending.fitting import Fitter, mixed
+from graphmill.blending.graph_passes import GraphPasses, spans
 from graphmill.blending.plan import TreeWork
 from graphmill.blending.propagation import KnownLabels, Propagation
-from graphmill.blending.surroundings import Surroundings, spans
 from graphmill.blending.trees import Examples, Trees, train_trees
 from graphmill.graph.diffusion import rows_at
 from graphmill.graph.features import Features
@@ -70,7 +70,7 @@ class Baselines:
         write_json(self._draft / FILES[TREES], trees.as_text())
         self._save("trees", self._mix({TREES: logits}), {TREES: logits})
 
-    def add_propagation(self, around: Surroundings) -> None:
+    def add_propagation(self, around: GraphPasses) -> None:
         """Add label propagation. A node that no training label reaches gets the prior."""
         nodes, labels = labelled(self._dataset, "train")
         known = KnownLabels(nodes, np.zeros(len(nodes), bool), labels)

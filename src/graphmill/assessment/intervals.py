@@ -20,7 +20,7 @@ ERRORS = "rmse", "mae"
 CLOSE = 0.02
 """A lead that is known to within this, and may be zero, is a tie. A vaguer one tells nothing."""
 
-Figures = Callable[[Array], Metrics]
+MetricsOf = Callable[[Array], Metrics]
 """Scores the items that a mask keeps."""
 
 
@@ -32,7 +32,7 @@ class Jackknife:
     """By model or baseline, `whole` has the metrics on all items, and this has them without each group."""
 
     @staticmethod
-    def of(scorers: dict[str, Figures], items: int) -> "Jackknife":
+    def of(scorers: dict[str, MetricsOf], items: int) -> "Jackknife":
         groups = np.random.default_rng(0).permutation(items) % GROUPS
         masks = [groups != group for group in range(min(items, GROUPS) if items > 1 else 0)]
         return Jackknife(
@@ -45,7 +45,7 @@ class Jackknife:
     def of_means(values: dict[str, Array], metric: str) -> "Jackknife":
         """Each scorer has a value for each item, and the metric is their mean."""
 
-        def scorer(per_item: Array) -> Figures:
+        def scorer(per_item: Array) -> MetricsOf:
             return lambda kept: {metric: mean_of(per_item[kept])}
 
         return Jackknife.of(

@@ -12,7 +12,7 @@ from graphmill.assessment.stand_in import clear_winner
 from graphmill.blending.facts import FAR, MODEL, Mix, ScoredFacts, sample_file
 from graphmill.blending.scoring import Evaluation
 from graphmill.objectives.evaluation import LogitsOf, gathered
-from graphmill.objectives.samples import Sample, sample_of
+from graphmill.objectives.samples import HeldOutSample, sample_of
 from graphmill.objectives.task import BlendedTask, blended_task
 from graphmill.objectives.threshold import Threshold
 from graphmill.runtime.arrays import Rows
@@ -21,14 +21,14 @@ from graphmill.store.version_facts import StandIn
 
 
 def _task_for(
-    name: str, task: BlendedTask, logits: Rows, valid: Sample, threshold: Threshold | None
+    name: str, task: BlendedTask, logits: Rows, valid: HeldOutSample, threshold: Threshold | None
 ) -> BlendedTask:
     found = task.with_decision_rule(logits, valid.labels, threshold)
     return replace(found, offsets=None) if name in CONSTANT else found
 
 
 def winner_of(
-    task: BlendedTask, valid: Sample, logits: dict[str, Rows], unit: str
+    task: BlendedTask, valid: HeldOutSample, logits: dict[str, Rows], unit: str
 ) -> StandIn | None:
     """Return the baseline that clearly beats the model on the validation sample, ignoring any threshold."""
     kept = np.flatnonzero(valid.stopping)

@@ -8,13 +8,13 @@ import numpy as np
 
 from graphmill.assessment import diagnosis
 from graphmill.assessment.facts import CONSTANT, AssessmentFacts, stand_in_of
-from graphmill.assessment.intervals import Figures, Jackknife
+from graphmill.assessment.intervals import Jackknife, MetricsOf
 from graphmill.assessment.verdict import assessment_of, verdict_on
 from graphmill.blending.facts import MODEL, ScoredFacts, sample_file
 from graphmill.objectives.facts import Labelled
 from graphmill.objectives.label_files import CLASSES, Labels
 from graphmill.objectives.objective import Objective
-from graphmill.objectives.samples import HELD_OUT, Sample, sample_of
+from graphmill.objectives.samples import HELD_OUT, HeldOutSample, sample_of
 from graphmill.objectives.tags import Tags
 from graphmill.objectives.task import BlendedTask, Task, task_of
 from graphmill.objectives.threshold import Threshold, flagging
@@ -26,14 +26,14 @@ Naming = Callable[[NodeIds], list[Facts]]
 """Returns the columns that name some labelled rows to the user, such as their ids."""
 
 
-def scorer_of(task: Task, logits: Rows, labels: Any) -> Figures:
+def scorer_of(task: Task, logits: Rows, labels: Any) -> MetricsOf:
     if isinstance(labels, Tags):
         labels = labels.flags()
     summaries = task.summarize(logits, labels)
     return lambda kept: task.figures(summaries[kept], labels[kept], task.metrics).metrics
 
 
-def _quick_scorer(task: Task, logits: Rows, labels: Labels) -> Figures:
+def _quick_scorer(task: Task, logits: Rows, labels: Labels) -> MetricsOf:
     """Return a scorer that is cheap to call many times. Of many tags, it scores only the commonest."""
     reduced_task, columns, reduced_labels = task.chance_sample(labels)
     return scorer_of(reduced_task, logits[:, columns], reduced_labels)
@@ -88,7 +88,9 @@ class Assessor:
             found["threshold"] = flagging(cut, *events)
         return found | {"split": split}
 
-    def _diagnosis(self, task: BlendedTask, split: str, sample: Sample, naming: Naming) -> Facts:
+    def _diagnosis(
+        self, task: BlendedTask, split: str, sample: HeldOutSample, naming: Naming
+    ) -> Facts:
         classes = read_json(self._dataset.labels / CLASSES)
         logits = {name: self._logits(name, split) for name in self._tasks if name not in CONSTANT}
         worst, errors = task.errors(logits[MODEL], sample.labels, classes)

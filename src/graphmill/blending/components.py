@@ -8,9 +8,9 @@ import numpy as np
 
 from graphmill.blending.facts import FAR, FILES, LINEAR, NEAR, NETWORK, SMOOTHED, TREES, Mix
 from graphmill.blending.fitting import mixed
-from graphmill.blending.plan import Sizes
+from graphmill.blending.graph_passes import DAMPING, GraphPasses, reach_of, rows_in, spans
+from graphmill.blending.plan import BlendSizes
 from graphmill.blending.propagation import Component, KnownLabels, Propagation
-from graphmill.blending.surroundings import DAMPING, Surroundings, reach_of, rows_in, spans
 from graphmill.blending.trees import Trees, train_trees
 from graphmill.graph.diffusion import rows_at
 from graphmill.graph.features import Features
@@ -33,7 +33,7 @@ def _in_order(nodes: NodeIds, tiles: Iterable[Rows]) -> Rows:
 
 
 def _write_trees(
-    task: BlendedTask, around: Surroundings, train: _Nodes, valid: _Nodes, rounds: int, path: Path
+    task: BlendedTask, around: GraphPasses, train: _Nodes, valid: _Nodes, rounds: int, path: Path
 ) -> None:
     nodes, count = np.concatenate([train[0], valid[0]]), len(train[0])
     rows = _in_order(nodes, around.tree_rows(np.sort(nodes)))
@@ -42,7 +42,7 @@ def _write_trees(
     write_json(path, Trees(boosters, task.outputs).as_text())
 
 
-def _write_linear(task: BlendedTask, around: Surroundings, train: _Nodes, path: Path) -> None:
+def _write_linear(task: BlendedTask, around: GraphPasses, train: _Nodes, path: Path) -> None:
     """Fit a ridge regression to features that are centered and then smoothed over the graph.
 
     The file holds its weights, and in a last row the bias that stands for the centering.
@@ -66,10 +66,10 @@ def _write_linear(task: BlendedTask, around: Surroundings, train: _Nodes, path: 
 
 def write_components(
     task: BlendedTask,
-    around: Surroundings,
+    around: GraphPasses,
     dataset: Labelled,
     positions: Callable[[NodeIds], NodeIds],
-    sizes: Sizes,
+    sizes: BlendSizes,
     offered: list[str],
     folder: Path,
 ) -> None:
@@ -92,7 +92,7 @@ class ComponentSource:
     """Computes the trained components' outputs on one graph."""
 
     task: BlendedTask
-    around: Surroundings
+    around: GraphPasses
     folder: Path
     """This holds the trees and the linear model."""
     known: KnownLabels | None

@@ -7,9 +7,9 @@ import numpy as np
 
 from graphmill.blending.facts import FAR, FILES, LINEAR, NEAR, NETWORK, SMOOTHED, TREES, Mix
 from graphmill.blending.fitting import mixed
+from graphmill.blending.graph_passes import DAMPING, degree_columns, smoothing_of
 from graphmill.blending.plan import AVERAGED_WIDTH
 from graphmill.blending.propagation import KnownLabels, Propagation
-from graphmill.blending.surroundings import DAMPING, degree_columns, smoothing_of
 from graphmill.blending.trees import Trees
 from graphmill.graph.neighborhood import Neighborhood
 from graphmill.objectives.task import BlendedTask
@@ -55,7 +55,7 @@ class LocalBlend:
         start = np.concatenate([np.zeros((1, rows.shape[1]), np.float32), rows])
         row_of = np.zeros(len(label_rows), np.int32)
         row_of[labelled] = np.arange(1, len(start))
-        prior_weight = self._labels.doubt(around.degrees[:count], nodes, hops)
+        prior_weight = self._labels.prior_weight(around.degrees[:count], nodes, hops)
         means = self._labels.means(
             _spread(around, start, hops, row_of), label_rows[:count], by_half, prior_weight
         )

@@ -35,7 +35,7 @@ class TreeWork:
 
 
 @dataclass(frozen=True)
-class Sizes:
+class BlendSizes:
     """The sizes of a dataset, which decide what a blend can afford."""
 
     nodes: int

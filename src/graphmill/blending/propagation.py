@@ -10,7 +10,7 @@ from itertools import chain
 
 import numpy as np
 
-from graphmill.blending.surroundings import DAMPING, Surroundings, rows_in, spans
+from graphmill.blending.graph_passes import DAMPING, GraphPasses, rows_in, spans
 from graphmill.objectives.label_files import Labels
 from graphmill.objectives.task import BlendedTask
 from graphmill.runtime.arrays import Array, NodeIds, Rows
@@ -39,13 +39,13 @@ class Propagation:
             bits = np.random.default_rng(0).integers(2, size=(task.outputs, SKETCH), dtype=np.int8)
             self._signs = ((2 * bits - 1) / SKETCH**0.5).astype(np.float32)
 
-    def surprises(self, places: Array | slice) -> Rows:
+    def centered_labels(self, places: Array | slice) -> Rows:
         """Return some known labels minus the prior, with zero for what is unknown."""
         return np.nan_to_num(self._task.as_rows(self._known.labels[places]) - self._prior)
 
     def starts(self, places: Array | slice, halved: bool) -> Rows:
         """Return what spreads from some known nodes: each one's label, beside a 1 that counts it."""
-        rows = self.surprises(places)
+        rows = self.centered_labels(places)
         rows = rows if self._signs is None else rows @ self._signs
         rows = np.column_stack([rows, np.ones(len(rows), np.float32)])
         second = self._known.halves[places, None]
@@ -57,7 +57,7 @@ class Propagation:
         row_of[self._known.nodes[present]] = present + 1
         return row_of
 
-    def doubt(self, degrees: Array, nodes: int, hops: int) -> Array:
+    def prior_weight(self, degrees: Array, nodes: int, hops: int) -> Array:
         """Return the prior's weight in a mean: that of one neighbor, or a small share of all labels'."""
         if hops == 1:
             return 1 / np.maximum(degrees, 1).astype(np.float32)[:, None]
@@ -75,7 +75,7 @@ class Propagation:
     def by_output(self, means: Rows) -> Rows:
         return means if self._signs is None else means @ self._signs.T
 
-    def component(self, around: Surroundings, targets: NodeIds, hops: int) -> Component:
+    def component(self, around: GraphPasses, targets: NodeIds, hops: int) -> Component:
         """Spread the labels to sorted `targets`. Each gets a weighted mean of labels minus the prior."""
         graph, count = around.graph, len(self._known.nodes)
         width, row_of = min(self._task.outputs, SKETCH) + 1, self.rows_of(graph.nodes)
@@ -86,7 +86,7 @@ class Propagation:
         received = around.spread(start, targets, hops, row_of)
 
         def means(span: slice) -> Rows:
-            prior = self.doubt(graph.degrees(targets[span]), graph.nodes, hops)
+            prior = self.prior_weight(graph.degrees(targets[span]), graph.nodes, hops)
             return self.means(rows_in(received, span), row_of[targets[span]], halved, prior)
 
         kept = around.keep(map(means, spans(len(targets), 4 * width)), len(targets), width - 1)

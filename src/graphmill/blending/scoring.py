@@ -10,8 +10,8 @@ import numpy as np
 from graphmill.blending.components import blended
 from graphmill.blending.facts import LABELLED, NETWORK, BlendFacts, Mix, ScoredFacts
 from graphmill.blending.fitting import Fitter, mixed
+from graphmill.blending.graph_passes import spans
 from graphmill.blending.propagation import Component
-from graphmill.blending.surroundings import spans
 from graphmill.graph.diffusion import rows_at, spilled
 from graphmill.objectives.evaluation import LogitsOf, gathered, score_splits
 from graphmill.objectives.facts import Labelled, NodeScoreFacts

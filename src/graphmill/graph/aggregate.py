@@ -16,7 +16,7 @@ from graphmill.graph.csr import Graph, renumber
 from graphmill.graph.features import Features, chunk_rows, empty_rows
 from graphmill.graph.layout import INDEX_BYTES
 from graphmill.runtime.arrays import NodeIds, Offsets, Rows, cut_by_cost, offsets_of
-from graphmill.runtime.kernels.jit import for_kernel, kernel, lean, prefetch_row, widen
+from graphmill.runtime.kernels.jit import for_kernel, kernel, no_alloc_kernel, prefetch_row, widen
 from graphmill.runtime.memory import KIB
 from graphmill.runtime.threads import ahead, for_each, over_ranges, thread_count
 
@@ -31,7 +31,7 @@ Lane = tuple[Offsets, NodeIds]
 """A lane holds where one thread's buckets start, and its edges as (node, source row)."""
 
 
-class Mapping(NamedTuple):
+class RowTransform(NamedTuple):
     """A function of rows, whose results are averaged in their place and never stored."""
 
     width: int
@@ -69,7 +69,7 @@ def mark_sources(edges: NodeIds, first: int, slots: NodeIds) -> None:
         slots[edges[i, 1] - first] = 1
 
 
-@lean
+@no_alloc_kernel
 def add_rows(edges: NodeIds, first: int, slots: NodeIds, rows: Rows, sums: Rows) -> None:
     """sums[node] += rows[slots[source - first]], for each (node, source) in edges."""
     for i in range(len(edges)):
@@ -116,7 +116,7 @@ def _wanted_rows(
 
 
 def _block_means(
-    offsets: Offsets, sources: NodeIds, features: Features, mapping: Mapping | None, sums: Rows
+    offsets: Offsets, sources: NodeIds, features: Features, mapping: RowTransform | None, sums: Rows
 ) -> None:
     shift = max(1, BUCKET_BYTES // (4 * sums.shape[1])).bit_length() - 1
     count, lanes = thread_count(), list[Lane]()
@@ -140,7 +140,7 @@ def neighbor_means(
     features: Features,
     row_of: NodeIds | None,
     memory: int,
-    mapping: Mapping | None = None,
+    mapping: RowTransform | None = None,
 ) -> Iterator[tuple[NodeIds, Rows]]:
     """Yield (nodes, their means) in blocks, each valid until the next. No neighbors gives zeros.
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphmill.graph.aggregate import Mapping
+from graphmill.graph.aggregate import RowTransform
 from graphmill.graph.csr import CHUNK_EDGES, Graph, renumber
 from graphmill.graph.facts import FEATURES
 from graphmill.graph.features import Features, chunk_rows, empty_rows
@@ -73,7 +73,7 @@ def _slice_ends(width: int, most: int) -> list[int]:
 
 
 def _sources(
-    features: Features, mapping: Mapping | None, ends: list[int], scratch: Path
+    features: Features, mapping: RowTransform | None, ends: list[int], scratch: Path
 ) -> Iterator[Iterable[Rows]]:
     """Yield the tiles of each slice."""
     shape = mapping or features
@@ -138,7 +138,7 @@ def column_means(
     row_of: NodeIds | None,
     memory: int,
     scratch: Path,
-    mapping: Mapping | None = None,
+    mapping: RowTransform | None = None,
 ) -> Iterator[tuple[NodeIds, Rows]]:
     """Do as `aggregate.neighbor_means`, for sorted `nodes`. The means have the type of the rows."""
     shape, rows = mapping or features, len(features)

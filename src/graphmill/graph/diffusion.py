@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphmill.graph.aggregate import Mapping, neighbor_means
+from graphmill.graph.aggregate import RowTransform, neighbor_means
 from graphmill.graph.column_means import column_means
 from graphmill.graph.csr import Graph
 from graphmill.graph.features import Features, MemoryFeatures, chunk_rows, gather_mean
@@ -43,7 +43,7 @@ def needed_by(graph: Graph, targets: NodeIds | None, steps: int) -> list[Array]:
     return masks
 
 
-def members_of(mask: Array) -> NodeIds:
+def nodes_in(mask: Array) -> NodeIds:
     return np.flatnonzero(mask).astype(np.int32)
 
 
@@ -69,7 +69,7 @@ def means_of(
     row_of: NodeIds | None,
     memory: int,
     scratch: Path,
-    mapping: Mapping | None = None,
+    mapping: RowTransform | None = None,
 ) -> Iterator[tuple[NodeIds, Rows]]:
     """Yield blocks of sorted `nodes` with their neighbors' means, by the method that suits their number.
 
@@ -122,7 +122,7 @@ def diffused(
 
     rows, places = start, row_of
     while masks:
-        nodes = members_of(masks.pop(0))
+        nodes = nodes_in(masks.pop(0))
         rows = spilled(blocks(nodes, rows, places), len(nodes), start.width, scratch)
         places = inverse(nodes, graph.nodes) if masks and len(nodes) < graph.nodes else None
     return rows

@@ -11,7 +11,7 @@ from graphmill.graph.row_copy import copy_all, copy_rows
 from graphmill.graph.row_file import CHUNK_BYTES, RowFile
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.direct_io import page_buffer
-from graphmill.runtime.kernels.jit import for_kernel, lean, prefetch_row, widen
+from graphmill.runtime.kernels.jit import for_kernel, no_alloc_kernel, prefetch_row, widen
 
 A = TypeVar("A")
 
@@ -81,7 +81,7 @@ def chunk_rows(width: int) -> int:
     return max(1, CHUNK_BYTES // (4 * width))
 
 
-@lean
+@no_alloc_kernel
 def gather_mean(
     start: int, stop: int, source: Rows, offsets: Array, rows: NodeIds, out: Rows, column: int
 ) -> None:

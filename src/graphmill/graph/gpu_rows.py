@@ -12,7 +12,7 @@ BUS_PROGRAMS, BUS_WARPS = 16, 16
 """Enough to keep the bus busy, and so few that the other multiprocessors are left to compute."""
 
 
-class Table(NamedTuple):
+class GpuRows(NamedTuple):
     """The rows numbered from `first`, on the GPU or in pinned memory."""
 
     rows: torch.Tensor
@@ -108,7 +108,7 @@ def gather_rows(
 
 
 def _launch(
-    table: Table, offsets: torch.Tensor | None, ids: torch.Tensor, out: torch.Tensor, add: bool
+    table: GpuRows, offsets: torch.Tensor | None, ids: torch.Tensor, out: torch.Tensor, add: bool
 ) -> None:
     rows, (count, width) = table.rows, out.shape
     coding: Any = table.coding or (None, None, None, 1, 0)
@@ -123,13 +123,13 @@ def _launch(
         )  # fmt: skip
 
 
-def gather(table: Table, ids: torch.Tensor, out: torch.Tensor) -> None:
+def gather(table: GpuRows, ids: torch.Tensor, out: torch.Tensor) -> None:
     """out[i] = the row ids[i], if this table has it. `out` may be some columns of a matrix."""
     _launch(table, None, ids, out, False)
 
 
 def gather_mean(
-    tables: list[Table], offsets: torch.Tensor, ids: torch.Tensor, out: torch.Tensor
+    tables: list[GpuRows], offsets: torch.Tensor, ids: torch.Tensor, out: torch.Tensor
 ) -> None:
     """out[i] = the mean of the rows ids[offsets[i]:offsets[i + 1]], or zero. Each is in one table."""
     for number, table in enumerate(each for each in tables if len(each.rows)):

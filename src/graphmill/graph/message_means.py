@@ -8,14 +8,14 @@ import numpy as np
 from graphmill.graph.features import Features, empty_rows
 from graphmill.graph.row_file import RowFile
 from graphmill.runtime.arrays import Array, Rows
-from graphmill.runtime.kernels.jit import lean
+from graphmill.runtime.kernels.jit import no_alloc_kernel
 from graphmill.runtime.memory import MIB
 
 SOURCE_BYTES = 64 * MIB
 """The neighbors' rows are read in blocks of this size whatever the budget, so that sums repeat."""
 
 
-@lean
+@no_alloc_kernel
 def _add_values(ends: Array, values: Rows, first: int, sums: Rows) -> None:
     for i in range(len(ends)):
         if 0 <= ends[i, 1] - first < len(sums):
@@ -25,7 +25,7 @@ def _add_values(ends: Array, values: Rows, first: int, sums: Rows) -> None:
             total[-1] += 1
 
 
-@lean
+@no_alloc_kernel
 def _add_neighbors(
     ends: Array, values: Rows, first: int, sums: Rows, start: int, rows: Rows
 ) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from graphmill.graph.pair_facts import PART, REVERSE, WEAK, PairShape, side_of
 from graphmill.graph.snapshot import NEVER
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, cut_by_cost, offsets_of
-from graphmill.runtime.kernels.jit import inline, lean
+from graphmill.runtime.kernels.jit import inline, no_alloc_kernel
 from graphmill.runtime.threads import over_ranges
 
 TYPES: tuple[Any, ...] = np.int32, np.uint8, np.int64, np.float32
@@ -20,7 +20,7 @@ TAKEN_AT_ONCE = 1 << 11
 """Reading a list may map 64 KiB of each file, so scattered lists are let go after this many."""
 
 
-class Lists(NamedTuple):
+class PairEntries(NamedTuple):
     """The entries of some sources. `times` and `weights` are empty if the pairs have none."""
 
     offsets: Offsets
@@ -30,8 +30,8 @@ class Lists(NamedTuple):
     weights: Rows
 
     @staticmethod
-    def none() -> "Lists":
-        return Lists(np.zeros(1, np.int64), *(np.empty(0, kind) for kind in TYPES))
+    def none() -> "PairEntries":
+        return PairEntries(np.zeros(1, np.int64), *(np.empty(0, kind) for kind in TYPES))
 
     @property
     def lengths(self) -> Offsets:
@@ -42,11 +42,11 @@ class Lists(NamedTuple):
         """Return the number of each entry's list."""
         return np.repeat(np.arange(len(self.offsets) - 1, dtype=np.int32), self.lengths)
 
-    def where(self, kept: Array) -> "Lists":
+    def where(self, kept: Array) -> "PairEntries":
         columns: list[Array] = [each[kept] if len(each) else each for each in self[1:]]
-        return Lists(offsets_of(kept)[self.offsets], *columns)
+        return PairEntries(offsets_of(kept)[self.offsets], *columns)
 
-    def with_added(self, added: "Lists") -> "Lists":
+    def with_added(self, added: "PairEntries") -> "PairEntries":
         """Merge in more entries of the same sources. Of a pair at one time, only the heaviest stays."""
         entries = slice(added.offsets[0], added.offsets[-1])
         owners = np.concatenate([self.owners, added.owners])
@@ -57,9 +57,9 @@ class Lists(NamedTuple):
         order = np.lexsort((-weights, *keys) if len(weights) else keys)
         order = order[np.diff(keys[:, order], prepend=-1).any(axis=0)]
         offsets = offsets_of(np.bincount(owners[order], minlength=len(self.offsets) - 1))
-        return Lists(offsets, *(each[order] if len(each) else each for each in columns))
+        return PairEntries(offsets, *(each[order] if len(each) else each for each in columns))
 
-    def counting(self) -> "Lists":
+    def counting(self) -> "PairEntries":
         """Keep the pairs that lead from the list's owner, and weigh enough."""
         return self.where(self.tags & (REVERSE | WEAK) == 0)
 
@@ -72,11 +72,11 @@ def _first_from(times: Array, start: int, stop: int, time: int) -> int:
     return start
 
 
-@lean
+@no_alloc_kernel
 def _measure_lists(
     start: int,
     stop: int,
-    whole: Lists,
+    whole: PairEntries,
     sources: NodeIds,
     mask: int,
     before: Array,
@@ -96,9 +96,9 @@ def _measure_lists(
             lengths[i] = count
 
 
-@lean
+@no_alloc_kernel
 def _copy_entries(
-    start: int, stop: int, whole: Lists, mask: int, ends: Offsets, out: Lists
+    start: int, stop: int, whole: PairEntries, mask: int, ends: Offsets, out: PairEntries
 ) -> None:
     for i in range(start, stop):
         to, at = out.offsets[i + 1], ends[i]
@@ -113,7 +113,7 @@ def _copy_entries(
                     out.weights[to] = whole.weights[at]
 
 
-class Mapped:
+class MappedArray:
     """A `.npy` file in memory that the system takes back on `release`."""
 
     def __init__(self, path: Path) -> None:
@@ -144,8 +144,8 @@ def _pieces(rows: Array) -> list[slice]:
 class PairLists:
     def __init__(self, folder: Path, shape: PairShape) -> None:
         self.folder, self.shape = folder, shape
-        self._files = [Mapped(folder / f"{name}.npy") for name in Lists._fields]
-        self._whole = Lists(*(each.rows for each in self._files))
+        self._files = [MappedArray(folder / f"{name}.npy") for name in PairEntries._fields]
+        self._whole = PairEntries(*(each.rows for each in self._files))
 
     def hashes(self, side: str) -> Array:
         """Return the hash of each node's name. They rise."""
@@ -174,7 +174,7 @@ class PairLists:
 
     def take(
         self, sources: NodeIds, mask: int, before: Array | None = None, most: int = 2**62
-    ) -> Lists:
+    ) -> PairEntries:
         """Return the sources' last `most` entries in some parts, dated `before` each one's time.
 
         The source -1 has none.
@@ -184,7 +184,7 @@ class PairLists:
         columns = [
             np.empty(offsets[-1] if len(each) else 0, each.dtype) for each in self._whole[1:]
         ]
-        out = Lists(offsets, *columns)
+        out = PairEntries(offsets, *columns)
         for some in _pieces(sources):
             part = out._replace(offsets=offsets[some.start : some.stop + 1])
             over_ranges(_copy_entries, len(ends[some]), 64, self._whole, mask, ends[some], part)
@@ -208,7 +208,7 @@ class PairLists:
         lengths = (offsets[sources + 1] - offsets[sources]).clip(0)
         return cut_by_cost(offsets_of(lengths), BLOCK_ENTRIES)
 
-    def blocks(self, mask: int) -> Iterator[tuple[NodeIds, Lists]]:
+    def blocks(self, mask: int) -> Iterator[tuple[NodeIds, PairEntries]]:
         """Yield all sources in order, with their entries in some parts."""
         for sources in self._source_blocks():
             yield sources, self.take(sources, mask)

@@ -11,7 +11,7 @@ import numpy as np
 from graphmill.graph.column_means import column_means
 from graphmill.graph.csr import Graph
 from graphmill.graph.csr_growth import changed_lists
-from graphmill.graph.diffusion import members_of, needed_by
+from graphmill.graph.diffusion import needed_by, nodes_in
 from graphmill.graph.features import DiskFeatures, MemoryFeatures, empty_rows
 from graphmill.graph.layout import INDEX_BYTES, ORDER
 from graphmill.graph.patches import LARGEST_SHARE, PatchWriter, changed_rows, open_features
@@ -42,7 +42,7 @@ def refresh_feature_layout(
         changed = changed[order]
         changed[: len(before)] |= before != order[: len(before)]
         changed[len(before) :] = True
-        nodes = members_of(changed)
+        nodes = nodes_in(changed)
         if len(nodes) > LARGEST_SHARE * len(order):
             continue
         source = open_features(features)
@@ -62,7 +62,7 @@ def _means(
     """Take the means from only the rows that they need, if those are sure to fit the memory."""
     if int(graph.degrees(nodes).sum()) * (features.row_bytes + INDEX_BYTES) > memory // 2:
         return column_means(graph, nodes, features, None, memory, scratch)
-    wanted = members_of(needed_by(graph, nodes, 2)[0])
+    wanted = nodes_in(needed_by(graph, nodes, 2)[0])
     rows = empty_rows(len(wanted), features.width, features.dtype)
     features.take(wanted, rows)
     row_of = inverse(wanted, graph.nodes)
@@ -79,7 +79,7 @@ def refresh_means(
             continue
         # A list that holds a new node has changed in any case.
         senders = changed if changed[: old.nodes].any() else None
-        nodes = members_of(changed_lists(old, graph, senders))
+        nodes = nodes_in(changed_lists(old, graph, senders))
         del old, changed, senders
         if len(nodes) > LARGEST_SHARE * graph.nodes:
             continue

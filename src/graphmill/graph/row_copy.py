@@ -3,7 +3,13 @@
 import numpy as np
 
 from graphmill.runtime.arrays import Array, Offsets
-from graphmill.runtime.kernels.jit import address_of, for_kernel, lean, prefetch, prefetch_bytes
+from graphmill.runtime.kernels.jit import (
+    address_of,
+    for_kernel,
+    no_alloc_kernel,
+    prefetch,
+    prefetch_bytes,
+)
 from graphmill.runtime.kernels.moves import move
 from graphmill.runtime.threads import over_ranges
 
@@ -11,7 +17,7 @@ BYTES_AHEAD = 2048
 """Scattered rows are asked for about this far ahead of the one that is copied."""
 
 
-@lean
+@no_alloc_kernel
 def copy_lists(source: Array, starts: Array, lengths: Array, out: Array, places: Array) -> None:
     """Copy list i, `lengths[i]` entries from source[starts[i]], to out[places[i]]."""
     for i in range(len(starts)):
@@ -21,7 +27,7 @@ def copy_lists(source: Array, starts: Array, lengths: Array, out: Array, places:
             target[j] = piece[j]
 
 
-@lean
+@no_alloc_kernel
 def copy_pieces(source: Array, starts: Offsets, out: Array, places: Offsets, width: int) -> None:
     """Copy `width` values from source[starts[i]] to out[places[i]], for each i. All are flat."""
     lead = max(3, BYTES_AHEAD // max(64, width * source.itemsize))
@@ -32,7 +38,7 @@ def copy_pieces(source: Array, starts: Offsets, out: Array, places: Offsets, wid
         move(source, address_of(source, starts[i]), out, address_of(out, places[i]), width)
 
 
-@lean
+@no_alloc_kernel
 def copy_block(
     start: int, stop: int, source: Array, step: int, out: Array, out_step: int, width: int
 ) -> None:

@@ -18,7 +18,7 @@ from graphmill.graph.facts import FEATURES, PATCH
 from graphmill.graph.patches import patched_rows
 from graphmill.graph.row_copy import copy_all
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows
-from graphmill.runtime.kernels.jit import address_of, inline, lean
+from graphmill.runtime.kernels.jit import address_of, inline, no_alloc_kernel
 from graphmill.store.artifacts import Artifact
 
 NO_WAIT, WILL_NEED = 8, 3
@@ -43,7 +43,7 @@ def _end_of_run(rows: Offsets, at: int) -> int:
     return end
 
 
-@lean
+@no_alloc_kernel
 def _read_cached(
     descriptor: int, first: int, rows: Offsets, out: Array, piece: Offsets, missed: Array
 ) -> None:
@@ -58,7 +58,7 @@ def _read_cached(
         at = end
 
 
-@lean
+@no_alloc_kernel
 def _read(descriptor: int, first: int, rows: Offsets, out: Array, wanted: Array) -> bool:
     """out[i] = the file's row rows[i], as bytes, for each run that starts at a `wanted` place.
 

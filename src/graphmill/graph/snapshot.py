@@ -74,7 +74,7 @@ class VectorFacts(TypedDict):
 
 
 @dataclass(frozen=True)
-class Record:
+class RecordLayout:
     """The word at which each of a table's cells lies. The time and each date take two."""
 
     dates: dict[str, int]
@@ -85,14 +85,14 @@ class Record:
     words: int
 
     @staticmethod
-    def of(table: TableFacts) -> "Record":
+    def of(table: TableFacts) -> "RecordLayout":
         dates = {name: 2 + 2 * i for i, name in enumerate(table["dates"])}
         row = 2 + 2 * len(dates)
         groups, at = [], row + 1
         for names in (list(table["links"]), table["categories"], table["numbers"]):
             groups.append({name: at + i for i, name in enumerate(names)})
             at += len(names)
-        return Record(dates, row, groups[0], groups[1], groups[2], at + at % 2)
+        return RecordLayout(dates, row, groups[0], groups[1], groups[2], at + at % 2)
 
 
 def role_of(kind: str, table: str, column: str = "") -> str:

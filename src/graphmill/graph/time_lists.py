@@ -9,21 +9,21 @@ from graphmill.graph.row_writer import write_rows
 from graphmill.graph.snapshot import ALWAYS, NEVER, OFFSETS, RECORDS, ListFacts
 from graphmill.runtime.arrays import Array, Offsets, cut_by_cost, cut_evenly, offsets_of
 from graphmill.runtime.direct_io import page_buffer
-from graphmill.runtime.kernels.jit import address_of, kernel, lean, prefetch
+from graphmill.runtime.kernels.jit import address_of, kernel, no_alloc_kernel, prefetch
 from graphmill.runtime.threads import for_each, over_ranges, thread_count
 from graphmill.store.artifacts import Draft
 
 SHORT_LIST = 64
 
 
-@lean
+@no_alloc_kernel
 def _count(words: Array, pairs: Array, word: int, earliest: int, counts: Array) -> None:
     for i in range(len(words)):
         if words[i, word] >= 0 and earliest <= pairs[i, 0] < NEVER:
             counts[words[i, word]] += 1
 
 
-@lean
+@no_alloc_kernel
 def _scatter(
     words: Array,
     word: int,

@@ -14,7 +14,7 @@ class Scaler(TypedDict, total=False):
     scale: list[float] | None
 
 
-class Encoder(Scaler):
+class ColumnEncoder(Scaler):
     """Says how some columns become features. `ingest.columns.encoders` lists each kind's facts."""
 
     kind: Literal["numbers", "vector", "category", "matrix", "structure"]
@@ -35,7 +35,7 @@ class ExtraFacts(TypedDict):
 
     texts: dict[str, int]
     """Each column of text has this width as hashed n-grams."""
-    edges: list[Encoder]
+    edges: list[ColumnEncoder]
     weight: str | None
 
 
@@ -142,7 +142,7 @@ class SourceFacts(TypedDict):
 
 class DatasetFacts(SourceFacts):
     empty: dict[str, float]
-    encoders: list[Encoder]
+    encoders: list[ColumnEncoder]
     extras: ExtraFacts
     timed: bool
     edge_time: NotRequired[str]

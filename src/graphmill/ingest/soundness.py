@@ -48,7 +48,7 @@ def fills_in_later(fault: Fault) -> bool:
 
 
 @dataclass(frozen=True)
-class Cells:
+class CheckedCells:
     """Some of a table's rows. Any sample that does not depend on their times will do."""
 
     times: Array
@@ -244,7 +244,9 @@ def log_sizes(values: Array) -> tuple[Array, Array]:
     return sized, np.log(np.abs(values[sized]), dtype=float)
 
 
-def find_faults(name: str, timeline: Timeline, end: int, steps: bool, cells: Cells) -> list[Fault]:
+def find_faults(
+    name: str, timeline: Timeline, end: int, steps: bool, cells: CheckedCells
+) -> list[Fault]:
     """Check the days before `end`. `timeline` counts all of the table's times but its strays."""
     days = _Days.if_enough(name, timeline, end, steps)
     if not days:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from graphmill.ingest.companions import SPLITS as SPLITS
 from graphmill.ingest.companions import split_files, unread_notes
-from graphmill.ingest.facts import Encoder, ExtraFacts, TimeFacts
+from graphmill.ingest.facts import ColumnEncoder, ExtraFacts, TimeFacts
 from graphmill.ingest.text_encoder import NONE, settled_name
 from graphmill.objectives.objective import TASKS
 from graphmill.runtime.errors import InputError
@@ -172,7 +172,7 @@ class NodeSource:
     labelled: bool = True
     """Whether to read labels and the split. Prediction needs neither."""
     form: Literal["tables", "arrays", "ogb"] = "tables"
-    encoders: list[Encoder] | None = None
+    encoders: list[ColumnEncoder] | None = None
     """These are a trained model's encoders, which are used in place of fitting new ones."""
     extras: ExtraFacts | None = None
     """The same model reads these columns of text, and these of the edges."""

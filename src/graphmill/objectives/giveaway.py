@@ -11,7 +11,7 @@ OF_CLASSES, OF_AMOUNTS = 0.8, 0.9
 """A column that explains this share of the labels' variance nearly gives them."""
 
 
-class Giveaway:
+class LeakDetector:
     """Tests columns against the labels of some examples. `places` says which, in a shuffled order."""
 
     def __init__(self, labels: Labels, is_amount: bool, among: Array | None = None) -> None:

@@ -31,7 +31,7 @@ def in_layout(nodes: NodeIds, layout: Artifact | None) -> NodeIds:
 
 
 @dataclass(frozen=True)
-class Sample:
+class HeldOutSample:
     nodes: NodeIds
     labels: Labels
     stopping: Array
@@ -39,18 +39,18 @@ class Sample:
     total: int
     """The whole split has this many nodes."""
 
-    def under(self, layout: Artifact | None) -> "Sample":
+    def under(self, layout: Artifact | None) -> "HeldOutSample":
         return replace(self, nodes=in_layout(self.nodes, layout))
 
 
-def sample_of(dataset: Labelled, split: str) -> Sample:
+def sample_of(dataset: Labelled, split: str) -> HeldOutSample:
     nodes, labels = labelled(dataset, split)
     stopping = len(nodes) if split == "valid" else 0
     if split == "valid":
         promotion = labelled(dataset, "promotion")
         nodes, labels = np.concatenate([nodes, promotion[0]]), joined(labels, promotion[1])
     places = _held_out_places(len(nodes), dataset.labels.facts["classes"])
-    return Sample(nodes[places], labels[places], places < stopping, len(nodes))
+    return HeldOutSample(nodes[places], labels[places], places < stopping, len(nodes))
 
 
 def some_labelled(dataset: Labelled, split: str, most: int) -> tuple[NodeIds, Labels]:

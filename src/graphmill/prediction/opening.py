@@ -65,7 +65,7 @@ def open_model(
     refuse_broken(() if accept_changes else opened.faults)
     place = os.path.commonpath([each.resolve() for each in source.files.values()])
     with fetching() as fetched:
-        opened.origin = fetched.in_own_words(place)
+        opened.origin = fetched.naming_origins(place)
     return opened
 
 

@@ -111,8 +111,8 @@ def free_memory() -> list[int]:
 
 
 def find_gpus(resources: Resources, on_ray: bool = False) -> Gpus | None:
-    """Return the GPUs to use, or None for the CPU. A Ray cluster's are used only if asked for."""
-    if resources.device == "cpu" or (on_ray and resources.device == "auto"):
+    """Return the GPUs to use, or None for the CPU."""
+    if resources.device == "cpu":
         return None
     named = parse_size(resources.gpu_memory, "--gpu-memory") if resources.gpu_memory else None
     if on_ray:

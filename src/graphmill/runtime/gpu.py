@@ -88,7 +88,7 @@ def side_stream(device: torch.device) -> Callable[[], AbstractContextManager[obj
     return lambda: torch.cuda.stream(stream)
 
 
-class Mark:
+class CudaEvent:
     """A CUDA event: a point in a stream's work that others can wait for. On the CPU it does nothing."""
 
     def __init__(self, device: torch.device) -> None:
@@ -108,7 +108,7 @@ class Mark:
             self._event.synchronize()
 
 
-class Replayed:
+class ReplayedStep:
     """Work on tensors that never move. It is run once, then recorded, and from then on is one launch."""
 
     def __init__(self, device: torch.device) -> None:

@@ -22,6 +22,7 @@ READERS_BYTES = 300 * MIB  # Python, numpy, numba with its compiler, pyarrow and
 PREFECT_BYTES = 300 * MIB  # the client, and the embedded server
 WORKER_BYTES = 160 * MIB  # Python, numpy and numba in a worker's own process
 PYG_BYTES = 290 * MIB  # PyG, with the compiler of torch that it imports
+COMPILING_BYTES = 48 * MIB  # what a first run needs to compile, if an engine has many kernels
 RAY_BYTES = 100 * MIB
 TORCH_BYTES = 180 * MIB
 CUDA_LIBRARY_BYTES = 330 * MIB  # a CUDA build of torch maps these even when it runs on the CPU

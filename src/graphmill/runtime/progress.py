@@ -83,6 +83,11 @@ def learned(losses: list[float], scores: list[float | None]) -> None:
         listener.learned(losses, scores)
 
 
+def note_each(texts: Iterable[str]) -> None:
+    for text in texts:
+        note(text)
+
+
 def warn(text: str) -> None:
     """Tell the user of something that they may have to act on."""
     if not _listeners:

@@ -11,7 +11,7 @@ from graphmill.graph.csr import NEIGHBORS, OFFSETS
 from graphmill.graph.neighborhood import Fanout, Neighborhood
 from graphmill.graph.scattered import ScatteredRows
 from graphmill.runtime.arrays import NO_NODES, NodeIds, Offsets, offsets_of
-from graphmill.runtime.kernels.jit import kernel, lean
+from graphmill.runtime.kernels.jit import kernel, no_alloc_kernel
 from graphmill.sampling.sampler import append_new_nodes, draw_places
 
 
@@ -25,7 +25,7 @@ def _lengths(offsets: Offsets, receivers: NodeIds, nodes: NodeIds) -> Offsets:
     return out
 
 
-@lean
+@no_alloc_kernel
 def _spread_places(degrees: Offsets, ends: Offsets, out: NodeIds) -> None:
     for i in range(len(degrees)):
         count = ends[i + 1] - ends[i]

@@ -15,7 +15,14 @@ from numba.extending import intrinsic
 
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows
 from graphmill.runtime.kernels.fixed_point import add_pairs
-from graphmill.runtime.kernels.jit import address_of, inline, kernel, lean, prefetch, prefetch_row
+from graphmill.runtime.kernels.jit import (
+    address_of,
+    inline,
+    kernel,
+    no_alloc_kernel,
+    prefetch,
+    prefetch_row,
+)
 from graphmill.runtime.kernels.simd import STRIP, load, load_one, store
 from graphmill.runtime.kernels.vector_ir import operation, spread, words
 from graphmill.search.selection import blank_out, bound_below, keep_best, sort_best
@@ -54,7 +61,7 @@ lanes_above: Callable[[Any, Any], Any] = intrinsic(_lanes_above)
 """(sums, bound): a bit for each lane whose integer exceeds the bound."""
 
 
-@lean
+@no_alloc_kernel
 def round_rows(rows: Rows, out: Array) -> None:
     """Write vectors no longer than 1 as int16."""
     for i in range(len(rows)):
@@ -62,7 +69,7 @@ def round_rows(rows: Rows, out: Array) -> None:
             out[i, j] = np.int16(np.rint(rows[i, j] * np.float32(LENGTH)))
 
 
-@lean
+@no_alloc_kernel
 def _prune(keys: Array, ids: NodeIds, state: NodeIds, known: NodeIds, top: int, slack: int) -> None:
     """Drop a query's known ids and all but its best. state: its bound, count and entries checked"""
     count = state[1]
@@ -137,7 +144,7 @@ def _keep_above_bound(
     state[1] = count
 
 
-@lean
+@no_alloc_kernel
 def _scan(
     lists: TiledLists,
     number: int,
@@ -226,7 +233,7 @@ def search_lists(
             scores[q, i] = keys[q, i] / LENGTH**2 if i < states[q, 1] else -np.inf
 
 
-@lean
+@no_alloc_kernel
 def fill_tiles(words: NodeIds, places: Offsets, first: int, tiles: Array) -> None:
     """Put each row of `words` at its place, if that lies in `tiles`, which start at the tile `first`."""
     for i in range(len(places)):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphmill.runtime.arrays import Array, NodeIds
-from graphmill.runtime.kernels.jit import inline, lean
+from graphmill.runtime.kernels.jit import inline, no_alloc_kernel
 
 LOWEST = -(2**31)
 FEW = 96
@@ -46,13 +46,13 @@ def _bracket(keys: Array, count: int, wanted: int, slack: int) -> tuple[int, int
     return int(low), int(high), above, ties
 
 
-@lean
+@no_alloc_kernel
 def bound_below(keys: Array, wanted: int, slack: int) -> int:
     """Return a number that the `wanted` largest keys exceed and, but for ties, at most `slack` more."""
     return _bracket(keys, len(keys), wanted, slack)[0] if len(keys) > wanted else LOWEST
 
 
-@lean
+@no_alloc_kernel
 def keep_best(keys: Array, ids: NodeIds, count: int, wanted: int, slack: int) -> tuple[int, int]:
     """Move the `wanted` largest of the first `count` entries to the front, and at most `slack` more.
 
@@ -77,7 +77,7 @@ def keep_best(keys: Array, ids: NodeIds, count: int, wanted: int, slack: int) ->
     return int(np.intp(kept)), int(high)
 
 
-@lean
+@no_alloc_kernel
 def sort_best(keys: Array, ids: NodeIds, count: int) -> None:
     """Sort the first `count` entries by falling key, and those of equal keys by rising id."""
     gap = 1
@@ -106,7 +106,7 @@ def _holds(ascending: NodeIds, value: Any) -> bool:
     return size > 0 and bool(ascending[np.uintp(at)] == value)
 
 
-@lean
+@no_alloc_kernel
 def blank_out(ids: NodeIds, ascending: NodeIds) -> None:
     """Replace with -1 the ids that a sorted array holds."""
     if len(ascending) > FEW:

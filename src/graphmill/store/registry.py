@@ -13,7 +13,7 @@ from graphmill.store.durable import read_json, sync
 from graphmill.store.ownership import VERSION_NUMBER, entries, is_version, versions_in
 from graphmill.store.promotion_state import pull_promotion_state, read_promotion_state, state_path
 from graphmill.store.store import Store
-from graphmill.store.version_facts import Link, NewVersionFacts, Version, VersionFacts
+from graphmill.store.version_facts import NewVersionFacts, Version, VersionFacts, VersionLink
 
 _NAME = re.compile(r"\w[\w.-]{0,59}")
 
@@ -171,16 +171,16 @@ def find_newest(store: Store, model: str | Path) -> Version:
     return find_version(store, model)
 
 
-def link_to(version: Version) -> Link:
+def link_to(version: Version) -> VersionLink:
     """Return the record by which one version names another that it was made from."""
     return {"model": reference(version), "key": version.key, "path": str(version.path)}
 
 
-def linked_folder(store: Store, link: Link) -> Path:
+def linked_folder(store: Store, link: VersionLink) -> Path:
     return store.root.joinpath("models", *link["model"].split("@"))
 
 
-def follow(store: Store, link: Link) -> Version | None:
+def follow(store: Store, link: VersionLink) -> Version | None:
     """Find a linked version in this store, or else where it was."""
     places = linked_folder(store, link), Path(link["path"])
     found = filter(None, map(store.open, places))

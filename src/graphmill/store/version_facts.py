@@ -55,7 +55,7 @@ class ScoreFacts(TypedDict):
     stand_in: NotRequired[StandIn]
 
 
-class Link(TypedDict):
+class VersionLink(TypedDict):
     model: str
     key: str
     path: str
@@ -87,7 +87,7 @@ class NewVersionFacts(ModelFacts, TrainingFacts, TunedFacts):
     given: Facts
     data: dict[str, dict[str, str]]
     code: dict[str, str]
-    parent: Link | None
+    parent: VersionLink | None
     warm_starts: int
     cold_start: ColdStart
 

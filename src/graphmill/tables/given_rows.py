@@ -11,7 +11,7 @@ import polars as pl
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import FieldError, InputError
 from graphmill.tables.in_memory import as_polars
-from graphmill.tables.pieces import Tally
+from graphmill.tables.pieces import RowTally
 from graphmill.tables.table_file import TableFile, quoted
 
 Row = Mapping[str, Any]
@@ -88,7 +88,7 @@ class GivenRows(TableFile):
     def place(self, row: int) -> str:
         return self._place(row)
 
-    def _batches(self, columns: list[str], rows: int, tally: Tally) -> Iterator[pl.DataFrame]:
+    def _batches(self, columns: list[str], rows: int, tally: RowTally) -> Iterator[pl.DataFrame]:
         yield pl.DataFrame([self.column(name) for name in columns])
 
     def column(self, name: str) -> pl.Series:

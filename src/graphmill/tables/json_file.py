@@ -16,7 +16,7 @@ import pyarrow as pa
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import MIB
 from graphmill.tables.file_kinds import kind_of
-from graphmill.tables.pieces import Tally
+from graphmill.tables.pieces import RowTally
 from graphmill.tables.table_file import BATCH_ROWS, TableFile, not_text, open_bytes
 
 CHUNK_BYTES = 2 * MIB
@@ -134,7 +134,7 @@ class JsonFile(TableFile):
     def _place(self, parsed: int) -> str:
         return self._at(next(islice(self._lines(), parsed, None))[0])
 
-    def _batches(self, columns: list[str], rows: int, tally: Tally) -> Iterator[pl.DataFrame]:
+    def _batches(self, columns: list[str], rows: int, tally: RowTally) -> Iterator[pl.DataFrame]:
         for chunk, count in self._chunks(min(rows, 1 + CHUNK_BYTES // len(self.columns))):
             frame = pl.read_ndjson(chunk, schema=self._schema)
             if len(frame) != count:

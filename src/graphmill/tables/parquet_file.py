@@ -15,7 +15,7 @@ from graphmill.store.inputs import InputFile
 from graphmill.store.table_formats import logged_parts, refuse_other_formats
 from graphmill.tables.arrow_types import as_series, is_text
 from graphmill.tables.file_kinds import is_leftover
-from graphmill.tables.pieces import Piece, Tally, arranged
+from graphmill.tables.pieces import Piece, RowTally, arranged
 from graphmill.tables.table_file import BATCH_BYTES, TableFile, listed
 
 FIRST_ROWS = 1024
@@ -143,7 +143,7 @@ class ParquetFile(TableFile):
         self._parts = {self.path / x.name: self._parts[self.path / x.name] for x in pieces}
         return pieces
 
-    def _batches(self, columns: list[str], rows: int, tally: Tally) -> Iterator[pl.DataFrame]:
+    def _batches(self, columns: list[str], rows: int, tally: RowTally) -> Iterator[pl.DataFrame]:
         for piece in self.pieces:
             yield from self._batches_of(piece, columns, rows)
 

@@ -11,7 +11,7 @@ from graphmill.tables.facts import Coverage, PieceFacts
 
 
 @dataclass
-class Tally:
+class RowTally:
     """Counts the rows that one pass over a table, or over a piece of it, has met so far."""
 
     parsed: int = 0
@@ -25,8 +25,8 @@ class Tally:
     def rows(self) -> int:
         return self.parsed - self.dropped.total()
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
+    def __add__(self, other: "RowTally") -> "RowTally":
+        return RowTally(
             self.parsed + other.parsed, self.unparsed + other.unparsed, self.dropped + other.dropped
         )
 
@@ -42,7 +42,7 @@ class Piece:
     """These are the rows that it had in the earlier reading, or that the piece which it replaces had."""
     known: bool = False
     """Whether it is just what it was then."""
-    tally: Tally = field(default_factory=Tally)
+    tally: RowTally = field(default_factory=RowTally)
 
     def facts(self) -> PieceFacts:
         tally = self.tally
@@ -55,8 +55,8 @@ class Piece:
         }
 
 
-def tally_of(piece: PieceFacts) -> Tally:
-    return Tally(piece["parsed"], Counter(piece["unparsed"]), Counter(piece["dropped"]))
+def tally_of(piece: PieceFacts) -> RowTally:
+    return RowTally(piece["parsed"], Counter(piece["unparsed"]), Counter(piece["dropped"]))
 
 
 def pieces_of(earlier: Coverage) -> list[Piece]:
@@ -91,5 +91,5 @@ def arranged(parts: list[Piece], sizes: list[int], earlier: list[Piece]) -> list
             if i not in places and (found := waiting.get(mark(part, sizes[i]))):
                 old = free.pop(places.setdefault(i, found.pop()))
                 part.was, part.known = old.was, part.checksum == old.checksum
-                part.tally = old.tally if part.known else Tally()
+                part.tally = old.tally if part.known else RowTally()
     return [parts[i] for i in sorted(range(len(parts)), key=lambda i: places.get(i, len(earlier)))]

@@ -15,7 +15,7 @@ from graphmill.runtime.errors import InputError
 from graphmill.store.inputs import InputFile
 from graphmill.tables.facts import Coverage
 from graphmill.tables.file_kinds import compression_of, kind_of
-from graphmill.tables.pieces import Piece, Tally, pieces_of
+from graphmill.tables.pieces import Piece, RowTally, pieces_of
 from graphmill.tables.row_counts import LITERALS
 from graphmill.tables.table_file import BATCH_BYTES, BATCH_ROWS, open_bytes
 
@@ -45,7 +45,7 @@ class RdfFile:
                 self.read, self.literals = old.tally.parsed, old.tally.dropped[LITERALS]
 
     def coverage(self) -> Coverage:
-        tally = Tally(self.read, dropped=Counter({LITERALS: self.literals}))
+        tally = RowTally(self.read, dropped=Counter({LITERALS: self.literals}))
         pieces = [Piece(checksum=self._file.checksum, tally=tally).facts()]
         size = self._file.size
         return {"form": "", "bytes": size, "pieces": pieces, "day_first": None, "remarks": {}}

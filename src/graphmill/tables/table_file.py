@@ -25,7 +25,7 @@ from graphmill.store.inputs import InputFile
 from graphmill.store.keys import key_of
 from graphmill.tables.facts import Coverage, RowCount
 from graphmill.tables.file_kinds import compression_of
-from graphmill.tables.pieces import Piece, Tally, pieces_of
+from graphmill.tables.pieces import Piece, RowTally, pieces_of
 from graphmill.tables.row_counts import HEADERS, TOTALS, row_count
 
 MOST_COLUMNS = 50_000
@@ -119,7 +119,7 @@ class TableFile(ABC):
         """Say where the row lies that `_batches` gives at this index."""
 
     @abstractmethod
-    def _batches(self, columns: list[str], rows: int, tally: Tally) -> Iterator[pl.DataFrame]:
+    def _batches(self, columns: list[str], rows: int, tally: RowTally) -> Iterator[pl.DataFrame]:
         """Parse the file, and count in `tally.unparsed` each line that is passed over."""
 
     def _batches_of(self, piece: Piece, columns: list[str], rows: int) -> Iterator[pl.DataFrame]:
@@ -170,8 +170,8 @@ class TableFile(ABC):
         }
 
     @property
-    def _tally(self) -> Tally:
-        return sum((each.tally for each in self.pieces), Tally())
+    def _tally(self) -> RowTally:
+        return sum((each.tally for each in self.pieces), RowTally())
 
     @contextmanager
     def _reading(self, part: Path | None = None) -> Iterator[None]:
@@ -221,7 +221,7 @@ class TableFile(ABC):
                 break
         return {HEADERS: rows}
 
-    def _data_rows(self, frame: pl.DataFrame, tally: Tally) -> Array:
+    def _data_rows(self, frame: pl.DataFrame, tally: RowTally) -> Array:
         kept = np.ones(len(frame), bool)
         for reason, rows in self._without_data(frame).items():
             kept[rows] = False
@@ -235,7 +235,7 @@ class TableFile(ABC):
         """Yield (index of the first row, about `rows` rows), with at least `columns`."""
         first = 0
         for piece in (each for each in self.pieces if not each.known):
-            piece.tally = Tally()
+            piece.tally = RowTally()
         for number, piece in enumerate(self.pieces):
             self._firsts[number : number + 1] = [first]
             if not (skip_known and piece.known):
@@ -252,7 +252,7 @@ class TableFile(ABC):
         """Do as `batches` for one piece, whose first row has the index `first`."""
         totals, held = self.totals_column if piece is self.pieces[-1] else None, None
         wanted = [*columns, *self._header, *filter(None, [self.totals_column])]
-        tally = Tally()
+        tally = RowTally()
         reading = replace(piece, tally=tally)
         piece.tally = piece.tally if piece.known else tally
         with self._reading():
@@ -270,7 +270,7 @@ class TableFile(ABC):
 
     def place(self, row: int) -> str:
         """Say where a user finds the row with this index, as in "edges.csv, line 12"."""
-        tally = Tally()
+        tally = RowTally()
         with self._reading():
             for frame in self._batches([*self._header] or self.columns[:1], BATCH_ROWS, tally):
                 kept = np.flatnonzero(self._data_rows(frame, tally))

@@ -25,7 +25,7 @@ from graphmill.runtime.memory import MIB
 from graphmill.store.inputs import InputFile
 from graphmill.tables.file_kinds import compression_of, kind_of
 from graphmill.tables.header_evidence import header_evidence
-from graphmill.tables.pieces import Piece, Tally
+from graphmill.tables.pieces import Piece, RowTally
 from graphmill.tables.row_counts import BLANK, COMMENTS, TITLES, TOTALS
 from graphmill.tables.spreadsheet import sheet_as_csv
 from graphmill.tables.table_file import UNNAMED, TableFile, listed, not_text, open_bytes, quoted
@@ -191,7 +191,7 @@ class TextFile(TableFile):
             found = records_of(self.path, text, self.delimiter, self._quotes)
             yield from (each for each in found if each.line + len(each.lines) > above + 1)
 
-    def _rows(self, tally: Tally) -> Iterator[TextRecord]:
+    def _rows(self, tally: RowTally) -> Iterator[TextRecord]:
         """Yield the records that `_batches` does, and refuse a broken one."""
         for record in self._records(self._starts[self.has_header]):
             line = "".join(record.lines)
@@ -217,7 +217,7 @@ class TextFile(TableFile):
 
     def _check_lines(self) -> None:
         count, some = 0, list[TextRecord]()
-        for record in (each for each in self._rows(Tally()) if len(each.lines) > 1):
+        for record in (each for each in self._rows(RowTally()) if len(each.lines) > 1):
             count, some = count + 1, [*some, record][:20]
         if count:
             check_joined_lines(self.path, some, self.delimiter)
@@ -243,7 +243,7 @@ class TextFile(TableFile):
         return 4 * len(self._sheet or b"") + read_ahead + 2000 * len(self.columns)
 
     def _place(self, parsed: int) -> str:
-        return f"{self.path}, line {next(islice(self._rows(Tally()), parsed, None)).line}"
+        return f"{self.path}, line {next(islice(self._rows(RowTally()), parsed, None)).line}"
 
     def _without_data(self, frame: pl.DataFrame) -> dict[str, Array]:
         """Find the rows that hold no data. Spreadsheets write a blank row as its delimiters."""
@@ -254,7 +254,7 @@ class TextFile(TableFile):
                 break
         return super()._without_data(frame) | {BLANK: blank}
 
-    def _split(self, lines: pl.Series, tally: Tally) -> pl.DataFrame:
+    def _split(self, lines: pl.Series, tally: RowTally) -> pl.DataFrame:
         """Cut lines at whitespace or at a longer delimiter, which pyarrow cannot do."""
         spaced = self.delimiter == WHITESPACE
         cells = lines.str.extract_all(r"\S+") if spaced else lines.str.split(self.delimiter)
@@ -326,7 +326,7 @@ class TextFile(TableFile):
                 "column, so it is not taken for a comment. If it is one, remove it."
             )
 
-    def _wide_batches(self, tally: Tally) -> Iterator[pl.DataFrame]:
+    def _wide_batches(self, tally: RowTally) -> Iterator[pl.DataFrame]:
         records, width = self._rows(tally), len(self.columns)
         while rows := [self._cells(each) for each in islice(records, WIDE_CELLS // width)]:
             frame = pl.DataFrame({str(at): row for at, row in enumerate(rows)})
@@ -337,7 +337,7 @@ class TextFile(TableFile):
             self._check_lines()
         return pl.Series(record.cells, dtype=pl.String)
 
-    def _batches(self, columns: list[str], rows: int, tally: Tally) -> Iterator[pl.DataFrame]:
+    def _batches(self, columns: list[str], rows: int, tally: RowTally) -> Iterator[pl.DataFrame]:
         return self._batches_of(Piece(tally=tally), columns, rows)
 
     def _batches_of(self, piece: Piece, columns: list[str], rows: int) -> Iterator[pl.DataFrame]:

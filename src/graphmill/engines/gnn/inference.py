@@ -35,7 +35,7 @@ def sampling_of(model: GnnModel) -> SubgraphSampling:
 
 
 @dataclass
-class Inference:
+class GnnInference:
     model: GnnModel
     graph: Graph
     features: Features

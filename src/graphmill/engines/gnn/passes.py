@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from graphmill.engines.gnn.plan import Plan, TrainingInputs
+from graphmill.engines.gnn.plan import GnnInputs, GnnPlan
 from graphmill.engines.gnn.runner import Runner
 from graphmill.graph.csr import OFFSETS, Graph
 from graphmill.graph.features import Features, all_rows
@@ -52,7 +52,7 @@ class Passes(Protocol):
 
 
 class WholePasses:
-    def __init__(self, runner: Runner, inputs: TrainingInputs, features: Features) -> None:
+    def __init__(self, runner: Runner, inputs: GnnInputs, features: Features) -> None:
         graph, position = Graph(inputs.layout.path), inverse(np.load(inputs.layout / ORDER))
         self._runner, self._degrees = runner, np.diff(graph.offsets)
         self._graph = Subgraph.whole(graph, runner.blueprint.hops)
@@ -82,9 +82,9 @@ class SampledPasses:
     def __init__(
         self,
         runner: Runner,
-        inputs: TrainingInputs,
+        inputs: GnnInputs,
         features: Features,
-        plan: Plan,
+        plan: GnnPlan,
         epochs: range,
         scratch: Path,
     ) -> None:

@@ -50,7 +50,7 @@ class GnnLearning:
 
 
 @dataclass(frozen=True)
-class Plan:
+class GnnPlan:
     config: GnnConfig
     blueprint: Blueprint
     trimming: Trimming
@@ -87,7 +87,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class TrainingInputs:
+class GnnInputs:
     layout: Artifact
     features: Artifact
     split: Artifact[SplitFacts]
@@ -135,7 +135,7 @@ def make_plan(
     gpus: Gpus | None,
     others_need: Callable[[int], int],
     what: str,
-) -> Plan:
+) -> GnnPlan:
     """Import the network, try it out, and refuse a budget that is too small for `what`.
 
     `others_need` gives the bytes that the other stages need, if inference holds so many for weights.
@@ -179,7 +179,7 @@ def make_plan(
         steps = -(-size.train // sampling.batch_size)
         piece_bytes = min(cost.of(*batch), int(PIECE_SHARE * (budget.working - held)), on_device)
     budget.require(max(least, others), what, remedy if least > others else "")
-    return Plan(
+    return GnnPlan(
         config,
         blueprint,
         found.trimming,

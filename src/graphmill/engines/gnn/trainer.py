@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from graphmill.engines.gnn.passes import Passes, SampledPasses, WholePasses
-from graphmill.engines.gnn.plan import Plan, TrainingInputs
+from graphmill.engines.gnn.plan import GnnInputs, GnnPlan
 from graphmill.engines.gnn.runner import Runner, seeded
 from graphmill.engines.gnn.weights import continue_from
 from graphmill.graph.features import Features
@@ -27,9 +27,9 @@ from graphmill.training.loop import WEIGHTS, Epoch, add_sampling_time, fit, hist
 from graphmill.training.warm_start import OutputMap
 
 
-class Trainer:
+class GnnTrainer:
     def __init__(
-        self, inputs: TrainingInputs, features: Features, plan: Plan, scratch: Path, gpu: Gpu | None
+        self, inputs: GnnInputs, features: Features, plan: GnnPlan, scratch: Path, gpu: Gpu | None
     ) -> None:
         self._inputs, self._features, self._plan = inputs, features, plan
         self._scratch, self._gpu, learning = scratch, gpu, plan.learning

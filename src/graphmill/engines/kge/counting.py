@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from graphmill.engines.kge.evaluation import Renumbering, queries_of, renumbered
-from graphmill.engines.kge.kernels.known import Known, known_answers
+from graphmill.engines.kge.kernels.known import KnownAnswers, known_answers
 from graphmill.engines.kge.kernels.ranking import best_of
 from graphmill.graph.row_file import RowFile
 from graphmill.runtime.arrays import Array, NodeIds, Rows
@@ -29,7 +29,7 @@ def _above_and_tied(ordered: Array, groups: Array, counts: Array) -> tuple[Array
     return np.searchsorted(ordered, _keys(groups + 1, np.zeros_like(counts))) - high, high - low
 
 
-class Counting:
+class FrequencyBaseline:
     """Counts the answers in a file of training triples, and scores and ranks entities by those counts."""
 
     def __init__(self, train: Path, entities: int) -> None:
@@ -43,7 +43,7 @@ class Counting:
         at = np.searchsorted(self._pairs, wanted).clip(max=len(self._pairs) - 1)
         return self._counts[at] * (self._pairs[at] == wanted)  # type: ignore[no-any-return]
 
-    def _ranks(self, relations: Array, answers: Array, known: Known) -> Array:
+    def _ranks(self, relations: Array, answers: Array, known: KnownAnswers) -> Array:
         """Rank each answer among all entities, and then take its other known answers out of the count."""
         counts = self._count(relations, answers)
         above, tied = _above_and_tied(self._by_relation, relations, counts)
@@ -62,7 +62,7 @@ class Counting:
         return self._count(relations, entities).astype(np.float32)
 
     def best(
-        self, relations: Array, known: Known, candidates: Array | None, top: int
+        self, relations: Array, known: KnownAnswers, candidates: Array | None, top: int
     ) -> tuple[Rows, Array]:
         """Return each query's best scores and their positions, as `best_of` does for embeddings."""
         entities = np.arange(self._entities, dtype=np.int32) if candidates is None else candidates
@@ -74,7 +74,7 @@ class Counting:
                 (at, self.scores(relation, entities[at : at + BLOCK]).reshape(-1, 1))
                 for at in range(0, len(entities), BLOCK)
             )
-            answers = Known(known.spans[queries], known.positions)
+            answers = KnownAnswers(known.spans[queries], known.positions)
             scores[queries], found[queries] = best_of(
                 np.ones((len(queries), 1), np.float32), answers, blocks, top
             )

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphmill.engines.kge.kernels.known import known_answers
 from graphmill.engines.kge.kernels.ranking import ranks_of
-from graphmill.engines.kge.tables import Tables
+from graphmill.engines.kge.tables import EmbeddingTables
 from graphmill.graph.row_file import RowFile
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.devices import Gpu
@@ -40,7 +40,7 @@ def renumbered(triples: NodeIds, numbers: Renumbering) -> NodeIds:
 
 
 def filtered_ranks(
-    tables: Tables,
+    tables: EmbeddingTables,
     triples: NodeIds,
     known_files: Sequence[Path],
     memory: int,
@@ -99,7 +99,7 @@ def by_relation(triples: NodeIds, ranks: Array) -> dict[int, dict[str, Any]]:
 
 
 def evaluate(
-    tables: Tables,
+    tables: EmbeddingTables,
     split: Path,
     most: int,
     known_files: Sequence[Path],

@@ -17,12 +17,12 @@ from graphmill.engines.kge.kernels.batch import Weights
 from graphmill.engines.kge.kernels.gpu_losses import GpuBatch
 from graphmill.engines.kge.kernels.gpu_updates import update
 from graphmill.engines.kge.kernels.row_updates import EPSILON
-from graphmill.engines.kge.plan import Layout, Learning
-from graphmill.engines.kge.step import States
-from graphmill.graph.gpu_rows import Table, gather
+from graphmill.engines.kge.plan import KgeLearning, TableLayout
+from graphmill.engines.kge.step import OptimizerStates
+from graphmill.graph.gpu_rows import GpuRows, gather
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.devices import Gpu
-from graphmill.runtime.gpu import Replayed, device_of, dtype_of, pinned
+from graphmill.runtime.gpu import ReplayedStep, device_of, dtype_of, pinned
 from graphmill.runtime.kernels.gpu_jit import tile_of, tiles_in
 from graphmill.runtime.progress import note
 
@@ -33,9 +33,9 @@ class GpuStepper:
     def __init__(
         self,
         weights: Weights,
-        states: States,
-        layout: Layout,
-        learning: Learning,
+        states: OptimizerStates,
+        layout: TableLayout,
+        learning: KgeLearning,
         all_reduce: gpu_losses.AllReduce | None,
         gpu: Gpu,
     ) -> None:
@@ -57,7 +57,7 @@ class GpuStepper:
         self._key_and_step = zeros(2, dtype=torch.int64)
         self._slots = zeros(weights.slots.shape, dtype=torch.int64)
         self._loss = zeros((), dtype=torch.float64)
-        self._replays = defaultdict[int, Replayed](partial(Replayed, self._device))
+        self._replays = defaultdict[int, ReplayedStep](partial(ReplayedStep, self._device))
 
     def _with_copies(self, arrays: tuple[Array, ...]) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """Pair each array in host memory with room for its copy on the GPU."""
@@ -126,7 +126,7 @@ class GpuStepper:
         batch = GpuBatch(
             ids, rows, queries, pair_scores, d_rows, empty(count, width), d_pair_scores
         )
-        gather(Table(self._entities), ids, rows)
+        gather(GpuRows(self._entities), ids, rows)
 
         components, copies = layout.components, width // layout.components
         cells = tile_of(components) * tile_of(copies)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphmill.engines.kge.plan import Layout
+from graphmill.engines.kge.plan import TableLayout
 from graphmill.engines.kge.tables import STATES
 from graphmill.graph.row_file import RowFile
 from graphmill.runtime.arrays import Rows
@@ -20,7 +20,7 @@ class Inheritance:
     index: Path
 
     def fill(
-        self, layout: Layout, copies: range, partition: int | None, weights: Rows, state: Rows
+        self, layout: TableLayout, copies: range, partition: int | None, weights: Rows, state: Rows
     ) -> None:
         """Fill a worker's `copies` of a partition's rows, or else of the relations', from the parent."""
         numbers = np.load(self.index / PARENT_NUMBERS[partition is None], mmap_mode="r")

@@ -21,7 +21,7 @@ RANKING_BYTES = 128 * MIB
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """Says how the entity table is divided among partitions and workers.
 
     A row is `components` runs of `copies` numbers, the scalar parts first. A worker holds some of the
@@ -59,12 +59,12 @@ class Layout:
         whole = self.partitions == self.workers == 1
         return f"{kind}.npy" if whole else f"{kind}-{worker}-{partition}.npy"
 
-    def merged(self) -> "Layout":
+    def merged(self) -> "TableLayout":
         return replace(self, partitions=1, workers=1)
 
 
 @dataclass(frozen=True)
-class Learning:
+class KgeLearning:
     """Holds every hyperparameter that decides the weights, given the triples and the layout."""
 
     loss: str
@@ -89,7 +89,7 @@ class Learning:
         """Return the step size of an epoch, counted from 0."""
         return self.learning_rate * (1 - epoch / self.epochs if self.decay else 1)
 
-    def negative_rows(self, layout: Layout) -> int:
+    def negative_rows(self, layout: TableLayout) -> int:
         """Return the most rows of negatives that a group can have."""
         if self.loss == "bce":
             return self.negatives * self.group_size
@@ -97,9 +97,9 @@ class Learning:
 
 
 @dataclass(frozen=True)
-class Plan:
-    layout: Layout
-    learning: Learning
+class KgePlan:
+    layout: TableLayout
+    learning: KgeLearning
     eval_triples: int
 
     @property
@@ -122,7 +122,7 @@ class Plan:
         return rows * self.row_bytes + 4 * batch + layout.workers * 52 * WINDOW + RANKING_BYTES
 
 
-def _learning(config: KgeConfig, size: int, entities: int, train: int) -> Learning:
+def _learning(config: KgeConfig, size: int, entities: int, train: int) -> KgeLearning:
     """Fill in the defaults. `size` is 0, 1 or 2 for a small, a medium or a large graph."""
     negatives = config.negatives or given_or(config.shared_negatives, (0, 500, 100)[size])
     if not config.negatives and negatives >= entities:
@@ -137,7 +137,7 @@ def _learning(config: KgeConfig, size: int, entities: int, train: int) -> Learni
     decay = given_or(config.decay, optimizer == "adam")
     epochs = min(40, max(14, 3_500_000 // train)) if decay and size < 2 else (100, 50, 10)[size]
     patience = 0 if decay else 50 if train < TINY_TRAINING else (10, 5, 2)[size]
-    return Learning(
+    return KgeLearning(
         loss="bce" if config.negatives else "softmax",
         negatives=negatives,
         group_size=min(group_size, batch_size),
@@ -172,18 +172,18 @@ def _partitionings(config: KgeConfig, entities: int) -> list[tuple[int, int]]:
 
 def make_plan(
     config: KgeConfig, entities: int, relations: int, train: int, workers: int, budget: Budget
-) -> Plan:
+) -> KgePlan:
     size = (entities > SMALL_GRAPH) + (entities > LARGE_GRAPH)
     p, q = generators(config)
     width = config.width or -(-(256, 256, 64)[size] // (p + q + 1)) * (p + q + 1)
-    layout = Layout(entities, relations, p, q, width, workers=workers)
+    layout = TableLayout(entities, relations, p, q, width, workers=workers)
     if workers > layout.copies:
         raise InputError(
             f"--workers is {workers}, but --width {width} can be shared among {layout.copies} at most."
         )
     learning = _learning(config, size, entities, train)
     plans = [
-        Plan(
+        KgePlan(
             replace(layout, partitions=partitions),
             replace(learning, resident_partitions=resident),
             config.eval_triples or max(500, 10**10 // entities),

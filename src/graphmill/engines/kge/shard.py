@@ -15,8 +15,8 @@ from graphmill.engines.kge.buckets import Piece, WindowReader, plan_epoch
 from graphmill.engines.kge.inheritance import Inheritance
 from graphmill.engines.kge.kernels.batch import Weights
 from graphmill.engines.kge.kernels.clifford import algebra_of
-from graphmill.engines.kge.plan import SLOT_ROWS, WINDOW, Layout, Learning
-from graphmill.engines.kge.step import States, Stepper
+from graphmill.engines.kge.plan import SLOT_ROWS, WINDOW, KgeLearning, TableLayout
+from graphmill.engines.kge.step import OptimizerStates, Stepper
 from graphmill.graph.features import empty_rows
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_aligned
@@ -24,7 +24,7 @@ from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.direct_io import round_up
 from graphmill.runtime.kernels.jit import kernel, mix, random_key
 from graphmill.runtime.threads import ahead, for_each, over_ranges
-from graphmill.training.workers.member import Member
+from graphmill.training.workers.rank import WorkerRank
 
 if TYPE_CHECKING:
     from graphmill.engines.kge.gpu_step import GpuStepper
@@ -62,10 +62,10 @@ def _pages_of(rows: Rows, count: int) -> Array:
 class Shard:
     def __init__(
         self,
-        member: Member,
+        member: WorkerRank,
         buckets: Path,
-        layout: Layout,
-        learning: Learning,
+        layout: TableLayout,
+        learning: KgeLearning,
         inherited: Inheritance | None = None,
     ) -> None:
         self._inherited = inherited
@@ -85,7 +85,7 @@ class Shard:
             np.zeros((learning.resident_partitions, 2), np.int64),
             ((0,) * layout.components, (0,) * len(self._copies)) if specialized else ((), ()),
         )
-        self._states = States(
+        self._states = OptimizerStates(
             empty_rows(rows, state_width),
             empty_rows(relation_rows, state_width),
             np.zeros(layout.components - 1, np.float32),

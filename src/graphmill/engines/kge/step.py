@@ -15,7 +15,7 @@ from graphmill.engines.kge.kernels.early_updates import (
     mark_unrepeated,
 )
 from graphmill.engines.kge.kernels.groups import LossBatch
-from graphmill.engines.kge.plan import Layout, Learning
+from graphmill.engines.kge.plan import KgeLearning, TableLayout
 from graphmill.graph.features import empty_rows
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.kernels.simd import LANES, STRIP
@@ -25,7 +25,7 @@ AllReduce = Callable[[Array], None]
 
 
 @dataclass(frozen=True)
-class States:
+class OptimizerStates:
     """Holds the optimizer's state for each row of the weights. Gates always follow Adagrad."""
 
     entities: Rows
@@ -39,9 +39,9 @@ class Stepper:
     def __init__(
         self,
         weights: Weights,
-        states: States,
-        layout: Layout,
-        learning: Learning,
+        states: OptimizerStates,
+        layout: TableLayout,
+        learning: KgeLearning,
         all_reduce: AllReduce | None,
     ) -> None:
         self._weights, self._states, self._all_reduce = weights, states, all_reduce

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from graphmill.engines.kge.kernels.clifford import algebra_of, make_queries
-from graphmill.engines.kge.plan import Layout
+from graphmill.engines.kge.plan import TableLayout
 from graphmill.graph.features import MemoryFeatures, chunk_rows
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_rows
@@ -15,7 +15,7 @@ from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Artifact, Draft
 
 
-def weight_files(layout: Layout) -> list[str]:
+def weight_files(layout: TableLayout) -> list[str]:
     """List a generation's files, without the optimizer's state."""
     workers, partitions = range(layout.workers), range(layout.partitions)
     entities = [layout.file("entities", w, part) for w in workers for part in partitions]
@@ -26,13 +26,13 @@ STATES = "entity-state", "relation-state"
 """Adagrad's sum for each row, which every worker has in full. A warm start goes on from it."""
 
 
-def state_files(layout: Layout) -> list[str]:
+def state_files(layout: TableLayout) -> list[str]:
     entities = [layout.file(STATES[0], 0, part) for part in range(layout.partitions)]
     return [*entities, layout.file(STATES[1])]
 
 
-class Tables:
-    def __init__(self, folder: Path, layout: Layout) -> None:
+class EmbeddingTables:
+    def __init__(self, folder: Path, layout: TableLayout) -> None:
         self._folder, self.layout = folder, layout
         self._held: Rows | None = None
         self.relations = self._join(
@@ -107,8 +107,8 @@ class Tables:
         return out, biases
 
 
-def merge_shards(trained: Artifact, layout: Layout, draft: Draft) -> None:
-    tables, whole = Tables(trained.path, layout), layout.merged()
+def merge_shards(trained: Artifact, layout: TableLayout, draft: Draft) -> None:
+    tables, whole = EmbeddingTables(trained.path, layout), layout.merged()
     np.save(draft / whole.file("relations"), tables.relations)
     np.save(draft / whole.file("gates"), tables.algebra[:1])
     *by_partition, of_relations = (trained / name for name in state_files(layout))

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from graphmill.engines.kge.evaluation import evaluate, rank_metrics
 from graphmill.engines.kge.inheritance import Inheritance
-from graphmill.engines.kge.plan import RANKING_BYTES, Plan
+from graphmill.engines.kge.plan import RANKING_BYTES, KgePlan
 from graphmill.engines.kge.shard import Shard
-from graphmill.engines.kge.tables import Tables, state_files, weight_files
+from graphmill.engines.kge.tables import EmbeddingTables, state_files, weight_files
 from graphmill.runtime.disk import require_disk
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Artifact, Draft
@@ -20,21 +20,21 @@ from graphmill.store.version_facts import TrainingFacts
 from graphmill.training.generations import Generations
 from graphmill.training.loop import Epoch, fit, history
 from graphmill.training.workers.group import start_workers
-from graphmill.training.workers.member import Place
+from graphmill.training.workers.rank import WorkerPlacement
 
 
 def train(
     index: Artifact,
     buckets: Artifact,
-    plan: Plan,
+    plan: KgePlan,
     parent: Artifact | None,
     work: Path,
-    place: Place,
+    place: WorkerPlacement,
     draft: Draft,
 ) -> TrainingFacts:
     layout, learning, generations = plan.layout, plan.learning, Generations(work)
     known = [index / "train.npy", index / "valid.npy"]  # the test split has no say in the choice
-    gpu = place.members(layout.workers)[0].gpu
+    gpu = place.ranks(layout.workers)[0].gpu
     inherited = parent and Inheritance(parent.path, index.path)
 
     def run_epochs(done: list[Epoch], bar: Bar) -> Generator[Epoch]:
@@ -54,7 +54,7 @@ def train(
                     yield Epoch(losses[0], None, None)
                 for each in sums:
                     new.checksums |= each
-                start, tables = time.perf_counter(), Tables(new.path, layout)
+                start, tables = time.perf_counter(), EmbeddingTables(new.path, layout)
                 sample = index / "stopping.npy", learning.valid_triples
                 score = rank_metrics(evaluate(tables, *sample, known, RANKING_BYTES, gpu)[0])["mrr"]
                 totals = counts[0] | {"bytes_read": sum(each["bytes_read"] for each in counts)}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphmill.assessment.facts import Metrics
-from graphmill.assessment.intervals import Figures, Jackknife
+from graphmill.assessment.intervals import Jackknife, MetricsOf
 from graphmill.assessment.verdict import verdict_on
 from graphmill.blending.facts import MODEL
 from graphmill.engines.links.facts import MAIN_METRIC, MAIN_TOP, SplitScores
@@ -89,7 +89,7 @@ def mean_ndcg(lists: RankedLists) -> float | None:
 
 def _list_scorer(
     pair_features: PairFeatures, lists: RankedLists, scorer: int, tops: tuple[int, ...]
-) -> Figures:
+) -> MetricsOf:
     """Return a function that gives one scorer's metrics on a subset of the users, for resampling."""
     hits = lists.hits[scorer]
     by_user = {
@@ -161,7 +161,7 @@ def predict_held_out(
     return SplitPredictions(lists, by_name, (real[0], others[0]))
 
 
-def pair_scorer(real: Array, random: Array) -> Figures:
+def pair_scorer(real: Array, random: Array) -> MetricsOf:
     """Return a function that scores a subset of the pairs. Hits@k always uses all the random ones."""
 
     def score(kept: Array) -> Metrics:

@@ -8,7 +8,7 @@ import numpy as np
 from graphmill.engines.links.held_out import USERS_AT_ONCE, HeldOut, among, keys_of, unknown_keys
 from graphmill.engines.links.kernels.candidates import COMMON, WALKS
 from graphmill.engines.links.pair_features import Candidates, FeatureRows, PairFeatures, UserBatch
-from graphmill.engines.links.plan import POPULARITY_POWER, Ranking
+from graphmill.engines.links.plan import POPULARITY_POWER, CandidateSettings
 from graphmill.engines.links.ranker import Examples
 from graphmill.graph.pair_facts import TRAINING
 from graphmill.graph.snapshot import NEVER
@@ -19,7 +19,7 @@ MOST_USERS, MOST_PAIRS, MOST_OTHERS = 30_000, 100_000, 600_000
 RANDOM_ITEMS, RANDOM_TARGETS = 16, 4
 
 
-def prior_of(rows: FeatureRows, plan: Ranking) -> Rows:
+def prior_of(rows: FeatureRows, plan: CandidateSettings) -> Rows:
     """Return the weights of the score that is used where there are too few examples to learn one."""
     prior = np.zeros(rows.width, np.float32)
     prior[rows.cosine] = 0.5 / plan.temperature

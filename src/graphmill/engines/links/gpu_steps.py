@@ -5,10 +5,10 @@ import torch
 
 from graphmill.engines.links.kernels.gpu_towers import apply_runs
 from graphmill.engines.links.kernels.towers import CONTEXT, GROUP, TARGETS, group_of, lay_out
-from graphmill.engines.links.plan import Learning
+from graphmill.engines.links.plan import TowerLearning
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.devices import Gpu
-from graphmill.runtime.gpu import Replayed, device_of
+from graphmill.runtime.gpu import ReplayedStep, device_of
 from graphmill.runtime.kernels.gpu_jit import tile_of, tiles_in
 from graphmill.runtime.threads import for_each
 
@@ -22,7 +22,13 @@ def _unit(rows: torch.Tensor) -> torch.Tensor:
 
 class GpuSteps:
     def __init__(
-        self, vectors: Rows, state: Rows, cumulative: Array, groups: int, plan: Learning, gpu: Gpu
+        self,
+        vectors: Rows,
+        state: Rows,
+        cumulative: Array,
+        groups: int,
+        plan: TowerLearning,
+        gpu: Gpu,
     ) -> None:
         self._on_host, self._cumulative, self._plan = (vectors, state), cumulative, plan
         self._vectors, self._state = (
@@ -37,7 +43,7 @@ class GpuSteps:
             self._vectors.new_zeros(each.shape, dtype=torch.int32) for each in self._host_layout
         )
         self._totals = self._vectors.new_zeros(2, dtype=torch.float64)
-        self._replayed = Replayed(device_of(gpu))
+        self._replayed = ReplayedStep(device_of(gpu))
 
     def _gradients(self) -> torch.Tensor:
         """Return the gradient of each group's negatives, targets and contexts, and add up the loss."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphmill.engines.links.pair_features import PairFeatures, UserBatch
 from graphmill.graph.pair_facts import REVERSE, SIDES, TRAINING, end_of
-from graphmill.graph.pair_lists import Lists, PairLists, find_hashes
+from graphmill.graph.pair_lists import PairEntries, PairLists, find_hashes
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, offsets_of
 
 USERS_AT_ONCE = 1 << 13
@@ -47,7 +47,7 @@ class HeldOut:
     """A sample of the users that have pairs in a part, with all of those pairs."""
 
     users: NodeIds
-    lists: Lists
+    lists: PairEntries
     share: float
     """This share of such users is in the sample."""
     set_aside: int
@@ -109,7 +109,7 @@ def are_pairs(pairs: PairLists, mask: int, sources: NodeIds, targets: NodeIds) -
     return found
 
 
-def _learned(earlier: PairLists, current: PairLists, users: NodeIds, lists: Lists) -> Array:
+def _learned(earlier: PairLists, current: PairLists, users: NodeIds, lists: PairEntries) -> Array:
     """Return which of some entries are among another version's training pairs."""
     sources, targets = (
         find_hashes(earlier.hashes(side), current.hashes(side)[numbers])

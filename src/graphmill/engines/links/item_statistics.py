@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from graphmill.engines.links.kernels import activity, walks
-from graphmill.engines.links.kernels.activity import Form
+from graphmill.engines.links.kernels.activity import ActivityFormat
 from graphmill.engines.links.kernels.candidates import STARTS
 from graphmill.engines.links.kernels.pairs import sum_rows, weigh_entries
 from graphmill.engines.links.kernels.walks import Adjacency
-from graphmill.engines.links.problem import Problem
+from graphmill.engines.links.problem import LinkProblem
 from graphmill.engines.links.towers import Towers
 from graphmill.graph.pair_facts import end_of
-from graphmill.graph.pair_lists import Lists, Mapped, PairLists
+from graphmill.graph.pair_lists import MappedArray, PairEntries, PairLists
 from graphmill.graph.snapshot import NEVER
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, cut_evenly, offsets_of
 from graphmill.runtime.threads import for_each, over_ranges, thread_count
@@ -66,11 +66,14 @@ class ItemStatistics:
     def open(folder: Path) -> "ItemStatistics":
         """Map the files, so that a few users cost a few reads."""
         return ItemStatistics(
-            *(Mapped(folder / f"scene-{each.name}.npy").rows for each in fields(ItemStatistics))
+            *(
+                MappedArray(folder / f"scene-{each.name}.npy").rows
+                for each in fields(ItemStatistics)
+            )
         )
 
 
-def entry_weights(lists: Lists, form: Form) -> Rows:
+def entry_weights(lists: PairEntries, form: ActivityFormat) -> Rows:
     """Return what each entry counts for in its user's vector."""
     weights = np.empty(len(lists.targets), np.float32)
     weigh_entries(lists, form, weights)
@@ -78,7 +81,7 @@ def entry_weights(lists: Lists, form: Form) -> Rows:
 
 
 def weighted_sums(
-    lists: Lists, weights: Rows, rows: Rows, lengths: Rows = NO_LENGTHS
+    lists: PairEntries, weights: Rows, rows: Rows, lengths: Rows = NO_LENGTHS
 ) -> tuple[Rows, Rows]:
     """Return each list's weighted sum of rows, and the sum of its weights."""
     count = len(lists.offsets) - 1
@@ -115,7 +118,7 @@ def _read_pairs(
     pairs: PairLists, mask: int, lengths: NodeIds, entries: int | None
 ) -> tuple[Rows, Adjacency]:
     """Return each item's activity, and each user's latest different items."""
-    form, items = Form.of(pairs.shape), pairs.shape["targets"]
+    form, items = ActivityFormat.of(pairs.shape), pairs.shape["targets"]
     most = _longest_list(lengths, entries)
     rows, stamps = np.zeros((items, form.columns), np.float32), np.full(items, -1)
     ends = np.empty(lengths.clip(max=most).sum(), np.int32)
@@ -172,7 +175,7 @@ def _finish_vectors(towers: Towers, content: Rows, ids: NodeIds, weights: Rows) 
     common = unit_rows(vectors.sum(axis=0, dtype=float)[None].astype(np.float32))[0]
     for some in np.array_split(untrained, 1 + len(untrained) // CHUNK):
         offsets = np.arange(len(some) + 1) * ids.shape[1]
-        reached = Lists.none()._replace(offsets=offsets, targets=ids[some].clip(0).ravel())
+        reached = PairEntries.none()._replace(offsets=offsets, targets=ids[some].clip(0).ravel())
         shares = (weights[some] * trained[ids[some]]).ravel()
         sums, totals = weighted_sums(reached, shares, vectors)
         vectors[some] = _to_unit_length(sums / totals.clip(1e-20)[:, None], common)
@@ -200,20 +203,22 @@ def _spread(graph: Adjacency, rows: Rows) -> Rows:
 
 
 def _user_map(
-    problem: Problem, pairs: PairLists, mask: int, active: Array, vectors: Rows, lengths: Rows
+    problem: LinkProblem, pairs: PairLists, mask: int, active: Array, vectors: Rows, lengths: Rows
 ) -> Rows:
     """Fit the linear map from a user's features to their vector, which serves users with few pairs."""
     users = _rows_to_fit(active)
     lists = pairs.take(users, mask, None, 32)
     user_vectors = unit_rows(
-        weighted_sums(lists, entry_weights(lists, Form.of(pairs.shape)), vectors, lengths)[0]
+        weighted_sums(
+            lists, entry_weights(lists, ActivityFormat.of(pairs.shape)), vectors, lengths
+        )[0]
     )
     path = problem.content.get("targets" if pairs.shape["shared"] else "sources")
-    return _ridge(Mapped(path).take(users) if path else user_vectors[:, :0], user_vectors)
+    return _ridge(MappedArray(path).take(users) if path else user_vectors[:, :0], user_vectors)
 
 
 def item_statistics_of(
-    problem: Problem, mask: int, towers: Towers, neighbors: int
+    problem: LinkProblem, mask: int, towers: Towers, neighbors: int
 ) -> ItemStatistics:
     """Compute the statistics. They take over the towers' vectors, which are changed in place."""
     pairs, shape = PairLists(problem.pairs, problem.shape), problem.shape

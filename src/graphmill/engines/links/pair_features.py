@@ -20,15 +20,15 @@ from graphmill.engines.links.item_statistics import (
 )
 from graphmill.engines.links.kernels import activity
 from graphmill.engines.links.kernels import candidates as kernels
-from graphmill.engines.links.kernels.activity import Form
+from graphmill.engines.links.kernels.activity import ActivityFormat
 from graphmill.engines.links.kernels.candidates import STARTS, ExtraCandidates, ItemTables
 from graphmill.engines.links.kernels.pairs import fill_products
 from graphmill.engines.links.kernels.walks import Adjacency
-from graphmill.engines.links.plan import POPULARITY_POWER, Ranking
-from graphmill.engines.links.problem import Problem
+from graphmill.engines.links.plan import POPULARITY_POWER, CandidateSettings
+from graphmill.engines.links.problem import LinkProblem
 from graphmill.graph.csr_build import sort_lists
 from graphmill.graph.pair_facts import REVERSE, end_of
-from graphmill.graph.pair_lists import Lists, Mapped, PairLists
+from graphmill.graph.pair_lists import MappedArray, PairEntries, PairLists
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, cut_by_cost, offsets_of
 from graphmill.runtime.threads import for_each, over_ranges
 from graphmill.search.building import row_lengths, unit_rows
@@ -48,7 +48,7 @@ class UserBatch:
     """Holds some users, with their visible pairs and the vectors that are made from those."""
 
     numbers: NodeIds
-    lists: Lists
+    lists: PairEntries
     nows: Array
     weights: Rows
     queries: list[Rows]
@@ -71,7 +71,7 @@ class Candidates:
 class FeatureRows:
     """Says which row of the matrix of features holds each kind of feature."""
 
-    def __init__(self, form: Form, has_content: bool) -> None:
+    def __init__(self, form: ActivityFormat, has_content: bool) -> None:
         first = kernels.ALLOCATED + 1 if form.shared else kernels.COMMON
         self.pair, self.source, self.target, self.cosine = (
             first + k * form.columns for k in range(4)
@@ -97,18 +97,18 @@ class PairFeatures:
 
     def __init__(
         self,
-        problem: Problem,
+        problem: LinkProblem,
         mask: int,
         statistics: ItemStatistics,
-        plan: Ranking,
+        plan: CandidateSettings,
         index: Index | None = None,
     ) -> None:
         self.pairs, self.shape = PairLists(problem.pairs, problem.shape), problem.shape
         self.mask, self.statistics, self.plan, self._index = mask, statistics, plan, index
-        self.form = Form.of(self.shape)
+        self.form = ActivityFormat.of(self.shape)
         self.rows = FeatureRows(self.form, "targets" in problem.content)
         path = problem.content.get("targets" if self.form.shared else "sources")
-        self._content = Mapped(path) if path else None
+        self._content = MappedArray(path) if path else None
         self.is_undirected = self.shape["shared"] and not self.shape["directed"]
         vectors, content = statistics.vectors, statistics.content
         self.matrices = [vectors, content] if content.shape[1] else [vectors]
@@ -163,7 +163,7 @@ class PairFeatures:
         numbers: NodeIds,
         times: Array | None = None,
         mask: int | None = None,
-        added: Lists | None = None,
+        added: PairEntries | None = None,
     ) -> UserBatch:
         """Read some users. With `times`, each sees its earlier entries in the parts of `mask`.
 

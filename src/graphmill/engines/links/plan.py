@@ -21,7 +21,7 @@ STREAM_BYTES = 384 * MIB
 
 
 @dataclass(frozen=True)
-class Learning:
+class TowerLearning:
     """Says how the items' vectors are trained."""
 
     width: int
@@ -34,7 +34,7 @@ class Learning:
 
 
 @dataclass(frozen=True)
-class Ranking:
+class CandidateSettings:
     """Says how candidates are found and described."""
 
     temperature: float
@@ -44,9 +44,9 @@ class Ranking:
 
 
 @dataclass(frozen=True)
-class Plan:
-    learning: Learning
-    ranking: Ranking
+class LinkPlan:
+    learning: TowerLearning
+    ranking: CandidateSettings
     folds: tuple[int, ...]
     """The ranker learns from these, each predicted by a model that has not seen it."""
     tops: tuple[int, ...]
@@ -85,10 +85,10 @@ def _folds(shape: PairShape) -> tuple[int, ...]:
     return tuple(folds)
 
 
-def make_plan(config: LinkConfig, shape: PairShape) -> Plan:
+def make_plan(config: LinkConfig, shape: PairShape) -> LinkPlan:
     """Fill in the defaults from the training pairs alone, so that held-out pairs change no weight."""
     pairs, (users, items) = training_pairs(shape), shape["trained"]
-    learning = Learning(
+    learning = TowerLearning(
         given_or(config.width, 128 if items <= 250_000 else 64),
         given_or(config.epochs, max(2, min(30, PAIR_PASSES // pairs))),
         config.patience,
@@ -97,14 +97,14 @@ def make_plan(config: LinkConfig, shape: PairShape) -> Plan:
         config.temperature,
         config.seed,
     )
-    ranking = Ranking(
+    ranking = CandidateSettings(
         config.temperature,
         given_or(config.neighbors, max(16, min(128, 2**24 // items))),
         given_or(config.shortlist, 100 if users <= 10**6 else 30),
         given_or(config.exclude_known, shape["repeats"] < REPEATS),
     )
     tops = tuple(sorted({10, 20, config.top}))
-    return Plan(learning, ranking, _folds(shape), tops, config.eval_users, config.search_recall)
+    return LinkPlan(learning, ranking, _folds(shape), tops, config.eval_users, config.search_recall)
 
 
 def use_bytes(shape: PairShape, width: int, content: int, neighbors: int) -> tuple[int, int]:
@@ -115,7 +115,7 @@ def use_bytes(shape: PairShape, width: int, content: int, neighbors: int) -> tup
     return per_item * shape["targets"] + 12 * shape["sources"], stream
 
 
-def check_budget(plan: Plan, shape: PairShape, content: int, budget: Budget) -> int | None:
+def check_budget(plan: LinkPlan, shape: PairShape, content: int, budget: Budget) -> int | None:
     """Refuse a budget that is too small. Return how many entries the walks may use, unless all fit."""
     width, items = plan.learning.width, shape["targets"]
     held, stream = use_bytes(shape, width, content, plan.ranking.neighbors)

@@ -9,7 +9,7 @@ from graphmill.store.artifacts import Artifact
 
 
 @dataclass(frozen=True)
-class Problem:
+class LinkProblem:
     lists: Artifact[Any]
     shape: PairShape
     described: dict[str, Artifact[Any]]
@@ -34,7 +34,7 @@ class Problem:
         """Return what a stage's key needs beside `inputs`, if the stage describes pairs."""
         return [self.shape["span"], self.shape["usual_weight"], self.walk_entries]
 
-    def scaled_as(self, other: PairShape) -> "Problem":
+    def scaled_as(self, other: PairShape) -> "LinkProblem":
         """Measure ages and weights as another version did, whose ranker is to be used."""
         shape = self.shape | {"span": other["span"], "usual_weight": other["usual_weight"]}
         return replace(self, shape=shape)

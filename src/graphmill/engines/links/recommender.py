@@ -10,8 +10,8 @@ from graphmill.engines.links.facts import RANKERS, ranker_file, stand_in_file
 from graphmill.engines.links.item_statistics import ItemStatistics
 from graphmill.engines.links.kernels.pairs import pick_best
 from graphmill.engines.links.pair_features import Candidates, PairFeatures, UserBatch
-from graphmill.engines.links.plan import Ranking
-from graphmill.engines.links.problem import Problem
+from graphmill.engines.links.plan import CandidateSettings
+from graphmill.engines.links.problem import LinkProblem
 from graphmill.engines.links.ranker import Ranker
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.search.index import Index
@@ -70,10 +70,10 @@ class Recommender:
 
     @staticmethod
     def of(
-        problem: Problem,
+        problem: LinkProblem,
         mask: int,
         statistics: ItemStatistics,
-        plan: Ranking,
+        plan: CandidateSettings,
         rankers: Path,
         index: Index | None = None,
         as_trained: bool = False,

@@ -7,8 +7,8 @@ from graphmill.engines.links.evaluation import predict_held_out, split_scores
 from graphmill.engines.links.facts import LinkScoreFacts, SplitScores, stand_in_file
 from graphmill.engines.links.held_out import HeldOut
 from graphmill.engines.links.item_statistics import ItemStatistics, item_statistics_of
-from graphmill.engines.links.plan import Plan
-from graphmill.engines.links.problem import Problem
+from graphmill.engines.links.plan import LinkPlan
+from graphmill.engines.links.problem import LinkProblem
 from graphmill.engines.links.ranker import Ranker
 from graphmill.engines.links.recommender import Recommender
 from graphmill.engines.links.stand_in import against_chance, choose_stand_in
@@ -40,9 +40,9 @@ def _facts(found: dict[str, SplitScores], set_aside: int) -> LinkScoreFacts:
 
 
 @dataclass(frozen=True)
-class Scoring:
-    problem: Problem
-    plan: Plan
+class LinkEvaluation:
+    problem: LinkProblem
+    plan: LinkPlan
     towers: Path
     statistics: Path
     rankers: Path

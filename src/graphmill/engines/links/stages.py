@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any
 
-from graphmill.engines.links.plan import Learning, Ranking
-from graphmill.engines.links.problem import Problem
+from graphmill.engines.links.plan import CandidateSettings, TowerLearning
+from graphmill.engines.links.problem import LinkProblem
 from graphmill.search.facts import INDEXED_FROM, SearchFacts
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.store import Stage
@@ -12,7 +12,7 @@ from graphmill.store.store import Stage
 TUNING_USERS = 2000
 
 
-def inherit_stage(problem: Problem, version: Artifact[Any], plan: Learning) -> Stage:
+def inherit_stage(problem: LinkProblem, version: Artifact[Any], plan: TowerLearning) -> Stage:
     """Give each item the vector that a version has for it, and the others a fresh one."""
 
     def build(draft: Draft) -> None:
@@ -27,7 +27,7 @@ def inherit_stage(problem: Problem, version: Artifact[Any], plan: Learning) -> S
     return Stage("inherit", 1, [*problem.inputs, version], [plan.width, plan.seed], build)
 
 
-def item_statistics_stage(problem: Problem, towers: Artifact[Any], neighbors: int) -> Stage:
+def item_statistics_stage(problem: LinkProblem, towers: Artifact[Any], neighbors: int) -> Stage:
     """Prepare the items for use, with all the pairs that are then seen."""
 
     def build(draft: Draft) -> None:
@@ -42,7 +42,11 @@ def item_statistics_stage(problem: Problem, towers: Artifact[Any], neighbors: in
 
 
 def index_stage(
-    problem: Problem, statistics: Artifact[Any], plan: Ranking, recall: float, memory: int
+    problem: LinkProblem,
+    statistics: Artifact[Any],
+    plan: CandidateSettings,
+    recall: float,
+    memory: int,
 ) -> Stage[SearchFacts] | None:
     """Build an index of the items' vectors. Return None if exact search is asked for, or is as quick."""
 

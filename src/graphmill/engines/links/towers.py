@@ -10,11 +10,11 @@ import numpy as np
 
 from graphmill.engines.links.kernels import towers as kernels
 from graphmill.engines.links.kernels.towers import GROUP
-from graphmill.engines.links.plan import POPULARITY_POWER, Learning
-from graphmill.engines.links.problem import Problem
+from graphmill.engines.links.plan import POPULARITY_POWER, TowerLearning
+from graphmill.engines.links.problem import LinkProblem
 from graphmill.graph.features import empty_rows
 from graphmill.graph.pair_facts import WEAK
-from graphmill.graph.pair_lists import BLOCK_ENTRIES, Lists, PairLists, find_hashes
+from graphmill.graph.pair_lists import BLOCK_ENTRIES, PairEntries, PairLists, find_hashes
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_rows
 from graphmill.runtime.arrays import Array, NodeIds, Rows, cut_by_cost, offsets_of
@@ -23,7 +23,7 @@ from graphmill.runtime.kernels.jit import random_key
 from graphmill.runtime.progress import note
 from graphmill.runtime.threads import ahead, for_each, over_ranges, thread_count
 from graphmill.store.artifacts import Draft
-from graphmill.training.workers.member import Member
+from graphmill.training.workers.rank import WorkerRank
 
 if TYPE_CHECKING:
     from graphmill.engines.links.gpu_steps import GpuSteps
@@ -42,7 +42,7 @@ class Towers:
     """Each vector has learned from this many pairs."""
 
     @staticmethod
-    def fresh(problem: Problem, plan: Learning) -> "Towers":
+    def fresh(problem: LinkProblem, plan: TowerLearning) -> "Towers":
         """Start at random. Items whose features are alike start near each other."""
         hashes = PairLists(problem.pairs, problem.shape).hashes("targets")
         vectors = empty_rows(len(hashes), plan.width)
@@ -81,7 +81,7 @@ class Towers:
 
 
 class CpuSteps:
-    def __init__(self, towers: Towers, cumulative: Array, groups: int, plan: Learning) -> None:
+    def __init__(self, towers: Towers, cumulative: Array, groups: int, plan: TowerLearning) -> None:
         self._towers, self._cumulative, self._plan = towers, cumulative, plan
         self._work = kernels.make_buffers(groups, plan.negatives, plan.width)
         self._totals = np.zeros(2)
@@ -109,7 +109,7 @@ class CpuSteps:
 
 
 def _steps_on(
-    gpu: Gpu | None, towers: Towers, cumulative: Array, groups: int, plan: Learning
+    gpu: Gpu | None, towers: Towers, cumulative: Array, groups: int, plan: TowerLearning
 ) -> "CpuSteps | GpuSteps":
     if gpu and towers.vectors.nbytes <= gpu.memory:
         from graphmill.engines.links.gpu_steps import GpuSteps
@@ -120,14 +120,19 @@ def _steps_on(
     return CpuSteps(towers, cumulative, groups, plan)
 
 
-class Epochs:
+class TowerEpochs:
     """Trains the towers in place on the pairs of the parts in `mask`, a block of users at a time."""
 
     def __init__(
-        self, problem: Problem, mask: int, plan: Learning, towers: Towers, gpu: Gpu | None = None
+        self,
+        problem: LinkProblem,
+        mask: int,
+        plan: TowerLearning,
+        towers: Towers,
+        gpu: Gpu | None = None,
     ) -> None:
         self._pairs, self._mask = PairLists(problem.pairs, problem.shape), mask
-        self._plan, self._member = plan, Member(gpu=gpu)
+        self._plan, self._worker = plan, WorkerRank(gpu=gpu)
         lengths, counts = self._pairs.lengths(mask), np.zeros(problem.shape["targets"], np.int64)
         self._users = np.flatnonzero(lengths).astype(np.int32)
         self._blocks = cut_by_cost(offsets_of(lengths[self._users]), BLOCK_ENTRIES)
@@ -138,10 +143,10 @@ class Epochs:
         cumulative = np.append(0, np.cumsum(np.where(counts, (1 + counts) ** POPULARITY_POWER, 0)))
         groups = int(counts.sum()) // (kernels.TARGETS * GROUP * STEPS)
         self._groups = max(1, min(MOST_GROUPS, groups))
-        with self._member.working():
+        with self._worker.working():
             self._steps = _steps_on(gpu, towers, cumulative, self._groups, plan)
 
-    def _lists(self, block: tuple[int, int]) -> Lists:
+    def _lists(self, block: tuple[int, int]) -> PairEntries:
         lists = self._pairs.take(self._users[slice(*block)], self._mask)
         return lists.where(lists.tags & WEAK == 0)
 
@@ -159,7 +164,7 @@ class Epochs:
         """Train for one epoch, and return its mean loss. `advance` is called with each share that is done."""
         shuffled = np.random.default_rng([self._plan.seed, epoch]).permutation(len(self._blocks))
         step = GROUP * self._groups
-        with self._member.working():
+        with self._worker.working():
             for key, items, examples in ahead(self._examples(epoch, x) for x in shuffled.tolist()):
                 for at in range(0, len(examples), step):
                     self._steps.step(items, examples[at : at + step], key // 2 + at)

@@ -9,10 +9,10 @@ import numpy as np
 from graphmill.engines.links.facts import MAIN_TOP
 from graphmill.engines.links.held_out import HeldOut, among, hits_of, keys_of
 from graphmill.engines.links.item_statistics import CHUNK, entry_weights, weighted_sums
-from graphmill.engines.links.kernels.activity import Form
-from graphmill.engines.links.plan import POPULARITY_POWER, Learning
-from graphmill.engines.links.problem import Problem
-from graphmill.engines.links.towers import Epochs, Towers
+from graphmill.engines.links.kernels.activity import ActivityFormat
+from graphmill.engines.links.plan import POPULARITY_POWER, TowerLearning
+from graphmill.engines.links.problem import LinkProblem
+from graphmill.engines.links.towers import TowerEpochs, Towers
 from graphmill.graph.pair_facts import TRAINING, seen_before
 from graphmill.graph.pair_lists import PairLists
 from graphmill.objectives.metrics import mean_of
@@ -33,13 +33,13 @@ VALIDATED_USERS, VALIDATED_ENTRIES = 5000, 1024
 class FoldValidator:
     """Scores the vectors alone, by the NDCG with which some users' new items in a fold are found."""
 
-    def __init__(self, problem: Problem, fold: int, temperature: float) -> None:
+    def __init__(self, problem: LinkProblem, fold: int, temperature: float) -> None:
         pairs, self._temperature = PairLists(problem.pairs, problem.shape), temperature
         held = HeldOut.of(pairs, fold, VALIDATED_USERS)
         self._nodes = held.users if problem.shape["shared"] else None
         visible = seen_before(problem.shape, fold)
         self._lists = pairs.take(held.users, visible, None, VALIDATED_ENTRIES)
-        self._weights = entry_weights(self._lists, Form.of(problem.shape))
+        self._weights = entry_weights(self._lists, ActivityFormat.of(problem.shape))
         known = np.sort(keys_of(self._lists.owners, self._lists.targets))
         self._known = self._lists.offsets, known.astype(np.int32)
         wanted = np.unique(keys_of(held.lists.owners, held.lists.targets))
@@ -63,8 +63,8 @@ class FoldValidator:
 
 
 def train_towers(
-    problem: Problem,
-    plan: Learning,
+    problem: LinkProblem,
+    plan: TowerLearning,
     fold: int | None,
     start: Callable[[], Towers],
     work: Path,
@@ -77,7 +77,7 @@ def train_towers(
 
     def run_epochs(done: list[Epoch], bar: Bar) -> Generator[Epoch]:
         towers = Towers.read(generations.folder(len(done))) if done else start()
-        epochs = Epochs(problem, mask, plan, towers, gpu)
+        epochs = TowerEpochs(problem, mask, plan, towers, gpu)
         validate = None if fold is None else FoldValidator(problem, fold, plan.temperature)
         while True:
             loss = epochs.run(len(done), bar.advance)

@@ -9,7 +9,14 @@ from graphmill.engines.quantize.config import Scheme
 from graphmill.engines.quantize.kernels import nearest, rounded
 from graphmill.engines.quantize.kernels.nearest import distance
 from graphmill.runtime.arrays import Array, Rows
-from graphmill.runtime.kernels.jit import address_of, inline, kernel, lean, mix, prefetch_near
+from graphmill.runtime.kernels.jit import (
+    address_of,
+    inline,
+    kernel,
+    mix,
+    no_alloc_kernel,
+    prefetch_near,
+)
 from graphmill.runtime.kernels.simd import STRIP, add_wide
 from graphmill.runtime.kernels.strips import aligned_zeros
 
@@ -91,7 +98,7 @@ def _list_moves(chosen: Rows, assigned: Array, first: int, moves: Array) -> int:
     return count
 
 
-@lean
+@no_alloc_kernel
 def _move(blocks: Rows, moves: Array, assigned: Array, sums: Array, counts: Array) -> None:
     """Move blocks between clusters, updating their sums and counts. A block's first cluster is -1."""
     width = blocks.shape[1]

@@ -6,12 +6,12 @@ from typing import IO
 
 import numpy as np
 
-from graphmill.engines.relational.plan import Memory, Problem
+from graphmill.engines.relational.plan import Memory, RelationalProblem
 from graphmill.graph.snapshot import Snapshot
 from graphmill.objectives.label_files import Labels, labelled
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.sampling.temporal.facts import ViewFacts
-from graphmill.sampling.temporal.sampler import Sample, TemporalSampler
+from graphmill.sampling.temporal.sampler import TemporalSample, TemporalSampler
 
 
 class Feed:
@@ -21,7 +21,7 @@ class Feed:
         self.sampler = TemporalSampler(snapshot, view, memory.mapped, branches)
         self._chunk = memory.chunk
 
-    def batches(self, rows: NodeIds, times: Array, size: int) -> Iterator[Sample]:
+    def batches(self, rows: NodeIds, times: Array, size: int) -> Iterator[TemporalSample]:
         """Yield the examples in order. Several batches are sampled at once."""
         step = size * max(1, self._chunk // size)
         for start in range(0, len(rows), step):
@@ -44,13 +44,16 @@ class CachedBatches:
         self._rows, self._times = rows, times
         self._size = size
         self._spill = spill
-        self._unsampled, self._cached = feed.batches(rows, times, size), list[Sample | int]()
+        self._unsampled, self._cached = (
+            feed.batches(rows, times, size),
+            list[TemporalSample | int](),
+        )
         self.room = room
 
     def __len__(self) -> int:
         return -(-len(self._rows) // self._size)
 
-    def _cache(self, sample: Sample) -> None:
+    def _cache(self, sample: TemporalSample) -> None:
         if self.room > 0:
             self.room -= sum(array.nbytes for array in sample.blocks)
             self._cached.append(sample)
@@ -66,27 +69,27 @@ class CachedBatches:
             if len(self._cached) == len(self):
                 next(self._unsampled, None)  # which frees its last chunk
 
-    def __getitem__(self, number: int) -> Sample:
+    def __getitem__(self, number: int) -> TemporalSample:
         self.cache_first(number + 1)
         if number >= len(self._cached):
             span = slice(number * self._size, (number + 1) * self._size)
             return self._sampler.sample(self._rows[span], self._times[span])
         cached = self._cached[number]
-        if isinstance(cached, Sample):
+        if isinstance(cached, TemporalSample):
             return cached
         self._spill.seek(cached)
         owners = [block.owner for block in self._sampler.blocks]
         blocks, offsets = ([np.load(self._spill) for _ in owners] for _ in range(2))
-        return Sample(blocks, offsets, owners)
+        return TemporalSample(blocks, offsets, owners)
 
 
-def examples_of(problem: Problem, numbers: NodeIds) -> tuple[NodeIds, Array]:
+def examples_of(problem: RelationalProblem, numbers: NodeIds) -> tuple[NodeIds, Array]:
     """Return some examples' rows of the entity, and their times."""
     rows, times = (np.load(problem.examples / x)[numbers] for x in ("rows.npy", "times.npy"))
     return rows, times
 
 
-def examples_in(problem: Problem, split: str, most: int) -> tuple[NodeIds, Array, Labels]:
+def examples_in(problem: RelationalProblem, split: str, most: int) -> tuple[NodeIds, Array, Labels]:
     """Return at most `most` of a split's examples, the same ones every time, with their labels."""
     numbers, labels = labelled(problem.labelled, split)
     hashes = np.load(problem.labelled.split / f"{split}_hashes.npy")

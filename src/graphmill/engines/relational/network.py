@@ -8,7 +8,7 @@ from torch.nn import functional
 from graphmill.engines.relational.pooling import pool
 from graphmill.runtime.arrays import Rows
 from graphmill.sampling.temporal.facts import OUTLYING, ViewBlock, width_of, with_columns
-from graphmill.sampling.temporal.sampler import Sample
+from graphmill.sampling.temporal.sampler import TemporalSample
 
 FIRST_SCALE, MESSAGE_SCALE = 0.3, 2.0
 """Against torch's usual first weights: wide inputs start quietly, and messages pass on undiminished."""
@@ -71,7 +71,7 @@ class RelationalNetwork(nn.Module):
             for buffer, values in zip(layer.buffers(), _standardizing(block, rows), strict=True):
                 buffer.copy_(torch.from_numpy(values))
 
-    def embed(self, sample: Sample, blocks: list[Tensor] | None = None) -> Tensor:
+    def embed(self, sample: TemporalSample, blocks: list[Tensor] | None = None) -> Tensor:
         """`blocks` may stand for the sample's own, to take gradients in them."""
         device, rates = self.head.weight.device, (self.input_dropout, self.dropout)
         inputs, inner = rates if self.training else (0.0, 0.0)
@@ -85,5 +85,5 @@ class RelationalNetwork(nn.Module):
         first = functional.dropout(sums[0].relu(), inner)
         return first + functional.dropout(self.mix(first).relu(), inner)
 
-    def forward(self, sample: Sample) -> Tensor:
+    def forward(self, sample: TemporalSample) -> Tensor:
         return self.head(self.embed(sample))  # type: ignore[no-any-return]

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from graphmill.engines.relational.config import RelationalConfig
-from graphmill.graph.snapshot import OFFSETS, Record, Snapshot
+from graphmill.graph.snapshot import OFFSETS, RecordLayout, Snapshot
 from graphmill.objectives.facts import LabelFacts, Labelled
 from graphmill.objectives.objective import Objective, choose_objective
 from graphmill.runtime.memory import MIB, Budget
@@ -25,7 +25,7 @@ LEAST_MAPPED = 32 * MIB
 
 
 @dataclass(frozen=True)
-class Problem:
+class RelationalProblem:
     """What the stages share: the data, the examples with their labels, and what each example sees."""
 
     snapshot: Snapshot
@@ -45,7 +45,7 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Learning:
+class RelationalLearning:
     hidden: int
     dropout: float
     input_dropout: float
@@ -75,7 +75,7 @@ class Memory:
         files = (file for part in snapshot.parts.values() for file in part.files.items())
         sizes = [(name, facts["bytes"]) for name, facts in files]
         least = LEAST_MAPPED + sum(size for name, size in sizes if name == OFFSETS)
-        words = max(Record.of(table).words for table in snapshot.tables.values())
+        words = max(RecordLayout.of(table).words for table in snapshot.tables.values())
         per_example = 2 * example_bytes(view) + 4 * (words + 4) * _most_rows(view["root"])
         held = 40 * examples + 2 * batch * per_example
         budget.require(held + least, f"{examples:,} examples of {per_example:,} bytes each")
@@ -114,13 +114,13 @@ def objective_of(labels: LabelFacts, metric: str | None) -> Objective:
     return objective
 
 
-def plan_learning(config: RelationalConfig, view: ViewFacts, train: int) -> Learning:
+def plan_learning(config: RelationalConfig, view: ViewFacts, train: int) -> RelationalLearning:
     few = train < FEW_EXAMPLES
     batch = given_or(config.batch_size, fitting_batch(view, min(256, max(32, train // 64))))
     steps = math.ceil(min(train, EPOCH_EXAMPLES) / batch)
     epochs = given_or(config.epochs, min(100, max(20, STEPS // steps, 4 * train // EPOCH_EXAMPLES)))
     dropout = given_or(config.dropout, 0.5 if few else 0.1 if train < MANY_EXAMPLES else 0.0)
-    return Learning(
+    return RelationalLearning(
         hidden=config.hidden,
         dropout=dropout,
         input_dropout=dropout if train < EPOCH_EXAMPLES else 0.0,

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from graphmill.runtime.arrays import NodeIds, Rows
-from graphmill.runtime.kernels.jit import lean, reordering
+from graphmill.runtime.kernels.jit import fast_sum_kernel, no_alloc_kernel
 from graphmill.runtime.threads import over_ranges
 
 LIMIT = 20.0
@@ -26,7 +26,7 @@ def plain_pool(rows: Tensor, offsets: NodeIds) -> Tensor:
     return rows.new_zeros(count, rows.shape[1] - 1).index_add(0, owners, weighted)
 
 
-@lean
+@no_alloc_kernel
 def _forward(start: int, stop: int, rows: Rows, offsets: NodeIds, shares: Rows, out: Rows) -> None:
     for i in range(start, stop):
         total, mean = np.float32(0), out[i]
@@ -40,7 +40,7 @@ def _forward(start: int, stop: int, rows: Rows, offsets: NodeIds, shares: Rows, 
                 mean[k] += share * max(row[k], np.float32(0))
 
 
-@reordering
+@fast_sum_kernel
 def _backward(
     start: int,
     stop: int,

@@ -18,13 +18,13 @@ from graphmill.runtime.devices import Gpu
 from graphmill.runtime.gpu import device_of, using
 from graphmill.runtime.memory import Budget
 from graphmill.sampling.temporal.facts import ViewFacts, blocks_of
-from graphmill.sampling.temporal.sampler import Sample
+from graphmill.sampling.temporal.sampler import TemporalSample
 from graphmill.training.loop import WEIGHTS
 
 BATCH = 2048
 
 
-class Predictor:
+class RelationalPredictor:
     """Loads the GNN from the folder `gnn`, and the trees, if there are any, from `trees`."""
 
     def __init__(
@@ -47,12 +47,12 @@ class Predictor:
         self._snapshot, self._view, self._budget, self._gpu = snapshot, view, budget, gpu
         self.models = list(SHARES) if self.trees else ["gnn"]
 
-    def samples(self, rows: NodeIds, times: Array, branches: bool) -> Iterator[Sample]:
+    def samples(self, rows: NodeIds, times: Array, branches: bool) -> Iterator[TemporalSample]:
         size = fitting_batch(self._view, BATCH)
         memory = Memory.of(self._budget, self._snapshot, self._view, len(rows), size)
         return Feed(self._snapshot, self._view, memory, branches).batches(rows, times, size)
 
-    def _of_network(self, sample: Sample, embeddings: bool = False) -> Rows:
+    def _of_network(self, sample: TemporalSample, embeddings: bool = False) -> Rows:
         with using(self._gpu, exact=True):
             run = self._network.embed if embeddings else self._network
             return run(sample).cpu().numpy()
@@ -62,7 +62,7 @@ class Predictor:
         buffers = self._network.named_buffers()
         return [value.cpu().numpy() for name, value in buffers if name.endswith("center")]
 
-    def input_gradients(self, sample: Sample, direction: Rows) -> list[Rows]:
+    def input_gradients(self, sample: TemporalSample, direction: Rows) -> list[Rows]:
         """Return the gradient of the GNN's logits, weighted by `direction`, in each block."""
         leaves = [torch.from_numpy(block).requires_grad_() for block in sample.blocks]
         with using(self._gpu, exact=True):
@@ -70,7 +70,7 @@ class Predictor:
             found = torch.autograd.grad(logits, leaves, torch.from_numpy(direction).to(logits))
         return [block.cpu().numpy() for block in found]
 
-    def logits_of(self, sample: Sample, models: list[str]) -> Rows:
+    def logits_of(self, sample: TemporalSample, models: list[str]) -> Rows:
         """Return a sample's logits, with those of each of `models` side by side."""
         shares = [np.float32(SHARES[name]) for name in models]
         gnn = self._of_network(sample) if any(shares) else 0

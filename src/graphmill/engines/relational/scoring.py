@@ -13,8 +13,8 @@ from graphmill.blending.facts import MODEL, Mix, ScoredFacts, sample_file
 from graphmill.blending.scoring import Evaluation, remembered, with_mix
 from graphmill.engines.relational.facts import ChoiceFacts, RelationalScoreFacts
 from graphmill.engines.relational.feed import examples_in, examples_of
-from graphmill.engines.relational.plan import VALID_EXAMPLES, Problem
-from graphmill.engines.relational.predictor import Predictor
+from graphmill.engines.relational.plan import VALID_EXAMPLES, RelationalProblem
+from graphmill.engines.relational.predictor import RelationalPredictor
 from graphmill.objectives.collector import collector_for
 from graphmill.objectives.evaluation import LogitsOf, scored_nodes
 from graphmill.objectives.samples import HELD_OUT, sample_of
@@ -28,7 +28,9 @@ NOISE = 0.1
 """A lead over the blend of less than this, divided by the root of the examples' number, is luck."""
 
 
-def choose(problem: Problem, predictor: Predictor, scratch: Path) -> ChoiceFacts:
+def choose(
+    problem: RelationalProblem, predictor: RelationalPredictor, scratch: Path
+) -> ChoiceFacts:
     """Choose on the half of validation that has no say in promotion."""
     rows, times, labels = examples_in(problem, "valid", VALID_EXAMPLES)
     names, done = predictor.models, 0
@@ -47,7 +49,7 @@ def choose(problem: Problem, predictor: Predictor, scratch: Path) -> ChoiceFacts
 
 
 def _or_trees(
-    problem: Problem, chosen: ScoredFacts, trees: ScoredFacts, draft: Draft
+    problem: RelationalProblem, chosen: ScoredFacts, trees: ScoredFacts, draft: Draft
 ) -> ScoredFacts:
     """Return the trees' scores if, now that both are calibrated, they clearly beat the chosen model."""
     logits = {name: np.load(draft / sample_file(name, "valid")) for name in (MODEL, "trees")}
@@ -61,8 +63,8 @@ def _or_trees(
 
 
 def evaluate(
-    problem: Problem,
-    predictor: Predictor,
+    problem: RelationalProblem,
+    predictor: RelationalPredictor,
     chosen: str,
     rules: Artifact[BaselineFacts] | None,
     threshold: Threshold | None,

@@ -4,9 +4,14 @@ import numpy as np
 
 from graphmill.engines.relational.facts import SummaryFacts
 from graphmill.engines.relational.feed import Feed, examples_in
-from graphmill.engines.relational.plan import VALID_EXAMPLES, Memory, Problem, tree_examples
+from graphmill.engines.relational.plan import (
+    VALID_EXAMPLES,
+    Memory,
+    RelationalProblem,
+    tree_examples,
+)
 from graphmill.graph.row_writer import write_rows
-from graphmill.objectives.giveaway import Giveaway
+from graphmill.objectives.giveaway import LeakDetector
 from graphmill.objectives.label_files import Labels, save_labels
 from graphmill.runtime.arrays import Rows
 from graphmill.runtime.progress import Bar
@@ -15,7 +20,7 @@ from graphmill.store.artifacts import Draft
 
 
 def find_leaks(spans: list[Span], rows: Rows, labels: Labels, is_amount: bool) -> list[str]:
-    test, leaks = Giveaway(labels, is_amount), []
+    test, leaks = LeakDetector(labels, is_amount), []
     rows = rows[test.places]
     for span, places in with_columns(spans):
         cells = rows[:, places]
@@ -28,7 +33,7 @@ def find_leaks(spans: list[Span], rows: Rows, labels: Labels, is_amount: bool) -
     return list(dict.fromkeys(leaks))
 
 
-def write_summaries(problem: Problem, memory: Memory, draft: Draft) -> SummaryFacts:
+def write_summaries(problem: RelationalProblem, memory: Memory, draft: Draft) -> SummaryFacts:
     feed = Feed(problem.snapshot, problem.view, memory, branches=False)
     most = tree_examples(problem.view)
     spans = feed.sampler.blocks[0].spans

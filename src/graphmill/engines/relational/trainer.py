@@ -15,9 +15,9 @@ from graphmill.engines.relational.network import RelationalNetwork
 from graphmill.engines.relational.plan import (
     EPOCH_EXAMPLES,
     VALID_EXAMPLES,
-    Learning,
     Memory,
-    Problem,
+    RelationalLearning,
+    RelationalProblem,
     fitting_batch,
 )
 from graphmill.objectives.collector import collector_for
@@ -45,11 +45,11 @@ def _flattened(network: RelationalNetwork) -> torch.Tensor:
     return flat
 
 
-class Trainer:
+class RelationalTrainer:
     def __init__(
         self,
-        problem: Problem,
-        plan: Learning,
+        problem: RelationalProblem,
+        plan: RelationalLearning,
         memory: Memory,
         parent: Artifact[ObjectiveFacts] | None,
         gpu: Gpu | None,

@@ -5,7 +5,7 @@ import torch
 
 from graphmill.engines.sage.gpu_batch import Padded
 from graphmill.graph.features import CodedFeatures, Coding, Features, chunk_rows, empty_rows
-from graphmill.graph.gpu_rows import Table, gather, gather_mean
+from graphmill.graph.gpu_rows import GpuRows, gather, gather_mean
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.devices import Gpu
 from graphmill.runtime.gpu import device_of, pinned
@@ -49,7 +49,7 @@ class GpuCache:
     ) -> None:
         """`hottest` rows go to the GPU, and `hot` ones to the host."""
         device, most_rows = device_of(gpu), sampling.most_rows(len(features))[-1]
-        self._gpu_tables: list[Table] = []
+        self._gpu_tables: list[GpuRows] = []
         self.spare_bytes = gpu.memory
         """The rows leave this much of the GPU's share."""
         cached = len(hottest) + len(hot)
@@ -63,7 +63,7 @@ class GpuCache:
             arrays = (None if each is None else torch.from_numpy(each).to(device) for each in books)
             fits = packed.nbytes <= gpu.memory
             table = torch.from_numpy(packed).to(device) if fits else pinned(packed)
-            self._gpu_tables = [Table(table, 0, Coding._make([*arrays, size, bits]))]
+            self._gpu_tables = [GpuRows(table, 0, Coding._make([*arrays, size, bits]))]
             self.spare_bytes -= packed.nbytes if fits else 0
             self.gatherer = _SlotLookup(nothing, None)
             return
@@ -78,13 +78,13 @@ class GpuCache:
             self.gatherer = SampledGatherer(features, most_used, most_rows, sampling.fanouts[-1])
             return
         table = _upload(features, hottest, device)
-        self._gpu_tables = [Table(table, len(cache.rows))]
+        self._gpu_tables = [GpuRows(table, len(cache.rows))]
         self.spare_bytes = max(0, gpu.memory - table.nbytes)
         pinned(cache.rows)
 
     def fill(self, host: Array, batch: Padded[torch.Tensor], out: torch.Tensor) -> None:
         """Gather a batch's input rows into `out`. `host` is the table that the gatherer named."""
-        tables = [*self._gpu_tables, Table(pinned(host))]
+        tables = [*self._gpu_tables, GpuRows(pinned(host))]
         node_rows = out[:, : out.shape[1] // 2] if self.averages else out
         for table in tables:
             gather(table, batch.rows, node_rows)

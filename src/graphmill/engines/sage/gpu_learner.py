@@ -8,14 +8,14 @@ import torch
 
 from graphmill.engines.sage.gpu_batch import Padded, PaddedSizes, pad
 from graphmill.engines.sage.gpu_cache import GpuCache
-from graphmill.engines.sage.gpu_network import GpuNetwork
-from graphmill.engines.sage.plan import Plan
+from graphmill.engines.sage.gpu_network import GpuSageNetwork
+from graphmill.engines.sage.plan import SagePlan
 from graphmill.graph.features import Features
 from graphmill.objectives.losses import Loss
 from graphmill.runtime.arrays import NodeIds, Rows
 from graphmill.runtime.devices import Gpu
 from graphmill.runtime.direct_io import page_buffer
-from graphmill.runtime.gpu import Mark, Replayed, device_of, dtype_of, pinned, side_stream
+from graphmill.runtime.gpu import CudaEvent, ReplayedStep, device_of, dtype_of, pinned, side_stream
 from graphmill.runtime.kernels.jit import random_key
 from graphmill.sampling.gather import Gatherer
 from graphmill.sampling.loader import Loaded
@@ -36,7 +36,11 @@ class _Lane:
         self.on_host = Padded(np.split(self.sent.numpy(), np.cumsum(lengths)[:-1]))
         self.batch = Padded(list(self.received.split(lengths)))  # type: ignore[no-untyped-call]
         self.first = torch.zeros(sizes.rows[0], width, dtype=dtype_of(gpu), device=device)
-        self.ready, self.done, self.replayed = Mark(device), Mark(device), Replayed(device)
+        self.ready, self.done, self.replayed = (
+            CudaEvent(device),
+            CudaEvent(device),
+            ReplayedStep(device),
+        )
         self.done.set()
 
 
@@ -45,7 +49,7 @@ class GpuLearner:
         self,
         optimizer: Adam,
         loss: Loss,
-        plan: Plan,
+        plan: SagePlan,
         history_slots: int,
         hottest: NodeIds,
         gpu: Gpu,
@@ -53,7 +57,7 @@ class GpuLearner:
         self._plan, self._gpu, self._hottest, device = plan, gpu, hottest, device_of(gpu)
         self.optimizer, self._loss = GpuAdam(optimizer, device), loss.to(device)
         weights = self.optimizer.parameters
-        self._network = GpuNetwork(weights, self.optimizer.gradients)
+        self._network = GpuSageNetwork(weights, self.optimizer.gradients)
         self._history_slots = history_slots
         self._width, self._side_stream = weights["layers.0.weight"].shape[1], side_stream(device)
         self._total = torch.zeros((), dtype=torch.float64, device=device)

@@ -6,7 +6,7 @@ from graphmill.engines.sage.gpu_batch import Padded
 from graphmill.engines.sage.kernels.gpu_layers import activate, spread_gradient
 from graphmill.engines.sage.network import layers_of
 from graphmill.graph.features import empty_rows
-from graphmill.graph.gpu_rows import Table, gather_mean
+from graphmill.graph.gpu_rows import GpuRows, gather_mean
 from graphmill.runtime.gpu import pinned
 from graphmill.runtime.kernels.gpu_jit import tiling
 from graphmill.training.adam import Tensors
@@ -15,7 +15,7 @@ PIECES = 32
 """A weight's gradient is a small sum over many rows. In pieces, it keeps the whole GPU busy."""
 
 
-class GpuNetwork:
+class GpuSageNetwork:
     def __init__(self, weights: Tensors, gradients: Tensors) -> None:
         self._layers, self._gradients = layers_of(weights), layers_of(gradients)
         self._history: torch.Tensor | None = None
@@ -48,7 +48,7 @@ class GpuNetwork:
             joined = hidden.new_empty(len(offsets) - 32, 2 * len(bias))
             joined[:, : len(bias)] = hidden[: len(joined)]
             means = joined[:, len(bias) :]
-            gather_mean([Table(hidden)], offsets, batch.neighbors[layer + 1], means)
+            gather_mean([GpuRows(hidden)], offsets, batch.neighbors[layer + 1], means)
             saved += [hidden, joined]
         weight, bias = self._layers[-1]
         return torch.addmm(bias, saved[-1].float(), weight.T), saved

@@ -18,8 +18,8 @@ import torch
 from torch.nn import functional
 
 from graphmill.engines.sage.network import SageNetwork, initial_weights, layers_of
-from graphmill.engines.sage.plan import HeadStart, Plan
-from graphmill.engines.sage.prepared import TrainingInputs
+from graphmill.engines.sage.plan import HeadStart, SagePlan
+from graphmill.engines.sage.prepared import SageInputs
 from graphmill.graph.diffusion import rows_at
 from graphmill.graph.features import Features, MemoryFeatures
 from graphmill.graph.layout import ORDER
@@ -46,7 +46,7 @@ SELF_SHARES = (0.5, 0.15, 0.85)
 """The shares of a matrix to try for a node itself. The first is taken if there is no validation."""
 
 
-def _lone_nodes(inputs: TrainingInputs, steps: int) -> Iterator[Batch]:
+def _lone_nodes(inputs: SageInputs, steps: int) -> Iterator[Batch]:
     """Yield batches of training nodes without their neighbors."""
     sampler, nothing = inputs.sampler, (NO_NODES, NO_NODES, NO_NODES)
     rng = np.random.default_rng((sampler.sampling.seed, HEAD_START_STREAM))
@@ -94,9 +94,9 @@ def fit_perceptron(
 
 
 def write_head_start(
-    inputs: TrainingInputs,
+    inputs: SageInputs,
     features: Features,
-    plan: Plan,
+    plan: SagePlan,
     settings: HeadStart,
     scratch: Path,
     draft: Draft,

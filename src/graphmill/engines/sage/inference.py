@@ -14,9 +14,9 @@ from torch import Tensor
 
 from graphmill.engines.sage.masked_layer import MaskedLayer
 from graphmill.engines.sage.network import layers_of
-from graphmill.graph.aggregate import Mapping
+from graphmill.graph.aggregate import RowTransform
 from graphmill.graph.csr import Graph
-from graphmill.graph.diffusion import means_of, members_of, needed_by
+from graphmill.graph.diffusion import means_of, needed_by, nodes_in
 from graphmill.graph.features import DiskFeatures, Features, chunk_rows, empty_rows
 from graphmill.graph.row_copy import copy_all
 from graphmill.graph.spill import spill_columns
@@ -98,7 +98,7 @@ class _Input:
     unaveraged: Features
     averaged: Features
     row_of: NodeIds | None = None
-    mapping: Mapping | None = None
+    mapping: RowTransform | None = None
     """The layer before, if it is computed again as each row is wanted."""
     self_is_multiplied: bool = False
     mean_is_multiplied: bool = False
@@ -106,7 +106,7 @@ class _Input:
 
 
 @dataclass(frozen=True)
-class Inference:
+class SageInference:
     graph: Graph
     rows: Features
     """The features, with or without their neighbor means beside them."""
@@ -183,7 +183,7 @@ class Inference:
             files = self._write(map(both, tiles), count, [0, len(bias), 2 * len(bias)], self._dtype)
         else:
             files = self._write(tiles, count, [0, width], self._dtype)
-        row_of = None if mask.all() else inverse(members_of(mask), len(mask))
+        row_of = None if mask.all() else inverse(nodes_in(mask), len(mask))
         return _Input(files[0], files[-1], row_of, None, narrows, narrows)
 
     def _recomputed(self, layers: list[tuple[Tensor, Tensor]]) -> _Input | None:
@@ -197,7 +197,7 @@ class Inference:
         def apply(tile: Rows) -> Rows:
             return as_stored(product(tile, relu=True).cpu().numpy())
 
-        return _Input(rows, rows, None, Mapping(len(bias), self._dtype, apply))
+        return _Input(rows, rows, None, RowTransform(len(bias), self._dtype, apply))
 
     def run(self, targets: NodeIds | None = None, embeddings: bool = False) -> Features:
         """Return the logits, or the last layer's input `embeddings`, of sorted `targets` or all nodes."""
@@ -229,7 +229,7 @@ class Inference:
                     bar.advance(len(tile))
 
             for layer, mask in enumerate(masks, first):
-                rest = members_of(mask), *layers[layer]
+                rest = nodes_in(mask), *layers[layer]
                 tiles = self._layer(source, *rest) if source else self._first_layer(*rest)
                 tiles = finished(tiles, layer == len(layers) - 1)
                 if layer + 1 < count:

@@ -5,7 +5,7 @@ from typing import Protocol
 import torch
 
 from graphmill.engines.sage.network import SageNetwork
-from graphmill.engines.sage.plan import Plan
+from graphmill.engines.sage.plan import SagePlan
 from graphmill.graph.features import Features, MemoryFeatures, ResidentFeatures
 from graphmill.objectives.losses import Loss
 from graphmill.runtime.arrays import NodeIds, Rows
@@ -40,7 +40,7 @@ class Learner(Protocol):
 
 class CpuLearner:
     def __init__(
-        self, optimizer: Adam, loss: Loss, plan: Plan, history_slots: int, nodes: int
+        self, optimizer: Adam, loss: Loss, plan: SagePlan, history_slots: int, nodes: int
     ) -> None:
         self.optimizer, self._loss, self._plan, self._total = optimizer, loss, plan, 0.0
         self._most_rows = rows = plan.sampling.most_rows(nodes)

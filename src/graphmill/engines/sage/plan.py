@@ -60,7 +60,7 @@ class HeadStart:
 
 
 @dataclass(frozen=True)
-class Plan:
+class SagePlan:
     config: SageConfig
     parts: int
     layout: bool
@@ -95,7 +95,7 @@ class Plan:
         )
 
 
-def _training_bytes(plan: Plan, size: DataSize) -> int:
+def _training_bytes(plan: SagePlan, size: DataSize) -> int:
     sampling, hidden = plan.sampling, plan.learning.hidden
     nodes, width, classes = size.nodes, size.width, size.classes
     rows = sampling.most_rows(nodes)
@@ -112,7 +112,7 @@ def _training_bytes(plan: Plan, size: DataSize) -> int:
     return gathered + 4 * numbers + TRAINING_NODE_BYTES * nodes + LOADER_BYTES + slab + labels
 
 
-def make_plan(config: SageConfig, size: DataSize) -> Plan:
+def make_plan(config: SageConfig, size: DataSize) -> SagePlan:
     nodes, train = size.nodes, size.train
     large, few = nodes >= LARGE_GRAPH, train < FEW_LABELS
     dense, given = large and train >= DENSE_LABELS * nodes, config.fanouts or ()
@@ -152,11 +152,13 @@ def make_plan(config: SageConfig, size: DataSize) -> Plan:
     dtype = feature_type(config.feature_type, size)
     start = HeadStart(first_steps, learning.hidden, learning.weight_decay, learning.label_smoothing)
     head_start = start if first_steps else None
-    plan = Plan(config, parts, layout, sampling, learning, shared_masks, dtype, head_start)
+    plan = SagePlan(config, parts, layout, sampling, learning, shared_masks, dtype, head_start)
     return replace(plan, training_bytes=_training_bytes(plan, size))
 
 
-def idle_settings(config: SageConfig, plan: Plan, is_quantized: bool, is_warm: bool) -> list[str]:
+def idle_settings(
+    config: SageConfig, plan: SagePlan, is_quantized: bool, is_warm: bool
+) -> list[str]:
     """Return a sentence for each setting in `config` that `plan` does not use."""
     sampling = plan.sampling
     one_layer = when(sampling.layers == 1, "the network has one layer")

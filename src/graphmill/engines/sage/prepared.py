@@ -28,7 +28,7 @@ class Prepared:
 
 
 @dataclass(frozen=True)
-class TrainingInputs:
+class SageInputs:
     prepared: Prepared
     sampler: SamplerInputs
     labels: Artifact[LabelFacts]

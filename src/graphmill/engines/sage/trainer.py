@@ -13,8 +13,8 @@ import torch
 
 from graphmill.engines.sage.learner import CpuLearner, Learner
 from graphmill.engines.sage.network import initial_weights, layers_of
-from graphmill.engines.sage.plan import Plan, SageLearning
-from graphmill.engines.sage.prepared import TrainingInputs
+from graphmill.engines.sage.plan import SageLearning, SagePlan
+from graphmill.engines.sage.prepared import SageInputs
 from graphmill.graph.defaults import LARGE_GRAPH
 from graphmill.graph.features import Features
 from graphmill.objectives.collector import collector_for
@@ -61,7 +61,7 @@ def _decay(weights: Tensors, learning: SageLearning) -> Tensors:
     return decay
 
 
-def start_optimizer(inputs: TrainingInputs, nodes: int, width: int, plan: Plan) -> Adam:
+def start_optimizer(inputs: SageInputs, nodes: int, width: int, plan: SagePlan) -> Adam:
     sampling, learning = plan.sampling, plan.learning
     widths = [width, *[learning.hidden] * (sampling.layers - 1), inputs.labels.facts["classes"]]
     weights = initial_weights(widths, sampling.seed)
@@ -75,12 +75,12 @@ def start_optimizer(inputs: TrainingInputs, nodes: int, width: int, plan: Plan) 
     return Adam(weights, learning.learning_rate, _decay(weights, learning), warmup=warmup)
 
 
-class Trainer:
+class SageTrainer:
     def __init__(
         self,
-        inputs: TrainingInputs,
+        inputs: SageInputs,
         features: Features,
-        plan: Plan,
+        plan: SagePlan,
         scratch: Path,
         gpu: Gpu | None = None,
     ) -> None:

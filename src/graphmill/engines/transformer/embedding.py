@@ -26,7 +26,7 @@ from graphmill.runtime.kernels.jit import (
     dropout_factor,
     for_kernel,
     kernel,
-    lean,
+    no_alloc_kernel,
     widen,
 )
 from graphmill.runtime.kernels.strips import aligned_zeros
@@ -44,7 +44,7 @@ class _Tokens(NamedTuple):
     key: np.uint64
 
 
-@lean
+@no_alloc_kernel
 def _load(tokens: _Tokens, first: int, count: int, out: Rows) -> None:
     for i in range(count):
         row, target = tokens.features[first + i], out[i]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 import torch.distributed
 
-from graphmill.training.workers.member import Member
+from graphmill.training.workers.rank import WorkerRank
 
 
 def shard_of(rank: int, workers: int, tokens: int) -> range:
@@ -19,7 +19,7 @@ class Exchange:
     """
 
     def __init__(
-        self, worker: Member, tokens: int, take: Callable[[int, int], torch.Tensor]
+        self, worker: WorkerRank, tokens: int, take: Callable[[int, int], torch.Tensor]
     ) -> None:
         """`take(rows, width)` gives an empty matrix."""
         self._workers, self._tokens, self._take = worker.world_size, tokens, take

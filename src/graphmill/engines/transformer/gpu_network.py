@@ -32,7 +32,7 @@ from graphmill.runtime.arrays import Array
 from graphmill.runtime.devices import Gpu
 from graphmill.runtime.gpu import device_of, dtype_of, repeatable
 from graphmill.training.adam import Tensors
-from graphmill.training.workers.member import Member
+from graphmill.training.workers.rank import WorkerRank
 
 Move = Callable[[torch.Tensor], torch.Tensor]
 
@@ -91,8 +91,8 @@ def _run_block(
     return [values[each] for each in block.outputs]
 
 
-class GpuNetwork:
-    def __init__(self, shape: Architecture, weights: Tensors, worker: Member, gpu: Gpu) -> None:
+class GpuTransformerNetwork:
+    def __init__(self, shape: Architecture, weights: Tensors, worker: WorkerRank, gpu: Gpu) -> None:
         self._shape, self._worker = shape, worker
         self._device, self._dtype = device_of(gpu), dtype_of(gpu)
         self._weights = {name: value.to(self._device) for name, value in weights.items()}

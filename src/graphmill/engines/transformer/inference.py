@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.torch
 
 from graphmill.engines.transformer.kernels.pattern import Pattern
-from graphmill.engines.transformer.network import Network
+from graphmill.engines.transformer.network import TransformerNetwork
 from graphmill.engines.transformer.plan import Architecture
 from graphmill.engines.transformer.sequence import SequenceReader
 from graphmill.graph.facts import Sequences
@@ -20,10 +20,10 @@ from graphmill.runtime.gpu import using
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Artifact
 from graphmill.training.adam import Tensors
-from graphmill.training.workers.member import Member
+from graphmill.training.workers.rank import WorkerRank
 
 if TYPE_CHECKING:
-    from graphmill.engines.transformer.gpu_network import GpuNetwork
+    from graphmill.engines.transformer.gpu_network import GpuTransformerNetwork
 
 
 def attention_at_rest(shape: Architecture, pattern: Pattern) -> Pattern | str:
@@ -34,13 +34,13 @@ def attention_at_rest(shape: Architecture, pattern: Pattern) -> Pattern | str:
 
 
 def network_for(
-    shape: Architecture, weights: Tensors, worker: Member, most_tokens: int
-) -> "Network | GpuNetwork":
+    shape: Architecture, weights: Tensors, worker: WorkerRank, most_tokens: int
+) -> "TransformerNetwork | GpuTransformerNetwork":
     if worker.gpu is None:
-        return Network(shape, weights, worker, most_tokens)
-    from graphmill.engines.transformer.gpu_network import GpuNetwork
+        return TransformerNetwork(shape, weights, worker, most_tokens)
+    from graphmill.engines.transformer.gpu_network import GpuTransformerNetwork
 
-    return GpuNetwork(shape, weights, worker, worker.gpu)
+    return GpuTransformerNetwork(shape, weights, worker, worker.gpu)
 
 
 def infer(
@@ -54,9 +54,9 @@ def infer(
     gpu: Gpu | None = None,
 ) -> Iterator[Rows]:
     """Yield the logits or embeddings of sorted `targets`, or of all nodes, in the layout's order."""
-    reader = SequenceReader(sequences, layout, features, shape.global_tokens, Member())
+    reader = SequenceReader(sequences, layout, features, shape.global_tokens, WorkerRank())
     saved = safetensors.torch.load(weights.read_bytes())
-    worker = Member(gpu=gpu and replace(gpu, precision="tf32"))
+    worker = WorkerRank(gpu=gpu and replace(gpu, precision="tf32"))
     network = network_for(shape, saved, worker, reader.most_tokens)
     targets = np.arange(len(features), dtype=np.int32) if targets is None else targets
     wanted = np.flatnonzero(np.diff(np.searchsorted(targets, reader.starts))).tolist()

@@ -8,15 +8,15 @@ import safetensors.torch
 import torch
 
 from graphmill.engines.transformer.inference import attention_at_rest
-from graphmill.engines.transformer.kernels.pattern import Lists, Pattern
-from graphmill.engines.transformer.network import Network
+from graphmill.engines.transformer.kernels.pattern import KeyLists, Pattern
+from graphmill.engines.transformer.network import TransformerNetwork
 from graphmill.engines.transformer.plan import Architecture
 from graphmill.engines.transformer.sequence import Sequence
 from graphmill.engines.transformer.weights import degree_codes
 from graphmill.graph.features import MemoryFeatures
 from graphmill.graph.neighborhood import InputGradients, LocalNetwork, Neighborhood
 from graphmill.runtime.arrays import Rows, offsets_of
-from graphmill.training.workers.member import Member
+from graphmill.training.workers.rank import WorkerRank
 
 
 def _pattern(around: Neighborhood, global_tokens: int) -> Pattern:
@@ -24,7 +24,9 @@ def _pattern(around: Neighborhood, global_tokens: int) -> Pattern:
     count, others = len(around.nodes), around.sources != around.receivers
     receivers = np.concatenate([np.arange(count), around.receivers[others]])
     sources = np.concatenate([np.arange(count, dtype=np.int32), around.sources[others]])
-    lists = Lists(offsets_of(np.bincount(receivers)), sources[np.argsort(receivers, kind="stable")])
+    lists = KeyLists(
+        offsets_of(np.bincount(receivers)), sources[np.argsort(receivers, kind="stable")]
+    )
     return Pattern(lists, global_tokens, False)
 
 
@@ -42,7 +44,7 @@ def _for_inference(shape: Architecture) -> Architecture:
 
 def input_gradients(shape: Architecture, weights: Path, around: Neighborhood) -> InputGradients:
     shape, tokens = _for_inference(shape), len(around.nodes) + shape.global_tokens
-    network = Network(shape, safetensors.torch.load_file(weights), Member(), tokens)
+    network = TransformerNetwork(shape, safetensors.torch.load_file(weights), WorkerRank(), tokens)
 
     def gradients_of(features: Rows, direction: Rows) -> Rows:
         sequence = _as_sequence(around, features, shape.global_tokens)
@@ -68,7 +70,7 @@ def local_network(shape: Architecture, weights: Path, in_one_sequence: bool) -> 
 
     def run(around: Neighborhood, features: Rows) -> Rows:
         sequence = _as_sequence(around, features, shape.global_tokens)
-        network = Network(shape, saved, Member(), sequence.pattern.tokens)
+        network = TransformerNetwork(shape, saved, WorkerRank(), sequence.pattern.tokens)
         attention, rows = attention_at_rest(shape, sequence.pattern), np.arange(around.within(0))
         return torch.cat(list(network.outputs(sequence, attention, rows))).numpy()
 

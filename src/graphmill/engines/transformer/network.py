@@ -28,7 +28,7 @@ from graphmill.engines.transformer.sequence import Sequence, tiles_of
 from graphmill.engines.transformer.weights import arranged, in_saved_order
 from graphmill.runtime.arrays import Array
 from graphmill.training.adam import Tensors
-from graphmill.training.workers.member import Member
+from graphmill.training.workers.rank import WorkerRank
 
 Loss = Callable[[slice, torch.Tensor], torch.Tensor]
 """(a tile of the rows asked for, its logits) to its part of the loss."""
@@ -54,7 +54,7 @@ class _Pass:
 
 
 def summed_over_workers(
-    worker: Member, loss: torch.Tensor, gradients: Tensors
+    worker: WorkerRank, loss: torch.Tensor, gradients: Tensors
 ) -> tuple[float, Tensors]:
     flat = torch.cat([loss[None], *(value.flatten() for value in gradients.values())])
     worker.sum(flat)
@@ -65,9 +65,9 @@ def summed_over_workers(
     }
 
 
-class Network:
+class TransformerNetwork:
     def __init__(
-        self, shape: Architecture, weights: Tensors, worker: Member, most_tokens: int
+        self, shape: Architecture, weights: Tensors, worker: WorkerRank, most_tokens: int
     ) -> None:
         self._shape, self._weights, self._worker = shape, weights, worker
         self._buffers = Buffers(most_tokens + worker.world_size)

@@ -61,7 +61,7 @@ class TransformerLearning:
 
 
 @dataclass(frozen=True)
-class Plan:
+class TransformerPlan:
     shape: Architecture
     learning: TransformerLearning
     parts: int
@@ -150,7 +150,7 @@ def make_plan(
     budget: Budget,
     gpu_memory: int | None = None,
     least_sequences: int = 1,
-) -> Plan:
+) -> TransformerPlan:
     if config.heads % workers:
         fewer = max(count for count in range(1, workers) if config.heads % count == 0)
         raise InputError(
@@ -199,4 +199,4 @@ def make_plan(
         seed=config.seed,
     )
     parts, dtype = default_parts(size.nodes), feature_type("auto", size)
-    return Plan(shape, learning, parts, sequences, config.reorder, dtype, workers)
+    return TransformerPlan(shape, learning, parts, sequences, config.reorder, dtype, workers)

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from graphmill.engines.transformer.kernels.pattern import TILE, Lists, Pattern
+from graphmill.engines.transformer.kernels.pattern import TILE, KeyLists, Pattern
 from graphmill.runtime.arrays import offsets_of
 
 GRID = 8
@@ -38,9 +38,9 @@ def reform(pattern: Pattern, beta: float) -> tuple[Pattern, int]:
     chosen = np.sort(order[rank_in_cell <= counts[tile_cells[order]] // TILE**2])
     tiles, listed = tiles[chosen], ~moved
     listed[moved & ~real] = ~np.isin(places[~real[moved]], tiles)
-    lists = Lists(offsets_of(np.bincount(rows[listed], minlength=nodes)), columns[listed])
+    lists = KeyLists(offsets_of(np.bincount(rows[listed], minlength=nodes)), columns[listed])
     tile_offsets = offsets_of(np.bincount(tiles // runs, minlength=runs))
-    blocks = Lists(tile_offsets, (tiles % runs).astype(np.int32))
+    blocks = KeyLists(tile_offsets, (tiles % runs).astype(np.int32))
     edges_kept = int(counts[~thin].sum() + tile_edges[chosen].sum())
     return Pattern(lists, pattern.global_tokens, False, blocks), edges_kept
 

@@ -11,7 +11,7 @@ import torch
 
 from graphmill.engines.transformer.inference import attention_at_rest, network_for
 from graphmill.engines.transformer.kernels.pattern import Pattern
-from graphmill.engines.transformer.plan import Plan
+from graphmill.engines.transformer.plan import TransformerPlan
 from graphmill.engines.transformer.reformation import reform
 from graphmill.engines.transformer.sequence import Sequence, SequenceReader
 from graphmill.engines.transformer.weights import initial_weights
@@ -30,7 +30,7 @@ from graphmill.runtime.kernels.jit import random_key
 from graphmill.store.artifacts import Artifact
 from graphmill.training.adam import Adam, Optimizer, Tensors
 from graphmill.training.loop import Epoch
-from graphmill.training.workers.member import Advance, Member
+from graphmill.training.workers.rank import Advance, WorkerRank
 
 ORDER_STREAM, DROPOUT_STREAM = range(2)
 ROW_NORM = 5.0
@@ -44,7 +44,7 @@ State = dict[str, Array]
 
 
 @dataclass(frozen=True)
-class TrainingInputs:
+class TransformerInputs:
     sequences: Sequences
     layout: Artifact
     split: Artifact
@@ -56,7 +56,7 @@ class TrainingInputs:
     """A folder that every worker reaches, for validation logits that do not fit in memory."""
 
 
-def feature_scale(inputs: TrainingInputs) -> float:
+def feature_scale(inputs: TransformerInputs) -> float:
     """Return the factor that brings a typical row to ROW_NORM, from rows spread evenly over the input."""
     position, features = inverse(np.load(inputs.layout / ORDER)), inputs.open_features()
     rows = position[:: -(-len(position) // min(1024, chunk_rows(features.width)))]
@@ -66,7 +66,7 @@ def feature_scale(inputs: TrainingInputs) -> float:
     return ROW_NORM / (typical_norm or ROW_NORM)
 
 
-def start_optimizer(plan: Plan, scale: float) -> tuple[Tensors, Adam]:
+def start_optimizer(plan: TransformerPlan, scale: float) -> tuple[Tensors, Adam]:
     """Return the weights and Adam. Input weights start and move as if features were `scale` times larger."""
     weights, learning = initial_weights(plan.shape, plan.learning.seed), plan.learning
     matrices = {name for name, value in weights.items() if value.dim() > 1} - {"distances"}
@@ -81,8 +81,10 @@ def start_optimizer(plan: Plan, scale: float) -> tuple[Tensors, Adam]:
 
 
 class Replica:
-    def __init__(self, worker: Member, inputs: TrainingInputs, plan: Plan, scale: float) -> None:
-        self._member, self._plan = worker, plan
+    def __init__(
+        self, worker: WorkerRank, inputs: TransformerInputs, plan: TransformerPlan, scale: float
+    ) -> None:
+        self._worker, self._plan = worker, plan
         features, global_tokens = inputs.open_features(), plan.shape.global_tokens
         self._reader = SequenceReader(
             inputs.sequences, inputs.layout, features, global_tokens, worker
@@ -176,7 +178,7 @@ class Replica:
                 collector.add(np.arange(done, done + len(logits)), logits.cpu().numpy())
                 done += len(logits)
             del sequence, attention
-        return collector.validation(self._member.sum)
+        return collector.validation(self._worker.sum)
 
     def run_epoch(
         self, advance: Advance, epoch: int, beta: float | None, state: State
@@ -200,6 +202,6 @@ class Replica:
             advance(1 / len(sizes))
         start, valid = time.perf_counter(), self._validate()
         record = Epoch(loss, *valid, time.perf_counter() - start, dict(counts, steps=len(sizes)))
-        if self._member.rank:
+        if self._worker.rank:
             return record, {}
         return record, {name: value.cpu().numpy() for name, value in tensors.items()}

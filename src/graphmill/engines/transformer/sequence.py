@@ -20,7 +20,7 @@ from graphmill.graph.layout import ORDER
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.threads import ahead
 from graphmill.store.artifacts import Artifact
-from graphmill.training.workers.member import Member
+from graphmill.training.workers.rank import WorkerRank
 
 
 def tiles_of(count: int) -> list[slice]:
@@ -72,7 +72,7 @@ class SequenceReader:
         layout: Artifact,
         features: Features,
         global_tokens: int,
-        worker: Member,
+        worker: WorkerRank,
     ) -> None:
         self._graph, self._features, self._worker = Graph(layout.path), features, worker
         self.starts, self._symmetric = sequences.facts["starts"], not sequences.facts["directed"]

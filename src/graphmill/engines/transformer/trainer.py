@@ -5,11 +5,11 @@ from pathlib import Path
 
 import torch
 
-from graphmill.engines.transformer.plan import Plan
+from graphmill.engines.transformer.plan import TransformerPlan
 from graphmill.engines.transformer.reformation import tuned_beta
 from graphmill.engines.transformer.replica import (
     Replica,
-    TrainingInputs,
+    TransformerInputs,
     feature_scale,
     start_optimizer,
 )
@@ -20,11 +20,15 @@ from graphmill.training.checkpoint import TensorCheckpoints
 from graphmill.training.loop import Epoch, fit, history
 from graphmill.training.warm_start import OutputMap, carry_over
 from graphmill.training.workers.group import start_workers
-from graphmill.training.workers.member import Place
+from graphmill.training.workers.rank import WorkerPlacement
 
 
 def train(
-    inputs: TrainingInputs, plan: Plan, work: Path, place: Place, draft: Draft
+    inputs: TransformerInputs,
+    plan: TransformerPlan,
+    work: Path,
+    place: WorkerPlacement,
+    draft: Draft,
 ) -> TrainingFacts:
     learning, scale = plan.learning, feature_scale(inputs)
     weights, optimizer = start_optimizer(plan, scale)

@@ -1,8 +1,8 @@
 """Scoring the versions of knowledge-graph embeddings on today's triples that are kept for promotion."""
 
 from graphmill.engines.kge.evaluation import filtered_ranks, rank_metrics
-from graphmill.engines.kge.plan import RANKING_BYTES, Layout
-from graphmill.engines.kge.tables import Tables
+from graphmill.engines.kge.plan import RANKING_BYTES, TableLayout
+from graphmill.engines.kge.tables import EmbeddingTables
 from graphmill.families.kge.facts import KgeVersion
 from graphmill.families.kge.history import History, only_renames
 from graphmill.families.kge.stand_in import counting_of
@@ -39,7 +39,7 @@ def compare_on_triples(
         if counting := counting_of(each):
             ranks = counting.ranks(sample, files, memory, own)
         else:
-            tables = Tables(each.path, Layout(**each.facts["layout"]))
+            tables = EmbeddingTables(each.path, TableLayout(**each.facts["layout"]))
             ranks = filtered_ranks(tables, sample, files, memory, own, workspace.gpu)
         return rank_metrics(ranks)["mrr"]  # type: ignore[no-any-return]
 

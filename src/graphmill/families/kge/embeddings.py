@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from graphmill.engines.kge.counting import Counting
-from graphmill.engines.kge.kernels.known import Known, known_answers, nothing_known
+from graphmill.engines.kge.counting import FrequencyBaseline
+from graphmill.engines.kge.kernels.known import KnownAnswers, known_answers, nothing_known
 from graphmill.engines.kge.kernels.ranking import best_of
-from graphmill.engines.kge.plan import RANKING_BYTES, Layout
-from graphmill.engines.kge.tables import Tables
+from graphmill.engines.kge.plan import RANKING_BYTES, TableLayout
+from graphmill.engines.kge.tables import EmbeddingTables
 from graphmill.families.kge.entity_details import UNKNOWN, EntityDetails
 from graphmill.families.kge.facts import KgeVersion
 from graphmill.families.kge.stand_in import counting_of
@@ -52,7 +52,7 @@ class NamedEmbeddings:
     def __init__(self, version: KgeVersion, budget: Budget) -> None:
         budget.require(RANKING_BYTES, f"using {reference(version)}")
         self._version, self._memory = version, budget.working - RANKING_BYTES // 2
-        self._tables = Tables(version.path, Layout(**version.facts["layout"]))
+        self._tables = EmbeddingTables(version.path, TableLayout(**version.facts["layout"]))
         integers = version.facts["integer_names"]
         self.kinds = list(version.facts["kinds"] or ())
         self.entities = StoredNames(version / ENTITIES, integers["entities"], self.kinds)
@@ -65,7 +65,7 @@ class NamedEmbeddings:
         self._spellings = dict[StoredNames, Spellings]()
 
     @cached_property
-    def _counting(self) -> Counting | None:
+    def _counting(self) -> FrequencyBaseline | None:
         return counting_of(self._version)
 
     def hold(self) -> None:
@@ -185,7 +185,12 @@ class NamedEmbeddings:
         )
 
     def _best(
-        self, sources: Array, relations: Array, known: Known, candidates: Array | None, top: int
+        self,
+        sources: Array,
+        relations: Array,
+        known: KnownAnswers,
+        candidates: Array | None,
+        top: int,
     ) -> tuple[Rows, Array]:
         """Return each query's best scores, and their places among the candidates or else -1."""
         if self._counting:

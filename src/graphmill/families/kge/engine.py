@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from graphmill.assessment.facts import AssessedFacts
 from graphmill.engines.kge.config import KgeConfig, generators
 from graphmill.engines.kge.facts import RankingFacts
-from graphmill.engines.kge.plan import Plan, make_plan
+from graphmill.engines.kge.plan import KgePlan, make_plan
 from graphmill.families.kge import stages as kge
 from graphmill.families.kge.facts import KgeVersion
 from graphmill.families.kge.model import KgeModel
@@ -35,7 +35,7 @@ _Request = Request[TripleSource, KgeConfig]
 _Training = Training[TripleSource, KgeConfig, Triples]
 
 
-def _plan(request: _Request, config: KgeConfig, index: Index | None) -> Plan:
+def _plan(request: _Request, config: KgeConfig, index: Index | None) -> KgePlan:
     """Plan the training. Triples that are not indexed yet are taken to have the least size."""
     sizes = index.facts["summary"] if index else DataCounts(entities=1, relations=1, train=1)
     counts = sizes["entities"], sizes["relations"], sizes["train"]

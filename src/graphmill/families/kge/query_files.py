@@ -13,7 +13,7 @@ from graphmill.prediction.requests import QueryRequest
 from graphmill.prediction.stored_names import StoredNames
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import note, note_each
 from graphmill.tables.file_kinds import require_table
 from graphmill.tables.name_table import NameText, open_names, role_of
 from graphmill.tables.row_counts import notes_on
@@ -42,8 +42,7 @@ def _numbers(
     lookup, names = NameLookup(model, table.path, table.place, skip_unknown), list(columns)
     batches = (filled_ids(table, frame, names, first) for first, frame in table.batches(names))
     numbers = np.concatenate(list(lookup.numbers(batches, list(columns.values()))))
-    for text in table.notes + notes_on([table.row_count(lookup.used, lookup.left_out)]):
-        note(text)
+    note_each(table.notes + notes_on([table.row_count(lookup.used, lookup.left_out)]))
     return numbers
 
 

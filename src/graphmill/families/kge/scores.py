@@ -18,7 +18,7 @@ from graphmill.ingest.triples.layout import BUFFER_BYTES
 from graphmill.ingest.triples.source import TripleOptions, require_triples
 from graphmill.runtime.errors import InputError, reword
 from graphmill.runtime.memory import MIB, Budget, release_memory
-from graphmill.runtime.progress import Bar, note
+from graphmill.runtime.progress import Bar, note_each
 from graphmill.tables.row_counts import notes_on
 from graphmill.tables.writing.result_file import Columns
 
@@ -97,5 +97,4 @@ def score_triples(
             yield model.scored(triples)
             release_memory()
             bar.advance(0, f"{lookup.used:,} triples")
-    for text in file.notes + notes_on([file.row_count(lookup.used, lookup.left_out)]):
-        note(text)
+    note_each(file.notes + notes_on([file.row_count(lookup.used, lookup.left_out)]))

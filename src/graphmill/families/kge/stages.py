@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from graphmill.assessment.facts import AssessedFacts
 from graphmill.blending.facts import MODEL, sample_file
 from graphmill.engines.kge.facts import RankingFacts
-from graphmill.engines.kge.plan import Plan
+from graphmill.engines.kge.plan import KgePlan
 from graphmill.families.kge.facts import KgeModelFacts
 from graphmill.ingest.facts import EntityTable, Index, IndexFacts
 from graphmill.ingest.source import SPLITS
@@ -15,7 +15,7 @@ from graphmill.ingest.triples.layout import ENTITIES, INHERITED, RELATIONS, UNDA
 from graphmill.ingest.triples.source import EntitySource, TripleSource
 from graphmill.ingest.triples.stage import describe_entities, index_triples
 from graphmill.release.lineage import NewModel
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import note, note_each
 from graphmill.store import registry
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.store import Stage
@@ -46,7 +46,7 @@ class Triples:
 class Embeddings:
     """Trained embeddings, before they are evaluated and registered."""
 
-    plan: Plan
+    plan: KgePlan
     shards: Trained
     merged: Artifact
 
@@ -54,16 +54,14 @@ class Embeddings:
 @CachedTask
 def index(job: Job, source: TripleSource) -> Index:
     indexed = index_triples(job.store, source, job.budget)
-    for text in indexed.facts["notes"]:
-        note(text)
+    note_each(indexed.facts["notes"])
     return indexed
 
 
 @CachedTask
 def entities(job: Job, table: EntitySource, encoding: str | None, indexed: Index) -> EntityTable:
     described = describe_entities(job.store, table, encoding, indexed, job.budget)
-    for text in described.facts["notes"]:
-        note(text)
+    note_each(described.facts["notes"])
     return described
 
 
@@ -96,7 +94,7 @@ def bucket(job: Job, indexed: Index, partitions: int) -> Stage:
 @gpu_task
 @stage_task
 def train(
-    job: Job, indexed: Index, buckets: Artifact, plan: Plan, parent: Version | None
+    job: Job, indexed: Index, buckets: Artifact, plan: KgePlan, parent: Version | None
 ) -> Stage[TrainingFacts]:
     def build(draft: Draft) -> TrainingFacts:
         from graphmill.engines.kge import trainer
@@ -111,7 +109,7 @@ def train(
 
 
 @stage_task
-def merge(job: Job, trained: Artifact, plan: Plan) -> Stage:
+def merge(job: Job, trained: Artifact, plan: KgePlan) -> Stage:
     def build(draft: Draft) -> None:
         from graphmill.engines.kge.tables import merge_shards
 
@@ -124,9 +122,9 @@ def _counted(job: Job, indexed: Index, most: int) -> dict[str, tuple["Array", "A
     """Return the first triples of each held-out split, and their ranks by counting."""
     import numpy as np
 
-    from graphmill.engines.kge.counting import Counting
+    from graphmill.engines.kge.counting import FrequencyBaseline
 
-    counting = Counting(indexed / "train.npy", indexed.facts["summary"]["entities"])
+    counting = FrequencyBaseline(indexed / "train.npy", indexed.facts["summary"]["entities"])
     known = [indexed / name for name in SPLIT_FILES]
     held = {x: np.array(np.load(indexed / f"{x}.npy", mmap_mode="r")[:most]) for x in SPLITS[1:]}
     return {x: (y, counting.ranks(y, known, job.budget.working)) for x, y in held.items()}
@@ -144,11 +142,11 @@ def evaluate(job: Job, indexed: Index, fitted: Embeddings, may_count: bool) -> S
         import numpy as np
 
         from graphmill.engines.kge import evaluation
-        from graphmill.engines.kge.tables import Tables
+        from graphmill.engines.kge.tables import EmbeddingTables
         from graphmill.families.kge.stand_in import winner_on_triples
         from graphmill.prediction.stored_names import StoredNames
 
-        tables = Tables(merged.path, plan.layout.merged())
+        tables = EmbeddingTables(merged.path, plan.layout.merged())
         known = [indexed / name for name in SPLIT_FILES]
         found = {
             split: evaluation.evaluate(
@@ -183,7 +181,7 @@ def evaluate(job: Job, indexed: Index, fitted: Embeddings, may_count: bool) -> S
 
 
 @stage_task
-def baselines(job: Job, indexed: Index, plan: Plan) -> Stage:
+def baselines(job: Job, indexed: Index, plan: KgePlan) -> Stage:
     most = min(COMPARED, plan.eval_triples)
 
     def build(draft: Draft) -> None:

@@ -6,8 +6,8 @@ from graphmill.engines.links.evaluation import mean_ndcg, ranked_lists
 from graphmill.engines.links.facts import MAIN_METRIC, MAIN_TOP
 from graphmill.engines.links.held_out import HeldOut
 from graphmill.engines.links.item_statistics import item_statistics_of
-from graphmill.engines.links.plan import Plan, Ranking
-from graphmill.engines.links.problem import Problem
+from graphmill.engines.links.plan import CandidateSettings, LinkPlan
+from graphmill.engines.links.problem import LinkProblem
 from graphmill.engines.links.recommender import Recommender
 from graphmill.engines.links.towers import Towers
 from graphmill.families.links.facts import LinkVersion
@@ -27,7 +27,11 @@ def _leak_read_by(rival: LinkVersion, version: LinkVersion) -> str | None:
 
 
 def compare_on_pairs(
-    store: Store, problem: Problem, plan: Plan, version: LinkVersion, rivals: list[LinkVersion]
+    store: Store,
+    problem: LinkProblem,
+    plan: LinkPlan,
+    version: LinkVersion,
+    rivals: list[LinkVersion],
 ) -> Comparison:
     """Each version brings its vectors and its ranker, and sees today's training pairs."""
     unfit, leaking, fit = {}, {}, [version]
@@ -46,7 +50,9 @@ def compare_on_pairs(
     held = HeldOut.of(pairs, VALID, plan.eval_users, earlier, halved)
     scores, users = {}, 0
     for each in fit:
-        ranking = Ranking(**each.facts["ranking"] | {"exclude_known": plan.ranking.exclude_known})
+        ranking = CandidateSettings(
+            **each.facts["ranking"] | {"exclude_known": plan.ranking.exclude_known}
+        )
         own = problem.scaled_as(each.facts["shape"])
         towers = Towers.fresh(own, replace(plan.learning, width=each.facts["settings"]["width"]))
         towers.inherit(each.path, pairs.hashes("targets"))

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 from graphmill.engines.links.config import LinkConfig
 from graphmill.engines.links.facts import MAIN_TOP, LinkScoreFacts
-from graphmill.engines.links.plan import Plan, check_budget, make_plan, outgrown, refit_epochs
-from graphmill.engines.links.problem import Problem
+from graphmill.engines.links.plan import LinkPlan, check_budget, make_plan, outgrown, refit_epochs
+from graphmill.engines.links.problem import LinkProblem
 from graphmill.engines.links.stages import index_stage, inherit_stage, item_statistics_stage
 from graphmill.families.links import stages
 from graphmill.families.links.facts import LinkVersion
@@ -50,7 +50,7 @@ _READERS = "columns", "ingest", "pairs", "late"
 _SHOWN = {"Recall@20": f"recall@{MAIN_TOP}", "NDCG@20": f"ndcg@{MAIN_TOP}", "pairs' AUC": "roc_auc"}
 
 
-def _planned(training: _Training, config: LinkConfig) -> tuple[Problem, Plan]:
+def _planned(training: _Training, config: LinkConfig) -> tuple[LinkProblem, LinkPlan]:
     problem, content = training.data.problem, training.data.content.get(SIDES[1])
     plan, width = make_plan(config, problem.shape), content.facts["width"] if content else 0
     entries = check_budget(plan, problem.shape, width, training.request.job.budget)

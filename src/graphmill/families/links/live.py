@@ -11,7 +11,7 @@ from graphmill.engines.links.recommender import best_lists, probabilities
 from graphmill.families.links.names import times_in, unknown_among
 from graphmill.families.links.scoring import PairScoring, list_columns
 from graphmill.graph.pair_facts import REVERSE, SIDES, WEAK, end_of
-from graphmill.graph.pair_lists import Lists
+from graphmill.graph.pair_lists import PairEntries
 from graphmill.ingest.ids.reading import normal_ids
 from graphmill.ingest.pairs.facts import Columns as Roles
 from graphmill.ingest.pairs.roles import pair_columns
@@ -68,7 +68,7 @@ class LivePairs(Live):
         is_weak = ((weights <= 0) | (weights < (least or 0))) & self._shape["weighted"]
         return weights, np.where(is_weak, WEAK, 0).astype(np.uint8)
 
-    def _added(self, edges: Any, users: list[str], numbers: NodeIds) -> Lists:
+    def _added(self, edges: Any, users: list[str], numbers: NodeIds) -> PairEntries:
         """Return each user's entries among the new pairs. A pair without a time is the newest."""
         shape, pair_features = self._shape, self._model.pair_features
         table = GivenRows("edges", edges)
@@ -96,7 +96,7 @@ class LivePairs(Live):
         if lost := int((targets[entries] < 0).sum()):
             note(f"{lost:,} new pairs are left out, since {self._name} does not know their item.")
         kept = np.array([at for user in users for at in by_user[user]], np.int64)
-        added = Lists(
+        added = PairEntries(
             offsets_of(np.array([len(by_user[user]) for user in users])),
             targets[kept],
             tags[kept],

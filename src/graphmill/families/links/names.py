@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from graphmill.graph.pair_facts import KINDS, SIDES, PairShape, side_of
-from graphmill.graph.pair_lists import Mapped, find_hashes
+from graphmill.graph.pair_lists import MappedArray, find_hashes
 from graphmill.graph.snapshot import NEVER
 from graphmill.ingest.ids.name_index import composed, hash_names
 from graphmill.ingest.ids.node_ids import stored_names
@@ -20,7 +20,7 @@ from graphmill.ingest.times.parsing import times_like
 from graphmill.prediction.stored_names import StoredNames
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import note_each
 from graphmill.store.store import Store
 from graphmill.tables.cells import are_integers
 from graphmill.tables.file_kinds import require_table
@@ -35,7 +35,7 @@ class Side:
         """`column` held this side's ids in training."""
         stem, self._column = side_of(shape, side), column
         self._path, self.integers = folder / f"{stem}.parquet", shape["integers"][stem]
-        self._hashes = Mapped(folder / f"{stem}-hashes.npy").rows
+        self._hashes = MappedArray(folder / f"{stem}-hashes.npy").rows
         self.stored = StoredNames(self._path, self.integers)
         self.kind = "node" if shape["shared"] else KINDS[SIDES.index(side)]
         self._words = USERS | {"source"} if side == "sources" else ITEMS | {"target", "candidate"}
@@ -54,8 +54,7 @@ class Side:
         if exact.min(initial=0) >= 0 or self.keeps_integers(names):
             return names, exact
         numbers, notes = self._spellings.complete(names, exact, where)
-        for text in notes:
-            note(text)
+        note_each(notes)
         if len(joined := np.flatnonzero(numbers != exact)):
             own = pl.Series(self.stored.take(numbers[joined])).cast(pl.String)
             names = names.clone().scatter(joined, own)
@@ -110,8 +109,7 @@ class Side:
         names = pl.concat(batches)
         first = composed(names).is_first_distinct()
         count = table.row_count(int(first.sum()), {"repeated": int((~first).sum())})
-        for text in table.notes + notes_on([count]):
-            note(text)
+        note_each(table.notes + notes_on([count]))
         return names.filter(first)
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from graphmill.engines.links.problem import Problem
+from graphmill.engines.links.problem import LinkProblem
 from graphmill.families.links.facts import LinkVersion, LinkVersionFacts
 from graphmill.families.links.reading import PairReader
 from graphmill.families.links.scoring import PairScoring
@@ -79,7 +79,7 @@ class OpenLinks(OpenModel[LinkVersionFacts]):
         return LivePairs(self._scoring)
 
 
-def _lost_history(version: LinkVersion, problem: Problem) -> list[str]:
+def _lost_history(version: LinkVersion, problem: LinkProblem) -> list[str]:
     """Say if some pairs lack much of what a version learned. It would recommend what users have."""
     from graphmill.ingest.times.parsing import shown_time
 

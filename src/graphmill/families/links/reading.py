@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from graphmill.engines.links.plan import content_width
-from graphmill.engines.links.problem import Problem
+from graphmill.engines.links.problem import LinkProblem
 from graphmill.graph.pair_facts import SIDES, TRAINING, content_file, end_of
 from graphmill.graph.snapshot import NEVER, Snapshot
 from graphmill.ingest.database.database import Database
@@ -30,7 +30,7 @@ from graphmill.ingest.pairs.stage import (
 from graphmill.ingest.source import NodeSource
 from graphmill.ingest.text.stages import Embed
 from graphmill.runtime.memory import Budget
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import note, note_each
 from graphmill.store.artifacts import Artifact, Draft, F
 from graphmill.store.store import Stage, Store
 
@@ -54,9 +54,9 @@ class PairData:
     """These were left out of the features, since they were filled in later."""
 
     @property
-    def problem(self) -> Problem:
+    def problem(self) -> LinkProblem:
         described = {side: each for side, each in self.content.items() if each.facts["width"]}
-        return Problem(self.pairs, self.pairs.facts, dict(described))
+        return LinkProblem(self.pairs, self.pairs.facts, dict(described))
 
 
 def _seen_from(database: Database, table: str) -> Database:
@@ -72,8 +72,7 @@ def _feature_columns(table: Dataset) -> list[str]:
 
 
 def _noted(result: A) -> A:
-    for text in result.facts["notes"]:
-        note(text)
+    note_each(result.facts["notes"])
     return result
 
 
@@ -101,8 +100,7 @@ class PairReader:
     def _ingest(self, source: NodeSource, noted_before: Sequence[str] = ()) -> Dataset:
         def work() -> Dataset:
             table = ingest(self.store, source, self.budget)
-            for text in (each for each in table.record.facts["notes"] if each not in noted_before):
-                note(text)
+            note_each(each for each in table.record.facts["notes"] if each not in noted_before)
             return table
 
         table: Dataset = self.step("ingest", work)

@@ -21,7 +21,7 @@ from graphmill.ingest.pairs.source import NONE, LinkOptions
 from graphmill.ingest.source import ReadOptions
 from graphmill.runtime.arrays import NodeIds
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.progress import Bar, keeping_notes, note
+from graphmill.runtime.progress import Bar, keeping_notes, note, note_each
 from graphmill.runtime.settings import flag
 from graphmill.store.registry import reference
 from graphmill.tables.file_kinds import require_table
@@ -108,5 +108,4 @@ def score_pairs(
             yield {"source": source, "target": target, "score": scores}
             used += len(kept)
             bar.advance(len(frame))
-    for text in table.notes + notes_on([table.row_count(used, {"unknown name": total - used})]):
-        note(text)
+    note_each(table.notes + notes_on([table.row_count(used, {"unknown name": total - used})]))

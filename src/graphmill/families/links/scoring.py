@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from graphmill.engines.links import stages
 from graphmill.engines.links.item_statistics import CHUNK, ItemStatistics
-from graphmill.engines.links.plan import Learning, Ranking, use_bytes
-from graphmill.engines.links.problem import Problem
+from graphmill.engines.links.plan import CandidateSettings, TowerLearning, use_bytes
+from graphmill.engines.links.problem import LinkProblem
 from graphmill.engines.links.recommender import Recommender, probabilities
 from graphmill.families.links.facts import LinkVersion
 from graphmill.families.links.names import Side, as_column, unknown_among
@@ -46,9 +46,9 @@ def list_columns(user_ids: pa.Array, item_ids: pa.Array, items: Array, logits: A
     }
 
 
-def _problem(version: LinkVersion) -> Problem:
+def _problem(version: LinkVersion) -> LinkProblem:
     facts = version.facts
-    return Problem(version, facts["shape"], dict.fromkeys(facts["content"], version))
+    return LinkProblem(version, facts["shape"], dict.fromkeys(facts["content"], version))
 
 
 def _spare_memory(version: LinkVersion, shape: PairShape, budget: Budget) -> int:
@@ -63,7 +63,7 @@ def _spare_memory(version: LinkVersion, shape: PairShape, budget: Budget) -> int
 @dataclass(frozen=True)
 class PairScoring:
     version: LinkVersion
-    problem: Problem
+    problem: LinkProblem
     statistics: ItemStatistics
     index: tuple[Path, SearchFacts] | None
     memory: int
@@ -90,13 +90,15 @@ class PairScoring:
         return PairScoring.on_pairs(workspace, version, problem)
 
     @staticmethod
-    def on_pairs(workspace: Workspace, version: LinkVersion, problem: Problem) -> "PairScoring":
+    def on_pairs(workspace: Workspace, version: LinkVersion, problem: LinkProblem) -> "PairScoring":
         """Open a version with other pairs and features, of the kind that it was trained on."""
         store, budget = workspace.store, workspace.budget
         facts, memory = version.facts, _spare_memory(version, problem.shape, budget)
         problem = problem.scaled_as(facts["shape"])
-        learning = Learning(**{name: facts["settings"][name] for name in Learning.__annotations__})
-        plan, recall = Ranking(**facts["ranking"]), facts["settings"]["search_recall"]
+        learning = TowerLearning(
+            **{name: facts["settings"][name] for name in TowerLearning.__annotations__}
+        )
+        plan, recall = CandidateSettings(**facts["ranking"]), facts["settings"]["search_recall"]
         towers = store.run(stages.inherit_stage(problem, version, learning))
         statistics = store.run(stages.item_statistics_stage(problem, towers, plan.neighbors))
         stage = stages.index_stage(problem, statistics, plan, recall, budget.working // 4)
@@ -113,7 +115,7 @@ class PairScoring:
     def recommender(
         self, exclude_known: bool | None = None, candidates: NodeIds | None = None
     ) -> Recommender:
-        plan, statistics = Ranking(**self.version.facts["ranking"]), self.statistics
+        plan, statistics = CandidateSettings(**self.version.facts["ranking"]), self.statistics
         plan = plan if exclude_known is None else replace(plan, exclude_known=exclude_known)
         index = Index.open(self.index[0], self.index[1]["probes"]) if self.index else None
         if candidates is not None:

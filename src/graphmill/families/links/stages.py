@@ -5,8 +5,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from graphmill.engines.links.facts import RANKERS, LinkScoreFacts, ranker_file
-from graphmill.engines.links.plan import Learning, Plan, Ranking, training_pairs
-from graphmill.engines.links.problem import Problem
+from graphmill.engines.links.plan import CandidateSettings, LinkPlan, TowerLearning, training_pairs
+from graphmill.engines.links.problem import LinkProblem
 from graphmill.families.links.facts import LinkModelFacts, LinkVersion
 from graphmill.families.links.model import with_ancestors
 from graphmill.families.links.reading import PairData
@@ -26,8 +26,8 @@ GPU_REMEDY = "--gpu-memory or --negatives"
 
 @dataclass(frozen=True)
 class FittedLinks:
-    problem: Problem
-    plan: Plan
+    problem: LinkProblem
+    plan: LinkPlan
     epochs: Trained
     """Its epochs are the ones that the version reports."""
     towers: Artifact[Any]
@@ -39,8 +39,8 @@ class FittedLinks:
 def _towers_stage(
     name: str,
     job: Job,
-    problem: Problem,
-    plan: Learning,
+    problem: LinkProblem,
+    plan: TowerLearning,
     fold: int | None,
     start: Artifact[Any] | None,
 ) -> Stage[TrainingFacts]:
@@ -59,7 +59,11 @@ def _towers_stage(
 @gpu_task
 @stage_task
 def train(
-    job: Job, problem: Problem, plan: Learning, fold: int | None, start: Artifact[Any] | None
+    job: Job,
+    problem: LinkProblem,
+    plan: TowerLearning,
+    fold: int | None,
+    start: Artifact[Any] | None,
 ) -> Stage[TrainingFacts]:
     """Train the vectors without a fold, or on all training pairs."""
     return _towers_stage("train", job, problem, plan, fold, start)
@@ -67,19 +71,23 @@ def train(
 
 @gpu_task
 @stage_task
-def refit(job: Job, problem: Problem, plan: Learning, trained: Trained) -> Stage[TrainingFacts]:
+def refit(
+    job: Job, problem: LinkProblem, plan: TowerLearning, trained: Trained
+) -> Stage[TrainingFacts]:
     """Go on with the fold that was held out."""
     return _towers_stage("refit", job, problem, plan, None, trained)
 
 
-def _without_fold(job: Job, problem: Problem, plan: Plan, trained: Trained, fold: int) -> "Towers":
+def _without_fold(
+    job: Job, problem: LinkProblem, plan: LinkPlan, trained: Trained, fold: int
+) -> "Towers":
     """Return vectors that have not seen a fold. Those of `train` serve for the first."""
-    from graphmill.engines.links.towers import Epochs, Towers
+    from graphmill.engines.links.towers import TowerEpochs, Towers
 
     if fold == plan.folds[0]:
         return Towers.read(trained.path)
     towers, mask = Towers.fresh(problem, plan.learning), seen_before(problem.shape, fold)
-    epochs = Epochs(problem, mask, plan.learning, towers, job.gpu(GPU_REMEDY))
+    epochs = TowerEpochs(problem, mask, plan.learning, towers, job.gpu(GPU_REMEDY))
     for epoch in range(trained.facts["best_epoch"]):
         epochs.run(epoch)
     return towers
@@ -87,7 +95,7 @@ def _without_fold(job: Job, problem: Problem, plan: Plan, trained: Trained, fold
 
 @gpu_task
 @stage_task
-def examples(job: Job, problem: Problem, plan: Plan, trained: Trained) -> Stage:
+def examples(job: Job, problem: LinkProblem, plan: LinkPlan, trained: Trained) -> Stage:
     def build(draft: Draft) -> None:
         from graphmill.engines.links.examples import fold_examples
         from graphmill.engines.links.item_statistics import item_statistics_of
@@ -110,15 +118,17 @@ def examples(job: Job, problem: Problem, plan: Plan, trained: Trained) -> Stage:
 
 @stage_task
 def ranker(
-    job: Job, problem: Problem, plan: Ranking, seed: int, drawn: Artifact[Any] | None
+    job: Job, problem: LinkProblem, plan: CandidateSettings, seed: int, drawn: Artifact[Any] | None
 ) -> Stage:
     def build(draft: Draft) -> None:
         from graphmill.engines.links.examples import prior_of
-        from graphmill.engines.links.kernels.activity import Form
+        from graphmill.engines.links.kernels.activity import ActivityFormat
         from graphmill.engines.links.pair_features import FeatureRows
         from graphmill.engines.links.ranker import Examples, fit_ranker
 
-        prior = prior_of(FeatureRows(Form.of(problem.shape), "targets" in problem.content), plan)
+        prior = prior_of(
+            FeatureRows(ActivityFormat.of(problem.shape), "targets" in problem.content), plan
+        )
         for name in RANKERS[: 1 + problem.shape["timed"]]:
             own = Examples.read(drawn / f"{name}.npy") if drawn else None
             fit_ranker(own, prior, seed).write(draft / ranker_file(name))
@@ -134,12 +144,12 @@ def evaluate(
     ancestors = with_ancestors(job.store, parent) if parent else []
 
     def build(draft: Draft) -> LinkScoreFacts:
-        from graphmill.engines.links.scoring import Scoring
+        from graphmill.engines.links.scoring import LinkEvaluation
         from graphmill.graph.pair_lists import PairLists
 
         earlier = [PairLists(each.path, each.facts["shape"]) for each in ancestors]
         folders = fitted.towers.path, fitted.statistics.path, fitted.rankers.path
-        return Scoring(problem, plan, *folders, earlier).run(rules_may_answer, draft)
+        return LinkEvaluation(problem, plan, *folders, earlier).run(rules_may_answer, draft)
 
     settings = ["links", plan.ranking, plan.tops, plan.eval_users, rules_may_answer]
     return Stage("evaluate", 3, [fitted.statistics, fitted.rankers, *ancestors], settings, build)

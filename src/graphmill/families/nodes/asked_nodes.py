@@ -20,7 +20,7 @@ from graphmill.objectives.label_files import CLASSES
 from graphmill.prediction.predictions import Predictions
 from graphmill.runtime.arrays import NodeIds, Rows
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import note_each
 from graphmill.store.durable import read_json
 from graphmill.tables.file_kinds import require_table
 from graphmill.tables.name_table import NameText, open_names
@@ -50,8 +50,7 @@ def _read(scoring: Scoring, path: Path, read: ReadOptions) -> tuple[pl.Series, N
     names = pl.concat(batches)
     spellings = Spellings(lambda: all_names(ids.path, ids.facts), "the graph")
     rows, notes = spellings.complete(names, index.rows(names), path.name)
-    for text in notes:
-        note(text)
+    note_each(notes)
     for row in (lost := np.flatnonzero(rows < 0))[:1].tolist():
         raise InputError(
             f"{table.place(row)}: {quoted(names[row])} is not a node of the graph ({len(lost):,} of "

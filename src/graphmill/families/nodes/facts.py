@@ -3,16 +3,16 @@
 from typing import Any, NotRequired, TypedDict
 
 from graphmill.blending.facts import BlendedFacts, ScoredFacts
-from graphmill.ingest.facts import Encoder, ExtraFacts, TimeFacts
+from graphmill.ingest.facts import ColumnEncoder, ExtraFacts, TimeFacts
 from graphmill.objectives.facts import ObjectiveFacts
 from graphmill.prediction.label_model import EmptyCellFacts, LabelVersionFacts
 from graphmill.store.artifacts import Artifact, Facts
-from graphmill.store.version_facts import Link, ModelFacts
+from graphmill.store.version_facts import ModelFacts, VersionLink
 
 
 class ReadFacts(TypedDict):
     directed: bool
-    encoders: list[Encoder]
+    encoders: list[ColumnEncoder]
     extras: ExtraFacts
     width: int
     """There were this many features before those of `--features-from`."""
@@ -31,7 +31,7 @@ class PredictorFacts(FittedFacts, ObjectiveFacts, BlendedFacts):
 
 class InputFacts(EmptyCellFacts):
     read: ReadFacts
-    features_from: Link | None
+    features_from: VersionLink | None
     edge_time: NotRequired[str]
     late: NotRequired[dict[str, str]]
     """These columns were left out as filled in later. Each has the reason."""

@@ -5,14 +5,14 @@ from fnmatch import fnmatchcase
 from graphmill.families.nodes.facts import NodeVersion
 from graphmill.families.nodes.model import NodeModel
 from graphmill.ingest.dataset import Dataset
-from graphmill.ingest.facts import Encoder
+from graphmill.ingest.facts import ColumnEncoder
 from graphmill.ingest.source import ReadOptions
 from graphmill.store.promotion_state import read_promotion_state
 from graphmill.store.registry import open_version, reference
 from graphmill.store.store import Store
 
 
-def _columns(encoders: list[Encoder]) -> list[str]:
+def _columns(encoders: list[ColumnEncoder]) -> list[str]:
     return [name for each in encoders for name in each["columns"]]
 
 
@@ -26,9 +26,11 @@ def _overwritten_since(store: Store, version: NodeVersion, dataset: Dataset) -> 
     if not (name and cells and name != cells.path.name and (earlier := store.find(name))):
         return {}
     from graphmill.ingest.nodes.late_columns import overwritten_between
-    from graphmill.ingest.nodes.row_sample import NODE_SAMPLE, RowSample
+    from graphmill.ingest.nodes.row_sample import NODE_SAMPLE, HashedSample
 
-    found = overwritten_between(*(RowSample.load(each / NODE_SAMPLE) for each in (earlier, cells)))
+    found = overwritten_between(
+        *(HashedSample.load(each / NODE_SAMPLE) for each in (earlier, cells))
+    )
     return dict.fromkeys(found, f"its cells have changed since {reference(version)} read them")
 
 

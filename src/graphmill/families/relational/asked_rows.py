@@ -11,7 +11,7 @@ import pyarrow as pa
 from graphmill.graph.snapshot import DAY, NEVER
 from graphmill.ingest.database.cells import open_file
 from graphmill.ingest.database.facts import SnapshotFacts
-from graphmill.ingest.database.questions.entities import EntityFile, joined_ids
+from graphmill.ingest.database.questions.entities import ExampleFile, joined_ids
 from graphmill.ingest.database.source import DatabaseOptions
 from graphmill.ingest.facts import Ids
 from graphmill.ingest.ids.node_ids import ids_at
@@ -58,7 +58,7 @@ def named_entities(
 ) -> AskedRows:
     """Read `--ids`. An id that the database lacks is refused."""
     file = open_file(path, options.spelling)
-    named = EntityFile(file, str(options.entity), facts, ids)
+    named = ExampleFile(file, str(options.entity), facts, ids)
     rows, times, names = list[Array](), list[Array](), list[pl.Series]()
     for first, frame in file.batches(named.columns):
         rows.append(named.rows(frame))

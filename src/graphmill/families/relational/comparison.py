@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from graphmill.engines.relational.plan import Problem
+from graphmill.engines.relational.plan import RelationalProblem
 from graphmill.families.relational.facts import RelationalVersion
 from graphmill.graph.snapshot import ALWAYS
 from graphmill.ingest.database.schema import read_given
@@ -34,7 +34,7 @@ def _ruled_out(rival: RelationalVersion, source: DatabaseSource) -> list[str]:
 def compare_on_examples(
     workspace: Workspace,
     source: DatabaseSource,
-    problem: Problem,
+    problem: RelationalProblem,
     masks: dict[str, Mask],
     version: RelationalVersion,
     rivals: list[RelationalVersion],

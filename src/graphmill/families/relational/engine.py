@@ -11,7 +11,12 @@ from graphmill.blending.facts import MODEL
 from graphmill.blending.plan import TREE_OUTPUTS
 from graphmill.engines.relational.config import RelationalConfig
 from graphmill.engines.relational.facts import RelationalScoreFacts, SummaryFacts
-from graphmill.engines.relational.plan import FANOUTS, Problem, objective_of, plan_learning
+from graphmill.engines.relational.plan import (
+    FANOUTS,
+    RelationalProblem,
+    objective_of,
+    plan_learning,
+)
 from graphmill.families.relational import stages as relational
 from graphmill.families.relational.facts import RelationalVersion
 from graphmill.families.relational.model import RelationalModel
@@ -181,7 +186,7 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
             view = paths["view"]
             if paths["skipped"]:
                 note(f"{paths['skipped']:,} of the longer paths of links cost too much to follow.")
-        problem = Problem(question.snapshot, labelled, view, objective)
+        problem = RelationalProblem(question.snapshot, labelled, view, objective)
         summaries = relational.summaries(job, problem)
         for column in summaries.facts["leaks"]:
             warn(_leak_warning(column))

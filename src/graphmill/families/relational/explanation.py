@@ -14,8 +14,8 @@ import polars as pl
 from graphmill.blending.facts import MODEL, NETWORK, sample_file
 from graphmill.engines.relational.facts import SHARES, RelationalScoreFacts
 from graphmill.engines.relational.feed import examples_of
-from graphmill.engines.relational.plan import Problem, fitting_batch
-from graphmill.engines.relational.predictor import Predictor
+from graphmill.engines.relational.plan import RelationalProblem, fitting_batch
+from graphmill.engines.relational.predictor import RelationalPredictor
 from graphmill.families.relational.scoring import (
     DatabaseScoring,
     describe_time,
@@ -43,7 +43,7 @@ from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
 from graphmill.sampling.temporal.facts import Span, ViewFacts, blocks_of
-from graphmill.sampling.temporal.sampler import Sample
+from graphmill.sampling.temporal.sampler import TemporalSample
 from graphmill.sampling.temporal.tracing import TracingSampler
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.durable import read_json
@@ -53,7 +53,7 @@ RANKED_EXAMPLES = 64
 
 
 def _parts(
-    predictor: Predictor, model: str, sample: Sample, direction: Rows, steps: int
+    predictor: RelationalPredictor, model: str, sample: TemporalSample, direction: Rows, steps: int
 ) -> list[Rows]:
     """Return the part of each cell of each block in the examples' logits, weighted by `direction`."""
     share, parts = np.float32(SHARES[model]), [np.zeros_like(each) for each in sample.blocks]
@@ -82,7 +82,7 @@ def _name(span: Span) -> str:
 
 
 def _by_row(
-    sampler: TracingSampler, sample: Sample, parts: list[Rows], usual: list[Rows]
+    sampler: TracingSampler, sample: TemporalSample, parts: list[Rows], usual: list[Rows]
 ) -> tuple[dict[tuple[str, int], float], dict[tuple[str, int], int]]:
     """Return each row's part, over all the paths that reach it, and its time."""
     totals, times = defaultdict[tuple[str, int], float](float), {}
@@ -176,7 +176,10 @@ def explain_entity(
 
 
 def rank_columns(
-    problem: Problem, predictor: Predictor, model: str, scores: Artifact[RelationalScoreFacts]
+    problem: RelationalProblem,
+    predictor: RelationalPredictor,
+    model: str,
+    scores: Artifact[RelationalScoreFacts],
 ) -> ImportanceFacts:
     numbers = sample_of(problem.labelled, "valid").nodes
     some = sample_places(len(numbers), fitting_batch(problem.view, 2 * RANKED_EXAMPLES) // 2)

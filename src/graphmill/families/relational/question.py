@@ -24,7 +24,7 @@ from graphmill.ingest.database.vectors import with_vectors
 from graphmill.jobs.request import Request
 from graphmill.jobs.warm_starts import note_set_aside
 from graphmill.objectives.facts import Labelled
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import note_each
 from graphmill.sampling.temporal.facts import read_too_early
 from graphmill.store.registry import reference
 from graphmill.tasks import release
@@ -108,8 +108,7 @@ def read_question(
             f"{' and '.join(lagging)}. So those rows are seen 14 hours late, which no zone can make too "
             "early. Write all times alike to have them seen at once."
         )
-    for text in notes:
-        note(text)
+    note_each(notes)
 
     if parent:
         aside = release.set_aside(job, labelled, parent).facts

@@ -23,14 +23,14 @@ from graphmill.prediction.family import Workspace
 from graphmill.prediction.rereading import names_of, reread, stored_parts
 from graphmill.runtime.devices import Gpu
 from graphmill.runtime.memory import MIB, Budget
-from graphmill.runtime.progress import Bar, note
+from graphmill.runtime.progress import Bar, note_each
 from graphmill.sampling.temporal.facts import columns_read
 from graphmill.store.artifacts import Facts
 from graphmill.store.durable import read_json
 from graphmill.store.registry import reference
 
 if TYPE_CHECKING:
-    from graphmill.engines.relational.predictor import Predictor
+    from graphmill.engines.relational.predictor import RelationalPredictor
     from graphmill.families.relational.asked_rows import AskedRows
     from graphmill.runtime.arrays import Array, NodeIds, Rows
 
@@ -56,12 +56,12 @@ class DatabaseScoring:
     faults: tuple[str, ...] = ()
     """These say what looks broken in data that was read for this call."""
 
-    def predictor(self) -> "Predictor":
-        from graphmill.engines.relational.predictor import Predictor
+    def predictor(self) -> "RelationalPredictor":
+        from graphmill.engines.relational.predictor import RelationalPredictor
 
         path, view = self.version.path, self.version.facts["view"]
         trees = None if self.version.facts["settings"]["model"] == "gnn" else path
-        return Predictor(self.snapshot, view, path, trees, self.budget, self.gpu)
+        return RelationalPredictor(self.snapshot, view, path, trees, self.budget, self.gpu)
 
     def logits(self, rows: "NodeIds", times: "Array") -> Iterator["Rows"]:
         """Yield the calibrated logits of the model that the version kept."""
@@ -99,8 +99,7 @@ class DatabaseScoring:
         if self.version.facts["own_time"]:
             own = times_in(self.snapshot.rows(entity))[asked.rows[unset]]
         asked.times[unset] = self.default_times(own, facts["end"])
-        for text in notes_on_early(self.snapshot, entity, asked.rows, asked.times):
-            note(text)
+        note_each(notes_on_early(self.snapshot, entity, asked.rows, asked.times))
         return replace(asked, form=self.time_form)
 
     def predictions(self, file: Path | None, probabilities: bool) -> Iterator[dict[str, Any]]:
@@ -210,8 +209,7 @@ def scoring_on_files(
     source = as_trained(version, source, labelled=False)
     database = Database.of(store, source, ingest_database(store, source, budget))
     then, now = version.facts["database"], database.record.facts
-    for text in () if quiet else now["notes"]:
-        note(text)
+    note_each(() if quiet else now["notes"])
     hidden = version.facts["hidden"]
     snapshot = with_vectors(store, database, hidden, embed_here(store, gpu), store.run)
     ids = store.run(entities_stage(database))

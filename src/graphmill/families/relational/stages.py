@@ -13,9 +13,9 @@ from graphmill.engines.relational.facts import (
 )
 from graphmill.engines.relational.plan import (
     TREE_CELL_BYTES,
-    Learning,
     Memory,
-    Problem,
+    RelationalLearning,
+    RelationalProblem,
     fitting_batch,
 )
 from graphmill.families.relational.facts import RelationalModelFacts, RelationalVersion
@@ -38,7 +38,7 @@ from graphmill.objectives.objective import Objective
 from graphmill.objectives.threshold import Threshold
 from graphmill.prediction.explanation_facts import ImportanceFacts
 from graphmill.release.lineage import NewModel
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import note_each
 from graphmill.sampling.temporal.facts import Mask
 from graphmill.store.artifacts import Artifact, Draft, Facts
 from graphmill.store.store import Stage
@@ -48,7 +48,7 @@ from graphmill.tasks.stage_task import CachedTask, Job, gpu_task, stage_task
 from graphmill.training.loop import WEIGHTS
 
 if TYPE_CHECKING:
-    from graphmill.engines.relational.predictor import Predictor
+    from graphmill.engines.relational.predictor import RelationalPredictor
 
 GPU_REMEDY = "--batch-size or --fanouts"
 
@@ -81,7 +81,7 @@ class Question:
 class TrainedModels:
     """The GNN, and the trees if they were trained. Validation chooses one of them, or their blend."""
 
-    problem: Problem
+    problem: RelationalProblem
     gnn: Trained
     trees: Artifact[TreeFacts] | None
 
@@ -89,20 +89,21 @@ class TrainedModels:
     def artifacts(self) -> list[Artifact]:
         return [self.gnn, *filter(None, [self.trees])]
 
-    def predictor(self, job: Job) -> "Predictor":
-        from graphmill.engines.relational.predictor import Predictor
+    def predictor(self, job: Job) -> "RelationalPredictor":
+        from graphmill.engines.relational.predictor import RelationalPredictor
 
         problem, trees = self.problem, self.trees.path if self.trees else None
         budget = job.budget.holding(scoring_bytes(problem.labelled))
         gpu = job.gpu(GPU_REMEDY)
-        return Predictor(problem.snapshot, problem.view, self.gnn.path, trees, budget, gpu)
+        return RelationalPredictor(
+            problem.snapshot, problem.view, self.gnn.path, trees, budget, gpu
+        )
 
 
 @CachedTask
 def ingest(job: Job, source: DatabaseSource) -> Artifact[DatabaseFacts]:
     record = databases.ingest_database(job.store, source, job.before_torch)
-    for text in record.facts["notes"]:
-        note(text)
+    note_each(record.facts["notes"])
     return record
 
 
@@ -144,14 +145,14 @@ def paths(job: Job, question: Question, links: int, fanouts: tuple[int, ...]) ->
     return Stage("paths", 2, (), settings, build)
 
 
-def _memory(job: Job, problem: Problem, least_batch: int = 0) -> Memory:
+def _memory(job: Job, problem: RelationalProblem, least_batch: int = 0) -> Memory:
     batch = max(least_batch, fitting_batch(problem.view, 2048))
     examples = problem.labelled.split.facts["train"]
     return Memory.of(job.budget, problem.snapshot, problem.view, examples, batch)
 
 
 @stage_task
-def summaries(job: Job, problem: Problem) -> Stage[SummaryFacts]:
+def summaries(job: Job, problem: RelationalProblem) -> Stage[SummaryFacts]:
     def build(draft: Draft) -> SummaryFacts:
         from graphmill.engines.relational.summaries import write_summaries
 
@@ -179,14 +180,14 @@ def trees(
 @gpu_task
 @stage_task
 def train(
-    job: Job, problem: Problem, plan: Learning, parent: RelationalVersion | None
+    job: Job, problem: RelationalProblem, plan: RelationalLearning, parent: RelationalVersion | None
 ) -> Stage[TrainingFacts]:
     def build(draft: Draft) -> TrainingFacts:
-        from graphmill.engines.relational.trainer import Trainer
+        from graphmill.engines.relational.trainer import RelationalTrainer
 
         memory = _memory(job, problem, plan.batch_size)
         with job.store.scratch() as scratch, (scratch / "batches").open("w+b") as spill:
-            trainer = Trainer(problem, plan, memory, parent, job.gpu(GPU_REMEDY), spill)
+            trainer = RelationalTrainer(problem, plan, memory, parent, job.gpu(GPU_REMEDY), spill)
             return trainer.train(job.store.work_area(stage), draft)
 
     inputs = [*problem.inputs, *filter(None, [parent])]

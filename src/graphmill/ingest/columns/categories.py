@@ -5,7 +5,7 @@ from collections import Counter
 
 import polars as pl
 
-from graphmill.ingest.facts import Encoder
+from graphmill.ingest.facts import ColumnEncoder
 from graphmill.ingest.ids.name_index import composed
 from graphmill.tables.cells import as_names, without_zero_fraction
 from graphmill.tables.table_file import TableFile
@@ -60,7 +60,7 @@ class ValueCounts:
             return UNIQUE_TEXT
         return "one value" if len(counts) == 1 and counts.total() == rows else None
 
-    def encoder(self, column: str) -> Encoder:
+    def encoder(self, column: str) -> ColumnEncoder:
         counts = self._counts
         values = sorted(sorted(counts, key=lambda each: (-counts[each], each))[:MOST_VALUES])
         return {

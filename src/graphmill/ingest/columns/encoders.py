@@ -19,7 +19,7 @@ import polars as pl
 from graphmill.ingest.columns.categories import as_categories, places_of
 from graphmill.ingest.columns.cell_values import as_dates, as_vectors, numbers_and_strays
 from graphmill.ingest.columns.scaling import scaled
-from graphmill.ingest.facts import Encoder
+from graphmill.ingest.facts import ColumnEncoder
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.errors import InputError
 from graphmill.tables.cells import by_name
@@ -34,15 +34,15 @@ class Gaps:
     unseen: Counter[str] = field(default_factory=Counter)
 
 
-def width_of(encoders: list[Encoder]) -> int:
+def width_of(encoders: list[ColumnEncoder]) -> int:
     return sum(each["width"] + len(each.get("missing", ())) for each in encoders)
 
 
-def columns_of(encoders: list[Encoder]) -> list[str]:
+def columns_of(encoders: list[ColumnEncoder]) -> list[str]:
     return [name for each in encoders for name in each["columns"]]
 
 
-def is_one_block(encoders: list[Encoder]) -> bool:
+def is_one_block(encoders: list[ColumnEncoder]) -> bool:
     """Return whether the features are plain numbers, which another file may hold in another form."""
     return (
         len(encoders) == 1
@@ -74,7 +74,7 @@ def refuse_cell(
 
 
 def _numbers(
-    encoder: Encoder, columns: dict[str, pl.Series], table: TableFile, first: int, gaps: Gaps
+    encoder: ColumnEncoder, columns: dict[str, pl.Series], table: TableFile, first: int, gaps: Gaps
 ) -> tuple[Array, Array]:
     names, dates, blanks = encoder["columns"], set(encoder["dates"]), encoder.get("blanks", {})
     values, strays = read_cells([columns[name] for name in names], dates, table, first)
@@ -94,7 +94,7 @@ def _numbers(
 
 
 def encode(
-    encoders: list[Encoder], frame: pl.DataFrame, table: TableFile, first: int, gaps: Gaps
+    encoders: list[ColumnEncoder], frame: pl.DataFrame, table: TableFile, first: int, gaps: Gaps
 ) -> list[Rows]:
     """Return a batch's features, in pieces. A category that the encoder does not have sets no flag."""
     pieces, columns = list[Array](), by_name(frame)

@@ -1,7 +1,7 @@
 """Writes the notes on empty cells and unseen categories in the data that a trained model is given."""
 
 from graphmill.ingest.columns.encoders import Gaps
-from graphmill.ingest.facts import Encoder
+from graphmill.ingest.facts import ColumnEncoder
 from graphmill.tables.table_file import quoted
 
 SHOWN = 5
@@ -17,7 +17,7 @@ def _sentence(file: str, problem: str, counts: dict[str, int], rows: int) -> lis
     return [f"{file} has {problem}: {shown}{more}. Predictions may suffer."] if counts else []
 
 
-def gap_notes(file: str, encoders: list[Encoder], gaps: Gaps, rows: int) -> list[str]:
+def gap_notes(file: str, encoders: list[ColumnEncoder], gaps: Gaps, rows: int) -> list[str]:
     """Describe the gaps that training had none like, and those that cover most of the rows."""
     empty, unseen = {}, {}
     for encoder in encoders:

@@ -13,7 +13,7 @@ import ijson
 import numpy as np
 import polars as pl
 
-from graphmill.ingest.facts import Encoder
+from graphmill.ingest.facts import ColumnEncoder
 from graphmill.ingest.ids.reading import normal_ids
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
@@ -30,7 +30,7 @@ class NotByIdError(InputError):
 class KeyedFeatures:
     is_plain_float32 = False
 
-    def __init__(self, path: Path, encoding: str | None, trained: Encoder | None) -> None:
+    def __init__(self, path: Path, encoding: str | None, trained: ColumnEncoder | None) -> None:
         """`trained` is a model's encoder, whose `names` then say what the columns are."""
         self.path, self.dtype, self._encoding = path, np.dtype(np.float32), encoding
         lengths, names, vectors, count, values = set[int](), set[str](), True, 0, 0

@@ -7,7 +7,7 @@ import numpy as np
 from graphmill.graph.features import DiskFeatures, chunk_rows
 from graphmill.ingest.columns.keyed_features import KeyedFeatures
 from graphmill.ingest.columns.scaling import Moments, scaled
-from graphmill.ingest.facts import Encoder
+from graphmill.ingest.facts import ColumnEncoder
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Bar
@@ -48,7 +48,7 @@ class MatrixFeatures:
             "Features must be finite float32 numbers. Mend or fill the value."
         )
 
-    def fit(self, scale: bool | None) -> Encoder:
+    def fit(self, scale: bool | None) -> ColumnEncoder:
         """Check every number, and return the encoder."""
         moments = Moments(self.width)
         for first, chunk in self._chunks():
@@ -58,11 +58,11 @@ class MatrixFeatures:
                 raise self._refuse(first, chunk, ~(abs(chunk) <= LARGEST))
         return {**self.encoder(), **moments.scaler(scale)}
 
-    def encoder(self) -> Encoder:
-        found: Encoder = {"kind": "matrix", "columns": [], "width": self.width}
+    def encoder(self) -> ColumnEncoder:
+        found: ColumnEncoder = {"kind": "matrix", "columns": [], "width": self.width}
         found["center"] = found["scale"] = None
         names = self.matrix.names if isinstance(self.matrix, KeyedFeatures) else None
         return found | {"names": names} if names else found
 
-    def rows(self, encoder: Encoder) -> Iterator[Rows]:
+    def rows(self, encoder: ColumnEncoder) -> Iterator[Rows]:
         return (scaled(chunk, encoder) for _, chunk in self._chunks())

@@ -13,7 +13,7 @@ from graphmill.ingest.columns.encoders import read_cells, refuse_cell
 from graphmill.ingest.columns.kinds import id_like, kind_of_cells, vector_width
 from graphmill.ingest.columns.scaling import Moments
 from graphmill.ingest.columns.stray_words import StrayWords, vary
-from graphmill.ingest.facts import Encoder
+from graphmill.ingest.facts import ColumnEncoder
 from graphmill.runtime.memory import MIB
 from graphmill.tables.cells import by_name
 from graphmill.tables.table_file import TableFile, listed, quoted
@@ -165,14 +165,14 @@ class Profile:
             for name, words in self._words.items()
         ]
 
-    def _numbers(self) -> list[Encoder]:
+    def _numbers(self) -> list[ColumnEncoder]:
         counts = self._moments.counts
         self.left_out |= {self._scalars[i]: "empty" for i in np.flatnonzero(counts == 0)}
         is_used = np.array([name in self._kinds for name in self._scalars], bool)
         if not len(kept := np.flatnonzero((counts > 0) & is_used)):
             return []
         names, table = [self._scalars[i] for i in kept], self._table
-        encoder: Encoder = {
+        encoder: ColumnEncoder = {
             "kind": "numbers",
             "columns": names,
             "width": len(names),
@@ -187,7 +187,7 @@ class Profile:
             encoder["decimal_mark"] = table.decimal_mark
         return [{**encoder, **self._moments.scaler(self._scale, kept)}]
 
-    def encoders(self) -> list[Encoder]:
+    def encoders(self) -> list[ColumnEncoder]:
         self.left_out = {
             name: why for name, why in self.left_out.items() if name not in self._kinds
         }
@@ -195,7 +195,11 @@ class Profile:
         found = self._numbers()
         for name, moments in self._vectors.items():
             missing = [0] if moments.counts[0] < self._rows else []
-            shape: Encoder = {"kind": "vector", "columns": [name], "width": self._widths[name]}
+            shape: ColumnEncoder = {
+                "kind": "vector",
+                "columns": [name],
+                "width": self._widths[name],
+            }
             found.append({**shape, "missing": missing, **moments.scaler(self._scale)})
         for name in self._of_kind("text"):
             counts = self._texts[name]

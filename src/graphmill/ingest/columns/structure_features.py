@@ -13,13 +13,13 @@ import polars as pl
 from graphmill.graph.aggregate import neighbor_means
 from graphmill.graph.csr import Graph
 from graphmill.graph.spill import spill_columns
-from graphmill.ingest.facts import Encoder
+from graphmill.ingest.facts import ColumnEncoder
 from graphmill.ingest.ids.name_index import hash_names
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.progress import Bar
 
 SIGNS, HOPS = 64, 4
-ENCODER: Encoder = {"kind": "structure", "columns": [], "width": SIGNS + 2}
+ENCODER: ColumnEncoder = {"kind": "structure", "columns": [], "width": SIGNS + 2}
 
 
 def sign_hashes(names: pl.Series) -> Array:

@@ -12,7 +12,7 @@ from graphmill.ingest.columns.gap_notes import gap_notes
 from graphmill.ingest.columns.matrix_features import MatrixFeatures
 from graphmill.ingest.columns.profile import Profile
 from graphmill.ingest.columns.structure_features import ENCODER as STRUCTURE
-from graphmill.ingest.facts import Encoder, GapFacts
+from graphmill.ingest.facts import ColumnEncoder, GapFacts
 from graphmill.ingest.source import NodeSource
 from graphmill.runtime.arrays import Rows
 from graphmill.runtime.errors import InputError
@@ -22,7 +22,9 @@ SAMPLE_ROWS = 1024
 Batches = Callable[[list[str]], Iterator[tuple[int, pl.DataFrame]]]
 
 
-def in_this_form(trained: list[Encoder], fitted: list[Encoder]) -> list[Encoder] | None:
+def in_this_form(
+    trained: list[ColumnEncoder], fitted: list[ColumnEncoder]
+) -> list[ColumnEncoder] | None:
     """Adapt a model's one block of numbers to data that has them as columns, a vector or a matrix."""
     are_blocks = is_one_block(trained) and is_one_block(fitted)
     if not are_blocks or trained[0]["kind"] == fitted[0]["kind"] == "numbers":
@@ -30,14 +32,14 @@ def in_this_form(trained: list[Encoder], fitted: list[Encoder]) -> list[Encoder]
     return [fitted[0] | {"center": trained[0]["center"], "scale": trained[0]["scale"]}]
 
 
-def spell_as_trained(table: TableFile, encoders: list[Encoder]) -> None:
+def spell_as_trained(table: TableFile, encoders: list[ColumnEncoder]) -> None:
     """Default to the training data's date order and decimal mark, where the table shows none."""
     for each in (each for each in encoders if each["kind"] == "numbers"):
         table.usual_day_first = each.get("day_first")
         table.decimal_mark = table.decimal_mark or each.get("decimal_mark")
 
 
-def renamed(encoder: Encoder, table: TableFile, remedy: str) -> Encoder:
+def renamed(encoder: ColumnEncoder, table: TableFile, remedy: str) -> ColumnEncoder:
     """Return a model's encoder, with its columns spelled as this table spells them."""
     names = {name: table.require(name, remedy) for name in encoder["columns"]}
     found = encoder | {"columns": list(names.values())}

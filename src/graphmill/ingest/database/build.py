@@ -11,7 +11,7 @@ import numpy as np
 
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_rows
-from graphmill.graph.snapshot import RECORDS, ListFacts, Record, Snapshot, role_of
+from graphmill.graph.snapshot import RECORDS, ListFacts, RecordLayout, Snapshot, role_of
 from graphmill.graph.time_lists import write_lists
 from graphmill.ingest.database.cells import open_file
 from graphmill.ingest.database.checking.checks import Export, check_export
@@ -105,7 +105,7 @@ class _SnapshotBuilder:
     def _linked_time(self, name: str, link: str) -> LinkedTime:
         column = self._schema[name]["through"][link]
         target = self._schema[name]["links"][link]["table"]
-        dates = Record.of(self.read[target].facts["table"]).dates
+        dates = RecordLayout.of(self.read[target].facts["table"]).dates
         is_row_time = column in times_of(self._schema[target])
         return LinkedTime(self.rows[target], 0 if is_row_time else dates[column])
 
@@ -145,7 +145,7 @@ class _SnapshotBuilder:
         texts, key_texts = self.read[name].facts["texts"], self.read[target].facts["texts"]
         if not (rows.facts["links"][link]["dangling"] and (texts.get(link) or key_texts.get(""))):
             return None
-        word = Record.of(self.read[name].facts["table"]).links[link]
+        word = RecordLayout.of(self.read[name].facts["table"]).links[link]
 
         def build(draft: Draft) -> SpellingFacts:
             key = self.open(target), self._schema[target]["key"]
@@ -174,7 +174,7 @@ class _SnapshotBuilder:
     def lists(self, name: str, link: str) -> None:
         """Group a table's rows by the row that one of their links leads to."""
         table, rows = self.read[name].facts["table"], self.rows[name]
-        word = Record.of(table).links[link]
+        word = RecordLayout.of(table).links[link]
         targets = self.read[table["links"][link]].facts["table"]["rows"]
         memory = max(LEAST_BLOCK, self._budget.working - STREAM_BYTES - TARGET_BYTES * targets)
 

@@ -14,7 +14,7 @@ from graphmill.ingest.ids.spellings import Respelled, Spellings, loose_form
 from graphmill.ingest.nodes.column_roles import open_table
 from graphmill.ingest.source import ReadOptions
 from graphmill.runtime.arrays import Array, NodeIds
-from graphmill.runtime.kernels.jit import lean, mix
+from graphmill.runtime.kernels.jit import mix, no_alloc_kernel
 from graphmill.tables.table_file import TableFile
 
 
@@ -29,7 +29,7 @@ def skipping_totals(file: TableFile) -> TableFile:
     return file
 
 
-@lean
+@no_alloc_kernel
 def _scramble(values: Array, out: Array) -> None:
     for i in range(len(values)):
         out[i] = mix(values[i])

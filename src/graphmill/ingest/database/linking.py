@@ -7,7 +7,7 @@ import numpy as np
 
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_rows
-from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, Record, TableFacts, Unit
+from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, RecordLayout, TableFacts, Unit
 from graphmill.ingest.database.cells import KeyIndex
 from graphmill.ingest.database.facts import KEYS, LINKS, TIMELINE, LinkCounts, RowsFacts
 from graphmill.ingest.facts import SegmentFacts
@@ -68,7 +68,7 @@ def _timeline(segments: Segments, word: int, unit: Unit | None) -> Timeline:
 
 class _Resolver:
     def __init__(self, linking: Linking) -> None:
-        self._linking, self._record = linking, Record.of(linking.table)
+        self._linking, self._record = linking, RecordLayout.of(linking.table)
         self._indexes = {
             name: index_keys(segments, sum(segment.facts["rows"] for segment in segments))
             for name, segments in linking.targets.items()
@@ -106,7 +106,7 @@ def write_table(linking: Linking, draft: Draft) -> RowsFacts:
     A stray time is written as an empty one, and so is a placeholder among the other dates.
     """
     table, segments, resolver = linking.table, linking.segments, _Resolver(linking)
-    record, undated, unseen = Record.of(table), 0, 0
+    record, undated, unseen = RecordLayout.of(table), 0, 0
     timeline = _timeline(segments if table["own_time"] else [], 0, linking.unit)
     span = timeline.span()
     dates = {name: _timeline(segments, at, None).span(True) for name, at in record.dates.items()}

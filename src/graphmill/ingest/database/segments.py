@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from graphmill.graph.row_writer import RowWriter
-from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, Record, TableFacts
+from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, RecordLayout, TableFacts
 from graphmill.ingest.columns.cell_values import as_vectors, numbers_and_strays
 from graphmill.ingest.database.cells import column_codes, key_codes
 from graphmill.ingest.database.facts import KEYS, LINKS, RunFacts, vector_file
@@ -59,7 +59,7 @@ class RunReader:
     def __init__(self, name: str, file: TableFile, schema: TableSchema) -> None:
         self._name, self._file, self._schema = name, file, schema
         self.table = facts_of(schema)
-        self._record = Record.of(self.table)
+        self._record = RecordLayout.of(self.table)
         linked = (column for link in schema["links"].values() for column in link["columns"])
         used = [*schema["key"], *linked, *filter(None, [schema["time"]]), *schema["kinds"]]
         remedy = "The model was trained with it, so add it."

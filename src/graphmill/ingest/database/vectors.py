@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from graphmill.graph.snapshot import Snapshot, VectorFacts, role_of
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import vector_file
-from graphmill.ingest.text.stages import Embed, Piece, TextColumn
+from graphmill.ingest.text.stages import Embed, TextColumn, TextPiece
 from graphmill.ingest.text_encoder import NONE
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.store import Stage, Store
@@ -66,7 +66,9 @@ def with_vectors(
         for number, (column, width) in enumerate(table["texts"].items()):
             if column not in skipped and options.text_encoder != NONE:
                 segments = database.segments(name)
-                pieces = [Piece(s, number, i) for s in segments for i in range(s.facts["pieces"])]
+                pieces = [
+                    TextPiece(s, number, i) for s in segments for i in range(s.facts["pieces"])
+                ]
                 text = TextColumn.of(store, pieces, width, options.text_encoder, embed)
                 keys, rows = text.piece_keys, table["rows"]
                 stage = _stage(store, keys, text.blocks, rows, options.vector_type)

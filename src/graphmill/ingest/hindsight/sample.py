@@ -9,7 +9,7 @@ from graphmill.runtime.arrays import Array
 
 
 @dataclass(frozen=True)
-class Events:
+class SortedEvents:
     """Timed events, sorted by their owners and then by their times."""
 
     owners: Array
@@ -20,16 +20,18 @@ class Events:
     """These are a few of the events' own numbers, as (events, columns)."""
 
     @staticmethod
-    def of(owners: Array, times: Array, amounts: Array | None = None) -> "Events":
+    def of(owners: Array, times: Array, amounts: Array | None = None) -> "SortedEvents":
         """Sort some events, and leave out those without an owner or a time."""
         kept = np.flatnonzero((owners >= 0) & (times != ALWAYS) & (times != NEVER))
         kept = kept[np.lexsort((times[kept], owners[kept]))]
-        return Events(owners[kept], times[kept], None, None if amounts is None else amounts[kept])
+        return SortedEvents(
+            owners[kept], times[kept], None, None if amounts is None else amounts[kept]
+        )
 
-    def since(self, start: int) -> "Events":
+    def since(self, start: int) -> "SortedEvents":
         kept = self.times >= start
         rest = (None if each is None else each[kept] for each in (self.weights, self.amounts))
-        return Events(self.owners[kept], self.times[kept], *rest)
+        return SortedEvents(self.owners[kept], self.times[kept], *rest)
 
     def ranges(self, owners: Array) -> tuple[Array, Array]:
         """Return where each owner's events start and stop."""
@@ -67,7 +69,7 @@ class Activity:
     """This names the events in a sentence, such as "its later orders"."""
     owners: Array
     """Each tested row has its owner among the events', or -1."""
-    events: list[Events]
+    events: list[SortedEvents]
     is_own: bool = True
 
 

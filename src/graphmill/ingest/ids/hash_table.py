@@ -7,7 +7,7 @@ import numpy as np
 
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.direct_io import page_buffer
-from graphmill.runtime.kernels.jit import address_of, inline, lean, prefetch_bytes
+from graphmill.runtime.kernels.jit import address_of, inline, no_alloc_kernel, prefetch_bytes
 from graphmill.runtime.threads import over_ranges
 
 
@@ -28,7 +28,7 @@ def _find(slots: Array, keys: Array, i: int) -> np.uint64:
     return at
 
 
-@lean
+@no_alloc_kernel
 def _number(slots: Array, keys: Array, count: int, out: NodeIds) -> int:
     for i in range(len(keys)):
         at = _find(slots, keys, i)
@@ -40,13 +40,13 @@ def _number(slots: Array, keys: Array, count: int, out: NodeIds) -> int:
     return count
 
 
-@lean
+@no_alloc_kernel
 def _look_up(start: int, stop: int, slots: Array, keys: Array, out: NodeIds) -> None:
     for i in range(start, stop):
         out[i] = np.int64(slots[_find(slots, keys, i), -1]) - 1
 
 
-@lean
+@no_alloc_kernel
 def _move(old: Array, slots: Array) -> None:
     for i in range(len(old)):
         if old[i, -1]:

@@ -11,7 +11,7 @@ from graphmill.ingest.columns.encoders import columns_of
 from graphmill.ingest.columns.matrix_features import MatrixFeatures
 from graphmill.ingest.columns.structure_features import ENCODER as STRUCTURE
 from graphmill.ingest.columns.table_features import in_this_form
-from graphmill.ingest.facts import Encoder, IdFacts
+from graphmill.ingest.facts import ColumnEncoder, IdFacts
 from graphmill.ingest.ids.node_ids import all_names
 from graphmill.ingest.ids.spellings import loose_form
 from graphmill.ingest.labels.writer import LabelWriter
@@ -67,7 +67,7 @@ class ArrayReader:
             )
         self.splitter = Splitter(files.get("y", Path()), False)
 
-    def _trained_or(self, fitted: list[Encoder]) -> list[Encoder]:
+    def _trained_or(self, fitted: list[ColumnEncoder]) -> list[ColumnEncoder]:
         given = self._source.encoders
         if not given or given == [STRUCTURE]:
             return given or fitted

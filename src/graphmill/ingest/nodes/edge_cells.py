@@ -8,7 +8,7 @@ from graphmill.graph.message_copies import MessageWriter
 from graphmill.ingest.columns.cell_values import as_numbers
 from graphmill.ingest.columns.encoders import Gaps, columns_of, encode, width_of
 from graphmill.ingest.columns.profile import Profile
-from graphmill.ingest.facts import Encoder, ExtraFacts
+from graphmill.ingest.facts import ColumnEncoder, ExtraFacts
 from graphmill.ingest.nodes.column_roles import chosen_columns
 from graphmill.ingest.nodes.edge_table import EdgeTable
 from graphmill.ingest.source import NodeSource
@@ -29,7 +29,7 @@ class EdgeCells:
     def __init__(self, edges: EdgeTable, source: NodeSource, taken: list[str]) -> None:
         """The `taken` columns hold the ends, and any times that the nodes are split by."""
         self._edges, self._table, self._source = edges, edges.table, source
-        self.encoders, self.notes = list[Encoder](), list[str]()
+        self.encoders, self.notes = list[ColumnEncoder](), list[str]()
         self.weight: str | None = None
         named = source.options.edge_columns
         if source.extras is not None:

@@ -8,9 +8,9 @@ import polars as pl
 
 from graphmill.graph.snapshot import NEVER, TimeSpan, Unit
 from graphmill.ingest.columns.encoders import read_cells
-from graphmill.ingest.facts import Encoder
-from graphmill.ingest.hindsight.sample import Events
-from graphmill.ingest.nodes.row_sample import UNMARKED, RowSample, RowSampler, kinds_of
+from graphmill.ingest.facts import ColumnEncoder
+from graphmill.ingest.hindsight.sample import SortedEvents
+from graphmill.ingest.nodes.row_sample import UNMARKED, HashedSample, RowSampler, kinds_of
 from graphmill.ingest.times.timeline import FEW_SHARE, Timeline, are_strays
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.tables.table_file import TableFile
@@ -36,7 +36,7 @@ def _row_hashes(first: int, count: int) -> Array:
 
 class EdgeHistory:
     def __init__(
-        self, table: TableFile, encoders: list[Encoder], watched: Array, earlier: Path | None
+        self, table: TableFile, encoders: list[ColumnEncoder], watched: Array, earlier: Path | None
     ) -> None:
         """`watched` is a mask of the nodes whose events are kept. `earlier` has those of older rows."""
         kinds = kinds_of(encoders)
@@ -46,7 +46,7 @@ class EdgeHistory:
         self._timelines, self._events = list[Timeline](), [np.empty(0, _EVENT)]
         self._halvings = self._without_clock = self.undated = 0
         self.span: TimeSpan = Timeline.of([]).span()
-        self._earlier = RowSample.load(earlier / EDGE_SAMPLE) if earlier else None
+        self._earlier = HashedSample.load(earlier / EDGE_SAMPLE) if earlier else None
         if earlier:
             self._timelines = [Timeline.load(earlier / EDGE_DAYS, "clock")]
             with np.load(earlier / EDGE_HISTORY) as file:
@@ -89,13 +89,13 @@ class EdgeHistory:
         self.sample = self._sampler.finish(self._encoders, self._earlier)
         self._events = [np.concatenate(self._events)]
 
-    def events(self) -> list[Events]:
+    def events(self) -> list[SortedEvents]:
         """Return the watched nodes' edges: those that leave them, and those that reach them."""
         (events,), found = self._events, []
         events = events[(events["time"] != NEVER) & ~are_strays(events["time"], self.span)]
         for of_side in (events[events["side"] == side] for side in range(2)):
             amounts = of_side["amounts"][:, : len(self._amounts)].astype(float)
-            listed = Events.of(of_side["owner"], of_side["time"], amounts)
+            listed = SortedEvents.of(of_side["owner"], of_side["time"], amounts)
             found.append(replace(listed, weights=np.full(len(of_side), 2.0**self._halvings)))
         return found
 

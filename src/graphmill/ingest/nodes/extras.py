@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from graphmill.graph.facts import FeatureFacts
 from graphmill.ingest.dataset import Dataset
-from graphmill.ingest.text.stages import Embed, Piece, TextColumn
+from graphmill.ingest.text.stages import Embed, TextColumn, TextPiece
 from graphmill.runtime.memory import Budget
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.keys import key_of
@@ -104,7 +104,7 @@ def extras_stage(
     texts = list[TextColumn]()
     if artifact:
         for column, width in enumerate(extras["texts"].values()):
-            pieces = [Piece(artifact, column, number, file) for _, _, file, number in groups]
+            pieces = [TextPiece(artifact, column, number, file) for _, _, file, number in groups]
             texts.append(TextColumn.of(store, pieces, width, encoder, embed))
     messages, nodes = dataset.parts.get("messages"), dataset.shape.nodes
     # Beside text, the features that stand in for none are only noise.

@@ -15,7 +15,7 @@ from graphmill.ingest.ids.node_ids import IdWriter, RenumberedError
 from graphmill.ingest.labels.writer import LabelWriter
 from graphmill.ingest.nodes.kept_cells import LOST_ENDS, CellWriter, kept_cells
 from graphmill.ingest.nodes.reader import largest_of
-from graphmill.ingest.nodes.row_sample import NODE_SAMPLE, RowSample
+from graphmill.ingest.nodes.row_sample import NODE_SAMPLE, HashedSample
 from graphmill.ingest.nodes.tables import TableReader
 from graphmill.ingest.source import NodeSource
 from graphmill.runtime.progress import Bar
@@ -48,8 +48,8 @@ class GrownTableReader(TableReader):
         if self._table_times.column and "time" in earlier:
             self._table_times.column.clock = earlier["time"]["clock"]
 
-    def _earlier_sample(self) -> RowSample:
-        sample = RowSample.load(self.parts["cells"] / NODE_SAMPLE)
+    def _earlier_sample(self) -> HashedSample:
+        sample = HashedSample.load(self.parts["cells"] / NODE_SAMPLE)
         bounds = sorted(each for rows in self._known for each in (rows.start, rows.stop))
         return sample.take(np.searchsorted(bounds, sample.rows, "right") % 2 == 1)
 

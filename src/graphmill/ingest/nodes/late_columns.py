@@ -15,11 +15,11 @@ from graphmill.ingest.hindsight.columns import find_late_columns
 from graphmill.ingest.hindsight.dates import FEWEST, is_late
 from graphmill.ingest.hindsight.sample import Activity, TableSample
 from graphmill.ingest.nodes.edge_history import EdgeHistory
-from graphmill.ingest.nodes.row_sample import UNMARKED, RowSample
-from graphmill.ingest.soundness import Cells, Fault, find_faults, lacking_in_newest
+from graphmill.ingest.nodes.row_sample import UNMARKED, HashedSample
+from graphmill.ingest.soundness import CheckedCells, Fault, find_faults, lacking_in_newest
 from graphmill.ingest.times.parsing import SECONDS_FROM
 from graphmill.ingest.times.timeline import Timeline, are_strays
-from graphmill.objectives.giveaway import Giveaway
+from graphmill.objectives.giveaway import LeakDetector
 from graphmill.objectives.label_files import Labels
 from graphmill.objectives.tags import Tags
 from graphmill.runtime.arrays import Array, NodeIds
@@ -30,7 +30,7 @@ CHANGED_SHARE = 0.002
 """Fewer cells than this may change from one night to the next, as slips are mended."""
 
 
-def watched(sample: RowSample) -> RowSample:
+def watched(sample: HashedSample) -> HashedSample:
     """Return the part of the sample whose edges are kept for the test of hindsight."""
     return sample.take(slice(min(sample.even, WATCHED_NODES)))
 
@@ -66,7 +66,7 @@ def late_in(sample: TableSample) -> dict[str, str]:
     return dates | others | found.overwritten
 
 
-def with_dates_as_such(sample: RowSample, end: int, steps: bool) -> RowSample:
+def with_dates_as_such(sample: HashedSample, end: int, steps: bool) -> HashedSample:
     """Take seconds or milliseconds since 1970 for dates. Beside steps, dates are only numbers."""
     kinds, values = dict(sample.kinds), sample.values.copy()
     for name, column in zip(sample.kinds, values.T, strict=True):
@@ -82,7 +82,7 @@ def with_dates_as_such(sample: RowSample, end: int, steps: bool) -> RowSample:
 
 
 def late_by_hindsight(
-    sample: RowSample, span: TimeSpan | None, edges: EdgeHistory | None, steps: bool
+    sample: HashedSample, span: TimeSpan | None, edges: EdgeHistory | None, steps: bool
 ) -> dict[str, str]:
     """Test the columns against the nodes' times, which have this `span`, and against their edges'."""
     ends = [end_of(one) for one in (span, edges and edges.span) if one and one["first"] != NEVER]
@@ -103,13 +103,13 @@ def _by_size(values: Array, codes: int) -> Array:
     return values if len(distinct) <= codes else np.where(np.isnan(values), np.nan, places // 3)
 
 
-def giveaways(sample: RowSample, nodes: NodeIds, labels: Labels, task: str) -> dict[str, str]:
+def giveaways(sample: HashedSample, nodes: NodeIds, labels: Labels, task: str) -> dict[str, str]:
     """Return the columns that each nearly give the `labels` of some `nodes`."""
     _, rows, places = np.intersect1d(sample.rows, nodes, assume_unique=True, return_indices=True)
     columns = sample.take(rows).tested("number", "date", "category")
     if not (columns and len(places)):
         return {}
-    test = Giveaway(labels[places], task == "regression")
+    test = LeakDetector(labels[places], task == "regression")
     classes = 0 if isinstance(labels, Tags) else len(np.unique(labels))
     codes = max(FEW_NUMBERS, 2 * classes)
     for name in sample.tested("number", "date"):
@@ -119,12 +119,12 @@ def giveaways(sample: RowSample, nodes: NodeIds, labels: Labels, task: str) -> d
 
 
 def faults_in(
-    name: str, sample: RowSample, timeline: Timeline, end: int, steps: bool, of_edges: bool
+    name: str, sample: HashedSample, timeline: Timeline, end: int, steps: bool, of_edges: bool
 ) -> list[Fault]:
     """Check a table's last days. A stray time lies outside them."""
     even = sample.take(slice(sample.even))
     columns, kinds = even.columns, even.kinds
-    cells = Cells(
+    cells = CheckedCells(
         np.where(are_strays(even.times, timeline.span()), NEVER, even.times),
         empty={column: np.isnan(values) for column, values in columns.items()},
         unlinked={"(ends)": even.marks != UNMARKED} if of_edges else {},
@@ -133,7 +133,7 @@ def faults_in(
     return find_faults(name, timeline.without_strays(), end, steps, cells)
 
 
-def lacking_values(sample: RowSample, timeline: Timeline) -> list[str]:
+def lacking_values(sample: HashedSample, timeline: Timeline) -> list[str]:
     """List the columns with a common value, such as "refunded" or not zero, that the newest nodes lack."""
     even, span = sample.take(slice(sample.even)), timeline.span()
     times = np.where(are_strays(even.times, span), NEVER, even.times)
@@ -142,7 +142,7 @@ def lacking_values(sample: RowSample, timeline: Timeline) -> list[str]:
     return lacking_in_newest(timeline.without_strays(), end_of(span), times, codes, numbers)
 
 
-def overwritten_between(earlier: RowSample, later: RowSample) -> list[str]:
+def overwritten_between(earlier: HashedSample, later: HashedSample) -> list[str]:
     """Return the columns in which two exports differ for the same nodes with the same times."""
     _, old, new = np.intersect1d(earlier.hashes, later.hashes, return_indices=True)
     same = (earlier.times[old] == later.times[new]) & (later.times[new] != NEVER)

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphmill.graph.facts import FEATURES, FeatureFacts
 from graphmill.graph.row_writer import RowWriter
-from graphmill.ingest.facts import Encoder, IdFacts
+from graphmill.ingest.facts import ColumnEncoder, IdFacts
 from graphmill.ingest.labels.writer import LabelWriter
 from graphmill.ingest.splits.splitter import Splitter
 from graphmill.ingest.splits.times import NodeTimes
@@ -57,7 +57,7 @@ class Reader(Protocol):
         """Return the times that limit what each node sees. They are complete once the edges are read."""
 
     @property
-    def encoders(self) -> list[Encoder]:
+    def encoders(self) -> list[ColumnEncoder]:
         """Return the encoders. Like `nodes`, they are a guess until `read_nodes` has run."""
 
     def label_writer(self) -> LabelWriter: ...

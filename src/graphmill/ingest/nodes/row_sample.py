@@ -20,7 +20,7 @@ from graphmill.graph.snapshot import DAY, NEVER
 from graphmill.ingest.columns.categories import as_categories
 from graphmill.ingest.columns.encoders import read_cells
 from graphmill.ingest.dataset import Dataset
-from graphmill.ingest.facts import Encoder
+from graphmill.ingest.facts import ColumnEncoder
 from graphmill.ingest.hindsight.sample import Activity, TableSample
 from graphmill.ingest.ids.name_index import hash_names
 from graphmill.ingest.ids.node_ids import RenumberedError
@@ -46,7 +46,7 @@ def single_columns(names: list[str]) -> list[str]:
     return found if len(found) <= MOST_COLUMNS else found[:half] + found[-half:]
 
 
-def kinds_of(encoders: list[Encoder]) -> dict[str, Kind]:
+def kinds_of(encoders: list[ColumnEncoder]) -> dict[str, Kind]:
     kinds = dict[str, Kind]()
     for each in encoders:
         if each["kind"] == "numbers":
@@ -57,7 +57,7 @@ def kinds_of(encoders: list[Encoder]) -> dict[str, Kind]:
 
 
 @dataclass(frozen=True)
-class RowSample:
+class HashedSample:
     """Rows in the order of their hashes. The first `even` are drawn evenly, and the rest are marked."""
 
     rows: Array
@@ -71,7 +71,7 @@ class RowSample:
     even: int
     trusted: list[str]
 
-    def take(self, chosen: Array | slice) -> "RowSample":
+    def take(self, chosen: Array | slice) -> "HashedSample":
         return replace(self, **{name: getattr(self, name)[chosen] for name in _ARRAYS})
 
     @property
@@ -99,16 +99,16 @@ class RowSample:
         np.savez(path, about=about, **{name: getattr(self, name) for name in _ARRAYS})
 
     @staticmethod
-    def load(path: Path) -> "RowSample":
+    def load(path: Path) -> "HashedSample":
         with np.load(path) as file:
             kinds, even, trusted = json.loads(file["about"].item())
             arrays = {name: file[name] for name in _ARRAYS}
-        return RowSample(**arrays, kinds=kinds, even=even, trusted=trusted)
+        return HashedSample(**arrays, kinds=kinds, even=even, trusted=trusted)
 
 
-def kept_sample(dataset: Dataset) -> RowSample | None:
+def kept_sample(dataset: Dataset) -> HashedSample | None:
     """Return the even sample of a node table, or None if it has no column to test."""
-    sample = RowSample.load(dataset.parts["cells"] / NODE_SAMPLE)
+    sample = HashedSample.load(dataset.parts["cells"] / NODE_SAMPLE)
     return sample.take(slice(sample.even)) if sample.kinds.keys() - sample.trusted else None
 
 
@@ -170,8 +170,11 @@ class RowSampler:
         return (rows, hashes, times, marks), frame
 
     def finish(
-        self, encoders: list[Encoder], earlier: RowSample | None, trusted: Container[str] = ()
-    ) -> RowSample:
+        self,
+        encoders: list[ColumnEncoder],
+        earlier: HashedSample | None,
+        trusted: Container[str] = (),
+    ) -> HashedSample:
         """Return the sample. `earlier` is one of the rows that were not read again."""
         kinds = {name: kind for name, kind in kinds_of(encoders).items() if name in self._columns}
         arrays = [each for each, _ in self._held]
@@ -191,5 +194,5 @@ class RowSampler:
         self._held, order = [], np.argsort(hashes, kind="stable")
         cells = np.concatenate([np.empty((0, len(kinds))), *values])
         fixed = [name for name in kinds if name in trusted]
-        whole = RowSample(rows, hashes, times, marks, cells, kinds, self._even, fixed)
+        whole = HashedSample(rows, hashes, times, marks, cells, kinds, self._even, fixed)
         return whole.take(order[self._is_wanted(hashes, marks)[order]])

@@ -8,11 +8,11 @@ import polars as pl
 from graphmill.ingest.columns.cell_values import as_text
 from graphmill.ingest.columns.encoders import columns_of
 from graphmill.ingest.columns.table_features import TableFeatures
-from graphmill.ingest.facts import Encoder
+from graphmill.ingest.facts import ColumnEncoder
 from graphmill.ingest.ids.name_index import hash_names
 from graphmill.ingest.nodes.column_roles import NodeColumns, chosen_columns
 from graphmill.ingest.nodes.kept_cells import KeptCells
-from graphmill.ingest.nodes.row_sample import UNMARKED, RowSample, RowSampler, single_columns
+from graphmill.ingest.nodes.row_sample import UNMARKED, HashedSample, RowSampler, single_columns
 from graphmill.ingest.nodes.time_choice import (
     FEWEST_LABELLED,
     FEWEST_TO_PREDICT,
@@ -84,10 +84,12 @@ class Screening:
             marks[labelled] = 0 if cells.splits is None else cells.splits[labelled]
         self._sampler.add(cells.first, frame, hash_names(names), cells.times, marks)
 
-    def finish_sample(self, encoders: list[Encoder], earlier: RowSample | None) -> RowSample:
+    def finish_sample(
+        self, encoders: list[ColumnEncoder], earlier: HashedSample | None
+    ) -> HashedSample:
         return self._sampler.finish(encoders, earlier, self._trusted)
 
-    def check_time(self, sample: RowSample, splitter: Splitter) -> None:
+    def check_time(self, sample: HashedSample, splitter: Splitter) -> None:
         """Raise `OtherTimeError` if the time that the first rows suggested is not the right one."""
         self._has_split = splitter.given
         if not self._may_choose:
@@ -101,7 +103,7 @@ class Screening:
         elif time != self._roles.time:
             raise OtherTimeError(time)
 
-    def check_lasting(self, sample: RowSample, later_edges: float) -> None:
+    def check_lasting(self, sample: HashedSample, later_edges: float) -> None:
         """Raise `OtherTimeError` if a guessed time only says when nodes began, long before their edges.
 
         The labels of such nodes, as of accounts, sum up what they did since. Unless the table shows
@@ -114,7 +116,7 @@ class Screening:
         if is_guess and later_edges > MOSTLY_LATER and not (has_unlabelled or self._has_split):
             raise OtherTimeError(None)
 
-    def notes(self, encoders: list[Encoder]) -> list[str]:
+    def notes(self, encoders: list[ColumnEncoder]) -> list[str]:
         used = set(columns_of(encoders))
         return [
             f"Column {quoted(name)} of {self._table.path.name} is left out, since it seems to be filled "

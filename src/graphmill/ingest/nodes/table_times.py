@@ -5,7 +5,7 @@ import xxhash
 
 from graphmill.graph.resolution import end_of
 from graphmill.graph.snapshot import ALWAYS, NEVER, TimeSpan
-from graphmill.ingest.facts import Encoder, ResolutionFacts, TimeFacts
+from graphmill.ingest.facts import ColumnEncoder, ResolutionFacts, TimeFacts
 from graphmill.ingest.nodes.edge_history import EdgeHistory
 from graphmill.ingest.nodes.edge_table import EdgeTable
 from graphmill.ingest.nodes.late_columns import (
@@ -14,7 +14,7 @@ from graphmill.ingest.nodes.late_columns import (
     late_by_hindsight,
     watched,
 )
-from graphmill.ingest.nodes.row_sample import RowSample
+from graphmill.ingest.nodes.row_sample import HashedSample
 from graphmill.ingest.nodes.time_choice import undated_are_another_kind
 from graphmill.ingest.soundness import Fault, fills_in_later
 from graphmill.ingest.source import NO_TIME, NodeSource
@@ -45,7 +45,7 @@ class TableTimes:
         self._edges: EdgeTable | None = None
         self._undated_are_seen, self._undated, self._notes = False, 0, list[str]()
 
-    def take_nodes(self, times: Array | None, sample: RowSample, splitter: Splitter) -> None:
+    def take_nodes(self, times: Array | None, sample: HashedSample, splitter: Splitter) -> None:
         options, self._sample = self._source.options, sample
         starts = (options.valid_from, options.test_from) if self._source.labelled else (None, None)
         if times is None or not self.column:
@@ -76,7 +76,9 @@ class TableTimes:
             self._times[self._times == NEVER] = ALWAYS
             self._times[self._strays] = NEVER
 
-    def watch_edges(self, encoders: list[Encoder], nodes: int, earlier: Artifact | None) -> None:
+    def watch_edges(
+        self, encoders: list[ColumnEncoder], nodes: int, earlier: Artifact | None
+    ) -> None:
         edges = self._edges
         if edges and (edges.time or self.column):
             mask = np.zeros(nodes, bool)

@@ -15,9 +15,9 @@ from graphmill.ingest.columns.table_features import SAMPLE_ROWS, TableFeatures
 from graphmill.ingest.dataset import VERSION
 from graphmill.ingest.facts import (
     CellFacts,
+    ColumnEncoder,
     DatasetFacts,
     EdgeTableFacts,
-    Encoder,
     ExtraFacts,
     ResolutionFacts,
     TextFacts,
@@ -33,7 +33,7 @@ from graphmill.ingest.nodes.edge_table import EdgeTable
 from graphmill.ingest.nodes.kept_cells import LOST_ENDS, CellWriter, KeptCells
 from graphmill.ingest.nodes.late_columns import giveaways
 from graphmill.ingest.nodes.reader import Description, FeatureWriter, NodeFacts
-from graphmill.ingest.nodes.row_sample import NODE_SAMPLE, RowSample
+from graphmill.ingest.nodes.row_sample import NODE_SAMPLE, HashedSample
 from graphmill.ingest.nodes.screening import Screening
 from graphmill.ingest.nodes.side_files import SideFiles
 from graphmill.ingest.nodes.table_times import TableTimes
@@ -99,7 +99,7 @@ class TableReader:
         self.buffer_bytes += matrix.matrix.held_bytes if matrix else 0
 
     @property
-    def encoders(self) -> list[Encoder]:
+    def encoders(self) -> list[ColumnEncoder]:
         return self._features.encoders
 
     def _batches(
@@ -125,7 +125,7 @@ class TableReader:
     def _earlier_part(self, name: str) -> Artifact[Any] | None:
         return None
 
-    def _earlier_sample(self) -> RowSample | None:
+    def _earlier_sample(self) -> HashedSample | None:
         return None
 
     def _track_edges(self) -> None:

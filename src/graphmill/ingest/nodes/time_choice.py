@@ -8,10 +8,10 @@ import numpy as np
 
 from graphmill.graph.snapshot import NEVER
 from graphmill.ingest.hindsight.fitting import ranks_of
-from graphmill.ingest.nodes.row_sample import UNMARKED, RowSample
+from graphmill.ingest.nodes.row_sample import UNMARKED, HashedSample
 from graphmill.ingest.splits.splitter import TEST, TRAIN, VALID
 from graphmill.ingest.splits.time_column import is_named_as_event, is_named_as_time
-from graphmill.objectives.giveaway import Giveaway
+from graphmill.objectives.giveaway import LeakDetector
 from graphmill.runtime.arrays import Array
 
 FEWEST_LABELLED, FEWEST_TO_PREDICT, FEWEST_OF_KIND = 50, 20, 10
@@ -36,16 +36,16 @@ def _chance_of_later(values: Array, to_predict: Array, learned: Array) -> float 
     return float(0.5 + (ranks[: len(later)].mean() - ranks[len(later) :].mean()) / 2)
 
 
-def _are_another_kind(sample: RowSample, some: Array) -> bool:
+def _are_another_kind(sample: HashedSample, some: Array) -> bool:
     """Return whether one column tells `some` of the nodes from the others."""
     some, values = some[: sample.even], sample.values[: sample.even]
     if min(some.sum(), (~some).sum()) < FEWEST_OF_KIND:
         return False
-    test = Giveaway(some.astype(np.int64), False)
+    test = LeakDetector(some.astype(np.int64), False)
     return any(test.is_given_by(column[test.places]) for column in values.T)
 
 
-def choose_time(sample: RowSample, named: str | None, has_split: bool) -> str | None:
+def choose_time(sample: HashedSample, named: str | None, has_split: bool) -> str | None:
     """Return the column of times. `named` has a time's name, and is a feature or the sample's times."""
     labelled, columns = sample.marks != UNMARKED, sample.columns
     if labelled.sum() < FEWEST_LABELLED:
@@ -74,6 +74,6 @@ def choose_time(sample: RowSample, named: str | None, has_split: bool) -> str | 
     return best if best and chances[best] >= NEWEST else None
 
 
-def undated_are_another_kind(sample: RowSample) -> bool:
+def undated_are_another_kind(sample: HashedSample) -> bool:
     """Return whether the nodes without a time are things such as cards, and not events that lost theirs."""
     return _are_another_kind(sample, sample.times == NEVER)

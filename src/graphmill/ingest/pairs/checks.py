@@ -10,18 +10,18 @@ from graphmill.ingest.pairs.reading import SpilledPairs
 from graphmill.ingest.pairs.sampling import PairSample
 from graphmill.ingest.pairs.sides import SideIds
 from graphmill.ingest.pairs.spill import Chunk
-from graphmill.ingest.soundness import Cells, find_faults
+from graphmill.ingest.soundness import CheckedCells, find_faults
 from graphmill.ingest.times.timeline import Timeline
 
 CHECKED_ROWS = 1 << 18
 
 
-def _cells(read: SpilledPairs, pairs: CleanPairs, sides: list[SideIds]) -> Cells:
+def _cells(read: SpilledPairs, pairs: CleanPairs, sides: list[SideIds]) -> CheckedCells:
     """Take some of the rows as they were read, with those that have an empty cell."""
     stride = -(-len(read.spill) // CHECKED_ROWS)
     some = [chunk.where(np.arange(0, len(chunk.tags), stride)) for chunk in read.spill.chunks()]
     rows = pairs.numbered(Chunk.joined(some))
-    cells = Cells(rows.times)
+    cells = CheckedCells(rows.times)
     for end in (0, -1):
         column, ids, unlisted = str(read.named[:2][end]), rows.ends[:, end], sides[end].unlisted
         cells.empty[column] = ids < 0

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from graphmill.graph.row_file import RowFile
-from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, Record, Snapshot
+from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, RecordLayout, Snapshot
 from graphmill.ingest.pairs.source import NEED_TIMES, NONE, LinkOptions
 from graphmill.ingest.pairs.spill import Chunk, Spill
 from graphmill.runtime.arrays import NodeIds
@@ -77,7 +77,7 @@ class EventTable:
                 raise InputError(f"{flag(name)} is {table}, which has no rows, or is skipped.")
         name, named = str(options.events), options.weight_column
         facts = snapshot.tables[name]
-        record, timed = Record.of(facts), facts["timed"] and options.time_column != NONE
+        record, timed = RecordLayout.of(facts), facts["timed"] and options.time_column != NONE
         if options.time_column not in (None, NONE):
             raise InputError(
                 "A database's times are those of its schema. Leave out --time-column, and check them "
@@ -102,14 +102,14 @@ class EventTable:
 
     def _link(self, table: str, link: str) -> NodeIds:
         """Return the row that each row of a table leads to, and then -1, for the row -1."""
-        word = Record.of(self.snapshot.tables[table]).links[link]
+        word = RecordLayout.of(self.snapshot.tables[table]).links[link]
         file = RowFile(self.snapshot.rows(table) / RECORDS)
         blocks = (words[:, word].copy() for _, words in file.scan())
         return np.concatenate([*blocks, [-1]], dtype=np.int32)
 
     def read(self, spill: Spill) -> RowCount:
         """Spill a pair for each event that leads to both ends, and count those that are left out."""
-        record = Record.of(self.snapshot.tables[self.table])
+        record = RecordLayout.of(self.snapshot.tables[self.table])
         onward = [[self._link(*step) for step in chain[1:]] for chain in self.chains]
         file, left_out = RowFile(self.snapshot.rows(self.table) / RECORDS), Counter[str]()
         for _, words in file.scan():

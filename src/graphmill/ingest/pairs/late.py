@@ -8,15 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from graphmill.graph.pair_facts import EVERYTHING, FOLDS, PART, REVERSE, SIDES, TEST, VALID, Pairs
-from graphmill.graph.pair_lists import Lists, PairLists
+from graphmill.graph.pair_lists import PairEntries, PairLists
 from graphmill.graph.snapshot import ALWAYS, DAY, Snapshot
 from graphmill.ingest.database.checking import samples
 from graphmill.ingest.hindsight.fitting import ranks_of
-from graphmill.ingest.hindsight.sample import Activity, Events
+from graphmill.ingest.hindsight.sample import Activity, SortedEvents
 from graphmill.ingest.nodes.late_columns import WATCHED_NODES, late_in, watched, with_dates_as_such
-from graphmill.ingest.nodes.row_sample import RowSample
+from graphmill.ingest.nodes.row_sample import HashedSample
 from graphmill.runtime.arrays import Array, NodeIds
-from graphmill.runtime.kernels.jit import lean
+from graphmill.runtime.kernels.jit import no_alloc_kernel
 
 MOST_EVENTS = 1 << 20
 FEWEST_ROWS = 20
@@ -25,7 +25,7 @@ CLOSE, CLOSER = 0.05, 3
 than they miss those of any summary without the latest pairs."""
 
 
-@lean
+@no_alloc_kernel
 def _thin(owners: NodeIds, strides: Array, seen: Array, kept: Array) -> None:
     """Keep each watched owner's events at its own stride, so that their number stays known."""
     for i in range(len(owners)):
@@ -34,14 +34,14 @@ def _thin(owners: NodeIds, strides: Array, seen: Array, kept: Array) -> None:
             seen[owners[i]] += 1
 
 
-def _events(pairs: Pairs, places: NodeIds, count: int, end: int) -> Events:
+def _events(pairs: Pairs, places: NodeIds, count: int, end: int) -> SortedEvents:
     """Return the pairs that have a watched node at one `end`. `places` has each node's place, or -1.
 
     Without times, each part stands for a day.
     """
     lists, counts = PairLists(pairs.path, pairs.facts), np.zeros(count, np.int64)
 
-    def owners_in(sources: NodeIds, block: Lists) -> NodeIds:
+    def owners_in(sources: NodeIds, block: PairEntries) -> NodeIds:
         owners = places[block.targets] if end else np.repeat(places[sources], block.lengths)
         return np.where(block.tags & REVERSE, -1, owners)
 
@@ -56,7 +56,7 @@ def _events(pairs: Pairs, places: NodeIds, count: int, end: int) -> Events:
         times = block.times[kept] if timed else (block.tags[kept] & PART) * np.int64(DAY)
         weights = block.weights[kept, None] if weighted else np.empty((len(times), 0))
         found.append((owners[kept], times, weights.astype(float)))
-    events = Events.of(*map(np.concatenate, zip(*found, strict=True)))
+    events = SortedEvents.of(*map(np.concatenate, zip(*found, strict=True)))
     return replace(events, weights=strides[events.owners].astype(float))
 
 
@@ -101,7 +101,7 @@ def _summing_up(pairs: Pairs, activity: Activity, columns: dict[str, Array]) -> 
     return found
 
 
-def late_in_file(pairs: Pairs, side: str, cells: RowSample) -> dict[str, str]:
+def late_in_file(pairs: Pairs, side: str, cells: HashedSample) -> dict[str, str]:
     """Return the columns of a side's table that know of later or held-out pairs, each with the reason."""
     shape, cells = pairs.facts, watched(cells)
     activity = _activity(pairs, side, cells.rows)

@@ -9,13 +9,13 @@ import numpy as np
 
 from graphmill.graph.csr_build import count_ends
 from graphmill.graph.pair_facts import FOLDS, PART, REVERSE, TEST, VALID, WEAK
-from graphmill.graph.pair_lists import TYPES, Lists
+from graphmill.graph.pair_lists import TYPES, PairEntries
 from graphmill.graph.row_writer import RowWriter
 from graphmill.graph.snapshot import ALWAYS, NEVER
 from graphmill.ingest.pairs.spill import Chunk
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, cut_by_cost, cut_evenly, offsets_of
 from graphmill.runtime.disk import require_disk
-from graphmill.runtime.kernels.jit import address_of, inline, lean, prefetch
+from graphmill.runtime.kernels.jit import address_of, inline, no_alloc_kernel, prefetch
 from graphmill.runtime.memory import MIB
 from graphmill.runtime.threads import ahead, for_each, over_ranges, thread_count
 from graphmill.store.artifacts import Draft
@@ -48,8 +48,8 @@ class ListCounts:
         return float(repeats / max(1, pairs))
 
 
-@lean
-def _place(chunk: Chunk, side: int, flag: int, first: int, ends: Offsets, out: Lists) -> None:
+@no_alloc_kernel
+def _place(chunk: Chunk, side: int, flag: int, first: int, ends: Offsets, out: PairEntries) -> None:
     """Append pairs to the lists of their `side`, for the len(ends) sources from `first`."""
     count = len(chunk.tags)
     for i in range(count):
@@ -71,7 +71,7 @@ def _place(chunk: Chunk, side: int, flag: int, first: int, ends: Offsets, out: L
 
 
 @inline
-def _rank(lists: Lists, at: int) -> tuple[int, int, float]:
+def _rank(lists: PairEntries, at: int) -> tuple[int, int, float]:
     """Order entries by time, target, direction and part, and then the heaviest first."""
     tag = np.int64(lists.tags[at])
     key = np.int64(lists.targets[at]) << 8 | (tag & REVERSE) << 1 | (tag & PART) << 1 | tag >> 5
@@ -80,7 +80,7 @@ def _rank(lists: Lists, at: int) -> tuple[int, int, float]:
 
 
 @inline
-def _swap(lists: Lists, a: int, b: int) -> None:
+def _swap(lists: PairEntries, a: int, b: int) -> None:
     lists.targets[a], lists.targets[b] = lists.targets[b], lists.targets[a]
     lists.tags[a], lists.tags[b] = lists.tags[b], lists.tags[a]
     if len(lists.times):
@@ -89,8 +89,8 @@ def _swap(lists: Lists, a: int, b: int) -> None:
         lists.weights[a], lists.weights[b] = lists.weights[b], lists.weights[a]
 
 
-@lean
-def _sort(start: int, stop: int, lists: Lists) -> None:
+@no_alloc_kernel
+def _sort(start: int, stop: int, lists: PairEntries) -> None:
     """Sort each list in place: a Shell sort, which suits lists that are mostly short."""
     for owner in range(start, stop):
         low, high, gap = lists.offsets[owner], lists.offsets[owner + 1], 1
@@ -105,9 +105,9 @@ def _sort(start: int, stop: int, lists: Lists) -> None:
             gap //= 3
 
 
-@lean
+@no_alloc_kernel
 def _deduplicate(
-    lists: Lists, first: int, last_owner: NodeIds, lengths: Offsets, tally: tuple[Array, ...]
+    lists: PairEntries, first: int, last_owner: NodeIds, lengths: Offsets, tally: tuple[Array, ...]
 ) -> int:
     """Count the sorted entries, and keep only the first of each pair at each time. Returns how many.
 
@@ -156,7 +156,7 @@ def write_lists(
     has: tuple[bool, bool],
     memory: int,
 ) -> ListCounts:
-    """Write the files of `Lists`. `chunks(tagged)` yields the pairs, and is called once for each block.
+    """Write the files of `PairEntries`. `chunks(tagged)` yields the pairs, and is called once for each block.
 
     reverse: the flag of the entries that list a pair at its target too, or None if none do
     has: whether the pairs have times, and weights
@@ -170,20 +170,22 @@ def write_lists(
     require_disk(draft / "targets.npy", size * int(degrees.sum()), "Grouping the pairs")
     wanted = True, True, timed, weighted
 
-    def place(chunk: Chunk, lists: Lists, first: int, ends: Offsets, lane: tuple[int, int]) -> None:
+    def place(
+        chunk: Chunk, lists: PairEntries, first: int, ends: Offsets, lane: tuple[int, int]
+    ) -> None:
         for side, flag in enumerate([0] if reverse is None else [0, reverse]):
             _place(chunk, side, flag, first + lane[0], ends[lane[0] : lane[1]], lists)
 
     with ExitStack() as stack:
         writers = [
             stack.enter_context(RowWriter(draft / f"{name}.npy", kind, buffer_bytes=2 * MIB))
-            for name, kind in zip(Lists._fields[1:], TYPES, strict=True)
+            for name, kind in zip(PairEntries._fields[1:], TYPES, strict=True)
         ]
         for start, stop in cut_by_cost(offsets_of(size * degrees + 24), memory):
             offsets = offsets_of(degrees[start:stop])
             sizes = (offsets[-1] if is_wanted else 0 for is_wanted in wanted)
             columns = (np.empty(count, kind) for count, kind in zip(sizes, TYPES, strict=True))
-            lists, ends = Lists(offsets, *columns), offsets[:-1].copy()
+            lists, ends = PairEntries(offsets, *columns), offsets[:-1].copy()
             # Each thread reads every pair and owns a range of sources, so that no two write one list.
             lanes = cut_evenly(offsets, thread_count())
             for chunk in ahead(chunks(True)):

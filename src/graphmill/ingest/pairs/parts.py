@@ -20,14 +20,14 @@ from graphmill.ingest.times import cutoffs
 from graphmill.ingest.times.parsing import shown_time
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.kernels.jit import lean
+from graphmill.runtime.kernels.jit import no_alloc_kernel
 from graphmill.runtime.threads import over_ranges
 
 FOLD_SHARE = 0.05
 """In time, each fold but the first has this share of the training pairs."""
 
 
-@lean
+@no_alloc_kernel
 def _draw(
     start: int,
     stop: int,

@@ -9,7 +9,7 @@ from graphmill.graph.snapshot import ALWAYS
 from graphmill.ingest.pairs.cleaning import CleanPairs
 from graphmill.ingest.pairs.spill import Chunk
 from graphmill.runtime.arrays import Array, NodeIds
-from graphmill.runtime.kernels.jit import inline, lean, mix
+from graphmill.runtime.kernels.jit import inline, mix, no_alloc_kernel
 from graphmill.runtime.threads import ahead, over_ranges
 
 SAMPLE = 1 << 20
@@ -23,7 +23,7 @@ def pair_hash(ends: NodeIds, i: int, hashes: Hashes, ordered: bool) -> np.uint64
     return mix(mix(first) + (second if ordered else mix(second)))  # type: ignore[no-any-return]
 
 
-@lean
+@no_alloc_kernel
 def _hash_events(
     start: int, stop: int, chunk: Chunk, hashes: Hashes, ordered: bool, out: Array
 ) -> None:

@@ -12,7 +12,7 @@ from graphmill.ingest.pairs.reading import SpilledPairs
 from graphmill.ingest.pairs.source import LinkOptions
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.kernels.jit import lean
+from graphmill.runtime.kernels.jit import no_alloc_kernel
 from graphmill.store.artifacts import Draft
 from graphmill.tables.table_file import quoted
 
@@ -33,7 +33,7 @@ class SideIds:
     notes: list[str]
 
 
-@lean
+@no_alloc_kernel
 def _count(ends: NodeIds, tags: Array, side: int, counts: Array, marks: Array) -> None:
     """Count the pairs at their sources, and mark at this `side` whether they are for training."""
     for i in range(len(tags)):

@@ -23,7 +23,7 @@ NGRAM_WEIGHT = 0.5
 
 
 @dataclass(frozen=True)
-class Piece:
+class TextPiece:
     """One group of rows in one of an artifact's files of text."""
 
     home: Artifact
@@ -37,11 +37,11 @@ class Piece:
 
 
 Embedded = Artifact[EmbedFacts]
-Embed = Callable[[SentenceEncoder, list[Piece]], list[Embedded]]
+Embed = Callable[[SentenceEncoder, list[TextPiece]], list[Embedded]]
 
 
 def embed_stage(
-    store: Store, encoder: SentenceEncoder, piece: Piece, gpu: Gpu | None
+    store: Store, encoder: SentenceEncoder, piece: TextPiece, gpu: Gpu | None
 ) -> Stage[EmbedFacts]:
     def build(draft: Draft) -> EmbedFacts:
         from graphmill.ingest.text.files import read_piece
@@ -58,13 +58,13 @@ def embed_stage(
 class TextColumn:
     """A column's vectors: its n-grams, hashed at this `width`, beside any that are `embedded` already."""
 
-    pieces: list[Piece]
+    pieces: list[TextPiece]
     width: int
     embedded: list[Embedded]
 
     @staticmethod
     def of(
-        store: Store, pieces: list[Piece], width: int, named: str | None, embed: Embed
+        store: Store, pieces: list[TextPiece], width: int, named: str | None, embed: Embed
     ) -> "TextColumn":
         if named and uses_sentences(named):
             return TextColumn(pieces, width, embed(sentence_encoder(store, named), pieces))

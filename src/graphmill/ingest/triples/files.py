@@ -23,7 +23,7 @@ from graphmill.tables.array_file import open_array
 from graphmill.tables.facts import RowCount
 from graphmill.tables.file_kinds import RDF, compression_of, kind_of
 from graphmill.tables.name_table import open_names, word_of
-from graphmill.tables.pieces import Tally
+from graphmill.tables.pieces import RowTally
 from graphmill.tables.rdf_file import RdfFile
 from graphmill.tables.row_counts import LIMIT, LITERALS, row_count
 from graphmill.tables.table_file import BATCH_ROWS, TableFile, listed, open_bytes
@@ -65,7 +65,7 @@ class _ArrayTable(TableFile):
     def _place(self, parsed: int) -> str:
         return f"{self.path}, row {parsed}"
 
-    def _batches(self, columns: list[str], rows: int, tally: Tally) -> Iterator[pl.DataFrame]:
+    def _batches(self, columns: list[str], rows: int, tally: RowTally) -> Iterator[pl.DataFrame]:
         native = self._array.dtype.newbyteorder("=")
         for at in range(0, self._array.shape[0], rows):
             chunk = self._array[at : at + rows].astype(native)

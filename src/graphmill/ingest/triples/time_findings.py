@@ -5,7 +5,7 @@ import numpy as np
 from graphmill.graph.resolution import end_of
 from graphmill.graph.snapshot import NEVER
 from graphmill.ingest.facts import TimeSplitFacts
-from graphmill.ingest.soundness import Cells, find_faults
+from graphmill.ingest.soundness import CheckedCells, find_faults
 from graphmill.ingest.source import NO_TIME
 from graphmill.ingest.splits.time_column import TimeColumn
 from graphmill.ingest.times.parsing import shown_time
@@ -60,6 +60,6 @@ def time_notes(times: TimeColumn, undated: int, splits: Splits, is_requested: bo
 
 
 def time_faults(train: TripleFile, times: TimeColumn, timeline: Timeline) -> list[str]:
-    end, none = end_of(timeline.span()), Cells(np.empty(0, np.int64))
+    end, none = end_of(timeline.span()), CheckedCells(np.empty(0, np.int64))
     found = find_faults(train.path.name, timeline.without_strays(), end, times.steps, none)
     return [each["text"] for each in found]

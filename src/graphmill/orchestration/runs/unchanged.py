@@ -12,7 +12,7 @@ from graphmill.orchestration.server_home import make_server_home
 from graphmill.orchestration.server_side.late_record import LATE_RUNS, LateRun, LateTask
 from graphmill.report.summary import JobSummary
 from graphmill.runtime.disk import explaining_failed_writes
-from graphmill.runtime.progress import holding_notes, note
+from graphmill.runtime.progress import holding_notes, note_each
 from graphmill.store.artifacts import Facts, StageRecord
 from graphmill.store.durable import write_json
 from graphmill.store.job_records import has_run
@@ -61,8 +61,7 @@ def finish_unchanged(
 ) -> JobSummary:
     """End a run for which `try_cached` found everything, and leave its record for the next server."""
     summary, notes = found
-    for text in notes:
-        note(text)
+    note_each(notes)
     report = engine.report(request, summary)
     steps.clean_up(request, summary)
     late: LateRun = {

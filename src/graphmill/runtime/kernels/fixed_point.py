@@ -11,7 +11,7 @@ from llvmlite import binding, ir
 from numba.extending import intrinsic
 
 from graphmill.runtime.arrays import Array
-from graphmill.runtime.kernels.jit import lean, prefetch
+from graphmill.runtime.kernels.jit import no_alloc_kernel, prefetch
 from graphmill.runtime.kernels.simd import LANES, load, load_one, splat, store
 from graphmill.runtime.kernels.strips import STRIP_BYTES
 from graphmill.runtime.kernels.vector_ir import FEATURES, call_llvm, floats, operation, pick, words
@@ -99,7 +99,7 @@ least: Callable[[Any, Any, Any], Any] = intrinsic(_least)
 """(best, sums, tag): the lesser, once `tag` has taken the place of the lowest bits of `sums`."""
 
 
-@lean
+@no_alloc_kernel
 def multiply_pairs(
     left: int,
     across: int,

@@ -1,4 +1,4 @@
-"""How CPU kernels are compiled, and the few primitives that numba lacks."""
+"""Compiles CPU kernels with numba, and adds the few primitives that it lacks."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -32,19 +32,19 @@ def kernel(function: F) -> F:
     return _compiled(function)
 
 
-def lean(function: F) -> F:
+def no_alloc_kernel(function: F) -> F:
     """Compile a kernel that allocates nothing. It counts no references to arrays, which in a short
     loop costs more than the arithmetic."""
     return _compiled(function, _nrt=False)
 
 
-def reordering(function: F) -> F:
-    """Compile a lean kernel whose sums may be taken in any order, so that they vectorize."""
+def fast_sum_kernel(function: F) -> F:
+    """Compile like `no_alloc_kernel`, and let sums be taken in any order, so that they vectorize."""
     return _compiled(function, _nrt=False, fastmath={"reassoc"})
 
 
 def inline(function: F) -> F:
-    """Compile a lean kernel that is always inlined into its callers."""
+    """Compile like `no_alloc_kernel`, and always inline into the callers."""
     return _compiled(function, _nrt=False, forceinline=True)
 
 

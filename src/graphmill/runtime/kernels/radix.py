@@ -6,12 +6,12 @@ numpy's own sort is as fast on some processors, and several times slower on othe
 import numpy as np
 
 from graphmill.runtime.arrays import Array, Offsets
-from graphmill.runtime.kernels.jit import lean
+from graphmill.runtime.kernels.jit import no_alloc_kernel
 
 DIGIT_BITS = 11
 
 
-@lean
+@no_alloc_kernel
 def _by_digit(values: Offsets, shift: int, places: Offsets, out: Offsets) -> None:
     """Sort by one digit, with a stable counting sort. places: zeros, one for each digit"""
     mask, start = len(places) - 1, 0

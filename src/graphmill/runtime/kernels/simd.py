@@ -1,4 +1,4 @@
-"""Vectors of float32 held in registers, for kernels that the compiler cannot vectorize well.
+"""Gives kernels float32 vectors in registers, for loops that the compiler cannot vectorize well.
 
 There are four sizes: eight numbers, LANES (one register), SPAN (a cache line of float16) and STRIP (as wide
 as lets six of sums, and one of operands, just fit the registers). They take + - * / with each other and with

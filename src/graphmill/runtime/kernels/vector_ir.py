@@ -1,4 +1,4 @@
-"""numba's type for a vector in registers, and the LLVM instructions that its operations are made of."""
+"""Defines the numba type of a vector in registers, and emits the LLVM instructions that work on it."""
 
 from collections.abc import Callable
 from typing import Any

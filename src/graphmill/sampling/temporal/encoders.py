@@ -12,7 +12,7 @@ from graphmill.graph.snapshot import (
     NEVER,
     RECORDS,
     VECTORS,
-    Record,
+    RecordLayout,
     Snapshot,
     TableFacts,
     VectorFacts,
@@ -92,7 +92,7 @@ def fit_encoder(
     hidden, gates = {*hidden, *mask["left_out"]}, mask["known_after"]
     if len({*gates.values()}) > MOST_GATES:
         raise InputError(f"Table {name} has over {MOST_GATES} different values under known_after.")
-    record, words = Record.of(table), _sample(RowFile(snapshot.rows(name) / RECORDS), before)
+    record, words = RecordLayout.of(table), _sample(RowFile(snapshot.rows(name) / RECORDS), before)
     most = ENTITY_VALUES if is_entity else OTHER_VALUES
 
     def shown(places: dict[str, int]) -> list[tuple[str, int]]:
@@ -125,7 +125,7 @@ def fit_encoder(
 class Encoding:
     """An encoder for one table's records. The columns are in the order of `facts.spans_of`."""
 
-    record: Record
+    record: RecordLayout
     arguments: tuple[Any, ...]
     """These are the arguments of `add_records`, from `timed` to `slots`."""
     vectors: dict[str, tuple[int, int, float]]
@@ -135,7 +135,7 @@ class Encoding:
 
     @staticmethod
     def of(encoder: TableEncoder, table: TableFacts) -> "Encoding":
-        record, at = Record.of(table), 1 + encoder["timed"]
+        record, at = RecordLayout.of(table), 1 + encoder["timed"]
         numbers, scaling, dates, vectors = [], [], [], {}
         stored = encoder.get("known_after", {})
         known_after = {name: (date, delay) for name, (date, delay) in stored.items()}

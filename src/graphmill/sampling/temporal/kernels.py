@@ -14,7 +14,7 @@ from graphmill.runtime.kernels.jit import (
     address_of,
     inline,
     kernel,
-    lean,
+    no_alloc_kernel,
     prefetch,
     prefetch_row,
     widen,
@@ -52,7 +52,7 @@ def _column_of(slots: Array, category: int, code: Any) -> Any:
     return slots[category, slot, 1]
 
 
-@lean
+@no_alloc_kernel
 def find_ends(
     start: int,
     stop: int,
@@ -108,7 +108,7 @@ def choose_rows(firsts: NodeIds, ends: NodeIds, most: int, newest: bool) -> tupl
     return offsets, places
 
 
-@lean
+@no_alloc_kernel
 def copy_records(start: int, stop: int, words: Array, places: NodeIds, out: Array) -> None:
     for i in range(start, stop):
         prefetch_row(words, places[min(i + 32, stop - 1)])
@@ -116,7 +116,7 @@ def copy_records(start: int, stop: int, words: Array, places: NodeIds, out: Arra
             out[np.uintp(i), j] = words[np.uintp(places[i]), j]
 
 
-@lean
+@no_alloc_kernel
 def sort_places(start: int, stop: int, offsets: NodeIds, places: NodeIds) -> None:
     """Sort each list, so that its sum has the same bits however its file is cut into windows."""
     for i in range(start, stop):
@@ -128,7 +128,7 @@ def sort_places(start: int, stop: int, offsets: NodeIds, places: NodeIds) -> Non
             places[at] = place
 
 
-@lean
+@no_alloc_kernel
 def add_records(
     start: int,
     stop: int,
@@ -209,7 +209,7 @@ def add_records(
                     found[n, np.uintp(j)] = words[place, wanted[n, 0]]
 
 
-@lean
+@no_alloc_kernel
 def add_vectors(
     start: int,
     stop: int,

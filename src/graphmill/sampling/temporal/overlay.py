@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from graphmill.graph.snapshot import ALWAYS, OFFSETS, RECORDS, VECTORS, Record, Snapshot
+from graphmill.graph.snapshot import ALWAYS, OFFSETS, RECORDS, VECTORS, RecordLayout, Snapshot
 from graphmill.runtime.arrays import Array, NodeIds, Rows, offsets_of
 from graphmill.sampling.temporal import kernels
 from graphmill.sampling.temporal.facts import ViewFacts, Visit
 from graphmill.sampling.temporal.mapped import MappedFile, RowSource
-from graphmill.sampling.temporal.sampler import Sample, TemporalSampler, spans_before
+from graphmill.sampling.temporal.sampler import TemporalSample, TemporalSampler, spans_before
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class OverlaidSampler(TemporalSampler):
         self._new = new
         self._appended = {self._files[x]: rows for x, rows in added.items() if x in self._files}
 
-    def sample(self, rows: NodeIds, times: Array) -> Sample:
+    def sample(self, rows: NodeIds, times: Array) -> TemporalSample:
         try:
             return super().sample(rows, times)
         finally:
@@ -70,7 +70,9 @@ class OverlaidSampler(TemporalSampler):
         added = self._new.records.get(visit["table"])
         if added is None:
             return file, firsts, ends
-        owners = added[:, Record.of(self._snapshot.tables[visit["table"]]).links[visit["link"]]]
+        owners = added[
+            :, RecordLayout.of(self._snapshot.tables[visit["table"]]).links[visit["link"]]
+        ]
         if is_timed:  # as in the stored lists, a row without a time is nobody's event
             owners = np.where(_times(added) == ALWAYS, -1, owners)
         touched = np.flatnonzero(np.isin(rows, owners) & (rows >= 0))

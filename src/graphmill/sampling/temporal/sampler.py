@@ -31,7 +31,7 @@ from graphmill.sampling.temporal.mapped import MappedFile, RowSource, map_files
 
 
 @dataclass(frozen=True)
-class Sample:
+class TemporalSample:
     """The blocks of some examples, in the order of `blocks_of`."""
 
     blocks: list[Rows]
@@ -42,7 +42,7 @@ class Sample:
     def __len__(self) -> int:
         return len(self.blocks[0])
 
-    def cut(self, start: int, stop: int) -> "Sample":
+    def cut(self, start: int, stop: int) -> "TemporalSample":
         """Return a range of the examples, which shares this sample's memory."""
         ranges, offsets = [(start, min(stop, len(self)))], [self.offsets[0]]
         for block_offsets, owner in zip(self.offsets[1:], self.owners[1:], strict=True):
@@ -50,7 +50,7 @@ class Sample:
             ranges.append((int(part[0]), int(part[-1])))
             offsets.append(part - part[0])
         blocks = [block[a:b] for block, (a, b) in zip(self.blocks, ranges, strict=True)]
-        return Sample(blocks, offsets, self.owners)
+        return TemporalSample(blocks, offsets, self.owners)
 
 
 class Selection(NamedTuple):
@@ -120,9 +120,9 @@ class TemporalSampler:
             for step in visit["next"]:
                 yield from self._paths(step)
 
-    def sample(self, rows: NodeIds, times: Array) -> Sample:
+    def sample(self, rows: NodeIds, times: Array) -> TemporalSample:
         """Return what these rows of the entity see at these times."""
-        sample = Sample([], [], [each.owner for each in self.blocks])
+        sample = TemporalSample([], [], [each.owner for each in self.blocks])
         root = self._view["root"]
         self._add_block(sample, root, self._records(root), _one_row_each(0), rows, times)
         if self._view["calendar"]:
@@ -135,7 +135,7 @@ class TemporalSampler:
 
     def _add_block(
         self,
-        sample: Sample,
+        sample: TemporalSample,
         visit: Visit,
         source: RowSource,
         owned: NodeIds,
@@ -233,7 +233,13 @@ class TemporalSampler:
         return self._view["encoders"][visit["table"]]["timed"]
 
     def _follow_steps(
-        self, sample: Sample, visit: Visit, rows: Selection, linked: Linked, out: Rows, at: int
+        self,
+        sample: TemporalSample,
+        visit: Visit,
+        rows: Selection,
+        linked: Linked,
+        out: Rows,
+        at: int,
     ) -> int:
         """Take the steps that follow a visit to `rows`, and return the next free column of `out`."""
         for step in visit["next"]:
@@ -247,7 +253,7 @@ class TemporalSampler:
         return at
 
     def _follow_lists(
-        self, sample: Sample, step: Visit, rows: NodeIds, cutoffs: Array, out: Rows, at: int
+        self, sample: TemporalSample, step: Visit, rows: NodeIds, cutoffs: Array, out: Rows, at: int
     ) -> int:
         """Count and encode the rows that link to `rows`, and return the next free column of `out`."""
         first, at = at, at + counts_of(step, self._view["encoders"])

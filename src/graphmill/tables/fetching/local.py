@@ -24,7 +24,7 @@ class _Fetched:
     """Each address, or SQLite file, has its copy here."""
     held: ExitStack = field(default_factory=ExitStack)
 
-    def in_own_words(self, text: str) -> str:
+    def naming_origins(self, text: str) -> str:
         for origin, place in self.places.items():
             catalogue = read_catalogue(place)
             for name, table in catalogue["tables"].items() if catalogue else ():
@@ -53,7 +53,7 @@ def fetching() -> Iterator[_Fetched]:
         try:
             yield fetched
         except InputError as error:
-            reword(error, fetched.in_own_words)
+            reword(error, fetched.naming_origins)
             raise
 
 

@@ -10,11 +10,13 @@ import ray
 
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
-from graphmill.training.workers.member import LOOPBACK, Advance, Member, WorkerError, Workers
+from graphmill.training.workers.rank import LOOPBACK, Advance, WorkerError, WorkerRank, Workers
 
 
 class _WorkerActor:
-    def start(self, worker: Member, rendezvous: Path, make: Callable[..., Any], args: Any) -> str:
+    def start(
+        self, worker: WorkerRank, rendezvous: Path, make: Callable[..., Any], args: Any
+    ) -> str:
         if ray.util.get_node_ip_address().startswith("127."):  # type: ignore[no-untyped-call]
             os.environ.update(LOOPBACK)
         with worker.working():
@@ -57,7 +59,7 @@ class _Actors:
 
 @contextmanager
 def start_actors(
-    ranks: list[Member], rendezvous: Path, make: Callable[..., Any], args: Any
+    ranks: list[WorkerRank], rendezvous: Path, make: Callable[..., Any], args: Any
 ) -> Iterator[Workers]:
     """Start workers that share the cluster's cores equally. Each gets its own GPU, if they need one."""
     count, gpus = len(ranks), int(bool(ranks[0].gpu))

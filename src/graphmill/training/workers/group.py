@@ -14,7 +14,7 @@ from typing import Any
 
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.threads import thread_count
-from graphmill.training.workers.member import LOOPBACK, Advance, Place, WorkerError, Workers
+from graphmill.training.workers.rank import LOOPBACK, Advance, WorkerError, WorkerPlacement, Workers
 
 
 @dataclass(frozen=True)
@@ -91,10 +91,10 @@ class _Processes:
 
 @contextmanager
 def start_workers(
-    count: int, place: Place, make: Callable[..., Any], *args: Any
+    count: int, place: WorkerPlacement, make: Callable[..., Any], *args: Any
 ) -> Iterator[Workers]:
     """Give each worker the replica `make(worker, *args)`. Off a cluster, a lone worker is this process."""
-    rendezvous, ranks = place.scratch / "rendezvous", place.members(count)
+    rendezvous, ranks = place.scratch / "rendezvous", place.ranks(count)
     if place.on_ray:
         from graphmill.training.workers.actors import start_actors
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from graphmill.runtime.errors import InputError
-from graphmill.training.workers.member import Member
+from graphmill.training.workers.rank import WorkerRank
 
 
 def _end_with_the_job() -> None:
@@ -17,7 +17,7 @@ def _end_with_the_job() -> None:
     os._exit(1)
 
 
-def _serve(job: Connection, worker: Member, rendezvous: Path, make: Any, args: Any) -> None:
+def _serve(job: Connection, worker: WorkerRank, rendezvous: Path, make: Any, args: Any) -> None:
     worker.join(rendezvous)
     replica, unsent = make(worker, *args), 0.0
 

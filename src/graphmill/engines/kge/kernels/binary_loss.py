@@ -11,7 +11,7 @@ from graphmill.engines.kge.kernels.batch import GRADIENTS, SCORES, LossSettings,
 from graphmill.engines.kge.kernels.clifford import add_multiple, add_n3_gradient, dot, set_multiple
 from graphmill.engines.kge.kernels.early_updates import prefetch_rest, prefetch_starts, update_early
 from graphmill.runtime.arrays import Array, NodeIds
-from graphmill.runtime.kernels.jit import address_of, inline, lean, mix
+from graphmill.runtime.kernels.jit import address_of, inline, mix, no_alloc_kernel
 from graphmill.runtime.kernels.simd import (
     LANES,
     exp,
@@ -43,7 +43,7 @@ def make_scratch(width: int, group_size: int, negatives: int) -> tuple[Array, ..
     )
 
 
-@lean
+@no_alloc_kernel
 def softplus(values: Array, scratch: Array) -> float:
     """Return the sum of log(1 + e^value), and replace each value by that term's derivative."""
     zero, one = splat_lanes(0), splat_lanes(1)
@@ -63,7 +63,7 @@ def softplus(values: Array, scratch: Array) -> float:
     return loss + np.log(product)  # type: ignore[no-any-return]
 
 
-@lean
+@no_alloc_kernel
 def list_rows(
     triples: NodeIds, key: np.uint64, slots: Array, settings: LossSettings, ids: NodeIds
 ) -> None:
@@ -84,7 +84,7 @@ def _is_inverse(stream: np.uint64, place: int) -> int:
     return np.int64(mix(stream + np.uint64(place)) & np.uint64(1))  # type: ignore[return-value]
 
 
-@lean
+@no_alloc_kernel
 def binary_groups(
     start: int, stop: int, phases: int, batch: groups.LossBatch, scratch: tuple[Array, ...]
 ) -> None:

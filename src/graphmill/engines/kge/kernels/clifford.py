@@ -11,7 +11,14 @@ Rows are passed by address. `algebra` is (2, generators): the gates, then the sq
 import numpy as np
 
 from graphmill.runtime.arrays import Array, Rows
-from graphmill.runtime.kernels.jit import address_of, dropout_factor, inline, kernel, lean, mix
+from graphmill.runtime.kernels.jit import (
+    address_of,
+    dropout_factor,
+    inline,
+    kernel,
+    mix,
+    no_alloc_kernel,
+)
 from graphmill.runtime.kernels.simd import LANES, load_some, splat_lanes, sqrt, store_some, total
 
 
@@ -124,7 +131,7 @@ def add_n3_gradient(row: int, components: int, copies: int, weight: float, gradi
             store_some(gradient + at, some, load_some(gradient + at, some) + term)
 
 
-@lean
+@no_alloc_kernel
 def drop(row: Array, components: int, copies: int, first: int, rate: float, key: np.uint64) -> None:
     """Apply dropout in place. The mask follows the copy's number, from `first`, and not the worker."""
     for i in range(components):

@@ -12,7 +12,13 @@ from graphmill.engines.kge.kernels.batch import Weights, sizes_of
 from graphmill.engines.kge.kernels.clifford import add_multiple, dot, set_multiple
 from graphmill.engines.kge.kernels.row_updates import adagrad_step
 from graphmill.runtime.arrays import Array, NodeIds, Rows
-from graphmill.runtime.kernels.jit import address_of, inline, lean, prefetch, prefetch_bytes
+from graphmill.runtime.kernels.jit import (
+    address_of,
+    inline,
+    no_alloc_kernel,
+    prefetch,
+    prefetch_bytes,
+)
 
 FILTER_SLOTS = 32
 """Each row of a batch has this many slots. About one row in so many is mistaken for a repeat."""
@@ -30,7 +36,7 @@ def make_repeat_filter(rows: int) -> Array:
     return np.zeros(1 << (rows * FILTER_SLOTS // 16).bit_length(), np.uint32)
 
 
-@lean
+@no_alloc_kernel
 def mark_unrepeated(ids: NodeIds, bits: Array, marks: Array) -> None:
     """Mark the ids that the batch has only once. ids, marks: (N,)"""
     last, four = np.uint32(len(bits) - 1), np.uint32(4)

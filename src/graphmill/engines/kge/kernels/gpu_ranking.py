@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from graphmill.engines.kge.kernels.known import Known
+from graphmill.engines.kge.kernels.known import KnownAnswers
 from graphmill.engines.kge.kernels.ranking import DIVERGED, Blocks
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.devices import Gpu
@@ -17,7 +17,7 @@ TILE = 256
 """A product may round the columns beyond its last whole tile in another way than the rest."""
 
 
-def _known_pairs(known: Known) -> tuple[Array, Array]:
+def _known_pairs(known: KnownAnswers) -> tuple[Array, Array]:
     """Return the query and the position of each known answer, by rising position."""
     lengths = known.spans[:, 1] - known.spans[:, 0]
     queries = np.repeat(np.arange(len(lengths)), lengths)
@@ -27,7 +27,7 @@ def _known_pairs(known: Known) -> tuple[Array, Array]:
     return queries[order], positions[order]
 
 
-def ranks_of(gpu: Gpu, rows: Rows, answers: Rows, known: Known, blocks: Blocks) -> Array:
+def ranks_of(gpu: Gpu, rows: Rows, answers: Rows, known: KnownAnswers, blocks: Blocks) -> Array:
     """Return each answer's rank. One product scores answers and candidates, so equal rows tie exactly."""
     device = device_of(gpu)
     known_queries, positions = _known_pairs(known)

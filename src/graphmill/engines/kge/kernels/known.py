@@ -14,15 +14,15 @@ PAIR_BYTES = 24
 FILTER_SLOTS = 1 << 20
 
 
-class Known(NamedTuple):
+class KnownAnswers(NamedTuple):
     """Query i's answers are positions[spans[i, 0]:spans[i, 1]], ascending."""
 
     spans: Array
     positions: Array
 
 
-def nothing_known(count: int) -> Known:
-    return Known(np.zeros((count, 2), np.int64), np.empty(0, np.int64))
+def nothing_known(count: int) -> KnownAnswers:
+    return KnownAnswers(np.zeros((count, 2), np.int64), np.empty(0, np.int64))
 
 
 @kernel
@@ -48,7 +48,7 @@ def _find(
     relations: Array,
     locate: Callable[[Array], Array],
     memory: int,
-) -> Known | None:
+) -> KnownAnswers | None:
     """Return the queries' answers, or None if they need more than `memory` and could be split."""
     keys, lists = np.unique((sources.astype(np.int64) << 32) + relations, return_inverse=True)
     source_filter, pairs, held = np.zeros(FILTER_SLOTS, np.bool_), [np.empty(0, np.int64)], 0
@@ -66,7 +66,7 @@ def _find(
     joined.sort()
     spans = np.searchsorted(joined, np.column_stack([lists, lists + 1]).astype(np.int64) << 32)
     joined &= 0xFFFFFFFF
-    return Known(spans, joined)
+    return KnownAnswers(spans, joined)
 
 
 def known_answers(
@@ -75,7 +75,7 @@ def known_answers(
     relations: Array,
     locate: Callable[[Array], Array],
     memory: int,
-) -> Iterator[tuple[slice, Known]]:
+) -> Iterator[tuple[slice, KnownAnswers]]:
     """Yield ranges of the queries with their answers, in order, each short enough to fit `memory`.
 
     locate: from entities to their positions among the candidates, or -1

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphmill.engines.kge.kernels.known import Known
+from graphmill.engines.kge.kernels.known import KnownAnswers
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.kernels.jit import address_of, kernel
@@ -134,7 +134,7 @@ def keep_best(
                         best[i, j], found[i, j] = value, position + first + k
 
 
-def _prepare(rows: Rows, known: Known) -> Queries:
+def _prepare(rows: Rows, known: KnownAnswers) -> Queries:
     strips = _as_strips(rows)
     return Queries(strips, known.spans.copy(), known.positions, np.zeros(len(strips), np.float32))
 
@@ -144,7 +144,7 @@ def _require_finite(queries: Queries) -> None:
         raise InputError(DIVERGED)
 
 
-def ranks_of(rows: Rows, answers: Rows, known: Known, blocks: Blocks) -> Array:
+def ranks_of(rows: Rows, answers: Rows, known: KnownAnswers, blocks: Blocks) -> Array:
     """Return each answer's rank, the mean among ties. `known` is left out, and must hold the answer."""
     queries = _prepare(rows, known)
     thresholds, ranks = score_answers(queries.strips, answers), np.ones(len(rows))
@@ -157,7 +157,7 @@ def ranks_of(rows: Rows, answers: Rows, known: Known, blocks: Blocks) -> Array:
     return ranks
 
 
-def best_of(rows: Rows, known: Known, blocks: Blocks, top: int) -> tuple[Rows, Array]:
+def best_of(rows: Rows, known: KnownAnswers, blocks: Blocks, top: int) -> tuple[Rows, Array]:
     """Return each query's best scores and their positions, which are -1 where candidates ran out."""
     queries = _prepare(rows, known)
     best = np.full((len(rows), top), -np.inf, np.float32)

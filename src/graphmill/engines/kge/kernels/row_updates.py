@@ -13,7 +13,7 @@ from graphmill.runtime.kernels.jit import (
     address_of,
     inline,
     kernel,
-    lean,
+    no_alloc_kernel,
     prefetch,
     prefetch_bytes,
     prefetch_row,
@@ -24,7 +24,7 @@ BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-10
 AHEAD = 6
 
 
-@lean
+@no_alloc_kernel
 def _sum_repeats(
     places: NodeIds, ids: NodeIds, gradients: Rows, seen: NodeIds, weights: Weights
 ) -> int:
@@ -59,7 +59,7 @@ def sum_repeats(
     return places[: _sum_repeats(places[:count], ids, gradients, seen, weights)]
 
 
-@lean
+@no_alloc_kernel
 def square_rows(places: NodeIds, gradients: Rows, width: int, squares: Array) -> None:
     for place in places:
         squares[place] = dot(address_of(gradients, place), address_of(gradients, place), width)
@@ -72,7 +72,7 @@ def adagrad_step(state: Rows, row: int, square: float, width: int, rate: float) 
     return np.float32(-rate) / (np.sqrt(state[row, 0]) + np.float32(EPSILON))  # type: ignore[no-any-return]
 
 
-@lean
+@no_alloc_kernel
 def adagrad(
     places: NodeIds,
     ids: NodeIds,
@@ -100,7 +100,7 @@ def adagrad(
         add_multiple(address_of(table, row), gradient, step, width)
 
 
-@lean
+@no_alloc_kernel
 def adam(
     places: NodeIds,
     ids: NodeIds,

@@ -14,7 +14,7 @@ from graphmill.engines.kge.kernels.batch import GRADIENTS, SCORES, LossSettings,
 from graphmill.engines.kge.kernels.clifford import add_multiple, add_n3_gradient, dot, set_multiple
 from graphmill.engines.kge.kernels.early_updates import prefetch_rest, prefetch_starts, update_early
 from graphmill.runtime.arrays import Array, NodeIds, Rows
-from graphmill.runtime.kernels.jit import address_of, inline, lean, mix, prefetch_row
+from graphmill.runtime.kernels.jit import address_of, inline, mix, no_alloc_kernel, prefetch_row
 from graphmill.runtime.kernels.simd import STRIP, exp, load, splat, store, where_id, where_less
 from graphmill.runtime.kernels.strips import STRIP_BYTES, aligned_zeros, multiply, to_strips
 
@@ -47,7 +47,7 @@ def make_scratch(width: int, group_size: int, negatives: int) -> tuple[Array, ..
     )
 
 
-@lean
+@no_alloc_kernel
 def softmax_strip(
     scores: Rows, ends: NodeIds, negatives: NodeIds, offset: float, used: int, scratch: Rows
 ) -> float:
@@ -89,7 +89,7 @@ def softmax_strip(
     return loss + np.log(product)  # type: ignore[no-any-return]
 
 
-@lean
+@no_alloc_kernel
 def list_rows(
     triples: NodeIds, key: np.uint64, slots: Array, settings: LossSettings, ids: NodeIds
 ) -> None:
@@ -119,7 +119,7 @@ def _prefetch_share(upcoming: Upcoming, done: int, more: int, whole: int) -> Non
         prefetch_rest(ids[k], entities, entities.shape[1])
 
 
-@lean
+@no_alloc_kernel
 def _score_negatives(
     rows: Rows, count: int, columns: Rows, width: int, scores: Rows, upcoming: Upcoming
 ) -> None:
@@ -131,7 +131,7 @@ def _score_negatives(
         multiply(left, rows.strides[0], 4, 4, right, STRIP_BYTES, width, to, STRIP_BYTES, False)
 
 
-@lean
+@no_alloc_kernel
 def _backpropagate_scores(
     scores: Rows,
     rows: Rows,
@@ -161,7 +161,7 @@ def _backpropagate_scores(
             multiply(left, 4, STRIP_BYTES, STRIP, right, step, some, out, query_step, k > 0)
 
 
-@lean
+@no_alloc_kernel
 def softmax_groups(
     start: int, stop: int, phases: int, batch: groups.LossBatch, scratch: tuple[Array, ...]
 ) -> None:

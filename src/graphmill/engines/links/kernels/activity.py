@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphmill.graph.pair_facts import REVERSE, WEAK, PairShape
-from graphmill.graph.pair_lists import Lists
+from graphmill.graph.pair_lists import PairEntries
 from graphmill.runtime.arrays import Array, Offsets, Rows
-from graphmill.runtime.kernels.jit import address_of, inline, lean, prefetch
+from graphmill.runtime.kernels.jit import address_of, inline, no_alloc_kernel, prefetch
 
 RATES = np.float32(1000), np.float32(100), np.float32(10)
 INSTANT = np.float32(1e-7)
 
 
-class Form(NamedTuple):
+class ActivityFormat(NamedTuple):
     """Says which columns a row of activity has, and the scales of its ages and weights."""
 
     timed: bool
@@ -31,11 +31,11 @@ class Form(NamedTuple):
     per_weight: float
 
     @staticmethod
-    def of(shape: PairShape) -> "Form":
+    def of(shape: PairShape) -> "ActivityFormat":
         depth = (2 if shape["weighted"] else 1) + (4 if shape["timed"] else 0)
         kinds = shape["timed"], shape["weighted"], shape["shared"]
         scales = 1 / shape["span"], 1 / shape["usual_weight"]
-        return Form(*kinds, depth, 2 * depth if shape["directed"] else depth, *scales)
+        return ActivityFormat(*kinds, depth, 2 * depth if shape["directed"] else depth, *scales)
 
     @property
     def popularity(self) -> int:
@@ -44,13 +44,13 @@ class Form(NamedTuple):
 
 
 @inline
-def weight_of(lists: Lists, at: int, form: Form) -> Any:
+def weight_of(lists: PairEntries, at: int, form: ActivityFormat) -> Any:
     """Return an entry's weight as a multiple of the usual one, within bounds."""
     return np.float32(min(max(lists.weights[at] * form.per_weight, 0), 10) if form.weighted else 1)
 
 
 @inline
-def add_entry(lists: Lists, at: int, now: int, form: Form, row: Rows) -> None:
+def add_entry(lists: PairEntries, at: int, now: int, form: ActivityFormat, row: Rows) -> None:
     """Count entry `at` of the lists into a row of activity, at the age that it has at `now`."""
     column = form.depth if lists.tags[at] & REVERSE else 0
     row[column] += 1
@@ -65,8 +65,8 @@ def add_entry(lists: Lists, at: int, now: int, form: Form, row: Rows) -> None:
         row[column + 3] = max(row[column + 3], 1 / (age + INSTANT))
 
 
-@lean
-def add_to_targets(lists: Lists, now: int, form: Form, out: Rows) -> None:
+@no_alloc_kernel
+def add_to_targets(lists: PairEntries, now: int, form: ActivityFormat, out: Rows) -> None:
     """Add each entry to its target's row. out: (targets, columns)"""
     for at in range(len(lists.targets)):
         prefetch(address_of(out, lists.targets[min(at + 16, len(lists.targets) - 1)]))
@@ -74,8 +74,10 @@ def add_to_targets(lists: Lists, now: int, form: Form, out: Rows) -> None:
             add_entry(lists, at, now, form, out[lists.targets[at]])
 
 
-@lean
-def add_to_moments(lists: Lists, offsets: Offsets, moments: Array, form: Form, out: Rows) -> None:
+@no_alloc_kernel
+def add_to_moments(
+    lists: PairEntries, offsets: Offsets, moments: Array, form: ActivityFormat, out: Rows
+) -> None:
     """Add each entry to the first of its target's `moments` that comes after it.
 
     offsets: where each target's moments start. A target's moments rise.
@@ -90,8 +92,8 @@ def add_to_moments(lists: Lists, offsets: Offsets, moments: Array, form: Form, o
             add_entry(lists, at, moments[low], form, out[low])
 
 
-@lean
-def carry_forward(offsets: Offsets, moments: Array, form: Form, out: Rows) -> None:
+@no_alloc_kernel
+def carry_forward(offsets: Offsets, moments: Array, form: ActivityFormat, out: Rows) -> None:
     """Add to each of a target's moments what came before the last, as it has aged since."""
     for target in range(len(offsets) - 1):
         for at in range(offsets[target] + 1, offsets[target + 1]):

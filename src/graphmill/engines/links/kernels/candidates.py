@@ -7,12 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphmill.engines.links.kernels.activity import Form, add_entry
+from graphmill.engines.links.kernels.activity import ActivityFormat, add_entry
 from graphmill.engines.links.kernels.walks import Adjacency
 from graphmill.graph.pair_facts import REVERSE, WEAK
-from graphmill.graph.pair_lists import Lists
+from graphmill.graph.pair_lists import PairEntries
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows
-from graphmill.runtime.kernels.jit import address_of, inline, kernel, lean, prefetch, prefetch_row
+from graphmill.runtime.kernels.jit import (
+    address_of,
+    inline,
+    kernel,
+    no_alloc_kernel,
+    prefetch,
+    prefetch_row,
+)
 from graphmill.search.selection import keep_best, ordered
 
 STARTS = 256
@@ -46,7 +53,7 @@ class ExtraCandidates(NamedTuple):
 
 
 class UserChunk(NamedTuple):
-    lists: Lists
+    lists: PairEntries
     weights: Rows
     selves: NodeIds
     """This has each user's number as an item, or -1."""
@@ -91,7 +98,7 @@ def _visit(item: Any, seen: Visited, count: int) -> tuple[Any, int]:
 
 
 @inline
-def _visit_history(users: UserChunk, i: int, form: Form, seen: Visited) -> int:
+def _visit_history(users: UserChunk, i: int, form: ActivityFormat, seen: Visited) -> int:
     """Visit user i's own items, the latest first, and return how many different ones there are."""
     lists, weights, now = users.lists, users.weights, users.nows[i]
     count = 0
@@ -194,7 +201,7 @@ def _write_pairs(
     history: int,
     count: int,
     target_activity: Rows,
-    form: Form,
+    form: ActivityFormat,
     items: NodeIds,
     out: Rows,
 ) -> None:
@@ -237,7 +244,7 @@ def fast_log(value: Any) -> Any:
     return np.float32(np.float32(value).view(np.int32)) * np.float32(2.0**-23) - np.float32(127)
 
 
-@lean
+@no_alloc_kernel
 def _take_logs(features: Rows, floors: Rows, count: int) -> None:
     for row in range(1, len(floors)):
         values, floor = features[row], floors[row]
@@ -245,11 +252,11 @@ def _take_logs(features: Rows, floors: Rows, count: int) -> None:
             values[i] = fast_log(values[i] + floor)
 
 
-@lean
+@no_alloc_kernel
 def _describe(
     users: UserChunk,
     tables: ItemTables,
-    form: Form,
+    form: ActivityFormat,
     extra: ExtraCandidates,
     seen: Visited,
     out: Output,
@@ -279,7 +286,7 @@ def _describe(
 def describe(
     users: UserChunk,
     tables: ItemTables,
-    form: Form,
+    form: ActivityFormat,
     extra: ExtraCandidates,
     floors: Rows,
     out: Output,

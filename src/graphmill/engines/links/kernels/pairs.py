@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from graphmill.engines.links.kernels.activity import Form, weight_of
+from graphmill.engines.links.kernels.activity import ActivityFormat, weight_of
 from graphmill.graph.pair_facts import WEAK
-from graphmill.graph.pair_lists import Lists
+from graphmill.graph.pair_lists import PairEntries
 from graphmill.runtime.arrays import NodeIds, Offsets, Rows
 from graphmill.runtime.kernels.jit import (
     address_of,
+    fast_sum_kernel,
     kernel,
-    lean,
+    no_alloc_kernel,
     prefetch,
     prefetch_row,
-    reordering,
 )
 from graphmill.search.selection import keep_best, ordered, sort_best
 
@@ -20,8 +20,8 @@ SUMMED = 512
 """A user's vector sums at most this many entries."""
 
 
-@lean
-def weigh_entries(lists: Lists, form: Form, out: Rows) -> None:
+@no_alloc_kernel
+def weigh_entries(lists: PairEntries, form: ActivityFormat, out: Rows) -> None:
     """Write what each entry counts for in its user's vector: more if it is heavy, or among the latest."""
     for i in range(len(lists.offsets) - 1):
         rank = 0
@@ -32,11 +32,11 @@ def weigh_entries(lists: Lists, form: Form, out: Rows) -> None:
                 rank += 1
 
 
-@lean
+@no_alloc_kernel
 def sum_rows(
     start: int,
     stop: int,
-    lists: Lists,
+    lists: PairEntries,
     weights: Rows,
     rows: Rows,
     lengths: Rows,
@@ -57,7 +57,7 @@ def sum_rows(
                     out[i, j] += factor * rows[item, j]
 
 
-@reordering
+@fast_sum_kernel
 def fill_products(offsets: Offsets, items: NodeIds, queries: Rows, rows: Rows, out: Rows) -> None:
     """out[pair] = the product of its user's query and its item's row."""
     last = offsets[-1] - 1

@@ -12,13 +12,13 @@ import numpy as np
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows
 from graphmill.runtime.kernels.jit import (
     address_of,
+    fast_sum_kernel,
     inline,
     kernel,
-    lean,
     mix,
+    no_alloc_kernel,
     prefetch,
     prefetch_row,
-    reordering,
 )
 from graphmill.runtime.kernels.simd import STRIP, exp, load, splat, store
 from graphmill.runtime.kernels.strips import STRIP_BYTES, aligned_zeros, multiply, to_strips
@@ -55,7 +55,7 @@ def group_of(examples: NodeIds, key: int, group: int) -> tuple[NodeIds, np.uint6
     return examples[GROUP * group : GROUP * (group + 1)], np.uint64(mix(np.uint64(key + group)))
 
 
-@lean
+@no_alloc_kernel
 def fill_randomly(start: int, stop: int, hashes: Array, key: np.uint64, out: Rows) -> None:
     """Give each row a length of about 1, in a direction that depends only on its hash and the key."""
     scale = np.float32(np.sqrt(12 / out.shape[1]))
@@ -94,7 +94,7 @@ def cut_examples(
     return out[:count]
 
 
-@reordering
+@fast_sum_kernel
 def _dot(left: Rows, right: Rows, width: int) -> np.float32:
     total = np.float32(0)
     for j in range(np.uintp(width)):
@@ -132,7 +132,7 @@ def _is_context(at: int, example: NodeIds) -> bool:
     return bool((at < example[FIRST]) | (at >= example[FIRST] + example[COUNT]))
 
 
-@lean
+@no_alloc_kernel
 def _sum_context(vectors: Rows, items: NodeIds, example: NodeIds, out: Rows) -> None:
     for j in range(np.uintp(vectors.shape[1])):
         out[j] = vectors[example[OWNER], j] if example[OWNER] >= 0 else 0

@@ -5,9 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from graphmill.graph.pair_facts import WEAK
-from graphmill.graph.pair_lists import Lists
+from graphmill.graph.pair_lists import PairEntries
 from graphmill.runtime.arrays import NodeIds, Offsets, Rows
-from graphmill.runtime.kernels.jit import address_of, kernel, lean, prefetch, prefetch_bytes
+from graphmill.runtime.kernels.jit import (
+    address_of,
+    kernel,
+    no_alloc_kernel,
+    prefetch,
+    prefetch_bytes,
+)
 from graphmill.search.selection import keep_best, ordered
 
 MOST_USERS = 1024
@@ -23,8 +29,10 @@ class Adjacency(NamedTuple):
     ends: NodeIds
 
 
-@lean
-def distinct_latest(lists: Lists, most: int, stamps: Offsets, first: int, out: Adjacency) -> None:
+@no_alloc_kernel
+def distinct_latest(
+    lists: PairEntries, most: int, stamps: Offsets, first: int, out: Adjacency
+) -> None:
     """Append up to `most` different targets of each list, latest first, for the sources from `first`."""
     count = out.offsets[first]
     for i in range(len(lists.offsets) - 1):
@@ -38,7 +46,7 @@ def distinct_latest(lists: Lists, most: int, stamps: Offsets, first: int, out: A
         out.offsets[first + i + 1] = count
 
 
-@lean
+@no_alloc_kernel
 def fill_transpose(low: int, high: int, graph: Adjacency, places: Offsets, out: NodeIds) -> None:
     """List the sources of the targets from `low` to `high`. places: where each target's list goes on"""
     for source in range(len(graph.offsets) - 1):
@@ -89,7 +97,7 @@ def count_walks(
         weights[item, :kept], weights[item, kept:] = keys[:kept].view(np.float32) * scale, 0
 
 
-@lean
+@no_alloc_kernel
 def spread_rows(start: int, stop: int, graph: Adjacency, rows: Rows, out: Rows) -> None:
     """out = the sum of `rows` over each node and its neighbors, each over the root of both ends' degrees."""
     for node in range(start, stop):

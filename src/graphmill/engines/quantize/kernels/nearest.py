@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphmill.runtime.arrays import Array, Rows
-from graphmill.runtime.kernels.jit import address_of, inline, kernel, lean, prefetch
+from graphmill.runtime.kernels.jit import address_of, inline, kernel, no_alloc_kernel, prefetch
 from graphmill.runtime.kernels.simd import (
     LANES,
     fma,
@@ -57,7 +57,7 @@ def score_table(centroids: Rows, frame: Rows) -> Rows:
     return table
 
 
-@lean
+@no_alloc_kernel
 def fill_strip(rows: Rows, column: int, frame: Rows, strip: Array) -> None:
     """Lay the blocks at `column` of up to STRIP rows out in the frame, padded with zeros.
 
@@ -77,7 +77,7 @@ def _keep_lower(scores: Any, centroid: int, best: Any, chosen: Any) -> tuple[Any
     return where_less(scores, best, scores, best), where_less(scores, best, number, chosen)
 
 
-@lean
+@no_alloc_kernel
 def find_nearest(strip: Array, table: Rows, out: Array, later: int) -> None:
     """out[i] = the row of `table` nearest to block i of the strip; the first, among equals.
 

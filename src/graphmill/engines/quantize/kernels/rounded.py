@@ -9,7 +9,7 @@ import numpy as np
 from graphmill.engines.quantize.kernels.nearest import distance
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.kernels.fixed_point import LONGEST, TAGS, add_pairs, join_pairs, least
-from graphmill.runtime.kernels.jit import address_of, kernel, lean, prefetch_near
+from graphmill.runtime.kernels.jit import address_of, kernel, no_alloc_kernel, prefetch_near
 from graphmill.runtime.kernels.simd import load, load_one, splat, store
 from graphmill.runtime.kernels.strips import STRIP_BYTES
 
@@ -38,7 +38,7 @@ def radius_of(table: Rows, count: int) -> float:
     return float(np.sqrt(2 * table[:count, -1].max()))
 
 
-@lean
+@no_alloc_kernel
 def longest_in(strip: Array, width: int, used: int, room: Rows) -> float:
     """Return the length of the longest of a strip's first `used` blocks. room: (STRIP,)"""
     squares, most = splat(0), np.float32(0)
@@ -51,7 +51,7 @@ def longest_in(strip: Array, width: int, used: int, room: Rows) -> float:
     return np.sqrt(most)  # type: ignore[no-any-return]
 
 
-@lean
+@no_alloc_kernel
 def round_strip(strip: Array, width: int, radius: float) -> None:
     """Round a strip to 16 bits in place, so that line j holds the words of lines 2j and 2j + 1."""
     lines, scale = address_of(strip, 0), np.float32(LONGEST / radius)
@@ -78,7 +78,7 @@ def round_table(table: Rows, count: int, radius: float) -> Array:
     return out
 
 
-@lean
+@no_alloc_kernel
 def find_nearest(strip: Array, table: Array, out: Rows, later: int) -> None:
     """Find each block's nearest centroid as `nearest.find_nearest` does, from the rounded strip and table."""
     depth, step, blocks = table.shape[1] - 2, table.strides[0], address_of(strip, 0)

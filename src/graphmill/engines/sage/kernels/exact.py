@@ -6,7 +6,13 @@ torch's own need a copy of the rows first, and on AMD's processors leave AVX-512
 import numpy as np
 
 from graphmill.runtime.arrays import Array, NodeIds, Rows
-from graphmill.runtime.kernels.jit import address_of, for_kernel, kernel, lean, prefetch_row
+from graphmill.runtime.kernels.jit import (
+    address_of,
+    for_kernel,
+    kernel,
+    no_alloc_kernel,
+    prefetch_row,
+)
 from graphmill.runtime.kernels.moves import move
 from graphmill.runtime.kernels.simd import STRIP
 from graphmill.runtime.kernels.strips import STRIP_BYTES, aligned_zeros, multiply, to_strips
@@ -18,7 +24,7 @@ RUNS = 8
 """The gradient is summed in this many runs of rows, whatever the threads, so that training repeats."""
 
 
-@lean
+@no_alloc_kernel
 def _fetch(table: Array, rows: NodeIds, start: int, stop: int, tile: Rows) -> None:
     for i in range(start, stop):
         prefetch_row(table, rows[min(i + 2, len(rows) - 1)])

@@ -9,7 +9,14 @@ import numpy as np
 
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.kernels.fixed_point import LONGEST, join_pairs, multiply_pairs
-from graphmill.runtime.kernels.jit import address_of, inline, kernel, lean, prefetch, widen
+from graphmill.runtime.kernels.jit import (
+    address_of,
+    inline,
+    kernel,
+    no_alloc_kernel,
+    prefetch,
+    widen,
+)
 from graphmill.runtime.kernels.simd import (
     LANES,
     STRIP,
@@ -42,7 +49,7 @@ def _strips(count: int) -> int:
     return -(-count // STRIP)
 
 
-@lean
+@no_alloc_kernel
 def _widen_row(row: Array, out: Rows) -> np.float32:
     """Copy a row to `out` as float32, padded with zeros to whole strips, and return its length."""
     for j in range(len(row)):
@@ -53,7 +60,7 @@ def _widen_row(row: Array, out: Rows) -> np.float32:
     return np.sqrt(total(squares) + FLOOR)  # type: ignore[no-any-return]
 
 
-@lean
+@no_alloc_kernel
 def _round_rows(table: Array, rows: NodeIds, wide: Rows, words: Rows, factors: Rows) -> None:
     """table[rows[i]] = factors[i] * words[i], where a word holds two numbers that lay LANES apart."""
     for i in range(len(rows)):
@@ -76,7 +83,7 @@ def _masks_of(kept: NodeIds, units: int) -> tuple[Array, Array, Array]:
     return 4 * starts, packing, spreading
 
 
-@lean
+@no_alloc_kernel
 def _list_lines(matrix: Array, rows: NodeIds, lines: Array, count: int) -> int:
     """Ask for the first cache line of each of matrix[rows], and list the others after `count` of `lines`.
 
@@ -153,7 +160,7 @@ def forward_lane(
                 store(values + 4 * j, splat(0))
 
 
-@lean
+@no_alloc_kernel
 def _round_pair(
     table: Array, rows: NodeIds, wide: Rows, lengths: Rows, words: int, step: int
 ) -> None:
@@ -168,7 +175,7 @@ def _round_pair(
         store(words + strip * step, join_pairs(load(low) * first, load(high) * second))
 
 
-@lean
+@no_alloc_kernel
 def _round_gradients(values: Rows, count: int, lengths: Rows, factors: Rows, bias: Rows) -> None:
     """Add the first `count` rows of `values` to `bias`, and turn each two into words in the first's place.
 
@@ -232,7 +239,7 @@ def backward_lane(
     return sums, bias
 
 
-@lean
+@no_alloc_kernel
 def add_lane(sums: Rows, bias: Rows, kept: NodeIds, weight_out: Rows, bias_out: Rows) -> None:
     for i in range(len(kept)):
         row, part = weight_out[kept[i]], sums[i]

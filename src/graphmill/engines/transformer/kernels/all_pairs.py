@@ -18,20 +18,20 @@ from graphmill.engines.transformer.kernels.head_vectors import (
     splat_heads,
     sum_by_head,
 )
-from graphmill.engines.transformer.kernels.pattern import Lists
+from graphmill.engines.transformer.kernels.pattern import KeyLists
 from graphmill.engines.transformer.kernels.structure import FAR, mark_distances
 from graphmill.runtime.arrays import Array, NodeIds, Rows
-from graphmill.runtime.kernels.jit import address_of, lean
+from graphmill.runtime.kernels.jit import address_of, no_alloc_kernel
 from graphmill.runtime.kernels.simd import any_less, exp, store, where_less
 
 QUERIES, KEYS = 32, 32
 """This many queries pass over this many keys while those lie in the first-level cache."""
 
 
-@lean
+@no_alloc_kernel
 def attend_all(
     queries: NodeIds,
-    lists: Lists,
+    lists: KeyLists,
     heads: Sizes,
     depth: Sizes,
     qkv: Rows,
@@ -79,10 +79,10 @@ def attend_all(
                 store(stats_at + 4 * len(heads), sums)
 
 
-@lean
+@no_alloc_kernel
 def all_gradients(
     queries: NodeIds,
-    lists: Lists,
+    lists: KeyLists,
     heads: Sizes,
     depth: Sizes,
     qkv: Rows,

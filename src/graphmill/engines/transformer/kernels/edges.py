@@ -20,14 +20,14 @@ from graphmill.engines.transformer.kernels.head_vectors import (
 )
 from graphmill.engines.transformer.kernels.pattern import AHEAD, KEY, QUERY, Spans, span, span_count
 from graphmill.runtime.arrays import Array, Rows
-from graphmill.runtime.kernels.jit import address_of, lean, prefetch_near
+from graphmill.runtime.kernels.jit import address_of, no_alloc_kernel, prefetch_near
 from graphmill.runtime.kernels.simd import any_less, exp, store, where_less
 
 HEADROOM = 16.0
 """The shift follows the highest score only when passed by this much, which saves an exponential."""
 
 
-@lean
+@no_alloc_kernel
 def attend(
     start: int,
     stop: int,
@@ -67,7 +67,7 @@ def attend(
         store(address_of(stats, i) + 4 * len(heads), 1 / sums)
 
 
-@lean
+@no_alloc_kernel
 def query_gradients(
     start: int,
     stop: int,
@@ -108,7 +108,7 @@ def query_gradients(
         store(address_of(d_qkv, i), total * repeat(inverse * scale, depth))
 
 
-@lean
+@no_alloc_kernel
 def key_gradients(
     start: int,
     stop: int,

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphmill.graph.csr import Graph
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, cut_by_cost, cut_evenly, offsets_of
-from graphmill.runtime.kernels.jit import inline, kernel, lean
+from graphmill.runtime.kernels.jit import inline, kernel, no_alloc_kernel
 from graphmill.runtime.threads import thread_count
 
 TILE, AHEAD = 16, 10
@@ -21,7 +21,7 @@ UNUSED, KEY, QUERY = range(3)
 """A token's role in one attention. A query is a key too, since it attends to itself."""
 
 
-class Lists(NamedTuple):
+class KeyLists(NamedTuple):
     """List i is ids[offsets[i]:offsets[i + 1]]."""
 
     offsets: Offsets
@@ -63,7 +63,7 @@ def span(spans: Spans, i: int, number: int) -> tuple[int, int]:
     return counting + first, counting + min(nodes, first + TILE)
 
 
-@lean
+@no_alloc_kernel
 def _take_hop(spans: Spans, hops: NodeIds, hop: int) -> None:
     for i in range(spans.tokens):
         for number in range(span_count(spans, i) if hops[i] == hop else 0):
@@ -73,7 +73,7 @@ def _take_hop(spans: Spans, hops: NodeIds, hop: int) -> None:
 
 
 @kernel
-def transposed(lists: Lists) -> Lists:
+def transposed(lists: KeyLists) -> KeyLists:
     offsets, ids = np.zeros(len(lists.offsets) + 1, np.int64), np.empty_like(lists.ids)
     for j in lists.ids:
         offsets[j + 2] += 1
@@ -82,11 +82,11 @@ def transposed(lists: Lists) -> Lists:
         for edge in range(lists.offsets[i], lists.offsets[i + 1]):
             ids[offsets[lists.ids[edge] + 1]] = i
             offsets[lists.ids[edge] + 1] += 1
-    return Lists(offsets[:-1], ids)
+    return KeyLists(offsets[:-1], ids)
 
 
 @kernel
-def steps_to_reach_all(lists: Lists, start: int) -> int:
+def steps_to_reach_all(lists: KeyLists, start: int) -> int:
     """Return the steps that a breadth-first search takes to reach every node, or -1 if it cannot."""
     steps = np.full(len(lists.offsets) - 1, -1, np.int32)
     queue = np.empty(len(lists.offsets), np.int32)
@@ -101,10 +101,10 @@ def steps_to_reach_all(lists: Lists, start: int) -> int:
 
 @dataclass(frozen=True)
 class Pattern:
-    lists: Lists
+    lists: KeyLists
     global_tokens: int
     symmetric: bool
-    tiles: Lists | None = None
+    tiles: KeyLists | None = None
     """Each run of TILE nodes has a list of the runs that it attends to in full."""
 
     @property
@@ -120,9 +120,9 @@ class Pattern:
         """Count the pairs of nodes that attend, with the tiles at the border counted whole."""
         return len(self.lists.ids) + (TILE**2 * len(self.tiles.ids) if self.tiles else 0)
 
-    def _spans(self, lists: Lists, tiles: Lists | None) -> Side:
+    def _spans(self, lists: KeyLists, tiles: KeyLists | None) -> Side:
         runs = -(-self.nodes // TILE)
-        tiles = tiles or Lists(np.zeros(runs + 1, np.int64), np.empty(0, np.int32))
+        tiles = tiles or KeyLists(np.zeros(runs + 1, np.int64), np.empty(0, np.int32))
         counting = np.arange(self.tokens + AHEAD, dtype=np.int32) % self.tokens
         ids = np.concatenate([lists.ids, counting])
         tiled = np.repeat(TILE * np.diff(tiles.offsets), TILE)[: self.nodes]
@@ -174,11 +174,11 @@ def _keep_inside(
     return out[:count].copy()
 
 
-def induced_lists(graph: Graph, start: int, stop: int) -> Lists:
+def induced_lists(graph: Graph, start: int, stop: int) -> KeyLists:
     """Return the graph among a range of its nodes, with exactly one self-loop each."""
     lengths, pieces, offsets = np.empty(stop - start, np.int64), [], graph.offsets[start : stop + 1]
     for a, b in cut_by_cost(offsets, CHUNK_EDGES):
         neighbors = graph.neighbors.read(int(offsets[a]), int(offsets[b]))
         ends = offsets[a : b + 1] - offsets[a]
         pieces.append(_keep_inside(start + a, ends, neighbors, start, stop, lengths))
-    return Lists(offsets_of(lengths), np.concatenate(pieces))
+    return KeyLists(offsets_of(lengths), np.concatenate(pieces))

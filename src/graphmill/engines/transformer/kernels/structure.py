@@ -6,7 +6,7 @@ stops early if its next hop would cost more than attending does.
 
 import numpy as np
 
-from graphmill.engines.transformer.kernels.pattern import Lists, Pattern, transposed
+from graphmill.engines.transformer.kernels.pattern import KeyLists, Pattern, transposed
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.kernels.jit import inline, kernel
 from graphmill.runtime.threads import over_ranges
@@ -19,7 +19,7 @@ EFFORT = 4
 
 
 @inline
-def mark_distances(lists: Lists, i: int, distances: Array, queue: NodeIds) -> None:
+def mark_distances(lists: KeyLists, i: int, distances: Array, queue: NodeIds) -> None:
     """Fill in every token's distance to token i, along the edges that lead to it."""
     nodes = len(lists.offsets) - 1
     for j in range(len(distances)):
@@ -42,7 +42,7 @@ def mark_distances(lists: Lists, i: int, distances: Array, queue: NodeIds) -> No
 
 
 @kernel
-def _fill_distances(start: int, stop: int, lists: Lists, out: Array) -> None:
+def _fill_distances(start: int, stop: int, lists: KeyLists, out: Array) -> None:
     queue = np.empty(len(out), np.int32)
     for i in range(start, stop):
         mark_distances(lists, i, out[i], queue)
@@ -56,7 +56,7 @@ def distance_matrix(pattern: Pattern) -> Array:
 
 
 @inline
-def _two_steps(lists: Lists, i: int, shares: Rows, forward: bool, one: Rows, two: Rows) -> None:
+def _two_steps(lists: KeyLists, i: int, shares: Rows, forward: bool, one: Rows, two: Rows) -> None:
     """Fill in the chances of going from i to each node, or from each to i, in one step and in two."""
     first, last, edges = lists.offsets[i], lists.offsets[i + 1], 0
     for j in lists.ids[first:last]:
@@ -70,7 +70,7 @@ def _two_steps(lists: Lists, i: int, shares: Rows, forward: bool, one: Rows, two
 
 @kernel
 def _fill_returns(
-    start: int, stop: int, lists: Lists, back: Lists, shares: Rows, out: Rows
+    start: int, stop: int, lists: KeyLists, back: KeyLists, shares: Rows, out: Rows
 ) -> None:
     chances = np.empty((4, len(shares)), np.float32)
     for i in range(start, stop):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphmill.runtime.kernels.jit import inline, lean
+from graphmill.runtime.kernels.jit import inline, no_alloc_kernel
 from graphmill.runtime.kernels.simd import (
     STRIP,
     exp,
@@ -35,7 +35,7 @@ def row_bytes(width: int) -> int:
     return -(-width // STRIP) * STRIP_BYTES + 64
 
 
-@lean
+@no_alloc_kernel
 def linear(source: int, target: int, count: int, inputs: int, outputs: int, weights: int) -> None:
     """target = source @ W.T + b for `count` tokens. `weights` holds b, and then W.T."""
     step = row_bytes(outputs)
@@ -47,7 +47,7 @@ def linear(source: int, target: int, count: int, inputs: int, outputs: int, weig
         multiply(source, across, 4, count, matrix, STRIP_BYTES, inputs, target + j, step, True)
 
 
-@lean
+@no_alloc_kernel
 def linear_sums(
     source: int, d_target: int, count: int, inputs: int, outputs: int, sums: int
 ) -> None:
@@ -61,7 +61,7 @@ def linear_sums(
         multiply(source, 4, across, inputs, d_target + j, step, count, matrix, STRIP_BYTES, True)
 
 
-@lean
+@no_alloc_kernel
 def linear_back(
     d_source: int, d_target: int, count: int, inputs: int, outputs: int, weights: int
 ) -> None:
@@ -72,7 +72,7 @@ def linear_back(
         multiply(d_target, step, 4, count, matrix, STRIP_BYTES, outputs, d_source + j, across, True)
 
 
-@lean
+@no_alloc_kernel
 def norm(source: int, target: int, kept: int, count: int, width: int, weights: int) -> None:
     """Apply layer norm. `kept` gets each row before the gain, followed by the inverse of its spread."""
     step, share = row_bytes(width), np.float32(1 / width)
@@ -96,7 +96,7 @@ def norm(source: int, target: int, kept: int, count: int, width: int, weights: i
             store(target + row + j, normalized * load(bias + STRIP_BYTES) + load(bias))
 
 
-@lean
+@no_alloc_kernel
 def norm_back(
     d_source: int, d_target: int, kept: int, count: int, width: int, weights: int, sums: int
 ) -> None:
@@ -128,7 +128,7 @@ def _gelu(x: Any) -> tuple[Any, Any]:
     return x * below, below + x * bell
 
 
-@lean
+@no_alloc_kernel
 def activate(source: int, target: int, kept: int, count: int, width: int, smooth: bool) -> None:
     """Apply GELU if `smooth`, or else ReLU, and write the derivatives to `kept`."""
     for row in range(0, count * row_bytes(width), row_bytes(width)):
@@ -143,7 +143,7 @@ def activate(source: int, target: int, kept: int, count: int, width: int, smooth
             store(kept + at, derivative)
 
 
-@lean
+@no_alloc_kernel
 def product(source: int, factors: int, target: int, count: int, width: int, add: bool) -> None:
     """target = source * factors or, with `add`, target += source * factors."""
     for row in range(0, count * row_bytes(width), row_bytes(width)):
@@ -152,7 +152,7 @@ def product(source: int, factors: int, target: int, count: int, width: int, add:
             store(target + at, result + load(target + at) if add else result)
 
 
-@lean
+@no_alloc_kernel
 def add(source: int, other: int, times: float, target: int, count: int, width: int) -> None:
     for row in range(0, count * row_bytes(width), row_bytes(width)):
         for at in range(row, row + 4 * width, STRIP_BYTES):

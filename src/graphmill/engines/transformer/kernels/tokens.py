@@ -21,7 +21,7 @@ from graphmill.engines.transformer.kernels.token_operations import (
     row_bytes,
 )
 from graphmill.runtime.arrays import Array, NodeIds, Rows
-from graphmill.runtime.kernels.jit import address_of, dropout_factor, inline, lean, mix
+from graphmill.runtime.kernels.jit import address_of, dropout_factor, inline, mix, no_alloc_kernel
 from graphmill.runtime.kernels.simd import LANES, load_some, store_some
 
 GROUP = 32
@@ -44,7 +44,7 @@ def mask_stream(key: np.uint64, site: int, node: int) -> np.uint32:
     return np.uint32(mix(key + np.uint64(site << 40) + np.uint64(node)))
 
 
-@lean
+@no_alloc_kernel
 def _move(matrix: Rows, rows: Array, at: int, inward: bool) -> None:
     """Copy some rows of a matrix to the value at address `at` if `inward`, or else back."""
     width = matrix.shape[1]
@@ -55,7 +55,7 @@ def _move(matrix: Rows, rows: Array, at: int, inward: bool) -> None:
             store_some(target + 4 * j, width - j, load_some(source + 4 * j, width - j))
 
 
-@lean
+@no_alloc_kernel
 def _compute(
     program: Program, steps: int, rows: Array, ids: NodeIds, inputs: tuple[Rows, Rows], room: Array
 ) -> None:
@@ -83,7 +83,7 @@ def _compute(
             activate(at, to, to + third, count, width, kind == GELU)
 
 
-@lean
+@no_alloc_kernel
 def run_block(
     program: Program,
     rows: Array,
@@ -101,7 +101,7 @@ def run_block(
             _move(outputs[i], places[at : at + GROUP], source, False)
 
 
-@lean
+@no_alloc_kernel
 def _backpropagate(program: Program, count: int, room: Array, sums: Array) -> None:
     base, third, places = address_of(room, 0), 4 * len(room) // 3, program.places
     for i in range(len(program.operations) - 1, -1, -1):
@@ -122,7 +122,7 @@ def _backpropagate(program: Program, count: int, room: Array, sums: Array) -> No
             product(d_to, to + third, d_at, count, width, True)
 
 
-@lean
+@no_alloc_kernel
 def run_block_back(
     program: Program,
     rows: Array,

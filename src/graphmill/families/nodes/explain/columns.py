@@ -3,13 +3,13 @@
 from graphmill.families.nodes.facts import InputFacts
 from graphmill.ingest.columns.encoders import width_of
 from graphmill.ingest.columns.structure_features import ENCODER as STRUCTURE
-from graphmill.ingest.facts import Encoder
+from graphmill.ingest.facts import ColumnEncoder
 from graphmill.runtime.arrays import Rows
 
 MOST_PROFILED = 200
 
 
-def _names(encoder: Encoder) -> list[str]:
+def _names(encoder: ColumnEncoder) -> list[str]:
     """A category's flags share their column's name, and so does the flag of an empty cell."""
     kind, width, columns = encoder["kind"], encoder["width"], encoder["columns"]
     if kind == "structure":
@@ -22,7 +22,7 @@ def _names(encoder: Encoder) -> list[str]:
     return [*own, *(own[at] if kind == "numbers" else name for at in encoder.get("missing", ()))]
 
 
-def _own_encoders(facts: InputFacts) -> list[Encoder]:
+def _own_encoders(facts: InputFacts) -> list[ColumnEncoder]:
     read = facts["read"]
     return [] if read["extras"]["texts"] and read["encoders"] == [STRUCTURE] else read["encoders"]
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from graphmill.blending.facts import FAR, FILES, LINEAR, NEAR, NETWORK, SMOOTHED, TREES, Mix
+from graphmill.blending.graph_passes import DAMPING, STRUCTURE, GraphPasses, reach_of
 from graphmill.blending.propagation import KnownLabels, Propagation
-from graphmill.blending.surroundings import DAMPING, STRUCTURE, Surroundings, reach_of
 from graphmill.blending.trees import Trees
 from graphmill.families.nodes.scoring.outputs import Scoring
 from graphmill.graph.diffusion import rows_at
@@ -31,7 +31,7 @@ def most_nodes(width: int, outputs: int) -> int:
     return max(16, min(MOST_NODES, MOST_CELLS // max(width, outputs)))
 
 
-def usual_rows(around: Surroundings) -> Rows:
+def usual_rows(around: GraphPasses) -> Rows:
     """Return the features of a seeded sample of the nodes."""
     features = around.features
     count = min(len(features), most_nodes(features.width, 1))
@@ -71,7 +71,7 @@ class Tracer:
     def __init__(
         self,
         scoring: Scoring,
-        graph: Surroundings,
+        graph: GraphPasses,
         mix: Mix,
         folder: Path,
         known: KnownLabels | None,
@@ -87,7 +87,7 @@ class Tracer:
             return parts
         _, here, places = np.intersect1d(around.nodes, known.nodes, return_indices=True)
         spreading, targets = Propagation(self._task, known), around.nodes[: own.shape[1]]
-        label_parts = spreading.surprises(places) @ direction.T
+        label_parts = spreading.centered_labels(places) @ direction.T
         # A labelled target sees only the other half of the labels, each with twice the weight.
         factors = np.ones_like(label_parts)
         for at in np.flatnonzero(here < len(targets)):
@@ -96,7 +96,7 @@ class Tracer:
             if name in self._weights:
                 reach = reach_of(around.offsets, around.sources, own, hops)[here] * factors
                 degrees, nodes = around.degrees[: len(targets)], self._graph.graph.nodes
-                reach /= reach.sum(axis=0) + spreading.doubt(degrees, nodes, hops)[:, 0]
+                reach /= reach.sum(axis=0) + spreading.prior_weight(degrees, nodes, hops)[:, 0]
                 parts[here] += self._weights[name] * (reach * label_parts).sum(axis=1)
         return parts
 

@@ -29,7 +29,7 @@ from graphmill.prediction.requests import PredictRequest
 from graphmill.runtime.arrays import NO_NODES, NodeIds, Rows, inverse
 from graphmill.runtime.errors import FieldError, InputError
 from graphmill.runtime.memory import MIB
-from graphmill.runtime.progress import keeping_notes, note
+from graphmill.runtime.progress import keeping_notes, note, note_each
 from graphmill.runtime.threads import thread_count
 from graphmill.sampling.overlay import OverlaidGraph
 from graphmill.store.durable import read_json
@@ -109,8 +109,7 @@ class LiveNodes(Live):
             with about("ids"):
                 given = pl.Series([names[at] for at in lost])
                 rows[lost], notes = self._spellings.complete(given, rows[lost], "The request")
-            for text in notes:
-                note(text)
+            note_each(notes)
         return rows
 
     def _without_repeats(self, new: NewNodes) -> NewNodes:
@@ -279,8 +278,7 @@ class LiveNodes(Live):
             logits = self.logits(wanted, new, self._reader.edges(edges))
         if not np.isfinite(logits).all():
             raise FieldError("nodes", "nodes: some of the numbers are too large to be scored.")
-        for text in dict.fromkeys(notes):
-            note(text)
+        note_each(dict.fromkeys(notes))
         results = Predictions(self._objective, self._classes, len(wanted), probabilities)
         column = id_column(self._as_stored(wanted, new), self._integers)
         return {"id": column} | results.of_few(logits)

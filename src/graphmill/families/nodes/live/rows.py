@@ -14,7 +14,7 @@ from graphmill.ingest.columns.encoders import Gaps, encode, is_one_block, width_
 from graphmill.ingest.columns.gap_notes import gap_notes
 from graphmill.ingest.columns.scaling import scaled
 from graphmill.ingest.columns.table_features import renamed, spell_as_trained
-from graphmill.ingest.facts import Encoder
+from graphmill.ingest.facts import ColumnEncoder
 from graphmill.ingest.ids.reading import normal_ids
 from graphmill.ingest.nodes.column_roles import edge_columns, id_column
 from graphmill.ingest.nodes.extras import TEXT_LENGTH
@@ -25,7 +25,7 @@ from graphmill.ingest.text_encoder import sentence_encoder, uses_sentences
 from graphmill.ingest.times.parsing import as_moments
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import note_each
 from graphmill.store.store import Store
 from graphmill.tables.given_rows import GivenRows, about, as_matrix
 from graphmill.tables.table_file import quoted
@@ -57,7 +57,7 @@ def normal_names(names: list[str]) -> list[str]:
     return names if is_plain else normal_ids(pl.Series(names)).to_list()
 
 
-def _vectors(table: GivenRows, encoder: Encoder, others: set[str]) -> Array:
+def _vectors(table: GivenRows, encoder: ColumnEncoder, others: set[str]) -> Array:
     """Return the rows of a matrix of features: each node's one list, or else its columns of numbers."""
     width, names = encoder["width"], encoder.get("names", [])
     free = [name for name in table.columns if name not in others]
@@ -101,7 +101,7 @@ class NodeRowReader:
         own = self.total_width - width_of(self.extras["edges"])
         self.width = own // (2 if self.extras["weight"] else 1)
 
-    def _open(self, field: str, given: Any, encoders: list[Encoder]) -> GivenRows:
+    def _open(self, field: str, given: Any, encoders: list[ColumnEncoder]) -> GivenRows:
         table = GivenRows(field, given)
         table.day_first = self.options.day_first
         spell_as_trained(table, encoders)
@@ -113,7 +113,7 @@ class NodeRowReader:
         return TimeColumn(table, name, self.time and self.time["clock"]).read(table.column(name), 0)
 
     def _encoded(
-        self, table: GivenRows, encoders: list[Encoder], taken: set[str]
+        self, table: GivenRows, encoders: list[ColumnEncoder], taken: set[str]
     ) -> Iterator[Rows]:
         gaps = Gaps()
         if is_one_block(encoders) and not all(map(table.find, encoders[0]["columns"])):
@@ -137,8 +137,7 @@ class NodeRowReader:
             else:
                 frame = pl.DataFrame([table.column(name) for name in each["columns"]])
                 yield from encode([each], frame, table, 0, gaps)
-        for text in gap_notes(table.field, encoders, gaps, len(table)) if +gaps.unseen else ():
-            note(text)
+        note_each(gap_notes(table.field, encoders, gaps, len(table)) if +gaps.unseen else ())
 
     def nodes(self, given: Any) -> NewNodes:
         with about("nodes"):

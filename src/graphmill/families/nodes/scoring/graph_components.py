@@ -9,8 +9,8 @@ import numpy as np
 
 from graphmill.blending.components import ComponentSource
 from graphmill.blending.facts import SMOOTHED
+from graphmill.blending.graph_passes import GraphPasses
 from graphmill.blending.propagation import Component, KnownLabels
-from graphmill.blending.surroundings import Surroundings
 from graphmill.objectives.evaluation import LogitsOf
 from graphmill.objectives.task import BlendedTask
 from graphmill.runtime.arrays import NodeIds
@@ -27,7 +27,7 @@ class GraphComponents:
     folder: Path
     known: KnownLabels | None
     network: LogitsOf
-    open: Callable[[int], AbstractContextManager[Surroundings]]
+    open: Callable[[int], AbstractContextManager[GraphPasses]]
 
     def prepared(self, names: Iterable[str], targets: NodeIds) -> dict[str, Component]:
         with self.open(self.hops) as around:

@@ -11,9 +11,9 @@ import numpy as np
 
 from graphmill.blending.components import blended
 from graphmill.blending.facts import LABELLED, SMOOTHED, BlendFacts, Mix, kept_components
+from graphmill.blending.graph_passes import GraphPasses
 from graphmill.blending.propagation import KnownLabels
 from graphmill.blending.scoring import remembered, with_mix
-from graphmill.blending.surroundings import Surroundings
 from graphmill.engines.quantize.code_features import CodeFeatures
 from graphmill.engines.quantize.facts import is_codes
 from graphmill.families.nodes.facts import PredictorFacts, Roles
@@ -133,12 +133,12 @@ class Scoring:
         return _tiles(self.engine.outputs(self, None if everyone else targets, False))
 
     @contextmanager
-    def surroundings(self, hops: int) -> Iterator[Surroundings]:
+    def surroundings(self, hops: int) -> Iterator[GraphPasses]:
         """Open the graph with its nodes' own features, and without any neighbor means beside them."""
         memory = self.block_bytes() // 2
         with self.opened() as (graph, rows), self.store.scratch() as scratch:
             own = rows.parts[0] if isinstance(rows, JoinedFeatures) else rows
-            yield Surroundings(graph, own, hops, scratch, memory)
+            yield GraphPasses(graph, own, hops, scratch, memory)
 
     def components(
         self, names: list[str], hops: int, home: Path, known: KnownLabels | None, network: LogitsOf

@@ -23,11 +23,11 @@ from graphmill.prediction.family import Workspace
 from graphmill.prediction.rereading import names_of, reread, stored_parts
 from graphmill.runtime.engines import engine_named
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import note_each
 from graphmill.store.artifacts import Facts
 from graphmill.store.registry import follow, reference
 from graphmill.store.store import Store
-from graphmill.store.version_facts import Link, Version
+from graphmill.store.version_facts import Version, VersionLink
 
 _RECORD = "record"
 """A graph that was read again keeps its dataset's record under this role."""
@@ -44,7 +44,7 @@ def _ready(
     return scoring.engine.prepare(scoring)
 
 
-def source_of_features(store: Store, version: NodeVersion, link: Link) -> Version:
+def source_of_features(store: Store, version: NodeVersion, link: VersionLink) -> Version:
     """Return the model that a version's `--features-from` named."""
     if not (other := follow(store, link)):
         raise InputError(
@@ -60,8 +60,7 @@ def read_graph(workspace: Workspace, version: NodeVersion, source: NodeSource) -
     budget.require(shape.least_bytes, shape.describe())
     source = as_trained(version, source)
     dataset = ingest(store, source, budget)
-    for text in dataset.record.facts["notes"]:
-        note(text)
+    note_each(dataset.record.facts["notes"])
     embed = embed_here(store, None)
     if stage := extras_stage(store, dataset, source.options.text_encoder, budget, embed):
         dataset = dataset.with_features(store.run(stage))

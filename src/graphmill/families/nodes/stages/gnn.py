@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from graphmill.engines.gnn.plan import Plan, TrainingInputs
+from graphmill.engines.gnn.plan import GnnInputs, GnnPlan
 from graphmill.store.artifacts import Draft
 from graphmill.store.store import Stage
 from graphmill.store.version_facts import TrainingFacts
@@ -11,14 +11,14 @@ from graphmill.tasks.stage_task import Job, gpu_task, stage_task
 
 @gpu_task
 @stage_task
-def train(job: Job, inputs: TrainingInputs, plan: Plan) -> Stage[TrainingFacts]:
+def train(job: Job, inputs: GnnInputs, plan: GnnPlan) -> Stage[TrainingFacts]:
     def build(draft: Draft) -> TrainingFacts:
-        from graphmill.engines.gnn.trainer import Trainer
+        from graphmill.engines.gnn.trainer import GnnTrainer
         from graphmill.families.nodes.scoring.prepared_rows import open_rows
 
         with job.store.scratch() as scratch:
             rows, gpu = open_rows(inputs.layout, inputs.features), job.gpu("--gpu-memory")
-            trainer = Trainer(inputs, rows, plan, scratch, gpu)
+            trainer = GnnTrainer(inputs, rows, plan, scratch, gpu)
             return trainer.train(job.store.work_area(stage), draft)
 
     network = replace(plan.blueprint, code=replace(plan.blueprint.code, build=None))

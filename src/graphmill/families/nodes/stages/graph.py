@@ -8,7 +8,7 @@ from graphmill.graph.stages import feature_layout_stage, layout_stage, partition
 from graphmill.ingest.dataset import AVERAGING_BYTES, REORDERING_BYTES, Dataset
 from graphmill.ingest.nodes import stage as datasets
 from graphmill.ingest.source import NodeSource
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import note_each
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.store import Stage
 from graphmill.tasks.stage_task import CachedTask, Job, stage_task
@@ -17,8 +17,7 @@ from graphmill.tasks.stage_task import CachedTask, Job, stage_task
 @CachedTask
 def ingest(job: Job, source: NodeSource) -> Dataset:
     dataset = datasets.ingest(job.store, source, job.budget)
-    for text in dataset.record.facts["notes"]:
-        note(text)
+    note_each(dataset.record.facts["notes"])
     return dataset
 
 

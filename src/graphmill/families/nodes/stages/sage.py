@@ -1,7 +1,7 @@
 """The stages that train GraphSAGE: an optional head start, and the epochs."""
 
-from graphmill.engines.sage.plan import HeadStart, Plan
-from graphmill.engines.sage.prepared import TrainingInputs
+from graphmill.engines.sage.plan import HeadStart, SagePlan
+from graphmill.engines.sage.prepared import SageInputs
 from graphmill.sampling.stages import batch_settings
 from graphmill.store.artifacts import Draft
 from graphmill.store.store import Stage
@@ -11,7 +11,7 @@ from graphmill.tasks.stage_task import Job, gpu_task, stage_task
 
 @stage_task
 def head_start(
-    job: Job, inputs: TrainingInputs, plan: Plan, settings: HeadStart
+    job: Job, inputs: SageInputs, plan: SagePlan, settings: HeadStart
 ) -> Stage[TrainingFacts]:
     def build(draft: Draft) -> TrainingFacts:
         from graphmill.engines.sage.head_start import write_head_start
@@ -28,16 +28,16 @@ def head_start(
 
 @gpu_task
 @stage_task
-def train(job: Job, inputs: TrainingInputs, plan: Plan) -> Stage[TrainingFacts]:
+def train(job: Job, inputs: SageInputs, plan: SagePlan) -> Stage[TrainingFacts]:
     def build(draft: Draft) -> TrainingFacts:
-        from graphmill.engines.sage.trainer import Trainer
+        from graphmill.engines.sage.trainer import SageTrainer
         from graphmill.families.nodes.scoring.prepared_rows import first_layer_rows
         from graphmill.runtime.gpu import using
 
         gpu = job.gpu("--gpu-memory, --batch-size or --fanouts")
         with job.store.scratch() as scratch, using(gpu):
             rows = first_layer_rows(inputs.prepared.by_role)
-            trainer = Trainer(inputs, rows, plan, scratch, gpu)
+            trainer = SageTrainer(inputs, rows, plan, scratch, gpu)
             return trainer.train(job.store.work_area(stage), draft)
 
     # The traces and the caches are left out, since they change only how fast the same batches come.

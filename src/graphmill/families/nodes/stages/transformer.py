@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from graphmill.engines.transformer.plan import Plan
+from graphmill.engines.transformer.plan import TransformerPlan
 from graphmill.families.nodes.facts import NodeVersion, Roles
 from graphmill.ingest.dataset import Dataset
 from graphmill.objectives.objective import Objective
@@ -18,7 +18,7 @@ def train(
     job: Job,
     dataset: Dataset,
     graph: Roles,
-    plan: Plan,
+    plan: TransformerPlan,
     objective: Objective,
     parent: NodeVersion | None,
 ) -> Stage[TrainingFacts]:
@@ -27,12 +27,12 @@ def train(
 
     def build(draft: Draft) -> TrainingFacts:
         from graphmill.engines.transformer import trainer
-        from graphmill.engines.transformer.replica import TrainingInputs
+        from graphmill.engines.transformer.replica import TransformerInputs
         from graphmill.families.nodes.scoring.prepared_rows import open_rows
 
         rows = partial(open_rows, layout, features)
         with job.store.scratch() as scratch:
-            inputs = TrainingInputs(runs, layout, *labelled, rows, objective, parent, scratch)
+            inputs = TransformerInputs(runs, layout, *labelled, rows, objective, parent, scratch)
             place = job.place(scratch, plan.workers, "--sequence-length")
             return trainer.train(inputs, plan, job.store.work_area(stage), place, draft)
 

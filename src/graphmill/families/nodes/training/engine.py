@@ -49,7 +49,7 @@ from graphmill.release.promotion import Comparison
 from graphmill.report.section import FamilyPart
 from graphmill.report.summary import TrainingSummary
 from graphmill.runtime.errors import InputError, first_line
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import note, note_each
 from graphmill.runtime.settings import when, without_effect
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.registry import find_newest, follow, reference
@@ -316,8 +316,7 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         network = TrainedNetwork(self, dataset, fitted, objective)
         components = node_model.simple_models(job, network, has_room) if given.blend else None
         rules = assessment.baselines(job, dataset, objective, has_room)
-        for text in rules.facts["left_out"]:
-            note(text)
+        note_each(rules.facts["left_out"])
         stand_ins = rules if given.blend else None
         return node_model.evaluate(job, network, components, stand_ins, threshold_of(given))
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from graphmill.engines.gnn.blueprint import blueprint_of
 from graphmill.engines.gnn.config import BUILT_IN, GnnConfig
-from graphmill.engines.gnn.plan import Plan, TrainingInputs, make_plan
+from graphmill.engines.gnn.plan import GnnInputs, GnnPlan, make_plan
 from graphmill.engines.gnn.user_code import import_network, naming
 from graphmill.families.nodes.stages import gnn, graph, sampling
 from graphmill.families.nodes.stages.node_model import Fitted
@@ -47,7 +47,7 @@ class GnnSummary(NodeSummary):
     rows_per_epoch: int
 
 
-class Gnn(NodeEngine[GnnConfig, Plan]):
+class Gnn(NodeEngine[GnnConfig, GnnPlan]):
     name, title, config = "gnn", "GCN, GAT, GIN and your own network", GnnConfig
     purpose = "Train GCN, GAT, GIN or your own network to classify nodes."
     gpu_check = ({"epochs": 2, "dropout": 0.0, "hidden": 8},)
@@ -62,7 +62,7 @@ class Gnn(NodeEngine[GnnConfig, Plan]):
         recipe, code = super().recipe(request), import_network(request.config.network)
         return replace(recipe, settings=recipe.settings | {"network_xxh3": code.checksum})
 
-    def plan(self, job: Job, config: GnnConfig, needs: Needs) -> Plan:
+    def plan(self, job: Job, config: GnnConfig, needs: Needs) -> GnnPlan:
         if needs.code_bytes:  # codes lie in memory, so they need no cache
             config = replace(config, feature_cache=False, feature_type="float32")
         budget, what = job.budget.holding(needs.code_bytes), f"training on {needs.describe()}"
@@ -74,7 +74,7 @@ class Gnn(NodeEngine[GnnConfig, Plan]):
         causes = dict.fromkeys(("feature_cache", "trace_disk"), whole)
         return super().idle_settings(training) + without_effect(training.request.config, causes)
 
-    def train(self, job: Job, data: NodeData, plan: Plan) -> Fitted:
+    def train(self, job: Job, data: NodeData, plan: GnnPlan) -> Fitted:
         dataset, codes, samples = data.dataset, data.codes, None
         job = replace(job, budget=job.budget.holding(data.code_bytes))
 
@@ -91,7 +91,7 @@ class Gnn(NodeEngine[GnnConfig, Plan]):
             samples = SampledBatches(sampler, caches, traces)
 
         labelled = dataset.split, dataset.labels
-        inputs = TrainingInputs(layout, features, *labelled, data.objective, data.parent, samples)
+        inputs = GnnInputs(layout, features, *labelled, data.objective, data.parent, samples)
         prepared = {"layout": layout, "features": features}
         return Fitted(prepared, gnn.train(job, inputs, plan), plan.facts(), "--gpu-memory")
 
@@ -126,11 +126,11 @@ class Gnn(NodeEngine[GnnConfig, Plan]):
     def outputs(
         self, scoring: "Scoring", targets: "NodeIds | None", embeddings: bool
     ) -> "Iterator[Rows]":
-        from graphmill.engines.gnn.inference import Inference
+        from graphmill.engines.gnn.inference import GnnInference
 
         with scoring.opened() as (edges, rows):
             memory, order = scoring.block_bytes(), scoring.graph.get("layout")
-            inference = Inference(scoring.version, edges, rows, order, memory, scoring.gpu)
+            inference = GnnInference(scoring.version, edges, rows, order, memory, scoring.gpu)
             yield from inference.run(targets, embeddings)
 
     def tunes(self, config: GnnConfig, setting: str) -> bool:

@@ -4,8 +4,8 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from graphmill.engines.sage.config import SageConfig
-from graphmill.engines.sage.plan import Plan, idle_settings, make_plan
-from graphmill.engines.sage.prepared import Prepared, TrainingInputs
+from graphmill.engines.sage.plan import SagePlan, idle_settings, make_plan
+from graphmill.engines.sage.prepared import Prepared, SageInputs
 from graphmill.families.nodes.stages import graph, sage, sampling
 from graphmill.families.nodes.stages.node_model import Fitted
 from graphmill.families.nodes.training.engine import (
@@ -20,7 +20,7 @@ from graphmill.ingest.source import NodeSource
 from graphmill.jobs.request import FinishedRun
 from graphmill.jobs.training import epoch_counts
 from graphmill.objectives.footprint import weight_bytes
-from graphmill.runtime.memory import format_size
+from graphmill.runtime.memory import COMPILING_BYTES, format_size
 from graphmill.sampling.facts import ProfileFacts, TraceFacts
 from graphmill.sampling.plan import SamplerInputs
 from graphmill.sampling.stages import profile_stage
@@ -46,13 +46,14 @@ class SageSummary(NodeSummary):
     head_start: Facts | None
 
 
-class GraphSage(NodeEngine[SageConfig, Plan]):
+class GraphSage(NodeEngine[SageConfig, SagePlan]):
     name, title, config = "sage", "GraphSAGE", SageConfig
     purpose = "Train GraphSAGE to classify nodes."
+    library_bytes = COMPILING_BYTES
     gpu_check = ({"epochs": 2, "dropout": 0.0, "hidden": 8, "neighbor_means": False},)
     shape = ("layers", "hidden")
 
-    def plan(self, job: Job, config: SageConfig, needs: Needs) -> Plan:
+    def plan(self, job: Job, config: SageConfig, needs: Needs) -> SagePlan:
         if needs.code_bytes:  # means would be a dense matrix, and codes need no cache
             config = replace(
                 config,
@@ -74,7 +75,7 @@ class GraphSage(NodeEngine[SageConfig, Plan]):
         own = idle_settings(config, plan, bool(training.data.codes), bool(training.parent))
         return super().idle_settings(training) + own
 
-    def train(self, job: Job, data: NodeData, plan: Plan) -> Fitted:
+    def train(self, job: Job, data: NodeData, plan: SagePlan) -> Fitted:
         dataset, codes = data.dataset, data.codes
         job = replace(job, budget=job.budget.holding(data.code_bytes))
 
@@ -93,7 +94,7 @@ class GraphSage(NodeEngine[SageConfig, Plan]):
         ahead = plan.learning.epochs if config.stop_at is None else 1
         traces = sampling.traces(job, dataset, sampler, caches, ahead, config.trace_disk)
 
-        inputs = TrainingInputs(
+        inputs = SageInputs(
             prepared, sampler, dataset.labels, caches, traces, data.objective, data.parent
         )
         settings = asdict(plan.sampling) | asdict(plan.learning)
@@ -120,11 +121,13 @@ class GraphSage(NodeEngine[SageConfig, Plan]):
     def outputs(
         self, scoring: "Scoring", targets: "NodeIds | None", embeddings: bool
     ) -> "Features":
-        from graphmill.engines.sage.inference import Inference
+        from graphmill.engines.sage.inference import SageInference
 
         with scoring.opened() as (edges, rows), scoring.store.scratch() as scratch:
             weights = scoring.version / WEIGHTS
-            inference = Inference(edges, rows, weights, scratch, scoring.block_bytes(), scoring.gpu)
+            inference = SageInference(
+                edges, rows, weights, scratch, scoring.block_bytes(), scoring.gpu
+            )
             return inference.run(targets, embeddings)
 
     def tunes(self, config: SageConfig, setting: str) -> bool:

@@ -8,7 +8,7 @@ from graphmill.engines.transformer.config import TransformerConfig
 from graphmill.engines.transformer.plan import (
     LEAST_TOKENS,
     Architecture,
-    Plan,
+    TransformerPlan,
     fitting_length,
     gpu_bytes,
     gpu_length,
@@ -31,7 +31,7 @@ from graphmill.ingest.dataset import Dataset
 from graphmill.ingest.source import NodeSource
 from graphmill.jobs.request import FinishedRun
 from graphmill.jobs.training import epoch_counts
-from graphmill.runtime.memory import GPU_BYTES, Budget, BudgetError, format_size
+from graphmill.runtime.memory import COMPILING_BYTES, GPU_BYTES, Budget, BudgetError, format_size
 from graphmill.runtime.settings import when, without_effect
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.durable import read_json, write_json
@@ -74,7 +74,7 @@ def _cut_new_graph(scoring: "Scoring", dataset: Dataset, shape: Architecture) ->
 
 def _plan_for_any_device(
     job: Job, config: TransformerConfig, size: DataSize, workers: int, budget: Budget
-) -> Plan:
+) -> TransformerPlan:
     """Plan as for the CPU. If a GPU needs shorter sequences, record that for a run on another device."""
     gpus, processes = job.gpus, 1 + job.processes_for(workers)
     room = gpus.share(workers) if gpus else None
@@ -98,9 +98,10 @@ class TransformerSummary(NodeSummary):
     edges_kept: dict[str, float]
 
 
-class Transformer(NodeEngine[TransformerConfig, Plan]):
+class Transformer(NodeEngine[TransformerConfig, TransformerPlan]):
     name, title, config = "transformer", "Transformers", TransformerConfig
     purpose = "Train Graphormer or GT to classify nodes."
+    library_bytes = COMPILING_BYTES
     gpu_check = (
         {"epochs": 2, "dropout": 0.0, "input_dropout": 0.3, "consistency": 0}
         | {"hidden": 8, "heads": 2, "layers": 1, "reform": True, "beta": 1.0, "global_tokens": 1},
@@ -108,7 +109,7 @@ class Transformer(NodeEngine[TransformerConfig, Plan]):
     help = NodeEngine.help | {"workers": "Processes that share each sequence. One uses all cores."}
     shape = ("model", "layers", "hidden", "heads", "feed_forward", "global_tokens", "residual")
 
-    def plan(self, job: Job, config: TransformerConfig, needs: Needs) -> Plan:
+    def plan(self, job: Job, config: TransformerConfig, needs: Needs) -> TransformerPlan:
         size, workers = needs.size, needs.workers
         # Each worker sorts its own copy of the tags, which takes no more than evaluating them does.
         labels = size.scoring_bytes if size.tag_bytes else 0
@@ -129,7 +130,7 @@ class Transformer(NodeEngine[TransformerConfig, Plan]):
         }
         return super().idle_settings(training) + without_effect(config, causes)
 
-    def train(self, job: Job, data: NodeData, plan: Plan) -> Fitted:
+    def train(self, job: Job, data: NodeData, plan: TransformerPlan) -> Fitted:
         dataset = data.dataset
         parts = graph.partition(job, dataset, plan.parts)
         sequences = run_stage(job, sequences_stage(dataset.edges, parts, plan.sequences))

@@ -21,7 +21,7 @@ from graphmill.prediction.predictions import Predictions
 from graphmill.prediction.requests import PredictRequest
 from graphmill.runtime.errors import FieldError
 from graphmill.runtime.memory import MIB
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import note, note_each
 from graphmill.sampling.temporal.overlay import OverlaidSampler
 from graphmill.store.durable import read_json
 from graphmill.store.registry import reference
@@ -68,8 +68,7 @@ class LiveDatabase(Live):
         if ((numbers := given.rows_of(entity, codes)) < 0).any():
             with about("ids"):
                 numbers, notes = self._keys.spellings.complete(pl.Series(asked), numbers, "ids")
-            for text in notes:
-                note(text)
+            note_each(notes)
         for at in np.flatnonzero(numbers < 0)[:1].tolist():
             raise FieldError("ids", f"ids[{at}]: {quoted(asked[at])} is no key of {entity}.")
         own = given.times_of(entity, numbers)

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from graphmill.graph.scattered import ScatteredRows
-from graphmill.graph.snapshot import OFFSETS, RECORDS, Record, Snapshot, role_of
+from graphmill.graph.snapshot import OFFSETS, RECORDS, RecordLayout, Snapshot, role_of
 from graphmill.ingest.database.facts import KEYS
 from graphmill.runtime.arrays import Array, NodeIds
 
@@ -16,7 +16,7 @@ class StoredEvents:
 
     def __init__(self, snapshot: Snapshot, name: str) -> None:
         table = snapshot.tables[name]
-        link, self._record = next(iter(table["links"])), Record.of(table)
+        link, self._record = next(iter(table["links"])), RecordLayout.of(table)
         self._word, lists = self._record.links[link], snapshot.lists(name, link)
         self._offsets, self._lists = (ScatteredRows(lists / x, False) for x in (OFFSETS, RECORDS))
         keys = snapshot.parts.get(role_of("row-keys", name))

@@ -10,7 +10,7 @@ from graphmill.families.relational.live.repeats import StoredEvents
 from graphmill.families.relational.scoring import DatabaseScoring, options_of, schema_as_trained
 from graphmill.graph.resolution import known_from
 from graphmill.graph.scattered import ScatteredRows
-from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, Record, role_of
+from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, RecordLayout, role_of
 from graphmill.graph.vector_file import packed_vectors
 from graphmill.ingest.columns.cell_values import as_vectors
 from graphmill.ingest.database.cells import KeyIndex, scrambled
@@ -24,14 +24,14 @@ from graphmill.ingest.text.stages import text_vectors
 from graphmill.ingest.text_encoder import sentence_encoder, uses_sentences
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import FieldError, InputError
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import note, note_each
 from graphmill.sampling.temporal.overlay import NewRows
 from graphmill.store.store import Store
 from graphmill.tables.given_rows import GivenRows, about
 from graphmill.tables.table_file import listed
 
 
-def _widened(words: Array, own: Record, stored: Record) -> Array:
+def _widened(words: Array, own: RecordLayout, stored: RecordLayout) -> Array:
     """Lay records out as the stored ones, which also have room for the label and the split."""
     out = np.zeros((len(words), stored.words), np.int32)
     out[:, :2] = words[:, :2]
@@ -71,7 +71,7 @@ class GivenTables:
         self._indexes, self._links = dict[str, KeyIndex](), dict[str, Array]()
         self._link_cells: dict[str, dict[str, pl.Series]] = {}
         self._firsts: dict[str, NodeIds] = {}
-        self._read_rows: dict[str, tuple[GivenRows, Array, Record]] = {}
+        self._read_rows: dict[str, tuple[GivenRows, Array, RecordLayout]] = {}
         for named, rows in given.items():
             with about(f"rows.{named}"):
                 name = find_name(named, self._schema, "rows has")
@@ -92,8 +92,10 @@ class GivenTables:
         reader, first = RunReader(name, table, schema), facts["rows"]
         cells = {column: table.column(own) for column, own in reader.columns.items()}
         own = reader.records(0, cells, len(table))
-        self.new.records[name] = words = _widened(own, Record.of(reader.table), Record.of(facts))
-        words[:, Record.of(facts).row] = numbers = np.arange(first, first + len(table))
+        self.new.records[name] = words = _widened(
+            own, RecordLayout.of(reader.table), RecordLayout.of(facts)
+        )
+        words[:, RecordLayout.of(facts).row] = numbers = np.arange(first, first + len(table))
         for column, value in reader.first_strays.items():
             raise InputError(
                 f"{table.field}: {column} is {value}, which is no {schema['kinds'][column]}."
@@ -107,7 +109,7 @@ class GivenTables:
         codes = reader.keys(0, cells) if schema["key"] else scrambled(numbers)
         self._indexes[name] = KeyIndex(len(codes)).add(np.unique(codes))
         self._firsts[name] = np.unique(codes, return_index=True)[1].astype(np.int32)
-        self._read_rows[name] = table, codes, Record.of(reader.table)
+        self._read_rows[name] = table, codes, RecordLayout.of(reader.table)
         if name == stored.options.entity:
             key_cells = [cells[column] for column in schema["key"]]
             self.entities = list(joined_ids(key_cells, table) if key_cells else map(str, numbers))
@@ -148,14 +150,13 @@ class GivenTables:
         with about(f"rows.{name}"):
             ids = joined_ids(cells, self._read_rows[name][0])
             rows, notes = self._stored.spellings.complete(ids, rows, f"rows.{name}, {link}")
-        for text in notes:
-            note(text)
+        note_each(notes)
         return rows
 
     def _resolve(self, name: str) -> None:
         """Turn each link into a row number, and take any time that it brings, as ingest does."""
         facts, words = self._snapshot.tables[name], self.new.records[name]
-        own, places = words.view(np.int64)[:, 0], Record.of(facts).links
+        own, places = words.view(np.int64)[:, 0], RecordLayout.of(facts).links
         for codes, (link, target) in zip(self._links[name].T, facts["links"].items(), strict=True):
             rows = self.rows_of(target, codes)
             if target == self._stored.options.entity and ((rows < 0) & (codes != 0)).any():
@@ -164,7 +165,7 @@ class GivenTables:
             if (dangling := (rows < 0) & (codes != 0)).any():
                 note(f"In {dangling.sum():,} new rows of {name}, {link} is no key of {target}.")
             if column := self._schema[name]["through"].get(link):
-                dates = Record.of(self._snapshot.tables[target]).dates
+                dates = RecordLayout.of(self._snapshot.tables[target]).dates
                 word = 0 if column in times_of(self._schema[target]) else dates[column]
                 brought = self.times_of(target, rows, word)
                 brought[rows < 0], brought[dangling] = ALWAYS, NEVER
@@ -173,7 +174,7 @@ class GivenTables:
     def _drop_repeats(self, name: str) -> None:
         """Hide each row that is stored already, or that the request has twice. A changed one is refused."""
         (table, codes, read), words = self._read_rows[name], self.new.records[name]
-        stored, record = self._stored, Record.of(self._snapshot.tables[name])
+        stored, record = self._stored, RecordLayout.of(self._snapshot.tables[name])
         key, singles = self._schema[name]["key"], record.links | record.categories | record.numbers
         compared = [0, 1, *(record.dates[x] + half for x in read.dates for half in (0, 1))]
         compared += [singles[x] for x in (*read.links, *read.categories, *read.numbers)]

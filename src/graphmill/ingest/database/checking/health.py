@@ -5,7 +5,7 @@ import numpy as np
 from graphmill.graph.snapshot import ALWAYS, DAY, Snapshot
 from graphmill.ingest.database.checking.samples import RecordSample, events_of
 from graphmill.ingest.database.schema import TableSchema, late_columns
-from graphmill.ingest.soundness import Cells, fills_in_later, find_faults, log_sizes
+from graphmill.ingest.soundness import CheckedCells, fills_in_later, find_faults, log_sizes
 from graphmill.ingest.times.timeline import Timeline
 
 PURGE_ROWS = 4000
@@ -22,7 +22,7 @@ def faults_in(
     empty = {column: np.isnan(cells) for column, cells in numbers.items() if column not in late}
     empty |= {column: ids == 0 for column, ids in rows.categories().items() if column not in late}
     unlinked = {link: targets < 0 for link, targets in rows.links().items() if link not in late}
-    cells = Cells(rows.times, empty, unlinked, numbers, rows.copies() if unlinked else None)
+    cells = CheckedCells(rows.times, empty, unlinked, numbers, rows.copies() if unlinked else None)
     faults, slow = list[str](), dict[str, str]()
     for fault in find_faults(name, timeline, end, steps, cells):
         if fault["column"] in late:

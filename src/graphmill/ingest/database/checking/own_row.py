@@ -6,7 +6,7 @@ from graphmill.graph.snapshot import NEVER, Snapshot
 from graphmill.ingest.database.checking.samples import Records
 from graphmill.ingest.database.facts import EXAMPLE_ROWS, ExampleFacts, GiveawayFacts
 from graphmill.objectives.facts import Labelled
-from graphmill.objectives.giveaway import Giveaway
+from graphmill.objectives.giveaway import LeakDetector
 from graphmill.objectives.label_files import labelled
 
 
@@ -17,7 +17,7 @@ def find_giveaways(
     rows = np.load(data.parts["examples"] / EXAMPLE_ROWS)[numbers]
     # Each entity counts once, or any column that tells entities apart would seem to know their labels.
     last = len(rows) - 1 - np.unique(rows[::-1], return_index=True)[1]
-    test = Giveaway(labels, data.labels.facts["task"] == "regression", last)
+    test = LeakDetector(labels, data.labels.facts["task"] == "regression", last)
     records = Records.at(snapshot, entity, rows[test.places])
     columns = records.numbers() | records.categories()
     columns |= {link: to >= 0 for link, to in records.links().items() if link not in columns}

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from graphmill.graph.row_file import RowFile
-from graphmill.graph.snapshot import OFFSETS, RECORDS, Record, Snapshot, TableFacts
+from graphmill.graph.snapshot import OFFSETS, RECORDS, RecordLayout, Snapshot, TableFacts
 from graphmill.ingest.database.facts import vector_file
 from graphmill.ingest.database.linking import Segments
-from graphmill.ingest.hindsight.sample import Events
+from graphmill.ingest.hindsight.sample import SortedEvents
 from graphmill.ingest.text.facts import text_file
 from graphmill.runtime.arrays import Array, offsets_of
 from graphmill.runtime.kernels.jit import kernel, mix
@@ -53,7 +53,7 @@ class Records:
     """Some of a table's rows, as (rows, words) of int32, with a view of each kind of column."""
 
     def __init__(self, table: TableFacts, words: Array) -> None:
-        self.table, self.record, self.words = table, Record.of(table), words
+        self.table, self.record, self.words = table, RecordLayout.of(table), words
 
     @staticmethod
     def at(snapshot: Snapshot, name: str, rows: Array) -> "Records":
@@ -135,10 +135,10 @@ def list_lengths(snapshot: Snapshot, table: str, link: str, owners: Array) -> tu
     return starts, offsets[owners + 1].astype(np.int64) - starts
 
 
-def events_of(snapshot: Snapshot, table: str, link: str, owners: Array) -> Events:
+def events_of(snapshot: Snapshot, table: str, link: str, owners: Array) -> SortedEvents:
     """Read the rows of `table` that link to some rows of another. A thinned list keeps both its ends."""
     owners = np.unique(owners[owners >= 0])
-    record = Record.of(snapshot.tables[table])
+    record = RecordLayout.of(snapshot.tables[table])
     starts, lengths = list_lengths(snapshot, table, link, owners)
     longest = LONGEST_LIST
     while longest > 8 and lengths.clip(max=longest).sum() * record.words > MOST_EVENT_WORDS:
@@ -154,4 +154,4 @@ def events_of(snapshot: Snapshot, table: str, link: str, owners: Array) -> Event
         common = kinds[np.argsort(-sizes, kind="stable")[1 : 1 + MOST_KINDS]]
         amounts = np.hstack([amounts, words[:, word, None] == common])
     times = words.view(np.int64)[:, 0].copy()
-    return Events(owners[owner], times, lengths[owner] / counts[owner], amounts.astype(float))
+    return SortedEvents(owners[owner], times, lengths[owner] / counts[owner], amounts.astype(float))

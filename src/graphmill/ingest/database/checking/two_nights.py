@@ -5,7 +5,7 @@ Each export keeps the cells of the rows whose keys have the smallest hashes, so 
 
 import numpy as np
 
-from graphmill.graph.snapshot import DAY, NEVER, RECORDS, Record
+from graphmill.graph.snapshot import DAY, NEVER, RECORDS, RecordLayout
 from graphmill.ingest.database.checking.samples import Records, take_from_segments
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import KEYS, LINKS, ChangeFacts, KeptCellFacts
@@ -30,7 +30,7 @@ def write_kept_cells(database: Database, draft: Draft) -> KeptCellFacts:
     facts: KeptCellFacts = {"tables": {}, "end": snapshot.end}
     for name in (name for name in snapshot.tables if schema[name]["key"]):
         table, segments = snapshot.tables[name], database.segments(name)
-        most = max(1000, min(MOST_ROWS, MOST_CELLS // Record.of(table).words))
+        most = max(1000, min(MOST_ROWS, MOST_CELLS // RecordLayout.of(table).words))
         limit = np.uint64(min(2**64 - 1, 2**64 * most // table["rows"]))
         rows = np.flatnonzero(np.concatenate([codes <= limit for codes in keys_in(segments)]))
         kept = Records(table, take_from_segments(segments, RECORDS, rows))

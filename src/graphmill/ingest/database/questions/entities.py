@@ -71,7 +71,7 @@ def notes_on_early(snapshot: Snapshot, entity: str, rows: NodeIds, times: Array)
     return [f"{early:,} of {len(rows):,} {text}"] if early else []
 
 
-class EntityFile:
+class ExampleFile:
     """Finds the columns of a file of labels, or of `--ids`, that hold the entity and the time."""
 
     def __init__(self, file: TableFile, entity: str, facts: SnapshotFacts, ids: Ids) -> None:

@@ -13,7 +13,7 @@ from graphmill.ingest.database.cells import open_file, scrambled
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import EXAMPLE_ROWS, EXAMPLE_TIMES, KEYS, ExampleFacts
 from graphmill.ingest.database.linking import times_in
-from graphmill.ingest.database.questions.entities import EntityFile, notes_on_early
+from graphmill.ingest.database.questions.entities import ExampleFile, notes_on_early
 from graphmill.ingest.database.questions.outcome import label_by_outcome
 from graphmill.ingest.database.questions.periods import Periods
 from graphmill.ingest.database.questions.windows import EventExtent, Windows
@@ -80,7 +80,7 @@ def _from_file(database: Database, ids: Ids, budget: Budget) -> _Examples:
     needed = EXAMPLE_BYTES * file.rows_estimate() + STREAM_BYTES
     budget.require(needed, f"the examples in {file.path.name}")
     schema = facts["schema"][entity]
-    named = EntityFile(file, entity, facts, ids) if path else None
+    named = ExampleFile(file, entity, facts, ids) if path else None
     structural = [*schema["key"], *schema["links"], *filter(None, [schema["time"]])]
     taken = named.columns if named else structural
     label_columns = (options.label_column,) if options.label_column else ()

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from graphmill.graph.row_file import RowFile
-from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, Record
+from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, RecordLayout
 from graphmill.ingest.columns.cell_values import numbers_and_strays
 from graphmill.ingest.database.cells import KeyIndex, scrambled
 from graphmill.ingest.database.database import Database
@@ -29,7 +29,7 @@ from graphmill.ingest.times.cutoffs import given_starts
 from graphmill.ingest.times.parsing import read_times
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.kernels.jit import kernel, lean, mix
+from graphmill.runtime.kernels.jit import kernel, mix, no_alloc_kernel
 from graphmill.runtime.memory import Budget
 from graphmill.tables.table_file import listed
 
@@ -65,7 +65,7 @@ def events_link(database: Database) -> tuple[str, str]:
     return name, links[0]
 
 
-@lean
+@no_alloc_kernel
 def _note_firsts(words: Array, longs: Array, word: int, firsts: Array) -> None:
     """Lower each entity's time in `firsts` to that of its earliest event. `longs` is `words` as int64."""
     for i in range(len(words)):
@@ -89,7 +89,7 @@ class _OutcomeEvents:
         source, snapshot = database.source, database.snapshot
         self.table = TablePreview(self.name, source.tables[self.name], source.options.spelling)
         self._file = RowFile(snapshot.rows(self.name) / RECORDS)
-        self._word = Record.of(snapshot.tables[self.name]).links[link]
+        self._word = RecordLayout.of(snapshot.tables[self.name]).links[link]
         self.firsts = np.full(snapshot.tables[source.entity]["rows"], NEVER)
         for _, words in self._file.scan():
             _note_firsts(words, words.view(np.int64), self._word, self.firsts)

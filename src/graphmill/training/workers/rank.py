@@ -20,7 +20,7 @@ class WorkerError(OSError):
 
 
 @dataclass(frozen=True)
-class Member:
+class WorkerRank:
     """One worker: its rank among the `world_size` workers of its process group, and its GPU."""
 
     rank: int = 0
@@ -58,7 +58,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Place:
+class WorkerPlacement:
     """Where workers run, and a folder that all of them reach."""
 
     scratch: Path
@@ -66,8 +66,10 @@ class Place:
     gpus: Sequence[Gpu] = ()
     """One for each worker, or none."""
 
-    def members(self, count: int) -> list[Member]:
-        return [Member(rank, count, gpu) for rank, gpu in enumerate(self.gpus or [None] * count)]
+    def ranks(self, count: int) -> list[WorkerRank]:
+        return [
+            WorkerRank(rank, count, gpu) for rank, gpu in enumerate(self.gpus or [None] * count)
+        ]
 
 
 class Workers(Protocol):

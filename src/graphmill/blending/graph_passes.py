@@ -9,7 +9,7 @@ from scipy.sparse import csc_array
 
 from graphmill.blending.plan import AVERAGED_WIDTH
 from graphmill.graph.csr import Graph
-from graphmill.graph.diffusion import diffused, members_of, needed_by, rows_at, spilled
+from graphmill.graph.diffusion import diffused, needed_by, nodes_in, rows_at, spilled
 from graphmill.graph.features import Features, chunk_rows
 from graphmill.runtime.arrays import NodeIds, Offsets, Rows, inverse
 
@@ -29,7 +29,7 @@ def rows_in(features: Features, span: slice) -> Rows:
 
 
 def reach_of(offsets: Offsets, sources: NodeIds, start: Rows, hops: int) -> Rows:
-    """Return how much of each node's row `Surroundings.spread` brings to each of some targets.
+    """Return how much of each node's row `GraphPasses.spread` brings to each of some targets.
 
     start: (nodes, targets), with a 1 at each target's own node
     """
@@ -53,7 +53,7 @@ def degree_columns(degrees: Offsets) -> Rows:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class GraphPasses:
     graph: Graph
     features: Features
     hops: int
@@ -89,7 +89,7 @@ class Surroundings:
             return degree_columns(np.diff(graph.offsets[span.start : span.stop + 1]))
 
         degrees = self.keep(map(of_degrees, spans(graph.nodes, 8)), graph.nodes, 2)
-        reached = members_of(needed_by(graph, targets, 2)[0])
+        reached = nodes_in(needed_by(graph, targets, 2)[0])
         near, row_of = self.spread(degrees, reached, 1), inverse(reached, graph.nodes)
         return near, row_of, self.spread(near, targets, 1, row_of)
 
