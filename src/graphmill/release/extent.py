@@ -16,14 +16,15 @@ LOST_HISTORY, FEWEST_LOST = 0.2, 20
 """Rows with times may lose this share of their number, as a rolling window does, or this many."""
 SLACK = DAY // 2
 """The data's end may move back this far, as it does when the last row is cancelled."""
-_COUNTED = "nodes", "edges", "entities", "relations", "triples", "users", "items", "pairs"
+_OF_LABELS = "features", "classes", "train", "valid", "test"
+"""These counts follow from the settings and the labels, and say nothing of how much was read."""
 _SELECTING = "time_column", "weight_column", "min_weight", "events", "limit"
 """These options decide which of the files' rows count, and when they are dated."""
 
 
 def counts_in(sizes: DataCounts) -> dict[str, int]:
     """Return the counts of what was read, under the names that messages give them."""
-    found: dict[str, int] = {name: sizes[name] for name in _COUNTED if name in sizes}  # type: ignore[literal-required]
+    found = {x: y for x, y in sizes.items() if isinstance(y, int) and x not in _OF_LABELS}
     found |= {f"rows of {name}": count for name, count in sizes.get("tables", {}).items()}
     return found | {f"links in {name}": count for name, count in sizes.get("links", {}).items()}
 
