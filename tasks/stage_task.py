@@ -20,7 +20,7 @@ from graphmill.store.store import NotCachedError, Stage, Store
 from graphmill.training.workers.rank import WorkerPlacement
 
 P = ParamSpec("P")
-R = TypeVar("R", bound=Artifact | Dataset)
+R = TypeVar("R", bound=Artifact | Dataset)  # what a task returns
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,8 @@ class Job:
         return Workspace(self.store, self.budget, self.gpu())
 
     def place(self, scratch: Path, workers: int, remedy: str) -> WorkerPlacement:
-        return WorkerPlacement(
-            scratch, self.on_ray, self.gpus.assign(workers, remedy) if self.gpus else ()
-        )
+        gpus = self.gpus.assign(workers, remedy) if self.gpus else ()
+        return WorkerPlacement(scratch, self.on_ray, gpus)
 
     def processes_for(self, workers: int) -> int:
         """Return the number of processes that these workers add. A lone one runs in the job's own."""

@@ -19,7 +19,7 @@ Trial = Artifact[TrialFacts]
 @dataclass(frozen=True)
 class Search:
     first: Trained
-    """This was trained with the defaults, so its key holds the data and all other settings."""
+    """The first trial was trained with the defaults, so its key holds the data and all other settings."""
     ranges: dict[str, Range]
     usual: Facts
     """The first trial had these values of the settings in `ranges`."""
@@ -61,7 +61,7 @@ def choose_trials(job: Job, search: Search, done: list[Trial]) -> Stage[WaveFact
 def trial(
     job: Job, search: Search, marks: list[float | None], settings: Facts
 ) -> Stage[TrialFacts]:
-    """Train with other settings, on the stages that are cached. It reads no test or promotion data."""
+    """Train with other settings, stopping below the epochs' `marks`. No test or promotion data is read."""
 
     def build(_: Draft) -> TrialFacts:
         try:

@@ -57,25 +57,24 @@ class Gate:
         metrics.waiting.set_function(lambda: self._waiting)
 
     def _refuse_caller(self, scope: Scope, headers: dict[bytes, bytes]) -> Response | None:
+        """Return a refusal or None, and set `scope["trusted"]`, which lets a route name the models."""
         if self._token:
             given = headers.get(b"authorization", b"").partition(b" ")[2].strip()
             scope["trusted"] = hmac.compare_digest(given, self._token.encode())
             if not (scope["trusted"] or scope["path"] in OPEN_PATHS):
-                return refusal(
-                    401, "Send the header Authorization: Bearer TOKEN.", WWW_Authenticate="Bearer"
-                )
+                cause = "Send the header Authorization: Bearer TOKEN."
+                return refusal(401, cause, WWW_Authenticate="Bearer")
             return None
         # A web page can reach a loopback port under its own site's name, and then read the answers.
         host = headers.get(b"host", b"localhost").decode("latin-1")
         scope["trusted"] = True
         if is_loopback(host) or is_loopback(host.rpartition(":")[0]):
             return None
-        return refusal(
-            403, f"To be called under any name but localhost, the service needs {TOKEN}."
-        )
+        cause = f"To be called under any name but localhost, the service needs {TOKEN}."
+        return refusal(403, cause)
 
     def _refuse_load(self, size: int, more: int) -> Response | None:
-        """`size` is this request's, and `more` is how much of that is not yet counted."""
+        """Refuse a body of `size` bytes if it is too much. `more` of them are not in `_bytes` yet."""
         if size > self._most_bytes:
             return refusal(413, f"The body is larger than --max-body, {self._service.max_body}.")
         if self._waiting > self._service.max_waiting or self._bytes + more > 2 * self._most_bytes:

@@ -31,7 +31,7 @@ def _results(columns: Columns) -> dict[str, Any]:
 
 
 def _bad_input(_: Request, error: Exception) -> Response:
-    """Both kinds of error get FastAPI's form, without the input itself, which may be large."""
+    """Answer in FastAPI's form for invalid input, but without that input, which may be large."""
     if isinstance(error, RequestValidationError):
         found = [{key: each[key] for key in ("loc", "msg", "type")} for each in error.errors()[:20]]
     elif isinstance(error, BudgetError):
@@ -59,15 +59,12 @@ def application(models: ServedModels, service: Service) -> Gate:
     async def run(request: Request, name: str, body: bodies.Body, work: _Work) -> Response:
         """Check the request, and answer with what `work` gets from the model of this name."""
         if not (served := models.find(name)):
-            raise HTTPException(
-                404, f"No model has this name. These are served: {', '.join(models.by_name)}."
-            )
+            names = ", ".join(models.by_name)
+            raise HTTPException(404, f"No model has this name. These are served: {names}.")
         request.scope["labels"] = name, request.scope["path"].rpartition("/")[2]
         if body.size() > service.max_rows:
-            return refusal(
-                413,
-                f"The request has {body.size():,} ids and rows, and --max-rows is {service.max_rows:,}.",
-            )
+            limit = f"--max-rows is {service.max_rows:,}"
+            return refusal(413, f"The request has {body.size():,} ids and rows, and {limit}.")
 
         def answered() -> Response:
             with keeping_notes() as notes, served.using() as opened:

@@ -50,13 +50,12 @@ class ServedModel:
 
     def __init__(self, named: str, opened: OpenVersion) -> None:
         self.named, self.current = named, opened
-        self.lanes = ThreadPoolExecutor(
-            opened.lanes, "graphmill-requests", _one_thread_for_products
-        )
+        threads = opened.lanes
+        self.lanes = ThreadPoolExecutor(threads, "graphmill-requests", _one_thread_for_products)
         self.problem: str | None = None
         """This says why the promoted version is not the one that is served."""
         self.refused: Choice | None = None
-        """This could not be opened, and is not tried again."""
+        """The last choice that could not be opened is not tried again."""
         self._users, self._changed = list[OpenVersion](), threading.Condition()
 
     def version_number(self) -> int:

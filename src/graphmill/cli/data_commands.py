@@ -79,27 +79,21 @@ def ingest(
     of_database = bool(schema) or (not (read.nodes or read.edges) and holds_database(place))
     has_node_file = read.nodes and place and place.is_dir()
     of_triples = not of_database and holds_triples(place) and not has_node_file
-    # One flag serves both kinds.
+    # These flags are options of nodes, and apply to triples too.
     spelling = "header", "encoding", "separator", "day_first", "decimal_comma"
     both = *spelling, "time_column", "valid_from", "test_from"
     shared: dict[str, Any] = {name: getattr(read, name) for name in both}
     triples = replace(triples, **shared)
-    has_other_flag = (
-        read != ReadOptions(**shared) if of_triples else triples != TripleOptions(**shared)
-    )
-    if has_other_flag:
-        kinds = ("triples", "nodes") if of_triples else ("nodes", "triples")
-        raise InputError(
-            f"{place} holds {kinds[0]}, but a flag for {kinds[1]} was given. Leave it out."
-        )
+    other_flags = read if of_triples else triples
+    if other_flags != (ReadOptions if of_triples else TripleOptions)(**shared):
+        held, other = ("triples", "nodes") if of_triples else ("nodes", "triples")
+        raise InputError(f"{place} holds {held}, but a flag for {other} was given. Leave it out.")
     record: Artifact[IndexFacts] | Artifact[DatasetFacts] | Artifact[DatabaseFacts]
     tables: list[EntityTable] = []
     with progress_bars(), watch_memory() as peak:
         if of_database:
-            options = DatabaseOptions(
-                schema=schema, **spelling_in(read, f"{place} holds a database")
-            )
-            source = locate_database(place, options)
+            formats = spelling_in(read, f"{place} holds a database")
+            source = locate_database(place, DatabaseOptions(schema=schema, **formats))
             record = ingest_database(store, source, budget)
             counts: Facts = {"columns": record.facts["columns"]}
         elif of_triples:

@@ -37,11 +37,8 @@ def _first_predictions(model: str, resources: Resources) -> list[list[str]]:
             out = Path(folder, "p.csv")
             load_model(model, store.root).predict(out, resources=resources)
             rows = islice(csv.reader(out.read_text().splitlines()), 1, SHOWN + 1)
-            return {
-                "rows": [
-                    [node, label, f"{float(confidence):.2f}"] for node, label, confidence in rows
-                ]
-            }
+            shown = [[node, label, f"{float(confidence):.2f}"] for node, label, confidence in rows]
+            return {"rows": shown}
 
     preview = store.run(Stage("preview", 1, [find_version(store, model)], None, build))
     return list(preview.facts["rows"])

@@ -42,9 +42,8 @@ def _spelling(field: Field[Any]) -> Any:
     if field.name == "warm_start":  # it takes a model, or nothing
         return Annotated[list[str] | None, Parameter(consume_multiple=(0, 1), negative=())]
     if field.type == tuple[int, ...] | None:
-        return Annotated[
-            field.type, Parameter(converter=_numbers, negative=(), allow_leading_hyphen=True)
-        ]
+        with_commas = Parameter(converter=_numbers, negative=(), allow_leading_hyphen=True)
+        return Annotated[field.type, with_commas]
     if field.name in ("no_label", "positive_label"):
         return Annotated[field.type, Parameter(negative=(), allow_leading_hyphen=True)]
     if field.name == "learning_rate":

@@ -109,10 +109,8 @@ def run(
     from graphmill.cli.job_file import read_job_file
 
     file = read_job_file(job)
-    flags = {"data": data, "ray": ray}
-    arguments: dict[str, Any] = file.arguments | {
-        key: value for key, value in flags.items() if value
-    }
+    flags = {key: value for key, value in (("data", data), ("ray", ray)) if value}
+    arguments: dict[str, Any] = file.arguments | flags
     if resources:
         arguments["resources"] = replace(arguments["resources"], **changed_settings(resources))
     run_job(file.engine, arguments, json)

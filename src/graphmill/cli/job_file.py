@@ -37,9 +37,8 @@ def _checked(values: dict[str, Any], types: dict[str, Any], folder: Path) -> dic
         if key == "data" or address_of(value):
             refuse_password(value, key)
         try:
-            out[key] = TypeAdapter(types[key]).validate_json(
-                json.dumps(value, default=str), strict=True
-            )
+            as_json = json.dumps(value, default=str)
+            out[key] = TypeAdapter(types[key]).validate_json(as_json, strict=True)
         except ValidationError as error:
             raise InputError(f"{key} is {value!r}. {error.errors()[0]['msg']}.") from None
         if address := address_of(value):
@@ -68,7 +67,7 @@ def _types(config: type) -> dict[str, Any]:
 
 
 def _parse(table: dict[str, Any], path: Path) -> JobFile:
-    """Check the keys, and gather them into the flow's arguments and their groups of settings."""
+    """Gather the keys into the flow's arguments. For a user's network, make the file's folder importable."""
     job, folder = table.get("job"), path.resolve().parent
     if not isinstance(job, str) or job not in all_engines():
         raise InputError(f"it needs job = one of {', '.join(map(repr, all_engines()))}.")

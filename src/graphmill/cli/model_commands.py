@@ -37,9 +37,8 @@ _ALL_KNOWN = (
 
 def _open(flags: dict[str, Any]) -> Model:
     limits = flags["resources"] or Resources()
-    return load_model(
-        flags["model"], limits.store, network=flags.get("network"), remote=limits.remote
-    )
+    network = flags.get("network")
+    return load_model(flags["model"], limits.store, network=network, remote=limits.remote)
 
 
 def _call(method: Callable[..., Any], flags: dict[str, Any]) -> Any:

@@ -96,16 +96,14 @@ def print_json(result: Mapping[str, Any]) -> None:
 
 
 def _describe(dataset: Mapping[str, Any]) -> str:
-    counts = [
-        f"{dataset[name]:,} {name}" for name in _COUNTED + _COUNTED_IN_PAIRS if name in dataset
-    ]
+    counted = _COUNTED + _COUNTED_IN_PAIRS
+    counts = [f"{dataset[name]:,} {name}" for name in counted if name in dataset]
     if tables := dataset.get("tables"):
         links = sum(dataset["links"].values())
         counts = [f"{len(tables):,} tables", f"{sum(tables.values()):,} rows", f"{links:,} links"]
     sizes = ", ".join(counts)
-    split = " / ".join(
-        f"{dataset[name]:,}" for name in ("train", "valid", "test") if name in dataset
-    )
+    splits = "train", "valid", "test"
+    split = " / ".join(f"{dataset[name]:,}" for name in splits if name in dataset)
     return f"{sizes}; train / validation / test: {split}" if split else sizes
 
 
@@ -114,9 +112,8 @@ def print_dataset(result: dict[str, Any]) -> None:
     if columns := result.get("columns"):
         print_table(list(columns[0]), (row.values() for row in columns))
     if "self_loops" in result:
-        say(
-            f"{result['repeated_edges']:,} repeated edges merged, {result['self_loops']:,} self-loops kept"
-        )
+        repeated, loops = result["repeated_edges"], result["self_loops"]
+        say(f"{repeated:,} repeated edges merged, {loops:,} self-loops kept")
     for text in dict.fromkeys([*map(describe_count, result["rows"]), *result["notes"]]):
         say(text)
 

@@ -63,9 +63,7 @@ def _described(store: Store, version: Version) -> Facts:
 
 
 def _figures(values: Facts) -> str:
-    shown = {
-        name: f"{each:.4g}" if isinstance(each, float) else each for name, each in values.items()
-    }
+    shown = values | {name: f"{each:.4g}" for name, each in values.items() if type(each) is float}
     return ", ".join(f"{name} {each}" for name, each in shown.items() if each is not None)
 
 
@@ -86,11 +84,8 @@ def list_models(
     if name and not registry.version_numbers(home, name):
         raise InputError(f"There is no model {name!r} in {home.root}.")
     names = [name] if name else registry.model_names(home)
-    found = [
-        _described(home, each)
-        for one in names
-        for each in list(registry.newest_first(home, one))[::-1]
-    ]
+    versions = (each for model in names for each in list(registry.newest_first(home, model))[::-1])
+    found = [_described(home, version) for version in versions]
     if json:
         return print_json({"models": found})
     rows = [
@@ -115,11 +110,8 @@ def show(
     found = _described(home, registry.find_newest(home, model))
     if json:
         return print_json(found)
-    lines = {
-        name: str(found[name])
-        for name in ("model", "model_path", "engine", "created", "parent")
-        if found[name]
-    }
+    opening = "model", "model_path", "engine", "created", "parent"
+    lines = {name: str(found[name]) for name in opening if found[name]}
     reason = (found["promotion"] or {}).get("reason", "")
     lines["promoted"] = ("yes. " if found["promoted"] else "no. ") + reason
     if found["stand_in"]:

@@ -48,7 +48,7 @@ CACHE_SHARE = 0.25
 
 
 class BatchLoader:
-    """Get it from `graphmill.loader`. Each pass over it is an epoch, and holds its caches only meanwhile."""
+    """Get it from `graphmill.loader`, which prepares the graph in the store. Each pass is an epoch."""
 
     def __init__(
         self, store: Store, dataset: Dataset, split: str, sampling: SubgraphSampling, budget: Budget

@@ -22,21 +22,24 @@ from graphmill.tables.fetching.local import local, with_local_files
 
 
 class Engine(ABC, Generic[S, C]):
+    """One kind of job. S is the type of its located files (a `Source`), and C that of its settings."""
+
     name: ClassVar[str]
     """The command, the job file's `job`, and a version's `engine` all have this name."""
     title: ClassVar[str]
-    """This heads its settings, in `--help` and in the manual."""
+    """The heading of its settings, in `--help` and in the manual."""
     purpose: ClassVar[str]
     """One sentence describes the command and the flow."""
     config: type[C]
     """Its settings are a frozen dataclass whose fields are made with `setting`."""
     read: ClassVar[type]
+    """The dataclass of its options for reading data, such as `ReadOptions`."""
     arguments: ClassVar[tuple[str, ...]] = ()
-    """It takes these of `Arguments`, beside the ones that every job takes."""
+    """The names of the `Arguments` that it takes, beside those that every job takes."""
     help: ClassVar[dict[str, str]] = {}
     """This describes `data`, and any argument that means something else here than usual."""
     lone_frame: ClassVar[str] = "nodes"
-    """A frame that is passed alone stands for the file of this name."""
+    """A single data frame that is passed as the data is taken for the file of this name."""
     library_bytes: ClassVar[int] = 0
     """The libraries that only this engine loads take this much of the budget."""
     slow_imports: ClassVar[tuple[str, ...]] = ()
@@ -50,12 +53,12 @@ class Engine(ABC, Generic[S, C]):
 
     @property
     def flow_name(self) -> str:
-        """The flow has this name in `graphmill.flows`."""
+        """Return the flow's name in `graphmill.flows`."""
         return "_".join(self.command)
 
     @property
     def run_title(self) -> str:
-        """The flow has this name in Prefect."""
+        """Return the flow's name in Prefect."""
         return "-".join(self.command)
 
     def job_name(self, request: Request[S, C]) -> str:
@@ -63,7 +66,7 @@ class Engine(ABC, Generic[S, C]):
 
     @property
     def parameters(self) -> dict[str, Any]:
-        """The flow's parameters have these types, in this order."""
+        """Return the type of each of the flow's parameters, in their order."""
         common = "data", "config", "name", "workers", "ray", "credentials", "read", "gc"
         taken = {*common, "resources", *self.arguments}
         types = {each.name: each.type for each in fields(Arguments) if each.name in taken}
@@ -82,7 +85,7 @@ class Engine(ABC, Generic[S, C]):
         return True
 
     def request(self, given: Arguments) -> Request[S, C]:
-        """Check all that is quick to check. This needs no server, and runs no stage."""
+        """Copy any remote data into the store, find the files, and check what is quick. No stage runs."""
         resources = given.resources or Resources()
         store = Store.named(resources.store, resources.remote)
         read = with_local_files(store, given.read or self.read())

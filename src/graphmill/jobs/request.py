@@ -19,8 +19,8 @@ from graphmill.store.store import Store
 from graphmill.store.version_facts import Version
 from graphmill.tasks.stage_task import Job
 
-C = TypeVar("C")
-S = TypeVar("S", bound=Source)
+C = TypeVar("C")  # an engine's settings
+S = TypeVar("S", bound=Source)  # its located files
 
 
 @dataclass(frozen=True, kw_only=True)

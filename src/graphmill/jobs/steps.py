@@ -24,7 +24,7 @@ AnyRequest = Request[Any, Any]
 def check(engine: AnyEngine, given: Arguments, scheduled: bool = False) -> AnyRequest:
     """Check a run's arguments, and choose its device. A scheduled run starts warm by default.
 
-    Any credentials must be in use already.
+    Remote data and the job's last record are copied into the store, so any credentials must be in use.
     """
     retrain = given.retrain or Retraining()
     if scheduled and retrain.warm_start is None:
@@ -44,7 +44,7 @@ def check(engine: AnyEngine, given: Arguments, scheduled: bool = False) -> AnyRe
 def run_stages(
     engine: AnyEngine, request: AnyRequest, runner: TaskRunner | None = None
 ) -> JobSummary:
-    """Run the stages, note which the job used, and return its summary. Hold the store's `running`."""
+    """Run the stages, record them in the store, and return the summary. Call it in `store.running()`."""
     start, request = time.perf_counter(), replace(request, ingested={}, notes=[])
     with watch_memory() as peak, recording(runner) as stages:
         engine.run(request)

@@ -89,17 +89,17 @@ def training_summary(run: FinishedRun[S, C], common: JobSummary, recipe: Recipe)
 
 
 def _tuning_lines(summary: TrainingSummary) -> dict[str, str]:
-    if not (found := summary.get("tuning")):
+    if not (tuning := summary.get("tuning")):
         return {}
-    flags = " ".join(f"{flag(name)} {value}" for name, value in found["settings"].items())
-    if trials := found["trials"]:
+    flags = " ".join(f"{flag(name)} {value}" for name, value in tuning["settings"].items())
+    if trials := tuning["trials"]:
         states = [each["state"] for each in trials]
         ended = f"{states.count('stopped')} stopped early"
         if "failed" in states:
             ended += f", {states.count('failed')} failed"
-        how = f"trial {found['best']} of {len(trials)} was best ({ended})"
+        how = f"trial {tuning['best']} of {len(trials)} was best ({ended})"
     else:
-        how = f"as tuned for {found['reused_from']}"
+        how = f"as tuned for {tuning['reused_from']}"
     return {"tuning": f"{how}: {flags or 'the defaults'}", "job file": summary["job_file"]}
 
 
@@ -114,9 +114,8 @@ def _baseline_lines(summary: TrainingSummary) -> dict[str, str]:
     lines = {"baselines": "; ".join(figures), "verdict": verdict["text"]}
     if stand_in := summary["stand_in"]:
         metric, scores = stand_in["metric"], stand_in["trained_metrics"]
-        valid, test = (
-            assessing.shown(metric, scores[split][metric]) for split in ("valid", "test")
-        )
+        valid = assessing.shown(metric, scores["valid"][metric])
+        test = assessing.shown(metric, scores["test"][metric])
         lines["answers"] = stand_in["text"]
         lines["as trained"] = f"{metric}: validation {valid}, test {test}"
     return lines

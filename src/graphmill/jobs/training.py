@@ -77,7 +77,7 @@ def _run_trial(
 
 
 class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
-    """`read_data` gives data of the type D, and `fit` a fitted model of the type F."""
+    """An engine that trains. S and C are as in `Engine`; `read_data` returns a D, and `fit` an F."""
 
     family: ClassVar[type[TrainedModel[Any]]]
     """Its versions are opened and judged through this class."""
@@ -133,9 +133,8 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         read = [each for each in facts if "summary" in each and "files" in each][-1]
         options = vars(training.request.source.options)
         timed = self.timed_counts if read.get("timed") else ()
-        return Extent(
-            counts_in(read["summary"]), read["files"], options, read.get("empty", {}), timed
-        )
+        counts = counts_in(read["summary"])
+        return Extent(counts, read["files"], options, read.get("empty", {}), timed)
 
     def idle_settings(self, training: Training[S, C, D]) -> list[str]:
         """Return a sentence for each setting that the user gave, and that this job will not use."""
@@ -288,7 +287,7 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         return FamilyPart(curve_remark())
 
     def report(self, request: Request[S, C], summary: TrainingSummary) -> str:
-        """A model's folder keeps the report, and any job file, of the run that made it."""
+        """Return the report as Markdown. Write its page and any job file into the version, if missing."""
         stages = [stage for stage in summary["stages"] if stage["name"] == "plots"]
         drawn = read_json(Path(stages[-1]["path"], PLOTS)) if stages else None
         pictures = {name: as_address(svg) for name, svg in (drawn or {}).items()}

@@ -1,4 +1,4 @@
-"""Runs the search of `--tune`, finds an earlier search's winner, and writes the winner's job file."""
+"""Runs the search of `--tune`, finds an earlier search's winner, and makes the text of its job file."""
 
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -58,9 +58,8 @@ def earlier_winner(request: Request[Any, Any], recipe: Recipe) -> Version | None
     if not (request.given.tune and request.retrain.warm_start):
         return None
     versions, given = newest_first(request.job.store, request.name), recipe.given
-    return next(
-        (each for each in versions if "tuned" in each.facts and each.facts["given"] == given), None
-    )
+    tuned = (each for each in versions if "tuned" in each.facts)
+    return next((each for each in tuned if each.facts["given"] == given), None)
 
 
 def _plain(value: Any) -> Any:

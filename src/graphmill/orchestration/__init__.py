@@ -1,4 +1,4 @@
-"""All the code that talks to Prefect, to its server or to its private names."""
+"""All the code that talks to Prefect. Importing it sets environment variables for telemetry and folders."""
 
 import os
 

@@ -27,9 +27,8 @@ def block_variables(name: str, resources: Resources) -> dict[str, str]:
         with temporary_settings({PREFECT_API_URL: url}):
             block: Any = Secret.load(name, _sync=True)  # type: ignore[call-arg]
     except (ValueError, httpx.HTTPError):
-        raise InputError(
-            f"--credentials: the server at {url} gives no Secret block {name!r}."
-        ) from None
+        cause = f"the server at {url} gives no Secret block {name!r}"
+        raise InputError(f"--credentials: {cause}.") from None
     value = block.get()
     with suppress(ValueError, TypeError):
         value = json.loads(value)

@@ -55,7 +55,7 @@ def check_distinct(jobs: list[ServedJob]) -> None:
 
 
 def _free(deployment: UUID) -> None:
-    """Free the deployment's one slot. Only this process runs it, so any holder is from before."""
+    """End the deployment's open runs and free its one slot. Only this process runs it, so they are stale."""
     with get_client(sync_client=True) as client:
         left = FlowRunFilter.model_validate(OPEN | {"deployment_id": {"any_": [deployment]}})
         for run in client.read_flow_runs(flow_run_filter=left):
@@ -119,7 +119,7 @@ class Deployment:
             note(f"{old.name}: its schedule is paused, since no job file has that name now.")
 
     def follow(self, runner: Runner, everyone: list["Deployment"]) -> None:
-        """Notice a pause in the UI, and an edit of the file."""
+        """Say if the schedule was paused in the UI, and update the deployment if the file was edited."""
         self._say_if_paused()
         if (contents := _contents(self.job.path)) != self._seen:
             self._reload(runner, [each.job for each in everyone if each is not self])

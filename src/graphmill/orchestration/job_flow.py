@@ -40,15 +40,17 @@ def _announce_failure(error: Exception, given: dict[str, Any]) -> None:
 
 
 class JobFlow(Flow[..., JobSummary]):
+    """A flow that checks its job first, writes any frames into the store, and finds or starts a server."""
+
     engine: steps.AnyEngine
 
     @cached_property
     def parameters(self) -> ParameterSchema:  # type: ignore[override]
-        """The form takes a while to build, so only a flow that is used builds it."""
+        """Build the schema of the UI's form on first use, since that is slow."""
         return parameter_schema(self.fn)
 
     def check(self, data: Any = None, config: Any = None, **parameters: Any) -> steps.AnyRequest:
-        """Check a run's parameters, and choose its device."""
+        """Check a run's parameters, use its credentials, copy any remote data, and choose its device."""
         run = _current_run()
         if run and run.deployment_id:  # The server keeps a deployment's parameters.
             refuse_password(data, "data")

@@ -55,7 +55,6 @@ def shared_out(parts: Rows, gaps: Rows) -> Rows:
 
 def described(task: Task, logits: Rows, classes: list[Any]) -> Facts:
     """Return one row's columns of predictions, and for tags the one that is explained."""
-    columns = {
-        name: each[0].as_py() for name, each in task.columns(logits, classes, False)[0].items()
-    }
+    arrays, _ = task.columns(logits, classes, False)
+    columns = {name: array[0].as_py() for name, array in arrays.items()}
     return columns | ({"tag": classes[int(logits.argmax())]} if task.scored_by_tag else {})

@@ -45,7 +45,7 @@ def refuse_broken(faults: Sequence[str]) -> None:
 
 
 def _state_of(store: Store, version: Version) -> PromotionState:
-    """A version that is named by its number stays usable while its job's record is damaged."""
+    """Return the job's promotion state, or an empty one if it is damaged or the version lies elsewhere."""
     name = version.facts["name"]
     if version.path.resolve().parent == (store.root / "models" / name).resolve():
         with suppress(DamagedRecordError):

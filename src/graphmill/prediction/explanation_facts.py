@@ -24,9 +24,8 @@ SHOWN = 20
 
 def by_weight(causes: list[Facts], top: int) -> list[Facts]:
     """Turn each signed `weight` into a size and a direction, and keep the largest."""
-    kept = sorted(
-        (each for each in causes if each["weight"]), key=lambda each: -abs(each["weight"])
-    )[:top]
+    nonzero = (each for each in causes if each["weight"])
+    kept = sorted(nonzero, key=lambda each: -abs(each["weight"]))[:top]
     return [
         each
         | {"weight": abs(each["weight"]), "direction": "for" if each["weight"] > 0 else "against"}
@@ -36,6 +35,5 @@ def by_weight(causes: list[Facts], top: int) -> list[Facts]:
 
 def as_shares(totals: dict[str, float]) -> list[Facts]:
     whole, ranked = sum(totals.values()), sorted(totals, key=lambda name: -totals[name])
-    return [
-        {"name": name, "share": totals[name] / whole} for name in ranked[:SHOWN] if totals[name]
-    ]
+    shown = [name for name in ranked[:SHOWN] if totals[name]]
+    return [{"name": name, "share": totals[name] / whole} for name in shown]

@@ -74,7 +74,7 @@ class OpenVersion:
 
     @contextmanager
     def _beside_the_lanes(self) -> Iterator[OpenModel[Any]]:
-        """Slow requests take no lane, so the caller must keep the version open meanwhile."""
+        """Yield the model for a slow request. It takes no lock, so the caller must keep the version open."""
         assert self._opened
         with self._opened.workspace.store.running(), naming(self._network):
             yield self._opened
@@ -205,7 +205,5 @@ class LiveModel:
             known: Leave out only the answers of these splits, such as ["train"].
             candidates: A list of the only entities that may be answers.
         """
-        request = QueryRequest(
-            subject, relation, object, top, kind, exclude_known, known, candidates
-        )
-        return _frame(self._opened.query(request))
+        query = QueryRequest(subject, relation, object, top, kind, exclude_known, known, candidates)
+        return _frame(self._opened.query(query))

@@ -230,9 +230,8 @@ class Model:
             None, relation, None, top, kind, exclude_known, known, allowed, skip_unknown
         )
         call = _Call(resources, accept_changes=True)  # the answers rest on no data but the model's
-        return self._write(
-            out, lambda opened: opened.query_file(file, request), call, [file, allowed]
-        )
+        inputs = [file, allowed]
+        return self._write(out, lambda opened: opened.query_file(file, request), call, inputs)
 
     @fetching()
     def recommend(
@@ -266,9 +265,8 @@ class Model:
         self._model.require("recommend")
         check_top(top)
         ids, candidates = (local(self._store_for(resources), each) for each in (ids, candidates))
-        files = [
-            Path(each).expanduser() for each in (ids, candidates) if isinstance(each, str | Path)
-        ]
+        paths = [each for each in (ids, candidates) if isinstance(each, str | Path)]
+        files = [Path(each).expanduser() for each in paths]
         request = RecommendRequest(ids, top, candidates, exclude_known, None, encoding, separator)
         call = _Call(resources, data, None, accept_changes)
         return self._write(out, lambda opened: opened.recommend(request), call, files)
@@ -341,9 +339,8 @@ class Model:
 
         workspace = self._workspace(resources)
         with given_source(workspace.store, self._model, data, read) as source:
-            return LiveModel(
-                OpenVersion(workspace, self._choice, self._network, source, accept_changes)
-            )
+            opened = OpenVersion(workspace, self._choice, self._network, source, accept_changes)
+            return LiveModel(opened)
 
     def to_pyg(self) -> Any:
         """Return a GraphSAGE model as PyG's `GraphSAGE`, in evaluation mode."""
@@ -358,9 +355,10 @@ class Model:
         return Store.named(root or self._store.root, remote or self._store.remote)
 
     def _file(self, named: str | Path | None, resources: Resources | None) -> Path | None:
-        return (
-            None if named is None else Path(local(self._store_for(resources), named)).expanduser()
-        )
+        """Return the local path of a file, which is first copied into the store if it is remote."""
+        if named is None:
+            return None
+        return Path(local(self._store_for(resources), named)).expanduser()
 
     def _destination(
         self, out: str | Path, flag: str, inputs: Iterable[Path], resources: Resources | None

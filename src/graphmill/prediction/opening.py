@@ -57,7 +57,7 @@ def open_model(
     source: Source | None = None,
     accept_changes: bool = False,
 ) -> OpenModel[Any]:
-    """Open the files in `source`, or else the stored data of `choice`."""
+    """Ingest the files in `source` into the store and open them, or else open the data of `choice`."""
     if source is None:
         refuse_broken(() if accept_changes else choice.faults)
         return _open_stored(workspace, choice)

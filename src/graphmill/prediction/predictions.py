@@ -1,4 +1,4 @@
-"""From a node model's logits to the columns of a file of predictions."""
+"""Turns the logits of a model of nodes or of a database into the columns of a file of predictions."""
 
 import math
 from collections.abc import Iterable, Iterator

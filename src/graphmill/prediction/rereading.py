@@ -1,4 +1,4 @@
-"""Reading a night's files as another version needs them, and keeping the result.
+"""Ingests the files of one version (a night) into the store again, as another version needs them.
 
 A night's stored data was encoded for that night's version. Once another has read the same files in its
 own way, it no longer needs them, and the next export may overwrite them.

@@ -92,16 +92,15 @@ def _index(
             return (rows for _, rows in file.scan())
 
         file = RowFile(vectors / VECTORS)
-        budget.require(
-            INDEX_ROW_BYTES * len(file) + 128 * MIB, f"an index of {len(file):,} embeddings"
-        )
+        held = INDEX_ROW_BYTES * len(file)
+        budget.require(held + 128 * MIB, f"an index of {len(file):,} embeddings")
         count = min(len(file), TUNING_QUERIES)
-        chosen = np.sort(np.random.default_rng(0).choice(len(file), count, False))
+        chosen = np.sort(np.random.default_rng(0).choice(len(file), count, replace=False))
         queries = np.empty((count, file.shape[1]), np.float32)
         file.take(chosen, queries)
         tuning_queries = queries, (np.arange(len(chosen) + 1), chosen.astype(np.int32))
         ids, biases = np.arange(len(file), dtype=np.int32), np.zeros(len(file), np.float32)
-        memory = (budget.working - INDEX_ROW_BYTES * len(file)) // 3
+        memory = (budget.working - held) // 3
         return write_index(draft, blocks, ids, biases, tuning_queries, RECALL, memory)
 
     return store.run(Stage("search-index", 1, [vectors], RECALL, build))
@@ -123,7 +122,7 @@ def _scanned(file: RowFile, query: Rows, count: int, allowed: Array | None) -> A
 
 
 def most_similar(opened: OpenModel[Any], space: Space, name: str, top: int) -> Columns:
-    """Return the others with the largest cosines, each with its `id` and its `score`."""
+    """Return the `id` and `score` of the nearest others. A large space first gets an index in the store."""
     store, version, budget = opened.workspace.store, opened.model.version, opened.workspace.budget
     file, count = RowFile(space.vectors / VECTORS), min(top + 1, space.vectors.facts["rows"])
     query = file.read(space.row, space.row + 1)[0].copy()

@@ -18,6 +18,8 @@ SHORTLIST = 2000
 
 
 class StoredNames:
+    """Maps between names and their numbers, which are their rows in one Parquet file."""
+
     def __init__(self, path: Path, integers: bool, kinds: Sequence[str] = ()) -> None:
         """With `kinds`, each name is stored behind its kind, as in `user:7`, and only these are searched."""
         self._file, self._kinds = pa.parquet.ParquetFile(path), kinds
@@ -117,7 +119,7 @@ class StoredNames:
 
     def hint(self, name: str) -> str:
         """Return a sentence that offers near matches, or nothing."""
-        # One slip leaves the start, the end and the length nearly whole, as a missing prefix leaves the end.
+        # Shortlist by shared starts, ends and length, which a typo or a missing prefix leaves nearly whole.
         text, lower = name.lower(), pl.col("name").str.to_lowercase()
         cuts = sorted({-(-len(text) * k // 8) for k in range(1, 9)})
         shared = sum(
@@ -127,9 +129,8 @@ class StoredNames:
         gap = (pl.col("name").str.len_chars().cast(pl.Int32) - len(text)).abs().clip(upper_bound=3)
         best = pl.DataFrame(schema={"name": pl.String})
         for group in self._groups():
-            best = pl.concat([best, group.select("name").drop_nulls()]).top_k(
-                SHORTLIST, by=[2 * shared - gap, "name"]
-            )
+            candidates = pl.concat([best, group.select("name").drop_nulls()])
+            best = candidates.top_k(SHORTLIST, by=[2 * shared - gap, "name"])
 
         def likeness(other: str) -> float:
             forms = other.lower(), other.lower().replace("#", "/").rpartition("/")[2]

@@ -52,9 +52,8 @@ def _classes(sound: Version, version: Version) -> list[str]:
     lost = [name for name, _ in before.most_common() if name not in now]
     if (share := sum(before[name] for name in lost) / before.total()) >= LOST_SHARE:
         return [f"no node is labelled {_some(lost)} any more, as {share:.0%} were"]
-    shifts = {
-        name: now[name] / now.total() - before[name] / before.total() for name in {*before, *now}
-    }
+    classes = {*before, *now}
+    shifts = {name: now[name] / now.total() - before[name] / before.total() for name in classes}
     enough = min(before.total(), now.total()) >= 10 * len(shifts)  # or else the shares are noise
     if enough and sum(map(abs, shifts.values())) / 2 > MOVED_SHARE:
         name = max(sorted(shifts), key=shifts.__getitem__)

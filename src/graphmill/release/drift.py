@@ -41,9 +41,8 @@ def _means(earlier: Version, version: Version) -> list[Facts]:
     before, now = (read_json(each / PROFILE) or {} for each in (earlier, version))
     means = {name: (before[name][0], now[name][0]) for name in now if name in before}
     spreads = {name: before[name][1] or now[name][1] for name in means}
-    shifts = {
-        name: (new - old) / spreads[name] for name, (old, new) in means.items() if spreads[name]
-    }
+    moves = {name: new - old for name, (old, new) in means.items()}
+    shifts = {name: move / spreads[name] for name, move in moves.items() if spreads[name]}
     return [
         _row(f"the mean of {name}", *means[name], f"{shifts[name]:+.2g} standard deviations")
         for name in _largest(shifts, 2 * SHOWN, LEAST_SHIFT)

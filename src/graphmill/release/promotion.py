@@ -187,7 +187,7 @@ def _judge(
     compare: Compare,
     reading: Reading,
 ) -> Decision:
-    """Decide on a version, and note in `state` which one is then the best."""
+    """Decide on a version, and update `state.best` in place. The caller saves the state."""
     name, best = version.facts["name"], version.facts["version"]
     numbers = dict.fromkeys(each for each in (state.version, state.best) if each)
     rivals = [each for n in numbers if (each := open_version(store, name, n))]
@@ -240,9 +240,8 @@ def _should_reconsider(decision: Decision, state: PromotionState, rules: Retrain
     """Return whether a refused version is offered again, under easier rules and against the same rival."""
     if decision["promoted"] or "margin" not in decision or decision.get("against") != state.version:
         return False
-    return bool(
-        rules.margin > decision["margin"] or rules.accept_changes > decision["accept_changes"]
-    )
+    accepts_now = rules.accept_changes and not decision["accept_changes"]
+    return rules.margin > decision["margin"] or accepts_now
 
 
 def _changes_when_repeated(
@@ -264,7 +263,7 @@ def decide(
     compare: Compare,
     reading: Reading | None = None,
 ) -> tuple[PromotionFacts, bool]:
-    """Return the decision on a version and on its data, and whether the former was made just now.
+    """Decide on a version and on its data, and save that. Return the decision, and whether it is new.
 
     Data that is not broken becomes the job's newest sound data, whether or not its version is promoted.
     """

@@ -1,4 +1,4 @@
-"""The nodes that a version, or any of its ancestors, was trained on: by the hashes of their ids."""
+"""Records the nodes that a version or its ancestors trained on, and takes them out of held-out splits."""
 
 import numpy as np
 

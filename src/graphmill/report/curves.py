@@ -10,13 +10,9 @@ WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 380, 210, 56, 364, 30, 174
 def curve(title: str, values: list[float], marked: int) -> str:
     """Draw a curve as a data: URL. Epochs count from 1, and `marked` gets a dot."""
     low, high = min(values), max(values)
-    points = [
-        (
-            LEFT + (RIGHT - LEFT) * i / max(1, len(values) - 1),
-            BOTTOM - (BOTTOM - TOP) * (value - low) / (high - low or 1),
-        )
-        for i, value in enumerate(values)
-    ]
+    across = [LEFT + (RIGHT - LEFT) * i / max(1, len(values) - 1) for i in range(len(values))]
+    down = [BOTTOM - (BOTTOM - TOP) * (value - low) / (high - low or 1) for value in values]
+    points = list(zip(across, down, strict=True))
     labels = [
         (LEFT, 18, "start", title),
         (LEFT - 6, BOTTOM + 4, "end", f"{low:.3g}"),

@@ -119,9 +119,8 @@ def _importance(summary: TrainingSummary) -> list[Section]:
 
 def _drift(summary: TrainingSummary) -> Section:
     if not (drift := summary["drift"]):
-        return Section(
-            "Drift", ["This is the first version, so there is none to compare its data with."]
-        )
+        line = "This is the first version, so there is none to compare its data with."
+        return Section("Drift", [line])
     changed = "has changed as follows" if drift["changes"] else "shows no change worth listing"
     return table("Drift", drift["changes"], f"Since {drift['since']}, the data {changed}.")
 

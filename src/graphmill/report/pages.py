@@ -32,14 +32,12 @@ def as_html(title: str, sections: list[Section]) -> str:
     ]
     for section in sections:
         parts += [tag("h2", section.title), *(tag("p", line) for line in section.lines)]
-        parts += [
-            f'<img alt="{name}" src="{address}">' for name, address in section.pictures.items()
-        ]
+        for name, address in section.pictures.items():
+            parts.append(f'<img alt="{name}" src="{address}">')
         if section.rows:
             parts += ["<div><table><tr>", *(tag("th", name) for name in section.rows[0])]
-            parts += [
-                "<tr>" + "".join(tag("td", cell) for cell in row.values()) for row in section.rows
-            ]
+            for row in section.rows:
+                parts.append("<tr>" + "".join(tag("td", cell) for cell in row.values()))
             parts.append("</table></div>")
     return "\n".join(parts)
 
@@ -53,9 +51,8 @@ def as_markdown(title: str, sections: list[Section]) -> str:
     parts = [f"# {plain(title)}"]
     for section in sections:
         parts += [f"## {section.title}", *map(plain, section.lines)]
-        parts.append(
-            " ".join(f"![{name}]({address})" for name, address in section.pictures.items())
-        )
+        images = (f"![{name}]({address})" for name, address in section.pictures.items())
+        parts.append(" ".join(images))
         if section.rows:
             lines = [map(plain, section.rows[0]), ["---"] * len(section.rows[0])]
             lines += [map(plain, row.values()) for row in section.rows]

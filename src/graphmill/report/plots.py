@@ -43,9 +43,8 @@ def _confusion(classes: list[str], counts: list[list[int]]) -> Draw:
             for x, count in (each for each in enumerate(row) if each[1]):
                 color = "white" if shares[y][x] > 0.6 else "black"
                 size = 9 if len(row) < 6 else 6
-                axes.text(
-                    x + 0.5, y + 0.5, f"{count:,}", ha="center", va="center", color=color, size=size
-                )
+                middle = x + 0.5, y + 0.5
+                axes.text(*middle, f"{count:,}", ha="center", va="center", color=color, size=size)
         escaped = [repr(name)[1:-1] for name in classes]
         names = [name if len(name) <= 11 else name[:10] + "…" for name in escaped]
         places = [at + 0.5 for at in range(len(names))]
@@ -107,9 +106,8 @@ def as_svg(title: str, draw: Draw) -> str:
         axes.set_title(title, loc="left", y=1)
         axes.locator_params(nbins=5)
         draw(axes)
-        figure.savefig(
-            text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        )
+        no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        figure.savefig(text, format="svg", metadata=no_metadata)
     return text.getvalue()
 
 

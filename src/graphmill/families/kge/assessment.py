@@ -38,14 +38,14 @@ def _worst(index: Index, split: str, ranks: Array) -> list[Facts]:
 def assess_triples(
     index: Index, scores: Artifact[RankingFacts], rules: Artifact
 ) -> AssessmentFacts:
-    homes, found = {MODEL: scores, "counting": rules}, {}
+    folders, by_split = {MODEL: scores, "counting": rules}, {}
     for split in HELD_OUT:
-        ranks = {name: np.load(home / sample_file(name, split)) for name, home in homes.items()}
+        ranks = {name: np.load(home / sample_file(name, split)) for name, home in folders.items()}
         metrics: dict[str, Any] = {name: partial(_metrics, each) for name, each in ranks.items()}
-        found[split] = Jackknife.of(metrics, len(ranks[MODEL]))
+        by_split[split] = Jackknife.of(metrics, len(ranks[MODEL]))
     scored, counts = scores.facts["metrics"], scores.facts["evaluated_triples"]
-    facts = assess_rankings(found, scored, counts, "mrr", "triples", stand_in_of(scores.facts))
+    facts = assess_rankings(by_split, scored, counts, "mrr", "triples", stand_in_of(scores.facts))
     if verdict := facts["against_baselines"]:
-        own = np.load(scores / sample_file(MODEL, verdict["split"]))
-        facts["diagnosis"] = {"errors": _worst(index, verdict["split"], own)}
+        model_ranks = np.load(scores / sample_file(MODEL, verdict["split"]))
+        facts["diagnosis"] = {"errors": _worst(index, verdict["split"], model_ranks)}
     return facts

@@ -34,17 +34,17 @@ def compare_on_triples(
     del today
 
     def score(each: KgeVersion, sample: NodeIds) -> float | None:
-        files, own = [index / f"{s}.npy" for s in SPLITS[:2]], numbers.get(reference(each))
+        files, renumbering = [index / f"{s}.npy" for s in SPLITS[:2]], numbers.get(reference(each))
         memory = max(RANKING_BYTES, workspace.budget.working // 4)
         if counting := counting_of(each):
-            ranks = counting.ranks(sample, files, memory, own)
+            ranks = counting.ranks(sample, files, memory, renumbering)
         else:
             tables = EmbeddingTables(each.path, TableLayout(**each.facts["layout"]))
-            ranks = filtered_ranks(tables, sample, files, memory, own, workspace.gpu)
+            ranks = filtered_ranks(tables, sample, files, memory, renumbering, workspace.gpu)
         return rank_metrics(ranks)["mrr"]  # type: ignore[no-any-return]
 
     scores = {reference(each): score(each, triples[:most]) for each in (version, *rivals)}
     count = min(TRAINING_TRIPLES, index.facts["train"])
-    fitted = score(version, RowFile(index / "train.npy").read(0, count))
+    on_training = score(version, RowFile(index / "train.npy").read(0, count))
     ages = bool(index.facts.get("time_split"))
-    return Comparison("mrr", len(triples[:most]), scores, fitted, {}, ages, renames)
+    return Comparison("mrr", len(triples[:most]), scores, on_training, {}, ages, renames)

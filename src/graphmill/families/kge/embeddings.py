@@ -30,7 +30,7 @@ from graphmill.tables.table_file import listed, quoted
 from graphmill.tables.writing.result_file import Columns, embedding_columns
 
 ANSWER_BYTES = 400
-"""An answer while it is written, with three long names."""
+"""One answer takes this much memory while it is written, with three long names."""
 
 
 def known_splits(exclude_known: bool, known: str | Sequence[str] | None) -> list[str]:
@@ -80,7 +80,7 @@ class NamedEmbeddings:
         self._memory = self._memory // 2 + room
 
     def ends(self, heads: bool) -> tuple[StoredNames, StoredNames]:
-        """Return the names that a query starts from, and those that answer it."""
+        """Return the names that a query starts from and those that answer it. `heads` asks for subjects."""
         return self._ends[heads], self._ends[not heads]
 
     def numbers(self, names: StoredNames, given: pl.Series) -> Array:
@@ -215,7 +215,10 @@ class NamedEmbeddings:
         if self.kinds and candidates is None:  # an id alone would not say which kind it is
             candidates = self.ends(heads)[1].all_numbers()
         count = len(self.entities) if candidates is None else len(candidates)
-        top, rows = min(top, count), 2 * relations.astype(np.int64) + heads
+        top = min(top, count)
+        rows = (
+            2 * relations.astype(np.int64) + heads
+        )  # row 2r is relation r, and 2r + 1 its inverse
         query_bytes = ANSWER_BYTES * top + 16 * self._tables.layout.width
         step = max(1, min(self._memory // 2, 4 * RANKING_BYTES) // query_bytes)
         files = [self._version / f"{split}.npy" for split in known_splits]
@@ -232,9 +235,8 @@ class NamedEmbeddings:
             for first in range(0, len(sources), step):
                 some = sources[first : first + step], rows[first : first + step]
                 whole = [(slice(0, len(some[0])), nothing_known(len(some[0])))]
-                for span, known in (
-                    known_answers(files, *some, locate, self._memory // 2) if files else whole
-                ):
+                groups = known_answers(files, *some, locate, self._memory // 2) if files else whole
+                for span, known in groups:
                     scores, found = self._best(some[0][span], some[1][span], known, candidates, top)
                     query, place = np.nonzero(found >= 0)
                     best = found[query, place]

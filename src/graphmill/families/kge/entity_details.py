@@ -21,7 +21,7 @@ KINDS_SHOWN = 30
 
 
 class EntityDetails:
-    """A model that was trained without such a table has no names and no kinds."""
+    """Looks up entities' names and kinds. A model that was trained without their table has neither."""
 
     def __init__(self, version: KgeVersion) -> None:
         self._version, columns = version, version.facts.get("entity_columns", [])
@@ -55,9 +55,8 @@ class EntityDetails:
             sizes = np.bincount(self._kind_numbers + 1)[1:]
             commonest = self._kinds.take(np.argsort(-sizes, kind="stable")[:KINDS_SHOWN])
             shown = ", ".join(map(quoted, sorted(commonest.to_pylist())))
-            more = (
-                f", and {len(sizes) - KINDS_SHOWN:,} rarer ones" if len(sizes) > KINDS_SHOWN else ""
-            )
+            rarer = len(sizes) - KINDS_SHOWN
+            more = f", and {rarer:,} rarer ones" if rarer > 0 else ""
             raise InputError(
                 f"{model} has no kind {quoted(kind)}. Its kinds are {shown}{more}."
                 f"{self._kinds.hint(kind)}"

@@ -11,7 +11,7 @@ from graphmill.store.version_facts import ModelFacts, VersionFacts
 class KgeModelFacts(ModelFacts, RankingFacts):
     integer_names: dict[str, bool]
     layout: Facts
-    """These are the fields of a `Layout`."""
+    """These are the fields of a `TableLayout`."""
     kinds: Sequence[str] | None
     """These are the two ends, such as user and item, if they have separate ids."""
     entity_columns: NotRequired[list[str]]

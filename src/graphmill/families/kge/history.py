@@ -30,9 +30,9 @@ from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.version_facts import Version
 
 CHUNK = 1 << 20
-"""Hashes compared at once."""
+"""This many hashes are compared at once."""
 NAME_BYTES = 20
-"""Each entity of each side takes this much memory while they are matched."""
+"""Each entity of the index and of the parent takes this much memory while they are matched."""
 
 
 def _places(ascending: Array, wanted: Array) -> Array:
@@ -44,7 +44,7 @@ def _places(ascending: Array, wanted: Array) -> Array:
 
 @kernel
 def _mark_shared(ours: Array, theirs: Array, found: Array) -> None:
-    """Set `found` for each of `ours` that is among `theirs`. Both ascend, and ours end no later."""
+    """Set `found[i]` if `ours[i]` is among `theirs`. Both ascend, and ours[-1] <= theirs[-1]."""
     at = 0
     for i in range(len(ours)):
         while theirs[at] < ours[i]:
@@ -85,16 +85,16 @@ class History:
         return map(self._chunk, range(len(self._chunks)))
 
     def has_trained_sorted(self, ascending: Array) -> Array:
-        """Do as `has_trained` for sorted hashes. A chunk is read only while its range is unknown, or fits."""
+        """Do as `has_trained` for sorted hashes, skipping the chunks whose range holds none of them."""
         found = np.zeros(len(ascending), bool)
         for number in range(len(self._chunks)):
             if number not in self._ranges:
                 self._chunk(number)
             least, most = self._ranges[number]
             start = np.searchsorted(ascending, least)
-            own = slice(start, np.searchsorted(ascending, most, "right"))
-            if own.start < own.stop:
-                _mark_shared(ascending[own], self._chunk(number), found[own])
+            in_range = slice(start, np.searchsorted(ascending, most, "right"))
+            if in_range.start < in_range.stop:
+                _mark_shared(ascending[in_range], self._chunk(number), found[in_range])
         return found
 
     def has_trained(self, hashes: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Open knowledge-graph embeddings. Their table and their names are held in memory if they fit."""
+"""Answers live requests from knowledge-graph embeddings, which it holds in memory if they fit."""
 
 import numpy as np
 import polars as pl

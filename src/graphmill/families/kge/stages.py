@@ -133,7 +133,7 @@ def _counted(job: Job, indexed: Index, most: int) -> dict[str, tuple["Array", "A
 @gpu_task
 @stage_task
 def evaluate(job: Job, indexed: Index, fitted: Embeddings, may_count: bool) -> Stage[RankingFacts]:
-    """With `may_count`, counting answers if it clearly wins, and the scores are then its own."""
+    """Rank the held-out triples. With `may_count`, the counting baseline answers if it clearly wins."""
     plan, merged, epochs = fitted.plan, fitted.merged, epochs_of(fitted.shards.facts)
     held = {"valid": indexed.facts["valid"], "test": indexed.facts["test"]}
     counts = {split: min(count, plan.eval_triples) for split, count in held.items()}
@@ -148,7 +148,7 @@ def evaluate(job: Job, indexed: Index, fitted: Embeddings, may_count: bool) -> S
 
         tables = EmbeddingTables(merged.path, plan.layout.merged())
         known = [indexed / name for name in SPLIT_FILES]
-        found = {
+        by_split = {
             split: evaluation.evaluate(
                 tables, indexed / f"{split}.npy", count, known, job.budget.working, job.gpu()
             )
@@ -159,16 +159,16 @@ def evaluate(job: Job, indexed: Index, fitted: Embeddings, may_count: bool) -> S
         winner = winner_on_triples(indexed, tables, best, *limits) if may_count else None
         if winner:
             for split, (triples, ranks) in _counted(job, indexed, plan.eval_triples).items():
-                winner["trained_metrics"][split] = evaluation.rank_metrics(found[split][0])
-                found[split] = ranks, evaluation.by_relation(triples, ranks)
-        rows = found["test"][1] or found["valid"][1]
+                winner["trained_metrics"][split] = evaluation.rank_metrics(by_split[split][0])
+                by_split[split] = ranks, evaluation.by_relation(triples, ranks)
+        rows = by_split["test"][1] or by_split["valid"][1]
         relations = np.array(list(rows), np.int64)
         names = StoredNames(indexed / RELATIONS, False).take(relations).to_pylist()
-        for split, (ranks, _) in found.items():
+        for split, (ranks, _) in by_split.items():
             np.save(draft / sample_file(MODEL, split), ranks[:COMPARED])
         facts: RankingFacts = {
             "evaluated_triples": counts,
-            "metrics": {x: evaluation.rank_metrics(ranks) for x, (ranks, _) in found.items()},
+            "metrics": {x: evaluation.rank_metrics(ranks) for x, (ranks, _) in by_split.items()},
             "breakdown": [
                 {"relation": name} | row for name, row in zip(names, rows.values(), strict=True)
             ],

@@ -1,4 +1,4 @@
-"""Letting counting answer for knowledge-graph embeddings that it clearly beats on validation."""
+"""Lets the baseline that counts each relation's answers stand in for embeddings that it clearly beats."""
 
 from graphmill.assessment.intervals import Jackknife
 from graphmill.assessment.stand_in import clear_winner

@@ -33,31 +33,32 @@ def compare_on_pairs(
     version: LinkVersion,
     rivals: list[LinkVersion],
 ) -> Comparison:
-    """Each version brings its vectors and its ranker, and sees today's training pairs."""
-    unfit, leaking, fit = {}, {}, [version]
+    """Compare versions by NDCG. Each uses its own vectors and ranker on today's training pairs."""
+    unfit, leaking, comparable = {}, {}, [version]
     for rival in rivals:
         if leak := _leak_read_by(rival, version):
             leaking[reference(rival)] = leak
         elif cause := problem.mismatch(rival.facts["shape"], rival.facts["content"]):
             unfit[reference(rival)] = cause
         else:
-            fit.append(rival)
+            comparable.append(rival)
     pairs = PairLists(problem.pairs, problem.shape)
-    learners = {x.key: x for each in fit for x in with_ancestors(store, each) if x is not version}
+    learners = {
+        x.key: x for each in comparable for x in with_ancestors(store, each) if x is not version
+    }
     earlier = [PairLists(each.path, each.facts["shape"]) for each in learners.values()]
     # A rule that answers was chosen by half of the users, who would therefore favor it.
-    halved = any("stand_in" in each.facts for each in fit)
+    halved = any("stand_in" in each.facts for each in comparable)
     held = HeldOut.of(pairs, VALID, plan.eval_users, earlier, halved)
     scores, users = {}, 0
-    for each in fit:
-        ranking = CandidateSettings(
-            **each.facts["ranking"] | {"exclude_known": plan.ranking.exclude_known}
-        )
-        own = problem.scaled_as(each.facts["shape"])
-        towers = Towers.fresh(own, replace(plan.learning, width=each.facts["settings"]["width"]))
+    for each in comparable:
+        settings = each.facts["ranking"] | {"exclude_known": plan.ranking.exclude_known}
+        ranking = CandidateSettings(**settings)
+        scaled = problem.scaled_as(each.facts["shape"])
+        towers = Towers.fresh(scaled, replace(plan.learning, width=each.facts["settings"]["width"]))
         towers.inherit(each.path, pairs.hashes("targets"))
-        statistics = item_statistics_of(own, TRAINING, towers, ranking.neighbors)
-        model = Recommender.of(own, TRAINING, statistics, ranking, each.path)
+        statistics = item_statistics_of(scaled, TRAINING, towers, ranking.neighbors)
+        model = Recommender.of(scaled, TRAINING, statistics, ranking, each.path)
         lists = ranked_lists(model.pair_features, [model.rankers["lists"]], held, MAIN_TOP)
         scores[reference(each)], users = mean_ndcg(lists), len(lists.wanted)
         del towers, statistics, model

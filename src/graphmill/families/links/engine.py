@@ -126,9 +126,8 @@ class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, FittedLinks]):
     def trial(self, training: _Training, config: LinkConfig) -> tuple[Trained, Facts]:
         """Train the vectors alone, since all the settings that are tuned are theirs."""
         if training.parent:
-            raise InputError(
-                "--tune cannot choose settings for a warm start. Run it once without one."
-            )
+            remedy = "Run it once without one."
+            raise InputError(f"--tune cannot choose settings for a warm start. {remedy}")
         problem, plan = _planned(training, config)
         job, fold = training.request.job, next(iter(plan.folds), None)
         return stages.train(job, problem, plan.learning, fold, None), asdict(plan.learning)
@@ -140,29 +139,28 @@ class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, FittedLinks]):
         job, (problem, plan) = training.request.job, _planned(training, config)
         learning = plan.learning
         if entries := problem.walk_entries:
-            note(
-                f"To fit --memory, the walks use only each user's latest pairs: {entries:,} in all."
-            )
+            used = f"each user's latest pairs: {entries:,} in all"
+            note(f"To fit --memory, the walks use only {used}.")
         rankers: Artifact[Any]
         if training.parent:
             # The parent has learned the pairs that a new ranker would be trained to find.
             rankers = parent = training.parent
             problem = problem.scaled_as(parent.facts["shape"])
             inherited = run_stage(job, inherit_stage(problem, parent, learning))
-            towers = first = stages.train(job, problem, learning, None, inherited)
+            towers = trained = stages.train(job, problem, learning, None, inherited)
         else:
             fold = next(iter(plan.folds), None)
-            towers = first = stages.train(job, problem, learning, fold, None)
-            examples = stages.examples(job, problem, plan, first) if plan.folds else None
+            towers = trained = stages.train(job, problem, learning, fold, None)
+            examples = stages.examples(job, problem, plan, trained) if plan.folds else None
             rankers = stages.ranker(job, problem, plan.ranking, learning.seed, examples)
             if plan.folds:
-                further = replace(learning, epochs=refit_epochs(first.facts["best_epoch"]))
-                towers = stages.refit(job, problem, further, first)
+                further = replace(learning, epochs=refit_epochs(trained.facts["best_epoch"]))
+                towers = stages.refit(job, problem, further, trained)
         statistics = run_stage(job, item_statistics_stage(problem, towers, plan.ranking.neighbors))
         memory = job.budget.working // 4
         stage = index_stage(problem, statistics, plan.ranking, plan.search_recall, memory)
         index = run_stage(job, stage) if stage else None
-        return FittedLinks(problem, plan, first, towers, rankers, statistics, index)
+        return FittedLinks(problem, plan, trained, towers, rankers, statistics, index)
 
     def evaluate(self, training: _Training, fitted: FittedLinks) -> Artifact[LinkScoreFacts]:
         parent: LinkVersion | None = training.parent
@@ -234,9 +232,8 @@ class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, FittedLinks]):
     def detail_lines(self, summary: LinkSummary) -> dict[str, str]:
         split = "test" if summary["evaluated"]["test"]["users"] else "valid"
         counts, leaves_out = summary["evaluated"][split], summary["settings"]["exclude_known"]
-        rules = {
-            x: y[split] for x, y in summary["baselines"].items() if x != "repeats" or not leaves_out
-        }
+        baselines = summary["baselines"].items()
+        rules = {name: by[split] for name, by in baselines if name != "repeats" or not leaves_out}
         lines = {"known items": "left out" if leaves_out else "may be recommended again"}
         if not counts["users"]:
             return lines | {"test": "no pairs"}

@@ -21,7 +21,7 @@ class LinkModelFacts(ModelFacts, LinkScoreFacts):
     ranker_pairs: int
     """There were this many training pairs when the ranker was trained."""
     ranking: Facts
-    """These are the fields of a `Ranking`."""
+    """These are the fields of a `CandidateSettings`."""
     search: SearchFacts | None
     """It is None if the model has no index."""
 

@@ -1,4 +1,4 @@
-"""An open model of links. New pairs count for their users, and the items stay as they were trained."""
+"""Answers live requests of a model of links. New pairs count for their users, and change no item."""
 
 from typing import Any
 
@@ -69,7 +69,7 @@ class LivePairs(Live):
         return weights, np.where(is_weak, WEAK, 0).astype(np.uint8)
 
     def _added(self, edges: Any, users: list[str], numbers: NodeIds) -> PairEntries:
-        """Return each user's entries among the new pairs. A pair without a time is the newest."""
+        """Return the new pairs as each user's entries. One without a time is the newest."""
         shape, pair_features = self._shape, self._model.pair_features
         table = GivenRows("edges", edges)
         (roles, names, times), rows = self._read(table), np.arange(len(table))
@@ -122,17 +122,17 @@ class LivePairs(Live):
                 names = normal_ids(pl.Series(as_names("candidates", candidates), dtype=pl.String))
                 model = self._opened.recommender(None, self._opened.candidates(names, "candidates"))
         pair_features = model.pair_features.excluding(request.exclude_known)
-        top, found = max(1, min(top, len(self._items))), []
+        top, batches = max(1, min(top, len(self._items))), []
         with about("edges"):
             added = self._added(edges, users, numbers) if edges is not None and len(edges) else None
         if (lost := (numbers < 0) & (True if added is None else added.lengths == 0)).any():
             unknown = unknown_among(pl.Series(users), -lost.astype(np.int32))
             note(f"{self._name} does not know {unknown}. They get what suits a new user.")
         for some in pair_features.batches(numbers, GROUP):
-            own = added and added._replace(offsets=added.offsets[some.start : some.stop + 1])
-            described = pair_features.users(numbers[some], added=own)
-            found.append(best_lists(pair_features, described, top, [model.rankers["lists"]]))
-        items, logits = (np.concatenate([each[side][0] for each in found]) for side in range(2))
+            new_pairs = added and added._replace(offsets=added.offsets[some.start : some.stop + 1])
+            described = pair_features.users(numbers[some], added=new_pairs)
+            batches.append(best_lists(pair_features, described, top, [model.rankers["lists"]]))
+        items, logits = (np.concatenate([each[side][0] for each in batches]) for side in range(2))
         user_ids = id_column(users, self._sides[0].integers)
         return list_columns(user_ids, self._items, items, logits)
 
@@ -145,9 +145,8 @@ class LivePairs(Live):
         ends[0], sources = self._look_up(0, ends[0], "pairs")
         ends[1], targets = self._look_up(1, ends[1], "pairs")
         if lost := int(((sources < 0) | (targets < 0)).sum()):
-            note(
-                f"{lost:,} pairs have an id that {self._name} does not know, and are scored as such."
-            )
+            unknown = f"an id that {self._name} does not know"
+            note(f"{lost:,} pairs have {unknown}, and are scored as such.")
         source, target = (id_column(ends[x], self._sides[x].integers) for x in (0, 1))
         scores = pa.array(probabilities(self._model.score(sources, targets, times)))
         return {"source": source, "target": target, "score": scores}

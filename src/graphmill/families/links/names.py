@@ -1,4 +1,4 @@
-"""The ids of one side of a model of links, and the ids and times in a user's file."""
+"""Looks up the ids of a model's users or items (a side), and reads ids and times from a user's file."""
 
 from functools import cached_property, partial
 from pathlib import Path
@@ -83,7 +83,7 @@ class Side:
     def given(
         self, store: Store, ids: Any, flag: str, encoding: str | None, separator: str | None
     ) -> pl.Series:
-        """Return the ids in a file, a frame or a list."""
+        """Read the distinct ids in a file, a frame or a list. The last two are first written to the store."""
         if isinstance(ids, list | tuple | range | np.ndarray | pl.Series):
             ids = pl.DataFrame({"id": [str(each) for each in ids]}, {"id": pl.String})
         with as_files(store, ids, "ids") as place:

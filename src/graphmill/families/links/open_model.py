@@ -85,9 +85,11 @@ def _lost_history(version: LinkVersion, problem: LinkProblem) -> list[str]:
 
     then, now, name = version.facts["shape"], problem.shape, reference(version)
     learned, given = sum(then["pairs"][:FOLDS]), sum(now["pairs"])
-    ends = max(now["ends"]), end_of(then, TRAINING)
-    if then["timed"] and ends[0] < ends[1]:
-        last, needed = (shown_time(each // 1000 * 1000, then["steps"]) for each in ends)
+    end, learned_end = max(now["ends"]), end_of(then, TRAINING)
+    if then["timed"] and end < learned_end:
+        last, needed = (
+            shown_time(each // 1000 * 1000, then["steps"]) for each in (end, learned_end)
+        )
         return [f"its pairs end at {last}, and {name} learned from pairs up to {needed}"]
     if 2 * given < learned:
         return [f"it has {given:,} pairs, and {name} learned from {learned:,}"]
@@ -95,7 +97,7 @@ def _lost_history(version: LinkVersion, problem: LinkProblem) -> list[str]:
 
 
 def open_pairs(model: _Model, workspace: Workspace, source: LinkSource) -> OpenLinks:
-    """Read a user's pairs and features, which must be of the kind that the model was trained on."""
+    """Ingest a user's pairs and features into the store, and open the model on them if they suit it."""
     store, budget, facts = workspace.store, workspace.budget, model.facts
     data = PairReader(store, budget, source, embed_here(store, None)).read()
     if cause := data.problem.mismatch(facts["shape"], facts["content"]):

@@ -1,4 +1,4 @@
-"""Reading pairs and the features of their ends, alike for a job and for a trained model."""
+"""Ingests pairs and the features of their two ends into the store, for a job or for a trained model."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -38,7 +38,7 @@ A = TypeVar("A", bound=Artifact[Any])
 Step = Callable[[str, Callable[[], Any]], Any]
 """Does the work of the stage with this name, and returns its result. A job makes a task of it."""
 _InDatabase = tuple[Snapshot, str, dict[str, list[str]]]
-"""This is a snapshot, the name of a side's table, and each table's late columns."""
+"""A side's table in a database is given as (the snapshot, its name, each table's late columns)."""
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ class PairReader:
     def _content(
         self, read: ReadPairs, side: str, table: Dataset | _InDatabase
     ) -> Artifact[ContentFacts]:
-        """Reduce the features of a side's table, which is a dataset of nodes or one of a database's."""
+        """Store a side's features in a few dimensions. Its table is a dataset of nodes or a database's."""
 
         def build(draft: Draft) -> ContentFacts:
             import numpy as np
@@ -171,10 +171,8 @@ class PairReader:
                 write = partial(write_content, draft, content_file(side), rows, scratch)
                 if isinstance(table, Dataset):
                     with table.open_features() as own:
-                        count = len(own)
-                        return write(
-                            lambda: (x for _, x in own.scan()), count, content_width(count)
-                        )
+                        count, width = len(own), content_width(len(own))
+                        return write(lambda: (block for _, block in own.scan()), count, width)
                 before = end_of(read.facts, TRAINING) if read.facts["timed"] else NEVER
                 count = table[0].tables[table[1]]["rows"]
                 blocks = table_blocks(*table, before, self.budget.working // 2)

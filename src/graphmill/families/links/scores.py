@@ -45,9 +45,8 @@ def _open(version: LinkVersion, path: Path, read: ReadOptions) -> tuple[TableFil
     source, target, time = version.facts["columns"]
     if not version.facts["shape"]["timed"]:
         if read.time_column not in (None, NONE):
-            raise InputError(
-                f"{reference(version)} was trained without times. Leave out --time-column."
-            )
+            model = reference(version)
+            raise InputError(f"{model} was trained without times. Leave out --time-column.")
         options = replace(options, time_column=NONE)
     table = open_pairs(require_table(path), options)
     if not read.time_column and time and table.has_header and table.find(time):
@@ -62,7 +61,7 @@ def _open(version: LinkVersion, path: Path, read: ReadOptions) -> tuple[TableFil
 def score_pairs(
     opened: PairScoring, path: Path, read: ReadOptions, skip_unknown: bool
 ) -> Iterator[Columns]:
-    """Yield source, target and score for the file's rows, in their order."""
+    """Yield source, target and score for the file's rows in order, after a pass that checks their ids."""
     version = opened.version
     table, roles = _open(version, path, read)
     sides = [opened.side(side) for side in SIDES]
@@ -101,11 +100,15 @@ def score_pairs(
     with Bar("predict", total) as bar:
         for first, frame in table.batches([*ends, *filter(None, [time])], TIMED_ROWS):
             names, (sources, targets) = look_up(frame, first)
-            kept = np.flatnonzero(((sources >= 0) & (targets >= 0)) | (not skip_unknown))
-            times = times_in(frame[time], table, first, shape)[kept] if time else None
-            scores = pa.array(probabilities(model.score(sources[kept], targets[kept], times)))
-            source, target = (as_column(names[end].gather(kept), integers[end]) for end in (0, 1))
+            scored_rows = np.flatnonzero(((sources >= 0) & (targets >= 0)) | (not skip_unknown))
+            times = times_in(frame[time], table, first, shape)[scored_rows] if time else None
+            scores = pa.array(
+                probabilities(model.score(sources[scored_rows], targets[scored_rows], times))
+            )
+            source, target = (
+                as_column(names[end].gather(scored_rows), integers[end]) for end in (0, 1)
+            )
             yield {"source": source, "target": target, "score": scores}
-            used += len(kept)
+            used += len(scored_rows)
             bar.advance(len(frame))
     note_each(table.notes + notes_on([table.row_count(used, {"unknown name": total - used})]))

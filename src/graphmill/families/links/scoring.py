@@ -62,6 +62,8 @@ def _spare_memory(version: LinkVersion, shape: PairShape, budget: Budget) -> int
 
 @dataclass(frozen=True)
 class PairScoring:
+    """A version of a model of links, with the pairs and item statistics that it recommends from."""
+
     version: LinkVersion
     problem: LinkProblem
     statistics: ItemStatistics
@@ -81,7 +83,7 @@ class PairScoring:
 
     @staticmethod
     def on_night(workspace: Workspace, version: LinkVersion, night: LinkVersion) -> "PairScoring":
-        """Open a version with the pairs and the features that another may have been trained on."""
+        """Open a version on the data that `night`, a version of the same job, was trained on."""
         if version == night:
             return PairScoring.of(version, workspace.budget)
         problem = replace(_problem(night), walk_entries=night.facts["walk_entries"])
@@ -91,13 +93,12 @@ class PairScoring:
 
     @staticmethod
     def on_pairs(workspace: Workspace, version: LinkVersion, problem: LinkProblem) -> "PairScoring":
-        """Open a version with other pairs and features, of the kind that it was trained on."""
+        """Open a version on other pairs. Their vectors, statistics and any index are built in the store."""
         store, budget = workspace.store, workspace.budget
         facts, memory = version.facts, _spare_memory(version, problem.shape, budget)
         problem = problem.scaled_as(facts["shape"])
-        learning = TowerLearning(
-            **{name: facts["settings"][name] for name in TowerLearning.__annotations__}
-        )
+        settings = {name: facts["settings"][name] for name in TowerLearning.__annotations__}
+        learning = TowerLearning(**settings)
         plan, recall = CandidateSettings(**facts["ranking"]), facts["settings"]["search_recall"]
         towers = store.run(stages.inherit_stage(problem, version, learning))
         statistics = store.run(stages.item_statistics_stage(problem, towers, plan.neighbors))
@@ -126,14 +127,11 @@ class PairScoring:
 
     def candidates(self, names: pl.Series, flag: str) -> NodeIds:
         numbers, model = self.side(SIDES[1]).look_up(names, flag)[1], reference(self.version)
+        unknown = unknown_among(names, numbers) if (numbers < 0).any() or not len(numbers) else ""
         if (numbers < 0).all():
-            raise InputError(
-                f"{flag}: {model} knows none of the items: {unknown_among(names, numbers)}."
-            )
-        if (numbers < 0).any():
-            note(
-                f"{flag}: {model} does not know {unknown_among(names, numbers)}. They are left out."
-            )
+            raise InputError(f"{flag}: {model} knows none of the items: {unknown}.")
+        if unknown:
+            note(f"{flag}: {model} does not know {unknown}. They are left out.")
         return numbers[numbers >= 0]
 
     def recommendations(
@@ -152,10 +150,8 @@ class PairScoring:
         else:
             ids, numbers = users.look_up(ids, "--ids")
         if ids is not None and (numbers < 0).any():
-            note(
-                f"--ids: {reference(self.version)} does not know {unknown_among(ids, numbers)}. They get "
-                "what suits a new user."
-            )
+            name, unknown = reference(self.version), unknown_among(ids, numbers)
+            note(f"--ids: {name} does not know {unknown}. They get what suits a new user.")
         if self.index and candidates is None:
             note(f"In the index, {describe_search(self.index[1])}.")
         given = None if ids is None else as_column(ids, users.keeps_integers(ids))
@@ -174,9 +170,8 @@ class PairScoring:
                     yield list_columns(own, items.whole, found, logits)
                     bar.advance(len(found))
             if short:
-                note(
-                    f"{short:,} of {len(numbers):,} users get fewer than {top:,} items: no more are left."
-                )
+                share = f"{short:,} of {len(numbers):,} users"
+                note(f"{share} get fewer than {top:,} items: no more are left.")
 
         return ahead(chunks())
 

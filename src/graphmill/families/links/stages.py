@@ -29,7 +29,7 @@ class FittedLinks:
     problem: LinkProblem
     plan: LinkPlan
     epochs: Trained
-    """Its epochs are the ones that the version reports."""
+    """The version reports the epochs of this artifact, which is the stage `train`."""
     towers: Artifact[Any]
     rankers: Artifact[Any]
     statistics: Artifact[Any]
@@ -74,7 +74,7 @@ def train(
 def refit(
     job: Job, problem: LinkProblem, plan: TowerLearning, trained: Trained
 ) -> Stage[TrainingFacts]:
-    """Go on with the fold that was held out."""
+    """Train the vectors further on all training pairs, now with the fold that `train` held out."""
     return _towers_stage("refit", job, problem, plan, None, trained)
 
 
@@ -126,9 +126,8 @@ def ranker(
         from graphmill.engines.links.pair_features import FeatureRows
         from graphmill.engines.links.ranker import Examples, fit_ranker
 
-        prior = prior_of(
-            FeatureRows(ActivityFormat.of(problem.shape), "targets" in problem.content), plan
-        )
+        rows = FeatureRows(ActivityFormat.of(problem.shape), "targets" in problem.content)
+        prior = prior_of(rows, plan)
         for name in RANKERS[: 1 + problem.shape["timed"]]:
             own = Examples.read(drawn / f"{name}.npy") if drawn else None
             fit_ranker(own, prior, seed).write(draft / ranker_file(name))

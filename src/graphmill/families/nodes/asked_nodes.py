@@ -1,4 +1,4 @@
-"""`predict --ids` for a model of nodes: one row for each of a file's, in order."""
+"""`predict --ids` for a model of nodes: yields a prediction for each id in a user's file, in its order."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -80,11 +80,11 @@ def asked_predictions(
         targets, places = np.unique(scoring.positions(rows), return_inverse=True)
         with scoring.store.scratch() as scratch:
             outputs = results.objective.outputs
-            kept = spilled(scoring.logits(targets), len(targets), outputs, scratch)
-        step = chunk_rows(kept.width)
-        tiles = (rows_at(kept, places[at : at + step]) for at in range(0, len(places), step))
+            on_disk = spilled(scoring.logits(targets), len(targets), outputs, scratch)
+        step = chunk_rows(on_disk.width)
+        tiles = (rows_at(on_disk, places[at : at + step]) for at in range(0, len(places), step))
     is_text, done = scoring.graph["ids"].facts["kind"] == "text", 0
     for chunk in results.columns(tiles):
-        own = names.slice(done, len(chunk["prediction"])).rechunk().to_arrow()
-        done += len(own)
-        yield {"id": own.cast("string" if is_text else "int64")} | chunk
+        chunk_ids = names.slice(done, len(chunk["prediction"])).rechunk().to_arrow()
+        done += len(chunk_ids)
+        yield {"id": chunk_ids.cast("string" if is_text else "int64")} | chunk

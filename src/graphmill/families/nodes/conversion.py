@@ -17,10 +17,8 @@ from graphmill.training.loop import WEIGHTS
 
 def _layers(version: NodeVersion) -> list[tuple[torch.Tensor, ...]]:
     """Return each layer's weights for a node's own row and for its neighbors' mean, and its bias."""
-    if version.facts["engine"] != "sage":
-        raise InputError(
-            f"{reference(version)} is a {version.facts['engine']} model. Only GraphSAGE converts."
-        )
+    if (engine := version.facts["engine"]) != "sage":
+        raise InputError(f"{reference(version)} is a {engine} model. Only GraphSAGE converts.")
     layers = layers_of(safetensors.torch.load_file(version / WEIGHTS))
     if blend := version.facts["blend"]:
         (weight, bias), scale = layers[-1], blend["alone"]["weights"][NETWORK]

@@ -1,4 +1,4 @@
-"""Importing DGL."""
+"""Imports DGL, after patching `sys.modules` and setting DGLBACKEND so that the import works."""
 
 import os
 import sys

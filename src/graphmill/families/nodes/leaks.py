@@ -28,10 +28,9 @@ def _overwritten_since(store: Store, version: NodeVersion, dataset: Dataset) -> 
     from graphmill.ingest.nodes.late_columns import overwritten_between
     from graphmill.ingest.nodes.row_sample import NODE_SAMPLE, HashedSample
 
-    found = overwritten_between(
-        *(HashedSample.load(each / NODE_SAMPLE) for each in (earlier, cells))
-    )
-    return dict.fromkeys(found, f"its cells have changed since {reference(version)} read them")
+    then, now = (HashedSample.load(each / NODE_SAMPLE) for each in (earlier, cells))
+    changed = overwritten_between(then, now)
+    return dict.fromkeys(changed, f"its cells have changed since {reference(version)} read them")
 
 
 def late_by_earlier_nights(

@@ -34,7 +34,7 @@ class AskedRows:
     rows: NodeIds
     times: Array
     ids: Callable[[int, int], pa.Array]
-    """This gives a count of ids from a place on. It is called for one range after another."""
+    """`ids(first, count)` returns the ids of those rows. It must be called for the ranges in order."""
     form: str | None = None
     """Times are written as a "date" or a "step", or not at all."""
 

@@ -131,6 +131,7 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
         return super().wanted_shape(config) | {"fanouts": config.fanouts and list(config.fanouts)}
 
     def incompatibility(self, request: _Request, parent: RelationalVersion) -> str | None:
+        """Say why `parent` does not fit. The last check ingests the data, into `request.ingested`."""
         cause, source = super().incompatibility(request, parent), request.source
         if cause := cause or changed_option(parent, self.recipe(request).given, _MEANING):
             return cause
@@ -142,7 +143,7 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
             return "it was trained on other tables"
         try:
             if parent.key not in request.ingested:
-                alike = as_trained(parent, source, True)
+                alike = as_trained(parent, source, labelled=True)
                 request.ingested[parent.key] = relational.ingest(request.job, alike)
         except InputError as error:
             return first_line(error)
@@ -197,9 +198,8 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
         if chosen == "auto":
             chosen = relational.choose(job, models).facts["chosen"]
         shape = {"model": chosen, "links": config.links, "fanouts": list(fanouts)}
-        return FittedModels(
-            models, shape | asdict(plan) | {"tree_examples": summaries.facts["train"]}
-        )
+        settings = shape | asdict(plan) | {"tree_examples": summaries.facts["train"]}
+        return FittedModels(models, settings)
 
     def trained(self, fitted: FittedModels) -> tuple[Trained, Facts]:
         return fitted.models.gnn, fitted.settings

@@ -144,7 +144,7 @@ def explain_entity(
     time: str | None,
     top: int,
 ) -> Facts:
-    """`files` has the tables of `--data`, if it was given."""
+    """Return one prediction with its weightiest columns and rows. Rows' keys are read from `files`."""
     facts, (rows, times) = opened.version.facts, _read_example(store, opened, name, time)
     task, predictor = task_of(Objective(**facts["objective"])), opened.predictor()
     logits = np.concatenate(list(opened.logits(rows, times)))

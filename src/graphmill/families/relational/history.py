@@ -24,7 +24,7 @@ class LastNight:
 
     @staticmethod
     def of(store: Store, name: str, checksums: dict[str, str]) -> "LastNight | None":
-        """A repeated job finds the same night as it did at first, so it makes no new version."""
+        """Find the version. A repeated job finds the same one as at first, so it makes no new version."""
         today = {role: own for role, own in checksums.items() if role != "schema"}
         decisions, found = read_promotion_state(store, name).decisions, None
         for version in filter(RelationalModel.owns, newest_first(store, name)):
@@ -35,8 +35,8 @@ class LastNight:
             elif not found and decision:
                 is_broken = version.facts["faults"] or decision.get("changes")
                 found = version if decision["promoted"] or not is_broken else None
-        kept = found.facts["graph"].get(KEPT_CELLS) if found else None
-        return LastNight(found, store.find(kept) if kept else None) if found else None
+        cells = found.facts["graph"].get(KEPT_CELLS) if found else None
+        return LastNight(found, store.find(cells) if cells else None) if found else None
 
     def learned_until(self, options: dict[str, Any]) -> int | None:
         """Return when its last window of training ended, if it was asked the same question."""

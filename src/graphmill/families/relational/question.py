@@ -1,4 +1,4 @@
-"""The stages of `train relational` that come before any model: reading, checking and asking."""
+"""The first stages of `train relational`: they ingest and check the data, and make the examples."""
 
 from copy import deepcopy
 from functools import partial
@@ -36,7 +36,7 @@ _GIVES_LABEL = "alone it nearly gives the label of its own row"
 
 
 def _faults(database: Database, last: LastNight | None) -> list[str]:
-    """List what is broken in any case, and what is for this question or beside the last night."""
+    """List the database's own faults, those of the outcome's tables, and the changes since the last run."""
     facts, options = database.record.facts, database.source.options
     health, found = facts["health"], list(facts["faults"])
     if options.outcome:
@@ -49,7 +49,7 @@ def _faults(database: Database, last: LastNight | None) -> list[str]:
 
 
 def _check(job: Job, database: Database, last: LastNight | None) -> Checked:
-    """Compare the data with the last night's. What two nights have once proved stays proved."""
+    """Compare the data with the last run's. A column that was once seen to be overwritten stays marked."""
     faults, cells = _faults(database, last), run_stage(job, kept_cells_stage(database), database)
     proved = deepcopy(last.version.facts["proved"]) if last else {}
     if last and last.cells and not faults and database.snapshot.timed:
@@ -81,7 +81,7 @@ def read_question(
     request: Request[DatabaseSource, RelationalConfig], parent: RelationalVersion | None
 ) -> Question:
     job, source = request.job, request.source
-    source = as_trained(parent, source, True) if parent else source
+    source = as_trained(parent, source, labelled=True) if parent else source
     record = request.ingested.get(parent.key) if parent else None
     database = Database.of(job.store, source, record or relational.ingest(job, source))
     read, ids = database.record.facts, run_stage(job, entities_stage(database), database)

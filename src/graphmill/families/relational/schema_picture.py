@@ -1,9 +1,9 @@
 """A database's schema as a small SVG: a box for each table, and an arrow for each link."""
 
-from base64 import b64encode
 from html import escape
 
 from graphmill.ingest.database.schema import Schema, times_of
+from graphmill.report.pages import as_address
 
 WIDTH, ACROSS, LINE, MARGIN, LONGEST = 230, 300, 16, 20, 34
 
@@ -63,4 +63,4 @@ def schema_picture(schema: Schema, rows: dict[str, int]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
         f'<rect width="100%" height="100%" fill="white"/>{"".join(boxes + arrows)}</svg>'
     )
-    return "data:image/svg+xml;base64," + b64encode(text.encode()).decode()
+    return as_address(text)

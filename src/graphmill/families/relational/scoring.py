@@ -204,7 +204,7 @@ def _scoring_on_stored(
 def scoring_on_files(
     workspace: Workspace, version: RelationalVersion, source: DatabaseSource, quiet: bool = False
 ) -> DatabaseScoring:
-    """Read a database with a version's schema. Unless `quiet`, say what was guessed or dropped."""
+    """Ingest a database into the store with a version's schema. Unless `quiet`, show the notes on it."""
     store, budget, gpu = workspace.store, workspace.budget, workspace.gpu
     source = as_trained(version, source, labelled=False)
     database = Database.of(store, source, ingest_database(store, source, budget))
@@ -234,7 +234,7 @@ def scoring_beside(
 def readable_night(
     workspace: Workspace, version: RelationalVersion, night: RelationalVersion
 ) -> RelationalVersion:
-    """Return a version whose `graph` names the data of `night`, in a form that `version` reads."""
+    """Return a version whose `graph` names the data of `night`, ingested again if `version` needs that."""
 
     def read(files: dict[str, Path]) -> Facts:
         folder = next(iter(files.values())).parent

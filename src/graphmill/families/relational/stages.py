@@ -72,7 +72,7 @@ class Question:
     snapshot: Snapshot
     checked: Checked
     schema: Schema
-    """This is the database's, with all that was found to be filled in later."""
+    """The database's schema, with a mark on each column that was found to be filled in later."""
     masks: dict[str, Mask]
     notes: list[str]
 
@@ -94,10 +94,8 @@ class TrainedModels:
 
         problem, trees = self.problem, self.trees.path if self.trees else None
         budget = job.budget.holding(scoring_bytes(problem.labelled))
-        gpu = job.gpu(GPU_REMEDY)
-        return RelationalPredictor(
-            problem.snapshot, problem.view, self.gnn.path, trees, budget, gpu
-        )
+        gnn, gpu = self.gnn.path, job.gpu(GPU_REMEDY)
+        return RelationalPredictor(problem.snapshot, problem.view, gnn, trees, budget, gpu)
 
 
 @CachedTask

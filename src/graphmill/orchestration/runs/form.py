@@ -21,14 +21,14 @@ def signature_of(engine: Engine[Any, Any]) -> Signature:
 
 
 def name_as_flow(run: Callable[..., Any], engine: Engine[Any, Any]) -> None:
-    """Prefect reads a flow's address from its names, and the form's help from its docstring."""
+    """Set the names and docstring of `run`, from which Prefect reads the flow's address and help."""
     helps = "".join(f"\n    {each}: {text}" for each, text in engine.argument_help.items())
     run.__module__, run.__doc__ = "graphmill.flows", f"{engine.purpose}\n\nArgs:{helps}"
     run.__name__ = run.__qualname__ = engine.flow_name
 
 
 def name_fields(error: BaseException, engine: Engine[Any, Any]) -> None:
-    """Reword an error for someone who filled in the form, where `--batch-size` is `batch_size`."""
+    """Reword an error in place for a user of the form, where `--batch-size` is `batch_size`."""
     groups = [each for kind in engine.parameters.values() for each in get_args(kind)]
     names = {field.name for each in groups if is_dataclass(each) for field in fields(each)}
     names |= set(engine.parameters)

@@ -2,7 +2,7 @@
 
 A running job holds a lock on `runs/ID` in its store. A lock that nobody holds marks a run whose
 process died. It is closed by a shell that waits for just that or, after a power cut, by the next job.
-So is a run whose server died: its mark stays, as `ID.completed` if the job succeeded.
+A run whose server died is closed likewise: its lock file stays, as `ID.completed` if the job succeeded.
 """
 
 import os

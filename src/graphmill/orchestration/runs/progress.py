@@ -37,7 +37,7 @@ class _Work:
 
 
 class _UiListener(Listener):
-    """The engines only leave numbers here. Another thread talks to the server."""
+    """Records the engines' progress, which another thread sends to the server by calling `send`."""
 
     def __init__(self, run: UUID) -> None:
         self._run, self._log = run, get_run_logger()

@@ -64,6 +64,8 @@ def finish_unchanged(
     note_each(notes)
     report = engine.report(request, summary)
     steps.clean_up(request, summary)
+    stages = summary["stages"]
+    stage_lines = [labels.describe_stage(each["name"], True, each["seconds"]) for each in stages]
     late: LateRun = {
         "flow": engine.run_title,
         "name": labels.last_name(labels.first_name(engine.run_title, parameters), summary),
@@ -71,15 +73,8 @@ def finish_unchanged(
         "parameters": _as_json(parameters),
         "start": start,
         "end": time.time(),
-        "tasks": _tasks(summary["stages"], start),
-        "log": [
-            *notes,
-            *(
-                labels.describe_stage(each["name"], True, each["seconds"])
-                for each in summary["stages"]
-            ),
-            *steps.closing_lines(engine, summary),
-        ],
+        "tasks": _tasks(stages, start),
+        "log": [*notes, *stage_lines, *steps.closing_lines(engine, summary)],
         "report": report,
     }
     write_json(make_server_home(request.job.store) / LATE_RUNS / f"{uuid.uuid4()}.json", late)

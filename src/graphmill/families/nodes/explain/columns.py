@@ -10,7 +10,7 @@ MOST_PROFILED = 200
 
 
 def _names(encoder: ColumnEncoder) -> list[str]:
-    """A category's flags share their column's name, and so does the flag of an empty cell."""
+    """Name each feature of an encoder. Flags of categories and of empty cells get their column's name."""
     kind, width, columns = encoder["kind"], encoder["width"], encoder["columns"]
     if kind == "structure":
         return ["degree", "neighbors' degrees", *["place in the graph"] * (width - 2)]

@@ -59,26 +59,26 @@ def explain_node(scoring: Scoring, version: NodeVersion, name: str, top: int) ->
     logits = np.concatenate(list(scoring.mixed_logits(mix, known, target)))
     with scoring.surroundings(blend["hops"] if blend else 0) as graph:
         tracer = Tracer(scoring, graph, mix, version.path, known)
-        found = tracer.trace(target, directions(task, logits), STEPS)
-    if not found:
+        traced = tracer.trace(target, directions(task, logits), STEPS)
+    if not traced:
         raise InputError(f"The engine of {reference(version)} cannot explain its predictions.")
-    if found.around.is_sampled:
+    if traced.around.is_sampled:
         note("The node has too many neighbors to trace them all, so a sample stands for them.")
-    names, cells = feature_names(version.facts, found.cells.shape[1]), found.cells
-    labels = float(found.labels.sum())
-    totals = found.by_column(names, cells.sum(axis=0), found.structure[0], labels)
-    own = found.by_column(names, cells[0], found.structure[0], 0.0)
+    names, cells = feature_names(version.facts, traced.cells.shape[1]), traced.cells
+    labels = float(traced.labels.sum())
+    totals = traced.by_column(names, cells.sum(axis=0), traced.structure[0], labels)
+    own = traced.by_column(names, cells[0], traced.structure[0], 0.0)
     features = [
         {"name": x, "weight": y, "own_share": abs(own[x]) / (abs(own[x]) + abs(y - own[x]))}
         for x, y in totals.items()
         if y
     ]
-    parts = cells.sum(axis=1) + found.labels
+    parts = cells.sum(axis=1) + traced.labels
     best = 1 + np.argsort(-np.abs(parts[1:]), kind="stable")[:top]
-    nodes, layout = found.around.nodes[best], scoring.graph.get("layout")
+    nodes, layout = traced.around.nodes[best], scoring.graph.get("layout")
     rows = np.load(layout / ORDER)[nodes] if layout else nodes
     neighbors = [
-        {"id": each, "weight": float(parts[at]), "hops": int(found.around.hops[at])}
+        {"id": each, "weight": float(parts[at]), "hops": int(traced.around.hops[at])}
         for at, each in zip(best, ids_at(ids, rows), strict=True)
     ]
     return {
@@ -103,9 +103,8 @@ def rank_columns(
     logits = np.load(scores / sample_file(MODEL, "valid"), mmap_mode="r")[some]
     with scoring.surroundings(blend["hops"] if blend else 0) as graph:
         tracer = Tracer(scoring, graph, mix, scores.path, known)
-        found = (
-            tracer.trace(nodes[some], directions(task, logits), QUICK_STEPS) if len(some) else None
-        )
+        targets = nodes[some]
+        found = tracer.trace(targets, directions(task, logits), QUICK_STEPS) if len(some) else None
     return {
         "importance": found.importance(feature_names(read, width)) if found else None,
         "profile": profile(read, tracer.sample),

@@ -1,7 +1,7 @@
 """Explaining a model of nodes. Each component of its blend is traced back to columns and neighbors.
 
 The network is traced by integrated gradients on a bounded neighborhood, and the trees by Shapley values.
-The linear model and the labels are sums already. Everything is measured from a graph of usual nodes.
+The linear model and the labels are sums already. Parts are measured from nodes with mean features.
 """
 
 from collections import defaultdict
@@ -123,7 +123,7 @@ class Tracer:
         around = neighborhood_of(graph.graph, targets, layers, far, limit)
         if not (gradients := scoring.engine.input_gradients(scoring, around)):
             return None
-        own = np.eye(len(around.nodes), len(targets), dtype=np.float32)
+        own = np.eye(len(around.nodes), len(targets), dtype=np.float32)  # the targets come first
         reach = reach_of(around.offsets, around.sources, own, far)
         smoothed = (own + DAMPING * reach) * graph.smoothing
         wanted = (weights[NETWORK] * own + weights.get(SMOOTHED, 0) * smoothed) @ direction

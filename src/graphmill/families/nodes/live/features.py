@@ -79,15 +79,17 @@ class MergedFeatures:
         self.stored.means.take(np.minimum(nodes, self.graph.stored - 1), means)
         means[nodes >= self.graph.stored] = 0
         if len(self.graph.receivers):
-            touched, kept, added = self._added
+            touched, factors, terms = self._added
             places = np.minimum(np.searchsorted(touched, nodes), len(touched) - 1)
             found = touched[places] == nodes
             own = places[found]
-            means[found] = kept[own] * means[found] + added[own]
+            means[found] = factors[own] * means[found] + terms[own]
         return out
 
 
 class StoredFeatures:
+    """Reads the stored nodes' features. `merged` lays a request's rows over them, in memory only."""
+
     def __init__(
         self,
         scoring: Scoring,
@@ -128,7 +130,8 @@ class StoredFeatures:
         """Return whether a stored node has the features that its row, sent again, gives."""
         if self._reader.from_structure:
             return True
-        self.own.take(node, stored := np.empty((1, self.width), np.float32))
+        stored = np.empty((1, self.width), np.float32)
+        self.own.take(node, stored)
         sent = stored.copy()
         sent[0, : len(given)] = given
         if isinstance(self.own, CodeFeatures):
@@ -166,8 +169,8 @@ class StoredFeatures:
         return structure.features_from([each[: len(nodes)] for each in hops])
 
     def _add_messages(self, merged: MergedFeatures, messages: Messages) -> None:
-        """Update the means of the edges' columns, and the weighted means of the neighbors' features."""
-        graph, nodes, rows, own = merged.graph, merged.changed, merged.rows, self._reader.width
+        """Update `merged.rows` in place: the edges' mean columns, and the neighbors' weighted means."""
+        graph, nodes, rows, column = merged.graph, merged.changed, merged.rows, self._reader.width
         (senders, receivers), values = messages.pairs.T, messages.values
         places, stored = np.searchsorted(nodes, receivers), nodes[nodes < graph.stored]
         totals = np.zeros((len(nodes), 2), np.float32)
@@ -177,10 +180,10 @@ class StoredFeatures:
             totals[: len(stored)] = np.diff(graph.offsets)[stored, None]
         parts = [(values[:, 1:], np.ones(len(values), np.float32))]
         if self._reader.extras["weight"]:
-            parts.append((values[:, :1] * merged.own(senders)[:, :own], np.abs(values[:, 0])))
+            parts.append((values[:, :1] * merged.own(senders)[:, :column], np.abs(values[:, 0])))
         for total, (terms, weights) in zip(totals.T, parts, strict=False):
-            means = rows[:, own : own + terms.shape[1]]
-            own += terms.shape[1]
+            means = rows[:, column : column + terms.shape[1]]
+            column += terms.shape[1]
             means *= total[:, None]
             np.add.at(means, places, terms)
             np.add.at(total, places, weights)

@@ -1,4 +1,4 @@
-"""An open model of nodes. It reads only the neighborhoods of the nodes that it is asked about."""
+"""Answers live requests of a model of nodes, from the neighborhoods of the nodes that are asked about."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -52,7 +52,10 @@ class LiveNodes(Live):
     def __init__(
         self, scoring: Scoring, version: NodeVersion, network: LocalNetwork, exact: bool = False
     ) -> None:
-        """If it is to be `exact`, the network sees as many edges as the memory holds."""
+        """Open the graph. A network that needs more than a neighborhood first scores all nodes to disk.
+
+        With `exact`, the network sees as many edges as the memory holds.
+        """
         layout, ids, facts = scoring.graph["layout"], scoring.graph["ids"], version.facts
         nodes, width = ids.facts["nodes"], width_of_rows(scoring.graph["features"])
         edges, budget = layout.files[NEIGHBORS]["bytes"] // 4, scoring.budget
@@ -103,7 +106,7 @@ class LiveNodes(Live):
         return LiveNodes(scoring, version, network)
 
     def _rows(self, names: list[str], new: NewNodes) -> NodeIds:
-        """Return the input row of each stored node. An id that is a new node's is no other's spelling."""
+        """Return each name's input row, or -1. Other spellings are tried, except for the new nodes' ids."""
         rows, own = self._index.rows_of_few(names), set(new.names)
         if lost := [at for at in np.flatnonzero(rows < 0).tolist() if names[at] not in own]:
             with about("ids"):
@@ -133,11 +136,11 @@ class LiveNodes(Live):
         names = [*edges.names, *wanted]
         rows = self._rows(names, new)
         numbers = np.where(rows < 0, -1, self._positions[rows])
-        own = {name: self._graph.stored + at for at, name in enumerate(new.names)}
+        new_numbers = {name: self._graph.stored + at for at, name in enumerate(new.names)}
         for at in np.flatnonzero(numbers < 0).tolist():
             lost = f"{quoted(names[at])} is not a node of the graph"
-            if names[at] in own:
-                numbers[at] = own[names[at]]
+            if names[at] in new_numbers:
+                numbers[at] = new_numbers[names[at]]
             elif at >= len(edges.names):
                 place = at - len(edges.names)
                 raise FieldError("ids", f"ids[{place}]: {lost}, and is not among the new nodes.")
@@ -155,16 +158,20 @@ class LiveNodes(Live):
         pairs = pairs[kept]
         if not self._version.facts["read"]["directed"]:
             pairs, kept = np.concatenate([pairs, pairs[:, ::-1]]), np.concatenate([kept, kept])
-        own = None if edges.times is None else edges.times[kept]
+        edge_times = None if edges.times is None else edges.times[kept]
         if reader.time_column and len(pairs):
             nodes, places = np.unique(pairs, return_inverse=True)
             stored = graph.input_rows[nodes[nodes < graph.stored]]
             added = new.times[nodes[len(stored) :] - graph.stored]
             undated_are_seen = not reader.time or reader.time["undated_are_seen"]
             local = places.reshape(-1, 2).astype(np.int32)
-            visible = self._times.visible(local, own, stored, added, undated_are_seen)
-            pairs, kept, own = pairs[visible], kept[visible], None if own is None else own[visible]
-        return self._features.each_once(graph, Messages(pairs, edges.values[kept]), own)
+            visible = self._times.visible(local, edge_times, stored, added, undated_are_seen)
+            pairs, kept, edge_times = (
+                pairs[visible],
+                kept[visible],
+                None if edge_times is None else edge_times[visible],
+            )
+        return self._features.each_once(graph, Messages(pairs, edges.values[kept]), edge_times)
 
     def _neighborhoods(
         self,
@@ -215,14 +222,16 @@ class LiveNodes(Live):
         rows_of = features.with_means if features.has_means else features.own
         hops, most = network.hops - features.has_means, None if self._is_small else self._most_edges
         if network.reads_all and self._is_small:
-            found = iter([graph.whole(targets)])
+            neighborhoods = iter([graph.whole(targets)])
         elif network.reads_all or not network.is_local:
             note(SAMPLED)
             alone = (targets[at : at + 1] for at in range(len(targets)))
-            found = (x for one in alone for x in self._neighborhoods(graph, one, hops, most, None))
+            neighborhoods = (
+                x for one in alone for x in self._neighborhoods(graph, one, hops, most, None)
+            )
         else:
-            found = self._neighborhoods(graph, targets, hops, most, network.fanout)
-        return np.concatenate([network.run(each, rows_of(each.nodes)) for each in found])
+            neighborhoods = self._neighborhoods(graph, targets, hops, most, network.fanout)
+        return np.concatenate([network.run(each, rows_of(each.nodes)) for each in neighborhoods])
 
     def _logits(self, features: MergedFeatures, targets: NodeIds) -> Rows:
         network = partial(self._network_logits, features)

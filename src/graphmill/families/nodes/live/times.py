@@ -37,7 +37,7 @@ class StoredTimes:
     def visible(
         self, pairs: NodeIds, own: Array | None, stored: NodeIds, new: Array, undated_are_seen: bool
     ) -> Array:
-        """Return a mask of `pairs`, which number the `stored` input rows and then the `new` times."""
+        """Return a mask of `pairs`, whose ends index `stored` + `new`. `own` has the edges' own times."""
         facts, undated = self._facts, ALWAYS if undated_are_seen else NEVER
         new = np.select([new == NEVER, new < facts["first"]], [undated, NEVER], new)
         if own is not None and facts["edge_first"] != NEVER:

@@ -19,7 +19,7 @@ from graphmill.runtime.memory import release_memory
 
 @dataclass(frozen=True)
 class GraphComponents:
-    """Computes the components' logits for some nodes. It opens the graph only meanwhile."""
+    """Computes the components' logits for some nodes, with the graph open only during that call."""
 
     task: BlendedTask
     offered: list[str]

@@ -33,7 +33,7 @@ def _scaled_chunks(
     scale, kinds = 0.0, trained_model(other).id_kinds
     for chunk in embeddings_of(store, other, budget):
         values = chunk["embedding"].flatten().to_numpy().reshape(len(chunk["id"]), -1)
-        # From the other model alone, so that every graph gets the same numbers.
+        # The scale comes from the other model's first rows, so that every graph gets the same numbers.
         scale = scale or 1 / (float(np.sqrt(np.square(values[:4096]).mean())) or 1)
         ids = pl.Series(chunk["id"]).cast(pl.String)
         names = [ids]
@@ -44,7 +44,7 @@ def _scaled_chunks(
 
 
 class EmbeddingTable:
-    """Another model's embeddings on disk, for nodes that come one by one."""
+    """Writes another model's embeddings into the store once, and looks them up by id for new nodes."""
 
     def __init__(self, store: Store, other: Version, budget: Budget) -> None:
         import numpy as np
@@ -114,7 +114,7 @@ def _write_joined(
             )
         del index
         step = max(1, dataset.shape.block_bytes(budget) // (4 * (own_width + width) + 64))
-        found = DiskFeatures(scratch / "matched.npy")
+        on_disk = DiskFeatures(scratch / "matched.npy")
         block = empty_rows(min(step, nodes), own_width + width)
 
         def blocks(own: DiskFeatures) -> Iterator["Rows"]:
@@ -122,7 +122,7 @@ def _write_joined(
                 some = places[start : start + step]
                 own.take(np.arange(start, start + len(some)), block[:, :own_width])
                 block[: len(some), own_width:] = 0
-                found.take(some[some >= 0], block[:, own_width:], np.flatnonzero(some >= 0))
+                on_disk.take(some[some >= 0], block[:, own_width:], np.flatnonzero(some >= 0))
                 yield block[: len(some)]
 
         with dataset.open_features() as own:

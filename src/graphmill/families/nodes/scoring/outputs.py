@@ -75,7 +75,7 @@ class Scoring:
     engine: NetworkRunner
     store: Store
     version: Artifact[Any]
-    """It has the `PredictorFacts`, and those that its own engine adds."""
+    """A version has the `PredictorFacts`, and those that its own engine adds."""
     graph: Roles
     dataset: Dataset | None
     budget: Budget
@@ -147,7 +147,7 @@ class Scoring:
         return GraphComponents(task, names, hops, home, known, network, self.surroundings)
 
     def mix(self, blend: BlendFacts) -> tuple[Mix, KnownLabels | None]:
-        """Return the mix that suits this graph, with the training labels if it uses them."""
+        """Return the blend's weights (a mix) that suit this graph, with any training labels that they use."""
         if not {*LABELLED} & blend["whole"]["weights"].keys():
             return blend["whole"], None
         with self.opened() as (graph, _):
@@ -209,7 +209,7 @@ class Scoring:
             yield from bar.counting(reordered(outputs, rows, "float32", memory, scratch))
 
     def embeddings(self) -> Iterator[Columns]:
-        return with_ids(self._ids, map(embedding_columns, self._for_all(True)))
+        return with_ids(self._ids, map(embedding_columns, self._for_all(embeddings=True)))
 
     def predictions(self, probabilities: bool) -> Iterator[Columns]:
         """Return the columns of predictions. Refuse at once if the `probabilities` exceed the budget."""

@@ -35,10 +35,10 @@ def first_layer_rows(graph: dict[str, Artifact]) -> Features:
 
 
 def encode_like(store: Store, version: Artifact, scheme: Scheme, dataset: Dataset) -> Codes:
-    """Encode new features with a model's codebooks or, where chunks have their own, its scheme."""
-    books = None if scheme.codebook == "chunk" else version
+    """Store the codes of new features, made with a model's codebooks unless each chunk has its own."""
+    codebooks = None if scheme.codebook == "chunk" else version
     parts = [
-        store.run(encode_stage(dataset.rows, scheme, books, rows))
+        store.run(encode_stage(dataset.rows, scheme, codebooks, rows))
         for rows in scheme.ranges(dataset.shape.nodes)
     ]
-    return store.run(merge_stage(parts, books))
+    return store.run(merge_stage(parts, codebooks))

@@ -1,4 +1,4 @@
-"""Getting a graph ready for a version: its own, another night's, or one from a user's files."""
+"""Builds in the store what a version needs to score a graph: its own, a later run's, or a user's files."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -54,7 +54,7 @@ def source_of_features(store: Store, version: NodeVersion, link: VersionLink) ->
 
 
 def read_graph(workspace: Workspace, version: NodeVersion, source: NodeSource) -> Dataset:
-    """Read a graph with a version's own encoders, texts and joined features."""
+    """Ingest a graph into the store with a version's own encoders, texts and joined features."""
     store, budget = workspace.store, workspace.budget
     shape = survey_as_trained(store, version, source, budget)
     budget.require(shape.least_bytes, shape.describe())
@@ -133,7 +133,7 @@ def scoring_beside(
 
 
 def readable_night(workspace: Workspace, version: NodeVersion, night: NodeVersion) -> NodeVersion:
-    """Return a version whose `graph` names the data of `night`, in a form that `version` reads."""
+    """Return a version whose `graph` names the data of `night`, ingested again if `version` needs that."""
 
     def read(files: dict[str, Path]) -> Facts:
         source = NodeSource(night.facts["name"], files, ReadOptions(**night.facts["given"]["read"]))

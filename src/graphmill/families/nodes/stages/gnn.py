@@ -23,13 +23,7 @@ def train(job: Job, inputs: GnnInputs, plan: GnnPlan) -> Stage[TrainingFacts]:
 
     network = replace(plan.blueprint, code=replace(plan.blueprint.code, build=None))
     batches = [plan.sampling, plan.piece_bytes] if inputs.samples else None
-    settings = [
-        network,
-        plan.trimming,
-        plan.learning,
-        inputs.objective,
-        plan.sampling.seed,
-        batches,
-    ]
+    seed = plan.sampling.seed
+    settings = [network, plan.trimming, plan.learning, inputs.objective, seed, batches]
     stage = Stage("train", 1, inputs.decisive, ["gnn", *settings, *job.rounding], build)
     return stage

@@ -23,7 +23,7 @@ def ingest(job: Job, source: NodeSource) -> Dataset:
 
 @CachedTask
 def partition(job: Job, dataset: Dataset, parts: int) -> Partition:
-    """Cut the graph or, in a warm start, let the last run's parts grow unless these edges have some."""
+    """Partition the graph. A warm start reuses a partition of these edges, or else grows the last run's."""
     last = job.store.earlier("partition")[:1]
     for each in chain(last, job.store.all_of("partition")) if last else ():
         if each.facts.get("made_for") == [dataset.edges.key, parts]:

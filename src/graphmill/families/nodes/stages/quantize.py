@@ -1,4 +1,4 @@
-"""Quantization's stages as tasks."""
+"""Quantization's stages as tasks. Only `decode` writes outside the store, to the user's file."""
 
 from pathlib import Path
 

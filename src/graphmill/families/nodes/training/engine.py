@@ -70,7 +70,7 @@ P = TypeVar("P")
 _Scores = Artifact[ScoredFacts]
 
 MANY_CLASSES = 100
-"""From this many on, a refusal of the budget mentions them."""
+"""From this many classes on, the error for too small a budget mentions their number."""
 _MEANING = (
     *("label_column", "no_label", "task", "directed", "time_column", "fixed_columns"),
     *("feature_columns", "ignore_columns", "scale", "edge_columns", "text_columns", "text_encoder"),
@@ -142,7 +142,7 @@ def _components(summary: NodeSummary) -> str | None:
 
 
 class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P]):
-    """The config needs a `metric`, and `plan` gives a plan of the type P."""
+    """The base of the engines of nodes. C is the config, which needs a `metric`, and P is the plan."""
 
     family, read, timed_counts = NodeModel, ReadOptions, ("nodes", "edges")
     arguments = ("retrain", "quantize", "features_from", "blend", "threshold", "tune")
@@ -214,8 +214,8 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
             return "its features were quantized otherwise"
         link = parent.facts["features_from"]
         others = request.features_from, follow(job.store, link) if link else None
-        starts = [each and each.facts["cold_start"]["key"] for each in others]
-        if starts[0] != starts[1]:  # each cold start gives embeddings another meaning
+        cold_starts = [each and each.facts["cold_start"]["key"] for each in others]
+        if cold_starts[0] != cold_starts[1]:  # each cold start gives embeddings another meaning
             return "its --features-from was another model, or one that has started cold since"
         try:
             survey_as_trained(job.store, parent, request.source, job.budget)

@@ -1,4 +1,4 @@
-"""The quantization job, whose stages a training job can chain too."""
+"""The engine of `quantize`, which stores features as codes. Training can call `code_stages` too."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +9,7 @@ from graphmill.engines.quantize.config import QuantizeConfig, Scheme
 from graphmill.engines.quantize.facts import Codes
 from graphmill.engines.quantize.stages import merge_stage
 from graphmill.families.nodes.facts import NodeVersion
-from graphmill.families.nodes.stages import graph
-from graphmill.families.nodes.stages import quantize as tasks
+from graphmill.families.nodes.stages import graph, quantize
 from graphmill.ingest.dataset import Dataset
 from graphmill.ingest.nodes.stage import survey
 from graphmill.ingest.source import NodeSource, ReadOptions, locate_features
@@ -33,15 +32,16 @@ def code_stages(
     workers: int,
     parent: NodeVersion | None = None,
 ) -> Codes:
-    """Quantize the features and return the merged codes. A parent's codebooks are reused."""
-    chosen = tasks.scheme(job, dataset, config, parent)
-    scheme, books = Scheme(**chosen.facts["scheme"]), None
+    """Choose a scheme (block size, centroids), fit codebooks, encode the rows, and return the codes."""
+    chosen = quantize.scheme(job, dataset, config, parent)
+    scheme, codebooks = Scheme(**chosen.facts["scheme"]), None
     if scheme.codebook != "chunk":
-        books = chosen if parent else tasks.codebook(job, dataset, chosen)
+        # With a parent, the stage `scheme` has copied that parent's codebooks into its own artifact.
+        codebooks = chosen if parent else quantize.codebook(job, dataset, chosen)
     at_once = 1 if job.gpus and not job.on_ray else workers  # a GPU is faster than the disk
     ranges = scheme.ranges(dataset.shape.nodes)
-    parts = tasks.encode.map(at_once, (job, dataset, chosen, books), ranges)
-    return run_stage(job, merge_stage(parts, books))
+    parts = quantize.encode.map(at_once, (job, dataset, chosen, codebooks), ranges)
+    return run_stage(job, merge_stage(parts, codebooks))
 
 
 class CodeSummary(TypedDict):
@@ -128,7 +128,7 @@ class Quantization(Engine[NodeSource, QuantizeConfig]):
         dataset = graph.ingest(request.job, request.source)
         codes = code_stages(request.job, dataset, request.config, request.given.workers)
         if request.decode:
-            tasks.decode(request.job, codes, request.decode)
+            quantize.decode(request.job, codes, request.decode)
 
     def summarize(self, run: FinishedRun[NodeSource, QuantizeConfig]) -> QuantizeSummary:
         return {**describe_codes(run["codes"]), **super().summarize(run)}

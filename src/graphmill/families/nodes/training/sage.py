@@ -124,10 +124,8 @@ class GraphSage(NodeEngine[SageConfig, SagePlan]):
         from graphmill.engines.sage.inference import SageInference
 
         with scoring.opened() as (edges, rows), scoring.store.scratch() as scratch:
-            weights = scoring.version / WEIGHTS
-            inference = SageInference(
-                edges, rows, weights, scratch, scoring.block_bytes(), scoring.gpu
-            )
+            weights, memory = scoring.version / WEIGHTS, scoring.block_bytes()
+            inference = SageInference(edges, rows, weights, scratch, memory, scoring.gpu)
             return inference.run(targets, embeddings)
 
     def tunes(self, config: SageConfig, setting: str) -> bool:
@@ -146,9 +144,8 @@ class GraphSage(NodeEngine[SageConfig, SagePlan]):
         traces: TraceFacts = run["traces"].facts
         profile: ProfileFacts = run["profile"].facts
         counts, start = epoch_counts(version), run.find("head-start")
-        counts.update(
-            neighbor_hits=traces["neighbor_hits"], neighbor_requests=traces["neighbor_requests"]
-        )
+        counts["neighbor_hits"] += traces["neighbor_hits"]
+        counts["neighbor_requests"] += traces["neighbor_requests"]
         return {
             **super().summarize(run),
             "hit_rates": {

@@ -75,7 +75,7 @@ def _cut_new_graph(scoring: "Scoring", dataset: Dataset, shape: Architecture) ->
 def _plan_for_any_device(
     job: Job, config: TransformerConfig, size: DataSize, workers: int, budget: Budget
 ) -> TransformerPlan:
-    """Plan as for the CPU. If a GPU needs shorter sequences, record that for a run on another device."""
+    """Plan as for the CPU. If a GPU needs more sequences, write their count into the store's `work`."""
     gpus, processes = job.gpus, 1 + job.processes_for(workers)
     room = gpus.share(workers) if gpus else None
     if config.sequence_length:
@@ -146,7 +146,7 @@ class Transformer(NodeEngine[TransformerConfig, TransformerPlan]):
         return Fitted(prepared, trained, facts, gpu_remedy="--sequence-length")
 
     def held_bytes(self, version: Artifact) -> int:
-        """The length of a sequence is fitted to the budget with the weights counted."""
+        """Set nothing aside, since the length of a sequence is fitted with the weights counted."""
         return 0
 
     def prepare(self, scoring: "Scoring") -> "Scoring":

@@ -1,4 +1,4 @@
-"""An open model of a database. It reads only the rows that its examples see."""
+"""Answers live requests of a model of a database, reading only the rows that their examples see."""
 
 import numpy as np
 import polars as pl
@@ -38,11 +38,10 @@ class LiveDatabase(Live):
     def __init__(self, store: Store, opened: DatabaseScoring) -> None:
         facts, parts = opened.version.facts, opened.snapshot.parts
         keyed = [x.facts["rows"] for role, x in parts.items() if role.startswith("keys/")]
-        lists = [
-            x.files[OFFSETS]["bytes"] for role, x in parts.items() if role.startswith("lists/")
-        ]
+        lists = [part for role, part in parts.items() if role.startswith("lists/")]
         held = KEY_BYTES * (sum(keyed) + opened.ids.facts["nodes"]) + WORK_BYTES
-        opened.budget.require(held + sum(lists), f"keeping {reference(opened.version)} open")
+        offset_bytes = sum(part.files[OFFSETS]["bytes"] for part in lists)
+        opened.budget.require(held + offset_bytes, f"keeping {reference(opened.version)} open")
         self._opened, self._keys, self._facts = opened, StoredKeys(store, opened), facts
         self._predictor, self._classes = opened.predictor(), read_json(opened.version / CLASSES)
         branches, room = bool(SHARES[facts["settings"]["model"]]), opened.budget.working - held
@@ -71,14 +70,13 @@ class LiveDatabase(Live):
             note_each(notes)
         for at in np.flatnonzero(numbers < 0)[:1].tolist():
             raise FieldError("ids", f"ids[{at}]: {quoted(asked[at])} is no key of {entity}.")
-        own = given.times_of(entity, numbers)
-        times = opened.default_times(own, given.end)
+        row_times = given.times_of(entity, numbers)
+        times = opened.default_times(row_times, given.end)
         if time is not None and (moment := self._moment(time)) != NEVER:
             times[:] = moment
-        if early := int((own > times).sum()):
-            note(
-                f"{early:,} of these rows of {entity} come after their prediction, and see nothing."
-            )
+        if early := int((row_times > times).sum()):
+            counted = f"{early:,} of these rows of {entity}"
+            note(f"{counted} come after their prediction, and see nothing.")
         self._sampler.lay_over(given.new)
         step, models = 256 if self._sampler.resident else GROUP, [facts["settings"]["model"]]
         groups = (slice(at, at + step) for at in range(0, len(asked), step))

@@ -30,15 +30,14 @@ class StoredEvents:
         if not 0 <= owner < self._offsets.shape[0] - 1:
             return words[None][:0]
         places = range(*self._offsets.take(np.array([owner, owner + 1])))
-        first, stop = (
-            find(places, time, key=self._time_at) for find in (bisect_left, bisect_right)
-        )
+        first = bisect_left(places, time, key=self._time_at)
+        stop = bisect_right(places, time, key=self._time_at)
         return self._lists.take(np.array(places[first:stop], np.int64))
 
     def rows_of(self, new: Array, codes: Array | None, compared: list[int]) -> NodeIds:
         """Return the stored row that each new one is, or -1.
 
-        A row is known by the hash of its key in `codes`, or without one by its `compared` words.
+        A row is known by the hash of its key in `codes`, or without one by the `compared` int32 words.
         """
         rows, taken = np.full(len(new), -1, np.int32), Counter[bytes]()
         for at, words in enumerate(new):

@@ -1,4 +1,4 @@
-"""Reading the new rows of a request as a snapshot holds its own."""
+"""Encodes a request's new rows as a snapshot's records: int32 words, of which the first two are the time."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -47,7 +47,7 @@ class StoredKeys:
 
     def __init__(self, store: Store, opened: DatabaseScoring) -> None:
         self.opened, self.options = opened, options_of(opened.version)
-        self.schema, snapshot = schema_as_trained(opened.version, False), opened.snapshot
+        self.schema, snapshot = schema_as_trained(opened.version, labelled=False), opened.snapshot
         homes = {x: snapshot.parts.get(role_of("keys", x)) for x in snapshot.tables}
         self.indexes = {
             name: index_keys([home], snapshot.tables[name]["rows"])
@@ -92,14 +92,12 @@ class GivenTables:
         reader, first = RunReader(name, table, schema), facts["rows"]
         cells = {column: table.column(own) for column, own in reader.columns.items()}
         own = reader.records(0, cells, len(table))
-        self.new.records[name] = words = _widened(
-            own, RecordLayout.of(reader.table), RecordLayout.of(facts)
-        )
-        words[:, RecordLayout.of(facts).row] = numbers = np.arange(first, first + len(table))
+        read_layout, stored_layout = RecordLayout.of(reader.table), RecordLayout.of(facts)
+        self.new.records[name] = words = _widened(own, read_layout, stored_layout)
+        words[:, stored_layout.row] = numbers = np.arange(first, first + len(table))
         for column, value in reader.first_strays.items():
-            raise InputError(
-                f"{table.field}: {column} is {value}, which is no {schema['kinds'][column]}."
-            )
+            kind = schema["kinds"][column]
+            raise InputError(f"{table.field}: {column} is {value}, which is no {kind}.")
         dated = (words.view(np.int64)[:, 0] != ALWAYS).any()
         if dated and reader.steps != stored.opened.facts["steps"]:
             theirs = "dates" if reader.steps else "small numbers"
@@ -109,7 +107,7 @@ class GivenTables:
         codes = reader.keys(0, cells) if schema["key"] else scrambled(numbers)
         self._indexes[name] = KeyIndex(len(codes)).add(np.unique(codes))
         self._firsts[name] = np.unique(codes, return_index=True)[1].astype(np.int32)
-        self._read_rows[name] = table, codes, RecordLayout.of(reader.table)
+        self._read_rows[name] = table, codes, read_layout
         if name == stored.options.entity:
             key_cells = [cells[column] for column in schema["key"]]
             self.entities = list(joined_ids(key_cells, table) if key_cells else map(str, numbers))
@@ -154,9 +152,9 @@ class GivenTables:
         return rows
 
     def _resolve(self, name: str) -> None:
-        """Turn each link into a row number, and take any time that it brings, as ingest does."""
+        """Write each link's row number into the new records, and raise their times to any that it brings."""
         facts, words = self._snapshot.tables[name], self.new.records[name]
-        own, places = words.view(np.int64)[:, 0], RecordLayout.of(facts).links
+        times, places = words.view(np.int64)[:, 0], RecordLayout.of(facts).links
         for codes, (link, target) in zip(self._links[name].T, facts["links"].items(), strict=True):
             rows = self.rows_of(target, codes)
             if target == self._stored.options.entity and ((rows < 0) & (codes != 0)).any():
@@ -169,10 +167,10 @@ class GivenTables:
                 word = 0 if column in times_of(self._schema[target]) else dates[column]
                 brought = self.times_of(target, rows, word)
                 brought[rows < 0], brought[dangling] = ALWAYS, NEVER
-                np.maximum(own, brought, out=own)
+                np.maximum(times, brought, out=times)
 
     def _drop_repeats(self, name: str) -> None:
-        """Hide each row that is stored already, or that the request has twice. A changed one is refused."""
+        """Hide each row that is stored or sent twice, by setting its time to NEVER. Refuse a changed one."""
         (table, codes, read), words = self._read_rows[name], self.new.records[name]
         stored, record = self._stored, RecordLayout.of(self._snapshot.tables[name])
         key, singles = self._schema[name]["key"], record.links | record.categories | record.numbers
@@ -184,8 +182,8 @@ class GivenTables:
         elif name in stored.events and name != stored.options.entity:
             rows = stored.events[name].rows_of(words, codes if key else None, compared)
         # Without a key or a time of their own, two equal rows may well be two things.
-        own = codes if key or not self._schema[name]["time"] else words[:, compared]
-        _, firsts, groups = np.unique(own, return_index=True, return_inverse=True, axis=0)
+        identities = codes if key or not self._schema[name]["time"] else words[:, compared]
+        _, firsts, groups = np.unique(identities, return_index=True, return_inverse=True, axis=0)
         originals = words[firsts[groups]]
         is_repeat = (rows >= 0) | (firsts[groups] != np.arange(len(words)))
         if (rows >= 0).any():
