@@ -127,10 +127,10 @@ class PairScoring:
 
     def candidates(self, names: pl.Series, flag: str) -> NodeIds:
         numbers, model = self.side(SIDES[1]).look_up(names, flag)[1], reference(self.version)
-        unknown = unknown_among(names, numbers) if (numbers < 0).any() or not len(numbers) else ""
+        unknown = unknown_among(names, numbers)
         if (numbers < 0).all():
             raise InputError(f"{flag}: {model} knows none of the items: {unknown}.")
-        if unknown:
+        if (numbers < 0).any():
             note(f"{flag}: {model} does not know {unknown}. They are left out.")
         return numbers[numbers >= 0]
 
