@@ -61,7 +61,7 @@ def exact_best(
 
 
 def _tuned(index: Index, best_lists: NodeIds, queries: Rows, recall: float) -> tuple[int, float]:
-    """Choose the probes on half of the queries, and return them with the recall on the other half.
+    """Choose how many lists a query probes on half of the queries, and measure the recall on the others.
 
     best_lists: (queries, top), the list that holds each of a query's exact best, or -1
     """
@@ -89,8 +89,9 @@ def write_index(
 
     `ids` must rise. If half of the lists would have to be read, the index is searched exactly.
     """
+    tuning_queries, known = tuning
     count = max(1, min(len(ids) // TILE, round(2 * len(ids) ** 0.5)))
-    width = tuning[0].shape[1]
+    width = tuning_queries.shape[1]
     sampled = max(count, min(SAMPLE_PER_LIST * count, memory // (8 * width)))
     centers = _centers(_sample(blocks, max(1, len(ids) // sampled)), count)
     finder = Index.of_rows(centers)
@@ -106,7 +107,7 @@ def write_index(
     write_rows(draft, "index-tiles.npy", np.int32, shape, layout.tiles(blocks, width, memory))
     for name in ("biases", "members", "starts"):
         np.save(draft / f"index-{name}.npy", getattr(layout, name))
-    best = exact_best(blocks, biases, tuning[0], RECALL_TOP, tuning[1], ids)
+    best = exact_best(blocks, biases, tuning_queries, RECALL_TOP, known, ids)
     best_lists = np.where(best >= 0, lists[np.searchsorted(ids, best)], -1)
-    probes, found = _tuned(Index.open(draft.path, 0), best_lists, tuning[0], recall)
+    probes, found = _tuned(Index.open(draft.path, 0), best_lists, tuning_queries, recall)
     return {"vectors": len(ids), "lists": count, "probes": probes, "recall": found}

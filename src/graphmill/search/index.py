@@ -1,4 +1,4 @@
-"""Searches an inverted-file index of vectors no longer than 1. A score is a product plus a bias."""
+"""Searches vectors no longer than 1, which are grouped in lists around centers. A score is product + bias."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -69,7 +69,7 @@ class Index:
 
     lists: TiledLists
     centers: "Index | None" = None
-    """This finds the lists that a query should read."""
+    """An index of the lists' centers, which finds the lists that a query should read."""
     probes: int = 0
 
     @staticmethod

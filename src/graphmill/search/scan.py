@@ -34,7 +34,7 @@ LENGTH = 16_000
 """A vector of length 1 is scaled to this length, so a score of 1 is the integer LENGTH ** 2."""
 MOST_BIAS = 3.0
 PADDING = -7 * LENGTH**2
-"""This is the bias of an empty place in a tile. No vector scores below FLOOR, and no such place above."""
+"""The bias of an empty place in a tile. It scores below FLOOR, which no real vector does."""
 FLOOR = -5 * LENGTH**2
 TOGETHER = 6
 
@@ -43,7 +43,7 @@ class TiledLists(NamedTuple):
     tiles: Array
     biases: Array
     members: NodeIds
-    """This has the id at each place of the tiles, or -1."""
+    """The id at each place of the tiles, or -1."""
     starts: Offsets
     """List i is tiles[starts[i]:starts[i + 1]]."""
 
@@ -71,7 +71,7 @@ def round_rows(rows: Rows, out: Array) -> None:
 
 @no_alloc_kernel
 def _prune(keys: Array, ids: NodeIds, state: NodeIds, known: NodeIds, top: int, slack: int) -> None:
-    """Drop a query's known ids and all but its best. state: its bound, count and entries checked"""
+    """Compact a query's `keys` and `ids` to its best unknown ones. state: bound, count, entries checked"""
     count = state[1]
     if len(known):
         blank_out(ids[state[2] : count], known)
@@ -124,7 +124,7 @@ def _keep_above_bound(
     top: int,
 ) -> None:
     """Add to a query's best those of some vectors that beat its bound."""
-    if state[0] == FLOOR:  # a first bound from all these spares most of them a place
+    if state[0] == FLOOR:  # set a first bound now, so that most of these are never stored
         state[0] = max(FLOOR, bound_below(sums, top + len(known), top // 4))
     bound, count = state[0], np.uintp(state[1])
     for at in range(0, len(sums), TILE):
@@ -173,9 +173,8 @@ def _scan(
             _multiply(lists, low, high, queries, some, sums)
             for j, q in enumerate(some):
                 excluded = known[1][known[0][q] : known[0][q + 1]]
-                _keep_above_bound(
-                    sums[j, : len(piece)], piece, keys[q], ids[q], states[q], excluded, top
-                )
+                scores = sums[j, : len(piece)]
+                _keep_above_bound(scores, piece, keys[q], ids[q], states[q], excluded, top)
 
 
 @kernel
@@ -204,7 +203,7 @@ def search_lists(
     found: NodeIds,
     scores: Rows,
 ) -> None:
-    """Fill each row of `found` with a query's best ids, and then with -1.
+    """Fill each row of `found` with a query's best ids, and then with -1, and `scores` with their scores.
 
     rows: the queries   probes: each query's lists, best first, or no columns for all
     known: the sorted ids that each query must not get

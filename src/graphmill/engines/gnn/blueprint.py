@@ -11,7 +11,7 @@ from graphmill.store.artifacts import Artifact
 from graphmill.store.registry import reference
 
 Trimming = Literal["layers", "counts", "none"]
-"""Who skips the rows that no later layer reads: our hooks, the network (given counts), or nobody."""
+"""What skips the rows that no later layer reads: hooks on layers, the network given counts, or nothing."""
 
 
 @dataclass(frozen=True)

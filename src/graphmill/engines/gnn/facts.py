@@ -9,7 +9,7 @@ class NetworkFacts(TypedDict):
     inputs: int
     outputs: int
     xxh3: str | None
-    """This is the checksum of the user's code. A built-in network has none."""
+    """The checksum of the user's code. A built-in network has none."""
 
 
 class GnnFacts(TypedDict):

@@ -1,4 +1,4 @@
-"""The results of probing a network, and their cache on disk. Importing this does not load torch."""
+"""Reads and writes the results of `probe.py` as JSON in the kernels' cache. This does not load torch."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ def _cache_file(blueprint: Blueprint, trimming: bool) -> Path:
 
 
 def read_cached_probe(blueprint: Blueprint, trimming: bool) -> ProbeResult | None:
-    """Return what an earlier process found for training a built-in network. PyG takes seconds to load."""
+    """Return a built-in network's cached probe, if any. That spares importing PyG, which takes seconds."""
     record = None if blueprint.code.build else read_json(_cache_file(blueprint, trimming))
     if not record:
         return None

@@ -36,11 +36,13 @@ def sampling_of(model: GnnModel) -> SubgraphSampling:
 
 @dataclass
 class GnnInference:
+    """Computes a version's outputs for a graph and its features, within `memory`."""
+
     model: GnnModel
     graph: Graph
     features: Features
     layout: Artifact | None
-    """The nodes are numbered as in this or, without one, as in the user's file."""
+    """The layout that numbers the nodes. Without one, they are numbered as in the user's file."""
     memory: int
     gpu: Gpu | None
 
@@ -52,15 +54,14 @@ class GnnInference:
     ) -> Rows:
         seed = self.sampling.seed
         with using(self.gpu, exact=True), torch.no_grad(), seeded(runner.device, seed):
-            rows: Rows = (
-                (runner.embed if embeddings else runner)(features, graph, degrees).cpu().numpy()
-            )
+            run = runner.embed if embeddings else runner
+            rows: Rows = run(features, graph, degrees).cpu().numpy()
         return rows
 
     def _by_batch(
         self, runner: Runner, cost: SubgraphCost, targets: NodeIds, embeddings: bool
     ) -> Iterator[Rows]:
-        """Half of the memory is for the network, and half for the caches."""
+        """Yield the outputs of sampled batches. The network and the caches each get half of the memory."""
         graph, half = self.graph, self.memory // 2
         traces, loader = fixed_feed(graph, self.features, self.layout, self.sampling, targets, half)
         pieces = in_pieces(traces, cost, min(half, self.gpu.memory if self.gpu else half))
@@ -80,10 +81,11 @@ class GnnInference:
         """Yield the logits or the embeddings of sorted `targets`, or of all nodes, in tiles."""
         graph, width = self.graph, self.features.width
         targets = np.arange(graph.nodes, dtype=np.int32) if targets is None else targets
-        found = probe(self.blueprint, self.model.facts["settings"]["trimming"] != "none", False)
+        was_trimmed = self.model.facts["settings"]["trimming"] != "none"
+        probed = probe(self.blueprint, was_trimmed, training=False)
         runner = load_runner(self.model, device_of(self.gpu))
-        runner.trimming = found.trimming
-        whole = found.cost.with_rows(4 * width).of([graph.nodes], [graph.entries])
+        runner.trimming = probed.trimming
+        whole = probed.cost.with_rows(4 * width).of([graph.nodes], [graph.entries])
         fits = whole <= min(self.memory, self.gpu.memory if self.gpu else self.memory)
         if self.sampling.batches == "whole" and fits:
             tiles = self._whole(runner, targets, embeddings)
@@ -93,7 +95,7 @@ class GnnInference:
                     "The whole graph does not fit --memory, so the network sees a sample of each "
                     "node's neighbors. Raise --memory for exact results."
                 )
-            cost = found.cost.with_rows((4 + 2 * self.features.dtype.itemsize) * width)
+            cost = probed.cost.with_rows((4 + 2 * self.features.dtype.itemsize) * width)
             tiles = self._by_batch(runner, cost, targets, embeddings)
         with Bar("infer", len(targets)) as bar:
             yield from bar.counting(tiles)

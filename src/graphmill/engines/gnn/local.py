@@ -20,7 +20,7 @@ def local_network(model: GnnModel) -> LocalNetwork:
     blueprint, hops = runner.blueprint, runner.blueprint.hops
     is_whole = sampling.batches == "whole"
     was_trimmed = model.facts["settings"]["trimming"] != "none"
-    runner.trimming = probe(blueprint, was_trimmed, False).trimming
+    runner.trimming = probe(blueprint, was_trimmed, training=False).trimming
 
     def run(around: Neighborhood, rows: Rows) -> Rows:
         # In a whole graph, every node is a seed.

@@ -95,9 +95,8 @@ class SampledPasses:
         self._batches = {"train": steps, "valid": inputs.samples.traces.facts["valid_batches"]}
         fill_cache = partial(subgraph_gatherer, plan.sampling)
         source, self._loader = open_feed(inputs.samples, features, fill_cache, epochs.stop, scratch)
-        self._loaded = self._loader.load(
-            in_pieces(source.training(epochs), plan.cost, plan.piece_bytes)
-        )
+        pieces = in_pieces(source.training(epochs), plan.cost, plan.piece_bytes)
+        self._loaded = self._loader.load(pieces)
 
     def run(self, split: str) -> Iterator[Pass]:
         batches, training = self._batches[split], split == "train"

@@ -136,26 +136,26 @@ def make_plan(
     others_need: Callable[[int], int],
     what: str,
 ) -> GnnPlan:
-    """Import the network, try it out, and refuse a budget that is too small for `what`.
+    """Import and probe the network, cache the probe on disk, and refuse a budget too small for `what`.
 
-    `others_need` gives the bytes that the other stages need, if inference holds so many for weights.
+    `others_need(n)` gives the bytes that the other stages need, if inference holds n bytes of weights.
     """
     nodes = size.nodes
     edges = round(size.nodes * size.degree)
     large = size.nodes >= defaults.LARGE_GRAPH
     blueprint = _blueprint(config, size)
-    found = read_cached_probe(blueprint, config.trimming)
-    if not found:
+    probed = read_cached_probe(blueprint, config.trimming)
+    if not probed:
         from graphmill.engines.gnn.probe import probe
 
-        found = probe(blueprint, config.trimming, True)
-        cache_probe(blueprint, config.trimming, found)
+        probed = probe(blueprint, config.trimming, training=True)
+        cache_probe(blueprint, config.trimming, probed)
     feature_type = defaults.feature_type(config.feature_type, size)
     row_bytes = size.width * (2 if feature_type == "float16" else 4)
-    # The features lie once as the network's input, and twice as they are read. The loss has copies too.
-    cost = found.cost.with_rows(4 * size.width + 2 * row_bytes, 16 * size.classes)
-    held = WEIGHT_COPIES * found.weight_bytes + FEED_NODE_BYTES * nodes + size.tag_bytes
-    others = others_need(weight_bytes(found.weight_bytes))
+    # A node's features are held once as float32 input and twice as read. The loss copies the logits.
+    cost = probed.cost.with_rows(4 * size.width + 2 * row_bytes, 16 * size.classes)
+    held = WEIGHT_COPIES * probed.weight_bytes + FEED_NODE_BYTES * nodes + size.tag_bytes
+    others = others_need(weight_bytes(probed.weight_bytes))
     on_device = gpus.memory if gpus else budget.total
 
     whole = cost.of([nodes], [edges])
@@ -182,7 +182,7 @@ def make_plan(
     return GnnPlan(
         config,
         blueprint,
-        found.trimming,
+        probed.trimming,
         min(nodes, config.parts or defaults.default_parts(nodes)),
         feature_type,
         sampling,

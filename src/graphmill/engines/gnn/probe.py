@@ -78,11 +78,11 @@ def _best_trimming(runner: Runner) -> Trimming:
     ways += ["counts"] if "num_sampled_nodes_per_hop" in parameters else []
     for way in ways:
         runner.trimming = "none"
-        plain = _step(runner, example, False)
+        plain = _step(runner, example, training=False)
         runner.trimming = way
         with suppress(InputError):
-            error = (_step(runner, example, False) - plain).abs().max()
-            _step(runner, example, True)
+            error = (_step(runner, example, training=False) - plain).abs().max()
+            _step(runner, example, training=True)
             if error <= 1e-4 * plain.abs().max():
                 return way
     return "none"

@@ -63,9 +63,8 @@ class Runner:
         self.trimming: Trimming = "none"
         with seeded(CPU, seed), ExitStack() as hooks, torch.no_grad():
             self.module = _build(blueprint).eval()
-            self._layers = [
-                each for each in self.module.modules() if isinstance(each, pyg.MessagePassing)
-            ]
+            modules = self.module.modules()
+            self._layers = [layer for layer in modules if isinstance(layer, pyg.MessagePassing)]
             calls: list[None] = []
             for layer in self._layers:
                 hooks.enter_context(layer.register_forward_pre_hook(lambda *_: calls.append(None)))

@@ -1,4 +1,4 @@
-"""Trains a network with autograd, on the whole graph or on sampled subgraphs, and writes its weights."""
+"""Trains a network with autograd, with checkpoints in `work`, and writes the best weights to the draft."""
 
 from collections.abc import Generator
 from contextlib import closing

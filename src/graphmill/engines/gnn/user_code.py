@@ -35,7 +35,7 @@ _named = ContextVar[NetworkCode | None]("named network", default=None)
 
 @contextmanager
 def naming(code: NetworkCode | None) -> Iterator[None]:
-    """Say which code the user has named. Models that are run inside may use that, and no other."""
+    """Record the network that the user has named. Within the block, models may run that code and no other."""
     token = _named.set(code)
     try:
         yield
@@ -48,7 +48,7 @@ def named_network() -> NetworkCode | None:
 
 
 def make_importable(folder: Path) -> None:
-    """Let this process, and the scheduled runs that it starts, import from a job file's folder."""
+    """Add a job file's folder to `sys.path` and to PYTHONPATH, which scheduled runs inherit."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
         paths = os.environ.get("PYTHONPATH"), str(folder)
@@ -65,9 +65,8 @@ def blaming(name: str, action: str) -> Iterator[None]:
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         user_frames = [frame for frame in frames if _is_users(Path(frame.filename))]
-        place = (
-            f" ({user_frames[-1].filename}, line {user_frames[-1].lineno})" if user_frames else ""
-        )
+        last = user_frames[-1] if user_frames else None
+        place = f" ({last.filename}, line {last.lineno})" if last else ""
         text = f"{type(error).__name__}: {error}".splitlines()[0].rstrip(".")
         raise InputError(f"--network {name}: {action} failed{place}. {text}.") from error
 
@@ -128,7 +127,7 @@ def _checksummed(name: str, build: Any, *modules: str) -> NetworkCode:
 
 
 def _forget_if_edited(name: str) -> None:
-    """Let a process that lives long, such as a notebook's, import an edited class afresh."""
+    """Drop a class's modules from `sys.modules` if their files changed, so that it is imported afresh."""
     files = _imported.get(name, {})
     if any(not file.is_file() or checksum(file) != old for file, old in files.items()):
         paths = set(map(str, files))

@@ -35,7 +35,7 @@ def mismatch(blueprint: Blueprint, weights: Path) -> str | None:
 
 
 def continue_from(runner: Runner, weights: Path, outputs: OutputMap) -> None:
-    """Load a parent's weights, matching classes by name. A new class keeps its fresh weights.
+    """Load a parent's weights into `runner`, matching classes by name. A new class keeps its fresh weights.
 
     A tensor's axis belongs to the classes if it grows by one when the network gets one more.
     """
@@ -47,13 +47,9 @@ def continue_from(runner: Runner, weights: Path, outputs: OutputMap) -> None:
         value, old, grown = state[name], saved[name], wider.get(name, state[name]).shape
         class_axes = [sizes == (count, count + 1) for sizes in zip(value.shape, grown, strict=True)]
         if any(class_axes):
-            axes = list(zip(class_axes, value.shape, strict=True))
-            target = np.ix_(
-                *(known if is_classes else np.arange(size) for is_classes, size in axes)
-            )
-            source = np.ix_(
-                *(places[known] if is_classes else np.arange(size) for is_classes, size in axes)
-            )
+            axes = list(zip(class_axes, map(np.arange, value.shape), strict=True))
+            target = np.ix_(*(known if is_classes else whole for is_classes, whole in axes))
+            source = np.ix_(*(places[known] if is_classes else whole for is_classes, whole in axes))
             with suppress(IndexError):  # another axis depends on the classes in some other way
                 value[target] = old[source].to(value.device)
         elif old.shape == value.shape:

@@ -22,7 +22,7 @@ Piece = tuple[int, int, int, int]
 
 
 def write_buckets(index: Artifact, partitions: int, draft: Draft) -> None:
-    """Group the triples by bucket, in their random order. Entities become rows of their partitions."""
+    """Write the triples to `draft` by bucket, in their random order. Entities become rows of partitions."""
     file = RowFile(index / TRIPLES)
     if partitions == 1:
         draft.adopt(index, TRIPLES)
@@ -45,7 +45,7 @@ def write_buckets(index: Artifact, partitions: int, draft: Draft) -> None:
 def visiting_order(partitions: list[int], resident: int) -> list[list[int]]:
     """Return sets of `resident` partitions that bring every pair together, with few swaps.
 
-    All but one stay while the others pass by, and are then done with (Mohoney et al., OSDI 2021).
+    All but one stay loaded until each other partition has met them (Mohoney et al., OSDI 2021).
     """
     sets, waiting = list[list[int]](), partitions
     while len(waiting) > resident:

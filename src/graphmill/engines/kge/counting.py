@@ -23,9 +23,8 @@ def _keys(groups: Array, values: Array) -> Array:
 
 def _above_and_tied(ordered: Array, groups: Array, counts: Array) -> tuple[Array, Array]:
     """Count the keys in each group whose value is above `counts`, and those where it is the same."""
-    low, high = (
-        np.searchsorted(ordered, _keys(groups, counts), side) for side in ("left", "right")
-    )
+    keys = _keys(groups, counts)
+    low, high = np.searchsorted(ordered, keys, "left"), np.searchsorted(ordered, keys, "right")
     return np.searchsorted(ordered, _keys(groups + 1, np.zeros_like(counts))) - high, high - low
 
 
@@ -75,9 +74,8 @@ class FrequencyBaseline:
                 for at in range(0, len(entities), BLOCK)
             )
             answers = KnownAnswers(known.spans[queries], known.positions)
-            scores[queries], found[queries] = best_of(
-                np.ones((len(queries), 1), np.float32), answers, blocks, top
-            )
+            ones = np.ones((len(queries), 1), np.float32)  # so that a product is just the count
+            scores[queries], found[queries] = best_of(ones, answers, blocks, top)
         return scores, found
 
     def ranks(
@@ -95,8 +93,7 @@ class FrequencyBaseline:
         _, relations, answers = queries_of(renumbered(triples, numbers) if numbers else triples)
         locate: Callable[[Array], Array] = numbers[0].take if numbers else np.asarray
         ranks = np.empty(len(sources))
-        for span, known in known_answers(
-            known_files, sources, split_relations, locate, memory // 8
-        ):
+        batches = known_answers(known_files, sources, split_relations, locate, memory // 8)
+        for span, known in batches:
             ranks[span] = self._ranks(relations[span], answers[span], known)
         return ranks.reshape(-1, 2)

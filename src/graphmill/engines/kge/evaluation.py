@@ -71,9 +71,8 @@ def filtered_ranks(
         with Bar("rank", len(sources)) as bar:
             for span, known in batches:
                 queries, _ = tables.queries(sources[span], relations[span])
-                out[span] = rank(
-                    queries, tables.take(answers[span]), known, blocks(bar, len(queries))
-                )
+                answer_rows = tables.take(answers[span])
+                out[span] = rank(queries, answer_rows, known, blocks(bar, len(queries)))
 
     step = max(1, QUERY_BYTES // (8 * tables.layout.width))
     ranks = np.empty((len(triples), 2))

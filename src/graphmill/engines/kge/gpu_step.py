@@ -28,7 +28,10 @@ from graphmill.runtime.progress import note
 
 
 class GpuStepper:
-    """The entities in memory are copied to the GPU if they fit there, and are otherwise pinned."""
+    """Updates the weights on a GPU: `loaded` uploads them, and `saving` copies them back to the host.
+
+    An entity table that does not fit there is pinned in host memory, and updated in place.
+    """
 
     def __init__(
         self,
@@ -123,9 +126,8 @@ class GpuStepper:
         count, binary = len(relation_rows), learning.loss == "bce"
         queries = empty(count, width, dtype=torch.float32 if binary else self._dtype)
         (rows, d_rows), (pair_scores, d_pair_scores) = empty(2, len(ids), width), empty(2, count, 2)
-        batch = GpuBatch(
-            ids, rows, queries, pair_scores, d_rows, empty(count, width), d_pair_scores
-        )
+        d_queries = empty(count, width)
+        batch = GpuBatch(ids, rows, queries, pair_scores, d_rows, d_queries, d_pair_scores)
         gather(GpuRows(self._entities), ids, rows)
 
         components, copies = layout.components, width // layout.components

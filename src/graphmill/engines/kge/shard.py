@@ -44,7 +44,7 @@ def initialize(
     scale: float,
     key: np.uint64,
 ) -> None:
-    """Draw uniform numbers that depend only on the id (first + row * step), component and copy."""
+    """Fill `rows` with uniform numbers that follow from the id (first + row * step), component and copy."""
     copies, unit = rows.shape[1] // components, np.float32(scale * 3**0.5 / 2**31)
     for row in range(start, stop):
         for i in range(components):
@@ -60,6 +60,8 @@ def _pages_of(rows: Rows, count: int) -> Array:
 
 
 class Shard:
+    """Holds one worker's columns of the relations and of the loaded partitions, and trains them."""
+
     def __init__(
         self,
         member: WorkerRank,
@@ -100,7 +102,7 @@ class Shard:
         else:
             self._stepper = Stepper(*parts)
         self._slots: dict[int, int] = {}
-        """This maps each partition in memory to its first row."""
+        """The first row of each partition that is in memory."""
         self._started = False
 
     def _rows(self, partition: int | None) -> tuple[int, dict[str, Rows]]:
@@ -140,7 +142,7 @@ class Shard:
         return 0
 
     def _save(self, partition: int | None, folder: Path, final: bool) -> dict[str, str]:
-        """Write a partition. Return the checksums if this is the last write of the epoch."""
+        """Write a partition or, for None, the relations. Return the checksums if the write is `final`."""
         count, files = self._rows(partition)
         self._stepper.saving(self._span(partition))
         checksums = {
@@ -157,7 +159,7 @@ class Shard:
         later: set[int],
         checksums: dict[str, str],
     ) -> int:
-        """Swap partitions so that `wanted` are in memory, and return the bytes read.
+        """Load the `wanted` partitions, save those that leave to `new` and `checksums`. Return bytes read.
 
         Those in `later` come back in this epoch, so their files get no checksum yet.
         """

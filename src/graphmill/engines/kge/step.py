@@ -78,9 +78,8 @@ class Stepper:
         offset = math.log(self._layout.entities / negatives)
         regularization = float(learning.n3), float(learning.dropout)
         against_all, size = not learning.negatives, learning.group_size
-        return LossSettings(
-            size, negatives, against_all, offset, *regularization, learning.learn_gates
-        )
+        gates = learning.learn_gates
+        return LossSettings(size, negatives, against_all, offset, *regularization, gates)
 
     def differentiate(self, triples: NodeIds, key: np.uint64, early: bool = False) -> int:
         """Fill `gradients`, and return the number of groups. If `early`, also update unrepeated rows."""
@@ -128,13 +127,10 @@ class Stepper:
 
         def gather(piece: tuple[int, int]) -> None:
             table, owner = piece
-            places[piece] = row_updates.sum_repeats(
-                owner, owners, ids[table], gradients[table], weights
-            )
+            rows = gradients[table]
+            places[piece] = row_updates.sum_repeats(owner, owners, ids[table], rows, weights)
             if all_reduce:
-                row_updates.square_rows(
-                    places[piece], gradients[table], self._width, squares[table]
-                )
+                row_updates.square_rows(places[piece], rows, self._width, squares[table])
             else:
                 apply(piece)
 
@@ -185,7 +181,7 @@ class Stepper:
         self._learning = replace(self._learning, learning_rate=rate)
 
     def loaded(self, entities: slice | None) -> None:
-        """Note that some entities' rows, or else all other weights, were just written in host memory."""
+        """Do nothing. `GpuStepper` uploads these entities here or, for None, all other weights."""
 
     def saving(self, entities: slice | None) -> None:
-        """Note that some entities' rows, or else all other weights, will now be read in host memory."""
+        """Do nothing. `GpuStepper` downloads these entities here or, for None, all other weights."""

@@ -1,4 +1,4 @@
-"""Reads trained tables from a folder as whole rows, however they are sharded, and merges the shards."""
+"""Reads trained tables as whole rows, however they are sharded. `merge_shards` writes them to a draft."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +16,7 @@ from graphmill.store.artifacts import Artifact, Draft
 
 
 def weight_files(layout: TableLayout) -> list[str]:
-    """List a generation's files, without the optimizer's state."""
+    """List a checkpoint's files, without the optimizer's state."""
     workers, partitions = range(layout.workers), range(layout.partitions)
     entities = [layout.file("entities", w, part) for w in workers for part in partitions]
     return [*entities, *(layout.file("relations", w) for w in workers), layout.file("gates")]
@@ -35,9 +35,8 @@ class EmbeddingTables:
     def __init__(self, folder: Path, layout: TableLayout) -> None:
         self._folder, self.layout = folder, layout
         self._held: Rows | None = None
-        self.relations = self._join(
-            [np.load(folder / layout.file("relations", w)) for w in range(layout.workers)]
-        )
+        files = (folder / layout.file("relations", worker) for worker in range(layout.workers))
+        self.relations = self._join([np.load(file) for file in files])
         self.algebra = algebra_of(np.load(folder / layout.file("gates"))[0], layout.p)
 
     def _join(self, slices: list[Rows]) -> Rows:
@@ -94,9 +93,8 @@ class EmbeddingTables:
             out = np.empty((count, layout.width), np.float32)
             for partition in range(layout.partitions):
                 stop = min(start + step, layout.rows_of(partition))
-                out[partition :: layout.partitions] = self._join(
-                    [file.read(start, stop) for file in self._files(partition)]
-                )
+                slices = [file.read(start, stop) for file in self._files(partition)]
+                out[partition :: layout.partitions] = self._join(slices)
             yield out
 
     def queries(self, sources: Array, relations: Array) -> tuple[Rows, Array]:
@@ -123,6 +121,5 @@ def merge_shards(trained: Artifact, layout: TableLayout, draft: Draft) -> None:
         return
     with Bar("merge", layout.entities) as bar:
         shape = layout.entities, layout.width
-        write_rows(
-            draft, whole.file("entities"), np.float32, shape, bar.counting(tables.in_order())
-        )
+        rows = bar.counting(tables.in_order())
+        write_rows(draft, whole.file("entities"), np.float32, shape, rows)

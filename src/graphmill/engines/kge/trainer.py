@@ -41,9 +41,8 @@ def train(
         # Each epoch writes the tables beside the last one's.
         copies = 1 if done else min(2, learning.epochs)
         require_disk(work, copies * plan.row_bytes * layout.entities, "Training")
-        with start_workers(
-            layout.workers, place, Shard, buckets.path, layout, learning, inherited
-        ) as workers:
+        arguments = buckets.path, layout, learning, inherited
+        with start_workers(layout.workers, place, Shard, *arguments) as workers:
             for epoch in range(len(done), learning.epochs):
                 old = generations.folder(epoch) if epoch else None
                 new = generations.begin(epoch + 1)

@@ -60,7 +60,7 @@ class SplitPredictions:
 
     lists: RankedLists
     pairs: dict[str, tuple[Array, Array]]
-    """Each of the scorers of `lists`, by name, gave these scores to real pairs and to random ones."""
+    """By the name of each scorer, its scores of the real pairs and of the random ones."""
     pair_sources: tuple[NodeIds, NodeIds]
 
 
@@ -165,10 +165,8 @@ def pair_scorer(real: Array, random: Array) -> MetricsOf:
     """Return a function that scores a subset of the pairs. Hits@k always uses all the random ones."""
 
     def score(kept: Array) -> Metrics:
-        some_real, some_random = (
-            real[np.resize(kept, len(real))],
-            random[np.resize(kept, len(random))],
-        )
+        some_real = real[np.resize(kept, len(real))]
+        some_random = random[np.resize(kept, len(random))]
         return pair_metrics(some_real, some_random) | hits_among(some_real, random)
 
     return score
@@ -196,10 +194,8 @@ def split_scores(
 ) -> SplitScores:
     """Return one split's metrics, intervals and verdict. `stand_in` names the rule that answered, if any."""
     lists, scores, names = predictions.lists, predictions.pairs, list(predictions.pairs)
-    by_user = Jackknife.of(
-        {name: _list_scorer(pair_features, lists, i, tops) for i, name in enumerate(names)},
-        len(lists.wanted),
-    )
+    scorers = {name: _list_scorer(pair_features, lists, i, tops) for i, name in enumerate(names)}
+    by_user = Jackknife.of(scorers, len(lists.wanted))
     pairs, metrics, intervals = len(scores[MODEL][0]), {}, {}
     some = sample_places(pairs, RESAMPLED_PAIRS)
     sampled = {

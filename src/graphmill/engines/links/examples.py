@@ -82,7 +82,7 @@ def _of_events(
     random: np.random.Generator,
 ) -> Examples:
     """Compare each pair, at its own time, with random targets that together weigh as much as it does."""
-    sources, targets, times = held.sample(most, False)
+    sources, targets, times = held.sample(most, one_way=False)
     others = random.choice(catalogue, (len(targets), RANDOM_TARGETS))
     every = np.column_stack([targets, others]).ravel()
     pairs = sources.repeat(1 + RANDOM_TARGETS), every, times.repeat(1 + RANDOM_TARGETS)
@@ -95,7 +95,7 @@ def _of_events(
 def fold_examples(
     pair_features: PairFeatures, fold: int, folds: int, seed: int
 ) -> dict[str, Examples]:
-    """Return the examples for `lists` and, with times, for `events`. `folds` share the allowance."""
+    """Return one fold's examples for `lists` and, with times, `events`. All `folds` share the limits."""
     pairs, random = pair_features.pairs, np.random.default_rng([seed, fold])
     share = min(1, MOST_PAIRS / folds / pair_features.shape["pairs"][fold])
     active = pairs.lengths(1 << fold) > 0

@@ -16,11 +16,9 @@ CELLS = 1024
 """One program of the update holds this many numbers of the vectors."""
 
 
-def _unit(rows: torch.Tensor) -> torch.Tensor:
-    return rows * (rows.square().sum(-1, keepdim=True) + 1e-12).rsqrt()
-
-
 class GpuSteps:
+    """Trains copies of `vectors` and `state` on the GPU. `end_epoch` writes them back over the host's."""
+
     def __init__(
         self,
         vectors: Rows,
@@ -35,10 +33,8 @@ class GpuSteps:
             torch.from_numpy(each).to(device_of(gpu), copy=True) for each in self._on_host
         )
         places = plan.negatives + GROUP * (TARGETS + CONTEXT + 1)
-        self._host_layout = (
-            np.zeros((groups, places), np.int32),
-            np.zeros((groups, places, 2), np.int32),
-        )
+        ids = np.zeros((groups, places), np.int32)
+        self._host_layout = ids, np.zeros((groups, places, 2), np.int32)
         self._ids, self._updates = (
             self._vectors.new_zeros(each.shape, dtype=torch.int32) for each in self._host_layout
         )
@@ -48,18 +44,15 @@ class GpuSteps:
     def _gradients(self) -> torch.Tensor:
         """Return the gradient of each group's negatives, targets and contexts, and add up the loss."""
         groups, drawn, present = len(self._ids), self._plan.negatives, self._ids >= 0
-        rows, target_count = (
-            self._vectors[self._ids.clamp(min=0)] * present[..., None],
-            GROUP * TARGETS,
-        )
+        rows = self._vectors[self._ids.clamp(min=0)] * present[..., None]
+        target_count = GROUP * TARGETS
         contexts = rows[:, drawn + target_count :].view(groups, GROUP, CONTEXT + 1, -1).sum(2)
         leaves = torch.cat([rows[:, : drawn + target_count], contexts], 1).requires_grad_()
-        units, sharpness = _unit(leaves), 1 / self._plan.temperature
+        units = leaves * (leaves.square().sum(-1, keepdim=True) + 1e-12).rsqrt()
+        sharpness = 1 / self._plan.temperature
         negatives, targets = units[:, :drawn], units[:, drawn : drawn + target_count]
-        users, real = (
-            units[:, drawn + target_count :],
-            present[:, drawn : drawn + target_count].view(groups, GROUP, -1),
-        )
+        users = units[:, drawn + target_count :]
+        real = present[:, drawn : drawn + target_count].view(groups, GROUP, -1)
         others = ((users @ negatives.mT - 1) * sharpness).exp().sum(2, keepdim=True) + 1e-30
         cosines = (targets.view(groups, GROUP, TARGETS, -1) * users[:, :, None]).sum(3)
         logits = (cosines - 1) * sharpness

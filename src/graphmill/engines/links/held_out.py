@@ -49,7 +49,7 @@ class HeldOut:
     users: NodeIds
     lists: PairEntries
     share: float
-    """This share of such users is in the sample."""
+    """The share of the part's users that is in the sample."""
     set_aside: int
     """This many of their pairs are left out, since an earlier version learned them."""
 

@@ -27,7 +27,7 @@ from graphmill.store.artifacts import Draft
 CHUNK = 1 << 15
 FITTED_ROWS, RIDGE = 100_000, 3.0
 CONTENT_PAIRS = 1.0
-"""What features say of a node's vector counts as much as this many of its pairs."""
+"""The vector that is predicted from a node's features weighs as much as this many of its pairs."""
 FAR = 4
 """With shared ids, nodes are compared after one round of averaging over neighbors, and after this many."""
 NO_LENGTHS = np.empty(0, np.float32)
@@ -51,7 +51,7 @@ class ItemStatistics:
     eligible: Array
     """An item may be recommended if it has a pair, or a row in a table."""
     user_map: Rows
-    """A user's features, and then a 1, times this give the vector that such users have on average."""
+    """[a user's features, 1] @ user_map is the mean vector of users with such features."""
 
     @property
     def unused(self) -> Array:
@@ -65,12 +65,8 @@ class ItemStatistics:
     @staticmethod
     def open(folder: Path) -> "ItemStatistics":
         """Map the files, so that a few users cost a few reads."""
-        return ItemStatistics(
-            *(
-                MappedArray(folder / f"scene-{each.name}.npy").rows
-                for each in fields(ItemStatistics)
-            )
-        )
+        files = (folder / f"scene-{field.name}.npy" for field in fields(ItemStatistics))
+        return ItemStatistics(*(MappedArray(file).rows for file in files))
 
 
 def entry_weights(lists: PairEntries, form: ActivityFormat) -> Rows:
@@ -185,9 +181,8 @@ def _finish_vectors(towers: Towers, content: Rows, ids: NodeIds, weights: Rows) 
         for at in range(0, len(vectors), CHUNK):
             chunk, rows = vectors[at : at + CHUNK], content[at : at + CHUNK]
             chunk *= np.maximum(1, towers.counts[at : at + CHUNK, None], dtype=np.float32)
-            from_content = _to_unit_length(with_ones(rows) @ to_vector, common) * rows.any(
-                axis=1, keepdims=True
-            )
+            has_content = rows.any(axis=1, keepdims=True)
+            from_content = _to_unit_length(with_ones(rows) @ to_vector, common) * has_content
             chunk[:] = unit_rows(chunk + CONTENT_PAIRS * from_content)
     return lengths.astype(np.float32)
 
@@ -208,11 +203,8 @@ def _user_map(
     """Fit the linear map from a user's features to their vector, which serves users with few pairs."""
     users = _rows_to_fit(active)
     lists = pairs.take(users, mask, None, 32)
-    user_vectors = unit_rows(
-        weighted_sums(
-            lists, entry_weights(lists, ActivityFormat.of(pairs.shape)), vectors, lengths
-        )[0]
-    )
+    weights = entry_weights(lists, ActivityFormat.of(pairs.shape))
+    user_vectors = unit_rows(weighted_sums(lists, weights, vectors, lengths)[0])
     path = problem.content.get("targets" if pairs.shape["shared"] else "sources")
     return _ridge(MappedArray(path).take(users) if path else user_vectors[:, :0], user_vectors)
 

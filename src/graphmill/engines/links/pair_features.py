@@ -34,13 +34,13 @@ from graphmill.runtime.threads import for_each, over_ranges
 from graphmill.search.building import row_lengths, unit_rows
 from graphmill.search.index import Index, Known
 
-T = TypeVar("T")
+T = TypeVar("T")  # what a caller's `use` makes of a chunk of candidates
 
 CHUNK_PAIRS = 1 << 14
 """A thread describes about this many pairs at a time, which stay in its cache."""
 EVENT_ENTRIES = 1024
 """A pair at a time of its own sees this many of its source's latest entries."""
-ONLY_GIVEN = ExtraCandidates(0, 0, False, False)
+ONLY_GIVEN = ExtraCandidates(by_walks=0, popular=0, history=False, exclude_known=False)
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class FeatureRows:
         self.floors[list(walks)] = 1e-3
 
     def forget_targets(self, features: Rows, unknown: Array) -> None:
-        """Describe some pairs as if nothing were known of their targets."""
+        """Overwrite the `unknown` columns of `features`, as if nothing were known of those pairs' targets."""
         for row in [*range(1, self.source), *range(self.target, self.cosine)]:
             features[row, unknown] = kernels.fast_log(self.floors[row])
         features[self.cosine : -1, unknown] = 0
@@ -153,7 +153,7 @@ class PairFeatures:
         """Return a copy that leaves out each user's known items, or does not. None keeps the present rule."""
         if known in (None, self.plan.exclude_known):
             return self
-        _ = self.index, self._tables  # which the copy then shares
+        _ = self.index, self._tables  # computed now, so that the copy shares them
         other = copy(self)
         other.plan = replace(self.plan, exclude_known=bool(known))
         return other
@@ -178,9 +178,8 @@ class PairFeatures:
         as_nodes = [each[numbers] * known for each in self._node_rows]
         if as_nodes:
             sums += as_nodes[0] * statistics.lengths[numbers, None]
-        from_content = (
-            self._content.take(numbers) @ statistics.user_map[:-1] if self._content else 0
-        )
+        content = self._content
+        from_content = content.take(numbers) @ statistics.user_map[:-1] if content else 0
         sums += np.float32(CONTENT_PAIRS) * (from_content + statistics.user_map[-1])
         sums /= row_lengths(sums).clip(min=1)[:, None]
         content_means = []
@@ -189,9 +188,8 @@ class PairFeatures:
         nows = np.full(len(numbers), end_of(self.shape, self.mask)) if times is None else times
         if added and self.form.timed:
             np.maximum.at(nows, lists.owners, lists.times + 1)
-        return UserBatch(
-            numbers, lists, nows, weights, [sums, *content_means, *as_nodes], agreement
-        )
+        queries = [sums, *content_means, *as_nodes]
+        return UserBatch(numbers, lists, nows, weights, queries, agreement)
 
     def known(self, users: UserBatch) -> Known:
         """Return the items that each user already has, sorted."""
@@ -238,9 +236,8 @@ class PairFeatures:
                 given[1],
                 targets_activity[some],
             )
-            kernels.describe(
-                chunk, tables, form, extra, self.rows.floors, (offsets, items, features)
-            )
+            output = offsets, items, features
+            kernels.describe(chunk, tables, form, extra, self.rows.floors, output)
             products = features[self.rows.cosine :]
             for queries, rows, out in zip(users.queries, self.matrices, products, strict=False):
                 fill_products(offsets, items, queries[some], rows, out)
@@ -259,9 +256,8 @@ class PairFeatures:
         known = self.known(users) if exclude else None
         found, _ = self.index.search(users.queries[0], depth, known, in_order=False)
         given = np.arange(len(found) + 1) * depth, found.ravel()
-        return self.describe(
-            users, given, ExtraCandidates(depth, min(top, depth), True, exclude), use
-        )
+        extra = ExtraCandidates(depth, min(top, depth), history=True, exclude_known=exclude)
+        return self.describe(users, given, extra, use)
 
     def features(
         self, users: UserBatch, given: tuple[Offsets, NodeIds], activity: Rows | None = None

@@ -13,7 +13,7 @@ class LinkProblem:
     lists: Artifact[Any]
     shape: PairShape
     described: dict[str, Artifact[Any]]
-    """These artifacts hold the features of each side that has any. Shared ids count as `targets`."""
+    """The features of each side that has any. Shared ids count as `targets`."""
     walk_entries: int | None = None
     """If the budget cannot hold all entries, the walks are counted from this many."""
 

@@ -20,7 +20,7 @@ CHECKED_SHARE = 8
 @dataclass(frozen=True)
 class Examples:
     features: Rows
-    """It has a row for each pair."""
+    """(pairs, features)"""
     occurred: Array
     weights: Rows
     """Each pair stands for this many that were not drawn."""
@@ -126,9 +126,8 @@ def fit_ranker(examples: Examples | None, prior: Rows, seed: int) -> Ranker:
         batch = Examples(rows[some], examples.occurred[some], examples.weights[some] * shares)
         rate = RATE * min(1, step / 50) * (1 - (step - 1) / steps)
         gradients = gradients_of(first, second, batch)
-        for layer, (mean, square), gradient in zip(
-            (first, second), moments, gradients, strict=True
-        ):
+        layers = first, second
+        for layer, (mean, square), gradient in zip(layers, moments, gradients, strict=True):
             mean += 0.1 * (gradient - mean)
             square += 0.01 * (gradient * gradient - square)
             layer -= rate * mean / (np.sqrt(square / (1 - 0.99**step)) + 1e-6)

@@ -17,7 +17,7 @@ from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.search.index import Index
 
 Scorer = Callable[[Rows, int | None], Rows]
-"""It is called as a `Ranker` is."""
+"""Takes (features, how many columns to score, or None for all), and returns each column's logit."""
 
 
 def best_lists(

@@ -18,23 +18,23 @@ from graphmill.graph.pair_lists import PairLists
 from graphmill.store.artifacts import Draft
 
 
-def _facts(found: dict[str, SplitScores], set_aside: int) -> LinkScoreFacts:
+def _facts(splits: dict[str, SplitScores], set_aside: int) -> LinkScoreFacts:
     return {
-        "metrics": {split: scores["metrics"] for split, scores in found.items()},
+        "metrics": {split: scores["metrics"] for split, scores in splits.items()},
         "assessment": {
             "baselines": {
-                rule: {split: scores["baselines"][rule] for split, scores in found.items()}
-                for rule in found["test"]["baselines"]
+                rule: {split: scores["baselines"][rule] for split, scores in splits.items()}
+                for rule in splits["test"]["baselines"]
             },
             "intervals": {
-                name: {split: scores["intervals"][name] for split, scores in found.items()}
-                for name in found["test"]["intervals"]
+                name: {split: scores["intervals"][name] for split, scores in splits.items()}
+                for name in splits["test"]["intervals"]
             },
-            "against_baselines": found["test"]["verdict"] or found["valid"]["verdict"],
+            "against_baselines": splits["test"]["verdict"] or splits["valid"]["verdict"],
         },
         "breakdown": [],
-        "evaluated": {split: scores["counts"] for split, scores in found.items()},
-        "ndcg_by_chance": found["valid"]["chance"],
+        "evaluated": {split: scores["counts"] for split, scores in splits.items()},
+        "ndcg_by_chance": splits["valid"]["chance"],
         "set_aside": set_aside,
     }
 
@@ -61,30 +61,30 @@ class LinkEvaluation:
         return Recommender.of(problem, mask, statistics, ranking, self.rankers, as_trained=True)
 
     def run(self, rules_may_answer: bool, draft: Draft) -> LinkScoreFacts:
-        """Score both splits. If a rule wins on validation, report its scores and write its rankers."""
+        """Score both splits. If a rule wins on validation, report it and write its rankers to `draft`."""
         tops, most = self.plan.tops, self.plan.eval_users
-        found, trained, set_aside = dict[str, SplitScores](), {}, 0
+        splits, trained, set_aside = dict[str, SplitScores](), {}, 0
         winner, rankers, chance = None, dict[str, Ranker](), None
         for split, part in (("valid", VALID), ("test", TEST)):
             model = self._model_before(part)
             pair_features = model.pair_features
             held = HeldOut.of(pair_features.pairs, part, most, self.earlier)
             predictions = predict_held_out(model, held, part, max(tops), most)
-            found[split] = split_scores(pair_features, predictions, part, tops, None)
+            splits[split] = split_scores(pair_features, predictions, part, tops, None)
             if part == VALID and rules_may_answer:
                 winner, rankers = choose_stand_in(pair_features, predictions)
             if winner:
-                trained[split], rule = found[split]["metrics"], winner["baseline"]
+                trained[split], rule = splits[split]["metrics"], winner["baseline"]
                 model = Recommender(pair_features, model.rankers | rankers)
                 predictions = predict_held_out(model, held, part, max(tops), most)
-                found[split] = split_scores(pair_features, predictions, part, tops, rule)
+                splits[split] = split_scores(pair_features, predictions, part, tops, rule)
                 if part == VALID:
                     chance = against_chance(pair_features, predictions.lists)
             set_aside += held.set_aside
             del model, pair_features, predictions
         for name, ranker in rankers.items():
             ranker.write(draft / stand_in_file(name))
-        facts = _facts(found, set_aside)
+        facts = _facts(splits, set_aside)
         if winner:
             facts["stand_in"] = {**winner, "trained_metrics": trained}
             facts["chance"] = chance

@@ -35,6 +35,8 @@ STEPS, MOST_GROUPS = 64, 16
 
 @dataclass
 class Towers:
+    """The items' vectors with their optimizer's state, which training changes in place."""
+
     vectors: Rows
     state: Rows
     """This is Adagrad's sum of each row's squared gradients."""
@@ -71,7 +73,7 @@ class Towers:
         np.save(draft / "counts.npy", self.counts)
 
     def inherit(self, folder: Path, hashes: Array) -> None:
-        """Take over the vectors that the version in `folder` has for any of the items with these hashes."""
+        """Overwrite the rows of those items, given by `hashes`, that the version in `folder` has trained."""
         numbers = find_hashes(np.load(folder / "targets-hashes.npy"), hashes)
         counts = np.load(folder / "counts.npy")
         known = np.flatnonzero((numbers >= 0) & (counts[numbers] > 0))

@@ -71,7 +71,7 @@ def train_towers(
     draft: Draft,
     gpu: Gpu | None = None,
 ) -> TrainingFacts:
-    """Train on all that is seen before `fold`, or without one on all training pairs."""
+    """Train on the pairs before `fold`, or on all. Checkpoints go to `work`, and the best one to `draft`."""
     generations = Generations(work)
     mask = TRAINING if fold is None else seen_before(problem.shape, fold)
 

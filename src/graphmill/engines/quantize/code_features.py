@@ -1,4 +1,4 @@
-"""Serves quantized codes through the `Features` interface. Rows are decoded on demand, and never kept."""
+"""Serves codes as `Features`, decoding rows on demand. `write_decoded` writes all decoded rows to a file."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -133,7 +133,7 @@ class CodeFeatures:
         return BlockEncoder(Codebooks.load(self._codes.path), self._scheme)
 
     def as_decoded(self, rows: Rows) -> Rows:
-        """Return what new rows would be decoded to. Where each chunk has its own codebook, they stay."""
+        """Encode and decode new rows. If each chunk has its own codebook, return them unchanged."""
         if self._scheme.codebook == "chunk":
             return rows
         codes, _ = self._encoder.encode(rows)

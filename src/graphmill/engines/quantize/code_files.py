@@ -19,7 +19,7 @@ from graphmill.engines.quantize.kernels.bit_packing import pack, unpack
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import RowWriter, write_rows
 from graphmill.runtime.arrays import Array
-from graphmill.store.artifacts import Artifact, Draft
+from graphmill.store.artifacts import Draft
 
 MASK, VALUES = "mask.npy", "values.npy"
 STEP_CODES = 1 << 21
@@ -58,20 +58,16 @@ def scan_codes(folder: Path, scheme: Scheme) -> Iterator[tuple[int, Array]]:
         yield first, pack(codes, scheme.bits)
 
 
-def _stacked(parts: Sequence[Artifact]) -> Codebooks:
-    """Join the codebooks that each range fitted for its own chunks."""
-    return Codebooks.of([book for part in parts for book in Codebooks.load(part.path).split()])
-
-
 def merge_codes(parts: Sequence[CodedRange], codebook: Path | None, draft: Draft) -> CodeFacts:
-    """Join ranges that share the codebooks in a folder or, without one, have their own."""
+    """Write the ranges' codes to `draft`, with the codebooks in the folder `codebook`, or else their own."""
     scheme = Scheme(**parts[0].facts["scheme"])
     rows = sum(part.facts["rows"] for part in parts)
     error = sum(part.facts["squared_error"] for part in parts)
     norm = sum(part.facts["squared_norm"] for part in parts)
     values = sum(part.facts["nonzero_values"] for part in parts)
     codes = sum(part.facts["nonzero_codes"] for part in parts)
-    books = Codebooks.load(codebook) if codebook else _stacked(parts)
+    folders = [codebook] if codebook else [part.path for part in parts]
+    books = Codebooks.of([book for folder in folders for book in Codebooks.load(folder).split()])
     books.save(draft.path)
     blocks = (packed for part in parts for _, packed in scan_codes(part.path, scheme))
     sparse_bytes = rows * math.ceil(scheme.blocks / 8) + codes * scheme.bits / 8 + 4096

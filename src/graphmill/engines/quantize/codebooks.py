@@ -23,7 +23,7 @@ ROWS_PER_CENTROID, BLOCKS_PER_CENTROID, LEAST_RUNS = 256, 1024, 1024
 SAMPLE_STREAM, FIT_STREAM, CHUNK_STREAM = range(3)
 
 Book = tuple[Rows, bool]
-"""Centroids, and whether they are exact."""
+"""One codebook: its centroids, and whether it is exact, which is to hold every block it was fitted to."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,6 @@ class Codebooks:
     centroids: Rows
     offsets: Offsets
     exact: Array
-    """This says of each codebook whether it holds every block that it was fitted to."""
 
     @staticmethod
     def of(books: Sequence[Book]) -> "Codebooks":
@@ -125,7 +124,7 @@ class PreparedBook(NamedTuple):
 def encode_position(
     rows: Rows, position: int, book: PreparedBook, reduced: bool, codes: Array
 ) -> float:
-    """Set codes[:, position], and return the squared error. A strip within `radius` is rounded."""
+    """Set codes[:, position], and return the squared error. Within `radius`, the search is in 16 bits."""
     centroids, table, frame, words, radius, exact = book
     size, error = centroids.shape[1], 0.0
     present = min(size, rows.shape[1] - position * size)

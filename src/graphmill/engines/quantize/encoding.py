@@ -55,7 +55,7 @@ def encode_range(
     draft: Draft,
     coder: Coder | None = None,
 ) -> RangeFacts:
-    """Write the packed codes of some rows. Without `books`, each chunk is given a codebook of its own."""
+    """Write some rows' packed codes to `draft`. Without `books`, also fit and write each chunk's codebook."""
     shared = BlockEncoder(books, scheme) if books else None
     tile = max(1, TILE_VALUES // scheme.width // 64) * 64 if shared else scheme.chunk_rows
     step = max(2, chunk_rows(scheme.width) * (CODER_CHUNKS if coder else 1) // tile) * tile

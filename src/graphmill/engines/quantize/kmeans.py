@@ -46,16 +46,15 @@ def first_distinct(blocks: Rows, start: int, stride: int, out: Rows) -> int:
 def repair(
     blocks: Rows, assigned: Array, counts: Array, centroids: Rows, fixed: int, attempts: int
 ) -> int:
-    """Move up to `attempts` empty clusters, each onto the block then served worst. Returns how many."""
+    """Move up to `attempts` empty `centroids`, in place, onto the blocks served worst. Return how many."""
     errors, width, moved = np.empty(len(blocks)), blocks.shape[1], 0
     for k in range(fixed, len(centroids)):
         if counts[k] or moved == attempts:
             continue
         if moved == 0:
             for i in range(len(blocks)):
-                errors[i] = distance(
-                    address_of(blocks, i), address_of(centroids, assigned[i]), width
-                )
+                centroid = address_of(centroids, assigned[i])
+                errors[i] = distance(address_of(blocks, i), centroid, width)
         worst = np.argmax(errors)
         if errors[worst] == 0:
             break
@@ -70,7 +69,7 @@ def repair(
 
 @kernel
 def _as_strips(blocks: Rows, frame: Rows, centroids: Rows) -> tuple[Rows, float]:
-    """Return the strips, and the radius that they are rounded to, if any. It holds every mean too."""
+    """Lay the blocks out for `nearest`. Also return the radius that they were rounded within, or 0 if not."""
     width, table = blocks.shape[1], nearest.score_table(centroids, frame)
     room = np.empty(STRIP, np.float32)
     strips = aligned_zeros(-(-len(blocks) // STRIP), -(-width // 8) * 8 * STRIP)
@@ -117,7 +116,7 @@ def _move(blocks: Rows, moves: Array, assigned: Array, sums: Array, counts: Arra
 
 @kernel
 def lloyd(blocks: Rows, centroids: Rows, fixed: int, rounds: int, repairs: int) -> Array:
-    """Improve all but the first `fixed` centroids in place. Returns the blocks that each last had.
+    """Improve all but the first `fixed` centroids in place. Return how many blocks each last had.
 
     Only a block that changes cluster touches the sums, and after a few rounds few do.
     """

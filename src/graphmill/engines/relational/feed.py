@@ -44,10 +44,8 @@ class CachedBatches:
         self._rows, self._times = rows, times
         self._size = size
         self._spill = spill
-        self._unsampled, self._cached = (
-            feed.batches(rows, times, size),
-            list[TemporalSample | int](),
-        )
+        self._unsampled = feed.batches(rows, times, size)
+        self._cached: list[TemporalSample | int] = []  # a batch, or its offset in `spill`
         self.room = room
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""The typed GNN. Each block has its own layer, and passes a weighted mean of its rows to its owner."""
+"""The typed GNN. Each block (the rows along one path of links) passes a weighted mean to its owner block."""
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ FIRST_SCALE, MESSAGE_SCALE = 0.3, 2.0
 
 
 def _standardizing(block: ViewBlock, rows: Rows) -> tuple[Rows, Rows]:
-    """Return each column's center and gain. None is stretched, so a mean of many rows weighs little."""
+    """Return each column's center and gain. No gain is above 1, so a mean of many rows weighs little."""
     if not len(rows):
         rows = np.zeros((1, rows.shape[1]), np.float32)
     spreads = rows.std(axis=0)
@@ -29,7 +29,7 @@ def _standardizing(block: ViewBlock, rows: Rows) -> tuple[Rows, Rows]:
 
 
 class _Layer(nn.Module):
-    """A linear layer on standardized columns. The weights are scaled in their place, which costs less."""
+    """A linear layer on standardized columns. It scales the weights and not the rows, which costs less."""
 
     center: Tensor
     gain: Tensor
@@ -42,7 +42,7 @@ class _Layer(nn.Module):
         self.register_buffer("gain", torch.ones(inputs))
 
     def forward(self, rows: Tensor, dropout: float) -> Tensor:
-        """A column is dropped for all rows at once, which costs nothing."""
+        """Apply the layer. Dropout takes out a column for all rows at once, which costs nothing."""
         weight = self.linear.weight * functional.dropout(self.gain, dropout)
         return functional.linear(rows, weight, self.linear.bias - weight @ self.center)
 
@@ -72,7 +72,7 @@ class RelationalNetwork(nn.Module):
                 buffer.copy_(torch.from_numpy(values))
 
     def embed(self, sample: TemporalSample, blocks: list[Tensor] | None = None) -> Tensor:
-        """`blocks` may stand for the sample's own, to take gradients in them."""
+        """Return the embeddings. `blocks` may replace the sample's own, to take gradients in them."""
         device, rates = self.head.weight.device, (self.input_dropout, self.dropout)
         inputs, inner = rates if self.training else (0.0, 0.0)
         sums: list[Tensor] = [

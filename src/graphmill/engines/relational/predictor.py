@@ -83,4 +83,5 @@ class RelationalPredictor:
         return (self.logits_of(sample, models) for sample in self.samples(rows, times, branches))
 
     def embeddings(self, rows: NodeIds, times: Array) -> Iterator[Rows]:
-        return (self._of_network(x, embeddings=True) for x in self.samples(rows, times, True))
+        samples = self.samples(rows, times, branches=True)
+        return (self._of_network(sample, embeddings=True) for sample in samples)

@@ -42,16 +42,14 @@ def choose(
             collector.add(places, part)
     scores = {name: each.score() for name, each in zip(names, collectors, strict=True)}
     lead = NOISE / max(1, len(rows)) ** 0.5
-    merits = {
-        name: (score or 0) + (lead if name == "blend" else 0) for name, score in scores.items()
-    }
+    merits = {name: (scores[name] or 0) + (lead if name == "blend" else 0) for name in names}
     return {"chosen": max(merits, key=merits.__getitem__), "scores": scores}
 
 
 def _or_trees(
     problem: RelationalProblem, chosen: ScoredFacts, trees: ScoredFacts, draft: Draft
 ) -> ScoredFacts:
-    """Return the trees' scores if, now that both are calibrated, they clearly beat the chosen model."""
+    """If the calibrated trees clearly win, copy their logits over the model's in `draft`, and use them."""
     logits = {name: np.load(draft / sample_file(name, "valid")) for name in (MODEL, "trees")}
     task, valid = blended_task(problem.objective), sample_of(problem.labelled, "valid")
     winner = winner_of(task, valid, logits, "examples")
@@ -71,7 +69,7 @@ def evaluate(
     scratch: Path,
     draft: Draft,
 ) -> RelationalScoreFacts:
-    """Sample each example once, and calibrate and score all the models from the logits that this leaves.
+    """Calibrate and score all models from one pass, and write samples of their logits to `draft`.
 
     With `rules`, a baseline answers if it clearly beats the chosen model.
     """
@@ -102,7 +100,6 @@ def evaluate(
     if rules and chosen != "trees" and "trees" in scores:
         result = _or_trees(problem, result, scores["trees"], draft)
     if rules:
-        result = with_stand_in(
-            evaluation, result, rules, as_baseline, partial(logits_file, chosen), "examples"
-        )
+        chosen_file = partial(logits_file, chosen)
+        result = with_stand_in(evaluation, result, rules, as_baseline, chosen_file, "examples")
     return {**result, "candidates": {name: each["metrics"] for name, each in scores.items()}}

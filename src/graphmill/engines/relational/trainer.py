@@ -1,4 +1,4 @@
-"""Trains the GNN and writes its weights. What is validated and written is their moving average."""
+"""Trains the GNN with checkpoints in `work`. It validates and writes the weights' moving average."""
 
 import copy
 import time
@@ -64,9 +64,8 @@ class RelationalTrainer:
         self._valid.cache_first(len(self._valid))  # before training takes the room
         rows, times, labels = examples_in(problem, "train", problem.labelled.split.facts["train"])
         self._order = order = np.random.default_rng(plan.seed).permutation(len(rows))
-        self._batches = CachedBatches(
-            feed, rows[order], times[order], plan.batch_size, self._valid.room, spill
-        )
+        room = self._valid.room
+        self._batches = CachedBatches(feed, rows[order], times[order], plan.batch_size, room, spill)
         self._loss = Loss(problem.objective, labels, 0.0).to(device_of(gpu))
 
     def _new_network(self) -> RelationalNetwork:

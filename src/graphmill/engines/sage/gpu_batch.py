@@ -7,7 +7,7 @@ import numpy as np
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.sampling.batch import Batch
 
-A = TypeVar("A")
+A = TypeVar("A")  # a numpy array on the host, or a tensor on the GPU
 
 NO_NEIGHBOR = 2**31 - 1
 """A padded edge's neighbor. It sorts last."""

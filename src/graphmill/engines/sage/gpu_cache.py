@@ -51,7 +51,7 @@ class GpuCache:
         device, most_rows = device_of(gpu), sampling.most_rows(len(features))[-1]
         self._gpu_tables: list[GpuRows] = []
         self.spare_bytes = gpu.memory
-        """The rows leave this much of the GPU's share."""
+        """The bytes of --gpu-memory that the cached rows leave free."""
         cached = len(hottest) + len(hot)
         self.complete = isinstance(features, CodedFeatures) or cached == len(features)
         """Whether no row is ever read from disk."""

@@ -36,15 +36,14 @@ class _Lane:
         self.on_host = Padded(np.split(self.sent.numpy(), np.cumsum(lengths)[:-1]))
         self.batch = Padded(list(self.received.split(lengths)))  # type: ignore[no-untyped-call]
         self.first = torch.zeros(sizes.rows[0], width, dtype=dtype_of(gpu), device=device)
-        self.ready, self.done, self.replayed = (
-            CudaEvent(device),
-            CudaEvent(device),
-            ReplayedStep(device),
-        )
+        self.ready, self.done = CudaEvent(device), CudaEvent(device)
+        self.replayed = ReplayedStep(device)
         self.done.set()
 
 
 class GpuLearner:
+    """The `Learner` for a GPU. A lane is one of the LANES sets of buffers that batches take in turn."""
+
     def __init__(
         self,
         optimizer: Adam,
@@ -88,11 +87,11 @@ class GpuLearner:
 
     def _learn(self, lane: _Lane) -> None:
         batch, dropout = lane.batch, self._plan.learning.dropout
-        logits, kept = self._network.forward(lane.first, batch, dropout)
+        logits, saved = self._network.forward(lane.first, batch, dropout)
         real = torch.arange(len(logits), device=logits.device) < batch.counts[0]
         loss = (self._loss.each(logits.requires_grad_(), batch.examples) * real).sum()
         (gradient,) = torch.autograd.grad(loss / batch.counts[0], logits)
-        self._network.backward(gradient, kept, batch, dropout)
+        self._network.backward(gradient, saved, batch, dropout)
         self.optimizer.step(self.optimizer.gradients)
         self._total += loss.detach()
 

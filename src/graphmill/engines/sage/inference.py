@@ -99,7 +99,7 @@ class _Input:
     averaged: Features
     row_of: NodeIds | None = None
     mapping: RowTransform | None = None
-    """The layer before, if it is computed again as each row is wanted."""
+    """The previous layer, if it is not stored but computed again from each row that is read."""
     self_is_multiplied: bool = False
     mean_is_multiplied: bool = False
     """Whether those rows have been through the layer's weights, with which a mean commutes."""
@@ -187,7 +187,7 @@ class SageInference:
         return _Input(files[0], files[-1], row_of, None, narrows, narrows)
 
     def _recomputed(self, layers: list[tuple[Tensor, Tensor]]) -> _Input | None:
-        """Return layer 1 as a mapping, if it needs no neighbors and is over twice its input on disk."""
+        """Return layer 1 as a function of rows, if it needs no neighbors and is over twice its input."""
         (weight, bias), rows = layers[0], self.rows
         stored = 4 * min(len(bias), 2 * len(layers[1][1]))
         if rows.width != weight.shape[1] or stored <= 2 * rows.dtype.itemsize * rows.width:

@@ -45,28 +45,28 @@ def _buffer(rows: int, width: int) -> torch.Tensor:
 
 
 class SageNetwork:
+    """Reads the weights, and writes only to its own buffers, its embedding cache and `gradients`."""
+
     def __init__(
         self, weights: Tensors, most_rows: list[int], history_slots: int, shared_masks: bool
     ) -> None:
         """`most_rows` bounds the rows that each layer computes, last layer first."""
         self._layers = layers_of(weights)
         self.gradients = {name: torch.empty_like(value) for name, value in weights.items()}
-        shapes = [
-            (rows, *weight.shape)
-            for rows, (weight, _) in zip(most_rows[::-1], self._layers, strict=True)
-        ]
+        layers = zip(most_rows[::-1], self._layers, strict=True)
+        shapes = [(rows, *weight.shape) for rows, (weight, _) in layers]
         self._output_buffers = [_buffer(rows, outputs) for rows, outputs, _ in shapes]
         self._input_buffers = [_buffer(rows, inputs) for rows, _, inputs in shapes]
         self._history = _buffer(history_slots, shapes[-1][2] // 2)
         self._shared_masks = shared_masks
         self._masked: MaskedLayer | None = None
         self._in_place: Inputs | None = None
-        """Many rows that have no masks are multiplied where they lie."""
+        """The first layer's input, if it is large and unmasked, and so is multiplied without a copy."""
         self._inputs: list[torch.Tensor] = []
         self._hidden: list[torch.Tensor] = []
 
     def _update_history(self, batch: Batch, buffer: torch.Tensor, computed: int) -> int:
-        """Store computed rows, and append the stored ones that the batch reads. Returns the row count.
+        """Save computed rows to the embedding cache, add cached ones to `buffer`, and return its row count.
 
         Rows are stored before the bias, ReLU and dropout, so a reader applies its own.
         """
@@ -131,7 +131,7 @@ class SageNetwork:
         """Fill `gradients` from the gradient of the last `forward`'s logits."""
         for layer in reversed(range(len(self._layers))):
             inputs, (weight_out, bias_out) = self._inputs[layer], layers_of(self.gradients)[layer]
-            # Only the bias lies behind a historical embedding.
+            # A cached embedding was not computed here, so only the bias gets its gradient.
             gradient, historical = gradient[: len(inputs)], gradient[len(inputs) :]
             fixed_point = self._fixed_point_layer(inputs, len(bias_out)) if layer else self._masked
             if fixed_point:

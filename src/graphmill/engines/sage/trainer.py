@@ -1,4 +1,4 @@
-"""Trains GraphSAGE on sampled traces, and writes the weights with the best validation score."""
+"""Trains GraphSAGE on traces. It keeps checkpoints in `work`, and writes the best weights to the draft."""
 
 import time
 from collections import Counter
@@ -148,9 +148,8 @@ class SageTrainer:
     def train(self, work: Path, draft: Draft) -> TrainingFacts:
         learning, optimizer = self._plan.learning, self._learner.optimizer
         checkpoints = TensorCheckpoints(work, optimizer.parameters, optimizer.state)
-        epochs = fit(
-            self._epochs, checkpoints, learning.epochs, learning.patience, learning.stop_at
-        )
+        limits = learning.epochs, learning.patience, learning.stop_at
+        epochs = fit(self._epochs, checkpoints, *limits)
         add_sampling_time(epochs, self._inputs.traces.facts["epoch_seconds"])
         start = self._inputs.head_start
         if start and best_epoch(epochs_of(start.facts) + epochs) == 0:

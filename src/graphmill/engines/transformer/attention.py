@@ -102,7 +102,7 @@ def dense_attention(
 ) -> tuple[torch.Tensor, Backward]:
     """Attend from every token to all, by torch. Nothing is kept: the backward pass computes it again.
 
-    `biased` has the pattern, the bias and its gradient, as `biased_attention` takes them.
+    `biased` is (the pattern, the bias by distance, the tensor that the bias's gradient is added to).
     """
 
     def compute(source: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:

@@ -39,7 +39,7 @@ class _Tokens(NamedTuple):
     ids: NodeIds
     degrees: Array
     x: Rows
-    """This holds the embedded tokens or, in the backward pass, their gradient."""
+    """The embedded tokens or, in the backward pass, their gradient."""
     dropout: float
     key: np.uint64
 
@@ -77,7 +77,7 @@ def embed(tokens: _Tokens, strips: Array, by_degree: Rows) -> None:
 
 @kernel
 def embed_back(tokens: _Tokens, strips: Array, by_degree: Rows) -> None:
-    """Add to the gradients of `embed`'s weights."""
+    """Add the gradients of `embed`'s weights to `strips` and `by_degree`, given the tokens' in `tokens.x`."""
     width, hidden = tokens.features.shape[1], tokens.x.shape[1]
     rows, values = _group_buffer(width), _group_buffer(hidden)
     for at in range(0, len(tokens.ids), GROUP):

@@ -1,4 +1,4 @@
-"""Lays out a block's weights for the kernels in `kernels/tokens.py`, and runs those on all cores."""
+"""Runs a block (the steps between two attentions) on all cores, with its weights laid out for the kernels."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -61,10 +61,8 @@ class FusedBlock:
         self._block, self._hidden = block, hidden
         widths, pieces = [hidden, hidden], []
         for operation in block.operations:
-            names = [
-                f"{operation.weights}.{kind}" for kind in ("weight", "bias") if operation.weights
-            ]
-            arrays = [weights[name].numpy() for name in names]
+            kinds = ("weight", "bias") if operation.weights else ()
+            arrays = [weights[f"{operation.weights}.{kind}"].numpy() for kind in kinds]
             pieces.append(_laid_out(*arrays) if arrays else np.empty(0, np.float32))
             widths.append(len(arrays[1]) if arrays else widths[operation.source])
         starts = offsets_of(np.array([len(piece) for piece in pieces], np.int64))
@@ -90,6 +88,7 @@ class FusedBlock:
         return rows if len(self._block.outputs) > 1 else np.arange(len(rows))
 
     def forward(self, rows: Array, ids: NodeIds, inputs: Matrices, outputs: Matrices) -> None:
+        """Run the block on inputs[rows], and write the results to `outputs`."""
         program, places, ends = self._program, self._places(rows), (_pair(inputs), _pair(outputs))
         for_each(
             lambda span: run_block(
@@ -110,16 +109,8 @@ class FusedBlock:
 
         def run(number: int) -> None:
             span, scratch = pieces[number], flat_zeros(self._scratch_size)
-            run_block_back(
-                program,
-                rows[span],
-                ids,
-                *ends,
-                places[span],
-                _pair(d_inputs),
-                sums[number],
-                scratch,
-            )
+            of_piece = rows[span], ids, *ends, places[span]
+            run_block_back(program, *of_piece, _pair(d_inputs), sums[number], scratch)
 
         for_each(run, range(len(pieces)))
         summed, gradients = sums.sum(axis=0), {}

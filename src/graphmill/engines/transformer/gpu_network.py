@@ -73,10 +73,8 @@ def _run_block(
 ) -> list[torch.Tensor]:
     values = list(inputs)
     for kind, source, name, other, amount in block.operations:
-        x, parameters = (
-            values[source],
-            [weights[f"{name}.{each}"] for each in ("weight", "bias") if name],
-        )
+        x = values[source]
+        parameters = [weights[f"{name}.{part}"] for part in ("weight", "bias") if name]
         if kind == LINEAR:
             x = functional.linear(x, *parameters)
         elif kind == NORM:

@@ -31,7 +31,7 @@ from graphmill.training.adam import Tensors
 from graphmill.training.workers.rank import WorkerRank
 
 Loss = Callable[[slice, torch.Tensor], torch.Tensor]
-"""(a tile of the rows asked for, its logits) to its part of the loss."""
+"""Takes a slice of the rows asked for and its logits, and returns that slice's part of the loss."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class TransformerNetwork:
         bias = run.weights["distances"][:, our_heads], run.d_distances[:, our_heads]
         if attention == "flash":
             return biased_attention(qkv, pattern, run.roles[layer], *bias)
-        return dense_attention(qkv, heads, False, (pattern, *bias))
+        return dense_attention(qkv, heads, fused=False, biased=(pattern, *bias))
 
     def _forward(
         self, run: _Pass, saved: list[tuple[Several[torch.Tensor], Backward]] | None
@@ -171,9 +171,8 @@ class TransformerNetwork:
             inputs, backward = saved.pop()
             del d_out
             d_out = run.exchange.to_tokens(backward(run.exchange.to_heads(d_attended)))
-            gradients |= run.blocks[layer].backward(
-                run.rows_before(layer), ids, inputs, (d_x, d_out), (d_x, d_attended)
-            )
+            block, read = run.blocks[layer], run.rows_before(layer)
+            gradients |= block.backward(read, ids, inputs, (d_x, d_out), (d_x, d_attended))
         return loss, gradients | {"distances": run.d_distances}, d_x
 
     def feature_gradients(

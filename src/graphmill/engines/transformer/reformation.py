@@ -42,7 +42,7 @@ def reform(pattern: Pattern, beta: float) -> tuple[Pattern, int]:
     tile_offsets = offsets_of(np.bincount(tiles // runs, minlength=runs))
     blocks = KeyLists(tile_offsets, (tiles % runs).astype(np.int32))
     edges_kept = int(counts[~thin].sum() + tile_edges[chosen].sum())
-    return Pattern(lists, pattern.global_tokens, False, blocks), edges_kept
+    return Pattern(lists, pattern.global_tokens, symmetric=False, tiles=blocks), edges_kept
 
 
 def tuned_beta(losses: Sequence[float], work: Sequence[int]) -> float:

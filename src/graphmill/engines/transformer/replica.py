@@ -81,14 +81,15 @@ def start_optimizer(plan: TransformerPlan, scale: float) -> tuple[Tensors, Adam]
 
 
 class Replica:
+    """Reads the sequences and labels, and trains its own weights. It writes only to `inputs.scratch`."""
+
     def __init__(
         self, worker: WorkerRank, inputs: TransformerInputs, plan: TransformerPlan, scale: float
     ) -> None:
         self._worker, self._plan = worker, plan
         features, global_tokens = inputs.open_features(), plan.shape.global_tokens
-        self._reader = SequenceReader(
-            inputs.sequences, inputs.layout, features, global_tokens, worker
-        )
+        sequences, layout = inputs.sequences, inputs.layout
+        self._reader = SequenceReader(sequences, layout, features, global_tokens, worker)
         self._device = device_of(worker.gpu)
         _, plain = start_optimizer(plan, scale)
         self._optimizer: Optimizer = plain

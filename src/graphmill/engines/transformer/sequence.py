@@ -32,8 +32,7 @@ class Sequence:
     """A worker's shard of a sequence's tokens, with the pattern of the whole sequence."""
 
     pattern: Pattern
-    nodes: range
-    """The nodes are given in the layout's numbers."""
+    nodes: range  # in the layout's numbers
     ids: NodeIds
     """Each node's input row, then -1, -2... for global tokens."""
     degrees: torch.Tensor
@@ -81,12 +80,8 @@ class SequenceReader:
         rows = -(-self.most_tokens // worker.world_size)
         # The plan has room for one sequence's rows in float32, and so for two in float16.
         self._ahead = features.dtype == np.float16 and len(self) > 1
-        self._buffers = cycle(
-            [
-                empty_rows(rows, features.width, features.dtype)
-                for _ in range(2 if self._ahead else 1)
-            ]
-        )
+        copies = range(2 if self._ahead else 1)
+        self._buffers = cycle([empty_rows(rows, features.width, features.dtype) for _ in copies])
         self._current: tuple[int, Sequence] | None = None
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""Starts the workers, runs their epochs, and writes the weights with the best validation score."""
+"""Runs the workers' epochs. It keeps checkpoints in `work`, and writes the best weights to the draft."""
 
 from collections.abc import Generator
 from pathlib import Path

@@ -13,7 +13,7 @@ from graphmill.runtime.kernels.jit import inline, mix
 from graphmill.runtime.kernels.simd import LANES, splat_lanes, store_some
 
 SCORES, GRADIENTS = 1, 2
-"""A kernel has two phases. Workers sum their partial scores between them; one alone runs both at once."""
+"""A kernel has two phases. Several workers sum their scores between the two. A lone worker runs both."""
 
 FixedShape = tuple[tuple[int, ...], tuple[int, ...]]
 """Tuples as long as a row's components and copies, or empty. numba compiles a kernel for each length,

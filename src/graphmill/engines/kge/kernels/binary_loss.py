@@ -32,7 +32,6 @@ def score_count(group_size: int, negatives: int) -> int:
 
 
 def make_scratch(width: int, group_size: int, negatives: int) -> tuple[Array, ...]:
-    """Allocate one thread's scratch space."""
     return (
         aligned_zeros(BLOCK + 1, width),
         aligned_zeros(BLOCK * (negatives + 2), width),
@@ -88,7 +87,7 @@ def _is_inverse(stream: np.uint64, place: int) -> int:
 def binary_groups(
     start: int, stop: int, phases: int, batch: groups.LossBatch, scratch: tuple[Array, ...]
 ) -> None:
-    """Fill `out` for the groups from `start` to `stop`, with the same contract as `softmax_groups`."""
+    """Fill `batch.out` for the groups from `start` to `stop`, and update the rows that `early` marks."""
     triples, _, weights, settings, early, out = batch
     entities = weights.entities
     size, candidates = settings.group_size, settings.negatives + 1

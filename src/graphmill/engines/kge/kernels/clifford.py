@@ -142,9 +142,9 @@ def drop(row: Array, components: int, copies: int, first: int, rate: float, key:
 
 @kernel
 def make_queries(heads: Rows, relations: Rows, algebra: Rows, out: Rows, biases: Array) -> None:
-    """Compute each query and its bias. heads, relations, out: (N, width)"""
+    """Write each query to `out`, and its bias to `biases`. heads, relations, out: (N, width)"""
     components = algebra.shape[1] + 1
     copies = out.shape[1] // components
     for i in range(len(out)):
-        rows = address_of(heads, i), address_of(relations, i)
-        biases[i] = make_query(rows[0], rows[1], algebra, components, copies, address_of(out, i))
+        head, relation = address_of(heads, i), address_of(relations, i)
+        biases[i] = make_query(head, relation, algebra, components, copies, address_of(out, i))

@@ -26,7 +26,7 @@ FILTER_SLOTS = 32
 
 class EarlyUpdates(NamedTuple):
     marks: Array
-    """This says of each of `Gradients.entity_ids` whether it occurs once. It is empty if all are to wait."""
+    """Whether each of `Gradients.entity_ids` occurs only once. It is empty if no row is updated early."""
     state: Rows
     rate: float
 
@@ -38,7 +38,7 @@ def make_repeat_filter(rows: int) -> Array:
 
 @no_alloc_kernel
 def mark_unrepeated(ids: NodeIds, bits: Array, marks: Array) -> None:
-    """Mark the ids that the batch has only once. ids, marks: (N,)"""
+    """Set marks[i] if ids[i] occurs only once. `bits` is the repeat filter, which is overwritten."""
     last, four = np.uint32(len(bits) - 1), np.uint32(4)
     for i in range(len(bits)):
         bits[i] = 0

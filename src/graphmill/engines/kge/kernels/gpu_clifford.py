@@ -81,7 +81,7 @@ def make_queries(
     tile_parts: tl.constexpr,
     tile_copies: tl.constexpr,
 ) -> None:
-    """Compute queries, and pair_scores: (count, 2), the scores of answer and source.
+    """Write `queries`, and `pair_scores`: (count, 2), the scores of each query's answer and source.
 
     At a stride above 1, the first column of `pair_scores` gets the bias instead.
     """
@@ -129,7 +129,7 @@ def query_gradients(
     tile_parts: tl.constexpr,
     tile_copies: tl.constexpr,
 ) -> None:
-    """Backpropagate through `make_queries`, adding N3. d_gates: (count, components) out, or None"""
+    """Backpropagate `make_queries` and N3 into the sources' `d_rows`, `d_relations` and any `d_gates`."""
     width: tl.constexpr = components * copies
     i, part, copy, real = _tile(count, components, copies, tile, tile_parts, tile_copies)
     cells, number = part * copies + copy, tl.load(relation_rows + i, i < count, 0).to(tl.int64)
@@ -155,8 +155,8 @@ def query_gradients(
     tl.store(d_rows + i * (stride * width) + cells, d_source + d_h * gate, real)
     tl.store(d_relations + i * width + cells, d_r * gate + n3 * _n3_gradient(relation), real)
     if d_gates is not None:
-        found = tl.sum(d_h * source + d_r * relation, 2, keep_dims=True)
-        tl.store(d_gates + i * components + part, found, (i < count) & (part < components))
+        d_gate = tl.sum(d_h * source + d_r * relation, 2, keep_dims=True)
+        tl.store(d_gates + i * components + part, d_gate, (i < count) & (part < components))
 
 
 @gpu_kernel

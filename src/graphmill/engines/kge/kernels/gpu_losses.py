@@ -17,7 +17,7 @@ AllReduce = Callable[[torch.Tensor], None]
 
 class GpuBatch(NamedTuple):
     ids: torch.Tensor
-    """These are the ids of `rows`. Under softmax: each query's source, then each group's negatives."""
+    """The ids of `rows`. Under softmax: each query's source, then each group's negatives."""
     rows: torch.Tensor
     queries: torch.Tensor
     pair_scores: torch.Tensor
@@ -38,16 +38,8 @@ def fused_softmax(batch: GpuBatch, group: int, offset: float) -> torch.Tensor:
     row_bytes = padded * negatives.itemsize
     tile, step = (64, 64) if row_bytes <= 256 else (64, 32) if row_bytes <= 512 else (32, 16)
     sizes = count, group, per_group, width, padded, tile, step
-    gpu_softmax.by_query[tiles_in(group, tile), groups](
-        *inputs,
-        batch.pair_scores,
-        batch.d_pair_scores,
-        batch.d_queries,
-        losses,
-        offset,
-        *sizes,
-        num_stages=2,
-    )
+    rest = batch.pair_scores, batch.d_pair_scores, batch.d_queries, losses, offset
+    gpu_softmax.by_query[tiles_in(group, tile), groups](*inputs, *rest, *sizes, num_stages=2)
     gpu_softmax.by_negative[tiles_in(per_group, tile), groups](
         *inputs, batch.d_rows[count:], *sizes, num_stages=2
     )
@@ -71,9 +63,8 @@ def stored_softmax(
     all_reduce(scores)
     negative_ids = batch.ids[count:].view(groups, 1, -1)
     scores[..., 1:2].masked_fill_(sources == answers, -torch.inf)
-    scores[..., 2:].add_(offset).masked_fill_(
-        (negative_ids == sources) | (negative_ids == answers), -torch.inf
-    )
+    is_an_end = (negative_ids == sources) | (negative_ids == answers)
+    scores[..., 2:].add_(offset).masked_fill_(is_an_end, -torch.inf)
     logs = scores.log_softmax(2)
     loss, probabilities = -logs.flatten(0, 1)[:count, 0].sum(), logs.exp_()
     probabilities[..., 0] -= 1

@@ -43,16 +43,14 @@ def ranks_of(gpu: Gpu, rows: Rows, answers: Rows, known: KnownAnswers, blocks: B
             candidates = torch.from_numpy(block).to(device)
             span = slice(*np.searchsorted(positions, [position, position + len(block)]))
             for at in range(0, len(rows), QUERIES):
-                some, in_range = (
-                    slice(at, at + QUERIES),
-                    known_queries[span] // QUERIES == at // QUERIES,
-                )
+                some = slice(at, at + QUERIES)
+                in_range = known_queries[span] // QUERIES == at // QUERIES
                 both = torch.cat([candidates, answer_rows[some]])
                 scores = queries[some] @ functional.pad(both, (0, 0, 0, -len(both) % TILE)).T
-                fault += 0 * scores.sum()
+                fault += 0 * scores.sum()  # NaN if any score is not finite
                 gaps = scores[:, : len(block)] - scores[:, len(block) :].diagonal()[:, None]
                 gaps[known_queries[span][in_range] - at, positions[span][in_range] - position] = -1
-                half_steps[some] += len(block) + gaps.sign_().sum(1).long()
+                half_steps[some] += len(block) + gaps.sign_().sum(1).long()  # 2 above, 1 tied
         if fault.isnan():
             raise InputError(DIVERGED)
         return (1 + half_steps.double() / 2).cpu().numpy()

@@ -1,6 +1,6 @@
 """Updates a batch's rows on a GPU. Gradients are sorted by id, so nothing is atomic and runs repeat.
 
-A long run of one id is first all_reduce in spans of SPAN, SPAN^2... places, each into its first place's row.
+A long run of one id is first summed in spans of SPAN, SPAN^2... places, each into its first place's row.
 """
 
 from collections.abc import Callable
@@ -54,7 +54,7 @@ def update_rows(
     tile: tl.constexpr,
     tile_width: tl.constexpr,
 ) -> None:
-    """Apply Adam with `steps`, or else Adagrad. Without a `table`, only write the rows' `squares`."""
+    """Update `table` and `state` by Adam with `steps`, or else Adagrad. With no table, fill `squares`."""
     places = tl.program_id(0) * tile + tl.arange(0, tile)
     columns = tl.arange(0, tile_width)[None, :]
     rows = tl.load(ids + places, places < count, -1)
@@ -76,10 +76,10 @@ def update_rows(
         tl.store(squares + places, tl.sum(total * total, 1), places < count)
     else:
         if steps is None:
-            found = tl.sum(total * total, 1)
+            square_sum = tl.sum(total * total, 1)
             if squares is not None:
-                found = tl.load(squares + places, leads, 0.0)
-            sums = tl.load(state + rows, leads, 0.0) + found / whole_width
+                square_sum = tl.load(squares + places, leads, 0.0)
+            sums = tl.load(state + rows, leads, 0.0) + square_sum / whole_width
             tl.store(state + rows, sums, leads)
             change = total / (tl.sqrt(sums) + epsilon)[:, None]
         else:
@@ -107,7 +107,7 @@ def update(
     adam_steps: torch.Tensor | None,
     all_reduce: Callable[[torch.Tensor], None] | None,
 ) -> None:
-    """Update the table, with gradient i for row ids[i]. The gradients are used as scratch space."""
+    """Update `table` and `state` in place, with gradient i for row ids[i]. `gradients` is overwritten."""
     count, width = gradients.shape
     ids, order = ids.sort(stable=True)
     padded = tile_of(width)

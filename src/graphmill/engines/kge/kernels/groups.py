@@ -37,7 +37,7 @@ class Group(NamedTuple):
     components: int
     copies: int
     recent: NodeIds
-    """This has RECENT slots for relations' gradient rows, the number of rows, then each row's uses."""
+    """RECENT slots that map a relation to its gradient row, then the count of rows, then each row's uses."""
     weights: Weights
     settings: LossSettings
     out: Gradients

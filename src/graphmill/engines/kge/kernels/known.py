@@ -27,7 +27,7 @@ def nothing_known(count: int) -> KnownAnswers:
 
 @kernel
 def match(triples: NodeIds, keys: Array, source_filter: Array, out: Array) -> int:
-    """List (index in `keys`, answer) for each end of a triple whose query is among them."""
+    """Write (index in `keys`, answer) to `out` for each query of `triples` in `keys`. Return how many."""
     count = 0
     for i in range(len(triples)):
         for inverse in range(2):

@@ -1,6 +1,6 @@
 """Scores queries against candidates that stream by, to count ranks or to keep the best.
 
-No matrix of scores is stored. A tile of candidates meets a strip of queries, one in each lane.
+No matrix of scores is stored. TILE candidates meet a strip of queries, one in each vector lane.
 """
 
 from collections.abc import Iterable
@@ -56,7 +56,7 @@ def _multiply_tile(rows: Rows, first: int, count: int, strip: int, scores: Rows)
 def _score_tile(
     rows: Rows, first: int, position: int, queries: Queries, s: int, scores: Rows
 ) -> int:
-    """Score a tile for strip s, with known answers at minus infinity. Returns the tile's rows."""
+    """Fill `scores` for strip s, with known answers at -inf, and update `queries`. Return the row count."""
     strips, spans, known, faults = queries
     count, fault = min(TILE, len(rows) - first), splat(0)
     _multiply_tile(rows, first, count, address_of(strips, s), scores)
@@ -101,10 +101,8 @@ def count_rivals(
     scores, one, half, zero = _new_tile(), splat(1), splat(0.5), splat(0)
     for first in range(0, len(rows), TILE):
         for s in range(start, stop):
-            threshold, sums = (
-                load(address_of(thresholds, s * STRIP)),
-                load(address_of(rivals, s * STRIP)),
-            )
+            threshold = load(address_of(thresholds, s * STRIP))
+            sums = load(address_of(rivals, s * STRIP))
             for k in range(_score_tile(rows, first, position, queries, s, scores)):
                 score = load(address_of(scores, k))
                 sums += where_less(threshold, score, one, where_less(score, threshold, zero, half))
@@ -115,7 +113,7 @@ def count_rivals(
 def keep_best(
     start: int, stop: int, rows: Rows, position: int, queries: Queries, best: Rows, found: Array
 ) -> None:
-    """Keep each query's best scores, falling, and positions; ties go to the first. Both: (queries, K)"""
+    """Merge the rows into each query's `best` scores and `found` positions. Ties go to the first."""
     scores, highest = _new_tile(), np.empty(STRIP, np.float32)
     last = best.shape[1] - 1
     for first in range(0, len(rows), TILE):

@@ -46,7 +46,7 @@ def _sum_repeats(
 def sum_repeats(
     owner: int, owners: int, ids: NodeIds, gradients: Rows, weights: Weights
 ) -> NodeIds:
-    """Add the gradients for each of an owner's ids to its first, and return where those are."""
+    """For each of an owner's ids, add its later `gradients` into its first. Return those first places."""
     places, count = np.empty(len(ids), np.int32), 0
     for i in range(len(ids)):
         scrambled = np.uint64(np.uint32(np.uint32(ids[i]) * np.uint32(0x9E3779B1)))
@@ -67,7 +67,7 @@ def square_rows(places: NodeIds, gradients: Rows, width: int, squares: Array) ->
 
 @inline
 def adagrad_step(state: Rows, row: int, square: float, width: int, rate: float) -> float:
-    """Count a gradient with this squared norm, and return the multiple of it to add to the row."""
+    """Add a gradient's squared norm to `state`, and return the multiple of it to add to the row."""
     state[row, 0] += np.float32(1 / width) * square
     return np.float32(-rate) / (np.sqrt(state[row, 0]) + np.float32(EPSILON))  # type: ignore[no-any-return]
 
@@ -84,7 +84,7 @@ def adagrad(
     rate: float,
     weights: Weights,
 ) -> None:
-    """Apply Adagrad to some rows. state: (rows, 1), the sum over updates of the gradient's mean square
+    """Update rows of `table` and `state` by Adagrad. state: (rows, 1), the sum of gradients' mean squares
 
     squares: the gradients' squared norms over all workers, or empty if this is the only one
     """
@@ -110,7 +110,7 @@ def adam(
     steps: int,
     rate: float,
 ) -> None:
-    """Update rows as `torch.optim.SparseAdam` does. state: (rows, 2 * width), the two moments"""
+    """Update rows of `table` and `state` as `SparseAdam` does. state: (rows, 2 * width), the two moments"""
     width, step = table.shape[1], rate * np.sqrt(1 - BETA2**steps) / (1 - BETA1**steps)
     for i in range(len(places)):
         later = ids[places[min(i + AHEAD, len(places) - 1)]]

@@ -4,7 +4,7 @@ A query is scored against its answer, its own source and the negatives, which le
 with all entities as negatives this is the full softmax. The source is always a candidate because it
 tends to score high, and a sample would seldom hold it. The bias cancels, and is not computed.
 
-Each lane of a strip is one query, so the softmax needs no sum across lanes.
+A strip is STRIP numbers in vector registers. Each lane is one query, so no sum crosses lanes.
 """
 
 import numpy as np
@@ -32,7 +32,6 @@ def score_count(group_size: int, negatives: int) -> int:
 
 
 def make_scratch(width: int, group_size: int, negatives: int) -> tuple[Array, ...]:
-    """Allocate one thread's scratch space."""
     padded, lines = -(-width // STRIP) * STRIP, NEGATIVES + -(-negatives // 4) * 4
     return (
         aligned_zeros(lines, padded),  # the negatives' rows
@@ -51,7 +50,7 @@ def make_scratch(width: int, group_size: int, negatives: int) -> tuple[Array, ..
 def softmax_strip(
     scores: Rows, ends: NodeIds, negatives: NodeIds, offset: float, used: int, scratch: Rows
 ) -> float:
-    """Turn scores into the loss's gradient by them, and return the loss of the first `used` lanes.
+    """Replace scores in place by the loss's gradient, and return the loss of the first `used` lanes.
 
     ends: (2, STRIP) each lane's answer and source   scratch: (3, STRIP)
     """
@@ -111,7 +110,7 @@ def list_rows(
 
 @inline
 def _prefetch_share(upcoming: Upcoming, done: int, more: int, whole: int) -> None:
-    """Prefetch the next group's rows in step with some work, which all of them at once would stall."""
+    """Prefetch a part of the next group's rows, in step with the work done. All at once would stall."""
     ids, entities, state = upcoming
     for k in range(done * len(ids) // whole, min((done + more) * len(ids) // whole, len(ids))):
         if k % 8 == 0:

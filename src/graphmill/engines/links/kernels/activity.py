@@ -78,7 +78,7 @@ def add_to_targets(lists: PairEntries, now: int, form: ActivityFormat, out: Rows
 def add_to_moments(
     lists: PairEntries, offsets: Offsets, moments: Array, form: ActivityFormat, out: Rows
 ) -> None:
-    """Add each entry to the first of its target's `moments` that comes after it.
+    """Add each entry to the row of `out` for the first of its target's `moments` that comes after it.
 
     offsets: where each target's moments start. A target's moments rise.
     """
@@ -94,7 +94,7 @@ def add_to_moments(
 
 @no_alloc_kernel
 def carry_forward(offsets: Offsets, moments: Array, form: ActivityFormat, out: Rows) -> None:
-    """Add to each of a target's moments what came before the last, as it has aged since."""
+    """Add to each moment's row of `out` the row of its target's previous moment, decayed by the gap."""
     for target in range(len(offsets) - 1):
         for at in range(offsets[target] + 1, offsets[target + 1]):
             gap = (moments[at] - moments[at - 1]) * form.per_millisecond

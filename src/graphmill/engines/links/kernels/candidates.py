@@ -1,6 +1,6 @@
 """Finds each user's candidates, and computes the counted features of each pair of user and candidate.
 
-Features lie a row for each kind and a column for each pair, so that the ranker reads whole strips.
+The features have a row for each kind and a column for each pair, so that the ranker loads whole vectors.
 """
 
 from typing import Any, NamedTuple
@@ -28,7 +28,7 @@ ONE, WALKS, BEST_WALK, WALK_COUNT, RECENT_WALKS, WALK_SHARE, COMMON, ALLOCATED =
 """These are the first rows of features. Only shared ids have the last two."""
 TAKEN, KNOWN = 1, 2
 Output = tuple[Offsets, NodeIds, Rows]
-"""These are where each user's candidates start, the candidates, and their features."""
+"""Where each user's candidates start, the candidates, and their features."""
 
 
 class ItemTables(NamedTuple):
@@ -56,7 +56,7 @@ class UserChunk(NamedTuple):
     lists: PairEntries
     weights: Rows
     selves: NodeIds
-    """This has each user's number as an item, or -1."""
+    """Each user's number as an item, or -1."""
     nows: Array
     given_offsets: Offsets
     given_items: NodeIds
@@ -65,7 +65,7 @@ class UserChunk(NamedTuple):
 
 
 class Visited(NamedTuple):
-    """Holds the items that one user reaches. Each takes the next place, and the user's own come first."""
+    """Scratch space for the items that one user reaches. Each takes the next place, the user's own first."""
 
     slots: NodeIds
     """This hash table holds the places. It is empty between users."""
@@ -75,7 +75,7 @@ class Visited(NamedTuple):
     sums: Rows
     flags: Array
     activity: Rows
-    """This has the user's activity with each of their own items, and in its last row with all."""
+    """The user's activity with each of their own items, and in its last row with all."""
     weights: Rows
     keys: NodeIds
     places: NodeIds
@@ -182,9 +182,8 @@ def _choose(
             seen.keys[found], seen.places[found] = ordered(score), place
             is_open = not seen.flags[place] & closed
             found += np.uintp((score > 0) & is_open & tables.eligible[np.uintp(seen.items[place])])
-        for at in range(
-            keep_best(seen.keys, seen.places, int(np.intp(found)), extra.by_walks, 0)[0]
-        ):
+        best, _ = keep_best(seen.keys, seen.places, int(np.intp(found)), extra.by_walks, 0)
+        for at in range(best):
             place = np.uintp(seen.places[at])
             prefetch(address_of(tables.activity, seen.items[place]))
             taken = _take(place, TAKEN, seen, taken)
@@ -291,7 +290,7 @@ def describe(
     floors: Rows,
     out: Output,
 ) -> None:
-    """Write each user's candidates, the given ones first, and the logarithms of their counted features.
+    """Fill `out` with each user's candidates, the given ones first, and the logarithms of their features.
 
     floors: what is added to each row of features before the logarithm
     """

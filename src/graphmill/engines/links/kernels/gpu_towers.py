@@ -18,7 +18,7 @@ def apply_runs(
     tile: tl.constexpr,
     tile_width: tl.constexpr,
 ) -> None:
-    """Take gradients[rows[i]] from the vector of items[i]. `items` is sorted, and -1 is no item.
+    """Update `vectors` and `state` with gradients[rows[i]] for items[i]. `items` is sorted, and -1 is none.
 
     The lane at the start of an item's run takes all of that run's steps.
     """
@@ -31,9 +31,8 @@ def apply_runs(
     active = leads
     while tl.max(active.to(tl.int32)) > 0:
         row = tl.load(rows + at, active, 0).to(tl.int64)
-        gradient = tl.load(
-            gradients + row[:, None] * width + columns, active[:, None] & inside, 0.0
-        )
+        gradient_cells = gradients + row[:, None] * width + columns
+        gradient = tl.load(gradient_cells, active[:, None] & inside, 0.0)
         sums += tl.sum(gradient * gradient, 1)
         vector -= (rate / tl.sqrt(sums))[:, None] * gradient
         at += 1

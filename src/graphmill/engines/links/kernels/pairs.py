@@ -72,7 +72,7 @@ def fill_products(offsets: Offsets, items: NodeIds, queries: Rows, rows: Rows, o
 
 @kernel
 def pick_best(offsets: Offsets, items: NodeIds, scores: Rows, found: NodeIds, best: Rows) -> None:
-    """Fill each user's row with their best candidates in order, and then with -1."""
+    """Fill each user's row of `found` with their best items in order, then -1, and of `best` with scores."""
     most, top = np.diff(offsets).max(), found.shape[1]
     keys, places = np.empty(most, np.int32), np.empty(most, np.int32)
     for i in range(len(found)):

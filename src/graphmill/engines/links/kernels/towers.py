@@ -154,7 +154,7 @@ def learn_group(
     work: GroupBuffers,
     group: int,
 ) -> None:
-    """Write the gradients of up to GROUP examples, with the sum and the count of their losses.
+    """Fill work[group] with the gradients of up to GROUP examples, and the sum and count of their losses.
 
     cumulative: (items + 1,) the running sum of each item's chance of being a negative
     """
@@ -225,9 +225,8 @@ def learn_group(
             right, out = address_of(users, 0) + j, address_of(d_negatives, 0) + j
             multiply(chances, STRIP_BYTES, 4, drawn, right, step, STRIP, out, step, True)
         for i in range(len(some)):
-            squares[row] = _normalize_backward(
-                d_users[i], users[i], inverses[drawn + i], gradients[row]
-            )
+            inverse = inverses[drawn + i]
+            squares[row] = _normalize_backward(d_users[i], users[i], inverse, gradients[row])
             for at in range(some[i, LOW], some[i, HIGH]):
                 updates[count, 0], updates[count, 1] = items[at], row
                 count += _is_context(at, some[i])
@@ -248,7 +247,7 @@ def apply_updates(
     owner: int,
     owners: int,
 ) -> None:
-    """Take Adagrad's steps, with one accumulator a row, for one of `owners` shares of the items."""
+    """Update `vectors` and `state` in place by Adagrad, for one of `owners` shares of the items."""
     owned = np.empty((work.updates.shape[1] + 1, 2), np.int32)
     for group in range(groups):
         gradients, squares, count = work.gradients[group], work.squares[group], 0

@@ -33,7 +33,7 @@ class Adjacency(NamedTuple):
 def distinct_latest(
     lists: PairEntries, most: int, stamps: Offsets, first: int, out: Adjacency
 ) -> None:
-    """Append up to `most` different targets of each list, latest first, for the sources from `first`."""
+    """Append to `out` up to `most` distinct targets of each list, latest first. `stamps` is scratch space."""
     count = out.offsets[first]
     for i in range(len(lists.offsets) - 1):
         for at in range(lists.offsets[i + 1] - 1, lists.offsets[i] - 1, -1):
@@ -48,7 +48,7 @@ def distinct_latest(
 
 @no_alloc_kernel
 def fill_transpose(low: int, high: int, graph: Adjacency, places: Offsets, out: NodeIds) -> None:
-    """List the sources of the targets from `low` to `high`. places: where each target's list goes on"""
+    """Write to `out` the sources of targets `low` to `high`, advancing each target's cursor in `places`."""
     for source in range(len(graph.offsets) - 1):
         for at in range(graph.offsets[source], graph.offsets[source + 1]):
             prefetch(address_of(out, places[graph.ends[min(at + 16, len(graph.ends) - 1)]]))
@@ -68,9 +68,9 @@ def count_walks(
     ids: NodeIds,
     weights: Rows,
 ) -> None:
-    """Fill each item's row with the items that most weight walks to from it, and then with -1.
+    """Fill each item's `ids` with the ends of its heaviest walks, then -1, and `weights` with their weights.
 
-    items: each user's   users: each item's   damping: each item's count to the power of -END_POWER
+    items: each user's items   users: each item's users   damping: each item's count ** -END_POWER
     """
     sums, reached = np.zeros(len(ids), np.float32), np.empty(len(ids) + 1, np.int32)
     keys, shares = np.empty(len(ids), np.int32), np.arange(1025).astype(np.float32) ** -USER_POWER

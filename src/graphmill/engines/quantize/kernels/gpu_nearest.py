@@ -1,4 +1,4 @@
-"""Runs k-means and encodes on tensor cores, for many codebooks at once. No distance is ever stored."""
+"""Runs k-means and encodes on tensor cores, for many codebooks (books) at once. No distance is stored."""
 
 import triton.language as tl
 
@@ -26,7 +26,7 @@ def to_frame(
     tile: tl.constexpr,
     tile_size: tl.constexpr,
 ) -> None:
-    """Move and scale each book's blocks into float16's range, and add a 1 that will count them.
+    """Write each book's blocks to `out`, moved and scaled into float16's range, with a 1 that counts them.
 
     frames: (books, size + 1) a center and a scale   out: (books, count, tile_size)
     In reduced mode a zero block becomes all zeros, and so counts for nothing.
@@ -56,9 +56,9 @@ def lloyd_round(
     tile_clusters: tl.constexpr,
     tile_size: tl.constexpr,
 ) -> None:
-    """Assign a book's blocks, and move all but its first `fixed` centroids to the means of theirs.
+    """Move all but a book's first `fixed` `centroids` to their blocks' means, and write their `counts`.
 
-    The sums are a product with the matrix of who belongs where, so nothing is atomic and runs repeat.
+    The sums are a product with the one-hot assignments, so nothing is atomic and runs repeat.
     """
     book, k = tl.program_id(0).to(tl.int64), tl.arange(0, tile_clusters)[None, :]
     within, frame = tl.arange(0, tile_size)[:, None], frames + book * (size + 1)
@@ -104,7 +104,7 @@ def encode_blocks(
     tile_size: tl.constexpr,
     at_once: tl.constexpr,
 ) -> None:
-    """Find each block's nearest centroid and squared distance. A book serves a position or a chunk.
+    """Write each block's nearest centroid to `codes`, and its squared distance to `errors`.
 
     centroids: (N, clusters, size)   books: (N, 2): how many each has, and whether it is exact
     """

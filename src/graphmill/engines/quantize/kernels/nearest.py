@@ -1,7 +1,7 @@
 """Finds each block's nearest centroid in float32, on the CPU.
 
-A strip of blocks is laid out column by column, so one instruction serves many blocks and no matrix
-of distances is ever stored. Blocks and centroids are first moved and scaled to about zero and one:
+A strip is STRIP blocks laid out column by column, so one instruction serves many and no distance is stored.
+Blocks and centroids are first moved and scaled into a frame, to within about 1 of the origin, because
 |c|^2 / 2 - x.c ranks centroids as the distance does, but cancels badly far from the origin.
 """
 

@@ -72,9 +72,8 @@ def backward_rows(start: int, stop: int, table: Array, rows: NodeIds, gradient: 
         for strip in range(strips):
             left, right = address_of(d_out, 0), address_of(tile, 0) + STRIP_BYTES * strip
             to, step = address_of(sums, 0) + STRIP_BYTES * strip, sums.strides[0]
-            multiply(
-                left, 4, d_out.strides[0], units, right, tile.strides[0], count, to, step, True
-            )
+            left_step, right_step = d_out.strides[0], tile.strides[0]
+            multiply(left, 4, left_step, units, right, right_step, count, to, step, True)
     return sums
 
 

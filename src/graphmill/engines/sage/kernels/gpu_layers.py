@@ -55,9 +55,9 @@ def spread_gradient(
     tile_rows: tl.constexpr,
     tile_columns: tl.constexpr,
 ) -> None:
-    """Backpropagate as `layers.spread_gradient` does. sums: (programs, width) out, the bias's parts
+    """Overwrite the activations in `rows` with their gradients, and write the bias's parts to `sums`.
 
-    Nothing lies behind a row beyond those `computed`, so its gradient reaches only the bias.
+    See `layers.spread_gradient`. A row beyond those `computed` is cached, so only the bias gets its gradient.
     """
     i, j, live = own_cells(count, width, tile_rows, tile_columns)
     total = tl.load(joined + i * (2 * width) + j, live & (i < outputs), 0.0).to(tl.float32)

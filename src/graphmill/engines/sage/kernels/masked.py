@@ -1,4 +1,4 @@
-"""Kernels for one lane of a `MaskedLayer`: products in 16-bit fixed point, on cached rows in place.
+"""16-bit fixed-point products for one lane of a `MaskedLayer`: the rows that share one dropout mask.
 
 A tile of scattered rows is rounded into a buffer that stays in the processor's cache, and multiplied
 there. While it is, the next tile's rows are fetched a few cache lines at a time. Each row has a scale
@@ -124,9 +124,8 @@ def forward_lane(
     for strip in range(strips):
         units = kept[strip * STRIP : (strip + 1) * STRIP]
         _round_rows(weight, units, wide, words, unit_factors[strip * STRIP :])
-        to_strips(
-            address_of(words, 0), words.strides[0], len(units), depth, address_of(packed, strip)
-        )
+        to = address_of(packed, strip)
+        to_strips(address_of(words, 0), words.strides[0], len(units), depth, to)
     tile, sums = aligned_zeros(FORWARD_TILE, depth), aligned_zeros(FORWARD_TILE, strips * STRIP)
     factors, step, lowest = np.zeros(FORWARD_TILE, np.float32), tile.strides[0], splat(floor)
     lines = np.empty(FORWARD_TILE * (width + len(bias) + 32) // 16, np.int64)

@@ -41,7 +41,7 @@ def attend_all(
     out: Rows,
     stats: Rows,
 ) -> None:
-    """distances: (QUERIES, tokens) and queue: (tokens,) are scratch space."""
+    """Write the queries' `out` and `stats`. distances: (QUERIES, tokens) and queue: (tokens,) are scratch."""
     size, scale, tokens = 4 * len(heads) * len(depth), len(depth) ** -0.5, len(qkv)
     for first in range(0, len(queries), QUERIES):
         some = queries[first : first + QUERIES]
@@ -55,10 +55,8 @@ def attend_all(
                 i, distance_to = some[at], distances[at]
                 query = load_token(address_of(qkv, i), heads, depth) * scale
                 stats_at = address_of(stats, i)
-                shift, sums = (
-                    load_heads(stats_at, heads),
-                    load_heads(stats_at + 4 * len(heads), heads),
-                )
+                shift = load_heads(stats_at, heads)
+                sums = load_heads(stats_at + 4 * len(heads), heads)
                 total = load_token(address_of(out, i), heads, depth)
                 for j in range(low, min(tokens, low + KEYS)):
                     key = address_of(qkv, j) + size
@@ -110,10 +108,8 @@ def all_gradients(
                 i, distance_to = some[at], distances[at]
                 query = load_token(address_of(qkv, i), heads, depth) * scale
                 stats_at = address_of(stats, i)
-                shift, inverse = (
-                    load_heads(stats_at, heads),
-                    load_heads(stats_at + 4 * len(heads), heads),
-                )
+                shift = load_heads(stats_at, heads)
+                inverse = load_heads(stats_at + 4 * len(heads), heads)
                 gradient = load_token(address_of(d_out, i), heads, depth)
                 mean = sum_by_head(gradient * load_token(address_of(out, i), heads, depth), heads)
                 total = repeat(splat_heads(0, heads), depth)

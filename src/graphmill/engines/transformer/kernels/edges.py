@@ -121,7 +121,7 @@ def key_gradients(
     d_out: Rows,
     d_qkv: Rows,
 ) -> None:
-    """Compute the keys' and values' gradients on the transposed pattern, after `query_gradients`."""
+    """Write the keys' and values' columns of `d_qkv`, on the transposed pattern, after `query_gradients`."""
     size, scale, ids = 4 * len(heads) * len(depth), len(depth) ** -0.5, spans.ids
     for j in range(start, stop):
         if roles[j] < KEY:
@@ -143,9 +143,8 @@ def key_gradients(
                 gradient = load_token(address_of(d_out, i), heads, depth)
                 weight = exp(sum_by_head(query * key, heads) - load_heads(at, heads))
                 weight *= load_heads(at + 4 * len(heads), heads)
-                excess = sum_by_head(gradient * value, heads) - load_heads(
-                    at + 8 * len(heads), heads
-                )
+                mean = load_heads(at + 8 * len(heads), heads)
+                excess = sum_by_head(gradient * value, heads) - mean
                 d_value += repeat(weight, depth) * gradient
                 d_key += repeat(weight * excess, depth) * query
         store(address_of(d_qkv, j) + size, d_key * scale)

@@ -48,6 +48,7 @@ def attend(
     tile_depth: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
+    """Write the segment's row of `out`, and its softmax's divisor to `stats`."""
     width: tl.constexpr = heads * depth
     cells, real, head, real_head = _cells(heads, depth, tile_heads, tile_depth)
     token, place, start, listed, base, count = _segment(segments)
@@ -87,6 +88,7 @@ def query_gradients(
     tile_depth: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
+    """Write the queries' columns of `d_qkv`, and each query's out . d_out to `stats`."""
     width: tl.constexpr = heads * depth
     cells, real, head, real_head = _cells(heads, depth, tile_heads, tile_depth)
     token, place, start, listed, base, count = _segment(segments)
@@ -124,7 +126,7 @@ def key_gradients(
     tile_depth: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
-    """Compute the keys' and values' gradients on the transposed pattern, after `query_gradients`."""
+    """Write the keys' and values' columns of `d_qkv`, on the transposed pattern, after `query_gradients`."""
     width: tl.constexpr = heads * depth
     cells, real, head, real_head = _cells(heads, depth, tile_heads, tile_depth)
     token, place, start, listed, base, count = _segment(segments)
@@ -161,7 +163,7 @@ def merge_places(
     tile_depth: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
-    """Give each split token the sum of its places' rows or, with `stats`, their softmax as one.
+    """Write to each split token's row the sum of its places' `rows` or, with `stats`, their joint softmax.
 
     splits: (N, 3): the token, its first place, and the one after its last
     """

@@ -1,7 +1,7 @@
 """Cuts a pattern into pieces of bounded length for the GPU, so that no hub keeps a program busy for long.
 
-A token in one piece has its own row as its place. The pieces of any other have places after the tokens'
-rows, side by side, and are merged.
+A piece writes to a row called its place. A token that is in one piece has its own row. The pieces of any
+other token have neighboring rows after those of all tokens, which are then merged.
 """
 
 from typing import NamedTuple

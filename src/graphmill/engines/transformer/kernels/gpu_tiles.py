@@ -38,6 +38,7 @@ def attend(
     tile_depth: tl.constexpr,
     side: tl.constexpr,
 ) -> None:
+    """Write the run's rows of `out` and `stats`, at their `places`."""
     width: tl.constexpr = heads * depth
     run, start, stop = _run(runs)
     tokens = run * side + tl.arange(0, side)
@@ -78,7 +79,7 @@ def gradients(
     tile_depth: tl.constexpr,
     side: tl.constexpr,
 ) -> None:
-    """Compute the gradients of a run's queries or, on the transposed pattern, `of_keys` and values.
+    """Write to `d_qkv` the gradients of a run's queries or, on the transposed pattern, `of_keys` and values.
 
     `stats` must be complete.
     """
@@ -97,9 +98,9 @@ def gradients(
         at, there = _head(key_ids, key_ids < nodes, 3 * width, depth, tile_depth)
         keys = tl.load(qkv + width + at, there, 0.0)
         values = tl.load(qkv + 2 * width + at, there, 0.0)
-        kept = stats + query_ids * (2 * heads) + tl.program_id(1)
-        shifts = tl.load(kept, query_ids < nodes, 0.0)
-        means = tl.load(kept + heads, query_ids < nodes, 0.0)
+        at_stats = stats + query_ids * (2 * heads) + tl.program_id(1)
+        shifts = tl.load(at_stats, query_ids < nodes, 0.0)
+        means = tl.load(at_stats + heads, query_ids < nodes, 0.0)
         scores = tl.dot(queries, tl.trans(keys)) * (LOG2_E * depth**-0.5)
         weights = tl.where((key_ids < nodes)[None, :], tl.exp2(scores - shifts[:, None]), 0.0)
         d_scores = (weights * (tl.dot(d_outs, tl.trans(values)) - means[:, None])).to(keys.dtype)

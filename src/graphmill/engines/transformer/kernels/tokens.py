@@ -134,7 +134,7 @@ def run_block_back(
     sums: Array,
     room: Array,
 ) -> None:
-    """Fill d_inputs[rows] from d_outputs[places], which may alias. `sums` is laid out as the weights."""
+    """Fill d_inputs[rows] from d_outputs[places], which may alias, and add weights' gradients to `sums`."""
     gradients, steps = room[2 * len(room) // 3 :], len(program.operations)
     needed = steps - (steps > 0 and program.operations[steps - 1, 0] == LINEAR)
     for at in range(0, len(rows), GROUP):
