@@ -4,13 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from graphmill.tables.file_kinds import (
-    MATRICES,
-    is_leftover,
-    kind_of,
-    may_be_table,
-    stem_of,
-)
+from graphmill.tables.file_kinds import MATRICES, is_leftover, kind_of, may_be_table, stem_of
 
 SPLITS = ("train", "valid", "test")
 _SPLIT_WORDS = {
@@ -29,9 +23,8 @@ _LOOKS_LIKE_INPUT = re.compile(
 def split_named(stem: str) -> str | None:
     """Return the split that a name such as `val_mask` or `idx_train` stands for."""
     for split, words in _SPLIT_WORDS.items():
-        if re.fullmatch(
-            rf"(({_SUFFIX_WORDS})[_ -]?)?({words})([_ -]?({_SUFFIX_WORDS}))?", stem.lower()
-        ):
+        pattern = rf"(({_SUFFIX_WORDS})[_ -]?)?({words})([_ -]?({_SUFFIX_WORDS}))?"
+        if re.fullmatch(pattern, stem.lower()):
             return split
     return None
 

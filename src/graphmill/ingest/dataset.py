@@ -22,7 +22,7 @@ VERSION = 7
 NODE_BYTES = 48
 """The most that any preparing stage holds for each node."""
 REORDERING_BYTES, AVERAGING_BYTES, SAMPLING_BYTES, PROFILING_BYTES = 16, 24, 20, 28
-"""What those stages hold for each node beside their block, or their neighbor lists."""
+"""Each of these stages holds this many bytes a node, beside its block of rows or neighbor lists."""
 STREAM_BYTES = 96 * MIB
 """The buffers of a stage's readers and writers."""
 LEAST_BLOCK = 32 * MIB

@@ -135,7 +135,7 @@ class SourceFacts(TypedDict):
     files: dict[str, str]
     """The checksums of the user's files are listed by role."""
     kept: NotRequired[dict[str, int]]
-    """So many of each file's rows were taken from the job's last run, and not read again."""
+    """This many of each file's rows were taken from the job's last run, and not read again."""
     faults: NotRequired[list[str]]
     """Each sentence says how a table's last days differ from its own past."""
 
@@ -164,7 +164,7 @@ class SplitSizes(TypedDict):
 
 class TimeSplitFacts(TypedDict):
     starts: dict[str, str]
-    """Each split that was held out by time begins at this one."""
+    """This maps each split that was held out by time to the time at which it begins."""
     unseen: dict[str, int]
     """Each held-out split has this many triples with an entity or a relation that training lacks."""
 

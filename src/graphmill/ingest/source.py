@@ -146,14 +146,14 @@ def shared_setting(name: str) -> Any:
 
 
 def settle_starts(options: Any) -> None:
-    """Make `valid_from` and `test_from` text, where a program may give a date or a number."""
+    """Make `valid_from` and `test_from` text in place, since a program may give a date or a number."""
     for name in ("valid_from", "test_from"):
         if (value := getattr(options, name)) is not None:
             object.__setattr__(options, name, str(value))
 
 
 def settle_names(options: Any, *lists: str) -> None:
-    """Give names one form, where a program may give one value for a list, or 1 or True for a label."""
+    """Change the frozen `options` in place: the fields in `lists` to tuples of text, a label to text."""
     for name in lists:
         if (names := getattr(options, name)) is not None:
             several = isinstance(names, Iterable) and not isinstance(names, str)
@@ -179,7 +179,7 @@ class NodeSource:
     task: str | None = None
     """This is the task of the model that the encoders come from."""
     notes: tuple[str, ...] = ()
-    """They are about the files' surroundings, so they are in no key."""
+    """These tell of unread files nearby, and are in no cache key."""
     may_be_bare: bool = False
     """Whether a table that comes without edges may also lack features. They are then zeros."""
     time: TimeFacts | None = None
@@ -204,12 +204,9 @@ class NodeSource:
 def find_file(folder: Path, stem: str, suffixes: tuple[str, ...]) -> Path | None:
     """Find the one file with this stem. Where Parquet will do, so will a folder of its parts."""
     names = {stem + suffix for suffix in suffixes}
-    parts = {stem} if ".parquet" in suffixes else set()
-    found = sorted(
-        each
-        for each in folder.iterdir()
-        if each.name.lower() in (names | parts if each.is_dir() else names)
-    )
+    folders = names | {stem} if ".parquet" in suffixes else names
+    entries = sorted(folder.iterdir())
+    found = [each for each in entries if each.name.lower() in (folders if each.is_dir() else names)]
     if len(found) > 1:
         listed = " and ".join(each.name for each in found)
         remedy = f", or name one with --{stem}" if suffixes == TABLE_SUFFIXES else ""
@@ -256,9 +253,8 @@ def _matrix(folder: Path | None, named: Path | None, by_id: bool) -> dict[str, P
         if (kind_of(path) if kind_of(path) == ".json" else path.suffix.lower()) not in kinds:
             raise InputError(f"--features {path}: its name must end in one of {', '.join(kinds)}.")
         return {"x": path}
-    found = [
-        each for stem in ("x", "features") if folder and (each := find_file(folder, stem, MATRICES))
-    ]
+    stems = "x", "features"
+    found = [each for stem in stems if folder and (each := find_file(folder, stem, MATRICES))]
     if len(found) > 1:
         raise InputError(
             f"{folder} holds both {found[0].name} and {found[1].name}. Name one with --features."

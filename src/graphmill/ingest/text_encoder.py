@@ -31,9 +31,8 @@ def settled_name(named: str | None) -> str | None:
     if named is None or not uses_sentences(named):
         return None if named == NGRAMS else named
     if not find_spec("sentence_transformers"):
-        raise InputError(
-            f"--text-encoder {named} needs the text extra: pip install 'graphmill[text]'."
-        )
+        remedy = "pip install 'graphmill[text]'"
+        raise InputError(f"--text-encoder {named} needs the text extra: {remedy}.")
     if (folder := Path(named).expanduser()).is_dir() and named != SENTENCES:
         return str(folder.resolve())
     if named.startswith(("/", ".", "~")):
@@ -45,9 +44,8 @@ def sentence_encoder(store: Store, name: str) -> SentenceEncoder:
     """Identify an encoder: one on the hub by its name, and a folder by its content."""
     if not (folder := Path(settled_name(name) or "")).is_absolute():
         return SentenceEncoder(name, name)
-    paths = sorted(
-        path for path in folder.rglob("*") if path.is_file() and ".git" not in path.parts
-    )
+    entries = sorted(folder.rglob("*"))
+    paths = [path for path in entries if path.is_file() and ".git" not in path.parts]
     files = [store.inputs.identify(path) for path in paths]
     for file in files:
         store.inputs.remember(file)

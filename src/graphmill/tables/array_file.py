@@ -48,9 +48,8 @@ def _open_npy(path: Path) -> ArrayFile:
     def read(index: Any) -> Array:
         return np.array(np.lib.format.open_memmap(path, mode="r")[index])
 
-    plain = (
-        array.dtype == np.float32 and array.ndim == 2 and array.strides == (4 * array.shape[1], 4)
-    )
+    is_row_major = array.ndim == 2 and array.strides == (4 * array.shape[1], 4)
+    plain = array.dtype == np.float32 and is_row_major
     return ArrayFile(path, array.dtype, array.shape, read, plain)
 
 

@@ -14,11 +14,6 @@ def is_text(kind: pa.DataType) -> bool:
     return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind))
 
 
-def _seconds(column: pa.Array) -> pa.Array:
-    ticks = column.view(pa.int64() if column.type.bit_width == 64 else pa.int32())
-    return pc.divide(ticks.cast(pa.float64(), safe=False), _TICKS[column.type.unit])
-
-
 def _with_plain_items(column: pa.Array) -> pa.Array:
     items = _plain(column.values)
     if items.type == column.type.value_type:
@@ -43,7 +38,8 @@ def _plain(column: pa.Array) -> pa.Array:
     if types.is_timestamp(kind) and kind.tz:  # polars knows no zone that is only an offset
         return column.cast(pa.timestamp(kind.unit, "UTC"))
     if types.is_duration(kind) or types.is_time(kind):
-        return _seconds(column)
+        ticks = column.view(pa.int64() if kind.bit_width == 64 else pa.int32())
+        return pc.divide(ticks.cast(pa.float64(), safe=False), _TICKS[kind.unit])
     if types.is_decimal(kind) and kind.bit_width != 128:
         if kind.precision <= 38:
             return column.cast(pa.decimal128(kind.precision, kind.scale))

@@ -64,10 +64,11 @@ def _flat(row: Row, prefix: str = "") -> Row:
 
 
 class GivenRows(TableFile):
+    """Presents a list of dictionaries, or a polars or pandas frame, as a table called `field`."""
+
     typed = True
 
     def __init__(self, field: str, given: Any) -> None:
-        """`given` is a list of dictionaries, or a polars or pandas frame."""
         super().__init__(Path(field), twins=False)
         if not isinstance(given, Sequence):
             given = as_polars(given, field).lazy().collect().to_dicts()

@@ -40,13 +40,11 @@ def as_polars(frame: Any, name: str) -> "pl.DataFrame | pl.LazyFrame":
 
     if _comes_from(frame, "pandas"):
         try:
-            table = pa.Table.from_pandas(
-                frame.rename(columns=str), preserve_index=any(frame.index.names)
-            )
+            has_index = any(frame.index.names)
+            table = pa.Table.from_pandas(frame.rename(columns=str), preserve_index=has_index)
         except (pa.ArrowException, ValueError) as error:
-            raise InputError(
-                f"The frame of {name} cannot be read: {'. '.join(map(str, error.args))}"
-            ) from None
+            cause = ". ".join(map(str, error.args))
+            raise InputError(f"The frame of {name} cannot be read: {cause}") from None
         frame = pl.DataFrame(table)
     if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
         raise InputError(f"The {name} are a {type(frame).__name__}. Give a polars or pandas frame.")
@@ -82,7 +80,7 @@ def _write_graph(graph: Any, folder: Path) -> None:
 
 
 def _spool(store: Store, data: Any, lone: str) -> Path:
-    """Write `data` to a folder named by its content. A frame alone is written as the file `lone`."""
+    """Add `data` to the store as an artifact, and return its folder. A single frame is called `lone`."""
     with store.draft() as draft:
         if _comes_from(data, "torch_geometric", "dgl"):
             _write_graph(data, draft.path)
@@ -92,9 +90,8 @@ def _spool(store: Store, data: Any, lone: str) -> Path:
             for name, frame in data.items():
                 if lone in (ANY_TABLES, PAIRS):
                     if not re.fullmatch(r"[^\W_][\w -]*", str(name)):
-                        raise InputError(
-                            f"A table is called {name!r}. Name it with letters and digits."
-                        )
+                        remedy = "Name it with letters and digits."
+                        raise InputError(f"A table is called {name!r}. {remedy}")
                 elif name not in ("nodes", "edges", "train", "valid", "test", "entities"):
                     raise InputError(
                         f"The data has a frame called {name!r}. Give nodes and edges, or train, "
@@ -131,7 +128,7 @@ def naming_frames(data: object) -> Iterator[None]:
 
 @contextmanager
 def as_files(store: Store, data: Any, lone: str = "nodes") -> Iterator[Any]:
-    """Yield a path for `data`, which is one already, or is frames or a graph that the program holds."""
+    """Yield `data` if it is a path. Otherwise write its frames or graph to the store, and yield that."""
     if not is_in_memory(data):
         yield data
         return

@@ -35,9 +35,8 @@ def bounded_batches(
     size sets the length of the next.
     """
     groups = (file.metadata.row_group(i) for i in range(file.num_row_groups))
-    stored = max(
-        (each.total_byte_size / each.num_rows for each in groups if each.num_rows), default=1
-    )
+    row_bytes = (each.total_byte_size / each.num_rows for each in groups if each.num_rows)
+    stored = max(row_bytes, default=1)
     fewest = 1 + file.metadata.num_columns // 1000  # each column of a batch has a fixed cost
     most = max(fewest, min(most, int(BATCH_BYTES / max(1, stored))))
     for batch in file.iter_batches(min(most, FIRST_ROWS), columns=columns, use_threads=False):
@@ -49,10 +48,9 @@ def bounded_batches(
 def _held_bytes(chunk: pa.parquet.ColumnChunkMetaData) -> int:
     """Return a column's memory: its whole dictionary, and a compressed and a plain page of about 1 MiB."""
     packed = chunk.data_page_offset - (chunk.dictionary_page_offset or chunk.data_page_offset)
-    dictionary = (
-        max(0, packed) * chunk.total_uncompressed_size // max(1, chunk.total_compressed_size)
-    )
-    return int(min(3 * MIB, 2 * chunk.total_uncompressed_size) + 2 * max(0, dictionary - MIB))
+    plain, compressed = chunk.total_uncompressed_size, max(1, chunk.total_compressed_size)
+    dictionary = max(0, packed) * plain // compressed
+    return int(min(3 * MIB, 2 * plain) + 2 * max(0, dictionary - MIB))
 
 
 class ParquetFile(TableFile):
@@ -116,9 +114,8 @@ class ParquetFile(TableFile):
 
     def reader_bytes(self) -> int:
         groups = (each.row_group(0) for each in self._parts.values() if each.num_row_groups)
-        sizes = (
-            sum(_held_bytes(group.column(i)) for i in range(group.num_columns)) for group in groups
-        )
+        chunks = (map(group.column, range(group.num_columns)) for group in groups)
+        sizes = (sum(map(_held_bytes, of_group)) for of_group in chunks)
         return (DELTA_BYTES if self._is_delta else 0) + max(sizes, default=0)
 
     def _place(self, parsed: int) -> str:

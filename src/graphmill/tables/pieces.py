@@ -34,14 +34,14 @@ class RowTally:
 @dataclass
 class Piece:
     name: str = ""
-    """A part has its path within the folder."""
+    """This is a Parquet part's path within its folder."""
     checksum: str = ""
     span: tuple[int, int] | None = None
-    """A piece of a text file has its first byte and its length."""
+    """For a piece of a text file, this is its first byte and its length."""
     was: range | None = None
     """These are the rows that it had in the earlier reading, or that the piece which it replaces had."""
     known: bool = False
-    """Whether it is just what it was then."""
+    """Whether it is unchanged since the earlier reading."""
     tally: RowTally = field(default_factory=RowTally)
 
     def facts(self) -> PieceFacts:
@@ -71,7 +71,7 @@ def pieces_of(earlier: Coverage) -> list[Piece]:
 
 
 def arranged(parts: list[Piece], sizes: list[int], earlier: list[Piece]) -> list[Piece]:
-    """Put parts with these `sizes` in the order of the earlier ones, and the new ones after them.
+    """Order `parts` as the `earlier` ones were, new ones last, and set their `was`, `known` and `tally`.
 
     A part is recognized by its content, whatever it is called now. One that has changed stands where
     its namesake stood or, since Spark renames what it rewrites, where one of its folder and size did.

@@ -25,9 +25,8 @@ def sheet_as_csv(path: Path) -> tuple[bytes, list[str]]:
             for kind in ("string", "float")
         )
     except fastexcel.FastExcelError as error:
-        raise InputError(
-            f"{path} cannot be read as a spreadsheet: {str(error).splitlines()[0]}."
-        ) from None
+        cause = str(error).splitlines()[0]
+        raise InputError(f"{path} cannot be read as a spreadsheet: {cause}.") from None
     cells = pl.DataFrame(list(map(_unrounded, text, numbers)))
     others = book.sheet_names[1:]
     note = f"Only the first sheet of {path.name} is read, and not {listed(others)}."

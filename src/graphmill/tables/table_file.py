@@ -69,7 +69,7 @@ def not_text(path: Path, encoding: str) -> InputError:
 
 
 class TableFile(ABC):
-    """A subclass parses one format. This class drops rows without data, and counts every row."""
+    """Reads a table in pieces (see `pieces`), and counts every row. A subclass parses one format."""
 
     columns: list[str]
     typed, has_header, sure_of_header = False, True, True
@@ -180,9 +180,8 @@ class TableFile(ABC):
         except (pa.ArrowException, pl.exceptions.PolarsError, csv.Error, OSError) as error:
             self._diagnose()
             cause = str(error).strip().partition("\n")[0][:300]
-            raise InputError(
-                f"{part or self.path} cannot be read: {cause}. Save it again."
-            ) from None
+            path = part or self.path
+            raise InputError(f"{path} cannot be read: {cause}. Save it again.") from None
 
     def _diagnose(self) -> None:  # noqa: B027
         """After the fast parser has failed, raise an error that names the line, if one can be found."""
@@ -200,9 +199,8 @@ class TableFile(ABC):
                 self.columns[names.index(name, names.index(name) + 1)] = second
                 self.twin_columns = self.twin_columns or [name, second]
             elif count > 1:
-                raise InputError(
-                    f"{self.path} has {count} columns called {quoted(name)}. Rename one."
-                )
+                problem = f"has {count} columns called {quoted(name)}"
+                raise InputError(f"{self.path} {problem}. Rename one.")
         self._names, self._alike = set(self.columns), defaultdict[str, list[str]](list)
         for name in self.columns:
             self._alike[plain_name(name)].append(name)

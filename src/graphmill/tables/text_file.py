@@ -60,7 +60,7 @@ def _has_line_breaks(batch: pa.RecordBatch) -> bool:
 
 
 def _hush_undecodable_rows(hook: Callable[[Any], object] = sys.unraisablehook) -> None:
-    """Hide the traceback that pyarrow prints for a broken row that it cannot decode. We name the cause."""
+    """Replace `sys.unraisablehook`, to hide pyarrow's traceback for a row that it cannot decode."""
 
     def filtered(failure: Any) -> None:
         ours = getattr(failure.object, "__module__", None) == __name__
@@ -95,6 +95,7 @@ class TextFile(TableFile):
                 self.delimiter, self._quotes = given, is_parsed_as_csv(given)
             else:
                 self.delimiter, self._quotes = self._dialect(self._sample)
+            # _starts[0] lines lie above the table, and _starts[1] above its second row.
             *self._starts, cells = first_row(self._sample, self.delimiter, self._quotes, is_header)
             # A stray quote in a title or the header would hide the rows that it swallows.
             next(self._records(self._starts[1] - 1), None)
@@ -102,9 +103,8 @@ class TextFile(TableFile):
         self._titles = [line.strip() for line in self._sample[: self._starts[0]] if line.strip()]
         self._titles = [line for line in self._titles if line.strip(self.delimiter)]
         if self._titles:
-            self._notes.append(
-                f"Above the table in {path.name}, and not read: {listed(self._titles)}."
-            )
+            titles = listed(self._titles)
+            self._notes.append(f"Above the table in {path.name}, and not read: {titles}.")
         # Spreadsheets and pandas leave some columns unnamed.
         self.first_line = [name.strip() or f"Unnamed: {i}" for i, name in enumerate(cells)]
         self.columns, self.has_header = self.first_line, True
@@ -204,11 +204,8 @@ class TextFile(TableFile):
                 tally.unparsed[reason] += bool(line.strip("\r\n"))
             else:
                 rule = "needs quotes" if self._quotes else "cannot be read"
-                joined = (
-                    f" Its quotes join {len(record.lines):,} lines."
-                    if len(record.lines) > 1
-                    else ""
-                )
+                spanned = len(record.lines)
+                joined = f" Its quotes join {spanned:,} lines." if spanned > 1 else ""
                 raise InputError(
                     f"{self.path}, line {record.line}: {len(record.cells)} cells, but the table has "
                     f"{len(self.columns)} columns.{joined}\nMend the line; a cell that holds "

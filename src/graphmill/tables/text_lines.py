@@ -55,17 +55,14 @@ def records_of(path: Path, text: TextIO, delimiter: str, quotes: bool) -> Iterat
 
     for cells in cut(source(), delimiter, quotes):
         if len(held) > 1 or (cells and cells[-1].endswith(("\n", "\r"))):
+            # Spaces after a closing quote are harmless, but a strict reader refuses them.
+            unpadded = [each.replace(" ", "") for each in held]
             try:
-                list(csv.reader(_without_padding(held), delimiter=delimiter, strict=True))
+                list(csv.reader(unpadded, delimiter=delimiter, strict=True))
             except csv.Error:
                 raise _open_quote(path, line) from None
         yield TextRecord(line, held, cells)
         held, line, size = [], line + len(held), 0
-
-
-def _without_padding(lines: list[str]) -> list[str]:
-    """Remove spaces. After a closing quote they are harmless, but a strict reader refuses them."""
-    return [line.replace(" ", "") for line in lines]
 
 
 def check_joined_lines(path: Path, records: list[TextRecord], delimiter: str) -> None:

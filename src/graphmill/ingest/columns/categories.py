@@ -34,8 +34,9 @@ def places_of(names: pl.Series, values: list[str]) -> pl.Series:
 
 
 class ValueCounts:
+    """Counts a column's values, and gives up past `room` bytes unless the user `requested` the column."""
+
     def __init__(self, room: int, requested: bool) -> None:
-        """A column whose values outgrow `room` bytes is free text, unless the user `requested` it."""
         self._bytes_left, self._requested, self._counts = room, requested, Counter[str]()
 
     @property

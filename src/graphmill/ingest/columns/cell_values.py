@@ -29,9 +29,8 @@ _DAYS = "%Y-%m-%d", "%d-%b-%Y", "%d-%B-%Y", "%b-%d-%Y", "%B-%d-%Y"
 def as_text(column: pl.Series) -> pl.Series:
     """Return the cells as text without the spaces around them, and null where they say "no value"."""
     text = column.cast(pl.String).str.strip_chars()
-    return text.zip_with(
-        ~text.str.to_lowercase().is_in(NOTHING), pl.Series([None], dtype=pl.String)
-    )
+    has_value = ~text.str.to_lowercase().is_in(NOTHING)
+    return text.zip_with(has_value, pl.Series([None], dtype=pl.String))
 
 
 def _parse_formatted(text: pl.Series, table: TableFile, place: Callable[[int], str]) -> pl.Series:
@@ -48,16 +47,14 @@ def _parse_formatted(text: pl.Series, table: TableFile, place: Callable[[int], s
             "Pass --decimal-comma or --no-decimal-comma."
         )
     group = r"\." if mark == "," else ","
-    grouped = bare.str.contains(
-        rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{2,3}})*({group}\d{{3}})([^\d]\d+)?$"
-    )
+    in_groups = rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{2,3}})*({group}\d{{3}})([^\d]\d+)?$"
+    grouped = bare.str.contains(in_groups)
     bare = bare.str.replace_all(group, "").zip_with(grouped, bare)
     bare = bare if mark == "." else bare.str.replace(",", ".", literal=True)
     values = bare.cast(pl.Float64, strict=False)
     values = (values / 100).zip_with(text.str.ends_with("%"), values)
-    return values.fill_null(
-        text.str.to_lowercase().replace_strict(TRUTHS, default=None, return_dtype=pl.Float64)
-    )
+    truths = text.str.to_lowercase().replace_strict(TRUTHS, default=None, return_dtype=pl.Float64)
+    return values.fill_null(truths)
 
 
 def _strays(columns: pl.Series, rows: Array, texts: pl.Series) -> pl.DataFrame:
@@ -146,7 +143,7 @@ def _days(text: pl.Series, table: TableFile, first: int) -> pl.Series:
 
 
 def as_dates(column: pl.Series, table: TableFile, first: int) -> tuple[pl.Series, pl.DataFrame]:
-    """Return days since 1970, and the cells that are no dates, as `numbers_and_strays` does."""
+    """Return days since 1970, and the cells that are no dates. This may set `table.day_first`."""
     if column.dtype in (pl.Date, pl.Datetime):
         none = pl.Series(dtype=pl.String)
         return column.dt.epoch("ms") / 86_400_000, _strays(none, np.empty(0), none)

@@ -96,7 +96,7 @@ def _numbers(
 def encode(
     encoders: list[ColumnEncoder], frame: pl.DataFrame, table: TableFile, first: int, gaps: Gaps
 ) -> list[Rows]:
-    """Return a batch's features, in pieces. A category that the encoder does not have sets no flag."""
+    """Return a batch's features in pieces, and count its empty cells and unseen categories in `gaps`."""
     pieces, columns = list[Array](), by_name(frame)
     for encoder in [each for each in encoders if each["columns"]]:
         column = columns[encoder["columns"][0]]

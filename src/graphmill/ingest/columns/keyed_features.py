@@ -95,9 +95,8 @@ class KeyedFeatures:
         rows = rows_of(ids)
         known = np.flatnonzero(rows >= 0)
         if not len(known):
-            raise NotByIdError(
-                f"{self.path}: none of its ids, such as {quoted(ids[0])}, is a node."
-            )
+            example = quoted(ids[0])
+            raise NotByIdError(f"{self.path}: none of its ids, such as {example}, is a node.")
         for key, value in self._entries():
             filled, numbers = self._cells(key, value, places)
             columns.extend(filled)

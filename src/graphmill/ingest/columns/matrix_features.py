@@ -40,14 +40,6 @@ class MatrixFeatures:
                 yield first, chunk if chunk.dtype == np.float32 else chunk.astype(np.float64)
                 bar.advance(len(chunk))
 
-    def _refuse(self, first: int, chunk: Array, bad: Array) -> InputError:
-        row, column = np.argwhere(bad)[0]
-        value = "NaN" if np.isnan(chunk[row, column]) else chunk[row, column]
-        return InputError(
-            f"{self.matrix.path}, row {first + row}, column {column}: the feature is {value}.\n"
-            "Features must be finite float32 numbers. Mend or fill the value."
-        )
-
     def fit(self, scale: bool | None) -> ColumnEncoder:
         """Check every number, and return the encoder."""
         moments = Moments(self.width)
@@ -55,7 +47,12 @@ class MatrixFeatures:
             moments.add(chunk)
             self.largest = float(moments.largest.max())
             if self.largest > LARGEST or moments.counts.min() < moments.rows:
-                raise self._refuse(first, chunk, ~(abs(chunk) <= LARGEST))
+                row, column = np.argwhere(~(abs(chunk) <= LARGEST))[0]
+                value = "NaN" if np.isnan(chunk[row, column]) else chunk[row, column]
+                raise InputError(
+                    f"{self.matrix.path}, row {first + row}, column {column}: the feature is {value}.\n"
+                    "Features must be finite float32 numbers. Mend or fill the value."
+                )
         return {**self.encoder(), **moments.scaler(scale)}
 
     def encoder(self) -> ColumnEncoder:

@@ -188,18 +188,14 @@ class Profile:
         return [{**encoder, **self._moments.scaler(self._scale, kept)}]
 
     def encoders(self) -> list[ColumnEncoder]:
-        self.left_out = {
-            name: why for name, why in self.left_out.items() if name not in self._kinds
-        }
+        reasons = self.left_out.items()
+        self.left_out = {name: why for name, why in reasons if name not in self._kinds}
         self.left_out |= dict.fromkeys(self._of_kind("empty list"), "empty")
         found = self._numbers()
         for name, moments in self._vectors.items():
             missing = [0] if moments.counts[0] < self._rows else []
-            shape: ColumnEncoder = {
-                "kind": "vector",
-                "columns": [name],
-                "width": self._widths[name],
-            }
+            width = self._widths[name]
+            shape: ColumnEncoder = {"kind": "vector", "columns": [name], "width": width}
             found.append({**shape, "missing": missing, **moments.scaler(self._scale)})
         for name in self._of_kind("text"):
             counts = self._texts[name]

@@ -15,7 +15,8 @@ WIDE = 64
 def accumulate(start: int, stop: int, rows: Array, origins: Array, sums: Array) -> None:
     """Add a range of the rows' columns to `sums`, whose shape is (6, columns).
 
-    Its rows: values, nonzero ones, those not 0 or 1, two powers about `origin`, the largest.
+    Its rows: counts of values, of nonzero ones and of those not 0 or 1; sums of (value - origin) and of
+    its square; the largest absolute value.
     """
     local, origin = sums[:, start:stop].copy(), origins[start:stop]
     values, nonzero, other = local[0], local[1], local[2]

@@ -42,9 +42,8 @@ class StrayWords:
 
     def _is_placeholder(self, word: str) -> bool:
         """Return whether a word means no value, as one that repeats does unless it has a digit (90+)."""
-        return word.lower() in NO_VALUE or (
-            self.counts[word] > 1 and not any(map(str.isdigit, word))
-        )
+        repeats = self.counts[word] > 1 and not any(map(str.isdigit, word))
+        return word.lower() in NO_VALUE or repeats
 
     @property
     def stand_for_nothing(self) -> bool:

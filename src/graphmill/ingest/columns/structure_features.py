@@ -42,6 +42,7 @@ def features_from(hops: list[Rows]) -> Rows:
 def structure_rows(
     edges: Path, ids: Iterable[pl.Series], scratch: Path, memory: int
 ) -> Iterator[Rows]:
+    """Yield all nodes' features in blocks. Each hop's means are written to files in `scratch`."""
     graph = Graph(edges)
     nodes = np.arange(graph.nodes, dtype=np.int32)
 

@@ -33,7 +33,7 @@ def in_this_form(
 
 
 def spell_as_trained(table: TableFile, encoders: list[ColumnEncoder]) -> None:
-    """Default to the training data's date order and decimal mark, where the table shows none."""
+    """Set on `table` the training data's date order and decimal mark, for where it shows none."""
     for each in (each for each in encoders if each["kind"] == "numbers"):
         table.usual_day_first = each.get("day_first")
         table.decimal_mark = table.decimal_mark or each.get("decimal_mark")
@@ -46,14 +46,13 @@ def renamed(encoder: ColumnEncoder, table: TableFile, remedy: str) -> ColumnEnco
     if "dates" in encoder:
         found["dates"] = [names[name] for name in encoder["dates"]]
     if "blanks" in encoder:
-        found["blanks"] = {
-            names.get(name, name): words for name, words in encoder["blanks"].items()
-        }
+        blanks = encoder["blanks"].items()
+        found["blanks"] = {names.get(name, name): words for name, words in blanks}
     return found
 
 
 class TableFeatures:
-    """Its `encoders` are a guess from the first rows, until `settle` has been given all rows."""
+    """Turns rows into features. `encoders` is a guess from the first rows until `settle` has run."""
 
     def __init__(
         self,

@@ -195,7 +195,7 @@ def find_late_dates(sample: TableSample) -> LateColumns:
 
 
 def find_late_columns(sample: TableSample, dates: LateColumns | None = None) -> LateColumns:
-    """Test all columns. `dates` is what `find_late_dates` gave, if it had a larger sample."""
+    """Test all columns. `dates`, from `find_late_dates` on a larger sample, is extended in place."""
     found, created = dates or find_late_dates(sample), sample.creation_times()
     if not (created < sample.end).any():
         return found

@@ -24,9 +24,8 @@ class SortedEvents:
         """Sort some events, and leave out those without an owner or a time."""
         kept = np.flatnonzero((owners >= 0) & (times != ALWAYS) & (times != NEVER))
         kept = kept[np.lexsort((times[kept], owners[kept]))]
-        return SortedEvents(
-            owners[kept], times[kept], None, None if amounts is None else amounts[kept]
-        )
+        amounts = None if amounts is None else amounts[kept]
+        return SortedEvents(owners[kept], times[kept], amounts=amounts)
 
     def since(self, start: int) -> "SortedEvents":
         kept = self.times >= start

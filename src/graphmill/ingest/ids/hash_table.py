@@ -30,6 +30,7 @@ def _find(slots: Array, keys: Array, i: int) -> np.uint64:
 
 @no_alloc_kernel
 def _number(slots: Array, keys: Array, count: int, out: NodeIds) -> int:
+    """Set out[i] to each key's number, adding new keys to `slots`. Return the new count of keys."""
     for i in range(len(keys)):
         at = _find(slots, keys, i)
         if not slots[at, -1]:

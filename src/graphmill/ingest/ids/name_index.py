@@ -68,7 +68,7 @@ class NameIndex:
         return int(rows[clash]), first + clash
 
     def hashes(self, names: pl.Series) -> Array:
-        """Return what `has_any` knows the names by, in this index or a later one."""
+        """Return hashes of the names to pass to `has_any`, of this index or of a later one."""
         return hash_names(composed(names))
 
     def has_any(self, hashes: Array) -> bool:

@@ -28,7 +28,7 @@ LONGEST_ID = 65_536
 
 
 class NameWriter:
-    """Writes what `stored_names` reads."""
+    """Writes ids to a Parquet file, which `stored_names` reads."""
 
     def __init__(self, path: Path) -> None:
         self._schema = pa.schema({"id": pa.large_string()})
@@ -114,7 +114,7 @@ class _EarlyIndex:
 
 
 class IdWriter:
-    """Collects a table's ids, a batch at a time."""
+    """Writes a table's ids to a draft, a batch at a time."""
 
     def __init__(self, table: TableFile, draft: Draft, earlier: Ids | None = None) -> None:
         """The table must begin with any `earlier` ids. In a typed table, digits may be text."""
@@ -171,7 +171,7 @@ class IdWriter:
         return {"nodes": self.count, "kind": "integer" if self._integers else "text"}
 
     def finish(self) -> NameIndex:
-        """Describe the ids in the draft, and index them. Refuses a repeated id."""
+        """Complete the draft's files, with any earlier ones, and index the ids. Refuse a repeated id."""
         self._writer.close()
         if self.count < self._kept:
             raise RenumberedError

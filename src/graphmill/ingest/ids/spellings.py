@@ -227,7 +227,7 @@ class Spellings:
         return Respelled(hashes, rows, cells, note)
 
     def complete(self, names: pl.Series, rows: NodeIds, where: str) -> tuple[NodeIds, list[str]]:
-        """Fill in the -1s that an exact lookup of `names` left in `rows`. Return them, and any note."""
+        """Return a copy of `rows`, an exact lookup of `names`, with its -1s filled in; and any note."""
         lost = np.flatnonzero(rows == UNKNOWN)
         if not len(lost) or not (found := self.join([names.gather(lost)], where)).cells:
             return rows, []

@@ -58,7 +58,8 @@ class FlagRows:
         )
         widths = np.where(unknown == widths, 0, widths)
         widths[rows[flags == NOT_A_FLAG]] = -1
-        for width, row, count in zip(*np.unique(widths, True, False, True), strict=True):
+        distinct = np.unique(widths, return_index=True, return_counts=True)
+        for width, row, count in zip(*distinct, strict=True):
             if width:
                 self._widths[int(width)] += int(count)
                 self._first_rows.setdefault(int(width), first + int(row))
@@ -167,9 +168,8 @@ class FlagRows:
         if self._text:
             lists, others = self._split_text(column)
         lengths = lists.list.len().fill_null(0).to_numpy().astype(np.int64)
-        numbers = (
-            self._numbers(lists.filter(lengths > 0).explode()) if lengths.any() else lengths[:0]
-        )
+        filled = lists.filter(lengths > 0)
+        numbers = self._numbers(filled.explode()) if lengths.any() else lengths[:0]
         flags, ends = _as_flags(self.no_label.blank_numbers(numbers)), np.cumsum(lengths)
         found = np.flatnonzero(flags)
         rows = np.searchsorted(ends, found, "right")

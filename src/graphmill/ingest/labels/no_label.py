@@ -62,18 +62,17 @@ class NoLabel:
         self.guessed = Counter[str]()
         """How often each of those words was taken to mean no label."""
 
-    def _equal(self, numbers: Array) -> Array:
+    def blank_numbers(self, numbers: Array) -> Array:
+        """Return floating-point numbers with NaN for each value that --no-label names."""
+        if not self._given:
+            return numbers
         found = np.zeros(numbers.shape, bool)
         for text in self._given:
             with np.errstate(over="ignore"):
                 equal = (numbers == _number(text)) & ~found
             self._matched[text] += int(equal.sum())
             found |= equal
-        return found
-
-    def blank_numbers(self, numbers: Array) -> Array:
-        """Return floating-point numbers with NaN for each value that --no-label names."""
-        return np.where(self._equal(numbers), np.nan, numbers) if self._given else numbers
+        return np.where(found, np.nan, numbers)
 
     def blank_names(self, names: pl.Series) -> pl.Series:
         """Return text with null for each value that --no-label names."""
@@ -107,9 +106,8 @@ class NoLabel:
 
 def suspect_class_notes(sizes: Mapping[ClassName, int]) -> list[str]:
     """Point out the classes, given with their sizes, that look as if they meant no label."""
-    suspects = {
-        str(name): size for name, size in sizes.items() if str(name).lower() in SUSPECT_WORDS
-    }
+    named = ((str(name), size) for name, size in sizes.items())
+    suspects = {name: size for name, size in named if name.lower() in SUSPECT_WORDS}
     if "+" in sizes:
         suspects.pop("-", None)
     negatives = [name for name in sizes if re.fullmatch(r"-[0-9]+", str(name))]

@@ -81,7 +81,7 @@ class LabelSet:
 class Targets:
     """Writes the labels of the nodes in `splits` to the `labels` and `test` drafts.
 
-    Each `write_` method returns the number of classes in the file, and adds to the notes.
+    Each `write_` method returns the number of classes in the file, and adds to `facts` and `notes`.
     """
 
     origin: Path
@@ -176,9 +176,8 @@ class Targets:
             f"one class, {quoted(classes.names[sizes[TRAIN].argmax()])}",
             parsed.cause,
         )
-        number = positive_class(
-            self.origin, classes.names, sizes[LEARNED, :learned].sum(axis=0), self.positive
-        )
+        learned_sizes = sizes[LEARNED, :learned].sum(axis=0)
+        number = positive_class(self.origin, classes.names, learned_sizes, self.positive)
         self.facts |= {
             "largest_share": float(sizes[TRAIN].max() / sizes[TRAIN].sum()),
             "positive": learned - 1 if number is None else number,
@@ -202,9 +201,8 @@ class Targets:
             having = sizes[splits].sum(axis=0)
             return bool(((having > 0) & (having < known[splits].sum(axis=0))).any())
 
-        self._require_variety(
-            varied([TRAIN]), varied(list(SPLIT_FILES)), "the same set of labels", parsed.cause
-        )
+        varies = varied([TRAIN]), varied(list(SPLIT_FILES))
+        self._require_variety(*varies, "the same set of labels", parsed.cause)
         return int(np.count_nonzero(sizes.any(axis=0)))
 
 

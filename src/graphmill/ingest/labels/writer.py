@@ -160,9 +160,8 @@ class LabelWriter:
         """Return a mask of the codes that mean no label, and count them for the notes."""
         blank = blank_codes(names, seen, self._no_label.words)
         self._no_label.guessed.clear()
-        self._no_label.guessed.update(
-            {names[code]: int(counts[code]) for code in np.flatnonzero(blank)}
-        )
+        guessed = {names[code]: int(counts[code]) for code in np.flatnonzero(blank)}
+        self._no_label.guessed.update(guessed)
         return blank
 
     def _read_tags(self, nodes: NodeIds, seen: Array) -> LabelSet:
@@ -191,14 +190,12 @@ class LabelWriter:
                     f"to learn, since its square overflows. The limit is {LARGEST_AMOUNT:g}. Mend it, "
                     "rescale the labels, or pass --no-label if it means no label."
                 )
-            return LabelSet(
-                task, ~np.isnan(amounts), amounts, [], np.zeros(0, bool), self._no_label
-            )
+            no_codes = np.zeros(0, bool)
+            return LabelSet(task, ~np.isnan(amounts), amounts, [], no_codes, self._no_label)
         if self._vocabulary.overflowed:
             raise too_many_classes(self._origin, self._remedy)
-        counts = (
-            np.bincount(each + 1, minlength=len(names) + 1)[1:] for each in (codes[seen], codes)
-        )
+        bins = len(names) + 1  # the first is for the code -1
+        counts = (np.bincount(each + 1, minlength=bins)[1:] for each in (codes[seen], codes))
         blank = self._blank_codes(names, next(counts) > 0, next(counts))
         cause = (
             f"In an array, a negative number means no label ({nodes_counted(self._negatives)}). "
@@ -228,9 +225,8 @@ class LabelWriter:
     ) -> tuple[SplitFacts, LabelFacts, HeldOutFacts, int]:
         """Write the three artifacts. Returns their facts, and the number of classes."""
         fields = (self._fields.pop(0) for _ in range(5))  # each is freed once it is joined
-        nodes, hashes, given, codes, amounts = (
-            np.concatenate(each or [NO_NODES]) for each in fields
-        )
+        joined = (np.concatenate(each or [NO_NODES]) for each in fields)
+        nodes, hashes, given, codes, amounts = joined
         if not len(nodes):
             raise InputError(f"{self._origin} has no labels. {self._remedy}")
         given = given if splitter.by_row is None else splitter.by_row[nodes]

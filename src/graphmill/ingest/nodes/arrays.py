@@ -37,6 +37,8 @@ STEP = 1 << 19
 
 
 class ArrayReader:
+    """Implements `Reader` for arrays. With `in_place`, a plain float32 `x` is used where it lies."""
+
     buffer_bytes = 0
     times = None
 
@@ -62,9 +64,8 @@ class ArrayReader:
         ):
             raise wrong_shape(edges, "integers of shape (2, edges)")
         if y and (y.shape[:1] != (self.nodes,) or len(y.shape) > 2):
-            raise wrong_shape(
-                y, f"a label for each of the {self.nodes:,} rows of {files.get('x', y.path).name}"
-            )
+            name = files.get("x", y.path).name
+            raise wrong_shape(y, f"a label for each of the {self.nodes:,} rows of {name}")
         self.splitter = Splitter(files.get("y", Path()), False)
 
     def _trained_or(self, fitted: list[ColumnEncoder]) -> list[ColumnEncoder]:

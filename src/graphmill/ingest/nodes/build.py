@@ -37,15 +37,8 @@ from graphmill.tables.file_kinds import kind_of
 from graphmill.tables.row_counts import notes_on
 
 _EDGE_OPTIONS = (
-    "directed",
-    "unknown_nodes",
-    "source_column",
-    "target_column",
-    "header",
-    "encoding",
-    "separator",
-    "time_column",
-    "edge_columns",
+    *("directed", "unknown_nodes", "source_column", "target_column"),
+    *("header", "encoding", "separator", "time_column", "edge_columns"),
 )
 
 
@@ -58,7 +51,7 @@ def shape_of(reader: Reader) -> Shape:
 
 
 class _Build:
-    """Holds a dataset's parts: drafts, or artifacts that an earlier dataset made by the same recipe."""
+    """Fills a draft for each part of a dataset, unless an earlier one had the same inputs (its recipe)."""
 
     def __init__(self, store: Store, stack: ExitStack, names: list[str]) -> None:
         self._store, self.scratch = store, stack.enter_context(store.scratch())
@@ -109,7 +102,7 @@ class _Build:
         return counts
 
     def count_edges(self, reader: Reader, directed: bool, memory: int) -> None:
-        """Build the whole of a timed graph, only to count it, now and as it grows."""
+        """Write a timed graph's part `all-edges`, which includes hidden edges, only to count them."""
         self.drafts["all-edges"] = self.draft()
         chunks = (pairs for pairs, _ in reader.read_edges(last=False))
         self._all_edges = self._graph(reader, "all-edges", chunks, directed, memory)
@@ -188,7 +181,7 @@ class _Build:
 def build_dataset(
     store: Store, source: NodeSource, files: dict[str, InputFile], budget: Budget
 ) -> DatasetFacts:
-    """Read the source. With a model's encoders, go on from the job's last run where that is possible."""
+    """Add a dataset's parts to the store. With a model's encoders, parse only the changes if possible."""
     may_grow = source.form == "tables" and source.encoders and source.labelled and "x" not in files
     for earlier in store.earlier("ingest") if may_grow else ():
         if "cells" in earlier.facts["parts"]:
@@ -218,21 +211,18 @@ def _build(
         labels = reader.label_writer() if source.labelled else None
         earlier = None
         if "x" in files and source.form == "arrays":
-            earlier = build.reuse(
-                "features", files["x"].checksum, source.options.scale, source.encoders
-            )
-        ids, features = reader.read_nodes(
-            drafts["ids"], drafts.get("features"), labels, build.scratch
-        )
+            recipe = files["x"].checksum, source.options.scale, source.encoders
+            earlier = build.reuse("features", *recipe)
+        feature_draft = drafts.get("features")
+        ids, features = reader.read_nodes(drafts["ids"], feature_draft, labels, build.scratch)
         if features and features.get("in_place"):
             features["xxh3"] = files["x"].checksum
         build.facts |= {"ids": ids, "features": features}
         shape, edges, notes = shape_of(reader), None, list[str]()
         summary: DataCounts = {"nodes": shape.nodes, "features": shape.width}
         if labels:
-            split, targets, test, classes = labels.finish(
-                reader.splitter, *(drafts[name] for name in label_parts)
-            )
+            label_drafts = [drafts[name] for name in label_parts]
+            split, targets, test, classes = labels.finish(reader.splitter, *label_drafts)
             build.facts |= {"split": split, "labels": targets, "test": test}
             summary |= {"classes": classes, "train": split["train"]}
             summary |= {"valid": split["valid"] + split["promotion"], "test": test["test"]}

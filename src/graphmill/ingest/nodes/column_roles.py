@@ -1,4 +1,4 @@
-"""Finds the columns of ids, labels, the split and an edge's ends: by flag, or by their usual names."""
+"""Opens a node or edge table, and finds its ids, labels, split and ends by flag or by usual names."""
 
 import re
 from dataclasses import dataclass, field
@@ -13,10 +13,11 @@ from graphmill.tables.parquet_file import ParquetFile
 from graphmill.tables.table_file import UNNAMED, TableFile, listed, plain_name
 from graphmill.tables.text_file import TextFile
 
-# Each list goes from the surest names to the least.
+# Each list has tiers of names, the surest first. Only the first tier with a match counts.
 IDS = [{"id", ":id", "~id"}, {"nodeid", "node", "vertexid", "vertex", "nid", "vid"}]
 LABELS = [{"label"}, {"labels", "class", "target", "y"}, {":label", "~label"}]
 SPLITS = [{"split"}]
+_END_SUFFIX = r"^(?!:)(.{2,}?)(node)?(id)?$"  # Neo4j's :startid and :endid keep theirs
 ENDS = [
     [
         ("source", "target"),
@@ -46,22 +47,19 @@ def usual_id(columns: list[str]) -> str | None:
 
 
 def usual_ends(columns: list[str]) -> list[tuple[str, str]]:
-    words = {
-        re.sub(r"^(?!:)(.{2,}?)(node)?(id)?$", r"\1", plain_name(each)): each for each in columns
-    }
-    found = (
-        [(words[a], words[b]) for a, b in pairs if a in words and b in words] for pairs in ENDS
-    )
+    """Return the pairs of columns named like an edge's ends. `source_node_id` counts as `source`."""
+    words = {re.sub(_END_SUFFIX, r"\1", plain_name(name)): name for name in columns}
+    found = ([(words[a], words[b]) for a, b in tier if {a, b} <= words.keys()] for tier in ENDS)
     return next(filter(None, found), [])
 
 
 def open_table(path: Path, options: ReadOptions, of_edges: bool) -> TableFile:
     """Open a node or edge table in the format that its name shows, and decide on its header."""
-    flags = options.source_column if of_edges else options.id_column
+    named = options.source_column if of_edges else options.id_column
 
     def is_header(cells: list[str]) -> bool:
-        by_flag = flags and not flags.isdecimal() and plain_name(flags) in map(plain_name, cells)
-        return bool(by_flag or (usual_ends(cells) if of_edges else _usual(cells, IDS)))
+        has_named = named and not named.isdecimal() and plain_name(named) in map(plain_name, cells)
+        return bool(has_named or (usual_ends(cells) if of_edges else _usual(cells, IDS)))
 
     table: TableFile
     if is_parquet(path):
@@ -93,11 +91,9 @@ def _one(table: TableFile, named: str | None, found: list[str], flag: str, what:
 
 def chosen_columns(table: TableFile, names: tuple[str, ...] | None, flag: str) -> list[str]:
     """Return the columns that a flag names: by name, between commas, or by a pattern like `pixel_*`."""
-    pieces = [
-        piece for name in names or () for piece in ([name] if table.find(name) else name.split(","))
-    ]
+    groups = ([name] if table.find(name) else name.split(",") for name in names or ())
     found = []
-    for piece in map(str.strip, pieces):
+    for piece in (piece.strip() for group in groups for piece in group):
         patterned = [] if table.find(piece) else table.columns
         alike = [name for name in patterned if fnmatchcase(name, piece)]
         found += alike or [table.require(piece, f"Mend {flag}.")]
@@ -124,11 +120,11 @@ def id_column(table: TableFile, named: str | None, remedy: str) -> str:
 
 
 def node_columns(table: TableFile, options: ReadOptions, labelled: bool) -> NodeColumns:
-    remedy = "Name the column of ids with --id-column" + (
-        "" if table.typed else ", or pass --no-header"
-    )
-    columns, key = table.columns, id_column(table, options.id_column, f"{remedy}.")
-    coordinate = table.find("x") and table.find("y")
+    """Give each column its role. Unless the table is `labelled`, as for training, it may lack most."""
+    remedy = "Name the column of ids with --id-column"
+    remedy += "." if table.typed else ", or pass --no-header."
+    columns, key = table.columns, id_column(table, options.id_column, remedy)
+    coordinate = table.find("x") and table.find("y")  # beside an x, the column y is no label
     others = [each for each in columns if each not in (key, coordinate)]
     if not labelled:
         found = table.find(options.label_column or "")
@@ -163,12 +159,12 @@ def node_columns(table: TableFile, options: ReadOptions, labelled: bool) -> Node
 
 
 def edge_columns(table: TableFile, options: ReadOptions) -> list[str] | None:
-    """Return the source and target columns, or None if only the node table can show a header."""
+    """Return the source and target columns, or None until the nodes' ids show if line 1 is a header."""
     named = options.source_column, options.target_column
     if any(named):
         if not all(named):
             raise InputError("--source-column and --target-column go together. Give both.")
-        if table.twin_columns[:1] == [named[0]] == [named[1]]:
+        if table.twin_columns[:1] == [named[0]] == [named[1]]:  # two columns have this one name
             return table.twin_columns
         return [
             table.require(str(name), f"Mend --{end}-column.")
@@ -190,6 +186,5 @@ def edge_columns(table: TableFile, options: ReadOptions) -> list[str] | None:
         return names[::2]
     if len(names) == 2 or (len(names) > 2 and not table.has_header):
         return names[:2]
-    return [
-        table.require(end, f"Which hold an edge's ends? {remedy}") for end in ("source", "target")
-    ]
+    remedy = f"Which hold an edge's ends? {remedy}"
+    return [table.require(end, remedy) for end in ("source", "target")]

@@ -36,9 +36,8 @@ class EdgeCells:
             self.encoders, self.weight = source.extras["edges"], source.extras["weight"]
             for name in columns_of(self.encoders):
                 if self._table.require(name, "The model was trained with it, so add it.") != name:
-                    raise InputError(
-                        f"{self._table.path}: spell the column {name!r} as it was in training."
-                    )
+                    remedy = f"spell the column {name!r} as it was in training"
+                    raise InputError(f"{self._table.path}: {remedy}.")
         elif named and named != ("none",):
             self._fit(chosen_columns(self._table, named, "--edge-columns"), requested=True)
         elif not named and self._table.has_header:
@@ -82,7 +81,7 @@ class EdgeCells:
     def write(
         self, draft: Draft, times: NodeTimes | None, earlier: Artifact | None, memory: int
     ) -> ExtraFacts:
-        """Write the messages, and return what a model has to keep. Columns that never vary count as none."""
+        """Write the messages to `draft`, and return the encoders. Drop those if no value ever varies."""
         table, width, varied = self._table, width_of(self.encoders), np.zeros(2, bool)
         firsts: Array | None = None
         earlier = earlier if self._edges.continues else None

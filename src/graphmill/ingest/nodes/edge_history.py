@@ -18,15 +18,8 @@ from graphmill.tables.table_file import TableFile
 EDGE_SAMPLE, EDGE_HISTORY = "edge_sample.npz", "edge_history.npz"
 EDGE_DAYS = "edge_days.npy"
 MOST_EVENTS, MOST_AMOUNTS = 1 << 19, 4
-_EVENT = np.dtype(
-    [
-        ("hash", "u8"),
-        ("time", "i8"),
-        ("owner", "i4"),
-        ("side", "i1"),
-        ("amounts", "f4", MOST_AMOUNTS),
-    ]
-)
+_AMOUNTS = "amounts", "f4", MOST_AMOUNTS
+_EVENT = np.dtype([("hash", "u8"), ("time", "i8"), ("owner", "i4"), ("side", "i1"), _AMOUNTS])
 
 
 def _row_hashes(first: int, count: int) -> Array:
@@ -35,6 +28,8 @@ def _row_hashes(first: int, count: int) -> Array:
 
 
 class EdgeHistory:
+    """Collects in memory until `save`. An event is an edge of a watched node; too many are halved by hash."""
+
     def __init__(
         self, table: TableFile, encoders: list[ColumnEncoder], watched: Array, earlier: Path | None
     ) -> None:

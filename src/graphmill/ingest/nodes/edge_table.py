@@ -77,7 +77,7 @@ class EdgeTable:
         self.history, self._node_times = history, node_times
 
     def track(self, file: InputFile, earlier: EdgeTableFacts | None, lost: Array | None) -> None:
-        """Go on from an `earlier` reading if rows were only added. `lost` has its `lost_ends`."""
+        """Continue an `earlier` reading if rows were only added. `lost` is what its `lost_ends` returned."""
         earlier = None if earlier and earlier["respelled"] else earlier
         self.table.continue_from(file, earlier["coverage"] if earlier else None)
         if earlier and self.table.only_added:
@@ -162,7 +162,7 @@ class EdgeTable:
         return rows
 
     def _times(self, first: int, frame: pl.DataFrame, pairs: NodeIds) -> Array | None:
-        """Return the edges' own times, if they have any. After the first pass, strays are empty."""
+        """Return the edges' own times, if any. The first pass fills the history; later ones blank strays."""
         times, column, history = None, self.time, self.history
         if column:  # if the nodes have no times, these serve only the checks, so none is refused
             with nullcontext() if self._must_have_times else suppress(InputError):
@@ -200,9 +200,8 @@ class EdgeTable:
                     name, nodes = names[side][row], self._nodes.path.name
                     problem = "is empty" if name is None else f"{quoted(name)} is not in {nodes}"
                     unknown.first = f"{table.place(first + row)}: {ends[side]} {problem}"
-                    strays = pl.concat(
-                        [each.filter(pairs[:, i] < 0) for i, each in enumerate(names)]
-                    )
+                    by_end = (each.filter(pairs[:, i] < 0) for i, each in enumerate(names))
+                    strays = pl.concat(list(by_end))
                     if len(strays) >= len(frame) and (cause := self._cause(strays)):
                         raise InputError(f"{unknown.first}.\n{cause}")
                 for side in (0, 1) if lost.any() else ():

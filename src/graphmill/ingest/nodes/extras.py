@@ -157,13 +157,7 @@ def extras_stage(
                     facts = _patch(draft, nodes, earlier, _numbered(_side_by_side(streams)))
                 else:
                     facts = _write(draft, nodes, streams)
-        return {
-            "nodes": nodes,
-            "width": facts["width"],
-            "largest": facts["largest"],
-            "form": form,
-            "groups": keys,
-        }
+        return {**facts, "nodes": nodes, "form": form, "groups": keys}
 
     inputs = [dataset.features, *filter(None, [messages])]
     settings = [[text.key for text in texts], extras["weight"]]

@@ -26,6 +26,8 @@ from graphmill.store.store import Store
 
 
 class GrownTableReader(TableReader):
+    """Writes features as a patch on those of the `earlier` dataset, and replays its stored labels."""
+
     def __init__(self, source: NodeSource, store: Store, earlier: Artifact[DatasetFacts]) -> None:
         super().__init__(source)
         self.earlier = earlier.facts

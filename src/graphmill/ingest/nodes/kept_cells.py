@@ -45,7 +45,7 @@ class KeptCells(NamedTuple):
 
 
 class CellWriter:
-    """Joins the batches of one piece of the table, since each costs as much to read as many rows do."""
+    """Writes CELLS in a folder. It joins small batches of one piece, since each is slow to read back."""
 
     def __init__(self, folder: Path) -> None:
         self._file, self._held = (folder / CELLS).open("wb"), list[KeptCells]()

@@ -27,7 +27,7 @@ from graphmill.runtime.arrays import Array, NodeIds
 WATCHED_NODES = 6000
 """The edges of this many nodes are kept for the test of hindsight."""
 CHANGED_SHARE = 0.002
-"""Fewer cells than this may change from one night to the next, as slips are mended."""
+"""Up to this share of the cells may change from one night to the next, as slips are mended."""
 
 
 def watched(sample: HashedSample) -> HashedSample:

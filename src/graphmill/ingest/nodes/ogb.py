@@ -25,21 +25,14 @@ from graphmill.runtime.memory import MIB
 from graphmill.store.artifacts import Draft
 
 _ARCHIVED = {"x": "node_feat.npy", "edge_index": "edge_index.npy", "y": "node_label.npy"}
+_BAD_ARCHIVE = zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (
-        pl.exceptions.PolarsError,
-        zipfile.BadZipFile,
-        gzip.BadGzipFile,
-        zlib.error,
-        EOFError,
-        KeyError,
-        ValueError,
-    ) as error:
+    except (*_BAD_ARCHIVE, pl.exceptions.PolarsError, KeyError, ValueError) as error:
         raise InputError(f"{path} is not as OGB writes it: {str(error).splitlines()[0]}") from None
 
 
@@ -59,10 +52,9 @@ def _unpack(role: str, path: Path, target: Path) -> None:
         schema = {str(i): pl.Series(np.empty(0, dtype)).dtype for i in range(width)}
         with RowWriter(target, dtype, (width,)) as writer:
             while lines := text.readlines(8 * MIB):
-                writer.append(
-                    pl.read_csv(b"".join(lines), has_header=False, schema=schema).to_numpy()
-                )
-    if role == "edge_index" and writer.rows == 2:  # which way round would not show
+                frame = pl.read_csv(b"".join(lines), has_header=False, schema=schema)
+                writer.append(frame.to_numpy())
+    if role == "edge_index" and writer.rows == 2:  # a 2 x 2 array is read by column
         np.save(target, np.load(target).T.copy())
 
 
@@ -78,7 +70,7 @@ def _shape(role: str, path: Path) -> tuple[int, ...]:
 
 
 class OgbReader(ArrayReader):
-    """Reads OGB's layout. It knows only the shape until `read_nodes` has unpacked the files."""
+    """Knows only the graph's shape until `read_nodes` has unpacked the files into the scratch folder."""
 
     def __init__(self, source: NodeSource) -> None:
         self._packed, self.encoders, self.nodes = source, [STRUCTURE], 1

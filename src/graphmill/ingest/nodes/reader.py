@@ -21,7 +21,7 @@ from graphmill.tables.facts import RowCount
 
 MOST_NODES = 2**31 - 1
 NodeFacts = tuple[IdFacts, FeatureFacts | None]
-"""A reader gives no facts of features that are known already, or still to be derived."""
+"""The features' facts are None if the store has the features, or if they are yet to be derived."""
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Reader(Protocol):
     def read_nodes(
         self, ids: Draft, features: Draft | None, labels: LabelWriter | None, scratch: Path
     ) -> NodeFacts:
-        """Fill the drafts. `features` may be None if known."""
+        """Fill the drafts, and pass labels to `labels`. `features` is None if the store has them."""
 
     def read_edges(self, last: bool) -> Iterator[tuple[NodeIds, Array | None]]:
         """Yield chunks of (source, target) rows, with any times. Call it after `read_nodes`."""

@@ -1,6 +1,6 @@
 """Samples a table's rows, for the checks of columns that are filled in late and of broken last days.
 
-It has the rows with the lowest hashes. So it is the same however a table is ordered or has grown,
+The sample has the rows with the lowest hashes. So it is the same however a table is ordered or has grown,
 and two nights' samples have the same nodes.
 """
 
@@ -58,7 +58,7 @@ def kinds_of(encoders: list[ColumnEncoder]) -> dict[str, Kind]:
 
 @dataclass(frozen=True)
 class HashedSample:
-    """Rows in the order of their hashes. The first `even` are drawn evenly, and the rest are marked."""
+    """Rows in hash order. The first `even` are a uniform sample, and the rest are extra marked rows."""
 
     rows: Array
     hashes: Array
@@ -175,7 +175,7 @@ class RowSampler:
         earlier: HashedSample | None,
         trusted: Container[str] = (),
     ) -> HashedSample:
-        """Return the sample. `earlier` is one of the rows that were not read again."""
+        """Return the sample, joined with `earlier`, a sample of the rows that were not read again."""
         kinds = {name: kind for name, kind in kinds_of(encoders).items() if name in self._columns}
         arrays = [each for each, _ in self._held]
         arrays.append((*np.empty((3, 0), np.int64), np.empty(0, np.int8)))  # type: ignore[arg-type]

@@ -35,6 +35,8 @@ def _named_time(columns: list[pl.Series], table: TableFile) -> str | None:
 
 
 class Screening:
+    """Chooses the time column from the first rows, and checks that choice on a sample of all rows."""
+
     def __init__(
         self,
         table: TableFile,
@@ -43,7 +45,7 @@ class Screening:
         first_rows: dict[str, pl.Series],
         time: str | None,
     ) -> None:
-        """Settle the time in `roles`, and take it and the known late columns out of their features.
+        """Change `roles` in place: set its time, and take that and known late columns out of its features.
 
         `time` is the column of times, or NO_TIME, if an earlier attempt has shown which.
         """

@@ -22,7 +22,7 @@ from graphmill.tables.table_file import listed
 
 class SideFiles:
     def __init__(self, source: NodeSource, description: Description) -> None:
-        """Open any matrix. Notes and counts of rows are added to `description`."""
+        """Open any matrix. This object appends its notes and counts of rows to `description`."""
         self._source, self._description = source, description
         self.matrix: MatrixFeatures | None = None
         path = source.files.get("x")

@@ -50,7 +50,7 @@ class SplitFiles:
         self.counts, self.notes = list[RowCount](), list[str]()
 
     def into(self, splitter: Splitter, files: dict[str, Path]) -> Description:
-        """Give `splitter` the split in `files`, which are by role, unless they turn out to hold none."""
+        """Set `splitter.by_row` from `files`, which are listed by role, unless they hold no split."""
         roles = {f"{name}_idx": which for which, name in enumerate(SPLITS)}
         names = listed([each.name for each in files.values()])
         try:
@@ -67,7 +67,7 @@ class SplitFiles:
         return Description(notes=self.notes, rows=self.counts)
 
     def _assign(self, path: Path, rows: Array, which: int) -> int:
-        """Return how many nodes are new to the split."""
+        """Put `rows` in the split `which`, and return how many of them were in none."""
         if len(both := rows[(self._splits[rows] != UNUSED) & (self._splits[rows] != which)]):
             raise InputError(
                 f"{path}: the node in row {both[0]} is also in the {SPLITS[self._splits[both[0]]]} "
@@ -154,9 +154,8 @@ class SplitFiles:
             )
         values = values.reshape(-1)
         if "mask" in stem_of(path) and numeric and len(values) > 2 and values.max() <= 1:
-            raise InputError(
-                f"{path} has {len(values):,} flags, but there are {self.nodes:,} nodes."
-            )
+            problem = f"has {len(values):,} flags, but there are {self.nodes:,} nodes"
+            raise InputError(f"{path} {problem}.")
         inside = (values >= 0) & (values < self.nodes) if numeric else np.zeros(len(values), bool)
         if numeric and self.ids_are_rows:
             rows = np.where(inside, values, -1)
@@ -220,7 +219,6 @@ class SplitFiles:
             splits = as_splits(frame[named], table, first) if named else np.full(len(rows), which)
             used += sum(self._assign(path, rows[splits == each], each) for each in range(3))
             read, unused = read + len(rows), unused + int((splits == UNUSED).sum())
-        self.counts.append(
-            table.row_count(used, {REPEATS: read - unused - used, "no split": unused})
-        )
+        left_out = {REPEATS: read - unused - used, "no split": unused}
+        self.counts.append(table.row_count(used, left_out))
         self.notes += table.notes

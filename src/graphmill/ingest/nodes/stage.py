@@ -1,4 +1,4 @@
-"""The `ingest` stage. Finding its artifacts in the store imports no reader."""
+"""Defines the `ingest` stage, which reads a graph into the store. A cached run imports no reader."""
 
 import time
 from pathlib import Path

@@ -46,6 +46,7 @@ class TableTimes:
         self._undated_are_seen, self._undated, self._notes = False, 0, list[str]()
 
     def take_nodes(self, times: Array | None, sample: HashedSample, splitter: Splitter) -> None:
+        """Set the strays in `times` to NEVER in place, and give `splitter` the times and its starts."""
         options, self._sample = self._source.options, sample
         starts = (options.valid_from, options.test_from) if self._source.labelled else (None, None)
         if times is None or not self.column:
@@ -102,9 +103,8 @@ class TableTimes:
         if self._times is None or not self._span:
             return None
         edges = self._edge_span
-        return NodeTimes(
-            self._times, self._span["resolution"], edges["resolution"] if edges else "clock"
-        )
+        edge_resolution = edges["resolution"] if edges else "clock"
+        return NodeTimes(self._times, self._span["resolution"], edge_resolution)
 
     def facts(self) -> tuple[TimeFacts, ResolutionFacts] | None:
         if not (self.column and self._span):
@@ -135,7 +135,7 @@ class TableTimes:
         return faults_in(name, history.sample, history.timeline, end, self._steps, True)
 
     def share_of_later_edges(self) -> float:
-        """Return how many of a node's edges usually come after its own time."""
+        """Return the share of the watched nodes' edges that come after the node's own time."""
         if self._times is None or not (self._edges and self._edges.time and self._edges.history):
             return 0
         later = [each.times > self._times[each.owners] for each in self._edges.history.events()]
@@ -170,11 +170,8 @@ class TableTimes:
         found, sample, name = list[Fault](), self._sample, self._table.path.name
         if self._span:
             found = faults_in(name, sample, self._timeline, end_of(self._span), self._steps, False)
-        found = [
-            each
-            for each in found
-            if not (fills_in_later(each) and each["column"] in sample.trusted)
-        ]
+        trusted = sample.trusted
+        found = [each for each in found if not (fills_in_later(each) and each["column"] in trusted)]
         late = self._late_columns(found) if for_training else {}
         faults = [each for each in found if each["column"] not in late]
         faults += [each for each in self._edge_faults() if not fills_in_later(each)]

@@ -1,4 +1,4 @@
-"""Reads a graph from a node table, and directs the reading of its edge table. `build` calls it."""
+"""Reads a node table into the drafts that `build` gives it, and directs the reading of the edge table."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -78,9 +78,8 @@ class TableReader:
         columns = by_name(sample)
         self._split = SplitColumns(roles.split)
         if not (roles.split or options.feature_columns):
-            self._split = find_split(
-                [columns[name] for name in roles.features], table, source.labelled
-            )
+            possible = [columns[name] for name in roles.features]
+            self._split = find_split(possible, table, source.labelled)
             roles.features = [name for name in roles.features if name not in self._split.columns]
             if self._split.columns and source.labelled:
                 self._report.notes.append(f"The split is that of {listed(self._split.columns)}.")
@@ -93,9 +92,8 @@ class TableReader:
         self._texts, self._edge_columns = list[str](), list[str]()
         self.nodes = table.rows_estimate()
         self.splitter = Splitter(table.path, bool(self._split.columns))
-        self.buffer_bytes = max(
-            table.reader_bytes(), self._edges.table.reader_bytes() if self._edges else 0
-        )
+        edge_bytes = self._edges.table.reader_bytes() if self._edges else 0
+        self.buffer_bytes = max(table.reader_bytes(), edge_bytes)
         self.buffer_bytes += matrix.matrix.held_bytes if matrix else 0
 
     @property
@@ -106,10 +104,8 @@ class TableReader:
         self, columns: list[str], rows: int | None = None, skip_known: bool = False
     ) -> Iterator[tuple[int, pl.DataFrame]]:
         rows = rows or max(1, min(BATCH_ROWS, BATCH_BYTES // (4 * width_of(self.encoders))))
-        roles, step = self._roles, 4 * rows
-        for first, frame in self._table.batches(
-            [roles.id, *roles.labels, *columns], rows, skip_known
-        ):
+        wanted, step = [self._roles.id, *self._roles.labels, *columns], 4 * rows
+        for first, frame in self._table.batches(wanted, rows, skip_known):
             yield from ((first + at, frame[at : at + step]) for at in range(0, len(frame), step))
 
     def label_writer(self) -> LabelWriter:
@@ -118,7 +114,7 @@ class TableReader:
         return LabelWriter(self._table.path, remedy, self._source)
 
     def track(self, files: dict[str, InputFile], cells: Draft) -> None:
-        """Call this first. `cells` is given what a later reading needs in order to go on from this one."""
+        """Call this first. What the next run needs to continue this reading is later written to `cells`."""
         self._files, self._cells = files, cells
         self._table.continue_from(files["nodes"], None)
 
@@ -154,9 +150,8 @@ class TableReader:
     def _reading(self) -> str:
         source, roles = self._source, self._roles
         kinds = {role: kind_of(source.files[role]) for role in {"nodes", "edges"} & {*source.files}}
-        return key_of(
-            source.options, kinds, roles.id, roles.labels, roles.time, self._split, VERSION
-        )
+        columns = roles.id, roles.labels, roles.time, self._split
+        return key_of(source.options, kinds, *columns, VERSION)
 
     @property
     def _first_columns(self) -> list[str]:
@@ -242,9 +237,8 @@ class TableReader:
         time = self._table_times.column
         taken = edges.settle(index, spellings, time)
         self._table_times.take_edges(edges)
-        self._edge_cells = EdgeCells(
-            edges, self._source, [*taken, edges.time.name] if time and edges.time else taken
-        )
+        taken = [*taken, edges.time.name] if time and edges.time else taken
+        self._edge_cells = EdgeCells(edges, self._source, taken)
         self._track_edges()
         earlier = self._earlier_part("cells") if edges.continues else None
         self._table_times.watch_edges(self._edge_cells.encoders, self.nodes, earlier)
@@ -278,6 +272,7 @@ class TableReader:
         return self._table_times.facts()
 
     def finish_cells(self) -> CellFacts:
+        """Write the samples and the unknown edge ends to the `cells` draft, and return its facts."""
         if self._edges and (lost := self._edges.lost_ends()) is not None and len(lost):
             np.save(self._cells / LOST_ENDS, lost)
         self.sample.save(self._cells / NODE_SAMPLE)
@@ -343,9 +338,8 @@ class TableReader:
         taken |= {roles.id: "id", roles.time or "": "time"}
         taken |= dict.fromkeys(roles.labels, "label" if self._source.labelled else "not read")
         totals = TOTALS in self._report.rows[0]["left_out"]
-        notes = (
-            [f"The last row of {table.path.name} holds totals, and is no node."] if totals else []
-        )
+        on_totals = f"The last row of {table.path.name} holds totals, and is no node."
+        notes = [on_totals] if totals else []
         left_out = (name for name, what in features.items() if what.startswith("left out"))
         if unused := [name for name in left_out if name not in self._screening.late]:
             notes.append(f"Columns of {table.path.name} that are not used: {listed(unused)}.")

@@ -16,7 +16,7 @@ from graphmill.runtime.arrays import Array
 
 FEWEST_LABELLED, FEWEST_TO_PREDICT, FEWEST_OF_KIND = 50, 20, 10
 MIXED, NEWEST = 0.6, 0.95
-"""These are chances that a node that is to be predicted is later than one that is learned from."""
+"""These are thresholds on the chance that a node to be predicted is later than a training node."""
 MOSTLY_LATER = 0.8
 """Nodes are lasting things, and not events, if this share of their edges come after their times."""
 
@@ -46,7 +46,7 @@ def _are_another_kind(sample: HashedSample, some: Array) -> bool:
 
 
 def choose_time(sample: HashedSample, named: str | None, has_split: bool) -> str | None:
-    """Return the column of times. `named` has a time's name, and is a feature or the sample's times."""
+    """Return the column to split by, or None. `named` is the column whose name suggests a time."""
     labelled, columns = sample.marks != UNMARKED, sample.columns
     if labelled.sum() < FEWEST_LABELLED:
         return None

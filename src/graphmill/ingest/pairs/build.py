@@ -50,15 +50,14 @@ def _notes_on_merged(pairs: CleanPairs, tally: ListCounts, each_end: int) -> lis
 def build_pairs(
     inputs: PairInputs, origin: RoleFacts | Database, kept: Draft, draft: Draft
 ) -> tuple[PairFacts, SpillFacts | None]:
-    """Spill the pairs into `kept`, and write their lists to `draft`. Return the facts of both."""
+    """Write the pairs as they are read to `kept`, and their ids and lists to `draft`. Return both facts."""
     options, ids, budget = inputs.source.options, inputs.ids, inputs.budget
     read = spill_pairs(inputs, origin, kept.path)
     sides = [finish_side(read, names, options, draft) for names in read.names if len(read.spill)]
     pairs, shared = CleanPairs(read, sides, options), len(sides) == 1
     if 0 not in pairs.given:
-        raise InputError(
-            f"{read.origin} has no pairs to train on. {' '.join(notes_on(pairs.rows))}"
-        )
+        causes = " ".join(notes_on(pairs.rows))
+        raise InputError(f"{read.origin} has no pairs to train on. {causes}")
     for side in sides:
         np.save(kept / numbers_file(side.name), side.numbers)
     release_memory()
@@ -73,7 +72,7 @@ def build_pairs(
     parts = Parts.of(read, pairs, sample, options, ordered)
     weights = sample.training.weights
     weights = weights[~np.isnan(weights)]
-    usual = float(np.median(weights)) if len(weights) else 1.0
+    usual_weight = float(np.median(weights)) if len(weights) else 1.0
     faults = read.faults
     if faults is None:
         faults = faults_of(read, pairs, sides, sample) if pairs.timed else []
@@ -81,13 +80,13 @@ def build_pairs(
 
     def chunks(tagged: bool) -> Iterator[Chunk]:
         for chunk in pairs.chunks():
-            np.nan_to_num(chunk.weights, copy=False, nan=usual)
+            np.nan_to_num(chunk.weights, copy=False, nan=usual_weight)
             yield chunk._replace(tags=parts.tags(chunk, hashes)) if tagged else chunk
 
-    held = NODE_BYTES * sum(counts) + STREAM_BYTES
-    budget.require(held + LEAST_BLOCK, f"{counts[0]:,} sources and {counts[1]:,} targets")
+    held_bytes = NODE_BYTES * sum(counts) + STREAM_BYTES
+    budget.require(held_bytes + LEAST_BLOCK, f"{counts[0]:,} sources and {counts[1]:,} targets")
     reverse = (REVERSE if directed else 0) if shared else None
-    memory = (budget.working - held) * 3 // 4
+    memory = (budget.working - held_bytes) * 3 // 4
     tally = write_lists(draft, chunks, counts, reverse, (pairs.timed, pairs.weighted), memory)
     each_end = 2 if reverse == 0 else 1
     by_part = (tally.parts // each_end).tolist()
@@ -114,7 +113,7 @@ def build_pairs(
         "pairs": by_part,
         "ends": ends.tolist(),
         "span": max(1, int(ends[FOLDS - 1]) - int(tally.earliest[0])) if pairs.timed else 1,
-        "usual_weight": usual,
+        "usual_weight": usual_weight,
         "repeats": tally.share_of_repeats(),
         "tested": tested,
         "served": served,

@@ -17,7 +17,7 @@ CHECKED_ROWS = 1 << 18
 
 
 def _cells(read: SpilledPairs, pairs: CleanPairs, sides: list[SideIds]) -> CheckedCells:
-    """Take some of the rows as they were read, with those that have an empty cell."""
+    """Sample the rows as they were read, and flag their empty cells and the ids that no table lists."""
     stride = -(-len(read.spill) // CHECKED_ROWS)
     some = [chunk.where(np.arange(0, len(chunk.tags), stride)) for chunk in read.spill.chunks()]
     rows = pairs.numbered(Chunk.joined(some))
@@ -35,7 +35,7 @@ def _cells(read: SpilledPairs, pairs: CleanPairs, sides: list[SideIds]) -> Check
 def faults_of(
     read: SpilledPairs, pairs: CleanPairs, sides: list[SideIds], sample: PairSample
 ) -> list[str]:
-    """Return a sentence on each fault. Copied rows are none, since they count once."""
+    """Return a sentence on each fault in the last days. Copied rows are no fault, since they count once."""
     timeline = Timeline.of([sample.pairs.times], read.unit)
     timeline = replace(timeline, counts=timeline.counts * sample.rate)
     name, cells = read.title.partition(".")[0], _cells(read, pairs, sides)

@@ -1,4 +1,4 @@
-"""Filters the spilled pairs, and renumbers their ends, as the lists are to hold them."""
+"""Reads the spill, drops its unusable pairs and gives the ids their final numbers. It writes no file."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ class CleanPairs:
         self.timed, self.weighted = read.spill.timed, read.spill.weighted
         self.rows: list[RowCount] = []
         self.given: set[int] = set()
-        """The user has put pairs into these parts."""
+        """These are the parts (0 for training, VALID or TEST) for which the user gave pairs."""
         self.count = self.too_light = self._unweighted = self._undated = 0
         timeline = Timeline.of((each.times for each in self._counted()), read.unit)
         self.span = timeline.span()
@@ -65,6 +65,7 @@ class CleanPairs:
         return weights < self._least if self._least else weights <= 0
 
     def _counted(self) -> Iterator[Chunk]:
+        """Yield the usable pairs, and add them up in `count`, `given`, `rows` and the other counters."""
         start = 0
         for rows in self._read.rows:
             left_out, before = Counter(rows["left_out"]), self.count
@@ -81,7 +82,7 @@ class CleanPairs:
             self.rows.append(rows | {"used": self.count - before, "left_out": dict(+left_out)})
 
     def chunks(self) -> Iterator[Chunk]:
-        """Yield the pairs. One whose time is unknown counts only as known, from the start."""
+        """Yield the usable pairs. A light or undated one is tagged WEAK: known, but not learned or scored."""
         for chunk in self._read.spill.chunks():
             _, tags, times, weights = chunk = self._kept(chunk, Counter())
             if self.weighted:

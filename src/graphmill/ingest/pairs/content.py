@@ -43,14 +43,17 @@ def _directions(sample: Rows, width: int) -> Rows:
 def write_content(
     draft: Draft, name: str, rows: NodeIds, scratch: Path, blocks: Blocks, count: int, most: int
 ) -> ContentFacts:
-    """Reduce a table's `count` rows to at most `most` columns. `rows` has each node's row, or -1."""
-    kept, seen = [], 0
+    """Write the file `name` to `draft`, with a vector of at most `most` columns for each node.
+
+    `blocks` yields the `count` rows of the side's table, and `rows` has each node's row in it, or -1.
+    """
+    drawn, seen = [], 0
     for block in blocks():
         stride = max(1, -(-count * block.shape[1] // SAMPLE_CELLS))
-        kept.append(block[-seen % stride :: stride].astype(np.float32))
+        drawn.append(block[-seen % stride :: stride].astype(np.float32))
         seen += len(block)
-    sample = np.concatenate(kept)
-    del kept
+    sample = np.concatenate(drawn)
+    del drawn
     filled = np.count_nonzero(sample, axis=0)
     rarity = np.log((1 + len(sample)) / (1 + filled), dtype=np.float32) + np.float32(1)
     is_sparse = filled.sum() < SPARSE * sample.size

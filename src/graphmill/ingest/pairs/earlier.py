@@ -17,11 +17,13 @@ from graphmill.store.store import Store
 
 
 def numbers_file(side: str) -> str:
-    """Name the spill's file that leads from the numbers of its ends to those of the lists."""
+    """Name the file that maps each id's number in the spill to its final number."""
     return f"{side}-numbers.npy"
 
 
 class EarlierPairs:
+    """Copies the last run's ids and spilled pairs into this run's. The last run's files are only read."""
+
     def __init__(self, store: Store, pairs: ReadPairs) -> None:
         kept: Artifact[SpillFacts] = store.require(pairs.facts["parts"]["spill"])
         self._pairs, self._kept, self.facts = pairs, kept, kept.facts
@@ -32,7 +34,7 @@ class EarlierPairs:
         self._numbers: list[NodeIds] = []
 
     def _are_needed(self, side: str, numbers: NodeIds, ends: slice) -> Array:
-        """Return a mask of the names that came from pairs. The others last only as long as their rows."""
+        """Return a mask of the earlier ids to keep: all but those that only the side's table had."""
         listed = self._pairs / f"{side}-rows.npy"
         if not listed.exists():
             return np.ones(numbers.max() + 1, bool)
@@ -47,19 +49,19 @@ class EarlierPairs:
             numbers = np.load(self._kept / numbers_file(names.side))
             ends = slice(number, number + 1) if len(sides) > 1 else slice(None)
             needed = self._are_needed(names.side, numbers, ends)
-            now, at = np.full(len(needed) + 1, -1, np.int32), 0
+            new_numbers, at = np.full(len(needed) + 1, -1, np.int32), 0
             for batch in ahead(stored_names(self._pairs / f"{names.side}.parquet")):
                 wanted = needed[at : at + len(batch)]
                 if wanted.any():
                     added = names.add(batch.filter(pl.Series(wanted)))
-                    now[at : at + len(batch)][wanted] = added[:, 0]
+                    new_numbers[at : at + len(batch)][wanted] = added[:, 0]
                 at += len(batch)
             if (numbers < 0).any():
-                now[-1] = names.add(pl.Series([EMPTY]))[0, 0]
-            self._numbers.append(now[numbers])
+                new_numbers[-1] = names.add(pl.Series([EMPTY]))[0, 0]
+            self._numbers.append(new_numbers[numbers])
 
     def copy(self, split: str, spill: Spill) -> None:
-        """Spill the pairs of one of the user's files again. Call `add_names` first."""
+        """Append the earlier pairs of one of the user's files to `spill`. Call `add_names` first."""
         for chunk in ahead(spilled(self._kept.path, *self._ranges[split])):
             for side in (0, -1):
                 chunk.ends[:, side] = self._numbers[side].take(chunk.ends[:, side])

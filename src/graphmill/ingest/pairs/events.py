@@ -67,7 +67,7 @@ class EventTable:
     chains: list[Chain]
     timed: bool
     weight: int | None
-    """This is the word of the events' records that holds the weight."""
+    """The weight is at this index in each event's record, a row of 32-bit words."""
 
     @staticmethod
     def of(snapshot: Snapshot, options: LinkOptions) -> "EventTable":
@@ -95,20 +95,19 @@ class EventTable:
                 f"{flag(setting)} needs times, and {name} has none. Name them in schema.toml."
             )
         if options.min_weight and weight is None:
-            raise InputError(
-                "--min-weight needs the pairs' weights. Name them with --weight-column."
-            )
+            remedy = "Name them with --weight-column."
+            raise InputError(f"--min-weight needs the pairs' weights. {remedy}")
         return EventTable(snapshot, name, _chains(snapshot, options), timed, weight)
 
     def _link(self, table: str, link: str) -> NodeIds:
-        """Return the row that each row of a table leads to, and then -1, for the row -1."""
+        """Return the row that each row of a table links to. A last entry, -1, maps "no row" to itself."""
         word = RecordLayout.of(self.snapshot.tables[table]).links[link]
         file = RowFile(self.snapshot.rows(table) / RECORDS)
         blocks = (words[:, word].copy() for _, words in file.scan())
         return np.concatenate([*blocks, [-1]], dtype=np.int32)
 
     def read(self, spill: Spill) -> RowCount:
-        """Spill a pair for each event that leads to both ends, and count those that are left out."""
+        """Append to `spill` a pair for each event that leads to both ends, and return the count of rows."""
         record = RecordLayout.of(self.snapshot.tables[self.table])
         onward = [[self._link(*step) for step in chain[1:]] for chain in self.chains]
         file, left_out = RowFile(self.snapshot.rows(self.table) / RECORDS), Counter[str]()

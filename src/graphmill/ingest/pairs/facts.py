@@ -27,12 +27,12 @@ class RoleFacts(TypedDict):
     """What the columns of the user's tables were taken to be."""
 
     columns: dict[str, Columns]
-    """Each file of pairs is listed by its split."""
+    """This maps each file's split (train, valid or test) to its columns."""
     headers: dict[str, bool]
     shared: bool
     times: PairTimes | None
     sides: dict[str, Facts]
-    """These options read each table of nodes, users or items."""
+    """This maps nodes, users or items to the options with which that table is read."""
     notes: list[str]
     files: dict[str, str]
     """The checksums of the user's files are listed by role."""

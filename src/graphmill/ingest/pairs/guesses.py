@@ -83,7 +83,7 @@ def _describes_an_end(rows: pl.DataFrame, column: str, ends: list[str]) -> bool:
 
 
 def guess_time(table: TableFile, ends: list[str], others: list[str]) -> str | None:
-    """Return the one of the `others` that dates the pairs. Without it, the test would see the future."""
+    """Return which of the `others` dates the pairs. A split that ignored it would leak the future."""
     rows = first_rows(table, [*ends, *others])
     named = (name for name in others if time_rank(name, "") is not None)
     dated = (name for name in named if _holds_times(rows[name], table))
@@ -92,7 +92,7 @@ def guess_time(table: TableFile, ends: list[str], others: list[str]) -> str | No
 
 
 def refuse_false_ends(table: TableFile) -> None:
-    """Without a header, the first two columns are the ends, unless one plainly holds something else."""
+    """Refuse a headerless table whose first two columns hold times or row numbers, and not ids."""
     rows = first_rows(table, table.columns[:2])
     for name in table.columns[:2] if len(table.columns) > 2 and len(rows) >= FEWEST_ROWS else ():
         numbers = rows[name].cast(pl.Int64, strict=False)
@@ -132,7 +132,7 @@ def _loops_by_chance(first: pl.Series, second: pl.Series) -> float:
 
 
 def _ranges(frames: Iterable[pl.DataFrame], table: TableFile, ends: list[str]) -> list[range]:
-    """Return the range of each end's integer ids, the one that stops first before the other."""
+    """Return the range of each end's integer ids, sorted by where the ranges stop."""
     bounds = {end: list[Any]() for end in ends}
     for frame in frames:
         for end in ends:

@@ -16,10 +16,10 @@ from graphmill.tables.table_file import quoted
 MOST_GUESTS, LEAST_USERS = 3, 20
 LEAST_PAIRS, LEAST_SHARE = 50, 0.02
 LEAD, LARGE_SHARE = 3, 0.1
-"""An id of any name is a guest's if it has this share of the pairs, and so many times any real user's."""
+"""Any id is a guest if it has LARGE_SHARE of the pairs, and LEAD times as many as any real user."""
 _NAMED = r"(?i)^\W*(guest|anon|anonymous|unknown|undefined|none|n/?a|not set|walk.?in)\W*$|^-1$"
 _ROUND = r"^([0-]+|9{3,})$"
-"""Such an id may well be a real user's, so it needs the lead, but not the large share."""
+"""An id such as 0 or 999 is a guest if it has the LEAD, even without the LARGE_SHARE."""
 
 
 def _given(names: AllNames, ids: tuple[str, ...]) -> Array:
@@ -37,7 +37,8 @@ def find_guests(
 ) -> tuple[Array, list[str]]:
     """Return the numbers of the guest ids, and a note on each that was guessed.
 
-    Each user has so many `counts` of pairs. With `shared` ids a hub is usual, so only a name tells.
+    `counts` has each user's number of pairs, and `ids` is --guest-ids. Where both ends are `shared` nodes,
+    hubs are usual, so only an id's name can mark it.
     """
     if ids is not None:
         return np.empty(0, np.int64) if ids == (NONE,) else _given(names, ids), []

@@ -21,13 +21,13 @@ from graphmill.runtime.kernels.jit import no_alloc_kernel
 MOST_EVENTS = 1 << 20
 FEWEST_ROWS = 20
 CLOSE, CLOSER = 0.05, 3
-"""A column sums up the pairs if its ranks miss a summary's by less than this, and so many times less
-than they miss those of any summary without the latest pairs."""
+"""A column sums up the pairs if its ranks differ from a summary's by less than CLOSE, and CLOSER times
+less than from those of any summary without the latest pairs."""
 
 
 @no_alloc_kernel
 def _thin(owners: NodeIds, strides: Array, seen: Array, kept: Array) -> None:
-    """Keep each watched owner's events at its own stride, so that their number stays known."""
+    """Set `kept` for every strides[owner]-th event of each owner. `seen` counts events across calls."""
     for i in range(len(owners)):
         if owners[i] >= 0:
             kept[i] = seen[owners[i]] % strides[owners[i]] == 0
@@ -114,7 +114,7 @@ def late_in_file(pairs: Pairs, side: str, cells: HashedSample) -> dict[str, str]
 
 
 def late_in_table(pairs: Pairs, side: str, snapshot: Snapshot, table: str) -> dict[str, str]:
-    """Do as `late_in_file` in a database, whose own checks have already made the tests that need times."""
+    """Return the columns of a database's table that sum up later pairs. Its own checks find the others."""
     cells = samples.RecordSample(snapshot, table).thinned(WATCHED_NODES)
     numbers = cells.numbers()
     return _summing_up(pairs, _activity(pairs, side, cells.rows), numbers) if numbers else {}

@@ -50,7 +50,10 @@ class ListCounts:
 
 @no_alloc_kernel
 def _place(chunk: Chunk, side: int, flag: int, first: int, ends: Offsets, out: PairEntries) -> None:
-    """Append pairs to the lists of their `side`, for the len(ends) sources from `first`."""
+    """Copy pairs into `out`, at the lists of their end `side`, for the len(ends) sources from `first`.
+
+    ends: the next free place in each of those lists, which is advanced in place
+    """
     count = len(chunk.tags)
     for i in range(count):
         later = chunk.ends[min(i + 24, count - 1), side] - first
@@ -109,9 +112,11 @@ def _sort(start: int, stop: int, lists: PairEntries) -> None:
 def _deduplicate(
     lists: PairEntries, first: int, last_owner: NodeIds, lengths: Offsets, tally: tuple[Array, ...]
 ) -> int:
-    """Count the sorted entries, and keep only the first of each pair at each time. Returns how many.
+    """Compact the sorted `lists` in place to one entry for each pair and time, and return how many remain.
 
-    last_owner: (targets,) the last source that had each before the last fold, or UNTRAINED or ONLY_LATE
+    last_owner: (targets,) updated: each one's last source before the last fold, or UNTRAINED or ONLY_LATE
+    lengths: filled with each list's new length
+    tally: the arrays of `ListCounts`, which are updated
     """
     parts, latest, earliest, counters = tally
     kept, timed = 0, len(lists.times) > 0
@@ -156,7 +161,7 @@ def write_lists(
     has: tuple[bool, bool],
     memory: int,
 ) -> ListCounts:
-    """Write the files of `PairEntries`. `chunks(tagged)` yields the pairs, and is called once for each block.
+    """Write the lists to `draft`. `chunks(tagged)` yields all pairs, with their parts if `tagged`.
 
     reverse: the flag of the entries that list a pair at its target too, or None if none do
     has: whether the pairs have times, and weights

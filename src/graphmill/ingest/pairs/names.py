@@ -24,14 +24,14 @@ _CASELESS = r"(?i)^\{?[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\}?$|^[^@\s]+@[
 
 
 class Names:
-    """Numbers the names of one side as they come, until the stack is closed."""
+    """Numbers one side's ids (names) as they come, and writes them to a scratch file until `stack` closes."""
 
     def __init__(self, stack: ExitStack, scratch: Path, side: str, budget: Budget) -> None:
         self._path, self._budget, self.side = scratch / f"{side}.parquet", budget, side
         self._numbering = stack.enter_context(Numbering(self._path, side, budget))
         self._hashes = [np.empty(0, np.uint64)]
         self.listed = np.empty(0, np.int64)
-        """The first names are those of a table of their own, whose rows have these times."""
+        """If the side has a table, its ids are numbered first, and this has the time of each of its rows."""
 
     @property
     def count(self) -> int:
@@ -61,7 +61,7 @@ class AllNames:
     def __init__(self, side: str, names: pa.ChunkedArray, hashes: Array, integers: bool) -> None:
         self._side, self._names, self._hashes, self.integers = side, names, hashes, integers
         self.same = np.arange(len(names), dtype=np.int32)
-        """Each name stands for the name with this number: itself, another spelling, or -1 for none."""
+        """same[n] is n, or the number of the name of which n is another spelling, or -1 for an empty id."""
         self.notes: list[str] = []
         if not integers:
             self.same[self.matching("^$")] = -1
@@ -80,7 +80,7 @@ class AllNames:
         return np.concatenate([each.str.contains(pattern).to_numpy() for each in batches])
 
     def _join(self, unmatched: Array, known: Array, where: str, table: str) -> None:
-        """Join the names of one mask to those of another, if they are other spellings of them."""
+        """Point `same` of each name in the mask `unmatched` at the `known` name that it respells, if any."""
         is_canonical = self.same == np.arange(len(self.same))
         sought = np.flatnonzero(unmatched & is_canonical)
         candidates = np.flatnonzero(known & is_canonical)
@@ -114,7 +114,7 @@ class AllNames:
             self._join(caseless & upper, caseless & ~upper, where, "other rows")
 
     def write(self, draft: Draft) -> tuple[NodeIds, Array]:
-        """Write the canonical names in the order of their hashes. Return their numbers and their hashes."""
+        """Write one spelling of each name to `draft`, in hash order. Return their old numbers and hashes."""
         canonical = np.flatnonzero(self.same == np.arange(len(self.same))).astype(np.int32)
         order = canonical[np.argsort(self._hashes[canonical])]
         np.save(draft / f"{self._side}-hashes.npy", self._hashes[order])

@@ -111,8 +111,10 @@ def _starts(
 
 @dataclass(frozen=True)
 class Parts:
+    """Assigns pairs to parts: by the times at which the parts start or, without `starts`, by hash."""
+
     held: list[int]
-    """We hold these parts out of the pairs that the user gave for training."""
+    """These parts (VALID, TEST) are taken out of the pairs that the user gave for training."""
     share: float
     starts: Array | None
     ordered: bool
@@ -142,10 +144,10 @@ class Parts:
         return tags
 
     def masks(self) -> tuple[int, int]:
-        """Return what is seen when the test is predicted, and in later use.
+        """Return the parts that a model sees when it predicts the test, and in later use.
 
-        Pairs that we held out are the user's history, and return to it. The user's own validation
-        pairs do only if they have times, and their test pairs never.
+        Both are bit masks. Pairs that we held out are seen again afterwards. The validation pairs
+        that the user gave are seen only if they have times, and their test pairs never.
         """
         tested = TRAINING | (VALID in self.held or self.starts is not None) << VALID
         return tested, tested | (TEST in self.held) << TEST

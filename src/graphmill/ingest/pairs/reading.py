@@ -39,7 +39,7 @@ class SpilledPairs:
     names: list[Names]
     origin: str
     title: str
-    """This names the pairs in a note, as `origin` does in an error."""
+    """Notes call the pairs by their `title`, and errors by their `origin`."""
     tables: dict[str, str]
     """This names the table of each side that has one."""
     rows: list[RowCount] = field(default_factory=list)
@@ -49,7 +49,7 @@ class SpilledPairs:
     starts: Given = (None, None)
     weight: str | None = None
     faults: list[str] | None = None
-    """A database has been checked already, and has these."""
+    """These are the faults that a database's own checks found. It is None for files."""
     named: list[str | None] = field(default_factory=list)
     facts: SpillFacts | None = None
     """Only pairs that came from files have these."""
@@ -81,7 +81,7 @@ class PairInputs:
 
 
 def spill_pairs(inputs: PairInputs, origin: RoleFacts | Database, kept: Path) -> SpilledPairs:
-    """Spill the pairs of files into `kept`, for the next run, and those of a database beside it."""
+    """Write the spill: for files into the folder `kept`, for the next run, and otherwise into its parent."""
     options = inputs.source.options
     with ExitStack() as stack:
         if isinstance(origin, Database):

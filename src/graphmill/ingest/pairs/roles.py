@@ -101,7 +101,7 @@ def _ends(table: TableFile, options: LinkOptions) -> list[str]:
 
 
 def _named_like(columns: list[str], words: set[str]) -> list[str]:
-    """Return the columns named after one of `words`. Of `user_id` and `user_name`, it is the first."""
+    """Return the columns named after one of `words`, preferring `user_id` to `user_name`."""
     found = [each for each in columns if word_of(each) in words]
     return [each for each in found if without_type(each).endswith("id")] or found
 
@@ -156,7 +156,7 @@ def _names_in(options: LinkOptions, choice: str) -> list[str]:
 
 
 def _side(path: Path, options: LinkOptions, ends: list[str], unused: set[str]) -> Facts:
-    """Return the options that read a side's table: its ids, and those of the named columns that it has."""
+    """Return the options that read a side's table, and remove from `unused` the columns that it has."""
     table = open_table(path, options.spelling, of_edges=False)
     alike = [name for name in table.columns if word_of(name) in map(word_of, ends)]
     given = table.find(options.id_column or "")
@@ -172,6 +172,7 @@ def _side(path: Path, options: LinkOptions, ends: list[str], unused: set[str]) -
 
 
 def _check_alike(files: dict[str, Path], columns: dict[str, Columns]) -> None:
+    """Refuse files of which only some have times. Among several, unset the split columns in `columns`."""
     for split, roles in columns.items():
         if roles["split"] and len(files) > 1:
             roles["split"] = None
@@ -234,9 +235,8 @@ def find_roles(source: LinkSource, checksums: dict[str, str]) -> RoleFacts:
     hints = {"nodes": ends, "users": ends[:1], "items": ends[1:]}
     read = {role: _side(path, options, hints[role], unused) for role, path in sides.items()}
     if unused:
-        raise InputError(
-            f"No table of nodes, users or items has a column {listed(sorted(unused))}."
-        )
+        missing = listed(sorted(unused))
+        raise InputError(f"No table of nodes, users or items has a column {missing}.")
     return {
         "columns": columns,
         "headers": {split: table.has_header for split, table in tables.items()},

@@ -14,7 +14,7 @@ from graphmill.runtime.threads import ahead, over_ranges
 
 SAMPLE = 1 << 20
 Hashes = tuple[Array, Array]
-"""The sources' names, and the targets', have these hashes."""
+"""These are the hashes of the sources' ids and of the targets', indexed by final number."""
 
 
 @inline
@@ -36,7 +36,7 @@ def _hash_events(
 class PairSample:
     pairs: Chunk
     rate: int
-    """One pair in so many was drawn."""
+    """One pair in `rate` was drawn."""
     last: int
     """This is the last time among all the pairs that the user has not held out."""
 

@@ -1,4 +1,7 @@
-"""Finalizes each side's ids once all pairs are read: joins spellings, finds guests, and writes them."""
+"""Gives the ids of one side (users, items or nodes) their final numbers, once all pairs are read.
+
+On the way it joins the spellings of one id, and finds guests: ids that stand for many people.
+"""
 
 from dataclasses import dataclass
 
@@ -21,9 +24,11 @@ TRAINED, HELD_OUT = 1, 2
 
 @dataclass(frozen=True)
 class SideIds:
+    """A side's final ids. `hashes` is indexed by final number, and `guests` holds final numbers."""
+
     name: str
     numbers: NodeIds
-    """This leads from the numbers in the spill to those in the lists, or to -1 for an empty id."""
+    """numbers[n] is the final number of the id that was numbered n while reading, or -1 if it is empty."""
     hashes: Array
     guests: Array
     unlisted: Array | None
@@ -35,7 +40,7 @@ class SideIds:
 
 @no_alloc_kernel
 def _count(ends: NodeIds, tags: Array, side: int, counts: Array, marks: Array) -> None:
-    """Count the pairs at their sources, and mark at this `side` whether they are for training."""
+    """Set TRAINED or HELD_OUT in `marks` for each pair's id at end `side`. Add sources to `counts`."""
     for i in range(len(tags)):
         marks[ends[i, side]] |= HELD_OUT if tags[i] else TRAINED
         if side == 0:
@@ -43,8 +48,8 @@ def _count(ends: NodeIds, tags: Array, side: int, counts: Array, marks: Array) -
 
 
 def finish_side(read: SpilledPairs, names: Names, options: LinkOptions, draft: Draft) -> SideIds:
-    """Write a side's names, and the row and the time of each in the side's table."""
-    shared, listed = len(read.names) == 1, len(names.listed)
+    """Write a side's ids and their hashes to `draft`, and each id's row and time in the side's table."""
+    shared, table_rows = len(read.names) == 1, len(names.listed)
     ends = [0, 1] if shared else [SIDES.index(names.side)]
     counts = np.zeros(names.count if 0 in ends else 0, np.int64)
     marks = np.zeros(names.count, np.uint8)
@@ -53,9 +58,9 @@ def finish_side(read: SpilledPairs, names: Names, options: LinkOptions, draft: D
             _count(chunk.ends, chunk.tags, end, counts, marks)
     ids, table = names.load(), read.tables.get(names.side, "")
     where = f"{read.title}, column {' and '.join(str(read.named[end]) for end in ends)}"
-    ids.join_spellings(listed, marks & TRAINED > 0, where, table)
+    ids.join_spellings(table_rows, marks & TRAINED > 0, where, table)
     canonical = ids.same[(marks > 0) & (ids.same >= 0)]
-    if listed and len(canonical) and canonical.min() >= listed:
+    if table_rows and len(canonical) and canonical.min() >= table_rows:
         given, known = ids.take(np.array([canonical[0], 0]))
         raise InputError(
             f"{where}: none of the ids, such as {quoted(given)}, is in {table}, whose ids are like "
@@ -63,21 +68,22 @@ def finish_side(read: SpilledPairs, names: Names, options: LinkOptions, draft: D
         )
     guests, notes = np.empty(0, np.int64), list[str]()
     if 0 in ends:
+        # The pairs of a respelled id count for the id that it was joined to.
         counts = np.bincount(ids.same + 1, counts, len(counts) + 1)[1:].astype(np.int64)
         guests, notes = find_guests(ids, counts, shared, options.guest_ids)
     order, hashes = ids.write(draft)
-    places = np.full(names.count + 1, -1, np.int32)
-    places[order] = np.arange(len(order))
-    if listed:
-        rows = np.where(order < listed, order, -1)
+    final = np.full(names.count + 1, -1, np.int32)  # the last entry maps -1 to itself
+    final[order] = np.arange(len(order))
+    if table_rows:
+        rows = np.where(order < table_rows, order, -1)
         np.save(draft / f"{names.side}-rows.npy", rows)
         np.save(draft / f"{names.side}-listed.npy", np.append(names.listed, NEVER)[rows])
-        if len(order) > listed:
+        if len(order) > table_rows:
             notes.append(
-                f"{len(order) - listed:,} of {len(order):,} {'nodes' if shared else names.side} are not "
-                "in their table, and have no features."
+                f"{len(order) - table_rows:,} of {len(order):,} {'nodes' if shared else names.side} "
+                "are not in their table, and have no features."
             )
-    unlisted = order >= listed if listed else None
+    unlisted = order >= table_rows if table_rows else None
     respelled, notes = bool(ids.notes), ids.notes + notes
-    numbers, guest_ids = places[ids.same], places[guests]
+    numbers, guest_ids = final[ids.same], final[guests]
     return SideIds(names.side, numbers, hashes, guest_ids, unlisted, ids.integers, respelled, notes)

@@ -137,14 +137,14 @@ class LinkOptions(SpellingOptions):
 
 @dataclass(frozen=True)
 class LinkSource:
-    """Files by role: train, perhaps valid and test, and nodes and x, or users and items; or a database's."""
+    """Lists files by role: train, valid and test; and nodes and x, or users and items. Or a database's."""
 
     name: str
     files: dict[str, Path]
     options: LinkOptions
     database: DatabaseSource | None = None
     notes: tuple[str, ...] = ()
-    """They are about the files' surroundings, so they are in no key."""
+    """These tell of unread files nearby, and are in no cache key."""
 
     @property
     def pair_files(self) -> dict[str, Path]:

@@ -23,7 +23,7 @@ class Chunk(NamedTuple):
 
     ends: NodeIds
     tags: Array
-    """The part is one of GIVEN, as the user has split the pairs."""
+    """Each tag is a value of GIVEN: the split in which the user put the pair."""
     times: Array
     weights: Rows
 
@@ -49,7 +49,7 @@ def spilled(folder: Path, start: int, end: int) -> Iterator[Chunk]:
 
 
 class Spill:
-    """Takes chunks until it is closed, and then gives them back as often as asked."""
+    """Writes chunks to four .npy files in `folder` until it is closed, and then reads them back."""
 
     def __init__(self, folder: Path, timed: bool, weighted: bool) -> None:
         self.timed, self.weighted = timed, weighted

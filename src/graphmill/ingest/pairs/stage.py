@@ -1,6 +1,7 @@
-"""Defines the stages that read pairs. Finding their artifacts imports no reader."""
+"""Defines the stages of `train links` that find the columns, read the pairs and find late columns.
 
-from collections.abc import Iterable
+Readers are imported only inside each `build`, so that a cached run does not load them.
+"""
 
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.schema import late_columns
@@ -15,10 +16,6 @@ from graphmill.store.store import Stage, Store
 from graphmill.tables.file_kinds import kind_of
 
 
-def _content(files: dict[str, InputFile], roles: Iterable[str]) -> dict[str, list[str]]:
-    return {role: [files[role].checksum, kind_of(files[role].path)] for role in roles}
-
-
 def identify(store: Store, source: LinkSource) -> dict[str, InputFile]:
     return {role: store.inputs.identify(path) for role, path in source.files.items()}
 
@@ -30,11 +27,12 @@ def roles_stage(source: LinkSource, files: dict[str, InputFile]) -> Stage[RoleFa
         with unchanging(files.values()):
             return find_roles(source, {role: file.checksum for role, file in files.items()})
 
-    return Stage("columns", 2, (), [_content(files, files), source.options], build)
+    content = {role: [file.checksum, kind_of(file.path)] for role, file in files.items()}
+    return Stage("columns", 2, (), [content, source.options], build)
 
 
 def survey_pairs(store: Store, source: LinkSource) -> None:
-    """Check the files' first lines, unless the store shows that they have passed."""
+    """Raise any error that the files' first lines show, unless the store has their `columns` stage."""
     known = identify_if_quick(store, source.files)
     if not (known and store.find(roles_stage(source, known).folder)):
         from graphmill.ingest.pairs.roles import find_roles
@@ -43,7 +41,7 @@ def survey_pairs(store: Store, source: LinkSource) -> None:
 
 
 def late_in_file_stage(pairs: ReadPairs, side: str, table: Dataset) -> Stage[LateFacts]:
-    """Test the columns of a file of users, items or nodes. Reading it without them makes the notes."""
+    """Find the late columns in a side's file. The caller rereads the file without them, which notes each."""
 
     def build(_: Draft) -> LateFacts:
         from graphmill.ingest.nodes.row_sample import kept_sample
@@ -58,7 +56,7 @@ def late_in_file_stage(pairs: ReadPairs, side: str, table: Dataset) -> Stage[Lat
 def late_in_table_stage(
     pairs: ReadPairs, side: str, database: Database, name: str
 ) -> Stage[LateFacts]:
-    """Test the columns of a database's table that its schema says nothing of."""
+    """Find the late columns in a side's database table, other than those its schema calls late or fixed."""
 
     def build(_: Draft) -> LateFacts:
         from graphmill.ingest.pairs.late import late_in_table
@@ -85,7 +83,10 @@ def read_pairs(
     ids: dict[str, Ids],
     budget: Budget,
 ) -> ReadPairs:
-    """Read the pairs into the store. `ids` has, by side, the ids in a table of that side's own."""
+    """Add the `pairs` artifact to the store and, for files, a `spill` from which the next run continues.
+
+    `ids` has, by side, the ids in that side's own table.
+    """
 
     def build(draft: Draft, last: ReadPairs | None = None) -> PairFacts:
         from graphmill.ingest.pairs.build import build_pairs
@@ -93,16 +94,16 @@ def read_pairs(
         from graphmill.ingest.pairs.reading import PairInputs
 
         inputs = PairInputs(source, files, ids, EarlierPairs(store, last) if last else None, budget)
-        layout = origin if isinstance(origin, Database) else origin.facts
-        with unchanging(files.values()), store.draft() as kept:
-            facts, spill = build_pairs(inputs, layout, kept, draft)
+        roles = origin if isinstance(origin, Database) else origin.facts
+        with unchanging(files.values()), store.draft() as spill_draft:
+            facts, spill_facts = build_pairs(inputs, roles, spill_draft, draft)
             for file in files.values():
                 file.check_unchanged()
-            if spill:
-                facts["parts"] = {"spill": store.add("spill", kept, spill).path.name}
+            if spill_facts:
+                facts["parts"] = {"spill": store.add("spill", spill_draft, spill_facts).path.name}
         return facts
 
-    first = origin.record if isinstance(origin, Database) else origin
-    stage = Stage("pairs", 2, [first, *ids.values()], source.options, build)
-    kept = (old for old in store.earlier("pairs") if "parts" in old.facts and not source.database)
-    return store.grow(stage, next(kept, None), build)
+    origin_record = origin.record if isinstance(origin, Database) else origin
+    stage = Stage("pairs", 2, [origin_record, *ids.values()], source.options, build)
+    usable = (old for old in store.earlier("pairs") if "parts" in old.facts and not source.database)
+    return store.grow(stage, next(usable, None), build)

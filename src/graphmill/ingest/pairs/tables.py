@@ -1,4 +1,4 @@
-"""Parses the rows of a user's table of pairs, and appends them to the spill."""
+"""Parses a user's table of pairs, and appends its rows to the spill: the pairs on disk, in file order."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -32,29 +32,31 @@ def pair_weights(frame: pl.DataFrame, column: str, table: TableFile, first: int)
 
 
 def _times(column: pl.Series, table: TableFile, first: int, form: PairTimes | None) -> Array:
-    """Read times that are written as the first rows of training are. An empty one is NEVER."""
+    """Parse a batch's times, and refuse any written unlike `form`, that of the first training rows."""
     unit = form["unit"] if form else None
     times = as_moments(column, table, first, ", or pass --time-column none", unit)
-    found = form_of(column, table) if form else None
-    if not (form and found):
+    batch_form = form_of(column, table) if form else None
+    if not (form and batch_form):
         return times
     dated = times[times != NEVER]
+    unlike = f"column {quoted(column.name)} is written unlike the first training pairs from here on"
     # A few placeholders, such as 0 for 1970, may fill a short batch.
-    if (found["unit"] == "moment") != (unit == "moment") and len(np.unique(dated)) > 1:
+    if (batch_form["unit"] == "moment") != (unit == "moment") and len(np.unique(dated)) > 1:
         raise InputError(
-            f"{table.place(first)}: of column {quoted(column.name)} from here on and the first pairs of "
-            "training, one has dates and the other small numbers. Write their times alike."
+            f"{table.place(first)}: {unlike}: one has dates and the other small numbers. Write them alike."
         )
-    if found["zoned"] != form["zoned"] and (dated % DAY).any() and form["clocks"]:
+    if batch_form["zoned"] != form["zoned"] and (dated % DAY).any() and form["clocks"]:
         raise InputError(
-            f"{table.place(first)}: of column {quoted(column.name)} from here on and the first pairs of "
-            "training, only one has a time zone. Their order is unknown, so write their times alike."
+            f"{table.place(first)}: {unlike}: only one has a time zone, so their order is unknown. "
+            "Write them alike."
         )
     return times
 
 
 @dataclass(frozen=True)
 class PairSpiller:
+    """Appends pairs to `spill`, and their new ids to `names`, which has one entry if both ends share ids."""
+
     names: list[Names]
     spill: Spill
     form: PairTimes | None
@@ -69,13 +71,14 @@ class PairSpiller:
     def read(
         self, table: TableFile, split: str, columns: Columns, before: PairFileFacts | None
     ) -> PairFileFacts:
-        """Spill those of a file's pairs that were not read `before`."""
+        """Append the rows that were added since the reading `before`, and return the whole file's counts."""
         used = before["used"] if before else 0
         left_out = Counter(before["left_out"] if before else {})
         wanted = [str(name) for name in columns.values() if name]
         for first, frame in ahead(table.batches(wanted, skip_known=True)):
-            ends = self._numbered([read_ids(frame[name], table) for name in wanted[:2]])
-            tags, kept = np.full(len(frame), GIVEN[split], np.uint8), np.ones(len(frame), bool)
+            ids = [read_ids(frame[name], table) for name in (columns["source"], columns["target"])]
+            ends = self._numbered(ids)
+            tags, in_split = np.full(len(frame), GIVEN[split], np.uint8), np.ones(len(frame), bool)
             times = np.empty(0, np.int64)
             weights = np.full(len(frame) if self.spill.weighted else 0, np.nan, np.float32)
             if column := columns["time"]:
@@ -83,10 +86,10 @@ class PairSpiller:
             if self.spill.weighted and columns["weight"]:
                 weights = pair_weights(frame, columns["weight"], table, first)
             if column := columns["split"]:
-                splits = as_splits(frame[column], table, first)
-                tags, kept = np.array([*GIVEN.values(), 0], np.uint8)[splits], splits != UNUSED
-                left_out["in no split"] += int((~kept).sum())
+                splits = as_splits(frame[column], table, first)  # 0 to 2 as in GIVEN, or UNUSED (3)
+                tags, in_split = np.array([*GIVEN.values(), 0], np.uint8)[splits], splits != UNUSED
+                left_out["in no split"] += int((~in_split).sum())
             chunk = Chunk(ends, tags, times, weights)
-            self.spill.append(chunk if kept.all() else chunk.where(kept))
-            used += int(kept.sum())
+            self.spill.append(chunk if in_split.all() else chunk.where(in_split))
+            used += int(in_split.sum())
         return {"coverage": table.coverage(), "used": used, "left_out": left_out}

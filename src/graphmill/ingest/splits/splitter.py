@@ -24,6 +24,8 @@ def split_by_hash(hashes: Array) -> Array:
 
 @dataclass
 class Splitter:
+    """Splits the nodes of the file `origin`. `given` says whether the user supplied a split."""
+
     origin: Path
     given: bool
     times: Array | None = None
@@ -100,8 +102,7 @@ class Splitter:
             held = (splits == TRAIN) & (split_by_hash(hashes) == VALID)
             if 0 < held.sum() < (splits == TRAIN).sum():
                 splits[held] = VALID
-                self.notes.append(
-                    "The split has no validation nodes, so a fifth of training is held out."
-                )
+                note = "The split has no validation nodes, so a fifth of training is held out."
+                self.notes.append(note)
         splits[(splits == VALID) & (hashes >= np.uint64(2**63))] = PROMOTION
         return splits

@@ -87,7 +87,7 @@ class TimeColumn:
         return self.unit == "step"
 
     def read(self, cells: pl.Series, first: int) -> Array:
-        """Return the times of a batch whose first row has the index `first`."""
+        """Return the times of a batch that starts at row `first`, and record their form in `clock`."""
         table, form = self._table, form_of(cells, self._table)
         unit = form["unit"] if form else None
         if self.steps and unit != "step" and _are_numbers(cells):

@@ -33,6 +33,8 @@ def read_piece(path: Path, piece: int) -> pl.Series:
 
 
 class TextWriter:
+    """Writes one Parquet file to `draft` for each column of text. `pieces` counts the row groups."""
+
     def __init__(self, draft: Draft, file: int = 0) -> None:
         self._file = file
         self._draft, self._writers, self.pieces = draft, list[pa.parquet.ParquetWriter](), 0

@@ -57,9 +57,8 @@ def hashed_ngrams(texts: pl.Series, width: int) -> Rows:
     """Return a vector of length 1 for each text, and zeros for an empty one."""
     words = texts.str.to_lowercase().str.extract_all(WORD)
     lengths = words.list.len().to_numpy()
-    hashes = (
-        hash_names(words.filter(lengths > 0).explode()) if lengths.any() else np.empty(0, np.uint64)
-    )
+    filled = words.filter(lengths > 0)
+    hashes = hash_names(filled.explode()) if lengths.any() else np.empty(0, np.uint64)
     out = np.zeros((len(texts), width), np.float32)
     over_ranges(_add_ngrams, len(out), width, hashes, offsets_of(lengths), out)
     return out

@@ -1,4 +1,4 @@
-"""Runs a sentence encoder on the texts that no artifact in the store has encoded yet."""
+"""Runs a sentence encoder, downloading it if need be, on the texts that the store has not encoded."""
 
 import os
 import threading
@@ -57,9 +57,8 @@ def _load(encoder: SentenceEncoder, device: str) -> Any:
         folder = _folder(encoder.name)
         for module in read_json(folder / "modules.json") or ():
             if not module["type"].startswith("sentence_transformers."):
-                raise ValueError(
-                    f"it would run the code {module['type']!r}, and a model is only data"
-                )
+                code = module["type"]
+                raise ValueError(f"it would run the code {code!r}, and a model is only data")
         from sentence_transformers import SentenceTransformer
 
         return SentenceTransformer(
@@ -75,9 +74,8 @@ def _load(encoder: SentenceEncoder, device: str) -> Any:
 
 def embeddings_of_few(encoder: SentenceEncoder, texts: pl.Series) -> Array:
     with _one_at_a_time:
-        found = _load(encoder, "cpu").encode(
-            texts.to_list(), batch_size=BATCH, normalize_embeddings=True
-        )
+        model = _load(encoder, "cpu")
+        found = model.encode(texts.to_list(), batch_size=BATCH, normalize_embeddings=True)
     return found.astype(np.float16) * (texts != "").to_numpy()[:, None]  # type: ignore[no-any-return]
 
 

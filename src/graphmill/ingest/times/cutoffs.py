@@ -45,7 +45,7 @@ def check_order(valid_from: int, test_from: int, steps: bool) -> None:
 
 
 def start_of_latest(times: Array, count: float, spared: int = 1) -> int:
-    """Return the time from which on `times` has about `count`, or NEVER if none can be cut off.
+    """Return the time at which about the last `count` of `times` start, or NEVER if none can be cut off.
 
     Equal times stay together, and the `spared` earliest different times stay before the cut.
     """

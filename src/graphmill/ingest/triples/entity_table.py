@@ -93,12 +93,6 @@ class _Matcher:
         self.notes += [joined.note] if joined.cells else []
         return lambda names: joined.rows_of(prefix + names)
 
-    def _firsts(self, entities: NodeIds) -> Array:
-        firsts = np.zeros(len(entities), bool)
-        firsts[np.unique(entities, return_index=True)[1]] = True
-        firsts &= (entities >= 0) & ~self.has_row[entities.clip(0)]
-        return firsts
-
     def rows(self) -> Iterator[tuple[NodeIds, pl.DataFrame]]:
         ids = index_distinct(len(self.has_row), lambda: stored_names(self._index / ENTITIES))
         sides = list(self._index.facts["kinds"] or ())
@@ -109,7 +103,9 @@ class _Matcher:
             entities = _entities_of(rows, ids, sides, self._file.side)
             if (lost := entities == UNKNOWN).any():
                 entities[lost] = respelled(rows["id"].filter(lost))
-            kept = self._firsts(entities)
+            kept = np.zeros(len(entities), bool)  # each entity's first row
+            kept[np.unique(entities, return_index=True)[1]] = True
+            kept &= (entities >= 0) & ~self.has_row[entities.clip(0)]
             for reason, mask in (
                 (UNUSED, entities == UNKNOWN),
                 (AMBIGUOUS, entities == TWO_SIDED),
@@ -198,9 +194,8 @@ def _notes_on_kinds(path: Path) -> list[str]:
     kinds = pl.concat(stored_names(path))
     bare = kinds.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s._-]", "")
     alike = kinds.filter(bare.is_duplicated()).to_list()
-    return (
-        [f"These kinds are spelled almost alike, and stay apart: {listed(alike)}."] if alike else []
-    )
+    note = f"These kinds are spelled almost alike, and stay apart: {listed(alike)}."
+    return [note] if alike else []
 
 
 def _two_sided(file: EntityReader, matcher: _Matcher, index: Index) -> str:

@@ -96,7 +96,7 @@ class _Records:
     trained: dict[str, int] = field(default_factory=dict)
     """Of the entities and of the relations, this many were known once the training file was read."""
     respelled: dict[str, dict[str, str]] = field(default_factory=dict)
-    """For each of the two, this leads from a held-out file's spelling of a name to training's."""
+    """For entities and for relations, this maps a held-out file's spelling of a name to training's."""
 
 
 class _Ends:
@@ -115,7 +115,10 @@ class _Ends:
 def _read(
     source: TripleSource, found: _Records, earlier: Index | None, budget: Budget, draft: Draft
 ) -> Kinds | None:
-    """Number the names, and write the records. If users and items share ids, stop and return the kinds."""
+    """Write names to `draft` and records to `found.path`, and fill in `found`.
+
+    If the header names users and items and an id turns out to be both, stop and return those kinds.
+    """
     kinds, scratch = found.kinds, found.path.parent
     batches = {split: file.batches(scratch) for split, file in found.files.items()}
     timed = bool(found.files["train"].times)
@@ -129,10 +132,8 @@ def _read(
     ):
         seen = _Ends()
         if earlier:
-            names = (
-                entities.add_stored(earlier / ENTITIES),
-                relations.add_stored(earlier / RELATIONS),
-            )
+            stored = entities.add_stored(earlier / ENTITIES)
+            names = stored, relations.add_stored(earlier / RELATIONS)
             kept = [each for each in (*SPLITS, UNDATED, *LEARNED) if f"{each}.npy" in earlier.files]
             found.earlier = [EarlierSplit(earlier, split, *names) for split in kept]
             found.by_split += earlier.facts["reading"]["by_split"]
@@ -248,7 +249,7 @@ def build_index(
     scratch: Path,
     draft: Draft,
 ) -> IndexFacts:
-    """Read the files or, if rows were only added since the `earlier` index, just those."""
+    """Write the index to `draft`. If rows were only added since the `earlier` index, parse just those."""
     files, earlier = _tracked(source, inputs, earlier)
     kinds = None
     if source.options.separate_ids:

@@ -26,9 +26,8 @@ def hash_triples(triples: NodeIds, entities: Array, relations: Array) -> Array:
         later = triples[min(i + 16, len(triples) - 1)]
         prefetch(address_of(entities, later[0]))
         prefetch(address_of(entities, later[2]))
-        out[i] = _hash_of(
-            entities[triples[i, 0]], relations[triples[i, 1]], entities[triples[i, 2]]
-        )
+        subject, tail = entities[triples[i, 0]], entities[triples[i, 2]]
+        out[i] = _hash_of(subject, relations[triples[i, 1]], tail)
     return out
 
 

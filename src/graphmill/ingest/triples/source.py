@@ -88,7 +88,7 @@ class TripleSource:
     """This has the file of `train`, and perhaps those of `valid` and `test`."""
     options: TripleOptions
     notes: tuple[str, ...] = ()
-    """They are about the files' surroundings, so they are in no key."""
+    """These tell of unread files nearby, and are in no cache key."""
     entities: EntitySource | None = None
     """It is in neither `files` nor `options`, since it has no say in training."""
 
@@ -122,9 +122,8 @@ def _file_of(folder: Path, split: str) -> Path | None:
         return unusual, (*order, stem_of(path)).index(stem_of(path))
 
     if len(best := [each for each in found if rank(each) == min(map(rank, found))]) > 1:
-        raise InputError(
-            f"{folder} holds both {' and '.join(each.name for each in best)}. Keep one."
-        )
+        names = " and ".join(each.name for each in best)
+        raise InputError(f"{folder} holds both {names}. Keep one.")
     return best[0] if best else None
 
 
@@ -141,24 +140,21 @@ def _locate_splits(path: Path, options: TripleOptions, others: list[Path]) -> Tr
     if path.is_file():
         require_triples(path)
         name = name_for(path.with_name(path.name.partition(".")[0] or "model"))
-        beside = [
-            each.name for each in path.parent.iterdir() if split_named(stem_of(each)) in SPLITS[1:]
-        ]
+        nearby = path.parent.iterdir()
+        beside = [each.name for each in nearby if split_named(stem_of(each)) in SPLITS[1:]]
         note = f"{' and '.join(sorted(beside))} beside {path.name}: not read. To use them, name their folder."
         noted = split_named(stem_of(path)) == "train" and bool(beside)
         return TripleSource(name, {"train": path}, options, (note,) if noted else ())
     if not path.is_dir():
-        raise InputError(
-            f"{path} does not exist. Name a file of triples, or a folder with train.*."
-        )
+        remedy = "Name a file of triples, or a folder with train.*."
+        raise InputError(f"{path} does not exist. {remedy}")
     if path.suffix.lower() == ".parquet":
         return TripleSource(name_for(path.with_suffix("")), {"train": path}, options)
     files = {split: file for split in SPLITS if (file := _file_of(path, split))}
     if "train" not in files:
         raise InputError(f"{path} has no train.* ({_LISTED}). Add it, or name one file of triples.")
-    return TripleSource(
-        name_for(path), files, options, unread_notes(path, [*files.values(), *others])
-    )
+    notes = unread_notes(path, [*files.values(), *others])
+    return TripleSource(name_for(path), files, options, notes)
 
 
 def locate_triples(data: str | Path | None, options: TripleOptions) -> TripleSource:

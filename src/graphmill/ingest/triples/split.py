@@ -40,7 +40,7 @@ def drop_repeats(
 ) -> NodeIds:
     """Return the distinct records, in `order`, which is by tag.
 
-    uses: (entities + relations,) counts how often training has each
+    uses: (entities + relations,) is increased by how often training has each
     leaks: (records,) is given each distinct record's split if training has it too, and otherwise 0
     """
     out, count = np.empty_like(records), 0
@@ -71,7 +71,7 @@ def hold_out(records: NodeIds, uses: NodeIds, entities: int, limit: int, wanted:
     """Return each record's split. A triple leaves training only if its entities and relation stay.
 
     Those with a hash below `limit` go to a split by its lowest bit. Others go to one that is still empty.
-    wanted: (3,) for each split 0 if it takes none, 1 while it is empty, then 2
+    uses, wanted: changed in place; wanted[split] is 0 if it takes none, 1 while it is empty, then 2
     """
     splits = np.empty(len(records), np.int8)
     for i in range(len(records)):
@@ -96,7 +96,7 @@ def hold_out(records: NodeIds, uses: NodeIds, entities: int, limit: int, wanted:
 
 
 def _piles(raw: Path, bins: Array, earlier: list[EarlierSplit], bar: Bar) -> Iterator[NodeIds]:
-    """Yield the records, with any `earlier` ones, in ranges of their hashes, rising."""
+    """Yield the records, with any `earlier` ones, in rising ranges of their hashes. This deletes `raw`."""
     file, totals, path = RowFile(raw), offsets_of(bins), raw.with_name("piles.npy")
     expected = totals + np.arange(BINS + 1) * sum(map(len, earlier)) // BINS
     cuts = np.array([start for start, _ in cut_by_cost(expected, PILE)] + [BINS])
@@ -143,22 +143,6 @@ class Splits(NamedTuple):
     """This many triples are in no split, since they have no time."""
 
 
-def _boundaries(
-    distinct: Path,
-    relations: int,
-    timeline: Timeline,
-    share: float,
-    held: list[str],
-    rule: TimeRule,
-) -> time_split.Boundaries | None:
-    shares = share * ("valid" in held), share * ("test" in held)
-    starts = time_split.choose_boundaries(
-        RowFile(distinct), relations, timeline.span(), shares, rule.given
-    )
-    is_split = starts.valid < starts.test and (starts.test != NEVER or "test" not in held)
-    return starts if is_split or rule.is_requested else None
-
-
 def write_splits(
     raw: Path,
     bins: Array,
@@ -173,6 +157,7 @@ def write_splits(
     """Write train.npy, valid.npy and test.npy, moving triples from the first to those in `held`.
 
     Validation is also written in two halves: `stopping` picks the epoch, and `promotion` judges a version.
+    The file of records, `raw`, is deleted.
     """
     uses, leaked = np.zeros(entities + relations, np.int32), {split: [_NONE] for split in (1, 2)}
     distinct, given = raw.with_name("distinct.npy"), np.zeros(3, np.int64)
@@ -197,7 +182,11 @@ def write_splits(
         if rule:
             timeline = time_split.timeline_of(RowFile(distinct), rule.unit)
         if rule and timeline and held:
-            starts = _boundaries(distinct, relations, timeline, holdout / 2, held, rule)
+            shares = holdout / 2 * ("valid" in held), holdout / 2 * ("test" in held)
+            file, span = RowFile(distinct), timeline.span()
+            chosen = time_split.choose_boundaries(file, relations, span, shares, rule.given)
+            is_split = chosen.valid < chosen.test and (chosen.test != NEVER or "test" not in held)
+            starts = chosen if is_split or rule.is_requested else None
         # Each part that has times takes the records with one number.
         numbers = {name: number for number, name in enumerate(SPLITS)}
         numbers |= {UNDATED: UNUSED} if starts and starts.doubtful.any() else {}
@@ -224,6 +213,8 @@ def write_splits(
             for name, each in dates.items():
                 each.append(time_split.times_of(records)[masks[name]])
             bar.advance(len(records))
+    files = {split: RowFile(draft / f"{split}.npy") for split in SPLITS[1:] if starts}
+    unseen = {split: time_split.count_unseen(each, uses, entities) for split, each in files.items()}
     return Splits(
         {split: writers[split].rows for split in PARTS},
         given,
@@ -232,11 +223,7 @@ def write_splits(
         int((uses[:entities] == 0).sum()),
         uses[[0, min(1, entities - 1), entities]].tolist(),
         starts,
-        {
-            split: time_split.count_unseen(RowFile(draft / f"{split}.npy"), uses, entities)
-            for split in SPLITS[1:]
-            if starts
-        },
+        unseen,
         timeline,
         writers[UNDATED].rows if UNDATED in writers else 0,
     )

@@ -81,9 +81,8 @@ def describe_entities(
         from graphmill.ingest.triples.entity_table import build_entity_table
 
         with unchanging([file]), store.scratch() as scratch:
-            facts = build_entity_table(
-                table, encoding, file.checksum, index, budget, scratch, draft
-            )
+            checksum = file.checksum
+            facts = build_entity_table(table, encoding, checksum, index, budget, scratch, draft)
         file.check_unchanged()
         return facts
 

@@ -32,16 +32,13 @@ def time_notes(times: TimeColumn, undated: int, splits: Splits, is_requested: bo
         )
         return [idle] if is_requested else []
     sizes, unseen = splits.sizes, facts["unseen"]
-    periods = (
-        f"{sizes[split]:,} {split} triples from {start}" for split, start in facts["starts"].items()
-    )
+    starts = facts["starts"].items()
+    periods = (f"{sizes[split]:,} {split} triples from {start}" for split, start in starts)
     notes = [f"The latest triples by {quoted(times.name)} are held out: {', and '.join(periods)}."]
     if not is_requested:
         notes[0] += f" To hold out random ones, pass --time-column {NO_TIME}."
     if any(unseen.values()):
-        counts = (
-            f"{count:,} of {sizes[split]:,} {split} triples" for split, count in unseen.items()
-        )
+        counts = (f"{unseen[split]:,} of {sizes[split]:,} {split} triples" for split in unseen)
         notes.append(
             f"{' and '.join(counts)} have an entity or a relation that no training triple has. "
             "They are kept, and lower the figures."

@@ -1,4 +1,4 @@
-"""Turns whatever a user names as data into local files. Importing this loads no driver."""
+"""Turns whatever a user names as data into local files, by copying it into the store if need be."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -15,13 +15,13 @@ from graphmill.tables.fetching.catalogue import PART_ROWS, read_catalogue
 from graphmill.tables.fetching.wanted import Wanted
 from graphmill.tables.in_memory import as_files
 
-T = TypeVar("T")
+T = TypeVar("T")  # a dataclass of options
 
 
 @dataclass(frozen=True)
 class _Fetched:
     places: dict[str, Path] = field(default_factory=dict)
-    """Each address, or SQLite file, has its copy here."""
+    """This maps each address, or SQLite file, to its copy in the store."""
     held: ExitStack = field(default_factory=ExitStack)
 
     def naming_origins(self, text: str) -> str:
@@ -78,9 +78,8 @@ def _fetch(store: Store, origin: str, wanted: Wanted | None) -> Path:
         from graphmill.tables.fetching.objects import fetch_objects
 
         if store.remote and lies_in(store.remote, origin):
-            raise InputError(
-                f"--remote {store.remote} lies in the data, {origin}. Name another place."
-            )
+            problem = f"--remote {store.remote} lies in the data, {origin}"
+            raise InputError(f"{problem}. Name another place.")
         path = fetch_objects(store, origin)
     if is_sqlite(path):
         from graphmill.tables.fetching.sqlite import fetch_sqlite
@@ -90,7 +89,7 @@ def _fetch(store: Store, origin: str, wanted: Wanted | None) -> Path:
 
 
 def local(store: Store, data: Any, wanted: Wanted | None = None) -> Any:
-    """Return the copy of an address or of a SQLite file, and any other data as it is.
+    """Copy an address or a SQLite file into the store, and return the copy. Other data is returned as is.
 
     Without `wanted`, all of a database's tables and views are copied.
     """

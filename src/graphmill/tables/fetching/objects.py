@@ -57,7 +57,7 @@ def _removed(folder: Path, names: Collection[str]) -> set[str]:
 
 
 def fetch_objects(store: Store, address: str) -> Path:
-    """Return the local file or folder, which has the same name as the address's last part."""
+    """Download the address into the store, and return the copy, which is named after its last part."""
     bucket, top = Bucket(address), address.rstrip("/").rpartition("/")[2]
     _refuse_partition(bucket.address)
     copies = Copies(store, [bucket.address, credentials("AWS_ENDPOINT")])

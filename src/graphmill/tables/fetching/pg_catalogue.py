@@ -80,7 +80,7 @@ class Survey(NamedTuple):
 
 
 Batches = Callable[[Relation, list[Column], set[str]], Iterator[pa.RecordBatch]]
-"""It reads a relation's columns, given the names of those that are in a key or a foreign key."""
+"""A function that reads a relation's columns, given the names of those that are in a key or a foreign key."""
 
 
 def _views(found: dict[int, Relation], uses: list[Any]) -> Callable[[int], View | None]:

@@ -102,9 +102,8 @@ class _Session:
         ragged, names = self._ragged(relation, columns), [each.name for each in columns]
         cells = (_cell(each, each.name in keyed, each.name in ragged) for each in columns)
         with self._connection.cursor() as cursor:
-            cursor.adbc_statement.set_options(
-                **{"adbc.postgresql.batch_size_hint_bytes": str(BATCH_BYTES)}
-            )
+            hint = {"adbc.postgresql.batch_size_hint_bytes": str(BATCH_BYTES)}
+            cursor.adbc_statement.set_options(**hint)
             cursor.execute(f"SELECT {', '.join(cells)} FROM {relation.sql}")
             reader = cursor.fetch_record_batch()
             yield pa.RecordBatch.from_pylist([], reader.schema).rename_columns(names)
@@ -151,9 +150,8 @@ class _Session:
         The first query fixes the moment that it sees. A table that was truncated after that moment
         would look empty, so the tables are listed beforehand, and locked before any query.
         """
-        ((limit,),) = self._rows(
-            "SELECT setting::int8 FROM pg_settings WHERE name = 'lock_timeout'"
-        )
+        query = "SELECT setting::int8 FROM pg_settings WHERE name = 'lock_timeout'"
+        ((limit,),) = self._rows(query)
         seconds, start, pause = limit / 1000 or LOCK_SECONDS, time.monotonic(), 0.0
         while True:
             relations = self._chosen(wanted)[2]
@@ -176,7 +174,7 @@ class _Session:
 
 
 def fetch_postgres(store: Store, address: str, wanted: Wanted | None) -> Path:
-    """Return the folder of the tables' copies, which is named after the database."""
+    """Copy the tables into the store, and return their folder, which is named after the database."""
     require_extra("adbc_driver_postgresql", "postgres", address)
     from adbc_driver_postgresql import dbapi
 

@@ -46,7 +46,7 @@ class SqlTable:
     key: list[str]
     links: list[ForeignKey]
     batches: Callable[[], Iterator[pa.RecordBatch]]
-    """It gives at least one, which may be empty."""
+    """This yields at least one batch, which may be empty."""
     view: View | None = None
     is_named: bool = False
     """Whether the job needs it. Any other view that fails is left out."""
@@ -78,7 +78,7 @@ def _write_parts(batches: Iterator[pa.RecordBatch], folder: Path) -> None:
 
 
 def write_tables(origin: str, tables: list[SqlTable], notes: list[str], folder: Path) -> Copy:
-    """Write the tables and their catalogue into `folder`. The copy is the folder that holds that one."""
+    """Write the tables and their catalogue into `folder`, and describe its parent as a `Copy`."""
     catalogue: Catalogue = {"tables": {}, "notes": [*notes]}
     with Bar("fetch", max(1, len(tables))) as bar:
         for table in sorted(tables, key=lambda each: each.name + "."):

@@ -128,7 +128,7 @@ def _stamp(path: Path) -> list[int] | None:
 
 
 def fetch_sqlite(store: Store, path: Path, origin: str, wanted: Wanted | None) -> Path:
-    """Return the folder of the tables' copies. `origin` is how the user named the file."""
+    """Copy the tables into the store, and return their folder. `origin` is how the user named the file."""
     path, top = path.resolve(), path.stem
     stamp = _stamp(path)
     try:
@@ -149,6 +149,5 @@ def fetch_sqlite(store: Store, path: Path, origin: str, wanted: Wanted | None) -
                 new = write_tables(origin, tables, notes + more, scratch / "copy" / top)
                 return copies.keep(replace(new, stamp=stamp)).folder / top
     except sqlite3.Error as error:
-        raise InputError(
-            f"{origin} cannot be read as a SQLite database: {str(error)[:200]}."
-        ) from None
+        cause = str(error)[:200]
+        raise InputError(f"{origin} cannot be read as a SQLite database: {cause}.") from None

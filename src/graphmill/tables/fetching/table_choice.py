@@ -27,7 +27,7 @@ def _repeats(view: View, read: dict[str, SqlTable]) -> bool:
 
 
 def _in_place_of(view: SqlTable, table: SqlTable, read: dict[str, SqlTable]) -> None:
-    """Let a view have a table's key and links, as far as it has their columns."""
+    """Replace `table` by `view` in `read`. The view takes over the key and links whose columns it has."""
     columns = set(view.columns)
     links = [each for each in table.links if columns >= set(each["columns"])]
     keeps_rows = view.view and len(view.view.bases) == 1 and not view.view.summarizes

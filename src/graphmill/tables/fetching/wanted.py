@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Wanted:
-    """What a job says about a database's tables. All names are in lower case."""
+    """Says which of a database's tables to copy. All names are in lower case."""
 
     skipped: frozenset[str] = frozenset()
     named: frozenset[str] = frozenset()

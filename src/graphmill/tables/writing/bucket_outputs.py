@@ -21,7 +21,7 @@ def check_address(address: str, flag: str, remote: str | None) -> None:
             what = "the remote store" if other == remote else "the input"
             raise InputError(f"{flag} {address} lies in {what} {other}. Name another place.")
     bucket = Bucket(address)
-    bucket.listing()  # which, unlike the next, says if the bucket is missing or the key is wrong
+    bucket.listing()  # unlike `marks`, this fails if the bucket is missing or the key is wrong
     if (marks := bucket.marks("")) is not None and MARK not in marks:
         raise InputError(f"{flag} {address} exists, and graphmill did not write it. Name another.")
 
@@ -35,7 +35,7 @@ def holds(store: Store, out: Path, made_from: list[str]) -> bool:
 
 @contextmanager
 def delivering(store: Store, out: Path, made_from: list[str]) -> Iterator[Path]:
-    """Yield the local path to write a result to, and then send it on if `out` is an address."""
+    """Yield the local path to write a result to. Then upload it, or record the file in the store."""
     if not is_bucket(out):
         yield out
         remember_output(store, out, made_from)

@@ -1,4 +1,4 @@
-"""Checks where a result is to go, before the work that makes it.
+"""Checks where a result is to go, and makes its folder, before the work that makes the result.
 
 A result may replace an earlier result, but never data, a model, or anything that a store keeps.
 """
@@ -104,9 +104,8 @@ def destination(
     weights = [model / name for name in model.files] if model else []
     for data in (*inputs, *weights):
         if _is_part_of(path, data):
-            what = (
-                f"lies in the input folder {data}" if data.is_dir() else "is one of the input files"
-            )
+            in_folder = f"lies in the input folder {data}"
+            what = in_folder if data.is_dir() else "is one of the input files"
             raise InputError(f"{flag} {path} {what}. Name another file.")
     if owner := _owner(path, stores):
         raise InputError(f"{flag} {path} lies in {owner}. Name a file outside it.")

@@ -29,9 +29,8 @@ def _for_csv(column: pa.Array) -> pa.Array:
     if pa.types.is_string(column.type):
         # A spreadsheet would run text that starts like a formula; the apostrophe keeps it text.
         number = pc.match_substring_regex(column, r"^[-+][0-9]+(\.[0-9]+)?$")
-        return pc.if_else(
-            number, column, pc.replace_substring_regex(column, r"^([-+=@\t\r])", r"'\1")
-        )
+        escaped = pc.replace_substring_regex(column, r"^([-+=@\t\r])", r"'\1")
+        return pc.if_else(number, column, escaped)
     return column
 
 
@@ -44,7 +43,7 @@ def naming(model: str, chunks: Iterable[Columns]) -> Iterator[Columns]:
 
 
 def write_results(path: Path, chunks: Iterable[Columns], model: str) -> int:
-    """Write at least one chunk. Returns the number of rows."""
+    """Write `chunks`, of which there must be at least one, to `path`. Return the number of rows."""
     is_csv, rows = path.suffix.lower() == ".csv", 0
     if is_csv:
         chunks = ({name: _for_csv(column) for name, column in each.items()} for each in chunks)
