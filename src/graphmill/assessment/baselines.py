@@ -25,7 +25,7 @@ _DEFAULT_WEIGHT = 5.0
 
 
 class Baselines:
-    """Writes each baseline's logits on the validation and test samples into an artifact's draft."""
+    """Writes into a draft each baseline's logits on the held-out samples, and the trees' own file."""
 
     def __init__(self, task: BlendedTask, dataset: Labelled, draft: Draft) -> None:
         self._task, self._dataset, self._draft = replace(task, weighted=False), dataset, draft
@@ -35,7 +35,7 @@ class Baselines:
         self.mixes: dict[str, Mix] = {}
 
     def _save(self, name: str, mix: Mix, components: dict[str, Rows]) -> None:
-        """Record a baseline's mix, and save its logits. A `prior` component is folded into the bias."""
+        """Record a baseline's mix (its components' weights), and save its logits. `prior` joins the bias."""
         weights = {NETWORK: 0.0} | mix["weights"]
         bias = weights.pop("prior", 0) * self._prior + mix["bias"]
         self.mixes[name] = {"weights": weights, "bias": bias.tolist()}
@@ -45,10 +45,10 @@ class Baselines:
             np.save(self._draft / sample_file(name, split), rows)
 
     def _mix(self, components: dict[str, Rows]) -> Mix:
-        kept = np.flatnonzero(self._valid.stopping)
-        rows = {name: logits[kept] for name, logits in components.items()}
-        shift = np.zeros(self._task.outputs)
-        return Fitter(self._task, rows, self._valid.labels[kept], shift).mix(list(components)[1:])
+        stopping = np.flatnonzero(self._valid.stopping)
+        rows = {name: logits[stopping] for name, logits in components.items()}
+        labels, shift = self._valid.labels[stopping], np.zeros(self._task.outputs)
+        return Fitter(self._task, rows, labels, shift).mix(list(components)[1:])
 
     def _examples(self, features: Features, split: str, most: int) -> Examples:
         nodes, labels = some_labelled(self._dataset, split, most)

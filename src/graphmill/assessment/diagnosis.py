@@ -40,14 +40,11 @@ def calibration(task: BlendedTask, logits: Rows, labels: Labels) -> Facts:
 def _reliability(probabilities: Array, true: Array) -> list[list[float]]:
     """Return the mean probability and the true rate in bins that hold about equal sums of variance."""
     order = np.argsort(probabilities, kind="stable")
-    weights = np.cumsum(
-        probabilities[order] * (1 - probabilities[order]) + 1e-3 * probabilities.mean() + 1e-12
-    )
+    variances = probabilities[order] * (1 - probabilities[order])
+    weights = np.cumsum(variances + 1e-3 * probabilities.mean() + 1e-12)
     count = min(BINS, max(2, int(min(true.sum(), (~true).sum())) // 5))
     bins = np.split(order, np.searchsorted(weights, weights[-1] * np.arange(1, count) / count))
-    return [
-        [float(probabilities[rows].mean()), float(true[rows].mean())] for rows in bins if len(rows)
-    ]
+    return [[float(probabilities[at].mean()), float(true[at].mean())] for at in bins if len(at)]
 
 
 def _precision_recall(log_odds: Array, true: Array) -> list[list[float]]:
@@ -78,16 +75,14 @@ def _ranked(task: BlendedTask, logits: Rows, labels: Labels) -> tuple[Array, Arr
 
 def diagnosis(task: BlendedTask, logits: dict[str, Rows], labels: Any, classes: list[Any]) -> Facts:
     """Return the data of each plot that suits the task. `logits` has the model first, then its baselines."""
-    model_logits, found = next(iter(logits.values())), dict[str, Any]()
+    model_logits, plots = next(iter(logits.values())), dict[str, Any]()
     if not task.gives_probabilities:
         some = sample_places(len(model_logits), SCATTERED)
         amounts = model_logits[some, 0].astype(float) * task.scale + task.mean
         return {"scatter": np.column_stack([labels[some], amounts]).tolist()}
     if isinstance(task, Classification):
-        found["confusion"] = _confusion(task.choose(model_logits), labels, classes)
+        plots["confusion"] = _confusion(task.choose(model_logits), labels, classes)
     if _ranked(task, model_logits, labels)[1].any():
-        curves = {
-            name: _precision_recall(*_ranked(task, rows, labels)) for name, rows in logits.items()
-        }
-        found["precision_recall"] = curves
-    return found | {"reliability": _reliability(*_forecasts(task, model_logits, labels))}
+        curves = {name: _precision_recall(*_ranked(task, logits[name], labels)) for name in logits}
+        plots["precision_recall"] = curves
+    return plots | {"reliability": _reliability(*_forecasts(task, model_logits, labels))}

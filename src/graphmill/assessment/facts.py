@@ -31,7 +31,7 @@ class BaselineFacts(TypedDict):
     left_out: list[str]
     """Each sentence says why a baseline was not computed."""
     mixes: dict[str, Mix]
-    """A version would answer as each baseline does with these. The network has no weight in them."""
+    """Each baseline's weights and bias, for a version that answers with it. The network's weight is 0."""
     hops: int
 
 

@@ -29,7 +29,7 @@ class Jackknife:
     items: int
     whole: dict[str, Metrics]
     partial: dict[str, list[Metrics]]
-    """By model or baseline, `whole` has the metrics on all items, and this has them without each group."""
+    """`whole[name]` has a scorer's metrics on all items, and `partial[name][g]` those without group g."""
 
     @staticmethod
     def of(scorers: dict[str, MetricsOf], items: int) -> "Jackknife":
@@ -48,9 +48,8 @@ class Jackknife:
         def scorer(per_item: Array) -> MetricsOf:
             return lambda kept: {metric: mean_of(per_item[kept])}
 
-        return Jackknife.of(
-            {name: scorer(per_item) for name, per_item in values.items()}, len(values[MODEL])
-        )
+        scorers = {name: scorer(per_item) for name, per_item in values.items()}
+        return Jackknife.of(scorers, len(values[MODEL]))
 
     def _values(self, name: str, metric: str) -> Array:
         return np.array([each[metric] for each in self.partial[name]], float)
@@ -64,16 +63,16 @@ class Jackknife:
         return margin if metric in ERRORS else max(margin, 3 / self.items)
 
     def intervals(self, name: str, figures: Metrics, total: int) -> dict[str, list[float] | None]:
-        """Put an interval around figures that rest on `total` items, of which these are a sample."""
-        found: dict[str, list[float] | None] = dict.fromkeys(figures)
+        """Return an interval for each of `figures`, measured on `total` items. `self.items` are a sample."""
+        bounds: dict[str, list[float] | None] = dict.fromkeys(figures)
         for metric, value in figures.items():
             if value is None or metric not in self.whole[name]:
                 continue
             if (margin := self._margin(self._values(name, metric), metric)) is not None:
                 margin *= (self.items / total) ** 0.5
                 most = np.inf if metric in ERRORS else 1.0
-                found[metric] = [max(0.0, value - margin), min(most, value + margin)]
-        return found
+                bounds[metric] = [max(0.0, value - margin), min(most, value + margin)]
+        return bounds
 
     def lead(self, baseline: str, metric: str, evidence: int, level: float = LEVEL) -> Lead | None:
         """Compare the model with a baseline, by a metric that rests on `evidence` of the items."""

@@ -1,4 +1,4 @@
-"""Lets a baseline answer for a model of labels that it clearly beats, as a mix without the network."""
+"""Lets a baseline answer for a model of labels that it clearly beats, and rewrites the saved logits."""
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
@@ -31,20 +31,20 @@ def winner_of(
     task: BlendedTask, valid: HeldOutSample, logits: dict[str, Rows], unit: str
 ) -> StandIn | None:
     """Return the baseline that clearly beats the model on the validation sample, ignoring any threshold."""
-    kept = np.flatnonzero(valid.stopping)
-    if not len(kept):
+    stopping = np.flatnonzero(valid.stopping)
+    if not len(stopping):
         return None
-    labels, everyone = valid.labels[kept], np.ones(len(kept), bool)
-    given, scores = {}, {}
+    labels, everyone = valid.labels[stopping], np.ones(len(stopping), bool)
+    rivals, scores = {}, {}
     for name, rows in logits.items():
-        given[name] = _task_for(name, task, rows, valid, None), rows[kept]
-        scores[name] = task.score(scorer_of(*given[name], labels)(everyone)) or 0
+        rivals[name] = _task_for(name, task, rows, valid, None), rows[stopping]
+        scores[name] = task.score(scorer_of(*rivals[name], labels)(everyone)) or 0
     # The intervals cost twenty times as much as the scores, and most models are ahead of all baselines.
-    ahead = {name: given[name] for name in given if scores[name] > scores[MODEL]}
+    ahead = {name: rivals[name] for name in rivals if scores[name] > scores[MODEL]}
     if not ahead:
         return None
-    found = jackknife_of({MODEL: given[MODEL]} | ahead, labels)
-    return clear_winner(found, task.metric, task.evidence(labels), unit)
+    jackknife = jackknife_of({MODEL: rivals[MODEL]} | ahead, labels)
+    return clear_winner(jackknife, task.metric, task.evidence(labels), unit)
 
 
 def with_stand_in(
@@ -57,8 +57,8 @@ def with_stand_in(
 ) -> ScoredFacts:
     """Return the scores of what answers: those of the `trained` model, unless a baseline clearly wins.
 
-    `run` gives a mix's logits as `predict` would. The files that `kept` names hold the trained model's
-    logits, and are given those of the winner.
+    `run(mix)` computes logits as `predict` would, for a mix (the weights of a blend's components).
+    The file `kept(split)` holds the trained model's logits, and is overwritten if a baseline wins.
     """
     if not (blend := trained["blend"]):
         return trained

@@ -33,24 +33,23 @@ def scorer_of(task: Task, logits: Rows, labels: Any) -> MetricsOf:
     return lambda kept: task.figures(summaries[kept], labels[kept], task.metrics).metrics
 
 
-def _quick_scorer(task: Task, logits: Rows, labels: Labels) -> MetricsOf:
-    """Return a scorer that is cheap to call many times. Of many tags, it scores only the commonest."""
-    reduced_task, columns, reduced_labels = task.chance_sample(labels)
-    return scorer_of(reduced_task, logits[:, columns], reduced_labels)
-
-
 def jackknife_of(given: Mapping[str, tuple[Task, Rows]], labels: Labels) -> Jackknife:
     """Score the model and each baseline, given the task that makes its decisions, and its logits."""
-    scorers = {name: _quick_scorer(*pair, labels) for name, pair in given.items()}
+    scorers = {}
+    for name, (task, logits) in given.items():
+        quick_task, columns, quick_labels = task.chance_sample(labels)
+        scorers[name] = scorer_of(quick_task, logits[:, columns], quick_labels)
     found = Jackknife.of(scorers, len(labels))
     if not given[MODEL][0].scored_by_tag:
         return found
-    everyone = np.ones(len(labels), bool)  # the quick scorers have only some of the tags
+    everyone = np.ones(len(labels), bool)  # for speed, `scorers` see only the commonest tags
     whole = {name: scorer_of(*pair, labels)(everyone) for name, pair in given.items()}
     return replace(found, whole=whole)
 
 
 class Assessor:
+    """Reads the saved logits of a model (`scores`) and of its `baselines`, and compares them."""
+
     def __init__(
         self,
         dataset: Labelled,
@@ -58,7 +57,6 @@ class Assessor:
         baselines: dict[str, Artifact],
         threshold: Threshold | None,
     ) -> None:
-        """`baselines` has the artifact that holds each one's logits."""
         self._dataset, self._scores, self._artifacts = dataset, scores, {MODEL: scores} | baselines
         self._samples = {split: sample_of(dataset, split) for split in HELD_OUT}
         self._task = task = task_of(Objective(**scores.facts["objective"]))
@@ -78,15 +76,15 @@ class Assessor:
     def _calibration(self, task: BlendedTask, split: str) -> Facts:
         labels = self._samples[split].labels
         logits = {name: self._logits(name, split) for name in self._tasks}
-        found = diagnosis.calibration(task, logits[MODEL], labels)
-        found["brier"] = {name: diagnosis.brier(task, logits[name], labels) for name in logits}
+        facts = diagnosis.calibration(task, logits[MODEL], labels)
+        facts["brier"] = {name: diagnosis.brier(task, logits[name], labels) for name in logits}
         events = task.events(self._logits(MODEL, "valid"), self._samples["valid"].labels)
         if events and (task.outputs <= 2 or task.cut is not None or task.scored_by_tag):
             offsets, cut = task.offsets or [0.0, 0.0], task.cut
             if cut is None:
                 cut = offsets[1 - task.positive] - offsets[task.positive]
-            found["threshold"] = flagging(cut, *events)
-        return found | {"split": split}
+            facts["threshold"] = flagging(cut, *events)
+        return facts | {"split": split}
 
     def _diagnosis(
         self, task: BlendedTask, split: str, sample: HeldOutSample, naming: Naming
@@ -102,12 +100,12 @@ class Assessor:
         task, scores = self._task, self._scores.facts
         split = "test" if self._samples["test"].total else "valid"
         sample, verdict = self._samples[split], None
-        found = {name: self._jackknife(name) for name in HELD_OUT}
+        jackknives = {name: self._jackknife(name) for name in HELD_OUT}
         if sample.total:
             evidence, stand_in = task.evidence(sample.labels), stand_in_of(scores)
-            verdict = verdict_on(found[split], task.metric, split, evidence, unit, stand_in)
+            verdict = verdict_on(jackknives[split], task.metric, split, evidence, unit, stand_in)
         totals = {name: self._samples[name].total for name in HELD_OUT}
-        facts = assessment_of(found, scores["metrics"], totals, verdict)
+        facts = assessment_of(jackknives, scores["metrics"], totals, verdict)
         if isinstance(task, BlendedTask) and sample.total:
             facts["diagnosis"] = self._diagnosis(task, split, sample, naming)
             facts["calibration"] = None

@@ -58,7 +58,7 @@ def assessment_of(
     totals: dict[str, int],
     verdict: VerdictFacts | None,
 ) -> AssessmentFacts:
-    """By split, the model's `metrics` rest on `totals` items, of which `found` has a sample."""
+    """Gather the intervals. In each split, `metrics` cover `totals` items, and `found` a sample of them."""
     facts: AssessmentFacts = {"baselines": {}, "intervals": {}, "against_baselines": verdict}
     for split, sample in found.items():
         for name, figures in sample.whole.items():

@@ -27,16 +27,12 @@ RIDGE = 1.5
 _Nodes = tuple[NodeIds, Labels]
 
 
-def _in_order(nodes: NodeIds, tiles: Iterable[Rows]) -> Rows:
-    """Join the tiles of the sorted `nodes`, and put them in the order given."""
-    return np.concatenate(list(tiles))[np.argsort(np.argsort(nodes))]
-
-
 def _write_trees(
     task: BlendedTask, around: GraphPasses, train: _Nodes, valid: _Nodes, rounds: int, path: Path
 ) -> None:
     nodes, count = np.concatenate([train[0], valid[0]]), len(train[0])
-    rows = _in_order(nodes, around.tree_rows(np.sort(nodes)))
+    ranks = np.argsort(np.argsort(nodes))  # rows come sorted by node, and go back in this order
+    rows = np.concatenate(list(around.tree_rows(np.sort(nodes))))[ranks]
     examples = (rows[:count], train[1]), (rows[count:], valid[1])
     boosters = train_trees(replace(task, weighted=False), *examples, rounds)
     write_json(path, Trees(boosters, task.outputs).as_text())
@@ -73,7 +69,7 @@ def write_components(
     offered: list[str],
     folder: Path,
 ) -> None:
-    """Train those of the offered components that have weights of their own."""
+    """Train the trees and the linear model, if they are `offered`, and write their files to `folder`."""
 
     def sample(split: str, most: int) -> _Nodes:
         nodes, labels = some_labelled(dataset, split, most)
@@ -116,8 +112,8 @@ class ComponentSource:
             assert self.known
             hops = 1 if name == NEAR else self.around.hops
             return Propagation(self.task, self.known).component(self.around, targets, hops)
-        kept = self.around.keep(self._tiles(name, targets), len(targets), self.task.outputs)
-        return lambda span: rows_in(kept, span)
+        outputs = self.around.keep(self._tiles(name, targets), len(targets), self.task.outputs)
+        return lambda span: rows_in(outputs, span)
 
 
 def blended(mix: Mix, network: Iterable[Rows], others: dict[str, Component]) -> Iterator[Rows]:
@@ -126,9 +122,6 @@ def blended(mix: Mix, network: Iterable[Rows], others: dict[str, Component]) -> 
     for tile in network:
         for span in spans(len(tile), tile.shape[1]):
             targets = slice(done + span.start, done + span.stop)
-            yield mixed(
-                mix,
-                {NETWORK: tile[span]}
-                | {name: component(targets) for name, component in others.items()},
-            )
+            outputs = ((name, component(targets)) for name, component in others.items())
+            yield mixed(mix, {NETWORK: tile[span]} | dict(outputs))
         done += len(tile)

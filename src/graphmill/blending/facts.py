@@ -39,9 +39,9 @@ class Mix(TypedDict):
 class BlendFacts(TypedDict):
     whole: Mix
     unlabelled: Mix
-    """This serves a graph that the training labels do not belong to."""
+    """`whole` may use every component. This mix leaves out propagated labels, for other graphs."""
     alone: Mix
-    """This calibrates the network alone."""
+    """This mix has the network as its only component, and so only calibrates it."""
     hops: int
 
 

@@ -1,6 +1,6 @@
-"""Fits a mix's weights on validation nodes. With one component, that is temperature scaling with a bias.
+"""Fits a mix, which is a weight for each component's logits and a bias, on validation nodes.
 
-The loss is the task's own, without class weights, so the result is a probability that means what it says.
+With one component, that is temperature scaling. The loss has no class weights, so it calibrates.
 """
 
 from dataclasses import dataclass, replace
@@ -34,10 +34,11 @@ class _Fit:
 
 
 class Fitter:
+    """Fits mixes. The first component is always kept, and `shift` is added to it to undo class weights."""
+
     def __init__(
         self, task: BlendedTask, components: dict[str, Rows], labels: Labels, shift: Array
     ) -> None:
-        """The first component is always kept. `shift` is added to its logits, to undo any class weights."""
         usable, plain = task.usable(labels), replace(task, weighted=False)
         self._task, self._shift, self._count = task, shift, int(usable.sum())
         self._loss = plain.loss(plain.targets(labels[usable]), 0.0, torch.device("cpu"))
@@ -66,16 +67,13 @@ class Fitter:
             """Return the mean loss, with a pull toward the start that weighs as much as one node."""
             logits, losses = losses_at(point)
             logit_gradients = torch.autograd.grad(losses.sum(), logits)[0].numpy()
-            by_weight = scales * [
-                (logit_gradients * self._rows[name]).sum(dtype=float) for name in names
-            ]
-            gradient = np.concatenate([by_weight, logit_gradients.sum(axis=0, dtype=float)])[
-                : len(point)
-            ]
+            sums = [(logit_gradients * self._rows[name]).sum(dtype=float) for name in names]
+            by_bias = logit_gradients.sum(axis=0, dtype=float)
+            gradient = np.concatenate([scales * sums, by_bias])[: len(point)]
             total = float(losses.detach().double().sum()) + np.square(point - start).sum() / 2
             return total / self._count, (gradient + point - start) / self._count
 
-        # Only labels may count against their class, as they do where opposites are linked.
+        # Only propagated labels may get a negative weight, for graphs that link unlike nodes.
         least = [LEAST_WEIGHT, *(None if name in LABELLED else 0 for name in names[1:])]
         bounds = [(each, None) for each in least + [None] * (len(start) - len(least))]
         limits, point = {"maxiter": 50, "ftol": 1e-5, "gtol": 1e-4}, start
@@ -95,10 +93,10 @@ class Fitter:
 
     def _first_fit(self) -> _Fit:
         """Calibrate the first component. Many classes get a bias each only if that gains more than noise."""
-        task, biased = self._task, self._fit([self._first], True)
+        task, biased = self._task, self._fit([self._first], biased=True)
         if task.outputs <= 2 or not task.exclusive_classes:
             return biased
-        plain = self._fit([self._first], False)
+        plain = self._fit([self._first], biased=False)
         return biased if (plain.losses - biased.losses).sum() > 2 * task.outputs else plain
 
     def mix(self, candidates: list[str]) -> Mix:

@@ -1,4 +1,4 @@
-"""Holds a graph with its features, and makes the passes over it that a blend's components share."""
+"""Makes the passes over a graph that a blend's components share. Large results go to scratch files."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -54,6 +54,8 @@ def degree_columns(degrees: Offsets) -> Rows:
 
 @dataclass(frozen=True)
 class GraphPasses:
+    """Spreads rows over a graph's edges within `memory` bytes. Large results are kept in `scratch`."""
+
     graph: Graph
     features: Features
     hops: int
@@ -67,9 +69,8 @@ class GraphPasses:
         self, start: Features, targets: NodeIds, hops: int, row_of: NodeIds | None = None
     ) -> Features:
         """Return the damped sum of `start`'s means over 1 to `hops` hops, for sorted `targets`."""
-        return diffused(
-            self.graph, start, row_of, targets, hops, DAMPING, self.scratch, self.memory
-        )
+        graph = self.graph
+        return diffused(graph, start, row_of, targets, hops, DAMPING, self.scratch, self.memory)
 
     @property
     def smoothing(self) -> np.float32:

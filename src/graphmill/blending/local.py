@@ -19,7 +19,7 @@ RowsOf = Callable[[NodeIds], Rows]
 
 
 def _spread(around: Neighborhood, start: Rows, hops: int, row_of: NodeIds | None = None) -> Rows:
-    """Do as `Surroundings.spread` for a neighborhood's targets."""
+    """Return the damped sum of `start`'s means over 1 to `hops` hops, as `GraphPasses.spread` does."""
     means = around.means(start, around.within(hops - 1), row_of)
     for left in reversed(range(hops - 1)):
         rows = start[: len(means)] if row_of is None else start[row_of[: len(means)]]
@@ -56,9 +56,8 @@ class LocalBlend:
         row_of = np.zeros(len(label_rows), np.int32)
         row_of[labelled] = np.arange(1, len(start))
         prior_weight = self._labels.prior_weight(around.degrees[:count], nodes, hops)
-        means = self._labels.means(
-            _spread(around, start, hops, row_of), label_rows[:count], by_half, prior_weight
-        )
+        received = _spread(around, start, hops, row_of)
+        means = self._labels.means(received, label_rows[:count], by_half, prior_weight)
         return self._labels.by_output(means)
 
     def _tree_rows(self, around: Neighborhood, features: RowsOf) -> Rows:

@@ -44,7 +44,7 @@ class Propagation:
         return np.nan_to_num(self._task.as_rows(self._known.labels[places]) - self._prior)
 
     def starts(self, places: Array | slice, halved: bool) -> Rows:
-        """Return what spreads from some known nodes: each one's label, beside a 1 that counts it."""
+        """Return each node's centered label and a 1 that counts it. If `halved`, each half has columns."""
         rows = self.centered_labels(places)
         rows = rows if self._signs is None else rows @ self._signs
         rows = np.column_stack([rows, np.ones(len(rows), np.float32)])
@@ -89,5 +89,7 @@ class Propagation:
             prior = self.prior_weight(graph.degrees(targets[span]), graph.nodes, hops)
             return self.means(rows_in(received, span), row_of[targets[span]], halved, prior)
 
-        kept = around.keep(map(means, spans(len(targets), 4 * width)), len(targets), width - 1)
-        return lambda span: self.by_output(rows_in(kept, span))
+        target_means = around.keep(
+            map(means, spans(len(targets), 4 * width)), len(targets), width - 1
+        )
+        return lambda span: self.by_output(rows_in(target_means, span))

@@ -1,4 +1,7 @@
-"""Calibrates or blends a model on validation data, and then scores it on every split."""
+"""Calibrates or blends a model on validation data, scores it on every split, and saves some logits.
+
+A mix is a weight for each component's logits, and a bias. `network` computes the first component.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
@@ -38,12 +41,12 @@ class OtherComponents(Protocol):
 
 
 def remembered(logits_of: LogitsOf, nodes: NodeIds, outputs: int, scratch: Path) -> LogitsOf:
-    """Run a model once on the sorted `nodes`, and return what looks up any of them afterwards."""
-    kept = spilled(logits_of(nodes), len(nodes), outputs, scratch)
+    """Run a model once on sorted `nodes`, and return a look-up of its logits, which may lie in `scratch`."""
+    logits = spilled(logits_of(nodes), len(nodes), outputs, scratch)
 
     def look_up(targets: NodeIds) -> Iterator[Rows]:
         for span in spans(len(targets), outputs):
-            yield rows_at(kept, np.searchsorted(nodes, targets[span]))
+            yield rows_at(logits, np.searchsorted(nodes, targets[span]))
 
     return look_up
 
@@ -60,18 +63,20 @@ def with_mix(mix: Mix, network: LogitsOf, others: OtherComponents | None) -> Log
 
 @dataclass(frozen=True)
 class Evaluation:
+    """Fits and scores a model on one dataset. It writes to `scratch` and to the files that it is given."""
+
     objective: Objective
     dataset: Labelled
     layout: Artifact | None
     threshold: Threshold | None
     scratch: Path
     promotion_logits: Path | None = None
-    """This file is given the logits of the nodes that decide promotion."""
+    """If set, scoring saves here the logits of the validation nodes that decide promotion."""
 
     def _fit(
         self, task: BlendedTask, network: LogitsOf, others: OtherComponents | None
     ) -> tuple[BlendFacts, Objective]:
-        """Fit the mixes on the half of validation that has no say in promotion."""
+        """Fit three mixes: `whole` of all components, `unlabelled` without labels, `alone` of the network."""
         valid = sample_of(self.dataset, "valid").under(self.layout)
         offered = others.offered if others else []
         rows = {NETWORK: gathered(valid.nodes, network, task.outputs)}
@@ -80,6 +85,7 @@ class Evaluation:
             for name, component in others.prepared(offered, np.sort(valid.nodes)).items():
                 rows[name] = component(everyone)[ranks]
         shift = -task.weighting(load_labels(self.dataset.labels, "train", task.outputs))
+        # The half of validation that decides promotion must not be fitted to.
         stopping = {name: each[valid.stopping] for name, each in rows.items()}
         fitter = Fitter(task, stopping, valid.labels[valid.stopping], shift)
         whole = unlabelled = fitter.mix(offered)
@@ -100,7 +106,7 @@ class Evaluation:
     def run(
         self, network: LogitsOf, others: OtherComponents | None, kept: Callable[[str], Path]
     ) -> ScoredFacts:
-        """Fit the blend and score it. `network` is called twice. `kept` names each sample's logits file."""
+        """Fit the blend, score it, and save each sample's logits to `kept(split)`. `network` runs twice."""
         objective, blend = self.objective, None
         task = task_of(objective)
         if isinstance(task, BlendedTask):

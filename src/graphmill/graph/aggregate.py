@@ -89,18 +89,13 @@ def divide_by_degree(start: int, stop: int, offsets: Offsets, sums: Rows) -> Non
             total[j] *= scale
 
 
-def _stretches(lanes: list[Lane], shift: int, width: int) -> tuple[list[tuple[int, int]], int]:
-    """Return ranges of buckets, longer where few rows are wanted, and the most rows wanted from one."""
-    counts = np.minimum(np.diff(sum(starts for starts, _ in lanes)), 1 << shift)
-    most = max(chunk_rows(width), 1 << shift)
-    return cut_by_cost(offsets_of(counts), most, LONGEST_STRETCH >> shift), most
-
-
 def _wanted_rows(
     features: Features, lanes: list[Lane], shift: int, width: int
 ) -> Iterator[tuple[int, list[NodeIds], NodeIds, Rows]]:
-    """Yield each stretch's first row, each lane's edges from it, their slots, and the rows wanted."""
-    stretches, most = _stretches(lanes, shift, width)
+    """For each stretch (a run of buckets), yield its first row, lanes' edges, rows' places, and rows."""
+    counts = np.minimum(np.diff(sum(starts for starts, _ in lanes)), 1 << shift)
+    most = max(chunk_rows(width), 1 << shift)
+    stretches = cut_by_cost(offsets_of(counts), most, LONGEST_STRETCH >> shift)
     buffers = cycle([empty_rows(most, features.width, features.dtype) for _ in range(2)])
     for low, high in stretches:
         first, slots = low << shift, np.zeros((high - low) << shift, np.int32)
@@ -118,6 +113,7 @@ def _wanted_rows(
 def _block_means(
     offsets: Offsets, sources: NodeIds, features: Features, mapping: RowTransform | None, sums: Rows
 ) -> None:
+    """Overwrite `sums` with each node's mean of the rows sources[offsets[i]:offsets[i + 1]]."""
     shift = max(1, BUCKET_BYTES // (4 * sums.shape[1])).bit_length() - 1
     count, lanes = thread_count(), list[Lane]()
 

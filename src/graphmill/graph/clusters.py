@@ -33,7 +33,7 @@ class Clusters:
 def propagate(
     first: int, offsets: Offsets, neighbors: NodeIds, cluster: NodeIds, sizes: NodeIds, limit: int
 ) -> None:
-    """Move each node of a run to the cluster with most of its neighbors, among those under `limit`."""
+    """Move each node to the cluster under `limit` with most of its neighbors. Updates `cluster`, `sizes`."""
     names, votes = np.zeros(VOTERS, np.int32), np.zeros(VOTERS, np.float32)
     one, zero = splat_lanes(1), splat_lanes(0)
     for i in range(len(offsets) - 1):

@@ -75,7 +75,7 @@ def _slice_ends(width: int, most: int) -> list[int]:
 def _sources(
     features: Features, mapping: RowTransform | None, ends: list[int], scratch: Path
 ) -> Iterator[Iterable[Rows]]:
-    """Yield the tiles of each slice."""
+    """Yield the tiles of each slice of columns. Many slices are first copied to files in `scratch`."""
     shape = mapping or features
 
     def tiles() -> Iterator[Rows]:
@@ -111,20 +111,14 @@ def _means(
 ) -> Iterator[Rows]:
     """Yield blocks of `width` columns, of which the last hold the means of `table`."""
     blocks, offsets = _blocks(graph, nodes, width), graph.offsets
-    spans = [
-        (int(offsets[nodes[start]]), int(offsets[nodes[stop - 1] + 1])) for start, stop in blocks
-    ]
+    spans = [(int(offsets[nodes[a]]), int(offsets[nodes[b - 1] + 1])) for a, b in blocks]
     out = empty_rows(chunk_rows(width), width, table.dtype)
-    for (start, stop), (first, neighbors) in zip(
-        blocks, graph.neighbors.read_ranges(spans), strict=True
-    ):
+    chunks = graph.neighbors.read_ranges(spans)
+    for (start, stop), (first, neighbors) in zip(blocks, chunks, strict=True):
         if row_of is not None:
             over_ranges(renumber, len(neighbors), 1, row_of, neighbors)
-        lists = (
-            offsets[nodes[start:stop]] - first,
-            offsets[1:][nodes[start:stop]] - first,
-            neighbors,
-        )
+        block = nodes[start:stop]
+        lists = offsets[block] - first, offsets[1:][block] - first, neighbors
         cost = (1 + len(neighbors) / (stop - start)) * table.shape[1]
         rest = for_kernel(table), for_kernel(out), width - table.shape[1]
         over_ranges(mean_lists, stop - start, cost, *lists, *rest)
@@ -140,7 +134,7 @@ def column_means(
     scratch: Path,
     mapping: RowTransform | None = None,
 ) -> Iterator[tuple[NodeIds, Rows]]:
-    """Do as `aggregate.neighbor_means`, for sorted `nodes`. The means have the type of the rows."""
+    """Yield blocks of sorted `nodes` with their means, in the rows' type. Slices may spill to `scratch`."""
     shape, rows = mapping or features, len(features)
     ends = _slice_ends(shape.width, memory // (rows * shape.dtype.itemsize))
     buffer = empty_rows(rows * ends[1] + SPAN, 1, shape.dtype)[:, 0]
@@ -151,9 +145,8 @@ def column_means(
     table = _loaded(next(sources), buffer, rows, ends[-1] - ends[-2])
     blocks = _blocks(graph, nodes, shape.width)
     pieces = [each.read_ranges(blocks) for each in earlier]
-    for (start, stop), out in zip(
-        blocks, _means(graph, nodes, table, row_of, shape.width), strict=True
-    ):
+    last_slice = _means(graph, nodes, table, row_of, shape.width)
+    for (start, stop), out in zip(blocks, last_slice, strict=True):
         for (low, high), piece in zip(pairwise(ends), pieces, strict=False):
             copy_all(next(piece)[1], out[:, low:high])
         yield nodes[start:stop], out

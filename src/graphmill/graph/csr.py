@@ -18,6 +18,7 @@ CHUNK_EDGES = CHUNK_BYTES // 4
 
 @kernel
 def renumber(start: int, stop: int, numbers: NodeIds, ids: NodeIds) -> None:
+    """Replace each of ids[start:stop] by numbers[id], in place."""
     for i in range(start, stop):
         prefetch(address_of(numbers, ids[min(i + 32, stop - 1)]))
         ids[i] = numbers[ids[i]]

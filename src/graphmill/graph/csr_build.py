@@ -41,7 +41,7 @@ def count_ends(pairs: NodeIds, directed: bool, degrees: Offsets) -> None:
 
 @kernel
 def place_ends(pairs: NodeIds, directed: bool, first: int, ends: Offsets, out: NodeIds) -> None:
-    """Append to the lists of the len(ends) nodes from `first`. ends[v] is where v's list ends so far."""
+    """Append the pairs to the lists in `out` of len(ends) nodes from `first`, and advance their `ends`."""
     owners, others = np.empty(PLACED + 1, np.int32), np.empty(PLACED + 1, np.int32)
     for start in range(0, len(pairs), PLACED // 2):
         count = 0
@@ -76,7 +76,7 @@ def sort_lists(start: int, stop: int, offsets: Offsets, entries: NodeIds) -> Non
 
 @kernel
 def drop_repeats(first: int, offsets: Offsets, entries: NodeIds, degrees: Offsets) -> int:
-    """Close up sorted lists to their distinct entries, with the new `degrees`. Returns the self-loops."""
+    """Remove repeats from sorted `entries` in place, set `degrees`, and return the count of self-loops."""
     kept, loops = 0, 0
     for node in range(len(offsets) - 1):
         before, previous = kept, -1

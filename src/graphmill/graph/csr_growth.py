@@ -107,7 +107,7 @@ def add_edges(
     scratch: Path,
     memory: int,
 ) -> EdgeCounts:
-    """Write what `build_graph` would for the earlier graph's pairs and these, reading only these."""
+    """Write to `folder` the `earlier` graph plus `edges`. Rounds that fit `memory` go through `scratch`."""
     rows, loops, source = before.rows, before.self_loops, earlier
     for number, (keys, last) in enumerate(_rounds(edges, directed, memory // ENTRY_BYTES)):
         target = folder if last else scratch / f"round-{number}"
@@ -158,9 +158,9 @@ def changed_lists(earlier: Graph, graph: Graph, senders: Array | None = None) ->
         each.neighbors.read_ranges([(int(each.offsets[a]), int(each.offsets[b])) for a, b in runs])
         for each in (earlier, graph)
     )
-    for (a, b), (old_first, was), (first, now) in zip(runs, old, new, strict=True):
-        lists = ends[1][a : b + 1] - first, now
-        old_lists = ends[0][a : b + 1] - old_first, was
+    for (a, b), (old_first, old_neighbors), (first, neighbors) in zip(runs, old, new, strict=True):
+        lists = ends[1][a : b + 1] - first, neighbors
+        old_lists = ends[0][a : b + 1] - old_first, old_neighbors
         over_ranges(mark_changed, b - a, 16, *old_lists, *lists, changed[a:b])
         if senders is not None:
             over_ranges(mark_receivers, b - a, 16, *lists, senders, changed[a:b])

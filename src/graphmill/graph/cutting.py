@@ -42,7 +42,7 @@ def crossings_of(graph: Graph, part: NodeIds) -> NodeIds:
 def write_sequences(
     edges: Artifact, partition: Artifact, count: int, directed: bool, draft: Draft
 ) -> SequenceFacts:
-    """Cut the partition's order into `count` runs of equal length, labelled or not."""
+    """Write each node's sequence, by cutting the partition's order into `count` runs of equal length."""
     graph = Graph(edges.path)
     starts, sequence = np.arange(count + 1) * graph.nodes // count, np.empty(graph.nodes, np.int32)
     numbers = np.arange(count, dtype=np.int32)

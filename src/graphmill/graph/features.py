@@ -48,7 +48,7 @@ class ResidentFeatures(Features, Protocol):
 
 
 class Coding(NamedTuple, Generic[A]):
-    """Row r's block j is centroid row_books[r] + position_books[j] + its code, of `bits` bits."""
+    """A row r's block j is centroids[row_books[r] + position_books[j] + its code]. `A` is an array type."""
 
     row_books: A | None
     position_books: A

@@ -34,7 +34,7 @@ def stream_items(
     sizes: NodeIds,
     means: Array,
 ) -> int:
-    """Put each item of a run in the best part of its group, and return the edges kept inside parts.
+    """Move each item to its group's best part, updating `part` and `sizes`, and count the uncut edges.
 
     weights, group, part: (V,), with part -1 before an item's first visit
     sizes: (G, K) the weight in each part   means: (G,) a group's weight / K
@@ -46,7 +46,7 @@ def stream_items(
     lightest = np.array([np.argmin(size) for size in sizes])
     for i in range(len(offsets) - 1):
         item, home = first + i, group[first + i]
-        base, size, found = home * fan, sizes[home], 0
+        base, size, touched_count = home * fan, sizes[home], 0
         if part[item] >= 0:
             size[part[item] - base] -= weights[item]
             if size[part[item] - base] <= size[lightest[home]]:
@@ -57,18 +57,17 @@ def stream_items(
             other = part[neighbors[edge]] - base
             if 0 <= other < fan:
                 if counts[other] == 0:
-                    touched[found] = other
-                    found += 1
+                    touched[touched_count] = other
+                    touched_count += 1
                 counts[other] += 1
         cost = PENALTY * (offsets[i + 1] - offsets[i]) / means[home]
         room, best = np.ceil(SLACK * means[home]) - weights[item], lightest[home]
-        for other in touched[:found]:
-            if size[other] <= room and counts[other] - counts[best] > cost * (
-                size[other] - size[best]
-            ):
+        for other in touched[:touched_count]:
+            gain = counts[other] - counts[best]
+            if size[other] <= room and gain > cost * (size[other] - size[best]):
                 best = other
         inside += counts[best]
-        for other in touched[:found]:
+        for other in touched[:touched_count]:
             counts[other] = 0
         part[item] = base + best
         size[best] += weights[item]

@@ -77,7 +77,7 @@ def gather_rows(
     tile_rows: tl.constexpr,
     tile_columns: tl.constexpr,
 ) -> None:
-    """Gather rows, or their means. `gather` and `gather_mean` state the contract."""
+    """Write (or `add`) to `out` the rows `ids` of `table` or, given `offsets`, each list's mean of them."""
     columns = tl.program_id(1) * tile_columns + tl.arange(0, tile_columns)
     for start in range(tl.program_id(0) * tile_rows, count, tl.num_programs(0) * tile_rows):
         places = start + tl.arange(0, tile_rows)
@@ -125,7 +125,7 @@ def _launch(
 
 def gather(table: GpuRows, ids: torch.Tensor, out: torch.Tensor) -> None:
     """out[i] = the row ids[i], if this table has it. `out` may be some columns of a matrix."""
-    _launch(table, None, ids, out, False)
+    _launch(table, None, ids, out, add=False)
 
 
 def gather_mean(

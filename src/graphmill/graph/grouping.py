@@ -26,10 +26,7 @@ def _arrange(rows: Array, keys: Array, starts: Offsets) -> Array:
 def write_grouped(
     path: Path, width: int, sizes: Array, chunks: Iterable[tuple[Array, Array]]
 ) -> Offsets:
-    """Write chunks of (int32 rows, their groups) as a `.npy` file, group by group, in the order given.
-
-    Returns where each group starts.
-    """
+    """Write chunks of (int32 rows, their groups) to `path`, by group, and return the groups' offsets."""
     offsets = offsets_of(sizes)
     require_disk(path, 4 * width * int(offsets[-1]), "Sorting the triples")
     places, descriptor = offsets[:-1].copy(), os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)

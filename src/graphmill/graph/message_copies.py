@@ -1,4 +1,4 @@
-"""Writes edges' messages so that each counts once, however often its edge is repeated with the same cells.
+"""Writes edges' messages (rows of source, target, weight and values) to a draft, without repeats.
 
 Beside each file of messages lie their hashes in ascending order, for later edges to be looked up in.
 """
@@ -54,8 +54,9 @@ def are_among(hashes: Array, lists: list[Array]) -> Array:
 
 
 class MessageWriter:
+    """On exit, gives a draft the distinct messages that were appended, and any `earlier` artifact's files."""
+
     def __init__(self, draft: Draft, width: int, earlier: Artifact | None, memory: int) -> None:
-        """The messages follow those of any `earlier` part."""
         self._draft, self._earlier, self._memory = draft, earlier, memory
         self._name = f"{len(message_files(earlier)) if earlier else 0:06}.npy"
         self._raw = draft / "all-messages.npy", draft / "all-hashes.npy"

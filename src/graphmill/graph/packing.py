@@ -42,9 +42,9 @@ def write_pack(
     dtype: DTypeLike,
     proceed: Callable[[], bool] = lambda: True,
 ) -> DiskFeatures:
-    """Copy the rows of sorted `requests` to a pack, and overwrite each with its places there.
+    """Write the rows of sorted `requests` to `path`. Each request is overwritten with its rows' new places.
 
-    `proceed` is asked before each stretch. It may wait, or end the pack unfinished.
+    `proceed` is called before each stretch. It may wait, or return False to leave the pack unfinished.
     """
     wanted = np.zeros(len(features) // BUCKET_ROWS + 1, np.int64)
     for rows in requests:

@@ -142,6 +142,8 @@ def _pieces(rows: Array) -> list[slice]:
 
 
 class PairLists:
+    """Reads the files that `pair_facts` describes. A `mask` has a bit for each fold or split to include."""
+
     def __init__(self, folder: Path, shape: PairShape) -> None:
         self.folder, self.shape = folder, shape
         self._files = [MappedArray(folder / f"{name}.npy") for name in PairEntries._fields]
@@ -175,15 +177,11 @@ class PairLists:
     def take(
         self, sources: NodeIds, mask: int, before: Array | None = None, most: int = 2**62
     ) -> PairEntries:
-        """Return the sources' last `most` entries in some parts, dated `before` each one's time.
-
-        The source -1 has none.
-        """
+        """Return each source's last `most` entries in the parts of `mask`, `before` its time. -1 has none."""
         ends, lengths = self._measured(sources, mask, before, most)
         offsets = offsets_of(lengths)
-        columns = [
-            np.empty(offsets[-1] if len(each) else 0, each.dtype) for each in self._whole[1:]
-        ]
+        total = offsets[-1]
+        columns = [np.empty(total if len(each) else 0, each.dtype) for each in self._whole[1:]]
         out = PairEntries(offsets, *columns)
         for some in _pieces(sources):
             part = out._replace(offsets=offsets[some.start : some.stop + 1])

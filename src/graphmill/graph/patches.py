@@ -23,7 +23,7 @@ LARGEST_SHARE = 0.25
 
 class PatchedFeatures(DiskFeatures):
     def __init__(self, base: DiskFeatures, rows: NodeIds, values: DiskFeatures) -> None:
-        """`values` has the sorted `rows`, among which are all from the end of `base` on."""
+        """Row i of `values` replaces row rows[i] of `base`. The sorted `rows` include all beyond its end."""
         self._base, self._rows, self._values = base, rows, values
         self.path, self.dtype, self.width = base.path, base.dtype, base.width
         self.shape, self.row_bytes = (max(len(base), int(rows[-1]) + 1), base.width), base.row_bytes
@@ -101,7 +101,7 @@ def changed_rows(earlier: Artifact, later: Artifact) -> Array | None:
 
 
 class PatchWriter:
-    """Writes an earlier artifact's features with some rows replaced or added, which come in order."""
+    """Takes changed rows in order, and on exit writes to a draft the earlier features with those changes."""
 
     def __init__(self, earlier: Artifact, draft: Draft) -> None:
         self._earlier, self._draft, self._path = earlier, draft, draft / "changes.npy"

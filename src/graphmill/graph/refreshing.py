@@ -1,7 +1,4 @@
-"""Updates the last run's laid-out features and neighbor means, computing only the rows that changed.
-
-Each gives the same rows, to the bit, as computing all of them.
-"""
+"""Writes laid-out features and neighbor means as patches on the last run's, exact to the bit."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -31,7 +31,7 @@ def npy_header(dtype: np.dtype[np.generic], shape: tuple[int, ...]) -> Array:
 class RowWriter:
     """Appends rows through two buffers: one fills while another thread writes the other.
 
-    If `rows` foretold their number, it also has the file's `checksum` at the end.
+    If the right number of `rows` is given beforehand, `checksum` holds the file's hash after exit.
     An existing file is overwritten in place, which is faster than making a new one.
     """
 
@@ -91,9 +91,8 @@ class RowWriter:
             self._digest.update(buffer[:size].data)
         if self._writing:
             self._writing.result()
-        self._writing = self._thread.submit(
-            write_at, self._descriptor, buffer[: round_up(size)], self._offset
-        )
+        pages = buffer[: round_up(size)]
+        self._writing = self._thread.submit(write_at, self._descriptor, pages, self._offset)
         other[: self._filled - size] = buffer[size : self._filled]
         self._offset, self._filled = self._offset + size, self._filled - size
         self._buffers.reverse()
@@ -135,7 +134,7 @@ def write_rows(
 
 
 def write_aligned(path: Path, pages: Array, rows: Array, checksum: bool) -> str:
-    """Write rows from where they lie, at the start of `pages`. Returns the checksum, if asked for."""
+    """Write `rows`, a view of the start of `pages`, to `path`. Returns the checksum, if asked for."""
     header = npy_header(rows.dtype, rows.shape)
     descriptor = open_direct(path, os.O_WRONLY | os.O_CREAT)
     try:

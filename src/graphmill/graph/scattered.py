@@ -47,7 +47,7 @@ def _end_of_run(rows: Offsets, at: int) -> int:
 def _read_cached(
     descriptor: int, first: int, rows: Offsets, out: Array, piece: Offsets, missed: Array
 ) -> None:
-    """Do as `_read` for the rows that are cached. Mark the others as `missed`, and ask for them."""
+    """Read into `out` the rows that the page cache has. Mark other runs in `missed`, and prefetch them."""
     at, size = 0, out.shape[1]
     while at < len(rows):
         end, offset = _end_of_run(rows, at), first + rows[at] * size
@@ -60,10 +60,7 @@ def _read_cached(
 
 @no_alloc_kernel
 def _read(descriptor: int, first: int, rows: Offsets, out: Array, wanted: Array) -> bool:
-    """out[i] = the file's row rows[i], as bytes, for each run that starts at a `wanted` place.
-
-    Returns whether every read was whole.
-    """
+    """Set out[i] to the file's row rows[i], in the runs that are `wanted`. False means a short read."""
     at, size = 0, out.shape[1]
     while at < len(rows):
         end, offset = _end_of_run(rows, at), first + rows[at] * size

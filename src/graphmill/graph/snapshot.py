@@ -102,6 +102,8 @@ def role_of(kind: str, table: str, column: str = "") -> str:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A database's prepared copy. `parts` holds its artifacts, under the names that `role_of` gives."""
+
     tables: dict[str, TableFacts]
     parts: dict[str, Artifact[Any]]
     end: int

@@ -33,7 +33,7 @@ def _scatter(
     pairs: Array,
     out: Array,
 ) -> None:
-    """Append the records that link to a `share` of the rows. `pairs` is `words` as int64."""
+    """Copy to `out` the records that link into `share`, advancing `cursors`. `pairs` is `words` as int64."""
     (first, stop), last = share, len(words) - 1
     for i in range(len(words)):
         far, near = words[min(i + 32, last), word], words[min(i + 12, last), word]
@@ -91,9 +91,8 @@ def _blocks(
         for _, words in file.scan():
             pairs = words.view(np.int64)
             for_each(lambda x: _scatter(words, word, earliest, x, cursors, pairs, block), shares)  # noqa: B023
-        over_ranges(
-            _sort_lists, stop - first, 16 + block_offsets[-1] / (stop - first), block_offsets, block
-        )
+        cost = 16 + block_offsets[-1] / (stop - first)
+        over_ranges(_sort_lists, stop - first, cost, block_offsets, block)
         yield block[: block_offsets[-1]].view(np.int32)
 
 
@@ -104,7 +103,7 @@ def write_lists(
 
     In a `timed` table, a row whose time is unknown may lie in any example's future, so it is left out.
     """
-    earliest = ALWAYS + timed
+    earliest = ALWAYS + 1 if timed else ALWAYS
     counts = np.zeros(targets, np.int32)
     for _, words in file.scan():
         _count(words, words.view(np.int64), word, earliest, counts)

@@ -1,4 +1,4 @@
-"""Writes a column of vectors as the temporal sampler reads it: a factor, and then small values."""
+"""Writes a column of vectors for the temporal sampler: each row is a float32 scale, then scaled values."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
@@ -40,20 +40,20 @@ def write_vectors(
 ) -> VectorFacts:
     """Write a column's pieces. One that an `earlier` column has is copied, and not computed."""
     facts: VectorFacts = {"width": 0, "type": kind, "pieces": []}
-    known = dict[str, tuple[Artifact[VectorFacts], int, int]]()
+    stored = dict[str, tuple[Artifact[VectorFacts], int, int]]()
     for column in (each for each in earlier if each.facts["type"] == kind):
         end = 0
         for key, count in column.facts.get("pieces", []):
-            known[key] = column, end, end + count
+            stored[key] = column, end, end + count
             end += count
 
     def blocks_of(piece: VectorPiece) -> Iterator[Array]:
-        if piece.key not in known:
+        if piece.key not in stored:
             for values in piece.blocks():
                 facts["width"] = values.shape[1]
                 yield packed_vectors(values, kind)
             return
-        column, start, stop = known[piece.key]
+        column, start, stop = stored[piece.key]
         facts["width"], file = column.facts["width"], RowFile(column / VECTORS)
         for at in range(start, stop, file.chunk_rows):
             yield file.read(at, min(stop, at + file.chunk_rows))

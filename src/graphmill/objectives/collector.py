@@ -76,11 +76,7 @@ class _NodeCollector(Collector):
 
 
 class _TagCollector(Collector):
-    """Ranking the nodes for a tag needs all their logits for it, but those of no other tag.
-
-    So each tile of logits goes to a file tag by tag, and a few tags at a time are read back from every
-    tile. A small file stays in memory.
-    """
+    """Scores tags one at a time: logits go to a temporary file, and a few tags' are read back at once."""
 
     def __init__(self, task: Task, labels: Tags, scratch: Path | None) -> None:
         super().__init__(task, len(labels))
@@ -103,9 +99,8 @@ class _TagCollector(Collector):
             block, start = np.zeros((min(step, width - first), len(nodes)), np.float32), 0
             for tile_places in places:
                 self._file.seek(start + 4 * first * len(tile_places))
-                piece = np.frombuffer(
-                    self._file.read(4 * len(block) * len(tile_places)), np.float32
-                )
+                data = self._file.read(4 * len(block) * len(tile_places))
+                piece = np.frombuffer(data, np.float32)
                 block[:, tile_places] = piece.reshape(len(block), len(tile_places))
                 start += 4 * width * len(tile_places)
             pool(block)

@@ -83,10 +83,11 @@ def score_splits(
     half of validation that decides promotion to any `promotion_logits`.
     """
     rows, labels = zip(*_scored_splits(objective, dataset), strict=True)
-    fitted = collector_for(objective, labels[0], scratch)
-    valid = collector_for(objective, joined(labels[1], labels[2]), scratch)
-    test = collector_for(objective, labels[3], scratch)
-    chance = Chance(objective, labels[2])
+    train_labels, stopping_labels, promotion_labels, test_labels = labels
+    fitted = collector_for(objective, train_labels, scratch)
+    valid = collector_for(objective, joined(stopping_labels, promotion_labels), scratch)
+    test = collector_for(objective, test_labels, scratch)
+    chance = Chance(objective, promotion_labels)
     valid_at, promotion_at, test_at, end = np.cumsum([len(each) for each in rows]).tolist()
     samples = {
         "valid": SampledLogits(test_at - valid_at, objective.outputs),
@@ -104,7 +105,7 @@ def score_splits(
         promotion = np.empty((test_at - promotion_at, objective.outputs), np.float32)
         consumers.append((promotion.__setitem__, promotion_at, test_at))
     nodes = in_layout(np.concatenate(rows), layout)
-    del rows, labels
+    del rows, labels, train_labels, stopping_labels, promotion_labels, test_labels
     for places, logits in logits_at(nodes, logits_of, objective.outputs):
         for take, start, stop in consumers:
             inside = (start <= places) & (places < stop)

@@ -28,7 +28,7 @@ class LeakDetector:
         self._targets = np.asarray(columns, float)
 
     def is_given_by(self, values: Array) -> bool:
-        """Return whether examples with neighboring `values`, one for each of `places`, have like labels."""
+        """Return whether sorting by `values`, one for each of `places`, brings like labels together."""
         variance = self._targets.var(axis=0).sum() if len(values) >= FEWEST else 0
         if not variance:
             return False

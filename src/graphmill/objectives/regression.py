@@ -71,6 +71,4 @@ class Regression(BlendedTask):
     def errors(self, logits: Rows, labels: Array, classes: list[Any]) -> tuple[Array, list[Facts]]:
         amounts = logits[:, 0].astype(float) * self.scale + self.mean
         worst = np.argsort(-np.abs(amounts - labels), kind="stable")[:WORST_ERRORS]
-        return worst, [
-            {"label": float(labels[row]), "prediction": float(amounts[row])} for row in worst
-        ]
+        return worst, [{"label": float(labels[i]), "prediction": float(amounts[i])} for i in worst]

@@ -1,7 +1,4 @@
-"""Draws seeded samples of the held-out splits, small enough for their logits to fit in memory.
-
-Calibration, the baselines and the intervals all use the same two samples.
-"""
+"""Draws the small seeded samples of the held-out splits that calibration, baselines and intervals share."""
 
 from dataclasses import dataclass, replace
 

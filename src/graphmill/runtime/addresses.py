@@ -142,7 +142,7 @@ def secrets_of(address: str) -> dict[str, str]:
 
 
 def use_credentials(variables: Mapping[str, str]) -> None:
-    """Let these stand in for the environment's variables, until the next call."""
+    """Use a Prefect block's variables in place of the environment's, in this process, until the next call."""
     _from_block.clear()
     _from_block.update(variables)
 

@@ -78,9 +78,8 @@ class Bucket:
             if code == "NoSuchBucket":
                 raise InputError(f"{place}: there is no such bucket.") from None
             if isinstance(error, exceptions.PreconditionError | FileNotFoundError):
-                raise ChangedInputError(
-                    f"{place} changed while it was being read. Run again."
-                ) from None
+                message = f"{place} changed while it was being read. Run again."
+                raise ChangedInputError(message) from None
             if isinstance(error, exceptions.InvalidPathError | ValueError):
                 raise InputError(f"{place} is no valid name of an object.") from None
             if re.search(r"\b40[013] [A-Z]|without LOCATION", text):
@@ -89,9 +88,9 @@ class Bucket:
                     f"{place}: access was refused{reason}. Check AWS_ACCESS_KEY_ID, "
                     "AWS_SECRET_ACCESS_KEY and AWS_REGION, and what that key may do."
                 ) from None
-            cause = "the connection failed or was dropped"
-            if code:
-                cause = f"the server answered {code}"
+            cause = (
+                f"the server answered {code}" if code else "the connection failed or was dropped"
+            )
             message = f"{place}: {cause}. Check AWS_ENDPOINT_URL, and run again."
             raise ConnectionError(message) from None
 
@@ -131,9 +130,9 @@ class Bucket:
             return bytes(found.bytes()), tag
 
     def download(self, name: str, path: Path, tag: str | None = None) -> str:
-        """Copy an object, which must still have any `tag` that is given. Returns its checksum.
+        """Write an object to `path`, and return its checksum. If a `tag` is given, it must still match.
 
-        The client resumes a dropped download only for a while after it began. Later, it goes on here.
+        The client resumes a dropped download only for a while after it began. After that, this loop does.
         """
         digest, options = xxhash.xxh3_128(), dict[str, Any]({"if_match": tag} if tag else {})
         with path.open("wb") as file:
@@ -156,9 +155,8 @@ class Bucket:
         """Copy a file, which appears whole or not at all."""
         chunk = max(CHUNK_BYTES, path.stat().st_size // MOST_CHUNKS)
         with self._request(name):
-            self._client.put(
-                self._key(name), path, attributes=marks, chunk_size=chunk, max_concurrency=2
-            )
+            key = self._key(name)
+            self._client.put(key, path, attributes=marks, chunk_size=chunk, max_concurrency=2)
 
     def write(self, name: str, data: bytes) -> None:
         with self._request(name):

@@ -35,11 +35,8 @@ def _own_groups(root: Path, controller: str) -> dict[str, PurePosixPath]:
 def _group_folders(root: Path, controller: str) -> Iterator[Path]:
     """Yield the folder of this process's group, and of every visible group above it."""
     groups = _own_groups(root, controller)
-    mounts = re.findall(
-        r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S* (\S+)$",
-        _read(root / "proc/self/mountinfo"),
-        re.M,
-    )
+    pattern = r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S* (\S+)$"
+    mounts = re.findall(pattern, _read(root / "proc/self/mountinfo"), re.M)
     for top, mount_point, kind, options in mounts:
         if kind not in groups or (kind == "cgroup" and controller not in options.split(",")):
             continue
@@ -68,9 +65,8 @@ def cpu_quota(root: Path = Path("/")) -> int | None:
     """Return the tightest quota, rounded up to whole cores, or None if there is none."""
     quotas = []
     for folder in _group_folders(root, "cpu"):
-        text = _read(folder / "cpu.max") or " ".join(
-            _read(folder / name) for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")
-        )
+        version_1 = (_read(folder / name) for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
+        text = _read(folder / "cpu.max") or " ".join(version_1)
         if found := re.fullmatch(r"([1-9]\d*)\s+([1-9]\d*)\s*", text):
             quotas.append(math.ceil(int(found[1]) / int(found[2])))
     return min(quotas, default=None)

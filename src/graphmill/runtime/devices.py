@@ -117,7 +117,7 @@ def find_gpus(resources: Resources, on_ray: bool = False) -> Gpus | None:
     named = parse_size(resources.gpu_memory, "--gpu-memory") if resources.gpu_memory else None
     if on_ray:
         memory = int(DEFAULT_SHARE * CLUSTER_CARD) if named is None else named
-        return Gpus((0,), memory, resources.precision, True, named is not None)
+        return Gpus((0,), memory, resources.precision, on_ray=True, is_named=named is not None)
     sizes = [GIB] if resources.device == "cuda" and interpreted() else total_memory()
     usable = tuple(number for number, size in enumerate(sizes) if size)
     if not usable:
@@ -132,7 +132,7 @@ def find_gpus(resources: Resources, on_ray: bool = False) -> Gpus | None:
         )
     least = min(sizes[number] for number in numbers)
     memory = int(DEFAULT_SHARE * least) if named is None else min(named, least)
-    return Gpus(numbers, memory, resources.precision, False, named is not None)
+    return Gpus(numbers, memory, resources.precision, is_named=named is not None)
 
 
 def _fault(resources: Resources, engines: Sequence[str]) -> str | None:
@@ -141,9 +141,8 @@ def _fault(resources: Resources, engines: Sequence[str]) -> str | None:
         gpus = find_gpus(resources)
     except DriverError as error:
         return str(error)
-    faults = (
-        fault_of(engine, number) for engine in engines for number in (gpus.numbers if gpus else ())
-    )
+    numbers = gpus.numbers if gpus else ()
+    faults = (fault_of(engine, number) for engine in engines for number in numbers)
     return next(filter(None, faults), None)
 
 

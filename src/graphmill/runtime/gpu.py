@@ -47,9 +47,9 @@ def using(gpu: Gpu | None, exact: bool = False) -> Iterator[None]:
 
 @contextmanager
 def repeatable(wanted: bool = True, strictly: bool = True) -> Iterator[None]:
-    """Have torch add up gradients in a fixed order. Fused attention does so only `strictly`.
+    """Have torch use deterministic operations. Where it has none, it raises if `strictly`, or else warns.
 
-    Strictly, an operation that cannot is an error, and otherwise a warning.
+    Fused attention uses its deterministic backward pass only if `strictly` is set.
     """
     before, mode = torch.get_deterministic_debug_mode(), 2 if strictly else 1
     flags: Any = torch.utils.deterministic
@@ -109,7 +109,7 @@ class CudaEvent:
 
 
 class ReplayedStep:
-    """Work on tensors that never move. It is run once, then recorded, and from then on is one launch."""
+    """Runs a step once, records it as a CUDA graph, and then replays that. Its tensors must never move."""
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._warm = device, False

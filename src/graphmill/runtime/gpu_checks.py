@@ -50,8 +50,8 @@ def run_check(engine: str, number: int) -> str | None:
 def fault_of(engine: str, number: int, again: bool = False) -> str | None:
     """Return why an engine does not work on a GPU, or None if it does.
 
-    A pass is remembered for the card, its driver and the packages' versions. A failure is not, since
-    the user may mend its cause.
+    A pass is saved as a file in the cache folder, for the card, its driver and the packages' versions.
+    A failure is not saved, since the user may mend its cause.
     """
     name = hashlib.sha256(repr((engine, card_of(number), _versions())).encode()).hexdigest()
     passed = cache_beside(__file__) / f"gpu-check-{name[:32]}"

@@ -56,10 +56,7 @@ def setting(
     speed_only: bool = False,
     tuned: Range | None = None,
 ) -> T:
-    """Declare a field. It is in the key of each stage that is given its config, unless it is `speed_only`.
-
-    `--tune` tries the values in `tuned`.
-    """
+    """Declare a field. It is in stages' keys unless `speed_only`, and `--tune` tries the range `tuned`."""
     # The command line reads "help"; Prefect's parameter form reads "description" and the schema.
     about: dict[str, Any] = {
         "help": text,
@@ -93,11 +90,11 @@ def changed_settings(config: Any) -> dict[str, Any]:
 
 def without_effect(config: Any, causes: Mapping[str, str | None]) -> list[str]:
     """Return a sentence for each setting that has a cause to be ignored, unless it has its default."""
-    given = changed_settings(config)
+    changed = changed_settings(config)
     return [
-        f"{flag('no_' + name if given[name] is False else name)} has no effect, since {cause}."
+        f"{flag('no_' + name if changed[name] is False else name)} has no effect, since {cause}."
         for name, cause in causes.items()
-        if cause and name in given
+        if cause and name in changed
     ]
 
 

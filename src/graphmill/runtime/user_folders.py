@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 def can_write(folder: str | Path) -> bool:
-    """Return whether files can be made in `folder`, after making it if need be."""
+    """Return whether files could be made in `folder`, once it was made. This writes nothing."""
     path = os.path.expanduser(folder)
     if path.startswith("~"):  # this user has no home at all
         return False
@@ -46,7 +46,7 @@ def cache_beside(module_file: str) -> Path:
 
 
 def redirect_if_unwritable(variable: str, default: str) -> None:
-    """Set the variable that names a library's folder, if that folder cannot be written to."""
+    """If a library's folder cannot be written to, make a private one, and set `variable` to name it."""
     if not can_write(os.environ.get(variable) or default):
         folder = private_folder() / variable.lower()
         folder.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""Chooses the seeds of each epoch's batches and of validation's, and has them sampled."""
+"""Chooses the seeds (the nodes to predict for) of each training and validation batch, and samples them."""
 
 from collections.abc import Iterator
 
@@ -23,7 +23,7 @@ LEAST_VALIDATION = 20_000
 
 class EpochSampler:
     def __init__(self, inputs: SamplerInputs, room: int | None = None) -> None:
-        """Spend `room` on neighbor lists and a window of batches, or what the cache was made for."""
+        """`room` is the bytes for neighbor lists and batches in progress. The default is the cache's size."""
         room = inputs.neighbor_cache.facts["bytes"] if room is None else room
         self.sampling = inputs.sampling
         self._parts_per_group = inputs.partition.facts["parts_per_group"]
@@ -57,9 +57,8 @@ class EpochSampler:
             order = partition_order(parts, self._parts_per_group, rng)
         else:
             order = random_order(len(parts), rng)
-        history = (
-            HistorySchedule(cached_nodes, self.sampling.staleness) if len(cached_nodes) else None
-        )
+        staleness = self.sampling.staleness
+        history = HistorySchedule(cached_nodes, staleness) if len(cached_nodes) else None
         return self._batches("train", order, stream, history)
 
     def validation(self) -> Iterator[Batch]:

@@ -43,7 +43,7 @@ def open_feed(
     packing: bool = True,
     overlap: bool = True,
 ) -> tuple[TraceSource, Loader]:
-    """Return the traces of up to `epochs` epochs, and a loader that gathers their rows."""
+    """Fill the feature cache, and return the traces and their loader. Both write files to `scratch`."""
     hot, sampler = np.load(samples.profile / HOT), None
     row_bytes = features.dtype.itemsize * features.width
     if len(samples.traces.facts["epoch_seconds"]) < epochs:
@@ -55,9 +55,8 @@ def open_feed(
         sampler = EpochSampler(samples.sampler, min(wanted, spare + given_up * row_bytes))
     gatherer, complete = fill_cache(features, hot)
     loader = loader_for(features, gatherer, scratch, packing and not complete, overlap)
-    return TraceSource(
-        samples.traces, sampler, np.load(samples.profile / EMBEDDING_NODES), scratch
-    ), loader
+    embedded = np.load(samples.profile / EMBEDDING_NODES)
+    return TraceSource(samples.traces, sampler, embedded, scratch), loader
 
 
 def _best_connected(graph: Graph, count: int) -> NodeIds:

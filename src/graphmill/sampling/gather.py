@@ -41,7 +41,7 @@ class FeatureCache:
 class MeansGatherer:
     """Gathers rows that already hold their neighbors' mean.
 
-    Nothing is copied from the cache: the other rows are read into one of two slabs after it.
+    Cached rows are not copied. Others overwrite one of two slabs, which are spare rows after the cache.
     """
 
     def __init__(

@@ -20,7 +20,7 @@ class HistorySchedule:
     def settle(
         self, nodes: NodeIds, seeds: int, step: int
     ) -> tuple[NodeIds, NodeIds, NodeIds, NodeIds]:
-        """Sort the last layer's input `nodes` into those to compute and those to read.
+        """Split the last layer's `nodes` into those to compute and those to read, and note what is written.
 
         The first `seeds` are always computed. Reading does not make an embedding younger.
         Returns the new order of the nodes (computed first), the slots read, and the rows and slots written.

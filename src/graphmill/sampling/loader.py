@@ -43,6 +43,8 @@ class Window:
 
 
 class Loader:
+    """Gathers batches' rows. In any `pack_folder`, it writes two packs of about `pack_rows` in turn."""
+
     def __init__(
         self,
         features: Features,
@@ -51,7 +53,6 @@ class Loader:
         pack_rows: int,
         overlap: bool,
     ) -> None:
-        """Without a `pack_folder` nothing is packed. With one, it holds two packs of about `pack_rows`."""
         self._features, self._gatherer, self._overlap = features, gatherer, overlap
         self._folder, self._pack_rows = pack_folder, pack_rows
         self._stop, self._pack_bytes_read = threading.Event(), 0

@@ -43,7 +43,7 @@ def pick_cached(
     on_disk: Offsets,
     places: Offsets,
 ) -> int:
-    """Fill `out` from `first` with the picks that are cached. Lists the rest, and returns how many."""
+    """Put cached picks in out[first:]. List the others in `on_disk` and `places`, and return how many."""
     missed = 0
     for i in range(len(cache_starts)):
         prefetch(address_of(cached, cache_starts[min(i + 8, len(cache_starts) - 1)]))

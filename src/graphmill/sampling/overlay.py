@@ -44,7 +44,7 @@ def _locate(
 ) -> Offsets:
     """Return where the stored entries lie in their file, given their `places` in the nodes' lists.
 
-    A list is the stored one, followed by the added senders. Each place becomes its added sender, or -1.
+    A list is the stored one, followed by the added senders. `places` is overwritten with senders or -1.
     """
     positions, count = np.empty(len(places), np.int64), 0
     for i in range(len(nodes)):

@@ -78,7 +78,7 @@ def number_locally(nodes: NodeIds, count: int, neighbors: NodeIds, local: NodeId
 
 
 def append_new_nodes(nodes: NodeIds, neighbors: NodeIds, local: NodeIds) -> NodeIds:
-    """Return `nodes` and then the new ones among `neighbors`, which become rows of the result."""
+    """Return `nodes` plus the new ones in `neighbors`, which is overwritten with places in the result."""
     both = np.concatenate([nodes, neighbors])
     return both[: number_locally(both, len(nodes), neighbors, local)]
 
@@ -89,10 +89,11 @@ PendingBatch = tuple[BatchSampling[None], Any]
 
 
 class Sampler:
+    """Samples batches. A node's draws depend on its row in the user's file, and so not on the layout."""
+
     def __init__(
         self, lists: NeighborLists, input_rows: NodeIds, sampling: Sampling, window_bytes: int = 0
     ) -> None:
-        """Draws follow each node's row in the user's file, so that the layout does not change them."""
         self.lists, self._input_rows, self._sampling = lists, input_rows, sampling
         self._local = np.full(len(input_rows), -1, np.int32)
         self._window_picks = window_bytes // (PICK_BYTES + 16 * len(sampling.fanouts))
@@ -161,7 +162,7 @@ class Sampler:
         """Sample a batch for each of `seeds`, lazily. Batches advance together, to share reads from disk."""
         subgraphs = isinstance(self._sampling, SubgraphSampling)
         generators = (
-            self._subgraph(each) if subgraphs else self._batch(each, history) for each in seeds
+            self._subgraph(one) if subgraphs else self._batch(one, history) for one in seeds
         )
         pending: Iterator[PendingBatch] = ((each, next(each)) for each in generators)
         for _ in self._sampling.fanouts:

@@ -72,7 +72,7 @@ def write_traces(
 
 
 class TraceSource:
-    """Gives each epoch's traces from the artifact where it has them, and beyond that samples anew."""
+    """Reads each epoch's traces from the artifact. Later epochs are sampled into a file in `work`."""
 
     def __init__(
         self,

@@ -146,9 +146,8 @@ _VERSION_SHAPE = {"name": str, "version": int}
 
 
 def _has_shape(value: Any, shape: Mapping[str, type]) -> bool:
-    return isinstance(value, dict) and all(
-        isinstance(value.get(name), kind) for name, kind in shape.items()
-    )
+    fits = (isinstance(value.get(name), kind) for name, kind in shape.items())
+    return isinstance(value, dict) and all(fits)
 
 
 def read_manifest(folder: Path) -> Facts | None:

@@ -98,11 +98,8 @@ class _Sweep:
             if folder.parent.name in ("work", "artifacts"):
                 locks.enter_context(FileLock(self._store.folder("locks") / folder.name, timeout=0))
             locks.enter_context(self._store.lock("use"))
-            if (
-                _last_used(folder) < self._since
-                and folder not in self.held
-                and is_removable(folder)
-            ):
+            is_idle = _last_used(folder) < self._since and folder not in self.held
+            if is_idle and is_removable(folder):
                 if not self._dry_run:
                     folder.rename(self._trash / str(len(self.removed)))
                 self.removed.append({"path": str(folder), "bytes": self.sizes.remove(folder)})
@@ -118,6 +115,7 @@ class _Sweep:
 
 
 def clean(store: Store, policy: CleanUp, dry_run: bool = False) -> Facts:
+    """Delete the versions, artifacts, work areas and copies that `policy` lets go, and report on them."""
     cap = None if policy.max_size is None else parse_size(policy.max_size, "--max-size")
     check_records(store, policy)
     with store.scratch() as trash:

@@ -21,7 +21,7 @@ class Copy:
     files: dict[str, tuple[int, str]]
     """Each file, by its path within the folder, has its size and a tag of its content."""
     stamp: object = None
-    """If the source still has this, it is known to be unchanged without being read."""
+    """A cheap sign of the source's state. While it stays the same, the source need not be read again."""
 
     def is_intact(self, name: str) -> bool:
         path = self.folder / name
@@ -29,7 +29,7 @@ class Copy:
 
 
 class Copies:
-    """The copies of one address. Hold the store's `running`, and this `lock`."""
+    """Finds, adds and removes one address's copies. Callers must hold `Store.running` and `self.lock`."""
 
     def __init__(self, store: Store, address: object) -> None:
         self._store, self._prefix = store, f"s{key_of(address)[:16]}-"

@@ -40,6 +40,7 @@ def size_of(path: Path) -> int:
 
 
 def _file_stamp(path: Path) -> list[int]:
+    """Return the inode, size, mtime and ctime. `_part_stamps` appends the hash of any Delta log entry."""
     found = path.stat()
     return [found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns]
 

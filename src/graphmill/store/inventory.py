@@ -14,7 +14,7 @@ from graphmill.store.ownership import PROMOTION_STATE, entries, versions_in
 from graphmill.store.store import Store
 
 REREADING = "rereading"
-"""The artifacts of this stage name the `parts` in which a `model` reads the data of a `night`."""
+"""This stage's facts name the `parts` that hold a later version's (`night`) data, as `model` reads it."""
 
 
 def _stage_folders(home: Path) -> list[Path]:
@@ -41,13 +41,13 @@ def foreign_paths(store: Store) -> list[Path]:
     """List what lies where clean-up works, but is not provably ours alone. It is never removed."""
     models = entries(store.root / "models")
     ours = [model for model in models if (model / PROMOTION_STATE).exists() or versions_in(model)]
-    found = [x for name in ("artifacts", "work", "sources") for x in entries(store.root / name)]
-    found += [each for model in ours for each in entries(model) if each.name != PROMOTION_STATE]
-    found = [each for each in found if not ownership.is_removable(each)]
-    found += [model for model in models if model not in ours]
-    found += [each for each in entries(store.root / "scratch") if not ownership.is_scratch(each)]
-    found = [each for each in found if not PARTIAL.fullmatch(each.name)]
-    return sorted(filter(os.path.lexists, found))
+    paths = [x for name in ("artifacts", "work", "sources") for x in entries(store.root / name)]
+    paths += [each for model in ours for each in entries(model) if each.name != PROMOTION_STATE]
+    paths = [each for each in paths if not ownership.is_removable(each)]
+    paths += [model for model in models if model not in ours]
+    paths += [each for each in entries(store.root / "scratch") if not ownership.is_scratch(each)]
+    paths = [each for each in paths if not PARTIAL.fullmatch(each.name)]
+    return sorted(filter(os.path.lexists, paths))
 
 
 def facts_in(folder: Path) -> Facts:
@@ -98,7 +98,7 @@ def _is_newest_sound(store: Store, night: str) -> bool:
 
 
 def users(store: Store, versions: Iterable[Path]) -> tuple[dict[str, str], dict[str, str]]:
-    """Return, by artifact, who cannot do without it, and which job would have to build it again."""
+    """Return two maps from an artifact's name: to who needs it, and to who only has it cached."""
     needed, cached = dict[str, str](), dict[str, str]()
     versions = list(versions)
     kept = {f"{each.parent.name}@{each.name}" for each in versions}

@@ -25,7 +25,7 @@ def has_run(store: Store, job: str) -> bool:
 
 
 def pull_last_run(store: Store, job: str) -> None:
-    """Take from any mirror what the job's last run used, whichever worker that was on."""
+    """Overwrite the local record of the job's last run with the mirror's, if there is one."""
     mirror, path = store.mirror, _path(store, job)
     if mirror and (found := mirror.bucket.read(mirror.name_of(path))):
         write_bytes(store.folder("jobs") / path.name, found[0])
@@ -73,7 +73,7 @@ def _earlier_versions(store: Store, record: Any, data: str) -> dict[str, list[st
 
 
 def record_run(store: Store, job: str, used: list[Artifact[Any]], version: str | None) -> None:
-    """Note what a run used. Its result is the `version` or, without one, its last artifact."""
+    """Write a run's record, here and to any mirror. Its result is `version`, or else its last artifact."""
     names = {each.path.name for each in used if each.path.parent.name == "artifacts"}
     names |= {name for each in used for name in each.facts.get("parts", {}).values()}
     path, data = _path(store, job), key_of(used[0].facts["files"])

@@ -39,6 +39,8 @@ def _is_plain_file(entry: tuple[str, FileFacts]) -> bool:
 
 
 class Mirror:
+    """Downloads and uploads the folders of the store at `root`, from and to the bucket at `address`."""
+
     def __init__(self, root: Path, address: str) -> None:
         self._root, self.bucket = root, Bucket(address)
 
@@ -96,7 +98,7 @@ class Mirror:
         return False
 
     def push(self, source: Path, folder: Path) -> bool:
-        """Copy what lies in `source`, as `folder`. Returns False if another worker was first."""
+        """Upload the folder `source` under `folder`'s name. Returns False if another worker was first."""
         name, manifest = self.name_of(folder), read_manifest(source)
         if not manifest:
             raise InputError(f"{source} is damaged. Run the job again.")

@@ -35,30 +35,26 @@ def _parse(record: Any) -> PromotionState | None:
     """Return the state that a record holds, or None if the record has another shape."""
     try:
         record = {"sound": None} | record
-        found = PromotionState(**{each.name: record[each.name] for each in fields(PromotionState)})
+        state = PromotionState(**{each.name: record[each.name] for each in fields(PromotionState)})
         # The first release also listed strays such as `1.bak`, when promoting by hand.
-        found.decisions = {
-            number: decision
-            for number, decision in found.decisions.items()
-            if VERSION_NUMBER.fullmatch(number)
-        }
-        numbers = found.version, found.best, found.sound
+        numbers = filter(VERSION_NUMBER.fullmatch, state.decisions.keys())
+        state.decisions = {number: state.decisions[number] for number in numbers}
+        versions = state.version, state.best, state.sound
         is_valid = (
-            all(each is None or (type(each) is int and each > 0) for each in numbers)
-            and isinstance(found.pinned, bool)
-            and all({"promoted", "reason"} <= each.keys() for each in found.decisions.values())
+            all(each is None or (type(each) is int and each > 0) for each in versions)
+            and isinstance(state.pinned, bool)
+            and all({"promoted", "reason"} <= each.keys() for each in state.decisions.values())
         )
     except (TypeError, KeyError, AttributeError):
         return None
-    return found if is_valid else None
+    return state if is_valid else None
 
 
 def _repair(store: Store, name: str) -> str:
     numbers = [each.name for each in versions_in(store.model_folder(name)) if open_artifact(each)]
     if not numbers:
-        return (
-            f"No version of {name} is intact, so delete {state_path(store, name)} to start afresh."
-        )
+        path = state_path(store, name)
+        return f"No version of {name} is intact, so delete {path} to start afresh."
     return (
         f"Restore it from a backup, or choose the current version with `graphmill models promote "
         f"{name}@N`, and add --pin to pin it. The intact versions are {', '.join(numbers)}."
@@ -96,7 +92,7 @@ def check_promotion_state(store: Store, name: str) -> PromotionState:
 
 
 def pull_promotion_state(store: Store, name: str) -> str | None:
-    """Take the mirror's record, with the versions that it names, and return its tag. Hold its lock."""
+    """Replace our record by the mirror's, fetch its versions, and return its tag. Hold the record's lock."""
     mirror, path = store.mirror, state_path(store, name)
     if not (mirror and (found := mirror.bucket.read(mirror.name_of(path)))):
         return None

@@ -46,7 +46,7 @@ def version_numbers(store: Store, name: str) -> list[int]:
 
 
 def open_version(store: Store, name: str, number: int | str | None) -> Version | None:
-    """Return a model version, or None if it is missing or damaged."""
+    """Return a version, which is downloaded from any mirror if need be, or None if missing or damaged."""
     return store.open(store.model_folder(name) / str(number))
 
 
@@ -82,7 +82,7 @@ def _share(store: Store, source: Path, path: Path) -> bool:
 
 
 def share_model(store: Store, name: str) -> None:
-    """Agree with the mirror on a model. Versions that were trained without it are given to it."""
+    """Download the mirror's newest versions of a model, and upload the versions and record that it lacks."""
     if not (mirror := store.mirror):
         return
     pull_model(store, name)
@@ -98,7 +98,7 @@ def share_model(store: Store, name: str) -> None:
 def register(
     store: Store, name: str, key: str, fill: Callable[[Draft], NewVersionFacts]
 ) -> Version:
-    """Return the version of `name` that has this key, and make it if there is none."""
+    """Return the version of `name` with this key. If there is none, write it, and upload it to any mirror."""
     with store.lock(f"model-{name}"):
         pull_model(store, name)
         if version := next((each for each in newest_first(store, name) if each.key == key), None):
@@ -163,7 +163,7 @@ def find_version(store: Store, model: str | Path) -> Version:
 
 
 def find_newest(store: Store, model: str | Path) -> Version:
-    """Do as `find_version`, after asking any mirror for news of that model."""
+    """Download the model's newest and current versions from any mirror, then do as `find_version`."""
     name, _, number = str(model).partition("@")
     if store.remote and isinstance(model, str) and _NAME.fullmatch(name):
         pull_model(store, name)

@@ -11,7 +11,7 @@ from graphmill.store.durable import read_json
 from graphmill.store.ownership import BEGAN, entries, is_scratch
 
 LEASE, HELD = "lease", "held.json"
-"""A folder that lists what is `held` keeps just that from clean-up, and not all that is opened later."""
+"""A scratch folder with a HELD file protects only the folders listed in it from clean-up."""
 
 
 def begin(home: Path) -> tuple[Path, BaseFileLock]:

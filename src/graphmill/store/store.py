@@ -62,6 +62,8 @@ class Stage(Generic[F]):
 
 @dataclass(frozen=True)
 class Store:
+    """Reads, builds and commits the artifacts under `root`, and hands out locks and scratch space."""
+
     root: Path
     """A store, or a folder that is empty or absent. It becomes a store when first written to."""
     cached_only: bool = False
@@ -122,7 +124,7 @@ class Store:
             raise
 
     def open(self, path: Path) -> Artifact[Any] | None:
-        """Open an artifact and mark it as used, so that clean-up spares it while this job is `running`."""
+        """Open an artifact, from any mirror if need be, and touch it so that clean-up spares it."""
         if path.is_relative_to(self.root) and path.exists():
             with suppress(OSError, InputError), self.lock("use"):
                 os.utime(path)
@@ -163,9 +165,8 @@ class Store:
     def require(self, name: str) -> Artifact[Any]:
         if artifact := self.find(name):
             return artifact
-        raise InputError(
-            f"{self.root / 'artifacts' / name} is missing or damaged. Run the job again."
-        )
+        path = self.root / "artifacts" / name
+        raise InputError(f"{path} is missing or damaged. Run the job again.")
 
     def earlier(self, stage: str) -> list[Artifact[Any]]:
         """Return those of a stage's artifacts in `last_run` that are still intact."""

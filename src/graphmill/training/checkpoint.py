@@ -18,7 +18,7 @@ CHECKPOINT_SECONDS = 2.0
 
 
 class TensorCheckpoints:
-    """Saves checkpoints of a model whose `parameters` and optimizer state are trained in place."""
+    """Saves `parameters` and the optimizer's state in `work`. `restore` overwrites both in place."""
 
     def __init__(self, work: Path, parameters: Tensors, optimizer_state: Tensors) -> None:
         self._path, self._parameters = work / CHECKPOINT, parameters
@@ -37,9 +37,10 @@ class TensorCheckpoints:
             if self._path.exists():
                 note(f"{self._path} is damaged, so training starts again.")
             return []
+        arrays, records = saved
         for name, value in self._state.items():
-            value.copy_(torch.from_numpy(saved[0][name]))
-        return [Epoch(**record) for record in saved[1]]
+            value.copy_(torch.from_numpy(arrays[name]))
+        return [Epoch(**record) for record in records]
 
     def write_best(self, draft: Draft) -> None:
         (draft / WEIGHTS).write_bytes(safetensors.torch.save(self.best))

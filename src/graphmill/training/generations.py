@@ -12,7 +12,7 @@ from graphmill.training.loop import Epoch, best_epoch, epochs_of
 
 
 class Generations:
-    """Keeps the tables of the latest epoch and of the best one."""
+    """Keeps the latest and the best epoch's folders in `work`. `save` and `restore` delete all others."""
 
     def __init__(self, work: Path) -> None:
         self._work, self.draft = work, Draft(work)

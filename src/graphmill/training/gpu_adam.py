@@ -24,7 +24,7 @@ def adam_step(
     epsilon: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
-    """Take an Adam step. vectors: (6, count) values, gradients, means, squares, decays, rate factors"""
+    """Update `vectors` (6, count) in place: values, gradients, means, squares, decays, rate factors."""
     places = tl.program_id(0).to(tl.int64) * tile + tl.arange(0, tile)
     at, live = vectors + places, places < count
     value, gradient = tl.load(at, live), tl.load(at + count, live)
@@ -66,9 +66,8 @@ class GpuAdam:
     def step(self, gradients: Tensors, learning_rate: float | None = None) -> None:
         """Take a step. Passing the optimizer's own `gradients` saves a copy."""
         if gradients is not self.gradients:
-            torch._foreach_copy_(
-                list(self.gradients.values()), [gradients[name] for name in self.gradients]
-            )
+            sources = [gradients[name] for name in self.gradients]
+            torch._foreach_copy_(list(self.gradients.values()), sources)
         count, rate = self._vectors.shape[1], self._rate if learning_rate is None else learning_rate
         adam_step[(tiles_in(count, TILE),)](
             self._vectors, self.state["steps"].add_(1), float(rate), count,

@@ -88,9 +88,8 @@ def stopping_below(thresholds: Sequence[float | None]) -> Iterator[None]:
 
 def stops_after(scores: list[float], thresholds: Sequence[float | None]) -> int | None:
     """Return the number of the first epoch whose best score so far is below its threshold."""
-    for epoch, (best, least) in enumerate(
-        zip(accumulate(scores, max), thresholds, strict=False), 1
-    ):
+    bests = accumulate(scores, max)
+    for epoch, (best, least) in enumerate(zip(bests, thresholds, strict=False), 1):
         if least is not None and best < least:
             return epoch
     return None

@@ -40,13 +40,12 @@ class OutputMap:
         self.factor, self.shift = task_of(objective).rescaling(old)
 
     def __call__(self, logits: Rows) -> Rows:
-        return np.where(
-            self.places < 0, ABSENT_LOGIT, logits[:, self.places] * self.factor + self.shift
-        )
+        mapped = logits[:, self.places] * self.factor + self.shift
+        return np.where(self.places < 0, ABSENT_LOGIT, mapped)
 
 
 def carry_over(weights: Tensors, head: str, parent: Artifact, outputs: OutputMap) -> None:
-    """Put the parent's weights in place. In the layer `head`, a new class keeps its fresh row."""
+    """Overwrite `weights` with the parent's. In the layer `head`, a new class keeps its fresh row."""
     known = outputs.places >= 0
     for name, old in safetensors.numpy.load_file(parent / WEIGHTS).items():
         if name.startswith(f"{head}."):

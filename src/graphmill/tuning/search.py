@@ -5,6 +5,7 @@ seed, so a search that was killed goes on as it would have.
 """
 
 import optuna
+from optuna.samplers import TPESampler
 from optuna.trial import TrialState
 
 from graphmill.runtime.ranges import Range
@@ -17,12 +18,10 @@ RANDOM_TRIALS = 5
 def next_wave(
     ranges: dict[str, Range], defaults: Facts, done: list[TrialFacts], seed: int
 ) -> list[Facts]:
-    """Return the settings of the next trials. The first of `done` has the `defaults` ones."""
+    """Return the settings of the next wave of trials. The first of `done` ran with the `defaults`."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    sampler = optuna.samplers.TPESampler(
-        seed=seed, n_startup_trials=RANDOM_TRIALS, constant_liar=True
-    )
+    sampler = TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS, constant_liar=True)
     study = optuna.create_study(direction="maximize", sampler=sampler)
     study.enqueue_trial({name: each.start(defaults[name]) for name, each in ranges.items()})
     worst = min(facts["score"] for facts in done if facts["score"] is not None)
@@ -37,7 +36,6 @@ def next_wave(
             optuna.logging.set_verbosity(verbosity)
             return wave
         for trial, facts in zip(trials, done[replayed : replayed + len(trials)], strict=True):
-            study.tell(
-                trial, worst if facts["score"] is None else facts["score"], TrialState.COMPLETE
-            )
+            score = worst if facts["score"] is None else facts["score"]
+            study.tell(trial, score, TrialState.COMPLETE)
         replayed += len(trials)

@@ -34,9 +34,8 @@ def _used_by(function: FunctionType) -> list[Any]:
     names = list(dict.fromkeys(_names(function.__code__)))
     values = [function.__globals__[name] for name in names if name in function.__globals__]
     values += [cell.cell_contents for cell in function.__closure__ or ()]
-    namespaces = (
-        vars(x) for x in values if isinstance(x, ModuleType) and _is_ours(x.__name__, function)
-    )
+    modules = (value for value in values if isinstance(value, ModuleType))
+    namespaces = (vars(module) for module in modules if _is_ours(module.__name__, function))
     attributes = [each[name] for each in namespaces for name in names if name in each]
     return [function.__code__, function.__defaults__, *values, *attributes]
 

@@ -44,9 +44,8 @@ def _add_products(builder: Any, left: Any, right: Any, total: Any) -> Any:
     if "+avx512vnni" in FEATURES:  # left to itself, LLVM splits this instruction in two
         shape = ir.FunctionType(whole, [whole] * 3)
         return builder.asm(shape, "vpdpwssd $3, $2, $0", "=v,0,v,v", [total, left, right], False)
-    a, b = (
-        builder.bitcast(each, ir.VectorType(ir.IntType(16), 2 * LANES)) for each in (left, right)
-    )
+    shorts = ir.VectorType(ir.IntType(16), 2 * LANES)
+    a, b = builder.bitcast(left, shorts), builder.bitcast(right, shorts)
     if f"+avx{'2' if LANES == 8 else '512bw'}" in FEATURES:
         name = "x86.avx2.pmadd.wd" if LANES == 8 else "x86.avx512.pmaddw.d.512"
         return builder.add(total, call_llvm(builder, name, whole, a, b))
@@ -82,9 +81,8 @@ def _least(_: Any, best: Any, sums: Any, tag: Any) -> Any:
     def emit(builder: Any, *args: Any) -> Any:
         old, new, lowest = (builder.bitcast(each, whole) for each in args)
         new = builder.or_(builder.and_(new, whole(-TAGS)), lowest)
-        return builder.bitcast(
-            builder.select(builder.icmp_signed("<", new, old), new, old), args[0].type
-        )
+        lesser = builder.select(builder.icmp_signed("<", new, old), new, old)
+        return builder.bitcast(lesser, args[0].type)
 
     return operation(best(best, best, best), emit)
 

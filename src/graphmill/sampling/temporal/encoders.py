@@ -37,14 +37,14 @@ FEWEST_ROWS = 5
 def _sample(file: RowFile, before: int) -> Array:
     """Return evenly spaced records from those dated before a time. Later rows have no say in which."""
     most, stride, seen = max(256, min(SAMPLE_ROWS, SAMPLE_CELLS // file.shape[1])), 1, 0
-    kept = np.empty((0, file.shape[1]), np.int32)
+    sample = np.empty((0, file.shape[1]), np.int32)
     for _, words in file.scan():
         early = np.flatnonzero(words.view(np.int64)[:, 0] < before)
         while seen + len(early) > most * stride:
-            kept, stride = kept[::2], 2 * stride
-        kept = np.concatenate([kept, words[early[-seen % stride :: stride]]])
+            sample, stride = sample[::2], 2 * stride
+        sample = np.concatenate([sample, words[early[-seen % stride :: stride]]])
         seen += len(early)
-    return kept
+    return sample
 
 
 def _scaling(values: Array, is_gated: bool) -> tuple[float, float, bool] | None:
@@ -131,7 +131,7 @@ class Encoding:
     vectors: dict[str, tuple[int, int, float]]
     """Each column of vectors has its first column, its width and its factor."""
     gates: defaultdict[str, int]
-    """Each column and link has the number of its gate, which is 0 if it is as old as its row."""
+    """A gate hides a cell until some date. Each column and link has its gate's number, or 0 for none."""
 
     @staticmethod
     def of(encoder: TableEncoder, table: TableFacts) -> "Encoding":

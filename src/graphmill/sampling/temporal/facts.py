@@ -107,7 +107,7 @@ def counts_of(visit: Visit, encoders: dict[str, TableEncoder]) -> int:
 
 
 def has_vectors(visit: Visit, rows: int) -> bool:
-    """Vectors are wide, so of a history's several means only the next to longest has them."""
+    """Return whether the mean over `rows` rows has vectors. They are wide, so only the second longest has."""
     return rows == visit["rows"][-2:][0]
 
 

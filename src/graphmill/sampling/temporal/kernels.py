@@ -67,7 +67,7 @@ def find_ends(
     ends: NodeIds,
     sizes: NodeIds,
 ) -> None:
-    """Find where each row's list begins, and by binary search where it ends `span` before its cutoff.
+    """Set `firsts` to where each row's list begins, and `ends` to where it reaches cutoff - `span`.
 
     A group of searches moves in step, so that their reads from memory overlap. `sizes` is scratch space.
     """
@@ -226,7 +226,7 @@ def add_vectors(
     width: int,
     gain: float,
 ) -> None:
-    """Add the mean of each item's vectors. The file comes as float32, as uint16 and as int8."""
+    """Add each item's mean vector to out[i, at:]. `factors`, `halves` and `octets` are views of one file."""
     last = offsets[stop] - 1
     for i in range(start, stop):
         mean = out[i, at : at + width]

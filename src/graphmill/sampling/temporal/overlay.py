@@ -70,9 +70,8 @@ class OverlaidSampler(TemporalSampler):
         added = self._new.records.get(visit["table"])
         if added is None:
             return file, firsts, ends
-        owners = added[
-            :, RecordLayout.of(self._snapshot.tables[visit["table"]]).links[visit["link"]]
-        ]
+        record = RecordLayout.of(self._snapshot.tables[visit["table"]])
+        owners = added[:, record.links[visit["link"]]]
         if is_timed:  # as in the stored lists, a row without a time is nobody's event
             owners = np.where(_times(added) == ALWAYS, -1, owners)
         touched = np.flatnonzero(np.isin(rows, owners) & (rows >= 0))

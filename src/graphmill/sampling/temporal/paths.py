@@ -120,10 +120,9 @@ def fit_view(
     masks = masks or {}
     encoders = {}
     for name in snapshot.tables:
-        left_out = hidden if name == entity else ()
-        encoders[name] = fit_encoder(
-            snapshot, name, before, name == entity, left_out, masks.get(name)
-        )
+        is_entity, mask = name == entity, masks.get(name)
+        left_out = hidden if is_entity else ()
+        encoders[name] = fit_encoder(snapshot, name, before, is_entity, left_out, mask)
     paths, root = _Paths(snapshot, encoders, fanouts, masks), _Step(entity, "", False, 0, 0, 1)
     waiting = [(root, each) for each in paths.onward(root)]
     work, skipped = 0.0, 0

@@ -67,7 +67,7 @@ Linked = dict[str | None, NodeIds]
 
 
 def spans_before(counts: int) -> list[int]:
-    """Return how long before its cutoff each count of a list ends or, after the first, begins."""
+    """Return how long before the cutoff to search each list: 0 for its end, then each of RECENT_DAYS."""
     return [days * DAY for days in (0, *RECENT_DAYS[: counts - 1])]
 
 
@@ -241,7 +241,7 @@ class TemporalSampler:
         out: Rows,
         at: int,
     ) -> int:
-        """Take the steps that follow a visit to `rows`, and return the next free column of `out`."""
+        """Encode into `out` or new blocks the steps after a visit, and return `out`'s next free column."""
         for step in visit["next"]:
             if step["kind"] == "join":
                 places = _sorted_lists(rows.offsets, linked[step["link"]])

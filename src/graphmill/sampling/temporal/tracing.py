@@ -42,7 +42,6 @@ class TracingSampler(TemporalSampler):
         rows, times = np.full(len(places), -1, np.int32), np.zeros(len(places), np.int64)
         rows[seen] = file.rows[places[seen], record.row]
         times[seen] = file.rows.view(np.int64)[places[seen], 0]
-        self.traces.append(
-            Provenance(visit["table"], out, slice(at, end), offsets, rows, times, cells)
-        )
+        trace = Provenance(visit["table"], out, slice(at, end), offsets, rows, times, cells)
+        self.traces.append(trace)
         return end, linked

@@ -41,9 +41,8 @@ def _results(calls: list[Any]) -> list[Any]:
             cause = getattr(error, "cause", None)
             if isinstance(cause, InputError):
                 raise cause from None
-            raise WorkerError(
-                f"Worker {calls.index(done) + 1} of {len(calls)} failed:\n{error}"
-            ) from None
+            number = calls.index(done) + 1
+            raise WorkerError(f"Worker {number} of {len(calls)} failed:\n{error}") from None
     return list(ray.get(calls))
 
 
@@ -70,9 +69,8 @@ def start_actors(
     if sum(nodes) < count:
         raise InputError(f"--workers is {count}, but the Ray cluster has {sum(nodes)} CPUs.")
     cores = max(size for size in range(1, max(nodes) + 1) if sum(n // size for n in nodes) >= count)
-    remote = ray.remote(_WorkerActor).options(
-        num_cpus=cores, num_gpus=gpus, scheduling_strategy="SPREAD"
-    )
+    actor_class = ray.remote(_WorkerActor)
+    remote = actor_class.options(num_cpus=cores, num_gpus=gpus, scheduling_strategy="SPREAD")
     actors: list[Any] = [remote.remote() for _ in range(count)]
     try:
         starts = [

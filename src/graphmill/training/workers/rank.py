@@ -67,9 +67,8 @@ class WorkerPlacement:
     """One for each worker, or none."""
 
     def ranks(self, count: int) -> list[WorkerRank]:
-        return [
-            WorkerRank(rank, count, gpu) for rank, gpu in enumerate(self.gpus or [None] * count)
-        ]
+        gpus: Sequence[Gpu | None] = self.gpus or [None] * count
+        return [WorkerRank(rank, count, gpu) for rank, gpu in enumerate(gpus)]
 
 
 class Workers(Protocol):
