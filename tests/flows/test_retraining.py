@@ -9,6 +9,7 @@ import pytest
 import safetensors.numpy
 from graphs import Sample, planted
 from triples import ring, write
+from versions import bare_facts
 
 import graphmill
 from graphmill import InputError, QuantizeConfig, TransformerConfig
@@ -168,7 +169,7 @@ def test_the_margin_does_not_compound_and_a_rollback_stands(store):
     scores = {}
 
     def describe(draft):
-        return {"engine": "sage", "dataset": {}, "breakdown": [], "metrics": {"valid": {}}}
+        return bare_facts({})
 
     def release(score, key=None):
         version = registry.register(store, "m", key or str(len(scores)), describe)

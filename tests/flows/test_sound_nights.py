@@ -8,6 +8,7 @@ from databases import CHURN, day, save, store_tables
 from graphs import planted
 from pairs import tastes
 from triples import ring, write
+from versions import bare_facts
 
 import graphmill
 from graphmill import InputError, LinkOptions
@@ -151,12 +152,7 @@ def test_a_rival_that_reads_a_leak_is_not_compared(store):
     scores, leaking = {}, {}
 
     def describe(draft):
-        return {
-            "engine": "sage",
-            "dataset": {},
-            "breakdown": [],
-            "metrics": {"valid": {"mrr": 0.99}},
-        }
+        return bare_facts({"accuracy": 0.99})
 
     def release(score, faults=()):
         version = registry.register(store, "m", str(len(scores)), describe)
@@ -164,7 +160,7 @@ def test_a_rival_that_reads_a_leak_is_not_compared(store):
 
         def compare(rivals):
             own = {x: scores[x] for x in map(registry.reference, (version, *rivals))}
-            return Comparison("mrr", 500, own, None, leaking=leaking)
+            return Comparison("accuracy", 500, own, None, leaking=leaking)
 
         rules, reading = graphmill.Retraining(), Reading(list(faults))
         decision = promotion.decide(store, version, rules, compare, reading)[0]

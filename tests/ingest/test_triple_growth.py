@@ -113,7 +113,7 @@ def test_users_and_items_may_turn_out_to_share_ids_later(store, tmp_path):
 
 
 def test_a_history_knows_what_was_trained_on(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(triple_history, "PILE", 64)
+    monkeypatch.setattr(triple_history, "CHUNK", 64)
     some_triples(rng := np.random.default_rng(0), 900, 40).write_parquet(tmp_path / "a.parquet")
     index = Nights(store, tmp_path / "a.parquet").index
     history, trained = History(index), {*map(tuple, np.load(index / "train.npy").tolist())}

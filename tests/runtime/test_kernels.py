@@ -8,10 +8,10 @@ import sys
 import pytest
 
 KERNEL = """
-from graphmill.runtime.kernels.jit import lean
+from graphmill.runtime.kernels.jit import no_alloc_kernel
 from package.helper import helper
 
-@lean
+@no_alloc_kernel
 def kernel(x):
     return helper(x)
 """
@@ -26,11 +26,11 @@ def helper(x):
 CALL = "from package.kernel import kernel; print(kernel(10), sum(kernel.stats.cache_hits.values()))"
 HALVES = """
 import numpy as np
-from graphmill.runtime.kernels.jit import address_of, convert, lean
+from graphmill.runtime.kernels.jit import address_of, convert, no_alloc_kernel
 from graphmill.runtime.kernels.moves import move, store_span
 from graphmill.runtime.kernels.simd import SPAN, load_span
 
-@lean
+@no_alloc_kernel
 def three_ways(source, a, b, c):
     for i in range(len(source)):
         a[i] = convert(source[i], a)
@@ -71,6 +71,17 @@ def test_a_kernel_is_compiled_again_only_if_what_it_uses_has_changed(tmp_path):
     ):
         (package / "helper.py").write_text(helper), (package / "sizes.py").write_text(sizes)
         assert python(tmp_path, "-c", CALL) == expected
+
+
+def test_a_cache_that_names_a_class_which_was_renamed_is_compiled_again(tmp_path):
+    (package := tmp_path / "package").mkdir()
+    (package / "kernel.py").write_text(KERNEL.replace("helper(x)", "helper(x.value)"))
+    (package / "helper.py").write_text(HELPER)
+    for name, hits in (("Old", "0"), ("Newer", "0"), ("Newer", "1")):
+        kind = f"import collections\n{name} = collections.namedtuple('{name}', 'value')"
+        (package / "sizes.py").write_text(f"{kind}\nSTEP = 1")
+        call = f"from package.sizes import {name}; " + CALL.replace("(10)", f"({name}(10))")
+        assert python(tmp_path, "-c", call) == ["11", hits]
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="F16C is an extension of x86")

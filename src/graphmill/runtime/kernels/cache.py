@@ -15,6 +15,14 @@ class _OptionalCache(FunctionCache):  # type: ignore[misc]
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return *super()._index_key(signature, codegen), fingerprint(self._py_func)
 
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # such as an earlier release's index, which names a class that is gone
+            with suppress(OSError):
+                self.flush()
+            return None
+
     def save_overload(self, signature: Any, compiled: Any) -> None:
         try:
             super().save_overload(signature, compiled)
