@@ -9,6 +9,7 @@ sides run through the command, on this checkout's samples and with the libraries
 
 import argparse
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -109,13 +110,23 @@ class Side:
         return found
 
 
+def is_same(before: object, after: object) -> bool:
+    """Files must match to the bit. A number in JSON may differ by the rounding of float32."""
+    if isinstance(before, float) and isinstance(after, float):
+        return math.isclose(before, after, rel_tol=1e-6)
+    return before == after
+
+
 def differences(before: object, after: object, place: str = "") -> Iterator[str]:
     """Name each place in which two results differ. A key that is absent counts as None."""
     if isinstance(before, dict) and isinstance(after, dict):
         for key in sorted(before | after):
             if not key.endswith(VARYING):
                 yield from differences(before.get(key), after.get(key), f"{place} / {key}")
-    elif before != after:
+    elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+        for at, pair in enumerate(zip(before, after, strict=True)):
+            yield from differences(*pair, f"{place} / {at}")
+    elif not is_same(before, after):
         yield f"{place.removeprefix(' / ')}: {before!r:.200} became {after!r:.200}"
 
 

@@ -20,7 +20,9 @@ def input_gradients(weights: Path, around: Neighborhood) -> InputGradients:
         for layer, (weight, bias) in enumerate(layers):
             rows = rows.relu() if layer else rows
             selves, messages = (rows @ half.T for half in weight.chunk(2, 1))
-            rows = (selves + bias).index_add(0, receivers, shares * messages[sources])
+            # Unlike that of indexing, the gradient of index_select is summed in a fixed order.
+            sent = shares * messages.index_select(0, sources)
+            rows = (selves + bias).index_add(0, receivers, sent)
         return torch.autograd.grad(rows, start, torch.from_numpy(direction))[0].numpy()
 
     return gradients_of
