@@ -8,12 +8,10 @@ from typing import Any
 
 from graphmill.engines.links.problem import LinkProblem
 from graphmill.families.links.facts import LinkVersion, LinkVersionFacts
-from graphmill.families.links.reading import PairReader
 from graphmill.families.links.scoring import PairScoring
 from graphmill.graph.pair_facts import FOLDS, KINDS, SIDES, TRAINING, end_of
 from graphmill.ingest.pairs.source import LinkSource
 from graphmill.ingest.source import ReadOptions
-from graphmill.ingest.text.stages import embed_here
 from graphmill.prediction.family import Live, OpenModel, TrainedModel, Workspace
 from graphmill.prediction.requests import RecommendRequest
 from graphmill.runtime.errors import InputError
@@ -98,6 +96,9 @@ def _lost_history(version: LinkVersion, problem: LinkProblem) -> list[str]:
 
 def open_pairs(model: _Model, workspace: Workspace, source: LinkSource) -> OpenLinks:
     """Ingest a user's pairs and features into the store, and open the model on them if they suit it."""
+    from graphmill.families.links.reading import PairReader
+    from graphmill.ingest.text.stages import embed_here
+
     store, budget, facts = workspace.store, workspace.budget, model.facts
     data = PairReader(store, budget, source, embed_here(store, None)).read()
     if cause := data.problem.mismatch(facts["shape"], facts["content"]):
