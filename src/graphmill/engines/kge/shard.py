@@ -1,6 +1,11 @@
 """Trains one worker's columns of the tables for an epoch, swapping partitions between disk and memory.
 
 An epoch reads the last checkpoint's folder (a generation), and writes its files to the next one's.
+
+The model is Keci. A row is `components` runs of `copies` numbers, and a worker holds some of the copies.
+Each component but the first has a scalar gate, and `algebra[0]` holds those gates. A relation has two rows,
+one for each direction. Entity e lies in partition e % partitions, and a slot is the room for one partition
+in memory. A window is a run of triples that are shuffled together.
 """
 
 from collections.abc import Callable, Iterator
@@ -199,7 +204,10 @@ class Shard:
     ) -> tuple[float, dict[str, int], dict[str, str]]:
         """Train the generation in `old`, which has had `steps` updates, and write it to `new`.
 
-        Returns the mean loss, counts, and the files' checksums.
+        Returns the mean loss, counts, and the files' checksums. `old` is only read. Without it, weights
+        start at random, or from the parent version's files. Weights stay in memory between calls.
+        If the loss is not finite, it returns at once with empty dicts, and `new` is left incomplete.
+        `advance` is told of progress, in shares of the epoch.
         """
         layout, learning, seed = self._layout, self._learning, self._learning.seed
         gates = layout.file("gates", self._worker)
@@ -211,7 +219,7 @@ class Shard:
             elif self._inherited and learning.learn_gates:
                 self._weights.algebra[0] = np.load(self._inherited.parent / "gates.npy")[0]
             self._stepper.loaded(None)
-        self._changed: set[int] = set()
+        self._changed: set[int] = set()  # trained in this epoch, and so read back from `new`
         self._stepper.set_rate(learning.rate(epoch))
         rng = np.random.default_rng((seed, ORDER_STREAM, epoch))
         offsets = self._windows.offsets

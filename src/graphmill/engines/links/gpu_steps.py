@@ -17,7 +17,12 @@ CELLS = 1024
 
 
 class GpuSteps:
-    """Trains copies of `vectors` and `state` on the GPU. `end_epoch` writes them back over the host's."""
+    """Trains copies of `vectors` and `state` on the GPU. `end_epoch` writes them back over the host's.
+
+    The sum of a user's context items must pick each target item out from its group's shared negatives, by
+    a softmax over cosines. `state` is Adagrad's sum of squared gradients for each item, and `cumulative`
+    the running sum of the items' chances of being a negative. A step has `groups` of GROUP examples.
+    """
 
     def __init__(
         self,
@@ -61,6 +66,7 @@ class GpuSteps:
         return torch.autograd.grad(loss, leaves)[0].contiguous()
 
     def _learn(self) -> None:
+        """Sort the (item, row of gradients) updates by item, and apply them by Adagrad, in place."""
         gradients = self._gradients()
         groups, group_rows, width = gradients.shape
         firsts = group_rows * torch.arange(groups, device=gradients.device)[:, None]
@@ -73,6 +79,7 @@ class GpuSteps:
         )  # fmt: skip
 
     def step(self, items: NodeIds, examples: NodeIds, key: int) -> None:
+        """Take one step on `examples`, which hold ranges of `items`. `key` decides the negatives."""
         ids, updates = self._host_layout
 
         def lay(group: int) -> None:

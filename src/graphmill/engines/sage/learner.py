@@ -27,7 +27,10 @@ class Learner(Protocol):
     def optimizer(self) -> Optimizer: ...
 
     def gatherer(self, features: Features, hot: NodeIds) -> tuple[Gatherer, bool]:
-        """Fill the caches. Also returns whether they hold every row."""
+        """Return what collects each batch's input rows, and whether its cache holds every row.
+
+        The feature rows of the `hot` nodes are read into that cache now.
+        """
 
     def step(self, loaded: Loaded, stream: tuple[int, ...]) -> None:
         """Take one optimizer step. `stream` names its dropout masks."""
@@ -35,10 +38,16 @@ class Learner(Protocol):
     def take_loss(self) -> float:
         """Return the loss, summed over the training nodes since the last call."""
 
-    def logits(self, loaded: Loaded) -> Rows: ...
+    def logits(self, loaded: Loaded) -> Rows:
+        """Return the seeds' logits, without dropout. The next batch may overwrite them."""
 
 
 class CpuLearner:
+    """A `Learner` that updates `optimizer.parameters` in place, and reuses its buffers for every batch.
+
+    `history_slots` is the size of the cache of historical embeddings, and `nodes` that of the graph.
+    """
+
     def __init__(
         self, optimizer: Adam, loss: Loss, plan: SagePlan, history_slots: int, nodes: int
     ) -> None:
@@ -47,6 +56,8 @@ class CpuLearner:
         self._network = SageNetwork(optimizer.parameters, rows, history_slots, plan.shared_masks)
 
     def gatherer(self, features: Features, hot: NodeIds) -> tuple[Gatherer, bool]:
+        """Choose by how the first layer gets its neighbors' means: stored beside each row, sampled from
+        features in memory, or sampled from features on disk."""
         sampling = self._plan.sampling
         most_rows = self._most_rows[-1]
         complete = len(hot) == len(features)
@@ -61,6 +72,7 @@ class CpuLearner:
     def step(self, loaded: Loaded, stream: tuple[int, ...]) -> None:
         batch, dropout = loaded.batch, self._plan.learning.dropout
         logits = self._network.forward(loaded.inputs, batch, dropout, stream)
+        # Autograd covers only the loss. The network's backward pass is written by hand.
         leaf = logits.detach().requires_grad_()
         loss = self._loss(leaf, batch.examples)
         (gradient,) = torch.autograd.grad(loss / len(logits), leaf)

@@ -24,11 +24,13 @@ from graphmill.runtime.settings import given_or, when, without_effect
 from graphmill.sampling.plan import LOADER_BYTES, SLAB_BYTES, CacheRoom, Sampling, fanouts_for
 
 MASK_LANES = 23
+"""With shared masks, the first layer's rows are dealt into this many lanes, each with one dropout mask."""
 LEAST_MASKED_ROWS = 256 * MASK_LANES
 """In a smaller batch, setting the lanes up costs more than they save."""
 DENSE_LABELS = 0.05
 """Where this share of the nodes train, a batch can be filled with nodes that share their neighbors."""
 STALENESS = 100
+"""Where historical embeddings are on by default, each is reused for this many batches."""
 TRAINING_NODE_BYTES = 24
 """Cache slots, the rows of two windows, and a sampler's tables."""
 
@@ -63,12 +65,16 @@ class HeadStart:
 class SagePlan:
     config: SageConfig
     parts: int
+    """The graph is partitioned into this many parts."""
     layout: bool
+    """Whether each part's nodes are stored together on disk."""
     sampling: Sampling
     learning: SageLearning
     shared_masks: bool
+    """Whether a large batch shares the first layer's dropout masks, and skips what they drop."""
     feature_type: str
     head_start: HeadStart | None
+    """Steps without sampling, which give a cold start its first weights (MLPInit)."""
     training_bytes: int = 0
     """What training holds apart from its caches."""
 
@@ -98,7 +104,7 @@ class SagePlan:
 def _training_bytes(plan: SagePlan, size: DataSize) -> int:
     sampling, hidden = plan.sampling, plan.learning.hidden
     nodes, width, classes = size.nodes, size.width, size.classes
-    rows = sampling.most_rows(nodes)
+    rows = sampling.most_rows(nodes)  # for each layer: rows[0] is the last, and rows[-1] the first
     # One batch is being gathered while another is computed on, which may need a plain copy.
     gathered = 2 * rows[-1] * (plan.row_bytes(width) if sampling.neighbor_means else 8 * width)
     inputs = 2 * width * (min(rows[-1], LEAST_MASKED_ROWS) if plan.shared_masks else rows[-1])

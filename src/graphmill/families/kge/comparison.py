@@ -21,12 +21,18 @@ TRAINING_TRIPLES = 250
 def compare_on_triples(
     workspace: Workspace, index: Index, most: int, version: KgeVersion, rivals: list[KgeVersion]
 ) -> Comparison:
-    """Compare versions by MRR, on only the triples whose names every version knows."""
+    """Compare the new `version` with its `rivals` by filtered MRR, on at most `most` triples.
+
+    They come from the promotion.npy of `index`, today's ingested triples. One is dropped if any rival
+    does not know its names, or was trained on it. A version with a stand-in is ranked by its counts.
+    """
+    # If only the table of entities changed, and no weight or triple, no score can judge the change.
     renames = "its table of entities" if rivals and only_renames(version, rivals[0]) else None
     today, file, numbers = History(index), RowFile(index / "promotion.npy"), {}
     triples = file.read(0, min(len(file), 4 * most))
     for rival in rivals:
-        history = History(rival)
+        history = History(rival)  # its names and its training triples, as hashes
+        # These give the rival's number for each of today's entities and relations, or -1.
         entities, relations = numbers[reference(rival)] = today.numbers_in(history)
         known = (entities[triples[:, ::2]] >= 0).all(axis=1) & (relations[triples[:, 1]] >= 0)
         triples = triples[known & ~history.has_trained(today.hashes(triples))]
@@ -46,5 +52,5 @@ def compare_on_triples(
     scores = {reference(each): score(each, triples[:most]) for each in (version, *rivals)}
     count = min(TRAINING_TRIPLES, index.facts["train"])
     on_training = score(version, RowFile(index / "train.npy").read(0, count))
-    ages = bool(index.facts.get("time_split"))
+    ages = bool(index.facts.get("time_split"))  # then any version's score falls as it ages
     return Comparison("mrr", len(triples[:most]), scores, on_training, {}, ages, renames)

@@ -39,6 +39,7 @@ class NodeModel(LabelModel[NodeVersionFacts]):
         return super().library_bytes + (TREE_BYTES if has_trees else 0)
 
     def open(self, workspace: Workspace, night: NodeVersion) -> "OpenNodes":
+        """Open the graph that the version `night` was trained on. This may add artifacts to the store."""
         from graphmill.families.nodes.open_model import OpenNodes
         from graphmill.families.nodes.scoring.preparing import scoring_on_night
 
@@ -46,12 +47,17 @@ class NodeModel(LabelModel[NodeVersionFacts]):
 
     @contextmanager
     def locate(self, store: Store, data: Any, read: ReadOptions) -> Iterator[NodeSource]:
+        """Yield the files of `data`, to be read with training's options but for those set in `read`.
+
+        Data in a bucket or a SQL database is first copied into the store.
+        """
         own = changed_settings(with_local_files(store, read))
         options = self.facts["given"]["read"] | dict.fromkeys(_FOR_TRAINING) | own
         with as_local(store, data) as files:
             yield locate(files, ReadOptions(**options), labelled=False)
 
     def open_files(self, workspace: Workspace, source: NodeSource) -> "OpenNodes":
+        """Ingest what `locate` found into the store, with this version's encoders, and open it."""
         from graphmill.families.nodes.open_model import OpenNodes
         from graphmill.families.nodes.scoring.preparing import read_graph, scoring_on_dataset
 
@@ -61,6 +67,7 @@ class NodeModel(LabelModel[NodeVersionFacts]):
         return opened
 
     def keep_readable(self, workspace: Workspace, night: NodeVersion) -> None:
+        """Ingest the files of `night` into the store again, if `open` would otherwise need them later."""
         from graphmill.families.nodes.scoring.preparing import readable_night
 
         readable_night(workspace, self.version, night)
@@ -72,5 +79,6 @@ class NodeModel(LabelModel[NodeVersionFacts]):
 
     @property
     def column_cells(self) -> dict[str, int]:
+        """Return the number of cells in each encoded column, which is one for each node."""
         columns = (name for each in self.facts["read"]["encoders"] for name in each["columns"])
         return dict.fromkeys(columns, self.facts["dataset"]["nodes"])

@@ -104,6 +104,8 @@ def write_table(linking: Linking, draft: Draft) -> RowsFacts:
     """Write the records. A row whose time would come through a dangling link is seen by no example.
 
     A stray time is written as an empty one, and so is a placeholder among the other dates.
+    `draft` gets two files, RECORDS and TIMELINE. The segments' own files are only read: the records are
+    edited in the reader's buffers. A record is a row of int32 words, of which the first two are its time.
     """
     table, segments, resolver = linking.table, linking.segments, _Resolver(linking)
     record, undated, unseen = RecordLayout.of(table), 0, 0

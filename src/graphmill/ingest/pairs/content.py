@@ -46,6 +46,8 @@ def write_content(
     """Write the file `name` to `draft`, with a vector of at most `most` columns for each node.
 
     `blocks` yields the `count` rows of the side's table, and `rows` has each node's row in it, or -1.
+    A node with -1 gets zeros. The table is read twice, and reduced.npy is left in `scratch`.
+    If the sampled rows do not vary, no file is written and the returned width is 0.
     """
     drawn, seen = [], 0
     for block in blocks():
@@ -94,10 +96,13 @@ def table_blocks(
     """Encode a database's table, beside the rows that its links lead to.
 
     Times and dates are left out, and so are each table's `late` columns and links.
+    The encoders are fitted to rows dated earlier than `before`, and links are followed two deep.
+    Each call of the result yields all the table's rows in order, in blocks, as of the snapshot's end.
     """
     encoders: dict[str, TableEncoder] = {}
 
     def visit(name: str, link: str, depth: int) -> Visit:
+        """Return the sampler's tree of joins from the table `name` on, and fill in `encoders`."""
         encoder = fit_encoder(snapshot, name, before, True, late[name])
         encoders[name] = {**encoder, "timed": False, "dates": []}
         links = snapshot.tables[name]["links"] if depth < 2 else {}

@@ -84,7 +84,10 @@ class Launch:
         return self.request.job.store
 
     def run(self) -> Any:
-        """Return the job's result, or its final state if `return_state` is set."""
+        """Run the job, and return its result, or its final state if `return_state` is set.
+
+        If the server missed any of the run, a note says so, and is added to the summary's notes.
+        """
         outcome = _Outcome()
         with ExitStack() as stack:
             stack.callback(_outcome.reset, _outcome.set(outcome))
@@ -121,7 +124,12 @@ class Launch:
 
     @contextmanager
     def _server(self) -> Iterator[tuple[SyncPrefectClient, ServerLink]]:
-        """Find or start a server. On exit, hand it whatever it has yet to get."""
+        """Find or start a server. On exit, hand it whatever it has yet to get.
+
+        It is the one that the user named, else one that already serves the store, else an embedded one.
+        In the first two cases, any server that was started early for this job is stopped. The link
+        watches whether the server still answers. `task_runs` lists this process's task runs.
+        """
         with ExitStack() as stack:
             named, first = get_current_settings().api.url, len(task_runs)
             running = named or serving_url(self.store)
@@ -156,7 +164,11 @@ class Launch:
             return run_flow(self.flow, run, self.parameters, self.wait_for, kind)
 
     def _recover(self, error: Exception, outcome: _Outcome, link: ServerLink | None) -> Any:
-        """Return or raise the job's own outcome, given an error that may be only Prefect's."""
+        """Return or raise the job's own outcome, given an error that may be only Prefect's.
+
+        If the server failed before the job had an outcome, the whole job is run here, with no server.
+        A Ctrl-C or SIGTERM behind the error is raised instead.
+        """
         if error is outcome.error:
             raise error
         stop = request_to_stop(error)

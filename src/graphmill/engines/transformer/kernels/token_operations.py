@@ -51,7 +51,7 @@ def linear(source: int, target: int, count: int, inputs: int, outputs: int, weig
 def linear_sums(
     source: int, d_target: int, count: int, inputs: int, outputs: int, sums: int
 ) -> None:
-    """Add to the gradients of a linear map's bias and matrix."""
+    """Add the gradients of a linear map's bias and matrix to `sums`, laid out like its weights."""
     across, step, rows = row_bytes(inputs), row_bytes(outputs), 1 + inputs + SPARE_ROWS
     for j in range(0, 4 * outputs, STRIP_BYTES):
         bias, matrix = load(sums + j * rows), sums + j * rows + STRIP_BYTES
@@ -100,6 +100,11 @@ def norm(source: int, target: int, kept: int, count: int, width: int, weights: i
 def norm_back(
     d_source: int, d_target: int, kept: int, count: int, width: int, weights: int, sums: int
 ) -> None:
+    """Backpropagate `d_target` through `norm`, given what that wrote to `kept`.
+
+    It adds the input's gradient to `d_source`, and those of the bias and the gain to `sums`, which is
+    laid out like `weights`.
+    """
     step, share = row_bytes(width), np.float32(1 / width)
     for row in range(0, count * step, step):
         gradient_sum = product_sum = splat(0)
@@ -154,6 +159,7 @@ def product(source: int, factors: int, target: int, count: int, width: int, add:
 
 @no_alloc_kernel
 def add(source: int, other: int, times: float, target: int, count: int, width: int) -> None:
+    """target = source + other * times. It overwrites `target`, which may be `source`."""
     for row in range(0, count * row_bytes(width), row_bytes(width)):
         for at in range(row, row + 4 * width, STRIP_BYTES):
             store(target + at, load(source + at) + load(other + at) * times)

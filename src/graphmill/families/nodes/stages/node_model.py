@@ -60,6 +60,7 @@ class TrainedNetwork:
     objective: Objective
 
     def scoring(self, job: Job, gpu: Gpu | None = None) -> "Scoring":
+        """Open the unblended network on its training graph, as if it were a stored version."""
         from graphmill.families.nodes.scoring.outputs import Scoring
 
         fitted, objective = self.fitted, asdict(self.objective)
@@ -102,6 +103,11 @@ def evaluate(
     rules: Baselines | None,
     threshold: Threshold | None,
 ) -> Stage[ScoredFacts]:
+    """Score every split, and store the held-out samples' logits and the files of the blend.
+
+    `others` are the simple models that may be blended in. `rules` are the baselines, one of which
+    answers in the model's place if it is clearly better.
+    """
     dataset, fitted = network.dataset, network.fitted
 
     def build(draft: Draft) -> ScoredFacts:
@@ -120,6 +126,11 @@ def evaluate(
 def importance(
     job: Job, network: TrainedNetwork, scores: Artifact[ScoredFacts], read: InputFacts
 ) -> Stage[ImportanceFacts]:
+    """Rank the feature columns on some validation nodes, and profile them. It stores facts, and no files.
+
+    `read` is what `describe` returns.
+    """
+
     def build(_: Draft) -> ImportanceFacts:
         from graphmill.families.nodes.explain.explanation import rank_columns
 
@@ -158,6 +169,12 @@ def new_model(
     described: InputFacts,
     ranked: Artifact[ImportanceFacts],
 ) -> NewModel:
+    """Gather the stages' results into a version to be registered. Nothing is written until then.
+
+    Its `write` then fills the version's folder with the weights, the classes, any codebooks, the files of
+    `scores` but for the model's sampled logits, the features' profile, and the hashes of the nodes that
+    it or its `parent` trained on. The graph's artifacts are only named, and are not copied.
+    """
     dataset, fitted = network.dataset, network.fitted
     graph = {"ids": dataset.ids} | fitted.graph
     graph |= {role: dataset.parts[role] for role in ("times", "messages") if role in dataset.parts}

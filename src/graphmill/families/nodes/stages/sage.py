@@ -13,6 +13,8 @@ from graphmill.tasks.stage_task import Job, gpu_task, stage_task
 def head_start(
     job: Job, inputs: SageInputs, plan: SagePlan, settings: HeadStart
 ) -> Stage[TrainingFacts]:
+    """Learn and store first weights without sampling, as an MLP on [x, mean of x]. This is MLPInit."""
+
     def build(draft: Draft) -> TrainingFacts:
         from graphmill.engines.sage.head_start import write_head_start
         from graphmill.families.nodes.scoring.prepared_rows import first_layer_rows
@@ -29,6 +31,12 @@ def head_start(
 @gpu_task
 @stage_task
 def train(job: Job, inputs: SageInputs, plan: SagePlan) -> Stage[TrainingFacts]:
+    """Run the epochs, and store the best one's weights, or the head start's if no epoch beats it.
+
+    Checkpoints go to the stage's work area, which outlives a crash. The key holds the artifacts that
+    change what is sampled (`decisive`), and the precision unless it is tf32 (`job.rounding`).
+    """
+
     def build(draft: Draft) -> TrainingFacts:
         from graphmill.engines.sage.trainer import SageTrainer
         from graphmill.families.nodes.scoring.prepared_rows import first_layer_rows

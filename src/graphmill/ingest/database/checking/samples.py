@@ -83,7 +83,11 @@ class Records:
 
 
 class RecordSample(Records):
-    """A table's rows, or some of them. They are drawn by their content, so that copies stay together."""
+    """A table's rows, or some of them, drawn by their hashes.
+
+    In a timed table that has a clock or links, only the content is hashed, so that copies stay together.
+    In any other, the row's number is hashed too.
+    """
 
     def __init__(self, snapshot: Snapshot, name: str) -> None:
         super().__init__(snapshot.tables[name], np.empty(0))
@@ -108,7 +112,7 @@ class RecordSample(Records):
         return other
 
     def copies(self) -> Array:
-        """Flag the rows that equal an earlier one."""
+        """Flag the rows whose record equals an earlier one, or none if the rows' numbers were hashed."""
         flags = np.ones(len(self.words), bool)
         flags[np.unique(self._hashes, return_index=True)[1]] = False
         return flags
@@ -149,7 +153,7 @@ def events_of(snapshot: Snapshot, table: str, link: str, owners: Array) -> Sorte
     places = starts[owner] + within * (lengths[owner] - 1) // (counts[owner] - 1).clip(1)
     words = _take(snapshot.lists(table, link) / RECORDS, places)
     amounts = words.view(np.float32)[:, list(record.numbers.values())[:MOST_AMOUNTS]]
-    for word in list(record.categories.values())[:1]:  # count the events of each common kind too
+    for word in list(record.categories.values())[:1]:  # flag the common kinds but the commonest
         kinds, sizes = np.unique(words[:, word], return_counts=True)
         common = kinds[np.argsort(-sizes, kind="stable")[1 : 1 + MOST_KINDS]]
         amounts = np.hstack([amounts, words[:, word, None] == common])
