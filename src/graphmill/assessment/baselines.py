@@ -1,4 +1,4 @@
-"""Trains the baselines that a model of labels should beat, and calibrates each on validation data."""
+"""Writes to a draft the baselines for labels: a constant, and calibrated trees and label propagation."""
 
 from dataclasses import replace
 

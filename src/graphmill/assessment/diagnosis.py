@@ -1,4 +1,4 @@
-"""Computes the numbers behind the report's plots: calibration, precision-recall and confusion."""
+"""Computes the Brier score and the report's plots: calibration, precision-recall, confusion, scatter."""
 
 from typing import Any
 

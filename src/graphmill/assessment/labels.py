@@ -34,7 +34,7 @@ def scorer_of(task: Task, logits: Rows, labels: Any) -> MetricsOf:
 
 
 def jackknife_of(given: Mapping[str, tuple[Task, Rows]], labels: Labels) -> Jackknife:
-    """Score the model and each baseline, given the task that makes its decisions, and its logits."""
+    """Jackknife the model and each baseline, given the task that makes its decisions, and its logits."""
     scorers = {}
     for name, (task, logits) in given.items():
         quick_task, columns, quick_labels = task.chance_sample(labels)

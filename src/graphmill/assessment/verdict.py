@@ -10,9 +10,10 @@ _WORST_FIRST = "loses", "ties", "too_small", "beats"
 def verdict_on(
     found: Jackknife, metric: str, split: str, evidence: int, unit: str, stand_in: str | None = None
 ) -> VerdictFacts | None:
-    """Judge by the baseline that fares best. `unit` names the items, of which `evidence` count.
+    """Judge by the baseline that fares best, or return None if none can be compared.
 
-    If the baseline `stand_in` answers, it is what the other baselines are compared with.
+    `unit` names the items, of which `evidence` count. If the baseline `stand_in` answers, it is what the
+    other baselines are compared with.
     """
     names = [name for name in found.whole if name != MODEL]
     leads = {name: lead for name in names if (lead := found.lead(name, metric, evidence))}

@@ -1,4 +1,4 @@
-"""Trains the components that a blend adds to a network, and computes their outputs over a whole graph."""
+"""Trains a blend's trees and linear model into files, and computes and mixes the components' outputs."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -85,7 +85,7 @@ def write_components(
 
 @dataclass(frozen=True)
 class ComponentSource:
-    """Computes the trained components' outputs on one graph."""
+    """Computes the trained components' outputs on one graph. Large ones go to `around`'s scratch files."""
 
     task: BlendedTask
     around: GraphPasses

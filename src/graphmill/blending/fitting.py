@@ -100,7 +100,7 @@ class Fitter:
         return biased if (plain.losses - biased.losses).sum() > 2 * task.outputs else plain
 
     def mix(self, candidates: list[str]) -> Mix:
-        """Add the candidate that gains most and drop those that gain nothing, until none is left."""
+        """Greedily add the candidates that lower the loss. With under LEAST_NODES, nothing is fitted."""
         unfitted = _Fit({self._first: 1.0}, None, np.empty(0))
         best, waiting = unfitted, [name for name in candidates if name in self._scales]
         if self._count >= LEAST_NODES:

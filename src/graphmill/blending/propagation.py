@@ -76,7 +76,7 @@ class Propagation:
         return means if self._signs is None else means @ self._signs.T
 
     def component(self, around: GraphPasses, targets: NodeIds, hops: int) -> Component:
-        """Spread the labels to sorted `targets`. Each gets a weighted mean of labels minus the prior."""
+        """Give sorted `targets` a weighted mean of labels minus the prior, through scratch files if large."""
         graph, count = around.graph, len(self._known.nodes)
         width, row_of = min(self._task.outputs, SKETCH) + 1, self.rows_of(graph.nodes)
         halved = bool(row_of[targets].any())

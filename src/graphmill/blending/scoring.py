@@ -106,7 +106,7 @@ class Evaluation:
     def run(
         self, network: LogitsOf, others: OtherComponents | None, kept: Callable[[str], Path]
     ) -> ScoredFacts:
-        """Fit the blend, score it, and save each sample's logits to `kept(split)`. `network` runs twice."""
+        """Fit any blend, score it, and save each sample's logits to `kept(split)`. `network` can rerun."""
         objective, blend = self.objective, None
         task = task_of(objective)
         if isinstance(task, BlendedTask):

@@ -3,6 +3,7 @@
 A slice of the matrix's columns is held in memory for all rows, while the edges stream past once. So
 the matrix is moved a fixed number of times, however many slices the budget makes of it. Each sum
 is taken in the order of the node's list, which depends on neither the budget, the threads nor the layout.
+Slices may spill to files in `scratch`, and `write_neighbor_means` writes all the means to a draft.
 """
 
 from collections.abc import Iterable, Iterator
@@ -134,7 +135,7 @@ def column_means(
     scratch: Path,
     mapping: RowTransform | None = None,
 ) -> Iterator[tuple[NodeIds, Rows]]:
-    """Yield blocks of sorted `nodes` with their means, in the rows' type. Slices may spill to `scratch`."""
+    """Yield blocks of sorted `nodes` with their means, in the rows' type, each valid until the next."""
     shape, rows = mapping or features, len(features)
     ends = _slice_ends(shape.width, memory // (rows * shape.dtype.itemsize))
     buffer = empty_rows(rows * ends[1] + SPAN, 1, shape.dtype)[:, 0]

@@ -1,4 +1,4 @@
-"""Adds edges to a graph on disk in one ordered pass, and finds the lists in which two graphs differ."""
+"""Writes a copy of a graph on disk with more edges, and finds the lists in which two graphs differ."""
 
 import shutil
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""Measures a partition's edge cut, adds new nodes to one, and cuts one into a transformer's sequences."""
+"""Counts a partition's cut edges, and writes to a draft a grown partition or a transformer's sequences."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Spreads rows along a graph's edges, hop by hop, and keeps each hop's result on disk if it is large."""
+"""Spreads rows along a graph's edges by damped neighbor means. Large results go to files in `scratch`."""
 
 import shutil
 from collections.abc import Iterable, Iterator

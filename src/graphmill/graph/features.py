@@ -136,7 +136,7 @@ class MemoryFeatures:
 
 
 class JoinedFeatures:
-    """Several sets of features side by side."""
+    """Several sets of features side by side. `scan` yields one reused buffer."""
 
     def __init__(self, parts: Sequence[Features]) -> None:
         self.parts, self.width = parts, sum(part.width for part in parts)

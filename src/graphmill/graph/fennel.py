@@ -3,6 +3,7 @@
 An item joins the part P with the highest `neighbors in P - penalty * degree * |P| / mean size`,
 among the parts with room. Level one cuts the graph into groups, and level two cuts each group into
 parts. Both place whole clusters; a last round of level two then moves single nodes.
+`write_partition` writes the result to a draft, and `with_new_nodes` extends an earlier one in memory.
 """
 
 import math

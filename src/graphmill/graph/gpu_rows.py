@@ -1,4 +1,4 @@
-"""Gathers or averages rows by id on a GPU, and decodes them on the way if they are quantized."""
+"""Gathers or averages rows by id into `out` on a GPU, and decodes them on the way if they are quantized."""
 
 from typing import Any, NamedTuple
 

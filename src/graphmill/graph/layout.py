@@ -1,4 +1,4 @@
-"""Renumbers the nodes so that each part lies together on disk, and reorders their features to match."""
+"""Writes to drafts the graph, renumbered so that each part lies together, and its features in that order."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -99,7 +99,7 @@ def reordered(
     """Yield the rows with row i at position[i], in blocks, each valid until the next.
 
     Rows that have to move become `dtype`. A block takes one pass. Where there are many, one pass first
-    packs the rows block by block.
+    packs the rows block by block, into a temporary file in `scratch`.
     """
     if (position[1:] > position[:-1]).all():
         yield from (chunk for _, chunk in features.scan())

@@ -1,4 +1,4 @@
-"""Averages the messages that each node receives. A message is a row of source, target, weight and values."""
+"""Averages the values, or the senders' features, of messages (rows of source, target, weight, values)."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -73,7 +73,7 @@ def means_of_values(paths: list[Path], nodes: int, memory: int) -> Iterator[Rows
 
 
 def weighted_means(paths: list[Path], features: Features, memory: int) -> Iterator[Rows]:
-    """Yield the weighted mean of each node's neighbors' features. A negative weight counts against."""
+    """Yield, in a reused block, the neighbors' weighted mean features. A negative weight counts against."""
     nodes, step = len(features), max(1, SOURCE_BYTES // (4 * features.width))
     rows = empty_rows(min(step, nodes), features.width)
     for first, sums in _sums(nodes, features.width, memory):

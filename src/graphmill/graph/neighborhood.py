@@ -1,4 +1,4 @@
-"""Extracts the subgraph around some nodes, sampled down to a size that fits in memory."""
+"""Extracts a size-limited subgraph around some nodes, and declares the networks that can run on one."""
 
 from bisect import bisect_right
 from collections.abc import Callable

@@ -101,7 +101,7 @@ def changed_rows(earlier: Artifact, later: Artifact) -> Array | None:
 
 
 class PatchWriter:
-    """Takes changed rows in order, and on exit writes to a draft the earlier features with those changes."""
+    """Takes changed rows in order, and on exit gives a draft the new features, as a patch or whole."""
 
     def __init__(self, earlier: Artifact, draft: Draft) -> None:
         self._earlier, self._draft, self._path = earlier, draft, draft / "changes.npy"

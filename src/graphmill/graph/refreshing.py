@@ -1,4 +1,4 @@
-"""Writes laid-out features and neighbor means as patches on the last run's, exact to the bit."""
+"""Writes to a draft laid-out features or neighbor means as a patch on the last run's, exact to the bit."""
 
 from collections.abc import Iterator
 from pathlib import Path

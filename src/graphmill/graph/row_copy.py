@@ -1,4 +1,4 @@
-"""Copies scattered lists and rows between arrays, and converts rows between float16 and float32."""
+"""Copies scattered lists and rows into a given `out`, converting between float16 and float32 on the way."""
 
 import numpy as np
 

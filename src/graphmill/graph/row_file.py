@@ -1,4 +1,4 @@
-"""Reads a `.npy` file by rows, in bounded memory and without the page cache."""
+"""Reads a `.npy` file by rows, in bounded memory and without the page cache. Scans read ahead on a thread."""
 
 import math
 import os

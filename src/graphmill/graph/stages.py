@@ -1,6 +1,7 @@
-"""Defines the stages that partition a graph and lay it out. Importing this loads no kernel.
+"""Defines the stages that write a graph's partition, sequences, layout and laid-out features.
 
-They are here, and not only among the tasks, because `predict --data` runs them without Prefect.
+They are here, and not only among the tasks, because `predict --data` runs them without Prefect. Importing
+this loads no kernel.
 """
 
 from collections.abc import Callable

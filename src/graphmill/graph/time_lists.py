@@ -1,4 +1,4 @@
-"""Copies a table's records into a list for each row that they link to, in time order."""
+"""Writes to a draft a table's records as a list for each row that they link to, in time order."""
 
 from collections.abc import Iterator
 
@@ -78,7 +78,7 @@ def _sort_lists(start: int, stop: int, offsets: Offsets, pairs: Array) -> None:
 def _blocks(
     file: RowFile, word: int, earliest: int, offsets: Offsets, memory: int
 ) -> Iterator[Array]:
-    """Yield the lists in order. Each block that fits in `memory` costs one scan of the table."""
+    """Yield the lists in order, in one reused buffer. Each block that fits `memory` costs a scan."""
     ranges = cut_by_cost(offsets, max(1, memory // file.row_bytes))
     longest = max((int(offsets[b] - offsets[a]) for a, b in ranges), default=0)
     buffer = page_buffer(longest * file.row_bytes)[: longest * file.row_bytes]

@@ -1,4 +1,8 @@
-"""Finds the GPUs that a job may use, and gives one to each worker. Without a GPU, this imports no torch."""
+"""Chooses between the CPU and the GPUs, and gives each worker a GPU. Without one, this imports no torch.
+
+It may run `nvidia-smi`. Under `auto`, `on_best_device` may also run a small job in a new process to check
+each GPU, which leaves a file in the cache folder. It runs `attempt` again on the CPU if memory is short.
+"""
 
 import os
 import shutil

@@ -1,6 +1,6 @@
-"""Reads and writes files with direct I/O, which bypasses the page cache.
+"""Reads and writes files with direct I/O, which bypasses the page cache, where the file system allows it.
 
-That costs no CPU copy, evicts nobody's pages, and takes the same time on a cold machine as on a warm one.
+That costs no CPU copy, evicts nobody's pages, and takes as long on a cold machine as on a warm one.
 """
 
 import errno

@@ -43,5 +43,4 @@ def all_engines() -> dict[str, Any]:
 
 
 def added_engines() -> list[Any]:
-    """Return the engines that other packages add."""
     return [engine_named(name) for name in _modules() if name not in BUILT_IN]

@@ -27,7 +27,7 @@ def dtype_of(gpu: Gpu) -> torch.dtype:
 
 @contextmanager
 def using(gpu: Gpu | None, exact: bool = False) -> Iterator[None]:
-    """Make a GPU the current one. Products are rounded to TF32, unless they are to be `exact`."""
+    """Make a GPU current, with TF32 products unless `exact`. On exit, torch's cached memory is freed."""
     if gpu is None:
         yield
         return

@@ -1,4 +1,4 @@
-"""Checks whether an engine works on a GPU. Each check runs in a process of its own, which may crash."""
+"""Checks whether an engine works on a GPU, by a small job in a new process, and saves each pass as a file."""
 
 import hashlib
 import os

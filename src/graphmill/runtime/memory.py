@@ -1,4 +1,4 @@
-"""Works out the memory budget and what the libraries take of it, and measures what was really used."""
+"""Works out the memory budget, measures real use on a thread, and tunes and trims this process's malloc."""
 
 import ctypes
 import gc
@@ -35,7 +35,6 @@ for _power, _letter in enumerate("kmgt", start=1):
 
 
 def parse_size(text: str | int, setting: str) -> int:
-    """Return the bytes in a size such as 2GiB or 500MB."""
     found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", str(text).lower())
     if not found or found[2] not in _UNITS:
         raise InputError(f"{setting} is {text!r}, which is not a size. Write it as 2GiB or 500MB.")

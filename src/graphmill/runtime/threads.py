@@ -1,7 +1,7 @@
-"""Runs kernels that release the GIL on a pool of threads, and reads ahead on another thread.
+"""Sizes and runs the pool of threads for kernels that release the GIL, and reads ahead on another thread.
 
-numba's own `parallel=True` is not used: its fallback threading layer aborts when two threads
-launch kernels at once, which the loader and the trainer do all the time.
+numba's own `parallel=True` is not used: its fallback threading layer aborts when two threads launch
+kernels at once, which the loader and the trainer do all the time.
 """
 
 import os
@@ -38,7 +38,8 @@ def thread_count() -> int:
 def obey_cpu_quota() -> None:
     """Hold the libraries' thread pools to the CPU quota, unless the user has set their size.
 
-    They would start a thread for every core of the machine, and spend most of their time throttled.
+    This sets variables in `os.environ`. Otherwise they would start a thread for every core, and be
+    throttled.
     """
     count = thread_count()
     if _named_count() or count == _cores():

@@ -1,4 +1,4 @@
-"""Finds a place for caches, even where the installation and the home folder cannot be written to."""
+"""Finds a place for caches. If the usual one is read-only, it makes a private temporary folder."""
 
 import atexit
 import os

@@ -1,4 +1,4 @@
-"""Opens the traces, the feature cache and the loader that together feed batches to a network."""
+"""Sets up the feature cache and loader for training's traces, or for fixed subgraphs to predict on."""
 
 import shutil
 from collections.abc import Callable, Iterator

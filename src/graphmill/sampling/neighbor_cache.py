@@ -1,4 +1,4 @@
-"""Serves neighbor lists to the sampler: the most requested ones from memory, and the rest from disk."""
+"""Writes the cache of the most requested neighbor lists, and serves lists from it and from the disk."""
 
 from itertools import pairwise
 from pathlib import Path
@@ -64,10 +64,10 @@ def list_bytes(entries: int, room: int) -> int:
 def write_neighbor_cache(
     partition: Partition, layout: Artifact, room: int, draft: Draft
 ) -> NeighborCacheFacts:
-    """Pack the lists that other parts' batches ask for most.
+    """Write to `draft` the lists of the nodes with the most neighbors in other parts.
 
-    If a quarter of the graph fits, or it is not cut, its start is cached instead. That needs no copy, and
-    shortens each pass.
+    If a quarter of the graph fits, or it is not cut, nothing is written, and its start is cached instead.
+    That needs no copy, and shortens each pass.
     """
     graph = Graph(layout.path)
     facts: NeighborCacheFacts = {"bytes": min(room, 4 * graph.entries)}

@@ -1,4 +1,4 @@
-"""Lays a live request's new nodes and edges over a stored graph, and finds neighborhoods in the two."""
+"""Finds neighborhoods in a stored graph plus a live request's nodes and edges, which stay in memory."""
 
 import threading
 from bisect import bisect_right

@@ -1,4 +1,4 @@
-"""Samples one epoch, and chooses from it what the feature cache and the embedding cache hold.
+"""Samples one epoch, and writes to a draft which nodes the feature and embedding caches are to hold.
 
 Worth is counted in feature rows not read, never in seconds, so the same job gets the same caches.
 """

@@ -159,7 +159,7 @@ class Sampler:
     def sample_all(
         self, seeds: Iterable[Seeds], history: HistorySchedule | None
     ) -> Iterator[Batch]:
-        """Sample a batch for each of `seeds`, lazily. Batches advance together, to share reads from disk."""
+        """Lazily sample a batch for each of `seeds`, updating `history`. Batches share reads from disk."""
         subgraphs = isinstance(self._sampling, SubgraphSampling)
         generators = (
             self._subgraph(one) if subgraphs else self._batch(one, history) for one in seeds

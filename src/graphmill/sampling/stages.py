@@ -1,6 +1,7 @@
-"""The stages that sample a graph. Importing this loads no kernel.
+"""Defines the stages that write the neighbor cache, the caches' profile and the traces (sampled batches).
 
 They are here, and not only among the tasks, because `graphmill.loader` runs them without Prefect.
+Importing this loads no kernel.
 """
 
 from graphmill.graph.facts import Partition

@@ -1,4 +1,4 @@
-"""Turns a batch into one subgraph, the form that PyG's networks take, and cuts it to fit in memory."""
+"""Joins a batch into one subgraph for PyG's networks, gathers its rows, and cuts it to fit in memory."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

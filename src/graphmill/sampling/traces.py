@@ -50,7 +50,7 @@ def _append(writer: RowWriter, batches: Iterable[Batch], starts: list[int]) -> N
 def write_traces(
     inputs: SamplerInputs, profile: Artifact, epochs: int, disk: int, room: int, draft: Draft
 ) -> TraceFacts:
-    """Sample the validation batches, then as many of `epochs` as fit `disk` bytes."""
+    """Write to `draft` the validation batches, then as many of `epochs` as fit about `disk` bytes."""
     sampler, cached_nodes = EpochSampler(inputs, room), np.load(profile / EMBEDDING_NODES)
     starts, seconds = [0], list[float]()
     with RowWriter(draft / TRACES, np.int32) as writer, Bar("sample", epochs) as bar:

@@ -164,7 +164,7 @@ def read_manifest(folder: Path) -> Facts | None:
 
 
 def open_artifact(path: Path, thorough: bool = False) -> Artifact[Any] | None:
-    """Return the artifact in a folder, or None if it is missing or damaged. `thorough` reads every byte."""
+    """Return a folder's artifact, or None if missing or damaged. `thorough` hashes even untouched files."""
     if manifest := read_manifest(path):
         with suppress(FileNotFoundError):
             files = manifest["files"].items()

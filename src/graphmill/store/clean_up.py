@@ -115,7 +115,7 @@ class _Sweep:
 
 
 def clean(store: Store, policy: CleanUp, dry_run: bool = False) -> Facts:
-    """Delete the versions, artifacts, work areas and copies that `policy` lets go, and report on them."""
+    """Delete the versions, artifacts, work areas and copies that `policy` lets go, unless a `dry_run`."""
     cap = None if policy.max_size is None else parse_size(policy.max_size, "--max-size")
     check_records(store, policy)
     with store.scratch() as trash:

@@ -54,7 +54,7 @@ class Copies:
         return all(map(copy.is_intact, copy.files))
 
     def keep(self, new: Copy) -> Copy:
-        """Move a new copy into place, unless an equal one is there, and remove those that nobody reads."""
+        """Move a new copy into place, unless an equal one is there, and delete this address's idle ones."""
         kept = next((x for x in self.all() if x.files == new.files and self.use(x)), None)
         if not kept:
             for name in new.files:

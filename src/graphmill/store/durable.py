@@ -1,4 +1,4 @@
-"""Writes files so that a crash leaves each either whole or absent."""
+"""Writes files so that a crash leaves each whole or absent, removes what a crash left, and reads JSON."""
 
 import errno
 import fcntl

@@ -122,7 +122,7 @@ def unchanging(files: Iterable[InputFile]) -> Iterator[None]:
 
 
 class InputIndex:
-    """Checksums of users' files, remembered by inode, size, mtime and ctime."""
+    """Checksums of users' files, by inode, size, mtime and ctime. Only `remember` writes its records."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

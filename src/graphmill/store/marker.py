@@ -1,4 +1,4 @@
-"""Recognizes a store by its marker file, so that a folder of the user's own is never taken for one."""
+"""Recognizes a store, and writes the marker file that makes one. A user's own folder is refused."""
 
 import os
 from pathlib import Path

@@ -2,6 +2,7 @@
 
 A name of our pattern makes a folder part of the inventory. Removing it takes more: it must be no
 symbolic link, and everything in it must be accounted for.
+Nothing here writes or removes anything.
 """
 
 import re

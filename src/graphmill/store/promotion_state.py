@@ -1,4 +1,4 @@
-"""Reads and writes `promoted.json`, the one record of which version of a model is current, and why."""
+"""Reads and writes `promoted.json`, here and in any mirror: which version of a model is current, and why."""
 
 import json
 from collections.abc import Callable

@@ -1,4 +1,8 @@
-"""Registers and finds model versions, each of which is a folder such as `models/NAME/3/`."""
+"""Registers and finds model versions, each of which is a folder such as `models/NAME/3/`.
+
+Opening a version marks it as used, and may download it from any mirror. `register`, `share_model` and
+`find_newest` also call `pull_model`, which overwrites the local `promoted.json` with the mirror's.
+"""
 
 import re
 from collections.abc import Callable, Iterator

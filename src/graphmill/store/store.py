@@ -1,4 +1,8 @@
-"""Finds a stage's artifact, or builds and commits it. Any number of processes may share one store."""
+"""Finds a stage's artifact, or builds and commits it. Any number of processes may share one store.
+
+Even a look-up may write: it marks the artifact as used, and may download it from the mirror. `run` and
+`grow` upload their result if `shares` is set. Taking scratch space removes that of dead processes.
+"""
 
 import errno
 import os

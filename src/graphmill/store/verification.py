@@ -1,4 +1,4 @@
-"""Checks every stored byte against its checksum, and every record's shape, for `graphmill store verify`."""
+"""Checks stored files and records. With `repair`, it deletes damaged folders that a job can build again."""
 
 import shutil
 from contextlib import suppress
@@ -50,7 +50,7 @@ def _record_problems(store: Store) -> list[Facts]:
 
 
 def verify(store: Store, repair: bool = False) -> Facts:
-    """Check the store. `repair` removes damaged folders that a job can build again, never a model."""
+    """Check the store, under its locks. A running stage is skipped, and `repair` never removes a model."""
     problems: list[Facts] = []
     versions = inventory.version_folders(store)
     made = [*inventory.artifact_folders(store), *inventory.work_folders(store)]

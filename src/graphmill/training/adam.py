@@ -1,4 +1,4 @@
-"""Adam with L2 decay, or AdamW, equal to those of `torch.optim`.
+"""Updates parameters in place by Adam with L2 decay, or by AdamW, just as `torch.optim` does.
 
 `torch.optim` imports the whole of torch's compiler, which takes seconds and a tenth of a small budget.
 """

@@ -35,6 +35,7 @@ class Generations:
             shutil.rmtree(folder)
 
     def restore(self) -> list[Epoch]:
+        """Return the latest sealed folder's epochs. If it or the best is damaged, delete every epoch's."""
         folders = entries(self._work, VERSION_NUMBER)
         sealed = [int(folder.name) for folder in folders if (folder / MANIFEST).exists()]
         latest = open_artifact(self.folder(max(sealed))) if sealed else None

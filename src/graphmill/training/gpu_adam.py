@@ -44,7 +44,7 @@ def adam_step(
 
 
 class GpuAdam:
-    """A copy of an optimizer and its parameters. Its `state` has the same names, so checkpoints do too."""
+    """Steps a GPU copy of `plain`'s parameters in place, from zero moments. `plain` is left unchanged."""
 
     def __init__(self, plain: Adam, device: torch.device) -> None:
         self._rate, self._decoupled, self._warmup = plain.rate, plain.decoupled, plain.warmup

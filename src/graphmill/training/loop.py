@@ -42,7 +42,6 @@ def best_epoch(epochs: list[Epoch]) -> int:
 
 
 def history(epochs: list[Epoch]) -> TrainingFacts:
-    """Return the epochs and the best one's number as an artifact's facts."""
     return {"epochs": [asdict(each) for each in epochs], "best_epoch": best_epoch(epochs) + 1}
 
 
@@ -104,7 +103,6 @@ def check_finite(epoch: Epoch, name: str) -> None:
 
 
 def reaches(epochs: list[Epoch], score: float | None) -> bool:
-    """Return whether the last epoch's validation score is at least `score`."""
     latest = epochs[-1].valid_score if epochs else None
     return score is not None and latest is not None and latest >= score
 
@@ -119,6 +117,8 @@ def fit(
     """Train until `limit` epochs, `patience` without a better one, or a validation score of `stop_at`.
 
     `run_epochs(done, bar)` yields after each further epoch, which is then appended to `done`.
+    It resumes from `checkpoints`, and saves to them after each epoch. It raises if the loss is not finite,
+    or if the scores fall below the thresholds of `stopping_below`.
     """
     epochs = checkpoints.restore()
     if epochs:

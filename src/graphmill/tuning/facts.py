@@ -1,4 +1,4 @@
-"""Declares what a trial records, and when one is stopped early. This loads neither Optuna nor a kernel."""
+"""Declares a trial's record, and works out what to tune, a trial's merit, and when one stops early."""
 
 from dataclasses import fields
 from typing import Any, Literal, NotRequired, TypedDict

@@ -1,4 +1,4 @@
-"""Declares GPU kernels with Triton, and gives them the same random numbers as the CPU's."""
+"""Declares Triton kernels, their tiles and random numbers. Importing this may set TRITON_CACHE_DIR."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias

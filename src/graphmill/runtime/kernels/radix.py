@@ -13,7 +13,7 @@ DIGIT_BITS = 11
 
 @no_alloc_kernel
 def _by_digit(values: Offsets, shift: int, places: Offsets, out: Offsets) -> None:
-    """Sort by one digit, with a stable counting sort. places: zeros, one for each digit"""
+    """Write `values` to `out`, stably sorted by one digit. `places` is zeroed scratch, one per digit."""
     mask, start = len(places) - 1, 0
     for value in values:
         places[np.uintp(value >> shift & mask)] += 1

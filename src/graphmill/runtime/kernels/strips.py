@@ -1,4 +1,4 @@
-"""Multiplies matrices by strips (runs of `simd.STRIP` numbers), inside other kernels, at raw addresses."""
+"""Multiplies and transposes matrices by strips (runs of `simd.STRIP` numbers), writing at raw addresses."""
 
 import numpy as np
 

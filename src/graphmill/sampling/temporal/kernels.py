@@ -1,7 +1,8 @@
-"""The temporal sampler's kernels. Each skips any row that is dated at or after its item's cutoff.
+"""The temporal sampler's kernels, which choose rows from before a cutoff and add them up as features.
 
-An item is one row of the output. `offsets` and `places` give each item a list of a file's rows, with
--1 for none. A kernel reads only the rows from `low` to `high`, and adds to what earlier calls wrote.
+An item is one row of the output. `offsets` and `places` give each item a list of a file's rows, with -1
+for none. A kernel that takes `low` and `high` reads only those rows, and adds to what earlier calls wrote.
+Only `find_ends` and `add_records` check cutoffs. The others trust the rows that they are given.
 """
 
 from typing import Any
@@ -118,7 +119,7 @@ def copy_records(start: int, stop: int, words: Array, places: NodeIds, out: Arra
 
 @no_alloc_kernel
 def sort_places(start: int, stop: int, offsets: NodeIds, places: NodeIds) -> None:
-    """Sort each list, so that its sum has the same bits however its file is cut into windows."""
+    """Sort each list in place, so that its sum has the same bits however its file is cut into windows."""
     for i in range(start, stop):
         for j in range(offsets[i] + 1, offsets[i + 1]):
             place, at = places[j], j

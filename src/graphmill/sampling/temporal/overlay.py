@@ -28,7 +28,7 @@ def _times(records: Array) -> Array:
 
 
 class OverlaidSampler(TemporalSampler):
-    """A sampler that reads just the rows that it needs. One thread at a time may use it."""
+    """Sees the rows of the last `lay_over`, which stay in memory. One thread at a time may use it."""
 
     def __init__(self, snapshot: Snapshot, view: ViewFacts, memory: int, branches: bool) -> None:
         super().__init__(snapshot, view, memory, branches)

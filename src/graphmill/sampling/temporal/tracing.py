@@ -1,4 +1,4 @@
-"""A sampler that also records which rows of the database went into which cells, for `explain`."""
+"""A sampler that also appends to `traces` which database rows went into which cells, for `explain`."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Runs the workers as actors on the Ray cluster that this process has joined. They end when it does."""
+"""Starts the workers as actors on the Ray cluster that this process has joined, and kills them on exit."""
 
 import os
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""A worker's rank in its process group, where the workers run, and how the job calls them."""
+"""Joins a worker to its process group, sums arrays in place across that, and says where workers run."""
 
 import sys
 from collections.abc import Callable, Sequence
