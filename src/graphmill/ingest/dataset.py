@@ -1,4 +1,4 @@
-"""A dataset is the set of artifacts that a graph's files became. Finding one imports no reader."""
+"""Holds the artifacts that a graph's files became (`Dataset`), and the memory that its stages need."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

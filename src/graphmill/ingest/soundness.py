@@ -1,7 +1,8 @@
-"""Checks a table's last days against its own past: its rows, links, empty cells and scale.
+"""Checks a table's last days against its own past: its rows, links, empty cells, copies and scale.
 
 Predictions rest on the last days, which no score on held-out data looks at. A change counts as a
 fault only if it is large, is beyond sampling noise, and has no like in the table's past.
+A table with too short a past is not checked. `lacking_in_newest` finds states that rows reach only later.
 """
 
 from collections.abc import Iterator

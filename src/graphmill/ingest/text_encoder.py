@@ -41,7 +41,7 @@ def settled_name(named: str | None) -> str | None:
 
 
 def sentence_encoder(store: Store, name: str) -> SentenceEncoder:
-    """Identify an encoder: one on the hub by its name, and a folder by its content."""
+    """Identify an encoder on the hub by name, and a folder by its checksums, which the store remembers."""
     if not (folder := Path(settled_name(name) or "")).is_absolute():
         return SentenceEncoder(name, name)
     entries = sorted(folder.rglob("*"))

@@ -1,4 +1,4 @@
-"""Tells a file's format from its name. Nothing here opens a file."""
+"""Tells a file's format from its name, or from its being a folder. Nothing here opens a file."""
 
 from pathlib import Path
 

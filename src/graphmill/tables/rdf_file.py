@@ -1,4 +1,4 @@
-"""Reads N-Triples and Turtle, as batches of names."""
+"""Reads N-Triples and Turtle as batches of names. A triple whose object is a literal is only counted."""
 
 import io
 import re

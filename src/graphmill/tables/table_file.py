@@ -1,4 +1,7 @@
-"""The base class of all table readers, which give a user's table a batch of rows at a time."""
+"""Defines the base class of all table readers, which give a user's table a batch of rows at a time.
+
+A pass drops repeated headers and, given `totals_column`, a last row of totals. It updates the row counts.
+"""
 
 import csv
 import difflib

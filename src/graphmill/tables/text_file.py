@@ -1,7 +1,8 @@
 """Reads delimited text, or a spreadsheet's first sheet, as a table.
 
 pyarrow cuts it into cells, because its reader holds a bounded amount and maps nothing. Every cell is
-read as text; what a column means is decided by the caller.
+read as text; what a column means is decided by the caller. Blank lines, comments and titles are
+skipped. Parsing replaces `sys.unraisablehook` for the whole process, and never restores it.
 """
 
 import io

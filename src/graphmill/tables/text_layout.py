@@ -1,4 +1,4 @@
-"""Finds where a table lies in a text file: its delimiter, and the titles and comments above it."""
+"""Finds a text table's delimiter, its decimal mark, and its first row below any titles and comments."""
 
 import csv
 import re

@@ -1,4 +1,4 @@
-"""Reads delimited text slowly and carefully, to find the line that is at fault and to check quotes."""
+"""Reads delimited text slowly, to find a faulty line. Importing it raises the `csv` module's field limit."""
 
 import csv
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Counts the values in a column of text, and maps each cell to its place in a one-hot encoding."""
+"""Counts a text column's values, fits a one-hot encoder to the commonest, and maps cells to its places."""
 
 import unicodedata
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Parses cells as numbers, dates and vectors, in the spellings that people and spreadsheets use."""
+"""Parses cells as numbers, dates and vectors, as people spell them. Dates may set `table.day_first`."""
 
 from collections.abc import Callable
 

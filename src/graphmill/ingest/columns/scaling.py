@@ -86,7 +86,7 @@ class Moments:
 
 
 def scaled(rows: Array, scaler: Scaler) -> Rows:
-    """Apply a scaler. A missing value becomes 0, which under a scaler is the mean."""
+    """Apply a scaler. A missing value becomes 0, a scaler's mean. It may return `rows` itself, unchanged."""
     if scaler["scale"]:
         center, scale = np.array(scaler["center"]), np.array(scaler["scale"])
         if rows.dtype != np.float32:

@@ -1,4 +1,4 @@
-"""Derives features for nodes that have none, from their degrees and where they lie in the graph.
+"""Derives features for nodes that have none from the graph, writing each hop to a scratch folder.
 
 Each node starts with random signs, from the hash of its id. Averaged over neighbors a few times, they
 come to be alike within a community (Chen et al., FastRP, 2019), and change little as the graph grows.

@@ -1,4 +1,7 @@
-"""Encodes a node table's features, with a trained model's encoders or with newly fitted ones."""
+"""Encodes a node table's features, with a trained model's encoders or with newly fitted ones.
+
+It writes no file, but sets the date order and decimal mark on the `TableFile`, which it may read again.
+"""
 
 from bisect import bisect_right
 from collections import defaultdict

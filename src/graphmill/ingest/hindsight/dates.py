@@ -2,6 +2,7 @@
 
 An example sees a date only once it has passed. For a date that is set once, that is just what an
 export of the example's day would show. For one that moves, a hidden date says that more is to come.
+`filled_with` lists the other columns that get their values along with such a date.
 """
 
 import numpy as np

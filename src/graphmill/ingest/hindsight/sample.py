@@ -33,7 +33,6 @@ class SortedEvents:
         return SortedEvents(self.owners[kept], self.times[kept], *rest)
 
     def ranges(self, owners: Array) -> tuple[Array, Array]:
-        """Return where each owner's events start and stop."""
         return np.searchsorted(self.owners, owners), np.searchsorted(self.owners, owners, "right")
 
     def _stops_at(self, starts: Array, stops: Array, cutoff: int) -> Array:

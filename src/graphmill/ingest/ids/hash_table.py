@@ -57,7 +57,7 @@ def _move(old: Array, slots: Array) -> None:
 
 
 class HashTable:
-    """Takes keys as a (N, words) uint32 matrix. The caller keeps it from filling up."""
+    """Takes (N, words) uint32 keys. `number` adds to the table, and the caller must `resize` it in time."""
 
     def __init__(self, words: int, size: int) -> None:
         self.count, self.slots = 0, np.zeros((0, words + 1), np.uint32)

@@ -1,4 +1,4 @@
-"""Writes the nodes' ids to the `ids` artifact, and reads them back so that results carry them."""
+"""Checks the nodes' ids and writes them to the `ids` artifact, and indexes them or reads them back."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -114,7 +114,7 @@ class _EarlyIndex:
 
 
 class IdWriter:
-    """Writes a table's ids to a draft, a batch at a time."""
+    """Writes a table's ids to a draft, a batch at a time. Ids that are just the row numbers need no file."""
 
     def __init__(self, table: TableFile, draft: Draft, earlier: Ids | None = None) -> None:
         """The table must begin with any `earlier` ids. In a typed table, digits may be text."""

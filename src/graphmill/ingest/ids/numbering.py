@@ -1,4 +1,4 @@
-"""Numbers names as they first appear, in 20 to 30 bytes a name however long they are.
+"""Numbers names as they first appear, in 20 to 30 bytes of memory each, and writes them to a file.
 
 A name is known by 96 bits of hash. Among a billion names, two are confused with probability 10^-11.
 """

@@ -1,4 +1,4 @@
-"""Parses one column of labels, from a table or an array, as names, amounts or lists of tags."""
+"""Parses a column of labels as names, amounts or tags. The `NoLabel` passed in counts what it blanks."""
 
 from typing import NamedTuple
 

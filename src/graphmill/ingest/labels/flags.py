@@ -1,4 +1,4 @@
-"""Reads labels that are rows of 0 and 1: one-hot classes, or a flag for each of several labels."""
+"""Reads labels that are rows of 0 and 1 (one-hot or multilabel), and may spill them to a temporary file."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable

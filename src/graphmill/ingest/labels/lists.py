@@ -1,4 +1,4 @@
-"""Keeps each node's list of tags in a temporary file, until the classes and the split are known."""
+"""Keeps each node's tags in a temporary file, and writes them to the drafts once the split is known."""
 
 import os
 import weakref

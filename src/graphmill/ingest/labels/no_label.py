@@ -1,4 +1,4 @@
-"""Blanks the values that mean no label: those given with --no-label, and those that look like it."""
+"""Blanks the values that mean no label, given or guessed, and words the notes on those and on suspects."""
 
 import re
 import unicodedata

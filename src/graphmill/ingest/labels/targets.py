@@ -1,4 +1,4 @@
-"""Checks the labels of each kind of task, and writes them split by split."""
+"""Checks the labels of each kind of task, and writes them and the classes to the drafts, split by split."""
 
 import json
 from dataclasses import dataclass, field
@@ -62,8 +62,6 @@ def positive_class(
 
 @dataclass(frozen=True)
 class LabelSet:
-    """Holds what the labels turned out to be, once the whole file was seen."""
-
     task: str
     known: Array
     """A mask of the collected nodes that have a label."""

@@ -1,4 +1,7 @@
-"""Reads a graph from arrays: x, y, edge_index and the split's indices. A node's id is its row."""
+"""Reads a graph from arrays: x, y, edge_index and the split's indices. A node's id is its row.
+
+It writes the features to a draft unless they can be used in place, and feeds the caller's `LabelWriter`.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""Reads a graph's files into a dataset's artifacts. None is committed until all input has passed."""
+"""Reads a graph's files into drafts, and adds them to the store only once all input has passed.
+
+The parts are the ids, features, edges, split and labels, and any texts, messages, times and kept cells.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress

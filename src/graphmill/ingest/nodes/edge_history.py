@@ -1,4 +1,4 @@
-"""Gathers what the data checks need from timed edges: daily counts, a sample, and some nodes' events."""
+"""Gathers timed edges' daily counts, a sample and some nodes' events for the checks, and saves them."""
 
 from dataclasses import replace
 from pathlib import Path

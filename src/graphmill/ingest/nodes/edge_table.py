@@ -1,4 +1,8 @@
-"""Reads an edge table's rows as pairs of node numbers, and explains any ends that match no node."""
+"""Reads an edge table's rows as pairs of node numbers, with any times. It writes no file.
+
+A row whose end matches no node is refused by the end of the pass, or dropped if the user asks.
+The first pass also fills any `EdgeHistory` that was given to `watch`.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress

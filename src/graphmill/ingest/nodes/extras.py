@@ -1,4 +1,8 @@
-"""The `extras` stage appends to each node's features its text's vectors and its edges' mean values."""
+"""The `extras` stage appends to each node's features its text's vectors and its edges' mean values.
+
+It writes a new matrix, or a patch on an earlier one. With a sentence encoder, just making the stage calls
+`embed`, which encodes the texts into the store.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain

@@ -1,7 +1,7 @@
-"""Finds the columns of a node table that were filled in later, and checks the tables' last days.
+"""Finds a node table's columns that were filled in later or give the label away, and checks last days.
 
 A node's features are the same for every example, so a column that was not known at first cannot be
-hidden for a while, as it is in a database. It is left out.
+hidden for a while, as it is in a database. The caller leaves it out. Nothing is written here.
 """
 
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Reads the Open Graph Benchmark's raw layout for node tasks, by unpacking it into arrays."""
+"""Reads the Open Graph Benchmark's raw layout for node tasks, by unpacking it to scratch `.npy` files."""
 
 import gzip
 import shutil

@@ -1,4 +1,4 @@
-"""The interface that `build` needs from a reader of tables or arrays, and the parts that they share."""
+"""Declares the `Reader` of tables or arrays that `build` needs, and the writer of a draft's features."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -26,8 +26,6 @@ NodeFacts = tuple[IdFacts, FeatureFacts | None]
 
 @dataclass
 class Description:
-    """Holds what a reader reports to the user: the columns' roles, notes and counts of rows."""
-
     columns: list[dict[str, str]] = field(default_factory=list)
     """What each column was taken to be."""
     notes: list[str] = field(default_factory=list)

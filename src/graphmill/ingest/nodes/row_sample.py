@@ -1,4 +1,4 @@
-"""Samples a table's rows, for the checks of columns that are filled in late and of broken last days.
+"""Samples a table's rows for the checks of late columns and last days, and saves or loads the sample.
 
 The sample has the rows with the lowest hashes. So it is the same however a table is ordered or has grown,
 and two nights' samples have the same nodes.

@@ -1,4 +1,4 @@
-"""Keeps a node table's time column, and columns that are filled in later, out of its features."""
+"""Chooses a node table's time column, and takes it and late columns out of the caller's `roles` in place."""
 
 from dataclasses import replace
 

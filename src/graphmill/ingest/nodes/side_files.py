@@ -1,4 +1,4 @@
-"""Matches to a node table's rows the files that lie beside it: a matrix of features, and a split."""
+"""Matches a matrix of features and split files to a node table's rows. The split is set on a `Splitter`."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Reads a split from files beside the nodes: a list or a mask for each split, or one file for all."""
+"""Sets a `Splitter`'s split from files beside the nodes: a list or mask for each split, or one for all."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Defines the `ingest` stage, which reads a graph into the store. A cached run imports no reader."""
+"""Defines and runs the `ingest` stage, which reads a graph into the store. A cached run loads no reader."""
 
 import time
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""Uses the nodes' and edges' times to hide later neighbors, and to find faults and late columns."""
+"""Uses the nodes' and edges' times to hide later neighbors, and to find faults and late columns.
+
+It changes the caller's array of times in place, and sets the `Splitter`'s times and the edges' history.
+"""
 
 import numpy as np
 import xxhash

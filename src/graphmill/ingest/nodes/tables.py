@@ -1,4 +1,7 @@
-"""Reads a node table into the drafts that `build` gives it, and directs the reading of the edge table."""
+"""Reads a node table into the drafts that `build` gives it, and directs the reading of the edge table.
+
+It writes ids, features, texts, messages and kept cells, and feeds the caller's `LabelWriter`.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Builds the artifact of pairs, for `stage.read_pairs`: each source's list, with each pair's part."""
+"""Reads, cleans and splits the pairs, and writes each source's list and the ids to the drafts."""
 
 from collections.abc import Iterator
 

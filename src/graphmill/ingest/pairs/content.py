@@ -1,4 +1,4 @@
-"""Reduces a side's features and text to one short vector for each node, by principal components."""
+"""Writes one short vector for each node: the principal components of its side's features and text."""
 
 from collections.abc import Iterator
 from pathlib import Path

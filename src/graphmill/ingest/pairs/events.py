@@ -1,4 +1,4 @@
-"""Reads pairs from a database: each row of the events leads, through links, to an entity and an item."""
+"""Spills a database's events as pairs: each row leads, through links, to an entity and an item."""
 
 from collections import Counter
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Groups the spilled pairs into each source's sorted list on disk, a block of sources at a time."""
+"""Groups the spilled pairs into each source's sorted list, drops repeats, and writes the lists to a draft."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack

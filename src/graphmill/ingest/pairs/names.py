@@ -1,4 +1,4 @@
-"""Numbers the ids of one side of the pairs, joins those that are one id spelled twice, and stores them."""
+"""Numbers one side's ids in a scratch file, joins two spellings of one id, and writes them to a draft."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack

@@ -33,8 +33,6 @@ from graphmill.tables.table_file import TableFile
 
 @dataclass
 class SpilledPairs:
-    """The pairs on disk as they were read, with their ids and what the reading found out."""
-
     spill: Spill
     names: list[Names]
     origin: str

@@ -1,4 +1,4 @@
-"""Gives the ids of one side (users, items or nodes) their final numbers, once all pairs are read.
+"""Gives the ids of one side (users, items or nodes) their final numbers, and writes them to a draft.
 
 On the way it joins the spellings of one id, and finds guests: ids that stand for many people.
 """

@@ -41,7 +41,6 @@ def _paths(folder: Path) -> list[Path]:
 
 
 def spilled(folder: Path, start: int, end: int) -> Iterator[Chunk]:
-    """Yield a range of the pairs in a spill's folder."""
     files = [RowFile(path) for path in _paths(folder)]
     for at in range(start, end, CHUNK_ROWS):
         stop = min(end, at + CHUNK_ROWS)

@@ -1,4 +1,4 @@
-"""Defines the stages of `train links` that find the columns, read the pairs and find late columns.
+"""Defines the stages of `train links` that find the columns and late columns, and runs the `pairs` stage.
 
 Readers are imported only inside each `build`, so that a cached run does not load them.
 """

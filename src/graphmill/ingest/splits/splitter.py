@@ -1,4 +1,4 @@
-"""Decides which split each labelled node is in: as given, by time, or by the hash of its id."""
+"""Decides each labelled node's split: as given, by time, or by the hash of its id."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,7 +24,7 @@ def split_by_hash(hashes: Array) -> Array:
 
 @dataclass
 class Splitter:
-    """Splits the nodes of the file `origin`. `given` says whether the user supplied a split."""
+    """Splits the nodes of the file `origin`, and adds to `notes`. If `given`, the user supplied a split."""
 
     origin: Path
     given: bool

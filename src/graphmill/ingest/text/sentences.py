@@ -1,4 +1,7 @@
-"""Runs a sentence encoder, downloading it if need be, on the texts that the store has not encoded."""
+"""Runs a sentence encoder on the texts that the store has not encoded, and writes the vectors to a draft.
+
+Loading it may download it to the Hugging Face cache, and sets the QUIET environment variables if unset.
+"""
 
 import os
 import threading

@@ -1,4 +1,7 @@
-"""Gives a stored column of text as vectors. The `embed` stage runs a sentence encoder on one piece."""
+"""Gives a stored column of text as vectors: hashed n-grams, beside any from a sentence encoder.
+
+`TextColumn.of` has those encoded by the `embed` stage, which adds an artifact to the store for each piece.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Parses all times, whether they are written as dates, timestamps, months, years or steps.
+"""Parses times written as dates, timestamps, months, years or steps. Dates may set `table.day_first`.
 
 A time is milliseconds since 1970. A date, a month or a year is read as its first moment.
 """

@@ -140,7 +140,6 @@ class Timeline:
 
     @staticmethod
     def joined(parts: list["Timeline"], resolution: Resolution) -> "Timeline":
-        """Count some parts of one column together."""
         arrays = [np.array([part.days, part.counts, part.firsts, part.lasts]) for part in parts]
         days, counts, firsts, lasts = _merged([np.empty((4, 0), np.int64), *arrays])
         return Timeline(days, counts, firsts, lasts, resolution)

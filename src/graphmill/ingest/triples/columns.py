@@ -1,4 +1,4 @@
-"""Finds which columns of a table hold the subjects, the relations and the objects."""
+"""Finds the columns of the subjects, relations, objects and times, and sets whether text has a header."""
 
 from pathlib import Path
 

@@ -207,7 +207,6 @@ def _two_sided(file: EntityReader, matcher: _Matcher, index: Index) -> str:
 
 
 def _unusable(file: EntityReader, matcher: _Matcher, index: Index) -> InputError:
-    """Say why the table gives no entity a name or a kind."""
     if matcher.has_row.any():
         cause = "its names and kinds are empty."
     elif AMBIGUOUS in matcher.examples:

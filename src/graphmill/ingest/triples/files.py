@@ -1,4 +1,4 @@
-"""Reads one file of triples, in any format, as batches of names."""
+"""Reads one file of triples, in any format, as batches of names. It may first unpack it to scratch."""
 
 import shutil
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,7 @@
-"""Reads triples into the `index` artifact, which holds their names and each split as numbers."""
+"""Reads triples into the `index` artifact, which holds their names and each split as numbers.
+
+Records go to scratch first. The files are read again if users and items share ids, or names are respelled.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path

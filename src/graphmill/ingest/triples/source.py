@@ -73,8 +73,6 @@ class TripleOptions:
 
 @dataclass(frozen=True)
 class EntitySource:
-    """The user's table of entities."""
-
     path: Path
     required: bool
     """A table that was found, and not named by the user, is passed over if it is of no use."""

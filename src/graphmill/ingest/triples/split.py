@@ -1,6 +1,6 @@
-"""Drops repeated triples, shuffles the rest by their hashes, and writes each split to its file.
+"""Drops repeated triples, orders the rest by hash, holds some out, and writes each split to the draft.
 
-Timed records are held out by their times, as `time_split` describes.
+Timed records are held out by their times, as `time_split` describes. Scratch files go beside `raw`.
 """
 
 from collections.abc import Iterator

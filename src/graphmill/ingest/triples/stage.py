@@ -1,4 +1,4 @@
-"""The `index` and `entities` stages read triples into the store. Finding their results imports no reader."""
+"""Runs the `index` and `entities` stages, which read triples into the store. Cached runs load no reader."""
 
 import time
 from functools import partial

@@ -1,4 +1,4 @@
-"""Writes the notes and facts on triples' times: the split, strays, gaps and broken last days."""
+"""Returns the notes and facts on triples' times: the split, strays, gaps and broken last days."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Holds out the latest triples. A timed record has its time, an int64, in two more words."""
+"""Picks the times that split triples, and applies them. A timed record has its time in two more words."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,8 +20,6 @@ DATED_SHARE = 0.1
 
 @dataclass(frozen=True)
 class TimeRule:
-    """How the user wants triples to be held out by their times."""
-
     unit: Unit | None
     given: Given
     is_requested: bool

@@ -1,4 +1,4 @@
-"""Copies a bucket's object, or all under a prefix. One that an earlier copy has is not fetched again."""
+"""Downloads a bucket's object, or all under a prefix, into the store. What a copy has already is reused."""
 
 import re
 from collections.abc import Collection

@@ -1,4 +1,7 @@
-"""Copies a PostgreSQL database's tables, in one read-only transaction that sees a single moment."""
+"""Copies a PostgreSQL database's tables into the store, in one read-only transaction at a single moment.
+
+It holds ACCESS SHARE locks on the server meanwhile, and waits for any table that is being reloaded.
+"""
 
 import re
 import time

@@ -1,4 +1,4 @@
-"""Writes a SQL database's tables as Parquet parts, a batch at a time."""
+"""Writes a SQL database's tables as Parquet parts, with a catalogue. It may skip a view that fails."""
 
 import re
 import shutil
@@ -23,8 +23,6 @@ class ViewError(Exception):
 
 @dataclass(frozen=True)
 class View:
-    """Where a view's rows come from."""
-
     reads: frozenset[tuple[str, str]]
     """Each table or view that it reads, directly or not, with a column's name or with ""."""
     bases: frozenset[str]

@@ -1,4 +1,4 @@
-"""Copies a SQLite file's tables and views, all as they stood at one moment. The file is only read."""
+"""Copies a SQLite file's tables and views, as of one moment, into the store. The file is only read."""
 
 import re
 import sqlite3

@@ -1,4 +1,4 @@
-"""Chooses one type for each of a SQLite table's columns, since SQLite lets each cell have its own."""
+"""Scans a SQLite table, whose cells may each have their own type, to give each column one, such as date."""
 
 import re
 import sqlite3

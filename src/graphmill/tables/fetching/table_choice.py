@@ -2,6 +2,7 @@
 
 A view that only filters, joins or renames other tables has no rows of its own. Read beside them, it
 would count their events twice and give their links two targets. So it is read only if it is named.
+A view that reads the label is left out unless it is the entity, and a named view may replace its table.
 """
 
 from dataclasses import replace

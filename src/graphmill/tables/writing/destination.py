@@ -1,4 +1,4 @@
-"""Checks where a result is to go, and makes its folder, before the work that makes the result.
+"""Checks where a result is to go, and makes its folder, and any store that it lies in, before the work.
 
 A result may replace an earlier result, but never data, a model, or anything that a store keeps.
 """

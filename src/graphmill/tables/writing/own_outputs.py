@@ -1,4 +1,4 @@
-"""Recognizes the result files that graphmill wrote, which it may write again."""
+"""Records in the store's `outputs` folder the result files that graphmill wrote, and recognizes them."""
 
 from contextlib import suppress
 from pathlib import Path
