@@ -36,7 +36,7 @@ def _why_no_trees(outputs: int, has_room: bool) -> str | None:
 def baselines(
     job: Job, dataset: Labelled, objective: Objective, has_room_for_trees: bool
 ) -> Stage[BaselineFacts]:
-    """A graph of nodes gets every baseline. A database has trees already, and gets the commonest answer."""
+    """Fit and store the commonest answer and, for a graph of nodes, label propagation and any trees."""
     graph = dataset if isinstance(dataset, Dataset) else None
     no_trees = graph and _why_no_trees(objective.outputs, has_room_for_trees)
 

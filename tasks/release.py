@@ -75,7 +75,7 @@ def _keep_data_for_rivals(job: Job, version: Version, decision: PromotionFacts) 
 def promote(
     job: Job, version: Version, rules: Retraining, compare: Compare, reading: Reading
 ) -> Artifact[PromotionFacts]:
-    """Decide whether to promote a version. The returned artifact's facts are the decision."""
+    """Decide whether to promote a version, and store and announce that. It returns the decision."""
     start = time.perf_counter()
     # This was checked at the start too, but training may have taken hours.
     check_promotion_state(job.store, version.facts["name"])

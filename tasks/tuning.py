@@ -61,7 +61,7 @@ def choose_trials(job: Job, search: Search, done: list[Trial]) -> Stage[WaveFact
 def trial(
     job: Job, search: Search, marks: list[float | None], settings: Facts
 ) -> Stage[TrialFacts]:
-    """Train with other settings, stopping below the epochs' `marks`. No test or promotion data is read."""
+    """Train and store with other settings, stopping below the `marks`. No test or promotion data is read."""
 
     def build(_: Draft) -> TrialFacts:
         try:

@@ -114,6 +114,7 @@ class ServedModels:
         return Choice(choice.version, choice.version) if self._given.data else choice
 
     def _open(self, choice: Choice) -> OpenVersion:
+        """Open a version and warm it up. This may add its data to the store, and keeps that from clean-up."""
         store, given = self._store, self._given
         with given_source(store, trained_model(choice.version), given.data, given.read) as source:
             workspace = Workspace(store, self._budget)

@@ -1,4 +1,4 @@
-"""Binds the port, opens the models, and runs the HTTP server until Ctrl-C or SIGTERM."""
+"""Binds the port, opens the models, and serves HTTP until it is stopped. A thread follows promotions."""
 
 import gc
 import signal

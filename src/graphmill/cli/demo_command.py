@@ -27,7 +27,7 @@ def _sample_folder() -> Path:
 
 
 def _first_predictions(model: str, resources: Resources) -> list[list[str]]:
-    """Return some rows of the predictions. They are cached, so that a second demo loads no model."""
+    """Return the model's first few predictions. They are stored, so that a second demo loads no model."""
     store = Store(store_folder(resources.store))
 
     def build(_: Draft) -> Any:

@@ -13,7 +13,7 @@ from graphmill.store.artifacts import Facts
 
 
 def _gpus() -> tuple[list[Facts], str | None]:
-    """Return each usable GPU with its engines' faults, or else the reason why there is none."""
+    """Run each engine's check on each GPU, caching any pass. Return the GPUs, or why there is none."""
     try:
         sizes = devices.total_memory()
     except devices.DriverError as error:

@@ -67,7 +67,7 @@ def _types(config: type) -> dict[str, Any]:
 
 
 def _parse(table: dict[str, Any], path: Path) -> JobFile:
-    """Gather the keys into the flow's arguments. For a user's network, make the file's folder importable."""
+    """Gather the keys into the flow's arguments. A user's network puts the file's folder on `sys.path`."""
     job, folder = table.get("job"), path.resolve().parent
     if not isinstance(job, str) or job not in all_engines():
         raise InputError(f"it needs job = one of {', '.join(map(repr, all_engines()))}.")

@@ -62,7 +62,7 @@ def _end_process(statuses: list[int]) -> None:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    """Run a command. Without `arguments` it is this process's own, and the process is about to end."""
+    """Run a command. Without `arguments` it reads the command line, and has the process end by `os._exit`."""
     if arguments is not None:
         return _run(arguments)
     # Loading the libraries makes a million objects and no garbage. Searching them again and again

@@ -1,6 +1,6 @@
 """The commands that use a trained model. None needs Prefect.
 
-Each calls the method of `Model` that has its name, and hands its flags on as `locals()`.
+Each passes its flags (`locals()`) to a method of `Model`, which writes any `--out` and may add to the store.
 """
 
 import sys

@@ -1,4 +1,5 @@
-"""The commands that look after a store and its models."""
+"""The `models` and `store` commands. `promote`, `gc` and `verify --repair` change or delete what is stored,
+and the `models` commands copy versions from a remote store. `promote` also uploads to it."""
 
 from collections import Counter
 from pathlib import Path
@@ -40,7 +41,6 @@ def _say_foreign(paths: list[str]) -> None:
 
 
 def _described(store: Store, version: Version) -> Facts:
-    """Return what `models ls` and `models show` say of a version."""
     state, number = read_promotion_state(store, version.facts["name"]), version.facts["version"]
     facts, parent = dict[str, Any](version.facts), version.facts["parent"]
     other = facts.get("features_from")

@@ -1,4 +1,4 @@
-"""A dataset, whole in memory, as PyG's `Data` or as a `DGLGraph`."""
+"""`graphmill.load_dataset`: ingests a graph into the store, and holds it in memory for PyG or for DGL."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -25,6 +25,7 @@ def check(engine: AnyEngine, given: Arguments, scheduled: bool = False) -> AnyRe
     """Check a run's arguments, and choose its device. A scheduled run starts warm by default.
 
     Remote data and the job's last record are copied into the store, so any credentials must be in use.
+    A GPU that has not yet passed the engine's check may be checked now, in another process.
     """
     retrain = given.retrain or Retraining()
     if scheduled and retrain.warm_start is None:
@@ -60,6 +61,7 @@ def closing_lines(engine: AnyEngine, summary: JobSummary) -> list[str]:
 
 
 def clean_up(request: AnyRequest, summary: JobSummary) -> None:
+    """With `--gc`, delete from the store what the policy allows, and add the outcome to `summary`."""
     if policy := request.given.gc:
         summary["gc"] = swept = clean(request.job.store, policy)
         freed, left = format_size(swept["freed_bytes"]), format_size(swept["bytes"])

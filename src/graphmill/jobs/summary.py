@@ -25,7 +25,7 @@ from graphmill.training.loop import epochs_of
 
 
 def training_summary(run: FinishedRun[S, C], common: JobSummary, recipe: Recipe) -> TrainingSummary:
-    """Add what a trained version gives to the `common` keys of every job's summary."""
+    """Add a version's results to `common`. A resumed `train` stage's `seconds` gains its earlier epochs."""
     version: Version = run["register"]
     decision: Artifact[PromotionFacts] = run["promote"]
     assessed: Artifact[AssessedFacts] = run.find("assess") or run["evaluate"]

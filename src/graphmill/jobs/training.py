@@ -1,6 +1,7 @@
 """The base of every engine that trains a model, with the order in which such a job runs.
 
-Fitting is apart from evaluation and release, so that `--tune` can call it more than once in a job.
+`run` reads, fits, evaluates, registers and promotes in the store, and writes any `--predictions`. Fitting is
+apart, so that `--tune` can repeat it. `request` syncs the model's versions with any remote store.
 """
 
 from abc import abstractmethod

@@ -1,4 +1,4 @@
-"""Credentials from a Prefect block. Importing this does not load Prefect."""
+"""Reads a Prefect Secret block, and makes it this process's credentials. Importing this loads no Prefect."""
 
 import json
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Keeping each job file's deployment up to date with the file, and saying when its schedule is paused."""
+"""Makes, updates and pauses each job file's deployment on Prefect's server, and ends its stale runs."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -25,7 +25,7 @@ STOPPING_SECONDS = 40
 
 
 async def _abandon_runs() -> None:
-    """End the runner and its runs without the server, which it would go on asking for minutes."""
+    """Kill every child process and cancel the runner, which would go on asking the server for minutes."""
     logging.disable(logging.CRITICAL)  # each request that is cut short would print a traceback
     for child in psutil.Process().children():
         with suppress(psutil.Error):
@@ -39,7 +39,7 @@ async def _abandon_runs() -> None:
 def serve_jobs(
     store: Store, jobs: list[Deployment], server: StoreServer, ready: Callable[[], None]
 ) -> None:
-    """Run the scheduled jobs until the server stops, or SIGINT or SIGTERM cancels them."""
+    """Set $PREFECT_API_URL, and deploy and run the jobs until the server stops or a signal cancels them."""
     os.environ["PREFECT_API_URL"] = server.url
     with temporary_settings({PREFECT_API_URL: server.url}):
         _serve(store, jobs, ready, server.keep_alive)

@@ -1,4 +1,5 @@
-"""Starts, finds and stops a Prefect server on loopback, whose database belongs to one store."""
+"""Starts, finds and stops a store's Prefect server, a child process on loopback. Its database, log, lock and
+address are files in `server_home`. Starting or finding one adds loopback to this process's $no_proxy."""
 
 import os
 import socket

@@ -1,4 +1,4 @@
-"""Where a store's Prefect server keeps its database and its log."""
+"""Finds and makes the folder of a store's Prefect server, copying the database if it must lie elsewhere."""
 
 import os
 import shutil

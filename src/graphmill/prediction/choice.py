@@ -77,6 +77,6 @@ def choice_for(store: Store, version: Version, follows: bool) -> Choice:
 
 
 def choose(store: Store, model: str | Path) -> Choice:
-    """Return what `name`, `name@3` or a folder stands for. Only a name alone follows its job."""
+    """Resolve `name`, `name@3` or a folder, pulling from any mirror. Only a name alone follows its job."""
     version = find_newest(store, model)
     return choice_for(store, version, follows=model == version.facts["name"])

@@ -108,18 +108,18 @@ class TrainedModel(ABC, Generic[F]):
 
     @abstractmethod
     def open(self, workspace: Workspace, night: Artifact[F]) -> "OpenModel[F]":
-        """Open the data that `night` was trained on. That may be this version, or another of its job."""
+        """Open the data of `night`, this version or another of its job. That may add to the store."""
 
     def locate(self, store: Store, data: Any, read: ReadOptions) -> AbstractContextManager[Any]:
         """Yield the `Source` that a user gives, to be read as in training, or None if they give none."""
         raise self.unsuited("data")
 
     def open_files(self, workspace: Workspace, source: Any) -> "OpenModel[F]":
-        """Read and open what `locate` found."""
+        """Ingest what `locate` found into the store, and open it."""
         raise self.unsuited("data")
 
     def keep_readable(self, workspace: Workspace, night: Artifact[F]) -> None:
-        """Make sure that `open` can take the data of `night` even once its files are gone."""
+        """Store whatever `open` needs to take the data of `night` even once its files are gone."""
         return None
 
     # What it predicts

@@ -25,7 +25,8 @@ from graphmill.tables.writing.result_file import Columns
 
 
 class OpenVersion:
-    """One version with its data open. It answers in Arrow columns, to `lanes` threads at a time."""
+    """One version with its data open, which may add to the store, and is kept from clean-up until `close`.
+    It answers in Arrow columns, to `lanes` threads at a time."""
 
     def __init__(
         self,

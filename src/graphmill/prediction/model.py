@@ -1,4 +1,5 @@
-"""`Model` and `load_model`: the Python interface to a trained model, which the commands call too."""
+"""`Model` and `load_model`: the Python interface to a trained model, which the commands call too.
+Besides writing `out`, a call may add to the store: downloads, new data, embeddings and search indexes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager

@@ -30,6 +30,7 @@ def given_source(
 
 
 def _open_stored(workspace: Workspace, choice: Choice) -> OpenModel[Any]:
+    """Open the data of `choice.night`. If the version cannot score that, say so and open its own."""
     model, night = trained_model(choice.version), choice.night
     if model.scores_newer_data and night != model.version:
         data = f"its job's newest sound data, that of {reference(night)}"

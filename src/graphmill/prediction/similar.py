@@ -1,4 +1,4 @@
-"""Finds the embeddings with the largest cosines to a given one, by a scan or through a stored index."""
+"""Finds the nearest embeddings by cosine. It stores them at length 1, with an index if they are many."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

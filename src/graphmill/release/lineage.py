@@ -54,7 +54,7 @@ class Recipe:
 
 
 def _repeated(store: Store, recipe: Recipe) -> Version | None:
-    """Return the newest version that was made from the same files, settings and code, if any."""
+    """Return the newest version, if any, of the same files, settings and code. It caches file checksums."""
     files = {role: store.inputs.identify(path) for role, path in recipe.files.items()}
     for file in files.values():
         store.inputs.remember(file)

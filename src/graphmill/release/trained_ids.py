@@ -34,7 +34,7 @@ def _write_kept(dataset: Labelled, part: str, split: str, kept: Array, draft: Dr
 
 
 def set_aside_stage(store: Store, dataset: Labelled, parent: Artifact) -> Stage[SetAsideFacts]:
-    """Take the nodes that the parent has learned out of the validation and test splits."""
+    """Return a stage that stores copies of the held-out splits without the nodes that the parent learned."""
 
     def build(_: Draft) -> SetAsideFacts:
         kept = {

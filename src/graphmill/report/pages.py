@@ -1,4 +1,4 @@
-"""Writes a report's sections as HTML and as Markdown, escaping all of their text."""
+"""Returns a report's sections as HTML or as Markdown, with a user's text escaped. It writes no file."""
 
 import re
 from base64 import b64encode

@@ -1,4 +1,4 @@
-"""The report's plots, as SVG that is narrow enough for a phone."""
+"""Draws the report's plots as SVG text with matplotlib, moving its cache folder if that is not writable."""
 
 import logging
 import warnings

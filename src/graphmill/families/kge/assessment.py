@@ -1,4 +1,4 @@
-"""Comparing knowledge-graph embeddings with counting, and finding the triples that they rank worst."""
+"""Compares the stored ranks of embeddings with the counting baseline's, and lists the worst triples."""
 
 from functools import partial
 from typing import Any

@@ -167,7 +167,6 @@ class NamedEmbeddings:
         return out
 
     def scored(self, triples: Array) -> Columns:
-        """Return the names and the score of each triple."""
         return {
             "source": self.entities.take(triples[:, 0]),
             "relation": self.relations.take(triples[:, 1]),

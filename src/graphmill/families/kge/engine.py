@@ -1,4 +1,4 @@
-"""The engine of `train kge`: the order of its stages, its summary and its printed lines."""
+"""The engine of `train kge`: it runs and summarizes the stages that index, bucket, train, merge and rank."""
 
 from collections.abc import Iterable
 from dataclasses import asdict

@@ -81,7 +81,6 @@ class EntityDetails:
         )
 
     def called(self, name: str, among: StoredNames) -> Array:
-        """Return all the entities of `among` that have this name."""
         return self._namesakes(pl.Series([name]), among)["index"].to_numpy()
 
     def hint(self, name: str) -> str:

@@ -1,4 +1,4 @@
-"""Finding which of today's names an earlier version knows, and which triples it has learned.
+"""Matches today's names and triples with an earlier version's, and writes the index for a warm start.
 
 A triple is known by the hash of its three names.
 """
@@ -133,7 +133,8 @@ def _write_retired(path: Path, old: History, new: History) -> None:
 
 
 def write_aligned_index(index: Index, parent: Version, budget: Budget, draft: Draft) -> IndexFacts:
-    """Write the index with each name's number in the parent. What the parent learned stays in training."""
+    """Write the index with the parent's numbers for its names. Held-out triples that it learned are dropped
+    from stopping and promotion, and move from validation and test into training."""
     entities = index.facts["summary"]["entities"] + parent.facts["dataset"]["entities"]
     held = index.facts["valid"] + index.facts["test"]
     budget.require(NAME_BYTES * entities + 64 * held + 256 * MIB, "a warm start")

@@ -1,4 +1,4 @@
-"""Knowledge-graph embeddings, open for queries. They need no data but their own folder."""
+"""Answers queries from a version's own folder. Only `similar` adds to the store (vectors and an index)."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property

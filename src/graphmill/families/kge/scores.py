@@ -1,4 +1,4 @@
-"""`predict --pairs` for knowledge-graph embeddings: it scores each triple in a user's file."""
+"""`predict --pairs` for triples: it scores each row of a user's file, using a temporary folder."""
 
 from collections.abc import Iterator
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""The stages of `train kge` as tasks, and the facts and files of the version that they make."""
+"""The stages of `train kge` as tasks, each of which stores an artifact, and the version that they make."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -133,7 +133,7 @@ def _counted(job: Job, indexed: Index, most: int) -> dict[str, tuple["Array", "A
 @gpu_task
 @stage_task
 def evaluate(job: Job, indexed: Index, fitted: Embeddings, may_count: bool) -> Stage[RankingFacts]:
-    """Rank the held-out triples. With `may_count`, the counting baseline answers if it clearly wins."""
+    """Store the held-out triples' filtered ranks. With `may_count`, counting answers if it clearly wins."""
     plan, merged, epochs = fitted.plan, fitted.merged, epochs_of(fitted.shards.facts)
     held = {"valid": indexed.facts["valid"], "test": indexed.facts["test"]}
     counts = {split: min(count, plan.eval_triples) for split, count in held.items()}

@@ -33,7 +33,7 @@ def compare_on_pairs(
     version: LinkVersion,
     rivals: list[LinkVersion],
 ) -> Comparison:
-    """Compare versions by NDCG. Each uses its own vectors and ranker on today's training pairs."""
+    """Compare versions by NDCG, each with its own vectors and ranker. Leaking or unfit ones are skipped."""
     unfit, leaking, comparable = {}, {}, [version]
     for rival in rivals:
         if leak := _leak_read_by(rival, version):

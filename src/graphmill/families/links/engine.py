@@ -1,4 +1,5 @@
-"""The engine of `train links`: the order of its stages, its summary and its printed lines."""
+"""The engine of `train links`. It runs the stages that train two-tower vectors, then a ranker of their
+candidates and any search index, and sums them up. A warm start keeps its parent's ranker."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, replace

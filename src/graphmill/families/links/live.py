@@ -1,4 +1,4 @@
-"""Answers live requests of a model of links. New pairs count for their users, and change no item."""
+"""Recommends items and scores pairs live. A request's new pairs count for its users, and are not stored."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A stored model of links: what it offers, which data it can open, and what promotion asks of it."""
+"""A stored model of links: what it offers, and its metric. Opening other data with it adds to the store."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

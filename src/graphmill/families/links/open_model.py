@@ -1,4 +1,4 @@
-"""A model of links with the pairs that it recommends from. Each command loads only the code that it needs."""
+"""A model of links with the pairs that it recommends from. `open_pairs` and `similar` add to the store."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Opening a model of links on some pairs, and yielding its recommendations and embeddings."""
+"""Opens a model of links and yields recommendations and embeddings. Opening other pairs adds to the store."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

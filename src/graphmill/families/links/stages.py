@@ -1,4 +1,4 @@
-"""The stages of `train links` as tasks, and the facts and files of the version that they make."""
+"""The stages of `train links` as tasks, each of which stores an artifact, and the version that they make."""
 
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -65,7 +65,7 @@ def train(
     fold: int | None,
     start: Artifact[Any] | None,
 ) -> Stage[TrainingFacts]:
-    """Train the vectors without a fold, or on all training pairs."""
+    """Train and store the two-tower vectors, holding out any `fold`. Checkpoints go to the work area."""
     return _towers_stage("train", job, problem, plan, fold, start)
 
 
@@ -81,7 +81,7 @@ def refit(
 def _without_fold(
     job: Job, problem: LinkProblem, plan: LinkPlan, trained: Trained, fold: int
 ) -> "Towers":
-    """Return vectors that have not seen a fold. Those of `train` serve for the first."""
+    """Return vectors that have not seen a fold: those of `train` for the first, or else train new ones."""
     from graphmill.engines.links.towers import TowerEpochs, Towers
 
     if fold == plan.folds[0]:

@@ -72,6 +72,7 @@ def _from_neighborhoods(scoring: Scoring, version: NodeVersion, names: pl.Series
 def asked_predictions(
     scoring: Scoring, version: NodeVersion, path: Path, read: ReadOptions, probabilities: bool
 ) -> Iterator[Columns]:
+    """Score a few ids from their neighborhoods if that is exact, or else by a pass that spills to scratch."""
     names, rows = _read(scoring, path, read)
     results = Predictions(scoring.objective, read_json(version / CLASSES), len(rows), probabilities)
     if (logits := _from_neighborhoods(scoring, version, names)) is not None:

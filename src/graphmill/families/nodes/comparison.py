@@ -1,4 +1,5 @@
-"""Scoring the versions of a model of nodes on today's nodes that are kept for promotion."""
+"""Scores versions of a model of nodes on today's promotion split, leaving out rivals that read a late column.
+A rival that encodes its inputs otherwise has today's files ingested into the store again."""
 
 from dataclasses import replace
 

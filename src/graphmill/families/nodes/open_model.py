@@ -1,4 +1,4 @@
-"""A model of nodes with a graph to score. Each command loads only the code that it needs."""
+"""A model of nodes with a graph to score. `similar` and `live` may add to the store; the rest use scratch."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A model of a database with a snapshot to score. Each command loads only the code that it needs."""
+"""A model of a database with a snapshot to score. `similar` stores embeddings; `explain` reads tables."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path

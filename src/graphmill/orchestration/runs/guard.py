@@ -68,7 +68,7 @@ def close_dead_runs(store: Store) -> None:
 
 
 def _watch(run: FlowRun, done: threading.Event) -> None:
-    """Interrupt a cancelled run. Prefect stops only runs that it started, while its runner lives."""
+    """Interrupt this process if its run is cancelled. Kill it if the `serve` that started it has gone."""
     while not done.wait(POLL_SECONDS):
         if run.deployment_id:
             above = [str(each.pid) for each in psutil.Process().parents()]

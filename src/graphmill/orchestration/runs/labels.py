@@ -25,7 +25,6 @@ def first_name(flow: str, parameters: dict[str, Any]) -> str:
 
 
 def outcome_tags(summary: JobSummary) -> list[str]:
-    """Return the version, if the job has one, and the outcome."""
     return [each for each in (model_of(summary), summary["outcome"]) if each]
 
 

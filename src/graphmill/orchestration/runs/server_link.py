@@ -142,7 +142,7 @@ def hurrying_when_stopped() -> Iterator[None]:
 
 @contextmanager
 def linked(client: SyncPrefectClient | None) -> Iterator[ServerLink]:
-    """Watch the server behind `client` for the length of a job. None stands for having no server."""
+    """Watch `client`'s server from a thread, and filter its requests and logs. None means no server."""
     link, done = ServerLink(0 if client else MISSES), threading.Event()
     with ExitStack() as stack:
         stack.callback(_link.reset, _link.set(link))

@@ -30,7 +30,7 @@ def _is_accurate(record: logging.LogRecord) -> bool:
 
 @contextmanager
 def watched(store: Store) -> Iterator[None]:
-    """Guard the flow run and show its progress, if there is one."""
+    """Guard any flow run with a lock file and a watchdog process, and send its progress from a thread."""
     context = FlowRunContext.get()
     with ExitStack() as stack:
         if context and context.flow_run:

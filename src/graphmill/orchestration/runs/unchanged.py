@@ -22,7 +22,7 @@ from graphmill.store.store import NotCachedError
 def try_cached(
     engine: steps.AnyEngine, request: steps.AnyRequest
 ) -> tuple[JobSummary, list[str]] | None:
-    """Return the job's summary and its notes, or None as soon as it would have to compute anything."""
+    """Run the job from the cache and record it. Return its summary and notes, or None if it must compute."""
     store = request.job.store
     if request.decode or not has_run(store, engine.job_name(request)):
         return None
@@ -59,7 +59,7 @@ def finish_unchanged(
     found: tuple[JobSummary, list[str]],
     start: float,
 ) -> JobSummary:
-    """End a run for which `try_cached` found everything, and leave its record for the next server."""
+    """Write any missing report, run any clean-up, and save the run's record for the next server."""
     summary, notes = found
     note_each(notes)
     report = engine.report(request, summary)

@@ -70,7 +70,7 @@ async def _insert(session: Any, run_id: UUID, late: LateRun) -> None:
 
 
 async def record_late_runs() -> None:
-    """Record each waiting run once, in one transaction. One that cannot be recorded is set aside."""
+    """Record each waiting run once, and delete its file. One that fails has its file renamed to `.failed`."""
     database = provide_database_interface()
     for file in sorted(Path(LATE_RUNS).glob("*.json")):
         try:

@@ -22,7 +22,7 @@ _repeating = ContextVar("repeating", default=False)
 
 
 def lock_first_when_repeating() -> None:
-    """Have a repeated request's transactions begin as Prefect's own do when they are `with_for_update`."""
+    """Patch Prefect in this process, so that a repeated request's transactions take the write lock first."""
     begin = AioSqliteConfiguration.begin_transaction
 
     def locking(self: Any, session: Any, with_for_update: bool = False) -> Any:

@@ -1,4 +1,4 @@
-"""The user's name for each feature of a model of nodes."""
+"""Names each feature of a model of nodes after the user's columns, and profiles them for the drift report."""
 
 from graphmill.families.nodes.facts import InputFacts
 from graphmill.ingest.columns.encoders import width_of

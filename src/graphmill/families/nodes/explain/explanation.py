@@ -1,4 +1,4 @@
-"""The explanation of one node's prediction, and the ranking of columns over many."""
+"""Explains one node's prediction, and ranks columns over many. It writes only scratch files."""
 
 import numpy as np
 import polars as pl

@@ -1,4 +1,4 @@
-"""Answers live requests of a model of nodes, from the neighborhoods of the nodes that are asked about."""
+"""Predicts for stored or new nodes from their neighborhoods. A request's nodes and edges are never stored."""
 
 from collections.abc import Iterator
 from functools import partial

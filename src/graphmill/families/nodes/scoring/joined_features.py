@@ -1,4 +1,4 @@
-"""`--features-from`: another model's embeddings beside each node's own features, matched by id."""
+"""`--features-from`: stores the features again, with another model's embeddings (or zeros) joined by id."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -38,6 +38,7 @@ def training_labels(dataset: Dataset, positions: Positions) -> KnownLabels:
 
 
 def write_known(dataset: Dataset, draft: Draft) -> None:
+    """Write the training labels, their nodes' hashes and a sample of the edges into `draft`."""
     np.save(draft / KNOWN_HASHES, np.load(dataset.split / "train_hashes.npy"))
     save_labels(draft, KNOWN, labelled(dataset, "train")[1])
     graph = Graph(dataset.edges.path)

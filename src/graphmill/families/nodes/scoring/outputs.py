@@ -1,4 +1,5 @@
-"""Running a model of nodes on a whole graph, with its results in the order of the user's file."""
+"""Runs a model of nodes and its blend on a graph, spilling large outputs to the store's scratch folder.
+Predictions and embeddings come in the order of the user's file, and logits in that of `positions`."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext

@@ -1,4 +1,4 @@
-"""Opening a graph's features, dense or quantized, for an engine that need not know which."""
+"""Opens a graph's features, dense or quantized, for any engine. `encode_like` also stores new codes."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The stages that prepare a graph, whatever is then trained on it."""
+"""The stages that prepare a graph in the store: ingest, partition, layout and neighbor means."""
 
 from itertools import chain
 from typing import Any

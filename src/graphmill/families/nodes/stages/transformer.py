@@ -1,4 +1,4 @@
-"""The stage that trains a graph transformer."""
+"""The stage that trains a graph transformer and stores its weights. Checkpoints go to its work area."""
 
 from functools import partial
 

@@ -1,4 +1,5 @@
-"""An engine that predicts a label for each node. A subclass gives `plan`, `train` and `outputs`."""
+"""The base of the engines of nodes. It runs the stages that read a graph, and that blend, evaluate and assess
+a model, all of which write to the store. A subclass gives `plan`, `train` and `outputs`."""
 
 from abc import abstractmethod
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The engine of `train gnn`: it plans, trains and runs GCN, GAT, GIN or the user's own network."""
+"""The engine of `train gnn`: it trains and runs GCN, GAT, GIN or a user's network, whose code it imports."""
 
 from collections.abc import Iterator
 from dataclasses import replace

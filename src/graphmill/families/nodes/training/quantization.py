@@ -1,4 +1,4 @@
-"""The engine of `quantize`, which stores features as codes. Training can call `code_stages` too."""
+"""The engine of `quantize`: it stores features as product-quantized codes, and writes any `--decode` file."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -76,6 +76,7 @@ class GraphSage(NodeEngine[SageConfig, SagePlan]):
         return super().idle_settings(training) + own
 
     def train(self, job: Job, data: NodeData, plan: SagePlan) -> Fitted:
+        """Store the layout and samples, and train. No epoch runs if the head start reaches `stop_at`."""
         dataset, codes = data.dataset, data.codes
         job = replace(job, budget=job.budget.holding(data.code_bytes))
 

@@ -57,7 +57,7 @@ def _architecture(model: Artifact[Any]) -> Architecture:
 
 
 def _cut_new_graph(scoring: "Scoring", dataset: Dataset, shape: Architecture) -> Roles:
-    """Cut a new graph into sequences. A model that saw its whole graph at once gets as much as fits."""
+    """Store a new graph's layout and sequences. A model that saw all its graph at once gets all that fits."""
     from graphmill.families.nodes.scoring.preparing import lay_out
 
     settings, budget = scoring.version.facts["settings"], scoring.budget
