@@ -32,7 +32,6 @@ class Chunk(NamedTuple):
         return Chunk._make(map(np.concatenate, zip(*chunks, strict=True)))
 
     def where(self, rows: Array) -> "Chunk":
-        """Return the pairs that a mask or some indices select."""
         return Chunk._make(column[rows] if len(column) else column for column in self)
 
 
