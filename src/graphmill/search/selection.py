@@ -1,4 +1,4 @@
-"""Selects and sorts the largest of some scores. They are compared as 32-bit integers, which vectorizes."""
+"""Selects and sorts the largest scores, in place. They are compared as 32-bit integers, which vectorizes."""
 
 from typing import Any
 

@@ -77,7 +77,7 @@ class WholePasses:
 
 
 class SampledPasses:
-    """Passes over sampled subgraphs, which a loader gathers in the background."""
+    """Passes over sampled subgraphs. Until `close`, a background loader reads on and writes to `scratch`."""
 
     def __init__(
         self,

@@ -56,7 +56,7 @@ def _adjacency(graph: Subgraph, edge_index: Tensor, targets: int, sources: int) 
 
 
 class Runner:
-    """A network with fresh weights, and the hooks that trim its layers or capture its embeddings."""
+    """Builds a network with fresh weights and PyG's `cached` off. Hooks trim it, or capture embeddings."""
 
     def __init__(self, blueprint: Blueprint, seed: int, device: torch.device = CPU) -> None:
         self.blueprint, self.device = blueprint, CPU

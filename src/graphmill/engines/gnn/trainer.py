@@ -1,4 +1,7 @@
-"""Trains a network with autograd, with checkpoints in `work`, and writes the best weights to the draft."""
+"""Trains a built-in network or the user's by Adam, from fresh weights or a parent's, and stops early.
+
+It writes checkpoints to `work`, temporary files to `scratch`, and the best weights to `draft`.
+"""
 
 from collections.abc import Generator
 from contextlib import closing

@@ -1,4 +1,7 @@
-"""Imports the network class that the user names, and checksums its code. This may extend `sys.path`."""
+"""Imports the network class that the user names, which runs the user's code, and checksums its files.
+
+It may extend `sys.path` and PYTHONPATH, and it drops edited modules from `sys.modules`.
+"""
 
 import ast
 import os

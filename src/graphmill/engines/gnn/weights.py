@@ -38,6 +38,7 @@ def continue_from(runner: Runner, weights: Path, outputs: OutputMap) -> None:
     """Load a parent's weights into `runner`, matching classes by name. A new class keeps its fresh weights.
 
     A tensor's axis belongs to the classes if it grows by one when the network gets one more.
+    Any other tensor whose name or shape differs from the parent's also stays fresh, without an error.
     """
     blueprint, places = runner.blueprint, outputs.places
     saved, state = safetensors.torch.load_file(weights), runner.module.state_dict()

@@ -1,4 +1,4 @@
-"""Groups training triples into buckets by the partitions of their ends, and orders an epoch's reads."""
+"""Writes training triples in buckets by their ends' partitions, and plans and reads an epoch's windows."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -103,6 +103,7 @@ def _partner(key: np.uint64, i: int) -> int:
 
 @kernel
 def shuffle(triples: NodeIds, key: np.uint64) -> None:
+    """Shuffle the rows of `triples` in place."""
     for i in range(len(triples)):
         prefetch(address_of(triples, _partner(key, i + 16)))
         other = _partner(key, i)

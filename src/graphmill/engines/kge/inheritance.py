@@ -22,7 +22,7 @@ class Inheritance:
     def fill(
         self, layout: TableLayout, copies: range, partition: int | None, weights: Rows, state: Rows
     ) -> None:
-        """Overwrite `weights` and `state` with the parent's rows of a partition, or else of relations."""
+        """Copy the parent's rows of a partition, or else of relations, to `weights` and Adagrad's `state`."""
         numbers = np.load(self.index / PARENT_NUMBERS[partition is None], mmap_mode="r")
         if partition is None:
             numbers = (2 * numbers[:, None] + [0, 1]).reshape(-1)

@@ -1,4 +1,4 @@
-"""Works out the table's layout and the hyperparameters from the settings, the counts and the budget."""
+"""Fills in the hyperparameters, and picks the fastest table layout that fits the budget, or refuses it."""
 
 from dataclasses import dataclass, replace
 

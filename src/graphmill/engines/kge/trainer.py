@@ -1,6 +1,6 @@
 """Trains the embeddings on bucketed triples, and keeps the epoch with the best validation MRR.
 
-Checkpoints go to the work folder, and the best one's shards become the stage's artifact.
+It starts the workers, which write each epoch's tables to `work`. The best epoch's shards go to `draft`.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Scores a model of links, and the simple rules that it should beat, on held-out pairs."""
+"""Scores a model of links and three simple rules on held-out pairs: as lists, and against random pairs."""
 
 from dataclasses import dataclass
 

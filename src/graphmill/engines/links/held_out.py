@@ -63,7 +63,7 @@ class HeldOut:
     ) -> "HeldOut":
         """Sample `most` users. Users are numbered by a hash, so the first ones are a random sample.
 
-        `earlier` has the pairs of versions that may have learned some of these. `promotion_half` keeps
+        Pairs that any of the `earlier` versions trained on are left out. `promotion_half` keeps
         only the users of `in_promotion_half`.
         """
         everyone = np.flatnonzero(pairs.lengths(1 << part)).astype(np.int32)

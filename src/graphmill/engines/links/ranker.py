@@ -93,8 +93,9 @@ def _loss(first: Rows, second: Rows, examples: Examples) -> float:
 
 
 def fit_ranker(examples: Examples | None, prior: Rows, seed: int) -> Ranker:
-    """Train with AdamW, and keep the weights that did best on the examples kept aside.
+    """Train by AdamW on the logistic loss, and keep the weights that did best on the examples kept aside.
 
+    With fewer than FEWEST_PAIRS examples of either outcome, it returns the prior untrained.
     prior: the weights of a linear score to start from. Column 0 of the features is all ones.
     """
     first, second = np.zeros((HIDDEN, len(prior)), np.float32), np.zeros(HIDDEN, np.float32)

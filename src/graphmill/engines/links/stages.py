@@ -1,4 +1,7 @@
-"""Defines the stages that training shares with a version run on newer pairs. It loads no kernel."""
+"""Defines the stages that write inherited vectors, the items' statistics and the search index.
+
+Training shares them with a version that is run on newer pairs. Importing this loads no kernel.
+"""
 
 from functools import partial
 from typing import Any

@@ -1,4 +1,4 @@
-"""Trains and stores the items' vectors. A user has no vector of their own, but the sum of their items'."""
+"""Trains the items' vectors by sampled softmax and Adagrad, and stores them. A user's is their items' sum."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

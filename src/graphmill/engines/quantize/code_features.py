@@ -72,7 +72,7 @@ def decode_means(
 
 
 class Decoder:
-    """Decodes packed codes with the codebooks in a folder."""
+    """Decodes packed codes into the caller's `out`, with the codebooks in a folder."""
 
     def __init__(self, folder: Path, scheme: Scheme) -> None:
         books, self._scheme = Codebooks.load(folder), scheme
@@ -112,7 +112,7 @@ class Decoder:
 
 
 class CodeFeatures:
-    """Quantized features, held in memory as packed codes."""
+    """Holds quantized features in memory as packed codes. `scan` yields its rows in one reused buffer."""
 
     dtype = np.dtype(np.float32)
     bytes_read = 0

@@ -1,4 +1,4 @@
-"""The settings of `quantize`, and the `Scheme` that they become once the defaults are filled in."""
+"""The settings of product quantization, and the `Scheme` that they become once the defaults are filled in."""
 
 from dataclasses import dataclass
 from typing import Literal

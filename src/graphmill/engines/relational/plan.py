@@ -1,4 +1,4 @@
-"""Fills in the defaults of `train relational`, and shares out its budget. This loads no kernel."""
+"""Chooses the objective and defaults of `train relational`, and shares out its budget. It loads no kernel."""
 
 import math
 from dataclasses import dataclass, replace
@@ -59,7 +59,7 @@ class RelationalLearning:
 
 @dataclass(frozen=True)
 class Memory:
-    """How a budget is spent. It changes no result."""
+    """Says how a budget is spent, which changes no result. `of` refuses one that is too small."""
 
     mapped: int
     """The snapshot's files may have this much resident."""

@@ -71,7 +71,7 @@ def evaluate(
 ) -> RelationalScoreFacts:
     """Calibrate and score all models from one pass, and write samples of their logits to `draft`.
 
-    With `rules`, a baseline answers if it clearly beats the chosen model.
+    With `rules`, the trees or a baseline answer if they clearly win. Temporary files go to `scratch`.
     """
     names, objective = predictor.models, problem.objective
 

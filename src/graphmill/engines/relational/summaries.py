@@ -34,6 +34,7 @@ def find_leaks(spans: list[Span], rows: Rows, labels: Labels, is_amount: bool) -
 
 
 def write_summaries(problem: RelationalProblem, memory: Memory, draft: Draft) -> SummaryFacts:
+    """Write train and valid samples, with their labels, to `draft`. Leaks are reported, not removed."""
     feed = Feed(problem.snapshot, problem.view, memory, branches=False)
     most = tree_examples(problem.view)
     spans = feed.sampler.blocks[0].spans

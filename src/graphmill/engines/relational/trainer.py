@@ -1,4 +1,7 @@
-"""Trains the GNN with checkpoints in `work`. It validates and writes the weights' moving average."""
+"""Trains the relational GNN by Adam, and validates the moving average of its weights after each epoch.
+
+It writes checkpoints to `work` and the best average to `draft`, and may keep sampled batches in `spill`.
+"""
 
 import copy
 import time

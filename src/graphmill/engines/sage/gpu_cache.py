@@ -40,7 +40,7 @@ def _upload(features: Features, rows: NodeIds, device: torch.device) -> torch.Te
 
 
 class GpuCache:
-    """A feature cache on host and GPU. Slots number the host's rows first, and then the GPU's."""
+    """Uploads some feature rows and pins the host's. Slots number the host's rows first, then the GPU's."""
 
     gatherer: Gatherer
 

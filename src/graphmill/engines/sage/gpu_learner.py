@@ -42,7 +42,7 @@ class _Lane:
 
 
 class GpuLearner:
-    """The `Learner` for a GPU. A lane is one of the LANES sets of buffers that batches take in turn."""
+    """The `Learner` for a GPU, which trains a copy of the weights there. Batches take the lanes in turn."""
 
     def __init__(
         self,

@@ -35,7 +35,7 @@ class GpuSageNetwork:
     def forward(
         self, first: torch.Tensor, batch: Padded[torch.Tensor], dropout: float
     ) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        """Return the logits, and each layer's input and output in turn for the backward pass."""
+        """Return the logits, and each layer's input and output in turn. It updates the embedding cache."""
         saved, keys = [first], batch.keys.view(torch.int64)
         for layer, (weight, bias) in enumerate(self._layers[:-1]):
             hidden, offsets = saved[-1] @ weight.to(first.dtype).T, batch.offsets[layer + 1]

@@ -73,7 +73,7 @@ def divided(perceptron: Tensors, self_share: float) -> Tensors:
 def fit_perceptron(
     start: Tensors, batches: Iterable[Loaded], loss: Loss, settings: HeadStart
 ) -> tuple[Tensors, float]:
-    """Return the perceptron, and its mean loss. `start` has the shape of GraphSAGE's weights."""
+    """Return the perceptron and its mean loss. The biases and first matrix of `start` change in place."""
     weights = {
         name: torch.add(*value.chunk(2, 1)) if _is_divided(name) else value
         for name, value in start.items()
@@ -101,7 +101,7 @@ def write_head_start(
     scratch: Path,
     draft: Draft,
 ) -> TrainingFacts:
-    """Write the weights, and describe them as one epoch, with a score on the usual validation batches."""
+    """Write the weights to `draft`, and report them as one validated epoch. Loading may use `scratch`."""
     began, objective, sampling = time.perf_counter(), inputs.objective, plan.sampling
     train, valid = (load_labels(inputs.labels, x, objective.outputs) for x in ("train", "valid"))
     most_rows = sampling.most_rows(len(features))

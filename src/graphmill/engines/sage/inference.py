@@ -28,7 +28,7 @@ from graphmill.runtime.threads import ahead
 
 
 def _tiles(source: Features, rows: NodeIds, width: int) -> Iterator[Rows]:
-    """Yield source[rows] a tile at a time, read one ahead. `width` is that of the tiles' results."""
+    """Yield source[rows] in two reused buffers, read one ahead. `width` is that of the tiles' results."""
     step = chunk_rows(max(width, source.width))
     buffers = [empty_rows(min(step, len(rows)), source.width, source.dtype) for _ in range(2)]
 

@@ -1,4 +1,7 @@
-"""Trains GraphSAGE on traces. It keeps checkpoints in `work`, and writes the best weights to the draft."""
+"""Trains GraphSAGE by Adam on sampled traces, with checkpoints in `work` and temporary files in `scratch`.
+
+It writes the best epoch's weights to `draft`, or the head start's if they beat every epoch's.
+"""
 
 import time
 from collections import Counter

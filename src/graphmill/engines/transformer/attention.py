@@ -28,6 +28,7 @@ def _sizes(heads: int, width: int) -> tuple[Sizes, Sizes]:
 def sparse_attention(
     qkv: torch.Tensor, heads: int, pattern: Pattern, roles: Array, buffers: Buffers
 ) -> tuple[torch.Tensor, Backward]:
+    """Attend along `pattern`, in matrices from `buffers`. Only the rows whose role is QUERY are written."""
     tokens, width = len(qkv), qkv.shape[1] // 3
     if not tokens == len(roles) == pattern.tokens or not qkv.is_contiguous():
         raise ValueError(f"expected {pattern.tokens} unbroken rows")

@@ -115,6 +115,7 @@ class Embedding:
             for_each(lambda piece: work(*piece), enumerate(pieces))
 
     def forward(self, x: torch.Tensor) -> None:
+        """Overwrite `x` with the nodes' tokens, plus any random-walk encoding, and then the global ones."""
         sequence, strips = self._sequence, flat_zeros(len(self._strips))
         strips[:], by_degree = self._strips, self._weights["degrees"].numpy()
         self._run(x, lambda _, tokens: embed(tokens, strips, by_degree))

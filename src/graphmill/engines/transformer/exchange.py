@@ -15,7 +15,7 @@ def shard_of(rank: int, workers: int, tokens: int) -> range:
 class Exchange:
     """Moves values between shards of tokens and of heads. Each direction is the other's backward pass.
 
-    Shards may differ in length, or be empty.
+    Each move is an all-to-all, which every worker must join. Shards may differ in length, or be empty.
     """
 
     def __init__(

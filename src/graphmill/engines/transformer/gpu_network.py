@@ -1,4 +1,4 @@
-"""A worker's passes over one sequence on a GPU, under autograd. They match those of `network.py`."""
+"""Runs the passes of `network.py` on a GPU, under autograd. Workers exchange values, so all must call it."""
 
 import weakref
 from collections.abc import Callable, Iterator

@@ -1,6 +1,7 @@
 """A worker's passes over one sequence on the CPU. Only each attention's inputs and output are saved.
 
 A layer leaves out the tokens that are too many edges away to matter to the rows asked for.
+Workers exchange values at each attention, so all must make the same calls. The weights are only read.
 """
 
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Plans a transformer job: from the settings, the data's size and the budget to what the stages use."""
+"""Fills in a transformer job's defaults, and chooses a sequence length that fits the budget, or refuses."""
 
 from bisect import bisect_right
 from dataclasses import dataclass

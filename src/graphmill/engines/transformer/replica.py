@@ -184,7 +184,7 @@ class Replica:
     def run_epoch(
         self, advance: Advance, epoch: int, beta: float | None, state: State
     ) -> tuple[Epoch, State]:
-        """Train on from `state`. A sequence without a training label takes no step."""
+        """Train on from `state`, skipping sequences without training labels. Only rank 0 returns a state."""
         learning, tensors = self._plan.learning, self._weights | self._optimizer.state
         for name, value in tensors.items():
             value.copy_(torch.from_numpy(state[name]))

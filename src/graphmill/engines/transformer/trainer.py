@@ -1,4 +1,4 @@
-"""Runs the workers' epochs. It keeps checkpoints in `work`, and writes the best weights to the draft."""
+"""Starts the workers and runs their epochs. Checkpoints go to `work`, and the best weights to `draft`."""
 
 from collections.abc import Generator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Computes `clifford`'s queries and gradients on a GPU, in tiles of (queries, components, copies).
+"""Computes `clifford`'s queries and gradients on a GPU, a tile of queries at a time, and draws negatives.
 
 Query i's source is row i * `stride` of `rows`. Under softmax the stride is 1, and its answer is the
 source of query i ^ 1. The scalar part counts as a generator whose gate and square are 1.

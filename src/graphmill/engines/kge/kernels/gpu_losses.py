@@ -1,4 +1,4 @@
-"""Computes a batch's loss from its queries on a GPU. Each function fills the batch's `d_` gradients."""
+"""Computes a batch's softmax or binary cross-entropy loss on a GPU, and fills the batch's `d_` gradients."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Updates a batch's rows on a GPU. Gradients are sorted by id, so nothing is atomic and runs repeat.
+"""Updates a batch's rows in place on a GPU, by Adagrad or Adam. Sorting by id makes runs repeat.
 
 A long run of one id is first summed in spans of SPAN, SPAN^2... places, each into its first place's row.
 """

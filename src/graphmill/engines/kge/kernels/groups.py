@@ -1,4 +1,4 @@
-"""Does the work on a group of triples that both loss kernels share: its queries, and their gradients.
+"""Builds a group's queries, and writes their gradients to the batch's `Gradients`, for both loss kernels.
 
 A group meets most of its relations many times, so it sums each one's gradients in a single row.
 """

@@ -1,4 +1,4 @@
-"""Finds the answers that a dataset already holds for some queries, in one pass over its triples."""
+"""Scans files of triples for the answers that some queries already have, which a ranking leaves out."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path

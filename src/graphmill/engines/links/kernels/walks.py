@@ -1,4 +1,4 @@
-"""Finds the items that are chosen along with each item, by walks from it to its users and to their items."""
+"""Finds items that are chosen together, by walks through their users, and averages rows over neighbors."""
 
 from typing import NamedTuple
 

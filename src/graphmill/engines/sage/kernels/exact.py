@@ -83,6 +83,7 @@ def forward(inputs: Inputs, weight: Rows, out: Rows) -> None:
 
 
 def backward(inputs: Inputs, gradient: Rows, weight_out: Rows) -> None:
+    """Overwrite `weight_out` with the weight's gradient, given the product's."""
     (table, rows), parts = inputs, dict[int, Rows]()
     ends = (np.arange(RUNS + 1) * len(rows) // RUNS).tolist()
 

@@ -240,6 +240,7 @@ def backward_lane(
 
 @no_alloc_kernel
 def add_lane(sums: Rows, bias: Rows, kept: NodeIds, weight_out: Rows, bias_out: Rows) -> None:
+    """Add what `backward_lane` returned to the `kept` units' rows of `weight_out` and `bias_out`."""
     for i in range(len(kept)):
         row, part = weight_out[kept[i]], sums[i]
         for j in range(len(row)):
