@@ -186,3 +186,19 @@ def test_features_by_id_account_for_each_entry(store, tmp_path):
     record = read(store, tmp_path).record
     assert expected("features.json", 1, {"unknown node": 1}) in record.facts["rows"]
     assert "Nodes that are not in features.json, and so get zeros: 3." in record.facts["notes"]
+
+
+def test_reading_text_keeps_a_hook_that_the_program_has_set(tmp_path, monkeypatch):
+    import sys
+    from types import SimpleNamespace
+
+    from graphmill.tables.name_table import open_names
+
+    seen, failure = [], SimpleNamespace(object=None, exc_value=ValueError())
+    monkeypatch.setattr(sys, "unraisablehook", seen.append)
+    (tmp_path / "names.csv").write_text("a,b\n1,2\n3,4\n")
+    table = open_names(tmp_path / "names.csv")
+    assert list(table.batches(table.columns))
+    assert sys.unraisablehook != seen.append
+    sys.unraisablehook(failure)
+    assert seen == [failure]

@@ -2,7 +2,7 @@
 
 pyarrow cuts it into cells, because its reader holds a bounded amount and maps nothing. Every cell is
 read as text; what a column means is decided by the caller. Blank lines, comments and titles are
-skipped. Parsing replaces `sys.unraisablehook` for the whole process, and never restores it.
+skipped. Parsing wraps `sys.unraisablehook`, which still gets every failure but ours.
 """
 
 import io
@@ -60,8 +60,11 @@ def _has_line_breaks(batch: pa.RecordBatch) -> bool:
     return any(b"\n" in text or b"\r" in text for text in texts)
 
 
-def _hush_undecodable_rows(hook: Callable[[Any], object] = sys.unraisablehook) -> None:
-    """Replace `sys.unraisablehook`, to hide pyarrow's traceback for a row that it cannot decode."""
+def _hush_undecodable_rows() -> None:
+    """Wrap `sys.unraisablehook`, to hide pyarrow's traceback for a row that it cannot decode."""
+    hook = sys.unraisablehook
+    if getattr(hook, "__module__", None) == __name__:
+        return
 
     def filtered(failure: Any) -> None:
         ours = getattr(failure.object, "__module__", None) == __name__
