@@ -9,8 +9,14 @@ from graphmill import DatabaseOptions
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.guessing.inference import infer_schema
 from graphmill.ingest.database.source import locate_database
-from graphmill.ingest.database.stage import entities_stage, examples_stage, ingest_database
+from graphmill.ingest.database.stage import (
+    entities_stage,
+    examples_stage,
+    ingest_database,
+    matches_stage,
+)
 from graphmill.ingest.database.vectors import with_vectors
+from graphmill.ingest.ids.node_ids import ids_at
 from graphmill.ingest.text.stages import embed_here
 from graphmill.objectives.facts import Labelled
 from graphmill.objectives.label_files import labelled
@@ -66,10 +72,11 @@ def whole_snapshot(store, database):
 
 
 def read_examples(store, folder, **options):
-    """Return the examples' facts, and a frame of their row, time, label and split."""
+    """Return the examples' facts, and a frame of their row, id, period, time, label and split."""
     database = read_database(store, folder, **options)
     ids = store.run(entities_stage(database))
-    facts = store.run(examples_stage(store, database, ids, BUDGET)).facts
+    matches = store.run(matches_stage(database)) if "where" in options else None
+    facts = store.run(examples_stage(store, database, ids, BUDGET, None, matches)).facts
     data = Labelled({role: store.require(name) for role, name in facts["parts"].items()})
     rows, times = (np.load(data.parts["examples"] / f"{name}.npy") for name in ("rows", "times"))
     frames, classes = [], read_json(data.labels / "classes.json")
@@ -77,6 +84,7 @@ def read_examples(store, folder, **options):
         numbers, labels = labelled(data, split)
         own = {"row": rows[numbers], "time": times[numbers].view("M8[ms]")}
         own["label"] = np.array(classes)[labels] if classes else labels
+        own |= {"id": ids_at(ids, rows[numbers]), "period": numbers % options.get("periods", 1)}
         frames.append(
             pl.DataFrame(own).with_columns(split=pl.lit(split.replace("promotion", "valid")))
         )

@@ -37,7 +37,7 @@ def test_an_outcome_is_its_aggregate_over_each_window(store, tmp_path, outcome, 
             coming = own.filter(pl.col("placed_at").is_between(time, time + timedelta(30), "left"))
             if own["placed_at"].min() < time and (label := OUTCOMES[outcome](coming)) is not None:
                 expected.append((row, time, label, split))
-    assert sorted(found.rows()) == sorted(expected)
+    assert sorted(found.drop("id", "period").rows()) == sorted(expected)
     assert bool(facts["rows"][0]["left_out"]) == outcome.startswith("max")
 
 

@@ -17,14 +17,25 @@ from graphmill.ingest.database.cells import open_file
 from graphmill.ingest.database.checking.checks import Export, check_export
 from graphmill.ingest.database.checking.ending import ending_of
 from graphmill.ingest.database.database import segments_in
-from graphmill.ingest.database.facts import KEYS, TIMELINE, DatabaseFacts, ReadTableFacts, RowsFacts
+from graphmill.ingest.database.facts import (
+    ID_TABLE,
+    KEYS,
+    TIMELINE,
+    DatabaseFacts,
+    ReadTableFacts,
+    RowsFacts,
+)
 from graphmill.ingest.database.guessing.inference import in_time_order, infer_schema
+from graphmill.ingest.database.id_tables import write_id_table
 from graphmill.ingest.database.linking import LinkedTime, Linking, keys_in, write_table
+from graphmill.ingest.database.questions.early_checks import check_before_reading
 from graphmill.ingest.database.respelling import SpellingFacts, read_spellings, write_spellings
 from graphmill.ingest.database.row_notes import notes_on_rows
 from graphmill.ingest.database.schema import (
     Reasons,
     Schema,
+    id_tables,
+    links_into,
     notes_on_late,
     time_forms,
     times_of,
@@ -61,9 +72,29 @@ class _SnapshotBuilder:
         self.rows: dict[str, Artifact[RowsFacts]] = {}
         self.parts: dict[str, Artifact[Any]] = {}
         self._spelling_notes: dict[str, list[str]] = {}
+        self._paths = source.tables
 
     def open(self, name: str) -> TableFile:
-        return open_file(self._source.tables[name], self._source.options.spelling)
+        return open_file(self._paths[name], self._source.options.spelling)
+
+    def id_table(self, name: str, files: dict[str, InputFile]) -> InputFile:
+        """Write the file of a table of ids, which is then read like any other."""
+        columns: dict[str, list[str]] = {}
+        for table, link in links_into(self._schema, name):
+            columns.setdefault(table, []).append(link)
+
+        def build(draft: Draft) -> None:
+            sources = [(self.open(table), links) for table, links in columns.items()]
+            with self._store.scratch() as scratch:
+                write_id_table(name, sources, self._budget, scratch, draft / ID_TABLE)
+
+        read = [
+            (files[table].checksum, files[table].path.name, columns[table]) for table in columns
+        ]
+        settings = [name, read, self._source.options.spelling]
+        ids = self._store.run(Stage("id-table", 1, (), settings, build))
+        self.parts[role_of("id-table", name)], self._paths[name] = ids, ids / ID_TABLE
+        return self._store.inputs.identify(ids / ID_TABLE)
 
     def require_budget(self) -> None:
         """Refuse a `--memory` that is too small to check some table's key, or to resolve its links."""
@@ -93,10 +124,10 @@ class _SnapshotBuilder:
         for number, segment in read.facts["parts"].items():
             self.parts[role_of("segment", name, number)] = self._store.require(segment)
 
-    def kept_rows(self) -> dict[str, int]:
+    def kept_rows(self, names: list[str]) -> dict[str, int]:
         """Count, by file, the rows that were taken from the job's last run."""
         kept = {}
-        for table in self.read.values():
+        for table in (self.read[name] for name in names):
             facts, is_unchanged = table.facts, table.path.name in self._store.last_run
             count = facts["table"]["rows"] if is_unchanged else facts.get("kept", 0)
             kept[facts["count"]["file"]] = count
@@ -246,7 +277,7 @@ def _schema_of(source: DatabaseSource) -> tuple[Schema, Reasons, list[str]]:
     known = source.known
     if not known:
         return infer_schema(source)
-    for name in (each for each in known if each not in source.tables):
+    for name in (each for each in known if each not in (*source.tables, *id_tables(known))):
         raise InputError(
             f"{source.folder} has no table {name}. The model was trained with it, so add it."
         )
@@ -260,11 +291,16 @@ def build_snapshot(
 ) -> DatabaseFacts:
     """Infer the schema, read and link the tables, check them, and return the database's facts."""
     schema, reasons, notes = _schema_of(source)
+    if source.for_training:
+        check_before_reading(source, schema)
     build = _SnapshotBuilder(store, source, schema, budget)
+    given = [name for name in schema if name not in id_tables(schema)]
+    tables = {name: files[role_of_table(name)] for name in given}
+    tables |= {name: build.id_table(name, tables) for name in id_tables(schema)}
     build.require_budget()
     for name in schema:
-        build.read_table(name, files[role_of_table(name)])
-        files[role_of_table(name)].check_unchanged()
+        build.read_table(name, tables[name])
+        tables[name].check_unchanged()
     steps = build.counts_steps()
     links = [(name, link) for name, table in schema.items() for link in table["links"]]
     with Bar("link", len(schema) + len(links)) as bar:
@@ -277,12 +313,12 @@ def build_snapshot(
         build.keys(name, "keys" if name in targets else "row-keys")
     export = build.export(steps)
     faults, health = check_export(export, schema, source.for_training)
-    read = {name: each.facts for name, each in build.read.items()}
+    read = {name: build.read[name].facts for name in given}
     counts = [table["count"] for table in read.values()]
     sizes = {name: table["rows"] for name, table in export.snapshot.tables.items()}
     linked = {name: rows.facts["links"] for name, rows in build.rows.items()}
     resolved = {f"{name}.{link}": linked[name][link]["resolved"] for name, link in links}
-    columns = [row for name in schema for row in build.column_roles(name, reasons)]
+    columns = [row for name in given for row in build.column_roles(name, reasons)]
     unused = {  # the columns that inference left out, each with its reason
         f"{name}.{column}": why[f"column {column}"]
         for name, why in reasons.items()
@@ -308,5 +344,5 @@ def build_snapshot(
         "empty": empty | {column: 1.0 for column, reason in unused.items() if reason == "empty"},
         "parts": {role: each.path.name for role, each in build.parts.items()},
         "files": {role: file.checksum for role, file in files.items()},
-        "kept": build.kept_rows(),
+        "kept": build.kept_rows(given),
     }

@@ -1,10 +1,11 @@
 """Holds a database that has been read: its source files, its facts, and its artifacts by role."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from graphmill.graph.snapshot import Snapshot, role_of
-from graphmill.ingest.database.facts import DatabaseFacts
+from graphmill.ingest.database.facts import ID_TABLE, DatabaseFacts
 from graphmill.ingest.database.source import DatabaseSource
 from graphmill.ingest.facts import SegmentFacts
 from graphmill.store.artifacts import Artifact
@@ -41,6 +42,11 @@ class Database:
 
     def _parts_under(self, *prefixes: str) -> dict[str, Artifact[Any]]:
         return {role: part for role, part in self.parts.items() if role.startswith(prefixes)}
+
+    def path_of(self, table: str) -> Path:
+        """Return the file that a table was read from. That of a table of ids lies in the store."""
+        ids = self.parts.get(role_of("id-table", table))
+        return ids / ID_TABLE if ids else self.source.tables[table]
 
     def segments(self, table: str) -> list[Artifact[SegmentFacts]]:
         return segments_in(self.parts, table)

@@ -10,6 +10,8 @@ from graphmill.tables.facts import Coverage, PieceFacts, RowCount
 
 KEYS, LINKS, TIMELINE = "keys.npy", "links.npy", "timeline.npy"
 EXAMPLE_ROWS, EXAMPLE_TIMES = "rows.npy", "times.npy"
+"""With `--periods`, each row and time is listed once for each period, and those follow each other."""
+ID_TABLE, MATCHES = "ids.parquet", "matches.npy"
 
 
 def vector_file(number: int) -> str:
@@ -105,8 +107,11 @@ class ExampleFacts(TypedDict):
     rows: list[RowCount]
     hidden: list[str]
     """These columns of the entity hold the labels and the split."""
+    label_inputs: list[str]
+    """`--label` reads these of the entity's columns and links."""
     own_time: bool
     """Whether each example is at its own row's time."""
+    first_time: int
     trained_before: int
     timed: bool
     """Whether the examples have times. If not, each is at the end of the data."""
@@ -114,6 +119,14 @@ class ExampleFacts(TypedDict):
     learned_until: int | None
     held_out_from: int | None
     """Where labels look ahead, training's last window ends, and the first held-out one starts, here."""
+
+
+class MatchFacts(TypedDict):
+    """`MATCHES` flags each row of the entity that meets `--where`."""
+
+    matches: int
+    columns: list[str]
+    """The condition reads these, which are named as in the schema."""
 
 
 class KeptCellFacts(TypedDict):

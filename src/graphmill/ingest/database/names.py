@@ -15,6 +15,7 @@ ROLES = {
     *("followee", "citing", "cited", "origin", "destination"),
 }
 """A column with one of these words names a party to its row, and so may be a link."""
+_ENDS = {*ROLES, "orig", "dest", "a", "b"}
 _TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "at", "on", "dt", "day", "step"}
 _PERIODS = {"year", "yr", "month", "period", "yearmonth", "yyyymm", "ym", "fiscalyear", "season"}
 _BEGINNINGS = {"created", "creation", "placed", "posted", "start", "started", "signup", "joined"}
@@ -58,6 +59,13 @@ def id_of(column: str, thing: str) -> int:
     names = {thing, f"id{thing}", *(thing + each for each in _ID_WORDS)}
     endings = ["".join(map(_singular, words[at:])) for at in range(len(words))]
     return 2 if names & {flat(column), *endings[:1]} else int(bool(names & set(endings)))
+
+
+def are_named_as_ends(first: str, second: str) -> bool:
+    """Return whether two columns differ only in their role, as `from_user` and `to_user` do."""
+    words = [words_of(re.sub(r"\d$", " to", column)) for column in (first, second)]
+    rests = [[word for word in each if word not in _ENDS] for each in words]
+    return rests[0] == rests[1] and rests[0] not in words
 
 
 def is_named_as_time(column: str) -> bool:

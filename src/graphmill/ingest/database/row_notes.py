@@ -7,12 +7,19 @@ from graphmill.ingest.times.timeline import describe_strays
 
 def notes_on_rows(name: str, tables: Schema, rows: int, facts: RowsFacts, steps: bool) -> list[str]:
     schema = tables[name]
-    notes = [
-        f"Of the {rows:,} links in {name}.{link}, {counts['empty']:,} are empty, and "
-        f"{counts['dangling']:,} are dangling: {schema['links'][link]['table']} has no such key."
-        for link, counts in facts["links"].items()
-        if counts["resolved"] < rows
-    ]
+    notes = []
+    for link, counts in facts["links"].items():
+        target = schema["links"][link]["table"]
+        if counts["dangling"] or (counts["empty"] and not tables[target].get("ids_only")):
+            notes.append(
+                f"Of the {rows:,} links in {name}.{link}, {counts['empty']:,} are empty, and "
+                f"{counts['dangling']:,} are dangling: {target} has no such key."
+            )
+        elif counts["empty"]:
+            notes.append(
+                f"Of the {rows:,} rows of {name}, {counts['empty']:,} have an empty {link}, and so "
+                f"count for no {target}."
+            )
     for column, span in ({schema["time"]: facts["span"]} | facts["dates"]).items():
         if span["strays"]:
             strays = describe_strays(span, f"{name}.{column}", steps)

@@ -31,6 +31,8 @@ class TableSchema(TypedDict):
     """This has the width of each vector, and of each text as hashed n-grams."""
     ignore: list[str]
     time_form: NotRequired[TimeForm]
+    ids_only: NotRequired[bool]
+    """Such a table has no file. It has a row for each id in the columns that link to it."""
     overwritten: NotRequired[list[str]]
     """These columns and links hold their value as of the export, so no past example sees them."""
     known_after: NotRequired[dict[str, str]]
@@ -61,6 +63,7 @@ _FORMS = {
     "known_after": 'a table such as { delay = "arrived_at", refunded = "60d" }',
     "fixed": "a list of columns",
     "skip": "true or false",
+    "ids_only": "true or false",
 }
 
 
@@ -80,6 +83,16 @@ def times_of(table: TableSchema) -> list[str]:
     """Return a table's time as a schema file writes it."""
     reached = [f"{link}.{column}" for link, column in table["through"].items()]
     return [table["time"]] if table["time"] else reached
+
+
+def id_tables(schema: Schema) -> list[str]:
+    return [name for name, table in schema.items() if table.get("ids_only")]
+
+
+def links_into(schema: Schema, target: str) -> list[tuple[str, str]]:
+    """List each table and link that leads to `target`."""
+    links = ((name, *link) for name, table in schema.items() for link in table["links"].items())
+    return [(name, link) for name, link, to in links if to["table"] == target]
 
 
 def unit_of(table: TableSchema) -> Unit | None:
@@ -154,6 +167,9 @@ def as_toml(schema: Schema, reasons: Reasons) -> str:
     for name, table in schema.items():
         why, head = reasons[name], f"tables.{_name(name)}"
         lines.append(f"[{head}]")
+        if table.get("ids_only"):
+            lines += [_line("ids_only = true", "a row for each id in the links to it"), ""]
+            continue
         for what, values in (("key", table["key"]), ("time", times_of(table))):
             if values:
                 value = values[0] if len(values) == 1 else values
@@ -188,7 +204,7 @@ def _has_form(entry: str, value: Any) -> bool:
         return isinstance(value, dict) and _are_names(list(value.values()))
     if entry == "kinds":
         return isinstance(value, dict) and all(each in KINDS for each in value.values())
-    return isinstance(value, bool) if entry == "skip" else _are_names(value)
+    return isinstance(value, bool) if entry in ("skip", "ids_only") else _are_names(value)
 
 
 def read_given(path: Path) -> dict[str, dict[str, Any]]:

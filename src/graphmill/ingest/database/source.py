@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -21,12 +21,20 @@ from graphmill.ingest.triples.source import holds_triples
 from graphmill.objectives.objective import TASKS
 from graphmill.runtime.addresses import is_bucket
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.settings import Check, at_least, check_settings, flag, one_of, setting
+from graphmill.runtime.settings import (
+    Check,
+    at_least,
+    between,
+    check_settings,
+    flag,
+    one_of,
+    setting,
+)
 from graphmill.store.inputs import parts_of
 from graphmill.store.registry import name_for
 from graphmill.store.table_formats import table_format
 from graphmill.tables.fetching.catalogue import CATALOGUE, read_catalogue
-from graphmill.tables.file_kinds import compression_of, is_leftover, kind_of
+from graphmill.tables.file_kinds import compression_of, is_leftover, kind_of, require_table
 
 SCHEMA = "schema.toml"
 SCHEMA_HELP = (
@@ -40,6 +48,7 @@ SPAN = Check(
 )
 _TABLE = "table/"
 _README = re.compile("(?i)readme|licen[sc]e|notes")
+_PART = re.compile(r"(part|data|chunk)[-_.]?\d|\w+=")
 SPELLING = "encoding", "separator", "decimal_comma", "day_first"
 
 
@@ -59,7 +68,13 @@ class DatabaseOptions(SpellingOptions):
     """How to read a database, and what to predict from it."""
 
     schema: Path | None = setting(None, SCHEMA_HELP)
-    entity: str | None = setting(None, "The table whose rows get a prediction.")
+    entity: str | None = setting(
+        None,
+        "What gets a prediction: the rows of a table, or the ids in a column that has no table.",
+    )
+    label: str | None = setting(
+        None, "A label in SQL, computed from the entity's own row, such as 'rating < 0'."
+    )
     label_column: str | None = setting(
         None,
         "The entity's column to predict, or several of 0 and 1 between commas. With --labels, that "
@@ -72,11 +87,25 @@ class DatabaseOptions(SpellingOptions):
     outcome: str | None = setting(
         None, "An SQL aggregate over the entity's coming events, such as 'count(*) = 0'."
     )
-    events: str | None = setting(
-        None, "The table that --outcome reads; TABLE.LINK if it links to the entity twice."
+    events: str | tuple[str, ...] | None = setting(
+        None,
+        "The table that --outcome and --active read; TABLE.LINK if it links to the entity twice. Given "
+        "again, the events are the union. Default: the only table that fits.",
     )
     horizon: str | None = setting(
         None, "How far ahead a label looks, such as 30d, 2w or 12h.", SPAN
+    )
+    delay: str | None = setting(
+        None, "Start the outcome's window this long after the example's time, such as 7d.", SPAN
+    )
+    periods: int | None = setting(
+        None, "Forecast the outcome for each of this many coming horizons.", between(1, 100)
+    )
+    active: str | None = setting(
+        None, "Ask only about entities with an event in this span before, such as 180d.", SPAN
+    )
+    where: str | None = setting(
+        None, "Ask only about entities whose own row meets this SQL condition."
     )
     valid_from: str | None = setting(None, "The time at which validation starts, as 2024-01-31.")
     test_from: str | None = setting(None, "The time at which the test starts.")
@@ -101,6 +130,13 @@ class DatabaseOptions(SpellingOptions):
         check_settings(self)
         settle_names(self, "no_label")
         settle_starts(self)
+        events = self.event_names
+        object.__setattr__(self, "events", events[0] if len(events) == 1 else events or None)
+
+    @property
+    def event_names(self) -> tuple[str, ...]:
+        names = [self.events] if isinstance(self.events, str) else self.events or ()
+        return tuple(dict.fromkeys(names))
 
     @property
     def horizon_ms(self) -> int:
@@ -113,6 +149,7 @@ class DatabaseSource:
 
     name: str
     folder: Path
+    """This holds the tables, or else it is the only table itself."""
     files: dict[str, Path]
     options: DatabaseOptions
     known: Schema | None = None
@@ -131,6 +168,11 @@ class DatabaseSource:
     def entity(self) -> str:
         assert self.options.entity
         return self.options.entity
+
+    @property
+    def wants_id_tables(self) -> bool:
+        """Return whether rows that share an id are to see each other, although the id has no table."""
+        return self.options.label is not None or self.folder in self.tables.values()
 
     def refuse_among_tables(self, predictions: Path) -> None:
         if not is_bucket(predictions) and predictions.parent.samefile(self.folder):
@@ -152,25 +194,22 @@ def role_of_table(name: str) -> str:
     return _TABLE + name
 
 
+def name_among(name: str, names: Iterable[str]) -> str | None:
+    """Return the one of `names` that is `name`, if need be in another letter case."""
+    alike = [other for other in names if other.lower() == name.lower()]
+    return name if name in alike else next(iter(alike), None)
+
+
 def find_name(name: str, names: Iterable[str], what: str) -> str:
     """Return the table of this name, in any letter case. `what` says who asked for it."""
     names = list(names)
-    if name in names:
-        return name
-    if alike := [other for other in names if other.lower() == name.lower()]:
-        return alike[0]
+    if found := name_among(name, names):
+        return found
     near = difflib.get_close_matches(name, names, 1)
     hint = f"Did you mean {near[0]!r}?" if near else "Name one of them."
     raise InputError(
         f"{what} {name!r}, which is no table. The tables are {', '.join(names)}. {hint}"
     )
-
-
-def events_table(options: DatabaseOptions, tables: Collection[str]) -> tuple[str, str]:
-    """Return the table of `--events`, and the link that it names, or ""."""
-    named = str(options.events)
-    name, _, link = (named, "", "") if named in tables else named.partition(".")
-    return find_name(name, tables, "--events is"), link
 
 
 def _table_name(path: Path) -> str | None:
@@ -215,24 +254,33 @@ def holds_database(data: Path | None) -> bool:
     return not is_graph and len(_tables(folder, ())[0]) > (0 if read_catalogue(folder) else 1)
 
 
+def _is_one_table(top: Path) -> bool:
+    """Return whether a path is a file, a Delta table, or a folder of nothing but Parquet parts."""
+    if not top.is_dir() or table_format(top):
+        return True
+    names = [path.name for path in top.iterdir() if not (is_leftover(path) or path.name[0] == "_")]
+    return all(map(_PART.match, names)) and bool(parts_of(top))
+
+
 def locate_database(data: str | Path | None, options: DatabaseOptions) -> DatabaseSource:
-    """Find the tables, in the folder `data` or in its subfolder `tables`."""
+    """Find the tables: `data` itself, or those in that folder or in its subfolder `tables`."""
     top = Path(data or "").expanduser()
-    if data is None or not top.is_dir():
-        problem = "is a file" if data and top.exists() else "does not exist"
-        cause = "No DATABASE was given" if data is None else f"{data} {problem}"
+    if data is None or not top.exists():
+        cause = "No DATABASE was given" if data is None else f"{data} does not exist"
         raise InputError(
-            f"{cause}. Give a folder with a file, or a folder of parts, for each table; a SQLite file; "
-            "or a postgresql:// or s3:// address."
+            f"{cause}. Give one table; a folder with a file, or a folder of parts, for each table; a "
+            "SQLite file; or a postgresql:// or s3:// address."
         )
-    if table_format(top):
-        raise InputError(f"{top} is one table, and not a database. Name the folder that holds it.")
-    folder = _tables_folder(top)
     given = {"schema": options.schema, "labels": options.labels}
     files = {role: named_file(top, role, path) for role, path in given.items() if path}
-    if "schema" not in files and (folder / SCHEMA).exists():
-        files["schema"] = folder / SCHEMA
-    tables, unread = _tables(folder, files.values())
+    if _is_one_table(top):
+        name = _table_name(require_table(top.resolve() if top.is_dir() else top)) or top.stem
+        folder, tables, unread, title = top, {name: top}, list[str](), Path(name)
+    else:
+        folder, title = _tables_folder(top), top
+        if "schema" not in files and (folder / SCHEMA).exists():
+            files["schema"] = folder / SCHEMA
+        tables, unread = _tables(folder, files.values())
     if catalogue := read_catalogue(folder):
         tables = {name: folder / each["file"] for name, each in catalogue["tables"].items()}
         files["catalogue"] = folder / CATALOGUE
@@ -240,14 +288,16 @@ def locate_database(data: str | Path | None, options: DatabaseOptions) -> Databa
         raise InputError(
             f"{folder} holds no tables. Save each as .csv, .tsv, .jsonl, .xlsx or .parquet."
         )
-    entity = options.entity and find_name(options.entity, tables, "--entity is")
+    entity = options.entity and (name_among(options.entity, tables) or options.entity)
+    if not entity and len(tables) == 1 and (options.label or options.label_column):
+        entity = next(iter(tables))
     note = f"In {folder.name}, these are no tables, and are not read: {', '.join(unread)}."
     notes = [note] if unread else []
     notes = catalogue["notes"] if catalogue else notes
     files = {role_of_table(name): path for name, path in tables.items()} | files
     encoder = settled_name(options.text_encoder)
     options = replace(options, schema=None, labels=None, entity=entity, text_encoder=encoder)
-    return DatabaseSource(name_for(top), folder, files, options, notes=tuple(notes))
+    return DatabaseSource(name_for(title), folder, files, options, notes=tuple(notes))
 
 
 def check_question(source: DatabaseSource) -> None:
@@ -255,20 +305,26 @@ def check_question(source: DatabaseSource) -> None:
     options, has_labels = source.options, "labels" in source.files
     if not options.entity:
         raise InputError(
-            f"Name the table whose rows get a prediction with --entity: {', '.join(source.tables)}."
+            "Name the table whose rows get a prediction, or a column of ids, with --entity. The tables "
+            f"are {', '.join(source.tables)}."
         )
-    if options.outcome is None:
-        if options.events:
-            raise InputError("--events goes with --outcome. Give both, and --horizon.")
-        if not (has_labels or options.label_column):
+    if options.outcome is not None:
+        if has_labels or options.label_column or options.split_column or options.label is not None:
             raise InputError(
-                "Say what to predict: --label-column COLUMN, --labels FILE, or --outcome SQL with "
-                "--events TABLE and --horizon 30d."
+                "--outcome makes its own labels and split. Leave out --label, --labels, --label-column "
+                "and --split-column."
             )
-    elif has_labels or options.label_column or options.split_column:
+        if not options.horizon:
+            raise InputError("--outcome needs --horizon, such as 30d.")
+        return
+    if options.events and not options.active:
+        raise InputError("--events goes with --outcome or --active. Give one, or leave it out.")
+    if options.delay or options.periods:
+        raise InputError("--delay and --periods go with --outcome. Give it, or leave them out.")
+    if options.label is None and not (has_labels or options.label_column):
         raise InputError(
-            "--outcome makes its own labels and split. Leave out --labels, --label-column and "
-            "--split-column."
+            "Say what to predict: --label-column COLUMN, --label SQL, --labels FILE, or --outcome SQL "
+            "with --horizon 30d."
         )
-    elif not (options.events and options.horizon):
-        raise InputError("--outcome needs --events TABLE, and --horizon, such as 30d.")
+    if options.label is not None and (has_labels or options.label_column):
+        raise InputError("--label makes its own labels. Leave out --labels and --label-column.")

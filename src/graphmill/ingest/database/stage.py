@@ -6,8 +6,15 @@ from typing import TYPE_CHECKING
 
 from graphmill.graph.snapshot import role_of
 from graphmill.ingest.database.database import Database
-from graphmill.ingest.database.facts import ChangeFacts, DatabaseFacts, ExampleFacts, KeptCellFacts
-from graphmill.ingest.database.source import DatabaseSource, events_table, role_of_table
+from graphmill.ingest.database.facts import (
+    ChangeFacts,
+    DatabaseFacts,
+    ExampleFacts,
+    KeptCellFacts,
+    MatchFacts,
+)
+from graphmill.ingest.database.questions.events import Events, events_of, tables_of
+from graphmill.ingest.database.source import DatabaseSource, role_of_table
 from graphmill.ingest.facts import IdFacts, Ids
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
@@ -35,6 +42,9 @@ def ingest_database(
 
     content = {role: [file.checksum, file.path.name] for role, file in read.items()}
     settings = [content, source.options.spelling, source.known, source.for_training]
+    entity = source.options.entity
+    if not source.known and (source.wants_id_tables or (entity and entity not in source.tables)):
+        settings.append(entity)  # which then decides the tables of ids
     record = store.run(Stage("database", 3, (), settings, build))
     for file in files.values():
         store.inputs.remember(file)
@@ -60,38 +70,56 @@ def entities_stage(database: Database) -> Stage[IdFacts]:
     return Stage("entities", 1, [database.parts[role_of("table", entity)]], None, build)
 
 
-def _extent(database: Database, learned_until: int | None) -> "EventExtent | None":
+def matches_stage(database: Database) -> Stage[MatchFacts]:
+    """Flag the entities that meet `--where`."""
+
+    def build(draft: Draft) -> MatchFacts:
+        from graphmill.ingest.database.questions.early_checks import check_entity
+        from graphmill.ingest.database.questions.population import write_matches
+
+        check_entity(database.source, database.record.facts["schema"])
+        return write_matches(database, draft)
+
+    table = database.parts[role_of("table", database.source.entity)]
+    return Stage("matches", 1, [table], database.source.options.where, build)
+
+
+def _extent(database: Database, events: list[Events], learned_until: int | None) -> "EventExtent":
     from graphmill.ingest.database.questions.windows import EventExtent
 
-    options, snapshot = database.source.options, database.snapshot
-    if not options.outcome:
-        return None
-    events = events_table(options, database.source.tables)[0]
-    if events not in snapshot.tables:
-        raise InputError(f"--events is {events}, which has no rows, or is skipped. Check the data.")
-    span = snapshot.span(events)
+    options, steps = database.source.options, database.record.facts["steps"]
+    spans = [database.snapshot.span(table) for table in tables_of(events)]
     is_chosen = options.valid_from is None and options.test_from is None
-    steps = database.record.facts["steps"]
-    return EventExtent.of(span, options.horizon_ms, steps, learned_until if is_chosen else None)
+    return EventExtent.of(spans, options, steps, learned_until if is_chosen else None)
 
 
 def examples_stage(
-    store: Store, database: Database, ids: Ids, budget: Budget, learned_until: int | None = None
+    store: Store,
+    database: Database,
+    ids: Ids,
+    budget: Budget,
+    learned_until: int | None = None,
+    matches: Artifact[MatchFacts] | None = None,
 ) -> Stage[ExampleFacts]:
     """Make the examples. An outcome's validation starts no earlier than `learned_until`, if it can."""
-    extent = _extent(database, learned_until)
+    source, facts = database.source, database.record.facts
+    events = events_of(source.options, facts["schema"])
+    extent = _extent(database, events, learned_until) if source.options.outcome else None
 
     def build(_: Draft) -> ExampleFacts:
+        from graphmill.ingest.database.questions.early_checks import check_entity
         from graphmill.ingest.database.questions.examples import build_examples
+        from graphmill.ingest.database.questions.population import Population
 
-        return build_examples(store, database, ids, extent, budget)
+        check_entity(source, facts["schema"])
+        population = Population(database.snapshot, source.options, events, matches)
+        return build_examples(store, database, ids, population, extent, budget)
 
-    source, facts = database.source, database.record.facts
     question = replace(source.options, text_encoder=None, vector_type="float16")
-    checksums = [facts["files"][role_of_table(name)] for name in facts["schema"]]
+    checksums = [facts["files"].get(role_of_table(name)) for name in facts["schema"]]
     read = checksums, facts["files"].get("labels")
     rows = [database.snapshot.rows(name) for name in facts["schema"]]
-    return Stage("examples", 3, [ids, *rows], [question, read, extent], build)
+    return Stage("examples", 4, [ids, *rows], [question, read, extent], build)
 
 
 def kept_cells_stage(database: Database) -> Stage[KeptCellFacts]:

@@ -7,6 +7,11 @@ from typing import Any
 from graphmill.ingest.columns.kinds import vector_width
 from graphmill.ingest.database.guessing.columns import TablePreview
 from graphmill.ingest.database.guessing.given_late import add_given_late
+from graphmill.ingest.database.guessing.id_columns import (
+    columns_named,
+    shared_id_columns,
+    with_twins,
+)
 from graphmill.ingest.database.guessing.link_guesses import (
     guess_composite_key,
     guess_key,
@@ -22,7 +27,15 @@ from graphmill.ingest.database.guessing.times import (
     time_form,
 )
 from graphmill.ingest.database.names import is_named_as_period, time_rank
-from graphmill.ingest.database.schema import Reasons, Schema, TableSchema, read_given, times_of
+from graphmill.ingest.database.schema import (
+    Reasons,
+    Schema,
+    TableSchema,
+    id_tables,
+    links_into,
+    read_given,
+    times_of,
+)
 from graphmill.ingest.database.source import DatabaseSource, find_name
 from graphmill.ingest.text.ngrams import hashed_width
 from graphmill.runtime.errors import InputError
@@ -39,14 +52,25 @@ def in_time_order(schema: Schema) -> list[str]:
     return list(TopologicalSorter(needs).static_order())
 
 
+def _bare_table() -> TableSchema:
+    return TableSchema(key=[], links={}, time=None, through={}, kinds={}, widths={}, ignore=[])
+
+
 class _SchemaBuilder:
     """Fills in `schema`: first the keys, then the links, the times and the kinds, as each needs the last."""
 
     def __init__(self, source: DatabaseSource) -> None:
         self._path = path = source.files.get("schema")
         self._given: dict[str, dict[str, Any]] = {name: {} for name in source.tables}
+        of_ids = []
         for name, given in (read_given(path) if path else {}).items():
-            if not (given.get("skip") and name not in source.tables):
+            if given.pop("ids_only", False):
+                if given or name in source.tables:
+                    raise InputError(
+                        f"{path}: [tables.{name}] has ids_only, so it can have no file and no other entry."
+                    )
+                of_ids.append(name)
+            elif not (given.get("skip") and name not in source.tables):
                 self._given[find_name(name, source.tables, f"{path} has a section for")] = given
         self._tables = {
             name: TablePreview(name, file, source.options.spelling)
@@ -61,15 +85,13 @@ class _SchemaBuilder:
         if not self._tables:
             raise InputError(f"{source.folder} has no table to read. {' '.join(self.notes)}")
         self.reasons: Reasons = {name: {} for name in self._tables}
-        self.schema: Schema = {
-            name: TableSchema(
-                key=[], links={}, time=None, through={}, kinds={}, widths={}, ignore=[]
-            )
-            for name in self._tables
-        }
+        self.schema: Schema = {name: _bare_table() for name in self._tables}
+        for name in of_ids:
+            self._add_id_table(name)
         for step in (self._ignore, self._key, self._composite_key, self._links):
             for table in self._tables.values():
                 step(table, self.schema[table.name], self._given[table.name])
+        self._id_tables(source)
         self._own_times()
         self._times_through_links()
         for table in self._tables.values():
@@ -120,7 +142,7 @@ class _SchemaBuilder:
 
     def _given_link(self, table: TablePreview, columns: list[str], named: str) -> str:
         where = f"{self._path}: in [tables.{table.name}], {','.join(columns)} links to"
-        target = find_name(named, self._tables, where)
+        target = find_name(named, self.schema, where)
         key = self.schema[target]["key"]
         if len(key) != len(columns):
             has = f"whose key is {listed(key)}" if key else "which has no key"
@@ -162,7 +184,7 @@ class _SchemaBuilder:
             else:
                 target = self._given_link(table, columns, target)
                 schema["links"][link] = {"columns": columns, "table": target}
-        keys = {name: each["key"] for name, each in self.schema.items()}
+        keys = {name: self.schema[name]["key"] for name in self._tables}
         declared = self._foreign_keys(table)
         free = [name for name in table.columns if name not in settled and (name,) not in declared]
         links, doubtful = guess_links(table, free, self._tables, keys)
@@ -179,6 +201,68 @@ class _SchemaBuilder:
             self.notes.append(
                 f"{table.name}.{column} could link to {' or '.join(targets)}, so it links to neither. "
                 "Name its table in the schema."
+            )
+
+    def _add_id_table(self, name: str) -> None:
+        self.schema[name] = _bare_table() | {"key": [name], "ids_only": True}
+        self.reasons[name], self._given[name] = {}, {"time": []}
+
+    def _link_to_ids(self, table: str, columns: list[str], target: str) -> None:
+        if target not in self.schema:
+            self._add_id_table(target)
+        for column in columns:
+            self.schema[table]["links"][column] = {"columns": [column], "table": target}
+            self.reasons[table][f"link {column}"] = "ids that have no table of their own"
+        if len(columns) > 1:
+            self.notes.append(
+                f"In {table}, {' and '.join(columns)} hold the same kind of id, which is called {target}."
+            )
+
+    def _free_columns(self, name: str) -> list[str]:
+        """List the columns that have no role yet, and of which the schema file says nothing."""
+        table, schema, given = self._tables[name], self.schema[name], self._given[name]
+        named = [*given.get("kinds", ()), *given.get("links", ()), *given.get("time", ())]
+        taken = {*schema["key"], *schema["links"], *schema["ignore"], *map(table.file.find, named)}
+        return [column for column in table.columns if column not in taken]
+
+    def _entity_of_column(self, entity: str) -> None:
+        """Make a table of the ids in the columns called `entity`, unless those have a table already."""
+        columns, targets = columns_named(entity, self._tables), set[str | None]()
+        for name, column in columns.items():
+            schema = self.schema[name]
+            if column in schema["links"] or schema["key"] != [column]:
+                targets.add(schema["links"][column]["table"] if column in schema["links"] else None)
+            elif links_into(self.schema, name) or len(columns) == 1:
+                targets.add(name)
+        if len(targets) == 1 and None not in targets:
+            target = targets.pop()
+            raise InputError(
+                f"--entity is {entity!r}, whose ids are those of the table {target}. Pass --entity {target}."
+            )
+        for name, column in columns.items():
+            twins = with_twins(self._tables[name], column, self._free_columns(name))
+            self._link_to_ids(name, twins, entity)
+
+    def _id_tables(self, source: DatabaseSource) -> None:
+        """Give a table to the column that `--entity` names, or to the ids that an entity's rows share."""
+        entity = source.options.entity or next(iter(self._tables))
+        wants_ids = source.wants_id_tables and (source.options.entity or len(self._tables) == 1)
+        is_column = entity not in self.schema and entity not in source.tables
+        if is_column or wants_ids:
+            for name, table in self._tables.items():  # lines that share an order_id have no key
+                key, is_given = self.schema[name]["key"], "key" in self._given[name]
+                if key and not (is_given or links_into(self.schema, name) or table.is_unique(key)):
+                    self.schema[name]["key"] = []
+                    self.reasons[name]["key"] = f"{listed(key)} is repeated"
+        if is_column:
+            self._entity_of_column(entity)
+        elif wants_ids and entity in self._tables:
+            for columns in shared_id_columns(self._tables[entity], self._free_columns(entity)):
+                if columns[0] not in self.schema:
+                    self._link_to_ids(entity, columns, columns[0])
+        for name in (each for each in id_tables(self.schema) if not links_into(self.schema, each)):
+            raise InputError(
+                f"{self._path}: [tables.{name}] has ids_only, but no column links to it. Add a link."
             )
 
     def _time_candidates(self, table: TablePreview, steps: bool) -> list[Candidate]:

@@ -47,7 +47,7 @@ def write_entities(database: Database, draft: Draft) -> IdFacts:
         np.save(draft / KEYS, scrambled(np.arange(rows)))
         return {"nodes": rows, "kind": "rows"}
     write_rows(draft, KEYS, np.uint64, (rows,), keys_in(database.segments(source.entity)))
-    file = open_file(source.tables[source.entity], source.options.spelling)
+    file = open_file(database.path_of(source.entity), source.options.spelling)
     key = [str(file.find(column)) for column in key]
     writer, integers = NameWriter(draft / IDS), True
     for _, frame in file.batches(key):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pyarrow.parquet
 
 from graphmill.graph.snapshot import ALWAYS, NEVER
 from graphmill.ingest.database.cells import open_file, scrambled
@@ -14,11 +15,12 @@ from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import EXAMPLE_ROWS, EXAMPLE_TIMES, KEYS, ExampleFacts
 from graphmill.ingest.database.linking import times_in
 from graphmill.ingest.database.questions.entities import ExampleFile, notes_on_early
-from graphmill.ingest.database.questions.outcome import label_by_outcome
+from graphmill.ingest.database.questions.expression import checked
+from graphmill.ingest.database.questions.outcome import OutcomeExamples, label_by_outcome
 from graphmill.ingest.database.questions.periods import Periods
+from graphmill.ingest.database.questions.population import Population, sql_rows
 from graphmill.ingest.database.questions.windows import EventExtent, Windows
 from graphmill.ingest.database.schema import time_forms
-from graphmill.ingest.database.source import events_table
 from graphmill.ingest.database.tables import cells_at
 from graphmill.ingest.dataset import STREAM_BYTES
 from graphmill.ingest.facts import Ids
@@ -38,6 +40,7 @@ from graphmill.tables.row_counts import notes_on
 from graphmill.tables.table_file import TableFile, listed
 
 EXAMPLE_BYTES = 72
+_COMPUTED = "labels.parquet"
 SHARES = 0.2, 0.2
 """Validation and the test get these shares of examples that are split by time."""
 
@@ -53,9 +56,12 @@ class _Examples:
     """An example without a time has NEVER."""
     splits: Array | None
     hidden: list[str] = field(default_factory=list)
+    label_inputs: list[str] = field(default_factory=list)
     own_time: bool = False
     zoned: bool = False
     strays: Array | None = None
+    unasked: int = 0
+    """`--where` and `--active` have left out this many."""
     periods: Periods | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -72,7 +78,17 @@ def _is_zoned(database: Database, table: str) -> bool:
     return any(each["zoned"] for each in time_forms(database.record.facts["schema"], table))
 
 
-def _from_file(database: Database, ids: Ids, budget: Budget) -> _Examples:
+def _write_labels(database: Database, out: Path) -> list[str]:
+    """Write the value of `--label` for each of the entity's rows, and return the columns that it reads."""
+    entity = database.source.entity
+    rows = sql_rows(database, "--label", str(database.source.options.label), (entity,))
+    with pyarrow.parquet.ParquetWriter(out, rows.without_rows.schema) as writer:
+        for values in rows.values():
+            writer.write_table(values)
+    return list(rows.columns[entity].values())
+
+
+def _from_file(database: Database, ids: Ids, budget: Budget, scratch: Path) -> _Examples:
     """Read `--labels`, or else the entity's own table."""
     source, facts = database.source, database.record.facts
     options, entity, path = source.options, source.entity, source.files.get("labels")
@@ -87,7 +103,7 @@ def _from_file(database: Database, ids: Ids, budget: Budget) -> _Examples:
     labels = chosen_columns(file, label_columns, "--label-column")
     split = _split_columns(file, options.split_column, taken + labels)
     rest = [each for each in file.columns if each not in (*taken, *split.columns)]
-    if not labels:
+    if not labels and options.label is None:
         labels = rest if len(rest) == 1 else [file.require("label", "Name it with --label-column.")]
     if clash := [each for each in labels if each in taken]:
         raise InputError(
@@ -95,7 +111,8 @@ def _from_file(database: Database, ids: Ids, budget: Budget) -> _Examples:
             "the label. Name another column, or set that role to false in the schema."
         )
     rows, times, splits = list[Array](), list[Array](), list[Array]()
-    for first, frame in file.batches([*(named.columns if named else labels), *split.columns]):
+    read = [*(named.columns if named else labels), *split.columns]
+    for first, frame in file.batches(read or file.columns[:1]):
         numbers = np.arange(first, first + len(frame), dtype=np.int32)
         rows.append(named.rows(frame) if named else numbers)
         times.append(named.times(frame, first) if named else np.full(len(frame), NEVER))
@@ -107,6 +124,14 @@ def _from_file(database: Database, ids: Ids, budget: Budget) -> _Examples:
     examples = _Examples(file, labels, np.concatenate(rows), np.concatenate(times), given)
     answers = () if named else (*labels, *split.columns)
     examples.hidden = [name for name in schema["kinds"] if file.find(name) in answers]
+    if options.label is not None:
+        inputs = _write_labels(database, scratch / _COMPUTED)
+        examples.file, examples.labels = open_file(scratch / _COMPUTED, ReadOptions()), ["label"]
+        parts = {name: [name] for name in schema["kinds"]}
+        parts |= {name: link["columns"] for name, link in schema["links"].items()}
+        examples.label_inputs = [
+            name for name in parts if {*map(file.find, parts[name])} & {*inputs}
+        ]
     if named and 2 * (examples.rows < 0).sum() > len(examples.rows):
         row = int(examples.rows.argmin())
         raise InputError(
@@ -143,6 +168,23 @@ def _from_file(database: Database, ids: Ids, budget: Budget) -> _Examples:
     return examples
 
 
+def _leave_out_unasked(examples: _Examples, population: Population) -> None:
+    known = np.flatnonzero(examples.rows >= 0)
+    times = np.where(examples.times == NEVER, population.snapshot.end, examples.times)
+    unasked = known[~population.includes(examples.rows[known], times[known])]
+    if len(unasked) == len(known):
+        raise population.nobody("to train on")
+    examples.rows[unasked], examples.unasked = -1, len(unasked)
+
+
+def _origin(database: Database, examples: _Examples) -> str:
+    """Say where the labels come from: the SQL that computes them, or else their file."""
+    options = database.source.options
+    if options.outcome:
+        return f"--outcome {options.outcome!r}"
+    return f"--label {options.label!r}" if options.label else str(examples.file.path)
+
+
 def _has_label(examples: _Examples) -> Array:
     flags = []
     for _, frame in examples.file.batches(examples.labels[:1]):
@@ -156,6 +198,7 @@ def _split(database: Database, examples: _Examples, hashes: Array) -> Array:
     """Return each example's split: by the flags, as its file says, by time, or else by its hash."""
     options, facts, file = database.source.options, database.record.facts, examples.file
     starts = given_starts(options.valid_from, options.test_from, file, facts["steps"])
+    origin = _origin(database, examples)
     dated = (examples.times != NEVER) & (examples.rows >= 0)
     if examples.strays is not None:
         dated &= ~examples.strays
@@ -163,9 +206,7 @@ def _split(database: Database, examples: _Examples, hashes: Array) -> Array:
         # Among examples with times, one without would see the future of the others.
         examples.splits[~dated & dated.any()] = UNUSED
         if not (examples.splits == TRAIN).any():
-            raise InputError(
-                f"{file.path}: the training split has no examples. Mark some as train."
-            )
+            raise InputError(f"{origin}: the training split has no examples. Mark some as train.")
         times = examples.times[examples.splits == TRAIN]
         if not (examples.splits == VALID).any() and len(np.unique(times)) > 2:
             start = split_starts(times, (0.25, 0), (None, NEVER))[0]
@@ -181,30 +222,34 @@ def _split(database: Database, examples: _Examples, hashes: Array) -> Array:
         return split_by_hash(hashes)
     if not len(times):
         raise InputError(
-            f"{file.path}: no example has both a label and a time, so there is nothing to split by time. "
+            f"{origin}: no example has both a label and a time, so there is nothing to split by time. "
             "Check the labels, or leave out --valid-from and --test-from."
         )
     windows, end, steps = Windows(options.horizon_ms), facts["end"], facts["steps"]
     periods = examples.periods or Periods(*split_starts(times, SHARES, starts), windows, end, steps)
-    where = f"--outcome {options.outcome!r}" if examples.periods else str(file.path)
-    periods.require_examples(periods.split(times), where, int(times.min()), int(times.max()))
+    periods.require_examples(periods.split(times), origin, int(times.min()), int(times.max()))
     examples.notes.append(periods.describe())
     return np.where(dated, periods.split(examples.times), np.int8(UNUSED))
 
 
 def _from_outcome(
-    database: Database, ids: Ids, extent: EventExtent, budget: Budget, scratch: Path
+    database: Database, outcome: OutcomeExamples, events: str, path: Path
 ) -> _Examples:
-    zoned = _is_zoned(database, events_table(database.source.options, database.snapshot.tables)[0])
-    path = scratch / "outcome.parquet"
-    rows, times, periods, notes = label_by_outcome(database, ids, extent, budget, path)
-    file = open_file(path, ReadOptions())
-    return _Examples(file, ["label"], rows, times, None, zoned=zoned, periods=periods, notes=notes)
+    count = outcome.periods.windows.periods
+    rows, times = np.repeat(outcome.rows, count), np.repeat(outcome.times, count)
+    examples = _Examples(open_file(path, ReadOptions()), ["label"], rows, times, None)
+    examples.zoned, examples.periods = _is_zoned(database, events), outcome.periods
+    examples.notes = outcome.notes
+    return examples
 
 
 def _label_writer(database: Database, examples: _Examples) -> LabelWriter:
+    """A number that SQL computes is an amount, unless it is a flag of 0 or 1. A count always is one."""
     options, task = database.source.options, database.source.options.task
-    if options.outcome and not task:
+    is_computed = bool(options.outcome or options.label)
+    if options.outcome and not (task or options.positive_label):
+        task = "regression" if checked("--outcome", options.outcome).is_count else None
+    if is_computed and not task:
         values = pl.read_parquet(examples.file.path)["label"].drop_nulls()
         if values.dtype.is_numeric() and not values.cast(pl.Float64).is_in([0.0, 1.0]).all():
             task = "regression"
@@ -214,23 +259,40 @@ def _label_writer(database: Database, examples: _Examples) -> LabelWriter:
         no_label=options.no_label,
         positive_label=options.positive_label,
     )
-    origin, remedy = examples.file.path, f"The labels were taken from {listed(examples.labels)}."
-    if options.outcome:
-        origin, remedy = Path(f"--outcome {options.outcome!r}"), "Check the outcome."
-    return LabelWriter(origin, remedy, NodeSource("", {}, read))
+    remedy = (
+        "Check the SQL."
+        if is_computed
+        else f"The labels were taken from {listed(examples.labels)}."
+    )
+    return LabelWriter(Path(_origin(database, examples)), remedy, NodeSource("", {}, read))
 
 
 def build_examples(
-    store: Store, database: Database, ids: Ids, extent: EventExtent | None, budget: Budget
+    store: Store,
+    database: Database,
+    ids: Ids,
+    population: Population,
+    extent: EventExtent | None,
+    budget: Budget,
 ) -> ExampleFacts:
     """Store the examples, their split and their labels. `extent` is given for an outcome."""
+    options = database.source.options
     with ExitStack() as stack:
         scratch = stack.enter_context(store.scratch())
         if extent:
-            examples = _from_outcome(database, ids, extent, budget, scratch)
+            outcome = label_by_outcome(
+                database, ids, population, extent, budget, scratch / _COMPUTED
+            )
+            examples = _from_outcome(
+                database, outcome, population.events[0].table, scratch / _COMPUTED
+            )
         else:
-            examples = _from_file(database, ids, budget)
-        hashes = scrambled(np.load(ids / KEYS)[examples.rows] ^ scrambled(examples.times))
+            examples = _from_file(database, ids, budget, scratch)
+            if population.conditions:
+                _leave_out_unasked(examples, population)
+        periods = np.arange(len(examples.rows)) % (options.periods or 1)
+        moments = scrambled(examples.times + periods)
+        hashes = scrambled(np.load(ids / KEYS)[examples.rows] ^ moments)
         splits = np.where(examples.rows >= 0, _split(database, examples, hashes), np.int8(UNUSED))
         writer, file = _label_writer(database, examples), examples.file
         for first, frame in file.batches(examples.labels):
@@ -239,7 +301,7 @@ def build_examples(
             writer.add_cells(first, names, frame[examples.labels], file, splits[batch])
         roles = "split", "labels", "test", "examples"
         drafts = {role: stack.enter_context(store.draft()) for role in roles}
-        splitter = Splitter(file.path, given=True)
+        splitter = Splitter(Path(_origin(database, examples)), given=True)
         split, labels, test, classes = writer.finish(splitter, *list(drafts.values())[:3])
         times = np.where(examples.times == NEVER, database.snapshot.end, examples.times)
         np.save(drafts["examples"] / EXAMPLE_ROWS, examples.rows)
@@ -248,16 +310,18 @@ def build_examples(
         parts = {role: store.add(role, drafts[role], facts.get(role)).path.name for role in roles}
     valid, unknown = split["valid"] + split["promotion"], int((examples.rows < 0).sum())
     used, outside = split["train"] + valid + test["test"], int((splits == UNUSED).sum()) - unknown
-    left_out = Counter({"unknown entity": unknown, "in no split": outside})
+    left_out = Counter({"unknown entity": unknown - examples.unasked, "in no split": outside})
+    left_out["not asked about"] = examples.unasked
     left_out["no label"] = len(splits) - used - unknown - outside
     counts = [file.row_count(used, left_out)]
-    counts[0]["file"] = "the outcome" if examples.periods else f"the labels in {file.path.name}"
+    holder = options.entity if options.label else file.path.name
+    counts[0]["file"] = "the outcome" if examples.periods else f"the labels in {holder}"
     notes = [*examples.notes, *writer.notes, *splitter.notes, *notes_on(counts)]
     if labels["task"] != "classification":
         notes.append(f"The labels are read as for --task {labels['task']}.")
     trained, held_out = times[splits == TRAIN], times[(splits == VALID) | (splits == TEST)]
-    windows = extent.windows if extent else Windows(database.source.options.horizon_ms)
-    learned_until = windows.moved(int(trained.max()), 1)
+    windows = extent.windows if extent else Windows(options.horizon_ms)
+    learned_until = int(windows.ends(trained.max(keepdims=True))[0])
     looks_ahead = windows.horizon and len(held_out) and learned_until <= held_out.min()
     if (splits == TEST).any() and times[splits == TEST].min() < trained.max():
         notes.append(
@@ -274,7 +338,9 @@ def build_examples(
         "notes": notes,
         "rows": counts,
         "hidden": examples.hidden,
+        "label_inputs": examples.label_inputs,
         "own_time": examples.own_time,
+        "first_time": int(trained.min()),
         "trained_before": int(trained.max()) + 1,
         "timed": bool((examples.times != NEVER).any()),
         "zoned": examples.zoned,

@@ -1,7 +1,6 @@
 """Makes the examples of `--outcome`: each entity at each cutoff, labelled by its events after that."""
 
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,58 +10,41 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from graphmill.graph.row_file import RowFile
-from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, RecordLayout
-from graphmill.ingest.columns.cell_values import numbers_and_strays
-from graphmill.ingest.database.cells import KeyIndex, scrambled
+from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, RECORDS, RecordLayout
+from graphmill.ingest.database.cells import KeyIndex, open_file, scrambled
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import KEYS
-from graphmill.ingest.database.guessing.columns import TablePreview
 from graphmill.ingest.database.linking import times_in
-from graphmill.ingest.database.questions.outcome_sql import EXAMPLE, checked_outcome
+from graphmill.ingest.database.questions.events import tables_of
+from graphmill.ingest.database.questions.expression import EXAMPLE
 from graphmill.ingest.database.questions.periods import Periods, cutoffs_of, outcome_periods
+from graphmill.ingest.database.questions.population import Population, sql_rows
+from graphmill.ingest.database.questions.sql_rows import SqlRows
 from graphmill.ingest.database.questions.windows import EventExtent
-from graphmill.ingest.database.source import events_table
+from graphmill.ingest.database.source import DatabaseOptions
 from graphmill.ingest.facts import Ids
-from graphmill.ingest.ids.reading import read_ids
 from graphmill.ingest.splits.splitter import TEST, TRAIN, VALID
 from graphmill.ingest.times.cutoffs import given_starts
-from graphmill.ingest.times.parsing import read_times
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.kernels.jit import kernel, mix, no_alloc_kernel
 from graphmill.runtime.memory import Budget
-from graphmill.tables.table_file import listed
 
 SHARES = {TRAIN: 0.8, VALID: 0.1, TEST: 0.1}
 """The splits share `--max-examples` like this."""
+_PURPOSES = {TRAIN: "to train on", VALID: "to validate on", TEST: "to test on"}
+ENTITY_BYTES = 40
 MOST_PAIRS = 1 << 28
 """With many entities, only so many of the latest cutoffs are tried."""
 
 
 class OutcomeExamples(NamedTuple):
+    """Each of these has a label for each of `--periods`."""
+
     rows: NodeIds
     times: Array
     periods: Periods
     notes: list[str]
-
-
-def events_link(database: Database) -> tuple[str, str]:
-    """Return the table of `--events`, and its link to the entity."""
-    options, entity = database.source.options, database.source.entity
-    name, link = events_table(options, database.snapshot.tables)
-    table = database.snapshot.tables[name]
-    links = [via for via, to in table["links"].items() if to == entity and link in ("", via)]
-    if not links:
-        raise InputError(
-            f"--events {options.events}: table {name} has no such link to {entity}. Its links are "
-            f"{listed(list(table['links'])) or 'none'}. Name a table that has one, or add it in the schema."
-        )
-    if len(links) > 1:
-        choices = " or ".join(f"{name}.{each}" for each in links)
-        raise InputError(f"Table {name} links to {entity} more than once. Pass --events {choices}.")
-    if not table["timed"]:
-        raise InputError(f"--events {name}: that table has no time. Give it one in the schema.")
-    return name, links[0]
 
 
 @no_alloc_kernel
@@ -74,107 +56,90 @@ def _note_firsts(words: Array, longs: Array, word: int, firsts: Array) -> None:
 
 
 @kernel
-def _drawn(keys: Array, known_from: Array, cutoff: int, share: float) -> NodeIds:
-    """Return a share of the entities that are known before the cutoff, by the hash of the two."""
+def _drawn(keys: Array, asked: Array, cutoff: int, share: float) -> NodeIds:
+    """Return a share of the entities that `asked` flags, by the hash of their key and the cutoff."""
     rows, count, salt = np.empty(len(keys), np.int32), 0, mix(cutoff)
     for i in range(len(keys)):
         rows[count] = i
-        count += (known_from[i] < cutoff) & (mix(keys[i] ^ salt) >> np.uint64(11) < share * 2.0**53)
+        count += asked[i] & (mix(keys[i] ^ salt) >> np.uint64(11) < share * 2.0**53)
     return rows[:count].copy()
 
 
-class _OutcomeEvents:
-    def __init__(self, database: Database) -> None:
-        self.name, link = events_link(database)
-        source, snapshot = database.source, database.snapshot
-        self.table = TablePreview(self.name, source.tables[self.name], source.options.spelling)
-        self._file = RowFile(snapshot.rows(self.name) / RECORDS)
-        self._word = RecordLayout.of(snapshot.tables[self.name]).links[link]
-        self.firsts = np.full(snapshot.tables[source.entity]["rows"], NEVER)
-        for _, words in self._file.scan():
-            _note_firsts(words, words.view(np.int64), self._word, self.firsts)
+def _first_events(population: Population) -> Array:
+    snapshot, firsts = population.snapshot, np.full(population.size, NEVER)
+    for table, link in population.events:
+        word = RecordLayout.of(snapshot.tables[table]).links[link]
+        for _, words in RowFile(snapshot.rows(table) / RECORDS).scan():
+            _note_firsts(words, words.view(np.int64), word, firsts)
+    return firsts
 
-    def _kind(self, column: str) -> str | None:
-        """Return what a column of text is turned into for SQL."""
-        cells = self.table.cells(column)
-        if cells.dtype != pl.String:
-            return None
-        if self.table.times_in(column) == "date":
-            return "date"
-        if self.table.file.typed:
-            return None
-        if not self.table.holds_numbers(column):
-            return "text"
-        return "truth" if cells.str.contains(r"(?i)^\s*(true|false)\s*$").any() else "number"
 
-    def _typed(self, cells: pl.Series, kind: str | None, first: int) -> pl.Series:
-        if kind == "date":
-            times = pl.Series(read_times(cells, self.table.file, first)[0])
-            return times.replace(NEVER, None).cast(pl.Datetime("ms"))
-        if kind in ("number", "truth"):
-            values = pl.Series(numbers_and_strays([cells], self.table.file, first)[0][:, 0])
-            return values.fill_nan(None).cast(pl.Boolean if kind == "truth" else pl.Float64)
-        return read_ids(cells, self.table.file) if kind else cells
-
-    def _batches(self, columns: list[str]) -> Iterator[tuple[int, Array, pl.DataFrame]]:
-        """Yield each batch's first row, its stored records, and its `columns` from the user's file."""
-        if not columns:
-            return ((first, words, pl.DataFrame()) for first, words in self._file.scan())
-        frames = self.table.file.batches(columns)
-        return ((at, self._file.read(at, at + len(frame)), frame) for at, frame in frames)
-
-    def in_windows(self, columns: list[str], examples: OutcomeExamples) -> Iterator[pa.Table]:
-        """Yield the events that lie in some example's window, each with that example's number."""
-        file, cutoffs = self.table.file, np.unique(examples.times)
-        ends = examples.periods.windows.after(cutoffs)
-        remedy = "Mend --outcome. Text in SQL goes between 'single' quotes."
-        found = {name: file.require(name, remedy) for name in columns}
-        kinds = {name: self._kind(column) for name, column in found.items()}
-        pairs = np.searchsorted(cutoffs, examples.times) << 32 | examples.rows
-        index = KeyIndex(len(pairs)).add(scrambled(pairs))
-        for first, words, frame in self._batches(list(found.values())):
-            times, rows = words.view(np.int64)[:, 0], words[:, self._word]
-            windows = np.searchsorted(cutoffs, times, "right") - 1
-            numbers = index.rows(scrambled(windows << 32 | rows))
-            kept = (numbers >= 0) & (times < ends[windows])
-            cells = {name: self._typed(frame[found[name]], kinds[name], first) for name in found}
-            yield pl.DataFrame({EXAMPLE: numbers, **cells}).filter(kept).to_arrow()
+def _require_history(options: DatabaseOptions, extent: EventExtent, events: str) -> None:
+    """Refuse windows that are so long that not even one example's fit into the events."""
+    extent.windows.check(options, events)
+    if extent.windows.ends(np.array([extent.first]))[0] >= extent.end:
+        more = [name for name in ("delay", "periods") if getattr(options, name)]
+        flags = " with ".join(f"--{name} {getattr(options, name)}" for name in ("horizon", *more))
+        raise InputError(
+            f"{flags} is longer than the history: the events in {events} span only "
+            f"{(extent.end - extent.first) / DAY:.4g} days. Training, validation and the test each need "
+            "that much, so shorten it, or give more history."
+        )
 
 
 def _draw_examples(
-    database: Database, ids: Ids, events: _OutcomeEvents, extent: EventExtent
+    database: Database, ids: Ids, population: Population, extent: EventExtent, budget: Budget
 ) -> OutcomeExamples:
     """Choose the cutoffs, and draw the entities that get an example at each."""
     source, steps = database.source, database.record.facts["steps"]
-    options, entity = source.options, source.entity
-    first = int(events.firsts.min())
+    options, entity, tables = source.options, source.entity, tables_of(population.events)
+    file, known_from = (
+        open_file(source.tables[tables[0]], options.spelling),
+        _first_events(population),
+    )
+    first = int(known_from.min())
     if first == NEVER:
-        raise InputError(
-            f"{events.table.file.path}: no row has both a time and a link to {entity}."
-        )
-    known_from = events.firsts
+        raise InputError(f"{file.path}: no row has both a time and a link to {entity}.")
     if database.snapshot.tables[entity]["timed"]:
         row_times = times_in(database.snapshot.rows(entity))
         known_from = np.where(row_times == ALWAYS, known_from, row_times)
-    given = given_starts(options.valid_from, options.test_from, events.table.file, steps)
-    extent.windows.check(str(options.horizon), events.name)
+    given = given_starts(options.valid_from, options.test_from, file, steps)
+    _require_history(options, extent, " and ".join(tables))
     periods = outcome_periods(
         extent.windows, extent.first, extent.end, given, extent.held_out, steps
     )
     cutoffs = cutoffs_of(periods, first, min(5000, max(24, MOST_PAIRS // len(known_from))))
-    splits, counts = periods.split(cutoffs), np.searchsorted(np.sort(known_from), cutoffs)
-    periods.require_examples(splits[counts > 0], f"{events.table.file.path}", first, extent.end - 1)
-    most, keys = options.max_examples, np.load(ids / KEYS)
+    splits = periods.split(cutoffs)
+    periods.require_examples(
+        splits[cutoffs > known_from.min()], str(file.path), first, extent.end - 1
+    )
+    if options.active:
+        what = f"--active at {len(cutoffs):,} times"
+        budget.require((ENTITY_BYTES + len(cutoffs) // 8) * len(known_from), what)
+    bits = population.at_cutoffs(cutoffs)
+
+    def asked(at: int) -> Array:
+        included = np.unpackbits(bits[at], count=len(known_from), bitorder="little").view(bool)
+        return included & (known_from < cutoffs[at])  # type: ignore[no-any-return]
+
+    counts = np.array([np.count_nonzero(asked(at)) for at in range(len(cutoffs))])
+    for split in (each for each in SHARES if not counts[splits == each].any()):
+        raise population.nobody(_PURPOSES[split])
+    each_has, keys = extent.windows.periods, np.load(ids / KEYS)
+    most = options.max_examples / each_has
     shares = {split: most * SHARES[split] / counts[splits == split].sum() for split in SHARES}
-    drawn = [_drawn(keys, known_from, at, shares[splits[i]]) for i, at in enumerate(cutoffs)]
+    drawn = [_drawn(keys, asked(i), at, shares[splits[i]]) for i, at in enumerate(cutoffs)]
     rows = np.concatenate(drawn)
     since = "its own time" if database.snapshot.tables[entity]["timed"] else "its first event"
+    meeting = f" that meets {population.conditions}," if population.conditions else ""
     notes = [
         f"The outcome is asked at {len(cutoffs):,} times from {periods.shown(cutoffs[0])}, for each row "
-        f"of {entity} after {since}."
+        f"of {entity}{meeting} after {since}."
     ]
     if len(rows) < counts.sum():
-        notes[0] += f" Of {counts.sum():,} examples, --max-examples keeps {len(rows):,}."
+        notes[0] += (
+            f" Of {each_has * counts.sum():,} examples, --max-examples keeps {each_has * len(rows):,}."
+        )
     if extent.held_out:
         notes.append(
             f"Only {extent.held_out} windows are held out, since earlier versions learned from those before."
@@ -182,33 +147,66 @@ def _draw_examples(
     return OutcomeExamples(rows, np.repeat(cutoffs, list(map(len, drawn))), periods, notes)
 
 
+def _with_cells(
+    population: Population, table: str, sql: SqlRows
+) -> Iterator[tuple[Array, pl.DataFrame]]:
+    """Yield a table's stored records, with the cells that the outcome reads from the user's file."""
+    file = RowFile(population.snapshot.rows(table) / RECORDS)
+    if sql.columns[table]:
+        return ((file.read(at, at + len(cells)), cells) for at, cells in sql.batches(table))
+    return ((words, sql.blank(len(words))) for _, words in file.scan())
+
+
+def _in_windows(
+    population: Population, sql: SqlRows, examples: OutcomeExamples
+) -> Iterator[pl.DataFrame]:
+    """Yield an event for each window that it lies in, with the number of that window's label."""
+    windows, cutoffs = examples.periods.windows, np.unique(examples.times)
+    starts = [windows.starts(cutoffs, period) for period in range(windows.periods + 1)]
+    pairs = np.searchsorted(cutoffs, examples.times) << 32 | examples.rows
+    index = KeyIndex(len(pairs)).add(scrambled(pairs))
+    for table, link in population.events:
+        word = RecordLayout.of(population.snapshot.tables[table]).links[link]
+        for words, cells in _with_cells(population, table, sql):
+            times, rows = words.view(np.int64)[:, 0], words[:, word]
+            for period in range(windows.periods):
+                at = np.searchsorted(starts[period], times, "right") - 1
+                numbers = index.rows(scrambled(at << 32 | rows))
+                kept = (numbers >= 0) & (times < starts[period + 1][at])
+                labels = pl.Series(EXAMPLE, numbers * windows.periods + period)
+                yield cells.with_columns(labels).filter(kept)
+
+
 def label_by_outcome(
-    database: Database, ids: Ids, extent: EventExtent, budget: Budget, out: Path
+    database: Database,
+    ids: Ids,
+    population: Population,
+    extent: EventExtent,
+    budget: Budget,
+    out: Path,
 ) -> OutcomeExamples:
-    """Return the examples, and write their labels to the Parquet file `out`."""
-    entities = ids.facts["nodes"]
-    budget.require(40 * entities, f"the {entities:,} rows of {database.source.entity}")
-    events = _OutcomeEvents(database)
-    outcome = checked_outcome(str(database.source.options.outcome), events.name)
-    examples, failures = _draw_examples(database, ids, events, extent), list[InputError]()
-    tables = events.in_windows(outcome.columns, examples)
-    first = next(tables)
+    """Return the examples, and write their labels to the Parquet file `out`, with periods side by side."""
+    options, entities = database.source.options, ids.facts["nodes"]
+    budget.require(ENTITY_BYTES * entities, f"the {entities:,} rows of {options.entity}")
+    sql = sql_rows(database, "--outcome", str(options.outcome), tables_of(population.events))
+    examples, failures = (
+        _draw_examples(database, ids, population, extent, budget),
+        list[InputError](),
+    )
 
     def batches() -> Iterator[pa.RecordBatch]:
         try:
-            for table in chain([first], tables):
-                yield from table.cast(first.schema).to_batches()
+            for frame in _in_windows(population, sql, examples):
+                yield from frame.to_arrow().to_batches()
         except InputError as error:  # DuckDB would pass it on as an error of its own
             failures.append(error)
 
-    reader = pa.RecordBatchReader.from_batches(first.schema, batches())
-    found, without_events = outcome.run(reader, out.parent, budget.working // 2)
+    reader = pa.RecordBatchReader.from_batches(sql.schema, batches())
+    found = sql.expression.by_example(reader, out.parent, budget.working // 2)
     for error in failures:
         raise error
-    places = np.full(len(examples.rows), len(found))
+    places = np.full(len(examples.rows) * extent.windows.periods, len(found))
     places[found[EXAMPLE].to_numpy()] = np.arange(len(found))
-    labels = pa.concat_tables([found.select(["label"]), without_events]).take(places)
-    if pa.types.is_decimal(labels["label"].type):
-        labels = labels.cast(pa.schema({"label": pa.float64()}), safe=False)
+    labels = pa.concat_tables([found.select(["label"]), sql.without_rows]).take(places)
     pa.parquet.write_table(labels, out)
     return examples

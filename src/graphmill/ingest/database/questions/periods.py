@@ -30,7 +30,7 @@ class Periods:
         end = self.end if self.windows.horizon else NEVER
         starts = np.array([self.valid_from, self.test_from, end])
         splits = np.searchsorted(starts[:2], times, "right").astype(np.int8)
-        fits = self.windows.after(times) <= np.minimum(starts[splits], end)
+        fits = self.windows.ends(times) <= np.minimum(starts[splits], end)
         return np.where(fits, splits, np.int8(UNUSED))
 
     def describe(self) -> str:
@@ -51,16 +51,17 @@ def outcome_periods(
     windows: Windows, first: int, end: int, given: Given, held_out: int | None, steps: bool
 ) -> Periods:
     """Fill in the starts, so that the last windows test, and those before them validate."""
-    (valid_from, test_from), last = given, windows.last_end(end)
+    (valid_from, test_from), last = given, windows.room_until(windows.last_end(end))
     held_out = held_out or windows.held_out(first, end)
     if test_from is None:
         if valid_from is None:
             test_from = max(windows.moved(last, -(held_out // 2)), first)
         else:
-            tested = max(1, windows.between(valid_from, last) // 2)
-            test_from = max(windows.moved(last, -tested), windows.moved(valid_from, 1))
+            tested = max(1, windows.between(valid_from, windows.room_until(last)) // 2)
+            earliest = int(windows.ends(np.array([valid_from]))[0])
+            test_from = max(windows.moved(last, -tested), earliest)
     if valid_from is None:
-        valid_from = windows.moved(test_from, held_out // 2 - held_out)
+        valid_from = windows.moved(windows.room_until(test_from), held_out // 2 - held_out)
     check_order(valid_from, test_from, steps)
     return Periods(valid_from, test_from, windows, end, steps)
 
@@ -69,7 +70,10 @@ def cutoffs_of(periods: Periods, first: int, most: int) -> Array:
     """Return the starts of windows that follow each other in each split, at most `most` in each."""
     windows, valid_from, test_from = periods.windows, periods.valid_from, periods.test_from
     stops = {valid_from: min(test_from, periods.end), test_from: periods.end}
-    counts = {start: min(most, windows.between(start, stop)) for start, stop in stops.items()}
-    train = windows.after(np.array([valid_from]), -np.arange(most, 0, -1))
+    counts = {
+        start: min(most, windows.between(start, windows.room_until(stop)))
+        for start, stop in stops.items()
+    }
+    train = windows.after(np.array([windows.room_until(valid_from)]), -np.arange(most, 0, -1))
     held = [windows.after(np.array([start]), np.arange(count)) for start, count in counts.items()]
     return np.concatenate([train[train > first], *held])

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphmill.graph.resolution import end_of, known_before, period_numbers, period_starts
 from graphmill.graph.snapshot import DAY, Resolution, TimeSpan
+from graphmill.ingest.database.source import DatabaseOptions, milliseconds_in
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
 
@@ -18,33 +19,57 @@ _LENGTHS = {"day": DAY, "month": 30.44 * DAY, "year": 365.25 * DAY}
 
 @dataclass(frozen=True)
 class Windows:
-    """Windows of one horizon. Over events that have only a month or a year, they follow the calendar."""
+    """Windows of one horizon. Over events that have only a month or a year, they follow the calendar.
+
+    An example is asked about `periods` windows in a row, of which the first starts `delay` after it.
+    """
 
     horizon: int
     resolution: Resolution = "clock"
+    delay: int = 0
+    periods: int = 1
 
-    @property
-    def periods(self) -> int:
-        return round(self.horizon / _LENGTHS[self.resolution])
+    def steps_in(self, span: int) -> int:
+        """Return a span in days, months or years."""
+        return round(span / _LENGTHS[self.resolution])
 
-    def check(self, flag: str, events: str) -> None:
-        """Refuse a horizon that ends within a period, since that period's events would be cut apart."""
-        if self.resolution == "clock":
-            return
-        length, periods = _LENGTHS[self.resolution], self.periods
-        slack = 0 if self.resolution == "day" else 0.1 * length * periods
-        if not periods or abs(self.horizon - periods * length) > slack:
-            raise InputError(
-                f"--horizon is {flag}, but the times of {events} give only the {self.resolution}. Make "
-                f"it a whole number of {self.resolution}s, such as {round(length * max(1, periods) / DAY)}d."
-            )
+    def check(self, options: DatabaseOptions, events: str) -> None:
+        """Refuse a span that ends within a day, month or year, whose events would then be cut apart."""
+        for name, span in (("horizon", self.horizon), ("delay", self.delay)):
+            if self.resolution == "clock" or not span:
+                continue
+            length, steps = _LENGTHS[self.resolution], self.steps_in(span)
+            slack = 0 if self.resolution == "day" else 0.1 * length * steps
+            if not steps or abs(span - steps * length) > slack:
+                raise InputError(
+                    f"--{name} is {getattr(options, name)}, but the times of {events} give only the "
+                    f"{self.resolution}. Make it a whole number of {self.resolution}s, such as "
+                    f"{round(length * max(1, steps) / DAY)}d."
+                )
+
+    def _shifted(self, times: Array, span: int, count: Array | int) -> Array:
+        if self.resolution in ("clock", "day"):
+            return times + count * span
+        numbers = period_numbers(times, self.resolution) + count * self.steps_in(span)
+        return period_starts(numbers, self.resolution)
 
     def after(self, times: Array, count: Array | int = 1) -> Array:
         """Return the times so many windows later."""
-        if self.resolution in ("clock", "day"):
-            return times + count * self.horizon
-        numbers = period_numbers(times, self.resolution) + count * self.periods
-        return period_starts(numbers, self.resolution)
+        return self._shifted(times, self.horizon, count)
+
+    def starts(self, times: Array, period: int) -> Array:
+        """Return where a window of the examples at these times starts. The first is period 0."""
+        return self.after(self._shifted(times, self.delay, 1), period)
+
+    def ends(self, times: Array) -> Array:
+        """Return when the examples at these times have all their labels."""
+        return self.starts(times, self.periods)
+
+    def room_until(self, stop: int) -> int:
+        """Move `stop` back by as much as an example's labels reach beyond one horizon."""
+        if not self.delay and self.periods == 1:
+            return stop
+        return self.moved(int(self._shifted(np.array([stop]), self.delay, -1)[0]), 1 - self.periods)
 
     def moved(self, start: int, count: int) -> int:
         return int(self.after(np.array([start]), count)[0])
@@ -54,7 +79,7 @@ class Windows:
         if self.resolution in ("clock", "day"):
             return (stop - start) // self.horizon
         first, last = period_numbers(np.array([start, stop]), self.resolution).tolist()
-        return int(last - first) // self.periods
+        return int(last - first) // self.steps_in(self.horizon)
 
     def last_end(self, end: int) -> int:
         """Return where the last window ends. Windows of whole days end at midnight."""
@@ -69,7 +94,7 @@ class Windows:
         """Return how many windows to hold out, if the usual ones reach into what a version has learned."""
         if learned_until is None:
             return None
-        free = self.between(learned_until, self.last_end(end))
+        free = self.between(learned_until, self.room_until(self.room_until(self.last_end(end))))
         return free if 2 <= free < self.held_out(first, end) else None
 
 
@@ -84,13 +109,17 @@ class EventExtent:
     """If this is set, it takes the place of the usual number of held-out windows."""
 
     @staticmethod
-    def of(span: TimeSpan, horizon: int, steps: bool, learned_until: int | None) -> "EventExtent":
+    def of(
+        spans: list[TimeSpan], options: DatabaseOptions, steps: bool, learned_until: int | None
+    ) -> "EventExtent":
         """Events that are dated after today are plans, so windows that reach them are not complete."""
-        windows, first = Windows(horizon, span["resolution"]), span["first"]
-        end = end_of(span)
+        coarsest = max((span["resolution"] for span in spans), key=lambda x: _LENGTHS.get(x, 0))
+        horizon, delay = options.horizon_ms, milliseconds_in(options.delay)
+        windows = Windows(horizon, coarsest, delay, options.periods or 1)
+        first, end = min(span["first"] for span in spans), max(map(end_of, spans))
         tomorrow = (int(time.time() * 1000) // DAY + 1) * DAY
         if not steps and first + 3 * horizon < tomorrow < end:
             end = tomorrow - DAY
-        is_whole = span["resolution"] == "clock" or windows.periods > 0
+        is_whole = coarsest == "clock" or windows.steps_in(horizon) > 0
         held_out = windows.fewer_held_out(first, end, learned_until) if is_whole else None
         return EventExtent(windows, first, end, held_out)
