@@ -291,7 +291,9 @@ def test_no_setting_of_the_database_reader_is_missing_from_the_keys(tmp_path):
         (CHURN, {
             "outcome": "count(*) < 2", "events": "visits", "horizon": "20d", "valid_from": "2024-07-01",
             "test_from": "2024-09-01", "max_examples": 100, "schema": other / "schema.toml",
+            "delay": "7d", "periods": 2, "active": "10d", "where": "age > 40",
         }),
+        ({"entity": "orders", "label": "amount > 50"}, {"label": "amount > 60"}),
         (by_column, {
             "label_column": "size", "split_column": "pile", "task": "regression", "positive_label": "0",
             "text_encoder": "none", "vector_type": "int8", "encoding": "cp1252", "separator": "|",

@@ -71,7 +71,13 @@ def test_the_job_file_runs_and_its_second_run_is_cached(command, server, store, 
         and " numba\n" not in again.stderr
     )
     assert command("predict", "shop", "--out", "out.csv").returncode == 0
-    assert pl.read_csv(tmp_path / "out.csv").columns == ["id", "time", "prediction", "confidence"]
+    assert pl.read_csv(tmp_path / "out.csv").columns == [
+        "id",
+        "time",
+        "prediction",
+        "confidence",
+        "probability",
+    ]
 
 
 def test_predictions_are_for_now_or_for_the_times_asked(train, store, shop, tmp_path):

@@ -50,7 +50,7 @@ def test_a_store_of_every_format_is_kept():
 
 def assert_as_then(home, name):
     then = pl.read_csv(home / "outputs" / f"{name}.csv")
-    assert_frame_equal(pl.read_csv(home / "now.csv"), then, abs_tol=1e-5)
+    assert_frame_equal(pl.read_csv(home / "now.csv").select(then.columns), then, abs_tol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["sage", "codes", "transformer", "gnn"])

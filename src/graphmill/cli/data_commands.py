@@ -127,7 +127,7 @@ def schema(database: str, /, *, read: SchemaFlags = None, store: StoreFlag = Non
     """Print a database's keys, links, times and late columns as TOML, with a comment on each guess.
 
     Args:
-        database: A folder with a file or a folder of parts for each table, a SQLite file, or an address.
+        database: One table, a folder with a file or parts for each table, a SQLite file, or an address.
     """
     from graphmill.ingest.database.guessing.inference import infer_schema
 

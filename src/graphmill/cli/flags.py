@@ -44,6 +44,8 @@ def _spelling(field: Field[Any]) -> Any:
     if field.type == tuple[int, ...] | None:
         with_commas = Parameter(converter=_numbers, negative=(), allow_leading_hyphen=True)
         return Annotated[field.type, with_commas]
+    if field.type == str | tuple[str, ...] | None:  # it may be given again
+        return Annotated[tuple[str, ...] | None, Parameter(negative=())]
     if field.name in ("no_label", "positive_label"):
         return Annotated[field.type, Parameter(negative=(), allow_leading_hyphen=True)]
     if field.name == "learning_rate":
@@ -84,7 +86,7 @@ if TYPE_CHECKING:
     ServiceFlags = Service | None
 else:
     ReadFlags, TripleFlags = flags_of(ReadOptions), flags_of(TripleOptions)
-    SchemaFlags = flags_of(DatabaseOptions, "", ("schema", *SPELLING))
+    SchemaFlags = flags_of(DatabaseOptions, "", ("schema", "entity", "label", *SPELLING))
     ResourceFlags, CleanUpFlags = flags_of(Resources), flags_of(CleanUp)
     ServiceFlags = flags_of(Service)
 StoreFlag = Annotated[

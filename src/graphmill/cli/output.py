@@ -177,6 +177,7 @@ def _print_causes(title: str, causes: list[dict[str, Any]]) -> None:
 
 def print_explanation(result: dict[str, Any]) -> None:
     when = "" if result.get("time") is None else f" at {result['time']}"
+    when += f", in period {result['period']}" if "period" in result else ""
     is_amount = "confidence" not in result and isinstance(result.get("prediction"), float)
     answer = f"{result['prediction']:.4g}" if is_amount else repr(result.get("prediction"))
     if "confidence" in result:

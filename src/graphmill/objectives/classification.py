@@ -106,6 +106,8 @@ class Classification(BlendedTask):
         scale = 1 / np.einsum("ij->i", odds)
         confidence = scale * odds[np.arange(len(best)), best]
         columns = {"prediction": pa.array(classes).take(best), "confidence": pa.array(confidence)}
+        if len(classes) == 2:
+            columns["probability"] = pa.array(scale * odds[:, self.positive])
         return columns, odds * scale[:, None] if probabilities else odds
 
     def unlabelled(self, nodes: int) -> Array:

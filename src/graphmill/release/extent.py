@@ -7,6 +7,7 @@ from typing import Any
 from graphmill.graph.snapshot import DAY
 from graphmill.prediction.choice import checksums_of
 from graphmill.prediction.family import trained_model
+from graphmill.store.keys import key_of
 from graphmill.store.registry import reference
 from graphmill.store.version_facts import DataCounts, Version
 
@@ -52,7 +53,7 @@ class Extent:
 def changes_in_extent(sound: Version, now: Extent) -> list[str]:
     """Say how the data has changed by more than time explains since `sound` was trained on it."""
     counts, options = counts_in(sound.facts["dataset"]), sound.facts["given"]["read"]
-    selects_alike = all(options.get(name) == now.options.get(name) for name in _SELECTING)
+    selects_alike = all(key_of(options.get(x)) == key_of(now.options.get(x)) for x in _SELECTING)
     is_history = selects_alike and checksums_of(sound) != now.checksums
     end, changes = trained_model(sound).data_end, []
     for name, count in now.counts.items():

@@ -10,7 +10,7 @@ from graphmill.engines.relational.plan import Memory, RelationalProblem
 from graphmill.graph.snapshot import Snapshot
 from graphmill.objectives.label_files import Labels, labelled
 from graphmill.runtime.arrays import Array, NodeIds
-from graphmill.sampling.temporal.facts import ViewFacts
+from graphmill.sampling.temporal.facts import ViewFacts, subjects_of
 from graphmill.sampling.temporal.sampler import TemporalSample, TemporalSampler
 
 
@@ -82,9 +82,9 @@ class CachedBatches:
 
 
 def examples_of(problem: RelationalProblem, numbers: NodeIds) -> tuple[NodeIds, Array]:
-    """Return some examples' rows of the entity, and their times."""
+    """Return some examples as the sampler takes them, and their times."""
     rows, times = (np.load(problem.examples / x)[numbers] for x in ("rows.npy", "times.npy"))
-    return rows, times
+    return subjects_of(problem.view, rows, numbers % problem.view.get("periods", 1)), times
 
 
 def examples_in(problem: RelationalProblem, split: str, most: int) -> tuple[NodeIds, Array, Labels]:

@@ -1,7 +1,7 @@
 """The entities and times that a relational model is asked about, and the columns that name them."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,11 +19,12 @@ from graphmill.prediction.id_columns import IdReader
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
+from graphmill.sampling.temporal.facts import ViewFacts, subjects_of
 from graphmill.tables.table_file import quoted
 from graphmill.tables.writing.result_file import Columns
 
 
-def time_column(times: Array, form: str | None) -> Columns:
+def _time_column(times: Array, form: str | None) -> Columns:
     if not form:
         return {}
     return {"time": pa.array(times / DAY if form == "step" else times.view("M8[ms]"))}
@@ -37,13 +38,31 @@ class AskedRows:
     """`ids(first, count)` returns the ids of those rows. It must be called for the ranges in order."""
     form: str | None = None
     """Times are written as a "date" or a "step", or not at all."""
+    periods: int | None = None
+    """If this is set, each entity is listed so many times in a row, once for each period."""
+
+    def at(self, places: Array) -> "AskedRows":
+        ids = self.ids(0, len(self.rows)).take(places)
+        return replace(self, rows=self.rows[places], times=self.times[places], ids=ids.slice)
+
+    def for_periods(self, periods: int | None) -> "AskedRows":
+        if not periods:
+            return self
+        return replace(self.at(np.arange(len(self.rows)).repeat(periods)), periods=periods)
+
+    def subjects(self, view: ViewFacts) -> Array:
+        """Return the rows as the sampler takes them. Without `periods`, each is asked about the first."""
+        return subjects_of(view, self.rows, np.arange(len(self.rows)) % (self.periods or 1))
 
     def named(self, chunks: Iterable[Columns]) -> Iterator[Columns]:
         done = 0
         for chunk in chunks:
             count = len(next(iter(chunk.values())))
-            times = time_column(self.times[done : done + count], self.form)
-            yield {"id": self.ids(done, count)} | times | chunk
+            columns = {"id": self.ids(done, count)}
+            columns |= _time_column(self.times[done : done + count], self.form)
+            if self.periods:
+                columns["period"] = pa.array(np.arange(done, done + count) % self.periods + 1)
+            yield columns | chunk
             done += count
 
 

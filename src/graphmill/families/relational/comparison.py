@@ -1,19 +1,23 @@
 """Scoring the versions of a database's model on today's validation examples."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+
+import numpy as np
 
 from graphmill.engines.relational.plan import RelationalProblem
 from graphmill.families.relational.facts import RelationalVersion
 from graphmill.graph.snapshot import ALWAYS
+from graphmill.ingest.database.facts import KEYS
 from graphmill.ingest.database.schema import read_given
 from graphmill.ingest.database.source import DatabaseSource
 from graphmill.objectives.footprint import scoring_bytes
 from graphmill.prediction.family import Workspace
 from graphmill.release.comparison import LogitsAt, compare_on_labels
 from graphmill.release.promotion import Comparison
-from graphmill.runtime.arrays import Array, NodeIds
+from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.errors import InputError
-from graphmill.sampling.temporal.facts import Mask, columns_read, read_too_early
+from graphmill.sampling.temporal.facts import Mask, columns_read, read_too_early, subjects_of
 from graphmill.store.registry import reference
 
 
@@ -42,6 +46,7 @@ def compare_on_examples(
     """Compare on the windows that no version learned from, and with no rival that reads a leak."""
     from graphmill.engines.relational.feed import examples_of
     from graphmill.families.relational.scoring import scoring_beside
+    from graphmill.ingest.database.linking import index_keys
     from graphmill.objectives.evaluation import logits_at
 
     budget = workspace.budget.holding(scoring_bytes(problem.labelled))
@@ -53,13 +58,25 @@ def compare_on_examples(
         elif version.facts["learned_until"] is not None:
             learned_until = max(learned_until, rival.facts["learned_until"] or ALWAYS)
 
+    ids = workspace.store.require(version.facts["graph"]["ids"])
+
     def prepare(each: RelationalVersion) -> LogitsAt:
         if (entity := each.facts["given"]["read"]["entity"]) != source.entity:
             raise InputError(f"it predicts for the rows of {entity}")
-        opened = scoring_beside(workspace, each, version, source)
-        return lambda rows: logits_at(
-            rows, lambda x: opened.logits(*examples_of(problem, x)), outputs
-        )
+        if (periods := each.facts["view"].get("periods")) != source.options.periods:
+            raise InputError(f"it forecasts {periods or 1} periods")
+        opened, count = scoring_beside(workspace, each, version, source), periods or 1
+        own_rows = None  # a table of ids that draws on other columns has its rows in another order
+        if opened.ids.key != ids.key:
+            own_rows = index_keys([opened.ids], opened.ids.facts["nodes"]).rows(np.load(ids / KEYS))
+
+        def logits_of(numbers: NodeIds) -> Iterator[Rows]:
+            subjects, times = examples_of(problem, numbers)
+            if own_rows is not None:
+                subjects = subjects_of(problem.view, own_rows[subjects // count], subjects % count)
+            return opened.logits(subjects, times)
+
+        return lambda rows: logits_at(rows, logits_of, outputs)
 
     def are_later(numbers: NodeIds) -> Array:
         return examples_of(problem, numbers)[1] >= learned_until

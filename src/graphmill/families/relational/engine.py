@@ -18,7 +18,8 @@ from graphmill.engines.relational.plan import (
     plan_learning,
 )
 from graphmill.families.relational import stages as relational
-from graphmill.families.relational.facts import RelationalVersion
+from graphmill.families.relational.facts import RecencyGroup, RelationalVersion
+from graphmill.families.relational.history import WINDOW_OPTIONS, has_same_events
 from graphmill.families.relational.model import RelationalModel
 from graphmill.families.relational.question import read_question, unfit_parent
 from graphmill.families.relational.schema_picture import schema_picture
@@ -30,12 +31,12 @@ from graphmill.families.relational.scoring import (
 )
 from graphmill.families.relational.stages import Question, TrainedModels
 from graphmill.ingest.database.facts import ExampleFacts
+from graphmill.ingest.database.questions.events import events_of
 from graphmill.ingest.database.schema import Schema
 from graphmill.ingest.database.source import (
     DatabaseOptions,
     DatabaseSource,
     check_question,
-    events_table,
     locate_database,
 )
 from graphmill.ingest.dataset import LEAST_BLOCK, STREAM_BYTES
@@ -44,6 +45,7 @@ from graphmill.jobs.assessing import (
     curve_remark,
     metric_lines,
     scored_baselines,
+    shown,
     threshold_lines,
     threshold_of,
 )
@@ -69,8 +71,8 @@ if TYPE_CHECKING:
 _Request = Request[DatabaseSource, RelationalConfig]
 _Training = Training[DatabaseSource, RelationalConfig, Question]
 _Scores = Artifact[RelationalScoreFacts]
-_QUESTION = "entity", "label_column", "outcome", "events", "horizon"
-_MEANING = *_QUESTION, "task", "no_label", "text_encoder"
+_LABELS = "label", "label_column", "task", "no_label"
+_MEANING = *WINDOW_OPTIONS, *_LABELS, "active", "where", "text_encoder"
 """These options change what a model's inputs and outputs stand for."""
 _TITLES = {"gnn": "the GNN", "trees": "the trees", "blend": "the blend of the GNN and the trees"}
 
@@ -92,18 +94,24 @@ def _leak_warning(what: str) -> str:
     )
 
 
+def _last_event(group: RecencyGroup) -> str:
+    start, stop = group["from_days"], group["to_days"]
+    return f"{start:g} to {stop:g} days" if stop else f"over {start:g} days"
+
+
 class RelationalSummary(TrainingSummary):
     schema: Schema
     chosen: str
     candidates: dict[str, Facts]
     """Each model that was trained has its metrics here, by split."""
+    by_recency: list[RecencyGroup]
 
 
 class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question, FittedModels]):
     name, title, config, read = "relational", "Relational models", RelationalConfig, DatabaseOptions
     purpose = "Train on a database of linked tables, seeing only what came before each example."
     help: ClassVar[dict[str, str]] = {
-        "data": "The folder that holds a file, or a folder of Parquet parts, for each table.",
+        "data": "One table, or a folder that holds a file, or a folder of Parquet parts, for each table.",
         "workers": "Pieces of text that are encoded at once, on Ray. All cores are used in any case.",
     }
     arguments = ("retrain", "threshold", "tune")
@@ -121,10 +129,12 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
         request.job.budget.require(2 * STREAM_BYTES + LEAST_BLOCK, "a database")
         if out := request.retrain.predictions:
             request.source.refuse_among_tables(out)
-        if (options := request.source.options).outcome is not None:
-            from graphmill.ingest.database.questions.outcome_sql import checked_outcome
+        options = request.source.options
+        for name in ("outcome", "label", "where"):
+            if (text := getattr(options, name)) is not None:
+                from graphmill.ingest.database.questions.expression import checked
 
-            checked_outcome(options.outcome, events_table(options, request.source.tables)[0])
+                checked(f"--{name}", text, options.event_names if name == "outcome" else ())
         return request
 
     def wanted_shape(self, config: RelationalConfig) -> Facts:
@@ -135,6 +145,8 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
         cause, source = super().incompatibility(request, parent), request.source
         if cause := cause or changed_option(parent, self.recipe(request).given, _MEANING):
             return cause
+        if not has_same_events(parent, source.options):
+            return "it was trained with another --events"
         file = source.files.get("schema")
         schema = request.job.store.inputs.identify(file).checksum if file else None
         if parent.facts["data"].get("schema", {}).get("xxh3") != schema:
@@ -215,16 +227,17 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
         self, training: _Training, fitted: FittedModels, scores: _Scores
     ) -> Artifact[AssessedFacts]:
         job, question, problem = training.request.job, training.data, fitted.models.problem
-        ids = question.ids
+        ids, read = question.ids, question.database.record.facts
 
         def naming(numbers: "NodeIds") -> list[Facts]:
             from graphmill.engines.relational.feed import examples_of
 
-            rows, times = examples_of(problem, numbers)
-            read = question.database.record.facts
-            return name_examples(read, ids, rows, times if problem.snapshot.timed else None)
+            subjects, times = examples_of(problem, numbers)
+            return name_examples(read, problem.view, ids, subjects, times)
 
         relational.importance(job, fitted.models, fitted.settings_after(scores)["model"], scores)
+        if events := events_of(question.database.source.options, read["schema"]):
+            relational.recency(job, question, events, scores)
         trees = ["trees"] if fitted.models.trees and fitted.settings["model"] != "trees" else []
         rules, limit = scored_baselines(), threshold_of(training.request.given)
         return assessment.assess(job, question.labelled, scores, rules, trees, limit, naming, ids)
@@ -267,6 +280,7 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
         # The trees were scored on the whole of each split, and are listed even if they are the model.
         trees = {x: y for x, y in facts["candidates"].items() if x == "trees"}
         trees_answer = chosen == "trees" and not common["stand_in"]
+        recency = run.find("recency")
         return {
             **common,
             "notes": [*read["notes"], *facts["notes"], *warnings, *run.request.notes],
@@ -276,6 +290,7 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
             "schema": facts["database"]["schema"],
             "chosen": chosen,
             "candidates": facts["candidates"],
+            "by_recency": recency.facts["groups"] if recency else [],
         }
 
     def report_part(self, summary: RelationalSummary) -> FamilyPart:
@@ -290,6 +305,14 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
         picture = schema_picture(summary["schema"], sizes["tables"])
         schema = replace(table("Schema", links), pictures={"schema": picture})
         on_models = [table("Models", models, line)]
+        if groups := summary["by_recency"]:
+            rows = [
+                {"since the last event": _last_event(group), "examples": group["examples"]}
+                | group["metrics"]
+                for group in groups
+            ]
+            remark = "The test's examples. Those who left long ago are easy to call, and flatter the whole."
+            on_models.append(table("By recency", rows, remark))
         return FamilyPart(curve_remark(), on_models=on_models, on_data=[schema])
 
     def detail_lines(self, summary: RelationalSummary) -> dict[str, str]:
@@ -303,7 +326,14 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
         compared = f" (validation {metric}: {', '.join(scores)})" if has_validation else ""
         kept = "kept" if summary["answers_with"] in (MODEL, "trees") else "best trained"
         lines = {kept: _TITLES[summary["chosen"]] + compared}
-        return lines | threshold_lines(summary) | metric_lines(summary)
+        lines |= threshold_lines(summary) | metric_lines(summary)
+        figures = [
+            f"{_last_event(group)} {shown(metric, group['metrics'][metric])} ({group['examples']:,})"
+            for group in summary["by_recency"]
+        ]
+        if len(figures) > 1:
+            lines["by recency"] = f"test {metric} by the last event's age: {'; '.join(figures)}"
+        return lines
 
 
 ENGINE = RelationalEngine()

@@ -25,6 +25,7 @@ from graphmill.families.relational.scoring import (
 from graphmill.graph.snapshot import ALWAYS
 from graphmill.ingest.database.cells import open_file
 from graphmill.ingest.database.questions.entities import joined_ids
+from graphmill.ingest.database.schema import id_tables
 from graphmill.ingest.ids.node_ids import ids_at
 from graphmill.objectives.label_files import CLASSES
 from graphmill.objectives.objective import Objective
@@ -42,7 +43,7 @@ from graphmill.prediction.explanation_facts import ImportanceFacts, as_shares, b
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
-from graphmill.sampling.temporal.facts import Span, ViewFacts, blocks_of
+from graphmill.sampling.temporal.facts import Span, ViewFacts, blocks_of, subjects_of
 from graphmill.sampling.temporal.sampler import TemporalSample
 from graphmill.sampling.temporal.tracing import TracingSampler
 from graphmill.store.artifacts import Artifact, Facts
@@ -147,10 +148,11 @@ def explain_entity(
     """Return one prediction with its weightiest columns and rows. Rows' keys are read from `files`."""
     facts, (rows, times) = opened.version.facts, _read_example(store, opened, name, time)
     task, predictor = task_of(Objective(**facts["objective"])), opened.predictor()
-    logits = np.concatenate(list(opened.logits(rows, times)))
+    subjects = subjects_of(facts["view"], rows, 0)
+    logits = np.concatenate(list(opened.logits(subjects, times)))
     scale = blend["whole"]["weights"][NETWORK] if (blend := facts["blend"]) else 1
     sampler = TracingSampler(opened.snapshot, facts["view"], opened.budget.working // 2)
-    sample, direction = sampler.sample(rows, times), scale * directions(task, logits)
+    sample, direction = sampler.sample(subjects, times), scale * directions(task, logits)
     parts = _parts(predictor, facts["settings"]["model"], sample, direction, STEPS)
     columns = defaultdict[str, float](float)
     for span, own in _by_span(facts["view"], parts):
@@ -158,7 +160,8 @@ def explain_entity(
     totals, moments = _by_row(sampler, sample, parts, predictor.usual_rows())
     totals.pop((facts["view"]["root"]["table"], int(rows[0])), None)
     weights = [{"table": table, "row": row, "weight": x} for (table, row), x in totals.items()]
-    neighbors = by_weight(weights, top)
+    bare = id_tables(opened.facts["schema"])  # their rows have no cells
+    neighbors = by_weight([each for each in weights if each["table"] not in bare], top)
     for table in {each["table"] for each in neighbors}:
         some = [each for each in neighbors if each["table"] == table]
         keys = _keys(opened, files.get(table), table, [each["row"] for each in some])
@@ -166,7 +169,7 @@ def explain_entity(
             each["id"] = key
             if (moment := moments[table, each["row"]]) != ALWAYS:
                 each["time"] = describe_time(opened.facts, moment)
-    named = name_examples(opened.facts, opened.ids, rows, times if opened.snapshot.timed else None)
+    named = name_examples(opened.facts, facts["view"], opened.ids, subjects, times)
     return {
         **named[0],
         **described(task, logits, read_json(opened.version / CLASSES)),

@@ -1,11 +1,30 @@
 """The facts that a version of a database's model has, beyond those of every version."""
 
+from typing import TypedDict
+
+from graphmill.assessment.facts import Metrics
 from graphmill.engines.relational.facts import RelationalScoreFacts
 from graphmill.ingest.database.facts import SnapshotFacts
 from graphmill.prediction.label_model import EmptyCellFacts, LabelVersionFacts
 from graphmill.sampling.temporal.facts import ViewFacts
 from graphmill.store.artifacts import Artifact
 from graphmill.store.version_facts import ModelFacts
+
+MATCHING = "matches"
+"""In a version's `graph`, this is the role of the entities that meet its `--where`."""
+
+
+class RecencyGroup(TypedDict):
+    """The test examples whose entity's last event was so long ago. The last group has no end."""
+
+    from_days: float
+    to_days: float | None
+    examples: int
+    metrics: Metrics
+
+
+class RecencyFacts(TypedDict):
+    groups: list[RecencyGroup]
 
 
 class RelationalModelFacts(ModelFacts, EmptyCellFacts, RelationalScoreFacts):

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from graphmill.families.relational.facts import RelationalVersion, RelationalVersionFacts
 from graphmill.families.relational.open_model import OpenDatabase
 from graphmill.families.relational.scoring import (
+    named_as_trained,
     options_of,
     readable_night,
     scoring_on_files,
@@ -40,7 +41,9 @@ class RelationalModel(LabelModel[RelationalVersionFacts]):
         spelling = spelling_in(read, f"{self.name} reads a database")
         options = replace(options_of(self.version), **spelling)
         with as_local(store, data, ANY_TABLES, self.facts["database"]["schema"]) as folder:
-            yield locate_database(folder, options) if folder else None
+            yield (
+                named_as_trained(self.version, locate_database(folder, options)) if folder else None
+            )
 
     def open_files(self, workspace: Workspace, source: DatabaseSource) -> OpenDatabase:
         scoring = scoring_on_files(workspace, self.version, source)

@@ -10,16 +10,24 @@ from graphmill.families.relational.history import LastNight
 from graphmill.families.relational.scoring import as_trained
 from graphmill.families.relational.stages import Checked, Question
 from graphmill.ingest.database.checking.against_earlier import changes_of_scale
+from graphmill.ingest.database.checking.late_filter import refuse_late_filter
 from graphmill.ingest.database.database import Database
+from graphmill.ingest.database.facts import ExampleFacts
 from graphmill.ingest.database.masks import in_other_zone, masks_of
+from graphmill.ingest.database.questions.events import events_of, tables_of
 from graphmill.ingest.database.schema import (
     Schema,
     mark_known_after,
     mark_overwritten,
     notes_on_late,
 )
-from graphmill.ingest.database.source import DatabaseSource, events_table
-from graphmill.ingest.database.stage import changed_cells_stage, entities_stage, kept_cells_stage
+from graphmill.ingest.database.source import DatabaseSource
+from graphmill.ingest.database.stage import (
+    changed_cells_stage,
+    entities_stage,
+    kept_cells_stage,
+    matches_stage,
+)
 from graphmill.ingest.database.vectors import with_vectors
 from graphmill.jobs.request import Request
 from graphmill.jobs.warm_starts import note_set_aside
@@ -40,9 +48,8 @@ def _faults(database: Database, last: LastNight | None) -> list[str]:
     facts, options = database.record.facts, database.source.options
     health, found = facts["health"], list(facts["faults"])
     if options.outcome:
-        events = events_table(options, facts["tables"])[0]
-        purged = health["purged"].get(database.source.entity)
-        found += filter(None, [health["ended"].get(events), purged])
+        ended = map(health["ended"].get, tables_of(events_of(options, facts["schema"])))
+        found += filter(None, [*ended, health["purged"].get(database.source.entity)])
     if last:
         found += changes_of_scale(last.version.facts["database"], facts, reference(last.version))
     return list(dict.fromkeys(found))
@@ -62,18 +69,22 @@ def _check(job: Job, database: Database, last: LastNight | None) -> Checked:
 
 
 def _with_findings(
-    database: Database, checked: Checked, giveaways: list[str], own_time: bool
+    database: Database, checked: Checked, giveaways: list[str], asked: ExampleFacts
 ) -> Schema:
     schema = deepcopy(database.record.facts["schema"])
     for name, table in schema.items():
         for column, reason in checked.proved.get(name, {}).items():
             if column in table["kinds"] or column in table["links"]:
                 mark_overwritten(table, column, reason)
-    for column in giveaways:
-        if own_time:
-            mark_known_after(schema[database.source.entity], column, "0s", _GIVES_LABEL)
+    entity, inputs = schema[database.source.entity], asked["label_inputs"]
+    if "fixed" in entity:
+        entity["fixed"] = [column for column in entity["fixed"] if column not in inputs]
+    for column in (*inputs, *giveaways):
+        reason = "--label reads it" if column in inputs else _GIVES_LABEL
+        if asked["own_time"]:
+            mark_known_after(entity, column, "0s", reason)
         else:
-            mark_overwritten(schema[database.source.entity], column, _GIVES_LABEL)
+            mark_overwritten(entity, column, reason)
     return schema
 
 
@@ -87,19 +98,22 @@ def read_question(
     read, ids = database.record.facts, run_stage(job, entities_stage(database), database)
     last = LastNight.of(job.store, request.name, read["files"])
     checked = _check(job, database, last)
-    learned_until = last.learned_until(vars(source.options)) if last else None
-    examples = relational.examples(job, database, ids, learned_until)
+    learned_until = last.learned_until(source.options) if last else None
+    matches = run_stage(job, matches_stage(database), database) if source.options.where else None
+    examples = relational.examples(job, database, ids, learned_until, matches)
     asked, labelled = examples.facts, Labelled({}).with_parts(job.store, examples.facts["parts"])
 
     giveaways = []  # an outcome comes from the events, against which every column has been tested
     if not source.options.outcome:
         giveaways = relational.giveaways(job, database, examples, labelled).facts["columns"]
-    schema = _with_findings(database, checked, giveaways, asked["own_time"])
+    schema = _with_findings(database, checked, giveaways, asked)
+    if matches:
+        refuse_late_filter(database, schema[source.entity], matches.facts["columns"], asked)
     masks = masks_of(schema, asked["zoned"])
     notes = [*asked["notes"], *(x for x in notes_on_late(schema) if x not in read["notes"])]
     if not asked["timed"]:  # each example is at the time of the export, so it may see any cell
         for name, mask in masks.items():
-            own = giveaways if name == source.entity else []
+            own = [*asked["label_inputs"], *giveaways] if name == source.entity else []
             mask["left_out"] = [each for each in mask["left_out"] if each in own]
             mask["unlisted"], mask["lag"] = [], 0
     elif lagging := in_other_zone(schema, asked["zoned"]):
@@ -117,7 +131,9 @@ def read_question(
         note_set_aside(aside["set_aside"], "examples", parent)
     embed = embedding(job, request.given.workers)
     snapshot = with_vectors(job.store, database, asked["hidden"], embed, partial(run_stage, job))
-    return Question(database, ids, examples, labelled, snapshot, checked, schema, masks, notes)
+    return Question(
+        database, ids, matches, examples, labelled, snapshot, checked, schema, masks, notes
+    )
 
 
 def unfit_parent(parent: RelationalVersion, question: Question) -> str | None:

@@ -8,14 +8,15 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
-from graphmill.families.relational.facts import RelationalVersion
+from graphmill.families.relational.facts import MATCHING, RelationalVersion
 from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, Snapshot, role_of
 from graphmill.ingest.database.checking.against_earlier import changes_of_scale, newly_ended
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import SnapshotFacts
-from graphmill.ingest.database.schema import Schema
-from graphmill.ingest.database.source import DatabaseOptions, DatabaseSource
-from graphmill.ingest.database.stage import entities_stage, ingest_database
+from graphmill.ingest.database.questions.events import events_of
+from graphmill.ingest.database.schema import Schema, id_tables
+from graphmill.ingest.database.source import DatabaseOptions, DatabaseSource, role_of_table
+from graphmill.ingest.database.stage import entities_stage, ingest_database, matches_stage
 from graphmill.ingest.database.vectors import with_vectors
 from graphmill.ingest.facts import Ids
 from graphmill.ingest.text.stages import embed_here
@@ -23,8 +24,8 @@ from graphmill.prediction.family import Workspace
 from graphmill.prediction.rereading import names_of, reread, stored_parts
 from graphmill.runtime.devices import Gpu
 from graphmill.runtime.memory import MIB, Budget
-from graphmill.runtime.progress import Bar, note_each
-from graphmill.sampling.temporal.facts import columns_read
+from graphmill.runtime.progress import Bar, note, note_each
+from graphmill.sampling.temporal.facts import ViewFacts, columns_read
 from graphmill.store.artifacts import Facts
 from graphmill.store.durable import read_json
 from graphmill.store.registry import reference
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
 
 LIBRARY_BYTES = 160 * MIB
 """LightGBM and DuckDB take about this much, with the libraries that they load if those are installed."""
+FILTER_BYTES = 80
+"""Each entity takes about this much, with its id, while those that are asked about are picked."""
 _LAYOUT: Final = "key", "links", "time", "through"
 
 
@@ -102,16 +105,38 @@ class DatabaseScoring:
         note_each(notes_on_early(self.snapshot, entity, asked.rows, asked.times))
         return replace(asked, form=self.time_form)
 
+    def _meeting_conditions(self, everyone: "AskedRows") -> "AskedRows":
+        """Keep the entities that meet the version's `--where` and `--active`."""
+        from graphmill.ingest.database.questions.population import Population
+
+        options = options_of(self.version)
+        if not (options.where or options.active):
+            return everyone
+        events = events_of(options, self.version.facts["database"]["schema"])
+        matches = self.snapshot.parts[MATCHING] if options.where else None
+        population = Population(self.snapshot, options, events, matches)
+        self.budget.require(FILTER_BYTES * population.size, population.conditions)
+        kept = population.includes(everyone.rows, everyone.times).nonzero()[0]
+        if not len(kept):
+            raise population.nobody("to predict for")
+        note(
+            f"{len(kept):,} of the {population.size:,} rows of {options.entity} meet "
+            f"{population.conditions}. To predict for others, name them in --ids."
+        )
+        return everyone.at(kept)
+
     def predictions(self, file: Path | None, probabilities: bool) -> Iterator[dict[str, Any]]:
         from graphmill.objectives.label_files import CLASSES
         from graphmill.objectives.objective import Objective
         from graphmill.prediction.predictions import Predictions, in_groups
 
         asked, facts = self.asked(file), self.version.facts
+        asked = asked if file else self._meeting_conditions(asked)
+        asked = asked.for_periods(facts["view"].get("periods"))
         classes, count = read_json(self.version / CLASSES), len(asked.rows)
         results = Predictions(Objective(**facts["objective"]), classes, count, probabilities)
         opened = replace(self, budget=self.budget.holding(results.held_bytes))
-        logits = opened.logits(asked.rows, asked.times)
+        logits = opened.logits(asked.subjects(facts["view"]), asked.times)
         with Bar("predict", count) as bar:
             yield from asked.named(results.columns(in_groups(bar.counting(logits))))
 
@@ -120,8 +145,9 @@ class DatabaseScoring:
         from graphmill.tables.writing.result_file import embedding_columns
 
         asked = self.asked(None)
+        subjects = asked.subjects(self.version.facts["view"])
         with Bar("embed", len(asked.rows)) as bar:
-            tiles = bar.counting(self.predictor().embeddings(asked.rows, asked.times))
+            tiles = bar.counting(self.predictor().embeddings(subjects, asked.times))
             yield from asked.named(map(embedding_columns, in_groups(tiles)))
 
 
@@ -133,14 +159,18 @@ def describe_time(database: SnapshotFacts, moment: int) -> str | float:
 
 
 def name_examples(
-    database: SnapshotFacts, ids: Ids, rows: "NodeIds", times: "Array | None"
+    database: SnapshotFacts, view: ViewFacts, ids: Ids, subjects: "Array", times: "Array"
 ) -> list[Facts]:
-    """Return the id of each example's entity, with the example's time if the data has times."""
+    """Return the id of each example's entity, with the example's time and period if it has them."""
     from graphmill.ingest.ids.node_ids import ids_at
 
-    named: list[Facts] = [{"id": each} for each in ids_at(ids, rows)]
-    for each, moment in zip(named, [] if times is None else times.tolist(), strict=False):
-        each["time"] = None if moment in (ALWAYS, NEVER) else describe_time(database, moment)
+    count, is_timed = view.get("periods", 1), any(x["timed"] for x in database["tables"].values())
+    named: list[Facts] = [{"id": each} for each in ids_at(ids, subjects // count)]
+    for each, subject, moment in zip(named, subjects.tolist(), times.tolist(), strict=True):
+        if is_timed:
+            each["time"] = None if moment in (ALWAYS, NEVER) else describe_time(database, moment)
+        if "periods" in view:
+            each["period"] = subject % count + 1
     return named
 
 
@@ -160,6 +190,18 @@ def schema_as_trained(version: RelationalVersion, labelled: bool) -> Schema:
     return schema
 
 
+def named_as_trained(version: RelationalVersion, source: DatabaseSource) -> DatabaseSource:
+    """Take a source's only table for the only one that a version reads, whatever its file is called."""
+    schema = version.facts["database"]["schema"]
+    names = [name for name in schema if name not in id_tables(schema)]
+    if len(names) > 1 or len(source.tables) > 1:
+        return source
+    renamed = {role_of_table(name): role_of_table(names[0]) for name in source.tables}
+    return replace(
+        source, files={renamed.get(role, role): path for role, path in source.files.items()}
+    )
+
+
 def as_trained(
     version: RelationalVersion, source: DatabaseSource, labelled: bool
 ) -> DatabaseSource:
@@ -167,6 +209,7 @@ def as_trained(
     own, schema = options_of(version), schema_as_trained(version, labelled)
     task = version.facts["objective"]["task"]
     options = replace(source.options, entity=own.entity, text_encoder=own.text_encoder, task=task)
+    source, options = named_as_trained(version, source), replace(options, where=own.where)
     return replace(source, options=options, known=schema, for_training=labelled)
 
 
@@ -174,6 +217,8 @@ def _reads_snapshot_of(version: RelationalVersion, other: RelationalVersion) -> 
     """Return whether the snapshot of `other` holds all that `version` reads, in the same form."""
     own, theirs = options_of(version), options_of(other)
     if (own.entity, own.text_encoder) != (theirs.entity, theirs.text_encoder):
+        return False
+    if own.where not in (None, theirs.where):
         return False
     tables = other.facts["database"]["schema"]
     for name, table in version.facts["database"]["schema"].items():
@@ -213,7 +258,8 @@ def scoring_on_files(
     hidden = version.facts["hidden"]
     snapshot = with_vectors(store, database, hidden, embed_here(store, gpu), store.run)
     ids = store.run(entities_stage(database))
-    snapshot = replace(snapshot, parts=snapshot.parts | database.keys)
+    matches = {MATCHING: store.run(matches_stage(database))} if source.options.where else {}
+    snapshot = replace(snapshot, parts=snapshot.parts | database.keys | matches)
     changes = newly_ended(then, now) + changes_of_scale(then, now, reference(version))
     faults = tuple(dict.fromkeys(now["faults"] + changes))
     return DatabaseScoring(version, snapshot, now, ids, budget, gpu, faults)

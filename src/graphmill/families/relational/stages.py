@@ -18,7 +18,12 @@ from graphmill.engines.relational.plan import (
     RelationalProblem,
     fitting_batch,
 )
-from graphmill.families.relational.facts import RelationalModelFacts, RelationalVersion
+from graphmill.families.relational.facts import (
+    MATCHING,
+    RecencyFacts,
+    RelationalModelFacts,
+    RelationalVersion,
+)
 from graphmill.families.relational.history import KEPT_CELLS
 from graphmill.graph.snapshot import Snapshot
 from graphmill.ingest.database import stage as databases
@@ -28,7 +33,9 @@ from graphmill.ingest.database.facts import (
     ExampleFacts,
     GiveawayFacts,
     KeptCellFacts,
+    MatchFacts,
 )
+from graphmill.ingest.database.questions.events import Events
 from graphmill.ingest.database.schema import Schema
 from graphmill.ingest.database.source import DatabaseSource
 from graphmill.ingest.facts import Ids
@@ -67,6 +74,8 @@ class Question:
 
     database: Database
     ids: Ids
+    matches: Artifact[MatchFacts] | None
+    """These entities meet `--where`, if it was given."""
     examples: Artifact[ExampleFacts]
     labelled: Labelled
     snapshot: Snapshot
@@ -107,9 +116,14 @@ def ingest(job: Job, source: DatabaseSource) -> Artifact[DatabaseFacts]:
 
 @stage_task
 def examples(
-    job: Job, database: Database, ids: Ids, learned_until: int | None
+    job: Job,
+    database: Database,
+    ids: Ids,
+    learned_until: int | None,
+    matches: Artifact[MatchFacts] | None,
 ) -> Stage[ExampleFacts]:
-    return databases.examples_stage(job.store, database, ids, job.before_torch, learned_until)
+    budget = job.before_torch
+    return databases.examples_stage(job.store, database, ids, budget, learned_until, matches)
 
 
 @stage_task
@@ -131,15 +145,19 @@ def paths(job: Job, question: Question, links: int, fanouts: tuple[int, ...]) ->
     entity = question.database.source.entity
     before, hidden = examples["trained_before"], examples["hidden"]
     calendar = examples["own_time"] and not question.database.record.facts["steps"]
+    periods = question.database.source.options.periods
 
     def build(_: Draft) -> PathFacts:
         from graphmill.sampling.temporal.paths import fit_view
 
         view, skipped = fit_view(snapshot, entity, before, hidden, links, fanouts, question.masks)
-        return {"view": {**view, "calendar": calendar}, "skipped": skipped}
+        view["calendar"] = calendar
+        if periods:
+            view["periods"] = periods
+        return {"view": view, "skipped": skipped}
 
     parts = {role: each.key for role, each in snapshot.parts.items()}
-    settings = [parts, entity, before, hidden, calendar, links, fanouts, question.masks]
+    settings = [parts, entity, before, hidden, calendar, periods, links, fanouts, question.masks]
     return Stage("paths", 2, (), settings, build)
 
 
@@ -238,6 +256,20 @@ def importance(
     return Stage("importance", 1, [scores], None, build)
 
 
+@stage_task
+def recency(
+    job: Job, question: Question, events: list[Events], scores: Artifact[RelationalScoreFacts]
+) -> Stage[RecencyFacts]:
+    def build(_: Draft) -> RecencyFacts:
+        from graphmill.families.relational.recency import score_by_recency
+        from graphmill.ingest.database.questions.population import Population
+
+        population = Population(question.snapshot, question.database.source.options, events, None)
+        return score_by_recency(population, question.labelled, scores)
+
+    return Stage("recency", 1, [scores, question.examples], None, build)
+
+
 def new_model(
     parent: Version | None,
     question: Question,
@@ -249,6 +281,7 @@ def new_model(
     valid = labelled.split.facts["valid"] + labelled.split.facts["promotion"]
     graph = question.snapshot.parts | question.database.keys
     graph |= {"ids": question.ids, KEPT_CELLS: question.checked.cells}
+    graph |= {MATCHING: question.matches} if question.matches else {}
     examples = question.examples.facts
     facts: RelationalModelFacts = {
         "engine": "relational",

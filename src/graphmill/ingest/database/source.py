@@ -35,6 +35,7 @@ from graphmill.store.registry import name_for
 from graphmill.store.table_formats import table_format
 from graphmill.tables.fetching.catalogue import CATALOGUE, read_catalogue
 from graphmill.tables.file_kinds import compression_of, is_leftover, kind_of, require_table
+from graphmill.tables.in_memory import is_spooled
 
 SCHEMA = "schema.toml"
 SCHEMA_HELP = (
@@ -292,7 +293,7 @@ def locate_database(data: str | Path | None, options: DatabaseOptions) -> Databa
     if not entity and len(tables) == 1 and (options.label or options.label_column):
         entity = next(iter(tables))
     note = f"In {folder.name}, these are no tables, and are not read: {', '.join(unread)}."
-    notes = [note] if unread else []
+    notes = [note] if unread and not is_spooled(top) else []
     notes = catalogue["notes"] if catalogue else notes
     files = {role_of_table(name): path for name, path in tables.items()} | files
     encoder = settled_name(options.text_encoder)

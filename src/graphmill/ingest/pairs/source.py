@@ -179,6 +179,7 @@ def _in_database(data: str | Path | None, options: LinkOptions) -> LinkSource:
     kept = (*SPELLING, "schema", "entity", "text_encoder")
     shared = {name: getattr(options, name) for name in kept}
     database = locate_database(data, DatabaseOptions(**shared))
+    find_name(database.entity, database.tables, "--entity is")
     if not (options.item and options.events):
         raise InputError(
             "--entity needs --item TABLE, whose rows are recommended, and --events TABLE, which "

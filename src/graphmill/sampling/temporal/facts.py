@@ -6,7 +6,10 @@ rows, and each block's columns are listed as spans.
 
 from collections.abc import Iterator
 from itertools import accumulate, pairwise, starmap
-from typing import Literal, NamedTuple, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Literal, NamedTuple, NotRequired, TypedDict
+
+if TYPE_CHECKING:
+    from graphmill.runtime.arrays import Array, NodeIds
 
 RECENT_DAYS = 1, 7, 30, 90, 365
 """An entity's history counts its rows in each of these spans."""
@@ -65,6 +68,13 @@ class ViewFacts(TypedDict):
     root: Visit
     calendar: bool
     """Whether the root's block ends with the hour and the weekday of the example."""
+    periods: NotRequired[int]
+    """If it forecasts several, the root's block ends with the period, as a number and as flags."""
+
+
+def subjects_of(view: ViewFacts, rows: "NodeIds", periods: "Array | int") -> "Array":
+    """Return what the sampler takes for these rows of the entity, asked about these periods from 0."""
+    return rows.astype("int64") * view["periods"] + periods if "periods" in view else rows
 
 
 class Span(NamedTuple):
@@ -184,4 +194,8 @@ def blocks_of(view: ViewFacts) -> list[ViewBlock]:
     add(view["root"], -1)
     if view["calendar"]:
         blocks[0].spans.append(Span(view["root"]["table"], "(time)", "number", CALENDAR))
+    if "periods" in view:
+        blocks[0].spans.append(
+            Span(view["root"]["table"], "(period)", "number", 1 + view["periods"])
+        )
     return blocks

@@ -121,13 +121,18 @@ class TemporalSampler:
                 yield from self._paths(step)
 
     def sample(self, rows: NodeIds, times: Array) -> TemporalSample:
-        """Return what these rows of the entity see at these times."""
+        """Return what these rows of the entity see at these times. They come from `subjects_of`."""
+        if count := self._view.get("periods"):
+            rows, periods = (rows // count).astype(np.int32), rows % count
         sample = TemporalSample([], [], [each.owner for each in self.blocks])
         root = self._view["root"]
         self._add_block(sample, root, self._records(root), _one_row_each(0), rows, times)
         if self._view["calendar"]:
             turns = 2 * np.pi * np.column_stack([times % DAY / DAY, times % (7 * DAY) / (7 * DAY)])
             sample.blocks[0][:, -CALENDAR:] = np.hstack([np.sin(turns), np.cos(turns)])
+        if count:
+            sample.blocks[0][:, -count - 1] = periods / count
+            sample.blocks[0][:, -count:] = periods[:, None] == np.arange(count)
         return sample
 
     def _records(self, visit: Visit) -> MappedFile:

@@ -6,7 +6,7 @@ import polars as pl
 from graphmill.blending.facts import NETWORK
 from graphmill.blending.fitting import mixed
 from graphmill.engines.relational.facts import SHARES
-from graphmill.families.relational.asked_rows import time_column
+from graphmill.families.relational.asked_rows import AskedRows
 from graphmill.families.relational.live.rows import GivenTables, StoredKeys
 from graphmill.families.relational.scoring import DatabaseScoring
 from graphmill.graph.snapshot import NEVER, OFFSETS
@@ -78,12 +78,15 @@ class LiveDatabase(Live):
             counted = f"{early:,} of these rows of {entity}"
             note(f"{counted} come after their prediction, and see nothing.")
         self._sampler.lay_over(given.new)
+        names = id_column(asked, opened.ids.facts["kind"] != "text")
+        examples = AskedRows(numbers, times, names.slice, opened.time_form)
+        examples = examples.for_periods(facts["view"].get("periods"))
+        subjects, times = examples.subjects(facts["view"]), examples.times
         step, models = 256 if self._sampler.resident else GROUP, [facts["settings"]["model"]]
-        groups = (slice(at, at + step) for at in range(0, len(asked), step))
-        samples = (self._sampler.sample(numbers[each], times[each]) for each in groups)
+        groups = (slice(at, at + step) for at in range(0, len(times), step))
+        samples = (self._sampler.sample(subjects[each], times[each]) for each in groups)
         logits = np.concatenate([self._predictor.logits_of(each, models) for each in samples])
         logits = mixed(blend["whole"], {NETWORK: logits}) if (blend := facts["blend"]) else logits
         objective = Objective(**facts["objective"])
-        results = Predictions(objective, self._classes, len(asked), request.probabilities)
-        named = {"id": id_column(asked, opened.ids.facts["kind"] != "text")}
-        return named | time_column(times, opened.time_form) | results.of_few(logits)
+        results = Predictions(objective, self._classes, len(times), request.probabilities)
+        return next(examples.named([results.of_few(logits)]))

@@ -13,11 +13,11 @@ from graphmill.graph.scattered import ScatteredRows
 from graphmill.graph.snapshot import ALWAYS, NEVER, RECORDS, RecordLayout, role_of
 from graphmill.graph.vector_file import packed_vectors
 from graphmill.ingest.columns.cell_values import as_vectors
-from graphmill.ingest.database.cells import KeyIndex, scrambled
+from graphmill.ingest.database.cells import KeyIndex, column_codes, scrambled
 from graphmill.ingest.database.guessing.inference import in_time_order
 from graphmill.ingest.database.linking import index_keys
 from graphmill.ingest.database.questions.entities import joined_ids, spellings_of
-from graphmill.ingest.database.schema import times_of
+from graphmill.ingest.database.schema import id_tables, links_into, times_of
 from graphmill.ingest.database.segments import RunReader
 from graphmill.ingest.database.source import find_name
 from graphmill.ingest.text.stages import text_vectors
@@ -78,12 +78,44 @@ class GivenTables:
                 if name in self.new.records:
                     raise InputError(f"rows has the table {name} twice. Give its rows in one list.")
                 if len(table := GivenRows(f"rows.{named}", rows)):
-                    self._read(name, table)
+                    self._read(name, self._with_unknown_cells(name, table))
+        for name in (each for each in id_tables(self._schema) if each not in self.new.records):
+            with about("rows"):
+                self._add_ids(name)
         for name in (each for each in in_time_order(self._schema) if each in self._links):
             self._resolve(name)
         for name in self.new.records:
             with about(f"rows.{name}"):
                 self._drop_repeats(name)
+
+    def _with_unknown_cells(self, name: str, table: GivenRows) -> GivenRows:
+        """Let the entity's new rows leave out the columns that are never known at their own time."""
+        gates = self._schema[name].get("known_after", {})
+        absent = {
+            column: None for column in gates if gates[column] == "0s" and not table.find(column)
+        }
+        if not absent or name != self._stored.options.entity:
+            return table
+        return GivenRows(table.field, [{**absent, **row} for row in table.rows])
+
+    def _add_ids(self, name: str) -> None:
+        """Give a table of ids a row for each new id that the request's rows link to."""
+        named = [
+            joined_ids([self._link_cells[table][link]], self._read_rows[table][0])
+            for table, link in links_into(self._schema, name)
+            if table in self._link_cells
+        ]
+        if not named:
+            return
+        ids = pl.concat(named).drop_nulls().unique(maintain_order=True)
+        rows = self.rows_of(name, column_codes(ids, GivenRows("rows", []))[0])
+        is_entity = name == self._stored.options.entity
+        if is_entity:
+            rows = self._stored.spellings.complete(ids, rows, "rows")[0]
+        if (rows < 0).any():
+            self._read(name, GivenRows("rows", [{name: each} for each in ids.filter(rows < 0)]))
+        if is_entity:
+            self.entities = ids.to_list()
 
     def _read(self, name: str, table: GivenRows) -> None:
         stored, schema, facts = self._stored, self._schema[name], self._snapshot.tables[name]

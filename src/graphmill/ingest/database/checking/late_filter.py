@@ -1,5 +1,6 @@
 """Refuses a `--where` that would choose the examples of the past by what happened after them."""
 
+from graphmill.graph.snapshot import role_of
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import ExampleFacts
 from graphmill.ingest.database.schema import TableSchema, late_columns
@@ -18,7 +19,7 @@ def _lateness(
     if column in late_columns(table):
         reason = table.get("late_reasons", {}).get(column, "the schema says so")
         return f"was filled in later: {reason}. {remedy}"
-    dates = database.snapshot.rows(database.source.entity).facts["dates"]
+    dates = database.parts[role_of("rows", database.source.entity)].facts["dates"]
     if column in dates and dates[column]["last"] >= examples["first_time"]:
         return f"has dates that came after some examples. {remedy}"
     return None
