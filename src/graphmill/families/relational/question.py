@@ -17,6 +17,7 @@ from graphmill.ingest.database.masks import in_other_zone, masks_of
 from graphmill.ingest.database.questions.events import events_of, tables_of
 from graphmill.ingest.database.schema import (
     Schema,
+    hide_in_own_row,
     mark_known_after,
     mark_overwritten,
     notes_on_late,
@@ -76,15 +77,14 @@ def _with_findings(
         for column, reason in checked.proved.get(name, {}).items():
             if column in table["kinds"] or column in table["links"]:
                 mark_overwritten(table, column, reason)
-    entity, inputs = schema[database.source.entity], asked["label_inputs"]
-    if "fixed" in entity:
-        entity["fixed"] = [column for column in entity["fixed"] if column not in inputs]
-    for column in (*inputs, *giveaways):
-        reason = "--label reads it" if column in inputs else _GIVES_LABEL
+    entity = schema[database.source.entity]
+    for column in asked["label_inputs"]:
+        hide_in_own_row(entity, column, asked["own_time"])
+    for column in giveaways:
         if asked["own_time"]:
-            mark_known_after(entity, column, "0s", reason)
+            mark_known_after(entity, column, "0s", _GIVES_LABEL)
         else:
-            mark_overwritten(entity, column, reason)
+            mark_overwritten(entity, column, _GIVES_LABEL)
     return schema
 
 

@@ -132,6 +132,17 @@ def mark_known_after(table: TableSchema, column: str, gate: str, reason: str) ->
         table.setdefault("late_reasons", {})[column] = reason
 
 
+def hide_in_own_row(table: TableSchema, column: str, own_time: bool) -> None:
+    """Keep a column that gives the label from its own example, even if the schema lists it as fixed."""
+    table["fixed"] = [name for name in table.get("fixed", ()) if name != column]
+    if column in late_columns(table):
+        return
+    if own_time:
+        table.setdefault("known_after", {})[column] = "0s"
+    else:
+        table.setdefault("overwritten", []).append(column)
+
+
 def notes_on_late(schema: Schema) -> list[str]:
     """Return a sentence on each column that was found to be filled in later."""
     notes = []

@@ -44,7 +44,7 @@ def ingest_database(
     settings = [content, source.options.spelling, source.known, source.for_training]
     entity = source.options.entity
     if not source.known and (source.wants_id_tables or (entity and entity not in source.tables)):
-        settings.append(entity)  # which then decides the tables of ids
+        settings += [entity, source.options.label_column]  # which then decide the tables of ids
     record = store.run(Stage("database", 3, (), settings, build))
     for file in files.values():
         store.inputs.remember(file)

@@ -257,7 +257,10 @@ class _SchemaBuilder:
         if is_column:
             self._entity_of_column(entity)
         elif wants_ids and entity in self._tables:
-            for columns in shared_id_columns(self._tables[entity], self._free_columns(entity)):
+            table = self._tables[entity]
+            label = table.file.find(source.options.label_column or "")
+            free = [column for column in self._free_columns(entity) if column != label]
+            for columns in shared_id_columns(table, free):
                 if columns[0] not in self.schema:
                     self._link_to_ids(entity, columns, columns[0])
         for name in (each for each in id_tables(self.schema) if not links_into(self.schema, each)):

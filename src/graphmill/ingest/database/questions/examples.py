@@ -132,6 +132,9 @@ def _from_file(database: Database, ids: Ids, budget: Budget, scratch: Path) -> _
         examples.label_inputs = [
             name for name in parts if {*map(file.find, parts[name])} & {*inputs}
         ]
+        if examples.label_inputs:
+            shown = listed(examples.label_inputs)
+            examples.notes.append(f"--label reads {shown}, which no example sees in its own row.")
     if named and 2 * (examples.rows < 0).sum() > len(examples.rows):
         row = int(examples.rows.argmin())
         raise InputError(
