@@ -148,7 +148,7 @@ def test_windows_over_months_follow_the_calendar(store, tmp_path, form, horizon,
     asked = LAPSE | {"outcome": "count(*)", "horizon": horizon}
     examples, loans = read_examples(store, folder, **asked)[1], LIBRARY.tables(547)["loans"]
     assert (examples["time"].dt.day() == 1).all() and examples["time"].n_unique() >= 5
-    for row, time, label, _ in examples.sample(40, seed=0).rows():
+    for row, time, label, *_ in examples.sample(40, seed=0).rows():
         inside = TIME.is_between(time, pl.lit(time).dt.offset_by(every), "left")
         assert label == len(loans.filter(inside, reader_id=row))
     with pytest.raises(InputError, match="give only the month"):

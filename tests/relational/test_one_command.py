@@ -66,6 +66,7 @@ def test_one_file_with_a_column_of_ids_gives_the_examples_of_its_ids(store, tmp_
 
 def test_tables_that_have_the_column_share_its_ids_in_any_spelling(store, tmp_path):
     visits = {"customer_id": ["C1", "c2", "new", "c2"], "seen_at": [day(5)] * 4}
+    # This table has a key of that name, but a row for only a few of the ids.
     profiles = {"customer_id": ["c3", "c4", "idle"], "age": [20, 30, 40]}
     tables = {"orders": store_tables()["orders"], "visits": visits, "profiles": profiles}
     facts = read_database(store, save(tmp_path, tables), **SPEND).record.facts

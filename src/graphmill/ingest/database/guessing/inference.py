@@ -16,6 +16,7 @@ from graphmill.ingest.database.guessing.link_guesses import (
     guess_composite_key,
     guess_key,
     guess_links,
+    lie_among,
 )
 from graphmill.ingest.database.guessing.times import (
     Candidate,
@@ -225,13 +226,20 @@ class _SchemaBuilder:
         taken = {*schema["key"], *schema["links"], *schema["ignore"], *map(table.file.find, named)}
         return [column for column in table.columns if column not in taken]
 
+    def _table_of_ids(self, name: str, column: str) -> str | None:
+        """Return the table that a column links to, unless that has a row for only some of its ids."""
+        if not (link := self.schema[name]["links"].get(column)):
+            return None
+        target, key = self._tables.get(link["table"]), self.schema[link["table"]]["key"]
+        is_whole = not target or lie_among(self._tables[name], [column], target, key)
+        return link["table"] if is_whole else None
+
     def _entity_of_column(self, entity: str) -> None:
         """Make a table of the ids in the columns called `entity`, unless those have a table already."""
         columns, targets = columns_named(entity, self._tables), set[str | None]()
         for name, column in columns.items():
-            schema = self.schema[name]
-            if column in schema["links"] or schema["key"] != [column]:
-                targets.add(schema["links"][column]["table"] if column in schema["links"] else None)
+            if self.schema[name]["key"] != [column] or column in self.schema[name]["links"]:
+                targets.add(self._table_of_ids(name, column))
             elif links_into(self.schema, name) or len(columns) == 1:
                 targets.add(name)
         if len(targets) == 1 and None not in targets:

@@ -96,7 +96,7 @@ def _named_codes(
                 if (
                     _overlap(other, [link], table, [column], False)
                     and (PARENTS & {*words_of(link)} or not other.is_unique([link]))
-                    and _lie_among(other, [link], table, [column])
+                    and lie_among(other, [link], table, [column])
                 ):
                     yield column, f"{other.name}.{link}"
 
@@ -127,7 +127,7 @@ def _overlap(
     return len(np.intersect1d(codes, keys, assume_unique=True))
 
 
-def _lie_among(
+def lie_among(
     table: TablePreview, columns: list[str], target: TablePreview, key: list[str]
 ) -> bool:
     """Return whether most of some columns' values name exactly one row of the target."""
@@ -190,7 +190,7 @@ def guess_composite_key(table: TablePreview, tables: dict[str, TablePreview]) ->
         for columns in (list(some) for size in (2, 3) for some in combinations(shared, size)):
             if any(map(is_named_as_id, columns)) and table.is_unique(columns):
                 link = [str(other.file.find(name)) for name in columns]
-                if all(map(other.is_plain, link)) and _lie_among(other, link, table, columns):
+                if all(map(other.is_plain, link)) and lie_among(other, link, table, columns):
                     return columns
     return []
 
@@ -237,7 +237,7 @@ def _by_values(
         for name, key in keys.items()
         if len(key) == 1
         and has_text == _has_text(tables[name], key[0])
-        and _lie_among(table, [column], tables[name], key)
+        and lie_among(table, [column], tables[name], key)
     ]
     if words & PARENTS and table.name in found:
         return [table.name]
@@ -258,7 +258,7 @@ def guess_links(
     for name, key in keys.items():
         parts = [table.file.find(column) or "" for column in key]
         fits = len(key) > 1 and name != table.name and set(parts) <= set(columns)
-        if fits and _lie_among(table, parts, tables[name], key):
+        if fits and lie_among(table, parts, tables[name], key):
             links[tuple(parts)] = name, f"its values are those of the key of {name}"
     for column in filter(table.is_plain, columns):
         names, sure = _by_name(table, column, keys)
@@ -267,7 +267,7 @@ def guess_links(
             continue
         if [column] == keys[table.name]:
             continue
-        names = [name for name in names if _lie_among(table, [column], tables[name], keys[name])]
+        names = [name for name in names if lie_among(table, [column], tables[name], keys[name])]
         if names and not is_named_as_id(column):
             has_text = column_codes(table.cells(column), table.file)[1]
             if not (has_text or flat(column) in (thing_of(names[0]), flat(keys[names[0]][0]))):
