@@ -117,6 +117,7 @@ def test_a_label_is_hidden_in_its_own_row_and_seen_in_earlier_ones(train_trees, 
     [
         (["--where", "plan = 'gold'"], "is a leak, since customers.plan was filled in later"),
         (["--where", "left_on IS NULL"], "is a leak, since customers.left_on"),
+        (["--where", "mood = 'sad'"], "customers.mood is under ignore"),
         (["--where", "age > (SELECT 1 FROM orders)"], "a subquery"),
         (["--events", "orders", "--events", "customers"], "no such link to customers"),
         (["--label", "age > 40"], "--outcome makes its own labels"),
@@ -127,9 +128,13 @@ def test_a_question_that_leaks_or_is_wrong_exits_with_its_cause(
 ):
     tables, rows = store_tables(), pl.int_range(pl.len())
     tables["customers"] = tables["customers"].with_columns(
-        plan=pl.Series(["gold", "free"] * 20), left_on=pl.when(rows % 5 == 0).then(day(200))
+        plan=pl.Series(["gold", "free"] * 20),
+        mood=pl.Series(["sad", "glad"] * 20),
+        left_on=pl.when(rows % 5 == 0).then(day(200)),
     )
-    shop = save(tmp_path / "db", tables, '[tables.customers]\noverwritten = ["plan"]')
+    shop = save(
+        tmp_path / "db", tables, '[tables.customers]\noverwritten = ["plan"]\nignore = ["mood"]'
+    )
     question = "--entity", "customers", "--outcome", "count(*) = 0", "--horizon", "30d"
     status, text = cli("train", "relational", shop, *question, *flags, "--store", store.root)
     assert status == 2 and cause in " ".join(text.split()), text

@@ -154,6 +154,19 @@ def test_where_and_active_keep_some_of_the_examples(store, tmp_path):
         assert sorted(found.select("id", "time").rows()) == [x[:2] for x in expected if x[0] in old]
 
 
+def test_entities_that_are_active_only_in_another_table_are_trained_on_but_not_scored(
+    store, tmp_path
+):
+    tables = store_tables()
+    tables["visits"] = tables["orders"].select("customer_id", seen_at="placed_at")
+    tables["orders"] = tables["orders"].filter(
+        (pl.col("customer_id") != "c7") | (pl.col("placed_at") < day(60))
+    )
+    _, found = read_examples(store, save(tmp_path / "db", tables), **CHURN, active="45d")
+    quiet = found.filter(pl.col("id") == "c7", pl.col("time") > day(105))
+    assert set(quiet["split"]) == {"train"}
+
+
 def test_the_time_since_the_last_event_equals_the_query(store, tmp_path):
     frame, random = ratings(300), np.random.default_rng(1)
     database = read_database(store, save(tmp_path, {"ratings": frame}), entity="source")

@@ -1,4 +1,11 @@
-"""Opening a database for a relational model, and yielding its results under the user's ids."""
+"""Opening a database for a relational model, and yielding its results under the user's ids.
+
+Opening may ingest files, and so write to the store. Of a version's facts, `graph` names its snapshot's
+artifacts, `view` holds what the model reads and its encoders, `hidden` lists the entity's columns that hold
+the labels or the split, and `own_time` says that each example is at the time of its entity's own row.
+In a schema, `through` names the linked columns that date a row, `overwritten` the columns that no past
+example sees, and `known_after` those that are seen only after a delay or another column's date (a gate).
+"""
 
 import time
 from collections.abc import Iterator
@@ -271,7 +278,10 @@ def scoring_beside(
     today: RelationalVersion,
     source: DatabaseSource,
 ) -> DatabaseScoring:
-    """Open the database that `today` was trained on, reusing its snapshot if `version` can read that."""
+    """Open the database that `today` was trained on, reusing its snapshot if `version` can read that.
+
+    Otherwise `source` is ingested into the store, with the schema of `version`.
+    """
     if _reads_snapshot_of(version, today):
         return _scoring_on_stored(workspace, version, today)
     return scoring_on_files(workspace, version, source, quiet=True)
@@ -297,5 +307,9 @@ def readable_night(
 def scoring_on_night(
     workspace: Workspace, version: RelationalVersion, night: RelationalVersion
 ) -> DatabaseScoring:
-    """Open the database that `night` was trained on, which may be the version's own."""
+    """Open the database that `night` was trained on, which may be the version's own.
+
+    If `version` cannot read that snapshot, the night's files are ingested into the store again, once.
+    That fails if they have changed.
+    """
     return _scoring_on_stored(workspace, version, readable_night(workspace, version, night))

@@ -19,6 +19,8 @@ def _lateness(
     if column in late_columns(table):
         reason = table.get("late_reasons", {}).get(column, "the schema says so")
         return f"was filled in later: {reason}. {remedy}"
+    if column in table["ignore"]:
+        return "is under ignore in the schema, and so may have been filled in later unnoticed"
     dates = database.parts[role_of("rows", database.source.entity)].facts["dates"]
     if column in dates and dates[column]["last"] >= examples["first_time"]:
         return f"has dates that came after some examples. {remedy}"

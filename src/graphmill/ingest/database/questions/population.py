@@ -1,7 +1,7 @@
 """Works out who is asked about: the entities that meet `--where`, and that `--active` finds active."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -129,6 +129,12 @@ class Population:
             _note_active(rows, known, cutoffs, milliseconds_in(self.options.active), bits)
         bits &= matching
         return bits
+
+    def widened(self) -> "Population":
+        """Return the population in which a row of any table with times makes its entity active."""
+        links = self.snapshot.links_into(str(self.options.entity))
+        timed = [Events(*each) for each in links if self.snapshot.tables[each[0]]["timed"]]
+        return replace(self, events=timed)
 
     @property
     def conditions(self) -> str:
