@@ -237,7 +237,7 @@ def test_a_wrong_flag_is_refused_before_any_table_is_read(
         ({"where": "age > 200"}, "leaves no one to train on: none of the 40 rows of customers"),
         (
             {"active": "1s", "events": "visits"},
-            "--active 1s leaves no row of customers to train on",
+            "--active 1s leaves no row of customers to validate on",
         ),
         ({"horizon": "400d"}, "--horizon 400d is longer than the history.* only 299 days"),
         ({"periods": 12}, "--horizon 30d with --periods 12 is longer than the history"),
