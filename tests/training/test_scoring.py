@@ -173,3 +173,22 @@ def test_a_model_beats_chance_only_if_it_has_learned(task):
     assert learned["score"] == pytest.approx(own.score(whole.metrics))
     assert learned["score"] > learned["expected"] + 10 * learned["spread"]
     assert abs(blind["score"] - blind["expected"]) < 4 * blind["spread"]
+
+
+@pytest.mark.parametrize(("least", "expected"), [(0.0, [0, 5, 15]), (-1.0, [-5, 5, 15])])
+def test_an_amount_is_negative_only_if_some_label_is(least, expected):
+    from graphmill.objectives.objective import choose_objective
+    from graphmill.objectives.task import task_of
+
+    facts = {"task": "regression", "classes": 1, "mean": 5.0, "scale": 10.0, "least": least}
+    task, logits = task_of(choose_objective(facts, None)), np.float32([[-1], [0], [1]])
+    assert task.columns(logits, [], False)[0]["prediction"].to_pylist() == expected
+    assert task.figures(logits, np.array(expected), task.metrics).metrics["rmse"] == 0
+
+
+@pytest.mark.parametrize(("is_outcome", "metric"), [(True, "rmse"), (False, "mae")])
+def test_an_outcome_is_learned_as_a_mean(is_outcome, metric):
+    from graphmill.engines.relational.plan import objective_of
+
+    facts = {"task": "regression", "classes": 1, "mean": 5, "scale": 1, "least": 0}
+    assert objective_of(facts | {"largest_share": 0.1}, None, is_outcome).metric == metric

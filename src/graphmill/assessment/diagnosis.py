@@ -78,7 +78,7 @@ def diagnosis(task: BlendedTask, logits: dict[str, Rows], labels: Any, classes: 
     model_logits, plots = next(iter(logits.values())), dict[str, Any]()
     if not task.gives_probabilities:
         some = sample_places(len(model_logits), SCATTERED)
-        amounts = model_logits[some, 0].astype(float) * task.scale + task.mean
+        amounts = task.columns(model_logits[some], [], False)[0]["prediction"].to_numpy()
         return {"scatter": np.column_stack([labels[some], amounts]).tolist()}
     if isinstance(task, Classification):
         plots["confusion"] = _confusion(task.choose(model_logits), labels, classes)

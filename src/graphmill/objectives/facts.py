@@ -19,12 +19,13 @@ class HeldOutFacts(TypedDict):
 
 
 class LabelFacts(TypedDict):
-    """Only a regression has `mean` and `scale`. Its `largest_share` is that of the median's value."""
+    """Only a regression has `mean`, `scale` and `least`. Its `largest_share` is the median's share."""
 
     task: str
     classes: int
     mean: NotRequired[float]
     scale: NotRequired[float]
+    least: NotRequired[float]
     largest_share: NotRequired[float]
     positive: NotRequired[int]
     positive_label: NotRequired[str | int | bool | None]

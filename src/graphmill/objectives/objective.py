@@ -45,6 +45,8 @@ class Objective:
     mean: float = 0.0
     scale: float = 1.0
     """A regression is learned in standard deviations from the mean."""
+    never_negative: bool = False
+    """If no training label is below zero, then no predicted amount is."""
     positive_label: str | int | bool | None = None
     """The positive class itself. It is None if there is none, or if it was not recorded."""
     offsets: Sequence[float] | None = None

@@ -23,7 +23,13 @@ class Regression(BlendedTask):
 
     @classmethod
     def defaults(cls, labels: LabelFacts) -> Facts:
-        return {"metric": "rmse", "mean": labels["mean"], "scale": labels["scale"]}
+        units = {"mean": labels["mean"], "scale": labels["scale"]}
+        return {"metric": "rmse", "never_negative": labels["least"] >= 0} | units
+
+    def _amounts(self, logits: Rows) -> Array:
+        """Turn logits into predictions in the labels' own units."""
+        amounts: Array = logits[:, 0].astype(float) * self.scale + self.mean
+        return np.maximum(amounts, 0) if self.never_negative else amounts
 
     def targets(self, labels: Array) -> Array:
         return ((labels - self.mean) / self.scale).astype(np.float32)
@@ -37,7 +43,7 @@ class Regression(BlendedTask):
         return lambda logits, examples: (logits[:, 0] - targets[examples]).square() / 2
 
     def figures(self, summaries: Rows, labels: Array, wanted: Collection[str]) -> Figures:
-        errors = summaries[:, 0].astype(float) * self.scale + self.mean - labels
+        errors = self._amounts(summaries) - labels
         square = mean_of(errors**2)
         loss = mean_of((summaries[:, 0] - (labels - self.mean) / self.scale) ** 2)
         return Figures({"rmse": square and square**0.5, "mae": mean_of(np.abs(errors))}, loss)
@@ -52,7 +58,7 @@ class Regression(BlendedTask):
     def columns(self, logits: Rows, classes: list[Any], probabilities: bool) -> tuple[Facts, Rows]:
         import pyarrow as pa
 
-        return {"prediction": pa.array(logits[:, 0].astype(float) * self.scale + self.mean)}, logits
+        return {"prediction": pa.array(self._amounts(logits))}, logits
 
     def as_rows(self, labels: Array) -> Rows:
         return self.targets(labels)[:, None]
@@ -69,6 +75,6 @@ class Regression(BlendedTask):
         return [(self.targets(labels), np.ones(len(labels)))]
 
     def errors(self, logits: Rows, labels: Array, classes: list[Any]) -> tuple[Array, list[Facts]]:
-        amounts = logits[:, 0].astype(float) * self.scale + self.mean
+        amounts = self._amounts(logits)
         worst = np.argsort(-np.abs(amounts - labels), kind="stable")[:WORST_ERRORS]
         return worst, [{"label": float(labels[i]), "prediction": float(amounts[i])} for i in worst]

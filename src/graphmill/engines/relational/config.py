@@ -71,7 +71,7 @@ class RelationalConfig:
     metric: Metric | None = setting(
         None,
         "What picks the epoch and the model, and decides promotion. Default: roc_auc for two "
-        "classes; mae for amounts, or rmse if most are equal; otherwise as for nodes.",
+        "classes; mae for amounts, or rmse for an outcome or if most are equal; otherwise as for nodes.",
         one_of(*get_args(Metric)),
     )
     seed: int = setting(0, "The seed of all that is random.", SEED)

@@ -104,12 +104,17 @@ def fitting_batch(view: ViewFacts, most: int) -> int:
     return max(8, min(most, BATCH_BYTES // example_bytes(view)))
 
 
-def objective_of(labels: LabelFacts, metric: str | None) -> Objective:
-    """Choose the objective. Two classes are ranked, and mae is used unless most amounts are equal."""
+def objective_of(labels: LabelFacts, metric: str | None, is_outcome: bool) -> Objective:
+    """Choose the objective. Two classes are ranked, and amounts are judged by mae or by rmse.
+
+    mae has a model learn the median. That would make the total of an outcome such as spend fall short,
+    and says nothing where most amounts are equal.
+    """
     objective = choose_objective(labels, metric)
     if metric is None and objective.task == "classification" and objective.outputs == 2:
         return replace(objective, metric="roc_auc")
-    if metric is None and objective.task == "regression" and labels["largest_share"] < 0.5:
+    is_plain_amount = objective.task == "regression" and not is_outcome
+    if metric is None and is_plain_amount and labels["largest_share"] < 0.5:
         return replace(objective, metric="mae")
     return objective
 

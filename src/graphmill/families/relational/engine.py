@@ -184,7 +184,8 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
         job, question = training.request.job, training.data
         fanouts, labelled = config.fanouts or FANOUTS, question.labelled
         parent: RelationalVersion | None = training.parent
-        objective = objective_of(labelled.labels.facts, config.metric)
+        is_outcome = training.request.source.options.outcome is not None
+        objective = objective_of(labelled.labels.facts, config.metric, is_outcome)
         check_threshold(training.request.given, objective, labelled)
         has_trees = objective.outputs <= TREE_OUTPUTS
         if not has_trees and config.model in ("trees", "blend"):

@@ -155,6 +155,7 @@ class Targets:
             "classes": 1,
             "mean": float(training.mean()),
             "scale": float(training.std()) or 1.0,
+            "least": float(training.min()),
             "largest_share": float((training == np.quantile(training, 0.5, method="lower")).mean()),
         }
         self._save(amounts)
