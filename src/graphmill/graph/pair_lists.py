@@ -10,7 +10,8 @@ import numpy as np
 from graphmill.graph.pair_facts import PART, REVERSE, WEAK, PairShape, side_of
 from graphmill.graph.snapshot import NEVER
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, cut_by_cost, offsets_of
-from graphmill.runtime.kernels.jit import inline, no_alloc_kernel
+from graphmill.runtime.kernels.jit import no_alloc_kernel
+from graphmill.runtime.kernels.searching import first_from
 from graphmill.runtime.threads import over_ranges
 
 TYPES: tuple[Any, ...] = np.int32, np.uint8, np.int64, np.float32
@@ -64,14 +65,6 @@ class PairEntries(NamedTuple):
         return self.where(self.tags & (REVERSE | WEAK) == 0)
 
 
-@inline
-def _first_from(times: Array, start: int, stop: int, time: int) -> int:
-    while start < stop:
-        middle = (start + stop) // 2
-        start, stop = (middle + 1, stop) if times[middle] < time else (start, middle)
-    return start
-
-
 @no_alloc_kernel
 def _measure_lists(
     start: int,
@@ -88,7 +81,7 @@ def _measure_lists(
     for i in range(start, stop):
         if sources[i] >= 0:
             low, high = whole.offsets[sources[i]], whole.offsets[sources[i] + 1]
-            ends[i] = _first_from(whole.times, low, high, before[i]) if len(before) else high
+            ends[i] = first_from(whole.times, low, high, before[i]) if len(before) else high
             count, at = 0, ends[i]
             while at > low and count < most:
                 at -= 1

@@ -407,7 +407,7 @@ class Model:
         store, model, limits = self._store_for(call.resources), self._model, call.resources
 
         def opened(chosen: Resources | None) -> OpenModel[Any]:
-            workspace = replace(self._workspace(chosen, model.uses_gpu), store=store)
+            workspace = self._workspace(chosen, model.uses_gpu)
             return open_model(workspace, self._choice, source, call.accept_changes)
 
         with given_source(store, model, call.data, call.read) as source:

@@ -11,6 +11,7 @@ from graphmill.prediction.family import trained_model
 from graphmill.release.data_changes import collapse
 from graphmill.release.retraining import Retraining
 from graphmill.release.soundness import Reading, breakage, changes_since_sound
+from graphmill.runtime.errors import first_line
 from graphmill.store.promotion_state import (
     PromotionState,
     change_promotion_state,
@@ -97,7 +98,7 @@ def _failures_of_current(found: Comparison, current: Version, version: Version) 
     """Say how the current version fails on today's data, which casts doubt on that data."""
     name = reference(current)
     if name in found.unfit:
-        return [f"{name} cannot be run on it ({found.unfit[name].splitlines()[0].rstrip('.')})"]
+        return [f"{name} cannot be run on it ({first_line(found.unfit[name])})"]
     if (score := found.scores.get(name)) is None:
         return []
     chance = trained_model(version).chance

@@ -49,6 +49,6 @@ def causes(error: BaseException) -> Iterator[BaseException]:
         each = each.__cause__ or each.__context__
 
 
-def first_line(error: BaseException) -> str:
+def first_line(error: BaseException | str) -> str:
     """Return the start of an error's message, in a form that can end another sentence."""
     return str(error).splitlines()[0].rstrip(".")

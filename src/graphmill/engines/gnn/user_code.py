@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from graphmill.engines.gnn.config import BUILT_IN, NETWORK
-from graphmill.runtime.errors import InputError
+from graphmill.runtime.errors import InputError, first_line
 from graphmill.store.keys import checksum, key_of
 
 _imported: dict[str, dict[Path, str]] = {}
@@ -70,7 +70,7 @@ def blaming(name: str, action: str) -> Iterator[None]:
         user_frames = [frame for frame in frames if _is_users(Path(frame.filename))]
         last = user_frames[-1] if user_frames else None
         place = f" ({last.filename}, line {last.lineno})" if last else ""
-        text = f"{type(error).__name__}: {error}".splitlines()[0].rstrip(".")
+        text = first_line(f"{type(error).__name__}: {error}")
         raise InputError(f"--network {name}: {action} failed{place}. {text}.") from error
 
 

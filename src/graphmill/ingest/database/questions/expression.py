@@ -10,7 +10,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from graphmill.runtime.errors import InputError
+from graphmill.runtime.errors import InputError, first_line
 from graphmill.runtime.memory import MIB
 
 EXAMPLE = "graphmill example"
@@ -133,7 +133,7 @@ class Expression:
                     f"{self.flag} {self.text!r} needs more memory. Raise --memory."
                 ) from None
             except duckdb.Error as error:
-                raise self.refusal(str(error).splitlines()[0].rstrip(".")) from None
+                raise self.refusal(first_line(error)) from None
 
     def values(self, rows: pa.Table) -> pa.Table:
         """Return the column `label`: a value for each of the rows or, of an aggregate, one for all."""

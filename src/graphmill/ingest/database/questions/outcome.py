@@ -116,12 +116,7 @@ def _draw_examples(
     if options.active:
         what = f"--active at {len(cutoffs):,} times"
         budget.require((ENTITY_BYTES + len(cutoffs) // 8) * len(known_from), what)
-    # Training also takes entities that are active in other tables, since --ids may ask about them.
-    trains = splits == TRAIN
-    bits = [
-        *population.widened().at_cutoffs(cutoffs[trains]),
-        *population.at_cutoffs(cutoffs[~trains]),
-    ]
+    bits = population.at_cutoffs(cutoffs, int(np.count_nonzero(splits == TRAIN)))
 
     def asked(at: int) -> Array:
         included = np.unpackbits(bits[at], count=len(known_from), bitorder="little").view(bool)

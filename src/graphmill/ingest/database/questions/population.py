@@ -1,7 +1,7 @@
 """Works out who is asked about: the entities that meet `--where`, and that `--active` finds active."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from graphmill.ingest.database.source import DatabaseOptions, milliseconds_in
 from graphmill.runtime.arrays import Array, NodeIds, offsets_of
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.kernels.jit import no_alloc_kernel
+from graphmill.runtime.kernels.searching import first_from
 from graphmill.store.artifacts import Artifact, Draft
 
 
@@ -37,22 +38,13 @@ def write_matches(database: Database, draft: Draft) -> MatchFacts:
 
 
 @no_alloc_kernel
-def _place_in(values: Array, start: int, stop: int, least: int) -> int:
-    """Return the first place in an ascending range of `values` that holds `least` or more."""
-    while start < stop:
-        middle = (start + stop) >> 1
-        start, stop = (middle + 1, stop) if values[middle] < least else (start, middle)
-    return start
-
-
-@no_alloc_kernel
 def _note_latest(rows: NodeIds, known: Array, offsets: Array, times: Array, latest: Array) -> None:
     """Raise `latest` to each event's time, at the first of its entity's `times` that can see it.
 
     rows, known: (E,) events    offsets: (entities + 1,) each one's range of `times`, which ascend in it
     """
     for i in range(len(rows)):
-        at = _place_in(times, offsets[rows[i]], offsets[rows[i] + 1], known[i])
+        at = first_from(times, offsets[rows[i]], offsets[rows[i] + 1], known[i])
         if at < offsets[rows[i] + 1]:
             latest[at] = max(latest[at], known[i])
 
@@ -71,7 +63,7 @@ def _note_active(rows: NodeIds, known: Array, cutoffs: Array, span: int, bits: A
     rows, known: (E,) events    cutoffs: (C,) ascending    bits: (C, entities / 8), lowest bit first
     """
     for i in range(len(rows)):
-        at = _place_in(cutoffs, 0, len(cutoffs), known[i])
+        at = first_from(cutoffs, 0, len(cutoffs), known[i])
         while at < len(cutoffs) and cutoffs[at] < known[i] + span:
             bits[at, rows[i] >> 3] |= 1 << (rows[i] & 7)
             at += 1
@@ -89,9 +81,9 @@ class Population:
     def size(self) -> int:
         return self.snapshot.tables[str(self.options.entity)]["rows"]
 
-    def _blocks(self) -> Iterator[tuple[NodeIds, Array]]:
+    def _blocks(self, events: list[Events]) -> Iterator[tuple[NodeIds, Array]]:
         """Yield the entity's row of each dated event, and the first cutoff that sees the event."""
-        for table, link in self.events:
+        for table, link in events:
             word = RecordLayout.of(self.snapshot.tables[table]).links[link]
             for _, words in RowFile(self.snapshot.rows(table) / RECORDS).scan():
                 rows, times = words[:, word], words.view(np.int64)[:, 0]
@@ -103,7 +95,7 @@ class Population:
         order = np.lexsort((times, rows))
         rows, times, latest = rows[order], times[order], np.full(len(rows), ALWAYS)
         offsets = offsets_of(np.bincount(rows, minlength=self.size))
-        for owners, known in self._blocks():
+        for owners, known in self._blocks(self.events):
             _note_latest(owners, known, offsets, times, latest)
         _carry_on(rows, latest)
         latest[order] = np.where(latest == ALWAYS, NEVER, times - latest)
@@ -119,22 +111,24 @@ class Population:
             flags &= self.silences(rows, times) < milliseconds_in(self.options.active)
         return flags
 
-    def at_cutoffs(self, cutoffs: Array) -> Array:
-        """Do as `includes` for all entities at ascending cutoffs, with a row of packed bits for each."""
+    def at_cutoffs(self, cutoffs: Array, training: int) -> Array:
+        """Do as `includes` for all entities at ascending cutoffs, with a row of packed bits for each.
+
+        At the first `training` cutoffs, a row of any table with times makes its entity active. The model
+        then knows such entities, which --ids may ask about.
+        """
         matching = np.packbits(self._matching(), bitorder="little")
         if not self.options.active:
             return np.broadcast_to(matching, (len(cutoffs), len(matching)))
         bits = np.zeros((len(cutoffs), len(matching)), np.uint8)
-        for rows, known in self._blocks():
-            _note_active(rows, known, cutoffs, milliseconds_in(self.options.active), bits)
+        span = milliseconds_in(self.options.active)
+        for table, link in self.snapshot.links_into(str(self.options.entity)):
+            if self.snapshot.tables[table]["timed"]:
+                counted = cutoffs if (table, link) in self.events else cutoffs[:training]
+                for rows, known in self._blocks([Events(table, link)]):
+                    _note_active(rows, known, counted, span, bits)
         bits &= matching
         return bits
-
-    def widened(self) -> "Population":
-        """Return the population in which a row of any table with times makes its entity active."""
-        links = self.snapshot.links_into(str(self.options.entity))
-        timed = [Events(*each) for each in links if self.snapshot.tables[each[0]]["timed"]]
-        return replace(self, events=timed)
 
     @property
     def conditions(self) -> str:

@@ -1,0 +1,13 @@
+"""Gives kernels a binary search within one range of an array."""
+
+from graphmill.runtime.arrays import Array
+from graphmill.runtime.kernels.jit import inline
+
+
+@inline
+def first_from(values: Array, start: int, stop: int, least: int) -> int:
+    """Return the first place in an ascending range of `values` that holds `least` or more, or `stop`."""
+    while start < stop:
+        middle = (start + stop) // 2
+        start, stop = (middle + 1, stop) if values[middle] < least else (start, middle)
+    return start
