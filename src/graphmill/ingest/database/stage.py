@@ -119,7 +119,7 @@ def examples_stage(
     checksums = [facts["files"].get(role_of_table(name)) for name in facts["schema"]]
     read = checksums, facts["files"].get("labels")
     rows = [database.snapshot.rows(name) for name in facts["schema"]]
-    return Stage("examples", 4, [ids, *rows], [question, read, extent], build)
+    return Stage("examples", 5, [ids, *rows], [question, read, extent], build)
 
 
 def kept_cells_stage(database: Database) -> Stage[KeptCellFacts]:

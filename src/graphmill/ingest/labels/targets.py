@@ -86,6 +86,8 @@ class Targets:
     remedy: str
     nodes: NodeIds
     splits: Array
+    between: Array
+    """These places among the nodes are in no split, and their labels are kept beside the test's."""
     positive: object | None
     labels: Draft
     test: Draft
@@ -102,6 +104,9 @@ class Targets:
     def _save(self, targets: Array) -> None:
         for which, (draft, name) in self._split_files.items():
             save_labels(draft, name, targets[self.splits == which])
+        if len(self.between):
+            np.save(self.test / "between_nodes.npy", self.nodes[self.between])
+            save_labels(self.test, "between", targets[self.between])
 
     def _require_variety(
         self, in_training: bool, anywhere: bool, shared: str, cause: str = ""

@@ -22,7 +22,7 @@ from graphmill.ingest.labels.no_label import NoLabel, nodes_counted
 from graphmill.ingest.labels.targets import SPLIT_FILES, WRITERS, LabelSet, Targets
 from graphmill.ingest.labels.task import LabelColumn, too_many_classes
 from graphmill.ingest.source import NodeSource
-from graphmill.ingest.splits.splitter import TEST, UNUSED, Splitter
+from graphmill.ingest.splits.splitter import BETWEEN, TEST, UNUSED, Splitter
 from graphmill.objectives.facts import HeldOutFacts, LabelFacts, SplitFacts
 from graphmill.objectives.objective import task_class
 from graphmill.runtime.arrays import NO_NODES, Array, NodeIds, cut_by_cost, offsets_of
@@ -230,7 +230,7 @@ class LabelWriter:
         if not len(nodes):
             raise InputError(f"{self._origin} has no labels. {self._remedy}")
         given = given if splitter.by_row is None else splitter.by_row[nodes]
-        seen = splitter.first_guess(hashes, given) != TEST
+        seen = ~np.isin(splitter.first_guess(hashes, given), (TEST, BETWEEN))
         parsed = self._read_flags(nodes) or (
             self._read_tags(nodes, seen)
             if self._several
@@ -243,6 +243,8 @@ class LabelWriter:
         splits = np.full(len(nodes), UNUSED, np.int8)
         kept = slice(None) if count == len(nodes) else parsed.known  # a slice copies nothing
         splits[kept] = splitter.split(nodes[kept], hashes[kept], given[kept])
+        between = np.flatnonzero(splits == BETWEEN)
+        splits[between] = UNUSED
         self.notes += parsed.no_label.notes()
         self._unlabelled, self._unused = self._rows - count, int((splits[kept] == UNUSED).sum())
         task, positive = self._named or parsed.task, self._options.positive_label
@@ -253,7 +255,7 @@ class LabelWriter:
             )
         facts: LabelFacts = {"task": task, "classes": 0}
         targets = Targets(
-            self._origin, remedy, nodes, splits, positive, labels, test, facts, self.notes
+            self._origin, remedy, nodes, splits, between, positive, labels, test, facts, self.notes
         )
         total = WRITERS[parsed.task](targets, parsed)
         for which, name in SPLIT_FILES.items():

@@ -11,7 +11,8 @@ from graphmill.ingest.times.parsing import shown_time
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 
-TRAIN, VALID, TEST, UNUSED, PROMOTION = range(5)
+TRAIN, VALID, TEST, UNUSED, PROMOTION, BETWEEN = range(6)
+"""An example is BETWEEN if its window overlaps held-out ones. Only a model that is refitted learns it."""
 SPLIT_NAMES = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST}
 SPLIT_NAMES |= dict.fromkeys(("valid", "val", "validation", "dev", "eval"), VALID)
 

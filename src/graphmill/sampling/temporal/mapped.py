@@ -1,6 +1,7 @@
 """Maps a snapshot's files into memory, and keeps what is resident of them within an allowance."""
 
 import mmap
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -15,8 +16,8 @@ class RowSource:
     def __init__(self, rows: Array) -> None:
         self.rows = rows
 
-    def windows(self) -> Iterator[tuple[int, int]]:
-        yield 0, len(self.rows)
+    def windows(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, int]]:
+        yield 0, len(self.rows) + 1
 
 
 class MappedFile(RowSource):
@@ -33,12 +34,12 @@ class MappedFile(RowSource):
     def is_resident(self) -> bool:
         return self._step is None
 
-    def windows(self) -> Iterator[tuple[int, int]]:
-        """Yield ranges that cover the rows. Read only the rows of the latest, which are then let go."""
+    def windows(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, int]]:
+        """Yield ranges that cover some rows. Read only the rows of the latest, which are then let go."""
         if self._step is None:
             yield 0, len(self.rows) + 1
             return
-        for first in range(0, len(self.rows) + 1, self._step):
+        for first in range(start, min(stop or sys.maxsize, len(self.rows) + 1), self._step):
             yield first, first + self._step
             self.release()
 
@@ -46,15 +47,16 @@ class MappedFile(RowSource):
         self._map.madvise(mmap.MADV_DONTNEED)
 
 
-def map_files(paths: Iterable[Path], memory: int) -> tuple[dict[Path, MappedFile], bool]:
+def map_files(paths: Iterable[Path], memory: int, readers: int = 1) -> tuple[dict[Path, MappedFile], bool]:
     """Map the files, and say whether they all fit in `memory`.
 
-    If they do not, the smallest stay resident, and the others share a window of a quarter of it.
+    If they do not, the smallest stay resident, and the others share a quarter of it, in a window for
+    each of the `readers` that go through them at once.
     """
     sizes = {path: path.stat().st_size for path in paths}
     fits = sum(sizes.values()) <= memory
     room, files = memory if fits else memory - memory // 4, {}
     for path in sorted(sizes, key=sizes.__getitem__):
         room -= sizes[path]
-        files[path] = MappedFile(path, None if room >= 0 else memory // 4)
+        files[path] = MappedFile(path, None if room >= 0 else memory // 4 // readers)
     return files, fits

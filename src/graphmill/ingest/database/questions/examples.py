@@ -28,7 +28,7 @@ from graphmill.ingest.labels.writer import LabelWriter
 from graphmill.ingest.nodes.column_roles import chosen_columns
 from graphmill.ingest.source import NodeSource, ReadOptions
 from graphmill.ingest.splits.columns import SplitColumns, find_split
-from graphmill.ingest.splits.splitter import TEST, TRAIN, UNUSED, VALID, Splitter, split_by_hash
+from graphmill.ingest.splits.splitter import BETWEEN, TEST, TRAIN, UNUSED, VALID, Splitter, split_by_hash
 from graphmill.ingest.times.cutoffs import given_starts, split_starts
 from graphmill.ingest.times.timeline import Timeline, are_strays, describe_strays
 from graphmill.runtime.arrays import Array, NodeIds
@@ -205,7 +205,7 @@ def _split(database: Database, examples: _Examples, hashes: Array) -> Array:
     dated = (examples.times != NEVER) & (examples.rows >= 0)
     if examples.strays is not None:
         dated &= ~examples.strays
-    if examples.splits is not None and starts == (None, None):
+    if examples.splits is not None and starts == (None, None) and not examples.periods:
         # Among examples with times, one without would see the future of the others.
         examples.splits[~dated & dated.any()] = UNUSED
         if not (examples.splits == TRAIN).any():
@@ -218,7 +218,8 @@ def _split(database: Database, examples: _Examples, hashes: Array) -> Array:
                 "The split has no validation examples, so the latest of training are held out."
             )
         return examples.splits
-    times = examples.times[dated & _has_label(examples)]
+    labelled = dated & _has_label(examples)
+    times = examples.times[labelled]
     if not examples.periods and starts == (None, None) and len(np.unique(times)) < 3:
         note = "The examples have too few times to split by, so they are split at random."
         examples.notes += [note] if len(times) else []
@@ -230,17 +231,19 @@ def _split(database: Database, examples: _Examples, hashes: Array) -> Array:
         )
     windows, end, steps = Windows(options.horizon_ms), facts["end"], facts["steps"]
     periods = examples.periods or Periods(*split_starts(times, SHARES, starts), windows, end, steps)
-    periods.require_examples(periods.split(times), origin, int(times.min()), int(times.max()))
+    splits = examples.splits if examples.periods else periods.split(examples.times)
+    assert splits is not None
+    periods.require_examples(splits[labelled], origin, int(times.min()), int(times.max()))
     examples.notes.append(periods.describe())
-    return np.where(dated, periods.split(examples.times), np.int8(UNUSED))
+    return np.where(dated, splits, np.int8(UNUSED))
 
 
 def _from_outcome(
     database: Database, outcome: OutcomeExamples, events: str, path: Path
 ) -> _Examples:
     count = outcome.periods.windows.periods
-    rows, times = np.repeat(outcome.rows, count), np.repeat(outcome.times, count)
-    examples = _Examples(open_file(path, ReadOptions()), ["label"], rows, times, None)
+    rows, times, splits = (np.repeat(x, count) for x in (outcome.rows, outcome.times, outcome.splits))
+    examples = _Examples(open_file(path, ReadOptions()), ["label"], rows, times, splits)
     examples.zoned, examples.periods = _is_zoned(database, events), outcome.periods
     examples.notes = outcome.notes
     return examples
@@ -311,8 +314,10 @@ def build_examples(
         np.save(drafts["examples"] / EXAMPLE_TIMES, times)
         facts: dict[str, SomeFacts] = {"split": split, "labels": labels, "test": test}
         parts = {role: store.add(role, drafts[role], facts.get(role)).path.name for role in roles}
+        between = store.require(parts["test"]) / "between_nodes.npy"
+        refitted = len(np.load(between, mmap_mode="r")) if between.exists() else 0
     valid, unknown = split["valid"] + split["promotion"], int((examples.rows < 0).sum())
-    used, outside = split["train"] + valid + test["test"], int((splits == UNUSED).sum()) - unknown
+    used, outside = split["train"] + valid + test["test"] + refitted, int((splits == UNUSED).sum()) - unknown
     left_out = Counter({"unknown entity": unknown - examples.unasked, "in no split": outside})
     left_out["not asked about"] = examples.unasked
     left_out["no label"] = len(splits) - used - unknown - outside

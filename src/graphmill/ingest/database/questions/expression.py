@@ -91,7 +91,14 @@ class Expression:
             call.clear()
             call.update(wrapped)
         expression["alias"] = ""
-        self.sql = self._call("json_deserialize_sql", json.dumps(tree)).removeprefix("SELECT ")
+        self.tree: dict[str, Any] = _without_places(json.loads(json.dumps(expression)))
+        self.sql = self.written(expression)
+
+    def written(self, node: dict[str, Any]) -> str:
+        """Return the SQL of a part of the tree."""
+        tree = self._parse("1")
+        tree["statements"][0]["node"]["select_list"] = [node]
+        return self._call("json_deserialize_sql", json.dumps(tree)).removeprefix("SELECT ")
 
     def _call(self, function: str, text: str) -> str:
         return str(self._database.execute(f"SELECT {function}(?)", [text]).fetchall()[0][0])

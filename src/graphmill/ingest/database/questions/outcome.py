@@ -1,6 +1,7 @@
 """Makes the examples of `--outcome`: each entity at each cutoff, labelled by its events after that."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import pyarrow.parquet
 
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, RECORDS, RecordLayout
-from graphmill.ingest.database.cells import KeyIndex, open_file, scrambled
+from graphmill.ingest.database.cells import open_file
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import KEYS
 from graphmill.ingest.database.linking import times_in
@@ -23,11 +24,13 @@ from graphmill.ingest.database.questions.sql_rows import SqlRows
 from graphmill.ingest.database.questions.windows import EventExtent
 from graphmill.ingest.database.source import DatabaseOptions
 from graphmill.ingest.facts import Ids
-from graphmill.ingest.splits.splitter import TEST, TRAIN, VALID
+from graphmill.ingest.splits.splitter import BETWEEN, TEST, TRAIN, VALID
 from graphmill.ingest.times.cutoffs import given_starts
-from graphmill.runtime.arrays import Array, NodeIds
+from graphmill.runtime.arrays import Array, NodeIds, offsets_of
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.kernels.jit import kernel, mix, no_alloc_kernel
+from graphmill.runtime.kernels.radix import sorting
+from graphmill.runtime.kernels.searching import first_from
 from graphmill.runtime.memory import Budget
 
 SHARES = {TRAIN: 0.8, VALID: 0.1, TEST: 0.1}
@@ -36,6 +39,8 @@ _PURPOSES = {TRAIN: "to train on", VALID: "to validate on", TEST: "to test on"}
 ENTITY_BYTES = 40
 MOST_PAIRS = 1 << 28
 """With many entities, only so many of the latest cutoffs are tried."""
+ENOUGH_EXAMPLES, MOST_OVERLAP = 120_000, 4
+"""With fewer examples than this, windows start up to so many times for each horizon."""
 
 
 class OutcomeExamples(NamedTuple):
@@ -43,6 +48,7 @@ class OutcomeExamples(NamedTuple):
 
     rows: NodeIds
     times: Array
+    splits: Array
     periods: Periods
     notes: list[str]
 
@@ -63,6 +69,25 @@ def _drawn(keys: Array, asked: Array, cutoff: int, share: float) -> NodeIds:
         rows[count] = i
         count += asked[i] & (mix(keys[i] ^ salt) >> np.uint64(11) < share * 2.0**53)
     return rows[:count].copy()
+
+
+@kernel
+def _in_window(rows: NodeIds, times: Array, offsets: Array, starts: Array, ends: Array) -> Array:
+    """List in two rows each event and each example whose window has it.
+
+    rows, times: (E,) events    offsets: (entities + 1,) each one's range of `starts` and `ends`
+    """
+    found, count = np.empty((2, len(rows)), np.int32), 0
+    for i in range(len(rows)):
+        if rows[i] >= 0 and times[i] != NEVER:
+            last = offsets[rows[i] + 1]
+            at = first_from(ends, offsets[rows[i]], last, times[i] + 1)
+            while at < last and starts[at] <= times[i]:
+                if count == found.shape[1]:
+                    found = np.concatenate((found, found), axis=1)
+                found[0, count], found[1, count] = i, at
+                count, at = count + 1, at + 1
+    return found[:, :count]
 
 
 def _first_events(population: Population) -> Array:
@@ -108,28 +133,37 @@ def _draw_examples(
     periods = outcome_periods(
         extent.windows, extent.first, extent.end, given, extent.held_out, steps
     )
-    cutoffs = cutoffs_of(periods, first, min(5000, max(24, MOST_PAIRS // len(known_from))))
-    splits = periods.split(cutoffs)
-    periods.require_examples(
-        splits[cutoffs > known_from.min()], str(file.path), first, extent.end - 1
-    )
-    if options.active:
-        what = f"--active at {len(cutoffs):,} times"
-        budget.require((ENTITY_BYTES + len(cutoffs) // 8) * len(known_from), what)
-    bits = population.at_cutoffs(cutoffs, int(np.count_nonzero(splits == TRAIN)))
-
-    def asked(at: int) -> Array:
-        included = np.unpackbits(bits[at], count=len(known_from), bitorder="little").view(bool)
-        return included & (known_from < cutoffs[at])  # type: ignore[no-any-return]
-
-    counts = np.array([np.count_nonzero(asked(at)) for at in range(len(cutoffs))])
-    for split in (each for each in SHARES if not counts[splits == each].any()):
-        raise population.nobody(_PURPOSES[split])
+    most_windows = min(5000, max(24, MOST_PAIRS // len(known_from)))
     each_has, keys = extent.windows.periods, np.load(ids / KEYS)
     most = options.max_examples / each_has
-    shares = {split: most * SHARES[split] / counts[splits == split].sum() for split in SHARES}
-    drawn = [_drawn(keys, asked(i), at, shares[splits[i]]) for i, at in enumerate(cutoffs)]
-    rows = np.concatenate(drawn)
+
+    def asked_at(cutoffs: Array, splits: Array) -> Callable[[int], Array]:
+        """Return a function that flags the entities which are asked about at one of the cutoffs."""
+        if options.active:
+            what = f"--active at {len(cutoffs):,} times"
+            budget.require((ENTITY_BYTES + len(cutoffs) // 8) * len(known_from), what)
+        bits = population.at_cutoffs(cutoffs, np.isin(splits, (TRAIN, BETWEEN)))
+        flags = partial(np.unpackbits, count=len(known_from), bitorder="little")
+        return lambda at: flags(bits[at]).view(bool) & (known_from < cutoffs[at])
+
+    overlap, cutoffs = 1, np.empty(0)
+    for _ in range(2):  # the first count decides how far the windows overlap
+        before, (cutoffs, splits) = cutoffs, cutoffs_of(periods, first, most_windows, overlap)
+        periods.require_examples(
+            splits[cutoffs > known_from.min()], str(file.path), first, extent.end - 1
+        )
+        if len(cutoffs) != len(before):
+            asked = asked_at(cutoffs, splits)
+            counts = np.array([np.count_nonzero(asked(at)) for at in range(len(cutoffs))])
+        wanted = min(most, ENOUGH_EXAMPLES / each_has) / max(1, counts.sum())
+        is_short = np.count_nonzero(splits == TRAIN) < MOST_OVERLAP
+        overlap = min(MOST_OVERLAP, max(round(wanted), 2 if is_short else 1))
+    for split in (each for each in SHARES if not counts[splits == each].any()):
+        raise population.nobody(_PURPOSES[split])
+    groups = np.where(splits == BETWEEN, TRAIN, splits)
+    shares = {split: most * SHARES[split] / counts[groups == split].sum() for split in SHARES}
+    drawn = [_drawn(keys, asked(i), at, shares[groups[i]]) for i, at in enumerate(cutoffs)]
+    rows, sizes = np.concatenate(drawn), list(map(len, drawn))
     since = "its own time" if database.snapshot.tables[entity]["timed"] else "its first event"
     meeting = f" that meets {population.conditions}," if population.conditions else ""
     notes = [
@@ -144,7 +178,7 @@ def _draw_examples(
         notes.append(
             f"Only {extent.held_out} windows are held out, since earlier versions learned from those before."
         )
-    return OutcomeExamples(rows, np.repeat(cutoffs, list(map(len, drawn))), periods, notes)
+    return OutcomeExamples(rows, np.repeat(cutoffs, sizes), np.repeat(splits, sizes), periods, notes)
 
 
 def _with_cells(
@@ -161,20 +195,18 @@ def _in_windows(
     population: Population, sql: SqlRows, examples: OutcomeExamples
 ) -> Iterator[pl.DataFrame]:
     """Yield an event for each window that it lies in, with the number of that window's label."""
-    windows, cutoffs = examples.periods.windows, np.unique(examples.times)
-    starts = [windows.starts(cutoffs, period) for period in range(windows.periods + 1)]
-    pairs = np.searchsorted(cutoffs, examples.times) << 32 | examples.rows
-    index = KeyIndex(len(pairs)).add(scrambled(pairs))
+    windows, (rows, order) = examples.periods.windows, sorting(examples.rows)
+    offsets = offsets_of(np.bincount(rows, minlength=population.size)).astype(np.int32)
+    cutoffs = examples.times[order]
     for table, link in population.events:
         word = RecordLayout.of(population.snapshot.tables[table]).links[link]
+        starts = [windows.starts(cutoffs, period) for period in range(windows.periods + 1)]
         for words, cells in _with_cells(population, table, sql):
-            times, rows = words.view(np.int64)[:, 0], words[:, word]
+            events = words[:, word], words.view(np.int64)[:, 0], offsets
             for period in range(windows.periods):
-                at = np.searchsorted(starts[period], times, "right") - 1
-                numbers = index.rows(scrambled(at << 32 | rows))
-                kept = (numbers >= 0) & (times < starts[period + 1][at])
-                labels = pl.Series(EXAMPLE, numbers * windows.periods + period)
-                yield cells.with_columns(labels).filter(kept)
+                places, at = _in_window(*events, starts[period], starts[period + 1])
+                labels = pl.Series(EXAMPLE, order[at] * windows.periods + period, pl.Int32)
+                yield cells[places].with_columns(labels)
 
 
 def label_by_outcome(

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphmill.graph.snapshot import NEVER
 from graphmill.ingest.database.questions.windows import Windows
-from graphmill.ingest.splits.splitter import TEST, TRAIN, UNUSED, VALID
+from graphmill.ingest.splits.splitter import BETWEEN, TEST, TRAIN, UNUSED, VALID
 from graphmill.ingest.times.cutoffs import Given, check_order, describe_starts
 from graphmill.ingest.times.parsing import shown_time
 from graphmill.runtime.arrays import Array
@@ -26,12 +26,12 @@ class Periods:
         return shown_time(time, self.steps)
 
     def split(self, times: Array) -> Array:
-        """Return each time's split. A window that crosses a split's start, or the end, is in none."""
+        """Return each time's split. One whose window crosses a split's start, or the end, is in none."""
         end = self.end if self.windows.horizon else NEVER
         starts = np.array([self.valid_from, self.test_from, end])
         splits = np.searchsorted(starts[:2], times, "right").astype(np.int8)
-        fits = self.windows.ends(times) <= np.minimum(starts[splits], end)
-        return np.where(fits, splits, np.int8(UNUSED))
+        ends = self.windows.ends(times)
+        return np.where(ends <= end, np.where(ends <= starts[splits], splits, BETWEEN), UNUSED).astype(np.int8)
 
     def describe(self) -> str:
         return describe_starts(self.valid_from, self.test_from, self.steps)
@@ -66,14 +66,23 @@ def outcome_periods(
     return Periods(valid_from, test_from, windows, end, steps)
 
 
-def cutoffs_of(periods: Periods, first: int, most: int) -> Array:
-    """Return the starts of windows that follow each other in each split, at most `most` in each."""
+def cutoffs_of(periods: Periods, first: int, most: int, overlap: int = 1) -> tuple[Array, Array]:
+    """Return the cutoffs in order, and each one's split. A split has at most `most` windows in a row.
+
+    Held-out windows follow each other. The others start up to `overlap` times as often.
+    """
     windows, valid_from, test_from = periods.windows, periods.valid_from, periods.test_from
     stops = {valid_from: min(test_from, periods.end), test_from: periods.end}
     counts = {
         start: min(most, windows.between(start, windows.room_until(stop)))
         for start, stop in stops.items()
     }
-    train = windows.after(np.array([windows.room_until(valid_from)]), -np.arange(most, 0, -1))
-    held = [windows.after(np.array([start]), np.arange(count)) for start, count in counts.items()]
-    return np.concatenate([train[train > first], *held])
+    held = np.concatenate([windows.after(np.array([x]), np.arange(counts[x])) for x in counts])
+    trained, closed = (
+        windows.moved(windows.room_until(each), -1) for each in (valid_from, windows.last_end(periods.end))
+    )
+    closer = windows.closer(overlap)
+    earlier, later = (closer.after(np.array([x]), -np.arange(most * overlap)) for x in (trained, closed))
+    cutoffs = np.union1d(held, np.concatenate([earlier[earlier > first], later[later > max(first, trained)]]))
+    splits = periods.split(cutoffs)
+    return cutoffs, np.where((splits == TRAIN) | np.isin(cutoffs, held), splits, np.int8(BETWEEN))

@@ -57,15 +57,15 @@ def _carry_on(rows: NodeIds, latest: Array) -> None:
 
 
 @no_alloc_kernel
-def _note_active(rows: NodeIds, known: Array, cutoffs: Array, span: int, bits: Array) -> None:
-    """Set an entity's bit at each cutoff that comes within `span` after one of its events.
+def _note_active(rows: NodeIds, known: Array, cutoffs: Array, counted: Array, span: int, bits: Array) -> None:
+    """Set an entity's bit at each `counted` cutoff that comes within `span` after one of its events.
 
     rows, known: (E,) events    cutoffs: (C,) ascending    bits: (C, entities / 8), lowest bit first
     """
     for i in range(len(rows)):
         at = first_from(cutoffs, 0, len(cutoffs), known[i])
         while at < len(cutoffs) and cutoffs[at] < known[i] + span:
-            bits[at, rows[i] >> 3] |= 1 << (rows[i] & 7)
+            bits[at, rows[i] >> 3] |= counted[at] << (rows[i] & 7)
             at += 1
 
 
@@ -111,10 +111,10 @@ class Population:
             flags &= self.silences(rows, times) < milliseconds_in(self.options.active)
         return flags
 
-    def at_cutoffs(self, cutoffs: Array, training: int) -> Array:
+    def at_cutoffs(self, cutoffs: Array, training: Array) -> Array:
         """Do as `includes` for all entities at ascending cutoffs, with a row of packed bits for each.
 
-        At the first `training` cutoffs, a row of any table with times makes its entity active. The model
+        At the cutoffs that `training` flags, a row of any table with times makes its entity active. The model
         then knows such entities, which --ids may ask about.
         """
         matching = np.packbits(self._matching(), bitorder="little")
@@ -124,9 +124,9 @@ class Population:
         span = milliseconds_in(self.options.active)
         for table, link in self.snapshot.links_into(str(self.options.entity)):
             if self.snapshot.tables[table]["timed"]:
-                counted = cutoffs if (table, link) in self.events else cutoffs[:training]
+                counted = training | ((table, link) in self.events)
                 for rows, known in self._blocks([Events(table, link)]):
-                    _note_active(rows, known, counted, span, bits)
+                    _note_active(rows, known, cutoffs, counted, span, bits)
         bits &= matching
         return bits
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -56,6 +56,13 @@ class Windows:
     def after(self, times: Array, count: Array | int = 1) -> Array:
         """Return the times so many windows later."""
         return self._shifted(times, self.horizon, count)
+
+    def closer(self, each: int) -> "Windows":
+        """Return windows that are up to `each` times as short, in whole weeks or days if these are."""
+        grain = 7 * DAY if self.horizon % (7 * DAY) == 0 else math.gcd(self.horizon, DAY)
+        grain = round(_LENGTHS[self.resolution]) if self.resolution in ("month", "year") else grain
+        steps = round(self.horizon / grain)
+        return replace(self, horizon=grain * max(1, round(steps / each)))
 
     def starts(self, times: Array, period: int) -> Array:
         """Return where a window of the examples at these times starts. The first is period 0."""
