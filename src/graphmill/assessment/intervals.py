@@ -12,11 +12,14 @@ from scipy.special import stdtrit
 from graphmill.assessment.facts import Lead, Metrics, Verdict
 from graphmill.blending.facts import MODEL
 from graphmill.objectives.metrics import mean_of
+from graphmill.objectives.objective import TOTAL_ERROR
 from graphmill.runtime.arrays import Array
 
 GROUPS, LEAST_ITEMS, LEVEL = 20, 20, 0.95
 ERRORS = "rmse", "mae"
-"""These metrics have no upper bound, and lower is better. All others lie between 0 and 1."""
+"""These metrics have no upper bound, and lower is better."""
+LIMITS = dict.fromkeys(ERRORS, (0.0, np.inf)) | {TOTAL_ERROR: (-np.inf, np.inf)}
+"""All other metrics lie between 0 and 1."""
 CLOSE = 0.02
 """A lead that is known to within this, and may be zero, is a tie. A vaguer one tells nothing."""
 
@@ -60,7 +63,7 @@ class Jackknife:
         if count < 2 or np.isnan(values).any():
             return None
         margin = float(stdtrit(count - 1, (1 + level) / 2) * np.sqrt((count - 1) * values.var()))
-        return margin if metric in ERRORS else max(margin, 3 / self.items)
+        return margin if metric in LIMITS else max(margin, 3 / self.items)
 
     def intervals(self, name: str, figures: Metrics, total: int) -> dict[str, list[float] | None]:
         """Return an interval for each of `figures`, measured on `total` items. `self.items` are a sample."""
@@ -70,8 +73,8 @@ class Jackknife:
                 continue
             if (margin := self._margin(self._values(name, metric), metric)) is not None:
                 margin *= (self.items / total) ** 0.5
-                most = np.inf if metric in ERRORS else 1.0
-                bounds[metric] = [max(0.0, value - margin), min(most, value + margin)]
+                least, most = LIMITS.get(metric, (0.0, 1.0))
+                bounds[metric] = [max(least, value - margin), min(most, value + margin)]
         return bounds
 
     def lead(self, baseline: str, metric: str, evidence: int, level: float = LEVEL) -> Lead | None:

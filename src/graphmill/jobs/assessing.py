@@ -6,7 +6,7 @@ from typing import Any
 from graphmill.blending.facts import MODEL
 from graphmill.jobs.request import Arguments
 from graphmill.objectives.facts import Labelled
-from graphmill.objectives.objective import Objective, class_scored, task_class
+from graphmill.objectives.objective import TOTAL_ERROR, Objective, class_scored, task_class
 from graphmill.objectives.threshold import Threshold
 from graphmill.report.summary import TrainingSummary, figure_text
 from graphmill.runtime.errors import InputError
@@ -19,7 +19,9 @@ METRIC_TITLES = {
     "average_precision": "AP",
     "rmse": "RMSE",
     "mae": "MAE",
+    TOTAL_ERROR: "total error",
 }
+_FORMATS = {"accuracy": ".1%", TOTAL_ERROR: "+z.1%"}
 
 
 def curve_remark(later: str = "calibrated or blended afterwards") -> str:
@@ -59,7 +61,7 @@ def scored_baselines() -> Artifact[Any]:
 
 
 def shown(metric: str, value: float | None) -> str:
-    return "none" if value is None else format(value, ".1%" if metric == "accuracy" else ".4g")
+    return "none" if value is None else format(value, _FORMATS.get(metric, ".4g"))
 
 
 def with_interval(summary: TrainingSummary, name: str, split: str, metric: str) -> str:

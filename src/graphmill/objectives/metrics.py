@@ -44,6 +44,14 @@ def mean_of(values: Iterable[float | None] | Array) -> float | None:
     return float(np.mean(known, dtype=float)) if np.size(known) else None
 
 
+def total_error(amounts: Array, labels: Array) -> float | None:
+    """Return sum(amounts) / sum(labels) - 1, or None if the labels have both signs or add up to zero."""
+    total = labels.sum(dtype=float)
+    if not total or labels.min() < 0 < labels.max():
+        return None
+    return float(amounts.sum(dtype=float) / total - 1)
+
+
 def macro_f1(counts: Array) -> float | None:
     right, chosen, true = counts
     seen = chosen + true > 0

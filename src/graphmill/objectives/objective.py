@@ -17,6 +17,8 @@ TASKS = {
 """Each `Task` is imported when it is first used, so that `--help` loads no numpy."""
 Metric = Literal["accuracy", "macro_f1", "roc_auc", "average_precision", "rmse", "mae"]
 RANKING_METRICS = "roc_auc", "average_precision"
+TOTAL_ERROR = "total_error"
+"""This figure of amounts is reported among the metrics, but `--metric` cannot choose it."""
 
 
 def task_class(name: str) -> Any:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from graphmill.objectives.facts import LabelFacts
-from graphmill.objectives.metrics import Figures, mean_of
-from graphmill.objectives.objective import Objective
+from graphmill.objectives.metrics import Figures, mean_of, total_error
+from graphmill.objectives.objective import TOTAL_ERROR, Objective
 from graphmill.objectives.task import WORST_ERRORS, BlendedTask, LossOf
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.store.artifacts import Facts
@@ -43,10 +43,12 @@ class Regression(BlendedTask):
         return lambda logits, examples: (logits[:, 0] - targets[examples]).square() / 2
 
     def figures(self, summaries: Rows, labels: Array, wanted: Collection[str]) -> Figures:
-        errors = self._amounts(summaries) - labels
+        amounts = self._amounts(summaries)
+        errors = amounts - labels
         square = mean_of(errors**2)
         loss = mean_of((summaries[:, 0] - (labels - self.mean) / self.scale) ** 2)
-        return Figures({"rmse": square and square**0.5, "mae": mean_of(np.abs(errors))}, loss)
+        metrics = {"rmse": square and square**0.5, "mae": mean_of(np.abs(errors))}
+        return Figures(metrics | {TOTAL_ERROR: total_error(amounts, labels)}, loss)
 
     def score(self, metrics: Facts) -> float | None:
         error = super().score(metrics)

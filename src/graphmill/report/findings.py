@@ -2,7 +2,7 @@
 
 from graphmill.assessment.facts import title_of
 from graphmill.blending.facts import MODEL
-from graphmill.objectives.objective import class_scored
+from graphmill.objectives.objective import TOTAL_ERROR, class_scored
 from graphmill.report.section import FamilyPart, Section, shown, table
 from graphmill.report.summary import TrainingSummary, compared_split, figure_text
 from graphmill.runtime.memory import format_size
@@ -29,7 +29,13 @@ def _verdict(summary: TrainingSummary, family: FamilyPart) -> Section:
     return table("Verdict", rows, first, *why, summary["verdict"])
 
 
+def _percentage(value: float | None) -> str:
+    return "" if value is None else f"{value:+z.1%}"
+
+
 def _figure(summary: TrainingSummary, name: str, split: str, metric: str) -> str:
+    if metric == TOTAL_ERROR:
+        return figure_text(summary, name, split, metric, _percentage, _percentage)
     return figure_text(summary, name, split, metric, shown, "{:.3g}".format)
 
 
@@ -37,7 +43,8 @@ def _trained_figure(summary: TrainingSummary, split: str, metric: str) -> dict[s
     """Return the trained model's figure under its title, if a baseline answers in its place."""
     if not (stand_in := summary["stand_in"]):
         return {}
-    return {"the trained model": shown(stand_in["trained_metrics"][split][metric])}
+    show = _percentage if metric == TOTAL_ERROR else shown
+    return {"the trained model": show(stand_in["trained_metrics"][split][metric])}
 
 
 def _baselines(summary: TrainingSummary) -> list[Section]:
