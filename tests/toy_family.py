@@ -101,7 +101,7 @@ class LiveMeans(Live):
 
 
 class OpenMeans(OpenModel):
-    def predict(self, ids, read, probabilities):
+    def predict(self, ids, read, probabilities, interval):
         means = load(self.model.version, MEANS)
         return [columns(means, ids.read_text().split() if ids else list(means))]
 

@@ -37,6 +37,7 @@ class Predict(Body):
     pairs: list[Row] | None = _field("For a model of links or of triples, the links to score.")
     time: Any = _field("For a database, the moment of the prediction. Default: now.")
     probabilities: bool = _field("Whether to add the probability of each class.", False)
+    interval: float | None = _field("For amounts, the level of a range to add, such as 0.8.")
 
 
 class Recommend(Ranked):

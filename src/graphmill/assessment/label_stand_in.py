@@ -1,7 +1,7 @@
 """Lets a baseline answer for a model of labels that it clearly beats, and rewrites the saved logits."""
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +82,5 @@ def with_stand_in(
     return {
         **scores,
         "blend": {**blend, "whole": mix, "unlabelled": unlabelled, "hops": baselines.facts["hops"]},
-        "objective": asdict(objective),
         "stand_in": {**winner, "trained_metrics": trained["metrics"]},
     }

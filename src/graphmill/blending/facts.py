@@ -50,8 +50,11 @@ class BlendedFacts(TypedDict):
     """Without a blend, the logits are the network's."""
 
 
-class ScoredFacts(NodeScoreFacts, BlendedFacts, ObjectiveFacts):
-    """The objective here has the offsets and the cut that validation chose."""
+class EvaluatedFacts(NodeScoreFacts, ObjectiveFacts):
+    """The objective here has the offsets and the cut that validation chose, and any ranges."""
+
+
+class ScoredFacts(EvaluatedFacts, BlendedFacts): ...
 
 
 class ComponentFacts(TypedDict):

@@ -4,23 +4,25 @@ A mix is a weight for each component's logits, and a bias. `network` computes th
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from graphmill.blending.components import blended
-from graphmill.blending.facts import LABELLED, NETWORK, BlendFacts, Mix, ScoredFacts
+from graphmill.blending.facts import LABELLED, NETWORK, BlendFacts, EvaluatedFacts, Mix, ScoredFacts
 from graphmill.blending.fitting import Fitter, mixed
 from graphmill.blending.graph_passes import spans
 from graphmill.blending.propagation import Component
 from graphmill.graph.diffusion import rows_at, spilled
 from graphmill.objectives.evaluation import LogitsOf, gathered, score_splits
-from graphmill.objectives.facts import Labelled, NodeScoreFacts
+from graphmill.objectives.facts import Labelled
 from graphmill.objectives.label_files import load_labels
-from graphmill.objectives.objective import Objective
-from graphmill.objectives.samples import sample_of
+from graphmill.objectives.objective import CHECKED_LEVEL, Objective
+from graphmill.objectives.ranges import fit_ranges, range_coverage
+from graphmill.objectives.regression import Regression
+from graphmill.objectives.samples import HELD_OUT, sample_of
 from graphmill.objectives.task import BlendedTask, task_of
 from graphmill.objectives.threshold import Threshold
 from graphmill.runtime.arrays import NodeIds, Rows
@@ -96,12 +98,27 @@ class Evaluation:
         blend: BlendFacts = {"whole": whole, "unlabelled": unlabelled, "alone": alone, "hops": hops}
         return blend, task.with_decision_rule(logits, valid.labels, self.threshold)
 
+    def _with_ranges(
+        self, task: Regression, kept: Callable[[str], Path]
+    ) -> tuple[Objective, float | None]:
+        """Fit ranges to both held-out samples, and check on the test those of validation alone."""
+        amounts = [task.amounts(np.load(kept(split))) for split in HELD_OUT]
+        labels = [np.asarray(sample_of(self.dataset, split).labels) for split in HELD_OUT]
+        of_valid = fit_ranges(amounts[0], labels[0], task.never_negative)
+        coverage = range_coverage(of_valid, amounts[1], labels[1], CHECKED_LEVEL)
+        ranges = fit_ranges(np.concatenate(amounts), np.concatenate(labels), task.never_negative)
+        return replace(task, ranges=ranges), coverage
+
     def score(
         self, objective: Objective, model: LogitsOf, kept: Callable[[str], Path]
-    ) -> NodeScoreFacts:
-        return score_splits(
+    ) -> EvaluatedFacts:
+        """Score every split, and return the objective to store with the scores."""
+        scores = score_splits(
             objective, self.layout, self.dataset, model, self.scratch, kept, self.promotion_logits
         )
+        if isinstance(task := task_of(objective), Regression):
+            objective, scores["interval_coverage"] = self._with_ranges(task, kept)
+        return {**scores, "objective": asdict(objective)}
 
     def run(
         self, network: LogitsOf, others: OtherComponents | None, kept: Callable[[str], Path]
@@ -112,5 +129,4 @@ class Evaluation:
         if isinstance(task, BlendedTask):
             blend, objective = self._fit(task, network, others)
             network = with_mix(blend["whole"], network, others)
-        scores = self.score(objective, network, kept)
-        return {**scores, "blend": blend, "objective": asdict(objective)}
+        return {**self.score(objective, network, kept), "blend": blend}

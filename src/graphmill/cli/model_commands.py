@@ -69,6 +69,7 @@ def predict(
     pairs: Path | None = None,
     skip_unknown: Switch = False,
     probabilities: Switch = False,
+    interval: float | None = None,
     accept_changes: Switch = False,
     network: NetworkFlag = None,
     read: ReadFlags = None,
@@ -84,6 +85,7 @@ def predict(
         pairs: A table of links to score: source, target and perhaps time, or a knowledge graph's triples.
         skip_unknown: Pass over the rows of --pairs that have a name which the model does not have.
         probabilities: Add a column for each class.
+        interval: For amounts, add lower and upper: a range that holds this share of them, such as 0.8.
         accept_changes: Score the data even though it looks broken.
     """
     _write("predict", locals())

@@ -8,7 +8,7 @@ from graphmill.jobs.request import Arguments
 from graphmill.objectives.facts import Labelled
 from graphmill.objectives.objective import TOTAL_ERROR, Objective, class_scored, task_class
 from graphmill.objectives.threshold import Threshold
-from graphmill.report.summary import TrainingSummary, figure_text
+from graphmill.report.summary import TrainingSummary, coverage_lines, figure_text
 from graphmill.runtime.errors import InputError
 from graphmill.store.artifacts import Artifact
 from graphmill.tasks.stage_task import stages_so_far
@@ -77,7 +77,7 @@ def metric_lines(summary: TrainingSummary) -> dict[str, str]:
         test = with_interval(summary, MODEL, "test", name)
         scored = class_scored(name, summary["positive_label"])
         lines[METRIC_TITLES.get(name, name)] = f"validation {valid}, test {test}{scored}"
-    return lines
+    return lines | coverage_lines(summary)
 
 
 def threshold_lines(summary: TrainingSummary) -> dict[str, str]:

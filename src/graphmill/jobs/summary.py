@@ -46,6 +46,8 @@ def training_summary(run: FinishedRun[S, C], common: JobSummary, recipe: Recipe)
     elif earlier := earlier_winner(request, recipe):
         settings, source = earlier.facts["tuned"], reference(earlier)
         occasional["tuning"] = {"trials": [], "settings": settings, "reused_from": source}
+    if "interval_coverage" in facts:
+        occasional["interval_coverage"] = facts["interval_coverage"]
     if "tuning" in occasional:
         occasional["job_file"] = str(version / JOB_FILE)
     return {

@@ -228,7 +228,7 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
     ) -> Iterable[Any]:
         """Return the rows of `--predictions`: those of `current`, on the data of `today`."""
         opened = open_model(request.job.workspace(), Choice.on(current, today))
-        return opened.predict(None, ReadOptions(), False)
+        return opened.predict(None, ReadOptions(), False, None)
 
     def request(self, given: Arguments) -> Request[S, C]:
         request, retrain = super().request(given), given.retrain or Retraining()

@@ -68,6 +68,21 @@ class NodeScoreFacts(ScoreFacts):
     chance: ChanceFacts | None
 
 
+class RangeTable(TypedDict):
+    """These are the quantiles of a model's scaled errors, in bins of the predicted amount."""
+
+    offset: float
+    """An error is divided by the size of its prediction plus this."""
+    centers: list[float]
+    """Each bin's median prediction is here, in ascending order."""
+    shares: list[float]
+    quantiles: list[list[float]]
+    """Each bin has a row, with the quantile at each of the `shares`."""
+    zeros: list[float]
+    """This share of each bin's labels is zero."""
+    never_negative: bool
+
+
 class ObjectiveFacts(TypedDict):
     objective: Facts
     """These are the fields of an `Objective`."""

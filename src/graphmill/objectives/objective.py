@@ -1,11 +1,11 @@
 """Records what a model of labels predicts, and chooses the metric that it is judged by."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any, Literal, get_args
 
-from graphmill.objectives.facts import LabelFacts
+from graphmill.objectives.facts import LabelFacts, RangeTable
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.settings import one_of, setting
 
@@ -19,6 +19,8 @@ Metric = Literal["accuracy", "macro_f1", "roc_auc", "average_precision", "rmse",
 RANKING_METRICS = "roc_auc", "average_precision"
 TOTAL_ERROR = "total_error"
 """This figure of amounts is reported among the metrics, but `--metric` cannot choose it."""
+CHECKED_LEVEL = 0.8
+"""A summary says how many of the test's labels the range of this level covers."""
 
 
 def task_class(name: str) -> Any:
@@ -55,6 +57,8 @@ class Objective:
     """These are added to the logits before a class is chosen, so that a rare one has its turn."""
     cut: float | None = None
     """With --threshold, the positive class or a tag is chosen from these log-odds on."""
+    ranges: RangeTable | None = field(default=None, metadata={"speed_only": True})
+    """Evaluation fits this for amounts, and only `--interval` reads it. So it is in no stage's key."""
 
 
 def class_scored(metric: str, positive_label: object) -> str:

@@ -26,7 +26,7 @@ class Regression(BlendedTask):
         units = {"mean": labels["mean"], "scale": labels["scale"]}
         return {"metric": "rmse", "never_negative": labels["least"] >= 0} | units
 
-    def _amounts(self, logits: Rows) -> Array:
+    def amounts(self, logits: Rows) -> Array:
         """Turn logits into predictions in the labels' own units."""
         amounts: Array = logits[:, 0].astype(float) * self.scale + self.mean
         return np.maximum(amounts, 0) if self.never_negative else amounts
@@ -43,7 +43,7 @@ class Regression(BlendedTask):
         return lambda logits, examples: (logits[:, 0] - targets[examples]).square() / 2
 
     def figures(self, summaries: Rows, labels: Array, wanted: Collection[str]) -> Figures:
-        amounts = self._amounts(summaries)
+        amounts = self.amounts(summaries)
         errors = amounts - labels
         square = mean_of(errors**2)
         loss = mean_of((summaries[:, 0] - (labels - self.mean) / self.scale) ** 2)
@@ -60,7 +60,7 @@ class Regression(BlendedTask):
     def columns(self, logits: Rows, classes: list[Any], probabilities: bool) -> tuple[Facts, Rows]:
         import pyarrow as pa
 
-        return {"prediction": pa.array(self._amounts(logits))}, logits
+        return {"prediction": pa.array(self.amounts(logits))}, logits
 
     def as_rows(self, labels: Array) -> Rows:
         return self.targets(labels)[:, None]
@@ -77,6 +77,6 @@ class Regression(BlendedTask):
         return [(self.targets(labels), np.ones(len(labels)))]
 
     def errors(self, logits: Rows, labels: Array, classes: list[Any]) -> tuple[Array, list[Facts]]:
-        amounts = self._amounts(logits)
+        amounts = self.amounts(logits)
         worst = np.argsort(-np.abs(amounts - labels), kind="stable")[:WORST_ERRORS]
         return worst, [{"label": float(labels[i]), "prediction": float(amounts[i])} for i in worst]

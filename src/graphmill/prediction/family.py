@@ -212,7 +212,7 @@ class OpenModel(Generic[F]):
         return []
 
     def predict(
-        self, ids: Path | None, read: ReadOptions, probabilities: bool
+        self, ids: Path | None, read: ReadOptions, probabilities: bool, interval: float | None
     ) -> Iterable["Columns"]:
         raise self.model.lacks("predict")
 

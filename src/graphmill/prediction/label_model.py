@@ -1,5 +1,6 @@
 """What the families that predict a label share: classes, an objective, and a score by chance."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, TypedDict, TypeVar
 
@@ -9,7 +10,9 @@ from graphmill.objectives.facts import ChanceFacts
 from graphmill.objectives.objective import Objective
 from graphmill.prediction.family import TrainedModel
 from graphmill.runtime.engines import engine_named
+from graphmill.runtime.errors import FieldError
 from graphmill.runtime.memory import READERS_BYTES, torch_bytes
+from graphmill.runtime.settings import flag
 from graphmill.store.durable import read_json
 from graphmill.store.version_facts import VersionFacts
 
@@ -33,6 +36,29 @@ class LabelModel(TrainedModel[F]):
     @property
     def objective(self) -> Objective:
         return Objective(**self.facts["objective"])
+
+    def require(self, command: str, spell: Callable[[str], str] = flag, **options: object) -> None:
+        super().require(command, spell, **options)
+        level = options.get("interval")
+        if level is not None and (problem := self._interval_problem(level)):
+            raise FieldError("interval", f"{spell('interval')} {problem}")
+
+    def _interval_problem(self, level: object) -> str | None:
+        """Say why this version has no ranges at a level, in words that follow the option's name."""
+        if self.objective.task != "regression":
+            return (
+                f"is for amounts, and {self.name} is a {self.objective.task} model. Leave it out."
+            )
+        if not (isinstance(level, int | float) and 0 < level < 1):
+            return f"must be a number above 0 and below 1, such as 0.8, and not {level!r}."
+        if "ranges" not in self.facts["objective"]:
+            return f"needs ranges, and {self.name} was stored before they existed. Train it again."
+        if not self.objective.ranges:
+            return (
+                f"needs ranges, and {self.name} had too few held-out {self.labelled} to "
+                "fit them. Train it again with more."
+            )
+        return None
 
     @property
     def library_bytes(self) -> int:

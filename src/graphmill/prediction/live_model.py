@@ -146,6 +146,7 @@ class LiveModel:
         pairs: Any = None,
         time: object = None,
         probabilities: bool = False,
+        interval: float | None = None,
     ) -> pl.DataFrame:
         """Return `id`, `prediction` and `confidence` for each id, or a `score` for each pair.
 
@@ -157,8 +158,9 @@ class LiveModel:
             pairs: For a model of links or of triples, the links to score.
             time: For a database, the moment of the prediction. Default: now.
             probabilities: Add a column for each class.
+            interval: For amounts, add `lower` and `upper`: a range that holds this share, such as 0.8.
         """
-        request = PredictRequest(ids, nodes, edges, rows, pairs, time, probabilities)
+        request = PredictRequest(ids, nodes, edges, rows, pairs, time, probabilities, interval)
         return _frame(self._opened.predict(request))
 
     def recommend(

@@ -81,6 +81,7 @@ class Model:
         pairs: Any = None,
         skip_unknown: bool = False,
         probabilities: bool = False,
+        interval: float | None = None,
         accept_changes: bool = False,
         read: ReadOptions | None = None,
         resources: Resources | None = None,
@@ -94,6 +95,7 @@ class Model:
             pairs: For a model of links or of triples, a file or a frame of the links to score.
             skip_unknown: Leave out names that the model does not know, instead of refusing them.
             probabilities: Add a column for each class.
+            interval: For amounts, add `lower` and `upper`: a range that holds this share, such as 0.8.
             accept_changes: Score the data even though it looks broken.
             read: How to read the files, where their usual names and forms do not say.
             resources: The store, the memory budget and the device.
@@ -101,11 +103,15 @@ class Model:
         if pairs is not None:
             if data is not None or ids is not None or probabilities:
                 raise InputError("--pairs does not go with --data, --ids or --probabilities.")
-            self._model.require(SCORE_PAIRS)
+            self._model.require(SCORE_PAIRS, interval=interval)
             call = _Call(resources, accept_changes=accept_changes)
             return self._write_pairs(out, pairs, read or ReadOptions(), skip_unknown, call)
         self._model.require(
-            "predict", ids=ids, probabilities=probabilities, skip_unknown=skip_unknown
+            "predict",
+            ids=ids,
+            probabilities=probabilities,
+            interval=interval,
+            skip_unknown=skip_unknown,
         )
         id_file = self._file(ids, resources)
         if id_file and not id_file.exists():
@@ -115,7 +121,7 @@ class Model:
         call = _Call(resources, data, None if is_for_ids else read, accept_changes)
         return self._write(
             out,
-            lambda opened: opened.predict(id_file, read or ReadOptions(), probabilities),
+            lambda opened: opened.predict(id_file, read or ReadOptions(), probabilities, interval),
             call,
             [id_file],
         )

@@ -10,6 +10,7 @@ import pyarrow as pa
 from graphmill.graph.features import chunk_rows
 from graphmill.objectives.footprint import beyond_allowance
 from graphmill.objectives.objective import Objective
+from graphmill.objectives.ranges import range_bounds
 from graphmill.objectives.task import task_of
 from graphmill.runtime.arrays import Rows
 from graphmill.tables.writing.result_file import Columns
@@ -47,6 +48,8 @@ class Predictions:
     classes: list[int] | list[str]
     nodes: int
     probabilities: bool
+    interval: float | None = None
+    """With a level, each amount gets the `lower` and the `upper` end of its range."""
 
     @property
     def _group_rows(self) -> int:
@@ -62,7 +65,13 @@ class Predictions:
         return beyond_allowance(each * len(self.classes)) if self.probabilities else 0
 
     def _decide(self, logits: Rows) -> tuple[Columns, Rows]:
-        return task_of(self.objective).columns(logits, self.classes, self.probabilities)
+        columns, odds = task_of(self.objective).columns(logits, self.classes, self.probabilities)
+        if self.interval is not None:
+            assert self.objective.ranges
+            amounts = columns["prediction"].to_numpy()
+            lower, upper = range_bounds(self.objective.ranges, amounts, self.interval)
+            columns |= {"lower": pa.array(lower), "upper": pa.array(upper)}
+        return columns, odds
 
     def _with_probabilities(self, chunks: Iterator[Rows]) -> Iterator[Columns]:
         names, waiting = [f"probability_{name}" for name in self.classes], next(chunks)

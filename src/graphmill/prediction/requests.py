@@ -18,6 +18,7 @@ class PredictRequest:
     pairs: Any = None
     time: object = None
     probabilities: bool = False
+    interval: float | None = None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from graphmill.assessment.facts import title_of
 from graphmill.blending.facts import MODEL
 from graphmill.objectives.objective import TOTAL_ERROR, class_scored
 from graphmill.report.section import FamilyPart, Section, shown, table
-from graphmill.report.summary import TrainingSummary, compared_split, figure_text
+from graphmill.report.summary import TrainingSummary, compared_split, coverage_lines, figure_text
 from graphmill.runtime.memory import format_size
 from graphmill.store.artifacts import Facts
 
@@ -81,6 +81,7 @@ def _metrics(summary: TrainingSummary, family: FamilyPart) -> Section:
     ]
     remark = f"The baselines' figures are on the {_SPLITS[split]} split."
     lines = [remark] if summary["baselines"] else []
+    lines += [f"The {name} {text}." for name, text in coverage_lines(summary).items()]
     return table("Metrics", rows, *lines, *family.metric_remarks)
 
 

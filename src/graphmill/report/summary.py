@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Literal, NotRequired, TypedDict
 
 from graphmill.assessment.facts import Metrics, VerdictFacts
+from graphmill.objectives.objective import CHECKED_LEVEL
 from graphmill.prediction.explanation_facts import Importance
 from graphmill.store.artifacts import Facts, StageRecord
 from graphmill.store.version_facts import DataCounts, Drift, PromotionFacts, StandIn
@@ -38,11 +39,12 @@ class WrittenPredictions(TypedDict):
 
 
 class OccasionalKeys(TypedDict, total=False):
-    """Only a tuned model has the first two, and only a model of labels the last."""
+    """Only a tuned model has the first two, one of labels the third, and one of amounts the last."""
 
     tuning: Tuning
     job_file: str
     calibration: Facts | None
+    interval_coverage: float | None
 
 
 class TrainingSummary(JobSummary, OccasionalKeys):
@@ -96,6 +98,14 @@ def figure_text(
     text = show(summary["baselines"].get(name, summary["metrics"])[split][metric])
     ends = summary["intervals"].get(name, {}).get(split, {}).get(metric)
     return f"{text} ({show_end(ends[0])} to {show_end(ends[1])})" if ends else text
+
+
+def coverage_lines(summary: TrainingSummary) -> dict[str, str]:
+    """Say how many of the test's labels lie in their ranges, if that was checked."""
+    if (share := summary.get("interval_coverage")) is None:
+        return {}
+    text = f"covers {share:.1%} of the test's labels when fitted on validation alone"
+    return {f"{CHECKED_LEVEL:.0%} range": text}
 
 
 def compared_split(summary: TrainingSummary) -> str:

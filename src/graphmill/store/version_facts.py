@@ -53,6 +53,8 @@ class ScoreFacts(TypedDict):
     breakdown: list[Facts]
     """These are the rows of the report's table by class or by relation."""
     stand_in: NotRequired[StandIn]
+    interval_coverage: NotRequired[float | None]
+    """For amounts, this share of the test's labels lies in the 80% range that validation alone gives."""
 
 
 class VersionLink(TypedDict):

@@ -70,11 +70,18 @@ def _from_neighborhoods(scoring: Scoring, version: NodeVersion, names: pl.Series
 
 
 def asked_predictions(
-    scoring: Scoring, version: NodeVersion, path: Path, read: ReadOptions, probabilities: bool
+    scoring: Scoring,
+    version: NodeVersion,
+    path: Path,
+    read: ReadOptions,
+    probabilities: bool,
+    interval: float | None,
 ) -> Iterator[Columns]:
     """Score a few ids from their neighborhoods if that is exact, or else by a pass that spills to scratch."""
     names, rows = _read(scoring, path, read)
-    results = Predictions(scoring.objective, read_json(version / CLASSES), len(rows), probabilities)
+    results = Predictions(
+        scoring.objective, read_json(version / CLASSES), len(rows), probabilities, interval
+    )
     if (logits := _from_neighborhoods(scoring, version, names)) is not None:
         tiles = iter([logits])
     else:

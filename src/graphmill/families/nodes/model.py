@@ -27,7 +27,7 @@ _FOR_TRAINING = (
 class NodeModel(LabelModel[NodeVersionFacts]):
     purpose, labelled = "predicts a label for each node", "labelled nodes"
     offers: ClassVar = {
-        "predict": ("ids", "probabilities", "nodes", "edges"),
+        "predict": ("ids", "probabilities", "interval", "nodes", "edges"),
         "export": (),
         "explain": (),
         "similar": (),

@@ -26,13 +26,15 @@ class OpenNodes(OpenModel[NodeVersionFacts]):
         return [*graph.values(), *([dataset.edges] if dataset else [])]
 
     def predict(
-        self, ids: Path | None, read: ReadOptions, probabilities: bool
+        self, ids: Path | None, read: ReadOptions, probabilities: bool, interval: float | None
     ) -> Iterable[Columns]:
         if not ids:
-            return self._scoring.predictions(probabilities)
+            return self._scoring.predictions(probabilities, interval)
         from graphmill.families.nodes.asked_nodes import asked_predictions
 
-        return asked_predictions(self._scoring, self.model.version, ids, read, probabilities)
+        return asked_predictions(
+            self._scoring, self.model.version, ids, read, probabilities, interval
+        )
 
     def embeddings(self) -> Iterator[Columns]:
         return self._scoring.embeddings()

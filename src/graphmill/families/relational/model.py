@@ -26,7 +26,7 @@ from graphmill.tables.in_memory import ANY_TABLES
 class RelationalModel(LabelModel[RelationalVersionFacts]):
     purpose, labelled = "predicts for the rows of a database", "examples"
     offers: ClassVar = {
-        "predict": ("ids", "probabilities", "rows", "time"),
+        "predict": ("ids", "probabilities", "interval", "rows", "time"),
         "export": (),
         "explain": ("time",),
         "similar": (),

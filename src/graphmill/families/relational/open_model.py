@@ -29,8 +29,10 @@ class OpenDatabase(OpenModel[RelationalVersionFacts]):
     def artifacts(self) -> list[Artifact[Any]]:
         return [*self._scoring.snapshot.parts.values(), self._scoring.ids]
 
-    def predict(self, ids: Path | None, read: ReadOptions, probabilities: bool) -> Iterable[Facts]:
-        return self._scoring.predictions(ids, probabilities)
+    def predict(
+        self, ids: Path | None, read: ReadOptions, probabilities: bool, interval: float | None
+    ) -> Iterable[Facts]:
+        return self._scoring.predictions(ids, probabilities, interval)
 
     def embeddings(self) -> Iterator[Facts]:
         return self._scoring.embeddings()

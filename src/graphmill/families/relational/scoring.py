@@ -132,7 +132,9 @@ class DatabaseScoring:
         )
         return everyone.at(kept)
 
-    def predictions(self, file: Path | None, probabilities: bool) -> Iterator[dict[str, Any]]:
+    def predictions(
+        self, file: Path | None, probabilities: bool, interval: float | None = None
+    ) -> Iterator[dict[str, Any]]:
         from graphmill.objectives.label_files import CLASSES
         from graphmill.objectives.objective import Objective
         from graphmill.prediction.predictions import Predictions, in_groups
@@ -141,7 +143,9 @@ class DatabaseScoring:
         asked = asked if file else self._meeting_conditions(asked)
         asked = asked.for_periods(facts["view"].get("periods"))
         classes, count = read_json(self.version / CLASSES), len(asked.rows)
-        results = Predictions(Objective(**facts["objective"]), classes, count, probabilities)
+        results = Predictions(
+            Objective(**facts["objective"]), classes, count, probabilities, interval
+        )
         opened = replace(self, budget=self.budget.holding(results.held_bytes))
         logits = opened.logits(asked.subjects(facts["view"]), asked.times)
         with Bar("predict", count) as bar:

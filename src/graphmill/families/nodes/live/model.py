@@ -288,6 +288,8 @@ class LiveNodes(Live):
         if not np.isfinite(logits).all():
             raise FieldError("nodes", "nodes: some of the numbers are too large to be scored.")
         note_each(dict.fromkeys(notes))
-        results = Predictions(self._objective, self._classes, len(wanted), probabilities)
+        results = Predictions(
+            self._objective, self._classes, len(wanted), probabilities, request.interval
+        )
         column = id_column(self._as_stored(wanted, new), self._integers)
         return {"id": column} | results.of_few(logits)

@@ -212,10 +212,10 @@ class Scoring:
     def embeddings(self) -> Iterator[Columns]:
         return with_ids(self._ids, map(embedding_columns, self._for_all(embeddings=True)))
 
-    def predictions(self, probabilities: bool) -> Iterator[Columns]:
+    def predictions(self, probabilities: bool, interval: float | None = None) -> Iterator[Columns]:
         """Return the columns of predictions. Refuse at once if the `probabilities` exceed the budget."""
         shape, classes = Shape(self.nodes, 0), read_json(self.version / CLASSES)
-        results = Predictions(self.objective, classes, shape.nodes, probabilities)
+        results = Predictions(self.objective, classes, shape.nodes, probabilities, interval)
         self.budget.holding(results.held_bytes).require(
             shape.least_bytes,
             f"the probabilities of {len(classes):,} classes on {shape.nodes:,} nodes",

@@ -119,7 +119,7 @@ def evaluate(
 
     inputs = [fitted.trained, dataset.test, *filter(None, [others, rules])]
     settings = {"engine": network.engine.name, "threshold": threshold, **fitted.facts}
-    return Stage("evaluate", 6, inputs, settings, build)
+    return Stage("evaluate", 7, inputs, settings, build)
 
 
 @stage_task

@@ -88,5 +88,7 @@ class LiveDatabase(Live):
         logits = np.concatenate([self._predictor.logits_of(each, models) for each in samples])
         logits = mixed(blend["whole"], {NETWORK: logits}) if (blend := facts["blend"]) else logits
         objective = Objective(**facts["objective"])
-        results = Predictions(objective, self._classes, len(times), request.probabilities)
+        results = Predictions(
+            objective, self._classes, len(times), request.probabilities, request.interval
+        )
         return next(examples.named([results.of_few(logits)]))
