@@ -6,9 +6,9 @@ from typing import Any
 from graphmill.blending.facts import MODEL
 from graphmill.jobs.request import Arguments
 from graphmill.objectives.facts import Labelled
-from graphmill.objectives.objective import Objective, class_scored, task_class
+from graphmill.objectives.objective import TOTAL_ERROR, Objective, class_scored, task_class
 from graphmill.objectives.threshold import Threshold
-from graphmill.report.summary import TrainingSummary, figure_text
+from graphmill.report.summary import TrainingSummary, coverage_lines, figure_text
 from graphmill.runtime.errors import InputError
 from graphmill.store.artifacts import Artifact
 from graphmill.tasks.stage_task import stages_so_far
@@ -19,7 +19,9 @@ METRIC_TITLES = {
     "average_precision": "AP",
     "rmse": "RMSE",
     "mae": "MAE",
+    TOTAL_ERROR: "total error",
 }
+_FORMATS = {"accuracy": ".1%", TOTAL_ERROR: "+z.1%"}
 
 
 def curve_remark(later: str = "calibrated or blended afterwards") -> str:
@@ -59,7 +61,7 @@ def scored_baselines() -> Artifact[Any]:
 
 
 def shown(metric: str, value: float | None) -> str:
-    return "none" if value is None else format(value, ".1%" if metric == "accuracy" else ".4g")
+    return "none" if value is None else format(value, _FORMATS.get(metric, ".4g"))
 
 
 def with_interval(summary: TrainingSummary, name: str, split: str, metric: str) -> str:
@@ -75,7 +77,7 @@ def metric_lines(summary: TrainingSummary) -> dict[str, str]:
         test = with_interval(summary, MODEL, "test", name)
         scored = class_scored(name, summary["positive_label"])
         lines[METRIC_TITLES.get(name, name)] = f"validation {valid}, test {test}{scored}"
-    return lines
+    return lines | coverage_lines(summary)
 
 
 def threshold_lines(summary: TrainingSummary) -> dict[str, str]:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from graphmill.objectives.facts import LabelFacts
-from graphmill.objectives.metrics import Figures, mean_of
-from graphmill.objectives.objective import Objective
+from graphmill.objectives.metrics import Figures, mean_of, total_error
+from graphmill.objectives.objective import TOTAL_ERROR, Objective
 from graphmill.objectives.task import WORST_ERRORS, BlendedTask, LossOf
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.store.artifacts import Facts
@@ -26,7 +26,7 @@ class Regression(BlendedTask):
         units = {"mean": labels["mean"], "scale": labels["scale"]}
         return {"metric": "rmse", "never_negative": labels["least"] >= 0} | units
 
-    def _amounts(self, logits: Rows) -> Array:
+    def amounts(self, logits: Rows) -> Array:
         """Turn logits into predictions in the labels' own units."""
         amounts: Array = logits[:, 0].astype(float) * self.scale + self.mean
         return np.maximum(amounts, 0) if self.never_negative else amounts
@@ -43,10 +43,12 @@ class Regression(BlendedTask):
         return lambda logits, examples: (logits[:, 0] - targets[examples]).square() / 2
 
     def figures(self, summaries: Rows, labels: Array, wanted: Collection[str]) -> Figures:
-        errors = self._amounts(summaries) - labels
+        amounts = self.amounts(summaries)
+        errors = amounts - labels
         square = mean_of(errors**2)
         loss = mean_of((summaries[:, 0] - (labels - self.mean) / self.scale) ** 2)
-        return Figures({"rmse": square and square**0.5, "mae": mean_of(np.abs(errors))}, loss)
+        metrics = {"rmse": square and square**0.5, "mae": mean_of(np.abs(errors))}
+        return Figures(metrics | {TOTAL_ERROR: total_error(amounts, labels)}, loss)
 
     def score(self, metrics: Facts) -> float | None:
         error = super().score(metrics)
@@ -58,7 +60,7 @@ class Regression(BlendedTask):
     def columns(self, logits: Rows, classes: list[Any], probabilities: bool) -> tuple[Facts, Rows]:
         import pyarrow as pa
 
-        return {"prediction": pa.array(self._amounts(logits))}, logits
+        return {"prediction": pa.array(self.amounts(logits))}, logits
 
     def as_rows(self, labels: Array) -> Rows:
         return self.targets(labels)[:, None]
@@ -75,6 +77,6 @@ class Regression(BlendedTask):
         return [(self.targets(labels), np.ones(len(labels)))]
 
     def errors(self, logits: Rows, labels: Array, classes: list[Any]) -> tuple[Array, list[Facts]]:
-        amounts = self._amounts(logits)
+        amounts = self.amounts(logits)
         worst = np.argsort(-np.abs(amounts - labels), kind="stable")[:WORST_ERRORS]
         return worst, [{"label": float(labels[i]), "prediction": float(amounts[i])} for i in worst]
