@@ -12,6 +12,10 @@ CONSTANT = "commonest", "average"
 TITLES = {
     "commonest": "the commonest answer",
     "average": "the average",
+    "recency": "recency",
+    "last_window": "the last window",
+    "own_rate": "the entity's own rate",
+    "rfm": "an RFM model",
     "trees": "trees",
     "label_propagation": "label propagation",
 }

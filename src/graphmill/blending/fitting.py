@@ -6,8 +6,6 @@ With one component, that is temperature scaling. The loss has no class weights, 
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
-from scipy.optimize import minimize
 
 from graphmill.blending.facts import LABELLED, Mix
 from graphmill.objectives.label_files import Labels
@@ -39,6 +37,8 @@ class Fitter:
     def __init__(
         self, task: BlendedTask, components: dict[str, Rows], labels: Labels, shift: Array
     ) -> None:
+        import torch
+
         usable, plain = task.usable(labels), replace(task, weighted=False)
         self._task, self._shift, self._count = task, shift, int(usable.sum())
         self._loss = plain.loss(plain.targets(labels[usable]), 0.0, torch.device("cpu"))
@@ -53,6 +53,9 @@ class Fitter:
 
     def _fit(self, names: list[str], biased: bool, previous: _Fit | None = None) -> _Fit:
         """Fit these components by L-BFGS. `previous` is a fit of all but the last of them, to start from."""
+        import torch
+        from scipy.optimize import minimize
+
         scales, places = np.array([self._scales[name] for name in names]), np.arange(self._count)
         start = np.zeros(len(names) + (self._task.outputs if biased else 0))
         start[0] = 1

@@ -74,6 +74,8 @@ class Evaluation:
     scratch: Path
     promotion_logits: Path | None = None
     """If set, scoring saves here the logits of the validation nodes that decide promotion."""
+    calibrates: bool = True
+    """If not, the logits only lose what the weights of rare classes have added to them."""
 
     def _fit(
         self, task: BlendedTask, network: LogitsOf, others: OtherComponents | None
@@ -87,6 +89,10 @@ class Evaluation:
             for name, component in others.prepared(offered, np.sort(valid.nodes)).items():
                 rows[name] = component(everyone)[ranks]
         shift = -task.weighting(load_labels(self.dataset.labels, "train", task.outputs))
+        if not self.calibrates:
+            plain: Mix = {"weights": {NETWORK: 1.0}, "bias": shift.tolist()}
+            decided = task.with_decision_rule(mixed(plain, rows), valid.labels, self.threshold)
+            return {"whole": plain, "unlabelled": plain, "alone": plain, "hops": 0}, decided
         # The half of validation that decides promotion must not be fitted to.
         stopping = {name: each[valid.stopping] for name, each in rows.items()}
         fitter = Fitter(task, stopping, valid.labels[valid.stopping], shift)

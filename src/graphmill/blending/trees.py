@@ -1,6 +1,9 @@
 """Trains and runs LightGBM's gradient-boosted trees. Their outputs are logits, like a network's."""
 
+import ctypes
+from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +23,11 @@ BLIND_ROUNDS = 100
 Examples = tuple[Rows, Labels]
 
 
-def _lightgbm() -> Any:
-    import_module("torch")  # which brings the OpenMP library that LightGBM needs
+@cache
+def load_lightgbm() -> Any:
+    """Import LightGBM after the OpenMP library that it needs, which torch ships and is slow to import."""
+    for library in Path(str(find_spec("torch").origin)).parent.glob("lib/lib*omp*"):  # type: ignore[union-attr]
+        ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
     return import_module("lightgbm")
 
 
@@ -29,7 +35,7 @@ def _threads(work: int) -> int:
     return thread_count() if work > SMALL_WORK else 1
 
 
-def _settings(task: BlendedTask, examples: int, width: int) -> Facts:
+def tree_settings(task: BlendedTask, examples: int, width: int) -> Facts:
     return {
         "objective": task.tree_loss,
         "num_class": task.outputs if task.tree_loss == "multiclass" else 1,
@@ -54,8 +60,8 @@ def train_trees(
     task: BlendedTask, train: Examples, valid: Examples, rounds: int, changes: Facts | None = None
 ) -> list[Any]:
     """Return a booster for each set of trees. `changes` take the place of the usual settings."""
-    lightgbm, boosters = _lightgbm(), []
-    settings = _settings(task, *train[0].shape) | (changes or {})
+    lightgbm, boosters = load_lightgbm(), []
+    settings = tree_settings(task, *train[0].shape) | (changes or {})
     targets = task.tree_targets(train[1]), task.tree_targets(valid[1])
     with Bar("trees", rounds * len(targets[0])) as bar:
         for (labels, weights), (held_out, held_weights) in zip(*targets, strict=True):
@@ -83,7 +89,11 @@ class Trees:
 
     @staticmethod
     def read(path: Path, outputs: int) -> "Trees":
-        return Trees([_lightgbm().Booster(model_str=each) for each in read_json(path)], outputs)
+        return Trees.of_text(read_json(path), outputs)
+
+    @staticmethod
+    def of_text(texts: list[str], outputs: int) -> "Trees":
+        return Trees([load_lightgbm().Booster(model_str=each) for each in texts], outputs)
 
     def as_text(self) -> list[str]:
         return [each.model_to_string() for each in self._boosters]

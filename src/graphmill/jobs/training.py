@@ -106,7 +106,7 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         out = retrain.predictions
         if out and not retrain.accept_changes:
             withhold_predictions(out, breakage_before_training(job.store, request.name, reading))
-        training, fitted = self._fit_best(training)
+        training, fitted = self.fit_best(training)
         trained, scores = self.trained(fitted)[0], self.evaluate(training, fitted)
         assessed = self.assess(training, fitted, scores)
         diagnosis = assessed.facts["assessment"].get("diagnosis", {})
@@ -141,7 +141,7 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         """Return a sentence for each setting that the user gave, and that this job will not use."""
         return []
 
-    def _fit_best(self, training: Training[S, C, D]) -> tuple[Training[S, C, D], F]:
+    def fit_best(self, training: Training[S, C, D]) -> tuple[Training[S, C, D], F]:
         """Fit with the given settings or, with `--tune`, with the best that are found or were before."""
         request, parent = training.request, training.parent
         config: Any = self.config_for(training)

@@ -40,7 +40,9 @@ def save_labels(draft: Draft, split: str, labels: Labels) -> None:
 
 def labelled(dataset: Labelled, split: str) -> tuple[NodeIds, Labels]:
     """Return a split's input rows, and their labels."""
-    nodes_part, labels_part = ("test", "test") if split in ("test", "between") else ("split", "labels")
+    nodes_part, labels_part = (
+        ("test", "test") if split in ("test", "between") else ("split", "labels")
+    )
     nodes = np.load(dataset.parts[nodes_part] / f"{split}_nodes.npy")
     return nodes, load_labels(dataset.parts[labels_part], split, dataset.labels.facts["classes"])
 

@@ -10,6 +10,8 @@ class Importance(TypedDict):
 
     columns: list[Facts]
     links: list[Facts]
+    features: NotRequired[list[Facts]]
+    """A database's trees also rank the features that they compute from the columns."""
     examples: int
 
 

@@ -113,8 +113,9 @@ def fit(
     limit: int,
     patience: int,
     stop_at: float | None = None,
+    gives_up: Callable[[list[Epoch]], bool] = lambda _: False,
 ) -> list[Epoch]:
-    """Train until `limit` epochs, `patience` without a better one, or a validation score of `stop_at`.
+    """Train until `limit` epochs, `patience` without a better one, a score of `stop_at`, or `gives_up`.
 
     `run_epochs(done, bar)` yields after each further epoch, which is then appended to `done`.
     It resumes from `checkpoints`, and saves to them after each epoch. It raises if the loss is not finite,
@@ -127,7 +128,7 @@ def fit(
 
     def finished() -> bool:
         stalled = patience and epochs and len(epochs) - 1 - best_epoch(epochs) >= patience
-        return len(epochs) >= limit or bool(stalled) or reaches(epochs, stop_at)
+        return len(epochs) >= limit or bool(stalled) or reaches(epochs, stop_at) or gives_up(epochs)
 
     with Bar("train", limit) as bar, closing(run_epochs(epochs, bar)) as running:
         bar.advance(len(epochs))

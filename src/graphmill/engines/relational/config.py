@@ -30,7 +30,7 @@ class RelationalConfig:
 
     model: Literal["auto", "gnn", "trees", "blend"] = setting(
         "auto",
-        "Which model to keep. Both are trained and scored, and auto lets validation choose.",
+        "Which model to keep. auto lets validation choose, and trains the GNN only if it looks useful.",
         one_of(*MODELS),
     )
     links: int = setting(
@@ -73,6 +73,11 @@ class RelationalConfig:
         "What picks the epoch and the model, and decides promotion. Default: roc_auc for two "
         "classes; mae for amounts, or rmse for an outcome or if most are equal; otherwise as for nodes.",
         one_of(*get_args(Metric)),
+    )
+    backtest: int | None = setting(
+        None,
+        "Also train and test as of this many earlier times, to show the score over time.",
+        between(1, 100),
     )
     seed: int = setting(0, "The seed of all that is random.", SEED)
 

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Iterator
+from functools import reduce
+from itertools import pairwise
 from typing import IO
 
 import numpy as np
 
 from graphmill.engines.relational.plan import Memory, RelationalProblem
 from graphmill.graph.snapshot import Snapshot
-from graphmill.objectives.label_files import Labels, labelled
+from graphmill.objectives.label_files import Labels, joined, labelled
+from graphmill.objectives.samples import sample_places
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.sampling.temporal.facts import ViewFacts, subjects_of
 from graphmill.sampling.temporal.sampler import TemporalSample, TemporalSampler
@@ -87,9 +90,48 @@ def examples_of(problem: RelationalProblem, numbers: NodeIds) -> tuple[NodeIds, 
     return subjects_of(problem.view, rows, numbers % problem.view.get("periods", 1)), times
 
 
-def examples_in(problem: RelationalProblem, split: str, most: int) -> tuple[NodeIds, Array, Labels]:
+def numbers_in(problem: RelationalProblem, split: str, most: int) -> tuple[NodeIds, Labels]:
     """Return at most `most` of a split's examples, the same ones every time, with their labels."""
     numbers, labels = labelled(problem.labelled, split)
     hashes = np.load(problem.labelled.split / f"{split}_hashes.npy")
     kept = np.sort(np.argsort(hashes, kind="stable")[:most])
-    return *examples_of(problem, numbers[kept]), labels[kept]
+    return numbers[kept], labels[kept]
+
+
+def labelled_examples(problem: RelationalProblem) -> tuple[NodeIds, Labels]:
+    """Return the examples of all splits, and those between the splits."""
+    between = ["between"] if "between_nodes.npy" in problem.labelled.test.files else []
+    splits = "train", "valid", "promotion", "test", *between
+    numbers, labels = zip(*(labelled(problem.labelled, each) for each in splits), strict=True)
+    return np.concatenate(numbers), reduce(joined, labels)
+
+
+def newer_sample(problem: RelationalProblem, numbers: NodeIds, most: int) -> Array:
+    """Draw places among some examples. Up to half are of those that came after the training split."""
+    is_old = np.isin(numbers, labelled(problem.labelled, "train")[0])
+    old, new = np.flatnonzero(is_old), np.flatnonzero(~is_old)
+    new = new[sample_places(len(new), most // 2)]
+    return np.concatenate([old[sample_places(len(old), most - len(new))], new])
+
+
+def closed_examples(problem: RelationalProblem) -> list[tuple[int, NodeIds, Labels]]:
+    """Return the test's start, and the time when the last label is known, each with the examples closed.
+
+    Unless validation follows training in time, and the test follows that, there is nothing to refit on.
+    """
+    times, ends = (np.load(problem.examples / x) for x in ("times.npy", "ends.npy"))
+    train, *valid, test = (
+        labelled(problem.labelled, x)[0] for x in ("train", "valid", "promotion", "test")
+    )
+    splits = [times[each] for each in (train, np.concatenate(valid), test) if len(each)]
+    in_order = all(earlier.max() < later.min() for earlier, later in pairwise(splits))
+    if not (problem.is_timed and in_order and len(splits) > 1):
+        return []
+    numbers, labels = labelled_examples(problem)
+    starts = [*(int(each.min()) for each in splits[2:]), int(ends[numbers].max())]
+    closed = [np.flatnonzero(ends[numbers] <= start) for start in starts]
+    return [
+        (x, numbers[y], labels[y])
+        for x, y in zip(starts, closed, strict=True)
+        if len(y) > len(train)
+    ]

@@ -18,9 +18,8 @@ EPOCH_EXAMPLES, VALID_EXAMPLES = 1 << 15, 1 << 14
 FEW_EXAMPLES, MANY_EXAMPLES = 2000, 100_000
 STEPS = 1500
 BATCH_BYTES = 16 * MIB
-TREE_CELLS, TREE_EXAMPLES = 1 << 24, 100_000
-"""The trees learn from this much at most."""
-TREE_CELL_BYTES = 10
+TREE_CELL_BYTES, TREE_EXAMPLE_BYTES, LEAST_TREE_EXAMPLES = 11, 120, 1000
+"""While trees grow, each cell is held twice and binned, and each example has its scores and gradients."""
 LEAST_MAPPED = 32 * MIB
 
 
@@ -32,6 +31,8 @@ class RelationalProblem:
     labelled: Labelled
     view: ViewFacts
     objective: Objective
+    is_timed: bool
+    """Whether the examples have times of their own."""
 
     @property
     def examples(self) -> Artifact:
@@ -119,6 +120,13 @@ def objective_of(labels: LabelFacts, metric: str | None, is_outcome: bool) -> Ob
     return objective
 
 
+def most_tree_examples(budget: Budget, width: int) -> int:
+    """Return how many examples of this many features the trees have room for."""
+    each = TREE_CELL_BYTES * width + TREE_EXAMPLE_BYTES
+    budget.require(LEAST_TREE_EXAMPLES * each, f"trees on {width:,} features")
+    return budget.working // each
+
+
 def plan_learning(config: RelationalConfig, view: ViewFacts, train: int) -> RelationalLearning:
     few = train < FEW_EXAMPLES
     batch = given_or(config.batch_size, fitting_batch(view, min(256, max(32, train // 64))))
@@ -136,7 +144,3 @@ def plan_learning(config: RelationalConfig, view: ViewFacts, train: int) -> Rela
         batch_size=batch,
         seed=config.seed,
     )
-
-
-def tree_examples(view: ViewFacts) -> int:
-    return min(TREE_EXAMPLES, max(100, TREE_CELLS // width_of(blocks_of(view)[0].spans)))

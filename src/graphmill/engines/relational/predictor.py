@@ -1,87 +1,146 @@
 """Runs a trained GNN and its trees on a database's examples, for scoring, predicting and explaining."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import safetensors.torch
-import torch
 
-from graphmill.blending.trees import Trees
-from graphmill.engines.relational.facts import SHARES, TREES
+from graphmill.engines.relational.facts import SHARES
+from graphmill.engines.relational.featurizer import EarlierLabels, Featurizer
 from graphmill.engines.relational.feed import Feed
-from graphmill.engines.relational.network import RelationalNetwork
 from graphmill.engines.relational.plan import Memory, fitting_batch
-from graphmill.graph.snapshot import Snapshot
-from graphmill.runtime.arrays import Array, NodeIds, Rows
+from graphmill.engines.relational.trees.forest import TreeModel
+from graphmill.graph.snapshot import NEVER, Snapshot
+from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.devices import Gpu
-from graphmill.runtime.gpu import device_of, using
 from graphmill.runtime.memory import Budget
-from graphmill.sampling.temporal.facts import ViewFacts, blocks_of
+from graphmill.sampling.temporal.facts import ViewFacts
 from graphmill.sampling.temporal.sampler import TemporalSample
-from graphmill.training.loop import WEIGHTS
 
-BATCH = 2048
+if TYPE_CHECKING:
+    from graphmill.engines.relational.trained_network import TrainedNetwork
+
+BATCH, HELD_LOGITS = 2048, 1 << 22
+"""The trees go through as many examples as have HELD_LOGITS, before the GNN has the budget for those."""
 
 
+@dataclass(frozen=True)
 class RelationalPredictor:
-    """Loads the GNN from the folder `gnn`, and the trees, if there are any, from `trees`."""
+    snapshot: Snapshot
+    view: ViewFacts
+    budget: Budget
+    gpu: Gpu | None
+    trees: TreeModel | None
+    weights: Path | None
+    """These are the GNN's, as it was trained."""
+    refitted: tuple[Path, int] | None = None
+    """The GNN has these weights for examples from this time on."""
+    labels: EarlierLabels | None = None
 
-    def __init__(
+    @property
+    def models(self) -> list[str]:
+        return list(SHARES) if self.trees and self.weights else ["trees" if self.trees else "gnn"]
+
+    @cached_property
+    def _networks(self) -> list["TrainedNetwork"]:
+        from graphmill.engines.relational.trained_network import TrainedNetwork
+
+        files = [self.weights, self.refitted and self.refitted[0]]
+        return [TrainedNetwork(self.view, file, self.gpu) for file in files if file]
+
+    def network(self, time: int | None = None) -> "TrainedNetwork":
+        """Return the GNN for an example at some time, or else the one that learned only from training."""
+        return self._networks[
+            time is not None and time >= (self.refitted[1] if self.refitted else NEVER)
+        ]
+
+    def featurizer(self, budget: Budget | None = None) -> Featurizer:
+        assert self.trees
+        return Featurizer(
+            self.snapshot, self.view, self.trees.features, budget or self.budget, self.labels
+        )
+
+    def samples(
+        self, subjects: Array, times: Array, budget: Budget | None = None
+    ) -> Iterator[TemporalSample]:
+        size = fitting_batch(self.view, BATCH)
+        memory = Memory.of(budget or self.budget, self.snapshot, self.view, len(subjects), size)
+        return Feed(self.snapshot, self.view, memory).batches(subjects, times, size)
+
+    def of_network(self, sample: TemporalSample, times: Array | None) -> Rows:
+        if times is None or not self.refitted:
+            return self.network().logits(sample)
+        first, last = self.network(int(times.min())), self.network(int(times.max()))
+        if first is last:
+            return first.logits(sample)
+        return np.where(
+            times[:, None] < self.refitted[1], first.logits(sample), last.logits(sample)
+        )
+
+    def of_trees(self, features: Iterable[Rows], times: Array | None) -> Iterator[Rows]:
+        assert self.trees
+        done = 0
+        for rows in features:
+            yield self.trees.logits(rows, None if times is None else times[done : done + len(rows)])
+            done += len(rows)
+
+    def with_network(
         self,
-        snapshot: Snapshot,
-        view: ViewFacts,
-        gnn: Path,
-        trees: Path | None,
-        budget: Budget,
-        gpu: Gpu | None,
-    ) -> None:
-        weights = safetensors.torch.load_file(gnn / WEIGHTS)
-        outputs, width = weights["head.weight"].shape
-        with torch.random.fork_rng([]):
-            self._network = RelationalNetwork(blocks_of(view), width // 2, outputs).eval()
-        self._network.load_state_dict(weights)
-        self._network.to(device_of(gpu)).requires_grad_(False)
-        file = trees / TREES if trees else None
-        self.trees = Trees.read(file, outputs) if file and file.exists() else None
-        self._snapshot, self._view, self._budget, self._gpu = snapshot, view, budget, gpu
-        self.models = list(SHARES) if self.trees else ["gnn"]
+        subjects: Array,
+        times: Array,
+        trees: Rows | None,
+        models: list[str],
+        held_out: bool = False,
+    ) -> Iterator[Rows]:
+        """Yield the logits of each of `models` side by side, given those of the trees."""
+        done, budget = 0, self.budget.holding(0 if trees is None else trees.nbytes)
+        for sample in self.samples(subjects, times, budget):
+            some = slice(done, done := done + len(sample))
+            gnn = self.of_network(sample, None if held_out else times[some])
+            yield np.hstack(
+                [mix_of(name, gnn, None if trees is None else trees[some]) for name in models]
+            )
 
-    def samples(self, rows: NodeIds, times: Array, branches: bool) -> Iterator[TemporalSample]:
-        size = fitting_batch(self._view, BATCH)
-        memory = Memory.of(self._budget, self._snapshot, self._view, len(rows), size)
-        return Feed(self._snapshot, self._view, memory, branches).batches(rows, times, size)
+    def logits(
+        self, subjects: Array, times: Array, model: str, held_out: bool = False
+    ) -> Iterator[Rows]:
+        """Yield one model's logits in order. If `held_out`, it is as it was before any refit."""
+        step = (
+            HELD_LOGITS // len(self.trees.forests[0].bias)
+            if self.trees and model == "blend"
+            else None
+        )
+        for start in range(0, len(subjects), step or max(1, len(subjects))):
+            rows, at = (each[start : step and start + step] for each in (subjects, times))
+            if model == "gnn":
+                yield from self.with_network(rows, at, None, [model], held_out)
+                continue
+            budget = self.budget.holding(8 * min(HELD_LOGITS, len(rows)) if step else 0)
+            trees = self.of_trees(
+                self.featurizer(budget).chunks(rows, at), None if held_out else at
+            )
+            if model == "trees":
+                yield from trees
+            else:
+                yield from self.with_network(
+                    rows, at, np.concatenate(list(trees)), [model], held_out
+                )
 
-    def _of_network(self, sample: TemporalSample, embeddings: bool = False) -> Rows:
-        with using(self._gpu, exact=True):
-            run = self._network.embed if embeddings else self._network
-            return run(sample).cpu().numpy()
+    def embeddings(self, subjects: Array, times: Array) -> Iterator[Rows]:
+        """Yield the GNN's embeddings or, if none was trained, the trees' weightiest features."""
+        if self.trees and not self.weights:
+            return map(self.trees.embeddings, self.featurizer().chunks(subjects, times))
+        return map(self.network().embeddings, self.samples(subjects, times))
 
-    def usual_rows(self) -> list[Rows]:
-        """Return the mean training row of each block."""
-        buffers = self._network.named_buffers()
-        return [value.cpu().numpy() for name, value in buffers if name.endswith("center")]
 
-    def input_gradients(self, sample: TemporalSample, direction: Rows) -> list[Rows]:
-        """Return the gradient of the GNN's logits, weighted by `direction`, in each block."""
-        leaves = [torch.from_numpy(block).requires_grad_() for block in sample.blocks]
-        with using(self._gpu, exact=True):
-            logits = self._network.head(self._network.embed(sample, leaves))
-            found = torch.autograd.grad(logits, leaves, torch.from_numpy(direction).to(logits))
-        return [block.cpu().numpy() for block in found]
-
-    def logits_of(self, sample: TemporalSample, models: list[str]) -> Rows:
-        """Return a sample's logits, with those of each of `models` side by side."""
-        shares = [np.float32(SHARES[name]) for name in models]
-        gnn = self._of_network(sample) if any(shares) else 0
-        trees = self.trees(sample.blocks[0]) if self.trees and min(shares) < 1 else 0
-        return np.hstack([share * gnn + (1 - share) * trees for share in shares])
-
-    def logits(self, rows: NodeIds, times: Array, models: list[str]) -> Iterator[Rows]:
-        """Yield the examples' logits in order."""
-        branches = any(SHARES[name] for name in models)
-        return (self.logits_of(sample, models) for sample in self.samples(rows, times, branches))
-
-    def embeddings(self, rows: NodeIds, times: Array) -> Iterator[Rows]:
-        samples = self.samples(rows, times, branches=True)
-        return (self._of_network(sample, embeddings=True) for sample in samples)
+def mix_of(model: str, gnn: Rows | None, trees: Rows | None) -> Rows:
+    share = np.float32(SHARES[model])
+    parts = (
+        weight * logits
+        for weight, logits in ((share, gnn), (1 - share, trees))
+        if weight and logits is not None
+    )
+    return sum(parts)  # type: ignore[return-value]

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -11,10 +12,12 @@ from graphmill.assessment.facts import BaselineFacts
 from graphmill.assessment.label_stand_in import winner_of, with_stand_in
 from graphmill.blending.facts import MODEL, Mix, ScoredFacts, sample_file
 from graphmill.blending.scoring import Evaluation, remembered, with_mix
-from graphmill.engines.relational.facts import ChoiceFacts, RelationalScoreFacts
-from graphmill.engines.relational.feed import examples_in, examples_of
+from graphmill.engines.relational.facts import SHARES, ChoiceFacts, RelationalScoreFacts
+from graphmill.engines.relational.feed import examples_of, numbers_in
 from graphmill.engines.relational.plan import VALID_EXAMPLES, RelationalProblem
 from graphmill.engines.relational.predictor import RelationalPredictor
+from graphmill.engines.relational.trees.forest import TreeModel
+from graphmill.engines.relational.trees.table import FeatureTable
 from graphmill.objectives.collector import collector_for
 from graphmill.objectives.evaluation import LogitsOf, scored_nodes
 from graphmill.objectives.samples import HELD_OUT, sample_of
@@ -28,60 +31,93 @@ NOISE = 0.1
 """A lead over the blend of less than this, divided by the root of the examples' number, is luck."""
 
 
-def choose(
-    problem: RelationalProblem, predictor: RelationalPredictor, scratch: Path
-) -> ChoiceFacts:
+@dataclass(frozen=True)
+class Candidates:
+    """The models that a job has trained, and the baselines that read the same features."""
+
+    problem: RelationalProblem
+    predictor: RelationalPredictor
+    table: FeatureTable | None
+    rules: dict[str, TreeModel]
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.predictor.models, *self.rules]
+
+    def logits(self, numbers: NodeIds) -> Iterator[Rows]:
+        """Yield the logits of all of them side by side, in the order of `names`."""
+        predictor, (subjects, times) = self.predictor, examples_of(self.problem, numbers)
+        if not (self.table and predictor.trees):
+            yield from predictor.with_network(subjects, times, None, self.names)
+            return
+        forests, tiles, done = [predictor.trees, *self.rules.values()], [], 0
+        for rows in self.table.chunks(numbers, predictor.featurizer):
+            at = times[done : (done := done + len(rows))]
+            tiles.append(np.hstack([each.logits(rows, at) for each in forests]))
+        if not (predictor.weights and tiles):
+            yield from tiles
+            return
+        (trees, rules), done = np.hsplit(np.concatenate(tiles), [self.problem.objective.outputs]), 0
+        del tiles, rows
+        for tile in predictor.with_network(subjects, times, trees, predictor.models):
+            yield np.hstack([tile, rules[done : (done := done + len(tile))]])
+
+
+def choose(candidates: Candidates, scratch: Path) -> ChoiceFacts:
     """Choose on the half of validation that has no say in promotion."""
-    rows, times, labels = examples_in(problem, "valid", VALID_EXAMPLES)
-    names, done = predictor.models, 0
+    problem, names, done = candidates.problem, candidates.names, 0
+    numbers, labels = numbers_in(problem, "valid", VALID_EXAMPLES)
     collectors = [collector_for(problem.objective, labels, scratch) for _ in names]
-    for logits in predictor.logits(rows, times, names):
+    for logits in candidates.logits(numbers):
         places = np.arange(done, done + len(logits))
         done += len(logits)
         for collector, part in zip(collectors, np.hsplit(logits, len(names)), strict=True):
             collector.add(places, part)
     scores = {name: each.score() for name, each in zip(names, collectors, strict=True)}
-    lead = NOISE / max(1, len(rows)) ** 0.5
+    lead = NOISE / max(1, len(numbers)) ** 0.5
     merits = {name: (scores[name] or 0) + (lead if name == "blend" else 0) for name in names}
     return {"chosen": max(merits, key=merits.__getitem__), "scores": scores}
 
 
-def _or_trees(
-    problem: RelationalProblem, chosen: ScoredFacts, trees: ScoredFacts, draft: Draft
+def _or_rule(
+    problem: RelationalProblem, chosen: ScoredFacts, rules: dict[str, ScoredFacts], draft: Draft
 ) -> ScoredFacts:
-    """If the calibrated trees clearly win, copy their logits over the model's in `draft`, and use them."""
-    logits = {name: np.load(draft / sample_file(name, "valid")) for name in (MODEL, "trees")}
+    """If one of the rules clearly wins, copy its logits over the model's in `draft`, and use it."""
+    logits = {name: np.load(draft / sample_file(name, "valid")) for name in (MODEL, *rules)}
     task, valid = blended_task(problem.objective), sample_of(problem.labelled, "valid")
-    winner = winner_of(task, valid, logits, "examples")
-    if not winner:
+    if not (winner := winner_of(task, valid, logits, "examples")):
         return chosen
     for split in HELD_OUT:
-        shutil.copyfile(draft / sample_file("trees", split), draft / sample_file(MODEL, split))
-    return {**trees, "stand_in": {**winner, "trained_metrics": chosen["metrics"]}}
+        shutil.copyfile(*(draft / sample_file(name, split) for name in (winner["baseline"], MODEL)))
+    return {
+        **rules[winner["baseline"]],
+        "stand_in": {**winner, "trained_metrics": chosen["metrics"]},
+    }
 
 
 def evaluate(
-    problem: RelationalProblem,
-    predictor: RelationalPredictor,
+    candidates: Candidates,
     chosen: str,
-    rules: Artifact[BaselineFacts] | None,
+    constants: Artifact[BaselineFacts] | None,
     threshold: Threshold | None,
     scratch: Path,
     draft: Draft,
 ) -> RelationalScoreFacts:
     """Calibrate and score all models from one pass, and write samples of their logits to `draft`.
 
-    With `rules`, the trees or a baseline answer if they clearly win. Temporary files go to `scratch`.
+    With `constants`, any baseline answers if it clearly wins. Temporary files go to `scratch`.
     """
-    names, objective = predictor.models, problem.objective
+    problem, names, trees = candidates.problem, candidates.names, candidates.predictor.trees
 
     def run(numbers: NodeIds) -> Iterator[Rows]:
         with Bar("evaluate", len(numbers)) as bar:
-            yield from bar.counting(predictor.logits(*examples_of(problem, numbers), names))
+            yield from bar.counting(candidates.logits(numbers))
 
-    numbers = scored_nodes(objective, None, problem.labelled)
-    side_by_side = remembered(run, numbers, len(names) * objective.outputs, scratch)
-    evaluation = Evaluation(objective, problem.labelled, None, threshold, scratch)
+    numbers = scored_nodes(problem.objective, None, problem.labelled)
+    side_by_side = remembered(run, numbers, len(names) * problem.objective.outputs, scratch)
+    evaluation = Evaluation(problem.objective, problem.labelled, None, threshold, scratch)
+    # Refitted trees have learned the level of validation's time, so calibration would count it twice.
+    of_trees = replace(evaluation, calibrates=bool(trees and len(trees.forests) == 1))
 
     def logits_of(name: str) -> LogitsOf:
         at = names.index(name)
@@ -94,12 +130,18 @@ def evaluate(
         return with_mix(mix, logits_of(chosen), None)
 
     scores = {
-        name: evaluation.run(logits_of(name), None, partial(logits_file, name)) for name in names
+        name: (evaluation if SHARES.get(name) else of_trees).run(
+            logits_of(name), None, partial(logits_file, name)
+        )
+        for name in names
     }
     result = scores[chosen]
-    if rules and chosen != "trees" and "trees" in scores:
-        result = _or_trees(problem, result, scores["trees"], draft)
-    if rules:
+    if constants and candidates.rules:
+        result = _or_rule(problem, result, {name: scores[name] for name in candidates.rules}, draft)
+    if constants:
         chosen_file = partial(logits_file, chosen)
-        result = with_stand_in(evaluation, result, rules, as_baseline, chosen_file, "examples")
-    return {**result, "candidates": {name: each["metrics"] for name, each in scores.items()}}
+        result = with_stand_in(evaluation, result, constants, as_baseline, chosen_file, "examples")
+    return {
+        **result,
+        "candidates": {name: scores[name]["metrics"] for name in candidates.predictor.models},
+    }

@@ -6,6 +6,8 @@ It writes checkpoints to `work` and the best average to `draft`, and may keep sa
 import copy
 import time
 from collections.abc import Generator
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import IO
 
@@ -13,7 +15,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from graphmill.engines.relational.feed import CachedBatches, Feed, examples_in
+from graphmill.engines.relational.feed import CachedBatches, Feed, examples_of, numbers_in
 from graphmill.engines.relational.network import RelationalNetwork
 from graphmill.engines.relational.plan import (
     EPOCH_EXAMPLES,
@@ -25,7 +27,9 @@ from graphmill.engines.relational.plan import (
 )
 from graphmill.objectives.collector import collector_for
 from graphmill.objectives.facts import ObjectiveFacts
+from graphmill.objectives.label_files import Labels, labelled
 from graphmill.objectives.losses import Loss
+from graphmill.runtime.arrays import NodeIds
 from graphmill.runtime.devices import Gpu
 from graphmill.runtime.gpu import device_of, repeatable, using
 from graphmill.runtime.progress import Bar
@@ -38,6 +42,17 @@ from graphmill.training.warm_start import OutputMap, carry_over
 
 AVERAGED_STEPS = 100
 """The average follows about this many of the latest steps, or a quarter of all so far."""
+LEAST_EPOCHS, USEFUL_ERROR = 6, 1.15
+"""A GNN whose error is more than this multiple of the trees' seldom helps them in a blend."""
+
+
+def _is_hopeless(rival: float | None, epochs: list[Epoch]) -> bool:
+    """Return whether the error would stay too far above a rival's, even if it went on falling as of late."""
+    if rival is None or len(epochs) < LEAST_EPOCHS:
+        return False
+    bests = list(accumulate((each.valid_score or 0 for each in epochs), max))
+    hoped = bests[-1] + 4 * (bests[-1] - bests[len(bests) // 2 - 1])
+    return 1 - hoped > USEFUL_ERROR * (1 - rival)
 
 
 def _flattened(network: RelationalNetwork) -> torch.Tensor:
@@ -54,18 +69,22 @@ class RelationalTrainer:
         problem: RelationalProblem,
         plan: RelationalLearning,
         memory: Memory,
-        parent: Artifact[ObjectiveFacts] | None,
+        parent: Artifact[ObjectiveFacts] | Path | None,
         gpu: Gpu | None,
         spill: IO[bytes],
+        closed: tuple[NodeIds, Labels] | None = None,
     ) -> None:
+        """It learns from the training split, or else from the `closed` examples, without validation."""
         self._problem, self._plan, self._parent, self._gpu = problem, plan, parent, gpu
         feed = Feed(problem.snapshot, problem.view, memory)
         self._blocks = feed.sampler.blocks
-        rows, times, self._valid_labels = examples_in(problem, "valid", VALID_EXAMPLES)
+        numbers, self._valid_labels = numbers_in(problem, "valid", 0 if closed else VALID_EXAMPLES)
+        rows, times = examples_of(problem, numbers)
         largest_batch = fitting_batch(problem.view, 1024)
         self._valid = CachedBatches(feed, rows, times, largest_batch, memory.kept, spill)
         self._valid.cache_first(len(self._valid))  # before training takes the room
-        rows, times, labels = examples_in(problem, "train", problem.labelled.split.facts["train"])
+        numbers, labels = closed or labelled(problem.labelled, "train")
+        rows, times = examples_of(problem, numbers)
         self._order = order = np.random.default_rng(plan.seed).permutation(len(rows))
         room = self._valid.room
         self._batches = CachedBatches(feed, rows[order], times[order], plan.batch_size, room, spill)
@@ -76,7 +95,9 @@ class RelationalTrainer:
         torch.manual_seed(plan.seed)
         network = RelationalNetwork(self._blocks, plan.hidden, problem.objective.outputs)
         network.dropout, network.input_dropout = plan.dropout, plan.input_dropout
-        if self._parent:
+        if isinstance(self._parent, Path):
+            network.load_state_dict(safetensors.torch.load_file(self._parent))
+        elif self._parent:
             outputs = OutputMap(self._parent, problem.labelled.labels, problem.objective)
             carry_over(network.state_dict(), "head", self._parent, outputs)
         else:
@@ -105,13 +126,14 @@ class RelationalTrainer:
             done += len(logits)
         return collector.validation()
 
-    def train(self, work: Path, draft: Draft) -> TrainingFacts:
+    def train(self, work: Path, draft: Draft, rival: float | None = None) -> TrainingFacts:
+        """Train, and give up once the validation score looks unable to come near the `rival`'s."""
         device = device_of(self._gpu)
         seeded = torch.random.fork_rng([device] if device.type == "cuda" else [])
         with using(self._gpu), repeatable(bool(self._gpu)), seeded:
-            return self._train(work, draft)
+            return self._train(work, draft, rival)
 
-    def _train(self, work: Path, draft: Draft) -> TrainingFacts:
+    def _train(self, work: Path, draft: Draft, rival: float | None) -> TrainingFacts:
         plan, network = self._plan, self._new_network()
         averaged, parameters = copy.deepcopy(network).eval(), list(network.parameters())
         flat, mean, size = _flattened(network), _flattened(averaged), plan.batch_size
@@ -140,7 +162,13 @@ class RelationalTrainer:
                 score, valid_loss = self._validate(averaged, work)
                 yield Epoch(float(total) / seen, score, valid_loss, time.perf_counter() - start)
 
-        epochs = fit(run_epochs, checkpoints, plan.epochs, plan.patience)
+        epochs = fit(
+            run_epochs,
+            checkpoints,
+            plan.epochs,
+            plan.patience,
+            gives_up=partial(_is_hopeless, rival),
+        )
         mean.copy_(checkpoints.best["mean"])
         weights = {name: each.cpu().clone() for name, each in averaged.state_dict().items()}
         safetensors.torch.save_file(weights, draft / WEIGHTS)

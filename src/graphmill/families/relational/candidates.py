@@ -2,7 +2,13 @@
 
 import numpy as np
 
-from graphmill.engines.relational.features.facts import Feature, History, Step, with_inputs
+from graphmill.engines.relational.features.facts import (
+    Feature,
+    History,
+    Step,
+    sampled_features,
+    with_inputs,
+)
 from graphmill.engines.relational.features.own_past import (
     OutcomePast,
     Roles,
@@ -10,7 +16,14 @@ from graphmill.engines.relational.features.own_past import (
     add_label_file,
     recency_and_frequency,
 )
-from graphmill.engines.relational.features.planning import YEAR, Planner, Scale, Series, ValueNames
+from graphmill.engines.relational.features.planning import (
+    ONE,
+    YEAR,
+    Planner,
+    Scale,
+    Series,
+    ValueNames,
+)
 from graphmill.graph.snapshot import DAY, Snapshot
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import ExampleFacts
@@ -37,7 +50,10 @@ def _scale(database: Database, snapshot: Snapshot, events: tuple[str, ...]) -> S
     timed = events or [name for name, table in snapshot.tables.items() if table["timed"]]
     extent = max([0, *(snapshot.end - snapshot.span(name)["first"] for name in timed)])
     fitting = max(each for each in UNITS if each * UNITS_IN_HISTORY <= extent or each == UNITS[0])
-    unit, resolutions = database.source.options.horizon_ms or fitting, {*map(snapshot.resolution, timed)}
+    unit, resolutions = (
+        database.source.options.horizon_ms or fitting,
+        {*map(snapshot.resolution, timed)},
+    )
     if period := max(_PERIODS.get(each, 0) for each in [*resolutions, ""]):
         return Scale(max(1, round(unit / period)) * period, extent, period // 2)
     return Scale(max(unit, DAY) if resolutions == {"day"} else unit, extent)
@@ -71,11 +87,19 @@ def _calendar(view: ViewFacts, scale: Scale, examples: ExampleFacts, steps: bool
 
 
 def candidates_of(
-    database: Database, snapshot: Snapshot, view: ViewFacts, examples: ExampleFacts, has_labels: bool
+    database: Database,
+    snapshot: Snapshot,
+    view: ViewFacts,
+    examples: ExampleFacts,
+    has_labels: bool,
 ) -> tuple[list[Feature], Roles]:
     """With `has_labels`, the entity's earlier labels are among the features."""
     options, facts, roles = database.source.options, database.record.facts, Roles()
-    schema, entity, events = facts["schema"], database.source.entity, events_of(options, facts["schema"])
+    schema, entity, events = (
+        facts["schema"],
+        database.source.entity,
+        events_of(options, facts["schema"]),
+    )
     scale = _scale(database, snapshot, tables_of(events))
     planner = Planner(snapshot, view, scale, _value_names(database, view))
     planner.add_own_row(_calendar(view, scale, examples, facts["steps"]))
@@ -89,7 +113,9 @@ def candidates_of(
     recency_and_frequency(planner, histories or sorted(planner.histories, key=size)[-1:], roles)
     if options.outcome and histories:
         tables = {name: (schema[name], snapshot.tables[name]) for name in tables_of(events)}
-        terms, outcome = translate_outcome(checked("--outcome", options.outcome, (*tables,)), tables)
+        terms, outcome = translate_outcome(
+            checked("--outcome", options.outcome, (*tables,)), tables
+        )
         past = OutcomePast(planner, histories, terms)
         past.add(outcome, milliseconds_in(options.delay), options.periods or 1, roles)
     elif options.label:
@@ -98,11 +124,14 @@ def candidates_of(
         for history in planner.histories if label and planner.readable(entity, label) else ():
             if label and history.route[-1].table == entity:
                 title = f"the label of {planner.text(history)}"
-                add_earlier_labels(planner, history, Series(title, f"{entity}.(label)", label), roles)
+                add_earlier_labels(
+                    planner, history, Series(title, f"{entity}.(label)", label), roles
+                )
     elif has_labels:
         add_label_file(planner, roles)
-    planner.add_vectors()
+    for feature in sampled_features(view, vectors_only=True):
+        planner.catalogue.add(feature)
     features = planner.catalogue.features
     names = {each.name for each in (*plain[:MOST_FEATURES], *features[len(plain) :])}
-    names |= {name for inputs in roles.baselines.values() for name in inputs}
-    return with_inputs(features, names), roles
+    constant = Feature("one", f"{entity}.(count)", History(), ONE)
+    return with_inputs(features, names | roles.names) or [constant], roles

@@ -43,7 +43,10 @@ def compare_on_examples(
     version: RelationalVersion,
     rivals: list[RelationalVersion],
 ) -> Comparison:
-    """Compare on the windows that no version learned from, and with no rival that reads a leak."""
+    """Compare the versions as they were before their refits, on windows that none of them had learned.
+
+    A rival that reads a leak is left out.
+    """
     from graphmill.engines.relational.feed import examples_of
     from graphmill.families.relational.scoring import scoring_beside
     from graphmill.ingest.database.linking import index_keys
@@ -74,7 +77,7 @@ def compare_on_examples(
             subjects, times = examples_of(problem, numbers)
             if own_rows is not None:
                 subjects = subjects_of(problem.view, own_rows[subjects // count], subjects % count)
-            return opened.logits(subjects, times)
+            return opened.logits(subjects, times, held_out=True)
 
         return lambda rows: logits_at(rows, logits_of, outputs)
 

@@ -1,21 +1,18 @@
-"""Explaining a model of a database, by columns and by rows.
-
-The GNN is traced by integrated gradients from the usual row of each block, and the trees by Shapley values.
-"""
+"""Explaining one prediction of a model of a database, by columns and by rows."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from graphmill.blending.facts import MODEL, NETWORK, sample_file
-from graphmill.engines.relational.facts import SHARES, RelationalScoreFacts
-from graphmill.engines.relational.feed import examples_of
-from graphmill.engines.relational.plan import RelationalProblem, fitting_batch
-from graphmill.engines.relational.predictor import RelationalPredictor
+from graphmill.blending.facts import NETWORK
+from graphmill.engines.relational.facts import SHARES
+from graphmill.engines.relational.features.facts import LABELS, Feature, leaves
+from graphmill.engines.relational.features.histories import Trace
+from graphmill.engines.relational.featurizer import engine_for
+from graphmill.families.relational.importance import by_column, network_parts
 from graphmill.families.relational.scoring import (
     DatabaseScoring,
     describe_time,
@@ -29,75 +26,130 @@ from graphmill.ingest.database.schema import id_tables
 from graphmill.ingest.ids.node_ids import ids_at
 from graphmill.objectives.label_files import CLASSES
 from graphmill.objectives.objective import Objective
-from graphmill.objectives.samples import sample_of, sample_places
 from graphmill.objectives.task import task_of
 from graphmill.prediction.attribution import (
-    QUICK_STEPS,
     STEPS,
     described,
     directions,
-    integrated,
     shared_out,
 )
-from graphmill.prediction.explanation_facts import ImportanceFacts, as_shares, by_weight
+from graphmill.prediction.explanation_facts import by_weight
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
-from graphmill.sampling.temporal.facts import Span, ViewFacts, blocks_of, subjects_of
+from graphmill.sampling.temporal.facts import subjects_of
 from graphmill.sampling.temporal.sampler import TemporalSample
 from graphmill.sampling.temporal.tracing import TracingSampler
-from graphmill.store.artifacts import Artifact, Facts
+from graphmill.store.artifacts import Facts
 from graphmill.store.durable import read_json
 from graphmill.store.store import Store
 
-RANKED_EXAMPLES = 64
+MOST_ROWS = 1000
+"""A feature's part is shared among this many of its rows at most."""
 
 
-def _parts(
-    predictor: RelationalPredictor, model: str, sample: TemporalSample, direction: Rows, steps: int
-) -> list[Rows]:
-    """Return the part of each cell of each block in the examples' logits, weighted by `direction`."""
-    share, parts = np.float32(SHARES[model]), [np.zeros_like(each) for each in sample.blocks]
+@dataclass
+class _Causes:
+    """The parts of one prediction, added up by column and, over all paths that reach it, by row."""
+
+    columns: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    features: list[Facts] = field(default_factory=list)
+    rows: defaultdict[tuple[str, int], float] = field(default_factory=lambda: defaultdict(float))
+    times: dict[tuple[str, int], int] = field(default_factory=dict)
+
+    def _add_rows(self, table: str, rows: Array, times: Array, weights: Array) -> None:
+        for row, time, weight in zip(rows.tolist(), times.tolist(), weights.tolist(), strict=True):
+            if row >= 0:
+                self.rows[table, row] += weight
+                self.times[table, row] = time
+
+    def add_blocks(
+        self, sampler: TracingSampler, sample: TemporalSample, parts: list[Rows], usual: list[Rows]
+    ) -> None:
+        for trace in sampler.traces[1:]:  # the first is the entity's own row
+            at = next(i for i, block in enumerate(sample.blocks) if block is trace.block)
+            gaps = trace.cells - usual[at][trace.columns]
+            for item, own in enumerate(parts[at][:, trace.columns]):
+                some = slice(*trace.offsets[item : item + 2])
+                self._add_rows(
+                    trace.table,
+                    trace.rows[some],
+                    trace.times[some],
+                    shared_out(own, gaps[some]).sum(axis=1),
+                )
+
+    def add_features(
+        self, features: list[Feature], values: Array, parts: Array, traces: list[Trace]
+    ) -> None:
+        """A derived feature's part goes in equal shares to the rows of those that it is derived from."""
+        passed = {each.name: float(part) for each, part in zip(features, parts, strict=True)}
+        for each, value, part in zip(features, values.tolist(), parts.tolist(), strict=True):
+            self.columns[each.column] += part
+            if each.statistic != "sampled":
+                self.features.append(
+                    {"name": each.name, "value": value if value == value else None, "weight": part}
+                )
+        for each in (each for each in reversed(features) if each.statistic == "derived"):
+            for _, name in (inputs := leaves(each.formula, "feature")):
+                passed[name] += passed[each.name] / len(inputs)
+        for column, table, rows, times, cells in traces:
+            shares = _shares(features[column].statistic, cells)
+            kept = np.argsort(-shares, kind="stable")[: min(MOST_ROWS, np.count_nonzero(shares))]
+            self._add_rows(
+                table, rows[kept], times[kept], passed[features[column].name] * shares[kept]
+            )
+
+
+def _shares(statistic: str, values: Array) -> Array:
+    """Return each row's share in a statistic of their values."""
+    filled, sizes = np.flatnonzero(~np.isnan(values)), np.zeros(len(values))
+    if not len(filled):
+        return sizes
+    ends = {
+        "last": -1,
+        "newest": -1,
+        "oldest": 0,
+        "least": values[filled].argmin(),
+        "most": values[filled].argmax(),
+    }
+    if statistic in ends:
+        sizes[filled[ends[statistic]]] = 1
+    else:
+        sizes[filled] = (
+            np.abs(values[filled]) if statistic in ("sum", "mean") and values[filled].any() else 1
+        )
+    return sizes / sizes.sum()  # type: ignore[no-any-return]
+
+
+def _causes(opened: DatabaseScoring, subjects: Array, times: Array, direction: Rows) -> _Causes:
+    predictor, view, causes = opened.predictor(), opened.version.facts["view"], _Causes()
+    share, memory = (
+        np.float32(SHARES[opened.version.facts["settings"]["model"]]),
+        opened.budget.working // 3,
+    )
+    sampler = TracingSampler(opened.snapshot, view, memory)
+    sample = sampler.sample(subjects, times)
+    parts = [np.zeros_like(each) for each in sample.blocks]
     if share:
-
-        def gradients(blocks: list[Rows]) -> list[Rows]:
-            return predictor.input_gradients(replace(sample, blocks=blocks), share * direction)
-
-        parts = integrated(gradients, predictor.usual_rows(), sample.blocks, steps)
-    if share < 1 and predictor.trees:
-        parts[0] += (1 - share) * predictor.trees.contributions(sample.blocks[0], direction)
-    return parts
-
-
-def _by_span(view: ViewFacts, parts: list[Rows]) -> Iterator[tuple[Span, Array]]:
-    """Yield each span of each block, with its part in each of the block's rows."""
-    for block, own in zip(blocks_of(view), parts, strict=True):
-        at = 0
-        for span in block.spans:
-            yield span, own[:, at : at + span.width].sum(axis=1)
-            at += span.width
-
-
-def _name(span: Span) -> str:
-    return f"{span.table}.{span.column or '(count)'}"
-
-
-def _by_row(
-    sampler: TracingSampler, sample: TemporalSample, parts: list[Rows], usual: list[Rows]
-) -> tuple[dict[tuple[str, int], float], dict[tuple[str, int], int]]:
-    """Return each row's part, over all the paths that reach it, and its time."""
-    totals, times = defaultdict[tuple[str, int], float](float), {}
-    for trace in sampler.traces[1:]:  # the first is the entity's own row
-        at = next(i for i, block in enumerate(sample.blocks) if block is trace.block)
-        gaps = trace.cells - usual[at][trace.columns]
-        for item, own in enumerate(parts[at][:, trace.columns]):
-            some = slice(*trace.offsets[item : item + 2])
-            weights = shared_out(own, gaps[some]).sum(axis=1).tolist()
-            for row, time, weight in zip(trace.rows[some], trace.times[some], weights, strict=True):
-                if row >= 0:
-                    totals[trace.table, int(row)] += weight
-                    times[trace.table, int(row)] = int(time)
-    return totals, times
+        parts = network_parts(predictor, sample, int(times[0]), share * direction, STEPS)
+        for column, _, own in by_column(view, parts):
+            causes.columns[column] += float(own.sum())
+    if trees := predictor.trees:
+        engine, traces = (
+            engine_for(opened.snapshot, view, trees.features, memory, predictor.labels),
+            list[Trace](),
+        )
+        values = engine.compute(subjects, times, sample.blocks[:1], traces)
+        own = trees.contributions(values, times, (1 - share) * direction)[0]
+        causes.add_features(
+            trees.features, values[0], own, [x for x in traces if x.table != LABELS]
+        )
+        for each, part in zip(trees.features, own, strict=True):
+            if each.statistic == "sampled":
+                parts[0][0, each.formula[1]] += part
+    usual = [np.zeros(each.shape[1], np.float32) for each in sample.blocks]
+    causes.add_blocks(sampler, sample, parts, predictor.network().usual_rows() if share else usual)
+    return causes
 
 
 def _keys(opened: DatabaseScoring, path: Path | None, table: str, rows: list[int]) -> list[object]:
@@ -147,17 +199,12 @@ def explain_entity(
 ) -> Facts:
     """Return one prediction with its weightiest columns and rows. Rows' keys are read from `files`."""
     facts, (rows, times) = opened.version.facts, _read_example(store, opened, name, time)
-    task, predictor = task_of(Objective(**facts["objective"])), opened.predictor()
+    task = task_of(Objective(**facts["objective"]))
     subjects = subjects_of(facts["view"], rows, 0)
     logits = np.concatenate(list(opened.logits(subjects, times)))
     scale = blend["whole"]["weights"][NETWORK] if (blend := facts["blend"]) else 1
-    sampler = TracingSampler(opened.snapshot, facts["view"], opened.budget.working // 2)
-    sample, direction = sampler.sample(subjects, times), scale * directions(task, logits)
-    parts = _parts(predictor, facts["settings"]["model"], sample, direction, STEPS)
-    columns = defaultdict[str, float](float)
-    for span, own in _by_span(facts["view"], parts):
-        columns[_name(span)] += float(own.sum())
-    totals, moments = _by_row(sampler, sample, parts, predictor.usual_rows())
+    causes = _causes(opened, subjects, times, scale * directions(task, logits))
+    totals, moments = causes.rows, causes.times
     totals.pop((facts["view"]["root"]["table"], int(rows[0])), None)
     weights = [{"table": table, "row": row, "weight": x} for (table, row), x in totals.items()]
     bare = id_tables(opened.facts["schema"])  # their rows have no cells
@@ -173,28 +220,7 @@ def explain_entity(
     return {
         **named[0],
         **described(task, logits, read_json(opened.version / CLASSES)),
-        "features": by_weight([{"name": x, "weight": y} for x, y in columns.items()], top),
+        "features": by_weight([{"name": x, "weight": y} for x, y in causes.columns.items()], top),
+        "summaries": by_weight(causes.features, top),
         "neighbors": neighbors,
     }
-
-
-def rank_columns(
-    problem: RelationalProblem,
-    predictor: RelationalPredictor,
-    model: str,
-    scores: Artifact[RelationalScoreFacts],
-) -> ImportanceFacts:
-    numbers = sample_of(problem.labelled, "valid").nodes
-    some = sample_places(len(numbers), fitting_batch(problem.view, 2 * RANKED_EXAMPLES) // 2)
-    if not len(some):
-        return {"importance": None}
-    logits = np.load(scores / sample_file(MODEL, "valid"), mmap_mode="r")[some]
-    direction = directions(task_of(Objective(**scores.facts["objective"])), logits)
-    sample = next(predictor.samples(*examples_of(problem, numbers[some]), True))
-    columns, links = dict[str, float](), dict[str, float]()
-    parts = _parts(predictor, model, sample, direction, QUICK_STEPS)
-    for span, own in _by_span(problem.view, parts):
-        for totals, name in ((columns, _name(span)), (links, span.link or "the entity's own row")):
-            totals[name] = totals.get(name, 0) + float(np.abs(own).sum())
-    by_column, by_link = as_shares(columns), as_shares(links)
-    return {"importance": {"columns": by_column, "links": by_link, "examples": len(some)}}

@@ -1,6 +1,6 @@
 """The facts that a version of a database's model has, beyond those of every version."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from graphmill.assessment.facts import Metrics
 from graphmill.engines.relational.facts import RelationalScoreFacts
@@ -27,6 +27,26 @@ class RecencyFacts(TypedDict):
     groups: list[RecencyGroup]
 
 
+class Backtest(TypedDict):
+    """The scores of a model that was trained as of `time`, on the examples that came next."""
+
+    time: str | float
+    examples: int
+    metrics: Metrics
+    baselines: dict[str, Metrics]
+    interval_coverage: float | None
+
+
+class BacktestFacts(TypedDict):
+    results: list[Backtest]
+
+
+class Refit(TypedDict):
+    until: int
+    """From this time on, answers come from a model that has learned every closed window."""
+    examples: int
+
+
 class RelationalModelFacts(ModelFacts, EmptyCellFacts, RelationalScoreFacts):
     database: SnapshotFacts
     view: ViewFacts
@@ -34,6 +54,7 @@ class RelationalModelFacts(ModelFacts, EmptyCellFacts, RelationalScoreFacts):
     own_time: bool
     learned_until: int | None
     """Its last window of training ended here. It is None if that is unknown, or there are no windows."""
+    refit: NotRequired[Refit]
     faults: list[str]
     proved: dict[str, dict[str, str]]
     """By table, these columns were seen to change between two nights. Each has the evidence."""

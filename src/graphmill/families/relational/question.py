@@ -100,7 +100,7 @@ def read_question(
     checked = _check(job, database, last)
     learned_until = last.learned_until(source.options) if last else None
     matches = run_stage(job, matches_stage(database), database) if source.options.where else None
-    examples = relational.examples(job, database, ids, learned_until, matches)
+    examples = relational.examples(job, database, ids, learned_until, matches, None)
     asked, labelled = examples.facts, Labelled({}).with_parts(job.store, examples.facts["parts"])
 
     giveaways = []  # an outcome comes from the events, against which every column has been tested

@@ -15,6 +15,8 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
+from graphmill.blending.facts import NETWORK
+from graphmill.engines.relational.facts import EARLIER_LABELS, REFITTED_WEIGHTS
 from graphmill.families.relational.facts import MATCHING, RelationalVersion
 from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, Snapshot, role_of
 from graphmill.ingest.database.checking.against_earlier import changes_of_scale, newly_ended
@@ -36,8 +38,10 @@ from graphmill.sampling.temporal.facts import ViewFacts, columns_read
 from graphmill.store.artifacts import Facts
 from graphmill.store.durable import read_json
 from graphmill.store.registry import reference
+from graphmill.training.loop import WEIGHTS
 
 if TYPE_CHECKING:
+    from graphmill.engines.relational.featurizer import EarlierLabels
     from graphmill.engines.relational.predictor import RelationalPredictor
     from graphmill.families.relational.asked_rows import AskedRows
     from graphmill.runtime.arrays import Array, NodeIds, Rows
@@ -66,20 +70,49 @@ class DatabaseScoring:
     faults: tuple[str, ...] = ()
     """These say what looks broken in data that was read for this call."""
 
+    def _earlier_labels(self) -> "EarlierLabels":
+        """Find the rows of the version's labels in this snapshot, by the hashes of their keys."""
+        import numpy as np
+
+        from graphmill.engines.relational.featurizer import EarlierLabels
+        from graphmill.ingest.database.linking import index_keys
+
+        with np.load(self.version / EARLIER_LABELS) as file:
+            keys, known, values = file.values()
+        rows = index_keys([self.ids], self.ids.facts["nodes"]).rows(keys)
+        return EarlierLabels(rows[rows >= 0], known[rows >= 0], values[rows >= 0])
+
     def predictor(self) -> "RelationalPredictor":
         from graphmill.engines.relational.predictor import RelationalPredictor
+        from graphmill.engines.relational.trees.forest import TreeModel
 
-        path, view = self.version.path, self.version.facts["view"]
-        trees = None if self.version.facts["settings"]["model"] == "gnn" else path
-        return RelationalPredictor(self.snapshot, view, path, trees, self.budget, self.gpu)
+        version, facts, trees = self.version, self.version.facts, None
+        if facts["settings"]["model"] != "gnn":
+            trees = TreeModel.of_version(version.path, facts["view"], facts["objective"]["outputs"])
+        return RelationalPredictor(
+            self.snapshot,
+            facts["view"],
+            self.budget,
+            self.gpu,
+            trees,
+            version / WEIGHTS if WEIGHTS in version.files else None,
+            (version / REFITTED_WEIGHTS, facts["refit"]["until"])
+            if REFITTED_WEIGHTS in version.files
+            else None,
+            self._earlier_labels() if trees and EARLIER_LABELS in version.files else None,
+        )
 
-    def logits(self, rows: "NodeIds", times: "Array") -> Iterator["Rows"]:
-        """Yield the calibrated logits of the model that the version kept."""
-        from graphmill.blending.components import blended
+    def logits(self, rows: "NodeIds", times: "Array", held_out: bool = False) -> Iterator["Rows"]:
+        """Yield the calibrated logits of the model that was kept. If `held_out`, it is not refitted."""
+        from graphmill.blending.fitting import mixed
 
         facts = self.version.facts
-        tiles = self.predictor().logits(rows, times, [facts["settings"]["model"]])
-        return blended(blend["whole"], tiles, {}) if (blend := facts["blend"]) else tiles
+        tiles = self.predictor().logits(rows, times, facts["settings"]["model"], held_out)
+        return (
+            (mixed(blend["whole"], {NETWORK: x}) for x in tiles)
+            if (blend := facts["blend"])
+            else tiles
+        )
 
     @property
     def time_form(self) -> str | None:

@@ -9,8 +9,8 @@ from graphmill.store.version_facts import DataCounts
 from graphmill.tables.facts import Coverage, PieceFacts, RowCount
 
 KEYS, LINKS, TIMELINE = "keys.npy", "links.npy", "timeline.npy"
-EXAMPLE_ROWS, EXAMPLE_TIMES = "rows.npy", "times.npy"
-"""With `--periods`, each row and time is listed once for each period, and those follow each other."""
+EXAMPLE_ROWS, EXAMPLE_TIMES, EXAMPLE_ENDS = "rows.npy", "times.npy", "ends.npy"
+"""An example ends when its label is known. With `--periods`, it is listed once for each, side by side."""
 ID_TABLE, MATCHES = "ids.parquet", "matches.npy"
 
 
@@ -113,6 +113,7 @@ class ExampleFacts(TypedDict):
     """Whether each example is at its own row's time."""
     first_time: int
     trained_before: int
+    tested_from: int | None
     timed: bool
     """Whether the examples have times. If not, each is at the end of the data."""
     zoned: bool

@@ -23,7 +23,7 @@ from graphmill.store.inputs import unchanging
 from graphmill.store.store import Stage, Store
 
 if TYPE_CHECKING:
-    from graphmill.ingest.database.questions.windows import EventExtent
+    from graphmill.ingest.database.questions.windows import EventExtent, Fold
 
 
 def ingest_database(
@@ -100,11 +100,16 @@ def examples_stage(
     budget: Budget,
     learned_until: int | None = None,
     matches: Artifact[MatchFacts] | None = None,
+    fold: "Fold | None" = None,
 ) -> Stage[ExampleFacts]:
     """Make the examples. An outcome's validation starts no earlier than `learned_until`, if it can."""
+    if fold:  # a backtest makes its own split
+        options = replace(database.source.options, valid_from=None, test_from=None)
+        database = replace(database, source=replace(database.source, options=options))
     source, facts = database.source, database.record.facts
     events = events_of(source.options, facts["schema"])
     extent = _extent(database, events, learned_until) if source.options.outcome else None
+    extent = extent.until(fold) if extent and fold else extent
 
     def build(_: Draft) -> ExampleFacts:
         from graphmill.ingest.database.questions.early_checks import check_entity
@@ -113,13 +118,15 @@ def examples_stage(
 
         check_entity(source, facts["schema"])
         population = Population(database.snapshot, source.options, events, matches)
-        return build_examples(store, database, ids, population, extent, budget)
+        return build_examples(store, database, ids, population, extent, budget, fold)
 
     question = replace(source.options, text_encoder=None, vector_type="float16")
     checksums = [facts["files"].get(role_of_table(name)) for name in facts["schema"]]
     read = checksums, facts["files"].get("labels")
     rows = [database.snapshot.rows(name) for name in facts["schema"]]
-    return Stage("examples", 5, [ids, *rows], [question, read, extent], build)
+    return Stage(
+        "examples", 5, [ids, *rows], [question, read, extent, None if extent else fold], build
+    )
 
 
 def kept_cells_stage(database: Database) -> Stage[KeptCellFacts]:

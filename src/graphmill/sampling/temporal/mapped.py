@@ -47,7 +47,9 @@ class MappedFile(RowSource):
         self._map.madvise(mmap.MADV_DONTNEED)
 
 
-def map_files(paths: Iterable[Path], memory: int, readers: int = 1) -> tuple[dict[Path, MappedFile], bool]:
+def map_files(
+    paths: Iterable[Path], memory: int, readers: int = 1
+) -> tuple[dict[Path, MappedFile], bool]:
     """Map the files, and say whether they all fit in `memory`.
 
     If they do not, the smallest stay resident, and the others share a quarter of it, in a window for

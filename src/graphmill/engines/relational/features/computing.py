@@ -1,6 +1,7 @@
 """Computes a list of features for some examples. No example sees a row or a cell from its own time on."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
@@ -92,12 +93,13 @@ class FeatureEngine:
         self,
         subjects: Array,
         times: Array,
-        block: Rows | None = None,
+        blocks: Iterable[Rows] = (),
         traces: list[Trace] | None = None,
     ) -> Rows:
         """Return a row for each example, in which NaN is an empty cell. Those of one entity share work.
 
-        `block` is the sampler's first. For a single example, `traces` can collect the rows that it read.
+        `blocks` are the sampler's first for the same examples, in any batches, if it `needs_sample`.
+        For a single example, `traces` can collect the rows that it read.
         """
         count, features = len(subjects), self.features
         out = np.empty((count, len(features)), np.float32)
@@ -112,8 +114,12 @@ class FeatureEngine:
             if traces is not None and route:
                 rows = examples.at(route)
                 traces.append(Trace(at, rows.table.name, rows.numbers(), rows.times, np.ones(1)))
-        if block is not None:
-            out[:, self._sampled] = block[:, [features[at].formula[1] for at in self._sampled]]
+        done, columns = 0, [features[at].formula[1] for at in self._sampled]
+        for block in blocks if columns else ():
+            out[done : done + len(block), self._sampled], done = (
+                block[:, columns],
+                done + len(block),
+            )
 
         def earlier(operation: str, *name: str) -> Array:
             return out[:, self._columns[name[0]]] if name else examples.read((), operation)

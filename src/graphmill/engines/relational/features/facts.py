@@ -6,6 +6,8 @@ and takes a statistic of those values over a window.
 
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from graphmill.sampling.temporal.facts import ViewFacts, blocks_of, with_columns
+
 Formula: TypeAlias = tuple[Any, ...]
 """An operation and its arguments, such as ("*", ("number", (), "price"), ("value", 2)). `formulas` lists them."""
 
@@ -78,6 +80,20 @@ def feature_from(stored: Any) -> Feature:
     name, column, (route, gate, block), formula, statistic, window = _tuples(stored)
     history = History(tuple(Step(*each) for each in route), gate, block)
     return Feature(name, column, history, formula, statistic, Window(*window))
+
+
+def sampled_features(view: ViewFacts, vectors_only: bool) -> list[Feature]:
+    """List the columns of the sampler's first block as features."""
+    features = []
+    for span, columns in with_columns(blocks_of(view)[0].spans):
+        history = History((Step("join", *span.link.split(".", 1)),) if span.link else ())
+        column = f"{span.table}.{span.column or '(count)'}"
+        for at in range(span.width if span.kind == "vector" or not vectors_only else 0):
+            name = f"{column}[{at}]" + (f" through {span.link}" if span.link else "")
+            features.append(
+                Feature(name, column, history, ("block", columns.start + at), "sampled")
+            )
+    return features
 
 
 def leaves(formula: Formula, *operations: str) -> list[Formula]:

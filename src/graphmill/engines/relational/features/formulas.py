@@ -56,7 +56,9 @@ def _evaluate(formula: Formula, read: Callable[..., Array]) -> Any:
     if operation not in _BINARY and operation not in _OTHERS:
         return read(*formula)
     values = [_evaluate(each, read) for each in arguments]
-    return reduce(_BINARY[operation], values) if operation in _BINARY else _OTHERS[operation](*values)
+    return (
+        reduce(_BINARY[operation], values) if operation in _BINARY else _OTHERS[operation](*values)
+    )
 
 
 def evaluate(formula: Formula, read: Callable[..., Array], count: int) -> Array:

@@ -124,7 +124,9 @@ class HistorySummaries:
         kernels.find_gaps(piece.rows, piece.known, arguments[0], gaps)
         return gaps
 
-    def _summarize(self, piece: _Piece, asked: Asked, out: Rows, traces: list[Trace] | None) -> None:
+    def _summarize(
+        self, piece: _Piece, asked: Asked, out: Rows, traces: list[Trace] | None
+    ) -> None:
         table, some = self._lists[-1].table, slice(piece.examples[0], piece.examples[-1])
         if gate := self._history.gate:
             opening = self._reader.tables[table].opening(piece.records, gate)

@@ -157,7 +157,10 @@ def _spread(moments: Array, a: int, b: int) -> float:
 
 @inline
 def _trend(moments: Array, a: int, b: int) -> float:
-    mean, middle = (moments[b, 0] - moments[a, 0]) / (b - a), (moments[b, 2] - moments[a, 2]) / (b - a)
+    mean, middle = (
+        (moments[b, 0] - moments[a, 0]) / (b - a),
+        (moments[b, 2] - moments[a, 2]) / (b - a),
+    )
     variance = (moments[b, 3] - moments[a, 3]) / (b - a) - middle * middle
     covariance = (moments[b, 4] - moments[a, 4]) / (b - a) - middle * mean
     return covariance / variance if variance > LEAST_DAYS**2 else np.nan  # type: ignore[no-any-return]
@@ -243,7 +246,13 @@ def summarize(
 
 @kernel
 def count_distinct(
-    rows: Array, examples: Array, marks: NodeIds, codes: Array, wanted: Array, places: Array, out: Rows
+    rows: Array,
+    examples: Array,
+    marks: NodeIds,
+    codes: Array,
+    wanted: Array,
+    places: Array,
+    out: Rows,
 ) -> None:
     """Write the number of different codes other than 0. As a window moves on, rows enter and leave it."""
     size = _longest(rows)

@@ -68,7 +68,13 @@ class Catalogue:
         return self.add(Feature(name, column, History(route), formula, "derived"))
 
     def summarize(
-        self, history: History, title: str, column: str, formula: Formula, statistic: str, window: Window
+        self,
+        history: History,
+        title: str,
+        column: str,
+        formula: Formula,
+        statistic: str,
+        window: Window,
     ) -> Formula:
         """Add a statistic of some values, which are called `title`."""
         name = _PHRASES.get(statistic, f"{statistic} of {{}}").format(title) + window_text(window)

@@ -24,6 +24,12 @@ class Roles:
     """These are in the label's own units, so that each is a forecast as it stands."""
     rates: list[str] = field(default_factory=list)
     """An amount that adds up is learned as a multiple of a mean of these."""
+    seasons: list[str] = field(default_factory=list)
+    """These look back a year, so they may be of use only once a refit has that much history."""
+
+    @property
+    def names(self) -> set[str]:
+        return {*self.rates, *self.seasons, *(x for each in self.baselines.values() for x in each)}
 
 
 def _with_terms(formula: Formula, terms: Sequence[Formula]) -> Formula:
@@ -42,7 +48,9 @@ def recency_and_frequency(planner: Planner, histories: list[History], roles: Rol
     for history in histories:
         rows, table = _rows(planner, history), history.route[-1].table
         recency.append(catalogue.summarize(history, *rows[:3], "newest", EVER))
-        others += [catalogue.summarize(history, *rows[:3], each, EVER) for each in ("count", "oldest")]
+        others += [
+            catalogue.summarize(history, *rows[:3], each, EVER) for each in ("count", "oldest")
+        ]
         for name in list(planner.encoders[table]["numbers"])[:3]:
             if planner.readable(table, formula := ("number", (), name)):
                 money = f"{rows.title}.{name}", f"{table}.{name}", formula
@@ -57,7 +65,9 @@ def add_earlier_labels(planner: Planner, history: History, label: Series, roles:
     """Summarize the labels of earlier rows. The first history that is given serves the baselines."""
     windows = [Window(-3), Window(-10), Window(-30), *planner.scale.recent(1, 4, 16)]
     last = planner.catalogue.summarize(history, *label[:3], "last", EVER)
-    if history.route[-1].table == LABELS:  # they end with the training data, so their ages would mislead
+    if (
+        history.route[-1].table == LABELS
+    ):  # they end with the training data, so their ages would mislead
         windows = [*windows[:3], EVER]
     else:
         for window in planner.scale.recent(4):
@@ -94,7 +104,9 @@ class OutcomePast:
             rows, value = _rows(self._planner, history), term[2][history.route[-1].table]
             title = f"the {rows.title} in {term[0]}" if value != ONE else rows.title
             column = self._column if value != ONE else rows.column
-            parts.append(self._catalogue.summarize(history, title, column, value, statistic, window))
+            parts.append(
+                self._catalogue.summarize(history, title, column, value, statistic, window)
+            )
         return parts
 
     def _aggregate(self, term: Term, window: Window) -> Formula:
@@ -142,7 +154,11 @@ class OutcomePast:
         statistics = {each[1] for each in self._terms}
         oldest = [self._planner.exposure(x, _rows(self._planner, x)) for x in self._histories]
         tenure = ("greatest", *oldest) if len(oldest) > 1 else oldest[0]
-        count = 1 if statistics & {"least", "most"} else min(EARLIER_WINDOWS, scale.extent // scale.unit)
+        count = (
+            1
+            if statistics & {"least", "most"}
+            else min(EARLIER_WINDOWS, scale.extent // scale.unit)
+        )
         earlier = [self._outcome(outcome, scale.window(k + 1, k)) for k in range(max(1, count))]
         is_sum = outcome in (("term", 0), ("coalesce", ("term", 0), ("value", 0.0)))
         rates, each_unit = [earlier[0]], f" for each {span_text(scale.unit)}"
@@ -150,21 +166,28 @@ class OutcomePast:
             for window in scale.recent(2, 4, 16):
                 units = round((window.start + scale.slack) / scale.unit) if window != EVER else 1e9
                 name = f"the outcome{each_unit}{window_text(window)}"
-                rates.append(self._per_unit(name, self._aggregate(self._terms[0], window), tenure, units))
+                rates.append(
+                    self._per_unit(name, self._aggregate(self._terms[0], window), tenure, units)
+                )
             own_rate = rates[-1]
             roles.rates = [each[1] for each in rates] if is_exact else []
             for history in self._histories[: len(self._histories) == 1]:
                 visits = "visits", self._column, ("gap", scale.visit), "count", EVER
-                total, what = self._aggregate(self._terms[0], EVER), "day" if scale.visit == DAY else "time"
+                total, what = (
+                    self._aggregate(self._terms[0], EVER),
+                    "day" if scale.visit == DAY else "time",
+                )
                 visited = self._catalogue.summarize(history, *visits)
                 self._derive(f"the outcome for each {what} with events", ("/", total, visited))
         else:
-            there = [("if", ("<", ("value", k + 0.25), tenure), x, EMPTY) for k, x in enumerate(earlier)]
+            there = [
+                ("if", ("<", ("value", k + 0.25), tenure), x, EMPTY) for k, x in enumerate(earlier)
+            ]
             total = "+", *(("coalesce", each, ("value", 0)) for each in there)
             known = "+", *(("not", ("null", each)) for each in there)
             own_rate = self._derive("the outcome's mean over earlier windows", ("/", total, known))
         if count > 1 and scale.extent > YEAR + scale.unit:
-            self._year_earlier(outcome, delay, periods)
+            roles.seasons = [x[1] for x in [self._year_earlier(outcome, delay, periods)] if x]
         roles.baselines |= {"last_window": [earlier[0][1]], "own_rate": [own_rate[1]]}
         roles.estimates = [earlier[0][1], own_rate[1]] if is_exact else []
         if roles.rates and "rfm" in roles.baselines:

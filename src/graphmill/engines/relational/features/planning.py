@@ -5,10 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphmill.engines.relational.features.facts import Feature, Formula, History, Step, Window, leaves
+from graphmill.engines.relational.features.facts import (
+    Feature,
+    Formula,
+    History,
+    Step,
+    Window,
+    leaves,
+)
 from graphmill.engines.relational.features.naming import EVER, Catalogue, route_text, span_text
 from graphmill.graph.snapshot import DAY, Snapshot
-from graphmill.sampling.temporal.facts import ViewFacts, Visit, blocks_of, with_columns
+from graphmill.sampling.temporal.facts import ViewFacts, Visit
 
 ONE, EMPTY = ("value", 1), ("value", None)
 YEAR = 364 * DAY
@@ -61,10 +68,14 @@ def _is_late(gate: tuple[str, int] | None) -> bool:
 class Planner:
     """Adds to `catalogue` the features along each path of a view."""
 
-    def __init__(self, snapshot: Snapshot, view: ViewFacts, scale: Scale, names: ValueNames) -> None:
+    def __init__(
+        self, snapshot: Snapshot, view: ViewFacts, scale: Scale, names: ValueNames
+    ) -> None:
         self._snapshot, self._view, self.scale, self._names = snapshot, view, scale, names
         self.catalogue, self.encoders = Catalogue(), view["encoders"]
-        pairs = Counter((x, to) for x, table in snapshot.tables.items() for to in table["links"].values())
+        pairs = Counter(
+            (x, to) for x, table in snapshot.tables.items() for to in table["links"].values()
+        )
         self._ambiguous = {name for (name, _), count in pairs.items() if count > 1}
         self.histories: list[History] = []
         """These are the lists with times that link to the example's own row, or to one that it links to."""
@@ -93,9 +104,15 @@ class Planner:
 
     def _cells(self, visit: Visit, links: tuple[str, ...], values: int) -> Iterator[Series]:
         """List a row's numbers, dates and commonest `values`, with those of the rows that it links to."""
-        table, encoder, path = visit["table"], self.encoders[visit["table"]], "".join(f"{x}." for x in links)
+        table, encoder, path = (
+            visit["table"],
+            self.encoders[visit["table"]],
+            "".join(f"{x}." for x in links),
+        )
         for name in encoder["numbers"]:
-            yield Series(path + name, f"{table}.{name}", ("number", links, name), self._gate(table, name))
+            yield Series(
+                path + name, f"{table}.{name}", ("number", links, name), self._gate(table, name)
+            )
         for name in encoder["dates"]:
             gate = self._gate(table, name) or (name, 0)
             yield Series(f"days since {path}{name}", f"{table}.{name}", ("days", links, name), gate)
@@ -104,7 +121,9 @@ class Planner:
         for name, codes in encoder["categories"].items():
             known, gate = self._names.get((table, name), {}), self._gate(table, name)
             yield Series(path + name, f"{table}.{name}", ("codes", links, name), gate)
-            for rank, code in enumerate(codes[: 1 if len(codes) == 2 and values > 8 else values], 1):
+            for rank, code in enumerate(
+                codes[: 1 if len(codes) == 2 and values > 8 else values], 1
+            ):
                 signed = code - (code >> 31 << 32)
                 if code:
                     title = f"{path}{name} = {known.get(signed, f'(value {rank})')}"
@@ -133,15 +152,6 @@ class Planner:
             add(Feature(part, f"{table}.(time)", History(), ("clock", part)))
         if "periods" in self._view:
             add(Feature("period", f"{table}.(period)", History(), ("period",)))
-
-    def add_vectors(self) -> None:
-        """Add the columns of text and of vectors, which the sampler reads and averages."""
-        for span, columns in with_columns(blocks_of(self._view)[0].spans):
-            route = (Step("join", *span.link.split(".", 1)),) if span.link else ()
-            for at in range(span.width if span.kind == "vector" else 0):
-                column, formula = f"{span.table}.{span.column}", ("block", columns.start + at)
-                name = f"{column}[{at}]" + (f" through {span.link}" if span.link else "")
-                self.catalogue.add(Feature(name, column, History(route), formula, "sampled"))
 
     def _mean_length(self, visit: Visit) -> float:
         facts = self._snapshot.lists(visit["table"], visit["link"]).facts
@@ -173,7 +183,9 @@ class Planner:
                 elif len(onward) == 1 and is_short and self._mean_length(second) <= MOST_FANOUT:
                     self._history(History((*route, *onward)), second, False)
 
-    def _series(self, history: History, visit: Visit, values: int) -> Iterator[tuple[History, Series]]:
+    def _series(
+        self, history: History, visit: Visit, values: int
+    ) -> Iterator[tuple[History, Series]]:
         """Yield each of a list's series. One that is filled in later has a history of its own."""
         for series in self._cells(visit, (), values):
             if not series.gate or history.block > SHORT_BLOCK:
@@ -216,7 +228,9 @@ class Planner:
         wanted["days"] = {"count": recent(1, 4), "mean": [EVER], "newest": [EVER]}
         values = COMMON_VALUES if timed else 2 * COMMON_VALUES
         for own, series in [(history, rows), *self._series(history, visit, values)]:
-            kind = "number" if series.formula[0] == "days" and series.formula[1] else series.formula[0]
+            kind = (
+                "number" if series.formula[0] == "days" and series.formula[1] else series.formula[0]
+            )
             if kind == "days":  # a date is read when it comes, so its use is how long that took
                 title = series.title.replace("days since ", "days until ")
                 series = series._replace(title=title, formula=("-", ("days", ()), series.formula))
@@ -229,7 +243,10 @@ class Planner:
     def add_rhythm(self, history: History, rows: Series) -> None:
         """Add how often and how regularly the visits come, and how overdue the next one is."""
         summarize, derive, column = self.catalogue.summarize, self.catalogue.derive, rows.column
-        visits, what = ("gap", self.scale.visit), "days with" if self.scale.visit == DAY else "times of"
+        visits, what = (
+            ("gap", self.scale.visit),
+            "days with" if self.scale.visit == DAY else "times of",
+        )
         gaps = f"days between {rows.title}", column, ("if", visits, visits, EMPTY)
         counts = [
             summarize(history, f"{what} {rows.title}", column, visits, "count", window)
@@ -237,7 +254,10 @@ class Planner:
         ]
         for statistic in ("spread", "most", "last"):
             summarize(history, *gaps, statistic, EVER)
-        gap, newest = summarize(history, *gaps, "mean", EVER), summarize(history, *rows[:3], "newest", EVER)
+        gap, newest = (
+            summarize(history, *gaps, "mean", EVER),
+            summarize(history, *rows[:3], "newest", EVER),
+        )
         derive(f"how overdue {rows.title} are", column, history, ("/", newest, gap))
         title = f"{what} {rows.title} for each {span_text(self.scale.unit)}"
         derive(title, column, history, ("/", counts[-1], self.exposure(history, rows)))

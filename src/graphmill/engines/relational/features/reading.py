@@ -42,7 +42,9 @@ class Table:
     def _describe(self, facts: TableFacts, encoder: TableEncoder) -> None:
         self.layout, self.links, self.timed = RecordLayout.of(facts), facts["links"], facts["timed"]
         self._lag = encoder.get("lag", 0) if self.timed else 0
-        self.gates = {x: (date, delay) for x, (date, delay) in encoder.get("known_after", {}).items()}
+        self.gates = {
+            x: (date, delay) for x, (date, delay) in encoder.get("known_after", {}).items()
+        }
 
     def before(self, cutoffs: Array) -> Array:
         """Return the time before which a row must be dated to be known at each cutoff."""
@@ -90,7 +92,9 @@ class Reader:
         steps = {step for each in histories for step in each.route if step.kind != "join"}
         lists = {(x.table, x.link) for x in steps if x.table != LABELS}
         self._offsets = {each: np.load(snapshot.lists(*each) / OFFSETS) for each in lists}
-        joined = snapshot.joined_to(x for table, _ in lists for x in snapshot.tables[table]["links"].values())
+        joined = snapshot.joined_to(
+            x for table, _ in lists for x in snapshot.tables[table]["links"].values()
+        )
         joined |= snapshot.joined_to([view["root"]["table"]])
         paths = [snapshot.rows(name) / RECORDS for name in sorted(joined)]
         paths += [self._path(*each) for each in sorted(lists)]
@@ -122,17 +126,24 @@ class Reader:
             source, offsets = self._files[self._path(table, link)], self._offsets[table, link]
         is_stored = (owners >= 0) & (owners < len(offsets) - 1)
         stored = np.where(is_stored, owners, 0)
-        firsts, stops = offsets[stored].astype(np.int64), offsets[stored + is_stored].astype(np.int64)
+        firsts, stops = (
+            offsets[stored].astype(np.int64),
+            offsets[stored + is_stored].astype(np.int64),
+        )
         if (added := self.new.records.get(table)) is None:
             return source, firsts, stops
         linked, times = added[:, self.tables[table].layout.links[link]], added.view(np.int64)[:, 0]
-        is_listed = (linked >= 0) & (times != NEVER) & ((times != ALWAYS) | (not self.tables[table].timed))
+        is_listed = (
+            (linked >= 0) & (times != NEVER) & ((times != ALWAYS) | (not self.tables[table].timed))
+        )
         if not np.isin(linked[is_listed], owners).any():
             return source, firsts, stops
         unique, some, places = np.unique(owners, return_index=True, return_inverse=True)
         merged = []
         for owner, first, stop in zip(unique, firsts[some], stops[some], strict=True):
-            records = np.concatenate([source.rows[first:stop], added[is_listed & (linked == owner)]])
+            records = np.concatenate(
+                [source.rows[first:stop], added[is_listed & (linked == owner)]]
+            )
             merged.append(records[np.argsort(records.view(np.int64)[:, 0], kind="stable")])
         self.release()
         offsets = offsets_of(np.array([len(each) for each in merged]))
@@ -200,7 +211,9 @@ class RowSet:
             return rows.numbers(column) + 1
         return rows._visible(rows.records[:, rows.table.layout.categories[column]], column, 0)
 
-    def read(self, operation: str, links: tuple[str, ...], column: str = "", code: int = 0) -> Array:
+    def read(
+        self, operation: str, links: tuple[str, ...], column: str = "", code: int = 0
+    ) -> Array:
         """Evaluate one of the operations of a formula that read a cell, at the end of some links.
 
         number  the cell's number

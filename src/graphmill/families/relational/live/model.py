@@ -6,6 +6,8 @@ import polars as pl
 from graphmill.blending.facts import NETWORK
 from graphmill.blending.fitting import mixed
 from graphmill.engines.relational.facts import SHARES
+from graphmill.engines.relational.featurizer import engine_for
+from graphmill.engines.relational.predictor import mix_of
 from graphmill.families.relational.asked_rows import AskedRows
 from graphmill.families.relational.live.rows import GivenTables, StoredKeys
 from graphmill.families.relational.scoring import DatabaseScoring
@@ -19,6 +21,7 @@ from graphmill.prediction.family import Live
 from graphmill.prediction.id_columns import id_column
 from graphmill.prediction.predictions import Predictions
 from graphmill.prediction.requests import PredictRequest
+from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.errors import FieldError
 from graphmill.runtime.memory import MIB
 from graphmill.runtime.progress import note, note_each
@@ -44,8 +47,30 @@ class LiveDatabase(Live):
         opened.budget.require(held + offset_bytes, f"keeping {reference(opened.version)} open")
         self._opened, self._keys, self._facts = opened, StoredKeys(store, opened), facts
         self._predictor, self._classes = opened.predictor(), read_json(opened.version / CLASSES)
-        branches, room = bool(SHARES[facts["settings"]["model"]]), opened.budget.working - held
-        self._sampler = OverlaidSampler(opened.snapshot, facts["view"], room, branches)
+        share, trees, view = (
+            SHARES[facts["settings"]["model"]],
+            self._predictor.trees,
+            facts["view"],
+        )
+        room, self._engine, self._sampler = opened.budget.working - held, None, None
+        has_sampler = share or (trees and any(x.statistic == "sampled" for x in trees.features))
+        if trees:
+            room //= 2 if has_sampler else 1
+            self._engine = engine_for(
+                opened.snapshot, view, trees.features, room, self._predictor.labels
+            )
+        if has_sampler:
+            self._sampler = OverlaidSampler(opened.snapshot, view, room, bool(share))
+
+    def _logits(self, subjects: Array, times: Array) -> Rows:
+        model, predictor, gnn, trees = self._facts["settings"]["model"], self._predictor, None, None
+        sample = self._sampler.sample(subjects, times) if self._sampler else None
+        if sample and SHARES[model]:
+            gnn = predictor.of_network(sample, times)
+        if self._engine and predictor.trees:
+            rows = self._engine.compute(subjects, times, sample.blocks[:1] if sample else ())
+            trees = predictor.trees.logits(rows, times)
+        return mix_of(model, gnn, trees)
 
     def _moment(self, time: object) -> int:
         with about("time"):
@@ -77,15 +102,17 @@ class LiveDatabase(Live):
         if early := int((row_times > times).sum()):
             counted = f"{early:,} of these rows of {entity}"
             note(f"{counted} come after their prediction, and see nothing.")
-        self._sampler.lay_over(given.new)
+        if self._sampler:
+            self._sampler.lay_over(given.new)
+        if self._engine:
+            self._engine.reader.new = given.new
         names = id_column(asked, opened.ids.facts["kind"] != "text")
         examples = AskedRows(numbers, times, names.slice, opened.time_form)
         examples = examples.for_periods(facts["view"].get("periods"))
         subjects, times = examples.subjects(facts["view"]), examples.times
-        step, models = 256 if self._sampler.resident else GROUP, [facts["settings"]["model"]]
+        step = GROUP if self._sampler and not self._sampler.resident else 256
         groups = (slice(at, at + step) for at in range(0, len(times), step))
-        samples = (self._sampler.sample(subjects[each], times[each]) for each in groups)
-        logits = np.concatenate([self._predictor.logits_of(each, models) for each in samples])
+        logits = np.concatenate([self._logits(subjects[each], times[each]) for each in groups])
         logits = mixed(blend["whole"], {NETWORK: logits}) if (blend := facts["blend"]) else logits
         objective = Objective(**facts["objective"])
         results = Predictions(

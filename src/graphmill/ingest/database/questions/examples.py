@@ -12,14 +12,20 @@ import pyarrow.parquet
 from graphmill.graph.snapshot import ALWAYS, NEVER
 from graphmill.ingest.database.cells import open_file, scrambled
 from graphmill.ingest.database.database import Database
-from graphmill.ingest.database.facts import EXAMPLE_ROWS, EXAMPLE_TIMES, KEYS, ExampleFacts
+from graphmill.ingest.database.facts import (
+    EXAMPLE_ENDS,
+    EXAMPLE_ROWS,
+    EXAMPLE_TIMES,
+    KEYS,
+    ExampleFacts,
+)
 from graphmill.ingest.database.linking import times_in
 from graphmill.ingest.database.questions.entities import ExampleFile, notes_on_early
 from graphmill.ingest.database.questions.expression import checked
 from graphmill.ingest.database.questions.outcome import OutcomeExamples, label_by_outcome
 from graphmill.ingest.database.questions.periods import Periods
 from graphmill.ingest.database.questions.population import Population, sql_rows
-from graphmill.ingest.database.questions.windows import EventExtent, Windows
+from graphmill.ingest.database.questions.windows import EventExtent, Fold, Windows
 from graphmill.ingest.database.schema import time_forms
 from graphmill.ingest.database.tables import cells_at
 from graphmill.ingest.dataset import STREAM_BYTES
@@ -28,7 +34,14 @@ from graphmill.ingest.labels.writer import LabelWriter
 from graphmill.ingest.nodes.column_roles import chosen_columns
 from graphmill.ingest.source import NodeSource, ReadOptions
 from graphmill.ingest.splits.columns import SplitColumns, find_split
-from graphmill.ingest.splits.splitter import BETWEEN, TEST, TRAIN, UNUSED, VALID, Splitter, split_by_hash
+from graphmill.ingest.splits.splitter import (
+    TEST,
+    TRAIN,
+    UNUSED,
+    VALID,
+    Splitter,
+    split_by_hash,
+)
 from graphmill.ingest.times.cutoffs import given_starts, split_starts
 from graphmill.ingest.times.timeline import Timeline, are_strays, describe_strays
 from graphmill.runtime.arrays import Array, NodeIds
@@ -238,11 +251,35 @@ def _split(database: Database, examples: _Examples, hashes: Array) -> Array:
     return np.where(dated, splits, np.int8(UNUSED))
 
 
+def _in_fold(database: Database, examples: _Examples, fold: Fold) -> Array:
+    """Cut the later half of the examples into parts. One is tested, and the one before it validates."""
+    dated = (examples.times != NEVER) & (examples.rows >= 0) & _has_label(examples)
+    dated &= True if examples.strays is None else ~examples.strays
+    times, origin = examples.times[dated], _origin(database, examples)
+    shares = 1 - (fold.back + np.array([2, 1, 0])) / (2 * (fold.count + 1))
+    starts = (
+        np.quantile(times, shares, method="lower").astype(np.int64).tolist() if len(times) else []
+    )
+    if (
+        len({*starts[:2], starts[2] + (not fold.back)} if starts else ()) < 3
+        or starts[0] == times.min()
+    ):
+        raise InputError(f"{origin}: the examples have too few times for --backtest {fold.count}.")
+    facts, windows = database.record.facts, Windows(database.source.options.horizon_ms)
+    periods = Periods(starts[0], starts[1], windows, facts["end"], facts["steps"])
+    is_kept = dated & (examples.times < (starts[2] if fold.back else NEVER))
+    splits = np.where(is_kept, periods.split(examples.times), np.int8(UNUSED))
+    periods.require_examples(splits, origin, int(times.min()), int(times.max()))
+    return splits
+
+
 def _from_outcome(
     database: Database, outcome: OutcomeExamples, events: str, path: Path
 ) -> _Examples:
     count = outcome.periods.windows.periods
-    rows, times, splits = (np.repeat(x, count) for x in (outcome.rows, outcome.times, outcome.splits))
+    rows, times, splits = (
+        np.repeat(x, count) for x in (outcome.rows, outcome.times, outcome.splits)
+    )
     examples = _Examples(open_file(path, ReadOptions()), ["label"], rows, times, splits)
     examples.zoned, examples.periods = _is_zoned(database, events), outcome.periods
     examples.notes = outcome.notes
@@ -280,8 +317,12 @@ def build_examples(
     population: Population,
     extent: EventExtent | None,
     budget: Budget,
+    fold: Fold | None = None,
 ) -> ExampleFacts:
-    """Store the examples, their split and their labels. `extent` is given for an outcome."""
+    """Store the examples, their split and their labels. `extent` is given for an outcome.
+
+    With a `fold`, they are those of a backtest. An outcome's `extent` then ends where the fold does.
+    """
     options = database.source.options
     with ExitStack() as stack:
         scratch = stack.enter_context(store.scratch())
@@ -299,7 +340,12 @@ def build_examples(
         periods = np.arange(len(examples.rows)) % (options.periods or 1)
         moments = scrambled(examples.times + periods)
         hashes = scrambled(np.load(ids / KEYS)[examples.rows] ^ moments)
-        splits = np.where(examples.rows >= 0, _split(database, examples, hashes), np.int8(UNUSED))
+        splits = (
+            _split(database, examples, hashes)
+            if extent or not fold
+            else _in_fold(database, examples, fold)
+        )
+        splits = np.where(examples.rows >= 0, splits, np.int8(UNUSED))
         writer, file = _label_writer(database, examples), examples.file
         for first, frame in file.batches(examples.labels):
             batch = slice(first, first + len(frame))
@@ -312,12 +358,17 @@ def build_examples(
         times = np.where(examples.times == NEVER, database.snapshot.end, examples.times)
         np.save(drafts["examples"] / EXAMPLE_ROWS, examples.rows)
         np.save(drafts["examples"] / EXAMPLE_TIMES, times)
+        windows = extent.windows if extent else Windows(options.horizon_ms)
+        np.save(drafts["examples"] / EXAMPLE_ENDS, np.maximum(windows.ends(times), times + 1))
         facts: dict[str, SomeFacts] = {"split": split, "labels": labels, "test": test}
         parts = {role: store.add(role, drafts[role], facts.get(role)).path.name for role in roles}
         between = store.require(parts["test"]) / "between_nodes.npy"
         refitted = len(np.load(between, mmap_mode="r")) if between.exists() else 0
     valid, unknown = split["valid"] + split["promotion"], int((examples.rows < 0).sum())
-    used, outside = split["train"] + valid + test["test"] + refitted, int((splits == UNUSED).sum()) - unknown
+    used, outside = (
+        split["train"] + valid + test["test"] + refitted,
+        int((splits == UNUSED).sum()) - unknown,
+    )
     left_out = Counter({"unknown entity": unknown - examples.unasked, "in no split": outside})
     left_out["not asked about"] = examples.unasked
     left_out["no label"] = len(splits) - used - unknown - outside
@@ -328,7 +379,6 @@ def build_examples(
     if labels["task"] != "classification":
         notes.append(f"The labels are read as for --task {labels['task']}.")
     trained, held_out = times[splits == TRAIN], times[(splits == VALID) | (splits == TEST)]
-    windows = extent.windows if extent else Windows(options.horizon_ms)
     learned_until = int(windows.ends(trained.max(keepdims=True))[0])
     looks_ahead = windows.horizon and len(held_out) and learned_until <= held_out.min()
     if (splits == TEST).any() and times[splits == TEST].min() < trained.max():
@@ -350,6 +400,7 @@ def build_examples(
         "own_time": examples.own_time,
         "first_time": int(trained.min()),
         "trained_before": int(trained.max()) + 1,
+        "tested_from": int(times[splits == TEST].min()) if test["test"] else None,
         "timed": bool((examples.times != NEVER).any()),
         "zoned": examples.zoned,
         "learned_until": learned_until if looks_ahead else None,

@@ -37,7 +37,12 @@ _FORMS: dict[str, Callable[..., Formula]] = {
     "OPERATOR_COALESCE": lambda *parts: ("coalesce", *parts),
 }
 _WORDS = {"true": 1, "false": 0, "null": None, "": None}
-_MATCHES = {"COMPARE_EQUAL": True, "COMPARE_IN": True, "COMPARE_NOTEQUAL": False, "COMPARE_NOT_IN": False}
+_MATCHES = {
+    "COMPARE_EQUAL": True,
+    "COMPARE_IN": True,
+    "COMPARE_NOTEQUAL": False,
+    "COMPARE_NOT_IN": False,
+}
 
 
 class _UntranslatableError(Exception):
@@ -154,7 +159,12 @@ class _Translator:
         elif kind == "CASE_EXPR":
             result = self.formula(node["else_expr"])
             for each in reversed(node["case_checks"]):
-                result = "if", self.formula(each["when_expr"]), self.formula(each["then_expr"]), result
+                result = (
+                    "if",
+                    self.formula(each["when_expr"]),
+                    self.formula(each["then_expr"]),
+                    result,
+                )
             return result
         elif function in _FUNCTIONS:
             zero = [("value", 0)] if function == "-" and len(parts) == 1 else []

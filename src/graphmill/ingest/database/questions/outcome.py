@@ -178,7 +178,9 @@ def _draw_examples(
         notes.append(
             f"Only {extent.held_out} windows are held out, since earlier versions learned from those before."
         )
-    return OutcomeExamples(rows, np.repeat(cutoffs, sizes), np.repeat(splits, sizes), periods, notes)
+    return OutcomeExamples(
+        rows, np.repeat(cutoffs, sizes), np.repeat(splits, sizes), periods, notes
+    )
 
 
 def _with_cells(

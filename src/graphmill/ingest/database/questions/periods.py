@@ -31,7 +31,9 @@ class Periods:
         starts = np.array([self.valid_from, self.test_from, end])
         splits = np.searchsorted(starts[:2], times, "right").astype(np.int8)
         ends = self.windows.ends(times)
-        return np.where(ends <= end, np.where(ends <= starts[splits], splits, BETWEEN), UNUSED).astype(np.int8)
+        return np.where(
+            ends <= end, np.where(ends <= starts[splits], splits, BETWEEN), UNUSED
+        ).astype(np.int8)
 
     def describe(self) -> str:
         return describe_starts(self.valid_from, self.test_from, self.steps)
@@ -79,10 +81,15 @@ def cutoffs_of(periods: Periods, first: int, most: int, overlap: int = 1) -> tup
     }
     held = np.concatenate([windows.after(np.array([x]), np.arange(counts[x])) for x in counts])
     trained, closed = (
-        windows.moved(windows.room_until(each), -1) for each in (valid_from, windows.last_end(periods.end))
+        windows.moved(windows.room_until(each), -1)
+        for each in (valid_from, windows.last_end(periods.end))
     )
     closer = windows.closer(overlap)
-    earlier, later = (closer.after(np.array([x]), -np.arange(most * overlap)) for x in (trained, closed))
-    cutoffs = np.union1d(held, np.concatenate([earlier[earlier > first], later[later > max(first, trained)]]))
+    earlier, later = (
+        closer.after(np.array([x]), -np.arange(most * overlap)) for x in (trained, closed)
+    )
+    cutoffs = np.union1d(
+        held, np.concatenate([earlier[earlier > first], later[later > max(first, trained)]])
+    )
     splits = periods.split(cutoffs)
     return cutoffs, np.where((splits == TRAIN) | np.isin(cutoffs, held), splits, np.int8(BETWEEN))

@@ -57,7 +57,9 @@ def _carry_on(rows: NodeIds, latest: Array) -> None:
 
 
 @no_alloc_kernel
-def _note_active(rows: NodeIds, known: Array, cutoffs: Array, counted: Array, span: int, bits: Array) -> None:
+def _note_active(
+    rows: NodeIds, known: Array, cutoffs: Array, counted: Array, span: int, bits: Array
+) -> None:
     """Set an entity's bit at each `counted` cutoff that comes within `span` after one of its events.
 
     rows, known: (E,) events    cutoffs: (C,) ascending    bits: (C, entities / 8), lowest bit first

@@ -106,6 +106,14 @@ class Windows:
 
 
 @dataclass(frozen=True)
+class Fold:
+    """One of the `count` backtests of `--backtest`. It lies `back` of them before the newest."""
+
+    back: int
+    count: int
+
+
+@dataclass(frozen=True)
 class EventExtent:
     """The stretch of time that an outcome's events cover, and how it is cut."""
 
@@ -130,3 +138,8 @@ class EventExtent:
         is_whole = coarsest == "clock" or windows.steps_in(horizon) > 0
         held_out = windows.fewer_held_out(first, end, learned_until) if is_whole else None
         return EventExtent(windows, first, end, held_out)
+
+    def until(self, fold: Fold) -> "EventExtent":
+        """Return the events as they stood some horizons ago, with one window each to validate and test."""
+        end = self.windows.moved(self.windows.last_end(self.end), -fold.back)
+        return replace(self, end=end, held_out=2)

@@ -1,0 +1,220 @@
+"""Grows LightGBM's trees with a loss that suits the labels, and chooses their shape and number by backtests."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from graphmill.blending.trees import load_lightgbm, tree_settings
+from graphmill.engines.relational.trees.forest import Forest, Level
+from graphmill.objectives.label_files import Labels
+from graphmill.objectives.samples import sample_places
+from graphmill.objectives.task import BlendedTask
+from graphmill.runtime.arrays import Array, Rows
+from graphmill.runtime.progress import Bar
+from graphmill.store.artifacts import Facts
+
+STEP, PATIENCE, MOST_ROUNDS, BLIND_ROUNDS = 5, 20, 1000, 100
+"""Trees are scored after each STEP of rounds. Without anything to score them on, they get BLIND_ROUNDS."""
+FEW_EXAMPLES, LEVEL_ROWS = 5000, 20_000
+POWER = 1.1
+"""The variance of counts and of spend grows about as this power of their mean."""
+SKEWED = 0.7
+"""Amounts that are never negative are skewed if their spread is this share of their mean."""
+LEAST_LEVEL = 0.02
+"""An entity without any past is expected to have at least this share of the mean amount."""
+
+Loss = Literal["plain", "huber", "tweedie", "ratio"]
+Shape = Literal["smooth", "sharp", "small", "pilot"]
+
+
+@dataclass(frozen=True)
+class Examples:
+    rows: Rows
+    labels: Labels
+    times: Array | None = None
+    """If they have times, the newest weigh four times as much as the oldest."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, some: Array) -> "Examples":
+        times = None if self.times is None else self.times[some]
+        return Examples(self.rows[some], self.labels[some], times)
+
+    def at_most(self, count: int) -> "Examples":
+        return self if len(self) <= count else self[sample_places(len(self), count)]
+
+    def weights(self) -> Array:
+        if self.times is None or not np.ptp(self.times):
+            return np.ones(len(self))
+        weights = 0.25 ** ((self.times.max() - self.times) / np.ptp(self.times))
+        return weights / weights.mean()  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides a forest, apart from its examples."""
+
+    loss: Loss
+    """`plain` is the task's own. `tweedie` and `ratio` learn a multiple of a level, as a log or as it is."""
+    shape: Shape
+    """`smooth` trees are small and split at random points. `sharp` ones are larger, and split at the best."""
+    columns: list[int]
+    rates: list[int]
+    """The level is a weighted sum of these features."""
+    rounds: int = 0
+    seed: int = 0
+
+
+def loss_for(task: BlendedTask, labels: Any, has_rates: bool) -> Loss:
+    if task.task != "regression" or task.metric == "mae" or task.mean <= 0:
+        return "plain"
+    if task.never_negative:
+        return "tweedie" if has_rates or task.scale > SKEWED * task.mean else "plain"
+    return "ratio" if has_rates and -labels[labels < 0].sum() < 0.2 * labels.sum() else "plain"
+
+
+def _level(task: BlendedTask, recipe: Recipe, train: Examples) -> Level:
+    """Weigh the rates by the likelihood of Poisson's distribution, under which the totals agree."""
+    train = train.at_most(LEVEL_ROWS)
+    level = Level(recipe.rates, [], 0, recipe.loss == "tweedie", task.mean, task.scale)
+    inputs = np.column_stack([level.inputs(train.rows), np.full(len(train), task.mean)])
+    weights, shares = train.weights(), np.full(inputs.shape[1], 1 / inputs.shape[1])
+    targets, totals = weights * np.fmax(train.labels, 0), weights @ inputs + 1e-30
+    for _ in range(40):
+        shares *= targets / (inputs @ shares) @ inputs / totals
+        shares[-1] = max(shares[-1], LEAST_LEVEL / 100)
+    constant = max(float(shares[-1]), LEAST_LEVEL) * task.mean
+    return replace(
+        level,
+        weights=shares[:-1].round(6).tolist(),
+        constant=round(constant / task.mean, 6) * task.mean,
+    )
+
+
+def _settings(task: BlendedTask, recipe: Recipe, examples: int) -> Facts:
+    width, few = len(recipe.columns), examples < FEW_EXAMPLES
+    leaf = max(3, examples // 50)
+    shapes: dict[Shape, tuple[float, int, int, bool]] = {
+        "smooth": (0.05 if few else 0.08, 16, min(200, leaf), True),
+        "sharp": (0.05 if few else 0.12, 12 if few else 32, min(30, leaf), False),
+        "pilot": (0.15, 12, min(30, leaf), False),
+        "small": (0.25, 8, min(50, leaf), False),
+    }
+    names = "learning_rate", "num_leaves", "min_data_in_leaf", "extra_trees"
+    losses: dict[Loss, Facts] = {
+        "plain": {},
+        "huber": {"objective": "huber", "alpha": 0.4, "metric": "l1"},
+        "tweedie": {"objective": "tweedie", "tweedie_variance_power": POWER, "max_delta_step": 2},
+        "ratio": {"objective": "l2"},
+    }
+    settings = tree_settings(task, examples, width) | losses[recipe.loss]
+    return settings | {
+        **dict(zip(names, shapes[recipe.shape], strict=True)),
+        "feature_fraction": min(
+            1, max(0.4 if width < 100 else 0.2 if width < 500 else 0.1, 8 / width)
+        ),
+        "bagging_fraction": 0.8 if few and examples > 10 else 1,
+        "lambda_l2": min(10, 1 + examples / 1000),
+        "max_bin": 31 if recipe.shape == "pilot" else 63,
+        "bin_construct_sample_cnt": 4000 if recipe.shape == "pilot" else 20_000,
+        "early_stopping_round": 0,
+        "seed": recipe.seed % 2**31,
+    }
+
+
+class Growth:
+    """A forest while it grows. It is scored on any `valid` examples."""
+
+    def __init__(
+        self, task: BlendedTask, recipe: Recipe, train: Examples, valid: Examples | None = None
+    ) -> None:
+        self._task, self._recipe, self._train = task, recipe, train
+        is_multiple = recipe.loss in ("tweedie", "ratio")
+        self._level = _level(task, recipe, train) if is_multiple else None
+        self._boosters, self._scored = list[Any](), list[Any]()
+        lightgbm, settings = load_lightgbm(), _settings(task, recipe, len(train))
+        columns = slice(None) if len(recipe.columns) == train.rows.shape[1] else recipe.columns
+        held_out = self._targets(replace(valid, times=None)) if valid else None
+        for at, targets in enumerate(self._targets(train)):
+            rows = lightgbm.Dataset(train.rows[:, columns], **targets, params=settings)
+            self._boosters.append(lightgbm.Booster(settings, rows))
+            if valid and held_out and held_out[at]["weight"].any():
+                self._boosters[-1].add_valid(
+                    rows.create_valid(valid.rows[:, columns], **held_out[at]), ""
+                )
+                self._scored.append(self._boosters[-1])
+
+    def _targets(self, examples: Examples) -> list[Facts]:
+        """Return the targets of each set of trees. Rare classes get no weights, so the odds stay true."""
+        weights, task = examples.weights(), replace(self._task, weighted=False)
+        if not self._level:
+            targets = task.tree_targets(examples.labels)
+            return [{"label": labels * 1.0, "weight": known * weights} for labels, known in targets]
+        amounts, levels = examples.labels / task.mean, self._level.of(examples.rows) / task.mean
+        if self._level.logarithmic:
+            return [{"label": amounts.clip(0), "weight": weights, "init_score": np.log(levels)}]
+        return [{"label": amounts / levels - 1, "weight": weights * levels ** (2 - POWER)}]
+
+    def grow(self, rounds: int) -> "Growth":
+        for booster in self._boosters:
+            for _ in range(rounds):
+                booster.update()
+        return self
+
+    def valid_loss(self) -> float:
+        return float(sum(each.eval_valid()[0][2] for each in self._scored))
+
+    def training_loss(self) -> float:
+        return float(np.mean([each.eval_train()[0][2] for each in self._boosters]))
+
+    def gains(self) -> Array:
+        """Return how much the splits on each of the recipe's columns have lowered the loss."""
+        return sum(each.feature_importance("gain") for each in self._boosters)  # type: ignore[no-any-return]
+
+    def forest(self, rounds: int, bias: Array) -> Forest:
+        texts = [each.model_to_string(rounds) for each in self._boosters]
+        forest = Forest(self._recipe.columns, texts, bias.tolist(), self._level)
+        if not (level := self._level) or not level.logarithmic:
+            return forest
+        # A logarithmic loss lets the total drift, so it is set right on the examples that were learned.
+        some = self._train.at_most(4 * LEVEL_ROWS)
+        weights, amounts = some.weights(), forest.logits(some.rows)[:, 0] * level.scale + level.mean
+        factor = np.clip(weights @ some.labels / (weights @ amounts), 0.5, 2)
+        return replace(forest, bias=[round(float(np.log(factor)), 6)])
+
+
+@dataclass(frozen=True)
+class Backtested:
+    recipe: Recipe
+    loss: float
+    gain: float
+    """The loss fell by this much after the first step."""
+    growth: Growth
+    """This is the forest of the first fold."""
+
+
+def backtest(
+    task: BlendedTask, recipe: Recipe, folds: list[tuple[Examples, Examples]]
+) -> Backtested:
+    """Grow a forest for each fold, side by side, until their loss on what follows stops falling."""
+    growths, losses = [Growth(task, recipe, *fold) for fold in folds], list[float]()
+    shares = np.sqrt([len(valid) for _, valid in folds]) * ([1.5] + [1] * (len(folds) - 1))
+    with Bar("trees", MOST_ROUNDS) as bar:
+        while len(losses) * STEP < MOST_ROUNDS:
+            losses.append(
+                float(np.average([x.grow(STEP).valid_loss() for x in growths], weights=shares))
+            )
+            bar.advance(STEP)
+            # The last small gains are mostly luck, and do not last into a later time.
+            enough = min(losses) + 0.004 * (losses[0] - min(losses))
+            best = next(at for at, loss in enumerate(losses) if loss <= enough)
+            if (len(losses) - 1 - best) * STEP >= PATIENCE + best * STEP // 10:
+                break
+    return Backtested(
+        replace(recipe, rounds=(best + 1) * STEP),
+        losses[best],
+        losses[0] - losses[best],
+        growths[0],
+    )

@@ -1,0 +1,161 @@
+"""Runs a model's trees on rows of features, and keeps them in a file.
+
+A model has up to three forests, each fitted to a longer past. An example is given to the latest that
+learned nothing from its time on, so a prediction for a held-out time repeats the reported score.
+"""
+
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from graphmill.blending.trees import Trees
+from graphmill.engines.relational.facts import BLOCK_TREES, FORESTS
+from graphmill.engines.relational.features.facts import Feature, feature_from, sampled_features
+from graphmill.graph.snapshot import ALWAYS
+from graphmill.runtime.arrays import Array, Rows
+from graphmill.sampling.temporal.facts import ViewFacts
+from graphmill.store.durable import read_json, write_json
+
+EMBEDDED = 128
+"""An embedding has this many of the features that the trees rely on most."""
+
+
+@dataclass(frozen=True)
+class Level:
+    """The amount of which trees predict a multiple: a weighted sum of some features, plus a constant."""
+
+    columns: list[int]
+    weights: list[float]
+    constant: float
+    logarithmic: bool
+    """Whether the trees give the multiple's logarithm. Otherwise they give its excess over 1."""
+    mean: float
+    scale: float
+    """A logit is an amount in these units."""
+    signed: bool = False
+
+    def inputs(self, rows: Rows) -> Array:
+        cells = rows[:, self.columns].astype(float)
+        if self.signed:
+            return np.where(np.isnan(cells), self.mean, cells)
+        return np.fmax(cells, 0)  # type: ignore[no-any-return]
+
+    def of(self, rows: Rows) -> Array:
+        return (self.inputs(rows) * self.weights).sum(axis=1) + self.constant  # type: ignore[no-any-return]
+
+    def multiples(self, scores: Array) -> Array:
+        return np.exp(scores) if self.logarithmic else 1 + scores
+
+
+@dataclass(frozen=True)
+class Forest:
+    columns: list[int]
+    """Its trees read these of the model's features."""
+    boosters: list[str]
+    bias: list[float]
+    level: Level | None = None
+    start: int = ALWAYS
+    """All that it learned from was known at this time."""
+
+    @cached_property
+    def trees(self) -> Trees | None:
+        return Trees.of_text(self.boosters, len(self.bias)) if self.boosters else None
+
+    def _inputs(self, rows: Rows) -> Rows:
+        return rows if self.columns == list(range(rows.shape[1])) else rows[:, self.columns]
+
+    def _scores(self, rows: Rows) -> Rows:
+        empty = np.zeros((len(rows), len(self.bias)), np.float32)
+        return (self.trees(self._inputs(rows)) if self.trees else empty) + np.float32(self.bias)
+
+    def logits(self, rows: Rows) -> Rows:
+        if not (level := self.level):
+            return self._scores(rows)
+        amounts = level.of(rows)[:, None] * level.multiples(self._scores(rows))
+        return ((amounts - level.mean) / level.scale).astype(np.float32)  # type: ignore[no-any-return]
+
+    def contributions(self, rows: Rows, direction: Rows, usual: Rows) -> Rows:
+        """Return each feature's part in the logits, which are weighted by `direction`."""
+        parts, level = np.zeros_like(rows), self.level
+        if self.trees:
+            weights = np.ones_like(direction) if level else direction
+            parts[:, self.columns] = self.trees.contributions(self._inputs(rows), weights)
+        if not level:
+            return parts
+        # The trees' parts are scaled so that they add up to the change that they make to the amount.
+        scores, moved = self._scores(rows)[:, 0], parts.sum(axis=1)
+        plain = level.multiples(scores - moved)
+        change = level.of(rows) * (level.multiples(scores) - plain)
+        parts *= np.divide(change, moved, np.zeros_like(change), where=moved != 0)[:, None]
+        above = level.inputs(rows) - level.inputs(usual[None])
+        parts[:, level.columns] += above * level.weights * plain[:, None]
+        return parts * direction / np.float32(level.scale)
+
+
+@dataclass(frozen=True)
+class TreeModel:
+    features: list[Feature]
+    forests: list[Forest]
+    """These are in the order of their starts."""
+    centers: list[float] = field(default_factory=list)
+    gains: list[float] = field(default_factory=list)
+    """Each feature has its mean, and the factor that gives it its weight in an embedding."""
+
+    def _by_forest(self, times: Array | None, count: int) -> list[tuple[Forest, Array | slice]]:
+        if times is None or not count:
+            return [(self.forests[0], slice(None))]
+        places = np.searchsorted([each.start for each in self.forests[1:]], times, "right")
+        if (places == places[0]).all():
+            return [(self.forests[places[0]], slice(None))]
+        return [(each, places == at) for at, each in enumerate(self.forests) if at in places]
+
+    def logits(self, rows: Rows, times: Array | None) -> Rows:
+        """Without `times`, all rows go to the first forest, which learned only from the training split."""
+        out = np.empty((len(rows), len(self.forests[0].bias)), np.float32)
+        for forest, some in self._by_forest(times, len(rows)):
+            out[some] = forest.logits(rows[some])
+        return out
+
+    def contributions(self, rows: Rows, times: Array, direction: Rows) -> Rows:
+        out, usual = np.empty_like(rows), np.array(self.centers, np.float32)
+        for forest, some in self._by_forest(times, len(rows)):
+            out[some] = forest.contributions(rows[some], direction[some], usual)
+        return out
+
+    def embeddings(self, rows: Rows) -> Rows:
+        """Return the weightiest features, centered and squashed, each scaled by its importance."""
+        gains = np.array(self.gains, np.float32)
+        kept = np.sort(np.argsort(-gains, kind="stable")[:EMBEDDED])
+        moved = squashed(rows[:, kept]) - squashed(np.array(self.centers, np.float32)[kept])
+        return np.nan_to_num(moved * gains[kept])
+
+    def write(self, path: Path) -> None:
+        write_json(path, asdict(self))
+
+    @staticmethod
+    def read(path: Path) -> "TreeModel":
+        stored = read_json(path)
+        levels = (each["level"] and Level(**each["level"]) for each in stored["forests"])
+        forests = [
+            Forest(**x | {"level": y}) for x, y in zip(stored["forests"], levels, strict=True)
+        ]
+        return TreeModel(
+            **stored | {"features": [*map(feature_from, stored["features"])], "forests": forests}
+        )
+
+    @staticmethod
+    def of_version(folder: Path, view: ViewFacts, outputs: int) -> "TreeModel | None":
+        """Read a version's trees, if it has any. Those of release 0.2 read the sampler's first block."""
+        if (folder / FORESTS).exists():
+            return TreeModel.read(folder / FORESTS)
+        if not (folder / BLOCK_TREES).exists():
+            return None
+        features = sampled_features(view, vectors_only=False)
+        forest = Forest([*range(len(features))], read_json(folder / BLOCK_TREES), [0.0] * outputs)
+        return TreeModel(features, [forest])
+
+
+def squashed(rows: Rows) -> Rows:
+    return np.sign(rows) * np.log1p(np.abs(rows))  # type: ignore[no-any-return]
