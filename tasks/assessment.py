@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from graphmill.assessment.facts import AssessedFacts, BaselineFacts
 from graphmill.blending.facts import ScoredFacts
-from graphmill.blending.plan import TREE_OUTPUTS, BlendSizes, TreeWork
+from graphmill.blending.plan import TREE_OUTPUTS, BlendSizes
 from graphmill.ingest.dataset import AVERAGING_BYTES, Dataset
 from graphmill.objectives.facts import Labelled
 from graphmill.objectives.objective import Objective
@@ -43,6 +43,7 @@ def baselines(
     def build(draft: Draft) -> BaselineFacts:
         from graphmill.assessment.baselines import Baselines
         from graphmill.blending.graph_passes import GraphPasses
+        from graphmill.blending.propagation import training_labels
         from graphmill.graph.csr import Graph
         from graphmill.objectives.task import BlendedTask, task_of
 
@@ -55,10 +56,11 @@ def baselines(
         if graph:
             sizes, memory = sizes_of(graph), graph.shape.block_bytes(job.budget, AVERAGING_BYTES)
             with graph.open_features() as rows, job.store.scratch() as scratch:
+                around = GraphPasses(Graph(graph.edges.path), rows, sizes.hops, scratch, memory)
+                known = training_labels(graph, lambda nodes: nodes)
                 if not no_trees:
-                    rules.add_trees(rows, TreeWork.of(sizes.train, sizes.width, sizes.outputs))
-                edges = Graph(graph.edges.path)
-                rules.add_propagation(GraphPasses(edges, rows, sizes.hops, scratch, memory))
+                    rules.add_trees(around, known, sizes.baseline_trees)
+                rules.add_propagation(around, known)
         return {
             "names": list(rules.mixes),
             "left_out": [no_trees] if no_trees else [],
@@ -68,7 +70,7 @@ def baselines(
 
     inputs: list[Artifact] = [dataset.split, dataset.labels, dataset.test]
     inputs += [graph.features, graph.edges] if graph else []
-    return Stage("baselines", 2, inputs, [objective, no_trees], build)
+    return Stage("baselines", 3, inputs, [objective, no_trees], build)
 
 
 @stage_task

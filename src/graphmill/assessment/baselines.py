@@ -1,27 +1,29 @@
 """Writes to a draft the baselines for labels: a constant, and calibrated trees and label propagation."""
 
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
-from graphmill.blending.facts import FAR, FILES, NETWORK, TREES, Mix, sample_file
+from graphmill.blending.facts import FAR, FILES, LABEL_TREES, NETWORK, Mix, sample_file
 from graphmill.blending.fitting import Fitter, mixed
 from graphmill.blending.graph_passes import GraphPasses, spans
+from graphmill.blending.label_rows import LabelRows
 from graphmill.blending.plan import TreeWork
 from graphmill.blending.propagation import KnownLabels, Propagation
-from graphmill.blending.trees import Examples, Trees, train_trees
+from graphmill.blending.trees import Trees, train_trees
 from graphmill.graph.diffusion import rows_at
-from graphmill.graph.features import Features
 from graphmill.objectives.facts import Labelled
-from graphmill.objectives.label_files import labelled, load_labels
+from graphmill.objectives.label_files import load_labels
 from graphmill.objectives.samples import HELD_OUT, sample_of, some_labelled
 from graphmill.objectives.task import BlendedTask
-from graphmill.runtime.arrays import Rows
+from graphmill.runtime.arrays import NodeIds, Rows
 from graphmill.store.artifacts import Draft
 from graphmill.store.durable import write_json
 
 _DEFAULT_WEIGHT = 5.0
 """Propagated labels get this weight in the logits, unless validation finds that they deserve another."""
+_TREE_SETTINGS = {"early_stopping_round": 20}
 
 
 class Baselines:
@@ -50,30 +52,35 @@ class Baselines:
         labels, shift = self._valid.labels[stopping], np.zeros(self._task.outputs)
         return Fitter(self._task, rows, labels, shift).mix(list(components)[1:])
 
-    def _examples(self, features: Features, split: str, most: int) -> Examples:
-        nodes, labels = some_labelled(self._dataset, split, most)
-        return rows_at(features, nodes), labels
-
     def add_commonest(self) -> None:
         name = "commonest" if self._task.gives_probabilities else "average"
         self._save(name, {"weights": {"prior": 1.0}, "bias": [0.0]}, {})
 
-    def add_trees(self, features: Features, work: TreeWork) -> None:
-        """Add trees that see each node's own features, and nothing of the graph."""
-        train = self._examples(features, "train", work.rows)
-        valid = self._examples(features, "valid", work.stopping_rows)
-        boosters = train_trees(self._task, train, valid, work.rounds)
+    def add_trees(self, around: GraphPasses, known: KnownLabels, work: TreeWork) -> None:
+        """Add trees on a node's features and degree, and its neighbors' features and training labels."""
+        train = some_labelled(self._dataset, "train", work.rows)
+        valid = some_labelled(self._dataset, "valid", work.stopping_rows)
+        nodes = np.unique(np.concatenate([train[0], valid[0], self._nodes]))
+        source = LabelRows.choose(self._task, known, around.features)
+        tiles = source.of(around, nodes, plain=True)
+        first = next(tiles)
+        kept = around.keep(chain([first], tiles), len(nodes), first.shape[1])
+
+        def rows_of(some: NodeIds) -> Rows:
+            return rows_at(kept, np.searchsorted(nodes, some))
+
+        examples = (rows_of(train[0]), train[1]), (rows_of(valid[0]), valid[1])
+        boosters = train_trees(self._task, *examples, work.rounds, _TREE_SETTINGS)
         trees, order = Trees(boosters, self._task.outputs), np.argsort(self._nodes)
         logits = np.empty((len(order), self._task.outputs), np.float32)
-        for span in spans(len(order), features.width):
-            logits[order[span]] = trees(rows_at(features, self._nodes[order[span]]))
-        write_json(self._draft / FILES[TREES], trees.as_text())
-        self._save("trees", self._mix({TREES: logits}), {TREES: logits})
+        for span in spans(len(order), kept.width):
+            logits[order[span]] = trees(rows_of(self._nodes[order[span]]))
+        write_json(self._draft / FILES[LABEL_TREES], trees.as_text())
+        source.write(self._draft.path)
+        self._save("trees", self._mix({LABEL_TREES: logits}), {LABEL_TREES: logits})
 
-    def add_propagation(self, around: GraphPasses) -> None:
+    def add_propagation(self, around: GraphPasses, known: KnownLabels) -> None:
         """Add label propagation. A node that no training label reaches gets the prior."""
-        nodes, labels = labelled(self._dataset, "train")
-        known = KnownLabels(nodes, np.zeros(len(nodes), bool), labels)
         order = np.argsort(self._nodes)
         propagation = Propagation(self._task, known)
         component = propagation.component(around, self._nodes[order], around.hops)

@@ -9,7 +9,7 @@ import numpy as np
 from graphmill.assessment.facts import CONSTANT, BaselineFacts
 from graphmill.assessment.labels import jackknife_of, scorer_of
 from graphmill.assessment.stand_in import clear_winner
-from graphmill.blending.facts import FAR, MODEL, Mix, ScoredFacts, sample_file
+from graphmill.blending.facts import LABELLED, MODEL, Mix, ScoredFacts, sample_file
 from graphmill.blending.scoring import Evaluation
 from graphmill.objectives.evaluation import LogitsOf, gathered
 from graphmill.objectives.samples import HeldOutSample, sample_of
@@ -78,7 +78,7 @@ def with_stand_in(
     scores = evaluation.score(objective, run(mix), kept)
     if name in CONSTANT:  # only a trained model can show whether the labels make any sense
         scores["chance"], scores["training_score"] = trained["chance"], trained["training_score"]
-    unlabelled = blend["unlabelled"] if FAR in mix["weights"] else mix
+    unlabelled = blend["unlabelled"] if {*LABELLED} & mix["weights"].keys() else mix
     return {
         **scores,
         "blend": {**blend, "whole": mix, "unlabelled": unlabelled, "hops": baselines.facts["hops"]},

@@ -2,15 +2,33 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from graphmill.blending.facts import FAR, FILES, LINEAR, NEAR, NETWORK, SMOOTHED, TREES, Mix
+from graphmill.blending.facts import (
+    FAR,
+    FILES,
+    LABEL_TREES,
+    LINEAR,
+    NEAR,
+    NETWORK,
+    SMOOTHED,
+    TREES,
+    Mix,
+)
 from graphmill.blending.fitting import mixed
 from graphmill.blending.graph_passes import DAMPING, GraphPasses, reach_of, rows_in, spans
+from graphmill.blending.label_rows import LabelRows
 from graphmill.blending.plan import BlendSizes
-from graphmill.blending.propagation import Component, KnownLabels, Propagation
+from graphmill.blending.propagation import (
+    Component,
+    KnownLabels,
+    Positions,
+    Propagation,
+    training_labels,
+)
 from graphmill.blending.trees import Trees, train_trees
 from graphmill.graph.diffusion import rows_at
 from graphmill.graph.features import Features
@@ -19,23 +37,36 @@ from graphmill.objectives.label_files import Labels
 from graphmill.objectives.samples import some_labelled
 from graphmill.objectives.task import BlendedTask
 from graphmill.runtime.arrays import NodeIds, Rows
+from graphmill.store.artifacts import Facts
 from graphmill.store.durable import write_json
 
 RIDGE = 1.5
 """The linear model's penalty, as a multiple of a training row's mean square."""
+_RANDOMIZED = {"extra_trees": True, "num_leaves": 24, "lambda_l2": 5.0, "feature_fraction": 0.6}
+_TREE_SETTINGS: dict[str, Facts] = {
+    TREES: {},
+    LABEL_TREES: _RANDOMIZED | {"early_stopping_round": 20},
+}
+"""Random thresholds suit the shares of labels, whose effect is smooth, and make the two sets differ."""
 
 _Nodes = tuple[NodeIds, Labels]
 
 
 def _write_trees(
-    task: BlendedTask, around: GraphPasses, train: _Nodes, valid: _Nodes, rounds: int, path: Path
+    task: BlendedTask,
+    name: str,
+    rows_of: Callable[[NodeIds], Iterator[Rows]],
+    train: _Nodes,
+    valid: _Nodes,
+    rounds: int,
+    folder: Path,
 ) -> None:
     nodes, count = np.concatenate([train[0], valid[0]]), len(train[0])
     ranks = np.argsort(np.argsort(nodes))  # rows come sorted by node, and go back in this order
-    rows = np.concatenate(list(around.tree_rows(np.sort(nodes))))[ranks]
+    rows = np.concatenate(list(rows_of(np.sort(nodes))))[ranks]
     examples = (rows[:count], train[1]), (rows[count:], valid[1])
-    boosters = train_trees(replace(task, weighted=False), *examples, rounds)
-    write_json(path, Trees(boosters, task.outputs).as_text())
+    boosters = train_trees(replace(task, weighted=False), *examples, rounds, _TREE_SETTINGS[name])
+    write_json(folder / FILES[name], Trees(boosters, task.outputs).as_text())
 
 
 def _write_linear(task: BlendedTask, around: GraphPasses, train: _Nodes, path: Path) -> None:
@@ -64,7 +95,7 @@ def write_components(
     task: BlendedTask,
     around: GraphPasses,
     dataset: Labelled,
-    positions: Callable[[NodeIds], NodeIds],
+    positions: Positions,
     sizes: BlendSizes,
     offered: list[str],
     folder: Path,
@@ -75,10 +106,17 @@ def write_components(
         nodes, labels = some_labelled(dataset, split, most)
         return positions(nodes), labels
 
-    if TREES in offered:
-        work = sizes.component_trees
+    def write_trees(name: str, rows_of: Callable[[NodeIds], Iterator[Rows]]) -> None:
+        work = sizes.component_trees(name)
         examples = sample("train", work.rows), sample("valid", work.stopping_rows)
-        _write_trees(task, around, *examples, work.rounds, folder / FILES[TREES])
+        _write_trees(task, name, rows_of, *examples, work.rounds, folder)
+
+    if TREES in offered:
+        write_trees(TREES, around.tree_rows)
+    if LABEL_TREES in offered:
+        rows = LabelRows.choose(task, training_labels(dataset, positions), around.features)
+        rows.write(folder)
+        write_trees(LABEL_TREES, partial(rows.of, around))
     if LINEAR in offered:
         _write_linear(task, around, sample("train", sizes.train), folder / FILES[LINEAR])
 
@@ -99,6 +137,9 @@ class ComponentSource:
         around, outputs = self.around, self.task.outputs
         if name == TREES:
             return map(Trees.read(self.folder / FILES[TREES], outputs), around.tree_rows(targets))
+        if name == LABEL_TREES:
+            rows_of = LabelRows.read(self.task, self.known, self.folder).of
+            return map(Trees.read(self.folder / FILES[name], outputs), rows_of(around, targets))
         if name == LINEAR:
             weights = np.load(self.folder / FILES[LINEAR])
             fitted = (rows @ weights[:-1] + weights[-1] for _, rows in around.features.scan())

@@ -8,16 +8,21 @@ from graphmill.store.artifacts import Artifact
 NETWORK, SMOOTHED, LINEAR, TREES = "network", "smoothed", "linear", "trees"
 NEAR, FAR = "near_labels", "far_labels"
 """These are the training labels, propagated over one hop and over several."""
+LABEL_TREES = "label_trees"
+"""These trees see the training labels nearby, and `TREES` see none."""
 TITLES = {
     NETWORK: "the network",
     SMOOTHED: "its outputs nearby",
     LINEAR: "a linear model",
     TREES: "trees with structure",
+    LABEL_TREES: "trees with labels",
     NEAR: "neighbors' labels",
     FAR: "labels further off",
 }
-LABELLED = NEAR, FAR
-FILES = {TREES: "trees.json", LINEAR: "linear.npy"}
+LABELLED = NEAR, FAR, LABEL_TREES
+FILES = {TREES: "trees.json", LABEL_TREES: "label_trees.json", LINEAR: "linear.npy"}
+LABEL_COLUMNS = "label_columns.npy"
+"""This file says which of the features the trees with labels use."""
 KNOWN, MODEL = "known", "model"
 KNOWN_HASHES, KNOWN_EDGES = "known_hashes.npy", "known_edges.npy"
 PROMOTION_LOGITS = "judged.npy"
@@ -39,7 +44,7 @@ class Mix(TypedDict):
 class BlendFacts(TypedDict):
     whole: Mix
     unlabelled: Mix
-    """`whole` may use every component. This mix leaves out propagated labels, for other graphs."""
+    """`whole` may use every component. This mix leaves out those that use labels, for other graphs."""
     alone: Mix
     """This mix has the network as its only component, and so only calibrates it."""
     hops: int

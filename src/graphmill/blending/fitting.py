@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from scipy.optimize import minimize
 
-from graphmill.blending.facts import LABELLED, Mix
+from graphmill.blending.facts import FAR, NEAR, Mix
 from graphmill.objectives.label_files import Labels
 from graphmill.objectives.task import BlendedTask
 from graphmill.runtime.arrays import Array, Rows
@@ -74,7 +74,7 @@ class Fitter:
             return total / self._count, (gradient + point - start) / self._count
 
         # Only propagated labels may get a negative weight, for graphs that link unlike nodes.
-        least = [LEAST_WEIGHT, *(None if name in LABELLED else 0 for name in names[1:])]
+        least = [LEAST_WEIGHT, *(None if name in (NEAR, FAR) else 0 for name in names[1:])]
         bounds = [(each, None) for each in least + [None] * (len(start) - len(least))]
         limits, point = {"maxiter": 50, "ftol": 1e-5, "gtol": 1e-4}, start
         if previous:

@@ -1,6 +1,6 @@
 """Makes the passes over a graph that a blend's components share. Large results go to scratch files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -82,30 +82,35 @@ class GraphPasses:
         for span in spans(len(targets), start.width):
             yield scale * (rows_at(start, targets[span]) + DAMPING * rows_in(around, span))
 
-    def _structure(self, targets: NodeIds) -> tuple[Features, NodeIds, Features]:
-        """Return the first hop's means of degrees, each node's row in them, and the second hop's."""
+    def two_hops(
+        self, start: Features, targets: NodeIds, row_of: NodeIds | None = None
+    ) -> Callable[[slice], tuple[Rows, Rows]]:
+        """Return a look-up of `start`'s means over one hop and over two, for ranges of sorted `targets`."""
+        reached = nodes_in(needed_by(self.graph, targets, 2)[0])
+        near, places = self.spread(start, reached, 1, row_of), inverse(reached, self.graph.nodes)
+        far, own = self.spread(near, targets, 1, places), places[targets]
+        return lambda span: (rows_at(near, own[span]), rows_in(far, span))
+
+    def structure(self, targets: NodeIds, only_degree: bool = False) -> Callable[[slice], Rows]:
+        """Return a look-up of the columns of `STRUCTURE`, for ranges of sorted `targets`."""
         graph = self.graph
+
+        def degree(span: slice) -> Rows:
+            return degree_columns(graph.degrees(targets[span]))[:, :1]
 
         def of_degrees(span: slice) -> Rows:
             return degree_columns(np.diff(graph.offsets[span.start : span.stop + 1]))
 
+        if only_degree:
+            return degree
         degrees = self.keep(map(of_degrees, spans(graph.nodes, 8)), graph.nodes, 2)
-        reached = nodes_in(needed_by(graph, targets, 2)[0])
-        near, row_of = self.spread(degrees, reached, 1), inverse(reached, graph.nodes)
-        return near, row_of, self.spread(near, targets, 1, row_of)
+        means = self.two_hops(degrees, targets)
+        return lambda span: np.hstack([degree(span), *means(span)])[:, : len(STRUCTURE)]
 
     def tree_rows(self, targets: NodeIds) -> Iterator[Rows]:
         """Yield the features of sorted `targets`, with the structure of the graph around each."""
-        features = self.features
-        near, row_of, far = self._structure(targets)
+        features, structure = self.features, self.structure(targets)
         means = [self.spread(features, targets, 1)] if features.width <= AVERAGED_WIDTH else []
         for span in spans(len(targets), 4 * features.width + 16):
-            nodes = targets[span]
-            columns = [
-                rows_at(features, nodes),
-                np.log1p(self.graph.degrees(nodes), dtype=np.float32),
-                rows_at(near, row_of[nodes]),
-                rows_in(far, span)[:, 0],
-                *(rows_in(each, span) for each in means),
-            ]
-            yield np.column_stack(columns)
+            own = rows_at(features, targets[span])
+            yield np.hstack([own, structure(span), *(rows_in(each, span) for each in means)])

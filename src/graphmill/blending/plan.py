@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from graphmill.blending.facts import FAR, LINEAR, NEAR, SMOOTHED, TREES
+from graphmill.blending.facts import FAR, LABEL_TREES, LINEAR, NEAR, SMOOTHED, TREES
 from graphmill.graph.defaults import FEW_LABELS, LARGE_GRAPH
 from graphmill.runtime.memory import MIB
 
@@ -13,7 +13,14 @@ TREE_BYTES = 160 * MIB
 LEAST_VALID, LEAST_FOR_TREES = 50, 200
 AVERAGED_WIDTH = 32
 """Trees also get the neighbors' mean of this many features at most."""
-LEAST_ROUNDS, MOST_ROUNDS = 20, 100
+CHOSEN_WIDTH = 128
+"""Trees with labels get this many of the features at most, and their neighbors' means."""
+LEAST_ROUNDS, MOST_ROUNDS = 20, 300
+
+
+def label_row_width(width: int, outputs: int) -> int:
+    """Return how many columns the trees with labels get, given the number of features."""
+    return 2 * min(width, CHOSEN_WIDTH) + 3 * outputs + 6
 
 
 @dataclass(frozen=True)
@@ -52,9 +59,13 @@ class BlendSizes:
         return min(8, max(2, (1 << 28) // max(1, self.entries * max(self.outputs, 32))))
 
     @property
-    def component_trees(self) -> TreeWork:
+    def baseline_trees(self) -> TreeWork:
+        return TreeWork.of(self.train, label_row_width(self.width, self.outputs), self.outputs)
+
+    def component_trees(self, name: str) -> TreeWork:
         """The components' trees run on every node, so a large graph gets fewer."""
         work = TreeWork.of(self.train, self.width + 4, self.outputs)
+        work = self.baseline_trees if name == LABEL_TREES else work
         sets = self.outputs if self.outputs > 2 else 1
         return TreeWork(work.rows, min(work.rounds, (1 << 30) // (self.nodes * sets)))
 
@@ -62,6 +73,8 @@ class BlendSizes:
         if self.stopping < LEAST_VALID:
             return []
         small, linked = self.nodes < LARGE_GRAPH, self.entries > 0
+        has_trees = has_room_for_trees and self.outputs <= TREE_OUTPUTS
+        has_trees &= self.train >= LEAST_FOR_TREES
         suits = {
             SMOOTHED: linked and small and self.nodes * self.outputs <= 1 << 22,
             LINEAR: small
@@ -69,10 +82,11 @@ class BlendSizes:
             and max(self.nodes * self.train, self.entries) <= 1 << 22
             and max(self.train * self.width, self.width * self.outputs) <= 1 << 22
             and self.nodes * self.outputs <= 1 << 22,
-            TREES: has_room_for_trees
-            and self.outputs <= TREE_OUTPUTS
-            and self.train >= LEAST_FOR_TREES
-            and self.component_trees.rounds >= LEAST_ROUNDS,
+            TREES: has_trees and self.component_trees(TREES).rounds >= LEAST_ROUNDS,
+            LABEL_TREES: has_trees
+            and linked
+            and self.component_trees(LABEL_TREES).rounds >= LEAST_ROUNDS
+            and self.nodes * label_row_width(self.width, self.outputs) <= 1 << 30,
             NEAR: linked,
             FAR: linked,
         }

@@ -11,7 +11,9 @@ from itertools import chain
 import numpy as np
 
 from graphmill.blending.graph_passes import DAMPING, GraphPasses, rows_in, spans
-from graphmill.objectives.label_files import Labels
+from graphmill.graph.features import Features
+from graphmill.objectives.facts import Labelled
+from graphmill.objectives.label_files import Labels, labelled
 from graphmill.objectives.task import BlendedTask
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 
@@ -20,6 +22,8 @@ SKETCH = 64
 
 Component = Callable[[slice], Rows]
 """Returns a component's outputs for a range of the targets that it was prepared for."""
+Positions = Callable[[NodeIds], NodeIds]
+"""Returns the graph's numbers for some input rows."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,17 @@ class KnownLabels:
     """A node that the graph lacks is -1."""
     halves: Array
     labels: Labels
+
+
+def halves_of(hashes: Array) -> Array:
+    """Return which of the nodes with these hashes of their ids are in the second half."""
+    return hashes >> np.uint64(8) & np.uint64(1) > 0
+
+
+def training_labels(dataset: Labelled, positions: Positions) -> KnownLabels:
+    rows, labels = labelled(dataset, "train")
+    halves = halves_of(np.load(dataset.split / "train_hashes.npy"))
+    return KnownLabels(positions(rows), halves, labels)
 
 
 class Propagation:
@@ -64,26 +79,33 @@ class Propagation:
         trace = 0.01 * len(self._known.nodes) / nodes / (1 - DAMPING)
         return np.full((len(degrees), 1), trace, np.float32)
 
+    def visible(self, received: Rows, label_rows: NodeIds) -> Rows:
+        """Add up the halves' sums, of which a target with a label sees only the other half's."""
+        weights = np.where(label_rows > 0, 2 * self._known.halves[label_rows - 1], 1)
+        first, width = weights.astype(np.float32)[:, None], received.shape[1] // 2
+        return first * received[:, :width] + (2 - first) * received[:, width:]
+
     def means(self, received: Rows, label_rows: NodeIds, halved: bool, prior: Array) -> Rows:
         """Turn the sums that some targets received into means. `label_rows` is their part of `rows_of`."""
-        if halved:
-            weights = np.where(label_rows > 0, 2 * self._known.halves[label_rows - 1], 1)
-            first, width = weights.astype(np.float32)[:, None], received.shape[1] // 2
-            received = first * received[:, :width] + (2 - first) * received[:, width:]
+        received = self.visible(received, label_rows) if halved else received
         return received[:, :-1] / (received[:, -1:] + prior)
 
     def by_output(self, means: Rows) -> Rows:
         return means if self._signs is None else means @ self._signs.T
 
-    def component(self, around: GraphPasses, targets: NodeIds, hops: int) -> Component:
-        """Give sorted `targets` a weighted mean of labels minus the prior, through scratch files if large."""
-        graph, count = around.graph, len(self._known.nodes)
-        width, row_of = min(self._task.outputs, SKETCH) + 1, self.rows_of(graph.nodes)
-        halved = bool(row_of[targets].any())
+    def kept_starts(self, around: GraphPasses, halved: bool) -> Features:
+        """Return a row of zeros and then all `starts`, in the order that `rows_of` gives."""
+        count, width = len(self._known.nodes), min(self._task.outputs, SKETCH) + 1
         zeros = np.zeros((1, 2 * width if halved else width), np.float32)
         starts = (self.starts(x, halved) for x in spans(count, max(self._task.outputs, 4 * width)))
-        start = around.keep(chain([zeros], starts), count + 1, zeros.shape[1])
-        received = around.spread(start, targets, hops, row_of)
+        return around.keep(chain([zeros], starts), count + 1, zeros.shape[1])
+
+    def component(self, around: GraphPasses, targets: NodeIds, hops: int) -> Component:
+        """Give sorted `targets` a weighted mean of labels minus the prior, through scratch files if large."""
+        graph = around.graph
+        width, row_of = min(self._task.outputs, SKETCH) + 1, self.rows_of(graph.nodes)
+        halved = bool(row_of[targets].any())
+        received = around.spread(self.kept_starts(around, halved), targets, hops, row_of)
 
         def means(span: slice) -> Rows:
             prior = self.prior_weight(graph.degrees(targets[span]), graph.nodes, hops)

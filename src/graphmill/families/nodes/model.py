@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from graphmill.blending.facts import TREES, kept_components
+from graphmill.blending.facts import LABEL_TREES, TREES, kept_components
 from graphmill.blending.plan import TREE_BYTES
 from graphmill.families.nodes.facts import NodeVersion, NodeVersionFacts
 from graphmill.ingest.source import NodeSource, ReadOptions, locate
@@ -35,7 +35,7 @@ class NodeModel(LabelModel[NodeVersionFacts]):
 
     @property
     def library_bytes(self) -> int:
-        has_trees = TREES in kept_components(self.facts["blend"])
+        has_trees = {TREES, LABEL_TREES} & kept_components(self.facts["blend"])
         return super().library_bytes + (TREE_BYTES if has_trees else 0)
 
     def open(self, workspace: Workspace, night: NodeVersion) -> "OpenNodes":

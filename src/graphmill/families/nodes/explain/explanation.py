@@ -12,10 +12,10 @@ from graphmill.blending.facts import (
     ScoredFacts,
     sample_file,
 )
+from graphmill.blending.propagation import training_labels
 from graphmill.families.nodes.explain.columns import feature_names, profile
 from graphmill.families.nodes.explain.tracing import Tracer, most_nodes
 from graphmill.families.nodes.facts import InputFacts, NodeVersion
-from graphmill.families.nodes.scoring.known_labels import training_labels
 from graphmill.families.nodes.scoring.outputs import Scoring
 from graphmill.graph.layout import ORDER
 from graphmill.ingest.dataset import Dataset

@@ -5,20 +5,32 @@ The linear model and the labels are sums already. Parts are measured from nodes 
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from graphmill.blending.facts import FAR, FILES, LINEAR, NEAR, NETWORK, SMOOTHED, TREES, Mix
+from graphmill.blending.facts import (
+    FAR,
+    FILES,
+    LABEL_TREES,
+    LINEAR,
+    NEAR,
+    NETWORK,
+    SMOOTHED,
+    TREES,
+    Mix,
+)
 from graphmill.blending.graph_passes import DAMPING, STRUCTURE, GraphPasses, reach_of
+from graphmill.blending.label_rows import LabelRows
 from graphmill.blending.propagation import KnownLabels, Propagation
 from graphmill.blending.trees import Trees
 from graphmill.families.nodes.scoring.outputs import Scoring
 from graphmill.graph.diffusion import rows_at
 from graphmill.graph.neighborhood import Neighborhood, neighborhood_of
 from graphmill.objectives.samples import sample_places
-from graphmill.objectives.task import BlendedTask, task_of
+from graphmill.objectives.task import BlendedTask, blended_task, task_of
 from graphmill.prediction.attribution import integrated, shared_out
 from graphmill.prediction.explanation_facts import Importance, as_shares
 from graphmill.runtime.arrays import Array, NodeIds, Rows
@@ -81,44 +93,76 @@ class Tracer:
         self._weights, self._task = mix["weights"], task_of(scoring.objective)
         self.sample = usual_rows(graph)
 
-    def _of_labels(self, around: Neighborhood, own: Rows, direction: Rows) -> Array:
+    def _visible_labels(self, around: Neighborhood, direction: Rows) -> tuple[Array, Rows, Rows]:
+        """Return the places of the labelled nodes, and for each target their labels' pulls and weights."""
+        known, task = self._known, self._task
+        assert known and isinstance(task, BlendedTask)
+        _, here, places = np.intersect1d(around.nodes, known.nodes, return_indices=True)
+        pulls = Propagation(task, known).centered_labels(places) @ direction.T
+        # A labelled target sees only the other half of the labels, each with twice the weight.
+        factors = np.ones_like(pulls)
+        for at in np.flatnonzero(here < len(direction)):
+            factors[:, here[at]] = 2 * (known.halves[places] != known.halves[places[at]])
+        return here, pulls, factors
+
+    def _of_labels(
+        self, around: Neighborhood, own: Rows, direction: Rows, in_trees: Array
+    ) -> Array:
+        """Return each node's label's part. `in_trees` has each target's part of all labels in the trees."""
         parts, known = np.zeros(len(around.nodes)), self._known
         if not (known and isinstance(self._task, BlendedTask)):
             return parts
-        _, here, places = np.intersect1d(around.nodes, known.nodes, return_indices=True)
-        spreading, targets = Propagation(self._task, known), around.nodes[: own.shape[1]]
-        label_parts = spreading.centered_labels(places) @ direction.T
-        # A labelled target sees only the other half of the labels, each with twice the weight.
-        factors = np.ones_like(label_parts)
-        for at in np.flatnonzero(here < len(targets)):
-            factors[:, here[at]] = 2 * (known.halves[places] != known.halves[places[at]])
+        here, pulls, factors = self._visible_labels(around, direction)
+        spreading, degrees = Propagation(self._task, known), around.degrees[: len(direction)]
         for name, hops in ((NEAR, 1), (FAR, self._graph.hops)):
             if name in self._weights:
                 reach = reach_of(around.offsets, around.sources, own, hops)[here] * factors
-                degrees, nodes = around.degrees[: len(targets)], self._graph.graph.nodes
-                reach /= reach.sum(axis=0) + spreading.prior_weight(degrees, nodes, hops)[:, 0]
-                parts[here] += self._weights[name] * (reach * label_parts).sum(axis=1)
+                prior = spreading.prior_weight(degrees, self._graph.graph.nodes, hops)
+                reach /= reach.sum(axis=0) + prior[:, 0]
+                parts[here] += self._weights[name] * (reach * pulls).sum(axis=1)
+        if LABEL_TREES in self._weights:
+            near, both = (reach_of(around.offsets, around.sources, own, x)[here] for x in (1, 2))
+            reach = near * (1 - own[here]) + (both - near) * factors
+            parts[here] += shared_out(in_trees, reach * pulls).sum(axis=1)
         return parts
 
-    def _of_trees(self, around: Neighborhood, direction: Rows, gaps: Rows, cells: Rows) -> Rows:
-        """Add the trees' parts to `cells`, and return those of the structure."""
-        targets, width = around.nodes[: len(direction)], cells.shape[1]
-        trees = Trees.read(self._folder / FILES[TREES], self._task.outputs)
-        structure = np.zeros((len(targets), len(STRUCTURE)), np.float32)
-        rows = np.concatenate(list(self._graph.tree_rows(targets)))
-        for at, parts in enumerate(self._weights[TREES] * trees.contributions(rows, direction)):
-            own, structure[at], of_means = np.split(parts, [width, width + len(STRUCTURE)])
-            cells[at] += own
-            if len(of_means):
-                neighbors = around.sources[around.offsets[at] : around.offsets[at + 1]]
-                np.add.at(cells, neighbors, shared_out(of_means, gaps[neighbors]))
-        return structure
+    def _shapley_values(self, name: str, rows: Iterable[Rows], direction: Rows) -> Rows:
+        trees = Trees.read(self._folder / FILES[name], self._task.outputs)
+        return self._weights[name] * trees.contributions(np.concatenate(list(rows)), direction)
+
+    def _of_trees(
+        self, around: Neighborhood, direction: Rows, gaps: Rows, cells: Rows
+    ) -> tuple[Rows, Array]:
+        """Add the trees' parts to `cells`, and return each target's of the structure and of the labels."""
+        count, width, shape = len(direction), cells.shape[1], len(STRUCTURE)
+        targets, labels = around.nodes[:count], np.zeros(count)
+        structure, (own, means) = np.zeros((count, shape), np.float32), np.zeros((2, count, width))
+        if TREES in self._weights:
+            parts = self._shapley_values(TREES, self._graph.tree_rows(targets), direction)
+            own += parts[:, :width]
+            structure += parts[:, width : width + shape]
+            means[:, : parts.shape[1] - width - shape] += parts[:, width + shape :]
+        if LABEL_TREES in self._weights:
+            rows = LabelRows.read(blended_task(self._task), self._known, self._folder)
+            parts = self._shapley_values(LABEL_TREES, rows.of(self._graph, targets), direction)
+            of_own, of_means, of_labels, of_structure = rows.split(parts)
+            own[:, rows.columns] += of_own
+            means[:, rows.columns] += of_means
+            structure += of_structure
+            labels += of_labels.sum(axis=1)
+        cells[:count] += own
+        for at in np.flatnonzero(means.any(axis=1)):
+            neighbors = around.sources[around.offsets[at] : around.offsets[at + 1]]
+            np.add.at(cells, neighbors, shared_out(means[at], gaps[neighbors]))
+        return structure, labels
 
     def trace(self, targets: NodeIds, direction: Rows, steps: int) -> Attribution | None:
         """Explain the logits of sorted `targets`, or return None if the engine gives no gradients."""
         graph, weights, scoring = self._graph, self._weights, self._scoring
         layers = scoring.version.facts["settings"].get("layers", 0)
-        far = graph.hops if {SMOOTHED, LINEAR, FAR} & weights.keys() else 1
+        far = (
+            graph.hops if {SMOOTHED, LINEAR, FAR} & weights.keys() else 1 + (LABEL_TREES in weights)
+        )
         limit = most_nodes(graph.features.width, self._task.outputs)
         around = neighborhood_of(graph.graph, targets, layers, far, limit)
         if not (gradients := scoring.engine.input_gradients(scoring, around)):
@@ -132,7 +176,6 @@ class Tracer:
         if LINEAR in weights:
             linear = np.load(self._folder / FILES[LINEAR])[:-1]
             cells += weights[LINEAR] * smoothed @ (direction @ linear.T) * (rows - usual)
-        structure = np.zeros((len(targets), len(STRUCTURE)), np.float32)
-        if TREES in weights:
-            structure = self._of_trees(around, direction, rows - usual, cells)
-        return Attribution(around, cells, structure, self._of_labels(around, own, direction))
+        structure, in_trees = self._of_trees(around, direction, rows - usual, cells)
+        labels = self._of_labels(around, own, direction, in_trees)
+        return Attribution(around, cells, structure, labels)

@@ -8,19 +8,21 @@ from graphmill.assessment.facts import BaselineFacts, stand_in_of
 from graphmill.assessment.label_stand_in import with_stand_in
 from graphmill.blending.facts import (
     FILES,
+    LABEL_COLUMNS,
+    LABEL_TREES,
     LABELLED,
     MODEL,
     PROMOTION_LOGITS,
     SMOOTHED,
-    TREES,
     Components,
     Mix,
     ScoredFacts,
     kept_components,
     sample_file,
 )
+from graphmill.blending.propagation import training_labels
 from graphmill.blending.scoring import Evaluation, remembered, with_mix
-from graphmill.families.nodes.scoring.known_labels import training_labels, write_known
+from graphmill.families.nodes.scoring.known_labels import write_known
 from graphmill.families.nodes.scoring.outputs import Scoring
 from graphmill.graph.defaults import LARGE_GRAPH
 from graphmill.ingest.dataset import Dataset
@@ -77,10 +79,12 @@ def evaluate_nodes(
     if rules:
         facts = with_stand_in(evaluation, facts, rules, as_baseline, sample_path, "nodes")
     kept = kept_components(facts["blend"])
-    home = rules if stand_in_of(facts) == TREES else components
     for name in kept & FILES.keys():
+        home = rules if name == LABEL_TREES and stand_in_of(facts) else components
         assert home
         draft.copy(home, FILES[name])
+        if name == LABEL_TREES:
+            draft.copy(home, LABEL_COLUMNS)
     if kept & {*LABELLED}:
         write_known(dataset, draft)
     return facts

@@ -4,12 +4,10 @@ Nodes are found by the hashes of their ids. Another graph may use the same ids f
 version also keeps some of its own graph's edges, and uses its labels only where those are found again.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from graphmill.blending.facts import KNOWN, KNOWN_EDGES, KNOWN_HASHES
-from graphmill.blending.propagation import KnownLabels
+from graphmill.blending.propagation import KnownLabels, Positions, halves_of
 from graphmill.graph.csr import Graph
 from graphmill.ingest.dataset import Dataset
 from graphmill.ingest.facts import Ids
@@ -22,19 +20,6 @@ from graphmill.store.artifacts import Artifact, Draft
 
 KEPT_EDGES, LEAST_FOUND = 256, 0.25
 """A version keeps this many edges, and knows its graph again if this share of them is found."""
-
-Positions = Callable[[NodeIds], NodeIds]
-"""Returns the graph's numbers for some input rows."""
-
-
-def _halves(hashes: Array) -> Array:
-    return hashes >> np.uint64(8) & np.uint64(1) > 0
-
-
-def training_labels(dataset: Dataset, positions: Positions) -> KnownLabels:
-    rows, labels = labelled(dataset, "train")
-    halves = _halves(np.load(dataset.split / "train_hashes.npy"))
-    return KnownLabels(positions(rows), halves, labels)
 
 
 def write_known(dataset: Dataset, draft: Draft) -> None:
@@ -76,4 +61,6 @@ def known_labels(
     )
     if found < LEAST_FOUND * edges.shape[1]:
         return None
-    return KnownLabels(nodes[: len(hashes)], _halves(hashes), load_labels(version, KNOWN, outputs))
+    return KnownLabels(
+        nodes[: len(hashes)], halves_of(hashes), load_labels(version, KNOWN, outputs)
+    )

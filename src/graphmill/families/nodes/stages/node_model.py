@@ -91,7 +91,7 @@ def simple_models(
         return {"offered": offered, "hops": sizes.hops}
 
     inputs = [graph["layout"], graph["features"], dataset.split, dataset.labels]
-    return Stage("simple-models", 1, inputs, [objective, offered], build)
+    return Stage("simple-models", 2, inputs, [objective, offered], build)
 
 
 @gpu_task
