@@ -14,6 +14,7 @@ from graphmill.blending import components as components
 from graphmill.blending import propagation
 from graphmill.blending.fitting import Fitter, mixed
 from graphmill.blending.graph_passes import DAMPING, GraphPasses
+from graphmill.blending.label_rows import LabelRows
 from graphmill.blending.propagation import KnownLabels, Propagation
 from graphmill.engines.kge.counting import FrequencyBaseline
 from graphmill.graph import diffusion
@@ -90,6 +91,49 @@ def test_the_linear_component_is_ridge_regression_on_smoothed_features(tmp_path)
     np.testing.assert_allclose(
         found(slice(0, 90)), ridge.fit(rows[train], targets).predict(rows), atol=1e-4
     )
+
+
+def label_rows(folder, labels, directed, plain=False):
+    """The first 45 nodes have labels, and two of them are their own neighbors."""
+    known, graph = (
+        KnownLabels(EVERYONE[:45], EVERYONE[:45] % 2 == 0, labels),
+        around(folder, directed),
+    )
+    spread = Propagation(Classification(outputs=3), known)
+    spread._prior = np.zeros((1, 3), np.float32)
+    return np.concatenate(list(LabelRows(spread, np.array([1, 4])).of(graph, EVERYONE, plain)))
+
+
+@pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.parametrize("in_memory", [0, 1 << 20])
+def test_the_label_trees_rows_count_the_labels_nearby(tmp_path, monkeypatch, directed, in_memory):
+    monkeypatch.setattr(diffusion, "IN_MEMORY", in_memory)
+    steps, own = means(directed), SAMPLE.x[:, [1, 4]]
+    labels = np.column_stack([np.eye(3)[SAMPLE.y], np.ones(90)]) * (EVERYONE < 45)[:, None]
+    seen = np.where(EVERYONE[:, None] < 45, 2 * (EVERYONE[:, None] % 2 != EVERYONE % 2), 1)
+    counts = ((steps > 0) * np.where(steps.diagonal()[:, None] > 0, seen, 1)) @ labels
+    far = (steps @ steps * seen) @ labels
+    shares = counts[:, :3] / (counts[:, 3:] + 1), far[:, :3] / (far[:, 3:] + 1e-6)
+    columns = [own, steps @ own, counts, *shares, far[:, 3], np.log1p((steps > 0).sum(axis=1))]
+    found = label_rows(tmp_path, SAMPLE.y[:45], directed, plain=True)
+    np.testing.assert_allclose(found, np.column_stack(columns), rtol=3e-4, atol=2e-5)
+    assert (label_rows(tmp_path, SAMPLE.y[:45], directed)[:, : found.shape[1]] == found).all()
+
+
+def test_no_row_of_the_label_trees_depends_on_its_own_label(tmp_path):
+    before = label_rows(tmp_path, SAMPLE.y[:45], False)
+    for node in range(45):
+        after = label_rows(tmp_path, (SAMPLE.y[:45] + (EVERYONE[:45] == node)) % 3, False)
+        assert (after[node] == before[node]).all()
+        assert (after != before).any() or not np.delete(means()[node], node).any()
+
+
+def test_of_many_features_the_label_trees_get_those_that_tell_the_label():
+    rows = np.random.default_rng(0).standard_normal((2000, 1000), np.float32)
+    labels = (rows[:, 700] > 0) + 2 * (abs(rows[:, 900]) > 0.7)
+    known = KnownLabels(np.arange(2000), labels > 9, labels)
+    columns = LabelRows.choose(Classification(outputs=4), known, MemoryFeatures(rows)).columns
+    assert len(columns) == 128 and {700, 900} <= {*columns}
 
 
 def propagated(folder, labels, hops, targets=EVERYONE):

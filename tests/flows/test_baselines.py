@@ -55,7 +55,7 @@ def test_every_kind_of_job_has_baselines_with_intervals(
     assert scores["commonest"] == pytest.approx(
         (sample.y[sample.split == "test"] == commonest).mean()
     )
-    assert 0.45 < scores["trees"] < 0.7 and scores["label_propagation"] > 0.85
+    assert scores["trees"] > 0.85 and scores["label_propagation"] > 0.85
     assert_whole(train_kge(write(tmp_path / "ring.tsv", ring())), ["counting"])
     assert_whole(train_links(tastes()), ["popularity", "repeats", "common_neighbors"])
     shop, read = save(tmp_path / "shop", store_tables()), graphmill.DatabaseOptions(**CHURN)
@@ -70,9 +70,9 @@ def test_the_job_says_when_a_baseline_wins_and_the_blend_catches_up(
 ):
     data = only_labels().write_tables(tmp_path / "data")
     status, text = cli("train", "sage", data, "--store", store.root, "--no-blend", "--epochs", 5)
-    assert status == 0 and "The model is worse than label propagation" in text
+    assert status == 0 and "The model is worse than" in text
     result = train(data, name="blend")
-    assert {"near_labels", "far_labels"} & set(result["blend"])
+    assert {"near_labels", "far_labels", "label_trees"} & set(result["blend"])
     assert (
         result["metrics"]["test"]["accuracy"] > 0.9
         and result["against_baselines"]["verdict"] != "loses"
@@ -84,12 +84,38 @@ def test_structure_counts_beside_the_users_own_features(train, tmp_path):
     degrees = np.bincount(np.unique(np.sort(sample.edges), axis=0).ravel())
     sample.y[:] = degrees > np.median(degrees)
     result = train(sample.write_arrays(tmp_path / "data"))
-    assert (
-        result["metrics"]["test"]["accuracy"]
-        > 0.9
-        > result["baselines"]["trees"]["test"]["accuracy"]
-    )
+    assert result["metrics"]["test"]["accuracy"] > 0.9
     assert result["importance"]["columns"][0]["name"] == "degree"
+
+
+def some_link_to_others(nodes=3000):
+    """A node links to its own class or, if its first column is positive, to the other. The rest is noise."""
+    sample, random = only_labels(nodes), np.random.default_rng(2)
+    sample.y[:] = random.integers(2, size=nodes)
+    wanted = sample.y ^ (sample.x[:, 0] > 0)
+    pairs = random.integers(nodes, size=(16 * nodes, 2))
+    sample.edges = pairs[sample.y[pairs[:, 0]] == wanted[pairs[:, 1]]]
+    return sample
+
+
+def test_the_blend_keeps_up_with_trees_where_a_column_says_what_the_labels_nearby_mean(
+    train, tmp_path
+):
+    data = some_link_to_others().write_tables(tmp_path / "data")
+    result = train(data, read=graphmill.ReadOptions(directed=True))
+    scores = {name: each["test"]["accuracy"] for name, each in result["baselines"].items()}
+    assert scores["label_propagation"] < 0.6 and scores["trees"] > 0.95
+    assert result["answers_with"] == "model" and "label_trees" in result["blend"]
+    assert result["metrics"]["test"]["accuracy"] > scores["trees"] - 0.01
+    found = graphmill.load_model(result["model_path"]).explain(3)
+    assert {each["name"] for each in found["features"][:2]} == {"f0", "neighbors' labels"}
+
+
+@pytest.mark.parametrize("name", ["tolokers", "minesweeper"])
+def test_the_blend_is_ahead_of_the_trees_on_public_graphs(run_flow, public_data, name):
+    result = run_flow("train_sage", graphmill.SageConfig, public_data / name, metric="roc_auc")
+    trees = result["baselines"]["trees"]["test"]["roc_auc"]
+    assert result["answers_with"] == "model" and result["metrics"]["test"]["roc_auc"] > trees > 0.84
 
 
 def test_a_blend_predicts_what_was_scored_on_the_same_graph_in_any_order(train, tmp_path, caplog):

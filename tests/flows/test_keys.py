@@ -155,6 +155,7 @@ def test_no_setting_of_the_node_reader_is_missing_from_the_keys(store, tmp_path,
         "task": "regression", "no_label": "2", "positive_label": "0", "scale": True, "header": False,
         "encoding": "cp1252", "decimal_comma": False, "day_first": False, "directed": True,
         "unknown_nodes": "drop", "edge_columns": "none", "text_columns": "é", "text_encoder": "none",
+        "kinds": {"f1": "category"},
         "separator": "0", "fixed_columns": "f1", "valid_from": "2024-01-01", "test_from": "2024-01-01",
     }  # fmt: skip
     assert set(others) == {each.name for each in fields(ReadOptions)}

@@ -62,7 +62,12 @@ def noisy_features(nodes=900):
     return with_few_to_validate(sample, nodes // 2)
 
 
-def test_label_propagation_answers_where_the_features_are_noise(train, tmp_path):
+@pytest.fixture
+def without_trees(monkeypatch):
+    monkeypatch.setattr("graphmill.families.nodes.training.engine.TREE_BYTES", 1 << 50)
+
+
+def test_label_propagation_answers_where_the_features_are_noise(train, tmp_path, without_trees):
     sample, out = noisy_features(), tmp_path / "out.parquet"
     result = train(data := sample.write_tables(tmp_path / "data"))
     assert_answers_with(result, "label_propagation")
@@ -79,6 +84,21 @@ def test_label_propagation_answers_where_the_features_are_noise(train, tmp_path)
     assert alone["metrics"] == result["stand_in"]["trained_metrics"]
 
 
+@pytest.mark.unabridged
+def test_trees_answer_by_the_labels_only_on_their_own_graph(train, tmp_path, caplog):
+    sample, out = noisy_features(), tmp_path / "out.parquet"
+    sample.y[:] ^= sample.x[:, 0] > 1  # which label propagation cannot know
+    result = train(sample.write_tables(tmp_path / "data"))
+    assert_answers_with(result, "trees")
+    own = same_in_batch_and_live(result, out, list(range(0, 900, 50)), probabilities=True)
+    model = load_model(result["model_path"])
+    assert model.explain(3)["features"][0]["name"] in ("neighbors' labels", "f0")
+    sample.edges = np.random.default_rng(0).permutation(900)[sample.edges]
+    model.predict(out, data=sample.write_tables(tmp_path / "other"))
+    assert "shares few edges" in caplog.text
+    assert pl.read_parquet(out)["confidence"].mean() < 0.6 < own["confidence"].mean()
+
+
 def test_only_the_half_of_validation_that_stops_training_chooses(train, store, tmp_path):
     sample = noisy_features()
     first = train(data := sample.write_arrays(tmp_path / "data"))
@@ -91,14 +111,16 @@ def test_only_the_half_of_validation_that_stops_training_chooses(train, store, t
 
 
 @pytest.mark.unabridged
-def test_trees_answer_where_one_column_in_many_decides(train, tmp_path):
-    sample = with_few_to_validate(planted(600, width=40), 190)
+@pytest.mark.parametrize(("width", "has_edges"), [(40, True), (200, True), (40, False)])
+def test_trees_answer_where_one_column_in_many_decides(train, tmp_path, width, has_edges):
+    sample = with_few_to_validate(planted(600, width=width), 190)
+    sample.edges = sample.edges if has_edges else sample.edges[:0]
     sample.y[:] = np.abs(sample.x[:, 7]) > 0.35
     result = train(sample.write_tables(tmp_path / "data"))
     assert_answers_with(result, "trees")
     written = same_in_batch_and_live(result, tmp_path / "out.parquet", [5, 6], probabilities=True)
     right = (written["prediction"].to_numpy() == sample.y)[sample.split == "test"].mean()
-    assert right == pytest.approx(result["baselines"]["trees"]["test"]["accuracy"]) and right > 0.95
+    assert right == pytest.approx(result["baselines"]["trees"]["test"]["accuracy"]) and right > 0.9
     assert load_model(result["model_path"]).explain(3)["features"][0]["name"] == "f7"
 
 

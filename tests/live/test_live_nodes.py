@@ -38,6 +38,11 @@ def tables(kind="plain"):
         edges = edges.with_columns(
             weight=rng.normal(1, 1, len(edges)), kind=pl.Series(rng.choice(["a", "b"], len(edges)))
         )
+    if kind == "wide with loops":
+        nodes = nodes.with_columns(words=(rng.random((NODES, 150)) < 0.2).astype(np.float32))
+        edges = pl.concat([edges, pl.DataFrame({"source": ids[::3], "target": ids[::3]})])
+    if kind == "codes":
+        nodes = nodes.with_columns(zip=10_001 + 7 * sample.y, born=20_000_101 + sample.y)
     if kind == "timed":
         nodes = nodes.with_columns(time=rng.integers(100, size=NODES))
     return nodes, edges
@@ -95,6 +100,8 @@ CASES = {
     "directed": ("plain", {"read": ReadOptions(directed=True), "neighbor_means": False}),
     "text and edge columns": ("mixed", {"neighbor_means": True}),
     "times": ("timed", {"read": ReadOptions(time_column="time")}),
+    "chosen columns and self-loops": ("wide with loops", {}),
+    "kinds": ("codes", {"read": ReadOptions(kinds={"zip": "category", "born": "date"})}),
     "no features": ("bare", {}),
     "codes": ("plain", {"quantize": QuantizeConfig(block_size=2, centroids=16)}),
 }
@@ -104,7 +111,7 @@ CASES = {
 def test_graphsage_answers_as_on_the_merged_graph(train, tmp_path, every_component, kind, settings):
     stored, new = split_off(*tables(kind))
     result = train(stored, epochs=2, **settings)
-    assert len(result["blend"]) == 6
+    assert len(result["blend"]) == 7
     assert_as_merged(result, stored, new, tmp_path)
 
 
@@ -124,7 +131,7 @@ def test_a_grown_graph_is_read_through_its_patches(train, tmp_path, store, as_if
     (folder := tmp_path / "data").mkdir()
     for nodes, edges in ((stored[0][:470], first), stored):
         nodes.write_csv(folder / "nodes.csv"), edges.write_csv(folder / "edges.csv")
-        result = train(folder, warm_start=True, neighbor_means=True)
+        result = train(folder, warm_start=True, neighbor_means=True, blend=False)
     assert list(store.root.glob("artifacts/feature-layout-*/patch.npy"))
     assert_as_merged(result, stored, new, tmp_path)
 

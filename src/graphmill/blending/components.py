@@ -42,12 +42,10 @@ from graphmill.store.durable import write_json
 
 RIDGE = 1.5
 """The linear model's penalty, as a multiple of a training row's mean square."""
-_RANDOMIZED = {"extra_trees": True, "num_leaves": 24, "lambda_l2": 5.0, "feature_fraction": 0.6}
 _TREE_SETTINGS: dict[str, Facts] = {
     TREES: {},
-    LABEL_TREES: _RANDOMIZED | {"early_stopping_round": 20},
+    LABEL_TREES: {"lambda_l2": 5.0, "early_stopping_round": 20},
 }
-"""Random thresholds suit the shares of labels, whose effect is smooth, and make the two sets differ."""
 
 _Nodes = tuple[NodeIds, Labels]
 

@@ -44,7 +44,7 @@ def _spelling(field: Field[Any]) -> Any:
     if field.type == tuple[int, ...] | None:
         with_commas = Parameter(converter=_numbers, negative=(), allow_leading_hyphen=True)
         return Annotated[field.type, with_commas]
-    if field.type == str | tuple[str, ...] | None:  # it may be given again
+    if field.type in (str | tuple[str, ...] | None, dict[str, str] | None):  # it may be given again
         return Annotated[tuple[str, ...] | None, Parameter(negative=())]
     if field.name in ("no_label", "positive_label"):
         return Annotated[field.type, Parameter(negative=(), allow_leading_hyphen=True)]

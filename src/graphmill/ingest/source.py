@@ -1,6 +1,6 @@
 """Declares the options for reading a graph of nodes, and finds which of the user's files hold it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -35,6 +35,7 @@ TABLE_SUFFIXES = (
 _OGB_NAMES = {"x": "node-feat", "edge_index": "edge", "y": "node-label", "count": "num-node-list"}
 NO_TIME = "none"
 """With this as `--time-column`, no column is taken for the time."""
+KINDS = "number", "category", "date", "text", "vector"
 _SEPARATOR = Check(
     lambda text: bool(text) and not set(text) & set('"\r\n'),
     "one or more characters other than a quote or a line break",
@@ -75,6 +76,11 @@ class ReadOptions:
     fixed_columns: tuple[str, ...] | None = setting(
         None,
         "Trust these columns, even if they seem to be filled in later or nearly give the label.",
+    )
+    kinds: dict[str, str] | None = setting(
+        None,
+        "What some columns of the node table hold, as in zip=category,rooms=number: number, "
+        "category, date, text or vector. Default: as their cells look.",
     )
     edge_columns: tuple[str, ...] | None = setting(
         None,
@@ -135,9 +141,29 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         check_settings(self)
-        kinds = "feature", "ignore", "fixed", "edge", "text"
-        settle_names(self, *(f"{kind}_columns" for kind in kinds), "no_label")
+        uses = "feature", "ignore", "fixed", "edge", "text"
+        settle_names(self, *(f"{use}_columns" for use in uses), "no_label")
         settle_starts(self)
+        object.__setattr__(self, "kinds", _settled_kinds(self.kinds or {}) or None)
+
+
+def _settled_kinds(given: Mapping[str, str] | Iterable[str]) -> dict[str, str]:
+    """Return the kinds by sorted column. A command line gives them as `a=category,b=number`."""
+    if isinstance(given, Mapping):
+        pairs = [(str(name), kind) for name, kind in given.items()]
+    else:
+        texts = [given] if isinstance(given, str) else given
+        pieces = (piece.rpartition("=") for text in texts for piece in str(text).split(","))
+        pairs = [(name.strip(), kind.strip()) for name, _, kind in pieces]
+    kinds = dict[str, str]()
+    for name, kind in pairs:
+        if not name:
+            raise InputError(f"--kinds has {kind!r}. Write a column and its kind, as zip=category.")
+        if kind not in KINDS:
+            raise InputError(f"--kinds makes {name!r} a {kind!r}. Use one of {', '.join(KINDS)}.")
+        if kinds.setdefault(name, kind) != kind:
+            raise InputError(f"--kinds gives {name!r} two kinds. Keep one.")
+    return dict(sorted(kinds.items()))
 
 
 def shared_setting(name: str) -> Any:
@@ -333,7 +359,7 @@ def locate(data: str | Path | None, options: ReadOptions, labelled: bool = True)
         files = {role: _table(folder, role, getattr(options, role)) for role in ("nodes", "edges")}
         name = name_for(folder or files["nodes"].parent)
         return _with_companions(NodeSource(name, files | matrix, settled, labelled), folder)
-    for name in ("time_column", "valid_from", "test_from") if labelled else ():
+    for name in ("time_column", "valid_from", "test_from", "kinds") if labelled else ():
         if getattr(options, name) not in (None, NO_TIME):
             raise InputError(f"{flag(name)} needs a node table, and {folder} holds arrays.")
     if files := _ogb(folder, labelled):

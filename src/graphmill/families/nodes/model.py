@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _FOR_TRAINING = (
     *("feature_columns", "ignore_columns", "text_columns", "fixed_columns"),
-    *("valid_from", "test_from"),
+    *("kinds", "valid_from", "test_from"),
 )
 """Scoring does without these options, since the model names its own columns and needs no split."""
 

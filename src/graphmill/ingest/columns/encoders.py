@@ -25,6 +25,8 @@ from graphmill.runtime.errors import InputError
 from graphmill.tables.cells import by_name
 from graphmill.tables.table_file import TableFile, quoted
 
+_COMPACT_DATE = r"^(\d{4})(\d\d)(\d\d)(?:\.0)?$"
+
 
 @dataclass
 class Gaps:
@@ -58,6 +60,10 @@ def read_cells(
     columns, found = list(columns), []
     for at, column in enumerate(columns):
         if column.name in dates:
+            if (
+                not column.dtype.is_temporal()
+            ):  # --kinds can make dates of integers such as 20240131
+                column = column.cast(pl.String).str.replace(_COMPACT_DATE, "$1-$2-$3")
             columns[at], strays = as_dates(column, table, first)
             found.append(strays)
     values, strays = numbers_and_strays(columns, table, first)

@@ -12,8 +12,9 @@ from graphmill.ingest.columns.codes import SLIPS, are_codes
 from graphmill.ingest.columns.encoders import read_cells, refuse_cell
 from graphmill.ingest.columns.kinds import id_like, kind_of_cells, vector_width
 from graphmill.ingest.columns.scaling import Moments
-from graphmill.ingest.columns.stray_words import StrayWords, vary
+from graphmill.ingest.columns.stray_words import FEW_WORDS, StrayWords, vary
 from graphmill.ingest.facts import ColumnEncoder
+from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import MIB
 from graphmill.tables.cells import by_name
 from graphmill.tables.table_file import TableFile, listed, quoted
@@ -29,16 +30,27 @@ class Profile:
     """Collects column statistics. Add every row, and `begin_again` for as long as `misread` is true."""
 
     def __init__(
-        self, table: TableFile, sample: list[pl.Series], scale: bool | None, requested: bool
+        self,
+        table: TableFile,
+        sample: list[pl.Series],
+        scale: bool | None,
+        requested: bool,
+        declared: dict[str, str] | None = None,
     ) -> None:
-        """`sample` has the candidate features. If the user `requested` them, none is dropped."""
+        """`sample` has the candidate features. If the user `requested` them, none is dropped.
+
+        A column that the user has `declared` to be of a kind stays of that kind, or is refused.
+        """
+        self._declared = declared or {}
         self._table, self._scale, self._requested = table, scale, requested
         self.left_out: dict[str, str] = {}
         self.notes: list[str] = []
         self._kinds: dict[str, str] = {}
         self._widths: dict[str, int] = {}
         for column in sample:
-            if kind := _kind_of_type(column.dtype):
+            if wanted := self._declared.get(column.name):
+                self._kinds[column.name] = _kind_as_declared(column, wanted, table)
+            elif kind := _kind_of_type(column.dtype):
                 self._kinds[column.name] = kind
             else:
                 self.left_out[column.name] = "neither numbers nor text"
@@ -49,6 +61,7 @@ class Profile:
             if not self.misread(final=False):
                 break
         numbers = [each for each in sample if self._kinds.get(each.name) == "number"]
+        numbers = [each for each in numbers if each.name not in self._declared]
         if ids := [] if requested else id_like(numbers, table):
             self.left_out |= dict.fromkeys(ids, ANOTHER_ID)
             self._kinds = {name: kind for name, kind in self._kinds.items() if name not in ids}
@@ -91,7 +104,9 @@ class Profile:
         self._vectors = {name: Moments(self._widths[name]) for name in self._of_kind("vector")}
         texts = self._of_kind("text")
         room = max(MIB // 16, COUNTING_BYTES // max(1, len(texts)))
-        self._texts = {name: ValueCounts(room, self._requested) for name in texts}
+        self._texts = {
+            name: ValueCounts(room, self._requested or name in self._declared) for name in texts
+        }
 
     def add(self, first: int, frame: pl.DataFrame) -> None:
         self._rows += len(frame)
@@ -114,7 +129,8 @@ class Profile:
         scalars = [columns[name] for name in self._scalars]
         values, strays = read_cells(scalars, self._dates, self._table, first)
         for (name,), found in strays.partition_by("column", as_dict=True).items():
-            if self._kinds[name] == "number" and not self._moments.counts[self._places[name]]:
+            is_guess = self._kinds[name] == "number" and name not in self._declared
+            if is_guess and not self._moments.counts[self._places[name]]:
                 kind = kind_of_cells(columns[name])
                 if kind != "number":
                     self._reclassify(kind, columns[name])
@@ -130,6 +146,15 @@ class Profile:
         if not self._varied.all():
             self._varied |= vary(values)
 
+    def _check_declared(self, name: str, words: StrayWords, has_none: bool) -> None:
+        """Refuse a column that should hold numbers or dates, unless its other cells are a few words."""
+        if has_none or len(words.counts) > FEW_WORDS:
+            row, text = words.first_odd
+            raise InputError(
+                f"{self._table.place(row)}: column {quoted(name)} is {quoted(text)}, which is not a "
+                f"{self._declared[name]}.\nMend its cells, or give it another kind in --kinds."
+            )
+
     def misread(self, final: bool) -> bool:
         """Return whether some column is not what it was taken for, so that the rows must be seen again.
 
@@ -138,6 +163,9 @@ class Profile:
         for name, words in self._words.items():
             at = self._places[name]
             numbers, varied = int(self._moments.counts[at]), bool(self._varied[at])
+            if name in self._declared:
+                self._check_declared(name, words, has_none=final and not numbers)
+                continue
             if name in self._new_kinds or (varied and words.stand_for_nothing):
                 continue
             is_code = name in self._coded and words.count > SLIPS
@@ -204,6 +232,22 @@ class Profile:
             else:
                 found.append(counts.encoder(name))
         return found
+
+
+def _kind_as_declared(column: pl.Series, wanted: str, table: TableFile) -> str:
+    """Return a profile's own name for the kind that the user gave, unless the column's type rules it out."""
+    usual = _kind_of_type(column.dtype)
+    suits = {
+        "empty list": wanted == "vector",
+        "date": wanted in ("date", "category"),
+        "number": True,
+    }
+    if not (usual and suits[usual]):
+        raise InputError(
+            f"{table.path}: column {quoted(column.name)} holds {column.dtype}, which cannot be read "
+            f"as a {wanted}. Give it another kind in --kinds."
+        )
+    return {"category": "text", "vector": "empty list"}.get(wanted, wanted)
 
 
 def _kind_of_type(dtype: pl.DataType) -> str | None:

@@ -61,10 +61,11 @@ class TableFeatures:
         self,
         table: TableFile,
         sample: list[pl.Series],
+        kinds: dict[str, str],
         source: NodeSource,
         matrix: MatrixFeatures | None,
     ) -> None:
-        """`sample` has the first rows of each column that may be a feature."""
+        """`sample` has the first rows of each column that may be a feature, and `kinds` are the user's."""
         self._table, self.matrix, self._options = table, matrix, source.options
         self._candidates = [each.name for each in sample]
         self._gaps_by_piece = defaultdict[int, Gaps](Gaps)
@@ -76,7 +77,7 @@ class TableFeatures:
         has_matrix = any(each["kind"] == "matrix" for each in given)
         if not given or lacking or has_matrix != bool(matrix):
             requested = bool(self._options.feature_columns)
-            self._profile = Profile(table, sample, self._options.scale, requested)
+            self._profile = Profile(table, sample, self._options.scale, requested, kinds)
             self.encoders = self._profile.encoders() + ([matrix.encoder()] if matrix else [])
             self._profile.begin_again()
         if given:

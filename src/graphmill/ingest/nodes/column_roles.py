@@ -111,6 +111,27 @@ class NodeColumns:
     left_out: dict[str, str] = field(default_factory=dict)
     texts: list[str] = field(default_factory=list)
     """The user has named these as free text."""
+    kinds: dict[str, str] = field(default_factory=dict)
+    """The user has said what these columns hold."""
+
+
+def _declared_kinds(table: TableFile, options: ReadOptions, roles: NodeColumns) -> dict[str, str]:
+    """Return the kinds that the options give to columns, under the table's own names."""
+    texts = chosen_columns(table, options.text_columns, "--text-columns")
+    kinds = dict.fromkeys(texts, "text")
+    others = {roles.id: "ids", roles.split: "split"} | dict.fromkeys(roles.labels, "labels")
+    for pattern, kind in (options.kinds or {}).items():
+        for name in chosen_columns(table, (pattern,), "--kinds"):
+            if role := others.get(name):
+                remedy = "Say what those are with --task." if role == "labels" else "Leave it out."
+                raise InputError(
+                    f"--kinds is for features, and {name!r} holds the {role}. {remedy}"
+                )
+            if kinds.setdefault(name, kind) != kind:
+                raise InputError(
+                    f"Column {name!r} is given as {kinds[name]} and as {kind}. Keep one."
+                )
+    return kinds
 
 
 def id_column(table: TableFile, named: str | None, remedy: str) -> str:
@@ -139,7 +160,8 @@ def node_columns(table: TableFile, options: ReadOptions, labelled: bool) -> Node
     named = None if options.time_column == NO_TIME else options.time_column
     time = _one(table, named, [], "--time-column", "times") if labelled else table.find(named or "")
     roles = NodeColumns(key, labels, split, time, [])
-    roles.texts = chosen_columns(table, options.text_columns, "--text-columns")
+    roles.kinds = _declared_kinds(table, options, roles)
+    roles.texts = [name for name, kind in roles.kinds.items() if kind == "text"]
     taken = {key, *labels, split, time, *roles.texts}
     ignored = set(chosen_columns(table, options.ignore_columns, "--ignore-columns"))
     wanted = chosen_columns(table, options.feature_columns, "--feature-columns")

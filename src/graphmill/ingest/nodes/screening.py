@@ -54,7 +54,8 @@ class Screening:
         self._trusted = chosen_columns(table, options.fixed_columns, "--fixed-columns")
         self.late = {name: source.late[name] for name in roles.features if name in source.late}
         self._may_choose = time_is_unset and source.labelled and not (time or source.time)
-        candidates = [first_rows[name] for name in roles.features] if self._may_choose else []
+        possible = (name for name in roles.features if roles.kinds.get(name, "date") == "date")
+        candidates = [first_rows[name] for name in possible] if self._may_choose else []
         self._named_time = _named_time(candidates, table)
         if time_is_unset and source.time:
             remedy = f"The model was trained with it, so add it, or pass --time-column {NO_TIME}."

@@ -88,7 +88,7 @@ class TableReader:
                 self._report.notes.append(f"The split is that of {listed(self._split.columns)}.")
         self._screening = Screening(table, source, roles, columns, time)
         candidates = [columns[name] for name in roles.features]
-        self._features = TableFeatures(table, candidates, source, matrix)
+        self._features = TableFeatures(table, candidates, roles.kinds, source, matrix)
         self._screening.start_sample(self._features)
         self._table_times = TableTimes(table, roles.time, source)
         self._sample = columns

@@ -73,7 +73,7 @@ _Scores = Artifact[ScoredFacts]
 MANY_CLASSES = 100
 """From this many classes on, the error for too small a budget mentions their number."""
 _MEANING = (
-    *("label_column", "no_label", "task", "directed", "time_column", "fixed_columns"),
+    *("label_column", "no_label", "task", "directed", "time_column", "fixed_columns", "kinds"),
     *("feature_columns", "ignore_columns", "scale", "edge_columns", "text_columns", "text_encoder"),
 )
 """These ways of reading change what a model's inputs and outputs stand for."""
