@@ -163,12 +163,18 @@ def print_answers(result: dict[str, Any]) -> None:
         say(f"{each['score']:10.4f}  {cells.rstrip(' ')}")
 
 
+_CAUSE_FORMATS = {"own_share": ".0%", "value": ".4g"}
+
+
 def _print_causes(title: str, causes: list[dict[str, Any]]) -> None:
-    optional = "table", "hops", "time", "own_share"
+    optional = "value", "table", "hops", "time", "own_share"
     keys = [key for key in optional if any(key in cause for cause in causes)]
     rows = (
         [cause.get("name", cause.get("id")), f"{cause['weight']:.3g}", cause["direction"]]
-        + [f"{cause[key]:.0%}" if key == "own_share" else cause.get(key, "") for key in keys]
+        + [
+            "" if cause.get(key) is None else format(cause[key], _CAUSE_FORMATS.get(key, ""))
+            for key in keys
+        ]
         for cause in causes
     )
     say("")
@@ -184,6 +190,10 @@ def print_explanation(result: dict[str, Any]) -> None:
         answer += f", with a confidence of {result['confidence']:.1%}"
     tag = f" The weights are those of the tag {result['tag']!r}." if "tag" in result else ""
     say(f"For {result['id']!r}{when}, {result['model']} predicts {answer}.{tag}")
-    for title, causes in (("column", result["features"]), ("neighbor", result["neighbors"])):
-        if causes:
+    for title, key in {
+        "column": "features",
+        "summary": "summaries",
+        "neighbor": "neighbors",
+    }.items():
+        if causes := result.get(key):
             _print_causes(title, causes)

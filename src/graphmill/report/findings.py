@@ -122,7 +122,11 @@ def _importance(summary: TrainingSummary) -> list[Section]:
     )
     columns = [{"column": row["name"], "share": f"{row['share']:.1%}"} for row in found["columns"]]
     links = [{"source": row["name"], "share": f"{row['share']:.1%}"} for row in found["links"]]
-    return [table("Columns that matter", columns, line), table("Links that matter", links)]
+    tables = [table("Columns that matter", columns, line), table("Links that matter", links)]
+    summaries = [
+        {"summary": x["name"], "share": f"{x['share']:.1%}"} for x in found.get("features", ())
+    ]
+    return tables + ([table("Summaries that matter", summaries)] if summaries else [])
 
 
 def _drift(summary: TrainingSummary) -> Section:

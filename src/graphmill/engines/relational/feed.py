@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from functools import reduce
-from itertools import pairwise
 from typing import IO
 
 import numpy as np
@@ -114,24 +113,29 @@ def newer_sample(problem: RelationalProblem, numbers: NodeIds, most: int) -> Arr
     return np.concatenate([old[sample_places(len(old), most - len(new))], new])
 
 
-def closed_examples(problem: RelationalProblem) -> list[tuple[int, NodeIds, Labels]]:
-    """Return the test's start, and the time when the last label is known, each with the examples closed.
-
-    Unless validation follows training in time, and the test follows that, there is nothing to refit on.
-    """
-    times, ends = (np.load(problem.examples / x) for x in ("times.npy", "ends.npy"))
-    train, *valid, test = (
-        labelled(problem.labelled, x)[0] for x in ("train", "valid", "promotion", "test")
+def is_in_order(problem: RelationalProblem) -> bool:
+    """Return whether validation follows training in time. Otherwise there is nothing to refit on."""
+    times = np.load(problem.examples / "times.npy")
+    train, *valid = (
+        times[labelled(problem.labelled, x)[0]] for x in ("train", "valid", "promotion")
     )
-    splits = [times[each] for each in (train, np.concatenate(valid), test) if len(each)]
-    in_order = all(earlier.max() < later.min() for earlier, later in pairwise(splits))
-    if not (problem.is_timed and in_order and len(splits) > 1):
-        return []
-    numbers, labels = labelled_examples(problem)
-    starts = [*(int(each.min()) for each in splits[2:]), int(ends[numbers].max())]
-    closed = [np.flatnonzero(ends[numbers] <= start) for start in starts]
-    return [
-        (x, numbers[y], labels[y])
-        for x, y in zip(starts, closed, strict=True)
-        if len(y) > len(train)
-    ]
+    return (
+        problem.is_timed
+        and any(map(len, valid))
+        and bool(train.max() < np.concatenate(valid).min())
+    )
+
+
+def closed_examples(problem: RelationalProblem) -> Iterator[tuple[int, NodeIds, Labels]]:
+    """Yield the test's start, and the time when the last label is known, each with the examples closed."""
+    if not is_in_order(problem):
+        return
+    times, ends = (np.load(problem.examples / x) for x in ("times.npy", "ends.npy"))
+    (numbers, labels), test = labelled_examples(problem), labelled(problem.labelled, "test")[0]
+    valid = np.concatenate([labelled(problem.labelled, each)[0] for each in ("valid", "promotion")])
+    starts = [int(ends[numbers].max())]
+    if len(test) and times[test].min() > times[valid].max():
+        starts.insert(0, int(times[test].min()))
+    for start in starts:
+        if len(closed := np.flatnonzero(ends[numbers] <= start)):
+            yield start, numbers[closed], labels[closed]

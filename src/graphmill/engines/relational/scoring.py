@@ -10,6 +10,7 @@ import numpy as np
 
 from graphmill.assessment.facts import BaselineFacts
 from graphmill.assessment.label_stand_in import winner_of, with_stand_in
+from graphmill.assessment.labels import jackknife_of, scorer_of
 from graphmill.blending.facts import MODEL, Mix, ScoredFacts, sample_file
 from graphmill.blending.scoring import Evaluation, remembered, with_mix
 from graphmill.engines.relational.facts import SHARES, ChoiceFacts, RelationalScoreFacts
@@ -18,7 +19,6 @@ from graphmill.engines.relational.plan import VALID_EXAMPLES, RelationalProblem
 from graphmill.engines.relational.predictor import RelationalPredictor
 from graphmill.engines.relational.trees.forest import TreeModel
 from graphmill.engines.relational.trees.table import FeatureTable
-from graphmill.objectives.collector import collector_for
 from graphmill.objectives.evaluation import LogitsOf, scored_nodes
 from graphmill.objectives.samples import HELD_OUT, sample_of
 from graphmill.objectives.task import blended_task
@@ -29,6 +29,8 @@ from graphmill.store.artifacts import Artifact, Draft
 
 NOISE = 0.1
 """A lead over the blend of less than this, divided by the root of the examples' number, is luck."""
+ONE_ERROR = 0.68
+"""An interval of this level reaches one standard error to each side."""
 
 
 @dataclass(frozen=True)
@@ -63,20 +65,35 @@ class Candidates:
             yield np.hstack([tile, rules[done : (done := done + len(tile))]])
 
 
-def choose(candidates: Candidates, scratch: Path) -> ChoiceFacts:
+def choose(candidates: Candidates) -> ChoiceFacts:
     """Choose on the half of validation that has no say in promotion."""
-    problem, names, done = candidates.problem, candidates.names, 0
+    problem, names, task = (
+        candidates.problem,
+        candidates.names,
+        blended_task(candidates.problem.objective),
+    )
     numbers, labels = numbers_in(problem, "valid", VALID_EXAMPLES)
-    collectors = [collector_for(problem.objective, labels, scratch) for _ in names]
-    for logits in candidates.logits(numbers):
-        places = np.arange(done, done + len(logits))
-        done += len(logits)
-        for collector, part in zip(collectors, np.hsplit(logits, len(names)), strict=True):
-            collector.add(places, part)
-    scores = {name: each.score() for name, each in zip(names, collectors, strict=True)}
-    lead = NOISE / max(1, len(numbers)) ** 0.5
-    merits = {name: (scores[name] or 0) + (lead if name == "blend" else 0) for name in names}
-    return {"chosen": max(merits, key=merits.__getitem__), "scores": scores}
+    if not len(numbers):
+        return {"chosen": "blend", "scores": dict.fromkeys(names)}
+    logits = dict(
+        zip(
+            names,
+            np.hsplit(np.concatenate(list(candidates.logits(numbers))), len(names)),
+            strict=True,
+        )
+    )
+    everyone = np.ones(len(numbers), bool)
+    scores = {name: task.score(scorer_of(task, logits[name], labels)(everyone)) for name in names}
+    lead = NOISE / len(numbers) ** 0.5
+    best = max(names, key=lambda name: (scores[name] or 0) + (lead if name == "blend" else 0))
+    if problem.is_timed and best != "trees":
+        # Trees gain more from a refit, and cost less to run, so the GNN's lead must be more than luck.
+        found = jackknife_of(
+            {MODEL: (task, logits[best]), "trees": (task, logits["trees"])}, labels
+        )
+        ahead = found.lead("trees", task.metric, task.evidence(labels), ONE_ERROR)
+        best = "trees" if ahead and ahead["interval"] and ahead["interval"][0] <= 0 else best
+    return {"chosen": best, "scores": scores}
 
 
 def _or_rule(

@@ -1,6 +1,7 @@
 """Runs `--backtest`: the whole fit is repeated as of earlier times, and each is scored on what followed."""
 
 from dataclasses import replace
+from typing import Any
 
 from graphmill.engines.relational.config import RelationalConfig
 from graphmill.families.relational import fitting, stages
@@ -24,9 +25,9 @@ def _as_of(
             job, question.database, question.ids, None, question.matches, fold
         )
     except InputError as error:
-        fitting_count = f"Pass --backtest {fold.back} or less" if fold.back else "Leave it out"
+        remedy = f"Pass --backtest {fold.back} or less" if fold.back else "Leave it out"
         raise InputError(
-            f"--backtest {fold.count} reaches too far back for this history ({first_line(error)}) {fitting_count}."
+            f"--backtest {fold.count} reaches too far back for this history. {remedy}.\n{first_line(error)}"
         ) from None
     return replace(
         question,
@@ -41,7 +42,7 @@ def run_backtests(
     """Run a stage `backtest` that lists the results, the oldest first. No fold sees another's choices."""
     if not question.examples.facts["timed"]:
         raise InputError("--backtest needs examples with times, and these have none. Leave it out.")
-    count, results, inputs = config.backtest or 0, list[Backtest](), list[Artifact]()
+    count, results, inputs = config.backtest or 0, list[Backtest](), list[Artifact[Any]]()
     with keeping_notes():
         for earlier in [_as_of(request, question, Fold(back, count)) for back in range(count)][
             ::-1

@@ -67,7 +67,10 @@ def _value_names(database: Database, view: ViewFacts) -> ValueNames:
             continue
         preview = TablePreview(table, database.path_of(table), database.source.options.spelling)
         for column, codes in encoder["categories"].items():
-            wanted, found = set(np.array(codes, np.uint32).view(np.int32).tolist()) - {0}, {}
+            wanted, found = (
+                set(np.array(codes, np.uint32).view(np.int32).tolist()) - {0},
+                dict[int, str](),
+            )
             for _, frame in preview.file.batches([str(preview.file.find(column))]):
                 values = frame.to_series().drop_nulls().unique()
                 pairs = zip(category_codes(values), values, strict=True)

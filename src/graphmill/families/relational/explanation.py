@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -105,7 +106,7 @@ def _shares(statistic: str, values: Array) -> Array:
     filled, sizes = np.flatnonzero(~np.isnan(values)), np.zeros(len(values))
     if not len(filled):
         return sizes
-    ends = {
+    ends: dict[str, Any] = {
         "last": -1,
         "newest": -1,
         "oldest": 0,

@@ -1,4 +1,4 @@
-"""The order of the stages that fit and score a question's models. A backtest runs them for an earlier time."""
+"""The order of the stages that fit and score a question's models, which each backtest runs too."""
 
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING
@@ -24,7 +24,6 @@ from graphmill.jobs.assessing import check_threshold, scored_baselines, threshol
 from graphmill.jobs.request import Request
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
-from graphmill.sampling.temporal.facts import ViewFacts, blocks_of
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.tasks import assessment
 from graphmill.training.loop import WEIGHTS
@@ -71,10 +70,6 @@ def given_gnn_settings(config: RelationalConfig) -> list[str]:
     ]
 
 
-def _has_vectors(view: ViewFacts) -> bool:
-    return any(span.kind == "vector" for block in blocks_of(view) for span in block.spans)
-
-
 def _is_wanted(request: RelationalRequest, parent: RelationalVersion | None) -> bool:
     """Return whether the user has asked for a GNN, in so many words or by its settings."""
     config, was_kept = request.config, parent and parent.facts["settings"]["model"] != "trees"
@@ -84,14 +79,10 @@ def _is_wanted(request: RelationalRequest, parent: RelationalVersion | None) -> 
 
 
 def _is_promising(request: RelationalRequest, models: TrainedModels) -> bool:
-    """A network is always tried on a graph without times, and on text, which trees read poorly."""
+    """On a graph without times, a network is always trained."""
     problem = models.problem
     is_small = problem.labelled.split.facts["valid"] < LEAST_FOR_TRIAL
-    if (
-        not (models.features and models.trees and problem.is_timed)
-        or is_small
-        or _has_vectors(problem.view)
-    ):
+    if not (models.features and models.trees and problem.is_timed) or is_small:
         return True
     return stages.try_gnn(request.job, models.features, models.trees).facts["promising"]
 

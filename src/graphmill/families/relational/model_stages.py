@@ -84,7 +84,9 @@ class TrainedModels:
         predictor = RelationalPredictor(
             problem.snapshot, problem.view, budget, gpu, trees, weights, None, labels
         )
-        return Candidates(problem, predictor, self.features and self.features.table(), rules)
+        return Candidates(
+            problem, predictor, self.features.table() if self.features else None, rules
+        )
 
 
 @stage_task
@@ -199,8 +201,7 @@ def choose(job: Job, models: TrainedModels) -> Stage[ChoiceFacts]:
     def build(_: Draft) -> ChoiceFacts:
         from graphmill.engines.relational import scoring
 
-        with job.store.scratch() as scratch:
-            return scoring.choose(models.candidates(job), scratch)
+        return scoring.choose(models.candidates(job))
 
     return Stage("choose", 2, models.artifacts, None, build)
 
@@ -226,7 +227,7 @@ def refit_gnn(
         from graphmill.engines.relational.feed import closed_examples, newer_sample
         from graphmill.engines.relational.trainer import RelationalTrainer
 
-        if not (closed := closed_examples(problem)):
+        if not (closed := list(closed_examples(problem))):
             return {"baselines": [], "until": None, "examples": 0}
         until, numbers, labels = closed.pop()
         places = newer_sample(problem, numbers, 2 * EPOCH_EXAMPLES)

@@ -76,8 +76,8 @@ def new_model(
         "empty": read["empty"],
         "graph": {role: each.path.name for role, each in graph.items()},
     }
-    if refit and refit.facts["until"] is not None:
-        facts["refit"] = {"until": refit.facts["until"], "examples": refit.facts["examples"]}
+    if refit and (until := refit.facts["until"]) is not None:
+        facts["refit"] = {"until": until, "examples": refit.facts["examples"]}
 
     def write(draft: Draft) -> None:
         import shutil

@@ -87,7 +87,7 @@ def report_part(summary: RelationalSummary) -> FamilyPart:
     remark = "The trees read summaries of each entity's history. The GNN reads the rows around it."
     on_models = [table("Models", models, remark)]
     if backtests := summary.get("backtest"):
-        rows = [
+        rows: list[Facts] = [
             {"from": x["time"], "examples": x["examples"]} | _beside_baselines(x, metric)
             for x in backtests
         ]

@@ -1,1 +1,1 @@
-"""The features of a database's examples, which trees learn from. Training, batch and live scoring share them."""
+"""The features that a database's trees learn from. Training, batch and live scoring share them."""

@@ -62,9 +62,9 @@ class _Examples:
 
     def read(self, route: tuple[Step, ...], operation: str, *arguments: str) -> Array:
         if operation == "period":
-            return self._periods.astype(np.float32) + 1  # type: ignore[no-any-return]
+            return self._periods.astype(np.float32) + 1
         if operation == "clock":
-            return _CLOCKS[arguments[0]](self._times).astype(np.float32)  # type: ignore[no-any-return, no-untyped-call]
+            return _CLOCKS[arguments[0]](self._times).astype(np.float32)  # type: ignore[no-any-return]
         return self.at(route).read(operation, *arguments)  # type: ignore[arg-type]
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from graphmill.sampling.temporal.facts import ViewFacts, blocks_of, with_columns
 
 Formula: TypeAlias = tuple[Any, ...]
-"""An operation and its arguments, such as ("*", ("number", (), "price"), ("value", 2)). `formulas` lists them."""
+"""An operation and its arguments, such as ("*", ("number", (), "price"), ("value", 2))."""
 
 ALL_ROWS = -(2**40)
 LABELS = "(labels)"

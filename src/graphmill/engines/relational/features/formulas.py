@@ -1,4 +1,4 @@
-"""Evaluates formulas on whole columns of float32. NaN stands for SQL's null, and 1 and 0 for true and false."""
+"""Evaluates formulas on columns of float32. NaN stands for SQL's null, and 1 and 0 for true and false."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -21,7 +21,7 @@ def _both(a: Array, b: Array) -> Array:
 
 
 def _negated(a: Array) -> Array:
-    return 1 - np.abs(np.sign(a))  # type: ignore[no-any-return]
+    return 1 - np.abs(np.sign(a))
 
 
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
@@ -67,4 +67,4 @@ def evaluate(formula: Formula, read: Callable[..., Array], count: int) -> Array:
         values = _evaluate(formula, read)
     if formula[0] in _BINARY or formula[0] in _OTHERS:
         values = np.where(np.isinf(values), NULL, values)
-    return values if np.ndim(values) else np.full(count, values)  # type: ignore[no-any-return]
+    return values if np.ndim(values) else np.full(count, values)

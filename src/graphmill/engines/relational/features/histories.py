@@ -1,4 +1,4 @@
-"""Gathers the lists that some examples read, in pieces that fit the processor's cache, and summarizes them."""
+"""Gathers the lists that examples read, in pieces that fit the processor's cache, and summarizes them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

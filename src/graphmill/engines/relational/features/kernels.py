@@ -163,7 +163,7 @@ def _trend(moments: Array, a: int, b: int) -> float:
     )
     variance = (moments[b, 3] - moments[a, 3]) / (b - a) - middle * middle
     covariance = (moments[b, 4] - moments[a, 4]) / (b - a) - middle * mean
-    return covariance / variance if variance > LEAST_DAYS**2 else np.nan  # type: ignore[no-any-return]
+    return covariance / variance if variance > LEAST_DAYS**2 else np.nan
 
 
 @inline

@@ -27,6 +27,9 @@ class Roles:
     seasons: list[str] = field(default_factory=list)
     """These look back a year, so they may be of use only once a refit has that much history."""
 
+    inputs: list[str] = field(default_factory=list)
+    """The trees read these. Other features may only serve to derive them."""
+
     @property
     def names(self) -> set[str]:
         return {*self.rates, *self.seasons, *(x for each in self.baselines.values() for x in each)}
@@ -34,7 +37,7 @@ class Roles:
 
 def _with_terms(formula: Formula, terms: Sequence[Formula]) -> Formula:
     if formula[0] == "term":
-        return terms[formula[1]]  # type: ignore[no-any-return]
+        return terms[formula[1]]
     return tuple(_with_terms(x, terms) if isinstance(x, tuple) else x for x in formula)
 
 
@@ -44,7 +47,7 @@ def _rows(planner: Planner, history: History) -> Series:
 
 def recency_and_frequency(planner: Planner, histories: list[History], roles: Roles) -> None:
     """Name the inputs of the baselines `recency` and `rfm`. Money is the first number of the events."""
-    catalogue, recency, others = planner.catalogue, [], []
+    catalogue, recency, others = planner.catalogue, list[Formula](), list[Formula]()
     for history in histories:
         rows, table = _rows(planner, history), history.route[-1].table
         recency.append(catalogue.summarize(history, *rows[:3], "newest", EVER))
@@ -56,7 +59,7 @@ def recency_and_frequency(planner: Planner, histories: list[History], roles: Rol
                 money = f"{rows.title}.{name}", f"{table}.{name}", formula
                 others.append(catalogue.summarize(history, *money, "sum", EVER))
     if histories:
-        latest = ("least", *recency) if len(recency) > 1 else recency[0]
+        latest: Formula = ("least", *recency) if len(recency) > 1 else recency[0]
         latest = catalogue.derive("days since the last event", rows.column, history, latest)
         roles.baselines |= {"recency": [latest[1]], "rfm": [each[1] for each in (latest, *others)]}
 

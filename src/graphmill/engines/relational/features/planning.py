@@ -114,7 +114,7 @@ class Planner:
                 path + name, f"{table}.{name}", ("number", links, name), self._gate(table, name)
             )
         for name in encoder["dates"]:
-            gate = self._gate(table, name) or (name, 0)
+            gate: tuple[str, int] | None = self._gate(table, name) or (name, 0)
             yield Series(f"days since {path}{name}", f"{table}.{name}", ("days", links, name), gate)
         if links and encoder["timed"]:
             yield Series(f"{path}age in days", f"{table}.(age)", ("days", links))

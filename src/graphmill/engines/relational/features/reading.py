@@ -19,7 +19,7 @@ from graphmill.graph.snapshot import (
     Snapshot,
     TableFacts,
 )
-from graphmill.runtime.arrays import Array, NodeIds, offsets_of
+from graphmill.runtime.arrays import NO_NODES, Array, NodeIds, offsets_of
 from graphmill.runtime.threads import thread_count
 from graphmill.sampling.temporal.facts import TableEncoder, ViewFacts
 from graphmill.sampling.temporal.mapped import RowSource, map_files
@@ -88,7 +88,8 @@ class Reader:
         self._snapshot, self.new = snapshot, NewRows()
         """A live request's rows are read as if they ended their tables."""
         self.tables = {name: Table(name, snapshot, view) for name in (*view["encoders"], LABELS)}
-        self._labels = RowSource(np.empty((0, LABEL_LAYOUT.words), np.int32)), np.zeros(1, np.int32)
+        self._labels: tuple[RowSource, Array]
+        self.add_labels(NO_NODES, NO_NODES, NO_NODES)
         steps = {step for each in histories for step in each.route if step.kind != "join"}
         lists = {(x.table, x.link) for x in steps if x.table != LABELS}
         self._offsets = {each: np.load(snapshot.lists(*each) / OFFSETS) for each in lists}
@@ -185,7 +186,7 @@ class RowSet:
         if gate := self.table.gates.get(column):
             is_open = self.table.opening(self.records, gate) <= self.cutoffs
             seen = is_open if seen is None else seen & is_open
-        return values.copy() if seen is None else np.where(seen, values, empty)  # type: ignore[call-overload, no-any-return]
+        return values.copy() if seen is None else np.where(seen, values, empty)  # type: ignore[call-overload]
 
     def numbers(self, link: str = "") -> NodeIds:
         """Return each row's own number, or that of the row which a link leads to, or -1."""

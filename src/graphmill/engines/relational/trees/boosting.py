@@ -1,4 +1,4 @@
-"""Grows LightGBM's trees with a loss that suits the labels, and chooses their shape and number by backtests."""
+"""Grows LightGBM's trees with a loss that suits the labels, and chooses their number by backtests."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -7,16 +7,18 @@ import numpy as np
 
 from graphmill.blending.trees import load_lightgbm, tree_settings
 from graphmill.engines.relational.trees.forest import Forest, Level
-from graphmill.objectives.label_files import Labels
 from graphmill.objectives.samples import sample_places
 from graphmill.objectives.task import BlendedTask
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Facts
 
-STEP, PATIENCE, MOST_ROUNDS, BLIND_ROUNDS = 5, 20, 1000, 100
+STEP, PATIENCE, MOST_ROUNDS, BLIND_ROUNDS = 5, 15, 1000, 100
 """Trees are scored after each STEP of rounds. Without anything to score them on, they get BLIND_ROUNDS."""
-FEW_EXAMPLES, LEVEL_ROWS = 5000, 20_000
+ENOUGH = 0.005
+FEW_EXAMPLES, LEVEL_ROWS = 5000, 100_000
+BALANCED_ROWS, LEAST_SMOOTH = 30_000, 30
+"""A few windows may stop the trees early by luck, and LEAST_SMOOTH rounds of smooth ones cannot overfit."""
 POWER = 1.1
 """The variance of counts and of spend grows about as this power of their mean."""
 SKEWED = 0.7
@@ -31,7 +33,7 @@ Shape = Literal["smooth", "sharp", "small", "pilot"]
 @dataclass(frozen=True)
 class Examples:
     rows: Rows
-    labels: Labels
+    labels: Any
     times: Array | None = None
     """If they have times, the newest weigh four times as much as the oldest."""
 
@@ -135,14 +137,23 @@ class Growth:
         self._level = _level(task, recipe, train) if is_multiple else None
         self._boosters, self._scored = list[Any](), list[Any]()
         lightgbm, settings = load_lightgbm(), _settings(task, recipe, len(train))
-        columns = slice(None) if len(recipe.columns) == train.rows.shape[1] else recipe.columns
+        columns = recipe.columns
         held_out = self._targets(replace(valid, times=None)) if valid else None
+        self._least_loss = 0.0
+        if held_out and recipe.loss == "tweedie":
+            powers = held_out[0]["label"] ** (2 - POWER)
+            self._least_loss = float(powers.mean() * (1 / (2 - POWER) - 1 / (1 - POWER)))
         for at, targets in enumerate(self._targets(train)):
-            rows = lightgbm.Dataset(train.rows[:, columns], **targets, params=settings)
+            rows = lightgbm.Dataset(
+                np.take(train.rows, columns, axis=1), **targets, params=settings
+            )
             self._boosters.append(lightgbm.Booster(settings, rows))
             if valid and held_out and held_out[at]["weight"].any():
                 self._boosters[-1].add_valid(
-                    rows.create_valid(valid.rows[:, columns], **held_out[at]), ""
+                    rows.create_valid(
+                        np.take(valid.rows, columns, axis=1), **held_out[at], params=settings
+                    ),
+                    "",
                 )
                 self._scored.append(self._boosters[-1])
 
@@ -164,14 +175,15 @@ class Growth:
         return self
 
     def valid_loss(self) -> float:
-        return float(sum(each.eval_valid()[0][2] for each in self._scored))
+        """Return the loss on the held-out examples, which is 0 for perfect predictions."""
+        return float(sum(each.eval_valid()[0][2] for each in self._scored)) - self._least_loss
 
     def training_loss(self) -> float:
         return float(np.mean([each.eval_train()[0][2] for each in self._boosters]))
 
     def gains(self) -> Array:
         """Return how much the splits on each of the recipe's columns have lowered the loss."""
-        return sum(each.feature_importance("gain") for each in self._boosters)  # type: ignore[no-any-return]
+        return np.sum([each.feature_importance("gain") for each in self._boosters], axis=0)  # type: ignore[no-any-return]
 
     def forest(self, rounds: int, bias: Array) -> Forest:
         texts = [each.model_to_string(rounds) for each in self._boosters]
@@ -179,7 +191,7 @@ class Growth:
         if not (level := self._level) or not level.logarithmic:
             return forest
         # A logarithmic loss lets the total drift, so it is set right on the examples that were learned.
-        some = self._train.at_most(4 * LEVEL_ROWS)
+        some = self._train.at_most(BALANCED_ROWS)
         weights, amounts = some.weights(), forest.logits(some.rows)[:, 0] * level.scale + level.mean
         factor = np.clip(weights @ some.labels / (weights @ amounts), 0.5, 2)
         return replace(forest, bias=[round(float(np.log(factor)), 6)])
@@ -188,33 +200,28 @@ class Growth:
 @dataclass(frozen=True)
 class Backtested:
     recipe: Recipe
-    loss: float
-    gain: float
-    """The loss fell by this much after the first step."""
     growth: Growth
-    """This is the forest of the first fold."""
+    loss: float
+    """These are the forest of the first fold, and its least loss."""
 
 
 def backtest(
     task: BlendedTask, recipe: Recipe, folds: list[tuple[Examples, Examples]]
 ) -> Backtested:
     """Grow a forest for each fold, side by side, until their loss on what follows stops falling."""
-    growths, losses = [Growth(task, recipe, *fold) for fold in folds], list[float]()
+    growths, by_fold = [Growth(task, recipe, *fold) for fold in folds], list[list[float]]()
     shares = np.sqrt([len(valid) for _, valid in folds]) * ([1.5] + [1] * (len(folds) - 1))
+    least = LEAST_SMOOTH if recipe.shape == "smooth" else STEP
     with Bar("trees", MOST_ROUNDS) as bar:
-        while len(losses) * STEP < MOST_ROUNDS:
-            losses.append(
-                float(np.average([x.grow(STEP).valid_loss() for x in growths], weights=shares))
-            )
+        for grown in range(STEP, MOST_ROUNDS + 1, STEP):
+            by_fold.append([each.grow(STEP).valid_loss() for each in growths])
             bar.advance(STEP)
+            losses = np.array(by_fold) @ shares
             # The last small gains are mostly luck, and do not last into a later time.
-            enough = min(losses) + 0.004 * (losses[0] - min(losses))
-            best = next(at for at, loss in enumerate(losses) if loss <= enough)
-            if (len(losses) - 1 - best) * STEP >= PATIENCE + best * STEP // 10:
+            is_enough = losses <= losses.min() + ENOUGH * (losses[0] - losses.min())
+            rounds = (int(is_enough.argmax()) + 1) * STEP
+            if grown >= max(least, rounds + PATIENCE + rounds // 10):
                 break
     return Backtested(
-        replace(recipe, rounds=(best + 1) * STEP),
-        losses[best],
-        losses[0] - losses[best],
-        growths[0],
+        replace(recipe, rounds=max(least, rounds)), growths[0], min(x[0] for x in by_fold)
     )

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from graphmill.engines.relational.facts import FORESTS, TreeFacts
+from graphmill.engines.relational.feed import is_in_order
 from graphmill.engines.relational.plan import VALID_EXAMPLES
 from graphmill.engines.relational.trees.boosting import (
     BLIND_ROUNDS,
@@ -24,11 +25,11 @@ from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.store.artifacts import Draft
 from graphmill.training.loop import Epoch, history
 
-BACKTEST_ROWS, BACKTEST_CELLS = 50_000, 6 << 20
-"""Backtests learn from this many examples at most, and there are as many as fit these cells."""
+BACKTEST_ROWS, BACKTEST_CELLS = 40_000, 2 << 20
+"""Backtests learn from this many examples at most, and earlier ones are added while they fit these cells."""
 EARLIER_FOLDS, FOLD_SHARE = 2, 0.15
-SHARP_LEAD = 0.02
-"""Another recipe must lower the loss by this share of what the first gained, beyond any luck."""
+SHARP_LEAD, LUCK = 0.003, 0.7
+"""A lead in the loss must be this share, plus LUCK divided by the root of the examples' number."""
 
 _Fold = tuple[Examples, Examples]
 
@@ -59,53 +60,43 @@ def _earlier_folds(
 
 
 def _best(task: BlendedTask, first: Recipe, folds: list[_Fold]) -> Backtested:
-    recipes = [replace(first, shape="sharp")]
-    recipes += [replace(first, loss="huber")] if task.metric == "mae" else []
-    usual = backtest(task, first, folds)
-    other = min((backtest(task, each, folds) for each in recipes), key=lambda each: each.loss)
-    luck = 1 / sum(len(valid) for _, valid in folds) ** 0.5
-    lead = (SHARP_LEAD + luck) * usual.gain if other.recipe.shape == "sharp" else 0
-    return other if other.loss < usual.loss - lead else usual
+    """Sharp trees must win clearly, since smooth ones hold up better when times change."""
+    losses = [first, replace(first, loss="huber")] if task.metric == "mae" else [first]
+    smooth = min((backtest(task, each, folds) for each in losses), key=lambda each: each.loss)
+    sharp = backtest(task, replace(smooth.recipe, shape="sharp"), folds[:1])
+    lead = SHARP_LEAD + LUCK / len(folds[0][1]) ** 0.5
+    return sharp if sharp.loss < (1 - lead) * smooth.loss else smooth
 
 
 def _weights_in_embedding(train: Examples, gains: Array) -> tuple[list[float], list[float]]:
     rows = np.ma.masked_invalid(train.at_most(4096).rows)
-    spreads = squashed(rows).std(axis=0).filled(0)  # type: ignore[attr-defined]
+    spreads = squashed(rows).std(axis=0).filled(0)
     shares = np.sqrt(gains / (gains.sum() or 1) + 0.1 / len(gains))
     factors = np.divide(shares, spreads, np.zeros(len(gains)), where=spreads > 1e-6)
     return rows.mean(axis=0, dtype=float).filled(0).tolist(), factors.tolist()
 
 
 def write_trees(table: FeatureTable, seed: int, draft: Draft) -> TreeFacts:
-    task, dataset, width = (
-        blended_task(table.problem.objective),
-        table.problem.labelled,
-        len(table.features),
-    )
+    """Write the first forest. If it is to be refitted anyway, it learns from the backtests' sample."""
+    task, dataset = blended_task(table.problem.objective), table.problem.labelled
     (numbers, labels), rates = labelled(dataset, "train"), table.columns(table.roles.rates)
+    columns = table.columns(table.roles.inputs)
     recipe = Recipe(
-        loss_for(task, labels, bool(rates)), "smooth", [*range(width)], rates, BLIND_ROUNDS, seed
+        loss_for(task, labels, bool(rates)), "smooth", columns, rates, BLIND_ROUNDS, seed
     )
-    train = table.examples(numbers, labels, BACKTEST_ROWS)
+    is_sampled = is_in_order(table.problem)
+    train = table.examples(numbers, labels, BACKTEST_ROWS if is_sampled else None)
     valid = table.examples(*labelled(dataset, "valid"), VALID_EXAMPLES)
     sets = 1 if task.tree_loss == "binary" and task.exclusive_classes else task.outputs
-    count = min(EARLIER_FOLDS, BACKTEST_CELLS // (len(train) * width * sets))
+    count = min(EARLIER_FOLDS, BACKTEST_CELLS // (len(train) * len(columns) * sets))
     folds = ([(train, valid)] if valid else []) + _earlier_folds(table, numbers, labels, count)
-    growth, stored = None, int(table.has(numbers).sum())
-    if folds:
-        best = _best(task, recipe, folds)
-        recipe, growth = best.recipe, best.growth if valid else None
-    del folds
-    if stored > len(train):  # more examples bear more trees
-        train, growth = table.examples(numbers, labels), None
-        if valid and stored > 2 * BACKTEST_ROWS:
-            best = backtest(task, recipe, [(train, valid)])
-            recipe, growth = best.recipe, best.growth
-    growth = growth or Growth(task, recipe, train).grow(recipe.rounds)
+    best = _best(task, recipe, folds) if folds else None
+    recipe = best.recipe if best else recipe
+    growth = best.growth if best and valid else Growth(task, recipe, train).grow(recipe.rounds)
+    gains = np.zeros(len(table.features))
+    gains[columns] = growth.gains()
     forest = growth.forest(recipe.rounds, task.weighting(labels))
-    TreeModel(table.features, [forest], *_weights_in_embedding(train, growth.gains())).write(
-        draft / FORESTS
-    )
+    TreeModel(table.features, [forest], *_weights_in_embedding(train, gains)).write(draft / FORESTS)
     collector = collector_for(task, valid.labels, draft.path)
     collector.add(np.arange(len(valid)), forest.logits(valid.rows))
     epoch = Epoch(growth.training_loss(), *collector.validation())

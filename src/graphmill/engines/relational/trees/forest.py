@@ -64,11 +64,13 @@ class Forest:
         return Trees.of_text(self.boosters, len(self.bias)) if self.boosters else None
 
     def _inputs(self, rows: Rows) -> Rows:
-        return rows if self.columns == list(range(rows.shape[1])) else rows[:, self.columns]
+        return np.take(rows, self.columns, axis=1)
 
     def _scores(self, rows: Rows) -> Rows:
         empty = np.zeros((len(rows), len(self.bias)), np.float32)
-        return (self.trees(self._inputs(rows)) if self.trees else empty) + np.float32(self.bias)
+        return (self.trees(self._inputs(rows)) if self.trees else empty) + np.array(
+            self.bias, np.float32
+        )
 
     def logits(self, rows: Rows) -> Rows:
         if not (level := self.level):
@@ -158,4 +160,4 @@ class TreeModel:
 
 
 def squashed(rows: Rows) -> Rows:
-    return np.sign(rows) * np.log1p(np.abs(rows))  # type: ignore[no-any-return]
+    return np.sign(rows) * np.log1p(np.abs(rows))

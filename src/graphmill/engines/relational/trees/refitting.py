@@ -13,9 +13,7 @@ from graphmill.objectives.task import BlendedTask, blended_task
 from graphmill.runtime.arrays import Array
 from graphmill.store.artifacts import Artifact, Draft
 
-BASELINE_ROWS, BASELINE_ROUNDS = 20_000, 20
-PLENTY = 200_000
-"""With this many training examples, a few more would not change the test's score, so it gets no refit."""
+BASELINE_ROWS, BASELINE_ROUNDS = 12_000, 20
 
 
 def _baseline(
@@ -41,8 +39,6 @@ def write_refits(table: FeatureTable, trees: Artifact[TreeFacts], draft: Draft) 
     )
     forests, stages = [*first.forests], [(ALWAYS, *training), *closed_examples(problem)]
     for at, (start, numbers, labels) in enumerate(stages):
-        if 0 < at < len(stages) - 1 and trees.facts["examples"] >= PLENTY:
-            continue
         examples = table.examples(numbers, labels, None if at else BASELINE_ROWS)
         if at:
             more = max(1, len(examples) / trees.facts["examples"]) ** 0.25

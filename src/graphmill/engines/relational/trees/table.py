@@ -1,7 +1,7 @@
 """Chooses the features that are worth their cost, and stores them for a problem's examples."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -26,9 +26,9 @@ from graphmill.store.durable import read_json, write_json
 
 ROWS, NUMBERS = "features.npy", "numbers.npy"
 PILOT_CELLS, PILOT_ROUNDS, LEAST_PILOT, MOST_PILOT = 4 << 20, 40, 4000, 30_000
-FREE_CELLS = 3 << 20
-"""Training examples with no more cells than this keep all their features."""
-LEAST_KEPT, MOST_KEPT, KEPT_GAIN = 48, 96, 0.98
+FREE_CELLS = 1 << 20
+"""With few examples, as many features are kept as make this many cells."""
+LEAST_KEPT, MOST_KEPT, KEPT_GAIN = 40, 64, 0.95
 SUSPECTS = 16
 
 
@@ -62,8 +62,8 @@ def _leaks(features: list[Feature], gains: Array, pilot: Examples, is_amount: bo
 
 def _try_all(
     problem: RelationalProblem, candidates: list[Feature], roles: Roles, budget: Budget
-) -> tuple[list[Feature], list[str]]:
-    """Grow a few trees on a sample with all the features, and return those that they use, and any leaks."""
+) -> tuple[list[str], list[str]]:
+    """Grow a few trees on a sample with all the features, and name those that they use, and any leaks."""
     (numbers, labels), width = labelled(problem.labelled, "train"), len(candidates)
     count = min(MOST_PILOT, max(LEAST_PILOT if width < 2000 else 500, PILOT_CELLS // width))
     places, task = _pilot_places(labels, count), blended_task(problem.objective)
@@ -71,22 +71,21 @@ def _try_all(
     featurizer = Featurizer.of(problem, candidates, budget.holding(held))
     pilot = Examples(featurizer.whole(*examples_of(problem, numbers[places])), labels[places])
     names = [each.name for each in candidates]
-    if len(numbers) * width <= FREE_CELLS:
-        some = pilot.at_most(1000)
-        recipe = Recipe("plain", "pilot", [*range(width)], [])
-        return candidates, _leaks(
-            candidates, Growth(task, recipe, some).grow(3).gains(), pilot, task.task == "regression"
-        )
-    rates = [*map(names.index, roles.rates)]
+    rates, affordable = [*map(names.index, roles.rates)], FREE_CELLS // len(numbers)
     recipe = Recipe(loss_for(task, labels, bool(rates)), "pilot", [*range(width)], rates)
-    gains = Growth(task, recipe, pilot).grow(PILOT_ROUNDS).gains()
+    gains = Growth(task, recipe, pilot).grow(PILOT_ROUNDS if width > affordable else 3).gains()
+    leaks = _leaks(candidates, gains, pilot, task.task == "regression")
+    if width <= max(affordable, LEAST_KEPT):
+        return names, leaks
     order = np.argsort(-gains, kind="stable")
     needed = np.searchsorted(np.cumsum(gains[order]), KEPT_GAIN * gains.sum()) + 1
-    kept = order[: min(max(needed, LEAST_KEPT), max(MOST_KEPT, FREE_CELLS // len(numbers)))]
-    wanted = {names[at] for at in kept if gains[at]} | roles.names | {names[0]}
-    return with_inputs(candidates, wanted), _leaks(
-        candidates, gains, pilot, task.task == "regression"
-    )
+    kept = order[: max(min(max(needed, LEAST_KEPT), MOST_KEPT), affordable)]
+    wanted = {names[at] for at in kept if gains[at]} | {
+        *roles.seasons,
+        *roles.rates,
+        names[order[0]],
+    }
+    return [name for name in names if name in wanted], leaks
 
 
 def choose_features(
@@ -96,7 +95,11 @@ def choose_features(
     budget: Budget,
     draft: Draft,
 ) -> FeatureFacts:
-    features, leaks = _try_all(problem, candidates, roles, budget)
+    inputs, leaks = _try_all(problem, candidates, roles, budget)
+    features, roles = (
+        with_inputs(candidates, {*inputs, *roles.names}),
+        replace(roles, inputs=inputs),
+    )
     write_json(draft / FEATURE_LIST, {"features": features, "roles": asdict(roles)})
     return {"tried": len(candidates), "kept": len(features), "leaks": leaks}
 
@@ -115,7 +118,7 @@ def write_table(
 ) -> None:
     """Write the features of at most `most` examples. Those of one entity lie together, and share work."""
     rows, features = np.load(problem.examples / "rows.npy"), read_features(chosen)[0]
-    numbers = np.flatnonzero(rows >= 0)
+    numbers: Array = np.flatnonzero(rows >= 0)
     numbers = numbers[sample_places(len(numbers), most)] if len(numbers) > most else numbers
     numbers = numbers[np.argsort(rows[numbers], kind="stable")].astype(np.int32)
     np.save(draft / NUMBERS, numbers)
@@ -142,7 +145,7 @@ class FeatureTable:
         return [*map([each.name for each in self.features].index, names)]
 
     def has(self, numbers: NodeIds) -> Array:
-        return self._places[numbers] >= 0  # type: ignore[no-any-return]
+        return self._places[numbers] >= 0
 
     def rows(self, numbers: NodeIds) -> Rows:
         out = np.empty((len(numbers), len(self.features)), np.float32)

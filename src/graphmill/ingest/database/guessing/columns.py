@@ -25,7 +25,7 @@ from graphmill.tables.table_file import UNNAMED
 SAMPLE_ROWS, SAMPLE_BYTES = 50_000, 8 * MIB
 MOSTLY = 0.9
 """A column is of a kind if this share of its filled cells are."""
-FEW_VALUES = 20
+FEW_VALUES, MANY_ROWS = 20, 20_000
 SPREADSHEET_DAYS = 30_000, 55_000
 """A spreadsheet that has lost a date's format shows a number in this range."""
 
@@ -150,7 +150,9 @@ class TablePreview:
             return (None, ANOTHER_ID) if id_like([cells], self.file) else ("number", "")
         if cells.dtype == pl.String and kind_of_cells(cells) == "vector":
             return _kind_of_lists(cells)
-        if distinct > FEW_VALUES and is_prose(filled) and distinct > len(filled) // 20:
+        # If hardly any of many rows has a text to itself, the texts are the names of things.
+        are_names = len(filled) >= MANY_ROWS and filled.is_unique().sum() < len(filled) // 50
+        if distinct > max(FEW_VALUES, len(filled) // 20) and is_prose(filled) and not are_names:
             return "text", "several words in each cell"
         return ("category", "") if repeats else (None, "nearly every row has its own value")
 

@@ -252,7 +252,7 @@ class _SchemaBuilder:
             self._link_to_ids(name, twins, entity)
 
     def _id_tables(self, source: DatabaseSource) -> None:
-        """Give a table to the column that `--entity` names, or to the ids that an entity's rows share."""
+        """Give a table to the column that `--entity` names, and to the ids that a flat table's rows share."""
         entity = source.options.entity or next(iter(self._tables))
         wants_ids = source.wants_id_tables and (source.options.entity or len(self._tables) == 1)
         is_column = entity not in self.schema and entity not in source.tables
@@ -264,13 +264,14 @@ class _SchemaBuilder:
                     self.reasons[name]["key"] = f"{listed(key)} is repeated"
         if is_column:
             self._entity_of_column(entity)
-        elif wants_ids and entity in self._tables:
-            table = self._tables[entity]
+        holder = next(iter(self._tables)) if is_column and len(self._tables) == 1 else entity
+        if (wants_ids or holder != entity) and holder in self._tables:
+            table = self._tables[holder]
             label = table.file.find(source.options.label_column or "")
-            free = [column for column in self._free_columns(entity) if column != label]
+            free = [column for column in self._free_columns(holder) if column != label]
             for columns in shared_id_columns(table, free):
                 if columns[0] not in self.schema:
-                    self._link_to_ids(entity, columns, columns[0])
+                    self._link_to_ids(holder, columns, columns[0])
         for name in (each for each in id_tables(self.schema) if not links_into(self.schema, each)):
             raise InputError(
                 f"{self._path}: [tables.{name}] has ids_only, but no column links to it. Add a link."

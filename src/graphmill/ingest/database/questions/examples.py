@@ -287,20 +287,29 @@ def _from_outcome(
 
 
 def _label_writer(database: Database, examples: _Examples) -> LabelWriter:
-    """A number that SQL computes is an amount, unless it is a flag of 0 or 1. A count always is one."""
+    """A number that SQL computes is an amount, unless it is a flag of 0 or 1. A count always is one.
+
+    The positive class of a flag is the one for which the SQL holds, however common that is.
+    """
     options, task = database.source.options, database.source.options.task
     is_computed = bool(options.outcome or options.label)
     if options.outcome and not (task or options.positive_label):
         task = "regression" if checked("--outcome", options.outcome).is_count else None
-    if is_computed and not task:
+    positive = options.positive_label
+    if is_computed and task in (None, "classification"):
         values = pl.read_parquet(examples.file.path)["label"].drop_nulls()
-        if values.dtype.is_numeric() and not values.cast(pl.Float64).is_in([0.0, 1.0]).all():
-            task = "regression"
+        is_number = values.dtype.is_numeric()
+        if values.dtype == pl.Boolean or (
+            is_number and values.cast(pl.Float64).is_in([0.0, 1.0]).all()
+        ):
+            positive = positive or ("1" if is_number else "true")
+        elif is_number:
+            task = task or "regression"
     read = ReadOptions(
         label_column=examples.labels[0],
         task=task,
         no_label=options.no_label,
-        positive_label=options.positive_label,
+        positive_label=positive,
     )
     remedy = (
         "Check the SQL."

@@ -146,7 +146,7 @@ def _draw_examples(
         flags = partial(np.unpackbits, count=len(known_from), bitorder="little")
         return lambda at: flags(bits[at]).view(bool) & (known_from < cutoffs[at])
 
-    overlap, cutoffs = 1, np.empty(0)
+    overlap, cutoffs = 1, np.empty(0, np.int64)
     for _ in range(2):  # the first count decides how far the windows overlap
         before, (cutoffs, splits) = cutoffs, cutoffs_of(periods, first, most_windows, overlap)
         periods.require_examples(
