@@ -16,14 +16,8 @@ from graphmill.engines.relational.features.own_past import (
     add_label_file,
     recency_and_frequency,
 )
-from graphmill.engines.relational.features.planning import (
-    ONE,
-    YEAR,
-    Planner,
-    Scale,
-    Series,
-    ValueNames,
-)
+from graphmill.engines.relational.features.planning import YEAR, Planner, Scale
+from graphmill.engines.relational.features.series import ONE, Series, ValueNames
 from graphmill.graph.snapshot import DAY, Snapshot
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import ExampleFacts
@@ -38,7 +32,7 @@ from graphmill.ingest.database.questions.formula import (
 from graphmill.ingest.database.source import milliseconds_in
 from graphmill.sampling.temporal.facts import ViewFacts
 
-MOST_FEATURES = 1200
+MOST_FEATURES = 1500
 """Beside those of vectors and of the question's past, no more than this many are tried, nearest first."""
 UNITS = 60_000, DAY // 24, DAY, 7 * DAY, 30 * DAY
 """Without a horizon, windows are scaled to the longest of these that fits UNITS_IN_HISTORY times."""
@@ -124,7 +118,7 @@ def candidates_of(
     elif options.label:
         sql = checked("--label", options.label, (entity,))
         label = translate_label(sql, entity, schema[entity], snapshot.tables[entity])
-        for history in planner.histories if label and planner.readable(entity, label) else ():
+        for history in planner.histories if label and planner.cells.readable(entity, label) else ():
             if label and history.route[-1].table == entity:
                 title = f"the label of {planner.text(history)}"
                 add_earlier_labels(

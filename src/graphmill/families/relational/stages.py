@@ -113,7 +113,7 @@ def paths(job: Job, question: Question, links: int, fanouts: tuple[int, ...]) ->
 
     parts = {role: each.key for role, each in snapshot.parts.items()}
     settings = [parts, entity, before, hidden, calendar, periods, links, fanouts, question.masks]
-    return Stage("paths", 2, (), settings, build)
+    return Stage("paths", 3, (), settings, build)
 
 
 @stage_task

@@ -57,10 +57,11 @@ def _scaling(values: Array, is_gated: bool) -> tuple[float, float, bool] | None:
     return float(center), float((high - low) / 2 or known.std() or 1), gaps
 
 
-def _commonest(codes: Array, most: int) -> list[int]:
+def _commonest(codes: Array, most: int) -> dict[int, float]:
     values, counts = np.unique(codes.view(np.uint32), return_counts=True)
     order = np.argsort(-counts, kind="stable")[:most]
-    return [int(values[i]) for i in order if FEWEST_ROWS <= counts[i] < len(codes)]
+    kept = (i for i in order if FEWEST_ROWS <= counts[i] < len(codes))
+    return {int(values[i]): round(float(counts[i] / len(codes)), 4) for i in kept}
 
 
 def _vector_scale(part: Artifact[VectorFacts], rows: Array) -> tuple[int, float]:
@@ -110,7 +111,10 @@ def fit_encoder(
         "timed": table["timed"],
         "numbers": {column: fitted for column, fitted in numbers.items() if fitted},
         "dates": [column for column, word in shown(record.dates) if dated[word // 2]],
-        "categories": {column: fitted for column, fitted in categories.items() if fitted},
+        "categories": {column: list(fitted) for column, fitted in categories.items() if fitted},
+        "shares": {
+            column: list(fitted.values()) for column, fitted in categories.items() if fitted
+        },
         "vectors": {
             column: _vector_scale(snapshot.vectors(name, column), words[:, record.row])
             for column, _ in shown(table["vectors"] | table["texts"])

@@ -40,6 +40,8 @@ class TableEncoder(TypedDict):
     dates: list[str]
     categories: dict[str, list[int]]
     """Each has the hashes of the values that get a column."""
+    shares: NotRequired[dict[str, list[float]]]
+    """Each of those values is in this share of the rows."""
     vectors: dict[str, tuple[int, float]]
     """Each has its width, and the factor that gives it a usual length."""
     known_after: NotRequired[Gates]

@@ -49,6 +49,8 @@ class History(NamedTuple):
     """If this is set, a row becomes known only so long after that date or, under "", its own time."""
     block: int = 1 << 20
     """Of a longer list, only the newest one to two blocks of this many rows are read."""
+    edges: str = ""
+    """This table may join the rows to each other, so that formulas can read their neighborhoods."""
 
 
 class Feature(NamedTuple):
@@ -77,8 +79,8 @@ def _tuples(stored: Any) -> Any:
 
 def feature_from(stored: Any) -> Feature:
     """Return a feature that JSON has turned into lists."""
-    name, column, (route, gate, block), formula, statistic, window = _tuples(stored)
-    history = History(tuple(Step(*each) for each in route), gate, block)
+    name, column, (route, *rest), formula, statistic, window = _tuples(stored)
+    history = History(tuple(Step(*each) for each in route), *rest)
     return Feature(name, column, history, formula, statistic, Window(*window))
 
 

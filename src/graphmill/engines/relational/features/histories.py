@@ -10,6 +10,7 @@ import numpy as np
 from graphmill.engines.relational.features import kernels
 from graphmill.engines.relational.features.facts import Feature, Formula, History, Step
 from graphmill.engines.relational.features.formulas import evaluate
+from graphmill.engines.relational.features.neighborhoods import neighborhood_codes
 from graphmill.engines.relational.features.reading import Reader, RowSet, take
 from graphmill.runtime.arrays import Array, NodeIds, Rows, cut_by_cost, offsets_of
 from graphmill.runtime.threads import for_each, thread_count
@@ -117,7 +118,12 @@ class HistorySummaries:
             rows = offsets[piece.rows[start : stop + 1]] - offsets[low]
             yield _Piece(rows, piece.examples[start : stop + 1], records, known).sorted_by(known)
 
-    def _read(self, piece: _Piece, cells: RowSet, operation: str, *arguments: int) -> Array:
+    def _read(
+        self, piece: _Piece, cells: RowSet, shapes: list[Array], operation: str, *arguments: int
+    ) -> Array:
+        """Evaluate an operation on cells, or `shape` (a depth and a code), or `gap` (a visit's span)."""
+        if operation == "shape":
+            return (shapes[arguments[0] - 1] == arguments[1]).astype(np.float32)
         if operation != "gap":
             return cells.read(operation, *arguments)  # type: ignore[arg-type]
         gaps = np.empty(len(piece.known), np.float32)
@@ -137,13 +143,17 @@ class HistorySummaries:
         kernels.find_marks(*groups, piece.known, cutoffs, self._spans, marks)
         # Each row is read as it stood when it became known, which is the same for every cutoff.
         cells = RowSet(self._reader, table, piece.records, piece.known, None)
+        edges = self._history.edges
+        shapes = neighborhood_codes(self._reader, table, edges, cells.numbers()) if edges else []
         for (is_distinct, formula), wanted in self._wanted.items():
             if is_distinct:
                 codes = cells.codes(*formula[1:])
                 kernels.count_distinct(*groups, marks, codes, wanted, places, out)
                 values = np.where(codes, 1.0, np.nan) if traces is not None else codes
             else:
-                values = evaluate(formula, partial(self._read, piece, cells), len(piece.known))
+                values = evaluate(
+                    formula, partial(self._read, piece, cells, shapes), len(piece.known)
+                )
                 kernels.summarize(*groups, piece.known, cutoffs, marks, values, wanted, places, out)
             for _, start, end, column in wanted.tolist() if traces is not None else ():
                 rows = slice(marks[0, start], marks[0, end])

@@ -21,6 +21,7 @@ _PHRASES = {
     "newest": "days since the last of {}",
     "oldest": "days since the first of {}",
 }
+_OF_FLAGS = {"sum": "count of {}", "mean": "share of {}", "last": "whether the last has {}"}
 
 
 def span_text(span: int) -> str:
@@ -77,7 +78,13 @@ class Catalogue:
         window: Window,
     ) -> Formula:
         """Add a statistic of some values, which are called `title`."""
-        name = _PHRASES.get(statistic, f"{statistic} of {{}}").format(title) + window_text(window)
+        phrase = (
+            _OF_FLAGS.get(statistic) if formula[0] in ("is", "shape") else _PHRASES.get(statistic)
+        )
+        is_named = title.startswith(f"{statistic}(")  # as an aggregate in SQL is
+        name = (
+            title if is_named else (phrase or f"{statistic} of {{}}").format(title)
+        ) + window_text(window)
         return self.add(Feature(name, column, history, formula, statistic, window))  # type: ignore[arg-type]
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from graphmill.engines.relational.features.facts import LABELS, Formula, History, Step, Window
 from graphmill.engines.relational.features.naming import EVER, span_text, window_text
-from graphmill.engines.relational.features.planning import EMPTY, ONE, YEAR, Planner, Series
+from graphmill.engines.relational.features.planning import YEAR, Planner
+from graphmill.engines.relational.features.series import EMPTY, ONE, Series
 from graphmill.graph.snapshot import DAY
 
 EARLIER_WINDOWS, MOST_PERIODS = 6, 26
@@ -55,7 +56,7 @@ def recency_and_frequency(planner: Planner, histories: list[History], roles: Rol
             catalogue.summarize(history, *rows[:3], each, EVER) for each in ("count", "oldest")
         ]
         for name in list(planner.encoders[table]["numbers"])[:3]:
-            if planner.readable(table, formula := ("number", (), name)):
+            if planner.cells.readable(table, formula := ("number", (), name)):
                 money = f"{rows.title}.{name}", f"{table}.{name}", formula
                 others.append(catalogue.summarize(history, *money, "sum", EVER))
     if histories:
@@ -99,13 +100,13 @@ class OutcomePast:
         return self._catalogue.derive(name, self._column, self._histories[0], formula)
 
     def _is_readable(self, term: Term) -> bool:
-        return all(self._planner.readable(table, value) for table, value in term[2].items())
+        return all(self._planner.cells.readable(table, value) for table, value in term[2].items())
 
     def _parts(self, term: Term, statistic: str, window: Window) -> list[Formula]:
         parts = []
         for history in self._histories:
             rows, value = _rows(self._planner, history), term[2][history.route[-1].table]
-            title = f"the {rows.title} in {term[0]}" if value != ONE else rows.title
+            title = f"{term[0]} over {rows.title}" if value != ONE else rows.title
             column = self._column if value != ONE else rows.column
             parts.append(
                 self._catalogue.summarize(history, title, column, value, statistic, window)

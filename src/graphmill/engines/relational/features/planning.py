@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+
+import numpy as np
 
 from graphmill.engines.relational.features.facts import (
     Feature,
@@ -11,19 +12,30 @@ from graphmill.engines.relational.features.facts import (
     History,
     Step,
     Window,
-    leaves,
 )
 from graphmill.engines.relational.features.naming import EVER, Catalogue, route_text, span_text
+from graphmill.engines.relational.features.neighborhoods import neighborhood_codes
+from graphmill.engines.relational.features.reading import Reader
+from graphmill.engines.relational.features.series import (
+    EMPTY,
+    MOST_JOINS,
+    ONE,
+    Cells,
+    Series,
+    ValueNames,
+)
 from graphmill.graph.snapshot import DAY, Snapshot
 from graphmill.sampling.temporal.facts import ViewFacts, Visit
 
-ONE, EMPTY = ("value", 1), ("value", None)
 YEAR = 364 * DAY
 """A year earlier is a whole number of weeks earlier."""
-MOST_JOINS, COMMON_VALUES = 2, 8
+OWN_VALUES, LIST_VALUES, UNTIMED_VALUES, RECORD_VALUES = (100, 16), (8, 4), (16, 16), (3, 0)
+"""So many values of a category get features: in the table itself, and in those that it links to."""
+LEAST_SHARE = 0.005
+SMALL_DEGREE, NEIGHBORHOODS, SAMPLED_ROWS = 8, 300, 100_000
+"""In a graph with few edges for each row, so many of the commonest neighborhoods of each depth are counted."""
 SHORT_BLOCK, LONG_LIST, MOST_FANOUT = 32, 4096, 64
 """A linked row's list that is longer than LONG_LIST on average is read only for its newest rows."""
-ValueNames = dict[tuple[str, str], dict[int, str]]
 
 
 @dataclass(frozen=True)
@@ -52,26 +64,18 @@ class Scale:
         return DAY if self.unit >= 7 * DAY else 1
 
 
-class Series(NamedTuple):
-    """A value that each row has."""
-
-    title: str
-    column: str
-    formula: Formula
-    gate: tuple[str, int] | None = None
-
-
-def _is_late(gate: tuple[str, int] | None) -> bool:
-    return bool(gate and (gate[0] or gate[1]))
-
-
 class Planner:
     """Adds to `catalogue` the features along each path of a view."""
 
     def __init__(
         self, snapshot: Snapshot, view: ViewFacts, scale: Scale, names: ValueNames
     ) -> None:
-        self._snapshot, self._view, self.scale, self._names = snapshot, view, scale, names
+        self._snapshot, self._view, self.scale, self.cells = (
+            snapshot,
+            view,
+            scale,
+            Cells(view, names),
+        )
         self.catalogue, self.encoders = Catalogue(), view["encoders"]
         pairs = Counter(
             (x, to) for x, table in snapshot.tables.items() for to in table["links"].values()
@@ -83,63 +87,11 @@ class Planner:
     def text(self, history: History) -> str:
         return route_text(history, self._ambiguous)
 
-    def _gate(self, table: str, column: str) -> tuple[str, int] | None:
-        gate = self.encoders[table].get("known_after", {}).get(column)
-        return (gate[0], gate[1]) if gate and _is_late(gate) else None
-
-    def readable(self, table: str, formula: Formula) -> bool:
-        """Return whether a formula reads only columns that the view has, and none that come late."""
-        encoder = self.encoders[table]
-        known = {*encoder["numbers"], *encoder["categories"], *encoder["dates"]}
-        known |= {step["link"] for step in self._joins_of(table)}
-        cells = leaves(formula, "number", "is", "filled", "codes", "days")
-        return all(each[2] in known and not self._gate(table, each[2]) for each in cells)
-
-    def _joins_of(self, table: str) -> Iterator[Visit]:
-        waiting = [self._view["root"]]
-        while waiting:
-            visit = waiting.pop()
-            waiting += visit["next"]
-            yield from (x for x in visit["next"] if x["kind"] == "join" and visit["table"] == table)
-
-    def _cells(self, visit: Visit, links: tuple[str, ...], values: int) -> Iterator[Series]:
-        """List a row's numbers, dates and commonest `values`, with those of the rows that it links to."""
-        table, encoder, path = (
-            visit["table"],
-            self.encoders[visit["table"]],
-            "".join(f"{x}." for x in links),
-        )
-        for name in encoder["numbers"]:
-            yield Series(
-                path + name, f"{table}.{name}", ("number", links, name), self._gate(table, name)
-            )
-        for name in encoder["dates"]:
-            gate: tuple[str, int] | None = self._gate(table, name) or (name, 0)
-            yield Series(f"days since {path}{name}", f"{table}.{name}", ("days", links, name), gate)
-        if links and encoder["timed"]:
-            yield Series(f"{path}age in days", f"{table}.(age)", ("days", links))
-        for name, codes in encoder["categories"].items():
-            known, gate = self._names.get((table, name), {}), self._gate(table, name)
-            yield Series(path + name, f"{table}.{name}", ("codes", links, name), gate)
-            for rank, code in enumerate(
-                codes[: 1 if len(codes) == 2 and values > 8 else values], 1
-            ):
-                signed = code - (code >> 31 << 32)
-                if code:
-                    title = f"{path}{name} = {known.get(signed, f'(value {rank})')}"
-                    yield Series(title, f"{table}.{name}", ("is", links, name, signed), gate)
-        for step in (each for each in visit["next"] if each["kind"] == "join"):
-            name, gate = step["link"], self._gate(table, step["link"])
-            yield Series(path + name, f"{table}.{name}", ("codes", links, name), gate)
-            if len(links) < MOST_JOINS:
-                onward = self._cells(step, (*links, name), min(values, 16))
-                yield from (each._replace(gate=gate) for each in onward)
-
     def add_own_row(self, calendar: list[str]) -> None:
         """Add the cells of the example's own row and of those that it links to, and its time."""
         root, add = self._view["root"], self.catalogue.add
         table = root["table"]
-        cells = list(self._cells(root, (), 100))
+        cells = list(self.cells.of(root, OWN_VALUES, 0))
         if self.encoders[table]["timed"]:
             cells.append(Series("age in days", f"{table}.(age)", ("days", ())))
         for title, column, formula, _ in (each for each in cells if each.formula[0] != "codes"):
@@ -174,6 +126,7 @@ class Planner:
                 self._track_record(History(route, block=SHORT_BLOCK), visit)
             else:
                 self._history(History(route), visit, len(route) <= 2)
+                self._neighborhoods(route, visit)
         for route, visit in firsts:
             is_short = len(route) == 1 or self._mean_length(visit) <= MOST_FANOUT
             for onward, second in self._lists(visit, 1) if len(route) <= 2 else ():
@@ -184,10 +137,12 @@ class Planner:
                     self._history(History((*route, *onward)), second, False)
 
     def _series(
-        self, history: History, visit: Visit, values: int
+        self, history: History, visit: Visit, values: tuple[int, int]
     ) -> Iterator[tuple[History, Series]]:
         """Yield each of a list's series. One that is filled in later has a history of its own."""
-        for series in self._cells(visit, (), values):
+        for series in self.cells.of(
+            visit, values, LEAST_SHARE if self.encoders[visit["table"]]["timed"] else 1e-4
+        ):
             if not series.gate or history.block > SHORT_BLOCK:
                 title = f"{self.text(history)}.{series.title}"
                 yield history._replace(gate=series.gate), series._replace(title=title)
@@ -199,45 +154,84 @@ class Planner:
         summarize(history, *rows, "length", EVER)
         for window in windows if self.encoders[visit["table"]]["timed"] else ():
             summarize(history, *rows, "oldest", window)
-        for _, series in self._series(history, visit, COMMON_VALUES // 2):
+        for _, series in self._series(history, visit, RECORD_VALUES):
             for window in windows if series.formula[0] != "codes" else ():
                 summarize(history, *series[:3], "mean", window)
 
-    def _history(self, history: History, visit: Visit, in_full: bool) -> None:
-        timed, recent = self.encoders[visit["table"]]["timed"], self.scale.recent
-        rows = Series(self.text(history), f"{visit['table']}.(count)", ONE)
-        wanted: dict[str, dict[str, list[Window]]] = {
-            "value": {"count": [EVER]},
-            "number": {each: [EVER] for each in ("sum", "mean", "spread", "least", "most")},
-            "is": {"sum": [EVER], "mean": [EVER]},
-            "codes": {"distinct": [EVER]},
+    def _neighborhoods(self, route: tuple[Step, ...], visit: Visit) -> None:
+        """Count the rows of each common neighborhood, if a table of edges makes a small graph of them."""
+        table, tables = visit["table"], self._snapshot.tables
+        for edges in dict.fromkeys(
+            step["table"] for step in visit["next"] if step["kind"] != "join"
+        ):
+            is_graph = [*tables[edges]["links"].values()] == [table, table] and edges != table
+            is_small = tables[edges]["rows"] <= SMALL_DEGREE * tables[table]["rows"] // 2
+            if not (is_graph and is_small) or tables[edges]["timed"] or tables[table]["timed"]:
+                continue
+            history, count = History(route, edges=edges), tables[table]["rows"]
+            rows = np.arange(0, count, 1 + count // SAMPLED_ROWS, dtype=np.int32)
+            reader = Reader(self._snapshot, self._view, [history], SAMPLED_ROWS << 10)
+            for depth, found in enumerate(neighborhood_codes(reader, table, edges, rows), 1):
+                codes, counts = np.unique(found, return_counts=True)
+                commonest = np.argsort(-counts, kind="stable")[
+                    : min(NEIGHBORHOODS, (counts >= 5).sum())
+                ]
+                for rank, code in enumerate(codes[commonest].tolist(), 1):
+                    title = f"{self.text(history)} with neighborhood {rank} of depth {depth}"
+                    series = Series(title, f"{edges}.(neighborhood)", ("shape", depth, code))
+                    self.catalogue.summarize(history, *series[:3], "sum", EVER)
+
+    def _wanted(self, timed: bool, in_full: bool) -> dict[str, dict[str, list[Window]]]:
+        """Return, for each kind of series, the windows of each statistic."""
+        recent, few = self.scale.recent, [Window(-3), Window(-10)]
+        if not timed:
+            numbers = {each: [EVER] for each in ("sum", "mean", "spread", "least", "most")}
+            flags = {"sum": [EVER], "mean": [EVER]}
+            return {
+                "value": {"count": [EVER]},
+                "number": numbers,
+                "is": flags,
+                "codes": {"distinct": [EVER]},
+            }
+        if not in_full:
+            return {
+                "value": {"count": recent(1, 4), "newest": [EVER]},
+                "number": {"sum": recent(4)[:1], "mean": recent(4), "most": [EVER], "last": [EVER]},
+                "is": {"sum": recent(4)[:1], "mean": [EVER]},
+                "codes": {"distinct": [EVER]},
+            }
+        numbers = {"sum": recent(1, 4, 16), "mean": [*few, *recent(4, 16)], "last": [EVER]}
+        numbers |= {each: recent(4) for each in ("spread", "least", "most")} | {
+            "trend": recent(16)[:1]
         }
-        if timed and in_full:
-            self.histories.append(history)
-            wanted["value"] = {"count": recent(0.25, 1, 2, 4, 16), "newest": [EVER]}
-            wanted["value"]["oldest"] = [Window(-3), Window(-10), EVER]
-            wanted["number"] = {"sum": recent(1, 4, 16), "last": [EVER], "trend": recent(16)[:1]}
-            wanted["number"]["mean"] = [Window(-3), Window(-10), *recent(4, 16)]
-            wanted["number"] |= {each: recent(4) for each in ("spread", "least", "most")}
-            wanted["is"] = {"sum": recent(4), "mean": [Window(-10), EVER]}
-            wanted["codes"] = {"distinct": recent(1, 4)}
-        elif timed:
-            wanted["value"] = {"count": recent(1, 4), "newest": [EVER]}
-            wanted["number"] = {"sum": recent(4)[:1], "mean": recent(4), "most": [EVER]}
-            wanted["is"] = {"sum": recent(4)}
-        wanted["days"] = {"count": recent(1, 4), "mean": [EVER], "newest": [EVER]}
-        values = COMMON_VALUES if timed else 2 * COMMON_VALUES
-        for own, series in [(history, rows), *self._series(history, visit, values)]:
-            kind = (
-                "number" if series.formula[0] == "days" and series.formula[1] else series.formula[0]
-            )
-            if kind == "days":  # a date is read when it comes, so its use is how long that took
+        return {
+            "value": {"count": recent(0.25, 1, 2, 4, 16), "newest": [EVER], "oldest": [*few, EVER]},
+            "number": numbers,
+            "is": {"sum": recent(1, 4), "mean": [Window(-10), *recent(16)], "last": [EVER]},
+            "codes": {"distinct": recent(1, 4)},
+        }
+
+    def _history(self, history: History, visit: Visit, in_full: bool) -> None:
+        """The cells of linked rows get fewer statistics than the list's own."""
+        timed = self.encoders[visit["table"]]["timed"]
+        rows = Series(self.text(history), f"{visit['table']}.(count)", ONE)
+        found = self._series(history, visit, LIST_VALUES if timed else UNTIMED_VALUES)
+        for own, series in [(history, rows), *found]:
+            kind, is_linked = series.formula[0], series is not rows and series.formula[1]
+            wanted = self._wanted(timed, in_full and not is_linked)[
+                "number" if kind == "days" else kind
+            ]
+            if (
+                kind == "days" and not is_linked
+            ):  # a date is read when it comes, so it gives the wait
                 title = series.title.replace("days since ", "days until ")
                 series = series._replace(title=title, formula=("-", ("days", ()), series.formula))
-            for statistic, windows in wanted[kind].items():
+                wanted = {"count": self.scale.recent(1, 4), "mean": [EVER], "last": [EVER]}
+            for statistic, windows in wanted.items():
                 for window in windows:
                     self.catalogue.summarize(own, *series[:3], statistic, window)
         if timed and in_full:
+            self.histories.append(history)
             self.add_rhythm(history, rows)
 
     def add_rhythm(self, history: History, rows: Series) -> None:

@@ -1,6 +1,6 @@
 """Reads a snapshot's records and lists for the features, and hides the cells that are not known yet."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -35,12 +35,14 @@ class Table:
         self.name, self.layout, self.links = name, LABEL_LAYOUT, dict[str, str]()
         self.timed, self._resolution, self._lag = True, "clock", 0
         self.gates: dict[str, tuple[str, int]] = {}
+        self.categories: list[str] = []
         if name != LABELS:
             self._describe(snapshot.tables[name], view["encoders"][name])
             self._resolution = snapshot.resolution(name) if self.timed else "clock"
 
     def _describe(self, facts: TableFacts, encoder: TableEncoder) -> None:
         self.layout, self.links, self.timed = RecordLayout.of(facts), facts["links"], facts["timed"]
+        self.categories = list(encoder["categories"])
         self._lag = encoder.get("lag", 0) if self.timed else 0
         self.gates = {
             x: (date, delay) for x, (date, delay) in encoder.get("known_after", {}).items()
@@ -83,7 +85,7 @@ class Reader:
     """Maps the files that some histories read. At most about `memory` of them stays resident."""
 
     def __init__(
-        self, snapshot: Snapshot, view: ViewFacts, histories: Iterable[History], memory: int
+        self, snapshot: Snapshot, view: ViewFacts, histories: Collection[History], memory: int
     ) -> None:
         self._snapshot, self.new = snapshot, NewRows()
         """A live request's rows are read as if they ended their tables."""
@@ -92,6 +94,9 @@ class Reader:
         self.add_labels(NO_NODES, NO_NODES, NO_NODES)
         steps = {step for each in histories for step in each.route if step.kind != "join"}
         lists = {(x.table, x.link) for x in steps if x.table != LABELS}
+        lists |= {
+            (x.edges, y) for x in histories if x.edges for y in snapshot.tables[x.edges]["links"]
+        }
         self._offsets = {each: np.load(snapshot.lists(*each) / OFFSETS) for each in lists}
         joined = snapshot.joined_to(
             x for table, _ in lists for x in snapshot.tables[table]["links"].values()
