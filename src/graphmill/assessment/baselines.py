@@ -11,7 +11,7 @@ from graphmill.blending.graph_passes import GraphPasses, spans
 from graphmill.blending.label_rows import LabelRows
 from graphmill.blending.plan import TreeWork
 from graphmill.blending.propagation import KnownLabels, Propagation
-from graphmill.blending.trees import Trees, train_trees
+from graphmill.blending.trees import train_trees
 from graphmill.graph.diffusion import rows_at
 from graphmill.objectives.facts import Labelled
 from graphmill.objectives.label_files import load_labels
@@ -70,12 +70,12 @@ class Baselines:
             return rows_at(kept, np.searchsorted(nodes, some))
 
         examples = (rows_of(train[0]), train[1]), (rows_of(valid[0]), valid[1])
-        boosters = train_trees(self._task, *examples, work.rounds, _TREE_SETTINGS)
-        trees, order = Trees(boosters, self._task.outputs), np.argsort(self._nodes)
+        trees = train_trees(self._task, *examples, work.rounds, _TREE_SETTINGS)
+        order = np.argsort(self._nodes)
         logits = np.empty((len(order), self._task.outputs), np.float32)
         for span in spans(len(order), kept.width):
             logits[order[span]] = trees(rows_of(self._nodes[order[span]]))
-        write_json(self._draft / FILES[LABEL_TREES], trees.as_text())
+        write_json(self._draft / FILES[LABEL_TREES], trees.texts)
         source.write(self._draft.path)
         self._save("trees", self._mix({LABEL_TREES: logits}), {LABEL_TREES: logits})
 

@@ -63,8 +63,8 @@ def _write_trees(
     ranks = np.argsort(np.argsort(nodes))  # rows come sorted by node, and go back in this order
     rows = np.concatenate(list(rows_of(np.sort(nodes))))[ranks]
     examples = (rows[:count], train[1]), (rows[count:], valid[1])
-    boosters = train_trees(replace(task, weighted=False), *examples, rounds, _TREE_SETTINGS[name])
-    write_json(folder / FILES[name], Trees(boosters, task.outputs).as_text())
+    trees = train_trees(replace(task, weighted=False), *examples, rounds, _TREE_SETTINGS[name])
+    write_json(folder / FILES[name], trees.texts)
 
 
 def _write_linear(task: BlendedTask, around: GraphPasses, train: _Nodes, path: Path) -> None:

@@ -1,17 +1,18 @@
 """Trains and runs LightGBM's gradient-boosted trees. Their outputs are logits, like a network's."""
 
 import ctypes
-from functools import cache
-from importlib import import_module
+from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from graphmill.blending.tree_walk import FlatTrees
 from graphmill.objectives.label_files import Labels
 from graphmill.objectives.task import BlendedTask
-from graphmill.runtime.arrays import Rows
+from graphmill.runtime.arrays import Array, Rows
+from graphmill.runtime.importing import import_without
 from graphmill.runtime.progress import Bar
 from graphmill.runtime.threads import SMALL_WORK, thread_count
 from graphmill.store.artifacts import Facts
@@ -28,7 +29,7 @@ def load_lightgbm() -> Any:
     """Import LightGBM after the OpenMP library that it needs, which torch ships and is slow to import."""
     for library in Path(str(find_spec("torch").origin)).parent.glob("lib/lib*omp*"):  # type: ignore[union-attr]
         ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
-    return import_module("lightgbm")
+    return import_without("lightgbm", "sklearn", "pandas")
 
 
 def _threads(work: int) -> int:
@@ -58,8 +59,8 @@ def tree_settings(task: BlendedTask, examples: int, width: int) -> Facts:
 
 def train_trees(
     task: BlendedTask, train: Examples, valid: Examples, rounds: int, changes: Facts | None = None
-) -> list[Any]:
-    """Return a booster for each set of trees. `changes` take the place of the usual settings."""
+) -> "Trees":
+    """Train a booster for each set of trees. `changes` take the place of the usual settings."""
     lightgbm, boosters = load_lightgbm(), []
     settings = tree_settings(task, *train[0].shape) | (changes or {})
     targets = task.tree_targets(train[1]), task.tree_targets(valid[1])
@@ -77,43 +78,38 @@ def train_trees(
                 callbacks=[lambda _: bar.advance()],
             )
             boosters.append(booster)
-    return boosters
+    return Trees([each.model_to_string() for each in boosters], task.outputs)
 
 
 class Trees:
-    """Gives the logits of rows. Columns after those that the trees learned from are ignored."""
+    """Gives the logits of rows. The trees read some `columns` of them, or else as many as they learned."""
 
-    def __init__(self, boosters: list[Any], outputs: int) -> None:
-        self._boosters, self._outputs = boosters, outputs
-        self._width = boosters[0].num_feature()
+    def __init__(self, texts: list[str], outputs: int, columns: list[int] | None = None) -> None:
+        self.texts, self._outputs, self._flat = texts, outputs, FlatTrees.of(texts, columns)
+        self._columns = columns or slice(self._flat.width)
 
     @staticmethod
     def read(path: Path, outputs: int) -> "Trees":
-        return Trees.of_text(read_json(path), outputs)
+        return Trees(read_json(path), outputs)
 
-    @staticmethod
-    def of_text(texts: list[str], outputs: int) -> "Trees":
-        return Trees([load_lightgbm().Booster(model_str=each) for each in texts], outputs)
-
-    def as_text(self) -> list[str]:
-        return [each.model_to_string() for each in self._boosters]
-
-    def _by_output(self, scores: Rows) -> Rows:
+    def _by_output(self, scores: Array) -> Rows:
         """Two classes have one set of trees, whose score they share."""
         halved = scores.shape[-1] < self._outputs
         return (scores * [-0.5, 0.5] if halved else scores).astype(np.float32)
 
     def __call__(self, rows: Rows) -> Rows:
-        if not len(rows):
-            return np.empty((0, self._outputs), np.float32)
-        options = {"raw_score": True, "num_threads": _threads(100 * len(rows))}
-        scores = [booster.predict(rows[:, : self._width], **options) for booster in self._boosters]
-        return self._by_output(np.column_stack(scores))
+        return self._by_output(self._flat(rows))
+
+    @cached_property
+    def _boosters(self) -> list[Any]:
+        return [load_lightgbm().Booster(model_str=each) for each in self.texts]
 
     def contributions(self, rows: Rows, direction: Rows) -> Rows:
         """Return each cell's Shapley value in its row's logits, which are weighted by `direction`."""
-        options = {"pred_contrib": True, "num_threads": thread_count()}
-        shares = np.hstack([x.predict(rows[:, : self._width], **options) for x in self._boosters])
-        by_set = shares.reshape(len(rows), -1, self._width + 1)[:, :, :-1]
-        by_set = np.pad(by_set, [(0, 0), (0, 0), (0, rows.shape[1] - self._width)])
-        return np.einsum("ijk,ik->ij", self._by_output(by_set.swapaxes(1, 2)), direction)  # type: ignore[no-any-return]
+        options, parts = {"pred_contrib": True, "num_threads": thread_count()}, np.zeros_like(rows)
+        shares = np.hstack([x.predict(rows[:, self._columns], **options) for x in self._boosters])
+        by_set = shares.reshape(len(rows), -1, self._flat.width + 1)[:, :, :-1]
+        parts[:, self._columns] = np.einsum(
+            "ijk,ik->ij", self._by_output(by_set.swapaxes(1, 2)), direction
+        )
+        return parts

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from cyclopts import CycloptsError
 
+from graphmill.runtime import importing
 from graphmill.runtime.addresses import redacted
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.systems import unsupported_system
@@ -68,6 +69,7 @@ def main(arguments: list[str] | None = None) -> int:
     # Loading the libraries makes a million objects and no garbage. Searching them again and again
     # would take a second.
     gc.set_threshold(100_000)
+    importing.is_command = True
     statuses: list[int] = []
     atexit.register(_end_process, statuses)  # the first handler runs last
     statuses.append(_run(None))

@@ -5,6 +5,7 @@ Importing an engine loads neither Prefect nor a kernel, since `--help` and `pred
 
 from abc import ABC, abstractmethod
 from dataclasses import fields, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar, Generic
 
@@ -42,8 +43,6 @@ class Engine(ABC, Generic[S, C]):
     """A single data frame that is passed as the data is taken for the file of this name."""
     library_bytes: ClassVar[int] = 0
     """The libraries that only this engine loads take this much of the budget."""
-    slow_imports: ClassVar[tuple[str, ...]] = ()
-    """A small job loads these modules while it waits for its server."""
     gpu_check: ClassVar[tuple[Facts, ...]] = ()
     """Small jobs with these settings launch all of its GPU kernels. `jobs/gpu_check.py` runs them."""
 
@@ -83,6 +82,11 @@ class Engine(ABC, Generic[S, C]):
 
     def needs_torch(self, source: S) -> bool:
         return True
+
+    def load_libraries(self, source: S) -> None:
+        """Load the libraries that are slow to import. A small job does so while it waits for its server."""
+        if self.needs_torch(source):
+            import_module("torch")
 
     def request(self, given: Arguments) -> Request[S, C]:
         """Copy any remote data into the store, find the files, and check what is quick. No stage runs."""

@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from io import StringIO
 from typing import Any
 
@@ -80,7 +81,7 @@ def _against_diagonal(points: list[list[float]], style: str, x: str, y: str) -> 
 
 def _drawings(epochs: list[Facts], best: int, diagnosis: Facts) -> Iterator[tuple[str, Draw]]:
     for title, name in (("training loss", "loss"), ("validation score", "valid_score")):
-        if None not in (values := [each[name] for each in epochs]):
+        if None not in (values := [each[name] for each in epochs]) and len(values) > 1:
             yield title, _curve(values, best)
     if found := diagnosis.get("confusion"):
         yield "confusion", _confusion(found["classes"], found["counts"])
@@ -92,9 +93,14 @@ def _drawings(epochs: list[Facts], best: int, diagnosis: Facts) -> Iterator[tupl
         yield "predictions and labels", _against_diagonal(found, ".", "label", "prediction")
 
 
-def as_svg(title: str, draw: Draw) -> str:
+def load_matplotlib() -> None:
     redirect_if_unwritable("MPLCONFIGDIR", "~/.cache/matplotlib")
     logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)
+    import_module("matplotlib.figure")
+
+
+def as_svg(title: str, draw: Draw) -> str:
+    load_matplotlib()
     from matplotlib import style
     from matplotlib.figure import Figure
 

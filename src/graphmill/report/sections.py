@@ -43,6 +43,8 @@ def _learning(summary: TrainingSummary, drawn: dict[str, str], remark: str) -> S
     line = f"Epoch {best} of {epochs} was kept."
     if not best:
         line = "No epoch beat the head start, so its weights were kept."
+    elif not pictures:
+        line = "There was one epoch, or only trees were trained, so there is no curve."
     metric = summary["settings"]["metric"]
     if scored := class_scored(metric, summary["positive_label"]):
         line += f" The validation score is {metric}{scored}."

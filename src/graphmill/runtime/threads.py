@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from graphmill.runtime import cgroups
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 SMALL_WORK = 1 << 17
 """Below this many numbers touched, waking a thread costs more than it saves."""
@@ -77,6 +78,13 @@ def for_each(work: Callable[[T], object], items: Iterable[T]) -> None:
         wait(started)
     for future in started:
         future.result()
+
+
+def map_on_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Do as `for_each`, and return the results in the items' order."""
+    results: dict[int, R] = {}
+    for_each(lambda pair: results.__setitem__(pair[0], work(pair[1])), enumerate(items))
+    return [results[at] for at in range(len(results))]
 
 
 def over_ranges(kernel: Callable[..., object], count: int, cost: float, *args: Any) -> None:

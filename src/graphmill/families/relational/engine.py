@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from importlib import import_module
 from importlib import resources as package_files
 from pathlib import Path
 from typing import Any, ClassVar
@@ -83,6 +84,12 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
         source = locate_database(data, read)
         check_question(source)
         return source
+
+    def load_libraries(self, source: DatabaseSource) -> None:
+        """Most jobs train no GNN, so torch is left until one does."""
+        import_module("graphmill.blending.trees").load_lightgbm()
+        import_module("graphmill.ingest.database.build")
+        import_module("graphmill.report.plots").load_matplotlib()
 
     def request(self, given: Arguments) -> _Request:
         request = super().request(given)

@@ -211,7 +211,8 @@ def refit(job: Job, stored: StoredFeatures, fitted: Artifact[TreeFacts]) -> Stag
     def build(draft: Draft) -> RefitFacts:
         from graphmill.engines.relational.trees.refitting import write_refits
 
-        return write_refits(stored.table(), fitted, draft)
+        room = most_tree_examples(job.budget, stored.chosen.facts["kept"])
+        return write_refits(stored.table(), fitted, room, draft)
 
     return Stage("refit", 1, [fitted, stored.problem.labelled.test], None, build)
 

@@ -110,10 +110,7 @@ class Launch:
         source = self.request.source
         if sum(map(size_of, source.files.values())) < SMALL_DATA:
             import_module("graphmill.runtime.kernels.jit").start_compiler()
-            if self.flow.engine.needs_torch(source):
-                import_module("torch")
-            for name in self.flow.engine.slow_imports:
-                import_module(name)
+            self.flow.engine.load_libraries(source)
 
     def _describe_loss(self) -> str:
         if url := get_current_settings().api.url:

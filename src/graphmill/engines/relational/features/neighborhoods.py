@@ -12,14 +12,19 @@ from graphmill.runtime.arrays import Array, NodeIds, offsets_of
 from graphmill.runtime.kernels.jit import kernel, mix
 
 DEPTH = 3
+SMALL_INTEGERS = 128
+"""A whole number below this may be a code, such as an atom's, and counts like a category."""
 
 
 @kernel
-def _hashed(records: Array, words: Array) -> Array:
-    codes = np.zeros(len(records), np.uint64)
+def _hashed(records: Array, categories: Array, numbers: Array) -> Array:
+    codes, floats = np.zeros(len(records), np.uint64), records.view(np.float32)
     for i in range(len(records)):
-        for word in words:
+        for word in categories:
             codes[i] = mix(codes[i] + np.uint64(np.uint32(records[i, word])))
+        for word in numbers:
+            is_code = 0 <= floats[i, word] < SMALL_INTEGERS and floats[i, word] % 1 == 0
+            codes[i] = mix(codes[i] + np.uint64(floats[i, word] + 1 if is_code else 0))
     return codes
 
 
@@ -35,11 +40,12 @@ def _refined(codes: Array, owners: Array, neighbors: Array, kinds: Array) -> Arr
 
 
 def _kinds(reader: Reader, table: str, records: Array) -> Array:
-    described = reader.tables[table]
-    words = [
-        described.layout.categories[x] for x in described.categories if x not in described.gates
-    ]
-    return _hashed(records, np.array(words, np.int64))
+    layout, shown = reader.tables[table].layout, reader.tables[table].ungated
+    words = (
+        [at for name, at in each.items() if name in shown]
+        for each in (layout.categories, layout.numbers)
+    )
+    return _hashed(records, *(np.array(each, np.int64) for each in words))
 
 
 def _edges_of(reader: Reader, edges: str, rows: NodeIds) -> tuple[Array, NodeIds, Array]:

@@ -33,7 +33,7 @@ OWN_VALUES, LIST_VALUES, UNTIMED_VALUES, RECORD_VALUES = (100, 16), (8, 4), (16,
 """So many values of a category get features: in the table itself, and in those that it links to."""
 LEAST_SHARE = 0.005
 SMALL_DEGREE, NEIGHBORHOODS, SAMPLED_ROWS = 8, 300, 100_000
-"""In a graph with few edges for each row, so many of the commonest neighborhoods of each depth are counted."""
+"""With few edges for each row, so many of the commonest neighborhoods of each depth are counted."""
 SHORT_BLOCK, LONG_LIST, MOST_FANOUT = 32, 4096, 64
 """A linked row's list that is longer than LONG_LIST on average is read only for its newest rows."""
 

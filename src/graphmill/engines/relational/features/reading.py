@@ -35,14 +35,16 @@ class Table:
         self.name, self.layout, self.links = name, LABEL_LAYOUT, dict[str, str]()
         self.timed, self._resolution, self._lag = True, "clock", 0
         self.gates: dict[str, tuple[str, int]] = {}
-        self.categories: list[str] = []
+        self.ungated: set[str] = set()
         if name != LABELS:
             self._describe(snapshot.tables[name], view["encoders"][name])
             self._resolution = snapshot.resolution(name) if self.timed else "clock"
 
     def _describe(self, facts: TableFacts, encoder: TableEncoder) -> None:
         self.layout, self.links, self.timed = RecordLayout.of(facts), facts["links"], facts["timed"]
-        self.categories = list(encoder["categories"])
+        self.ungated = {*encoder["categories"], *encoder["numbers"]} - {
+            *encoder.get("known_after", ())
+        }
         self._lag = encoder.get("lag", 0) if self.timed else 0
         self.gates = {
             x: (date, delay) for x, (date, delay) in encoder.get("known_after", {}).items()

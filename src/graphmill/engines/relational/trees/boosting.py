@@ -10,7 +10,6 @@ from graphmill.engines.relational.trees.forest import Forest, Level
 from graphmill.objectives.samples import sample_places
 from graphmill.objectives.task import BlendedTask
 from graphmill.runtime.arrays import Array, Rows
-from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Facts
 
 STEP, PATIENCE, MOST_ROUNDS, BLIND_ROUNDS = 5, 15, 1000, 100
@@ -81,18 +80,17 @@ def _level(task: BlendedTask, recipe: Recipe, train: Examples) -> Level:
     """Weigh the rates by the likelihood of Poisson's distribution, under which the totals agree."""
     train = train.at_most(LEVEL_ROWS)
     level = Level(recipe.rates, [], 0, recipe.loss == "tweedie", task.mean, task.scale)
-    inputs = np.column_stack([level.inputs(train.rows), np.full(len(train), task.mean)])
-    weights, shares = train.weights(), np.full(inputs.shape[1], 1 / inputs.shape[1])
-    targets, totals = weights * np.fmax(train.labels, 0), weights @ inputs + 1e-30
-    for _ in range(40):
-        shares *= targets / (inputs @ shares) @ inputs / totals
+    inputs = np.vstack([level.inputs(train.rows).T, np.full(len(train), task.mean)])
+    weights, shares = train.weights(), np.full(len(inputs), 1 / len(inputs))
+    targets, totals = weights * np.fmax(train.labels, 0), (weights * inputs).sum(axis=1) + 1e-30
+    inputs, targets = np.compress(targets > 0, inputs, axis=1), targets[targets > 0]
+    for _ in range(40):  # einsum wakes none of BLAS's threads, which would spin beside the trees'
+        shares *= (
+            np.einsum("ji,i->j", inputs, targets / np.einsum("ji,j->i", inputs, shares)) / totals
+        )
         shares[-1] = max(shares[-1], LEAST_LEVEL / 100)
     constant = max(float(shares[-1]), LEAST_LEVEL) * task.mean
-    return replace(
-        level,
-        weights=shares[:-1].round(6).tolist(),
-        constant=round(constant / task.mean, 6) * task.mean,
-    )
+    return replace(level, weights=shares[:-1].tolist(), constant=constant)
 
 
 def _settings(task: BlendedTask, recipe: Recipe, examples: int) -> Facts:
@@ -127,17 +125,25 @@ def _settings(task: BlendedTask, recipe: Recipe, examples: int) -> Facts:
 
 
 class Growth:
-    """A forest while it grows. It is scored on any `valid` examples."""
+    """A forest while it grows. It is scored on any `valid` examples.
+
+    It shares the cores with `beside` - 1 others, which is quicker than giving each all of them in turn.
+    """
 
     def __init__(
-        self, task: BlendedTask, recipe: Recipe, train: Examples, valid: Examples | None = None
+        self,
+        task: BlendedTask,
+        recipe: Recipe,
+        train: Examples,
+        valid: Examples | None = None,
+        beside: int = 1,
     ) -> None:
         self._task, self._recipe, self._train = task, recipe, train
         is_multiple = recipe.loss in ("tweedie", "ratio")
         self._level = _level(task, recipe, train) if is_multiple else None
         self._boosters, self._scored = list[Any](), list[Any]()
         lightgbm, settings = load_lightgbm(), _settings(task, recipe, len(train))
-        columns = recipe.columns
+        settings["num_threads"], columns = max(1, settings["num_threads"] // beside), recipe.columns
         held_out = self._targets(replace(valid, times=None)) if valid else None
         self._least_loss = 0.0
         if held_out and recipe.loss == "tweedie":
@@ -193,7 +199,7 @@ class Growth:
         # A logarithmic loss lets the total drift, so it is set right on the examples that were learned.
         some = self._train.at_most(BALANCED_ROWS)
         weights, amounts = some.weights(), forest.logits(some.rows)[:, 0] * level.scale + level.mean
-        factor = np.clip(weights @ some.labels / (weights @ amounts), 0.5, 2)
+        factor = np.clip((weights * some.labels).sum() / (weights * amounts).sum(), 0.5, 2)
         return replace(forest, bias=[round(float(np.log(factor)), 6)])
 
 
@@ -206,22 +212,20 @@ class Backtested:
 
 
 def backtest(
-    task: BlendedTask, recipe: Recipe, folds: list[tuple[Examples, Examples]]
+    task: BlendedTask, recipe: Recipe, folds: list[tuple[Examples, Examples]], beside: int
 ) -> Backtested:
     """Grow a forest for each fold, side by side, until their loss on what follows stops falling."""
-    growths, by_fold = [Growth(task, recipe, *fold) for fold in folds], list[list[float]]()
+    growths, by_fold = [Growth(task, recipe, *fold, beside) for fold in folds], list[list[float]]()
     shares = np.sqrt([len(valid) for _, valid in folds]) * ([1.5] + [1] * (len(folds) - 1))
     least = LEAST_SMOOTH if recipe.shape == "smooth" else STEP
-    with Bar("trees", MOST_ROUNDS) as bar:
-        for grown in range(STEP, MOST_ROUNDS + 1, STEP):
-            by_fold.append([each.grow(STEP).valid_loss() for each in growths])
-            bar.advance(STEP)
-            losses = np.array(by_fold) @ shares
-            # The last small gains are mostly luck, and do not last into a later time.
-            is_enough = losses <= losses.min() + ENOUGH * (losses[0] - losses.min())
-            rounds = (int(is_enough.argmax()) + 1) * STEP
-            if grown >= max(least, rounds + PATIENCE + rounds // 10):
-                break
+    for grown in range(STEP, MOST_ROUNDS + 1, STEP):
+        by_fold.append([each.grow(STEP).valid_loss() for each in growths])
+        losses = np.array(by_fold) @ shares
+        # The last small gains are mostly luck, and do not last into a later time.
+        is_enough = losses <= losses.min() + ENOUGH * (losses[0] - losses.min())
+        rounds = (int(is_enough.argmax()) + 1) * STEP
+        if grown >= max(least, rounds + PATIENCE + rounds // 10):
+            break
     return Backtested(
         replace(recipe, rounds=max(least, rounds)), growths[0], min(x[0] for x in by_fold)
     )

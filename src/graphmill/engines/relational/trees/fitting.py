@@ -1,5 +1,6 @@
 """Fits the trees to the training split, with the recipe that does best in backtests."""
 
+import time
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -22,6 +23,8 @@ from graphmill.objectives.collector import collector_for
 from graphmill.objectives.label_files import Labels, labelled
 from graphmill.objectives.task import BlendedTask, blended_task
 from graphmill.runtime.arrays import Array, NodeIds
+from graphmill.runtime.progress import Bar
+from graphmill.runtime.threads import map_on_threads
 from graphmill.store.artifacts import Draft
 from graphmill.training.loop import Epoch, history
 
@@ -62,8 +65,16 @@ def _earlier_folds(
 def _best(task: BlendedTask, first: Recipe, folds: list[_Fold]) -> Backtested:
     """Sharp trees must win clearly, since smooth ones hold up better when times change."""
     losses = [first, replace(first, loss="huber")] if task.metric == "mae" else [first]
-    smooth = min((backtest(task, each, folds) for each in losses), key=lambda each: each.loss)
-    sharp = backtest(task, replace(smooth.recipe, shape="sharp"), folds[:1])
+    tries = [(each, folds) for each in losses] + [
+        (replace(x, shape="sharp"), folds[:1]) for x in losses
+    ]
+    with Bar("trees", 1) as bar:
+        found = map_on_threads(lambda each: backtest(task, *each, len(tries)), tries)
+        bar.advance()
+    smooth, sharp = (
+        min(some, key=lambda each: each.loss)
+        for some in (found[: len(losses)], found[len(losses) :])
+    )
     lead = SHARP_LEAD + LUCK / len(folds[0][1]) ** 0.5
     return sharp if sharp.loss < (1 - lead) * smooth.loss else smooth
 
@@ -78,6 +89,7 @@ def _weights_in_embedding(train: Examples, gains: Array) -> tuple[list[float], l
 
 def write_trees(table: FeatureTable, seed: int, draft: Draft) -> TreeFacts:
     """Write the first forest. If it is to be refitted anyway, it learns from the backtests' sample."""
+    start = time.perf_counter()
     task, dataset = blended_task(table.problem.objective), table.problem.labelled
     (numbers, labels), rates = labelled(dataset, "train"), table.columns(table.roles.rates)
     columns = table.columns(table.roles.inputs)
@@ -99,5 +111,7 @@ def write_trees(table: FeatureTable, seed: int, draft: Draft) -> TreeFacts:
     TreeModel(table.features, [forest], *_weights_in_embedding(train, gains)).write(draft / FORESTS)
     collector = collector_for(task, valid.labels, draft.path)
     collector.add(np.arange(len(valid)), forest.logits(valid.rows))
-    epoch = Epoch(growth.training_loss(), *collector.validation())
+    epoch = Epoch(
+        growth.training_loss(), *collector.validation(), seconds=time.perf_counter() - start
+    )
     return {**history([epoch]), "recipe": asdict(recipe), "examples": len(train)}

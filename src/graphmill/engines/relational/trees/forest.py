@@ -61,16 +61,11 @@ class Forest:
 
     @cached_property
     def trees(self) -> Trees | None:
-        return Trees.of_text(self.boosters, len(self.bias)) if self.boosters else None
-
-    def _inputs(self, rows: Rows) -> Rows:
-        return np.take(rows, self.columns, axis=1)
+        return Trees(self.boosters, len(self.bias), self.columns) if self.boosters else None
 
     def _scores(self, rows: Rows) -> Rows:
         empty = np.zeros((len(rows), len(self.bias)), np.float32)
-        return (self.trees(self._inputs(rows)) if self.trees else empty) + np.array(
-            self.bias, np.float32
-        )
+        return (self.trees(rows) if self.trees else empty) + np.array(self.bias, np.float32)
 
     def logits(self, rows: Rows) -> Rows:
         if not (level := self.level):
@@ -83,7 +78,7 @@ class Forest:
         parts, level = np.zeros_like(rows), self.level
         if self.trees:
             weights = np.ones_like(direction) if level else direction
-            parts[:, self.columns] = self.trees.contributions(self._inputs(rows), weights)
+            parts = self.trees.contributions(rows, weights)
         if not level:
             return parts
         # The trees' parts are scaled so that they add up to the change that they make to the amount.

@@ -11,6 +11,8 @@ from graphmill.graph.snapshot import ALWAYS
 from graphmill.objectives.label_files import labelled
 from graphmill.objectives.task import BlendedTask, blended_task
 from graphmill.runtime.arrays import Array
+from graphmill.runtime.progress import Bar
+from graphmill.runtime.threads import map_on_threads, thread_count
 from graphmill.store.artifacts import Artifact, Draft
 
 BASELINE_ROWS, BASELINE_ROUNDS = 12_000, 20
@@ -25,32 +27,50 @@ def _baseline(
     if task.task == "regression" and len(names) == 1 and names[0] in table.roles.estimates:
         return Forest([], [], [0.0], Level(columns, [1.0], 0, False, task.mean, task.scale, True))
     recipe = Recipe(loss_for(task, train.labels, False), "small", columns, [])
-    return Growth(task, recipe, train).grow(BASELINE_ROUNDS).forest(BASELINE_ROUNDS, bias)
+    return (
+        Growth(task, recipe, train, None, thread_count())
+        .grow(BASELINE_ROUNDS)
+        .forest(BASELINE_ROUNDS, bias)
+    )
 
 
-def write_refits(table: FeatureTable, trees: Artifact[TreeFacts], draft: Draft) -> RefitFacts:
-    """Write the trees with a forest for the test's times and one for later ones, and the baselines too."""
+def write_refits(
+    table: FeatureTable, trees: Artifact[TreeFacts], room: int, draft: Draft
+) -> RefitFacts:
+    """Write the trees with a forest for the test's times and one for later ones, and the baselines too.
+
+    Both forests grow at once if there is `room` for that many examples.
+    """
     problem, recipe = table.problem, Recipe(**trees.facts["recipe"])
     task, first = blended_task(problem.objective), TreeModel.read(trees / FORESTS)
-    training = labelled(problem.labelled, "train")
-    bias, rules = (
-        task.weighting(training[1]),
-        {name: list[Forest]() for name in table.roles.baselines},
-    )
-    forests, stages = [*first.forests], [(ALWAYS, *training), *closed_examples(problem)]
-    for at, (start, numbers, labels) in enumerate(stages):
-        examples = table.examples(numbers, labels, None if at else BASELINE_ROWS)
-        if at:
-            more = max(1, len(examples) / trees.facts["examples"]) ** 0.25
-            rounds, learned = round(recipe.rounds * more), len(examples)
-            forest = Growth(task, recipe, examples).grow(rounds).forest(rounds, bias)
-            forests.append(replace(forest, start=start))
-        examples = examples.at_most(BASELINE_ROWS)
-        for name, own in rules.items():
-            own.append(replace(_baseline(task, table, name, examples, bias), start=start))
+    training, closed = labelled(problem.labelled, "train"), list(closed_examples(problem))
+    bias, forests = task.weighting(training[1]), [*first.forests]
+    sizes = [int(table.has(numbers).sum()) for _, numbers, _ in closed]
+    groups = [closed] if sum(sizes) <= room else [[each] for each in closed]
+
+    def refitted(start: int, examples: Examples) -> Forest:
+        rounds = round(recipe.rounds * max(1, len(examples) / trees.facts["examples"]) ** 0.25)
+        growth = Growth(task, recipe, examples, None, len(groups[0])).grow(rounds)
+        return replace(growth.forest(rounds, bias), start=start)
+
+    with Bar("refit", len(closed) + 1) as bar:
+        for group in bar.counting(groups):
+            loaded = [(start, table.examples(x, y)) for start, x, y in group]
+            forests += map_on_threads(lambda each: refitted(*each), loaded)
+            del loaded
+        samples = [
+            (start, table.examples(x, y, BASELINE_ROWS))
+            for start, x, y in [(ALWAYS, *training), *closed]
+        ]
+        fits = [(name, *sample) for name in table.roles.baselines for sample in samples]
+        rules = map_on_threads(
+            lambda x: replace(_baseline(task, table, x[0], x[2], bias), start=x[1]), fits
+        )
+        bar.advance()
     replace(first, forests=forests).write(draft / FORESTS)
-    for name, own in rules.items():
-        replace(first, forests=own).write(draft / forests_of(name))
-    if len(forests) == 1:
-        return {"baselines": list(rules), "until": None, "examples": trees.facts["examples"]}
-    return {"baselines": list(rules), "until": forests[-1].start, "examples": learned}
+    for at, name in enumerate(table.roles.baselines):
+        replace(first, forests=rules[at * len(samples) :][: len(samples)]).write(
+            draft / forests_of(name)
+        )
+    until, learned = (closed[-1][0], sizes[-1]) if closed else (None, trees.facts["examples"])
+    return {"baselines": list(table.roles.baselines), "until": until, "examples": learned}

@@ -162,7 +162,7 @@ def _draw_examples(
         raise population.nobody(_PURPOSES[split])
     groups = np.where(splits == BETWEEN, TRAIN, splits)
     shares = {split: most * SHARES[split] / counts[groups == split].sum() for split in SHARES}
-    drawn = [_drawn(keys, asked(i), at, shares[groups[i]]) for i, at in enumerate(cutoffs)]
+    drawn = [_drawn(keys, asked(i), at, shares[groups[i]]) for i, at in enumerate(cutoffs.tolist())]
     rows, sizes = np.concatenate(drawn), list(map(len, drawn))
     since = "its own time" if database.snapshot.tables[entity]["timed"] else "its first event"
     meeting = f" that meets {population.conditions}," if population.conditions else ""
