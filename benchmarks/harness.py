@@ -14,6 +14,7 @@ from make_graph import make_graph
 from report import as_table
 
 from graphmill.orchestration.server import embedded_server
+from graphmill.runtime.threads import thread_count
 from graphmill.store.store import Store
 
 PEERS = Path(__file__).parent / "peers"
@@ -23,6 +24,12 @@ ENVIRONMENTS = {
     # DGL does not import beside a current torch, and pyg-lib is not on PyPI.
     "dgl": ("dgl=2.3.0", "pytorch=2.3.1=cpu*", "torchdata=0.7.1"),
     "pyg": ("pyg-lib=0.4.0=cpu*", "pytorch=2.7.1=cpu*", "pytorch_geometric"),
+}
+PIP_ENVIRONMENTS = {
+    "kumo": ("kumo-engine==1.0.0", "torch==2.13.0"),
+    # Featuretools imports pkg_resources, which later releases of setuptools lack.
+    "featuretools": ("featuretools==1.31.0", "setuptools<80", "pandas<3", "pyarrow"),
+    "getml": ("getml==1.5.1",),
 }
 # Keeping freed memory spares the peers a page fault for each 4 KiB of each batch. It is their
 # fastest setting here, ahead of huge pages and of sampler processes.
@@ -50,6 +57,18 @@ def peer_python(work: Path, name: str) -> Path:
         create = ["micromamba", "create", "-y", "-q", "-p", str(home), "-c", "conda-forge"]
         subprocess.run([*create, "python=3.11", *ENVIRONMENTS[name]], check=True)
     return home / "bin" / "python"
+
+
+def pip_python(work: Path, name: str) -> Path:
+    if not (python := work.resolve() / f"{name}-env" / "bin" / "python").exists():
+        subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
+    subprocess.run([python, "-m", "pip", "install", "-q", *PIP_ENVIRONMENTS[name]], check=True)
+    return python
+
+
+def same_threads() -> dict[str, str]:
+    """The variables that give every side as many threads as graphmill takes."""
+    return dict.fromkeys(("OMP_NUM_THREADS", "POLARS_MAX_THREADS"), str(thread_count()))
 
 
 @contextmanager

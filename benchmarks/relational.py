@@ -2,14 +2,13 @@
 
 import shutil
 import subprocess
-import sys
 import time
 from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from harness import GRAPHMILL, KEEP_MEMORY, PEERS, Results, peer_python, run_parts
+from harness import GRAPHMILL, KEEP_MEMORY, PEERS, Results, peer_python, pip_python, run_parts
 from measure import measure
 from report import gibibytes, publish
 
@@ -27,6 +26,14 @@ from graphmill.store.store import Store
 CHURN = ("--outcome", "count(*) = 0", "--events", "orders", "--horizon", "30d")
 EXAMPLES = {"train": (range(3, 10), 70_000), "valid": ([10], 20_000), "test": ([11], 5_000)}
 """Each split has this many examples, spread over these months."""
+EFFORTS = "--model trees", *(f"--epochs {each}" for each in (1, 2, 4, 8, 16))
+STAGES = {
+    "ingest": ("ingest",),
+    "features": ("select-features", "features"),
+    "trees": ("trees", "refit"),
+    "GNN": ("try-gnn", "train", "choose", "refit-gnn"),
+    "predict": ("predict",),
+}
 
 
 def shop(work: Path, millions: int) -> Path:
@@ -59,15 +66,6 @@ def _relbench(work: Path) -> Path:
     subprocess.run(
         [python, "-m", "pip", "install", "-q", "relbench==3.0.2", "pytorch-frame", "torch==2.7.1"],
         check=True,
-    )
-    return python
-
-
-def _kumo(work: Path) -> Path:
-    if not (python := work.resolve() / "kumo-env" / "bin" / "python").exists():
-        subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
-    subprocess.run(
-        [python, "-m", "pip", "install", "-q", "kumo-engine==1.0.0", "torch==2.13.0"], check=True
     )
     return python
 
@@ -155,29 +153,35 @@ def peers(work: Path, store: Path, results: Results) -> None:
             folder,
             path,
         ),
-        "kumo-engine's first trial": (_kumo(work), PEERS / "relational_kumo.py", folder, path),
+        "kumo-engine's first trial": (
+            pip_python(work, "kumo"),
+            PEERS / "relational_kumo.py",
+            folder,
+            path,
+        ),
     }
     _train(Path(__file__).parents[1] / "data" / "shop", store, *CHURN)  # compiles the kernels
     rows, ours = [], {}
 
-    def job(epochs: int | None) -> tuple[float, float, int]:
-        if epochs not in ours:
+    def job(flags: str) -> tuple[float, float, int]:
+        if flags not in ours:
             shutil.rmtree(store)
-            done = _train(folder, store, "--labels", path, *["--epochs", epochs] * bool(epochs))
-            ours[epochs] = done["metrics"]["valid"]["roc_auc"], *list(done["outside"].values())[:2]
-        return ours[epochs]
+            done = _train(folder, store, "--labels", path, *flags.split())
+            cost = done["outside"]
+            ours[flags] = done["metrics"]["valid"]["roc_auc"], cost["seconds"], cost["peak_bytes"]
+        return ours[flags]
 
     for name, command in commands.items():
         results[name] = theirs = measure(command, **KEEP_MEMORY)
         seconds, score = max(theirs["curve"], key=lambda point: point[1])
-        epochs = next((each for each in (1, 2, 4, 8, 16) if job(each)[0] >= score), None)
-        own, taken, peak = job(epochs)
+        flags = next((each for each in EFFORTS if job(each)[0] >= score), "")
+        own, taken, peak = job(flags)
         rows.append((
             name, f"{score:.4f}", f"{seconds:.0f} s", gibibytes(theirs["outside"]["peak_bytes"]),
-            f"{own:.4f}, with `--epochs {epochs}`" if epochs else f"{own:.4f}, which falls short",
+            f"{own:.4f}, with `{flags}`" if flags else f"{own:.4f}, which falls short",
             f"{taken:.0f} s", gibibytes(peak), f"**{seconds / taken:.1f}**",
         ))  # fmt: skip
-    own, taken, peak = job(None)
+    own, taken, peak = job("")
     rows.append(
         ("none", "", "", "", f"{own:.4f}, by default", f"{taken:.0f} s", gibibytes(peak), "")
     )
@@ -193,7 +197,10 @@ def scale(work: Path, store: Path, results: Results) -> None:
         out.unlink(missing_ok=True)
         done = _train(folder, store, *CHURN, "--memory", "4GiB", "--predictions", out)
         results[str(millions)] = done
-        stages = {each["name"]: each["seconds"] for each in done["stages"]}
+        stages = [
+            sum(x["seconds"] for x in done["stages"] if x["name"] in names)
+            for names in STAGES.values()
+        ]
         seconds, scores = done["outside"]["seconds"], done["candidates"]
         first, disk = (
             first or seconds,
@@ -201,13 +208,16 @@ def scale(work: Path, store: Path, results: Results) -> None:
         )
         rows.append((
             f"{sum(done['dataset']['tables'].values()):,}",
-            *(f"{stages[name]:.0f} s" for name in ("ingest", "train", "predict")),
+            *(f"{each:.0f} s" for each in stages),
             f"{seconds:.0f} s ({seconds / first:.1f} times)",
             gibibytes(done["outside"]["peak_bytes"]),
             gibibytes(disk),
-            " / ".join(f"{scores[name]['test']['roc_auc']:.3f}" for name in ("gnn", "trees")),
+            " / ".join(
+                f"{scores[name]['test']['roc_auc']:.3f}" if name in scores else "not trained"
+                for name in ("gnn", "trees")
+            ),
         ))  # fmt: skip
-    header = "rows", "ingest", "train", "predict", "whole job", "peak memory", "store"
+    header = "rows", *STAGES, "whole job", "peak memory", "store"
     publish("relational-scale", (*header, "test AUC, GNN / trees"), rows)
 
 

@@ -29,63 +29,76 @@ def summary(values: list[float], digits: int = 3) -> str:
 
 
 def seeded_runs(
-    kind: str, data: Path, read: object, store: Path, name: str, seeds: int
+    kind: str,
+    data: Path,
+    read: object,
+    store: Path,
+    name: str,
+    seeds: int,
+    first: int = 0,
+    **settings: object,
 ) -> list[dict]:
     engine, resources = engine_named(kind), graphmill.Resources(store=store)
     return [
         job_flow(engine)(
-            data, engine.config(seed=seed), name=f"{name}-{seed}", read=read, resources=resources
+            data,
+            engine.config(seed=seed, **settings),
+            name=f"{name}-{seed}",
+            read=read,
+            resources=resources,
         )
-        for seed in range(seeds)
+        for seed in range(first, seeds)
     ]
 
 
-def databases(data: Path, work: Path, seeds: int) -> None:
+def database_jobs(data: Path, work: Path) -> dict[str, tuple[Path, dict, dict]]:
+    """Each job has its data, its question and its settings."""
     make_shop(work / "small-shop", 300_000)
+    (schema := work / "nci1-schema.toml").write_text('[tables.graphs]\nignore = ["test_fold"]\n')
     jobs = {
         name: (
             data / "f1",
             {"entity": "drivers", "labels": data / "f1" / "labels" / f"{name}.csv"},
+            {},
         )
         for name in ("driver-dnf", "driver-top3", "driver-position")
     }
-    jobs["ACM"] = data / "acm", {"entity": "papers", "label_column": "label"}
+    molecules = {"entity": "graphs", "label_column": "label", "schema": schema}
     churn = {"entity": "customers", "outcome": "count(*) = 0", "events": "orders", "horizon": "30d"}
-    jobs["a shop of 0.3M rows"] = work / "small-shop", churn
-    store, seconds, rows = work / "relational-accuracy-store", {}, []
-    for name, (folder, question) in jobs.items():
+    return jobs | {
+        "ACM": (data / "acm", {"entity": "papers", "label_column": "label"}, {}),
+        "Bitcoin-Alpha": (data / "bitcoin-alpha" / "ratings.csv.gz", {"label": "rating < 0"}, {}),
+        "NCI1": (data / "nci1", molecules, {"metric": "accuracy"}),
+        "a shop of 0.3M rows": (work / "small-shop", churn, {}),
+    }
+
+
+def _alone(runs: list[dict], model: str, metric: str) -> str:
+    found = [x["candidates"][model]["test"][metric] for x in runs if model in x["candidates"]]
+    if not found:
+        return "not trained"
+    return summary(found) + f", in {len(found)} of {len(runs)}" * (len(found) < len(runs))
+
+
+def databases(data: Path, work: Path, seeds: int) -> None:
+    """The timed command is seed 0. The other seeds share this process and one server."""
+    jobs, store, timed, rows = database_jobs(data, work), work / "relational-accuracy-store", {}, []
+    for name, (folder, question, settings) in jobs.items():
         shutil.rmtree(store, ignore_errors=True)
-        flags = [x for key, value in question.items() for x in (flag(key), value)]
+        flags = [x for key, value in (question | settings).items() for x in (flag(key), value)]
         command = *GRAPHMILL, "train", "relational", folder, *flags, "--store", store, "--json"
-        seconds[name] = measure(command)["outside"]["seconds"]
+        timed[name] = measure(command)
     with one_server(store):
-        for name, (folder, question) in jobs.items():
-            read = graphmill.DatabaseOptions(**question)
-            runs = seeded_runs("relational", folder, read, store, f"job-{len(rows)}", seeds)
-            metric = runs[0]["settings"]["metric"]
-            kept = [run["metrics"]["test"][metric] for run in runs]
-            alone = (
-                [run["candidates"][model]["test"][metric] for run in runs]
-                for model in ("gnn", "trees")
-            )
-            rows.append(
-                (
-                    name,
-                    metric,
-                    f"**{summary(kept)}**",
-                    *map(summary, alone),
-                    f"{seconds[name]:.0f} s",
-                )
-            )
+        for name, (folder, question, settings) in jobs.items():
+            read, job = graphmill.DatabaseOptions(**question), f"job-{len(rows)}"
+            others = seeded_runs("relational", folder, read, store, job, seeds, 1, **settings)
+            runs, metric = [timed[name], *others], timed[name]["settings"]["metric"]
+            kept = summary([run["metrics"]["test"][metric] for run in runs])
+            alone = (_alone(runs, model, metric) for model in ("gnn", "trees"))
+            seconds = timed[name]["outside"]["seconds"]
+            rows.append((name, metric, f"**{kept}**", *alone, f"{seconds:.0f} s"))
     shutil.rmtree(store)
-    header = (
-        "task",
-        "metric",
-        "the model kept",
-        "the GNN alone",
-        "the trees alone",
-        "a job",
-    )
+    header = "task", "metric", "the model kept", "the GNN alone", "the trees alone", "a job"
     publish("relational-accuracy", header, rows)
 
 
@@ -124,7 +137,7 @@ def text(data: Path, work: Path, seeds: int) -> None:
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds f1, acm and cora-text")
+    parser.add_argument("data", type=Path, help="holds f1, acm, bitcoin-alpha, nci1 and cora-text")
     parser.add_argument("--only", choices=["databases", "text"])
     parser.add_argument("--seeds", type=int, default=5)
     args = parser.parse_args()
