@@ -68,7 +68,7 @@ OTHERS = {
     "relational": {
         "model": "trees", "links": 1, "fanouts": (2,), "hidden": 4, "dropout": 0.2, "epochs": 1,
         "patience": 1, "learning_rate": 0.1, "weight_decay": 0.5, "batch_size": 50, "metric": "accuracy",
-        "seed": 1,
+        "seed": 1, "backtest": 1,
     },
     "kge": {
         "model": "distmult", "p": 2, "q": 3, "learn_gates": True, "width": 8, "shared_negatives": 5,
@@ -92,8 +92,9 @@ BESIDE = {"beta": {"reform": True}, "ratio": {"centroids": None}}
 
 def outcome(result):
     folder = Path(result.get("model_path") or result["codes_path"])
-    arrays = sorted([*folder.glob("*.npy"), *folder.glob("*.safetensors")])
-    return [each.read_bytes() for each in arrays], result["metrics"], result.get("valid_by_epoch")
+    arrays = sorted([*folder.glob("*.npy"), *folder.glob("*.safetensors"), *folder.glob("forests.json")])
+    figures = (result.get(each) for each in ("metrics", "valid_by_epoch", "backtest"))
+    return [each.read_bytes() for each in arrays], *figures
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

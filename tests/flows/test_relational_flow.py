@@ -43,9 +43,10 @@ def test_the_gnn_finds_what_lies_beyond_the_trees_reach(train, tmp_path):
     make_shop(tmp_path / "shop", 100_000)
     result = train(tmp_path / "shop", epochs=10)
     scores = {name: each["test"]["roc_auc"] for name, each in result["candidates"].items()}
-    assert scores["gnn"] > scores["trees"] + 0.05 and result["chosen"] != "trees"
+    # The trees see the newest order's product with its supplier and reviews, and the GNN those of all.
+    assert scores["gnn"] > scores["trees"] and result["chosen"] != "trees"
     assert result["metrics"] == result["candidates"][result["chosen"]]
-    assert result["baselines"]["trees"] == result["candidates"]["trees"]
+    assert "trees" not in result["baselines"]
     assert (
         train(tmp_path / "shop", epochs=10, links=1)["metrics"]["test"]["roc_auc"]
         < scores["gnn"] - 0.05

@@ -28,8 +28,8 @@ def test_an_outcome_is_its_aggregate_over_each_window(store, tmp_path, outcome, 
     facts, found = read_examples(
         store, save(tmp_path, tables, kind=kind), **CHURN | starts | {"outcome": outcome}
     )
-    # No window crosses day 190 or day 235, or the end of the data.
-    cutoffs = {"train": range(10, 190, 30), "valid": [190], "test": [235, 265]}
+    # No window crosses day 190 or day 235, or the end of the data. Those of training overlap.
+    cutoffs = {"train": range(160, 0, -8), "valid": [190], "test": [235, 265]}
     expected = []
     for split, time in ((x, day(each)) for x, days in cutoffs.items() for each in days):
         for row in range(10):
@@ -141,7 +141,9 @@ def test_a_file_of_labels_is_split_by_time_and_every_row_is_accounted_for(store,
         day(140),
         day(199),
     ]
-    assert facts["rows"][0]["left_out"]["in no split"] == 18
+    # The 18 examples whose windows cross the start of a split are kept, for the refits alone.
+    assert len(found) == 200 - 18
+    assert facts["rows"][0]["left_out"] == {"unknown entity": 1, "no label": 1}
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,8 @@ class Table:
         last = since + delay
         if date or delay:
             last = np.where(last % DAY == 0, last + DAY - 1, last)
-        return self.known(np.where((since == ALWAYS) | (since == NEVER), NEVER, last))
+        last = np.where((since == ALWAYS) | (since == NEVER), NEVER, last)
+        return self.known(last) if self.timed else known_from(last, "clock")
 
 
 def take(source: RowSource, places: NodeIds) -> Array:
@@ -206,10 +207,14 @@ class RowSet:
         return rows
 
     def codes(self, links: tuple[str, ...], column: str) -> Array:
-        """Return a category's codes, or a link's rows from 1. An empty cell has 0."""
+        """Return a category's codes, or a link's rows from 1. An empty cell has 0.
+
+        So has a link to a row that is not known yet, since it would tell that the row is coming.
+        """
         rows = self.along(links)
-        if column in rows.table.layout.links:
-            return rows.numbers(column) + 1
+        if target := rows.table.links.get(column):
+            is_timed = self._reader.tables[target].timed
+            return (rows.along([column]).numbers() if is_timed else rows.numbers(column)) + 1
         return rows._visible(rows.records[:, rows.table.layout.categories[column]], column, 0)
 
     def read(
