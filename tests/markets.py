@@ -16,7 +16,7 @@ from graphmill.ingest.database.questions.formula import category_codes
 from graphmill.sampling.temporal.paths import fit_view
 
 START, DAYS, HOUR, LONG_AGO = int(np.datetime64(day(0), "ms").astype(int)), 120, DAY // 24, -(2**60)
-SIZES = {"regions": 4, "products": 9, "customers": 14, "refunds": 12, "orders": 160}
+SIZES = {"regions": 4, "products": 9, "customers": 14, "refunds": 50, "orders": 160}
 SIZES |= {"lines": 220, "tags": 30, "news": 120, "reviews": 150}
 LINKS = defaultdict(
     dict,
@@ -237,7 +237,11 @@ class Reference:
             LEFT JOIN {table} r ON r.n = p.n AND coalesce(r.t <= cutoff, true)"""
         for kind, name, link in route:
             table = LINKS[name][link] if kind == "join" else name
-            on = f"r.id = p.{link}" if kind == "join" else f"r.{link} = p.id AND {self.is_event(name)}"
+            on = (
+                f"r.id = p.{link}"
+                if kind == "join"
+                else f"r.{link} = p.id AND {self.is_event(name)}"
+            )
             query = f"""SELECT example, cutoff, r.* FROM ({query}) p
                 LEFT JOIN {table} r ON {on} AND r.known <= cutoff
                 QUALIFY row_number() OVER (PARTITION BY example ORDER BY r.t DESC, r.n DESC) = 1"""
@@ -245,7 +249,9 @@ class Reference:
 
     def values(self, route, features):
         (table, query), joins = self.reached(route), {}
-        columns = ", ".join(as_sql(x.formula, self.reader(table, "cutoff", joins)) for x in features)
+        columns = ", ".join(
+            as_sql(x.formula, self.reader(table, "cutoff", joins)) for x in features
+        )
         return f"SELECT {columns} FROM ({query}) r {' '.join(joins.values())} ORDER BY example"
 
     def rows_of(self, history):
@@ -277,7 +283,9 @@ class Reference:
         for unit in units:
             is_first = f"row_number() OVER (PARTITION BY example, (known - 1) // {unit} ORDER BY place) = 1"
             query = f"SELECT *, if({is_first}, known, NULL) AS began{unit} FROM ({query})"
-            before = f"max(began{unit}) OVER ({order} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
+            before = (
+                f"max(began{unit}) OVER ({order} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
+            )
             gaps += f", ((began{unit} - coalesce({before}, known)) / 864e5)::FLOAT AS gap{unit}"
         back = "row_number() OVER (PARTITION BY example ORDER BY known DESC, place DESC)"
         query = f"SELECT *, {back} AS back {gaps} FROM ({query})"
@@ -302,15 +310,20 @@ class Reference:
             rows = np.array(self.sql.sql(query).fetchall(), float).astype(np.float32)
             found.update({names[x.name]: y for x, y in zip(some, rows.T, strict=True)})
 
-        plain = sorted((x for x in features if x.statistic != "derived"), key=lambda x: str(x.history))
+        plain = sorted(
+            (x for x in features if x.statistic != "derived"), key=lambda x: str(x.history)
+        )
         for history, group in groupby(plain, lambda each: each.history):
             some = list(group)
             is_list = some[0].statistic != "value"
-            fetch(self.summaries(history, some) if is_list else self.values(history.route, some), some)
+            fetch(
+                self.summaries(history, some) if is_list else self.values(history.route, some), some
+            )
         if derived := [each for each in features if each.statistic == "derived"]:
             self.store("plain", pl.DataFrame(found).fill_nan(None))
             columns = (
-                f"{as_sql(x.formula, lambda _, name: names[name])} AS {names[x.name]}" for x in derived
+                f"{as_sql(x.formula, lambda _, name: names[name])} AS {names[x.name]}"
+                for x in derived
             )
             fetch(f"SELECT {', '.join(columns)} FROM plain", derived)
         return np.column_stack([found[name] for name in names.values()])

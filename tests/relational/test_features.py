@@ -13,7 +13,10 @@ from graphmill.sampling.temporal import mapped
 from graphmill.sampling.temporal.overlay import NewRows
 
 SPEND = {"entity": "customers", "outcome": "sum(x)", "events": "orders", "horizon": "7d"}
-SHARE = SPEND | {"outcome": "count(*) FILTER (WHERE kind = 'a') > 1 OR avg(x) < 30", "horizon": "2d"}
+SHARE = SPEND | {
+    "outcome": "count(*) FILTER (WHERE kind = 'a') > 1 OR avg(x) < 30",
+    "horizon": "2d",
+}
 OWN_TIME = {"entity": "orders", "label": "x > 40"}
 GIVEN = {"entity": "customers", "label_column": "x", "horizon": "7d"}
 MEMORY = 1 << 30
@@ -64,7 +67,9 @@ def test_hubs_that_are_longer_than_a_block_equal_plain_sql(store, tmp_path):
     snapshot, view, whole, _ = market.planned(store, tmp_path / "db", **SPEND)
     features = [each._replace(history=each.history._replace(block=4)) for each in whole]
     asked = market.examples("customers", 40)
-    found, uncut = (FeatureEngine(snapshot, view, x, MEMORY).compute(*asked) for x in (features, whole))
+    found, uncut = (
+        FeatureEngine(snapshot, view, x, MEMORY).compute(*asked) for x in (features, whole)
+    )
     assert_same(features, found, Reference(market, "customers", *asked).of(features), 1e-4)
     assert not np.array_equal(found, uncut, equal_nan=True)
 
@@ -142,7 +147,8 @@ def test_rows_laid_over_a_snapshot_equal_stored_ones(store, tmp_path, seed):
 
 
 @pytest.mark.parametrize(
-    ("seed", "question"), list(enumerate([SPEND, SHARE, SPEND, GIVEN, OWN_TIME, OWN_TIME, OWN_TIME]))
+    ("seed", "question"),
+    list(enumerate([SPEND, SHARE, SPEND, GIVEN, OWN_TIME, OWN_TIME, OWN_TIME])),
 )
 def test_nothing_from_an_examples_time_on_changes_its_features(store, tmp_path, seed, question):
     market, entity, seen = market_for(seed, question), question["entity"], []
@@ -166,7 +172,9 @@ def test_nothing_from_an_examples_time_on_changes_its_features(store, tmp_path, 
                 moved = np.array([ids.index(x) if x in ids else 0 for x in earlier], np.int32)
                 is_kept = np.isin(earlier, ids)[labels.rows]
                 values = labels.values + (labels.known > cutoff)
-                labels = EarlierLabels(*(x[is_kept] for x in (moved[labels.rows], labels.known, values)))
+                labels = EarlierLabels(
+                    *(x[is_kept] for x in (moved[labels.rows], labels.known, values))
+                )
         engine = engine_for(snapshot, view, features, MEMORY, labels)
         numbers = np.array([ids.index(key) for key in keys])
         moments = cutoff, START + DAYS * DAY

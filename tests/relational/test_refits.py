@@ -126,7 +126,9 @@ def test_predicted_totals_are_right_and_a_whale_exceeds_every_label(train, tmp_p
 
     by_window = pl.col("value").rolling_sum_by("time", "28d").over("customer")
     largest = sales.select(by_window.max()).item()
-    whale = pl.DataFrame({"customer": 5000, "time": moments(np.arange(0, DAYS, 0.2)), "amount": 40.0})
+    whale = pl.DataFrame(
+        {"customer": 5000, "time": moments(np.arange(0, DAYS, 0.2)), "amount": 40.0}
+    )
     with load_model(result["model_path"]).open() as live:
         assert live.predict(rows={"table": whale})["prediction"][0] > largest
 
@@ -195,7 +197,9 @@ def test_a_model_without_a_gnn_does_all_that_one_with_it_does(train, tmp_path):
     tables = store_tables(60, 900)
     tables["customers"][1, "age"] = tables["customers"][0, "age"]
     orders = tables["orders"].filter(pl.col("customer_id") != "c1")
-    twin = orders.filter(customer_id="c0").with_columns(pl.col("order_id") + 900, customer_id=pl.lit("c1"))
+    twin = orders.filter(customer_id="c0").with_columns(
+        pl.col("order_id") + 900, customer_id=pl.lit("c1")
+    )
     shop = save(tmp_path / "shop", tables | {"orders": pl.concat([orders, twin])})
     result = train(shop, CHURN | {"outcome": "sum(amount)"}, tune=2)
     assert not {"train", "try-gnn", "choose", "refit-gnn"} & stage_names(result)
@@ -206,33 +210,37 @@ def test_a_model_without_a_gnn_does_all_that_one_with_it_does(train, tmp_path):
     assert model.export(tmp_path / "rows.parquet") == 60
     rows = pl.read_parquet(tmp_path / "rows.parquet")["embedding"].to_numpy()
     assert np.isfinite(rows).all() and (rows[0] == rows[1]).all() and (rows[0] != rows[2]).any()
-    assert model.similar("c0")["similar"][0]["id"] == "c1"
+    assert model.similar("c0")[0]["id"] == "c1"
     explained = model.explain("c2")
-    assert explained["prediction"] == pytest.approx(predicted(result, tmp_path)["prediction"][2], rel=1e-5)
+    assert explained["prediction"] == pytest.approx(
+        predicted(result, tmp_path)["prediction"][2], rel=1e-5
+    )
     assert explained["summaries"][0]["weight"] and explained["neighbors"][0]["table"] == "orders"
     assert_live_equals_batch(result, tmp_path)
 
 
 def test_versions_with_and_without_a_gnn_continue_from_each_other(train, tmp_path):
+    night = {"warm_start": True, "margin": 1.0, "accept_changes": True, "epochs": 2}
     for number, model in enumerate(["trees", "trees", "blend", "trees", "gnn"]):
-        shop = save(tmp_path / "shop", store_tables(40, 600 + number))
-        night = {"warm_start": True, "margin": 1.0, "accept_changes": True, "epochs": 1}
-        (shop / "schema.toml").write_text("[tables.orders]\nkey = false\nignore = ['order_id']\n[tables.customers]\nfixed = ['age']")
-        result = train(shop, CHURN, model=model, **night)
-        assert result["parent"] == (f"shop@{number}" if number else None) and result["promoted"]
+        sales = purchases(200).filter(pl.col("time") < day(DAYS - 5 + number))
+        result = train(save(tmp_path / "shop", {"sales": sales}), COUNT, model=model, **night)
+        assert result["parent"] == (f"shop@{number}" if number else None)
+        assert result["promoted"], result["promotion"]
         assert ("train" in stage_names(result)) == (model != "trees")
-        assert len(predicted(result, tmp_path)) == 40
+        assert len(predicted(result, tmp_path)) == sales["customer"].n_unique()
 
 
 @pytest.mark.parametrize("distance", [1, 3])
 def test_a_gnn_is_trained_only_if_the_signal_lies_beyond_the_features(train, tmp_path, distance):
-    random, ids = np.random.default_rng(0), np.arange(3000)
-    cells = random.normal(size=(3, 3000)).round(2)
+    random, ids = np.random.default_rng(0), np.arange(6000)
+    cells = random.normal(size=(3, len(ids))).round(2)
     tables = {"firms": {"firm_id": ids}}
-    for (name, owner), x in zip([("site", "firm"), ("room", "site"), ("desk", "room")], cells, strict=True):
+    for (name, owner), x in zip(
+        [("site", "firm"), ("room", "site"), ("desk", "room")], cells, strict=True
+    ):
         tables[f"{name}s"] = {f"{name}_id": ids, f"{owner}_id": ids, "size": x}
-    label = cells[distance - 1] + 0.5 * random.normal(size=3000) > 0
-    labels = save(tmp_path, {"labels": {"id": ids, "time": moments(ids // 10), "label": label}})
+    label = cells[distance - 1] + 0.5 * random.normal(size=len(ids)) > 0
+    labels = save(tmp_path, {"labels": {"id": ids, "time": moments(ids // 20), "label": label}})
     schema = "".join(
         f"[tables.{x}s]\nkey = '{x}_id'\nlinks = {{ {y}_id = '{y}s' }}\n"
         for x, y in [("site", "firm"), ("room", "site"), ("desk", "room")]
@@ -264,18 +272,30 @@ AWKWARD = {
         SPEND | {"horizon": "365d"},
     ),
     "steps": (lambda: _dated(TIME.dt.ordinal_day()), COUNT),
-    "periods with a delay": (lambda: purchases(30), SPEND | {"horizon": "7d", "periods": 3, "delay": "7d"}),
+    "periods with a delay": (
+        lambda: purchases(30),
+        SPEND | {"horizon": "7d", "periods": 3, "delay": "7d"},
+    ),
     "several tables of events": (
-        lambda: store_tables() | {"visits": store_tables(seed=1)["orders"].drop("order_id", "amount")},
+        lambda: (
+            store_tables() | {"visits": store_tables(seed=1)["orders"].drop("order_id", "amount")}
+        ),
         CHURN | {"events": ("orders", "visits"), "outcome": "avg(amount) + count(DISTINCT status)"},
     ),
     "an outcome of words": (store_tables, CHURN | {"outcome": "mode(status)"}),
     "negative amounts": (lambda: purchases(30), SPEND | {"outcome": "sum(20 - amount)"}),
     "classes": (lambda: _shop_with(y=ROWS % 4), ORDERS),
-    "tags": (lambda: _shop_with(y=pl.concat_list((ROWS % 2).cast(str), (ROWS % 3 + 2).cast(str))), ORDERS),
+    "tags": (
+        lambda: _shop_with(y=pl.concat_list((ROWS % 2).cast(str), (ROWS % 3 + 2).cast(str))),
+        ORDERS,
+    ),
     "tiny": (lambda: purchases(2), COUNT),
     "no validation": (
-        lambda: _shop_with(y=ROWS % 2, placed_at=pl.lit(day(0)) + pl.duration(days=ROWS // 300), split=pl.when(ROWS < 300).then(pl.lit("train")).otherwise(pl.lit("test"))),
+        lambda: _shop_with(
+            y=ROWS % 2,
+            placed_at=pl.lit(day(0)) + pl.duration(days=ROWS // 300),
+            split=pl.when(ROWS < 300).then(pl.lit("train")).otherwise(pl.lit("test")),
+        ),
         ORDERS,
     ),
 }

@@ -56,8 +56,8 @@ def check_threshold(given: Arguments, objective: Objective, dataset: Labelled) -
 
 
 def scored_baselines() -> Artifact[Any]:
-    """Return the stage `baselines`, which this job ran in order to choose what answers."""
-    return next(each for each in stages_so_far() if each.stage == "baselines")
+    """Return the stage `baselines`, which this job ran last in order to choose what answers."""
+    return [each for each in stages_so_far() if each.stage == "baselines"][-1]
 
 
 def shown(metric: str, value: float | None) -> str:

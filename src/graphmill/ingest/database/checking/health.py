@@ -66,8 +66,11 @@ def purge_in(
     near, before = ((silences > share * longest).sum() for share in (0.8, 0.6))
     assert found.weights is not None
     is_gap = (np.diff(found.owners) == 0) & (found.weights[1:] == 1)
-    longer = int((np.diff(found.times)[is_gap] > 1.1 * longest).sum())
+    gaps = np.diff(found.times)[is_gap]
+    longer = int((gaps > 1.1 * longest).sum())
     if near < 8 or near < 0.55 * (before - near) or longer < near / 2:
+        return None
+    if 2 * near > len(silences):  # most have their events together, as on a billing day
         return None
     target = snapshot.tables[events]["links"][link]
     return (
