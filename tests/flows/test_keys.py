@@ -93,7 +93,7 @@ BESIDE = {"beta": {"reform": True}, "ratio": {"centroids": None}}
 def outcome(result):
     folder = Path(result.get("model_path") or result["codes_path"])
     arrays = sorted(
-        [*folder.glob("*.npy"), *folder.glob("*.safetensors"), *folder.glob("forests.json")]
+        [*folder.glob("*.npy"), *folder.glob("*.safetensors"), *folder.glob("forests.npz")]
     )
     figures = (result.get(each) for each in ("metrics", "valid_by_epoch", "backtest"))
     return [each.read_bytes() for each in arrays], *figures

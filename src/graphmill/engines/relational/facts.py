@@ -7,7 +7,7 @@ from graphmill.sampling.temporal.facts import ViewFacts
 from graphmill.store.artifacts import Facts
 from graphmill.store.version_facts import TrainingFacts
 
-FEATURE_LIST, FORESTS, EARLIER_LABELS = "features.json", "forests.json", "earlier_labels.npz"
+FEATURE_LIST, FORESTS, EARLIER_LABELS = "features.json", "forests.npz", "earlier_labels.npz"
 BLOCK_TREES = "trees.json"
 """Release 0.2 stored its trees in this file."""
 REFITTED_WEIGHTS = "refitted.safetensors"
@@ -17,7 +17,7 @@ SHARES = {"gnn": 1.0, "trees": 0.0, "blend": 0.5}
 
 def forests_of(model: str) -> str:
     """Name the file of the trees, or of a baseline."""
-    return FORESTS if model == "trees" else f"{model}.json"
+    return FORESTS if model == "trees" else f"{model}.npz"
 
 
 class PathFacts(TypedDict):

@@ -18,8 +18,8 @@ EPOCH_EXAMPLES, VALID_EXAMPLES = 1 << 15, 1 << 14
 FEW_EXAMPLES, MANY_EXAMPLES = 2000, 100_000
 STEPS = 1500
 BATCH_BYTES = 16 * MIB
-TREE_CELL_BYTES, TREE_EXAMPLE_BYTES, LEAST_TREE_EXAMPLES = 11, 120, 1000
-"""While trees grow, each cell is held twice and binned, and each example has its scores and gradients."""
+TREE_CELL_BYTES, TREE_EXAMPLE_BYTES, LEAST_TREE_EXAMPLES = 9, 120, 1000
+"""While trees grow, each cell is held twice, and each example has its scores and gradients."""
 LEAST_MAPPED = 32 * MIB
 
 

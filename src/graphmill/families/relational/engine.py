@@ -87,7 +87,6 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
 
     def load_libraries(self, source: DatabaseSource) -> None:
         """Most jobs train no GNN, so torch is left until one does."""
-        import_module("graphmill.blending.trees").load_lightgbm()
         import_module("graphmill.ingest.database.build")
         import_module("graphmill.report.plots").load_matplotlib()
 

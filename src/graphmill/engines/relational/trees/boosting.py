@@ -1,32 +1,45 @@
-"""Grows LightGBM's trees with a loss that suits the labels, and chooses their number by backtests."""
+"""Grows trees with a loss that suits the labels, and chooses their number by backtests."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from graphmill.blending.trees import load_lightgbm, tree_settings
-from graphmill.engines.relational.trees.forest import Forest, Level
+from graphmill.engines.relational.trees import growing
+from graphmill.engines.relational.trees.forest import Boosted, Forest, Level
+from graphmill.engines.relational.trees.growing import MOST_ROUNDS, POWER, Batches, Booster, Rules
 from graphmill.objectives.samples import sample_places
 from graphmill.objectives.task import BlendedTask
 from graphmill.runtime.arrays import Array, Rows
-from graphmill.store.artifacts import Facts
+from graphmill.runtime.threads import for_each
 
-STEP, PATIENCE, MOST_ROUNDS, BLIND_ROUNDS = 5, 15, 1000, 100
+STEP, PATIENCE, BLIND_ROUNDS = 20, 40, 300
 """Trees are scored after each STEP of rounds. Without anything to score them on, they get BLIND_ROUNDS."""
-ENOUGH = 0.005
-FEW_EXAMPLES, LEVEL_ROWS = 5000, 100_000
-BALANCED_ROWS, LEAST_SMOOTH = 30_000, 30
-"""A few windows may stop the trees early by luck, and LEAST_SMOOTH rounds of smooth ones cannot overfit."""
-POWER = 1.1
-"""The variance of counts and of spend grows about as this power of their mean."""
+ENOUGH = 0.002
+FADING = 0.5
+"""This share of a forest's last trees count for less and less, which averages away their batches' noise."""
+SAMPLE_ROWS = 60_000
+"""The level is fitted, and the total is set right, on this many examples."""
+LEAST_SMOOTH = 160
+"""A few windows may stop the trees early by luck, and so many rounds of smooth ones cannot overfit."""
 SKEWED = 0.7
 """Amounts that are never negative are skewed if their spread is this share of their mean."""
 LEAST_LEVEL = 0.02
 """An entity without any past is expected to have at least this share of the mean amount."""
 
-Loss = Literal["plain", "huber", "tweedie", "ratio"]
+Loss = Literal["logistic", "squared", "huber", "absolute", "tweedie", "ratio"]
 Shape = Literal["smooth", "sharp", "small", "pilot"]
+_BENDS = {"huber": 0.5, "absolute": 0.05}
+"""These losses are straight beyond such a share of the labels' mean distance from their median."""
+_KERNEL_LOSSES = {"logistic": growing.LOGISTIC, "tweedie": growing.TWEEDIE}
+_SHAPES: dict[Shape, tuple[int, float, float, float]] = {
+    "smooth": (3, 0.05, 15, 0.5),
+    "sharp": (6, 0.15, 2, 1),
+    "pilot": (8, 0.1, 15, 0.5),
+    "small": (1, 0.25, 5, 1),
+}
+"""Each has the passes, the rate, the damping and the own share of `Rules`."""
 
 
 @dataclass(frozen=True)
@@ -58,9 +71,9 @@ class Recipe:
     """All that decides a forest, apart from its examples."""
 
     loss: Loss
-    """`plain` is the task's own. `tweedie` and `ratio` learn a multiple of a level, as a log or as it is."""
+    """`tweedie` and `ratio` learn a multiple of a level, as its logarithm or as it is."""
     shape: Shape
-    """`smooth` trees are small and split at random points. `sharp` ones are larger, and split at the best."""
+    """`smooth` trees try few splits and take small steps. `sharp` ones follow the examples closely."""
     columns: list[int]
     rates: list[int]
     """The level is a weighted sum of these features."""
@@ -69,16 +82,19 @@ class Recipe:
 
 
 def loss_for(task: BlendedTask, labels: Any, has_rates: bool) -> Loss:
-    if task.task != "regression" or task.metric == "mae" or task.mean <= 0:
-        return "plain"
+    if task.task != "regression":
+        return "logistic"
+    if task.metric == "mae":
+        return "absolute"
+    if task.mean <= 0:
+        return "squared"
     if task.never_negative:
-        return "tweedie" if has_rates or task.scale > SKEWED * task.mean else "plain"
-    return "ratio" if has_rates and -labels[labels < 0].sum() < 0.2 * labels.sum() else "plain"
+        return "tweedie" if has_rates or task.scale > SKEWED * task.mean else "squared"
+    return "ratio" if has_rates and -labels[labels < 0].sum() < 0.2 * labels.sum() else "squared"
 
 
 def _level(task: BlendedTask, recipe: Recipe, train: Examples) -> Level:
     """Weigh the rates by the likelihood of Poisson's distribution, under which the totals agree."""
-    train = train.at_most(LEVEL_ROWS)
     level = Level(recipe.rates, [], 0, recipe.loss == "tweedie", task.mean, task.scale)
     inputs = np.vstack([level.inputs(train.rows).T, np.full(len(train), task.mean)])
     weights, shares = train.weights(), np.full(len(inputs), 1 / len(inputs))
@@ -93,111 +109,122 @@ def _level(task: BlendedTask, recipe: Recipe, train: Examples) -> Level:
     return replace(level, weights=shares[:-1].tolist(), constant=constant)
 
 
-def _settings(task: BlendedTask, recipe: Recipe, examples: int) -> Facts:
-    width, few = len(recipe.columns), examples < FEW_EXAMPLES
-    leaf = max(3, examples // 50)
-    shapes: dict[Shape, tuple[float, int, int, bool]] = {
-        "smooth": (0.05 if few else 0.08, 16, min(200, leaf), True),
-        "sharp": (0.05 if few else 0.12, 12 if few else 32, min(30, leaf), False),
-        "pilot": (0.15, 12, min(30, leaf), False),
-        "small": (0.25, 8, min(50, leaf), False),
-    }
-    names = "learning_rate", "num_leaves", "min_data_in_leaf", "extra_trees"
-    losses: dict[Loss, Facts] = {
-        "plain": {},
-        "huber": {"objective": "huber", "alpha": 0.4, "metric": "l1"},
-        "tweedie": {"objective": "tweedie", "tweedie_variance_power": POWER, "max_delta_step": 2},
-        "ratio": {"objective": "l2"},
-    }
-    settings = tree_settings(task, examples, width) | losses[recipe.loss]
-    return settings | {
-        **dict(zip(names, shapes[recipe.shape], strict=True)),
-        "feature_fraction": min(
-            1, max(0.4 if width < 100 else 0.2 if width < 500 else 0.1, 8 / width)
-        ),
-        "bagging_fraction": 0.8 if few and examples > 10 else 1,
-        "lambda_l2": min(10, 1 + examples / 1000),
-        "max_bin": 31 if recipe.shape == "pilot" else 63,
-        "bin_construct_sample_cnt": 4000 if recipe.shape == "pilot" else 20_000,
-        "early_stopping_round": 0,
-        "seed": recipe.seed % 2**31,
-    }
+@dataclass(frozen=True)
+class _Targets:
+    """Each array has a row for each set of trees, and a column for each example."""
+
+    values: Array
+    weights: Array
+    offsets: Array
+    """The scores start from these."""
+
+
+class Lesson:
+    """Examples made ready for a recipe's loss and columns. Forests of any shape can learn from it."""
+
+    def __init__(self, task: BlendedTask, recipe: Recipe, train: Examples) -> None:
+        self.task, self.count, self.sample = task, len(train), train.at_most(SAMPLE_ROWS)
+        self.level = (
+            _level(task, recipe, self.sample) if recipe.loss in ("tweedie", "ratio") else None
+        )
+        self.batches, self.targets = Batches(train.rows, recipe.columns), self.targets_of(train)
+        values, weights = self.targets.values, self.targets.weights
+        self.constants = np.zeros(len(values))
+        """These are the best scores that are the same for every example."""
+        if recipe.loss == "logistic":
+            yes, no = ((weights * each).sum(axis=1) + 0.5 for each in (values, 1 - values))
+            self.constants = np.log(yes / no)
+        elif not self.level:
+            self.constants = (np.median if recipe.loss in _BENDS else np.mean)(values, axis=1)
+        self.spread = float(np.abs(values - self.constants[:, None]).mean()) or 1.0
+
+    def targets_of(self, examples: Examples) -> _Targets:
+        """Rare classes get no weights, so the odds stay true."""
+        task, weights = self.task, examples.weights()[None]
+        if not self.level:
+            values = task.as_rows(examples.labels).T
+            values = values[1:] if task.exclusive_classes and task.outputs == 2 else values
+            weights = weights * task.usable(examples.labels) * ~np.isnan(values)
+            return _Targets(np.nan_to_num(values), weights, np.zeros(values.shape, np.float32))
+        amounts, levels = (
+            x[None] / task.mean for x in (examples.labels, self.level.of(examples.rows))
+        )
+        if self.level.logarithmic:
+            return _Targets(amounts.clip(0), weights, np.log(levels))
+        return _Targets(amounts / levels - 1, weights * levels ** (2 - POWER), 0 * levels)
+
+
+def _mean_loss(loss: Loss, targets: _Targets, scores: Array) -> float:
+    """Return a loss that is 0 for perfect predictions."""
+    truth = targets.values
+    if loss == "logistic":
+        losses = np.logaddexp(0, scores) - truth * scores
+    elif loss == "tweedie":
+        low, high = 1 - POWER, 2 - POWER
+        losses = truth**high / (low * high) - truth * np.exp(low * scores) / low
+        losses += np.exp(high * scores) / high
+    else:
+        losses = np.abs(truth - scores) ** (1 if loss in _BENDS else 2)
+    return float((targets.weights * losses).sum() / (targets.weights.sum() or 1))
 
 
 class Growth:
-    """A forest while it grows. It is scored on any `valid` examples.
+    """A forest while it grows."""
 
-    It shares the cores with `beside` - 1 others, which is quicker than giving each all of them in turn.
-    """
-
-    def __init__(
-        self,
-        task: BlendedTask,
-        recipe: Recipe,
-        train: Examples,
-        valid: Examples | None = None,
-        beside: int = 1,
-    ) -> None:
-        self._task, self._recipe, self._train = task, recipe, train
-        is_multiple = recipe.loss in ("tweedie", "ratio")
-        self._level = _level(task, recipe, train) if is_multiple else None
-        self._boosters, self._scored = list[Any](), list[Any]()
-        lightgbm, settings = load_lightgbm(), _settings(task, recipe, len(train))
-        settings["num_threads"], columns = max(1, settings["num_threads"] // beside), recipe.columns
-        held_out = self._targets(replace(valid, times=None)) if valid else None
-        self._least_loss = 0.0
-        if held_out and recipe.loss == "tweedie":
-            powers = held_out[0]["label"] ** (2 - POWER)
-            self._least_loss = float(powers.mean() * (1 / (2 - POWER) - 1 / (1 - POWER)))
-        for at, targets in enumerate(self._targets(train)):
-            rows = lightgbm.Dataset(
-                np.take(train.rows, columns, axis=1), **targets, params=settings
-            )
-            self._boosters.append(lightgbm.Booster(settings, rows))
-            if valid and held_out and held_out[at]["weight"].any():
-                self._boosters[-1].add_valid(
-                    rows.create_valid(
-                        np.take(valid.rows, columns, axis=1), **held_out[at], params=settings
-                    ),
-                    "",
-                )
-                self._scored.append(self._boosters[-1])
-
-    def _targets(self, examples: Examples) -> list[Facts]:
-        """Return the targets of each set of trees. Rare classes get no weights, so the odds stay true."""
-        weights, task = examples.weights(), replace(self._task, weighted=False)
-        if not self._level:
-            targets = task.tree_targets(examples.labels)
-            return [{"label": labels * 1.0, "weight": known * weights} for labels, known in targets]
-        amounts, levels = examples.labels / task.mean, self._level.of(examples.rows) / task.mean
-        if self._level.logarithmic:
-            return [{"label": amounts.clip(0), "weight": weights, "init_score": np.log(levels)}]
-        return [{"label": amounts / levels - 1, "weight": weights * levels ** (2 - POWER)}]
+    def __init__(self, lesson: Lesson, recipe: Recipe) -> None:
+        self.lesson, self._recipe, self.rounds = lesson, recipe, 0
+        passes, rate, damping, own_share = _SHAPES[recipe.shape]
+        bend, targets = _BENDS.get(recipe.loss, 0) * lesson.spread, lesson.targets
+        loss = growing.HUBER if bend else _KERNEL_LOSSES.get(recipe.loss, growing.SQUARED)
+        damping = float(min(damping, 1 + lesson.count / 60))
+        rules = Rules(loss, bend, passes, rate, damping, float(own_share))
+        starts = targets.offsets + lesson.constants[:, None]
+        self._boosters = [
+            Booster(lesson.batches, *each, rules, recipe.seed + at)
+            for at, each in enumerate(zip(targets.values, targets.weights, starts, strict=True))
+        ]
 
     def grow(self, rounds: int) -> "Growth":
-        for booster in self._boosters:
-            for _ in range(rounds):
-                booster.update()
+        """Grow until there are so many trees in each set."""
+        self.rounds = max(self.rounds, rounds)
+        for_each(lambda each: each.grow(rounds), self._boosters)
         return self
 
-    def valid_loss(self) -> float:
-        """Return the loss on the held-out examples, which is 0 for perfect predictions."""
-        return float(sum(each.eval_valid()[0][2] for each in self._scored)) - self._least_loss
+    def losses_on(self, valid: Examples) -> Iterator[float]:
+        """Grow by one STEP at a time, and yield the loss on some held-out examples after each."""
+        targets = self.lesson.targets_of(replace(valid, times=None))
+        scores = targets.offsets + self.lesson.constants[:, None]
+        by_column = np.ascontiguousarray(valid.rows[:, self._recipe.columns].T)
+        for stop in range(STEP, MOST_ROUNDS + 1, STEP):
+            self.grow(stop)
+            scores += [each.scores(by_column, stop - STEP) for each in self._boosters]
+            yield _mean_loss(self._recipe.loss, targets, scores)
 
     def training_loss(self) -> float:
-        return float(np.mean([each.eval_train()[0][2] for each in self._boosters]))
+        sample, trees = self.lesson.sample.at_most(4096), self._trees(self.rounds)
+        targets = self.lesson.targets_of(sample)
+        scores = targets.offsets + [each(sample.rows) for each in trees.sets]
+        return _mean_loss(self._recipe.loss, targets, scores)
 
     def gains(self) -> Array:
         """Return how much the splits on each of the recipe's columns have lowered the loss."""
-        return np.sum([each.feature_importance("gain") for each in self._boosters], axis=0)  # type: ignore[no-any-return]
+        return np.sum([each.gains for each in self._boosters], axis=0)  # type: ignore[no-any-return]
+
+    def _trees(self, rounds: int) -> Boosted:
+        task, sets = self.lesson.task, [each.trees(rounds) for each in self._boosters]
+        shares = np.minimum(1, np.arange(rounds, 0, -1) / (FADING * rounds))
+        for trees, constant in zip(sets, self.lesson.constants, strict=True):
+            trees.values[:] *= shares[:, None]
+            trees.values[0] += constant
+        return Boosted(sets, task.outputs, task.exclusive_classes)
 
     def forest(self, rounds: int, bias: Array) -> Forest:
-        texts = [each.model_to_string(rounds) for each in self._boosters]
-        forest = Forest(self._recipe.columns, texts, bias.tolist(), self._level)
-        if not (level := self._level) or not level.logarithmic:
+        level, rounds = self.lesson.level, min(rounds, MOST_ROUNDS)
+        forest = Forest(self.grow(rounds)._trees(rounds), bias.tolist(), level)
+        if not level or not level.logarithmic:
             return forest
         # A logarithmic loss lets the total drift, so it is set right on the examples that were learned.
-        some = self._train.at_most(BALANCED_ROWS)
+        some = self.lesson.sample
         weights, amounts = some.weights(), forest.logits(some.rows)[:, 0] * level.scale + level.mean
         factor = np.clip((weights * some.labels).sum() / (weights * amounts).sum(), 0.5, 2)
         return replace(forest, bias=[round(float(np.log(factor)), 6)])
@@ -211,21 +238,19 @@ class Backtested:
     """These are the forest of the first fold, and its least loss."""
 
 
-def backtest(
-    task: BlendedTask, recipe: Recipe, folds: list[tuple[Examples, Examples]], beside: int
-) -> Backtested:
+def backtest(recipe: Recipe, folds: list[tuple[Lesson, Examples]]) -> Backtested:
     """Grow a forest for each fold, side by side, until their loss on what follows stops falling."""
-    growths, by_fold = [Growth(task, recipe, *fold, beside) for fold in folds], list[list[float]]()
+    growths, by_fold = [Growth(lesson, recipe) for lesson, _ in folds], list[list[float]]()
+    curves = [each.losses_on(valid) for each, (_, valid) in zip(growths, folds, strict=True)]
     shares = np.sqrt([len(valid) for _, valid in folds]) * ([1.5] + [1] * (len(folds) - 1))
     least = LEAST_SMOOTH if recipe.shape == "smooth" else STEP
     for grown in range(STEP, MOST_ROUNDS + 1, STEP):
-        by_fold.append([each.grow(STEP).valid_loss() for each in growths])
+        by_fold.append([*map(next, curves)])
         losses = np.array(by_fold) @ shares
         # The last small gains are mostly luck, and do not last into a later time.
         is_enough = losses <= losses.min() + ENOUGH * (losses[0] - losses.min())
-        rounds = (int(is_enough.argmax()) + 1) * STEP
-        if grown >= max(least, rounds + PATIENCE + rounds // 10):
+        rounds = max(least, (int(is_enough.argmax()) + 1) * STEP)
+        if grown >= rounds + PATIENCE + rounds // 5:
             break
-    return Backtested(
-        replace(recipe, rounds=max(least, rounds)), growths[0], min(x[0] for x in by_fold)
-    )
+    rounds = min(MOST_ROUNDS, round(rounds / (1 - FADING / 2)))
+    return Backtested(replace(recipe, rounds=rounds), growths[0], min(x[0] for x in by_fold))

@@ -13,6 +13,7 @@ from graphmill.engines.relational.trees.boosting import (
     Backtested,
     Examples,
     Growth,
+    Lesson,
     Recipe,
     backtest,
     loss_for,
@@ -28,7 +29,7 @@ from graphmill.runtime.threads import map_on_threads
 from graphmill.store.artifacts import Draft
 from graphmill.training.loop import Epoch, history
 
-BACKTEST_ROWS, BACKTEST_CELLS = 40_000, 2 << 20
+BACKTEST_ROWS, BACKTEST_CELLS = 120_000, 4 << 20
 """Backtests learn from this many examples at most, and earlier ones are added while they fit these cells."""
 EARLIER_FOLDS, FOLD_SHARE = 2, 0.15
 SHARP_LEAD, LUCK = 0.003, 0.7
@@ -65,11 +66,11 @@ def _earlier_folds(
 def _best(task: BlendedTask, first: Recipe, folds: list[_Fold]) -> Backtested:
     """Sharp trees must win clearly, since smooth ones hold up better when times change."""
     losses = [first, replace(first, loss="huber")] if task.metric == "mae" else [first]
-    tries = [(each, folds) for each in losses] + [
-        (replace(x, shape="sharp"), folds[:1]) for x in losses
-    ]
+    lessons = map_on_threads(lambda fold: (Lesson(task, first, fold[0]), fold[1]), folds)
+    tries = [(each, lessons) for each in losses]
+    tries += [(replace(each, shape="sharp"), lessons[:1]) for each in losses]
     with Bar("trees", 1) as bar:
-        found = map_on_threads(lambda each: backtest(task, *each, len(tries)), tries)
+        found = map_on_threads(lambda each: backtest(*each), tries)
         bar.advance()
     smooth, sharp = (
         min(some, key=lambda each: each.loss)
@@ -99,15 +100,15 @@ def write_trees(table: FeatureTable, seed: int, draft: Draft) -> TreeFacts:
     is_sampled = is_in_order(table.problem)
     train = table.examples(numbers, labels, BACKTEST_ROWS if is_sampled else None)
     valid = table.examples(*labelled(dataset, "valid"), VALID_EXAMPLES)
-    sets = 1 if task.tree_loss == "binary" and task.exclusive_classes else task.outputs
+    sets = task.outputs if task.outputs > 2 else 1
     count = min(EARLIER_FOLDS, BACKTEST_CELLS // (len(train) * len(columns) * sets))
     folds = ([(train, valid)] if valid else []) + _earlier_folds(table, numbers, labels, count)
     best = _best(task, recipe, folds) if folds else None
     recipe = best.recipe if best else recipe
-    growth = best.growth if best and valid else Growth(task, recipe, train).grow(recipe.rounds)
+    growth = best.growth if best and valid else Growth(Lesson(task, recipe, train), recipe)
+    forest = growth.forest(recipe.rounds, task.weighting(labels))
     gains = np.zeros(len(table.features))
     gains[columns] = growth.gains()
-    forest = growth.forest(recipe.rounds, task.weighting(labels))
     TreeModel(table.features, [forest], *_weights_in_embedding(train, gains)).write(draft / FORESTS)
     collector = collector_for(task, valid.labels, draft.path)
     collector.add(np.arange(len(valid)), forest.logits(valid.rows))

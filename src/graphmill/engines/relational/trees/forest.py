@@ -4,8 +4,9 @@ A model has up to three forests, each fitted to a longer past. An example is giv
 learned nothing from its time on, so a prediction for a held-out time repeats the reported score.
 """
 
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,13 @@ import numpy as np
 from graphmill.blending.trees import Trees
 from graphmill.engines.relational.facts import BLOCK_TREES, FORESTS
 from graphmill.engines.relational.features.facts import Feature, feature_from, sampled_features
+from graphmill.engines.relational.trees.symmetric import SymmetricTrees
 from graphmill.graph.snapshot import ALWAYS
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.sampling.temporal.facts import ViewFacts
-from graphmill.store.durable import read_json, write_json
+from graphmill.store.artifacts import Facts
 
+HALVES = np.array([-0.5, 0.5], np.float32)
 EMBEDDED = 128
 """An embedding has this many of the features that the trees rely on most."""
 
@@ -50,18 +53,53 @@ class Level:
 
 
 @dataclass(frozen=True)
+class Boosted:
+    """A set of trees for each output. Two classes have one set, whose score they share."""
+
+    sets: list[SymmetricTrees]
+    outputs: int
+    exclusive: bool
+    """Each of several such classes was learned against the rest, so its logit is the log of that chance."""
+
+    def __call__(self, rows: Rows) -> Rows:
+        scores = np.stack([each(rows) for each in self.sets], axis=1)
+        if len(self.sets) < self.outputs:
+            return scores * HALVES
+        return -np.logaddexp(np.float32(0), -scores) if self.exclusive else scores
+
+    def contributions(self, rows: Rows, direction: Rows) -> Rows:
+        """Return each cell's Shapley value in its row's scores, which are weighted by `direction`."""
+        parts = np.zeros(rows.shape, np.float32)
+        weights = [direction @ HALVES] if len(self.sets) < self.outputs else direction.T
+        for trees, own in zip(self.sets, weights, strict=True):
+            trees.add_contributions(rows, own, parts)
+        return parts
+
+
+@dataclass(frozen=True)
 class Forest:
-    columns: list[int]
-    """Its trees read these of the model's features."""
-    boosters: list[str]
+    trees: Boosted | Trees | None
+    """Versions of release 0.2 have LightGBM's."""
     bias: list[float]
     level: Level | None = None
     start: int = ALWAYS
     """All that it learned from was known at this time."""
 
-    @cached_property
-    def trees(self) -> Trees | None:
-        return Trees(self.boosters, len(self.bias), self.columns) if self.boosters else None
+    def stored(self, arrays: list[Array]) -> Facts:
+        """Describe it for JSON. Each set of trees is added to `arrays`, and given by its place there."""
+        assert not isinstance(self.trees, Trees)
+        first, sets = len(arrays), self.trees.sets if self.trees else []
+        arrays += [each.as_records() for each in sets]
+        trees = self.trees and vars(self.trees) | {"sets": [*range(first, len(arrays))]}
+        return vars(self) | {"trees": trees, "level": self.level and vars(self.level)}
+
+    @staticmethod
+    def of(stored: Facts, arrays: Mapping[str, Array]) -> "Forest":
+        trees, level = stored["trees"], stored["level"]
+        if trees:
+            sets = [SymmetricTrees.of(arrays[f"arr_{at}"]) for at in trees["sets"]]
+            trees = Boosted(**trees | {"sets": sets})
+        return Forest(**stored | {"trees": trees, "level": level and Level(**level)})
 
     def _scores(self, rows: Rows) -> Rows:
         empty = np.zeros((len(rows), len(self.bias)), np.float32)
@@ -129,18 +167,17 @@ class TreeModel:
         return np.nan_to_num(moved * gains[kept])
 
     def write(self, path: Path) -> None:
-        write_json(path, asdict(self))
+        arrays = list[Array]()
+        stored = vars(self) | {"forests": [each.stored(arrays) for each in self.forests]}
+        np.savez(path, *arrays, model=json.dumps(stored).encode())
 
     @staticmethod
     def read(path: Path) -> "TreeModel":
-        stored = read_json(path)
-        levels = (each["level"] and Level(**each["level"]) for each in stored["forests"])
-        forests = [
-            Forest(**x | {"level": y}) for x, y in zip(stored["forests"], levels, strict=True)
-        ]
-        return TreeModel(
-            **stored | {"features": [*map(feature_from, stored["features"])], "forests": forests}
-        )
+        with np.load(path) as arrays:
+            stored = json.loads(arrays["model"].item())
+            forests = [Forest.of(each, arrays) for each in stored["forests"]]
+        features = [*map(feature_from, stored["features"])]
+        return TreeModel(**stored | {"features": features, "forests": forests})
 
     @staticmethod
     def of_version(folder: Path, view: ViewFacts, outputs: int) -> "TreeModel | None":
@@ -150,7 +187,7 @@ class TreeModel:
         if not (folder / BLOCK_TREES).exists():
             return None
         features = sampled_features(view, vectors_only=False)
-        forest = Forest([*range(len(features))], read_json(folder / BLOCK_TREES), [0.0] * outputs)
+        forest = Forest(Trees.read(folder / BLOCK_TREES, outputs), [0.0] * outputs)
         return TreeModel(features, [forest])
 
 

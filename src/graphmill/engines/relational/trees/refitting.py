@@ -4,18 +4,19 @@ from dataclasses import replace
 
 from graphmill.engines.relational.facts import FORESTS, RefitFacts, TreeFacts, forests_of
 from graphmill.engines.relational.feed import closed_examples
-from graphmill.engines.relational.trees.boosting import Examples, Growth, Recipe, loss_for
+from graphmill.engines.relational.trees.boosting import Examples, Growth, Lesson, Recipe, loss_for
 from graphmill.engines.relational.trees.forest import Forest, Level, TreeModel
+from graphmill.engines.relational.trees.growing import BATCH
 from graphmill.engines.relational.trees.table import FeatureTable
 from graphmill.graph.snapshot import ALWAYS
 from graphmill.objectives.label_files import labelled
 from graphmill.objectives.task import BlendedTask, blended_task
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.progress import Bar
-from graphmill.runtime.threads import map_on_threads, thread_count
+from graphmill.runtime.threads import map_on_threads
 from graphmill.store.artifacts import Artifact, Draft
 
-BASELINE_ROWS, BASELINE_ROUNDS = 12_000, 20
+BASELINE_ROWS, BASELINE_ROUNDS = 12_000, 40
 
 
 def _baseline(
@@ -25,13 +26,9 @@ def _baseline(
     names = table.roles.baselines[name]
     columns = sorted(set(table.columns(names)))
     if task.task == "regression" and len(names) == 1 and names[0] in table.roles.estimates:
-        return Forest([], [], [0.0], Level(columns, [1.0], 0, False, task.mean, task.scale, True))
+        return Forest(None, [0.0], Level(columns, [1.0], 0, False, task.mean, task.scale, True))
     recipe = Recipe(loss_for(task, train.labels, False), "small", columns, [])
-    return (
-        Growth(task, recipe, train, None, thread_count())
-        .grow(BASELINE_ROUNDS)
-        .forest(BASELINE_ROUNDS, bias)
-    )
+    return Growth(Lesson(task, recipe, train), recipe).forest(BASELINE_ROUNDS, bias)
 
 
 def write_refits(
@@ -50,8 +47,8 @@ def write_refits(
 
     def refitted(start: int, examples: Examples) -> Forest:
         rounds = round(recipe.rounds * max(1, len(examples) / trees.facts["examples"]) ** 0.25)
-        growth = Growth(task, recipe, examples, None, len(groups[0])).grow(rounds)
-        return replace(growth.forest(rounds, bias), start=start)
+        growth = Growth(Lesson(task, recipe, examples), recipe)
+        return replace(growth.forest(max(rounds, len(examples) // BATCH + 1), bias), start=start)
 
     with Bar("refit", len(closed) + 1) as bar:
         for group in bar.counting(groups):

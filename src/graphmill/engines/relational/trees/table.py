@@ -11,7 +11,7 @@ from graphmill.engines.relational.features.own_past import Roles
 from graphmill.engines.relational.featurizer import Featurizer
 from graphmill.engines.relational.feed import examples_of
 from graphmill.engines.relational.plan import TREE_CELL_BYTES, RelationalProblem
-from graphmill.engines.relational.trees.boosting import Examples, Growth, Recipe, loss_for
+from graphmill.engines.relational.trees.boosting import Examples, Growth, Lesson, Recipe, loss_for
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_rows
 from graphmill.objectives.giveaway import LeakDetector
@@ -25,7 +25,7 @@ from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.durable import read_json, write_json
 
 ROWS, NUMBERS = "features.npy", "numbers.npy"
-PILOT_CELLS, PILOT_ROUNDS, LEAST_PILOT, MOST_PILOT = 4 << 20, 40, 4000, 30_000
+PILOT_CELLS, PILOT_ROUNDS, LEAST_PILOT, MOST_PILOT = 4 << 20, 150, 4000, 30_000
 FREE_CELLS = 1 << 20
 """With few examples, as many features are kept as make this many cells."""
 LEAST_KEPT, MOST_KEPT, KEPT_GAIN = 40, 64, 0.95
@@ -73,7 +73,7 @@ def _try_all(
     names = [each.name for each in candidates]
     rates, affordable = [*map(names.index, roles.rates)], FREE_CELLS // len(numbers)
     recipe = Recipe(loss_for(task, labels, bool(rates)), "pilot", [*range(width)], rates)
-    gains = Growth(task, recipe, pilot).grow(PILOT_ROUNDS if width > affordable else 3).gains()
+    gains = Growth(Lesson(task, recipe, pilot), recipe).grow(PILOT_ROUNDS).gains()
     leaks = _leaks(candidates, gains, pilot, task.task == "regression")
     if width <= max(affordable, LEAST_KEPT):
         return names, leaks
