@@ -59,8 +59,12 @@ class Feature(NamedTuple):
     """It comes from this `table.column`, by which its importance is added up."""
     history: History
     formula: Formula
-    statistic: Statistic | Literal["distinct", "length", "value", "derived", "sampled"] = "value"
+    statistic: (
+        Statistic | Literal["distinct", "decayed", "length", "value", "derived", "sampled"]
+    ) = "value"
     """`length` counts a whole list, however long. `value` is for a route without a list.
+
+    `decayed` sums all the rows, and each counts for half as much whenever the window's span has passed.
 
     A `derived` formula reads earlier features by name. A `sampled` one is a column of the sampler's block.
     """

@@ -18,6 +18,7 @@ from graphmill.sampling.temporal.mapped import RowSource
 
 PIECE_ROWS, LEAST_PIECE, EXAMPLE_ROWS = 1 << 17, 1 << 14, 4
 """A piece has about this many rows, of which an example counts as a few."""
+_STATISTICS = *kernels.STATISTICS, "distinct", "decayed"
 
 
 class Asked(NamedTuple):
@@ -70,7 +71,7 @@ class HistorySummaries:
         for at, each in features.items():
             if each.statistic != "length":
                 is_distinct = each.statistic == "distinct"
-                statistic = 0 if is_distinct else kernels.STATISTICS.index(each.statistic)
+                statistic = _STATISTICS.index(each.statistic)
                 row = [statistic, *map(spans.index, each.window), at]
                 wanted.setdefault((is_distinct, each.formula), []).append(row)
         self._spans = np.array(spans, np.int64)
@@ -147,16 +148,24 @@ class HistorySummaries:
         shapes = neighborhood_codes(self._reader, table, edges, cells.numbers()) if edges else []
         for (is_distinct, formula), wanted in self._wanted.items():
             if is_distinct:
-                codes = cells.codes(*formula[1:])
+                codes = cells.codes(*(formula[2] if formula[0] == "if" else formula)[1:])
+                if formula[0] == "if":  # as an aggregate with a FILTER is
+                    codes = codes * (np.abs(evaluate(formula[1], cells.read, len(codes))) > 0)
                 kernels.count_distinct(*groups, marks, codes, wanted, places, out)
                 values = np.where(codes, 1.0, np.nan) if traces is not None else codes
             else:
                 values = evaluate(
                     formula, partial(self._read, piece, cells, shapes), len(piece.known)
                 )
-                kernels.summarize(*groups, piece.known, cutoffs, marks, values, wanted, places, out)
-            for _, start, end, column in wanted.tolist() if traces is not None else ():
-                rows = slice(marks[0, start], marks[0, end])
+                lists = *groups, piece.known, cutoffs, marks, values
+                is_decayed = wanted[:, 0] == _STATISTICS.index("decayed")
+                if not is_decayed.all():
+                    kernels.summarize(*lists, wanted[~is_decayed], places, out)
+                for _, start, _, column in wanted[is_decayed].tolist():
+                    kernels.decay(*lists, self._spans[start], places, out[:, column])
+            for statistic, start, end, column in wanted.tolist() if traces is not None else ():
+                is_whole = _STATISTICS[statistic] == "decayed"
+                rows = slice(0 if is_whole else marks[0, start], marks[0, end])
                 traces.append(  # type: ignore[union-attr]
                     Trace(column, table, cells.numbers()[rows], cells.times[rows], values[rows])
                 )

@@ -244,6 +244,32 @@ def summarize(
                 out[place, np.uintp(wanted[k, 3])] = result
 
 
+@no_alloc_kernel
+def decay(
+    rows: Array,
+    examples: Array,
+    known: Array,
+    cutoffs: Array,
+    marks: NodeIds,
+    values: Array,
+    half_life: int,
+    places: Array,
+    out: Array,
+) -> None:
+    """Write to one column the sum of the values that are not NaN, each halved for each `half_life` of age."""
+    speed = -np.log(2) / half_life
+    for g in range(len(rows) - 1):
+        done, total, moment = rows[g], 0.0, 0
+        for i in range(examples[g], examples[g + 1]):
+            for j in range(done, marks[i, 0]):
+                if values[j] == values[j]:
+                    if total and known[j] != moment:
+                        total *= np.exp(speed * (known[j] - moment))
+                    total, moment = total + values[j], known[j]
+            done = marks[i, 0]
+            out[places[i]] = total * np.exp(speed * (cutoffs[i] - moment)) if total else 0
+
+
 @kernel
 def count_distinct(
     rows: Array,

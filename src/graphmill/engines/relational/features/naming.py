@@ -17,6 +17,7 @@ _PHRASES = {
     "most": "most {}",
     "last": "last {}",
     "distinct": "distinct {}",
+    "decayed": "{}",
     "length": "count of {}",
     "newest": "days since the last of {}",
     "oldest": "days since the first of {}",
@@ -82,9 +83,9 @@ class Catalogue:
             _OF_FLAGS.get(statistic) if formula[0] in ("is", "shape") else _PHRASES.get(statistic)
         )
         is_named = title.startswith(f"{statistic}(")  # as an aggregate in SQL is
-        name = (
-            title if is_named else (phrase or f"{statistic} of {{}}").format(title)
-        ) + window_text(window)
+        name = title if is_named else (phrase or f"{statistic} of {{}}").format(title)
+        is_decayed = statistic == "decayed"
+        name += f" with a half-life of {span_text(window.start)}" if is_decayed else window_text(window)
         return self.add(Feature(name, column, history, formula, statistic, window))  # type: ignore[arg-type]
 
 

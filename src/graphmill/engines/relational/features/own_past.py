@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import log
 
 from graphmill.engines.relational.features.facts import LABELS, Formula, History, Step, Window
 from graphmill.engines.relational.features.naming import EVER, span_text, window_text
-from graphmill.engines.relational.features.planning import YEAR, Planner
+from graphmill.engines.relational.features.planning import HALF_LIVES, YEAR, Planner
 from graphmill.engines.relational.features.series import EMPTY, ONE, Series
 from graphmill.graph.snapshot import DAY
 
@@ -124,10 +125,26 @@ class OutcomePast:
         found = _with_terms(outcome, [self._aggregate(term, window) for term in self._terms])
         return self._derive("the outcome" + window_text(window), found)
 
-    def _per_unit(self, name: str, total: Formula, tenure: Formula, units: float) -> Formula:
-        """Divide a total by the units for which the entity has been there, up to those of its window."""
-        present = "greatest", ("least", tenure, ("value", units)), ("value", 1)
-        return self._derive(name, ("coalesce", ("/", total, present), ("value", 0)))
+    def _rates(self, tenure: Formula) -> list[Formula]:
+        """Divide some windows' totals by the units in them for which the entity has been there."""
+        scale, rates = self._scale, []
+        for window in scale.recent(2, 4, 16):
+            units = round((window.start + scale.slack) / scale.unit) if window != EVER else 1e9
+            present = "greatest", ("least", tenure, ("value", units)), ("value", 1)
+            rate = "/", self._aggregate(self._terms[0], window), present
+            name = f"the outcome for each {span_text(scale.unit)}{window_text(window)}"
+            rates.append(self._derive(name, ("coalesce", rate, ("value", 0))))
+        return rates
+
+    def _decayed_rate(self, half_life: Window, tenure: Formula) -> Formula:
+        """Divide a decayed total by about as many units as it covers, which are fewer for a newcomer."""
+        (sql, statistic, values), fading = self._terms[0], log(2) * self._scale.unit / half_life.start
+        if statistic == "count":
+            values = {x: y if y == ONE else ("not", ("null", y)) for x, y in values.items()}
+        total = "+", ("value", 0), *self._parts((sql, statistic, values), "decayed", half_life)
+        share = "+", ("value", fading), ("/", ("value", 1), ("+", tenure, ("value", 0.75)))
+        name = f"the outcome's rate with a half-life of {span_text(half_life.start)}"
+        return self._derive(name, ("coalesce", ("*", total, share), ("value", 0)))
 
     def _year_earlier(self, outcome: Formula, delay: int, periods: int) -> Formula | None:
         unit, found = self._scale.unit, None
@@ -148,6 +165,8 @@ class OutcomePast:
             if term[1] != "distinct":
                 self._parts(term, "newest", EVER)
             if term[1] == "sum":
+                for window in scale.half_lives(*HALF_LIVES):
+                    self._parts(term, "decayed", window)
                 for statistic in ("mean", "most", "spread"):
                     self._parts(term, statistic, EVER)
         if is_exact := outcome is not None and len(readable) == len(self._terms):
@@ -165,16 +184,12 @@ class OutcomePast:
         )
         earlier = [self._outcome(outcome, scale.window(k + 1, k)) for k in range(max(1, count))]
         is_sum = outcome in (("term", 0), ("coalesce", ("term", 0), ("value", 0.0)))
-        rates, each_unit = [earlier[0]], f" for each {span_text(scale.unit)}"
+        rates = [earlier[0]]
         if is_sum and statistics <= {"count", "sum"}:
-            for window in scale.recent(2, 4, 16):
-                units = round((window.start + scale.slack) / scale.unit) if window != EVER else 1e9
-                name = f"the outcome{each_unit}{window_text(window)}"
-                rates.append(
-                    self._per_unit(name, self._aggregate(self._terms[0], window), tenure, units)
-                )
+            rates += self._rates(tenure)
             own_rate = rates[-1]
-            roles.rates = [each[1] for each in rates] if is_exact else []
+            rates += [self._decayed_rate(x, tenure) for x in scale.half_lives(*HALF_LIVES)]
+            roles.rates = [each[1] for each in rates]
             for history in self._histories[: len(self._histories) == 1]:
                 visits = "visits", self._column, ("gap", scale.visit), "count", EVER
                 total, what = (
@@ -190,9 +205,15 @@ class OutcomePast:
             total = "+", *(("coalesce", each, ("value", 0)) for each in there)
             known = "+", *(("not", ("null", each)) for each in there)
             own_rate = self._derive("the outcome's mean over earlier windows", ("/", total, known))
+            if is_sum and statistics == {"distinct"}:
+                rates += [own_rate, *self._rates(tenure)]
+                roles.rates = [each[1] for each in rates]
+        if roles.rates and (not is_exact or "distinct" in statistics):
+            visits = (self._planner.decayed_visits(x, _rows(self._planner, x)) for x in self._histories)
+            roles.rates += [each[1] for found in visits for each in found]
         if count > 1 and scale.extent > YEAR + scale.unit:
             roles.seasons = [x[1] for x in [self._year_earlier(outcome, delay, periods)] if x]
         roles.baselines |= {"last_window": [earlier[0][1]], "own_rate": [own_rate[1]]}
         roles.estimates = [earlier[0][1], own_rate[1]] if is_exact else []
-        if roles.rates and "rfm" in roles.baselines:
+        if is_exact and roles.rates and "rfm" in roles.baselines:
             roles.baselines["rfm"].append(self._aggregate(self._terms[0], EVER)[1])

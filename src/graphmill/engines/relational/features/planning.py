@@ -32,6 +32,7 @@ YEAR = 364 * DAY
 OWN_VALUES, LIST_VALUES, UNTIMED_VALUES, RECORD_VALUES = (100, 16), (8, 4), (16, 16), (3, 0)
 """So many values of a category get features: in the table itself, and in those that it links to."""
 LEAST_SHARE = 0.005
+HALF_LIVES = 0.15, 0.5, 2, 8
 SMALL_DEGREE, NEIGHBORHOODS, SAMPLED_ROWS = 8, 300, 100_000
 """With few edges for each row, so many of the commonest neighborhoods of each depth are counted."""
 SHORT_BLOCK, LONG_LIST, MOST_FANOUT = 32, 4096, 64
@@ -57,6 +58,9 @@ class Scale:
         """Return the windows of so many units that are shorter than the history, and then all of it."""
         windows = (self.window(each) for each in units if each * self.unit < self.extent)
         return [*(each for each in windows if each.start), EVER]
+
+    def half_lives(self, *units: float) -> list[Window]:
+        return [Window(int(x * self.unit)) for x in units if x * self.unit < self.extent]
 
     @property
     def visit(self) -> int:
@@ -201,11 +205,13 @@ class Planner:
                 "codes": {"distinct": [EVER]},
             }
         numbers = {"sum": recent(1, 4, 16), "mean": [*few, *recent(4, 16)], "last": [EVER]}
+        numbers["decayed"] = self.scale.half_lives(2)
         numbers |= {each: recent(4) for each in ("spread", "least", "most")} | {
             "trend": recent(16)[:1]
         }
         return {
-            "value": {"count": recent(0.25, 1, 2, 4, 16), "newest": [EVER], "oldest": [*few, EVER]},
+            "value": {"count": recent(0.25, 1, 2, 4, 16), "newest": [EVER], "oldest": [*few, EVER]}
+            | {"decayed": self.scale.half_lives(*HALF_LIVES)},
             "number": numbers,
             "is": {"sum": recent(1, 4), "mean": [Window(-10), *recent(16)], "last": [EVER]},
             "codes": {"distinct": recent(1, 4)},
@@ -246,6 +252,7 @@ class Planner:
             summarize(history, f"{what} {rows.title}", column, visits, "count", window)
             for window in self.scale.recent(0.25, 1, 2, 4, 16)
         ]
+        self.decayed_visits(history, rows)
         for statistic in ("spread", "most", "last"):
             summarize(history, *gaps, statistic, EVER)
         gap, newest = (
@@ -255,6 +262,12 @@ class Planner:
         derive(f"how overdue {rows.title} are", column, history, ("/", newest, gap))
         title = f"{what} {rows.title} for each {span_text(self.scale.unit)}"
         derive(title, column, history, ("/", counts[-1], self.exposure(history, rows)))
+
+    def decayed_visits(self, history: History, rows: Series) -> list[Formula]:
+        what = "days with" if self.scale.visit == DAY else "times of"
+        begins = "if", ("null", ("gap", self.scale.visit)), EMPTY, ONE
+        series, windows = (f"{what} {rows.title}", rows.column, begins), self.scale.half_lives(*HALF_LIVES)
+        return [self.catalogue.summarize(history, *series, "decayed", each) for each in windows]
 
     def exposure(self, history: History, rows: Series) -> Formula:
         """Return how many units have passed since the first row, plus a little for those just begun."""

@@ -27,6 +27,8 @@ SKEWED = 0.7
 """Amounts that are never negative are skewed if their spread is this share of their mean."""
 LEAST_LEVEL = 0.02
 """An entity without any past is expected to have at least this share of the mean amount."""
+LARGE_LEVEL, TOP_LEVEL = 0.95, 0.997
+"""What trees learn above the second quantile of levels rests on a handful of entities, and seldom repeats."""
 
 Loss = Literal["logistic", "squared", "huber", "absolute", "tweedie", "ratio"]
 Shape = Literal["smooth", "sharp", "small", "pilot"]
@@ -219,12 +221,17 @@ class Growth:
         return Boosted(sets, task.outputs, task.exclusive_classes)
 
     def forest(self, rounds: int, bias: Array) -> Forest:
-        level, rounds = self.lesson.level, min(rounds, MOST_ROUNDS)
-        forest = Forest(self.grow(rounds)._trees(rounds), bias.tolist(), level)
+        level, some, rounds = self.lesson.level, self.lesson.sample, min(rounds, MOST_ROUNDS)
+        trees = self.grow(rounds)._trees(rounds)
+        if level and level.columns:
+            levels = level.of(some.rows)
+            large, top = np.quantile(levels, (LARGE_LEVEL, TOP_LEVEL), method="lower")
+            scores, weights = trees(some.rows[levels >= large])[:, 0], levels[levels >= large]
+            level = replace(level, top=(float(top), float(np.average(scores, weights=weights))))
+        forest = Forest(trees, bias.tolist(), level)
         if not level or not level.logarithmic:
             return forest
         # A logarithmic loss lets the total drift, so it is set right on the examples that were learned.
-        some = self.lesson.sample
         weights, amounts = some.weights(), forest.logits(some.rows)[:, 0] * level.scale + level.mean
         factor = np.clip((weights * some.labels).sum() / (weights * amounts).sum(), 0.5, 2)
         return replace(forest, bias=[round(float(np.log(factor)), 6)])

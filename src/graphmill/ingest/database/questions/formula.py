@@ -176,13 +176,12 @@ class _Translator:
         parts = _operands(node)
         if node.get("distinct"):
             cell = self._cell(parts[0])
-            if _statistic(node) != "count" or node.get("filter") or not cell:
+            if _statistic(node) != "count" or not cell or cell[0] not in ("codes", "link"):
                 raise _UntranslatableError
-            if cell[0] not in ("codes", "link"):
-                raise _UntranslatableError
-            return "codes", *cell[1:]
-        read = self._presence if _statistic(node) == "count" else self.formula
-        value = read(parts[0]) if parts else ONE
+            value: Formula = "codes", *cell[1:]
+        else:
+            read = self._presence if _statistic(node) == "count" else self.formula
+            value = read(parts[0]) if parts else ONE
         return ("if", self.formula(node["filter"]), value, EMPTY) if node.get("filter") else value
 
 
