@@ -65,8 +65,8 @@ def _value_names(database: Database, view: ViewFacts) -> ValueNames:
                 set(np.array(codes, np.uint32).view(np.int32).tolist()) - {0},
                 dict[int, str](),
             )
-            for _, frame in preview.file.batches([str(preview.file.find(column))]):
-                values = frame.to_series().drop_nulls().unique()
+            for _, frame in preview.file.batches([name := str(preview.file.find(column))]):
+                values = frame[name].drop_nulls().unique()
                 pairs = zip(category_codes(values), values, strict=True)
                 found |= {code: str(value).strip()[:60] for code, value in pairs if code in wanted}
                 if len(found) == len(wanted):

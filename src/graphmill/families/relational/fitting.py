@@ -44,8 +44,6 @@ GNN_SETTINGS = (
     "weight_decay",
     "batch_size",
 )
-LEAST_FOR_TRIAL = 500
-"""With fewer validation examples, a trial could not tell whether the GNN helps."""
 
 
 @dataclass(frozen=True)
@@ -81,8 +79,12 @@ def _is_wanted(request: RelationalRequest, parent: RelationalVersion | None) -> 
 def _is_promising(request: RelationalRequest, models: TrainedModels) -> bool:
     """On a graph without times, a network is always trained."""
     problem = models.problem
-    is_small = problem.labelled.split.facts["valid"] < LEAST_FOR_TRIAL
-    if not (models.features and models.trees and problem.is_timed) or is_small:
+    if not (
+        models.features
+        and models.trees
+        and problem.is_timed
+        and problem.labelled.split.facts["valid"]
+    ):
         return True
     return stages.try_gnn(request.job, models.features, models.trees).facts["promising"]
 

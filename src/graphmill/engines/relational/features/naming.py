@@ -85,7 +85,9 @@ class Catalogue:
         is_named = title.startswith(f"{statistic}(")  # as an aggregate in SQL is
         name = title if is_named else (phrase or f"{statistic} of {{}}").format(title)
         is_decayed = statistic == "decayed"
-        name += f" with a half-life of {span_text(window.start)}" if is_decayed else window_text(window)
+        name += (
+            f" with a half-life of {span_text(window.start)}" if is_decayed else window_text(window)
+        )
         return self.add(Feature(name, column, history, formula, statistic, window))  # type: ignore[arg-type]
 
 

@@ -138,7 +138,10 @@ class OutcomePast:
 
     def _decayed_rate(self, half_life: Window, tenure: Formula) -> Formula:
         """Divide a decayed total by about as many units as it covers, which are fewer for a newcomer."""
-        (sql, statistic, values), fading = self._terms[0], log(2) * self._scale.unit / half_life.start
+        (sql, statistic, values), fading = (
+            self._terms[0],
+            log(2) * self._scale.unit / half_life.start,
+        )
         if statistic == "count":
             values = {x: y if y == ONE else ("not", ("null", y)) for x, y in values.items()}
         total = "+", ("value", 0), *self._parts((sql, statistic, values), "decayed", half_life)
@@ -209,7 +212,9 @@ class OutcomePast:
                 rates += [own_rate, *self._rates(tenure)]
                 roles.rates = [each[1] for each in rates]
         if roles.rates and (not is_exact or "distinct" in statistics):
-            visits = (self._planner.decayed_visits(x, _rows(self._planner, x)) for x in self._histories)
+            visits = (
+                self._planner.decayed_visits(x, _rows(self._planner, x)) for x in self._histories
+            )
             roles.rates += [each[1] for found in visits for each in found]
         if count > 1 and scale.extent > YEAR + scale.unit:
             roles.seasons = [x[1] for x in [self._year_earlier(outcome, delay, periods)] if x]

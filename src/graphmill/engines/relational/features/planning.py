@@ -29,7 +29,7 @@ from graphmill.sampling.temporal.facts import ViewFacts, Visit
 
 YEAR = 364 * DAY
 """A year earlier is a whole number of weeks earlier."""
-OWN_VALUES, LIST_VALUES, UNTIMED_VALUES, RECORD_VALUES = (100, 16), (8, 4), (16, 16), (3, 0)
+OWN_VALUES, LIST_VALUES, UNTIMED_VALUES, RECORD_VALUES = (100, 16), (8, 6), (16, 16), (3, 0)
 """So many values of a category get features: in the table itself, and in those that it links to."""
 LEAST_SHARE = 0.005
 HALF_LIVES = 0.15, 0.5, 2, 8
@@ -200,8 +200,9 @@ class Planner:
         if not in_full:
             return {
                 "value": {"count": recent(1, 4), "newest": [EVER]},
-                "number": {"sum": recent(4)[:1], "mean": recent(4), "most": [EVER], "last": [EVER]},
-                "is": {"sum": recent(4)[:1], "mean": [EVER]},
+                "number": {"sum": recent(4)[:1], "mean": [few[0], *recent(4)]}
+                | {"most": [EVER], "last": [EVER]},
+                "is": {"sum": recent(4)[:1], "mean": [few[0], EVER]},
                 "codes": {"distinct": [EVER]},
             }
         numbers = {"sum": recent(1, 4, 16), "mean": [*few, *recent(4, 16)], "last": [EVER]}
@@ -266,7 +267,10 @@ class Planner:
     def decayed_visits(self, history: History, rows: Series) -> list[Formula]:
         what = "days with" if self.scale.visit == DAY else "times of"
         begins = "if", ("null", ("gap", self.scale.visit)), EMPTY, ONE
-        series, windows = (f"{what} {rows.title}", rows.column, begins), self.scale.half_lives(*HALF_LIVES)
+        series, windows = (
+            (f"{what} {rows.title}", rows.column, begins),
+            self.scale.half_lives(*HALF_LIVES),
+        )
         return [self.catalogue.summarize(history, *series, "decayed", each) for each in windows]
 
     def exposure(self, history: History, rows: Series) -> Formula:

@@ -14,14 +14,14 @@ from graphmill.objectives.task import BlendedTask
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.threads import for_each
 
-STEP, PATIENCE, BLIND_ROUNDS = 20, 40, 300
+STEP, PATIENCE, BLIND_ROUNDS = 20, 40, 400
 """Trees are scored after each STEP of rounds. Without anything to score them on, they get BLIND_ROUNDS."""
 ENOUGH = 0.002
 FADING = 0.5
 """This share of a forest's last trees count for less and less, which averages away their batches' noise."""
 SAMPLE_ROWS = 60_000
 """The level is fitted, and the total is set right, on this many examples."""
-LEAST_SMOOTH = 160
+LEAST_SMOOTH = 220
 """A few windows may stop the trees early by luck, and so many rounds of smooth ones cannot overfit."""
 SKEWED = 0.7
 """Amounts that are never negative are skewed if their spread is this share of their mean."""
@@ -36,7 +36,7 @@ _BENDS = {"huber": 0.5, "absolute": 0.05}
 """These losses are straight beyond such a share of the labels' mean distance from their median."""
 _KERNEL_LOSSES = {"logistic": growing.LOGISTIC, "tweedie": growing.TWEEDIE}
 _SHAPES: dict[Shape, tuple[int, float, float, float]] = {
-    "smooth": (3, 0.05, 15, 0.5),
+    "smooth": (3, 0.035, 15, 0.5),
     "sharp": (6, 0.15, 2, 1),
     "pilot": (8, 0.1, 15, 0.5),
     "small": (1, 0.25, 5, 1),
