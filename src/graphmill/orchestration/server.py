@@ -119,6 +119,7 @@ def _server(home: Path, port: int, with_ui: bool) -> Iterator[_Server]:
         "PREFECT_PROFILES_PATH": str(home / "profiles.toml"),
         "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        "PREFECT_SERVER_UI_ENABLED": str(with_ui),
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(with_ui),

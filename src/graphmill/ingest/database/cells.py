@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pyarrow.compute as pc
 
 from graphmill.ingest.database.names import is_named_as_id
 from graphmill.ingest.ids.hash_table import HashTable
@@ -16,6 +17,8 @@ from graphmill.ingest.source import ReadOptions
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.kernels.jit import mix, no_alloc_kernel
 from graphmill.tables.table_file import TableFile
+
+REPEATS_SAMPLE = 8192
 
 
 def open_file(path: Path, spelling: ReadOptions) -> TableFile:
@@ -56,20 +59,38 @@ def column_codes(column: pl.Series, table: TableFile, loose: bool = False) -> tu
     The integer 7 and the text "7" have one hash, so a Parquet table can link to a CSV one. If
     `loose`, all spellings of an id have one hash.
     """
+    if len(column) < REPEATS_SAMPLE or not _repeats_much(column):
+        codes, is_text = _codes(column, table, loose)
+        return codes, int(is_text.sum())
+    coded = pc.dictionary_encode(column.rechunk().to_arrow(), null_encoding="encode")
+    codes, is_text = _codes(pl.Series(column.name, coded.dictionary), table, loose)
+    places = coded.indices.to_numpy()
+    return codes[places], int(is_text[places].sum())
+
+
+def _repeats_much(column: pl.Series) -> bool:
+    """Return whether it pays to work on each distinct cell once. Integers cost too little for that."""
+    is_costly = column.dtype in (pl.String, pl.Float64)
+    return is_costly and 4 * column[:REPEATS_SAMPLE].n_unique() < 3 * REPEATS_SAMPLE
+
+
+def _codes(column: pl.Series, table: TableFile, loose: bool) -> tuple[Array, Array]:
+    """Return each cell's hash, and whether it is text."""
     if not (column.dtype.is_integer() or column.dtype == pl.String):
         column = read_ids(column, table)
     integers = _as_integers(column)
-    codes = scrambled(integers.fill_null(0).to_numpy())
+    codes, texts = scrambled(integers.fill_null(0).to_numpy()), np.zeros(len(column), bool)
     others = integers.is_null().arg_true().to_numpy()
     if not len(others):
-        return codes, 0
+        return codes, texts
     names = read_ids(column.gather(others), table)
     names = loose_form(names) if loose else names
     integers, hashes = _as_integers(names), hash_names(composed(names))
     is_text = (integers.is_null() & names.is_not_null()).to_numpy()
     other_codes = np.where(is_text, hashes, scrambled(integers.fill_null(0).to_numpy()))
     codes[others] = other_codes * names.is_not_null().to_numpy()
-    return codes, int(is_text.sum())
+    texts[others] = is_text
+    return codes, texts
 
 
 def key_codes(

@@ -1,5 +1,6 @@
 """Writes the file of a table that has none: each id in the columns that link to it, once."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from graphmill.ingest.ids.reading import read_ids
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
+from graphmill.runtime.threads import ahead
 from graphmill.tables.cells import are_integers
 from graphmill.tables.table_file import TableFile
 
@@ -30,8 +32,16 @@ class _CodeSet:
         if 4 * most > 3 * len(self.table.slots):
             self.table.resize(2 * most)
         numbers = self.table.number(codes.view(np.uint32).reshape(-1, 2))
-        highest = np.maximum.accumulate(np.append(before - 1, numbers))
-        return np.flatnonzero(np.diff(highest))
+        new = np.flatnonzero(numbers >= before)
+        return new[np.diff(np.maximum.accumulate(numbers[new]), prepend=-1) > 0]
+
+
+def _new_cells(file: TableFile, columns: list[str], seen: _CodeSet) -> Iterator[pl.Series]:
+    """Yield the filled cells that have not been seen, and add them to those."""
+    for cells in (frame[column] for _, frame in file.batches(columns) for column in columns):
+        codes = column_codes(cells, file)[0]
+        new = seen.add(codes)
+        yield cells.gather(new[codes[new] != 0])
 
 
 def write_id_table(
@@ -47,20 +57,18 @@ def write_id_table(
             file.require(each, "The model was trained with it, so add it.") for each in named
         ]
         of_earlier_files = loose.table.count
-        for cells in (frame[column] for _, frame in file.batches(columns) for column in columns):
-            codes = column_codes(cells, file)[0]
-            new = exact.add(codes)
-            new = new[codes[new] != 0]
+        for cells in ahead(_new_cells(file, columns, exact)):
             if len(sources) > 1:
-                forms = column_codes(cells.gather(new), file, loose=True)[0]
+                forms = column_codes(cells, file, loose=True)[0]
                 loose.add(forms)
-                new = new[
-                    loose.table.look_up(forms.view(np.uint32).reshape(-1, 2)) >= of_earlier_files
-                ]
-            if len(new):
-                names = read_ids(cells.gather(new), file)
+                numbers = loose.table.look_up(forms.view(np.uint32).reshape(-1, 2))
+                cells = cells.filter(numbers >= of_earlier_files)  # noqa: PLW2901
+            if len(cells):
+                names = read_ids(cells, file)
                 writer.append(names)
-                integers &= (cells.dtype.is_numeric() or not file.typed) and are_integers(names)
+                integers &= cells.dtype.is_signed_integer() or (
+                    (cells.dtype.is_numeric() or not file.typed) and are_integers(names)
+                )
             budget.require(GROWING_BYTES * exact.table.count + STREAM_BYTES, f"the ids of {name}")
     writer.close()
     ids = pl.scan_parquet(scratch / IDS, glob=False)

@@ -43,7 +43,7 @@ from graphmill.runtime.progress import note
 from graphmill.store.inputs import size_of
 from graphmill.store.store import Store
 
-SMALL_DATA = 64 * MIB
+SMALL_DATA, AMPLE_MEMORY = 64 * MIB, 3072 * MIB
 
 
 @dataclass
@@ -106,9 +106,9 @@ class Launch:
         return returned
 
     def _load_libraries(self) -> None:
-        """Use the wait for the server. A large job loads them late, to leave its first stages more memory."""
-        source = self.request.source
-        if sum(map(size_of, source.files.values())) < SMALL_DATA:
+        """Use the wait for the server. A large job in little memory leaves that to its first stages."""
+        source, is_ample = self.request.source, self.request.job.budget.total >= AMPLE_MEMORY
+        if is_ample or sum(map(size_of, source.files.values())) < SMALL_DATA:
             import_module("graphmill.runtime.kernels.jit").start_compiler()
             self.flow.engine.load_libraries(source)
 

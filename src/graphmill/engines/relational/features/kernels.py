@@ -35,9 +35,18 @@ def take_records(low: int, high: int, pairs: Array, places: NodeIds, out: Array)
 
 
 @no_alloc_kernel
-def find_ends(low: int, high: int, times: Array, firsts: Array, ends: Array, before: Array) -> None:
+def find_ends(
+    start: int,
+    stop: int,
+    low: int,
+    high: int,
+    times: Array,
+    firsts: Array,
+    ends: Array,
+    before: Array,
+) -> None:
     """Lower the end of each list that starts from `low` to `high`, until all its times are `before` one."""
-    for i in range(len(firsts)):
+    for i in range(start, stop):
         if low <= firsts[i] < high:
             ends[i] = first_from(times, firsts[i], ends[i], before[i])
 

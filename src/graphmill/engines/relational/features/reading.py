@@ -21,6 +21,7 @@ from graphmill.graph.snapshot import (
 )
 from graphmill.runtime.arrays import NO_NODES, Array, NodeIds, offsets_of
 from graphmill.runtime.threads import thread_count
+from graphmill.runtime.threads import over_ranges
 from graphmill.sampling.temporal.facts import TableEncoder, ViewFacts
 from graphmill.sampling.temporal.mapped import RowSource, map_files
 from graphmill.sampling.temporal.overlay import NewRows
@@ -166,7 +167,9 @@ class Reader:
         if self.tables[table].timed and len(owners):
             times, before = source.rows.view(np.int64)[:, 0], self.tables[table].before(cutoffs)
             for window in source.windows(int(firsts.min()), int(firsts.max()) + 1):
-                kernels.find_ends(*window, times, firsts, ends, before)
+                over_ranges(
+                    kernels.find_ends, len(firsts), 64, *window, times, firsts, ends, before
+                )
         return source, firsts, ends
 
     def release(self) -> None:

@@ -16,7 +16,8 @@ from graphmill.runtime.threads import for_each
 
 STEP, PATIENCE, BLIND_ROUNDS = 20, 40, 400
 """Trees are scored after each STEP of rounds. Without anything to score them on, they get BLIND_ROUNDS."""
-ENOUGH = 0.002
+ENOUGH, PRICE = 0.002, 6e-6
+"""The last share ENOUGH of the gain is mostly luck. A round on a full batch must gain PRICE of the loss."""
 FADING = 0.5
 """This share of a forest's last trees count for less and less, which averages away their batches' noise."""
 SAMPLE_ROWS = 60_000
@@ -251,10 +252,10 @@ def backtest(recipe: Recipe, folds: list[tuple[Lesson, Examples]]) -> Backtested
     curves = [each.losses_on(valid) for each, (_, valid) in zip(growths, folds, strict=True)]
     shares = np.sqrt([len(valid) for _, valid in folds]) * ([1.5] + [1] * (len(folds) - 1))
     least = LEAST_SMOOTH if recipe.shape == "smooth" else STEP
+    price = PRICE * min(1, folds[0][0].count / (2 * growing.BATCH))
     for grown in range(STEP, MOST_ROUNDS + 1, STEP):
         by_fold.append([*map(next, curves)])
-        losses = np.array(by_fold) @ shares
-        # The last small gains are mostly luck, and do not last into a later time.
+        losses = np.array(by_fold) @ shares * (1 + price * np.arange(0, grown, STEP))
         is_enough = losses <= losses.min() + ENOUGH * (losses[0] - losses.min())
         rounds = max(least, (int(is_enough.argmax()) + 1) * STEP)
         if grown >= rounds + PATIENCE + rounds // 5:

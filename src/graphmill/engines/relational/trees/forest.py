@@ -39,7 +39,7 @@ class Level:
     """A logit is an amount in these units."""
     signed: bool = False
     top: tuple[float, float] | None = None
-    """Few examples had a level above the first of these, so scores there are drawn toward the second."""
+    """Few examples had a level above the first of these, so scores there are drawn down toward the second."""
 
     def inputs(self, rows: Rows) -> Array:
         cells = rows[:, self.columns].astype(float)
@@ -50,10 +50,12 @@ class Level:
     def of(self, rows: Rows) -> Array:
         return (self.inputs(rows) * self.weights).sum(axis=1) + self.constant  # type: ignore[no-any-return]
 
-    def trust(self, rows: Rows) -> Array:
-        """Return, as a column, how much of a score's distance from that of other large examples counts."""
-        levels = self.of(rows)[:, None]
-        return np.sqrt(self.top[0] / levels.clip(self.top[0])) if self.top else np.ones_like(levels)
+    def trust(self, rows: Rows, scores: Rows) -> Array:
+        """Return how much of each score's lead over that of other large examples counts."""
+        if not self.top:
+            return np.ones_like(scores)
+        shares = np.sqrt(self.top[0] / self.of(rows)[:, None].clip(self.top[0]))
+        return np.where(scores > self.top[1], shares, 1)
 
     def multiples(self, scores: Array) -> Array:
         return np.exp(scores) if self.logarithmic else 1 + scores
@@ -112,7 +114,7 @@ class Forest:
         empty = np.zeros((len(rows), len(self.bias)), np.float32)
         scores = self.trees(rows) if self.trees else empty
         if (level := self.level) and level.top:
-            scores = level.top[1] + (scores - level.top[1]) * level.trust(rows)
+            scores = level.top[1] + (scores - level.top[1]) * level.trust(rows, scores)
         return scores + np.array(self.bias, np.float32)
 
     def logits(self, rows: Rows) -> Rows:
@@ -125,7 +127,7 @@ class Forest:
         """Return each feature's part in the logits, which are weighted by `direction`."""
         parts, level = np.zeros_like(rows), self.level
         if self.trees:
-            weights = level.trust(rows) if level else direction
+            weights = level.trust(rows, self.trees(rows)) if level else direction
             parts = self.trees.contributions(rows, weights)
         if not level:
             return parts

@@ -46,7 +46,7 @@ def write_refits(
     groups = [closed] if sum(sizes) <= room else [[each] for each in closed]
 
     def refitted(start: int, examples: Examples) -> Forest:
-        rounds = round(recipe.rounds * max(1, len(examples) / trees.facts["examples"]) ** 0.25)
+        rounds = round(recipe.rounds * max(1, len(examples) / trees.facts["examples"]) ** 0.125)
         growth = Growth(Lesson(task, recipe, examples), recipe)
         return replace(growth.forest(max(rounds, len(examples) // BATCH + 1), bias), start=start)
 

@@ -56,7 +56,7 @@ def purge_in(
     The sign is a sharp edge: many are nearly as quiet as the quietest, though longer gaps were common.
     """
     rows = rows.thinned(PURGE_ROWS)
-    found = events_of(snapshot, events, link, rows.rows)
+    found = events_of(snapshot, events, link, rows.rows, longest=2)
     starts, stops = found.ranges(rows.rows)
     latest = np.where(stops > starts, np.append(found.times, 0)[stops - 1], rows.times)
     silences = snapshot.end - latest[latest != ALWAYS]
@@ -64,13 +64,14 @@ def purge_in(
     if not len(silences) or 3 * longest > snapshot.end - start:
         return None
     near, before = ((silences > share * longest).sum() for share in (0.8, 0.6))
-    assert found.weights is not None
-    is_gap = (np.diff(found.owners) == 0) & (found.weights[1:] == 1)
-    gaps = np.diff(found.times)[is_gap]
-    longer = int((gaps > 1.1 * longest).sum())
-    if near < 8 or near < 0.55 * (before - near) or longer < near / 2:
+    if near < 8 or near < 0.55 * (before - near):
         return None
     if 2 * near > len(silences):  # most have their events together, as on a billing day
+        return None
+    found = events_of(snapshot, events, link, rows.rows)
+    assert found.weights is not None
+    is_gap = (np.diff(found.owners) == 0) & (found.weights[1:] == 1)
+    if (np.diff(found.times)[is_gap] > 1.1 * longest).sum() < near / 2:
         return None
     target = snapshot.tables[events]["links"][link]
     return (

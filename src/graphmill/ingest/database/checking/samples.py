@@ -139,12 +139,13 @@ def list_lengths(snapshot: Snapshot, table: str, link: str, owners: Array) -> tu
     return starts, offsets[owners + 1].astype(np.int64) - starts
 
 
-def events_of(snapshot: Snapshot, table: str, link: str, owners: Array) -> SortedEvents:
+def events_of(
+    snapshot: Snapshot, table: str, link: str, owners: Array, longest: int = LONGEST_LIST
+) -> SortedEvents:
     """Read the rows of `table` that link to some rows of another. A thinned list keeps both its ends."""
     owners = np.unique(owners[owners >= 0])
     record = RecordLayout.of(snapshot.tables[table])
     starts, lengths = list_lengths(snapshot, table, link, owners)
-    longest = LONGEST_LIST
     while longest > 8 and lengths.clip(max=longest).sum() * record.words > MOST_EVENT_WORDS:
         longest //= 2
     counts = lengths.clip(max=longest)
