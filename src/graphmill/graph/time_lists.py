@@ -7,13 +7,13 @@ import numpy as np
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_rows
 from graphmill.graph.snapshot import ALWAYS, NEVER, OFFSETS, RECORDS, ListFacts
-from graphmill.runtime.arrays import Array, Offsets, cut_by_cost, cut_evenly, offsets_of
+from graphmill.runtime.arrays import Array, Offsets, cut_by_cost, offsets_of
 from graphmill.runtime.direct_io import page_buffer
 from graphmill.runtime.kernels.jit import address_of, kernel, no_alloc_kernel, prefetch
 from graphmill.runtime.threads import for_each, over_ranges, thread_count
 from graphmill.store.artifacts import Draft
 
-SHORT_LIST = 64
+SHORT_LIST, TURN_BITS = 64, 7
 
 
 @no_alloc_kernel
@@ -28,21 +28,27 @@ def _scatter(
     words: Array,
     word: int,
     earliest: int,
+    owners: tuple[int, int],
     share: tuple[int, int],
     cursors: Array,
     pairs: Array,
     out: Array,
 ) -> None:
-    """Copy to `out` the records that link into `share`, advancing `cursors`. `pairs` is `words` as int64."""
-    (first, stop), last = share, len(words) - 1
+    """Copy to `out` some records that link into `owners`, advancing `cursors`. `pairs` is `words` as int64.
+
+    `share` is a thread's number and a mask. Threads take turns at the owners, since those that are new
+    together have their records together.
+    """
+    (first, stop), (turn, mask), last = owners, share, len(words) - 1
     for i in range(len(words)):
         far, near = words[min(i + 32, last), word], words[min(i + 12, last), word]
-        if first <= far < stop:
+        if first <= far < stop and far >> TURN_BITS & mask == turn:
             prefetch(address_of(cursors, far))
-        if first <= near < stop:
+        if first <= near < stop and near >> TURN_BITS & mask == turn:
             prefetch(address_of(out, cursors[near]))
         target = words[i, word]
-        if first <= target < stop and earliest <= pairs[i, 0] < NEVER:
+        is_own = first <= target < stop and target >> TURN_BITS & mask == turn
+        if is_own and earliest <= pairs[i, 0] < NEVER:
             at = cursors[target]
             cursors[target] = at + 1
             for j in range(pairs.shape[1]):
@@ -84,13 +90,17 @@ def _blocks(
     buffer = page_buffer(longest * file.row_bytes)[: longest * file.row_bytes]
     block = buffer.view(np.int64).reshape(longest, file.shape[1] // 2)
     cursors = np.empty(len(offsets) - 1, np.int32)
+    turns = 1 << thread_count().bit_length() - 1
+    shares = [(turn, turns - 1) for turn in range(turns)]
     for first, stop in ranges:
         block_offsets = offsets[first : stop + 1] - offsets[first]
         cursors[first:stop] = block_offsets[:-1]
-        shares = [(first + a, first + b) for a, b in cut_evenly(block_offsets, thread_count())]
+        owners = int(first), int(stop)
         for _, words in file.scan():
             pairs = words.view(np.int64)
-            for_each(lambda x: _scatter(words, word, earliest, x, cursors, pairs, block), shares)  # noqa: B023
+            for_each(
+                lambda x: _scatter(words, word, earliest, owners, x, cursors, pairs, block), shares
+            )  # noqa: B023
         cost = 16 + block_offsets[-1] / (stop - first)
         over_ranges(_sort_lists, stop - first, cost, block_offsets, block)
         yield block[: block_offsets[-1]].view(np.int32)

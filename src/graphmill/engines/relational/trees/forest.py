@@ -21,6 +21,8 @@ from graphmill.sampling.temporal.facts import ViewFacts
 from graphmill.store.artifacts import Facts
 
 HALVES = np.array([-0.5, 0.5], np.float32)
+PIECE = 4096
+"""So many rows stay in the processor's cache while their level is worked out."""
 EMBEDDED = 128
 """An embedding has this many of the features that the trees rely on most."""
 
@@ -48,7 +50,10 @@ class Level:
         return np.fmax(cells, 0)  # type: ignore[no-any-return]
 
     def of(self, rows: Rows) -> Array:
-        return (self.inputs(rows) * self.weights).sum(axis=1) + self.constant  # type: ignore[no-any-return]
+        pieces = (self.inputs(rows[at : at + PIECE]) for at in range(0, max(1, len(rows)), PIECE))
+        return (
+            np.concatenate([np.einsum("ij,j->i", x, self.weights) for x in pieces]) + self.constant
+        )
 
     def trust(self, rows: Rows, scores: Rows) -> Array:
         """Return how much of each score's lead over that of other large examples counts."""

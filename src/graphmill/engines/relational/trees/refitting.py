@@ -9,9 +9,9 @@ from graphmill.engines.relational.trees.forest import Forest, Level, TreeModel
 from graphmill.engines.relational.trees.growing import BATCH
 from graphmill.engines.relational.trees.table import FeatureTable
 from graphmill.graph.snapshot import ALWAYS
-from graphmill.objectives.label_files import labelled
+from graphmill.objectives.label_files import Labels, labelled
 from graphmill.objectives.task import BlendedTask, blended_task
-from graphmill.runtime.arrays import Array
+from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.progress import Bar
 from graphmill.runtime.threads import map_on_threads
 from graphmill.store.artifacts import Artifact, Draft
@@ -45,16 +45,15 @@ def write_refits(
     sizes = [int(table.has(numbers).sum()) for _, numbers, _ in closed]
     groups = [closed] if sum(sizes) <= room else [[each] for each in closed]
 
-    def refitted(start: int, examples: Examples) -> Forest:
+    def refitted(start: int, numbers: NodeIds, labels: Labels) -> Forest:
+        examples = table.examples(numbers, labels)
         rounds = round(recipe.rounds * max(1, len(examples) / trees.facts["examples"]) ** 0.125)
         growth = Growth(Lesson(task, recipe, examples), recipe)
         return replace(growth.forest(max(rounds, len(examples) // BATCH + 1), bias), start=start)
 
     with Bar("refit", len(closed) + 1) as bar:
         for group in bar.counting(groups):
-            loaded = [(start, table.examples(x, y)) for start, x, y in group]
-            forests += map_on_threads(lambda each: refitted(*each), loaded)
-            del loaded
+            forests += map_on_threads(lambda each: refitted(*each), group)
         samples = [
             (start, table.examples(x, y, BASELINE_ROWS))
             for start, x, y in [(ALWAYS, *training), *closed]

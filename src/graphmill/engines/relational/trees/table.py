@@ -135,7 +135,7 @@ class FeatureTable:
         self, problem: RelationalProblem, chosen: Artifact[FeatureFacts], table: Artifact
     ) -> None:
         self.problem, (self.features, self.roles) = problem, read_features(chosen)
-        self._file, numbers = RowFile(table / ROWS), np.load(table / NUMBERS)
+        self._path, numbers = table / ROWS, np.load(table / NUMBERS)
         self.times, self.ends = (np.load(problem.examples / x) for x in ("times.npy", "ends.npy"))
         """Each example has its time, and that at which its label is known."""
         self._places = np.full(len(self.times), -1, np.int32)
@@ -149,7 +149,7 @@ class FeatureTable:
 
     def rows(self, numbers: NodeIds) -> Rows:
         out = np.empty((len(numbers), len(self.features)), np.float32)
-        self._file.take(self._places[numbers], out)
+        RowFile(self._path).take(self._places[numbers], out)
         return out
 
     def examples(self, numbers: NodeIds, labels: Labels, most: int | None = None) -> Examples:

@@ -32,6 +32,7 @@ from graphmill.runtime.kernels.jit import kernel, mix, no_alloc_kernel
 from graphmill.runtime.kernels.radix import sorting
 from graphmill.runtime.kernels.searching import first_from
 from graphmill.runtime.memory import Budget
+from graphmill.runtime.threads import ahead
 
 SHARES = {TRAIN: 0.8, VALID: 0.1, TEST: 0.1}
 """The splits share `--max-examples` like this."""
@@ -189,7 +190,7 @@ def _with_cells(
     """Yield a table's stored records, with the cells that the outcome reads from the user's file."""
     file = RowFile(population.snapshot.rows(table) / RECORDS)
     if sql.columns[table]:
-        return ((file.read(at, at + len(cells)), cells) for at, cells in sql.batches(table))
+        return ((file.read(at, at + len(cells)), cells) for at, cells in ahead(sql.batches(table)))
     return ((words, sql.blank(len(words))) for _, words in file.scan())
 
 

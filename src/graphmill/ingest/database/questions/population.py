@@ -90,7 +90,9 @@ class Population:
             for _, words in RowFile(self.snapshot.rows(table) / RECORDS).scan():
                 rows, times = words[:, word], words.view(np.int64)[:, 0]
                 kept = (rows >= 0) & (times != ALWAYS) & (times != NEVER)
-                yield rows[kept], known_from(times[kept], self.snapshot.resolution(table))
+                if not kept.all():
+                    rows, times = rows[kept], times[kept]
+                yield rows, known_from(times, self.snapshot.resolution(table))
 
     def silences(self, rows: NodeIds, times: Array) -> Array:
         """Return how long before each time its entity's last event became known, or NEVER."""
