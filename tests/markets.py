@@ -32,6 +32,12 @@ KINDS = ["a", "b", "c"]
 CODES = dict(zip(category_codes(pl.Series(KINDS)), KINDS, strict=True))
 
 
+def planned(database, snapshot, has_labels=False):
+    masks = masks_of(database.record.facts["schema"], False)
+    view = fit_view(snapshot, database.source.entity, NEVER, (), 3, (3, 2), masks)[0]
+    return snapshot, view, *candidates_of(database, snapshot, view, {"timed": True}, has_labels)
+
+
 class Market:
     """Each table has an `id`, a number `x` and a category `kind`. Some have a time `t` or a date `done`.
 
@@ -96,9 +102,7 @@ class Market:
     def planned(self, store, folder, has_labels=False, **question):
         """Return the snapshot, the view, all the features that a job would try, and their roles."""
         database, snapshot = self.read(store, folder, **question)
-        masks = masks_of(database.record.facts["schema"], False)
-        view = fit_view(snapshot, question["entity"], NEVER, (), 3, (3, 2), masks)[0]
-        return snapshot, view, *candidates_of(database, snapshot, view, {"timed": True}, has_labels)
+        return planned(database, snapshot, has_labels)
 
     def examples(self, entity, count):
         """Return rows and cutoffs. Many are at the very time of an order, or of the row's own date."""
@@ -255,7 +259,7 @@ class Reference:
         return f"SELECT {columns} FROM ({query}) r {' '.join(joins.values())} ORDER BY example"
 
     def rows_of(self, history):
-        """Return the query of the rows that each example sees of a history. `place` counts from the oldest."""
+        """Return the query of the rows that each example sees of a history, with `place` from the oldest."""
         (_, table, link), *second = lists = [x for x in history.route if x.kind == "list"]
         owners, block = self.reached(history.route[: -len(lists)])[1], history.block
         query = f"""SELECT example, cutoff, r.*, count(*) OVER (PARTITION BY example) AS length,
@@ -298,7 +302,8 @@ class Reference:
             (start, end), name = each.window, names[each.formula]
             since = f"back <= {-start}" if start < 0 else f"known > cutoff - {start}"
             rows = f"FILTER ({name} IS NOT NULL AND {since} AND known <= cutoff - {end})"
-            statistics = _STATISTICS | {"length": "coalesce(max(length), 0)"}
+            decayed = f"coalesce(sum({name} * 0.5 ** ((cutoff - known) / {start})), 0)"
+            statistics = _STATISTICS | {"length": "coalesce(max(length), 0)", "decayed": decayed}
             columns.append(statistics[each.statistic].format(v=name, rows=rows))
         return f"""SELECT {", ".join(columns)} FROM examples LEFT JOIN ({query}) USING (example)
             GROUP BY example ORDER BY example"""

@@ -82,6 +82,7 @@ def test_hubs_that_are_longer_than_a_block_equal_plain_sql(store, tmp_path):
         "avg(CASE WHEN kind <> 'b' THEN x WHEN x IS NULL THEN 7 ELSE -x END)",
         "max(x) - min(abs(x))",
         "count(DISTINCT kind) + count(kind) / 2",
+        "count(DISTINCT kind) FILTER (WHERE x > 30)",
         "coalesce(sum((x > 30)::INT), 0) / greatest(count(x), 1)",
         "bool_or(NOT kind = 'a' OR x <= 3)",
         "count_if(kind IS NULL) >= 1",

@@ -1,4 +1,4 @@
-"""Trees that are refitted as windows close: their scores, their amounts, backtests, and models without a GNN."""
+"""Trees that are refitted as windows close: their scores and amounts, backtests, and doing without a GNN."""
 
 from datetime import datetime
 from pathlib import Path

@@ -62,22 +62,16 @@ class FlatTrees:
     nodes: Array
     limits: Array
     values: Array
-    width: int
     outputs: int
 
     @staticmethod
-    def of(texts: list[str], columns: list[int] | None) -> "FlatTrees":
-        """Read some boosters, whose outputs lie side by side. They read these `columns`, or the first."""
-        roots, nodes, limits, values, outputs = (
-            [],
-            list[list[int]](),
-            list[float](),
-            list[float](),
-            0,
-        )
+    def of(texts: list[str]) -> "FlatTrees":
+        """Read some boosters, whose outputs lie side by side."""
+        roots, nodes, outputs = list[tuple[int, int]](), list[list[int]](), 0
+        limits, values = list[float](), list[float]()
         for text in texts:
             head, *trees = map(_fields, text.partition("\nend of trees")[0].split("\nTree="))
-            sets, width = int(head["num_tree_per_iteration"]), int(head["max_feature_idx"]) + 1
+            sets = int(head["num_tree_per_iteration"])
             for number, tree in enumerate(trees):
                 names = "split_feature", "left_child", "right_child", "decision_type"
                 splits = list(zip(*(map(int, tree[name].split()) for name in names), strict=True))
@@ -86,14 +80,7 @@ class FlatTrees:
                 for (column, *children, kind), limit in zip(splits, own, strict=True):
                     low, high = (first + (x if x >= 0 else len(splits) + ~x) for x in children)
                     goes_low = kind & _DEFAULT_LEFT if kind & _KNOWS_NAN else limit >= 0
-                    nodes.append(
-                        [
-                            columns[column] if columns else column,
-                            low,
-                            high,
-                            low if goes_low else high,
-                        ]
-                    )
+                    nodes.append([column, low, high, low if goes_low else high])
                 leaves = list(map(float, tree["leaf_value"].split()))
                 nodes += [[0, *[len(nodes) + at] * 3] for at in range(len(leaves))]
                 limits += own + [0.0] * len(leaves)
@@ -103,7 +90,7 @@ class FlatTrees:
             np.array(roots, np.uint32).reshape(-1, 2),
             np.array(nodes, np.uint32).reshape(-1, 4),
         )
-        return FlatTrees(*tables, np.array(limits), np.array(values), width, outputs)
+        return FlatTrees(*tables, np.array(limits), np.array(values), outputs)
 
     def __call__(self, rows: Rows) -> Array:
         out, rows = np.zeros((len(rows), self.outputs)), np.require(rows, np.float32, ["C", "W"])

@@ -36,7 +36,7 @@ def _threads(work: int) -> int:
     return thread_count() if work > SMALL_WORK else 1
 
 
-def tree_settings(task: BlendedTask, examples: int, width: int) -> Facts:
+def _settings(task: BlendedTask, examples: int, width: int) -> Facts:
     return {
         "objective": task.tree_loss,
         "num_class": task.outputs if task.tree_loss == "multiclass" else 1,
@@ -62,7 +62,7 @@ def train_trees(
 ) -> "Trees":
     """Train a booster for each set of trees. `changes` take the place of the usual settings."""
     lightgbm, boosters = load_lightgbm(), []
-    settings = tree_settings(task, *train[0].shape) | (changes or {})
+    settings = _settings(task, *train[0].shape) | (changes or {})
     targets = task.tree_targets(train[1]), task.tree_targets(valid[1])
     with Bar("trees", rounds * len(targets[0])) as bar:
         for (labels, weights), (held_out, held_weights) in zip(*targets, strict=True):
@@ -82,11 +82,8 @@ def train_trees(
 
 
 class Trees:
-    """Gives the logits of rows. The trees read some `columns` of them, or else as many as they learned."""
-
-    def __init__(self, texts: list[str], outputs: int, columns: list[int] | None = None) -> None:
-        self.texts, self._outputs, self._flat = texts, outputs, FlatTrees.of(texts, columns)
-        self._columns = columns or slice(self._flat.width)
+    def __init__(self, texts: list[str], outputs: int) -> None:
+        self.texts, self._outputs, self._flat = texts, outputs, FlatTrees.of(texts)
 
     @staticmethod
     def read(path: Path, outputs: int) -> "Trees":
@@ -106,10 +103,7 @@ class Trees:
 
     def contributions(self, rows: Rows, direction: Rows) -> Rows:
         """Return each cell's Shapley value in its row's logits, which are weighted by `direction`."""
-        options, parts = {"pred_contrib": True, "num_threads": thread_count()}, np.zeros_like(rows)
-        shares = np.hstack([x.predict(rows[:, self._columns], **options) for x in self._boosters])
-        by_set = shares.reshape(len(rows), -1, self._flat.width + 1)[:, :, :-1]
-        parts[:, self._columns] = np.einsum(
-            "ijk,ik->ij", self._by_output(by_set.swapaxes(1, 2)), direction
-        )
-        return parts
+        options = {"pred_contrib": True, "num_threads": thread_count()}
+        shares = np.hstack([each.predict(rows, **options) for each in self._boosters])
+        by_set = shares.reshape(len(rows), -1, rows.shape[1] + 1)[:, :, :-1]
+        return np.einsum("ijk,ik->ij", self._by_output(by_set.swapaxes(1, 2)), direction)  # type: ignore[no-any-return]

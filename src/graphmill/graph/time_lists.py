@@ -1,6 +1,7 @@
 """Writes to a draft a table's records as a list for each row that they link to, in time order."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -29,10 +30,10 @@ def _scatter(
     word: int,
     earliest: int,
     owners: tuple[int, int],
-    share: tuple[int, int],
     cursors: Array,
     pairs: Array,
     out: Array,
+    share: tuple[int, int],
 ) -> None:
     """Copy to `out` some records that link into `owners`, advancing `cursors`. `pairs` is `words` as int64.
 
@@ -97,10 +98,10 @@ def _blocks(
         cursors[first:stop] = block_offsets[:-1]
         owners = int(first), int(stop)
         for _, words in file.scan():
-            pairs = words.view(np.int64)
-            for_each(
-                lambda x: _scatter(words, word, earliest, owners, x, cursors, pairs, block), shares
-            )  # noqa: B023
+            scatter = partial(
+                _scatter, words, word, earliest, owners, cursors, words.view(np.int64), block
+            )
+            for_each(scatter, shares)
         cost = 16 + block_offsets[-1] / (stop - first)
         over_ranges(_sort_lists, stop - first, cost, block_offsets, block)
         yield block[: block_offsets[-1]].view(np.int32)

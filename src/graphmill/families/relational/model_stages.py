@@ -150,7 +150,7 @@ def trees(job: Job, stored: StoredFeatures, seed: int) -> Stage[TreeFacts]:
 
         return write_trees(stored.table(), seed, draft)
 
-    return Stage("trees", 2, [stored.rows], seed, build)
+    return Stage("trees", 3, [stored.rows], seed, build)
 
 
 @stage_task

@@ -52,7 +52,7 @@ def new_model(
     facts: RelationalModelFacts = {
         "engine": "relational",
         "settings": fitted.settings | {"model": model},
-        **scores.facts,
+        **scores.facts,  # type: ignore[typeddict-item]
         "dataset": {
             **read["summary"],
             **examples["summary"],

@@ -41,7 +41,7 @@ def relational_summary(
     )  # the rest are backtests'
     chosen, refit = facts["settings"]["model"], facts.get("refit")
     summary: RelationalSummary = {
-        **common,
+        **common,  # type: ignore[typeddict-item]
         "notes": [*read["notes"], *facts["notes"], *run.request.notes],
         "rows": read["rows"] + examples.facts["rows"],
         "answers_with": "trees"

@@ -64,7 +64,7 @@ def column_codes(column: pl.Series, table: TableFile, loose: bool = False) -> tu
         return codes, int(is_text.sum())
     coded = pc.dictionary_encode(column.rechunk().to_arrow(), null_encoding="encode")
     codes, is_text = _codes(pl.Series(column.name, coded.dictionary), table, loose)
-    places = coded.indices.to_numpy()
+    places = pl.Series(coded.indices).to_numpy()
     return codes[places], int(is_text[places].sum())
 
 

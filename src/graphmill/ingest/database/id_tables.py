@@ -62,7 +62,7 @@ def write_id_table(
                 forms = column_codes(cells, file, loose=True)[0]
                 loose.add(forms)
                 numbers = loose.table.look_up(forms.view(np.uint32).reshape(-1, 2))
-                cells = cells.filter(numbers >= of_earlier_files)  # noqa: PLW2901
+                cells = cells.filter(numbers >= of_earlier_files)
             if len(cells):
                 names = read_ids(cells, file)
                 writer.append(names)

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from graphmill.graph.snapshot import DAY, TimeForm, Unit
+from graphmill.ingest.source import KINDS
 from graphmill.runtime.errors import InputError
 
-KINDS = "number", "category", "date", "text", "vector"
 UNITS = {"s": 1000, "min": 60_000, "h": 3_600_000, "d": DAY, "w": 7 * DAY}
 
 

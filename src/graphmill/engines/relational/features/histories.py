@@ -124,7 +124,7 @@ class HistorySummaries:
     ) -> Array:
         """Evaluate an operation on cells, or `shape` (a depth and a code), or `gap` (a visit's span)."""
         if operation == "shape":
-            return (shapes[arguments[0] - 1] == arguments[1]).astype(np.float32)
+            return np.equal(shapes[arguments[0] - 1], arguments[1]).astype(np.float32)
         if operation != "gap":
             return cells.read(operation, *arguments)  # type: ignore[arg-type]
         gaps = np.empty(len(piece.known), np.float32)

@@ -212,10 +212,9 @@ class OutcomePast:
                 rates += [own_rate, *self._rates(tenure)]
                 roles.rates = [each[1] for each in rates]
         if roles.rates and (not is_exact or "distinct" in statistics):
-            visits = (
-                self._planner.decayed_visits(x, _rows(self._planner, x)) for x in self._histories
-            )
-            roles.rates += [each[1] for found in visits for each in found]
+            for history in self._histories:
+                decayed = self._planner.decayed_visits(history, _rows(self._planner, history))
+                roles.rates += [each[1] for each in decayed]
         if count > 1 and scale.extent > YEAR + scale.unit:
             roles.seasons = [x[1] for x in [self._year_earlier(outcome, delay, periods)] if x]
         roles.baselines |= {"last_window": [earlier[0][1]], "own_rate": [own_rate[1]]}

@@ -20,8 +20,7 @@ from graphmill.graph.snapshot import (
     TableFacts,
 )
 from graphmill.runtime.arrays import NO_NODES, Array, NodeIds, offsets_of
-from graphmill.runtime.threads import thread_count
-from graphmill.runtime.threads import over_ranges
+from graphmill.runtime.threads import over_ranges, thread_count
 from graphmill.sampling.temporal.facts import TableEncoder, ViewFacts
 from graphmill.sampling.temporal.mapped import RowSource, map_files
 from graphmill.sampling.temporal.overlay import NewRows

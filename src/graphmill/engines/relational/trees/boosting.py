@@ -28,8 +28,8 @@ SKEWED = 0.7
 """Amounts that are never negative are skewed if their spread is this share of their mean."""
 LEAST_LEVEL = 0.02
 """An entity without any past is expected to have at least this share of the mean amount."""
-LARGE_LEVEL, TOP_LEVEL = 0.95, 0.997
-"""What trees learn above the second quantile of levels rests on a handful of entities, and seldom repeats."""
+LARGE_LEVEL, TOP_LEVEL, TOP_EXAMPLES = 0.95, 0.997, 100
+"""What trees learn above the second quantile of levels seldom repeats, unless more examples lie there."""
 
 Loss = Literal["logistic", "squared", "huber", "absolute", "tweedie", "ratio"]
 Shape = Literal["smooth", "sharp", "small", "pilot"]
@@ -226,7 +226,8 @@ class Growth:
         trees = self.grow(rounds)._trees(rounds)
         if level and level.columns:
             levels = level.of(some.rows)
-            large, top = np.quantile(levels, (LARGE_LEVEL, TOP_LEVEL), method="lower")
+            shares = LARGE_LEVEL, max(TOP_LEVEL, 1 - TOP_EXAMPLES / self.lesson.count)
+            large, top = np.quantile(levels, shares, method="lower")
             scores, weights = trees(some.rows[levels >= large])[:, 0], levels[levels >= large]
             level = replace(level, top=(float(top), float(np.average(scores, weights=weights))))
         forest = Forest(trees, bias.tolist(), level)

@@ -51,9 +51,8 @@ class Level:
 
     def of(self, rows: Rows) -> Array:
         pieces = (self.inputs(rows[at : at + PIECE]) for at in range(0, max(1, len(rows)), PIECE))
-        return (
-            np.concatenate([np.einsum("ij,j->i", x, self.weights) for x in pieces]) + self.constant
-        )
+        sums: Array = np.concatenate([np.einsum("ij,j->i", each, self.weights) for each in pieces])
+        return sums + self.constant
 
     def trust(self, rows: Rows, scores: Rows) -> Array:
         """Return how much of each score's lead over that of other large examples counts."""
@@ -78,7 +77,7 @@ class Boosted:
     def __call__(self, rows: Rows) -> Rows:
         scores = np.stack([each(rows) for each in self.sets], axis=1)
         if len(self.sets) < self.outputs:
-            return scores * HALVES
+            return scores * HALVES  # type: ignore[no-any-return]
         return -np.logaddexp(np.float32(0), -scores) if self.exclusive else scores
 
     def contributions(self, rows: Rows, direction: Rows) -> Rows:
@@ -113,7 +112,7 @@ class Forest:
         if trees:
             sets = [SymmetricTrees.of(arrays[f"arr_{at}"]) for at in trees["sets"]]
             trees = Boosted(**trees | {"sets": sets})
-        return Forest(**stored | {"trees": trees, "level": level and Level(**level)})
+        return Forest(trees, stored["bias"], level and Level(**level), stored["start"])
 
     def _scores(self, rows: Rows) -> Rows:
         empty = np.zeros((len(rows), len(self.bias)), np.float32)

@@ -96,7 +96,7 @@ def _pack(slopes: Array, curves: Array, packed: Array) -> tuple[float, float]:
     for i in range(len(slopes)):
         high, low = np.int32(np.rint(slopes[i] * up)), np.int32(curves[i] * across)
         packed[i] = (np.int64(high) << 32) + low
-    return 1.0 / up, 1.0 / across
+    return 1 / float(up), 1 / float(across)
 
 
 @inline
