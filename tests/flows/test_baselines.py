@@ -62,7 +62,7 @@ def test_every_kind_of_job_has_baselines_with_intervals(
     result = run_flow(
         "train_relational", graphmill.RelationalConfig, shop, read=read, epochs=2, model="gnn"
     )
-    assert_whole(result, ["commonest", "recency", "last_window", "own_rate", "rfm"])
+    assert_whole(result, ["commonest", "recency", "rfm", "last_window", "own_rate"])
 
 
 def test_the_job_says_when_a_baseline_wins_and_the_blend_catches_up(

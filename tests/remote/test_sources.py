@@ -61,7 +61,7 @@ def fit(run_flow):
 
 def learned(result):
     return [
-        Path(result["model_path"], x).read_bytes() for x in ("weights.safetensors", "trees.json")
+        Path(result["model_path"], x).read_bytes() for x in ("weights.safetensors", "forests.npz")
     ]
 
 

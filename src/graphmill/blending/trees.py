@@ -103,7 +103,13 @@ class Trees:
 
     def contributions(self, rows: Rows, direction: Rows) -> Rows:
         """Return each cell's Shapley value in its row's logits, which are weighted by `direction`."""
-        options = {"pred_contrib": True, "num_threads": thread_count()}
-        shares = np.hstack([each.predict(rows, **options) for each in self._boosters])
-        by_set = shares.reshape(len(rows), -1, rows.shape[1] + 1)[:, :, :-1]
-        return np.einsum("ijk,ik->ij", self._by_output(by_set.swapaxes(1, 2)), direction)  # type: ignore[no-any-return]
+        options, parts = {"pred_contrib": True, "num_threads": thread_count()}, np.zeros_like(rows)
+        width = self._boosters[
+            0
+        ].num_feature()  # the rows may have further columns, for other trees
+        shares = np.hstack([each.predict(rows[:, :width], **options) for each in self._boosters])
+        by_set = shares.reshape(len(rows), -1, width + 1)[:, :, :-1]
+        parts[:, :width] = np.einsum(
+            "ijk,ik->ij", self._by_output(by_set.swapaxes(1, 2)), direction
+        )
+        return parts

@@ -17,13 +17,16 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 from prefect.context import TaskRunContext
 from prefect.events import emit_event
-from prefect.exceptions import TerminationSignal
 from prefect.futures import wait
 from prefect.states import Cancelled, Completed
 from prefect.utilities.callables import get_call_parameters
 
 from graphmill.orchestration.runs.labels import describe_stage, task_label
-from graphmill.orchestration.runs.server_link import current_link, if_server_answers
+from graphmill.orchestration.runs.server_link import (
+    current_link,
+    if_server_answers,
+    request_to_stop,
+)
 from graphmill.runtime.errors import ChangedInputError
 from graphmill.store.artifacts import Facts
 from graphmill.tasks.stage_task import TaskRunner, artifact_of
@@ -81,7 +84,9 @@ def _task_of(function: Callable[..., Any]) -> Any:
         logging.getLogger("prefect.task_runs").addFilter(_is_not_duplicate)
         try:
             result = function(*args)
-        except (KeyboardInterrupt, TerminationSignal) as stop:
+        except BaseException as error:  # a stop may set off another error while the stage unwinds
+            if not (stop := request_to_stop(error)):
+                raise
             if link := current_link():
                 link.hurry()
             if not _is_cancelled(stop, context):
