@@ -100,7 +100,7 @@ def graphs(data: Path, work: Path, seeds: int) -> None:
             own = [run["metrics"]["test"][shown] for run in runs]
             rules = (
                 summary([run["baselines"][x]["test"][shown] for run in runs])
-                for x in runs[0]["baselines"]
+                for x in ("popularity", "repeats", "common_neighbors")
             )
             rows.append((name, shown, f"**{summary(own)}**", *rules))
     header = "graph", "metric", "the model", "popularity", "repeats", "common neighbors"

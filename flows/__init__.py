@@ -1,5 +1,6 @@
 """The Prefect flows, one for each engine. A deployment names its flow here, or in its own module."""
 
+from graphmill.flows.embedding import embed
 from graphmill.flows.gnn import train_gnn
 from graphmill.flows.kge import train_kge
 from graphmill.flows.links import train_links
@@ -11,6 +12,7 @@ from graphmill.orchestration.job_flow import job_flow
 from graphmill.runtime.engines import added_engines
 
 __all__ = [
+    "embed",
     "quantize",
     "train_gnn",
     "train_kge",

@@ -92,6 +92,7 @@ CASES = {
         pairs={"subject": ["e7", "e3"], "relation": ["r0", "r2"], "object": ["e9", "e1"]},
         relation="r1",
     ),
+    "embed": Case(choices, {"epochs": 4, "width": 64, "out": "embeddings.parquet"}),
     "quantize": Case(graph, {"block_size": 2, "centroids": 16}),
 }
 

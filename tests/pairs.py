@@ -29,6 +29,17 @@ def tastes(users=240, items=120, each=10, seed=0, timed=False):
     return frame.with_columns(time=times) if timed else frame
 
 
+def journeys(users=400, items=150, each=9, seed=0):
+    """Return pairs in order, in which the next item mostly follows the last by one or two, in a ring."""
+    random = np.random.default_rng(seed)
+    strides = random.choice([1, 2, 37], (users, each), p=[0.6, 0.3, 0.1])
+    places = (random.integers(items, size=(users, 1)) + strides.cumsum(axis=1)) % items
+    rows = [
+        (f"u{at}", f"i{x}", step) for at, own in enumerate(places) for step, x in enumerate(own)
+    ]
+    return pl.DataFrame(rows, ["user", "item", "position"], orient="row")
+
+
 def read_pairs_of(store, data, **options):
     """Read a table of pairs without any table beside it, and train nothing."""
     source = locate_pairs(data, LinkOptions(**options))

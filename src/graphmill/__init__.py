@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from graphmill.engines.gnn.config import GnnConfig as GnnConfig
     from graphmill.engines.kge.config import KgeConfig as KgeConfig
     from graphmill.engines.links.config import LinkConfig as LinkConfig
+    from graphmill.engines.links.config import VectorConfig as VectorConfig
     from graphmill.engines.quantize.config import QuantizeConfig as QuantizeConfig
     from graphmill.engines.relational.config import RelationalConfig as RelationalConfig
     from graphmill.engines.sage.config import SageConfig as SageConfig
@@ -51,6 +52,7 @@ _HOMES = {
     "SageConfig": "engines.sage.config",
     "TransformerConfig": "engines.transformer.config",
     "TripleOptions": "ingest.triples.source",
+    "VectorConfig": "engines.links.config",
     "load_dataset": "interop.graphs",
     "load_model": "prediction.model",
     "loader": "interop.pyg_loader",

@@ -36,6 +36,7 @@ def case(name):
 def run_case(run_flow, name, data, **more):
     engine, case = engine_named(name), CASES[name]
     read = engine.read(**case.read)
+    more |= {"out": data.parent / case.config["out"]} if "out" in case.config else {}
     return run_flow(engine.flow_name, engine.config, data, read=read, **case.config | more)
 
 

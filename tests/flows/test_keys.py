@@ -41,6 +41,7 @@ BASES = {
     "relational": {"epochs": 2, "hidden": 8},
     "kge": {"epochs": 2, "partitions": 4, "width": 16, "batch_size": 64},
     "links": {"epochs": 3, "width": 64},
+    "embed": {"epochs": 3, "width": 64},
     "quantize": {"centroids": 16},
 }  # fmt: skip
 OTHERS = {
@@ -79,7 +80,11 @@ OTHERS = {
     "links": {
         "width": 128, "epochs": 1, "patience": 1, "learning_rate": 0.5, "negatives": 8, "temperature": 0.3,
         "neighbors": 3, "shortlist": 5, "exclude_known": False, "top": 3, "eval_users": 9,
-        "search_recall": 0.5, "seed": 1,
+        "search_recall": 0.5, "seed": 1, "sequence": True,
+    },
+    "embed": {
+        "width": 128, "epochs": 1, "patience": 1, "learning_rate": 0.5, "negatives": 8, "temperature": 0.3,
+        "seed": 1,
     },
     "quantize": {
         "ratio": 4.0, "block_size": 2, "centroids": 4, "codebook": "position", "batch_size": 100,
@@ -91,6 +96,8 @@ BESIDE = {"beta": {"reform": True}, "ratio": {"centroids": None}}
 
 
 def outcome(result):
+    if "out" in result:
+        return Path(result["out"]).read_bytes(), result["metrics"]
     folder = Path(result.get("model_path") or result["codes_path"])
     arrays = sorted(
         [*folder.glob("*.npy"), *folder.glob("*.safetensors"), *folder.glob("forests.npz")]
@@ -105,9 +112,14 @@ def test_no_setting_of_an_engine_is_missing_from_the_keys(run_flow, tmp_path, mo
     engine = engine_named(name)
     data = planted(2000 if name == "quantize" else 300, 16).write_arrays(tmp_path / "data")
     data = write(tmp_path / "a.tsv", ring()) if name == "kge" else data
-    data = save(tmp_path / "pairs", {"pairs": tastes()}) if name == "links" else data
+    data = (
+        save(tmp_path / "pairs", {"pairs": tastes(timed=True)})
+        if engine.read is LinkOptions
+        else data
+    )
     question = {"read": DatabaseOptions(**CHURN)} if name == "relational" else {}
     data = save(tmp_path / "shop", store_tables()) if question else data
+    question |= {"out": tmp_path / "out.parquet"} if name == "embed" else {}
     question |= {"blend": False} if name in ("sage", "transformer") else {}  # gnn has the blend
 
     def run(changes, **where):
@@ -248,7 +260,7 @@ def test_no_setting_of_the_pair_reader_is_missing_from_the_keys(train_links, tmp
         "text_encoder": "none", "entity": "items", "item": "items", "events": "pairs",
         "schema": other / "schema.toml", "header": False, "encoding": "cp1252", "decimal_comma": True,
         "day_first": True, "separator": "u", "valid_from": "2024-08-01", "test_from": "2024-09-01",
-        "guest_ids": "u1", "fixed_columns": "size",
+        "order_column": "other", "guest_ids": "u1", "fixed_columns": "size",
     }  # fmt: skip
     beside = {
         "source_column": {"target_column": "item"},

@@ -26,7 +26,7 @@ def in_own_group(lists):
 def test_the_sample_beats_every_simple_rule(train_links, tmp_path):
     result = train_links(BOOKS, epochs=None, top=5, predictions=tmp_path / "out.csv")
     own, rules = result["metrics"]["test"], result["baselines"]
-    assert set(rules) == {"popularity", "repeats", "common_neighbors"}
+    assert set(rules) == {"popularity", "repeats", "common_neighbors", "transitions"}
     for name in ("recall@20", "ndcg@20", "map@5", "roc_auc", "new_items_recall@20"):
         assert own[name] > max(each["test"][name] for each in rules.values()), name
     assert result["promoted"] and own["coverage@20"] > rules["popularity"]["test"]["coverage@20"]

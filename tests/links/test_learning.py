@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from graphmill.engines.links.kernels import towers
-from graphmill.engines.links.kernels.towers import CONTEXT, GROUP, TARGETS
+from graphmill.engines.links.kernels import softmax, towers
+from graphmill.engines.links.kernels.softmax import CONTEXT, GROUP, TARGETS
 from graphmill.engines.links.ranker import (
     HIDDEN,
     Examples,
@@ -45,7 +45,7 @@ def test_each_pair_is_a_target_once_and_has_a_context_from_its_own_list(shuffle)
 
 def learned_group(shared, count):
     items, examples = examples_of([1, 2, 5, 9, 40, 70] * 8, shared)
-    examples, work = examples[:count], towers.make_buffers(1, NEGATIVES, WIDTH)
+    examples, work = examples[:count], softmax.make_buffers(1, NEGATIVES, WIDTH)
     vectors = np.random.default_rng(1).normal(0, 0.3, (ITEMS, WIDTH)).astype(np.float32)
     chances = np.append(0, np.cumsum(np.arange(ITEMS) % 2.0))
     towers.learn_group(vectors, items, examples, chances, TEMPERATURE, np.uint64(3), work, 0)
@@ -81,7 +81,7 @@ def test_updates_are_those_of_adagrad_however_they_are_shared_out(owners):
         sums[item] += np.square(gradient).sum()
         expected[item] -= 0.5 * gradient / np.sqrt(sums[item])
     for owner in range(owners):
-        towers.apply_updates(vectors, state, work, 1, 0.5, owner, owners)
+        softmax.apply_updates(vectors, state, work, 1, 0.5, owner, owners)
     np.testing.assert_allclose(vectors, expected, atol=1e-5)
     np.testing.assert_allclose(state, sums, rtol=1e-5)
 

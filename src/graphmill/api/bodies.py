@@ -4,6 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from graphmill.prediction.requests import MOST_REASONS
+
 Row = dict[str, Any]
 MOST_TOP = 1000
 
@@ -46,6 +48,11 @@ class Recommend(Ranked):
     edges: list[Row] | None = _field("Pairs that came after training, such as a basket's.")
     candidates: list[Any] | None = _field("The only items to choose from.")
     exclude_known: bool | None = _field("Whether to leave out a user's own items.")
+    where: str | None = _field("A condition in SQL on the items' columns.", max_length=10_000)
+    max_per: str | None = _field("The most items that may share a column's value, such as brand=2.")
+    reasons: int | None = _field(
+        "How many of the user's items to name for each.", ge=1, le=MOST_REASONS
+    )
 
     def size(self) -> int:
         """Count each user once for every ten items that are asked for."""

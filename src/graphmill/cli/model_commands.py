@@ -101,6 +101,9 @@ def recommend(
     top: int = 10,
     candidates: Path | None = None,
     exclude_known: bool | None = None,
+    where: str | None = None,
+    max_per: str | None = None,
+    reasons: int | None = None,
     accept_changes: Switch = False,
     encoding: str | None = None,
     separator: str | None = None,
@@ -116,6 +119,9 @@ def recommend(
         top: Items for each user.
         candidates: A file of items, one on each line. Only these are recommended.
         exclude_known: Whether to leave out the items that a user already has. Default: as in training.
+        where: A condition in SQL on the items' columns, such as "price < 20". Only those that meet it.
+        max_per: The most items in a list that may share a column's value, such as brand=2.
+        reasons: Add a column `reasons`, with up to this many of the user's items that led to each.
         accept_changes: Use the data even though it looks broken.
         encoding: Of the files of ids, such as cp1252 or utf-16. Default: UTF-8.
         separator: The text between their cells. Default: found from the files.
@@ -234,7 +240,7 @@ def explain(
     """Show the columns, and the neighbors or rows, behind one prediction.
 
     Args:
-        id: The node, or the key of a database's entity.
+        id: The node, the key of a database's entity, or the user whose best item is explained.
         time: For a database, the moment of the prediction. Default: now.
         top: Columns and neighbors to show.
         data: A newer graph or database. Default: the model's stored data.

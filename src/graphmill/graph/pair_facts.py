@@ -5,7 +5,7 @@ rows nor any held-out pair changes the order of the others. A list is in time or
 order of its targets. If both ends share their ids, each pair is in the lists of both.
 """
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from graphmill.store.artifacts import Artifact
 
@@ -31,6 +31,8 @@ class PairShape(TypedDict):
     """Whether sources and targets are the same nodes. Only the targets' names are then stored."""
     directed: bool
     timed: bool
+    ordered: NotRequired[bool]
+    """Whether the times only number each user's own steps, from 1, so that two users' cannot be compared."""
     steps: bool
     """Whether times are counted steps, and not dates."""
     weighted: bool
@@ -50,6 +52,11 @@ class PairShape(TypedDict):
 
 
 Pairs = Artifact[PairShape]
+
+
+def is_dated(shape: PairShape) -> bool:
+    """Return whether the pairs' times are on one clock for all users."""
+    return shape["timed"] and not shape.get("ordered")
 
 
 def side_of(shape: PairShape, side: str) -> str:

@@ -43,6 +43,11 @@ class PairEntries(NamedTuple):
         """Return the number of each entry's list."""
         return np.repeat(np.arange(len(self.offsets) - 1, dtype=np.int32), self.lengths)
 
+    @property
+    def next_steps(self) -> Array:
+        """Return the time that follows each list's last, or 1 if it is empty."""
+        return np.where(self.lengths, np.append(self.times, 0)[self.offsets[1:] - 1], 0) + 1
+
     def where(self, kept: Array) -> "PairEntries":
         columns: list[Array] = [each[kept] if len(each) else each for each in self[1:]]
         return PairEntries(offsets_of(kept)[self.offsets], *columns)

@@ -53,6 +53,7 @@ class Arguments:
         None, "Try this many settings, and keep the best on validation. The first is the defaults."
     )
     decode: Path | str | None = setting(None, "Also write the reconstruction to this .npy file.")
+    out: Path | str | None = setting(None, "The .parquet or .csv file to write.")
     workers: int = setting(1, "Ranges of rows quantized at once. All cores are used in any case.")
     ray: str | None = setting(
         None, "Place mapped stages, trials and workers on the Ray cluster at HOST:PORT, or auto."
@@ -97,7 +98,8 @@ class Request(Generic[S, C]):
     given: Arguments
     retrain: Retraining = Retraining()
     features_from: Version | None = None
-    decode: Path | None = None
+    out: Path | None = None
+    """A job that trains no model may write this file, each time that it runs."""
     tuned: Facts | None = None
     """These are the settings that `--tune` chose, once it has."""
     ingested: dict[str, Artifact[Any]] = field(default_factory=dict)

@@ -171,6 +171,9 @@ class LiveModel:
         top: int = 10,
         candidates: Any = None,
         exclude_known: bool | None = None,
+        where: str | None = None,
+        max_per: str | None = None,
+        reasons: int | None = None,
     ) -> pl.DataFrame:
         """Return `id`, `rank`, `item` and `score` for each user's best items.
 
@@ -180,8 +183,13 @@ class LiveModel:
             top: The number of items for each user.
             candidates: The only items to choose from.
             exclude_known: Whether to leave out a user's own items. Default: as in training.
+            where: A condition in SQL on the items' columns, such as "price < 20". Only those that meet it.
+            max_per: The most items in a list that may share a column's value, such as brand=2.
+            reasons: Add a column `reasons`, with up to this many of the user's items that led to each.
         """
-        request = RecommendRequest(ids, top, candidates, exclude_known, edges)
+        request = RecommendRequest(
+            ids, top, candidates, exclude_known, edges, None, None, where, max_per, reasons
+        )
         return _frame(self._opened.recommend(request))
 
     def query(

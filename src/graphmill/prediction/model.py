@@ -250,6 +250,9 @@ class Model:
         top: int = 10,
         candidates: Any = None,
         exclude_known: bool | None = None,
+        where: str | None = None,
+        max_per: str | None = None,
+        reasons: int | None = None,
         accept_changes: bool = False,
         encoding: str | None = None,
         separator: str | None = None,
@@ -264,6 +267,9 @@ class Model:
             top: The number of items for each user.
             candidates: The only items to choose from, in the same forms.
             exclude_known: Whether to leave out a user's own items. Default: as in training.
+            where: A condition in SQL on the items' columns, such as "price < 20". Only those that meet it.
+            max_per: The most items in a list that may share a column's value, such as brand=2.
+            reasons: Add a column `reasons`, with up to this many of the user's items that led to each.
             accept_changes: Use the data even though it looks broken.
             encoding: The encoding of the files of ids. Default: UTF-8.
             separator: The text between their cells. Default: found from the files.
@@ -274,7 +280,9 @@ class Model:
         ids, candidates = (local(self._store_for(resources), each) for each in (ids, candidates))
         paths = [each for each in (ids, candidates) if isinstance(each, str | Path)]
         files = [Path(each).expanduser() for each in paths]
-        request = RecommendRequest(ids, top, candidates, exclude_known, None, encoding, separator)
+        request = RecommendRequest(
+            ids, top, candidates, exclude_known, None, encoding, separator, where, max_per, reasons
+        )
         call = _Call(resources, data, None, accept_changes)
         return self._write(out, lambda opened: opened.recommend(request), call, files)
 

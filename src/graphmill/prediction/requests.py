@@ -6,6 +6,19 @@ from typing import Any
 
 from graphmill.runtime.errors import FieldError
 
+MOST_REASONS = 10
+
+
+def cap_of(max_per: str) -> tuple[str, int]:
+    """Return the column and the number in `COLUMN=2`."""
+    column, _, most = (each.strip() for each in max_per.rpartition("="))
+    if not (column and most.isdecimal() and len(most) < 10 and int(most)):
+        raise FieldError(
+            "max_per",
+            f"--max-per is {max_per!r}, but must be a column and a number, such as brand=2.",
+        )
+    return column, int(most)
+
 
 @dataclass(frozen=True)
 class PredictRequest:
@@ -32,6 +45,17 @@ class RecommendRequest:
     edges: Any = None
     encoding: str | None = None
     separator: str | None = None
+    where: str | None = None
+    max_per: str | None = None
+    reasons: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_per is not None:
+            cap_of(self.max_per)
+        if self.reasons is not None and not 1 <= self.reasons <= MOST_REASONS:
+            raise FieldError(
+                "reasons", f"--reasons is {self.reasons}, but must be from 1 to {MOST_REASONS}."
+            )
 
 
 @dataclass(frozen=True)

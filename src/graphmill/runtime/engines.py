@@ -17,6 +17,7 @@ BUILT_IN = {
     "relational": "graphmill.families.relational.engine",
     "links": "graphmill.families.links.engine",
     "kge": "graphmill.families.kge.engine",
+    "embed": "graphmill.families.links.embedding",
     "quantize": "graphmill.families.nodes.training.quantization",
 }
 ENTRY_POINTS = "graphmill.engines"

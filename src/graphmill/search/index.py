@@ -94,6 +94,11 @@ class Index:
         finder = Index.of_rows(np.ascontiguousarray(centers[:, :-1]), centers[:, -1])
         return Index(lists, finder, probes)
 
+    def only(self, allowed: Array) -> "Index":
+        """Return an exact index that shares these tiles, and finds only the ids that `allowed` flags."""
+        biases = np.where(allowed[self.lists.members], self.lists.biases, np.int32(PADDING))
+        return Index(self.lists._replace(biases=biases))
+
     def search(
         self, queries: Rows, top: int, known: Known | None = None, in_order: bool = True
     ) -> tuple[NodeIds, Rows]:

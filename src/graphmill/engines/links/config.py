@@ -1,4 +1,4 @@
-"""The settings of `train links`. `plan.py` fills in those that are left at None."""
+"""The settings of `train links` and of `embed`. `plan.py` fills in those that are left at None."""
 
 from dataclasses import dataclass
 
@@ -21,8 +21,8 @@ _WIDTH = Check(
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinkConfig:
-    """How to train and judge a model of links."""
+class VectorConfig:
+    """How to train the vectors of users and items, or of nodes."""
 
     width: int | None = setting(
         None,
@@ -53,6 +53,21 @@ class LinkConfig:
         between(0.05, 1),
         tuned=Around(2, 0.05, 1),
     )
+    seed: int = setting(0, "Seed of all randomness but the split's.", SEED)
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkConfig(VectorConfig):
+    """How to train and judge a model of links."""
+
+    sequence: bool | None = setting(
+        None,
+        "Whether a sequence model reads each user's last steps. Default: if the order of the pairs tells "
+        "what comes next, and the model then beats the vectors.",
+    )
     neighbors: int | None = setting(
         None,
         "For each item, how many items that its users also chose are kept. "
@@ -82,7 +97,3 @@ class LinkConfig:
         "The share of the vectors' exact best that an index should find. With 1, no index is built.",
         between(0.1, 1),
     )
-    seed: int = setting(0, "Seed of all randomness but the split's.", SEED)
-
-    def __post_init__(self) -> None:
-        check_settings(self)

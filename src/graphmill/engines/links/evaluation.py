@@ -1,4 +1,4 @@
-"""Scores a model of links and three simple rules on held-out pairs: as lists, and against random pairs."""
+"""Scores a model of links and the simple rules on held-out pairs: as lists, and against random pairs."""
 
 from dataclasses import dataclass
 
@@ -9,34 +9,20 @@ from graphmill.assessment.intervals import Jackknife, MetricsOf
 from graphmill.assessment.verdict import verdict_on
 from graphmill.blending.facts import MODEL
 from graphmill.engines.links.facts import MAIN_METRIC, MAIN_TOP, SplitScores
-from graphmill.engines.links.held_out import HeldOut, are_pairs, hits_of
+from graphmill.engines.links.held_out import HeldOut, are_pairs, hits_of, in_promotion_half
 from graphmill.engines.links.pair_features import PairFeatures
 from graphmill.engines.links.ranker import Ranker
 from graphmill.engines.links.recommender import Recommender, Scorer, best_lists, pair_scores
-from graphmill.graph.pair_facts import EVERYTHING, TEST
+from graphmill.engines.links.rules import Rules, ranker_of, variants_of
+from graphmill.graph.pair_facts import EVERYTHING, TEST, is_dated
 from graphmill.objectives.metrics import mean_of
 from graphmill.objectives.ranking import hits_among, list_metrics, ndcg_by_chance, pair_metrics
 from graphmill.objectives.samples import sample_places
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 
-TIE = 1e-4
+TUNING_USERS = 1500
 RESAMPLED_PAIRS = 4096
 """The intervals of the metrics of pairs are found on this many, and then scaled."""
-
-
-def rule_weights(pair_features: PairFeatures, ties: float) -> dict[str, Rows]:
-    """Return each simple rule as weights of the features. Popularity, times `ties`, settles its ties."""
-    rows = pair_features.rows
-    read = {"popularity": rows.popularity, "repeats": rows.pair, "common_neighbors": rows.common}
-    alone = np.eye(rows.width, dtype=np.float32)
-    return {
-        name: alone[row] + np.float32(ties) * alone[rows.popularity] for name, row in read.items()
-    }
-
-
-def baselines(pair_features: PairFeatures, ties: float) -> dict[str, Scorer]:
-    rules = rule_weights(pair_features, ties)
-    return {name: Ranker.linear(weights) for name, weights in rules.items()}
 
 
 @dataclass(frozen=True)
@@ -52,6 +38,8 @@ class RankedLists:
     wanted_new: Array
     """This counts each user's wanted items that had no pair before."""
     history: Array
+    wanted_items: NodeIds
+    """These are the wanted items themselves, one user after another."""
 
 
 @dataclass(frozen=True)
@@ -71,16 +59,31 @@ def ranked_lists(
     is_new = pair_features.statistics.unused
     kinds = (top, np.int32), (MAIN_TOP, np.float32), (top, bool)
     parts = [[np.empty((len(scorers), 0, places), kind) for places, kind in kinds]]
-    counts = [np.empty((4, 0), np.int64)]
+    counts, wanted_items = [np.empty((4, 0), np.int64)], [np.empty(0, np.int32)]
     for users, keys in held.batches(pair_features):
         items, scores = best_lists(pair_features, users, top, scorers)
         hits, owners = hits_of(items, keys), keys >> 32
         wanted = np.bincount(owners, minlength=len(users.numbers))
         new = np.bincount(owners[is_new[keys.astype(np.int32)]], minlength=len(wanted))
+        wanted_items.append(keys.astype(np.int32))
         parts.append([each[:, wanted > 0] for each in (items, scores[..., :MAIN_TOP], hits)])
         counts.append(np.stack([users.numbers, wanted, new, users.lists.lengths])[:, wanted > 0])
     items, scores, hits = (np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
-    return RankedLists(items, scores, hits, *np.concatenate(counts, axis=1))
+    numbers, wanted, new, history = np.concatenate(counts, axis=1)
+    return RankedLists(
+        items, scores, hits, numbers, wanted, new, history, np.concatenate(wanted_items)
+    )
+
+
+def tuned_rules(pair_features: PairFeatures, held: HeldOut) -> Rules:
+    """Give each rule the setting whose lists are best for some users who have no say in promotion."""
+    variants = variants_of(pair_features)
+    tried = [ranker_of(pair_features, each) for own in variants.values() for each in own]
+    kept = ~in_promotion_half(pair_features.pairs, held.users)
+    some = held.of_users(kept & (np.cumsum(kept) <= TUNING_USERS))
+    lists = ranked_lists(pair_features, [*tried], some, MAIN_TOP)
+    gains = (list_metrics(hits, lists.wanted, MAIN_TOP)["ndcg"].sum() for hits in lists.hits)
+    return {name: own[np.argmax([next(gains) for _ in own])] for name, own in variants.items()}
 
 
 def mean_ndcg(lists: RankedLists) -> float | None:
@@ -130,7 +133,7 @@ def _random_pairs(
         if shape["shared"] and not (shape["directed"] or shape["timed"]):
             sources[again] = random.integers(shape["sources"], size=len(again))
         ends = sources[again], targets[again]
-        if shape["timed"]:
+        if is_dated(shape):
             is_real = ends[1] == real[1][again]
         else:
             is_real = are_pairs(pair_features.pairs, EVERYTHING, *ends)
@@ -140,22 +143,24 @@ def _random_pairs(
 
 
 def predict_held_out(
-    model: Recommender, held: HeldOut, part: int, top: int, most: int
+    model: Recommender, rules: Rules, held: HeldOut, part: int, top: int, most: int
 ) -> SplitPredictions:
     """Rank lists of `top` for the users, and score `most` of their pairs beside random ones."""
     pair_features, shape = model.pair_features, model.pair_features.shape
-    rules = baselines(pair_features, TIE)
-    lists = ranked_lists(pair_features, [model.rankers["lists"], *rules.values()], held, top)
+    by_rules = (ranker_of(pair_features, each) for each in rules.values())
+    lists = ranked_lists(pair_features, [model.rankers["lists"], *by_rules], held, top)
     if pair_features.plan.exclude_known:  # there is then nothing to repeat
         repeats = 1 + list(rules).index("repeats")
         lists.items[repeats], lists.hits[repeats] = -1, False
     real = held.sample(most, pair_features.is_undirected)
     others = _random_pairs(pair_features, real, np.random.default_rng(part))
     sources, targets, times = map(np.concatenate, zip(real, others, strict=True))
-    ranker = model.rankers["events" if shape["timed"] else "pairs"]
-    scorers: list[Scorer] = [ranker, *baselines(pair_features, 0).values()]
-    pairs, count = (sources, targets, times if shape["timed"] else None), len(real[0])
-    scores = pair_scores(pair_features, scorers, pairs, (2 << part) - 1 if shape["timed"] else None)
+    ranker = model.rankers["events" if is_dated(shape) else "pairs"]
+    scorers: list[Scorer] = [ranker, *map(Ranker.linear, rules.values())]
+    pairs, count = (sources, targets, times if is_dated(shape) else None), len(real[0])
+    scores = pair_scores(
+        pair_features, scorers, pairs, (2 << part) - 1 if is_dated(shape) else None
+    )
     names = [MODEL, *rules]
     by_name = {name: (row[:count], row[count:]) for name, row in zip(names, scores, strict=True)}
     return SplitPredictions(lists, by_name, (real[0], others[0]))

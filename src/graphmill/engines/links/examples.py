@@ -5,12 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from graphmill.engines.links.feature_rows import FeatureRows
 from graphmill.engines.links.held_out import USERS_AT_ONCE, HeldOut, among, keys_of, unknown_keys
 from graphmill.engines.links.kernels.candidates import COMMON, WALKS
-from graphmill.engines.links.pair_features import Candidates, FeatureRows, PairFeatures, UserBatch
+from graphmill.engines.links.pair_features import Candidates, PairFeatures, UserBatch
 from graphmill.engines.links.plan import POPULARITY_POWER, CandidateSettings
 from graphmill.engines.links.ranker import Examples
-from graphmill.graph.pair_facts import TRAINING
+from graphmill.graph.pair_facts import TRAINING, is_dated
 from graphmill.graph.snapshot import NEVER
 from graphmill.runtime.arrays import NodeIds, Offsets, Rows, offsets_of
 
@@ -23,6 +24,8 @@ def prior_of(rows: FeatureRows, plan: CandidateSettings) -> Rows:
     """Return the weights of the score that is used where there are too few examples to learn one."""
     prior = np.zeros(rows.width, np.float32)
     prior[rows.cosine] = 0.5 / plan.temperature
+    if plan.sequence:
+        prior[[rows.cosine, rows.sequence]] = 0.25 / plan.temperature
     prior[rows.target], prior[WALKS] = POPULARITY_POWER * np.log(2), 0.2
     if rows.common == COMMON:
         prior[COMMON] = 0.2
@@ -105,7 +108,10 @@ def fold_examples(
     exists = (pairs.lengths(pair_features.mask) > 0) | (pairs.listed_from("sources") != NEVER)
     idle = np.flatnonzero(exists & ~active)
     taken = idle[: min(round(held.share * len(idle)), len(held.users) // 2 + 1)].astype(np.int32)
-    candidates = 2 * pair_features.plan.shortlist * (1 + len(held.users) + len(taken))
+    plan = pair_features.plan
+    candidates = (
+        (2 + plan.transitions + plan.rhythm) * plan.shortlist * (1 + len(held.users) + len(taken))
+    )
     kept_share = min(1, MOST_OTHERS / folds / candidates)
     of_users = partial(_of_users, pair_features, catalogue, kept_share, random)
     parts = [of_users(users, wanted) for users, wanted in held.batches(pair_features)]
@@ -114,7 +120,7 @@ def fold_examples(
         scale = np.float32(held.share * len(idle) / len(taken))
         parts.append(replace(part, weights=part.weights * scale))
     found = {"lists": Examples.joined(parts)}
-    if pair_features.form.timed:
+    if is_dated(pair_features.shape):
         most = MOST_PAIRS // 2 // folds
         found["events"] = _of_events(pair_features, held, catalogue, most, random)
     return found

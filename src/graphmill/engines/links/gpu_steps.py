@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 from graphmill.engines.links.kernels.gpu_towers import apply_runs
-from graphmill.engines.links.kernels.towers import CONTEXT, GROUP, TARGETS, group_of, lay_out
+from graphmill.engines.links.kernels.softmax import CONTEXT, GROUP, TARGETS, group_of
+from graphmill.engines.links.kernels.towers import lay_out
 from graphmill.engines.links.plan import TowerLearning
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.devices import Gpu

@@ -1,12 +1,12 @@
 """Samples the held-out pairs that a model is to predict, and looks pairs up among others."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from graphmill.engines.links.pair_features import PairFeatures, UserBatch
-from graphmill.graph.pair_facts import REVERSE, SIDES, TRAINING, end_of
+from graphmill.graph.pair_facts import REVERSE, SIDES, TRAINING, end_of, is_dated
 from graphmill.graph.pair_lists import PairEntries, PairLists, find_hashes
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, offsets_of
 
@@ -75,9 +75,13 @@ class HeldOut:
         learned = count - len(lists.targets)
         if promotion_half:
             lists = lists.where(in_promotion_half(pairs, users)[lists.owners])
-        kept, share = lists.lengths > 0, len(users) / max(1, len(everyone))
-        lists = lists._replace(offsets=offsets_of(lists.lengths[kept]))
-        return HeldOut(users[kept], lists, share, learned)
+        share = len(users) / max(1, len(everyone))
+        return HeldOut(users, lists, share, learned).of_users(lists.lengths > 0)
+
+    def of_users(self, kept: Array) -> "HeldOut":
+        lists = self.lists.where(kept[self.lists.owners])
+        lists = lists._replace(offsets=offsets_of(self.lists.lengths[kept]))
+        return replace(self, users=self.users[kept], lists=lists)
 
     def batches(self, pair_features: PairFeatures) -> Iterator[tuple[UserBatch, Offsets]]:
         """Yield batches of users with the sorted keys of their pairs that could be recommended."""
@@ -116,5 +120,8 @@ def _learned(earlier: PairLists, current: PairLists, users: NodeIds, lists: Pair
         for side, numbers in zip(SIDES, (users[lists.owners], lists.targets), strict=True)
     )
     found: Array = are_pairs(earlier, TRAINING, sources, targets) & (targets >= 0)
-    is_timed = earlier.shape["timed"] and current.shape["timed"]
-    return found & (lists.times < end_of(earlier.shape, TRAINING)) if is_timed else found
+    if not (earlier.shape["timed"] and current.shape["timed"]):
+        return found
+    if is_dated(earlier.shape):
+        return found & (lists.times < end_of(earlier.shape, TRAINING))
+    return found & (lists.times < earlier.take(sources, TRAINING, most=1).next_steps)

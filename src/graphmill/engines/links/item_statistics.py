@@ -3,7 +3,7 @@
 They come from the pairs of the parts that a mask makes visible. Nothing is stored for each user.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
 
@@ -14,9 +14,11 @@ from graphmill.engines.links.kernels.activity import ActivityFormat
 from graphmill.engines.links.kernels.candidates import STARTS
 from graphmill.engines.links.kernels.pairs import sum_rows, weigh_entries
 from graphmill.engines.links.kernels.walks import Adjacency
+from graphmill.engines.links.order_statistics import habits_of, transitions_of
+from graphmill.engines.links.plan import TRANSITIONS, CandidateSettings
 from graphmill.engines.links.problem import LinkProblem
 from graphmill.engines.links.towers import Towers
-from graphmill.graph.pair_facts import end_of
+from graphmill.graph.pair_facts import end_of, is_dated
 from graphmill.graph.pair_lists import MappedArray, PairEntries, PairLists
 from graphmill.graph.snapshot import NEVER
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, cut_evenly, offsets_of
@@ -31,6 +33,10 @@ CONTENT_PAIRS = 1.0
 FAR = 4
 """With shared ids, nodes are compared after one round of averaging over neighbors, and after this many."""
 NO_LENGTHS = np.empty(0, np.float32)
+
+
+def _no_rows(kind: type = np.float32) -> Array:
+    return np.empty((0, 0), kind)
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,13 @@ class ItemStatistics:
     """An item may be recommended if it has a pair, or a row in a table."""
     user_map: Rows
     """[a user's features, 1] @ user_map is the mean vector of users with such features."""
+    next_ids: NodeIds = field(default_factory=partial(_no_rows, np.int32))
+    next_weights: Rows = field(default_factory=_no_rows)
+    habits: Rows = field(default_factory=_no_rows)
+    sequence_vectors: Rows = field(default_factory=_no_rows)
+    sequence_lengths: Rows = field(default_factory=NO_LENGTHS.copy)
+    sequence_weights: Rows = field(default_factory=_no_rows)
+    """These are empty unless the ranker reads transitions, rhythm, or a sequence model."""
 
     @property
     def unused(self) -> Array:
@@ -65,8 +78,10 @@ class ItemStatistics:
     @staticmethod
     def open(folder: Path) -> "ItemStatistics":
         """Map the files, so that a few users cost a few reads."""
-        files = (folder / f"scene-{field.name}.npy" for field in fields(ItemStatistics))
-        return ItemStatistics(*(MappedArray(file).rows for file in files))
+        files = {each.name: folder / f"scene-{each.name}.npy" for each in fields(ItemStatistics)}
+        return ItemStatistics(
+            **{x: MappedArray(file).rows for x, file in files.items() if file.exists()}
+        )
 
 
 def entry_weights(lists: PairEntries, form: ActivityFormat) -> Rows:
@@ -164,9 +179,8 @@ def _finish_vectors(towers: Towers, content: Rows, ids: NodeIds, weights: Rows) 
     vectors, trained = towers.vectors, towers.counts > 0
     lengths = row_lengths(vectors)
     vectors *= (trained / np.maximum(lengths, np.float32(1e-20)))[:, None]
-    if trained.any():
-        lengths = lengths / lengths[trained].mean(dtype=float)
-    lengths = np.where(trained, lengths, 1)
+    usual = lengths[trained].mean(dtype=float) if trained.any() else 1
+    lengths = np.where(trained, lengths, usual) / (usual if towers.network is None else 1)
     untrained = np.flatnonzero(~trained & (ids[:, 0] >= 0))
     common = unit_rows(vectors.sum(axis=0, dtype=float)[None].astype(np.float32))[0]
     for some in np.array_split(untrained, 1 + len(untrained) // CHUNK):
@@ -210,23 +224,34 @@ def _user_map(
 
 
 def item_statistics_of(
-    problem: LinkProblem, mask: int, towers: Towers, neighbors: int
+    problem: LinkProblem, mask: int, towers: Towers, plan: CandidateSettings
 ) -> ItemStatistics:
     """Compute the statistics. They take over the towers' vectors, which are changed in place."""
     pairs, shape = PairLists(problem.pairs, problem.shape), problem.shape
     degrees, items = pairs.lengths(mask), shape["targets"]
     counted, graph = _read_pairs(pairs, mask, degrees, problem.walk_entries)
-    ids, weights = _walks(graph, items, neighbors)
+    ids, weights = _walks(graph, items, plan.neighbors)
     if not shape["shared"]:
         graph = Adjacency(np.zeros(1, np.int64), np.empty(0, np.int32))
     path = problem.content.get("targets")
     content = np.load(path) if path else np.empty((items, 0), np.float32)
     lengths = _finish_vectors(towers, content, ids, weights)
+    of_order: dict[str, Array] = {}
+    if plan.transitions:
+        most, width = _longest_list(degrees, problem.walk_entries), min(TRANSITIONS, plan.neighbors)
+        of_order["next_ids"], of_order["next_weights"] = transitions_of(
+            pairs, mask, degrees, most, width
+        )
+    if plan.rhythm:
+        of_order["habits"] = habits_of(pairs, mask)
+    if (sequence := towers.sequence) and sequence.network is not None:
+        of_order["sequence_lengths"] = _finish_vectors(sequence, content, ids, weights)
+        of_order |= {"sequence_vectors": sequence.vectors, "sequence_weights": sequence.network[0]}
     for at in range(0, items, CHUNK):
         content[at : at + CHUNK] = unit_rows(content[at : at + CHUNK])
     spread = _spread(graph, towers.vectors if shape["shared"] else towers.vectors[:0, :0])
     spread_content = _spread(graph, content if shape["shared"] else content[:0, :0])
-    is_past = shape["timed"] and mask != shape["served"]
+    is_past = is_dated(shape) and mask != shape["served"]
     listed = pairs.listed_from("targets") < (end_of(shape, mask) if is_past else NEVER)
     return ItemStatistics(
         vectors=towers.vectors,
@@ -241,4 +266,5 @@ def item_statistics_of(
         onward_ends=graph.ends,
         eligible=listed | counted.any(axis=1),
         user_map=_user_map(problem, pairs, mask, degrees > 0, towers.vectors, lengths),
+        **of_order,
     )

@@ -6,11 +6,12 @@ It only reads: users' lists from the stored pairs, and everything about items fr
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TypeVar
+from functools import cached_property, partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from graphmill.engines.links.feature_rows import FeatureRows
 from graphmill.engines.links.item_statistics import (
     CHUNK,
     CONTENT_PAIRS,
@@ -21,11 +22,13 @@ from graphmill.engines.links.item_statistics import (
 from graphmill.engines.links.kernels import activity
 from graphmill.engines.links.kernels import candidates as kernels
 from graphmill.engines.links.kernels.activity import ActivityFormat
-from graphmill.engines.links.kernels.candidates import STARTS, ExtraCandidates, ItemTables
+from graphmill.engines.links.kernels.candidates import STARTS, ExtraCandidates
 from graphmill.engines.links.kernels.pairs import fill_products
+from graphmill.engines.links.kernels.visited import ItemTables, UserChunk
 from graphmill.engines.links.kernels.walks import Adjacency
 from graphmill.engines.links.plan import POPULARITY_POWER, CandidateSettings
 from graphmill.engines.links.problem import LinkProblem
+from graphmill.engines.links.sequence import next_queries
 from graphmill.graph.csr_build import sort_lists
 from graphmill.graph.pair_facts import REVERSE, end_of
 from graphmill.graph.pair_lists import MappedArray, PairEntries, PairLists
@@ -40,7 +43,21 @@ CHUNK_PAIRS = 1 << 14
 """A thread describes about this many pairs at a time, which stay in its cache."""
 EVENT_ENTRIES = 1024
 """A pair at a time of its own sees this many of its source's latest entries."""
+FEW_ITEMS = 1024
+"""If a filter or a cap leaves no more items than this, all of them are ranked."""
+CAPPED_DEPTH = 3
+"""Under a cap, the shortlists are this many times as long."""
 ONLY_GIVEN = ExtraCandidates(by_walks=0, popular=0, history=False, exclude_known=False)
+
+
+class Cap(NamedTuple):
+    """A list may have at most `most` items of each group. An item of the group -1 has none."""
+
+    groups: NodeIds
+    most: int
+
+
+NO_CAP = Cap(np.empty(0, np.int32), 0)
 
 
 @dataclass(frozen=True)
@@ -68,28 +85,11 @@ class Candidates:
     """It has a column for each of `items`, and more to fill its last strip."""
 
 
-class FeatureRows:
-    """Says which row of the matrix of features holds each kind of feature."""
-
-    def __init__(self, form: ActivityFormat, has_content: bool) -> None:
-        first = kernels.ALLOCATED + 1 if form.shared else kernels.COMMON
-        self.pair, self.source, self.target, self.cosine = (
-            first + k * form.columns for k in range(4)
-        )
-        self.width = self.cosine + (3 if has_content else 2)
-        if form.shared:
-            self.width += 7 if has_content else 4
-        self.common = kernels.COMMON if form.shared else kernels.WALKS
-        self.popularity = self.target + form.popularity
-        self.floors = np.full(self.cosine, 0.05, np.float32)
-        walks = kernels.WALKS, kernels.BEST_WALK, kernels.RECENT_WALKS, kernels.WALK_SHARE
-        self.floors[list(walks)] = 1e-3
-
-    def forget_targets(self, features: Rows, unknown: Array) -> None:
-        """Overwrite the `unknown` columns of `features`, as if nothing were known of those pairs' targets."""
-        for row in [*range(1, self.source), *range(self.target, self.cosine)]:
-            features[row, unknown] = kernels.fast_log(self.floors[row])
-        features[self.cosine : -1, unknown] = 0
+def _turns(groups: NodeIds) -> Array:
+    """Return how many earlier places have each one's group, or 0 for the group -1."""
+    order, turns = np.argsort(groups, kind="stable"), np.empty(len(groups), np.int64)
+    turns[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return turns * (groups >= 0)
 
 
 class PairFeatures:
@@ -106,7 +106,7 @@ class PairFeatures:
         self.pairs, self.shape = PairLists(problem.pairs, problem.shape), problem.shape
         self.mask, self.statistics, self.plan, self._index = mask, statistics, plan, index
         self.form = ActivityFormat.of(self.shape)
-        self.rows = FeatureRows(self.form, "targets" in problem.content)
+        self.rows = FeatureRows(self.form, "targets" in problem.content, plan)
         path = problem.content.get("targets" if self.form.shared else "sources")
         self._content = MappedArray(path) if path else None
         self.is_undirected = self.shape["shared"] and not self.shape["directed"]
@@ -118,10 +118,18 @@ class PairFeatures:
             alike = [rows for rows in alike if rows.shape[1]]
             self._node_rows = [vectors, *alike]
             self.matrices += [statistics.spread[0], *alike]
+        self.matrices += [statistics.sequence_vectors] if plan.sequence else []
+        self.cap = NO_CAP
+        self._is_narrowed = False
 
     @property
     def eligible_items(self) -> NodeIds:
         return np.flatnonzero(self.statistics.eligible).astype(np.int32)
+
+    @property
+    def offered(self) -> int:
+        """Count the items that may be recommended."""
+        return len(self._tables.popular)
 
     @cached_property
     def biases(self) -> Rows:
@@ -129,33 +137,76 @@ class PairFeatures:
         counts = self.statistics.activity[:, :: self.form.depth].sum(axis=1)
         return np.float32(self.plan.temperature * POPULARITY_POWER) * np.log1p(counts)  # type: ignore[no-any-return]
 
-    def vectors_of(self, items: NodeIds) -> Iterator[Rows]:
+    @staticmethod
+    def blocks_of(vectors: Rows, items: NodeIds) -> Iterator[Rows]:
         for at in range(0, len(items), CHUNK):
-            yield self.statistics.vectors[items[at : at + CHUNK]]
+            yield vectors[items[at : at + CHUNK]]
+
+    def _exact(self, vectors: Rows) -> Index:
+        items = self.eligible_items
+        blocks = partial(self.blocks_of, vectors, items)
+        return Index.exact(blocks, vectors.shape[1], items, self.biases[items])
 
     @cached_property
-    def index(self) -> Index:
+    def _indexes(self) -> dict[int, Index]:
+        """By the place of the users' queries, these find candidates. A stored index is the only one."""
         if self._index:
-            return self._index
-        items, width = self.eligible_items, self.statistics.vectors.shape[1]
-        return Index.exact(lambda: self.vectors_of(items), width, items, self.biases[items])
+            return {0: self._index}
+        places = (0, -1) if self.plan.sequence else (0,)
+        return {at: self._exact(self.matrices[at]) for at in places}
 
     @cached_property
     def _tables(self) -> ItemTables:
         statistics, items = self.statistics, self.eligible_items
         popularity = statistics.activity[items, self.form.popularity]
         popular = items[np.argsort(-popularity, kind="stable")]
-        walks = statistics.walk_ids, statistics.walk_weights
-        onward = Adjacency(statistics.onward_offsets, statistics.onward_ends)
-        return ItemTables(statistics.activity, *walks, onward, statistics.eligible, popular)
+        return ItemTables(
+            statistics.activity,
+            statistics.walk_ids,
+            statistics.walk_weights,
+            Adjacency(statistics.onward_offsets, statistics.onward_ends),
+            statistics.eligible,
+            popular,
+            statistics.next_ids,
+            statistics.next_weights,
+            statistics.habits,
+        )
+
+    def _sharing_copy(self) -> "PairFeatures":
+        _ = self._indexes, self._tables  # computed now, so that the copy shares them
+        return copy(self)
 
     def excluding(self, known: bool | None) -> "PairFeatures":
         """Return a copy that leaves out each user's known items, or does not. None keeps the present rule."""
         if known in (None, self.plan.exclude_known):
             return self
-        _ = self.index, self._tables  # computed now, so that the copy shares them
-        other = copy(self)
+        other = self._sharing_copy()
         other.plan = replace(self.plan, exclude_known=bool(known))
+        return other
+
+    def narrowed(self, allowed: Array | None, cap: Cap, for_many: bool) -> "PairFeatures":
+        """Return a copy that offers only the items that are `allowed`, and searches them exactly.
+
+        If it is `for_many` users, they get indexes of their own. Otherwise the others are only masked.
+        """
+        if allowed is None and not cap.most:
+            return self
+        other, popular = self._sharing_copy(), self._tables.popular
+        other.cap, other._is_narrowed = cap, True
+        if allowed is not None:
+            other.statistics = replace(self.statistics, eligible=allowed)
+            rest = np.flatnonzero(allowed & ~self.statistics.eligible).astype(np.int32)
+            popular = np.concatenate([popular[allowed[popular]], rest])
+            other._indexes = {
+                at: other._exact(self.matrices[at])
+                if for_many or len(rest)
+                else index.only(allowed)
+                for at, index in self._indexes.items()
+                if len(popular) > FEW_ITEMS
+            }
+        if cap.most:  # the most popular then keep the cap among themselves, and can fill any list
+            popular = popular[np.argsort(_turns(cap.groups[popular]) // cap.most, kind="stable")]
+        other._tables = self._tables._replace(eligible=other.statistics.eligible, popular=popular)
         return other
 
     def users(
@@ -169,9 +220,19 @@ class PairFeatures:
 
         The number -1 stands for a user of whom nothing is known. `added` has further entries.
         """
-        statistics, seen = self.statistics, self.mask if mask is None else mask
+        seen = self.mask if mask is None else mask
         lists = self.pairs.take(numbers, seen, times, 2**62 if times is None else EVENT_ENTRIES)
         lists = lists.with_added(added) if added else lists
+        nows = np.full(len(numbers), end_of(self.shape, self.mask)) if times is None else times
+        if self.form.ordered:
+            nows = lists.next_steps
+        elif added and self.form.timed:
+            np.maximum.at(nows, lists.owners, lists.times + 1)
+        return self.users_with(numbers, lists, nows)
+
+    def users_with(self, numbers: NodeIds, lists: PairEntries, nows: Array) -> UserBatch:
+        """Describe some users as if they had these entries."""
+        statistics = self.statistics
         weights, known = entry_weights(lists, self.form), (numbers >= 0)[:, None]
         sums, totals = weighted_sums(lists, weights, statistics.vectors, statistics.lengths)
         agreement: Array = row_lengths(sums) / np.maximum(totals, np.float32(1e-6))
@@ -185,10 +246,10 @@ class PairFeatures:
         content_means = []
         if statistics.content.shape[1]:
             content_means = [unit_rows(weighted_sums(lists, weights, statistics.content)[0])]
-        nows = np.full(len(numbers), end_of(self.shape, self.mask)) if times is None else times
-        if added and self.form.timed:
-            np.maximum.at(nows, lists.owners, lists.times + 1)
         queries = [sums, *content_means, *as_nodes]
+        if self.plan.sequence:
+            vectors, lengths = statistics.sequence_vectors, statistics.sequence_lengths
+            queries.append(next_queries(lists, vectors, lengths, statistics.sequence_weights))
         return UserBatch(numbers, lists, nows, weights, queries, agreement)
 
     def known(self, users: UserBatch) -> Known:
@@ -212,7 +273,7 @@ class PairFeatures:
     ) -> list[T]:
         """Call `use` from all threads, on a few users' pairs at a time. Return its results in order."""
         lists, form, tables = users.lists, self.form, self._tables
-        added = extra.by_walks * (2 if form.shared else 1) + extra.popular
+        added = extra.by_walks * (1 + form.shared + self.plan.transitions) + extra.popular
         repeats = lists.lengths.clip(max=STARTS) if extra.history else 0
         totals = offsets_of(np.diff(given[0]) + added + repeats)
         selves = users.numbers if form.shared else np.full(len(users.numbers), -1, np.int32)
@@ -227,7 +288,7 @@ class PairFeatures:
             room = 64 * (int(totals[stop] - totals[start]) // 64 + 1 | 1)
             offsets, items = np.zeros(stop - start + 1, np.int64), np.empty(room, np.int32)
             features = np.empty((self.rows.width, room), np.float32)
-            chunk = kernels.UserChunk(
+            chunk = UserChunk(
                 lists._replace(offsets=lists.offsets[ends]),
                 users.weights,
                 selves[some],
@@ -251,13 +312,23 @@ class PairFeatures:
 
     def shortlisted(self, users: UserBatch, top: int, use: Callable[[Candidates], T]) -> list[T]:
         """Describe each user's candidates for a list of `top`."""
-        exclude = self.plan.exclude_known
-        depth = min(max(self.plan.shortlist, top + top // 2), self.shape["targets"])
-        known = self.known(users) if exclude else None
-        found, _ = self.index.search(users.queries[0], depth, known, in_order=False)
-        given = np.arange(len(found) + 1) * depth, found.ravel()
-        extra = ExtraCandidates(depth, min(top, depth), history=True, exclude_known=exclude)
-        return self.describe(users, given, extra, use)
+        exclude, count, popular = self.plan.exclude_known, len(users.numbers), self._tables.popular
+        depth = max(self.plan.shortlist, top + top // 2) * (CAPPED_DEPTH if self.cap.most else 1)
+        depth = min(depth, self.shape["targets"])
+        if self._is_narrowed and len(popular) <= FEW_ITEMS:
+            found, extra = np.tile(popular, (count, 1)), ExtraCandidates(1, 0, False, exclude)
+        else:
+            known = self.known(users) if exclude else None
+            searches = self._indexes.items()
+            found = np.hstack(
+                [x.search(users.queries[at], depth, known, False)[0] for at, x in searches]
+            )
+            extra = ExtraCandidates(
+                depth, min(top * (1 + bool(self.cap.most)), depth), True, exclude
+            )
+        return self.describe(
+            users, (np.arange(count + 1) * found.shape[1], found.ravel()), extra, use
+        )
 
     def features(
         self, users: UserBatch, given: tuple[Offsets, NodeIds], activity: Rows | None = None

@@ -1,6 +1,6 @@
 """Works out what to train from the settings and the data's counts, and checks that it fits the budget."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graphmill.engines.links.config import LinkConfig
 from graphmill.graph.pair_facts import FOLDS, PairShape
@@ -13,6 +13,11 @@ RANKED_PAIRS = 40_000
 """Folds are held out in turn until the ranker has about this many pairs to learn from."""
 PAIR_PASSES = 200_000_000
 """By default, the epochs together go over no more pairs than this, but there are at least two."""
+STEP_FOLDS_SHARE = 0.2
+"""Without a clock, all the ranker's folds are held out at once, and take at most this share of the pairs."""
+ALWAYS_COUNTED = 5_000_000
+"""Up to this many pairs, transitions are counted as a baseline even where the order seems to tell nothing."""
+SEQUENCE_WIDTH, TRANSITIONS = 64, 64
 REPEATS = 0.1
 MOST_GROWTH = 0.2
 """Once the training pairs have grown by more than this, a new ranker is worth a cold start."""
@@ -41,6 +46,10 @@ class CandidateSettings:
     neighbors: int
     shortlist: int
     exclude_known: bool
+    transitions: bool = False
+    rhythm: bool = False
+    sequence: bool = False
+    """These say whether the ranker reads transitions, how a user's items recur, and a sequence model."""
 
 
 @dataclass(frozen=True)
@@ -80,9 +89,25 @@ def _folds(shape: PairShape) -> tuple[int, ...]:
     folds, pairs = list[int](), 0
     for fold in range(FOLDS - 1, 0 if shape["timed"] else -1, -1):
         if pairs < RANKED_PAIRS and 0 < shape["pairs"][fold] < training_pairs(shape):
+            share = (pairs + shape["pairs"][fold]) / training_pairs(shape)
+            if folds and shape.get("ordered") and share > STEP_FOLDS_SHARE:
+                break
             folds.append(fold)
             pairs += shape["pairs"][fold]
-    return tuple(folds)
+    return tuple(sorted(folds) if shape.get("ordered") else folds)
+
+
+def with_order(plan: LinkPlan, shape: PairShape, tells: bool) -> LinkPlan:
+    """Let the ranker read rhythm if items recur, and transitions if the order `tells` what comes next."""
+    transitions, rhythm = (
+        tells or training_pairs(shape) <= ALWAYS_COUNTED,
+        not plan.ranking.exclude_known,
+    )
+    return replace(plan, ranking=replace(plan.ranking, transitions=transitions, rhythm=rhythm))
+
+
+def sequence_learning(learning: TowerLearning) -> TowerLearning:
+    return replace(learning, width=SEQUENCE_WIDTH, negatives=min(256, learning.negatives))
 
 
 def make_plan(config: LinkConfig, shape: PairShape) -> LinkPlan:
@@ -107,10 +132,15 @@ def make_plan(config: LinkConfig, shape: PairShape) -> LinkPlan:
     return LinkPlan(learning, ranking, _folds(shape), tops, config.eval_users, config.search_recall)
 
 
-def use_bytes(shape: PairShape, width: int, content: int, neighbors: int) -> tuple[int, int]:
+def use_bytes(
+    shape: PairShape, width: int, content: int, plan: CandidateSettings
+) -> tuple[int, int]:
     """Return what is held for all items while users are scored, and the least that the batches need."""
     copies = 3 if shape["shared"] else 1
-    per_item = 4 * (copies * (width + content) + 2 * neighbors) + 3 * width + 96
+    per_item = 4 * (copies * (width + content) + 2 * plan.neighbors) + 3 * width + 96
+    per_item += (
+        8 * min(TRANSITIONS, plan.neighbors) * plan.transitions + 7 * SEQUENCE_WIDTH * plan.sequence
+    )
     stream = STREAM_BYTES // (1 if sum(shape["pairs"]) > 10**6 else 3)
     return per_item * shape["targets"] + 12 * shape["sources"], stream
 
@@ -118,7 +148,7 @@ def use_bytes(shape: PairShape, width: int, content: int, neighbors: int) -> tup
 def check_budget(plan: LinkPlan, shape: PairShape, content: int, budget: Budget) -> int | None:
     """Refuse a budget that is too small. Return how many entries the walks may use, unless all fit."""
     width, items = plan.learning.width, shape["targets"]
-    held, stream = use_bytes(shape, width, content, plan.ranking.neighbors)
+    held, stream = use_bytes(shape, width, content, plan.ranking)
     held += 4 * width * items if shape["shared"] else 0
     all_entries = (2 if shape["shared"] else 1) * sum(shape["pairs"])
     least = 8 * min(all_entries, 2 * shape["sources"])

@@ -16,6 +16,8 @@ class LinkProblem:
     """The features of each side that has any. Shared ids count as `targets`."""
     walk_entries: int | None = None
     """If the budget cannot hold all entries, the walks are counted from this many."""
+    catalogue: Artifact[Any] | None = None
+    """This has the columns of the items' table, for filters."""
 
     @property
     def pairs(self) -> Path:
@@ -45,11 +47,12 @@ class LinkProblem:
             "shared": "shared ids",
             "directed": "directions",
             "timed": "times",
+            "ordered": "order without a clock",
             "weighted": "weights",
         }
         for name, what in traits.items():
-            had = dict(other)[name]
-            if had != dict(self.shape)[name]:
+            had = dict(other).get(name, False)
+            if had != dict(self.shape).get(name, False):
                 return f"its pairs had {'' if had else 'no '}{what}"
         if ("targets" in described) != ("targets" in self.described):
             return f"its items had {'' if 'targets' in described else 'no '}features"

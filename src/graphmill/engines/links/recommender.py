@@ -13,6 +13,7 @@ from graphmill.engines.links.pair_features import Candidates, PairFeatures, User
 from graphmill.engines.links.plan import CandidateSettings
 from graphmill.engines.links.problem import LinkProblem
 from graphmill.engines.links.ranker import Ranker
+from graphmill.graph.pair_facts import is_dated
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.search.index import Index
 
@@ -30,7 +31,8 @@ def best_lists(
     def choose(found: Candidates) -> None:
         for i, score in enumerate(scorers):
             values, some = score(found.features, len(found.items)), found.users
-            pick_best(found.offsets, found.items, values, items[i, some], scores[i, some])
+            out = items[i, some], scores[i, some]
+            pick_best(found.offsets, found.items, values, *pair_features.cap, *out)
 
     pair_features.shortlisted(users, top, choose)
     return items, scores
@@ -79,7 +81,7 @@ class Recommender:
         as_trained: bool = False,
     ) -> "Recommender":
         """Read the rankers from their folder. A stand-in rule there replaces one, unless `as_trained`."""
-        names = RANKERS if problem.shape["timed"] else RANKERS[:1]
+        names = RANKERS if is_dated(problem.shape) else RANKERS[:1]
         read = {name: Ranker.read(rankers / ranker_file(name)) for name in names}
         read["pairs"] = read["lists"]
         for name in read:
@@ -88,9 +90,8 @@ class Recommender:
                 read[name] = Ranker.read(path)
         return Recommender(PairFeatures(problem, mask, statistics, plan, index), read)
 
-    def recommend(self, users: NodeIds, top: int) -> tuple[NodeIds, Rows]:
-        batch = self.pair_features.users(users)
-        items, logits = best_lists(self.pair_features, batch, top, [self.rankers["lists"]])
+    def recommend(self, users: UserBatch, top: int) -> tuple[NodeIds, Rows]:
+        items, logits = best_lists(self.pair_features, users, top, [self.rankers["lists"]])
         return items[0], logits[0]
 
     def score(self, sources: NodeIds, targets: NodeIds, times: Array | None) -> Rows:

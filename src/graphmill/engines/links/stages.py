@@ -19,29 +19,28 @@ def inherit_stage(problem: LinkProblem, version: Artifact[Any], plan: TowerLearn
     """Give each item the vector that a version has for it, and the others a fresh one."""
 
     def build(draft: Draft) -> None:
-        import numpy as np
-
         from graphmill.engines.links.towers import Towers
 
-        towers = Towers.fresh(problem, plan)
-        towers.inherit(version.path, np.load(problem.pairs / "targets-hashes.npy"))
-        towers.write(draft)
+        Towers.inherit(problem, plan, version.path).write(draft)
 
     return Stage("inherit", 1, [*problem.inputs, version], [plan.width, plan.seed], build)
 
 
-def item_statistics_stage(problem: LinkProblem, towers: Artifact[Any], neighbors: int) -> Stage:
+def item_statistics_stage(
+    problem: LinkProblem, towers: Artifact[Any], plan: CandidateSettings
+) -> Stage:
     """Prepare the items for use, with all the pairs that are then seen."""
 
     def build(draft: Draft) -> None:
         from graphmill.engines.links.item_statistics import item_statistics_of
         from graphmill.engines.links.towers import Towers
 
-        trained = Towers.read(towers.path)
-        item_statistics_of(problem, problem.shape["served"], trained, neighbors).write(draft)
+        trained = Towers.read_both(towers.path)
+        item_statistics_of(problem, problem.shape["served"], trained, plan).write(draft)
 
     inputs = [*problem.inputs, towers]
-    return Stage("item-statistics", 2, inputs, [neighbors, problem.scales], build)
+    settings = [plan.neighbors, plan.transitions, plan.rhythm, problem.scales]
+    return Stage("item-statistics", 3, inputs, settings, build)
 
 
 def index_stage(
@@ -65,7 +64,10 @@ def index_stage(
         numbers = np.arange(min(TUNING_USERS, problem.shape["sources"]), dtype=np.int32)
         users, items = pair_features.users(numbers), pair_features.eligible_items
         tuning = users.queries[0], pair_features.known(users) if plan.exclude_known else None
-        blocks, biases = partial(pair_features.vectors_of, items), pair_features.biases[items]
+        blocks, biases = (
+            partial(pair_features.blocks_of, opened.vectors, items),
+            pair_features.biases[items],
+        )
         return write_index(draft, blocks, items, biases, tuning, recall, memory)
 
     wanted = recall < 1 and problem.shape["trained"][1] >= INDEXED_FROM

@@ -1,4 +1,4 @@
-"""Lets a simple rule answer in place of a model of links that it beats, as a ranker of one feature."""
+"""Lets a simple rule answer in place of a model of links that it beats, as a linear ranker."""
 
 import numpy as np
 from scipy.optimize import minimize
@@ -8,27 +8,27 @@ from graphmill.assessment.intervals import Jackknife
 from graphmill.assessment.stand_in import clear_winner
 from graphmill.blending.facts import MODEL
 from graphmill.engines.links.evaluation import (
-    TIE,
     RankedLists,
     SplitPredictions,
     by_chance,
     pair_scorer,
-    rule_weights,
 )
 from graphmill.engines.links.facts import MAIN_METRIC, MAIN_TOP
 from graphmill.engines.links.held_out import in_promotion_half
 from graphmill.engines.links.pair_features import PairFeatures
 from graphmill.engines.links.ranker import Ranker
+from graphmill.engines.links.rules import TIE, Rules, with_ties
+from graphmill.graph.pair_facts import is_dated
 from graphmill.objectives.facts import ChanceFacts
 from graphmill.objectives.ranking import list_metrics
-from graphmill.runtime.arrays import Array
+from graphmill.runtime.arrays import Array, Rows
 from graphmill.store.version_facts import StandIn
 
 LEAST_SLOPE = 0.1
 """A rule's score keeps this much weight, so that its order survives rounding."""
 
 
-def _calibrated(pair_features: PairFeatures, name: str, scores: Array, occurred: Array) -> Ranker:
+def _calibrated(pair_features: PairFeatures, rule: Rows, scores: Array, occurred: Array) -> Ranker:
     """Return a ranker that keeps a rule's order, and gives the log-odds that its `scores` came true."""
     center = float(scores.mean())
     inputs = np.column_stack([scores - center, np.ones(len(scores))])
@@ -39,7 +39,7 @@ def _calibrated(pair_features: PairFeatures, name: str, scores: Array, occurred:
         return loss / len(scores), ((expit(logits) - occurred) @ inputs + point) / len(scores)
 
     slope, bias = minimize(cost, [1, 0], jac=True, bounds=[(LEAST_SLOPE, None), (None, None)]).x
-    ranker, rows = Ranker.linear(slope * rule_weights(pair_features, TIE)[name]), pair_features.rows
+    ranker, rows = Ranker.linear(slope * with_ties(pair_features, rule)), pair_features.rows
     ranker.first[0, 0] = bias - slope * center
     # No rule tells the items without a pair apart. This unit is 0 for all others, and orders those by
     # their vectors, which come from their features.
@@ -49,7 +49,11 @@ def _calibrated(pair_features: PairFeatures, name: str, scores: Array, occurred:
 
 
 def _pair_rankers(
-    pair_features: PairFeatures, predictions: SplitPredictions, name: str, for_lists: Ranker
+    pair_features: PairFeatures,
+    predictions: SplitPredictions,
+    name: str,
+    rule: Rows,
+    for_lists: Ranker,
 ) -> dict[str, Ranker]:
     """Let the rule score single pairs too, unless the model is clearly better at that."""
     usable = [~in_promotion_half(pair_features.pairs, each) for each in predictions.pair_sources]
@@ -59,10 +63,10 @@ def _pair_rankers(
     lead = Jackknife.of(scorers, len(real)).lead(name, "roc_auc", len(real))
     if not lead or lead["verdict"] == "beats":
         return {}
-    if not pair_features.shape["timed"]:
+    if not is_dated(pair_features.shape):
         return {"pairs": for_lists}
     both = np.concatenate([real, others])
-    for_events = _calibrated(pair_features, name, both, np.arange(len(both)) < len(real))
+    for_events = _calibrated(pair_features, rule, both, np.arange(len(both)) < len(real))
     return {"pairs": for_lists, "events": for_events}
 
 
@@ -78,7 +82,7 @@ def against_chance(pair_features: PairFeatures, lists: RankedLists) -> ChanceFac
 
 
 def choose_stand_in(
-    pair_features: PairFeatures, predictions: SplitPredictions
+    pair_features: PairFeatures, rules: Rules, predictions: SplitPredictions
 ) -> tuple[StandIn | None, dict[str, Ranker]]:
     """Return any rule whose lists clearly beat the model's on validation, and the rankers for it."""
     lists, names = predictions.lists, list(predictions.pairs)
@@ -95,8 +99,8 @@ def choose_stand_in(
     items, scores, hits = (
         each[names.index(name), kept, :MAIN_TOP] for each in (lists.items, lists.scores, lists.hits)
     )
-    ranker = _calibrated(pair_features, name, scores[items >= 0], hits[items >= 0])
-    for_pairs = _pair_rankers(pair_features, predictions, name, ranker)
+    ranker = _calibrated(pair_features, rules[name], scores[items >= 0], hits[items >= 0])
+    for_pairs = _pair_rankers(pair_features, predictions, name, rules[name], ranker)
     if not for_pairs:
         winner["text"] += " The trained model still scores single pairs, which it does better."
     return winner, {"lists": ranker} | for_pairs

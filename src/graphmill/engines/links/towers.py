@@ -1,16 +1,17 @@
 """Trains the items' vectors by sampled softmax and Adagrad, and stores them. A user's is their items' sum."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphmill.engines.links.kernels import softmax
 from graphmill.engines.links.kernels import towers as kernels
-from graphmill.engines.links.kernels.towers import GROUP
-from graphmill.engines.links.plan import POPULARITY_POWER, TowerLearning
+from graphmill.engines.links.kernels.softmax import GROUP, TARGETS
+from graphmill.engines.links.plan import POPULARITY_POWER, SEQUENCE_WIDTH, TowerLearning
 from graphmill.engines.links.problem import LinkProblem
 from graphmill.graph.features import empty_rows
 from graphmill.graph.pair_facts import WEAK
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
     from graphmill.engines.links.gpu_steps import GpuSteps
 
 FIRST_STATE = 1.0
+SEQUENCE = "sequence-"
+"""The names of the sequence model's files start with this."""
+NETWORK = f"{SEQUENCE}network.npy"
 STEPS, MOST_GROUPS = 64, 16
 """An epoch has at least this many steps, unless each is down to one group."""
 
@@ -42,6 +46,10 @@ class Towers:
     """This is Adagrad's sum of each row's squared gradients."""
     counts: NodeIds
     """Each vector has learned from this many pairs."""
+    network: Rows | None = None
+    """A sequence model's vectors come with its network's weights, and then their state of Adagrad."""
+    sequence: "Towers | None" = None
+    """`read_both` and `inherit` put any sequence model here."""
 
     @staticmethod
     def fresh(problem: LinkProblem, plan: TowerLearning) -> "Towers":
@@ -60,49 +68,78 @@ class Towers:
         return Towers(vectors, state, np.zeros(len(hashes), np.int32))
 
     @staticmethod
-    def read(folder: Path) -> "Towers":
-        file = RowFile(folder / "vectors.npy")
+    def read(folder: Path, prefix: str = "") -> "Towers":
+        file = RowFile(folder / f"{prefix}vectors.npy")
         vectors = empty_rows(*file.shape)
         for first, rows in file.scan():
             vectors[first : first + len(rows)] = rows
-        return Towers(vectors, np.load(folder / "state.npy"), np.load(folder / "counts.npy"))
+        state, counts = (np.load(folder / f"{prefix}{name}.npy") for name in ("state", "counts"))
+        return Towers(vectors, state, counts, np.load(folder / NETWORK) if prefix else None)
+
+    @staticmethod
+    def read_both(folder: Path) -> "Towers":
+        sequence = Towers.read(folder, SEQUENCE) if (folder / NETWORK).exists() else None
+        return replace(Towers.read(folder), sequence=sequence)
+
+    @property
+    def prefix(self) -> str:
+        return "" if self.network is None else SEQUENCE
 
     def write(self, draft: Draft) -> None:
-        write_rows(draft, "vectors.npy", np.float32, self.vectors.shape, [self.vectors])
-        np.save(draft / "state.npy", self.state)
-        np.save(draft / "counts.npy", self.counts)
+        shape, prefix = self.vectors.shape, self.prefix
+        write_rows(draft, f"{prefix}vectors.npy", np.float32, shape, [self.vectors])
+        np.save(draft / f"{prefix}state.npy", self.state)
+        np.save(draft / f"{prefix}counts.npy", self.counts)
+        if self.network is not None:
+            np.save(draft / NETWORK, self.network)
+        if self.sequence:
+            self.sequence.write(draft)
 
-    def inherit(self, folder: Path, hashes: Array) -> None:
-        """Overwrite the rows of those items, given by `hashes`, that the version in `folder` has trained."""
+    @staticmethod
+    def inherit(problem: LinkProblem, plan: TowerLearning, folder: Path) -> "Towers":
+        """Give each item the rows that the version in `folder` has trained for it, and others fresh ones."""
+        towers, hashes = (
+            Towers.fresh(problem, plan),
+            PairLists(problem.pairs, problem.shape).hashes("targets"),
+        )
+        if (folder / NETWORK).exists():
+            fresh = Towers.fresh(problem, replace(plan, width=SEQUENCE_WIDTH))
+            towers.sequence = replace(fresh, network=np.load(folder / NETWORK))
         numbers = find_hashes(np.load(folder / "targets-hashes.npy"), hashes)
-        counts = np.load(folder / "counts.npy")
-        known = np.flatnonzero((numbers >= 0) & (counts[numbers] > 0))
-        RowFile(folder / "vectors.npy").take(numbers[known], self.vectors, known)
-        self.state[known] = np.load(folder / "state.npy")[numbers[known]]
-        self.counts[known] = counts[numbers[known]]
+        for own in filter(None, (towers, towers.sequence)):
+            counts = np.load(folder / f"{own.prefix}counts.npy")
+            known = np.flatnonzero((numbers >= 0) & (counts[numbers] > 0))
+            RowFile(folder / f"{own.prefix}vectors.npy").take(numbers[known], own.vectors, known)
+            own.state[known] = np.load(folder / f"{own.prefix}state.npy")[numbers[known]]
+            own.counts[known] = counts[numbers[known]]
+        return towers
 
 
 class CpuSteps:
+    own_rows = 1
+    """Each example has this many rows of gradients for its context."""
+
     def __init__(self, towers: Towers, cumulative: Array, groups: int, plan: TowerLearning) -> None:
         self._towers, self._cumulative, self._plan = towers, cumulative, plan
-        self._work = kernels.make_buffers(groups, plan.negatives, plan.width)
+        self._work = softmax.make_buffers(groups, plan.negatives, plan.width, self.own_rows)
         self._totals = np.zeros(2)
 
-    def step(self, items: NodeIds, examples: NodeIds, key: int) -> None:
-        towers, work, plan = self._towers, self._work, self._plan
+    def _learn(self, items: Any, some: NodeIds, stream: np.uint64, group: int) -> None:
+        rest = self._cumulative, self._plan.temperature, stream, self._work, group
+        kernels.learn_group(self._towers.vectors, items, some, *rest)
+
+    def _updates(self, groups: int) -> list[Callable[[], None]]:
+        towers, owners = self._towers, min(thread_count(), groups)
+        given = towers.vectors, towers.state, self._work, groups, self._plan.learning_rate
+        return [partial(softmax.apply_updates, *given, owner, owners) for owner in range(owners)]
+
+    def step(self, items: Any, examples: NodeIds, key: int) -> None:
         groups = -(-len(examples) // GROUP)
-        owners = min(thread_count(), groups)
-
-        def learn(group: int) -> None:
-            some, stream = kernels.group_of(examples, key, group)
-            kernels.learn_group(
-                towers.vectors, items, some, self._cumulative, plan.temperature, stream, work, group
-            )
-
-        for_each(learn, range(groups))
-        update = partial(kernels.apply_updates, towers.vectors, towers.state, work, groups)
-        for_each(lambda owner: update(plan.learning_rate, owner, owners), range(owners))
-        self._totals += work.losses[:groups].sum(axis=0)
+        for_each(
+            lambda x: self._learn(items, *softmax.group_of(examples, key, x), x), range(groups)
+        )
+        for_each(lambda update: update(), self._updates(groups))
+        self._totals += self._work.losses[:groups].sum(axis=0)
 
     def end_epoch(self) -> Array:
         """Return the sum and the count of the epoch's losses."""
@@ -110,20 +147,11 @@ class CpuSteps:
         return totals
 
 
-def _steps_on(
-    gpu: Gpu | None, towers: Towers, cumulative: Array, groups: int, plan: TowerLearning
-) -> "CpuSteps | GpuSteps":
-    if gpu and towers.vectors.nbytes <= gpu.memory:
-        from graphmill.engines.links.gpu_steps import GpuSteps
-
-        return GpuSteps(towers.vectors, towers.state, cumulative, groups, plan, gpu)
-    if gpu:
-        note("The items' vectors do not fit in --gpu-memory, so the CPU trains them.")
-    return CpuSteps(towers, cumulative, groups, plan)
-
-
 class TowerEpochs:
     """Trains the towers in place on the pairs of the parts in `mask`, a block of users at a time."""
+
+    targets = TARGETS
+    """An example has about this many."""
 
     def __init__(
         self,
@@ -143,24 +171,42 @@ class TowerEpochs:
         self.counts = counts
         towers.counts[:] = np.maximum(towers.counts, counts)
         cumulative = np.append(0, np.cumsum(np.where(counts, (1 + counts) ** POPULARITY_POWER, 0)))
-        groups = int(counts.sum()) // (kernels.TARGETS * GROUP * STEPS)
+        groups = int(counts.sum()) // (self.targets * GROUP * STEPS)
         self._groups = max(1, min(MOST_GROUPS, groups))
         with self._worker.working():
-            self._steps = _steps_on(gpu, towers, cumulative, self._groups, plan)
+            self._steps = self._steps_on(gpu, towers, cumulative)
+
+    def _steps_on(
+        self, gpu: Gpu | None, towers: Towers, cumulative: Array
+    ) -> "CpuSteps | GpuSteps":
+        if gpu and towers.vectors.nbytes <= gpu.memory:
+            from graphmill.engines.links.gpu_steps import GpuSteps
+
+            return GpuSteps(towers.vectors, towers.state, cumulative, self._groups, self._plan, gpu)
+        if gpu:
+            note("The items' vectors do not fit in --gpu-memory, so the CPU trains them.")
+        return CpuSteps(towers, cumulative, self._groups, self._plan)
 
     def _lists(self, block: tuple[int, int]) -> PairEntries:
         lists = self._pairs.take(self._users[slice(*block)], self._mask)
         return lists.where(lists.tags & WEAK == 0)
 
-    def _examples(self, epoch: int, number: int) -> tuple[int, NodeIds, NodeIds]:
-        shape, block = self._pairs.shape, self._blocks[number]
-        lists, users = self._lists(block), self._users[slice(*block)]
-        owners = users if shape["shared"] else np.full(len(users), -1, np.int32)
-        key = random_key(self._plan.seed, self._mask, epoch, number)
-        shuffle = not shape["timed"]
-        examples = kernels.cut_examples(lists.offsets, lists.targets, owners, shuffle, key)
+    def _cut(self, lists: PairEntries, users: NodeIds, key: np.uint64) -> tuple[Any, NodeIds]:
+        """Return the entries that a step reads, and the examples."""
+        shape = self._pairs.shape
+        owners, shuffle = (
+            users if shape["shared"] else np.full(len(users), -1, np.int32),
+            not shape["timed"],
+        )
+        return lists.targets, kernels.cut_examples(
+            lists.offsets, lists.targets, owners, shuffle, key
+        )
+
+    def _examples(self, epoch: int, number: int) -> tuple[int, Any, NodeIds]:
+        block, key = self._blocks[number], random_key(self._plan.seed, self._mask, epoch, number)
+        entries, examples = self._cut(self._lists(block), self._users[slice(*block)], key)
         order = np.random.default_rng(int(key)).permutation(len(examples))
-        return int(key), lists.targets, examples.take(order, axis=0)
+        return int(key), entries, examples.take(order, axis=0)
 
     def run(self, epoch: int, advance: Callable[[float], object] = float) -> float:
         """Train for one epoch, and return its mean loss. `advance` is called with each share that is done."""

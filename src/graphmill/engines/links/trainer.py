@@ -8,11 +8,12 @@ import numpy as np
 
 from graphmill.engines.links.facts import MAIN_TOP
 from graphmill.engines.links.held_out import HeldOut, among, hits_of, keys_of
-from graphmill.engines.links.item_statistics import CHUNK, entry_weights, weighted_sums
+from graphmill.engines.links.item_statistics import CHUNK, NO_LENGTHS, entry_weights, weighted_sums
 from graphmill.engines.links.kernels.activity import ActivityFormat
 from graphmill.engines.links.plan import POPULARITY_POWER, TowerLearning
 from graphmill.engines.links.problem import LinkProblem
-from graphmill.engines.links.towers import TowerEpochs, Towers
+from graphmill.engines.links.sequence import SequenceEpochs, next_queries
+from graphmill.engines.links.towers import SEQUENCE, TowerEpochs, Towers
 from graphmill.graph.pair_facts import TRAINING, seen_before
 from graphmill.graph.pair_lists import PairLists
 from graphmill.objectives.metrics import mean_of
@@ -45,18 +46,22 @@ class FoldValidator:
         wanted = np.unique(keys_of(held.lists.owners, held.lists.targets))
         self._wanted = wanted[~among(wanted, known)]
 
-    def __call__(self, vectors: Rows, counts: Array) -> float | None:
-        items = np.flatnonzero(counts).astype(np.int32)
+    def _queries(self, towers: Towers) -> Rows:
+        if towers.network is not None:
+            return next_queries(self._lists, towers.vectors, NO_LENGTHS, towers.network[0])
+        sums = weighted_sums(self._lists, self._weights, towers.vectors)[0]
+        return unit_rows(sums if self._nodes is None else sums + towers.vectors[self._nodes])
+
+    def __call__(self, towers: Towers, counts: Array) -> float | None:
+        vectors, items = towers.vectors, np.flatnonzero(counts).astype(np.int32)
 
         def blocks() -> Iterator[Rows]:
             for at in range(0, len(items), CHUNK):
                 yield unit_rows(vectors[items[at : at + CHUNK]])
 
         biases = (self._temperature * POPULARITY_POWER * np.log1p(counts[items])).astype(np.float32)
-        queries = weighted_sums(self._lists, self._weights, vectors)[0]
-        queries = unit_rows(queries if self._nodes is None else queries + vectors[self._nodes])
         index = Index.exact(blocks, vectors.shape[1], items, biases)
-        found, _ = index.search(queries, MAIN_TOP, self._known)
+        found, _ = index.search(self._queries(towers), MAIN_TOP, self._known)
         hits = hits_of(found, self._wanted)
         wanted = np.bincount(self._wanted >> 32, minlength=len(found))
         return mean_of(list_metrics(hits[wanted > 0], wanted[wanted > 0], MAIN_TOP)["ndcg"])
@@ -70,24 +75,34 @@ def train_towers(
     work: Path,
     draft: Draft,
     gpu: Gpu | None = None,
+    is_sequence: bool = False,
+    rival: float | None = None,
 ) -> TrainingFacts:
-    """Train on the pairs before `fold`, or on all. Checkpoints go to `work`, and the best one to `draft`."""
+    """Train on the pairs before `fold`, or on all. Checkpoints go to `work`, and the best one to `draft`.
+
+    Training is given up if its scores look set to stay below the `rival` one.
+    """
+    kind, prefix = (SequenceEpochs, SEQUENCE) if is_sequence else (TowerEpochs, "")
     generations = Generations(work)
     mask = TRAINING if fold is None else seen_before(problem.shape, fold)
 
     def run_epochs(done: list[Epoch], bar: Bar) -> Generator[Epoch]:
-        towers = Towers.read(generations.folder(len(done))) if done else start()
-        epochs = TowerEpochs(problem, mask, plan, towers, gpu)
+        towers = Towers.read(generations.folder(len(done)), prefix) if done else start()
+        epochs = kind(problem, mask, plan, towers, gpu)
         validate = None if fold is None else FoldValidator(problem, fold, plan.temperature)
         while True:
             loss = epochs.run(len(done), bar.advance)
             began = time.perf_counter()
-            score = validate(towers.vectors, epochs.counts) if validate else None
+            score = validate(towers, epochs.counts) if validate else None
             seconds = time.perf_counter() - began
             towers.write(generations.begin(len(done) + 1))
             yield Epoch(loss, score, None, seconds)
 
-    epochs = fit(run_epochs, generations, plan.epochs, plan.patience)
+    def gives_up(done: list[Epoch]) -> bool:
+        scores = [each.valid_score or 0 for each in done]
+        return len(done) > 2 and scores[-1] + 2 * max(0, scores[-1] - scores[-3]) < (rival or 0)
+
+    epochs = fit(run_epochs, generations, plan.epochs, plan.patience, gives_up=gives_up)
     best = generations.best(epochs)
     assert best
     for name in best.files:

@@ -12,7 +12,7 @@ from graphmill.engines.links.recommender import Recommender
 from graphmill.engines.links.towers import Towers
 from graphmill.families.links.facts import LinkVersion
 from graphmill.families.links.model import with_ancestors
-from graphmill.graph.pair_facts import TRAINING, VALID
+from graphmill.graph.pair_facts import TRAINING, VALID, is_dated
 from graphmill.graph.pair_lists import PairLists
 from graphmill.release.promotion import Comparison
 from graphmill.store.registry import reference
@@ -55,12 +55,12 @@ def compare_on_pairs(
         settings = each.facts["ranking"] | {"exclude_known": plan.ranking.exclude_known}
         ranking = CandidateSettings(**settings)
         scaled = problem.scaled_as(each.facts["shape"])
-        towers = Towers.fresh(scaled, replace(plan.learning, width=each.facts["settings"]["width"]))
-        towers.inherit(each.path, pairs.hashes("targets"))
-        statistics = item_statistics_of(scaled, TRAINING, towers, ranking.neighbors)
+        learning = replace(plan.learning, width=each.facts["settings"]["width"])
+        towers = Towers.inherit(scaled, learning, each.path)
+        statistics = item_statistics_of(scaled, TRAINING, towers, ranking)
         model = Recommender.of(scaled, TRAINING, statistics, ranking, each.path)
         lists = ranked_lists(model.pair_features, [model.rankers["lists"]], held, MAIN_TOP)
         scores[reference(each)], users = mean_ndcg(lists), len(lists.wanted)
         del towers, statistics, model
-    ages = problem.shape["timed"]
+    ages = is_dated(problem.shape)
     return Comparison(MAIN_METRIC, users, scores, None, unfit, ages, leaking=leaking)

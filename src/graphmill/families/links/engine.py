@@ -3,26 +3,21 @@ candidates and any search index, and sums them up. A warm start keeps its parent
 
 from collections.abc import Iterable
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any, ClassVar
 
 from graphmill.engines.links.config import LinkConfig
 from graphmill.engines.links.facts import MAIN_TOP, LinkScoreFacts
-from graphmill.engines.links.plan import LinkPlan, check_budget, make_plan, outgrown, refit_epochs
-from graphmill.engines.links.problem import LinkProblem
-from graphmill.engines.links.stages import index_stage, inherit_stage, item_statistics_stage
+from graphmill.engines.links.plan import make_plan, outgrown
 from graphmill.families.links import stages
 from graphmill.families.links.facts import LinkVersion
+from graphmill.families.links.fitting import fit_links, within_budget
 from graphmill.families.links.model import LinkModel
-from graphmill.families.links.reading import PairData, PairReader
+from graphmill.families.links.pair_engine import PairEngine, check_pairs, read_pairs_of
+from graphmill.families.links.reading import PairData
 from graphmill.families.links.stages import FittedLinks
-from graphmill.graph.pair_facts import SIDES
-from graphmill.ingest.dataset import LEAST_BLOCK, STREAM_BYTES
-from graphmill.ingest.facts import SourceFacts
+from graphmill.graph.pair_facts import is_dated
 from graphmill.ingest.pairs.facts import ReadPairs
-from graphmill.ingest.pairs.source import LinkOptions, LinkSource, locate_pairs
-from graphmill.ingest.pairs.stage import survey_pairs
-from graphmill.ingest.text_encoder import uses_sentences
+from graphmill.ingest.pairs.source import LinkOptions, LinkSource
 from graphmill.jobs.request import Arguments, FinishedRun, Request
 from graphmill.jobs.training import OwnVersion, Training, TrainingEngine
 from graphmill.jobs.warm_starts import note_set_aside
@@ -33,29 +28,17 @@ from graphmill.prediction.requests import RecommendRequest
 from graphmill.release.extent import Extent
 from graphmill.release.lineage import NewModel, choose_parent
 from graphmill.release.promotion import Comparison
-from graphmill.report.section import FamilyPart
+from graphmill.report.section import FamilyPart, table
 from graphmill.report.summary import TrainingSummary, compared_split
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.progress import note
 from graphmill.search.facts import SearchFacts, describe_search
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.version_facts import Trained, Version
-from graphmill.tables.file_kinds import kind_of
 from graphmill.tables.in_memory import PAIRS
-from graphmill.tasks.named_tasks import run_stage, run_task
-from graphmill.tasks.text import embedding
 
 _Request = Request[LinkSource, LinkConfig]
 _Training = Training[LinkSource, LinkConfig, PairData]
-_READERS = "columns", "ingest", "pairs", "late"
 _SHOWN = {"Recall@20": f"recall@{MAIN_TOP}", "NDCG@20": f"ndcg@{MAIN_TOP}", "pairs' AUC": "roc_auc"}
-
-
-def _planned(training: _Training, config: LinkConfig) -> tuple[LinkProblem, LinkPlan]:
-    problem, content = training.data.problem, training.data.content.get(SIDES[1])
-    plan, width = make_plan(config, problem.shape), content.facts["width"] if content else 0
-    entries = check_budget(plan, problem.shape, width, training.request.job.budget)
-    return replace(problem, walk_entries=entries), plan
 
 
 class LinkSummary(TrainingSummary):
@@ -63,9 +46,13 @@ class LinkSummary(TrainingSummary):
     """This says in words how the pairs were split."""
     evaluated: dict[str, dict[str, int]]
     search: SearchFacts | None
+    errors: dict[str, list[Facts]]
+    """By their titles, these tables show where the lists miss."""
 
 
-class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, FittedLinks]):
+class LinkEngine(
+    PairEngine[LinkConfig], TrainingEngine[LinkSource, LinkConfig, PairData, FittedLinks]
+):
     name, title, config, read = "links", "Links", LinkConfig, LinkOptions
     purpose = "Train a model that recommends items and predicts links."
     help: ClassVar[dict[str, str]] = {
@@ -73,25 +60,13 @@ class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, FittedLinks]):
         "workers": "Pieces of text that are encoded at once, on Ray. All cores are used in any case.",
     }
     arguments = ("retrain", "blend", "tune")
-    shape, lone_frame = ("width", "temperature", "neighbors", "exclude_known"), PAIRS
+    shape, lone_frame = ("width", "temperature", "neighbors", "exclude_known", "sequence"), PAIRS
     family, timed_counts = LinkModel, ("pairs",)
     gpu_check = ({"epochs": 2, "width": 64, "negatives": 16},)
 
-    def locate(self, data: Path | str | None, read: LinkOptions) -> LinkSource:
-        return locate_pairs(data, read)
-
-    def needs_torch(self, source: LinkSource) -> bool:
-        tensors = any(kind_of(path) == ".pt" for path in source.files.values())
-        return tensors or uses_sentences(source.options.text_encoder)
-
     def request(self, given: Arguments) -> _Request:
         request = super().request(given)
-        job, source, out = request.job, request.source, request.retrain.predictions
-        job.budget.require(2 * STREAM_BYTES + LEAST_BLOCK, "reading pairs")
-        if not source.database:
-            survey_pairs(job.store, source)
-        elif out:
-            source.database.refuse_among_tables(out)
+        check_pairs(request, request.retrain.predictions)
         return request
 
     def start(self, request: _Request) -> _Training:
@@ -112,15 +87,14 @@ class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, FittedLinks]):
         return Training(request, data, parent)
 
     def read_data(self, request: _Request, parent: Version | None) -> PairData:
-        job, embed = request.job, embedding(request.job, request.given.workers)
-        return PairReader(job.store, job.budget, request.source, embed, run_task).read()
+        return read_pairs_of(request)
 
     def faults(self, training: _Training) -> list[str]:
         return training.data.faults
 
     def extent(self, training: _Training) -> Extent:
         found, shape = super().extent(training), training.data.problem.shape
-        if not shape["timed"]:
+        if not is_dated(shape):
             return found
         return replace(found, end=max(shape["ends"]), steps=shape["steps"])
 
@@ -129,39 +103,15 @@ class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, FittedLinks]):
         if training.parent:
             remedy = "Run it once without one."
             raise InputError(f"--tune cannot choose settings for a warm start. {remedy}")
-        problem, plan = _planned(training, config)
-        job, fold = training.request.job, next(iter(plan.folds), None)
+        job, plan = training.request.job, make_plan(config, training.data.problem.shape)
+        problem, fold = within_budget(job, training.data, plan), next(iter(plan.folds), None)
         return stages.train(job, problem, plan.learning, fold, None), asdict(plan.learning)
 
     def trained(self, fitted: FittedLinks) -> tuple[Trained, Facts]:
         return fitted.epochs, asdict(fitted.plan.learning)
 
     def fit(self, training: _Training, config: LinkConfig) -> FittedLinks:
-        job, (problem, plan) = training.request.job, _planned(training, config)
-        learning = plan.learning
-        if entries := problem.walk_entries:
-            used = f"each user's latest pairs: {entries:,} in all"
-            note(f"To fit --memory, the walks use only {used}.")
-        rankers: Artifact[Any]
-        if training.parent:
-            # The parent has learned the pairs that a new ranker would be trained to find.
-            rankers = parent = training.parent
-            problem = problem.scaled_as(parent.facts["shape"])
-            inherited = run_stage(job, inherit_stage(problem, parent, learning))
-            towers = trained = stages.train(job, problem, learning, None, inherited)
-        else:
-            fold = next(iter(plan.folds), None)
-            towers = trained = stages.train(job, problem, learning, fold, None)
-            examples = stages.examples(job, problem, plan, trained) if plan.folds else None
-            rankers = stages.ranker(job, problem, plan.ranking, learning.seed, examples)
-            if plan.folds:
-                further = replace(learning, epochs=refit_epochs(trained.facts["best_epoch"]))
-                towers = stages.refit(job, problem, further, trained)
-        statistics = run_stage(job, item_statistics_stage(problem, towers, plan.ranking.neighbors))
-        memory = job.budget.working // 4
-        stage = index_stage(problem, statistics, plan.ranking, plan.search_recall, memory)
-        index = run_stage(job, stage) if stage else None
-        return FittedLinks(problem, plan, trained, towers, rankers, statistics, index)
+        return fit_links(training.request.job, training.data, config, training.parent)
 
     def evaluate(self, training: _Training, fitted: FittedLinks) -> Artifact[LinkScoreFacts]:
         parent: LinkVersion | None = training.parent
@@ -192,22 +142,6 @@ class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, FittedLinks]):
         opened = open_model(workspace, Choice.on(current, today))
         return opened.recommend(RecommendRequest(None, request.config.top))
 
-    def check_data(self, folder: Path, edges: Any) -> Facts:
-        lines = (f"u{a},i{b}\n" for a, b in [*edges, *edges[:, ::-1]])
-        (folder / "pairs.csv").write_text("user,item\n" + "".join(lines))
-        return {"data": folder / "pairs.csv"}
-
-    def readings(self, run: FinishedRun[LinkSource, LinkConfig]) -> list[SourceFacts]:
-        # A table with late columns is read a second time, without them, and that reading counts.
-        by_file = {
-            str(each.facts["files"]) if each.stage == "ingest" else each.key: each.facts
-            for each in run.stages
-            if each.stage in _READERS
-        }
-        # The stages that only look at columns have nothing to add but notes.
-        only_notes: Any = {"summary": {}, "rows": [], "columns": []}
-        return [each if "rows" in each else each | only_notes for each in by_file.values()]
-
     def summarize(self, run: FinishedRun[LinkSource, LinkConfig]) -> LinkSummary:
         read: ReadPairs = run["pairs"]
         version: LinkVersion = run["register"]
@@ -216,6 +150,7 @@ class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, FittedLinks]):
             "split": read.facts["split"],
             "evaluated": version.facts["evaluated"],
             "search": version.facts["search"],
+            "errors": version.facts.get("errors", {}),
         }
 
     def report_part(self, summary: LinkSummary) -> FamilyPart:
@@ -228,7 +163,9 @@ class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, FittedLinks]):
             "The curve differs from the table of metrics. It scores the vectors alone, on pairs that "
             "are held out of training, and the table scores the whole model on the validation split."
         )
-        return FamilyPart(curve, metric_remarks=[scored, summary["split"]])
+        split = "On the test split." if compared_split(summary) == "test" else "On validation."
+        errors = [table(title, rows, split) for title, rows in summary["errors"].items()]
+        return FamilyPart(curve, metric_remarks=[scored, summary["split"]], on_models=errors)
 
     def detail_lines(self, summary: LinkSummary) -> dict[str, str]:
         split = "test" if summary["evaluated"]["test"]["users"] else "valid"
@@ -236,6 +173,13 @@ class LinkEngine(TrainingEngine[LinkSource, LinkConfig, PairData, FittedLinks]):
         baselines = summary["baselines"].items()
         rules = {name: by[split] for name, by in baselines if name != "repeats" or not leaves_out}
         lines = {"known items": "left out" if leaves_out else "may be recommended again"}
+        parts = {
+            "transitions": "transitions",
+            "rhythm": "the rhythm of repeats",
+            "sequence": "a sequence model",
+        }
+        if read := [title for name, title in parts.items() if summary["settings"].get(name)]:
+            lines["order"] = f"the ranker reads {', '.join(read)}"
         if not counts["users"]:
             return lines | {"test": "no pairs"}
         title = "test" if split == "test" else "validation"

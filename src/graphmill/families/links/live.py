@@ -7,16 +7,17 @@ import polars as pl
 import pyarrow as pa
 
 from graphmill.engines.links.held_out import are_pairs
-from graphmill.engines.links.recommender import best_lists, probabilities
+from graphmill.engines.links.recommender import probabilities
+from graphmill.families.links.lists import ListMaker
 from graphmill.families.links.names import times_in, unknown_among
-from graphmill.families.links.scoring import PairScoring, list_columns
-from graphmill.graph.pair_facts import REVERSE, SIDES, WEAK, end_of
+from graphmill.families.links.scoring import PairScoring
+from graphmill.graph.pair_facts import REVERSE, SIDES, WEAK, end_of, is_dated
 from graphmill.graph.pair_lists import PairEntries
 from graphmill.ingest.ids.reading import normal_ids
 from graphmill.ingest.pairs.facts import Columns as Roles
 from graphmill.ingest.pairs.roles import pair_columns
 from graphmill.ingest.pairs.source import NONE, LinkOptions
-from graphmill.ingest.pairs.tables import pair_weights
+from graphmill.ingest.pairs.tables import order_keys, pair_weights
 from graphmill.prediction.family import Live
 from graphmill.prediction.id_columns import id_column
 from graphmill.prediction.requests import PredictRequest, RecommendRequest
@@ -34,7 +35,7 @@ class LivePairs(Live):
     def __init__(self, opened: PairScoring) -> None:
         self._opened, self._shape = opened, opened.problem.shape
         self._sides, self._model = [opened.side(side) for side in SIDES], opened.recommender()
-        self._name, self._items = reference(opened.version), self._sides[1].whole
+        self._name, self._catalogue = reference(opened.version), opened.catalogue(self._sides[1])
 
     def _look_up(self, side: int, names: list[str], field: str) -> tuple[list[str], NodeIds]:
         with about(field):
@@ -49,13 +50,15 @@ class LivePairs(Live):
         options = LinkOptions(
             source_column=target and source,
             target_column=source and target,
-            time_column=time if self._shape["timed"] else NONE,
+            time_column=time if is_dated(self._shape) else NONE,
+            order_column=time if self._shape.get("ordered") else None,
             weight_column=weight if self._shape["weighted"] else NONE,
             split_column=NONE,
         )
         roles, times = pair_columns(table, options), None
         if column := roles["time"]:
-            times = times_in(table.column(column), table, 0, self._shape)
+            cells = table.column(column), table, 0
+            times = order_keys(*cells) if options.order_column else times_in(*cells, self._shape)
         return roles, [table.names(roles["source"]), table.names(roles["target"])], times
 
     def _weights(self, table: GivenRows, column: str | None) -> tuple[Array, Array]:
@@ -76,11 +79,23 @@ class LivePairs(Live):
         (owners, sources), (others, targets) = (self._look_up(x, names[x], "edges") for x in (0, 1))
         weights, tags = self._weights(table, roles["weight"])
         is_stored = np.zeros(len(table), bool)
-        if times is None:
+        # Where pairs seldom recur, one that comes without its time is the stored event.
+        if (
+            shape["timed"]
+            and pair_features.plan.exclude_known
+            and (times is None or not is_dated(shape))
+        ):
+            is_stored = are_pairs(pair_features.pairs, pair_features.mask, sources, targets)
+        if shape.get(
+            "ordered"
+        ):  # they follow the stored steps, in their given order or else in the rows'
+            steps = pl.DataFrame({"user": owners, "order": rows if times is None else times})
+            ranks = steps.select(pl.col("order").rank("dense").over("user")).to_series().to_numpy()
+            times = (
+                pair_features.pairs.take(sources, pair_features.mask, most=1).next_steps + ranks - 1
+            )
+        elif times is None:
             times = np.full(len(table), end_of(shape, shape["served"]))
-            # Where pairs seldom recur, one that comes without its time is the stored event.
-            if shape["timed"] and pair_features.plan.exclude_known:
-                is_stored = are_pairs(pair_features.pairs, pair_features.mask, sources, targets)
         if shape["shared"]:
             owners, others, rows = owners + others, others + owners, np.tile(rows, 2)
             tags = np.concatenate([tags, tags | np.uint8(REVERSE if shape["directed"] else 0)])
@@ -110,31 +125,39 @@ class LivePairs(Live):
         return added
 
     def warm_up(self) -> None:
-        self.recommend(RecommendRequest(["-1"], top=1))
+        self.recommend(RecommendRequest(["-1"], top=1, reasons=1))
+        self._catalogue.matching("abs(1) = 1")
 
     def recommend(self, request: RecommendRequest) -> Columns:
-        ids, edges, top, candidates = request.ids, request.edges, request.top, request.candidates
-        if not (users := as_names("ids", ids)):
+        edges, allowed = request.edges, None
+        if not (users := as_names("ids", request.ids)):
             raise FieldError("ids", "ids is empty. Give some users.")
-        model, (users, numbers) = self._model, self._look_up(0, users, "ids")
-        if candidates is not None:
+        users, numbers = self._look_up(0, users, "ids")
+        if request.candidates is not None:
             with about("candidates"):
-                names = normal_ids(pl.Series(as_names("candidates", candidates), dtype=pl.String))
-                model = self._opened.recommender(None, self._opened.candidates(names, "candidates"))
-        pair_features = model.pair_features.excluding(request.exclude_known)
-        top, batches = max(1, min(top, len(self._items))), []
+                names = pl.Series(as_names("candidates", request.candidates), dtype=pl.String)
+                allowed = self._opened.candidates(normal_ids(names), "candidates")
+        with about("max_per"):
+            self._catalogue.cap(request.max_per)
+        with about("where"):
+            lists = ListMaker.of(
+                self._model, self._sides[1], self._catalogue, request, allowed, len(users)
+            )
+        pair_features, batches = lists.model.pair_features, []
         with about("edges"):
             added = self._added(edges, users, numbers) if edges is not None and len(edges) else None
         if (lost := (numbers < 0) & (True if added is None else added.lengths == 0)).any():
             unknown = unknown_among(pl.Series(users), -lost.astype(np.int32))
             note(f"{self._name} does not know {unknown}. They get what suits a new user.")
+        user_ids = id_column(users, self._sides[0].integers)
         for some in pair_features.batches(numbers, GROUP):
             new_pairs = added and added._replace(offsets=added.offsets[some.start : some.stop + 1])
-            described = pair_features.users(numbers[some], added=new_pairs)
-            batches.append(best_lists(pair_features, described, top, [model.rankers["lists"]]))
-        items, logits = (np.concatenate([each[side][0] for each in batches]) for side in range(2))
-        user_ids = id_column(users, self._sides[0].integers)
-        return list_columns(user_ids, self._items, items, logits)
+            batches.append(
+                lists(pair_features.users(numbers[some], added=new_pairs), user_ids[some])
+            )
+        if request.where is not None or request.max_per:
+            lists.note_short()
+        return {name: pa.concat_arrays([each[name] for each in batches]) for name in batches[0]}
 
     def predict(self, request: PredictRequest) -> Columns:
         pairs = () if request.pairs is None else request.pairs
@@ -142,6 +165,7 @@ class LivePairs(Live):
             if not len(table := GivenRows("pairs", pairs)):
                 raise InputError("pairs is empty. Give some.")
             _, ends, times = self._read(table)
+        times = times if is_dated(self._shape) else None
         ends[0], sources = self._look_up(0, ends[0], "pairs")
         ends[1], targets = self._look_up(1, ends[1], "pairs")
         if lost := int(((sources < 0) | (targets < 0)).sum()):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from graphmill.engines.links.facts import MAIN_METRIC
 from graphmill.families.links.facts import LinkVersion, LinkVersionFacts
-from graphmill.graph.pair_facts import KINDS
+from graphmill.graph.pair_facts import KINDS, is_dated
 from graphmill.ingest.database.source import spelling_in
 from graphmill.ingest.pairs.source import LinkOptions, LinkSource, locate_pairs
 from graphmill.ingest.source import ReadOptions
@@ -57,6 +57,7 @@ class LinkModel(TrainedModel[LinkVersionFacts]):
     offers: ClassVar = {
         "recommend": (),
         SCORE_PAIRS: ("pairs", "skip_unknown"),
+        "explain": (),
         "export": (),
         "similar": ("kind",),
     }
@@ -98,4 +99,4 @@ class LinkModel(TrainedModel[LinkVersionFacts]):
 
     @property
     def data_end(self) -> int | None:
-        return max(self.facts["shape"]["ends"]) if self.facts["shape"]["timed"] else None
+        return max(self.facts["shape"]["ends"]) if is_dated(self.facts["shape"]) else None

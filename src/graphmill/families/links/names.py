@@ -60,6 +60,13 @@ class Side:
             names = names.clone().scatter(joined, own)
         return names, numbers
 
+    def text_of(self, numbers: list[int]) -> str:
+        return (
+            "; ".join(map(str, self.stored.take(np.array(numbers, np.int32)).to_pylist()))
+            if numbers
+            else ""
+        )
+
     @cached_property
     def whole(self) -> pa.Array:
         """Return all the ids, for a caller that needs many in no order."""

@@ -6,16 +6,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from graphmill.engines.links.problem import LinkProblem
 from graphmill.families.links.facts import LinkVersion, LinkVersionFacts
+from graphmill.families.links.lists import explanation
+from graphmill.families.links.names import as_column
 from graphmill.families.links.scoring import PairScoring
-from graphmill.graph.pair_facts import FOLDS, KINDS, SIDES, TRAINING, end_of
+from graphmill.graph.pair_facts import FOLDS, KINDS, SIDES, TRAINING, end_of, is_dated
+from graphmill.ingest.ids.reading import normal_ids
 from graphmill.ingest.pairs.source import LinkSource
 from graphmill.ingest.source import ReadOptions
 from graphmill.prediction.family import Live, OpenModel, TrainedModel, Workspace
 from graphmill.prediction.requests import RecommendRequest
 from graphmill.runtime.errors import InputError
-from graphmill.store.artifacts import Artifact
+from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.registry import reference
 from graphmill.tables.table_file import quoted
 from graphmill.tables.writing.result_file import Columns
@@ -30,7 +35,8 @@ class OpenLinks(OpenModel[LinkVersionFacts]):
 
     @property
     def artifacts(self) -> list[Artifact[Any]]:
-        return [*self._scoring.problem.inputs, *self._scoring.built]
+        problem = self._scoring.problem
+        return [*problem.inputs, *filter(None, [problem.catalogue]), *self._scoring.built]
 
     def recommend(self, request: RecommendRequest) -> Iterable[Columns]:
         def names(side: str, given: Any, flag: str) -> Any:
@@ -41,7 +47,7 @@ class OpenLinks(OpenModel[LinkVersionFacts]):
 
         users = names(SIDES[0], request.ids, "--ids")
         items = names(SIDES[1], request.candidates, "--candidates")
-        return self._scoring.recommendations(users, request.top, items, request.exclude_known)
+        return self._scoring.recommendations(users, items, request)
 
     def score_pairs(self, file: Path, read: ReadOptions, skip_unknown: bool) -> Iterable[Columns]:
         from graphmill.families.links.scores import score_pairs
@@ -71,6 +77,14 @@ class OpenLinks(OpenModel[LinkVersionFacts]):
         space = space_of(self, stored_embeddings(self, side, embed), name, what, remedy)
         return most_similar(self, space, name, top)
 
+    def explain(self, name: str, time: object, top: int) -> Facts:
+        users, items = map(self._scoring.side, SIDES)
+        names, numbers = users.look_up(normal_ids(pl.Series([name])), "--id")
+        if numbers[0] < 0:
+            raise InputError(f"{self.model.name} has no {users.kind} {quoted(name)}.")
+        own = as_column(names, users.integers)[0].as_py()
+        return {"id": own} | explanation(self._scoring.recommender(), items, int(numbers[0]), top)
+
     def live(self) -> Live:
         from graphmill.families.links.live import LivePairs
 
@@ -84,7 +98,7 @@ def _lost_history(version: LinkVersion, problem: LinkProblem) -> list[str]:
     then, now, name = version.facts["shape"], problem.shape, reference(version)
     learned, given = sum(then["pairs"][:FOLDS]), sum(now["pairs"])
     end, learned_end = max(now["ends"]), end_of(then, TRAINING)
-    if then["timed"] and end < learned_end:
+    if is_dated(then) and end < learned_end:
         last, needed = (
             shown_time(each // 1000 * 1000, then["steps"]) for each in (end, learned_end)
         )

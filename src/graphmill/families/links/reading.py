@@ -1,13 +1,16 @@
 """Ingests pairs and the features of their two ends into the store, for a job or for a trained model."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
+from graphmill.engines.links.facts import CATALOGUE
 from graphmill.engines.links.plan import content_width
 from graphmill.engines.links.problem import LinkProblem
-from graphmill.graph.pair_facts import SIDES, TRAINING, content_file, end_of
+from graphmill.graph.pair_facts import SIDES, TRAINING, content_file, end_of, is_dated
 from graphmill.graph.snapshot import NEVER, Snapshot
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.schema import late_columns
@@ -32,7 +35,9 @@ from graphmill.ingest.text.stages import Embed
 from graphmill.runtime.memory import Budget
 from graphmill.runtime.progress import note, note_each
 from graphmill.store.artifacts import Artifact, Draft, F
+from graphmill.store.inputs import unchanging
 from graphmill.store.store import Stage, Store
+from graphmill.tables.file_kinds import kind_of
 
 A = TypeVar("A", bound=Artifact[Any])
 Step = Callable[[str, Callable[[], Any]], Any]
@@ -52,11 +57,12 @@ class PairData:
     """The features came from these columns, each as TABLE.COLUMN."""
     late: list[str]
     """These were left out of the features, since they were filled in later."""
+    catalogue: Artifact[Any] | None
 
     @property
     def problem(self) -> LinkProblem:
         described = {side: each for side, each in self.content.items() if each.facts["width"]}
-        return LinkProblem(self.pairs, self.pairs.facts, dict(described))
+        return LinkProblem(self.pairs, self.pairs.facts, dict(described), None, self.catalogue)
 
 
 def _seen_from(database: Database, table: str) -> Database:
@@ -134,7 +140,9 @@ class PairReader:
             content[SIDE_OF[role]] = self._content(read, SIDE_OF[role], table)
             features += [f"{role}.{column}" for column in _feature_columns(table)]
             late += [f"{role}.{column}" for column in table.record.facts.get("late", {})]
-        return PairData(read, content, read.facts.get("faults", []), features, late)
+        paths = [path for role, path in self.source.side_files.items() if SIDE_OF[role] == SIDES[1]]
+        catalogue = self._catalogue(paths[0]) if paths else None
+        return PairData(read, content, read.facts.get("faults", []), features, late, catalogue)
 
     def _from_database(self, source: DatabaseSource) -> PairData:
         store, options = self.store, self.source.options
@@ -154,7 +162,38 @@ class PairReader:
         content = {x: self._content(read, x, (snapshot, y, late)) for x, y in tables.items()}
         features = [f"{x}.{y}" for x in late for y in schema[x]["kinds"] if y not in late[x]]
         left_out = [f"{name}.{column}" for name in late for column in late[name]]
-        return PairData(read, content, read.facts.get("faults", []), features, left_out)
+        return PairData(
+            read,
+            content,
+            read.facts.get("faults", []),
+            features,
+            left_out,
+            self._catalogue(database.path_of(tables[SIDES[1]])),
+        )
+
+    def _catalogue(self, path: Path) -> Artifact[None]:
+        """Keep the columns of the items' table, by which lists can be filtered."""
+        file, spelling = self.store.inputs.identify(path), self.source.options.spelling
+
+        def build(draft: Draft) -> None:
+            import pyarrow.parquet
+
+            from graphmill.ingest.database.guessing.columns import TablePreview
+            from graphmill.ingest.database.questions.sql_rows import typed_batches
+
+            with unchanging([file]), ExitStack() as stack:
+                writer = None
+                for rows in (
+                    each.to_arrow() for each in typed_batches(TablePreview("items", path, spelling))
+                ):
+                    writer = writer or stack.enter_context(
+                        pyarrow.parquet.ParquetWriter(draft / CATALOGUE, rows.schema)
+                    )
+                    writer.write_table(rows.cast(writer.schema))
+
+        return self._run(
+            Stage("item-columns", 1, (), [file.checksum, kind_of(path), spelling], build)
+        )
 
     def _content(
         self, read: ReadPairs, side: str, table: Dataset | _InDatabase
@@ -173,7 +212,7 @@ class PairReader:
                     with table.open_features() as own:
                         count, width = len(own), content_width(len(own))
                         return write(lambda: (block for _, block in own.scan()), count, width)
-                before = end_of(read.facts, TRAINING) if read.facts["timed"] else NEVER
+                before = end_of(read.facts, TRAINING) if is_dated(read.facts) else NEVER
                 count = table[0].tables[table[1]]["rows"]
                 blocks = table_blocks(*table, before, self.budget.working // 2)
                 return write(blocks, count, content_width(count))

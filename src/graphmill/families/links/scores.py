@@ -13,7 +13,7 @@ from graphmill.engines.links.recommender import probabilities
 from graphmill.families.links.facts import LinkVersion
 from graphmill.families.links.names import as_column, times_in
 from graphmill.families.links.scoring import PairScoring
-from graphmill.graph.pair_facts import SIDES
+from graphmill.graph.pair_facts import SIDES, is_dated
 from graphmill.ingest.ids.reading import filled_ids
 from graphmill.ingest.pairs.facts import Columns as Roles
 from graphmill.ingest.pairs.roles import open_pairs, pair_columns
@@ -43,7 +43,7 @@ def _open(version: LinkVersion, path: Path, read: ReadOptions) -> tuple[TableFil
     used = {name: getattr(read, name) for name in _USED}
     options = LinkOptions(**used, weight_column=NONE, split_column=NONE)
     source, target, time = version.facts["columns"]
-    if not version.facts["shape"]["timed"]:
+    if not is_dated(version.facts["shape"]):
         if read.time_column not in (None, NONE):
             model = reference(version)
             raise InputError(f"{model} was trained without times. Leave out --time-column.")

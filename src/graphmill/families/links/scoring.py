@@ -11,14 +11,18 @@ import pyarrow as pa
 
 from graphmill.engines.links import stages
 from graphmill.engines.links.item_statistics import CHUNK, ItemStatistics
+from graphmill.engines.links.pair_features import PairFeatures
 from graphmill.engines.links.plan import CandidateSettings, TowerLearning, use_bytes
 from graphmill.engines.links.problem import LinkProblem
-from graphmill.engines.links.recommender import Recommender, probabilities
+from graphmill.engines.links.recommender import Recommender
+from graphmill.families.links.catalogue import Catalogue
 from graphmill.families.links.facts import LinkVersion
+from graphmill.families.links.lists import ListMaker
 from graphmill.families.links.names import Side, as_column, unknown_among
 from graphmill.graph.pair_facts import SIDES, PairShape
 from graphmill.prediction.family import Workspace
-from graphmill.runtime.arrays import Array, NodeIds
+from graphmill.prediction.requests import RecommendRequest
+from graphmill.runtime.arrays import NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
 from graphmill.runtime.progress import Bar, note
@@ -34,28 +38,18 @@ RESULT_BYTES = 160
 MOST_USERS = 1 << 15
 
 
-def list_columns(user_ids: pa.Array, item_ids: pa.Array, items: Array, logits: Array) -> Columns:
-    """Return a row for each place in the (users, top) lists of `items`. An empty place holds -1."""
-    kept = items >= 0
-    users, ranks = np.nonzero(kept)
-    return {
-        "id": user_ids.take(users),
-        "rank": pa.array(ranks + 1),
-        "item": item_ids.take(items[kept]),
-        "score": pa.array(probabilities(logits[kept])),
-    }
-
-
 def _problem(version: LinkVersion) -> LinkProblem:
     facts = version.facts
-    return LinkProblem(version, facts["shape"], dict.fromkeys(facts["content"], version))
+    return LinkProblem(
+        version, facts["shape"], dict.fromkeys(facts["content"], version), None, version
+    )
 
 
 def _spare_memory(version: LinkVersion, shape: PairShape, budget: Budget) -> int:
     """Return what is left while a version is used on pairs of this shape, and refuse too little."""
     statistics = ItemStatistics.open(version.path)
-    sizes = statistics.vectors.shape[1], statistics.content.shape[1], statistics.walk_ids.shape[1]
-    held, least = use_bytes(shape, *sizes)
+    sizes = statistics.vectors.shape[1], statistics.content.shape[1]
+    held, least = use_bytes(shape, *sizes, CandidateSettings(**version.facts["ranking"]))
     budget.require(held + least, f"using {reference(version)}")
     return budget.working - held
 
@@ -101,7 +95,7 @@ class PairScoring:
         learning = TowerLearning(**settings)
         plan, recall = CandidateSettings(**facts["ranking"]), facts["settings"]["search_recall"]
         towers = store.run(stages.inherit_stage(problem, version, learning))
-        statistics = store.run(stages.item_statistics_stage(problem, towers, plan.neighbors))
+        statistics = store.run(stages.item_statistics_stage(problem, towers, plan))
         stage = stages.index_stage(problem, statistics, plan, recall, budget.working // 4)
         built = store.run(stage) if stage else None
         index = (built.path, built.facts) if built else None
@@ -113,17 +107,16 @@ class PairScoring:
         named = self.version.facts["columns"][SIDES.index(side)]
         return Side(self.problem.pairs, self.problem.shape, side, named)
 
-    def recommender(
-        self, exclude_known: bool | None = None, candidates: NodeIds | None = None
-    ) -> Recommender:
-        plan, statistics = CandidateSettings(**self.version.facts["ranking"]), self.statistics
-        plan = plan if exclude_known is None else replace(plan, exclude_known=exclude_known)
+    def recommender(self) -> Recommender:
+        plan, mask = (
+            CandidateSettings(**self.version.facts["ranking"]),
+            self.problem.shape["served"],
+        )
         index = Index.open(self.index[0], self.index[1]["probes"]) if self.index else None
-        if candidates is not None:
-            eligible = np.bincount(candidates, minlength=len(statistics.eligible)) > 0
-            statistics, index = replace(statistics, eligible=eligible), None
-        mask = self.problem.shape["served"]
-        return Recommender.of(self.problem, mask, statistics, plan, self.version.path, index)
+        return Recommender.of(self.problem, mask, self.statistics, plan, self.version.path, index)
+
+    def catalogue(self, items: Side) -> Catalogue:
+        return Catalogue(self.problem, items, reference(self.version))
 
     def candidates(self, names: pl.Series, flag: str) -> NodeIds:
         numbers, model = self.side(SIDES[1]).look_up(names, flag)[1], reference(self.version)
@@ -135,16 +128,11 @@ class PairScoring:
         return numbers[numbers >= 0]
 
     def recommendations(
-        self,
-        ids: pl.Series | None,
-        top: int,
-        candidates: pl.Series | None = None,
-        exclude_known: bool | None = None,
+        self, ids: pl.Series | None, candidates: pl.Series | None, request: RecommendRequest
     ) -> Iterator[Columns]:
         """Return id, rank, item and score for the users that `ids` names in order, or else for all."""
         users, items = self.side(SIDES[0]), self.side(SIDES[1])
         allowed = None if candidates is None else self.candidates(candidates, "--candidates")
-        model = self.recommender(exclude_known, allowed)
         if ids is None:
             numbers = np.arange(len(users), dtype=np.int32)
         else:
@@ -152,42 +140,46 @@ class PairScoring:
         if ids is not None and (numbers < 0).any():
             name, unknown = reference(self.version), unknown_among(ids, numbers)
             note(f"--ids: {name} does not know {unknown}. They get what suits a new user.")
-        if self.index and candidates is None:
+        lists = ListMaker.of(
+            self.recommender(), items, self.catalogue(items), request, allowed, len(numbers)
+        )
+        if self.index and candidates is None and request.where is None:
             note(f"In the index, {describe_search(self.index[1])}.")
         given = None if ids is None else as_column(ids, users.keeps_integers(ids))
-        places = max(1, min(top, int(model.pair_features.statistics.eligible.sum())))
-        longest = max(places, model.pair_features.plan.shortlist)
+        pair_features = lists.model.pair_features
+        longest = max(lists.places * (1 + (request.reasons or 0)), pair_features.plan.shortlist)
         user_bytes = RESULT_BYTES * longest + 32 * self.statistics.vectors.shape[1]
         step = max(1, min(MOST_USERS, self.memory // 4 // user_bytes))
 
         def chunks() -> Iterator[Columns]:
-            short = 0
             with Bar("recommend", len(numbers)) as bar:
-                for some in model.pair_features.batches(numbers, step):
-                    found, logits = model.recommend(numbers[some], places)
-                    short += int((found[:, -1] < 0).sum()) if places == top else len(found)
+                for some in pair_features.batches(numbers, step):
                     own = users.stored.take(numbers[some]) if given is None else given[some]
-                    yield list_columns(own, items.whole, found, logits)
-                    bar.advance(len(found))
-            if short:
-                share = f"{short:,} of {len(numbers):,} users"
-                note(f"{share} get fewer than {top:,} items: no more are left.")
+                    yield lists(pair_features.users(numbers[some]), own)
+                    bar.advance(len(own))
+            lists.note_short()
 
         return ahead(chunks())
 
     def embeddings(self, sides: tuple[str, ...] = SIDES) -> Iterator[Columns]:
-        """Yield each node's vector. With separate ids, a `kind` says whose it is."""
-        shared, pair_features = self.problem.shape["shared"], self.recommender().pair_features
-        integers = all(self.problem.shape["integers"].values())
-        for side in SIDES[1:] if shared else sides:
-            names = self.side(side)
-            numbers = np.arange(len(names), dtype=np.int32)
-            users = numbers if side == SIDES[0] else np.full_like(numbers, -1)
-            for some in pair_features.batches(users, CHUNK):
-                if side == SIDES[0]:
-                    rows = pair_features.users(numbers[some]).queries[0]
-                else:
-                    rows = (self.statistics.spread[0] if shared else self.statistics.vectors)[some]
-                ids = names.stored.take(numbers[some]).cast(pa.int64() if integers else pa.string())
-                kind = {} if shared else {"kind": pa.repeat(names.kind, len(ids))}
-                yield {"id": ids} | kind | embedding_columns(rows)
+        return embeddings_of(self.problem, self.recommender().pair_features, sides)
+
+
+def embeddings_of(
+    problem: LinkProblem, pair_features: PairFeatures, sides: tuple[str, ...] = SIDES
+) -> Iterator[Columns]:
+    """Yield each node's vector. With separate ids, a `kind` says whose it is."""
+    shared, statistics = problem.shape["shared"], pair_features.statistics
+    integers = all(problem.shape["integers"].values())
+    for side in SIDES[1:] if shared else sides:
+        names = Side(problem.pairs, problem.shape, side, None)
+        numbers = np.arange(len(names), dtype=np.int32)
+        users = numbers if side == SIDES[0] else np.full_like(numbers, -1)
+        for some in pair_features.batches(users, CHUNK):
+            if side == SIDES[0]:
+                rows = pair_features.users(numbers[some]).queries[0]
+            else:
+                rows = (statistics.spread[0] if shared else statistics.vectors)[some]
+            ids = names.stored.take(numbers[some]).cast(pa.int64() if integers else pa.string())
+            kind = {} if shared else {"kind": pa.repeat(names.kind, len(ids))}
+            yield {"id": ids} | kind | embedding_columns(rows)

@@ -4,13 +4,25 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from graphmill.engines.links.facts import RANKERS, LinkScoreFacts, ranker_file
-from graphmill.engines.links.plan import CandidateSettings, LinkPlan, TowerLearning, training_pairs
+from graphmill.engines.links.facts import (
+    RANKERS,
+    WORST_USERS,
+    LinkScoreFacts,
+    OrderFacts,
+    ranker_file,
+)
+from graphmill.engines.links.plan import (
+    CandidateSettings,
+    LinkPlan,
+    TowerLearning,
+    sequence_learning,
+    training_pairs,
+)
 from graphmill.engines.links.problem import LinkProblem
 from graphmill.families.links.facts import LinkModelFacts, LinkVersion
 from graphmill.families.links.model import with_ancestors
 from graphmill.families.links.reading import PairData
-from graphmill.graph.pair_facts import PairShape, seen_before
+from graphmill.graph.pair_facts import SIDES, PairShape, is_dated, seen_before
 from graphmill.release.lineage import NewModel
 from graphmill.search.facts import SearchFacts
 from graphmill.store.artifacts import Artifact, Draft
@@ -22,6 +34,16 @@ if TYPE_CHECKING:
     from graphmill.engines.links.towers import Towers
 
 GPU_REMEDY = "--gpu-memory or --negatives"
+
+
+@dataclass(frozen=True)
+class FoldModels:
+    """The models as they were trained without the plan's first fold."""
+
+    problem: LinkProblem
+    plan: LinkPlan
+    vectors: Trained
+    sequence: Trained | None
 
 
 @dataclass(frozen=True)
@@ -78,24 +100,78 @@ def refit(
     return _towers_stage("refit", job, problem, plan, None, trained)
 
 
-def _without_fold(
-    job: Job, problem: LinkProblem, plan: LinkPlan, trained: Trained, fold: int
-) -> "Towers":
-    """Return vectors that have not seen a fold: those of `train` for the first, or else train new ones."""
+@stage_task
+def order(job: Job, problem: LinkProblem) -> Stage[OrderFacts]:
+    """Test whether the order of users' pairs tells anything of what comes next."""
+
+    def build(_: Draft) -> OrderFacts:
+        from graphmill.engines.links.order_test import test_order
+        from graphmill.graph.pair_lists import PairLists
+
+        return test_order(PairLists(problem.pairs, problem.shape))
+
+    return Stage("order", 1, [problem.lists], None, build)
+
+
+def sequence_stage(
+    name: str,
+    job: Job,
+    problem: LinkProblem,
+    plan: TowerLearning,
+    fold: int | None,
+    beside: Trained,
+    start: Artifact[Any] | None = None,
+    rival: float | None = None,
+) -> Stage[TrainingFacts]:
+    """Train the sequence model, afresh or from `start`, and store it `beside` the trained vectors."""
+    plan = sequence_learning(plan)
+
+    def build(draft: Draft) -> TrainingFacts:
+        from graphmill.engines.links.sequence import fresh_sequence
+        from graphmill.engines.links.towers import SEQUENCE, Towers
+        from graphmill.engines.links.trainer import train_towers
+
+        for file in beside.files:
+            draft.adopt(beside, file)
+        first = (
+            partial(Towers.read, start.path, SEQUENCE)
+            if start
+            else partial(fresh_sequence, problem, plan)
+        )
+        work = job.store.work_area(stage)
+        return train_towers(problem, plan, fold, first, work, draft, None, True, rival)
+
+    stage = Stage(name, 1, [beside, *filter(None, [start])], [plan, fold, rival], build)
+    return stage
+
+
+def _without_fold(job: Job, fitted: FoldModels, fold: int) -> "Towers":
+    """Return vectors that have not seen a fold: those that are stored, or else train new ones."""
+    from graphmill.engines.links.sequence import SequenceEpochs, fresh_sequence
     from graphmill.engines.links.towers import TowerEpochs, Towers
 
-    if fold == plan.folds[0]:
-        return Towers.read(trained.path)
+    problem, plan = fitted.problem, fitted.plan
+    if fold == plan.folds[0] or problem.shape.get("ordered"):
+        return Towers.read_both((fitted.sequence or fitted.vectors).path)
     towers, mask = Towers.fresh(problem, plan.learning), seen_before(problem.shape, fold)
-    epochs = TowerEpochs(problem, mask, plan.learning, towers, job.gpu(GPU_REMEDY))
-    for epoch in range(trained.facts["best_epoch"]):
-        epochs.run(epoch)
+    runs = [
+        (TowerEpochs(problem, mask, plan.learning, towers, job.gpu(GPU_REMEDY)), fitted.vectors)
+    ]
+    if fitted.sequence:
+        learning = sequence_learning(plan.learning)
+        towers.sequence = fresh_sequence(problem, learning)
+        runs.append((SequenceEpochs(problem, mask, learning, towers.sequence), fitted.sequence))
+    for epochs, trained in runs:
+        for epoch in range(trained.facts["best_epoch"]):
+            epochs.run(epoch)
     return towers
 
 
 @gpu_task
 @stage_task
-def examples(job: Job, problem: LinkProblem, plan: LinkPlan, trained: Trained) -> Stage:
+def examples(job: Job, fitted: FoldModels) -> Stage:
+    problem, plan = fitted.problem, fitted.plan
+
     def build(draft: Draft) -> None:
         from graphmill.engines.links.examples import fold_examples
         from graphmill.engines.links.item_statistics import item_statistics_of
@@ -105,15 +181,15 @@ def examples(job: Job, problem: LinkProblem, plan: LinkPlan, trained: Trained) -
         found = []
         for fold in plan.folds:
             mask = seen_before(problem.shape, fold)
-            towers = _without_fold(job, problem, plan, trained, fold)
-            statistics = item_statistics_of(problem, mask, towers, plan.ranking.neighbors)
+            towers = _without_fold(job, fitted, fold)
+            statistics = item_statistics_of(problem, mask, towers, plan.ranking)
             pair_features = PairFeatures(problem, mask, statistics, plan.ranking)
             found.append(fold_examples(pair_features, fold, len(plan.folds), plan.learning.seed))
         for name in found[0]:
             Examples.joined([each[name] for each in found]).write(draft / f"{name}.npy")
 
     settings = ["links", plan.ranking, plan.folds, problem.scales]
-    return Stage("examples", 2, [trained], settings, build)
+    return Stage("examples", 3, [fitted.sequence or fitted.vectors], settings, build)
 
 
 @stage_task
@@ -122,13 +198,13 @@ def ranker(
 ) -> Stage:
     def build(draft: Draft) -> None:
         from graphmill.engines.links.examples import prior_of
+        from graphmill.engines.links.feature_rows import FeatureRows
         from graphmill.engines.links.kernels.activity import ActivityFormat
-        from graphmill.engines.links.pair_features import FeatureRows
         from graphmill.engines.links.ranker import Examples, fit_ranker
 
-        rows = FeatureRows(ActivityFormat.of(problem.shape), "targets" in problem.content)
+        rows = FeatureRows(ActivityFormat.of(problem.shape), "targets" in problem.content, plan)
         prior = prior_of(rows, plan)
-        for name in RANKERS[: 1 + problem.shape["timed"]]:
+        for name in RANKERS[: 1 + is_dated(problem.shape)]:
             own = Examples.read(drawn / f"{name}.npy") if drawn else None
             fit_ranker(own, prior, seed).write(draft / ranker_file(name))
 
@@ -144,14 +220,20 @@ def evaluate(
 
     def build(draft: Draft) -> LinkScoreFacts:
         from graphmill.engines.links.scoring import LinkEvaluation
+        from graphmill.families.links.names import Side
         from graphmill.graph.pair_lists import PairLists
 
         earlier = [PairLists(each.path, each.facts["shape"]) for each in ancestors]
         folders = fitted.towers.path, fitted.statistics.path, fitted.rankers.path
-        return LinkEvaluation(problem, plan, *folders, earlier).run(rules_may_answer, draft)
+        facts = LinkEvaluation(problem, plan, *folders, earlier).run(rules_may_answer, draft)
+        users, items = (Side(problem.pairs, problem.shape, side, None) for side in SIDES)
+        for row in facts["errors"].get(WORST_USERS, ()):
+            row |= {name: items.text_of(row[name]) for name in ("missed", "offered")}
+            row["user"] = users.text_of([row["user"]])
+        return facts
 
     settings = ["links", plan.ranking, plan.tops, plan.eval_users, rules_may_answer]
-    return Stage("evaluate", 3, [fitted.statistics, fitted.rankers, *ancestors], settings, build)
+    return Stage("evaluate", 4, [fitted.statistics, fitted.rankers, *ancestors], settings, build)
 
 
 def new_model(
@@ -161,7 +243,7 @@ def new_model(
     scores: Artifact[LinkScoreFacts],
 ) -> NewModel:
     problem, plan, read = fitted.problem, fitted.plan, data.pairs
-    shape: Any = {name: dict(problem.shape)[name] for name in PairShape.__annotations__}
+    shape: Any = {x: y for x, y in problem.shape.items() if x in PairShape.__annotations__}
     facts: LinkModelFacts = {
         **scores.facts,
         "engine": "links",
@@ -181,11 +263,18 @@ def new_model(
     }
 
     def write(draft: Draft) -> None:
-        parts = *problem.inputs, fitted.towers, fitted.statistics, scores, fitted.index
+        parts = (
+            *problem.inputs,
+            fitted.towers,
+            fitted.statistics,
+            scores,
+            fitted.index,
+            problem.catalogue,
+        )
         for artifact in filter(None, parts):
             for file in artifact.files:
                 draft.adopt(artifact, file)
-        for name in RANKERS[: 1 + shape["timed"]]:
+        for name in RANKERS[: 1 + is_dated(shape)]:
             draft.copy(fitted.rankers, ranker_file(name))
 
     return NewModel(facts, read.facts["files"], write)

@@ -17,6 +17,7 @@ from graphmill.ingest.pairs.reading import PairInputs, spill_pairs
 from graphmill.ingest.pairs.sampling import PairSample
 from graphmill.ingest.pairs.sides import finish_side
 from graphmill.ingest.pairs.spill import Chunk
+from graphmill.ingest.pairs.steps import SPAN
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import release_memory
 from graphmill.store.artifacts import Draft
@@ -75,7 +76,7 @@ def build_pairs(
     usual_weight = float(np.median(weights)) if len(weights) else 1.0
     faults = read.faults
     if faults is None:
-        faults = faults_of(read, pairs, sides, sample) if pairs.timed else []
+        faults = faults_of(read, pairs, sides, sample) if pairs.dated else []
     del sample, weights
 
     def chunks(tagged: bool) -> Iterator[Chunk]:
@@ -87,7 +88,8 @@ def build_pairs(
     budget.require(held_bytes + LEAST_BLOCK, f"{counts[0]:,} sources and {counts[1]:,} targets")
     reverse = (REVERSE if directed else 0) if shared else None
     memory = (budget.working - held_bytes) * 3 // 4
-    tally = write_lists(draft, chunks, counts, reverse, (pairs.timed, pairs.weighted), memory)
+    has, last_parts = (pairs.timed, pairs.weighted), parts.held[::-1] if parts.by_steps else None
+    tally = write_lists(draft, chunks, counts, reverse, has, memory, last_parts)
     each_end = 2 if reverse == 0 else 1
     by_part = (tally.parts // each_end).tolist()
     if not sum(by_part[:FOLDS]):
@@ -96,6 +98,7 @@ def build_pairs(
     ends = np.zeros(TEST + 1, np.int64)
     if pairs.timed:
         ends = pairs.known_from(np.maximum.accumulate(tally.latest))
+    span = max(1, int(ends[FOLDS - 1]) - int(tally.earliest[0])) if pairs.timed else 1
     sizes: DataCounts = {"nodes": counts[0]} if shared else {"users": counts[0], "items": counts[1]}
     texts = {side for side, listed in ids.items() if listed.facts["kind"] == "text"}
     tested, served = parts.masks()
@@ -107,12 +110,13 @@ def build_pairs(
         "shared": shared,
         "directed": directed,
         "timed": pairs.timed,
+        "ordered": parts.by_steps,
         "steps": read.steps,
         "named": read.named,
         "weighted": pairs.weighted,
         "pairs": by_part,
         "ends": ends.tolist(),
-        "span": max(1, int(ends[FOLDS - 1]) - int(tally.earliest[0])) if pairs.timed else 1,
+        "span": SPAN if parts.by_steps else span,
         "usual_weight": usual_weight,
         "repeats": tally.share_of_repeats(),
         "tested": tested,

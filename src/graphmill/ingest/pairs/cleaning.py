@@ -26,11 +26,14 @@ class CleanPairs:
     def __init__(self, read: SpilledPairs, sides: list[SideIds], options: LinkOptions) -> None:
         self._read, self._sides, self._least = read, sides, options.min_weight
         self.timed, self.weighted = read.spill.timed, read.spill.weighted
+        self.dated = self.timed and not options.order_column
         self.rows: list[RowCount] = []
         self.given: set[int] = set()
         """These are the parts (0 for training, VALID or TEST) for which the user gave pairs."""
         self.count = self.too_light = self._unweighted = self._undated = 0
-        timeline = Timeline.of((each.times for each in self._counted()), read.unit)
+        timeline = Timeline.of(
+            (each.times[: None if self.dated else 0] for each in self._counted()), read.unit
+        )
         self.span = timeline.span()
         if 2 * self._undated > self.count:
             raise InputError(
@@ -97,6 +100,8 @@ class CleanPairs:
 
     def known_from(self, times: Array) -> Array:
         """Return the first moment at which each time is known. A date is known when its day is over."""
+        if not self.dated:
+            return times + 1
         ends = known_from(times, self.span["resolution"])
         return np.where(times % DAY == 0, ends, known_from(times, "clock"))
 

@@ -7,7 +7,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphmill.graph.pair_facts import EVERYTHING, FOLDS, PART, REVERSE, SIDES, TEST, VALID, Pairs
+from graphmill.graph.pair_facts import (
+    EVERYTHING,
+    FOLDS,
+    PART,
+    REVERSE,
+    SIDES,
+    TEST,
+    VALID,
+    Pairs,
+    is_dated,
+)
 from graphmill.graph.pair_lists import PairEntries, PairLists
 from graphmill.graph.snapshot import ALWAYS, DAY, Snapshot
 from graphmill.ingest.database.checking import samples
@@ -52,7 +62,7 @@ def _events(pairs: Pairs, places: NodeIds, count: int, end: int) -> SortedEvents
     for sources, block in lists.blocks(EVERYTHING):
         owners, kept = owners_in(sources, block), np.zeros(len(block.tags), bool)
         _thin(owners, strides, seen, kept)
-        timed, weighted = pairs.facts["timed"], pairs.facts["weighted"]
+        timed, weighted = is_dated(pairs.facts), pairs.facts["weighted"]
         times = block.times[kept] if timed else (block.tags[kept] & PART) * np.int64(DAY)
         weights = block.weights[kept, None] if weighted else np.empty((len(times), 0))
         found.append((owners[kept], times, weights.astype(float)))
@@ -81,7 +91,7 @@ def _activity(pairs: Pairs, side: str, watched_rows: Array) -> Activity:
 def _summing_up(pairs: Pairs, activity: Activity, columns: dict[str, Array]) -> dict[str, str]:
     """Return the columns that follow a count, a mean or a last time, and only with the latest pairs."""
     shape = pairs.facts
-    stops = shape["ends"] if shape["timed"] else [(part + 1) * DAY for part in range(TEST + 1)]
+    stops = shape["ends"] if is_dated(shape) else [(part + 1) * DAY for part in range(TEST + 1)]
     if stops[FOLDS - 2] == ALWAYS:
         return {}
     by_cutoff = [
@@ -106,7 +116,7 @@ def late_in_file(pairs: Pairs, side: str, cells: HashedSample) -> dict[str, str]
     shape, cells = pairs.facts, watched(cells)
     activity = _activity(pairs, side, cells.rows)
     found = _summing_up(pairs, activity, cells.tested("number", "date"))
-    if not shape["timed"]:
+    if not is_dated(shape):
         return found
     cells = with_dates_as_such(cells, shape["ends"][TEST], shape["steps"])
     times = np.full(len(cells.rows), ALWAYS)

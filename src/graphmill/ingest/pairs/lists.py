@@ -13,6 +13,7 @@ from graphmill.graph.pair_lists import TYPES, PairEntries
 from graphmill.graph.row_writer import RowWriter
 from graphmill.graph.snapshot import ALWAYS, NEVER
 from graphmill.ingest.pairs.spill import Chunk
+from graphmill.ingest.pairs.steps import number_steps
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, cut_by_cost, cut_evenly, offsets_of
 from graphmill.runtime.disk import require_disk
 from graphmill.runtime.kernels.jit import address_of, inline, no_alloc_kernel, prefetch
@@ -160,11 +161,13 @@ def write_lists(
     reverse: int | None,
     has: tuple[bool, bool],
     memory: int,
+    last_parts: list[int] | None,
 ) -> ListCounts:
     """Write the lists to `draft`. `chunks(tagged)` yields all pairs, with their parts if `tagged`.
 
     reverse: the flag of the entries that list a pair at its target too, or None if none do
     has: whether the pairs have times, and weights
+    last_parts: if the times are only an order, the parts of each list's last steps, the last first
     """
     degrees, tally = np.zeros(counts[0], np.int64), ListCounts()
     for chunk in ahead(chunks(False)):
@@ -196,6 +199,8 @@ def write_lists(
             for chunk in ahead(chunks(True)):
                 for_each(partial(place, chunk, lists, start, ends), lanes)
             over_ranges(_sort, stop - start, 256, lists)
+            if last_parts is not None:
+                over_ranges(number_steps, stop - start, 64, lists, np.array(last_parts, np.int64))
             arrays = tally.parts, tally.latest, tally.earliest, tally.counters
             kept = _deduplicate(lists, start, last_owner, degrees[start:stop], arrays)
             for writer, column in zip(writers, lists[1:], strict=True):

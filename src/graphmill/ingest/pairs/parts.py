@@ -1,7 +1,7 @@
 """Decides which part each pair is in: a fold of training, validation or the test.
 
 Pairs with times are cut by time. Others go by a hash of their two names, so a pair keeps its part
-from night to night, and so do its repeats.
+from night to night, and so do its repeats. Those that have only an order get their parts in `steps.py`.
 """
 
 from dataclasses import dataclass
@@ -118,6 +118,7 @@ class Parts:
     share: float
     starts: Array | None
     ordered: bool
+    by_steps: bool
 
     @staticmethod
     def of(
@@ -130,12 +131,14 @@ class Parts:
         held = [] if VALID in pairs.given else [VALID] if TEST in pairs.given else [VALID, TEST]
         if not (options.holdout or options.horizon or read.starts != (None, None)):
             held = []
-        starts = _starts(read, pairs, sample, options, held) if pairs.timed else None
-        return Parts(held, options.holdout / 2, starts, ordered)
+        starts = _starts(read, pairs, sample, options, held) if pairs.dated else None
+        return Parts(held, options.holdout / 2, starts, ordered, bool(options.order_column))
 
     def tags(self, chunk: Chunk, hashes: Hashes) -> Array:
         """Return the tags of a chunk whose ends are numbered as `hashes` are."""
         tags = chunk.tags.copy()
+        if self.by_steps:
+            return tags
         if self.starts is not None:
             parts = np.searchsorted(self.starts, chunk.times, "right").astype(np.uint8)
             return tags | parts * (tags & PART == 0)  # type: ignore[no-any-return]
@@ -149,13 +152,22 @@ class Parts:
         Both are bit masks. Pairs that we held out are seen again afterwards. The validation pairs
         that the user gave are seen only if they have times, and their test pairs never.
         """
-        tested = TRAINING | (VALID in self.held or self.starts is not None) << VALID
+        tested = (
+            TRAINING | (VALID in self.held or self.by_steps or self.starts is not None) << VALID
+        )
         return tested, tested | (TEST in self.held) << TEST
 
     def describe(self, steps: bool) -> str:
         if not self.held:
             return "No pairs are held out but those that the data names."
         titles = {VALID: "validation", TEST: "the test"}
+        if self.by_steps:
+            first = "Each user's last step is held out for the test, and the one before it for validation."
+            return (
+                first
+                if TEST in self.held
+                else "Each user's last step of training is held out for validation."
+            )
         if self.starts is None:
             shares = " and ".join(f"{100 * self.share:g}% for {titles[part]}" for part in self.held)
             return f"Pairs are held out at random: {shares}."

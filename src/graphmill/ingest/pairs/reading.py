@@ -120,7 +120,7 @@ def _from_files(
         read.named, read.facts = [train["source"], train["target"], train["time"]], facts
         if earlier:
             earlier.add_names(read.names)
-        reader = PairSpiller(names, spill, form)
+        reader = PairSpiller(names, spill, form, bool(options.order_column))
         for split, table in tables.items():
             columns, before = roles["columns"][split], None
             if earlier:

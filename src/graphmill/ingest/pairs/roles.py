@@ -67,6 +67,8 @@ def _other_columns(table: TableFile, taken: Collection[object]) -> list[str]:
 
 
 def _column_for(table: TableFile, role: str, options: LinkOptions, taken: list[str]) -> str | None:
+    if role == "time" and options.order_column:
+        return table.require(options.order_column, "Mend --order-column.")
     if named := getattr(options, f"{role}_column"):
         return None if named == NONE else table.require(named, f"Mend --{role}-column.")
     usual = (name for name in table.columns if plain_name(name) in _USUAL[role])
@@ -207,16 +209,23 @@ def find_roles(source: LinkSource, checksums: dict[str, str]) -> RoleFacts:
     notes = [
         f"The pairs' {role}s are taken from {quoted(name)}. To leave them out, pass --{role}-column none."
         for role, name in (("time", roles["time"]), ("weight", roles["weight"]))
-        if name and not getattr(options, f"{role}_column")
+        if name and name != train.find(options.order_column or "")
+        if not getattr(options, f"{role}_column")
     ]
     if not train.has_header and options.header is None:
         notes.append(f"{train.path.name} seems to have no header. If it has one, pass --header.")
     if unread := _other_columns(train, roles.values()):
         notes.append(
             f"{train.path.name}: {listed(unread)} {'is' if len(unread) == 1 else 'are'} not read. A pair "
-            "has only its ends, a --time-column and a --weight-column."
+            "has only its ends, a --time-column or an --order-column, and a --weight-column."
         )
-    if options.separate_ids is not None or sides:
+    if options.order_column:
+        if shared := options.separate_ids is False or "nodes" in sides:
+            raise InputError(
+                "--order-column orders each user's items, so it needs separate ids. Give the edges of one "
+                "graph a --time-column."
+            )
+    elif options.separate_ids is not None or sides:
         shared = "nodes" in sides if options.separate_ids is None else not options.separate_ids
         if sides and shared != ("nodes" in sides):
             remedy = "Name it with --nodes" if shared else "Give --users and --items in its place"
@@ -241,7 +250,7 @@ def find_roles(source: LinkSource, checksums: dict[str, str]) -> RoleFacts:
         "columns": columns,
         "headers": {split: table.has_header for split, table in tables.items()},
         "shared": shared,
-        "times": _times(train, roles["time"]),
+        "times": None if options.order_column else _times(train, roles["time"]),
         "sides": read,
         "notes": notes,
         "files": checksums,

@@ -49,7 +49,7 @@ _SIDE_TABLES = {
 }
 _OF_FILES = (
     *("edges", "nodes", "users", "items", "features", "id_column", "split_column", "header"),
-    *("feature_columns", "fixed_columns", "text_columns", "separate_ids"),
+    *("feature_columns", "fixed_columns", "text_columns", "separate_ids", "order_column"),
 )
 _OF_DATABASES = "item", "events", "schema"
 
@@ -68,6 +68,11 @@ class LinkOptions(SpellingOptions):
         None,
         "The pairs' times, or none. Default: a column called time, timestamp or date, or else the one "
         "that holds dates.",
+    )
+    order_column: str | None = setting(
+        None,
+        "Each user's order of pairs, where there is no clock. Pairs with one value are a basket. Each user's "
+        "last is then the test, and the one before it validation.",
     )
     weight_column: str | None = setting(
         None, "The pairs' weights, or none. Default: a column called weight or rating."
@@ -133,6 +138,9 @@ class LinkOptions(SpellingOptions):
         settle_starts(self)
         if bool(self.source_column) != bool(self.target_column):
             raise InputError("--source-column and --target-column go together. Give both.")
+        if self.order_column:
+            why = "needs a clock that all users share, and --order-column has none. Leave one out."
+            _refuse(self, (*(["time_column"] * (self.time_column != NONE)), *NEED_TIMES), why)
 
 
 @dataclass(frozen=True)

@@ -104,6 +104,6 @@ def read_pairs(
         return facts
 
     origin_record = origin.record if isinstance(origin, Database) else origin
-    stage = Stage("pairs", 2, [origin_record, *ids.values()], source.options, build)
+    stage = Stage("pairs", 3, [origin_record, *ids.values()], source.options, build)
     usable = (old for old in store.earlier("pairs") if "parts" in old.facts and not source.database)
     return store.grow(stage, next(usable, None), build)

@@ -14,7 +14,7 @@ from graphmill.ingest.pairs.names import Names
 from graphmill.ingest.pairs.spill import GIVEN, Chunk, Spill
 from graphmill.ingest.splits.columns import as_splits
 from graphmill.ingest.splits.splitter import UNUSED
-from graphmill.ingest.times.parsing import as_moments, form_of
+from graphmill.ingest.times.parsing import as_moments, form_of, read_times
 from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.threads import ahead, for_each
@@ -53,6 +53,24 @@ def _times(column: pl.Series, table: TableFile, first: int, form: PairTimes | No
     return times
 
 
+def order_keys(column: pl.Series, table: TableFile, first: int) -> Array:
+    """Return integers in the order of a column of numbers or of dates. An empty cell is refused."""
+    values = np.full(len(column), np.nan)
+    if not column.dtype.is_temporal():
+        values = as_numbers(column.to_frame(), table, first)[0][:, 0].astype(np.float64)
+    if np.isnan(values).all():
+        times = read_times(column, table, first)[0]
+        values = np.where(times == NEVER, np.nan, times)
+    for row in np.flatnonzero(~np.isfinite(values))[:1].tolist():
+        cell = "an empty cell" if column[row] in (None, "") else quoted(column[row])
+        raise InputError(
+            f"{table.place(first + row)}: column {quoted(column.name)} gives the order, and has {cell}. "
+            "Give a number or a date."
+        )
+    # The bits of a double rise with its size. They are halved, to stay clear of NEVER and ALWAYS.
+    return (np.abs(values).view(np.int64) >> 1) * np.sign(values).astype(np.int64)  # type: ignore[no-any-return]
+
+
 @dataclass(frozen=True)
 class PairSpiller:
     """Appends pairs to `spill`, and their new ids to `names`, which has one entry if both ends share ids."""
@@ -60,6 +78,7 @@ class PairSpiller:
     names: list[Names]
     spill: Spill
     form: PairTimes | None
+    by_order: bool
 
     def _numbered(self, columns: list[pl.Series]) -> Array:
         if len(self.names) == 1:
@@ -81,7 +100,9 @@ class PairSpiller:
             tags, in_split = np.full(len(frame), GIVEN[split], np.uint8), np.ones(len(frame), bool)
             times = np.empty(0, np.int64)
             weights = np.full(len(frame) if self.spill.weighted else 0, np.nan, np.float32)
-            if column := columns["time"]:
+            if (column := columns["time"]) and self.by_order:
+                times = order_keys(frame[column], table, first)
+            elif column:
                 times = _times(frame[column], table, first, self.form)
             if self.spill.weighted and columns["weight"]:
                 weights = pair_weights(frame, columns["weight"], table, first)

@@ -24,7 +24,7 @@ def try_cached(
 ) -> tuple[JobSummary, list[str]] | None:
     """Run the job from the cache and record it. Return its summary and notes, or None if it must compute."""
     store = request.job.store
-    if request.decode or not has_run(store, engine.job_name(request)):
+    if request.out or not has_run(store, engine.job_name(request)):
         return None
     idle = request.with_job(store=replace(store, cached_only=True))
     try:

@@ -22,6 +22,7 @@ class ActivityFormat(NamedTuple):
     """Says which columns a row of activity has, and the scales of its ages and weights."""
 
     timed: bool
+    ordered: bool
     weighted: bool
     shared: bool
     depth: int
@@ -33,7 +34,7 @@ class ActivityFormat(NamedTuple):
     @staticmethod
     def of(shape: PairShape) -> "ActivityFormat":
         depth = (2 if shape["weighted"] else 1) + (4 if shape["timed"] else 0)
-        kinds = shape["timed"], shape["weighted"], shape["shared"]
+        kinds = shape["timed"], shape.get("ordered", False), shape["weighted"], shape["shared"]
         scales = 1 / shape["span"], 1 / shape["usual_weight"]
         return ActivityFormat(*kinds, depth, 2 * depth if shape["directed"] else depth, *scales)
 
@@ -67,11 +68,13 @@ def add_entry(lists: PairEntries, at: int, now: int, form: ActivityFormat, row: 
 
 @no_alloc_kernel
 def add_to_targets(lists: PairEntries, now: int, form: ActivityFormat, out: Rows) -> None:
-    """Add each entry to its target's row. out: (targets, columns)"""
-    for at in range(len(lists.targets)):
-        prefetch(address_of(out, lists.targets[min(at + 16, len(lists.targets) - 1)]))
-        if not lists.tags[at] & WEAK:
-            add_entry(lists, at, now, form, out[lists.targets[at]])
+    """Add each entry to its target's row. Without a clock, "now" is the end of the entry's own list."""
+    for i in range(len(lists.offsets) - 1):
+        for at in range(lists.offsets[i], lists.offsets[i + 1]):
+            prefetch(address_of(out, lists.targets[min(at + 16, len(lists.targets) - 1)]))
+            moment = lists.times[lists.offsets[i + 1] - 1] + 1 if form.ordered else now
+            if not lists.tags[at] & WEAK:
+                add_entry(lists, at, moment, form, out[lists.targets[at]])
 
 
 @no_alloc_kernel

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphmill.engines.links.kernels import order
 from graphmill.engines.links.kernels.activity import ActivityFormat, add_entry
-from graphmill.engines.links.kernels.walks import Adjacency
+from graphmill.engines.links.kernels.visited import ItemTables, UserChunk, Visited, visit
 from graphmill.graph.pair_facts import REVERSE, WEAK
-from graphmill.graph.pair_lists import PairEntries
-from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows
+from graphmill.runtime.arrays import NodeIds, Offsets, Rows
 from graphmill.runtime.kernels.jit import (
     address_of,
     inline,
@@ -23,24 +23,12 @@ from graphmill.runtime.kernels.jit import (
 from graphmill.search.selection import keep_best, ordered
 
 STARTS = 256
-"""Walks start from at most this many of a user's items, and as many are offered again: the latest."""
+"""Walks start from at most this many of a user's items, the latest, and as many are offered again."""
 ONE, WALKS, BEST_WALK, WALK_COUNT, RECENT_WALKS, WALK_SHARE, COMMON, ALLOCATED = range(8)
 """These are the first rows of features. Only shared ids have the last two."""
 TAKEN, KNOWN = 1, 2
 Output = tuple[Offsets, NodeIds, Rows]
 """Where each user's candidates start, the candidates, and their features."""
-
-
-class ItemTables(NamedTuple):
-    """Holds what is known of all items."""
-
-    activity: Rows
-    walk_ids: NodeIds
-    walk_weights: Rows
-    onward: Adjacency
-    """With shared ids, these are each node's own neighbors."""
-    eligible: Array
-    popular: NodeIds
 
 
 class ExtraCandidates(NamedTuple):
@@ -52,58 +40,13 @@ class ExtraCandidates(NamedTuple):
     exclude_known: bool
 
 
-class UserChunk(NamedTuple):
-    lists: PairEntries
-    weights: Rows
-    selves: NodeIds
-    """Each user's number as an item, or -1."""
-    nows: Array
-    given_offsets: Offsets
-    given_items: NodeIds
-    target_activity: Rows
-    """If this has rows, they replace the stored activity of each user's one given item."""
-
-
-class Visited(NamedTuple):
-    """Scratch space for the items that one user reaches. Each takes the next place, the user's own first."""
-
-    slots: NodeIds
-    """This hash table holds the places. It is empty between users."""
-    shift: int
-    items: NodeIds
-    used_slots: NodeIds
-    sums: Rows
-    flags: Array
-    activity: Rows
-    """The user's activity with each of their own items, and in its last row with all."""
-    weights: Rows
-    keys: NodeIds
-    places: NodeIds
-    chosen: NodeIds
-
-
-@inline
-def _visit(item: Any, seen: Visited, count: int) -> tuple[Any, int]:
-    """Return an item's place, and the number of items visited, which was `count` before."""
-    slot = np.uintp(np.uint32(np.uint32(item) * np.uint32(0x9E3779B1)) >> np.uint32(seen.shift))
-    fresh = np.uintp(count)
-    seen.items[fresh] = item
-    while True:
-        # An empty slot stands for the fresh place, so only a collision takes the branch.
-        place = min(np.uintp(np.uint32(seen.slots[slot])), fresh)
-        if seen.items[place] == item:
-            seen.slots[slot], seen.used_slots[place] = place, slot
-            return place, count + (np.intp(place) == count)
-        slot = (slot + np.uintp(1)) & np.uintp((1 << (32 - seen.shift)) - 1)
-
-
 @inline
 def _visit_history(users: UserChunk, i: int, form: ActivityFormat, seen: Visited) -> int:
     """Visit user i's own items, the latest first, and return how many different ones there are."""
     lists, weights, now = users.lists, users.weights, users.nows[i]
     count = 0
     for at in range(lists.offsets[i + 1] - 1, lists.offsets[i] - 1, -1):
-        place, count = _visit(lists.targets[at], seen, count)
+        place, count = visit(lists.targets[at], seen, count)
         seen.flags[place] |= 0 if lists.tags[at] & REVERSE else KNOWN
         seen.weights[place] += weights[at]
         add_entry(lists, at, now, form, seen.activity[place])
@@ -123,7 +66,7 @@ def _walk(tables: ItemTables, shared: bool, seen: Visited, count: int) -> int:
         for k in range(np.uintp(tables.walk_ids.shape[1])):
             if tables.walk_ids[item, k] < 0:
                 break
-            place, count = _visit(tables.walk_ids[item, k], seen, count)
+            place, count = visit(tables.walk_ids[item, k], seen, count)
             weight = tables.walk_weights[item, k]
             sums[place, WALKS] += weight
             sums[place, BEST_WALK] = max(sums[place, BEST_WALK], weight)
@@ -132,7 +75,7 @@ def _walk(tables: ItemTables, shared: bool, seen: Visited, count: int) -> int:
         if shared:
             low, high = tables.onward.offsets[item], tables.onward.offsets[item + np.uintp(1)]
             for other in tables.onward.ends[low:high]:
-                place, count = _visit(other, seen, count)
+                place, count = visit(other, seen, count)
                 sums[place, COMMON] += np.float32(1)
                 sums[place, ALLOCATED] += np.float32(1 / (high - low))
     return count
@@ -161,24 +104,27 @@ def _choose(
     """List the candidates' places in `seen.chosen`. Returns their number, and that of the items visited."""
     taken, walked, closed = 0, count, KNOWN if extra.exclude_known else 0
     if itself >= 0:
-        place, count = _visit(itself, seen, count)
+        place, count = visit(itself, seen, count)
         seen.flags[place] |= TAKEN
     for item in given:
         if item >= 0:
-            place, count = _visit(item, seen, count)
+            place, count = visit(item, seen, count)
             taken = _take(place, TAKEN | closed if extra.by_walks else 0, seen, taken)
     left = extra.popular
     for item in tables.popular:
         if not left:
             break
-        place, count = _visit(item, seen, count)
+        place, count = visit(item, seen, count)
         left -= not seen.flags[place] & closed and item != itself
         taken = _take(place, TAKEN | closed, seen, taken)
-    for turn in range((1 + shared) if extra.by_walks else 0):
+    for turn in range(3 if extra.by_walks else 0):
+        if (turn == 1 and not shared) or (turn == 2 and not seen.following.shape[1]):
+            continue
         found = np.uintp(0)
         for place in range(np.uintp(walked)):
             sums = seen.sums[place]
             score = sums[COMMON] + sums[ALLOCATED] / np.float32(256) if turn else sums[WALKS]
+            score = seen.following[place, order.LATELY] if turn == 2 else score
             seen.keys[found], seen.places[found] = ordered(score), place
             is_open = not seen.flags[place] & closed
             found += np.uintp((score > 0) & is_open & tables.eligible[np.uintp(seen.items[place])])
@@ -187,9 +133,16 @@ def _choose(
             place = np.uintp(seen.places[at])
             prefetch(address_of(tables.activity, seen.items[place]))
             taken = _take(place, TAKEN, seen, taken)
-    for place in range(np.uintp(min(history, STARTS) if extra.history else 0)):
-        if tables.eligible[seen.items[place]]:
-            taken = _take(place, TAKEN | closed, seen, taken)
+    found = np.uintp(0)
+    for place in range(np.uintp(history if extra.history else 0)):
+        habit = (
+            seen.rhythm[place, order.SLOW] if seen.rhythm.shape[1] else np.float32(1 / (1 + place))
+        )
+        seen.keys[found], seen.places[found] = ordered(habit), place
+        is_open = not seen.flags[place] & closed
+        found += np.uintp(is_open & tables.eligible[np.uintp(seen.items[place])])
+    for at in range(keep_best(seen.keys, seen.places, int(np.intp(found)), STARTS, 0)[0]):
+        taken = _take(np.uintp(seen.places[at]), TAKEN, seen, taken)
     return taken, count
 
 
@@ -273,10 +226,14 @@ def _describe(
             prefetch(address_of(tables.activity, item))
         history = _visit_history(users, i, form, seen)
         count = _walk(tables, form.shared, seen, history)
+        count = order.follow(users, i, tables, seen, count)
         itself, done = users.selves[i], offsets[i]
         taken, count = _choose(given, itself, tables, extra, form.shared, seen, history, count)
         activity = by_user[i : i + 1] if len(by_user) else tables.activity
         _write_pairs(seen, taken, history, count, activity, form, items[done:], features[:, done:])
+        own = features[(ALLOCATED + 1 if form.shared else COMMON) + 3 * form.columns :, done:]
+        order.write_order(users.nows[i], tables, form, seen, taken, history, own)
+        order.reset(seen, history, count)
         _reset(seen, history, count)
         offsets[i + 1] = done + taken
 
@@ -297,6 +254,7 @@ def describe(
     widest = tables.walk_ids.shape[1] + (STARTS if form.shared else 0)
     longest, given = np.diff(users.lists.offsets).max(), np.diff(users.given_offsets).max()
     most = longest + min(longest, STARTS) * widest + given + extra.popular + 1
+    most += order.STARTS * tables.next_ids.shape[1]
     room, shift = min(len(tables.eligible), most) + 1, 20
     while 1 << (32 - shift) < 2 * room:
         shift -= 1
@@ -313,6 +271,8 @@ def describe(
         numbers[2],
         numbers[3],
         numbers[4],
+        np.zeros((room, order.TRANSITION_ROWS if tables.next_ids.shape[1] else 0), np.float32),
+        np.zeros((longest + 2, order.KEPT if tables.habits.shape[1] else 0)),
     )
     _describe(users, tables, form, extra, seen, out)
     _take_logs(out[2], floors, out[0][-1])

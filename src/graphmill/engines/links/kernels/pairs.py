@@ -71,16 +71,41 @@ def fill_products(offsets: Offsets, items: NodeIds, queries: Rows, rows: Rows, o
 
 
 @kernel
-def pick_best(offsets: Offsets, items: NodeIds, scores: Rows, found: NodeIds, best: Rows) -> None:
-    """Fill each user's row of `found` with their best items in order, then -1, and of `best` with scores."""
-    most, top = np.diff(offsets).max(), found.shape[1]
-    keys, places = np.empty(most, np.int32), np.empty(most, np.int32)
+def pick_best(
+    offsets: Offsets,
+    items: NodeIds,
+    scores: Rows,
+    groups: NodeIds,
+    most: int,
+    found: NodeIds,
+    best: Rows,
+) -> None:
+    """Fill each user's row of `found` with their best items in order, then -1, and of `best` with scores.
+
+    If items have `groups`, a row gets at most `most` of each. The group -1 has no limit.
+    """
+    longest, top = np.diff(offsets).max(), found.shape[1]
+    keys, places, held = (
+        np.empty(longest, np.int32),
+        np.empty(longest, np.int32),
+        np.empty(top, np.int32),
+    )
     for i in range(len(found)):
-        count = offsets[i + 1] - offsets[i]
+        count, taken = offsets[i + 1] - offsets[i], 0
         for j in range(count):
             keys[j], places[j] = ordered(scores[offsets[i] + j]), j
-        count, _ = keep_best(keys, places, count, top, 0)
-        sort_best(keys, places, count)
-        for j in range(count):
-            found[i, j], best[i, j] = items[offsets[i] + places[j]], scores[offsets[i] + places[j]]
-        found[i, count:], best[i, count:] = -1, -np.inf
+        if len(groups):
+            places[:count] = np.argsort(~keys[:count], kind="mergesort")
+        else:
+            count, _ = keep_best(keys, places, count, top, 0)
+            sort_best(keys, places, count)
+        for place in places[:count]:
+            at = offsets[i] + place
+            if taken == top:
+                break
+            held[taken], alike = groups[items[at]] if len(groups) else -1, 0
+            for j in range(taken if held[taken] >= 0 else 0):
+                alike += held[j] == held[taken]
+            if held[taken] < 0 or alike < most:
+                found[i, taken], best[i, taken], taken = items[at], scores[at], taken + 1
+        found[i, taken:], best[i, taken:] = -1, -np.inf

@@ -58,6 +58,26 @@ def fill_transpose(low: int, high: int, graph: Adjacency, places: Offsets, out: 
                 places[target] += 1
 
 
+@no_alloc_kernel
+def keep_heaviest(
+    sums: Rows,
+    reached: NodeIds,
+    keys: NodeIds,
+    damping: Rows,
+    scale: float,
+    ids: NodeIds,
+    weights: Rows,
+) -> None:
+    """Write the `reached` items with the largest damped `sums`, then -1, and clear the sums."""
+    for i in range(np.uintp(len(reached))):
+        other = np.uintp(reached[i])
+        keys[i], sums[other] = ordered(sums[other] * damping[other]), 0
+    kept, _ = keep_best(keys, reached, len(reached), len(ids), 0)
+    for i in range(len(ids)):
+        ids[i] = reached[i] if i < kept else -1
+        weights[i] = np.int32(keys[i]).view(np.float32) * np.float32(scale) if i < kept else 0
+
+
 @kernel
 def count_walks(
     start: int,
@@ -87,14 +107,8 @@ def count_walks(
                 reached[count] = other = items.ends[at]
                 count += np.uintp(sums[np.uintp(other)] == 0 and other != item)
                 sums[np.uintp(other)] += share
-        for i in range(count):
-            other = np.uintp(reached[i])
-            keys[i], sums[other] = ordered(sums[other] * damping[other]), 0
-        sums[item] = 0
-        kept, _ = keep_best(keys, reached, int(np.intp(count)), ids.shape[1], 0)
-        scale = np.float32(stride * max(1, len(choosers)) ** -START_POWER)
-        ids[item, :kept], ids[item, kept:] = reached[:kept], -1
-        weights[item, :kept], weights[item, kept:] = keys[:kept].view(np.float32) * scale, 0
+        sums[item], scale = 0, stride * max(1, len(choosers)) ** -START_POWER
+        keep_heaviest(sums, reached[:count], keys, damping, scale, ids[item], weights[item])
 
 
 @no_alloc_kernel

@@ -122,13 +122,13 @@ class Quantization(Engine[NodeSource, QuantizeConfig]):
         if given.decode is None:
             return request
         out = destination(given.decode, "--decode", (".npy",), files, [job.store])
-        return replace(request, decode=out)
+        return replace(request, out=out)
 
     def run(self, request: Request[NodeSource, QuantizeConfig]) -> None:
         dataset = graph.ingest(request.job, request.source)
         codes = code_stages(request.job, dataset, request.config, request.given.workers)
-        if request.decode:
-            quantize.decode(request.job, codes, request.decode)
+        if request.out:
+            quantize.decode(request.job, codes, request.out)
 
     def summarize(self, run: FinishedRun[NodeSource, QuantizeConfig]) -> QuantizeSummary:
         return {**describe_codes(run["codes"]), **super().summarize(run)}

@@ -32,12 +32,14 @@ _MEANS = {"geomean", "geometric_mean", "wavg", "weighted_avg"}
 _COUNTS = {"count", "count_star", "count_if", "countif"}
 _MACROS = {*_MEANS, "nullif", "split_part", "if", "ifnull"}
 """DuckDB defines these in SQL. Others of its macros read its catalog."""
+ITEM_FILTER = "--where for items"
 _FORMS = {
     "--outcome": (
         "one aggregate over the events",
         "count(*) = 0, sum(amount), or max(rating) >= 4",
     ),
     "--where": ("one condition on the entity's own row", "country = 'FR' AND age >= 18"),
+    ITEM_FILTER: ("one condition on an item's own row", "genre = 'poetry' AND price < 20"),
     "--label": ("one value of the entity's own row", "rating < 0, or quantity * price"),
 }
 """Each flag has what its SQL must be, and examples."""
@@ -58,13 +60,31 @@ def _without_places(tree: Any) -> Any:
     return tree
 
 
+def _closed(**limits: str) -> duckdb.DuckDBPyConnection:
+    database = duckdb.connect(config=_CLOSED | limits)
+    database.execute("SET lock_configuration = true")
+    return database
+
+
+@cache
+def _shared() -> duckdb.DuckDBPyConnection:
+    """Return a database without tables. A cursor of it costs far less than a connection."""
+    return _closed(memory_limit="1GiB", temp_directory="")
+
+
+@cache
+def _functions() -> list[tuple[str, str, str]]:
+    query = "SELECT DISTINCT function_name, function_type, stability FROM duckdb_functions()"
+    return _shared().cursor().execute(query).fetchall()
+
+
 class Expression:
     """The checked SQL of a flag. `sql` is written back from its syntax tree, so it holds nothing else."""
 
     def __init__(self, flag: str, text: str, tables: tuple[str, ...]) -> None:
         """The rows come from `tables`, which are only for messages, and may be unknown yet."""
-        self.flag, self.text, self._tables = flag, text, tables
-        self._database = duckdb.connect(config=_CLOSED)
+        self.flag, self.text, self._tables = flag.split()[0], text, tables
+        self._database, self._form = _shared().cursor(), _FORMS[flag]
         tree = self._parse(text)
         if tree["error"]:
             raise self.refusal(f"it cannot be read ({tree['error_message']})")
@@ -107,7 +127,7 @@ class Expression:
         return json.loads(self._call("json_serialize_sql", f"SELECT {expression}"))
 
     def refusal(self, cause: str) -> InputError:
-        form, examples = _FORMS[self.flag]
+        form, examples = self._form
         place = f" in {' and '.join(self._tables)}" if self._tables else ""
         return InputError(
             f"{self.flag} {self.text!r} is not {form}{place}: {cause}.\nWrite one such as {examples}."
@@ -116,10 +136,10 @@ class Expression:
     def _check(self, nodes: list[dict[str, Any]]) -> None:
         for kind in (node["class"] for node in nodes if node.get("class") in _REFUSED):
             raise self.refusal(f"it has {_REFUSED[kind]}")
-        names = sorted({node["function_name"].lower() for node in nodes if "function_name" in node})
-        query = "SELECT function_name, function_type, stability FROM duckdb_functions()"
-        query += " WHERE function_name IN ?"
-        known = self._database.execute(query, [names or [""]]).fetchall()
+        names = {node["function_name"].lower() for node in nodes if "function_name" in node}
+        known = (
+            sorted((each for each in _functions() if each[0] in names), key=str) if names else []
+        )
         plain = _MACROS | {name for name, _, stability in known if stability == "CONSISTENT"}
         for name in (each[0] for each in known if each[0] not in plain):
             raise self.refusal(f"{name}() depends on more than the rows")
@@ -131,8 +151,7 @@ class Expression:
 
     @contextmanager
     def _running(self, **limits: str) -> Iterator[duckdb.DuckDBPyConnection]:
-        with duckdb.connect(config=_CLOSED | limits) as database:
-            database.execute("SET lock_configuration = true")
+        with _closed(**limits) if limits else _shared().cursor() as database:
             try:
                 yield database
             except duckdb.OutOfMemoryException:

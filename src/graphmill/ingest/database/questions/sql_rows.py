@@ -38,6 +38,15 @@ def _typed(cells: pl.Series, kind: str | None, file: TableFile, first: int) -> p
     return read_ids(cells, file) if kind else cells
 
 
+def typed_batches(table: TablePreview) -> Iterator[pl.DataFrame]:
+    """Yield all the rows of a table as SQL sees them, without its columns of vectors."""
+    types = table.sample.schema
+    names = [x for x in table.columns if not types[x].is_nested() or types[x] == pl.List(pl.String)]
+    kinds = {name: _kind(table, name) for name in names}
+    for first, frame in table.file.batches(names):
+        yield pl.DataFrame({x: _typed(frame[x], kinds[x], table.file, first) for x in names})
+
+
 class SqlRows:
     """The rows that an expression runs on. Of several tables, one that lacks a column has it empty.
 
