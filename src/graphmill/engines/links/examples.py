@@ -15,7 +15,7 @@ from graphmill.graph.pair_facts import TRAINING, is_dated
 from graphmill.graph.snapshot import NEVER
 from graphmill.runtime.arrays import NodeIds, Offsets, Rows, offsets_of
 
-MOST_USERS, MOST_PAIRS, MOST_OTHERS = 30_000, 100_000, 600_000
+MOST_USERS, MOST_PAIRS, MOST_OTHERS = 30_000, 200_000, 600_000
 """All folds together give about this many users, pairs that occurred, and candidates that did not."""
 RANDOM_ITEMS, RANDOM_TARGETS = 16, 4
 
@@ -121,6 +121,6 @@ def fold_examples(
         parts.append(replace(part, weights=part.weights * scale))
     found = {"lists": Examples.joined(parts)}
     if is_dated(pair_features.shape):
-        most = MOST_PAIRS // 2 // folds
+        most = MOST_PAIRS // 8 // folds
         found["events"] = _of_events(pair_features, held, catalogue, most, random)
     return found

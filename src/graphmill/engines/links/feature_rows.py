@@ -23,6 +23,10 @@ class FeatureRows:
         self.width = self.sequence + plan.sequence + 1
         self.common = kernels.COMMON if form.shared else kernels.WALKS
         self.popularity = self.target + form.popularity
+        self.of_items = [
+            *range(self.target, self.transitions),
+            *[self.rhythm + order.RECURS] * plan.rhythm,
+        ]
         self.floors = np.full(self.cosine, 0.05, np.float32)
         walks = kernels.WALKS, kernels.BEST_WALK, kernels.RECENT_WALKS, kernels.WALK_SHARE
         self.floors[[*walks, *range(self.transitions, self.rhythm)]] = 1e-3

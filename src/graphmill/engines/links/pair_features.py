@@ -269,7 +269,6 @@ class PairFeatures:
         given: tuple[Offsets, NodeIds],
         extra: ExtraCandidates,
         use: Callable[[Candidates], T],
-        targets_activity: Rows | None = None,
     ) -> list[T]:
         """Call `use` from all threads, on a few users' pairs at a time. Return its results in order."""
         lists, form, tables = users.lists, self.form, self._tables
@@ -277,9 +276,7 @@ class PairFeatures:
         repeats = lists.lengths.clip(max=STARTS) if extra.history else 0
         totals = offsets_of(np.diff(given[0]) + added + repeats)
         selves = users.numbers if form.shared else np.full(len(users.numbers), -1, np.int32)
-        if targets_activity is None:
-            targets_activity = np.empty((0, form.columns), np.float32)
-        ranges = cut_by_cost(totals + offsets_of(lists.lengths // 4), CHUNK_PAIRS)
+        ranges = cut_by_cost(totals + offsets_of(lists.lengths), CHUNK_PAIRS)
         results: dict[tuple[int, int], T] = {}
 
         def run(span: tuple[int, int]) -> None:
@@ -295,7 +292,6 @@ class PairFeatures:
                 users.nows[some],
                 given[0][ends],
                 given[1],
-                targets_activity[some],
             )
             output = offsets, items, features
             kernels.describe(chunk, tables, form, extra, self.rows.floors, output)
@@ -330,13 +326,9 @@ class PairFeatures:
             users, (np.arange(count + 1) * found.shape[1], found.ravel()), extra, use
         )
 
-    def features(
-        self, users: UserBatch, given: tuple[Offsets, NodeIds], activity: Rows | None = None
-    ) -> Rows:
+    def features(self, users: UserBatch, given: tuple[Offsets, NodeIds]) -> Rows:
         """Return the features of given pairs, with a column for each."""
-        parts = self.describe(
-            users, given, ONLY_GIVEN, lambda x: x.features[:, : len(x.items)], activity
-        )
+        parts = self.describe(users, given, ONLY_GIVEN, lambda x: x.features[:, : len(x.items)])
         return np.concatenate([np.empty((self.rows.width, 0), np.float32), *parts], axis=1)
 
     def _activity_at(self, targets: NodeIds, times: Array, mask: int) -> Rows:
@@ -366,15 +358,18 @@ class PairFeatures:
         unknown, targets = targets < 0, targets.clip(0)
         target_activity = None if times is None else self._activity_at(targets, times, seen)
         for some in self.batches(sources, CHUNK // 4):
-            if times is None:  # pairs that follow each other with one source share its walks
-                starts = np.flatnonzero(np.diff(sources[some], prepend=-2))
-                users = self.users(sources[some][starts])
-                offsets = np.append(starts, len(sources[some]))
-            else:
-                users = self.users(sources[some], times[some], seen)
-                offsets = np.arange(len(times[some]) + 1)
-            at_times = None if target_activity is None else target_activity[some]
-            found = self.features(users, (offsets, targets[some]), at_times)
+            # Pairs that follow each other with one source and one time share its walks.
+            is_first = np.diff(sources[some], prepend=-2) != 0
+            if times is not None:
+                is_first[1:] |= np.diff(times[some]) != 0
+            starts, rows = np.flatnonzero(is_first), self.rows
+            users = self.users(
+                sources[some][starts], None if times is None else times[some][starts], seen
+            )
+            found = self.features(users, (np.append(starts, len(is_first)), targets[some]))
+            if target_activity is not None:
+                found[rows.target : rows.transitions] = target_activity[some].T
+                kernels.take_logs(found, rows.floors, rows.target, rows.transitions, len(is_first))
             self.rows.forget_targets(found, np.flatnonzero(unknown[some]))
             yield found
 

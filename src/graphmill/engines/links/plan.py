@@ -13,12 +13,13 @@ RANKED_PAIRS = 40_000
 """Folds are held out in turn until the ranker has about this many pairs to learn from."""
 PAIR_PASSES = 200_000_000
 """By default, the epochs together go over no more pairs than this, but there are at least two."""
-STEP_FOLDS_SHARE = 0.2
-"""Without a clock, all the ranker's folds are held out at once, and take at most this share of the pairs."""
+AT_ONCE_SHARE = 0.21
+"""Folds that are held out all at once take at most this share of the pairs."""
 ALWAYS_COUNTED = 5_000_000
 """Up to this many pairs, transitions are counted as a baseline even where the order seems to tell nothing."""
 SEQUENCE_WIDTH, TRANSITIONS = 64, 64
-REPEATS = 0.1
+REPEATS, BASKET_REPEATS = 0.1, 0.02
+"""Known items are offered again if this share of the pairs are repeats: by default, and with an order."""
 MOST_GROWTH = 0.2
 """Once the training pairs have grown by more than this, a new ranker is worth a cold start."""
 STREAM_BYTES = 384 * MIB
@@ -58,6 +59,8 @@ class LinkPlan:
     ranking: CandidateSettings
     folds: tuple[int, ...]
     """The ranker learns from these, each predicted by a model that has not seen it."""
+    folds_at_once: bool
+    """Whether one model, which has not seen the first of them, serves them all."""
     tops: tuple[int, ...]
     eval_users: int
     search_recall: float
@@ -85,16 +88,15 @@ def content_width(nodes: int) -> int:
     return 256 if nodes <= 50_000 else 128 if nodes <= 250_000 else 32
 
 
-def _folds(shape: PairShape) -> tuple[int, ...]:
+def _folds(shape: PairShape, at_once: bool, wanted: int) -> tuple[int, ...]:
     folds, pairs = list[int](), 0
     for fold in range(FOLDS - 1, 0 if shape["timed"] else -1, -1):
-        if pairs < RANKED_PAIRS and 0 < shape["pairs"][fold] < training_pairs(shape):
-            share = (pairs + shape["pairs"][fold]) / training_pairs(shape)
-            if folds and shape.get("ordered") and share > STEP_FOLDS_SHARE:
+        if pairs < wanted and 0 < shape["pairs"][fold] < training_pairs(shape):
+            pairs += shape["pairs"][fold]
+            if folds and at_once and pairs > AT_ONCE_SHARE * training_pairs(shape):
                 break
             folds.append(fold)
-            pairs += shape["pairs"][fold]
-    return tuple(sorted(folds) if shape.get("ordered") else folds)
+    return tuple(sorted(folds) if at_once else folds)
 
 
 def with_order(plan: LinkPlan, shape: PairShape, tells: bool) -> LinkPlan:
@@ -126,10 +128,21 @@ def make_plan(config: LinkConfig, shape: PairShape) -> LinkPlan:
         config.temperature,
         given_or(config.neighbors, max(16, min(128, 2**24 // items))),
         given_or(config.shortlist, 100 if users <= 10**6 else 30),
-        given_or(config.exclude_known, shape["repeats"] < REPEATS),
+        given_or(
+            config.exclude_known,
+            shape["repeats"] < (BASKET_REPEATS if shape.get("ordered") else REPEATS),
+        ),
     )
     tops = tuple(sorted({10, 20, config.top}))
-    return LinkPlan(learning, ranking, _folds(shape), tops, config.eval_users, config.search_recall)
+    # Where items recur, what sells in one fold says little of the next, so the ranker needs several.
+    recurs = (
+        shape["timed"] and not ranking.exclude_known and 10 * RANKED_PAIRS < pairs <= ALWAYS_COUNTED
+    )
+    at_once = recurs or shape.get("ordered", False)
+    folds = _folds(shape, at_once, pairs if recurs else RANKED_PAIRS)
+    return LinkPlan(
+        learning, ranking, folds, at_once, tops, config.eval_users, config.search_recall
+    )
 
 
 def use_bytes(

@@ -10,11 +10,13 @@ from graphmill.runtime.arrays import Array, Rows
 
 HIDDEN = 32
 """The first of these units is linear, and starts as the score that a model without examples has."""
-BATCH, STEPS, CHECKS = 512, 4000, 20
-RATE, DECAY = 0.01, 0.02
+BATCH, LEAST_STEPS, MOST_STEPS, PASSES = 1024, 200, 2000, 15
+"""Each pair that occurred is drawn about PASSES times, within those bounds on the steps."""
+RATE, DECAY = 0.006, 0.5
 FEWEST_PAIRS, MOST_GRADIENT = 30, 30
-CHECKED_SHARE = 8
-"""One example in this many is kept aside, to choose when to stop."""
+PHASES = 0.1, 0.2, 0.7
+"""Each of these shares of the steps draws its examples by the chances that the network then gives them."""
+NOISE = 0.3
 
 
 @dataclass(frozen=True)
@@ -87,57 +89,74 @@ def gradients_of(first: Rows, second: Rows, batch: Examples) -> tuple[Rows, Rows
     return d_hidden.T @ batch.features, d_logits @ hidden
 
 
-def _loss(first: Rows, second: Rows, examples: Examples) -> float:
-    logits = logits_of(first, second, examples.features)[0]
-    return float(examples.weights @ (np.logaddexp(0, logits) - logits * examples.occurred))
+def _drawn(
+    examples: Examples, chances: Array, listed: float, count: int, random: np.random.Generator
+) -> tuple[Array, Rows]:
+    """Draw examples in proportion to their likely gradients. Return them, with weights that make up for that.
+
+    Only a share `listed` of all pairs gets into a list, so those that are less likely count for less.
+    """
+    order = np.argsort(chances[:: 1 + len(chances) // 50_000])
+    some = order * (1 + len(chances) // 50_000)
+    totals = np.cumsum(examples.weights[some], dtype=float)
+    edge = chances[some[np.searchsorted(totals, (1 - listed) * totals[-1])]] * (listed < 1)
+    wanted = examples.weights * np.sqrt(chances / (chances + edge))
+    odds = np.where(examples.occurred, 1, chances.clip(1e-4) ** 0.75)
+    drawn = random.permutation(
+        np.repeat(np.arange(len(odds)), random.multinomial(count, wanted * odds / (wanted @ odds)))
+    )
+    return drawn, (1 / odds).astype(np.float32)
 
 
-def fit_ranker(examples: Examples | None, prior: Rows, seed: int) -> Ranker:
-    """Train by AdamW on the logistic loss, and keep the weights that did best on the examples kept aside.
+def fit_ranker(
+    examples: Examples | None, prior: Rows, noisy: list[int], listed: float, seed: int
+) -> Ranker:
+    """Train by AdamW on the logistic loss. With under FEWEST_PAIRS of either outcome, return the prior.
 
-    With fewer than FEWEST_PAIRS examples of either outcome, it returns the prior untrained.
     prior: the weights of a linear score to start from. Column 0 of the features is all ones.
+    noisy: these features get NOISE, since their exact values would tell which item a pair has
+    listed: the share of all pairs that matters most, or 1 if all matter alike
     """
     first, second = np.zeros((HIDDEN, len(prior)), np.float32), np.zeros(HIDDEN, np.float32)
     first[0], second[0] = prior, 1
     if not examples or min(examples.occurred.sum(), (~examples.occurred).sum()) < FEWEST_PAIRS:
         return Ranker(first, second)
-    random, rows = np.random.default_rng(seed), examples.features
-    center, spread = rows.mean(axis=0, dtype=float), rows.std(axis=0, dtype=float)
-    scale = np.where(spread > 1e-4, 1 / np.maximum(spread, 0.05), 0)
+    random, rows, occurred = np.random.default_rng(seed), examples.features, examples.occurred
+    sample = rows[:: 1 + len(rows) // 100_000]
+    center, spread = sample.mean(axis=0, dtype=float), sample.std(axis=0, dtype=float)
+    scale = np.where(spread > 1e-4, 1 / np.maximum(spread, 0.05), 0).astype(np.float32)
     center[0], scale[0] = 0, 1
-    order = random.permutation(len(rows))
-    checked, order = order[: len(order) // CHECKED_SHARE], order[len(order) // CHECKED_SHARE :]
-    rows = (rows - center.astype(np.float32)) * scale.astype(np.float32)
-    aside = Examples(rows[checked], examples.occurred[checked], examples.weights[checked])
-    groups = order[examples.occurred[order]], order[~examples.occurred[order]]
-    # The pairs that occurred are few, so they are drawn more often, and weigh less for it.
-    sizes = BATCH // 4, BATCH - BATCH // 4
-    factors = [len(groups[k]) / sizes[k] * sizes[0] / len(groups[0]) for k in range(2)]
-    shares = np.repeat(factors, sizes).astype(np.float32)
+    rows = (rows - center.astype(np.float32)) * scale
     first[0, 1:] = (prior * spread)[1:]
-    expected = examples.weights @ np.exp(rows @ first[0] - first[0, 0])
-    first[0, 0] = -np.log(expected / examples.occurred.sum())
+    first[0, 0] = -np.log(examples.weights @ np.exp(rows @ first[0] - first[0, 0]) / occurred.sum())
     first[1:] = random.standard_normal(first[1:].shape) / np.sqrt(len(prior))
-    steps = min(STEPS, max(CHECKS * 20, 30 * len(groups[0]) // sizes[0]))
-    drawn = np.hstack([random.choice(groups[k], (steps, sizes[k])) for k in range(2)])
-    moments = [np.zeros((2, *layer.shape), np.float32) for layer in (first, second)]
-    best = _loss(first, second, aside), first.copy(), second.copy()
-    for step, some in enumerate(drawn, 1):
-        batch = Examples(rows[some], examples.occurred[some], examples.weights[some] * shares)
-        rate = RATE * min(1, step / 50) * (1 - (step - 1) / steps)
-        gradients = gradients_of(first, second, batch)
-        layers = first, second
-        for layer, (mean, square), gradient in zip(layers, moments, gradients, strict=True):
-            mean += 0.1 * (gradient - mean)
-            square += 0.01 * (gradient * gradient - square)
-            layer -= rate * mean / (np.sqrt(square / (1 - 0.99**step)) + 1e-6)
-            layer[1:] *= 1 - rate * DECAY
-        second[0] = 1
-        if step % (steps // CHECKS) == 0:
-            loss = _loss(first, second, aside)
-            if loss < best[0]:
-                best = loss, first.copy(), second.copy()
-    first = best[1] * scale
+    steps, step = min(MOST_STEPS, max(LEAST_STEPS, 3 * PASSES * int(occurred.sum()) // BATCH)), 0
+    moments, noise = (
+        [np.zeros((2, *x.shape), np.float32) for x in (first, second)],
+        np.zeros((4 * BATCH, len(prior)), np.float32),
+    )
+    noise[:, noisy] = NOISE * scale[noisy] * random.standard_normal((len(noise), len(noisy)))
+    for phase, share in enumerate(PHASES):
+        logits = np.hstack(
+            [logits_of(first, second, x)[0] for x in np.array_split(rows, 1 + len(rows) // 4096)]
+        )
+        chances, count = 1 / (1 + np.exp(-logits.clip(-30, 30), dtype=float)), int(share * steps)
+        drawn, weights = _drawn(examples, chances, listed if phase else 1, count * BATCH, random)
+        for some in drawn.reshape(count, BATCH):
+            step += 1
+            features = rows.take(some, axis=0) + noise[random.integers(3 * BATCH) :][:BATCH]
+            gradients = gradients_of(
+                first, second, Examples(features, occurred[some], weights[some])
+            )
+            rate = RATE * min(1, step / 50) * (1 - (step - 1) / steps)
+            for layer, (mean, square), gradient in zip(
+                (first, second), moments, gradients, strict=True
+            ):
+                mean += 0.1 * (gradient - mean)
+                square += 0.01 * (gradient * gradient - square)
+                layer -= rate * mean / (np.sqrt(square / (1 - 0.99**step)) + 1e-6)
+                layer[1:] *= 1 - rate * DECAY
+            second[0] = 1
+    first *= scale
     first[:, 0] -= first @ center
-    return Ranker(first.astype(np.float32), best[2])
+    return Ranker(first, second)

@@ -51,7 +51,7 @@ def pair_scores(
         directions.append((targets, sources))
     out = np.zeros((len(scorers), len(sources)), np.float32)
     for start, end in directions:
-        order, done = np.argsort(start, kind="stable"), 0
+        order, done = np.lexsort((start,) if times is None else (times, start)), 0
         moments = None if times is None else times[order]
         for features in pair_features.of_pairs(start[order], end[order], moments, mask):
             scores = np.stack([score(features, None) for score in scorers])

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from graphmill.engines.links.facts import (
+    MAIN_TOP,
     RANKERS,
     WORST_USERS,
     LinkScoreFacts,
@@ -151,7 +152,7 @@ def _without_fold(job: Job, fitted: FoldModels, fold: int) -> "Towers":
     from graphmill.engines.links.towers import TowerEpochs, Towers
 
     problem, plan = fitted.problem, fitted.plan
-    if fold == plan.folds[0] or problem.shape.get("ordered"):
+    if fold == plan.folds[0] or plan.folds_at_once:
         return Towers.read_both((fitted.sequence or fitted.vectors).path)
     towers, mask = Towers.fresh(problem, plan.learning), seen_before(problem.shape, fold)
     runs = [
@@ -188,7 +189,7 @@ def examples(job: Job, fitted: FoldModels) -> Stage:
         for name in found[0]:
             Examples.joined([each[name] for each in found]).write(draft / f"{name}.npy")
 
-    settings = ["links", plan.ranking, plan.folds, problem.scales]
+    settings = ["links", plan.ranking, plan.folds, plan.folds_at_once, problem.scales]
     return Stage("examples", 3, [fitted.sequence or fitted.vectors], settings, build)
 
 
@@ -206,9 +207,10 @@ def ranker(
         prior = prior_of(rows, plan)
         for name in RANKERS[: 1 + is_dated(problem.shape)]:
             own = Examples.read(drawn / f"{name}.npy") if drawn else None
-            fit_ranker(own, prior, seed).write(draft / ranker_file(name))
+            listed = min(1, MAIN_TOP / problem.shape["trained"][1]) if name == "lists" else 1
+            fit_ranker(own, prior, rows.of_items, listed, seed).write(draft / ranker_file(name))
 
-    return Stage("ranker", 1, [drawn] if drawn else problem.inputs, [plan, seed], build)
+    return Stage("ranker", 2, [drawn] if drawn else problem.inputs, [plan, seed], build)
 
 
 @stage_task

@@ -157,9 +157,9 @@ def _write_pairs(
     items: NodeIds,
     out: Rows,
 ) -> None:
-    """Fill the first `taken` columns. `target_activity` has a row for each item, or one for all."""
+    """Fill the first `taken` columns. `target_activity` has a row for each item."""
     first, columns, peak = ALLOCATED + 1 if form.shared else COMMON, form.columns, np.float32(1e-9)
-    chosen, last = seen.chosen[:taken], len(target_activity) - 1
+    chosen = seen.chosen[:taken]
     for place in range(np.uintp(count)):
         peak = max(peak, seen.sums[place, WALKS])
     for at in range(np.uintp(taken)):
@@ -175,7 +175,7 @@ def _write_pairs(
         for at in range(np.uintp(taken)):
             out[np.uintp(pair), at] = seen.activity[np.uintp(min(chosen[at], history)), k]
             out[np.uintp(source), at] = seen.activity[-1, k]
-            out[np.uintp(target), at] = target_activity[np.uintp(min(items[at], last)), k]
+            out[np.uintp(target), at] = target_activity[np.uintp(items[at]), k]
 
 
 @inline
@@ -197,8 +197,9 @@ def fast_log(value: Any) -> Any:
 
 
 @no_alloc_kernel
-def _take_logs(features: Rows, floors: Rows, count: int) -> None:
-    for row in range(1, len(floors)):
+def take_logs(features: Rows, floors: Rows, start: int, stop: int, count: int) -> None:
+    """Replace `count` values in each of some rows by their logarithms, after adding the row's floor."""
+    for row in range(start, stop):
         values, floor = features[row], floors[row]
         for i in range(np.uintp(count)):
             values[i] = fast_log(values[i] + floor)
@@ -213,7 +214,7 @@ def _describe(
     seen: Visited,
     out: Output,
 ) -> None:
-    lists, by_user = users.lists, users.target_activity
+    lists, activity = users.lists, tables.activity
     offsets, items, features = out
     for i in range(len(users.selves)):
         if i + 1 < len(users.selves):
@@ -229,7 +230,6 @@ def _describe(
         count = order.follow(users, i, tables, seen, count)
         itself, done = users.selves[i], offsets[i]
         taken, count = _choose(given, itself, tables, extra, form.shared, seen, history, count)
-        activity = by_user[i : i + 1] if len(by_user) else tables.activity
         _write_pairs(seen, taken, history, count, activity, form, items[done:], features[:, done:])
         own = features[(ALLOCATED + 1 if form.shared else COMMON) + 3 * form.columns :, done:]
         order.write_order(users.nows[i], tables, form, seen, taken, history, own)
@@ -275,4 +275,4 @@ def describe(
         np.zeros((longest + 2, order.KEPT if tables.habits.shape[1] else 0)),
     )
     _describe(users, tables, form, extra, seen, out)
-    _take_logs(out[2], floors, out[0][-1])
+    take_logs(out[2], floors, 1, len(floors), out[0][-1])

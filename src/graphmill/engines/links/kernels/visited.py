@@ -34,8 +34,6 @@ class UserChunk(NamedTuple):
     nows: Array
     given_offsets: Offsets
     given_items: NodeIds
-    target_activity: Rows
-    """If this has rows, they replace the stored activity of each user's one given item."""
 
 
 class Visited(NamedTuple):
