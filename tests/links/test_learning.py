@@ -119,5 +119,5 @@ def test_the_ranker_learns_true_chances_from_thinned_examples():
     examples = Examples(
         rows[kept], occurred[kept], np.where(occurred[kept], 1, 10).astype(np.float32)
     )
-    logits = fit_ranker(examples, np.zeros(3, np.float32), 0)(np.ascontiguousarray(rows.T))
+    logits = fit_ranker(examples, np.zeros(3, np.float32), [], 1, 0)(np.ascontiguousarray(rows.T))
     assert np.abs(1 / (1 + np.exp(-logits)) - truth).mean() < 0.1 * truth.mean()

@@ -31,6 +31,8 @@ THIN, HOLE = 0.55, 0.15
 LEAST_SHIFT = {"empty": 0.2, "unlinked": 0.1, "copies": 0.25, "scale": float(np.log(3))}
 
 Kind = Literal["rows", "empty", "unlinked", "copies", "scale"]
+HOLIDAYS = "-12-25", "-01-01"
+"""Many businesses are closed on these days, so they count as usual ones however few rows they have."""
 
 
 class Fault(TypedDict):
@@ -87,6 +89,10 @@ class _Days:
         self.count = max(0, self._stop - self._start)
         inside = (numbers >= self._start) & (numbers < self._stop)
         self.rows = np.bincount(numbers[inside] - self._start, timeline.counts[inside], self.count)
+        if self._resolution in ("clock", "day") and not steps:
+            dates = np.arange(self._start, self._stop).astype("M8[D]").astype(str).tolist()
+            for at in (at for at, date in enumerate(dates) if at and date.endswith(HOLIDAYS)):
+                self.rows[at] = max(self.rows[at], np.median(self.rows[max(0, at - 7) : at]))
 
     @staticmethod
     def if_enough(name: str, timeline: Timeline, end: int, steps: bool) -> "_Days | None":

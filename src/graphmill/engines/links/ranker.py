@@ -10,7 +10,7 @@ from graphmill.runtime.arrays import Array, Rows
 
 HIDDEN = 32
 """The first of these units is linear, and starts as the score that a model without examples has."""
-BATCH, LEAST_STEPS, MOST_STEPS, PASSES = 1024, 200, 2000, 15
+BATCH, LEAST_STEPS, MOST_STEPS, PASSES = 1024, 500, 2000, 15
 """Each pair that occurred is drawn about PASSES times, within those bounds on the steps."""
 RATE, DECAY = 0.006, 0.5
 FEWEST_PAIRS, MOST_GRADIENT = 30, 30

@@ -1,4 +1,8 @@
-"""Finds which of a user's own items led to each recommendation, by scoring it again without each of them."""
+"""Finds which of a user's own items led to each recommendation.
+
+An item's weight is the mean of what the logit loses without it, and of what it gains from that item alone.
+The first misses an item for which others stand in, and the second cannot tell a recent item from an old one.
+"""
 
 import numpy as np
 
@@ -31,21 +35,27 @@ def _suspects(model: Recommender, users: UserBatch, some: slice, lists: NodeIds)
     return out
 
 
-def _without(entries: PairEntries, owners: Array, items: NodeIds) -> PairEntries:
-    """Return a copy of each owner's list without one item."""
+def _logits_with(
+    model: Recommender, users: UserBatch, owners: Array, items: NodeIds, alone: bool, lists: NodeIds
+) -> Rows:
+    """Score each owner's list again: with one of their items `alone`, or else without that one."""
+    entries, pair_features, places = users.lists, model.pair_features, lists.shape[1]
     lengths = entries.lengths[owners]
     offsets = offsets_of(lengths)
-    places = np.arange(offsets[-1]) + np.repeat(entries.offsets[owners] - offsets[:-1], lengths)
-    columns: list[Array] = [each[places] if len(each) else each for each in entries[1:]]
-    copies = PairEntries(offsets, *columns)
-    return copies.where(copies.targets != items.repeat(lengths))
+    copied = np.arange(offsets[-1]) + np.repeat(entries.offsets[owners] - offsets[:-1], lengths)
+    columns: list[Array] = [each[copied] if len(each) else each for each in entries[1:]]
+    entries = PairEntries(offsets, *columns).where((columns[0] == items.repeat(lengths)) == alone)
+    nows = entries.next_steps if pair_features.form.ordered else users.nows[owners]
+    changed = pair_features.users_with(users.numbers[owners], entries, nows)
+    given = np.arange(len(owners) + 1) * places, lists[owners].clip(0).ravel()
+    return model.rankers["lists"](pair_features.features(changed, given)).reshape(-1, places)
 
 
 def reasons_for(
     model: Recommender, users: UserBatch, lists: NodeIds, logits: Rows, count: int
 ) -> tuple[NodeIds, Rows]:
-    """Return (users, places, count): the items without which each logit falls most, or -1, and how far."""
-    pair_features, places = model.pair_features, lists.shape[1]
+    """Return (users, places, count): the items that weigh most in each logit, or -1, and their weights."""
+    places = lists.shape[1]
     shape = len(lists), places, min(count, SUSPECTS)
     causes, weights = np.full(shape, -1, np.int32), np.zeros(shape, np.float32)
     lengths = users.lists.lengths
@@ -57,11 +67,12 @@ def reasons_for(
         if not len(rows):
             continue
         owners, drops = start + rows, np.zeros((stop - start, places, SUSPECTS), np.float32)
-        entries = _without(users.lists, owners, suspects[rows, columns])
-        lacking = pair_features.users_with(users.numbers[owners], entries, users.nows[owners])
-        given = np.arange(len(owners) + 1) * places, lists[owners].clip(0).ravel()
-        scores = model.rankers["lists"](pair_features.features(lacking, given)).reshape(-1, places)
-        drops[rows, :, columns] = logits[owners] - scores
+        tried, everyone = suspects[rows, columns], np.arange(start, stop)
+        bare = _logits_with(model, users, everyone, np.full(stop - start, -1), True, lists)
+        without, alone = (
+            _logits_with(model, users, owners, tried, x, lists) for x in (False, True)
+        )
+        drops[rows, :, columns] = (logits[owners] - without + alone - bare[rows]) / 2
         order = np.argsort(-drops, kind="stable")[..., : shape[2]]
         weights[start:stop] = np.take_along_axis(drops, order, 2)
         found = np.take_along_axis(suspects[:, None], order, 2)

@@ -29,7 +29,7 @@ class Catalogue:
         path = problem.catalogue / CATALOGUE if problem.catalogue else Path()
         self._path = path if path.is_file() else None
         own = pa.parquet.read_schema(path).names if self._path else []
-        self._names: dict[str, str | None] = {"item": None} | {each.lower(): each for each in own}
+        self._names: dict[str, str | None] = {each.lower(): each for each in own} | {"item": None}
         self._column = lru_cache(REMEMBERED)(self._read)
         self.matching = lru_cache(REMEMBERED)(self._matching)
         self.cap = lru_cache(REMEMBERED)(self._cap)

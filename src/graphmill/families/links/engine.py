@@ -60,7 +60,7 @@ class LinkEngine(
         "workers": "Pieces of text that are encoded at once, on Ray. All cores are used in any case.",
     }
     arguments = ("retrain", "blend", "tune")
-    shape, lone_frame = ("width", "temperature", "neighbors", "exclude_known", "sequence"), PAIRS
+    shape, lone_frame = ("width", "temperature", "neighbors", "exclude_known"), PAIRS
     family, timed_counts = LinkModel, ("pairs",)
     gpu_check = ({"epochs": 2, "width": 64, "negatives": 16},)
 
@@ -78,7 +78,9 @@ class LinkEngine(
         def unfit(parent: OwnVersion) -> str | None:
             if cause := self.incompatibility(request, parent):
                 return cause
-            facts = parent.facts
+            facts, has_sequence = parent.facts, parent.facts["ranking"].get("sequence", False)
+            if request.config.sequence not in (None, has_sequence):
+                return f"it has {'a' if has_sequence else 'no'} sequence model"
             if cause := data.problem.mismatch(facts["shape"], facts["content"]):
                 return cause
             return outgrown(facts["ranker_pairs"], data.problem.shape) if may_restart else None
