@@ -59,6 +59,10 @@ _Training = Training[DatabaseSource, RelationalConfig, Question]
 _LABELS = "label", "label_column", "task", "no_label"
 _MEANING = *WINDOW_OPTIONS, *_LABELS, "active", "where", "text_encoder"
 """These options change what a model's inputs and outputs stand for."""
+_STAGE_MODULES = (
+    *("ingest.database.build", "ingest.database.questions.examples", "families.relational.candidates"),
+    *("engines.relational.trees.fitting", "engines.relational.trial", "engines.relational.scoring"),
+)
 
 
 def _leak_warning(what: str) -> str:
@@ -87,7 +91,8 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
 
     def load_libraries(self, source: DatabaseSource) -> None:
         """Most jobs train no GNN, so torch is left until one does."""
-        import_module("graphmill.ingest.database.build")
+        for name in _STAGE_MODULES:
+            import_module(f"graphmill.{name}")
         import_module("graphmill.report.plots").load_matplotlib()
 
     def request(self, given: Arguments) -> _Request:

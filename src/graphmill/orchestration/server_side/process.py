@@ -8,7 +8,6 @@ import gc
 import os
 import socket
 import sys
-import threading
 
 from filelock import FileLock
 
@@ -32,10 +31,6 @@ def main() -> None:
     gc.enable()
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2))
 
-    def stop_with_parent() -> None:
-        sys.stdin.buffer.read()
-        server.should_exit = True
-
     async def serve() -> None:
         # Two servers that start on one store must not migrate its database at once.
         with FileLock("starting.lock"):
@@ -46,11 +41,14 @@ def main() -> None:
             while not (server.started or serving.done()):
                 await asyncio.sleep(0.02)
         recording = asyncio.create_task(keep_recording())
-        await serving
+        parent_gone = asyncio.create_task(asyncio.to_thread(sys.stdin.buffer.read))
+        await asyncio.wait([serving, parent_gone], return_when=asyncio.FIRST_COMPLETED)
+        server.should_exit = with_ui
+        # A job's own server has answered its last request, and uvicorn would only sleep before this.
+        await (serving if with_ui or serving.done() else server.lifespan.shutdown())
         recording.cancel()
         os._exit(0)  # all is recorded, and unloading Prefect takes a second
 
-    threading.Thread(target=stop_with_parent, daemon=True).start()
     asyncio.run(serve())
 
 
