@@ -1,7 +1,7 @@
 """RecTools' SASRec on a table of `user`, `item`, `position` and `split`. Prints one JSON object.
 
-It has the settings that RecTools' authors give for Amazon Beauty. Validation stops it, and chooses the epoch
-whose test score is reported. Its time counts reading and training up to that epoch, and no scoring.
+It has the published settings for Amazon Beauty. Validation, or the seconds in its second argument, stop it.
+Its best epoch on validation is reported, with the time of reading and training until then, but no scoring.
 """
 
 import json
@@ -70,7 +70,8 @@ class Scoring(Callback):
             {"epoch": len(self.epochs) + 1, "seconds": seconds, "valid": valid, "test": test}
         )
         print(json.dumps(self.epochs[-1]), file=sys.stderr, flush=True)
-        trainer.should_stop = len(self.epochs) - self.best["epoch"] >= PATIENCE
+        self.cut_short = seconds > float(sys.argv[2])
+        trainer.should_stop = self.cut_short or len(self.epochs) - self.best["epoch"] >= PATIENCE
         module.train()
         self.scoring_seconds += time.time() - began
 
@@ -83,7 +84,7 @@ def main() -> None:
     seed_everything(0, verbose=False)
     scoring = Scoring(rows := pd.read_parquet(sys.argv[1]))
     scoring.model.fit(dataset_of(rows[rows["split"] == "train"]))
-    print(json.dumps(scoring.best))
+    print(json.dumps(scoring.best | {"cut_short": scoring.cut_short}))
 
 
 if __name__ == "__main__":

@@ -119,6 +119,14 @@ def faults_of(times, **cells):
     return find_faults("orders", Timeline.of([times]), end, False, CheckedCells(times, **cells))
 
 
+@pytest.mark.parametrize(("closed", "is_fault"), [("2024-12-25", False), ("2024-12-23", True)])
+def test_a_day_without_rows_is_a_fault_unless_it_is_a_holiday(closed, is_fault):
+    days = np.arange("2024-03-01", "2024-12-28", dtype="M8[D]")
+    times = days[days != np.datetime64(closed)].astype("M8[ms]").astype(np.int64).repeat(500)
+    found = find_faults("orders", Timeline.of([times]), times[-1] + DAY, False, CheckedCells(times))
+    assert bool(found) == is_fault
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_weekends_growth_and_noise_are_no_faults(seed):
     random, times = np.random.default_rng(seed), steady(seed, rate=[2, 20, 200][seed % 3])

@@ -60,7 +60,11 @@ _LABELS = "label", "label_column", "task", "no_label"
 _MEANING = *WINDOW_OPTIONS, *_LABELS, "active", "where", "text_encoder"
 """These options change what a model's inputs and outputs stand for."""
 _STAGE_MODULES = (
-    *("ingest.database.build", "ingest.database.questions.examples", "families.relational.candidates"),
+    *(
+        "ingest.database.build",
+        "ingest.database.questions.examples",
+        "families.relational.candidates",
+    ),
     *("engines.relational.trees.fitting", "engines.relational.trial", "engines.relational.scoring"),
 )
 
