@@ -80,7 +80,7 @@ OTHERS = {
     "links": {
         "width": 128, "epochs": 1, "patience": 1, "learning_rate": 0.5, "negatives": 8, "temperature": 0.3,
         "neighbors": 3, "shortlist": 5, "exclude_known": False, "top": 3, "eval_users": 9,
-        "search_recall": 0.5, "seed": 1, "sequence": True,
+        "search_recall": 0.5, "seed": 1, "sequence": True, "backtest": 2,
     },
     "embed": {
         "width": 128, "epochs": 1, "patience": 1, "learning_rate": 0.5, "negatives": 8, "temperature": 0.3,

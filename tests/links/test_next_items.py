@@ -86,6 +86,22 @@ def test_no_sequence_model_is_tried_where_the_order_tells_nothing(train_links):
         train_links(tastes(), sequence=True)
 
 
+def test_a_backtest_equals_a_job_on_the_pairs_as_they_were_then(train_links):
+    frame = journeys(each=14)
+    result = train_links(frame, read=IN_ORDER, backtest=3)
+    assert [each["time"] for each in result["backtest"]] == ["step -3", "step -2", "step -1"]
+    assert result["backtest"][-1]["metrics"] == result["metrics"]["test"]
+    assert result["metrics"] == train_links(frame, read=IN_ORDER)["metrics"]
+    then = train_links(frame.filter(pl.col("position") < 12), read=IN_ORDER)
+    first = result["backtest"][0]
+    assert first["metrics"]["ndcg@20"] == then["metrics"]["test"]["ndcg@20"]
+    assert first["baselines"]["transitions"] == then["baselines"]["transitions"]["test"]
+    by_day = train_links(dated(frame), backtest=2)["backtest"]
+    assert by_day[0]["time"] < by_day[1]["time"] and by_day[0]["metrics"] != by_day[1]["metrics"]
+    with pytest.raises(InputError, match="--backtest needs pairs with times"):
+        train_links(tastes(), backtest=2)
+
+
 def test_a_warm_start_keeps_the_sequence_model(train_links, tmp_path):
     frame = journeys(each=10)
     nights = [

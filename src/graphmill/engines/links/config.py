@@ -89,6 +89,11 @@ class LinkConfig(VectorConfig):
         "Recall, NDCG and MAP are reported for lists of 10, of 20, and of this length.",
         between(1, 1000),
     )
+    backtest: int | None = setting(
+        None,
+        "Also train and test as of this many times, to show the score over time.",
+        between(1, 8),
+    )
     eval_users: int = setting(
         50_000, "The most users, and pairs, that a split is scored on.", at_least(1)
     )

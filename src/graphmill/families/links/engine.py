@@ -3,13 +3,14 @@ candidates and any search index, and sums them up. A warm start keeps its parent
 
 from collections.abc import Iterable
 from dataclasses import asdict, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NotRequired
 
 from graphmill.engines.links.config import LinkConfig
-from graphmill.engines.links.facts import MAIN_TOP, LinkScoreFacts
+from graphmill.engines.links.facts import MAIN_METRIC, MAIN_TOP, LinkScoreFacts
 from graphmill.engines.links.plan import make_plan, outgrown
 from graphmill.families.links import stages
-from graphmill.families.links.facts import LinkVersion
+from graphmill.families.links.backtests import run_backtests
+from graphmill.families.links.facts import Backtest, LinkVersion
 from graphmill.families.links.fitting import fit_links, within_budget
 from graphmill.families.links.model import LinkModel
 from graphmill.families.links.pair_engine import PairEngine, check_pairs, read_pairs_of
@@ -48,6 +49,15 @@ class LinkSummary(TrainingSummary):
     search: SearchFacts | None
     errors: dict[str, list[Facts]]
     """By their titles, these tables show where the lists miss."""
+    backtest: NotRequired[list[Backtest]]
+
+
+def _backtest_rows(summary: LinkSummary) -> list[Facts]:
+    return [
+        {"from": each["time"], "users": each["users"], "the model": each["metrics"][MAIN_METRIC]}
+        | {name.replace("_", " "): own[MAIN_METRIC] for name, own in each["baselines"].items()}
+        for each in summary.get("backtest", ())
+    ]
 
 
 class LinkEngine(
@@ -112,6 +122,13 @@ class LinkEngine(
     def trained(self, fitted: FittedLinks) -> tuple[Trained, Facts]:
         return fitted.epochs, asdict(fitted.plan.learning)
 
+    def fit_best(self, training: _Training) -> tuple[_Training, FittedLinks]:
+        """Run any backtests first, so that the stages which come last are those of the version."""
+        request = training.request
+        if request.config.backtest:
+            run_backtests(request.job, training.data, request.config, request.given.blend)
+        return super().fit_best(training)
+
     def fit(self, training: _Training, config: LinkConfig) -> FittedLinks:
         return fit_links(training.request.job, training.data, config, training.parent)
 
@@ -147,13 +164,16 @@ class LinkEngine(
     def summarize(self, run: FinishedRun[LinkSource, LinkConfig]) -> LinkSummary:
         read: ReadPairs = run["pairs"]
         version: LinkVersion = run["register"]
-        return {
-            **super().summarize(run),
+        summary: LinkSummary = {
+            **super().summarize(run),  # type: ignore[typeddict-item]
             "split": read.facts["split"],
             "evaluated": version.facts["evaluated"],
             "search": version.facts["search"],
             "errors": version.facts.get("errors", {}),
         }
+        if backtests := run.find("backtest"):
+            summary["backtest"] = backtests.facts["results"]
+        return summary
 
     def report_part(self, summary: LinkSummary) -> FamilyPart:
         counts = summary["evaluated"][compared_split(summary)]
@@ -167,6 +187,10 @@ class LinkEngine(
         )
         split = "On the test split." if compared_split(summary) == "test" else "On validation."
         errors = [table(title, rows, split) for title, rows in summary["errors"].items()]
+        if rows := _backtest_rows(summary):
+            errors.insert(
+                0, table("Over time", rows, f"Each row is a whole fit, and its {MAIN_METRIC}.")
+            )
         return FamilyPart(curve, metric_remarks=[scored, summary["split"]], on_models=errors)
 
     def detail_lines(self, summary: LinkSummary) -> dict[str, str]:
@@ -190,6 +214,8 @@ class LinkEngine(
             if (own := summary["metrics"][split][name]) is not None:
                 others = ", ".join(f"{x.replace('_', ' ')} {y[name]:.3f}" for x, y in rules.items())
                 lines[label] = f"{own:.3f} (by {others})"
+        if rows := _backtest_rows(summary):
+            lines["backtests"] = "; ".join(f"{x['from']}: {x['the model'] or 0:.3f}" for x in rows)
         lines["coverage"] = f"{summary['metrics'][split][f'coverage@{MAIN_TOP}']:.1%} of the items"
         return lines | ({"index": describe_search(summary["search"])} if summary["search"] else {})
 

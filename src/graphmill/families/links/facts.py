@@ -1,10 +1,25 @@
 """The facts that a version of a model of links has, beyond those of every version."""
 
+from typing import TypedDict
+
+from graphmill.assessment.facts import Metrics
 from graphmill.engines.links.facts import LinkScoreFacts
 from graphmill.graph.pair_facts import PairShape
 from graphmill.search.facts import SearchFacts
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.version_facts import ModelFacts, VersionFacts
+
+
+class Backtest(TypedDict):
+    time: str
+    """Its test starts here. Without a clock, this counts the steps from the end of each user's list."""
+    users: int
+    metrics: Metrics
+    baselines: dict[str, Metrics]
+
+
+class BacktestFacts(TypedDict):
+    results: list[Backtest]
 
 
 class LinkModelFacts(ModelFacts, LinkScoreFacts):

@@ -13,6 +13,8 @@ from graphmill.ingest.ids.reading import read_ids
 from graphmill.ingest.times.parsing import read_times
 from graphmill.tables.table_file import TableFile
 
+MOST_COLUMNS = 256
+
 
 def _kind(table: TablePreview, column: str) -> str | None:
     """Return what a column of text is turned into for SQL."""
@@ -39,12 +41,12 @@ def _typed(cells: pl.Series, kind: str | None, file: TableFile, first: int) -> p
 
 
 def typed_batches(table: TablePreview) -> Iterator[pl.DataFrame]:
-    """Yield all the rows of a table as SQL sees them, without its columns of vectors."""
+    """Yield all the rows of a table as SQL sees them: its first MOST_COLUMNS, apart from vectors."""
     types = table.sample.schema
     names = [x for x in table.columns if not types[x].is_nested() or types[x] == pl.List(pl.String)]
-    kinds = {name: _kind(table, name) for name in names}
-    for first, frame in table.file.batches(names):
-        yield pl.DataFrame({x: _typed(frame[x], kinds[x], table.file, first) for x in names})
+    kinds = {name: _kind(table, name) for name in names[:MOST_COLUMNS]}
+    for first, frame in table.file.batches([*kinds]):
+        yield pl.DataFrame({x: _typed(frame[x], kinds[x], table.file, first) for x in kinds})
 
 
 class SqlRows:
