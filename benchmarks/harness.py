@@ -30,7 +30,7 @@ PIP_ENVIRONMENTS = {
     # Featuretools imports pkg_resources, which later releases of setuptools lack.
     "featuretools": ("featuretools==1.31.0", "setuptools<80", "pandas<3", "pyarrow"),
     "getml": ("getml==1.5.1",),
-    "rectools": ("rectools[torch]", "torch==2.13.0", "pyarrow", "psutil"),
+    "rectools": ("rectools[torch]", "torch==2.13.0", "pyarrow<21", "psutil"),
 }
 # Keeping freed memory spares the peers a page fault for each 4 KiB of each batch. It is their
 # fastest setting here, ahead of huge pages and of sampler processes.

@@ -28,6 +28,8 @@ SETTINGS = {
     "batch_size": 128,
 }
 MOST_EPOCHS, PATIENCE = 200, 5
+CALLBACKS: list[Callback] = []
+"""RecTools takes a function by its name, so that function finds its callbacks here."""
 
 
 def dataset_of(rows: pd.DataFrame) -> Dataset:
@@ -45,16 +47,21 @@ def scores(model: SASRecModel, seen: Dataset, held: pd.DataFrame) -> dict[str, f
     }
 
 
+def new_trainer() -> Trainer:
+    quiet = "logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"
+    return Trainer(
+        max_epochs=MOST_EPOCHS,
+        accelerator="cpu",
+        callbacks=CALLBACKS,
+        **dict.fromkeys(quiet, False),
+    )
+
+
 class Scoring(Callback):
     def __init__(self, rows: pd.DataFrame) -> None:
         self.rows, self.epochs, self.scoring_seconds = rows, [], 0.0
-        self.model = SASRecModel(**SETTINGS, get_trainer_func=self.trainer)
-
-    def trainer(self) -> Trainer:
-        quiet = dict.fromkeys(
-            ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
-        )
-        return Trainer(max_epochs=MOST_EPOCHS, accelerator="cpu", callbacks=[self], **quiet)
+        self.model = SASRecModel(**SETTINGS, get_trainer_func=new_trainer)
+        CALLBACKS.append(self)
 
     def on_train_epoch_end(self, trainer: Trainer, module: object) -> None:
         began, split = time.time(), self.rows["split"]

@@ -46,7 +46,7 @@ def test_only_the_order_of_the_column_counts(train_links, tmp_path, written):
     other = {
         "tenths": position * position / 10 - 3,
         "dates": day(0) + pl.duration(hours=position + pl.col("user").str.len_chars()),
-        "text": (position * 7).cast(pl.String),
+        "text": (position + 1_700_000_000_000).cast(pl.String),
     }[written]
     folder = save(tmp_path / "data", {"pairs": frame.with_columns(position=other)})
     assert learned(train_links(folder, read=IN_ORDER)) == learned(train_links(frame, read=IN_ORDER))

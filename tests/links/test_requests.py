@@ -146,3 +146,21 @@ def test_embed_puts_a_graphs_communities_together_and_trains_no_ranker(run_flow,
     assert again["outcome"] == "unchanged" and pl.read_parquet(out).equals(found)
     with pytest.raises(InputError, match="needs --out"):
         run_flow("embed", graphmill.VectorConfig, edges)
+
+
+def test_embed_does_not_read_the_nodes_labels(run_flow, tmp_path):
+    edges, found = tastes().rename({"user": "source", "item": "target"}), []
+    ids = pl.concat([edges["source"], edges["target"]]).unique().sort()
+    for seed in (0, 1):
+        nodes = {
+            "id": ids,
+            "size": ids.str.len_chars(),
+            "label": np.random.default_rng(seed).integers(3, size=360),
+        }
+        folder, out = (
+            save(tmp_path / f"{seed}", {"edges": edges, "nodes": nodes}),
+            tmp_path / "out.parquet",
+        )
+        result = run_flow("embed", graphmill.VectorConfig, folder, out=out, width=64)
+        found.append(pl.read_parquet(out))
+    assert found[0].equals(found[1]) and any("do not read 'label'" in x for x in result["notes"])

@@ -19,7 +19,7 @@ from graphmill.tasks.stage_task import Job
 
 
 def _earlier_stage(pairs: ReadPairs, back: int) -> Stage[PairFacts]:
-    """Drop the last `back` parts, and move up the others but the first, so that an earlier one is the test."""
+    """Drop the last `back` parts, and move up the others but the first, to make an earlier one the test."""
 
     def build(draft: Draft) -> PairFacts:
         from contextlib import ExitStack

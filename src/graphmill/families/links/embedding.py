@@ -20,6 +20,7 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import format_size
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.tables.in_memory import PAIRS
+from graphmill.tables.table_file import listed
 from graphmill.tables.writing.bucket_outputs import delivering
 from graphmill.tables.writing.destination import TABLES, destination
 from graphmill.tasks.named_tasks import run_stage
@@ -32,6 +33,22 @@ class EmbeddingSummary(JobSummary):
     settings: Facts
     metrics: dict[str, float | None]
     """The vectors alone find a fold of the pairs this well, before they learn it too."""
+
+
+def _without_labels(source: LinkSource) -> LinkSource:
+    """Leave out the nodes' labels, which would leak through the embeddings into a model of them."""
+    from graphmill.ingest.nodes.column_roles import LABELS, open_table
+
+    options, usual = source.options, {"split"}.union(*LABELS)
+    tables = (
+        open_table(path, options.spelling, of_edges=False) for path in source.side_files.values()
+    )
+    found = [name for table in tables for name in table.columns if name.lower() in usual]
+    if options.feature_columns or not found:
+        return source
+    text = f"The embeddings do not read {listed(found)}. To have them read, give --feature-columns."
+    options = replace(options, ignore_columns=(*(options.ignore_columns or ()), *found))
+    return replace(source, options=options, notes=(*source.notes, text))
 
 
 def _write(
@@ -75,7 +92,7 @@ class Embedding(PairEngine[VectorConfig]):
             given.out, "--out", TABLES, request.source.files.values(), [request.job.store]
         )
         check_pairs(request, out)
-        return replace(request, out=out)
+        return replace(request, out=out, source=_without_labels(request.source))
 
     def run(self, request: _Request) -> None:
         job, data = request.job, read_pairs_of(request)
