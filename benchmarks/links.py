@@ -68,7 +68,7 @@ def search_alone(pair_features: PairFeatures, folder: Path) -> dict:
         folder / "items.npy",
         np.column_stack([pair_features.statistics.vectors[items], pair_features.biases[items]]),
     )
-    seconds, index = 0.0, pair_features.index
+    seconds, index = 0.0, pair_features.indexes[0]
     with RowWriter(
         folder / "users.npy", np.float32, pair_features.statistics.vectors.shape[1:]
     ) as writer:
@@ -78,7 +78,7 @@ def search_alone(pair_features: PairFeatures, folder: Path) -> dict:
             seconds += seconds_of(lambda: index.search(queries, TOP))
     first = np.load(folder / "users.npy", "r")[:CHECKED].copy()
     exact = exact_best(
-        lambda: pair_features.vectors_of(items),
+        lambda: pair_features.blocks_of(pair_features.statistics.vectors, items),
         pair_features.biases[items],
         first,
         TOP,

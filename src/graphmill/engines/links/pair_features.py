@@ -148,7 +148,7 @@ class PairFeatures:
         return Index.exact(blocks, vectors.shape[1], items, self.biases[items])
 
     @cached_property
-    def _indexes(self) -> dict[int, Index]:
+    def indexes(self) -> dict[int, Index]:
         """By the place of the users' queries, these find candidates. A stored index is the only one."""
         if self._index:
             return {0: self._index}
@@ -173,7 +173,7 @@ class PairFeatures:
         )
 
     def _sharing_copy(self) -> "PairFeatures":
-        _ = self._indexes, self._tables  # computed now, so that the copy shares them
+        _ = self.indexes, self._tables  # computed now, so that the copy shares them
         return copy(self)
 
     def excluding(self, known: bool | None) -> "PairFeatures":
@@ -197,11 +197,11 @@ class PairFeatures:
             other.statistics = replace(self.statistics, eligible=allowed)
             rest = np.flatnonzero(allowed & ~self.statistics.eligible).astype(np.int32)
             popular = np.concatenate([popular[allowed[popular]], rest])
-            other._indexes = {
+            other.indexes = {
                 at: other._exact(self.matrices[at])
                 if for_many or len(rest)
                 else index.only(allowed)
-                for at, index in self._indexes.items()
+                for at, index in self.indexes.items()
                 if len(popular) > FEW_ITEMS
             }
         if cap.most:  # the most popular then keep the cap among themselves, and can fill any list
@@ -315,7 +315,7 @@ class PairFeatures:
             found, extra = np.tile(popular, (count, 1)), ExtraCandidates(1, 0, False, exclude)
         else:
             known = self.known(users) if exclude else None
-            searches = self._indexes.items()
+            searches = self.indexes.items()
             found = np.hstack(
                 [x.search(users.queries[at], depth, known, False)[0] for at, x in searches]
             )
