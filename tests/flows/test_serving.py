@@ -218,7 +218,7 @@ def test_a_browser_sees_the_states_and_the_report_with_text_as_text(served, page
     file = served.home / ".graphmill/models/papers/1/report.html"
     for address in (f"{served.address}/v2/artifacts/artifact/{report['id']}", file.as_uri()):
         page.goto(address)
-        page.get_by_role("cell", name=ODD, exact=True).wait_for()
+        page.get_by_role("cell", name=ODD, exact=True).first.wait_for()
         for title in ("Verdict", "Baselines", "Learning curves", "By class", "Dataset", "Stages"):
             expect(page.get_by_role("heading", name=title)).to_have_count(1)
         expect(page.get_by_alt_text("training loss")).to_have_js_property("naturalWidth", 355)

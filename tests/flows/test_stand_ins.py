@@ -169,10 +169,7 @@ def test_the_average_answers_for_a_database_unless_a_model_is_asked_for(train_sp
     assert_trained_model_answers(train_spend(data, metric="rmse", model="gnn"))
 
 
-def test_trees_are_kept_for_a_database_where_a_gnn_has_no_clear_lead(
-    train_spend, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("graphmill.engines.relational.scoring.NOISE", 1000)
+def test_trees_are_kept_for_a_database_where_they_beat_the_gnn(train_spend, tmp_path):
     data, _ = visits(tmp_path / "data", lambda x, _: 10 + 2 * np.sign(np.sin(4 * x)))
     result, asked = train_spend(data, epochs=5), train_spend(data, model="trees")
     assert "gnn" in result["candidates"]

@@ -156,7 +156,10 @@ def predict_held_out(
     others = _random_pairs(pair_features, real, np.random.default_rng(part))
     sources, targets, times = map(np.concatenate, zip(real, others, strict=True))
     ranker = model.rankers["events" if is_dated(shape) else "pairs"]
-    scorers: list[Scorer] = [ranker, *map(Ranker.linear, rules.values())]
+    scorers: list[Scorer] = [
+        ranker,
+        *(Ranker.linear(x[0]) for x in variants_of(pair_features).values()),
+    ]
     pairs, count = (sources, targets, times if is_dated(shape) else None), len(real[0])
     scores = pair_scores(
         pair_features, scorers, pairs, (2 << part) - 1 if is_dated(shape) else None

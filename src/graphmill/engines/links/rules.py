@@ -22,7 +22,10 @@ Rules = dict[str, Rows]
 
 
 def variants_of(pair_features: PairFeatures) -> dict[str, list[Rows]]:
-    """Return each rule's weights under each of the settings that validation chooses among."""
+    """Return each rule's weights under each of the settings that validation chooses among.
+
+    The first is the usual one, and scores single pairs.
+    """
     rows, form, plan = pair_features.rows, pair_features.form, pair_features.plan
     alone, decayed = np.eye(rows.width, dtype=np.float32), range(form.depth - 4, form.depth - 1)
     counts = [0, *(decayed if form.timed else ())]

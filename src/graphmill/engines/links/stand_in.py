@@ -17,7 +17,7 @@ from graphmill.engines.links.facts import MAIN_METRIC, MAIN_TOP
 from graphmill.engines.links.held_out import in_promotion_half
 from graphmill.engines.links.pair_features import PairFeatures
 from graphmill.engines.links.ranker import Ranker
-from graphmill.engines.links.rules import TIE, Rules, with_ties
+from graphmill.engines.links.rules import TIE, Rules, variants_of, with_ties
 from graphmill.graph.pair_facts import is_dated
 from graphmill.objectives.facts import ChanceFacts
 from graphmill.objectives.ranking import list_metrics
@@ -52,7 +52,6 @@ def _pair_rankers(
     pair_features: PairFeatures,
     predictions: SplitPredictions,
     name: str,
-    rule: Rows,
     for_lists: Ranker,
 ) -> dict[str, Ranker]:
     """Let the rule score single pairs too, unless the model is clearly better at that."""
@@ -66,6 +65,7 @@ def _pair_rankers(
     if not is_dated(pair_features.shape):
         return {"pairs": for_lists}
     both = np.concatenate([real, others])
+    rule = variants_of(pair_features)[name][0]
     for_events = _calibrated(pair_features, rule, both, np.arange(len(both)) < len(real))
     return {"pairs": for_lists, "events": for_events}
 
@@ -100,7 +100,7 @@ def choose_stand_in(
         each[names.index(name), kept, :MAIN_TOP] for each in (lists.items, lists.scores, lists.hits)
     )
     ranker = _calibrated(pair_features, rules[name], scores[items >= 0], hits[items >= 0])
-    for_pairs = _pair_rankers(pair_features, predictions, name, rules[name], ranker)
+    for_pairs = _pair_rankers(pair_features, predictions, name, ranker)
     if not for_pairs:
         winner["text"] += " The trained model still scores single pairs, which it does better."
     return winner, {"lists": ranker} | for_pairs

@@ -20,7 +20,6 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import format_size
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.tables.in_memory import PAIRS
-from graphmill.tables.table_file import listed
 from graphmill.tables.writing.bucket_outputs import delivering
 from graphmill.tables.writing.destination import TABLES, destination
 from graphmill.tasks.named_tasks import run_stage
@@ -38,6 +37,7 @@ class EmbeddingSummary(JobSummary):
 def _without_labels(source: LinkSource) -> LinkSource:
     """Leave out the nodes' labels, which would leak through the embeddings into a model of them."""
     from graphmill.ingest.nodes.column_roles import LABELS, open_table
+    from graphmill.tables.table_file import listed
 
     options, usual = source.options, {"split"}.union(*LABELS)
     tables = (
