@@ -32,6 +32,7 @@ deployments:
   - {<<: *job, entrypoint: graphmill.flows.train_relational}
   - {<<: *job, entrypoint: graphmill.flows.train_links}
   - {<<: *job, entrypoint: graphmill.flows.train_kge}
+  - {<<: *job, entrypoint: graphmill.flows.embed}
   - {<<: *job, entrypoint: graphmill.flows.quantize}
   - <<: *job
     name: from-a-bucket
