@@ -7,11 +7,12 @@ Its best epoch on validation is reported, with the time of reading and training 
 import json
 import sys
 import time
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 import psutil
-from pytorch_lightning import Callback, Trainer, seed_everything
+from pytorch_lightning import Callback, LightningModule, Trainer, seed_everything
 from rectools import Columns
 from rectools.dataset import Dataset
 from rectools.models import SASRecModel
@@ -28,8 +29,6 @@ SETTINGS = {
     "batch_size": 128,
 }
 MOST_EPOCHS, PATIENCE = 200, 5
-CALLBACKS: list[Callback] = []
-"""RecTools takes a function by its name, so that function finds its callbacks here."""
 
 
 def dataset_of(rows: pd.DataFrame) -> Dataset:
@@ -47,51 +46,46 @@ def scores(model: SASRecModel, seen: Dataset, held: pd.DataFrame) -> dict[str, f
     }
 
 
-def new_trainer() -> Trainer:
-    quiet = "logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"
-    return Trainer(
-        max_epochs=MOST_EPOCHS,
-        accelerator="cpu",
-        callbacks=CALLBACKS,
-        **dict.fromkeys(quiet, False),
-    )
+class Run:
+    """RecTools copies its trainer with the callbacks, so what they record is kept on this class."""
+
+    rows: pd.DataFrame
+    model: SASRecModel
+    epochs: ClassVar[list[dict]] = []
+    scoring_seconds, cut_short = 0.0, False
+
+
+def best_epoch() -> dict:
+    return max(Run.epochs, key=lambda each: each["valid"]["ndcg@10"])
 
 
 class Scoring(Callback):
-    def __init__(self, rows: pd.DataFrame) -> None:
-        self.rows, self.epochs, self.scoring_seconds = rows, [], 0.0
-        self.model = SASRecModel(**SETTINGS, get_trainer_func=new_trainer)
-        CALLBACKS.append(self)
-
-    def on_train_epoch_end(self, trainer: Trainer, module: object) -> None:
-        began, split = time.time(), self.rows["split"]
-        seconds = began - psutil.Process().create_time() - self.scoring_seconds
-        self.model.is_fitted = True
-        valid = scores(
-            self.model, dataset_of(self.rows[split == "train"]), self.rows[split == "valid"]
-        )
-        test = scores(
-            self.model, dataset_of(self.rows[split != "test"]), self.rows[split == "test"]
-        )
-        self.epochs.append(
-            {"epoch": len(self.epochs) + 1, "seconds": seconds, "valid": valid, "test": test}
-        )
-        print(json.dumps(self.epochs[-1]), file=sys.stderr, flush=True)
-        self.cut_short = seconds > float(sys.argv[2])
-        trainer.should_stop = self.cut_short or len(self.epochs) - self.best["epoch"] >= PATIENCE
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        began, rows, split = time.time(), Run.rows, Run.rows["split"]
+        seconds = began - psutil.Process().create_time() - Run.scoring_seconds
+        Run.model.is_fitted = True
+        valid = scores(Run.model, dataset_of(rows[split == "train"]), rows[split == "valid"])
+        test = scores(Run.model, dataset_of(rows[split != "test"]), rows[split == "test"])
+        count, Run.cut_short = len(Run.epochs) + 1, seconds > float(sys.argv[2])
+        Run.epochs.append({"epoch": count, "seconds": seconds, "valid": valid, "test": test})
+        print(json.dumps(Run.epochs[-1]), file=sys.stderr, flush=True)
+        trainer.should_stop = Run.cut_short or count - best_epoch()["epoch"] >= PATIENCE
         module.train()
-        self.scoring_seconds += time.time() - began
+        Run.scoring_seconds += time.time() - began
 
-    @property
-    def best(self) -> dict:
-        return max(self.epochs, key=lambda each: each["valid"]["ndcg@10"])
+
+def new_trainer() -> Trainer:
+    names = "logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"
+    quiet = dict.fromkeys(names, False)
+    return Trainer(max_epochs=MOST_EPOCHS, accelerator="cpu", callbacks=[Scoring()], **quiet)
 
 
 def main() -> None:
     seed_everything(0, verbose=False)
-    scoring = Scoring(rows := pd.read_parquet(sys.argv[1]))
-    scoring.model.fit(dataset_of(rows[rows["split"] == "train"]))
-    print(json.dumps(scoring.best | {"cut_short": scoring.cut_short}))
+    Run.rows = rows = pd.read_parquet(sys.argv[1])
+    Run.model = SASRecModel(**SETTINGS, get_trainer_func=new_trainer)
+    Run.model.fit(dataset_of(rows[rows["split"] == "train"]))
+    print(json.dumps(best_epoch() | {"cut_short": Run.cut_short}))
 
 
 if __name__ == "__main__":
