@@ -104,9 +104,8 @@ class Trees:
     def contributions(self, rows: Rows, direction: Rows) -> Rows:
         """Return each cell's Shapley value in its row's logits, which are weighted by `direction`."""
         options, parts = {"pred_contrib": True, "num_threads": thread_count()}, np.zeros_like(rows)
-        width = self._boosters[
-            0
-        ].num_feature()  # the rows may have further columns, for other trees
+        # The rows may have further columns, for other trees.
+        width = self._boosters[0].num_feature()
         shares = np.hstack([each.predict(rows[:, :width], **options) for each in self._boosters])
         by_set = shares.reshape(len(rows), -1, width + 1)[:, :, :-1]
         parts[:, :width] = np.einsum(

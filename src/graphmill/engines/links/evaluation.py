@@ -155,15 +155,14 @@ def predict_held_out(
     real = held.sample(most, pair_features.is_undirected)
     others = _random_pairs(pair_features, real, np.random.default_rng(part))
     sources, targets, times = map(np.concatenate, zip(real, others, strict=True))
-    ranker = model.rankers["events" if is_dated(shape) else "pairs"]
+    dated = is_dated(shape)
+    ranker = model.rankers["events" if dated else "pairs"]
     scorers: list[Scorer] = [
         ranker,
         *(Ranker.linear(x[0]) for x in variants_of(pair_features).values()),
     ]
-    pairs, count = (sources, targets, times if is_dated(shape) else None), len(real[0])
-    scores = pair_scores(
-        pair_features, scorers, pairs, (2 << part) - 1 if is_dated(shape) else None
-    )
+    pairs, count = (sources, targets, times if dated else None), len(real[0])
+    scores = pair_scores(pair_features, scorers, pairs, (2 << part) - 1 if dated else None)
     names = [MODEL, *rules]
     by_name = {name: (row[:count], row[count:]) for name, row in zip(names, scores, strict=True)}
     return SplitPredictions(lists, by_name, (real[0], others[0]))

@@ -89,8 +89,9 @@ def evidence_for(model: Recommender, user: UserBatch, item: int) -> dict[str, fl
 
     (usual,), falls = pair_features.shortlisted(user, 1, mean), {}
     own = pair_features.features(user, (np.array([0, 1]), np.array([item], np.int32)))
+    logit = ranker(own)[0]
     for name, rows in pair_features.rows.kinds().items():
         changed = own.copy()
         changed[rows] = usual[rows]
-        falls[name] = float(ranker(own)[0] - ranker(changed)[0])
+        falls[name] = float(logit - ranker(changed)[0])
     return falls

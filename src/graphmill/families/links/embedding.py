@@ -9,7 +9,7 @@ from graphmill.engines.links.plan import LinkPlan, make_plan
 from graphmill.engines.links.problem import LinkProblem
 from graphmill.engines.links.stages import item_statistics_stage
 from graphmill.families.links import stages
-from graphmill.families.links.fitting import refitted, within_budget
+from graphmill.families.links.fitting import best_score, refitted, within_budget
 from graphmill.families.links.pair_engine import PairEngine, check_pairs, read_pairs_of
 from graphmill.ingest.pairs.source import LinkOptions, LinkSource
 from graphmill.jobs.request import Arguments, FinishedRun, Request
@@ -76,7 +76,6 @@ class Embedding(PairEngine[VectorConfig]):
         "workers": "Pieces of text that are encoded at once, on Ray. All cores are used in any case.",
     }
     arguments, lone_frame = ("out",), PAIRS
-    gpu_check = ({"epochs": 2, "width": 64, "negatives": 16},)
 
     def locate(self, data: Path | str | None, read: LinkOptions) -> LinkSource:
         """Nothing is tested, so no pair is held out, unless the data names some."""
@@ -104,12 +103,12 @@ class Embedding(PairEngine[VectorConfig]):
         _write(request, problem, plan, statistics)
 
     def summarize(self, run: FinishedRun[LinkSource, VectorConfig]) -> EmbeddingSummary:
-        trained, config = run["train"].facts, LinkConfig(**asdict(run.request.config))
+        config = LinkConfig(**asdict(run.request.config))
         return {
             **super().summarize(run),
             "out": str(run.request.given.out),
             "settings": asdict(make_plan(config, run["pairs"].facts).learning),
-            "metrics": {"ndcg@20": trained["epochs"][trained["best_epoch"] - 1]["valid_score"]},
+            "metrics": {"ndcg@20": best_score(run["train"])},
         }
 
     def report(self, request: _Request, summary: EmbeddingSummary) -> str:

@@ -72,7 +72,6 @@ class LinkEngine(
     arguments = ("retrain", "blend", "tune")
     shape, lone_frame = ("width", "temperature", "neighbors", "exclude_known"), PAIRS
     family, timed_counts = LinkModel, ("pairs",)
-    gpu_check = ({"epochs": 2, "width": 64, "negatives": 16},)
 
     def request(self, given: Arguments) -> _Request:
         request = super().request(given)

@@ -61,8 +61,9 @@ def _with_order(job: Job, data: PairData, config: LinkConfig, plan: LinkPlan) ->
     return _reading(ordered, transitions=False)
 
 
-def _best_score(trained: Trained) -> float:
-    return trained.facts["epochs"][trained.facts["best_epoch"] - 1]["valid_score"] or 0
+def best_score(trained: Trained) -> float | None:
+    score: float | None = trained.facts["epochs"][trained.facts["best_epoch"] - 1]["valid_score"]
+    return score
 
 
 def refitted(job: Job, fitted: FoldModels) -> Trained:
@@ -88,12 +89,12 @@ def _without_first_fold(
     vectors = stages.train(job, problem, plan.learning, fold, None)
     if not plan.ranking.sequence:
         return FoldModels(problem, plan, vectors, None)
-    rival = None if is_forced else _best_score(vectors)
+    rival = None if is_forced else best_score(vectors) or 0
     stage = stages.sequence_stage(
         "sequence", job, problem, plan.learning, fold, vectors, None, rival
     )
     sequence = run_stage(job, stage)
-    if rival is not None and _best_score(sequence) <= rival:
+    if rival is not None and (best_score(sequence) or 0) <= rival:
         return FoldModels(problem, _reading(plan, sequence=False), vectors, None)
     return FoldModels(problem, plan, vectors, sequence)
 

@@ -35,6 +35,8 @@ def read_pairs_of(request: Request[LinkSource, Any]) -> PairData:
 
 
 class PairEngine(Engine[LinkSource, C]):
+    gpu_check = ({"epochs": 2, "width": 64, "negatives": 16},)
+
     def locate(self, data: Path | str | None, read: LinkOptions) -> LinkSource:
         return locate_pairs(data, read)
 

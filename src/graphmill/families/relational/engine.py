@@ -60,12 +60,12 @@ _LABELS = "label", "label_column", "task", "no_label"
 _MEANING = *WINDOW_OPTIONS, *_LABELS, "active", "where", "text_encoder"
 """These options change what a model's inputs and outputs stand for."""
 _STAGE_MODULES = (
-    *(
-        "ingest.database.build",
-        "ingest.database.questions.examples",
-        "families.relational.candidates",
-    ),
-    *("engines.relational.trees.fitting", "engines.relational.trial", "engines.relational.scoring"),
+    "ingest.database.build",
+    "ingest.database.questions.examples",
+    "families.relational.candidates",
+    "engines.relational.trees.fitting",
+    "engines.relational.trial",
+    "engines.relational.scoring",
 )
 
 
