@@ -11,6 +11,9 @@ from graphmill.store import inputs
 from graphmill.store.promotion_state import promote_by_hand
 from graphmill.store.registry import check_name, find_version, register
 from graphmill.store.store import Stage, Store
+from graphmill.store.verification import verify
+from graphmill.training.generations import Generations
+from graphmill.training.loop import Epoch
 
 
 def write_data(draft):
@@ -114,3 +117,37 @@ def test_versions_are_found_by_name_number_and_folder(store):
 def test_a_name_cannot_leave_the_registry(name):
     with pytest.raises(InputError, match="--name"):
         check_name(name)
+
+
+def test_a_kill_after_any_deletion_of_training_leaves_a_store_that_verifies(
+    store, tmp_path, monkeypatch
+):
+    unlink, killed = os.unlink, []
+
+    def unlink_and_copy(*given, **named):
+        unlink(*given, **named)
+        killed.append(Store(shutil.copytree(store.root, tmp_path / f"killed-{len(killed)}")))
+
+    def train(draft):
+        generations, epochs = Generations(store.work_area(training)), []
+        for number in (1, 2):
+            generation = generations.begin(number)
+            for name in "abcdefgh":
+                (generation / f"{name}.npy").write_text(name)
+            epochs.append(Epoch(0.0, number, None, 0.0))
+            generations.save(epochs)
+
+    training = stage(build=train)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "unlink", unlink_and_copy)
+        store.run(training)
+    assert len(killed) >= 18
+    for each in killed:
+        assert verify(each)["problems"] == []
+
+
+def test_a_work_area_that_a_kill_left_goes_when_its_stage_is_found(store):
+    store.run(stage())
+    (store.work_area(stage()) / "checkpoint.safetensors").write_text("abc")
+    assert store.run(stage()).cached
+    assert not any((store.root / "work").iterdir())

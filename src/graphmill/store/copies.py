@@ -4,14 +4,13 @@ A copy never changes, so a job that reads one sees one moment of the data. Its r
 """
 
 import os
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from graphmill.store.durable import read_json, sync, write_json
 from graphmill.store.keys import key_of
-from graphmill.store.ownership import COPY_RECORD, STAGE_NAME, entries, is_removable
+from graphmill.store.ownership import COPY_RECORD, STAGE_NAME, entries
 from graphmill.store.store import Store
 
 
@@ -67,6 +66,6 @@ class Copies:
         with self._store.lock("use"):
             since = min(self._store.beginnings())
             for folder in (each for each in self._folders() if each != kept.folder):
-                if folder.stat().st_mtime_ns < since and is_removable(folder):
-                    shutil.rmtree(folder)
+                if folder.stat().st_mtime_ns < since:
+                    self._store.discard(folder)
         return kept

@@ -215,8 +215,8 @@ class Store:
                             raise
                         artifact = self._commit(draft, stage.name, stage.key, stage.inputs, facts)
                     artifact.built(peak.sample())
-                    self._drop_work(name)
                     release_memory()
+        self._drop_work(name)  # Also when cached, since its builder may have been killed just here.
         return self.share(artifact).since(start)
 
     def grow(
@@ -237,10 +237,15 @@ class Store:
 
         return self.run(replace(stage, settings=[stage.settings, earlier.key], build=grown))
 
+    def discard(self, folder: Path) -> None:
+        """Remove a folder if it is ours. It is moved first, so that a kill leaves it whole or gone."""
+        with suppress(FileNotFoundError):
+            if is_removable(folder) and self._may_be_cleaned:
+                with self.scratch() as trash:
+                    folder.rename(trash / folder.name)
+
     def _drop_work(self, name: str) -> None:
-        work = self.root / "work" / name
-        if is_removable(work):
-            shutil.rmtree(work, ignore_errors=True)
+        self.discard(self.root / "work" / name)
 
     def work_area(self, stage: Stage) -> Path:
         """Return a folder for a stage's `build` that outlives a crash, and goes once the stage is done."""

@@ -1,6 +1,5 @@
 """Checks stored files and records. With `repair`, it deletes damaged folders that a job can build again."""
 
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -62,7 +61,7 @@ def verify(store: Store, repair: bool = False) -> Facts:
                     continue
                 ours = is_removable(folder)
                 if ours and repair:
-                    shutil.rmtree(folder)
+                    store.discard(folder)
                     problems.append(_problem(folder, "is damaged", removed=True))
                 else:
                     remedy = "Pass --repair to remove it." if ours else _NOT_ONLY_OURS

@@ -32,6 +32,8 @@ class Generations:
     def _delete_others(self, epochs: list[Epoch]) -> None:
         kept = {self.folder(len(epochs)), self.folder(best_epoch(epochs) + 1)} if epochs else set()
         for folder in set(entries(self._work, VERSION_NUMBER)) - kept:
+            # Without its manifest, what a kill leaves of the folder counts as cut short.
+            (folder / MANIFEST).unlink(missing_ok=True)
             shutil.rmtree(folder)
 
     def restore(self) -> list[Epoch]:
