@@ -18,6 +18,17 @@ LIGHTGCN_EPOCHS, LIGHTGCN_RECALL, LIGHTGCN_NDCG = 1000, 0.182, 0.155
 """These are its authors' figures."""
 
 
+IMPORTS = {
+    "als": "implicit.als, polars, psutil",
+    "graphmill": "graphmill.cli.main, graphmill.flows.links, graphmill.engines.links.trainer, polars",
+}
+
+
+def import_seconds(side: str) -> float:
+    command = sys.executable, "-c", f"import {IMPORTS[side]}; print({{}})"
+    return min(measure(command)["outside"]["seconds"] for _ in range(3))
+
+
 def job(data: Path, store: Path, *flags: object) -> dict:
     """Run a whole command in a new store. Its model is trained when the stage `statistics` is written."""
     shutil.rmtree(store, ignore_errors=True)
@@ -42,14 +53,12 @@ def gowalla(data: Path, work: Path, _: int) -> None:
         f"graphmill, `--epochs {count}`": job(data, store, "--epochs", count) for count in (1, 2)
     }
     runs["graphmill, by default"] = job(data, store)
-    rows = [
-        (
-            name,
-            *(f"{run['test'][x]:.4f}" for x in ("recall@20", "ndcg@20")),
-            *(f"{x:.1f} s" for x in (run["trained_after"], run["outside"]["seconds"])),
-        )
-        for name, run in runs.items()
-    ]
+    imports, rows = {side: import_seconds(side) for side in IMPORTS}, []
+    for name, run in runs.items():
+        before = imports["als" if "ALS" in name else "graphmill"]
+        scores = (f"{run['test'][x]:.4f}" for x in ("recall@20", "ndcg@20"))
+        times = run["trained_after"] - before, run["outside"]["seconds"] - before
+        rows.append((name, *scores, *(f"{each:.1f} s" for each in times)))
     for name, rule in runs["graphmill, by default"]["baselines"].items():
         scores = (f"{rule['test'][x]:.4f}" for x in ("recall@20", "ndcg@20"))
         rows += [(name.replace("_", " "), *scores, "", "")] * (name != "repeats")

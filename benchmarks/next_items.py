@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from harness import GRAPHMILL, KEEP_MEMORY, PEERS, arguments, one_server, pip_python, same_threads
+from harness import KEEP_MEMORY, PEERS, arguments, one_server, pip_python, same_threads
+from links_accuracy import job
 from measure import measure
 from relational_accuracy import seeded_runs, summary
 from report import publish
@@ -47,23 +48,15 @@ def accuracy(args: Namespace) -> None:
     )
 
 
-def _train(store: Path, *words: object) -> dict:
-    shutil.rmtree(store, ignore_errors=True)
-    command = *GRAPHMILL, "train", "links", *words, "--name", "model", "--store", store, "--json"
-    return measure(command, **same_threads())
-
-
 def sasrec(args: Namespace) -> None:
     file, store = args.data / BEAUTY, args.work / "next-items-store"
-    _, ours = (
-        _train(store, file, "--order-column", "position") for _ in range(2)
-    )  # the first compiles
-    peer = pip_python(args.work, "rectools"), PEERS / "links_sasrec.py", file, args.peer_seconds
-    theirs, seconds = measure(peer, **same_threads(), **KEEP_MEMORY), ours["outside"]["seconds"]
-    state = f"after epoch {theirs['epoch']}" + ", and stopped by the clock" * theirs["cut_short"]
+    _, ours = (job(file, store, "--order-column", "position") for _ in range(2))  # one compiles
+    peer = pip_python(args.work, "rectools"), PEERS / "links_sasrec.py", file
+    theirs = measure(peer, **same_threads(), **KEEP_MEMORY)
     sides = {
-        f"RecTools' SASRec, {state}": (theirs["test"], theirs["seconds"]),
-        "graphmill": (ours["metrics"]["test"], seconds),
+        f"RecTools' SASRec, after epoch {theirs['epoch']}": (theirs["test"], theirs["seconds"]),
+        "graphmill, trained": (ours["test"], ours["trained_after"]),
+        "graphmill, the whole command": (ours["test"], ours["outside"]["seconds"]),
     }
     rows = [
         (
@@ -87,7 +80,9 @@ def live(args: Namespace) -> None:
     )
     store, table, rows = args.work / "next-items-store", args.work / "items.parquet", []
     items.with_columns(price=random.uniform(0, 100, len(items))).write_parquet(table)
-    _train(store, args.data / BEAUTY, "--order-column", "position", "--items", table)
+    job(
+        args.data / BEAUTY, store, "--order-column", "position", "--items", table, "--name", "model"
+    )
     requests = {
         "no filter": dict,
         "one of ten filters": lambda: {"where": f"price < {10 * random.integers(1, 11)}"},
@@ -113,9 +108,6 @@ def main() -> None:
     parser.add_argument("--journey", type=Path, help="holds Complete Journey's Parquet files")
     parser.add_argument("--only", choices=[part.__name__ for part in parts])
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument(
-        "--peer-seconds", type=float, default=float("inf"), help="stop SASRec after so long"
-    )
     args = parser.parse_args()
     args.data = args.data.resolve()
     for part in parts:

@@ -1,6 +1,6 @@
 """RecTools' SASRec on a table of `user`, `item`, `position` and `split`. Prints one JSON object.
 
-It has the published settings for Amazon Beauty. Validation, or the seconds in its second argument, stop it.
+Its settings are those that learned Amazon Beauty soonest on a CPU. Validation stops it.
 Its best epoch on validation is reported, with the time of reading and training until then, but no scoring.
 """
 
@@ -21,14 +21,13 @@ SETTINGS = {
     "n_blocks": 1,
     "n_heads": 1,
     "n_factors": 64,
-    "session_max_len": 50,
+    "session_max_len": 10,
     "dropout_rate": 0.2,
-    "loss": "sampled_softmax",
-    "n_negatives": 256,
-    "lr": 0.001,
+    "loss": "softmax",
+    "lr": 0.005,
     "batch_size": 128,
 }
-MOST_EPOCHS, PATIENCE = 200, 5
+MOST_EPOCHS, PATIENCE = 200, 3
 
 
 def dataset_of(rows: pd.DataFrame) -> Dataset:
@@ -52,7 +51,7 @@ class Run:
     rows: pd.DataFrame
     model: SASRecModel
     epochs: ClassVar[list[dict]] = []
-    scoring_seconds, cut_short = 0.0, False
+    scoring_seconds = 0.0
 
 
 def best_epoch() -> dict:
@@ -66,10 +65,10 @@ class Scoring(Callback):
         Run.model.is_fitted = True
         valid = scores(Run.model, dataset_of(rows[split == "train"]), rows[split == "valid"])
         test = scores(Run.model, dataset_of(rows[split != "test"]), rows[split == "test"])
-        count, Run.cut_short = len(Run.epochs) + 1, seconds > float(sys.argv[2])
+        count = len(Run.epochs) + 1
         Run.epochs.append({"epoch": count, "seconds": seconds, "valid": valid, "test": test})
         print(json.dumps(Run.epochs[-1]), file=sys.stderr, flush=True)
-        trainer.should_stop = Run.cut_short or count - best_epoch()["epoch"] >= PATIENCE
+        trainer.should_stop = count - best_epoch()["epoch"] >= PATIENCE
         module.train()
         Run.scoring_seconds += time.time() - began
 
@@ -85,7 +84,7 @@ def main() -> None:
     Run.rows = rows = pd.read_parquet(sys.argv[1])
     Run.model = SASRecModel(**SETTINGS, get_trainer_func=new_trainer)
     Run.model.fit(dataset_of(rows[rows["split"] == "train"]))
-    print(json.dumps(best_epoch() | {"cut_short": Run.cut_short}))
+    print(json.dumps(best_epoch()))
 
 
 if __name__ == "__main__":

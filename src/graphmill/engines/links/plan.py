@@ -65,6 +65,10 @@ class LinkPlan:
     eval_users: int
     search_recall: float
 
+    @property
+    def first_fold(self) -> int | None:
+        return self.folds[0] if self.folds else None
+
 
 def training_pairs(shape: PairShape) -> int:
     return sum(shape["pairs"][:FOLDS])

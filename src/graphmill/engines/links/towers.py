@@ -147,18 +147,6 @@ class CpuSteps:
         return totals
 
 
-def _steps_on(
-    gpu: Gpu | None, towers: Towers, cumulative: Array, groups: int, plan: TowerLearning
-) -> "CpuSteps | GpuSteps":
-    if gpu and towers.vectors.nbytes <= gpu.memory:
-        from graphmill.engines.links.gpu_steps import GpuSteps
-
-        return GpuSteps(towers.vectors, towers.state, cumulative, groups, plan, gpu)
-    if gpu:
-        note("The items' vectors do not fit in --gpu-memory, so the CPU trains them.")
-    return CpuSteps(towers, cumulative, groups, plan)
-
-
 class TowerEpochs:
     """Trains the towers in place on the pairs of the parts in `mask`, a block of users at a time."""
 
@@ -191,7 +179,13 @@ class TowerEpochs:
     def _steps_on(
         self, gpu: Gpu | None, towers: Towers, cumulative: Array
     ) -> "CpuSteps | GpuSteps":
-        return _steps_on(gpu, towers, cumulative, self._groups, self._plan)
+        if gpu and towers.vectors.nbytes <= gpu.memory:
+            from graphmill.engines.links.gpu_steps import GpuSteps
+
+            return GpuSteps(towers.vectors, towers.state, cumulative, self._groups, self._plan, gpu)
+        if gpu:
+            note("The items' vectors do not fit in --gpu-memory, so the CPU trains them.")
+        return CpuSteps(towers, cumulative, self._groups, self._plan)
 
     def _lists(self, block: tuple[int, int]) -> PairEntries:
         lists = self._pairs.take(self._users[slice(*block)], self._mask)

@@ -97,7 +97,7 @@ class Embedding(PairEngine[VectorConfig]):
         job, data = request.job, read_pairs_of(request)
         plan = make_plan(LinkConfig(**asdict(request.config)), data.problem.shape)
         problem = within_budget(job, data, plan)
-        trained = stages.train(job, problem, plan.learning, next(iter(plan.folds), None), None)
+        trained = stages.train(job, problem, plan.learning, plan.first_fold, None)
         towers = refitted(job, stages.FoldModels(problem, plan, trained, None))
         statistics = run_stage(job, item_statistics_stage(problem, towers, plan.ranking))
         _write(request, problem, plan, statistics)

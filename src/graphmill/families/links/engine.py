@@ -115,7 +115,7 @@ class LinkEngine(
             remedy = "Run it once without one."
             raise InputError(f"--tune cannot choose settings for a warm start. {remedy}")
         job, plan = training.request.job, make_plan(config, training.data.problem.shape)
-        problem, fold = within_budget(job, training.data, plan), next(iter(plan.folds), None)
+        problem, fold = within_budget(job, training.data, plan), plan.first_fold
         return stages.train(job, problem, plan.learning, fold, None), asdict(plan.learning)
 
     def trained(self, fitted: FittedLinks) -> tuple[Trained, Facts]:

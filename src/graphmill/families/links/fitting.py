@@ -85,7 +85,7 @@ def _without_first_fold(
     job: Job, problem: LinkProblem, plan: LinkPlan, is_forced: bool
 ) -> FoldModels:
     """Train the vectors and any sequence model, which is dropped unless it beats them or `is_forced`."""
-    fold = next(iter(plan.folds), None)
+    fold = plan.first_fold
     vectors = stages.train(job, problem, plan.learning, fold, None)
     if not plan.ranking.sequence:
         return FoldModels(problem, plan, vectors, None)

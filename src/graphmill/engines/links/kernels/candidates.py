@@ -41,6 +41,11 @@ class ExtraCandidates(NamedTuple):
 
 
 @inline
+def first_activity_row(form: ActivityFormat) -> int:
+    return ALLOCATED + 1 if form.shared else COMMON
+
+
+@inline
 def _visit_history(users: UserChunk, i: int, form: ActivityFormat, seen: Visited) -> int:
     """Visit user i's own items, the latest first, and return how many different ones there are."""
     lists, weights, now = users.lists, users.weights, users.nows[i]
@@ -158,7 +163,7 @@ def _write_pairs(
     out: Rows,
 ) -> None:
     """Fill the first `taken` columns. `target_activity` has a row for each item."""
-    first, columns, peak = ALLOCATED + 1 if form.shared else COMMON, form.columns, np.float32(1e-9)
+    first, columns, peak = first_activity_row(form), form.columns, np.float32(1e-9)
     chosen = seen.chosen[:taken]
     for place in range(np.uintp(count)):
         peak = max(peak, seen.sums[place, WALKS])
@@ -231,7 +236,7 @@ def _describe(
         itself, done = users.selves[i], offsets[i]
         taken, count = _choose(given, itself, tables, extra, form.shared, seen, history, count)
         _write_pairs(seen, taken, history, count, activity, form, items[done:], features[:, done:])
-        own = features[(ALLOCATED + 1 if form.shared else COMMON) + 3 * form.columns :, done:]
+        own = features[first_activity_row(form) + 3 * form.columns :, done:]
         order.write_order(users.nows[i], tables, form, seen, taken, history, own)
         order.reset(seen, history, count)
         _reset(seen, history, count)
