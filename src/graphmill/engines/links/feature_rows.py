@@ -13,7 +13,7 @@ class FeatureRows:
     """Each attribute is the first row of a kind. Those before `cosine` hold logarithms."""
 
     def __init__(self, form: ActivityFormat, has_content: bool, plan: CandidateSettings) -> None:
-        first = kernels.first_activity_row.py_func(form)
+        first = kernels.first_activity_row(form)
         self.pair, self.source, self.target, self.transitions = (
             first + k * form.columns for k in range(4)
         )
