@@ -1,4 +1,4 @@
-"""Send a notice when a job fails or crashes, or a version is refused.
+"""Send a notice when a job fails or crashes, a version is refused, or predictions fall short.
 
     PREFECT_API_URL=http://127.0.0.1:4200/api python deployments/notices.py WEBHOOK_URL
 
@@ -19,7 +19,12 @@ hook = CustomWebhookNotificationBlock(
 Automation(
     name="graphmill notices",
     trigger=EventTrigger(
-        expect={"graphmill.job.failed", "graphmill.version.refused", "prefect.flow-run.Crashed"}
+        expect={
+            "graphmill.job.failed",
+            "graphmill.model.degraded",
+            "graphmill.version.refused",
+            "prefect.flow-run.Crashed",
+        }
     ),
     actions=[
         SendNotification(

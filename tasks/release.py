@@ -1,16 +1,16 @@
 """The stages around a version: setting aside what its parent learned, registering it, promoting it,
-and writing the promoted version's predictions."""
+scoring earlier predictions, and writing the promoted version's predictions."""
 
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from graphmill.objectives.facts import Labelled
+from graphmill.prediction.answers import Truth
 from graphmill.prediction.choice import Choice
 from graphmill.prediction.family import Workspace, trained_model
-from graphmill.release.facts import PredictionFacts, SetAsideFacts
+from graphmill.release.facts import MonitorFacts, PredictionFacts, SetAsideFacts
 from graphmill.release.lineage import NewModel, Recipe, with_provenance
 from graphmill.release.outcome import outcome_of
 from graphmill.release.promotion import Compare, decide
@@ -22,11 +22,12 @@ from graphmill.runtime.progress import keeping_notes, warn
 from graphmill.store import registry
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.keys import key_of
+from graphmill.store.ledger import Ledger
 from graphmill.store.promotion_state import check_promotion_state
 from graphmill.store.registry import find_version, reference
 from graphmill.store.store import Stage
 from graphmill.store.version_facts import NewVersionFacts, PromotionFacts, Trained, Version
-from graphmill.tables.writing.bucket_outputs import delivering, holds
+from graphmill.tables.writing.bucket_outputs import holds
 from graphmill.tasks.stage_task import CachedTask, Job, announce, gpu_task, stage_task
 
 
@@ -93,27 +94,51 @@ def promote(
     return decided
 
 
+@CachedTask
+def monitor(job: Job, version: Version, truth: Callable[[], Truth]) -> Artifact[MonitorFacts]:
+    """Score the earlier predictions whose labels are in this version's data, and announce any fall."""
+    from graphmill.monitoring.scoring import score_ledger
+
+    start, name = time.perf_counter(), version.facts["name"]
+    with watch_memory() as peak:
+        scored, alarms = score_ledger(Ledger(job.store, name), truth(), version.facts["version"])
+    for entry in alarms:
+        reason = str(entry["realized"]["degraded"])
+        announce("model.degraded", name, {"model": entry["model"], "reason": reason})
+        warn(reason)
+    facts: MonitorFacts = {"scored": scored}
+    return Artifact("monitor", version.key, version.path, facts).since(start).built(peak.sample())
+
+
 @gpu_task
 @CachedTask
 def predict(
     job: Job,
     version: Version,
     decision: Artifact,
-    out: Path,
+    rules: Retraining,
     rows_of: Callable[[Version], Iterable[Any]],
 ) -> Artifact[PredictionFacts]:
     """Write what `rows_of` the promoted version gives, unless the file holds just that."""
-    start = time.perf_counter()
+    start, out = time.perf_counter(), rules.predictions
+    assert out
     with job.store.lock(f"promotion-{version.facts['name']}"), watch_memory() as peak:
         current = find_version(job.store, version.facts["name"])
         name = reference(current)
-        made_from = [name, current.key, version.key]
-        if not (cached := holds(job.store, out, made_from)):
+        made_from = [
+            name,
+            current.key,
+            version.key,
+            *([str(rules.reasons)] if rules.reasons else []),
+        ]
+        if not (cached := rules.table is None and holds(job.store, out, made_from)):
             job.store.begin_work()
-            from graphmill.tables.writing.result_file import naming, write_results
+            from graphmill.prediction.delivery import deliver, record
+            from graphmill.tables.writing.result_file import naming
 
-            with delivering(job.store, out, made_from) as file:
-                write_results(file, naming(name, rows_of(current)), name)
+            rows = rows_of(current)
+            deliver(job.store, out, rules.table, naming(name, rows), name, made_from)
+            record(job.store, current, rows)
     facts: PredictionFacts = {"model": name}
     written = Artifact("predict", current.key, out, facts).since(start)
     return written if cached else written.built(peak.sample())

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import Phase, settings
 
 import graphmill
+from graphmill.runtime import errors
 from graphmill.runtime.devices import DriverError, Gpu, interpreted, total_memory
 from graphmill.store.store import Store
 
@@ -25,6 +26,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 pytest_plugins = ["servers"]
+errors.speaks_of_flags = True  # so that one pattern fits an error from a command and from Python
 
 for name in [*os.environ]:
     if name.startswith(

@@ -101,8 +101,8 @@ class LiveMeans(Live):
 
 
 class OpenMeans(OpenModel):
-    def predict(self, ids, read, probabilities, interval):
-        means = load(self.model.version, MEANS)
+    def predict(self, request):
+        means, ids = load(self.model.version, MEANS), request.ids
         return [columns(means, ids.read_text().split() if ids else list(means))]
 
     def live(self):

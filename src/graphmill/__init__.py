@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from graphmill.ingest.triples.source import TripleOptions as TripleOptions
     from graphmill.interop.graphs import load_dataset as load_dataset
     from graphmill.interop.pyg_loader import loader as loader
+    from graphmill.monitoring.monitor import monitor as monitor
     from graphmill.prediction.live_model import LiveModel as LiveModel
     from graphmill.prediction.model import Model as Model
     from graphmill.prediction.model import load_model as load_model
@@ -56,6 +57,7 @@ _HOMES = {
     "load_dataset": "interop.graphs",
     "load_model": "prediction.model",
     "loader": "interop.pyg_loader",
+    "monitor": "monitoring.monitor",
 }
 if not TYPE_CHECKING:  # a type checker reads the imports above instead
     __all__ = list(_HOMES)

@@ -130,8 +130,16 @@ def application(models: ServedModels, service: Service) -> Gate:
 
     @app.get("/", include_in_schema=False)
     @app.get("/docs", include_in_schema=False)
-    async def page(request: Request) -> HTMLResponse:
-        names = list(models.by_name) if request.scope["trusted"] else []
-        return HTMLResponse(page_of(app.openapi(), names))
+    async def page() -> HTMLResponse:
+        return HTMLResponse(page_of(app.openapi()))
+
+    @app.get("/examples", include_in_schema=False)
+    def examples() -> Response:
+        """Give the page a request that each model can answer, for each route that suits it."""
+        found = {}
+        for name, served in models.by_name.items():
+            with served.using() as opened:
+                found[name] = opened.examples()
+        return answer(found)
 
     return Gate(app, service, metrics)

@@ -18,8 +18,8 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import MIB
 from graphmill.runtime.progress import keeping_notes
 from graphmill.runtime.resources import Resources, budget_of
+from graphmill.store.packs import home_of, is_pack
 from graphmill.store.registry import reference
-from graphmill.store.store import Store
 
 POLL_SECONDS, REMOTE_POLL_SECONDS = 0.5, 5.0
 SERVER_BYTES = 64 * MIB
@@ -90,7 +90,8 @@ class ServedModels:
     def __init__(
         self, named: Sequence[str], resources: Resources, body_bytes: int, given: Overrides
     ) -> None:
-        self._store, self._given = Store.named(resources.store, resources.remote), given
+        self._homes = {each: home_of(resources.store, resources.remote, each) for each in named}
+        self._given = given
         choices = {each: self._choose(each) for each in named}
         libraries = max(trained_model(each.version).library_bytes for each in choices.values())
         fixed = libraries + SERVER_BYTES + BODY_FACTOR * body_bytes
@@ -99,10 +100,10 @@ class ServedModels:
         self.by_name, self._stopped = dict[str, ServedModel](), threading.Event()
         for each, choice in choices.items():
             name = choice.version.facts["name"]
-            name = name if each == name else reference(choice.version)
+            name = name if each == name or is_pack(each) else reference(choice.version)
             if name in self.by_name:
                 raise InputError(f"{name} is named twice. Name each model once.")
-            self.by_name[name] = ServedModel(each, self._open(choice))
+            self.by_name[name] = ServedModel(each, self._open(each, choice))
 
     def find(self, name: str) -> ServedModel | None:
         """Find a model by name. A fixed version also answers to its model's name, if nothing else does."""
@@ -110,12 +111,12 @@ class ServedModels:
         return self.by_name.get(name) or (alike[0] if len(alike) == 1 else None)
 
     def _choose(self, named: str) -> Choice:
-        choice = choose(self._store, named)
+        choice = choose(*self._homes[named])
         return Choice(choice.version, choice.version) if self._given.data else choice
 
-    def _open(self, choice: Choice) -> OpenVersion:
+    def _open(self, named: str, choice: Choice) -> OpenVersion:
         """Open a version and warm it up. This may add its data to the store, and keeps that from clean-up."""
-        store, given = self._store, self._given
+        store, given = self._homes[named][0], self._given
         with given_source(store, trained_model(choice.version), given.data, given.read) as source:
             workspace = Workspace(store, self._budget)
             opened = OpenVersion(workspace, choice, given.network, source, given.accept_changes)
@@ -133,7 +134,7 @@ class ServedModels:
                 served.problem = served.refused = None
             elif choice != served.refused:
                 tried = choice
-                served.replace(self._open(choice))
+                served.replace(self._open(served.named, choice))
                 served.problem = served.refused = None
                 log.warning("Serving %s.", served.current.description)
         except Exception as error:
@@ -144,7 +145,8 @@ class ServedModels:
 
     def follow(self) -> None:
         """Look for promotions, roll-backs and newer sound data, until `close` is called."""
-        while not self._stopped.wait(REMOTE_POLL_SECONDS if self._store.remote else POLL_SECONDS):
+        is_remote = any(store.remote for store, _ in self._homes.values())
+        while not self._stopped.wait(REMOTE_POLL_SECONDS if is_remote else POLL_SECONDS):
             for name, served in self.by_name.items():
                 if name == served.named and "@" not in name:
                     self.slow_lane.submit(self._follow, served).result()

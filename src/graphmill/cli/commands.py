@@ -9,7 +9,16 @@ from graphmill.cli.data_commands import ingest, schema
 from graphmill.cli.demo_command import demo, samples
 from graphmill.cli.doctor_command import doctor
 from graphmill.cli.job_commands import add_engines, run
-from graphmill.cli.model_commands import explain, export, predict, query, recommend, similar
+from graphmill.cli.model_commands import (
+    explain,
+    export,
+    monitor,
+    pack,
+    predict,
+    query,
+    recommend,
+    similar,
+)
 from graphmill.cli.serve_command import serve
 from graphmill.cli.store_commands import models, store_app
 
@@ -23,5 +32,5 @@ app = App(
 add_engines(app)
 for _command in (demo, samples, doctor, run, ingest, schema, serve, api, models, store_app):
     app.command(_command)
-for _model_command in (predict, recommend, similar, explain, export, query):
+for _model_command in (predict, recommend, similar, explain, export, query, monitor, pack):
     app.command(_model_command)

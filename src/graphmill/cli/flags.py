@@ -96,11 +96,15 @@ RemoteFlag = Annotated[
     str | None, Parameter(help="The s3:// address of a remote store. Default: $GRAPHMILL_REMOTE.")
 ]
 ModelArgument = Annotated[
-    str, Parameter(help="A name (its promoted version), name@3, or a model's folder.")
+    str,
+    Parameter(
+        help="A name (its promoted version), name@3, a model's folder, or a packed .zip file."
+    ),
 ]
 NetworkFlag = Annotated[
     str | None, Parameter(help="The class of a model of your own network, as package.module:Class.")
 ]
+TableFlag = Annotated[str | None, Parameter(help="The table to write, in the database of --out.")]
 Switch = Annotated[bool, Parameter(negative=())]
 Name = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
 Json = Annotated[

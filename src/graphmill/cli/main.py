@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from cyclopts import CycloptsError
 
-from graphmill.runtime import importing
+from graphmill.runtime import errors, importing
 from graphmill.runtime.addresses import redacted
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.systems import unsupported_system
@@ -20,6 +20,7 @@ def _run(arguments: list[str] | None) -> int:
     if problem := unsupported_system():
         print(problem, file=sys.stderr)
         return 2
+    errors.speaks_of_flags = True
     from graphmill.cli.commands import app
     from graphmill.runtime.disk import explaining_failed_writes
 

@@ -19,11 +19,21 @@ from graphmill.cli.flags import (
     ReadFlags,
     ResourceFlags,
     Switch,
+    TableFlag,
     config_of,
 )
-from graphmill.cli.output import print_answers, print_explanation, print_json, progress_bars, say
+from graphmill.cli.output import (
+    print_answers,
+    print_explanation,
+    print_findings,
+    print_json,
+    print_pack,
+    progress_bars,
+    say,
+)
+from graphmill.monitoring import monitor as monitoring
 from graphmill.prediction.model import Model, load_model
-from graphmill.runtime.addresses import shown
+from graphmill.runtime.addresses import shown, without_password
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import watch_memory
 from graphmill.runtime.progress import collecting_notes
@@ -51,12 +61,13 @@ def _write(method: str, flags: dict[str, Any]) -> None:
     with progress_bars(), collecting_notes() as notes, watch_memory() as peak:
         opened = _open(flags)
         rows = _call(getattr(opened, method), flags)
-    model, out = f"{opened.name}@{opened.version}", shown(flags["out"])
+    model, out = f"{opened.name}@{opened.version}", shown(without_password(flags["out"]))
     if flags["json"]:
         written = {"model": model, "out": out, "rows": rows}
         print_json(written | {"notes": notes, "peak_memory_bytes": peak.sample()})
     else:
-        say(f"Wrote {rows:,} rows from {model} to {out}.")
+        table = "" if flags["table"] is None else f"the table {flags['table']} of "
+        say(f"Wrote {rows:,} rows from {model} to {table}{out}.")
 
 
 def predict(
@@ -64,12 +75,14 @@ def predict(
     /,
     *,
     out: Path,
+    table: TableFlag = None,
     data: str | None = None,
     ids: Path | None = None,
     pairs: Path | None = None,
     skip_unknown: Switch = False,
     probabilities: Switch = False,
     interval: float | None = None,
+    reasons: int | None = None,
     accept_changes: Switch = False,
     network: NetworkFlag = None,
     read: ReadFlags = None,
@@ -79,13 +92,14 @@ def predict(
     """Write each node's or entity's id, prediction and confidence, or the scores of given links.
 
     Args:
-        out: A .parquet or .csv file.
+        out: A .parquet or .csv file. With --table, a PostgreSQL address or a SQLite file.
         data: A newer graph or database to score. Default: the model's stored data.
         ids: A table of the ids to score or, for a database, of its key and perhaps time. Default: all, now.
         pairs: A table of links to score: source, target and perhaps time, or a knowledge graph's triples.
         skip_unknown: Pass over the rows of --pairs that have a name which the model does not have.
         probabilities: Add a column for each class.
         interval: For amounts, add lower and upper: a range that holds this share of them, such as 0.8.
+        reasons: Add a column `reasons`, with up to this many of the inputs that weigh most in each.
         accept_changes: Score the data even though it looks broken.
     """
     _write("predict", locals())
@@ -96,6 +110,7 @@ def recommend(
     /,
     *,
     out: Path,
+    table: TableFlag = None,
     data: str | None = None,
     ids: Path | None = None,
     top: int = 10,
@@ -113,7 +128,7 @@ def recommend(
     """Write each user's best items, as id, rank, item and score.
 
     Args:
-        out: A .parquet or .csv file.
+        out: A .parquet or .csv file. With --table, a PostgreSQL address or a SQLite file.
         data: Newer pairs, in the form that training read. Default: the model's stored data.
         ids: A file of users, one on each line. Default: all.
         top: Items for each user.
@@ -158,7 +173,9 @@ def export(
     /,
     *,
     out: Path,
+    table: TableFlag = None,
     data: str | None = None,
+    features: Switch = False,
     relations: Path | None = None,
     accept_changes: Switch = False,
     network: NetworkFlag = None,
@@ -169,8 +186,9 @@ def export(
     """Write each node's or entity's id and embedding.
 
     Args:
-        out: A .parquet or .csv file.
+        out: A .parquet or .csv file. With --table, a PostgreSQL address or a SQLite file.
         data: Newer data to embed. Default: the model's stored data.
+        features: For a database, write each of the trees' features by its name, and no embedding.
         relations: A second file, for a knowledge graph's relations.
         accept_changes: Embed the data even though it looks broken.
     """
@@ -191,6 +209,7 @@ def query(
     candidates: Path | None = None,
     queries: Path | None = None,
     out: Path | None = None,
+    table: TableFlag = None,
     skip_unknown: Switch = False,
     resources: ResourceFlags = None,
     json: Json = False,
@@ -251,3 +270,46 @@ def explain(
         found = _call(opened.explain, locals())
     result = {"model": f"{opened.name}@{opened.version}", **found, "notes": notes}
     (print_json if json else print_explanation)(result)
+
+
+def pack(
+    model: ModelArgument,
+    /,
+    *,
+    out: Path,
+    accept_changes: Switch = False,
+    network: NetworkFlag = None,
+    resources: ResourceFlags = None,
+    json: Json = False,
+) -> None:
+    """Write one file that answers in batch and live, with neither the store nor the data's files.
+
+    Args:
+        out: A .zip file. Every command takes it as MODEL.
+        accept_changes: Pack the data even though it looks broken.
+    """
+    with progress_bars():
+        packed = _call(_open(locals()).pack, locals())
+    (print_json if json else print_pack)(packed)
+
+
+def monitor(
+    model: str,
+    /,
+    *,
+    data: str | None = None,
+    accept_changes: Switch = False,
+    read: ReadFlags = None,
+    resources: ResourceFlags = None,
+    json: Json = False,
+) -> None:
+    """Show whether a model's predictions came true, and how its inputs and scores have drifted.
+
+    Args:
+        model: The model's name.
+        data: Newer data to score the waiting predictions by. Each run of the model's job does that too.
+        accept_changes: Use the data even though it looks broken.
+    """
+    with progress_bars(), collecting_notes() as notes:
+        found = _call(monitoring.monitor, locals())
+    (print_json if json else print_findings)(found | {"notes": notes})

@@ -21,7 +21,10 @@ from rich.progress import (
 from rich.table import Table
 from rich.text import Text
 
+from graphmill.monitoring.findings import drift_rows, realized_row, state_in_words
+from graphmill.report.section import shown
 from graphmill.report.summary import JobSummary
+from graphmill.runtime.memory import format_size
 from graphmill.runtime.progress import Listener, listening
 from graphmill.store.artifacts import StageRecord
 from graphmill.tables.row_counts import describe_count
@@ -197,3 +200,26 @@ def print_explanation(result: dict[str, Any]) -> None:
     }.items():
         if causes := result.get(key):
             _print_causes(title, causes)
+
+
+def print_pack(packed: dict[str, Any]) -> None:
+    holds = packed["holds"]
+    say(f"Packed {packed['model']} into {packed['out']} ({format_size(packed['bytes'])}).")
+    say(
+        f"It holds the data that it scores, with its ids: {_describe(holds).partition(';')[0]}, from "
+        f"{', '.join(holds['files'])}. Share it only with those who may see that data."
+    )
+
+
+def print_findings(found: Any) -> None:
+    drift = drift_rows(found["drift"]) if found["drift"] else []
+    for rows in filter(None, ([*map(realized_row, found["realized"])], drift)):
+        print_table(list(rows[0]), (map(shown, row.values()) for row in rows))
+        say("")
+    if drift:
+        say(
+            "The drift is that of the predictions of {time}, since {since}.".format(
+                **found["drift"]
+            )
+        )
+    say("\n".join([*state_in_words(found), f"The model's page is {found['page_path']}."]))

@@ -72,6 +72,7 @@ def serve(*jobs: Path, port: int = 4200, store: Path | None = None) -> None:
             say(f"Prefect's UI is at {server.url.removesuffix('/api')}. Stop it with Ctrl-C.")
             for each in served:
                 say(f"  {each.job.describe()}")
+            say(f"The models' pages are at {server.url.removesuffix('/api')}/models.")
 
         serve_jobs(home, served, server, ready)
         if server.has_stopped():

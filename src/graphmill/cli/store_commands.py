@@ -11,13 +11,16 @@ from graphmill.assessment.facts import stand_in_of
 from graphmill.blending.facts import MODEL
 from graphmill.cli.flags import CleanUpFlags, Json, RemoteFlag, StoreFlag, Switch
 from graphmill.cli.output import print_json, print_lines, print_table, progress_bars, say
+from graphmill.monitoring.pages import refresh_pages, write_pages
+from graphmill.prediction.family import trained_model
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import format_size
 from graphmill.runtime.resources import remote_address, store_folder
 from graphmill.store import inventory, registry
 from graphmill.store.artifacts import Facts
 from graphmill.store.clean_up import CleanUp, clean
-from graphmill.store.promotion_state import promote_by_hand, read_promotion_state
+from graphmill.store.packs import home_of, is_pack, unpacked
+from graphmill.store.promotion_state import read_promotion_state
 from graphmill.store.store import Store
 from graphmill.store.version_facts import Version
 
@@ -54,6 +57,8 @@ def _described(store: Store, version: Version) -> Facts:
         "promoted": state.version == number,
         "pinned": state.version == number and state.pinned,
         "newest_sound_data": (state.sound or state.version) == number,
+        "metric": trained_model(version).metric,
+        "question": trained_model(version).question,
         "positive_label": facts.get("positive_label"),
         "answers_with": stand_in_of(version.facts) or MODEL,
         "stand_in": facts.get("stand_in"),
@@ -94,7 +99,7 @@ def list_models(
             "pinned" if each["pinned"] else "promoted" if each["promoted"] else "",
             each["engine"],
             each["created"],
-            _figures(dict(list(each["metrics"]["valid"].items())[:1])),
+            _figures({each["metric"]: each["metrics"]["valid"].get(each["metric"])}),
         )
         for each in found
     ]
@@ -106,11 +111,13 @@ def show(
     model: str, /, *, store: StoreFlag = None, remote: RemoteFlag = None, json: Json = False
 ) -> None:
     """Show a version's metrics, and the data, settings and code that made it."""
-    home = Store.named(store, remote)
-    found = _described(home, registry.find_newest(home, model))
+    home, name = home_of(store, remote, model)
+    found = _described(home, registry.find_newest(home, name))
+    if is_pack(model):
+        found |= {"model_path": model, "holds": unpacked(model)[1].get("holds")}
     if json:
         return print_json(found)
-    opening = "model", "model_path", "engine", "created", "parent"
+    opening = "model", "question", "model_path", "engine", "created", "parent"
     lines = {name: str(found[name]) for name in opening if found[name]}
     reason = (found["promotion"] or {}).get("reason", "")
     lines["promoted"] = ("yes. " if found["promoted"] else "no. ") + reason
@@ -146,8 +153,8 @@ def promote(
     version = registry.find_newest(home, model)
     if version.path != home.root / "models" / version.facts["name"] / str(version.facts["version"]):
         raise InputError(f"{version.path} is not in the store {home.root}. Pass its own --store.")
-    registry.share_model(home, version.facts["name"])
-    promote_by_hand(home, version, pin)
+    registry.promote_shared(home, version, pin)
+    write_pages(home, version.facts["name"])
     if json:
         return print_json(_described(home, version))
     return say(f"{registry.reference(version)} is promoted{', and pinned' if pin else ''}.")
@@ -199,14 +206,18 @@ def gc(
     policy: CleanUpFlags = None,
     dry_run: Switch = False,
     store: StoreFlag = None,
+    remote: RemoteFlag = None,
     json: Json = False,
 ) -> None:
-    """Remove what no running job, kept model or job's last run uses.
+    """Remove what no running job, kept model or job's last run uses, here and in any remote store.
 
     Args:
         dry_run: Only say what would be removed.
     """
-    found = clean(_existing(store), policy or CleanUp(), dry_run)
+    home = Store.named(store, remote) if remote_address(remote) else _existing(store)
+    found = clean(home, policy or CleanUp(), dry_run)
+    if not dry_run:
+        refresh_pages(home)
     if json:
         return print_json(found)
     for each in found["removed"] if dry_run else ():
@@ -217,4 +228,7 @@ def gc(
         f"{'Would free' if dry_run else 'Freed'} {format_size(found['freed_bytes'])} in "
         f"{len(found['removed']):,} folders, leaving {format_size(found['bytes'])}.{over}"
     )
+    if (bucket := found.get("remote")) and not bucket["busy"]:
+        freed, left = format_size(bucket["freed_bytes"]), format_size(bucket["bytes"])
+        say(f"{'Would free' if dry_run else 'Freed'} {freed} in {home.remote}, leaving {left}.")
     return _say_foreign(found["foreign"])

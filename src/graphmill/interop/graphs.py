@@ -17,7 +17,7 @@ from graphmill.ingest.source import ReadOptions, locate
 from graphmill.objectives.label_files import CLASSES, labelled
 from graphmill.objectives.objective import choose_objective
 from graphmill.objectives.task import task_of
-from graphmill.runtime.errors import InputError
+from graphmill.runtime.errors import InputError, public
 from graphmill.runtime.memory import READERS_BYTES
 from graphmill.runtime.resources import Resources, budget_of, store_folder
 from graphmill.store.durable import read_json
@@ -61,6 +61,7 @@ class GraphData:
         return graph
 
 
+@public
 def load_dataset(
     data: Any = None,
     *,

@@ -23,7 +23,7 @@ from graphmill.objectives.label_files import CLASSES, joined, labelled
 from graphmill.objectives.objective import choose_objective
 from graphmill.objectives.task import task_of
 from graphmill.runtime.arrays import inverse
-from graphmill.runtime.errors import InputError
+from graphmill.runtime.errors import InputError, public
 from graphmill.runtime.memory import PYG_BYTES, READERS_BYTES, Budget, torch_bytes
 from graphmill.runtime.resources import Resources, budget_of, store_folder
 from graphmill.sampling.feed import fixed_feed, open_feed
@@ -132,6 +132,7 @@ class BatchLoader:
                 yield from (self._as_data(each, input_rows) for each in batches)
 
 
+@public
 def loader(
     data: Any = None,
     split: Literal["train", "valid", "test"] = "train",

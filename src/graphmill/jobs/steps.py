@@ -6,6 +6,7 @@ from typing import Any
 
 from graphmill.jobs.engine import Engine
 from graphmill.jobs.request import Arguments, FinishedRun, Request
+from graphmill.monitoring.pages import refresh_pages
 from graphmill.release.retraining import Retraining
 from graphmill.report.summary import JobSummary, model_of
 from graphmill.runtime.addresses import without_password
@@ -64,5 +65,6 @@ def clean_up(request: AnyRequest, summary: JobSummary) -> None:
     """With `--gc`, delete from the store what the policy allows, and add the outcome to `summary`."""
     if policy := request.given.gc:
         summary["gc"] = swept = clean(request.job.store, policy)
+        refresh_pages(request.job.store)
         freed, left = format_size(swept["freed_bytes"]), format_size(swept["bytes"])
         note(f"Clean-up freed {freed}, and left {left}.")

@@ -8,24 +8,26 @@ from graphmill.jobs import assessing
 from graphmill.jobs.assessing import with_interval
 from graphmill.jobs.request import C, FinishedRun, S
 from graphmill.jobs.tuning import earlier_winner
+from graphmill.monitoring.findings import findings_in, realized_in_words
 from graphmill.prediction.family import trained_model
 from graphmill.release.drift import drift_of
-from graphmill.release.facts import PredictionFacts
+from graphmill.release.facts import MonitorFacts, PredictionFacts
 from graphmill.release.lineage import Recipe
 from graphmill.release.outcome import outcome_of
-from graphmill.report.summary import JobSummary, OccasionalKeys, TrainingSummary
+from graphmill.report.summary import JobSummary, OccasionalKeys, TrainingSummary, WrittenPredictions
 from graphmill.runtime.addresses import shown
 from graphmill.runtime.memory import format_size
 from graphmill.runtime.settings import flag
 from graphmill.store.artifacts import Artifact
-from graphmill.store.ownership import JOB_FILE, REPORT
+from graphmill.store.ledger import Ledger
+from graphmill.store.ownership import JOB_FILE, PAGE, REPORT
 from graphmill.store.registry import reference
 from graphmill.store.version_facts import PromotionFacts, Version
 from graphmill.training.loop import epochs_of
 
 
 def training_summary(run: FinishedRun[S, C], common: JobSummary, recipe: Recipe) -> TrainingSummary:
-    """Add a version's results to `common`. A resumed `train` stage's `seconds` gains its earlier epochs."""
+    """Add a version's results to `common`. A resumed job's times include its earlier epochs."""
     version: Version = run["register"]
     decision: Artifact[PromotionFacts] = run["promote"]
     assessed: Artifact[AssessedFacts] = run.find("assess") or run["evaluate"]
@@ -37,7 +39,17 @@ def training_summary(run: FinishedRun[S, C], common: JobSummary, recipe: Recipe)
     stops = [number for number, epoch in enumerate(epochs, 1) if epoch.resumed]
     if stops and (trained := run.find("train")) and not trained.cached:
         # The stage's own time leaves out the epochs from before it was resumed.
-        trained.seconds += sum(each.seconds + each.valid_seconds for each in epochs[: stops[-1]])
+        before = sum(each.seconds + each.valid_seconds for each in epochs[: stops[-1]])
+        trained.seconds += before
+        stages = [each.as_stage() for each in run.stages]
+        common = common | {"stages": stages, "seconds": common["seconds"] + before}
+    delivered: WrittenPredictions | None = None
+    if written:
+        delivered = {"path": shown(written.path), "model": written.facts["model"]}
+        if request.retrain.table is not None:
+            delivered["table"] = request.retrain.table
+    monitored: Artifact[MonitorFacts] | None = run.find("monitor")
+    realized = findings_in(Ledger(request.job.store, request.name))["realized"] if monitored else []
     occasional: OccasionalKeys = {}
     if "calibration" in assessment:
         occasional["calibration"] = assessment["calibration"]
@@ -62,6 +74,8 @@ def training_summary(run: FinishedRun[S, C], common: JobSummary, recipe: Recipe)
         "model": model.name,
         "model_path": str(version.path),
         "report_path": str(version / REPORT),
+        "page_path": str(version.path.with_name(PAGE)),
+        "question": model.question,
         "parent": facts["parent"]["model"] if facts["parent"] else None,
         "drift": drift_of(request.job.store, version),
         "best_epoch": facts["best_epoch"],
@@ -84,9 +98,10 @@ def training_summary(run: FinishedRun[S, C], common: JobSummary, recipe: Recipe)
         "verdict": verdict,
         "promoted": decision.facts["current"] == facts["version"],
         "promotion": decision.facts,
-        "predictions": {"path": shown(written.path), "model": written.facts["model"]}
-        if written
-        else None,
+        "predictions": delivered,
+        "realized": [
+            each for each in realized if monitored and each["key"] in monitored.facts["scored"]
+        ],
     }
 
 
@@ -132,6 +147,7 @@ def training_lines(summary: TrainingSummary, details: dict[str, str]) -> dict[st
         epochs += f"; resumed after {', '.join(map(str, stops))}"
     kept = ", ".join(f"{count:,} rows of {file}" for file, count in summary["rows_kept"].items())
     written = summary["predictions"]
+    table = f"the table {written['table']} of " if written and "table" in written else ""
     return {
         **({"not read again": kept} if kept else {}),
         "epochs": epochs,
@@ -142,6 +158,12 @@ def training_lines(summary: TrainingSummary, details: dict[str, str]) -> dict[st
         "model": f"{summary['model']} in {summary['model_path']}",
         "promoted": "yes" if summary["promoted"] else "no",
         "outcome": summary["verdict"],
+        **(
+            {"came true": realized_in_words(summary["realized"][-1])} if summary["realized"] else {}
+        ),
         "report": summary["report_path"],
-        **({"predictions": "{path}, from {model}".format(**written)} if written else {}),
+        "page": summary["page_path"],
+        **(
+            {"predictions": f"{table}{written['path']}, from {written['model']}"} if written else {}
+        ),
     }

@@ -13,15 +13,17 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from graphmill.assessment.facts import AssessedFacts
-from graphmill.ingest.source import ReadOptions
 from graphmill.jobs.assessing import curve_remark, threshold_of
 from graphmill.jobs.engine import Engine
 from graphmill.jobs.request import Arguments, C, FinishedRun, Request, S
 from graphmill.jobs.summary import training_lines, training_summary
 from graphmill.jobs.tuning import best_settings, earlier_winner, job_file, open_ranges
+from graphmill.monitoring.pages import write_pages
+from graphmill.prediction.answers import Truth
 from graphmill.prediction.choice import Choice
 from graphmill.prediction.family import TrainedModel, trained_model
 from graphmill.prediction.opening import open_model
+from graphmill.prediction.requests import BatchRequest
 from graphmill.release.extent import Extent, counts_in
 from graphmill.release.lineage import NewModel, Recipe, choose_parent
 from graphmill.release.promotion import Comparison
@@ -38,6 +40,8 @@ from graphmill.runtime.settings import flag
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.durable import read_json, write_bytes
 from graphmill.store.job_records import with_last_run
+from graphmill.store.ledger import Ledger
+from graphmill.store.ownership import PAGE
 from graphmill.store.promotion_state import check_promotion_state
 from graphmill.store.registry import find_newest, reference, share_model
 from graphmill.store.version_facts import ScoreFacts, Trained, Version
@@ -116,9 +120,20 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
 
         compare = partial(self.compare, training, fitted, version)
         decision = release.promote(job, version, retrain, compare, reading)
+        is_waiting = any(each["is_open"] for each in Ledger(job.store, request.name).entries())
+        is_sound = not (decision.cached or decision.facts["broken"])
+        if is_waiting and is_sound and "monitor" in self.family.offers:
+            release.monitor(job, version, partial(self.truth, training))
+        write_pages(job.store, request.name)  # now, since broken data ends the job below
         if out:
             withhold_predictions(out, decision.facts["broken"])
-            release.predict(job, version, decision, out, partial(self._results, request, version))
+            release.predict(
+                job, version, decision, retrain, partial(self._results, request, version)
+            )
+
+    def truth(self, training: Training[S, C, D]) -> Truth:
+        """Return the labels in the data that was read, if the family offers `monitor`."""
+        raise NotImplementedError
 
     def config_for(self, training: Training[S, C, D]) -> C:
         config = training.request.config
@@ -228,18 +243,23 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
     ) -> Iterable[Any]:
         """Return the rows of `--predictions`: those of `current`, on the data of `today`."""
         opened = open_model(request.job.workspace(), Choice.on(current, today))
-        return opened.predict(None, ReadOptions(), False, None)
+        return opened.predict(BatchRequest(reasons=request.retrain.reasons))
 
     def request(self, given: Arguments) -> Request[S, C]:
         request, retrain = super().request(given), given.retrain or Retraining()
         store, files = request.job.store, request.source.files.values()
         share_model(store, request.name)
+        Ledger(store, request.name).refresh()
         if isinstance(retrain.warm_start, str) and retrain.warm_start != request.name:
             find_newest(store, retrain.warm_start)
         check_promotion_state(store, request.name)
         threshold_of(given)
-        if retrain.predictions:
-            out = destination(retrain.predictions, "--predictions", TABLES, files, [store])
+        if retrain.reasons and "explain" not in self.family.offers:
+            raise InputError(
+                f"--reasons does not suit a model that {self.family.purpose}. Leave it out."
+            )
+        if named := retrain.predictions:
+            out = destination(named, "--predictions", TABLES, files, [store], table=retrain.table)
             retrain = replace(retrain, predictions=out)
         return replace(request, retrain=retrain)
 
@@ -297,7 +317,9 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
             write_bytes(page, as_html(summary["model"], sections).encode())
         if "tuning" in summary and not (file := Path(summary["job_file"])).exists():
             write_bytes(file, job_file(self.name, request, summary["tuning"]["settings"]).encode())
-        return as_markdown(summary["model"], sections)
+        write_pages(request.job.store, request.name)
+        links = {f"The page of {request.name}": f"/models/{request.name}/{PAGE}"}
+        return as_markdown(summary["model"], [replace(sections[0], links=links), *sections[1:]])
 
     def check_figures(self, summary: TrainingSummary) -> list[float]:
         return summary["loss_by_epoch"]

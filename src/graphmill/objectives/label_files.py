@@ -1,5 +1,6 @@
 """Writes and reads the files in which a dataset keeps each split's labels."""
 
+from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -54,3 +55,22 @@ def joined(first: Labels, second: Labels) -> Labels:
         entries = np.concatenate([first.entries, second.entries])
         return Tags(offsets_of(lengths), entries, first.width)
     return np.concatenate([first, second])
+
+
+def _splits_of(dataset: Labelled) -> list[str]:
+    between = ["between"] if "between_nodes.npy" in dataset.test.files else []
+    return ["train", "valid", "promotion", "test", *between]
+
+
+def all_labelled(dataset: Labelled) -> tuple[NodeIds, Labels]:
+    """Return the input rows and the labels of all splits, and of any that lie between the splits."""
+    numbers, labels = zip(*(labelled(dataset, each) for each in _splits_of(dataset)), strict=True)
+    return np.concatenate(numbers), reduce(joined, labels)
+
+
+def labelled_hashes(dataset: Labelled) -> Array:
+    """Return the hash of the id of each row of `all_labelled`."""
+    homes = {
+        x: dataset.test if x in ("test", "between") else dataset.split for x in _splits_of(dataset)
+    }
+    return np.concatenate([np.load(home / f"{name}_hashes.npy") for name, home in homes.items()])

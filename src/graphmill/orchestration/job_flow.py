@@ -1,5 +1,6 @@
 """The Prefect flow of an engine: checks before it starts, a server, its stages, a report and clean-up."""
 
+import logging
 from functools import cache, cached_property
 from typing import Any
 
@@ -7,6 +8,7 @@ from prefect import Flow
 from prefect.context import FlowRunContext, TagsContext
 from prefect.futures import PrefectFuture
 from prefect.runtime import flow_run
+from prefect.states import Completed
 from prefect.utilities.callables import ParameterSchema, get_call_parameters, parameter_schema
 
 from graphmill.jobs import steps
@@ -14,19 +16,27 @@ from graphmill.jobs.request import Arguments
 from graphmill.orchestration.credentials import use_block
 from graphmill.orchestration.runs import labels
 from graphmill.orchestration.runs.cluster import ray_runner
-from graphmill.orchestration.runs.form import name_as_flow, name_fields, signature_of
+from graphmill.orchestration.runs.form import name_as_flow, signature_of
 from graphmill.orchestration.runs.launch import Launch, keeping_outcome
 from graphmill.orchestration.runs.prefect_task import PrefectRunner, announce
-from graphmill.orchestration.runs.showing import show_outcome, watched
+from graphmill.orchestration.runs.showing import (
+    show_failure,
+    show_outcome,
+    show_start,
+    watched,
+    without_traceback,
+)
 from graphmill.orchestration.runs.start import start_job
 from graphmill.report.summary import JobSummary
 from graphmill.runtime.addresses import refuse_password, without_password
 from graphmill.runtime.disk import explaining_failed_writes
+from graphmill.runtime.errors import naming_arguments, public, reword
+from graphmill.runtime.progress import calling_back
 from graphmill.runtime.resources import Resources, store_folder
 from graphmill.store.registry import name_for
 from graphmill.store.store import Store
-from graphmill.tables.fetching.local import fetching
-from graphmill.tables.in_memory import as_files, is_in_memory, naming_frames
+from graphmill.tables.fetching.local import fetching, with_frames_as_files
+from graphmill.tables.in_memory import as_files, is_frame, is_in_memory, naming_frames
 
 
 def _current_run() -> Any:
@@ -36,6 +46,7 @@ def _current_run() -> Any:
 
 def _announce_failure(error: Exception, given: dict[str, Any]) -> None:
     name = given.get("name") or name_for(labels.data_in(given))
+    show_failure()
     announce("job.failed", str(name), {"reason": str(error)})
 
 
@@ -63,11 +74,15 @@ class JobFlow(Flow[..., JobSummary]):
         try:
             return super().validate_parameters(parameters)
         except Exception as error:
-            name_fields(error, self.engine)
+            reword(error, naming_arguments)
             _announce_failure(error, parameters)
             raise
 
+    @public
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if on_epoch := kwargs.pop("on_epoch", None):
+            with calling_back(on_epoch):
+                return self(*args, **kwargs)
         how: dict[str, Any] = {
             name: kwargs.pop(name) for name in ("return_state", "wait_for") if name in kwargs
         }
@@ -75,8 +90,13 @@ class JobFlow(Flow[..., JobSummary]):
         if isinstance(parameters["data"], PrefectFuture):
             parameters["data"] = parameters["data"].result()
         parameters["data"] = without_password(parameters["data"])
-        if is_in_memory(parameters["data"]):
+        has_frames = any(map(is_frame, getattr(parameters["read"], "__dict__", {}).values()))
+        if has_frames or is_in_memory(parameters["data"]):
             store = Store(store_folder((parameters["resources"] or Resources()).store))
+            if has_frames:
+                with fetching():
+                    read = with_frames_as_files(store, parameters["read"])
+                    return self(**parameters | {"read": read}, **how)
             with as_files(store, parameters["data"], self.engine.lone_frame) as folder:
                 named = {"data": folder, "name": parameters["name"] or "graph"}
                 return self(**parameters | named, **how)
@@ -110,7 +130,7 @@ def _run_name(flow: str) -> str:
     """Replace a name that Prefect made up, and keep one that the user gave."""
     name: str | None = flow_run.name
     if name and not labels.is_generated(name):
-        return name
+        return labels.without_outcome(name)
     return labels.first_name(flow, flow_run.parameters)
 
 
@@ -118,17 +138,24 @@ def _run_name(flow: str) -> str:
 def job_flow(engine: steps.AnyEngine) -> JobFlow:
     """Make the flow that takes an engine's arguments, runs its stages, and returns their summary."""
 
-    def run(*args: Any, **kwargs: Any) -> JobSummary:
+    def run(*args: Any, **kwargs: Any) -> Any:
         named = signature_of(engine).bind(*args, **kwargs).arguments
         try:
+            show_start()
             with naming_frames(named.get("data")):
-                return keeping_outcome(fetching()(lambda: _run(engine, flow.check(**named))))
+                summary = keeping_outcome(fetching()(lambda: _run(engine, flow.check(**named))))
         except Exception as error:
             if (current := _current_run()) and current.deployment_id:
-                name_fields(error, engine)
+                reword(error, naming_arguments)
             _announce_failure(error, named)
             raise
+        context = FlowRunContext.get()
+        if not (context and context.flow and context.flow.fn is run):
+            return summary
+        return Completed(message=labels.state_message(summary), data=summary)
 
+    for name in ("flow_runs", "task_runs"):
+        logging.getLogger(f"prefect.{name}").addFilter(without_traceback)
     name_as_flow(run, engine)
     flow = JobFlow(
         run,

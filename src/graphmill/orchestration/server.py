@@ -99,7 +99,9 @@ class _Server:
 
 
 @contextmanager
-def _server(home: Path, port: int, with_ui: bool) -> Iterator[_Server]:
+def _server(home: Path, port: int, models: Path | None) -> Iterator[_Server]:
+    """Start a server. With the folder of a store's `models`, it has the UI and serves their pages."""
+    with_ui = models is not None
     try:
         listener = socket.create_server((HOST, port))
     except OSError as error:
@@ -134,7 +136,7 @@ def _server(home: Path, port: int, with_ui: bool) -> Iterator[_Server]:
     with listener, (home / LOG).open("ab") as log:
         # In its own session, so that Ctrl-C reaches the job first and the server records it.
         process = subprocess.Popen(
-            [*command, "--ui"] if with_ui else command,
+            [*command, "--ui", str(models)] if with_ui else command,
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -156,7 +158,7 @@ _early = ContextVar[_Server | None]("early", default=None)
 @contextmanager
 def early_server(store: Store) -> Iterator[None]:
     """Start the server that `embedded_server` will use inside this block, without waiting for it."""
-    with _server(make_server_home(store), 0, with_ui=False) as server:
+    with _server(make_server_home(store), 0, None) as server:
         token = _early.set(server)
         try:
             yield
@@ -174,16 +176,17 @@ def drop_early_server() -> None:
 def embedded_server(store: Store) -> Iterator[str]:
     """Run a server for one job, and yield its API's address."""
     early = _early.get()
-    with nullcontext(early) if early else _server(make_server_home(store), 0, False) as server:
+    with nullcontext(early) if early else _server(make_server_home(store), 0, None) as server:
         yield server.wait()
 
 
 class StoreServer:
     """The server behind `graphmill serve`. If it dies, it is started again at the same address."""
 
-    def __init__(self, home: Path, port: int, stack: ExitStack) -> None:
+    def __init__(self, home: Path, port: int, models: Path, stack: ExitStack) -> None:
+        self._models = models
         self._home, self._stack, self._restarted = home, stack, float("-inf")
-        self._server = stack.enter_context(_server(home, port, with_ui=True))
+        self._server = stack.enter_context(_server(home, port, models))
         self.url = self._server.wait()
 
     def has_stopped(self) -> bool:
@@ -194,7 +197,7 @@ class StoreServer:
         if self.has_stopped() and time.monotonic() - self._restarted > SETTLING_SECONDS:
             note(f"{describe_failure(self._home)} It is starting again.")
             with suppress(OSError, InputError):
-                again = _server(self._home, urlsplit(self.url).port or 0, with_ui=True)
+                again = _server(self._home, urlsplit(self.url).port or 0, self._models)
                 self._server = self._stack.enter_context(again)
                 self._server.wait()
             self._restarted = time.monotonic()
@@ -224,7 +227,7 @@ def store_server(store: Store, port: int) -> Iterator[StoreServer]:
         # These were held by an earlier `serve`'s runs, which have ended.
         for lease in (home / LEASES).glob("*.json"):
             lease.unlink()
-        server = StoreServer(home, port, stack)
+        server = StoreServer(home, port, store.root.resolve() / "models", stack)
         _keep_from_readers(home)
         write_json(home / "serving.json", {"url": server.url})
         try:

@@ -14,7 +14,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeGuard, T
 
 from graphmill.ingest.source import ReadOptions
 from graphmill.objectives.facts import ChanceFacts
-from graphmill.prediction.requests import PredictRequest, QueryRequest, RecommendRequest
+from graphmill.prediction.requests import (
+    BatchRequest,
+    PredictRequest,
+    QueryRequest,
+    RecommendRequest,
+)
 from graphmill.runtime.devices import Gpu
 from graphmill.runtime.engines import engine_named
 from graphmill.runtime.errors import FieldError, InputError
@@ -26,6 +31,7 @@ from graphmill.store.store import Store
 from graphmill.store.version_facts import Version, VersionFacts
 
 if TYPE_CHECKING:
+    from graphmill.prediction.answers import Truth
     from graphmill.tables.writing.result_file import Columns
 
 F = TypeVar("F", bound=VersionFacts)
@@ -83,7 +89,7 @@ class TrainedModel(ABC, Generic[F]):
         return isinstance(trained_model(version), cls)
 
     def lacks(self, command: str) -> InputError:
-        *others, last = self.offers
+        *others, last = (each for each in self.offers if each != "monitor")
         offered = f"{', '.join(others)} or {last}" if others else last
         return InputError(f"{self.name} {self.purpose}, so it has no {command}. Use {offered}.")
 
@@ -110,7 +116,9 @@ class TrainedModel(ABC, Generic[F]):
     def open(self, workspace: Workspace, night: Artifact[F]) -> "OpenModel[F]":
         """Open the data of `night`, this version or another of its job. That may add to the store."""
 
-    def locate(self, store: Store, data: Any, read: ReadOptions) -> AbstractContextManager[Any]:
+    def locate(
+        self, store: Store, data: Any, read: ReadOptions, labelled: bool = False
+    ) -> AbstractContextManager[Any]:
         """Yield the `Source` that a user gives, to be read as in training, or None if they give none."""
         raise self.unsuited("data")
 
@@ -122,7 +130,16 @@ class TrainedModel(ABC, Generic[F]):
         """Store whatever `open` needs to take the data of `night` even once its files are gone."""
         return None
 
+    def truth(self, workspace: Workspace, source: Any) -> "tuple[Truth, Sequence[str]]":
+        """Ingest what `locate` found with its labels. Return those, and what looks broken in the data."""
+        raise self.lacks("monitor")
+
     # What it predicts
+
+    @property
+    def question(self) -> str:
+        """Say in a sentence what the version answers."""
+        return f"It {self.purpose}."
 
     @property
     def classes(self) -> list[Any]:
@@ -211,9 +228,7 @@ class OpenModel(Generic[F]):
         """Return the artifacts outside the version that hold the data."""
         return []
 
-    def predict(
-        self, ids: Path | None, read: ReadOptions, probabilities: bool, interval: float | None
-    ) -> Iterable["Columns"]:
+    def predict(self, request: BatchRequest) -> Iterable["Columns"]:
         raise self.model.lacks("predict")
 
     def score_pairs(self, file: Path, read: ReadOptions, skip_unknown: bool) -> Iterable["Columns"]:
@@ -231,6 +246,9 @@ class OpenModel(Generic[F]):
     def embeddings(self) -> Iterator["Columns"]:
         raise self.model.lacks("export")
 
+    def features(self) -> Iterator["Columns"]:
+        raise self.model.unsuited("features")
+
     def relation_embeddings(self) -> Iterable["Columns"]:
         raise self.model.unsuited("relations")
 
@@ -239,6 +257,10 @@ class OpenModel(Generic[F]):
 
     def explain(self, name: str, time: object, top: int) -> Facts:
         raise self.model.lacks("explain")
+
+    def examples(self) -> dict[str, Facts]:
+        """Return the body of a request, with real ids, for each of the service's routes that suits it."""
+        return {name: {} for name in self.model.offers}
 
     def live(self) -> "Live":
         """Prepare for many small requests. This may add to `artifacts`."""

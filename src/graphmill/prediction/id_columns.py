@@ -26,6 +26,12 @@ class IdReader:
         return taken.cast(pa.int64() if self._kind == "integer" else pa.string())
 
 
+def examples_for(ids: Ids) -> dict[str, dict[str, object]]:
+    """Return a request for each route of a model of labels, about its first id."""
+    first = IdReader(ids).take(1)[0].as_py()
+    return {"predict": {"ids": [first]}, "explain": {"id": first}, "similar": {"id": first}}
+
+
 def id_column(names: list[str], integers: bool) -> pa.Array:
     """Return ids that a user gave: as integers if the model's are, and these can be."""
     if integers and all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", each) for each in names):

@@ -19,7 +19,7 @@ from graphmill.prediction.requests import (
     answers_of,
     check_top,
 )
-from graphmill.runtime.errors import InputError
+from graphmill.runtime.errors import InputError, public
 from graphmill.runtime.memory import release_memory
 from graphmill.tables.writing.result_file import Columns
 
@@ -53,6 +53,10 @@ class OpenVersion:
     @property
     def description(self) -> str:
         return self.name if self.has_own_data else f"{self.name} on the data of {self.origin}"
+
+    def examples(self) -> dict[str, dict[str, Any]]:
+        with self._beside_the_lanes() as opened:
+            return opened.examples()
 
     def warm_up(self) -> None:
         with self._in_a_lane() as live:
@@ -136,6 +140,7 @@ class LiveModel:
         """Free the memory, and let clean-up remove the version again."""
         self._opened.close()
 
+    @public
     def predict(
         self,
         ids: Any = None,
@@ -163,6 +168,7 @@ class LiveModel:
         request = PredictRequest(ids, nodes, edges, rows, pairs, time, probabilities, interval)
         return _frame(self._opened.predict(request))
 
+    @public
     def recommend(
         self,
         ids: Any,
@@ -192,6 +198,7 @@ class LiveModel:
         )
         return _frame(self._opened.recommend(request))
 
+    @public
     def query(
         self,
         *,

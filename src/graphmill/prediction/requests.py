@@ -1,9 +1,11 @@
 """What a caller may ask of an open model. A family reads only the fields that it says it offers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from graphmill.ingest.source import ReadOptions
 from graphmill.runtime.errors import FieldError
 
 MOST_REASONS = 10
@@ -18,6 +20,27 @@ def cap_of(max_per: str) -> tuple[str, int]:
             f"--max-per is {max_per!r}, but must be a column and a number, such as brand=2.",
         )
     return column, int(most)
+
+
+def _check_reasons(reasons: int | None) -> None:
+    if reasons is not None and not 1 <= reasons <= MOST_REASONS:
+        raise FieldError(
+            "reasons", f"--reasons is {reasons}, but must be from 1 to {MOST_REASONS}."
+        )
+
+
+@dataclass(frozen=True)
+class BatchRequest:
+    """A request for many predictions. `Model.predict` describes each field."""
+
+    ids: Path | None = None
+    read: ReadOptions = field(default_factory=ReadOptions)
+    probabilities: bool = False
+    interval: float | None = None
+    reasons: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_reasons(self.reasons)
 
 
 @dataclass(frozen=True)
@@ -52,10 +75,7 @@ class RecommendRequest:
     def __post_init__(self) -> None:
         if self.max_per is not None:
             cap_of(self.max_per)
-        if self.reasons is not None and not 1 <= self.reasons <= MOST_REASONS:
-            raise FieldError(
-                "reasons", f"--reasons is {self.reasons}, but must be from 1 to {MOST_REASONS}."
-            )
+        _check_reasons(self.reasons)
 
 
 @dataclass(frozen=True)

@@ -11,3 +11,8 @@ class SetAsideFacts(TypedDict):
 
 class PredictionFacts(TypedDict):
     model: str
+
+
+class MonitorFacts(TypedDict):
+    scored: list[str]
+    """These are the keys of the ledger's entries that were scored."""

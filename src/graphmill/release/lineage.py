@@ -13,6 +13,7 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
 from graphmill.store.artifacts import Draft, Facts
 from graphmill.store.keys import key_of
+from graphmill.store.ledger import Ledger
 from graphmill.store.promotion_state import read_promotion_state
 from graphmill.store.registry import (
     find_version,
@@ -70,6 +71,14 @@ def _warm_starts(store: Store, name: str) -> int:
     return max((each.facts["warm_starts"] for each in since), default=0)
 
 
+def _has_degraded(store: Store, name: str) -> bool:
+    """Return whether realized scores have fallen, and no version has started cold since that was seen."""
+    scores = (each["realized"] for each in Ledger(store, name).entries() if "realized" in each)
+    seen = max((each.get("alarm_after", 0) for each in scores), default=0)
+    since = takewhile(lambda each: each.facts["version"] > seen, newest_first(store, name))
+    return bool(seen) and all(each.facts["parent"] for each in since)
+
+
 def choose_parent(
     store: Store,
     recipe: Recipe,
@@ -92,6 +101,9 @@ def choose_parent(
         return None
     elif retraining.cold_every and _warm_starts(store, recipe.name) + 1 >= retraining.cold_every:
         note(f"Starting cold, as one version in {retraining.cold_every} does.")
+        return None
+    elif retraining.cold_every and _has_degraded(store, recipe.name):
+        note("Starting cold, since its predictions have fallen short of their promise.")
         return None
     elif cause := incompatibility(parent):
         note(f"Starting cold, and not from {reference(parent)}: {cause}.")

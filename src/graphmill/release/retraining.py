@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphmill.runtime.settings import at_least, check_settings, setting
+from graphmill.prediction.requests import MOST_REASONS
+from graphmill.runtime.addresses import address_of, without_password
+from graphmill.runtime.errors import InputError
+from graphmill.runtime.settings import at_least, between, check_settings, setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +32,18 @@ class Retraining:
     )
     predictions: Path | None = setting(
         None,
-        "A .parquet or .csv file for the promoted version's predictions, lists or entities' embeddings.",
+        "A .parquet or .csv file for the promoted version's predictions, lists or entities' embeddings. "
+        "With --table, a PostgreSQL address or a SQLite file.",
+    )
+    table: str | None = setting(None, "The table of that database to write them to.")
+    reasons: int | None = setting(
+        None, "Give each of those predictions this many reasons.", between(1, MOST_REASONS)
     )
 
     def __post_init__(self) -> None:
         check_settings(self)
+        if address_of(self.predictions):  # Prefect keeps a run's parameters.
+            object.__setattr__(self, "predictions", Path(without_password(self.predictions)))
+        for name in ("table", "reasons"):
+            if getattr(self, name) is not None and self.predictions is None:
+                raise InputError(f"--{name} goes with --predictions. Give that, or leave it out.")

@@ -15,6 +15,7 @@ _DIAGNOSES = "confusion", "precision and recall", "calibration", "predictions an
 def _verdict(summary: TrainingSummary, family: FamilyPart) -> Section:
     against = summary["against_baselines"]
     about = {
+        "question": summary["question"],
         "date": summary["created"].replace("T", " ").replace("+00:00", " UTC"),
         "data": summary["data"],
         "engine": summary["engine"],
@@ -105,7 +106,7 @@ def _errors(summary: TrainingSummary, pictures: dict[str, str]) -> list[Section]
     calibration = summary.get("calibration")
     lines = _probabilities(calibration) if calibration else []
     rows = [
-        {name: cell if isinstance(cell, float | bool) else str(cell) for name, cell in row.items()}
+        {x: y if isinstance(y, float) or x == "has it" else str(y) for x, y in row.items()}
         for row in summary["worst_errors"]
     ]
     line = "These are the held-out items that it got most wrong. Wrong labels often show up here."

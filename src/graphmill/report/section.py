@@ -16,6 +16,8 @@ class Section:
     rows: list[dict[str, str]] = field(default_factory=list)
     pictures: dict[str, str] = field(default_factory=dict)
     """This maps each caption to an SVG, as a data: URL."""
+    links: dict[str, str] = field(default_factory=dict)
+    """This maps each link's text to a relative path."""
 
 
 def shown(value: Any) -> str:

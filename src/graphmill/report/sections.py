@@ -91,7 +91,8 @@ def model_sections(
     columns = [table("Columns", summary["columns"])] if summary["columns"] else []
     rows, split = summary["breakdown"], "test" if summary["dataset"]["test"] else "validation"
     kind = next(iter(rows[0])) if rows else ""
-    texts = [row | {kind: str(row[kind])} for row in rows]
+    unit = {"nodes": "examples"} if "tables" in summary["dataset"] else {}
+    texts = [{unit.get(x, x): y for x, y in row.items()} | {kind: str(row[kind])} for row in rows]
     breakdown = [table(f"By {kind}", texts, f"On the {split} split.")] if rows else []
     return [
         *findings_of(summary, pictures, family),

@@ -36,6 +36,7 @@ class JobSummary(TypedDict):
 class WrittenPredictions(TypedDict):
     path: str
     model: str
+    table: NotRequired[str]
 
 
 class OccasionalKeys(TypedDict, total=False):
@@ -55,6 +56,8 @@ class TrainingSummary(JobSummary, OccasionalKeys):
     model: str
     model_path: str
     report_path: str
+    page_path: str
+    question: str
     parent: str | None
     drift: Drift | None
 
@@ -83,6 +86,8 @@ class TrainingSummary(JobSummary, OccasionalKeys):
     promoted: bool
     promotion: PromotionFacts
     predictions: WrittenPredictions | None
+    realized: list[Facts]
+    """These are the scores of earlier predictions that this run has worked out."""
 
 
 def model_of(summary: JobSummary) -> str | None:

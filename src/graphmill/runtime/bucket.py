@@ -30,6 +30,12 @@ class Listed(NamedTuple):
     size: int
     tag: str
     """It changes whenever the content does."""
+    written: float
+    """This is in seconds, by the server's clock."""
+
+
+def _listed(name: str, found: Any) -> Listed:
+    return Listed(name, found["size"], found["e_tag"], found["last_modified"].timestamp())
 
 
 @lru_cache(8)
@@ -99,7 +105,7 @@ class Bucket:
         key = self._key(folder)
         with self._request(folder):
             found = [each for page in self._client.list(key or None) for each in page]
-        return [Listed(x["path"][len(key) :].lstrip("/"), x["size"], x["e_tag"]) for x in found]
+        return [_listed(x["path"][len(key) :].lstrip("/"), x) for x in found]
 
     def find(self, name: str) -> Listed | None:
         with self._request(name):
@@ -107,7 +113,7 @@ class Bucket:
                 found = self._client.head(self._key(name)) if self._key(name) else None
             except FileNotFoundError:
                 return None
-        return found and Listed(name, found["size"], found["e_tag"])
+        return found and _listed(name, found)
 
     def marks(self, name: str) -> dict[str, str] | None:
         """Return an object's metadata, or None if there is no such object."""
@@ -161,6 +167,10 @@ class Bucket:
     def write(self, name: str, data: bytes) -> None:
         with self._request(name):
             self._client.put(self._key(name), data, use_multipart=False)
+
+    def delete(self, names: list[str]) -> None:
+        with self._request(""):
+            self._client.delete(list(map(self._key, names)))
 
     def write_if(self, name: str, data: bytes, tag: str | None) -> bool:
         """Write an object only if it still has this `tag` or, given none, does not exist."""

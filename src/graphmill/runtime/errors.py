@@ -1,7 +1,17 @@
 """Defines the errors that a user can put right, and a few ways to read and reword any error."""
 
+import re
 from collections.abc import Callable, Iterator
+from functools import wraps
 from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+speaks_of_flags = False
+"""The command line sets this. Other callers get errors that name arguments."""
+_FLAG = re.compile(r"(`graphmill [^`]*`)|(?<![^\s(])--(no-(?!label))?([a-z][a-z-]*)")
 
 
 class InputError(ValueError):
@@ -37,6 +47,31 @@ class DamagedRecordError(InputError):
 def reword(error: BaseException, change: Callable[[str], str]) -> None:
     """Change an error's message in place, so that it keeps its type and its traceback."""
     error.args = tuple(change(each) if isinstance(each, str) else each for each in error.args)
+
+
+def naming_arguments(text: str) -> str:
+    """Write each flag as its argument: `--batch-size` as batch_size. A quoted command stays as it is."""
+
+    def argument(found: re.Match[str]) -> str:
+        return found[1] or found[3].replace("-", "_") + "=False" * bool(found[2])
+
+    return _FLAG.sub(argument, text)
+
+
+def public(function: Callable[P, R]) -> Callable[P, R]:
+    """Have a function's errors of input name its arguments, and show none of graphmill's own frames."""
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except InputError as error:
+            if speaks_of_flags:
+                raise
+            reword(error, naming_arguments)
+            raise error.with_traceback(None) from error.__cause__
+
+    return call
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -39,6 +39,23 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listeners.remove(listener)
+
+
+running_stage = ContextVar[str]("running stage", default="")
+
+
+class _Callback(Listener):
+    def __init__(self, on_epoch: Callable[[dict[str, object]], object]) -> None:
+        self._on_epoch = on_epoch
+
+    def learned(self, losses: list[float], scores: list[float | None]) -> None:
+        figures = {"epoch": len(losses), "loss": losses[-1], "valid_score": scores[-1]}
+        self._on_epoch({"stage": running_stage.get(), **figures})
+
+
+def calling_back(on_epoch: Callable[[dict[str, object]], object]) -> AbstractContextManager[None]:
+    """Give a function the figures of each epoch that is trained within this block."""
+    return listening(_Callback(on_epoch))
 
 
 class _Notes(Listener):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
-from graphmill.runtime.errors import InputError
+from graphmill.runtime.errors import InputError, public
 from graphmill.runtime.ranges import Range
 
 T = TypeVar("T")
@@ -74,6 +74,7 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+@public
 def check_settings(config: Any) -> None:
     """Refuse the first field of a config that fails its check. None means "choose for me"."""
     for each in fields(config):

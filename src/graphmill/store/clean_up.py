@@ -2,7 +2,7 @@
 
 import time
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -13,12 +13,12 @@ from graphmill.runtime.settings import at_least, check_settings, setting
 from graphmill.store import inventory
 from graphmill.store.artifacts import MANIFEST, Facts, read_manifest
 from graphmill.store.job_records import damaged_job_records
+from graphmill.store.mirror_clean_up import clean_mirror
 from graphmill.store.ownership import STAGE_NAME, entries, is_lock_file, is_removable
 from graphmill.store.promotion_state import check_promotion_state
-from graphmill.store.registry import linked_folder, model_names, version_numbers
+from graphmill.store.registry import model_names, version_numbers
+from graphmill.store.retention import CHECKPOINT_DAYS, versions_to_keep
 from graphmill.store.store import Store
-
-CHECKPOINT_DAYS = 7
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,29 +41,15 @@ class CleanUp:
             parse_size(self.max_size, "--max-size")
 
 
-def _linked(store: Store, version: Path, fact: str) -> set[Path]:
-    link = inventory.facts_in(version).get(fact)
-    return {linked_folder(store, link)} if link else set()
-
-
-def _relied_on(store: Store, version: Path) -> set[Path]:
-    """Return the version that supplies one's features, or that learned some of its held-out pairs."""
-    has_overlap = inventory.facts_in(version).get("set_aside")
-    return _linked(store, version, "parent" if has_overlap else "features_from")
-
-
 def _kept_versions(store: Store, keep: int | None) -> set[Path]:
-    kept = set()
-    for name in model_names(store):
-        numbers, state = version_numbers(store, name), check_promotion_state(store, name)
-        chosen = {*numbers[-(keep or len(numbers)) :], state.version, state.best, state.sound}
-        folder = store.model_folder(name)
-        kept |= {folder / str(each) for each in chosen if each}
-        # An unchanged job is recognized through the newest version's parent.
-        kept |= _linked(store, folder / str(numbers[-1]), "parent")
-    while more := {each for one in kept for each in _relied_on(store, one)} - kept:
-        kept |= more
-    for folder in sorted(kept):
+    numbers = {name: version_numbers(store, name) for name in model_names(store)}
+    states = {name: asdict(check_promotion_state(store, name)) for name in numbers}
+
+    def folder_of(version: str) -> Path:
+        return store.root.joinpath("models", *version.split("@"))
+
+    names = versions_to_keep(numbers, states, lambda x: inventory.facts_in(folder_of(x)), keep)
+    for folder in sorted(kept := set(map(folder_of, names))):
         if not read_manifest(folder) and folder.exists():
             raise DamagedRecordError(
                 folder / MANIFEST,
@@ -134,7 +120,9 @@ def clean(store: Store, policy: CleanUp, dry_run: bool = False) -> Facts:
             if cap is not None and sweep.sizes.total > cap:
                 sweep.remove(folder)
         sweep.remove_idle_locks()
-    return {
+        mirror = store.mirror
+        remote = {"remote": clean_mirror(mirror.bucket, policy.keep, dry_run)} if mirror else {}
+    return remote | {
         "removed": sweep.removed,
         "freed_bytes": sum(each["bytes"] for each in sweep.removed),
         "bytes": sweep.sizes.total,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphmill.store.durable import read_json, sync, write_json
-from graphmill.store.keys import key_of
+from graphmill.store.keys import checksum, key_of
 from graphmill.store.ownership import COPY_RECORD, STAGE_NAME, entries
 from graphmill.store.store import Store
 
@@ -51,6 +51,16 @@ class Copies:
         with suppress(FileNotFoundError), self._store.lock("use"):
             os.utime(copy.folder)
         return all(map(copy.is_intact, copy.files))
+
+    def newest(self) -> Copy | None:
+        """Return the copy that was used last, if each of its files still has its checksum."""
+        found = None
+        with suppress(FileNotFoundError):  # clean-up may remove one meanwhile
+            found = max(self.all(), key=lambda each: each.folder.stat().st_mtime_ns, default=None)
+        if not (found and self.use(found)):
+            return None
+        is_whole = all(checksum(found.folder / x) == tag for x, (_, tag) in found.files.items())
+        return found if is_whole else None
 
     def keep(self, new: Copy) -> Copy:
         """Move a new copy into place, unless an equal one is there, and delete this address's idle ones."""

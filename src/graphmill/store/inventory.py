@@ -46,7 +46,9 @@ def foreign_paths(store: Store) -> list[Path]:
     paths = [each for each in paths if not ownership.is_removable(each)]
     paths += [model for model in models if model not in ours]
     paths += [each for each in entries(store.root / "scratch") if not ownership.is_scratch(each)]
-    paths = [each for each in paths if not PARTIAL.fullmatch(each.name)]
+    paths = [
+        each for each in paths if not (PARTIAL.fullmatch(each.name) or ownership.is_our_page(each))
+    ]
     return sorted(filter(os.path.lexists, paths))
 
 

@@ -13,6 +13,7 @@ FOLDERS = (
     "artifacts",
     "inputs",
     "jobs",
+    "ledger",
     "locks",
     "models",
     "outputs",

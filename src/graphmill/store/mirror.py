@@ -4,6 +4,9 @@
     artifacts/STAGE-KEY.json     an artifact's manifest
     models/NAME/3.json           a version's manifest
     models/NAME/promoted.json    and jobs/KEY.json, as in the store
+    ledger/NAME/…                as in the store
+    work/STAGE-KEY/…             a running stage's last checkpoint
+    leases/…                     who is writing or cleaning just now
 
 A manifest is written after its files, and only if none is there. So whatever has one is whole, and of
 two workers that race for a version's number, one is told that it lost.
@@ -20,6 +23,7 @@ from graphmill.runtime.progress import note
 from graphmill.store.artifacts import MANIFEST, Artifact, FileFacts, open_artifact, read_manifest
 from graphmill.store.durable import link_or_copy, sync
 from graphmill.store.keys import checksum
+from graphmill.store.leases import writing
 from graphmill.store.ownership import KEY, VERSION_NUMBER
 
 AT_ONCE = 2
@@ -109,10 +113,10 @@ class Mirror:
             if mends or not self.bucket.find(content):
                 self.bucket.upload(content, source / file)
 
-        with ThreadPoolExecutor(AT_ONCE) as pool:
+        with writing(self.bucket), ThreadPoolExecutor(AT_ONCE) as pool:
             list(pool.map(send, manifest["files"]))
-        if not mends:
-            return self.bucket.write_if(name, (source / MANIFEST).read_bytes(), None)
-        self.bucket.write(name, (source / MANIFEST).read_bytes())
+            if not mends:
+                return self.bucket.write_if(name, (source / MANIFEST).read_bytes(), None)
+            self.bucket.write(name, (source / MANIFEST).read_bytes())
         _damaged.remove((self.bucket.address, name))
         return True

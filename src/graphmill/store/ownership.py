@@ -21,6 +21,7 @@ RUN_NAME = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(\.completed)?"
 VERSION_NUMBER = re.compile(r"[1-9][0-9]*")
 PROMOTION_STATE = "promoted.json"
 REPORT, JOB_FILE = "report.html", "job.toml"
+PAGE, GENERATOR = "index.html", '<meta name="generator" content="graphmill">'
 BEGAN, COPY_RECORD = "began", "copy.json"
 
 
@@ -52,6 +53,12 @@ def is_lock_file(path: Path) -> bool:
         return not path.is_symlink() and path.is_file() and path.stat().st_size == 0
     except FileNotFoundError:
         return False
+
+
+def is_our_page(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return path.name == PAGE and not path.is_symlink() and GENERATOR.encode() in file.read(200)
+    return False
 
 
 def is_scratch(folder: Path) -> bool:

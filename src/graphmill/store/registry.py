@@ -6,6 +6,7 @@ Opening a version marks it as used, and may download it from any mirror. `regist
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
@@ -14,8 +15,14 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
 from graphmill.store.artifacts import MANIFEST, Draft, open_artifact
 from graphmill.store.durable import read_json, sync
+from graphmill.store.leases import writing
 from graphmill.store.ownership import VERSION_NUMBER, entries, is_version, versions_in
-from graphmill.store.promotion_state import pull_promotion_state, read_promotion_state, state_path
+from graphmill.store.promotion_state import (
+    promote_by_hand,
+    pull_promotion_state,
+    read_promotion_state,
+    state_path,
+)
 from graphmill.store.store import Store
 from graphmill.store.version_facts import NewVersionFacts, Version, VersionFacts, VersionLink
 
@@ -80,9 +87,19 @@ def _share(store: Store, source: Path, path: Path) -> bool:
     if not (store.shares and (mirror := store.mirror)):
         return True
     graph = read_json(source / MANIFEST)["facts"].get("graph", {})
-    for artifact in filter(None, map(store.find, graph.values())):
-        store.share(artifact)
-    return mirror.push(source, path)
+    with writing(mirror.bucket):
+        for artifact in filter(None, map(store.find, graph.values())):
+            store.share(artifact)
+        return mirror.push(source, path)
+
+
+def promote_shared(store: Store, version: Version, pinned: bool) -> None:
+    """Promote a version by hand. Any mirror gets it first, even if clean-up had removed it there."""
+    with writing(store.mirror.bucket) if store.mirror else nullcontext():
+        share_model(store, version.facts["name"])
+        if store.mirror and not store.mirror.has(version.path):
+            _share(store, version.path, version.path)
+        promote_by_hand(store, version, pinned)
 
 
 def share_model(store: Store, name: str) -> None:
@@ -90,11 +107,12 @@ def share_model(store: Store, name: str) -> None:
     if not (mirror := store.mirror):
         return
     pull_model(store, name)
-    theirs = mirror.version_numbers(name)
-    for number in (each for each in version_numbers(store, name) if each not in theirs):
+    theirs, path = mirror.version_numbers(name), state_path(store, name)
+    # If the mirror has the record and a later version, it lacks one because it was cleaned up.
+    newest = max(theirs) if theirs and mirror.has(path) else 0
+    for number in (x for x in version_numbers(store, name) if x > newest and x not in theirs):
         if version := open_version(store, name, number):
             _share(store, version.path, version.path)
-    path = state_path(store, name)
     if path.exists() and not mirror.has(path):
         mirror.bucket.write_if(mirror.name_of(path), path.read_bytes(), None)
 

@@ -10,7 +10,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic
@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from graphmill.runtime.disk import explaining_failed_writes
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import release_memory, watch_memory
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import listening, note, running_stage
 from graphmill.runtime.resources import remote_address, store_folder
 from graphmill.store import marker, scratch
 from graphmill.store.artifacts import MANIFEST, Artifact, Draft, F, SomeFacts, open_artifact
@@ -28,7 +28,8 @@ from graphmill.store.durable import read_json, sync, write_json
 from graphmill.store.inputs import InputIndex
 from graphmill.store.keys import key_of
 from graphmill.store.mirror import Mirror
-from graphmill.store.ownership import STAGE_NAME, VERSION_NUMBER, holds_only, is_removable
+from graphmill.store.mirrored_work import MirroredWork
+from graphmill.store.ownership import STAGE_NAME, VERSION_NUMBER, entries, holds_only, is_removable
 
 _UNUSABLE = errno.ENOTDIR, errno.EEXIST, errno.EACCES, errno.EPERM, errno.EROFS
 
@@ -78,6 +79,8 @@ class Store:
     """What this store lacks is looked for in the mirror at this address."""
     shares: bool = False
     """Whether the mirror is also given each stage that is run."""
+    opened: list[Path] | None = field(default=None, compare=False, repr=False)
+    """If this is a list, each folder that is opened is added to it."""
 
     @staticmethod
     def named(
@@ -129,6 +132,8 @@ class Store:
 
     def open(self, path: Path) -> Artifact[Any] | None:
         """Open an artifact, from any mirror if need be, and touch it so that clean-up spares it."""
+        if self.opened is not None:
+            self.opened.append(path)
         if path.is_relative_to(self.root) and path.exists():
             with suppress(OSError, InputError), self.lock("use"):
                 os.utime(path)
@@ -208,16 +213,31 @@ class Store:
             with self.lock(name):
                 if not (artifact := self.find(name)):
                     with watch_memory() as peak, self.draft() as draft:
-                        try:
-                            facts = stage.build(draft)
-                        except AbandonedError:
-                            self._drop_work(name)
-                            raise
+                        facts = self._build(stage, draft)
                         artifact = self._commit(draft, stage.name, stage.key, stage.inputs, facts)
                     artifact.built(peak.sample())
                     release_memory()
         self._drop_work(name)  # Also when cached, since its builder may have been killed just here.
         return self.share(artifact).since(start)
+
+    def _build(self, stage: Stage[F], draft: Draft) -> F:
+        """Build a stage, and meanwhile keep its checkpoints in any mirror."""
+        with ExitStack() as stack:
+            stack.callback(running_stage.reset, running_stage.set(stage.name))
+            if checkpoints := self._mirrored_work(stage):
+                stack.enter_context(listening(checkpoints))
+            try:
+                facts = stage.build(draft)
+            except AbandonedError:
+                self._drop_work(stage.folder)
+                raise
+        if checkpoints:
+            checkpoints.drop()
+        return facts
+
+    def _mirrored_work(self, stage: Stage[Any]) -> MirroredWork | None:
+        mirror = self.mirror if self.shares else None
+        return MirroredWork(mirror.bucket, self.root / "work" / stage.folder) if mirror else None
 
     def grow(
         self, stage: Stage[F], earlier: Artifact[Any] | None, build: Callable[[Draft, Any], F]
@@ -240,7 +260,7 @@ class Store:
     def discard(self, folder: Path) -> None:
         """Remove a folder if it is ours. It is moved first, so that a kill leaves it whole or gone."""
         with suppress(FileNotFoundError):
-            if is_removable(folder) and self._may_be_cleaned:
+            if is_removable(folder) and self.is_writable:
                 with self.scratch() as trash:
                     folder.rename(trash / folder.name)
 
@@ -250,6 +270,10 @@ class Store:
     def work_area(self, stage: Stage) -> Path:
         """Return a folder for a stage's `build` that outlives a crash, and goes once the stage is done."""
         path = self.folder("work") / stage.folder
+        if not any(entries(path)) and (checkpoints := self._mirrored_work(stage)):
+            with self.scratch() as staging:
+                if checkpoints.pull(staging / path.name):
+                    (staging / path.name).rename(path)
         path.mkdir(exist_ok=True)
         return path
 
@@ -293,19 +317,19 @@ class Store:
     """While this is held, clean-up removes nothing that has been opened since it began."""
 
     @property
-    def _may_be_cleaned(self) -> bool:
-        """Nobody cleans a store that is read-only, or that is not there yet."""
+    def is_writable(self) -> bool:
+        """A store that is read-only, or that is not there yet, is neither cleaned nor added to."""
         return marker.is_working_store(self.root) and os.access(self.root, os.W_OK)
 
     def reading(self) -> AbstractContextManager[object]:
         """Do as `running`, for work that may need no store, or only one that is read-only."""
-        return self.running() if self._may_be_cleaned else nullcontext()
+        return self.running() if self.is_writable else nullcontext()
 
     @contextmanager
     def holding(self, folders: Sequence[Path]) -> Iterator[None]:
         """Keep some folders from clean-up for a long time."""
         names = [str(x.relative_to(self.root)) for x in folders if x.is_relative_to(self.root)]
-        if not self._may_be_cleaned:
+        if not self.is_writable:
             yield
             return
         with self.scratch() as folder:

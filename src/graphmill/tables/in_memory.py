@@ -1,7 +1,7 @@
 """Writes a program's frames or graph into the store as files, so that the usual readers can read them."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,6 +32,19 @@ def is_in_memory(data: object) -> bool:
 
 def _comes_from(data: object, *libraries: str) -> bool:
     return any(kind.__module__.partition(".")[0] in libraries for kind in type(data).__mro__)
+
+
+def is_frame(data: object) -> bool:
+    return _comes_from(data, "polars", "pandas") and hasattr(type(data), "columns")
+
+
+def as_frame(ids: Any) -> Any:
+    """Return a frame as it is, and a list, an array or a series of ids as the column `id`."""
+    import polars as pl
+
+    if is_frame(ids) or not isinstance(ids, Iterable):
+        return ids
+    return pl.DataFrame({"id": [str(each) for each in ids]}, {"id": pl.String})
 
 
 def as_polars(frame: Any, name: str) -> "pl.DataFrame | pl.LazyFrame":

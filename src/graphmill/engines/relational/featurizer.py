@@ -7,9 +7,10 @@ import numpy as np
 
 from graphmill.engines.relational.features.computing import FeatureEngine
 from graphmill.engines.relational.features.facts import LABELS, Feature
-from graphmill.engines.relational.feed import Feed, labelled_examples
+from graphmill.engines.relational.feed import Feed
 from graphmill.engines.relational.plan import LEAST_MAPPED, Memory, RelationalProblem, fitting_batch
 from graphmill.graph.snapshot import OFFSETS, Snapshot
+from graphmill.objectives.label_files import all_labelled
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.memory import MIB, Budget
 from graphmill.runtime.threads import thread_count
@@ -28,7 +29,7 @@ class EarlierLabels(NamedTuple):
 
     @staticmethod
     def of(problem: RelationalProblem) -> "EarlierLabels":
-        numbers, labels = labelled_examples(problem)
+        numbers, labels = all_labelled(problem.labelled)
         rows, ends = (np.load(problem.examples / x)[numbers] for x in ("rows.npy", "ends.npy"))
         return EarlierLabels(rows, ends, np.asarray(labels, np.float32))
 

@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from functools import reduce
 from typing import IO
 
 import numpy as np
 
 from graphmill.engines.relational.plan import Memory, RelationalProblem
 from graphmill.graph.snapshot import Snapshot
-from graphmill.objectives.label_files import Labels, joined, labelled
+from graphmill.objectives.label_files import Labels, all_labelled, labelled
 from graphmill.objectives.samples import sample_places
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.sampling.temporal.facts import ViewFacts, subjects_of
@@ -97,14 +96,6 @@ def numbers_in(problem: RelationalProblem, split: str, most: int) -> tuple[NodeI
     return numbers[kept], labels[kept]
 
 
-def labelled_examples(problem: RelationalProblem) -> tuple[NodeIds, Labels]:
-    """Return the examples of all splits, and those between the splits."""
-    between = ["between"] if "between_nodes.npy" in problem.labelled.test.files else []
-    splits = "train", "valid", "promotion", "test", *between
-    numbers, labels = zip(*(labelled(problem.labelled, each) for each in splits), strict=True)
-    return np.concatenate(numbers), reduce(joined, labels)
-
-
 def newer_sample(problem: RelationalProblem, numbers: NodeIds, most: int) -> Array:
     """Draw places among some examples. Up to half are of those that came after the training split."""
     is_old = np.isin(numbers, labelled(problem.labelled, "train")[0])
@@ -131,7 +122,7 @@ def closed_examples(problem: RelationalProblem) -> Iterator[tuple[int, NodeIds, 
     if not is_in_order(problem):
         return
     times, ends = (np.load(problem.examples / x) for x in ("times.npy", "ends.npy"))
-    (numbers, labels), test = labelled_examples(problem), labelled(problem.labelled, "test")[0]
+    (numbers, labels), test = all_labelled(problem.labelled), labelled(problem.labelled, "test")[0]
     valid = np.concatenate([labelled(problem.labelled, each)[0] for each in ("valid", "promotion")])
     starts = [int(ends[numbers].max())]
     if len(test) and times[test].min() > times[valid].max():

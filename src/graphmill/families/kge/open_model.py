@@ -13,6 +13,7 @@ from graphmill.ingest.source import ReadOptions
 from graphmill.prediction.family import Live, OpenModel
 from graphmill.prediction.requests import QueryRequest
 from graphmill.runtime.arrays import Array
+from graphmill.store.artifacts import Facts
 from graphmill.tables.writing.result_file import Columns
 
 
@@ -62,6 +63,16 @@ class OpenEmbeddings(OpenModel[KgeVersionFacts]):
 
         vectors = stored_embeddings(self, None, named.entity_rows)
         return most_similar(self, Space(vectors, row, allowed, describe), name, top)
+
+    def examples(self) -> dict[str, Facts]:
+        named = NamedEmbeddings(self.model.version, self.workspace.budget)
+        head, tail = (str(x.take(x.all_numbers()[:1])[0]) for x in named.ends(False))
+        relation = named.relation_rows()["id"][0].as_py()
+        return {
+            "query": {"subject": head, "relation": relation},
+            "predict": {"pairs": [{"subject": head, "relation": relation, "object": tail}]},
+            "similar": {"id": tail},
+        }
 
     def live(self) -> Live:
         from graphmill.families.kge.live import LiveTriples

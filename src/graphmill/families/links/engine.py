@@ -22,6 +22,7 @@ from graphmill.ingest.pairs.source import LinkOptions, LinkSource
 from graphmill.jobs.request import Arguments, FinishedRun, Request
 from graphmill.jobs.training import OwnVersion, Training, TrainingEngine
 from graphmill.jobs.warm_starts import note_set_aside
+from graphmill.prediction.answers import Truth
 from graphmill.prediction.choice import Choice
 from graphmill.prediction.family import Workspace
 from graphmill.prediction.opening import open_model
@@ -75,7 +76,7 @@ class LinkEngine(
 
     def request(self, given: Arguments) -> _Request:
         request = super().request(given)
-        check_pairs(request, request.retrain.predictions)
+        check_pairs(request, request.retrain.predictions if request.retrain.table is None else None)
         return request
 
     def start(self, request: _Request) -> _Training:
@@ -158,7 +159,14 @@ class LinkEngine(
     def results(self, request: _Request, today: LinkVersion, current: LinkVersion) -> Iterable[Any]:
         workspace = Workspace(request.job.store, request.job.budget)
         opened = open_model(workspace, Choice.on(current, today))
-        return opened.recommend(RecommendRequest(None, request.config.top))
+        return opened.recommend(
+            RecommendRequest(None, request.config.top, reasons=request.retrain.reasons)
+        )
+
+    def truth(self, training: _Training) -> Truth:
+        from graphmill.families.links.realized import PairTruth
+
+        return PairTruth(training.data.problem)
 
     def summarize(self, run: FinishedRun[LinkSource, LinkConfig]) -> LinkSummary:
         read: ReadPairs = run["pairs"]

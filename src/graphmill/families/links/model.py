@@ -13,6 +13,7 @@ from graphmill.ingest.database.source import spelling_in
 from graphmill.ingest.pairs.source import LinkOptions, LinkSource, locate_pairs
 from graphmill.ingest.source import ReadOptions
 from graphmill.objectives.facts import ChanceFacts
+from graphmill.prediction.answers import Truth
 from graphmill.prediction.family import SCORE_PAIRS, TrainedModel, Workspace
 from graphmill.runtime.progress import note
 from graphmill.store.registry import follow, reference
@@ -60,6 +61,7 @@ class LinkModel(TrainedModel[LinkVersionFacts]):
         "explain": (),
         "export": (),
         "similar": ("kind",),
+        "monitor": (),
     }
 
     def open(self, workspace: Workspace, night: LinkVersion) -> "OpenLinks":
@@ -70,7 +72,9 @@ class LinkModel(TrainedModel[LinkVersionFacts]):
         return OpenLinks(self, workspace, scoring)
 
     @contextmanager
-    def locate(self, store: Store, data: Any, read: ReadOptions) -> Iterator[LinkSource | None]:
+    def locate(
+        self, store: Store, data: Any, read: ReadOptions, labelled: bool = False
+    ) -> Iterator[LinkSource | None]:
         with as_local(store, data, PAIRS) as files:
             yield _locate_as_trained(self.version, files, read) if files else None
 
@@ -78,6 +82,24 @@ class LinkModel(TrainedModel[LinkVersionFacts]):
         from graphmill.families.links.open_model import open_pairs
 
         return open_pairs(self, workspace, source)
+
+    def truth(self, workspace: Workspace, source: LinkSource) -> tuple[Truth, list[str]]:
+        from graphmill.families.links.reading import PairReader
+        from graphmill.families.links.realized import PairTruth
+        from graphmill.ingest.text.stages import embed_here
+
+        store = workspace.store
+        data = PairReader(store, workspace.budget, source, embed_here(store, None)).read()
+        return PairTruth(data.problem), data.faults
+
+    @property
+    def question(self) -> str:
+        shape, horizon = self.facts["shape"], self.facts["given"]["read"].get("horizon")
+        new = "new " if self.facts["ranking"]["exclude_known"] else ""
+        when = f" in the next {horizon}" if horizon else " next" if shape["timed"] else ""
+        if shape["shared"]:
+            return f"For each node, which {new}nodes will it link to{when}?"
+        return f"For each user, which {new}items will they choose{when}?"
 
     @property
     def id_kinds(self) -> Sequence[str] | None:

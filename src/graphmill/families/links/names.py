@@ -2,7 +2,6 @@
 
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -21,10 +20,8 @@ from graphmill.prediction.stored_names import StoredNames
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note_each
-from graphmill.store.store import Store
 from graphmill.tables.cells import are_integers
 from graphmill.tables.file_kinds import require_table
-from graphmill.tables.in_memory import as_files, is_in_memory
 from graphmill.tables.name_table import ITEMS, USERS, NameText, open_names, word_of
 from graphmill.tables.row_counts import notes_on
 from graphmill.tables.table_file import UNNAMED, TableFile, listed, quoted
@@ -88,21 +85,11 @@ class Side:
         return found or columns[0]
 
     def given(
-        self, store: Store, ids: Any, flag: str, encoding: str | None, separator: str | None
-    ) -> pl.Series:
-        """Read the distinct ids in a file, a frame or a list. The last two are first written to the store."""
-        if isinstance(ids, list | tuple | range | np.ndarray | pl.Series):
-            ids = pl.DataFrame({"id": [str(each) for each in ids]}, {"id": pl.String})
-        with as_files(store, ids, "ids") as place:
-            path = place / "ids.parquet" if is_in_memory(ids) else Path(place).expanduser()
-            if not path.exists():
-                raise InputError(f"{flag}: there is no file {path}.")
-            return self._read(path, flag, encoding, separator)
-
-    def _read(
         self, path: Path, flag: str, encoding: str | None, separator: str | None
     ) -> pl.Series:
-        """Return the ids in a file. Its first line is a header if it has a usual name, and no known id."""
+        """Return a file's distinct ids. A first line with a usual name, and no known id, is a header."""
+        if not path.exists():
+            raise InputError(f"{flag}: there is no file {path}.")
         table = open_names(require_table(path), encoding, separator=separator)
         if isinstance(table, NameText):
             words = self._words | {"id", "node", word_of(self._column or "id")}

@@ -43,7 +43,7 @@ class OpenLinks(OpenModel[LinkVersionFacts]):
             if given is None:
                 return None
             spelling = request.encoding, request.separator
-            return self._scoring.side(side).given(self.workspace.store, given, flag, *spelling)
+            return self._scoring.side(side).given(given, flag, *spelling)
 
         users = names(SIDES[0], request.ids, "--ids")
         items = names(SIDES[1], request.candidates, "--candidates")
@@ -84,6 +84,15 @@ class OpenLinks(OpenModel[LinkVersionFacts]):
             raise InputError(f"{self.model.name} has no {users.kind} {quoted(name)}.")
         own = as_column(names, users.integers)[0].as_py()
         return {"id": own} | explanation(self._scoring.recommender(), items, int(numbers[0]), top)
+
+    def examples(self) -> dict[str, Facts]:
+        user, item = (self._scoring.side(each).text_of([0]) for each in SIDES)
+        return {
+            "recommend": {"ids": [user], "top": 10},
+            "predict": {"pairs": [{"source": user, "target": item}]},
+            "explain": {"id": user},
+            "similar": {"id": item},
+        }
 
     def live(self) -> Live:
         from graphmill.families.links.live import LivePairs

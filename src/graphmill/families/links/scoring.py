@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,9 @@ from graphmill.families.links.catalogue import Catalogue
 from graphmill.families.links.facts import LinkVersion
 from graphmill.families.links.lists import ListMaker
 from graphmill.families.links.names import Side, as_column, unknown_among
+from graphmill.families.links.realized import sampled
 from graphmill.graph.pair_facts import SIDES, PairShape
+from graphmill.prediction.answers import Answers
 from graphmill.prediction.family import Workspace
 from graphmill.prediction.requests import RecommendRequest
 from graphmill.runtime.arrays import NodeIds
@@ -129,7 +132,7 @@ class PairScoring:
 
     def recommendations(
         self, ids: pl.Series | None, candidates: pl.Series | None, request: RecommendRequest
-    ) -> Iterator[Columns]:
+    ) -> Answers:
         """Return id, rank, item and score for the users that `ids` names in order, or else for all."""
         users, items = self.side(SIDES[0]), self.side(SIDES[1])
         allowed = None if candidates is None else self.candidates(candidates, "--candidates")
@@ -159,7 +162,10 @@ class PairScoring:
                     bar.advance(len(own))
             lists.note_short()
 
-        return ahead(chunks())
+        changes = ids, candidates, request.where, request.max_per, request.exclude_known
+        for_all = all(each is None for each in changes)
+        sample = partial(sampled, self.version, lists.model, numbers, lists.places, for_all)
+        return Answers(ahead(chunks()), sample)
 
     def embeddings(self, sides: tuple[str, ...] = SIDES) -> Iterator[Columns]:
         return embeddings_of(self.problem, self.recommender().pair_features, sides)

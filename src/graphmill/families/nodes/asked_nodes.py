@@ -1,4 +1,4 @@
-"""`predict --ids` for a model of nodes: yields a prediction for each id in a user's file, in its order."""
+"""`predict --ids` for a model of nodes: gives the logits of each id in a user's file, in its order."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,16 +16,13 @@ from graphmill.ingest.ids.reading import filled_ids
 from graphmill.ingest.ids.spellings import Spellings
 from graphmill.ingest.nodes.column_roles import id_column, usual_id
 from graphmill.ingest.source import ReadOptions
-from graphmill.objectives.label_files import CLASSES
-from graphmill.prediction.predictions import Predictions
+from graphmill.prediction.requests import BatchRequest
 from graphmill.runtime.arrays import NodeIds, Rows
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note_each
-from graphmill.store.durable import read_json
 from graphmill.tables.file_kinds import require_table
 from graphmill.tables.name_table import NameText, open_names
 from graphmill.tables.table_file import quoted
-from graphmill.tables.writing.result_file import Columns
 
 NODES_FOR_EACH_ID = 500
 """With more ids than one for this many nodes, passes over the files cost less than scattered reads."""
@@ -69,30 +66,19 @@ def _from_neighborhoods(scoring: Scoring, version: NodeVersion, names: pl.Series
     return LiveNodes(scoring, version, network, exact=True).exact_logits(names.to_list())
 
 
-def asked_predictions(
-    scoring: Scoring,
-    version: NodeVersion,
-    path: Path,
-    read: ReadOptions,
-    probabilities: bool,
-    interval: float | None,
-) -> Iterator[Columns]:
-    """Score a few ids from their neighborhoods if that is exact, or else by a pass that spills to scratch."""
-    names, rows = _read(scoring, path, read)
-    results = Predictions(
-        scoring.objective, read_json(version / CLASSES), len(rows), probabilities, interval
-    )
-    if (logits := _from_neighborhoods(scoring, version, names)) is not None:
-        tiles = iter([logits])
-    else:
-        targets, places = np.unique(scoring.positions(rows), return_inverse=True)
-        with scoring.store.scratch() as scratch:
-            outputs = results.objective.outputs
-            on_disk = spilled(scoring.logits(targets), len(targets), outputs, scratch)
-        step = chunk_rows(on_disk.width)
-        tiles = (rows_at(on_disk, places[at : at + step]) for at in range(0, len(places), step))
-    is_text, done = scoring.graph["ids"].facts["kind"] == "text", 0
-    for chunk in results.columns(tiles):
-        chunk_ids = names.slice(done, len(chunk["prediction"])).rechunk().to_arrow()
-        done += len(chunk_ids)
-        yield {"id": chunk_ids.cast("string" if is_text else "int64")} | chunk
+def asked_logits(
+    scoring: Scoring, request: BatchRequest
+) -> tuple[pl.Series, NodeIds, Iterator[Rows]]:
+    """Return the ids, their input rows and their logits.
+
+    A few are scored from their neighborhoods if that is exact, and others by a pass that spills to scratch.
+    """
+    assert request.ids
+    names, rows = _read(scoring, request.ids, request.read)
+    if (logits := _from_neighborhoods(scoring, scoring.version, names)) is not None:
+        return names, rows, iter([logits])
+    targets, places = np.unique(scoring.positions(rows), return_inverse=True)
+    with scoring.store.scratch() as scratch:
+        on_disk = spilled(scoring.logits(targets), len(targets), scoring.objective.outputs, scratch)
+    step = chunk_rows(on_disk.width)
+    return names, rows, (rows_at(on_disk, places[x : x + step]) for x in range(0, len(rows), step))

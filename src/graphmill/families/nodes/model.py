@@ -8,6 +8,7 @@ from graphmill.blending.facts import LABEL_TREES, TREES, kept_components
 from graphmill.blending.plan import TREE_BYTES
 from graphmill.families.nodes.facts import NodeVersion, NodeVersionFacts
 from graphmill.ingest.source import NodeSource, ReadOptions, locate
+from graphmill.prediction.answers import Truth
 from graphmill.prediction.family import Workspace
 from graphmill.prediction.label_model import LabelModel
 from graphmill.runtime.settings import changed_settings
@@ -27,10 +28,11 @@ _FOR_TRAINING = (
 class NodeModel(LabelModel[NodeVersionFacts]):
     purpose, labelled = "predicts a label for each node", "labelled nodes"
     offers: ClassVar = {
-        "predict": ("ids", "probabilities", "interval", "nodes", "edges"),
+        "predict": ("ids", "probabilities", "interval", "reasons", "nodes", "edges"),
         "export": (),
         "explain": (),
         "similar": (),
+        "monitor": (),
     }
 
     @property
@@ -43,10 +45,12 @@ class NodeModel(LabelModel[NodeVersionFacts]):
         from graphmill.families.nodes.open_model import OpenNodes
         from graphmill.families.nodes.scoring.preparing import scoring_on_night
 
-        return OpenNodes(self, workspace, scoring_on_night(workspace, self.version, night))
+        return OpenNodes(self, workspace, scoring_on_night(workspace, self.version, night), night)
 
     @contextmanager
-    def locate(self, store: Store, data: Any, read: ReadOptions) -> Iterator[NodeSource]:
+    def locate(
+        self, store: Store, data: Any, read: ReadOptions, labelled: bool = False
+    ) -> Iterator[NodeSource]:
         """Yield the files of `data`, to be read with training's options but for those set in `read`.
 
         Data in a bucket or a SQL database is first copied into the store.
@@ -54,7 +58,7 @@ class NodeModel(LabelModel[NodeVersionFacts]):
         own = changed_settings(with_local_files(store, read))
         options = self.facts["given"]["read"] | dict.fromkeys(_FOR_TRAINING) | own
         with as_local(store, data) as files:
-            yield locate(files, ReadOptions(**options), labelled=False)
+            yield locate(files, ReadOptions(**options), labelled=labelled)
 
     def open_files(self, workspace: Workspace, source: NodeSource) -> "OpenNodes":
         """Ingest what `locate` found into the store, with this version's encoders, and open it."""
@@ -62,7 +66,9 @@ class NodeModel(LabelModel[NodeVersionFacts]):
         from graphmill.families.nodes.scoring.preparing import read_graph, scoring_on_dataset
 
         dataset = read_graph(workspace, self.version, source)
-        opened = OpenNodes(self, workspace, scoring_on_dataset(workspace, self.version, dataset))
+        opened = OpenNodes(
+            self, workspace, scoring_on_dataset(workspace, self.version, dataset), self.version
+        )
         opened.faults = dataset.record.facts.get("faults", ())
         return opened
 
@@ -71,6 +77,22 @@ class NodeModel(LabelModel[NodeVersionFacts]):
         from graphmill.families.nodes.scoring.preparing import readable_night
 
         readable_night(workspace, self.version, night)
+
+    def truth(self, workspace: Workspace, source: NodeSource) -> tuple[Truth, list[str]]:
+        from graphmill.families.nodes.realized import NodeTruth
+        from graphmill.families.nodes.scoring.reading import as_trained
+        from graphmill.ingest.nodes.stage import ingest
+
+        dataset = ingest(workspace.store, as_trained(self.version, source), workspace.budget)
+        return NodeTruth(dataset, self.facts["given"]["read"]), dataset.record.facts.get(
+            "faults", []
+        )
+
+    @property
+    def question(self) -> str:
+        label = self.facts["given"]["read"].get("label_column") or "label"
+        label = label if isinstance(label, str) else ", ".join(label)
+        return f"For each node, what is its {label}?"
 
     def convert(self, library: str) -> Any:
         from graphmill.families.nodes.conversion import dgl_sage, pyg_sage

@@ -41,6 +41,8 @@ from graphmill.ingest.dataset import LEAST_BLOCK, STREAM_BYTES
 from graphmill.jobs.request import Arguments, FinishedRun, Request
 from graphmill.jobs.training import Training, TrainingEngine
 from graphmill.jobs.warm_starts import changed_option
+from graphmill.prediction.answers import Truth
+from graphmill.prediction.requests import BatchRequest
 from graphmill.release.extent import Extent
 from graphmill.release.lineage import NewModel
 from graphmill.release.promotion import Comparison
@@ -102,7 +104,7 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
     def request(self, given: Arguments) -> _Request:
         request = super().request(given)
         request.job.budget.require(2 * STREAM_BYTES + LEAST_BLOCK, "a database")
-        if out := request.retrain.predictions:
+        if (out := request.retrain.predictions) and request.retrain.table is None:
             request.source.refuse_among_tables(out)
         options = request.source.options
         for name in ("outcome", "label", "where"):
@@ -233,8 +235,17 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
     def results(
         self, request: _Request, today: RelationalVersion, current: RelationalVersion
     ) -> Iterable[Any]:
+        from graphmill.families.relational.results import predictions
+
         scoring = scoring_beside(request.job.workspace(), current, today, request.source)
-        return scoring.predictions(None, False)
+        return predictions(scoring, today, BatchRequest(reasons=request.retrain.reasons))
+
+    def truth(self, training: _Training) -> Truth:
+        from graphmill.families.relational.realized import truth_in
+
+        store, question = training.request.job.store, training.data
+        labelled = question.labelled.with_parts(store, question.examples.facts["parts"])
+        return truth_in(training.request.job.workspace(), question.database, question.ids, labelled)
 
     def check_data(self, folder: Path, edges: Any) -> Facts:
         """The check runs on the sample shop, with as many examples as a graph of this size suggests."""

@@ -14,8 +14,11 @@ from graphmill.families.relational.scoring import (
     scoring_on_files,
     scoring_on_night,
 )
+from graphmill.ingest.database.questions.events import events_of, tables_of
+from graphmill.ingest.database.schema import id_tables
 from graphmill.ingest.database.source import DatabaseSource, locate_database, spelling_in
 from graphmill.ingest.source import ReadOptions
+from graphmill.prediction.answers import Truth
 from graphmill.prediction.family import Workspace
 from graphmill.prediction.label_model import LabelModel
 from graphmill.store.store import Store
@@ -26,18 +29,21 @@ from graphmill.tables.in_memory import ANY_TABLES
 class RelationalModel(LabelModel[RelationalVersionFacts]):
     purpose, labelled = "predicts for the rows of a database", "examples"
     offers: ClassVar = {
-        "predict": ("ids", "probabilities", "interval", "rows", "time"),
-        "export": (),
+        "predict": ("ids", "probabilities", "interval", "reasons", "rows", "time"),
+        "export": ("features",),
         "explain": ("time",),
         "similar": (),
+        "monitor": (),
     }
 
     def open(self, workspace: Workspace, night: RelationalVersion) -> OpenDatabase:
         scoring = scoring_on_night(workspace, self.version, night)
-        return OpenDatabase(self, workspace, scoring, night.facts["data"])
+        return OpenDatabase(self, workspace, scoring, night.facts["data"], night)
 
     @contextmanager
-    def locate(self, store: Store, data: Any, read: ReadOptions) -> Iterator[DatabaseSource | None]:
+    def locate(
+        self, store: Store, data: Any, read: ReadOptions, labelled: bool = False
+    ) -> Iterator[DatabaseSource | None]:
         spelling = spelling_in(read, f"{self.name} reads a database")
         options = replace(options_of(self.version), **spelling)
         with as_local(store, data, ANY_TABLES, self.facts["database"]["schema"]) as folder:
@@ -51,10 +57,36 @@ class RelationalModel(LabelModel[RelationalVersionFacts]):
             role: {"path": str(path), "xxh3": workspace.store.inputs.identify(path).checksum}
             for role, path in source.files.items()
         }
-        return OpenDatabase(self, workspace, scoring, files)
+        return OpenDatabase(self, workspace, scoring, files, self.version)
 
     def keep_readable(self, workspace: Workspace, night: RelationalVersion) -> None:
         readable_night(workspace, self.version, night)
+
+    def truth(self, workspace: Workspace, source: DatabaseSource) -> tuple[Truth, list[str]]:
+        from graphmill.families.relational.realized import read_truth
+
+        return read_truth(workspace, self.version, source)
+
+    @property
+    def question(self) -> str:
+        options, schema = options_of(self.version), self.facts["database"]["schema"]
+        who = options.entity if options.entity in id_tables(schema) else f"row of {options.entity}"
+        limits = [f"where {options.where}"] if options.where else []
+        limits += [f"with an event in the last {options.active}"] if options.active else []
+        asked = " ".join([f"For each {who}", " and ".join(limits)]).strip()
+        if not options.outcome:
+            return f"{asked}, what is its {options.label or options.label_column or 'label'}?"
+        events = " and ".join(tables_of(events_of(options, schema)))
+        span = f"the next {options.horizon}"
+        span = (
+            f"each of the next {options.periods} spans of {options.horizon}"
+            if options.periods
+            else span
+        )
+        span += f", starting {options.delay} from now" if options.delay else ""
+        if set(map(str, self.classes)) == {"False", "True"}:
+            return f"{asked}, will {options.outcome} hold for its {events} in {span}?"
+        return f"{asked}, what will {options.outcome} be for its {events} in {span}?"
 
     @property
     def data_end(self) -> int | None:

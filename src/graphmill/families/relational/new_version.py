@@ -30,6 +30,8 @@ def _write_trees(question: Question, fitted: FittedModels, answering: str, draft
     if refits := fitted.models.refits:
         trees = TreeModel.read(refits / forests_of(answering))
         trees.write(draft / FORESTS)
+        for name in refits.facts["baselines"]:
+            draft.copy(refits, forests_of(name))
         if reads_labels(trees.features):
             rows, known, values = EarlierLabels.of(fitted.models.problem)
             np.savez(draft / EARLIER_LABELS, np.load(question.ids / KEYS)[rows], known, values)
@@ -82,6 +84,7 @@ def new_model(
     def write(draft: Draft) -> None:
         import shutil
 
+        from graphmill.families.relational.realized import write_labelled
         from graphmill.release.trained_ids import write_trained
 
         if models.gnn:
@@ -91,5 +94,10 @@ def new_model(
         _write_trees(question, fitted, fitted.answering(scores), draft)
         draft.copy(labelled.labels, "classes.json")
         write_trained(labelled.split, parent, draft)
+        if not question.database.source.options.outcome:
+            every = labelled.with_parts(job.store, examples["parts"])
+            write_labelled(
+                question.ids, every, examples["timed"] and not examples["own_time"], draft
+            )
 
     return NewModel(facts, read["files"], write)

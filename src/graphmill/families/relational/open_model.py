@@ -7,8 +7,8 @@ from typing import Any
 from graphmill.families.relational.facts import RelationalVersionFacts
 from graphmill.families.relational.scoring import DatabaseScoring
 from graphmill.ingest.database.source import role_of_table
-from graphmill.ingest.source import ReadOptions
 from graphmill.prediction.family import Live, OpenModel, TrainedModel, Workspace
+from graphmill.prediction.requests import BatchRequest
 from graphmill.prediction.rereading import is_unchanged
 from graphmill.store.artifacts import Artifact, Facts
 
@@ -20,19 +20,26 @@ class OpenDatabase(OpenModel[RelationalVersionFacts]):
         workspace: Workspace,
         scoring: DatabaseScoring,
         files: dict[str, dict[str, str]],
+        night: Artifact[Any],
     ) -> None:
         """The snapshot was read from `files`, which have a path and a checksum as a version's do."""
         super().__init__(model, workspace)
         self._scoring, self._files, self.faults = scoring, files, scoring.faults
+        self._night = night
 
     @property
     def artifacts(self) -> list[Artifact[Any]]:
         return [*self._scoring.snapshot.parts.values(), self._scoring.ids]
 
-    def predict(
-        self, ids: Path | None, read: ReadOptions, probabilities: bool, interval: float | None
-    ) -> Iterable[Facts]:
-        return self._scoring.predictions(ids, probabilities, interval)
+    def predict(self, request: BatchRequest) -> Iterable[Facts]:
+        from graphmill.families.relational.results import predictions
+
+        return predictions(self._scoring, self._night, request)
+
+    def features(self) -> Iterator[Facts]:
+        from graphmill.families.relational.results import features
+
+        return features(self._scoring)
 
     def embeddings(self) -> Iterator[Facts]:
         return self._scoring.embeddings()
@@ -52,6 +59,11 @@ class OpenDatabase(OpenModel[RelationalVersionFacts]):
                 tables[table] = Path(file["path"])
         moment = None if time is None else str(time)
         return explain_entity(store, self._scoring, tables, name, moment, top)
+
+    def examples(self) -> dict[str, Facts]:
+        from graphmill.prediction.id_columns import examples_for
+
+        return examples_for(self._scoring.ids)
 
     def live(self) -> Live:
         from graphmill.families.relational.live.model import LiveDatabase

@@ -21,7 +21,7 @@ from graphmill.families.relational.facts import MATCHING, RelationalVersion
 from graphmill.graph.snapshot import ALWAYS, DAY, NEVER, Snapshot, role_of
 from graphmill.ingest.database.checking.against_earlier import changes_of_scale, newly_ended
 from graphmill.ingest.database.database import Database
-from graphmill.ingest.database.facts import SnapshotFacts
+from graphmill.ingest.database.facts import DatabaseFacts, SnapshotFacts
 from graphmill.ingest.database.questions.events import events_of
 from graphmill.ingest.database.schema import Schema, id_tables
 from graphmill.ingest.database.source import DatabaseOptions, DatabaseSource, role_of_table
@@ -36,7 +36,6 @@ from graphmill.runtime.memory import MIB, Budget
 from graphmill.runtime.progress import Bar, note, note_each
 from graphmill.sampling.temporal.facts import ViewFacts, columns_read
 from graphmill.store.artifacts import Facts
-from graphmill.store.durable import read_json
 from graphmill.store.registry import reference
 from graphmill.training.loop import WEIGHTS
 
@@ -145,7 +144,7 @@ class DatabaseScoring:
         note_each(notes_on_early(self.snapshot, entity, asked.rows, asked.times))
         return replace(asked, form=self.time_form)
 
-    def _meeting_conditions(self, everyone: "AskedRows") -> "AskedRows":
+    def meeting_conditions(self, everyone: "AskedRows") -> "AskedRows":
         """Keep the entities that meet the version's `--where` and `--active`."""
         from graphmill.ingest.database.questions.population import Population
 
@@ -164,25 +163,6 @@ class DatabaseScoring:
             f"{population.conditions}. To predict for others, name them in --ids."
         )
         return everyone.at(kept)
-
-    def predictions(
-        self, file: Path | None, probabilities: bool, interval: float | None = None
-    ) -> Iterator[dict[str, Any]]:
-        from graphmill.objectives.label_files import CLASSES
-        from graphmill.objectives.objective import Objective
-        from graphmill.prediction.predictions import Predictions, in_groups
-
-        asked, facts = self.asked(file), self.version.facts
-        asked = asked if file else self._meeting_conditions(asked)
-        asked = asked.for_periods(facts["view"].get("periods"))
-        classes, count = read_json(self.version / CLASSES), len(asked.rows)
-        results = Predictions(
-            Objective(**facts["objective"]), classes, count, probabilities, interval
-        )
-        opened = replace(self, budget=self.budget.holding(results.held_bytes))
-        logits = opened.logits(asked.subjects(facts["view"]), asked.times)
-        with Bar("predict", count) as bar:
-            yield from asked.named(results.columns(in_groups(bar.counting(logits))))
 
     def embeddings(self) -> Iterator[dict[str, Any]]:
         from graphmill.prediction.predictions import in_groups
@@ -297,16 +277,21 @@ def scoring_on_files(
     store, budget, gpu = workspace.store, workspace.budget, workspace.gpu
     source = as_trained(version, source, labelled=False)
     database = Database.of(store, source, ingest_database(store, source, budget))
-    then, now = version.facts["database"], database.record.facts
+    now = database.record.facts
     note_each(() if quiet else now["notes"])
     hidden = version.facts["hidden"]
     snapshot = with_vectors(store, database, hidden, embed_here(store, gpu), store.run)
     ids = store.run(entities_stage(database))
     matches = {MATCHING: store.run(matches_stage(database))} if source.options.where else {}
     snapshot = replace(snapshot, parts=snapshot.parts | database.keys | matches)
+    return DatabaseScoring(version, snapshot, now, ids, budget, gpu, tuple(faults_in(version, now)))
+
+
+def faults_in(version: RelationalVersion, now: DatabaseFacts) -> list[str]:
+    """Say what looks broken in a database, by itself or beside the one that a version was trained on."""
+    then = version.facts["database"]
     changes = newly_ended(then, now) + changes_of_scale(then, now, reference(version))
-    faults = tuple(dict.fromkeys(now["faults"] + changes))
-    return DatabaseScoring(version, snapshot, now, ids, budget, gpu, faults)
+    return list(dict.fromkeys(now["faults"] + changes))
 
 
 def scoring_beside(

@@ -84,7 +84,7 @@ def matches_stage(database: Database) -> Stage[MatchFacts]:
     return Stage("matches", 1, [table], database.source.options.where, build)
 
 
-def _extent(database: Database, events: list[Events], learned_until: int | None) -> "EventExtent":
+def extent_of(database: Database, events: list[Events], learned_until: int | None) -> "EventExtent":
     from graphmill.ingest.database.questions.windows import EventExtent
 
     options, steps = database.source.options, database.record.facts["steps"]
@@ -108,7 +108,7 @@ def examples_stage(
         database = replace(database, source=replace(database.source, options=options))
     source, facts = database.source, database.record.facts
     events = events_of(source.options, facts["schema"])
-    extent = _extent(database, events, learned_until) if source.options.outcome else None
+    extent = extent_of(database, events, learned_until) if source.options.outcome else None
     extent = extent.until(fold) if extent and fold else extent
 
     def build(_: Draft) -> ExampleFacts:

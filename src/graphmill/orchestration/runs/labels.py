@@ -1,12 +1,16 @@
 """The names and tags of flow runs and task runs, which show in Prefect's UI what came of each."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 from graphmill.report.summary import JobSummary, model_of
 from graphmill.runtime.addresses import without_password
 from graphmill.runtime.errors import InputError
+from graphmill.store.keys import key_of
 from graphmill.tables.in_memory import is_spooled
+
+_VERSION, _OUTCOMES = r"\w[\w.-]*@\d+", "built|promoted|refused|unchanged|failed"
 
 
 def data_in(parameters: dict[str, Any]) -> Path:
@@ -30,6 +34,28 @@ def outcome_tags(summary: JobSummary) -> list[str]:
 
 def last_name(first: str, summary: JobSummary) -> str:
     return f"{first}: {' '.join(outcome_tags(summary))}"
+
+
+def without_outcome(name: str) -> str:
+    """Return a run's name as it was before it ended. A copy or a retry starts with the ended one's."""
+    return re.sub(rf"(: ({_VERSION} )?({_OUTCOMES}))+$", "", name)
+
+
+def own_tags(tags: list[str]) -> list[str]:
+    """Return the tags that do not tell of an earlier run's outcome."""
+    return [each for each in tags if not re.fullmatch(f"{_VERSION}|{_OUTCOMES}", each)]
+
+
+def history_key(summary: JobSummary) -> str | None:
+    """Return the key under which Prefect lists a model's reports. It may have only a-z, 0-9 and dashes."""
+    if not (name := (model_of(summary) or "").partition("@")[0]):
+        return None
+    plain = re.sub("[^a-z0-9]+", "-", name.lower()).strip("-")
+    return f"model-{plain}" if plain == name else f"model-{plain}-{key_of(name)[:6]}"
+
+
+def state_message(summary: JobSummary) -> str:
+    return str(summary.get("verdict", summary["outcome"]))
 
 
 def is_generated(name: str) -> bool:

@@ -1,7 +1,7 @@
 """Showing a flow run in Prefect's UI: while it goes on, and what came of it."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -20,12 +20,20 @@ from graphmill.orchestration.runs.server_link import (
     linked,
 )
 from graphmill.report.summary import JobSummary
+from graphmill.runtime.errors import InputError
 from graphmill.store.store import Store
 
 
 def _is_accurate(record: logging.LogRecord) -> bool:
     """Drop the last line of a cancelled run's log. Prefect writes it before it learns the final state."""
     return record.msg not in ("Finished in state Running()", "Finished in state Cancelling()")
+
+
+def without_traceback(record: logging.LogRecord) -> bool:
+    """Keep the traceback of bad input out of the log. Its message says all."""
+    if record.exc_info and isinstance(record.exc_info[1], InputError):
+        record.exc_info = None
+    return True
 
 
 @contextmanager
@@ -45,17 +53,32 @@ def watched(store: Store) -> Iterator[None]:
             yield
 
 
+def _relabel(name: Callable[[str], str], tags: list[str]) -> None:
+    """Change the running flow's name and tags, from those that it had before any outcome."""
+    context = FlowRunContext.get()
+    if context and (run := context.flow_run):
+        client: Any = context.client
+        new = name(labels.without_outcome(run.name)), [*labels.own_tags(run.tags), *tags]
+        if new != (run.name, run.tags):
+            if_server_answers(lambda: client.update_flow_run(run.id, name=new[0], tags=new[1]))
+
+
+def show_start() -> None:
+    """Remove the outcome that a copied or retried run has inherited."""
+    _relabel(str, [])
+
+
+def show_failure() -> None:
+    _relabel(lambda name: f"{name}: failed", ["failed"])
+
+
 def show_outcome(summary: JobSummary, report: str, lines: list[str]) -> None:
     """Publish the report, end the log, and put the version and the outcome into the list of runs."""
     context = FlowRunContext.get()
-    if not (context and context.flow and (run := context.flow_run)):
+    if not (context and context.flow and context.flow_run):
         return
-    client: Any = context.client
-    about = f"Report of {context.flow.name}"
-    first = labels.first_name(context.flow.name, context.parameters or {})
-    if_server_answers(lambda: create_markdown_artifact(report, description=about))
+    about, key = f"Report of {context.flow.name}", labels.history_key(summary)
+    if_server_answers(lambda: create_markdown_artifact(report, key, about))
     for line in lines:
         get_run_logger().info("%s", line)
-    name = labels.last_name(first, summary) if run.name == first else None
-    tags = [*run.tags, *labels.outcome_tags(summary)]
-    if_server_answers(lambda: client.update_flow_run(run.id, name=name, tags=tags))
+    _relabel(lambda name: labels.last_name(name, summary), labels.outcome_tags(summary))

@@ -76,6 +76,8 @@ def finish_unchanged(
         "tasks": _tasks(stages, start),
         "log": [*notes, *stage_lines, *steps.closing_lines(engine, summary)],
         "report": report,
+        "key": labels.history_key(summary),
+        "message": labels.state_message(summary),
     }
     write_json(make_server_home(request.job.store) / LATE_RUNS / f"{uuid.uuid4()}.json", late)
     return summary

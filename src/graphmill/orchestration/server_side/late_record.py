@@ -1,6 +1,6 @@
 """A run that needed no server, as it waits in a file until one starts. This imports no Prefect."""
 
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 LATE_RUNS = "late-runs"
 """This folder in the server's home has a file for each such run, named by its id."""
@@ -24,3 +24,6 @@ class LateRun(TypedDict):
     tasks: list[LateTask]
     log: list[str]
     report: str
+    key: NotRequired[str | None]
+    """The report is listed under this key."""
+    message: NotRequired[str]

@@ -50,7 +50,7 @@ async def _insert(session: Any, run_id: UUID, late: LateRun) -> None:
         made = await models.task_runs.create_task_run(session, task)
         cached: Any = states.Completed(name="Cached", timestamp=_at(each["end"]))
         await models.task_runs.set_task_run_state(session, made.id, cached, force=True)
-    done: Any = states.Completed(timestamp=end)
+    done: Any = states.Completed(timestamp=end, message=late.get("message"))
     await models.flow_runs.set_flow_run_state(session, run_id, done, force=True)
     session.add_all(
         provide_database_interface().Log(
@@ -64,7 +64,11 @@ async def _insert(session: Any, run_id: UUID, late: LateRun) -> None:
     )
     about = f"Report of {late['flow']}"
     report = core.Artifact(
-        type="markdown", data=late["report"], description=about, flow_run_id=run_id
+        key=late.get("key"),
+        type="markdown",
+        data=late["report"],
+        description=about,
+        flow_run_id=run_id,
     )
     await models.artifacts.create_artifact(session, report)
 

@@ -8,6 +8,8 @@ import gc
 import os
 import socket
 import sys
+from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -26,7 +28,11 @@ def main() -> None:
 
     with_ui = "--ui" in sys.argv
     lock_first_when_repeating()
-    app = RetryingWhenBusy(create_app(ephemeral=not with_ui))
+    app: Any = RetryingWhenBusy(create_app(ephemeral=not with_ui))
+    if with_ui:
+        from graphmill.orchestration.server_side.model_pages import WithModelPages
+
+        app = WithModelPages(app, Path(sys.argv[-1]))
     gc.freeze()
     gc.enable()
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2))

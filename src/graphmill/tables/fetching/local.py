@@ -13,7 +13,7 @@ from graphmill.runtime.errors import InputError, reword
 from graphmill.store.store import Store
 from graphmill.tables.fetching.catalogue import PART_ROWS, read_catalogue
 from graphmill.tables.fetching.wanted import Wanted
-from graphmill.tables.in_memory import as_files
+from graphmill.tables.in_memory import as_files, as_frame, is_frame, is_in_memory
 
 T = TypeVar("T")  # a dataclass of options
 
@@ -104,8 +104,28 @@ def local(store: Store, data: Any, wanted: Wanted | None = None) -> Any:
         return fetched.places[origin]
 
 
+def local_file(store: Store, given: Any, name: str) -> Path:
+    """Return a file's path, or that of a copy of an address, a frame or a list. Call it in `fetching`."""
+    if not is_in_memory(given):
+        return Path(local(store, given)).expanduser()
+    with fetching() as fetched:
+        return Path(
+            fetched.held.enter_context(as_files(store, as_frame(given), name)), f"{name}.parquet"
+        )
+
+
+def with_frames_as_files(store: Store, options: T) -> T:
+    """Write to the store each frame that some options have in place of a file."""
+    settings = vars(options) if options else {}
+    files = {
+        name: local_file(store, each, name) for name, each in settings.items() if is_frame(each)
+    }
+    return replace(options, **files) if files else options  # type: ignore[type-var]
+
+
 def with_local_files(store: Store, options: T) -> T:
-    """Fetch each file that some options name by its address."""
+    """Fetch each file that some options name by its address, or give as a frame."""
+    options = with_frames_as_files(store, options)
     settings = vars(options) if options else {}
     named = {name: value for name, value in settings.items() if is_bucket(value)}
     copies = {name: local(store, address) for name, address in named.items()}

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from graphmill.tables.fetching.catalogue import ForeignKey
-from graphmill.tables.fetching.sql_tables import SqlTable, View, identifier
+from graphmill.tables.fetching.sql_tables import MARK, SqlTable, View, identifier, without_results
 from graphmill.tables.table_file import listed
 
 _RELATIONS = r"""
@@ -18,7 +19,8 @@ SELECT c.oid::int8, n.nspname::text, c.relname::text, c.relkind::text,
     SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')),
   has_table_privilege(c.oid, 'SELECT'), c.relispopulated, row_security_active(c.oid),
   coalesce(r.ev_action::text ~ ':groupClause \(', false),
-  coalesce(r.ev_action::text ~ ':(quals|limitCount) \{', true)
+  coalesce(r.ev_action::text ~ ':(quals|limitCount) \{', true),
+  coalesce(obj_description(c.oid, 'pg_class'), '')
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
   LEFT JOIN pg_rewrite r ON r.ev_class = c.oid AND r.ev_type = '1'
 WHERE c.relkind IN ('r', 'p', 'm', 'v', 'f') AND n.nspname !~ '^(pg_|information_schema$)'
@@ -55,6 +57,7 @@ class Relation(NamedTuple):
     hides_rows: bool
     summarizes: bool
     filters: bool
+    comment: str
 
     @property
     def name(self) -> str:
@@ -79,7 +82,7 @@ class Survey(NamedTuple):
     notes: list[str]
 
 
-Batches = Callable[[Relation, list[Column], set[str]], Iterator[pa.RecordBatch]]
+Batches = Callable[[Relation, list[Column], set[str]], Iterator[pa.RecordBatch | Path]]
 """A function that reads a relation's columns, given the names of those that are in a key or a foreign key."""
 
 
@@ -157,5 +160,7 @@ def survey(rows: Callable[[str], list[Any]], batches: Batches) -> Survey:
         read = partial(batches, relation, [*numbered.values()], keyed)
         names = [x.name for x in numbered.values()]
         tables.append(SqlTable(relation.name, names, key, links, read, view_of(oid)))
+    results = {each.name for each in found.values() if each.comment == MARK}
+    tables = without_results(tables, results)
     relations = {each.name: each for each in found.values()}
     return Survey(tables, relations, _notes([*found.values()], lost_keys))

@@ -1,8 +1,8 @@
-"""Builds the string with which to connect to PostgreSQL. This loads no driver."""
+"""Builds the string with which to connect to PostgreSQL, and words its errors. This loads no driver."""
 
 from urllib.parse import quote
 
-from graphmill.runtime.addresses import credentials, from_block, parameters_in, secrets_of
+from graphmill.runtime.addresses import credentials, from_block, parameters_in, redacted, secrets_of
 
 _SAME_NAMES = (
     *("host", "hostaddr", "port", "user", "password", "passfile", "service", "options"),
@@ -34,3 +34,10 @@ def connection_string(address: str) -> str:
     more["client_encoding"] = "UTF8"  # The driver passes text on as it comes.
     query = "&".join(f"{name}={quote(value, safe='')}" for name, value in more.items())
     return f"{address}{'&' if '?' in address else '?'}{query}"
+
+
+def cause_of(error: Exception) -> str:
+    """Return the server's or the driver's reason, without the query and any secret."""
+    text = " ".join(redacted(str(error)).rpartition("[libpq]")[2].split())
+    text = text.partition("Query was")[0][:300].rstrip(". ")
+    return f"{text}. Give the password in PGPASSWORD" if "password" in text else text

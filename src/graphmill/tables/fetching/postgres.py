@@ -6,20 +6,28 @@ It holds ACCESS SHARE locks on the server meanwhile, and waits for any table tha
 import re
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
 
-from graphmill.runtime.addresses import redacted, require_extra
+from graphmill.runtime.addresses import require_extra
 from graphmill.runtime.errors import ChangedInputError, InputError
 from graphmill.runtime.progress import note
-from graphmill.store.copies import Copies
+from graphmill.store.copies import Copies, Copy
 from graphmill.store.store import Store
 from graphmill.tables.fetching.pg_catalogue import Column, Relation, survey
-from graphmill.tables.fetching.pg_settings import connection_string
-from graphmill.tables.fetching.sql_tables import SqlTable, ViewError, identifier, write_tables
+from graphmill.tables.fetching.pg_growth import Position, position_of
+from graphmill.tables.fetching.pg_settings import cause_of, connection_string
+from graphmill.tables.fetching.sql_tables import (
+    SqlTable,
+    ViewError,
+    file_name,
+    identifier,
+    write_tables,
+)
 from graphmill.tables.fetching.table_choice import choose_tables
 from graphmill.tables.fetching.wanted import Wanted
 from graphmill.tables.table_file import BATCH_BYTES
@@ -68,17 +76,13 @@ def _cell(column: Column, is_key: bool, is_ragged: bool) -> str:
     return f"array_to_string({name}, ' ')" if column.category == "A" else f"{name}::text"
 
 
-def _cause(error: Exception) -> str:
-    """Return the server's or the driver's reason, without the query and any secret."""
-    text = " ".join(redacted(str(error)).rpartition("[libpq]")[2].split())
-    return text.partition("Query was")[0][:300].rstrip(". ")
-
-
 class _Session:
-    def __init__(self, connection: Any, address: str) -> None:
+    def __init__(self, connection: Any, address: str, earlier: Copy | None) -> None:
+        """`earlier` is an intact copy, from which a table that has only grown is continued."""
         from adbc_driver_postgresql import dbapi
 
         self._connection, self._address, self._error = connection, address, dbapi.Error
+        self._earlier, self.positions = earlier, dict[str, Position]()
 
     def _run(self, *statements: str) -> None:
         with self._connection.cursor() as cursor:
@@ -99,22 +103,36 @@ class _Session:
         (found,) = self._rows(f"SELECT {tests} FROM {relation.sql}")
         return {name for name, varies in zip(names, found, strict=True) if varies}
 
+    def _continued(self, relation: Relation, cells: list[str]) -> tuple[list[Path], str]:
+        """Return the earlier parts that still hold, and the SQL that leaves their rows out."""
+        copy, file = self._earlier, file_name(relation.name)
+        before = copy.stamp.get(relation.name) if copy and isinstance(copy.stamp, dict) else None
+        position, place = position_of(self._rows, relation, cells, before)
+        if position:
+            self.positions[relation.name] = position
+        if not (copy and place):
+            return [], ""
+        parts = [copy.folder / x for x in sorted(copy.files) if Path(x).parent.name == file]
+        return parts, f" WHERE ctid > '{place}'"
+
     def _read(
         self, relation: Relation, columns: list[Column], keyed: set[str]
-    ) -> Iterator[pa.RecordBatch]:
+    ) -> Iterator[pa.RecordBatch | Path]:
         ragged, names = self._ragged(relation, columns), [each.name for each in columns]
-        cells = (_cell(each, each.name in keyed, each.name in ragged) for each in columns)
+        cells = [_cell(each, each.name in keyed, each.name in ragged) for each in columns]
+        parts, condition = self._continued(relation, cells)
+        yield from parts
         with self._connection.cursor() as cursor:
             hint = {"adbc.postgresql.batch_size_hint_bytes": str(BATCH_BYTES)}
             cursor.adbc_statement.set_options(**hint)
-            cursor.execute(f"SELECT {', '.join(cells)} FROM {relation.sql}")
+            cursor.execute(f"SELECT {', '.join(cells)} FROM {relation.sql}{condition}")
             reader = cursor.fetch_record_batch()
             yield pa.RecordBatch.from_pylist([], reader.schema).rename_columns(names)
             yield from (batch.rename_columns(names) for batch in reader)
 
     def _batches(
         self, relation: Relation, columns: list[Column], keyed: set[str]
-    ) -> Iterator[pa.RecordBatch]:
+    ) -> Iterator[pa.RecordBatch | Path]:
         if relation.kind != "v":
             yield from self._read(relation, columns, keyed)
             return
@@ -123,7 +141,7 @@ class _Session:
             yield from self._read(relation, columns, keyed)
         except (self._error, pa.ArrowException, OSError) as error:
             self._run("ROLLBACK TO view")  # This fails too if the connection is at fault.
-            raise ViewError(_cause(error)) from None
+            raise ViewError(cause_of(error)) from None
 
     def _lock(self, relations: list[Relation]) -> str | None:
         """Lock tables and the tables behind views, or return the name of one that is not to be had.
@@ -186,12 +204,11 @@ def fetch_postgres(store: Store, address: str, wanted: Wanted | None) -> Path:
     with copies.lock, store.scratch() as scratch:
         try:
             with dbapi.connect(connection_string(address), autocommit=True) as connection:
-                tables, notes = _Session(connection, address).begin(wanted)
+                session = _Session(connection, address, copies.newest())
+                tables, notes = session.begin(wanted)
                 new = write_tables(address, tables, notes, scratch / "copy" / top)
         except (dbapi.Error, pa.ArrowException, OSError) as error:
             if "[libpq]" not in str(error) and isinstance(error, OSError):
                 raise
-            cause = _cause(error)
-            remedy = " Give the password in PGPASSWORD." if "password" in cause else ""
-            raise InputError(f"{address} cannot be read: {cause}.{remedy}") from None
-        return copies.keep(new).folder / top
+            raise InputError(f"{address} cannot be read: {cause_of(error)}.") from None
+        return copies.keep(replace(new, stamp=session.positions)).folder / top

@@ -17,7 +17,15 @@ from graphmill.store.copies import Copies
 from graphmill.store.inputs import SETTLED_NS
 from graphmill.store.store import Store
 from graphmill.tables.fetching.catalogue import ForeignKey
-from graphmill.tables.fetching.sql_tables import SqlTable, View, ViewError, identifier, write_tables
+from graphmill.tables.fetching.sql_tables import (
+    MARK,
+    SqlTable,
+    View,
+    ViewError,
+    identifier,
+    without_results,
+    write_tables,
+)
 from graphmill.tables.fetching.sqlite_cells import typed_cells
 from graphmill.tables.fetching.table_choice import choose_tables
 from graphmill.tables.fetching.wanted import Wanted
@@ -116,7 +124,8 @@ def _tables(database: sqlite3.Connection) -> tuple[list[SqlTable], list[str], di
         read = partial(_read, database, name, columns, keyed)
         batches = partial(_read_view, read) if view else read
         tables.append(SqlTable(name, list(columns), key, links, batches, view))
-    return tables, notes, views
+    results = {name for name, kind, _, sql in found if kind == "table" and MARK in sql}
+    return without_results(tables, results), notes, views
 
 
 def _stamp(path: Path) -> list[int] | None:

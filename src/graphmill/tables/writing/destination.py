@@ -86,19 +86,24 @@ def destination(
     inputs: Iterable[Path],
     stores: Sequence[Store],
     model: Version | None = None,
+    table: str | None = None,
 ) -> Path:
     """Return the path that `flag` names, with its folder made, unless writing there would do harm.
 
-    `inputs` are the files that the command reads, and `model` is the version that it runs.
+    `inputs` are the files that the command reads, and `model` is the version that it runs. With a
+    `table`, the path is that of a database, in which only that table is written.
     """
-    path = Path(named).expanduser()
+    path = Path(without_password(named)).expanduser()
+    if table is not None:
+        return _database(path, flag, table, stores)
+    if (address_of(named) and not is_bucket(named)) or path.suffix.lower() in (".db", ".sqlite"):
+        remedy = "Name its table with --table." if suffixes == TABLES else "Name a file."
+        raise InputError(f"{flag} names a database. {remedy}")
     if path.suffix.lower() not in suffixes or os.path.isdir(path):
         raise InputError(
             f"{flag} {without_password(path)}: name a file that ends in {' or '.join(suffixes)}."
         )
     if address_of(named):
-        if not is_bucket(named):
-            raise InputError(f"{flag} names a database. Name a file, or an s3:// address.")
         check_address(str(without_password(named)), flag, stores[0].remote)
         return path
     weights = [model / name for name in model.files] if model else []
@@ -113,6 +118,23 @@ def destination(
         raise InputError(
             f"{flag} {path} is part of the data that {version} was trained on. Name another file."
         )
+    return _with_folder(path, flag, stores)
+
+
+def _database(path: Path, flag: str, table: str, stores: Sequence[Store]) -> Path:
+    from graphmill.tables.writing.sql_outputs import check_table
+
+    if is_bucket(path) or (not address_of(path) and path.suffix.lower() in TABLES):
+        raise InputError(f"With --table, {flag} must be a PostgreSQL address or a SQLite file.")
+    if not address_of(path):
+        if owner := _owner(path, stores):
+            raise InputError(f"{flag} {path} lies in {owner}. Name a file outside it.")
+        _with_folder(path, flag, stores)
+    check_table(path, table)
+    return path
+
+
+def _with_folder(path: Path, flag: str, stores: Sequence[Store]) -> Path:
     for store in stores:
         if _places(path)[0].is_relative_to(store.root):
             store.create()  # or else the result would make it look like a folder of the user's own

@@ -4,7 +4,7 @@ from graphmill.families.nodes.facts import InputFacts
 from graphmill.ingest.columns.encoders import width_of
 from graphmill.ingest.columns.structure_features import ENCODER as STRUCTURE
 from graphmill.ingest.facts import ColumnEncoder
-from graphmill.runtime.arrays import Rows
+from graphmill.runtime.arrays import Array, Rows
 
 MOST_PROFILED = 200
 
@@ -41,9 +41,9 @@ def feature_names(facts: InputFacts, width: int) -> list[str]:
     return names[:width] + [f"embedding in {other and other['model']}"] * (width - len(names))
 
 
-def profile(facts: InputFacts, rows: Rows) -> dict[str, list[float]]:
-    """Return the mean and the spread of each number and each category, from a sample of encoded rows."""
-    found, at = dict[str, list[float]](), 0
+def named_columns(facts: InputFacts, rows: Rows) -> dict[str, Array]:
+    """Return each number and each category's flag in the user's own units, from some encoded rows."""
+    found, at = dict[str, Array](), 0
     for encoder in _own_encoders(facts):
         own, at = rows[:, at : at + encoder["width"]].astype(float), at + width_of([encoder])
         own = own * (encoder.get("scale") or 1) + (encoder.get("center") or 0)
@@ -53,5 +53,10 @@ def profile(facts: InputFacts, rows: Rows) -> dict[str, list[float]]:
         }.get(encoder["kind"], [])
         for name, column in zip(names[: MOST_PROFILED - len(found)], own.T, strict=False):
             if name not in encoder.get("dates", ()):
-                found[name] = [float(column.mean()), float(column.std())]
+                found[name] = column
     return found
+
+
+def profile(facts: InputFacts, rows: Rows) -> dict[str, list[float]]:
+    """Return the mean and the spread of each of the `named_columns`."""
+    return {x: [float(y.mean()), float(y.std())] for x, y in named_columns(facts, rows).items()}

@@ -1,7 +1,10 @@
 """Explains one node's prediction, and ranks columns over many. It writes only scratch files."""
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from graphmill.blending.facts import (
     LABELLED,
@@ -27,8 +30,10 @@ from graphmill.objectives.samples import sample_of, sample_places
 from graphmill.objectives.task import task_of
 from graphmill.prediction.attribution import QUICK_STEPS, STEPS, described, directions
 from graphmill.prediction.explanation_facts import ImportanceFacts, by_weight
+from graphmill.prediction.reasons import as_text
+from graphmill.runtime.arrays import NodeIds, Rows
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import Bar, note
 from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.durable import read_json
 from graphmill.store.registry import reference
@@ -87,6 +92,38 @@ def explain_node(scoring: Scoring, version: NodeVersion, name: str, top: int) ->
         "features": by_weight(features, top),
         "neighbors": by_weight(neighbors, top),
     }
+
+
+def reasons_of(
+    scoring: Scoring, rows: NodeIds | None, count: int
+) -> Callable[[slice, Rows], Iterator[pa.Array]]:
+    """Return what gives the reasons for a range of some input rows, or of all. Each is traced alone."""
+    version, task, blend = (
+        scoring.version,
+        task_of(scoring.objective),
+        scoring.version.facts["blend"],
+    )
+    mix, known = scoring.mix(blend) if blend else (_NETWORK_ALONE, None)
+    targets = scoring.positions(np.arange(scoring.nodes, dtype=np.int32) if rows is None else rows)
+
+    def explain(some: slice, logits: Rows) -> Iterator[pa.Array]:
+        with (
+            scoring.surroundings(blend["hops"] if blend else 0) as graph,
+            Bar("reasons", len(logits)) as bar,
+        ):
+            tracer = Tracer(scoring, graph, mix, version.path, known)
+            names = feature_names(version.facts, graph.features.width)
+            for target, direction in zip(targets[some], directions(task, logits), strict=True):
+                if not (traced := tracer.trace(target[None], direction[None], QUICK_STEPS)):
+                    raise InputError(f"The engine of {reference(version)} cannot give reasons.")
+                sums = traced.cells.sum(axis=0), traced.structure[0], float(traced.labels.sum())
+                parts = traced.by_column(names, *sums)
+                yield as_text(
+                    task, [*parts], np.array([[*parts.values()]], np.float32), None, count
+                )
+                bar.advance()
+
+    return explain
 
 
 def rank_columns(

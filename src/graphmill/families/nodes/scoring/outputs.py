@@ -29,18 +29,16 @@ from graphmill.graph.spill import spill_columns
 from graphmill.ingest.dataset import AVERAGING_BYTES, Dataset, Shape
 from graphmill.ingest.facts import Ids
 from graphmill.objectives.evaluation import LogitsOf
-from graphmill.objectives.label_files import CLASSES
 from graphmill.objectives.objective import Objective
 from graphmill.objectives.task import blended_task
 from graphmill.prediction.family import Workspace
 from graphmill.prediction.id_columns import with_ids
-from graphmill.prediction.predictions import Predictions, in_chunks
+from graphmill.prediction.predictions import in_chunks
 from graphmill.runtime.arrays import NodeIds, Rows, inverse
 from graphmill.runtime.devices import Gpu
 from graphmill.runtime.memory import Budget, release_memory
 from graphmill.runtime.progress import Bar, note
 from graphmill.store.artifacts import Artifact
-from graphmill.store.durable import read_json
 from graphmill.store.store import Store
 from graphmill.tables.writing.result_file import Columns, embedding_columns
 
@@ -189,7 +187,7 @@ class Scoring:
         release_memory()
         return rows
 
-    def _for_all(self, embeddings: bool, held: int = 0) -> Iterator[Rows]:
+    def for_all(self, embeddings: bool, held: int = 0) -> Iterator[Rows]:
         """Return the outputs in the order of the user's file, to a writer that takes `held` bytes."""
         blend = None if embeddings else self.version.facts["blend"]
         if has_components := len(kept_components(blend)) > 1:
@@ -210,15 +208,4 @@ class Scoring:
             yield from bar.counting(reordered(outputs, rows, "float32", memory, scratch))
 
     def embeddings(self) -> Iterator[Columns]:
-        return with_ids(self._ids, map(embedding_columns, self._for_all(embeddings=True)))
-
-    def predictions(self, probabilities: bool, interval: float | None = None) -> Iterator[Columns]:
-        """Return the columns of predictions. Refuse at once if the `probabilities` exceed the budget."""
-        shape, classes = Shape(self.nodes, 0), read_json(self.version / CLASSES)
-        results = Predictions(self.objective, classes, shape.nodes, probabilities, interval)
-        self.budget.holding(results.held_bytes).require(
-            shape.least_bytes,
-            f"the probabilities of {len(classes):,} classes on {shape.nodes:,} nodes",
-            ", or leave out --probabilities",
-        )
-        return with_ids(self._ids, results.columns(self._for_all(False, results.held_bytes)))
+        return with_ids(self._ids, map(embedding_columns, self.for_all(embeddings=True)))

@@ -191,8 +191,14 @@ def new_model(
     }
 
     def write(draft: Draft) -> None:
-        from graphmill.release.trained_ids import write_trained
+        import numpy as np
 
+        from graphmill.families.nodes.scoring.known_labels import write_known
+        from graphmill.objectives.label_files import labelled_hashes
+        from graphmill.prediction.label_answers import LABELLED
+        from graphmill.release.trained_ids import TRAINED, write_trained
+
+        write_known(dataset, draft)
         draft.copy(fitted.trained, WEIGHTS)
         draft.copy(dataset.labels, "classes.json")
         for file in CODEBOOK_FILES if facts["quantization"] else ():
@@ -201,6 +207,7 @@ def new_model(
             draft.copy(scores, file)
         write_json(draft / PROFILE, ranked.facts["profile"])
         write_trained(split, parent, draft)
+        np.save(draft / LABELLED, np.union1d(labelled_hashes(dataset), np.load(draft / TRAINED)))
 
     model = NewModel(facts, dataset.record.facts["files"], write)
     # `cells` changes with how the files are saved. `features_from` holds a path, and is in the scores' key.

@@ -45,6 +45,8 @@ from graphmill.jobs.training import Training, TrainingEngine
 from graphmill.jobs.warm_starts import changed_option, note_set_aside
 from graphmill.objectives.footprint import scoring_bytes, tag_bytes, weight_bytes
 from graphmill.objectives.objective import Objective, choose_objective
+from graphmill.prediction.answers import Truth
+from graphmill.prediction.requests import BatchRequest
 from graphmill.release.lineage import NewModel
 from graphmill.release.promotion import Comparison
 from graphmill.report.section import FamilyPart
@@ -357,10 +359,16 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
     def results(
         self, request: NodeRequest[C], today: NodeVersion, current: NodeVersion
     ) -> Iterable[Any]:
+        from graphmill.families.nodes.results import predictions
         from graphmill.families.nodes.scoring.preparing import scoring_beside
 
         scoring = scoring_beside(request.job.workspace(), current, today, request.source)
-        return scoring.predictions(False)
+        return predictions(scoring, [current, today], BatchRequest(reasons=request.retrain.reasons))
+
+    def truth(self, training: NodeTraining[C]) -> Truth:
+        from graphmill.families.nodes.realized import NodeTruth
+
+        return NodeTruth(training.data.dataset, self.recipe(training.request).given["read"])
 
     def check_data(self, folder: Path, edges: Any) -> Facts:
         return {"data": write_small_graph(folder, edges), "blend": False}

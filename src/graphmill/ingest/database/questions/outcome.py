@@ -21,7 +21,7 @@ from graphmill.ingest.database.questions.expression import EXAMPLE
 from graphmill.ingest.database.questions.periods import Periods, cutoffs_of, outcome_periods
 from graphmill.ingest.database.questions.population import Population, sql_rows
 from graphmill.ingest.database.questions.sql_rows import SqlRows
-from graphmill.ingest.database.questions.windows import EventExtent
+from graphmill.ingest.database.questions.windows import EventExtent, Windows
 from graphmill.ingest.database.source import DatabaseOptions
 from graphmill.ingest.facts import Ids
 from graphmill.ingest.splits.splitter import BETWEEN, TEST, TRAIN, VALID
@@ -195,12 +195,12 @@ def _with_cells(
 
 
 def _in_windows(
-    population: Population, sql: SqlRows, examples: OutcomeExamples
+    population: Population, sql: SqlRows, entities: NodeIds, times: Array, windows: Windows
 ) -> Iterator[pl.DataFrame]:
     """Yield an event for each window that it lies in, with the number of that window's label."""
-    windows, (rows, order) = examples.periods.windows, sorting(examples.rows)
+    rows, order = sorting(entities)
     offsets = offsets_of(np.bincount(rows, minlength=population.size)).astype(np.int32)
-    cutoffs = examples.times[order]
+    cutoffs = times[order]
     for table, link in population.events:
         word = RecordLayout.of(population.snapshot.tables[table]).links[link]
         starts = [windows.starts(cutoffs, period) for period in range(windows.periods + 1)]
@@ -212,6 +212,38 @@ def _in_windows(
                 yield cells[places].with_columns(labels)
 
 
+def outcome_sql(database: Database, population: Population) -> SqlRows:
+    outcome = str(database.source.options.outcome)
+    return sql_rows(database, "--outcome", outcome, tables_of(population.events))
+
+
+def outcome_labels(
+    sql: SqlRows,
+    population: Population,
+    examples: tuple[NodeIds, Array],
+    windows: Windows,
+    budget: Budget,
+    scratch: Path,
+) -> pa.Table:
+    """Return the `label` of each of some (rows, times), with periods side by side. A row's times rise."""
+    failures = list[InputError]()
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        try:
+            for frame in _in_windows(population, sql, *examples, windows):
+                yield from frame.to_arrow().to_batches()
+        except InputError as error:  # DuckDB would pass it on as an error of its own
+            failures.append(error)
+
+    reader = pa.RecordBatchReader.from_batches(sql.schema, batches())
+    found = sql.expression.by_example(reader, scratch, budget.working // 2)
+    for error in failures:
+        raise error
+    places = np.full(len(examples[0]) * windows.periods, len(found))
+    places[found[EXAMPLE].to_numpy()] = np.arange(len(found))
+    return pa.concat_tables([found.select(["label"]), sql.without_rows]).take(places)
+
+
 def label_by_outcome(
     database: Database,
     ids: Ids,
@@ -220,28 +252,13 @@ def label_by_outcome(
     budget: Budget,
     out: Path,
 ) -> OutcomeExamples:
-    """Return the examples, and write their labels to the Parquet file `out`, with periods side by side."""
+    """Return the examples, and write their labels to the Parquet file `out`."""
     options, entities = database.source.options, ids.facts["nodes"]
     budget.require(ENTITY_BYTES * entities, f"the {entities:,} rows of {options.entity}")
-    sql = sql_rows(database, "--outcome", str(options.outcome), tables_of(population.events))
-    examples, failures = (
+    sql, drawn = (
+        outcome_sql(database, population),
         _draw_examples(database, ids, population, extent, budget),
-        list[InputError](),
     )
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        try:
-            for frame in _in_windows(population, sql, examples):
-                yield from frame.to_arrow().to_batches()
-        except InputError as error:  # DuckDB would pass it on as an error of its own
-            failures.append(error)
-
-    reader = pa.RecordBatchReader.from_batches(sql.schema, batches())
-    found = sql.expression.by_example(reader, out.parent, budget.working // 2)
-    for error in failures:
-        raise error
-    places = np.full(len(examples.rows) * extent.windows.periods, len(found))
-    places[found[EXAMPLE].to_numpy()] = np.arange(len(found))
-    labels = pa.concat_tables([found.select(["label"]), sql.without_rows]).take(places)
+    labels = outcome_labels(sql, population, drawn[:2], extent.windows, budget, out.parent)
     pa.parquet.write_table(labels, out)
-    return examples
+    return drawn
