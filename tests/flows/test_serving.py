@@ -156,11 +156,18 @@ def test_the_log_names_each_stage_and_then_the_outcome(served):
     assert "train (cached)" in task_states(served, two)
 
 
-def test_a_typed_name_is_kept_and_a_refusal_is_a_warning(served):
+def test_a_copied_run_gets_its_own_outcome_and_a_refusal_is_a_warning(served):
+    copied = {"name": "my-trial: papers@1 promoted", "tags": ["mine", "papers@1", "promoted"]}
     config = {"epochs": 1, "learning_rate": 1e-9}
     given = {"config": config, "blend": False, "retrain": {"warm_start": False}}
-    run = run_to_its_end(served, "papers", name="my-trial", parameters=given)
-    assert run["name"] == "my-trial" and "refused" in run["tags"]
+    run = run_to_its_end(served, "papers", parameters=given, **copied)
+    assert (
+        run["name"] == "my-trial: papers@3 refused"
+        and "was not promoted" in run["state"]["message"]
+    )
+    assert {*run["tags"]} >= {"mine", "papers@3", "refused"} and not {"papers@1", "promoted"} & {
+        *run["tags"]
+    }
     warnings = [text for level, text in log_of(served, run, "report") if level == logging.WARNING]
     assert len(warnings) == 1 and "was not promoted" in warnings[0]
 
@@ -170,8 +177,12 @@ def test_the_form_refuses_a_bad_value_by_its_name_and_every_failure_is_an_event(
         run_to_its_end(served, "papers", parameters={"config": {"dropout": 1.5}})
     assert "dropout" in refusal.value.response.text and "1.5" in refusal.value.response.text
 
-    run = run_to_its_end(served, "papers", parameters={"config": {"fanouts": [0]}})
-    assert run["state_type"] == "FAILED"
+    run = run_to_its_end(
+        served, "papers", parameters={"config": {"fanouts": [0]}}, tags=["promoted"]
+    )
+    assert (
+        run["state_type"] == "FAILED" and "promoted" not in run["tags"] and "failed" in run["tags"]
+    )
     wanted = {"event": {"name": ["graphmill.job.failed"]}}
     (event,) = until(lambda: api(served.url, "events/filter", filter=wanted)["events"])
     for text in (run["state"]["message"], event["payload"]["reason"]):
@@ -223,6 +234,19 @@ def test_a_browser_sees_the_states_and_the_report_with_text_as_text(served, page
             expect(page.get_by_role("heading", name=title)).to_have_count(1)
         expect(page.get_by_alt_text("training loss")).to_have_js_property("naturalWidth", 355)
         assert not page.locator("#odd").count()
+
+    page.goto(f"{served.address}/v2/artifacts/artifact/{report['id']}")
+    page.goto(
+        served.address + page.get_by_role("link", name="The page of papers").get_attribute("href")
+    )
+    page.get_by_text("papers@2 is the current version").wait_for()
+    page.goto(f"{served.address}/models")
+    page.get_by_role("link", name="The page of papers").wait_for()
+    for path in ("papers/promoted.json", "papers/1/manifest.json", "%2e%2e/prefect/prefect.db"):
+        assert httpx.get(f"{served.address}/models/{path}", trust_env=False).status_code == 404
+    assert (
+        len(api(served.url, "artifacts/filter", artifacts={"key": {"any_": ["model-papers"]}})) > 2
+    )
 
 
 def test_a_job_uses_the_server_that_serves_its_store(served):

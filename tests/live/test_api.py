@@ -132,7 +132,15 @@ def test_the_service(start, train, train_links, train_kge, store, cli, tmp_path,
         page, asked = request.getfixturevalue("page"), []
         page.on("request", lambda each: asked.append(each.url))
         page.goto(f"{client.base_url}/docs")
+        page.set_viewport_size({"width": 360, "height": 800})
+        for form in page.locator("form[data-method=POST]").all():
+            form.locator("option").first.wait_for(state="attached")
+            for name in form.locator("option").all_inner_texts():
+                form.locator("select").select_option(name), form.locator("button").click()
+                form.locator("pre").get_by_text(f'200 {{"model":"{name}').wait_for()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
         form = page.locator("form[data-path$=predict]")
+        form.locator("select").select_option("nodes")
         form.locator("textarea").fill('{"ids": ["<b>x</b>"]}')
         form.locator("button").click()
         form.get_by_text("'<b>x</b>' is not a node").wait_for()
@@ -140,6 +148,8 @@ def test_the_service(start, train, train_links, train_kge, store, cli, tmp_path,
     assert len(client.get("/openapi.json").json()["paths"]) == 7
     process.terminate()
     assert process.wait(30) == 0
+    if shutil.which("chromium"):
+        form.locator("button").click(), form.get_by_text("The service did not answer.").wait_for()
 
 
 def test_a_token_guards_every_answer_and_any_other_address_needs_one(

@@ -6,10 +6,11 @@ is closed. A store that shares with a mirror keeps the same files there.
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NotRequired, TypedDict
 
+from graphmill.runtime.bucket import AccessError
 from graphmill.store.artifacts import Facts
 from graphmill.store.durable import read_json, replacing, write_bytes
 from graphmill.store.ownership import RECORD_NAME, entries
@@ -127,7 +128,8 @@ class Ledger:
     def _delete(self, path: Path) -> None:
         path.unlink(missing_ok=True)
         if self._bucket:
-            self._bucket.delete([self._remote(path)])
+            with suppress(AccessError):  # A worker may lack the right to delete.
+                self._bucket.delete([self._remote(path)])
 
     def save(self, entry: Entry) -> None:
         path, record = self._path(entry, ".json"), json.dumps(entry).encode()

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
-from graphmill.runtime.bucket import Bucket, Listed
+from graphmill.runtime.bucket import AccessError, Bucket, Listed
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
 from graphmill.store.artifacts import Facts
@@ -70,9 +70,13 @@ def clean_mirror(bucket: Bucket, keep: int | None, dry_run: bool) -> Facts:
         for at in range(0, len(unneeded), BATCH):
             if not (is_alone and is_alone()):
                 break
+            try:
+                if not dry_run:
+                    bucket.delete(unneeded[at : at + BATCH])
+            except AccessError as error:
+                note(f"The bucket is not cleaned. {error}")
+                break
             removed += unneeded[at : at + BATCH]
-            if not dry_run:
-                bucket.delete(unneeded[at : at + BATCH])
     if not is_alone:
         note(f"A worker is writing to {bucket.address}, so that is not cleaned this time.")
     sizes = {each.name: each.size for each in objects}

@@ -133,7 +133,7 @@ def _causes(opened: DatabaseScoring, subjects: Array, times: Array, direction: R
     parts = [np.zeros_like(each) for each in sample.blocks]
     if share:
         parts = network_parts(predictor, sample, int(times[0]), share * direction, STEPS)
-        for column, _, own in by_column(view, parts):
+        for _, column, _, own in by_column(view, parts):
             causes.columns[column] += float(own.sum())
     if trees := predictor.trees:
         engine, traces = (

@@ -45,11 +45,16 @@ def network_parts(
     return integrated(gradients, network.usual_rows(), sample.blocks, steps)
 
 
-def by_column(view: ViewFacts, parts: list[Rows]) -> Iterator[tuple[str, str, Array]]:
-    """Yield the column and the link of each span of each block, with its part in each of the block's rows."""
-    for block, own in zip(blocks_of(view), parts, strict=False):
+def by_column(view: ViewFacts, parts: list[Rows]) -> Iterator[tuple[int, str, str, Array]]:
+    """Yield the block, the column and the link of each span, with its part in each of the block's rows."""
+    for at, (block, own) in enumerate(zip(blocks_of(view), parts, strict=False)):
         for span, columns in with_columns(block.spans):
-            yield f"{span.table}.{span.column or '(count)'}", span.link, own[:, columns].sum(axis=1)
+            yield (
+                at,
+                f"{span.table}.{span.column or '(count)'}",
+                span.link,
+                own[:, columns].sum(axis=1),
+            )
 
 
 def rank_columns(
@@ -66,9 +71,8 @@ def rank_columns(
     found, features = list[tuple[str, str, Array]](), dict[str, float]()
     if share:
         sample = next(predictor.samples(subjects, times))
-        found += by_column(
-            problem.view, network_parts(predictor, sample, None, share * direction, QUICK_STEPS)
-        )
+        blocks = network_parts(predictor, sample, None, share * direction, QUICK_STEPS)
+        found += (each[1:] for each in by_column(problem.view, blocks))
     if share < 1 and predictor.trees and candidates.table:
         rows = np.concatenate(list(candidates.table.chunks(numbers[some], predictor.featurizer)))
         parts = predictor.trees.contributions(rows, times, (1 - share) * direction)

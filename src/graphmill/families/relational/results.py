@@ -1,6 +1,5 @@
 """Yields a database's predictions, with any reasons, and its features, under the user's ids."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -57,9 +56,10 @@ def _explaining(
             blocks = network_parts(
                 predictor, sample, int(times[own][0]), direction[own], QUICK_STEPS
             )
-            columns = defaultdict[str, Rows](lambda: np.zeros(len(sample), np.float32))  # noqa: B023
-            for column, _, cells in by_column(facts["view"], blocks):
-                columns[column] += cells.reshape(len(sample), -1).sum(axis=1)
+            columns, examples = dict[str, Rows](), sample.examples()
+            for at, column, _, cells in by_column(facts["view"], blocks):
+                sums = np.bincount(examples[at], cells, len(sample)).astype(np.float32)
+                columns[column] = columns.get(column, 0) + sums
             yield as_text(task, [*columns], np.column_stack([*columns.values()]), None, count)
 
     return explain

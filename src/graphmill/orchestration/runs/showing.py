@@ -1,7 +1,7 @@
 """Showing a flow run in Prefect's UI: while it goes on, and what came of it."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -53,23 +53,30 @@ def watched(store: Store) -> Iterator[None]:
             yield
 
 
-def _relabel(name: Callable[[str], str], tags: list[str]) -> None:
-    """Change the running flow's name and tags, from those that it had before any outcome."""
+def _relabel(outcome: list[str]) -> None:
+    """Put an outcome in place of any earlier one, in the run's tags and at the end of its name.
+
+    A name that a program chose stays as it is. The UI's made-up names cannot be told from typed ones.
+    """
     context = FlowRunContext.get()
-    if context and (run := context.flow_run):
+    if context and context.flow and (run := context.flow_run):
         client: Any = context.client
-        new = name(labels.without_outcome(run.name)), [*labels.own_tags(run.tags), *tags]
+        name = labels.without_outcome(run.name)
+        first = labels.first_name(context.flow.name, context.parameters or {})
+        if outcome and (name == first or run.deployment_id):
+            name = f"{name}: {' '.join(outcome)}"
+        new = name, [*labels.own_tags(run.tags), *outcome]
         if new != (run.name, run.tags):
             if_server_answers(lambda: client.update_flow_run(run.id, name=new[0], tags=new[1]))
 
 
 def show_start() -> None:
     """Remove the outcome that a copied or retried run has inherited."""
-    _relabel(str, [])
+    _relabel([])
 
 
 def show_failure() -> None:
-    _relabel(lambda name: f"{name}: failed", ["failed"])
+    _relabel(["failed"])
 
 
 def show_outcome(summary: JobSummary, report: str, lines: list[str]) -> None:
@@ -81,4 +88,4 @@ def show_outcome(summary: JobSummary, report: str, lines: list[str]) -> None:
     if_server_answers(lambda: create_markdown_artifact(report, key, about))
     for line in lines:
         get_run_logger().info("%s", line)
-    _relabel(lambda name: labels.last_name(name, summary), labels.outcome_tags(summary))
+    _relabel(labels.outcome_tags(summary))

@@ -42,6 +42,13 @@ class TemporalSample:
     def __len__(self) -> int:
         return len(self.blocks[0])
 
+    def examples(self) -> list[Array]:
+        """Return, for each block, the example that each of its rows belongs to."""
+        found = [np.arange(len(self))]
+        for offsets, owner in zip(self.offsets[1:], self.owners[1:], strict=True):
+            found.append(found[owner].repeat(np.diff(offsets)))
+        return found
+
     def cut(self, start: int, stop: int) -> "TemporalSample":
         """Return a range of the examples, which shares this sample's memory."""
         ranges, offsets = [(start, min(stop, len(self)))], [self.offsets[0]]
