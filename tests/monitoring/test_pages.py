@@ -20,7 +20,7 @@ def test_the_page_tells_the_models_story_and_stays_true(train_trees, store, tmp_
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
     text = page.inner_text("body")
-    assert ODD in text and "will count(*) = 0 hold for its loans in the next 30d?" in text
+    assert ODD in text and "will it have no loans in the next 30 days?" in text
     assert "lapse@3 is the current version." in text and result["promotion"]["reason"] in text
     assert f"{result['realized'][0]['metrics'][result['settings']['metric']]:.4g}" in text
     drawn = page.eval_on_selector_all("img", "all => all.map(x => x.naturalWidth && x.alt)")

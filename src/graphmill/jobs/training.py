@@ -122,7 +122,7 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         decision = release.promote(job, version, retrain, compare, reading)
         is_waiting = any(each["is_open"] for each in Ledger(job.store, request.name).entries())
         is_sound = not (decision.cached or decision.facts["broken"])
-        if is_waiting and is_sound and "monitor" in self.family.offers:
+        if is_waiting and is_sound and self.family.is_monitored:
             release.monitor(job, version, partial(self.truth, training))
         write_pages(job.store, request.name)  # now, since broken data ends the job below
         if out:
@@ -132,7 +132,7 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
             )
 
     def truth(self, training: Training[S, C, D]) -> Truth:
-        """Return the labels in the data that was read, if the family offers `monitor`."""
+        """Return the labels in the data that was read, if the family `is_monitored`."""
         raise NotImplementedError
 
     def config_for(self, training: Training[S, C, D]) -> C:

@@ -92,11 +92,11 @@ def realized_row(realized: Facts) -> Facts:
     metric, (baseline, score) = realized["metric"], best_baseline(realized)
     return {
         "from": realized["time"],
-        "version": realized["model"],
-        "metric": metric,
-        "promised": (realized["promised"] or {}).get(metric),
         "realized": realized["metrics"][metric],
+        "promised": (realized["promised"] or {}).get(metric),
         "best baseline": "" if score is None else f"{score:.4g} ({baseline})",
+        "metric": metric,
+        "version": realized["model"],
         "examples": realized["examples"],
         "": "degraded" if realized["degraded"] else "" if realized["is_final"] else "so far",
     }

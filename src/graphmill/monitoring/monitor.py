@@ -43,7 +43,8 @@ def monitor(
     name = choose(store, model).version.facts["name"]
     choice, ledger = choose(store, name), Ledger(store, name)
     night = trained_model(choice.night)
-    night.require("monitor")
+    if not night.is_monitored:
+        raise night.lacks("monitor")
     workspace = Workspace(store, budget_of(limits, night.library_bytes))
     with store.running():
         if data is None:

@@ -106,10 +106,9 @@ def _drift(found: Findings) -> list[Section]:
 
 def _versions(state: PromotionState, history: dict[str, Facts]) -> Section:
     rows = [
-        {"version": number, "trained": _date(each["created"])}
-        | {"metric": each["metric"], "validation": each["valid"], "test": each["test"]}
-        | {"start": "warm" if each["warm"] else "cold"}
-        | {"": "current" if number == str(state.version) else ""}
+        {"version": number + " (current)" * (number == str(state.version))}
+        | {"test": each["test"], "validation": each["valid"], "metric": each["metric"]}
+        | {"start": "warm" if each["warm"] else "cold", "trained": _date(each["created"])}
         for number, each in reversed(history.items())
     ]
     section = table("Versions", rows[:MOST_ROWS])
@@ -184,7 +183,7 @@ def write_pages(store: Store, name: str) -> Path:
             sections = [
                 Section("The question", [model.question], links={"All models": f"../{PAGE}"}),
                 _current(store, name, state, history),
-                *([_realized(found), *_drift(found)] if "monitor" in model.offers else []),
+                *([_realized(found), *_drift(found)] if model.is_monitored else []),
                 _versions(state, history),
                 _decisions(name, state),
                 _health(store, name, state, newest),

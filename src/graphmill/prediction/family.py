@@ -78,6 +78,8 @@ class TrainedModel(ABC, Generic[F]):
     """Whether `open` can take the data of another version of the same job."""
     holds_its_data: ClassVar[bool] = True
     """Whether a version's folder is enough to use it, with no store."""
+    is_monitored: ClassVar[bool] = False
+    """Whether its results go into the ledger, and `truth` can score them."""
     uses_gpu: ClassVar[bool] = False
 
     def __init__(self, version: Artifact[F]) -> None:
@@ -89,7 +91,7 @@ class TrainedModel(ABC, Generic[F]):
         return isinstance(trained_model(version), cls)
 
     def lacks(self, command: str) -> InputError:
-        *others, last = (each for each in self.offers if each != "monitor")
+        *others, last = self.offers
         offered = f"{', '.join(others)} or {last}" if others else last
         return InputError(f"{self.name} {self.purpose}, so it has no {command}. Use {offered}.")
 

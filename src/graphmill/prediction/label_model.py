@@ -30,6 +30,7 @@ F = TypeVar("F", bound=LabelVersionFacts)
 
 class LabelModel(TrainedModel[F]):
     scores_newer_data, holds_its_data, uses_gpu = True, False, True
+    is_monitored = True
     labelled: ClassVar[str]
     """Messages give this name to the items that have a label."""
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from graphmill.engines.links.facts import MAIN_METRIC
 from graphmill.families.links.facts import LinkVersion, LinkVersionFacts
 from graphmill.graph.pair_facts import KINDS, is_dated
+from graphmill.ingest.database.questions.wording import span_in_words
 from graphmill.ingest.database.source import spelling_in
 from graphmill.ingest.pairs.source import LinkOptions, LinkSource, locate_pairs
 from graphmill.ingest.source import ReadOptions
@@ -54,14 +55,13 @@ def with_ancestors(store: Store, version: LinkVersion) -> list[LinkVersion]:
 class LinkModel(TrainedModel[LinkVersionFacts]):
     purpose, learns_from = "recommends items and predicts links", "pairs"
     why_unscored = "no validation pair could be ranked"
-    scores_newer_data = True
+    scores_newer_data = is_monitored = True
     offers: ClassVar = {
         "recommend": (),
         SCORE_PAIRS: ("pairs", "skip_unknown"),
         "explain": (),
         "export": (),
         "similar": ("kind",),
-        "monitor": (),
     }
 
     def open(self, workspace: Workspace, night: LinkVersion) -> "OpenLinks":
@@ -96,7 +96,13 @@ class LinkModel(TrainedModel[LinkVersionFacts]):
     def question(self) -> str:
         shape, horizon = self.facts["shape"], self.facts["given"]["read"].get("horizon")
         new = "new " if self.facts["ranking"]["exclude_known"] else ""
-        when = f" in the next {horizon}" if horizon else " next" if shape["timed"] else ""
+        when = (
+            f" in the next {span_in_words(horizon)}"
+            if horizon
+            else " next"
+            if shape["timed"]
+            else ""
+        )
         if shape["shared"]:
             return f"For each node, which {new}nodes will it link to{when}?"
         return f"For each user, which {new}items will they choose{when}?"

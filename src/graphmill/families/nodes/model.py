@@ -32,7 +32,6 @@ class NodeModel(LabelModel[NodeVersionFacts]):
         "export": (),
         "explain": (),
         "similar": (),
-        "monitor": (),
     }
 
     @property

@@ -14,8 +14,7 @@ from graphmill.families.relational.scoring import (
     scoring_on_files,
     scoring_on_night,
 )
-from graphmill.ingest.database.questions.events import events_of, tables_of
-from graphmill.ingest.database.schema import id_tables
+from graphmill.ingest.database.questions.wording import in_words
 from graphmill.ingest.database.source import DatabaseSource, locate_database, spelling_in
 from graphmill.ingest.source import ReadOptions
 from graphmill.prediction.answers import Truth
@@ -33,7 +32,6 @@ class RelationalModel(LabelModel[RelationalVersionFacts]):
         "export": ("features",),
         "explain": ("time",),
         "similar": (),
-        "monitor": (),
     }
 
     def open(self, workspace: Workspace, night: RelationalVersion) -> OpenDatabase:
@@ -69,24 +67,8 @@ class RelationalModel(LabelModel[RelationalVersionFacts]):
 
     @property
     def question(self) -> str:
-        options, schema = options_of(self.version), self.facts["database"]["schema"]
-        who = options.entity if options.entity in id_tables(schema) else f"row of {options.entity}"
-        limits = [f"where {options.where}"] if options.where else []
-        limits += [f"with an event in the last {options.active}"] if options.active else []
-        asked = " ".join([f"For each {who}", " and ".join(limits)]).strip()
-        if not options.outcome:
-            return f"{asked}, what is its {options.label or options.label_column or 'label'}?"
-        events = " and ".join(tables_of(events_of(options, schema)))
-        span = f"the next {options.horizon}"
-        span = (
-            f"each of the next {options.periods} spans of {options.horizon}"
-            if options.periods
-            else span
-        )
-        span += f", starting {options.delay} from now" if options.delay else ""
-        if set(map(str, self.classes)) == {"False", "True"}:
-            return f"{asked}, will {options.outcome} hold for its {events} in {span}?"
-        return f"{asked}, what will {options.outcome} be for its {events} in {span}?"
+        is_yes_or_no = set(map(str, self.classes)) == {"False", "True"}
+        return in_words(options_of(self.version), self.facts["database"]["schema"], is_yes_or_no)
 
     @property
     def data_end(self) -> int | None:
