@@ -89,6 +89,13 @@ def abridged(request, monkeypatch):
 
 
 @pytest.fixture
+def hasty(monkeypatch):
+    """Rankers that hardly train, for a test that runs many jobs and does not look at their quality."""
+    for name in ("LEAST_STEPS", "MOST_STEPS"):
+        monkeypatch.setattr(f"graphmill.engines.links.ranker.{name}", 20)
+
+
+@pytest.fixture
 def store(tmp_path):
     return Store(tmp_path / "store")
 

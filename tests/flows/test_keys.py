@@ -107,7 +107,9 @@ def outcome(result):
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_no_setting_of_an_engine_is_missing_from_the_keys(run_flow, tmp_path, monkeypatch, name):
+def test_no_setting_of_an_engine_is_missing_from_the_keys(
+    run_flow, tmp_path, monkeypatch, hasty, name
+):
     monkeypatch.setattr(network, "LEAST_MASKED_ROWS", 1)
     engine = engine_named(name)
     data = planted(2000 if name == "quantize" else 300, 16).write_arrays(tmp_path / "data")
@@ -235,7 +237,7 @@ def test_no_setting_of_the_triple_reader_is_missing_from_the_keys(store, tmp_pat
         assert both[0] == both[1], name
 
 
-def test_no_setting_of_the_pair_reader_is_missing_from_the_keys(train_links, tmp_path):
+def test_no_setting_of_the_pair_reader_is_missing_from_the_keys(train_links, tmp_path, hasty):
     rows = pl.int_range(pl.len())
     pairs = tastes(40, 60, 6, timed=True).with_columns(
         rating=rows % 5 + 1,

@@ -264,7 +264,10 @@ def test_a_node_model_takes_features_from_a_model_of_links(train_links, train, t
 
 @pytest.mark.parametrize(
     ("name", "metric", "least"),
-    [("cora", "hits@100", 0.89), ("uci-messages", "average_precision", 0.94)],
+    [
+        ("cora", "hits@100", 0.89),
+        pytest.param("uci-messages", "average_precision", 0.94, marks=pytest.mark.slow),
+    ],
 )
 def test_public_graphs_reach_the_published_scores(run_flow, public_data, name, metric, least):
     read = LinkOptions(holdout=0.3)

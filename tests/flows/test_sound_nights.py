@@ -63,7 +63,11 @@ def test_a_broken_log_leaves_yesterdays_lists_and_trains_nothing(
     with pytest.raises(InputError, match=cause):
         night(broken, predictions=out)
     assert out.read_bytes() == yesterday
-    assert built(night(broken, predictions=out, accept_changes=True)) == ["promote", "predict"]
+    assert built(night(broken, predictions=out, accept_changes=True)) == [
+        "promote",
+        "monitor",
+        "predict",
+    ]
     assert out.read_bytes() != yesterday and built(night(broken, predictions=out)) == []
 
 

@@ -7,6 +7,7 @@ import sys
 from copy import deepcopy
 from dataclasses import asdict, replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from steppers import KEY, Setup
 
 from graphmill.engines.links.kernels.towers import cut_examples
 from graphmill.engines.links.plan import TowerLearning
-from graphmill.engines.links.towers import Towers, _steps_on
+from graphmill.engines.links.towers import TowerEpochs, Towers
 
 pytest.importorskip("triton")
 
@@ -466,7 +467,9 @@ def tower_steps(gpu, width, negatives, examples=200):
     for device in (gpu, None):
         (vectors := empty_rows(90, width))[:] = normal(90, width) / width**0.5
         towers = Towers(vectors, np.ones(90, "f"), np.zeros(90, np.int32))
-        steps = _steps_on(device, towers, np.arange(91.0), 2, plan)
+        steps = TowerEpochs._steps_on(
+            SimpleNamespace(_groups=2, _plan=plan), device, towers, np.arange(91.0)
+        )
         steps.step(items, cut, 5), steps.step(items, cut[:70], 9)
         yield steps.end_epoch(), vectors, towers.state
 

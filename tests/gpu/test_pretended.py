@@ -87,7 +87,7 @@ def test_each_engines_check_passes_and_launches_its_kernels(machine, tmp_path, m
     assert machine.operations > 10
     assert kernels_of(engine) <= machine.launched
     if engine in ("sage", "gnn", "transformer", "relational"):
-        (model,) = (tmp_path / "gpu" / "models").iterdir()
+        (model,) = (tmp_path / "gpu" / "models").glob("*/")
         before, limits = machine.operations, Resources(store=tmp_path / "gpu", device="cuda")
         assert load_model(model.name, limits.store).predict(tmp_path / "p.csv", resources=limits)
         assert machine.operations > before

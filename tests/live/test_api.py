@@ -137,7 +137,9 @@ def test_the_service(start, train, train_links, train_kge, store, cli, tmp_path,
             form.locator("option").first.wait_for(state="attached")
             for name in form.locator("option").all_inner_texts():
                 form.locator("select").select_option(name), form.locator("button").click()
-                form.locator("pre").get_by_text(f'200 {{"model":"{name}').wait_for()
+                form.locator("pre").get_by_text(re.compile(r"^\d{3}")).wait_for()
+                said = form.locator("pre").inner_text()
+                assert said.startswith("200") and f'"{name}' in said, said
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
         form = page.locator("form[data-path$=predict]")
         form.locator("select").select_option("nodes")

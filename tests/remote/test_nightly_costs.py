@@ -29,7 +29,7 @@ CHANGES = {
     "VACUUM FREEZE events": True,
     "DELETE FROM events WHERE id = 11; VACUUM events; " + ADD.format(11, 11): False,
     "ALTER TYPE state RENAME VALUE 'new' TO 'fresh'; ALTER TYPE state ADD VALUE 'new'": False,
-    "ALTER TABLE events RENAME note TO remark": True,
+    "ALTER TABLE events RENAME note TO remark": False,
     "VACUUM FULL events": False,
 }
 """Each has whether the earlier copy still holds after it."""

@@ -70,6 +70,7 @@ def copied(store, data, table):
         return pl.read_parquet(folder / f"{table}.parquet")
 
 
+@pytest.mark.slow
 def test_formula_1_gives_one_model_from_every_source(fit, public_data, postgres, bucket, tmp_path):
     folder, labels = public_data / "f1/tables", public_data / "f1/labels/driver-top3.csv"
     options = {"infer_schema_length": None, "try_parse_dates": True}

@@ -16,6 +16,7 @@ from graphmill.release.drift import drift_of
 from graphmill.report.curves import chart
 from graphmill.report.pages import as_html
 from graphmill.report.section import MOST_ROWS, Section, shown, table
+from graphmill.runtime.engines import all_engines
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
 from graphmill.store.artifacts import Facts, open_artifact
@@ -32,8 +33,9 @@ NEWEST = 20
 
 
 def _version(store: Store, name: str, number: int | str | None) -> Version | None:
-    """Open a version without marking it as used."""
-    return open_artifact(store.model_folder(name) / str(number))
+    """Open a version without marking it as used. One whose engine is not installed is passed over."""
+    version = open_artifact(store.model_folder(name) / str(number))
+    return version if version and version.facts.get("engine") in all_engines() else None
 
 
 def _history(store: Store, name: str) -> dict[str, Facts]:

@@ -11,7 +11,8 @@ import xxhash
 
 from graphmill.prediction.answers import Answers, AnswerSample
 from graphmill.runtime.arrays import Array
-from graphmill.runtime.progress import keeping_notes
+from graphmill.runtime.memory import BudgetError
+from graphmill.runtime.progress import keeping_notes, note
 from graphmill.store.keys import key_of
 from graphmill.store.ledger import Entry, Ledger, Promise
 from graphmill.store.registry import reference
@@ -86,7 +87,11 @@ def record(store: Store, version: Version, rows: Iterable[Any]) -> None:
     name = version.facts["name"]
     is_ours = version.path.resolve().parent == store.model_folder(name).resolve()
     if isinstance(rows, Answers) and is_ours and store.is_writable:
-        with keeping_notes():
-            sample = rows.sample()
+        try:
+            with keeping_notes():
+                sample = rows.sample()
+        except BudgetError as error:
+            return note(f"These predictions are not kept for `graphmill monitor`. {error}")
         if sample:
             Ledger(store, name).add(_entry_of(version, sample), sample.arrays)
+    return None

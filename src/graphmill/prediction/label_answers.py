@@ -138,6 +138,8 @@ def outcome_so_far(
     entry: Entry, arrays: dict[str, Array], dataset: Labelled, labels: Labels, found: Array
 ) -> Outcome | None:
     """Score the rows whose labels have come. `found` has each row's place in `labels`, or -1."""
+    if dataset.labels.facts["task"] != entry["scoring"]["objective"]["task"]:
+        return None
     places = np.flatnonzero(found >= 0)
     before = entry["realized"]["examples"] if "realized" in entry else 0
     is_final = len(places) >= NEARLY_ALL * len(found)

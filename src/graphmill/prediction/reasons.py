@@ -67,6 +67,6 @@ class ReasonColumn:
     def added_to(self, chunks: Iterable[Columns]) -> Iterator[Columns]:
         for chunk in chunks:
             if self._explain:
-                texts, count = pa.concat_arrays(self._waiting), len(chunk["prediction"])
+                texts, count = pa.concat_arrays(self._waiting), len(next(iter(chunk.values())))
                 chunk, self._waiting = chunk | {"reasons": texts[:count]}, [texts[count:]]
             yield chunk

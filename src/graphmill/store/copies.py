@@ -5,10 +5,10 @@ A copy never changes, so a job that reads one sees one moment of the data. Its r
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from graphmill.store.durable import read_json, sync, write_json
+from graphmill.store.durable import link_or_copy, read_json, sync, write_json
 from graphmill.store.keys import checksum, key_of
 from graphmill.store.ownership import COPY_RECORD, STAGE_NAME, entries
 from graphmill.store.store import Store
@@ -52,15 +52,20 @@ class Copies:
             os.utime(copy.folder)
         return all(map(copy.is_intact, copy.files))
 
-    def newest(self) -> Copy | None:
-        """Return the copy that was used last, if each of its files still has its checksum."""
-        found = None
-        with suppress(FileNotFoundError):  # clean-up may remove one meanwhile
-            found = max(self.all(), key=lambda each: each.folder.stat().st_mtime_ns, default=None)
-        if not (found and self.use(found)):
-            return None
-        is_whole = all(checksum(found.folder / x) == tag for x, (_, tag) in found.files.items())
-        return found if is_whole else None
+    def borrow_newest(self, folder: Path) -> Copy | None:
+        """Link the copy that was used last into `folder`, if each of its files still has its checksum.
+
+        It is not marked as used, so the copy that is made from it replaces it.
+        """
+        with suppress(FileNotFoundError):  # Clean-up may remove it meanwhile.
+            if found := max(self.all(), key=lambda x: x.folder.stat().st_mtime_ns, default=None):
+                for name, (_, tag) in found.files.items():
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    link_or_copy(found.folder / name, folder / name)
+                    if checksum(folder / name) != tag:
+                        return None
+                return replace(found, folder=folder)
+        return None
 
     def keep(self, new: Copy) -> Copy:
         """Move a new copy into place, unless an equal one is there, and delete this address's idle ones."""

@@ -45,7 +45,7 @@ def predictions(scoring: Scoring, nights: Sequence[Artifact], request: BatchRequ
     def chunks() -> Iterator[Columns]:
         reader, done, kind = IdReader(ids), 0, "string" if ids.facts["kind"] == "text" else "int64"
         for chunk in reasons.added_to(results.columns(reasons.passing(sample.passing(tiles)))):
-            count = len(chunk["prediction"])
+            count = len(next(iter(chunk.values())))
             if names is None:
                 yield {"id": reader.take(count)} | chunk
             else:

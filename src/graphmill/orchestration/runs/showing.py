@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
-from prefect import get_run_logger
+from prefect import get_client, get_run_logger
 from prefect.artifacts import create_markdown_artifact
 from prefect.context import FlowRunContext
+from prefect.runtime import flow_run
 
 from graphmill.orchestration.runs import labels
 from graphmill.orchestration.runs.delivery import flush_to_server
@@ -59,15 +60,24 @@ def _relabel(outcome: list[str]) -> None:
     A name that a program chose stays as it is. The UI's made-up names cannot be told from typed ones.
     """
     context = FlowRunContext.get()
-    if context and context.flow and (run := context.flow_run):
-        client: Any = context.client
-        name = labels.without_outcome(run.name)
-        first = labels.first_name(context.flow.name, context.parameters or {})
-        if outcome and (name == first or run.deployment_id):
-            name = f"{name}: {' '.join(outcome)}"
-        new = name, [*labels.own_tags(run.tags), *outcome]
-        if new != (run.name, run.tags):
-            if_server_answers(lambda: client.update_flow_run(run.id, name=new[0], tags=new[1]))
+
+    def relabel() -> None:
+        with nullcontext(context.client) if context else get_client(sync_client=True) as opened:
+            client: Any = opened
+            run = (context and context.flow_run) or client.read_flow_run(flow_run.id)
+            name = labels.without_outcome(run.name)
+            first = (
+                context
+                and context.flow
+                and labels.first_name(context.flow.name, context.parameters or {})
+            )
+            if outcome and (run.deployment_id or name == first):
+                name = f"{name}: {' '.join(outcome)}"
+            if (name, tags := [*labels.own_tags(run.tags), *outcome]) != (run.name, run.tags):
+                client.update_flow_run(run.id, name=name, tags=tags)
+
+    if flow_run.id:  # A deployment's run has an id even before it has a context.
+        if_server_answers(relabel)
 
 
 def show_start() -> None:

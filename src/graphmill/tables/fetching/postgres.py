@@ -204,7 +204,7 @@ def fetch_postgres(store: Store, address: str, wanted: Wanted | None) -> Path:
     with copies.lock, store.scratch() as scratch:
         try:
             with dbapi.connect(connection_string(address), autocommit=True) as connection:
-                session = _Session(connection, address, copies.newest())
+                session = _Session(connection, address, copies.borrow_newest(scratch / "earlier"))
                 tables, notes = session.begin(wanted)
                 new = write_tables(address, tables, notes, scratch / "copy" / top)
         except (dbapi.Error, pa.ArrowException, OSError) as error:
