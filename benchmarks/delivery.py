@@ -34,8 +34,8 @@ def reasons(work: Path, store: Path) -> Path:
     """Time both commands on a log with a million customers, and return the file of predictions."""
     log, out = work / "million" / "purchases.parquet", work / "million-predictions.parquet"
     if not log.exists():
-        make_log(log, ROWS_A_CUSTOMER * 1_400_000 // 2)
-        rows = pl.read_parquet(log)  # Each customer's two halves become two customers.
+        make_log(log, ROWS_A_CUSTOMER * 770_000)
+        rows = pl.read_parquet(log)  # Each customer becomes two, which halves the rows to make.
         halves = 2 * pl.col("customer_id") + pl.col("basket_id") % 2
         rows.with_columns(customer_id=halves).write_parquet(log)
     asked = "--entity", "customer_id", "--outcome", "count(*) = 0", "--horizon", "30d"

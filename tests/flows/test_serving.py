@@ -236,10 +236,9 @@ def test_a_browser_sees_the_states_and_the_report_with_text_as_text(served, page
         assert not page.locator("#odd").count()
 
     page.goto(f"{served.address}/v2/artifacts/artifact/{report['id']}")
-    page.goto(
-        served.address + page.get_by_role("link", name="The page of papers").get_attribute("href")
-    )
-    page.get_by_text("papers@2 is the current version").wait_for()
+    page.get_by_role("link", name="The page of papers").click()
+    until(lambda: page.wait_for_timeout(100) or "/models/papers/" in page.context.pages[-1].url)
+    page.context.pages[-1].get_by_text("papers@2 is the current version").wait_for()
     page.goto(f"{served.address}/models")
     page.get_by_role("link", name="The page of papers").wait_for()
     for path in ("papers/promoted.json", "papers/1/manifest.json", "%2e%2e/prefect/prefect.db"):

@@ -6,6 +6,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import polars as pl
 import pytest
 from exports import Library
 from graphs import planted
@@ -106,3 +107,28 @@ def test_a_damaged_or_hostile_pack_is_refused_and_leaves_nothing(
         )
     with pytest.raises(InputError, match="exists, and is no packed model"):
         load_model("m", store.root).pack(tmp_path / "no contents.zip")
+
+
+def test_values_that_look_like_the_senders_paths_stay_as_they_are(train_trees, store, tmp_path):
+    def as_paths(rows):
+        return rows.with_columns(contract=pl.lit(f"{tmp_path}/data/") + pl.col("contract"))
+
+    data = Library(readers=300).export(
+        tmp_path / "data", 500, schema="[tables.readers]", readers=as_paths
+    )
+    train_trees(data, name="m")
+    (model := load_model("m", store.root)).pack(out := tmp_path / "model.zip")
+    new = {
+        "readers": [
+            {
+                "reader_id": 9999,
+                "contract": f"{tmp_path}/data/yearly",
+                "age": 30,
+                "appetite": 0,
+                "joined": "2020-01-01",
+            }
+        ]
+    }
+    with model.open() as stored, load_model(out).open() as packed:
+        assert_frame_equal(packed.predict(rows=new), stored.predict(rows=new))
+    assert_frame_equal(load_model(out).predict(data=data), model.predict(data=data))

@@ -3,6 +3,8 @@
 import pytest
 from exports import LAPSE, Library
 
+from graphmill import InputError
+
 ODD = "<img src=x onerror=alert(1)>"
 
 
@@ -29,6 +31,12 @@ def test_the_page_tells_the_models_story_and_stays_true(train_trees, store, tmp_
     report = page.inner_text("body")
     assert result["question"] in report and "nodes" not in report and "\tyes\tno" not in report
     assert all(each.startswith(("file:", "data:")) for each in requests)
+
+    with pytest.raises(InputError, match="no predictions are written"):
+        data = library.export(tmp_path / "data", 470, loans=lambda rows: rows.head(len(rows) // 3))
+        train_trees(data, asked, name="lapse", predictions=tmp_path / "out.csv")
+    page.goto(f"file://{result['page_path']}")
+    assert "stopped before training. The data" in page.inner_text("body")
 
     at = "--store", store.root
     cli("models", "promote", "lapse@2", "--pin", *at), cli("store", "gc", "--keep", 1, *at)

@@ -18,7 +18,7 @@ from graphmill.jobs.engine import Engine
 from graphmill.jobs.request import Arguments, C, FinishedRun, Request, S
 from graphmill.jobs.summary import training_lines, training_summary
 from graphmill.jobs.tuning import best_settings, earlier_winner, job_file, open_ranges
-from graphmill.monitoring.pages import write_pages
+from graphmill.monitoring.pages import record_stop, write_pages
 from graphmill.prediction.answers import Truth
 from graphmill.prediction.choice import Choice
 from graphmill.prediction.family import TrainedModel, trained_model
@@ -107,9 +107,12 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
             request.notes.append(text)
             note(text)
         reading = Reading(self.faults(training), self.extent(training))
-        out = retrain.predictions
+        out, cause = retrain.predictions, None
         if out and not retrain.accept_changes:
-            withhold_predictions(out, breakage_before_training(job.store, request.name, reading))
+            cause = breakage_before_training(job.store, request.name, reading)
+        record_stop(job.store, request.name, cause)
+        if out:
+            withhold_predictions(out, cause)
         training, fitted = self.fit_best(training)
         trained, scores = self.trained(fitted)[0], self.evaluate(training, fitted)
         assessed = self.assess(training, fitted, scores)

@@ -1,6 +1,7 @@
 """Writes each model's page, `models/NAME/index.html`, and the index of all models beside them."""
 
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from graphmill.monitoring.findings import (
@@ -130,6 +131,19 @@ def _decisions(name: str, state: PromotionState) -> Section:
     return Section("Decisions", lines)
 
 
+def _stop_path(store: Store, name: str) -> Path:
+    return store.root / "ledger" / name / "stopped.json"
+
+
+def record_stop(store: Store, name: str, cause: str | None) -> None:
+    """Say on a model's page why broken data stopped its last run, which left no version. None clears that."""
+    if cause is None:
+        return _stop_path(store, name).unlink(missing_ok=True)
+    write_json(_stop_path(store, name), {"time": datetime.now(UTC).isoformat(), "cause": cause})
+    write_pages(store, name)
+    return None
+
+
 def _health(store: Store, name: str, state: PromotionState, newest: Version) -> Section:
     number, sound = newest.facts["version"], state.sound or state.version
     decision = state.decisions.get(str(number), {"promoted": False, "reason": ""})
@@ -139,6 +153,10 @@ def _health(store: Store, name: str, state: PromotionState, newest: Version) -> 
         state_of = "was accepted despite this" if sound == number else "looks broken"
         causes = "; ".join(each.rstrip(".") for each in faults)
         lines = [f"The data of {name}@{number}, the newest, {state_of}: {causes}."]
+    if isinstance(stop := read_json(_stop_path(store, name)), dict):
+        lines.insert(
+            0, f"The last run, on {_date(stop['time'])}, stopped before training. {stop['cause']}"
+        )
     if sound and sound != number:
         lines.append(f"Predictions are made from the data of {name}@{sound}.")
     drift = drift_of(store, newest)
@@ -191,8 +209,8 @@ def write_pages(store: Store, name: str) -> Path:
                 _health(store, name, state, newest),
             ]
             _write(path, name, sections)
-        listed = [_listed(store, each) for each in model_names(store)]
-        _write(store.root / "models" / PAGE, "Models", listed)
+        if listed := [_listed(store, each) for each in model_names(store)]:
+            _write(store.root / "models" / PAGE, "Models", listed)
     return path
 
 

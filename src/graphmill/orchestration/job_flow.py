@@ -65,6 +65,7 @@ class JobFlow(Flow[..., JobSummary]):
         run = _current_run()
         if run and run.deployment_id:  # The server keeps a deployment's parameters.
             refuse_password(data, "data")
+            refuse_password((run.parameters.get("retrain") or {}).get("predictions"), "predictions")
         given = Arguments(data=data, config=config, **parameters)
         use_block(given.credentials, given.resources)
         return steps.check(self.engine, given, bool(run and run.auto_scheduled))

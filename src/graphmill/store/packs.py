@@ -10,7 +10,7 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
@@ -25,7 +25,10 @@ from graphmill.store.ownership import STAGE_NAME, VERSION_NUMBER
 from graphmill.store.promotion_state import PromotionState, state_path
 from graphmill.store.store import Store
 
-CONTENTS, MOST_FILES = "pack.json", 200_000
+CONTENTS, PACKED, MOST_FILES = "pack.json", "<packed>", 200_000
+_FROM_CELLS = {"view", "encoders", "extras", "schema", "breakdown", "positive_label", "no_label"}
+_FROM_CELLS |= {"where", "outcome", "label"}
+"""These facts hold or quote the data's own values, which must stay even if they look like paths."""
 _MODEL = rf"models/\w[\w.-]{{0,59}}/{VERSION_NUMBER.pattern}"
 _FOLDER = re.compile(rf"artifacts/{STAGE_NAME.pattern}|{_MODEL}")
 _FILE = re.compile(r"\w[\w.-]{0,200}")
@@ -35,12 +38,22 @@ def is_pack(model: object) -> bool:
     return str(model).lower().endswith(".zip") and Path(str(model)).expanduser().is_file()
 
 
-def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
+def _without_places(value: Any, places: re.Pattern[str], key: str = "") -> Any:
+    """Return some facts with every path cut down to its name, and no mention of the `places`."""
+    is_file = isinstance(value, dict) and "xxh3" in value  # such as the user's schema
+    if key in _FROM_CELLS and not is_file and not (key == "schema" and isinstance(value, str)):
+        return value
     if isinstance(value, dict):
-        return {name: _with_texts(each, change) for name, each in value.items()}
+        return {name: _without_places(each, places, name) for name, each in value.items()}
     if isinstance(value, list):
-        return [_with_texts(each, change) for each in value]
-    return change(value) if isinstance(value, str) else value
+        return [_without_places(each, places) for each in value]
+    if not isinstance(value, str):
+        return value
+    return (
+        f"{PACKED}/{Path(value).name}"
+        if key == "path" and value[:1] == "/"
+        else places.sub(PACKED, value)
+    )
 
 
 def _has_contents(path: Path) -> bool:
@@ -51,7 +64,7 @@ def _has_contents(path: Path) -> bool:
 
 def write_pack(out: Path, folders: Iterable[Path], contents: Facts, places: Iterable[str]) -> None:
     """Pack some folders of artifacts and versions. Their facts lose every mention of the `places`."""
-    longest_first = sorted({each.rstrip("/") for each in places} - {""}, key=len, reverse=True)
+    longest_first = sorted({x for x in places if x[:1] == "/" and x != "/"}, key=len, reverse=True)
     private = re.compile(rf"(?:{'|'.join(map(re.escape, longest_first))})(?![\w.-])")
     if out.exists() and not _has_contents(out):
         raise InputError(f"--out {out} exists, and is no packed model. Name another file.")
@@ -64,7 +77,7 @@ def write_pack(out: Path, folders: Iterable[Path], contents: Facts, places: Iter
                 inside = "models/{name}/{version}".format(**manifest["facts"])
             for name in manifest["files"]:
                 pack.write(folder / name, f"{inside}/{name}")
-            manifest["facts"] = _with_texts(manifest["facts"], lambda x: private.sub("<packed>", x))
+            manifest["facts"] = _without_places(manifest["facts"], private)
             pack.writestr(f"{inside}/{MANIFEST}", json.dumps(manifest))
 
 
@@ -99,7 +112,7 @@ def _check(folder: Path) -> None:
         places.append("models/{name}/{version}".format(**facts))
     paths = [each["path"] for each in (*links, *facts.get("data", {}).values())]
     is_inside = all(map(_FOLDER.fullmatch, [*places, *(f"artifacts/{x}" for x in named)]))
-    if not is_inside or any(not x.startswith("<packed>") or ".." in x.split("/") for x in paths):
+    if not is_inside or any(not x.startswith(PACKED) or ".." in x.split("/") for x in paths):
         raise ValueError(f"the manifest of {folder.name} names something outside it")
     if not open_artifact(folder, thorough=True):
         raise ValueError(f"a file of {folder.name} differs from its checksum")
