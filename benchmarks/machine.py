@@ -28,7 +28,8 @@ def hardware() -> str:
     for mark in ("(R)", "(TM)", " Processor", " CPU"):
         name = name.replace(mark, "")
     name += " without AVX-512" * (LANES == 8)
-    return f"{thread_count()} cores of {name}, {psutil.virtual_memory().total / 2**30:.0f} GiB"
+    cores = "1 core" if thread_count() == 1 else f"{thread_count()} cores"
+    return f"{cores} of {name}, {psutil.virtual_memory().total / 2**30:.0f} GiB"
 
 
 def _rate(amount: float, work: Callable[[], object], runs: int = 5) -> float:

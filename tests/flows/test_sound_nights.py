@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 import pytest
 from databases import CHURN, day, save, store_tables
@@ -14,7 +15,10 @@ import graphmill
 from graphmill import InputError, LinkOptions
 from graphmill.families.links import engine as links
 from graphmill.families.links.reading import PairReader
+from graphmill.objectives.objective import Objective
+from graphmill.objectives.task import task_of
 from graphmill.release import promotion
+from graphmill.release.data_changes import collapse
 from graphmill.release.promotion import Comparison
 from graphmill.release.soundness import Reading
 from graphmill.store import registry
@@ -204,3 +208,18 @@ def test_a_recommender_that_read_a_late_column_is_no_rival(train_links, monkeypa
     mended, later = (train_links({"pairs": LOG, "items": items}, epochs=1, seed=x) for x in (1, 2))
     assert mended["promoted"] and mended["promotion"]["leaking"] == {"graph@1": "items.sales"}
     assert list(later["promotion"]["scores"]) == ["graph@3", "graph@2"]
+
+
+def test_a_few_large_spenders_are_no_collapse_but_another_unit_is(store):
+    facts = bare_facts({"accuracy": 0.26})
+    current = registry.register(store, "m", "a", lambda draft: facts)
+    spend = np.random.default_rng(0).lognormal(4, 1, 2000)
+    task = task_of(Objective("regression", "rmse", mean=spend.mean(), scale=spend.std()))
+
+    def falls(labels):
+        score = 1 - np.sqrt(np.mean((labels - 0.26 * spend - 0.74 * task.mean) ** 2)) / task.scale
+        assert score < 0
+        return bool(collapse(current, current, score, len(labels), 0, task.error_noise(labels)))
+
+    assert not falls(np.concatenate([[60 * task.scale, 40 * task.scale], spend[2:]]))
+    assert falls(spend * 100)

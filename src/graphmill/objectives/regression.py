@@ -54,6 +54,15 @@ class Regression(BlendedTask):
         error = super().score(metrics)
         return None if error is None else 1 - error / self.scale
 
+    def error_noise(self, labels: Array) -> float:
+        power = 2 if self.metric == "rmse" else 1
+        errors = np.abs(labels.astype(float) - self.mean) ** power
+        return (
+            float(errors.std() / (errors.mean() * power * len(errors) ** 0.5))
+            if errors.any()
+            else 0.0
+        )
+
     def rescaling(self, old: Objective) -> tuple[float, float]:
         return old.scale / self.scale, (old.mean - self.mean) / self.scale
 

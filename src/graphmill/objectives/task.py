@@ -84,6 +84,10 @@ class Task(Objective, ABC):
         """Return how many of the labels the metric rests on."""
         return len(labels)
 
+    def error_noise(self, labels: Any) -> float:
+        """Return by what share the error varies between samples because a few labels are far out."""
+        return 0.0
+
     def chance_sample(self, labels: Any) -> tuple["Task", Array | slice, Array]:
         """Return a task, its outputs and their labels that are quick to score, for chance and intervals."""
         return self, slice(None), labels

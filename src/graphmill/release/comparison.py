@@ -80,4 +80,7 @@ def compare_on_labels(
     scores = {reference(each): score(each, run) for each, run in ready}
     task, fitted = task_of(objective), version.facts["training_score"]
     only = "its threshold" if rivals and _only_threshold_differs(version, rivals[0]) else None
-    return Comparison(task.score_name, task.evidence(labels), scores, fitted, unfit, False, only)
+    items, noise = task.evidence(labels), task.error_noise(labels)
+    return Comparison(
+        task.score_name, items, scores, fitted, unfit, differs_only_in=only, error_noise=noise
+    )

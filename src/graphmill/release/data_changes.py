@@ -88,14 +88,15 @@ def changes_in_labels(sound: Version, version: Version) -> list[str]:
 
 
 def collapse(
-    current: Version, version: Version, score: float, items: int, floor: float
+    current: Version, version: Version, score: float, items: int, floor: float, error_noise: float
 ) -> list[str]:
     """Say so if the current version has lost over half of its lead on `floor`, and not by sampling noise."""
     today = trained_model(version)
     recorded = trained_model(current).recorded_score(today)
     if recorded is None or recorded <= floor:
         return []
-    noise = 3 * math.sqrt(max(recorded * (1 - recorded), 0.01) / max(1, items))
+    as_share = math.sqrt(max(recorded * (1 - recorded), 0.01) / max(1, items))
+    noise = 3 * max(as_share, error_noise * (1 - score))
     if not recorded - score > max(noise, (recorded - floor) / 2):
         return []
     fall = f"scores {score:.4f} on it, and scored {recorded:.4f} on its own data"

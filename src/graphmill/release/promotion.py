@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from graphmill.objectives.objective import class_scored
@@ -47,6 +48,8 @@ class Comparison:
     """If the new version is the current one but for something that no score judges, this names it."""
     leaking: dict[str, str] = field(default_factory=dict)
     """This says what each of these rivals reads that was filled in later. Their scores mean nothing."""
+    error_noise: float = 0.0
+    """A score's distance from 1 varies by this share between samples, if a few labels are far out."""
 
 
 Compare = Callable[[list[Any]], Comparison]
@@ -104,9 +107,12 @@ def _failures_of_current(found: Comparison, current: Version, version: Version) 
     chance = trained_model(version).chance
     floor = max(0, chance["expected"]) if chance else 0
     new = found.scores[reference(version)]
-    if found.ages and new is not None and not collapse(current, version, new, found.items, floor):
+    fall = partial(
+        collapse, current, version, items=found.items, floor=floor, error_noise=found.error_noise
+    )
+    if found.ages and new is not None and not fall(new):
         return []  # the current version has only grown old, since the new one does well
-    return collapse(current, version, score, found.items, floor)
+    return fall(score)
 
 
 def _against_rivals(
