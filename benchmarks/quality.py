@@ -16,8 +16,7 @@ from harness import EXAMPLES, arguments, one_server
 from report import as_table, write_table
 
 import graphmill
-from graphmill.assessment.facts import title_of
-from graphmill.assessment.intervals import ERRORS
+from graphmill.assessment.facts import ERRORS, title_of
 from graphmill.cli.job_file import read_job_file
 from graphmill.orchestration.job_flow import job_flow
 from graphmill.runtime.engines import engine_named

@@ -8,6 +8,8 @@ from graphmill.store.version_facts import ScoreFacts
 
 Metrics = dict[str, float | None]
 Verdict = Literal["beats", "ties", "too_small", "loses"]
+ERRORS = "rmse", "mae"
+"""These metrics have no upper bound, and lower is better."""
 CONSTANT = "commonest", "average"
 TITLES = {
     "commonest": "the commonest answer",

@@ -9,15 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from graphmill.assessment.facts import Lead, Metrics, Verdict
+from graphmill.assessment.facts import ERRORS, Lead, Metrics, Verdict
 from graphmill.blending.facts import MODEL
 from graphmill.objectives.metrics import mean_of
 from graphmill.objectives.objective import TOTAL_ERROR
 from graphmill.runtime.arrays import Array
 
 GROUPS, LEAST_ITEMS, LEVEL = 20, 20, 0.95
-ERRORS = "rmse", "mae"
-"""These metrics have no upper bound, and lower is better."""
 LIMITS = dict.fromkeys(ERRORS, (0.0, np.inf)) | {TOTAL_ERROR: (-np.inf, np.inf)}
 """All other metrics lie between 0 and 1."""
 CLOSE = 0.02

@@ -3,14 +3,13 @@
 from bisect import bisect_right
 from typing import TypedDict
 
-from graphmill.assessment.facts import title_of
+from graphmill.assessment.facts import ERRORS, title_of
 from graphmill.prediction.answers import SCORES
 from graphmill.report.section import shown
 from graphmill.store.artifacts import Facts
 from graphmill.store.ledger import Entry, Ledger
 
 SHOWN, LEAST_DISTANCE = 8, 0.1
-_ERRORS = "rmse", "mae"
 
 
 class LedgerDrift(TypedDict):
@@ -81,7 +80,7 @@ def findings_in(ledger: Ledger) -> Findings:
 
 
 def best_baseline(realized: Facts) -> tuple[str, float | None]:
-    metric, sign = realized["metric"], -1 if realized["metric"] in _ERRORS else 1
+    metric, sign = realized["metric"], -1 if realized["metric"] in ERRORS else 1
     scores = {x: y[metric] for x, y in realized["baselines"].items() if y[metric] is not None}
     name = max(scores, key=lambda each: sign * scores[each], default="")
     return title_of(name), scores.get(name)

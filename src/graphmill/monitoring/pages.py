@@ -22,7 +22,7 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import note
 from graphmill.store.artifacts import Facts, open_artifact
 from graphmill.store.durable import read_json, write_bytes, write_json
-from graphmill.store.ledger import MOST_CLOSED, Ledger
+from graphmill.store.ledger import MOST_CLOSED, Ledger, ledger_folder
 from graphmill.store.ownership import PAGE, REPORT, is_our_page
 from graphmill.store.promotion_state import PromotionState, read_promotion_state
 from graphmill.store.registry import model_names, version_numbers
@@ -41,7 +41,7 @@ def _version(store: Store, name: str, number: int | str | None) -> Version | Non
 
 def _history(store: Store, name: str) -> dict[str, Facts]:
     """Return each version's date and scores. They are kept apart, since clean-up removes old versions."""
-    path = store.root / "ledger" / name / "versions.json"
+    path = ledger_folder(store, name) / "versions.json"
     before = found if isinstance(found := read_json(path), dict) else {}
     history = dict(before)
     for number in version_numbers(store, name)[-MOST_CLOSED:]:
@@ -132,7 +132,7 @@ def _decisions(name: str, state: PromotionState) -> Section:
 
 
 def _stop_path(store: Store, name: str) -> Path:
-    return store.root / "ledger" / name / "stopped.json"
+    return ledger_folder(store, name) / "stopped.json"
 
 
 def record_stop(store: Store, name: str, cause: str | None) -> None:
@@ -191,31 +191,43 @@ def _listed(store: Store, name: str) -> Section:
     return Section(name, lines, links={f"The page of {name}": f"{name}/{PAGE}"} if has_page else {})
 
 
+def _write_model_page(store: Store, name: str) -> None:
+    state, history = read_promotion_state(store, name), _history(store, name)
+    versions = (_version(store, name, x) for x in reversed(version_numbers(store, name)))
+    if not (newest := next(filter(None, versions), None)):
+        return
+    model = trained_model(_version(store, name, state.version) or newest)
+    found = findings_in(Ledger(store, name))
+    sections = [
+        Section("The question", [model.question], links={"All models": f"../{PAGE}"}),
+        _current(store, name, state, history),
+        *([_realized(found), *_drift(found)] if model.is_monitored else []),
+        _versions(state, history),
+        _decisions(name, state),
+        _health(store, name, state, newest),
+    ]
+    _write(store.model_folder(name) / PAGE, name, sections)
+
+
+def _write_index(store: Store) -> None:
+    if listed := [_listed(store, each) for each in model_names(store)]:
+        _write(store.root / "models" / PAGE, "Models", listed)
+
+
 def write_pages(store: Store, name: str) -> Path:
     """Bring a model's page and the index up to date with the store, and return the page's path."""
-    path = store.model_folder(name) / PAGE
     with store.lock("pages"):
-        state, history = read_promotion_state(store, name), _history(store, name)
-        versions = (_version(store, name, x) for x in reversed(version_numbers(store, name)))
-        if newest := next(filter(None, versions), None):
-            model = trained_model(_version(store, name, state.version) or newest)
-            found = findings_in(Ledger(store, name))
-            sections = [
-                Section("The question", [model.question], links={"All models": f"../{PAGE}"}),
-                _current(store, name, state, history),
-                *([_realized(found), *_drift(found)] if model.is_monitored else []),
-                _versions(state, history),
-                _decisions(name, state),
-                _health(store, name, state, newest),
-            ]
-            _write(path, name, sections)
-        if listed := [_listed(store, each) for each in model_names(store)]:
-            _write(store.root / "models" / PAGE, "Models", listed)
-    return path
+        _write_model_page(store, name)
+        _write_index(store)
+    return store.model_folder(name) / PAGE
 
 
 def refresh_pages(store: Store) -> None:
-    """Write every model's page, but for those whose records are damaged."""
-    for name in model_names(store) if store.is_writable else ():
-        with suppress(InputError):
-            write_pages(store, name)
+    """Write the index and every model's page, but for those whose records are damaged."""
+    if not (store.is_writable and (names := model_names(store))):
+        return
+    with suppress(InputError), store.lock("pages"):
+        for name in names:
+            with suppress(InputError):
+                _write_model_page(store, name)
+        _write_index(store)

@@ -4,7 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from graphmill.assessment.intervals import ERRORS, Jackknife
+from graphmill.assessment.facts import ERRORS
+from graphmill.assessment.intervals import Jackknife
 from graphmill.blending.facts import MODEL
 from graphmill.prediction.answers import Outcome, Truth
 from graphmill.runtime.progress import note

@@ -1,6 +1,6 @@
 """Samples predictions of labels for the ledger, and scores them once the labels are known."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from graphmill.assessment.intervals import MetricsOf
 from graphmill.blending.facts import MODEL
+from graphmill.graph.pair_lists import find_hashes
 from graphmill.objectives.facts import Labelled
 from graphmill.objectives.label_files import CLASSES, Labels
 from graphmill.objectives.objective import Objective
@@ -39,9 +40,8 @@ class LogitSample:
         for chunk in hashes if isinstance(self._task, BlendedTask) else ():
             limit = (self.hashes * _MIXER).max() if len(self.hashes) == most else ~np.uint64(0)
             some = np.flatnonzero(chunk * _MIXER <= limit)
-            for known in filter(len, seen):
-                at = np.searchsorted(known, chunk[some]).clip(max=len(known) - 1)
-                some = some[known[at] != chunk[some]]
+            for known in seen:
+                some = some[find_hashes(known, chunk[some]) < 0]
             places, own = np.append(self.places, done + some), np.append(self.hashes, chunk[some])
             kept = np.sort(np.argsort(own * _MIXER, kind="stable")[:most])
             self.places, self.hashes, done = places[kept], own[kept], done + len(chunk)
@@ -134,6 +134,18 @@ def label_outcome(
     return Outcome(len(places), scorers, predicted, actual, tolerance, is_final)
 
 
+def finder_of(hashes: Array) -> Callable[[Array], Array]:
+    """Return what gives the places of some hashes among these unsorted ones, or -1."""
+    order = np.argsort(hashes)
+    ascending, places = hashes[order], np.append(order, -1)
+    return lambda wanted: places[find_hashes(ascending, wanted)]
+
+
+def has_grown(entry: Entry, examples: int) -> bool:
+    """Return whether so many more examples have labels that an entry is worth scoring again."""
+    return examples > MORE * (entry["realized"]["examples"] if "realized" in entry else 0)
+
+
 def outcome_so_far(
     entry: Entry, arrays: dict[str, Array], dataset: Labelled, labels: Labels, found: Array
 ) -> Outcome | None:
@@ -141,9 +153,8 @@ def outcome_so_far(
     if dataset.labels.facts["task"] != entry["scoring"]["objective"]["task"]:
         return None
     places = np.flatnonzero(found >= 0)
-    before = entry["realized"]["examples"] if "realized" in entry else 0
     is_final = len(places) >= NEARLY_ALL * len(found)
-    if not (is_final or len(places) > MORE * before):
+    if not (is_final or has_grown(entry, len(places))):
         return None
     now = read_json(dataset.labels / CLASSES)
     own = _as_scored(labels[found[places]], now, entry["scoring"]["classes"])

@@ -11,16 +11,14 @@ from graphmill.prediction.family import Workspace
 from graphmill.prediction.opening import open_model
 from graphmill.runtime.addresses import shown
 from graphmill.store.artifacts import Facts, open_artifact
-from graphmill.store.packs import write_pack
+from graphmill.store.packs import paths_in, write_pack
 from graphmill.store.registry import reference
 from graphmill.tables.writing.bucket_outputs import delivering
 
 
 def _places(facts: Any) -> list[str]:
     """Return the folders of the sender's that a version's facts may name."""
-    links = [facts[each] for each in ("parent", "features_from") if facts.get(each)]
-    paths = [each["path"] for each in (*links, *facts.get("data", {}).values())]
-    read = facts.get("given", {}).get("read", {})
+    paths, read = paths_in(facts), facts.get("given", {}).get("read", {})
     paths += [
         x for x in read.values() if isinstance(x, str) and os.path.isabs(x) and os.path.exists(x)
     ]

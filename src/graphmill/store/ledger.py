@@ -75,9 +75,13 @@ def _is_entry(record: object) -> bool:
     return isinstance(record, dict) and record.keys() >= Entry.__required_keys__
 
 
+def ledger_folder(store: Store, name: str) -> Path:
+    return store.root / "ledger" / name
+
+
 class Ledger:
     def __init__(self, store: Store, name: str) -> None:
-        self._store, self.name, self._folder = store, name, store.root / "ledger" / name
+        self._store, self.name, self._folder = store, name, ledger_folder(store, name)
         self._bucket = mirror.bucket if store.shares and (mirror := store.mirror) else None
 
     def _remote(self, path: Path) -> str:

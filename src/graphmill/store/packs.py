@@ -38,6 +38,15 @@ def is_pack(model: object) -> bool:
     return str(model).lower().endswith(".zip") and Path(str(model)).expanduser().is_file()
 
 
+def _links(facts: Facts) -> list[Facts]:
+    return [facts[each] for each in ("parent", "features_from") if facts.get(each)]
+
+
+def paths_in(facts: Facts) -> list[str]:
+    """Return the paths of the versions and the data files that some facts name."""
+    return [each["path"] for each in (*_links(facts), *facts.get("data", {}).values())]
+
+
 def _without_places(value: Any, places: re.Pattern[str], key: str = "") -> Any:
     """Return some facts with every path cut down to its name, and no mention of the `places`."""
     is_file = isinstance(value, dict) and "xxh3" in value  # such as the user's schema
@@ -106,11 +115,10 @@ def _check(folder: Path) -> None:
         raise ValueError(f"the manifest of {folder.name} is not sound")
     facts = manifest["facts"]
     named = [name for part in ("graph", "parts") for name in facts.get(part, {}).values()]
-    links = [facts[each] for each in ("parent", "features_from") if facts.get(each)]
-    places = [f"models/{each['model'].replace('@', '/')}" for each in links]
+    places = [f"models/{each['model'].replace('@', '/')}" for each in _links(facts)]
     if manifest["stage"] == "register":
         places.append("models/{name}/{version}".format(**facts))
-    paths = [each["path"] for each in (*links, *facts.get("data", {}).values())]
+    paths = paths_in(facts)
     is_inside = all(map(_FOLDER.fullmatch, [*places, *(f"artifacts/{x}" for x in named)]))
     if not is_inside or any(not x.startswith(PACKED) or ".." in x.split("/") for x in paths):
         raise ValueError(f"the manifest of {folder.name} names something outside it")

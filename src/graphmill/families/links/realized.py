@@ -19,7 +19,7 @@ from graphmill.ingest.times.parsing import shown_time
 from graphmill.objectives.metrics import mean_of
 from graphmill.objectives.ranking import list_metrics
 from graphmill.prediction.answers import SCORES, AnswerSample, Outcome, Truth
-from graphmill.prediction.label_answers import MORE, NEARLY_ALL
+from graphmill.prediction.label_answers import NEARLY_ALL, has_grown
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.store.keys import key_of
 from graphmill.store.ledger import Entry
@@ -129,9 +129,9 @@ class PairTruth(Truth):
         items = find_hashes(self._pairs.hashes("targets"), kept["items"])
         keys = self._wanted(entry, kept, items)
         wanted = np.bincount(keys >> 32, minlength=len(kept["users"]))
-        active, before = wanted > 0, entry["realized"]["examples"] if "realized" in entry else 0
+        active = wanted > 0
         is_final = bool(window) or bool(active.mean() >= NEARLY_ALL)
-        if not active.any() or not (is_final or active.sum() > MORE * before):
+        if not active.any() or not (is_final or has_grown(entry, int(active.sum()))):
             return None
         lists = {x.removeprefix(LISTS): items[y] for x, y in kept.items() if x.startswith(LISTS)}
         hits = {name: hits_of(each, keys) for name, each in lists.items()}

@@ -11,12 +11,11 @@ from graphmill.families.nodes.scoring.known_labels import known_labels
 from graphmill.families.nodes.scoring.outputs import Scoring
 from graphmill.graph.diffusion import rows_at
 from graphmill.graph.features import chunk_rows
-from graphmill.graph.pair_lists import find_hashes
 from graphmill.objectives.facts import Labelled
 from graphmill.objectives.label_files import all_labelled, labelled_hashes
 from graphmill.objectives.task import blended_task
 from graphmill.prediction.answers import AnswerSample, Outcome, Truth
-from graphmill.prediction.label_answers import LogitSample, outcome_so_far
+from graphmill.prediction.label_answers import LogitSample, finder_of, outcome_so_far
 from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.store.artifacts import Facts
 from graphmill.store.keys import key_of
@@ -57,14 +56,12 @@ def sampled(
 class NodeTruth(Truth):
     def __init__(self, dataset: Labelled, read: Facts) -> None:
         self.question, self._dataset = _question(read, dataset.labels.facts["task"]), dataset
-        hashes, self._labels = labelled_hashes(dataset), all_labelled(dataset)[1]
-        self._order = np.argsort(hashes)
-        self._hashes = hashes[self._order]
+        self._find, self._labels = finder_of(labelled_hashes(dataset)), all_labelled(dataset)[1]
 
     def outcome(
         self, entry: Entry, arrays: Callable[[], dict[str, Array] | None]
     ) -> Outcome | None:
         if not (kept := arrays()):
             return None
-        found = np.append(self._order, -1)[find_hashes(self._hashes, kept["hashes"])]
+        found = self._find(kept["hashes"])
         return outcome_so_far(entry, kept, self._dataset, self._labels, found)

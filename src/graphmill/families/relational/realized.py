@@ -18,7 +18,6 @@ from graphmill.families.relational.scoring import (
     faults_in,
     options_of,
 )
-from graphmill.graph.pair_lists import find_hashes
 from graphmill.graph.snapshot import ALWAYS, DAY
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.facts import EXAMPLE_ROWS, EXAMPLE_TIMES, KEYS
@@ -43,6 +42,7 @@ from graphmill.prediction.family import Workspace
 from graphmill.prediction.label_answers import (
     LABELLED,
     LogitSample,
+    finder_of,
     label_outcome,
     labelled_by,
     outcome_so_far,
@@ -166,6 +166,7 @@ class LabelTruth(Truth):
         numbers, self._labels = all_labelled(labelled)
         examples, self._labelled = labelled.parts["examples"], labelled
         keys = np.load(ids / KEYS)[np.load(examples / EXAMPLE_ROWS)[numbers]]
+        self._find = finder_of(keys)
         self._table = pl.DataFrame(
             {"key": keys, "time": np.load(examples / EXAMPLE_TIMES)[numbers]}
         )
@@ -186,9 +187,7 @@ class LabelTruth(Truth):
             )
             found = matched.sort("index")["place"].cast(pl.Int64).fill_null(-1).to_numpy()
         else:
-            keys = self._table["key"].to_numpy()
-            order = np.argsort(keys)
-            found = np.append(order, -1)[find_hashes(keys[order], kept["hashes"])]
+            found = self._find(kept["hashes"])
         return outcome_so_far(entry, kept, self._labelled, self._labels, found)
 
 
