@@ -21,6 +21,12 @@ LEAST_VALIDATION = 20_000
 """Each epoch validates on all validation nodes up to this many, or a quarter as many as train."""
 
 
+def nodes_of_split(inputs: SamplerInputs, split: str) -> NodeIds:
+    """Return a split's nodes as the layout numbers them."""
+    nodes: NodeIds = np.load(inputs.split / f"{split}_nodes.npy")
+    return inverse(np.load(inputs.layout / ORDER))[nodes]
+
+
 class EpochSampler:
     def __init__(self, inputs: SamplerInputs, room: int | None = None) -> None:
         """`room` is the bytes for neighbor lists and batches in progress. The default is the cache's size."""

@@ -54,9 +54,9 @@ def open_feed(
         hot = hot[given_up:]
         sampler = EpochSampler(samples.sampler, min(wanted, spare + given_up * row_bytes))
     gatherer, complete = fill_cache(features, hot)
-    loader = loader_for(features, gatherer, scratch, packing and not complete, overlap)
-    embedded = np.load(samples.profile / EMBEDDING_NODES)
-    return TraceSource(samples.traces, sampler, embedded, scratch), loader
+    packs, embedded = packing and not complete, np.load(samples.profile / EMBEDDING_NODES)
+    source = TraceSource(samples.traces, sampler, embedded, scratch if packs else None)
+    return source, loader_for(features, gatherer, scratch, packs, overlap)
 
 
 def _best_connected(graph: Graph, count: int) -> NodeIds:

@@ -72,19 +72,23 @@ def write_traces(
 
 
 class TraceSource:
-    """Reads each epoch's traces from the artifact. Later epochs are sampled into a file in `work`."""
+    """Reads each epoch's traces from the artifact, and samples later epochs.
+
+    Those go to a file in `work`, for a loader that looks many batches ahead. Without `work`, they are
+    sampled as they are asked for.
+    """
 
     def __init__(
         self,
         traces: Artifact[TraceFacts],
         sampler: EpochSampler | None,
         cached_nodes: NodeIds,
-        work: Path,
+        work: Path | None,
     ) -> None:
         self._file, self._starts = RowFile(traces / TRACES), np.load(traces / STARTS)
         self._valid_batches = traces.facts["valid_batches"]
         self._stored_epochs = len(traces.facts["epoch_seconds"])
-        self._sampler, self._cached_nodes, self._path = sampler, cached_nodes, work / TRACES
+        self._sampler, self._cached_nodes, self._work = sampler, cached_nodes, work
 
     def _stored(self, first: int, count: int) -> Iterator[Trace]:
         spans = pairwise(self._starts[first : first + count + 1].tolist())
@@ -98,11 +102,14 @@ class TraceSource:
             steps = (len(self._starts) - 1 - self._valid_batches) // self._stored_epochs
             return self._stored(self._valid_batches + epoch * steps, steps)
         assert self._sampler is not None
-        starts = [0]
-        with RowWriter(self._path, np.int32) as writer:
-            _append(writer, self._sampler.epoch(epoch, self._cached_nodes), starts)
-        file = RowFile(self._path)
-        self._path.unlink()  # its space is freed once the last of its batches has been loaded
+        batches = self._sampler.epoch(epoch, self._cached_nodes)
+        if self._work is None:
+            return batches
+        starts, path = [0], self._work / TRACES
+        with RowWriter(path, np.int32) as writer:
+            _append(writer, batches, starts)
+        file = RowFile(path)
+        path.unlink()  # its space is freed once the last of its batches has been loaded
         return (StoredTrace(file, *span) for span in pairwise(starts))
 
     def training(self, epochs: range) -> Iterator[Trace]:

@@ -47,7 +47,7 @@ class SageConfig:
     head_start: int | None = setting(
         None,
         "Steps without sampling, which give a cold start its first weights. "
-        "Default: 0; on a large graph without few labels, two epochs' worth, from 80 to 400.",
+        "Default: 0; on a large graph without few labels, two epochs' worth, from 240 to 400.",
         at_least(0),
     )
     batches: Literal["partition", "random"] | None = setting(

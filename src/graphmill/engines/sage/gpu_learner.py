@@ -6,6 +6,7 @@ from itertools import cycle
 import numpy as np
 import torch
 
+from graphmill.engines.sage.centering import Centered
 from graphmill.engines.sage.gpu_batch import Padded, PaddedSizes, pad
 from graphmill.engines.sage.gpu_cache import GpuCache
 from graphmill.engines.sage.gpu_network import GpuSageNetwork
@@ -47,6 +48,7 @@ class GpuLearner:
     def __init__(
         self,
         optimizer: Adam,
+        center: torch.Tensor,
         loss: Loss,
         plan: SagePlan,
         history_slots: int,
@@ -54,9 +56,10 @@ class GpuLearner:
         gpu: Gpu,
     ) -> None:
         self._plan, self._gpu, self._hottest, device = plan, gpu, hottest, device_of(gpu)
-        self.optimizer, self._loss = GpuAdam(optimizer, device), loss.to(device)
-        weights = self.optimizer.parameters
-        self._network = GpuSageNetwork(weights, self.optimizer.gradients)
+        adam, self._loss = GpuAdam(optimizer, device), loss.to(device)
+        self.optimizer, self._gradients = Centered(adam, center), adam.gradients
+        weights = adam.parameters
+        self._network = GpuSageNetwork(weights, adam.gradients)
         self._history_slots = history_slots
         self._width, self._side_stream = weights["layers.0.weight"].shape[1], side_stream(device)
         self._total = torch.zeros((), dtype=torch.float64, device=device)
@@ -92,7 +95,7 @@ class GpuLearner:
         loss = (self._loss.each(logits.requires_grad_(), batch.examples) * real).sum()
         (gradient,) = torch.autograd.grad(loss / batch.counts[0], logits)
         self._network.backward(gradient, saved, batch, dropout)
-        self.optimizer.step(self.optimizer.gradients)
+        self.optimizer.step(self._gradients)
         self._total += loss.detach()
 
     def step(self, loaded: Loaded, stream: tuple[int, ...]) -> None:

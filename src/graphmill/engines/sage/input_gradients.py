@@ -23,6 +23,6 @@ def input_gradients(weights: Path, around: Neighborhood) -> InputGradients:
             # Unlike that of indexing, the gradient of index_select is summed in a fixed order.
             sent = shares * messages.index_select(0, sources)
             rows = (selves + bias).index_add(0, receivers, sent)
-        return torch.autograd.grad(rows, start, torch.from_numpy(direction))[0].numpy()
+        return torch.autograd.grad((rows * torch.from_numpy(direction)).sum(), start)[0].numpy()
 
     return gradients_of

@@ -4,6 +4,7 @@ from typing import Protocol
 
 import torch
 
+from graphmill.engines.sage.centering import Centered
 from graphmill.engines.sage.network import SageNetwork
 from graphmill.engines.sage.plan import SagePlan
 from graphmill.graph.features import Features, MemoryFeatures, ResidentFeatures
@@ -49,9 +50,16 @@ class CpuLearner:
     """
 
     def __init__(
-        self, optimizer: Adam, loss: Loss, plan: SagePlan, history_slots: int, nodes: int
+        self,
+        optimizer: Adam,
+        center: torch.Tensor,
+        loss: Loss,
+        plan: SagePlan,
+        history_slots: int,
+        nodes: int,
     ) -> None:
-        self.optimizer, self._loss, self._plan, self._total = optimizer, loss, plan, 0.0
+        self.optimizer = Centered(optimizer, center)
+        self._loss, self._plan, self._total = loss, plan, 0.0
         self._most_rows = rows = plan.sampling.most_rows(nodes)
         self._network = SageNetwork(optimizer.parameters, rows, history_slots, plan.shared_masks)
 

@@ -25,7 +25,7 @@ from graphmill.sampling.plan import LOADER_BYTES, SLAB_BYTES, CacheRoom, Samplin
 
 MASK_LANES = 23
 """With shared masks, the first layer's rows are dealt into this many lanes, each with one dropout mask."""
-LEAST_MASKED_ROWS = 256 * MASK_LANES
+LEAST_MASKED_ROWS = 64 * MASK_LANES
 """In a smaller batch, setting the lanes up costs more than they save."""
 DENSE_LABELS = 0.05
 """Where this share of the nodes train, a batch can be filled with nodes that share their neighbors."""
@@ -137,7 +137,7 @@ def make_plan(config: SageConfig, size: DataSize) -> SagePlan:
         seed=config.seed,
     )
     steps = -(-train // config.batch_size)
-    usual_steps = min(max(80, 2 * steps), 400) if large and not few else 0
+    usual_steps = min(max(240, 2 * steps), 400) if large and not few else 0
     first_steps = given_or(config.head_start, usual_steps) if config.neighbor_means else 0
     learning = SageLearning(
         hidden=config.hidden or (256 if large else 64 if few else 128),

@@ -14,6 +14,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from graphmill.engines.sage.centering import center_first_layer, center_of
 from graphmill.engines.sage.learner import CpuLearner, Learner
 from graphmill.engines.sage.network import initial_weights, layers_of
 from graphmill.engines.sage.plan import SageLearning, SagePlan
@@ -64,10 +65,11 @@ def _decay(weights: Tensors, learning: SageLearning) -> Tensors:
     return decay
 
 
-def start_optimizer(inputs: SageInputs, nodes: int, width: int, plan: SagePlan) -> Adam:
-    sampling, learning = plan.sampling, plan.learning
+def start_optimizer(inputs: SageInputs, nodes: int, center: torch.Tensor, plan: SagePlan) -> Adam:
+    sampling, learning, width = plan.sampling, plan.learning, len(center) // 2
     widths = [width, *[learning.hidden] * (sampling.layers - 1), inputs.labels.facts["classes"]]
     weights = initial_weights(widths, sampling.seed)
+    center_first_layer(weights, center)
     if inputs.head_start:
         saved = safetensors.torch.load((inputs.head_start / WEIGHTS).read_bytes())
         weights = {name: saved[name].clone() for name in weights}
@@ -92,8 +94,9 @@ class SageTrainer:
         labels = load_labels(inputs.labels, "train", inputs.objective.outputs)
         self._examples, self._steps = len(labels), -(-len(labels) // plan.sampling.batch_size)
         loss = Loss(inputs.objective, labels, plan.learning.label_smoothing)
-        width = features.width // 2 if plan.sampling.neighbor_means else features.width
-        start = start_optimizer(inputs, len(features), width, plan), loss, plan, history_slots
+        center = center_of(features, inputs.sampler)
+        optimizer = start_optimizer(inputs, len(features), center, plan)
+        start = optimizer, center, loss, plan, history_slots
         self._learner: Learner
         if gpu:
             from graphmill.engines.sage.gpu_learner import GpuLearner

@@ -21,11 +21,12 @@ def head_start(
 
         with job.store.scratch() as scratch:
             rows = first_layer_rows(inputs.prepared.by_role)
-            return write_head_start(inputs, rows, plan, settings, scratch, draft)
+            memory = plan.cache_bytes(job.budget)
+            return write_head_start(inputs, rows, plan, settings, memory, scratch, draft)
 
     sources = [*inputs.prepared.artifacts, *inputs.sampler.decisive, inputs.labels]
     decisive = [plan.sampling, settings, inputs.objective, plan.shared_masks]
-    return Stage("head-start", 1, sources, decisive, build)
+    return Stage("head-start", 2, sources, decisive, build)
 
 
 @gpu_task
@@ -53,5 +54,5 @@ def train(job: Job, inputs: SageInputs, plan: SagePlan) -> Stage[TrainingFacts]:
     sources += filter(None, [inputs.parent, inputs.head_start])
     batches = batch_settings(inputs.sampler, inputs.profile)
     settings = [*batches, plan.learning, inputs.objective, plan.shared_masks]
-    stage = Stage("train", 3, sources, settings + job.rounding, build)
+    stage = Stage("train", 4, sources, settings + job.rounding, build)
     return stage
