@@ -46,10 +46,11 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def large_graph(work: Path) -> Path:
-    if not (work / "graph" / "test_idx.npy").exists():  # written last
-        make_graph(work / "graph")
-    return work / "graph"
+def large_graph(work: Path, signed: bool = False) -> Path:
+    folder = work / ("signed" if signed else "graph")
+    if not (folder / "test_idx.npy").exists():  # written last
+        make_graph(folder, signed=signed)
+    return folder
 
 
 def peer_python(work: Path, name: str) -> Path:

@@ -3,6 +3,9 @@
 Degrees are heavy-tailed, and ids are shuffled. Communities of 400 nodes lie inside fields of 40,000:
 60% of edges stay in the community, 25% in the field, and 15% go anywhere. A community has one of 32
 classes, and a tenth of the labels are noise, so about 90% is the best possible. 1% of nodes train.
+
+In the signed graph, each node has its class's center or the opposite, at random. A mean of raw features
+then tells nothing, and only a network that passes hidden values along the edges gets beyond about 70%.
 """
 
 import argparse
@@ -40,11 +43,16 @@ def write_edges(
     edges.flush()
 
 
-def write_features(folder: Path, labels: np.ndarray, width: int, rng: np.random.Generator) -> None:
-    centers = (rng.standard_normal((CLASSES, width)) * 1.3 / width**0.5).astype(np.float32)
+def write_features(
+    folder: Path, labels: np.ndarray, width: int, rng: np.random.Generator, signed: bool
+) -> None:
+    length = 3.0 if signed else 1.3
+    centers = (rng.standard_normal((CLASSES, width)) * length / width**0.5).astype(np.float32)
     x, step = open_memmap(folder / "x.npy", "w+", np.float32, (len(labels), width)), 200_000
     for at in range(0, len(labels), step):
         rows = centers[labels[at : at + step]]
+        if signed:
+            rows *= rng.choice(np.float32([-1, 1]), (len(rows), 1))
         x[at : at + step] = rows + rng.standard_normal(rows.shape, np.float32)
     x.flush()
 
@@ -56,6 +64,7 @@ def make_graph(
     share: float = 0.01,
     region: float = 1.0,
     far: float = 0.15,
+    signed: bool = False,
 ) -> None:
     """A `share` of the nodes train. All labelled nodes lie in the first `region` of the fields.
 
@@ -70,7 +79,7 @@ def make_graph(
     labels = np.empty(nodes, np.int64)
     labels[ids] = np.where(rng.random(nodes) < 0.1, rng.integers(CLASSES, size=nodes), true)
     np.save(folder / "y.npy", labels)
-    write_features(folder, labels, width, rng)
+    write_features(folder, labels, width, rng, signed)
     count = round(share * nodes)
     labelled = rng.permutation(nodes if region == 1 else ids[: round(region * nodes)])
     splits = np.split(labelled, [count, count + count // 8, count + count // 4])
@@ -83,4 +92,5 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--nodes", type=int, default=4_000_000)
     parser.add_argument("--width", type=int, default=256)
+    parser.add_argument("--signed", action="store_true")
     make_graph(**vars(parser.parse_args()))

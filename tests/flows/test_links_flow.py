@@ -109,7 +109,7 @@ def test_a_nightly_job_continues_and_a_scrambled_night_is_refused(train_links, t
     assert (two["parent"], two["promoted"], list(two["promotion"]["scores"])) == (
         "data@1", True, ["data@2", "data@1"]
     )  # fmt: skip
-    assert len(two["epoch_seconds"]) < len(one["epoch_seconds"]) and "examples" not in built(two)
+    assert len(two["epoch_seconds"]) < len(one["epoch_seconds"]) and "ranker" not in built(two)
     assert built(night(frame)) == []
     newcomers = tastes(1520, 600, 4, timed=timed)[-80:]
     scrambled = pl.concat([frame.with_columns(pl.col("item").shuffle(0))[::3], newcomers])

@@ -131,7 +131,7 @@ def test_the_first_reason_is_the_item_that_leads_to_the_next(train_links, tmp_pa
 def test_embed_puts_a_graphs_communities_together_and_trains_no_ranker(run_flow, tmp_path):
     edges, out = tastes().rename({"user": "source", "item": "target"}), tmp_path / "nodes.parquet"
     result = run_flow("embed", graphmill.VectorConfig, edges, out=out, width=64)
-    assert not {"examples", "ranker", "evaluate"} & {each["name"] for each in result["stages"]}
+    assert not {"ranker", "evaluate"} & {each["name"] for each in result["stages"]}
     found = pl.read_parquet(out)
     rows, groups = (
         found["embedding"].to_numpy(),

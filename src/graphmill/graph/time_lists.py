@@ -10,7 +10,7 @@ from graphmill.graph.row_writer import write_rows
 from graphmill.graph.snapshot import ALWAYS, NEVER, OFFSETS, RECORDS, ListFacts
 from graphmill.runtime.arrays import Array, Offsets, cut_by_cost, offsets_of
 from graphmill.runtime.direct_io import page_buffer
-from graphmill.runtime.kernels.jit import address_of, kernel, no_alloc_kernel, prefetch
+from graphmill.runtime.kernels.jit import address_of, kernel, no_alloc_kernel, prefetch, put_row
 from graphmill.runtime.threads import for_each, over_ranges, thread_count
 from graphmill.store.artifacts import Draft
 
@@ -66,10 +66,13 @@ def _sort_lists(start: int, stop: int, offsets: Offsets, pairs: Array) -> None:
             if pairs[i, 0] >= pairs[i - 1, 0]:
                 continue
             if end - first > SHORT_LIST:
-                records = pairs[first:end]
-                order = np.argsort(records[:, 0].copy(), kind="mergesort")
+                column = np.empty(end - first, np.int64)
+                put_row(column, pairs[first:end, 0])
+                order = np.argsort(column, kind="mergesort")
                 for j in range(pairs.shape[1]):
-                    records[:, j] = records[:, j][order]
+                    put_row(column, pairs[first:end, j])
+                    for place in range(len(order)):
+                        pairs[first + place, j] = column[order[place]]
                 break
             at = i
             for j in range(len(held)):

@@ -43,6 +43,8 @@ class Engine(ABC, Generic[S, C]):
     """A single data frame that is passed as the data is taken for the file of this name."""
     library_bytes: ClassVar[int] = 0
     """The libraries that only this engine loads take this much of the budget."""
+    libraries: ClassVar[tuple[str, ...]] = ()
+    """Its stages need these modules, which are slow to import."""
     gpu_check: ClassVar[tuple[Facts, ...]] = ()
     """Small jobs with these settings launch all of its GPU kernels. `jobs/gpu_check.py` runs them."""
 
@@ -85,8 +87,8 @@ class Engine(ABC, Generic[S, C]):
 
     def load_libraries(self, source: S) -> None:
         """Load the libraries that are slow to import. A small job does so while it waits for its server."""
-        if self.needs_torch(source):
-            import_module("torch")
+        for name in ("torch",) * self.needs_torch(source) + self.libraries:
+            import_module(name)
 
     def request(self, given: Arguments) -> Request[S, C]:
         """Copy any remote data into the store, find the files, and check what is quick. No stage runs."""

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -95,6 +96,11 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
     @property
     def command(self) -> tuple[str, ...]:
         return "train", self.name
+
+    def load_libraries(self, source: S) -> None:
+        super().load_libraries(source)
+        import_module("graphmill.assessment.intervals")
+        import_module("graphmill.report.plots").load_matplotlib()
 
     def run(self, request: Request[S, C]) -> None:
         if request.retrain.warm_start:  # it may reuse what the job's last run read

@@ -27,14 +27,6 @@ class Examples:
     weights: Rows
     """Each pair stands for this many that were not drawn."""
 
-    def write(self, path: Path) -> None:
-        np.save(path, np.column_stack([self.features, self.occurred, self.weights]))
-
-    @staticmethod
-    def read(path: Path) -> "Examples":
-        rows = np.load(path)
-        return Examples(rows[:, :-2], rows[:, -2] > 0, rows[:, -1])
-
     @staticmethod
     def joined(parts: list["Examples"]) -> "Examples":
         columns = zip(*((x.features, x.occurred, x.weights) for x in parts), strict=True)

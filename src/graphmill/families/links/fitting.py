@@ -124,8 +124,7 @@ def fit_links(
     else:
         fitted = _without_first_fold(job, problem, plan, bool(config.sequence))
         plan, trained = fitted.plan, fitted.vectors
-        examples = stages.examples(job, fitted) if plan.folds else None
-        rankers = stages.ranker(job, problem, plan.ranking, learning.seed, examples)
+        rankers = stages.ranker(job, fitted)
         towers = refitted(job, fitted)
     statistics = run_stage(job, item_statistics_stage(problem, towers, plan.ranking))
     stage = index_stage(

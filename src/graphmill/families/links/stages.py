@@ -13,7 +13,6 @@ from graphmill.engines.links.facts import (
     ranker_file,
 )
 from graphmill.engines.links.plan import (
-    CandidateSettings,
     LinkPlan,
     TowerLearning,
     sequence_learning,
@@ -25,6 +24,7 @@ from graphmill.families.links.model import with_ancestors
 from graphmill.families.links.reading import PairData
 from graphmill.graph.pair_facts import SIDES, PairShape, is_dated, seen_before
 from graphmill.release.lineage import NewModel
+from graphmill.runtime.memory import release_memory
 from graphmill.search.facts import SearchFacts
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.store import Stage
@@ -32,6 +32,7 @@ from graphmill.store.version_facts import Trained, TrainingFacts
 from graphmill.tasks.stage_task import Job, gpu_task, stage_task
 
 if TYPE_CHECKING:
+    from graphmill.engines.links.ranker import Examples
     from graphmill.engines.links.towers import Towers
 
 GPU_REMEDY = "--gpu-memory or --negatives"
@@ -168,49 +169,47 @@ def _without_fold(job: Job, fitted: FoldModels, fold: int) -> "Towers":
     return towers
 
 
+def _examples(job: Job, fitted: FoldModels) -> dict[str, "Examples"]:
+    """Draw each ranker's examples from the plan's folds."""
+    from graphmill.engines.links.examples import fold_examples
+    from graphmill.engines.links.item_statistics import item_statistics_of
+    from graphmill.engines.links.pair_features import PairFeatures
+    from graphmill.engines.links.ranker import Examples
+
+    problem, plan, found = fitted.problem, fitted.plan, []
+    for fold in plan.folds:
+        mask = seen_before(problem.shape, fold)
+        towers = _without_fold(job, fitted, fold)
+        statistics = item_statistics_of(problem, mask, towers, plan.ranking)
+        pair_features = PairFeatures(problem, mask, statistics, plan.ranking)
+        found.append(fold_examples(pair_features, fold, len(plan.folds), plan.learning.seed))
+    return {x: Examples.joined([each[x] for each in found]) for x in (found[0] if found else ())}
+
+
 @gpu_task
 @stage_task
-def examples(job: Job, fitted: FoldModels) -> Stage:
+def ranker(job: Job, fitted: FoldModels) -> Stage:
+    """Fit the rankers. Their examples are not stored, since they can be far larger than the data."""
     problem, plan = fitted.problem, fitted.plan
 
-    def build(draft: Draft) -> None:
-        from graphmill.engines.links.examples import fold_examples
-        from graphmill.engines.links.item_statistics import item_statistics_of
-        from graphmill.engines.links.pair_features import PairFeatures
-        from graphmill.engines.links.ranker import Examples
-
-        found = []
-        for fold in plan.folds:
-            mask = seen_before(problem.shape, fold)
-            towers = _without_fold(job, fitted, fold)
-            statistics = item_statistics_of(problem, mask, towers, plan.ranking)
-            pair_features = PairFeatures(problem, mask, statistics, plan.ranking)
-            found.append(fold_examples(pair_features, fold, len(plan.folds), plan.learning.seed))
-        for name in found[0]:
-            Examples.joined([each[name] for each in found]).write(draft / f"{name}.npy")
-
-    settings = ["links", plan.ranking, plan.folds, plan.folds_at_once, problem.scales]
-    return Stage("examples", 3, [fitted.sequence or fitted.vectors], settings, build)
-
-
-@stage_task
-def ranker(
-    job: Job, problem: LinkProblem, plan: CandidateSettings, seed: int, drawn: Artifact[Any] | None
-) -> Stage:
     def build(draft: Draft) -> None:
         from graphmill.engines.links.examples import prior_of
         from graphmill.engines.links.feature_rows import FeatureRows
         from graphmill.engines.links.kernels.activity import ActivityFormat
-        from graphmill.engines.links.ranker import Examples, fit_ranker
+        from graphmill.engines.links.ranker import fit_ranker
 
-        rows = FeatureRows(ActivityFormat.of(problem.shape), "targets" in problem.content, plan)
-        prior = prior_of(rows, plan)
+        examples = _examples(job, fitted)
+        release_memory()
+        form = ActivityFormat.of(problem.shape)
+        rows = FeatureRows(form, "targets" in problem.content, plan.ranking)
+        prior, seed = prior_of(rows, plan.ranking), plan.learning.seed
         for name in RANKERS[: 1 + is_dated(problem.shape)]:
-            own = Examples.read(drawn / f"{name}.npy") if drawn else None
             listed = min(1, MAIN_TOP / problem.shape["trained"][1]) if name == "lists" else 1
-            fit_ranker(own, prior, rows.of_items, listed, seed).write(draft / ranker_file(name))
+            fitted_ranker = fit_ranker(examples.pop(name, None), prior, rows.of_items, listed, seed)
+            fitted_ranker.write(draft / ranker_file(name))
 
-    return Stage("ranker", 2, [drawn] if drawn else problem.inputs, [plan, seed], build)
+    settings = ["links", plan.ranking, plan.folds, plan.folds_at_once, problem.scales]
+    return Stage("ranker", 3, [fitted.sequence or fitted.vectors], settings, build)
 
 
 @stage_task

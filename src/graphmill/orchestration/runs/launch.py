@@ -1,7 +1,7 @@
 """Running a flow so that its caller gets the job's own outcome, whatever becomes of the server."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from importlib import import_module
@@ -105,11 +105,20 @@ class Launch:
             outcome.summary["notes"] = [*outcome.summary["notes"], text]
         return returned
 
-    def _load_libraries(self) -> None:
-        """Use the wait for the server. A large job in little memory leaves that to its first stages."""
-        source, is_ample = self.request.source, self.request.job.budget.total >= AMPLE_MEMORY
-        if is_ample or sum(map(size_of, source.files.values())) < SMALL_DATA:
-            import_module("graphmill.runtime.kernels.jit").start_compiler()
+    def _use_the_wait(self) -> None:
+        """While the server starts, hash the files and load the libraries.
+
+        A large job in little memory leaves the libraries to the stages that need them.
+        """
+        source, inputs = self.request.source, self.store.inputs
+        is_ample = self.request.job.budget.total >= AMPLE_MEMORY
+        is_small = sum(map(size_of, source.files.values())) < SMALL_DATA
+        for path in () if is_small else source.files.values():
+            with suppress(OSError, InputError):  # The stage that reads it reports that.
+                inputs.remember(inputs.identify(path))
+        import_module("graphmill.runtime.kernels.jit").start_compiler()
+        import_module("fastapi.encoders")  # Prefect needs it to make the run.
+        if is_ample or is_small:
             self.flow.engine.load_libraries(source)
 
     def _describe_loss(self) -> str:
@@ -133,7 +142,7 @@ class Launch:
             if running:
                 drop_early_server()
             else:
-                self._load_libraries()
+                self._use_the_wait()
             url = running or stack.enter_context(embedded_server(self.store))
             stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
             if named:

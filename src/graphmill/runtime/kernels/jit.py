@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.core.registry import cpu_target
+from numba.core.registry import CPUDispatcher, cpu_target
 from numba.extending import intrinsic
 
 from graphmill.runtime.kernels.cache import cache_for
@@ -16,8 +15,27 @@ from graphmill.runtime.kernels.halves import rounded, widened
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class _Callee(CPUDispatcher):  # type: ignore[misc]
+    """A kernel as other kernels call it. It is compiled once for a type, and not for each constant."""
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        return super().get_call_template([types.unliteral(each) for each in args], kws)
+
+
+class _Kernel(CPUDispatcher):  # type: ignore[misc]
+    """A kernel as Python calls it. Only this form unpacks Python's objects, which is slow to compile."""
+
+    callee: _Callee
+
+    @property
+    def _numba_type_(self) -> Any:
+        return types.Dispatcher(self.callee)
+
+
 def _compiled(function: F, **options: Any) -> F:
-    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    options |= {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    dispatcher = _Kernel(function, targetoptions=options)
+    dispatcher.callee = _Callee(function, targetoptions=options | {"no_cpython_wrapper": True})
     dispatcher._cache = cache_for(function)  # as `cache=True` does, but with a cache of our choice
     return cast(F, dispatcher)
 
@@ -122,9 +140,24 @@ prefetch: Callable[[int], None] = _prefetcher(2)
 _prefetch_near: Callable[[int], None] = _prefetcher(1)
 
 
+def _address_of(_: Any, array: Any, row: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = context.make_array(array)(context, builder, args[0])
+        offset = builder.mul(args[1], builder.extract_value(parts.strides, 0))
+        return builder.add(builder.ptrtoint(parts.data, cgutils.intp_t), offset)
+
+    return types.intp(array, types.intp), emit
+
+
+address_of: Callable[[Any, Any], int] = intrinsic(_address_of)
+"""(array, row): where that row starts in memory."""
+
+
 @inline
-def address_of(array: Any, row: Any) -> int:
-    return np.intp(array.ctypes.data) + np.intp(row) * array.strides[0]  # type: ignore[no-any-return]
+def put_row(row: Any, values: Any) -> None:
+    """row[:] = values. numba takes three seconds to compile that, for the text of its error."""
+    for j in range(len(values)):
+        row[j] = values[j]
 
 
 @inline

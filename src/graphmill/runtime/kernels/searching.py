@@ -1,4 +1,4 @@
-"""Gives kernels a binary search within one range of an array."""
+"""Gives kernels a binary search within one range of an array, and the length of the longest list."""
 
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.kernels.jit import inline
@@ -11,3 +11,11 @@ def first_from(values: Array, start: int, stop: int, least: int) -> int:
         middle = (start + stop) // 2
         start, stop = (middle + 1, stop) if values[middle] < least else (start, middle)
     return start
+
+
+@inline
+def longest_list(offsets: Array) -> int:
+    longest = 0
+    for i in range(1, len(offsets)):
+        longest = max(longest, offsets[i] - offsets[i - 1])
+    return longest

@@ -9,6 +9,7 @@ import numpy as np
 from graphmill.graph.row_file import RowFile
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.kernels.jit import kernel
+from graphmill.runtime.kernels.searching import first_from
 
 PAIR_BYTES = 24
 FILTER_SLOTS = 1 << 20
@@ -34,7 +35,7 @@ def match(triples: NodeIds, keys: Array, source_filter: Array, out: Array) -> in
             source = triples[i, 2 * inverse]
             if source_filter[source & (FILTER_SLOTS - 1)]:
                 key = (np.int64(source) << 32) + 2 * triples[i, 1] + inverse
-                index = np.searchsorted(keys, key)
+                index = first_from(keys, 0, len(keys), key)
                 if index < len(keys) and keys[index] == key:
                     out[count, 0] = index
                     out[count, 1] = triples[i, 2 - 2 * inverse]

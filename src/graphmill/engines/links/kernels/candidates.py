@@ -20,6 +20,7 @@ from graphmill.runtime.kernels.jit import (
     prefetch,
     prefetch_row,
 )
+from graphmill.runtime.kernels.searching import longest_list
 from graphmill.search.selection import keep_best, ordered
 
 STARTS = 256
@@ -257,7 +258,7 @@ def describe(
     floors: what is added to each row of features before the logarithm
     """
     widest = tables.walk_ids.shape[1] + (STARTS if form.shared else 0)
-    longest, given = np.diff(users.lists.offsets).max(), np.diff(users.given_offsets).max()
+    longest, given = longest_list(users.lists.offsets), longest_list(users.given_offsets)
     most = longest + min(longest, STARTS) * widest + given + extra.popular + 1
     most += order.STARTS * tables.next_ids.shape[1]
     room, shift = min(len(tables.eligible), most) + 1, 20

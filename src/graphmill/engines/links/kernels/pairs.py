@@ -13,7 +13,9 @@ from graphmill.runtime.kernels.jit import (
     no_alloc_kernel,
     prefetch,
     prefetch_row,
+    put_row,
 )
+from graphmill.runtime.kernels.searching import longest_list
 from graphmill.search.selection import keep_best, ordered, sort_best
 
 SUMMED = 512
@@ -84,7 +86,7 @@ def pick_best(
 
     If items have `groups`, a row gets at most `most` of each. The group -1 has no limit.
     """
-    longest, top = np.diff(offsets).max(), found.shape[1]
+    longest, top = longest_list(offsets), found.shape[1]
     keys, places, held = (
         np.empty(longest, np.int32),
         np.empty(longest, np.int32),
@@ -95,7 +97,9 @@ def pick_best(
         for j in range(count):
             keys[j], places[j] = ordered(scores[offsets[i] + j]), j
         if len(groups):
-            places[:count] = np.argsort(~keys[:count], kind="mergesort")
+            for j in range(count):
+                keys[j] = ~keys[j]
+            put_row(places, np.argsort(keys[:count], kind="mergesort"))
         else:
             count, _ = keep_best(keys, places, count, top, 0)
             sort_best(keys, places, count)

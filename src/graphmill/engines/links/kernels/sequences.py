@@ -30,6 +30,7 @@ from graphmill.runtime.kernels.jit import (
     mix,
     no_alloc_kernel,
     prefetch_row,
+    put_row,
 )
 from graphmill.runtime.kernels.simd import STRIP
 from graphmill.runtime.kernels.strips import STRIP_BYTES, aligned_zeros, multiply
@@ -85,13 +86,8 @@ def cut_examples(offsets: Offsets, entries: Entries, key: np.uint64) -> NodeIds:
                 items[stop], items[other], stop = items[other], items[stop], stop + 1
             last = min(stop, first + MOST_EXAMPLES * TARGETS) if first > offsets[i] else first
             for at in range(first, last, TARGETS):
-                out[count] = (
-                    -1,
-                    at,
-                    min(TARGETS, last - at),
-                    max(offsets[i], first - CONTEXT),
-                    first,
-                )
+                start = max(offsets[i], first - CONTEXT)
+                put_row(out[count], (-1, at, min(TARGETS, last - at), start, first))
                 count += 1
             first = stop
     return out[:count]

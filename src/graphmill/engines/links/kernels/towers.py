@@ -30,6 +30,7 @@ from graphmill.runtime.kernels.jit import (
     no_alloc_kernel,
     prefetch,
     prefetch_row,
+    put_row,
 )
 from graphmill.runtime.kernels.simd import STRIP
 
@@ -68,7 +69,7 @@ def cut_examples(
             # In time, most of the context comes before the targets, as it does in use.
             stop = min(high, max(last + CONTEXT // 4, low + CONTEXT + last - first))
             start = max(low, stop - CONTEXT - (last - first))
-            out[count] = np.int64(owners[i]), first, last - first, start, stop
+            put_row(out[count], (np.int64(owners[i]), first, last - first, start, stop))
             count += 1
     return out[:count]
 

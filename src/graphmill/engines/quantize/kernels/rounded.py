@@ -32,10 +32,13 @@ def usable_radius(radius: float, table: Rows, count: int) -> float:
     return radius
 
 
-@kernel
+@no_alloc_kernel
 def radius_of(table: Rows, count: int) -> float:
     """Return the length of the longest of a table's `count` centroids."""
-    return float(np.sqrt(2 * table[:count, -1].max()))
+    most = np.float32(0)
+    for k in range(count):
+        most = max(most, table[k, -1])
+    return float(np.sqrt(2 * most))
 
 
 @no_alloc_kernel

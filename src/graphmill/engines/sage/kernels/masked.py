@@ -17,6 +17,7 @@ from graphmill.runtime.kernels.jit import (
     prefetch,
     widen,
 )
+from graphmill.runtime.kernels.searching import first_from
 from graphmill.runtime.kernels.simd import (
     LANES,
     STRIP,
@@ -75,12 +76,15 @@ def _round_rows(table: Array, rows: NodeIds, wide: Rows, words: Rows, factors: R
 def _masks_of(kept: NodeIds, units: int) -> tuple[Array, Array, Array]:
     """Return, for each LANES units, the bytes of earlier kept ones, and how to pack and spread its own."""
     count = -(-units // LANES)
-    starts = np.searchsorted(kept, np.arange(count) * LANES)
+    starts = np.empty(count, np.int64)
+    for group in range(count):
+        starts[group] = 4 * first_from(kept, 0, len(kept), group * LANES)
     packing, spreading = np.zeros((count, LANES), np.int32), np.full((count, LANES), -1, np.int32)
     for i in range(len(kept)):
         group, lane = divmod(kept[i], LANES)
-        packing[group, i - starts[group]], spreading[group, lane] = lane, i - starts[group]
-    return 4 * starts, packing, spreading
+        place = i - starts[group] // 4
+        packing[group, place], spreading[group, lane] = lane, place
+    return starts, packing, spreading
 
 
 @no_alloc_kernel
@@ -120,7 +124,8 @@ def forward_lane(
     depth, wide = -(-width // (2 * LANES)) * LANES, aligned_zeros(1, _strips(width) * STRIP)[0]
     words, packed = aligned_zeros(STRIP, depth), aligned_zeros(strips, depth * STRIP)
     unit_factors, shifts = aligned_zeros(2, strips * STRIP)
-    shifts[: len(kept)] = bias[kept]
+    for i in range(len(kept)):
+        shifts[i] = bias[kept[i]]
     for strip in range(strips):
         units = kept[strip * STRIP : (strip + 1) * STRIP]
         _round_rows(weight, units, wide, words, unit_factors[strip * STRIP :])

@@ -148,6 +148,10 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
     """The base of the engines of nodes. C is the config, which needs a `metric`, and P is the plan."""
 
     family, read, timed_counts = NodeModel, ReadOptions, ("nodes", "edges")
+    libraries: ClassVar[tuple[str, ...]] = (
+        "scipy.optimize",
+        "graphmill.families.nodes.scoring.evaluation",
+    )
     arguments = ("retrain", "quantize", "features_from", "blend", "threshold", "tune")
     help: ClassVar[dict[str, str]] = {
         "data": "The folder that holds nodes.* and edges.*, or x, y and edge_index."

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from graphmill.engines.gnn.blueprint import blueprint_of
@@ -54,9 +53,7 @@ class Gnn(NodeEngine[GnnConfig, GnnPlan]):
     gpu_check = ({"epochs": 2, "dropout": 0.0, "hidden": 8},)
     shape = ("network", "layers", "hidden")
     library_bytes = PYG_BYTES
-
-    def load_libraries(self, source: NodeSource) -> None:
-        import_module("torch_geometric")
+    libraries = (*NodeEngine.libraries, "torch_geometric")
 
     def run(self, request: NodeRequest[GnnConfig]) -> None:
         with naming(import_network(request.config.network)):
