@@ -1,6 +1,5 @@
 """Extracts a size-limited subgraph around some nodes, and declares the networks that can run on one."""
 
-from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -27,6 +26,8 @@ class Neighborhood:
     """Whether some neighbors within the network's reach were left out."""
     is_whole: bool = False
     """Whether this is the whole graph, in which case every node has its list."""
+    owners: Array | None = None
+    """If each target has its own copy of the nodes around it, this says whose each node is."""
 
     def within(self, hops: int) -> int:
         """Return how many nodes are at most so many hops out."""
@@ -75,41 +76,57 @@ class LocalNetwork:
     """Whether several threads may `run` it at once."""
 
 
-def _some_neighbors(graph: Graph, nodes: NodeIds, most: int) -> list[NodeIds]:
-    """Return at most `most` of each node's neighbors, spread evenly over its list."""
-    degrees = graph.degrees(nodes)
-    counts = np.minimum(degrees, most)
-    ends = offsets_of(counts)
-    owners = np.repeat(np.arange(len(nodes)), counts)
-    steps = (np.arange(len(owners)) - ends[owners]) * degrees[owners] // counts[owners]
+def _some_neighbors(graph: Graph, nodes: NodeIds, counts: Offsets) -> NodeIds:
+    """Return `counts` of each node's neighbors, spread evenly over its list."""
+    ends, owners = offsets_of(counts), np.repeat(np.arange(len(nodes)), counts)
+    steps = (np.arange(len(owners)) - ends[owners]) * graph.degrees(nodes)[owners] // counts[owners]
     found = np.empty((len(owners), 1), np.int32)
     graph.neighbors.take(graph.offsets[nodes][owners] + steps, found)
-    return np.split(found[:, 0], ends[1:])[:-1]
+    return found[:, 0]
+
+
+def _longest_lists(degrees: Offsets, owners: Array, rooms: Array) -> Array:
+    """Return for each owner the length to which its lists must be cut to fit its room, by bisection."""
+    most = np.zeros_like(rooms)
+    for bit in reversed(range(int(degrees.max(initial=0)).bit_length())):
+        tried = most + (1 << bit)
+        sizes = np.bincount(owners, np.minimum(degrees, tried[owners]), len(rooms))
+        most = np.where(sizes <= rooms, tried, most)
+    return most
 
 
 def neighborhood_of(
-    graph: Graph, targets: NodeIds, layers: int, hops: int, most_nodes: int
+    graph: Graph, targets: NodeIds, layers: int, hops: int, most_nodes: int, apart: bool = False
 ) -> Neighborhood:
-    """Go out `layers` hops, with fewer neighbors where need be, and on to `hops` while there is room."""
-    layered, lists, is_sampled = [targets], list[NodeIds](), False
+    """Go out `layers` hops, with fewer neighbors where need be, and on to `hops` while there is room.
+
+    Targets that are kept `apart` share no node, and each has room for `most_nodes`.
+    """
+    count = len(targets) if apart else 1
+    seen = frontier = np.arange(len(targets)) % count << 32 | targets  # an owner, and a node
+    sizes, lengths, lists, is_sampled = [len(targets)], [seen[:0]], [seen[:0]], False
+    is_open = np.ones(count, bool)
     for hop in range(max(layers, hops)):
-        seen, degrees = np.concatenate(layered), graph.degrees(layered[-1])
-        room = (most_nodes - len(seen)) // max(1, layers - hop)
-        widths = range(1, int(degrees.max(initial=0)) + 1)
-        most = bisect_right(widths, room, key=lambda x: np.minimum(degrees, x).sum())
-        if not most and hop >= layers:
+        owners, nodes = frontier >> 32, frontier.astype(np.int32)
+        degrees, held = graph.degrees(nodes), np.bincount(seen >> 32, minlength=count)
+        most = _longest_lists(degrees, owners, (most_nodes - held) // max(1, layers - hop))
+        is_open &= (most > 0) | (hop < layers)
+        if not is_open.any():
             break
-        is_sampled |= hop < layers and max(1, most) < len(widths)
-        found = _some_neighbors(graph, layered[-1], max(1, most))
-        lists += found
-        layered.append(np.setdiff1d(np.concatenate([targets[:0], *found]), seen))
-    nodes, lengths = np.concatenate(layered), [len(each) for each in lists]
-    order, sources = np.argsort(nodes), np.concatenate([targets[:0], *lists])
+        lengths.append(np.minimum(degrees, most.clip(1)[owners]) * is_open[owners])
+        is_sampled |= hop < layers and bool((lengths[-1] < degrees).any())
+        lists.append(owners.repeat(lengths[-1]) << 32 | _some_neighbors(graph, nodes, lengths[-1]))
+        found = np.sort(lists[-1])
+        found = found[np.diff(found, prepend=-1) > 0]
+        frontier = np.setdiff1d(found, seen, assume_unique=True)
+        seen, sizes = np.concatenate([seen, frontier]), [*sizes, len(frontier)]
+    order, nodes = np.argsort(seen), seen.astype(np.int32)
     return Neighborhood(
         nodes,
-        np.repeat(np.arange(len(layered)), [len(each) for each in layered]),
+        np.repeat(np.arange(len(sizes)), sizes),
         graph.degrees(nodes),
-        offsets_of(np.pad(np.array(lengths, np.int64), (0, len(nodes) - len(lengths)))),
-        order[np.searchsorted(nodes, sources, sorter=order)].astype(np.int32),
+        offsets_of(np.concatenate([*lengths, np.zeros(sizes[-1], np.int64)])),
+        order[np.searchsorted(seen[order], np.concatenate(lists))].astype(np.int32),
         is_sampled,
+        owners=seen >> 32 if apart else None,
     )

@@ -93,6 +93,11 @@ def _codes(column: pl.Series, table: TableFile, loose: bool) -> tuple[Array, Arr
     return codes, texts
 
 
+def joined_codes(first: Array, second: Array) -> Array:
+    """Return the hashes of a key of two parts, from theirs."""
+    return (scrambled(first) + second) * ((first != 0) & (second != 0))  # type: ignore[no-any-return]
+
+
 def key_codes(
     columns: Sequence[pl.Series], table: TableFile, loose: bool = False
 ) -> tuple[Array, int]:
@@ -100,7 +105,7 @@ def key_codes(
     codes, texts = column_codes(columns[0], table, loose)
     for column in columns[1:]:
         more_codes, more_texts = column_codes(column, table, loose)
-        codes = (scrambled(codes) + more_codes) * ((codes != 0) & (more_codes != 0))
+        codes = joined_codes(codes, more_codes)
         texts += more_texts
     return codes, texts
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.lapack import sposv
 
 from graphmill.runtime.arrays import Array
 
@@ -59,15 +60,19 @@ def errors_of(features: Array | None, targets: Array, groups: Array) -> Errors:
     best = np.square(targets)
     if features is not None:
         design = _design(features)
-        gram, moments = design.T @ design, design.T @ targets
+        folds = [np.flatnonzero(groups % FOLDS == fold) for fold in range(FOLDS)]
+        parts = [(design[held], targets[held]) for held in folds]
+        products = [(rows.T @ rows, rows.T @ wanted) for rows, wanted in parts]
+        gram, moments = map(sum, zip(*products, strict=True))
         errors = np.empty((len(PENALTIES), *targets.shape))
-        for fold in range(FOLDS):
-            held = np.flatnonzero(groups % FOLDS == fold)
-            rows, wanted = design[held], targets[held]
-            left, right = gram - rows.T @ rows, moments - rows.T @ wanted
+        for held, (rows, wanted), (own_gram, own_moments) in zip(
+            folds, parts, products, strict=True
+        ):
             for at, penalty in enumerate(PENALTIES):
-                ridge = left + penalty * len(design) * np.eye(len(left), dtype=np.float32)
-                errors[at, held] = np.square(wanted - rows @ np.linalg.solve(ridge, right))
+                ridge = gram - own_gram
+                ridge.flat[:: len(ridge) + 1] += penalty * len(design)
+                weights = sposv(ridge.T, moments - own_moments, overwrite_a=True)[1]
+                errors[at, held] = np.square(wanted - rows @ weights)
         for each in errors:
             best = np.where(each.sum(axis=0) < best.sum(axis=0), each, best)
     order = np.argsort(groups, kind="stable")

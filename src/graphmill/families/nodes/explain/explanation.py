@@ -1,6 +1,7 @@
 """Explains one node's prediction, and ranks columns over many. It writes only scratch files."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import polars as pl
@@ -15,9 +16,10 @@ from graphmill.blending.facts import (
     ScoredFacts,
     sample_file,
 )
+from graphmill.blending.graph_passes import STRUCTURE, spans
 from graphmill.blending.propagation import training_labels
 from graphmill.families.nodes.explain.columns import feature_names, profile
-from graphmill.families.nodes.explain.tracing import Tracer, most_nodes
+from graphmill.families.nodes.explain.tracing import LABELS, Tracer, most_nodes
 from graphmill.families.nodes.facts import InputFacts, NodeVersion
 from graphmill.families.nodes.scoring.outputs import Scoring
 from graphmill.graph.layout import ORDER
@@ -51,6 +53,14 @@ def _row_of(ids: Ids, name: str) -> int | None:
     return None
 
 
+@contextmanager
+def _tracing(scoring: Scoring) -> Iterator[Tracer]:
+    blend = scoring.version.facts["blend"]
+    mix, known = scoring.mix(blend) if blend else (_NETWORK_ALONE, None)
+    with scoring.surroundings(blend["hops"] if blend else 0) as graph:
+        yield Tracer(scoring, graph, mix, scoring.version.path, known)
+
+
 def explain_node(scoring: Scoring, version: NodeVersion, name: str, top: int) -> Facts:
     ids, task, blend = scoring.graph["ids"], task_of(scoring.objective), version.facts["blend"]
     if (row := _row_of(ids, name)) is None:
@@ -62,8 +72,7 @@ def explain_node(scoring: Scoring, version: NodeVersion, name: str, top: int) ->
     target = scoring.positions(np.array([row], np.int32))
     mix, known = scoring.mix(blend) if blend else (_NETWORK_ALONE, None)
     logits = np.concatenate(list(scoring.mixed_logits(mix, known, target)))
-    with scoring.surroundings(blend["hops"] if blend else 0) as graph:
-        tracer = Tracer(scoring, graph, mix, version.path, known)
+    with _tracing(scoring) as tracer:
         traced = tracer.trace(target, directions(task, logits), STEPS)
     if not traced:
         raise InputError(f"The engine of {reference(version)} cannot explain its predictions.")
@@ -97,31 +106,22 @@ def explain_node(scoring: Scoring, version: NodeVersion, name: str, top: int) ->
 def reasons_of(
     scoring: Scoring, rows: NodeIds | None, count: int
 ) -> Callable[[slice, Rows], Iterator[pa.Array]]:
-    """Return what gives the reasons for a range of some input rows, or of all. Each is traced alone."""
-    version, task, blend = (
-        scoring.version,
-        task_of(scoring.objective),
-        scoring.version.facts["blend"],
-    )
-    mix, known = scoring.mix(blend) if blend else (_NETWORK_ALONE, None)
+    """Return what gives the reasons for a range of some input rows, or of all."""
+    version, task = scoring.version, task_of(scoring.objective)
     targets = scoring.positions(np.arange(scoring.nodes, dtype=np.int32) if rows is None else rows)
 
     def explain(some: slice, logits: Rows) -> Iterator[pa.Array]:
-        with (
-            scoring.surroundings(blend["hops"] if blend else 0) as graph,
-            Bar("reasons", len(logits)) as bar,
-        ):
-            tracer = Tracer(scoring, graph, mix, version.path, known)
-            names = feature_names(version.facts, graph.features.width)
-            for target, direction in zip(targets[some], directions(task, logits), strict=True):
-                if not (traced := tracer.trace(target[None], direction[None], QUICK_STEPS)):
+        with _tracing(scoring) as tracer, Bar("reasons", len(logits)) as bar:
+            width, wanted = tracer.sample.shape[1], directions(task, logits)
+            named = [*feature_names(version.facts, width), *STRUCTURE, LABELS]
+            titles, columns = np.unique(named, return_inverse=True)
+            for span in spans(len(logits), 8 * width):
+                nodes, firsts, places = np.unique(targets[some][span], True, True)
+                if (parts := tracer.totals(nodes, wanted[span][firsts], bar)) is None:
                     raise InputError(f"The engine of {reference(version)} cannot give reasons.")
-                sums = traced.cells.sum(axis=0), traced.structure[0], float(traced.labels.sum())
-                parts = traced.by_column(names, *sums)
-                yield as_text(
-                    task, [*parts], np.array([[*parts.values()]], np.float32), None, count
-                )
-                bar.advance()
+                sums = np.zeros((len(nodes), len(titles)), np.float32)
+                np.add.at(sums.T, columns, parts.T)
+                yield as_text(task, titles.tolist(), sums[places], None, count)
 
     return explain
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from graphmill.blending.facts import (
     FAR,
@@ -31,11 +32,14 @@ from graphmill.graph.diffusion import rows_at
 from graphmill.graph.neighborhood import Neighborhood, neighborhood_of
 from graphmill.objectives.samples import sample_places
 from graphmill.objectives.task import BlendedTask, blended_task, task_of
-from graphmill.prediction.attribution import integrated, shared_out
+from graphmill.prediction.attribution import QUICK_STEPS, integrated, shared_out
 from graphmill.prediction.explanation_facts import Importance, as_shares
 from graphmill.runtime.arrays import Array, NodeIds, Rows
+from graphmill.runtime.progress import Bar
 
 MOST_NODES, MOST_CELLS = 4096, 1 << 21
+BATCH_NODES = 192
+"""Where many predictions are explained, each is traced on at most this many nodes."""
 LABELS = "neighbors' labels"
 
 
@@ -92,6 +96,7 @@ class Tracer:
         self._scoring, self._graph, self._folder, self._known = scoring, graph, folder, known
         self._weights, self._task = mix["weights"], task_of(scoring.objective)
         self.sample = usual_rows(graph)
+        self._usual = self.sample.mean(axis=0)
 
     def _visible_labels(self, around: Neighborhood, direction: Rows) -> tuple[Array, Rows, Rows]:
         """Return the places of the labelled nodes, and for each target their labels' pulls and weights."""
@@ -130,13 +135,11 @@ class Tracer:
         trees = Trees.read(self._folder / FILES[name], self._task.outputs)
         return self._weights[name] * trees.contributions(np.concatenate(list(rows)), direction)
 
-    def _of_trees(
-        self, around: Neighborhood, direction: Rows, gaps: Rows, cells: Rows
-    ) -> tuple[Rows, Array]:
-        """Add the trees' parts to `cells`, and return each target's of the structure and of the labels."""
-        count, width, shape = len(direction), cells.shape[1], len(STRUCTURE)
-        targets, labels = around.nodes[:count], np.zeros(count)
+    def _of_trees(self, targets: NodeIds, direction: Rows) -> tuple[Rows, Rows, Rows, Array]:
+        """Return each target's parts in the trees: of its columns, their means, structure and labels."""
+        count, width, shape = len(targets), self._graph.features.width, len(STRUCTURE)
         structure, (own, means) = np.zeros((count, shape), np.float32), np.zeros((2, count, width))
+        labels = np.zeros(count)
         if TREES in self._weights:
             parts = self._shapley_values(TREES, self._graph.tree_rows(targets), direction)
             own += parts[:, :width]
@@ -150,32 +153,79 @@ class Tracer:
             means[:, rows.columns] += of_means
             structure += of_structure
             labels += of_labels.sum(axis=1)
-        cells[:count] += own
-        for at in np.flatnonzero(means.any(axis=1)):
-            neighbors = around.sources[around.offsets[at] : around.offsets[at + 1]]
-            np.add.at(cells, neighbors, shared_out(means[at], gaps[neighbors]))
-        return structure, labels
+        return own, means, structure, labels
 
-    def trace(self, targets: NodeIds, direction: Rows, steps: int) -> Attribution | None:
-        """Explain the logits of sorted `targets`, or return None if the engine gives no gradients."""
+    @property
+    def _far(self) -> int:
+        """Return how many hops the blend's components look out."""
+        spreads = {SMOOTHED, LINEAR, FAR} & self._weights.keys()
+        return self._graph.hops if spreads else 1 + (LABEL_TREES in self._weights)
+
+    def _around(self, targets: NodeIds, limit: int, apart: bool) -> Neighborhood:
+        layers = self._scoring.version.facts["settings"].get("layers", 0)
+        return neighborhood_of(self._graph.graph, targets, layers, self._far, limit, apart)
+
+    def _of_features(
+        self, around: Neighborhood, direction: Rows, steps: int
+    ) -> tuple[Rows, Rows] | None:
+        """Return each cell's part in the network and the linear model, and how far it is from the usual."""
         graph, weights, scoring = self._graph, self._weights, self._scoring
-        layers = scoring.version.facts["settings"].get("layers", 0)
-        far = (
-            graph.hops if {SMOOTHED, LINEAR, FAR} & weights.keys() else 1 + (LABEL_TREES in weights)
-        )
-        limit = most_nodes(graph.features.width, self._task.outputs)
-        around = neighborhood_of(graph.graph, targets, layers, far, limit)
         if not (gradients := scoring.engine.input_gradients(scoring, around)):
             return None
-        own = np.eye(len(around.nodes), len(targets), dtype=np.float32)  # the targets come first
-        reach = reach_of(around.offsets, around.sources, own, far)
+        # Targets that share no node need only one column between them.
+        own = np.eye(len(around.nodes), len(direction), dtype=np.float32)  # the targets come first
+        own = own if around.owners is None else (around.hops == 0).astype(np.float32)[:, None]
+        reach = reach_of(around.offsets, around.sources, own, self._far)
         smoothed = (own + DAMPING * reach) * graph.smoothing
-        wanted = (weights[NETWORK] * own + weights.get(SMOOTHED, 0) * smoothed) @ direction
-        rows, usual = rows_at(graph.features, around.nodes), self.sample.mean(axis=0)
+
+        def weighted(shares: Rows, rows: Rows) -> Rows:
+            return shares @ rows if around.owners is None else shares * rows[around.owners]
+
+        wanted = weighted(weights[NETWORK] * own + weights.get(SMOOTHED, 0) * smoothed, direction)
+        rows, usual = rows_at(graph.features, around.nodes), self._usual
         (cells,) = integrated(lambda x: [gradients(x[0], wanted)], [usual], [rows], steps)
         if LINEAR in weights:
             linear = np.load(self._folder / FILES[LINEAR])[:-1]
-            cells += weights[LINEAR] * smoothed @ (direction @ linear.T) * (rows - usual)
-        structure, in_trees = self._of_trees(around, direction, rows - usual, cells)
-        labels = self._of_labels(around, own, direction, in_trees)
+            cells += weights[LINEAR] * weighted(smoothed, direction @ linear.T) * (rows - usual)
+        return cells, rows - usual
+
+    def trace(self, targets: NodeIds, direction: Rows, steps: int) -> Attribution | None:
+        """Explain the logits of sorted `targets`, or return None if the engine gives no gradients."""
+        limit = most_nodes(self._graph.features.width, self._task.outputs)
+        around = self._around(targets, limit, apart=False)
+        if not (traced := self._of_features(around, direction, steps)):
+            return None
+        (cells, gaps), (own, means, structure, in_trees) = (
+            traced,
+            self._of_trees(targets, direction),
+        )
+        cells[: len(targets)] += own
+        for at in np.flatnonzero(means.any(axis=1)):
+            neighbors = around.sources[around.offsets[at] : around.offsets[at + 1]]
+            np.add.at(cells, neighbors, shared_out(means[at], gaps[neighbors]))
+        starts = np.eye(len(around.nodes), len(targets), dtype=np.float32)
+        labels = self._of_labels(around, starts, direction, in_trees)
         return Attribution(around, cells, structure, labels)
+
+    def totals(self, targets: NodeIds, direction: Rows, bar: Bar) -> Rows | None:
+        """Return for each of sorted `targets` the parts of the features, of `STRUCTURE` and of the labels.
+
+        Each is summed over all nodes, so only the network and the linear model need neighborhoods.
+        """
+        own, means, structure, labels = self._of_trees(targets, direction)
+        for name, hops in ((NEAR, 1), (FAR, self._graph.hops)):
+            if name in self._weights and self._known:
+                spreading = Propagation(blended_task(self._task), self._known)
+                logits = spreading.component(self._graph, targets, hops)(slice(0, len(targets)))
+                labels += self._weights[name] * (logits * direction).sum(axis=1)
+        room = 4 * most_nodes(self._graph.features.width, self._task.outputs)
+        step = max(1, room // BATCH_NODES)
+        for some in (slice(at, at + step) for at in range(0, len(targets), step)):
+            around = self._around(targets[some], min(room, BATCH_NODES), apart=True)
+            if not (traced := self._of_features(around, direction[some], QUICK_STEPS)):
+                return None
+            count = len(around.nodes)
+            members = csc_array((np.ones(count, np.float32), around.owners, np.arange(count + 1)))
+            own[some] += members @ traced[0]
+            bar.advance(members.shape[0])
+        return np.column_stack([own + means, structure, labels]).astype(np.float32)

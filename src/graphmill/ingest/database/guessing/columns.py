@@ -1,7 +1,8 @@
 """Reads a table file's first rows, and guesses from them which kind of value each column holds."""
 
 from collections import Counter
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property, lru_cache, reduce
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from graphmill.ingest.columns.codes import are_codes
 from graphmill.ingest.columns.kinds import id_like, kind_of_cells, vector_width
 from graphmill.ingest.columns.profile import ANOTHER_ID
 from graphmill.ingest.columns.stray_words import NO_VALUE
-from graphmill.ingest.database.cells import key_codes, open_file
+from graphmill.ingest.database.cells import column_codes, joined_codes, key_codes, open_file
 from graphmill.ingest.database.names import is_named_as_id, is_named_as_time
 from graphmill.ingest.source import ReadOptions
 from graphmill.ingest.text.ngrams import is_prose
@@ -23,6 +24,8 @@ from graphmill.runtime.memory import MIB
 from graphmill.tables.table_file import UNNAMED
 
 SAMPLE_ROWS, SAMPLE_BYTES = 50_000, 8 * MIB
+KEPT_COLUMNS, KEPT_KEYS = 8, 200_000
+"""The hashes of this many sampled columns are kept, and those of a key of up to this many rows."""
 MOSTLY = 0.9
 """A column is of a kind if this share of its filled cells are."""
 FEW_VALUES, MANY_ROWS = 20, 20_000
@@ -36,6 +39,15 @@ class TablePreview:
         self.columns, self._cells = self.file.columns, dict[str, pl.Series]()
         self._codes: dict[tuple[bool, *tuple[str, ...]], Array] = {}
         self.notes: list[str] = []
+        # Each table is compared with every other, which asks the same of it again and again.
+        self._column_codes, self._is_unique = (
+            lru_cache(KEPT_COLUMNS)(self._hash),
+            cache(self._all_differ),
+        )
+        self.times_in, self._kept_keys = (
+            cache(self._find_times),
+            dict[tuple[bool, *tuple[str, ...]], Array](),
+        )
 
     @cached_property
     def sample(self) -> pl.DataFrame:
@@ -52,13 +64,33 @@ class TablePreview:
         dtype = self.sample[column].dtype
         return not (dtype.is_nested() or dtype in (pl.Binary, pl.Object, pl.Boolean))
 
-    def codes(self, columns: list[str]) -> Array:
-        return key_codes([self.sample[name] for name in columns], self.file)[0]
+    def _hash(self, column: str) -> Array:
+        return column_codes(self.sample[column], self.file)[0]
+
+    def codes(self, columns: Iterable[str]) -> Array:
+        return reduce(joined_codes, map(self._column_codes, columns))
+
+    def _all_differ(self, *columns: str) -> bool:
+        codes = np.sort(self.codes(columns))
+        return bool(codes.all() and np.diff(codes).all())
 
     def is_unique(self, columns: list[str]) -> bool:
         """Return whether each of the first rows has its own value in these columns."""
-        codes = self.codes(columns)
-        return bool(codes.all()) and len(np.unique(codes)) == len(codes)
+        return self._is_unique(*columns)
+
+    def all_codes(self, columns: list[str], loose: bool) -> Iterator[Array]:
+        """Yield the hashes of the keys in all rows. Those of a small table are read only once."""
+        if (loose, *columns) in self._kept_keys:
+            yield self._kept_keys[loose, *columns]
+            return
+        kept, rows = [np.empty(0, np.uint64)], 0
+        for _, frame in self.file.batches(columns):
+            codes = key_codes([frame[name] for name in columns], self.file, loose)[0]
+            rows += len(codes)
+            kept += [codes] if rows <= KEPT_KEYS else []
+            yield codes
+        if rows <= KEPT_KEYS:
+            self._kept_keys[loose, *columns] = np.concatenate(kept)
 
     def distinct_codes(self, columns: list[str], loose: bool = False) -> Array:
         """Return the hashes of the keys in some of the rows, ascending."""
@@ -84,7 +116,7 @@ class TablePreview:
         later = (frame[column] for _, frame in self.file.batches([column]))
         return next((each for each in later if len(_filled(each))), self.sample[column])
 
-    def times_in(self, column: str) -> str | None:
+    def _find_times(self, column: str) -> str | None:
         """Return "date" or "step" if a column holds such times."""
         cells = self.cells(column)
         if cells.dtype in (pl.Date, pl.Datetime):

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from graphmill.graph.pair_lists import find_hashes
-from graphmill.ingest.database.cells import column_codes, key_codes
+from graphmill.ingest.database.cells import column_codes
 from graphmill.ingest.database.guessing.columns import MOSTLY, TablePreview
 from graphmill.ingest.database.names import (
     PARENTS,
@@ -19,7 +19,6 @@ from graphmill.ingest.database.names import (
     words_of,
 )
 from graphmill.ingest.text.ngrams import is_prose
-from graphmill.runtime.arrays import Array
 
 Keys = dict[str, list[str]]
 COVERED = 0.8
@@ -114,11 +113,6 @@ def guess_key(table: TablePreview, tables: dict[str, TablePreview]) -> tuple[lis
     return key, why
 
 
-def _all_codes(table: TablePreview, columns: list[str], loose: bool) -> Iterator[Array]:
-    for _, frame in table.file.batches(columns):
-        yield key_codes([frame[name] for name in columns], table.file, loose)[0]
-
-
 def _overlap(
     table: TablePreview, columns: list[str], target: TablePreview, key: list[str], loose: bool
 ) -> int:
@@ -138,7 +132,7 @@ def lie_among(
     if not len(wanted):
         return False
     counts = np.zeros(len(wanted), np.int64)
-    for codes in _all_codes(target, key, loose):
+    for codes in target.all_codes(key, loose):
         places = find_hashes(wanted, codes)
         counts += np.bincount(places[places >= 0], minlength=len(wanted))
     return bool((counts > 0).mean() >= MOSTLY and (loose or counts.max() <= 1))
@@ -152,9 +146,9 @@ def _matches_nothing(
         return False
     if any(_overlap(table, [column], target, key, loose) for loose in (False, True)):
         return False
-    keys = np.concatenate(list(_all_codes(target, key, True)))
+    keys = np.concatenate(list(target.all_codes(key, True)))
     keys.sort()
-    batches = _all_codes(table, [column], True)
+    batches = table.all_codes([column], True)
     return not any((find_hashes(keys, codes[codes != 0]) >= 0).any() for codes in batches)
 
 
