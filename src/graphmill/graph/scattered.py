@@ -15,9 +15,10 @@ import numpy as np
 from numba import types
 
 from graphmill.graph.facts import FEATURES, PATCH
-from graphmill.graph.patches import patched_rows
-from graphmill.graph.row_copy import copy_all
-from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows
+from graphmill.graph.features import empty_rows
+from graphmill.graph.patches import open_features, patched_rows
+from graphmill.graph.row_copy import copy_all, copy_rows
+from graphmill.runtime.arrays import NO_NODES, Array, NodeIds, Offsets, Rows
 from graphmill.runtime.kernels.jit import address_of, inline, no_alloc_kernel
 from graphmill.store.artifacts import Artifact
 
@@ -77,6 +78,7 @@ class ScatteredRows:
         header = np.load(path, mmap_mode="r")
         self._path, self._first, self._dtype = path, int(header.offset), header.dtype
         self.shape, self._held = header.shape, np.load(path) if resident else None
+        self.row_bytes: int = header.dtype.itemsize * math.prod(self.shape[1:])
         self._descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
         if sys.platform == "linux":
@@ -85,14 +87,22 @@ class ScatteredRows:
     def take(self, rows: Array) -> Array:
         if self._held is not None:
             return self._held[rows]  # type: ignore[no-any-return]
-        size = self._dtype.itemsize * math.prod(self.shape[1:])
-        rows, out = rows.astype(np.int64, copy=False), np.empty((len(rows), size), np.uint8)
+        rows, out = (
+            rows.astype(np.int64, copy=False),
+            np.empty((len(rows), self.row_bytes), np.uint8),
+        )
         given, missed = (self._descriptor, self._first, rows, out), np.ones(len(rows), bool)
         if sys.platform == "linux":
             _read_cached(*given, np.empty(2, np.int64), missed)
         if not _read(*given, missed):
             raise OSError(errno.EIO, "some of the file cannot be read", str(self._path))
         return out.view(self._dtype).reshape(len(rows), *self.shape[1:])  # type: ignore[no-any-return]
+
+
+def places_in(ascending: NodeIds, nodes: NodeIds) -> tuple[Array, Array]:
+    """Return where each node lies in a list that is not empty, and whether it is there."""
+    places = np.minimum(np.searchsorted(ascending, nodes), len(ascending) - 1)
+    return places, ascending[places] == nodes
 
 
 class ScatteredFeatures:
@@ -102,12 +112,32 @@ class ScatteredFeatures:
         self._base = ScatteredRows(artifact / FEATURES, resident)
         self.width, self._patched = self._base.shape[1], patched_rows(artifact)
         self._patch = ScatteredRows(artifact / PATCH, resident) if len(self._patched) else None
+        self._artifact, self._kept = artifact, (NO_NODES, np.empty((0, self.width), np.float32))
+
+    @property
+    def row_bytes(self) -> int:
+        return self._base.row_bytes
+
+    def keep(self, nodes: NodeIds) -> None:
+        """Hold the rows of some sorted nodes in memory, which takes one ordered pass."""
+        features = open_features(self._artifact)
+        rows = empty_rows(len(nodes), self.width, features.dtype)
+        features.take(nodes, rows)
+        self._kept = nodes, rows
+
+    def _read(self, rows: NodeIds) -> Array:
+        values = self._base.take(rows.clip(max=self._base.shape[0] - 1) if self._patch else rows)
+        if self._patch:
+            places, found = places_in(self._patched, rows)
+            values[found] = self._patch.take(places[found])
+        return values
 
     def take(self, rows: NodeIds, out: Rows) -> None:
         """out[i] = the features of rows[i], as float32."""
-        values = self._base.take(rows.clip(max=self._base.shape[0] - 1) if self._patch else rows)
-        if self._patch:
-            places = np.searchsorted(self._patched, rows).clip(max=len(self._patched) - 1)
-            found = self._patched[places] == rows
-            values[found] = self._patch.take(places[found])
-        copy_all(values, out)
+        nodes, kept = self._kept
+        if not len(nodes):
+            return copy_all(self._read(rows), out)
+        places, found = places_in(nodes, rows)
+        hits, misses = np.flatnonzero(found), np.flatnonzero(~found)
+        copy_rows(kept, places[hits], out, hits)
+        copy_rows(self._read(rows[misses]), np.arange(len(misses)), out, misses)

@@ -17,6 +17,8 @@ FEED_NODE_BYTES = 28
 """To feed subgraphs, each node has a cache slot, a degree, a place in two windows and a sampler's tables."""
 SAMPLED_EDGE_BYTES = 32
 """An edge of a subgraph takes this much while its batch is loaded and cut."""
+SEED_DEGREES = 4
+"""A batch's seeds are taken to have at most this many times the mean degree."""
 
 
 def fanouts_for(given: tuple[int, ...] | None, layers: int, large: bool) -> tuple[int, ...]:
@@ -50,10 +52,17 @@ class Sampling:
             rows.append(nodes if fanout < 0 else min(nodes, rows[-1] * (1 + fanout)))
         return rows
 
-    def most_edges(self, nodes: int) -> int:
-        """Return the most edges that a batch can have, reckoning a whole neighbor list at 100."""
-        pairs = zip(self.most_rows(nodes), self.fanouts, strict=False)
-        return sum(count * (fanout if fanout > 0 else 100) for count, fanout in pairs)
+    def planned_size(self, nodes: int, degree: float) -> tuple[list[int], int]:
+        """Return the rows of each layer, and the edges, that a batch is given memory for.
+
+        These are the most possible, except that the seeds' whole lists are reckoned from the mean `degree`.
+        """
+        rows, edges = [min(nodes, self.batch_size)], 0
+        for hop, fanout in enumerate(self.fanouts):
+            whole = nodes * degree if hop else rows[0] * min(SEED_DEGREES * degree, nodes)
+            added = rows[-1] * fanout if fanout > 0 else int(min(whole, nodes * degree))
+            rows, edges = [*rows, min(nodes, rows[-1] + added)], edges + added
+        return rows[: self.layers], edges
 
 
 @dataclass(frozen=True, kw_only=True)

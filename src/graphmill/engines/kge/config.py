@@ -92,7 +92,7 @@ class KgeConfig:
     patience: int | None = setting(
         None,
         "Stop after this many epochs without a better validation MRR; 0 never stops early. "
-        "Default: 10, 5 or 2 for a small, medium or large graph; 50 under 10,000 triples; 0 with --decay.",
+        "Default: 10, 5 or 2 for a small, medium or large graph; 20 under 10,000 triples; 0 with --decay.",
         at_least(0),
     )
     seed: int = setting(0, "Seed of the weights, the order of triples and the negatives.", SEED)

@@ -136,7 +136,7 @@ def _learning(config: KgeConfig, size: int, entities: int, train: int) -> KgeLea
     optimizer = config.optimizer or ("adam" if suits_adam else "adagrad")
     decay = given_or(config.decay, optimizer == "adam")
     epochs = min(40, max(14, 3_500_000 // train)) if decay and size < 2 else (100, 50, 10)[size]
-    patience = 0 if decay else 50 if train < TINY_TRAINING else (10, 5, 2)[size]
+    patience = 0 if decay else 20 if train < TINY_TRAINING else (10, 5, 2)[size]
     return KgeLearning(
         loss="bce" if config.negatives else "softmax",
         negatives=negatives,

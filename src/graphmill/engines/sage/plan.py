@@ -104,14 +104,14 @@ class SagePlan:
 def _training_bytes(plan: SagePlan, size: DataSize) -> int:
     sampling, hidden = plan.sampling, plan.learning.hidden
     nodes, width, classes = size.nodes, size.width, size.classes
-    rows = sampling.most_rows(nodes)  # for each layer: rows[0] is the last, and rows[-1] the first
+    rows, edges = sampling.planned_size(nodes, size.degree)  # rows[0] is the last layer's
     # One batch is being gathered while another is computed on, which may need a plain copy.
     gathered = 2 * rows[-1] * (plan.row_bytes(width) if sampling.neighbor_means else 8 * width)
     inputs = 2 * width * (min(rows[-1], LEAST_MASKED_ROWS) if plan.shared_masks else rows[-1])
     activations = hidden * (sum(rows[1:]) + 2 * sum(rows[:-1])) + 4 * classes * rows[0]
     has_lanes = plan.shared_masks and rows[-1] >= LEAST_MASKED_ROWS
     weights = (10 + (MASK_LANES if has_lanes else 0)) * plan.weight_count(size)
-    numbers = inputs + activations + 12 * sampling.most_edges(nodes) + weights
+    numbers = inputs + activations + 12 * edges + weights
     slab = 0 if sampling.neighbor_means else SLAB_BYTES
     # A batch's tags are spread out as floats, in a matrix as large as its logits.
     labels = beyond_allowance(size.tag_bytes + 4 * classes * rows[0]) if size.tag_bytes else 0

@@ -273,10 +273,10 @@ class _SnapshotBuilder:
         return file.described({column: f"left out: {causes[column]}" for column in causes} | roles)
 
 
-def _schema_of(source: DatabaseSource) -> tuple[Schema, Reasons, list[str]]:
+def _schema_of(source: DatabaseSource, budget: Budget) -> tuple[Schema, Reasons, list[str]]:
     known = source.known
     if not known:
-        return infer_schema(source)
+        return infer_schema(source, budget)
     for name in (each for each in known if each not in (*source.tables, *id_tables(known))):
         raise InputError(
             f"{source.folder} has no table {name}. The model was trained with it, so add it."
@@ -290,7 +290,7 @@ def build_snapshot(
     store: Store, source: DatabaseSource, files: dict[str, InputFile], budget: Budget
 ) -> DatabaseFacts:
     """Infer the schema, read and link the tables, check them, and return the database's facts."""
-    schema, reasons, notes = _schema_of(source)
+    schema, reasons, notes = _schema_of(source, budget)
     if source.for_training:
         check_before_reading(source, schema)
     build = _SnapshotBuilder(store, source, schema, budget)

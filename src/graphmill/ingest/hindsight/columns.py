@@ -14,9 +14,10 @@ import numpy as np
 
 from graphmill.graph.snapshot import ALWAYS
 from graphmill.ingest.hindsight.dates import YOUNG, filled_with, is_late, is_set_once
-from graphmill.ingest.hindsight.fitting import Errors, errors_of, ranks_of
+from graphmill.ingest.hindsight.fitting import Errors, errors_of, fitting_side_by_side, ranks_of
 from graphmill.ingest.hindsight.sample import Activity, TableSample
 from graphmill.runtime.arrays import Array
+from graphmill.runtime.threads import map_on_threads
 
 GAIN, LOW_GAIN = 0.1, 0.03
 """Hindsight must remove this share of a column's error, or the lower one if there is another sign."""
@@ -204,9 +205,10 @@ def find_late_columns(sample: TableSample, dates: LateColumns | None = None) -> 
         names = [name for name, _ in targets]
         named = np.array([_has_word(name, f"{_CHANGING}|{_RUNNING}") for name in names])
         matrix = np.column_stack([values for _, values in targets])
-        tests = _HindsightTests(sample, created, matrix, named)
-        for activity in sample.activities:
-            gains = tests.hindsight(activity)
+        with fitting_side_by_side():
+            tests = _HindsightTests(sample, created, matrix, named)
+            all_gains = map_on_threads(tests.hindsight, sample.activities)
+        for activity, gains in zip(sample.activities, all_gains, strict=True):
             for at in np.argsort(-gains)[: np.count_nonzero(gains)]:
                 reason = f"{activity.title} explain it with {gains[at]:.0%} less error"
                 found.overwritten.setdefault(names[at], reason)

@@ -1,9 +1,12 @@
 """Measures how well some features explain many columns at once, by cross-validated ridge regression."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 
 import numpy as np
-from scipy.linalg.lapack import sposv
+from threadpoolctl import threadpool_limits
 
 from graphmill.runtime.arrays import Array
 
@@ -53,8 +56,18 @@ class Errors:
         return np.where(other.total > 1e-6, share, 1), noise.clip(1e-3)
 
 
+@contextmanager
+def fitting_side_by_side() -> Iterator[None]:
+    """Give each fit one thread of the linear algebra libraries. It is too small for more."""
+    import_module("scipy.linalg")
+    with threadpool_limits(1, "blas"):
+        yield
+
+
 def errors_of(features: Array | None, targets: Array, groups: Array) -> Errors:
     """Predict each row's targets from a fit to other groups. Without features, predict the mean."""
+    from scipy.linalg.lapack import sposv
+
     groups = np.unique(groups, return_inverse=True)[1]
     targets = (targets - targets.mean(axis=0)).astype(np.float32)
     best = np.square(targets)

@@ -13,10 +13,12 @@ from graphmill.families.nodes.live.rows import NewNodes, NodeRowReader
 from graphmill.families.nodes.scoring.joined_features import EmbeddingTable
 from graphmill.families.nodes.scoring.outputs import Scoring
 from graphmill.families.nodes.scoring.preparing import source_of_features
+from graphmill.graph.csr import Graph
+from graphmill.graph.diffusion import nodes_in
 from graphmill.graph.facts import FEATURES
 from graphmill.graph.message_copies import are_among, hash_files, message_files, message_hashes
 from graphmill.graph.message_means import message_totals
-from graphmill.graph.scattered import ScatteredFeatures
+from graphmill.graph.scattered import ScatteredFeatures, places_in
 from graphmill.ingest.columns import structure_features as structure
 from graphmill.ingest.columns.encoders import width_of
 from graphmill.ingest.ids.node_ids import all_names
@@ -24,6 +26,7 @@ from graphmill.runtime.arrays import NO_NODES, Array, NodeIds, Rows
 from graphmill.sampling.overlay import OverlaidGraph
 
 STRUCTURE_EDGES = 1 << 17
+HUB_DEGREE = 256
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,7 @@ class MergedFeatures:
     def _fill(self, nodes: NodeIds, out: Rows) -> None:
         self.stored.own.take(np.minimum(nodes, self.graph.stored - 1), out)
         if len(self.changed):
-            places = np.minimum(np.searchsorted(self.changed, nodes), len(self.changed) - 1)
-            found = self.changed[places] == nodes
+            places, found = places_in(self.changed, nodes)
             out[found] = self.rows[places[found]]
 
     def own(self, nodes: NodeIds) -> Rows:
@@ -80,8 +82,7 @@ class MergedFeatures:
         means[nodes >= self.graph.stored] = 0
         if len(self.graph.receivers):
             touched, factors, terms = self._added
-            places = np.minimum(np.searchsorted(touched, nodes), len(touched) - 1)
-            found = touched[places] == nodes
+            places, found = places_in(touched, nodes)
             own = places[found]
             means[found] = factors[own] * means[found] + terms[own]
         return out
@@ -111,6 +112,21 @@ class StoredFeatures:
         self.width = self.own.width
         dense = None if is_codes(features) else features / FEATURES
         self._dtype = np.load(dense, mmap_mode="r").dtype if dense else np.float32
+
+    def keep_around_hubs(self, memory: int) -> None:
+        """Hold in `memory` the rows of the longest neighbor lists, which cause the slowest answers."""
+        files = [each for each in (self.own, self.means) if isinstance(each, ScatteredFeatures)]
+        if self._is_small or not files:
+            return
+        graph = Graph(self._scoring.graph["layout"].path)
+        degrees, most = np.diff(graph.offsets), memory // sum(x.row_bytes + 16 for x in files)
+        hubs = nodes_in(degrees >= HUB_DEGREE)
+        hubs = hubs[np.argsort(-degrees[hubs], kind="stable")]
+        # Lists share nodes, so more of them are read than could fit otherwise.
+        neighbors = graph.lists(hubs[np.cumsum(degrees[hubs]) <= 2 * most])[1]
+        nodes, firsts = np.unique(neighbors, return_index=True)
+        for each in files:
+            each.keep(np.sort(nodes[np.argsort(firsts)[:most]]))
 
     @cached_property
     def _hashes(self) -> Array:

@@ -46,6 +46,8 @@ NETWORK_EDGES, COMPONENT_EDGES = 1 << 13, 1 << 18
 """In a larger graph, the network and the blend's components see this many edges around a node at most."""
 SAMPLED = "Some answers rest on a part of the graph around their node, and not on all of it."
 GROUP, MOST_LANES = 32, 4
+MOST_KEPT = 1024 * MIB
+"""A service keeps at most this much of a large graph's rows in memory."""
 
 
 class LiveNodes(Live):
@@ -94,6 +96,7 @@ class LiveNodes(Live):
         is_parallel = network.is_parallel and not self._is_small
         self.lanes = min(thread_count(), MOST_LANES, affordable) if is_parallel else 1
         """This many threads may ask at once."""
+        self._spare = free - (self.lanes - 1) * (WORK_BYTES + 4 * nodes)
 
     @staticmethod
     def fits(scoring: Scoring) -> bool:
@@ -257,6 +260,7 @@ class LiveNodes(Live):
         return None if notes else logits
 
     def warm_up(self) -> None:
+        self._features.keep_around_hubs(min(self._spare, MOST_KEPT))
         first, none = next(all_names(self._ids.path, self._ids.facts))[0], self._reader.edges(None)
         new = NewNodes(["\0"], np.zeros((1, self._reader.width), np.float32), np.full(1, NEVER))
         values = np.ones((1, none.values.shape[1]), np.float32)

@@ -38,8 +38,10 @@ from graphmill.ingest.database.schema import (
     times_of,
 )
 from graphmill.ingest.database.source import DatabaseSource, find_name
+from graphmill.ingest.dataset import LEAST_BLOCK, STREAM_BYTES
 from graphmill.ingest.text.ngrams import hashed_width
 from graphmill.runtime.errors import InputError
+from graphmill.runtime.memory import Budget
 from graphmill.tables.fetching.catalogue import read_catalogue
 from graphmill.tables.table_file import listed
 
@@ -60,7 +62,7 @@ def _bare_table() -> TableSchema:
 class _SchemaBuilder:
     """Fills in `schema`: first the keys, then the links, the times and the kinds, as each needs the last."""
 
-    def __init__(self, source: DatabaseSource) -> None:
+    def __init__(self, source: DatabaseSource, budget: Budget | None) -> None:
         self._path = path = source.files.get("schema")
         self._given: dict[str, dict[str, Any]] = {name: {} for name in source.tables}
         of_ids = []
@@ -78,6 +80,12 @@ class _SchemaBuilder:
             for name, file in source.tables.items()
             if not self._given[name].get("skip")
         }
+        if (
+            budget and self._tables
+        ):  # Guessing at thousands of columns takes a while, so this comes first.
+            widest = max(self._tables.values(), key=lambda each: each.file.reader_bytes())
+            needed = widest.file.reader_bytes() + STREAM_BYTES + LEAST_BLOCK
+            budget.require(needed, f"the {len(widest.columns):,} columns of {widest.name}")
         self.notes: list[str] = []
         catalogue = read_catalogue(source.folder)
         self._declared = catalogue["tables"] if catalogue else {}
@@ -411,7 +419,9 @@ class _SchemaBuilder:
                 schema["widths"][column] = max(1, vector_width(table.cells(column)))
 
 
-def infer_schema(source: DatabaseSource) -> tuple[Schema, Reasons, list[str]]:
+def infer_schema(
+    source: DatabaseSource, budget: Budget | None = None
+) -> tuple[Schema, Reasons, list[str]]:
     """Return the schema, the reason for each guess, and notes on the guesses that could do harm."""
-    builder = _SchemaBuilder(source)
+    builder = _SchemaBuilder(source, budget)
     return builder.schema, builder.reasons, builder.notes

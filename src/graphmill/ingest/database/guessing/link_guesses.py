@@ -217,13 +217,14 @@ def _by_values(
 ) -> list[str]:
     """Return the tables among whose keys a column's values lie, unless that could be chance."""
     cells, words = table.cells(column), set(words_of(column))
-    if cells.dtype.is_temporal() or table.times_in(column):
+    has_role, is_text = bool(words & (PARENTS | ROLES)), cells.dtype == pl.String
+    is_text = is_text and cells.cast(pl.Float64, strict=False).null_count() > cells.null_count()
+    may_link = has_role or is_named_as_id(column)
+    if not (is_text or may_link) or cells.dtype.is_temporal() or table.times_in(column):
         return []
     codes, texts = column_codes(cells, table.file)
-    has_role = bool(words & (PARENTS | ROLES))
-    is_text = bool(texts) and cells.dtype == pl.String
-    is_text = is_text and cells.cast(pl.Float64, strict=False).null_count() > cells.null_count()
-    if len(np.unique(codes)) < 2 or not (is_text or has_role or is_named_as_id(column)):
+    is_text &= bool(texts)
+    if (codes == codes[:1]).all() or not (is_text or may_link):
         return []
     has_text = _has_text(table, column)
     found = [
