@@ -34,7 +34,7 @@ from graphmill.runtime.progress import keeping_notes
 
 SIZES, INTERFACES = ("small", "large"), ("command", "job file", "Python", "HTTP")
 USE_IMPORTS, JOB_IMPORTS = "import numba, polars", "import numba, polars, torch, prefect.flows"
-REQUESTS, WORST = 30, 8
+REQUESTS, EXPLAINED, WORST = 30, 2000, 8
 
 
 @dataclass(frozen=True)
@@ -163,9 +163,11 @@ def _batch_uses(engine: str, out: Path, examples: dict) -> Iterator[tuple[str, s
         yield "recommend", "recommend", {"out": out}
     elif engine != "kge":
         yield "predict", "predict", {"out": out}
-    if engine in ("sage", "relational"):
-        yield "predict --reasons 3", "predict", {"out": out, "reasons": 3}
+    if engine == "sage":
+        pl.read_parquet(out).select("id")[:EXPLAINED].write_csv(ids := out.with_name("ids.csv"))
+        yield "predict --reasons 3 --ids", "predict", {"out": out, "reasons": 3, "ids": ids}
     if engine == "relational":
+        yield "predict --reasons 3", "predict", {"out": out, "reasons": 3}
         yield "export --features", "export", {"out": out, "features": True}
     else:
         yield "export", "export", {"out": out}

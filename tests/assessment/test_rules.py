@@ -284,6 +284,18 @@ def test_a_neighborhood_has_real_edges_and_all_of_them_if_it_has_room(tmp_path, 
     assert len(set(found.nodes)) == len(found.nodes) <= most
 
 
+@pytest.mark.parametrize("most", [5, 12, 40, 1000])
+def test_targets_that_are_kept_apart_have_the_neighborhoods_that_they_have_alone(tmp_path, most):
+    graph, targets = around(tmp_path).graph, EVERYONE[::7]
+    both = neighborhood_of(graph, targets, 2, 4, most, apart=True)
+    assert (both.owners[both.sources] == both.owners[both.receivers]).all()
+    for at in range(len(targets)):
+        alone, own = neighborhood_of(graph, targets[at : at + 1], 2, 4, most), both.owners == at
+        assert both.nodes[own].tolist() == alone.nodes.tolist()
+        sources = both.sources[own[both.receivers]]
+        assert both.nodes[sources].tolist() == alone.nodes[alone.sources].tolist()
+
+
 def test_a_trial_stops_only_below_the_median_and_one_lucky_epoch_does_not_win():
     curves = [[0.1 * epoch * pace for epoch in range(8)] for pace in (1, 0.8, 0.6)]
     marks = stopping_marks([{"state": "finished", "scores": each} for each in curves])

@@ -9,7 +9,7 @@ from graphs import planted
 
 import graphmill
 from graphmill import SageConfig
-from graphmill.engines.sage import plan
+from graphmill.engines.sage import head_start, plan
 from graphmill.graph.defaults import DataSize
 
 
@@ -122,3 +122,29 @@ def test_the_head_start_is_kept_if_the_epochs_spoil_it(train, data):
     )
     assert spoiled["metrics"] == train(data, head_start=60, stop_at=0.0)["metrics"]
     assert train(data, head_start=1)["best_epoch"] > 0
+
+
+@pytest.mark.parametrize("steps", [0, 30])
+def test_features_that_are_never_negative_learn_as_centered_ones_do(train, tmp_path, steps):
+    sample, settings = planted(900), {"epochs": 6, "blend": False, "head_start": steps}
+    sample.edges = np.concatenate([sample.edges, np.arange(900).repeat(2).reshape(-1, 2)])
+    settings |= {"read": graphmill.ReadOptions(scale=False), "weight_decay": 0.0, "dropout": 0.0}
+    centered = train(sample.write_arrays(tmp_path / "centered"), **settings)
+    sample.x += 3
+    shifted = train(sample.write_arrays(tmp_path / "shifted"), **settings)
+    assert shifted["loss_by_epoch"] == pytest.approx(centered["loss_by_epoch"], abs=0.03)
+    assert min(shifted["valid_by_epoch"]) > 0.9 or not steps
+
+
+@pytest.mark.parametrize("decays", [(3e-4, 30.0), (30.0, 3e-4)])
+def test_validation_chooses_the_head_starts_decay(train, data, monkeypatch, decays):
+    monkeypatch.setattr(head_start, "DECAYS", decays)
+    assert train(data, head_start=60, stop_at=0.0, blend=False)["head_start"]["valid"] > 0.9
+
+
+def test_whole_neighbor_lists_are_planned_by_the_graphs_degree():
+    def planned(degree):
+        size = DataSize(400_000, 128, 4000, 32, degree=degree)
+        return plan.make_plan(SageConfig(fanouts=(-1,)), size).training_bytes / 2**30
+
+    assert planned(0) < 0.2 and 0.9 < planned(16) < 1.5 < planned(100)

@@ -276,6 +276,27 @@ def test_warm_starts_by_time_learn_what_was_held_out_and_are_judged_on_later_tri
     assert second["promotion"]["items"] == len(named(stage(second, "align"), "promotion")) > 50
 
 
+def test_a_short_warm_start_on_many_triples_learns_the_new_and_a_share_of_the_rest(
+    train_kge, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("graphmill.families.kge.history.REPLAYED_FROM", 0)
+    first, second = (
+        train_kge(history(tmp_path / "a.tsv", x), epochs=2, **BY_DAY | {"margin": 1})
+        for x in (36, 40)
+    )
+    index, buckets = stage(second, "align"), stage(second, "bucket")
+    every, lesson = ([*map(tuple, np.load(x / "train.npy").tolist())] for x in (index, buckets))
+    learned = {*named(Path(first["model_path"]), "train")}
+    new = {
+        row for row, names in zip(every, named(index, "train"), strict=True) if names not in learned
+    }
+    assert (
+        new and new < {*lesson} < {*every} and 0.05 < (len(lesson) - len(new)) / len(learned) < 0.2
+    )
+    longer = train_kge(tmp_path / "a.tsv", epochs=3, **BY_DAY)
+    assert len(np.load(stage(longer, "bucket") / "train.npy")) == longer["dataset"]["train"]
+
+
 @pytest.mark.parametrize("warm_start", [False, True])
 def test_latest_triples_that_a_version_learned_at_random_do_not_judge_it(
     train_kge, tmp_path, warm_start

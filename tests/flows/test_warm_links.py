@@ -27,12 +27,18 @@ def test_an_item_that_was_not_trained_is_no_closer_to_all_than_a_trained_one(tra
     np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-4)
 
 
-def test_a_warm_night_recommends_as_well_as_a_cold_one(train_links, tmp_path):
+@pytest.mark.parametrize("replayed_from", [0, 10**6])
+def test_a_warm_night_recommends_as_well_as_a_cold_one(
+    train_links, tmp_path, monkeypatch, replayed_from
+):
+    monkeypatch.setattr("graphmill.engines.links.towers.REPLAYED_FROM", replayed_from)
     log, found = releases(120), {}
     for name, days in (("warm", 100), ("warm", 106), ("warm", 112), ("cold", 112)):
         data = save(tmp_path / name, {"pairs": log.filter(pl.col("time") < day(days))})
         found[name] = train_links(data, epochs=None, warm_start=True, margin=1)
     assert found["warm"]["parent"] == "warm@2"
+    (inherited,) = (each["path"] for each in found["warm"]["stages"] if each["name"] == "inherit")
+    assert replayed_from or 0.3 < np.load(f"{inherited}/changed-users.npy").mean() < 0.8
     future = log.filter(pl.col("time") >= day(112)).rename({"user": "id"})
     lists = {name: recommended(each, tmp_path / "out.parquet") for name, each in found.items()}
     hits = {name: len(each.join(future, on=["id", "item"])) for name, each in lists.items()}

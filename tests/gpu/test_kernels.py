@@ -166,7 +166,11 @@ class SageSetup:
         """Each batch's loss and gradients."""
         optimizer = Adam(self.weights, 1e-30, dict.fromkeys(self.weights, torch.tensor(0.0)))
         loss = Loss(Objective("classification", "accuracy", 3), self.sample.y, 0.0)
-        learner = kind(optimizer, loss, self.plan, 100 * bool(self.plan.sampling.staleness), *rest)
+        center, slots = (
+            torch.zeros(self.weights["layers.0.weight"].shape[1]),
+            100 * bool(self.plan.sampling.staleness),
+        )
+        learner = kind(optimizer, center, loss, self.plan, slots, *rest)
         gatherer, _ = learner.gatherer(self.features, self.nodes[:hot])
         before = dict.fromkeys(self.weights, 0)
         for step, batch in enumerate(self.batches):

@@ -6,9 +6,13 @@ import polars as pl
 import pytest
 from databases import day, read_database, save, schema_of, store_tables
 
-from graphmill import InputError
+from graphmill import DatabaseOptions, InputError
 from graphmill.graph.snapshot import RECORDS
 from graphmill.ingest.database import segments
+from graphmill.ingest.database.guessing.columns import TablePreview
+from graphmill.ingest.database.guessing.inference import infer_schema
+from graphmill.ingest.database.source import locate_database
+from graphmill.runtime.memory import MIB, Budget
 
 
 def links(schema):
@@ -301,3 +305,10 @@ def test_formula_1_needs_no_schema(public_data):
     assert len(links(schema)) == 13 and schema["results"]["kinds"]["statusId"] == "category"
     assert [name for name, each in schema.items() if each["time"]] == ["races"]
     assert sum(each["through"] == {"raceId": "date"} for each in schema.values()) == 5
+
+
+def test_a_table_that_is_too_wide_for_the_budget_is_refused_before_any_guess(tmp_path, monkeypatch):
+    monkeypatch.setattr(TablePreview, "sample", None)
+    wide = save(tmp_path, {"readings": {f"c{i}": [1] for i in range(5000)}})
+    with pytest.raises(InputError, match="too small for the 5,000 columns of readings"):
+        infer_schema(locate_database(wide, DatabaseOptions()), Budget(130 * MIB, 0))

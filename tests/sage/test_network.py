@@ -11,7 +11,7 @@ from graphs import disk_graph, full_graph_outputs, planted, pyg_layers
 
 from graphmill.engines.sage import network
 from graphmill.engines.sage.inference import SageInference
-from graphmill.engines.sage.kernels import exact
+from graphmill.engines.sage.kernels.exact import ExactLayer
 from graphmill.engines.sage.kernels.layers import activate
 from graphmill.engines.sage.masked_layer import MaskedLayer
 from graphmill.engines.sage.network import SageNetwork, initial_weights
@@ -257,7 +257,9 @@ def test_the_exact_products_equal_numpys(width, units, kind):
     )
     weight, gradient = (rng.normal(size=x).astype("f4") for x in ((units, width), (1003, units)))
     out, slope, plain = np.empty_like(gradient), np.empty_like(weight), table[rows].astype(float)
-    exact.forward(Inputs(table, rows), weight, out)
-    exact.backward(Inputs(table, rows), gradient, slope)
+    layer, bias = ExactLayer(Inputs(table, rows)), np.empty(units, "f4")
+    layer.forward(weight, None, out)
+    layer.backward(gradient, slope, bias)
+    np.testing.assert_allclose(bias, gradient.sum(0), atol=3e-4)
     np.testing.assert_allclose(out, plain @ weight.T, atol=1e-4)
     np.testing.assert_allclose(slope, gradient.T @ plain, atol=3e-4)

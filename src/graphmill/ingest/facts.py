@@ -192,6 +192,8 @@ class IndexFacts(SourceFacts, SplitSizes):
     integer_names: dict[str, bool]
     set_aside: NotRequired[int]
     """An index that is aligned with a parent counts the held-out triples that the parent learned."""
+    lesson: NotRequired[int]
+    """It may also have set this many triples apart for a short warm start."""
     timed: NotRequired[bool]
     time_split: NotRequired[TimeSplitFacts | None]
 

@@ -24,7 +24,7 @@ class Figures:
 
 def roc_auc(scores: Array, positive: Array) -> float | None:
     """Return the chance that a positive outscores a negative, with ties as half, or None without both."""
-    negatives, wanted = np.sort(scores[~positive]), scores[positive]
+    negatives, wanted = np.sort(scores[~positive]), np.sort(scores[positive])
     below = np.searchsorted(negatives, wanted, "left") + np.searchsorted(negatives, wanted, "right")
     return float(below.mean() / (2 * len(negatives))) if len(negatives) and len(wanted) else None
 

@@ -98,10 +98,10 @@ class Draft:
     def __truediv__(self, name: str) -> Path:
         return self.path / name
 
-    def adopt(self, artifact: Artifact, name: str) -> None:
+    def adopt(self, artifact: Artifact, name: str, new_name: str | None = None) -> None:
         """Take in another artifact's file, without reading it again."""
-        link_or_copy(artifact / name, self / name)
-        self.checksums[name] = artifact.files[name]["xxh3"]
+        link_or_copy(artifact / name, self / (new_name or name))
+        self.checksums[new_name or name] = artifact.files[name]["xxh3"]
 
     def copy(self, artifact: Artifact, name: str) -> None:
         """Copy an artifact's file. Unlike a link, the copy outlives damage to the artifact."""

@@ -16,6 +16,8 @@ from graphmill.store.version_facts import EpochFacts, TrainingFacts
 
 WEIGHTS = "weights.safetensors"
 """A node model's best weights go in this file."""
+REPLAYED_FROM, REPLAYED_SHARE = 1_000_000, 1 / 8
+"""With this many pairs or triples, a warm epoch takes what is new, and this share of the rest."""
 
 
 @dataclass

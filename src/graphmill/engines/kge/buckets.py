@@ -21,11 +21,11 @@ Piece = tuple[int, int, int, int]
 """The partitions of the heads and of the tails, and a range of the bucketed triples."""
 
 
-def write_buckets(index: Artifact, partitions: int, draft: Draft) -> None:
-    """Write the triples to `draft` by bucket, in their random order. Entities become rows of partitions."""
-    file = RowFile(index / TRIPLES)
+def write_buckets(index: Artifact, partitions: int, draft: Draft, source: str = TRIPLES) -> None:
+    """Write a file's triples to `draft` by bucket, in their order. Entities become rows of partitions."""
+    file = RowFile(index / source)
     if partitions == 1:
-        draft.adopt(index, TRIPLES)
+        draft.adopt(index, source, TRIPLES)
         np.save(draft / OFFSETS, np.array([0, len(file)]))
         return
 

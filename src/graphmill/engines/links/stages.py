@@ -16,14 +16,18 @@ TUNING_USERS = 2000
 
 
 def inherit_stage(problem: LinkProblem, version: Artifact[Any], plan: TowerLearning) -> Stage:
-    """Give each item the vector that a version has for it, and the others a fresh one."""
+    """Give each item the vector that a version has for it, and the others a fresh one.
+
+    With many pairs, it also marks the users who have other pairs than the version learned.
+    """
 
     def build(draft: Draft) -> None:
-        from graphmill.engines.links.towers import Towers
+        from graphmill.engines.links.towers import Towers, write_changed_users
 
         Towers.inherit(problem, plan, version.path).write(draft)
+        write_changed_users(problem, version, draft)
 
-    return Stage("inherit", 1, [*problem.inputs, version], [plan.width, plan.seed], build)
+    return Stage("inherit", 2, [*problem.inputs, version], [plan.width, plan.seed], build)
 
 
 def item_statistics_stage(

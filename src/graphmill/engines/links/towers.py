@@ -11,10 +11,15 @@ import numpy as np
 from graphmill.engines.links.kernels import softmax
 from graphmill.engines.links.kernels import towers as kernels
 from graphmill.engines.links.kernels.softmax import GROUP, TARGETS
-from graphmill.engines.links.plan import POPULARITY_POWER, SEQUENCE_WIDTH, TowerLearning
+from graphmill.engines.links.plan import (
+    POPULARITY_POWER,
+    SEQUENCE_WIDTH,
+    TowerLearning,
+    training_pairs,
+)
 from graphmill.engines.links.problem import LinkProblem
 from graphmill.graph.features import empty_rows
-from graphmill.graph.pair_facts import WEAK
+from graphmill.graph.pair_facts import TRAINING, WEAK
 from graphmill.graph.pair_lists import BLOCK_ENTRIES, PairEntries, PairLists, find_hashes
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_rows
@@ -23,7 +28,8 @@ from graphmill.runtime.devices import Gpu
 from graphmill.runtime.kernels.jit import random_key
 from graphmill.runtime.progress import note
 from graphmill.runtime.threads import ahead, for_each, over_ranges, thread_count
-from graphmill.store.artifacts import Draft
+from graphmill.store.artifacts import Artifact, Draft
+from graphmill.training.loop import REPLAYED_FROM, REPLAYED_SHARE
 from graphmill.training.workers.rank import WorkerRank
 
 if TYPE_CHECKING:
@@ -32,7 +38,7 @@ if TYPE_CHECKING:
 FIRST_STATE = 1.0
 SEQUENCE = "sequence-"
 """The names of the sequence model's files start with this."""
-NETWORK = f"{SEQUENCE}network.npy"
+NETWORK, CHANGED = f"{SEQUENCE}network.npy", "changed-users.npy"
 STEPS, MOST_GROUPS = 64, 16
 """An epoch has at least this many steps, unless each is down to one group."""
 
@@ -115,6 +121,16 @@ class Towers:
         return towers
 
 
+def write_changed_users(problem: LinkProblem, version: Artifact[Any], draft: Draft) -> None:
+    """With many pairs, write a mask of the users whose number of training pairs is not as in a version."""
+    if training_pairs(problem.shape) >= REPLAYED_FROM:
+        old = PairLists(version.path, version.facts["shape"])
+        new = PairLists(problem.pairs, problem.shape)
+        numbers = find_hashes(old.hashes("sources"), new.hashes("sources"))
+        learned = np.where(numbers < 0, 0, old.lengths(TRAINING)[numbers])
+        np.save(draft / CHANGED, new.lengths(TRAINING) != learned)
+
+
 class CpuSteps:
     own_rows = 1
     """Each example has this many rows of gradients for its context."""
@@ -163,9 +179,11 @@ class TowerEpochs:
     ) -> None:
         self._pairs, self._mask = PairLists(problem.pairs, problem.shape), mask
         self._plan, self._worker = plan, WorkerRank(gpu=gpu)
-        lengths, counts = self._pairs.lengths(mask), np.zeros(problem.shape["targets"], np.int64)
-        self._users = np.flatnonzero(lengths).astype(np.int32)
-        self._blocks = cut_by_cost(offsets_of(lengths[self._users]), BLOCK_ENTRIES)
+        self._lengths, counts = (
+            self._pairs.lengths(mask),
+            np.zeros(problem.shape["targets"], np.int64),
+        )
+        self._choose(self._lengths > 0)
         for block in self._blocks:
             counts += np.bincount(self._lists(block).targets, minlength=len(counts))
         self.counts = counts
@@ -175,6 +193,17 @@ class TowerEpochs:
         self._groups = max(1, min(MOST_GROUPS, groups))
         with self._worker.working():
             self._steps = self._steps_on(gpu, towers, cumulative)
+
+    def _choose(self, users: Array) -> None:
+        self._users = np.flatnonzero(users).astype(np.int32)
+        self._blocks = cut_by_cost(offsets_of(self._lengths[self._users]), BLOCK_ENTRIES)
+
+    def keep_to(self, changed: Array, epoch: int) -> None:
+        """Have the next epoch take only the `changed` users, and a random share of the others."""
+        drawn = np.random.default_rng([self._plan.seed, epoch, int(self._lengths.sum())])
+        self._choose(
+            (changed | (drawn.random(len(changed)) < REPLAYED_SHARE)) & (self._lengths > 0)
+        )
 
     def _steps_on(
         self, gpu: Gpu | None, towers: Towers, cumulative: Array

@@ -13,7 +13,7 @@ from graphmill.engines.links.kernels.activity import ActivityFormat
 from graphmill.engines.links.plan import POPULARITY_POWER, TowerLearning
 from graphmill.engines.links.problem import LinkProblem
 from graphmill.engines.links.sequence import SequenceEpochs, next_queries
-from graphmill.engines.links.towers import SEQUENCE, TowerEpochs, Towers
+from graphmill.engines.links.towers import CHANGED, SEQUENCE, TowerEpochs, Towers
 from graphmill.graph.pair_facts import TRAINING, seen_before
 from graphmill.graph.pair_lists import PairLists
 from graphmill.objectives.metrics import mean_of
@@ -71,7 +71,7 @@ def train_towers(
     problem: LinkProblem,
     plan: TowerLearning,
     fold: int | None,
-    start: Callable[[], Towers],
+    start: Callable[[], Towers] | Path,
     work: Path,
     draft: Draft,
     gpu: Gpu | None = None,
@@ -80,6 +80,7 @@ def train_towers(
 ) -> TrainingFacts:
     """Train on the pairs before `fold`, or on all. Checkpoints go to `work`, and the best one to `draft`.
 
+    `start` makes fresh vectors, or is the folder of earlier ones, which may name the users that changed.
     Training is given up if its scores look set to stay below the `rival` one.
     """
     kind, prefix = (SequenceEpochs, SEQUENCE) if is_sequence else (TowerEpochs, "")
@@ -87,10 +88,13 @@ def train_towers(
     mask = TRAINING if fold is None else seen_before(problem.shape, fold)
 
     def run_epochs(done: list[Epoch], bar: Bar) -> Generator[Epoch]:
-        towers = Towers.read(generations.folder(len(done)), prefix) if done else start()
+        last = generations.folder(len(done)) if done else start
+        towers = Towers.read(last, prefix) if isinstance(last, Path) else last()
         epochs = kind(problem, mask, plan, towers, gpu)
         validate = None if fold is None else FoldValidator(problem, fold, plan.temperature)
         while True:
+            if isinstance(start, Path) and (start / CHANGED).exists():
+                epochs.keep_to(np.load(start / CHANGED), len(done))
             loss = epochs.run(len(done), bar.advance)
             began = time.perf_counter()
             score = validate(towers, epochs.counts) if validate else None

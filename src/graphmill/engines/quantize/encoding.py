@@ -82,11 +82,12 @@ def encode_range(
         first: int, rows: Rows, found: tuple[Array, float] | None, packed: Array, at: int
     ) -> None:
         rows = rows[at : at + tile]
+        size = norm_and_count(rows)  # first, as a pass in order brings them into the cache
         if found:
             codes, error = found[0][at : at + tile], found[1] if at == 0 else 0.0
         else:
             codes, error = encode_tile(first + at, rows)
-        totals[first + at] = error, *norm_and_count(rows), int(np.count_nonzero(codes))
+        totals[first + at] = error, *size, int(np.count_nonzero(codes))
         packed[at : at + tile] = pack(codes, scheme.bits)
 
     def packed_blocks() -> Iterator[Array]:

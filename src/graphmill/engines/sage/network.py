@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from graphmill.engines.sage.kernels import exact
+from graphmill.engines.sage.kernels.exact import ExactLayer
 from graphmill.engines.sage.kernels.layers import activate, join_mean, spread_gradient, transpose
 from graphmill.engines.sage.masked_layer import LANE_ROWS, MaskedLayer
 from graphmill.engines.sage.plan import LEAST_MASKED_ROWS
@@ -59,9 +59,8 @@ class SageNetwork:
         self._input_buffers = [_buffer(rows, inputs) for rows, _, inputs in shapes]
         self._history = _buffer(history_slots, shapes[-1][2] // 2)
         self._shared_masks = shared_masks
-        self._masked: MaskedLayer | None = None
-        self._in_place: Inputs | None = None
-        """The first layer's input, if it is large and unmasked, and so is multiplied without a copy."""
+        self._first: MaskedLayer | ExactLayer | None = None
+        """If the first layer has many rows, this multiplies them where they lie. Otherwise torch does."""
         self._inputs: list[torch.Tensor] = []
         self._hidden: list[torch.Tensor] = []
 
@@ -75,14 +74,17 @@ class SageNetwork:
         history[batch.write_slots] = rows[batch.write_rows]
         return end
 
-    def _fixed_point_layer(self, rows: torch.Tensor, units: int) -> MaskedLayer | None:
-        """Return a fixed-point form of a later layer's products, if that layer has many rows too."""
-        many = self._masked and len(rows) >= 2 * LANE_ROWS
-        return MaskedLayer.whole(rows.numpy(), units) if many else None
+    def _later_layer(self, rows: torch.Tensor, units: int) -> MaskedLayer | ExactLayer | None:
+        """Return what multiplies a later layer's rows as the first's are, if it has many too."""
+        if not self._first or len(rows) < 2 * LANE_ROWS:
+            return None
+        if self._shared_masks:
+            return MaskedLayer.whole(rows.numpy(), units)
+        return ExactLayer(Inputs(rows.numpy(), np.arange(len(rows), dtype=np.int32)))
 
     def _multiply(self, rows: torch.Tensor, weight: torch.Tensor, out: torch.Tensor) -> None:
-        if fixed_point := self._fixed_point_layer(rows, len(weight)):
-            fixed_point.forward(weight.contiguous().numpy(), None, out.numpy())
+        if products := self._later_layer(rows, len(weight)):
+            products.forward(weight.contiguous().numpy(), None, out.numpy())
         else:
             torch.mm(rows, weight.T, out=out)
 
@@ -91,11 +93,11 @@ class SageNetwork:
     ) -> torch.Tensor:
         (weight, bias), buffer = self._layers[layer], self._output_buffers[layer]
         inputs, count = self._inputs[layer], len(self._inputs[layer])
-        if layer == 0 and self._masked:
-            self._masked.forward(weight.numpy(), bias.numpy(), buffer.numpy(), relu=True)
+        if layer == 0 and isinstance(self._first, MaskedLayer):
+            self._first.forward(weight.numpy(), bias.numpy(), buffer.numpy(), relu=True)
             return buffer[:count]
-        if layer == 0 and self._in_place:
-            exact.forward(self._in_place, weight.numpy(), buffer.numpy())
+        if layer == 0 and self._first:
+            self._first.forward(weight.numpy(), None, buffer.numpy())
         else:
             self._multiply(inputs, weight, buffer[:count])
         if layer == len(batch.blocks) - 1:
@@ -107,13 +109,14 @@ class SageNetwork:
         self, inputs: Inputs, batch: Batch, dropout: float = 0.0, stream: tuple[int, ...] = ()
     ) -> torch.Tensor:
         """Return the seeds' logits, valid until the next call. `stream` names the dropout masks."""
-        first, self._masked = self._input_buffers[0][: len(inputs.rows)], None
+        first, self._first = self._input_buffers[0][: len(inputs.rows)], None
         many = len(first) >= LEAST_MASKED_ROWS
-        self._in_place = inputs if many and batch.blocks and not self._shared_masks else None
         if many and self._shared_masks:
             units, key = len(self._layers[0][1]), int(random_key(*stream))
-            self._masked = MaskedLayer.drawn(inputs, units, dropout, key)
-        elif not self._in_place:
+            self._first = MaskedLayer.drawn(inputs, units, dropout, key)
+        elif many and batch.blocks:
+            self._first = ExactLayer(inputs)
+        else:
             copy_rows(*inputs, first.numpy())
         self._inputs, self._hidden = [first], []
         for layer, block in enumerate(batch.blocks):
@@ -133,15 +136,11 @@ class SageNetwork:
             inputs, (weight_out, bias_out) = self._inputs[layer], layers_of(self.gradients)[layer]
             # A cached embedding was not computed here, so only the bias gets its gradient.
             gradient, historical = gradient[: len(inputs)], gradient[len(inputs) :]
-            fixed_point = self._fixed_point_layer(inputs, len(bias_out)) if layer else self._masked
-            if fixed_point:
-                fixed_point.backward(gradient.numpy(), weight_out.numpy(), bias_out.numpy())
+            if products := self._later_layer(inputs, len(bias_out)) if layer else self._first:
+                products.backward(gradient.numpy(), weight_out.numpy(), bias_out.numpy())
             else:
                 torch.sum(gradient, 0, out=bias_out)
-                if layer == 0 and self._in_place:
-                    exact.backward(self._in_place, gradient.numpy(), weight_out.numpy())
-                else:
-                    torch.mm(gradient.T, inputs, out=weight_out)
+                torch.mm(gradient.T, inputs, out=weight_out)
             bias_out += historical.sum(0)
             if layer:
                 self._multiply(gradient, self._layers[layer][0].T, inputs)

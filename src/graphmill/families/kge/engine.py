@@ -106,7 +106,7 @@ class KgeEngine(TrainingEngine[TripleSource, KgeConfig, Triples, Embeddings]):
     def fit(self, training: _Training, config: KgeConfig) -> Embeddings:
         job, index = training.request.job, training.data.index
         plan = _plan(training.request, config, index)
-        buckets = kge.bucket(job, index, plan.layout.partitions)
+        buckets = kge.bucket(job, index, plan)
         shards = kge.train(job, index, buckets, plan, training.parent)
         return Embeddings(plan, shards, kge.merge(job, shards, plan))
 
@@ -160,10 +160,12 @@ class KgeEngine(TrainingEngine[TripleSource, KgeConfig, Triples, Embeddings]):
         index: Index = run["index"]
         table: EntityTable | None = run.find("entities")
         seconds = [epoch.seconds for epoch in epochs_of(version.facts)]
+        lesson = kge.lesson_size(run.find("align") or index, version.facts["settings"]["epochs"])
+        triples = lesson or version.facts["dataset"]["train"]
         return {
             **super().summarize(run),
             "evaluated_triples": version.facts["evaluated_triples"],
-            "triples_per_second": version.facts["dataset"]["train"] * len(seconds) / sum(seconds),
+            "triples_per_second": triples * len(seconds) / sum(seconds),
             "bytes_read": epoch_counts(version)["bytes_read"],
             "literals": index.facts["literals"],
             "time_split": index.facts.get("time_split"),

@@ -18,6 +18,7 @@ from graphmill.ingest.triples.layout import (
     ENTITIES,
     ENTITY_TABLE_FILES,
     INHERITED,
+    LESSON,
     PARTS,
     RELATIONS,
 )
@@ -28,6 +29,7 @@ from graphmill.runtime.memory import MIB, Budget
 from graphmill.runtime.threads import ahead
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.version_facts import Version
+from graphmill.training.loop import REPLAYED_FROM, REPLAYED_SHARE
 
 CHUNK = 1 << 20
 """This many hashes are compared at once."""
@@ -132,6 +134,16 @@ def _write_retired(path: Path, old: History, new: History) -> None:
             writer.append(ascending[~new.has_trained_sorted(ascending)])
 
 
+def _write_lesson(path: Path, index: Index, old: History, new: History, seed: int) -> int:
+    """Write the training triples that `old` lacks, among a random share of the others. Return how many."""
+    random = np.random.default_rng(seed)
+    with RowWriter(path, np.int32, (3,)) as writer:
+        for _, triples in RowFile(index / "train.npy").scan(CHUNK):
+            is_new = ~old.has_trained(new.hashes(triples))
+            writer.append(triples[is_new | (random.random(len(triples), "f4") < REPLAYED_SHARE)])
+    return writer.rows
+
+
 def write_aligned_index(index: Index, parent: Version, budget: Budget, draft: Draft) -> IndexFacts:
     """Write the index with the parent's numbers for its names. Held-out triples that it learned are dropped
     from stopping and promotion, and move from validation and test into training."""
@@ -160,7 +172,7 @@ def write_aligned_index(index: Index, parent: Version, budget: Budget, draft: Dr
     _write_retired(draft / INHERITED, old, new)
     valid, test, stopping, promotion = (int((~mask).sum()) for mask in masks.values())
     sizes: SplitSizes = {"train": index.facts["train"] + len(moved), "valid": valid, "test": test}
-    return {
+    facts: IndexFacts = {
         **index.facts,
         **sizes,
         "stopping": stopping,
@@ -168,3 +180,6 @@ def write_aligned_index(index: Index, parent: Version, budget: Budget, draft: Dr
         "set_aside": len(moved),
         "summary": {**index.facts["summary"], **sizes},
     }
+    if index.facts["train"] >= REPLAYED_FROM:
+        facts["lesson"] = _write_lesson(draft / LESSON, index, old, new, int(parent.key, 16))
+    return facts

@@ -11,7 +11,7 @@ from graphmill.engines.kge.plan import KgePlan
 from graphmill.families.kge.facts import KgeModelFacts
 from graphmill.ingest.facts import EntityTable, Index, IndexFacts
 from graphmill.ingest.source import SPLITS
-from graphmill.ingest.triples.layout import ENTITIES, INHERITED, RELATIONS, UNDATED
+from graphmill.ingest.triples.layout import ENTITIES, INHERITED, LESSON, RELATIONS, UNDATED
 from graphmill.ingest.triples.source import EntitySource, TripleSource
 from graphmill.ingest.triples.stage import describe_entities, index_triples
 from graphmill.release.lineage import NewModel
@@ -78,17 +78,27 @@ def align(job: Job, indexed: Index, parent: Version) -> Stage[IndexFacts]:
             facts["notes"] = [*facts["notes"], text]
         return facts
 
-    return Stage("align", 1, [indexed, parent], None, build)
+    return Stage("align", 2, [indexed, parent], None, build)
+
+
+def lesson_size(indexed: Index, epochs: int) -> int | None:
+    """Return how many triples an epoch has, if it takes only the new ones and a share of the rest.
+
+    Each epoch takes the same ones, so a longer run goes over all.
+    """
+    return indexed.facts.get("lesson") if epochs <= 2 else None
 
 
 @stage_task
-def bucket(job: Job, indexed: Index, partitions: int) -> Stage:
+def bucket(job: Job, indexed: Index, plan: KgePlan) -> Stage:
+    partitions, is_lesson = plan.layout.partitions, bool(lesson_size(indexed, plan.learning.epochs))
+
     def build(draft: Draft) -> None:
         from graphmill.engines.kge.buckets import write_buckets
 
-        write_buckets(indexed, partitions, draft)
+        write_buckets(indexed, partitions, draft, LESSON if is_lesson else SPLIT_FILES[0])
 
-    return Stage("bucket", 1, [indexed], partitions, build)
+    return Stage("bucket", 1, [indexed], [partitions, LESSON] if is_lesson else partitions, build)
 
 
 @gpu_task

@@ -18,6 +18,9 @@ from graphmill.release.promotion import Comparison
 from graphmill.store.registry import reference
 from graphmill.store.store import Store
 
+COMPARED_USERS = 20_000
+"""All versions are scored on the same users, so this many tell them apart."""
+
 
 def _leak_read_by(rival: LinkVersion, version: LinkVersion) -> str | None:
     """Name the columns that a rival's features came from, and that today's version found to be late."""
@@ -49,7 +52,7 @@ def compare_on_pairs(
     earlier = [PairLists(each.path, each.facts["shape"]) for each in learners.values()]
     # A rule that answers was chosen by half of the users, who would therefore favor it.
     halved = any("stand_in" in each.facts for each in comparable)
-    held = HeldOut.of(pairs, VALID, plan.eval_users, earlier, halved)
+    held = HeldOut.of(pairs, VALID, min(plan.eval_users, COMPARED_USERS), earlier, halved)
     scores, users = {}, 0
     for each in comparable:
         settings = each.facts["ranking"] | {"exclude_known": plan.ranking.exclude_known}

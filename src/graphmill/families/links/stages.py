@@ -72,7 +72,7 @@ def _towers_stage(
         from graphmill.engines.links.towers import Towers
         from graphmill.engines.links.trainer import train_towers
 
-        first = partial(Towers.read, start.path) if start else partial(Towers.fresh, problem, plan)
+        first = start.path if start else partial(Towers.fresh, problem, plan)
         work, gpu = job.store.work_area(stage), job.gpu(GPU_REMEDY)
         return train_towers(problem, plan, fold, first, work, draft, gpu)
 
@@ -130,16 +130,11 @@ def sequence_stage(
 
     def build(draft: Draft) -> TrainingFacts:
         from graphmill.engines.links.sequence import fresh_sequence
-        from graphmill.engines.links.towers import SEQUENCE, Towers
         from graphmill.engines.links.trainer import train_towers
 
         for file in beside.files:
             draft.adopt(beside, file)
-        first = (
-            partial(Towers.read, start.path, SEQUENCE)
-            if start
-            else partial(fresh_sequence, problem, plan)
-        )
+        first = start.path if start else partial(fresh_sequence, problem, plan)
         work = job.store.work_area(stage)
         return train_towers(problem, plan, fold, first, work, draft, None, True, rival)
 

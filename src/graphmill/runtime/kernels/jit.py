@@ -7,6 +7,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.registry import CPUDispatcher, cpu_target
+from numba.core.types.misc import unliteral
 from numba.extending import intrinsic
 
 from graphmill.runtime.kernels.cache import cache_for
@@ -19,7 +20,7 @@ class _Callee(CPUDispatcher):  # type: ignore[misc]
     """A kernel as other kernels call it. It is compiled once for a type, and not for each constant."""
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
-        return super().get_call_template([types.unliteral(each) for each in args], kws)
+        return super().get_call_template([unliteral(each) for each in args], kws)
 
 
 class _Kernel(CPUDispatcher):  # type: ignore[misc]

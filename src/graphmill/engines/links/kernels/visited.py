@@ -54,7 +54,7 @@ class Visited(NamedTuple):
     chosen: NodeIds
     following: Rows
     """The sums of the transitions to each item."""
-    rhythm: Rows
+    rhythm: Array
     """When the user chose each of their own items, and in its last row how many steps they have."""
 
 

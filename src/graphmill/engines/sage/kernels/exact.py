@@ -1,7 +1,9 @@
-"""Kernels for the first layer's products in float32, which read the cached rows in place.
+"""Kernels for a large layer's products in float32, which read the cached rows in place.
 
 torch's own need a copy of the rows first, and on AMD's processors leave AVX-512 unused.
 """
+
+from itertools import pairwise
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from graphmill.runtime.kernels.jit import (
 from graphmill.runtime.kernels.moves import move
 from graphmill.runtime.kernels.simd import STRIP
 from graphmill.runtime.kernels.strips import STRIP_BYTES, aligned_zeros, multiply, to_strips
-from graphmill.runtime.threads import for_each, over_ranges
+from graphmill.runtime.threads import map_on_threads, over_ranges
 from graphmill.sampling.batch import Inputs
 
 TILE, DEPTH = 96, 128
@@ -77,20 +79,27 @@ def backward_rows(start: int, stop: int, table: Array, rows: NodeIds, gradient: 
     return sums
 
 
-def forward(inputs: Inputs, weight: Rows, out: Rows) -> None:
-    table, rows = inputs
-    over_ranges(forward_rows, len(rows), weight.size, for_kernel(table), rows, weight, out)
+class ExactLayer:
+    """The forward and backward products of some rows, as `MaskedLayer` has them in fixed point."""
 
+    def __init__(self, inputs: Inputs) -> None:
+        self._table, self._rows = for_kernel(inputs.table), inputs.rows
 
-def backward(inputs: Inputs, gradient: Rows, weight_out: Rows) -> None:
-    """Overwrite `weight_out` with the weight's gradient, given the product's."""
-    (table, rows), parts = inputs, dict[int, Rows]()
-    ends = (np.arange(RUNS + 1) * len(rows) // RUNS).tolist()
+    def forward(self, weight: Rows, bias: None, out: Rows) -> None:
+        over_ranges(
+            forward_rows, len(self._rows), weight.size, self._table, self._rows, weight, out
+        )
 
-    def work(run: int) -> None:
-        parts[run] = backward_rows(ends[run], ends[run + 1], for_kernel(table), rows, gradient)
+    def backward(self, gradient: Rows, weight_out: Rows, bias_out: Rows) -> None:
+        """Write the weight's and the bias's gradients, given the product's."""
 
-    for_each(work, range(RUNS))
-    weight_out[:] = 0
-    for run in range(RUNS):
-        weight_out += parts[run][: len(weight_out), : weight_out.shape[1]]
+        def work(run: tuple[int, int]) -> tuple[Rows, Rows]:
+            return backward_rows(*run, self._table, self._rows, gradient), gradient[
+                slice(*run)
+            ].sum(0)
+
+        ends = (np.arange(RUNS + 1) * len(self._rows) // RUNS).tolist()
+        weight_out[:], bias_out[:] = 0, 0
+        for weight, bias in map_on_threads(work, pairwise(ends)):
+            weight_out += weight[: len(weight_out), : weight_out.shape[1]]
+            bias_out += bias

@@ -135,7 +135,7 @@ class Tracer:
         trees = Trees.read(self._folder / FILES[name], self._task.outputs)
         return self._weights[name] * trees.contributions(np.concatenate(list(rows)), direction)
 
-    def _of_trees(self, targets: NodeIds, direction: Rows) -> tuple[Rows, Rows, Rows, Array]:
+    def _of_trees(self, targets: NodeIds, direction: Rows) -> tuple[Array, Array, Rows, Array]:
         """Return each target's parts in the trees: of its columns, their means, structure and labels."""
         count, width, shape = len(targets), self._graph.features.width, len(STRUCTURE)
         structure, (own, means) = np.zeros((count, shape), np.float32), np.zeros((2, count, width))

@@ -177,10 +177,17 @@ def _is_link_by_name(
     return False
 
 
+def _is_measured(table: TablePreview, column: str) -> bool:
+    """Return whether a column of floats has fractions, as prices do and no part of a key does."""
+    cells = table.sample[column]
+    return cells.dtype.is_float() and bool((cells.fill_nan(None) % 1 != 0).any())
+
+
 def guess_composite_key(table: TablePreview, tables: dict[str, TablePreview]) -> list[str]:
     """Return the fewest columns that tell a table's rows apart, and that another table's rows name."""
     for other in (other for other in tables.values() if other is not table):
-        shared = list(filter(other.file.find, filter(table.is_plain, table.columns)))[:6]
+        alike = filter(other.file.find, filter(table.is_plain, table.columns))
+        shared = list(islice((name for name in alike if not _is_measured(table, name)), 6))
         for columns in (list(some) for size in (2, 3) for some in combinations(shared, size)):
             if any(map(is_named_as_id, columns)) and table.is_unique(columns):
                 link = [str(other.file.find(name)) for name in columns]
