@@ -1,6 +1,6 @@
-"""Live scoring on the generated graph of 4M nodes, in 2 GiB: delays, a long run, and agreement.
+"""Live scoring on the generated graph of 4M nodes, in 2 GiB: delays, runs under load, and agreement.
 
-Takes about 20 minutes on two cores, which the service shares with the program that calls it.
+Takes about 15 minutes on two cores, which the service shares with the program that calls it.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ from report import gibibytes, publish
 import graphmill
 from graphmill.runtime.progress import keeping_notes
 
-MEMORY, EDGES, RATE, SECONDS, CONNECTIONS = "2GiB", 10, 300, 600, 64
+MEMORY, EDGES, RATE, SECONDS, CONNECTIONS = "2GiB", 10, 300, 60, 64
 
 
 def trained(work: Path) -> Path:
@@ -135,22 +135,30 @@ def delays(work: Path, _: Path, results: Results) -> None:
 
 
 def load(work: Path, _: Path, results: Results) -> None:
-    store = trained(work)
-    requests = list(map(as_request, new_nodes(large_graph(work), RATE * SECONDS)))
-    _cache(store)
-    with serving(store, is_cold=False) as (port, sizes):
-        threading.Timer(SECONDS * 0.45, promote, (store, 2)).start()
-        calls = uvloop.run(call(port, requests, RATE))
-    fifths, rows = np.array_split(np.array(sizes), 5), []
-    for at, held in enumerate(fifths):
-        own = calls.filter((pl.col("second") * 5 / SECONDS).floor() == at)
-        versions = ", ".join(own["model"].drop_nulls().unique().sort())
-        counts = f"{len(own):,}", (own["status"] != 200).sum(), versions
-        minutes = f"{at * SECONDS / 300:g} to {(at + 1) * SECONDS / 300:g}"
-        memory = f"{np.median(held) / 2**20:.0f} / {held.max() / 2**20:.0f}"
-        rows.append((minutes, *counts, *_delays(own), memory))
-    header = "minutes", "requests", "errors", "versions", "median, ms", "99th percentile, ms"
-    publish("live load", (*header, "MiB, median / most"), rows)
+    """Report every run. The last is cold, and shows what happens if the system takes the page cache back."""
+    requests, rows = list(map(as_request, new_nodes(large_graph(work), RATE * SECONDS))), []
+    for number, is_cold in enumerate((False, False, True), 1):
+        store = trained(work)
+        is_cold or _cache(store)
+        with serving(store, is_cold) as (port, sizes):
+            threading.Timer(SECONDS * 0.45, promote, (store, 2)).start()
+            (service,) = psutil.Process().children()
+            before = service.io_counters().read_bytes, sum(service.cpu_times()[:2])
+            calls = uvloop.run(call(port, requests, RATE))
+            read, busy = np.subtract(
+                (service.io_counters().read_bytes, sum(service.cpu_times()[:2])), before
+            )
+        counts = (
+            f"{len(calls):,}",
+            (calls["status"] != 200).sum(),
+            calls["model"].drop_nulls().n_unique(),
+        )
+        costs = f"{1000 * busy / len(calls):.1f}", f"{read / 1e9:.1f}", f"{max(sizes) / 2**20:.0f}"
+        rows.append(
+            (f"{number}, {'cold' if is_cold else 'cached'}", *counts, *_delays(calls), *costs)
+        )
+    header = "run", "requests", "errors", "versions", "median, ms", "99th percentile, ms"
+    publish("live load", (*header, "processor ms a request", "GB read", "most MiB"), rows)
 
 
 def _agreement(name: str, model: graphmill.Model, data: Path, folder: Path) -> list[tuple]:

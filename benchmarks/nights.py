@@ -6,6 +6,7 @@ Takes about 25 minutes on two cores, and 10 GB of disk.
 import shutil
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -14,12 +15,12 @@ import polars as pl
 from harness import GRAPHMILL, Results, one_server, run_parts
 from links import pairs_in
 from make_graph import make_graph
-from make_tables import SPLITS, write_edges, write_nodes
+from make_tables import SPLITS, set_growth, write_edges, write_nodes
 from make_triples import make_triples
 from measure import measure
 from relational import CHURN, shop
 from report import publish
-from scale import stored
+from scale import stored, tables_in
 
 import graphmill
 
@@ -27,6 +28,7 @@ NIGHTS, GROWTH, NODES, ENTITIES = 30, 1.01, 160_000, 3000
 COMPARED = 6, 13, 20, 27, 30
 """Each but the last is the last warm start before a cold one."""
 PREPARATION = "ingest", "columns", "pairs", "content", "entities", "vectors", "index", "align"
+SCORES = {"relational": "roc_auc", "links": "recall@20", "kge": "mrr", "sage": "accuracy"}
 
 
 def _ends(count: int) -> Iterator[tuple[int, slice]]:
@@ -121,26 +123,54 @@ def _triples(work: Path) -> Path:
     return folder
 
 
+def _grown_tables(source: Path, folder: Path) -> Callable[[], None]:
+    shutil.copytree(source, folder)
+    shutil.copytree(
+        source.with_name(f"{source.name}-growth"), folder.with_name(f"{folder.name}-growth")
+    )
+    return partial(set_growth, folder, True)
+
+
 def growth(work: Path, store: Path, results: Results) -> None:
+    """Each job has its default settings, as a scheduled one would."""
+    orders = partial(_held_back, shop(work, 10), tables=["orders"])
     jobs = {
-        "a database of 11M rows": ("relational", shop(work, 10), ["orders"], "--entity", "customers", *CHURN),
-        "10M pairs": ("links", pairs_in(work, 10**7), ["."]),
-        "16M triples": ("kge", _triples(work), ["train.parquet"], "--eval-triples", 500),
-    }  # fmt: skip
+        "a database of 11M rows": ("relational", orders, "--entity", "customers", *CHURN),
+        "4M pairs": ("links", partial(_held_back, pairs_in(work, 4 * 10**6), tables=["."])),
+        "16M triples": ("kge", partial(_held_back, _triples(work), tables=["train.parquet"])),
+        "4M nodes": ("sage", partial(_grown_tables, tables_in(work)(1))),
+    }
     rows = []
-    for name, (engine, source, tables, *flags) in jobs.items():
-        grow, runs = _held_back(source, data := store / engine, tables), []
-        flags += "--store", (own := store / f"{engine}-store"), "--epochs", 1, "--warm-start"
-        for _ in range(2):
+    for name, (engine, copy, *flags) in jobs.items():
+        grow, runs = copy(data := store / engine), []
+        flags += "--store", (own := store / f"{engine}-store"), "--warm-start"
+        for night in range(2):
+            night and grow()
             time.sleep(2)  # the checksum of a fresher file is not remembered
             run = measure([*GRAPHMILL, "train", engine, data, *flags, "--json"], cold=[data, own])
             prepared = sum(x["seconds"] for x in run["stages"] if x["name"] in PREPARATION)
-            runs.append((prepared, run["outside"]["seconds"], stored(own) / 1e9))
+            runs.append(
+                (
+                    prepared,
+                    run["outside"]["seconds"],
+                    stored(own) / 1e9,
+                    run["metrics"]["test"][SCORES[engine]],
+                )
+            )
             results[f"{name}, {len(runs)}"] = run
-            grow()
-        rows.append((name, *(f"{a:.1f} / {b:.1f}" for a, b in zip(*runs, strict=True))))
+        both = [f"{a:.3g} / {b:.3g}" for a, b in zip(*runs, strict=True)]
+        shares = f"**{runs[1][1] / runs[0][1]:.0%}**", f"**{runs[1][2] / runs[0][2] - 1:.0%}**"
+        rows.append((name, *both[:2], shares[0], both[2], shares[1], both[3]))
         shutil.rmtree(data), shutil.rmtree(own)
-    publish("a night", ("", "preparation, s", "whole job, s", "store, GB"), rows)
+    header = (
+        "preparation, s",
+        "whole job, s",
+        "the night's share",
+        "store, GB",
+        "it grows by",
+        "test score",
+    )
+    publish("a night", ("", *header), rows)
 
 
 if __name__ == "__main__":

@@ -7,11 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-README = PAGE.parents[1] / "README.md"
 CONTESTS = Path(__file__).with_name("contests.json")
 ORDER = ("GraphSAGE", "partition", "quantiz", "transformer", "embeddings")
-DETAILS = "partition", "transformer attention", "embeddings epoch, one negative"
-"""The README leaves out the rows of these kinds of work."""
 
 
 @dataclass(frozen=True)
@@ -30,15 +27,15 @@ def as_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "".join("| " + " | ".join(map(str, line)) + " |\n" for line in lines)
 
 
-def write_table(name: str, text: str, file: Path = PAGE) -> None:
+def write_table(name: str, text: str) -> None:
     print(text, flush=True)
     pattern = f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
     page, found = re.subn(
-        pattern, lambda _: f"\n{text}\n", file.read_text(), count=1, flags=re.DOTALL
+        pattern, lambda _: f"\n{text}\n", PAGE.read_text(), count=1, flags=re.DOTALL
     )
     if not found:
-        raise SystemExit(f"{file} has no place for the table {name!r}.")
-    file.write_text(page)
+        raise SystemExit(f"{PAGE} has no place for the table {name!r}.")
+    PAGE.write_text(page)
 
 
 def publish(name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -105,23 +102,8 @@ def _plot(contests: list[dict]) -> None:
     figure.savefig(PAGE.with_name("speed.png"), dpi=90)
 
 
-def headline_table(contests: list[dict]) -> str:
-    rows = (
-        (
-            each["work"][0].upper() + each["work"][1:],
-            each["peer"],
-            f"{_ratio(each):.1f}",
-            " / ".join(f"{each[x]['peak_bytes'] / 2**30:.1f}" for x in ("ours", "theirs")),
-        )
-        for each in contests
-        if not each["work"].startswith(DETAILS)
-    )
-    return as_table(("Work", "Peer", "Times as fast", "Peak GiB, graphmill / peer"), rows)
-
-
 def show(contests: list[dict]) -> None:
     write_table("peers", contest_table(contests))
-    write_table("headline", headline_table(contests), README)
     _plot(contests)
 
 

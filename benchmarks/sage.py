@@ -1,6 +1,6 @@
-"""GraphSAGE on the large generated graph: graphmill at 2 GiB and cold, against peers in memory.
+"""GraphSAGE on the large signed graph: graphmill at 2 GiB and cold, against DGL in memory.
 
-Takes about 50 minutes on two cores, 22 GiB of memory for the peers, and 35 GB of disk.
+Takes about 20 minutes on two cores, 22 GiB of memory for the peers, and 35 GB of disk.
 """
 
 import shutil
@@ -25,12 +25,8 @@ from report import Side, publish, record
 from graphmill.store.artifacts import MANIFEST
 
 GOAL, STEPS = 0.85, 40
-RACES = {
-    "DGL 2.3": (5,),
-    "DGL, given means": (3, "--means"),
-    "DGL, given means and the head start": (0, "--means", "--head-start"),
-}
-"""Each peer has a target, and then its flags."""
+SHORTCUTS = ("--head-start",), ("--head-start", "--means")
+"""DGL gets whichever of these brings it to the goal sooner."""
 IDENTICAL = [
     "--no-neighbor-means",
     "--no-reuse-neighbors",
@@ -42,7 +38,7 @@ IDENTICAL = [
 
 class Runner:
     def __init__(self, work: Path, store: Path) -> None:
-        self.work, self.graph, self.store = work, large_graph(work), store
+        self.work, self.graph, self.store = work, large_graph(work, signed=True), store
         compile_kernels(work)
 
     def graphmill(self, *command: object) -> dict:
@@ -99,22 +95,37 @@ def peers(work: Path, store: Path, results: Results) -> None:
     seconds["whole command"] = ours["outside"]["seconds"]
     results["default"] = default = runner.graphmill("train", "sage", runner.graph)
     seconds["an epoch"] = mean(default["epoch_seconds"])
-    results["predict"] = runner.graphmill("predict", "graph", "--out", work / "predictions.parquet")
+    results["predict"] = runner.graphmill(
+        "predict", "signed", "--out", work / "predictions.parquet"
+    )
     seconds["`predict`"] = results["predict"]["outside"]["seconds"]
     shown = {name: f"{each:.1f}" for name, each in seconds.items() if each >= 0.5}
     publish("stages", ("stage", *shown), [("seconds", *shown.values())])
 
-    size = sum(file.stat().st_size for file in runner.graph.iterdir())
-    for name, (target, *flags) in RACES.items():
-        results[name] = run = runner.peer("dgl", "--stop-at", GOAL, *flags)
-        quality = f"{run['accuracy']:.1%}, {run['steps']} steps" + f" at {run['rate']}" * bool(
-            run["steps"]
-        )
+    shutil.rmtree(store)
+    flags = "--stop-at", GOAL, "--head-start", 0
+    results["no head start"] = slow = runner.train(30, *flags)
+    by_epochs = _reached(slow)
+    by_epochs = replace(
+        by_epochs, quality=f"{by_epochs.quality}, {len(slow['valid_by_epoch'])} epochs"
+    )
+
+    def race(*flags: str) -> tuple[float, str, tuple]:
+        results[" ".join(("DGL", *flags))] = run = runner.peer("dgl", "--stop-at", GOAL, *flags)
         reached = run["loaded"] - run["outside"]["began"] + run["seconds"]
-        theirs = Side(reached, runner.peak("dgl", *flags[:1]), quality)
-        record(
-            work, f"GraphSAGE, from the files to {GOAL:.0%}", name, side, theirs, target, disk=size
-        )
+        return reached, f"{run['accuracy']:.1%}, {run['steps']} steps", flags
+
+    def side_of(reached: float, quality: str, flags: tuple) -> Side:
+        return Side(reached, runner.peak("dgl", *flags), quality)
+
+    plain, helped = side_of(*race()), side_of(*min(race(*each) for each in SHORTCUTS))
+    size, title = (
+        sum(x.stat().st_size for x in runner.graph.iterdir()),
+        f"GraphSAGE, from the files to {GOAL:.0%}",
+    )
+    record(work, title, "DGL 2.3", side, plain, 8, disk=size)
+    record(work, title, "DGL, given our shortcuts", side, helped, 3, disk=size)
+    record(work, f"{title}, with no head start", "DGL 2.3", by_epochs, plain, 2, disk=size)
 
 
 def identical(work: Path, store: Path, results: Results) -> None:
@@ -122,13 +133,15 @@ def identical(work: Path, store: Path, results: Results) -> None:
     runner = Runner(work, store)
     results["DGL"] = peer = runner.peer("dgl", "--steps", STEPS)
     theirs = Side(peer["seconds"], runner.peak("dgl"))
-    for name, memory in {"in 2 GiB": "2GiB", "in memory": "8GiB"}.items():
+    for name, memory, goal in (("in 2 GiB", "2GiB", 1.2), ("in memory", "8GiB", 1.6)):
         for made in (*store.glob("artifacts/train-*"), *store.glob("models")):
             shutil.rmtree(made)
         results[name] = run = runner.train(1, *IDENTICAL, "--memory", memory)
         side, products = replace(_epoch(run), quality=""), 2 * 512 * 256 * run["rows_per_epoch"]
         least = {"float32": products, "disk": run["bytes_read"]}
-        record(work, f"GraphSAGE, an identical epoch {name}", "DGL 2.3", side, theirs, 1, **least)
+        record(
+            work, f"GraphSAGE, an identical epoch {name}", "DGL 2.3", side, theirs, goal, **least
+        )
 
 
 if __name__ == "__main__":

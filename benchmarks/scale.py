@@ -102,18 +102,18 @@ def _generated(work: Path, name: str, make: Callable[[Path, int], None], *counts
     return folder_for
 
 
-def _tables(work: Path) -> Callable[[int], Path]:
+def tables_in(work: Path) -> Callable[[int], Path]:
     return _generated(work, "tables", lambda at, n: make_tables(at, n, 64), 200_000, 4_000_000)
 
 
 def sage(work: Path, store: Path, results: Results) -> None:
     flags = "--patience", 0, "--predictions", work / "predictions.parquet"
     nights = (*flags, "--epochs", 2), (*flags, "--epochs", 1, "--warm-start")
-    _compare("scale of GraphSAGE", _tables(work), store, results, ("train", "sage"), *nights)
+    _compare("scale of GraphSAGE", tables_in(work), store, results, ("train", "sage"), *nights)
 
 
 def quantize(work: Path, store: Path, results: Results) -> None:
-    _compare("scale of quantization", _tables(work), store, results, ("quantize",), (), ())
+    _compare("scale of quantization", tables_in(work), store, results, ("quantize",), (), ())
 
 
 def kge(work: Path, store: Path, results: Results) -> None:

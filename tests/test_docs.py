@@ -41,7 +41,9 @@ def test_the_python_page_has_every_public_name():
 def test_the_table_of_peers_is_the_one_measured():
     contests = json.loads(report.CONTESTS.read_text())
     assert report.contest_table(contests) in report.PAGE.read_text()
-    assert report.headline_table(contests) in report.README.read_text()
+    readme = report.PAGE.parents[1].joinpath("README.md").read_text()
+    for each in (x for x in contests if "from the files" in x["work"]):
+        assert f"| {each['theirs']['seconds'] / each['ours']['seconds']:.1f} |" in readme
 
 
 def test_public_functions_describe_each_argument():

@@ -8,7 +8,7 @@ import time
 
 import torch
 from gnn_network import Sage
-from sage_peer import BATCH_SIZE, FANOUTS, RATES, arguments, load
+from sage_peer import BATCH_SIZE, FANOUTS, RATE, arguments, load
 from torch.nn import functional
 from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
@@ -33,7 +33,7 @@ def main() -> None:
     edges = to_undirected(load(args.data, "edge_index").long())
     data = Data(x=load(args.data, "x"), y=load(args.data, "y"), edge_index=edges)
     model = Sage(data.num_features, int(data.y.max()) + 1)
-    optimizer = torch.optim.Adam(model.parameters(), lr=RATES[0])
+    optimizer = torch.optim.Adam(model.parameters(), lr=RATE)
     same = {"num_neighbors": FANOUTS, "batch_size": BATCH_SIZE, "num_workers": args.workers}
     train = NeighborLoader(data, input_nodes=load(args.data, "train_idx"), shuffle=True, **same)
     valid_nodes = load(args.data, "valid_idx")

@@ -30,31 +30,47 @@ class Sage(nn.Module):
         return hidden
 
 
-def give_head_start(model: Sage, rows: torch.Tensor, labels: torch.Tensor, steps: int = 80) -> None:
-    """Train the layers as a perceptron on the training nodes' rows, then give neighbors 85% of each."""
+def give_head_start(
+    model: Sage, rows: torch.Tensor, labels: torch.Tensor, steps: int = 240
+) -> None:
+    """Train the layers as a perceptron on the training nodes' rows, then give neighbors half of each.
+
+    The steps, the decay and the half are those that graphmill chooses on the signed graph.
+    """
+    first = model.first if model.means else nn.Linear(rows.shape[1], HIDDEN)
     own = [layer.fc_self for layer in model.rest]
-    perceptron = nn.Sequential(model.first, nn.ReLU(), own[0], nn.ReLU(), own[1])
-    optimizer = torch.optim.Adam(perceptron.parameters(), weight_decay=3e-4)
+    perceptron = nn.Sequential(first, nn.ReLU(), own[0], nn.ReLU(), own[1])
+    for layer in perceptron[::2]:
+        layer.weight.data *= 2**0.5
+    optimizer = torch.optim.Adam(perceptron.parameters(), weight_decay=3e-3)
     order = torch.cat(
         [torch.randperm(len(rows)) for _ in range(-(-steps * BATCH_SIZE // len(rows)))]
     )
     for step, some in enumerate(order.split(BATCH_SIZE)[:steps]):
-        optimizer.param_groups[0]["lr"] = 0.01 * (1 - step / steps)
+        optimizer.param_groups[0]["lr"] = 0.01 * min(8 * (step + 1), steps - step) / steps
         optimizer.zero_grad()
         nn.functional.cross_entropy(perceptron(rows[some]), labels[some]).backward()
         optimizer.step()
     with torch.no_grad():
         for layer in model.rest:
-            layer.fc_neigh.weight.copy_(0.85 * layer.fc_self.weight)
-            layer.fc_self.weight.mul_(0.15)
+            layer.fc_neigh.weight.copy_(layer.fc_self.weight.mul_(0.5))
+        if not model.means:
+            halves = model.first.fc_self, model.first.fc_neigh
+            for half, weight in zip(halves, first.weight.chunk(2, 1), strict=True):
+                half.weight.copy_(weight)
+            model.first.fc_self.bias.copy_(first.bias)
+
+
+def with_means(graph: dgl.DGLGraph, x: torch.Tensor, nodes: torch.Tensor) -> torch.Tensor:
+    """Return some nodes' rows, each beside the mean of all its neighbors'."""
+    inputs, _, (block,) = dgl.dataloading.NeighborSampler([-1]).sample_blocks(graph, nodes)
+    return torch.cat([x[nodes], dgl.ops.copy_u_mean(block, x[inputs])], dim=1)
 
 
 def main() -> None:
     parser = arguments()
     parser.add_argument("--means", action="store_true", help="precompute the first layer's means")
-    parser.add_argument(
-        "--head-start", action="store_true", help="with --means, start as graphmill does"
-    )
+    parser.add_argument("--head-start", action="store_true", help="start as graphmill does")
     args = parser.parse_args()
     torch.manual_seed(0)
     dgl.seed(0)
@@ -80,7 +96,9 @@ def main() -> None:
         model = Sage(x.shape[1], int(y.max()) + 1, args.means)
         if args.head_start:
             nodes = load(args.data, "train_idx")
-            give_head_start(model, x[nodes], y[nodes])
+            give_head_start(
+                model, x[nodes] if args.means else with_means(graph, x, nodes), y[nodes]
+            )
         return model
 
     train(make, batches, args)

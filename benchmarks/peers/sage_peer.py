@@ -16,7 +16,7 @@ import torch
 from torch.nn import functional
 
 HIDDEN, FANOUTS, BATCH_SIZE, DROPOUT = 256, [10, 10, 10], 1000, 0.5
-RATES = 0.003, 0.01, 0.001
+RATE = 0.003
 
 Maker = Callable[[], torch.nn.Module]
 Batches = Callable[
@@ -28,7 +28,7 @@ Batches = Callable[
 def arguments() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser()
     parser.add_argument("data", type=Path)
-    parser.add_argument("--steps", type=int, default=400, help="the most training steps")
+    parser.add_argument("--steps", type=int, default=1000, help="the most training steps")
     parser.add_argument("--stop-at", type=float, help="a validation accuracy")
     parser.add_argument("--workers", type=int, default=0, help="sampler processes")
     return parser
@@ -38,11 +38,9 @@ def load(folder: Path, name: str) -> torch.Tensor:
     return torch.from_numpy(np.load(folder / f"{name}.npy"))
 
 
-def _steps(
-    model: torch.nn.Module, batches: Batches, nodes: torch.Tensor, rate: float
-) -> Iterator[float]:
+def _steps(model: torch.nn.Module, batches: Batches, nodes: torch.Tensor) -> Iterator[float]:
     """Train without end, and yield the seconds that each step took."""
-    optimizer, start = torch.optim.Adam(model.parameters(), lr=rate), time.perf_counter()
+    optimizer, start = torch.optim.Adam(model.parameters(), lr=RATE), time.perf_counter()
     while True:
         for logits, labels in batches(model.train(), nodes, True):
             optimizer.zero_grad()
@@ -59,36 +57,28 @@ def _accuracy(model: torch.nn.Module, batches: Batches, nodes: torch.Tensor) -> 
     return sum(int((out.argmax(1) == y).sum()) for out, y in found) / len(nodes)
 
 
-def _race(make: Maker, batches: Batches, args: argparse.Namespace, rate: float, most: int) -> dict:
-    """Train until validation reaches the goal, or for `most` steps. Only the last validation is timed."""
+def _race(make: Maker, batches: Batches, args: argparse.Namespace) -> dict:
+    """Train until validation reaches the goal. Only the last validation is timed."""
     train_nodes, valid_nodes = load(args.data, "train_idx"), load(args.data, "valid_idx")
     start = time.perf_counter()
     model = make()
-    steps, done, seconds = _steps(model, batches, train_nodes, rate), 0, time.perf_counter() - start
-    while True:
+    steps, done, seconds = _steps(model, batches, train_nodes), 0, time.perf_counter() - start
+    while done <= args.steps:
         start, accuracy = time.perf_counter(), _accuracy(model, batches, valid_nodes)
-        last = time.perf_counter() - start
-        print(f"rate {rate}, step {done}: {seconds:.0f} s, {accuracy:.4f}", file=sys.stderr)
-        if accuracy >= args.stop_at or done >= most:
-            return {"rate": rate, "steps": done, "seconds": seconds + last, "accuracy": accuracy}
-        more = min(most - done, 5 if args.stop_at - accuracy < 0.01 else 20)
+        last, gap = time.perf_counter() - start, args.stop_at - accuracy
+        print(f"step {done}: {seconds:.0f} s, {accuracy:.4f}", file=sys.stderr)
+        if gap <= 0:
+            return {"steps": done, "seconds": seconds + last, "accuracy": accuracy}
+        more = 5 if gap < 0.01 else 20 if gap < 0.2 else 40
         done, seconds = done + more, seconds + sum(islice(steps, more))
+    sys.exit(f"Validation did not reach {args.stop_at} in {args.steps} steps.")
 
 
 def train(make: Maker, batches: Batches, args: argparse.Namespace) -> None:
-    """Print the time of `--steps` steps or, with `--stop-at`, the learning rate that gets there soonest."""
+    """Print the time of `--steps` steps or, with `--stop-at`, the time until validation gets there."""
     loaded = time.time()
     if args.stop_at is None:
         model, nodes = make(), load(args.data, "train_idx")
-        seconds = sum(islice(_steps(model, batches, nodes, RATES[0]), args.steps))
-        print(json.dumps({"seconds": seconds}))
-        return
-    best = None
-    for rate in RATES:
-        run = _race(make, batches, args, rate, best["steps"] - 5 if best else args.steps)
-        best = run if run["accuracy"] >= args.stop_at else best
-        if best and not best["steps"]:
-            break
-    if not best:
-        sys.exit(f"No learning rate reached {args.stop_at} in {args.steps} steps.")
-    print(json.dumps(best | {"loaded": loaded}))
+        print(json.dumps({"seconds": sum(islice(_steps(model, batches, nodes), args.steps))}))
+    else:
+        print(json.dumps(_race(make, batches, args) | {"loaded": loaded}))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+import pytest
 from databases import day, save
 from pairs import GROUPS, group_of, recommended
 
