@@ -42,8 +42,8 @@ def test_validation_gives_the_weight_to_neighbors_only_if_they_are_alike(train, 
     sample, settings = planted(3000, degree=8), {"head_start": 60, "stop_at": 0.0, "blend": False}
     sample.edges[::3, 1] = np.random.default_rng(0).permutation(sample.edges[::3, 1])
     assert own_share(train(sample.write_arrays(tmp_path / "alike"), **settings)) <= 0.5
-    sample.edges[:, 1] = np.random.default_rng(0).permutation(sample.edges[:, 1])
-    assert own_share(train(sample.write_arrays(tmp_path / "unrelated"), **settings)) == 0.85
+    sample.edges[:, 1] = (sample.edges[:, 0] + 3 * np.arange(len(sample.edges)) + 1) % 3000
+    assert own_share(train(sample.write_arrays(tmp_path / "unlike"), **settings)) == 0.85
 
 
 def test_training_stops_at_the_first_validation_that_is_good_enough(train, data):
@@ -133,7 +133,7 @@ def test_features_that_are_never_negative_learn_as_centered_ones_do(train, tmp_p
     sample.x += 3
     shifted = train(sample.write_arrays(tmp_path / "shifted"), **settings)
     assert shifted["loss_by_epoch"] == pytest.approx(centered["loss_by_epoch"], abs=0.03)
-    assert min(shifted["valid_by_epoch"]) > 0.9 or not steps
+    assert shifted["valid_by_epoch"] == pytest.approx(centered["valid_by_epoch"], abs=0.05)
 
 
 @pytest.mark.parametrize("decays", [(3e-4, 30.0), (30.0, 3e-4)])
