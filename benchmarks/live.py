@@ -25,7 +25,9 @@ from report import gibibytes, publish
 import graphmill
 from graphmill.runtime.progress import keeping_notes
 
-MEMORY, EDGES, RATE, SECONDS, CONNECTIONS = "2GiB", 10, 300, 60, 64
+MEMORY, EDGES, SECONDS, CONNECTIONS = "2GiB", 10, 40, 64
+LOADS = (200, False), (300, False), (300, False), (100, True)
+"""Each run has this many requests a second, and is cold or not."""
 
 
 def trained(work: Path) -> Path:
@@ -135,16 +137,19 @@ def delays(work: Path, _: Path, results: Results) -> None:
 
 
 def load(work: Path, _: Path, results: Results) -> None:
-    """Report every run. The last is cold, and shows what happens if the system takes the page cache back."""
-    requests, rows = list(map(as_request, new_nodes(large_graph(work), RATE * SECONDS))), []
-    for number, is_cold in enumerate((False, False, True), 1):
+    """Report every run, with what it cost the service."""
+    requests, rows = (
+        list(map(as_request, new_nodes(large_graph(work), max(LOADS)[0] * SECONDS))),
+        [],
+    )
+    for rate, is_cold in LOADS:
         store = trained(work)
         is_cold or _cache(store)
         with serving(store, is_cold) as (port, sizes):
             threading.Timer(SECONDS * 0.45, promote, (store, 2)).start()
             (service,) = psutil.Process().children()
             before = service.io_counters().read_bytes, sum(service.cpu_times()[:2])
-            calls = uvloop.run(call(port, requests, RATE))
+            calls = uvloop.run(call(port, requests[: rate * SECONDS], rate))
             read, busy = np.subtract(
                 (service.io_counters().read_bytes, sum(service.cpu_times()[:2])), before
             )
@@ -155,7 +160,12 @@ def load(work: Path, _: Path, results: Results) -> None:
         )
         costs = f"{1000 * busy / len(calls):.1f}", f"{read / 1e9:.1f}", f"{max(sizes) / 2**20:.0f}"
         rows.append(
-            (f"{number}, {'cold' if is_cold else 'cached'}", *counts, *_delays(calls), *costs)
+            (
+                f"{rate} a second, {'cold' if is_cold else 'cached'}",
+                *counts,
+                *_delays(calls),
+                *costs,
+            )
         )
     header = "run", "requests", "errors", "versions", "median, ms", "99th percentile, ms"
     publish("live load", (*header, "processor ms a request", "GB read", "most MiB"), rows)

@@ -117,14 +117,14 @@ def test_graphsage_answers_as_on_the_merged_graph(train, tmp_path, every_compone
 
 def test_a_service_that_keeps_the_rows_around_hubs_gives_the_same(train, as_if_large, monkeypatch):
     monkeypatch.setattr("graphmill.families.nodes.live.features.HUB_DEGREE", 3)
-    monkeypatch.setattr(live_nodes, "MOST_KEPT", 4000)
+    monkeypatch.setattr(live_nodes, "MOST_KEPT", 6000)
     stored, new = split_off(*tables())
     model = load_model(train(stored, layers=3, epochs=1, feature_type="float16")["model_path"])
     asked = {"nodes": new[0].to_dicts(), "edges": new[1], "probabilities": True}
     with model.open() as live:
         before = live.predict([*new[0]["id"], *stored[0]["id"]], **asked)
         live._opened.warm_up()
-        assert 0 < len(live._opened._live._features.means._kept[0]) < len(stored[0])
+        assert 0 < len(live._opened._live._features.means._kept.rows) < len(stored[0])
         assert live.predict(before["id"].to_list(), **asked).equals(before)
 
 

@@ -18,6 +18,7 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import MIB
 from graphmill.runtime.progress import keeping_notes
 from graphmill.runtime.resources import Resources, budget_of
+from graphmill.runtime.threads import work_alone
 from graphmill.store.packs import home_of, is_pack
 from graphmill.store.registry import reference
 
@@ -29,8 +30,10 @@ BODY_FACTOR = 24
 log = logging.getLogger("graphmill")
 
 
-def _one_thread_for_products() -> None:
+def _one_thread_for_products(lanes: int) -> None:
     """Requests run side by side, so a product that took every core would only wait for one."""
+    if lanes > 1:
+        work_alone()
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
 
@@ -51,7 +54,9 @@ class ServedModel:
     def __init__(self, named: str, opened: OpenVersion) -> None:
         self.named, self.current = named, opened
         threads = opened.lanes
-        self.lanes = ThreadPoolExecutor(threads, "graphmill-requests", _one_thread_for_products)
+        self.lanes = ThreadPoolExecutor(
+            threads, "graphmill-requests", _one_thread_for_products, (threads,)
+        )
         self.problem: str | None = None
         """This says why the promoted version is not the one that is served."""
         self.refused: Choice | None = None

@@ -12,13 +12,14 @@ import weakref
 from pathlib import Path
 
 import numpy as np
+import xxhash
 from numba import types
 
 from graphmill.graph.facts import FEATURES, PATCH
 from graphmill.graph.features import empty_rows
 from graphmill.graph.patches import open_features, patched_rows
 from graphmill.graph.row_copy import copy_all, copy_rows
-from graphmill.runtime.arrays import NO_NODES, Array, NodeIds, Offsets, Rows
+from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, inverse
 from graphmill.runtime.kernels.jit import address_of, inline, no_alloc_kernel
 from graphmill.store.artifacts import Artifact
 
@@ -105,6 +106,18 @@ def places_in(ascending: NodeIds, nodes: NodeIds) -> tuple[Array, Array]:
     return places, ascending[places] == nodes
 
 
+class _KeptRows:
+    def __init__(self, artifact: Artifact, nodes: NodeIds) -> None:
+        features = open_features(artifact)
+        self.slots = inverse(nodes, len(features))
+        self.rows = empty_rows(len(nodes), features.width, features.dtype)
+        features.take(nodes, self.rows)
+
+
+_kept_rows = weakref.WeakValueDictionary[tuple[str, int], _KeptRows]()
+"""A version that is promoted on the same data takes these over, and so reads nothing under load."""
+
+
 class ScatteredFeatures:
     """An artifact's features, with its patch if it has one."""
 
@@ -112,7 +125,8 @@ class ScatteredFeatures:
         self._base = ScatteredRows(artifact / FEATURES, resident)
         self.width, self._patched = self._base.shape[1], patched_rows(artifact)
         self._patch = ScatteredRows(artifact / PATCH, resident) if len(self._patched) else None
-        self._artifact, self._kept = artifact, (NO_NODES, np.empty((0, self.width), np.float32))
+        self._artifact = artifact
+        self._kept: _KeptRows | None = None
 
     @property
     def row_bytes(self) -> int:
@@ -120,10 +134,9 @@ class ScatteredFeatures:
 
     def keep(self, nodes: NodeIds) -> None:
         """Hold the rows of some sorted nodes in memory, which takes one ordered pass."""
-        features = open_features(self._artifact)
-        rows = empty_rows(len(nodes), self.width, features.dtype)
-        features.take(nodes, rows)
-        self._kept = nodes, rows
+        key = self._artifact.key, xxhash.xxh3_64_intdigest(nodes.data)
+        self._kept = _kept_rows.get(key) or _KeptRows(self._artifact, nodes)
+        _kept_rows[key] = self._kept
 
     def _read(self, rows: NodeIds) -> Array:
         values = self._base.take(rows.clip(max=self._base.shape[0] - 1) if self._patch else rows)
@@ -134,10 +147,9 @@ class ScatteredFeatures:
 
     def take(self, rows: NodeIds, out: Rows) -> None:
         """out[i] = the features of rows[i], as float32."""
-        nodes, kept = self._kept
-        if not len(nodes):
+        if not self._kept:
             return copy_all(self._read(rows), out)
-        places, found = places_in(nodes, rows)
-        hits, misses = np.flatnonzero(found), np.flatnonzero(~found)
-        copy_rows(kept, places[hits], out, hits)
+        slots = self._kept.slots[rows]
+        hits, misses = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
+        copy_rows(self._kept.rows, slots[hits], out, hits)
         copy_rows(self._read(rows[misses]), np.arange(len(misses)), out, misses)

@@ -6,6 +6,7 @@ kernels at once, which the loader and the trainer do all the time.
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
@@ -59,6 +60,14 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix="graphmill")
 
 
+_alone = threading.local()
+
+
+def work_alone() -> None:
+    """Have this thread do its own work from now on, since others of its kind keep the cores busy."""
+    _alone.is_set = True
+
+
 def for_each(work: Callable[[T], object], items: Iterable[T]) -> None:
     """Call `work` on every item, from all threads. A thread that is held up takes fewer items."""
     pending = list(items)
@@ -68,7 +77,7 @@ def for_each(work: Callable[[T], object], items: Iterable[T]) -> None:
         for item in queue:
             work(item)
 
-    others = thread_count() - 1
+    others = 0 if hasattr(_alone, "is_set") else thread_count() - 1
     count = min(others, len(pending) - 1)
     futures = [_pool(others, os.getpid()).submit(drain) for _ in range(count)]
     try:

@@ -119,13 +119,14 @@ class StoredFeatures:
         if self._is_small or not files:
             return
         graph = Graph(self._scoring.graph["layout"].path)
-        degrees, most = np.diff(graph.offsets), memory // sum(x.row_bytes + 16 for x in files)
+        degrees, memory = np.diff(graph.offsets), max(0, memory - 4 * len(files) * graph.nodes)
+        most = memory // sum(each.row_bytes for each in files)
         hubs = nodes_in(degrees >= HUB_DEGREE)
         hubs = hubs[np.argsort(-degrees[hubs], kind="stable")]
         # Lists share nodes, so more of them are read than could fit otherwise.
         neighbors = graph.lists(hubs[np.cumsum(degrees[hubs]) <= 2 * most])[1]
         nodes, firsts = np.unique(neighbors, return_index=True)
-        for each in files:
+        for each in files if len(nodes) else ():
             each.keep(np.sort(nodes[np.argsort(firsts)[:most]]))
 
     @cached_property
