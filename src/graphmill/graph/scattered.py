@@ -17,6 +17,7 @@ from numba import types
 
 from graphmill.graph.facts import FEATURES, PATCH
 from graphmill.graph.features import empty_rows
+from graphmill.graph.pair_lists import find_hashes
 from graphmill.graph.patches import open_features, patched_rows
 from graphmill.graph.row_copy import copy_all, copy_rows
 from graphmill.runtime.arrays import Array, NodeIds, Offsets, Rows, inverse
@@ -88,22 +89,14 @@ class ScatteredRows:
     def take(self, rows: Array) -> Array:
         if self._held is not None:
             return self._held[rows]  # type: ignore[no-any-return]
-        rows, out = (
-            rows.astype(np.int64, copy=False),
-            np.empty((len(rows), self.row_bytes), np.uint8),
-        )
+        rows = rows.astype(np.int64, copy=False)
+        out = np.empty((len(rows), self.row_bytes), np.uint8)
         given, missed = (self._descriptor, self._first, rows, out), np.ones(len(rows), bool)
         if sys.platform == "linux":
             _read_cached(*given, np.empty(2, np.int64), missed)
         if not _read(*given, missed):
             raise OSError(errno.EIO, "some of the file cannot be read", str(self._path))
         return out.view(self._dtype).reshape(len(rows), *self.shape[1:])  # type: ignore[no-any-return]
-
-
-def places_in(ascending: NodeIds, nodes: NodeIds) -> tuple[Array, Array]:
-    """Return where each node lies in a list that is not empty, and whether it is there."""
-    places = np.minimum(np.searchsorted(ascending, nodes), len(ascending) - 1)
-    return places, ascending[places] == nodes
 
 
 class _KeptRows:
@@ -141,7 +134,8 @@ class ScatteredFeatures:
     def _read(self, rows: NodeIds) -> Array:
         values = self._base.take(rows.clip(max=self._base.shape[0] - 1) if self._patch else rows)
         if self._patch:
-            places, found = places_in(self._patched, rows)
+            places = find_hashes(self._patched, rows)
+            found = places >= 0
             values[found] = self._patch.take(places[found])
         return values
 

@@ -87,7 +87,9 @@ class Engine(ABC, Generic[S, C]):
 
     def load_libraries(self, source: S) -> None:
         """Load the libraries that are slow to import. A small job does so while it waits for its server."""
-        for name in ("torch",) * self.needs_torch(source) + self.libraries:
+        if self.needs_torch(source):
+            import_module("torch")
+        for name in self.libraries:
             import_module(name)
 
     def request(self, given: Arguments) -> Request[S, C]:

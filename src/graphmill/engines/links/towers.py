@@ -179,11 +179,9 @@ class TowerEpochs:
     ) -> None:
         self._pairs, self._mask = PairLists(problem.pairs, problem.shape), mask
         self._plan, self._worker = plan, WorkerRank(gpu=gpu)
-        self._lengths, counts = (
-            self._pairs.lengths(mask),
-            np.zeros(problem.shape["targets"], np.int64),
-        )
+        self._lengths = self._pairs.lengths(mask)
         self._choose(self._lengths > 0)
+        counts = np.zeros(problem.shape["targets"], np.int64)
         for block in self._blocks:
             counts += np.bincount(self._lists(block).targets, minlength=len(counts))
         self.counts = counts

@@ -129,20 +129,17 @@ def write_head_start(
     began, objective, sampling = time.perf_counter(), inputs.objective, plan.sampling
     train, valid = (load_labels(inputs.labels, x, objective.outputs) for x in ("train", "valid"))
     validation = TraceSource(inputs.traces, None, NO_NODES, None).validation()
-    traces, most_rows = (
-        [*_lone_nodes(inputs, settings.steps), *validation],
-        sampling.most_rows(len(features)),
-    )
+    traces = [*_lone_nodes(inputs, settings.steps), *validation]
+    most_rows = sampling.most_rows(len(features))
     hot = _most_used(traces, len(features), memory // (features.dtype.itemsize * features.width))
     gatherer = MeansGatherer(features, hot, most_rows[-1])
     loader = loader_for(features, gatherer, scratch, plan.config.packing, plan.config.overlap)
     widths = [features.width // 2, *[settings.hidden] * (sampling.layers - 1), objective.outputs]
-    start, center = initial_weights(widths, sampling.seed), center_of(features, inputs.sampler)
+    weights, center = initial_weights(widths, sampling.seed), center_of(features, inputs.sampler)
     decays = dict.fromkeys(max(each, settings.weight_decay) for each in DECAYS)
-    perceptrons = [Perceptron(start, center, decay) for decay in decays]
+    perceptrons = [Perceptron(weights, center, decay) for decay in decays]
     loss = Loss(objective, train, settings.label_smoothing)
     kind = torch.bfloat16 if HAS_BFLOAT16 and features.dtype == np.float16 else torch.float32
-    weights = {name: value.clone() for name, value in start.items()}
     network = SageNetwork(weights, most_rows, 0, plan.shared_masks)
 
     def scored(

@@ -94,9 +94,8 @@ class ExactLayer:
         """Write the weight's and the bias's gradients, given the product's."""
 
         def work(run: tuple[int, int]) -> tuple[Rows, Rows]:
-            return backward_rows(*run, self._table, self._rows, gradient), gradient[
-                slice(*run)
-            ].sum(0)
+            weight = backward_rows(*run, self._table, self._rows, gradient)
+            return weight, gradient[slice(*run)].sum(0)
 
         ends = (np.arange(RUNS + 1) * len(self._rows) // RUNS).tolist()
         weight_out[:], bias_out[:] = 0, 0

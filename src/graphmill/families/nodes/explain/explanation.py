@@ -17,7 +17,7 @@ from graphmill.blending.facts import (
     sample_file,
 )
 from graphmill.blending.graph_passes import STRUCTURE, spans
-from graphmill.blending.propagation import training_labels
+from graphmill.blending.propagation import KnownLabels, training_labels
 from graphmill.families.nodes.explain.columns import feature_names, profile
 from graphmill.families.nodes.explain.tracing import LABELS, Tracer, most_nodes
 from graphmill.families.nodes.facts import InputFacts, NodeVersion
@@ -53,16 +53,20 @@ def _row_of(ids: Ids, name: str) -> int | None:
     return None
 
 
-@contextmanager
-def _tracing(scoring: Scoring) -> Iterator[Tracer]:
+def _mix_of(scoring: Scoring) -> tuple[Mix, KnownLabels | None]:
     blend = scoring.version.facts["blend"]
-    mix, known = scoring.mix(blend) if blend else (_NETWORK_ALONE, None)
+    return scoring.mix(blend) if blend else (_NETWORK_ALONE, None)
+
+
+@contextmanager
+def _tracing(scoring: Scoring, mix: Mix, known: KnownLabels | None) -> Iterator[Tracer]:
+    blend = scoring.version.facts["blend"]
     with scoring.surroundings(blend["hops"] if blend else 0) as graph:
         yield Tracer(scoring, graph, mix, scoring.version.path, known)
 
 
 def explain_node(scoring: Scoring, version: NodeVersion, name: str, top: int) -> Facts:
-    ids, task, blend = scoring.graph["ids"], task_of(scoring.objective), version.facts["blend"]
+    ids, task = scoring.graph["ids"], task_of(scoring.objective)
     if (row := _row_of(ids, name)) is None:
         first = ids_at(ids, np.zeros(1, np.int32))[0]
         raise InputError(
@@ -70,9 +74,9 @@ def explain_node(scoring: Scoring, version: NodeVersion, name: str, top: int) ->
             "Check it, or pass a graph that has it with --data."
         )
     target = scoring.positions(np.array([row], np.int32))
-    mix, known = scoring.mix(blend) if blend else (_NETWORK_ALONE, None)
+    mix, known = _mix_of(scoring)
     logits = np.concatenate(list(scoring.mixed_logits(mix, known, target)))
-    with _tracing(scoring) as tracer:
+    with _tracing(scoring, mix, known) as tracer:
         traced = tracer.trace(target, directions(task, logits), STEPS)
     if not traced:
         raise InputError(f"The engine of {reference(version)} cannot explain its predictions.")
@@ -109,9 +113,10 @@ def reasons_of(
     """Return what gives the reasons for a range of some input rows, or of all."""
     version, task = scoring.version, task_of(scoring.objective)
     targets = scoring.positions(np.arange(scoring.nodes, dtype=np.int32) if rows is None else rows)
+    mix, known = _mix_of(scoring)
 
     def explain(some: slice, logits: Rows) -> Iterator[pa.Array]:
-        with _tracing(scoring) as tracer, Bar("reasons", len(logits)) as bar:
+        with _tracing(scoring, mix, known) as tracer, Bar("reasons", len(logits)) as bar:
             width, wanted = tracer.sample.shape[1], directions(task, logits)
             named = [*feature_names(version.facts, width), *STRUCTURE, LABELS]
             titles, columns = np.unique(named, return_inverse=True)

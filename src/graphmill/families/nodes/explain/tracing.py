@@ -54,6 +54,13 @@ def usual_rows(around: GraphPasses) -> Rows:
     return rows_at(features, sample_places(len(features), count))
 
 
+def _target_columns(around: Neighborhood, targets: int) -> Rows:
+    """Return columns with a 1 at each target. Targets that share no node need only one between them."""
+    if around.owners is None:
+        return np.eye(len(around.nodes), targets, dtype=np.float32)  # the targets come first
+    return np.asarray(around.hops == 0, np.float32)[:, None]
+
+
 @dataclass(frozen=True)
 class Attribution:
     around: Neighborhood
@@ -172,9 +179,7 @@ class Tracer:
         graph, weights, scoring = self._graph, self._weights, self._scoring
         if not (gradients := scoring.engine.input_gradients(scoring, around)):
             return None
-        # Targets that share no node need only one column between them.
-        own = np.eye(len(around.nodes), len(direction), dtype=np.float32)  # the targets come first
-        own = own if around.owners is None else (around.hops == 0).astype(np.float32)[:, None]
+        own = _target_columns(around, len(direction))
         reach = reach_of(around.offsets, around.sources, own, self._far)
         smoothed = (own + DAMPING * reach) * graph.smoothing
 
@@ -195,15 +200,13 @@ class Tracer:
         around = self._around(targets, limit, apart=False)
         if not (traced := self._of_features(around, direction, steps)):
             return None
-        (cells, gaps), (own, means, structure, in_trees) = (
-            traced,
-            self._of_trees(targets, direction),
-        )
+        cells, gaps = traced
+        own, means, structure, in_trees = self._of_trees(targets, direction)
         cells[: len(targets)] += own
         for at in np.flatnonzero(means.any(axis=1)):
             neighbors = around.sources[around.offsets[at] : around.offsets[at + 1]]
             np.add.at(cells, neighbors, shared_out(means[at], gaps[neighbors]))
-        starts = np.eye(len(around.nodes), len(targets), dtype=np.float32)
+        starts = _target_columns(around, len(targets))
         labels = self._of_labels(around, starts, direction, in_trees)
         return Attribution(around, cells, structure, labels)
 

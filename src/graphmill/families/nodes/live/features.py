@@ -18,7 +18,8 @@ from graphmill.graph.diffusion import nodes_in
 from graphmill.graph.facts import FEATURES
 from graphmill.graph.message_copies import are_among, hash_files, message_files, message_hashes
 from graphmill.graph.message_means import message_totals
-from graphmill.graph.scattered import ScatteredFeatures, places_in
+from graphmill.graph.pair_lists import find_hashes
+from graphmill.graph.scattered import ScatteredFeatures
 from graphmill.ingest.columns import structure_features as structure
 from graphmill.ingest.columns.encoders import width_of
 from graphmill.ingest.ids.node_ids import all_names
@@ -27,6 +28,7 @@ from graphmill.sampling.overlay import OverlaidGraph
 
 STRUCTURE_EDGES = 1 << 17
 HUB_DEGREE = 256
+"""A service holds in memory the rows around nodes with at least this many neighbors."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ class MergedFeatures:
     def _fill(self, nodes: NodeIds, out: Rows) -> None:
         self.stored.own.take(np.minimum(nodes, self.graph.stored - 1), out)
         if len(self.changed):
-            places, found = places_in(self.changed, nodes)
+            places = find_hashes(self.changed, nodes)
+            found = places >= 0
             out[found] = self.rows[places[found]]
 
     def own(self, nodes: NodeIds) -> Rows:
@@ -82,7 +85,8 @@ class MergedFeatures:
         means[nodes >= self.graph.stored] = 0
         if len(self.graph.receivers):
             touched, factors, terms = self._added
-            places, found = places_in(touched, nodes)
+            places = find_hashes(touched, nodes)
+            found = places >= 0
             own = places[found]
             means[found] = factors[own] * means[found] + terms[own]
         return out
@@ -126,8 +130,10 @@ class StoredFeatures:
         # Lists share nodes, so more of them are read than could fit otherwise.
         neighbors = graph.lists(hubs[np.cumsum(degrees[hubs]) <= 2 * most])[1]
         nodes, firsts = np.unique(neighbors, return_index=True)
-        for each in files if len(nodes) else ():
-            each.keep(np.sort(nodes[np.argsort(firsts)[:most]]))
+        if len(nodes):
+            kept = np.sort(nodes[np.argsort(firsts)[:most]])
+            for each in files:
+                each.keep(kept)
 
     @cached_property
     def _hashes(self) -> Array:

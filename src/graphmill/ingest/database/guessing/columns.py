@@ -40,14 +40,9 @@ class TablePreview:
         self._codes: dict[tuple[bool, *tuple[str, ...]], Array] = {}
         self.notes: list[str] = []
         # Each table is compared with every other, which asks the same of it again and again.
-        self._column_codes, self._is_unique = (
-            lru_cache(KEPT_COLUMNS)(self._hash),
-            cache(self._all_differ),
-        )
-        self.times_in, self._kept_keys = (
-            cache(self._find_times),
-            dict[tuple[bool, *tuple[str, ...]], Array](),
-        )
+        self._column_codes = lru_cache(KEPT_COLUMNS)(self._hash)
+        self._is_unique, self.times_in = cache(self._all_differ), cache(self._find_times)
+        self._kept_keys: dict[tuple[bool, *tuple[str, ...]], Array] = {}
 
     @cached_property
     def sample(self) -> pl.DataFrame:

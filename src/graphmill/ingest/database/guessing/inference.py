@@ -80,9 +80,8 @@ class _SchemaBuilder:
             for name, file in source.tables.items()
             if not self._given[name].get("skip")
         }
-        if (
-            budget and self._tables
-        ):  # Guessing at thousands of columns takes a while, so this comes first.
+        # Guessing at thousands of columns takes a while, so this check comes first.
+        if budget and self._tables:
             widest = max(self._tables.values(), key=lambda each: each.file.reader_bytes())
             needed = widest.file.reader_bytes() + STREAM_BYTES + LEAST_BLOCK
             budget.require(needed, f"the {len(widest.columns):,} columns of {widest.name}")
