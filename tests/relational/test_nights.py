@@ -204,3 +204,26 @@ def test_a_placeholder_among_dates_reads_as_an_empty_cell(store, tmp_path):
         for each in folders
     )
     assert np.array_equal(clean, odd)
+
+
+def test_an_old_night_keeps_no_lists_and_still_repeats(train_trees, store, tmp_path, cli):
+    def respelled(table):
+        return table.with_columns(pl.format("R{}", "reader_id").alias("reader_id"))
+
+    def lowered(table):
+        return respelled(table).with_columns(pl.col("reader_id").str.to_lowercase())
+
+    def export(days):
+        return LIBRARY.export(tmp_path / "db", days, readers=respelled, loans=lowered)
+
+    train_trees(export(470), warm_start=True)
+    first = load_model("db@1", store.root)
+    expected, lists = first.predict(), {*store.root.glob("artifacts/lists-*")}
+    assert [*store.root.glob("artifacts/spellings-*")]
+    train_trees(export(480), warm_start=True)
+    assert not all(each.exists() for each in lists)
+    assert cli("store", "gc", "--store", store.root, "--max-size", "0")[0] == 0
+    assert cli("store", "verify", "--store", store.root)[0] == 0
+    assert_frame_equal(first.predict(), expected)
+    assert all(each.exists() for each in lists)
+    assert len(load_model("db", store.root).predict()) >= len(expected)

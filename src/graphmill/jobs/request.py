@@ -102,6 +102,8 @@ class Request(Generic[S, C]):
     """A job that trains no model may write this file, each time that it runs."""
     tuned: Facts | None = None
     """These are the settings that `--tune` chose, once it has."""
+    superseded: tuple[str, ...] = ()
+    """A warm start names here the artifacts of its job's last run, and removes those that it replaces."""
     ingested: dict[str, Artifact[Any]] = field(default_factory=dict)
     """A run keeps here the data that it read to see whether a parent fits, by that parent's key."""
     notes: list[str] = field(default_factory=list)

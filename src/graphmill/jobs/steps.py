@@ -14,8 +14,8 @@ from graphmill.runtime.devices import on_best_device
 from graphmill.runtime.memory import format_size, watch_memory
 from graphmill.runtime.progress import note
 from graphmill.runtime.resources import Resources
-from graphmill.store.clean_up import clean
-from graphmill.store.job_records import pull_last_run, record_run
+from graphmill.store.clean_up import clean, retire
+from graphmill.store.job_records import pull_last_run, record_run, with_last_run
 from graphmill.tasks.stage_task import TaskRunner, recording
 
 AnyEngine = Engine[Any, Any]
@@ -39,7 +39,10 @@ def check(engine: AnyEngine, given: Arguments, scheduled: bool = False) -> AnyRe
     request = on_best_device(
         resources, lambda chosen: engine.request(replace(given, resources=chosen)), engines
     )
-    pull_last_run(request.job.store, engine.job_name(request))
+    store, name = request.job.store, engine.job_name(request)
+    pull_last_run(store, name)
+    if request.retrain.warm_start:
+        return replace(request, superseded=with_last_run(store, name).last_run)
     return request
 
 
@@ -62,9 +65,13 @@ def closing_lines(engine: AnyEngine, summary: JobSummary) -> list[str]:
 
 
 def clean_up(request: AnyRequest, summary: JobSummary) -> None:
-    """With `--gc`, delete from the store what the policy allows, and add the outcome to `summary`."""
+    """Delete what `--gc` allows, and add that to `summary`; or else what a warm start has superseded."""
     if policy := request.given.gc:
         summary["gc"] = swept = clean(request.job.store, policy)
         refresh_pages(request.job.store)
         freed, left = format_size(swept["freed_bytes"]), format_size(swept["bytes"])
         note(f"Clean-up freed {freed}, and left {left}.")
+    elif request.superseded and (size := retire(request.job.store, request.superseded)):
+        note(
+            f"The last run's stages that nothing needs are removed, which frees {format_size(size)}."
+        )

@@ -20,9 +20,11 @@ def names_of(parts: Mapping[str, Artifact[Any]]) -> dict[str, str]:
     return {role: each.path.name for role, each in parts.items()}
 
 
-def stored_parts(store: Store, version: Artifact[Any], what: str) -> dict[str, Artifact[Any]]:
-    """Return, by role, the artifacts that hold a version's data. Messages call that data `what`."""
-    names = version.facts["graph"]
+def stored_parts(
+    store: Store, version: Artifact[Any], what: str, fact: str = "graph"
+) -> dict[str, Artifact[Any]]:
+    """Return, by role, the artifacts that one of a version's facts names. Messages call them `what`."""
+    names = version.facts[fact]
     parts = {role: found for role, name in names.items() if (found := store.find(name))}
     if len(parts) < len(names):
         raise InputError(
@@ -56,5 +58,5 @@ def reread(
 
     found = store.run(Stage(REREADING, 1, [version, night], None, build)).facts
     changed = {name: found[name] for name in found.keys() & version.facts.keys()}
-    changed |= {"graph": found["parts"], "data": night.facts["data"]}
+    changed |= {"graph": found["parts"], "origins": {}, "data": night.facts["data"]}
     return Artifact(version.stage, version.key, version.path, dict(version.facts) | changed)

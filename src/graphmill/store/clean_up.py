@@ -1,6 +1,7 @@
 """Removes from a store what no running job and no kept model needs, for `graphmill store gc`."""
 
 import time
+from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -130,3 +131,18 @@ def clean(store: Store, policy: CleanUp, dry_run: bool = False) -> Facts:
         "foreign": list(map(str, inventory.foreign_paths(store))),
         "dry_run": dry_run,
     }
+
+
+def retire(store: Store, names: Collection[str]) -> int:
+    """Delete those of some artifacts that no version and no job's last run uses. Return the bytes freed."""
+    try:
+        check_records(store, CleanUp())
+    except DamagedRecordError:  # It is then unknown what is in use.
+        return 0
+    with store.scratch() as trash:
+        sweep = _Sweep(store, trash, dry_run=False)
+        needed, cached = inventory.users(store, inventory.version_folders(store))
+        for folder in inventory.artifact_folders(store):
+            if folder.name in names and folder.name not in needed and folder.name not in cached:
+                sweep.remove(folder)
+    return sum(each["bytes"] for each in sweep.removed)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -99,6 +99,19 @@ def _is_newest_sound(store: Store, night: str) -> bool:
     return isinstance(state, dict) and str(state.get("sound")) == number
 
 
+def data_of(store: Store, version: Path) -> Collection[str]:
+    """Name the artifacts without which a version cannot open the data that it was trained on.
+
+    Once its job has newer sound data, that may be only the `origins` from which the rest is made again.
+    """
+    facts, state = facts_in(version), read_json(version.with_name(PROMOTION_STATE))
+    graph, origins = (facts.get(each, {}).values() for each in ("graph", "origins"))
+    sound = state.get("sound") if isinstance(state, dict) else None
+    is_old = isinstance(sound, int) and int(version.name) < sound
+    is_whole = origins and all(read_manifest(store.root / "artifacts" / x) for x in origins)
+    return origins if is_old and is_whole else graph  # type: ignore[no-any-return]
+
+
 def users(store: Store, versions: Iterable[Path]) -> tuple[dict[str, str], dict[str, str]]:
     """Return two maps from an artifact's name: to who needs it, and to who only has it cached."""
     needed, cached = dict[str, str](), dict[str, str]()
@@ -110,8 +123,7 @@ def users(store: Store, versions: Iterable[Path]) -> tuple[dict[str, str], dict[
         needed |= dict.fromkeys(record["results"], record["job"])
         cached |= dict.fromkeys(record["used"], record["job"])
     for folder in versions:
-        names = facts_in(folder).get("graph", {}).values()
-        needed |= dict.fromkeys(names, f"{folder.parent.name}@{folder.name}")
+        needed |= dict.fromkeys(data_of(store, folder), f"{folder.parent.name}@{folder.name}")
     for folder in (store.root / "artifacts").glob(f"{REREADING}-*"):
         facts = facts_in(folder)
         if facts.get("model") in kept and _is_newest_sound(store, facts["night"]):

@@ -11,7 +11,7 @@ from graphmill.runtime.progress import note
 from graphmill.store.artifacts import Facts
 from graphmill.store.leases import cleaning
 from graphmill.store.ownership import KEY, PROMOTION_STATE, STAGE_NAME
-from graphmill.store.retention import CHECKPOINT_DAYS, versions_to_keep
+from graphmill.store.retention import CHECKPOINT_DAYS, data_among, versions_to_keep
 
 _VERSION = re.compile(r"models/([^/]+)/([1-9][0-9]*)\.json")
 _ARTIFACT = re.compile(rf"artifacts/({STAGE_NAME.pattern})\.json")
@@ -46,7 +46,7 @@ def _unneeded(bucket: Bucket, objects: list[Listed], keep: int | None) -> list[s
     states = {name: records.get(f"models/{name}/{PROMOTION_STATE}", {}) for name in numbers}
     facts = {version: records[name].get("facts", {}) for version, name in versions.items()}
     kept = versions_to_keep(numbers, states, lambda x: facts.get(x, {}), keep) & versions.keys()
-    wanted = {name for each in kept for name in facts[each].get("graph", {}).values()}
+    wanted = {name for each in kept for name in data_among(facts[each], artifacts.get)}
     for job in (each for name, each in records.items() if name.startswith("jobs/")):
         wanted |= {*job["used"], *job["results"]}
     needed = {versions[each]: records[versions[each]] for each in kept}

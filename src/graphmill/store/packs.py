@@ -114,7 +114,9 @@ def _check(folder: Path) -> None:
     if not (manifest and all(map(_FILE.fullmatch, manifest["files"]))):
         raise ValueError(f"the manifest of {folder.name} is not sound")
     facts = manifest["facts"]
-    named = [name for part in ("graph", "parts") for name in facts.get(part, {}).values()]
+    named = [
+        name for part in ("graph", "origins", "parts") for name in facts.get(part, {}).values()
+    ]
     places = [f"models/{each['model'].replace('@', '/')}" for each in _links(facts)]
     if manifest["stage"] == "register":
         places.append("models/{name}/{version}".format(**facts))

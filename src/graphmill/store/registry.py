@@ -23,6 +23,7 @@ from graphmill.store.promotion_state import (
     read_promotion_state,
     state_path,
 )
+from graphmill.store.retention import data_among
 from graphmill.store.store import Store
 from graphmill.store.version_facts import NewVersionFacts, Version, VersionFacts, VersionLink
 
@@ -86,9 +87,9 @@ def _share(store: Store, source: Path, path: Path) -> bool:
     """Give the mirror a version after its graph. Returns False if its number is taken there."""
     if not (store.shares and (mirror := store.mirror)):
         return True
-    graph = read_json(source / MANIFEST)["facts"].get("graph", {})
+    facts = read_json(source / MANIFEST)["facts"]
     with writing(mirror.bucket):
-        for artifact in filter(None, map(store.find, graph.values())):
+        for artifact in filter(None, map(store.find, data_among(facts, store.find))):
             store.share(artifact)
         return mirror.push(source, path)
 

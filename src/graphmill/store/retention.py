@@ -34,3 +34,9 @@ def versions_to_keep(
     while more := {each for one in kept for each in relied_on(one)} - kept:
         kept |= more
     return kept
+
+
+def data_among(facts: Facts, is_there: Callable[[str], object]) -> list[str]:
+    """Name the artifacts of a version's data or, if some are gone, those that make them again."""
+    graph = [*facts.get("graph", {}).values()]
+    return graph if all(map(is_there, graph)) else [*facts.get("origins", {}).values()] or graph

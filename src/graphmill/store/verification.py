@@ -70,7 +70,7 @@ def verify(store: Store, repair: bool = False) -> Facts:
             if not _is_sound(folder):
                 remedy = "Restore it from a backup, or delete it."
                 problems.append(_problem(folder, "is damaged", remedy))
-            for name in inventory.facts_in(folder).get("graph", {}).values():
+            for name in inventory.data_of(store, folder):
                 if folder.exists() and not (store.root / "artifacts" / name).exists():
                     problems.append(_problem(folder, f"lacks {name}, so predict needs --data"))
     problems += _record_problems(store)

@@ -61,6 +61,8 @@ class RelationalModelFacts(ModelFacts, EmptyCellFacts, RelationalScoreFacts):
     notes: list[str]
     graph: dict[str, str]
     """The artifacts of its snapshot are named by role."""
+    origins: NotRequired[dict[str, str]]
+    """Its snapshot can be made again from these artifacts, which later nights mostly share."""
 
 
 class RelationalVersionFacts(LabelVersionFacts, RelationalModelFacts): ...

@@ -13,6 +13,7 @@ from graphmill.families.relational.fitting import FittedModels, Scores
 from graphmill.families.relational.history import KEPT_CELLS
 from graphmill.families.relational.stages import Question
 from graphmill.ingest.database.facts import KEYS
+from graphmill.prediction.rereading import names_of
 from graphmill.release.lineage import NewModel
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.version_facts import Version
@@ -50,6 +51,8 @@ def new_model(
     graph = question.snapshot.parts | question.database.keys
     graph |= {"ids": question.ids, KEPT_CELLS: question.checked.cells}
     graph |= {MATCHING: question.matches} if question.matches else {}
+    linked = question.database.snapshot.parts | question.database.keys
+    origins = {role: each for role, each in graph.items() if role not in linked}
     examples = question.examples.facts
     facts: RelationalModelFacts = {
         "engine": "relational",
@@ -76,7 +79,8 @@ def new_model(
         "proved": question.checked.proved,
         "notes": question.notes,
         "empty": read["empty"],
-        "graph": {role: each.path.name for role, each in graph.items()},
+        "graph": names_of(graph),
+        "origins": names_of(origins | question.database.origins),
     }
     if refit and (until := refit.facts["until"]) is not None:
         facts["refit"] = {"until": until, "examples": refit.facts["examples"]}

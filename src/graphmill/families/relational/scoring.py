@@ -35,7 +35,7 @@ from graphmill.runtime.devices import Gpu
 from graphmill.runtime.memory import MIB, Budget
 from graphmill.runtime.progress import Bar, note, note_each
 from graphmill.sampling.temporal.facts import ViewFacts, columns_read
-from graphmill.store.artifacts import Facts
+from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.registry import reference
 from graphmill.training.loop import WEIGHTS
 
@@ -260,11 +260,24 @@ def _reads_snapshot_of(version: RelationalVersion, other: RelationalVersion) -> 
     return True
 
 
+def _snapshot_parts(workspace: Workspace, holder: RelationalVersion) -> dict[str, Artifact[Any]]:
+    """Return the artifacts of a version's snapshot. Those that clean-up took are made again."""
+    store, facts = workspace.store, holder.facts
+    if not facts.get("origins") or all(map(store.find, facts["graph"].values())):
+        return stored_parts(store, holder, "database")
+    from graphmill.ingest.database.linker import Linker
+
+    parts = stored_parts(store, holder, "database", "origins")
+    note(f"Linking the tables that {reference(holder)} was trained on.")
+    Linker(store, facts["database"]["schema"], workspace.budget, parts).link_all()
+    return {role: parts[role] for role in facts["graph"]}
+
+
 def _scoring_on_stored(
     workspace: Workspace, version: RelationalVersion, holder: RelationalVersion
 ) -> DatabaseScoring:
     """Open the snapshot that `holder` names, which is in a form that `version` reads."""
-    parts, facts = stored_parts(workspace.store, holder, "database"), holder.facts["database"]
+    parts, facts = _snapshot_parts(workspace, holder), holder.facts["database"]
     ids = parts.pop("ids")
     snapshot = Snapshot(facts["tables"], parts, facts["end"])
     return DatabaseScoring(version, snapshot, facts, ids, workspace.budget, workspace.gpu)

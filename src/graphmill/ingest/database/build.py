@@ -4,22 +4,15 @@ Each table and each link is a stage of its own, so only what changed is redone.
 """
 
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any, Final
 
-import numpy as np
-
-from graphmill.graph.row_file import RowFile
-from graphmill.graph.row_writer import write_rows
-from graphmill.graph.snapshot import RECORDS, ListFacts, RecordLayout, Snapshot, role_of
-from graphmill.graph.time_lists import write_lists
+from graphmill.graph.snapshot import RecordLayout, Snapshot, role_of
 from graphmill.ingest.database.cells import open_file
 from graphmill.ingest.database.checking.checks import Export, check_export
 from graphmill.ingest.database.checking.ending import ending_of
 from graphmill.ingest.database.database import segments_in
 from graphmill.ingest.database.facts import (
     ID_TABLE,
-    KEYS,
     TIMELINE,
     DatabaseFacts,
     ReadTableFacts,
@@ -27,9 +20,9 @@ from graphmill.ingest.database.facts import (
 )
 from graphmill.ingest.database.guessing.inference import in_time_order, infer_schema
 from graphmill.ingest.database.id_tables import write_id_table
-from graphmill.ingest.database.linking import LinkedTime, Linking, keys_in, write_table
+from graphmill.ingest.database.linker import TARGET_BYTES, Linker
 from graphmill.ingest.database.questions.early_checks import check_before_reading
-from graphmill.ingest.database.respelling import SpellingFacts, read_spellings, write_spellings
+from graphmill.ingest.database.respelling import SpellingFacts, write_spellings
 from graphmill.ingest.database.row_notes import notes_on_rows
 from graphmill.ingest.database.schema import (
     Reasons,
@@ -37,14 +30,11 @@ from graphmill.ingest.database.schema import (
     id_tables,
     links_into,
     notes_on_late,
-    time_forms,
-    times_of,
     unit_of,
 )
 from graphmill.ingest.database.source import DatabaseSource, role_of_table
 from graphmill.ingest.database.tables import cells_at, read_table
 from graphmill.ingest.dataset import LEAST_BLOCK, STREAM_BYTES
-from graphmill.ingest.facts import SegmentFacts
 from graphmill.ingest.times.timeline import Timeline
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import Budget
@@ -57,8 +47,8 @@ from graphmill.tables.file_kinds import kind_of
 from graphmill.tables.row_counts import notes_on
 from graphmill.tables.table_file import TableFile, listed
 
-KEY_BYTES, TARGET_BYTES = 9, 28
-"""These are held for each row: while a key is checked, and while the links into a table are resolved."""
+KEY_BYTES = 9
+"""This is held for each row while a key is checked."""
 _READ: Final = "key", "links", "time", "through", "kinds", "widths"
 """These parts of a table's schema decide how it is read."""
 
@@ -71,6 +61,7 @@ class _SnapshotBuilder:
         self.read: dict[str, Artifact[ReadTableFacts]] = {}
         self.rows: dict[str, Artifact[RowsFacts]] = {}
         self.parts: dict[str, Artifact[Any]] = {}
+        self.linker = Linker(store, schema, budget, self.parts)
         self._spelling_notes: dict[str, list[str]] = {}
         self._paths = source.tables
 
@@ -133,41 +124,16 @@ class _SnapshotBuilder:
             kept[facts["count"]["file"]] = count
         return {file: count for file, count in kept.items() if count}
 
-    def _linked_time(self, name: str, link: str) -> LinkedTime:
-        column = self._schema[name]["through"][link]
-        target = self._schema[name]["links"][link]["table"]
-        dates = RecordLayout.of(self.read[target].facts["table"]).dates
-        is_row_time = column in times_of(self._schema[target])
-        return LinkedTime(self.rows[target], 0 if is_row_time else dates[column])
-
     def link(self, name: str) -> None:
         """Write a table's rows with their links resolved, and again if other spellings match more."""
-        table, segments = self.read[name].facts["table"], segments_in(self.parts, name)
-        targets = {target: segments_in(self.parts, target) for target in table["links"].values()}
-        times = {link: self._linked_time(name, link) for link in self._schema[name]["through"]}
-        units = {each["unit"] for each in time_forms(self._schema, name)}
-        unit = next((period for period in ("year", "month") if period in units), None)
-        linking = Linking(table, unit, segments, targets, times, {})
-        self._write_rows(name, linking, {})
-        found = {link: self._spellings(name, link) for link in table["links"]}
+        self.rows[name], links = self.linker.rows(name), self._schema[name]["links"]
+        found = {link: self._spellings(name, link) for link in links}
         if joined := {link: each for link, each in found.items() if each and each.facts["cells"]}:
             self._spelling_notes[name] = [each.facts["note"] for each in joined.values()]
-            self._write_rows(name, linking, joined)
-        for link in table["links"]:
+            self.parts |= {role_of("spellings", name, link): each for link, each in joined.items()}
+            self.rows[name] = self.linker.rows(name)
+        for link in links:
             self._check_types(name, link)
-
-    def _write_rows(
-        self, name: str, linking: Linking, joined: dict[str, Artifact[SpellingFacts]]
-    ) -> None:
-        def build(draft: Draft) -> RowsFacts:
-            respelled = {link: read_spellings(each) for link, each in joined.items()}
-            return write_table(replace(linking, respelled=respelled), draft)
-
-        targets = (segment for target in linking.targets.values() for segment in target)
-        times = {link: [time.rows.key, time.word] for link, time in linking.linked_times.items()}
-        settings = [linking.table, list(linking.table["links"]), times, linking.unit, list(joined)]
-        stage = Stage("rows", 2, [*linking.segments, *targets, *joined.values()], settings, build)
-        self.rows[name] = self.parts[role_of("rows", name)] = self._store.run(stage)
 
     def _spellings(self, name: str, link: str) -> Artifact[SpellingFacts] | None:
         """Look for other spellings of a link's dangling cells. Plain integers have none."""
@@ -201,30 +167,6 @@ class _SnapshotBuilder:
                 f"{listed(key)} holds {kinds[1]}, such as {cells_at(other, key, 0)}.\nWrite both "
                 f"alike or, if it is no link, set {link} = false under [tables.{name}.links] in the schema."
             )
-
-    def lists(self, name: str, link: str) -> None:
-        """Group a table's rows by the row that one of their links leads to."""
-        table, rows = self.read[name].facts["table"], self.rows[name]
-        word = RecordLayout.of(table).links[link]
-        targets = self.read[table["links"][link]].facts["table"]["rows"]
-        memory = max(LEAST_BLOCK, self._budget.working - STREAM_BYTES - TARGET_BYTES * targets)
-
-        def build(draft: Draft) -> ListFacts:
-            records = RowFile(rows / RECORDS)
-            return write_lists(records, word, targets, memory, draft, table["timed"])
-
-        stage = Stage("lists", 2, [rows], [word, targets], build)
-        self.parts[role_of("lists", name, link)] = self._store.run(stage)
-
-    def keys(self, name: str, role: str) -> None:
-        """Keep a table's keys, by which rows that come later are linked to it, or known as repeats."""
-        segments, rows = segments_in(self.parts, name), self.read[name].facts["table"]["rows"]
-
-        def build(draft: Draft) -> SegmentFacts:
-            write_rows(draft, KEYS, np.uint64, (rows,), keys_in(segments))
-            return {"rows": rows, "pieces": 0}
-
-        self.parts[role_of(role, name)] = self._store.run(Stage("keys", 1, segments, None, build))
 
     def counts_steps(self) -> bool:
         """Return whether the tables' times are steps and not dates. A mixture is refused."""
@@ -307,10 +249,9 @@ def build_snapshot(
         for name in bar.counting(in_time_order(schema), lambda _: 1):
             build.link(name)
         for name, link in bar.counting(links, lambda _: 1):
-            build.lists(name, link)
-    targets = {schema[name]["links"][link]["table"] for name, link in links}
-    for name in (each for each in schema if schema[each]["key"]):
-        build.keys(name, "keys" if name in targets else "row-keys")
+            build.linker.lists(name, link)
+    for name in schema:
+        build.linker.keys(name)
     export = build.export(steps)
     faults, health = check_export(export, schema, source.for_training)
     read = {name: build.read[name].facts for name in given}

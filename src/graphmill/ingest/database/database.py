@@ -40,6 +40,11 @@ class Database:
         """Return the parts that live requests need beside the snapshot's."""
         return self._parts_under("keys/", "row-keys/")
 
+    @property
+    def origins(self) -> dict[str, Artifact[Any]]:
+        """Return the parts from which a `Linker` makes the snapshot and the keys."""
+        return self._parts_under("table/", "segment/", "spellings/")
+
     def _parts_under(self, *prefixes: str) -> dict[str, Artifact[Any]]:
         return {role: part for role, part in self.parts.items() if role.startswith(prefixes)}
 
