@@ -1,26 +1,17 @@
 """Running work as a task that is named at the call, for stages that need no function of their own."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from graphmill.store.artifacts import Artifact, F
 from graphmill.store.store import Stage
-from graphmill.tasks.stage_task import CachedTask, Job, R
-
-
-@cache
-def _task(name: str) -> CachedTask[[Callable[[], Any], Sequence[Any]], Any]:
-    def run(work: Callable[[], Any], upstream: Sequence[Any]) -> Any:
-        return work()
-
-    run.__name__ = name
-    return CachedTask(run)
+from graphmill.tasks.stage_task import Job, R, named_task
 
 
 def run_task(name: str, work: Callable[[], R], upstream: Sequence[Any] = ()) -> R:
     """Run `work` as a task. Prefect's graph draws it after the tasks that gave `upstream`."""
-    result: R = _task(name)(work, upstream)
+    result: R = named_task(name)(work, upstream)
     return result
 
 

@@ -17,7 +17,7 @@ from graphmill.release.promotion import Compare, decide
 from graphmill.release.retraining import Retraining
 from graphmill.release.soundness import Reading
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.memory import watch_memory
+from graphmill.runtime.memory import release_memory, watch_memory
 from graphmill.runtime.progress import keeping_notes, warn
 from graphmill.store import registry
 from graphmill.store.artifacts import Artifact, Draft
@@ -54,7 +54,9 @@ def register(
         return with_provenance(job.store, recipe, parent, trained, model)
 
     start, key = time.perf_counter(), key_of(scores.key, *model.identity)
-    return registry.register(job.store, recipe.name, key, fill).since(start)
+    version = registry.register(job.store, recipe.name, key, fill)
+    release_memory()
+    return version.since(start)
 
 
 def _keep_data_for_rivals(job: Job, version: Version, decision: PromotionFacts) -> None:
@@ -133,6 +135,7 @@ def predict(
         ]
         if not (cached := rules.table is None and holds(job.store, out, made_from)):
             job.store.begin_work()
+            release_memory()  # that of the comparison
             from graphmill.prediction.delivery import deliver, record
             from graphmill.tables.writing.result_file import naming
 

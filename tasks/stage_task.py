@@ -1,23 +1,30 @@
 """Turning a stage into a task of the running job. The job chooses how its tasks are run."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import wraps
+from functools import cache, partial, wraps
 from itertools import starmap
-from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from graphmill.ingest.dataset import Dataset
 from graphmill.prediction.family import Workspace
 from graphmill.runtime.devices import Gpu, Gpus
 from graphmill.runtime.gpu_turns import turn_at
-from graphmill.runtime.memory import GPU_BYTES, WORKER_BYTES, Budget, torch_bytes
+from graphmill.runtime.memory import (
+    GPU_BYTES,
+    PREFECT_BYTES,
+    RAY_BYTES,
+    WORKER_BYTES,
+    Budget,
+    torch_bytes,
+)
+from graphmill.runtime.threads import at_once
 from graphmill.store.artifacts import Artifact, F, Facts
 from graphmill.store.store import NotCachedError, Stage, Store
-from graphmill.training.workers.rank import WorkerPlacement
+from graphmill.workers.placement import Call, WorkerPlacement
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=Artifact | Dataset)  # what a task returns
@@ -32,18 +39,26 @@ class Job:
     on_ray: bool = False
     gpus: Gpus | None = None
     precision: str = "tf32"
+    workers: int = 1
+    """This many train together, or take ranges of rows. It is in no key, so a job can resume with others."""
 
     def gpu(self, remedy: str = Gpu.remedy) -> Gpu | None:
         """Return the freest GPU. `remedy` names the settings to lower if it runs out of memory."""
         return self.gpus.here(remedy) if self.gpus else None
 
-    def workspace(self) -> Workspace:
-        """Return what a trained model may use if it is opened now."""
-        return Workspace(self.store, self.budget, self.gpu())
+    def workspace(self, spreads: bool = False) -> Workspace:
+        """Return what a trained model may use if it is opened now, with the workers if it `spreads`."""
+        return Workspace(self.store, self.budget, self.gpu(), self.spread() if spreads else None)
 
-    def place(self, scratch: Path, workers: int, remedy: str) -> WorkerPlacement:
-        gpus = self.gpus.assign(workers, remedy) if self.gpus else ()
-        return WorkerPlacement(scratch, self.on_ray, gpus)
+    def place(self, workers: int, remedy: str | None = None) -> WorkerPlacement:
+        """Place workers. They get GPUs if there is a `remedy` for running out of their memory."""
+        gpus = self.gpus.assign(workers, remedy) if self.gpus and remedy else ()
+        own = PREFECT_BYTES + (RAY_BYTES if self.on_ray else 0)
+        return WorkerPlacement(self.store, workers, self.on_ray, gpus, own, _as_tasks)
+
+    def spread(self, remedy: str | None = None) -> WorkerPlacement | None:
+        """Place the job's workers, or return None if its own process is to do the work."""
+        return self.place(self.workers, remedy) if self.workers > 1 or self.on_ray else None
 
     def processes_for(self, workers: int) -> int:
         """Return the number of processes that these workers add. A lone one runs in the job's own."""
@@ -72,7 +87,9 @@ class TaskRunner:
         return function(*args)
 
     def run_all(self, function: Callable[..., R], workers: int, calls: list[Any]) -> list[R]:
-        return list(starmap(function, calls))
+        if workers == 1 or len(calls) < 2:
+            return list(starmap(function, calls))
+        return at_once([partial(function, *args) for args in calls], workers)
 
     def announce(self, event: str, name: str, details: Facts) -> None:
         """Emit an event about the job with this name. Only a flow has anyone to tell."""
@@ -128,6 +145,41 @@ class CachedTask(Generic[P, R]):
         results = _run.get().runner.run_all(self.function, workers, calls)
         _run.get().stages.extend(map(artifact_of, results))
         return results
+
+
+@cache
+def named_task(name: str) -> CachedTask[[Callable[[], Any], Sequence[Any]], Any]:
+    """Return a task that calls what it is given. Prefect's graph draws it after the tasks of `upstream`."""
+
+    def run(work: Callable[[], Any], upstream: Sequence[Any] = ()) -> Any:
+        return work()
+
+    run.__name__ = name
+    return CachedTask(run)
+
+
+def _as_tasks(name: str, workers: int, calls: list[Call]) -> list[Artifact[Any]]:
+    return named_task(name).map(workers, (), calls)
+
+
+def map_on_cluster(
+    task: CachedTask[..., Artifact[F]],
+    job: Job,
+    workers: int,
+    shared: tuple[Any, ...],
+    items: Iterable[Any],
+) -> list[Artifact[F]]:
+    """Map a task that takes the job, `shared` and an item. With `--ray`, a worker there builds each."""
+    if not job.on_ray:
+        return task.map(workers, (job, *shared), items)
+    from graphmill.workers.pool import WorkerPool
+
+    def work(item: Any, store: Store) -> Artifact[F]:
+        return task.function(replace(job, store=store), *shared, item)
+
+    with WorkerPool(job.place(workers, Gpu.remedy)) as pool:
+        calls: list[Call] = [partial(pool.run, partial(work, x), job.store) for x in items]
+        return _as_tasks(task.function.__name__, pool.place.count, calls)
 
 
 def gpu_task(task: CachedTask[Concatenate[Job, P], R]) -> CachedTask[Concatenate[Job, P], R]:

@@ -4,7 +4,7 @@ from graphmill.ingest.text.facts import EmbedFacts
 from graphmill.ingest.text.stages import Embed, TextPiece, embed_stage
 from graphmill.ingest.text_encoder import SentenceEncoder
 from graphmill.store.store import Stage
-from graphmill.tasks.stage_task import Job, gpu_task, stage_task
+from graphmill.tasks.stage_task import Job, gpu_task, map_on_cluster, stage_task
 
 
 @gpu_task
@@ -14,4 +14,4 @@ def embed(job: Job, encoder: SentenceEncoder, piece: TextPiece) -> Stage[EmbedFa
 
 
 def embedding(job: Job, workers: int) -> Embed:
-    return lambda encoder, pieces: embed.map(workers, (job, encoder), pieces)
+    return lambda encoder, pieces: map_on_cluster(embed, job, workers, (encoder,), pieces)

@@ -36,6 +36,7 @@ from graphmill.sampling.profile import write_profile
 from graphmill.sampling.traces import TraceSource, write_traces
 from graphmill.store.artifacts import Draft
 from graphmill.store.store import Store
+from graphmill.workers.rank import WorkerRank
 from on_gpu.timing import gap, made, wait
 
 EPOCHS, WIDTH, MEMORY = 10, 256, 8 << 30
@@ -139,7 +140,9 @@ def run(gpu: Gpu, folder: Path, scale: float) -> Iterator[dict]:
         profile = made(store, f"profile-{share}", partial(write_profile, inputs.sampler, room))
         with store.scratch() as work, store.draft() as draft:
             own = replace(gpu, precision=precision)
-            trainer = SageTrainer(replace(inputs, profile=profile), rows, plan, work, own)
+            trainer = SageTrainer(
+                replace(inputs, profile=profile), rows, plan, work, WorkerRank(gpu=own)
+            )
             epochs = trainer.train(work, draft)["epochs"]
         seconds = [each["seconds"] - spent for each, spent in zip(epochs, sampling, strict=True)]
         found[f"graphmill, {name}"] = seconds, epochs[-1]["valid_score"]

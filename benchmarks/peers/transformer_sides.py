@@ -150,7 +150,7 @@ def graphmill_step(inputs: Inputs) -> Work:
     from graphmill.engines.transformer.weights import degree_codes, initial_weights
     from graphmill.graph.features import MemoryFeatures
     from graphmill.training.adam import Adam
-    from graphmill.training.workers.rank import WorkerRank
+    from graphmill.workers.rank import WorkerRank
 
     shape = Architecture(
         "graphormer", "sparse", WIDTH, CLASSES, LAYERS, WIDTH, HEADS, WIDTH, 0, 1.0, DROPOUT, 0.0

@@ -42,7 +42,7 @@ def test_mapped_stages_run_on_the_cluster_and_give_the_same_codes(
 def test_workers_train_on_both_nodes_as_they_do_here(train_kge, cluster, tmp_path, caplog):
     data = write(tmp_path / "ring.tsv", ring())
     there = train_kge(data, ray=cluster, workers=2)
-    assert "Training on 2 of the cluster's 2 Ray nodes" in caplog.text
+    assert "Training on 2 of the Ray cluster's nodes" in caplog.text
     assert there["metrics"]["test"] == pytest.approx(
         train_kge(data, store=tmp_path / "here")["metrics"]["test"], abs=0.01
     )

@@ -23,8 +23,9 @@ from graphmill.objectives.objective import Objective
 from graphmill.runtime.memory import GIB, Budget
 from graphmill.store.artifacts import open_artifact
 from graphmill.training import checkpoint
-from graphmill.training.workers.group import start_workers
-from graphmill.training.workers.rank import WorkerError, WorkerPlacement
+from graphmill.workers.group import start_workers
+from graphmill.workers.placement import WorkerPlacement
+from graphmill.workers.rank import WorkerError
 
 
 @pytest.fixture
@@ -188,16 +189,13 @@ def test_1_2_and_4_workers_give_the_same_loss_and_gradients(
     found = {}
     for count in (1, 2, 4):  # 77 and 78 tokens
         plan = make_plan(config, DataSize(151, 8, 16, 3, degree=8), count, Budget(4 * GIB, 0))
-        (tmp_path / str(count)).mkdir()
-        with start_workers(
-            count, WorkerPlacement(tmp_path / str(count)), Probe, inputs, plan, 1.0
-        ) as workers:
+        with start_workers(WorkerPlacement(store, count), Probe, inputs, plan, 1.0) as workers:
             found[count] = [
-                workers.call("gradients", None, *case)[-1] for case in ((0, None), (1, "flash"))
+                workers.call("gradients", float, *case)[-1] for case in ((0, None), (1, "flash"))
             ]
             if count == 4:
                 with pytest.raises(WorkerError, match=r"(?s)Worker 2 of 4 failed.*out of luck"):
-                    workers.call("fail", None)
+                    workers.call("fail", float)
         torch.testing.assert_close(found[count], found[1], atol=1e-5, rtol=1e-4)
 
 

@@ -24,7 +24,7 @@ from graphmill.runtime.progress import Bar
 from graphmill.store.inventory import foreign_paths
 from graphmill.tasks.stage_task import Job
 from graphmill.training import checkpoint
-from graphmill.training.workers.rank import WorkerRank
+from graphmill.workers.rank import WorkerRank
 
 needs_a_gpu = pytest.mark.gpu
 

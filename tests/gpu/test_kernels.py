@@ -60,7 +60,7 @@ from graphmill.sampling.neighbor_cache import NeighborLists
 from graphmill.sampling.sampler import Sampler
 from graphmill.training.adam import Adam
 from graphmill.training.gpu_adam import GpuAdam
-from graphmill.training.workers.rank import WorkerRank
+from graphmill.workers.rank import WorkerRank
 
 ROUNDED = 2e-5 if interpreted() else 4e-3
 """Of what passes through tensor cores. The interpreter's products are plain float32."""

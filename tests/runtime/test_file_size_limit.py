@@ -13,7 +13,7 @@ from graphmill.graph.row_writer import write_rows
 from graphmill.orchestration.server import ServerStartError, embedded_server
 from graphmill.runtime.kernels.jit import kernel
 from graphmill.tables.writing.result_file import write_results
-from graphmill.training.workers.rank import WorkerError
+from graphmill.workers.rank import WorkerError
 
 ROWS = np.random.default_rng(0).random(2**19)
 LIMIT = 2**20 + 1024

@@ -23,7 +23,7 @@ from graphmill.graph.features import MemoryFeatures
 from graphmill.objectives.metrics import roc_auc
 from graphmill.runtime.memory import GIB, Budget
 from graphmill.training.adam import Adam
-from graphmill.training.workers.rank import WorkerRank
+from graphmill.workers.rank import WorkerRank
 
 SAMPLE = planted(60)
 EDGES = SAMPLE.edges[SAMPLE.edges[:, 0] != SAMPLE.edges[:, 1]]

@@ -8,7 +8,7 @@ from graphmill.engines.transformer.sequence import SequenceReader
 from graphmill.graph.features import DiskFeatures
 from graphmill.graph.layout import ORDER
 from graphmill.store.artifacts import Artifact
-from graphmill.training.workers.rank import WorkerRank
+from graphmill.workers.rank import WorkerRank
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])

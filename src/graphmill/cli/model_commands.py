@@ -84,6 +84,8 @@ def predict(
     interval: float | None = None,
     reasons: int | None = None,
     accept_changes: Switch = False,
+    workers: int = 1,
+    ray: str | None = None,
     network: NetworkFlag = None,
     read: ReadFlags = None,
     resources: ResourceFlags = None,
@@ -101,6 +103,8 @@ def predict(
         interval: For amounts, add lower and upper: a range that holds this share of them, such as 0.8.
         reasons: Add a column `reasons`, with up to this many of the inputs that weigh most in each.
         accept_changes: Score the data even though it looks broken.
+        workers: Processes that each take ranges of the rows. One uses all cores.
+        ray: Run the workers on the Ray cluster at HOST:PORT, or auto.
     """
     _write("predict", locals())
 
@@ -120,6 +124,8 @@ def recommend(
     max_per: str | None = None,
     reasons: int | None = None,
     accept_changes: Switch = False,
+    workers: int = 1,
+    ray: str | None = None,
     encoding: str | None = None,
     separator: str | None = None,
     resources: ResourceFlags = None,
@@ -138,6 +144,8 @@ def recommend(
         max_per: The most items in a list that may share a column's value, such as brand=2.
         reasons: Add a column `reasons`, with up to this many of the user's items that led to each.
         accept_changes: Use the data even though it looks broken.
+        workers: Processes that each take ranges of the rows. One uses all cores.
+        ray: Run the workers on the Ray cluster at HOST:PORT, or auto.
         encoding: Of the files of ids, such as cp1252 or utf-16. Default: UTF-8.
         separator: The text between their cells. Default: found from the files.
     """

@@ -17,12 +17,10 @@ from graphmill.runtime.disk import require_disk
 from graphmill.runtime.threads import for_each
 
 
-def spill_columns(
-    tiles: Iterable[Rows], count: int, ends: Sequence[int], dtype: DTypeLike, scratch: Path
-) -> list[DiskFeatures]:
-    """Write `count` rows as a file for each range of columns between two of `ends`."""
-    require_disk(scratch, count * ends[-1] * np.dtype(dtype).itemsize, "Passing over the graph")
-    paths = [scratch / f"{uuid4().hex}.npy" for _ in ends[1:]]
+def write_columns(
+    tiles: Iterable[Rows], paths: Sequence[Path], ends: Sequence[int], dtype: DTypeLike
+) -> None:
+    """Write rows as a file for each range of columns between two of `ends`."""
     with ExitStack() as stack:
         writers = [
             stack.enter_context(RowWriter(path, dtype, (width,), None, CHUNK_BYTES // len(paths)))
@@ -34,6 +32,15 @@ def spill_columns(
 
         for tile in tiles:
             for_each(partial(append, tile), range(len(writers)))
+
+
+def spill_columns(
+    tiles: Iterable[Rows], count: int, ends: Sequence[int], dtype: DTypeLike, scratch: Path
+) -> list[DiskFeatures]:
+    """Do as `write_columns`, for `count` rows, and return the files."""
+    require_disk(scratch, count * ends[-1] * np.dtype(dtype).itemsize, "Passing over the graph")
+    paths = [scratch / f"{uuid4().hex}.npy" for _ in ends[1:]]
+    write_columns(tiles, paths, ends, dtype)
     files = [DiskFeatures(path) for path in paths]
     for path in paths:
         path.unlink()

@@ -4,6 +4,7 @@ Importing an engine loads neither Prefect nor a kernel, since `--help` and `pred
 """
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
 from dataclasses import fields, replace
 from importlib import import_module
 from pathlib import Path
@@ -20,6 +21,7 @@ from graphmill.store.clean_up import check_records
 from graphmill.store.registry import check_name
 from graphmill.store.store import Store
 from graphmill.tables.fetching.local import local, with_local_files
+from graphmill.workers.cluster import joined
 
 
 class Engine(ABC, Generic[S, C]):
@@ -47,6 +49,10 @@ class Engine(ABC, Generic[S, C]):
     """Its stages need these modules, which are slow to import."""
     gpu_check: ClassVar[tuple[Facts, ...]] = ()
     """Small jobs with these settings launch all of its GPU kernels. `jobs/gpu_check.py` runs them."""
+    works_in_step: ClassVar[bool] = True
+    """Whether all its workers must run at once, so that a cluster needs a core for each."""
+    may_be_apart: ClassVar[bool] = True
+    """Whether its workers can do without seeing the store, given a bucket."""
 
     @property
     def command(self) -> tuple[str, ...]:
@@ -107,6 +113,12 @@ class Engine(ABC, Generic[S, C]):
         if given.gc:
             check_records(job.store, given.gc)
         return Request(job, name, source, given.config or self.config(), given)
+
+    def on_cluster(self, request: Request[S, C]) -> AbstractContextManager[None]:
+        """Join any Ray cluster, and refuse one that cannot run the job."""
+        job, given = request.job, request.given
+        workers = given.workers if self.works_in_step else 1
+        return joined(given.ray, job.store, workers, bool(job.gpus), self.may_be_apart)
 
     @abstractmethod
     def run(self, request: Request[S, C]) -> None:

@@ -1,13 +1,13 @@
 """A job's arguments, as the user gives them and once they are checked."""
 
 from dataclasses import dataclass, field, replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from graphmill.engines.quantize.config import QuantizeConfig
 from graphmill.prediction.family import Source
 from graphmill.release.retraining import Retraining
+from graphmill.runtime.addresses import require_extra
 from graphmill.runtime.devices import find_gpus
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import GPU_BYTES, PREFECT_BYTES, RAY_BYTES, READERS_BYTES, torch_bytes
@@ -54,10 +54,10 @@ class Arguments:
     )
     decode: Path | str | None = setting(None, "Also write the reconstruction to this .npy file.")
     out: Path | str | None = setting(None, "The .parquet or .csv file to write.")
-    workers: int = setting(1, "Ranges of rows quantized at once. All cores are used in any case.")
-    ray: str | None = setting(
-        None, "Place mapped stages, trials and workers on the Ray cluster at HOST:PORT, or auto."
+    workers: int = setting(
+        1, "Processes that train together, here or on --ray. One uses all cores."
     )
+    ray: str | None = setting(None, "Run the workers on the Ray cluster at HOST:PORT, or auto.")
     credentials: str | None = setting(
         None,
         "A Prefect Secret block with the variables that buckets and databases need, as a JSON object.",
@@ -75,8 +75,8 @@ class Arguments:
             raise InputError(f"--workers is {self.workers}, but must be at least 1.")
         if self.tune is not None and self.tune < 1:
             raise InputError(f"--tune is {self.tune}, but must be at least 1.")
-        if self.ray and not find_spec("prefect_ray"):
-            raise InputError("--ray needs the Ray extra: pip install 'graphmill[ray]'.")
+        if self.ray:
+            require_extra("ray", "ray", "--ray")
         resources, on_ray = self.resources or Resources(), bool(self.ray)
         gpus = find_gpus(resources, on_ray)
         held = READERS_BYTES + PREFECT_BYTES + (RAY_BYTES if on_ray else 0)
@@ -84,7 +84,7 @@ class Arguments:
             held += torch_bytes() + (GPU_BYTES if gpus else 0)
         budget = budget_of(resources, held)
         store = Store.named(resources.store, resources.remote, shares=True)
-        return Job(store, budget, on_ray, gpus, resources.precision)
+        return Job(store, budget, on_ray, gpus, resources.precision, self.workers)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Builds a training job's summary from its stages, and the lines that the command prints of it."""
 
 import os
+import socket
+from typing import Any
 
 from graphmill.assessment.facts import AssessedFacts, stand_in_of, title_of
 from graphmill.blending.facts import MODEL
@@ -22,8 +24,19 @@ from graphmill.store.artifacts import Artifact
 from graphmill.store.ledger import Ledger
 from graphmill.store.ownership import JOB_FILE, PAGE, REPORT
 from graphmill.store.registry import reference
-from graphmill.store.version_facts import PromotionFacts, Version
+from graphmill.store.version_facts import PromotionFacts, Version, WorkerFacts
 from graphmill.training.loop import epochs_of
+
+
+def _workers(run: FinishedRun[S, C]) -> list[WorkerFacts]:
+    """List who trained the model or, for trees alone, who computed their features."""
+    version: Version = run["register"]
+    counts = epochs_of(version.facts)[-1].counts
+    every = counts.get("examples") or version.facts["dataset"].get("train")
+    spread = (stage.facts.get("workers") for stage in map(run.find, ("train", "features")) if stage)
+    alone = [{"node": socket.gethostname(), "examples": None, "bytes_fetched": 0}]
+    workers: list[Any] = next(filter(None, spread), alone)
+    return [each | {"examples": every} if each["examples"] is None else each for each in workers]
 
 
 def training_summary(run: FinishedRun[S, C], common: JobSummary, recipe: Recipe) -> TrainingSummary:
@@ -80,6 +93,7 @@ def training_summary(run: FinishedRun[S, C], common: JobSummary, recipe: Recipe)
         "drift": drift_of(request.job.store, version),
         "best_epoch": facts["best_epoch"],
         "resumed_after": stops,
+        "workers": _workers(run),
         "epoch_seconds": [epoch.seconds for epoch in epochs],
         "valid_seconds": [epoch.valid_seconds for epoch in epochs],
         "loss_by_epoch": [epoch.loss for epoch in epochs],
@@ -146,11 +160,12 @@ def training_lines(summary: TrainingSummary, details: dict[str, str]) -> dict[st
     if stops := summary["resumed_after"]:
         epochs += f"; resumed after {', '.join(map(str, stops))}"
     kept = ", ".join(f"{count:,} rows of {file}" for file, count in summary["rows_kept"].items())
-    written = summary["predictions"]
+    written, nodes = summary["predictions"], [each["node"] for each in summary["workers"]]
     table = f"the table {written['table']} of " if written and "table" in written else ""
     return {
         **({"not read again": kept} if kept else {}),
         "epochs": epochs,
+        **({"workers": f"{len(nodes)}, on {', '.join(dict.fromkeys(nodes))}"} if nodes[1:] else {}),
         "peak memory": format_size(summary["peak_memory_bytes"]),
         **details,
         **_tuning_lines(summary),

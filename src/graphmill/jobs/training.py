@@ -182,8 +182,9 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
                 for name in ranges
                 if settings.get(name) is not None and self.tunes(config, name)
             }
-            # A trial on Ray keeps its own workers beside it.
-            alone = replace(training, request=request.with_job(on_ray=False))
+            # A trial on Ray is a worker's job already, and is spread no further.
+            workers = 1 if request.job.on_ray else request.job.workers
+            alone = replace(training, request=request.with_job(on_ray=False, workers=workers))
             train = partial(_run_trial, self.name, alone, config)
             searched = {name: ranges[name] for name in usual}
             search = Search(first, searched, usual, getattr(config, "seed", 0), train)
@@ -251,7 +252,7 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         self, request: Request[S, C], today: OwnVersion, current: OwnVersion
     ) -> Iterable[Any]:
         """Return the rows of `--predictions`: those of `current`, on the data of `today`."""
-        opened = open_model(request.job.workspace(), Choice.on(current, today))
+        opened = open_model(request.job.workspace(spreads=True), Choice.on(current, today))
         return opened.predict(BatchRequest(reasons=request.retrain.reasons))
 
     def request(self, given: Arguments) -> Request[S, C]:

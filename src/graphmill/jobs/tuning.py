@@ -14,7 +14,7 @@ from graphmill.store.artifacts import Facts
 from graphmill.store.registry import newest_first
 from graphmill.store.version_facts import Version
 from graphmill.tasks import tuning
-from graphmill.tasks.stage_task import Job
+from graphmill.tasks.stage_task import Job, map_on_cluster
 from graphmill.tasks.tuning import Search, Trial
 from graphmill.training.loop import epochs_of
 from graphmill.tuning.facts import WAVE, ranges_of, stopping_marks
@@ -47,7 +47,7 @@ def best_settings(job: Job, search: Search, count: int) -> Facts:
         wave = tuning.choose_trials(job, search, done).facts["settings"][:left]
         marks = stopping_marks(search.results(done))
         if job.on_ray:
-            done += tuning.trial.map(WAVE, (job, search, marks), wave)
+            done += map_on_cluster(tuning.trial, job, WAVE, (search, marks), wave)
         else:
             done += [tuning.trial(job, search, marks, each) for each in wave]
     return tuning.tune(job, search, done).facts["tuning"]["settings"]

@@ -15,7 +15,6 @@ from graphmill.jobs import steps
 from graphmill.jobs.request import Arguments
 from graphmill.orchestration.credentials import use_block
 from graphmill.orchestration.runs import labels
-from graphmill.orchestration.runs.cluster import ray_runner
 from graphmill.orchestration.runs.form import name_as_flow, signature_of
 from graphmill.orchestration.runs.launch import Launch, keeping_outcome
 from graphmill.orchestration.runs.prefect_task import PrefectRunner, announce
@@ -119,8 +118,8 @@ class JobFlow(Flow[..., JobSummary]):
 def _run(engine: steps.AnyEngine, request: steps.AnyRequest) -> JobSummary:
     store = request.job.store
     with watched(store):
-        with store.running(), ray_runner(request.given.ray, bool(request.job.gpus)) as cluster:
-            summary = steps.run_stages(engine, request, PrefectRunner(cluster))
+        with store.running(), engine.on_cluster(request):
+            summary = steps.run_stages(engine, request, PrefectRunner())
             report = engine.report(request, summary)
         steps.clean_up(request, summary)
         show_outcome(summary, report, steps.closing_lines(engine, summary))

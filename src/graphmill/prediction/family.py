@@ -29,6 +29,7 @@ from graphmill.store.artifacts import Artifact, Facts
 from graphmill.store.registry import reference
 from graphmill.store.store import Store
 from graphmill.store.version_facts import Version, VersionFacts
+from graphmill.workers.placement import WorkerPlacement
 
 if TYPE_CHECKING:
     from graphmill.prediction.answers import Truth
@@ -58,6 +59,8 @@ class Workspace:
     store: Store
     budget: Budget
     gpu: Gpu | None = None
+    spread: WorkerPlacement | None = None
+    """`predict` and `recommend` give ranges of their rows to these workers."""
 
 
 def _is_given(value: object) -> bool:

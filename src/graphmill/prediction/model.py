@@ -30,6 +30,8 @@ from graphmill.store.store import Store
 from graphmill.tables.fetching.local import as_local, fetching, local_file
 from graphmill.tables.in_memory import PAIRS, is_in_memory
 from graphmill.tables.writing.destination import TABLES, destination
+from graphmill.workers.cluster import joined
+from graphmill.workers.placement import WorkerPlacement
 
 if TYPE_CHECKING:
     from graphmill.prediction.live_model import LiveModel
@@ -44,6 +46,14 @@ class _Call:
     read: ReadOptions | None = None
     accept_changes: bool = False
     table: str | None = None
+    workers: int = 1
+    ray: str | None = None
+
+    def spread(self, store: Store) -> WorkerPlacement | None:
+        if self.workers < 1:
+            raise InputError(f"--workers is {self.workers}, but must be at least 1.")
+        place = WorkerPlacement(store, self.workers, bool(self.ray))
+        return place if place.is_spread else None
 
 
 class Model:
@@ -100,6 +110,8 @@ class Model:
         interval: float | None = None,
         reasons: int | None = None,
         accept_changes: bool = False,
+        workers: int = 1,
+        ray: str | None = None,
         read: ReadOptions | None = None,
         resources: Resources | None = None,
     ) -> Any:
@@ -116,12 +128,16 @@ class Model:
             interval: For amounts, add `lower` and `upper`: a range that holds this share, such as 0.8.
             reasons: Add a column `reasons`, with up to this many of the inputs that weigh most in each.
             accept_changes: Score the data even though it looks broken.
+            workers: The number of processes that each take ranges of the rows.
+            ray: The Ray cluster that runs them, as HOST:PORT or auto. Default: this machine.
             read: How to read the files, where their usual names and forms do not say.
             resources: The store, the memory budget and the device.
         """
         if pairs is not None:
-            if data is not None or ids is not None or probabilities:
-                raise InputError("--pairs does not go with --data, --ids or --probabilities.")
+            if data is not None or ids is not None or probabilities or workers != 1 or ray:
+                raise InputError(
+                    "--pairs does not go with --data, --ids, --probabilities, --workers or --ray."
+                )
             self._model.require(SCORE_PAIRS, interval=interval, reasons=reasons)
             call = _Call(resources, accept_changes=accept_changes, table=table)
             return self._write_pairs(out, pairs, read or ReadOptions(), skip_unknown, call)
@@ -138,7 +154,9 @@ class Model:
             raise InputError(f"--ids: there is no file {id_file}.")
         # Unless it names other data, `read` says only how to read the ids.
         is_for_ids = id_file and data is None and not (read and read.nodes)
-        call = _Call(resources, data, None if is_for_ids else read, accept_changes, table)
+        call = _Call(
+            resources, data, None if is_for_ids else read, accept_changes, table, workers, ray
+        )
         request = BatchRequest(id_file, read or ReadOptions(), probabilities, interval, reasons)
         return self._write(out, lambda opened: opened.predict(request), call, [id_file])
 
@@ -281,6 +299,8 @@ class Model:
         max_per: str | None = None,
         reasons: int | None = None,
         accept_changes: bool = False,
+        workers: int = 1,
+        ray: str | None = None,
         encoding: str | None = None,
         separator: str | None = None,
         resources: Resources | None = None,
@@ -299,6 +319,8 @@ class Model:
             max_per: The most items in a list that may share a column's value, such as brand=2.
             reasons: Add a column `reasons`, with up to this many of the user's items that led to each.
             accept_changes: Use the data even though it looks broken.
+            workers: The number of processes that each take ranges of the rows.
+            ray: The Ray cluster that runs them, as HOST:PORT or auto. Default: this machine.
             encoding: The encoding of the files of ids. Default: UTF-8.
             separator: The text between their cells. Default: found from the files.
             resources: The store, the memory budget and the device.
@@ -312,7 +334,7 @@ class Model:
         request = RecommendRequest(
             ids, top, candidates, exclude_known, None, encoding, separator, where, max_per, reasons
         )
-        call = _Call(resources, data, None, accept_changes, table)
+        call = _Call(resources, data, None, accept_changes, table, workers, ray)
         return self._write(out, lambda opened: opened.recommend(request), call, [ids, candidates])
 
     @public
@@ -477,9 +499,11 @@ class Model:
     ) -> Any:
         """Open the data, and write or return the `rows_of` it. `inputs` are any other files that are read."""
         store, model, limits = self._store_for(call.resources), self._model, call.resources
+        if spread := call.spread(store):  # Workers would all take the same GPU.
+            limits = replace(limits or Resources(), device="cpu")
 
         def opened(chosen: Resources | None) -> OpenModel[Any]:
-            workspace = self._workspace(chosen, model.uses_gpu)
+            workspace = replace(self._workspace(chosen, model.uses_gpu), spread=spread)
             return open_model(workspace, self._choice, source, call.accept_changes)
 
         with given_source(store, model, call.data, call.read) as source:
@@ -487,8 +511,12 @@ class Model:
             if out is None and call.table is not None:
                 raise InputError("--table needs --out, which names its database.")
             path = None if out is None else self._destination(out, flag, files, limits, call.table)
-            needs_store = source or not model.holds_its_data
-            with store.running() if needs_store else store.reading(), naming(self._network):
+            needs_store = source or spread or not model.holds_its_data
+            with (
+                store.running() if needs_store else store.reading(),
+                naming(self._network),
+                joined(call.ray, store, call.workers),
+            ):
                 if model.uses_gpu:
                     ready = on_best_device(limits or Resources(), opened, [model.facts["engine"]])
                 else:

@@ -64,9 +64,16 @@ class ReasonColumn:
             self._waiting += self._explain(some, tile) if self._explain else ()
             yield tile
 
+    def taken_from(self, chunks: Iterable[Columns]) -> Iterator[Rows]:
+        """Do as `passing`, for chunks that have their logits as `embedding`, and any reasons already."""
+        for chunk in chunks:
+            self._waiting += [chunk["reasons"]] if "reasons" in chunk else []
+            logits = chunk["embedding"]
+            yield logits.flatten().to_numpy().reshape(len(logits), -1).copy()
+
     def added_to(self, chunks: Iterable[Columns]) -> Iterator[Columns]:
         for chunk in chunks:
-            if self._explain:
+            if self._waiting:
                 texts, count = pa.concat_arrays(self._waiting), len(next(iter(chunk.values())))
                 chunk, self._waiting = chunk | {"reasons": texts[:count]}, [texts[count:]]
             yield chunk

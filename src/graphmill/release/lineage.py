@@ -147,7 +147,7 @@ def with_provenance(
     return {
         **model.facts,
         **tuned,
-        **trained.facts,
+        **{name: each for name, each in trained.facts.items() if name != "workers"},  # type: ignore[typeddict-item]
         "recipe": recipe.key(model.checksums),
         "given": recipe.given,
         "data": files | model.further_data,

@@ -10,7 +10,7 @@ from graphmill.assessment.facts import Metrics, VerdictFacts
 from graphmill.objectives.objective import CHECKED_LEVEL
 from graphmill.prediction.explanation_facts import Importance
 from graphmill.store.artifacts import Facts, StageRecord
-from graphmill.store.version_facts import DataCounts, Drift, PromotionFacts, StandIn
+from graphmill.store.version_facts import DataCounts, Drift, PromotionFacts, StandIn, WorkerFacts
 from graphmill.tables.facts import RowCount
 from graphmill.tuning.facts import Tuning
 
@@ -63,6 +63,7 @@ class TrainingSummary(JobSummary, OccasionalKeys):
 
     best_epoch: int
     resumed_after: list[int]
+    workers: list[WorkerFacts]
     epoch_seconds: list[float]
     valid_seconds: list[float]
     loss_by_epoch: list[float]

@@ -86,3 +86,9 @@ def aws_settings(address: str) -> dict[str, str]:
     if "endpoint" in settings:  # The client reads the environment too, and prefers this name.
         settings["aws_endpoint_url_s3"] = settings["endpoint"]
     return settings
+
+
+def aws_variables(address: str) -> dict[str, str]:
+    """Return the variables that give another process these settings, and blank any others that it has."""
+    settings = aws_settings(address)
+    return {name: settings.get(_SETTINGS.get(name, ""), "") for name in AWS_VARIABLES}

@@ -127,7 +127,7 @@ class Bar:
     """One piece of work of known size, as a context manager."""
 
     def __init__(self, name: str, total: float) -> None:
-        self._name, self._total, self._done, self._detail = name, total, 0.0, ""
+        self._name, self._total, self.done, self._detail = name, total, 0.0, ""
 
     def __enter__(self) -> "Bar":
         self.advance(0)
@@ -145,7 +145,7 @@ class Bar:
             self.advance(size(item))
 
     def advance(self, amount: float = 1, detail: str | None = None) -> None:
-        self._done += amount
+        self.done += amount
         self._detail = self._detail if detail is None else detail
         for listener in _listeners:
-            listener.update(self._name, self._done, self._total, self._detail)
+            listener.update(self._name, self.done, self._total, self._detail)

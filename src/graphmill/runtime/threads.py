@@ -7,8 +7,9 @@ kernels at once, which the loader and the trainer do all the time.
 import os
 import sys
 import threading
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -94,6 +95,18 @@ def map_on_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     results: dict[int, R] = {}
     for_each(lambda pair: results.__setitem__(pair[0], work(pair[1])), enumerate(items))
     return [results[at] for at in range(len(results))]
+
+
+def at_once(calls: Sequence[Callable[[], R]], most: int | None = None) -> list[R]:
+    """Make calls that mostly wait, `most` at a time. The first error is raised at once."""
+    threads = ThreadPoolExecutor(most or len(calls), thread_name_prefix="graphmill-call")
+    try:
+        futures = [threads.submit(copy_context().run, call) for call in calls]
+        for future in as_completed(futures):
+            future.result()
+        return [future.result() for future in futures]
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
 
 
 def over_ranges(kernel: Callable[..., object], count: int, cost: float, *args: Any) -> None:

@@ -38,18 +38,33 @@ class EpochSampler:
         rows = {name: np.load(inputs.split / f"{name}_nodes.npy") for name in ("train", "valid")}
         self._nodes = {name: position[each] for name, each in rows.items()}
         self._parts = {name: part[each] for name, each in rows.items()}
-        del position, part
+        self._share, self._steps = inputs.share, inputs.steps(len(rows["train"]))
+        owners = np.load(inputs.share.owners / PART) if inputs.share else part
+        self._owners = {name: owners[each] for name, each in rows.items()} if inputs.share else {}
+        del position, part, owners
         graph = Graph(inputs.layout.path)
         capacity = list_bytes(graph.entries, room)
         self.lists = NeighborLists(graph, inputs.neighbor_cache.path, capacity)
         self._sampler = Sampler(self.lists, order, self.sampling, room - capacity)
 
+    def _own(self, name: str, places: NodeIds) -> NodeIds:
+        """Return the worker's share of some ascending places among a split's nodes."""
+        if not self._share:
+            return places
+        by_owner = places[np.argsort(self._owners[name][places], kind="stable")]
+        return np.sort(self._share.worker.own(by_owner))
+
     def _batches(
-        self, name: str, order: NodeIds, stream: tuple[int, ...], history: HistorySchedule | None
+        self,
+        name: str,
+        batches: list[NodeIds],
+        stream: tuple[int, ...],
+        history: HistorySchedule | None,
     ) -> Iterator[Batch]:
+        stream += self._share.worker.stream if self._share else ()
         seeds = (
             (examples, self._nodes[name][examples], (*stream, step))
-            for step, examples in enumerate(cut_batches(order, self.sampling.batch_size))
+            for step, examples in enumerate(batches)
         )
         return self._sampler.sample_all(seeds, history)
 
@@ -57,7 +72,8 @@ class EpochSampler:
         self, epoch: int, cached_nodes: NodeIds, purpose: int = TRAIN_STREAM
     ) -> Iterator[Batch]:
         """Sample an epoch's batches. The `cached_nodes` have a slot in the embedding cache."""
-        stream, parts = (self.sampling.seed, purpose, epoch), self._parts["train"]
+        own = self._own("train", np.arange(len(self._parts["train"]), dtype=np.int32))
+        stream, parts = (self.sampling.seed, purpose, epoch), self._parts["train"][own]
         rng = np.random.default_rng(stream)
         if self.sampling.batches == "partition":
             order = partition_order(parts, self._parts_per_group, rng)
@@ -65,12 +81,13 @@ class EpochSampler:
             order = random_order(len(parts), rng)
         staleness = self.sampling.staleness
         history = HistorySchedule(cached_nodes, staleness) if len(cached_nodes) else None
-        return self._batches("train", order, stream, history)
+        return self._batches("train", np.array_split(own[order], self._steps), stream, history)
 
     def validation(self) -> Iterator[Batch]:
         """Sample the validation batches: the same in every epoch, so scores differ only by the weights."""
         stream, parts = (self.sampling.seed, VALID_STREAM, 0), self._parts["valid"]
         most = max(LEAST_VALIDATION, len(self._parts["train"]) // 4)
         chosen = np.sort(random_order(len(parts), np.random.default_rng(stream))[:most])
+        chosen = self._own("valid", chosen)
         by_part = chosen[np.argsort(parts[chosen], kind="stable")]
-        return self._batches("valid", by_part, stream, None)
+        return self._batches("valid", cut_batches(by_part, self.sampling.batch_size), stream, None)

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 from graphmill.graph.facts import Partition
 from graphmill.runtime.memory import MIB
 from graphmill.sampling.facts import NeighborCacheFacts, ProfileFacts, TraceFacts
 from graphmill.store.artifacts import Artifact
+from graphmill.workers.rank import WorkerRank, shared_steps
 
 LOADER_BYTES = 128 * MIB
 """The buffers of the packer and the gatherer take this much."""
@@ -115,12 +117,26 @@ class SubgraphCost:
 
 
 @dataclass(frozen=True)
+class Share:
+    """A worker has an equal share of the labelled nodes: those in a run of the parts of `owners`."""
+
+    worker: WorkerRank
+    owners: Partition
+
+
+@dataclass(frozen=True)
 class SamplerInputs:
-    split: Artifact
+    split: Artifact[Any]
     partition: Partition
     layout: Artifact
     neighbor_cache: Artifact[NeighborCacheFacts]
     sampling: Sampling
+    share: Share | None = None
+
+    def steps(self, train: int) -> int:
+        """Return the number of batches in an epoch of `train` nodes, which is the same for each worker."""
+        workers = self.share.worker.world_size if self.share else 1
+        return min(shared_steps(-(-train // self.sampling.batch_size), workers), train // workers)
 
     @property
     def decisive(self) -> list[Artifact]:

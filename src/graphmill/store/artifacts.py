@@ -74,6 +74,11 @@ class Artifact(Generic[F]):
         return self.path / name
 
     @property
+    def name(self) -> str:
+        """Return the name of its folder in the store."""
+        return self.path.name
+
+    @property
     def files(self) -> dict[str, FileFacts]:
         return dict(read_json(self / MANIFEST)["files"])
 

@@ -101,6 +101,11 @@ class Mirror:
         _damaged.add((self.bucket.address, name))
         return False
 
+    def send(self, path: Path, digest: str, again: bool = False) -> None:
+        """Upload a file under its checksum, unless the bucket has it."""
+        if again or not self.bucket.find(f"files/{digest}"):
+            self.bucket.upload(f"files/{digest}", path)
+
     def push(self, source: Path, folder: Path) -> bool:
         """Upload the folder `source` under `folder`'s name. Returns False if another worker was first."""
         name, manifest = self.name_of(folder), read_manifest(source)
@@ -109,9 +114,7 @@ class Mirror:
         mends = (self.bucket.address, name) in _damaged and manifest["stage"] != "register"
 
         def send(file: str) -> None:
-            content = f"files/{manifest['files'][file]['xxh3']}"
-            if mends or not self.bucket.find(content):
-                self.bucket.upload(content, source / file)
+            self.send(source / file, manifest["files"][file]["xxh3"], mends)
 
         with writing(self.bucket), ThreadPoolExecutor(AT_ONCE) as pool:
             list(pool.map(send, manifest["files"]))

@@ -286,7 +286,7 @@ class Store:
     def _commit(
         self, draft: Draft, stage: str, key: str, inputs: Sequence[Artifact], facts: SomeFacts
     ) -> Artifact[Any]:
-        draft.seal(stage, key, [each.path.name for each in inputs], facts)
+        draft.seal(stage, key, [each.name for each in inputs], facts)
         path = self.folder("artifacts") / f"{stage}-{key}"
         _clear_damaged(path, {*draft.checksums, MANIFEST})
         draft.path.rename(path)

@@ -30,7 +30,22 @@ class EpochFacts(TypedDict):
     """Each holds the fields of a `training.loop.Epoch`, which `epochs_of` reads back."""
 
 
-class TrainingFacts(EpochFacts):
+class WorkerFacts(TypedDict):
+    node: str
+    examples: int | None
+    """Its share of an epoch's examples. With None, each worker takes part in all of them."""
+    bytes_read: NotRequired[int]
+    """It read this much of the nodes' features from its disk, in all epochs."""
+    bytes_fetched: int
+    """It downloaded this much from the bucket."""
+
+
+class SpreadFacts(TypedDict):
+    workers: NotRequired[list[WorkerFacts]]
+    """These are listed if the stage's work left the job's own process."""
+
+
+class TrainingFacts(EpochFacts, SpreadFacts):
     best_epoch: int
 
 

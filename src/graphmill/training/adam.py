@@ -8,6 +8,8 @@ from typing import Protocol
 
 import torch
 
+from graphmill.workers.rank import WorkerRank
+
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
 Tensors = dict[str, torch.Tensor]
@@ -59,3 +61,24 @@ class Adam:
             square.addcmul_(gradient, gradient, value=1 - BETA2)
             denominator = torch.sqrt(square, out=gradient).div_(correction).add_(EPSILON)
             value.addcdiv_(mean, denominator, value=-rate * self.factors.get(name, 1.0))
+
+
+class Averaged:
+    """An `Optimizer` that wraps another, and gives it the mean of all workers' gradients."""
+
+    def __init__(self, inner: Optimizer, worker: WorkerRank) -> None:
+        self.parameters, self.state = inner.parameters, inner.state
+        self._inner, self._worker = inner, worker
+
+    def step(self, gradients: Tensors, learning_rate: float | None = None) -> None:
+        if self._worker.world_size > 1:
+            own = list(gradients.values())
+            self._worker.sum(flat := torch.cat([each.reshape(-1) for each in own]))
+            for each, total in zip(own, flat.split([x.numel() for x in own]), strict=True):  # type: ignore[no-untyped-call]
+                torch.div(total.view(each.shape), self._worker.world_size, out=each)
+        self._inner.step(gradients, learning_rate)
+
+
+def with_optimizer(weights: Tensors, optimizer: Optimizer) -> Tensors:
+    """Return some weights together with their optimizer's state."""
+    return weights | {f"optimizer/{name}": value for name, value in optimizer.state.items()}

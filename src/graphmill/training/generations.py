@@ -22,7 +22,9 @@ class Generations:
         return self._work / str(epochs)
 
     def begin(self, epochs: int) -> Draft:
+        """Make the folder of an epoch, in place of any that lost workers left unfinished."""
         self.draft = Draft(self.folder(epochs))
+        shutil.rmtree(self.draft.path, ignore_errors=True)
         self.draft.path.mkdir()
         return self.draft
 

@@ -13,6 +13,8 @@ from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Bar, learned, note
 from graphmill.store.store import AbandonedError
 from graphmill.store.version_facts import EpochFacts, TrainingFacts
+from graphmill.workers.placement import WorkerPlacement
+from graphmill.workers.rank import TRIES, WorkerError, WorkerLostError
 
 WEIGHTS = "weights.safetensors"
 """A node model's best weights go in this file."""
@@ -43,8 +45,11 @@ def best_epoch(epochs: list[Epoch]) -> int:
     return max(range(len(epochs)), key=merit)
 
 
-def history(epochs: list[Epoch]) -> TrainingFacts:
-    return {"epochs": [asdict(each) for each in epochs], "best_epoch": best_epoch(epochs) + 1}
+def history(epochs: list[Epoch], place: WorkerPlacement | None = None) -> TrainingFacts:
+    """Return the facts of a training stage, with those of any workers that took part."""
+    records = [asdict(each) for each in epochs]
+    spread = place.facts() if place else {}
+    return {"epochs": records, "best_epoch": best_epoch(epochs) + 1, **spread}
 
 
 def add_sampling_time(epochs: list[Epoch], seconds: list[float]) -> None:
@@ -109,8 +114,28 @@ def reaches(epochs: list[Epoch], score: float | None) -> bool:
     return score is not None and latest is not None and latest >= score
 
 
+RunEpochs = Callable[[list[Epoch], Bar], Generator[Epoch]]
+
+
+def _despite_losses(run_epochs: RunEpochs, done: list[Epoch], bar: Bar) -> Generator[Epoch]:
+    """Yield the epochs. When a worker is lost, start all of them again from the last epoch that ended."""
+    losses = 0
+    while True:
+        try:
+            with closing(run_epochs(done, bar)) as running:
+                for epoch in running:
+                    losses = 0
+                    yield epoch
+            return
+        except WorkerLostError as error:
+            if (losses := losses + 1) == TRIES:
+                raise WorkerError(f"{error} Run the same command to resume.") from None
+            note(f"{error} New workers go on from the start of epoch {len(done) + 1}.")
+            bar.advance(len(done) - bar.done)
+
+
 def fit(
-    run_epochs: Callable[[list[Epoch], Bar], Generator[Epoch]],
+    run_epochs: RunEpochs,
     checkpoints: Checkpoints,
     limit: int,
     patience: int,
@@ -132,7 +157,7 @@ def fit(
         stalled = patience and epochs and len(epochs) - 1 - best_epoch(epochs) >= patience
         return len(epochs) >= limit or bool(stalled) or reaches(epochs, stop_at) or gives_up(epochs)
 
-    with Bar("train", limit) as bar, closing(run_epochs(epochs, bar)) as running:
+    with Bar("train", limit) as bar, closing(_despite_losses(run_epochs, epochs, bar)) as running:
         bar.advance(len(epochs))
         clock = time.perf_counter()
         while not finished():

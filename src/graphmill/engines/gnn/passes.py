@@ -26,6 +26,7 @@ from graphmill.sampling.subgraph import (
     in_pieces,
     subgraph_gatherer,
 )
+from graphmill.workers.rank import WorkerRank
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,11 @@ class Passes(Protocol):
 
 
 class WholePasses:
-    def __init__(self, runner: Runner, inputs: GnnInputs, features: Features) -> None:
+    def __init__(
+        self, runner: Runner, inputs: GnnInputs, features: Features, worker: WorkerRank
+    ) -> None:
+        """Each worker computes the whole graph, and takes the loss of its own share of the nodes."""
+        self._worker = worker
         graph, position = Graph(inputs.layout.path), inverse(np.load(inputs.layout / ORDER))
         self._runner, self._degrees = runner, np.diff(graph.offsets)
         self._graph = Subgraph.whole(graph, runner.blueprint.hops)
@@ -64,13 +69,17 @@ class WholePasses:
 
     def run(self, split: str) -> Iterator[Pass]:
         nodes, start = self._nodes[split], time.perf_counter()
-        examples = np.arange(len(nodes), dtype=np.int32)
+        examples = self._worker.own(np.arange(len(nodes), dtype=np.int32))
+        nodes = nodes[examples]
         # The network gets a copy, because it may change its input in place.
         logits = self._runner(self._features.clone(), self._graph, self._degrees)[nodes]
         yield Pass(logits, examples, len(nodes), True, time.perf_counter() - start)
 
     def take_counts(self) -> dict[str, int]:
-        return {"rows": len(self._features)}
+        return {
+            "rows": len(self._features),
+            "examples": len(self._worker.own(self._nodes["train"])),
+        }
 
     def close(self) -> None:
         del self._features
@@ -91,7 +100,7 @@ class SampledPasses:
         assert inputs.samples
         self._runner, self._counts, self._bytes_read = runner, Counter[str](), 0
         self._degrees = np.diff(np.load(inputs.layout / OFFSETS)).astype(np.int32)
-        steps = -(-inputs.split.facts["train"] // plan.sampling.batch_size)
+        steps = inputs.samples.sampler.steps(inputs.split.facts["train"])
         self._batches = {"train": steps, "valid": inputs.samples.traces.facts["valid_batches"]}
         fill_cache = partial(subgraph_gatherer, plan.sampling)
         source, self._loader = open_feed(inputs.samples, features, fill_cache, epochs.stop, scratch)
@@ -107,7 +116,12 @@ class SampledPasses:
             if piece.last:
                 batches -= 1
             if training:
-                self._counts.update(rows=len(piece.nodes), feature_hits=loaded.hits, pieces=1)
+                self._counts.update(
+                    rows=len(piece.nodes),
+                    feature_hits=loaded.hits,
+                    pieces=1,
+                    examples=len(piece.examples),
+                )
             with nullcontext() if training else self._loader.paused():
                 start, degrees = time.perf_counter(), self._degrees[piece.nodes]
                 logits = self._runner(as_matrix(loaded.inputs), Subgraph.of(piece), degrees)

@@ -63,6 +63,16 @@ class GnnPlan:
     piece_bytes: int
     """A batch that costs more is computed in pieces, whose gradients are added up."""
     cache: CacheRoom
+    held_bytes: int = 0
+    """Training holds this much beside its batch and its cache."""
+    least_bytes: int = 0
+
+    def within(self, budget: Budget) -> "GnnPlan":
+        """Fit the batch's pieces and the cache to a worker's budget, or refuse that."""
+        budget.require(self.least_bytes, "each worker's training", ", or lower --workers")
+        room = budget.working - self.held_bytes
+        piece = min(self.piece_bytes, int(PIECE_SHARE * room))
+        return replace(self, piece_bytes=piece, cache=replace(self.cache, total=room - piece))
 
     def facts(self) -> GnnFacts:
         """Return what a version records, which is enough to build and run its network again."""
@@ -190,4 +200,6 @@ def make_plan(
         cost,
         piece_bytes,
         CacheRoom(budget.working - held - piece_bytes, row_bytes if config.feature_cache else 0),
+        held,
+        least,
     )

@@ -19,6 +19,7 @@ from typing import Any
 from graphmill.engines.gnn.config import BUILT_IN, NETWORK
 from graphmill.runtime.errors import InputError, first_line
 from graphmill.store.keys import checksum, key_of
+from graphmill.workers.placement import user_code
 
 _imported: dict[str, dict[Path, str]] = {}
 """The checksums that each named class's files had when it was imported."""
@@ -125,6 +126,9 @@ def _checksummed(name: str, build: Any, *modules: str) -> NetworkCode:
         elif file.suffix == ".py" and file.is_file():
             files |= _project_files(module, file)
     sums = _imported[name] = {file: checksum(file) for file in files.values()}
+    for module, file in (each for each in files.items() if each[0] != "__main__"):
+        place = module.replace(".", "/") + ("/__init__.py" if file.name == "__init__.py" else ".py")
+        user_code[place] = file.read_bytes()
     code = {module: sums[file] for module, file in sorted(files.items())}
     return NetworkCode(name, key_of(code, versions) if code or versions else None, build)
 

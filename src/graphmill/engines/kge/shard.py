@@ -29,7 +29,7 @@ from graphmill.runtime.arrays import Array, NodeIds, Rows
 from graphmill.runtime.direct_io import round_up
 from graphmill.runtime.kernels.jit import kernel, mix, random_key
 from graphmill.runtime.threads import ahead, for_each, over_ranges
-from graphmill.training.workers.rank import WorkerRank
+from graphmill.workers.rank import WorkerRank
 
 if TYPE_CHECKING:
     from graphmill.engines.kge.gpu_step import GpuStepper

@@ -19,8 +19,8 @@ from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.version_facts import TrainingFacts
 from graphmill.training.generations import Generations
 from graphmill.training.loop import Epoch, fit, history
-from graphmill.training.workers.group import start_workers
-from graphmill.training.workers.rank import WorkerPlacement
+from graphmill.workers.group import start_workers
+from graphmill.workers.placement import WorkerPlacement
 
 
 def train(
@@ -34,7 +34,7 @@ def train(
 ) -> TrainingFacts:
     layout, learning, generations = plan.layout, plan.learning, Generations(work)
     known = [index / "train.npy", index / "valid.npy"]  # the test split has no say in the choice
-    gpu = place.ranks(layout.workers)[0].gpu
+    gpu = place.gpu_of(0)
     inherited = parent and Inheritance(parent.path, index.path)
 
     def run_epochs(done: list[Epoch], bar: Bar) -> Generator[Epoch]:
@@ -42,7 +42,7 @@ def train(
         copies = 1 if done else min(2, learning.epochs)
         require_disk(work, copies * plan.row_bytes * layout.entities, "Training")
         arguments = buckets.path, layout, learning, inherited
-        with start_workers(layout.workers, place, Shard, *arguments) as workers:
+        with start_workers(place, Shard, *arguments) as workers:
             for epoch in range(len(done), learning.epochs):
                 old = generations.folder(epoch) if epoch else None
                 new = generations.begin(epoch + 1)
@@ -66,4 +66,4 @@ def train(
     states = state_files(layout) if learning.optimizer == "adagrad" else []
     for name in weight_files(layout) + states:
         draft.adopt(best, name)
-    return history(epochs)
+    return history(epochs, place)

@@ -47,6 +47,13 @@ class GpuSteps:
         self._totals = self._vectors.new_zeros(2, dtype=torch.float64)
         self._replayed = ReplayedStep(device_of(gpu))
 
+    @property
+    def tables(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        return [(self._vectors, self._state)]
+
+    def reload(self) -> None:
+        """The steps keep nothing that is derived from the `tables`."""
+
     def _gradients(self) -> torch.Tensor:
         """Return the gradient of each group's negatives, targets and contexts, and add up the loss."""
         groups, drawn, present = len(self._ids), self._plan.negatives, self._ids >= 0

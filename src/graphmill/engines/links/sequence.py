@@ -58,6 +58,13 @@ class _SequenceSteps(CpuSteps):
         self._turned = self._weights.transpose(0, 2, 1).copy()
         self._gradients = np.empty((groups, *self._weights.shape), np.float32)
 
+    @property
+    def tables(self) -> list[tuple[Rows, Rows]]:
+        return [*super().tables, (self._weights.reshape(-1, WIDTH), self._state.reshape(-1, WIDTH))]
+
+    def reload(self) -> None:
+        self._turned[:] = self._weights.transpose(0, 2, 1)
+
     def _learn(self, items: Any, some: NodeIds, stream: np.uint64, group: int) -> None:
         vectors, networks = self._towers.vectors, (self._weights, self._turned)
         rest = self._cumulative, self._plan.temperature, stream, self._work, group

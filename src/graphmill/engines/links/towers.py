@@ -30,7 +30,7 @@ from graphmill.runtime.progress import note
 from graphmill.runtime.threads import ahead, for_each, over_ranges, thread_count
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.training.loop import REPLAYED_FROM, REPLAYED_SHARE
-from graphmill.training.workers.rank import WorkerRank
+from graphmill.workers.rank import ALONE, WorkerRank
 
 if TYPE_CHECKING:
     from graphmill.engines.links.gpu_steps import GpuSteps
@@ -41,6 +41,8 @@ SEQUENCE = "sequence-"
 NETWORK, CHANGED = f"{SEQUENCE}network.npy", "changed-users.npy"
 STEPS, MOST_GROUPS = 64, 16
 """An epoch has at least this many steps, unless each is down to one group."""
+ROUND_ENTRIES, LEAST_ROUNDS, MOST_ROUNDS = 4, 8, 64
+"""Workers combine their vectors once each has learned this many entries for every item."""
 
 
 @dataclass
@@ -72,6 +74,13 @@ class Towers:
                 chunk[:] = 0.5 * chunk + rows @ projection / np.float32(np.sqrt(plan.width))
         state = np.full(len(hashes), FIRST_STATE, np.float32)
         return Towers(vectors, state, np.zeros(len(hashes), np.int32))
+
+    @staticmethod
+    def empty(shape: tuple[int, ...], network: tuple[int, ...] | None) -> "Towers":
+        """Make room for vectors of some shape, and for any network."""
+        state, counts = np.empty(shape[0], np.float32), np.empty(shape[0], np.int32)
+        weights = np.empty(network, np.float32) if network else None
+        return Towers(empty_rows(shape[0], shape[1]), state, counts, weights)
 
     @staticmethod
     def read(folder: Path, prefix: str = "") -> "Towers":
@@ -140,6 +149,14 @@ class CpuSteps:
         self._work = softmax.make_buffers(groups, plan.negatives, plan.width, self.own_rows)
         self._totals = np.zeros(2)
 
+    @property
+    def tables(self) -> list[tuple[Rows, Rows]]:
+        """Return the rows that the steps change, each with their state of Adagrad."""
+        return [(self._towers.vectors, self._towers.state)]
+
+    def reload(self) -> None:
+        """Take note that the `tables` were changed from outside."""
+
     def _learn(self, items: Any, some: NodeIds, stream: np.uint64, group: int) -> None:
         rest = self._cumulative, self._plan.temperature, stream, self._work, group
         kernels.learn_group(self._towers.vectors, items, some, *rest)
@@ -175,26 +192,41 @@ class TowerEpochs:
         mask: int,
         plan: TowerLearning,
         towers: Towers,
-        gpu: Gpu | None = None,
+        worker: WorkerRank = ALONE,
     ) -> None:
         self._pairs, self._mask = PairLists(problem.pairs, problem.shape), mask
-        self._plan, self._worker = plan, WorkerRank(gpu=gpu)
+        self._plan, self._worker = plan, worker
         self._lengths = self._pairs.lengths(mask)
         self._choose(self._lengths > 0)
         counts = np.zeros(problem.shape["targets"], np.int64)
         for block in self._blocks:
             counts += np.bincount(self._lists(block).targets, minlength=len(counts))
+        worker.sum(counts)
         self.counts = counts
         towers.counts[:] = np.maximum(towers.counts, counts)
         cumulative = np.append(0, np.cumsum(np.where(counts, (1 + counts) ** POPULARITY_POWER, 0)))
         groups = int(counts.sum()) // (self.targets * GROUP * STEPS)
         self._groups = max(1, min(MOST_GROUPS, groups))
         with self._worker.working():
-            self._steps = self._steps_on(gpu, towers, cumulative)
+            self._steps = self._steps_on(worker.gpu, towers, cumulative)
+        self._combiner = None
+        if worker.world_size > 1:
+            from graphmill.engines.links.combining import Combiner
 
-    def _choose(self, users: Array) -> None:
-        self._users = np.flatnonzero(users).astype(np.int32)
-        self._blocks = cut_by_cost(offsets_of(self._lengths[self._users]), BLOCK_ENTRIES)
+            self._combiner = Combiner(self._steps.tables, worker)
+
+    def _choose(self, chosen: Array) -> None:
+        """Take the worker's range of some users. The ranges have about equally many entries."""
+        users, worker = np.flatnonzero(chosen).astype(np.int32), self._worker
+        offsets = offsets_of(self._lengths[users])
+        ends = offsets[-1] * np.array([worker.rank, worker.rank + 1]) // worker.world_size
+        start, stop = np.searchsorted(offsets, ends).tolist()
+        self._users, self.entries = users[start:stop], int(offsets[stop] - offsets[start])
+        self._blocks = cut_by_cost(offsets[start : stop + 1] - offsets[start], BLOCK_ENTRIES)
+        rounds = offsets[-1] // (worker.world_size * ROUND_ENTRIES * self._pairs.shape["targets"])
+        self._rounds = (
+            int(np.clip(rounds, LEAST_ROUNDS, MOST_ROUNDS)) if worker.world_size > 1 else 0
+        )
 
     def keep_to(self, changed: Array, epoch: int) -> None:
         """Have the next epoch take only the `changed` users, and a random share of the others."""
@@ -230,7 +262,10 @@ class TowerEpochs:
         )
 
     def _examples(self, epoch: int, number: int) -> tuple[int, Any, NodeIds]:
-        block, key = self._blocks[number], random_key(self._plan.seed, self._mask, epoch, number)
+        block, key = (
+            self._blocks[number],
+            random_key(self._plan.seed, self._mask, epoch, number, *self._worker.stream),
+        )
         entries, examples = self._cut(self._lists(block), self._users[slice(*block)], key)
         order = np.random.default_rng(int(key)).permutation(len(examples))
         return int(key), entries, examples.take(order, axis=0)
@@ -238,11 +273,23 @@ class TowerEpochs:
     def run(self, epoch: int, advance: Callable[[float], object] = float) -> float:
         """Train for one epoch, and return its mean loss. `advance` is called with each share that is done."""
         shuffled = np.random.default_rng([self._plan.seed, epoch]).permutation(len(self._blocks))
-        step = GROUP * self._groups
+        step, combined = GROUP * self._groups, 0
+
+        def combine_until(share: float) -> None:
+            """Every worker combines equally often, each time at about the same share of its epoch."""
+            nonlocal combined
+            while self._combiner and combined + 1 <= share * self._rounds:
+                self._combiner.combine()
+                self._steps.reload()
+                combined += 1
+
         with self._worker.working():
-            for key, items, examples in ahead(self._examples(epoch, x) for x in shuffled.tolist()):
+            blocks = ahead(self._examples(epoch, number) for number in shuffled.tolist())
+            for done, (key, items, examples) in enumerate(blocks):
                 for at in range(0, len(examples), step):
+                    combine_until((done + at / len(examples)) / len(shuffled))
                     self._steps.step(items, examples[at : at + step], key // 2 + at)
                 advance(1 / len(shuffled))
-            total, count = self._steps.end_epoch()
-        return float(total / max(1, count))
+            combine_until(1)
+            self._worker.sum(totals := self._steps.end_epoch())
+        return float(totals[0] / max(1, totals[1]))

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,16 +21,21 @@ from graphmill.graph.pair_lists import PairLists
 from graphmill.objectives.metrics import mean_of
 from graphmill.objectives.ranking import list_metrics
 from graphmill.runtime.arrays import Array, Rows
-from graphmill.runtime.devices import Gpu
+from graphmill.runtime.memory import Budget
 from graphmill.runtime.progress import Bar
 from graphmill.search.building import unit_rows
 from graphmill.search.index import Index
 from graphmill.store.artifacts import Draft
 from graphmill.store.version_facts import TrainingFacts
+from graphmill.training.data_parallel import Team, run_by
 from graphmill.training.generations import Generations
 from graphmill.training.loop import Epoch, fit, history
+from graphmill.workers.placement import WorkerPlacement
+from graphmill.workers.rank import Advance, WorkerRank
 
 VALIDATED_USERS, VALIDATED_ENTRIES = 5000, 1024
+WORKER_COPIES = 4
+"""A worker holds the vectors, those of its last round, and two copies while it sends them."""
 
 
 class FoldValidator:
@@ -67,6 +74,36 @@ class FoldValidator:
         return mean_of(list_metrics(hits[wanted > 0], wanted[wanted > 0], MAIN_TOP)["ndcg"])
 
 
+@dataclass
+class _TowerTrainer:
+    """Trains on the parts in `mask`. Given the users that have `changed`, it keeps mostly to those."""
+
+    problem: LinkProblem
+    plan: TowerLearning
+    mask: int
+    changed: Array | None
+    towers: Towers
+    worker: WorkerRank
+
+    def __post_init__(self) -> None:
+        self.seen = np.zeros(len(self.towers.vectors), np.int64)
+        """Each item has this many of the pairs that are trained on."""
+
+    @property
+    def state(self) -> dict[str, Array]:
+        arrays = vars(self.towers) | {"seen": self.seen}
+        return {name: each for name, each in arrays.items() if isinstance(each, np.ndarray)}
+
+    def epochs(self, done: list[Epoch], advance: Advance) -> Generator[Epoch]:
+        kind = TowerEpochs if self.towers.network is None else SequenceEpochs
+        epochs = kind(self.problem, self.mask, self.plan, self.towers, self.worker)
+        self.seen = epochs.counts
+        while True:
+            if self.changed is not None:
+                epochs.keep_to(self.changed, len(done))
+            yield Epoch(epochs.run(len(done), advance), None, None, 0, {"examples": epochs.entries})
+
+
 def train_towers(
     problem: LinkProblem,
     plan: TowerLearning,
@@ -74,7 +111,8 @@ def train_towers(
     start: Callable[[], Towers] | Path,
     work: Path,
     draft: Draft,
-    gpu: Gpu | None = None,
+    place: WorkerPlacement,
+    budget: Budget,
     is_sequence: bool = False,
     rival: float | None = None,
 ) -> TrainingFacts:
@@ -83,24 +121,31 @@ def train_towers(
     `start` makes fresh vectors, or is the folder of earlier ones, which may name the users that changed.
     Training is given up if its scores look set to stay below the `rival` one.
     """
-    kind, prefix = (SequenceEpochs, SEQUENCE) if is_sequence else (TowerEpochs, "")
-    generations = Generations(work)
+    generations, prefix = Generations(work), SEQUENCE if is_sequence else ""
     mask = TRAINING if fold is None else seen_before(problem.shape, fold)
+    changed = None
+    if isinstance(start, Path) and (start / CHANGED).exists():
+        changed = np.load(start / CHANGED)
 
     def run_epochs(done: list[Epoch], bar: Bar) -> Generator[Epoch]:
         last = generations.folder(len(done)) if done else start
         towers = Towers.read(last, prefix) if isinstance(last, Path) else last()
-        epochs = kind(problem, mask, plan, towers, gpu)
+        shape, size = towers.vectors.shape, towers.vectors.nbytes
+        network = None if towers.network is None else towers.network.shape
+
+        def replica(worker: WorkerRank) -> _TowerTrainer:
+            budget.require(WORKER_COPIES * size, "each worker's vectors", ", or lower --workers")
+            return _TowerTrainer(problem, plan, mask, changed, Towers.empty(shape, network), worker)
+
+        own = _TowerTrainer(problem, plan, mask, changed, towers, WorkerRank(gpu=place.gpu_of(0)))
         validate = None if fold is None else FoldValidator(problem, fold, plan.temperature)
-        while True:
-            if isinstance(start, Path) and (start / CHANGED).exists():
-                epochs.keep_to(np.load(start / CHANGED), len(done))
-            loss = epochs.run(len(done), bar.advance)
-            began = time.perf_counter()
-            score = validate(towers, epochs.counts) if validate else None
-            seconds = time.perf_counter() - began
-            towers.write(generations.begin(len(done) + 1))
-            yield Epoch(loss, score, None, seconds)
+        with closing(run_by(Team.on(place, replica), own)(done, bar)) as epochs:
+            for epoch in epochs:
+                began = time.perf_counter()
+                epoch.valid_score = validate(towers, own.seen) if validate else None
+                epoch.valid_seconds = time.perf_counter() - began
+                towers.write(generations.begin(len(done) + 1))
+                yield epoch
 
     def gives_up(done: list[Epoch]) -> bool:
         scores = [each.valid_score or 0 for each in done]
@@ -111,4 +156,4 @@ def train_towers(
     assert best
     for name in best.files:
         draft.adopt(best, name)
-    return history(epochs)
+    return history(epochs, place)

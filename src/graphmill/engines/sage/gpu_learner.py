@@ -20,8 +20,9 @@ from graphmill.runtime.gpu import CudaEvent, ReplayedStep, device_of, dtype_of, 
 from graphmill.runtime.kernels.jit import random_key
 from graphmill.sampling.gather import Gatherer
 from graphmill.sampling.loader import Loaded
-from graphmill.training.adam import Adam
+from graphmill.training.adam import Adam, Averaged
 from graphmill.training.gpu_adam import GpuAdam
+from graphmill.workers.rank import ALONE, WorkerRank
 
 LANES = 3
 
@@ -54,10 +55,12 @@ class GpuLearner:
         history_slots: int,
         hottest: NodeIds,
         gpu: Gpu,
+        worker: WorkerRank = ALONE,
     ) -> None:
+        self._is_alone = worker.world_size == 1
         self._plan, self._gpu, self._hottest, device = plan, gpu, hottest, device_of(gpu)
         adam, self._loss = GpuAdam(optimizer, device), loss.to(device)
-        self.optimizer, self._gradients = Centered(adam, center), adam.gradients
+        self.optimizer, self._gradients = Centered(Averaged(adam, worker), center), adam.gradients
         weights = adam.parameters
         self._network = GpuSageNetwork(weights, adam.gradients)
         self._history_slots = history_slots
@@ -101,7 +104,10 @@ class GpuLearner:
     def step(self, loaded: Loaded, stream: tuple[int, ...]) -> None:
         keys = [random_key(*stream, layer) for layer in range(len(loaded.batch.blocks))]
         lane = self._feed(loaded, keys)
-        lane.replayed.run(partial(self._learn, lane))
+        if self._is_alone:
+            lane.replayed.run(partial(self._learn, lane))
+        else:  # An exchange through Gloo cannot be captured in a CUDA graph.
+            self._learn(lane)
         lane.done.set()
         if not self._cache.complete:  # the loader is about to reuse the rows that it read from disk
             lane.ready.hold_host()

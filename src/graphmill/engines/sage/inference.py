@@ -1,6 +1,6 @@
 """Runs GraphSAGE exactly: a layer at a time, over all neighbors, with each output in a scratch file."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -18,6 +18,7 @@ from graphmill.graph.aggregate import RowTransform
 from graphmill.graph.csr import Graph
 from graphmill.graph.diffusion import means_of, needed_by, nodes_in
 from graphmill.graph.features import DiskFeatures, Features, chunk_rows, empty_rows
+from graphmill.graph.ranges import Tiles
 from graphmill.graph.row_copy import copy_all
 from graphmill.graph.spill import spill_columns
 from graphmill.runtime.arrays import Array, NodeIds, Rows, inverse
@@ -104,6 +105,11 @@ class _Input:
     mean_is_multiplied: bool = False
     """Whether those rows have been through the layer's weights, with which a mean commutes."""
 
+    @staticmethod
+    def of(files: Sequence[Features], row_of: NodeIds | None = None) -> "_Input":
+        """Read a stored layer: its outputs, or their two products with the next layer's weights."""
+        return _Input(files[0], files[-1], row_of, None, len(files) > 1, len(files) > 1)
+
 
 @dataclass(frozen=True)
 class SageInference:
@@ -173,18 +179,39 @@ class SageInference:
             source = _Input(rows, averaged, mean_is_multiplied=True)
         return self._layer(source, nodes, weight, bias)
 
-    def _stored(self, tiles: Iterator[Tensor], mask: Array, weight: Tensor, bias: Tensor) -> _Input:
-        """Store the `tiles` of the nodes in `mask`, in the narrowest form that the next `weight` allows."""
-        width, count = weight.shape[1] // 2, int(mask.sum())
-        narrows = 2 * len(bias) <= width
-        if narrows:
+    def _narrowest(self, tiles: Iterator[Tensor], weight: Tensor, bias: Tensor) -> Tiles:
+        """Put a layer's outputs in the narrowest form that the next layer's `weight` allows."""
+        width, ends = weight.shape[1] // 2, [0, len(bias), 2 * len(bias)]
+        if ends[-1] <= width:
             padded_bias = torch.cat([bias, torch.zeros_like(bias)])
-            both = self._product(torch.cat(weight.chunk(2, 1)), padded_bias)
-            files = self._write(map(both, tiles), count, [0, len(bias), 2 * len(bias)], self._dtype)
-        else:
-            files = self._write(tiles, count, [0, width], self._dtype)
-        row_of = None if mask.all() else inverse(nodes_in(mask), len(mask))
-        return _Input(files[0], files[-1], row_of, None, narrows, narrows)
+            tiles = map(self._product(torch.cat(weight.chunk(2, 1)), padded_bias), tiles)
+        rows = (tile.cpu().numpy() for tile in tiles)
+        return Tiles(rows, ends if ends[-1] <= width else [0, width], self._dtype)
+
+    def _stored(self, tiles: Iterator[Tensor], mask: Array, weight: Tensor, bias: Tensor) -> _Input:
+        """Store the `tiles` of the nodes in `mask`, for the next layer."""
+        rows, ends, dtype = self._narrowest(tiles, weight, bias)
+        files = spill_columns(rows, int(mask.sum()), ends, dtype, self.scratch)
+        return _Input.of(files, None if mask.all() else inverse(nodes_in(mask), len(mask)))
+
+    def _layers(self) -> list[tuple[Tensor, Tensor]]:
+        saved = safetensors.torch.load(self.weights.read_bytes())
+        return layers_of({name: each.to(device_of(self.gpu)) for name, each in saved.items()})
+
+    def stored_layers(self) -> range:
+        """Return the layers that `one_layer` must compute in turn. The first may need no storing."""
+        layers = self._layers()
+        return range(int(len(layers) > 1 and self._recomputed(layers) is not None), len(layers))
+
+    def one_layer(self, layer: int, nodes: NodeIds, earlier: Sequence[Features]) -> Tiles:
+        """Compute a layer for sorted `nodes`, from what this gave for all nodes in the layer before."""
+        layers = self._layers()
+        source = _Input.of(earlier) if earlier else self._recomputed(layers) if layer else None
+        rest = nodes, *layers[layer]
+        tiles = self._layer(source, *rest) if source else self._first_layer(*rest)
+        if layer + 1 < len(layers):
+            return self._narrowest((tile.relu_() for tile in tiles), *layers[layer + 1])
+        return Tiles((tile.cpu().numpy() for tile in tiles), [0, len(layers[layer][1])], np.float32)
 
     def _recomputed(self, layers: list[tuple[Tensor, Tensor]]) -> _Input | None:
         """Return layer 1 as a function of rows, if it needs no neighbors and is over twice its input."""
@@ -214,8 +241,7 @@ class SageInference:
             yield tile
 
     def _run(self, targets: NodeIds | None, embeddings: bool) -> Features:
-        saved = safetensors.torch.load(self.weights.read_bytes())
-        layers = layers_of({name: each.to(device_of(self.gpu)) for name, each in saved.items()})
+        layers = self._layers()
         count = max(1, len(layers) - 1 if embeddings else len(layers))
         source = self._recomputed(layers) if count > 1 else None
         first = int(source is not None)

@@ -18,7 +18,8 @@ from graphmill.sampling.gather import (
     SampledGatherer,
 )
 from graphmill.sampling.loader import Loaded
-from graphmill.training.adam import Adam, Optimizer
+from graphmill.training.adam import Adam, Averaged, Optimizer
+from graphmill.workers.rank import ALONE, WorkerRank
 
 
 class Learner(Protocol):
@@ -57,8 +58,9 @@ class CpuLearner:
         plan: SagePlan,
         history_slots: int,
         nodes: int,
+        worker: WorkerRank = ALONE,
     ) -> None:
-        self.optimizer = Centered(optimizer, center)
+        self.optimizer = Centered(Averaged(optimizer, worker), center)
         self._loss, self._plan, self._total = loss, plan, 0.0
         self._most_rows = rows = plan.sampling.most_rows(nodes)
         self._network = SageNetwork(optimizer.parameters, rows, history_slots, plan.shared_masks)

@@ -25,8 +25,6 @@ from graphmill.objectives.collector import collector_for
 from graphmill.objectives.label_files import load_labels
 from graphmill.objectives.losses import Loss
 from graphmill.runtime.arrays import NO_NODES
-from graphmill.runtime.devices import Gpu
-from graphmill.runtime.progress import Bar
 from graphmill.sampling.epochs import DROPOUT_STREAM
 from graphmill.sampling.feed import open_feed
 from graphmill.sampling.loader import Loaded, Loader
@@ -34,8 +32,9 @@ from graphmill.sampling.plan import SampledBatches
 from graphmill.sampling.profile import EMBEDDING_NODES, HOTTEST
 from graphmill.store.artifacts import Draft
 from graphmill.store.version_facts import TrainingFacts
-from graphmill.training.adam import Adam, Tensors
+from graphmill.training.adam import Adam, Tensors, with_optimizer
 from graphmill.training.checkpoint import TensorCheckpoints
+from graphmill.training.data_parallel import Team, run_by
 from graphmill.training.loop import (
     WEIGHTS,
     Epoch,
@@ -46,6 +45,7 @@ from graphmill.training.loop import (
     history,
 )
 from graphmill.training.warm_start import OutputMap, carry_over
+from graphmill.workers.rank import ALONE, Advance, WorkerRank
 
 WARMUP = 100
 """Adam's first steps are full ones, which would undo a head start or a large graph's parent.
@@ -87,25 +87,30 @@ class SageTrainer:
         features: Features,
         plan: SagePlan,
         scratch: Path,
-        gpu: Gpu | None = None,
+        worker: WorkerRank = ALONE,
     ) -> None:
+        self._worker = worker
         self._inputs, self._features, self._plan, self._scratch = inputs, features, plan, scratch
         history_slots = len(np.load(inputs.profile / EMBEDDING_NODES))
         labels = load_labels(inputs.labels, "train", inputs.objective.outputs)
-        self._examples, self._steps = len(labels), -(-len(labels) // plan.sampling.batch_size)
+        self._examples, self._steps = len(labels), inputs.sampler.steps(len(labels))
         loss = Loss(inputs.objective, labels, plan.learning.label_smoothing)
         center = center_of(features, inputs.sampler)
         optimizer = start_optimizer(inputs, len(features), center, plan)
         start = optimizer, center, loss, plan, history_slots
         self._learner: Learner
-        if gpu:
+        if worker.gpu:
             from graphmill.engines.sage.gpu_learner import GpuLearner
 
             profile = inputs.profile
-            hottest = np.load(profile / HOTTEST) if HOTTEST in profile.files else NO_NODES
-            self._learner = GpuLearner(*start, hottest, gpu)
+            hottest = np.load(profile / HOTTEST) if (profile / HOTTEST).exists() else NO_NODES
+            self._learner = GpuLearner(*start, hottest, worker.gpu, worker)
         else:
-            self._learner = CpuLearner(*start, len(features))
+            self._learner = CpuLearner(*start, len(features), worker)
+
+    @property
+    def state(self) -> Tensors:
+        return with_optimizer(self._learner.optimizer.parameters, self._learner.optimizer)
 
     def _validate(
         self, batches: Iterator[Loaded], loader: Loader
@@ -119,9 +124,9 @@ class SageTrainer:
                 start = time.perf_counter()
                 collector.add(loaded.batch.examples, self._learner.logits(loaded))
                 seconds += time.perf_counter() - start
-        return *collector.validation(), seconds
+        return *collector.validation(self._worker.sum), seconds
 
-    def _epochs(self, done: list[Epoch], bar: Bar) -> Generator[Epoch]:
+    def epochs(self, done: list[Epoch], advance: Advance) -> Generator[Epoch]:
         inputs, config, limit = self._inputs, self._plan.config, self._plan.learning.epochs
         samples = SampledBatches(inputs.sampler, inputs.profile, inputs.traces)
         switches = (config.packing, config.overlap)
@@ -133,33 +138,40 @@ class SageTrainer:
             for epoch in epochs:
                 counts = Counter[str]()
                 for step, loaded in enumerate(islice(batches, self._steps)):
-                    stream = self._plan.sampling.seed, DROPOUT_STREAM, epoch, step
+                    stream = (
+                        self._plan.sampling.seed,
+                        DROPOUT_STREAM,
+                        epoch,
+                        step,
+                        *self._worker.stream,
+                    )
                     self._learner.step(loaded, stream)
                     batch = loaded.batch
                     counts.update(
+                        examples=len(batch.examples),
                         first_layer_rows=len(batch.nodes),
                         feature_hits=loaded.hits,
                         feature_requests=loaded.hits + loaded.misses,
                         embedding_hits=len(batch.read_slots),
                         embedding_requests=batch.last_layer_inputs,
                     )
-                    bar.advance(1 / self._steps)
-                loss = self._learner.take_loss() / self._examples
+                    advance(1 / self._steps)
+                loss = self._worker.total(self._learner.take_loss()) / self._examples
                 valid_batches = islice(batches, inputs.traces.facts["valid_batches"])
                 valid = self._validate(valid_batches, loader)
                 read = loader.bytes_read
                 counts["bytes_read"], read_before = read - read_before, read
                 yield Epoch(loss, *valid, dict(counts))
 
-    def train(self, work: Path, draft: Draft) -> TrainingFacts:
+    def train(self, work: Path, draft: Draft, team: Team | None = None) -> TrainingFacts:
         learning, optimizer = self._plan.learning, self._learner.optimizer
         checkpoints = TensorCheckpoints(work, optimizer.parameters, optimizer.state)
         limits = learning.epochs, learning.patience, learning.stop_at
-        epochs = fit(self._epochs, checkpoints, *limits)
+        epochs = fit(run_by(team, self), checkpoints, *limits)
         add_sampling_time(epochs, self._inputs.traces.facts["epoch_seconds"])
-        start = self._inputs.head_start
+        start, facts = self._inputs.head_start, history(epochs, team.place if team else None)
         if start and best_epoch(epochs_of(start.facts) + epochs) == 0:
             draft.copy(start, WEIGHTS)
-            return history(epochs) | {"best_epoch": 0}
+            return facts | {"best_epoch": 0}
         checkpoints.write_best(draft)
-        return history(epochs)
+        return facts

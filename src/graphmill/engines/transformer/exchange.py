@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 import torch.distributed
 
-from graphmill.training.workers.rank import WorkerRank
+from graphmill.workers.rank import WorkerRank
 
 
 def shard_of(rank: int, workers: int, tokens: int) -> range:

@@ -32,7 +32,7 @@ from graphmill.runtime.arrays import Array
 from graphmill.runtime.devices import Gpu
 from graphmill.runtime.gpu import device_of, dtype_of, repeatable
 from graphmill.training.adam import Tensors
-from graphmill.training.workers.rank import WorkerRank
+from graphmill.workers.rank import WorkerRank
 
 Move = Callable[[torch.Tensor], torch.Tensor]
 

@@ -20,7 +20,7 @@ from graphmill.runtime.gpu import using
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Artifact
 from graphmill.training.adam import Tensors
-from graphmill.training.workers.rank import WorkerRank
+from graphmill.workers.rank import WorkerRank
 
 if TYPE_CHECKING:
     from graphmill.engines.transformer.gpu_network import GpuTransformerNetwork

@@ -19,7 +19,7 @@ from graphmill.engines.transformer.weights import degree_codes
 from graphmill.graph.features import MemoryFeatures
 from graphmill.graph.neighborhood import InputGradients, LocalNetwork, Neighborhood
 from graphmill.runtime.arrays import Rows, offsets_of
-from graphmill.training.workers.rank import WorkerRank
+from graphmill.workers.rank import WorkerRank
 
 
 def _pattern(around: Neighborhood, global_tokens: int) -> Pattern:

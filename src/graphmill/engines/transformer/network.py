@@ -29,7 +29,7 @@ from graphmill.engines.transformer.sequence import Sequence, tiles_of
 from graphmill.engines.transformer.weights import arranged, in_saved_order
 from graphmill.runtime.arrays import Array
 from graphmill.training.adam import Tensors
-from graphmill.training.workers.rank import WorkerRank
+from graphmill.workers.rank import WorkerRank
 
 Loss = Callable[[slice, torch.Tensor], torch.Tensor]
 """Takes a slice of the rows asked for and its logits, and returns that slice's part of the loss."""

@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -30,7 +29,7 @@ from graphmill.runtime.kernels.jit import random_key
 from graphmill.store.artifacts import Artifact
 from graphmill.training.adam import Adam, Optimizer, Tensors
 from graphmill.training.loop import Epoch
-from graphmill.training.workers.rank import Advance, WorkerRank
+from graphmill.workers.rank import Advance, WorkerRank
 
 ORDER_STREAM, DROPOUT_STREAM = range(2)
 ROW_NORM = 5.0
@@ -52,8 +51,6 @@ class TransformerInputs:
     open_features: Callable[[], Features]
     objective: Objective
     parent: Artifact[ObjectiveFacts] | None = None
-    scratch: Path | None = None
-    """A folder that every worker reaches, for validation logits that do not fit in memory."""
 
 
 def feature_scale(inputs: TransformerInputs) -> float:
@@ -81,7 +78,7 @@ def start_optimizer(plan: TransformerPlan, scale: float) -> tuple[Tensors, Adam]
 
 
 class Replica:
-    """Reads the sequences and labels, and trains its own weights. It writes only to `inputs.scratch`."""
+    """Reads the sequences and labels, and trains its own weights. It writes only to the worker's scratch."""
 
     def __init__(
         self, worker: WorkerRank, inputs: TransformerInputs, plan: TransformerPlan, scale: float
@@ -105,7 +102,7 @@ class Replica:
             order = np.argsort(nodes)
             labels = load_labels(inputs.labels, split, inputs.objective.outputs)
             self._labelled[split] = nodes[order], labels[order]
-        self._objective, self._scratch = inputs.objective, inputs.scratch
+        self._objective, self._scratch = inputs.objective, worker.scratch
         loss = Loss(inputs.objective, self._labelled["train"][1], plan.learning.label_smoothing)
         self._loss = loss.to(self._device)
         self._train_counts = self._counts_by_sequence("train")

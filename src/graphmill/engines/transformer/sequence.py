@@ -20,7 +20,7 @@ from graphmill.graph.layout import ORDER
 from graphmill.runtime.arrays import Array, NodeIds
 from graphmill.runtime.threads import ahead
 from graphmill.store.artifacts import Artifact
-from graphmill.training.workers.rank import WorkerRank
+from graphmill.workers.rank import WorkerRank
 
 
 def tiles_of(count: int) -> list[slice]:

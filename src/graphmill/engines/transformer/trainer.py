@@ -19,8 +19,8 @@ from graphmill.store.version_facts import TrainingFacts
 from graphmill.training.checkpoint import TensorCheckpoints
 from graphmill.training.loop import Epoch, fit, history
 from graphmill.training.warm_start import OutputMap, carry_over
-from graphmill.training.workers.group import start_workers
-from graphmill.training.workers.rank import WorkerPlacement
+from graphmill.workers.group import start_workers
+from graphmill.workers.placement import WorkerPlacement
 
 
 def train(
@@ -38,7 +38,7 @@ def train(
     state = weights | optimizer.state
 
     def run_epochs(done: list[Epoch], bar: Bar) -> Generator[Epoch]:
-        with start_workers(plan.workers, place, Replica, inputs, plan, scale) as workers:
+        with start_workers(place, Replica, inputs, plan, scale) as workers:
             while True:
                 beta = learning.beta
                 if learning.reform and beta is None:
@@ -53,4 +53,4 @@ def train(
     checkpoints = TensorCheckpoints(work, weights, optimizer.state)
     epochs = fit(run_epochs, checkpoints, learning.epochs, learning.patience)
     checkpoints.write_best(draft)
-    return history(epochs)
+    return history(epochs, place)

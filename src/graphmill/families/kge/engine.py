@@ -55,6 +55,7 @@ class KgeSummary(TrainingSummary):
 class KgeEngine(TrainingEngine[TripleSource, KgeConfig, Triples, Embeddings]):
     name, title, config, read = "kge", "Knowledge graphs", KgeConfig, TripleOptions
     purpose = "Train knowledge-graph embeddings to predict links."
+    may_be_apart = False  # They write each epoch's tables to the store's work area.
     help: ClassVar[dict[str, str]] = {
         "data": "A file of triples, or a folder that holds train.*, and perhaps valid.* and test.*.",
         "workers": "Processes, each with its own columns of the table. One uses all cores.",

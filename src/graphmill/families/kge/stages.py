@@ -109,10 +109,9 @@ def train(
     def build(draft: Draft) -> TrainingFacts:
         from graphmill.engines.kge import trainer
 
-        with job.store.scratch() as scratch:
-            place = job.place(scratch, plan.layout.workers, "--gpu-memory or --batch-size")
-            work = job.store.work_area(stage)
-            return trainer.train(indexed, buckets, plan, parent, work, place, draft)
+        place = job.place(plan.layout.workers, "--gpu-memory or --batch-size")
+        work = job.store.work_area(stage)
+        return trainer.train(indexed, buckets, plan, parent, work, place, draft)
 
     stage = Stage("train", 1, [buckets], [plan.layout, plan.learning, *job.rounding], build)
     return stage

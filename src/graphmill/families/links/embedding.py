@@ -73,7 +73,6 @@ class Embedding(PairEngine[VectorConfig]):
     help: ClassVar[dict[str, str]] = {
         "data": "A table of edges or pairs; a folder with nodes.* and edges.*; or a database.",
         "name": "The job's name. Default: the data's file or folder's.",
-        "workers": "Pieces of text that are encoded at once, on Ray. All cores are used in any case.",
     }
     arguments, lone_frame = ("out",), PAIRS
 

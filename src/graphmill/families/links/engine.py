@@ -68,7 +68,6 @@ class LinkEngine(
     purpose = "Train a model that recommends items and predicts links."
     help: ClassVar[dict[str, str]] = {
         "data": "A table of pairs; a folder with train.*, or with nodes.* and edges.*; or a database.",
-        "workers": "Pieces of text that are encoded at once, on Ray. All cores are used in any case.",
     }
     arguments = ("retrain", "blend", "tune")
     shape, lone_frame = ("width", "temperature", "neighbors", "exclude_known"), PAIRS
@@ -157,7 +156,7 @@ class LinkEngine(
         return compare_on_pairs(store, fitted.problem, fitted.plan, version, rivals)
 
     def results(self, request: _Request, today: LinkVersion, current: LinkVersion) -> Iterable[Any]:
-        workspace = Workspace(request.job.store, request.job.budget)
+        workspace = Workspace(request.job.store, request.job.budget, None, request.job.spread())
         opened = open_model(workspace, Choice.on(current, today))
         return opened.recommend(
             RecommendRequest(None, request.config.top, reasons=request.retrain.reasons)

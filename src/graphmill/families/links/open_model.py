@@ -47,7 +47,7 @@ class OpenLinks(OpenModel[LinkVersionFacts]):
 
         users = names(SIDES[0], request.ids, "--ids")
         items = names(SIDES[1], request.candidates, "--candidates")
-        return self._scoring.recommendations(users, items, request)
+        return self._scoring.recommendations(users, items, request, self.workspace.spread)
 
     def score_pairs(self, file: Path, read: ReadOptions, skip_unknown: bool) -> Iterable[Columns]:
         from graphmill.families.links.scores import score_pairs

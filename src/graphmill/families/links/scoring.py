@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from graphmill.families.links.realized import sampled
 from graphmill.graph.pair_facts import SIDES, PairShape
 from graphmill.prediction.answers import Answers
 from graphmill.prediction.family import Workspace
+from graphmill.prediction.ranges import by_ranges
 from graphmill.prediction.requests import RecommendRequest
 from graphmill.runtime.arrays import NodeIds
 from graphmill.runtime.errors import InputError
@@ -35,6 +35,7 @@ from graphmill.search.index import Index
 from graphmill.store.artifacts import Artifact
 from graphmill.store.registry import reference
 from graphmill.tables.writing.result_file import Columns, embedding_columns
+from graphmill.workers.placement import WorkerPlacement
 
 RESULT_BYTES = 160
 """A user's place in a list takes this much while it is found, ranked and written."""
@@ -63,20 +64,24 @@ class PairScoring:
 
     version: LinkVersion
     problem: LinkProblem
-    statistics: ItemStatistics
-    index: tuple[Path, SearchFacts] | None
-    memory: int
-    """This much is left for batches of users."""
+    budget: Budget
     built: tuple[Artifact[Any], ...] = ()
     """On other pairs than the version's own, these hold the statistics and any index."""
 
+    @cached_property
+    def statistics(self) -> ItemStatistics:
+        return ItemStatistics.open((*self.built, self.version)[0].path)
+
+    @property
+    def index(self) -> tuple[Artifact[Any], SearchFacts] | None:
+        if self.built:
+            return (self.built[1], self.built[1].facts) if self.built[1:] else None
+        return (self.version, search) if (search := self.version.facts["search"]) else None
+
     @staticmethod
     def of(version: LinkVersion, budget: Budget) -> "PairScoring":
-        search = version.facts["search"]
-        index = (version.path, search) if search else None
-        memory = _spare_memory(version, version.facts["shape"], budget)
-        statistics = ItemStatistics.open(version.path)
-        return PairScoring(version, _problem(version), statistics, index, memory)
+        _spare_memory(version, version.facts["shape"], budget)
+        return PairScoring(version, _problem(version), budget)
 
     @staticmethod
     def on_night(workspace: Workspace, version: LinkVersion, night: LinkVersion) -> "PairScoring":
@@ -92,7 +97,8 @@ class PairScoring:
     def on_pairs(workspace: Workspace, version: LinkVersion, problem: LinkProblem) -> "PairScoring":
         """Open a version on other pairs. Their vectors, statistics and any index are built in the store."""
         store, budget = workspace.store, workspace.budget
-        facts, memory = version.facts, _spare_memory(version, problem.shape, budget)
+        facts = version.facts
+        _spare_memory(version, problem.shape, budget)
         problem = problem.scaled_as(facts["shape"])
         settings = {name: facts["settings"][name] for name in TowerLearning.__annotations__}
         learning = TowerLearning(**settings)
@@ -100,11 +106,8 @@ class PairScoring:
         towers = store.run(stages.inherit_stage(problem, version, learning))
         statistics = store.run(stages.item_statistics_stage(problem, towers, plan))
         stage = stages.index_stage(problem, statistics, plan, recall, budget.working // 4)
-        built = store.run(stage) if stage else None
-        index = (built.path, built.facts) if built else None
-        parts = (statistics, built) if built else (statistics,)
-        opened = ItemStatistics.open(statistics.path)
-        return PairScoring(version, problem, opened, index, memory, parts)
+        built = (statistics, store.run(stage)) if stage else (statistics,)
+        return PairScoring(version, problem, budget, built)
 
     def side(self, side: str) -> Side:
         named = self.version.facts["columns"][SIDES.index(side)]
@@ -115,7 +118,7 @@ class PairScoring:
             CandidateSettings(**self.version.facts["ranking"]),
             self.problem.shape["served"],
         )
-        index = Index.open(self.index[0], self.index[1]["probes"]) if self.index else None
+        index = Index.open(self.index[0].path, self.index[1]["probes"]) if self.index else None
         return Recommender.of(self.problem, mask, self.statistics, plan, self.version.path, index)
 
     def catalogue(self, items: Side) -> Catalogue:
@@ -130,11 +133,36 @@ class PairScoring:
             note(f"{flag}: {model} does not know {unknown}. They are left out.")
         return numbers[numbers >= 0]
 
+    def _list_maker(
+        self, request: RecommendRequest, allowed: NodeIds | None, users: int
+    ) -> ListMaker:
+        items = self.side(SIDES[1])
+        return ListMaker.of(
+            self.recommender(), items, self.catalogue(items), request, allowed, users
+        )
+
+    def _lists(self, lists: ListMaker, numbers: NodeIds, places: NodeIds) -> Iterator[Columns]:
+        """Yield some users' lists, with each user's entry of `places` where the id belongs."""
+        pair_features = lists.model.pair_features
+        longest = max(
+            lists.places * (1 + (lists.request.reasons or 0)), pair_features.plan.shortlist
+        )
+        user_bytes = RESULT_BYTES * longest + 32 * self.statistics.vectors.shape[1]
+        memory = _spare_memory(self.version, self.problem.shape, self.budget)
+        for some in pair_features.batches(
+            numbers, max(1, min(MOST_USERS, memory // 4 // user_bytes))
+        ):
+            yield lists(pair_features.users(numbers[some]), pa.array(places[some]))
+
     def recommendations(
-        self, ids: pl.Series | None, candidates: pl.Series | None, request: RecommendRequest
+        self,
+        ids: pl.Series | None,
+        candidates: pl.Series | None,
+        request: RecommendRequest,
+        spread: WorkerPlacement | None = None,
     ) -> Answers:
         """Return id, rank, item and score for the users that `ids` names in order, or else for all."""
-        users, items = self.side(SIDES[0]), self.side(SIDES[1])
+        users = self.side(SIDES[0])
         allowed = None if candidates is None else self.candidates(candidates, "--candidates")
         if ids is None:
             numbers = np.arange(len(users), dtype=np.int32)
@@ -143,29 +171,38 @@ class PairScoring:
         if ids is not None and (numbers < 0).any():
             name, unknown = reference(self.version), unknown_among(ids, numbers)
             note(f"--ids: {name} does not know {unknown}. They get what suits a new user.")
-        lists = ListMaker.of(
-            self.recommender(), items, self.catalogue(items), request, allowed, len(numbers)
-        )
+        # The files of ids have been read, and a worker could not find them.
+        wanted, count = replace(request, ids=None, candidates=None), len(numbers)
+        lists, unopened = self._list_maker(wanted, allowed, count), replace(self)
         if self.index and candidates is None and request.where is None:
             note(f"In the index, {describe_search(self.index[1])}.")
         given = None if ids is None else as_column(ids, users.keeps_integers(ids))
-        pair_features = lists.model.pair_features
-        longest = max(lists.places * (1 + (request.reasons or 0)), pair_features.plan.shortlist)
-        user_bytes = RESULT_BYTES * longest + 32 * self.statistics.vectors.shape[1]
-        step = max(1, min(MOST_USERS, self.memory // 4 // user_bytes))
+
+        def on_a_worker(numbers: NodeIds, places: NodeIds) -> Iterator[Columns]:
+            return unopened._lists(unopened._list_maker(wanted, allowed, count), numbers, places)
 
         def chunks() -> Iterator[Columns]:
-            with Bar("recommend", len(numbers)) as bar:
-                for some in pair_features.batches(numbers, step):
-                    own = users.stored.take(numbers[some]) if given is None else given[some]
-                    yield lists(pair_features.users(numbers[some]), own)
-                    bar.advance(len(own))
-            lists.note_short()
+            inputs = [self.version, *self.problem.inputs, *self.built]
+            inputs += filter(None, [self.problem.catalogue])
+            settings = [wanted, None if allowed is None else allowed.tolist(), count]
+            items, full = (numbers, np.arange(count, dtype=np.int32)), 0
+            make = on_a_worker if spread else partial(self._lists, lists)
+            with Bar("recommend", count) as bar:
+                for chunk in by_ranges(spread, "recommend-range", inputs, settings, items, make):
+                    places = chunk["id"].to_numpy()
+                    full += int((chunk["rank"].to_numpy() == request.top).sum())
+                    yield chunk | {
+                        "id": users.stored.take(numbers[places])
+                        if given is None
+                        else given.take(places)
+                    }
+                    bar.advance(places[-1] + 1 - bar.done if len(places) else 0)
+            replace(lists, made=count, short=count - full).note_short()
 
         changes = ids, candidates, request.where, request.max_per, request.exclude_known
         for_all = all(each is None for each in changes)
         sample = partial(sampled, self.version, lists.model, numbers, lists.places, for_all)
-        return Answers(ahead(chunks()), sample)
+        return Answers(chunks() if spread else ahead(chunks()), sample)
 
     def embeddings(self, sides: tuple[str, ...] = SIDES) -> Iterator[Columns]:
         return embeddings_of(self.problem, self.recommender().pair_features, sides)

@@ -30,6 +30,7 @@ from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.store import Stage
 from graphmill.store.version_facts import Trained, TrainingFacts
 from graphmill.tasks.stage_task import Job, gpu_task, stage_task
+from graphmill.workers.rank import WorkerRank
 
 if TYPE_CHECKING:
     from graphmill.engines.links.ranker import Examples
@@ -73,8 +74,8 @@ def _towers_stage(
         from graphmill.engines.links.trainer import train_towers
 
         first = start.path if start else partial(Towers.fresh, problem, plan)
-        work, gpu = job.store.work_area(stage), job.gpu(GPU_REMEDY)
-        return train_towers(problem, plan, fold, first, work, draft, gpu)
+        work, place = job.store.work_area(stage), job.place(job.workers, GPU_REMEDY)
+        return train_towers(problem, plan, fold, first, work, draft, place, job.budget)
 
     stage = Stage(name, 1, [*problem.inputs, *filter(None, [start])], ["links", plan, fold], build)
     return stage
@@ -135,8 +136,8 @@ def sequence_stage(
         for file in beside.files:
             draft.adopt(beside, file)
         first = start.path if start else partial(fresh_sequence, problem, plan)
-        work = job.store.work_area(stage)
-        return train_towers(problem, plan, fold, first, work, draft, None, True, rival)
+        work, place = job.store.work_area(stage), job.place(job.workers)
+        return train_towers(problem, plan, fold, first, work, draft, place, job.budget, True, rival)
 
     stage = Stage(name, 1, [beside, *filter(None, [start])], [plan, fold, rival], build)
     return stage
@@ -151,9 +152,8 @@ def _without_fold(job: Job, fitted: FoldModels, fold: int) -> "Towers":
     if fold == plan.folds[0] or plan.folds_at_once:
         return Towers.read_both((fitted.sequence or fitted.vectors).path)
     towers, mask = Towers.fresh(problem, plan.learning), seen_before(problem.shape, fold)
-    runs = [
-        (TowerEpochs(problem, mask, plan.learning, towers, job.gpu(GPU_REMEDY)), fitted.vectors)
-    ]
+    worker = WorkerRank(gpu=job.gpu(GPU_REMEDY))
+    runs = [(TowerEpochs(problem, mask, plan.learning, towers, worker), fitted.vectors)]
     if fitted.sequence:
         learning = sequence_learning(plan.learning)
         towers.sequence = fresh_sequence(problem, learning)

@@ -21,6 +21,7 @@ from graphmill.prediction.label_answers import LogitSample, labelled_by
 from graphmill.prediction.predictions import Predictions
 from graphmill.prediction.reasons import ReasonColumn
 from graphmill.prediction.requests import BatchRequest
+from graphmill.runtime.progress import note
 from graphmill.store.artifacts import Artifact
 from graphmill.store.durable import read_json
 from graphmill.tables.writing.result_file import Columns
@@ -39,6 +40,8 @@ def predictions(scoring: Scoring, nights: Sequence[Artifact], request: BatchRequ
     """Refuse at once what exceeds the budget. The ledger gets nodes that had no label in any of `nights`."""
     ids, classes = scoring.graph["ids"], read_json(scoring.version / CLASSES)
     names, rows, tiles = asked_logits(scoring, request) if request.ids else (None, None, None)
+    if request.ids and scoring.spread:
+        note("The nodes of --ids are scored in this process. Only all nodes are given to workers.")
     shape = Shape(scoring.nodes if rows is None else len(rows), 0)
     given = request.probabilities, request.interval
     results = Predictions(scoring.objective, classes, shape.nodes, *given)

@@ -83,7 +83,6 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
     purpose = "Train on a database of linked tables, seeing only what came before each example."
     help: ClassVar[dict[str, str]] = {
         "data": "One table, or a folder that holds a file, or a folder of Parquet parts, for each table.",
-        "workers": "Pieces of text that are encoded at once, on Ray. All cores are used in any case.",
     }
     arguments = ("retrain", "threshold", "tune")
     shape, lone_frame, library_bytes = ("links", "fanouts", "hidden"), ANY_TABLES, LIBRARY_BYTES
@@ -238,7 +237,8 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
         from graphmill.families.relational.results import predictions
 
         scoring = scoring_beside(request.job.workspace(), current, today, request.source)
-        return predictions(scoring, today, BatchRequest(reasons=request.retrain.reasons))
+        wanted = BatchRequest(reasons=request.retrain.reasons)
+        return predictions(scoring, today, wanted, request.job.spread())
 
     def truth(self, training: _Training) -> Truth:
         from graphmill.families.relational.realized import truth_in

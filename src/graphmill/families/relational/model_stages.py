@@ -1,6 +1,10 @@
 """The stages of `train relational` that fit and score models, as tasks."""
 
+import weakref
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
 from graphmill.engines.relational.facts import (
@@ -28,14 +32,18 @@ from graphmill.objectives.threshold import Threshold
 from graphmill.prediction.explanation_facts import ImportanceFacts
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.store import Stage
-from graphmill.store.version_facts import Trained, TrainingFacts
+from graphmill.store.version_facts import SpreadFacts, Trained, TrainingFacts
 from graphmill.tasks.assessment import Baselines
 from graphmill.tasks.stage_task import Job, gpu_task, stage_task
 from graphmill.training.loop import WEIGHTS
+from graphmill.workers.rank import WorkerRank
 
 if TYPE_CHECKING:
     from graphmill.engines.relational.scoring import Candidates
+    from graphmill.engines.relational.trainer import RelationalTrainer
     from graphmill.engines.relational.trees.table import FeatureTable
+    from graphmill.objectives.label_files import Labels
+    from graphmill.runtime.arrays import NodeIds
 
 GPU_REMEDY = "--batch-size or --fanouts"
 
@@ -130,15 +138,19 @@ def select_features(
 
 
 @stage_task
-def features(job: Job, problem: RelationalProblem, chosen: Artifact[FeatureFacts]) -> Stage[None]:
+def features(
+    job: Job, problem: RelationalProblem, chosen: Artifact[FeatureFacts]
+) -> Stage[SpreadFacts]:
     """Compute the features of as many examples as the trees have room for."""
     examples = problem.examples.files["rows.npy"]["bytes"] // 4
     most = min(examples, most_tree_examples(job.budget, chosen.facts["kept"]))
 
-    def build(draft: Draft) -> None:
+    def build(draft: Draft) -> SpreadFacts:
         from graphmill.engines.relational.trees.table import write_table
 
-        write_table(problem, chosen, most, job.budget, draft)
+        place = job.spread()
+        write_table(problem, chosen, most, job.budget, place, draft)
+        return place.facts() if place else {}
 
     return Stage("features", 1, [chosen], most, build)
 
@@ -170,6 +182,45 @@ def _memory(job: Job, problem: RelationalProblem, least_batch: int) -> Memory:
     return Memory.of(job.budget, problem.snapshot, problem.view, examples, batch)
 
 
+def _trainer(
+    job: Job,
+    problem: RelationalProblem,
+    plan: RelationalLearning,
+    start: RelationalVersion | Path | None,
+    closed: "tuple[NodeIds, Labels] | None",
+    worker: WorkerRank,
+) -> "RelationalTrainer":
+    from graphmill.engines.relational.trainer import RelationalTrainer
+
+    memory = _memory(job, problem, plan.batch_size)
+    spill = TemporaryFile(dir=worker.scratch)  # noqa: SIM115
+    trainer = RelationalTrainer(problem, plan, memory, start, worker, spill, closed)
+    weakref.finalize(trainer, spill.close)
+    return trainer
+
+
+def _train_network(
+    job: Job,
+    problem: RelationalProblem,
+    plan: RelationalLearning,
+    start: RelationalVersion | Path | None,
+    closed: "tuple[NodeIds, Labels] | None",
+    work: Path | None,
+    draft: Draft,
+    rival: float | None = None,
+) -> TrainingFacts:
+    """Train on the job's workers, if it has any. Without a `work` area, no checkpoint outlives it."""
+    from graphmill.training.data_parallel import Team, require_examples
+
+    place = job.spread(GPU_REMEDY)
+    team = Team.on(place, partial(_trainer, job, problem, plan, None, closed))
+    require_examples(job.workers, problem.labelled.split.facts["train"], plan.batch_size)
+    with job.store.scratch() as scratch:
+        own = WorkerRank(gpu=None if team else job.gpu(GPU_REMEDY), scratch=scratch)
+        trainer = _trainer(job, problem, plan, start, closed, own)
+        return trainer.train(work or scratch, draft, rival, team)
+
+
 @gpu_task
 @stage_task
 def train(
@@ -182,12 +233,8 @@ def train(
     """Train the GNN. It is given up early if it stays far behind the `rival` validation score."""
 
     def build(draft: Draft) -> TrainingFacts:
-        from graphmill.engines.relational.trainer import RelationalTrainer
-
-        memory = _memory(job, problem, plan.batch_size)
-        with job.store.scratch() as scratch, (scratch / "batches").open("w+b") as spill:
-            trainer = RelationalTrainer(problem, plan, memory, parent, job.gpu(GPU_REMEDY), spill)
-            return trainer.train(job.store.work_area(stage), draft, rival)
+        work = job.store.work_area(stage)
+        return _train_network(job, problem, plan, parent, None, work, draft, rival)
 
     inputs = [*problem.inputs, *filter(None, [parent])]
     settings = ["relational", problem.view, problem.objective, plan, rival]
@@ -226,19 +273,14 @@ def refit_gnn(
 
     def build(draft: Draft) -> RefitFacts:
         from graphmill.engines.relational.feed import closed_examples, newer_sample
-        from graphmill.engines.relational.trainer import RelationalTrainer
 
         if not (closed := list(closed_examples(problem))):
             return {"baselines": [], "until": None, "examples": 0}
         until, numbers, labels = closed.pop()
         places = newer_sample(problem, numbers, 2 * EPOCH_EXAMPLES)
         short = replace(plan, epochs=2, patience=0, learning_rate=plan.learning_rate / 3)
-        memory, some = _memory(job, problem, plan.batch_size), (numbers[places], labels[places])
-        with job.store.scratch() as scratch, (scratch / "batches").open("w+b") as spill:
-            gpu = job.gpu(GPU_REMEDY)
-            RelationalTrainer(problem, short, memory, gnn / WEIGHTS, gpu, spill, some).train(
-                scratch, draft
-            )
+        some = numbers[places], labels[places]
+        _train_network(job, problem, short, gnn / WEIGHTS, some, None, draft)
         return {"baselines": [], "until": until, "examples": len(places)}
 
     return Stage("refit-gnn", 1, [gnn, problem.labelled.test], None, build)

@@ -34,7 +34,7 @@ class OpenDatabase(OpenModel[RelationalVersionFacts]):
     def predict(self, request: BatchRequest) -> Iterable[Facts]:
         from graphmill.families.relational.results import predictions
 
-        return predictions(self._scoring, self._night, request)
+        return predictions(self._scoring, self._night, request, self.workspace.spread)
 
     def features(self) -> Iterator[Facts]:
         from graphmill.families.relational.results import features

@@ -18,31 +18,33 @@ from graphmill.objectives.task import task_of
 from graphmill.prediction.answers import Answers
 from graphmill.prediction.attribution import QUICK_STEPS, directions
 from graphmill.prediction.predictions import Predictions, in_groups
+from graphmill.prediction.ranges import by_ranges
 from graphmill.prediction.reasons import ReasonColumn, as_text
 from graphmill.prediction.requests import BatchRequest
-from graphmill.runtime.arrays import Rows
+from graphmill.runtime.arrays import Array, Rows
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Artifact
 from graphmill.store.durable import read_json
 from graphmill.store.registry import reference
-from graphmill.tables.writing.result_file import Columns
+from graphmill.tables.writing.result_file import Columns, embedding_columns
+from graphmill.workers.placement import WorkerPlacement
 
 EXPLAINED = 1 << 14
 """So many rows' parts are held at a time."""
 
 
 def _explaining(
-    scoring: DatabaseScoring, asked: AskedRows, count: int
+    scoring: DatabaseScoring, subjects: Array, moments: Array, count: int
 ) -> Callable[[slice, Rows], Iterator[pa.Array]]:
     """Give reasons by the trees' features or, if the GNN answers alone, by the columns that it reads."""
     facts, predictor = scoring.version.facts, scoring.predictor()
-    task, subjects = task_of(Objective(**facts["objective"])), asked.subjects(facts["view"])
+    task = task_of(Objective(**facts["objective"]))
     trees = predictor.trees if SHARES[facts["settings"]["model"]] < 1 else None
     featurizer = predictor.featurizer() if trees else None
 
     def explain(some: slice, logits: Rows) -> Iterator[pa.Array]:
-        times, direction, done = asked.times[some], directions(task, logits), 0
+        times, direction, done = moments[some], directions(task, logits), 0
         if trees and featurizer:
             names = [each.name for each in trees.features]
             for chunk in featurizer.chunks(subjects[some], times):
@@ -71,20 +73,34 @@ def _asked(scoring: DatabaseScoring, request: BatchRequest) -> AskedRows:
     return asked.for_periods(scoring.version.facts["view"].get("periods"))
 
 
-def predictions(scoring: DatabaseScoring, night: Artifact, request: BatchRequest) -> Answers:
+def _scored(
+    scoring: DatabaseScoring, count: int | None, subjects: Array, times: Array
+) -> Iterator[Columns]:
+    """Yield some rows' logits, as `embedding`, with any `count` of reasons."""
+    if count:
+        scoring = replace(scoring, budget=scoring.budget.holding(scoring.budget.working // 2))
+    reasons = ReasonColumn(_explaining(scoring, subjects, times, count) if count else None)
+    tiles = reasons.passing(in_groups(scoring.logits(subjects, times)))
+    return reasons.added_to(map(embedding_columns, tiles))
+
+
+def predictions(
+    scoring: DatabaseScoring, night: Artifact, request: BatchRequest, spread: WorkerPlacement | None
+) -> Answers:
     """Predict on the data of the version `night`, or on files that are newer than that."""
     facts, asked = scoring.version.facts, _asked(scoring, request)
     classes, count = read_json(scoring.version / CLASSES), len(asked.rows)
     objective, sample = Objective(**facts["objective"]), sample_for(scoring, asked, night)
     results = Predictions(objective, classes, count, request.probabilities, request.interval)
-    budget = scoring.budget.holding(results.held_bytes)
-    opened = replace(scoring, budget=budget.holding(budget.working // 2 * bool(request.reasons)))
-    reasons = ReasonColumn(_explaining(opened, asked, request.reasons) if request.reasons else None)
+    opened = replace(scoring, budget=scoring.budget.holding(results.held_bytes))
+    inputs = [scoring.version, scoring.ids, *scoring.snapshot.parts.values()]
+    score, reasons = partial(_scored, opened, request.reasons), ReasonColumn(None)
 
     def chunks() -> Iterator[Columns]:
-        logits = opened.logits(asked.subjects(facts["view"]), asked.times)
+        items = asked.subjects(facts["view"]), asked.times
         with Bar("predict", count) as bar:
-            tiles = reasons.passing(sample.passing(in_groups(bar.counting(logits))))
+            scored = by_ranges(spread, "predict-range", inputs, request.reasons, items, score)
+            tiles = sample.passing(bar.counting(reasons.taken_from(scored)))
             yield from asked.named(reasons.added_to(results.columns(tiles)))
 
     return Answers(chunks(), partial(sampled, scoring, asked, sample, not request.ids))

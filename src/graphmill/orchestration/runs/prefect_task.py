@@ -19,7 +19,6 @@ from prefect.context import TaskRunContext
 from prefect.events import emit_event
 from prefect.futures import wait
 from prefect.states import Cancelled, Completed
-from prefect.utilities.callables import get_call_parameters
 
 from graphmill.orchestration.runs.labels import describe_stage, task_label
 from graphmill.orchestration.runs.server_link import (
@@ -113,13 +112,10 @@ def _task_of(function: Callable[..., Any]) -> Any:
 
 
 class PrefectRunner(TaskRunner):
-    """Runs a job's tasks in its flow. Mapped ones go to `cluster`, or else to the flow's threads.
+    """Runs a job's tasks in its flow. Mapped ones go to the flow's threads.
 
     If the server is away, it calls the plain functions instead. A stage is safe to run twice.
     """
-
-    def __init__(self, cluster: Any) -> None:
-        self._cluster = cluster
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         def as_task() -> Any:
@@ -132,11 +128,6 @@ class PrefectRunner(TaskRunner):
 
         return if_server_answers(as_task) or function(*args)
 
-    def _submit(self, task: Any, args: tuple[Any, ...]) -> Any:
-        if self._cluster:
-            return self._cluster.submit(task, get_call_parameters(task.fn, args, {}))
-        return task.submit(*args)
-
     def run_all(self, function: Callable[..., Any], workers: int, calls: list[Any]) -> list[Any]:
         def as_tasks() -> list[Any]:
             futures: list[Any] = []
@@ -144,7 +135,7 @@ class PrefectRunner(TaskRunner):
                 for args in calls:
                     if len(futures) >= workers:
                         futures[-workers].result()
-                    futures.append(self._submit(_task_of(function), args))
+                    futures.append(_task_of(function).submit(*args))
             finally:
                 wait(futures)
             return [future.result() for future in futures]

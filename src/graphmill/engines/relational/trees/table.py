@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from graphmill.engines.relational.featurizer import Featurizer
 from graphmill.engines.relational.feed import examples_of
 from graphmill.engines.relational.plan import TREE_CELL_BYTES, RelationalProblem
 from graphmill.engines.relational.trees.boosting import Examples, Growth, Lesson, Recipe, loss_for
+from graphmill.graph.ranges import row_ranges, stacked
 from graphmill.graph.row_file import RowFile
 from graphmill.graph.row_writer import write_rows
 from graphmill.objectives.giveaway import LeakDetector
@@ -23,6 +25,8 @@ from graphmill.runtime.memory import Budget
 from graphmill.runtime.progress import Bar
 from graphmill.store.artifacts import Artifact, Draft
 from graphmill.store.durable import read_json, write_json
+from graphmill.workers.placement import WorkerPlacement
+from graphmill.workers.pool import WorkerPool
 
 ROWS, NUMBERS = "features.npy", "numbers.npy"
 PILOT_CELLS, PILOT_ROUNDS, LEAST_PILOT, MOST_PILOT = 4 << 20, 150, 4000, 30_000
@@ -109,23 +113,40 @@ def read_features(chosen: Artifact[FeatureFacts]) -> tuple[list[Feature], Roles]
     return [*map(feature_from, stored["features"])], Roles(**stored["roles"])
 
 
+def _features_of(
+    problem: RelationalProblem, chosen: Artifact[FeatureFacts], budget: Budget, numbers: NodeIds
+) -> Iterator[Rows]:
+    held = 10 * problem.examples.files["rows.npy"]["bytes"]
+    featurizer = Featurizer.of(problem, read_features(chosen)[0], budget.holding(held))
+    return featurizer.chunks(*examples_of(problem, numbers))
+
+
 def write_table(
     problem: RelationalProblem,
     chosen: Artifact[FeatureFacts],
     most: int,
     budget: Budget,
+    place: WorkerPlacement | None,
     draft: Draft,
 ) -> None:
-    """Write the features of at most `most` examples. Those of one entity lie together, and share work."""
+    """Write the features of at most `most` examples. Those of one entity lie together, and share work.
+
+    Any workers each compute ranges of the entities.
+    """
     rows, features = np.load(problem.examples / "rows.npy"), read_features(chosen)[0]
     numbers: Array = np.flatnonzero(rows >= 0)
     numbers = numbers[sample_places(len(numbers), most)] if len(numbers) > most else numbers
     numbers = numbers[np.argsort(rows[numbers], kind="stable")].astype(np.int32)
     np.save(draft / NUMBERS, numbers)
-    featurizer = Featurizer.of(problem, features, budget.holding(40 * len(rows)))
+    compute = partial(_features_of, problem, chosen, budget)
+    if place:
+        with WorkerPool(place) as pool:
+            parts = row_ranges(pool, "feature-range", [chosen], None, numbers, compute)
+        blocks: Iterator[Rows] = (tile for _, tile in stacked(parts)[0].scan())
+    else:
+        blocks = compute(numbers)
     with Bar("features", len(numbers)) as bar:
-        blocks = bar.counting(featurizer.chunks(*examples_of(problem, numbers)))
-        write_rows(draft, ROWS, np.float32, (len(numbers), len(features)), blocks)
+        write_rows(draft, ROWS, np.float32, (len(numbers), len(features)), bar.counting(blocks))
 
 
 class FeatureTable:

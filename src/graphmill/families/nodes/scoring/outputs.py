@@ -3,7 +3,7 @@ Predictions and embeddings come in the order of the user's file, and logits in t
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
@@ -41,6 +41,8 @@ from graphmill.runtime.progress import Bar, note
 from graphmill.store.artifacts import Artifact
 from graphmill.store.store import Store
 from graphmill.tables.writing.result_file import Columns, embedding_columns
+from graphmill.workers.placement import WorkerPlacement
+from graphmill.workers.pool import WorkerPool
 
 
 def _tiles(outputs: Features | Iterable[Rows]) -> Iterable[Rows]:
@@ -54,6 +56,10 @@ class NetworkRunner(Protocol):
 
     def outputs(
         self, scoring: "Scoring", targets: NodeIds | None, embeddings: bool
+    ) -> Features | Iterable[Rows]: ...
+
+    def outputs_by_ranges(
+        self, scoring: "Scoring", pool: WorkerPool
     ) -> Features | Iterable[Rows]: ...
 
     def held_bytes(self, version: Artifact) -> int: ...
@@ -79,6 +85,8 @@ class Scoring:
     dataset: Dataset | None
     budget: Budget
     gpu: Gpu | None = None
+    spread: WorkerPlacement | None = None
+    """These workers compute the network's logits when all nodes' are wanted."""
 
     @staticmethod
     def of(
@@ -92,7 +100,16 @@ class Scoring:
         features = graph["features"]
         codes = features.facts["resident_bytes"] if is_codes(features) else 0
         budget = workspace.budget.holding(codes + engine.held_bytes(version))
-        return Scoring(engine, workspace.store, version, graph, dataset, budget, workspace.gpu)
+        return Scoring(
+            engine,
+            workspace.store,
+            version,
+            graph,
+            dataset,
+            budget,
+            workspace.gpu,
+            workspace.spread,
+        )
 
     @property
     def _ids(self) -> Ids:
@@ -128,8 +145,20 @@ class Scoring:
 
     def network_logits(self, targets: NodeIds) -> Iterable[Rows]:
         """Return the network's own logits for sorted `positions`, in tiles."""
-        everyone = len(targets) == self.nodes
-        return _tiles(self.engine.outputs(self, None if everyone else targets, False))
+        if len(targets) == self.nodes:
+            return _tiles(self._outputs_of_all(False))
+        return _tiles(self.engine.outputs(self, targets, False))
+
+    def _outputs_of_all(self, embeddings: bool) -> Features | Iterable[Rows]:
+        if embeddings or not self.spread:
+            return self.engine.outputs(self, None, embeddings)
+        with WorkerPool(self.spread) as pool:
+            return self.engine.outputs_by_ranges(replace(self, spread=None, gpu=None), pool)
+
+    @property
+    def inputs(self) -> list[Artifact[Any]]:
+        """Return the artifacts that decide the network's outputs."""
+        return [self.version, *self.graph.values(), *([self.dataset.edges] if self.dataset else [])]
 
     @contextmanager
     def surroundings(self, hops: int) -> Iterator[GraphPasses]:
@@ -193,7 +222,7 @@ class Scoring:
         if has_components := len(kept_components(blend)) > 1:
             outputs = self._on_disk(self.logits(np.arange(self.nodes, dtype=np.int32)))
         else:
-            outputs = self._on_disk(self.engine.outputs(self, None, embeddings))
+            outputs = self._on_disk(self._outputs_of_all(embeddings))
         tiles = in_chunks(
             self._in_file_order(outputs, self.block_bytes(held))
             if "layout" in self.graph

@@ -24,7 +24,8 @@ def ingest(job: Job, source: NodeSource) -> Dataset:
 @CachedTask
 def partition(job: Job, dataset: Dataset, parts: int) -> Partition:
     """Partition the graph. A warm start reuses a partition of these edges, or else grows the last run's."""
-    last = job.store.earlier("partition")[:1]
+    # The last run may also have had a partition that only its workers used.
+    last = [x for x in job.store.earlier("partition") if ("fitted" in x.facts) == (parts > 1)][:1]
     for each in chain(last, job.store.all_of("partition")) if last else ():
         if each.facts.get("made_for") == [dataset.edges.key, parts]:
             return each

@@ -31,10 +31,9 @@ def train(
         from graphmill.families.nodes.scoring.prepared_rows import open_rows
 
         rows = partial(open_rows, layout, features)
-        with job.store.scratch() as scratch:
-            inputs = TransformerInputs(runs, layout, *labelled, rows, objective, parent, scratch)
-            place = job.place(scratch, plan.workers, "--sequence-length")
-            return trainer.train(inputs, plan, job.store.work_area(stage), place, draft)
+        inputs = TransformerInputs(runs, layout, *labelled, rows, objective, parent)
+        place = job.place(plan.workers, "--sequence-length")
+        return trainer.train(inputs, plan, job.store.work_area(stage), place, draft)
 
     sources = [*graph.values(), *labelled, *filter(None, [parent])]
     stage = Stage("train", 3, sources, [plan, objective, *job.rounding], build)

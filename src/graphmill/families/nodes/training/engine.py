@@ -2,7 +2,7 @@
 a model, all of which write to the store. A subclass gives `plan`, `train` and `outputs`."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 from graphmill.assessment.facts import AssessedFacts
 from graphmill.blending.facts import TITLES, ScoredFacts
 from graphmill.blending.plan import TREE_BYTES, TREE_OUTPUTS
+from graphmill.engines.gnn.user_code import named_network, naming
 from graphmill.engines.quantize import footprint
 from graphmill.engines.quantize.facts import Codes
 from graphmill.families.nodes.facts import NodeVersion
@@ -68,6 +69,7 @@ if TYPE_CHECKING:
     from graphmill.graph.features import Features
     from graphmill.graph.neighborhood import InputGradients, LocalNetwork, Neighborhood
     from graphmill.runtime.arrays import NodeIds, Rows
+    from graphmill.workers.pool import WorkerPool
 
 P = TypeVar("P")
 _Scores = Artifact[ScoredFacts]
@@ -170,6 +172,25 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         self, scoring: "Scoring", targets: "NodeIds | None", embeddings: bool
     ) -> "Features | Iterable[Rows]":
         """Return the logits or the embeddings of sorted `targets`, or of all nodes, on disk or in tiles."""
+
+    def outputs_by_ranges(
+        self, scoring: "Scoring", pool: "WorkerPool"
+    ) -> "Features | Iterable[Rows]":
+        """Return all nodes' logits, of which the pool's workers compute ranges."""
+        import numpy as np
+
+        from graphmill.graph.ranges import row_ranges, stacked
+
+        code, nodes = named_network(), np.arange(scoring.nodes, dtype=np.int32)
+
+        def logits(targets: "NodeIds") -> "Iterator[Rows]":
+            with naming(code):
+                yield from scoring.network_logits(targets)
+
+        settings = code and code.checksum
+        return stacked(row_ranges(pool, "predict-range", scoring.inputs, settings, nodes, logits))[
+            0
+        ]
 
     def input_gradients(
         self, scoring: "Scoring", around: "Neighborhood"
@@ -332,13 +353,13 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
     ) -> Artifact[AssessedFacts]:
         job, dataset = self._after_training(training, fitted)[0], training.data.dataset
 
-        def naming(rows: "NodeIds") -> list[Facts]:
+        def named(rows: "NodeIds") -> list[Facts]:
             from graphmill.ingest.ids.node_ids import ids_at
 
             return [{"id": each} for each in ids_at(dataset.ids, rows)]
 
         rules, threshold = scored_baselines(), threshold_of(training.request.given)
-        return assessment.assess(job, dataset, scores, rules, [], threshold, naming, dataset.ids)
+        return assessment.assess(job, dataset, scores, rules, [], threshold, named, dataset.ids)
 
     def new_model(self, training: NodeTraining[C], fitted: Fitted, scores: _Scores) -> NewModel:
         source, other, data = training.request.source, training.request.features_from, training.data
@@ -366,7 +387,9 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         from graphmill.families.nodes.results import predictions
         from graphmill.families.nodes.scoring.preparing import scoring_beside
 
-        scoring = scoring_beside(request.job.workspace(), current, today, request.source)
+        scoring = scoring_beside(
+            request.job.workspace(spreads=True), current, today, request.source
+        )
         return predictions(scoring, [current, today], BatchRequest(reasons=request.retrain.reasons))
 
     def truth(self, training: NodeTraining[C]) -> Truth:

@@ -1,6 +1,6 @@
 """The engine of `train gnn`: it trains and runs GCN, GAT, GIN or a user's network, whose code it imports."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -38,8 +38,10 @@ from graphmill.training.loop import WEIGHTS
 
 if TYPE_CHECKING:
     from graphmill.families.nodes.scoring.outputs import Scoring
+    from graphmill.graph.features import Features
     from graphmill.graph.neighborhood import InputGradients, LocalNetwork, Neighborhood
     from graphmill.runtime.arrays import NodeIds, Rows
+    from graphmill.workers.pool import WorkerPool
 
 
 class GnnSummary(NodeSummary):
@@ -73,7 +75,10 @@ class Gnn(NodeEngine[GnnConfig, GnnPlan]):
         batches = self.plan_for(training, self.config_for(training)).sampling.batches
         whole = when(batches == "whole", "the whole graph is trained on at once")
         causes = dict.fromkeys(("feature_cache", "trace_disk"), whole)
-        return super().idle_settings(training) + without_effect(training.request.config, causes)
+        notes = without_effect(training.request.config, causes)
+        if whole and training.request.job.workers > 1:
+            notes.append(f"--workers saves no time, since {whole}. To sample, pass --batch-size.")
+        return super().idle_settings(training) + notes
 
     def train(self, job: Job, data: NodeData, plan: GnnPlan) -> Fitted:
         dataset, codes, samples = data.dataset, data.codes, None
@@ -133,6 +138,13 @@ class Gnn(NodeEngine[GnnConfig, GnnPlan]):
             memory, order = scoring.block_bytes(), scoring.graph.get("layout")
             inference = GnnInference(scoring.version, edges, rows, order, memory, scoring.gpu)
             yield from inference.run(targets, embeddings)
+
+    def outputs_by_ranges(
+        self, scoring: "Scoring", pool: "WorkerPool"
+    ) -> "Features | Iterable[Rows]":
+        if scoring.version.facts["settings"]["batches"] == "whole":  # Each range would take it all.
+            return self.outputs(scoring, None, False)
+        return super().outputs_by_ranges(scoring, pool)
 
     def tunes(self, config: GnnConfig, setting: str) -> bool:
         return config.network in BUILT_IN or setting not in ("hidden", "dropout")

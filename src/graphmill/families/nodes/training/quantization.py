@@ -22,7 +22,7 @@ from graphmill.runtime.memory import format_size
 from graphmill.store.artifacts import Facts
 from graphmill.tables.writing.destination import destination
 from graphmill.tasks.named_tasks import run_stage
-from graphmill.tasks.stage_task import Job
+from graphmill.tasks.stage_task import Job, map_on_cluster
 
 
 def code_stages(
@@ -40,7 +40,7 @@ def code_stages(
         codebooks = chosen if parent else quantize.codebook(job, dataset, chosen)
     at_once = 1 if job.gpus and not job.on_ray else workers  # a GPU is faster than the disk
     ranges = scheme.ranges(dataset.shape.nodes)
-    parts = quantize.encode.map(at_once, (job, dataset, chosen, codebooks), ranges)
+    parts = map_on_cluster(quantize.encode, job, at_once, (dataset, chosen, codebooks), ranges)
     return run_stage(job, merge_stage(parts, codebooks))
 
 
@@ -99,7 +99,9 @@ def code_lines(codes: CodeSummary) -> dict[str, str]:
 class Quantization(Engine[NodeSource, QuantizeConfig]):
     name, title, config, read = "quantize", "Quantization", QuantizeConfig, ReadOptions
     purpose = "Compress node features by product quantization."
+    works_in_step = False
     help: ClassVar[dict[str, str]] = {
+        "workers": "Ranges of rows quantized at once. All cores are used in any case.",
         "data": "A dataset's folder, a node table, or a .npy matrix.",
         "name": "The job's name. Default: the data's file or folder's.",
     }

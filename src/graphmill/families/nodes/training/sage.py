@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from graphmill.graph.features import Features
     from graphmill.graph.neighborhood import InputGradients, LocalNetwork, Neighborhood
     from graphmill.runtime.arrays import NodeIds
+    from graphmill.workers.pool import WorkerPool
 
 
 class SageSummary(NodeSummary):
@@ -106,7 +107,8 @@ class GraphSage(NodeEngine[SageConfig, SagePlan]):
             if reaches(epochs_of(start.facts), config.stop_at):
                 return Fitted(prepared.by_role, start, {"settings": settings})
             inputs = replace(inputs, head_start=start)
-        return Fitted(prepared.by_role, sage.train(job, inputs, plan), {"settings": settings})
+        trained = sage.train(job, inputs, plan, sampling.owners_of(job, dataset, parts))
+        return Fitted(prepared.by_role, trained, {"settings": settings})
 
     def input_gradients(self, scoring: "Scoring", around: "Neighborhood") -> "InputGradients":
         from graphmill.engines.sage.input_gradients import input_gradients
@@ -122,12 +124,15 @@ class GraphSage(NodeEngine[SageConfig, SagePlan]):
     def outputs(
         self, scoring: "Scoring", targets: "NodeIds | None", embeddings: bool
     ) -> "Features":
-        from graphmill.engines.sage.inference import SageInference
+        from graphmill.families.nodes.scoring.sage_layers import sage_inference
 
-        with scoring.opened() as (edges, rows), scoring.store.scratch() as scratch:
-            weights, memory = scoring.version / WEIGHTS, scoring.block_bytes()
-            inference = SageInference(edges, rows, weights, scratch, memory, scoring.gpu)
+        with sage_inference(scoring) as inference:
             return inference.run(targets, embeddings)
+
+    def outputs_by_ranges(self, scoring: "Scoring", pool: "WorkerPool") -> "Features":
+        from graphmill.families.nodes.scoring.sage_layers import logits_by_ranges
+
+        return logits_by_ranges(scoring, pool)
 
     def tunes(self, config: SageConfig, setting: str) -> bool:
         return setting != "layers" or len(config.fanouts or ()) < 2

@@ -1,1 +1,0 @@
-"""Runs one training job in several worker processes, on this machine or on Ray."""

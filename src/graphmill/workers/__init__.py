@@ -1,0 +1,1 @@
+"""Runs parts of a job in worker processes, on this machine or on a Ray cluster."""
