@@ -50,7 +50,7 @@ class Job:
         self.hosts, self.name, case = hosts, uuid.uuid4().hex[:8], CASES[name]
         self.folder = hosts.folder(0) / self.name
         case.write(self.folder / "data", 1, 1)
-        settings = case.config | case.read | config
+        settings = {x: y for x, y in (case.config | case.read | config).items() if y is not None}
         texts = (",".join(map(str, x)) if isinstance(x, tuple) else x for x in settings.values())
         flags = [f"{flag(x)}={y}" for x, y in zip(settings, texts, strict=True)]
         self.train = "train", name, f"{self.name}/data", *flags
@@ -78,8 +78,8 @@ def files_holding(hosts, text):
 @pytest.mark.parametrize("name", ["sage", *(pytest.param(x, marks=slow) for x in [*METRICS][1:])])
 def test_hosts_without_a_shared_folder_do_what_one_process_does(hosts, name, monkeypatch):
     (hosts.folder(0) / "own_net.py").write_text(NETWORK)
-    network = {"network": "own_net:Net"} if name == "gnn" else {}
-    job, named = Job(hosts, name, **network), [f"--network={x}" for x in network.values()]
+    job = Job(hosts, name, **({"network": "own_net:Net", "hidden": None} if name == "gnn" else {}))
+    named = ["--network=own_net:Net"] if name == "gnn" else []
     there = hosts.run(*job.train, *job.cluster)
     here = hosts.run(*job.train, "--store", f"{job.name}/alone")
     workers = there["workers"]

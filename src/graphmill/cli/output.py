@@ -4,7 +4,7 @@ import json
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from itertools import groupby
 from typing import Any
 
@@ -78,15 +78,16 @@ class _Lines(PrintedNotes):
 
 @contextmanager
 def progress_bars() -> Iterator[None]:
+    """Show progress. What Ray or a user's network prints meanwhile is kept out of standard output."""
     if not sys.stderr.isatty():
-        with listening(_Lines()):
+        with listening(_Lines()), redirect_stdout(sys.stderr):
             yield
         return
     name = TextColumn("{task.description}", markup=False)
     detail = TextColumn("{task.fields[detail]}", markup=False)
     columns = name, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), detail
     bars = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4)
-    with bars, listening(_Bars(bars)):
+    with bars, listening(_Bars(bars)), redirect_stdout(sys.stderr):
         yield
 
 
