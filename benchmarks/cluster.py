@@ -3,8 +3,10 @@
 `quality` and `traffic` need root, for network namespaces. All takes about 25 minutes, and 15 GB of disk.
 """
 
+import json
 import os
 import shutil
+from itertools import zip_longest
 from pathlib import Path
 from statistics import fmean, median, stdev
 
@@ -37,8 +39,14 @@ def _stage(run: dict, name: str) -> float:
     return next(each["seconds"] for each in run["stages"] if each["name"] == name)
 
 
+def _epoch(run: dict) -> float:
+    """Return a later epoch's time. One process samples ahead and counts that in, so it is taken out."""
+    traces = next(Path(each["path"]) for each in run["stages"] if each["name"] == "traces")
+    sampling = json.loads((traces / "manifest.json").read_text())["facts"]["epoch_seconds"]
+    return median(x - y for x, y in [*zip_longest(run["epoch_seconds"], sampling, fillvalue=0)][1:])
+
+
 def speed(work: Path, store: Path, results: Results) -> None:
-    """The second job of each pair finds the earlier stages cached, so only the timed ones run."""
     out, seconds = store / "out.parquet", dict[str, list[float]]()
     sage = "train", "sage", _graph(work), "--name=graph", "--epochs=3", "--no-blend"
     database = "train", "relational", shop(work, 40), "--name=shop", "--entity=customers", *CHURN
@@ -48,14 +56,19 @@ def speed(work: Path, store: Path, results: Results) -> None:
         common = "--store", store / "store"
         measure([*GRAPHMILL, *links, *common, "--json"])
         for workers in (1, 2):
-            for stage in ("features", "train"):
-                for folder in store.glob(f"store/artifacts/{stage}-*"):
+            for folder in store.glob("store/artifacts/features-*"):
+                if (folder / "numbers.npy").exists():
                     shutil.rmtree(folder)
-            graph, tables = (_on_cores(workers, *job, *common) for job in (sage, database))
-            found = {"An epoch of GraphSAGE": median(graph["epoch_seconds"][1:])}
+            graph = _on_cores(workers, *sage, *common, "--seed", workers)
+            tables = _on_cores(workers, *database, *common)
+            found = {"GraphSAGE, an epoch": _epoch(graph)}
+            found["GraphSAGE, sampling and three epochs"] = _stage(graph, "traces") + _stage(
+                graph, "train"
+            )
             found["A database's features"] = _stage(tables, "features")
             for title, command in {
                 "`predict`, the database": ("predict", "shop"),
+                "The same with `--reasons 3`": ("predict", "shop", "--reasons=3"),
                 "`predict`, the graph": ("predict", "graph"),
                 "`recommend`": ("recommend", "pairs"),
             }.items():
