@@ -121,14 +121,10 @@ def traffic(work: Path, store: Path, results: Results) -> None:
         shutil.copytree(_graph(work), hosts.folder(0) / "graph", copy_function=os.link)
         job = "train", "sage", "graph", "--epochs=2", "--no-blend", "--layout", "--memory=1.6GiB"
         for workers in (1, 4):
-            for folder in [
-                *hosts.root.glob("host-*/cache"),
-                *hosts.root.glob("host-0/.graphmill/*/train-*"),
-            ]:
+            for folder in [*hosts.root.glob("host-*/cache"), *hosts.root.glob("host-0/.graphmill")]:
                 shutil.rmtree(folder)
-            run = hosts.run(
-                *job, "--ray", RAY, "--workers", workers, f"--remote={BUCKET}/{workers}"
-            )
+            place = "--ray", RAY, "--workers", workers, f"--remote={BUCKET}/{workers}"
+            run = hosts.run(*job, *place)
             results[f"{workers} hosts"] = run
             most = (
                 max(x[kind] for x in run["workers"]) for kind in ("bytes_read", "bytes_fetched")
