@@ -1,8 +1,7 @@
-"""Every engine's hot path on a GPU, beside a baseline in plain torch, on generated data.
+"""Every kernel and engine on a GPU, beside stock torch and PyG, on generated data.
 
-It needs only the engines' own dependencies: torch, Triton, numba, numpy, pyarrow, safetensors, xxhash,
-filelock and psutil. From a clone, `PYTHONPATH=src python benchmarks/gpu.py` is enough. It takes 12 GB of
-disk, 24 GiB of memory and 40 GiB on the GPU. A result that differs from its reference stops it.
+It runs from a checkout, with only the libraries that `pytest tests/gpu` needs. It takes 12 GB of disk,
+24 GiB of memory and 40 GiB on the GPU. A result that differs from its reference stops it.
 """
 
 import argparse
@@ -12,14 +11,25 @@ import tempfile
 import time
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
+
 import torch
-from on_gpu import attention, kge, kmeans, sage
+from on_gpu import attention, kernels, kge, kmeans, links, networks, sage
 
 from graphmill import Resources
 from graphmill.runtime.devices import find_gpus
 from graphmill.runtime.gpu import using
 
-PARTS = {"attention": attention, "quantization": kmeans, "kge": kge, "sage": sage}
+PARTS = {
+    "kernels": kernels.run,
+    "attention": attention.run,
+    "quantization": kmeans.run,
+    "encoding": kmeans.encoding,
+    "kge": kge.run,
+    "links": links.run,
+    "networks": networks.run,
+    "sage": sage.run,
+}
 
 
 def main() -> None:
@@ -35,7 +45,7 @@ def main() -> None:
     for name in args.only:
         torch.manual_seed(0)
         with using(gpu), tempfile.TemporaryDirectory(dir=args.work) as folder:
-            results[name] = rows = list(PARTS[name].run(gpu, Path(folder), args.scale))
+            results[name] = rows = list(PARTS[name](gpu, Path(folder), args.scale))
         for cells in (rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)):
             print("| " + " | ".join(cells) + " |")
         print(flush=True)

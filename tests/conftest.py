@@ -26,6 +26,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 pytest_plugins = ["servers"]
+collect_ignore = ["gpu"]  # It is a suite of its own, which devices/test_bare_machine.py runs.
 errors.speaks_of_flags = True  # so that one pattern fits an error from a command and from Python
 
 for name in [*os.environ]:

@@ -2,17 +2,18 @@
 
 It fails where a real GPU would: on operands from two devices, on reading a GPU's tensor as an array,
 on a kernel that is handed host memory that is not pinned, and on a launch while another GPU is
-current. Only the thread that entered it is watched, and streams run in order.
+current. Only the thread that entered it is watched. `pretend_streams` decides when its work is done.
 """
 
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import Mock, patch
 
 import torch
 import torch._dynamo  # it reads the classes that are replaced below as it is imported
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves
+from pretend_streams import DeviceFault, Event, Streams, tensors_in
+from torch.utils._python_dispatch import TorchDispatchMode
 from triton.runtime.interpreter import InterpretedFunction
 
 from graphmill.runtime import devices, gpu
@@ -21,10 +22,7 @@ HOST, EITHER = torch.device("cpu"), "either"
 """torch's own backward formulas take their device from below the tags, so what they make fits either."""
 aten = torch.ops.aten
 _INDEXED_FROM_ANYWHERE = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
-
-
-class DeviceFault(AssertionError):
-    pass
+_PRODUCTS = {aten.mm, aten.bmm, aten.addmm, aten.baddbmm}
 
 
 def tag_of(tensor):
@@ -36,22 +34,24 @@ def device_of(tensor):
     return HOST if tag_of(tensor) is EITHER else tag_of(tensor)
 
 
-def _tensors(value):
-    return [each for each in tree_leaves(value) if isinstance(each, torch.Tensor)]
+def _as_tf32(tensor):
+    if not torch.is_tensor(tensor) or tensor.dtype != torch.float32 or tensor.dim() < 2:
+        return tensor
+    return (tensor.contiguous().view(torch.int32) + 0x1000 & -0x2000).view(torch.float32)
 
 
 class PretendGpus(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.current, self.pinned, self.launched, self.operations = 0, {}, set(), 0
-        self._moving_to = None
+        self._moving_to, self.streams = None, Streams()
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        kwargs, given = dict(kwargs or {}), _tensors((args, kwargs))
+        kwargs, given = dict(kwargs or {}), tensors_in((args, kwargs))
         if operation.overloadpacket is aten.copy_:
             given = given[:1]
         elif operation.overloadpacket in _INDEXED_FROM_ANYWHERE:
-            indices = {id(each) for each in _tensors(args[1]) if tag_of(each) == HOST}
+            indices = {id(each) for each in tensors_in(args[1]) if tag_of(each) == HOST}
             given = [each for each in given if id(each) not in indices]
         tags = {tag_of(each) for each in given if each.dim() or tag_of(each) != HOST}
         if len(known := tags - {EITHER}) > 1:
@@ -61,12 +61,32 @@ class PretendGpus(TorchDispatchMode):
             tag, kwargs["device"] = self._numbered(named), HOST
         tag = self._moving_to or tag
         self.operations += tag not in (HOST, EITHER)
-        result = operation(*args, **kwargs)
+        result = self._run(operation, args, kwargs, tag)
         if not operation.is_view and not operation._schema.is_mutable:
-            for each in _tensors(result):
+            for each in tensors_in(result):
                 if each.layout == torch.strided:
                     each.untyped_storage().pretended = tag
         return result
+
+    def _run(self, operation, args, kwargs, tag):
+        """Do an operation on its stream. A product's operands are rounded, as tensor cores round them."""
+        tensors, packet = tensors_in((args, kwargs)), operation.overloadpacket
+        on_host = [each for each in tensors if tag_of(each) == HOST and each.dim()]
+        is_hosts = tag == HOST and all(tag_of(each) == HOST for each in tensors)
+        if is_hosts or operation.is_view or torch.Tag.inplace_view in operation.tags:
+            return operation(*args, **kwargs)
+        rounds = packet in _PRODUCTS and torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+        def work():
+            return operation(*(map(_as_tf32, args) if rounds else args), **kwargs)
+
+        waits = tag == HOST or bool(on_host) or packet in (aten._local_scalar_dense, aten.nonzero)
+        if packet is aten.copy_ and args[2:] == (True,) and all(map(self._is_pinned, on_host)):
+            waits = False
+        if waits or not operation._schema.is_mutable:
+            return self.streams.making(work, waits)
+        self.streams.in_place(work, tensors)
+        return kwargs.get("out", args[0]) if operation._schema.returns else None
 
     def _numbered(self, device):
         if device.type != "cuda":
@@ -89,14 +109,13 @@ class PretendGpus(TorchDispatchMode):
     def _launch(self, original):
         def run(kernel, *args, **options):
             name = kernel.fn.__name__
-            for each in _tensors(args):
+            for each in tensors_in(args):
                 if tag_of(each) == HOST and each.numel() and not self._is_pinned(each):
                     raise DeviceFault(f"{name} was given host memory that is not pinned.")
                 if tag_of(each) not in (HOST, EITHER) and tag_of(each).index != self.current:
                     raise DeviceFault(f"{name} has {each.device}, but ran on GPU {self.current}.")
             self.launched.add(name)
-            with _disable_current_modes():
-                return original(kernel, *args, **options)
+            self.streams.in_place(partial(original, kernel, *args, **options), tensors_in(args))
 
         return run
 
@@ -142,15 +161,15 @@ class PretendGpus(TorchDispatchMode):
                 "device": self._as_current,
                 "current_device": lambda: self.current,
                 "cudart": lambda: driver,
-                "synchronize": Mock(),
-                "Stream": Mock(),
-                "stream": nullcontext,
+                **self.streams.replacements(),
             },
-            torch: {"Event": Mock(), "autocast": lambda _, *args: autocast("cpu", *args)},
+            torch: {
+                "Event": lambda _: Event(self.streams),
+                "autocast": lambda _, *args: autocast("cpu", *args),
+            },
             torch.random: {"fork_rng": lambda _: fork_rng([])},
             InterpretedFunction: {"run": self._launch(InterpretedFunction.run)},
             gpu: {"interpreted": bool},
-            gpu.ReplayedStep: {"run": lambda _, work: work()},
             devices: {
                 "interpreted": bool,
                 "total_memory": lambda: [1 << 30] * 2,

@@ -1,1 +1,1 @@
-"""The parts of gpu.py. Each `run` yields the rows of its table."""
+"""The parts of gpu.py. Each yields the rows of its table."""

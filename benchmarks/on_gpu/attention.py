@@ -13,7 +13,7 @@ from graphmill.engines.transformer.gpu_attention import sparse_attention
 from graphmill.engines.transformer.kernels.gpu_pattern import GpuPattern
 from graphmill.engines.transformer.kernels.pattern import KeyLists, Pattern
 from graphmill.runtime.arrays import offsets_of
-from graphmill.runtime.devices import Gpu
+from graphmill.runtime.devices import Gpu, interpreted
 from graphmill.runtime.gpu import device_of
 from on_gpu.timing import gap, timed
 
@@ -56,7 +56,7 @@ def both_ways(attend: object, qkv: torch.Tensor, d_out: torch.Tensor) -> list[to
 
 
 def run(gpu: Gpu, folder: Path, scale: float) -> Iterator[dict]:
-    tokens, device = int(262_144 * scale), device_of(gpu)
+    tokens, device = max(8, int(262_144 * scale)), device_of(gpu)
     rows, columns = edges_of(tokens, device)
     lists = KeyLists(offsets_of(rows.bincount().cpu().numpy()), columns.int().cpu().numpy())
     ours = partial(
@@ -71,6 +71,8 @@ def run(gpu: Gpu, folder: Path, scale: float) -> Iterator[dict]:
         "gather and scatter": (plain, torch.float32, 1e-5),
         "dense FlashAttention, bf16": (flash, torch.bfloat16, None),
     }
+    if interpreted():  # It cannot compute in bf16.
+        sides = {name: each for name, each in sides.items() if "bf16" not in name}
     for name, (attend, dtype, most) in sides.items():
         work = partial(both_ways, attend, *(each.to(dtype) for each in given))
         seconds, peak = timed(work, 15 if attend is ours else 3)

@@ -16,7 +16,7 @@ from graphmill.engines.kge.kernels.clifford import algebra_of
 from graphmill.engines.kge.plan import WINDOW, KgePlan, make_plan
 from graphmill.engines.kge.step import OptimizerStates
 from graphmill.graph.features import empty_rows
-from graphmill.runtime.devices import Gpu
+from graphmill.runtime.devices import Gpu, interpreted
 from graphmill.runtime.gpu import device_of
 from graphmill.runtime.kernels.jit import mix
 from graphmill.runtime.memory import Budget
@@ -92,7 +92,7 @@ def run(gpu: Gpu, folder: Path, scale: float) -> Iterator[dict]:
     entities, device, count = (
         max(5000, int(5e6 * scale)),
         device_of(gpu),
-        max(1024, int(WINDOW * scale)),
+        max(1024 if scale >= 0.001 else 32, int(WINDOW * scale)),
     )
     tables = [
         0.3 * torch.randn(rows, WIDTH, device=device).cpu().numpy()
@@ -107,7 +107,9 @@ def run(gpu: Gpu, folder: Path, scale: float) -> Iterator[dict]:
         "graphmill, bf16": replace(gpu, precision="bf16"),
         "graphmill, table in pinned memory": replace(gpu, memory=0),
     }
-    for group, batch in ((1024, 65536), (128, 8192)):
+    if interpreted():  # It cannot multiply in bf16.
+        del sides["graphmill, bf16"]
+    for group, batch in ((1024, 65536), (128, 8192)) if scale >= 0.001 else ((32, 32),):
         config = KgeConfig(
             width=WIDTH,
             shared_negatives=NEGATIVES,

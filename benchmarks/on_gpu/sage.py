@@ -1,172 +1,133 @@
-"""Epochs of GraphSAGE on the large generated graph, with default settings, from the same traces."""
+"""GraphSAGE on the signed graph, from its files to 85% on validation, with three layers.
 
-import json
+PyG holds the whole graph and its features on the GPU, and samples there with torch's own operations,
+since its loaders need a compiled extension. Its best of three rates counts. Each side's kernels are
+compiled first, on a small graph.
+"""
+
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 import torch
 from make_graph import CLASSES, make_graph
 from torch.nn import functional
+from torch_geometric.nn import SAGEConv
 
 from graphmill import SageConfig
-from graphmill.engines.sage.network import initial_weights, layers_of
-from graphmill.engines.sage.plan import SagePlan, make_plan
+from graphmill.engines.sage.head_start import write_head_start
+from graphmill.engines.sage.plan import make_plan
 from graphmill.engines.sage.prepared import Prepared, SageInputs
 from graphmill.engines.sage.trainer import SageTrainer
-from graphmill.graph import stages
-from graphmill.graph.column_means import write_neighbor_means
-from graphmill.graph.csr_build import build_graph
-from graphmill.graph.defaults import DataSize
 from graphmill.graph.facts import FEATURES
-from graphmill.graph.features import DiskFeatures, Features, JoinedFeatures
-from graphmill.graph.layout import write_feature_layout
-from graphmill.objectives.facts import LabelFacts
-from graphmill.objectives.objective import Objective
-from graphmill.runtime.arrays import NO_NODES
+from graphmill.graph.features import DiskFeatures, JoinedFeatures
+from graphmill.rehearsal.figures import made
+from graphmill.rehearsal.graphs import ArrayGraph
 from graphmill.runtime.devices import Gpu
 from graphmill.runtime.gpu import device_of
-from graphmill.sampling.batch import Batch
-from graphmill.sampling.neighbor_cache import write_neighbor_cache
-from graphmill.sampling.plan import CacheRoom, SamplerInputs
-from graphmill.sampling.profile import write_profile
-from graphmill.sampling.traces import TraceSource, write_traces
-from graphmill.store.artifacts import Draft
+from graphmill.sampling.plan import CacheRoom
 from graphmill.store.store import Store
 from graphmill.workers.rank import WorkerRank
-from on_gpu.timing import gap, made, wait
+from on_gpu.timing import wait
 
-EPOCHS, WIDTH, MEMORY = 10, 256, 8 << 30
-
-
-def prepare(store: Store, data: Path, nodes: int, plan: SagePlan) -> SageInputs:
-    """A job's stages up to its traces, without its readers."""
-    make_graph(data, nodes, WIDTH)
-    x, y, pairs = (
-        DiskFeatures(data / "x.npy"),
-        np.load(data / "y.npy"),
-        np.load(data / "edge_index.npy"),
-    )
-
-    def write_labels(draft: Draft) -> LabelFacts:
-        for split in ("train", "valid"):
-            np.save(draft / f"{split}_nodes.npy", rows := np.load(data / f"{split}_idx.npy"))
-            np.save(draft / f"{split}_labels.npy", y[rows])
-        return {"task": "classification", "classes": CLASSES}
-
-    def write_edges(draft: Draft) -> None:
-        build_graph([np.ascontiguousarray(pairs.T)], nodes, False, draft.path, data, MEMORY)
-
-    labels, edges = made(store, "labels", write_labels), made(store, "edges", write_edges)
-    parts = store.run(stages.partition_stage(edges, plan.parts))
-    layout = store.run(stages.layout_stage(edges, parts, True, MEMORY))
-    rows = made(store, "rows", partial(write_feature_layout, x, layout, "float16", memory=MEMORY))
-    laid_out, rest = (DiskFeatures(rows / FEATURES), layout), {"memory": MEMORY, "scratch": data}
-    means = made(store, "means", partial(write_neighbor_means, *laid_out, **rest))
-    lists = made(store, "lists", partial(write_neighbor_cache, parts, layout, 8 * pairs.size))
-    sampler = SamplerInputs(labels, parts, layout, lists, plan.sampling)
-    profile = made(store, "profile", partial(write_profile, sampler, CacheRoom(0, 0, 1, 0)))
-    traces = made(store, "traces", partial(write_traces, sampler, profile, EPOCHS, MEMORY))
-    objective = Objective(outputs=CLASSES)
-    return SageInputs(
-        Prepared(layout, rows, means), sampler, labels, profile, traces, objective, None
-    )
+GOAL, HIDDEN, FANOUT, BATCH, MEMORY = 0.85, 256, 10, 1000, 8 << 30
+SPLITS = "train", "valid"
 
 
-class PlainLoop:
-    """The same rows and batches: gathered on the host into pinned memory, copied, and run under autograd."""
-
-    def __init__(
-        self, inputs: SageInputs, rows: Features, plan: SagePlan, device: torch.device
-    ) -> None:
-        self._rows, self._device = torch.empty(len(rows), rows.width, dtype=torch.float16), device
-        rows.take(np.arange(len(rows)), self._rows.numpy())
-        most, self._dropout = plan.sampling.most_rows(len(rows))[-1], plan.learning.dropout
-        self._buffer = self._rows.new_empty(most, rows.width, pin_memory=device.type == "cuda")
-        weights = initial_weights([WIDTH, *[plan.learning.hidden] * 2, CLASSES], 0)
-        weights = {name: each.to(device).requires_grad_() for name, each in weights.items()}
-        self._layers, learning = layers_of(weights), plan.learning
-        self._optimizer = torch.optim.Adam(
-            weights.values(), learning.learning_rate, weight_decay=learning.weight_decay, fused=True
+def ours(data: Path, epochs: int, gpu: Gpu, share: float = 1.0) -> tuple[int, float]:
+    """Run a job's stages, without its readers. A `share` of the rows lie on the GPU."""
+    with Store(data / "store").scratch() as scratch:
+        store, x = Store(scratch / "store"), DiskFeatures(data / "x.npy")
+        splits = {name: np.load(data / f"{name}_idx.npy") for name in SPLITS}
+        edges, y = np.load(data / "edge_index.npy").T, np.load(data / "y.npy")
+        graph = ArrayGraph(store, x, edges, y, splits, dtype="float16", memory=MEMORY)
+        config = SageConfig(layers=3, epochs=epochs, stop_at=GOAL, feature_type="float16")
+        plan, means = make_plan(config, graph.size), graph.means
+        row = plan.row_bytes(x.width)
+        samples = graph.samples(
+            plan.sampling, CacheRoom(row * len(x), row, gpu_rows=int(share * len(x))), 1
         )
-        self._labels = {s: np.load(inputs.labels / f"{s}_labels.npy") for s in ("train", "valid")}
+        prepared = Prepared(graph.layout, graph.rows, means), samples.sampler, graph.labels
+        inputs = SageInputs(*prepared, samples.profile, samples.traces, graph.objective, None)
+        rows = JoinedFeatures([graph.features(), DiskFeatures(means / FEATURES)])
+        if plan.head_start:
+            start = partial(write_head_start, inputs, rows, plan, plan.head_start, MEMORY, scratch)
+            inputs = replace(inputs, head_start=made(store, "start", start))
+        trainer = SageTrainer(inputs, rows, plan, scratch, WorkerRank(gpu=gpu))
+        done = made(store, "train", partial(trainer.train, scratch)).facts["epochs"]
+    return len(done), done[-1]["valid_score"]
 
-    def _moved(self, array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(array).to(self._device)
 
-    def _logits(self, batch: Batch, split: str) -> tuple[torch.Tensor, torch.Tensor]:
-        out = self._buffer[: len(batch.nodes)]
-        torch.index_select(self._rows, 0, torch.from_numpy(batch.nodes), out=out)
-        x = out.to(self._device, non_blocking=True).float()
-        blocks = [tuple(map(self._moved, block)) for block in batch.blocks]
-        labels = self._moved(self._labels[split][batch.examples])
-        x = functional.linear(x, *self._layers[0])
-        for layer, (offsets, neighbors) in zip(self._layers[1:], blocks, strict=True):
-            x = functional.dropout(x.relu(), self._dropout, split == "train")
-            means = functional.embedding_bag(neighbors, x, offsets, include_last_offset=True)
-            x = functional.linear(torch.cat([x[: len(means)], means], 1), *layer)
-        return x, labels
+class WithPyg(torch.nn.Module):
+    def __init__(self, data: Path, device: torch.device) -> None:
+        super().__init__()
+        names = "x", "y", "edge_index", "train_idx", "valid_idx"
+        self.x, self.y, edges, *self.splits = (
+            torch.from_numpy(np.load(data / f"{x}.npy")).to(device) for x in names
+        )
+        targets, order = edges.flatten().sort()
+        self.neighbors = edges.flip(0).flatten()[order].long()
+        self.degrees = targets.bincount(minlength=len(self.x))
+        self.starts = self.degrees.cumsum(0) - self.degrees
+        widths = (self.x.shape[1], HIDDEN), (HIDDEN, HIDDEN), (HIDDEN, CLASSES)
+        self.layers = torch.nn.ModuleList(SAGEConv(*each) for each in widths).to(device)
 
-    def epoch(self, batches: list[Batch]) -> float:
-        start = wait()
-        for batch in batches:
-            self._optimizer.zero_grad()
-            functional.cross_entropy(*self._logits(batch, "train")).backward()
-            self._optimizer.step()
-        return wait() - start
+    def forward(self, nodes: torch.Tensor, depth: int = 3) -> torch.Tensor:
+        if not depth:
+            return self.x[nodes]
+        places = torch.rand(len(nodes), FANOUT, device=nodes.device) * self.degrees[nodes, None]
+        drawn = self.neighbors[self.starts[nodes, None] + places.long()].flatten()
+        needed, numbers = torch.cat([nodes, drawn]).unique(return_inverse=True)
+        rows, targets = (
+            self(needed, depth - 1),
+            torch.arange(len(drawn), device=nodes.device) // FANOUT,
+        )
+        if depth > 1:
+            rows = functional.dropout(rows.relu(), 0.5, self.training)
+        edges = torch.stack([numbers[len(nodes) :], targets])
+        return self.layers[depth - 1]((rows, rows[numbers[: len(nodes)]]), edges)
 
-    @torch.no_grad()
-    def accuracy(self, batches: list[Batch]) -> float:
-        found = (self._logits(batch, "valid") for batch in batches)
-        return float(torch.cat([logits.argmax(1) == y for logits, y in found]).float().mean())
+
+def theirs(data: Path, epochs: int, gpu: Gpu, rate: float) -> tuple[int, float]:
+    model, done, score = WithPyg(data, device_of(gpu)), 0, 0.0
+    optimizer, (train, valid) = torch.optim.Adam(model.parameters(), rate, fused=True), model.splits
+    while done < epochs and score < GOAL:
+        for nodes in train[torch.randperm(len(train))].split(BATCH):
+            model.train().zero_grad()
+            functional.cross_entropy(model(nodes), model.y[nodes]).backward()
+            optimizer.step()
+        with torch.no_grad():
+            guesses = torch.cat([model.eval()(nodes).argmax(1) for nodes in valid.split(BATCH)])
+        done, score = done + 1, float((guesses == model.y[valid]).float().mean())
+    return done, score
 
 
 def run(gpu: Gpu, folder: Path, scale: float) -> Iterator[dict]:
-    store, nodes = Store(folder / "store"), int(4_000_000 * scale)
-    config = SageConfig(layers=3, epochs=EPOCHS, patience=0, staleness=0, feature_type="float16")
-    plan = make_plan(config, DataSize(nodes, WIDTH, nodes // 100, CLASSES))
-    inputs, found = prepare(store, folder / "graph", nodes, plan), {}
-    rows = JoinedFeatures([DiskFeatures(each / FEATURES) for each in inputs.prepared.artifacts[1:]])
-    sampling = inputs.traces.facts["epoch_seconds"]
-    for name, share, precision in (
-        ("a quarter on the GPU", 4, "tf32"),
-        ("all on the GPU", 1, "tf32"),
-        ("all on the GPU, bf16", 1, "bf16"),
-    ):
-        room = CacheRoom(4 * WIDTH * nodes, 4 * WIDTH, 1, 0, nodes // share)
-        profile = made(store, f"profile-{share}", partial(write_profile, inputs.sampler, room))
-        with store.scratch() as work, store.draft() as draft:
-            own = replace(gpu, precision=precision)
-            trainer = SageTrainer(
-                replace(inputs, profile=profile), rows, plan, work, WorkerRank(gpu=own)
-            )
-            epochs = trainer.train(work, draft)["epochs"]
-        seconds = [each["seconds"] - spent for each, spent in zip(epochs, sampling, strict=True)]
-        found[f"graphmill, {name}"] = seconds, epochs[-1]["valid_score"]
-
-    plain, source = (
-        PlainLoop(inputs, rows, plan, device_of(gpu)),
-        TraceSource(inputs.traces, None, NO_NODES, folder),
-    )
-    seconds = [plain.epoch([each.load() for each in source.epoch(i)]) for i in range(EPOCHS)]
-    found["a plain loop"] = seconds, plain.accuracy([each.load() for each in source.validation()])
-    (folder.parent / "gpu-sage.json").write_text(json.dumps(found | {"sampling": sampling}))
-    first = median(next(iter(found.values()))[0][1:])
-    for name, (seconds, accuracy) in found.items():
-        gap(
-            torch.tensor(accuracy),
-            torch.tensor(found["a plain loop"][1]),
-            0.03,
-            f"The accuracy of {name}",
-        )
+    nodes, is_small = max(80, int(4e6 * scale)), scale < 0.001
+    width, share, epochs = (8, 0.2, 1) if is_small else (256, 0.01, 40)
+    make_graph(data := folder / "graph", nodes, width, share, signed=True)
+    make_graph(small := folder / "small", min(nodes, 120_000), width, share, signed=True)
+    sides = {
+        f"PyG, at a rate of {x}": partial(theirs, gpu=gpu, rate=x) for x in (0.001, 0.003, 0.01)
+    }
+    sides["graphmill"] = partial(ours, gpu=gpu)
+    if not is_small:
+        sides["graphmill, bf16"] = partial(ours, gpu=replace(gpu, precision="bf16"))
+        sides["graphmill, a quarter of the rows on the GPU"] = partial(ours, gpu=gpu, share=0.25)
+    reached = []
+    for name, side in sides.items():
+        side(small, 1)
+        start, (done, score), end = wait(), side(data, epochs), wait()
+        reached += [end - start] if score >= GOAL and name.startswith("PyG") else []
+        is_compared = reached and score >= GOAL and name.startswith("graphmill")
         yield {
-            "GraphSAGE": name,
-            "ms an epoch": f"{1000 * median(seconds[1:]):.1f}",
-            "ratio": f"{median(seconds[1:]) / first:.2f}",
-            "with sampling": f"{1000 * (median(seconds[1:]) + median(sampling)):.0f}",
-            "first epoch": f"{seconds[0]:.1f} s",
-            "validation": f"{accuracy:.1%}",
+            f"GraphSAGE on {nodes:,} nodes": name,
+            "seconds": f"{end - start:.1f}",
+            "epochs": str(done),
+            "validation": f"{score:.1%}",
+            "times as fast as PyG's best": f"{min(reached) / (end - start):.1f}"
+            if is_compared
+            else "",
         }

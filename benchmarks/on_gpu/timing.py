@@ -6,9 +6,6 @@ from statistics import median
 
 import torch
 
-from graphmill.store.artifacts import Artifact, Draft, F
-from graphmill.store.store import Stage, Store
-
 
 def wait() -> float:
     if torch.cuda.is_available():
@@ -23,7 +20,7 @@ def timed(work: Callable[[], object], runs: int = 7) -> tuple[float, int]:
     if gpu:
         torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    for _ in range(runs):
+    for _ in range(runs if gpu else 1):
         start = wait()
         work()
         seconds.append(wait() - start)
@@ -38,5 +35,12 @@ def gap(found: torch.Tensor, expected: torch.Tensor, most: float, what: str) -> 
     return f"{difference:.0e}"
 
 
-def made(store: Store, name: str, build: Callable[[Draft], F]) -> Artifact[F]:
-    return store.run(Stage(name, 1, (), None, build))
+def beside(work: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object]) -> dict:
+    """Time the same work on both sides, as a row of a table."""
+    own, other = timed(ours)[0], timed(theirs)[0]
+    figures = {
+        "graphmill, ms": f"{1000 * own:.2f}",
+        "peer": peer,
+        "peer, ms": f"{1000 * other:.2f}",
+    }
+    return {"work": work, **figures, "times as fast": f"{other / own:.1f}"}

@@ -9,20 +9,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import launches
 import numpy as np
 import pytest
 import torch
 from graphs import disk_graph, planted
 from patterns import mask_of, pattern_of, plain_attention, plain_logits
 from steppers import KEY, Setup
-
-from graphmill.engines.links.kernels.towers import cut_examples
-from graphmill.engines.links.plan import TowerLearning
-from graphmill.engines.links.towers import TowerEpochs, Towers
-
-pytest.importorskip("triton")
-
-import launches
 from triton.runtime.interpreter import InterpretedFunction
 
 import graphmill
@@ -30,6 +23,9 @@ from graphmill import SageConfig
 from graphmill.engines.kge.gpu_step import GpuStepper
 from graphmill.engines.kge.kernels import gpu_losses, gpu_ranking, gpu_updates, ranking
 from graphmill.engines.kge.kernels.known import KnownAnswers
+from graphmill.engines.links.kernels.towers import cut_examples
+from graphmill.engines.links.plan import TowerLearning
+from graphmill.engines.links.towers import TowerEpochs, Towers
 from graphmill.engines.quantize import gpu_codes
 from graphmill.engines.quantize.codebooks import Codebooks, blocks_of
 from graphmill.engines.quantize.config import Scheme
@@ -515,7 +511,7 @@ def compile_for(architectures, lines, folder):
     assert done.returncode == 0, done.stderr[-6000:]
 
 
-@pytest.mark.skipif(not interpreted(), reason="the tests above have compiled them for this GPU")
+@pytest.mark.interpreter
 @pytest.mark.parametrize(
     "architectures",
     [[86], pytest.param([75, 80, 89, 90], marks=pytest.mark.slow)],

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -21,16 +23,40 @@ def cards(monkeypatch):
 
 def test_workers_go_to_the_freest_gpus_and_share_them_when_too_many(cards):
     def given(workers, **settings):
-        found = find_gpus(Resources(**settings)).assign(workers)
+        found = find_gpus(Resources(**settings), workers=workers).assign(workers)
         return [each.number for each in found], found[0].memory // GIB, found[0].crowded
 
     assert given(1, gpu_memory="0B") == ([3], 0, False)
-    assert given(2) == ([3, 2], 28, False)
+    assert given(1) == ([3], 28, False)
+    assert given(3) == ([3, 2, 0], 0, False)
     assert given(1, gpus=[0, 2], gpu_memory="1000GiB") == ([2], 40, False)
     assert given(3, gpus=[0, 3], gpu_memory="10GiB") == ([3, 0, 3], 5, True)
     assert find_gpus(Resources(device="cpu")) is None
     with pytest.raises(InputError, match="--gpus names 1, but the usable GPUs are 0,2,3"):
         given(1, gpus=[0, 1])
+
+
+@pytest.mark.parametrize(
+    ("free", "planned"), [(80, 56), (63, 56), (60, 28), (33, 28), (10, 7), (0, 0.875)]
+)
+def test_a_plan_keeps_to_free_memory_and_ignores_small_changes(cards, monkeypatch, free, planned):
+    monkeypatch.setattr(devices, "free_memory", lambda: [free * GIB] * 4)
+    assert find_gpus(Resources(gpus=[0])).memory == planned * GIB
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"), [("cuda: str = '13.0'", True), ("cuda = None", False)]
+)
+def test_a_build_with_cuda_is_known_whatever_it_requires(tmp_path, line, expected):
+    """conda-forge's and NVIDIA's builds take CUDA from the system, and so require no package of it."""
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch" / "__init__.py").write_text("raise SystemExit('torch was imported')")
+    (tmp_path / "torch" / "version.py").write_text(line)
+    code = "from graphmill.runtime.memory import has_cuda_build; print(has_cuda_build())"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stdout == f"{expected}\n"
 
 
 def test_only_auto_gives_up_the_gpu_for_a_small_budget(cards):

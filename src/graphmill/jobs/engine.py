@@ -16,7 +16,6 @@ from graphmill.ingest.text_encoder import ENCODER_BYTES, uses_sentences
 from graphmill.jobs.request import Arguments, C, FinishedRun, Request, S
 from graphmill.report.summary import JobSummary
 from graphmill.runtime.resources import Resources
-from graphmill.store.artifacts import Facts
 from graphmill.store.clean_up import check_records
 from graphmill.store.registry import check_name
 from graphmill.store.store import Store
@@ -47,8 +46,6 @@ class Engine(ABC, Generic[S, C]):
     """The libraries that only this engine loads take this much of the budget."""
     libraries: ClassVar[tuple[str, ...]] = ()
     """Its stages need these modules, which are slow to import."""
-    gpu_check: ClassVar[tuple[Facts, ...]] = ()
-    """Small jobs with these settings launch all of its GPU kernels. `jobs/gpu_check.py` runs them."""
     works_in_step: ClassVar[bool] = True
     """Whether all its workers must run at once, so that a cluster needs a core for each."""
     may_be_apart: ClassVar[bool] = True
@@ -153,11 +150,3 @@ class Engine(ABC, Generic[S, C]):
     @abstractmethod
     def report(self, request: Request[S, C], summary: Any) -> str:
         """Return the report as Markdown, and write any page that is kept of it."""
-
-    def check_figures(self, summary: Any) -> list[float]:
-        """Return the figures of a `gpu_check` job that must be the same on a GPU as on the CPU."""
-        raise NotImplementedError
-
-    def check_data(self, folder: Path, edges: Any) -> Facts:
-        """Write a small graph's (E, 2) `edges` as this engine's data, and return the job's arguments."""
-        raise NotImplementedError

@@ -78,7 +78,7 @@ class Arguments:
         if self.ray:
             require_extra("ray", "ray", "--ray")
         resources, on_ray = self.resources or Resources(), bool(self.ray)
-        gpus = find_gpus(resources, on_ray)
+        gpus = find_gpus(resources, on_ray, self.workers)
         held = READERS_BYTES + PREFECT_BYTES + (RAY_BYTES if on_ray else 0)
         if gpus or needs_torch:
             held += torch_bytes() + (GPU_BYTES if gpus else 0)

@@ -10,7 +10,7 @@ from graphmill.monitoring.pages import refresh_pages
 from graphmill.release.retraining import Retraining
 from graphmill.report.summary import JobSummary, model_of
 from graphmill.runtime.addresses import without_password
-from graphmill.runtime.devices import on_best_device
+from graphmill.runtime.devices import GpuError, on_best_device
 from graphmill.runtime.memory import format_size, watch_memory
 from graphmill.runtime.progress import note
 from graphmill.runtime.resources import Resources
@@ -49,10 +49,22 @@ def check(engine: AnyEngine, given: Arguments, scheduled: bool = False) -> AnyRe
 def run_stages(
     engine: AnyEngine, request: AnyRequest, runner: TaskRunner | None = None
 ) -> JobSummary:
-    """Run the stages, record them in the store, and return the summary. Call it in `store.running()`."""
+    """Run the stages, record them in the store, and return the summary. Call it in `store.running()`.
+
+    If a GPU that `auto` chose fails, the job starts again on the CPU, with its stages and checkpoints.
+    """
     start, request = time.perf_counter(), replace(request, ingested={}, notes=[])
-    with watch_memory() as peak, recording(runner) as stages:
-        engine.run(request)
+    with watch_memory() as peak:
+        try:
+            with recording(runner) as stages:
+                engine.run(request)
+        except GpuError as error:
+            if (request.given.resources or Resources()).device != "auto":
+                raise
+            note(error.as_note())
+            request = replace(request.with_job(gpus=None), ingested={}, notes=[error.as_note()])
+            with recording(runner) as stages:
+                engine.run(request)
         run = FinishedRun(request, stages, time.perf_counter() - start, peak.sample())
     summary = engine.summarize(run)
     record_run(request.job.store, engine.job_name(request), stages, model_of(summary))

@@ -331,9 +331,6 @@ class TrainingEngine(Engine[S, C], Generic[S, C, D, F]):
         links = {f"The page of {request.name}": f"/models/{request.name}/{PAGE}"}
         return as_markdown(summary["model"], [replace(sections[0], links=links), *sections[1:]])
 
-    def check_figures(self, summary: TrainingSummary) -> list[float]:
-        return summary["loss_by_epoch"]
-
     def detail_lines(self, summary: Any) -> dict[str, str]:
         """Return this engine's own lines of the printed summary."""
         return {}

@@ -502,9 +502,19 @@ class Model:
         if spread := call.spread(store):  # Workers would all take the same GPU.
             limits = replace(limits or Resources(), device="cpu")
 
-        def opened(chosen: Resources | None) -> OpenModel[Any]:
+        def written(chosen: Resources | None) -> Any:
             workspace = replace(self._workspace(chosen, model.uses_gpu), spread=spread)
-            return open_model(workspace, self._choice, source, call.accept_changes)
+            rows = rows_of(open_model(workspace, self._choice, source, call.accept_changes))
+            from graphmill.prediction.delivery import as_frame, deliver, record
+
+            if path is None:
+                result: Any = as_frame(rows)
+            else:
+                home = store if call.table else self._store
+                result = deliver(home, path, call.table, rows, model.name, [])
+            if not self._is_packed:
+                record(store, self._version, rows)
+            return result
 
         with given_source(store, model, call.data, call.read) as source:
             files = [*(source.files.values() if source else ()), *filter(None, inputs)]
@@ -518,21 +528,8 @@ class Model:
                 joined(call.ray, store, call.workers),
             ):
                 if model.uses_gpu:
-                    ready = on_best_device(limits or Resources(), opened, [model.facts["engine"]])
-                else:
-                    ready = opened(limits)
-                from graphmill.prediction.delivery import as_frame, deliver, record
-
-                rows = rows_of(ready)
-                if path is None:
-                    result: Any = as_frame(rows)
-                else:
-                    result = deliver(
-                        store if call.table else self._store, path, call.table, rows, model.name, []
-                    )
-                if not self._is_packed:
-                    record(store, self._version, rows)
-                return result
+                    return on_best_device(limits or Resources(), written, [model.facts["engine"]])
+                return written(limits)
 
 
 @public

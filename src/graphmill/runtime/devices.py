@@ -1,7 +1,7 @@
 """Chooses between the CPU and the GPUs, and gives each worker a GPU. Without one, this imports no torch.
 
-It may run `nvidia-smi`. Under `auto`, `on_best_device` may also run a small job in a new process to check
-each GPU, which leaves a file in the cache folder. It runs `attempt` again on the CPU if memory is short.
+It may run `nvidia-smi`. Under `auto`, `on_best_device` may also check each GPU in a new process, which
+leaves a file in the cache folder. It runs `attempt` again on the CPU if memory is short or the GPU fails.
 """
 
 import os
@@ -21,12 +21,20 @@ from graphmill.runtime.resources import Resources
 T = TypeVar("T")
 
 DEFAULT_SHARE = 0.7
+MOST_HALVINGS = 6
 CLUSTER_CARD = 16 * GIB
 """A Ray cluster's GPUs are taken to have this much, unless --gpu-memory is given."""
 
 
 class DriverError(InputError):
     """The machine has a GPU, and torch cannot use its driver."""
+
+
+class GpuError(InputError):
+    """A GPU failed or ran out of memory. The first line says which, and the next what to do."""
+
+    def as_note(self) -> str:
+        return f"{str(self).splitlines()[0]} The CPU takes over, from any checkpoint."
 
 
 @dataclass(frozen=True)
@@ -104,25 +112,36 @@ def why_no_gpu() -> str:
 
 
 def free_memory() -> list[int]:
-    """Ask the driver for each GPU's free memory, since asking CUDA would itself take some on each."""
+    """Ask the driver for each GPU's free memory, since asking CUDA would itself take some on each.
+
+    It gives no figure for a slice of a GPU, or for one that shares the host's memory. Those count as free.
+    """
     import torch
 
     query = ["nvidia-smi", "--query-gpu=uuid,memory.free", "--format=csv,noheader,nounits"]
-    lines = subprocess.run(query, capture_output=True, text=True, check=True).stdout.splitlines()
-    free = dict(line.split(", ") for line in lines)
+    lines = subprocess.run(query, capture_output=True, text=True).stdout.splitlines()
+    cells = (line.partition(", ") for line in lines)
+    free = {uuid: int(size) * MIB for uuid, _, size in cells if size.isdigit()}
     cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
-    return [int(free.get(f"GPU-{each.uuid}", 0)) * MIB for each in cards]
+    return [free.get(f"GPU-{each.uuid}", each.total_memory) for each in cards]
 
 
-def find_gpus(resources: Resources, on_ray: bool = False) -> Gpus | None:
-    """Return the GPUs to use, or None for the CPU."""
+def _default_memory(total: int, free: int) -> int:
+    """Halve the usual share until it is free. Small changes in what is free then leave a plan as it is."""
+    shares = [int(DEFAULT_SHARE * total) >> halvings for halvings in range(MOST_HALVINGS + 1)]
+    return next((each for each in shares if each <= 0.9 * free), shares[-1])
+
+
+def find_gpus(resources: Resources, on_ray: bool = False, workers: int = 1) -> Gpus | None:
+    """Return the GPUs to use, or None for the CPU. The freest ones, one for each worker, set the memory."""
     if resources.device == "cpu":
         return None
     named = parse_size(resources.gpu_memory, "--gpu-memory") if resources.gpu_memory else None
     if on_ray:
         memory = int(DEFAULT_SHARE * CLUSTER_CARD) if named is None else named
         return Gpus((0,), memory, resources.precision, on_ray=True, is_named=named is not None)
-    sizes = [GIB] if resources.device == "cuda" and interpreted() else total_memory()
+    is_stand_in = resources.device == "cuda" and interpreted()
+    sizes = [GIB] if is_stand_in else total_memory()
     usable = tuple(number for number, size in enumerate(sizes) if size)
     if not usable:
         if resources.device == "auto" and resources.gpus is None:
@@ -135,8 +154,11 @@ def find_gpus(resources: Resources, on_ray: bool = False) -> Gpus | None:
             f"--gpus names {min(unknown)}, but the usable GPUs are {','.join(map(str, usable))}."
         )
     least = min(sizes[number] for number in numbers)
-    memory = int(DEFAULT_SHARE * least) if named is None else min(named, least)
-    return Gpus(numbers, memory, resources.precision, is_named=named is not None)
+    if named is not None:
+        return Gpus(numbers, min(named, least), resources.precision, is_named=True)
+    free = sizes if is_stand_in else free_memory()
+    taken = sorted(free[number] for number in numbers)[-workers:]
+    return Gpus(numbers, _default_memory(least, taken[0]), resources.precision)
 
 
 def _fault(resources: Resources, engines: Sequence[str]) -> str | None:
@@ -161,6 +183,9 @@ def on_best_device(
         return attempt(replace(resources, device="cpu"))
     try:
         return attempt(resources)
+    except GpuError as error:
+        note(error.as_note())
+        return attempt(replace(resources, device="cpu"))
     except BudgetError as error:
         if not find_gpus(resources):
             raise

@@ -1,7 +1,6 @@
-"""Checks whether an engine works on a GPU, by a small job in a new process, and saves each pass as a file."""
+"""Checks whether an engine works on a GPU, by a rehearsal in a new process, and saves each pass as a file."""
 
 import hashlib
-import os
 import subprocess
 import sys
 from functools import cache
@@ -10,7 +9,7 @@ from importlib import metadata
 from graphmill.runtime.progress import note
 from graphmill.runtime.user_folders import cache_beside
 
-CHECKER = "graphmill.jobs.gpu_check"
+CHECKER = "graphmill.rehearsal.check"
 PACKAGES = "graphmill", "torch", "triton"
 LONGEST_SECONDS = 900
 
@@ -32,14 +31,10 @@ def _versions() -> list[str]:
 
 
 def run_check(engine: str, number: int) -> str | None:
-    """Run a small job of an engine on a GPU and on the CPU. Return what went wrong, if anything did."""
-    # The check must neither fill a user's mirror nor report to their server.
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("GRAPHMILL_")}
+    """Rehearse an engine on a GPU and on the CPU. Return what went wrong, if anything did."""
     command = [sys.executable, "-P", "-m", CHECKER, engine, str(number)]
     try:
-        done = subprocess.run(
-            command, capture_output=True, text=True, env=environment, timeout=LONGEST_SECONDS
-        )
+        done = subprocess.run(command, capture_output=True, text=True, timeout=LONGEST_SECONDS)
     except subprocess.TimeoutExpired:
         return f"It did not end within {LONGEST_SECONDS} seconds."
     if done.returncode < 0:
@@ -53,7 +48,9 @@ def fault_of(engine: str, number: int, again: bool = False) -> str | None:
     A pass is saved as a file in the cache folder, for the card, its driver and the packages' versions.
     A failure is not saved, since the user may mend its cause.
     """
-    name = hashlib.sha256(repr((engine, card_of(number), _versions())).encode()).hexdigest()
+    name = hashlib.sha256(
+        repr((CHECKER, engine, card_of(number), _versions())).encode()
+    ).hexdigest()
     passed = cache_beside(__file__) / f"gpu-check-{name[:32]}"
     if passed.exists() and not again:
         return None

@@ -3,12 +3,15 @@
 import ctypes
 import gc
 import re
+import runpy
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from importlib import metadata
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 
 import psutil
 
@@ -54,9 +57,13 @@ def default_budget() -> int:
     return int(min(total, cgroups.memory_limit() or total) * DEFAULT_SHARE)
 
 
+@cache
 def has_cuda_build() -> bool:
-    needs = metadata.requires("torch") or []
-    return sys.platform == "linux" and any(need.startswith(("nvidia", "cuda")) for need in needs)
+    """Read this from torch's file of versions, as every builder writes it. Importing torch takes seconds."""
+    package = find_spec("torch")
+    if sys.platform != "linux" or not (package and package.origin):
+        return False
+    return bool(runpy.run_path(str(Path(package.origin).with_name("version.py"))).get("cuda"))
 
 
 def torch_bytes() -> int:

@@ -10,14 +10,12 @@ from tempfile import mkdtemp
 from typing import Any, Protocol, TypeVar
 
 from graphmill.runtime.aws_settings import aws_variables
-from graphmill.runtime.errors import InputError
-from graphmill.runtime.memory import BudgetError
 from graphmill.runtime.progress import note
 from graphmill.store.leases import writing
 from graphmill.store.mirror import AT_ONCE
 from graphmill.workers import shipping
 from graphmill.workers.cluster import unseen_store
-from graphmill.workers.host import Briefing, Host, Reply
+from graphmill.workers.host import INPUT_ERRORS, Briefing, Host, Reply
 from graphmill.workers.placement import WorkerPlacement, user_code
 from graphmill.workers.process import WorkerProcess
 from graphmill.workers.rank import Advance, WorkerError, WorkerLostError, WorkerRank
@@ -77,8 +75,8 @@ class Worker:
         self._crew.say(reply.notes)
         if reply.advanced:
             advance(reply.advanced)
-        if reply.kind in ("budget", "input"):
-            raise (BudgetError if reply.kind == "budget" else InputError)(reply.value)
+        if reply.kind in INPUT_ERRORS:
+            raise INPUT_ERRORS[reply.kind](reply.value)
         if reply.kind == "lost":
             raise WorkerLostError(f"{self._name} lost its connection to another machine or worker.")
         if reply.kind == "error":

@@ -14,6 +14,7 @@ import psutil
 
 from graphmill.runtime.addresses import use_credentials
 from graphmill.runtime.bucket import Bucket
+from graphmill.runtime.devices import GpuError
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import BudgetError
 from graphmill.runtime.progress import collecting_notes
@@ -24,6 +25,8 @@ from graphmill.workers.shipping import Apart, Machine, unpack
 
 Meeting = Path | tuple[str, int]
 """A group's workers find each other through a file, or at the first one's address and port."""
+INPUT_ERRORS = {"budget": BudgetError, "gpu": GpuError, "input": InputError}
+"""The job's process raises these again, each by the name of its kind."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Briefing:
 
 
 class Reply(NamedTuple):
-    kind: Literal["result", "budget", "input", "lost", "error"]
+    kind: Literal["result", "budget", "gpu", "input", "lost", "error"]
     value: Any
     """This is the result, or else the error's text."""
     notes: list[str]
@@ -71,7 +74,8 @@ class Host:
             try:
                 value = getattr(self, method)(*args)
             except InputError as error:
-                kind, value = "budget" if isinstance(error, BudgetError) else "input", str(error)
+                kind = next(name for name, own in INPUT_ERRORS.items() if isinstance(error, own))
+                value = str(error)
             except ConnectionError as error:
                 kind, value = "lost", str(error)
             except OSError as error:

@@ -63,10 +63,6 @@ class KgeEngine(TrainingEngine[TripleSource, KgeConfig, Triples, Embeddings]):
     arguments = ("retrain", "blend", "tune")
     shape, lone_frame = ("p", "q", "width"), "train"
     family, timed_counts = KgeModel, ("triples",)
-    gpu_check = (
-        {"epochs": 2, "width": 8, "initial_scale": 0.3},
-        {"epochs": 1, "width": 8, "initial_scale": 0.3, "negatives": 2},
-    )
 
     def locate(self, data: Path | str | None, read: TripleOptions) -> TripleSource:
         return locate_triples(data, read)
@@ -143,14 +139,6 @@ class KgeEngine(TrainingEngine[TripleSource, KgeConfig, Triples, Embeddings]):
 
     def wanted_shape(self, config: KgeConfig) -> Facts:
         return dict(zip(self.shape, (*generators(config), config.width), strict=True))
-
-    def check_data(self, folder: Path, edges: Any) -> Facts:
-        lines = (f"e{a}\tr{a % 2}\te{b}\n" for a, b in sorted({*map(tuple, edges.tolist())}))
-        (folder / "facts.tsv").write_text("".join(lines))
-        return {"data": folder / "facts.tsv", "blend": False}
-
-    def check_figures(self, summary: TrainingSummary) -> list[float]:
-        return [*summary["loss_by_epoch"], 1 + (summary["metrics"]["test"]["mrr"] or 0)]
 
     def readings(self, run: FinishedRun[TripleSource, KgeConfig]) -> list[SourceFacts]:
         read, table = run.find("align") or run["index"], run.find("entities")

@@ -115,12 +115,6 @@ class Embedding(PairEngine[VectorConfig]):
             request.name, job_sections(summary, summary["metrics"], summary["settings"])
         )
 
-    def check_data(self, folder: Path, edges: Any) -> Facts:
-        return super().check_data(folder, edges) | {"out": folder / "embeddings.parquet"}
-
-    def check_figures(self, summary: EmbeddingSummary) -> list[float]:
-        return [summary["metrics"]["ndcg@20"] or 0]
-
     def lines(self, summary: EmbeddingSummary) -> dict[str, str]:
         score = summary["metrics"]["ndcg@20"]
         tried = (

@@ -11,7 +11,6 @@ from graphmill.ingest.pairs.stage import survey_pairs
 from graphmill.ingest.text_encoder import uses_sentences
 from graphmill.jobs.engine import Engine
 from graphmill.jobs.request import C, FinishedRun, Request
-from graphmill.store.artifacts import Facts
 from graphmill.tables.file_kinds import kind_of
 from graphmill.tasks.named_tasks import run_task
 from graphmill.tasks.text import embedding
@@ -35,19 +34,12 @@ def read_pairs_of(request: Request[LinkSource, Any]) -> PairData:
 
 
 class PairEngine(Engine[LinkSource, C]):
-    gpu_check = ({"epochs": 2, "width": 64, "negatives": 16},)
-
     def locate(self, data: Path | str | None, read: LinkOptions) -> LinkSource:
         return locate_pairs(data, read)
 
     def needs_torch(self, source: LinkSource) -> bool:
         tensors = any(kind_of(path) == ".pt" for path in source.files.values())
         return tensors or uses_sentences(source.options.text_encoder)
-
-    def check_data(self, folder: Path, edges: Any) -> Facts:
-        lines = (f"u{a},i{b}\n" for a, b in [*edges, *edges[:, ::-1]])
-        (folder / "pairs.csv").write_text("user,item\n" + "".join(lines))
-        return {"data": folder / "pairs.csv"}
 
     def readings(self, run: FinishedRun[LinkSource, C]) -> list[SourceFacts]:
         # A table with late columns is read a second time, without them, and that reading counts.

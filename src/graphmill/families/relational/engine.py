@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from importlib import import_module
-from importlib import resources as package_files
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -87,7 +86,6 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
     arguments = ("retrain", "threshold", "tune")
     shape, lone_frame, library_bytes = ("links", "fanouts", "hidden"), ANY_TABLES, LIBRARY_BYTES
     family = RelationalModel
-    gpu_check = ({"epochs": 2, "dropout": 0.0, "model": "gnn", "hidden": 8},)
 
     def locate(self, data: Path | str | None, read: DatabaseOptions) -> DatabaseSource:
         source = locate_database(data, read)
@@ -246,12 +244,6 @@ class RelationalEngine(TrainingEngine[DatabaseSource, RelationalConfig, Question
         store, question = training.request.job.store, training.data
         labelled = question.labelled.with_parts(store, question.examples.facts["parts"])
         return truth_in(training.request.job.workspace(), question.database, question.ids, labelled)
-
-    def check_data(self, folder: Path, edges: Any) -> Facts:
-        """The check runs on the sample shop, with as many examples as a graph of this size suggests."""
-        question = {"entity": "customers", "outcome": "count(*) = 0", "events": "orders"}
-        read = DatabaseOptions(**question, horizon="30d", max_examples=5 * len(edges))  # type: ignore[arg-type]
-        return {"data": Path(str(package_files.files("graphmill") / "data" / "shop")), "read": read}
 
     def summarize(self, run: FinishedRun[DatabaseSource, RelationalConfig]) -> RelationalSummary:
         return relational_summary(run, super().summarize(run))

@@ -25,7 +25,6 @@ from graphmill.families.nodes.training.quantization import (
     code_lines,
     code_stages,
     describe_codes,
-    write_small_graph,
 )
 from graphmill.graph.defaults import DataSize
 from graphmill.ingest.dataset import Dataset, Shape
@@ -396,9 +395,6 @@ class NodeEngine(TrainingEngine[NodeSource, C, NodeData, Fitted], Generic[C, P])
         from graphmill.families.nodes.realized import NodeTruth
 
         return NodeTruth(training.data.dataset, self.recipe(training.request).given["read"])
-
-    def check_data(self, folder: Path, edges: Any) -> Facts:
-        return {"data": write_small_graph(folder, edges), "blend": False}
 
     def readings(self, run: FinishedRun[NodeSource, C]) -> list[SourceFacts]:
         """If the graph was read again without some column, the last reading is the one that counts."""

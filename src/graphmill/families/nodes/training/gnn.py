@@ -52,7 +52,6 @@ class GnnSummary(NodeSummary):
 class Gnn(NodeEngine[GnnConfig, GnnPlan]):
     name, title, config = "gnn", "GCN, GAT, GIN and your own network", GnnConfig
     purpose = "Train GCN, GAT, GIN or your own network to classify nodes."
-    gpu_check = ({"epochs": 2, "dropout": 0.0, "hidden": 8},)
     shape = ("network", "layers", "hidden")
     library_bytes = PYG_BYTES
     libraries = (*NodeEngine.libraries, "torch_geometric")

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, TypedDict
+from typing import ClassVar, TypedDict
 
 from graphmill.engines.quantize import footprint
 from graphmill.engines.quantize.config import QuantizeConfig, Scheme
@@ -54,19 +54,6 @@ class CodeSummary(TypedDict):
 class QuantizeSummary(JobSummary, CodeSummary): ...
 
 
-def write_small_graph(folder: Path, edges: Any) -> Path:
-    """Write the arrays of a graph for a GPU's check. A node's class is its number modulo 3."""
-    import numpy as np
-
-    labels, path = np.arange(edges[:, 0].max() + 1) % 3, folder / "graph"
-    noise = np.random.default_rng(0).normal(size=(len(labels), 8))
-    path.mkdir()
-    np.save(path / "x.npy", (np.eye(3, 8)[labels] + noise).astype("f"))
-    np.save(path / "y.npy", labels)
-    np.save(path / "edge_index.npy", edges.T)
-    return path
-
-
 def describe_codes(codes: Codes) -> CodeSummary:
     facts = codes.facts
     dense = 4 * facts["rows"] * Scheme(**facts["scheme"]).width
@@ -106,7 +93,6 @@ class Quantization(Engine[NodeSource, QuantizeConfig]):
         "name": "The job's name. Default: the data's file or folder's.",
     }
     arguments = ("decode",)
-    gpu_check = ({"block_size": 4, "centroids": 4, "rounds": 2},)
 
     def locate(self, data: Path | str | None, read: ReadOptions) -> NodeSource:
         return locate_features(data, read)
@@ -138,12 +124,6 @@ class Quantization(Engine[NodeSource, QuantizeConfig]):
     def report(self, request: Request[NodeSource, QuantizeConfig], summary: QuantizeSummary) -> str:
         sections = job_sections(summary, summary["metrics"], summary["settings"])
         return as_markdown(request.name, sections)
-
-    def check_data(self, folder: Path, edges: Any) -> Facts:
-        return {"data": write_small_graph(folder, edges) / "x.npy"}
-
-    def check_figures(self, summary: QuantizeSummary) -> list[float]:
-        return list(summary["metrics"].values())
 
     def lines(self, summary: QuantizeSummary) -> dict[str, str]:
         peak = format_size(summary["peak_memory_bytes"])

@@ -51,7 +51,6 @@ class GraphSage(NodeEngine[SageConfig, SagePlan]):
     name, title, config = "sage", "GraphSAGE", SageConfig
     purpose = "Train GraphSAGE to classify nodes."
     library_bytes = COMPILING_BYTES
-    gpu_check = ({"epochs": 2, "dropout": 0.0, "hidden": 8, "neighbor_means": False},)
     shape = ("layers", "hidden")
 
     def plan(self, job: Job, config: SageConfig, needs: Needs) -> SagePlan:

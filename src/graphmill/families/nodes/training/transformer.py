@@ -102,10 +102,6 @@ class Transformer(NodeEngine[TransformerConfig, TransformerPlan]):
     name, title, config = "transformer", "Transformers", TransformerConfig
     purpose = "Train Graphormer or GT to classify nodes."
     library_bytes = COMPILING_BYTES
-    gpu_check = (
-        {"epochs": 2, "dropout": 0.0, "input_dropout": 0.3, "consistency": 0}
-        | {"hidden": 8, "heads": 2, "layers": 1, "reform": True, "beta": 1.0, "global_tokens": 1},
-    )
     help = NodeEngine.help | {"workers": "Processes that share each sequence. One uses all cores."}
     shape = ("model", "layers", "hidden", "heads", "feed_forward", "global_tokens", "residual")
 

@@ -18,13 +18,11 @@ from graphmill.families.nodes.training.transformer import _plan_for_any_device
 from graphmill.graph.defaults import DataSize
 from graphmill.runtime import gpu_turns
 from graphmill.runtime.devices import Gpus, interpreted
-from graphmill.runtime.gpu import using
 from graphmill.runtime.memory import GIB, GPU_BYTES, Budget
 from graphmill.runtime.progress import Bar
 from graphmill.store.inventory import foreign_paths
 from graphmill.tasks.stage_task import Job
 from graphmill.training import checkpoint
-from graphmill.workers.rank import WorkerRank
 
 needs_a_gpu = pytest.mark.gpu
 
@@ -150,35 +148,6 @@ def test_codes_are_as_good_as_the_cpus(quantize, tmp_path, codebook):
 
 
 @needs_a_gpu
-@pytest.mark.parametrize("engine", ["sage", "transformer", "kge"])
-def test_a_run_repeats_exactly(fit, tmp_path, engine):
-    data = planted(900).write_arrays(tmp_path / "data")
-    data = write(tmp_path / "ring.tsv", ring()) if engine == "kge" else data
-    first, second = (fit(engine, data, epochs=6, device="cuda", store=tmp_path / s) for s in "ab")
-    assert first["loss_by_epoch"] == second["loss_by_epoch"]
-
-
-@needs_a_gpu
-def test_a_step_of_graphsage_never_waits_for_the_gpu(train, tmp_path, monkeypatch):
-    """Apart from the first few, which size its buffers."""
-    from graphmill.engines.sage.gpu_learner import GpuLearner
-
-    step, checked = GpuLearner.step, []
-
-    def strict(learner, loaded, stream):
-        checked.append(stream[2] > 2)
-        torch.cuda.set_sync_debug_mode("error" if checked[-1] else "default")
-        try:
-            step(learner, loaded, stream)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-
-    monkeypatch.setattr(GpuLearner, "step", strict)
-    train(planted(900).write_arrays(tmp_path / "data"), device="cuda", gpu_memory="10KB", epochs=9)
-    assert sum(checked) == 6
-
-
-@needs_a_gpu
 def test_running_out_of_memory_names_the_setting(train_kge, tmp_path):
     data = write(tmp_path / "ring.tsv", ring(4000))
     torch.cuda.empty_cache()
@@ -188,26 +157,6 @@ def test_running_out_of_memory_names_the_setting(train_kge, tmp_path):
             train_kge(data, device="cuda", width=4096, batch_size=8192, epochs=1)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-
-
-@needs_a_gpu
-def test_a_worker_with_a_gpu_of_its_own_joins_through_nccl(gpu, tmp_path, monkeypatch):
-    """A group of one, which is all that one GPU allows."""
-    join = torch.distributed.init_process_group
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
-    monkeypatch.setattr(
-        torch.distributed,
-        "init_process_group",
-        lambda *args, **_: join(*args, rank=0, world_size=1),
-    )
-    with using(gpu):
-        (member := WorkerRank(0, 2, gpu)).join(tmp_path / "rendezvous")
-        try:
-            member.sum(on_gpu := torch.ones(3, device="cuda")), member.sum(np.ones(3))
-            assert (torch.distributed.get_backend(), on_gpu.sum()) == ("cpu:gloo,cuda:nccl", 3)
-        finally:
-            torch.distributed.destroy_process_group()
 
 
 HOLDER = """
