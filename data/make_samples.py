@@ -1,8 +1,9 @@
 """Write the samples, which describe a made-up world of research papers.
 
-`papers/` is a citation graph. A paper's words say little about its field, and the papers that it
-cites say much more. `facts.tsv` tells who wrote some of those papers, and where. Its facts imply one
-another, as a real knowledge graph's do, so a missing one can be inferred.
+`papers/` is a citation graph. A paper's words and the fields of the papers that it cites each say
+something about its field, and only both together say much. `facts.tsv` tells who wrote some of those
+papers, and where. Its facts imply one another, as a real knowledge graph's do, so a missing one can be
+inferred.
 
 Run it from anywhere; it writes beside itself, and the same bytes each time.
 """
@@ -18,7 +19,7 @@ KNOWN_PAPERS, LABS_PER_FIELD, AUTHORS_PER_LAB, CITIES = 500, 6, 5, 8
 
 
 def _papers(rng: np.random.Generator, ids: list[str], field: np.ndarray) -> dict[str, list[str]]:
-    rates = 0.12 * np.exp(0.5 * rng.standard_normal((len(FIELDS), WORDS)))
+    rates = 0.12 * np.exp(0.6 * rng.standard_normal((len(FIELDS), WORDS)))
     words = (rng.random((PAPERS, WORDS)) < rates[field]).astype(int)
     nodes = [",".join(["id", "label", *(f"word_{i}" for i in range(WORDS))])]
     edges = ["source,target"]
@@ -26,7 +27,7 @@ def _papers(rng: np.random.Generator, ids: list[str], field: np.ndarray) -> dict
         label = FIELDS[field[paper]] if rng.random() < 0.7 else ""
         nodes.append(",".join([ids[paper], label, *map(str, words[paper])]))
         for _ in range(CITATIONS):
-            among = np.flatnonzero((field == field[paper]) | (rng.random() < 0.3))
+            among = np.flatnonzero((field == field[paper]) | (rng.random() < 0.55))
             edges.append(f"{ids[paper]},{ids[rng.choice(among[among != paper])]}")
     return {"papers/nodes.csv": nodes, "papers/edges.csv": edges}
 

@@ -45,8 +45,13 @@ def _moments(rng: np.random.Generator, month: int, count: int) -> Array:
     return (START + seconds).astype("M8[ms]")
 
 
-def make_shop(folder: Path, rows: int, seed: int = 0, as_csv: bool = False) -> None:
-    """Write about `rows` rows in all. In Parquet, the orders and the reviews have a part for each month."""
+def make_shop(
+    folder: Path, rows: int, seed: int = 0, as_csv: bool = False, fussiness: float = 2.5
+) -> None:
+    """Write about `rows` rows in all. In Parquet, the orders and the reviews have a part for each month.
+
+    The greater `fussiness` is, the more a customer's return depends on the products that they got.
+    """
     rng, people = np.random.default_rng(seed), rows // 20
     suppliers, products, quality = _catalog(rng, rows)
     keen, joined = rng.standard_normal(people), rng.integers(-2 * MONTH, 3 * MONTH, size=people)
@@ -68,7 +73,7 @@ def make_shop(folder: Path, rows: int, seed: int = 0, as_csv: bool = False) -> N
         tables["products"] = products.with_columns(description=pl.Series(texts))
     mood, orders = np.zeros(people), 0
     for month in range(MONTHS):
-        odds = np.exp(0.6 + 0.4 * keen + 2.5 * mood)
+        odds = np.exp(0.6 + 0.4 * keen + fussiness * mood)
         comes = (rng.random(people) < odds / (1 + odds)) & (joined < month * MONTH)
         buyers = rng.permutation(
             np.repeat(np.flatnonzero(comes), 1 + rng.poisson(1.6, int(comes.sum())))
@@ -111,4 +116,4 @@ def make_shop(folder: Path, rows: int, seed: int = 0, as_csv: bool = False) -> N
 
 
 if __name__ == "__main__":
-    make_shop(Path(__file__).with_name("shop"), 12_000, as_csv=True)
+    make_shop(Path(__file__).with_name("shop"), 12_000, as_csv=True, fussiness=5.5)

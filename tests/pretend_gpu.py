@@ -143,8 +143,7 @@ class PretendGpus(TorchDispatchMode):
             return copy
 
         driver = SimpleNamespace(
-            cudaHostRegister=lambda at, size, _: self.pinned.update({at: size}) or 0,
-            cudaHostUnregister=lambda at: self.pinned.pop(at, None),
+            cudaHostRegister=lambda at, size, _: self.pinned.update({at: size}) or 0
         )
         return {
             torch.Tensor: {
@@ -169,7 +168,7 @@ class PretendGpus(TorchDispatchMode):
             },
             torch.random: {"fork_rng": lambda _: fork_rng([])},
             InterpretedFunction: {"run": self._launch(InterpretedFunction.run)},
-            gpu: {"interpreted": bool},
+            gpu: {"interpreted": bool, "_unpin": lambda _, at: self.pinned.pop(at, None)},
             devices: {
                 "interpreted": bool,
                 "total_memory": lambda: [1 << 30] * 2,

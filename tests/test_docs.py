@@ -65,7 +65,9 @@ def flags_by_command(node=app, words=()):
     for name in (each for each in node if not each.startswith("-")):
         found |= flags_by_command(node[name], (*words, name))
     arguments = node.assemble_argument_collection() if node.default_command else ()
-    return found | {words: {"--help", "--version"} | {x for each in arguments for x in each.names}}
+    return found | {
+        words: {"--help", "--help-all", "--version"} | {x for each in arguments for x in each.names}
+    }
 
 
 def unknown_words(text, flags):

@@ -51,4 +51,4 @@ def test_the_wheel_holds_every_module_and_runs_outside_the_checkout(server, tmp_
         assert run.returncode == 0, run.stderr
     samples = {each.name for each in ROOT.glob("data/**/*.[ct]sv")}
     assert {each.name for each in tmp_path.glob("data/**/*.*")} == samples
-    assert f"The sample is in {tmp_path / 'site'}" in run.stdout
+    assert f"The sample in {tmp_path / 'site'}" in run.stdout

@@ -3,7 +3,6 @@
 from itertools import combinations
 
 import numpy as np
-import polars as pl
 import torch
 
 
@@ -26,6 +25,8 @@ def write(path, rows, delimiter="\t"):
 
 def named(artifact, split):
     """Return a split of an index or of a version as triples of names."""
+    import polars as pl  # The checks of a GPU import this module, on machines that lack polars.
+
     entities, relations = (
         pl.read_parquet(artifact / f"{name}.parquet")["id"] for name in ("entities", "relations")
     )

@@ -8,7 +8,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from graphmill.runtime.systems import avoid_openmp_clash, unsupported_system
+from graphmill.runtime.systems import unsupported_system
 from graphmill.runtime.threads import obey_cpu_quota
 
 if TYPE_CHECKING:
@@ -65,7 +65,6 @@ if not TYPE_CHECKING:  # a type checker reads the imports above instead
 # torch's threads would otherwise spin for milliseconds after each product, on cores that our
 # kernels and the loader need. It is read once, when torch loads.
 os.environ.setdefault("GOMP_SPINCOUNT", "2000")
-avoid_openmp_clash()
 obey_cpu_quota()
 
 

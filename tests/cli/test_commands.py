@@ -5,12 +5,14 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
 from forked import until
 from graphs import planted
 
+import graphmill
 from graphmill.cli.commands import app
 from graphmill.cli.flags import config_of
 from graphmill.cli.main import main
@@ -34,20 +36,23 @@ def servers_of(store):
     return [each for each in found if each.info["cwd"] == str(store.root / "prefect")]
 
 
-def test_the_demo_needs_no_set_up_and_its_second_run_is_cached(command, store, tmp_path):
-    first = command("demo")
+def test_the_demo_tells_its_story_without_any_set_up(command, store):
+    done = command("demo")
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    story = "generated", "beats every baseline", "not read again", "demo@2", "Customer ", "(for)"
+    places = [done.stdout.index(each) for each in story]
+    assert places == sorted(places)
+    assert Path(re.search("The model's page is (.*)", done.stdout)[1]).is_file()
+
+
+def test_a_job_needs_no_set_up_and_its_second_run_is_cached(command, store, tmp_path):
+    job = "train", "sage", Path(graphmill.__file__).parent / "data/papers", "--name", "demo"
+    first = command(*job)
     assert first.returncode == 0, first.stderr
     assert "Traceback" not in first.stderr
-    assert all(
-        text in first.stdout
-        for text in ("partition", "cache hits", "demo@1", "graphmill predict demo")
-    )
+    assert all(text in first.stdout for text in ("partition", "cache hits", "beats every baseline"))
 
-    *_, prediction, _, report = first.stdout.splitlines()
-    assert re.fullmatch(r"paper-\d+ +[a-z]+ +[01]\.\d\d *", prediction)
-    assert report == f"The report is {store.root}/models/demo/1/report.html"
-
-    second = command("demo", "--json", python=("-X", "importtime"))
+    second = command(*job, "--json", python=("-X", "importtime"))
     result = json.loads(second.stdout)
     assert (result["model"], result["promoted"]) == ("demo@1", True)
     assert result["metrics"]["test"]["accuracy"] > 0.8

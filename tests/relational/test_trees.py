@@ -5,8 +5,8 @@ from itertools import permutations, product
 import numpy as np
 import pytest
 
+from graphmill.blending.boosters import load_lightgbm
 from graphmill.blending.tree_walk import FlatTrees
-from graphmill.blending.trees import load_lightgbm
 from graphmill.engines.relational.trees import growing
 from graphmill.engines.relational.trees.forest import Boosted, Forest, Level
 from graphmill.engines.relational.trees.growing import Batches, Booster, Rules

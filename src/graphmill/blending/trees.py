@@ -1,18 +1,14 @@
 """Trains and runs LightGBM's gradient-boosted trees. Their outputs are logits, like a network's."""
 
-import ctypes
-from functools import cache, cached_property
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from graphmill.blending.boosters import apart_from_torch, boost, shapley_values
 from graphmill.blending.tree_walk import FlatTrees
 from graphmill.objectives.label_files import Labels
 from graphmill.objectives.task import BlendedTask
 from graphmill.runtime.arrays import Array, Rows
-from graphmill.runtime.importing import import_without
 from graphmill.runtime.progress import Bar
 from graphmill.runtime.threads import SMALL_WORK, thread_count
 from graphmill.store.artifacts import Facts
@@ -22,14 +18,6 @@ BLIND_ROUNDS = 100
 """There are this many rounds at most where there is no validation data to stop by."""
 
 Examples = tuple[Rows, Labels]
-
-
-@cache
-def load_lightgbm() -> Any:
-    """Import LightGBM after the OpenMP library that it needs, which torch ships and is slow to import."""
-    for library in Path(str(find_spec("torch").origin)).parent.glob("lib/lib*omp*"):  # type: ignore[union-attr]
-        ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
-    return import_without("lightgbm", "sklearn", "pandas")
 
 
 def _threads(work: int) -> int:
@@ -61,24 +49,19 @@ def train_trees(
     task: BlendedTask, train: Examples, valid: Examples, rounds: int, changes: Facts | None = None
 ) -> "Trees":
     """Train a booster for each set of trees. `changes` take the place of the usual settings."""
-    lightgbm, boosters = load_lightgbm(), []
+    texts = []
     settings = _settings(task, *train[0].shape) | (changes or {})
     targets = task.tree_targets(train[1]), task.tree_targets(valid[1])
-    with Bar("trees", rounds * len(targets[0])) as bar:
+    with Bar("trees", len(targets[0])) as bar:
         for (labels, weights), (held_out, held_weights) in zip(*targets, strict=True):
-            rows = lightgbm.Dataset(train[0], labels * 1.0, weight=weights * 1.0, params=settings)
-            stopping = []
-            if held_weights.any():
-                stopping = [rows.create_valid(valid[0], held_out * 1.0, weight=held_weights * 1.0)]
-            booster = lightgbm.train(
-                settings | ({} if stopping else {"early_stopping_round": 0}),
-                rows,
-                rounds if stopping else min(rounds, BLIND_ROUNDS),
-                stopping,
-                callbacks=[lambda _: bar.advance()],
+            rows = train[0], labels * 1.0, weights * 1.0
+            stopping = (
+                (valid[0], held_out * 1.0, held_weights * 1.0) if held_weights.any() else None
             )
-            boosters.append(booster)
-    return Trees([each.model_to_string() for each in boosters], task.outputs)
+            most = rounds if stopping else min(rounds, BLIND_ROUNDS)
+            texts.append(apart_from_torch(boost, settings, most, rows, stopping))
+            bar.advance()
+    return Trees(texts, task.outputs)
 
 
 class Trees:
@@ -97,18 +80,11 @@ class Trees:
     def __call__(self, rows: Rows) -> Rows:
         return self._by_output(self._flat(rows))
 
-    @cached_property
-    def _boosters(self) -> list[Any]:
-        return [load_lightgbm().Booster(model_str=each) for each in self.texts]
-
     def contributions(self, rows: Rows, direction: Rows) -> Rows:
         """Return each cell's Shapley value in its row's logits, which are weighted by `direction`."""
-        options, parts = {"pred_contrib": True, "num_threads": thread_count()}, np.zeros_like(rows)
-        # The rows may have further columns, for other trees.
-        width = self._boosters[0].num_feature()
-        shares = np.hstack([each.predict(rows[:, :width], **options) for each in self._boosters])
-        by_set = shares.reshape(len(rows), -1, width + 1)[:, :, :-1]
-        parts[:, :width] = np.einsum(
+        by_set = apart_from_torch(shapley_values, tuple(self.texts), rows, thread_count())
+        parts = np.zeros_like(rows)
+        parts[:, : by_set.shape[2]] = np.einsum(
             "ijk,ik->ij", self._by_output(by_set.swapaxes(1, 2)), direction
         )
         return parts

@@ -24,9 +24,8 @@ from graphmill.cli.store_commands import models, store_app
 
 app = App(
     name="graphmill",
-    help="Train graph models on graphs larger than memory.",
+    help="Train, and keep retraining, models on linked data: tables, logs, graphs and triples.",
     version=lambda: metadata.version("graphmill"),
-    help_format="plaintext",
     suppress_keyboard_interrupt=False,
 )
 add_engines(app)

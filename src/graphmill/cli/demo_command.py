@@ -1,67 +1,87 @@
-"""`graphmill demo` trains on the bundled sample data, and `graphmill samples` copies that data out."""
+"""`graphmill demo` runs two nights of a sample shop, and `graphmill samples` copies the samples out."""
 
-import csv
 import os
 import shlex
 import shutil
 import tempfile
 from importlib import resources as package_files
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from graphmill.cli.flags import Json, ResourceFlags, config_of
-from graphmill.cli.job_commands import run_job
-from graphmill.cli.output import print_table, say
+from graphmill.cli.job_commands import finished_job
+from graphmill.cli.output import print_json, print_lines, say
+from graphmill.ingest.database.source import DatabaseOptions
+from graphmill.release.retraining import Retraining
 from graphmill.runtime.engines import engine_named
-from graphmill.runtime.resources import Resources, store_folder
-from graphmill.store.artifacts import Draft
-from graphmill.store.registry import find_version
-from graphmill.store.store import Stage, Store
+from graphmill.runtime.resources import Resources
 
-SHOWN = 5
+SHOWN = 3
+LAST_DAY = "2024-12-25"
+QUESTION = DatabaseOptions(
+    entity="customers", outcome="count(*) = 0", events="orders", horizon="30d"
+)
 
 
 def _sample_folder() -> Path:
     return Path(str(package_files.files("graphmill") / "data"))
 
 
-def _first_predictions(model: str, resources: Resources) -> list[list[str]]:
-    """Return the model's first few predictions. They are stored, so that a second demo loads no model."""
-    store = Store(store_folder(resources.store))
+def _copy_without_last_day(shop: Path, copy: Path) -> Path:
+    copy.mkdir()
+    for table in shop.glob("*.csv"):
+        lines = table.read_text().splitlines(keepends=True)
+        (copy / table.name).write_text("".join(each for each in lines if LAST_DAY not in each))
+    return copy
 
-    def build(_: Draft) -> Any:
-        from graphmill.prediction.model import load_model
 
-        with tempfile.TemporaryDirectory() as folder:
-            out = Path(folder, "p.csv")
-            load_model(model, store.root).predict(out, resources=resources)
-            rows = islice(csv.reader(out.read_text().splitlines()), 1, SHOWN + 1)
-            shown = [[node, label, f"{float(confidence):.2f}"] for node, label, confidence in rows]
-            return {"rows": shown}
+def _night(data: Path, resources: Resources, is_warm: bool) -> Any:
+    retrain = Retraining(warm_start=True) if is_warm else None
+    given = {"data": data, "name": "demo", "read": QUESTION, "retrain": retrain}
+    return finished_job(engine_named("relational"), given | {"resources": resources})[0]
 
-    preview = store.run(Stage("preview", 1, [find_version(store, model)], None, build))
-    return list(preview.facts["rows"])
+
+def _show(summary: Any, *labels: str) -> None:
+    lines = engine_named("relational").lines(summary)
+    seconds = sum(each["seconds"] for each in summary["stages"])
+    shown = {label: lines[label] for label in labels if label in lines}
+    print_lines(shown | {"stages": f"{seconds:.1f} s in all"})
+
+
+def _show_likeliest(resources: Resources) -> None:
+    from graphmill.prediction.model import load_model
+
+    model = load_model("demo", resources.store)
+    scores = model.predict(reasons=2, resources=resources)
+    for row in scores.sort("probability", "id", descending=True).head(SHOWN).iter_rows(named=True):
+        say(f"\n  Customer {row['id']}, with a probability of {row['probability']:.0%}")
+        for reason in row["reasons"].split("; "):
+            say(f"    {reason}")
 
 
 def demo(*, resources: ResourceFlags = None, json: Json = False) -> None:
-    """Train on a small generated graph, show some predictions, and say where to look next."""
-    sample, limits = _sample_folder() / "papers", config_of(resources)
-    arguments = {"data": sample, "name": "demo", "resources": limits}
-    summary: Any = run_job(engine_named("sage"), arguments, json)
+    """Learn which customers of a generated shop will leave, and why, and retrain a night later."""
+    shop, limits = _sample_folder() / "shop", config_of(resources) or Resources()
+    tell = (lambda _: None) if json else say
+    tell(f"The sample in {shop} is a generated shop, with five tables.")
+    tell("Which of its customers will order nothing in the next 30 days?")
+    tell("\nThe first night trains a model. A first run also compiles its kernels.")
+    with tempfile.TemporaryDirectory() as scratch:
+        first = _night(_copy_without_last_day(shop, Path(scratch, "shop")), limits, False)
     if json:
-        return
-    store = f" --store {shlex.quote(str(limits.store))}" if limits and limits.store else ""
+        return print_json(_night(shop, limits, True))
+    _show(first, "ROC AUC", "verdict")
+    say("\nThe second night finds one more day of orders and reviews.")
+    _show(second := _night(shop, limits, True), "not read again", "outcome")
+    say("\nThese customers are the likeliest to leave:")
+    _show_likeliest(limits)
+    store = f" --store {shlex.quote(str(limits.store))}" if limits.store else ""
     say(
-        f"\nThe sample is in {sample}. Next:\n"
-        f"  graphmill predict demo --out predictions.csv{store}\n"
-        f"  graphmill serve{store}    (this run in Prefect's UI)\n"
-        "  graphmill train sage FOLDER    (your own nodes.csv and edges.csv)\n"
-        "\nThe model's predictions for the first papers:"
+        f"\nThe model's page is {second['page_path']}\n\nNext, try:\n"
+        f"  graphmill predict demo --out churn.csv --reasons 3{store}\n"
+        f"  graphmill serve{store}    # shows both nights in Prefect's UI\n"
+        "  graphmill train relational YOUR/FILES    # proposes questions that suit them"
     )
-    rows = _first_predictions(summary["model"], limits or Resources())
-    print_table(("id", "prediction", "confidence"), rows)
-    say(f"\nThe report is {summary['report_path']}")
 
 
 def samples(folder: Path = Path("data"), /) -> None:

@@ -16,6 +16,7 @@ from graphmill.orchestration.runs.start import start_job
 from graphmill.report.summary import JobSummary
 from graphmill.runtime.addresses import without_password
 from graphmill.runtime.engines import all_engines
+from graphmill.runtime.errors import InputError, NoQuestionError
 from graphmill.runtime.settings import changed_settings
 
 _CODE_SETTINGS = ("ratio", "block_size", "centroids", "codebook")
@@ -23,8 +24,10 @@ _CODE_SETTINGS = ("ratio", "block_size", "centroids", "codebook")
 _QUANTIZE = "Train on product-quantized features. Any flag under Quantized features implies it."
 
 
-def run_job(engine: Engine[Any, Any], arguments: dict[str, Any], json: bool) -> JobSummary:
-    """Run a job, print its summary and return it. Prefect is loaded only if a stage has to run."""
+def finished_job(
+    engine: Engine[Any, Any], arguments: dict[str, Any], takes_notes: bool = True
+) -> tuple[JobSummary, list[str]]:
+    """Run a job, and return its summary and notes. Prefect is loaded only if a stage has to run."""
     parameters = {name: getattr(Arguments, name) for name in engine.parameters} | arguments
     parameters["data"] = without_password(parameters["data"])
 
@@ -34,13 +37,25 @@ def run_job(engine: Engine[Any, Any], arguments: dict[str, Any], json: bool) -> 
 
         return Launch(job_flow(engine), request, parameters).run()
 
-    with progress_bars():
+    with progress_bars() as held:
         summary: JobSummary = start_job(engine, parameters, launch)
+        notes = list(dict.fromkeys([*held, *summary["notes"]]))
+        if takes_notes:
+            held.clear()
+    return summary, notes
+
+
+def _run_job(engine: Engine[Any, Any], arguments: dict[str, Any], json: bool) -> None:
+    try:
+        summary, notes = finished_job(engine, arguments, takes_notes=not json)
+    except NoQuestionError as error:
+        from graphmill.cli.proposing import proposed_commands
+
+        raise InputError(f"{error}{proposed_commands(arguments)}") from None
     if json:
         print_json(summary)
     else:
-        print_job(summary, engine.lines(summary))
-    return summary
+        print_job(summary, engine.lines(summary), notes)
 
 
 def _parameters(engine: Engine[Any, Any]) -> list[inspect.Parameter]:
@@ -75,7 +90,7 @@ def _command(engine: Engine[Any, Any]) -> Any:
         given = {name: config_of(each) for name, each in given.items()}
         if (codes := given.pop("codes", None)) or given.pop("quantize", False):
             given["quantize"] = codes or QuantizeConfig()
-        run_job(engine, given | {"data": data}, json)
+        _run_job(engine, given | {"data": data}, json)
 
     parameters = _parameters(engine)
     command.__signature__, command.__doc__ = inspect.Signature(parameters), engine.purpose  # type: ignore[attr-defined]
@@ -113,4 +128,4 @@ def run(
     arguments: dict[str, Any] = file.arguments | flags
     if resources:
         arguments["resources"] = replace(arguments["resources"], **changed_settings(resources))
-    run_job(file.engine, arguments, json)
+    _run_job(file.engine, arguments, json)

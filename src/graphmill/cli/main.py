@@ -22,8 +22,13 @@ def _run(arguments: list[str] | None) -> int:
         return 2
     errors.speaks_of_flags = True
     from graphmill.cli.commands import app
+    from graphmill.cli.help import asks_for_help, help_text
     from graphmill.runtime.disk import explaining_failed_writes
 
+    words = sys.argv[1:] if arguments is None else arguments
+    if asks_for_help(app, words):
+        print(help_text(app, words))
+        return 0
     # The command reports for itself. Prefect's logs still go to its server.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     try:
@@ -32,7 +37,8 @@ def _run(arguments: list[str] | None) -> int:
                 arguments, exit_on_error=False, print_error=False, result_action="return_value"
             )
     except CycloptsError as error:
-        print(f"{redacted(str(error))}\nSee graphmill --help.", file=sys.stderr)
+        command = " ".join(("graphmill", *app.parse_commands(words)[0]))
+        print(f"{redacted(str(error))}\nSee `{command} --help`.", file=sys.stderr)
         return 2
     except InputError as error:
         print(redacted(str(error)), file=sys.stderr)

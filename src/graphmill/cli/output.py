@@ -1,10 +1,10 @@
-"""What the commands print. Results go to standard output; progress and notes to standard error."""
+"""What the commands print. Results go to standard output, and progress to standard error."""
 
 import json
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from itertools import groupby
 from typing import Any
 
@@ -34,8 +34,20 @@ _COUNTED = "nodes", "edges", "features", "classes", "entities", "relations", "tr
 _COUNTED_IN_PAIRS = "users", "items", "pairs"
 
 
-class _Bars(Listener):
+class _Held(Listener):
+    """Holds each note back, so that it is not lost among the lines of progress."""
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+
+class _Bars(_Held):
     def __init__(self, progress: Progress) -> None:
+        super().__init__()
         self._progress, self._tasks = progress, dict[str, TaskID]()
 
     def update(self, name: str, done: float, total: float, detail: str) -> None:
@@ -49,7 +61,7 @@ class _Bars(Listener):
                 self._progress.update(self._tasks[name], completed=1, total=1, refresh=True)
             self._progress.remove_task(self._tasks.pop(name))
 
-    def note(self, text: str) -> None:
+    def status(self, text: str) -> None:
         self._progress.console.print(text, markup=False, highlight=False, emoji=False)
 
 
@@ -58,37 +70,50 @@ class PrintedNotes(Listener):
         print(text, file=sys.stderr, flush=True)
 
 
-class _Lines(PrintedNotes):
+class _Lines(_Held):
     """Prints progress for a log file: a line now and then, and none for work that ends quickly."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._last, self._shown = time.monotonic(), set[str]()
+
+    def status(self, text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
 
     def update(self, name: str, done: float, total: float, detail: str) -> None:
         if done and time.monotonic() - self._last > LOG_SECONDS:
             self._last = time.monotonic()
-            self.note(f"{name}: {min(0.99, done / max(total, 1)):.0%} {detail}".rstrip())
+            self.status(f"{name}: {min(0.99, done / max(total, 1)):.0%} {detail}".rstrip())
             self._shown.add(name)
 
     def finish(self, name: str, completed: bool) -> None:
         if completed and name in self._shown:
-            self.note(f"{name}: 100%")
+            self.status(f"{name}: 100%")
         self._shown.discard(name)
 
 
 @contextmanager
-def progress_bars() -> Iterator[None]:
-    """Show progress. What Ray or a user's network prints meanwhile is kept out of standard output."""
-    if not sys.stderr.isatty():
-        with listening(_Lines()), redirect_stdout(sys.stderr):
-            yield
-        return
+def progress_bars() -> Iterator[list[str]]:
+    """Show progress, and then the notes that the caller has not taken out of the yielded list.
+
+    What Ray or a user's network prints meanwhile is kept out of standard output.
+    """
     name = TextColumn("{task.description}", markup=False)
     detail = TextColumn("{task.fields[detail]}", markup=False)
     columns = name, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), detail
     bars = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4)
-    with bars, listening(_Bars(bars)), redirect_stdout(sys.stderr):
-        yield
+    is_terminal = sys.stderr.isatty()
+    listener = _Bars(bars) if is_terminal else _Lines()
+    try:
+        with (
+            bars if is_terminal else nullcontext(),
+            listening(listener),
+            redirect_stdout(sys.stderr),
+        ):
+            yield listener.notes
+    finally:
+        for text in listener.notes:
+            print(text, file=sys.stderr, flush=True)
 
 
 def say(text: str) -> None:
@@ -149,10 +174,14 @@ def print_lines(lines: dict[str, str]) -> None:
     say("\n" + "\n".join(f"{name:<12} {text}" for name, text in lines.items()))
 
 
-def print_job(summary: JobSummary, lines: dict[str, str]) -> None:
+def print_job(summary: JobSummary, lines: dict[str, str], notes: list[str]) -> None:
+    """Print a job's summary. It ends with the notes that none of its lines has said."""
     say(_describe(summary["dataset"]) + "\n")
     _print_stages(summary["stages"])
     print_lines(lines)
+    for text in notes:
+        if not any(text in line for line in lines.values()):
+            say(f"{'note':<12} {text}")
 
 
 def print_answers(result: dict[str, Any]) -> None:

@@ -1,9 +1,9 @@
 """Resolves `--text-encoder` to a sentence encoder's name and key, without loading the encoder."""
 
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
+from graphmill.runtime.addresses import require_extra
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import MIB
 from graphmill.store.keys import key_of
@@ -30,9 +30,7 @@ def settled_name(named: str | None) -> str | None:
     """Return `--text-encoder` as a model keeps it, with a folder's whole path. Refuse one that cannot run."""
     if named is None or not uses_sentences(named):
         return None if named == NGRAMS else named
-    if not find_spec("sentence_transformers"):
-        remedy = "pip install 'graphmill[text]'"
-        raise InputError(f"--text-encoder {named} needs the text extra: {remedy}.")
+    require_extra("sentence_transformers", "text", f"--text-encoder {named}")
     if (folder := Path(named).expanduser()).is_dir() and named != SENTENCES:
         return str(folder.resolve())
     if named.startswith(("/", ".", "~")):

@@ -12,7 +12,7 @@ from graphmill.report.summary import JobSummary, model_of
 from graphmill.runtime.addresses import without_password
 from graphmill.runtime.devices import GpuError, on_best_device
 from graphmill.runtime.memory import format_size, watch_memory
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import note, status
 from graphmill.runtime.resources import Resources
 from graphmill.store.clean_up import clean, retire
 from graphmill.store.job_records import pull_last_run, record_run, with_last_run
@@ -84,6 +84,6 @@ def clean_up(request: AnyRequest, summary: JobSummary) -> None:
         freed, left = format_size(swept["freed_bytes"]), format_size(swept["bytes"])
         note(f"Clean-up freed {freed}, and left {left}.")
     elif request.superseded and (size := retire(request.job.store, request.superseded)):
-        note(
+        status(
             f"The last run's stages that nothing needs are removed, which frees {format_size(size)}."
         )

@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from graphmill.orchestration.server_home import make_server_home, server_home
 from graphmill.runtime.disk import file_size_limit, too_large
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import status
 from graphmill.store.durable import read_json, write_json
 from graphmill.store.store import Store
 
@@ -195,7 +195,7 @@ class StoreServer:
     def keep_alive(self) -> bool:
         """Return whether it runs. One that dies again soon after a restart is left stopped."""
         if self.has_stopped() and time.monotonic() - self._restarted > SETTLING_SECONDS:
-            note(f"{describe_failure(self._home)} It is starting again.")
+            status(f"{describe_failure(self._home)} It is starting again.")
             with suppress(OSError, InputError):
                 again = _server(self._home, urlsplit(self.url).port or 0, self._models)
                 self._server = self._stack.enter_context(again)

@@ -5,7 +5,9 @@ Credentials stay in this process's memory. Only an address without them is ever 
 
 import os
 import re
+import shlex
 from collections.abc import Mapping
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -158,5 +160,9 @@ def credentials(prefix: str) -> dict[str, str]:
 
 
 def require_extra(module: str, extra: str, what: str) -> None:
+    """Refuse work that lacks an extra. The remedy names its packages, since graphmill is on no index."""
     if not find_spec(module):
-        raise InputError(f"{what} needs the {extra} extra: pip install 'graphmill[{extra}]'.")
+        listed = (each.partition(";") for each in metadata.requires("graphmill") or ())
+        packages = [name.strip() for name, _, marker in listed if f'extra == "{extra}"' in marker]
+        command = shlex.join(["pip", "install", *packages])
+        raise InputError(f"{what} needs the {extra} extra. Install it with `{command}`.")

@@ -22,6 +22,10 @@ class DisplayNamesError(InputError):
     """The label column names each node, as graph editors export it, so it holds no classes."""
 
 
+class NoQuestionError(InputError):
+    """A database was given, and nothing to predict from it."""
+
+
 class ChangedInputError(InputError):
     """A file was still being written, so a later try may succeed."""
 

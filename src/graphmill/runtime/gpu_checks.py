@@ -6,7 +6,7 @@ import sys
 from functools import cache
 from importlib import metadata
 
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import status
 from graphmill.runtime.user_folders import cache_beside
 
 CHECKER = "graphmill.rehearsal.check"
@@ -54,7 +54,7 @@ def fault_of(engine: str, number: int, again: bool = False) -> str | None:
     passed = cache_beside(__file__) / f"gpu-check-{name[:32]}"
     if passed.exists() and not again:
         return None
-    note(f"Checking {engine} on GPU {number} against the CPU. A pass is remembered.")
+    status(f"Checking {engine} on GPU {number} against the CPU. A pass is remembered.")
     if cause := run_check(engine, number):
         passed.unlink(missing_ok=True)
         return f"{engine} failed its check on GPU {number}. {cause}"

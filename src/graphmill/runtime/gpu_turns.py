@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import status
 from graphmill.runtime.user_folders import private_folder
 
 
@@ -32,6 +32,6 @@ def turn_at(numbers: Sequence[int]) -> Iterator[None]:
             try:
                 held.enter_context(_lock(card).acquire(timeout=2))
             except Timeout:
-                note(f"Waiting for another job that is using GPU {card}.")
+                status(f"Waiting for another job that is using GPU {card}.")
                 held.enter_context(_lock(card).acquire())
         yield

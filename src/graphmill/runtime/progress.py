@@ -27,6 +27,9 @@ class Listener:
     def warn(self, text: str) -> None:
         self.note(text)
 
+    def status(self, text: str) -> None:
+        self.note(text)
+
 
 _listeners: list[Listener] = []
 _kept = ContextVar[list[str] | None]("kept notes", default=None)
@@ -111,6 +114,14 @@ def warn(text: str) -> None:
         note(text)
     for listener in _listeners:
         listener.warn(text)
+
+
+def status(text: str) -> None:
+    """Say what the job is doing or waiting for. Unlike a note, it does not bear on the result."""
+    if not _listeners:
+        note(text)
+    for listener in _listeners:
+        listener.status(text)
 
 
 def note(text: str) -> None:

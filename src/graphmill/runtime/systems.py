@@ -1,6 +1,5 @@
-"""Refuses to run on Windows, and works around a clash of libraries on macOS."""
+"""Refuses to run on Windows."""
 
-import os
 import sys
 
 
@@ -12,9 +11,3 @@ def unsupported_system() -> str | None:
             "Install it in WSL 2, or in a Linux container."
         )
     return None
-
-
-def avoid_openmp_clash() -> None:
-    """On macOS, torch and LightGBM each load an OpenMP library, and crash if both start threads."""
-    if sys.platform == "darwin":
-        os.environ.setdefault("OMP_NUM_THREADS", "1")

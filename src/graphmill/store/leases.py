@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from graphmill.runtime.bucket import AccessError, Bucket
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import status
 
 RENEWAL_SECONDS, LAPSE_SECONDS = 30, 600
 _held = ContextVar[bool]("held", default=False)
@@ -64,7 +64,7 @@ def writing(bucket: Bucket) -> Iterator[None]:
         return
     with _Lease(bucket, "writing").held() as lease:
         if lease.others("cleaning"):
-            note(f"Waiting for the clean-up of {bucket.address}.")
+            status(f"Waiting for the clean-up of {bucket.address}.")
             while lease.others("cleaning"):
                 time.sleep(0.5)
         token = _held.set(True)

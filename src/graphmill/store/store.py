@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from graphmill.runtime.disk import explaining_failed_writes
 from graphmill.runtime.errors import InputError
 from graphmill.runtime.memory import release_memory, watch_memory
-from graphmill.runtime.progress import listening, note, running_stage
+from graphmill.runtime.progress import listening, note, running_stage, status
 from graphmill.runtime.resources import remote_address, store_folder
 from graphmill.store import marker, scratch
 from graphmill.store.artifacts import MANIFEST, Artifact, Draft, F, SomeFacts, open_artifact
@@ -198,7 +198,7 @@ class Store:
         try:
             lock.acquire(timeout=2)
         except Timeout:
-            note(f"Waiting for another run that holds {name}.")
+            status(f"Waiting for another run that holds {name}.")
             lock.acquire()
         try:
             yield

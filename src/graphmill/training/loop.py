@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import Protocol
 
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.progress import Bar, learned, note
+from graphmill.runtime.progress import Bar, learned, status
 from graphmill.store.store import AbandonedError
 from graphmill.store.version_facts import EpochFacts, TrainingFacts
 from graphmill.workers.placement import WorkerPlacement
@@ -130,7 +130,7 @@ def _despite_losses(run_epochs: RunEpochs, done: list[Epoch], bar: Bar) -> Gener
         except WorkerLostError as error:
             if (losses := losses + 1) == TRIES:
                 raise WorkerError(f"{error} Run the same command to resume.") from None
-            note(f"{error} New workers go on from the start of epoch {len(done) + 1}.")
+            status(f"{error} New workers go on from the start of epoch {len(done) + 1}.")
             bar.advance(len(done) - bar.done)
 
 
@@ -151,7 +151,7 @@ def fit(
     epochs = checkpoints.restore()
     if epochs:
         epochs[-1].resumed = True
-        note(f"Resuming after epoch {len(epochs)}.")
+        status(f"Resuming after epoch {len(epochs)}.")
 
     def finished() -> bool:
         stalled = patience and epochs and len(epochs) - 1 - best_epoch(epochs) >= patience

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import status
 from graphmill.runtime.threads import at_once
 from graphmill.workers.crew import Crew, Worker
 from graphmill.workers.host import Host
@@ -69,6 +69,6 @@ def start_workers(
             group.each(Worker.call, "join", meeting)
         if place.on_ray:
             nodes = {each["node"] for each in place.seen.values()}
-            note(f"Training on {len(nodes)} of the Ray cluster's nodes.")
+            status(f"Training on {len(nodes)} of the Ray cluster's nodes.")
         group.each(Worker.run, partial(_make, make, args))
         yield group

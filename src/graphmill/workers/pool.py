@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from threading import Lock
 from typing import Any
 
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import status
 from graphmill.runtime.threads import at_once
 from graphmill.store.artifacts import Artifact
 from graphmill.store.store import NotCachedError, Stage, Store
@@ -91,7 +91,7 @@ class WorkerPool:
             try:
                 return self._on_a_worker(work, store).since(start)
             except WorkerLostError as error:
-                note(f"{error} Its range is done again.")
+                status(f"{error} Its range is done again.")
         return self._on_a_worker(work, store).since(start)
 
     def ranges(self, rows: int, most: int = RANGE_ROWS) -> list[slice]:

@@ -13,8 +13,6 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
-import cloudpickle
-
 from graphmill.runtime.memory import Budget
 from graphmill.store.artifacts import Artifact
 from graphmill.store.inputs import InputFile
@@ -22,31 +20,28 @@ from graphmill.store.store import Store
 from graphmill.workers.fetching import FetchedArtifact, FileCache
 
 
-class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, is_apart: bool) -> None:
-        super().__init__(file)
-        self._is_apart, self.files = is_apart, dict[str, Path]()
-
-    def persistent_id(self, value: object) -> Any:
-        if isinstance(value, Budget):
-            return "budget", value.total, value.fixed, value.shares
-        if self._is_apart and isinstance(value, Store):
-            return "store", value.last_run
-        if self._is_apart and isinstance(value, Artifact):
-            files = value.files
-            self.files |= {file["xxh3"]: value / name for name, file in files.items()}
-            return "artifact", files, value.stage, value.key, value.path, value.facts
-        if self._is_apart and isinstance(value, InputFile):
-            self.files[value.checksum] = value.path
-            return "input", value.checksum, value.size, value.path.name
-        return None
-
-
 def pack(work: object, is_apart: bool) -> tuple[bytes, dict[str, Path]]:
     """Return the pickle and, for a worker that `is_apart`, the files that it may ask for, by checksum."""
-    packer = _Packer(file := io.BytesIO(), is_apart)
-    packer.dump(work)
-    return file.getvalue(), packer.files
+    import cloudpickle  # Training in one process must run where it is not installed.
+
+    files: dict[str, Path] = {}
+
+    class Packer(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, value: object) -> Any:
+            if isinstance(value, Budget):
+                return "budget", value.total, value.fixed, value.shares
+            if is_apart and isinstance(value, Store):
+                return "store", value.last_run
+            if is_apart and isinstance(value, Artifact):
+                files.update({file["xxh3"]: value / name for name, file in value.files.items()})
+                return "artifact", value.files, value.stage, value.key, value.path, value.facts
+            if is_apart and isinstance(value, InputFile):
+                files[value.checksum] = value.path
+                return "input", value.checksum, value.size, value.path.name
+            return None
+
+    Packer(packed := io.BytesIO()).dump(work)
+    return packed.getvalue(), files
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from graphmill.ingest.text_encoder import settled_name
 from graphmill.ingest.triples.source import holds_triples
 from graphmill.objectives.objective import TASKS
 from graphmill.runtime.addresses import is_bucket
-from graphmill.runtime.errors import InputError
+from graphmill.runtime.errors import InputError, NoQuestionError
 from graphmill.runtime.settings import (
     Check,
     at_least,
@@ -305,7 +305,7 @@ def check_question(source: DatabaseSource) -> None:
     """Refuse flags that do not make one question."""
     options, has_labels = source.options, "labels" in source.files
     if not options.entity:
-        raise InputError(
+        raise NoQuestionError(
             "Name the table whose rows get a prediction, or a column of ids, with --entity. The tables "
             f"are {', '.join(source.tables)}."
         )
@@ -323,7 +323,7 @@ def check_question(source: DatabaseSource) -> None:
     if options.delay or options.periods:
         raise InputError("--delay and --periods go with --outcome. Give it, or leave them out.")
     if options.label is None and not (has_labels or options.label_column):
-        raise InputError(
+        raise NoQuestionError(
             "Say what to predict: --label-column COLUMN, --label SQL, --labels FILE, or --outcome SQL "
             "with --horizon 30d."
         )

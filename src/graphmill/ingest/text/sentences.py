@@ -19,7 +19,7 @@ from graphmill.ingest.text_encoder import SentenceEncoder
 from graphmill.runtime.arrays import Array
 from graphmill.runtime.devices import Gpu, interpreted
 from graphmill.runtime.errors import InputError
-from graphmill.runtime.progress import Bar, note
+from graphmill.runtime.progress import Bar, status
 from graphmill.store.artifacts import Draft
 from graphmill.store.durable import read_json
 from graphmill.store.store import Store
@@ -46,7 +46,7 @@ def _folder(name: str) -> Path:
         kept = Path(snapshot_download(name, allow_patterns=FILES, local_files_only=True))
         if any(kept.glob("*.safetensors")):
             return kept
-    note(
+    status(
         f"Downloading the text encoder {name} from the Hugging Face hub, into {constants.HF_HUB_CACHE}."
     )
     return Path(snapshot_download(name, allow_patterns=FILES))

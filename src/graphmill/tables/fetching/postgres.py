@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from graphmill.runtime.addresses import require_extra
 from graphmill.runtime.errors import ChangedInputError, InputError
-from graphmill.runtime.progress import note
+from graphmill.runtime.progress import status
 from graphmill.store.copies import Copies, Copy
 from graphmill.store.store import Store
 from graphmill.tables.fetching.pg_catalogue import Column, Relation, survey
@@ -189,7 +189,7 @@ class _Session:
                     "it is reloaded. Run again later, or wait longer with PGOPTIONS=-clock_timeout=1h."
                 )
             if not pause:
-                note(f"Waiting for {busy}, which another session is changing.")
+                status(f"Waiting for {busy}, which another session is changing.")
             pause = min(5, 2 * pause + 0.1)
             time.sleep(pause)
 
