@@ -28,14 +28,12 @@ def as_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def write_table(name: str, text: str) -> None:
+    """Print a table, and put it into the page if that has a place for it."""
     print(text, flush=True)
     pattern = f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-    page, found = re.subn(
-        pattern, lambda _: f"\n{text}\n", PAGE.read_text(), count=1, flags=re.DOTALL
+    PAGE.write_text(
+        re.sub(pattern, lambda _: f"\n{text}\n", PAGE.read_text(), count=1, flags=re.DOTALL)
     )
-    if not found:
-        raise SystemExit(f"{PAGE} has no place for the table {name!r}.")
-    PAGE.write_text(page)
 
 
 def publish(name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

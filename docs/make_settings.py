@@ -27,27 +27,37 @@ HEAD = """# Settings
 graphmill train sage data/papers --hidden 128 --no-neighbor-means
 ```
 
-This page lists every setting. An empty default depends on the data, as its meaning explains.
 With `_` for `-`, a flag is also a key of a [job file](scheduling.md#job-files) and a field of its
-[Python class](python.md). A switch is turned off with `--no-`, or `false`. `--help` also has each
-command's own flags, such as `--name`, `--workers`, [`--no-blend`, `--threshold` and `--tune`](quality.md).
+[Python class](python.md). A switch is turned off with `--no-`, or `false`. `--help-all` also has each
+command's own flags, such as `--name` and `--workers`.
 """
 
 
-def _row(field: Field) -> str:
+def _entry(field: Field) -> str:
     kinds = (field.type, *get_args(field.type))
     choices = [each for kind in kinds if get_origin(kind) is Literal for each in get_args(kind)]
-    default = {"None": "", "True": "on", "False": "off"}.get(repr(field.default), field.default)
-    usage = f"`{flag(field.name)}`" + "".join(f" `{each}`" for each in choices)
-    tuned = f" `--tune` tries {each}." if (each := field.metadata["tuned"]) else ""
-    return f"| {usage} | {default} | {field.metadata['help'].replace('*', '&ast;')}{tuned} |\n"
+    default = {"None": None, "True": "on", "False": None}.get(repr(field.default), field.default)
+    usage = f"`{flag(field.name)}`" + (f" ({', '.join(choices)})" if choices else "")
+    text = field.metadata["help"].replace("*", "&ast;")
+    text += "" if default is None else f" Default: {default}."
+    text += f" `--tune` tries {each}." if (each := field.metadata["tuned"]) else ""
+    return f"- {usage}: {text}\n"
 
 
 def page() -> str:
-    text = HEAD
+    """Return the page. A flag that means the same as in an earlier section is only named again."""
+    text, homes = HEAD, dict[str, str]()
     for title, (config, use) in GROUPS.items():
-        text += f"\n## {title}\n\n`{config.__name__}`, for {use}.\n\n"
-        text += "| flag | default | meaning |\n|---|---|---|\n" + "".join(map(_row, fields(config)))
+        entries, shared = "", dict[str, list[str]]()
+        for field in fields(config):
+            if (home := homes.setdefault(entry := _entry(field), title)) == title:
+                entries += entry
+            else:
+                shared.setdefault(home, []).append(f"`{flag(field.name)}`")
+        text += f"\n## {title}\n\nThese are the fields of `{config.__name__}`, for {use}."
+        for home, flags in shared.items():
+            text += f" As under {home}, it has {', '.join(flags)}."
+        text += f"\n\n{entries}".rstrip() + "\n"
     return text
 
 

@@ -1,4 +1,4 @@
-"""Run the commands of the README and the tutorials, and write their real output into those pages.
+"""Run the commands of the README, the tutorials and the recipes, and write their real output into those pages.
 
 A `console` block has commands after `$ `. One that ends in `&` is a server, which runs until the page
 ends. A block whose first line is a comment with a file's name is saved as that file.
@@ -15,9 +15,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.md"))
+TUTORIALS = [*sorted(ROOT.glob("docs/tutorials/*.md")), ROOT / "docs/recipes.md"]
 BLOCK = re.compile(r"(?ms)^```(\w+)\n(.*?)^```")
-STAGES = re.compile(r"(?m)^stage .*\n(?:[a-z-]+ .*\d.*\n)+\n*")
+KEPT = re.compile(r"(?m)^(?:not read again|verdict|outcome|predictions) .*\n")
+"""Of a job's summary, a page shows only these lines."""
 
 
 class Shell:
@@ -37,13 +38,15 @@ class Shell:
         return line
 
     def run(self, command: str) -> str:
-        """Return what a command prints, without its table of stages or the name of the folder."""
+        """Return what a command prints, with a summary cut short, and without the name of the folder."""
         if command.endswith("&"):
             return self._start(command[:-1])
         done = subprocess.run(["bash", "-c", command], capture_output=True, **self._how)
         if done.returncode:
             raise RuntimeError(f"`{command}` failed: {done.stderr}")
-        shown = STAGES.sub("...\n", done.stdout).replace(f"{self._folder}/", "")
+        shown, is_job, summary = done.stdout.replace(f"{self._folder}/", "").partition("\nstage ")
+        if is_job:
+            shown += "...\n" + "".join(KEPT.findall(summary))
         return "".join(line.rstrip() + "\n" for line in shown.rstrip().splitlines())
 
 
