@@ -1,4 +1,4 @@
-"""Run the commands of the README, the tutorials and the recipes, and write their real output into those pages.
+"""Run the commands of the README, the tutorials and the recipes, and write in their real output.
 
 A `console` block has commands after `$ `. One that ends in `&` is a server, which runs until the page
 ends. A block whose first line is a comment with a file's name is saved as that file.

@@ -120,7 +120,9 @@ def test_a_tutorial_runs_and_prints_what_it_shows(server, tmp_path, page):
     text = re.sub(r"(--port |localhost:)8000", rf"\g<1>{free_port()}", text)
     environment = os.environ | {"PREFECT_API_URL": server, "PREFECT_HOME": str(tmp_path / "home")}
     shown, printed = outline(text), outline(transcripts.replayed(text, tmp_path, environment))
-    assert "verdict" in shown & printed and len(shown & printed) >= 0.8 * len(shown), shown - printed
+    assert "verdict" in shown & printed and len(shown & printed) >= 0.8 * len(shown), (
+        shown - printed
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

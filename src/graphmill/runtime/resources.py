@@ -49,7 +49,8 @@ class Resources:
         None, "The GPUs to choose from, such as 0,2. Default: all.", _NUMBERS
     )
     gpu_memory: str | None = setting(
-        None, "The most that caches and tables may hold on each GPU. Default: up to 70% of what is free."
+        None,
+        "The most that a job may hold on each GPU. Default: 70% of it, halved until that is free.",
     )
     precision: Literal["tf32", "bf16"] = setting(
         "tf32", "The precision of matrix products in training on a GPU.", one_of("tf32", "bf16")
