@@ -95,7 +95,7 @@ def test_progress_is_drawn_as_bars_on_a_terminal(capsys, monkeypatch):
 
 def test_help_imports_nothing_heavy(command):
     run = command("train", "sage", "--help", python=("-X", "importtime"))
-    assert "--fanouts" in run.stdout
+    assert "--epochs" in run.stdout
     assert "cyclopts" in imported(run)
     assert not imported(run) & {"prefect", "torch", "numba", "numpy", "polars", "pyarrow"}
 

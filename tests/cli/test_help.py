@@ -23,10 +23,9 @@ def flags_of(node):
     return [each for each in arguments if each.show]
 
 
-@pytest.mark.parametrize(
-    ("words", "node"), list(commands()), ids=lambda x: (type(x) is tuple and " ".join(x)) or ""
-)
-def test_help_begins_with_an_example_and_fits_two_screens(words, node, capsys, monkeypatch):
+@pytest.mark.parametrize("words", dict(commands()), ids=" ".join)
+def test_help_begins_with_an_example_and_fits_two_screens(words, capsys, monkeypatch):
+    node = dict(commands())[words]
     monkeypatch.setenv("COLUMNS", "100")
     assert main([*words, "--help"]) == 0
     lines = capsys.readouterr().out.splitlines()
@@ -49,7 +48,7 @@ def test_flags_that_only_switch_off_a_mechanism_are_left_to_help_all(capsys):
 
 def test_every_flag_that_a_message_names_exists():
     known = {name for _, node in commands() for each in flags_of(node) for name in each.names}
-    known |= {"--help", "--help-all", "--version"}
+    known |= {"--help", "--help-all", "--version", "--format"}  # The last is a flag of `aws`.
     sources = [each for top in ("src", "tasks", "flows") for each in (ROOT / top).glob("**/*.py")]
     named = {
         (flag, file.name)

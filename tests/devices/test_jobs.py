@@ -178,7 +178,7 @@ def test_a_job_waits_for_the_gpu_unless_it_is_cached_and_until_the_holder_is_kil
         try:
             holder.stdout.readline()
             notes = []
-            monkeypatch.setattr(gpu_turns, "note", lambda x: (notes.append(x), holder.kill()))
+            monkeypatch.setattr(gpu_turns, "status", lambda x: (notes.append(x), holder.kill()))
             run(centroids=4)
             assert not notes
             assert run(centroids=5)["device"] == "cuda"
@@ -201,7 +201,7 @@ def test_a_transformer_keeps_its_sequences_on_another_device(store):
     assert not foreign_paths(store)
 
 
-@pytest.mark.parametrize("attention", ["flash", "hybrid"])
+@pytest.mark.parametrize("attention", ["flash", pytest.param("hybrid", marks=pytest.mark.slow)])
 def test_dense_attention_repeats_and_asks_torch_for_that(
     gpu, fit, tmp_path, monkeypatch, attention
 ):

@@ -53,7 +53,9 @@ def write_data(job, folder, grown):
         sample.write_tables(folder / "data")
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize(
+    "job", [pytest.param(x, marks=pytest.mark.slow) if x == "transformer" else x for x in JOBS]
+)
 def test_after_a_kill_at_any_moment_the_same_command_gives_the_unbroken_result(
     job, server, tmp_path
 ):

@@ -64,7 +64,7 @@ TOPICS = {
     ),
     "explain": Topic("graphmill explain shop --id 5", "id top data"),
     "similar": Topic("graphmill similar books --id b35", "id top kind"),
-    "export": Topic("graphmill export papers --out vectors.parquet", "out table data ids features"),
+    "export": Topic("graphmill export papers --out vectors.parquet", "out table data features"),
     "query": Topic(
         "graphmill query facts --relation about --object biology",
         "subject relation object top kind exclude-known queries out",

@@ -174,7 +174,7 @@ def print_lines(lines: dict[str, str]) -> None:
     say("\n" + "\n".join(f"{name:<12} {text}" for name, text in lines.items()))
 
 
-def print_job(summary: JobSummary, lines: dict[str, str], notes: list[str]) -> None:
+def print_job(summary: JobSummary, lines: dict[str, str], notes: Iterable[str] = ()) -> None:
     """Print a job's summary. It ends with the notes that none of its lines has said."""
     say(_describe(summary["dataset"]) + "\n")
     _print_stages(summary["stages"])

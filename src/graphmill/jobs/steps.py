@@ -77,7 +77,7 @@ def closing_lines(engine: AnyEngine, summary: JobSummary) -> list[str]:
 
 
 def clean_up(request: AnyRequest, summary: JobSummary) -> None:
-    """Delete what `--gc` allows, and add that to `summary`; or else what a warm start has superseded."""
+    """Delete what `gc` allows, and add that to `summary`; or else what a warm start has superseded."""
     if policy := request.given.gc:
         summary["gc"] = swept = clean(request.job.store, policy)
         refresh_pages(request.job.store)
