@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 FLAG = r"(?<![\w-])--[a-z][a-z0-9-]*"
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 OTHER_PROGRAMS = re.compile(
-    r"(?:^|`)(?:\$ )?(?:prefect|docker|curl|pytest|python benchmarks)[^`\n]*", re.M
+    r"(?:^|`)(?:\$ )?(?:prefect|ray|docker|curl|pytest|python benchmarks)[^`\n]*", re.M
 )
 
 

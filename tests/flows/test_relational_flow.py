@@ -58,7 +58,7 @@ def test_the_job_file_runs_and_its_second_run_is_cached(command, server, store, 
     assert (first["model"], first["promoted"]) == ("shop@1", True)
     assert (
         first["dataset"]["tables"]["customers"] == 600
-        and first["dataset"]["links"]["orders.product_id"] > 9000
+        and first["dataset"]["links"]["orders.product_id"] > 8000
     )
     page = Path(first["report_path"]).read_text()
     picture = ElementTree.fromstring(

@@ -116,6 +116,7 @@ def test_a_schedule_fires_is_then_cached_and_makes_a_version_after_an_edit(serve
     assert manifest["facts"]["parent"]["model"] == "papers@1"
     assert not runs(served, "papers", "FAILED", "CRASHED")
     until(lambda: "papers: its schedule is paused" in served.notes.read_text())
+    assert served.notes.read_text().count("papers: Completed. papers@1 was promoted") == 1
 
 
 def log_of(served, run, last):

@@ -194,3 +194,17 @@ def test_repeat_purchases_are_offered_when_they_are_due(train_links):
     )
     rule = result["baselines"]["repeats"]["test"]["ndcg@10"]
     assert result["settings"]["rhythm"] and result["metrics"]["test"]["ndcg@10"] > rule + 0.08
+
+
+def test_a_column_of_positions_is_the_order_unless_that_is_turned_off(train_links, tmp_path, hasty):
+    folder = save(tmp_path / "data", {"pairs": journeys(80), "item_tags": {"item": ["i1"]}})
+    blind = train_links(folder, read=LinkOptions(time_column="none"))
+    found = train_links(folder)
+    named = train_links(folder, read=IN_ORDER, store=tmp_path / "other")
+    assert found["metrics"] == named["metrics"] != blind["metrics"]
+    assert any("order is taken from 'position'" in each for each in found["notes"])
+    assert any("item_tags" in each for each in found["notes"])
+    assert found["promoted"] and "without the order of the pairs (position)" in found["verdict"]
+    for version in (blind, found):
+        model = load_model(version["model_path"], tmp_path / "store")
+        assert len(model.recommend(data=folder, top=1))

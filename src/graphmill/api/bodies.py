@@ -45,7 +45,10 @@ class Predict(Body):
 class Recommend(Ranked):
     model_config = ConfigDict(json_schema_extra={"examples": [{"ids": ["a user"], "top": 10}]})
     ids: list[Any] = _field("The users, stored or new.", ...)
-    edges: list[Row] | None = _field("Pairs that came after training, such as a basket's.")
+    edges: list[Row] | None = _field(
+        'Pairs that came after training, such as a basket. Each is like {"user": "visitor", "item": 7}, '
+        "or has the columns of the training data. Its user must be among the ids."
+    )
     candidates: list[Any] | None = _field("The only items to choose from.")
     exclude_known: bool | None = _field("Whether to leave out a user's own items.")
     where: str | None = _field("A condition in SQL on the items' columns.", max_length=10_000)

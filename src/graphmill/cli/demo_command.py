@@ -15,6 +15,7 @@ from graphmill.ingest.database.source import DatabaseOptions
 from graphmill.release.retraining import Retraining
 from graphmill.runtime.engines import engine_named
 from graphmill.runtime.resources import Resources
+from graphmill.store.store import Store
 
 SHOWN = 3
 LAST_DAY = "2024-12-25"
@@ -62,6 +63,7 @@ def _show_likeliest(resources: Resources) -> None:
 def demo(*, resources: ResourceFlags = None, json: Json = False) -> None:
     """Learn which customers of a generated shop will leave, and why, and retrain a night later."""
     shop, limits = _sample_folder() / "shop", config_of(resources) or Resources()
+    Store.named(limits.store)  # This refuses a folder that is no store, before the story begins.
     tell = (lambda _: None) if json else say
     tell(f"The sample in {shop} is a generated shop, with five tables.")
     tell("Which of its customers will order nothing in the next 30 days?")

@@ -24,6 +24,8 @@ A job file's keys are its command's flags, with _ for -. This is shop.toml:
 _REQUEST = """
 It prints the address of a page that lists its routes. In another terminal:
   curl localhost:8000/models/books/recommend --json '{"ids": ["r404"], "top": 3}'
+  curl localhost:8000/models/books/recommend \\
+    --json '{"ids": ["visitor"], "edges": [{"user": "visitor", "item": "b0"}]}'
   curl localhost:8000/models/shop/predict --json '{"ids": [5]}'
 """
 

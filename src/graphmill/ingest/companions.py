@@ -16,7 +16,8 @@ _SUFFIX_WORDS = "idx|index|indices|masks?|ids?|nodes|set|split|triples"
 _WHOLE_SPLIT = r"splits?([_ -]?(idx|index|indices|dict|masks?))?|masks"
 _LOOKS_LIKE_INPUT = re.compile(
     r"(^|[^a-z])(train|training|val|valid|validation|test|splits?|masks?|labels?|targets?|class(es)?"
-    r"|feats?|features?|embeddings?|edges?|nodes?|weights?)([^a-z]|$)|^[xy]$"
+    r"|feats?|features?|embeddings?|edges?|nodes?|weights?"
+    r"|users?|items?|attributes?)([^a-z]|$)|^[xy]$"
 )
 
 

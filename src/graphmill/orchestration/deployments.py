@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -76,6 +77,7 @@ class Deployment:
     def __init__(self, path: Path, read: Callable[[Path], ServedJob]) -> None:
         self._read, self._seen = read, _contents(path)
         self.job, self._id, self._paused = read(path), UUID(int=0), False
+        self._told_until = datetime.now(UTC)
 
     def register(self, runner: Runner) -> None:
         """Make or update the deployment. It stays paused if it is."""
@@ -103,6 +105,19 @@ class Deployment:
             note(f"{self.job.name}: its schedule {state if paused else 'is active again'}.")
         self._paused = paused
 
+    def _say_what_ended(self) -> None:
+        since = {"after_": self._told_until + timedelta(microseconds=1)}
+        ended = FlowRunFilter.model_validate(
+            {"deployment_id": {"any_": [self._id]}, "end_time": since}
+        )
+        with get_client(sync_client=True) as client:
+            runs = client.read_flow_runs(flow_run_filter=ended)
+        for run in runs:
+            if run.end_time and run.state:
+                self._told_until = max(self._told_until, run.end_time)
+                when, message = f"{run.end_time.astimezone():%F %T}", run.state.message or ""
+                note(f"{when} {self.job.name}: {run.state.name}. {message}".rstrip())
+
     def _reload(self, runner: Runner, others: list[ServedJob]) -> None:
         old, before = self.job, self._id
         try:
@@ -119,7 +134,8 @@ class Deployment:
             note(f"{old.name}: its schedule is paused, since no job file has that name now.")
 
     def follow(self, runner: Runner, everyone: list["Deployment"]) -> None:
-        """Say if the schedule was paused in the UI, and update the deployment if the file was edited."""
+        """Say which runs ended and if the schedule was paused, and apply any edit to the file."""
+        self._say_what_ended()
         self._say_if_paused()
         if (contents := _contents(self.job.path)) != self._seen:
             self._reload(runner, [each.job for each in everyone if each is not self])

@@ -48,6 +48,8 @@ class Comparison:
     """If the new version is the current one but for something that no score judges, this names it."""
     leaking: dict[str, str] = field(default_factory=dict)
     """This says what each of these rivals reads that was filled in later. Their scores mean nothing."""
+    leak: str = "reads what was filled in later"
+    """This says in words how the current version leaks, if it does."""
     error_noise: float = 0.0
     """A score's distance from 1 varies by this share between samples, if a few labels are far out."""
 
@@ -161,7 +163,7 @@ def _on_merit(
     """Return whether the scores alone would promote the version, and the reason."""
     name = reference(current)
     if leak := found.leaking.get(name):
-        why = f"It is not compared with {name}, which reads what was filled in later ({leak})."
+        why = f"It is not compared with {name}, which {found.leak} ({leak})."
         return _without_rival(version, why)
     if found.differs_only_in:
         return True, f"It differs from {name} only in {found.differs_only_in}."

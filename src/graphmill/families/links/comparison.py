@@ -29,6 +29,11 @@ def _leak_read_by(rival: LinkVersion, version: LinkVersion) -> str | None:
     return ", ".join(leaks) or None
 
 
+def _ignores_order(rival: LinkVersion, version: LinkVersion) -> bool:
+    """Return whether a rival had no times or order, and so learned from pairs that came after its test's."""
+    return version.facts["shape"]["timed"] and not rival.facts["shape"]["timed"]
+
+
 def compare_on_pairs(
     store: Store,
     problem: LinkProblem,
@@ -39,7 +44,9 @@ def compare_on_pairs(
     """Compare versions by NDCG, each with its own vectors and ranker. Leaking or unfit ones are skipped."""
     unfit, leaking, comparable = {}, {}, [version]
     for rival in rivals:
-        if leak := _leak_read_by(rival, version):
+        if _ignores_order(rival, version):
+            leaking[reference(rival)] = str(version.facts["columns"][2])
+        elif leak := _leak_read_by(rival, version):
             leaking[reference(rival)] = leak
         elif cause := problem.mismatch(rival.facts["shape"], rival.facts["content"]):
             unfit[reference(rival)] = cause
@@ -66,4 +73,7 @@ def compare_on_pairs(
         scores[reference(each)], users = mean_ndcg(lists), len(lists.wanted)
         del towers, statistics, model
     ages = is_dated(problem.shape)
-    return Comparison(MAIN_METRIC, users, scores, None, unfit, ages, leaking=leaking)
+    found = Comparison(MAIN_METRIC, users, scores, None, unfit, ages, leaking=leaking)
+    if rivals and _ignores_order(rivals[0], version):
+        return replace(found, leak="was scored without the order of the pairs")
+    return found

@@ -11,7 +11,7 @@ from graphmill.families.links.facts import LinkVersion, LinkVersionFacts
 from graphmill.graph.pair_facts import KINDS, is_dated
 from graphmill.ingest.database.questions.wording import span_in_words
 from graphmill.ingest.database.source import spelling_in
-from graphmill.ingest.pairs.source import LinkOptions, LinkSource, locate_pairs
+from graphmill.ingest.pairs.source import NONE, LinkOptions, LinkSource, locate_pairs
 from graphmill.ingest.source import ReadOptions
 from graphmill.objectives.facts import ChanceFacts
 from graphmill.prediction.answers import Truth
@@ -37,6 +37,8 @@ def _locate_as_trained(version: LinkVersion, data: str | Path, read: ReadOptions
     options = replace(options, valid_from=None, test_from=None)  # other pairs may not reach them
     if shape["shared"] and not shape["timed"]:  # other pairs might suggest another direction
         options = replace(options, directed=shape["directed"])
+    if not (shape["timed"] or options.entity):  # other pairs might show a time or an order
+        options = replace(options, time_column=NONE)
     found, lacking = locate_pairs(data, options).files, dict[str, Any]()
     for role, file in version.facts["data"].items():
         if role in _COMPANIONS and role not in found and Path(file["path"]).exists():

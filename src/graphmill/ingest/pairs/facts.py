@@ -31,6 +31,8 @@ class RoleFacts(TypedDict):
     headers: dict[str, bool]
     shared: bool
     times: PairTimes | None
+    order: NotRequired[str]
+    """This column was taken for `--order-column`, which was not given."""
     sides: dict[str, Facts]
     """This maps nodes, users or items to the options with which that table is read."""
     notes: list[str]

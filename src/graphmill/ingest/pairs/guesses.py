@@ -1,5 +1,6 @@
 """Guesses from a table's cells what its names do not show: times, ratings, and whether ids are shared."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -16,7 +17,7 @@ from graphmill.ingest.pairs.facts import Columns
 from graphmill.ingest.times.parsing import form_of, read_times
 from graphmill.runtime.errors import InputError
 from graphmill.tables.cells import are_integers
-from graphmill.tables.table_file import TableFile, listed
+from graphmill.tables.table_file import TableFile, listed, plain_name
 
 MOSTLY = 0.9
 EARLIEST, LATEST = 20 * 365 * DAY, 80 * 365 * DAY
@@ -25,6 +26,7 @@ MOST_RATINGS, FEWEST_ROWS = 25, 50
 ALIKE = 0.9
 """Two ends that share their ids reach at least this far towards each other's largest."""
 _PERIODS = {"year", "month", "period", "yearmonth", "ym"}
+_ORDER = re.compile("(position|pos|order|sequence|seq|step|basket)(no|nr|num|number|index|idx)?")
 
 
 def first_rows(table: TableFile, columns: list[str]) -> pl.DataFrame:
@@ -89,6 +91,16 @@ def guess_time(table: TableFile, ends: list[str], others: list[str]) -> str | No
     dated = (name for name in named if _holds_times(rows[name], table))
     found = [name for name in dated if not _describes_an_end(rows, name, ends)]
     return best_time(table, found) if found else None
+
+
+def guess_order(tables: list[TableFile], others: list[str]) -> str | None:
+    """Return which of the `others` orders each user's pairs. It is named so, and has a number in each row."""
+    for name in (each for each in others if _ORDER.fullmatch(plain_name(each))):
+        if all(name in each.columns for each in tables):
+            cells = first_rows(tables[0], [name])[name].cast(pl.Float64, strict=False)
+            if not cells.null_count() and cells.n_unique() > 1:
+                return name
+    return None
 
 
 def refuse_false_ends(table: TableFile) -> None:

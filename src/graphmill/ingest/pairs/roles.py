@@ -14,6 +14,7 @@ from graphmill.ingest.pairs.facts import Columns, PairTimes, RoleFacts
 from graphmill.ingest.pairs.guesses import (
     best_time,
     cells_share_ids,
+    guess_order,
     guess_time,
     guess_weight,
     refuse_false_ends,
@@ -85,9 +86,7 @@ def _column_for(table: TableFile, role: str, options: LinkOptions, taken: list[s
 def _ends(table: TableFile, options: LinkOptions) -> list[str]:
     """Return the source's and the target's columns: as given, by their names, or the two that are left."""
     if len(table.columns) < 2:
-        raise InputError(
-            f"{table.path} has one column. A pair needs two, between commas, tabs or spaces."
-        )
+        raise InputError(f"{table.path} has one column. A pair needs two, such as user and item.")
     if not (options.source_column or usual_ends(table.columns) or table.twin_columns):
         users, items = (_named_like(table.columns, words) for words in (USERS, ITEMS))
         if len(users) == len(items) == 1:
@@ -238,6 +237,11 @@ def find_roles(source: LinkSource, checksums: dict[str, str]) -> RoleFacts:
             kinds, undo = ("one kind", "--") if shared else ("two kinds", "--no-")
             guess = f"{kinds} of thing. If not, pass {undo}separate-ids."
             notes.append(f"Columns {listed(ends, ' and ')} are taken to name {guess}")
+    may_be_ordered = not (shared or roles["time"] or options.time_column)
+    if may_be_ordered and (order := guess_order([*tables.values()], unread)):
+        found = find_roles(replace(source, options=replace(options, order_column=order)), checksums)
+        note = f"Each user's order is taken from {quoted(order)}. To ignore it, pass --time-column none."
+        return found | {"order": order, "notes": [note, *found["notes"]]}
     unused = {name for choice in COLUMN_CHOICES for name in _names_in(options, choice)}
     unused |= {options.id_column} if options.id_column else set()
     ends = ends if train.has_header else []  # numbers of columns say nothing of another table's

@@ -72,7 +72,7 @@ class LinkOptions(SpellingOptions):
     order_column: str | None = setting(
         None,
         "Each user's order of pairs, where there is no clock. Pairs with one value are a basket. Each user's "
-        "last is then the test, and the one before it validation.",
+        "last is then the test, and the one before it validation. Default: one called position or basket.",
     )
     weight_column: str | None = setting(
         None, "The pairs' weights, or none. Default: a column called weight or rating."

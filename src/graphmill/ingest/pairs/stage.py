@@ -3,6 +3,8 @@
 Readers are imported only inside each `build`, so that a cached run does not load them.
 """
 
+from dataclasses import replace
+
 from graphmill.ingest.database.database import Database
 from graphmill.ingest.database.schema import late_columns
 from graphmill.ingest.dataset import Dataset, identify_if_quick
@@ -28,7 +30,7 @@ def roles_stage(source: LinkSource, files: dict[str, InputFile]) -> Stage[RoleFa
             return find_roles(source, {role: file.checksum for role, file in files.items()})
 
     content = {role: [file.checksum, kind_of(file.path)] for role, file in files.items()}
-    return Stage("columns", 2, (), [content, source.options], build)
+    return Stage("columns", 3, (), [content, source.options], build)
 
 
 def survey_pairs(store: Store, source: LinkSource) -> None:
@@ -87,6 +89,9 @@ def read_pairs(
 
     `ids` has, by side, the ids in that side's own table.
     """
+
+    if not isinstance(origin, Database) and (order := origin.facts.get("order")):
+        source = replace(source, options=replace(source.options, order_column=order))
 
     def build(draft: Draft, last: ReadPairs | None = None) -> PairFacts:
         from graphmill.ingest.pairs.build import build_pairs
