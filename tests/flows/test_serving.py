@@ -112,6 +112,9 @@ def test_a_schedule_fires_is_then_cached_and_makes_a_version_after_an_edit(serve
     assert set(task_states(served, one).values()) == {"Completed"}
     until(lambda: pl.read_csv(served.home / "out.csv")["model"][0] == "papers@2")
     api(served.url, f"deployments/{served.deployments['papers']}/pause_deployment")
+    for run in runs(served, "papers", "SCHEDULED"):  # One that was due already would still start.
+        httpx.delete(f"{served.url}/flow_runs/{run['id']}", trust_env=False)
+    until(lambda: not runs(served, "papers", "PENDING", "RUNNING"))
     manifest = json.loads((served.home / ".graphmill/models/papers/2/manifest.json").read_text())
     assert manifest["facts"]["parent"]["model"] == "papers@1"
     assert not runs(served, "papers", "FAILED", "CRASHED")
