@@ -501,10 +501,12 @@ def launch_at_extremes(gpu):
 
 
 def compile_for(architectures, lines, folder):
+    path = os.pathsep.join(sys.path)  # graphmill need not be installed.
     done = subprocess.run(
         [sys.executable, launches.__file__, *map(str, architectures)],
         input="\n".join(lines),
-        env=os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(folder)},
+        env=os.environ
+        | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(folder), "PYTHONPATH": path},
         capture_output=True,
         text=True,
     )
