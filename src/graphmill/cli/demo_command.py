@@ -11,6 +11,7 @@ from typing import Any
 from graphmill.cli.flags import Json, ResourceFlags, config_of
 from graphmill.cli.job_commands import finished_job
 from graphmill.cli.output import print_json, print_lines, say
+from graphmill.engines.relational.config import RelationalConfig
 from graphmill.ingest.database.source import DatabaseOptions
 from graphmill.release.retraining import Retraining
 from graphmill.runtime.engines import engine_named
@@ -39,7 +40,8 @@ def _copy_without_last_day(shop: Path, copy: Path) -> Path:
 def _night(data: Path, resources: Resources, is_warm: bool) -> Any:
     retrain = Retraining(warm_start=True) if is_warm else None
     given = {"data": data, "name": "demo", "read": QUESTION, "retrain": retrain}
-    return finished_job(engine_named("relational"), given | {"resources": resources})[0]
+    limits = {"config": RelationalConfig(model="trees"), "resources": resources}
+    return finished_job(engine_named("relational"), given | limits)[0]
 
 
 def _show(summary: Any, *labels: str) -> None:
@@ -67,7 +69,9 @@ def demo(*, resources: ResourceFlags = None, json: Json = False) -> None:
     tell = (lambda _: None) if json else say
     tell(f"The sample in {shop} is a generated shop, with five tables.")
     tell("Which of its customers will order nothing in the next 30 days?")
-    tell("\nThe first night trains a model. A first run also compiles its kernels.")
+    tell(
+        "\nThe first night trains trees on their histories. A first run also compiles its kernels."
+    )
     with tempfile.TemporaryDirectory() as scratch:
         first = _night(_copy_without_last_day(shop, Path(scratch, "shop")), limits, False)
     if json:
