@@ -47,7 +47,8 @@ class Recommend(Ranked):
     ids: list[Any] = _field("The users, stored or new.", ...)
     edges: list[Row] | None = _field(
         'Pairs that came after training, such as a basket. Each is like {"user": "visitor", "item": 7}, '
-        "or has the columns of the training data. Its user must be among the ids."
+        "or has the columns of the training data. Its user must be among the ids. Without a time or "
+        "an order, each comes after the one before."
     )
     candidates: list[Any] | None = _field("The only items to choose from.")
     exclude_known: bool | None = _field("Whether to leave out a user's own items.")

@@ -159,7 +159,7 @@ class Parts:
 
     def describe(self, steps: bool) -> str:
         if not self.held:
-            return "No pairs are held out but those that the data names."
+            return "Only the pairs that the data marks as valid or test are held out."
         titles = {VALID: "validation", TEST: "the test"}
         if self.by_steps:
             first = "Each user's last step is held out for the test, and the one before it for validation."
