@@ -11,7 +11,7 @@ from pairs import stored_pairs, tastes
 from triples import named, ring, write
 
 import graphmill
-from graphmill import CleanUp, QuantizeConfig, Resources, TransformerConfig
+from graphmill import CleanUp, QuantizeConfig, Resources, TransformerConfig, load_model
 from graphmill.engines.quantize import config as quantize_config
 from graphmill.graph.column_means import write_neighbor_means
 from graphmill.graph.patches import open_features
@@ -161,7 +161,10 @@ def test_a_transformer_keeps_its_parts_as_the_graph_grows(run_flow, store, tmp_p
     night = partial(
         run_flow, "train_transformer", TransformerConfig, graph.folder, layers=1, **NIGHT
     )
-    first, _, second = night(), graph.grow(), night()
-    old, new = (np.load(stage_folder(each, "partition") / "part.npy") for each in (first, second))
+    first = night()
+    old = np.load(stage_folder(first, "partition") / "part.npy")  # The next night removes it.
+    _, second = graph.grow(), night()
+    new = np.load(stage_folder(second, "partition") / "part.npy")
     assert np.array_equal(old, new[:900]) and len(set(old)) > 1 and second["rows_kept"]
+    assert len(load_model(first["model"], store.root).predict()) == 900
     assert_predicts_as_afresh(second, graph, tmp_path, store, 1e-3)
