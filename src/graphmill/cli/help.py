@@ -2,7 +2,6 @@
 
 import shutil
 import textwrap
-from itertools import groupby
 
 from cyclopts import App, Argument
 
@@ -64,10 +63,9 @@ def help_text(app: App, words: list[str]) -> str:
         if hidden := len(every) - len(shown):
             parts.append(f"`{name} --help-all` has {hidden} more flags.")
     else:
-        titles = list(dict.fromkeys(map(_group_of, every)))
-        ordered = sorted(every, key=lambda each: titles.index(_group_of(each)))
-        for title, group in groupby(ordered, _group_of):
-            parts.append("\n".join([f"{title}:", *map(_described, group)]))
+        for title in dict.fromkeys(map(_group_of, every)):
+            entries = [_described(each) for each in every if _group_of(each) == title]
+            parts.append("\n".join([f"{title}:", *entries]))
     return "\n\n".join(parts)
 
 

@@ -8,6 +8,7 @@ from graphmill.graph.snapshot import Snapshot
 from graphmill.ingest.database.names import is_named_as_id, thing_of, words_of
 from graphmill.ingest.database.schema import Schema, late_columns, times_of
 from graphmill.ingest.database.source import milliseconds_in
+from graphmill.tables.fetching.sql_tables import identifier
 
 HORIZONS = {"30d": "90d", "7d": "28d", "1d": "7d", "1h": "12h"}
 """Each horizon has the span within which an entity counts as active."""
@@ -49,9 +50,8 @@ class _History:
         return bool(_PEOPLE & {thing_of(self.entity), *words_of(self.entity)})
 
 
-def _quoted(column: str) -> str:
-    is_plain = column.isascii() and column.isidentifier()
-    return column if is_plain else '"' + column.replace('"', '""') + '"'
+def _in_sql(column: str) -> str:
+    return column if column.isascii() and column.isidentifier() else identifier(column)
 
 
 def _histories(schema: Schema, snapshot: Snapshot) -> list[_History]:
@@ -83,7 +83,7 @@ def _amount(schema: Schema, name: str) -> str | None:
 
     def named(*words: str) -> str | None:
         found = (x for word in words for x in numbers if word in words_of(x))
-        return next((_quoted(x) for x in found if x not in late_columns(table)), None)
+        return next((_in_sql(x) for x in found if x not in late_columns(table)), None)
 
     amount, units = named(*_AMOUNTS), named("quantity", "qty")
     return f"{units} * {amount}" if units and amount and amount == named("unit") else amount
